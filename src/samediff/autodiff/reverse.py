@@ -1,0 +1,72 @@
+"""Reverse mode. Rules build ordinary primitives, so a gradient can be differentiated again."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from contextlib import nullcontext
+
+from samediff import primitives as p
+from samediff.core.dtypes import FLOATS, DType
+from samediff.core.errors import GradientError
+from samediff.primitives.value import Value, values_behind
+
+
+def gradients(
+    seeds: Sequence[tuple[Value, Value]],
+    wrt: Sequence[Value],
+    *,
+    through: Collection[DType] = FLOATS,
+) -> list[Value]:
+    """The gradient of the sum of target * seed, over (target, fixed seed) pairs, for each of `wrt`.
+
+    Gradients flow only through values whose dtype is in `through`.
+    """
+    active = set(wrt)
+    path = []
+    for value in values_behind(
+        (target for target, _ in seeds), since=min((x.serial for x in wrt), default=0)
+    ):
+        if value.dtype in through and any(x in active for x in value.inputs):
+            active.add(value)
+            path.append(value)
+
+    found: dict[Value, Value] = {}
+    for target, seed in seeds:
+        _accumulate(found, target, seed)
+    for value in reversed(path):
+        if value in found:
+            with value.blame.active() if value.blame else nullcontext():
+                _pull_back(value, found, active)
+    return [found[x] if x in found else p.zeros_like(x) for x in wrt]
+
+
+def _pull_back(value: Value, found: dict[Value, Value], active: set[Value]) -> None:
+    rule = value.primitive.vjp
+    if rule is None:
+        raise GradientError(f"{value.primitive.name} has no derivative")
+    shares = rule(found[value], value, *value.inputs, **value.attributes)
+    for x, share in zip(value.inputs, shares, strict=True):
+        if share is not None and x in active:
+            _accumulate(found, x, share)
+
+
+def _accumulate(found: dict[Value, Value], x: Value, share: Value) -> None:
+    # Sizes that a guard found equal may still be spelled differently.
+    share = p.reshape(share, x.shape)
+    found[x] = found[x] + share if x in found else share
+
+
+def underivable_primitive(outputs: Sequence[Value]) -> str | None:
+    """The name of a primitive without a rule that a gradient of `outputs` would have to cross."""
+    seen = set(outputs)
+    pending = [x for x in outputs if x.dtype in FLOATS]
+    while pending:
+        value = pending.pop()
+        inputs = [x for x in value.inputs if x.dtype in FLOATS]
+        if inputs and value.primitive.vjp is None:
+            return value.primitive.name
+        if value.primitive in (p.STOP_GRADIENT, p.OWN_GRADIENT):
+            inputs = inputs[1:]
+        pending.extend(x for x in inputs if x not in seen)
+        seen.update(inputs)
+    return None

@@ -1,0 +1,33 @@
+"""Back ends turn a program of primitives into something that runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from samediff.backends.executable import Executable
+from samediff.compiler.program import Program
+from samediff.core import settings
+from samediff.core.errors import UnknownNameError
+
+__all__ = ["Executable", "compiler_for", "resolve"]
+
+_NAMES = ("cpu", "reference")
+
+
+def resolve(name: str | None) -> str:
+    """The name of a back end that exists; None stands for the default."""
+    chosen = settings.default_backend() if name is None else name
+    if chosen not in _NAMES:
+        raise UnknownNameError(f"there is no back end {chosen!r}; choose from {', '.join(_NAMES)}")
+    return chosen
+
+
+def compiler_for(name: str) -> Callable[[Program], Executable]:
+    """Back ends are imported on first use, since LLVM takes a while to load."""
+    if name == "reference":
+        from samediff.backends.reference import ReferenceExecutable
+
+        return ReferenceExecutable
+    from samediff.backends.cpu.executable import CpuExecutable
+
+    return CpuExecutable

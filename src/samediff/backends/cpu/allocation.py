@@ -1,0 +1,115 @@
+"""Memory for arenas and results.
+
+Page faults on fresh memory can cost more than the arithmetic, so arenas are kept between calls
+and a large result's memory is used again once the user has dropped every view of it.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import threading
+from collections.abc import Callable
+
+import numpy as np
+
+from samediff.compiler.memory import ALIGNMENT
+from samediff.core.dtypes import Array, DType
+from samediff.core.errors import AllocationError
+
+# Below this, malloc recycles memory by itself.
+_RECYCLED_FROM = 1 << 16
+_MAX_IDLE_BYTES = 1 << 29
+
+_idle_arenas: list[Array] = []
+
+
+def aligned_bytes(count: int) -> Array:
+    try:
+        raw = np.empty(count + ALIGNMENT, np.uint8)
+    except (MemoryError, ValueError, OverflowError):
+        raise AllocationError(f"cannot allocate {count:,} bytes") from None
+    start = -raw.ctypes.data % ALIGNMENT
+    return raw[start : start + count]
+
+
+def take_arena(count: int) -> Array:
+    """An arena for one call. Concurrent calls get different ones."""
+    try:
+        arena = _idle_arenas.pop()
+    except IndexError:
+        return aligned_bytes(count)
+    if len(arena) >= count:
+        return arena
+    del arena
+    return aligned_bytes(count)
+
+
+return_arena = _idle_arenas.append
+
+
+def result_allocator(shape: tuple[int, ...], dtype: DType) -> Callable[[], Array]:
+    count = math.prod(shape) * dtype.itemsize
+    if count < _RECYCLED_FROM:
+        return functools.partial(np.empty, shape, dtype)
+    # Eight sizes per doubling, so that results of nearby sizes share blocks.
+    step = 1 << (count.bit_length() - 4)
+    capacity = -(-count // step) * step
+    return lambda: np.asarray(_Lease(_blocks, capacity))[:count].view(dtype).reshape(shape)
+
+
+class _Blocks:
+    """Idle blocks by size. The sizes that were returned longest ago are dropped first.
+
+    Blocks come back from finalisers, which can run inside these very methods, so nobody waits
+    for the lock: whoever finds it taken does without the pool.
+    """
+
+    def __init__(self) -> None:
+        self._idle: dict[int, list[Array]] = {}
+        self._bytes = 0
+        self._lock = threading.Lock()
+
+    def take(self, capacity: int) -> Array:
+        if self._lock.acquire(blocking=False):
+            try:
+                if capacity in self._idle:
+                    return self._remove(capacity)
+            finally:
+                self._lock.release()
+        return aligned_bytes(capacity)
+
+    def give_back(self, block: Array) -> None:
+        if self._lock.acquire(blocking=False):
+            try:
+                same = self._idle[len(block)] = self._idle.pop(len(block), [])
+                same.append(block)
+                self._bytes += len(block)
+                while self._bytes > _MAX_IDLE_BYTES:
+                    self._remove(next(iter(self._idle)))
+            finally:
+                self._lock.release()
+
+    def _remove(self, capacity: int) -> Array:
+        block = self._idle[capacity].pop()
+        if not self._idle[capacity]:
+            del self._idle[capacity]
+        self._bytes -= capacity
+        return block
+
+
+_blocks = _Blocks()
+
+
+class _Lease:
+    """The base of a result and of all its views. It gives the block back when the last one goes."""
+
+    _block: Array | None = None
+
+    def __init__(self, blocks: _Blocks, capacity: int) -> None:
+        self._blocks, self._block = blocks, blocks.take(capacity)
+        self.__array_interface__ = self._block.__array_interface__
+
+    def __del__(self) -> None:
+        if self._block is not None:
+            self._blocks.give_back(self._block)

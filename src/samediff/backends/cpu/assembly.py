@@ -1,0 +1,231 @@
+"""Writes LLVM assembly text, with structured control flow.
+
+Mutable state lives in stack slots, which LLVM turns into registers.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeAlias
+
+
+class Module:
+    def __init__(self) -> None:
+        self._declarations: dict[str, None] = {}
+        self._functions: list[Code] = []
+
+    def function(
+        self, name: str, parameters: str, *, returns: str = "void", export: bool = True
+    ) -> Code:
+        linkage = "" if export else "internal "
+        self._functions.append(
+            Code(self, f"define {linkage}{returns} @{name}({parameters}) nounwind")
+        )
+        return self._functions[-1]
+
+    def declare(self, returns: str, name: str, types: Sequence[str]) -> None:
+        if not any(f" @{name}(" in code.header for code in self._functions):
+            self._declarations[f"declare {returns} @{name}({', '.join(types)})"] = None
+
+    def __str__(self) -> str:
+        return "\n".join([*self._declarations, *map(str, self._functions), ""])
+
+
+class Code:
+    """The body of one function."""
+
+    def __init__(self, module: Module, header: str) -> None:
+        self.module, self.header = module, header
+        self._slots: list[str] = []
+        self._lines: list[str] = []
+        self._numbers = itertools.count()
+
+    def do(self, instruction: str) -> None:
+        self._lines.append("  " + instruction)
+
+    def let(self, instruction: str) -> str:
+        name = f"%v{next(self._numbers)}"
+        self.do(f"{name} = {instruction}")
+        return name
+
+    def call(self, returns: str, function: str, *arguments: tuple[str, object]) -> str:
+        """Call a function by name, or through a pointer if `function` is a value."""
+        if not function.startswith("%"):
+            self.module.declare(returns, function, [kind for kind, _ in arguments])
+            function = "@" + function
+        text = f"call {returns} {function}({', '.join(f'{k} {v}' for k, v in arguments)})"
+        if returns == "void":
+            self.do(text)
+            return ""
+        return self.let(text)
+
+    def stack(self, kind: str, count: int = 1) -> str:
+        name = f"%s{next(self._numbers)}"
+        self._slots.append(f"  {name} = alloca [{count} x {kind}], align 64")
+        return name
+
+    def variable(self, kind: str, initial: object) -> Variable:
+        variable = Variable(self, kind, self.stack(kind))
+        variable.set(initial)
+        return variable
+
+    def int(self, value: Whole | str) -> Int:
+        return value if isinstance(value, Int) else Int(self, value)
+
+    def at(self, kind: str, pointer: str, offset: Whole) -> str:
+        """The address of element `offset`."""
+        return self.let(f"getelementptr {kind}, ptr {pointer}, i64 {offset}")
+
+    def word(self, pointer: str, offset: Whole) -> Int:
+        return Int(self, self.let(f"load i64, ptr {self.at('i64', pointer, offset)}"))
+
+    def set_word(self, pointer: str, offset: Whole, value: Whole) -> None:
+        self.do(f"store i64 {value}, ptr {self.at('i64', pointer, offset)}")
+
+    def pointer(self, pointer: str, offset: Whole) -> str:
+        return self.let(f"load ptr, ptr {self.at('i64', pointer, offset)}")
+
+    def leave(self, result: str = "void") -> None:
+        self.do(f"ret {result}")
+        self._start(self._label())
+
+    @contextmanager
+    def when(self, condition: str) -> Iterator[None]:
+        inside, after = self._label(), self._label()
+        self.do(f"br i1 {condition}, label %{inside}, label %{after}")
+        self._start(inside)
+        yield
+        self.do(f"br label %{after}")
+        self._start(after)
+
+    @contextmanager
+    def loop(self, condition: Callable[[], str]) -> Iterator[None]:
+        head = self._label()
+        self.do(f"br label %{head}")
+        self._start(head)
+        with self.when(condition()):
+            yield
+            self.do(f"br label %{head}")
+            self._start(self._label())
+
+    @contextmanager
+    def range(self, start: Whole, stop: Whole, step: Whole = 1) -> Iterator[Int]:
+        counter = self.variable("i64", start)
+        with self.loop(lambda: self.int(counter.get()) < stop):
+            position = self.int(counter.get())
+            yield position
+            counter.set(position + step)
+
+    @contextmanager
+    def grid(self, extents: Sequence[Int], start: Whole, stop: Whole) -> Iterator[list[Int]]:
+        """Walk the row-major positions from `start` to `stop`, dividing only at the outset."""
+        moving = [axis for axis, extent in enumerate(extents) if extent.value != 1]
+        counters: dict[int, Variable] = {}
+        rest = self.int(start)
+        for axis in reversed(moving):
+            extent = extents[axis].maximum(1)
+            counters[axis] = self.variable("i64", rest % extent)
+            rest = rest // extent
+        with self.range(start, stop):
+            position = [
+                self.int(counters[a].get() if a in counters else 0) for a in range(len(extents))
+            ]
+            yield position
+            carry = self.int(1)
+            for axis, counter in counters.items():
+                following = position[axis] + carry
+                wraps = following.equals(extents[axis])
+                counter.set(self.choose(wraps, 0, following))
+                carry = self.choose(wraps, 1, 0)
+
+    def choose(self, condition: str, a: Whole, b: Whole) -> Int:
+        return Int(self, self.let(f"select i1 {condition}, i64 {a}, i64 {b}"))
+
+    def _label(self) -> str:
+        return f"b{next(self._numbers)}"
+
+    def _start(self, label: str) -> None:
+        self._lines.append(f"{label}:")
+
+    def __str__(self) -> str:
+        last = "  ret void" if " void @" in self.header else "  unreachable"
+        return "\n".join([self.header + " {", "entry:", *self._slots, *self._lines, last, "}"])
+
+
+class Variable:
+    def __init__(self, code: Code, kind: str, address: str) -> None:
+        self._code, self._kind, self._address = code, kind, address
+
+    def get(self) -> str:
+        return self._code.let(f"load {self._kind}, ptr {self._address}")
+
+    def set(self, value: object) -> None:
+        self._code.do(f"store {self._kind} {value}, ptr {self._address}")
+
+
+class Int:
+    """An i64. Arithmetic on constants is folded, and division is of non-negative numbers."""
+
+    def __init__(self, code: Code, value: int | str) -> None:
+        self.code, self.value = code, value
+
+    def _binary(self, instruction: str, other: Whole, fold: Callable[[int, int], int]) -> Int:
+        right = self.code.int(other).value
+        if isinstance(self.value, int) and isinstance(right, int):
+            return Int(self.code, fold(self.value, right))
+        if instruction.startswith("llvm."):
+            return Int(self.code, self.code.call("i64", instruction, ("i64", self), ("i64", other)))
+        return Int(self.code, self.code.let(f"{instruction} i64 {self}, {other}"))
+
+    def __add__(self, other: Whole) -> Int:
+        return (
+            self.code.int(other) if self.value == 0 else self._binary("add nsw", other, int.__add__)
+        )
+
+    def __sub__(self, other: Whole) -> Int:
+        return self._binary("sub nsw", other, int.__sub__)
+
+    def __mul__(self, other: Whole) -> Int:
+        return self if self.value == 0 else self._binary("mul nsw", other, int.__mul__)
+
+    def __floordiv__(self, other: Whole) -> Int:
+        return self._binary("udiv", other, int.__floordiv__)
+
+    def __mod__(self, other: Whole) -> Int:
+        return self._binary("urem", other, int.__mod__)
+
+    def ceil_div(self, other: Whole) -> Int:
+        return (self + other - 1) // other
+
+    def minimum(self, other: Whole) -> Int:
+        return self._binary("llvm.smin.i64", other, min)
+
+    def maximum(self, other: Whole) -> Int:
+        return self._binary("llvm.smax.i64", other, max)
+
+    def __lt__(self, other: Whole) -> str:
+        return self.code.let(f"icmp slt i64 {self}, {other}")
+
+    def __gt__(self, other: Whole) -> str:
+        return self.code.let(f"icmp sgt i64 {self}, {other}")
+
+    def equals(self, other: Whole) -> str:
+        return self.code.let(f"icmp eq i64 {self}, {other}")
+
+    def differs(self, other: Whole) -> str:
+        return self.code.let(f"icmp ne i64 {self}, {other}")
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+Whole: TypeAlias = Int | int
+
+
+def product(code: Code, factors: Sequence[Int]) -> Int:
+    result = code.int(1)
+    for factor in factors:
+        result = result * factor
+    return result

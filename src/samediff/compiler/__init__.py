@@ -1,0 +1,1 @@
+"""Expands whole ops to primitives, simplifies and fuses them, and plans their memory."""

@@ -1,0 +1,85 @@
+"""Turns the user's nodes into primitives by running their definitions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from samediff import primitives as p
+from samediff.core import guards
+from samediff.core.errors import SameDiffError
+from samediff.core.graph import Definition, Input, Node, Number, Tensor, nodes_behind
+from samediff.core.origin import Origin
+from samediff.primitives.value import Blame, Value
+
+Results = Value | tuple[Value, ...]
+
+
+def call_definition(
+    definition: Definition, arguments: Mapping[str, Any], inputs: Sequence[Value]
+) -> Results:
+    bound = {name: _bind(argument, inputs) for name, argument in arguments.items()}
+    results: Value | Sequence[Value] = definition.function(**bound)
+    return _strong(results) if isinstance(results, Value) else tuple(map(_strong, results))
+
+
+def run_definition(
+    definition: Definition,
+    arguments: Mapping[str, Any],
+    inputs: Sequence[Value],
+    origin: Origin | None,
+) -> Results:
+    """Expand one op. An error is made to name the op, its input types and its origin."""
+    try:
+        with Blame(definition.name, origin).active():
+            return call_definition(definition, arguments, inputs)
+    except SameDiffError as error:
+        types = ", ".join(f"{x.dtype}[{', '.join(map(guards.show, x.shape))}]" for x in inputs)
+        error.blame(f"{definition.name}({types})", origin)
+        raise
+
+
+def as_tuple(results: Results) -> tuple[Value, ...]:
+    return results if isinstance(results, tuple) else (results,)
+
+
+def expand(outputs: Sequence[Tensor], leaf: Callable[[Tensor], Value]) -> list[Value]:
+    """The primitives for `outputs`. `leaf` gives placeholders, variables and constants."""
+    nodes = nodes_behind(outputs)
+    differentiated = {tensor for node in nodes for tensor in _differentiated_by(node)}
+    values: dict[Tensor, Value] = {}
+
+    def define(tensor: Tensor, value: Value) -> None:
+        # Two tensors may expand to one value, and yet have different gradients.
+        values[tensor] = p.identity(value) if tensor in differentiated else value
+
+    def value_of(tensor: Tensor) -> Value:
+        if tensor not in values:
+            define(tensor, leaf(tensor))
+        return values[tensor]
+
+    for node in nodes:
+        inputs = [value_of(tensor) for tensor in node.inputs]
+        results = run_definition(node.definition, node.arguments, inputs, node.origin)
+        for tensor, value in zip(node.outputs, as_tuple(results), strict=True):
+            define(tensor, value)
+    return [value_of(tensor) for tensor in outputs]
+
+
+def _differentiated_by(node: Node) -> list[Tensor]:
+    parameter = node.definition.differentiates_by
+    return [node.inputs[x.position] for x in node.arguments[parameter]] if parameter else []
+
+
+def _bind(argument: Any, inputs: Sequence[Value]) -> Any:
+    if isinstance(argument, Input):
+        return inputs[argument.position]
+    if isinstance(argument, Number):
+        return p.number(argument.value)
+    if isinstance(argument, tuple):
+        return tuple(_bind(item, inputs) for item in argument)
+    return argument
+
+
+def _strong(value: Value) -> Value:
+    return p.cast(value, value.dtype)

@@ -1,0 +1,171 @@
+"""The steps that a program is scheduled into."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from samediff.compiler.loop_ir import Access, Buffer, Expr, Index, postorder
+from samediff.core.dtypes import Array
+from samediff.core.sizes import Size
+from samediff.primitives import Value
+
+# Loop axes are numbered from 0. These three belong to no array's shape.
+BLOCK_AXIS, DEPTH_AXIS, ABSENT_AXIS = -1, -2, -3
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A loop. An index's stride for an axis that its kernel lacks is ignored."""
+
+    number: int
+    size: Size
+
+
+NO_AXIS = Axis(ABSENT_AXIS, 1)
+
+
+@dataclass(frozen=True)
+class Store:
+    access: Access
+    value: Expr
+    # Adds to what is there. Addresses may repeat, so the kernel runs in order.
+    accumulates: bool = False
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One pass over the reduced axes. Later stages may use its `reduce` expressions."""
+
+    stores: Sequence[Store]
+    reductions: Sequence[Expr] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    # The user's ops that the step works for.
+    ops: Sequence[str]
+
+    def accesses(self) -> list[Access]:
+        """Every place that the step reads or writes."""
+        raise NotImplementedError
+
+    def describe(self) -> str:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class LoopKernel(Step):
+    """For each position of the kept axes: run the stages over the reduced axes, then `results`.
+
+    Within a pass, all values of one position are computed before any of them is stored.
+    """
+
+    kept: Sequence[Axis]
+    reduced: Sequence[Axis]
+    stages: Sequence[Stage]
+    results: Sequence[Store]
+    # Whether memory is contiguous along the last reduced axis, rather than the last kept one.
+    along_reduced: bool = False
+    # If set, the reduced positions are shared out, in any way, among this many of BLOCK_AXIS.
+    blocks: Size | None = None
+
+    @property
+    def stores(self) -> list[Store]:
+        return [*(store for stage in self.stages for store in stage.stores), *self.results]
+
+    def expressions(self) -> list[Expr]:
+        reductions = (each for stage in self.stages for each in stage.reductions)
+        return [*reductions, *store_expressions(self.stores)]
+
+    def accesses(self) -> list[Access]:
+        return [*loads(self.expressions()), *(store.access for store in self.stores)]
+
+    def describe(self) -> str:
+        text = f"loop {_extents(self.kept)}"
+        if self.stages:
+            passes = "" if len(self.stages) == 1 else f" in {len(self.stages)} passes"
+            text += f" reducing {_extents(self.reduced)}{passes}"
+        return text
+
+
+@dataclass(frozen=True, eq=False)
+class MatmulKernel(Step):
+    """`product` is the sum over `depth` of a * b, and `stores` are what is made of it."""
+
+    batch: Sequence[Axis]
+    rows: Axis
+    columns: Axis
+    depth: Axis
+    a: Access
+    b: Access
+    product: Expr
+    stores: Sequence[Store]
+
+    def accesses(self) -> list[Access]:
+        written = (store.access for store in self.stores)
+        return [self.a, self.b, *loads(store_expressions(self.stores)), *written]
+
+    def describe(self) -> str:
+        return f"matmul {_extents([*self.batch, self.rows, self.columns])} over {self.depth.size}"
+
+
+@dataclass(frozen=True, eq=False)
+class HostStep(Step):
+    """A primitive without a kernel: its NumPy reference runs on the buffers."""
+
+    value: Value
+    inputs: Sequence[Buffer]
+    output: Buffer
+
+    def accesses(self) -> list[Access]:
+        return [Access(buffer, Index()) for buffer in (*self.inputs, self.output)]
+
+    def describe(self) -> str:
+        return f"host {self.value.primitive.name}"
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A whole program. A buffer that is named only by steps is temporary."""
+
+    feeds: Sequence[Buffer]
+    stored: Sequence[Buffer]
+    constants: dict[Buffer, Array]
+    outputs: Sequence[Buffer]
+    steps: Sequence[Step]
+
+
+def store_expressions(stores: Sequence[Store]) -> list[Expr]:
+    return [expr for store in stores for expr in (store.value, *store.access.index.positions)]
+
+
+def loads(expressions: Sequence[Expr]) -> list[Access]:
+    return [expr.detail for expr in postorder(expressions) if expr.op == "load"]
+
+
+def indices(stores: Sequence[Store], others: Sequence[Expr] = ()) -> list[Index]:
+    """Every index that these stores and expressions use."""
+    found = [store.access.index for store in stores]
+    for expr in postorder([*others, *store_expressions(stores)]):
+        if expr.op in ("load", "index"):
+            found.append(expr.detail.index if expr.op == "load" else expr.detail)
+    return found
+
+
+def merge_axes(axes: Sequence[Axis], used: Sequence[Index]) -> list[Axis]:
+    """Join neighbouring axes that every index walks as if they were one."""
+    merged: list[Axis] = []
+    for axis in axes:
+        if merged and all(
+            index.stride(merged[-1].number) == index.stride(axis.number) * axis.size
+            for index in used
+        ):
+            merged[-1] = Axis(axis.number, merged[-1].size * axis.size)
+        else:
+            merged.append(axis)
+    return merged
+
+
+def _extents(axes: Sequence[Axis]) -> str:
+    return f"[{', '.join(str(axis.size) for axis in axes)}]"

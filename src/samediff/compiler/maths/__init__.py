@@ -1,0 +1,91 @@
+"""The maths library: every elementwise primitive, written once in the loop IR."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+
+from samediff import primitives as p
+from samediff.compiler import loop_ir as ir
+from samediff.compiler.loop_ir import Expr
+from samediff.compiler.maths import arithmetic, error_function, exponential, power, zeta
+from samediff.compiler.maths.conversion import cast
+from samediff.core import dtypes
+from samediff.primitives.elementwise import DIVISION_BY_ZERO, NEGATIVE_POWER
+from samediff.primitives.value import Primitive, Value
+
+__all__ = ["cast", "combine", "covers", "element"]
+
+
+def _routine(function: Callable[..., Expr]) -> Callable[..., Expr]:
+    return functools.partial(ir.call, function)
+
+
+_DIVISIONS = {
+    "floor_div": _routine(arithmetic.floor_div),
+    "truncate_div": _routine(arithmetic.truncate_div),
+    "floor_mod": _routine(arithmetic.floor_mod),
+    "truncate_mod": _routine(arithmetic.truncate_mod),
+}
+_FUNCTIONS: dict[str, Callable[..., Expr]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "neg": operator.neg,
+    "abs": arithmetic.absolute,
+    "sign": arithmetic.sign,
+    "sqrt": functools.partial(ir.operation, "sqrt"),
+    "floor": ir.floor,
+    "ceil": lambda x: -ir.floor(-x),
+    "rint": ir.rint,
+    "maximum": arithmetic.maximum,
+    "minimum": arithmetic.minimum,
+    "equal": Expr.equals,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "not": operator.invert,
+    "pow": _routine(power.power),
+    "exp": _routine(exponential.exp),
+    "expm1": _routine(exponential.expm1),
+    "log": _routine(exponential.log),
+    "log1p": _routine(exponential.log1p),
+    "tanh": _routine(exponential.tanh),
+    "erf": _routine(error_function.erf),
+    "erfc": _routine(error_function.erfc),
+    "zeta": _routine(zeta.zeta),
+    **_DIVISIONS,
+}
+
+
+def covers(primitive: Primitive) -> bool:
+    return primitive.name in _FUNCTIONS or primitive in (p.IDENTITY, p.SELECT, p.CAST, p.CHECKED)
+
+
+def element(value: Value, args: Sequence[Expr]) -> Expr:
+    """One element of an elementwise value, from the matching elements of its inputs."""
+    primitive, dtype = value.primitive, value.inputs[0].dtype
+    if primitive is p.IDENTITY:
+        return args[0]
+    if primitive is p.SELECT:
+        return ir.select(*args)
+    if primitive is p.CAST:
+        return cast(args[0], dtype, value.dtype)
+    if primitive is p.CHECKED:
+        return ir.check(args[0], args[1], value.attributes["failure"], value.blame)
+    if dtype in dtypes.INTEGERS and primitive.name in _DIVISIONS:
+        args = args[0], ir.check(args[1], ~args[1].equals(0), DIVISION_BY_ZERO, value.blame)
+    if dtype in dtypes.SIGNED and primitive is p.power.primitive:
+        args = args[0], ir.check(args[1], args[1] >= 0, NEGATIVE_POWER, value.blame)
+    widened = [cast(x, dtype, dtypes.working_type(dtype)) for x in args]
+    result = _FUNCTIONS[primitive.name](*widened, **value.attributes)
+    return cast(result, result.dtype, value.dtype)
+
+
+def combine(kind: str, total: Expr, x: Expr) -> Expr:
+    """One step of a reduction."""
+    return _FUNCTIONS[{"sum": "add", "max": "maximum", "min": "minimum"}[kind]](total, x)

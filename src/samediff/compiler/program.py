@@ -1,0 +1,18 @@
+"""What a back end is given to compile."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from samediff.core.sizes import Symbol
+from samediff.primitives import Value
+
+
+@dataclass(frozen=True)
+class Program:
+    """A primitive graph. `feeds` change with each call; `stored` arrays, such as weights, rarely."""
+
+    symbols: tuple[Symbol, ...]
+    feeds: tuple[Value, ...]
+    stored: tuple[Value, ...]
+    outputs: tuple[Value, ...]

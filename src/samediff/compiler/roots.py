@@ -1,0 +1,102 @@
+"""Chooses the roots: the values that are computed once, rather than wherever they are read."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from samediff import primitives as p
+from samediff.compiler import maths
+from samediff.compiler.views import is_affine
+from samediff.primitives.value import Value, values_behind
+
+# Bounds the size of one expression, and with it the depth of the recursion that builds it.
+_MAX_INLINED = 48
+# Arithmetic this short on scalars and indices is cheaper to repeat than to load.
+_MAX_REPEATED = 8
+
+ASSEMBLED = (p.CONCAT, p.EMBED, p.SCATTER_ADD)
+
+
+def is_given(value: Value) -> bool:
+    """Whether the value is in memory before the program starts."""
+    return value.primitive is p.PARAMETER or (value.primitive is p.CONSTANT and value.size != 1)
+
+
+def is_inlinable(value: Value) -> bool:
+    """Whether one element can be written as an expression of its index."""
+    primitive = value.primitive
+    return primitive.role in ("source", "view") or primitive is p.GATHER or maths.covers(primitive)
+
+
+def runs_on_host(value: Value) -> bool:
+    return not is_inlinable(value) and value.primitive not in (p.REDUCE, p.MATMUL, *ASSEMBLED)
+
+
+def choose_roots(outputs: Sequence[Value]) -> list[Value]:
+    """The roots, each after those that it reads."""
+    order = [value for value in values_behind(outputs) if not is_given(value)]
+    roots = set(outputs)
+    for value in order:
+        if not is_inlinable(value):
+            roots.add(value)
+        roots.update(_needed_in_memory(value))
+    _add_shared(order, roots)
+    _add_oversized(order, roots)
+    return [value for value in order if value in roots]
+
+
+def _needed_in_memory(value: Value) -> Sequence[Value]:
+    if runs_on_host(value) or (value.primitive is p.RESHAPE and not is_affine(value)):
+        return value.inputs
+    if value.primitive is p.MATMUL:
+        return [_under_views(x) for x in value.inputs]
+    return [_under_views(value.inputs[0])] if value.primitive is p.GATHER else ()
+
+
+def _under_views(value: Value) -> Value:
+    while value.primitive.role == "view":
+        (value,) = value.inputs
+    return value
+
+
+def _add_shared(order: Sequence[Value], roots: set[Value]) -> None:
+    """Add what inlining would compute more than once for an element."""
+    repeatable = _repeatable(order)
+    reads: Counter[Value] = Counter()
+    for value in reversed(order):
+        is_view = value.primitive.role == "view"
+        if reads[value] > 1 and not is_view and value not in repeatable:
+            roots.add(value)
+        times = 1 if value in roots else reads[value]
+        for x in set(value.inputs):
+            reads[x] += times + _is_stretched(x, value)
+
+
+def _is_stretched(x: Value, reader: Value) -> bool:
+    if reader.primitive in (p.GATHER, p.SCATTER_ADD):
+        return x is reader.inputs[1] and reader.inputs[0].ndim > 1
+    return reader.primitive is p.BROADCAST
+
+
+def _repeatable(order: Sequence[Value]) -> dict[Value, int]:
+    """The short expressions of scalars and indices, with their lengths."""
+    lengths: dict[Value, int] = {}
+    for value in order:
+        known = [0 if is_given(x) and x.size == 1 else lengths.get(x) for x in value.inputs]
+        if is_inlinable(value) and None not in known:
+            length = sum(filter(None, known)) + (value.primitive.role not in ("source", "view"))
+            if length <= _MAX_REPEATED:
+                lengths[value] = length
+    return lengths
+
+
+def _add_oversized(order: Sequence[Value], roots: set[Value]) -> None:
+    inlined: dict[Value, int] = {}
+    for value in order:
+        size = sum(inlined.get(x, 0) for x in set(value.inputs))
+        size += value.primitive.role not in ("source", "view")
+        if size > _MAX_INLINED:
+            roots.add(value)
+        if value not in roots:
+            inlined[value] = size

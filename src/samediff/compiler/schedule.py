@@ -1,0 +1,290 @@
+"""Builds the steps of a program from its fused groups."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+
+from samediff import primitives as p
+from samediff.compiler import loop_ir as ir, maths
+from samediff.compiler.fuse import Group, Statement, fuse, loop_sizes, reduction_blocks
+from samediff.compiler.kernels import (
+    BLOCK_AXIS,
+    DEPTH_AXIS,
+    NO_AXIS,
+    Axis,
+    HostStep,
+    LoopKernel,
+    MatmulKernel,
+    Schedule,
+    Stage,
+    Step,
+    Store,
+    indices,
+    merge_axes,
+)
+from samediff.compiler.loop_ir import Access, Buffer, Expr, Index
+from samediff.compiler.lower import Lowering
+from samediff.compiler.program import Program
+from samediff.compiler.roots import choose_roots, is_given, runs_on_host
+from samediff.compiler.views import Position, flatten, position_in, spread
+from samediff.core.sizes import Shape, Size
+from samediff.primitives import Value
+from samediff.primitives.reductions import accumulator_type
+
+# A later pass reloads a value that costs more than this, and computes a cheaper one again.
+_RELOAD_COST = 14
+
+
+def schedule(program: Program) -> Schedule:
+    outputs = _with_own_buffers(program.outputs)
+    roots = choose_roots(outputs)
+    groups = fuse(roots)
+    memory = _Memory(roots, groups, outputs)
+    steps: list[Step] = []
+    for group in groups:
+        if group.kind == "alone":
+            steps += _lone_steps(group.statements[0].root, memory)
+        else:
+            steps += _GroupBuilder(group, memory).steps()
+    return Schedule(
+        feeds=[memory.buffer(x) for x in program.feeds],
+        stored=[memory.buffer(x) for x in program.stored],
+        constants={
+            buffer: x.attributes["contents"]
+            for x, buffer in memory.buffers.items()
+            if x.primitive is p.CONSTANT and is_given(x)
+        },
+        outputs=[memory.buffer(x) for x in outputs],
+        steps=steps,
+    )
+
+
+def _with_own_buffers(outputs: Sequence[Value]) -> list[Value]:
+    """Values with the outputs' elements, of which none is given and no two are the same."""
+    results: dict[Value, None] = {}
+    for output in outputs:
+        value = output.inputs[0] if output.primitive is p.RESHAPE else output
+        results[p.identity(value) if is_given(value) or value in results else value] = None
+    return list(results)
+
+
+class _Memory:
+    """Which roots are written to memory, and where."""
+
+    def __init__(
+        self, roots: Sequence[Value], groups: Sequence[Group], outputs: Sequence[Value]
+    ) -> None:
+        self.roots = set(roots)
+        self.buffers: dict[Value, Buffer] = {}
+        self.written = set(outputs)
+        for group in groups:
+            own = {statement.root for statement in group.statements}
+            for statement in group.statements:
+                self.written.update(value for value, _ in statement.reads if value not in own)
+
+    def buffer(self, value: Value) -> Buffer:
+        if value not in self.buffers:
+            self.buffers[value] = Buffer(value.dtype, value.size)
+        return self.buffers[value]
+
+    def load(self, value: Value, index: Index) -> Expr:
+        return ir.load(Access(self.buffer(value), index))
+
+
+class _GroupBuilder:
+    def __init__(self, group: Group, memory: _Memory) -> None:
+        self._group, self._memory = group, memory
+        self._statements = {
+            s.root: s for s in sorted(group.statements, key=lambda s: s.root.serial)
+        }
+        self._axes = [Axis(number, size) for number, size in enumerate(group.domain)]
+        self._blocks = reduction_blocks(group.domain, group.reduced) if group.reduced else 1
+        self._values: dict[Value, Expr] = {}
+        self._places = {
+            root: Access(memory.buffer(root), statement.index)
+            for root, statement in self._statements.items()
+            if root in memory.written
+        }
+        self._lent: set[Access] = set()
+        self._lowerings: dict[int, Lowering] = {}
+        self._reductions: list[tuple[int, Expr]] = []
+        # For a reduction that is cut into blocks: the store of each block's share, and its total.
+        self._partials: list[tuple[Store, Expr]] = []
+        for statement in self._statements.values():
+            self._values[statement.root] = self._compute(statement)
+
+    def steps(self) -> list[Step]:
+        inlined = [value for lowering in self._lowerings.values() for value in lowering.inlined]
+        ops = _op_names([*inlined, *self._statements])
+        if self._group.kind == "matmul":
+            return [self._matmul(ops)]
+        if not self._group.reduced:
+            return [_map_kernel(ops, self._axes, self._stores(lambda _: True))]
+        return self._reduction_kernels(ops)
+
+    def _compute(self, statement: Statement) -> Expr:
+        root = statement.root
+        if root.primitive is p.MATMUL:
+            return Expr("product", root.dtype)
+        if root.primitive is p.REDUCE:
+            return self._reduce(statement)
+        lowering = self._lowering(statement.stage)
+        if statement.subject is root:
+            return lowering.compute(root, statement.position)
+        return lowering.element(statement.subject, statement.position)
+
+    def _lowering(self, stage: int) -> Lowering:
+        def read(value: Value, index: Index) -> Expr:
+            source = self._statements.get(value)
+            if source is None:
+                return self._memory.load(value, index)
+            earlier = not source.per_result and source.stage < stage
+            if earlier and (value in self._places or ir.cost([self._values[value]]) > _RELOAD_COST):
+                return ir.load(self._parked(source))
+            return self._values[value]
+
+        if stage not in self._lowerings:
+            self._lowerings[stage] = Lowering(self._memory.roots, read)
+        return self._lowerings[stage]
+
+    def _parked(self, statement: Statement) -> Access:
+        """Where a value waits for a later pass: if possible, where the last pass will write."""
+        root = statement.root
+        if root not in self._places:
+            last = max(s.stage - s.per_result for s in self._statements.values())
+            free = [
+                place
+                for other, place in self._places.items()
+                if other.dtype == root.dtype
+                and place not in self._lent
+                and not self._statements[other].per_result
+                and self._statements[other].stage == last
+            ]
+            self._places[root] = (
+                free[0] if free else Access(self._memory.buffer(root), statement.index)
+            )
+            self._lent.add(self._places[root])
+        return self._places[root]
+
+    def _reduce(self, statement: Statement) -> Expr:
+        root, stage = statement.root, statement.stage - 1
+        kind = root.attributes["kind"]
+        wide = accumulator_type(kind, root.dtype)
+        element = self._lowering(stage).element(statement.subject, statement.position)
+        total = Expr("reduce", wide, (maths.cast(element, root.dtype, wide),), kind)
+        self._reductions.append((stage, total))
+        if self._blocks != 1:
+            block = Index.along(BLOCK_AXIS)
+            if self._along_reduced:
+                index = statement.index * self._blocks + block
+            else:
+                index = statement.index + block * root.size
+            place = Access(Buffer(wide, root.size * self._blocks), index)
+            share, total = total, Expr("reduce", wide, (ir.load(place),), kind)
+            self._partials.append((Store(place, share), total))
+        return maths.cast(total, wide, root.dtype)
+
+    @property
+    def _along_reduced(self) -> bool:
+        return len(self._axes) - 1 in self._group.reduced
+
+    def _stores(self, wanted: Callable[[Statement], bool]) -> list[Store]:
+        return [
+            Store(self._places[root], self._values[root])
+            for root, statement in self._statements.items()
+            if root in self._places and wanted(statement)
+        ]
+
+    def _stage(self, number: int) -> Stage:
+        stores = self._stores(lambda s: not s.per_result and s.stage == number)
+        return Stage(stores, [total for stage, total in self._reductions if stage == number])
+
+    def _reduction_kernels(self, ops: Sequence[str]) -> list[Step]:
+        count = max(s.stage + (not s.per_result) for s in self._statements.values())
+        stages = [self._stage(number) for number in range(count)]
+        results = self._stores(lambda s: s.per_result)
+        shares = [store for store, _ in self._partials]
+        stores = [*results, *shares, *(store for stage in stages for store in stage.stores)]
+        used = indices(stores, [total for _, total in self._reductions])
+        kept = merge_axes([self._axes[axis] for axis in self._group.kept], used)
+        reduced = merge_axes([self._axes[axis] for axis in self._group.reduced], used)
+        if self._blocks == 1:
+            return [LoopKernel(ops, kept, reduced, stages, results, self._along_reduced)]
+        blocks = [Axis(BLOCK_AXIS, self._blocks)]
+        totals = [Stage([], [total for _, total in self._partials])]
+        return [
+            LoopKernel(ops, kept, reduced, stages, shares, self._along_reduced, self._blocks),
+            LoopKernel(["totals"], kept, blocks, totals, results, self._along_reduced),
+        ]
+
+    def _matmul(self, ops: Sequence[str]) -> MatmulKernel:
+        statement = self._group.statements[0]
+        a, b = statement.root.inputs
+        *batch, row, column = statement.position
+        depth = Index.along(DEPTH_AXIS)
+        left = self._operand(a, (*batch, row, depth))
+        right = self._operand(b, (*batch[: b.ndim - 2], depth, column))
+        stores = self._stores(lambda _: True)
+        *leading, columns = self._axes
+        leading = merge_axes(leading, [left.index, right.index, *indices(stores)])
+        shares_b = bool(leading) and right.index.stride(leading[-1].number) == 0
+        rows = leading.pop() if shares_b else NO_AXIS
+        product = self._values[statement.root]
+        inner = Axis(DEPTH_AXIS, a.shape[-1])
+        return MatmulKernel(ops, leading, rows, columns, inner, left, right, product, stores)
+
+    def _operand(self, value: Value, position: Position) -> Access:
+        source, index = self._lowering(0).locate(value, position)
+        assert isinstance(index, Index), "the operands of a matmul are in memory"
+        return Access(self._memory.buffer(source), index)
+
+
+def _lone_steps(root: Value, memory: _Memory) -> list[Step]:
+    """The steps of a root that is assembled from parts, or computed on the host."""
+    output = memory.buffer(root)
+    if runs_on_host(root):
+        return [HostStep(_op_names([root]), root, [memory.buffer(x) for x in root.inputs], output)]
+
+    def place(
+        part: Value, where: Callable[[Lowering, Position], Position], add: bool = False
+    ) -> Step:
+        lowering = Lowering(memory.roots, memory.load)
+        position = position_in(part.shape, range(part.ndim))
+        access = Access(output, flatten(where(lowering, position), root.shape))
+        store = Store(access, lowering.element(part, position), add)
+        return _map_kernel(_op_names([*lowering.inlined, root]), _loops(part.shape), [store])
+
+    def place_at(part: Value, starts: Sequence[Size], steps: Sequence[int]) -> Step:
+        return place(part, lambda _, position: spread(position, starts, steps))
+
+    starts: list[Size] = [0] * root.ndim
+    dense = [1] * root.ndim
+    if root.primitive is p.SCATTER_ADD:
+        base, picks, updates = root.inputs
+        scatter = place(updates, lambda lowering, at: lowering.indexed(root, picks, at), add=True)
+        return [place_at(base, starts, dense), scatter]
+    if root.primitive is p.EMBED:
+        part = place_at(root.inputs[0], root.attributes["starts"], root.attributes["steps"])
+        return [place_at(p.zeros_like(root), starts, dense), part]
+    axis = root.attributes["axis"]
+    steps = []
+    for each in root.inputs:
+        steps.append(place_at(each, starts, dense))
+        starts[axis] = starts[axis] + each.shape[axis]
+    return steps
+
+
+def _loops(shape: Shape) -> list[Axis]:
+    return [Axis(number, size) for number, size in enumerate(loop_sizes(shape))]
+
+
+def _map_kernel(ops: Sequence[str], axes: Sequence[Axis], stores: Sequence[Store]) -> LoopKernel:
+    return LoopKernel(ops, merge_axes(axes, indices(stores)), (), (), stores)
+
+
+def _op_names(values: Iterable[Value]) -> list[str]:
+    """The user's ops behind these values, in order, with counts."""
+    blames = {id(x.blame): x.blame for x in sorted(values, key=lambda x: x.serial)}
+    counts = Counter(blame.op for blame in blames.values() if blame)
+    return [op if count == 1 else f"{count} {op}" for op, count in counts.items()] or ["copy"]

@@ -1,0 +1,55 @@
+"""Drives the rewrites to a fixed point, and shares equal sub-expressions."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from contextlib import nullcontext
+from dataclasses import replace
+
+from samediff import primitives as p
+from samediff.compiler.program import Program
+from samediff.compiler.rewrites import REWRITES
+from samediff.primitives.value import Value, values_behind
+
+
+def simplify(program: Program) -> Program:
+    """An equivalent program without differentiation markers. Parameters stay as they are."""
+    simplifier = _Simplifier()
+    for value in values_behind(program.outputs):
+        simplifier.visit(value)
+    return replace(program, outputs=tuple(simplifier.visit(x) for x in program.outputs))
+
+
+class _Simplifier:
+    def __init__(self) -> None:
+        self._result: dict[Value, Value] = {}
+        self._shared: dict[Hashable, Value] = {}
+
+    def visit(self, value: Value) -> Value:
+        """Recurses only into what a rewrite has just made, so never deeply."""
+        if value.primitive is p.PARAMETER:
+            return value
+        if value not in self._result:
+            rebuilt = value.with_inputs([self.visit(x) for x in value.inputs])
+            key = _identity(rebuilt)
+            if key not in self._shared:
+                self._shared[key] = self._rewrite(rebuilt)
+            result = self._result[value] = self._shared[key]
+            self._result[result] = result
+        return self._result[value]
+
+    def _rewrite(self, value: Value) -> Value:
+        with value.blame.active() if value.blame else nullcontext():
+            for rewrite in (*REWRITES.get(value.primitive, ()), *REWRITES[None]):
+                if (better := rewrite(value)) is not None:
+                    return self.visit(better)
+        return value
+
+
+def _identity(value: Value) -> Hashable:
+    contents = value.contents
+    if contents is None:
+        details: Hashable = tuple(value.attributes.items())
+    else:
+        details = tuple(contents.flat) if contents.dtype == object else contents.tobytes()
+    return value.primitive, value.inputs, value.dtype, value.shape, details

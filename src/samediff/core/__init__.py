@@ -1,0 +1,1 @@
+"""Dtypes, symbolic sizes, the graph, errors and settings."""

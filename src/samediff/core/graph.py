@@ -1,0 +1,247 @@
+"""The user's graph: named tensors, and nodes that each hold one whole op."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import Any, Literal, TypeAlias
+
+from samediff.core import sizes
+from samediff.core.dtypes import Array, DType, Scalar
+from samediff.core.errors import ArgumentError, GraphError, ShapeError, UnknownNameError, suggestion
+from samediff.core.origin import Origin
+from samediff.core.sizes import Shape, Size, Symbol
+
+Kind: TypeAlias = Literal["placeholder", "variable", "constant", "array"]
+DeclaredShape: TypeAlias = tuple[int | str | None, ...]
+
+_serials = itertools.count()
+
+
+@dataclass(frozen=True)
+class Definition:
+    """What an op computes: a function over primitives."""
+
+    name: str
+    function: Callable[..., Any]
+    # The parameter whose tensors the op takes derivatives with respect to.
+    differentiates_by: str | None = None
+
+
+@dataclass(frozen=True)
+class Input:
+    """Stands, among a node's arguments, for one of its input tensors."""
+
+    position: int
+
+
+@dataclass(frozen=True, eq=False)
+class Number:
+    """Stands for an operand given as a Python number, which takes its neighbour's dtype."""
+
+    value: Scalar
+
+    # By text, since 1, 1.0 and True are different operands, and so are 0.0 and -0.0.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Number) and repr(self.value) == repr(other.value)
+
+    def __hash__(self) -> int:
+        return hash(self.value)
+
+
+@dataclass(frozen=True)
+class StaticType:
+    """What is known of a tensor before anything runs."""
+
+    dtype: DType
+    shape: Shape | None
+    # The elements of a small integer tensor, such as a shape vector, in row-major order.
+    contents: tuple[Size, ...] | None = None
+
+    @property
+    def declared_shape(self) -> DeclaredShape | None:
+        return None if self.shape is None else tuple(map(_declared_size, self.shape))
+
+    def __str__(self) -> str:
+        shape = self.declared_shape
+        text = "..." if shape is None else ", ".join("?" if n is None else str(n) for n in shape)
+        return f"{self.dtype}[{text}]"
+
+
+def _declared_size(size: Size) -> int | str | None:
+    if isinstance(size, int):
+        return size
+    atom = sizes.as_atom(size)
+    return atom.name if isinstance(atom, Symbol) else None
+
+
+@dataclass(eq=False, repr=False)
+class Tensor:
+    """A value in a graph."""
+
+    graph: Graph
+    name: str
+    kind: Kind
+    type: StaticType
+    origin: Origin
+    producer: Node | None = None
+    # Read-only, and replaced rather than changed, so its identity serves as its version.
+    array: Array | None = None
+    # The one object through which users see this tensor.
+    handle: Any = None
+
+
+@dataclass(eq=False, repr=False)
+class Node:
+    """One use of an op. `arguments` hold literals, `Input`s, `Number`s and tuples of them."""
+
+    definition: Definition
+    inputs: tuple[Tensor, ...]
+    arguments: Mapping[str, Any]
+    origin: Origin
+    outputs: tuple[Tensor, ...] = ()
+    # The primitive, if any, that stops gradients from being computed through this node.
+    underivable: str | None = None
+    serial: int = field(default_factory=lambda: next(_serials))
+
+
+class Graph:
+    """Owns the names. Tensors link to their producers, so programs are found from outputs."""
+
+    def __init__(self, backend: str | None = None) -> None:
+        self.backend = backend
+        # The runtime's compiled functions, which live as long as the graph.
+        self.compiled: dict[Hashable, Any] = {}
+        self.tensors: dict[str, Tensor] = {}
+        self.declared_outputs: list[Tensor] = []
+        self.losses: list[Tensor] = []
+        # Counts assignments to stored arrays, so that a compiled function can tell cheaply.
+        self.assignments = 0
+        self._symbols: dict[str, Symbol] = {}
+        self._prefix = ""
+        self._next_suffix: dict[str, int] = {}
+
+    def add_placeholder(
+        self, name: str, dtype: DType, shape: Sequence[int | str | None] | None, origin: Origin
+    ) -> Tensor:
+        if not isinstance(shape, tuple | list | None):
+            raise ShapeError(f"placeholder {name!r}: the shape must be a tuple, got {shape!r}")
+        known = None if shape is None else tuple(self._size(size, name) for size in shape)
+        tensor = Tensor(self, "", "placeholder", StaticType(dtype, known), origin)
+        self.register([tensor], name)
+        return tensor
+
+    def _size(self, declared: object, owner: str) -> Size:
+        if declared is None:
+            return sizes.unknown()
+        if isinstance(declared, str) and declared:
+            return self._symbols.setdefault(declared, Symbol(declared)).size
+        if (
+            isinstance(declared, Integral)
+            and not isinstance(declared, bool)
+            and int(declared) >= -1
+        ):
+            # -1 is upstream's way to write an unknown size.
+            return sizes.unknown() if int(declared) == -1 else int(declared)
+        raise ShapeError(
+            f"placeholder {owner!r}: a size is an int, a name or None, got {declared!r}"
+        )
+
+    def add_stored(self, name: str, kind: Kind, array: Array, origin: Origin) -> Tensor:
+        """A variable or constant. The array must be dense, read-only and nobody else's."""
+        tensor = Tensor(self, "", kind, StaticType(array.dtype, array.shape), origin, array=array)
+        self.register([tensor], name)
+        return tensor
+
+    @contextmanager
+    def scope(self, name: str) -> Iterator[None]:
+        outer = self._prefix
+        self._prefix += _checked_name(name) + "/"
+        try:
+            yield
+        finally:
+            self._prefix = outer
+
+    def register(
+        self, tensors: Sequence[Tensor], name: str | Sequence[str] | None, default: str = ""
+    ) -> None:
+        """Add tensors under new names in the current scope: `a`, `a:1`, `a:2` and so on."""
+        count = len(tensors)
+        if isinstance(name, list | tuple):
+            if len(name) != count or len(set(name)) != count:
+                raise ArgumentError(f"{count} different names are needed, got {list(name)}")
+            names = [self._prefix + _checked_name(each) for each in name]
+        elif name is None and default:
+            names = self._default_names(self._prefix + default, count)
+        else:
+            names = _numbered(self._prefix + _checked_name(name), count)
+        for each in names:
+            self._require_free(each)
+        for tensor, each in zip(tensors, names, strict=True):
+            tensor.name = each
+            self.tensors[each] = tensor
+
+    def _default_names(self, stem: str, count: int) -> list[str]:
+        while True:
+            suffix = self._next_suffix.get(stem, 0)
+            self._next_suffix[stem] = suffix + 1
+            names = _numbered(f"{stem}_{suffix}" if suffix else stem, count)
+            if not any(each in self.tensors for each in names):
+                return names
+
+    def _require_free(self, name: str) -> None:
+        if name in self.tensors:
+            raise GraphError(
+                f"duplicate name {name!r}: it belongs to what was made by "
+                f"{self.tensors[name].origin}"
+            )
+
+    def rename(self, tensor: Tensor, name: str) -> None:
+        """Give `tensor` exactly this name, whatever the current scope."""
+        if _checked_name(name) != tensor.name:
+            self._require_free(name)
+            self.tensors[name] = self.tensors.pop(tensor.name)
+            tensor.name = name
+
+    def find(self, name: str) -> Tensor:
+        if name not in self.tensors:
+            hint = suggestion(name, list(self.tensors))
+            raise UnknownNameError(f"the graph has no variable named {name!r}{hint}")
+        return self.tensors[name]
+
+    def assign(self, tensor: Tensor, array: Array) -> None:
+        tensor.array = array
+        self.assignments += 1
+
+    def outputs(self) -> list[Tensor]:
+        """The outputs that a file declared, or else the results that nothing uses."""
+        if self.declared_outputs:
+            return list(self.declared_outputs)
+        nodes = nodes_behind(self.tensors.values())
+        used = {tensor for node in nodes for tensor in node.inputs}
+        return [tensor for node in nodes for tensor in node.outputs if tensor not in used]
+
+
+def nodes_behind(tensors: Iterable[Tensor]) -> list[Node]:
+    """The nodes that `tensors` depend on, each after those that it reads."""
+    found: set[Node] = set()
+    pending = list(tensors)
+    while pending:
+        node = pending.pop().producer
+        if node is not None and node not in found:
+            found.add(node)
+            pending.extend(node.inputs)
+    return sorted(found, key=lambda node: node.serial)
+
+
+def _numbered(name: str, count: int) -> list[str]:
+    return [f"{name}:{position}" if position else name for position in range(count)]
+
+
+def _checked_name(name: object) -> str:
+    if not isinstance(name, str) or not name:
+        raise ArgumentError(f"a name must be a non-empty string, got {name!r}")
+    return name

@@ -1,0 +1,166 @@
+"""Decisions about symbolic sizes.
+
+While a program is compiled, every symbol has the value seen in the call. A decision that is not
+true for all values uses that one and records a guard. While a graph is built there are no
+values: a decision takes what its caller says to assume, or else guesses and says so.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from samediff.core import sizes
+from samediff.core.dtypes import Array
+from samediff.core.errors import ShapeError
+from samediff.core.sizes import Opaque, Shape, Size, Symbol
+
+
+@dataclass(frozen=True)
+class Guard:
+    """A fact about sizes that a compiled program relies on."""
+
+    left: Size
+    relation: Literal["==", "!=", "<=", ">"]
+    right: Size
+
+    def holds(self, values: Mapping[Symbol, int]) -> bool:
+        gap = sizes.evaluate(self.left, values) - sizes.evaluate(self.right, values)
+        return {"==": gap == 0, "!=": gap != 0, "<=": gap <= 0, ">": gap > 0}[self.relation]
+
+    def negated(self) -> Guard:
+        return Guard(self.left, "!=" if self.relation == "==" else ">", self.right)
+
+    def __str__(self) -> str:
+        return f"{self.left} {self.relation} {self.right}"
+
+
+@dataclass
+class Decisions:
+    """The record of one expansion."""
+
+    seen: Mapping[Symbol, int] | None = None
+    # Computes a value for this call and guards on the result.
+    observe: Callable[[Any], Array] | None = None
+    guards: dict[Guard, None] = field(default_factory=dict)
+    guessed: bool = False
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+    def decide(self, question: Guard, assume: bool | None) -> bool:
+        if self.seen is None:
+            self.guessed |= assume is None
+            return bool(assume)
+        answer = question.holds(self.seen)
+        self.guards[question if answer else question.negated()] = None
+        return answer
+
+
+_current: ContextVar[Decisions] = ContextVar("decisions")
+
+
+def current() -> Decisions:
+    return _current.get()
+
+
+def equal(a: Size, b: Size, *, assume: bool | None = None) -> bool:
+    """Whether a == b."""
+    if a == b:
+        return True
+    low, high = sizes.bounds(a - b)
+    return low <= 0 <= high and current().decide(Guard(a, "==", b), assume)
+
+
+def at_most(a: Size, b: Size, *, assume: bool | None = None) -> bool:
+    """Whether a <= b."""
+    low, high = sizes.bounds(a - b)
+    return high <= 0 or (low <= 0 and current().decide(Guard(a, "<=", b), assume))
+
+
+def smaller(a: Size, b: Size) -> Size:
+    """min(a, b), as one of the two wherever a guard can tell which."""
+    if current().seen is None:
+        return sizes.minimum(a, b)
+    return a if at_most(a, b) else b
+
+
+def larger(a: Size, b: Size) -> Size:
+    """max(a, b), as one of the two wherever a guard can tell which."""
+    if current().seen is None:
+        return sizes.maximum(a, b)
+    return a if at_most(b, a) else b
+
+
+def concrete(size: Size, *, guess: int) -> int:
+    """The value of a size that the structure of the program depends on."""
+    if isinstance(size, int):
+        return size
+    decisions = current()
+    if decisions.seen is None:
+        decisions.guessed = True
+        return guess
+    value = sizes.evaluate(size, decisions.seen)
+    equal(size, value)
+    return value
+
+
+def same_shape(a: Shape, b: Shape) -> bool:
+    """Whether two shapes are equal, or may be."""
+    return len(a) == len(b) and all(equal(m, n, assume=True) for m, n in zip(a, b, strict=True))
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """The shape that NumPy's broadcasting gives."""
+    longest: Shape = max(shapes, key=len)
+    result = list(longest)
+    for shape in shapes:
+        for axis in range(-len(shape), 0):
+            size = _broadcast_sizes(result[axis], shape[axis])
+            if size is None:
+                listed = " and ".join(map(show_shape, shapes))
+                raise ShapeError(f"shapes {listed} do not broadcast")
+            result[axis] = size
+    return tuple(result)
+
+
+def _broadcast_sizes(a: Size, b: Size) -> Size | None:
+    if a == b or b == 1:
+        return a
+    if a == 1:
+        return b
+    if isinstance(b, int):
+        a, b = b, a
+    if current().seen is None and not isinstance(b, int):
+        if isinstance(a, int) or _is_capped(b, a):
+            return a
+        return b if _is_capped(a, b) else sizes.unknown()
+    if equal(a, b) or equal(b, 1):
+        return a
+    return b if equal(a, 1) else None
+
+
+def _is_capped(capped: Size, size: Size) -> bool:
+    """Whether `capped` is min(c, size) with c > 1, as in `table[:size]`: 1 only if `size` is."""
+    atom = sizes.as_atom(capped)
+    if not (isinstance(atom, Opaque) and atom.kind == "min" and atom.right == size):
+        return False
+    return isinstance(atom.left, int) and atom.left > 1
+
+
+def show(size: Size) -> str:
+    """A size for an error message: its value in this call, if there is one."""
+    decisions = _current.get(None)
+    return str(sizes.substitute(size, decisions.seen) if decisions and decisions.seen else size)
+
+
+def show_shape(shape: Shape) -> str:
+    return f"({', '.join(map(show, shape))}{',' if len(shape) == 1 else ''})"

@@ -1,0 +1,69 @@
+"""Where in the user's program, or in an imported file, something was made."""
+
+from __future__ import annotations
+
+import contextlib
+import linecache
+import os
+import sys
+from collections.abc import Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
+from types import FrameType
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+@dataclass(frozen=True, slots=True)
+class SourceLine:
+    """A line of the user's code."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        text = linecache.getline(self.file, self.line).strip()
+        return f"{self.file}:{self.line}" + (f": {text}" if text else "")
+
+
+@dataclass(frozen=True, slots=True)
+class ImportedNode:
+    """A node of a model file."""
+
+    file: str
+    op_type: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.op_type} node {self.name!r} of {self.file}"
+
+
+Origin = SourceLine | ImportedNode
+
+_importing: ContextVar[ImportedNode | None] = ContextVar("importing", default=None)
+
+
+@contextlib.contextmanager
+def importing(node: ImportedNode) -> Iterator[None]:
+    """Within this, what is added to a graph has `node` as its origin."""
+    token = _importing.set(node)
+    try:
+        yield
+    finally:
+        _importing.reset(token)
+
+
+def current_origin() -> Origin:
+    return _importing.get() or user_line()
+
+
+def user_line() -> SourceLine:
+    """The innermost line on the stack that is not this package's."""
+    frame: FrameType = sys._getframe(1)
+    while frame.f_back is not None and _is_internal(frame.f_code.co_filename):
+        frame = frame.f_back
+    return SourceLine(frame.f_code.co_filename, frame.f_lineno)
+
+
+def _is_internal(file: str) -> bool:
+    return file.startswith(_PACKAGE) or file == contextlib.__file__

@@ -1,0 +1,77 @@
+"""Process-wide switches. Each has an environment variable that gives its default."""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+from numbers import Integral
+from pathlib import Path
+
+from samediff.core.errors import ArgumentError
+
+MAX_THREADS = 256
+
+_num_threads: int | None = None
+
+
+def set_num_threads(count: int | None) -> None:
+    """Set how many threads compiled code may use; None restores the default.
+
+    Results do not depend on the count.
+    """
+    global _num_threads
+    _num_threads = None if count is None else _checked_threads(count, "the number of threads")
+
+
+def get_num_threads() -> int:
+    """How many threads compiled code may use: by default, the CPUs that the process may use."""
+    return _num_threads or _default_threads()
+
+
+def default_backend() -> str:
+    return os.environ.get("SAMEDIFF_BACKEND") or "cpu"
+
+
+def cache_directory() -> Path | None:
+    """Where object code is kept between runs, or None if it is not."""
+    chosen = os.environ.get("SAMEDIFF_CACHE_DIR")
+    if chosen is not None:
+        return Path(chosen) if chosen else None
+    import platformdirs
+
+    return platformdirs.user_cache_path("samediff", appauthor=False)
+
+
+def dump_directory() -> Path | None:
+    """Where to write the LLVM text and assembly of everything that is compiled."""
+    chosen = os.environ.get("SAMEDIFF_DUMP_DIR")
+    return Path(chosen) if chosen else None
+
+
+def disabled_cpu_features() -> list[str]:
+    """Prefixes of LLVM's feature names, such as `avx512`, that generated code must not use."""
+    return os.environ.get("SAMEDIFF_DISABLE_CPU_FEATURES", "").replace(",", " ").split()
+
+
+def _checked_threads(count: object, what: str) -> int:
+    if not isinstance(count, Integral) or not 1 <= int(count) <= MAX_THREADS:
+        raise ArgumentError(f"{what} must be an integer from 1 to {MAX_THREADS}, got {count!r}")
+    return int(count)
+
+
+@functools.cache
+def _default_threads() -> int:
+    if chosen := os.environ.get("SAMEDIFF_NUM_THREADS"):
+        return _checked_threads(int(chosen) if chosen.isdigit() else chosen, "SAMEDIFF_NUM_THREADS")
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(allowed or 1, _container_quota() or MAX_THREADS, MAX_THREADS)
+
+
+def _container_quota() -> int | None:
+    """The CPUs that a cgroup v2 quota pays for. Spinning on more gets the process throttled."""
+    try:
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text(encoding="ascii").split()
+        return math.ceil(int(quota) / int(period))
+    except (OSError, ValueError):  # no such file, or the quota is "max"
+        return None

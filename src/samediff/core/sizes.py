@@ -1,0 +1,274 @@
+"""Symbolic sizes: integer polynomials over symbols, quotients, minima and maxima.
+
+Expressions are kept in one canonical form, so `==` compares structure. A size that turns out
+to be constant is always a plain `int`. Questions about values go through `guards`.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, TypeAlias
+
+_serials = itertools.count()
+
+
+class Symbol:
+    """An unknown size. It is never negative."""
+
+    __slots__ = ("key", "name")
+
+    def __init__(self, name: str | None = None) -> None:
+        self.name = name
+        self.key: tuple[Any, ...] = (0, next(_serials))
+
+    @property
+    def size(self) -> SymbolicSize:
+        return SymbolicSize((((self,), 1),))
+
+    def __repr__(self) -> str:
+        return self.name or "?"
+
+
+class Opaque:
+    """A function of two sizes that polynomial arithmetic cannot look into."""
+
+    __slots__ = ("key", "kind", "left", "right")
+
+    def __init__(self, kind: Literal["//", "min", "max"], left: Size, right: Size) -> None:
+        self.kind, self.left, self.right = kind, left, right
+        self.key: tuple[Any, ...] = (1, kind, _key(left), _key(right))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Opaque) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __repr__(self) -> str:
+        if self.kind == "//":
+            return f"(({self.left}) // ({self.right}))"
+        return f"{self.kind}({self.left}, {self.right})"
+
+
+Atom: TypeAlias = Symbol | Opaque
+Monomial: TypeAlias = tuple[Atom, ...]
+Terms: TypeAlias = tuple[tuple[Monomial, int], ...]
+
+
+class SymbolicSize:
+    """A sum of integer multiples of products of atoms."""
+
+    __slots__ = ("_hash", "key", "terms")
+
+    def __init__(self, terms: Terms) -> None:
+        self.terms = terms
+        self.key = tuple((tuple(atom.key for atom in atoms), scale) for atoms, scale in terms)
+        self._hash = hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, SymbolicSize) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __add__(self, other: Size) -> Size:
+        return self if other == 0 else _collect(self.terms + terms_of(other))
+
+    def __mul__(self, other: Size) -> Size:
+        if other == 1:
+            return self
+        return _collect(
+            (tuple(sorted(a + b, key=lambda atom: atom.key)), m * n)
+            for a, m in self.terms
+            for b, n in terms_of(other)
+        )
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Size:
+        return self * -1
+
+    def __sub__(self, other: Size) -> Size:
+        return self + -other
+
+    def __rsub__(self, other: Size) -> Size:
+        return -self + other
+
+    def __floordiv__(self, other: Size) -> Size:
+        return _quotient(self, other)
+
+    def __rfloordiv__(self, other: Size) -> Size:
+        return _quotient(other, self)
+
+    def __mod__(self, other: Size) -> Size:
+        return self - self // other * other
+
+    def __rmod__(self, other: Size) -> Size:
+        return other - other // self * self
+
+    def __repr__(self) -> str:
+        parts = [
+            "*".join(map(str, atoms if scale == 1 and atoms else (scale, *atoms)))
+            for atoms, scale in reversed(self.terms)
+        ]
+        return " + ".join(parts).replace("+ -1*", "- ").replace("+ -", "- ")
+
+
+Size: TypeAlias = int | SymbolicSize
+Shape: TypeAlias = tuple[Size, ...]
+
+
+def terms_of(size: Size) -> Terms:
+    return size.terms if isinstance(size, SymbolicSize) else (((), size),)
+
+
+def as_atom(size: Size) -> Atom | None:
+    """The atom that `size` consists of, if it is nothing more."""
+    (atoms, scale), *rest = terms_of(size)
+    return atoms[0] if not rest and scale == 1 and len(atoms) == 1 else None
+
+
+def symbols_in(size: Size) -> set[Symbol]:
+    found: set[Symbol] = set()
+    for atom in (atom for atoms, _ in terms_of(size) for atom in atoms):
+        found |= (
+            {atom} if isinstance(atom, Symbol) else symbols_in(atom.left) | symbols_in(atom.right)
+        )
+    return found
+
+
+def unknown() -> SymbolicSize:
+    """A size that is equal to no other."""
+    return Symbol().size
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    result: Size = 1
+    for size in sizes:
+        result = result * size
+    return result
+
+
+def ceil_div(a: Size, b: Size) -> Size:
+    return (a + b - 1) // b
+
+
+def minimum(a: Size, b: Size) -> Size:
+    low, high = bounds(a - b)
+    return a if high <= 0 else b if low >= 0 else _opaque("min", *sorted((a, b), key=_key))
+
+
+def maximum(a: Size, b: Size) -> Size:
+    low, high = bounds(a - b)
+    return b if high <= 0 else a if low >= 0 else _opaque("max", *sorted((a, b), key=_key))
+
+
+def row_major_strides(shape: Shape) -> Shape:
+    """The distance, in elements, between neighbours along each axis of a dense array."""
+    return tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def bounds(size: Size) -> tuple[float, float]:
+    """An interval that holds `size` whatever the symbols are."""
+    if isinstance(size, int):
+        return size, size
+    total_low: float = 0
+    total_high: float = 0
+    for atoms, scale in size.terms:
+        low: float = scale
+        high: float = scale
+        for atom in atoms:
+            corners = [a * b if a and b else 0 for a in (low, high) for b in _atom_bounds(atom)]
+            low, high = min(corners), max(corners)
+        total_low, total_high = total_low + low, total_high + high
+    return total_low, total_high
+
+
+def substitute(size: Size, values: Mapping[Symbol, Size]) -> Size:
+    """Replace the given symbols."""
+    if isinstance(size, int):
+        return size
+    total: Size = 0
+    for atoms, scale in size.terms:
+        total = total + scale * product(_substitute_atom(atom, values) for atom in atoms)
+    return total
+
+
+def evaluate(size: Size, values: Mapping[Symbol, int]) -> int:
+    """The value of `size`, given all of its symbols."""
+    result = substitute(size, values)
+    assert isinstance(result, int), f"{result} has unbound symbols"
+    return result
+
+
+def _substitute_atom(atom: Atom, values: Mapping[Symbol, Size]) -> Size:
+    if isinstance(atom, Symbol):
+        value = values.get(atom)
+        return atom.size if value is None else value
+    function = {"//": _quotient, "min": minimum, "max": maximum}[atom.kind]
+    return function(substitute(atom.left, values), substitute(atom.right, values))
+
+
+def _atom_bounds(atom: Atom) -> tuple[float, float]:
+    if isinstance(atom, Symbol):
+        return 0, math.inf
+    (left_low, left_high), (right_low, right_high) = bounds(atom.left), bounds(atom.right)
+    if atom.kind == "min":
+        return min(left_low, right_low), min(left_high, right_high)
+    if atom.kind == "max":
+        return max(left_low, right_low), max(left_high, right_high)
+    if right_low < 0:
+        return -math.inf, math.inf
+    return min(left_low, 0), max(left_high, 0)
+
+
+def _quotient(a: Size, b: Size) -> Size:
+    """Floor division. Division by zero gives 0, so that any guard can be evaluated."""
+    if a == 0 or b == 0:
+        return 0
+    if isinstance(a, int) and isinstance(b, int):
+        return a // b
+    if a == b:
+        return 1
+    if len(terms_of(b)) > 1:
+        return _opaque("//", a, b)
+    # (b q + r) // b = q + r // b
+    ((divisor_atoms, divisor_scale),) = terms_of(b)
+    whole, rest = [], []
+    for atoms, scale in terms_of(a):
+        remaining = _without(atoms, divisor_atoms)
+        if remaining is None or scale % divisor_scale:
+            rest.append((atoms, scale))
+        else:
+            whole.append((remaining, scale // divisor_scale))
+    return _collect(whole) + _quotient(_collect(rest), b) if whole else _opaque("//", a, b)
+
+
+def _without(atoms: Monomial, removed: Monomial) -> Monomial | None:
+    remaining = list(atoms)
+    for atom in removed:
+        if atom not in remaining:
+            return None
+        remaining.remove(atom)
+    return tuple(remaining)
+
+
+def _opaque(kind: Literal["//", "min", "max"], left: Size, right: Size) -> SymbolicSize:
+    return SymbolicSize((((Opaque(kind, left, right),), 1),))
+
+
+def _collect(terms: Iterable[tuple[Monomial, int]]) -> Size:
+    scales: dict[Monomial, int] = {}
+    for atoms, scale in terms:
+        scales[atoms] = scales.get(atoms, 0) + scale
+    kept = [term for term in scales.items() if term[1]]
+    if not any(atoms for atoms, _ in kept):
+        return kept[0][1] if kept else 0
+    return SymbolicSize(tuple(sorted(kept, key=lambda term: [atom.key for atom in term[0]])))
+
+
+def _key(size: Size) -> tuple[Any, ...]:
+    return size.key if isinstance(size, SymbolicSize) else (((), size),)

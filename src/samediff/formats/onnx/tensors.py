@@ -1,0 +1,50 @@
+"""ONNX's element types, tensors and declared shapes."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import onnx
+from onnx import helper, numpy_helper
+
+from samediff.core.dtypes import Array, DType, as_dtype
+from samediff.core.errors import DTypeError, FormatError, UnsupportedError
+from samediff.runtime.arrays import dense
+
+
+def dtype_of(code: int) -> DType:
+    try:
+        return as_dtype(helper.tensor_dtype_to_np_dtype(code))
+    except KeyError:
+        raise FormatError(f"{code} is not an ONNX element type") from None
+    except DTypeError:
+        name = onnx.TensorProto.DataType.Name(code)
+        raise UnsupportedError(f"the ONNX element type {name} is not supported") from None
+
+
+def array_of(tensor: onnx.TensorProto, folder: Path) -> Array:
+    """A dense, read-only array. The onnx package refuses external data outside `folder`."""
+    dtype = dtype_of(tensor.data_type)
+    try:
+        array = dense(numpy_helper.to_array(tensor, str(folder)), dtype)
+    except (ValueError, TypeError, OSError, onnx.checker.ValidationError) as error:
+        raise FormatError(f"cannot read the tensor {tensor.name!r}: {error}") from None
+    array.flags.writeable = False
+    return array
+
+
+def declared_type(info: onnx.ValueInfoProto) -> tuple[DType, list[int | str | None] | None]:
+    if not info.type.HasField("tensor_type"):
+        raise UnsupportedError(
+            f"{info.name!r} is not a dense tensor, which is all that is supported"
+        )
+    declared = info.type.tensor_type
+    shape = [_size(size) for size in declared.shape.dim] if declared.HasField("shape") else None
+    return dtype_of(declared.elem_type), shape
+
+
+def _size(size: onnx.TensorShapeProto.Dimension) -> int | str | None:
+    if size.HasField("dim_value"):
+        return size.dim_value if size.dim_value >= 0 else None
+    # Some exporters write a question mark for every open size, equal or not.
+    return size.dim_param if size.dim_param not in ("", "?") else None

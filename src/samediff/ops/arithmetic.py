@@ -1,0 +1,195 @@
+"""Elementwise arithmetic. Pairwise ops broadcast and promote."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+
+from samediff import primitives as p
+from samediff.core.dtypes import BOOL, FLOATS
+from samediff.core.errors import ArgumentError
+from samediff.ops.promotion import promote, promote_to_float, promote_to_number, to_float, widen
+from samediff.ops.registry import op
+from samediff.primitives import Value
+
+
+@op("add", "add_scalar", tensorflow=("AddV2", "Add"), onnx="Add")
+def add(x: Value, y: Value) -> Value:
+    """x + y. For two bools, logical or."""
+    x, y = promote(x, y)
+    return x | y if x.dtype == BOOL else x + y
+
+
+@op("subtract", "sub", "sub_scalar", tensorflow="Sub", onnx="Sub")
+def sub(x: Value, y: Value) -> Value:
+    """x - y."""
+    return p.sub(*promote(x, y))
+
+
+@op("reversesubtract", "rsub", "rsub_scalar")
+def rsub(x: Value, y: Value) -> Value:
+    """y - x."""
+    return sub(y, x)
+
+
+@op("multiply", "mul", "mul_scalar", tensorflow="Mul", onnx="Mul")
+def mul(x: Value, y: Value) -> Value:
+    """x * y. For two bools, logical and."""
+    x, y = promote(x, y)
+    return x & y if x.dtype == BOOL else x * y
+
+
+@op("divide", "div", "div_scalar", tensorflow=("Div", "RealDiv", "DivScalar"), onnx="Div")
+def div(x: Value, y: Value) -> Value:
+    """x / y, which is float64 for integers."""
+    return p.div(*promote_to_float(x, y))
+
+
+@op("reversedivide", "rdiv", "rdiv_scalar", tensorflow="RDiv")
+def rdiv(x: Value, y: Value) -> Value:
+    """y / x."""
+    return div(y, x)
+
+
+@op("divide_no_nan", tensorflow="DivNoNan")
+def divide_no_nan(x: Value, y: Value) -> Value:
+    """x / y, except that where y is 0 the result and every derivative are 0."""
+    x, y = p.broadcast(*promote_to_float(x, y))
+    is_zero = p.equal(y, 0)
+    # Masking the inputs keeps 0 / 0 out of derivatives of every order. Masking the result as well
+    # keeps an infinite incoming gradient out of the sums.
+    quotient = p.select(is_zero, 0, x) / p.select(is_zero, 1, y)
+    return p.select(is_zero, 0, quotient)
+
+
+@op("floordiv", "floor_div", "floor_divide", tensorflow="FloorDiv")
+def floor_div(x: Value, y: Value) -> Value:
+    """x // y, rounded towards minus infinity. An integer division by zero raises."""
+    return p.floor_div(*promote_to_number(x, y))
+
+
+@op("truncatediv", "truncate_div", tensorflow="TruncateDiv")
+def truncate_div(x: Value, y: Value) -> Value:
+    """x / y, rounded towards zero as in C. An integer division by zero raises."""
+    return p.truncate_div(*promote_to_number(x, y))
+
+
+@op("floormod", "floor_mod", "fmod_scalar", "scalar_floor_mod", tensorflow="FloorMod")
+def floor_mod(x: Value, y: Value) -> Value:
+    """x % y: the exact remainder of `floor_div`, which has the sign of y."""
+    return p.floor_mod(*promote_to_number(x, y))
+
+
+@op("mod", tensorflow=("Mod", "TruncateMod"))
+def mod(x: Value, y: Value) -> Value:
+    """The exact remainder of `truncate_div`, which has the sign of x, as C's fmod does."""
+    return p.truncate_mod(*promote_to_number(x, y))
+
+
+@op("pow", "Pow", "power", tensorflow="Pow", onnx="Pow")
+def power(x: Value, y: Value) -> Value:
+    """x ** y. An integer to a negative power raises."""
+    return p.power(*promote_to_number(x, y))
+
+
+@op("squaredsubtract", "squared_difference", tensorflow="SquaredDifference")
+def squared_difference(x: Value, y: Value) -> Value:
+    """(x - y) ** 2."""
+    return square(sub(x, y))
+
+
+@op("maximum", "math.max", "max_scalar", "scalar_max", tensorflow="Maximum", onnx="Max")
+def maximum(x: Value, y: Value) -> Value:
+    """The greater of each pair, or NaN if either is. A tie shares the gradient."""
+    return p.maximum(*promote(x, y))
+
+
+@op("minimum", "math.min", "scalar_min", tensorflow="Minimum", onnx="Min")
+def minimum(x: Value, y: Value) -> Value:
+    """The lesser of each pair, or NaN if either is. A tie shares the gradient."""
+    return p.minimum(*promote(x, y))
+
+
+@op("clip_by_value", "ClipByValue", "clip", tensorflow="ClipByValue", onnx="Clip")
+def clip_by_value(x: Value, min: Value | None = None, max: Value | None = None) -> Value:
+    """x, limited to the bounds that are given. On a bound, the gradient goes to x."""
+    if min is not None:
+        x, min = promote(x, min)
+        x = p.select((x < min) | ~p.equal(min, min), min, x)
+    if max is not None:
+        x, max = promote(x, max)
+        x = p.select((x > max) | ~p.equal(max, max), max, x)
+    return x
+
+
+@op("mergeadd", "merge_add", tensorflow=("AddN", "AccumulateNV2"), onnx="Sum")
+def merge_add(inputs: Sequence[Value]) -> Value:
+    """The sum of all the inputs."""
+    if not inputs:
+        raise ArgumentError("there must be at least one input")
+    return functools.reduce(add, promote(*inputs))
+
+
+@op("neg", "negative", tensorflow="Neg", onnx="Neg")
+def neg(x: Value) -> Value:
+    """-x."""
+    return -x
+
+
+@op("abs", tensorflow="Abs", onnx="Abs")
+def absolute(x: Value) -> Value:
+    """|x|. Its slope at 0 is 0."""
+    return x if x.dtype == BOOL else p.absolute(x)
+
+
+@op("sign", tensorflow="Sign", onnx="Sign")
+def sign(x: Value) -> Value:
+    """-1, 0 or 1, and NaN for NaN."""
+    return p.sign(x)
+
+
+@op("square", tensorflow="Square")
+def square(x: Value) -> Value:
+    """x ** 2."""
+    return mul(x, x)
+
+
+@op("reciprocal", "Reciprocal", tensorflow=("Reciprocal", "Inv"), onnx="Reciprocal")
+def reciprocal(x: Value) -> Value:
+    """1 / x."""
+    return 1 / to_float(x)
+
+
+@op("sqrt", tensorflow="Sqrt", onnx="Sqrt")
+def sqrt(x: Value) -> Value:
+    """The square root."""
+    return p.sqrt(to_float(x))
+
+
+@op("rsqrt", tensorflow="Rsqrt")
+def rsqrt(x: Value) -> Value:
+    """1 / sqrt(x)."""
+    x = to_float(x)
+    return p.cast(1 / p.sqrt(widen(x)), x.dtype)
+
+
+def _rounded(rounding: Callable[[Value], Value], x: Value) -> Value:
+    return rounding(x) if x.dtype in FLOATS else x
+
+
+@op("floor", tensorflow="Floor", onnx="Floor")
+def floor(x: Value) -> Value:
+    """The nearest whole number that is not above x."""
+    return _rounded(p.floor, x)
+
+
+@op("ceil", tensorflow="Ceil", onnx="Ceil")
+def ceil(x: Value) -> Value:
+    """The nearest whole number that is not below x."""
+    return _rounded(p.ceil, x)
+
+
+@op("round", tensorflow=("Round", "Rint"), onnx="Round")
+def rint(x: Value) -> Value:
+    """The nearest whole number; from halfway, the even one."""
+    return _rounded(p.rint, x)

@@ -1,0 +1,71 @@
+"""The `*_bp` ops: the gradients of an arithmetic op, derived from that op's own definition."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from samediff import primitives as p
+from samediff.autodiff import gradients
+from samediff.core.dtypes import BOOL, NUMBERS
+from samediff.core.errors import DTypeError
+from samediff.ops.arithmetic import (
+    add,
+    div,
+    floor_div,
+    floor_mod,
+    merge_add,
+    mod,
+    mul,
+    rdiv,
+    rsub,
+    squared_difference,
+    sub,
+)
+from samediff.ops.op import Op
+from samediff.ops.promotion import common_type, convert, promote
+from samediff.ops.registry import op
+from samediff.primitives import Value
+
+
+def _pull_back(
+    forward: Callable[[Sequence[Value]], Value], inputs: Sequence[Value], eps: Value
+) -> tuple[Value, ...]:
+    if any(x.dtype == BOOL for x in inputs):
+        raise DTypeError("a bool input has no gradient")
+    dtype = common_type([*inputs, eps])
+    own_types = [common_type(inputs) if x.weak else x.dtype for x in inputs]
+    marked = [p.identity(convert(x, dtype)) for x in inputs]
+    result = forward(marked)
+    seed = p.broadcast_to(promote(eps, result)[0], result.shape)
+    found = gradients([(result, seed)], marked, through=NUMBERS)
+    return tuple(p.cast(x, own) for x, own in zip(found, own_types, strict=True))
+
+
+def _backprop(forward: Op[Value], python_name: str) -> Op[tuple[Value, ...]]:
+    def definition(x: Value, y: Value, eps: Value) -> tuple[Value, ...]:
+        return _pull_back(lambda inputs: forward(inputs[0], inputs[1]), (x, y), eps)
+
+    definition.__name__ = definition.__qualname__ = python_name
+    definition.__doc__ = (
+        f"The gradients of sum(eps * {forward.name}(x, y)) for x and for y, "
+        "each in its input's shape and dtype."
+    )
+    return op(*dict.fromkeys([f"{forward.name}_bp", python_name]))(definition)
+
+
+add_bp = _backprop(add, "add_bp")
+sub_bp = _backprop(sub, "sub_bp")
+rsub_bp = _backprop(rsub, "rsub_bp")
+mul_bp = _backprop(mul, "mul_bp")
+div_bp = _backprop(div, "div_bp")
+rdiv_bp = _backprop(rdiv, "rdiv_bp")
+floor_div_bp = _backprop(floor_div, "floor_div_bp")
+floor_mod_bp = _backprop(floor_mod, "floor_mod_bp")
+mod_bp = _backprop(mod, "mod_bp")
+squared_difference_bp = _backprop(squared_difference, "squared_difference_bp")
+
+
+@op("mergeadd_bp", "merge_add_bp")
+def merge_add_bp(inputs: Sequence[Value], eps: Value) -> tuple[Value, ...]:
+    """The gradients of sum(eps * merge_add(inputs)), each in its input's shape and dtype."""
+    return _pull_back(merge_add, inputs, eps)

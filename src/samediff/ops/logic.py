@@ -1,0 +1,138 @@
+"""Comparisons, logic, bitwise operations and selection."""
+
+from __future__ import annotations
+
+import math
+
+from samediff import primitives as p
+from samediff.core import dtypes
+from samediff.core.dtypes import BOOL, FLOATS, INT64, INTEGERS
+from samediff.ops.promotion import promote
+from samediff.ops.registry import op
+from samediff.primitives import Value
+
+
+def _comparable(x: Value, y: Value) -> list[Value]:
+    """As `promote`, but a Python integer may lie outside the other operand's range."""
+    for number, other in ((x, y), (y, x)):
+        if number.weak and number.dtype == INT64 and other.dtype in INTEGERS:
+            lowest, highest = dtypes.extremes(other.dtype)
+            if number.contents is not None and not lowest <= number.contents.item() <= highest:
+                # Every element is on one side of the number, so any one of them stands for all.
+                stand_in = p.full(other.shape, 0, INT64)
+                return promote(number, stand_in) if number is x else promote(stand_in, number)
+    return promote(x, y)
+
+
+@op("equals", "eq", "equal", "equals_scalar", tensorflow="Equal", onnx="Equal")
+def eq(x: Value, y: Value) -> Value:
+    """x == y."""
+    return p.equal(*_comparable(x, y))
+
+
+@op("not_equals", "neq", "not_equal", "notequals_scalar", tensorflow="NotEqual")
+def neq(x: Value, y: Value) -> Value:
+    """x != y."""
+    return ~eq(x, y)
+
+
+@op("less", "lt", "lessthan_scalar", tensorflow="Less", onnx="Less")
+def lt(x: Value, y: Value) -> Value:
+    """x < y."""
+    return p.less(*_comparable(x, y))
+
+
+@op("less_equal", "lte", "lessthanorequal_scalar", tensorflow="LessEqual", onnx="LessOrEqual")
+def lte(x: Value, y: Value) -> Value:
+    """x <= y."""
+    return p.less_equal(*_comparable(x, y))
+
+
+@op("greater", "gt", "greaterthan_scalar", tensorflow="Greater", onnx="Greater")
+def gt(x: Value, y: Value) -> Value:
+    """x > y."""
+    return lt(y, x)
+
+
+@op(
+    "greater_equal",
+    "gte",
+    "greaterthanorequal_scalar",
+    tensorflow="GreaterEqual",
+    onnx="GreaterOrEqual",
+)
+def gte(x: Value, y: Value) -> Value:
+    """x >= y."""
+    return lte(y, x)
+
+
+@op("isnan", "is_nan", tensorflow="IsNan", onnx="IsNaN")
+def is_nan(x: Value) -> Value:
+    """Whether x is NaN."""
+    return ~p.equal(x, x)
+
+
+@op("isinf", "is_infinite", tensorflow="IsInf")
+def is_infinite(x: Value) -> Value:
+    """Whether x is plus or minus infinity."""
+    return p.equal(p.absolute(x), math.inf) if x.dtype in FLOATS else p.full(x.shape, False, BOOL)
+
+
+@op("isfinite", "is_finite", tensorflow="IsFinite")
+def is_finite(x: Value) -> Value:
+    """Whether x is neither infinite nor NaN."""
+    return p.absolute(x) < math.inf if x.dtype in FLOATS else p.full(x.shape, True, BOOL)
+
+
+@op("and", "and_", "logical_and", tensorflow="LogicalAnd", onnx="And")
+def logical_and(x: Value, y: Value) -> Value:
+    """Whether both are non-zero."""
+    return p.cast(x, BOOL) & p.cast(y, BOOL)
+
+
+@op("or", "or_", "logical_or", tensorflow="LogicalOr", onnx="Or")
+def logical_or(x: Value, y: Value) -> Value:
+    """Whether either is non-zero."""
+    return p.cast(x, BOOL) | p.cast(y, BOOL)
+
+
+@op("xor", "logical_xor", onnx="Xor")
+def logical_xor(x: Value, y: Value) -> Value:
+    """Whether exactly one is non-zero."""
+    return p.bit_xor(p.cast(x, BOOL), p.cast(y, BOOL))
+
+
+@op("not", "not_", "logical_not", tensorflow="LogicalNot", onnx="Not")
+def logical_not(x: Value) -> Value:
+    """Whether x is zero."""
+    return ~p.cast(x, BOOL)
+
+
+@op("bitwise_and", "bitwise.and_", tensorflow="BitwiseAnd", onnx="BitwiseAnd")
+def bitwise_and(x: Value, y: Value) -> Value:
+    """x & y, for integers and bools."""
+    return p.bit_and(*promote(x, y))
+
+
+@op("bitwise_or", "bitwise.or_", tensorflow="BitwiseOr", onnx="BitwiseOr")
+def bitwise_or(x: Value, y: Value) -> Value:
+    """x | y, for integers and bools."""
+    return p.bit_or(*promote(x, y))
+
+
+@op("bitwise_xor", "bitwise.xor", tensorflow="BitwiseXor", onnx="BitwiseXor")
+def bitwise_xor(x: Value, y: Value) -> Value:
+    """x ^ y, for integers and bools."""
+    return p.bit_xor(*promote(x, y))
+
+
+@op("toggle_bits", tensorflow="Invert", onnx="BitwiseNot")
+def toggle_bits(x: Value) -> Value:
+    """~x, for integers and bools."""
+    return ~x
+
+
+@op("select", "where", tensorflow="SelectV2", onnx="Where")
+def where(condition: Value, x: Value, y: Value) -> Value:
+    """x where the condition is non-zero, else y. The one not chosen gets no gradient."""
+    return p.select(p.cast(condition, BOOL), *promote(x, y))

@@ -1,0 +1,208 @@
+"""An op: one definition over primitives, called on Variables, on arrays or inside another op."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import typing
+from collections.abc import Mapping, Sequence
+from typing import Any, Generic, Literal, TypeVar, overload
+
+import numpy as np
+
+from samediff import primitives as p
+from samediff.compiler.expand import call_definition
+from samediff.compiler.infer import infer
+from samediff.core.dtypes import FLOATS, Array, as_dtype
+from samediff.core.errors import ArgumentError, GraphError, UnknownNameError
+from samediff.core.graph import Definition, Graph, Input, Node, Number, StaticType, Tensor
+from samediff.core.origin import Origin, current_origin
+from samediff.ops.variable import Variable, variable_of
+from samediff.primitives import Value
+from samediff.runtime.arrays import as_array, frozen
+from samediff.runtime.eager import run_eagerly
+
+Result = TypeVar("Result", covariant=True)
+_Role = Literal["operand", "operands", "setting"]
+
+# An eager call compiles these in, as they allow cheaper code, and passes other numbers as data.
+_SIMPLE_NUMBERS = (-1, 0, 1, 2, 3)
+
+
+class Op(Generic[Result]):
+    """Call it on Variables to add a node, named by `name=`; on arrays, it runs at once.
+
+    An eager call also takes `out=`, one array or a tuple to write the results into, and `backend=`.
+    """
+
+    def __init__(
+        self,
+        definition: Definition,
+        aliases: Sequence[str] = (),
+        tensorflow: Sequence[str] = (),
+        onnx: Sequence[str] = (),
+    ) -> None:
+        self.definition = definition
+        self.name = definition.name
+        self.aliases, self.tensorflow_names, self.onnx_names = map(
+            tuple, (aliases, tensorflow, onnx)
+        )
+        functools.update_wrapper(self, definition.function)
+
+    def tensorflow_name(self) -> str:
+        """The name of TensorFlow's op with the same meaning. Raises if there is none."""
+        return self._foreign_name(self.tensorflow_names, "TensorFlow")
+
+    def onnx_name(self) -> str:
+        """The name of ONNX's op with the same meaning. Raises if there is none."""
+        return self._foreign_name(self.onnx_names, "ONNX")
+
+    def _foreign_name(self, names: Sequence[str], source: str) -> str:
+        if not names:
+            raise UnknownNameError(f"the op {self.name!r} has no {source} name")
+        return names[0]
+
+    def __repr__(self) -> str:
+        return f"<op {self.name}({', '.join(self._roles)})>"
+
+    def __reduce__(self) -> str:
+        return self.definition.function.__name__
+
+    @overload
+    def __call__(self, first: Value, /, *args: Any, **kwargs: Any) -> Result: ...
+    @overload
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+    def __call__(
+        self,
+        *args: Any,
+        name: str | Sequence[str] | None = None,
+        out: Any = None,
+        backend: str | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        given = self._bind(args, kwargs)
+        leaves = _leaves(tuple(given.values()))
+        if any(isinstance(leaf, Value) for leaf in leaves):
+            return self._inline(given)
+        graphs = {leaf.tensor.graph for leaf in leaves if isinstance(leaf, Variable)}
+        if not graphs:
+            return self._run(given, out, backend)
+        if len(graphs) > 1:
+            raise GraphError(f"{self.name}: the inputs belong to different graphs")
+        if out is not None or backend is not None:
+            raise ArgumentError(f"{self.name}: out= and backend= are for arrays, not Variables")
+        return self._add(graphs.pop(), given, name)
+
+    @functools.cached_property
+    def _signature(self) -> inspect.Signature:
+        return inspect.signature(self.definition.function)
+
+    @functools.cached_property
+    def _roles(self) -> dict[str, _Role]:
+        """A parameter's annotation tells tensors from settings."""
+        hints = typing.get_type_hints(self.definition.function)
+        roles: dict[Any, _Role] = {
+            Value: "operand",
+            Value | None: "operand",
+            Sequence[Value]: "operands",
+        }
+        return {name: roles.get(hints.get(name), "setting") for name in self._signature.parameters}
+
+    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        try:
+            given = self._signature.bind(*args, **kwargs).arguments
+        except TypeError as error:
+            takes = ", ".join(self._roles)
+            got = f"{len(args) + len(kwargs)} argument{'s' * (len(args) + len(kwargs) != 1)}"
+            raise ArgumentError(f"{self.name}({takes}) got {got}: {error}") from None
+        defaults = self._signature.parameters
+        return {k: v for k, v in given.items() if v is not None or defaults[k].default is not None}
+
+    def _encode(self, given: Mapping[str, Any], inputs: list[Any]) -> dict[str, Any]:
+        """The arguments as a node holds them. Variables and arrays move to `inputs`."""
+
+        def as_input(item: Any) -> Input:
+            inputs.append(item)
+            return Input(len(inputs) - 1)
+
+        def operand(item: Any, what: str) -> Input | Number:
+            if type(item) in (bool, int, float):
+                return Number(item)
+            return as_input(item if isinstance(item, Variable | Value) else as_array(item, what))
+
+        def setting(item: Any) -> Any:
+            if isinstance(item, Variable | Value):
+                return as_input(item)
+            if isinstance(item, np.ndarray | np.generic):
+                item = item.tolist()
+            return tuple(map(setting, item)) if isinstance(item, list | tuple | range) else item
+
+        arguments: dict[str, Any] = {}
+        for name, item in given.items():
+            role, what = self._roles[name], f"{self.name}: {name}"
+            if role == "operands" and not isinstance(item, list | tuple | np.ndarray):
+                raise ArgumentError(f"{what} must be a list of tensors, got {type(item).__name__}")
+            if role == "operands":
+                arguments[name] = tuple(operand(each, what) for each in item)
+            else:
+                arguments[name] = operand(item, what) if role == "operand" else setting(item)
+        return arguments
+
+    def _inline(self, given: Mapping[str, Any]) -> Any:
+        inputs: list[Any] = []
+        arguments = self._encode(given, inputs)
+        values = [x if isinstance(x, Value) else p.constant(frozen(x)) for x in inputs]
+        return call_definition(self.definition, arguments, values)
+
+    def _run(self, given: Mapping[str, Any], out: Any, backend: str | None) -> Any:
+        inputs: list[Any] = []
+        arguments = self._encode(given, inputs)
+        among_floats = bool(inputs) and all(x.dtype in FLOATS for x in inputs)
+        for name, item in arguments.items():
+            if not isinstance(item, Number) or item.value in _SIMPLE_NUMBERS:
+                continue
+            if isinstance(item.value, float) or (among_floats and abs(item.value) < 2**63):
+                inputs.append(item.value)
+                arguments[name] = Input(len(inputs) - 1)
+        return run_eagerly(self.definition, arguments, inputs, out, backend)
+
+    def _add(self, graph: Graph, given: Mapping[str, Any], name: str | Sequence[str] | None) -> Any:
+        origin = current_origin()
+        items: list[Any] = []
+        arguments = self._encode(given, items)
+        inputs = [
+            x.tensor if isinstance(x, Variable) else _unnamed_constant(graph, x, origin)
+            for x in items
+        ]
+        node, returns_tuple = make_node(graph, self.definition, arguments, inputs, origin)
+        # Names are given last, so that a call that fails leaves the graph as it was.
+        graph.register(node.outputs, name, self.name)
+        for tensor in inputs:
+            if not tensor.name:
+                graph.register([tensor], None, "constant")
+        results = tuple(map(variable_of, node.outputs))
+        return results if returns_tuple else results[0]
+
+
+def make_node(
+    graph: Graph,
+    definition: Definition,
+    arguments: Mapping[str, Any],
+    inputs: Sequence[Tensor],
+    origin: Origin,
+) -> tuple[Node, bool]:
+    """A type-checked node whose outputs have no names yet, and whether the op returns a tuple."""
+    inferred = infer(definition, arguments, inputs, origin)
+    node = Node(definition, tuple(inputs), arguments, origin, underivable=inferred.underivable)
+    node.outputs = tuple(Tensor(graph, "", "array", each, origin, node) for each in inferred.types)
+    return node, inferred.returns_tuple
+
+
+def _unnamed_constant(graph: Graph, array: Array, origin: Origin) -> Tensor:
+    static = StaticType(as_dtype(array.dtype), array.shape)
+    return Tensor(graph, "", "constant", static, origin, array=frozen(array))
+
+
+def _leaves(items: Sequence[Any]) -> list[Any]:
+    nested = (_leaves(item) if isinstance(item, list | tuple) else [item] for item in items)
+    return [leaf for each in nested for leaf in each]

@@ -1,0 +1,138 @@
+"""Reductions. `axis` is an axis, a list of them, or None for all."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from samediff import primitives as p
+from samediff.core import guards, sizes
+from samediff.core.dtypes import BOOL, FLOAT64, FLOATS, INT64, UINT64, UNSIGNED, as_dtype
+from samediff.core.errors import ShapeError
+from samediff.ops.promotion import to_float, widen
+from samediff.ops.registry import op
+from samediff.ops.settings import Axes, Sizes, read_axes, read_axis
+from samediff.primitives import Value
+from samediff.primitives.reductions import Reduction
+
+
+def _shaped(result: Value, axes: Sequence[int], keepdims: bool) -> Value:
+    if keepdims:
+        return result
+    return p.reshape(result, [n for axis, n in enumerate(result.shape) if axis not in axes])
+
+
+def _reduce(kind: Reduction, x: Value, axis: Axes, keepdims: bool) -> Value:
+    axes = read_axes(axis, x.ndim)
+    return _shaped(p.reduce(kind, x, axes), axes, keepdims)
+
+
+def average(x: Value, axes: Sequence[int], ddof: float = 0) -> Value:
+    """The sum over count - ddof, keeping the axes. Only the quotient has to fit x's dtype."""
+    count = p.cast(p.from_sizes(sizes.product(x.shape[axis] for axis in axes)), FLOAT64)
+    divisor = p.maximum(count - ddof, 0) if ddof else count
+    return p.cast(p.reduce("sum", p.cast(x, FLOAT64), axes) / divisor, x.dtype)
+
+
+def peak(x: Value, axes: Sequence[int]) -> Value:
+    """The maximum, as a constant to subtract before exp."""
+    return p.stop_gradient(p.reduce("max", x, axes))
+
+
+@op("reduce_sum", "sum", tensorflow="Sum", onnx="ReduceSum")
+def reduce_sum(x: Value, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False) -> Value:
+    """The sum. As in NumPy, integers and bools are summed in 64 bits unless `dtype` says otherwise."""
+    default = x.dtype if x.dtype in FLOATS else UINT64 if x.dtype in UNSIGNED else INT64
+    return _reduce("sum", p.cast(x, default if dtype is None else as_dtype(dtype)), axis, keepdims)
+
+
+@op("reduce_mean", "mean", tensorflow="Mean", onnx="ReduceMean")
+def reduce_mean(x: Value, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False) -> Value:
+    """The mean, which is float64 for integers unless `dtype` says otherwise. Of nothing, NaN."""
+    axes = read_axes(axis, x.ndim)
+    x = to_float(x) if dtype is None else p.cast(x, as_dtype(dtype))
+    return _shaped(average(x, axes), axes, keepdims)
+
+
+@op("reduce_max", "max", tensorflow="Max", onnx="ReduceMax")
+def reduce_max(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
+    """The greatest element; of nothing, the dtype's least value. Ties share the gradient."""
+    return _reduce("max", x, axis, keepdims)
+
+
+@op("reduce_min", "min", tensorflow="Min", onnx="ReduceMin")
+def reduce_min(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
+    """The least element; of nothing, the dtype's greatest value. Ties share the gradient."""
+    return _reduce("min", x, axis, keepdims)
+
+
+@op("all", tensorflow="All")
+def reduce_all(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
+    """Whether every element is non-zero."""
+    return _reduce("min", p.cast(x, BOOL), axis, keepdims)
+
+
+@op("any", tensorflow="Any")
+def reduce_any(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
+    """Whether some element is non-zero."""
+    return _reduce("max", p.cast(x, BOOL), axis, keepdims)
+
+
+def _variance(x: Value, axis: Axes, ddof: float, keepdims: bool) -> Value:
+    axes = read_axes(axis, x.ndim)
+    centred = widen(x) - average(widen(x), axes)
+    return _shaped(average(centred * centred, axes, ddof), axes, keepdims)
+
+
+@op("var", "variance")
+def variance(x: Value, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Value:
+    """The squared distances from the mean, summed and divided by count - ddof."""
+    x = to_float(x)
+    return p.cast(_variance(x, axis, ddof, keepdims), x.dtype)
+
+
+@op("std", "standard_deviation")
+def standard_deviation(
+    x: Value, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False
+) -> Value:
+    """The square root of the variance."""
+    x = to_float(x)
+    return p.cast(p.sqrt(_variance(x, axis, ddof, keepdims)), x.dtype)
+
+
+@op("reduce_logsumexp", "log_sum_exp", onnx="ReduceLogSumExp")
+def log_sum_exp(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
+    """log(sum(exp(x))), without overflow."""
+    x = to_float(x)
+    axes, wide = read_axes(axis, x.ndim), widen(x)
+    highest = peak(wide, axes)
+    shift = p.select(p.absolute(highest) < math.inf, highest, 0)
+    total = p.log(p.reduce("sum", p.exp(wide - shift), axes)) + shift
+    return _shaped(p.cast(total, x.dtype), axes, keepdims)
+
+
+def _position_of(kind: Reduction, x: Value, axis: Sizes | None, keepdims: bool) -> Value:
+    if axis is None:
+        flat = _position_of(kind, p.reshape(x, (x.size,)), 0, keepdims=False)
+        return p.reshape(flat, (1,) * x.ndim) if keepdims else flat
+    along = read_axis(axis, x.ndim)
+    length = x.shape[along]
+    if guards.equal(length, 0, assume=False):
+        raise ShapeError(f"axis {along} is empty, so it has no {kind}imum")
+    wins = p.equal(x, p.reduce(kind, x, [along])) | ~p.equal(x, x)
+    positions = p.reshape(p.iota(length), (length, *[1] * (x.ndim - along - 1)))
+    first = p.reduce("min", p.select(wins, positions, p.from_sizes(length)), [along])
+    return _shaped(first, [along], keepdims)
+
+
+@op("argmax", tensorflow="ArgMax", onnx="ArgMax")
+def argmax(x: Value, axis: Sizes | None = None, *, keepdims: bool = False) -> Value:
+    """The int64 position of the first maximum or NaN; with no axis, in the flattened array."""
+    return _position_of("max", x, axis, keepdims)
+
+
+@op("argmin", tensorflow="ArgMin", onnx="ArgMin")
+def argmin(x: Value, axis: Sizes | None = None, *, keepdims: bool = False) -> Value:
+    """The int64 position of the first minimum or NaN; with no axis, in the flattened array."""
+    return _position_of("min", x, axis, keepdims)

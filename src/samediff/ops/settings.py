@@ -1,0 +1,58 @@
+"""Reads sizes and axes, which may be given as numbers, as tensors or as lists of both."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from samediff import primitives as p
+from samediff.core import guards
+from samediff.core.errors import ArgumentError, ShapeError
+from samediff.core.sizes import Size, SymbolicSize
+from samediff.primitives import Value
+
+Sizes: TypeAlias = Size | Value | Sequence[Size | Value]
+Axes: TypeAlias = Sizes | None
+
+
+def read_sizes(setting: Sizes, what: str) -> list[Size]:
+    if isinstance(setting, Value):
+        return p.read_sizes(setting)
+    if isinstance(setting, list | tuple):
+        return [size for item in setting for size in read_sizes(item, what)]
+    if isinstance(setting, bool) or not isinstance(setting, int | SymbolicSize):
+        raise ArgumentError(f"{what} must be made of integers, got {setting!r}")
+    return [setting]
+
+
+def read_size(setting: Sizes, what: str) -> Size:
+    found = read_sizes(setting, what)
+    if len(found) != 1:
+        raise ArgumentError(f"{what} must be one integer, got {len(found)}")
+    return found[0]
+
+
+def read_shape(setting: Sizes) -> list[Size]:
+    shape = read_sizes(setting, "the shape")
+    if not all(guards.at_most(0, size, assume=True) for size in shape):
+        raise ShapeError(f"the shape {guards.show_shape(tuple(shape))} has a negative size")
+    return shape
+
+
+def read_axes(setting: Axes, rank: int) -> list[int]:
+    """Distinct axes, counted from the front. None stands for all."""
+    if setting is None:
+        return list(range(rank))
+    axes = []
+    for position, size in enumerate(read_sizes(setting, "the axis")):
+        axis = guards.concrete(size, guess=position)
+        if not -rank <= axis < rank:
+            raise ShapeError(f"axis {axis} is out of range for rank {rank}")
+        if axis % rank in axes:
+            raise ShapeError(f"axis {axis} is repeated")
+        axes.append(axis % rank)
+    return axes
+
+
+def read_axis(setting: Sizes, rank: int) -> int:
+    return read_axes(read_size(setting, "the axis"), rank)[0]

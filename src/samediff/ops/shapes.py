@@ -1,0 +1,188 @@
+"""Ops that read shapes, or rearrange elements without changing them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from samediff import primitives as p
+from samediff.core import guards, sizes
+from samediff.core.dtypes import INT32, INT64, INTEGERS, UINT32, as_dtype
+from samediff.core.errors import ArgumentError, DTypeError, ExecutionError, Failure, ShapeError
+from samediff.core.guards import show_shape
+from samediff.ops.indexing import slice_axis
+from samediff.ops.promotion import promote
+from samediff.ops.registry import op
+from samediff.ops.settings import (
+    Axes,
+    Sizes,
+    read_axes,
+    read_axis,
+    read_shape,
+    read_size,
+    read_sizes,
+)
+from samediff.primitives import Value
+
+
+@op("identity", tensorflow=("Identity", "DeepCopy", "CopyHost"), onnx="Identity")
+def identity(x: Value) -> Value:
+    """x itself, under another name."""
+    return x
+
+
+@op("cast", "cast_to", tensorflow="Cast", onnx="Cast")
+def cast_to(x: Value, dtype: Any) -> Value:
+    """x in another dtype. Floats become integers by truncating and saturating; NaN gives 0."""
+    return p.cast(x, as_dtype(dtype))
+
+
+@op("shape_of", "shape", tensorflow="Shape", onnx="Shape")
+def shape_of(x: Value) -> Value:
+    """The shape, as an int64 vector."""
+    return p.from_sizes(x.shape)
+
+
+@op("size", tensorflow="Size", onnx="Size")
+def size_of(x: Value) -> Value:
+    """The number of elements, as an int64 scalar."""
+    return p.from_sizes(x.size)
+
+
+@op("size_at")
+def size_at(x: Value, axis: Sizes) -> Value:
+    """The size of one axis, as an int64 scalar."""
+    return p.from_sizes(x.shape[read_axis(axis, x.ndim)])
+
+
+@op("rank", tensorflow="Rank")
+def rank(x: Value) -> Value:
+    """The number of axes, as an int64 scalar."""
+    return p.from_sizes(x.ndim)
+
+
+_NO_BROADCAST = Failure(ExecutionError, "the shapes do not broadcast, at a size of {}")
+
+
+@op("broadcast_dynamic_shape", tensorflow="BroadcastArgs")
+def broadcast_dynamic_shape(x: Value, y: Value) -> Value:
+    """The shape that two shape vectors broadcast to: int32, or int64 if an input needs that."""
+    for each in (x, y):
+        if each.dtype not in INTEGERS:
+            raise DTypeError(f"a shape must be made of integers, got {each.dtype}")
+        if each.ndim != 1:
+            raise ShapeError(f"a shape must be a vector, got rank {each.ndim}")
+    dtype = INT64 if any(v.dtype.itemsize == 8 or v.dtype == UINT32 for v in (x, y)) else INT32
+    length = guards.larger(x.size, y.size)
+    x, y = (p.concat([p.full((length - v.size,), 1, dtype), p.cast(v, dtype)], 0) for v in (x, y))
+    result = p.select(p.equal(x, 1), y, x)
+    fits = (p.equal(y, result) | p.equal(y, 1)) & (result >= 0)
+    return p.checked(result, fits, _NO_BROADCAST)
+
+
+@op("reshape", tensorflow="Reshape", onnx="Reshape")
+def reshape(x: Value, shape: Sizes, *, copy_zeros: bool = False) -> Value:
+    """The same elements, in row-major order, in another shape. One size may be -1.
+
+    With `copy_zeros`, a 0 stands for x's own size at that axis, as in ONNX.
+    """
+    wanted = read_sizes(shape, "the shape")
+    if copy_zeros:
+        for axis, own in enumerate(x.shape[: len(wanted)]):
+            if wanted[axis] != own and guards.equal(wanted[axis], 0, assume=False):
+                wanted[axis] = own
+    open_axes = [i for i, size in enumerate(wanted) if guards.equal(size, -1, assume=False)]
+    known = sizes.product(read_shape([n for i, n in enumerate(wanted) if i not in open_axes]))
+    if open_axes:
+        divides = not guards.equal(known, 0, assume=False) and guards.equal(
+            x.size % known, 0, assume=True
+        )
+        if len(open_axes) > 1 or not divides:
+            raise ShapeError(f"cannot reshape {show_shape(x.shape)} to {show_shape(tuple(wanted))}")
+        wanted[open_axes[0]] = x.size // known
+    return p.reshape(x, wanted)
+
+
+@op("flatten_2d", onnx="Flatten")
+def flatten_2d(x: Value, axis: int = 1) -> Value:
+    """A matrix whose rows run over the axes before `axis`, and its columns over the rest."""
+    split = x.ndim if axis == x.ndim else read_axis(axis, x.ndim)
+    return p.reshape(x, (sizes.product(x.shape[:split]), sizes.product(x.shape[split:])))
+
+
+@op("transpose", "permute", tensorflow="Transpose", onnx="Transpose")
+def transpose(x: Value, axes: Axes = None) -> Value:
+    """Axis i of the result is axis `axes[i]` of x. By default the axes are reversed."""
+    return p.transpose(x, range(x.ndim)[::-1] if axes is None else read_axes(axes, x.ndim))
+
+
+@op("expand_dims", tensorflow="ExpandDims", onnx="Unsqueeze")
+def expand_dims(x: Value, axis: Sizes) -> Value:
+    """x with new axes of size 1, at these positions of the result."""
+    added = read_sizes(axis, "the axis")
+    axes, own = read_axes(added, x.ndim + len(added)), iter(x.shape)
+    return p.reshape(x, [1 if i in axes else next(own) for i in range(x.ndim + len(added))])
+
+
+@op("squeeze", tensorflow="Squeeze", onnx="Squeeze")
+def squeeze(x: Value, axis: Axes = None) -> Value:
+    """x without these axes of size 1; by default, without all such axes."""
+    if axis is None:
+        return p.reshape(x, [size for size in x.shape if not guards.equal(size, 1)])
+    axes = read_axes(axis, x.ndim)
+    for each in axes:
+        if not guards.equal(x.shape[each], 1, assume=True):
+            raise ShapeError(f"axis {each} has size {guards.show(x.shape[each])}, not 1")
+    return p.reshape(x, [size for i, size in enumerate(x.shape) if i not in axes])
+
+
+@op("broadcast_to", tensorflow="BroadcastTo", onnx="Expand")
+def broadcast_to(x: Value, shape: Sizes, *, both_ways: bool = False) -> Value:
+    """x stretched to a shape. With `both_ways`, x may stretch the shape too, as in ONNX."""
+    wanted = tuple(read_shape(shape))
+    return p.broadcast_to(x, guards.broadcast_shapes(x.shape, wanted) if both_ways else wanted)
+
+
+def _promoted(inputs: Sequence[Value]) -> list[Value]:
+    if not inputs:
+        raise ArgumentError("there must be at least one input")
+    return promote(*inputs)
+
+
+@op("concat", "concatenate", tensorflow=("ConcatV2", "Concat"), onnx="Concat")
+def concat(inputs: Sequence[Value], axis: Sizes = 0) -> Value:
+    """The inputs, joined along an axis that they have."""
+    parts = _promoted(inputs)
+    return p.concat(parts, read_axis(axis, parts[0].ndim))
+
+
+@op("stack", tensorflow=("Pack", "Stack"))
+def stack(inputs: Sequence[Value], axis: Sizes = 0) -> Value:
+    """The inputs, which have one shape, joined along a new axis."""
+    parts = _promoted(inputs)
+    new = read_axis(axis, parts[0].ndim + 1)
+    for part in parts:
+        if not guards.same_shape(part.shape, parts[0].shape):
+            raise ShapeError(
+                f"cannot stack {show_shape(parts[0].shape)} and {show_shape(part.shape)}"
+            )
+    return p.concat([expand_dims(part, new) for part in parts], new)
+
+
+@op("split", tensorflow="Split")
+def split(x: Value, sections: int | Sequence[int], axis: Sizes = 0) -> tuple[Value, ...]:
+    """As in NumPy: this many equal parts or, given a list, the parts between these positions."""
+    along = read_axis(axis, x.ndim)
+    length = x.shape[along]
+    if isinstance(sections, int):
+        if sections < 1 or not guards.equal(length % sections, 0, assume=True):
+            raise ShapeError(
+                f"cannot split a size of {guards.show(length)} in {sections} equal parts"
+            )
+        step = length // sections
+        return tuple(p.narrow(x, along, step * part, step) for part in range(sections))
+    if not isinstance(sections, list | tuple):
+        raise ArgumentError(f"sections must be an integer or a list, got {sections!r}")
+    cuts = [read_size(cut, "a position") for cut in sections]
+    bounds = zip([None, *cuts], [*cuts, None], strict=True)
+    return tuple(slice_axis(x, along, start, stop, 1) for start, stop in bounds)

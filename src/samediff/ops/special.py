@@ -1,0 +1,68 @@
+"""Exponentials, logarithms and special functions. Integers are taken as float64."""
+
+from __future__ import annotations
+
+from samediff import primitives as p
+from samediff.core.dtypes import BOOL, FLOATS
+from samediff.core.errors import DTypeError
+from samediff.ops.promotion import promote_to_float, to_float, widen
+from samediff.ops.registry import op
+from samediff.primitives import Value
+
+
+@op("exp", tensorflow="Exp", onnx="Exp")
+def exp(x: Value) -> Value:
+    """e ** x."""
+    return p.exp(to_float(x))
+
+
+@op("expm1", tensorflow="Expm1")
+def expm1(x: Value) -> Value:
+    """e ** x - 1, accurate for small x."""
+    return p.expm1(to_float(x))
+
+
+@op("log", "log_x", tensorflow="Log", onnx="Log")
+def log(x: Value, base: Value | None = None) -> Value:
+    """The logarithm, by default the natural one."""
+    if base is None:
+        return p.log(to_float(x))
+    x, base = promote_to_float(x, base)
+    return p.cast(p.log(widen(x)) / p.log(widen(base)), x.dtype)
+
+
+@op("log1p", tensorflow="Log1p")
+def log1p(x: Value) -> Value:
+    """log(1 + x), accurate for small x."""
+    return p.log1p(to_float(x))
+
+
+@op("tanh", tensorflow="Tanh", onnx="Tanh")
+def tanh(x: Value) -> Value:
+    """The hyperbolic tangent."""
+    return p.tanh(to_float(x))
+
+
+@op("erf", tensorflow="Erf", onnx="Erf")
+def erf(x: Value) -> Value:
+    """The error function."""
+    return p.erf(to_float(x))
+
+
+@op("erfc", tensorflow="Erfc")
+def erfc(x: Value) -> Value:
+    """1 - erf(x), accurate for large x."""
+    return p.erfc(to_float(x))
+
+
+@op("zeta", tensorflow="Zeta")
+def zeta(x: Value, q: Value) -> Value:
+    """The Hurwitz zeta function: the sum of (q + k) ** -x over k = 0, 1, 2 and so on.
+
+    Both inputs must be floating and of one dtype. The result is infinite at x = 1 and where q is
+    0 or a negative integer, and NaN for x < 1 and for a negative q unless x is whole.
+    """
+    found = {each.dtype for each in (x, q) if not each.weak}
+    if len(found) > 1 or not found <= FLOATS or BOOL in (x.dtype, q.dtype):
+        raise DTypeError(f"x and q must be floating and of one dtype, got {x.dtype} and {q.dtype}")
+    return p.zeta(*promote_to_float(x, q), order=0)

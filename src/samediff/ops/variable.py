@@ -1,0 +1,230 @@
+"""`Variable`: the user's handle on a tensor of a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NoReturn
+
+import samediff.ops
+from samediff.core.dtypes import FLOATS, Array, DType
+from samediff.core.errors import (
+    ArgumentError,
+    DTypeError,
+    FeedError,
+    GraphError,
+    ShapeError,
+    suggestion,
+)
+from samediff.core.graph import DeclaredShape, Graph, Kind, Tensor
+from samediff.runtime.arrays import convert, frozen
+from samediff.runtime.function import evaluate
+
+Axes = int | Sequence[int] | None
+
+
+def _call(op: str, *args: Any, **kwargs: Any) -> Variable:
+    result: Variable = samediff.ops.registry.execute(op, *args, **kwargs)
+    return result
+
+
+def _operator(op: str, *, reflected: bool = False) -> Callable[[Variable, Any], Variable]:
+    def method(self: Variable, other: Any) -> Variable:
+        return _call(op, other, self) if reflected else _call(op, self, other)
+
+    return method
+
+
+def _reduction(op: str) -> Callable[..., Variable]:
+    def method(self: Variable, axis: Axes = None, **options: Any) -> Variable:
+        return _call(op, self, axis, **options)
+
+    method.__doc__ = f"See `samediff.{op}`."
+    return method
+
+
+class Variable:
+    """A placeholder, trainable variable, constant or result in a graph.
+
+    Operators and indexing follow NumPy, and add nodes to the graph.
+    """
+
+    __slots__ = ("__weakref__", "tensor")
+    # Makes NumPy hand `array + variable` over to this class.
+    __array_ufunc__ = None
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+
+    @property
+    def name(self) -> str:
+        return self.tensor.name
+
+    @property
+    def kind(self) -> Kind:
+        """One of "placeholder", "variable", "constant" and "array", which is an op's result."""
+        return self.tensor.kind
+
+    @property
+    def dtype(self) -> DType:
+        return self.tensor.type.dtype
+
+    @property
+    def shape(self) -> DeclaredShape | None:
+        """Each size is an int, a name or None. The shape is None if the rank is unknown."""
+        return self.tensor.type.declared_shape
+
+    @property
+    def ndim(self) -> int | None:
+        shape = self.tensor.type.shape
+        return None if shape is None else len(shape)
+
+    @property
+    def value(self) -> Array:
+        """A read-only snapshot of a variable or constant. Assign an array to change it."""
+        # A view, since the flag of an array that owns its memory could be switched back.
+        return self._stored().view()
+
+    @value.setter
+    def value(self, data: Any) -> None:
+        shape, what = self._stored().shape, f"{self.kind} {self.name!r}"
+        array = convert(data, self.dtype, what)
+        if array.shape != shape:
+            raise ShapeError(f"{what} has shape {shape}, but got {array.shape}")
+        self.tensor.graph.assign(self.tensor, frozen(array))
+
+    def _stored(self) -> Array:
+        if self.tensor.array is None:
+            raise GraphError(f"{self.name!r} stores no value; use eval or output to compute it")
+        return self.tensor.array
+
+    def rename(self, name: str) -> Variable:
+        """Give this variable another name, and return it."""
+        self.tensor.graph.rename(self.tensor, name)
+        return self
+
+    def mark_as_loss(self) -> Variable:
+        """Add this variable to the graph's stored losses, and return it."""
+        if self.dtype not in FLOATS:
+            raise DTypeError(f"a loss must be floating, but {self.name!r} is {self.dtype}")
+        if self.tensor not in self.tensor.graph.losses:
+            self.tensor.graph.losses.append(self.tensor)
+        return self
+
+    def eval(self, feeds: Mapping[Any, Any] | None = None, *, backend: str | None = None) -> Array:
+        """Compute this variable."""
+        graph = self.tensor.graph
+        return evaluate(graph, fed_tensors(graph, feeds), [self.tensor], backend)[0]
+
+    def astype(self, dtype: Any, *, name: str | None = None) -> Variable:
+        return _call("cast", self, dtype, name=name)
+
+    def reshape(self, *shape: Any, name: str | None = None) -> Variable:
+        return _call("reshape", self, shape[0] if len(shape) == 1 else shape, name=name)
+
+    def transpose(self, *axes: Any, name: str | None = None) -> Variable:
+        return _call("transpose", self, axes[0] if len(axes) == 1 else axes or None, name=name)
+
+    @property
+    def T(self) -> Variable:  # noqa: N802
+        return self.transpose()
+
+    sum = _reduction("sum")
+    mean = _reduction("mean")
+    max = _reduction("max")
+    min = _reduction("min")
+    var = _reduction("variance")
+    std = _reduction("standard_deviation")
+    all = _reduction("all")
+    any = _reduction("any")
+    argmax = _reduction("argmax")
+    argmin = _reduction("argmin")
+    squeeze = _reduction("squeeze")
+
+    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", reflected=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", reflected=True)
+    __floordiv__, __rfloordiv__ = _operator("floor_div"), _operator("floor_div", reflected=True)
+    __mod__, __rmod__ = _operator("floor_mod"), _operator("floor_mod", reflected=True)
+    __pow__, __rpow__ = _operator("pow"), _operator("pow", reflected=True)
+    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", reflected=True)
+    __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", reflected=True)
+    __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", reflected=True)
+    __xor__, __rxor__ = _operator("bitwise_xor"), _operator("bitwise_xor", reflected=True)
+    __lt__, __le__ = _operator("lt"), _operator("lte")
+    __gt__, __ge__ = _operator("gt"), _operator("gte")
+
+    def __eq__(self, other: object) -> Variable:  # type: ignore[override]
+        return (
+            NotImplemented if other is None or isinstance(other, str) else _call("eq", self, other)
+        )
+
+    def __ne__(self, other: object) -> Variable:  # type: ignore[override]
+        return (
+            NotImplemented if other is None or isinstance(other, str) else _call("neq", self, other)
+        )
+
+    __hash__ = object.__hash__
+
+    def __neg__(self) -> Variable:
+        return _call("neg", self)
+
+    def __pos__(self) -> Variable:
+        return self
+
+    def __abs__(self) -> Variable:
+        return _call("abs", self)
+
+    def __invert__(self) -> Variable:
+        return _call("toggle_bits", self)
+
+    def __getitem__(self, key: Any) -> Variable:
+        return _call("get_item", self, *samediff.ops.indexing.encode_key(key))
+
+    def __iter__(self) -> Iterator[Variable]:
+        length = self.shape[0] if self.shape else None
+        if not isinstance(length, int):
+            raise ArgumentError(f"cannot iterate over {self!r}: its first size is not fixed")
+        return (self[position] for position in range(length))
+
+    def __bool__(self) -> NoReturn:
+        raise ArgumentError(f"{self!r} has no truth value until it is run; use samediff.where")
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise ArgumentError(f"{self!r} is not an array; use eval, or samediff.stack to join some")
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} {self.name!r}: {self.tensor.type}>"
+
+
+def variable_of(tensor: Tensor) -> Variable:
+    if tensor.handle is None:
+        tensor.handle = Variable(tensor)
+    handle: Variable = tensor.handle
+    return handle
+
+
+def tensor_of(graph: Graph, variable: Variable | str) -> Tensor:
+    if isinstance(variable, str):
+        return graph.find(variable)
+    if not isinstance(variable, Variable):
+        raise ArgumentError(f"expected a Variable or its name, got {type(variable).__name__}")
+    if variable.tensor.graph is not graph:
+        raise GraphError(f"{variable!r} belongs to another graph")
+    return variable.tensor
+
+
+def fed_tensors(graph: Graph, feeds: Mapping[Any, Any] | None) -> dict[Tensor, Any]:
+    if feeds is None:
+        return {}
+    if not isinstance(feeds, Mapping):
+        raise ArgumentError(f"feeds must map placeholders to arrays, got {type(feeds).__name__}")
+    for key in feeds:
+        if isinstance(key, str) and key not in graph.tensors:
+            known = [name for name, x in graph.tensors.items() if x.kind == "placeholder"]
+            hint = suggestion(key, known) or f"; the placeholders are {known}"
+            raise FeedError(f"unknown feed {key!r}{hint}")
+    fed = {tensor_of(graph, key): data for key, data in feeds.items()}
+    if len(fed) < len(feeds):
+        raise FeedError("a placeholder is fed twice, by name and as a Variable")
+    return fed

@@ -1,0 +1,127 @@
+"""Primitives that pick elements by index, or assemble an array from parts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from samediff import primitives as p
+from samediff.core import dtypes, guards
+from samediff.core.dtypes import INT64, INTEGERS, UINT64, Array
+from samediff.core.errors import DTypeError, Failure, OutOfRangeError, ShapeError
+from samediff.core.guards import show_shape
+from samediff.core.sizes import Size, SymbolicSize
+from samediff.primitives.value import Gradients, Primitive, Value
+from samediff.primitives.views import numpy_slices
+
+
+def valid_indices(indices: Value, size: Size) -> Value:
+    """Indices as int64 from 0 to size - 1. Negative ones count from the end; others raise."""
+    if indices.dtype not in INTEGERS:
+        raise DTypeError(f"indices must be integers, got {indices.dtype}")
+    of_size = f" of size {size}" if isinstance(size, int) else ""
+    failure = Failure(OutOfRangeError, f"index {{}} is out of range for an axis{of_size}")
+    wide, limit = p.cast(indices, INT64), p.from_sizes(size)
+    lowest = 0 if indices.dtype == UINT64 else -limit
+    wide = p.checked(wide, (wide >= lowest) & (wide < limit), failure)
+    return p.select(wide < 0, wide + limit, wide)
+
+
+def _gather_sizes(x: Array, indices: Array, axis: int) -> Any:
+    if any(isinstance(index, SymbolicSize) for index in indices.flat):
+        return None
+    return np.take(x, indices.astype(np.int64), axis)
+
+
+def _gather_vjp(grad: Value, out: Value, x: Value, indices: Value, axis: int) -> Gradients:
+    working = dtypes.working_type(x.dtype)
+    total = scatter_add(p.full(x.shape, 0, working), indices, p.cast(grad, working), axis)
+    return p.cast(total, x.dtype), None
+
+
+GATHER = Primitive("gather", "other", np.take, _gather_vjp, _gather_sizes)
+
+
+def gather(x: Value, indices: Value, axis: int) -> Value:
+    """NumPy's `take`. Kernels trust the indices, so they must come from `valid_indices`."""
+    shape = x.shape[:axis] + indices.shape + x.shape[axis + 1 :]
+    return GATHER.apply((x, indices), x.dtype, shape, axis=axis)
+
+
+def _scatter_add_reference(x: Array, indices: Array, updates: Array, axis: int) -> Array:
+    result = x.copy()
+    where: Any = (*[slice(None)] * axis, indices)
+    np.add.at(result, where, updates)
+    return result
+
+
+SCATTER_ADD = Primitive(
+    "scatter_add",
+    "other",
+    _scatter_add_reference,
+    lambda grad, out, x, indices, updates, axis: (grad, None, gather(grad, indices, axis)),
+)
+
+
+def scatter_add(x: Value, indices: Value, updates: Value, axis: int) -> Value:
+    """x, with `updates` added in order where `gather` would read them. Not for half types."""
+    updates = p.broadcast_to(updates, x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
+    return SCATTER_ADD.apply((x, indices, updates), x.dtype, x.shape, axis=axis)
+
+
+def _concat_reference(*parts: Array, axis: int) -> Array:
+    return np.concatenate(parts, axis)
+
+
+def _concat_vjp(grad: Value, out: Value, *parts: Value, axis: int) -> Gradients:
+    gradients = []
+    start: Size = 0
+    for part in parts:
+        gradients.append(p.narrow(grad, axis, start, part.shape[axis]))
+        start = start + part.shape[axis]
+    return gradients
+
+
+CONCAT = Primitive("concat", "other", _concat_reference, _concat_vjp, _concat_reference)
+
+
+def concat(parts: Sequence[Value], axis: int) -> Value:
+    first = parts[0]
+    before, after = first.shape[:axis], first.shape[axis + 1 :]
+    length: Size = 0
+    for part in parts:
+        if part.dtype != first.dtype:
+            raise DTypeError(f"cannot join {first.dtype} and {part.dtype}")
+        others = part.shape[:axis] + part.shape[axis + 1 :]
+        if part.ndim != first.ndim or not guards.same_shape(before + after, others):
+            shapes = f"{show_shape(first.shape)} and {show_shape(part.shape)}"
+            raise ShapeError(f"cannot join {shapes} along axis {axis}")
+        length = length + part.shape[axis]
+    if len(parts) == 1:
+        return first
+    return CONCAT.apply(parts, first.dtype, (*before, length, *after), axis=axis)
+
+
+def _embed_reference(
+    x: Array, starts: Sequence[int], steps: Sequence[int], shape: Sequence[int]
+) -> Array:
+    result = np.zeros(shape, x.dtype)
+    result[numpy_slices(starts, steps, x.shape)] = x
+    return result
+
+
+EMBED = Primitive(
+    "embed",
+    "other",
+    _embed_reference,
+    lambda grad, out, x, starts, steps, shape: (p.strided(grad, starts, steps, x.shape),),
+    on_sizes=_embed_reference,
+)
+
+
+def embed(x: Value, starts: Sequence[Size], steps: Sequence[int], shape: Sequence[Size]) -> Value:
+    """Zeros of `shape`, except that out[starts + i * steps] = x[i]: the transpose of `strided`."""
+    starts, steps, shape = tuple(starts), tuple(steps), tuple(shape)
+    return EMBED.apply((x,), x.dtype, shape, starts=starts, steps=steps, shape=shape)

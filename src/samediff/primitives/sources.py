@@ -1,0 +1,73 @@
+"""Primitives without inputs, and reading a tensor's contents at compile time."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+import numpy as np
+
+from samediff.core import guards, sizes
+from samediff.core.dtypes import BOOL, FLOAT64, INT64, INTEGERS, UINT64, Array, DType, Scalar
+from samediff.core.errors import DTypeError, ShapeError
+from samediff.core.sizes import Shape, Size, SymbolicSize
+from samediff.primitives.value import Primitive, Value
+
+
+def _unbound() -> NoReturn:
+    raise AssertionError("a parameter has no value of its own")
+
+
+PARAMETER = Primitive("parameter", "source", _unbound, None)
+CONSTANT = Primitive("constant", "source", lambda contents: contents, None)
+SIZES = Primitive("sizes", "source", lambda contents: contents.astype(np.int64), None)
+IOTA = Primitive("iota", "source", lambda length: np.arange(length), None)
+
+
+def parameter(dtype: DType, shape: Shape, *, weak: bool = False) -> Value:
+    """An array that is handed to the program."""
+    return Value(PARAMETER, (), dtype, shape, {}, weak=weak)
+
+
+def constant(contents: Array | Scalar, dtype: DType | None = None) -> Value:
+    with np.errstate(over="ignore"):
+        array = np.asarray(contents, dtype)
+    return Value(CONSTANT, (), array.dtype, array.shape, {"contents": array})
+
+
+def number(value: Scalar) -> Value:
+    """A Python number, as a weak constant."""
+    dtype = BOOL if isinstance(value, bool) else FLOAT64
+    if type(value) is int and -(2**63) <= value < 2**64:
+        dtype = INT64 if value < 2**63 else UINT64
+    elif type(value) is int:
+        raise DTypeError(f"the integer {value} does not fit 64 bits; write it as a float")
+    result = constant(value, dtype)
+    result.weak = True
+    return result
+
+
+def from_sizes(contents: Any, dtype: DType = INT64) -> Value:
+    """An integer tensor whose elements are sizes: one size, or an array or list of them."""
+    array = np.asarray(contents, object)
+    if any(isinstance(size, SymbolicSize) for size in array.flat):
+        return Value(SIZES, (), dtype, array.shape, {"contents": array})
+    return constant(array.astype(dtype if dtype == UINT64 else INT64).astype(dtype))
+
+
+def iota(length: Size) -> Value:
+    """0, 1, ..., length - 1, in int64."""
+    return IOTA.apply((), INT64, (length,), length=length)
+
+
+def read_sizes(x: Value) -> list[Size]:
+    """The elements of an integer scalar or vector that shapes depend on."""
+    if x.dtype not in INTEGERS:
+        raise DTypeError(f"sizes, axes and bounds must be integers, got {x.dtype}")
+    if x.ndim > 1:
+        raise ShapeError(f"expected a scalar or a vector, got shape {guards.show_shape(x.shape)}")
+    if x.contents is not None:
+        return list(x.contents.ravel().tolist())
+    observe = guards.current().observe
+    if observe is not None:
+        return list(observe(x).ravel().tolist())
+    return [sizes.unknown() for _ in range(guards.concrete(x.size, guess=1))]

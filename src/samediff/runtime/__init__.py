@@ -1,0 +1,1 @@
+"""Compiled functions, their caches, feeds and eager calls."""

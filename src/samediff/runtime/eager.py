@@ -1,0 +1,98 @@
+"""Runs one op at once. It is compiled like any graph, for all sizes of the same ranks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from samediff import backends
+from samediff.compiler.expand import as_tuple, run_definition
+from samediff.core.dtypes import Array, DType, as_dtype
+from samediff.core.errors import ArgumentError, DTypeError, ShapeError
+from samediff.core.graph import Definition, Graph, Tensor
+from samediff.primitives import Value
+from samediff.runtime.arrays import DENSE, dense
+from samediff.runtime.dispatch import Dispatcher
+from samediff.runtime.variant import Feed
+
+_MAX_CACHED_OPS = 2048
+_NO_WEIGHTS = Graph()
+
+
+class _EagerOp:
+    def __init__(
+        self,
+        definition: Definition,
+        arguments: Mapping[str, Any],
+        feeds: Sequence[Feed],
+        backend: str,
+    ) -> None:
+        self._definition, self._arguments = definition, arguments
+        self.returns_tuple = False
+        self.dispatcher = Dispatcher(self._build, feeds, backend, _NO_WEIGHTS)
+
+    def _build(self, feeds: Sequence[Value], read: Callable[[Tensor], Value]) -> Sequence[Value]:
+        results = run_definition(self._definition, self._arguments, feeds, None)
+        self.returns_tuple = isinstance(results, tuple)
+        return as_tuple(results)
+
+
+_ops: dict[Hashable, _EagerOp] = {}
+
+
+def run_eagerly(
+    definition: Definition,
+    arguments: Mapping[str, Any],
+    inputs: Sequence[Array | float],
+    out: Any,
+    backend: str | None,
+) -> Array | tuple[Array, ...]:
+    """An input that is a Python number is weak, like a `Number`, but is not compiled in."""
+    weak = tuple(not isinstance(x, np.ndarray) for x in inputs)
+    arrays = tuple(dense(a, as_dtype(a.dtype)) for a in map(np.asarray, inputs))
+    # Axes of size 1 are compiled in, so that lanes are not spent on them.
+    shapes = tuple(tuple([1 if size == 1 else None for size in a.shape]) for a in arrays)
+    chosen = backends.resolve(backend)
+    key = definition, repr(arguments), tuple(a.dtype for a in arrays), shapes, weak, chosen
+    op = _ops.get(key)
+    if op is None:
+        if len(_ops) >= _MAX_CACHED_OPS:
+            _ops.clear()
+        feeds = [Feed(f"input{i}", shapes[i], weak[i]) for i in range(len(inputs))]
+        op = _ops[key] = _EagerOp(definition, arguments, feeds, chosen)
+
+    call = op.dispatcher.find(arrays)
+    if out is None:
+        results = call.run(arrays)
+    else:
+        results = _checked_outputs(definition.name, out, call.result_types())
+        offers = [x if _can_fill(x, arrays, results) else None for x in results]
+        for target, result in zip(results, call.run(arrays, offers), strict=True):
+            if result is not target:
+                target[...] = result
+    return results if op.returns_tuple else results[0]
+
+
+def _checked_outputs(
+    op: str, out: Any, types: Sequence[tuple[DType, tuple[int, ...]]]
+) -> tuple[Array, ...]:
+    outputs = tuple(out) if isinstance(out, tuple | list) else (out,)
+    if len(outputs) != len(types):
+        raise ArgumentError(f"{op} has {len(types)} results, but out= has {len(outputs)}")
+    for output, (dtype, shape) in zip(outputs, types, strict=True):
+        if not isinstance(output, np.ndarray) or not output.flags.writeable:
+            raise ArgumentError(f"{op}: out= must be a writable NumPy array")
+        if output.dtype.name != dtype.name:
+            raise DTypeError(f"{op}: the result is {dtype}, but out= is {output.dtype}")
+        if output.shape != shape:
+            raise ShapeError(f"{op}: the result has shape {shape}, but out= has {output.shape}")
+    return outputs
+
+
+def _can_fill(output: Array, inputs: Sequence[Array], outputs: Sequence[Array]) -> bool:
+    """Whether native code may write straight into `output`."""
+    if not output.dtype.isnative or ~output.flags.num & DENSE:
+        return False
+    return sum(np.may_share_memory(output, other) for other in (*inputs, *outputs)) <= 1

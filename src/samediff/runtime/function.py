@@ -1,0 +1,140 @@
+"""Compiled functions of a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from samediff import backends
+from samediff.compiler.expand import expand
+from samediff.core.dtypes import Array
+from samediff.core.errors import ArgumentError, FeedError, ShapeError
+from samediff.core.graph import Graph, Tensor, nodes_behind
+from samediff.primitives import Value
+from samediff.runtime.arrays import DENSE, convert
+from samediff.runtime.dispatch import Dispatcher
+from samediff.runtime.variant import Feed
+
+_MAX_CACHED_FUNCTIONS = 128
+
+
+class Function:
+    """A part of a graph, compiled: `function(*feeds)` returns a tuple of new arrays.
+
+    It compiles when first called, and again only for feeds that break one of its guards. It reads
+    the current values of variables, and may be called from several threads at once.
+    """
+
+    def __init__(
+        self, graph: Graph, inputs: Sequence[Tensor], outputs: Sequence[Tensor], backend: str | None
+    ) -> None:
+        _check_inputs(inputs, outputs)
+        self._inputs, self._outputs = tuple(inputs), tuple(outputs)
+        self._dtypes = [x.type.dtype for x in inputs]
+        feeds = [Feed(x.name, x.type.declared_shape) for x in inputs]
+        chosen = backends.resolve(graph.backend if backend is None else backend)
+        self._dispatcher = Dispatcher(self._build, feeds, chosen, graph, self._check_shapes)
+
+    def __call__(self, *feeds: Any) -> tuple[Array, ...]:
+        arrays = self._arrays(feeds)
+        return self._dispatcher.find(arrays).run(arrays)
+
+    @property
+    def compilations(self) -> int:
+        """How many times this function has been compiled."""
+        return self._dispatcher.compilations
+
+    def explain(self, *feeds: Any) -> str:
+        """The guards, kernels, host steps and memory for these feeds, or else for the last call."""
+        call = self._dispatcher.latest
+        if feeds or call is None:
+            call = self._dispatcher.find(self._arrays(feeds or self._example_feeds()))
+        heading = f"{self!r} on {self._dispatcher.backend}, compilations: {self.compilations}"
+        return "\n".join([heading, *call.variant.describe(call.sizes)])
+
+    def __repr__(self) -> str:
+        return f"Function({_names(self._inputs)} -> {_names(self._outputs)})"
+
+    def _arrays(self, feeds: tuple[Any, ...]) -> tuple[Array, ...]:
+        if len(feeds) != len(self._dtypes):
+            count = len(self._dtypes)
+            raise ArgumentError(
+                f"the function takes {count} feed{'s' * (count != 1)} "
+                f"({_names(self._inputs)}), but got {len(feeds)}"
+            )
+        for feed, dtype in zip(feeds, self._dtypes, strict=False):
+            if type(feed) is not np.ndarray or feed.dtype is not dtype or ~feed.flags.num & DENSE:
+                pairs = zip(feeds, self._inputs, strict=True)
+                return tuple(convert(a, x.type.dtype, f"placeholder {x.name!r}") for a, x in pairs)
+        return feeds
+
+    def _build(self, feeds: Sequence[Value], read: Callable[[Tensor], Value]) -> list[Value]:
+        fed = dict(zip(self._inputs, feeds, strict=True))
+        return expand(self._outputs, lambda tensor: fed[tensor] if tensor in fed else read(tensor))
+
+    def _check_shapes(self, arrays: tuple[Array, ...]) -> None:
+        named: dict[str, tuple[int, str]] = {}
+        for tensor, array in zip(self._inputs, arrays, strict=True):
+            declared = tensor.type.declared_shape
+            if declared is None:
+                continue
+            misfit = f"placeholder {tensor.name!r} has shape {declared}, but got {array.shape}"
+            if len(declared) != array.ndim:
+                raise ShapeError(f"{misfit}: rank {array.ndim} instead of {len(declared)}")
+            for wanted, size in zip(declared, array.shape, strict=True):
+                if isinstance(wanted, int) and wanted != size:
+                    raise ShapeError(misfit)
+                if isinstance(wanted, str):
+                    first, owner = named.setdefault(wanted, (size, tensor.name))
+                    if size != first:
+                        raise ShapeError(f"{misfit}, while {wanted!r} is {first} in {owner!r}")
+
+    def _example_feeds(self) -> tuple[Array, ...]:
+        """Zeros, with 2 for every size that is left open."""
+        shapes = [x.type.declared_shape for x in self._inputs]
+        if None in shapes:
+            raise ArgumentError("a placeholder's rank is unknown; pass example feeds to explain")
+        return tuple(
+            np.zeros([size if isinstance(size, int) else 2 for size in shape or ()], dtype)
+            for shape, dtype in zip(shapes, self._dtypes, strict=True)
+        )
+
+
+def evaluate(
+    graph: Graph, feeds: Mapping[Tensor, Any], outputs: Sequence[Tensor], backend: str | None
+) -> tuple[Array, ...]:
+    """Compute `outputs` with a function that is kept for the next such call."""
+    chosen = backends.resolve(graph.backend if backend is None else backend)
+    key = frozenset(feeds), tuple(outputs), chosen
+    if key not in graph.compiled:
+        _check_inputs(list(feeds), outputs)
+        inputs = placeholders_behind(outputs)
+        if len(graph.compiled) >= _MAX_CACHED_FUNCTIONS:
+            graph.compiled.pop(next(iter(graph.compiled)), None)
+        graph.compiled[key] = Function(graph, inputs, outputs, chosen), inputs
+    function, inputs = graph.compiled[key]
+    results: tuple[Array, ...] = function(*(feeds[tensor] for tensor in inputs))
+    return results
+
+
+def placeholders_behind(outputs: Sequence[Tensor]) -> list[Tensor]:
+    read = (tensor for node in nodes_behind(outputs) for tensor in node.inputs)
+    return list(dict.fromkeys(x for x in (*read, *outputs) if x.kind == "placeholder"))
+
+
+def _check_inputs(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+    for tensor in inputs:
+        if tensor.kind != "placeholder":
+            hint = "" if tensor.array is None else "; assign to its value instead"
+            raise FeedError(f"{tensor.name!r} is not a placeholder, so it cannot be fed{hint}")
+    if len(set(inputs)) < len(inputs):
+        raise FeedError(f"a placeholder is listed twice among {_names(inputs)}")
+    if missing := [x for x in placeholders_behind(outputs) if x not in inputs]:
+        listed = ", ".join(f"{x.name!r} ({x.type})" for x in missing)
+        raise FeedError(f"missing feed for placeholder {listed}, needed for {_names(outputs)}")
+
+
+def _names(tensors: Iterable[Tensor]) -> str:
+    return ", ".join(tensor.name for tensor in tensors)
