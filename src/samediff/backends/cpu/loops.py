@@ -66,9 +66,10 @@ class _Nest:
         self.lanes = self._choose_lanes()
 
     def _choose_lanes(self) -> int:
-        positions = [at for store in self.kernel.stores for at in store.access.index.positions]
-        if any(varying(positions, self.axis.number).values()):
-            return 1  # two lanes could aim at one address
+        for index in (store.access.index for store in self.kernel.stores if store.accumulates):
+            picks_vary = any(varying(index.positions, self.axis.number).values())
+            if picks_vary or index.stride(self.axis.number) == 0:
+                return 1  # two lanes could aim at one address
         size, lanes = self.axis.size, self.context.target.lanes
         return min(lanes, 1 << max(size - 1, 0).bit_length()) if isinstance(size, int) else lanes
 

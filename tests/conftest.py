@@ -1,0 +1,22 @@
+import os
+
+import pytest
+
+import samediff
+
+
+@pytest.fixture(autouse=True, scope="session")
+def private_cache(tmp_path_factory):
+    """Tests neither read nor fill the user's cache of object code."""
+    os.environ["SAMEDIFF_CACHE_DIR"] = str(tmp_path_factory.mktemp("object-code"))
+
+
+@pytest.fixture(autouse=True)
+def default_threads():
+    yield
+    samediff.set_num_threads(None)
+
+
+@pytest.fixture(params=["cpu", "reference"])
+def backend(request):
+    return request.param
