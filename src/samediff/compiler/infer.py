@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,8 @@ from samediff.core.guards import Decisions
 from samediff.core.origin import Origin
 from samediff.primitives.value import Value, is_tracked
 
-_TRIAL_RANKS = range(7)
+_HIGHEST_TRIAL_RANK = 6
+_MAX_TRIALS = 625
 
 
 @dataclass(frozen=True)
@@ -33,36 +35,41 @@ def infer(
     definition: Definition, arguments: Mapping[str, Any], inputs: Sequence[Tensor], origin: Origin
 ) -> Inferred:
     """Check the inputs of an op as far as they are known, and give its result types."""
-    shapes = [x.type.shape for x in inputs]
-    if None not in shapes:
-        return _trial(definition, arguments, inputs, origin, 0)
+    unranked = list(dict.fromkeys(x for x in inputs if x.type.shape is None))
+    errors: list[SameDiffError] = []
 
-    # Definitions need ranks, so try several. What all the trials agree on is known.
-    highest = max([*_TRIAL_RANKS, *(len(shape) for shape in shapes if shape)])
-    trials, errors = [], []
-    for rank in (*_TRIAL_RANKS, highest + 1):
-        try:
-            trials.append(_trial(definition, arguments, inputs, origin, rank))
-        except SameDiffError as error:
-            errors.append(error)
-    if not trials:
-        raise errors[-1]
-    columns = zip(*(trial.types for trial in trials), strict=False)
-    return Inferred(tuple(map(_agreed, columns)), trials[0].returns_tuple, trials[0].underivable)
+    def trials(choices: Iterable[Sequence[int]]) -> Iterator[Inferred]:
+        for ranks in choices:
+            rank_of = dict(zip(unranked, ranks, strict=True))
+            stand_ins = [_stand_in(x, rank_of.get(x, 0)) for x in inputs]
+            try:
+                yield _trial(definition, arguments, stand_ins, origin)
+            except SameDiffError as error:
+                errors.append(error)
+
+    # Definitions need ranks, so where one is unknown several are tried, up to one that is higher
+    # than any other input's. What all the trials agree on is known.
+    highest = max([_HIGHEST_TRIAL_RANK, *(len(x.type.shape or ()) + 1 for x in inputs)])
+    found = list(trials([rank] * len(unranked) for rank in range(highest + 1 if unranked else 1)))
+    if len(unranked) > 1 and errors:
+        # The ranks may have to differ. Any that fit give the dtypes, but say nothing of shapes.
+        mixed = itertools.islice(itertools.product(range(5), repeat=len(unranked)), _MAX_TRIALS)
+        for fit in itertools.chain(found, trials(mixed)):
+            return replace(fit, types=tuple(StaticType(x.dtype, None) for x in fit.types))
+    if not found:
+        raise errors[min(2, len(errors) - 1)]
+    if not unranked:
+        return found[0]
+    columns = zip(*(trial.types for trial in found), strict=False)
+    return replace(found[0], types=tuple(map(_agreed, columns)))
 
 
 def _trial(
-    definition: Definition,
-    arguments: Mapping[str, Any],
-    inputs: Sequence[Tensor],
-    origin: Origin,
-    rank: int,
+    definition: Definition, arguments: Mapping[str, Any], inputs: Sequence[Value], origin: Origin
 ) -> Inferred:
     decisions = Decisions()
     with decisions.active():
-        results = run_definition(
-            definition, arguments, [_stand_in(x, rank) for x in inputs], origin
-        )
+        results = run_definition(definition, arguments, inputs, origin)
     values = as_tuple(results)
     types = tuple(StaticType(x.dtype, None) if decisions.guessed else _type_of(x) for x in values)
     return Inferred(types, isinstance(results, tuple), underivable_primitive(values))

@@ -6,7 +6,6 @@ import math
 from typing import Literal
 
 from samediff import primitives as p
-from samediff.core.dtypes import FLOAT64
 from samediff.core.errors import ArgumentError
 from samediff.ops.promotion import to_float, widen
 from samediff.ops.reductions import peak
@@ -82,10 +81,12 @@ def log_softmax(x: Value, axis: Axes = -1) -> Value:
     x = to_float(x)
     axes, wide = read_axes(axis, x.ndim), widen(x)
     shifted = wide - peak(wide, axes)
-    # The peak adds exactly 1 to the sum. Leaving that to log1p keeps a small remainder.
-    excess = p.reduce("sum", p.cast(p.exp(shifted), FLOAT64), axes) - 1
+    # A peak adds exactly 1 to the sum. Leaving one of those to log1p keeps a small remainder.
+    at_peak = p.equal(shifted, 0)
+    peaks = p.reduce("sum", p.cast(at_peak, wide.dtype), axes)
+    excess = p.reduce("sum", p.select(at_peak, 0, p.exp(shifted)), axes) + (peaks - 1)
     result = p.with_gradient(
-        shifted - p.cast(p.log1p(excess), wide.dtype),
+        shifted - p.log1p(excess),
         [wide],
         lambda grad, out, x: [grad - p.exp(out) * p.reduce("sum", grad, axes)],
     )

@@ -21,7 +21,7 @@ from samediff.ops.variable import Variable, variable_of
 from samediff.runtime.arrays import frozen
 
 _DEFAULT_DOMAINS = ("", "ai.onnx")
-# Before this, arithmetic had its own rules for broadcasting.
+# Operators that were replaced before this opset had other rules, as for broadcasting.
 _OLDEST_OPSET = 7
 
 
@@ -57,11 +57,16 @@ def _opset(model: onnx.ModelProto, file: Path) -> int:
         (x.version for x in model.opset_import if x.domain in _DEFAULT_DOMAINS), default=0
     )
     newest = onnx.defs.onnx_opset_version()
-    if not _OLDEST_OPSET <= version <= newest:
-        raise UnsupportedError(
-            f"{file} has opset {version}; {_OLDEST_OPSET} to {newest} are supported"
-        )
+    if not 1 <= version <= newest:
+        raise UnsupportedError(f"{file} has opset {version}; the newest that is known is {newest}")
     return version
+
+
+def _check_version(op_type: str, opset: int) -> None:
+    if not onnx.defs.has(op_type, opset):
+        raise FormatError(f"opset {opset} has no such operator")
+    if opset < _OLDEST_OPSET and onnx.defs.get_schema(op_type, _OLDEST_OPSET).since_version > opset:
+        raise UnsupportedError(f"its version in opset {opset} is not supported")
 
 
 def _check_operators(proto: onnx.GraphProto, file: Path) -> None:
@@ -102,6 +107,7 @@ class _Reader:
     def convert(self, proto: onnx.NodeProto) -> None:
         origin = ImportedNode(self._file.name, proto.op_type, _node_name(proto))
         try:
+            _check_version(proto.op_type, self._opset)
             with importing(origin):
                 inputs = [self.find(name) if name else None for name in proto.input]
                 node = OnnxNode(proto, inputs, self._opset, self._file.parent)

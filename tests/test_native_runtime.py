@@ -1,0 +1,127 @@
+"""Threads, memory, the disk cache and other processors."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import samediff
+from samediff import SameDiff, math
+
+WORKLOAD = """
+import numpy as np, samediff
+x = np.random.default_rng(0).uniform(1.5, 3, (67, 131)).astype("float32")
+wide = x.astype(float)
+weights = np.exp(wide) / np.exp(wide).sum(1, keepdims=True)
+np.testing.assert_allclose(samediff.nn.softmax(x), weights, rtol=1e-5)
+np.testing.assert_allclose(samediff.matmul(x, x, transpose_b=True), wide @ wide.T, rtol=1e-5)
+np.testing.assert_allclose(samediff.math.pow(wide, wide), wide**wide, rtol=1e-15)
+np.testing.assert_array_equal(samediff.sum(x.astype("int8"), 0), x.astype("int8").sum(0))
+np.testing.assert_array_equal(samediff.gather(x, [130, 0, 5], 1), x[:, [130, 0, 5]])
+"""
+FORBID_COMPILING = """
+import samediff.backends.cpu.jit as jit
+jit.compile_module = None
+"""
+
+
+def run_python(code, **environment):
+    done = subprocess.run(
+        [sys.executable, "-c", code],
+        env=os.environ | {name: str(value) for name, value in environment.items()},
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_the_disk_cache_is_used_and_damage_costs_only_a_compile(tmp_path):
+    cache = tmp_path / "cache"
+    run_python(WORKLOAD, SAMEDIFF_CACHE_DIR=cache)
+    run_python(FORBID_COMPILING + WORKLOAD, SAMEDIFF_CACHE_DIR=cache)
+    first, second, third, *_ = sorted(cache.iterdir())
+    first.write_bytes(first.read_bytes()[:-9])
+    second.write_bytes(third.read_bytes())
+    run_python(WORKLOAD, SAMEDIFF_CACHE_DIR=cache)
+    run_python(FORBID_COMPILING + WORKLOAD, SAMEDIFF_CACHE_DIR=cache)
+
+
+def test_a_cache_that_cannot_be_written_is_no_error(tmp_path):
+    (tmp_path / "file").touch()
+    run_python(WORKLOAD, SAMEDIFF_CACHE_DIR=tmp_path / "file" / "cache")
+
+
+@pytest.mark.parametrize("features", ["avx512", "avx,fma,f16c"])
+def test_narrower_vectors(features):
+    run_python(WORKLOAD, SAMEDIFF_DISABLE_CPU_FEATURES=features)
+
+
+def test_importing_loads_nothing_heavy():
+    loaded = run_python("import samediff, sys; print(*sys.modules)").split()
+    assert not {"llvmlite", "onnx", "scipy"} & set(loaded)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+def test_threads_default_to_the_cpus_that_the_process_may_use():
+    code = "import os, samediff; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])\n"
+    assert run_python(code + "print(samediff.get_num_threads())", SAMEDIFF_NUM_THREADS="") == "1\n"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_runs_with_its_own_threads():
+    fork = """
+import os
+big = np.ones((2000, 2000))
+assert samediff.sum(big) == 4e6
+if (child := os.fork()) == 0:
+    os._exit(int(samediff.sum(big) != 4e6 or samediff.max(big) != 1))
+assert os.waitpid(child, 0)[1] == 0
+"""
+    run_python(WORKLOAD + fork)
+
+
+@pytest.fixture
+def network():
+    numbers = np.random.default_rng(0)
+    sd = SameDiff()
+    x = sd.placeholder("x", "float32", (None, 300))
+    w = sd.var("w", numbers.normal(size=(300, 200)) / 17, "float32")
+    loss = math.tanh(x @ w).var()
+    return sd.function([x], [loss, *sd.grad(loss, [x, w])]), numbers.normal(size=(900, 300))
+
+
+def test_results_do_not_depend_on_the_number_of_threads(network):
+    function, x = network
+    results = set()
+    for threads in (1, 2, 5, 3):
+        samediff.set_num_threads(threads)
+        assert samediff.get_num_threads() == threads
+        results.add(b"".join(each.tobytes() for each in function(x)))
+    assert len(results) == 1
+
+
+def test_one_function_can_be_called_from_many_threads(network):
+    function, x = network
+    lengths = list(range(300, 900, 10))
+    with ThreadPoolExecutor(8) as threads:
+        together = list(threads.map(lambda rows: function(x[:rows]), lengths))
+    for rows, results in zip(lengths, together, strict=True):
+        for got, want in zip(results, function(x[:rows]), strict=True):
+            np.testing.assert_array_equal(got, want)
+
+
+def test_a_results_memory_is_recycled_only_once_every_view_is_gone():
+    x = np.zeros(123_456)
+    first = math.add(x, 1)
+    address, view = first.ctypes.data, first[5:][::2]
+    del first
+    others = [math.add(x, 2) for _ in range(4)]
+    assert address not in [other.ctypes.data for other in others]
+    assert (view == 1).all()
+    del view
+    assert math.add(x, 3).ctypes.data == address

@@ -1,0 +1,105 @@
+"""Runs every row of `op_cases` eagerly, in a graph with open sizes, and through derivatives."""
+
+import numpy as np
+import pytest
+from op_cases import CASES
+
+import samediff
+from samediff import SameDiff
+
+
+def map_inputs(args, function):
+    def visit(item):
+        if isinstance(item, list):
+            return list(map(visit, item))
+        return function(item) if isinstance(item, np.ndarray) else item
+
+    return tuple(map(visit, args))
+
+
+def as_tuple(results):
+    return results if isinstance(results, tuple) else (results,)
+
+
+def build(case, shape_of):
+    sd, feeds = SameDiff(), {}
+
+    def placeholder(array):
+        variable = sd.placeholder(f"input{len(feeds)}", array.dtype, shape_of(array))
+        feeds[variable] = array
+        return variable
+
+    results = samediff.execute(case.op, *map_inputs(case.args, placeholder), **case.kwargs)
+    return sd, feeds, as_tuple(results)
+
+
+def assert_results(results, expected, tolerance=1e-13):
+    for got, want in zip(results, map(np.asarray, as_tuple(expected)), strict=True):
+        np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance, strict=True)
+
+
+def test_every_op_has_a_row():
+    assert {op.name for op in samediff.list_ops()} == {case.op for case in CASES}
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_eager(case, backend):
+    results = samediff.execute(case.op, *case.args, **case.kwargs, backend=backend)
+    assert_results(as_tuple(results), case.expected(*case.args))
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 4e-6), ("float16", 4e-3), ("bfloat16", 3e-2)])
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_narrow_floats(case, dtype, tolerance):
+    narrow = map_inputs(case.args, lambda x: x.astype(dtype) if x.dtype == float else x)
+    wide = map_inputs(narrow, lambda x: x.astype(float) if x.dtype == dtype else x)
+    has_floats = repr(narrow) != repr(wide)
+    results = as_tuple(samediff.execute(case.op, *narrow, **case.kwargs))
+    for got, want in zip(results, map(np.asarray, as_tuple(case.expected(*wide))), strict=True):
+        assert got.dtype == (dtype if has_floats and want.dtype == float else want.dtype)
+        scale = np.abs(want.astype(float)).max(initial=1)
+        np.testing.assert_allclose(got.astype(float), want, rtol=0, atol=tolerance * scale)
+
+
+@pytest.mark.parametrize(
+    "shape_of",
+    [lambda x: x.shape, lambda x: (None,) * x.ndim, lambda x: None],
+    ids=["fixed", "open sizes", "open rank"],
+)
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_graph_and_inferred_type(case, shape_of):
+    sd, feeds, outputs = build(case, shape_of)
+    results = sd.function(list(feeds), outputs)(*feeds.values())
+    assert_results(results, case.expected(*case.args))
+    for variable, result in zip(outputs, results, strict=True):
+        assert variable.dtype == result.dtype
+        if shape_of(result) == result.shape != () and case.op != "range":
+            assert variable.shape == result.shape
+        elif variable.shape is not None:
+            assert all(a in (None, b) for a, b in zip(variable.shape, result.shape, strict=True))
+
+
+def is_differentiable(case):
+    floating = []
+    map_inputs(case.args, lambda x: floating.append(x.dtype == float))
+    return any(floating) and np.asarray(as_tuple(case.expected(*case.args))[0]).dtype == float
+
+
+@pytest.mark.parametrize("case", list(filter(is_differentiable, CASES)), ids=str)
+def test_derivatives_to_third_order(case, backend):
+    """Each order is checked along a random direction against differences of the one before."""
+    numbers = np.random.default_rng(1)
+    sd, feeds, outputs = build(case, lambda x: x.shape)
+    directions = {x: numbers.uniform(-1, 1, x.shape) for x in feeds if x.dtype == float}
+    orders = [sum((y * numbers.uniform(0.5, 1.5, y.shape)).sum() for y in outputs)]
+    for _ in range(3):
+        slopes = sd.grad(orders[-1], list(directions))
+        orders.append(sum((g * d).sum() for g, d in zip(slopes, directions.values(), strict=True)))
+    function = sd.function(list(feeds), orders, backend=backend)
+
+    def at(step):
+        return np.array(function(*(a + step * directions[x] if x in directions else a for x, a in feeds.items())))
+
+    step = 1e-6
+    expected = np.zeros(3) if case.flat else (at(step) - at(-step))[:3] / (2 * step)
+    np.testing.assert_allclose(at(0)[1:], expected, rtol=2e-6, atol=2e-7)
