@@ -91,7 +91,8 @@ class RandomGraph:
 
         def fits(y):
             pairs = zip(x.shape[::-1], y.shape[::-1], strict=False)
-            return all(1 in (a, b) or (a == b and a is not None) for a, b in pairs)
+            stretches = not self.large
+            return all(b == 1 or (a == 1 and stretches) or a == b is not None for a, b in pairs)
 
         old = [y for y in self.values if fits(y) and y.ndim <= x.ndim]
         if old and self.random.random() < 0.6:
@@ -172,7 +173,9 @@ class RandomGraph:
             start, stop = (self.random.choice([None, None, None, 0, 1, 2, -1, -3]) for _ in "ab")
             return slice(start, stop, self.random.choice([1, 1, 1, -1, 2, -3]))
 
-        self.add(x[tuple(piece() if self.random.random() < 0.6 else slice(None) for _ in x.shape)], x)
+        self.add(
+            x[tuple(piece() if self.random.random() < 0.6 else slice(None) for _ in x.shape)], x
+        )
 
     def step_concat(self, x):
         if x.ndim and not self.large:

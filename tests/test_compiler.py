@@ -50,7 +50,11 @@ def test_shapes_and_axes_from_feeds_are_guarded_by_value(backend):
     rows = (x > 0).sum()
     out = x.reshape(rows, -1).sum(axis)
     function = sd.function([x, axis], [out])
-    for values, along in [([1, 1, 0, 0, 0, 0], 1), ([1, 2, 3, 0, 0, 0], 1), ([0, 0, 4, 0, 0, 5], 1)] * 2 + [([0, 0, 4, 0, 0, 5], 0)]:
+    for values, along in [
+        ([1, 1, 0, 0, 0, 0], 1),
+        ([1, 2, 3, 0, 0, 0], 1),
+        ([0, 0, 4, 0, 0, 5], 1),
+    ] * 2 + [([0, 0, 4, 0, 0, 5], 0)]:
         want = np.reshape(values, (np.count_nonzero(values), -1)).sum(along)
         assert function(values, along)[0].tolist() == want.tolist()
     assert function.compilations == 3
@@ -111,7 +115,9 @@ def test_large_reductions_along_every_axis(axis, fixed):
     array = numbers.normal(size=(3, 700, 1100))
     sd = SameDiff()
     x = sd.placeholder("x", "float64", array.shape if fixed else (None,) * 3)
-    total, highest, weights = sd.function([x], [x.sum(axis), x.max(axis), nn.softmax(x, axis)])(array)
+    total, highest, weights = sd.function([x], [x.sum(axis), x.max(axis), nn.softmax(x, axis)])(
+        array
+    )
     np.testing.assert_allclose(total, array.sum(axis), rtol=0, atol=1e-11)
     np.testing.assert_array_equal(highest, array.max(axis))
     np.testing.assert_allclose(weights, scipy.special.softmax(array, axis), rtol=1e-13)

@@ -157,7 +157,9 @@ def test_every_half_float_converts_and_rounds_to_nearest_even(half):
         single = every.astype(np.float32)
         assert_identical(samediff.cast_to(every, "float32"), single)
         middles = single[:-1] / 2 + single[1:] / 2
-        near = np.concatenate([single, middles, *(np.nextafter(middles, to) for to in (-np.inf, np.inf))])
+        near = np.concatenate(
+            [single, middles, *(np.nextafter(middles, to) for to in (-np.inf, np.inf))]
+        )
         assert_identical(samediff.cast_to(near, half), near.astype(half))
 
 
@@ -242,10 +244,14 @@ def test_power_has_finite_slopes_at_zero():
     assert sd.grad(dx, y).eval()[3] == 0.5
 
 
-@pytest.mark.parametrize(("dtype", "result"), [("int32", "int32"), ("uint8", "int32"), ("int64", "int64")])
+@pytest.mark.parametrize(
+    ("dtype", "result"), [("int32", "int32"), ("uint8", "int32"), ("int64", "int64")]
+)
 def test_broadcast_dynamic_shape(dtype, result, backend):
     def broadcast(a, b):
-        return samediff.broadcast_dynamic_shape(np.array(a, dtype), np.array(b, dtype), backend=backend)
+        return samediff.broadcast_dynamic_shape(
+            np.array(a, dtype), np.array(b, dtype), backend=backend
+        )
 
     assert_identical(broadcast([1, 0, 4], [0, 1]), np.array([1, 0, 4], result))
     assert_identical(broadcast([], [2, 9]), np.array([2, 9], result))
@@ -253,7 +259,9 @@ def test_broadcast_dynamic_shape(dtype, result, backend):
         broadcast([4, 0], [3])
 
 
-@pytest.mark.parametrize(("x", "q"), [("int32", "int32"), ("float32", "float64"), ("float32", "int8")])
+@pytest.mark.parametrize(
+    ("x", "q"), [("int32", "int32"), ("float32", "float64"), ("float32", "int8")]
+)
 def test_zeta_needs_one_floating_dtype(x, q):
     with pytest.raises(TypeError, match="floating and of one dtype"):
         math.zeta(np.ones(2, x), np.ones(2, q))

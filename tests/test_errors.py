@@ -62,7 +62,9 @@ MISTAKES = [
 ]
 
 
-@pytest.mark.parametrize(("mistake", "builtin", "cause"), MISTAKES, ids=[row[2] for row in MISTAKES])
+@pytest.mark.parametrize(
+    ("mistake", "builtin", "cause"), MISTAKES, ids=[row[2] for row in MISTAKES]
+)
 def test_mistake(sd, mistake, builtin, cause):
     with pytest.raises(samediff.SameDiffError, match=cause) as caught:
         mistake(sd)

@@ -39,7 +39,13 @@ def test_names_and_scopes():
     x = sd.placeholder("x", "float32", (2,))
     with sd.name_scope("outer"), sd.name_scope("inner"):
         made = [x + 1, x + 2, math.exp(x, name="e"), *math.add_bp(x, x, x)]
-    assert [v.name.removeprefix("outer/inner/") for v in made] == ["add", "add_1", "e", "add_bp", "add_bp:1"]
+    assert [v.name.removeprefix("outer/inner/") for v in made] == [
+        "add",
+        "add_1",
+        "e",
+        "add_bp",
+        "add_bp:1",
+    ]
     assert [v.name for v in sd.variables(scope="outer")] == [v.name for v in made]
     assert (x + 3).name == "add"
     assert made[0].rename("first") is sd["first"]
@@ -179,7 +185,16 @@ def test_feeds(sd, feed):
 
 @pytest.mark.parametrize(
     ("dtype", "value"),
-    [("int32", 2**31), ("int32", 0.5), ("uint64", -1), ("int64", 2**63), ("float32", 2**24 + 1), ("float64", 2**53 + 1), ("bool", 2), ("int8", np.nan)],
+    [
+        ("int32", 2**31),
+        ("int32", 0.5),
+        ("uint64", -1),
+        ("int64", 2**63),
+        ("float32", 2**24 + 1),
+        ("float64", 2**53 + 1),
+        ("bool", 2),
+        ("int8", np.nan),
+    ],
 )
 def test_a_feed_that_would_lose_something_is_refused(dtype, value):
     x = SameDiff().placeholder("x", dtype, (1,))
@@ -260,4 +275,7 @@ def test_deep_graphs_do_not_recurse(sd):
     x = y = sd.var("x", [1.0, 2.0])
     for _ in range(1500):
         y = (y + 1)[::-1]
-    assert [each.tolist() for each in sd.function([], [y, sd.grad(y, x)])()] == [[1501, 1502], [1, 1]]
+    assert [each.tolist() for each in sd.function([], [y, sd.grad(y, x)])()] == [
+        [1501, 1502],
+        [1, 1],
+    ]

@@ -34,7 +34,9 @@ def worst_ulps(got, exact):
 def spread(low, high, dtype, count=400):
     """Points across the range, and across every magnitude down to the subnormals."""
     numbers = np.random.default_rng(0)
-    sizes = np.exp(numbers.uniform(np.log(float(np.finfo(dtype).smallest_subnormal)), np.log(high), count))
+    sizes = np.exp(
+        numbers.uniform(np.log(float(np.finfo(dtype).smallest_subnormal)), np.log(high), count)
+    )
     near = numbers.uniform(max(low, -3), 3, 2 * count)
     points = np.concatenate([numbers.uniform(low, high, count), near, sizes, -sizes]).astype(dtype)
     return points[points > low]
@@ -100,8 +102,12 @@ def hurwitz(x, q, order=0):
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_zeta_accuracy(dtype, backend):
     numbers = np.random.default_rng(2)
-    x = np.concatenate([1 + 10 ** numbers.uniform(-6, 1.7, 150), numbers.integers(2, 12, 30)]).astype(dtype)
-    q = np.concatenate([10 ** numbers.uniform(-2, 3, 150), numbers.uniform(-40, 0, 30)]).astype(dtype)
+    x = np.concatenate(
+        [1 + 10 ** numbers.uniform(-6, 1.7, 150), numbers.integers(2, 12, 30)]
+    ).astype(dtype)
+    q = np.concatenate([10 ** numbers.uniform(-2, 3, 150), numbers.uniform(-40, 0, 30)]).astype(
+        dtype
+    )
     assert worst_ulps(math.zeta(x, q, backend=backend), list(map(hurwitz, x, q))) <= 1
 
 
@@ -142,7 +148,10 @@ def test_zeta_derivatives_of_high_order(backend):
 
 @pytest.mark.parametrize(
     ("function", "slope"),
-    [(math.tanh, lambda x: np.cosh(x) ** -2), (samediff.nn.sigmoid, lambda x: np.cosh(x / 2) ** -2 / 4)],
+    [
+        (math.tanh, lambda x: np.cosh(x) ** -2),
+        (samediff.nn.sigmoid, lambda x: np.cosh(x / 2) ** -2 / 4),
+    ],
 )
 def test_saturating_slopes_keep_their_relative_accuracy(function, slope):
     points = np.array([-30.0, -8, 0, 0.25, 8, 30])

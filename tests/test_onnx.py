@@ -48,7 +48,9 @@ def test_standard_cases_pass_or_are_refused(op_type, standard_cases, load):
             for got, want in zip(results, map(plain, outputs), strict=True):
                 assert (got.dtype, got.shape) == (want.dtype, want.shape), case.name
                 rtol = 2**-6 if want.dtype.name == "bfloat16" else case.rtol
-                np.testing.assert_allclose(got.astype(float), want.astype(float), rtol, case.atol, err_msg=case.name)
+                np.testing.assert_allclose(
+                    got.astype(float), want.astype(float), rtol, case.atol, err_msg=case.name
+                )
         passed += 1
     assert passed
 
@@ -93,7 +95,9 @@ encoder (int64[batch, length] ids) => (float[batch, length, 8] out) {
 def encoder():
     numbers = np.random.default_rng(0)
     shapes = {"words": (30, 8), "positions": (16, 8), "w": (8, 8)}
-    return model_of(ENCODER, **{k: numbers.normal(0, 0.5, v).astype("f4") for k, v in shapes.items()})
+    return model_of(
+        ENCODER, **{k: numbers.normal(0, 0.5, v).astype("f4") for k, v in shapes.items()}
+    )
 
 
 def test_an_encoder_keeps_its_names_and_compiles_once(encoder, load):
@@ -143,7 +147,9 @@ def test_softmax_before_opset_13_spans_the_trailing_axes(load):
 
 def test_integer_division_keeps_onnxs_type_and_rounding(load):
     sd = load(tiny("y = Div(a, b)", signature="(int32[2] a, int32[2] b) => (int32[2] y)"))
-    np.testing.assert_array_equal(sd.output({"a": [-7, 7], "b": [2, 2]})["y"], np.int32([-3, 3]), strict=True)
+    np.testing.assert_array_equal(
+        sd.output({"a": [-7, 7], "b": [2, 2]})["y"], np.int32([-3, 3]), strict=True
+    )
 
 
 @pytest.mark.parametrize(
@@ -172,7 +178,11 @@ def test_files_that_are_not_models(tmp_path, encoder):
     path = tmp_path / "model.onnx"
     with pytest.raises(FileNotFoundError, match="there is no file"):
         samediff.load(path)
-    for content, message in [(b"", "is empty"), (b"<html>", "not an ONNX"), (encoder.SerializeToString()[:900], "cut short")]:
+    for content, message in [
+        (b"", "is empty"),
+        (b"<html>", "not an ONNX"),
+        (encoder.SerializeToString()[:900], "cut short"),
+    ]:
         path.write_bytes(content)
         with pytest.raises(samediff.FormatError, match=message):
             samediff.load(path)

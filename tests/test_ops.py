@@ -48,7 +48,9 @@ def test_eager(case, backend):
     assert_results(as_tuple(results), case.expected(*case.args))
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 4e-6), ("float16", 4e-3), ("bfloat16", 3e-2)])
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"), [("float32", 4e-6), ("float16", 4e-3), ("bfloat16", 3e-2)]
+)
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_narrow_floats(case, dtype, tolerance):
     narrow = map_inputs(case.args, lambda x: x.astype(dtype) if x.dtype == float else x)
@@ -98,7 +100,11 @@ def test_derivatives_to_third_order(case, backend):
     function = sd.function(list(feeds), orders, backend=backend)
 
     def at(step):
-        return np.array(function(*(a + step * directions[x] if x in directions else a for x, a in feeds.items())))
+        return np.array(
+            function(
+                *(a + step * directions[x] if x in directions else a for x, a in feeds.items())
+            )
+        )
 
     step = 1e-6
     expected = np.zeros(3) if case.flat else (at(step) - at(-step))[:3] / (2 * step)

@@ -1,0 +1,44 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint format score check-models bench clean
+.SECONDARY:
+
+demo: $(VENV)/.package
+	$(BIN)/python examples/demo.py
+
+test: $(VENV)/.group-test
+	$(BIN)/python -m pytest -q
+
+lint: $(VENV)/.group-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(VENV)/.group-lint
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+# Downloads MiniLM, and holds its outputs and gradients against onnxruntime and PyTorch.
+check-models: $(VENV)/.group-peers
+	$(BIN)/python benchmarks/check_minilm.py
+
+# Times us beside the peers. ONLY=zeta picks workloads by name.
+bench: $(VENV)/.group-peers
+	$(BIN)/python benchmarks/run.py $(ONLY)
+
+clean:
+	rm -rf $(VENV) build src/*.egg-info .mypy_cache .pytest_cache .ruff_cache .import_linter_cache
+
+# Dependency groups need pip 25.1.
+$(VENV)/.package: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet "pip>=25.1"
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.group-%: $(VENV)/.package
+	$(BIN)/python -m pip install --quiet --group $*
+	touch $@
