@@ -16,7 +16,7 @@ DTYPES = ["bool", *SIGNED, *UNSIGNED, *FLOATS]
 
 
 def promoted(a, b):
-    """NumPy's rule, but a float keeps its type beside an integer, and uint64 joins no signed type."""
+    """NumPy's rule, but an integer widens no float, and uint64 joins no signed type."""
     floats = {dtype for dtype in (a, b) if dtype in FLOATS}
     if floats == {"float16", "bfloat16"}:
         return "float32"

@@ -1,5 +1,7 @@
 """Runs every row of `op_cases` eagerly, in a graph with open sizes, and through derivatives."""
 
+import warnings
+
 import numpy as np
 import pytest
 from op_cases import CASES
@@ -75,10 +77,54 @@ def test_graph_and_inferred_type(case, shape_of):
     assert_results(results, case.expected(*case.args))
     for variable, result in zip(outputs, results, strict=True):
         assert variable.dtype == result.dtype
-        if shape_of(result) == result.shape != () and case.op != "range":
+        if shape_of(result) == result.shape != () and not case.sized_by_data:
             assert variable.shape == result.shape
         elif variable.shape is not None:
             assert all(a in (None, b) for a, b in zip(variable.shape, result.shape, strict=True))
+
+
+def outcome(case, args, backend):
+    """The results, or the class of our own error."""
+    try:
+        return as_tuple(samediff.execute(case.op, *args, **case.kwargs, backend=backend))
+    except samediff.SameDiffError as error:
+        return type(error)
+
+
+def assert_back_ends_agree(case, args):
+    got, want = (outcome(case, args, backend) for backend in ("cpu", "reference"))
+    if isinstance(got, tuple) and isinstance(want, tuple):
+        assert_results(got, want, tolerance=1e-5 if any(x.itemsize < 8 for x in want) else 1e-11)
+    else:
+        assert got == want
+    return got
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int16", "int64"])
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_discrete_dtypes_are_computed_alike_or_refused_alike(case, dtype):
+    def discrete(x):
+        return np.nan_to_num(np.ceil(abs(x)), posinf=9).astype(dtype) if x.dtype == float else x
+
+    assert_back_ends_agree(case, map_inputs(case.args, discrete))
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_empty_input(case):
+    """The first axis is emptied in every input where it is as long as in the first."""
+    lengths = []
+    map_inputs(case.args, lambda x: lengths.extend(x.shape[:1]))
+    args = map_inputs(case.args, lambda x: x[:0] if x.ndim and len(x) == lengths[0] else x)
+    results = assert_back_ends_agree(case, args)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            expected = case.expected(*args)
+    except Exception:  # the formula is not one for empty arrays, so it has nothing to add
+        return
+    assert isinstance(results, tuple) != case.refuses_empty
+    if not case.refuses_empty:
+        assert_results(results, expected)
 
 
 def is_differentiable(case):

@@ -37,7 +37,7 @@ class SameDiff:
     def placeholder(
         self, name: str, dtype: Any, shape: Sequence[int | str | None] | None = None
     ) -> Variable:
-        """An input. A size is an int, a name that equal sizes share, or None; no shape, any rank."""
+        """An input. A size is an int, a name or None. With no shape, it takes any rank."""
         return variable_of(self._graph.add_placeholder(name, as_dtype(dtype), shape, user_line()))
 
     def var(self, name: str, value: Any, dtype: Any = None) -> Variable:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from samediff.core import guards
 from samediff.core.errors import SameDiffError
 from samediff.core.graph import Definition, Input, Node, Number, Tensor, nodes_behind
 from samediff.core.origin import Origin
+from samediff.primitives.randomness import current_key, keyed_by, random_bits
 from samediff.primitives.value import Blame, Value
 
 Results = Value | tuple[Value, ...]
@@ -48,10 +50,14 @@ def expand(outputs: Sequence[Tensor], leaf: Callable[[Tensor], Value]) -> list[V
     nodes = nodes_behind(outputs)
     differentiated = {tensor for node in nodes for tensor in _differentiated_by(node)}
     values: dict[Tensor, Value] = {}
+    key = current_key()
 
     def define(tensor: Tensor, value: Value) -> None:
         # Two tensors may expand to one value, and yet have different gradients.
         values[tensor] = p.identity(value) if tensor in differentiated else value
+
+    def node_key(node: Node) -> Value:
+        return random_bits(key(), node.stream)
 
     def value_of(tensor: Tensor) -> Value:
         if tensor not in values:
@@ -60,7 +66,8 @@ def expand(outputs: Sequence[Tensor], leaf: Callable[[Tensor], Value]) -> list[V
 
     for node in nodes:
         inputs = [value_of(tensor) for tensor in node.inputs]
-        results = run_definition(node.definition, node.arguments, inputs, node.origin)
+        with keyed_by(functools.partial(node_key, node)):
+            results = run_definition(node.definition, node.arguments, inputs, node.origin)
         for tensor, value in zip(node.outputs, as_tuple(results), strict=True):
             define(tensor, value)
     return [value_of(tensor) for tensor in outputs]

@@ -17,7 +17,7 @@ from samediff.compiler import loop_ir as ir
 from samediff.compiler.loop_ir import Expr, Index
 from samediff.compiler.lower import Lowering
 from samediff.compiler.roots import is_given, is_inlinable
-from samediff.compiler.views import Position, flatten, position_in
+from samediff.compiler.views import Position, flatten, loop_sizes, position_in
 from samediff.core import sizes
 from samediff.core.sizes import Shape, Size
 from samediff.primitives import Value
@@ -58,10 +58,6 @@ class Group:
     @property
     def kept(self) -> list[int]:
         return [axis for axis in range(len(self.domain)) if axis not in self.reduced]
-
-
-def loop_sizes(shape: Shape) -> Shape:
-    return tuple(size for size in shape if size != 1)
 
 
 def reduction_blocks(domain: Shape, reduced: Sequence[int]) -> Size:

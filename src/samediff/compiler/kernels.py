@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from samediff.compiler.loop_ir import Access, Buffer, Expr, Index, postorder
@@ -165,6 +166,17 @@ def merge_axes(axes: Sequence[Axis], used: Sequence[Index]) -> list[Axis]:
         else:
             merged.append(axis)
     return merged
+
+
+def map_kernel(ops: Sequence[str], axes: Sequence[Axis], stores: Sequence[Store]) -> LoopKernel:
+    return LoopKernel(ops, merge_axes(axes, indices(stores)), (), (), stores)
+
+
+def op_names(values: Iterable[Value]) -> list[str]:
+    """The user's ops behind these values, in order, with counts."""
+    blames = {id(x.blame): x.blame for x in sorted(values, key=lambda x: x.serial)}
+    counts = Counter(blame.op for blame in blames.values() if blame)
+    return [op if count == 1 else f"{count} {op}" for op, count in counts.items()] or ["copy"]
 
 
 def _extents(axes: Sequence[Axis]) -> str:

@@ -210,7 +210,7 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Index:
-    """offset + the sum of stride * position, where a position is a loop axis or a computed int64."""
+    """offset + the sum of stride * position; a position is a loop axis or a computed int64."""
 
     offset: Size = 0
     strides: frozenset[tuple[int, Size]] = frozenset()
@@ -270,7 +270,7 @@ def check(x: Expr, valid: Expr, failure: Failure, blame: Blame | None) -> Expr:
 
 
 def postorder(roots: Iterable[Expr], stop: Callable[[Expr], bool] = lambda _: False) -> list[Expr]:
-    """Everything under `roots`, arguments first. What `stop` accepts is left out and not entered."""
+    """All under `roots`, arguments first. What `stop` accepts is left out and not entered."""
     order = []
     seen: set[Expr] = set()
     pending = [(root, False) for root in roots][::-1]

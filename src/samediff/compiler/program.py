@@ -10,7 +10,7 @@ from samediff.primitives import Value
 
 @dataclass(frozen=True)
 class Program:
-    """A primitive graph. `feeds` change with each call; `stored` arrays, such as weights, rarely."""
+    """A primitive graph. `feeds` change in each call; `stored` arrays, such as weights, rarely."""
 
     symbols: tuple[Symbol, ...]
     feeds: tuple[Value, ...]

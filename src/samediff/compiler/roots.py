@@ -15,8 +15,6 @@ _MAX_INLINED = 48
 # Arithmetic this short on scalars and indices is cheaper to repeat than to load.
 _MAX_REPEATED = 8
 
-ASSEMBLED = (p.CONCAT, p.EMBED, p.SCATTER_ADD)
-
 
 def is_given(value: Value) -> bool:
     """Whether the value is in memory before the program starts."""
@@ -30,7 +28,8 @@ def is_inlinable(value: Value) -> bool:
 
 
 def runs_on_host(value: Value) -> bool:
-    return not is_inlinable(value) and value.primitive not in (p.REDUCE, p.MATMUL, *ASSEMBLED)
+    has_loops = value.primitive.role == "assembled" or value.primitive in (p.REDUCE, p.MATMUL)
+    return not (has_loops or is_inlinable(value))
 
 
 def choose_roots(outputs: Sequence[Value]) -> list[Value]:
@@ -74,8 +73,8 @@ def _add_shared(order: Sequence[Value], roots: set[Value]) -> None:
 
 
 def _is_stretched(x: Value, reader: Value) -> bool:
-    if reader.primitive in (p.GATHER, p.SCATTER_ADD):
-        return x is reader.inputs[1] and reader.inputs[0].ndim > 1
+    if reader.primitive.indexed_by is not None:
+        return x is reader.inputs[reader.primitive.indexed_by] and reader.inputs[0].ndim > 1
     return reader.primitive is p.BROADCAST
 
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from samediff import primitives as p
 from samediff.compiler import loop_ir as ir, maths
-from samediff.compiler.fuse import Group, Statement, fuse, loop_sizes, reduction_blocks
+from samediff.compiler.assemble import assemble
+from samediff.compiler.fuse import Group, Statement, fuse, reduction_blocks
 from samediff.compiler.kernels import (
     BLOCK_AXIS,
     DEPTH_AXIS,
@@ -21,14 +21,16 @@ from samediff.compiler.kernels import (
     Step,
     Store,
     indices,
+    map_kernel,
     merge_axes,
+    op_names,
 )
 from samediff.compiler.loop_ir import Access, Buffer, Expr, Index
 from samediff.compiler.lower import Lowering
 from samediff.compiler.program import Program
 from samediff.compiler.roots import choose_roots, is_given, runs_on_host
-from samediff.compiler.views import Position, flatten, position_in, spread
-from samediff.core.sizes import Shape, Size
+from samediff.compiler.storage import Storage
+from samediff.compiler.views import Position
 from samediff.primitives import Value
 from samediff.primitives.reductions import accumulator_type
 
@@ -40,22 +42,22 @@ def schedule(program: Program) -> Schedule:
     outputs = _with_own_buffers(program.outputs)
     roots = choose_roots(outputs)
     groups = fuse(roots)
-    memory = _Memory(roots, groups, outputs)
+    storage = Storage(roots, [*outputs, *_read_across(groups)])
     steps: list[Step] = []
     for group in groups:
         if group.kind == "alone":
-            steps += _lone_steps(group.statements[0].root, memory)
+            steps += _lone_steps(group.statements[0].root, storage)
         else:
-            steps += _GroupBuilder(group, memory).steps()
+            steps += _GroupBuilder(group, storage).steps()
     return Schedule(
-        feeds=[memory.buffer(x) for x in program.feeds],
-        stored=[memory.buffer(x) for x in program.stored],
+        feeds=[storage.buffer(x) for x in program.feeds],
+        stored=[storage.buffer(x) for x in program.stored],
         constants={
             buffer: x.attributes["contents"]
-            for x, buffer in memory.buffers.items()
+            for x, buffer in storage.buffers.items()
             if x.primitive is p.CONSTANT and is_given(x)
         },
-        outputs=[memory.buffer(x) for x in outputs],
+        outputs=[storage.buffer(x) for x in outputs],
         steps=steps,
     )
 
@@ -69,32 +71,23 @@ def _with_own_buffers(outputs: Sequence[Value]) -> list[Value]:
     return list(results)
 
 
-class _Memory:
-    """Which roots are written to memory, and where."""
+def _read_across(groups: Sequence[Group]) -> Iterator[Value]:
+    for group in groups:
+        own = {statement.root for statement in group.statements}
+        for statement in group.statements:
+            yield from (value for value, _ in statement.reads if value not in own)
 
-    def __init__(
-        self, roots: Sequence[Value], groups: Sequence[Group], outputs: Sequence[Value]
-    ) -> None:
-        self.roots = set(roots)
-        self.buffers: dict[Value, Buffer] = {}
-        self.written = set(outputs)
-        for group in groups:
-            own = {statement.root for statement in group.statements}
-            for statement in group.statements:
-                self.written.update(value for value, _ in statement.reads if value not in own)
 
-    def buffer(self, value: Value) -> Buffer:
-        if value not in self.buffers:
-            self.buffers[value] = Buffer(value.dtype, value.size)
-        return self.buffers[value]
-
-    def load(self, value: Value, index: Index) -> Expr:
-        return ir.load(Access(self.buffer(value), index))
+def _lone_steps(root: Value, storage: Storage) -> list[Step]:
+    if runs_on_host(root):
+        inputs = [storage.buffer(x) for x in root.inputs]
+        return [HostStep(op_names([root]), root, inputs, storage.buffer(root))]
+    return assemble(root, storage)
 
 
 class _GroupBuilder:
-    def __init__(self, group: Group, memory: _Memory) -> None:
-        self._group, self._memory = group, memory
+    def __init__(self, group: Group, storage: Storage) -> None:
+        self._group, self._storage = group, storage
         self._statements = {
             s.root: s for s in sorted(group.statements, key=lambda s: s.root.serial)
         }
@@ -102,9 +95,9 @@ class _GroupBuilder:
         self._blocks = reduction_blocks(group.domain, group.reduced) if group.reduced else 1
         self._values: dict[Value, Expr] = {}
         self._places = {
-            root: Access(memory.buffer(root), statement.index)
+            root: Access(storage.buffer(root), statement.index)
             for root, statement in self._statements.items()
-            if root in memory.written
+            if root in storage.written
         }
         self._lent: set[Access] = set()
         self._lowerings: dict[int, Lowering] = {}
@@ -116,11 +109,11 @@ class _GroupBuilder:
 
     def steps(self) -> list[Step]:
         inlined = [value for lowering in self._lowerings.values() for value in lowering.inlined]
-        ops = _op_names([*inlined, *self._statements])
+        ops = op_names([*inlined, *self._statements])
         if self._group.kind == "matmul":
             return [self._matmul(ops)]
         if not self._group.reduced:
-            return [_map_kernel(ops, self._axes, self._stores(lambda _: True))]
+            return [map_kernel(ops, self._axes, self._stores(lambda _: True))]
         return self._reduction_kernels(ops)
 
     def _compute(self, statement: Statement) -> Expr:
@@ -138,14 +131,14 @@ class _GroupBuilder:
         def read(value: Value, index: Index) -> Expr:
             source = self._statements.get(value)
             if source is None:
-                return self._memory.load(value, index)
+                return self._storage.load(value, index)
             earlier = not source.per_result and source.stage < stage
             if earlier and (value in self._places or ir.cost([self._values[value]]) > _RELOAD_COST):
                 return ir.load(self._parked(source))
             return self._values[value]
 
         if stage not in self._lowerings:
-            self._lowerings[stage] = Lowering(self._memory.roots, read)
+            self._lowerings[stage] = Lowering(self._storage.roots, read)
         return self._lowerings[stage]
 
     def _parked(self, statement: Statement) -> Access:
@@ -162,7 +155,7 @@ class _GroupBuilder:
                 and self._statements[other].stage == last
             ]
             self._places[root] = (
-                free[0] if free else Access(self._memory.buffer(root), statement.index)
+                free[0] if free else Access(self._storage.buffer(root), statement.index)
             )
             self._lent.add(self._places[root])
         return self._places[root]
@@ -237,54 +230,4 @@ class _GroupBuilder:
     def _operand(self, value: Value, position: Position) -> Access:
         source, index = self._lowering(0).locate(value, position)
         assert isinstance(index, Index), "the operands of a matmul are in memory"
-        return Access(self._memory.buffer(source), index)
-
-
-def _lone_steps(root: Value, memory: _Memory) -> list[Step]:
-    """The steps of a root that is assembled from parts, or computed on the host."""
-    output = memory.buffer(root)
-    if runs_on_host(root):
-        return [HostStep(_op_names([root]), root, [memory.buffer(x) for x in root.inputs], output)]
-
-    def place(
-        part: Value, where: Callable[[Lowering, Position], Position], add: bool = False
-    ) -> Step:
-        lowering = Lowering(memory.roots, memory.load)
-        position = position_in(part.shape, range(part.ndim))
-        access = Access(output, flatten(where(lowering, position), root.shape))
-        store = Store(access, lowering.element(part, position), add)
-        return _map_kernel(_op_names([*lowering.inlined, root]), _loops(part.shape), [store])
-
-    def place_at(part: Value, starts: Sequence[Size], steps: Sequence[int]) -> Step:
-        return place(part, lambda _, position: spread(position, starts, steps))
-
-    starts: list[Size] = [0] * root.ndim
-    dense = [1] * root.ndim
-    if root.primitive is p.SCATTER_ADD:
-        base, picks, updates = root.inputs
-        scatter = place(updates, lambda lowering, at: lowering.indexed(root, picks, at), add=True)
-        return [place_at(base, starts, dense), scatter]
-    if root.primitive is p.EMBED:
-        part = place_at(root.inputs[0], root.attributes["starts"], root.attributes["steps"])
-        return [place_at(p.zeros_like(root), starts, dense), part]
-    axis = root.attributes["axis"]
-    steps = []
-    for each in root.inputs:
-        steps.append(place_at(each, starts, dense))
-        starts[axis] = starts[axis] + each.shape[axis]
-    return steps
-
-
-def _loops(shape: Shape) -> list[Axis]:
-    return [Axis(number, size) for number, size in enumerate(loop_sizes(shape))]
-
-
-def _map_kernel(ops: Sequence[str], axes: Sequence[Axis], stores: Sequence[Store]) -> LoopKernel:
-    return LoopKernel(ops, merge_axes(axes, indices(stores)), (), (), stores)
-
-
-def _op_names(values: Iterable[Value]) -> list[str]:
-    """The user's ops behind these values, in order, with counts."""
-    blames = {id(x.blame): x.blame for x in sorted(values, key=lambda x: x.serial)}
-    counts = Counter(blame.op for blame in blames.values() if blame)
-    return [op if count == 1 else f"{count} {op}" for op, count in counts.items()] or ["copy"]
+        return Access(self._storage.buffer(source), index)

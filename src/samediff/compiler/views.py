@@ -14,6 +14,10 @@ from samediff.primitives import Value
 Position: TypeAlias = tuple[Index, ...]
 
 
+def loop_sizes(shape: Shape) -> Shape:
+    return tuple(size for size in shape if size != 1)
+
+
 def position_in(shape: Shape, axes: Sequence[int]) -> Position:
     """The position that walks the axes of `shape`, but for those of size 1, with these loops."""
     numbers = iter(axes)

@@ -13,6 +13,7 @@ from samediff.core import sizes
 from samediff.core.dtypes import Array, DType, Scalar
 from samediff.core.errors import ArgumentError, GraphError, ShapeError, UnknownNameError, suggestion
 from samediff.core.origin import Origin
+from samediff.core.random_state import RandomState
 from samediff.core.sizes import Shape, Size, Symbol
 
 Kind: TypeAlias = Literal["placeholder", "variable", "constant", "array"]
@@ -105,6 +106,8 @@ class Node:
     outputs: tuple[Tensor, ...] = ()
     # The primitive, if any, that stops gradients from being computed through this node.
     underivable: str | None = None
+    # Its number within the graph, which keys its random draws.
+    stream: int = 0
     serial: int = field(default_factory=lambda: next(_serials))
 
 
@@ -113,6 +116,7 @@ class Graph:
 
     def __init__(self, backend: str | None = None) -> None:
         self.backend = backend
+        self.random_state = RandomState()
         # The runtime's compiled functions, which live as long as the graph.
         self.compiled: dict[Hashable, Any] = {}
         self.tensors: dict[str, Tensor] = {}
@@ -120,6 +124,7 @@ class Graph:
         self.losses: list[Tensor] = []
         # Counts assignments to stored arrays, so that a compiled function can tell cheaply.
         self.assignments = 0
+        self.streams = itertools.count()
         self._symbols: dict[str, Symbol] = {}
         self._prefix = ""
         self._next_suffix: dict[str, int] = {}

@@ -1,35 +1,7 @@
 """The catalogue of ops, and `Variable` with its operators. Importing this registers every op."""
 
-from samediff.ops import (
-    activations,
-    arithmetic,
-    backprop,
-    creation,
-    derivatives,
-    indexing,
-    layers,
-    logic,
-    losses,
-    products,
-    reductions,
-    registry,
-    shapes,
-    special,
-)
+import importlib
+import pkgutil
 
-__all__ = [
-    "activations",
-    "arithmetic",
-    "backprop",
-    "creation",
-    "derivatives",
-    "indexing",
-    "layers",
-    "logic",
-    "losses",
-    "products",
-    "reductions",
-    "registry",
-    "shapes",
-    "special",
-]
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)

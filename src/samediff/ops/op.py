@@ -194,6 +194,7 @@ def make_node(
     """A type-checked node whose outputs have no names yet, and whether the op returns a tuple."""
     inferred = infer(definition, arguments, inputs, origin)
     node = Node(definition, tuple(inputs), arguments, origin, underivable=inferred.underivable)
+    node.stream = next(graph.streams)
     node.outputs = tuple(Tensor(graph, "", "array", each, origin, node) for each in inferred.types)
     return node, inferred.returns_tuple
 

@@ -42,7 +42,7 @@ def peak(x: Value, axes: Sequence[int]) -> Value:
 
 @op("reduce_sum", "sum", tensorflow="Sum", onnx="ReduceSum")
 def reduce_sum(x: Value, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False) -> Value:
-    """The sum. As in NumPy, integers and bools are summed in 64 bits unless `dtype` says otherwise."""
+    """The sum. As in NumPy, integers and bools are summed in 64 bits, unless given `dtype`."""
     default = x.dtype if x.dtype in FLOATS else UINT64 if x.dtype in UNSIGNED else INT64
     return _reduce("sum", p.cast(x, default if dtype is None else as_dtype(dtype)), axis, keepdims)
 

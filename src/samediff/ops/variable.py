@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
-import samediff.ops
 from samediff.core.dtypes import FLOATS, Array, DType
 from samediff.core.errors import (
     ArgumentError,
@@ -23,7 +22,10 @@ Axes = int | Sequence[int] | None
 
 
 def _call(op: str, *args: Any, **kwargs: Any) -> Variable:
-    result: Variable = samediff.ops.registry.execute(op, *args, **kwargs)
+    # Imported late, since the catalogue is built on this module.
+    from samediff.ops.registry import execute
+
+    result: Variable = execute(op, *args, **kwargs)
     return result
 
 
@@ -179,7 +181,9 @@ class Variable:
         return _call("toggle_bits", self)
 
     def __getitem__(self, key: Any) -> Variable:
-        return _call("get_item", self, *samediff.ops.indexing.encode_key(key))
+        from samediff.ops.indexing import encode_key
+
+        return _call("get_item", self, *encode_key(key))
 
     def __iter__(self) -> Iterator[Variable]:
         length = self.shape[0] if self.shape else None

@@ -67,6 +67,7 @@ from samediff.primitives.sources import (
     number,
     parameter,
     read_sizes,
+    size_from_data,
 )
 from samediff.primitives.special import erf, erfc, exp, expm1, log, log1p, tanh, zeta
 from samediff.primitives.value import Value
@@ -156,6 +157,7 @@ __all__ = [
     "scatter_add",
     "select",
     "sign",
+    "size_from_data",
     "sqrt",
     "stop_gradient",
     "strided",

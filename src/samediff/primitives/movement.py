@@ -41,7 +41,7 @@ def _gather_vjp(grad: Value, out: Value, x: Value, indices: Value, axis: int) ->
     return p.cast(total, x.dtype), None
 
 
-GATHER = Primitive("gather", "other", np.take, _gather_vjp, _gather_sizes)
+GATHER = Primitive("gather", "other", np.take, _gather_vjp, _gather_sizes, indexed_by=1)
 
 
 def gather(x: Value, indices: Value, axis: int) -> Value:
@@ -59,9 +59,10 @@ def _scatter_add_reference(x: Array, indices: Array, updates: Array, axis: int) 
 
 SCATTER_ADD = Primitive(
     "scatter_add",
-    "other",
+    "assembled",
     _scatter_add_reference,
     lambda grad, out, x, indices, updates, axis: (grad, None, gather(grad, indices, axis)),
+    indexed_by=1,
 )
 
 
@@ -84,7 +85,7 @@ def _concat_vjp(grad: Value, out: Value, *parts: Value, axis: int) -> Gradients:
     return gradients
 
 
-CONCAT = Primitive("concat", "other", _concat_reference, _concat_vjp, _concat_reference)
+CONCAT = Primitive("concat", "assembled", _concat_reference, _concat_vjp, _concat_reference)
 
 
 def concat(parts: Sequence[Value], axis: int) -> Value:
@@ -114,7 +115,7 @@ def _embed_reference(
 
 EMBED = Primitive(
     "embed",
-    "other",
+    "assembled",
     _embed_reference,
     lambda grad, out, x, starts, steps, shape: (p.strided(grad, starts, steps, x.shape),),
     on_sizes=_embed_reference,

@@ -59,6 +59,11 @@ def iota(length: Size) -> Value:
     return IOTA.apply((), INT64, (length,), length=length)
 
 
+def size_from_data(count: Value) -> Size:
+    """An integer scalar that is computed from data and is not negative, as a size."""
+    return read_sizes(count)[0]
+
+
 def read_sizes(x: Value) -> list[Size]:
     """The elements of an integer scalar or vector that shapes depend on."""
     if x.dtype not in INTEGERS:

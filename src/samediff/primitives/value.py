@@ -22,7 +22,7 @@ from samediff.core.sizes import Shape, Size, SymbolicSize
 # Tensors up to this many elements have their contents followed at compile time.
 MAX_TRACKED_ELEMENTS = 64
 
-Role: TypeAlias = Literal["source", "elementwise", "view", "other"]
+Role: TypeAlias = Literal["source", "elementwise", "view", "assembled", "other"]
 Gradients: TypeAlias = Sequence["Value | None"]
 
 PRIMITIVES: dict[str, Primitive] = {}
@@ -42,6 +42,8 @@ class Primitive:
     reference: Callable[..., Any]
     vjp: Callable[..., Gradients] | None
     on_sizes: Callable[..., Any] | None = None
+    # The position of the input that holds indices into the first.
+    indexed_by: int | None = None
 
     def __post_init__(self) -> None:
         PRIMITIVES[self.name] = self

@@ -6,15 +6,18 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from samediff import backends
 from samediff.backends.executable import Run
-from samediff.core.dtypes import Array, DType
+from samediff.core.dtypes import UINT64, Array, DType
 from samediff.core.graph import Graph
 from samediff.core.sizes import Symbol, evaluate
 from samediff.runtime.variant import Build, Feed, Loaded, Variant
 
 _MAX_VARIANTS = 64
 _MAX_SHAPES = 1024
+_NO_KEY = np.zeros((), UINT64)
 
 # Compiling is serial; running is not.
 _compiling = threading.RLock()
@@ -65,21 +68,28 @@ class Dispatcher:
         graph: Graph,
         check: Callable[[tuple[Array, ...]], None] = lambda arrays: None,
     ) -> None:
-        self._build, self._feeds, self._graph, self._check = build, feeds, graph, check
+        self._build, self._graph, self._check = build, graph, check
+        self._feeds = [*feeds, Feed("the random key", ())]
+        self._draws = False
         self.backend = backend
         self.compilations = 0
         self.latest: Call | None = None
         self._variants: list[Variant] = []
         self._by_shapes: dict[tuple[tuple[int, ...], ...], Call] = {}
 
-    def find(self, arrays: tuple[Array, ...]) -> Call:
+    def find(self, feeds: tuple[Array, ...]) -> tuple[Call, tuple[Array, ...]]:
+        """The call for these feeds, and the arrays to run it on."""
+        arrays = (*feeds, self._graph.random_state.next_key() if self._draws else _NO_KEY)
         shapes = tuple([array.shape for array in arrays])
         call = self._by_shapes.get(shapes)
         if call is None or call.assignments != self._graph.assignments or not call.fits(arrays):
             with _compiling:
                 call = self._find_again(arrays, shapes, call)
+            if call.variant.draws and arrays[-1] is _NO_KEY:
+                self._draws = True
+                return self.find(feeds)
         self.latest = call
-        return call
+        return call, arrays
 
     def _find_again(
         self, arrays: tuple[Array, ...], shapes: tuple[tuple[int, ...], ...], last: Call | None
@@ -88,7 +98,7 @@ class Dispatcher:
         if last is not None and last.variant.refresh() and last.fits(arrays):
             last.assignments = assignments
             return last
-        self._check(arrays)
+        self._check(arrays[:-1])
         call = self._search(arrays, shapes, assignments)
         if call is None:
             variant = Variant(self._build, self._feeds, arrays, backends.compiler_for(self.backend))

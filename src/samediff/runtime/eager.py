@@ -18,7 +18,8 @@ from samediff.runtime.dispatch import Dispatcher
 from samediff.runtime.variant import Feed
 
 _MAX_CACHED_OPS = 2048
-_NO_WEIGHTS = Graph()
+# Eager calls have no weights, but they share a random state.
+EAGER_GRAPH = Graph()
 
 
 class _EagerOp:
@@ -31,7 +32,7 @@ class _EagerOp:
     ) -> None:
         self._definition, self._arguments = definition, arguments
         self.returns_tuple = False
-        self.dispatcher = Dispatcher(self._build, feeds, backend, _NO_WEIGHTS)
+        self.dispatcher = Dispatcher(self._build, feeds, backend, EAGER_GRAPH)
 
     def _build(self, feeds: Sequence[Value], read: Callable[[Tensor], Value]) -> Sequence[Value]:
         results = run_definition(self._definition, self._arguments, feeds, None)
@@ -63,7 +64,7 @@ def run_eagerly(
         feeds = [Feed(f"input{i}", shapes[i], weak[i]) for i in range(len(inputs))]
         op = _ops[key] = _EagerOp(definition, arguments, feeds, chosen)
 
-    call = op.dispatcher.find(arrays)
+    call, arrays = op.dispatcher.find(arrays)
     if out is None:
         results = call.run(arrays)
     else:

@@ -38,8 +38,8 @@ class Function:
         self._dispatcher = Dispatcher(self._build, feeds, chosen, graph, self._check_shapes)
 
     def __call__(self, *feeds: Any) -> tuple[Array, ...]:
-        arrays = self._arrays(feeds)
-        return self._dispatcher.find(arrays).run(arrays)
+        call, arrays = self._dispatcher.find(self._arrays(feeds))
+        return call.run(arrays)
 
     @property
     def compilations(self) -> int:
@@ -50,7 +50,7 @@ class Function:
         """The guards, kernels, host steps and memory for these feeds, or else for the last call."""
         call = self._dispatcher.latest
         if feeds or call is None:
-            call = self._dispatcher.find(self._arrays(feeds or self._example_feeds()))
+            call, _ = self._dispatcher.find(self._arrays(feeds or self._example_feeds()))
         heading = f"{self!r} on {self._dispatcher.backend}, compilations: {self.compilations}"
         return "\n".join([heading, *call.variant.describe(call.sizes)])
 

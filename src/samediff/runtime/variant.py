@@ -13,6 +13,7 @@ from samediff.core.dtypes import Array
 from samediff.core.graph import DeclaredShape, Tensor
 from samediff.core.guards import Decisions, Guard
 from samediff.core.sizes import Size, Symbol
+from samediff.primitives.randomness import keyed_by
 from samediff.primitives.value import Value, is_tracked, values_behind
 
 # Builds the outputs from the feeds and from a way to read variables and constants.
@@ -52,6 +53,8 @@ class ValueGuard:
 
 
 class Variant:
+    """The last feed is the key for random ops."""
+
     def __init__(
         self,
         build: Build,
@@ -60,6 +63,7 @@ class Variant:
         compiler: Callable[[Program], Executable],
     ) -> None:
         self._feeds, self._compiler = feeds, compiler
+        self.draws = False
         self._pattern = _symbolic_shapes(feeds, arrays)
         self.symbols = tuple(
             dict.fromkeys(n for shape in self._pattern for n in shape if isinstance(n, Symbol))
@@ -90,6 +94,10 @@ class Variant:
             stored[value] = tensor
             return value
 
+        def random_key() -> Value:
+            self.draws = True
+            return parameters[-1]
+
         def load(outputs: Sequence[Value]) -> Loaded:
             used = tuple(x for x in values_behind(outputs) if x in stored)
             program = Program(self.symbols, parameters, used, tuple(outputs))
@@ -106,7 +114,8 @@ class Variant:
 
         decisions = Decisions(seen, observe)
         with decisions.active():
-            outputs = build(parameters, read)
+            with keyed_by(random_key):
+                outputs = build(parameters[:-1], read)
             if _solve(list(decisions.guards), equal):
                 return True
             self.loaded = load(outputs)
@@ -115,7 +124,7 @@ class Variant:
         return False
 
     def sizes_for(self, shapes: Sequence[tuple[int, ...]]) -> dict[Symbol, int] | None:
-        """The symbols' values for feeds of these shapes, or None if this variant is not for them."""
+        """The symbols' values for feeds of these shapes, or None if they break a guard."""
         values = self._read_sizes(shapes)
         return values if values is not None and all(x.holds(values) for x in self.guards) else None
 

@@ -121,6 +121,6 @@ class _Blocks:
 
 
 def _even_step(length: Int, most: int, multiple: int) -> Int:
-    """The step, a positive multiple of `multiple`, that cuts a length into the fewest even parts."""
+    """The positive multiple of `multiple` that cuts a length into the fewest even parts."""
     length = length.maximum(1)
     return length.ceil_div(length.ceil_div(most)).ceil_div(multiple) * multiple

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from samediff import primitives as p
 from samediff.compiler import loop_ir as ir
 from samediff.compiler.loop_ir import Expr
-from samediff.compiler.maths import arithmetic, error_function, exponential, power, zeta
+from samediff.compiler.maths import arithmetic, error_function, exponential, power, threefry, zeta
 from samediff.compiler.maths.conversion import cast
 from samediff.core import dtypes
 from samediff.primitives.elementwise import DIVISION_BY_ZERO, NEGATIVE_POWER
@@ -58,6 +58,7 @@ _FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "erf": _routine(error_function.erf),
     "erfc": _routine(error_function.erfc),
     "zeta": _routine(zeta.zeta),
+    "random_bits": _routine(threefry.random_bits),
     **_DIVISIONS,
 }
 

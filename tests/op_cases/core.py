@@ -1,35 +1,9 @@
-"""One or more rows for each op. Expected values come from NumPy, SciPy or worked literals."""
-
-from collections.abc import Callable
-from dataclasses import dataclass, field
+"""Arithmetic, shapes, reductions and the transformer's ops."""
 
 import numpy as np
 import scipy.special as special
 
-_numbers = np.random.default_rng(0)
-
-
-def uniform(*shape, low=-2.0, high=2.0):
-    return _numbers.uniform(low, high, shape)
-
-
-def positive(*shape):
-    return uniform(*shape, low=0.3, high=3.0)
-
-
-@dataclass
-class Case:
-    """Arrays among `args`, or in a list there, are the inputs; `expected` gets the same `args`."""
-
-    op: str
-    args: tuple
-    expected: Callable
-    kwargs: dict = field(default_factory=dict)
-    # Its derivative is zero by definition, so finite differences say nothing.
-    flat: bool = False
-
-    def __str__(self):
-        return self.op
+from op_cases.case import Case, positive, uniform
 
 
 def layer_norm(x, gain, bias):
@@ -102,7 +76,7 @@ CASES = [
     backprop("floormod_bp", lambda x, y: 1, lambda x, y: -np.floor(x / y)),
     backprop("mod_bp", lambda x, y: 1, lambda x, y: -np.trunc(x / y)),
     backprop("squaredsubtract_bp", lambda x, y: 2 * (x - y), lambda x, y: 2 * (y - x)),
-    Case("mergeadd_bp", ([uniform(5), *X], *POSITIVE), lambda _, eps: (eps.sum(0), eps)),
+    Case("mergeadd_bp", ([*X, uniform(5)], *POSITIVE), lambda _, eps: (eps, eps.sum(0))),
     Case("exp", X, np.exp),
     Case("expm1", X, np.expm1),
     Case("log", POSITIVE, np.log),
@@ -146,7 +120,7 @@ CASES = [
     Case("argmin", BLOCK, np.argmin),
     Case("identity", X, np.array),
     Case("cast", (*X, "int16"), np.ndarray.astype),
-    Case("shape_of", BLOCK, lambda x: np.array([2, 3, 5])),
+    Case("shape_of", BLOCK, lambda x: np.array(x.shape)),
     Case("size", BLOCK, np.size),
     Case("size_at", (*BLOCK, -1), np.size),
     Case("rank", BLOCK, np.ndim),
@@ -168,7 +142,7 @@ CASES = [
     Case("fill", ((2, 3), uniform()), np.full),
     Case("zeroslike", X, np.zeros_like),
     Case("ones_as", (*X, "int8"), np.ones_like),
-    Case("range", (np.array(9), -2, -3), np.arange),
+    Case("range", (np.array(9), -2, -3), np.arange, sized_by_data=True),
     Case("strided_slice", (*X, (2, 1), (0, 99), (-1, 2)), lambda x, *_: x[2:0:-1, 1::2]),
     Case("gather", (*BLOCK, np.array([[2, -1], [0, 2]]), 1), np.take),
     Case("get_item", (*BLOCK, ("...", -2, "newaxis")), lambda x, _: x[..., -2, None]),

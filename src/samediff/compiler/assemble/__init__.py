@@ -1,0 +1,18 @@
+"""Roots that are not one expression of their index, but are written by loops of their own."""
+
+from __future__ import annotations
+
+from samediff.compiler.assemble import joins, scatters
+from samediff.compiler.assemble.placer import Placer
+from samediff.compiler.kernels import Step
+from samediff.compiler.storage import Storage
+from samediff.primitives import Value
+
+__all__ = ["assemble"]
+
+_BUILDERS = joins.BUILDERS | scatters.BUILDERS
+
+
+def assemble(root: Value, storage: Storage) -> list[Step]:
+    """The steps of a root whose primitive has the role "assembled"."""
+    return _BUILDERS[root.primitive](root, Placer(root, storage))

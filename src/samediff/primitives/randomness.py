@@ -1,0 +1,85 @@
+"""Counter-based random bits: a draw is a pure function of a key and a position.
+
+Each call of a function has one key. A node's key is derived from that, the node's number and the
+iterations of the loops around it, so the forward and the backward pass see the same draw.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from samediff import primitives as p
+from samediff.core.dtypes import UINT32, UINT64, Array
+from samediff.primitives.elementwise import Elementwise, flat
+from samediff.primitives.value import Value
+
+Word = TypeVar("Word")
+
+
+def threefry_rounds(key: tuple[Word, Word], counter: tuple[Word, Word]) -> tuple[Word, Word]:
+    """Threefry-2x32 with 20 rounds (Salmon et al., 2011), on any type that acts as uint32."""
+    keys: list[Any] = [*key]
+    keys.append(keys[0] ^ keys[1] ^ 0x1BD11BDA)
+    a, b = keys[0] + counter[0], keys[1] + counter[1]
+    for block in range(5):
+        for turn in ((13, 15, 26, 6), (17, 29, 16, 24))[block % 2]:
+            a = a + b
+            b = ((b << turn) | (b >> (32 - turn))) ^ a
+        a, b = a + keys[(block + 1) % 3], b + keys[(block + 2) % 3] + (block + 1)
+    return a, b
+
+
+def _random_bits_reference(key: Array, counter: Array) -> Array:
+    def words(x: Array) -> tuple[Array, Array]:
+        return x.astype(UINT32), (x >> 32).astype(UINT32)
+
+    low, high = threefry_rounds(words(key), words(counter))
+    return np.asarray(low.astype(UINT64) | (high.astype(UINT64) << 32))
+
+
+# 64 random bits from a uint64 key and a uint64 counter.
+random_bits = Elementwise("random_bits", {UINT64}, _random_bits_reference, flat)
+
+
+@dataclass
+class _Stream:
+    # Lazy, so that a program without random ops does not read its key.
+    key: Callable[[], Value]
+    drawn: int = 0
+
+
+_stream: ContextVar[_Stream | None] = ContextVar("stream", default=None)
+
+
+@contextmanager
+def keyed_by(key: Callable[[], Value]) -> Iterator[None]:
+    """Within this, `fresh_key` derives from the given key."""
+    token = _stream.set(_Stream(key))
+    try:
+        yield
+    finally:
+        _stream.reset(token)
+
+
+def current_key() -> Callable[[], Value]:
+    stream = _stream.get()
+    return stream.key if stream else lambda: p.parameter(UINT64, ())
+
+
+def reserve_key() -> Callable[[], Value]:
+    """A `fresh_key` that is computed only if it is asked for."""
+    stream = _stream.get() or _Stream(current_key())
+    stream.drawn += 1
+    number = stream.drawn
+    return lambda: random_bits(stream.key(), number)
+
+
+def fresh_key() -> Value:
+    """A uint64 scalar that differs in each call, node, loop iteration and use."""
+    return reserve_key()()
