@@ -7,7 +7,8 @@ import pytest
 import samediff
 from samediff import SameDiff, get_op, math
 
-NAMESPACES = [samediff, samediff.bitwise, samediff.linalg, samediff.loss, math, samediff.nn]
+MODULES = ["bitwise", "cnn", "fft", "image", "linalg", "loss", "math", "nn", "random", "rnn"]
+NAMESPACES = [samediff, *(getattr(samediff, name) for name in MODULES)]
 
 
 def test_an_op_is_found_by_any_of_its_names():

@@ -1,6 +1,6 @@
 """Typed computation graphs with exact gradients, compiled to native code through LLVM."""
 
-from samediff import bitwise, linalg, loss, math, nn
+from samediff import bitwise, cnn, fft, image, linalg, loss, math, nn, random, rnn, testing
 from samediff.core.errors import (
     AllocationError,
     ArgumentError,
@@ -94,10 +94,12 @@ __all__ = [
     "broadcast_dynamic_shape",
     "broadcast_to",
     "cast_to",
+    "cnn",
     "concat",
     "eq",
     "execute",
     "expand_dims",
+    "fft",
     "fill",
     "flatten_2d",
     "gather",
@@ -106,6 +108,7 @@ __all__ = [
     "gt",
     "gte",
     "identity",
+    "image",
     "linalg",
     "list_ops",
     "load",
@@ -122,9 +125,11 @@ __all__ = [
     "nn",
     "ones_like",
     "permute",
+    "random",
     "range",
     "rank",
     "reshape",
+    "rnn",
     "scalar_floor_mod",
     "scalar_max",
     "scalar_min",
@@ -139,6 +144,7 @@ __all__ = [
     "stop_gradient",
     "strided_slice",
     "sum",
+    "testing",
     "transpose",
     "variance",
     "where",

@@ -1,0 +1,3 @@
+"""Image operations."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Random distributions."""
+
+__all__: list[str] = []

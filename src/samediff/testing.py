@@ -1,0 +1,3 @@
+"""Helps to test ops and graphs."""
+
+__all__: list[str] = []
