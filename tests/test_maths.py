@@ -37,7 +37,7 @@ def spread(low, high, dtype, count=400):
     sizes = np.exp(
         numbers.uniform(np.log(float(np.finfo(dtype).smallest_subnormal)), np.log(high), count)
     )
-    near = numbers.uniform(max(low, -3), 3, 2 * count)
+    near = numbers.uniform(max(low, -3), min(high, 3), 2 * count)
     points = np.concatenate([numbers.uniform(low, high, count), near, sizes, -sizes]).astype(dtype)
     return points[points > low]
 
@@ -53,6 +53,18 @@ def spread(low, high, dtype, count=400):
         ("tanh", [(-25, 25)] * 2, 3),
         ("erf", [(-7, 7)] * 2, 2),
         ("erfc", [(-7, 11), (-7, 28)], 5),
+        ("sin", [(-3e38, 3e38), (-8e307, 8e307)], 1.5),
+        ("cos", [(-3e38, 3e38), (-8e307, 8e307)], 1.5),
+        ("tan", [(-3e38, 3e38), (-8e307, 8e307)], 3.5),
+        ("asin", [(-1, 1)] * 2, 2.5),
+        ("acos", [(-1, 1)] * 2, 2.5),
+        ("atan", [(-3e38, 3e38), (-8e307, 8e307)], 2),
+        ("sinh", [(-89.4, 89.4), (-710.4, 710.4)], 2),
+        ("cosh", [(-89.4, 89.4), (-710.4, 710.4)], 2),
+        ("asinh", [(-3e38, 3e38), (-8e307, 8e307)], 2),
+        ("acosh", [(1, 3e38), (1, 1e308)], 2.5),
+        ("atanh", [(-1, 1)] * 2, 2),
+        ("digamma", [(1e-38, 3e38), (1e-308, 1e308)], 3),
     ],
 )
 def test_accuracy(op, ranges, limit, dtype):

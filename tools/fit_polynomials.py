@@ -27,12 +27,35 @@ def scaled_erfc(t):
     return (1 + 2 * x) * mp.exp(x * x) * mp.erfc(x)
 
 
+def atan_rest(square):
+    """(atan(x) - x) / x**3, in x**2, for x up to 0.5."""
+    x = mp.sqrt(square)
+    return (mp.atan(x) - x) / x**3 if square else mp.mpf(-1) / 3
+
+
+def lgamma_ratio(shifted):
+    """lgamma(x) / (x - 2), in x - 1.75, for x from 1.25 to 2.25."""
+    x = shifted + mp.mpf(1.75)
+    return mp.loggamma(x) / (x - 2) if x != 2 else mp.digamma(2)
+
+
+def digamma_ratio(shifted):
+    """digamma(x) / (x - its root), in x - 1.75, for x from 1.25 to 2.25."""
+    x = shifted + mp.mpf(1.75)
+    return mp.digamma(x) / (x - DIGAMMA_ROOT)
+
+
+DIGAMMA_ROOT = mp.findroot(mp.digamma, 1.46)
 FITS = {
     "ERF_32": (erf_ratio, (0, 1), 1e-8),
     "ERF_64": (erf_ratio, (0, 1), 2e-17),
     "LOG_ERFC_32": (log_erfc, (0, 3), 2e-7),
     "ERFC_32": (scaled_erfc, (-0.72, 0.56), 2e-8),
     "ERFC_64": (scaled_erfc, (-0.72, 0.81), 3e-17),
+    "ATAN_32": (atan_rest, (0, 0.25), 4e-8),
+    "ATAN_64": (atan_rest, (0, 0.25), 6e-17),
+    "LGAMMA": (lgamma_ratio, (-0.5, 0.5), 1e-17),
+    "DIGAMMA": (digamma_ratio, (-0.5, 0.5), 3e-17),
 }
 
 
@@ -44,12 +67,28 @@ def fit(function, interval, tolerance):
     raise ValueError(f"no polynomial fits {function.__name__}")
 
 
+def parts(number, count):
+    """Floats whose sum is the number, the largest first."""
+    return [float(number), *parts(number - float(number), count - 1)] if count else []
+
+
+def words_of_two_over_pi(count):
+    with mp.workprec(64 * count + 64):
+        return [f"0x{int(2 / mp.pi * 2 ** (64 * k)) % 2**64:016X}" for k in range(count)]
+
+
+def tables():
+    for name, (function, interval, tolerance) in FITS.items():
+        yield name, function.__doc__, fit(function, interval, tolerance)
+    yield "HALF_PI_PARTS", "pi / 2, as a sum.", parts(mp.pi / 2, 3)
+    yield "DIGAMMA_ROOT_PARTS", "The positive root of digamma, as a sum.", parts(DIGAMMA_ROOT, 2)
+    yield "TWO_OVER_PI_WORDS", "2 / pi in base 2**64.", words_of_two_over_pi(20)
+
+
 def main():
     lines = ['"""Written by `tools/fit_polynomials.py`. The constant term comes first."""']
-    for name, (function, interval, tolerance) in FITS.items():
-        lines += ["", f"# {function.__doc__}", f"{name} = ("]
-        lines += [f"    {c!r}," for c in fit(function, interval, tolerance)]
-        lines.append(")")
+    for name, meaning, entries in tables():
+        lines += ["", f"# {meaning}", f"{name} = (", *(f"    {each}," for each in entries), ")"]
     TARGET.write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 

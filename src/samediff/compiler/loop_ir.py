@@ -142,6 +142,10 @@ def copysign(size: Term, sign: Expr) -> Expr:
     return operation("copysign", size, sign)
 
 
+def sqrt(x: Expr) -> Expr:
+    return operation("sqrt", x)
+
+
 def floor(x: Expr) -> Expr:
     return operation("floor", x)
 

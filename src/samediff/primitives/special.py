@@ -15,7 +15,7 @@ from samediff.primitives.elementwise import Elementwise, absolute, cast, select
 from samediff.primitives.value import Gradients, Value
 
 
-def _from_scipy(name: str) -> Callable[[Array], Any]:
+def from_scipy(name: str) -> Callable[[Array], Any]:
     def reference(x: Array) -> Any:
         import scipy.special
 
@@ -42,8 +42,8 @@ expm1 = Elementwise("expm1", FLOATS, np.expm1, lambda g, out, x: (g * exp(x),))
 log = Elementwise("log", FLOATS, np.log, lambda g, out, x: (g / x,))
 log1p = Elementwise("log1p", FLOATS, np.log1p, lambda g, out, x: (g / (x + 1),))
 tanh = Elementwise("tanh", FLOATS, np.tanh, _tanh_vjp)
-erf = Elementwise("erf", FLOATS, _from_scipy("erf"), lambda g, out, x: (g * _gaussian(x),))
-erfc = Elementwise("erfc", FLOATS, _from_scipy("erfc"), lambda g, out, x: (-g * _gaussian(x),))
+erf = Elementwise("erf", FLOATS, from_scipy("erf"), lambda g, out, x: (g * _gaussian(x),))
+erfc = Elementwise("erfc", FLOATS, from_scipy("erfc"), lambda g, out, x: (-g * _gaussian(x),))
 
 
 @functools.cache
@@ -76,7 +76,7 @@ def _zeta_series(x: Array, q: Array, order: int) -> Array:
     return np.where(np.isposinf(q), 0, total + np.where(scale == 0, 0, scale * slope))
 
 
-def _zeta_reference(x: Array, q: Array, order: int) -> Array:
+def zeta_reference(x: Array, q: Array, order: int) -> Array:
     # SciPy's zeta has no derivative in x, and is less accurate than the kernel it would check.
     x, q = x.astype(np.longdouble), q.astype(np.longdouble)
     result = _zeta_series(x, q, order)
@@ -102,4 +102,4 @@ def _zeta_vjp(grad: Value, out: Value, x: Value, q: Value, order: int) -> Gradie
 
 
 # The Hurwitz zeta function, differentiated `order` times in x.
-zeta = Elementwise("zeta", FLOATS, _zeta_reference, _zeta_vjp)
+zeta = Elementwise("zeta", FLOATS, zeta_reference, _zeta_vjp)

@@ -9,7 +9,17 @@ from collections.abc import Callable, Sequence
 from samediff import primitives as p
 from samediff.compiler import loop_ir as ir
 from samediff.compiler.loop_ir import Expr
-from samediff.compiler.maths import arithmetic, error_function, exponential, power, threefry, zeta
+from samediff.compiler.maths import (
+    arithmetic,
+    error_function,
+    exponential,
+    gamma,
+    hyperbolic,
+    power,
+    threefry,
+    trigonometry,
+    zeta,
+)
 from samediff.compiler.maths.conversion import cast
 from samediff.core import dtypes
 from samediff.primitives.elementwise import DIVISION_BY_ZERO, NEGATIVE_POWER
@@ -36,7 +46,7 @@ _FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "neg": operator.neg,
     "abs": arithmetic.absolute,
     "sign": arithmetic.sign,
-    "sqrt": functools.partial(ir.operation, "sqrt"),
+    "sqrt": ir.sqrt,
     "floor": ir.floor,
     "ceil": lambda x: -ir.floor(-x),
     "rint": ir.rint,
@@ -55,6 +65,21 @@ _FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "log": _routine(exponential.log),
     "log1p": _routine(exponential.log1p),
     "tanh": _routine(exponential.tanh),
+    "sinh": _routine(hyperbolic.sinh),
+    "cosh": _routine(hyperbolic.cosh),
+    "asinh": _routine(hyperbolic.asinh),
+    "acosh": _routine(hyperbolic.acosh),
+    "atanh": _routine(hyperbolic.atanh),
+    "sin": _routine(trigonometry.sin),
+    "cos": _routine(trigonometry.cos),
+    "tan": _routine(trigonometry.tan),
+    "asin": _routine(trigonometry.asin),
+    "acos": _routine(trigonometry.acos),
+    "atan": _routine(trigonometry.atan),
+    "atan2": _routine(trigonometry.atan2),
+    "lgamma": _routine(gamma.lgamma),
+    "digamma": _routine(gamma.digamma),
+    "polygamma": _routine(gamma.polygamma),
     "erf": _routine(error_function.erf),
     "erfc": _routine(error_function.erfc),
     "zeta": _routine(zeta.zeta),

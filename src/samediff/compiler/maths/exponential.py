@@ -57,6 +57,12 @@ def exp(x: Expr) -> Expr:
     return select(vanishes, 0, scale(exp_series(r, 0, _EXP_DEGREE[x.dtype]), exponent))
 
 
+def half_exp(x: Expr) -> Expr:
+    """exp(x) / 2 for x >= 0, which overflows later than exp does."""
+    r, exponent = _reduce_exp(at_most(x, EXP_RANGE[x.dtype][1] + 1))
+    return scale(exp_series(r, 0, _EXP_DEGREE[x.dtype]), exponent - 1)
+
+
 def exp_in_range(x: Expr, degree: int | None = None) -> Expr:
     """exp for an argument whose result is known to be a normal number."""
     r, exponent = _reduce_exp(x)

@@ -33,16 +33,29 @@ def zeta(x: Expr, q: Expr, order: int) -> Expr:
         result = _short_series(x, q)
     else:
         result = _rounded(_precise_series(x, pairs.pair(q), order))
+    return _whole_domain(result, x, q, order).to(dtype)
+
+
+def scaled_zeta(x: Expr, q: Expr, log_scale: Pair) -> Expr:
+    """exp(log_scale) zeta(x, q), in float64."""
+    result = _rounded(_precise_series(x, pairs.pair(q), 0, log_scale))
+    return _whole_domain(result, x, q, 0, log_scale)
+
+
+def _whole_domain(
+    result: Expr, x: Expr, q: Expr, order: int, log_scale: Pair | None = None
+) -> Expr:
+    """Extends a result that holds for x > 1 and a finite q > 0."""
     whole_q = floor(q).equals(q)
     if order == 0:
         real = (q < 0) & ~whole_q & floor(x).equals(x)
-        result = when(real, _negative_q(x, q), select(q < 0, math.nan, result))
+        result = when(real, _negative_q(x, q, log_scale), select(q < 0, math.nan, result))
         result = select((q <= 0) & whole_q, math.inf, result)
     else:
         result = select(q <= 0, math.nan, result)
     result = select(q.equals(math.inf), 0, result)
     result = select(x.equals(1), (-1) ** order * math.inf, result)
-    return select((x >= 1) & ~q.is_nan(), result, math.nan).to(dtype)
+    return select((x >= 1) & ~q.is_nan(), result, math.nan)
 
 
 def _corrections(x: Expr, inverse: Expr, count: int, order: int) -> list[Expr]:
@@ -77,13 +90,16 @@ def _short_series(x: Expr, q: Expr) -> Expr:
     return total + select(size < 1e-100, 0, size * (1 / (x - 1) + corrections))
 
 
-def _precise_series(x: Expr, q: Pair, order: int) -> Pair:
+def _precise_series(x: Expr, q: Pair, order: int, log_scale: Pair | None = None) -> Pair:
     # With q = 1 the first term of a derivative vanishes, and logarithms slow the decay of the rest.
     terms = _PRECISE_TERMS + (2 + 2 * order if order else 0)
     x = select(x > 1e300, 1e300, x)
 
     def signed_power(logarithm: Pair, exponent: Expr) -> tuple[Pair, Pair]:
-        return precise_exp(pairs.times(logarithm, exponent)), Pair(-logarithm.high, -logarithm.low)
+        product = pairs.times(logarithm, exponent)
+        if log_scale is not None:
+            product = pairs.exact_sum(*pairs.add(product, log_scale))
+        return precise_exp(product), Pair(-logarithm.high, -logarithm.low)
 
     def term(k: Expr) -> Pair:
         value, factor = signed_power(precise_log(_shifted(q, k)), -x)
@@ -107,7 +123,7 @@ def _precise_series(x: Expr, q: Pair, order: int) -> Pair:
     return pairs.add(total, Pair(*(select(size.high.equals(0), 0, part) for part in tail)))
 
 
-def _negative_q(x: Expr, q: Expr) -> Expr:
+def _negative_q(x: Expr, q: Expr, log_scale: Pair | None) -> Expr:
     """zeta(x, q - floor q) + (-1)**x (zeta(x, ceil q - q) - zeta(x, 1 - q)), for a whole x."""
     sign = select(floor(x * 0.5).equals(x * 0.5), 1, literal(-1, FLOAT64))
 
@@ -115,7 +131,7 @@ def _negative_q(x: Expr, q: Expr) -> Expr:
         whole = select(k.equals(0), -floor(q), select(k.equals(1), floor(q) + 1, 1))
         start = pairs.exact_sum(whole, select(k.equals(0), q, -q))
         weight = select(k.equals(0), 1, select(k.equals(1), sign, -sign))
-        return Pair(*(part * weight for part in _precise_series(x, start, 0)))
+        return Pair(*(part * weight for part in _precise_series(x, start, 0, log_scale)))
 
     return _rounded(_sum(3, term))
 

@@ -1,0 +1,54 @@
+"""The circular and hyperbolic functions, and their inverses."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from samediff import primitives as p
+from samediff.core.dtypes import FLOATS
+from samediff.primitives.elementwise import Elementwise
+from samediff.primitives.value import Gradients, Value
+
+
+def _one_minus_square(x: Value) -> Value:
+    # The factored form is exact near 1, but its derivative cancels near 0.
+    return p.select(p.absolute(x) < 0.5, 1 - x * x, (1 - x) * (1 + x))
+
+
+def _atan2_vjp(grad: Value, out: Value, y: Value, x: Value) -> Gradients:
+    # Scaled, since the squares may leave the range. At the origin and at infinity it is zero.
+    size = p.stop_gradient(p.maximum(p.absolute(x), p.absolute(y)))
+    level = p.equal(size, 0) | p.equal(size, math.inf)
+    size = p.select(level, 1, size)
+    y, x = p.select(level, 1, y) / size, p.select(level, 1, x) / size
+    share = p.select(level, 0, grad) / (x * x + y * y)
+    return share * x / size, -(share * y) / size
+
+
+def _asinh_vjp(grad: Value, out: Value, x: Value) -> Gradients:
+    # sqrt(1 + x**2) is |x| long before the square overflows, even in float16.
+    size = p.absolute(x)
+    far = size > 1
+    ratio = p.select(far, 1 / p.select(far, size, 1), x)
+    return (grad * p.select(far, p.absolute(ratio), 1) / p.sqrt(1 + ratio * ratio),)
+
+
+sin: Elementwise = Elementwise("sin", FLOATS, np.sin, lambda g, out, x: (g * cos(x),))
+cos: Elementwise = Elementwise("cos", FLOATS, np.cos, lambda g, out, x: (-(g * sin(x)),))
+tan = Elementwise("tan", FLOATS, np.tan, lambda g, out, x: (g * (1 + out * out),))
+asin = Elementwise("asin", FLOATS, np.arcsin, lambda g, out, x: (g / p.sqrt(_one_minus_square(x)),))
+acos = Elementwise(
+    "acos", FLOATS, np.arccos, lambda g, out, x: (-g / p.sqrt(_one_minus_square(x)),)
+)
+atan = Elementwise("atan", FLOATS, np.arctan, lambda g, out, x: (g / (1 + x * x),))
+atan2 = Elementwise("atan2", FLOATS, np.arctan2, _atan2_vjp)
+
+sinh: Elementwise = Elementwise("sinh", FLOATS, np.sinh, lambda g, out, x: (g * cosh(x),))
+cosh: Elementwise = Elementwise("cosh", FLOATS, np.cosh, lambda g, out, x: (g * sinh(x),))
+asinh = Elementwise("asinh", FLOATS, np.arcsinh, _asinh_vjp)
+acosh = Elementwise(
+    "acosh", FLOATS, np.arccosh, lambda g, out, x: (g / (p.sqrt(x - 1) * p.sqrt(x + 1)),)
+)
+atanh = Elementwise("atanh", FLOATS, np.arctanh, lambda g, out, x: (g / _one_minus_square(x),))

@@ -1,0 +1,26 @@
+"""Trigonometry and the gamma function's relatives."""
+
+import numpy as np
+import scipy.special as special
+
+from op_cases.case import Case, positive, uniform
+
+X, POSITIVE, FRACTION = (uniform(5),), (positive(5),), (uniform(5, low=-0.9, high=0.9),)
+EITHER_SIDE = (np.array([-2.625, -0.375, 0.5, 3.25, 12.5]),)
+
+CASES = [
+    Case("sin", X, np.sin),
+    Case("cos", X, np.cos),
+    Case("tan", FRACTION, np.tan),
+    Case("asin", FRACTION, np.arcsin),
+    Case("acos", FRACTION, np.arccos),
+    Case("atan", X, np.arctan),
+    Case("tf_atan2", (uniform(3, 1), uniform(5)), np.arctan2),
+    Case("sinh", X, np.sinh),
+    Case("cosh", X, np.cosh),
+    Case("asinh", X, np.arcsinh),
+    Case("acosh", (positive(5) + 1,), np.arccosh),
+    Case("atanh", FRACTION, np.arctanh),
+    Case("lgamma", EITHER_SIDE, special.gammaln),
+    Case("digamma", EITHER_SIDE, special.digamma),
+]
