@@ -27,10 +27,14 @@ from samediff.ops.arithmetic import (
 )
 from samediff.ops.creation import arange as range, fill, ones_like, zeros_like
 from samediff.ops.derivatives import stop_gradient
+from samediff.ops.einsum import einsum, tensor_mmul
 from samediff.ops.indexing import gather, strided_slice
 from samediff.ops.logic import eq, gt, gte, lt, lte, neq, where
+from samediff.ops.lookups import gather_nd, one_hot, take_along_axis
+from samediff.ops.norms import norm1, norm2, normmax, squared_norm
 from samediff.ops.op import Op
 from samediff.ops.products import matmul, matmul as mmul
+from samediff.ops.rearranging import reverse, roll, tile
 from samediff.ops.reductions import (
     argmax,
     argmin,
@@ -96,6 +100,7 @@ __all__ = [
     "cast_to",
     "cnn",
     "concat",
+    "einsum",
     "eq",
     "execute",
     "expand_dims",
@@ -103,6 +108,7 @@ __all__ = [
     "fill",
     "flatten_2d",
     "gather",
+    "gather_nd",
     "get_num_threads",
     "get_op",
     "gt",
@@ -123,13 +129,19 @@ __all__ = [
     "mmul",
     "neq",
     "nn",
+    "norm1",
+    "norm2",
+    "normmax",
+    "one_hot",
     "ones_like",
     "permute",
     "random",
     "range",
     "rank",
     "reshape",
+    "reverse",
     "rnn",
+    "roll",
     "scalar_floor_mod",
     "scalar_max",
     "scalar_min",
@@ -138,13 +150,17 @@ __all__ = [
     "size",
     "size_at",
     "split",
+    "squared_norm",
     "squeeze",
     "stack",
     "standard_deviation",
     "stop_gradient",
     "strided_slice",
     "sum",
+    "take_along_axis",
+    "tensor_mmul",
     "testing",
+    "tile",
     "transpose",
     "variance",
     "where",

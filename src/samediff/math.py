@@ -47,6 +47,7 @@ from samediff.ops.backprop import (
     squared_difference_bp,
     sub_bp,
 )
+from samediff.ops.diagonals import diag, diag_part, eye, set_diag, trace
 from samediff.ops.logic import (
     is_finite,
     is_infinite,
@@ -56,6 +57,7 @@ from samediff.ops.logic import (
     logical_or as or_,
     logical_xor as xor,
 )
+from samediff.ops.products import cross
 from samediff.ops.reductions import log_sum_exp
 from samediff.ops.special import erf, erfc, exp, expm1, log, log1p, tanh, zeta
 
@@ -66,6 +68,9 @@ __all__ = [
     "and_",
     "ceil",
     "clip_by_value",
+    "cross",
+    "diag",
+    "diag_part",
     "div",
     "div_bp",
     "divide",
@@ -74,6 +79,7 @@ __all__ = [
     "erfc",
     "exp",
     "expm1",
+    "eye",
     "floor",
     "floor_div",
     "floor_div_bp",
@@ -107,6 +113,7 @@ __all__ = [
     "rsqrt",
     "rsub",
     "rsub_bp",
+    "set_diag",
     "sign",
     "sqrt",
     "square",
@@ -116,6 +123,7 @@ __all__ = [
     "sub_bp",
     "subtract",
     "tanh",
+    "trace",
     "truncate_div",
     "xor",
     "zeta",

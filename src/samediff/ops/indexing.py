@@ -67,6 +67,11 @@ def gather(x: Value, indices: Value, axis: Sizes = 0) -> Value:
     return p.gather(x, p.valid_indices(indices, x.shape[along]), along)
 
 
+def positions_along(length: Size, axis: int, rank: int) -> Value:
+    """0 to length - 1 along one axis of an int64 array whose other sizes are 1."""
+    return p.reshape(p.iota(length), [length if i == axis else 1 for i in range(rank)])
+
+
 def encode_key(key: Any) -> tuple[list[Any], list[Any]]:
     """A Python index as the `key` and `arrays` of `get_item`."""
     items: list[Any] = []
@@ -114,7 +119,7 @@ def get_item(x: Value, key: Sequence[Any], arrays: Sequence[Value] = ()) -> Valu
         if item == "newaxis":
             x = p.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
         elif isinstance(item, int) and not arrays:
-            x = _drop_axis(x, axis, item)
+            x = drop_axis(x, axis, item)
             continue
         elif isinstance(item, int):
             picks[axis] = p.constant(item, INT64)
@@ -129,7 +134,7 @@ def get_item(x: Value, key: Sequence[Any], arrays: Sequence[Value] = ()) -> Valu
     if not picks:
         return x
     first = picking.index(True)
-    return _pick(x, picks, in_place=all(picking[first : first + len(picks)]))
+    return pick(x, picks, in_place=all(picking[first : first + len(picks)]))
 
 
 def _without_ellipsis(key: Sequence[Any], rank: int) -> list[Any]:
@@ -142,7 +147,7 @@ def _without_ellipsis(key: Sequence[Any], rank: int) -> list[Any]:
     return [each for item in key for each in (whole if item == "..." else [item])]
 
 
-def _drop_axis(x: Value, axis: int, index: int) -> Value:
+def drop_axis(x: Value, axis: int, index: int) -> Value:
     length = x.shape[axis]
     if not guards.at_most(index + 1 if index >= 0 else -index, length, assume=True):
         raise OutOfRangeError(
@@ -152,7 +157,7 @@ def _drop_axis(x: Value, axis: int, index: int) -> Value:
     return p.reshape(picked, x.shape[:axis] + x.shape[axis + 1 :])
 
 
-def _pick(x: Value, picks: dict[int, Value], *, in_place: bool) -> Value:
+def pick(x: Value, picks: dict[int, Value], *, in_place: bool) -> Value:
     """Index several axes together. The result's axes replace them, or else come first."""
     others = [axis for axis in range(x.ndim) if axis not in picks]
     at = min(picks) if in_place else 0

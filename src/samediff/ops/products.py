@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Products of matrices and of vectors."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ from samediff import primitives as p
 from samediff.core import guards
 from samediff.core.dtypes import BOOL, INT64
 from samediff.core.errors import ShapeError
-from samediff.ops.promotion import promote
+from samediff.ops.promotion import promote, promote_to_number, widen
 from samediff.ops.registry import op
+from samediff.ops.settings import Sizes, read_axis
 from samediff.primitives import Value
 
 
@@ -35,3 +36,21 @@ def matmul(a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool =
     rows = a.shape[-2:-1]
     columns = b.shape[-1:] if b.ndim > 1 else ()
     return p.reshape(p.matmul(left, right), batch + rows + columns)
+
+
+@op("cross", tensorflow="Cross")
+def cross(a: Value, b: Value, axis: Sizes = -1) -> Value:
+    """The cross product of the vectors of size 3 along an axis. The other axes broadcast."""
+    a, b = promote_to_number(a, b)
+    rank = max(a.ndim, b.ndim)
+    along = read_axis(axis, rank)
+
+    def components(x: Value) -> list[Value]:
+        x = p.reshape(widen(x), (1,) * (rank - x.ndim) + x.shape)
+        if not guards.equal(x.shape[along], 3, assume=True):
+            raise ShapeError(f"the vectors must have size 3, got {guards.show(x.shape[along])}")
+        return [p.narrow(x, along, i, 1) for i in range(3)]
+
+    u, v = components(a), components(b)
+    parts = [u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))]
+    return p.cast(p.concat(parts, along), a.dtype)

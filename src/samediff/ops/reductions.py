@@ -10,6 +10,7 @@ from samediff import primitives as p
 from samediff.core import guards, sizes
 from samediff.core.dtypes import BOOL, FLOAT64, FLOATS, INT64, UINT64, UNSIGNED, as_dtype
 from samediff.core.errors import ShapeError
+from samediff.ops.euclidean import euclidean_length
 from samediff.ops.promotion import to_float, widen
 from samediff.ops.registry import op
 from samediff.ops.settings import Axes, Sizes, read_axes, read_axis
@@ -17,7 +18,8 @@ from samediff.primitives import Value
 from samediff.primitives.reductions import Reduction
 
 
-def _shaped(result: Value, axes: Sequence[int], keepdims: bool) -> Value:
+def shaped(result: Value, axes: Sequence[int], keepdims: bool) -> Value:
+    """The result of a reduction over `axes`, which it keeps only if asked to."""
     if keepdims:
         return result
     return p.reshape(result, [n for axis, n in enumerate(result.shape) if axis not in axes])
@@ -25,14 +27,19 @@ def _shaped(result: Value, axes: Sequence[int], keepdims: bool) -> Value:
 
 def _reduce(kind: Reduction, x: Value, axis: Axes, keepdims: bool) -> Value:
     axes = read_axes(axis, x.ndim)
-    return _shaped(p.reduce(kind, x, axes), axes, keepdims)
+    return shaped(p.reduce(kind, x, axes), axes, keepdims)
+
+
+def count_along(x: Value, axes: Sequence[int], ddof: float = 0) -> Value:
+    """How many elements a reduction over `axes` takes, less ddof, in float64."""
+    count = p.cast(p.from_sizes(sizes.product(x.shape[axis] for axis in axes)), FLOAT64)
+    return p.maximum(count - ddof, 0) if ddof else count
 
 
 def average(x: Value, axes: Sequence[int], ddof: float = 0) -> Value:
     """The sum over count - ddof, keeping the axes. Only the quotient has to fit x's dtype."""
-    count = p.cast(p.from_sizes(sizes.product(x.shape[axis] for axis in axes)), FLOAT64)
-    divisor = p.maximum(count - ddof, 0) if ddof else count
-    return p.cast(p.reduce("sum", p.cast(x, FLOAT64), axes) / divisor, x.dtype)
+    total = p.reduce("sum", p.cast(x, FLOAT64), axes)
+    return p.cast(total / count_along(x, axes, ddof), x.dtype)
 
 
 def peak(x: Value, axes: Sequence[int]) -> Value:
@@ -52,7 +59,7 @@ def reduce_mean(x: Value, axis: Axes = None, *, dtype: Any = None, keepdims: boo
     """The mean, which is float64 for integers unless `dtype` says otherwise. Of nothing, NaN."""
     axes = read_axes(axis, x.ndim)
     x = to_float(x) if dtype is None else p.cast(x, as_dtype(dtype))
-    return _shaped(average(x, axes), axes, keepdims)
+    return shaped(average(x, axes), axes, keepdims)
 
 
 @op("reduce_max", "max", tensorflow="Max", onnx="ReduceMax")
@@ -79,26 +86,24 @@ def reduce_any(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
     return _reduce("max", p.cast(x, BOOL), axis, keepdims)
 
 
-def _variance(x: Value, axis: Axes, ddof: float, keepdims: bool) -> Value:
-    axes = read_axes(axis, x.ndim)
-    centred = widen(x) - average(widen(x), axes)
-    return _shaped(average(centred * centred, axes, ddof), axes, keepdims)
-
-
 @op("var", "variance")
 def variance(x: Value, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Value:
     """The squared distances from the mean, summed and divided by count - ddof."""
     x = to_float(x)
-    return p.cast(_variance(x, axis, ddof, keepdims), x.dtype)
+    axes = read_axes(axis, x.ndim)
+    centred = widen(x) - average(widen(x), axes)
+    return shaped(p.cast(average(centred * centred, axes, ddof), x.dtype), axes, keepdims)
 
 
 @op("std", "standard_deviation")
 def standard_deviation(
     x: Value, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False
 ) -> Value:
-    """The square root of the variance."""
+    """The square root of the variance. Where it is 0, so is its gradient."""
     x = to_float(x)
-    return p.cast(p.sqrt(_variance(x, axis, ddof, keepdims)), x.dtype)
+    axes = read_axes(axis, x.ndim)
+    spread = euclidean_length(widen(x) - average(widen(x), axes), axes)
+    return shaped(p.cast(spread / p.sqrt(count_along(x, axes, ddof)), x.dtype), axes, keepdims)
 
 
 @op("reduce_logsumexp", "log_sum_exp", onnx="ReduceLogSumExp")
@@ -109,7 +114,7 @@ def log_sum_exp(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value
     highest = peak(wide, axes)
     shift = p.select(p.absolute(highest) < math.inf, highest, 0)
     total = p.log(p.reduce("sum", p.exp(wide - shift), axes)) + shift
-    return _shaped(p.cast(total, x.dtype), axes, keepdims)
+    return shaped(p.cast(total, x.dtype), axes, keepdims)
 
 
 def _position_of(kind: Reduction, x: Value, axis: Sizes | None, keepdims: bool) -> Value:
@@ -123,7 +128,7 @@ def _position_of(kind: Reduction, x: Value, axis: Sizes | None, keepdims: bool) 
     wins = p.equal(x, p.reduce(kind, x, [along])) | ~p.equal(x, x)
     positions = p.reshape(p.iota(length), (length, *[1] * (x.ndim - along - 1)))
     first = p.reduce("min", p.select(wins, positions, p.from_sizes(length)), [along])
-    return _shaped(first, [along], keepdims)
+    return shaped(first, [along], keepdims)
 
 
 @op("argmax", tensorflow="ArgMax", onnx="ArgMax")

@@ -1,0 +1,89 @@
+"""Ops that read or write the main diagonal."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from samediff import primitives as p
+from samediff.core import guards, sizes
+from samediff.core.dtypes import as_dtype
+from samediff.core.errors import ShapeError
+from samediff.core.guards import show_shape
+from samediff.core.sizes import Size
+from samediff.ops.indexing import positions_along
+from samediff.ops.promotion import promote
+from samediff.ops.reductions import reduce_sum
+from samediff.ops.registry import op
+from samediff.ops.settings import Sizes, read_shape, read_size
+from samediff.primitives import Value
+
+
+def on_diagonal(rows: Size, columns: Size) -> Value:
+    """A bool matrix that is true on its diagonal."""
+    return p.equal(positions_along(rows, 0, 2), p.iota(columns))
+
+
+def _matrix_shape(x: Value) -> tuple[Size, Size]:
+    if x.ndim < 2:
+        raise ShapeError(f"expected a matrix or a batch of them, got shape {show_shape(x.shape)}")
+    return x.shape[-2], x.shape[-1]
+
+
+def diagonal_of(x: Value) -> Value:
+    """The diagonal of each matrix in the last two axes."""
+    rows, columns = _matrix_shape(x)
+    flat = p.reshape(x, (*x.shape[:-2], rows * columns))
+    positions = p.iota(sizes.minimum(rows, columns)) * p.from_sizes(columns + 1)
+    return p.gather(flat, positions, x.ndim - 2)
+
+
+def diagonal_matrix(x: Value) -> Value:
+    """For each vector in the last axis, the square matrix with that diagonal."""
+    length = x.shape[-1]
+    return p.select(on_diagonal(length, length), p.reshape(x, (*x.shape[:-1], 1, length)), 0)
+
+
+@op("eye")
+def eye(
+    rows: Sizes, columns: Sizes | None = None, dtype: Any = "float32", *, batch_shape: Sizes = ()
+) -> Value:
+    """Ones on the diagonal and zeros elsewhere, in the shape (*batch_shape, rows, columns)."""
+    height = read_size(rows, "rows")
+    width = height if columns is None else read_size(columns, "columns")
+    shape = read_shape(batch_shape) + read_shape([height, width])
+    return p.broadcast_to(p.cast(on_diagonal(height, width), as_dtype(dtype)), shape)
+
+
+@op("diag", tensorflow="Diag")
+def diag(x: Value) -> Value:
+    """The matrix whose diagonal is the vector x. A matrix gives out[i, j, i, j], and so on."""
+    return p.reshape(diagonal_matrix(p.reshape(x, (x.size,))), x.shape + x.shape)
+
+
+@op("diag_part", tensorflow="DiagPart")
+def diag_part(x: Value) -> Value:
+    """The diagonal of a matrix, which need not be square. At other ranks, the inverse of `diag`."""
+    if x.ndim == 2:
+        return diagonal_of(x)
+    half = x.shape[: x.ndim // 2]
+    if not guards.same_shape(half, x.shape[len(half) :]):
+        raise ShapeError(f"the two halves of the shape {show_shape(x.shape)} must be equal")
+    return p.reshape(diagonal_of(p.reshape(x, [sizes.product(half)] * 2)), half)
+
+
+@op("matrix_set_diag", "set_diag", tensorflow=("MatrixSetDiag", "BatchMatrixSetDiag"))
+def set_diag(x: Value, diagonal: Value) -> Value:
+    """x with another diagonal in its last two axes. `diagonal` broadcasts to (..., its length)."""
+    x, diagonal = promote(x, diagonal)
+    rows, columns = _matrix_shape(x)
+    batch, length = x.shape[:-2], guards.smaller(rows, columns)
+    entries = p.broadcast_to(diagonal, (*batch, length))
+    if length != columns:
+        entries = p.embed(entries, [0] * entries.ndim, [1] * entries.ndim, (*batch, columns))
+    return p.select(on_diagonal(rows, columns), p.reshape(entries, (*batch, 1, columns)), x)
+
+
+@op("trace")
+def trace(x: Value) -> Value:
+    """The sum of the diagonal of the last two axes. Integers are summed in 64 bits."""
+    return reduce_sum(diagonal_of(x), -1)

@@ -1,0 +1,41 @@
+"""The length and the direction of vectors, right even where their squares leave the range."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from samediff import primitives as p
+from samediff.core.dtypes import FLOAT64
+from samediff.primitives import Value
+
+# Beyond this magnitude or its inverse, a vector is scaled. A power of two scales exactly.
+_EXTREME = 2.0**400
+_RESCUE = 2.0**600
+
+
+def _scaled(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
+    """x in float64, times a factor that keeps its squares in range; and that factor."""
+    one = p.constant(1, FLOAT64)
+    if x.dtype != FLOAT64:
+        return p.cast(x, FLOAT64), one
+    largest = p.reduce("max", p.absolute(x), axes)
+    enlarging = p.select(largest < 1 / _EXTREME, _RESCUE, one)
+    factor = p.select(largest > _EXTREME, 1 / _RESCUE, enlarging)
+    return x * factor, factor
+
+
+def direction(x: Value, axes: Sequence[int]) -> Value:
+    """x over its length, in float64. For a zero vector, it and all its derivatives are 0."""
+    scaled, _ = _scaled(x, axes)
+    total = p.reduce("sum", scaled * scaled, axes)
+    is_zero = p.equal(total, 0)
+    return p.select(is_zero, 0, scaled / p.sqrt(p.select(is_zero, 1, total)))
+
+
+def euclidean_length(x: Value, axes: Sequence[int]) -> Value:
+    """sqrt(sum(x ** 2)) in float64, keeping the axes. Its gradient is `direction`."""
+    scaled, factor = _scaled(x, axes)
+    length = p.sqrt(p.reduce("sum", scaled * scaled, axes)) / factor
+    return p.with_gradient(
+        length, [x], lambda grad, out, x: [p.cast(grad * direction(x, axes), x.dtype)]
+    )

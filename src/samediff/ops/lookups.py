@@ -1,0 +1,78 @@
+"""Ops that look elements up by index. A negative index counts from the end."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from samediff import primitives as p
+from samediff.core import guards
+from samediff.core.dtypes import FLOAT32, INT64, INTEGERS, as_dtype
+from samediff.core.errors import DTypeError, ShapeError
+from samediff.core.guards import show_shape
+from samediff.ops.indexing import drop_axis, pick, positions_along
+from samediff.ops.promotion import common_type, convert
+from samediff.ops.registry import op
+from samediff.ops.settings import Sizes, read_axis, read_shape, read_size
+from samediff.primitives import Value
+
+
+@op("gather_nd", tensorflow="GatherNd", onnx="GatherND")
+def gather_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
+    """x[i, j, ...] for each vector (i, j, ...) in the last axis of `indices`.
+
+    The first `batch_dims` axes are shared by x and `indices`, and the vectors index those after.
+    """
+    rank = indices.ndim - 1
+    shapes = f"indices of shape {show_shape(indices.shape)} do not fit {show_shape(x.shape)}"
+    if not 0 <= batch_dims <= rank:
+        raise ShapeError(f"{shapes} with {batch_dims} batch axes")
+    depth = guards.concrete(indices.shape[-1], guess=0)
+    batch = indices.shape[:batch_dims]
+    if batch_dims + depth > x.ndim or not guards.same_shape(batch, x.shape[:batch_dims]):
+        raise ShapeError(shapes)
+    if depth == 0:
+        rest = x.shape[batch_dims:]
+        spaced = p.reshape(x, batch + (1,) * (rank - batch_dims) + rest)
+        return p.broadcast_to(spaced, indices.shape[:-1] + rest)
+    picks = [positions_along(size, axis, rank) for axis, size in enumerate(batch)]
+    picks += [drop_axis(indices, rank, column) for column in range(depth)]
+    return pick(x, dict(enumerate(picks)), in_place=True)
+
+
+@op("take_along_axis")
+def take_along_axis(x: Value, indices: Value, axis: Sizes | None = -1) -> Value:
+    """As in NumPy: out[i, j, k] = x[i, indices[i, j, k], k] for axis 1. Other axes broadcast."""
+    if axis is None:
+        x, axis = p.reshape(x, (x.size,)), 0
+    if indices.ndim != x.ndim:
+        raise ShapeError(f"x and indices must have one rank, got {x.ndim} and {indices.ndim}")
+    picks = {i: positions_along(size, i, x.ndim) for i, size in enumerate(x.shape)}
+    picks[read_axis(axis, x.ndim)] = indices
+    return pick(x, picks, in_place=True)
+
+
+@op("onehot", "one_hot", tensorflow="OneHot")
+def one_hot(
+    indices: Value,
+    depth: Sizes,
+    axis: Sizes = -1,
+    on: Value | None = None,
+    off: Value | None = None,
+    dtype: Any = None,
+) -> Value:
+    """A new axis of size `depth` that holds `on` (1) at each index, and `off` (0) elsewhere.
+
+    As in TensorFlow, an index outside 0 to depth - 1, such as -1, gives only `off`. The dtype is
+    by default that of `on` and `off` if either is a tensor, and otherwise float32.
+    """
+    if indices.dtype not in INTEGERS:
+        raise DTypeError(f"indices must be integers, got {indices.dtype}")
+    values = [p.number(True) if on is None else on, p.number(False) if off is None else off]
+    if dtype is None:
+        dtype = FLOAT32 if all(value.weak for value in values) else common_type(values)
+    (count,) = read_shape(read_size(depth, "depth"))
+    new = read_axis(axis, indices.ndim + 1)
+    spaced = p.reshape(p.cast(indices, INT64), (*indices.shape[:new], 1, *indices.shape[new:]))
+    is_hot = p.equal(spaced, positions_along(count, new, spaced.ndim))
+    hot, cold = (p.broadcast_to(convert(x, as_dtype(dtype)), is_hot.shape) for x in values)
+    return p.select(is_hot, hot, cold)

@@ -1,0 +1,55 @@
+"""Ops that repeat elements or change their order."""
+
+from __future__ import annotations
+
+from samediff import primitives as p
+from samediff.core import guards, sizes
+from samediff.core.dtypes import INT64, INTEGERS, UINT64
+from samediff.core.errors import DTypeError, ShapeError
+from samediff.ops.indexing import drop_axis
+from samediff.ops.registry import op
+from samediff.ops.settings import Axes, Sizes, read_axes, read_axis, read_shape, read_sizes
+from samediff.primitives import Value
+
+
+@op("tile", tensorflow="Tile", onnx="Tile")
+def tile(x: Value, repeats: Sizes) -> Value:
+    """x, repeated along each axis. As in NumPy, leading 1s pad its shape or `repeats`."""
+    counts = read_shape(repeats)
+    shape = [*[1] * (len(counts) - x.ndim), *x.shape]
+    pairs = list(zip([*[1] * (x.ndim - len(counts)), *counts], shape, strict=True))
+    spaced = p.reshape(x, [n for size in shape for n in (1, size)])
+    copies = p.broadcast_to(spaced, [n for pair in pairs for n in pair])
+    return p.reshape(copies, [count * size for count, size in pairs])
+
+
+@op("reverse", "flip", tensorflow=("ReverseV2", "Reverse"))
+def reverse(x: Value, axis: Axes = None) -> Value:
+    """x with the order of its elements reversed along these axes, by default along all."""
+    for each in read_axes(axis, x.ndim):
+        x = p.narrow(x, each, x.shape[each] - 1, x.shape[each], -1)
+    return x
+
+
+@op("roll", tensorflow="Roll")
+def roll(x: Value, shift: Value, axis: Axes = None) -> Value:
+    """x with its elements moved forward, the last ones coming round to the front.
+
+    `shift` is one integer, or one for each axis. With no axis, the flattened array is rolled.
+    """
+    if axis is None:
+        return p.reshape(roll(p.reshape(x, (x.size,)), shift, 0), x.shape)
+    if shift.dtype not in INTEGERS:
+        raise DTypeError(f"the shift must be made of integers, got {shift.dtype}")
+    axes = [read_axis(each, x.ndim) for each in read_sizes(axis, "the axis")]
+    if shift.ndim > 1 or not (
+        guards.equal(shift.size, len(axes), assume=True) or guards.equal(shift.size, 1)
+    ):
+        raise ShapeError(f"expected one shift or {len(axes)}, got {guards.show_shape(shift.shape)}")
+    shifts = p.broadcast_to(p.cast(shift, UINT64 if shift.dtype == UINT64 else INT64), [len(axes)])
+    for position, each in enumerate(axes):
+        length = x.shape[each]
+        period = p.from_sizes(sizes.maximum(length, 1), shifts.dtype)
+        moved = p.cast(p.floor_mod(drop_axis(shifts, 0, position), period), INT64)
+        x = p.gather(x, p.valid_indices(p.iota(length) - moved, length), each)
+    return x
