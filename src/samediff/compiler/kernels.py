@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from samediff.compiler.loop_ir import Access, Buffer, Expr, Index, postorder
-from samediff.core.dtypes import Array
+from samediff.compiler.loop_ir import Access, Buffer, Expr, Index, postorder, storage_type
+from samediff.core.dtypes import Array, Scalar
 from samediff.core.sizes import Size
 from samediff.primitives import Value
 
@@ -30,8 +30,13 @@ NO_AXIS = Axis(ABSENT_AXIS, 1)
 class Store:
     access: Access
     value: Expr
-    # Adds to what is there. Addresses may repeat, so the kernel runs in order.
-    accumulates: bool = False
+    # Addresses may repeat, so the kernel runs in order. Only then may `current` read this place.
+    in_order: bool = False
+
+
+def current(access: Access) -> Expr:
+    """What a place holds just before the store to it. Unlike a load, it is read every time."""
+    return Expr("current", storage_type(access.buffer.dtype), access.index.positions, access)
 
 
 @dataclass(frozen=True)
@@ -88,6 +93,33 @@ class LoopKernel(Step):
             passes = "" if len(self.stages) == 1 else f" in {len(self.stages)} passes"
             text += f" reducing {_extents(self.reduced)}{passes}"
         return text
+
+
+@dataclass(frozen=True, eq=False)
+class ScanKernel(Step):
+    """For each position of `outer` and `across`: walk `along` in order, carrying one number.
+
+    `state` is `start` at first, and then what `following` was at the position before.
+    """
+
+    outer: Sequence[Axis]
+    along: Axis
+    # The contiguous axis, unless that is `along`.
+    across: Axis
+    state: Expr
+    start: Scalar
+    following: Expr
+    store: Store
+
+    def expressions(self) -> list[Expr]:
+        return [self.following, *store_expressions([self.store])]
+
+    def accesses(self) -> list[Access]:
+        return [*loads(self.expressions()), self.store.access]
+
+    def describe(self) -> str:
+        kept = [axis for axis in (*self.outer, self.across) if axis != NO_AXIS]
+        return f"loop {_extents(kept)} scanning {self.along.size}"
 
 
 @dataclass(frozen=True, eq=False)

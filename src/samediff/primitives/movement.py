@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -50,17 +50,20 @@ def gather(x: Value, indices: Value, axis: int) -> Value:
     return GATHER.apply((x, indices), x.dtype, shape, axis=axis)
 
 
-def _scatter_add_reference(x: Array, indices: Array, updates: Array, axis: int) -> Array:
-    result = x.copy()
-    where: Any = (*[slice(None)] * axis, indices)
-    np.add.at(result, where, updates)
-    return result
+def scatter_reference(ufunc: np.ufunc) -> Callable[..., Array]:
+    def reference(x: Array, indices: Array, updates: Array, axis: int) -> Array:
+        result = x.copy()
+        where: Any = (*[slice(None)] * axis, indices)
+        ufunc.at(result, where, updates)
+        return result
+
+    return reference
 
 
 SCATTER_ADD = Primitive(
     "scatter_add",
     "assembled",
-    _scatter_add_reference,
+    scatter_reference(np.add),
     lambda grad, out, x, indices, updates, axis: (grad, None, gather(grad, indices, axis)),
     indexed_by=1,
 )

@@ -12,26 +12,38 @@ from samediff.core import dtypes, guards, sizes
 from samediff.core.dtypes import BOOL, FLOAT64, FLOATS, Array, DType, Scalar
 from samediff.core.errors import DTypeError, ShapeError
 from samediff.core.guards import show_shape
+from samediff.primitives.recurrence import product_of_others
 from samediff.primitives.value import Gradients, Primitive, Value
 
-Reduction: TypeAlias = Literal["sum", "max", "min"]
+Reduction: TypeAlias = Literal["sum", "prod", "max", "min"]
+
+UFUNCS: dict[Reduction, np.ufunc] = {
+    "sum": np.add,
+    "prod": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
+}
 
 
 def neutral_element(kind: Reduction, dtype: DType) -> Scalar:
     lowest, highest = dtypes.extremes(dtype)
-    return {"sum": 0, "max": lowest, "min": highest}[kind]
+    return {"sum": 0, "prod": 1, "max": lowest, "min": highest}[kind]
 
 
 def accumulator_type(kind: Reduction, dtype: DType) -> DType:
-    """Floats are summed in float64, so a long sum does not drift in whatever order it is taken."""
-    return FLOAT64 if kind == "sum" and dtype in FLOATS else dtypes.working_type(dtype)
+    """Floats are summed and multiplied in float64, so a long run does not drift in any order."""
+    return FLOAT64 if kind in ("sum", "prod") and dtype in FLOATS else dtypes.working_type(dtype)
+
+
+def check_reducible(kind: Reduction, dtype: DType) -> None:
+    if kind in ("sum", "prod") and dtype == BOOL:
+        raise DTypeError(f"{kind} is not defined for bool")
 
 
 def _reduce_reference(x: Array, kind: Reduction, axes: tuple[int, ...]) -> Any:
-    ufuncs: dict[str, np.ufunc] = {"sum": np.add, "max": np.maximum, "min": np.minimum}
     wide = x.astype(accumulator_type(kind, x.dtype), copy=False)
     start = neutral_element(kind, x.dtype)
-    return ufuncs[kind].reduce(wide, axes, wide.dtype, keepdims=True, initial=start)
+    return UFUNCS[kind].reduce(wide, axes, wide.dtype, keepdims=True, initial=start)
 
 
 def _reduce_vjp(
@@ -39,6 +51,12 @@ def _reduce_vjp(
 ) -> Gradients:
     if kind == "sum":
         return (p.broadcast_to(grad, x.shape),)
+    if kind == "prod":
+        slope, factors = p.cast(grad, FLOAT64), p.cast(x, FLOAT64)
+        for axis in axes:
+            slope = slope * product_of_others(factors, axis)
+            factors = reduce("prod", factors, [axis])
+        return (p.cast(slope, x.dtype),)
     # Ties share the gradient. They are counted in a type that holds the count.
     wins = p.equal(x, out)
     working = dtypes.working_type(x.dtype)
@@ -52,8 +70,7 @@ REDUCE = Primitive("reduce", "other", _reduce_reference, _reduce_vjp)
 def reduce(kind: Reduction, x: Value, axes: Iterable[int]) -> Value:
     """Reduce the given axes to size 1. An empty axis gives the neutral element."""
     axes = tuple(sorted(axis for axis in axes if x.shape[axis] != 1))
-    if kind == "sum" and x.dtype == BOOL:
-        raise DTypeError("sum is not defined for bool")
+    check_reducible(kind, x.dtype)
     if not axes:
         return x
     shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))

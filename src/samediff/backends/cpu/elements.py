@@ -17,10 +17,18 @@ from samediff.core.sizes import Size
 # A task should take a few microseconds at least: this many simple operations on elements.
 _TASK_WORK = 1 << 17
 _MAX_TASKS = 1024
+# What a load or a store is taken to cost, in simple operations, when sizing tasks.
+ACCESS_COST = 2
 
 
 def memory_type(dtype: DType) -> DType:
     return UINT8 if dtype == BOOL else storage_type(dtype)
+
+
+def lanes_for(size: Size, target: Target) -> int:
+    """The target's lanes, or fewer for an axis that is known to be short."""
+    lanes = target.lanes
+    return min(lanes, 1 << max(size - 1, 0).bit_length()) if isinstance(size, int) else lanes
 
 
 class KernelCode:
@@ -112,8 +120,6 @@ class Point(Vectors):
             self.value(expr)
         for store in stores:
             value, dtype = self.known[store.value], store.value.dtype
-            if store.accumulates:
-                value = self.operation("add", dtype, self._read(store.access), value)
             if dtype == BOOL:
                 value = self._convert("convert", value, BOOL, UINT8)
             self._write(store.access, value)
@@ -128,7 +134,7 @@ class Point(Vectors):
         return str(self.offset(index))
 
     def _emit(self, expr: Expr, args: list[str]) -> str:
-        if expr.op == "load":
+        if expr.op in ("load", "current"):
             value = self._read(expr.detail)
             if expr.dtype == BOOL:
                 return self.code.let(f"icmp ne {self.type(UINT8)} {value}, zeroinitializer")
@@ -218,9 +224,9 @@ class Strip(Point):
 def varying(roots: Sequence[Expr], axis: int, supplied: Sequence[Expr] = ()) -> dict[Expr, bool]:
     """For each expression, arguments first, whether it changes along the axis."""
     result = dict.fromkeys(supplied, True)
-    for expr in postorder(roots, lambda expr: expr.op in ("reduce", "product")):
+    for expr in postorder(roots, lambda expr: expr.op in ("reduce", "product", "state")):
         index = _index_of(expr)
-        moves = index is not None and index.stride(axis) != 0
+        moves = expr.op == "current" or (index is not None and index.stride(axis) != 0)
         result[expr] = moves or any(result.get(arg, False) for arg in expr.args)
     return result
 
@@ -267,4 +273,4 @@ def vector_loop(
 
 def _index_of(expr: Expr) -> Index | None:
     index: Index | None = expr.detail if expr.op == "index" else None
-    return expr.detail.index if expr.op == "load" else index
+    return expr.detail.index if expr.op in ("load", "current") else index

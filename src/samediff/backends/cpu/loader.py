@@ -13,10 +13,11 @@ from samediff.backends.cpu.driver import driver
 from samediff.backends.cpu.loops import loop_module
 from samediff.backends.cpu.matmul import matmul_module, tile_of
 from samediff.backends.cpu.packing import PackKernel, pack_module
+from samediff.backends.cpu.scans import scan_module
 from samediff.backends.cpu.signature import Signature
 from samediff.backends.cpu.target import Target, host
 from samediff.backends.cpu.tiles import Tile, tile_module
-from samediff.compiler.kernels import LoopKernel, MatmulKernel, Step
+from samediff.compiler.kernels import LoopKernel, MatmulKernel, ScanKernel, Step
 
 _loaded: weakref.WeakValueDictionary[str, jit.Library] = weakref.WeakValueDictionary()
 
@@ -32,6 +33,8 @@ def kernel_module(kernel: Step, signature: Signature, target: Target) -> Module:
         return matmul_module(name, kernel, signature, target)
     if isinstance(kernel, PackKernel):
         return pack_module(name, kernel, signature, target)
+    if isinstance(kernel, ScanKernel):
+        return scan_module(name, kernel, signature, target)
     assert isinstance(kernel, LoopKernel)
     return loop_module(name, kernel, signature, target)
 

@@ -12,10 +12,12 @@ from contextlib import contextmanager
 
 from samediff.backends.cpu.assembly import Int, Module, Variable, product
 from samediff.backends.cpu.elements import (
+    ACCESS_COST,
     KernelCode,
     Point,
     Strip,
     define_kernel,
+    lanes_for,
     memory_type,
     varying,
     vector_loop,
@@ -38,8 +40,6 @@ from samediff.primitives.reductions import neutral_element
 
 # Small enough for a chunk of totals to stay in the first-level cache.
 _CHUNK = 1024
-# What a load or a store is taken to cost, in simple operations, when sizing tasks.
-_ACCESS_COST = 2
 
 
 def loop_module(name: str, kernel: LoopKernel, signature: Signature, target: Target) -> Module:
@@ -62,16 +62,15 @@ class _Nest:
         self.length = code.size(self.axis.size)
         self.chunks = self.length.ceil_div(_CHUNK)
         self.blocks = code.size(1 if kernel.blocks is None else kernel.blocks)
-        self.in_order = any(store.accumulates for store in kernel.stores)
+        self.in_order = any(store.in_order for store in kernel.stores)
         self.lanes = self._choose_lanes()
 
     def _choose_lanes(self) -> int:
-        for index in (store.access.index for store in self.kernel.stores if store.accumulates):
+        for index in (store.access.index for store in self.kernel.stores if store.in_order):
             picks_vary = any(varying(index.positions, self.axis.number).values())
             if picks_vary or index.stride(self.axis.number) == 0:
                 return 1  # two lanes could aim at one address
-        size, lanes = self.axis.size, self.context.target.lanes
-        return min(lanes, 1 << max(size - 1, 0).bit_length()) if isinstance(size, int) else lanes
+        return lanes_for(self.axis.size, self.context.target)
 
     def extents(self, axes: Sequence[Axis]) -> list[Int]:
         return [self.context.size(axis.size) for axis in axes]
@@ -84,7 +83,7 @@ class _Nest:
         kernel = self.kernel
         bodies = [total.args[0] for stage in kernel.stages for total in stage.reductions]
         cost = ir.cost([*bodies, *store_expressions(kernel.stores)])
-        cost += _ACCESS_COST * (len(kernel.accesses()) + len(bodies))
+        cost += ACCESS_COST * (len(kernel.accesses()) + len(bodies))
         elements = product(self.code, self.extents([*kernel.kept, *kernel.reduced]))
         units = product(self.code, self.unit_extents())
         return units, self.code.int(0) if self.in_order else elements * cost

@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
-from samediff import primitives as p
-from samediff.compiler.assemble.placer import Builder, Placer
+import functools
+import operator
+
+from samediff.compiler import maths
+from samediff.compiler.assemble.placer import Builder, Combine, Placer
 from samediff.compiler.kernels import Step
+from samediff.primitives.scatters import SCATTERS, Combiner
 from samediff.primitives.value import Primitive, Value
 
 
-def _scatter_add(root: Value, placer: Placer) -> list[Step]:
+def _combine(kind: Combiner) -> Combine:
+    if kind == "update":
+        return lambda _, update: update
+    return operator.truediv if kind == "div" else functools.partial(maths.combine, kind)
+
+
+def _scatter(combine: Combine, root: Value, placer: Placer) -> list[Step]:
     base, picks, updates = root.inputs
-    added = placer.place(updates, lambda lowering, at: lowering.indexed(root, picks, at), add=True)
-    return [placer.fill(base), added]
+    updated = placer.place(updates, lambda lowering, at: lowering.indexed(root, picks, at), combine)
+    return [placer.fill(base), updated]
 
 
-BUILDERS: dict[Primitive, Builder] = {p.SCATTER_ADD: _scatter_add}
+BUILDERS: dict[Primitive, Builder] = {
+    primitive: functools.partial(_scatter, _combine(kind)) for kind, primitive in SCATTERS.items()
+}

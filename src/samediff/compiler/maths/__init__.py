@@ -114,4 +114,5 @@ def element(value: Value, args: Sequence[Expr]) -> Expr:
 
 def combine(kind: str, total: Expr, x: Expr) -> Expr:
     """One step of a reduction."""
-    return _FUNCTIONS[{"sum": "add", "max": "maximum", "min": "minimum"}[kind]](total, x)
+    names = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
+    return _FUNCTIONS[names[kind]](total, x)

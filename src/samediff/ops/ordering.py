@@ -1,0 +1,143 @@
+"""Sorting, and picking elements by their values. Positions are int64.
+
+Sorts are stable. NaN counts as greater than every number.
+"""
+
+from __future__ import annotations
+
+from samediff import primitives as p
+from samediff.core import guards, sizes
+from samediff.core.dtypes import BOOL, INT64
+from samediff.core.errors import ShapeError
+from samediff.core.guards import show_shape
+from samediff.ops.promotion import promote
+from samediff.ops.registry import op
+from samediff.ops.settings import Sizes, read_axis, read_size
+from samediff.primitives import Value
+from samediff.primitives.cumulative import cumulate
+from samediff.primitives.ordering import is_in, row_order, sorted_positions
+from samediff.primitives.scatters import scatter
+
+
+def flat_along(x: Value, axis: Sizes | None) -> tuple[Value, int]:
+    """x and the axis, counted from the front. With no axis, x is flattened."""
+    return (p.reshape(x, (x.size,)), 0) if axis is None else (x, read_axis(axis, x.ndim))
+
+
+def true_positions(mask: Value) -> Value:
+    """Where a bool array is true, once flattened. Their number depends on the data."""
+    mask = p.reshape(mask, (mask.size,))
+    ones = p.cast(mask, INT64)
+    count = p.size_from_data(p.reduce("sum", ones, [0]))
+    # The false ones all go to a spare place at the end.
+    places = p.select(mask, cumulate("sum", ones, 0, exclusive=True), p.from_sizes(mask.size))
+    packed = scatter("update", p.full((mask.size + 1,), 0, INT64), places, p.iota(mask.size), 0)
+    return p.narrow(packed, 0, 0, count)
+
+
+def _pick_along(x: Value, positions: Value, axis: int) -> Value:
+    """NumPy's `take_along_axis`, for positions that are known to be valid."""
+    flat = p.constant(0, INT64)
+    for each, size in enumerate(x.shape):
+        own = p.reshape(p.iota(size), (size, *[1] * (x.ndim - each - 1)))
+        flat = flat * p.from_sizes(size) + (positions if each == axis else own)
+    return p.gather(p.reshape(x, (x.size,)), flat, 0)
+
+
+@op("argsort")
+def argsort(x: Value, axis: Sizes | None = -1, *, descending: bool = False) -> Value:
+    """The positions that `sort` takes its elements from. Equal elements keep their order."""
+    return sorted_positions(*flat_along(x, axis), descending=descending)
+
+
+@op("sort")
+def sort(x: Value, axis: Sizes | None = -1, *, descending: bool = False) -> Value:
+    """x sorted along an axis, or flattened if that is None. NaN is last, or first if descending."""
+    x, along = flat_along(x, axis)
+    return _pick_along(x, sorted_positions(x, along, descending=descending), along)
+
+
+@op("top_k", tensorflow=("TopKV2", "TopK"), onnx="TopK")
+def top_k(x: Value, k: Sizes, axis: Sizes = -1, *, largest: bool = True) -> tuple[Value, Value]:
+    """The k largest elements along an axis, or the smallest, in order; and their positions.
+
+    Of equal elements the earlier comes first. NaN counts as the largest.
+    """
+    along, count = read_axis(axis, x.ndim), read_size(k, "k")
+    length = x.shape[along]
+    if not (guards.at_most(0, count, assume=True) and guards.at_most(count, length, assume=True)):
+        raise ShapeError(
+            f"k must be from 0 to the axis's size, {guards.show(length)}, got {guards.show(count)}"
+        )
+    positions = sorted_positions(x, along, descending=largest, count=count)
+    return _pick_along(x, positions, along), positions
+
+
+def _starts_a_run(rows: Value) -> Value:
+    """Whether each row of a matrix differs from the one before. NaNs count as equal."""
+    turn = p.iota(rows.shape[0])
+    previous = p.gather(rows, p.maximum(turn - 1, 0), 0)
+    differs = ~p.equal(rows, previous) & (p.equal(rows, rows) | p.equal(previous, previous))
+    return p.reshape(p.reduce("max", differs, [1]), turn.shape) | p.equal(turn, 0)
+
+
+@op("unique", tensorflow=("Unique", "UniqueWithCounts"), onnx="Unique")
+def unique(
+    x: Value,
+    axis: Sizes | None = None,
+    *,
+    sorted: bool = True,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+) -> Value | tuple[Value, ...]:
+    """The distinct elements of x, or its distinct slices along `axis`. All NaNs count as one.
+
+    They are sorted or, with `sorted=False`, in order of first occurrence. As in NumPy, there may
+    follow where each first occurs, which of them each element of x is, and how often each occurs.
+    The gradient goes to the first occurrence.
+    """
+    table, along = flat_along(x, axis)
+    length, others = table.shape[along], [each for each in range(table.ndim) if each != along]
+    width = sizes.product(table.shape[each] for each in others)
+    rows = p.reshape(p.transpose(table, [along, *others]), (length, width))
+    order = row_order(rows)
+    starts = _starts_a_run(p.gather(rows, order, 0))
+    firsts = p.gather(order, true_positions(starts), 0)
+    runs = cumulate("sum", p.cast(starts, INT64), 0) - 1
+    if not sorted:
+        by_occurrence = sorted_positions(firsts, 0)
+        firsts = p.gather(firsts, by_occurrence, 0)
+        runs = p.gather(sorted_positions(by_occurrence, 0), p.valid_indices(runs, firsts.size), 0)
+
+    results = [p.gather(table, firsts, along)]
+    if return_index:
+        results.append(firsts)
+    if return_inverse:
+        inverse = scatter("update", p.zeros_like(order), order, runs, 0)
+        results.append(p.reshape(inverse, x.shape) if axis is None else inverse)
+    if return_counts:
+        places = p.valid_indices(runs, firsts.size)
+        results.append(p.scatter_add(p.zeros_like(firsts), places, p.constant(1, INT64), 0))
+    return tuple(results) if len(results) > 1 else results[0]
+
+
+@op("nonzero", onnx="NonZero")
+def nonzero(x: Value) -> Value:
+    """Where x is not zero, in row-major order: a row for each axis, a column for each element.
+
+    The rows are the vectors that NumPy's `nonzero` gives.
+    """
+    flat = true_positions(p.cast(x, BOOL))
+    strides = p.reshape(p.from_sizes(list(sizes.row_major_strides(x.shape))), (x.ndim, 1))
+    lengths = p.reshape(p.from_sizes(list(x.shape)), (x.ndim, 1))
+    return p.truncate_mod(p.truncate_div(flat, p.maximum(strides, 1)), p.maximum(lengths, 1))
+
+
+@op("listdiff", "list_diff", tensorflow="ListDiff")
+def list_diff(x: Value, y: Value) -> tuple[Value, Value]:
+    """The elements of the vector x that are not in y, with their order and repeats; and where."""
+    if x.ndim != 1:
+        raise ShapeError(f"x must be a vector, got shape {show_shape(x.shape)}")
+    positions = true_positions(~is_in(*promote(x, y)))
+    return p.gather(x, positions, 0), positions

@@ -1,0 +1,81 @@
+"""Sorting and searching, on the host. The results are discrete: values follow by a gather.
+
+NaN counts as greater than every number, and the two zeros as equal.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from samediff.core import dtypes
+from samediff.core.dtypes import BOOL, FLOATS, INT64, Array
+from samediff.core.sizes import Size
+from samediff.primitives.value import Primitive, Value
+
+# Choosing the first few before sorting them pays when they are at most this share of a row.
+_FEW = 1 / 8
+
+
+def _sort_keys(x: Array) -> Array:
+    """Integers in the same order as x, which `~` reverses."""
+    if x.dtype not in FLOATS:
+        return x
+    x = x.astype(dtypes.working_type(x.dtype)) + 0  # -0.0 + 0 is 0.0
+    bits = x.view(f"i{x.itemsize}")
+    highest = np.iinfo(bits.dtype).max
+    return np.where(np.isnan(x), highest, np.where(bits < 0, bits ^ highest, bits))
+
+
+def _least_positions(keys: Array, count: int) -> Array:
+    """Where each row has its `count` least keys, from left to right. Earlier ties win."""
+    bound = np.partition(keys, count - 1)[..., count - 1 : count]
+    below, ties = keys < bound, keys == bound
+    chosen = below | (ties & (ties.cumsum(-1) <= count - below.sum(-1, keepdims=True)))
+    return np.nonzero(chosen)[-1].reshape(*keys.shape[:-1], count)
+
+
+def _argsort_reference(x: Array, axis: int, descending: bool, count: int) -> Array:
+    keys = _sort_keys(np.moveaxis(x, axis, -1))
+    keys = ~keys if descending else keys
+    if 0 < count <= keys.shape[-1] * _FEW:
+        chosen = _least_positions(keys, count)
+        order = np.argsort(np.take_along_axis(keys, chosen, -1), kind="stable")
+        return np.moveaxis(np.take_along_axis(chosen, order, -1), -1, axis)
+    return np.moveaxis(np.argsort(keys, kind="stable")[..., :count], -1, axis)
+
+
+ARGSORT = Primitive("argsort", "other", _argsort_reference, None)
+
+
+def sorted_positions(
+    x: Value, axis: int, *, descending: bool = False, count: Size | None = None
+) -> Value:
+    """The positions that sort x stably, or the first `count` of them, which must exist."""
+    count = x.shape[axis] if count is None else count
+    shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
+    return ARGSORT.apply((x,), INT64, shape, axis=axis, descending=descending, count=count)
+
+
+def _row_order_reference(rows: Array) -> Array:
+    return np.lexsort(_sort_keys(rows).T[::-1]) if rows.size else np.arange(len(rows))
+
+
+ROW_ORDER = Primitive("row_order", "other", _row_order_reference, None)
+
+
+def row_order(rows: Value) -> Value:
+    """The positions that sort a matrix's rows stably, as a dictionary sorts words."""
+    return ROW_ORDER.apply((rows,), INT64, rows.shape[:1])
+
+
+def _is_in_reference(x: Array, pool: Array) -> Array:
+    working = dtypes.working_type(x.dtype)
+    return np.isin(x.astype(working, copy=False), pool.astype(working, copy=False))
+
+
+IS_IN = Primitive("is_in", "other", _is_in_reference, None)
+
+
+def is_in(x: Value, pool: Value) -> Value:
+    """Whether each element equals one of `pool`, which has the same dtype. NaN equals nothing."""
+    return IS_IN.apply((x, pool), BOOL, x.shape)

@@ -1,0 +1,79 @@
+"""The first-order linear recurrence. Its derivative is another one, so it serves every order.
+
+It gives the slopes of products without dividing by a factor, which may be 0.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samediff import primitives as p
+from samediff.core.dtypes import Array
+from samediff.core.sizes import Size
+from samediff.primitives.value import Gradients, Operand, Primitive, Value
+
+
+class Keys(NamedTuple):
+    """For each position along an axis, its group: a trusted int64 from 0 to `groups` - 1."""
+
+    vector: Value
+    groups: Size
+
+
+def _recurrence_reference(
+    scale: Array,
+    shift: Array,
+    keys: Array | None = None,
+    *,
+    axis: int,
+    reverse: bool,
+    start: int,
+    key_count: int | None,
+) -> Array:
+    scale, shift = np.moveaxis(scale, axis, 0), np.moveaxis(shift, axis, 0)
+    states = np.full((key_count or 1, *scale.shape[1:]), start, scale.dtype)
+    result = np.empty_like(scale)
+    for i in range(len(scale))[:: -1 if reverse else 1]:
+        key = 0 if keys is None else keys[i]
+        result[i] = states[key]
+        states[key] = np.where(result[i] == 0, shift[i], scale[i] * result[i] + shift[i])
+    return np.moveaxis(result, 0, axis)
+
+
+def _recurrence_vjp(
+    grad: Value, out: Value, scale: Value, shift: Value, *keys: Value, **attributes: Any
+) -> Gradients:
+    backwards = attributes | {"reverse": not attributes["reverse"], "start": 0}
+    carried = RECURRENCE.apply((scale, grad, *keys), out.dtype, out.shape, **backwards)
+    return carried * out, carried, *[None] * len(keys)
+
+
+RECURRENCE = Primitive("recurrence", "assembled", _recurrence_reference, _recurrence_vjp)
+
+
+def recurrence(
+    scale: Value,
+    shift: Operand,
+    axis: int,
+    *,
+    start: int = 0,
+    reverse: bool = False,
+    keys: Keys | None = None,
+) -> Value:
+    """y[0] = start and y[i + 1] = scale[i] * y[i] + shift[i]. Not for half types.
+
+    A y of 0 is not scaled, even by an infinity. With `keys`, each group has its own recurrence.
+    """
+    shift = shift if isinstance(shift, Value) else p.constant(shift, scale.dtype)
+    inputs = [scale, p.broadcast_to(shift, scale.shape), *([keys.vector] if keys else [])]
+    attributes = {"axis": axis, "reverse": reverse, "start": start}
+    key_count = keys.groups if keys else None
+    return RECURRENCE.apply(inputs, scale.dtype, scale.shape, key_count=key_count, **attributes)
+
+
+def product_of_others(x: Value, axis: int, keys: Keys | None = None) -> Value:
+    """For each element, the product of the rest along the axis, or of the rest of its group."""
+    before = recurrence(x, 0, axis, start=1, keys=keys)
+    return before * recurrence(x, 0, axis, start=1, reverse=True, keys=keys)

@@ -1,0 +1,108 @@
+"""Scatters: a copy of an array, into which updates are combined in order."""
+
+from __future__ import annotations
+
+import functools
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from samediff import primitives as p
+from samediff.core import dtypes
+from samediff.core.dtypes import FLOAT64, FLOATS, INT64, Array
+from samediff.core.errors import DTypeError
+from samediff.primitives.movement import SCATTER_ADD, scatter_reference
+from samediff.primitives.recurrence import Keys, product_of_others
+from samediff.primitives.reductions import Reduction, check_reducible, neutral_element
+from samediff.primitives.value import Gradients, Primitive, Value
+
+Combiner: TypeAlias = Reduction | Literal["div", "update"]
+
+
+def _update_reference(x: Array, indices: Array, updates: Array, axis: int) -> Array:
+    # NumPy does not promise which of several assignments to one place lasts.
+    places, from_end = np.unique(indices.ravel()[::-1], return_index=True)
+    flat = updates.reshape(*x.shape[:axis], indices.size, *x.shape[axis + 1 :])
+    result = x.copy()
+    result[(*[slice(None)] * axis, places)] = flat.take(indices.size - 1 - from_end, axis)
+    return result
+
+
+def _update_vjp(
+    grad: Value, out: Value, x: Value, indices: Value, updates: Value, axis: int
+) -> Gradients:
+    turns = p.reshape(p.iota(indices.size), indices.shape)
+    last = scatter("update", p.full((x.shape[axis],), -1, INT64), indices, turns, 0)
+    trailing = (1,) * (x.ndim - axis - 1)
+    untouched = p.reshape(last < 0, last.shape + trailing)
+    lasts = p.reshape(p.equal(p.gather(last, indices, 0), turns), indices.shape + trailing)
+    return p.select(untouched, grad, 0), None, p.select(lasts, p.gather(grad, indices, axis), 0)
+
+
+def _product_vjp(
+    grad: Value, out: Value, x: Value, indices: Value, updates: Value, axis: int
+) -> Gradients:
+    keys = Keys(p.reshape(indices, (indices.size,)), x.shape[axis])
+    factors = p.reshape(updates, (*x.shape[:axis], indices.size, *x.shape[axis + 1 :]))
+    others = product_of_others(p.cast(factors, FLOAT64), axis, keys)
+    scale = p.gather(p.cast(grad, FLOAT64) * p.cast(x, FLOAT64), keys.vector, axis)
+    slope = p.reshape(p.cast(scale * others, x.dtype), updates.shape)
+    return scatter("prod", grad, indices, updates, axis), None, slope
+
+
+def _quotient_vjp(
+    grad: Value, out: Value, x: Value, indices: Value, updates: Value, axis: int
+) -> Gradients:
+    slope = p.gather(grad, indices, axis) / updates * p.gather(out, indices, axis)
+    return scatter("div", grad, indices, updates, axis), None, -slope
+
+
+def _extremum_vjp(
+    kind: Reduction, grad: Value, out: Value, x: Value, indices: Value, updates: Value, axis: int
+) -> Gradients:
+    """Ties share the gradient. A neutral element in x stands for nothing, so it yields to them."""
+    wins = p.equal(updates, p.gather(out, indices, axis))
+    ties = p.scatter_add(p.full(x.shape, 0, INT64), indices, p.cast(wins, INT64), axis)
+    yields = p.equal(x, neutral_element(kind, x.dtype)) & (ties > 0)
+    stays = p.equal(x, out) & ~yields
+    share = grad / p.cast(p.maximum(ties + p.cast(stays, INT64), 1), x.dtype)
+    return p.select(stays, share, 0), None, p.select(wins, p.gather(share, indices, axis), 0)
+
+
+_scatter_primitive = functools.partial(Primitive, role="assembled", indexed_by=1)
+
+SCATTERS: dict[Combiner, Primitive] = {
+    "sum": SCATTER_ADD,
+    "update": _scatter_primitive("scatter_update", reference=_update_reference, vjp=_update_vjp),
+    "prod": _scatter_primitive(
+        "scatter_mul", reference=scatter_reference(np.multiply), vjp=_product_vjp
+    ),
+    "div": _scatter_primitive(
+        "scatter_div", reference=scatter_reference(np.divide), vjp=_quotient_vjp
+    ),
+    "max": _scatter_primitive(
+        "scatter_max",
+        reference=scatter_reference(np.maximum),
+        vjp=functools.partial(_extremum_vjp, "max"),
+    ),
+    "min": _scatter_primitive(
+        "scatter_min",
+        reference=scatter_reference(np.minimum),
+        vjp=functools.partial(_extremum_vjp, "min"),
+    ),
+}
+
+
+def scatter(kind: Combiner, x: Value, indices: Value, updates: Value, axis: int) -> Value:
+    """x, with `updates` combined into it in row-major order where `gather` would read them.
+
+    Kernels trust the indices, so they must come from `valid_indices`.
+    """
+    if updates.dtype != x.dtype or (kind == "div" and x.dtype not in FLOATS):
+        raise DTypeError(f"cannot {kind} {x.dtype} by {updates.dtype}")
+    if kind != "update" and kind != "div":
+        check_reducible(kind, x.dtype)
+    working = x.dtype if kind == "update" else dtypes.working_type(x.dtype)
+    shape = x.shape[:axis] + indices.shape + x.shape[axis + 1 :]
+    inputs = p.cast(x, working), indices, p.broadcast_to(p.cast(updates, working), shape)
+    return p.cast(SCATTERS[kind].apply(inputs, working, x.shape, axis=axis), x.dtype)
