@@ -9,6 +9,7 @@ from samediff import primitives as p
 from samediff.compiler import maths
 from samediff.compiler.views import is_affine
 from samediff.primitives.value import Value, values_behind
+from samediff.primitives.windows import WINDOWS
 
 # Bounds the size of one expression, and with it the depth of the recursion that builds it.
 _MAX_INLINED = 48
@@ -75,7 +76,7 @@ def _add_shared(order: Sequence[Value], roots: set[Value]) -> None:
 def _is_stretched(x: Value, reader: Value) -> bool:
     if reader.primitive.indexed_by is not None:
         return x is reader.inputs[reader.primitive.indexed_by] and reader.inputs[0].ndim > 1
-    return reader.primitive is p.BROADCAST
+    return reader.primitive in (p.BROADCAST, WINDOWS)
 
 
 def _repeatable(order: Sequence[Value]) -> dict[Value, int]:

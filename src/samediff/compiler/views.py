@@ -10,6 +10,7 @@ from samediff.compiler.loop_ir import Index
 from samediff.core import sizes
 from samediff.core.sizes import Shape, Size
 from samediff.primitives import Value
+from samediff.primitives.windows import WINDOWS, Walks
 
 Position: TypeAlias = tuple[Index, ...]
 
@@ -38,6 +39,14 @@ def spread(position: Position, starts: Sequence[Size], steps: Sequence[int]) -> 
     return tuple(index * step + Index(start) for index, start, step in parts)
 
 
+def walked(position: Position, walks: Walks, rank: int) -> Position:
+    """The position in the whole, of this rank, for one in its windows."""
+    whole = [Index()] * rank
+    for index, (axis, step) in zip(position, walks, strict=True):
+        whole[axis] = whole[axis] + index * step
+    return tuple(whole)
+
+
 def source_position(view: Value, position: Position) -> Position:
     """Where in its input a view finds the element at `position`."""
     (source,) = view.inputs
@@ -48,6 +57,8 @@ def source_position(view: Value, position: Position) -> Position:
         return tuple(Index() if n == 1 else i for n, i in zip(source.shape, position, strict=True))
     if view.primitive is p.STRIDED:
         return spread(position, view.attributes["starts"], view.attributes["steps"])
+    if view.primitive is WINDOWS:
+        return walked(position, view.attributes["walks"], source.ndim)
     runs = _split_axes(source.shape, view.shape)
     assert runs is not None, "the input of a reshape that merges axes is read from memory"
     return tuple(flatten(position[run], view.shape[run]) for run in runs)

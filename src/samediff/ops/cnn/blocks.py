@@ -1,0 +1,151 @@
+"""Ops that repeat pixels, or move blocks of them to the channels or the batch and back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from samediff import primitives as p
+from samediff.core import guards
+from samediff.core.errors import ArgumentError, ShapeError
+from samediff.core.guards import show, show_shape
+from samediff.core.sizes import Size
+from samediff.ops.cnn.layout import Layout, reorder
+from samediff.ops.cnn.window import Margins, fixed_per_axis, per_axis, read_margins
+from samediff.ops.registry import op
+from samediff.ops.settings import Sizes, read_size, read_sizes
+from samediff.primitives import Value
+
+
+def _interleaved(first: Iterable[Size], second: Iterable[Size]) -> list[Size]:
+    return [size for pair in zip(first, second, strict=True) for size in pair]
+
+
+def _divided(size: Size, divisor: int, what: str) -> Size:
+    if not guards.equal(size % divisor, 0, assume=True):
+        raise ShapeError(f"{what} is {show(size)}, which is not a multiple of {divisor}")
+    return size // divisor
+
+
+def _upsample(x: Value, scale: Sizes, layout: Layout) -> Value:
+    rank = len(layout.spatial)
+    factors: list[Size] = [1] * x.ndim
+    factors[layout.start : layout.start + rank] = per_axis(scale, rank, "scale")
+    single = p.reshape(x, _interleaved(x.shape, [1] * x.ndim))
+    repeated = p.broadcast_to(single, _interleaved(x.shape, factors))
+    return p.reshape(repeated, [n * factor for n, factor in zip(x.shape, factors, strict=True)])
+
+
+@op("upsampling2d")
+def upsampling2d(x: Value, scale: Sizes = 2, *, data_format: str = "NCHW") -> Value:
+    """Each pixel of "NCHW" or "NHWC" images repeated by `scale`: one integer, or one an axis."""
+    return _upsample(x, scale, Layout.of(x, "HW", data_format))
+
+
+@op("upsampling3d")
+def upsampling3d(x: Value, scale: Sizes = 2, *, data_format: str = "NCDHW") -> Value:
+    """`upsampling2d` along three axes, of "NCDHW" or "NDHWC" volumes."""
+    return _upsample(x, scale, Layout.of(x, "DHW", data_format))
+
+
+def _block_orders(layout: Layout, mode: str) -> tuple[str, str]:
+    """The axes with blocks in space, and in depth. The letters h and w run within a block."""
+    if mode not in ("DCR", "CRD"):
+        raise ArgumentError(f"mode must be 'DCR' or 'CRD', got {mode!r}")
+    depth = "hwC" if mode == "DCR" else "Chw"
+    return layout.letters.replace("HW", "HhWw"), layout.letters.replace("C", depth)
+
+
+def _read_block(block_size: Sizes) -> int:
+    return fixed_per_axis(read_size(block_size, "block_size"), 1, "block_size")[0]
+
+
+def _regroup(x: Value, split: dict[str, Size], letters: str, wanted: str) -> Value:
+    return reorder(p.reshape(x, [split[letter] for letter in letters]), letters, wanted)
+
+
+@op("space_to_depth", tensorflow="SpaceToDepth", onnx="SpaceToDepth")
+def space_to_depth(
+    x: Value, block_size: Sizes, *, mode: str = "DCR", data_format: str = "NCHW"
+) -> Value:
+    """Each square block of "NCHW" or "NHWC" images as one pixel, with more channels.
+
+    Those run over (row, column, channel) with "DCR", as in TensorFlow, and over (channel, row,
+    column) with "CRD", as in PyTorch's `pixel_unshuffle`.
+    """
+    layout, block = Layout.of(x, "HW", data_format), _read_block(block_size)
+    in_space, in_depth = _block_orders(layout, mode)
+    size = dict(zip(data_format, x.shape, strict=True))
+    size["H"] = _divided(size["H"], block, "the height")
+    size["W"] = _divided(size["W"], block, "the width")
+    moved = _regroup(x, size | {"h": block, "w": block}, in_space, in_depth)
+    size["C"] = size["C"] * block * block
+    return p.reshape(moved, list(size.values()))
+
+
+@op("depth_to_space", tensorflow="DepthToSpace", onnx="DepthToSpace")
+def depth_to_space(
+    x: Value, block_size: Sizes, *, mode: str = "DCR", data_format: str = "NCHW"
+) -> Value:
+    """The inverse of `space_to_depth`. With "CRD", it is PyTorch's `pixel_shuffle`."""
+    layout, block = Layout.of(x, "HW", data_format), _read_block(block_size)
+    in_space, in_depth = _block_orders(layout, mode)
+    size = dict(zip(data_format, x.shape, strict=True))
+    size["C"] = _divided(size["C"], block * block, "the number of channels")
+    moved = _regroup(x, size | {"h": block, "w": block}, in_depth, in_space)
+    size["H"], size["W"] = size["H"] * block, size["W"] * block
+    return p.reshape(moved, list(size.values()))
+
+
+def _read_blocks(x: Value, blocks: Sizes) -> list[int]:
+    is_scalar = blocks.ndim == 0 if isinstance(blocks, Value) else isinstance(blocks, int)
+    rank = 2 if is_scalar else len(read_sizes(blocks, "blocks"))
+    if x.ndim <= rank:
+        raise ShapeError(f"the shape {show_shape(x.shape)} lacks a batch and {rank} spatial axes")
+    return fixed_per_axis(blocks, rank, "blocks")
+
+
+def _blocks_first(spatial: int, rank: int) -> list[int]:
+    """The axes of (batch, count, block, count, block, ...) with the blocks moved to the front."""
+    end = 2 * spatial + 1
+    return [*range(2, end, 2), 0, *range(1, end, 2), *range(end, rank + spatial)]
+
+
+@op("space_to_batch", tensorflow=("SpaceToBatch", "SpaceToBatchND"))
+def space_to_batch(x: Value, blocks: Sizes, padding: Margins = 0) -> Value:
+    """An image for each place in a block, made of that pixel of every block, after zero padding.
+
+    x is (batch, spatial..., rest...), as NHWC is, and the new batch runs over (place, batch).
+    `blocks` has a size for each spatial axis, or is one size for two. `padding` is one amount, or
+    for each of them an amount or a pair (before, after).
+    """
+    block = _read_blocks(x, blocks)
+    margins = read_margins(padding, len(block), "padding")
+    batch, rest = x.shape[0], x.shape[len(block) + 1 :]
+    padded = [n + before + after for n, (before, after) in zip(x.shape[1:], margins, strict=False)]
+    counts = [_divided(n, b, "a padded size") for n, b in zip(padded, block, strict=True)]
+    if (batch, *padded, *rest) != x.shape:
+        corner = [0, *(before for before, _ in margins), *[0] * len(rest)]
+        x = p.embed(x, corner, [1] * x.ndim, (batch, *padded, *rest))
+    split = p.reshape(x, (batch, *_interleaved(counts, block), *rest))
+    moved = p.transpose(split, _blocks_first(len(block), x.ndim))
+    return p.reshape(moved, (math.prod(block) * batch, *counts, *rest))
+
+
+@op("batch_to_space", tensorflow=("BatchToSpace", "BatchToSpaceND"))
+def batch_to_space(x: Value, blocks: Sizes, crops: Margins = 0) -> Value:
+    """The inverse of `space_to_batch`, where `crops` takes off what its `padding` adds."""
+    block = _read_blocks(x, blocks)
+    margins = read_margins(crops, len(block), "crops")
+    batch = _divided(x.shape[0], math.prod(block), "the batch size")
+    counts, rest = x.shape[1 : len(block) + 1], x.shape[len(block) + 1 :]
+    order = _blocks_first(len(block), x.ndim)
+    split = p.reshape(x, (*block, batch, *counts, *rest))
+    moved = p.transpose(split, [order.index(axis) for axis in range(split.ndim)])
+    result = p.reshape(moved, (batch, *(n * b for n, b in zip(counts, block, strict=True)), *rest))
+    for axis, (before, after) in enumerate(margins, 1):
+        length = result.shape[axis]
+        if not guards.at_most(before + after, length, assume=True):
+            raise ShapeError(f"cannot crop {show(before + after)} from a size of {show(length)}")
+        result = p.narrow(result, axis, before, length - before - after)
+    return result

@@ -1,0 +1,90 @@
+"""Convolution in any number of dimensions, as products with windows.
+
+Images here are (batch, spatial..., channels), so that a row of a window is contiguous in memory,
+and weights are (spatial..., inputs, outputs).
+"""
+
+from __future__ import annotations
+
+from samediff import primitives as p
+from samediff.core import guards, sizes
+from samediff.core.errors import ShapeError
+from samediff.core.guards import show
+from samediff.core.sizes import Size
+from samediff.ops.cnn.window import Window
+from samediff.primitives import Value
+
+
+def grouped(x: Value, weights: Value, window: Window, groups: int) -> Value:
+    """Each group of input channels gives its own group of output channels."""
+    *kernel, inputs, outputs = weights.shape
+    _require_channels(x, inputs * groups)
+    each = _per_group(outputs, groups, "output")
+    if groups > 1 and guards.equal(inputs, 1, assume=False):
+        result = depthwise(x, p.reshape(weights, (*kernel, groups, each)), window)
+        return p.reshape(result, (*result.shape[:-1], outputs))
+    depth, places = sizes.product(kernel) * inputs, (x.shape[0], *window.counts)
+    matrix = p.reshape(weights, (depth, outputs))
+    if groups == 1:
+        patches = window.view(x, 1, taps_last=True, copy=_is_reordered(x))
+        return p.matmul(p.reshape(patches, (*places, depth)), matrix)
+    patches = window.view(_split(x, groups, inputs), 2, taps_last=True, copy=_is_reordered(x))
+    rows = p.reshape(patches, (groups, sizes.product(places), depth))
+    product = p.matmul(rows, _split(matrix, groups, each))
+    return _join(p.reshape(product, (groups, *places, each)))
+
+
+def depthwise(x: Value, weights: Value, window: Window) -> Value:
+    """Each input channel gives `outputs` channels of its own."""
+    *kernel, channels, multiplier = weights.shape
+    _require_channels(x, channels)
+    # The multiplier goes first, which leaves the channels to fill the vector lanes.
+    factors = p.transpose(weights, (weights.ndim - 1, *range(weights.ndim - 1)))
+    factors = p.reshape(factors, (multiplier, 1, *kernel, *[1] * len(kernel), x.shape[-1]))
+    products = window.view(x, 1, copy=_is_reordered(x)) * factors
+    total = window.drop_taps(p.reduce("sum", products, window.tap_axes(2)), 2)
+    total = p.transpose(total, (*range(1, total.ndim), 0))
+    return p.reshape(total, (*total.shape[:-2], channels * multiplier))
+
+
+def transposed(x: Value, weights: Value, window: Window, groups: int) -> Value:
+    """Each position of x gives a window of the result, which has `outputs` channels a group."""
+    *kernel, inputs, outputs = weights.shape
+    _require_channels(x, inputs)
+    each, places = _per_group(inputs, groups, "input"), x.shape[:-1]
+    width = sizes.product(kernel) * outputs
+    by_input = p.transpose(weights, (len(kernel), *range(len(kernel)), len(kernel) + 1))
+    rows = _split(p.reshape(x, (sizes.product(places), x.shape[-1])), groups, each)
+    product = p.matmul(rows, p.reshape(by_input, (groups, each, width)))
+    parts = p.reshape(product, (groups, *places, *kernel, outputs))
+    return _join(window.add_up(parts, 2, taps_last=True))
+
+
+def _is_reordered(x: Value) -> bool:
+    return x.primitive is p.TRANSPOSE
+
+
+def _require_channels(x: Value, channels: Size) -> None:
+    if not guards.equal(x.shape[-1], channels, assume=True):
+        raise ShapeError(
+            f"the input has {show(x.shape[-1])} channels, but the weights take {show(channels)}"
+        )
+
+
+def _per_group(channels: Size, groups: int, what: str) -> Size:
+    if not guards.equal(channels % groups, 0, assume=True):
+        raise ShapeError(f"cannot split {show(channels)} {what} channels into {groups} groups")
+    return channels // groups
+
+
+def _split(x: Value, groups: int, each: Size) -> Value:
+    """(..., groups * each) as (groups, ..., each)."""
+    last = x.ndim - 1
+    return p.transpose(p.reshape(x, (*x.shape[:-1], groups, each)), (last, *range(last), last + 1))
+
+
+def _join(x: Value) -> Value:
+    """The inverse of `_split`."""
+    groups, *leading, each = x.shape
+    last = x.ndim - 1
+    return p.reshape(p.transpose(x, (*range(1, last), 0, last)), (*leading, groups * each))

@@ -1,0 +1,280 @@
+"""Reductions over windows: pooling, morphological dilation and local response normalisation."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from samediff import primitives as p
+from samediff.core import dtypes, guards, sizes
+from samediff.core.dtypes import FLOAT64, INT64
+from samediff.core.errors import ShapeError
+from samediff.core.guards import show
+from samediff.ops.cnn.layout import Layout, require_axes
+from samediff.ops.cnn.window import Padding, Slide, Window, per_axis
+from samediff.ops.promotion import promote_to_number, to_float, widen
+from samediff.ops.reductions import peak
+from samediff.ops.registry import op
+from samediff.ops.settings import Sizes, read_axis
+from samediff.primitives import Value
+
+_IN_PADDING = dtypes.extremes(INT64)[1]
+
+
+def _pooling_window(
+    layout: Layout,
+    x: Value,
+    kernel_size: Sizes,
+    stride: Sizes | None,
+    padding: Padding,
+    dilation: Sizes,
+    ceil_mode: bool,
+) -> Window:
+    kernel = per_axis(kernel_size, len(layout.spatial), "kernel_size")
+    stride = kernel if stride is None else stride
+    return Window.over(layout.image(x), kernel, stride, padding, dilation, ceil_mode=ceil_mode)
+
+
+def _places(window: Window, start: int, rank: int) -> Value:
+    """For each tap, its row-major position in the image. It broadcasts to windows of this rank."""
+    trailing = [1] * (rank - start - 2 * len(window.slides))
+    positions = p.reshape(p.iota(sizes.product(window.image)), (*window.image, *trailing))
+    return window.view(positions, 0, fill=_IN_PADDING)
+
+
+def _first_place(taps: Value, highest: Value, window: Window, start: int) -> Value:
+    wins = p.equal(taps, highest) | ~p.equal(taps, taps)
+    places = p.select(wins, _places(window, start, taps.ndim), _IN_PADDING)
+    return p.reduce("min", places, window.tap_axes(start))
+
+
+def _highest(taps: Value, window: Window, start: int) -> Value:
+    """The maximum of each window, keeping the axes. The first that wins takes the gradient."""
+
+    def rule(grad: Value, out: Value, taps: Value) -> tuple[Value]:
+        first = _first_place(taps, out, window, start)
+        return (p.select(p.equal(_places(window, start, taps.ndim), first), grad, 0),)
+
+    return p.with_gradient(p.reduce("max", taps, window.tap_axes(start)), [taps], rule)
+
+
+def _max_pool(x: Value, window: Window, start: int) -> Value:
+    taps = window.view(x, start, fill=dtypes.extremes(x.dtype)[0])
+    return window.drop_taps(_highest(taps, window, start), start)
+
+
+def _average_pool(x: Value, window: Window, start: int, count_include_pad: bool) -> Value:
+    x = to_float(x)
+    counted = window
+    if count_include_pad:
+        counted = Window(
+            [
+                replace(slide, length=slide.padded - slide.overhang, before=0, after=0)
+                for slide in window.slides
+            ]
+        )
+    trailing = [1] * (x.ndim - start - len(window.slides))
+    ones = counted.view(p.full((*counted.image, *trailing), 1, FLOAT64), 0)
+    count = p.maximum(p.reduce("sum", ones, window.tap_axes(0)), 1)
+    # Only the quotient has to fit x's dtype.
+    total = p.reduce("sum", p.cast(window.view(widen(x), start), FLOAT64), window.tap_axes(start))
+    return window.drop_taps(p.cast(total / count, x.dtype), start)
+
+
+@op("maxpool1d", "max_pooling1d")
+def max_pooling1d(
+    x: Value,
+    kernel_size: Sizes,
+    *,
+    stride: Sizes | None = None,
+    padding: Padding = "valid",
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    data_format: str = "NCW",
+) -> Value:
+    """`max_pooling2d` along one axis, of "NCW" or "NWC" sequences."""
+    layout = Layout.of(x, "W", data_format)
+    window = _pooling_window(layout, x, kernel_size, stride, padding, dilation, ceil_mode)
+    return _max_pool(x, window, layout.start)
+
+
+@op("maxpool2d", "max_pooling2d", tensorflow=("MaxPool", "MaxPoolV2"))
+def max_pooling2d(
+    x: Value,
+    kernel_size: Sizes,
+    *,
+    stride: Sizes | None = None,
+    padding: Padding = "valid",
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    data_format: str = "NCHW",
+) -> Value:
+    """The maximum of each window of "NCHW" or "NHWC" images. Padding never wins.
+
+    The settings are those of `conv2d`, but `stride` defaults to `kernel_size`. With `ceil_mode`,
+    a last window may reach beyond the padding, unless it would start beyond the image. The first
+    maximum or NaN of a window takes the whole gradient.
+    """
+    layout = Layout.of(x, "HW", data_format)
+    window = _pooling_window(layout, x, kernel_size, stride, padding, dilation, ceil_mode)
+    return _max_pool(x, window, layout.start)
+
+
+@op("maxpool3dnew", "max_pooling3d", tensorflow="MaxPool3D")
+def max_pooling3d(
+    x: Value,
+    kernel_size: Sizes,
+    *,
+    stride: Sizes | None = None,
+    padding: Padding = "valid",
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    data_format: str = "NCDHW",
+) -> Value:
+    """`max_pooling2d` along three axes, of "NCDHW" or "NDHWC" volumes."""
+    layout = Layout.of(x, "DHW", data_format)
+    window = _pooling_window(layout, x, kernel_size, stride, padding, dilation, ceil_mode)
+    return _max_pool(x, window, layout.start)
+
+
+@op("max_pool_with_argmax", tensorflow="MaxPoolWithArgmax")
+def max_pool_with_argmax(
+    x: Value,
+    kernel_size: Sizes,
+    *,
+    stride: Sizes | None = None,
+    padding: Padding = "valid",
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    include_batch_in_index: bool = False,
+    data_format: str = "NCHW",
+) -> tuple[Value, Value]:
+    """`max_pooling2d`, and the int64 position of each first maximum in its flattened example.
+
+    With `include_batch_in_index`, positions are in the whole of x, flattened. A window that holds
+    only padding gives -1.
+    """
+    layout = Layout.of(x, "HW", data_format)
+    window = _pooling_window(layout, x, kernel_size, stride, padding, dilation, ceil_mode)
+    start = layout.start
+    taps = window.view(x, start, fill=dtypes.extremes(x.dtype)[0])
+    highest = _highest(taps, window, start)
+    place = window.drop_taps(_first_place(taps, highest, window, start), start)
+    strides = sizes.row_major_strides(x.shape)
+    index = place * p.from_sizes(strides[start + 1])
+    for axis in (0, layout.channel_axis) if include_batch_in_index else (layout.channel_axis,):
+        along = p.reshape(p.iota(x.shape[axis]), (x.shape[axis], *[1] * (x.ndim - axis - 1)))
+        index = index + along * p.from_sizes(strides[axis])
+    return window.drop_taps(highest, start), p.select(p.equal(place, _IN_PADDING), -1, index)
+
+
+@op("avgpool1d", "avg_pooling1d")
+def avg_pooling1d(
+    x: Value,
+    kernel_size: Sizes,
+    *,
+    stride: Sizes | None = None,
+    padding: Padding = "valid",
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    count_include_pad: bool = False,
+    data_format: str = "NCW",
+) -> Value:
+    """`avg_pooling2d` along one axis, of "NCW" or "NWC" sequences."""
+    layout = Layout.of(x, "W", data_format)
+    window = _pooling_window(layout, x, kernel_size, stride, padding, dilation, ceil_mode)
+    return _average_pool(x, window, layout.start, count_include_pad)
+
+
+@op("avgpool2d", "avg_pooling2d", tensorflow="AvgPool")
+def avg_pooling2d(
+    x: Value,
+    kernel_size: Sizes,
+    *,
+    stride: Sizes | None = None,
+    padding: Padding = "valid",
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    count_include_pad: bool = False,
+    data_format: str = "NCHW",
+) -> Value:
+    """The mean of each window, with the settings of `max_pooling2d`. Integers give float64.
+
+    Padding counts as zeros with `count_include_pad`, and otherwise not at all. What `ceil_mode`
+    adds never counts. A window in which nothing counts gives 0.
+    """
+    layout = Layout.of(x, "HW", data_format)
+    window = _pooling_window(layout, x, kernel_size, stride, padding, dilation, ceil_mode)
+    return _average_pool(x, window, layout.start, count_include_pad)
+
+
+@op("avgpool3dnew", "avg_pooling3d", tensorflow="AvgPool3D")
+def avg_pooling3d(
+    x: Value,
+    kernel_size: Sizes,
+    *,
+    stride: Sizes | None = None,
+    padding: Padding = "valid",
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    count_include_pad: bool = False,
+    data_format: str = "NCDHW",
+) -> Value:
+    """`avg_pooling2d` along three axes, of "NCDHW" or "NDHWC" volumes."""
+    layout = Layout.of(x, "DHW", data_format)
+    window = _pooling_window(layout, x, kernel_size, stride, padding, dilation, ceil_mode)
+    return _average_pool(x, window, layout.start, count_include_pad)
+
+
+@op("dilation2d", tensorflow="Dilation2D")
+def dilation2d(
+    x: Value, weights: Value, *, stride: Sizes = 1, padding: Padding = "valid", dilation: Sizes = 1
+) -> Value:
+    """Greyscale dilation of NHWC images: the maximum of window + weights, which are HWC.
+
+    The settings are those of `conv2d`, and padding and ties are as in `max_pooling2d`.
+    """
+    require_axes(x, "NHWC", "the input")
+    require_axes(weights, "HWC", "the weights")
+    *kernel, channels = weights.shape
+    if not guards.equal(x.shape[3], channels, assume=True):
+        raise ShapeError(
+            f"the input has {show(x.shape[3])} channels, but the weights take {show(channels)}"
+        )
+    x, weights = promote_to_number(x, weights)
+    window = Window.over(x.shape[1:3], kernel, stride, padding, dilation)
+    sums = window.view(widen(x), 1) + p.reshape(widen(weights), (*kernel, 1, 1, x.shape[3]))
+    inside = _places(window, 1, sums.ndim) < _IN_PADDING
+    taps = p.select(inside, sums, dtypes.extremes(sums.dtype)[0])
+    return p.cast(window.drop_taps(_highest(taps, window, 1), 1), x.dtype)
+
+
+@op("lrn", "local_response_normalization", tensorflow="LRN")
+def local_response_normalization(
+    x: Value,
+    depth_radius: Sizes = 5,
+    *,
+    bias: float = 1.0,
+    alpha: float = 1.0,
+    beta: float = 0.5,
+    axis: Sizes = 1,
+) -> Value:
+    """x / (bias + alpha * s) ** beta, where s sums x ** 2 over nearby channels of `axis`.
+
+    `depth_radius` is how far the sum reaches each way, or a pair (before, after). ONNX and PyTorch
+    take a mean, so divide their alpha by their size.
+    """
+    x = to_float(x)
+    along, wide = read_axis(axis, x.ndim), widen(x)
+    before, after = per_axis(depth_radius, 2, "depth_radius", least=0)
+    length = x.shape[along]
+    window = Window([Slide(length, before + 1 + after, 1, 1, before, after, length)])
+    taps = window.view(wide, along)
+    # Each window is measured in a unit in which its squares cannot overflow.
+    largest = peak(p.absolute(taps), [along])
+    unit = p.select((largest > 1) & (largest < math.inf), largest, 1)
+    scaled = taps / unit
+    total = window.drop_taps(p.reduce("sum", scaled * scaled, [along]), along)
+    unit = window.drop_taps(unit, along)
+    factor = p.power(bias / unit / unit + alpha * total, -beta) * p.power(unit, 1 - 2 * beta)
+    return p.cast(wide / unit * factor, x.dtype)
