@@ -1,18 +1,78 @@
 """Activations and layers."""
 
-from samediff.ops.activations import gelu, log_softmax, relu, sigmoid, softmax, swish
-from samediff.ops.layers import dot_product_attention, layer_norm, linear
+from samediff.ops.activations import (
+    crelu,
+    elu,
+    gelu,
+    hard_sigmoid,
+    hard_tanh,
+    hard_tanh_derivative,
+    leaky_relu,
+    leaky_relu_derivative,
+    log_sigmoid,
+    log_softmax,
+    precise_gelu,
+    prelu,
+    relu,
+    relu6,
+    selu,
+    sigmoid,
+    sigmoid_derivative,
+    softmax,
+    softmax_derivative,
+    softplus,
+    softsign,
+    softsign_derivative,
+    swish,
+)
+from samediff.ops.attention import dot_product_attention, multi_head_dot_product_attention
+from samediff.ops.layers import (
+    batch_norm,
+    bias_add,
+    fused_batch_norm,
+    layer_norm,
+    linear,
+    relu_layer,
+    rms_norm,
+)
+from samediff.ops.padding import pad
+from samediff.ops.quantization import fake_quant_with_min_max_vars_per_channel
 from samediff.ops.special import tanh
 
 __all__ = [
+    "batch_norm",
+    "bias_add",
+    "crelu",
     "dot_product_attention",
+    "elu",
+    "fake_quant_with_min_max_vars_per_channel",
+    "fused_batch_norm",
     "gelu",
+    "hard_sigmoid",
+    "hard_tanh",
+    "hard_tanh_derivative",
     "layer_norm",
+    "leaky_relu",
+    "leaky_relu_derivative",
     "linear",
+    "log_sigmoid",
     "log_softmax",
+    "multi_head_dot_product_attention",
+    "pad",
+    "precise_gelu",
+    "prelu",
     "relu",
+    "relu6",
+    "relu_layer",
+    "rms_norm",
+    "selu",
     "sigmoid",
+    "sigmoid_derivative",
     "softmax",
+    "softmax_derivative",
+    "softplus",
+    "softsign",
+    "softsign_derivative",
     "swish",
     "tanh",
 ]

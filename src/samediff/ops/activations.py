@@ -3,21 +3,138 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Literal
 
 from samediff import primitives as p
+from samediff.autodiff import gradients
 from samediff.core.errors import ArgumentError
-from samediff.ops.promotion import to_float, widen
+from samediff.ops.arithmetic import clip_by_value
+from samediff.ops.promotion import promote, promote_to_float, to_float, widen
 from samediff.ops.reductions import peak
 from samediff.ops.registry import op
-from samediff.ops.settings import Axes, read_axes
+from samediff.ops.settings import Axes, Sizes, read_axes, read_axis
 from samediff.primitives import Value
+
+# Beyond this, every gate of the swish family is exactly 0 or 1, even in float64.
+_SATURATION = 1000
+
+# From Klambauer et al. (2017).
+_SELU_ALPHA = 1.6732632423543772
+_SELU_SCALE = 1.0507009873554805
 
 
 @op("relu", tensorflow="Relu", onnx="Relu")
-def relu(x: Value) -> Value:
-    """max(x, 0). Its slope at 0 is 0."""
-    return p.select(x <= 0, 0, x)
+def relu(x: Value, cutoff: float = 0) -> Value:
+    """max(x, cutoff). Its slope at the cutoff is 0."""
+    if cutoff == 0:
+        return p.select(x <= 0, 0, x)
+    x, floor = promote(x, p.number(cutoff))
+    return p.select(x <= floor, floor, x)
+
+
+@op("relu6", tensorflow="Relu6")
+def relu6(x: Value, cutoff: float = 0) -> Value:
+    """min(max(x, cutoff), 6). Its slope at both corners is 0."""
+    x, ceiling = promote(relu(x, cutoff), p.number(6))
+    return p.select(x >= ceiling, ceiling, x)
+
+
+@op("crelu")
+def crelu(x: Value, axis: Sizes = -1) -> Value:
+    """relu(x) and relu(-x), joined along an axis."""
+    x = to_float(x)
+    return p.concat([relu(x), relu(-x)], read_axis(axis, x.ndim))
+
+
+@op("leakyrelu", "leaky_relu", tensorflow="LeakyRelu", onnx="LeakyRelu")
+def leaky_relu(x: Value, alpha: float = 0.01) -> Value:
+    """x where it is positive, and alpha * x elsewhere."""
+    x = to_float(x)
+    return p.select(x > 0, x, p.cast(widen(x) * alpha, x.dtype))
+
+
+@op("leakyreluderivative", "leaky_relu_derivative")
+def leaky_relu_derivative(x: Value, alpha: float = 0.01) -> Value:
+    """The slope of leaky_relu: 1 where x is positive, and alpha elsewhere."""
+    x = to_float(x)
+    return p.select(x > 0, p.constant(1, x.dtype), alpha)
+
+
+@op("prelu", onnx="PRelu")
+def prelu(x: Value, alpha: Value, shared_axes: Axes = None) -> Value:
+    """x where it is positive, and alpha * x elsewhere, with an alpha that can be trained.
+
+    Alpha broadcasts to x. Given `shared_axes`, it instead holds one slope for each position along
+    the axes of x other than those and the first, which is the batch.
+    """
+    x, alpha = promote_to_float(x, alpha)
+    if shared_axes is not None:
+        shared = [0, *read_axes(shared_axes, x.ndim)]
+        alpha = p.reshape(alpha, [1 if i in shared else size for i, size in enumerate(x.shape)])
+    slope = p.select(x > 0, 1, p.broadcast_to(widen(alpha), x.shape))
+    return p.cast(widen(x) * slope, x.dtype)
+
+
+def _exponential_linear(x: Value, alpha: float) -> Value:
+    return p.select(x > 0, x, p.expm1(p.select(x > 0, 0, x)) * alpha)
+
+
+@op("elu", tensorflow="Elu", onnx="Elu")
+def elu(x: Value, alpha: float = 1.0) -> Value:
+    """x where it is positive, and alpha * (exp(x) - 1) elsewhere."""
+    x = to_float(x)
+    return p.cast(_exponential_linear(widen(x), alpha), x.dtype)
+
+
+@op("selu", tensorflow="Selu", onnx="Selu")
+def selu(x: Value) -> Value:
+    """1.0507... * elu(x, 1.6732...), which keeps a mean of 0 and a variance of 1."""
+    x = to_float(x)
+    return p.cast(_exponential_linear(widen(x), _SELU_ALPHA) * _SELU_SCALE, x.dtype)
+
+
+@op("hard_sigmoid", tensorflow="HardSigmoid", onnx="HardSigmoid")
+def hard_sigmoid(x: Value, alpha: float = 0.2, beta: float = 0.5) -> Value:
+    """alpha * x + beta, limited to [0, 1]. PyTorch's has an alpha of 1/6."""
+    x = to_float(x)
+    return p.cast(clip_by_value(widen(x) * alpha + beta, 0, 1), x.dtype)
+
+
+@op("hardtanh", "hard_tanh", tensorflow="HardTanh")
+def hard_tanh(x: Value) -> Value:
+    """x, limited to [-1, 1]. Its slope at both corners is 1."""
+    return clip_by_value(to_float(x), -1, 1)
+
+
+@op("hardtanhderivative", "hard_tanh_derivative")
+def hard_tanh_derivative(x: Value) -> Value:
+    """The slope of hard_tanh: 0 where |x| > 1, and 1 elsewhere."""
+    x = to_float(x)
+    return p.cast(~(p.absolute(x) > 1), x.dtype)
+
+
+def _softsign_slope(x: Value) -> Value:
+    root = 1 / (p.absolute(x) + 1)
+    return root * root
+
+
+@op("softsign", tensorflow="Softsign", onnx="Softsign")
+def softsign(x: Value) -> Value:
+    """x / (1 + |x|)."""
+    x = to_float(x)
+    wide = widen(x)
+    size = p.absolute(wide)
+    result = p.select(p.equal(size, math.inf), p.sign(wide), wide / (size + 1))
+    result = p.with_gradient(result, [wide], lambda grad, out, x: [grad * _softsign_slope(x)])
+    return p.cast(result, x.dtype)
+
+
+@op("softsignderivative", "softsign_derivative")
+def softsign_derivative(x: Value) -> Value:
+    """The slope of softsign: 1 / (1 + |x|)**2."""
+    x = to_float(x)
+    return p.cast(_softsign_slope(widen(x)), x.dtype)
 
 
 def _logistic(x: Value) -> Value:
@@ -34,11 +151,48 @@ def sigmoid(x: Value) -> Value:
     return p.cast(_logistic(widen(x)), x.dtype)
 
 
+@op("sigmoid_bp", "sigmoid_derivative")
+def sigmoid_derivative(x: Value, eps: Value) -> Value:
+    """The gradient of sum(eps * sigmoid(x)) for x. Eps broadcasts to x."""
+    return _pulled_back(sigmoid, x, eps)
+
+
+@op("softplus", tensorflow="Softplus", onnx="Softplus")
+def softplus(x: Value) -> Value:
+    """log(1 + exp(x)), without overflow."""
+    x = to_float(x)
+    wide = widen(x)
+    result = relu(wide) + p.log1p(p.exp(-p.absolute(wide)))
+    result = p.with_gradient(result, [wide], lambda grad, out, x: [grad * _logistic(x)])
+    return p.cast(result, x.dtype)
+
+
+@op("logsigmoid", "log_sigmoid", tensorflow="LogSigmoid")
+def log_sigmoid(x: Value) -> Value:
+    """log(sigmoid(x)), which stays finite where the sigmoid underflows."""
+    return -softplus(-to_float(x))
+
+
+def _gated(x: Value, gate: Callable[[Value], Value]) -> Value:
+    """x * gate(x), for a gate that rises from 0 to 1, without 0 * inf in it or in its slopes."""
+    x = to_float(x)
+    wide = widen(x)
+    factor = p.select(wide < -_SATURATION, -_SATURATION, wide)
+    return p.cast(factor * gate(p.select(factor > _SATURATION, _SATURATION, factor)), x.dtype)
+
+
 @op("swish", "silu")
 def swish(x: Value) -> Value:
     """x * sigmoid(x)."""
-    x = to_float(x)
-    return p.cast(widen(x) * _logistic(widen(x)), x.dtype)
+    return _gated(x, _logistic)
+
+
+_GELU_GATES: dict[str, Callable[[Value], Value]] = {
+    "none": lambda x: (p.erf(x * math.sqrt(0.5)) + 1) * 0.5,
+    # (1 + tanh(z)) / 2 = sigmoid(2 z)
+    "tanh": lambda x: _logistic((x + x * x * x * 0.044715) * (2 * math.sqrt(2 / math.pi))),
+    "sigmoid": lambda x: _logistic(x * 1.702),
+}
 
 
 @op("gelu", onnx="Gelu")
@@ -47,18 +201,15 @@ def gelu(x: Value, *, approximate: Literal["none", "tanh", "sigmoid"] = "none") 
 
     All three are from Hendrycks and Gimpel (2016).
     """
-    x = to_float(x)
-    wide = widen(x)
-    if approximate == "none":
-        gate = (p.erf(wide * math.sqrt(0.5)) + 1) * 0.5
-    elif approximate == "tanh":
-        # (1 + tanh(z)) / 2 = sigmoid(2 z)
-        gate = _logistic((wide + wide * wide * wide * 0.044715) * (2 * math.sqrt(2 / math.pi)))
-    elif approximate == "sigmoid":
-        gate = _logistic(wide * 1.702)
-    else:
+    if approximate not in _GELU_GATES:
         raise ArgumentError(f"approximate must be 'none', 'tanh' or 'sigmoid', got {approximate!r}")
-    return p.cast(wide * gate, x.dtype)
+    return _gated(x, _GELU_GATES[approximate])
+
+
+@op("precise_gelu")
+def precise_gelu(x: Value) -> Value:
+    """gelu(x, approximate="tanh"). Despite the name, which is ND4J's, `gelu` is the exact one."""
+    return gelu(x, approximate="tanh")
 
 
 @op("softmax", tensorflow="Softmax", onnx="Softmax")
@@ -73,6 +224,12 @@ def softmax(x: Value, axis: Axes = -1) -> Value:
         lambda grad, out, x: [out * (grad - p.reduce("sum", grad * out, axes))],
     )
     return p.cast(result, x.dtype)
+
+
+@op("softmax_bp", "softmax_derivative")
+def softmax_derivative(x: Value, eps: Value, axis: Axes = -1) -> Value:
+    """The gradient of sum(eps * softmax(x, axis)) for x. Eps broadcasts to x."""
+    return _pulled_back(lambda x: softmax(x, axis), x, eps)
 
 
 @op("log_softmax", tensorflow="LogSoftmax", onnx="LogSoftmax")
@@ -91,3 +248,10 @@ def log_softmax(x: Value, axis: Axes = -1) -> Value:
         lambda grad, out, x: [grad - p.exp(out) * p.reduce("sum", grad, axes)],
     )
     return p.cast(result, x.dtype)
+
+
+def _pulled_back(activation: Callable[[Value], Value], x: Value, eps: Value) -> Value:
+    x, eps = promote_to_float(x, eps)
+    marked = p.identity(widen(x))
+    (found,) = gradients([(activation(marked), p.broadcast_to(widen(eps), x.shape))], [marked])
+    return p.cast(found, x.dtype)

@@ -1,0 +1,91 @@
+"""Attention, on shapes (..., length, features)."""
+
+from __future__ import annotations
+
+import math
+
+from samediff import primitives as p
+from samediff.core import guards
+from samediff.core.dtypes import BOOL, FLOAT64
+from samediff.core.errors import ShapeError
+from samediff.ops.activations import softmax
+from samediff.ops.products import matmul
+from samediff.ops.promotion import promote_to_float, widen
+from samediff.ops.registry import op
+from samediff.primitives import Value
+
+
+def _check_sequences(*sequences: Value) -> None:
+    if any(x.ndim < 2 for x in sequences):
+        raise ShapeError("queries, keys and values must have shapes (..., length, features)")
+
+
+@op("dot_product_attention")
+def dot_product_attention(
+    queries: Value, keys: Value, values: Value, mask: Value | None = None, *, scaled: bool = True
+) -> Value:
+    """softmax(queries @ keys.T / sqrt(features)) @ values, on shapes (..., length, features).
+
+    The mask broadcasts to (..., queries, keys), and is non-zero where a query may see a key.
+    A query that may see none gives zeros.
+    """
+    _check_sequences(queries, keys, values)
+    queries, keys, values = promote_to_float(queries, keys, values)
+    scores = matmul(widen(queries), widen(keys), transpose_b=True)
+    if scaled:
+        features = p.cast(p.from_sizes(queries.shape[-1]), FLOAT64)
+        scores = scores * p.cast(1 / p.sqrt(features), scores.dtype)
+    if mask is None:
+        return p.cast(matmul(softmax(scores), widen(values)), values.dtype)
+    visible = p.cast(mask, BOOL)
+    sees_any = p.reduce("max", visible, range(visible.ndim)[-1:])
+    hidden = p.select(sees_any, p.constant(-math.inf, scores.dtype), 0)
+    attended = matmul(softmax(p.select(visible, scores, hidden)), widen(values))
+    return p.cast(p.select(sees_any, attended, 0), values.dtype)
+
+
+@op("multi_head_dot_product_attention")
+def multi_head_dot_product_attention(
+    queries: Value,
+    keys: Value,
+    values: Value,
+    wq: Value,
+    wk: Value,
+    wv: Value,
+    wo: Value,
+    mask: Value | None = None,
+    *,
+    scaled: bool = True,
+) -> Value:
+    """The sum over heads h of attention(queries @ wq[h], keys @ wk[h], values @ wv[h]) @ wo[h].
+
+    Wq, wk and wv have shapes (heads, features, head size), and wo (heads, head size, outputs).
+    The rest is as for `dot_product_attention`, and every head has the same mask.
+    """
+    _check_sequences(queries, keys, values)
+    if any(
+        w.ndim != 3 or not guards.same_shape(w.shape[:1], wq.shape[:1]) for w in (wq, wk, wv, wo)
+    ):
+        raise ShapeError("wq, wk, wv and wo must have shapes (heads, inputs, outputs)")
+    inputs = promote_to_float(queries, keys, values, wq, wk, wv, wo)
+    queries, keys, values, wq, wk, wv, wo = map(widen, inputs)
+    if mask is not None and mask.ndim > 2:
+        mask = p.reshape(mask, (*mask.shape[:-2], 1, *mask.shape[-2:]))
+    attended = dot_product_attention(
+        _projected(queries, wq), _projected(keys, wk), _projected(values, wv), mask, scaled=scaled
+    )
+    *batch, heads, length, size = attended.shape
+    joined = p.reshape(_swap_heads(attended), (*batch, length, heads * size))
+    result = matmul(joined, p.reshape(wo, (wo.shape[0] * wo.shape[1], wo.shape[2])))
+    return p.cast(result, inputs[0].dtype)
+
+
+def _projected(x: Value, weights: Value) -> Value:
+    """(..., heads, length, head size), from one matrix product for all the heads."""
+    heads, features, size = weights.shape
+    product = matmul(x, p.reshape(_swap_heads(weights), (features, heads * size)))
+    return _swap_heads(p.reshape(product, (*x.shape[:-1], heads, size)))
+
+
+def _swap_heads(x: Value) -> Value:
+    return p.transpose(x, (*range(x.ndim - 3), x.ndim - 2, x.ndim - 3, x.ndim - 1))

@@ -1,0 +1,110 @@
+"""Padding."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal, TypeAlias, get_args
+
+from samediff import primitives as p
+from samediff.core import guards
+from samediff.core.errors import ArgumentError, ShapeError
+from samediff.core.sizes import Size
+from samediff.ops.promotion import convert
+from samediff.ops.registry import op
+from samediff.ops.settings import Axes, Sizes, read_axes, read_sizes
+from samediff.primitives import Value
+
+PadMode: TypeAlias = Literal["constant", "reflect", "symmetric", "edge", "wrap"]
+
+
+@op("pad", tensorflow=("Pad", "PadV2", "MirrorPad"), onnx="Pad")
+def pad(
+    x: Value,
+    padding: Sizes | Sequence[Sizes],
+    mode: PadMode = "constant",
+    constant: Value | None = None,
+    *,
+    axes: Axes = None,
+) -> Value:
+    """NumPy's `pad`, along the given axes, by default all.
+
+    `padding` is a (before, after) pair for each axis, one pair for all, or one width. A negative
+    width crops, before anything is added. `mode` is "constant", "reflect", "symmetric", "edge" or
+    "wrap". The constant is a scalar, by default 0, and takes x's dtype.
+    """
+    if mode not in get_args(PadMode):
+        raise ArgumentError(f"mode must be one of {get_args(PadMode)}, got {mode!r}")
+    if constant is not None and not guards.equal(constant.size, 1, assume=True):
+        raise ShapeError(f"the constant must be a scalar, got {guards.show_shape(constant.shape)}")
+    chosen = read_axes(axes, x.ndim)
+    starts: list[Size] = [0] * x.ndim
+    shape = list(x.shape)
+    for axis, (before, after) in zip(chosen, _read_pairs(padding, len(chosen)), strict=True):
+        shape[axis] = before + x.shape[axis] + after
+        x = _cropped(x, axis, _excess(before), _excess(after))
+        starts[axis] = before + _excess(before)
+    if mode == "constant":
+        return _framed(x, starts, shape, constant)
+    for axis in chosen:
+        x = _extended(x, axis, starts[axis], shape[axis], mode)
+    return x
+
+
+def _read_pairs(padding: Sizes | Sequence[Sizes], count: int) -> list[tuple[Size, Size]]:
+    if isinstance(padding, Value):
+        flat = p.read_sizes(p.reshape(p.broadcast_to(padding, (count, 2)), (2 * count,)))
+        return list(zip(flat[::2], flat[1::2], strict=True))
+    items = list(padding) if isinstance(padding, Sequence) else [padding]
+    rows = [read_sizes(item, "the padding") for item in items]
+    if items and not any(isinstance(x, Sequence) or getattr(x, "ndim", 0) for x in items):
+        rows = [[width for row in rows for width in row]]
+    if len(rows) not in (1, count) or any(len(row) not in (1, 2) for row in rows):
+        raise ShapeError(f"the padding must be one (before, after) pair, or {count} of them")
+    return [(row[0], row[-1]) for row in (rows * count if len(rows) == 1 else rows)]
+
+
+def _excess(width: Size) -> Size:
+    """How much a width crops."""
+    return 0 if guards.at_most(0, width, assume=True) else -width
+
+
+def _cropped(x: Value, axis: int, front: Size, back: Size) -> Value:
+    if not guards.at_most(front + back, x.shape[axis], assume=True):
+        raise ShapeError(
+            f"cannot crop {guards.show(front + back)} from a size of {guards.show(x.shape[axis])}"
+        )
+    return p.narrow(x, axis, front, x.shape[axis] - front - back)
+
+
+def _framed(x: Value, starts: list[Size], shape: list[Size], constant: Value | None) -> Value:
+    if tuple(shape) == x.shape:
+        return x
+    embedded = p.embed(x, starts, [1] * x.ndim, shape)
+    if constant is None:
+        return embedded
+    inside = p.constant(True)
+    for axis, (start, own, size) in enumerate(zip(starts, x.shape, shape, strict=True)):
+        if own != size:
+            at = p.reshape(p.iota(size), (size, *[1] * (x.ndim - axis - 1))) - p.from_sizes(start)
+            inside = inside & (at >= 0) & (at < p.from_sizes(own))
+    return p.select(inside, embedded, p.reshape(convert(constant, x.dtype), ()))
+
+
+def _extended(x: Value, axis: int, start: Size, size: Size, mode: PadMode) -> Value:
+    """x continued along one axis. Every position is folded back into it, so none is invalid."""
+    if size == x.shape[axis]:
+        return x
+    if guards.equal(x.shape[axis], 0, assume=False):
+        if guards.equal(size, 0, assume=True):
+            return x
+        raise ShapeError(f"axis {axis} is empty, so only a constant can pad it")
+    at, length = p.iota(size) - p.from_sizes(start), p.from_sizes(x.shape[axis])
+    if mode == "edge":
+        source = p.minimum(p.maximum(at, 0), length - 1)
+    elif mode == "wrap":
+        source = p.floor_mod(at, length)
+    else:
+        period = length * 2 if mode == "symmetric" else p.maximum(length * 2 - 2, 1)
+        phase = p.floor_mod(at, period)
+        source = p.minimum(phase, period - phase - int(mode == "symmetric"))
+    return p.gather(x, source, axis)

@@ -1,0 +1,86 @@
+"""Activations, layers and padding."""
+
+import numpy as np
+import scipy.special as special
+
+from op_cases.case import Case, positive, uniform
+from op_cases.core import attention, tanh_gelu
+
+
+def elu(x, alpha):
+    return np.where(x > 0, x, alpha * np.expm1(x))
+
+
+def softmax_derivative(x, eps):
+    y = special.softmax(x, -1)
+    jacobian = y[:, :, None] * (np.eye(x.shape[-1]) - y[:, None, :])
+    return np.einsum("bi,bij->bj", eps, jacobian)
+
+
+def batch_norm(x, mean, variance, gamma, beta):
+    return (x - mean) / np.sqrt(variance + 1e-5) * gamma + beta
+
+
+def fused_batch_norm(x, scale, offset):
+    return batch_norm(x, x.mean(0), x.var(0), scale, offset), x.mean(0), x.var(0, ddof=1)
+
+
+def multi_head(q, k, v, wq, wk, wv, wo, mask):
+    heads = zip(wq, wk, wv, wo, strict=True)
+    return sum(attention(q @ a, k @ b, v @ c, mask) @ d for a, b, c, d in heads)
+
+
+def small(*shape):
+    return uniform(*shape, low=-1, high=1)
+
+
+X = (uniform(3, 5),)
+HEADS = (small(3, 2, 3), small(3, 4, 2), small(3, 4, 1))
+HEADS += (small(2, 3, 2), small(2, 2, 2), small(2, 1, 3), small(2, 3, 2), uniform(3, 1, 4) > -1)
+
+CASES = [
+    Case("relu6", (X[0] * 5, -1), lambda x, _: np.clip(x, -1, 6)),
+    Case("crelu", X, lambda x: np.maximum(np.hstack([x, -x]), 0)),
+    Case("leakyrelu", (*X, 0.2), lambda x, alpha: np.maximum(x, alpha * x)),
+    Case("leakyreluderivative", (*X, 0.2), lambda x, alpha: np.where(x > 0, 1, alpha)),
+    Case("prelu", (*X, uniform(5)), lambda x, alpha: np.where(x > 0, x, alpha * x)),
+    Case("elu", (*X, 0.7), elu),
+    Case("selu", X, lambda x: 1.05070098735548049342 * elu(x, 1.67326324235437728482)),
+    Case("hard_sigmoid", (X[0] * 2,), lambda x: np.clip(x / 5 + 0.5, 0, 1)),
+    Case("hardtanh", X, lambda x: np.clip(x, -1, 1)),
+    Case("hardtanhderivative", X, lambda x: np.where(abs(x) <= 1, 1.0, 0.0)),
+    Case("softsign", X, lambda x: x / (1 + abs(x))),
+    Case("softsignderivative", X, lambda x: (1 + abs(x)) ** -2),
+    Case("softplus", X, lambda x: np.logaddexp(x, 0)),
+    Case("logsigmoid", X, special.log_expit),
+    Case("precise_gelu", X, tanh_gelu),
+    Case("sigmoid_bp", (*X, uniform(3, 5)), lambda x, eps: eps / (2 + 2 * np.cosh(x))),
+    Case("softmax_bp", (*X, uniform(3, 5)), softmax_derivative),
+    Case("relu_layer", (*X, uniform(5, 2), uniform(2)), lambda x, w, b: np.maximum(x @ w + b, 0)),
+    Case("biasadd", (uniform(2, 3, 4), uniform(3), 1), lambda x, bias, _: x + bias[:, None]),
+    Case(
+        "rms_norm",
+        (*X, uniform(5)),
+        lambda x, gain: x / np.sqrt((x**2).mean(-1, keepdims=True) + 1e-5) * gain,
+    ),
+    Case("batchnorm", (*X, uniform(5), positive(5), uniform(5), uniform(5)), batch_norm),
+    Case("fused_batch_norm", (uniform(4, 3), uniform(3), uniform(3)), fused_batch_norm),
+    Case("multi_head_dot_product_attention", HEADS, multi_head),
+    Case(
+        "pad",
+        (*X, ((1, 0), (2, 3)), "constant", uniform()),
+        lambda x, padding, _, constant: np.pad(x, padding, constant_values=constant),
+    ),
+    Case("pad", (*X, ((0, 0), (2, 7)), "reflect"), np.pad),
+    # In float32, as differences cannot check a straight-through gradient: test_nn.py does.
+    Case(
+        "fake_quant_with_min_max_vars_per_channel",
+        (
+            np.float32([[-9, -9], [0.3, 0.3], [0.4, -0.8], [9, 9]]),
+            np.float32([0, -1.125]),
+            np.float32([1.75, 2.375]),
+        ),
+        lambda x, *_: np.float32([[0, -1], [0.25, 0.5], [0.5, -1], [1.75, 2.5]])[: len(x)],
+        {"num_bits": 3},
+    ),
+]
