@@ -6,8 +6,10 @@ from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 
 from samediff import primitives as p
+from samediff.autodiff.control import RULES
 from samediff.core.dtypes import FLOATS, DType
 from samediff.core.errors import GradientError
+from samediff.primitives.regions import RESULT, Labelled, inputs_of
 from samediff.primitives.value import Value, values_behind
 
 
@@ -33,11 +35,28 @@ def gradients(
     found: dict[Value, Value] = {}
     for target, seed in seeds:
         _accumulate(found, target, seed)
+    # The gradients of each branch's or loop's results, which are pulled back together.
+    of_results: dict[Value, Labelled] = {}
     for value in reversed(path):
-        if value in found:
-            with value.blame.active() if value.blame else nullcontext():
+        with value.blame.active() if value.blame else nullcontext():
+            if value in of_results:
+                _pull_back_control(value, of_results[value], found, active)
+            elif value in found and value.primitive is RESULT:
+                seeds_of = of_results.setdefault(value.inputs[0], {})
+                label, share = value.attributes["label"], found[value]
+                seeds_of[label] = seeds_of[label] + share if label in seeds_of else share
+            elif value in found:
                 _pull_back(value, found, active)
     return [found[x] if x in found else p.zeros_like(x) for x in wrt]
+
+
+def _pull_back_control(
+    value: Value, seeds: Labelled, found: dict[Value, Value], active: set[Value]
+) -> None:
+    inputs = inputs_of(value)
+    wanted = [label for label, x in inputs.items() if x in active and x.dtype in FLOATS]
+    for label, share in RULES[value.primitive](gradients, value, seeds, wanted).items():
+        _accumulate(found, inputs[label], share)
 
 
 def _pull_back(value: Value, found: dict[Value, Value], active: set[Value]) -> None:
@@ -63,7 +82,7 @@ def underivable_primitive(outputs: Sequence[Value]) -> str | None:
     while pending:
         value = pending.pop()
         inputs = [x for x in value.inputs if x.dtype in FLOATS]
-        if inputs and value.primitive.vjp is None:
+        if inputs and value.primitive.vjp is None and value.primitive.role != "control":
             return value.primitive.name
         if value.primitive in (p.STOP_GRADIENT, p.OWN_GRADIENT):
             inputs = inputs[1:]

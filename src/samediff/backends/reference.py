@@ -10,20 +10,20 @@ import numpy as np
 
 from samediff import primitives as p
 from samediff.backends.executable import Run
+from samediff.backends.reference_control import Arrays, run_control
 from samediff.compiler.program import Program
+from samediff.compiler.prune import prune
 from samediff.core.dtypes import Array
 from samediff.core.errors import AllocationError, SameDiffError
 from samediff.core.sizes import Symbol, SymbolicSize, evaluate
+from samediff.primitives.regions import RESULT, Region
 from samediff.primitives.value import Value, values_behind
 
 
 class ReferenceExecutable:
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._order = [x for x in values_behind(program.outputs) if x.primitive is not p.PARAMETER]
-        self._last_reader = {x: reader for reader in self._order for x in reader.inputs}
-        for output in program.outputs:
-            self._last_reader.pop(output, None)
+        self._graph = _Interpreter(prune(program.outputs))
         self._stored: Sequence[Array] = ()
 
     def store(self, arrays: Sequence[Array]) -> None:
@@ -33,7 +33,7 @@ class ReferenceExecutable:
         return functools.partial(self._run, sizes)
 
     def describe(self, sizes: Mapping[Symbol, int]) -> list[str]:
-        return ["kernels: none", f"host steps: {len(self._order)}, one for each primitive"]
+        return ["kernels: none", f"host steps: {len(self._graph.order)}, one for each primitive"]
 
     def _run(
         self,
@@ -43,12 +43,36 @@ class ReferenceExecutable:
     ) -> tuple[Array, ...]:
         program = self._program
         arrays = dict(zip((*program.feeds, *program.stored), (*feeds, *self._stored), strict=True))
-        for value in self._order:
-            arrays[value] = run_primitive(value, [arrays[x] for x in value.inputs], sizes)
+        return tuple(np.array(x, order="C") for x in self._graph.run(arrays, sizes))
+
+
+class _Interpreter:
+    def __init__(self, outputs: Sequence[Value]) -> None:
+        self._outputs = outputs
+        self.order = [x for x in values_behind(outputs) if x.primitive is not p.PARAMETER]
+        self._last_reader = {x: reader for reader in self.order for x in reader.inputs}
+        for output in outputs:
+            self._last_reader.pop(output, None)
+        regions = (region for x in self.order for region in x.attributes.get("regions", ()))
+        self._regions = {region: _Interpreter(list(region.results.values())) for region in regions}
+
+    def run(self, known: dict[Value, Any], sizes: Mapping[Symbol, int]) -> list[Array]:
+        def run_region(region: Region, arguments: Arrays) -> Arrays:
+            bound = {x: arguments[label] for label, x in region.parameters.items()}
+            return dict(zip(region.results, self._regions[region].run(bound, sizes), strict=True))
+
+        for value in self.order:
+            inputs = [known[x] for x in value.inputs]
+            if value.primitive is RESULT:
+                known[value] = inputs[0][value.attributes["label"]]
+            elif value.primitive.role == "control":
+                known[value] = run_control(value, inputs, sizes, run_region)
+            else:
+                known[value] = run_primitive(value, inputs, sizes)
             for x in value.inputs:
                 if self._last_reader.get(x) is value:
-                    arrays.pop(x, None)
-        return tuple(np.array(arrays[x], order="C") for x in program.outputs)
+                    known.pop(x, None)
+        return [known[x] for x in self._outputs]
 
 
 def run_primitive(value: Value, inputs: Sequence[Array], sizes: Mapping[Symbol, int]) -> Array:

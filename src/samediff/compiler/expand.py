@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from samediff import primitives as p
@@ -45,10 +45,15 @@ def as_tuple(results: Results) -> tuple[Value, ...]:
     return results if isinstance(results, tuple) else (results,)
 
 
-def expand(outputs: Sequence[Tensor], leaf: Callable[[Tensor], Value]) -> list[Value]:
-    """The primitives for `outputs`. `leaf` gives placeholders, variables and constants."""
+def expand(
+    outputs: Sequence[Tensor], leaf: Callable[[Tensor], Value], marked: Iterable[Tensor] = ()
+) -> list[Value]:
+    """The primitives for `outputs`. `leaf` gives the tensors that no node makes.
+
+    The values of the `marked` ones are already fit to be differentiated by.
+    """
     nodes = nodes_behind(outputs)
-    differentiated = {tensor for node in nodes for tensor in _differentiated_by(node)}
+    differentiated = differentiated_tensors(nodes).difference(marked)
     values: dict[Tensor, Value] = {}
     key = current_key()
 
@@ -73,9 +78,14 @@ def expand(outputs: Sequence[Tensor], leaf: Callable[[Tensor], Value]) -> list[V
     return [value_of(tensor) for tensor in outputs]
 
 
-def _differentiated_by(node: Node) -> list[Tensor]:
-    parameter = node.definition.differentiates_by
-    return [node.inputs[x.position] for x in node.arguments[parameter]] if parameter else []
+def differentiated_tensors(nodes: Iterable[Node]) -> set[Tensor]:
+    """The tensors that these nodes take derivatives with respect to."""
+    return {
+        node.inputs[x.position]
+        for node in nodes
+        if (parameter := node.definition.differentiates_by)
+        for x in node.arguments[parameter]
+    }
 
 
 def _bind(argument: Any, inputs: Sequence[Value]) -> Any:

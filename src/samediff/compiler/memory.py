@@ -6,6 +6,7 @@ import functools
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from samediff.compiler.flow import Jump, LoopStart
 from samediff.compiler.kernels import Step
 from samediff.compiler.loop_ir import Buffer
 from samediff.core import sizes
@@ -38,15 +39,36 @@ def plan_memory(steps: Sequence[Step], external: Container[Buffer]) -> MemoryPla
         list(dict.fromkeys(a.buffer for a in step.accesses() if a.buffer not in external))
         for step in steps
     ]
-    last_use = {buffer: number for number, buffers in enumerate(touched) for buffer in buffers}
+    released = _release_points(steps, touched)
     plan = MemoryPlan()
     free: list[int] = []
     for number, buffers in enumerate(touched):
         for buffer in buffers:
             if buffer not in plan.slot_of:
                 plan.slot_of[buffer] = _take_slot(plan, free, buffer.bytes)
-        free += [plan.slot_of[buffer] for buffer in buffers if last_use[buffer] == number]
+        free += [plan.slot_of[buffer] for buffer in released[number]]
     return plan
+
+
+def _release_points(steps: Sequence[Step], touched: Sequence[list[Buffer]]) -> list[list[Buffer]]:
+    """For each step, the buffers that are not needed after it."""
+    first_use: dict[Buffer, int] = {}
+    last_use: dict[Buffer, int] = {}
+    loop_starts: dict[Step, int] = {}
+    for number, (step, buffers) in enumerate(zip(steps, touched, strict=True)):
+        if isinstance(step, LoopStart):
+            loop_starts[step] = number
+        if isinstance(step, Jump) and step.target in loop_starts:
+            # The next iteration needs again whatever this one took from before the loop.
+            start = loop_starts[step.target]
+            buffers = [x for each in touched[start:number] for x in each if first_use[x] <= start]
+        for buffer in buffers:
+            first_use.setdefault(buffer, number)
+            last_use[buffer] = number
+    released: list[list[Buffer]] = [[] for _ in steps]
+    for buffer, number in last_use.items():
+        released[number].append(buffer)
+    return released
 
 
 def _take_slot(plan: MemoryPlan, free: list[int], size: Size) -> int:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from samediff.core.sizes import Symbol
 from samediff.primitives import Value
 
 
@@ -12,7 +11,6 @@ from samediff.primitives import Value
 class Program:
     """A primitive graph. `feeds` change in each call; `stored` arrays, such as weights, rarely."""
 
-    symbols: tuple[Symbol, ...]
     feeds: tuple[Value, ...]
     stored: tuple[Value, ...]
     outputs: tuple[Value, ...]

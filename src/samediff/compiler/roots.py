@@ -29,7 +29,10 @@ def is_inlinable(value: Value) -> bool:
 
 
 def runs_on_host(value: Value) -> bool:
-    has_loops = value.primitive.role == "assembled" or value.primitive in (p.REDUCE, p.MATMUL)
+    has_loops = value.primitive.role in ("assembled", "control") or value.primitive in (
+        p.REDUCE,
+        p.MATMUL,
+    )
     return not (has_loops or is_inlinable(value))
 
 
@@ -47,7 +50,9 @@ def choose_roots(outputs: Sequence[Value]) -> list[Value]:
 
 
 def _needed_in_memory(value: Value) -> Sequence[Value]:
-    if runs_on_host(value) or (value.primitive is p.RESHAPE and not is_affine(value)):
+    if runs_on_host(value) or value.primitive.role == "control":
+        return value.inputs
+    if value.primitive is p.RESHAPE and not is_affine(value):
         return value.inputs
     if value.primitive is p.MATMUL:
         return [_under_views(x) for x in value.inputs]

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from samediff import primitives as p
 from samediff.compiler import loop_ir as ir, maths
 from samediff.compiler.assemble import assemble
+from samediff.compiler.flow import control_steps
 from samediff.compiler.fuse import Group, Statement, fuse, reduction_blocks
 from samediff.compiler.kernels import (
     BLOCK_AXIS,
@@ -31,35 +33,53 @@ from samediff.compiler.program import Program
 from samediff.compiler.roots import choose_roots, is_given, runs_on_host
 from samediff.compiler.storage import Storage
 from samediff.compiler.views import Position
+from samediff.core.dtypes import Array
 from samediff.primitives import Value
 from samediff.primitives.reductions import accumulator_type
+from samediff.primitives.regions import RESULT, Label
 
 # A later pass reloads a value that costs more than this, and computes a cheaper one again.
 _RELOAD_COST = 14
 
 
 def schedule(program: Program) -> Schedule:
-    outputs = _with_own_buffers(program.outputs)
-    roots = choose_roots(outputs)
-    groups = fuse(roots)
-    storage = Storage(roots, [*outputs, *_read_across(groups)])
-    steps: list[Step] = []
-    for group in groups:
-        if group.kind == "alone":
-            steps += _lone_steps(group.statements[0].root, storage)
-        else:
-            steps += _GroupBuilder(group, storage).steps()
-    return Schedule(
-        feeds=[storage.buffer(x) for x in program.feeds],
-        stored=[storage.buffer(x) for x in program.stored],
-        constants={
-            buffer: x.attributes["contents"]
-            for x, buffer in storage.buffers.items()
-            if x.primitive is p.CONSTANT and is_given(x)
-        },
-        outputs=[storage.buffer(x) for x in outputs],
-        steps=steps,
-    )
+    given = {x: Buffer(x.dtype, x.size) for x in (*program.feeds, *program.stored)}
+    scheduler = _Scheduler()
+    steps, outputs = scheduler.schedule_values(program.outputs, given)
+    feeds, stored = ([given[x] for x in each] for each in (program.feeds, program.stored))
+    return Schedule(feeds, stored, scheduler.constants, outputs, steps)
+
+
+class _Scheduler:
+    def __init__(self) -> None:
+        self.constants: dict[Buffer, Array] = {}
+
+    def schedule_values(
+        self, values: Sequence[Value], given: Mapping[Value, Buffer]
+    ) -> tuple[list[Step], list[Buffer]]:
+        outputs = _with_own_buffers(values)
+        roots = choose_roots(outputs)
+        groups = fuse(roots)
+        storage = Storage(roots, [*outputs, *_read_across(groups)], given)
+        results: defaultdict[Value, dict[Label, Buffer]] = defaultdict(dict)
+        for root in roots:
+            if root.primitive is RESULT:
+                results[root.inputs[0]][root.attributes["label"]] = storage.buffer(root)
+
+        steps: list[Step] = []
+        for group in groups:
+            root = group.statements[0].root
+            if group.kind != "alone":
+                steps += _GroupBuilder(group, storage).steps()
+            elif root in results:
+                inputs = [storage.buffer(x) for x in root.inputs]
+                steps += control_steps(root, inputs, results[root], self.schedule_values)
+            elif root.primitive is not RESULT:
+                steps += _lone_steps(root, storage)
+        for x, buffer in storage.buffers.items():
+            if x.primitive is p.CONSTANT and is_given(x):
+                self.constants[buffer] = x.attributes["contents"]
+        return steps, [storage.buffer(x) for x in outputs]
 
 
 def _with_own_buffers(outputs: Sequence[Value]) -> list[Value]:

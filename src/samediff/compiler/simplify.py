@@ -2,22 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 
 from samediff import primitives as p
 from samediff.compiler.program import Program
+from samediff.compiler.prune import prune
 from samediff.compiler.rewrites import REWRITES
+from samediff.primitives.regions import Region
 from samediff.primitives.value import Value, values_behind
 
 
 def simplify(program: Program) -> Program:
     """An equivalent program without differentiation markers. Parameters stay as they are."""
+    return replace(program, outputs=tuple(prune(_simplified(prune(program.outputs)))))
+
+
+def _simplified(outputs: Sequence[Value]) -> list[Value]:
     simplifier = _Simplifier()
-    for value in values_behind(program.outputs):
+    for value in values_behind(outputs):
         simplifier.visit(value)
-    return replace(program, outputs=tuple(simplifier.visit(x) for x in program.outputs))
+    return [simplifier.visit(x) for x in outputs]
+
+
+def _simplified_region(region: Region) -> Region:
+    results = _simplified(list(region.results.values()))
+    return Region(region.parameters, dict(zip(region.results, results, strict=True)))
 
 
 class _Simplifier:
@@ -31,6 +42,9 @@ class _Simplifier:
             return value
         if value not in self._result:
             rebuilt = value.with_inputs([self.visit(x) for x in value.inputs])
+            if regions := value.attributes.get("regions"):
+                simplified = tuple(map(_simplified_region, regions))
+                rebuilt.attributes = {**value.attributes, "regions": simplified}
             key = _identity(rebuilt)
             if key not in self._shared:
                 self._shared[key] = self._rewrite(rebuilt)

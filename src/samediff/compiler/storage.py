@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from samediff.compiler import loop_ir as ir
 from samediff.compiler.loop_ir import Access, Buffer, Expr, Index
@@ -10,11 +10,13 @@ from samediff.primitives import Value
 
 
 class Storage:
-    def __init__(self, roots: Iterable[Value], written: Iterable[Value]) -> None:
+    def __init__(
+        self, roots: Iterable[Value], written: Iterable[Value], given: Mapping[Value, Buffer]
+    ) -> None:
         self.roots = set(roots)
         # The roots that something outside their own kernel reads.
         self.written = set(written)
-        self.buffers: dict[Value, Buffer] = {}
+        self.buffers = dict(given)
 
     def buffer(self, value: Value) -> Buffer:
         if value not in self.buffers:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 from samediff.core.origin import Origin, user_line
+from samediff.core.sizes import Symbol
 
 
 class SameDiffError(Exception):
@@ -94,6 +96,26 @@ class Failure:
 
     def error(self, value: object) -> ExecutionError:
         return self.kind(self.message.replace("{}", str(value)))
+
+
+class CapacityError(ExecutionError):
+    """A loop outran the memory set aside for its gradient. The runtime catches this and retries."""
+
+    def __init__(self, capacity: Symbol, needed: int) -> None:
+        super().__init__(f"a loop took {needed} iterations")
+        self.capacity, self.needed = capacity, needed
+
+
+@dataclass(frozen=True)
+class CapacityFailure(Failure):
+    capacity: Symbol
+
+    @classmethod
+    def of(cls, capacity: Symbol) -> CapacityFailure:
+        return cls(CapacityError, "", capacity)
+
+    def error(self, value: Any) -> ExecutionError:
+        return CapacityError(self.capacity, int(value))
 
 
 def suggestion(name: str, known: list[str]) -> str:

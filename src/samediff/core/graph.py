@@ -124,6 +124,8 @@ class Graph:
         self.losses: list[Tensor] = []
         # Counts assignments to stored arrays, so that a compiled function can tell cheaply.
         self.assignments = 0
+        # While the body of a branch or loop is recorded: the tensors that have been added.
+        self.newcomers: list[Tensor] | None = None
         self.streams = itertools.count()
         self._symbols: dict[str, Symbol] = {}
         self._prefix = ""
@@ -188,6 +190,8 @@ class Graph:
         for tensor, each in zip(tensors, names, strict=True):
             tensor.name = each
             self.tensors[each] = tensor
+        if self.newcomers is not None:
+            self.newcomers += tensors
 
     def _default_names(self, stem: str, count: int) -> list[str]:
         while True:

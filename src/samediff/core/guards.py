@@ -45,6 +45,10 @@ class Decisions:
     seen: Mapping[Symbol, int] | None = None
     # Computes a value for this call and guards on the result.
     observe: Callable[[Any], Array] | None = None
+    # Gives a symbol that is bound to an integer scalar's value in each call.
+    measure: Callable[[Any], Size] | None = None
+    # Lengths that the runtime chooses, and raises when a loop needs more.
+    capacities: list[Symbol] = field(default_factory=list)
     guards: dict[Guard, None] = field(default_factory=dict)
     guessed: bool = False
 
@@ -55,6 +59,10 @@ class Decisions:
             yield
         finally:
             _current.reset(token)
+
+    def new_capacity(self) -> Symbol:
+        self.capacities.append(Symbol(f"capacity{len(self.capacities)}"))
+        return self.capacities[-1]
 
     def decide(self, question: Guard, assume: bool | None) -> bool:
         if self.seen is None:

@@ -171,7 +171,7 @@ class Op(Generic[Result]):
         items: list[Any] = []
         arguments = self._encode(given, items)
         inputs = [
-            x.tensor if isinstance(x, Variable) else _unnamed_constant(graph, x, origin)
+            x.tensor if isinstance(x, Variable) else unnamed_constant(graph, x, origin)
             for x in items
         ]
         node, returns_tuple = make_node(graph, self.definition, arguments, inputs, origin)
@@ -192,6 +192,12 @@ def make_node(
     origin: Origin,
 ) -> tuple[Node, bool]:
     """A type-checked node whose outputs have no names yet, and whether the op returns a tuple."""
+    for tensor in inputs:
+        if tensor.name and graph.tensors.get(tensor.name) is not tensor:
+            raise GraphError(
+                f"{definition.name}: {tensor.name!r} is no longer in the graph; "
+                "what is made in a branch or loop can leave it only as a result"
+            )
     inferred = infer(definition, arguments, inputs, origin)
     node = Node(definition, tuple(inputs), arguments, origin, underivable=inferred.underivable)
     node.stream = next(graph.streams)
@@ -199,7 +205,7 @@ def make_node(
     return node, inferred.returns_tuple
 
 
-def _unnamed_constant(graph: Graph, array: Array, origin: Origin) -> Tensor:
+def unnamed_constant(graph: Graph, array: Array, origin: Origin) -> Tensor:
     static = StaticType(as_dtype(array.dtype), array.shape)
     return Tensor(graph, "", "constant", static, origin, array=frozen(array))
 

@@ -61,7 +61,8 @@ def iota(length: Size) -> Value:
 
 def size_from_data(count: Value) -> Size:
     """An integer scalar that is computed from data and is not negative, as a size."""
-    return read_sizes(count)[0]
+    measure = guards.current().measure
+    return read_sizes(count)[0] if measure is None or count.contents is not None else measure(count)
 
 
 def read_sizes(x: Value) -> list[Size]:

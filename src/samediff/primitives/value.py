@@ -22,7 +22,7 @@ from samediff.core.sizes import Shape, Size, SymbolicSize
 # Tensors up to this many elements have their contents followed at compile time.
 MAX_TRACKED_ELEMENTS = 64
 
-Role: TypeAlias = Literal["source", "elementwise", "view", "assembled", "other"]
+Role: TypeAlias = Literal["source", "elementwise", "view", "assembled", "control", "other"]
 Gradients: TypeAlias = Sequence["Value | None"]
 
 PRIMITIVES: dict[str, Primitive] = {}
@@ -129,7 +129,7 @@ class Value:
         known = [x.contents for x in self.inputs if x.contents is not None]
         if not known or len(known) < len(self.inputs) or not is_tracked(self.shape):
             return self
-        if any(_has_symbols(attribute) for attribute in self.attributes.values()):
+        if self.primitive.role == "control" or any(map(_has_symbols, self.attributes.values())):
             return self
         try:
             if all(array.dtype != object for array in known):
@@ -203,6 +203,11 @@ class Value:
 
 
 Operand: TypeAlias = Value | Scalar
+
+
+def next_serial() -> int:
+    """Less than the serial number of every value that is made from now on."""
+    return next(_serials)
 
 
 def is_tracked(shape: Shape) -> bool:

@@ -9,11 +9,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from samediff import backends
-from samediff.backends.executable import Run
 from samediff.core.dtypes import UINT64, Array, DType
 from samediff.core.graph import Graph
 from samediff.core.sizes import Symbol, evaluate
-from samediff.runtime.variant import Build, Feed, Loaded, Variant
+from samediff.runtime.variant import Build, Feed, Variant
 
 _MAX_VARIANTS = 64
 _MAX_SHAPES = 1024
@@ -34,23 +33,7 @@ class Call:
 
     def __init__(self, variant: Variant, sizes: dict[Symbol, int], assignments: int) -> None:
         self.variant, self.sizes, self.assignments = variant, sizes, assignments
-        self.run = variant.loaded.executable.at(sizes)
-        self._probes: list[tuple[Run | int, bytes]] = [
-            (
-                x.source.executable.at(sizes) if isinstance(x.source, Loaded) else x.source,
-                x.expected.tobytes(),
-            )
-            for x in variant.value_guards
-        ]
-
-    def fits(self, arrays: tuple[Array, ...]) -> bool:
-        # In order, since a later probe may rely on what an earlier one has checked.
-        for probe, expected in self._probes:
-            if (
-                arrays[probe] if isinstance(probe, int) else probe(arrays)[0]
-            ).tobytes() != expected:
-                return False
-        return True
+        self.run = variant.loaded.at(sizes)
 
     def result_types(self) -> list[tuple[DType, tuple[int, ...]]]:
         outputs = self.variant.loaded.program.outputs
@@ -82,45 +65,39 @@ class Dispatcher:
         arrays = (*feeds, self._graph.random_state.next_key() if self._draws else _NO_KEY)
         shapes = tuple([array.shape for array in arrays])
         call = self._by_shapes.get(shapes)
-        if call is None or call.assignments != self._graph.assignments or not call.fits(arrays):
-            with _compiling:
-                call = self._find_again(arrays, shapes, call)
+        if call is None or call.assignments != self._graph.assignments:
+            call = self._find_again(arrays)
             if call.variant.draws and arrays[-1] is _NO_KEY:
                 self._draws = True
                 return self.find(feeds)
+            if not call.variant.probes:
+                if len(self._by_shapes) >= _MAX_SHAPES:
+                    self._by_shapes.clear()
+                self._by_shapes[shapes] = call
         self.latest = call
         return call, arrays
 
-    def _find_again(
-        self, arrays: tuple[Array, ...], shapes: tuple[tuple[int, ...], ...], last: Call | None
-    ) -> Call:
-        assignments = self._graph.assignments
-        if last is not None and last.variant.refresh() and last.fits(arrays):
-            last.assignments = assignments
-            return last
+    def _find_again(self, arrays: tuple[Array, ...]) -> Call:
         self._check(arrays[:-1])
-        call = self._search(arrays, shapes, assignments)
-        if call is None:
+        assignments, searched = self._graph.assignments, self._variants
+        if call := self._search(searched, arrays, assignments):
+            return call
+        with _compiling:
+            # Another thread may have compiled it meanwhile.
+            newer = [variant for variant in self._variants if variant not in searched]
+            if call := self._search(newer, arrays, assignments):
+                return call
             variant = Variant(self._build, self._feeds, arrays, backends.compiler_for(self.backend))
             self.compilations += 1
             self._variants = [variant, *self._variants[: _MAX_VARIANTS - 1]]
-            sizes = variant.sizes_for(shapes)
-            assert sizes is not None, "a variant fits the call that it was made for"
-            call = Call(variant, sizes, assignments)
-        if len(self._by_shapes) >= _MAX_SHAPES:
-            self._by_shapes.clear()
-        self._by_shapes[shapes] = call
-        return call
+            return Call(variant, variant.first_sizes, assignments)
 
     def _search(
-        self, arrays: tuple[Array, ...], shapes: Sequence[tuple[int, ...]], assignments: int
+        self, variants: Sequence[Variant], arrays: tuple[Array, ...], assignments: int
     ) -> Call | None:
-        for variant in list(self._variants):
-            sizes = variant.sizes_for(shapes)
-            if sizes is None:
-                continue
+        for variant in variants:
             if not variant.refresh():
-                self._variants.remove(variant)
-            elif (call := Call(variant, sizes, assignments)).fits(arrays):
-                return call
+                self._variants = [each for each in self._variants if each is not variant]
+            elif (sizes := variant.sizes_for(arrays)) is not None:
+                return Call(variant, sizes, assignments)
         return None

@@ -1,6 +1,8 @@
 """The one native call of a run: it fills in the frame and walks a table of steps.
 
-The driver is the same code for every program, so only kernels are ever compiled.
+The driver is the same code for every program, so only kernels are ever compiled. It hands control
+back to Python, and can be resumed, at a host step and every so often in a loop. That is when Python
+sees Ctrl-C.
 """
 
 from __future__ import annotations
@@ -13,7 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from samediff.backends.cpu import abi, jit, pool
-from samediff.backends.cpu.assembly import Code, Int, Module
+from samediff.backends.cpu.assembly import Code, Int, Module, Variable
 from samediff.backends.cpu.target import Target, host
 from samediff.core.dtypes import Array
 
@@ -24,23 +26,23 @@ _TUPLE_ITEMS = tuple.__basicsize__ // 8
 _ARRAY_DATA = object.__basicsize__ // 8
 _PLAN_HEADER_WORDS = 4
 
+# A record of the table is an address, a number of arguments and those. No code has these addresses.
+END, HOST, JUMP, JUMP_UNLESS = range(4)
+RECORD_HEADER_WORDS = 2
+# The clock is read in steps of 2**26 ns, and a loop pauses when two have begun.
+_TICK_BITS = 26
+
 
 def make_plan(array_counts: tuple[int, int], sizes: Sequence[int], offsets: Sequence[int]) -> Array:
     """How to fill a frame: two tuples of arrays, then sizes, then offsets into the arena."""
     return np.array([*array_counts, len(sizes), len(offsets), *sizes, *offsets], np.int64)
 
 
-def make_table(steps: Sequence[tuple[int, Sequence[int]]]) -> Array:
-    """The number of steps, then for each its address, its number of arguments and those."""
-    words = [word for address, entries in steps for word in (address, len(entries), *entries)]
-    return np.array([len(steps), *words], np.int64)
-
-
 @dataclass(frozen=True)
 class Driver:
     library: jit.Library
     pool: pool.Pool
-    # (table, plan, arena, arrays, more arrays, pool) -> 0, or 1 + the step that failed.
+    # (table, plan, arena, arrays, more arrays, pool, where to resume or 0) -> where it stopped, or 0.
     run: Callable[..., int]
 
 
@@ -52,30 +54,50 @@ def driver() -> Driver:
     library = jit.link([unit], pool.system_symbols())
     # Workers run this code until the process ends, so it must outlive Python's own clean-up.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
-    prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.py_object] * 5, ctypes.c_void_p)
+    prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.py_object] * 5, *[ctypes.c_int64] * 2)
     return Driver(library, pool.Pool(library[pool.WORKER]), prototype(library[_RUN]))
 
 
 def driver_module(target: Target) -> Module:
     module = Module()
     pool.define_pool(module, target)
-    parameters = "ptr %table, ptr %plan, ptr %arena, ptr %arrays, ptr %more, i64 %pool"
+    parameters = "ptr %table, ptr %plan, ptr %arena, ptr %arrays, ptr %more, i64 %pool, i64 %resume"
     code = module.function(_RUN, parameters, returns="i64")
     table, plan, frame = (
         code.pointer(array, _ARRAY_DATA) for array in ("%table", "%plan", "%arena")
     )
-    _fill_frame(code, plan, frame)
-    cursor = code.variable("i64", 1)
-    with code.range(0, code.word(table, 0)) as number:
+    with code.when(code.int("%resume").equals(0)):
+        _fill_frame(code, plan, frame)
+    cursor, deadline = code.variable("i64", code.int("%resume").maximum(1)), code.variable("i64", 0)
+    with code.loop(lambda: "true"):
         at = code.int(cursor.get())
-        code.call(
-            "void", code.pointer(table, at), ("ptr", frame), ("ptr", code.at("i64", table, at + 2))
-        )
-        with code.when(code.word(frame, abi.FAILURE).differs(0)):
-            code.leave(f"i64 {number + 1}")
-        cursor.set(at + 2 + code.word(table, at + 1))
-    code.leave("i64 0")
+        kind, arguments = code.word(table, at), code.at("i64", table, at + RECORD_HEADER_WORDS)
+        cursor.set(at + RECORD_HEADER_WORDS + code.word(table, at + 1))
+        with code.when(kind > JUMP_UNLESS):
+            code.call("void", code.pointer(table, at), ("ptr", frame), ("ptr", arguments))
+            with code.when(code.word(frame, abi.FAILURE).differs(0)):
+                code.leave(f"i64 {at}")
+        with code.when(kind < JUMP):
+            code.leave(f"i64 {code.choose(kind.equals(END), 0, at)}")
+        with code.when(kind.equals(JUMP_UNLESS)):
+            flag = code.let(f"load i8, ptr {code.pointer(frame, code.word(arguments, 1))}")
+            with code.when(code.let(f"icmp eq i8 {flag}, 0")):
+                cursor.set(code.word(arguments, 0))
+        with code.when(kind.equals(JUMP)):
+            cursor.set(code.word(arguments, 0))
+            _pause_if_due(code, deadline, code.word(arguments, 0))
     return module
+
+
+def _pause_if_due(code: Code, deadline: Variable, resume: Int) -> None:
+    time = code.stack("i64", 2)
+    code.call("i32", "timespec_get", ("ptr", time), ("i32", 1))
+    nanoseconds = code.int(code.let(f"and i64 {code.word(time, 1)}, {2**30 - 1}"))
+    tick = (code.word(time, 0) * 10**9 + nanoseconds) // 2**_TICK_BITS
+    with code.when(code.int(deadline.get()).equals(0)):
+        deadline.set(tick + 1)
+    with code.when(tick > code.int(deadline.get())):
+        code.leave(f"i64 {resume}")
 
 
 def _fill_frame(code: Code, plan: str, frame: str) -> None:

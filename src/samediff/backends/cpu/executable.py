@@ -36,12 +36,11 @@ class CpuExecutable:
             x: x.packed.buffer for x in steps if isinstance(x, PackKernel) and _lasts(x, lasting)
         }
         self._packed = list(early.values())
-        self._setup = StepSequence(list(early), self._packed, given, ())
+        self._setup = StepSequence(list(early), self._packed, given)
         self._main = StepSequence(
             [step for step in steps if step not in early],
             [*scheduled.feeds, *scheduled.outputs],
             [*given, *self._packed],
-            program.symbols,
         )
 
     def store(self, arrays: Sequence[Array]) -> None:
@@ -77,7 +76,7 @@ class CpuExecutable:
         on_host = [step.value.primitive.name for step in steps if isinstance(step, HostStep)]
         packed_bytes = sum(evaluate(buffer.bytes, {}) for buffer in self._packed)
         return [
-            f"kernels: {len(steps) - len(on_host)} ({self._main.distinct_kernels} distinct)",
+            f"kernels: {self._main.kernel_count} ({self._main.distinct_kernels} distinct)",
             f"host steps: {', '.join(on_host) or 'none'}",
             f"memory: {self._main.arena_offsets(sizes)[-1]:,} bytes of arena, "
             f"{packed_bytes:,} bytes of packed weights",

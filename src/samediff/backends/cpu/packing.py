@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -11,6 +12,7 @@ from samediff.backends.cpu.signature import Signature
 from samediff.backends.cpu.target import Target
 from samediff.backends.cpu.tiles import choose_tile
 from samediff.backends.cpu.vectors import Vectors, scalar_type
+from samediff.compiler.flow import Jump, LoopStart, Mark
 from samediff.compiler.kernels import Axis, MatmulKernel, Step
 from samediff.compiler.loop_ir import Access, Buffer, Index, load
 from samediff.compiler.views import flatten
@@ -41,20 +43,27 @@ class PackKernel(Step):
 
 def with_packing(steps: Sequence[Step], target: Target) -> list[Step]:
     """Make every matmul read a packed copy of its right operand, and add the steps that pack."""
-    result: list[Step] = []
+    packs_before: defaultdict[Step, list[Step]] = defaultdict(list)
+    rewritten: dict[Step, Step] = {}
     packed: dict[object, Access] = {}
+    loops: list[LoopStart] = []
     for step in steps:
-        if isinstance(step, MatmulKernel):
+        if isinstance(step, LoopStart):
+            loops.append(step)
+        elif isinstance(step, Jump) and step.target in loops:
+            loops.pop()
+        if isinstance(step, Mark | Jump):
+            packed.clear()  # a copy from before may be stale, or never have been made
+        elif isinstance(step, MatmulKernel):
             batch = [axis for axis in step.batch if step.b.index.stride(axis.number) != 0]
             key = (step.b, *batch, step.depth, step.columns)
             if key not in packed:
                 pack = _pack_step(step, batch, target)
-                result.append(pack)
+                outermost = next((x for x in loops if step.b.buffer in x.invariant), step)
+                packs_before[outermost].append(pack)
                 packed[key] = pack.packed
-            result.append(replace(step, b=packed[key]))
-        else:
-            result.append(step)
-    return result
+            rewritten[step] = replace(step, b=packed[key])
+    return [x for step in steps for x in (*packs_before[step], rewritten.get(step, step))]
 
 
 def _pack_step(matmul: MatmulKernel, batch: list[Axis], target: Target) -> PackKernel:

@@ -1,0 +1,153 @@
+"""Branches and loops as a flat list of steps with jumps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from samediff import primitives as p
+from samediff.compiler import loop_ir as ir
+from samediff.compiler.kernels import Axis, Step, Store, map_kernel, op_names
+from samediff.compiler.loop_ir import Access, Buffer, Index
+from samediff.core.dtypes import INT64
+from samediff.primitives import Value
+from samediff.primitives.loops import COND, COUNT, INDEX, TEST, WHILE
+from samediff.primitives.regions import Label, Labelled, Region, inputs_of
+
+# Schedules values, given the buffers of their parameters. Each value gets a buffer of its own.
+ScheduleValues = Callable[
+    [Sequence[Value], Mapping[Value, Buffer]], tuple[list[Step], list[Buffer]]
+]
+
+
+@dataclass(frozen=True, eq=False)
+class Mark(Step):
+    """A place to jump to. It does nothing."""
+
+    text: str
+    # Buffers that later steps fill in parts or by turns, and that must be kept from here on.
+    claims: Sequence[Buffer] = ()
+
+    def accesses(self) -> list[Access]:
+        return [Access(buffer, Index()) for buffer in self.claims]
+
+    def describe(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True, eq=False)
+class LoopStart(Mark):
+    # What the loop reads from outside and does not change.
+    invariant: frozenset[Buffer] = frozenset()
+
+
+@dataclass(frozen=True, eq=False)
+class Jump(Step):
+    """Go on at `target`: always, or only if the bool in `unless` is false."""
+
+    text: str
+    target: Mark
+    unless: Buffer | None = None
+
+    def accesses(self) -> list[Access]:
+        return [] if self.unless is None else [Access(self.unless, Index())]
+
+    def describe(self) -> str:
+        return self.text
+
+
+def control_steps(
+    control: Value,
+    inputs: Sequence[Buffer],
+    results: Mapping[Label, Buffer],
+    schedule: ScheduleValues,
+) -> list[Step]:
+    builder = _Builder(control, inputs, results, schedule)
+    return builder.branch() if control.primitive is COND else builder.loop()
+
+
+class _Builder:
+    def __init__(
+        self,
+        control: Value,
+        inputs: Sequence[Buffer],
+        results: Mapping[Label, Buffer],
+        schedule: ScheduleValues,
+    ) -> None:
+        self._control, self._results, self._schedule = control, results, schedule
+        self._ops = op_names([control])
+        self._regions: Sequence[Region] = control.attributes["regions"]
+        self._inputs = dict(zip(inputs_of(control), inputs, strict=True))
+        # What the regions are computed from, and where each of those values is.
+        self._arguments = {
+            label: p.parameter(x.dtype, x.shape) for label, x in inputs_of(control).items()
+        }
+        self._buffers = {self._arguments[label]: x for label, x in self._inputs.items()}
+
+    def branch(self) -> list[Step]:
+        ops = self._ops
+        middle, end = Mark(ops, "else"), Mark(ops, "end if")
+        then, otherwise = (self._side(region) for region in self._regions)
+        start = [
+            Mark(ops, "branch", list(self._results.values())),
+            Jump(ops, "if", middle, self._inputs[TEST]),
+        ]
+        return [*start, *then, Jump(ops, "skip else", end), middle, *otherwise, end]
+
+    def _side(self, region: Region) -> list[Step]:
+        steps, made = self._compute(region.inline(self._arguments))
+        return [
+            *steps,
+            *(self._copy(made[label], target) for label, target in self._results.items()),
+        ]
+
+    def loop(self) -> list[Step]:
+        ops, arguments = self._ops, self._arguments
+        counter = p.parameter(INT64, ())
+        state = {COUNT: self._results.get(COUNT) or Buffer(INT64, 1)}
+        self._buffers[counter] = state[COUNT]
+        zero = Store(Access(state[COUNT], Index()), ir.literal(0, INT64))
+        steps: list[Step] = [map_kernel(ops, [], [zero])]
+        for label, first in self._inputs.items():
+            if label[0] == "carry":
+                state[label] = self._results.get(label) or Buffer(first.dtype, first.count)
+                self._buffers[arguments[label]] = state[label]
+                steps.append(self._copy(first, state[label]))
+
+        test, index, following = self._iteration(counter)
+        test_steps, flags = self._compute({TEST: test})
+        rows = {label: x for label, x in self._results.items() if label not in state}
+        wanted = following | {COUNT: counter + 1} | ({INDEX: index} if rows else {})
+        body_steps, made = self._compute(wanted)
+        # Every new value has a buffer of its own, so the order of these copies does not matter.
+        body_steps += [self._copy(made[label], x, made[INDEX]) for label, x in rows.items()]
+        body_steps += [self._copy(made[label], x) for label, x in state.items()]
+
+        invariant = frozenset(x for label, x in self._inputs.items() if label not in state)
+        start, end = LoopStart(ops, "loop", list(rows.values()), invariant), Mark(ops, "end loop")
+        leave = Jump(ops, "while", end, flags[TEST])
+        return [*steps, start, *test_steps, leave, *body_steps, Jump(ops, "repeat", start), end]
+
+    def _iteration(self, counter: Value) -> tuple[Value, Value, Labelled]:
+        """Whether to go on, the row, and the step's results, after `counter` iterations."""
+        arguments = self._arguments
+        if self._control.primitive is WHILE:
+            test, step = (region.inline(arguments | {INDEX: counter}) for region in self._regions)
+            return test[TEST], counter, step
+        count = arguments[COUNT]
+        index = count - 1 - counter if self._control.attributes["reverse"] else counter
+        slices = {
+            label: p.gather(x, index, 0) for label, x in arguments.items() if label[0] == "slice"
+        }
+        return counter < count, index, self._regions[0].inline(arguments | slices | {INDEX: index})
+
+    def _compute(self, values: Labelled) -> tuple[list[Step], dict[Label, Buffer]]:
+        steps, buffers = self._schedule(list(values.values()), self._buffers)
+        return steps, dict(zip(values, buffers, strict=True))
+
+    def _copy(self, source: Buffer, target: Buffer, row: Buffer | None = None) -> Step:
+        along = place = Index.along(0)
+        if row is not None:
+            place = along + Index(computed=((ir.load(Access(row, Index())), source.count),))
+        store = Store(Access(target, place), ir.load(Access(source, along)))
+        return map_kernel(["copy"], [Axis(0, source.count)], [store])

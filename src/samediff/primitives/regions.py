@@ -1,0 +1,105 @@
+"""Regions: the closed primitive graphs that branches and loops hold.
+
+Parameters, results and a control value's inputs go by labels rather than positions, so that what
+is unused can be dropped without renumbering the rest.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn, TypeAlias
+
+from samediff.core.dtypes import FLOAT64, DType
+from samediff.core.sizes import Shape
+from samediff.primitives.sources import PARAMETER, parameter
+from samediff.primitives.value import Primitive, Value, next_serial, values_behind
+
+Label: TypeAlias = tuple[str, int]
+Labelled: TypeAlias = dict[Label, Value]
+
+
+def labelled(kind: str, values: Iterable[Value]) -> Labelled:
+    return {(kind, number): value for number, value in enumerate(values)}
+
+
+def of_kind(kind: str, values: Mapping[Label, Value]) -> Labelled:
+    return {label: value for label, value in values.items() if label[0] == kind}
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    parameters: Labelled
+    results: Labelled
+
+    def inline(self, arguments: Mapping[Label, Value]) -> Labelled:
+        """The results, computed from these arguments in place of the parameters."""
+        replaced = {x: arguments[label] for label, x in self.parameters.items()}
+        return _rebuilt(self.results, values_behind(self.results.values()), replaced)
+
+
+def _rebuilt(results: Labelled, order: Sequence[Value], replaced: dict[Value, Value]) -> Labelled:
+    for value in order:
+        if value not in replaced:
+            inputs = [replaced.get(x, x) for x in value.inputs]
+            replaced[value] = value.with_inputs(inputs) if inputs else value
+    return {label: replaced.get(x, x) for label, x in results.items()}
+
+
+class Tracer:
+    """Traces the regions of one control value. What they close over becomes its "outer" inputs."""
+
+    def __init__(self) -> None:
+        self._labels: dict[Value, Label] = {}
+
+    @property
+    def outer(self) -> Labelled:
+        return {label: value for value, label in self._labels.items()}
+
+    def trace(
+        self, types: Mapping[Label, tuple[DType, Shape]], build: Callable[[Labelled], Labelled]
+    ) -> Region:
+        start = next_serial()
+        parameters = {label: parameter(*each) for label, each in types.items()}
+        results = build(dict(parameters))
+        own = set(parameters.values())
+        # All that was made inside stays inside, so that a branch not taken can neither cost nor fail.
+        made = values_behind(results.values(), since=start)
+        inside = [x for x in made if x.primitive is not PARAMETER or x in own]
+        replaced = {x: x for x in own}
+        known = set(inside)
+        for x in (*(x for value in inside for x in value.inputs), *results.values()):
+            is_literal = x.primitive.role == "source" and x.primitive is not PARAMETER
+            if x not in known and x not in replaced and not is_literal:
+                label = self._labels.setdefault(x, ("outer", len(self._labels)))
+                replaced[x] = parameters[label] = parameter(x.dtype, x.shape)
+        return Region(parameters, _rebuilt(results, inside, replaced))
+
+
+def _interpreted(*arrays: Any, **attributes: Any) -> NoReturn:
+    raise AssertionError("control flow is run by the back ends")
+
+
+def control_primitive(name: str) -> Primitive:
+    """Its derivative rule is in `autodiff`, since that differentiates its regions."""
+    return Primitive(name, "control", _interpreted, None)
+
+
+# One result of a control value, which has no elements of its own.
+RESULT = control_primitive("result")
+
+
+def control(
+    primitive: Primitive, inputs: Labelled, regions: Sequence[Region], **more: Any
+) -> Value:
+    attributes = {"labels": tuple(inputs), "regions": tuple(regions), **more}
+    # Typed as a float, so that gradients are followed through it.
+    return Value(primitive, tuple(inputs.values()), FLOAT64, (), attributes)
+
+
+def inputs_of(control: Value) -> Labelled:
+    return dict(zip(control.attributes["labels"], control.inputs, strict=True))
+
+
+def result(control: Value, label: Label, dtype: DType, shape: Shape) -> Value:
+    return Value(RESULT, (control,), dtype, shape, {"label": label})

@@ -1,0 +1,208 @@
+"""Branches and loops, against the same computation in plain Python or unrolled."""
+
+import _thread
+import threading
+
+import numpy as np
+import pytest
+
+import samediff
+from samediff import SameDiff, math
+from samediff.ops.control import cond, scan, while_loop
+
+numbers = np.random.default_rng(0)
+
+
+@pytest.fixture
+def sd(backend):
+    return SameDiff(backend=backend)
+
+
+def derivatives(sd, value, x, orders):
+    found = [value]
+    for _ in range(orders):
+        found.append(sd.grad(found[-1], x))
+    return found
+
+
+def test_cond_and_its_derivatives(sd):
+    x = sd.placeholder("x", "float64", ())
+    y = cond(x > 0, lambda: x**3, lambda: math.exp(x * 2))
+    function = sd.function([x], derivatives(sd, y, x, 3))
+    assert function(2) == (8, 12, 12, 6)
+    np.testing.assert_allclose(function(-1), np.exp(-2) * 2.0 ** np.arange(4))
+    assert function.compilations == 1
+
+
+def test_the_branch_not_taken_can_neither_fail_nor_spoil_a_gradient(sd):
+    x, n = sd.placeholder("x", "float64", ()), sd.placeholder("n", "int64", ())
+    root, share = cond(n != 0, lambda: (math.sqrt(x), 12 // n), lambda: (x, 0))
+    function = sd.function([x, n], [root, share, sd.grad(root, x)])
+    assert (function(4, 4), function(-1, 0)) == ((2, 3, 0.25), (-1, 0, 1))
+
+
+def test_branches_of_different_shapes(sd):
+    x = sd.placeholder("x", "float64", (None,))
+    y = cond(x.sum() > 0, lambda: x[x.argmax()] * x[:2], lambda: x[:0])
+    assert y.shape == (None,)
+    assert [y.eval({x: each}).tolist() for each in ([1, 2, 3], [], [-1])] == [[3, 6], [], []]
+
+
+def test_a_trip_count_that_depends_on_data(sd):
+    x = sd.placeholder("x", "float64", ())
+    count, power = while_loop(lambda n, y: y < 100, lambda n, y: (n + 1, y * x), [0, x])
+    function = sd.function([x], [count, *derivatives(sd, power, x, 3)])
+    for base in (200, 3, 1.01, 11, 1.002):
+        n = int(np.ceil(np.log(100) / np.log(base)))
+        slopes = [base ** (n - k) * np.prod(n - np.arange(k)) for k in range(4)]
+        np.testing.assert_allclose(function(base), [n - 1, *slopes], rtol=1e-11)
+    assert function.compilations == 1
+
+
+def test_a_carry_that_only_steers_the_loop_gets_no_gradient(sd):
+    a = sd.placeholder("a", "float64", (None,))
+
+    def newton(root, error):
+        better = (root + a / root) / 2
+        return better, math.sqrt(math.square(better - root).sum())
+
+    root, _ = while_loop(lambda root, error: error > 0, newton, (a, 1.0))
+    value, slope = sd.function([a], [root, sd.grad(root, a)])([4, 9])
+    np.testing.assert_allclose([value, slope], [[2, 3], [1 / 4, 1 / 6]])
+
+
+def test_nested_loops_and_branches(sd):
+    def program(x, loop, branch):
+        def inner(j, y):
+            return j + 1, branch(j % 3 == 0, lambda: y * x, lambda: y * 0.5 + x * x)
+
+        def outer(i, y):
+            return i + 1, loop(lambda j, y: j < i * i * 5, inner, (0, y))[1] * 0.25 + x
+
+        return loop(lambda i, y: i < 4, outer, (0, x))[1]
+
+    def python_loop(test, body, state):
+        while test(*state):
+            state = body(*state)
+        return state
+
+    x = sd.var("x", 1.25)
+    polynomial = program(
+        np.polynomial.Polynomial([0, 1]), python_loop, lambda c, a, b: a() if c else b()
+    )
+    got = sd.function([], derivatives(sd, program(x, while_loop, cond), x, 2))()
+    np.testing.assert_allclose(got, [polynomial.deriv(k)(1.25) for k in range(3)], rtol=1e-12)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_scan_is_the_unrolled_loop(sd, reverse):
+    w, u = (sd.var(name, numbers.normal(size=(5, 5)) / 2) for name in "wu")
+    xs, start = (
+        sd.placeholder("xs", "float64", (None, "batch", 5)),
+        sd.placeholder("h", "float64", ("batch", 5)),
+    )
+
+    def cell(h, x):
+        h = math.tanh(x @ u + h @ w)
+        return h, (h @ h.T).sum(1)
+
+    def outputs(last, ys):
+        first = sd.grad([last, ys * ys], [w, u, xs, start])
+        return [last, ys, *first, *sd.grad([g * g for g in first], [w, xs])]
+
+    looped = sd.function([xs, start], outputs(*scan(cell, start, xs, reverse=reverse)))
+    for length, batch in [(3, 2), (1, 4)]:
+        h, ys = start, {}
+        for t in range(length)[:: -1 if reverse else 1]:
+            h, ys[t] = cell(h, xs[t])
+        unrolled = sd.function(
+            [xs, start],
+            outputs(h, samediff.stack([ys[t] for t in range(length)])),
+            backend="reference",
+        )
+        feeds = numbers.normal(size=(length, batch, 5)), numbers.normal(size=(batch, 5))
+        for got, want in zip(looped(*feeds), unrolled(*feeds), strict=True):
+            np.testing.assert_allclose(got, want, rtol=1e-10, atol=1e-12, strict=True)
+    last, ys, dw, *_ = looped(np.ones((0, 2, 5)), np.ones((2, 5)))
+    assert (last.tolist(), ys.shape, dw.any()) == ([[1] * 5] * 2, (0, 2), False)
+    assert looped.compilations == 1
+
+
+def test_carries_change_together_and_may_be_structures(sd):
+    start = {"a": sd.constant("a", 0), "b": (1,)}
+    last, seen = scan(
+        lambda s, _: ({"a": s["b"][0], "b": (s["a"] + s["b"][0],)}, s["a"]), start, length=8
+    )
+    assert (seen.eval().tolist(), last["b"][0].eval()) == ([0, 1, 1, 2, 3, 5, 8, 13], 34)
+
+
+def test_a_carry_can_be_a_matmuls_right_operand(sd):
+    m = sd.var("m", [[1.0, 1.0], [1.0, 0.0]])
+    power, _ = scan(lambda power, _: (m @ power, None), m, length=4)
+    assert (m @ power).eval().tolist() == [[13, 8], [8, 5]]
+
+
+def test_a_gradient_inside_a_loop_sees_paths_outside_it(sd):
+    w = sd.var("w", 3.0)
+    square = w * w
+    _, slopes = scan(
+        lambda _, x: (None, sd.grad(square * x + w, w)), None, sd.constant("xs", [1.0, 2.0])
+    )
+    assert (slopes.eval().tolist(), sd.grad(slopes, w).eval()) == ([7, 13], 6)
+
+
+def test_on_arrays_they_run_at_once():
+    assert cond(False, lambda: 1, lambda: 2) == 2
+    assert while_loop(lambda x: x.sum() < 20, lambda x: x * 2, np.ones(3)).tolist() == [8] * 3
+    assert scan(lambda total, x: (total + x, total), 0, np.arange(5))[1].tolist() == [0, 0, 1, 3, 6]
+
+
+def test_loops_are_native_and_errors_in_them_are_raised():
+    sd = SameDiff()
+    table, stop = sd.constant("table", np.arange(100)), sd.placeholder("stop", "int64", ())
+    _, total = while_loop(lambda i, _: i < stop, lambda i, t: (i + 1, t + table[i]), (stop * 0, 0))
+    function = sd.function([stop], [total])
+    assert function(100) == (4950,)
+    assert "host steps: none" in function.explain()
+    with pytest.raises(IndexError, match="index 100 is out of range"):
+        function(101)
+
+
+def test_ctrl_c_stops_an_endless_loop():
+    n = SameDiff().placeholder("n", "int64", ())
+    endless = while_loop(lambda i: i > 0, lambda i: i | 1, n)
+    assert endless.eval({n: 0}) == 0
+    threading.Timer(0.2, _thread.interrupt_main).start()
+    with pytest.raises(KeyboardInterrupt):
+        endless.eval({n: 1})
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda x: cond(x.sum(), lambda: x, lambda: x), "must be bool, got float32"),
+        (lambda x: cond(x > 0, lambda: x, lambda: x), r"one element, got shape \(3,\)"),
+        (lambda x: cond(x[0] > 0, lambda: x, lambda: x > 0), "give float32 and bool"),
+        (lambda x: cond(x[0] > 0, lambda: x, lambda: (x, x)), "give 1 and 2 results"),
+        (lambda x: while_loop(lambda y: y[0] > 0, lambda y: y[1:], x), r"from \(3,\) to \(2,\)"),
+        (lambda x: while_loop(lambda y: y[0] > 0, lambda y: y > 0, x), "float32 to bool"),
+        (lambda x: scan(lambda c, y: c, x, x), r"must return \(carry, y\)"),
+        (lambda x: scan(lambda c, y: (c, y), x, x, length=2), r"cannot scan \(3,\) for 2"),
+        (
+            lambda x: scan(lambda c, y: (c, x[: y.astype("int8")].sum()), x, x)[1].eval(),
+            "cannot depend on the variables of a loop",
+        ),
+    ],
+)
+def test_mistakes(mistake, message):
+    with pytest.raises(samediff.SameDiffError, match=message):
+        mistake(SameDiff().var("x", np.ones(3, "float32")))
+
+
+def test_a_value_cannot_leak_from_a_body():
+    sd, leaked = SameDiff(), []
+    x = sd.var("x", 1.0)
+    cond(x > 0, lambda: leaked.append(x * 2) or x, lambda: x)
+    assert sd.outputs == ["cond"]
+    with pytest.raises(samediff.GraphError, match="only as a result"):
+        leaked[0] + 1
