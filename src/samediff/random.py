@@ -1,3 +1,61 @@
-"""Random distributions."""
+"""Random distributions.
 
-__all__: list[str] = []
+Parameters broadcast against one another, and to `shape` if that is given. A continuous draw has
+its parameters' floating dtype, or float64, unless `dtype` says otherwise, and is differentiable in
+them. An op draws anew in each call; given `seed=`, an integer or an integer tensor, it is a pure
+function of that seed.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from samediff.core.graph import Graph
+from samediff.ops.op import Op
+from samediff.ops.sampling.continuous import (
+    exponential,
+    log_normal,
+    normal,
+    normal_truncated,
+    uniform,
+)
+from samediff.ops.sampling.discrete import bernoulli, binomial
+from samediff.ops.variable import Variable
+from samediff.runtime.eager import EAGER_GRAPH
+
+__all__ = [
+    "bernoulli",
+    "binomial",
+    "exponential",
+    "log_normal",
+    "normal",
+    "normal_truncated",
+    "seed",
+    "uniform",
+]
+
+
+def seed(value: int | None) -> None:
+    """Restart the draws of ops that are called on arrays. None makes them unpredictable."""
+    EAGER_GRAPH.random_state.reseed(value)
+
+
+class GraphRandom:
+    """`sd.random`: the same functions, but they add a node even if no argument is a Variable."""
+
+    def __init__(self, graph: Graph) -> None:
+        def bound(op: Op[Any]) -> Callable[..., Variable]:
+            return functools.wraps(op.definition.function)(functools.partial(op.add_to, graph))
+
+        self._graph = graph
+        self.bernoulli = bound(bernoulli)
+        self.binomial = bound(binomial)
+        self.exponential = bound(exponential)
+        self.log_normal = bound(log_normal)
+        self.normal = bound(normal)
+        self.normal_truncated = bound(normal_truncated)
+        self.uniform = bound(uniform)
+
+    def seed(self, value: int | None) -> None:
+        """Restart the draws of all this graph's random ops. None makes them unpredictable."""
+        self._graph.random_state.reseed(value)

@@ -93,6 +93,16 @@ class Op(Generic[Result]):
             raise ArgumentError(f"{self.name}: out= and backend= are for arrays, not Variables")
         return self._add(graphs.pop(), given, name)
 
+    def add_to(
+        self, graph: Graph, /, *args: Any, name: str | Sequence[str] | None = None, **kwargs: Any
+    ) -> Any:
+        """Add a node to `graph`, even if no argument is a Variable."""
+        given = self._bind(args, kwargs)
+        leaves = _leaves(tuple(given.values()))
+        if any(isinstance(x, Variable) and x.tensor.graph is not graph for x in leaves):
+            raise GraphError(f"{self.name}: an input belongs to another graph")
+        return self._add(graph, given, name)
+
     @functools.cached_property
     def _signature(self) -> inspect.Signature:
         return inspect.signature(self.definition.function)

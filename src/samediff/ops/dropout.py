@@ -1,0 +1,43 @@
+"""Dropout."""
+
+from __future__ import annotations
+
+from samediff import primitives as p
+from samediff.core.dtypes import BOOL, FLOAT64
+from samediff.core.errors import ArgumentError
+from samediff.ops.promotion import to_float, widen
+from samediff.ops.registry import op
+from samediff.ops.sampling.draws import draw_unit, key_for, positions, requiring, result_shape
+from samediff.primitives import Value
+
+_BAD_RATE = "the dropout rate must be a number from 0 to 1"
+
+
+@op("dropout", onnx="Dropout")
+def dropout(
+    x: Value,
+    rate: float | Value = 0.5,
+    *,
+    training: bool | Value = True,
+    seed: Value | None = None,
+) -> Value:
+    """Zeroes each element with probability `rate`, and divides the others by 1 - rate.
+
+    ND4J takes the probability of keeping an element, which is 1 - rate. Unless `training` is
+    true, the result is x. Both settings may be Variables, so that one graph serves for both uses.
+    """
+    x = to_float(x)
+    if not isinstance(rate, Value) and not (isinstance(rate, int | float) and 0 <= rate <= 1):
+        raise ArgumentError(f"{_BAD_RATE}, got {rate!r}")
+    if not isinstance(training, Value | int):
+        raise ArgumentError(f"training must be true or false, got {training!r}")
+    if isinstance(training, int) and not training:
+        return x
+    chance = p.cast(rate, FLOAT64) if isinstance(rate, Value) else p.constant(rate, FLOAT64)
+    if isinstance(training, Value):
+        chance = p.select(p.cast(training, BOOL), chance, 0)
+    wide = widen(x)
+    key = requiring(key_for(seed), (chance >= 0) & (chance <= 1), _BAD_RATE)
+    unit = draw_unit(key, positions(result_shape(x.shape, chance)), wide.dtype)
+    scale = p.cast(1 / p.select(chance < 1, 1 - chance, 1), wide.dtype)
+    return p.cast(p.select(unit < p.cast(chance, wide.dtype), 0, wide) * scale, x.dtype)

@@ -1,0 +1,1 @@
+"""Random distributions, as functions of counter-based random bits."""

@@ -1,0 +1,179 @@
+"""Distributions that are a differentiable function of their parameters and a fixed draw."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from samediff import primitives as p
+from samediff.core.dtypes import (
+    FLOATS,
+    INT64,
+    INTEGERS,
+    UINT64,
+    DType,
+    as_dtype,
+    extremes,
+    working_type,
+)
+from samediff.core.errors import DTypeError
+from samediff.ops.registry import op
+from samediff.ops.sampling.draws import (
+    draw_below,
+    draw_open_unit,
+    draw_unit,
+    key_for,
+    positions,
+    requiring,
+    result_float,
+    result_shape,
+)
+from samediff.ops.settings import Sizes
+from samediff.primitives import Value
+from samediff.primitives.trigonometry import cos
+
+# Defaults of tensor inputs. A signature shows them as numbers, and `_tensors` converts them.
+_ZERO: Any = 0
+_ONE: Any = 1
+
+# Gives standard draws from a key and counters, in a dtype.
+_Standard = Callable[[Value, Value, DType], Value]
+
+
+def _tensors(*inputs: Value | int) -> list[Value]:
+    return [x if isinstance(x, Value) else p.number(x) for x in inputs]
+
+
+@op("distribution_uniform", "uniform", onnx="RandomUniform")
+def uniform(
+    low: Value = _ZERO,
+    high: Value = _ONE,
+    shape: Sizes | None = None,
+    *,
+    dtype: Any = None,
+    seed: Value | None = None,
+) -> Value:
+    """Uniform from `low` up to, but not including, `high`. An integer `dtype` draws integers."""
+    low, high = _tensors(low, high)
+    key, counter = key_for(seed), positions(result_shape(shape, low, high))
+    if dtype is not None and as_dtype(dtype) in INTEGERS:
+        return _uniform_integers(key, counter, low, high, as_dtype(dtype))
+    chosen = result_float(dtype, low, high)
+    working = working_type(chosen)
+    low, high = p.cast(low, chosen), p.cast(high, chosen)
+    key = requiring(key, ~(high < low), "low must not exceed high")
+    # Halved, since high - low may overflow.
+    start, stop = p.cast(low, working) * 0.5, p.cast(high, working) * 0.5
+    unit = p.cast(draw_unit(key, counter, chosen), working)
+    result = p.cast((start + (stop - start) * unit) * 2, chosen)
+    # What rounds up to `high` goes to `low`, which has only half of its own rounding interval.
+    return p.select((result >= high) & (low < high), low, result)
+
+
+def _uniform_integers(key: Value, counter: Value, low: Value, high: Value, dtype: DType) -> Value:
+    if low.dtype in FLOATS or high.dtype in FLOATS:
+        raise DTypeError(f"the bounds of {dtype} draws must be integers")
+    wide = UINT64 if dtype == UINT64 else INT64
+    first, stop = p.cast(low, wide), p.cast(high, wide)
+    least, greatest = extremes(dtype)
+    # A bound that changes its sign in the cast is out of range.
+    kept = p.equal(first > 0, low > 0) & p.equal(stop > 0, high > 0)
+    fits = kept & (first >= least) & (stop - 1 <= greatest)
+    key = requiring(key, first < stop, "low must be less than high")
+    key = requiring(key, fits, f"the range from low to high must fit {dtype}")
+    offset = draw_below(key, counter, p.cast(stop - first, UINT64))
+    return p.cast(first + p.cast(offset, wide), dtype)
+
+
+def _standard_normal(key: Value, counter: Value, dtype: DType) -> Value:
+    # Box and Muller (1958). The radius has 53 bits behind it in any dtype, for the far tails.
+    radius = p.sqrt(p.log(p.cast(draw_open_unit(key, counter), dtype)) * -2)
+    return radius * cos(draw_unit(key, counter, dtype, stream=1) * (2 * math.pi))
+
+
+def _standard_truncated(key: Value, counter: Value, dtype: DType) -> Value:
+    # Solves erf(z) = level by Halley's method, from the first terms of the inverse's series.
+    level = p.cast((draw_open_unit(key, counter) * 2 - 1) * math.erf(math.sqrt(2)), dtype)
+    half_root_pi = math.sqrt(math.pi) / 2
+    linear = level * half_root_pi
+    square = linear * linear
+    z = linear * (1 + square * (1 / 3 + square * (7 / 30 + square * (127 / 630))))
+    for _ in range(3):
+        step = (p.erf(z) - level) * p.exp(z * z) * half_root_pi
+        z = z - step / (1 + z * step)
+    return p.minimum(p.maximum(z * math.sqrt(2), -2), 2)
+
+
+def _shifted_and_scaled(
+    standard: _Standard,
+    mean: Value,
+    stddev: Value,
+    shape: Sizes | None,
+    dtype: Any,
+    seed: Value | None,
+    finish: Callable[[Value], Value] = lambda x: x,
+) -> Value:
+    mean, stddev = _tensors(mean, stddev)
+    chosen = result_float(dtype, mean, stddev)
+    working = working_type(chosen)
+    key = requiring(key_for(seed), ~(stddev < 0), "stddev must not be negative")
+    draw = standard(key, positions(result_shape(shape, mean, stddev)), working)
+    return p.cast(finish(p.cast(mean, working) + p.cast(stddev, working) * draw), chosen)
+
+
+@op("distribution_gaussian", "normal", onnx="RandomNormal")
+def normal(
+    mean: Value = _ZERO,
+    stddev: Value = _ONE,
+    shape: Sizes | None = None,
+    *,
+    dtype: Any = None,
+    seed: Value | None = None,
+) -> Value:
+    """Normal, with the given mean and standard deviation."""
+    return _shifted_and_scaled(_standard_normal, mean, stddev, shape, dtype, seed)
+
+
+@op("distribution_lognormal", "log_normal")
+def log_normal(
+    mean: Value = _ZERO,
+    stddev: Value = _ONE,
+    shape: Sizes | None = None,
+    *,
+    dtype: Any = None,
+    seed: Value | None = None,
+) -> Value:
+    """exp of a normal draw. The mean and standard deviation are those of the logarithm."""
+    return _shifted_and_scaled(_standard_normal, mean, stddev, shape, dtype, seed, p.exp)
+
+
+@op("distribution_truncated", "normal_truncated")
+def normal_truncated(
+    mean: Value = _ZERO,
+    stddev: Value = _ONE,
+    shape: Sizes | None = None,
+    *,
+    dtype: Any = None,
+    seed: Value | None = None,
+) -> Value:
+    """Normal, given that it is within 2 `stddev` of the mean. Its own deviation is 0.88 of that."""
+    return _shifted_and_scaled(_standard_truncated, mean, stddev, shape, dtype, seed)
+
+
+@op("random_exponential", "exponential")
+def exponential(
+    rate: Value = _ONE,
+    shape: Sizes | None = None,
+    *,
+    dtype: Any = None,
+    seed: Value | None = None,
+) -> Value:
+    """Exponential, with mean 1 / rate. NumPy's `scale` is that mean."""
+    (rate,) = _tensors(rate)
+    chosen = result_float(dtype, rate)
+    working = working_type(chosen)
+    key = requiring(key_for(seed), ~(rate <= 0), "the rate must be positive")
+    # In float64, since a narrower draw near 1 would leave few digits in a small result.
+    standard = -p.log(draw_open_unit(key, positions(result_shape(shape, rate))))
+    return p.cast(p.cast(standard, working) / p.cast(rate, working), chosen)
