@@ -1,3 +1,9 @@
-"""Discrete Fourier transforms."""
+"""Discrete Fourier transforms, with NumPy's arguments.
 
-__all__: list[str] = []
+There is no complex dtype. A complex array is a real one with a last axis of size 2, for the real
+and imaginary parts, as in ONNX's DFT. `axis` and `axes` do not count that axis.
+"""
+
+from samediff.ops.fourier import fft, fftn, ifft, ifftn, irfft, irfftn, rfft, rfftn
+
+__all__ = ["fft", "fftn", "ifft", "ifftn", "irfft", "irfftn", "rfft", "rfftn"]

@@ -1,5 +1,47 @@
-"""Linear algebra."""
+"""Linear algebra on the matrices in the last two axes; the other axes are a batch.
 
+Solvers and factorisations run LAPACK in float64, and give float64 for integers. A matrix that is
+not finite gives NaN, and leaves the rest of its batch alone.
+"""
+
+from samediff.ops.linalg.factorisations import cholesky, eigh, eigvalsh, lu, qr, svd
+from samediff.ops.linalg.systems import (
+    logdet,
+    lstsq,
+    matrix_determinant,
+    matrix_determinant as det,
+    matrix_inverse,
+    matrix_inverse as inv,
+    pinv,
+    slogdet,
+    solve,
+    triangular_solve,
+)
+from samediff.ops.linalg.triangles import matrix_band_part, tri, tril, triu, triu_bp
 from samediff.ops.products import matmul, matmul as mmul
 
-__all__ = ["matmul", "mmul"]
+__all__ = [
+    "cholesky",
+    "det",
+    "eigh",
+    "eigvalsh",
+    "inv",
+    "logdet",
+    "lstsq",
+    "lu",
+    "matmul",
+    "matrix_band_part",
+    "matrix_determinant",
+    "matrix_inverse",
+    "mmul",
+    "pinv",
+    "qr",
+    "slogdet",
+    "solve",
+    "svd",
+    "tri",
+    "triangular_solve",
+    "tril",
+    "triu",
+    "triu_bp",
+]

@@ -1,0 +1,120 @@
+"""Discrete Fourier transforms. `samediff.fft` describes how complex arrays are held."""
+
+from __future__ import annotations
+
+from samediff import primitives as p
+from samediff.core import guards, sizes
+from samediff.core.errors import ArgumentError, ShapeError
+from samediff.core.sizes import Size
+from samediff.ops.promotion import to_float, widen
+from samediff.ops.registry import op
+from samediff.ops.settings import Axes, Sizes, read_axes, read_axis, read_size, read_sizes
+from samediff.primitives import Value
+from samediff.primitives.fourier import OPPOSITE_NORM, Kind, dft
+
+
+def _signal_rank(x: Value, kind: Kind) -> int:
+    if kind == "rfft":
+        return x.ndim
+    if x.ndim == 0 or not guards.equal(x.shape[-1], 2, assume=True):
+        raise ShapeError(
+            "a complex array needs a last axis of size 2, for its real and imaginary parts, "
+            f"got shape {guards.show_shape(x.shape)}"
+        )
+    return x.ndim - 1
+
+
+def _resized(x: Value, axis: int, length: Size) -> Value:
+    """x cut off, or followed by zeros."""
+    kept = p.narrow(x, axis, 0, sizes.minimum(x.shape[axis], length))
+    shape = (*x.shape[:axis], length, *x.shape[axis + 1 :])
+    return kept if kept.shape == shape else p.embed(kept, [0] * x.ndim, [1] * x.ndim, shape)
+
+
+def _transform(
+    x: Value, kind: Kind, axes: list[int], lengths: list[Size] | None, norm: str | None
+) -> Value:
+    norm = "backward" if norm is None else norm
+    if norm not in list(OPPOSITE_NORM):
+        raise ArgumentError(f"norm must be 'backward', 'ortho' or 'forward', got {norm!r}")
+    if not axes:
+        raise ShapeError("there is no axis to transform")
+    if lengths is None:
+        lengths = [x.shape[axis] for axis in axes]
+        if kind == "irfft":
+            lengths[-1] = 2 * (lengths[-1] - 1)
+    if len(lengths) != len(axes):
+        raise ArgumentError(f"s has {len(lengths)} lengths for {len(axes)} axes")
+    x = to_float(x)
+    signal = widen(x)
+    for axis, length in zip(axes, lengths, strict=True):
+        if not guards.at_most(1, length, assume=True):
+            raise ShapeError(f"a transform needs at least one point, got {guards.show(length)}")
+        halved = kind == "irfft" and axis == axes[-1]
+        signal = _resized(signal, axis, length // 2 + 1 if halved else length)
+    return p.cast(dft(signal, kind, axes, lengths, norm), x.dtype)
+
+
+def _along_axis(x: Value, kind: Kind, n: Sizes | None, axis: Sizes, norm: str | None) -> Value:
+    lengths = None if n is None else [read_size(n, "n")]
+    return _transform(x, kind, [read_axis(axis, _signal_rank(x, kind))], lengths, norm)
+
+
+def _along_axes(x: Value, kind: Kind, s: Sizes | None, axes: Axes, norm: str | None) -> Value:
+    lengths = None if s is None else read_sizes(s, "s")
+    if axes is None and lengths is not None:
+        axes = list(range(-len(lengths), 0))
+    return _transform(x, kind, read_axes(axes, _signal_rank(x, kind)), lengths, norm)
+
+
+@op("fft")
+def fft(x: Value, n: Sizes | None = None, axis: Sizes = -1, norm: str | None = None) -> Value:
+    """The spectrum of a complex signal, which is first cut or padded to n points.
+
+    A complex array has a last axis of size 2, which `axis` does not count. `norm` names the
+    direction that divides by n: "backward" (the default), "forward", or "ortho" for both by its
+    square root.
+    """
+    return _along_axis(x, "fft", n, axis, norm)
+
+
+@op("ifft")
+def ifft(x: Value, n: Sizes | None = None, axis: Sizes = -1, norm: str | None = None) -> Value:
+    """The inverse of `fft`."""
+    return _along_axis(x, "ifft", n, axis, norm)
+
+
+@op("rfft")
+def rfft(x: Value, n: Sizes | None = None, axis: Sizes = -1, norm: str | None = None) -> Value:
+    """The first n // 2 + 1 terms of a real signal's spectrum, with a new last axis of size 2."""
+    return _along_axis(x, "rfft", n, axis, norm)
+
+
+@op("irfft")
+def irfft(x: Value, n: Sizes | None = None, axis: Sizes = -1, norm: str | None = None) -> Value:
+    """The inverse of `rfft`: n real points, by default 2 * (m - 1) for m terms."""
+    return _along_axis(x, "irfft", n, axis, norm)
+
+
+@op("fftn")
+def fftn(x: Value, s: Sizes | None = None, axes: Axes = None, norm: str | None = None) -> Value:
+    """`fft` with lengths s along `axes`: by default the last len(s) axes, or all."""
+    return _along_axes(x, "fft", s, axes, norm)
+
+
+@op("ifftn")
+def ifftn(x: Value, s: Sizes | None = None, axes: Axes = None, norm: str | None = None) -> Value:
+    """The inverse of `fftn`."""
+    return _along_axes(x, "ifft", s, axes, norm)
+
+
+@op("rfftn")
+def rfftn(x: Value, s: Sizes | None = None, axes: Axes = None, norm: str | None = None) -> Value:
+    """`rfft` along the last of `axes`, and `fft` along the others."""
+    return _along_axes(x, "rfft", s, axes, norm)
+
+
+@op("irfftn")
+def irfftn(x: Value, s: Sizes | None = None, axes: Axes = None, norm: str | None = None) -> Value:
+    """The inverse of `rfftn`. s is the shape of the real result along `axes`."""
+    return _along_axes(x, "irfft", s, axes, norm)

@@ -1,0 +1,1 @@
+"""Linear algebra on the matrices in the last two axes."""

@@ -1,0 +1,32 @@
+"""Checks and converts the operands of linear algebra."""
+
+from __future__ import annotations
+
+from samediff import primitives as p
+from samediff.core import guards
+from samediff.core.dtypes import DType
+from samediff.core.errors import ShapeError
+from samediff.core.guards import show_shape
+from samediff.ops.promotion import to_float, widen
+from samediff.primitives import Value
+
+
+def matrices(x: Value) -> Value:
+    if x.ndim < 2:
+        raise ShapeError(f"expected a matrix or a batch of them, got shape {show_shape(x.shape)}")
+    return x
+
+
+def square(x: Value) -> Value:
+    """x, with one spelling for both of its last sizes."""
+    rows, columns = matrices(x).shape[-2:]
+    if not guards.equal(rows, columns, assume=True):
+        raise ShapeError(f"expected square matrices, got shape {show_shape(x.shape)}")
+    size = columns if isinstance(columns, int) else rows
+    return p.reshape(x, (*x.shape[:-2], size, size))
+
+
+def for_lapack(x: Value) -> tuple[Value, DType]:
+    """x in float32 or float64, and the dtype of the results."""
+    x = to_float(x)
+    return widen(x), x.dtype

@@ -1,0 +1,145 @@
+"""Linear systems, inverses and determinants."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+
+from samediff import primitives as p
+from samediff.core import guards, sizes
+from samediff.core.errors import ArgumentError, ShapeError
+from samediff.core.guards import show_shape
+from samediff.ops.linalg.operands import for_lapack, matrices, square
+from samediff.ops.promotion import promote_to_float, widen
+from samediff.ops.registry import op
+from samediff.primitives import Value
+from samediff.primitives.linalg import determinants, solvers
+from samediff.primitives.linalg.matrices import diagonals_of, identity_matrix, pad_rows
+
+_Solver = Callable[[Value, Value], Value]
+
+
+def _solve_with(solver: _Solver, a: Value, b: Value) -> Value:
+    """Promote and broadcast for a solver that takes stacks of matrices with equal batch sizes."""
+    if b.ndim == 0 or not guards.equal(a.shape[-2], b.shape[max(b.ndim - 2, 0)], assume=True):
+        raise ShapeError(
+            f"the right-hand side {show_shape(b.shape)} needs as many rows as the matrix "
+            f"{show_shape(a.shape)}"
+        )
+    a, b = promote_to_float(a, b)
+    dtype, a, b = a.dtype, widen(a), widen(b)
+    if b.ndim == 1:
+        column = _solve_broadcast(solver, a, p.reshape(b, (*b.shape, 1)))
+        return p.cast(p.reshape(column, column.shape[:-1]), dtype)
+    return p.cast(_solve_broadcast(solver, a, b), dtype)
+
+
+def _solve_broadcast(solver: _Solver, a: Value, b: Value) -> Value:
+    batch = guards.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    (rows, unknowns), count = a.shape[-2:], b.shape[-1]
+    b = p.broadcast_to(b, (*batch, rows, count))
+    if any(size != 1 for size in a.shape[:-2]):
+        return solver(p.broadcast_to(a, (*batch, rows, unknowns)), b)
+    # A matrix that the whole batch shares is factorised once, for all the columns side by side.
+    columns = p.reshape(p.swap_last_axes(b), (sizes.product(batch) * count, rows))
+    solved = solver(p.reshape(a, (rows, unknowns)), p.swap_last_axes(columns))
+    return p.swap_last_axes(p.reshape(p.swap_last_axes(solved), (*batch, count, unknowns)))
+
+
+@op("solve", tensorflow="MatrixSolve")
+def solve(a: Value, b: Value, *, adjoint: bool = False) -> Value:
+    """The x for which a @ x = b, or transpose(a) @ x = b with `adjoint`.
+
+    Leading axes broadcast, and b is a vector only if its rank is 1. A zero pivot raises.
+    """
+    a = square(a)
+    return _solve_with(solvers.solve, p.swap_last_axes(a) if adjoint else a, b)
+
+
+@op("triangular_solve", tensorflow="MatrixTriangularSolve")
+def triangular_solve(
+    a: Value, b: Value, *, lower: bool = True, adjoint: bool = False, unit_diagonal: bool = False
+) -> Value:
+    """As `solve`, reading one triangle of a. With `unit_diagonal`, its diagonal counts as ones."""
+    a = square(a)
+    if unit_diagonal:
+        a = p.select(p.equal(diagonals_of(a), 0), 1, a)
+    solver = functools.partial(solvers.triangular_solve, lower=bool(lower) != bool(adjoint))
+    return _solve_with(solver, p.swap_last_axes(a) if adjoint else a, b)
+
+
+def _non_negative(number: float, what: str) -> float:
+    if not isinstance(number, int | float) or not 0 <= number < math.inf:
+        raise ArgumentError(f"{what} must be a finite number that is not negative, got {number!r}")
+    return number
+
+
+def _pseudo_inverse(a: Value, rcond: float | None) -> Value:
+    return solvers.pseudo_inverse(a, None if rcond is None else _non_negative(rcond, "rcond"))
+
+
+@op("lstsq")
+def lstsq(a: Value, b: Value, *, l2_regularizer: float = 0.0, rcond: float | None = None) -> Value:
+    """The shortest x that minimises |a @ x - b|**2 + l2_regularizer * |x|**2.
+
+    a may have any shape and rank; see `pinv` for `rcond` and the gradient, and `solve` for b.
+    """
+    damping = math.sqrt(_non_negative(l2_regularizer, "l2_regularizer"))
+
+    def solver(a: Value, b: Value) -> Value:
+        if damping:
+            # The penalty as more equations, which avoids squaring the condition number.
+            a = p.concat([a, identity_matrix(a.shape[-1], a) * damping], a.ndim - 2)
+            b = pad_rows(b, a.shape[-2])
+        return p.matmul(_pseudo_inverse(a, rcond), b)
+
+    return _solve_with(solver, matrices(a), b)
+
+
+@op("pinv")
+def pinv(a: Value, *, rcond: float | None = None) -> Value:
+    """The Moore-Penrose inverse. Its gradient is that among matrices of the same rank.
+
+    Singular values up to `rcond` times the largest count as zero; by default, those that rounding
+    could explain.
+    """
+    a, dtype = for_lapack(matrices(a))
+    return p.cast(_pseudo_inverse(a, rcond), dtype)
+
+
+@op("matrix_inverse", "inv", tensorflow=("MatrixInverse", "BatchMatrixInverse"))
+def matrix_inverse(a: Value) -> Value:
+    """The inverse of each matrix. A zero pivot raises."""
+    a, dtype = for_lapack(square(a))
+    return p.cast(solvers.inverse(a), dtype)
+
+
+@op(
+    "matrix_determinant",
+    "det",
+    tensorflow=("MatrixDeterminant", "BatchMatrixDeterminant"),
+    onnx="Det",
+)
+def matrix_determinant(a: Value) -> Value:
+    """The determinant of each matrix. Its derivatives hold for singular matrices too."""
+    a, dtype = for_lapack(square(a))
+    return p.cast(determinants.determinant(a), dtype)
+
+
+@op("slogdet", tensorflow="LogMatrixDeterminant")
+def slogdet(a: Value) -> tuple[Value, Value]:
+    """The sign of the determinant and the log of its absolute value.
+
+    A singular matrix gives 0 and -inf, and its gradient raises.
+    """
+    a, dtype = for_lapack(square(a))
+    sign, logarithm = determinants.log_determinant(a, positive=False)
+    return p.cast(sign, dtype), p.cast(logarithm, dtype)
+
+
+@op("logdet")
+def logdet(a: Value) -> Value:
+    """The log of the determinant, without overflow. A determinant that is not positive raises."""
+    a, dtype = for_lapack(square(a))
+    return p.cast(determinants.log_determinant(a, positive=True)[1], dtype)

@@ -1,0 +1,61 @@
+"""Triangles and bands of matrices."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from samediff import primitives as p
+from samediff.core.dtypes import BOOL, as_dtype
+from samediff.core.errors import DTypeError
+from samediff.ops.linalg.operands import matrices
+from samediff.ops.promotion import convert
+from samediff.ops.registry import op
+from samediff.ops.settings import Sizes, read_shape, read_size
+from samediff.primitives import Value
+from samediff.primitives.linalg.matrices import (
+    diagonal_numbers,
+    diagonals_of,
+    lower_triangle,
+    upper_triangle,
+)
+
+
+@op("tri")
+def tri(rows: Sizes, columns: Sizes | None = None, k: Sizes = 0, dtype: Any = "float64") -> Value:
+    """A matrix with ones on and below diagonal k, and zeros above. It is square by default."""
+    height = read_size(rows, "rows")
+    width = height if columns is None else read_size(columns, "columns")
+    inside = diagonal_numbers(*read_shape([height, width])) <= p.from_sizes(read_size(k, "k"))
+    return p.cast(inside, as_dtype(dtype))
+
+
+@op("tril")
+def tril(x: Value, k: Sizes = 0) -> Value:
+    """x with zeros above diagonal k. The main diagonal is 0, and those above it are positive."""
+    return lower_triangle(matrices(x), read_size(k, "k"))
+
+
+@op("triu")
+def triu(x: Value, k: Sizes = 0) -> Value:
+    """x with zeros below diagonal k. The main diagonal is 0, and those above it are positive."""
+    return upper_triangle(matrices(x), read_size(k, "k"))
+
+
+@op("triu_bp")
+def triu_bp(x: Value, eps: Value, k: Sizes = 0) -> Value:
+    """The gradient of sum(eps * triu(x, k)) for x, in its shape and dtype."""
+    if x.dtype == BOOL:
+        raise DTypeError("a bool input has no gradient")
+    return triu(p.broadcast_to(convert(eps, x.dtype), x.shape), k)
+
+
+@op("matrix_band_part", tensorflow="MatrixBandPart")
+def matrix_band_part(x: Value, lower: Sizes, upper: Sizes) -> Value:
+    """x with zeros outside the main diagonal, `lower` diagonals below it and `upper` above.
+
+    A negative count keeps that whole triangle.
+    """
+    diagonals = diagonals_of(matrices(x))
+    below, above = p.from_sizes(read_size(lower, "lower")), p.from_sizes(read_size(upper, "upper"))
+    inside = ((below < 0) | (-diagonals <= below)) & ((above < 0) | (diagonals <= above))
+    return p.select(inside, x, 0)

@@ -1,0 +1,70 @@
+"""The discrete Fourier transform, on real arrays whose last axis pairs up complex numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from samediff import primitives as p
+from samediff.core.dtypes import Array
+from samediff.core.sizes import Size
+from samediff.primitives.value import Gradients, Primitive, Value
+
+Kind: TypeAlias = Literal["fft", "ifft", "rfft", "irfft"]
+
+_OPPOSITE: dict[Kind, Kind] = {"fft": "ifft", "ifft": "fft", "rfft": "irfft", "irfft": "rfft"}
+# The norm under which the opposite transform has the same scale.
+OPPOSITE_NORM = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
+
+
+def _dft_reference(
+    x: Array, kind: Kind, axes: tuple[int, ...], lengths: tuple[int, ...], norm: str
+) -> Array:
+    import scipy.fft
+
+    if kind != "rfft":
+        x = np.ascontiguousarray(x).view(np.result_type(x.dtype, np.complex64))[..., 0]
+    result: Array = getattr(scipy.fft, f"{kind}n")(x, lengths, axes, norm)
+    return result if kind == "irfft" else result[..., None].view(result.real.dtype)
+
+
+def _copies(spectrum: Value, axis: int, length: Size) -> Value:
+    """How many terms of a real signal's whole spectrum each term of its half stands for."""
+    count = spectrum.shape[axis]
+    terms = p.reshape(p.iota(count), (count, *[1] * (spectrum.ndim - axis - 1)))
+    alone = p.equal(terms, 0) | p.equal(terms * 2, p.from_sizes(length))
+    return 2 - p.cast(alone, spectrum.dtype)
+
+
+def _dft_vjp(
+    grad: Value,
+    out: Value,
+    x: Value,
+    kind: Kind,
+    axes: tuple[int, ...],
+    lengths: tuple[Size, ...],
+    norm: str,
+) -> Gradients:
+    if kind == "rfft":
+        grad = grad / _copies(grad, axes[-1], lengths[-1])
+    result = dft(grad, _OPPOSITE[kind], axes, lengths, OPPOSITE_NORM[norm])
+    return (result * _copies(result, axes[-1], lengths[-1]) if kind == "irfft" else result,)
+
+
+DFT = Primitive("dft", "other", _dft_reference, _dft_vjp)
+
+
+def dft(x: Value, kind: Kind, axes: Sequence[int], lengths: Sequence[Size], norm: str) -> Value:
+    """SciPy's transform of signals with `lengths` along `axes`, which x must fit exactly."""
+    shape = list(x.shape)
+    if kind == "rfft":
+        shape[axes[-1]] = lengths[-1] // 2 + 1
+        shape.append(2)
+    elif kind == "irfft":
+        shape[axes[-1]] = lengths[-1]
+        shape.pop()
+    return DFT.apply(
+        (x,), x.dtype, tuple(shape), kind=kind, axes=tuple(axes), lengths=tuple(lengths), norm=norm
+    )

@@ -1,0 +1,59 @@
+"""Turns a NumPy routine on a stack of matrices into a primitive's reference."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from samediff import primitives as p
+from samediff.core import sizes
+from samediff.core.dtypes import Array
+from samediff.core.errors import ExecutionError
+from samediff.core.sizes import Shape, Size
+from samediff.primitives.value import Primitive, Value
+
+SINGULAR = "the matrix is singular"
+DIVERGED = "the factorisation did not converge"
+
+
+def on_stacks(routine: Callable[..., Any], failure: str) -> Callable[..., Array]:
+    """`routine` gets float64 arrays with one batch axis, and only finite matrices in the first.
+
+    LAPACK may loop for ever on other matrices, so their results are NaN without asking it.
+    A tuple of results is packed into one vector per matrix, for `unpacked`.
+    """
+
+    def reference(a: Array, *others: Array, **attributes: Any) -> Array:
+        batch = a.shape[:-2]
+        count = math.prod(batch)
+        stacks = [x.astype(np.float64).reshape(count, *x.shape[-2:]) for x in (a, *others)]
+        spoiled = ~np.isfinite(stacks[0]).all((1, 2))
+        stacks[0][spoiled] = np.eye(*a.shape[-2:])
+        try:
+            result = routine(*stacks, **attributes)
+        except np.linalg.LinAlgError:
+            raise ExecutionError(failure) from None
+        if isinstance(result, tuple):
+            result = np.hstack([x.reshape(count, math.prod(x.shape[1:])) for x in result])
+        result[spoiled] = np.nan
+        return np.reshape(result, batch + result.shape[1:])
+
+    return reference
+
+
+def unpacked(
+    primitive: Primitive, a: Value, shapes: Sequence[Shape], **attributes: Any
+) -> list[Value]:
+    """The results of a routine that has several, given the shape of each for one matrix."""
+    batch = a.shape[:-2]
+    lengths = [sizes.product(shape) for shape in shapes]
+    packed = primitive.apply((a,), a.dtype, (*batch, sum(lengths)), **attributes)
+    parts = []
+    start: Size = 0
+    for shape, length in zip(shapes, lengths, strict=True):
+        parts.append(p.reshape(p.narrow(packed, len(batch), start, length), batch + shape))
+        start = start + length
+    return parts

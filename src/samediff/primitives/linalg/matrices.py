@@ -1,0 +1,63 @@
+"""Triangles and blocks of the matrices in the last two axes."""
+
+from __future__ import annotations
+
+from samediff import primitives as p
+from samediff.core.sizes import Size
+from samediff.primitives.value import Value
+
+
+def diagonal_numbers(rows: Size, columns: Size) -> Value:
+    """The diagonal that each element is on: 0 for the main one, and positive above it."""
+    return p.iota(columns) - p.reshape(p.iota(rows), (rows, 1))
+
+
+def diagonals_of(x: Value) -> Value:
+    return diagonal_numbers(*x.shape[-2:])
+
+
+def identity_matrix(size: Size, like: Value) -> Value:
+    """One identity matrix for each matrix of `like`, in its dtype."""
+    ones = p.cast(p.equal(diagonal_numbers(size, size), 0), like.dtype)
+    return p.broadcast_to(ones, (*like.shape[:-2], size, size))
+
+
+def lower_triangle(x: Value, k: Size = 0) -> Value:
+    return p.select(diagonals_of(x) <= p.from_sizes(k), x, 0)
+
+
+def upper_triangle(x: Value, k: Size = 0) -> Value:
+    return p.select(diagonals_of(x) >= p.from_sizes(k), x, 0)
+
+
+def mirror_lower(x: Value) -> Value:
+    """The symmetric matrix with the lower triangle of x."""
+    return p.select(diagonals_of(x) <= 0, x, p.swap_last_axes(x))
+
+
+def split_rows(x: Value, count: Size) -> tuple[Value, Value]:
+    return _split(x, x.ndim - 2, count)
+
+
+def split_columns(x: Value, count: Size) -> tuple[Value, Value]:
+    return _split(x, x.ndim - 1, count)
+
+
+def _split(x: Value, axis: int, count: Size) -> tuple[Value, Value]:
+    return p.narrow(x, axis, 0, count), p.narrow(x, axis, count, x.shape[axis] - count)
+
+
+def pad_rows(x: Value, rows: Size) -> Value:
+    """x above as many rows of zeros as make `rows`."""
+    if rows == x.shape[-2]:
+        return x
+    return p.embed(x, [0] * x.ndim, [1] * x.ndim, (*x.shape[:-2], rows, x.shape[-1]))
+
+
+def as_row(vectors: Value) -> Value:
+    return p.reshape(vectors, (*vectors.shape[:-1], 1, vectors.shape[-1]))
+
+
+def per_matrix(scalars: Value) -> Value:
+    """One number for each matrix, shaped to broadcast over it."""
+    return p.reshape(scalars, (*scalars.shape, 1, 1))

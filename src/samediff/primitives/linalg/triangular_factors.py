@@ -1,0 +1,151 @@
+"""The Cholesky, LU and QR factorisations."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from samediff import primitives as p
+from samediff.core import guards, sizes
+from samediff.core.dtypes import INT64, Array
+from samediff.core.errors import GradientError
+from samediff.primitives import matmul, swap_last_axes as transposed
+from samediff.primitives.linalg.host import DIVERGED, SINGULAR, on_stacks, unpacked
+from samediff.primitives.linalg.matrices import (
+    diagonals_of,
+    lower_triangle,
+    mirror_lower,
+    pad_rows,
+    split_columns,
+    split_rows,
+    upper_triangle,
+)
+from samediff.primitives.linalg.solvers import divide_by_transpose, triangular_solve
+from samediff.primitives.value import Gradients, Primitive, Value
+
+
+def _cholesky_vjp(grad: Value, out: Value, a: Value) -> Gradients:
+    # Murray, "Differentiation of the Cholesky decomposition" (2016).
+    upper = transposed(out)
+    half = triangular_solve(upper, mirror_lower(matmul(upper, grad)) * 0.5, lower=False)
+    return (divide_by_transpose(half, upper),)
+
+
+CHOLESKY = Primitive(
+    "cholesky",
+    "other",
+    on_stacks(np.linalg.cholesky, "the matrix is not positive definite"),
+    _cholesky_vjp,
+)
+
+
+def cholesky(a: Value) -> Value:
+    """The lower factor. The derivative holds only if a is symmetric by construction."""
+    return CHOLESKY.apply((a,), a.dtype, a.shape)
+
+
+def _lu_stack(a: Array) -> tuple[Array, Array]:
+    from scipy.linalg.lapack import dgetrf
+
+    count, rows, columns = a.shape
+    swaps = np.zeros((count, min(rows, columns)), np.int64)
+    for i in range(count if a.size else 0):
+        a[i], swaps[i], _ = dgetrf(a[i])
+    order, each = np.tile(np.arange(rows), (count, 1)), np.arange(count)
+    for row, other in enumerate(swaps.T):
+        order[each, row], order[each, other] = order[each, other], order[each, row]
+    return a, order
+
+
+LU = Primitive("lu", "other", on_stacks(_lu_stack, SINGULAR), None)
+
+
+def _unpermute_rows(x: Value, order: Value) -> Value:
+    """The matrices y for which y[order] = x."""
+    count, (rows, columns) = sizes.product(x.shape[:-2]), x.shape[-2:]
+    firsts = p.reshape(p.iota(count) * p.from_sizes(rows), (*x.shape[:-2], 1))
+    places = p.valid_indices(firsts + order, count * rows)
+    zeros = p.full((count * rows, columns), 0, x.dtype)
+    return p.reshape(p.scatter_add(zeros, places, x, 0), x.shape)
+
+
+def _lu_vjp(grad: Value, out: Value, a: Value, order: Value) -> Gradients:
+    size = guards.smaller(*a.shape[-2:])
+
+    def blocks(x: Value) -> tuple[Value, Value, Value]:
+        """The leading square, and what is beside it and below it, of which one is empty."""
+        top, bottom = split_rows(x, size)
+        return *split_columns(top, size), split_columns(bottom, size)[0]
+
+    (square, beside, below), (d_square, d_beside, d_below) = blocks(out), blocks(grad)
+    lower_t = transposed(p.select(p.equal(diagonals_of(square), 0), 1, lower_triangle(square)))
+    upper = upper_triangle(square)
+    # The rest of U is inverse(L) @ the rest of a, and the rest of L is that of a @ inverse(U).
+    d_beside = triangular_solve(lower_t, d_beside, lower=False)
+    d_below = divide_by_transpose(d_below, upper)
+    d_lower = matmul(lower_t, d_square - matmul(d_beside, transposed(beside)))
+    d_upper = matmul(d_square - matmul(transposed(below), d_below), transposed(upper))
+    inner = p.select(diagonals_of(square) < 0, d_lower, d_upper)
+    d_square = divide_by_transpose(triangular_solve(lower_t, inner, lower=False), upper)
+    top = p.concat([d_square, d_beside], a.ndim - 1)
+    permuted = p.concat([top, transposed(pad_rows(transposed(d_below), a.shape[-1]))], a.ndim - 2)
+    return _unpermute_rows(permuted, order), None
+
+
+def lu(a: Value) -> tuple[Value, Value]:
+    """L below the diagonal and U from it on, and the order of rows for which a[order] = L @ U."""
+    rows = a.shape[-2]
+    factors, order = unpacked(LU, a, [a.shape[-2:], (rows,)])
+    # A matrix that is not finite gives NaN, which must still become a permutation.
+    order = p.select(p.equal(order, order), p.cast(order, INT64), p.iota(rows))
+    return p.with_gradient(factors, [a, order], _lu_vjp), order
+
+
+def _no_derivative(grad: Value, out: Value, a: Value) -> Gradients:
+    raise GradientError(
+        "a full orthogonal factor has no derivative, since its extra vectors are arbitrary; "
+        "use the reduced factorisation"
+    )
+
+
+def full_factor(full: Value, reduced: Value, a: Value) -> Value:
+    """An orthogonal factor of a: `reduced` if that is square, else `full` without a derivative."""
+    if guards.equal(full.shape[-1], reduced.shape[-1], assume=False):
+        return reduced
+    return p.with_gradient(full, [a], _no_derivative)
+
+
+def _qr_stack(a: Array, full: bool) -> tuple[Array, Array]:
+    q, r = np.linalg.qr(a, "complete" if full else "reduced")
+    size = min(a.shape[1:])
+    signs = np.where(np.diagonal(r, 0, 1, 2) < 0, -1, 1)
+    q[:, :, :size] *= signs[:, None]
+    return q, np.triu(r[:, :size] * signs[:, :, None])
+
+
+QR = Primitive("qr", "other", on_stacks(_qr_stack, DIVERGED), None)
+
+
+def _qr_vjp(grad: Value, out: Value, a: Value) -> Gradients:
+    # Seeger et al., "Auto-differentiating linear algebra" (2017). `out` is Q above transpose(R).
+    rows, size = a.shape[-2], out.shape[-1]
+    (q, r_t), (dq, dr_t) = split_rows(out, rows), split_rows(grad, rows)
+    square = split_columns(transposed(r_t), size)[0]
+    d_square_t, d_beside_t = split_rows(dr_t, size)
+    # In a wide matrix, the rest of R is transpose(Q) @ the rest of a.
+    dq = dq + matmul(split_columns(a, size)[1], d_beside_t)
+    inner = mirror_lower(matmul(square, d_square_t) - matmul(transposed(dq), q))
+    leading = divide_by_transpose(dq + matmul(q, inner), square)
+    return (p.concat([leading, matmul(q, transposed(d_beside_t))], a.ndim - 1),)
+
+
+def qr(a: Value, *, full: bool) -> tuple[Value, Value]:
+    """Q and R, with no negative number on the diagonal of R."""
+    rows, columns = a.shape[-2:]
+    size = guards.smaller(rows, columns)
+    whole, r = unpacked(QR, a, [(rows, rows if full else size), (size, columns)], full=full)
+    # The factors are joined so that one rule, with one solve, serves both.
+    joined = p.concat([split_columns(whole, size)[0], transposed(r)], a.ndim - 2)
+    q, r_t = split_rows(p.with_gradient(joined, [a], _qr_vjp), rows)
+    if full:
+        return full_factor(whole, q, a), pad_rows(transposed(r_t), rows)
+    return q, transposed(r_t)
