@@ -4,6 +4,7 @@ Solvers and factorisations run LAPACK in float64, and give float64 for integers.
 not finite gives NaN, and leaves the rest of its batch alone.
 """
 
+from samediff.ops.diagonals import diag, diag_part
 from samediff.ops.linalg.factorisations import cholesky, eigh, eigvalsh, lu, qr, svd
 from samediff.ops.linalg.systems import (
     logdet,
@@ -18,11 +19,14 @@ from samediff.ops.linalg.systems import (
     triangular_solve,
 )
 from samediff.ops.linalg.triangles import matrix_band_part, tri, tril, triu, triu_bp
-from samediff.ops.products import matmul, matmul as mmul
+from samediff.ops.products import cross, matmul, matmul as mmul
 
 __all__ = [
     "cholesky",
+    "cross",
     "det",
+    "diag",
+    "diag_part",
     "eigh",
     "eigvalsh",
     "inv",
