@@ -8,7 +8,7 @@ from dataclasses import replace
 from samediff import primitives as p
 from samediff.core import dtypes, guards, sizes
 from samediff.core.dtypes import FLOAT64, INT64
-from samediff.core.errors import ShapeError
+from samediff.core.errors import ArgumentError, ShapeError
 from samediff.core.guards import show
 from samediff.ops.cnn.layout import Layout, require_axes
 from samediff.ops.cnn.window import Padding, Slide, Window, per_axis
@@ -264,6 +264,8 @@ def local_response_normalization(
     `depth_radius` is how far the sum reaches each way, or a pair (before, after). ONNX and PyTorch
     take a mean, so divide their alpha by their size.
     """
+    if not all(isinstance(setting, int | float) for setting in (bias, alpha, beta)):
+        raise ArgumentError(f"bias, alpha and beta must be numbers, got {(bias, alpha, beta)}")
     x = to_float(x)
     along, wide = read_axis(axis, x.ndim), widen(x)
     before, after = per_axis(depth_radius, 2, "depth_radius", least=0)
