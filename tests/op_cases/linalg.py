@@ -53,7 +53,7 @@ WIDE = np.concatenate([PIVOTED, uniform(2, 3, 1)], 2)
 SIDES = uniform(2, 3, 2)
 
 CASES = [
-    Case("tri", (np.array(3), 4, 1), np.tri, sized_by_data=True),
+    Case("tri", (np.array(3), 4, 1), lambda *args: np.tri(*args, "float32"), sized_by_data=True),
     Case("tril", (WIDE, -1), np.tril),
     Case("triu", (TALL, 1), np.triu),
     Case("triu_bp", (TALL, uniform(4, 3)), lambda x, eps: np.triu(eps + 0 * x)),

@@ -21,7 +21,7 @@ from samediff.primitives.linalg.matrices import (
 
 
 @op("tri")
-def tri(rows: Sizes, columns: Sizes | None = None, k: Sizes = 0, dtype: Any = "float64") -> Value:
+def tri(rows: Sizes, columns: Sizes | None = None, k: Sizes = 0, dtype: Any = "float32") -> Value:
     """A matrix with ones on and below diagonal k, and zeros above. It is square by default."""
     height = read_size(rows, "rows")
     width = height if columns is None else read_size(columns, "columns")
