@@ -35,11 +35,19 @@ def requiring(key: Value, valid: Value, message: str) -> Value:
     return p.checked(key, valid, Failure(ExecutionError, message))
 
 
+def read_shape_of_rank(shape: Sizes, rank: int) -> list[Size]:
+    """A shape that needs `rank` sizes, to which one of unknown length is filled up."""
+    found = read_shape(shape)
+    if isinstance(shape, Value) and not isinstance(shape.size, int) and guards.current().guessed:
+        found += [sizes.unknown() for _ in range(rank - len(found))]
+    return found
+
+
 def result_shape(shape: Sizes | None, *parameters: Value) -> Shape:
     """The shape that was asked for, which the parameters must fit, or else their own."""
     if shape is None:
         return guards.broadcast_shapes(*(x.shape for x in parameters))
-    wanted = tuple(read_shape(shape))
+    wanted = tuple(read_shape_of_rank(shape, max(x.ndim for x in parameters)))
     for parameter in parameters:
         p.broadcast_to(parameter, wanted)
     return wanted

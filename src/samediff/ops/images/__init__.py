@@ -1,0 +1,1 @@
+"""Image ops, with TensorFlow's meaning. Channels come last."""

@@ -1,0 +1,116 @@
+"""Bounding boxes, each given as (y1, x1, y2, x2)."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from samediff import primitives as p
+from samediff.core import guards
+from samediff.core.dtypes import FLOATS, INT64, DType, extremes
+from samediff.core.errors import ArgumentError, ShapeError
+from samediff.core.sizes import Size
+from samediff.ops.images.layout import check_shape, columns
+from samediff.ops.promotion import to_float, widen
+from samediff.ops.registry import op
+from samediff.ops.settings import Sizes, read_size
+from samediff.primitives import Value
+from samediff.primitives.suppression import suppress
+
+# Yellow, blue, red, lime, purple, olive, maroon, navy, aqua and fuchsia, in RGBA.
+_PALETTE = np.column_stack(
+    [
+        [1, 0, 1, 0, 0.5, 0.5, 0.5, 0, 0, 1],
+        [1, 0, 0, 1, 0, 0.5, 0, 0, 1, 0],
+        [0, 1, 0, 0, 0.5, 0, 0, 0.5, 1, 1],
+        np.ones(10),
+    ]
+)
+
+
+def _scalar(setting: float | Value, dtype: DType, what: str) -> Value:
+    if isinstance(setting, Value) and setting.ndim == 0:
+        return p.cast(setting, dtype)
+    if isinstance(setting, int | float):
+        return p.constant(setting, dtype)
+    raise ArgumentError(f"{what} must be one number, got {setting!r}")
+
+
+@op(
+    "non_max_suppression",
+    tensorflow=("NonMaxSuppression", "NonMaxSuppressionV2", "NonMaxSuppressionV3"),
+)
+def non_max_suppression(
+    boxes: Value,
+    scores: Value,
+    max_output_size: Sizes | None = None,
+    iou_threshold: float | Value = 0.5,
+    score_threshold: float | Value = -math.inf,
+) -> Value:
+    """The int64 indices of the boxes that greedy selection keeps, by falling score.
+
+    A box is dropped unless its score exceeds `score_threshold`, or if its intersection over union
+    with a kept box exceeds `iou_threshold`. Of equal scores the first wins. Either pair of opposite
+    corners may describe a box. It runs on the host.
+    """
+    check_shape(boxes, "the boxes", "boxes", 4)
+    check_shape(scores, "the scores", boxes.shape[0])
+    boxes, scores = widen(to_float(boxes)), to_float(scores)
+    most = scores.size if max_output_size is None else read_size(max_output_size, "max_output_size")
+    eligible = scores > _scalar(score_threshold, scores.dtype, "score_threshold")
+    overlap = _scalar(iou_threshold, boxes.dtype, "iou_threshold")
+    padded = suppress(boxes, widen(scores), eligible, p.from_sizes(most), overlap)
+    count = p.reduce("sum", p.cast(padded >= 0, INT64), [0])
+    return p.narrow(padded, 0, 0, p.size_from_data(p.reshape(count, ())))
+
+
+def _default_colors(channels: Size, dtype: DType) -> Value:
+    table = np.ones((1, 1)) if guards.equal(channels, 1, assume=False) else _PALETTE
+    return p.constant(table * (1 if dtype in FLOATS else extremes(dtype)[1]))
+
+
+def _span_and_ends(start: Value, stop: Value, length: Size) -> tuple[Value, Value]:
+    """For each box and each pixel of an axis, whether the box spans it, and ends there."""
+    last = p.cast(p.from_sizes(length - 1), start.dtype)
+    first, final, pixels = p.cast(start * last, INT64), p.cast(stop * last, INT64), p.iota(length)
+    spans = (pixels >= first) & (pixels <= final) & p.equal(start, start) & p.equal(stop, stop)
+    return spans, spans & (p.equal(pixels, first) | p.equal(pixels, final))
+
+
+@op("draw_bounding_boxes", tensorflow=("DrawBoundingBoxesV2", "DrawBoundingBoxes"))
+def draw_bounding_boxes(images: Value, boxes: Value, colors: Value | None = None) -> Value:
+    """The images with one-pixel outlines of boxes of shape (batch, boxes, 4), later ones on top.
+
+    0 and 1 are the first and the last pixel, and what lies outside is not drawn. The boxes cycle
+    through the rows of `colors`, whose surplus channels are ignored. The default is ten bright
+    colours, or white for one channel.
+    """
+    check_shape(images, "the images", "batch", "height", "width", "channels")
+    batch, height, width, channels = images.shape
+    check_shape(boxes, "the boxes", batch, "boxes", 4)
+    if colors is None:
+        colors = _default_colors(channels, images.dtype)
+    check_shape(colors, "the colors", "colors", "channels")
+    count, (choices, depth) = boxes.shape[1], colors.shape
+    if not guards.at_most(1, choices, assume=True) or not guards.at_most(
+        channels, depth, assume=True
+    ):
+        raise ShapeError(
+            f"there must be a color with {guards.show(channels)} or more channels, "
+            f"got shape {guards.show_shape(colors.shape)}"
+        )
+
+    y1, x1, y2, x2 = columns(widen(to_float(boxes)), 4)
+    rows, row_ends = (
+        p.reshape(v, (batch, count, height, 1)) for v in _span_and_ends(y1, y2, height)
+    )
+    across, column_ends = (
+        p.reshape(v, (batch, count, 1, width)) for v in _span_and_ends(x1, x2, width)
+    )
+    outline = (row_ends & across) | (rows & column_ends)
+    numbers = p.select(outline, p.reshape(p.iota(count), (count, 1, 1)), -1)
+    top = p.reshape(p.reduce("max", numbers, [1]), (batch, height, width))
+    palette = p.cast(p.narrow(colors, 1, 0, channels), images.dtype)
+    paint = p.gather(palette, p.floor_mod(top, p.from_sizes(choices)), 0)
+    return p.select(p.reshape(top >= 0, (batch, height, width, 1)), paint, images)
