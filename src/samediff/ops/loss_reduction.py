@@ -1,0 +1,54 @@
+"""Weights and reduction modes, which every loss shares."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal, TypeAlias, get_args
+
+from samediff import primitives as p
+from samediff.core.dtypes import FLOAT64, DType
+from samediff.core.errors import ArgumentError
+from samediff.primitives import Value
+
+LossReduction: TypeAlias = Literal[
+    "none", "sum", "mean", "mean_by_weight", "mean_by_nonzero_weight_count"
+]
+
+
+def harmless(x: Value, factor: Value) -> Value:
+    """x, but 0 where it is not finite and `factor` is 0.
+
+    Finite elements stay, since they are the slope of factor * x for the factor.
+    """
+    return p.select(p.equal(factor, 0) & ~(p.absolute(x) < math.inf), 0, x)
+
+
+def times(factor: Value, x: Value) -> Value:
+    """factor * x, where a factor of 0 wins over infinity and NaN."""
+    return factor * harmless(x, factor)
+
+
+def reduce_losses(
+    losses: Value, weights: Value | None, reduction: LossReduction, dtype: DType
+) -> Value:
+    """The losses, weighted and reduced, in the result's dtype. The weights broadcast to them."""
+    if reduction not in get_args(LossReduction):
+        modes = get_args(LossReduction)
+        raise ArgumentError(f"reduction must be one of {modes}, got {reduction!r}")
+    if weights is not None:
+        weights = p.broadcast_to(p.cast(weights, losses.dtype), losses.shape)
+        losses = times(weights, losses)
+    if reduction == "none":
+        return p.cast(losses, dtype)
+    if reduction == "sum":
+        return p.cast(_total(losses), dtype)
+    if weights is None:
+        divisor = p.cast(p.from_sizes(losses.size), FLOAT64)
+    else:
+        divisor = _total(weights if reduction == "mean_by_weight" else ~p.equal(weights, 0))
+    nothing = p.equal(divisor, 0)
+    return p.cast(p.select(nothing, 0, _total(losses) / p.select(nothing, 1, divisor)), dtype)
+
+
+def _total(x: Value) -> Value:
+    return p.reshape(p.reduce("sum", p.cast(x, FLOAT64), range(x.ndim)), ())
