@@ -10,6 +10,7 @@ from samediff.core import guards, sizes
 from samediff.core.dtypes import BOOL, INT64
 from samediff.core.errors import ShapeError
 from samediff.core.guards import show_shape
+from samediff.ops.lookups import take_along_axis
 from samediff.ops.promotion import promote
 from samediff.ops.registry import op
 from samediff.ops.settings import Sizes, read_axis, read_size
@@ -35,15 +36,6 @@ def true_positions(mask: Value) -> Value:
     return p.narrow(packed, 0, 0, count)
 
 
-def _pick_along(x: Value, positions: Value, axis: int) -> Value:
-    """NumPy's `take_along_axis`, for positions that are known to be valid."""
-    flat = p.constant(0, INT64)
-    for each, size in enumerate(x.shape):
-        own = p.reshape(p.iota(size), (size, *[1] * (x.ndim - each - 1)))
-        flat = flat * p.from_sizes(size) + (positions if each == axis else own)
-    return p.gather(p.reshape(x, (x.size,)), flat, 0)
-
-
 @op("argsort")
 def argsort(x: Value, axis: Sizes | None = -1, *, descending: bool = False) -> Value:
     """The positions that `sort` takes its elements from. Equal elements keep their order."""
@@ -54,7 +46,7 @@ def argsort(x: Value, axis: Sizes | None = -1, *, descending: bool = False) -> V
 def sort(x: Value, axis: Sizes | None = -1, *, descending: bool = False) -> Value:
     """x sorted along an axis, or flattened if that is None. NaN is last, or first if descending."""
     x, along = flat_along(x, axis)
-    return _pick_along(x, sorted_positions(x, along, descending=descending), along)
+    return take_along_axis(x, sorted_positions(x, along, descending=descending), along)
 
 
 @op("top_k", tensorflow=("TopKV2", "TopK"), onnx="TopK")
@@ -70,7 +62,7 @@ def top_k(x: Value, k: Sizes, axis: Sizes = -1, *, largest: bool = True) -> tupl
             f"k must be from 0 to the axis's size, {guards.show(length)}, got {guards.show(count)}"
         )
     positions = sorted_positions(x, along, descending=largest, count=count)
-    return _pick_along(x, positions, along), positions
+    return take_along_axis(x, positions, along), positions
 
 
 def _starts_a_run(rows: Value) -> Value:

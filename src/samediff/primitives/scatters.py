@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -24,7 +24,8 @@ def _update_reference(x: Array, indices: Array, updates: Array, axis: int) -> Ar
     places, from_end = np.unique(indices.ravel()[::-1], return_index=True)
     flat = updates.reshape(*x.shape[:axis], indices.size, *x.shape[axis + 1 :])
     result = x.copy()
-    result[(*[slice(None)] * axis, places)] = flat.take(indices.size - 1 - from_end, axis)
+    where: Any = (*[slice(None)] * axis, places)
+    result[where] = flat.take(indices.size - 1 - from_end, axis)
     return result
 
 
