@@ -60,6 +60,9 @@ def infer(
         raise errors[min(2, len(errors) - 1)]
     if not unranked:
         return found[0]
+    if len(unranked) > 1:
+        # Equal ranks can hide a result whose rank is a difference of theirs.
+        found += trials([1 + (x is higher) for x in unranked] for higher in unranked[:4])
     columns = zip(*(trial.types for trial in found), strict=False)
     return replace(found[0], types=tuple(map(_agreed, columns)))
 
