@@ -1,6 +1,7 @@
 """The accuracy of the native maths library, against mpmath."""
 
 import itertools
+import re
 
 import mpmath
 import numpy as np
@@ -74,11 +75,18 @@ def test_accuracy(op, ranges, limit, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("op", ["exp", "expm1", "log", "log1p", "tanh", "erf", "erfc", "sqrt"])
+@pytest.mark.parametrize(
+    "op",
+    [
+        *("exp", "expm1", "log", "log1p", "erf", "erfc", "sqrt", "digamma"),
+        *("sin", "cos", "tan", "asin", "acos", "atan"),
+        *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+    ],
+)
 def test_special_values(op, dtype):
     x = np.array([0.0, -0.0, 1, -1, -2, 1e30, -1e30, np.inf, -np.inf, np.nan], dtype)
     with np.errstate(all="ignore"):
-        want = getattr(scipy.special if "erf" in op else np, op)(x)
+        want = (getattr(np, re.sub("^a", "arc", op), None) or getattr(scipy.special, op))(x)
     got = samediff.execute(op, x)
     np.testing.assert_allclose(got, want, rtol=8 * np.finfo(dtype).eps)
     np.testing.assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]))
@@ -103,6 +111,75 @@ def test_power_special_values(dtype):
     got = math.pow(x, y)
     np.testing.assert_allclose(got, want, rtol=2 * np.finfo(dtype).eps)
     np.testing.assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("op", "limit"), [("sin", 1.5), ("cos", 1.5), ("tan", 3.5)])
+def test_angles_next_to_a_quarter_turn(op, limit, dtype):
+    turns = np.rint(2 ** np.linspace(0, 33, 200))
+    # The float32 and the float64 that come nearest to a multiple of pi / 2.
+    hardest = [16367173 * 2.0**72, 6381956970095103 * 2.0**797][: 1 + DTYPES.index(dtype)]
+    x = np.array([*(float(k * mpmath.pi / 2) for k in turns), *hardest], dtype)
+    assert worst_ulps(samediff.execute(op, x), [getattr(mpmath, op)(float(a)) for a in x]) <= limit
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_atan2_accuracy(dtype):
+    y = spread(-1e38, 1e38, dtype)
+    x = y * np.random.default_rng(1).uniform(-3, 3, y.size).astype(dtype)
+    exact = [mpmath.atan2(float(a), float(b)) for a, b in zip(y, x, strict=True)]
+    assert worst_ulps(samediff.execute("atan2", y, x), exact) <= 2
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_atan2_special_values(dtype):
+    sizes = [0.0, np.finfo(dtype).smallest_subnormal, 1.0, np.finfo(dtype).max, np.inf]
+    values = [*sizes, *(-size for size in sizes), np.nan]
+    y, x = np.array(list(itertools.product(values, repeat=2)), dtype).T.copy()
+    got, want = samediff.execute("atan2", y, x), np.arctan2(y, x)
+    np.testing.assert_allclose(got, want, rtol=2 * np.finfo(dtype).eps)
+    np.testing.assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_lgamma_accuracy(dtype):
+    x = np.concatenate([spread(0, 1e36, dtype), spread(0, 12, dtype), spread(-2, 3, dtype)])
+    exact = [mpmath.loggamma(float(value)).real for value in x]
+    assert worst_ulps(samediff.execute("lgamma", x), exact) <= 4
+
+
+@pytest.mark.parametrize(
+    ("op", "exact"), [("lgamma", lambda x: mpmath.loggamma(x).real), ("digamma", mpmath.digamma)]
+)
+def test_gamma_functions_of_negative_numbers(op, exact):
+    x = np.concatenate([spread(-30, 1, "float64", 100), [-1e9 - 0.25, -3 + 1e-13, -1 - 1e-15]])
+    x = x[x < -1e-300]
+    want = [float(exact(float(value))) for value in x]
+    np.testing.assert_allclose(samediff.execute(op, x), want, rtol=1e-15, atol=2e-15)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_lgamma_special_values(dtype, backend):
+    x = np.array([1, 2, 0.0, -0.0, -1, -7, -1e30, np.inf, -np.inf, np.nan], dtype)
+    want = [0, 0, *[np.inf] * 7, np.nan]
+    np.testing.assert_array_equal(samediff.execute("lgamma", x, backend=backend), want)
+
+
+def test_polygamma_accuracy(backend):
+    """In the last rows n! or the zeta function is out of range, though their product is not."""
+    numbers = np.random.default_rng(3)
+    n = np.concatenate([numbers.integers(0, 40, 60), [1, 2, 5, 100, 200, 1000]])
+    x = np.concatenate([10 ** numbers.uniform(-2, 4, 60), [-0.3, -4.25, -9.5, 2000, 60, 400]])
+    want = [float(mpmath.polygamma(int(k), float(a))) for k, a in zip(n, x, strict=True)]
+    np.testing.assert_allclose(samediff.execute("polygamma", n, x, backend=backend), want, 2e-15)
+
+
+def test_polygamma_special_values(backend):
+    inf, nan = np.inf, np.nan
+    rows = [(1, 0, inf), (2, -3, -inf), (3, inf, 0), (0, inf, inf), (1, nan, nan), (500, 1, -inf)]
+    rows += [(200, -0.3, inf), (200, -0.7, -inf), *((n, 2, nan) for n in (-1, 0.5, inf, nan))]
+    n, x, want = np.array(rows).T
+    np.testing.assert_array_equal(samediff.execute("polygamma", n, x, backend=backend), want)
 
 
 def hurwitz(x, q, order=0):

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from samediff.ops.promotion import to_float
+from samediff import primitives as p
+from samediff.core.dtypes import FLOAT64
+from samediff.ops.promotion import promote_to_float, to_float
 from samediff.ops.registry import op
-from samediff.primitives import Value, gamma
+from samediff.primitives import Value, gamma, incomplete
 
 
 @op("lgamma", tensorflow="Lgamma")
@@ -23,3 +25,40 @@ def digamma(x: Value) -> Value:
     Near its negative roots, the error is small in absolute terms only.
     """
     return gamma.digamma(to_float(x))
+
+
+@op("polygamma", tensorflow="Polygamma")
+def polygamma(n: Value, x: Value) -> Value:
+    """The n-th derivative of `digamma`. It is NaN unless n is a whole number from 0 up.
+
+    n may be of an integer or a floating dtype, but asking for its gradient raises.
+    """
+    dtype = promote_to_float(n, x)[0].dtype
+    # A narrow float may not hold n, and the kernel works in float64 anyway.
+    return p.cast(gamma.polygamma(gamma.as_order(n), p.cast(p.cast(x, dtype), FLOAT64)), dtype)
+
+
+@op("igamma", tensorflow="Igamma")
+def igamma(a: Value, x: Value) -> Value:
+    """P(a, x): the integral of t ** (a - 1) * e ** -t from 0 to x, divided by gamma(a).
+
+    It is NaN if either is negative. It runs as a host step, as do its derivatives in a.
+    """
+    return incomplete.igamma(*promote_to_float(a, x), order=0)
+
+
+@op("igammac", tensorflow="Igammac")
+def igammac(a: Value, x: Value) -> Value:
+    """1 - igamma(a, x), accurate for large x. It runs as a host step, as `igamma` does."""
+    return incomplete.igammac(*promote_to_float(a, x))
+
+
+@op("betainc", tensorflow="Betainc")
+def betainc(a: Value, b: Value, x: Value) -> Value:
+    """The integral of t ** (a - 1) * (1 - t) ** (b - 1) from 0 to x, divided by that from 0 to 1.
+
+    It is NaN unless a and b are positive and finite and x is in [0, 1]. It runs as a host step, as
+    do its derivatives in a and b. Where one shape is far below 1, the error of the derivative in
+    the other is small in absolute terms only.
+    """
+    return incomplete.betainc(*promote_to_float(a, b, x), orders=(0, 0))

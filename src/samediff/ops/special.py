@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
+
 from samediff import primitives as p
 from samediff.core.dtypes import BOOL, FLOATS
 from samediff.core.errors import DTypeError
@@ -35,6 +38,42 @@ def log(x: Value, base: Value | None = None) -> Value:
 def log1p(x: Value) -> Value:
     """log(1 + x), accurate for small x."""
     return p.log1p(to_float(x))
+
+
+def _times_logarithm(x: Value, y: Value, logarithm: Callable[[Value], Value], root: int) -> Value:
+    """x * logarithm(y). y is masked only where it must be, which keeps the slope in x at x = 0."""
+    x, y = promote_to_float(x, y)
+    regular = (y > root - 1) & (y < math.inf)
+    masked = p.select(p.equal(x, 0) & ~regular, root, y)
+    return p.cast(widen(x) * logarithm(widen(masked)), x.dtype)
+
+
+@op("xlogy", tensorflow="Xlogy")
+def xlogy(x: Value, y: Value) -> Value:
+    """x * log(y), but 0 where x is 0, whatever y is.
+
+    The slope in x there is log(y) if that is finite, and otherwise 0.
+    """
+    return _times_logarithm(x, y, p.log, 1)
+
+
+@op("xlog1py", tensorflow="Xlog1py")
+def xlog1py(x: Value, y: Value) -> Value:
+    """x * log(1 + y), but 0 where x is 0, whatever y is.
+
+    The slope in x there is log(1 + y) if that is finite, and otherwise 0.
+    """
+    return _times_logarithm(x, y, p.log1p, 0)
+
+
+@op("xdivy", tensorflow="Xdivy")
+def xdivy(x: Value, y: Value) -> Value:
+    """x / y, but 0 where x is 0, whatever y is.
+
+    The slope in x there is 1 / y, or 0 if y is 0 or NaN.
+    """
+    x, y = promote_to_float(x, y)
+    return x / p.select(p.equal(x, 0) & ~(p.absolute(y) > 0), math.inf, y)
 
 
 @op("tanh", tensorflow="Tanh", onnx="Tanh")

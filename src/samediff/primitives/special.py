@@ -6,7 +6,6 @@ import functools
 import math
 from collections.abc import Callable
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 
@@ -15,11 +14,11 @@ from samediff.primitives.elementwise import Elementwise, absolute, cast, select
 from samediff.primitives.value import Gradients, Value
 
 
-def from_scipy(name: str) -> Callable[[Array], Any]:
-    def reference(x: Array) -> Any:
+def from_scipy(name: str) -> Callable[..., Array]:
+    def reference(*arrays: Array) -> Array:
         import scipy.special
 
-        return getattr(scipy.special, name)(x.astype(np.float64))
+        return np.asarray(getattr(scipy.special, name)(*(x.astype(np.float64) for x in arrays)))
 
     return reference
 

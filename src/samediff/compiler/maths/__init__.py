@@ -16,12 +16,14 @@ from samediff.compiler.maths import (
     gamma,
     hyperbolic,
     power,
+    shifts,
     threefry,
     trigonometry,
     zeta,
 )
 from samediff.compiler.maths.conversion import cast
 from samediff.core import dtypes
+from samediff.primitives.bits import BITCAST
 from samediff.primitives.elementwise import DIVISION_BY_ZERO, NEGATIVE_POWER
 from samediff.primitives.value import Primitive, Value
 
@@ -59,6 +61,8 @@ _FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "or": operator.or_,
     "xor": operator.xor,
     "not": operator.invert,
+    "shift_left": shifts.shift_left,
+    "shift_right": shifts.shift_right,
     "pow": _routine(power.power),
     "exp": _routine(exponential.exp),
     "expm1": _routine(exponential.expm1),
@@ -80,16 +84,18 @@ _FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "lgamma": _routine(gamma.lgamma),
     "digamma": _routine(gamma.digamma),
     "polygamma": _routine(gamma.polygamma),
+    "log_gamma_weight": _routine(gamma.log_gamma_weight),
     "erf": _routine(error_function.erf),
     "erfc": _routine(error_function.erfc),
     "zeta": _routine(zeta.zeta),
     "random_bits": _routine(threefry.random_bits),
     **_DIVISIONS,
 }
+_UNWIDENED = (p.IDENTITY, p.SELECT, p.CAST, BITCAST, p.CHECKED)
 
 
 def covers(primitive: Primitive) -> bool:
-    return primitive.name in _FUNCTIONS or primitive in (p.IDENTITY, p.SELECT, p.CAST, p.CHECKED)
+    return primitive.name in _FUNCTIONS or primitive in _UNWIDENED
 
 
 def element(value: Value, args: Sequence[Expr]) -> Expr:
@@ -101,6 +107,8 @@ def element(value: Value, args: Sequence[Expr]) -> Expr:
         return ir.select(*args)
     if primitive is p.CAST:
         return cast(args[0], dtype, value.dtype)
+    if primitive is BITCAST:
+        return args[0].bits_as(ir.storage_type(value.dtype))
     if primitive is p.CHECKED:
         return ir.check(args[0], args[1], value.attributes["failure"], value.blame)
     if dtype in dtypes.INTEGERS and primitive.name in _DIVISIONS:

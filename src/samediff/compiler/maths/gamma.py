@@ -11,35 +11,30 @@ from collections.abc import Callable
 
 from samediff.compiler.loop_ir import Expr, floor, iterate, literal, mad, rint, select, when
 from samediff.compiler.maths import coefficients, pairs
-from samediff.compiler.maths.exponential import log
+from samediff.compiler.maths.exponential import log, log1p
 from samediff.compiler.maths.floats import polynomial
 from samediff.compiler.maths.pairs import Pair
 from samediff.compiler.maths.power import precise_log
 from samediff.compiler.maths.trigonometry import sine_and_cosine
 from samediff.compiler.maths.zeta import scaled_zeta
 from samediff.core.dtypes import FLOAT64
-from samediff.primitives.special import euler_maclaurin_weights
+from samediff.primitives.gamma import STIRLING, STIRLING_FROM
 
-_ASYMPTOTIC = 10
 _REFLECTED = -0.75
 # The last factorial that a float64 holds exactly.
 _EXACT_FACTORIAL = 22
-_BERNOULLI = [
-    float(weight * math.factorial(2 * j)) for j, weight in enumerate(euler_maclaurin_weights(8), 1)
-]
 
 
 def _stirling_rest(x: Expr) -> Expr:
     """lgamma(x) - (x - 1/2) log x + x - log(2 pi) / 2."""
     inverse = 1 / x
-    terms = [number / (2 * j * (2 * j - 1)) for j, number in enumerate(_BERNOULLI, 1)]
-    return inverse * polynomial(inverse * inverse, terms)
+    return inverse * polynomial(inverse * inverse, STIRLING)
 
 
 def _descend(x: Expr, start: float, absorb: Callable[[Expr, Expr], Expr]) -> Expr:
     """`absorb(total, z)` over z = x - 1, x - 2 and so on down to 1.25, for an x below 10."""
     return iterate(
-        [select(x < _ASYMPTOTIC, x, 0), literal(start, FLOAT64)],
+        [select(x < STIRLING_FROM, x, 0), literal(start, FLOAT64)],
         lambda z, total: z >= 2.25,
         lambda z, total: [z - 1, absorb(total, z - 1)],
     )[1]
@@ -64,7 +59,7 @@ def lgamma(x: Expr) -> Expr:
     reflected = x < _REFLECTED
     z = select(reflected, -x, x)
     t = _offset(z)
-    raised, large = z < 1.25, z >= _ASYMPTOTIC
+    raised, large = z < 1.25, z >= STIRLING_FROM
     product = select(z < 0.25, abs(mad(z, z, z)), z)
     logarithm = log(select(raised | large, product, _descend(z, 1, lambda total, z: total * z)))
     near = mad(t, polynomial(t + 0.25, coefficients.LGAMMA), select(raised, -logarithm, logarithm))
@@ -88,8 +83,8 @@ def digamma(x: Expr) -> Expr:
     )
     near = mad(t - (root - 2) - root_rest, polynomial(t + 0.25, coefficients.DIGAMMA), steps)
     inverse = 1 / z
-    series = polynomial(inverse * inverse, [b / (2 * j) for j, b in enumerate(_BERNOULLI, 1)])
-    result = select(z >= _ASYMPTOTIC, log(z) - inverse * mad(inverse, series, 0.5), near)
+    series = polynomial(inverse * inverse, [c * (2 * j + 1) for j, c in enumerate(STIRLING)])
+    result = select(z >= STIRLING_FROM, log(z) - inverse * mad(inverse, series, 0.5), near)
     sine, cosine = _sine_and_cosine_of_pi(x)
     mirrored = select(sine.equals(0), math.nan, mad(cosine / sine, -math.pi, result))
     return when(reflected, mirrored, result).to(dtype)
@@ -114,3 +109,12 @@ def polygamma(n: Expr, x: Expr) -> Expr:
     size = scaled_zeta(n + 1, x, _log_factorial(n))
     result = when(n.equals(0), digamma(x), select(floor(n * 0.5).equals(n * 0.5), -size, size))
     return select((n >= 0) & (n < math.inf) & floor(n).equals(n), result, math.nan).to(dtype)
+
+
+def log_gamma_weight(a: Expr, x: Expr) -> Expr:
+    """As its reference, in `primitives/gamma.py`."""
+    dtype, a, x = a.dtype, a.to(FLOAT64), x.to(FLOAT64)
+    log_ratio = select(x > a * 0.5, log1p((x - a) / a), log(x / a))
+    far = mad(a, log_ratio, a - x) + mad(log(a / (2 * math.pi)), 0.5, -_stirling_rest(a))
+    near = mad(a, log(x), -x) - lgamma(a)
+    return select(a < 0, math.nan, select(a < STIRLING_FROM, near, far)).to(dtype)

@@ -35,12 +35,12 @@ def _of_size(x: Expr, function: Callable[[Expr, Expr, Expr], Expr]) -> Expr:
 
     def finish(turns: Expr, rest: Pair) -> Expr:
         if x.dtype == FLOAT32:
-            rest = Pair((rest.high + rest.low).to(FLOAT32), rest.low)
+            rest = Pair(rest.high.to(FLOAT32), rest.low)
         return function(turns, *sine_and_cosine(rest, x.dtype))
 
     size = abs(x).to(FLOAT64)
     moderate, finite = abs(x) < MODERATE, abs(x) < math.inf
-    near = finish(*reduce_moderate(select(moderate, size, 0)))
+    near = finish(*reduce_moderate(select(moderate, size, 0), precise=x.dtype == FLOAT64))
     far = finish(*reduce_huge(size, FORMATS[x.dtype].bias))
     return select(finite, when(finite & ~moderate, far, near), math.nan)
 

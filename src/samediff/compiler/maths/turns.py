@@ -15,10 +15,15 @@ MODERATE = 2.0**30
 _LOW_HALF = (1 << 32) - 1
 
 
-def reduce_moderate(x: Expr) -> tuple[Expr, Pair]:
-    """For a float64 from 0 to `MODERATE`, by Cody and Waite's method."""
+def reduce_moderate(x: Expr, *, precise: bool) -> tuple[Expr, Pair]:
+    """For a float64 from 0 to `MODERATE`, by Cody and Waite's method.
+
+    Unless it is to be precise, the rest is only good enough to round to float32.
+    """
     first, second, third = HALF_PI_PARTS
     turns = rint(x * (2 / math.pi))
+    if not precise:
+        return turns.to(INT32), pairs.pair(mad(turns, -second, fma(turns, -first, x)))
     product = pairs.exact_product(turns, literal(-second, FLOAT64))
     high, low = pairs.exact_sum(fma(turns, -first, x), product.high)
     return turns.to(INT32), Pair(high, low + mad(turns, -third, product.low))
@@ -47,7 +52,7 @@ def reduce_huge(x: Expr, largest_exponent: int) -> tuple[Expr, Pair]:
     total = pairs.pair((rest >> 32).to(FLOAT64) * 2.0**-30)
     for piece, exponent in ((rest & _LOW_HALF, -62), (low >> 32, -94), (low & _LOW_HALF, -126)):
         total = pairs.add(total, pairs.pair(piece.to(FLOAT64) * 2.0**exponent))
-    return turns.to(INT32), pairs.multiply(total, pairs.pair(*HALF_PI_PARTS[:2]))
+    return turns.to(INT32), pairs.multiply(pairs.exact_sum(*total), pairs.pair(*HALF_PI_PARTS[:2]))
 
 
 def _window(start: Expr, last_start: int) -> list[Expr]:

@@ -120,7 +120,8 @@ def _precise_series(x: Expr, q: Pair, order: int, log_scale: Pair | None = None)
         weighted = pairs.times(coefficient, literal(float(math.perm(order, m)), FLOAT64))
         bracket = pairs.add(pairs.multiply(bracket, minus_log), weighted)
     tail = pairs.multiply(size, bracket)
-    return pairs.add(total, Pair(*(select(size.high.equals(0), 0, part) for part in tail)))
+    negligible = size.high.equals(0) | abs(total.high).equals(math.inf)
+    return pairs.add(total, Pair(*(select(negligible, 0, part) for part in tail)))
 
 
 def _negative_q(x: Expr, q: Expr, log_scale: Pair | None) -> Expr:
@@ -133,7 +134,9 @@ def _negative_q(x: Expr, q: Expr, log_scale: Pair | None) -> Expr:
         weight = select(k.equals(0), 1, select(k.equals(1), sign, -sign))
         return Pair(*(part * weight for part in _precise_series(x, start, 0, log_scale)))
 
-    return _rounded(_sum(3, term))
+    # Where series of opposite signs overflow, the nearer pole decides.
+    result = _rounded(_sum(3, term))
+    return select(result.is_nan(), select(q - floor(q) > 0.5, sign, 1) * math.inf, result)
 
 
 def _shifted(q: Pair, k: Expr) -> Pair:
