@@ -9,6 +9,7 @@ from samediff.compiler import loop_ir as ir, maths
 from samediff.compiler.loop_ir import Expr, Index
 from samediff.compiler.roots import is_given
 from samediff.compiler.views import Position, flatten, source_position
+from samediff.core.dtypes import FLOAT32, UINT32
 from samediff.primitives import Value
 
 
@@ -72,6 +73,8 @@ def _source_element(value: Value, position: Position) -> Expr:
     contents = value.attributes["contents"]
     if value.primitive is p.CONSTANT:
         storage = ir.storage_type(value.dtype)
+        if storage == FLOAT32 and contents != contents:  # a Python float would change its bits
+            return ir.literal(contents.view(UINT32).item(), UINT32).bits_as(FLOAT32)
         return ir.literal(contents.reshape(1).view(storage).item(), storage)
     chosen, *others = (ir.index_value(Index(size)) for size in contents.flat)
     place = ir.index_value(flatten(position, value.shape))
