@@ -55,7 +55,7 @@ MISTAKES = [
     (lambda sd: sd["idz"], KeyError, "no variable named 'idz'; did you mean 'ids'"),
     (lambda sd: sd["x"] + SameDiff().var("w", 1.0), ValueError, "different graphs"),
     (lambda sd: bool(sd["x"] > 0), TypeError, "no truth value"),
-    (lambda sd: sd["x"][sd["x"] > 0], NotImplementedError, "bool Variable"),
+    (lambda sd: sd["x"][sd["x"].sum() > 0], NotImplementedError, "a single bool"),
     (lambda sd: sd.function("x", "y", backend="tpu"), ValueError, "no back end 'tpu'"),
     (lambda sd: samediff.set_num_threads(0), ValueError, "number of threads"),
     (lambda sd: samediff.fill((2**30, 2**25), 1.0), MemoryError, "cannot allocate"),

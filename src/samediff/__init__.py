@@ -25,15 +25,16 @@ from samediff.ops.arithmetic import (
     maximum as scalar_max,
     minimum as scalar_min,
 )
-from samediff.ops.creation import arange as range, fill, ones_like, zeros_like
+from samediff.ops.conditions import match_condition, match_condition_count, replace_where
+from samediff.ops.creation import arange as range, fill, linspace, ones_like, scalar_set, zeros_like
 from samediff.ops.derivatives import stop_gradient
 from samediff.ops.einsum import einsum, tensor_mmul
-from samediff.ops.indexing import gather, strided_slice
+from samediff.ops.indexing import gather, slice_block as slice, strided_slice
 from samediff.ops.logic import eq, gt, gte, lt, lte, neq, where
 from samediff.ops.lookups import gather_nd, one_hot, take_along_axis
 from samediff.ops.norms import norm1, norm2, normmax, squared_norm
 from samediff.ops.op import Op
-from samediff.ops.products import matmul, matmul as mmul
+from samediff.ops.products import batch_mmul, dot, matmul, matmul as mmul
 from samediff.ops.rearranging import reverse, roll, tile
 from samediff.ops.reductions import (
     argmax,
@@ -48,14 +49,17 @@ from samediff.ops.reductions import (
     variance,
 )
 from samediff.ops.registry import execute, get_op, list_ops
+from samediff.ops.sequences import reverse_sequence, sequence_mask
 from samediff.ops.shapes import (
     broadcast_dynamic_shape,
     broadcast_to,
     cast_to,
     concat,
     expand_dims,
+    flatten,
     flatten_2d,
     identity,
+    is_numeric_tensor,
     rank,
     reshape,
     shape_of as shape,
@@ -66,6 +70,7 @@ from samediff.ops.shapes import (
     stack,
     transpose,
     transpose as permute,
+    unstack,
 )
 from samediff.ops.variable import Variable
 from samediff.runtime.function import Function
@@ -94,18 +99,21 @@ __all__ = [
     "any",
     "argmax",
     "argmin",
+    "batch_mmul",
     "bitwise",
     "broadcast_dynamic_shape",
     "broadcast_to",
     "cast_to",
     "cnn",
     "concat",
+    "dot",
     "einsum",
     "eq",
     "execute",
     "expand_dims",
     "fft",
     "fill",
+    "flatten",
     "flatten_2d",
     "gather",
     "gather_nd",
@@ -115,12 +123,16 @@ __all__ = [
     "gte",
     "identity",
     "image",
+    "is_numeric_tensor",
     "linalg",
+    "linspace",
     "list_ops",
     "load",
     "loss",
     "lt",
     "lte",
+    "match_condition",
+    "match_condition_count",
     "math",
     "matmul",
     "max",
@@ -138,17 +150,22 @@ __all__ = [
     "random",
     "range",
     "rank",
+    "replace_where",
     "reshape",
     "reverse",
+    "reverse_sequence",
     "rnn",
     "roll",
     "scalar_floor_mod",
     "scalar_max",
     "scalar_min",
+    "scalar_set",
+    "sequence_mask",
     "set_num_threads",
     "shape",
     "size",
     "size_at",
+    "slice",
     "split",
     "squared_norm",
     "squeeze",
@@ -162,6 +179,7 @@ __all__ = [
     "testing",
     "tile",
     "transpose",
+    "unstack",
     "variance",
     "where",
     "zeros_like",

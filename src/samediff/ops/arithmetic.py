@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 
 from samediff import primitives as p
 from samediff.core.dtypes import BOOL, FLOATS
-from samediff.core.errors import ArgumentError
 from samediff.ops.promotion import promote, promote_to_float, promote_to_number, to_float, widen
 from samediff.ops.registry import op
+from samediff.ops.shapes import at_least_one
 from samediff.primitives import Value
 
 
@@ -125,9 +125,7 @@ def clip_by_value(x: Value, min: Value | None = None, max: Value | None = None) 
 @op("mergeadd", "merge_add", tensorflow=("AddN", "AccumulateNV2"), onnx="Sum")
 def merge_add(inputs: Sequence[Value]) -> Value:
     """The sum of all the inputs."""
-    if not inputs:
-        raise ArgumentError("there must be at least one input")
-    return functools.reduce(add, promote(*inputs))
+    return functools.reduce(add, promote(*at_least_one(inputs)))
 
 
 @op("neg", "negative", tensorflow="Neg", onnx="Neg")
@@ -152,6 +150,12 @@ def sign(x: Value) -> Value:
 def square(x: Value) -> Value:
     """x ** 2."""
     return mul(x, x)
+
+
+@op("cube")
+def cube(x: Value) -> Value:
+    """x ** 3."""
+    return p.cast(mul(square(widen(x)), widen(x)), x.dtype)
 
 
 @op("reciprocal", "Reciprocal", tensorflow=("Reciprocal", "Inv"), onnx="Reciprocal")

@@ -1,17 +1,25 @@
-"""Ops that make a tensor from sizes."""
+"""Ops that make a tensor from sizes and bounds."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 from samediff import primitives as p
 from samediff.core import guards, sizes
-from samediff.core.dtypes import INT64, as_dtype
-from samediff.core.errors import ArgumentError
-from samediff.ops.promotion import convert
+from samediff.core.dtypes import FLOAT64, FLOATS, INT64, as_dtype
+from samediff.core.errors import ArgumentError, ExecutionError, Failure, ShapeError
+from samediff.ops.indexing import positions_along
+from samediff.ops.promotion import common_type, convert, promote_to_float
 from samediff.ops.registry import op
 from samediff.ops.settings import Sizes, read_shape, read_size
+from samediff.ops.shapes import at_least_one
 from samediff.primitives import Value
+
+Bound: TypeAlias = float | Sizes
+
+_LONGEST_RANGE = 2.0**62
+_ENDLESS = Failure(ExecutionError, "a range needs finite bounds and a step that is not 0")
 
 
 @op("fill", "full", tensorflow="Fill")
@@ -33,15 +41,93 @@ def ones_like(x: Value, dtype: Any = None) -> Value:
     return p.full(x.shape, 1, x.dtype if dtype is None else as_dtype(dtype))
 
 
-@op("range", "arange", tensorflow="Range", onnx="Range")
-def arange(start: Sizes, stop: Sizes | None = None, step: Sizes = 1, dtype: Any = None) -> Value:
-    """The integers of Python's `range`, as int64 unless `dtype` says otherwise."""
-    first = 0 if stop is None else read_size(start, "start")
-    last = read_size(start if stop is None else stop, "stop")
+@op("set_scalar", "scalar_set")
+def scalar_set(x: Value, value: Value) -> Value:
+    """Copies of a value, in the shape and the dtype of x."""
+    return p.broadcast_to(convert(value, x.dtype), x.shape)
+
+
+def _is_floating(bound: Bound) -> bool:
+    return bound.dtype in FLOATS if isinstance(bound, Value) else isinstance(bound, float)
+
+
+def _integer_range(start: Any, stop: Any, step: Any) -> Value:
+    first, last = read_size(start, "start"), read_size(stop, "stop")
     stride = guards.concrete(read_size(step, "step"), guess=1)
     if stride == 0:
         raise ArgumentError("step must not be 0")
     span = last - first if stride > 0 else first - last
     count = guards.larger(sizes.ceil_div(span, abs(stride)), 0)
-    values = p.iota(count) * stride + p.from_sizes(first)
-    return p.cast(values, INT64 if dtype is None else as_dtype(dtype))
+    return p.iota(count) * stride + p.from_sizes(first)
+
+
+def _scalar(bound: Bound) -> Value:
+    if isinstance(bound, int | float):
+        return p.number(bound)
+    if not isinstance(bound, Value):
+        return p.from_sizes(read_size(bound, "a bound of a range"))
+    if not guards.equal(bound.size, 1, assume=True):
+        raise ShapeError(f"a range takes scalars, got shape {guards.show_shape(bound.shape)}")
+    return p.reshape(bound, ())
+
+
+def _float_range(start: Value, stop: Value, step: Value) -> Value:
+    start, stop, step = (p.cast(x, FLOAT64).folded() for x in (start, stop, step))
+    # Folding each float here gives constant bounds a fixed size. A count has no gradient to lose.
+    steps = p.ceil(((stop - start).folded() / step).folded()).folded()
+    count = p.maximum(p.cast(steps, INT64), 0)
+    is_finite = p.absolute(steps).folded() < _LONGEST_RANGE
+    length = p.size_from_data(p.checked(count, is_finite, _ENDLESS))
+    return start + p.cast(p.iota(length), FLOAT64) * step
+
+
+@op("range", "arange", tensorflow="Range", onnx="Range")
+def arange(start: Bound, stop: Bound | None = None, step: Bound = 1, dtype: Any = None) -> Value:
+    """start, start + step and so on, short of `stop`. Given one bound, from 0 up to that.
+
+    By default integers give int64, and floats their promoted dtype. Only Variables have a dtype
+    here: a NumPy scalar counts as a Python number.
+    """
+    given = (0, start, step) if stop is None else (start, stop, step)
+    if any(map(_is_floating, given)):
+        bounds = list(map(_scalar, given))
+        values, default = _float_range(*bounds), common_type(bounds)
+    else:
+        values, default = _integer_range(*given), INT64
+    return p.cast(values, default if dtype is None else as_dtype(dtype))
+
+
+@op("lin_space", "linspace", tensorflow="LinSpace")
+def linspace(
+    start: Value, stop: Value, num: Sizes, dtype: Any = None, *, endpoint: bool = True
+) -> Value:
+    """`num` evenly spaced values from start to stop, along a new first axis.
+
+    The bounds broadcast. As in NumPy, an integer `dtype` rounds down.
+    """
+    result = promote_to_float(start, stop)[0].dtype if dtype is None else as_dtype(dtype)
+    start, stop = p.broadcast(p.cast(start, FLOAT64), p.cast(stop, FLOAT64))
+    (count,) = read_shape(read_size(num, "num"))
+    positions = positions_along(count, 0, start.ndim + 1)
+    gaps = p.maximum(p.from_sizes(count - 1 if endpoint else count), 1)
+    values = start + p.cast(positions, FLOAT64) * ((stop - start) / p.cast(gaps, FLOAT64))
+    values = p.select(p.equal(positions, gaps), stop, values)
+    return p.cast(values if result in FLOATS else p.floor(values), result)
+
+
+@op("meshgrid")
+def meshgrid(inputs: Sequence[Value], *, indexing: str = "xy") -> tuple[Value, ...]:
+    """Each vector of a list, stretched over the grid that they span together.
+
+    With "ij" indexing, vector i runs along axis i. "xy" swaps the first two axes.
+    """
+    if indexing not in ("xy", "ij"):
+        raise ArgumentError(f"indexing must be 'xy' or 'ij', got {indexing!r}")
+    axes = list(range(len(at_least_one(inputs))))
+    if indexing == "xy":
+        axes[:2] = axes[1::-1]
+    shape = [inputs[axis].size for axis in axes]
+    return tuple(
+        p.broadcast_to(p.reshape(x, [x.size if axis == i else 1 for axis in axes]), shape)
+        for i, x in enumerate(inputs)
+    )

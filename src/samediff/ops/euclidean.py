@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT64
 from samediff.primitives import Value
+from samediff.primitives.value import Gradients
 
 # Beyond this magnitude or its inverse, a vector is scaled. A power of two scales exactly.
 _EXTREME = 2.0**400
@@ -32,10 +33,13 @@ def direction(x: Value, axes: Sequence[int]) -> Value:
     return p.select(is_zero, 0, scaled / p.sqrt(p.select(is_zero, 1, total)))
 
 
-def euclidean_length(x: Value, axes: Sequence[int]) -> Value:
-    """sqrt(sum(x ** 2)) in float64, keeping the axes. Its gradient is `direction`."""
+def euclidean_length(x: Value, axes: Sequence[int], divisor: Value | None = None) -> Value:
+    """sqrt(sum(x ** 2) / divisor) in float64, keeping the axes. The divisor gets no gradient."""
     scaled, factor = _scaled(x, axes)
-    length = p.sqrt(p.reduce("sum", scaled * scaled, axes)) / factor
-    return p.with_gradient(
-        length, [x], lambda grad, out, x: [p.cast(grad * direction(x, axes), x.dtype)]
-    )
+    count = p.constant(1, FLOAT64) if divisor is None else divisor
+    length = p.sqrt(p.reduce("sum", scaled * scaled, axes) / count) / factor
+
+    def rule(grad: Value, out: Value, x: Value, count: Value) -> Gradients:
+        return p.cast(grad / p.sqrt(count) * direction(x, axes), x.dtype), None
+
+    return p.with_gradient(length, [x, count], rule)

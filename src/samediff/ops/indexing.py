@@ -22,6 +22,8 @@ from samediff.runtime.arrays import as_array
 # Files write "to the end" as a huge bound. No size is near this, so it needs no guard.
 _BEYOND_ANY_SIZE = 2**62
 
+_WHOLE_AXIS = ("slice", None, None, None)
+
 
 def slice_axis(x: Value, axis: int, start: Size | None, stop: Size | None, step: Size) -> Value:
     """x[start:stop:step] along one axis, by Python's rules."""
@@ -45,19 +47,73 @@ def slice_axis(x: Value, axis: int, start: Size | None, stop: Size | None, step:
     return p.narrow(x, axis, first, guards.larger(sizes.ceil_div(span, abs(stride)), 0), stride)
 
 
+@op("slice", tensorflow="Slice")
+def slice_block(x: Value, begin: Sizes, size: Sizes) -> Value:
+    """The block of this size that starts at `begin`, which must lie inside x.
+
+    A size of -1 takes the rest of its axis.
+    """
+    starts, counts = read_sizes(begin, "begin"), read_sizes(size, "size")
+    if not len(starts) == len(counts) == x.ndim:
+        raise ShapeError(f"begin and size must each have {x.ndim} elements, one for each axis")
+    shape: list[Size] = []
+    for start, wanted, length in zip(starts, counts, x.shape, strict=True):
+        count = length - start if guards.equal(wanted, -1, assume=False) else wanted
+        spare = (start, count, length - start - count)
+        if not all(guards.at_most(0, each, assume=True) for each in spare):
+            raise OutOfRangeError(
+                f"a block of size {guards.show(wanted)} from {guards.show(start)} "
+                f"does not fit an axis of size {guards.show(length)}"
+            )
+        shape.append(count)
+    return p.strided(x, starts, [1] * x.ndim, shape)
+
+
 @op("strided_slice", tensorflow="StridedSlice", onnx="Slice")
 def strided_slice(
-    x: Value, begin: Sizes, end: Sizes, strides: Sizes | None = None, *, axes: Axes = None
+    x: Value,
+    begin: Sizes,
+    end: Sizes,
+    strides: Sizes | None = None,
+    *,
+    axes: Axes = None,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
 ) -> Value:
-    """x[begin:end:strides] along the given axes, by default the first ones."""
+    """x[begin:end:strides] along the given axes, by default the first ones.
+
+    The masks are TensorFlow's, where bit i is about entry i of the bounds. `begin_mask` and
+    `end_mask` leave that bound open. The others make the entry `...`, a new axis, or the single
+    index begin[i], in that order of precedence, and cannot be used with `axes`.
+    """
     starts, stops = read_sizes(begin, "begin"), read_sizes(end, "end")
     steps = [1] * len(starts) if strides is None else read_sizes(strides, "strides")
-    chosen = read_axes(list(range(len(starts))) if axes is None else axes, x.ndim)
+    chosen = range(len(starts)) if axes is None else read_axes(axes, x.ndim)
     if not len(starts) == len(stops) == len(steps) == len(chosen):
         raise ShapeError("begin, end, strides and axes must have one length")
-    for axis, start, stop, step in zip(chosen, starts, stops, steps, strict=True):
-        x = slice_axis(x, axis, start, stop, step)
-    return x
+    masks = (begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
+    if not all(isinstance(mask, int) for mask in masks):
+        raise ArgumentError("each mask must be one fixed integer")
+    if axes is not None and any(masks[2:]):
+        raise ArgumentError("axes can be used only with begin_mask and end_mask")
+
+    def entry(i: int) -> Any:
+        open_start, open_stop, ellipsis, new_axis, shrinks = (mask >> i & 1 for mask in masks)
+        if ellipsis or new_axis:
+            return "..." if ellipsis else "newaxis"
+        if shrinks:
+            return starts[i]
+        return "slice", None if open_start else starts[i], None if open_stop else stops[i], steps[i]
+
+    if axes is None:
+        return get_item(x, [entry(i) for i in chosen])
+    key = [_WHOLE_AXIS] * x.ndim
+    for i, axis in enumerate(chosen):
+        key[axis] = entry(i)
+    return get_item(x, key)
 
 
 @op("gather", "take", tensorflow=("GatherV2", "Gather"), onnx="Gather")
@@ -91,17 +147,37 @@ def encode_key(key: Any) -> tuple[list[Any], list[Any]]:
 
 
 def _index_arrays(item: Any) -> list[tuple[Any, int | None]]:
-    """Integer arrays for one index, each with the size of the mask's axis that it came from."""
+    """The arrays for one index, each with the size of the mask's axis that it came from.
+
+    A mask that is known now becomes positions now, so that the result has a fixed shape.
+    """
     if isinstance(item, Variable):
-        if item.dtype == BOOL:
-            raise UnsupportedError("indexing by a bool Variable is not supported; use where")
         return [(item, None)]
     array = as_array(item, "an index")
     if array.dtype != BOOL:
         return [(array.astype(INT64) if array.size == 0 else array, None)]
     if array.ndim == 0:
-        raise UnsupportedError("indexing by a single bool is not supported")
+        return [(array, None)]
     return list(zip(np.nonzero(array), array.shape, strict=True))
+
+
+def _without_masks(key: Sequence[Any], arrays: Sequence[Value]) -> tuple[list[Any], list[Value]]:
+    """The same index, with each bool array replaced by its positions along each of its axes."""
+    from samediff.ops.ordering import nonzero  # that module is built on this one
+
+    items, indices = [], list(arrays)
+    for item in key:
+        if isinstance(item, Size) or item[0] != "array" or arrays[item[1]].dtype != BOOL:
+            items.append(item)
+            continue
+        mask = arrays[item[1]]
+        if mask.ndim == 0:
+            raise UnsupportedError("indexing by a single bool is not supported")
+        positions = nonzero(mask)
+        for axis, size in enumerate(mask.shape):
+            items.append(("array", len(indices), size))
+            indices.append(drop_axis(positions, 0, axis))
+    return items, indices
 
 
 @op("get_item")
@@ -109,24 +185,26 @@ def get_item(x: Value, key: Sequence[Any], arrays: Sequence[Value] = ()) -> Valu
     """The op behind `x[...]`, which follows NumPy.
 
     Each item of `key` is an integer, "newaxis", "...", ("slice", start, stop, step), or
-    ("array", its position in `arrays`, the size that its axis must have or None).
+    ("array", its position in `arrays`, the size that its axis must have or None). A bool array is a
+    mask over as many axes as it has.
     """
+    key, arrays = _without_masks(key, arrays)
     # Beside an index array, integers count as arrays too.
-    picking = [isinstance(item, int) or item[0] == "array" for item in key]
+    picking = [isinstance(item, Size) or item[0] == "array" for item in key]
     picks: dict[int, Value] = {}
     axis = 0
     for item in _without_ellipsis(key, x.ndim):
         if item == "newaxis":
             x = p.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
-        elif isinstance(item, int) and not arrays:
+        elif isinstance(item, Size) and not arrays:
             x = drop_axis(x, axis, item)
             continue
-        elif isinstance(item, int):
-            picks[axis] = p.constant(item, INT64)
+        elif isinstance(item, Size):
+            picks[axis] = p.from_sizes(item)
         elif item[0] == "array":
             picks[axis] = arrays[item[1]]
             if item[2] is not None and not guards.equal(item[2], x.shape[axis], assume=True):
-                raise ShapeError(f"a mask of size {item[2]} does not fit axis {axis}")
+                raise ShapeError(f"a mask of size {guards.show(item[2])} does not fit axis {axis}")
         else:
             start, stop, step = (None if n is None else read_size(n, "a slice") for n in item[1:])
             x = slice_axis(x, axis, start, stop, 1 if step is None else step)
@@ -143,18 +221,22 @@ def _without_ellipsis(key: Sequence[Any], rank: int) -> list[Any]:
         raise ShapeError(f"too many indices for rank {rank}")
     if list(key).count("...") > 1:
         raise ArgumentError("an index can have only one ellipsis")
-    whole = [("slice", None, None, None)] * spare
+    whole = [_WHOLE_AXIS] * spare
     return [each for item in key for each in (whole if item == "..." else [item])]
 
 
-def drop_axis(x: Value, axis: int, index: int) -> Value:
+def drop_axis(x: Value, axis: int, index: Size) -> Value:
+    """x at one position of an axis, without that axis."""
     length = x.shape[axis]
-    if not guards.at_most(index + 1 if index >= 0 else -index, length, assume=True):
+    position = index if guards.at_most(0, index, assume=True) else length + index
+    if not (
+        guards.at_most(0, position, assume=True)
+        and guards.at_most(position + 1, length, assume=True)
+    ):
         raise OutOfRangeError(
-            f"index {index} is out of range for an axis of size {guards.show(length)}"
+            f"index {guards.show(index)} is out of range for an axis of size {guards.show(length)}"
         )
-    picked = p.narrow(x, axis, index if index >= 0 else length + index, 1)
-    return p.reshape(picked, x.shape[:axis] + x.shape[axis + 1 :])
+    return p.reshape(p.narrow(x, axis, position, 1), x.shape[:axis] + x.shape[axis + 1 :])
 
 
 def pick(x: Value, picks: dict[int, Value], *, in_place: bool) -> Value:

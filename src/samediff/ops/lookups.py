@@ -9,7 +9,7 @@ from samediff.core import guards
 from samediff.core.dtypes import FLOAT32, INT64, INTEGERS, as_dtype
 from samediff.core.errors import DTypeError, ShapeError
 from samediff.core.guards import show_shape
-from samediff.ops.indexing import drop_axis, pick, positions_along
+from samediff.ops.indexing import drop_axis, gather, pick, positions_along
 from samediff.ops.promotion import common_type, convert
 from samediff.ops.registry import op
 from samediff.ops.settings import Sizes, read_axis, read_shape, read_size
@@ -49,6 +49,12 @@ def take_along_axis(x: Value, indices: Value, axis: Sizes | None = -1) -> Value:
     picks = {i: positions_along(size, i, x.ndim) for i, size in enumerate(x.shape)}
     picks[read_axis(axis, x.ndim)] = indices
     return pick(x, picks, in_place=True)
+
+
+@op("embedding_lookup")
+def embedding_lookup(table: Value, indices: Value) -> Value:
+    """The rows of a table, in the shape (*indices.shape, *table.shape[1:])."""
+    return gather(table, indices)
 
 
 @op("onehot", "one_hot", tensorflow="OneHot")

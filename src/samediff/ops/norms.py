@@ -3,19 +3,76 @@
 from __future__ import annotations
 
 from samediff import primitives as p
-from samediff.core.dtypes import FLOAT64
-from samediff.ops.euclidean import euclidean_length
-from samediff.ops.promotion import to_float
-from samediff.ops.reductions import reduce_sum, shaped
+from samediff.core.dtypes import FLOAT64, FLOATS, UINT64
+from samediff.ops.euclidean import direction, euclidean_length
+from samediff.ops.promotion import promote_to_float, to_float
+from samediff.ops.reductions import (
+    argmax,
+    argmin,
+    count_along,
+    reduce_max,
+    reduce_mean,
+    reduce_min,
+    reduce_sum,
+    shaped,
+    sum_type,
+)
 from samediff.ops.registry import op
-from samediff.ops.settings import Axes, read_axes
+from samediff.ops.settings import Axes, Sizes, read_axes
 from samediff.primitives import Value
+
+
+def _magnitude(x: Value) -> Value:
+    """|x|, with integers in 64 bits, since |-128| does not fit int8."""
+    return p.absolute(p.cast(x, sum_type(x.dtype)))
+
+
+@op("asum")
+def asum(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
+    """sum(|x|), in 64 bits for integers."""
+    return reduce_sum(_magnitude(x), axis, keepdims=keepdims)
+
+
+@op("amean")
+def amean(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
+    """mean(|x|), which is float64 for integers."""
+    return reduce_mean(_magnitude(to_float(x)), axis, keepdims=keepdims)
+
+
+@op("amax")
+def amax(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
+    """max(|x|), in 64 bits for integers. Of nothing, 0. Ties share the gradient."""
+    largest = reduce_max(_magnitude(x), axis, keepdims=keepdims)
+    return p.select(largest < 0, 0, largest)
+
+
+@op("amin")
+def amin(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
+    """min(|x|), in 64 bits for integers. Ties share the gradient."""
+    return reduce_min(_magnitude(x), axis, keepdims=keepdims)
+
+
+def _ordered_by_magnitude(x: Value) -> Value:
+    # The least int64 is its own absolute value, which is right if it is read as unsigned.
+    return _magnitude(x) if x.dtype in FLOATS else p.cast(_magnitude(x), UINT64)
+
+
+@op("iamax")
+def iamax(x: Value, axis: Sizes | None = None, *, keepdims: bool = False) -> Value:
+    """argmax(|x|)."""
+    return argmax(_ordered_by_magnitude(x), axis, keepdims=keepdims)
+
+
+@op("iamin")
+def iamin(x: Value, axis: Sizes | None = None, *, keepdims: bool = False) -> Value:
+    """argmin(|x|)."""
+    return argmin(_ordered_by_magnitude(x), axis, keepdims=keepdims)
 
 
 @op("reduce_norm1", "norm1", onnx="ReduceL1")
 def norm1(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
     """sum(|x|), which is float64 for integers."""
-    return reduce_sum(p.absolute(to_float(x)), axis, keepdims=keepdims)
+    return asum(to_float(x), axis, keepdims=keepdims)
 
 
 @op("reduce_norm2", "norm2", tensorflow="EuclideanNorm", onnx="ReduceL2")
@@ -29,9 +86,7 @@ def norm2(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
 @op("reduce_normmax", "normmax")
 def normmax(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
     """max(|x|), which is float64 for integers. Of nothing, 0. Ties share the gradient."""
-    axes = read_axes(axis, x.ndim)
-    largest = p.reduce("max", p.absolute(to_float(x)), axes)
-    return shaped(p.select(largest < 0, 0, largest), axes, keepdims)
+    return amax(to_float(x), axis, keepdims=keepdims)
 
 
 @op("reduce_sqnorm", "squared_norm", onnx="ReduceSumSquare")
@@ -40,3 +95,28 @@ def squared_norm(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Valu
     x = to_float(x)
     wide = p.cast(x, FLOAT64)
     return p.cast(reduce_sum(wide * wide, axis, keepdims=keepdims), x.dtype)
+
+
+def _clipped(x: Value, limit: Value, axis: Axes, *, per_element: bool) -> Value:
+    x = p.cast(x, promote_to_float(x, limit)[0].dtype)
+    axes = read_axes(axis, x.ndim)
+    length = euclidean_length(x, axes)
+    limit = p.broadcast_to(p.cast(limit, FLOAT64), length.shape)
+    if per_element:
+        limit = limit * count_along(x, axes)
+    too_long = length > limit
+    # Masking keeps an infinite limit, which clips nothing, out of the derivatives.
+    shortened = direction(x, axes) * p.select(too_long, limit, 0)
+    return p.select(too_long, p.cast(shortened, x.dtype), x)
+
+
+@op("clipbynorm", "clip_by_norm")
+def clip_by_norm(x: Value, limit: Value, axis: Axes = None) -> Value:
+    """x, scaled down wherever its `norm2` over these axes is above the limit."""
+    return _clipped(x, limit, axis, per_element=False)
+
+
+@op("clipbyavgnorm", "clip_by_avg_norm")
+def clip_by_avg_norm(x: Value, limit: Value, axis: Axes = None) -> Value:
+    """As `clip_by_norm`, but the limit is on the norm divided by the number of its elements."""
+    return _clipped(x, limit, axis, per_element=True)

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from samediff import primitives as p
 from samediff.core import guards
-from samediff.core.dtypes import BOOL, INT64
-from samediff.core.errors import ShapeError
+from samediff.core.dtypes import BOOL, INT64, working_type
+from samediff.core.errors import ArgumentError, ShapeError
 from samediff.ops.promotion import promote, promote_to_number, widen
+from samediff.ops.reductions import reduce_sum, sum_type
 from samediff.ops.registry import op
-from samediff.ops.settings import Sizes, read_axis
+from samediff.ops.settings import Axes, Sizes, read_axis
+from samediff.ops.shapes import at_least_one
 from samediff.primitives import Value
 
 
@@ -36,6 +40,31 @@ def matmul(a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool =
     rows = a.shape[-2:-1]
     columns = b.shape[-1:] if b.ndim > 1 else ()
     return p.reshape(p.matmul(left, right), batch + rows + columns)
+
+
+@op("batched_gemm", "batch_mmul")
+def batch_mmul(
+    a: Sequence[Value], b: Sequence[Value], *, transpose_a: bool = False, transpose_b: bool = False
+) -> tuple[Value, ...]:
+    """`matmul` of each pair from two lists. The pairs may differ in shape."""
+    if len(at_least_one(a)) != len(b):
+        raise ArgumentError(f"the lists must have one length, got {len(a)} and {len(b)}")
+    return tuple(
+        matmul(x, y, transpose_a=transpose_a, transpose_b=transpose_b)
+        for x, y in zip(a, b, strict=True)
+    )
+
+
+@op("dot")
+def dot(x: Value, y: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
+    """sum(x * y) over these axes, by default all. Unlike NumPy's, it is no matrix product.
+
+    The inputs broadcast, and integers are multiplied and summed in 64 bits.
+    """
+    x, y = promote(x, y)
+    wide = working_type(sum_type(x.dtype))
+    total = reduce_sum(p.cast(x, wide) * p.cast(y, wide), axis, keepdims=keepdims)
+    return p.cast(total, sum_type(x.dtype))
 
 
 @op("cross", tensorflow="Cross")

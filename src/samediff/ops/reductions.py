@@ -8,7 +8,7 @@ from typing import Any
 
 from samediff import primitives as p
 from samediff.core import guards, sizes
-from samediff.core.dtypes import BOOL, FLOAT64, FLOATS, INT64, UINT64, UNSIGNED, as_dtype
+from samediff.core.dtypes import BOOL, FLOAT64, FLOATS, INT64, UINT64, UNSIGNED, DType, as_dtype
 from samediff.core.errors import ShapeError
 from samediff.ops.euclidean import euclidean_length
 from samediff.ops.promotion import to_float, widen
@@ -47,11 +47,16 @@ def peak(x: Value, axes: Sequence[int]) -> Value:
     return p.stop_gradient(p.reduce("max", x, axes))
 
 
+def sum_type(dtype: DType) -> DType:
+    """The dtype of a sum: integers and bools take 64 bits."""
+    return dtype if dtype in FLOATS else UINT64 if dtype in UNSIGNED else INT64
+
+
 @op("reduce_sum", "sum", tensorflow="Sum", onnx="ReduceSum")
 def reduce_sum(x: Value, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False) -> Value:
     """The sum. As in NumPy, integers and bools are summed in 64 bits, unless given `dtype`."""
-    default = x.dtype if x.dtype in FLOATS else UINT64 if x.dtype in UNSIGNED else INT64
-    return _reduce("sum", p.cast(x, default if dtype is None else as_dtype(dtype)), axis, keepdims)
+    x = p.cast(x, sum_type(x.dtype) if dtype is None else as_dtype(dtype))
+    return _reduce("sum", x, axis, keepdims)
 
 
 @op("reduce_mean", "mean", tensorflow="Mean", onnx="ReduceMean")
@@ -102,8 +107,8 @@ def standard_deviation(
     """The square root of the variance. Where it is 0, so is its gradient."""
     x = to_float(x)
     axes = read_axes(axis, x.ndim)
-    spread = euclidean_length(widen(x) - average(widen(x), axes), axes)
-    return shaped(p.cast(spread / p.sqrt(count_along(x, axes, ddof)), x.dtype), axes, keepdims)
+    spread = euclidean_length(widen(x) - average(widen(x), axes), axes, count_along(x, axes, ddof))
+    return shaped(p.cast(spread, x.dtype), axes, keepdims)
 
 
 @op("reduce_logsumexp", "log_sum_exp", onnx="ReduceLogSumExp")

@@ -7,10 +7,10 @@ from typing import Any
 
 from samediff import primitives as p
 from samediff.core import guards, sizes
-from samediff.core.dtypes import INT32, INT64, INTEGERS, UINT32, as_dtype
+from samediff.core.dtypes import BOOL, INT32, INT64, INTEGERS, UINT32, as_dtype
 from samediff.core.errors import ArgumentError, DTypeError, ExecutionError, Failure, ShapeError
 from samediff.core.guards import show_shape
-from samediff.ops.indexing import slice_axis
+from samediff.ops.indexing import drop_axis, slice_axis
 from samediff.ops.promotion import promote
 from samediff.ops.registry import op
 from samediff.ops.settings import (
@@ -59,6 +59,12 @@ def size_at(x: Value, axis: Sizes) -> Value:
 def rank(x: Value) -> Value:
     """The number of axes, as an int64 scalar."""
     return p.from_sizes(x.ndim)
+
+
+@op("is_numeric_tensor")
+def is_numeric_tensor(x: Value) -> Value:
+    """Whether x holds numbers rather than bools, as a bool scalar."""
+    return p.constant(x.dtype != BOOL)
 
 
 _NO_BROADCAST = Failure(ExecutionError, "the shapes do not broadcast, at a size of {}")
@@ -110,6 +116,15 @@ def flatten_2d(x: Value, axis: int = 1) -> Value:
     return p.reshape(x, (sizes.product(x.shape[:split]), sizes.product(x.shape[split:])))
 
 
+@op("flatten")
+def flatten(inputs: Sequence[Value], order: str = "C") -> Value:
+    """One vector of the elements of a list of tensors, each read by rows ("C") or columns ("F")."""
+    if order not in ("C", "F"):
+        raise ArgumentError(f"order must be 'C' or 'F', got {order!r}")
+    ordered = [transpose(x) if order == "F" else x for x in promote(*at_least_one(inputs))]
+    return p.concat([p.reshape(x, (x.size,)) for x in ordered], 0)
+
+
 @op("transpose", "permute", tensorflow="Transpose", onnx="Transpose")
 def transpose(x: Value, axes: Axes = None) -> Value:
     """Axis i of the result is axis `axes[i]` of x. By default the axes are reversed."""
@@ -143,23 +158,23 @@ def broadcast_to(x: Value, shape: Sizes, *, both_ways: bool = False) -> Value:
     return p.broadcast_to(x, guards.broadcast_shapes(x.shape, wanted) if both_ways else wanted)
 
 
-def _promoted(inputs: Sequence[Value]) -> list[Value]:
+def at_least_one(inputs: Sequence[Value]) -> Sequence[Value]:
     if not inputs:
         raise ArgumentError("there must be at least one input")
-    return promote(*inputs)
+    return inputs
 
 
 @op("concat", "concatenate", tensorflow=("ConcatV2", "Concat"), onnx="Concat")
 def concat(inputs: Sequence[Value], axis: Sizes = 0) -> Value:
     """The inputs, joined along an axis that they have."""
-    parts = _promoted(inputs)
+    parts = promote(*at_least_one(inputs))
     return p.concat(parts, read_axis(axis, parts[0].ndim))
 
 
 @op("stack", tensorflow=("Pack", "Stack"))
 def stack(inputs: Sequence[Value], axis: Sizes = 0) -> Value:
     """The inputs, which have one shape, joined along a new axis."""
-    parts = _promoted(inputs)
+    parts = promote(*at_least_one(inputs))
     new = read_axis(axis, parts[0].ndim + 1)
     for part in parts:
         if not guards.same_shape(part.shape, parts[0].shape):
@@ -167,6 +182,19 @@ def stack(inputs: Sequence[Value], axis: Sizes = 0) -> Value:
                 f"cannot stack {show_shape(parts[0].shape)} and {show_shape(part.shape)}"
             )
     return p.concat([expand_dims(part, new) for part in parts], new)
+
+
+@op("unstack", tensorflow=("Unpack", "Unstack"))
+def unstack(x: Value, axis: Sizes = 0, num: int | None = None) -> tuple[Value, ...]:
+    """The inverse of `stack`. In a graph, `num` must give the axis's size if that is not fixed."""
+    along = read_axis(axis, x.ndim)
+    length = x.shape[along]
+    count = guards.concrete(length, guess=-1) if num is None else read_size(num, "num")
+    if not isinstance(count, int) or count < 0:
+        raise ArgumentError(f"num must give the size of axis {along} as a fixed number")
+    if not guards.equal(length, count, assume=True):
+        raise ShapeError(f"axis {along} has size {guards.show(length)}, not {count}")
+    return tuple(drop_axis(x, along, position) for position in range(count))
 
 
 @op("split", tensorflow="Split")

@@ -1,0 +1,175 @@
+"""Ops that test elements, and count, find or replace those that pass."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from samediff import primitives as p
+from samediff.core import guards
+from samediff.core.dtypes import BOOL, INT64, SIGNED, UINT64
+from samediff.core.errors import ArgumentError
+from samediff.ops import logic
+from samediff.ops.arithmetic import absolute
+from samediff.ops.indexing import positions_along, slice_axis
+from samediff.ops.promotion import to_float
+from samediff.ops.reductions import (
+    argmax,
+    reduce_all,
+    reduce_max,
+    reduce_mean,
+    reduce_min,
+    reduce_sum,
+)
+from samediff.ops.registry import op
+from samediff.ops.settings import Axes, Sizes, read_axis
+from samediff.primitives import Value
+
+_COMPARISONS = {
+    "eq": logic.eq,
+    "neq": logic.neq,
+    "lt": logic.lt,
+    "lte": logic.lte,
+    "gt": logic.gt,
+    "gte": logic.gte,
+}
+_PROPERTIES: dict[str, Callable[[Value], Value]] = {
+    "is_nan": logic.is_nan,
+    "is_infinite": logic.is_infinite,
+    "is_finite": logic.is_finite,
+    "not_finite": lambda x: ~logic.is_finite(x),
+}
+_CONDITIONS = (*_COMPARISONS, *(f"abs_{name}" for name in _COMPARISONS), *_PROPERTIES)
+
+
+@op("match_condition_transform", "samediff.match_condition")
+def match_condition(x: Value, condition: str, value: Value | None = None) -> Value:
+    """Whether each element meets a condition.
+
+    "eq", "neq", "lt", "lte", "gt" and "gte" compare x with `value`, by default 0, and with the
+    prefix "abs_" they compare |x|. "is_nan", "is_infinite", "is_finite" and "not_finite" take no
+    value.
+    """
+    if condition not in _CONDITIONS:
+        raise ArgumentError(f"no condition {condition!r}; choose from {', '.join(_CONDITIONS)}")
+    if condition in _PROPERTIES:
+        if value is not None:
+            raise ArgumentError(f"the condition {condition!r} takes no value")
+        return _PROPERTIES[condition](x)
+    if condition.startswith("abs_"):
+        x = absolute(p.cast(x, INT64) if x.dtype in SIGNED else x)
+    return _COMPARISONS[condition.removeprefix("abs_")](x, 0 if value is None else value)
+
+
+@op("match_condition", "match_condition_count")
+def match_condition_count(
+    x: Value,
+    condition: str,
+    value: Value | None = None,
+    axis: Axes = None,
+    *,
+    keepdims: bool = False,
+) -> Value:
+    """How many elements meet a condition of `match_condition`, in int64."""
+    return reduce_sum(match_condition(x, condition, value), axis, keepdims=keepdims)
+
+
+@op("car", "cas", "replace_where")
+def replace_where(
+    x: Value, replacement: Value, condition: str, value: Value | None = None
+) -> Value:
+    """`replacement` where x meets a condition of `match_condition`, and x elsewhere."""
+    return logic.where(match_condition(x, condition, value), replacement, x)
+
+
+def _index_of(matches: Value, axis: Sizes | None, keepdims: bool, *, last: bool) -> Value:
+    if axis is None:
+        flat = _index_of(p.reshape(matches, (matches.size,)), 0, keepdims=False, last=last)
+        return p.reshape(flat, (1,) * matches.ndim) if keepdims else flat
+    along = read_axis(axis, matches.ndim)
+    positions = positions_along(matches.shape[along], along, matches.ndim)
+    # Read as unsigned, -1 is greater than every position, so it is the least only if alone.
+    marked = p.cast(p.select(matches, positions, -1), INT64 if last else UINT64)
+    found = (reduce_max if last else reduce_min)(marked, along, keepdims=keepdims)
+    return p.maximum(p.cast(found, INT64), -1)
+
+
+@op("first_index")
+def first_index(
+    x: Value,
+    condition: str,
+    value: Value | None = None,
+    axis: Sizes | None = None,
+    *,
+    keepdims: bool = False,
+) -> Value:
+    """The position of the first element that meets a condition of `match_condition`, or -1.
+
+    With no axis, it is a position in the flattened array.
+    """
+    return _index_of(match_condition(x, condition, value), axis, keepdims, last=False)
+
+
+@op("last_index")
+def last_index(
+    x: Value,
+    condition: str,
+    value: Value | None = None,
+    axis: Sizes | None = None,
+    *,
+    keepdims: bool = False,
+) -> Value:
+    """As `first_index`, for the last such element."""
+    return _index_of(match_condition(x, condition, value), axis, keepdims, last=True)
+
+
+@op("countNonZero", "count_non_zero", "count_nonzero")
+def count_non_zero(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
+    """How many elements are not 0, in int64."""
+    return reduce_sum(p.cast(x, BOOL), axis, keepdims=keepdims)
+
+
+@op("countZero", "count_zero", tensorflow="count_zero")
+def count_zero(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
+    """How many elements are 0, in int64."""
+    return reduce_sum(logic.logical_not(x), axis, keepdims=keepdims)
+
+
+@op("zero_fraction")
+def zero_fraction(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
+    """The share of the elements that are 0, which is float64 for integers. Of nothing, NaN."""
+    return p.cast(reduce_mean(logic.logical_not(x), axis, keepdims=keepdims), to_float(x).dtype)
+
+
+@op("step")
+def step(x: Value, cutoff: Value | None = None) -> Value:
+    """1 where x is above the cutoff, by default 0, and 0 elsewhere, in the dtype of x."""
+    return p.cast(match_condition(x, "gt", cutoff), x.dtype)
+
+
+@op("ismax", "is_max")
+def is_max(x: Value, axis: Sizes | None = None) -> Value:
+    """True only where `argmax` points: at the first maximum along an axis, or of all elements."""
+    if axis is None:
+        return p.reshape(is_max(p.reshape(x, (x.size,)), 0), x.shape)
+    along = read_axis(axis, x.ndim)
+    if guards.equal(x.shape[along], 0, assume=False):
+        return p.full(x.shape, False, BOOL)
+    return p.equal(positions_along(x.shape[along], along, x.ndim), argmax(x, along, keepdims=True))
+
+
+def _neighbours(x: Value) -> tuple[Value, Value]:
+    """Each element of the flattened array that has a successor, and that successor."""
+    flat = p.reshape(x, (x.size,))
+    return slice_axis(flat, 0, None, -1, 1), slice_axis(flat, 0, 1, None, 1)
+
+
+@op("is_non_decreasing")
+def is_non_decreasing(x: Value) -> Value:
+    """Whether each element, in row-major order, is at least the one before."""
+    return reduce_all(p.less_equal(*_neighbours(x)))
+
+
+@op("is_strictly_increasing")
+def is_strictly_increasing(x: Value) -> Value:
+    """Whether each element, in row-major order, is greater than the one before."""
+    return reduce_all(p.less(*_neighbours(x)))

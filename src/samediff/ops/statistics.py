@@ -1,0 +1,70 @@
+"""Moments and entropies. `axis` is an axis, a list of them, or None for all."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from samediff import primitives as p
+from samediff.core.dtypes import FLOAT64
+from samediff.ops.euclidean import direction
+from samediff.ops.promotion import promote_to_float, to_float, widen
+from samediff.ops.reductions import average, count_along, peak, reduce_mean, reduce_sum, variance
+from samediff.ops.registry import op
+from samediff.ops.settings import Axes, read_axes
+from samediff.primitives import Value
+
+
+@op("moments")
+def moments(x: Value, axis: Axes = None, *, keepdims: bool = False) -> tuple[Value, Value]:
+    """The mean and the variance."""
+    return reduce_mean(x, axis, keepdims=keepdims), variance(x, axis, keepdims=keepdims)
+
+
+@op("normalize_moments")
+def normalize_moments(
+    count: Value, total: Value, total_of_squares: Value, shift: Value | None = None
+) -> tuple[Value, Value]:
+    """The mean and the variance of x, from its count and the sums of x - shift and its square."""
+    given = [count, total, total_of_squares, p.number(0) if shift is None else shift]
+    dtype = promote_to_float(*given)[0].dtype
+    count, total, total_of_squares, shift = p.broadcast(*(p.cast(x, FLOAT64) for x in given))
+    mean = total / count
+    return p.cast(mean + shift, dtype), p.cast(total_of_squares / count - mean * mean, dtype)
+
+
+@op("standardize")
+def standardize(x: Value, axis: Axes = None) -> Value:
+    """(x - mean) / standard deviation. Where all elements are equal, it and its gradient are 0."""
+    x = to_float(x)
+    axes, wide = read_axes(axis, x.ndim), p.cast(x, FLOAT64)
+    # The mean of equal elements may be rounded away from them, unless they are all 0.
+    shifted = wide - peak(wide, axes)
+    unit = direction(shifted - average(shifted, axes), axes)
+    return p.cast(unit * p.sqrt(count_along(x, axes)), x.dtype)
+
+
+def _entropy(x: Value, axis: Axes, keepdims: bool, finish: Callable[[Value], Value]) -> Value:
+    x = to_float(x)
+    is_zero = p.equal(x, 0)
+    safe = p.select(is_zero, 1, widen(x))
+    total = reduce_sum(safe * p.log(safe), axis, keepdims=keepdims)
+    return p.cast(finish(0 - total), x.dtype)
+
+
+@op("entropy")
+def entropy(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
+    """-sum(x * log(x)). An element that is 0 adds nothing, and its gradient is taken as 0."""
+    return _entropy(x, axis, keepdims, lambda nats: nats)
+
+
+@op("shannonentropy", "shannon_entropy", tensorflow="entropy_shannon")
+def shannon_entropy(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
+    """`entropy` in bits: -sum(x * log2(x))."""
+    return _entropy(x, axis, keepdims, lambda nats: nats / math.log(2))
+
+
+@op("logentropy", "log_entropy")
+def log_entropy(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
+    """log(entropy(x))."""
+    return _entropy(x, axis, keepdims, p.log)
