@@ -12,6 +12,7 @@ even if the inputs there are infinite or NaN. `reduction` then gives:
 A mean whose divisor is 0 is 0. Labels must have the shape of the predictions, or be a scalar.
 """
 
+from samediff.ops.ctc import ctc_loss
 from samediff.ops.losses import (
     absolute_difference,
     cosine_distance,
@@ -31,6 +32,7 @@ from samediff.ops.losses import (
 __all__ = [
     "absolute_difference",
     "cosine_distance",
+    "ctc_loss",
     "hinge_loss",
     "huber_loss",
     "l2_loss",

@@ -26,6 +26,7 @@ from samediff.ops.activations import (
     swish,
 )
 from samediff.ops.attention import dot_product_attention, multi_head_dot_product_attention
+from samediff.ops.dropout import dropout
 from samediff.ops.layers import (
     batch_norm,
     bias_add,
@@ -44,6 +45,7 @@ __all__ = [
     "bias_add",
     "crelu",
     "dot_product_attention",
+    "dropout",
     "elu",
     "fake_quant_with_min_max_vars_per_channel",
     "fused_batch_norm",

@@ -1,0 +1,222 @@
+"""Whole sequences. Inputs are projected for all time steps at once, outside the loop."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from samediff import primitives as p
+from samediff.core.errors import ArgumentError
+from samediff.ops import activations
+from samediff.ops.products import matmul
+from samediff.ops.recurrent.operands import Operands, columns, laid_out, live_steps, matrix_shape
+from samediff.ops.recurrent.sequences import (
+    Direction,
+    Directions,
+    Merge,
+    Values,
+    recur,
+    without_padding,
+)
+from samediff.ops.recurrent.steps import Activation, BlockLstm, Lstm, Sru, gru_step
+from samediff.ops.registry import op
+from samediff.primitives import Value
+
+_ACTIVATIONS: dict[str, Activation] = {
+    "elu": activations.elu,
+    "hard_sigmoid": activations.hard_sigmoid,
+    "identity": lambda x: x,
+    "leaky_relu": activations.leaky_relu,
+    "relu": activations.relu,
+    "sigmoid": activations.sigmoid,
+    "softplus": activations.softplus,
+    "softsign": activations.softsign,
+    "tanh": p.tanh,
+}
+
+
+def _activation(name: str) -> Activation:
+    if name not in _ACTIVATIONS:
+        raise ArgumentError(f"an activation must be one of {tuple(_ACTIVATIONS)}, got {name!r}")
+    return _ACTIVATIONS[name]
+
+
+@op("lstmLayer", "lstm_layer")
+def lstm_layer(
+    x: Value,
+    c: Value | None = None,
+    h: Value | None = None,
+    lengths: Value | None = None,
+    wx: Value | None = None,
+    wh: Value | None = None,
+    bias: Value | None = None,
+    peepholes: Value | None = None,
+    *,
+    direction: Direction = "forward",
+    merge: Merge = "concat",
+    batch_first: bool = False,
+    cell_clip: float | None = None,
+    gate_activation: str = "sigmoid",
+    cell_activation: str = "tanh",
+    output_activation: str = "tanh",
+) -> tuple[Value, ...]:
+    """An LSTM with n units: (h at every step, the last h, the last c). Wx and wh must be given.
+
+    `x @ wx + h @ wh + bias`, with wx of shape (features, 4 n) and wh (n, 4 n), splits into the sums
+    for **i, f, g, o**, as in ND4J, Keras and PyTorch. The peepholes, (3 n,), split into pi, pf, po:
+
+        c = gate(f + pf * c) * c + gate(i + pi * c) * cell(g), limited to +-cell_clip
+        h = gate(o + po * c) * output(c)
+
+    An activation is "sigmoid", "tanh", "identity", "relu", "leaky_relu", "elu", "hard_sigmoid",
+    "softplus" or "softsign". `samediff.rnn` describes layouts, states, lengths and directions.
+    """
+    directions = Directions(direction, merge)
+    lstm = Lstm(cell_clip, *map(_activation, (gate_activation, cell_activation, output_activation)))
+    operands = Operands(x, c, h, wx, wh, bias, peepholes, stacked=directions.stacked)
+    x = operands.sequence(x, batch_first)
+    (time, batch, features), units = x.shape, matrix_shape(wh, "wh")[0]
+    wx = operands.weights(wx, (features, 4 * units), "wx")
+    wh = operands.weights(wh, (units, 4 * units), "wh")
+    bias = operands.bias(bias, 4 * units, "the bias")
+    peepholes = operands.optional(peepholes, 3 * units, "the peepholes")
+    initial = [operands.state(h, (batch, units), "h"), operands.state(c, (batch, units), "c")]
+    live = live_steps(lengths, time, batch)
+    x = without_padding(x, live)
+
+    def layer(own: Callable[[Value], Value], reverse: bool) -> tuple[Values, Values]:
+        recurrent, peeping = own(wh), None if peepholes is None else own(peepholes)
+
+        def step(states: Values, slices: Values) -> tuple[Values, Values]:
+            sums = columns(slices[0] + matmul(states[0], recurrent), units, 1, 1, 1, 1)
+            _, c, *_, h = lstm.step(sums, states[1], peeping)
+            return [h, c], [h]
+
+        projected = matmul(x, own(wx)) + own(bias)
+        return recur(step, list(map(own, initial)), [projected], live, reverse=reverse)
+
+    output, states = directions.run(layer)
+    return operands.results([laid_out(output, batch_first), *states])
+
+
+@op("lstmBlock", "lstm_block", tensorflow="BlockLSTM")
+def lstm_block(
+    lengths: Value,
+    x: Value,
+    c: Value | None = None,
+    h: Value | None = None,
+    weights: Value | None = None,
+    bias: Value | None = None,
+    peepholes: Value | None = None,
+    *,
+    batch_first: bool = False,
+    forget_bias: float = 0.0,
+    cell_clip: float | None = None,
+    return_gates: bool = False,
+) -> tuple[Value, ...]:
+    """`lstm_cell` over sequences: each of its results at every step. The weights must be given.
+
+    `lengths` is one length for the whole batch, or one for each sequence.
+    """
+    operands = Operands(x, c, h, weights, bias, peepholes)
+    x = operands.sequence(x, batch_first)
+    cell = BlockLstm(operands, x, weights, bias, peepholes, forget_bias, cell_clip)
+    time, batch, _ = x.shape
+    shape, live = (batch, cell.units), live_steps(lengths, time, batch)
+
+    def step(states: Values, slices: Values) -> tuple[Values, Values]:
+        found = cell.step(slices[0], *states)
+        states = [found[1], found[-1]]
+        return states, found if return_gates else states
+
+    initial = [operands.state(c, shape, "c"), operands.state(h, shape, "h")]
+    _, outputs = recur(step, initial, [cell.project(without_padding(x, live))], live)
+    return operands.results([laid_out(output, batch_first) for output in outputs])
+
+
+@op("gru")
+def gru(
+    x: Value,
+    h: Value | None = None,
+    wx: Value | None = None,
+    wh: Value | None = None,
+    bias: Value | None = None,
+    recurrent_bias: Value | None = None,
+    lengths: Value | None = None,
+    *,
+    reset_after: bool = False,
+    direction: Direction = "forward",
+    merge: Merge = "concat",
+    batch_first: bool = False,
+) -> tuple[Value, ...]:
+    """A GRU with n units: (h at every step, the last h). Wx and wh must be given.
+
+    `a = x @ wx + bias` and `b(h) = h @ wh + recurrent_bias`, with wx of shape (features, 3 n) and
+    wh (n, 3 n), split into parts for **r, u, c**, as in ND4J and PyTorch:
+
+        r, u = sigmoid(a_r + b_r(h)), sigmoid(a_u + b_u(h))
+        c = tanh(a_c + b_c(r * h)); with `reset_after`, as in PyTorch, tanh(a_c + r * b_c(h))
+        h = u * h + (1 - u) * c
+
+    `samediff.rnn` describes layouts, states, lengths and directions.
+    """
+    directions = Directions(direction, merge)
+    operands = Operands(x, h, wx, wh, bias, recurrent_bias, stacked=directions.stacked)
+    x = operands.sequence(x, batch_first)
+    (time, batch, features), units = x.shape, matrix_shape(wh, "wh")[0]
+    wx = operands.weights(wx, (features, 3 * units), "wx")
+    wh = operands.weights(wh, (units, 3 * units), "wh")
+    bias = operands.bias(bias, 3 * units, "the bias")
+    recurrent_bias = operands.bias(recurrent_bias, 3 * units, "recurrent_bias")
+    initial, live = operands.state(h, (batch, units), "h"), live_steps(lengths, time, batch)
+    x = without_padding(x, live)
+
+    def layer(own: Callable[[Value], Value], reverse: bool) -> tuple[Values, Values]:
+        gate_bias, inner_bias = columns(own(recurrent_bias), units, 2, 1)
+        gates, candidate = columns(matmul(x, own(wx)) + own(bias), units, 2, 1)
+        sums = [gates + gate_bias, candidate if reset_after else candidate + inner_bias]
+        recurrent = columns(own(wh), units, 2, 1)
+
+        def step(states: Values, slices: Values) -> tuple[Values, Values]:
+            *_, h = gru_step(slices, states[0], recurrent, inner_bias if reset_after else None)
+            return [h], [h]
+
+        return recur(step, [own(initial)], sums, live, reverse=reverse)
+
+    output, states = directions.run(layer)
+    return operands.results([laid_out(output, batch_first), *states])
+
+
+@op("sru")
+def sru(
+    x: Value,
+    c: Value | None = None,
+    mask: Value | None = None,
+    weights: Value | None = None,
+    bias: Value | None = None,
+    *,
+    batch_first: bool = False,
+) -> tuple[Value, ...]:
+    """A simple recurrent unit for each of x's n features: (h, c), both at every step.
+
+    `x @ weights`, with weights of shape (n, 3 n) that must be given, splits into **g, f, r**. The
+    bias, (2 n,), is added to the last two, and those pass through a sigmoid:
+
+        c = f * c + (1 - f) * g
+        h = r * tanh(c) + (1 - r) * x
+
+    The mask, (batch, n), multiplies x at every step first, as for dropout.
+    """
+    operands = Operands(x, c, mask, weights, bias)
+    x = operands.sequence(x, batch_first)
+    if mask is not None:
+        x = x * operands.state(mask, x.shape[1:], "the mask")
+    unit = Sru(operands, x, weights, bias)
+
+    def step(states: Values, slices: Values) -> tuple[Values, Values]:
+        forget, fresh = slices
+        following = [states[0] * forget + fresh]
+        return following, following
+
+    initial = operands.state(c, x.shape[1:], "c")
+    _, (cells,) = recur(step, [initial], [unit.forget, unit.fresh], None)
+    return operands.results([laid_out(each, batch_first) for each in (unit.output(cells), cells)])

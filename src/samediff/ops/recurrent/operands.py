@@ -1,0 +1,121 @@
+"""Checks the inputs of a recurrent op, and brings them to its working type."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from samediff import primitives as p
+from samediff.core import dtypes, guards
+from samediff.core.dtypes import INT64, INTEGERS
+from samediff.core.errors import ArgumentError, DTypeError, Failure, OutOfRangeError, ShapeError
+from samediff.core.sizes import Shape, Size
+from samediff.ops.layers import float_type, working
+from samediff.primitives import Value
+
+_BAD_LENGTH = Failure(OutOfRangeError, "the length {} is negative, or more than there is room for")
+
+
+def _fitted(value: Value, shape: Shape, what: str) -> Value:
+    """The value, which must have this shape. Leading axes of size 1 may come before that."""
+    padded = (1,) * (value.ndim - len(shape)) + shape
+    if not guards.same_shape(value.shape, padded):
+        shapes = f"{guards.show_shape(shape)}, got {guards.show_shape(value.shape)}"
+        raise ShapeError(f"{what} must have the shape {shapes}")
+    return p.reshape(value, shape)
+
+
+def _stretched(value: Value, shape: Shape, what: str) -> Value:
+    if value.ndim > len(shape):
+        value = _fitted(value, value.shape[-len(shape) :], what)
+    try:
+        return p.broadcast_to(value, shape)
+    except ShapeError:
+        shapes = f"{guards.show_shape(shape)}, got {guards.show_shape(value.shape)}"
+        raise ShapeError(f"{what} must broadcast to {shapes}") from None
+
+
+def matrix_shape(weights: Value | None, what: str) -> Shape:
+    if weights is None:
+        raise ArgumentError(f"{what} must be given")
+    if weights.ndim < 2:
+        raise ShapeError(f"{what} must be a matrix, got shape {guards.show_shape(weights.shape)}")
+    return weights.shape[-2:]
+
+
+def valid_lengths(lengths: Value, shape: Shape, limit: Size) -> Value:
+    """Each sequence's length as int64, stretched to (..., batch, 1). One beyond `limit` raises."""
+    if lengths.dtype not in INTEGERS:
+        raise DTypeError(f"lengths must be integers, got {lengths.dtype}")
+    wide = _stretched(p.cast(lengths, INT64), shape[-2:-1], "the lengths")
+    wide = p.broadcast_to(p.reshape(wide, shape[-2:]), shape)
+    return p.checked(wide, (wide >= 0) & (wide <= p.from_sizes(limit)), _BAD_LENGTH)
+
+
+def live_steps(lengths: Value | None, time: Size, batch: Size) -> Value | None:
+    """A mask of shape (time, batch, 1) that is false in the padding; None if there is none."""
+    if lengths is None:
+        return None
+    return p.reshape(p.iota(time), (time, 1, 1)) < valid_lengths(lengths, (time, batch, 1), time)
+
+
+def columns(x: Value, units: Size, *widths: int) -> list[Value]:
+    """Consecutive parts of the last axis, each a multiple of `units` wide."""
+    starts = [sum(widths[:part]) for part in range(len(widths))]
+    spans = zip(starts, widths, strict=True)
+    return [p.narrow(x, x.ndim - 1, units * start, units * width) for start, width in spans]
+
+
+def split_rows(weights: Value, features: Size) -> tuple[Value, Value]:
+    """The parts for x and for h of a matrix that multiplies the two joined."""
+    rest = weights.shape[0] - features
+    return p.narrow(weights, 0, 0, features), p.narrow(weights, 0, features, rest)
+
+
+class Operands:
+    """The floating inputs of one op. `stacked` comes before the shapes of all but x."""
+
+    def __init__(self, *inputs: Value | None, stacked: Shape = ()) -> None:
+        self._dtype = float_type(*inputs)
+        self._stacked = stacked
+
+    def step(self, x: Value) -> Value:
+        if x.ndim == 0:
+            raise ShapeError("x must have the shape (..., features)")
+        return working(x, self._dtype)
+
+    def sequence(self, x: Value, batch_first: bool) -> Value:
+        """x as (time, batch, features)."""
+        if x.ndim != 3:
+            axes = "batch, time" if batch_first else "time, batch"
+            shapes = f"({axes}, features), got {guards.show_shape(x.shape)}"
+            raise ShapeError(f"x must have the shape {shapes}")
+        return laid_out(working(x, self._dtype), batch_first)
+
+    def weights(self, value: Value | None, shape: Shape, what: str) -> Value:
+        if value is None:
+            raise ArgumentError(f"{what} must be given")
+        return _fitted(working(value, self._dtype), self._stacked + shape, what)
+
+    def bias(self, value: Value | None, size: Size, what: str) -> Value:
+        """A vector of weights that are zeros if absent."""
+        return self._zeros((size,)) if value is None else self.weights(value, (size,), what)
+
+    def optional(self, value: Value | None, size: Size, what: str) -> Value | None:
+        return None if value is None else self.weights(value, (size,), what)
+
+    def state(self, value: Value | None, shape: Shape, what: str) -> Value:
+        """A value that broadcasts to the shape, and is zeros if absent."""
+        if value is None:
+            return self._zeros(shape)
+        return _stretched(working(value, self._dtype), self._stacked + shape, what)
+
+    def results(self, values: Sequence[Value]) -> tuple[Value, ...]:
+        return tuple(p.cast(value, self._dtype) for value in values)
+
+    def _zeros(self, shape: Shape) -> Value:
+        return p.full(self._stacked + shape, 0, dtypes.working_type(self._dtype))
+
+
+def laid_out(sequence: Value, batch_first: bool) -> Value:
+    """Between time first and the caller's layout, in either direction."""
+    return p.transpose(sequence, (1, 0, *range(2, sequence.ndim))) if batch_first else sequence

@@ -1,0 +1,77 @@
+"""Runs a step over padded sequences, in one direction or both."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias, get_args
+
+from samediff import primitives as p
+from samediff.core.errors import ArgumentError
+from samediff.core.sizes import Shape
+from samediff.ops.shapes import concat, stack
+from samediff.primitives import Value
+from samediff.primitives.loops import scan
+
+Direction: TypeAlias = Literal["forward", "reverse", "bidirectional"]
+Merge: TypeAlias = Literal["concat", "sum", "stack"]
+Values: TypeAlias = Sequence[Value]
+Step: TypeAlias = Callable[[Values, Values], tuple[Values, Values]]
+
+
+def without_padding(x: Value, live: Value | None) -> Value:
+    """Zeros in the padding, since a NaN there would reach the gradients of the weights."""
+    return x if live is None else p.select(live, x, 0)
+
+
+def recur(
+    step: Step, states: Values, inputs: Values, live: Value | None, *, reverse: bool = False
+) -> tuple[Values, Values]:
+    """`scan`, except that where `live` is false the states are held and the outputs are 0."""
+    if live is None:
+        return scan(step, states, inputs, reverse=reverse)
+
+    def masked(old: Values, slices: Values) -> tuple[Values, Values]:
+        *own, alive = slices
+        new, outputs = step(old, own)
+        held = [p.select(alive, a, b) for a, b in zip(new, old, strict=True)]
+        return held, [without_padding(output, alive) for output in outputs]
+
+    return scan(masked, states, [*inputs, live], reverse=reverse)
+
+
+@dataclass(frozen=True)
+class Directions:
+    direction: Direction
+    merge: Merge
+
+    def __post_init__(self) -> None:
+        for name, choices in (("direction", get_args(Direction)), ("merge", get_args(Merge))):
+            if getattr(self, name) not in choices:
+                raise ArgumentError(f"{name} must be one of {choices}, got {getattr(self, name)!r}")
+
+    @property
+    def stacked(self) -> Shape:
+        """What comes before the shape of each weight and state."""
+        return (2,) if self.direction == "bidirectional" else ()
+
+    def run(
+        self, layer: Callable[[Callable[[Value], Value], bool], tuple[Values, Values]]
+    ) -> tuple[Value, Values]:
+        """The output and last states of `layer(own, reverse)`, over all the directions.
+
+        `own` gives one direction's part of a weight or a state.
+        """
+        if not self.stacked:
+            states, (output,) = layer(lambda x: x, self.direction == "reverse")
+            return output, states
+        forward_states, (forward,) = layer(lambda x: _row(x, 0), False)
+        reverse_states, (reverse,) = layer(lambda x: _row(x, 1), True)
+        states = [stack(pair) for pair in zip(forward_states, reverse_states, strict=True)]
+        if self.merge == "sum":
+            return forward + reverse, states
+        return (concat if self.merge == "concat" else stack)([forward, reverse], 2), states
+
+
+def _row(x: Value, index: int) -> Value:
+    return p.reshape(p.narrow(x, 0, index, 1), x.shape[1:])
