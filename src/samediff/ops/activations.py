@@ -181,7 +181,7 @@ def _gated(x: Value, gate: Callable[[Value], Value]) -> Value:
     return p.cast(factor * gate(p.select(factor > _SATURATION, _SATURATION, factor)), x.dtype)
 
 
-@op("swish", "silu")
+@op("swish", "silu", tensorflow="Swish")
 def swish(x: Value) -> Value:
     """x * sigmoid(x)."""
     return _gated(x, _logistic)

@@ -18,7 +18,7 @@ from samediff.ops.registry import op
 from samediff.ops.settings import Sizes, read_axis
 from samediff.primitives import Value
 
-BAD_LABEL = Failure(OutOfRangeError, "the label {} is not one of the classes")
+_BAD_LABEL = Failure(OutOfRangeError, "the label {} is not one of the classes")
 
 
 def _loss(
@@ -311,6 +311,6 @@ def sparse_softmax_cross_entropy(
     if weights is not None:
         spread = p.reshape(p.broadcast_to(weights, examples), wanted.shape)
         logits, valid = harmless(logits, spread), valid | p.equal(spread, 0)
-    chosen = p.equal(p.iota(classes), p.checked(wanted, valid, BAD_LABEL))
+    chosen = p.equal(p.iota(classes), p.checked(wanted, valid, _BAD_LABEL))
     picked = p.reduce("sum", p.select(chosen, log_softmax(logits), 0), [logits.ndim - 1])
     return reduce_losses(p.reshape(0 - picked, examples), weights, reduction, dtype)
