@@ -25,8 +25,10 @@ from samediff.ops.arithmetic import (
     maximum as scalar_max,
     minimum as scalar_min,
 )
+from samediff.ops.bits import bitcast
 from samediff.ops.conditions import match_condition, match_condition_count, replace_where
 from samediff.ops.creation import arange as range, fill, linspace, ones_like, scalar_set, zeros_like
+from samediff.ops.cumulative import cumprod, cumsum, reduce_prod as prod
 from samediff.ops.derivatives import stop_gradient
 from samediff.ops.einsum import einsum, tensor_mmul
 from samediff.ops.indexing import gather, slice_block as slice, strided_slice
@@ -34,6 +36,7 @@ from samediff.ops.logic import eq, gt, gte, lt, lte, neq, where
 from samediff.ops.lookups import gather_nd, one_hot, take_along_axis
 from samediff.ops.norms import norm1, norm2, normmax, squared_norm
 from samediff.ops.op import Op
+from samediff.ops.ordering import argsort, nonzero, sort, top_k, unique
 from samediff.ops.products import batch_mmul, dot, matmul, matmul as mmul
 from samediff.ops.rearranging import reverse, roll, tile
 from samediff.ops.reductions import (
@@ -49,6 +52,35 @@ from samediff.ops.reductions import (
     variance,
 )
 from samediff.ops.registry import execute, get_op, list_ops
+from samediff.ops.scatters import (
+    scatter_add,
+    scatter_div,
+    scatter_max,
+    scatter_min,
+    scatter_mul,
+    scatter_nd,
+    scatter_nd_add,
+    scatter_nd_update,
+    scatter_sub,
+    scatter_update,
+    scatter_update_along,
+)
+from samediff.ops.segments import (
+    dynamic_partition,
+    dynamic_stitch,
+    invert_permutation,
+    segment_max,
+    segment_mean,
+    segment_min,
+    segment_prod,
+    segment_sum,
+    unsorted_segment_max,
+    unsorted_segment_mean,
+    unsorted_segment_min,
+    unsorted_segment_prod,
+    unsorted_segment_sqrt_n,
+    unsorted_segment_sum,
+)
 from samediff.ops.sequences import reverse_sequence, sequence_mask
 from samediff.ops.shapes import (
     broadcast_dynamic_shape,
@@ -99,14 +131,20 @@ __all__ = [
     "any",
     "argmax",
     "argmin",
+    "argsort",
     "batch_mmul",
+    "bitcast",
     "bitwise",
     "broadcast_dynamic_shape",
     "broadcast_to",
     "cast_to",
     "cnn",
     "concat",
+    "cumprod",
+    "cumsum",
     "dot",
+    "dynamic_partition",
+    "dynamic_stitch",
     "einsum",
     "eq",
     "execute",
@@ -123,6 +161,7 @@ __all__ = [
     "gte",
     "identity",
     "image",
+    "invert_permutation",
     "is_numeric_tensor",
     "linalg",
     "linspace",
@@ -141,12 +180,14 @@ __all__ = [
     "mmul",
     "neq",
     "nn",
+    "nonzero",
     "norm1",
     "norm2",
     "normmax",
     "one_hot",
     "ones_like",
     "permute",
+    "prod",
     "random",
     "range",
     "rank",
@@ -160,12 +201,29 @@ __all__ = [
     "scalar_max",
     "scalar_min",
     "scalar_set",
+    "scatter_add",
+    "scatter_div",
+    "scatter_max",
+    "scatter_min",
+    "scatter_mul",
+    "scatter_nd",
+    "scatter_nd_add",
+    "scatter_nd_update",
+    "scatter_sub",
+    "scatter_update",
+    "scatter_update_along",
+    "segment_max",
+    "segment_mean",
+    "segment_min",
+    "segment_prod",
+    "segment_sum",
     "sequence_mask",
     "set_num_threads",
     "shape",
     "size",
     "size_at",
     "slice",
+    "sort",
     "split",
     "squared_norm",
     "squeeze",
@@ -178,7 +236,15 @@ __all__ = [
     "tensor_mmul",
     "testing",
     "tile",
+    "top_k",
     "transpose",
+    "unique",
+    "unsorted_segment_max",
+    "unsorted_segment_mean",
+    "unsorted_segment_min",
+    "unsorted_segment_prod",
+    "unsorted_segment_sqrt_n",
+    "unsorted_segment_sum",
     "unstack",
     "variance",
     "where",

@@ -48,6 +48,12 @@ from samediff.ops.backprop import (
     squared_difference_bp,
     sub_bp,
 )
+from samediff.ops.bits import (
+    bit_rotl as bit_shift_rotl,
+    bit_rotr as bit_shift_rotr,
+    left_shift as bit_shift,
+    right_shift as bit_shift_right,
+)
 from samediff.ops.conditions import (
     count_non_zero,
     count_zero,
@@ -71,6 +77,8 @@ from samediff.ops.distances import (
     manhattan_distance,
     sp_tree_cell,
 )
+from samediff.ops.gamma import betainc, digamma, igamma, igammac, lgamma, polygamma
+from samediff.ops.linalg.systems import matrix_determinant, matrix_inverse
 from samediff.ops.logic import (
     is_finite,
     is_infinite,
@@ -83,9 +91,23 @@ from samediff.ops.logic import (
 from samediff.ops.lookups import embedding_lookup
 from samediff.ops.merging import merge_avg, merge_max, merge_max_index
 from samediff.ops.norms import amax, amean, amin, asum, clip_by_avg_norm, clip_by_norm, iamax, iamin
+from samediff.ops.ordering import list_diff
 from samediff.ops.products import cross
 from samediff.ops.reductions import log_sum_exp
-from samediff.ops.special import erf, erfc, exp, expm1, log, log1p, tanh, zeta
+from samediff.ops.segments import confusion_matrix
+from samediff.ops.special import (
+    erf,
+    erfc,
+    exp,
+    expm1,
+    log,
+    log1p,
+    tanh,
+    xdivy,
+    xlog1py,
+    xlogy,
+    zeta,
+)
 from samediff.ops.squashing import rational_tanh, rectified_tanh
 from samediff.ops.statistics import (
     entropy,
@@ -95,24 +117,53 @@ from samediff.ops.statistics import (
     shannon_entropy,
     standardize,
 )
+from samediff.ops.trigonometry import (
+    acos,
+    acosh,
+    asin,
+    asinh,
+    atan,
+    atan2,
+    atanh,
+    cos,
+    cosh,
+    sin,
+    sinh,
+    tan,
+)
 from samediff.ops.tsne import barnes_edge_forces, barnes_hut_gains, barnes_hut_symmetrize
 
 __all__ = [
     "abs",
+    "acos",
+    "acosh",
     "add",
     "add_bp",
     "amax",
     "amean",
     "amin",
     "and_",
+    "asin",
+    "asinh",
     "asum",
+    "atan",
+    "atan2",
+    "atanh",
     "barnes_edge_forces",
     "barnes_hut_gains",
     "barnes_hut_symmetrize",
+    "betainc",
+    "bit_shift",
+    "bit_shift_right",
+    "bit_shift_rotl",
+    "bit_shift_rotr",
     "ceil",
     "clip_by_avg_norm",
     "clip_by_norm",
     "clip_by_value",
+    "confusion_matrix",
+    "cos",
+    "cosh",
     "cosine_distance",
     "cosine_similarity",
     "count_non_zero",
@@ -121,6 +172,7 @@ __all__ = [
     "cube",
     "diag",
     "diag_part",
+    "digamma",
     "div",
     "div_bp",
     "divide",
@@ -142,6 +194,8 @@ __all__ = [
     "hamming_distance",
     "iamax",
     "iamin",
+    "igamma",
+    "igammac",
     "is_finite",
     "is_infinite",
     "is_max",
@@ -151,11 +205,15 @@ __all__ = [
     "jaccard_distance",
     "knn_min_distance",
     "last_index",
+    "lgamma",
+    "list_diff",
     "log",
     "log1p",
     "log_entropy",
     "log_sum_exp",
     "manhattan_distance",
+    "matrix_determinant",
+    "matrix_inverse",
     "max",
     "maximum",
     "merge_add",
@@ -176,6 +234,7 @@ __all__ = [
     "normalize_moments",
     "not_",
     "or_",
+    "polygamma",
     "pow",
     "rational_tanh",
     "rdiv",
@@ -189,6 +248,8 @@ __all__ = [
     "set_diag",
     "shannon_entropy",
     "sign",
+    "sin",
+    "sinh",
     "sp_tree_cell",
     "sqrt",
     "square",
@@ -199,9 +260,13 @@ __all__ = [
     "sub",
     "sub_bp",
     "subtract",
+    "tan",
     "tanh",
     "trace",
     "truncate_div",
+    "xdivy",
+    "xlog1py",
+    "xlogy",
     "xor",
     "zero_fraction",
     "zeta",
