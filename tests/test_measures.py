@@ -55,6 +55,10 @@ def test_a_short_vector_is_not_clipped(x, limit):
     assert np.array(found).tolist() == [[x, x], [1, 1], [0, 0]]
 
 
+def test_a_negative_limit_does_not_turn_a_vector_round():
+    assert math.clip_by_norm([3.0, 4.0], -1).tolist() == [0, 0]
+
+
 def test_infinities_and_nan_reach_the_norm():
     x = np.array([[np.inf, 1], [np.nan, 1]])
     for norm in (samediff.norm1, samediff.norm2, samediff.normmax):

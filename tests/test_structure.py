@@ -131,6 +131,7 @@ MISTAKES = [
     (lambda: samediff.tensor_mmul(M, M, 1), r"\(4,\) and \(3,\)"),
     (lambda: samediff.gather_nd(M, [[0, 4]]), "index 4 is out of range"),
     (lambda: samediff.gather_nd(M, [0, 0, 0]), "do not fit"),
+    (lambda: samediff.gather_nd(M, [0], batch_dims=0.5), "batch_dims must be made of integers"),
     (lambda: samediff.take_along_axis(M, [[-5]]), "index -5 is out of range"),
     (lambda: samediff.roll(M, (1, 2, 3), (0, 1)), "one shift or 2"),
     (lambda: samediff.tile(M, -1), "negative"),

@@ -23,6 +23,7 @@ def gather_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
     The first `batch_dims` axes are shared by x and `indices`, and the vectors index those after.
     """
     rank = indices.ndim - 1
+    batch_dims = guards.concrete(read_size(batch_dims, "batch_dims"), guess=0)
     shapes = f"indices of shape {show_shape(indices.shape)} do not fit {show_shape(x.shape)}"
     if not 0 <= batch_dims <= rank:
         raise ShapeError(f"{shapes} with {batch_dims} batch axes")

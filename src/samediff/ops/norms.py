@@ -102,6 +102,7 @@ def _clipped(x: Value, limit: Value, axis: Axes, *, per_element: bool) -> Value:
     axes = read_axes(axis, x.ndim)
     length = euclidean_length(x, axes)
     limit = p.broadcast_to(p.cast(limit, FLOAT64), length.shape)
+    limit = p.select(limit < 0, 0, limit)
     if per_element:
         limit = limit * count_along(x, axes)
     too_long = length > limit
@@ -112,7 +113,10 @@ def _clipped(x: Value, limit: Value, axis: Axes, *, per_element: bool) -> Value:
 
 @op("clipbynorm", "clip_by_norm")
 def clip_by_norm(x: Value, limit: Value, axis: Axes = None) -> Value:
-    """x, scaled down wherever its `norm2` over these axes is above the limit."""
+    """x, scaled down wherever its `norm2` over these axes is above the limit.
+
+    A negative limit counts as 0.
+    """
     return _clipped(x, limit, axis, per_element=False)
 
 
