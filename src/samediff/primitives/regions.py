@@ -66,6 +66,8 @@ class Tracer:
         # All that was made inside stays inside, so that a branch not taken can neither cost nor fail.
         made = values_behind(results.values(), since=start)
         inside = [x for x in made if x.primitive is not PARAMETER or x in own]
+        # But a result of an outer loop, as a derivative rule may ask for, stays with that loop.
+        inside = [x for x in inside if x.primitive is not RESULT or x.inputs[0].serial >= start]
         replaced = {x: x for x in own}
         known = set(inside)
         for x in (*(x for value in inside for x in value.inputs), *results.values()):
