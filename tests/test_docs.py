@@ -15,7 +15,17 @@ def read(page):
     return (ROOT / page).read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/graphs.md", "docs/ops.md"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "README.md",
+        "docs/graphs.md",
+        "docs/ops.md",
+        "docs/gradients.md",
+        "docs/editing.md",
+        "docs/custom-ops.md",
+    ],
+)
 def test_samples_run(page):
     samples = re.findall(r"```python\n(.*?)```", read(page), re.DOTALL)
     assert samples

@@ -1,3 +1,110 @@
 """Helps to test ops and graphs."""
 
-__all__: list[str] = []
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from samediff.core.dtypes import FLOAT64, FLOATS, Array, as_dtype
+from samediff.core.errors import ArgumentError, SameDiffError
+from samediff.facade import SameDiff
+from samediff.ops.variable import Variable
+from samediff.runtime.arrays import as_array
+
+__all__ = ["GradientMismatchError", "check_gradients"]
+
+
+class GradientMismatchError(SameDiffError, AssertionError):
+    """A derivative that finite differences contradict."""
+
+
+def check_gradients(
+    function: Callable[..., Any],
+    *inputs: Any,
+    order: int = 2,
+    step: float = 1e-6,
+    rtol: float = 1e-5,
+    atol: float = 1e-6,
+    seed: int = 0,
+    backend: str | None = None,
+) -> None:
+    """Compare the derivatives of `function` at `inputs`, up to `order`, with central differences.
+
+    `function` takes one Variable for each input, and returns one or several. Floating inputs are
+    made float64, and the others are held fixed. Each order differentiates a randomly weighted sum
+    of the order before, and runs twice for each floating element. Raises `GradientMismatchError`.
+    """
+    arrays = [as_array(x, f"input {i}") for i, x in enumerate(inputs)]
+    floating = [i for i, x in enumerate(arrays) if as_dtype(x.dtype) in FLOATS]
+    if not floating or not isinstance(order, int) or order < 1:
+        raise ArgumentError("check_gradients needs a floating input, and an order of at least 1")
+    arrays = [np.array(x, FLOAT64) if i in floating else x for i, x in enumerate(arrays)]
+    sd = SameDiff(backend=backend)
+    variables = [sd.placeholder(f"input{i}", x.dtype, x.shape) for i, x in enumerate(arrays)]
+
+    def compiled(outputs: Sequence[Variable]) -> Callable[[], tuple[Array, ...]]:
+        run = sd.function(variables, outputs)
+
+        def at_inputs() -> tuple[Array, ...]:
+            # Random ops must draw the same in every run.
+            variables[0].tensor.graph.random_state.reseed(seed)
+            return run(*arrays)
+
+        return at_inputs
+
+    results = _floating_results(function(*variables))
+    random = np.random.default_rng(seed)
+    for level in range(1, order + 1):
+        values = compiled(results)
+        weights = [random.uniform(0.5, 1.5, x.shape) for x in values()]
+        results = sd.grad(results, [variables[i] for i in floating], output_gradient=weights)
+        for position, found in zip(floating, compiled(results)(), strict=True):
+            expected = _differences(values, weights, arrays[position], step)
+            _compare(
+                found, expected, rtol, atol, f"derivative of order {level} by input {position}"
+            )
+
+
+def _floating_results(returned: Any) -> Sequence[Variable]:
+    results = returned if isinstance(returned, list | tuple) else [returned]
+    if not all(isinstance(x, Variable) for x in results):
+        raise ArgumentError("the function must return a Variable, or a flat tuple of Variables")
+    floats = [x for x in results if x.dtype in FLOATS]
+    if not floats or any(x.dtype != FLOAT64 for x in floats):
+        listed = ", ".join(str(x.dtype) for x in results)
+        raise ArgumentError(f"finite differences need float64 results, but these are {listed}")
+    return floats
+
+
+def _differences(
+    values: Callable[[], Sequence[Array]], weights: Sequence[Array], x: Array, step: float
+) -> Array:
+    """The gradient of the weighted sum of `values()`, which reads x in place."""
+    slopes = np.zeros(x.shape)
+    for index in np.ndindex(x.shape):
+        centre = x[index]
+        reach = step * max(1.0, abs(float(centre)))
+        x[index] = centre + reach
+        above = values()
+        x[index] = centre - reach
+        below = values()
+        x[index] = centre
+        with np.errstate(all="ignore"):
+            rise = sum(np.sum(w * (a - b)) for w, a, b in zip(weights, above, below, strict=True))
+            slopes[index] = rise / (2 * reach)
+    return slopes
+
+
+def _compare(found: Array, expected: Array, rtol: float, atol: float, what: str) -> None:
+    with np.errstate(all="ignore"):
+        errors = np.abs(found - expected)
+        wrong = ~np.isfinite(errors) | (errors > atol + rtol * np.abs(expected))
+    if wrong.any():
+        worst = np.unravel_index(np.argmax(np.where(wrong, errors, -1)), found.shape)
+        raise GradientMismatchError(
+            f"the {what} differs from finite differences in {wrong.sum()} of {wrong.size} "
+            f"elements; at index {tuple(map(int, worst))} it is {found[worst]:.9g}, "
+            f"but they give {expected[worst]:.9g}"
+        )

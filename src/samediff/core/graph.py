@@ -110,6 +110,9 @@ class Node:
     stream: int = 0
     serial: int = field(default_factory=lambda: next(_serials))
 
+    def move_to_end(self) -> None:
+        self.serial = next(_serials)
+
 
 class Graph:
     """Owns the names. Tensors link to their producers, so programs are found from outputs."""
@@ -126,6 +129,10 @@ class Graph:
         self.assignments = 0
         # While the body of a branch or loop is recorded: the tensors that have been added.
         self.newcomers: list[Tensor] | None = None
+        # Counts edits, after which whatever was compiled is out of date.
+        self.edits = 0
+        # Results that an edit left unused. They can still be computed, but are not outputs.
+        self.superseded: set[Tensor] = set()
         self.streams = itertools.count()
         self._symbols: dict[str, Symbol] = {}
         self._prefix = ""
@@ -230,7 +237,7 @@ class Graph:
         if self.declared_outputs:
             return list(self.declared_outputs)
         nodes = nodes_behind(self.tensors.values())
-        used = {tensor for node in nodes for tensor in node.inputs}
+        used = {tensor for node in nodes for tensor in node.inputs} | self.superseded
         return [tensor for node in nodes for tensor in node.outputs if tensor not in used]
 
 

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from samediff.core.errors import ArgumentError, GraphError, UnknownNameError, suggestion
 from samediff.core.graph import Definition
+from samediff.ops.custom.definition import user_definition
 from samediff.ops.op import Op
 
 Result = TypeVar("Result")
 
 _BY_SOURCE: dict[str, dict[str, Op[Any]]] = {"samediff": {}, "TensorFlow": {}, "ONNX": {}}
+_USERS: set[Op[Any]] = set()
 
 
 def op(
@@ -19,26 +22,54 @@ def op(
     *aliases: str,
     tensorflow: str | Sequence[str] = (),
     onnx: str | Sequence[str] = (),
+    gradient: Callable[..., Any] | None = None,
+    result_type: Callable[..., Any] | None = None,
 ) -> Callable[[Callable[..., Result]], Op[Result]]:
-    """Declare an op. Parameters annotated `Value` or `Sequence[Value]` are its tensor inputs."""
+    """Declare an op, which then runs on arrays and on Variables, and by name through `execute`.
+
+    The function composes other ops or, given `result_type`, computes on NumPy arrays. Its tensor
+    inputs are the positional parameters with neither annotation nor default, and those annotated
+    as tensors. The rest are settings.
+
+    `gradient(grad, out, *arguments)` gives one gradient for each tensor input, written in ops.
+    `result_type(*arguments)` gives a `(dtype, shape)`, or a list of them for several results.
+    """
+    for each in (name, *aliases):
+        if not isinstance(each, str) or not each:
+            raise ArgumentError(f'an op needs a name, as in @op("name"), got {each!r}')
 
     def declare(function: Callable[..., Result]) -> Op[Result]:
-        made: Op[Result] = Op(
-            Definition(name, function), aliases, _listed(tensorflow), _listed(onnx)
-        )
-        names = {
-            "samediff": (name, *aliases),
-            "TensorFlow": made.tensorflow_names,
-            "ONNX": made.onnx_names,
-        }
-        for source, listed in names.items():
-            if taken := [each for each in listed if each in _BY_SOURCE[source]]:
-                raise GraphError(f"duplicate op name {taken[0]!r}")
-        for source, listed in names.items():
-            _BY_SOURCE[source].update(dict.fromkeys(listed, made))
+        ours = inspect.isfunction(function) and str(function.__module__).startswith("samediff.")
+        body = function if ours else user_definition(name, function, gradient, result_type)
+        made: Op[Result] = Op(Definition(name, body), aliases, _listed(tensorflow), _listed(onnx))
+        _register(made)
+        if not ours:
+            _USERS.add(made)
         return made
 
     return declare
+
+
+def _names(entry: Op[Any]) -> list[tuple[dict[str, Op[Any]], str]]:
+    """Each of an op's names, with the table that it belongs in."""
+    listed = (entry.name, *entry.aliases), entry.tensorflow_names, entry.onnx_names
+    tables = zip(_BY_SOURCE.values(), listed, strict=True)
+    return [(table, name) for table, names in tables for name in names]
+
+
+def _register(made: Op[Any]) -> None:
+    """A user's op of the same name gives way, so that a notebook's cell can run again."""
+    earlier = _BY_SOURCE["samediff"].get(made.name)
+    replaced = earlier if earlier in _USERS and earlier.name == made.name else None
+    for table, name in _names(made):
+        if name in table and table[name] is not replaced:
+            raise GraphError(f"duplicate op name {name!r}: it belongs to {table[name]!r}")
+    if replaced is not None:
+        _USERS.remove(replaced)
+        for table, name in _names(replaced):
+            table.pop(name, None)
+    for table, name in _names(made):
+        table[name] = made
 
 
 def _listed(names: str | Sequence[str]) -> Sequence[str]:
@@ -66,8 +97,8 @@ def get_op(
 
 
 def list_ops() -> list[Op[Any]]:
-    """Every op, once, sorted by name."""
-    return sorted(set(_BY_SOURCE["samediff"].values()), key=lambda each: each.name)
+    """Every op of the catalogue, once, sorted by name. Users' ops are left out."""
+    return sorted(set(_BY_SOURCE["samediff"].values()) - _USERS, key=lambda each: each.name)
 
 
 def execute(op_name: str, /, *args: Any, **kwargs: Any) -> Any:

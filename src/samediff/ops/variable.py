@@ -14,7 +14,7 @@ from samediff.core.errors import (
     ShapeError,
     suggestion,
 )
-from samediff.core.graph import DeclaredShape, Graph, Kind, Tensor
+from samediff.core.graph import Graph, Kind, Tensor
 from samediff.runtime.arrays import convert, frozen
 from samediff.runtime.function import evaluate
 
@@ -44,15 +44,17 @@ def _reduction(op: str) -> Callable[..., Variable]:
     return method
 
 
+class DefinitionGraph(Graph):
+    """The graph that the body of a user's op is traced into."""
+
+
 class Variable:
     """A placeholder, trainable variable, constant or result in a graph.
 
-    Operators and indexing follow NumPy, and add nodes to the graph.
+    Operators, indexing and NumPy's common functions follow NumPy, and add nodes to the graph.
     """
 
     __slots__ = ("__weakref__", "tensor")
-    # Makes NumPy hand `array + variable` over to this class.
-    __array_ufunc__ = None
 
     def __init__(self, tensor: Tensor) -> None:
         self.tensor = tensor
@@ -71,9 +73,17 @@ class Variable:
         return self.tensor.type.dtype
 
     @property
-    def shape(self) -> DeclaredShape | None:
-        """Each size is an int, a name or None. The shape is None if the rank is unknown."""
-        return self.tensor.type.declared_shape
+    def shape(self) -> tuple[Any, ...] | None:
+        """Each size is an int, a name or None. The shape is None if the rank is unknown.
+
+        In the body of a user's op, a size that is not fixed is an int64 scalar Variable.
+        """
+        shape = self.tensor.type.declared_shape
+        if shape is None or not isinstance(self.tensor.graph, DefinitionGraph):
+            return shape
+        return tuple(
+            n if isinstance(n, int) else _call("size_at", self, i) for i, n in enumerate(shape)
+        )
 
     @property
     def ndim(self) -> int | None:
@@ -196,6 +206,18 @@ class Variable:
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise ArgumentError(f"{self!r} is not an array; use eval, or samediff.stack to join some")
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        from samediff.ops.numpy_functions import call_ufunc
+
+        return call_ufunc(ufunc, method, inputs, options)
+
+    def __array_function__(
+        self, function: Any, types: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        from samediff.ops.numpy_functions import call_function
+
+        return call_function(function, args, kwargs)
 
     def __repr__(self) -> str:
         return f"<{self.kind} {self.name!r}: {self.tensor.type}>"

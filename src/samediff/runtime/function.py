@@ -30,24 +30,35 @@ class Function:
     def __init__(
         self, graph: Graph, inputs: Sequence[Tensor], outputs: Sequence[Tensor], backend: str | None
     ) -> None:
-        _check_inputs(inputs, outputs)
-        self._inputs, self._outputs = tuple(inputs), tuple(outputs)
-        self._dtypes = [x.type.dtype for x in inputs]
-        feeds = [Feed(x.name, x.type.declared_shape) for x in inputs]
-        chosen = backends.resolve(graph.backend if backend is None else backend)
-        self._dispatcher = Dispatcher(self._build, feeds, chosen, graph, self._check_shapes)
+        self._graph, self._inputs, self._outputs = graph, tuple(inputs), tuple(outputs)
+        self._backend = backends.resolve(graph.backend if backend is None else backend)
+        self._read_graph()
+
+    def _read_graph(self) -> None:
+        """Start afresh from the graph as it is now."""
+        _check_inputs(self._inputs, self._outputs)
+        self._dtypes = [x.type.dtype for x in self._inputs]
+        feeds = [Feed(x.name, x.type.declared_shape) for x in self._inputs]
+        self._dispatcher = Dispatcher(
+            self._build, feeds, self._backend, self._graph, self._check_shapes
+        )
+        self._edits = self._graph.edits
 
     def __call__(self, *feeds: Any) -> tuple[Array, ...]:
+        if self._edits != self._graph.edits:
+            self._read_graph()
         call, arrays = self._dispatcher.find(self._arrays(feeds))
         return call.run(arrays)
 
     @property
     def compilations(self) -> int:
-        """How many times this function has been compiled."""
+        """How many times this function has been compiled since the graph was last edited."""
         return self._dispatcher.compilations
 
     def explain(self, *feeds: Any) -> str:
         """The guards, kernels, host steps and memory for these feeds, or else for the last call."""
+        if self._edits != self._graph.edits:
+            self._read_graph()
         call = self._dispatcher.latest
         if feeds or call is None:
             call, _ = self._dispatcher.find(self._arrays(feeds or self._example_feeds()))

@@ -1,0 +1,19 @@
+"""Copies, cuts, joins and rewrites graphs."""
+
+from samediff.editing.conversion import convert_dtypes, convert_kind
+from samediff.editing.copying import copy_into, cut_into, join
+from samediff.editing.patterns import Match, Pattern, find_matches, replace_matches
+from samediff.editing.replacing import replace
+
+__all__ = [
+    "Match",
+    "Pattern",
+    "convert_dtypes",
+    "convert_kind",
+    "copy_into",
+    "cut_into",
+    "find_matches",
+    "join",
+    "replace",
+    "replace_matches",
+]

@@ -1,0 +1,162 @@
+"""Copies a graph, or a part of it, into another. Arrays are read-only, so they are shared."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import nullcontext
+
+from samediff.core.dtypes import FLOATS
+from samediff.core.errors import ArgumentError, DTypeError, GraphError, ShapeError
+from samediff.core.graph import Graph, Node, Tensor, nodes_behind
+from samediff.editing.transaction import Changes, all_nodes, streams_used, transaction
+from samediff.ops.derivatives import targets_and_sources
+from samediff.ops.shapes import identity
+from samediff.ops.variable import variable_of
+
+
+def copy_into(graph: Graph, source: Graph) -> None:
+    """Make the empty `graph` a copy of `source`."""
+    with transaction(graph) as changes:
+        copies = _copy(graph, source, list(source.tensors.values()), all_nodes(source), {}, changes)
+        graph.declared_outputs = [copies[x] for x in source.declared_outputs]
+        _carry_state(graph, source, copies)
+
+
+def cut_into(
+    graph: Graph, source: Graph, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+) -> None:
+    """Fill the empty `graph` with what computes `outputs`, with `inputs` as placeholders."""
+    fed = dict.fromkeys(inputs)
+    nodes = _nodes_between(fed, outputs)
+    _check_derivatives(nodes, fed)
+    kept = {*outputs, *(x for node in nodes for x in (*node.inputs, *node.outputs))}
+    with transaction(graph) as changes:
+        given = {x: _placeholder_like(graph, x) for x in fed}
+        tensors = [x for x in source.tensors.values() if x in kept and x not in fed]
+        copies = _copy(graph, source, tensors, nodes, given, changes)
+        graph.declared_outputs = [copies[x] for x in dict.fromkeys(outputs)]
+        _carry_state(graph, source, copies)
+
+
+def join(
+    graph: Graph, other: Graph, connections: Mapping[Tensor, Tensor], prefix: str | None
+) -> dict[str, Tensor]:
+    """Copy `other` into `graph`, with placeholders fed by its tensors. Gives the new outputs."""
+    for placeholder, feed in connections.items():
+        _check_connection(placeholder, feed)
+    tensors = [x for x in other.tensors.values() if x not in connections]
+    nodes, outputs, losses = all_nodes(other), other.outputs(), list(other.losses)
+    remaining = [x for x in graph.outputs() if x not in connections.values()]
+    with transaction(graph) as changes, nullcontext() if prefix is None else graph.scope(prefix):
+        # An alias keeps the placeholder's name, and the meaning of derivatives by it.
+        given = {
+            x: identity(variable_of(feed), name=x.name).tensor for x, feed in connections.items()
+        }
+        copies = _copy(graph, other, tensors, nodes, given, changes, apart=True)
+        if graph.declared_outputs or other.declared_outputs:
+            graph.declared_outputs = remaining + [copies[x] for x in outputs]
+        graph.losses += [copies[x] for x in losses]
+    return {x.name: copies[x] for x in outputs}
+
+
+def _copy(
+    graph: Graph,
+    source: Graph,
+    tensors: Iterable[Tensor],
+    nodes: Sequence[Node],
+    given: Mapping[Tensor, Tensor],
+    changes: Changes,
+    *,
+    apart: bool = False,
+) -> dict[Tensor, Tensor]:
+    """What stands for each tensor in `graph`. Nodes kept `apart` share no stream with others."""
+    count = streams_used(source)
+    first = streams_used(graph) if apart else 0
+    copies = dict(given)
+    for tensor in tensors:
+        if tensor.kind == "placeholder":
+            copies[tensor] = _placeholder_like(graph, tensor)
+        else:
+            copies[tensor] = dataclasses.replace(tensor, graph=graph, handle=None)
+            graph.register([copies[tensor]], tensor.name)
+    for node in nodes:
+        inputs = tuple(copies[x] for x in node.inputs)
+        twin = dataclasses.replace(node, inputs=inputs, stream=first + node.stream)
+        twin.outputs = tuple(
+            _unused_like(graph, x) if x in given else copies[x] for x in node.outputs
+        )
+        twin.move_to_end()
+        for result in twin.outputs:
+            result.producer = twin
+        changes.nodes.add(twin)
+    graph.streams = itertools.count(first + count)
+    graph.superseded |= {copies[x] for x in source.superseded if x in copies and x not in given}
+    return copies
+
+
+def _placeholder_like(graph: Graph, tensor: Tensor) -> Tensor:
+    static = tensor.type
+    return graph.add_placeholder(tensor.name, static.dtype, static.declared_shape, tensor.origin)
+
+
+def _unused_like(graph: Graph, tensor: Tensor) -> Tensor:
+    """Takes the place of a result that is now fed, in a node whose other results are needed."""
+    unused = dataclasses.replace(tensor, graph=graph, handle=None)
+    graph.register([unused], None, f"{tensor.name}-replaced")
+    graph.superseded.add(unused)
+    return unused
+
+
+def _carry_state(graph: Graph, source: Graph, copies: Mapping[Tensor, Tensor]) -> None:
+    graph.backend = source.backend
+    graph.losses = [copies[x] for x in source.losses if x in copies]
+    graph.random_state.reseed(source.random_state.seed)
+    graph.random_state.calls = source.random_state.calls
+
+
+def _nodes_between(inputs: Collection[Tensor], outputs: Sequence[Tensor]) -> list[Node]:
+    needed = {x for x in outputs if x not in inputs}
+    nodes = []
+    for node in reversed(nodes_behind(outputs)):
+        if any(x in needed for x in node.outputs):
+            nodes.append(node)
+            needed.update(x for x in node.inputs if x not in inputs)
+    return nodes[::-1]
+
+
+def _check_derivatives(nodes: Sequence[Node], inputs: Collection[Tensor]) -> None:
+    """Refuse a cut across the path of a derivative, which would lose that path's share."""
+    for derivative in nodes:
+        targets, sources = targets_and_sources(derivative)
+        if sources and not targets:
+            targets = list(derivative.inputs)
+        behind = nodes_behind(targets)
+        read = {*targets, *(x for node in behind for x in node.inputs)}
+        reached = set(sources)
+        for node in behind:
+            if any(x in reached for x in node.inputs):
+                results = [x for x in node.outputs if x.type.dtype in FLOATS and x in read]
+                if crossed := [x for x in results if x in inputs]:
+                    raise GraphError(
+                        f"cannot cut at {crossed[0].name!r}: the derivative "
+                        f"{derivative.outputs[0].name!r} is taken through it"
+                    )
+                reached.update(results)
+
+
+def _check_connection(placeholder: Tensor, feed: Tensor) -> None:
+    if placeholder.kind != "placeholder":
+        raise ArgumentError(f"{placeholder.name!r} is not a placeholder, so it cannot be connected")
+    misfit = f"{placeholder.name!r} takes {placeholder.type}, but {feed.name!r} is {feed.type}"
+    if placeholder.type.dtype != feed.type.dtype:
+        raise DTypeError(misfit)
+    wanted, found = placeholder.type.shape, feed.type.shape
+    if wanted is None or found is None:
+        return
+    if len(wanted) != len(found) or any(
+        isinstance(m, int) and isinstance(n, int) and m != n
+        for m, n in zip(wanted, found, strict=True)
+    ):
+        raise ShapeError(misfit)

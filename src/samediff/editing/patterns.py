@@ -1,0 +1,194 @@
+"""Finds sub-graphs by their structure, and replaces them."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any
+
+from samediff.compiler.expand import differentiated_tensors
+from samediff.core.errors import ArgumentError
+from samediff.core.graph import Graph, Input, Node, Number, Tensor, nodes_behind
+from samediff.editing.transaction import Changes, all_nodes, transaction
+from samediff.ops.registry import get_op
+from samediff.ops.shapes import identity
+from samediff.ops.variable import Variable, tensor_of, variable_of
+
+
+@dataclass(frozen=True)
+class Match:
+    """A Variable that fits a pattern, and what the pattern's labels stand for: `match["x"]`."""
+
+    output: Variable
+    labelled: Mapping[str, Variable]
+
+    def __getitem__(self, label: str) -> Variable:
+        if label not in self.labelled:
+            raise ArgumentError(f"the pattern's labels are {list(self.labelled)}, not {label!r}")
+        return self.labelled[label]
+
+
+class Pattern:
+    """Conditions on a Variable, all of which must hold. With none, anything fits.
+
+    `op` is the op that computes it, or any name of that op. `inputs` are its operands in order:
+    patterns, Python numbers, or labels, which stand for anything. `name` is a name or a glob
+    pattern, `settings` are values that the op's settings must have, and `where` is a predicate on
+    the Variable. A label that is used twice must stand for the same Variable.
+    """
+
+    def __init__(
+        self,
+        op: Any = None,
+        *inputs: Pattern | str | float,
+        name: str | None = None,
+        settings: Mapping[str, Any] | None = None,
+        where: Callable[[Variable], bool] | None = None,
+        label: str | None = None,
+    ) -> None:
+        found = get_op(op) if isinstance(op, str) else op
+        if found is not None and not hasattr(found, "definition"):
+            raise ArgumentError(f"a pattern's op is an op, its name or None, got {op!r}")
+        for each in inputs:
+            if not isinstance(each, Pattern | str | int | float):
+                raise ArgumentError(f"an input is a Pattern, a label or a number, got {each!r}")
+        self._op = None if found is None else found.name
+        self._inputs = [Pattern(label=x) if isinstance(x, str) else x for x in inputs]
+        self._name, self._settings, self._where, self._label = name, settings or {}, where, label
+
+    def _fits(self, tensor: Tensor, labelled: dict[str, Tensor], inner: list[Tensor]) -> bool:
+        """Also notes the labels, and in `inner` the tensors whose inputs were looked at."""
+        node = tensor.producer
+        if self._label is not None and labelled.setdefault(self._label, tensor) is not tensor:
+            return False
+        if self._name not in (None, tensor.name) and not fnmatchcase(tensor.name, self._name or ""):
+            return False
+        needs_node = self._op is not None or self._inputs or self._settings
+        if needs_node and (node is None or not self._node_fits(node, labelled, inner)):
+            return False
+        if self._inputs:
+            inner.append(tensor)
+        return self._where is None or bool(self._where(variable_of(tensor)))
+
+    def _node_fits(self, node: Node, labelled: dict[str, Tensor], inner: list[Tensor]) -> bool:
+        if self._op not in (None, node.definition.name):
+            return False
+        if not all(_setting(node, key) == _plain(x) for key, x in self._settings.items()):
+            return False
+        operands = _operands(node, tuple(node.arguments.values()))
+        if self._inputs and len(operands) != len(self._inputs):
+            return False
+        return all(
+            isinstance(x, Tensor) and wanted._fits(x, labelled, inner)
+            if isinstance(wanted, Pattern)
+            else _is_number(x, wanted)
+            for wanted, x in zip(self._inputs, operands, strict=False)
+        )
+
+
+def _operands(node: Node, argument: Any) -> list[Tensor | Number]:
+    if isinstance(argument, tuple):
+        return [x for item in argument for x in _operands(node, item)]
+    if isinstance(argument, Input):
+        return [node.inputs[argument.position]]
+    return [argument] if isinstance(argument, Number) else []
+
+
+def _is_number(operand: Tensor | Number, number: float) -> bool:
+    """Whether an operand is this number, or a scalar constant that it rounds to, as in files."""
+    if isinstance(operand, Number):
+        return operand.value == number
+    if operand.kind != "constant" or operand.array is None or operand.array.ndim:
+        return False
+    return bool(operand.array == number)
+
+
+def _setting(node: Node, name: str) -> Any:
+    if name in node.arguments:
+        return node.arguments[name]
+    parameter = inspect.signature(node.definition.function).parameters.get(name)
+    return inspect.Parameter.empty if parameter is None else parameter.default
+
+
+def _plain(setting: Any) -> Any:
+    return tuple(map(_plain, setting)) if isinstance(setting, list | tuple) else setting
+
+
+def _matches(graph: Graph, pattern: Pattern) -> list[tuple[Match, list[Tensor]]]:
+    """Each match in dependency order, with the tensors inside it. Superseded ops are left out."""
+    if not isinstance(pattern, Pattern):
+        raise ArgumentError(f"expected a Pattern, got {type(pattern).__name__}")
+    found = []
+    nodes = _nodes_in_use(graph)
+    unused = graph.superseded.difference(x for node in nodes for x in node.inputs)
+    for node in nodes:
+        for tensor in node.outputs:
+            labelled: dict[str, Tensor] = {}
+            inner: list[Tensor] = []
+            if tensor not in unused and pattern._fits(tensor, labelled, inner):
+                variables = {label: variable_of(x) for label, x in labelled.items()}
+                inside = [x for x in inner if x is not tensor]
+                found.append((Match(variable_of(tensor), variables), inside))
+    return found
+
+
+def _nodes_in_use(graph: Graph) -> list[Node]:
+    read = {x for node in all_nodes(graph) for x in node.inputs} | graph.superseded
+    ends = (x for x in graph.tensors.values() if x not in read)
+    return nodes_behind([*ends, *graph.declared_outputs, *graph.losses])
+
+
+def find_matches(graph: Graph, pattern: Pattern) -> list[Match]:
+    return [match for match, _ in _matches(graph, pattern)]
+
+
+def replace_matches(
+    graph: Graph, pattern: Pattern, replacement: Callable[[Match], Variable | None]
+) -> list[Variable]:
+    """Compute the output of each match as `replacement` does. Gives those outputs."""
+    replaced: dict[Tensor, None] = {}
+    with transaction(graph) as changes:
+        sources = differentiated_tensors(all_nodes(graph))
+        matches = _matches(graph, pattern)
+        known = set(graph.tensors.values())
+        for match, inside in matches:
+            # Bypassing what a derivative is taken by would turn that derivative to zero.
+            if any(x in replaced or x in sources for x in inside):
+                continue
+            known.update(_added(graph, known))
+            result = replacement(match)
+            if result is None or result is match.output:
+                continue
+            new = tensor_of(graph, result)
+            if new.producer is None or new in known:
+                new = identity(variable_of(new)).tensor
+            _take_over(match.output.tensor, new, _added(graph, known), changes)
+            replaced[match.output.tensor] = None
+    return list(map(variable_of, replaced))
+
+
+def _added(graph: Graph, known: set[Tensor]) -> list[Tensor]:
+    """The tensors that are not yet known. They are near the end, so this looks at few others."""
+    unknown = (x for x in reversed(graph.tensors.values()) if x not in known)
+    return list(itertools.islice(unknown, len(graph.tensors) - len(known)))
+
+
+def _take_over(output: Tensor, new: Tensor, added: Sequence[Tensor], changes: Changes) -> None:
+    """`output` keeps its name and readers, and becomes the result of the node that made `new`."""
+    graph = output.graph
+    former = dataclasses.replace(output, handle=None)
+    graph.register([former], None, f"{output.name}-replaced")
+    graph.superseded.add(former)
+    moved = {output: former, new: output}
+    for node in {x.producer for x in (output, *added) if x.producer is not None}:
+        node.inputs = tuple(moved.get(x, x) for x in node.inputs)
+        node.outputs = tuple(moved.get(x, x) for x in node.outputs)
+    output.producer, output.type, output.origin = new.producer, new.type, new.origin
+    del graph.tensors[new.name]
+    variable_of(new).tensor = output
+    graph.losses = list(dict.fromkeys(output if x is new else x for x in graph.losses))
+    changes.tensors.add(output)

@@ -1,0 +1,107 @@
+"""Makes an edit whole or undone: order, types and caches follow it, or nothing changes."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from samediff.compiler.infer import infer
+from samediff.core.dtypes import FLOATS
+from samediff.core.errors import DTypeError, GraphError
+from samediff.core.graph import Graph, Node, Tensor, nodes_behind
+from samediff.ops.derivatives import check_differentiable, targets_and_sources
+
+
+@dataclass
+class Changes:
+    """What an edit has touched: tensors of another type or kind, and nodes with other inputs."""
+
+    tensors: set[Tensor] = field(default_factory=set)
+    nodes: set[Node] = field(default_factory=set)
+
+
+@contextmanager
+def transaction(graph: Graph) -> Iterator[Changes]:
+    """Within this, tensors and nodes may be changed in place, so that Variables stay valid."""
+    if graph.newcomers is not None:
+        raise GraphError("a graph cannot be edited from the body of a branch or loop")
+    parts = [(x, vars(x).copy()) for x in (*graph.tensors.values(), *all_nodes(graph))]
+    own = {k: v.copy() for k, v in vars(graph).items() if isinstance(v, dict | list | set)}
+    streams = streams_used(graph)
+    changes = Changes()
+    try:
+        yield changes
+        _settle(graph, changes)
+    except BaseException:
+        for part, fields in parts:
+            vars(part).update({k: v for k, v in fields.items() if k != "handle"})
+        vars(graph).update(own)
+        graph.streams = itertools.count(streams)
+        raise
+    finally:
+        graph.compiled.clear()
+        graph.edits += 1
+
+
+def all_nodes(graph: Graph) -> list[Node]:
+    return nodes_behind(graph.tensors.values())
+
+
+def streams_used(graph: Graph) -> int:
+    """The stream that the next node will take."""
+    count = next(graph.streams)
+    graph.streams = itertools.count(count)
+    return count
+
+
+def _settle(graph: Graph, changes: Changes) -> None:
+    nodes = _in_dependency_order(all_nodes(graph))
+    for node in nodes:
+        node.move_to_end()
+        if node in changes.nodes or any(x in changes.tensors for x in node.inputs):
+            _infer_again(node, changes)
+    for node in nodes:
+        if node.definition.differentiates_by:
+            check_differentiable(*targets_and_sources(node))
+    for loss in graph.losses:
+        if loss.type.dtype not in FLOATS:
+            raise DTypeError(f"a loss must be floating, but {loss.name!r} is {loss.type.dtype}")
+
+
+def _infer_again(node: Node, changes: Changes) -> None:
+    inferred = infer(node.definition, node.arguments, node.inputs, node.origin)
+    if len(inferred.types) != len(node.outputs):
+        raise GraphError(
+            f"{node.outputs[0].name!r} is one of {len(node.outputs)} results of "
+            f"{node.definition.name}, which would have {len(inferred.types)} after the edit"
+        )
+    node.underivable = inferred.underivable
+    for tensor, static in zip(node.outputs, inferred.types, strict=True):
+        if tensor.type != static:
+            tensor.type = static
+            changes.tensors.add(tensor)
+
+
+def _in_dependency_order(nodes: Sequence[Node]) -> list[Node]:
+    """Depth first, so nodes that are in order already stay as they are."""
+    done: dict[Node, None] = {}
+    for start in nodes:
+        # The path from `start`, with the inputs of each node that are still to be visited.
+        path = {start: iter(start.inputs)}
+        stack = [start]
+        while stack:
+            tensor = next(path[stack[-1]], None)
+            if tensor is None:
+                del path[stack[-1]]
+                done[stack.pop()] = None
+            elif tensor.producer in path:
+                raise GraphError(
+                    f"the edit would make a cycle: {tensor.name!r} would depend on itself; "
+                    "to put ops after a value, give replace a function of that value"
+                )
+            elif tensor.producer is not None and tensor.producer not in done:
+                path[tensor.producer] = iter(tensor.producer.inputs)
+                stack.append(tensor.producer)
+    return list(done)

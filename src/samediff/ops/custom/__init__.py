@@ -1,0 +1,1 @@
+"""Turns a user's function into a definition over primitives, like those of the catalogue."""

@@ -1,0 +1,188 @@
+"""NumPy's ufuncs and common functions on Variables. Each stands for an op of the same meaning."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from samediff.core.errors import UnsupportedError
+from samediff.ops.registry import execute
+from samediff.ops.variable import Variable
+
+_SAME_NAME = (
+    "add subtract multiply divide floor_divide power negative sign square reciprocal sqrt floor "
+    "ceil exp expm1 log log1p sin cos tan sinh cosh tanh maximum minimum matmul equal not_equal "
+    "less less_equal greater greater_equal isnan isinf isfinite logical_and logical_or "
+    "logical_xor logical_not bitwise_and bitwise_or bitwise_xor left_shift right_shift"
+)
+_WITH_INVERSES = ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
+
+# The op for each ufunc.
+UFUNCS: dict[np.ufunc, str] = {
+    getattr(np, name): op
+    for name, op in {
+        **{name: name for name in _SAME_NAME.split()},
+        **{f"arc{name}": f"a{name}" for name in _WITH_INVERSES},
+        "absolute": "abs",
+        "fmod": "mod",
+        "invert": "toggle_bits",
+        "positive": "identity",
+        "remainder": "floor_mod",
+        "rint": "round",
+    }.items()
+}
+
+
+def _like(op: str, parameters: str) -> Callable[..., Any]:
+    """A function with these of NumPy's parameters, which `op` takes in the same order.
+
+    A parameter ending in `?` is optional, and those after `*` are passed by keyword.
+    """
+    leading, _, trailing = parameters.partition("*")
+    kind = inspect.Parameter
+    signature = inspect.Signature(
+        [
+            kind(
+                x.rstrip("?"), kind.POSITIONAL_OR_KEYWORD, default=None if "?" in x else kind.empty
+            )
+            for x in leading.split()
+        ]
+        + [kind(name, kind.KEYWORD_ONLY, default=None) for name in trailing.split()]
+    )
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        given = signature.bind(*args, **kwargs)
+        return execute(op, *given.args, **given.kwargs)
+
+    call.__signature__ = signature  # type: ignore[attr-defined]
+    return call
+
+
+def _rank(x: Any) -> int:
+    rank = x.ndim if isinstance(x, Variable) else np.ndim(x)
+    if rank is None:
+        raise UnsupportedError(f"the rank of {x!r} must be known for this NumPy function")
+    return rank
+
+
+def _dot(a: Any, b: Any) -> Any:
+    if 0 in (_rank(a), _rank(b)):
+        return execute("multiply", a, b)
+    return execute("matmul", a, b) if _rank(b) <= 2 else execute("tensordot", a, b, (-1, -2))
+
+
+def _moved(move: Callable[..., Any], a: Any, first: Any, second: Any) -> Any:
+    # NumPy works out the order, on an empty array whose sizes are the numbers of its axes.
+    return execute("transpose", a, move(np.empty(range(_rank(a))), first, second).shape)
+
+
+def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    return execute("clip", a, min if a_min is None else a_min, max if a_max is None else a_max)
+
+
+def _concatenate(arrays: Sequence[Any], axis: int | None = 0) -> Any:
+    if axis is None:
+        return execute("concat", [np.ravel(x) for x in arrays])
+    return execute("concat", arrays, axis)
+
+
+# For each function, one that takes those of its parameters that we support.
+FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
+    np.sum: _like("sum", "a axis? * dtype keepdims"),
+    np.prod: _like("prod", "a axis? * dtype keepdims"),
+    np.mean: _like("mean", "a axis? * dtype keepdims"),
+    np.var: _like("variance", "a axis? * ddof keepdims"),
+    np.std: _like("standard_deviation", "a axis? * ddof keepdims"),
+    np.max: _like("max", "a axis? * keepdims"),
+    np.amax: _like("max", "a axis? * keepdims"),
+    np.min: _like("min", "a axis? * keepdims"),
+    np.amin: _like("min", "a axis? * keepdims"),
+    np.all: _like("all", "a axis? * keepdims"),
+    np.any: _like("any", "a axis? * keepdims"),
+    np.argmax: _like("argmax", "a axis? * keepdims"),
+    np.argmin: _like("argmin", "a axis? * keepdims"),
+    np.count_nonzero: _like("count_nonzero", "a axis? * keepdims"),
+    np.cumsum: _like("cumsum", "a axis?"),
+    np.cumprod: _like("cumprod", "a axis?"),
+    np.sort: _like("sort", "a axis?"),
+    np.argsort: _like("argsort", "a axis?"),
+    np.where: _like("where", "condition x y"),
+    np.clip: _clip,
+    np.round: _like("round", "a"),
+    np.astype: _like("cast", "x dtype"),
+    np.zeros_like: _like("zeros_like", "a dtype?"),
+    np.ones_like: _like("ones_like", "a dtype?"),
+    np.shape: lambda a: a.shape,
+    np.ndim: lambda a: a.ndim,
+    np.reshape: _like("reshape", "a shape"),
+    np.ravel: lambda a: execute("reshape", a, -1),
+    np.transpose: _like("transpose", "a axes?"),
+    np.swapaxes: lambda a, axis1, axis2: _moved(np.swapaxes, a, axis1, axis2),
+    np.moveaxis: lambda a, source, destination: _moved(np.moveaxis, a, source, destination),
+    np.expand_dims: _like("expand_dims", "a axis"),
+    np.squeeze: _like("squeeze", "a axis?"),
+    np.broadcast_to: _like("broadcast_to", "array shape"),
+    np.concatenate: _concatenate,
+    np.stack: _like("stack", "arrays axis?"),
+    np.split: lambda ary, indices_or_sections, axis=0: list(
+        execute("split", ary, indices_or_sections, axis)
+    ),
+    np.tile: _like("tile", "A reps"),
+    np.flip: _like("reverse", "m axis?"),
+    np.roll: _like("roll", "a shift axis?"),
+    np.take: lambda a, indices, axis=None: execute(
+        "gather", np.ravel(a) if axis is None else a, indices, 0 if axis is None else axis
+    ),
+    np.take_along_axis: _like("take_along_axis", "arr indices axis?"),
+    np.triu: _like("triu", "m k?"),
+    np.tril: _like("tril", "m k?"),
+    np.dot: _dot,
+    np.outer: lambda a, b: execute("tensordot", np.ravel(a), np.ravel(b), 0),
+    np.tensordot: _like("tensordot", "a b axes?"),
+    np.einsum: lambda equation, /, *operands, optimize=None: execute("einsum", equation, *operands),
+    np.cross: _like("cross", "a b"),
+    np.linalg.solve: _like("solve", "a b"),
+    np.linalg.inv: _like("matrix_inverse", "a"),
+    np.linalg.det: _like("matrix_determinant", "a"),
+    np.linalg.slogdet: _like("slogdet", "a"),
+    np.linalg.cholesky: lambda a: execute("cholesky", a, symmetrize=False),
+    np.linalg.eigh: lambda a: execute("eigh", a, symmetrize=False),
+    np.linalg.qr: _like("qr", "a mode?"),
+    np.linalg.svd: lambda a, full_matrices=True, compute_uv=True: execute(
+        "svd", a, full_matrices=full_matrices, compute_uv=compute_uv
+    ),
+    np.linalg.norm: lambda x, *, axis=None, keepdims=False: execute(
+        "norm2", x, axis, keepdims=keepdims
+    ),
+}
+
+
+def call_ufunc(
+    ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: Mapping[str, Any]
+) -> Any:
+    name = ufunc.__name__ + ("" if method == "__call__" else f".{method}")
+    if method != "__call__" or ufunc not in UFUNCS:
+        raise UnsupportedError(f"the ufunc {name} does not take Variables; use samediff's ops")
+    if options:
+        hint = "; an array cannot be updated in place by a Variable" * ("out" in options)
+        raise UnsupportedError(f"numpy.{name} on Variables takes no {next(iter(options))}={hint}")
+    return execute(UFUNCS[ufunc], *inputs)
+
+
+def call_function(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    name = f"{function.__module__}.{function.__name__}"
+    if function not in FUNCTIONS:
+        raise UnsupportedError(f"{name} does not take Variables; use samediff's ops")
+    signature = inspect.signature(FUNCTIONS[function])
+    options = {k: v for k, v in kwargs.items() if v is not None or k in signature.parameters}
+    try:
+        signature.bind(*args, **options)
+    except TypeError as error:
+        takes = ", ".join(signature.parameters)
+        raise UnsupportedError(f"{name} on Variables takes only ({takes}): {error}") from None
+    return FUNCTIONS[function](*args, **options)
