@@ -96,7 +96,7 @@ def _scan_rule(
     (region,) = made.attributes["regions"]
     path = _on_the_path(region, seeds, wanted)
     moving = [label for label in inputs if label in path]
-    # The new scan's labels, for: gradients that it carries, forward values that it reads, and seeds.
+    # The new scan's labels for the gradients that it carries, the forward values and the seeds.
     carried = {x: ("carry", i) for i, x in enumerate(moving) if x[0] != "slice"}
     given = {x: scan_result(made, history_of(x)) for x in of_kind("carry", inputs)} | of_kind(
         "slice", inputs

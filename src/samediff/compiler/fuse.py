@@ -126,7 +126,7 @@ class _Fuser:
         elif domain != group.domain:
             if not group.reduced or domain != tuple(group.domain[axis] for axis in group.kept):
                 return False
-            statement = self._statement(root, group.kept, per_result=True)
+            statement = self._statement(root, tuple(group.kept), per_result=True)
 
         stage = self._stage_in(group, statement)
         others = [other for other in self._needs(statement) if other is not group]

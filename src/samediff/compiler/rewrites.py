@@ -206,6 +206,25 @@ def reduce_nothing(value: Value) -> Value | None:
     return p.full(value.shape, neutral_element(value.attributes["kind"], value.dtype), value.dtype)
 
 
+@_rewrites(p.REDUCE)
+def reduce_before_transposing(value: Value) -> Value | None:
+    """reduce(transpose(x)) = transpose(reduce(x)), which reads x in the order of its memory."""
+    (moved,) = value.inputs
+    if moved.primitive is not p.TRANSPOSE or moved.attributes["axes"][-1] == moved.ndim - 1:
+        return None
+    order = moved.attributes["axes"]
+    axes = [order[axis] for axis in value.attributes["axes"]]
+    return p.transpose(p.reduce(value.attributes["kind"], moved.inputs[0], axes), order)
+
+
+@_rewrites(p.TRANSPOSE)
+def transpose_as_reshape(value: Value) -> Value | None:
+    """A transpose that moves only axes of size 1 is a reshape, which needs no copy."""
+    (x,) = value.inputs
+    longer = [axis for axis in value.attributes["axes"] if x.shape[axis] != 1]
+    return p.reshape(x, value.shape) if longer == sorted(longer) else None
+
+
 @_rewrites(p.MATMUL)
 def degenerate_matmul(value: Value) -> Value | None:
     """a @ b = sum(a * transpose(b)) for one column, which would leave vector lanes idle."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -19,12 +20,14 @@ def loop_sizes(shape: Shape) -> Shape:
     return tuple(size for size in shape if size != 1)
 
 
+@functools.lru_cache(maxsize=256)
 def position_in(shape: Shape, axes: Sequence[int]) -> Position:
     """The position that walks the axes of `shape`, but for those of size 1, with these loops."""
     numbers = iter(axes)
     return tuple(Index() if size == 1 else Index.along(next(numbers)) for size in shape)
 
 
+@functools.lru_cache(maxsize=256)
 def flatten(position: Position, shape: Shape) -> Index:
     """The row-major index of a position."""
     total = Index()

@@ -129,6 +129,8 @@ def same_shape(a: Shape, b: Shape) -> bool:
 def broadcast_shapes(*shapes: Shape) -> Shape:
     """The shape that NumPy's broadcasting gives."""
     longest: Shape = max(shapes, key=len)
+    if all(shape in ((), longest) for shape in shapes):
+        return longest
     result = list(longest)
     for shape in shapes:
         for axis in range(-len(shape), 0):

@@ -6,6 +6,7 @@ to be constant is always a plain `int`. Questions about values go through `guard
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterable, Mapping
@@ -146,6 +147,11 @@ def unknown() -> SymbolicSize:
 
 
 def product(sizes: Iterable[Size]) -> Size:
+    return _product(tuple(sizes))
+
+
+@functools.lru_cache(maxsize=1024)
+def _product(sizes: Shape) -> Size:
     result: Size = 1
     for size in sizes:
         result = result * size
@@ -193,7 +199,7 @@ def substitute(size: Size, values: Mapping[Symbol, Size]) -> Size:
         return size
     total: Size = 0
     for atoms, scale in size.terms:
-        total = total + scale * product(_substitute_atom(atom, values) for atom in atoms)
+        total = total + math.prod((_substitute_atom(x, values) for x in atoms), start=scale)
     return total
 
 

@@ -63,7 +63,7 @@ class Tracer:
         parameters = {label: parameter(*each) for label, each in types.items()}
         results = build(dict(parameters))
         own = set(parameters.values())
-        # All that was made inside stays inside, so that a branch not taken can neither cost nor fail.
+        # What was made inside stays inside, so a branch not taken can neither cost nor fail.
         made = values_behind(results.values(), since=start)
         inside = [x for x in made if x.primitive is not PARAMETER or x in own]
         # But a result of an outer loop, as a derivative rule may ask for, stays with that loop.

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -26,6 +28,18 @@ if hasattr(os, "register_at_fork"):
         after_in_parent=_compiling.release,
         after_in_child=_compiling.release,
     )
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A compile makes many objects and few cycles, and scanning them again and again is slow."""
+    was_running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_running:
+            gc.enable()
 
 
 class Call:
@@ -87,7 +101,9 @@ class Dispatcher:
             newer = [variant for variant in self._variants if variant not in searched]
             if call := self._search(newer, arrays, assignments):
                 return call
-            variant = Variant(self._build, self._feeds, arrays, backends.compiler_for(self.backend))
+            compiler = backends.compiler_for(self.backend)
+            with _collector_paused():
+                variant = Variant(self._build, self._feeds, arrays, compiler)
             self.compilations += 1
             self._variants = [variant, *self._variants[: _MAX_VARIANTS - 1]]
             return Call(variant, variant.first_sizes, assignments)

@@ -42,7 +42,7 @@ def make_plan(array_counts: tuple[int, int], sizes: Sequence[int], offsets: Sequ
 class Driver:
     library: jit.Library
     pool: pool.Pool
-    # (table, plan, arena, arrays, more arrays, pool, where to resume or 0) -> where it stopped, or 0.
+    # (table, plan, arena, arrays, more, pool, where to resume or 0) -> where it stopped, or 0.
     run: Callable[..., int]
 
 
