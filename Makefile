@@ -28,6 +28,7 @@ check-models: $(VENV)/.group-peers
 # Times us beside the peers. ONLY=zeta picks workloads by name.
 bench: $(VENV)/.group-peers
 	$(BIN)/python benchmarks/run.py $(ONLY)
+	$(if $(ONLY),,$(BIN)/python benchmarks/scaling.py)
 
 clean:
 	rm -rf $(VENV) build src/*.egg-info .mypy_cache .pytest_cache .ruff_cache .import_linter_cache

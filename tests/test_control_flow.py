@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 import samediff
-from samediff import SameDiff, math
-from samediff.ops.control import cond, scan, while_loop
+from samediff import SameDiff, TensorArray, cond, math, scan, while_loop
 
 numbers = np.random.default_rng(0)
 
@@ -206,3 +205,44 @@ def test_a_value_cannot_leak_from_a_body():
     assert sd.outputs == ["cond"]
     with pytest.raises(samediff.GraphError, match="only as a result"):
         leaked[0] + 1
+
+
+def test_tensor_array(sd):
+    rows = sd.var("rows", [[1.0, 2.0], [3.0, 4.0]])
+    array = TensorArray.zeros(4, (2,), "float64").unstack(rows).scatter([3], rows[:1] * 10)
+    array = array.write(0, array.read(1) * array.read(3))
+    assert array.size().eval() == 4
+    assert array.concat().eval().tolist() == [30, 80, 3, 4, 0, 0, 10, 20]
+    assert sd.grad(array.gather([0, 2]), rows).eval().tolist() == [[30, 40], [10, 20]]
+    with pytest.raises(IndexError):
+        array.read(4).eval()
+
+
+def test_a_loop_fills_a_tensor_array_and_is_differentiated(sd):
+    x, n = sd.var("x", 2.0), sd.placeholder("n", "int64", ())
+    powers = TensorArray.zeros(n, (), "float64").write(0, x)
+    _, powers = while_loop(
+        lambda i, _: i < n, lambda i, out: (i + 1, out.write(i, out.read(i - 1) * x)), (1, powers)
+    )
+    values, slope, curvature = sd.function([n], derivatives(sd, powers.stack(), x, 2))(3)
+    assert (values.tolist(), slope, curvature) == ([2, 4, 8], 1 + 4 + 12, 2 + 12)
+
+
+def test_each_iteration_draws_anew_and_its_gradient_sees_the_same_draw(sd):
+    x = sd.var("x", np.ones(64))
+    _, dropped = scan(lambda _, scale: (None, samediff.nn.dropout(x * scale)), None, sd.constant("s", [1.0] * 3))
+    rows, gradient = sd.function([], [dropped, sd.grad(dropped, x)])()
+    assert len({row.tobytes() for row in rows}) == 3
+    np.testing.assert_array_equal(gradient, rows.sum(0))
+
+
+def test_sizes_that_depend_on_data_compile_once(sd):
+    x = sd.placeholder("x", "float64", (None,))
+    positive = x[x > 0]
+    large = positive[positive > 1]
+    function = sd.function([x], [large, sd.grad(positive * positive, x)])
+    for values in ([1, -2, 3], [-1, -1, -1], [5, 6, 7], [], [2]):
+        got, gradient = function(values)
+        assert got.tolist() == [v for v in values if v > 1]
+        assert gradient.tolist() == [2 * max(v, 0) for v in values]
+    assert function.compilations == 1
