@@ -36,7 +36,7 @@ class RandomGraph:
         self.leaf(self.shape())
         steps = [getattr(self, name) for name in dir(self) if name.startswith("step_")]
         steps += [self.step_pairwise] * 3 + [self.step_reduce] * 2
-        wanted = self.random.randint(1, MAX_OPS - 3)
+        wanted = self.random.randint(1, MAX_OPS - 5)
         while len(self.sd.variables(kind="array")) < wanted:
             x = self.random.choice(self.values[-3:] if self.random.random() < 0.7 else self.values)
             self.random.choice(steps)(x)
@@ -201,6 +201,44 @@ class RandomGraph:
         shape = (x.shape[-1], self.random.choice([1, 3, 16, 35, 70, "n"]))
         y = self.leaf(shape[::-1] if flipped else shape, x.dtype.name)
         self.add(samediff.matmul(x, y, transpose_b=flipped) / (32 if self.large else 4), False)
+
+    def step_cumulate(self, x):
+        if x.ndim:
+            axis, reverse = self.random.randrange(x.ndim), self.random.random() < 0.5
+            total = samediff.cumsum(x, axis, reverse=reverse)
+            self.add(total / (512 if self.large else 4), False)
+
+    def step_pad(self, x):
+        if x.ndim and not self.large:
+            widths = [(self.random.randint(0, 2), self.random.randint(0, 2)) for _ in x.shape]
+            self.add(nn.pad(x, widths), x)
+
+    def step_pool(self, x):
+        if x.ndim == 3 and not self.large:
+            options = {"stride": self.random.randint(1, 3), "padding": "same"}
+            options["data_format"] = self.random.choice(["NCW", "NWC"])
+            self.add(samediff.cnn.avg_pooling1d(x, self.random.randint(1, 3), **options), False)
+
+    def step_branch(self, x):
+        y = self.random.choice(self.values)
+        if is_float(x) and y.name in self.exact:
+            test = (y > 1).sum() % 2 == 0
+            self.add(samediff.cond(test, lambda: math.tanh(x), lambda: x * x * 0.25), False)
+
+    def step_loop(self, x):
+        y = self.random.choice(self.values)
+        if is_float(x) and y.name in self.exact:
+            turns = (y > 1).sum() % 4
+            step = lambda n, z: (n - 1, math.tanh(z * x + 0.5))  # noqa: E731
+            self.add(samediff.while_loop(lambda n, z: n > 0, step, (turns, x))[1], False)
+
+    def step_scan(self, x):
+        def step(state, row):
+            return math.tanh(state * 0.5 + row), state * row
+
+        if is_float(x) and x.ndim and not self.large:
+            start = samediff.zeros_like(x.sum(0))
+            self.add(samediff.scan(step, start, x, reverse=self.random.random() < 0.5)[1], False)
 
     def feeds(self):
         """Arrays for the placeholders, with new symbolic sizes and assorted layouts."""

@@ -21,7 +21,7 @@ from samediff.core.origin import Origin
 from samediff.primitives.value import Value, is_tracked
 
 _HIGHEST_TRIAL_RANK = 6
-_MAX_TRIALS = 625
+_MAX_TRIALS = 6**4
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def infer(
     found = list(trials([rank] * len(unranked) for rank in range(highest + 1 if unranked else 1)))
     if len(unranked) > 1 and errors:
         # The ranks may have to differ. Any that fit give the dtypes, but say nothing of shapes.
-        mixed = itertools.islice(itertools.product(range(5), repeat=len(unranked)), _MAX_TRIALS)
+        mixed = itertools.islice(itertools.product(range(6), repeat=len(unranked)), _MAX_TRIALS)
         for fit in itertools.chain(found, trials(mixed)):
             return replace(fit, types=tuple(StaticType(x.dtype, None) for x in fit.types))
     if not found:
