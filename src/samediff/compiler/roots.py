@@ -29,11 +29,9 @@ def is_inlinable(value: Value) -> bool:
 
 
 def runs_on_host(value: Value) -> bool:
-    has_loops = value.primitive.role in ("assembled", "control") or value.primitive in (
-        p.REDUCE,
-        p.MATMUL,
-    )
-    return not (has_loops or is_inlinable(value))
+    if value.primitive.role in ("assembled", "control") or is_inlinable(value):
+        return False
+    return value.primitive not in (p.REDUCE, p.MATMUL)
 
 
 def choose_roots(outputs: Sequence[Value]) -> list[Value]:
@@ -89,7 +87,8 @@ def _repeatable(order: Sequence[Value]) -> dict[Value, int]:
     lengths: dict[Value, int] = {}
     for value in order:
         known = [0 if is_given(x) and x.size == 1 else lengths.get(x) for x in value.inputs]
-        if is_inlinable(value) and None not in known:
+        is_cheap = value.size == 1 or maths.is_simple(value.primitive)
+        if is_inlinable(value) and is_cheap and None not in known:
             length = sum(filter(None, known)) + (value.primitive.role not in ("source", "view"))
             if length <= _MAX_REPEATED:
                 lengths[value] = length

@@ -5,18 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from samediff import primitives as p
-from samediff.core.dtypes import FLOATS, INT64, UINT64, UNSIGNED, as_dtype
 from samediff.ops.ordering import flat_along
+from samediff.ops.promotion import as_terms
 from samediff.ops.reductions import shaped
 from samediff.ops.registry import op
 from samediff.ops.settings import Axes, Sizes, read_axes
 from samediff.primitives import Value
 from samediff.primitives.cumulative import cumulate
-
-
-def _as_terms(x: Value, dtype: Any) -> Value:
-    default = x.dtype if x.dtype in FLOATS else UINT64 if x.dtype in UNSIGNED else INT64
-    return p.cast(x, default if dtype is None else as_dtype(dtype))
 
 
 @op("cumsum", tensorflow="Cumsum", onnx="CumSum")
@@ -33,7 +28,7 @@ def cumsum(
     `exclusive` leaves the element itself out, and `reverse` starts from the end. As in NumPy,
     integers and bools are summed in 64 bits, unless given `dtype`.
     """
-    x, along = flat_along(_as_terms(x, dtype), axis)
+    x, along = flat_along(as_terms(x, dtype), axis)
     return cumulate("sum", x, along, exclusive=exclusive, reverse=reverse)
 
 
@@ -47,7 +42,7 @@ def cumprod(
     dtype: Any = None,
 ) -> Value:
     """The product up to each element, with the settings of `cumsum`."""
-    x, along = flat_along(_as_terms(x, dtype), axis)
+    x, along = flat_along(as_terms(x, dtype), axis)
     return cumulate("prod", x, along, exclusive=exclusive, reverse=reverse)
 
 
@@ -55,4 +50,4 @@ def cumprod(
 def reduce_prod(x: Value, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False) -> Value:
     """The product; of nothing, 1. Integers and bools take 64 bits, unless given `dtype`."""
     axes = read_axes(axis, x.ndim)
-    return shaped(p.reduce("prod", _as_terms(x, dtype), axes), axes, keepdims)
+    return shaped(p.reduce("prod", as_terms(x, dtype), axes), axes, keepdims)

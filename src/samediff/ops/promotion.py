@@ -4,10 +4,22 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 from samediff import primitives as p
 from samediff.core import dtypes
-from samediff.core.dtypes import BOOL, FLOAT64, FLOATS, INT8, INTEGERS, DType
+from samediff.core.dtypes import (
+    BOOL,
+    FLOAT64,
+    FLOATS,
+    INT8,
+    INT64,
+    INTEGERS,
+    UINT64,
+    UNSIGNED,
+    DType,
+    as_dtype,
+)
 from samediff.core.errors import DTypeError
 from samediff.primitives import Value
 
@@ -49,6 +61,12 @@ def promote_to_float(*values: Value) -> list[Value]:
 
 def to_float(x: Value) -> Value:
     return promote_to_float(x)[0]
+
+
+def as_terms(x: Value, dtype: Any) -> Value:
+    """x in the dtype of its sum or product: the one given, or else 64 bits for integers."""
+    default = x.dtype if x.dtype in FLOATS else UINT64 if x.dtype in UNSIGNED else INT64
+    return p.cast(x, default if dtype is None else as_dtype(dtype))
 
 
 def widen(x: Value) -> Value:

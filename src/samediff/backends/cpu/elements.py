@@ -210,10 +210,17 @@ class Strip(Point):
         return self.code.let(f"getelementptr {kind}, ptr {base}, {offsets}"), self.lanes == 1
 
     def _read(self, access: Access) -> str:
+        dtype, index = memory_type(access.buffer.dtype), access.index
+        if self.lanes > 1 and index.stride(self.axis) == -1 and not self._varying(index):
+            # A gather is several times slower than a load and a shuffle.
+            lowest = self.point.address(access, self.start * -1 - (self.lanes - 1))
+            mask = self.mask and self._reversed(self.mask, BOOL)
+            return self._reversed(self.load(lowest, dtype, mask), dtype)
         place, is_dense = self._place(access)
-        return (self.load if is_dense else self.gather)(
-            place, memory_type(access.buffer.dtype), self.mask
-        )
+        return (self.load if is_dense else self.gather)(place, dtype, self.mask)
+
+    def _reversed(self, vector: str, dtype: DType) -> str:
+        return self.shuffle(self.type(dtype), vector, "poison", range(self.lanes)[::-1])
 
     def _write(self, access: Access, value: str) -> None:
         place, is_dense = self._place(access)

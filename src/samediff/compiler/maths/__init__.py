@@ -27,7 +27,7 @@ from samediff.primitives.bits import BITCAST
 from samediff.primitives.elementwise import DIVISION_BY_ZERO, NEGATIVE_POWER
 from samediff.primitives.value import Primitive, Value
 
-__all__ = ["cast", "combine", "covers", "element"]
+__all__ = ["cast", "combine", "covers", "element", "is_simple"]
 
 
 def _routine(function: Callable[..., Expr]) -> Callable[..., Expr]:
@@ -96,6 +96,11 @@ _UNWIDENED = (p.IDENTITY, p.SELECT, p.CAST, BITCAST, p.CHECKED)
 
 def covers(primitive: Primitive) -> bool:
     return primitive.name in _FUNCTIONS or primitive in _UNWIDENED
+
+
+def is_simple(primitive: Primitive) -> bool:
+    """Whether it takes an instruction or two, and not a routine."""
+    return not isinstance(_FUNCTIONS.get(primitive.name), functools.partial)
 
 
 def element(value: Value, args: Sequence[Expr]) -> Expr:
