@@ -123,7 +123,7 @@ def test_large_reductions_along_every_axis(axis, fixed):
     np.testing.assert_allclose(weights, scipy.special.softmax(array, axis), rtol=1e-13)
 
 
-def test_every_primitive_has_a_kernel_or_is_erased():
+def test_only_the_listed_primitives_lack_a_kernel():
     lacking = [name for name, x in PRIMITIVES.items() if runs_on_host(Value(x, (), None, (), {}))]
     assert sorted(lacking) == ["own_gradient", "stop_gradient"]
 

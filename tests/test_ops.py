@@ -139,7 +139,8 @@ def test_derivatives_to_third_order(case, backend):
     numbers = np.random.default_rng(1)
     sd, feeds, outputs = build(case, lambda x: x.shape)
     directions = {x: numbers.uniform(-1, 1, x.shape) for x in feeds if x.dtype == float}
-    orders = [sum((y * numbers.uniform(0.5, 1.5, y.shape)).sum() for y in outputs)]
+    weights = [numbers.uniform(0.5, 1.5, np.shape(y)) for y in as_tuple(case.expected(*case.args))]
+    orders = [sum((y * weight).sum() for y, weight in zip(outputs, weights, strict=True))]
     for _ in range(3):
         slopes = sd.grad(orders[-1], list(directions))
         orders.append(sum((g * d).sum() for g, d in zip(slopes, directions.values(), strict=True)))

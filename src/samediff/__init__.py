@@ -27,6 +27,7 @@ from samediff.ops.arithmetic import (
 )
 from samediff.ops.bits import bitcast
 from samediff.ops.conditions import match_condition, match_condition_count, replace_where
+from samediff.ops.control import cond, scan, while_loop
 from samediff.ops.creation import arange as range, fill, linspace, ones_like, scalar_set, zeros_like
 from samediff.ops.cumulative import cumprod, cumsum, reduce_prod as prod
 from samediff.ops.derivatives import stop_gradient
@@ -104,6 +105,7 @@ from samediff.ops.shapes import (
     transpose as permute,
     unstack,
 )
+from samediff.ops.tensor_array import TensorArray
 from samediff.ops.variable import Variable
 from samediff.runtime.function import Function
 
@@ -124,6 +126,7 @@ __all__ = [
     "SameDiff",
     "SameDiffError",
     "ShapeError",
+    "TensorArray",
     "UnknownNameError",
     "UnsupportedError",
     "Variable",
@@ -140,6 +143,7 @@ __all__ = [
     "cast_to",
     "cnn",
     "concat",
+    "cond",
     "cumprod",
     "cumsum",
     "dot",
@@ -201,6 +205,7 @@ __all__ = [
     "scalar_max",
     "scalar_min",
     "scalar_set",
+    "scan",
     "scatter_add",
     "scatter_div",
     "scatter_max",
@@ -248,6 +253,7 @@ __all__ = [
     "unstack",
     "variance",
     "where",
+    "while_loop",
     "zeros_like",
 ]
 

@@ -92,7 +92,7 @@ CASES = [
     Case("mergemax", (PARTS,), lambda xs: np.max(np.broadcast_arrays(*xs), 0)),
     Case("mergemaxindex", (PARTS,), lambda xs: np.argmax(np.broadcast_arrays(*xs), 0)),
     Case("match_condition_transform", (X, "abs_gt", 1.0), lambda x, *_: abs(x) > 1),
-    Case("match_condition", (X, "lt", 0.5, 0), lambda x, *_: (x < 0.5).sum(0)),
+    Case("match_condition_count", (X, "lt", 0.5, 0), lambda x, *_: (x < 0.5).sum(0)),
     Case("car", (X, uniform(5), "lte"), lambda x, y, _: np.where(x <= 0, y, x)),
     Case("first_index", (SPARSE, "gt", 0, 1), lambda x, *_: np.array([1, -1, 0])[: len(x)]),
     Case("last_index", (SPARSE, "gt", 0, 1), lambda x, *_: np.array([3, -1, 2])[: len(x)]),

@@ -30,6 +30,8 @@ CASES = [
     Case(
         "unique", (REPEATS,), lambda x: np.unique(x, **EVERYTHING), EVERYTHING, sized_by_data=True
     ),
+    Case("unique", (uniform(2, 3),), np.unique, sized_by_data=True),
+    Case("listdiff", (uniform(4), uniform(2)), list_diff, sized_by_data=True),
     Case("nonzero", (WITH_ZEROS,), lambda x: np.array(np.nonzero(x)), sized_by_data=True),
     Case("listdiff", (REPEATS.ravel(), np.array([7, -1], np.int32)), list_diff, sized_by_data=True),
     Case("cumsum", (uniform(3, 5), 0), np.cumsum),

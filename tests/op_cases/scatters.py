@@ -110,13 +110,13 @@ CASES = [
     ),
     Case(
         "dynamic_partition",
-        (WHOLE, np.array([2, 0, 2, 0]), 3),
+        (uniform(4, 2), np.array([2, 0, 2, 0]), 3),
         lambda x, ids, count: tuple(x[ids == each] for each in range(count)),
         sized_by_data=True,
     ),
     Case(
         "dynamic_stitch",
-        ([np.array([4, 0]), np.array([1, 4])], [WHOLE[:2], WHOLE[2:]]),
+        ([np.array([4, 0]), np.array([1, 4])], [uniform(2, 2), uniform(2, 2)]),
         stitched,
         sized_by_data=True,
     ),

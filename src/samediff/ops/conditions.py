@@ -41,7 +41,7 @@ _PROPERTIES: dict[str, Callable[[Value], Value]] = {
 _CONDITIONS = (*_COMPARISONS, *(f"abs_{name}" for name in _COMPARISONS), *_PROPERTIES)
 
 
-@op("match_condition_transform", "samediff.match_condition")
+@op("match_condition_transform", "match_condition")
 def match_condition(x: Value, condition: str, value: Value | None = None) -> Value:
     """Whether each element meets a condition.
 
@@ -60,7 +60,7 @@ def match_condition(x: Value, condition: str, value: Value | None = None) -> Val
     return _COMPARISONS[condition.removeprefix("abs_")](x, 0 if value is None else value)
 
 
-@op("match_condition", "match_condition_count")
+@op("match_condition_count")
 def match_condition_count(
     x: Value,
     condition: str,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT64, FLOATS, UINT64
 from samediff.ops.euclidean import direction, euclidean_length
-from samediff.ops.promotion import promote_to_float, to_float
+from samediff.ops.promotion import promote_to_float, sum_type, to_float
 from samediff.ops.reductions import (
     argmax,
     argmin,
@@ -15,7 +15,6 @@ from samediff.ops.reductions import (
     reduce_min,
     reduce_sum,
     shaped,
-    sum_type,
 )
 from samediff.ops.registry import op
 from samediff.ops.settings import Axes, Sizes, read_axes

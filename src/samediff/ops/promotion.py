@@ -63,10 +63,14 @@ def to_float(x: Value) -> Value:
     return promote_to_float(x)[0]
 
 
+def sum_type(dtype: DType) -> DType:
+    """The dtype of a sum: integers and bools take 64 bits."""
+    return dtype if dtype in FLOATS else UINT64 if dtype in UNSIGNED else INT64
+
+
 def as_terms(x: Value, dtype: Any) -> Value:
-    """x in the dtype of its sum or product: the one given, or else 64 bits for integers."""
-    default = x.dtype if x.dtype in FLOATS else UINT64 if x.dtype in UNSIGNED else INT64
-    return p.cast(x, default if dtype is None else as_dtype(dtype))
+    """x in the dtype of its sum or product: the one given, or else `sum_type`."""
+    return p.cast(x, sum_type(x.dtype) if dtype is None else as_dtype(dtype))
 
 
 def widen(x: Value) -> Value:

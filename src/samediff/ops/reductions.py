@@ -8,10 +8,10 @@ from typing import Any
 
 from samediff import primitives as p
 from samediff.core import guards, sizes
-from samediff.core.dtypes import BOOL, FLOAT64, FLOATS, INT64, UINT64, UNSIGNED, DType, as_dtype
+from samediff.core.dtypes import BOOL, FLOAT64, as_dtype
 from samediff.core.errors import ShapeError
 from samediff.ops.euclidean import euclidean_length
-from samediff.ops.promotion import to_float, widen
+from samediff.ops.promotion import as_terms, to_float, widen
 from samediff.ops.registry import op
 from samediff.ops.settings import Axes, Sizes, read_axes, read_axis
 from samediff.primitives import Value
@@ -47,15 +47,10 @@ def peak(x: Value, axes: Sequence[int]) -> Value:
     return p.stop_gradient(p.reduce("max", x, axes))
 
 
-def sum_type(dtype: DType) -> DType:
-    """The dtype of a sum: integers and bools take 64 bits."""
-    return dtype if dtype in FLOATS else UINT64 if dtype in UNSIGNED else INT64
-
-
 @op("reduce_sum", "sum", tensorflow="Sum", onnx="ReduceSum")
 def reduce_sum(x: Value, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False) -> Value:
     """The sum. As in NumPy, integers and bools are summed in 64 bits, unless given `dtype`."""
-    x = p.cast(x, sum_type(x.dtype) if dtype is None else as_dtype(dtype))
+    x = as_terms(x, dtype)
     return _reduce("sum", x, axis, keepdims)
 
 

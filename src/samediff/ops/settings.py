@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from samediff import primitives as p
-from samediff.core import guards
+from samediff.core import guards, sizes
 from samediff.core.errors import ArgumentError, ShapeError
 from samediff.core.sizes import Size, SymbolicSize
 from samediff.primitives import Value
@@ -37,6 +37,14 @@ def read_shape(setting: Sizes) -> list[Size]:
     if not all(guards.at_most(0, size, assume=True) for size in shape):
         raise ShapeError(f"the shape {guards.show_shape(tuple(shape))} has a negative size")
     return shape
+
+
+def read_shape_of_rank(shape: Sizes, rank: int) -> list[Size]:
+    """A shape that needs `rank` sizes, to which one of unknown length is filled up."""
+    found = read_shape(shape)
+    if isinstance(shape, Value) and not isinstance(shape.size, int) and guards.current().guessed:
+        found += [sizes.unknown() for _ in range(rank - len(found))]
+    return found
 
 
 def read_axes(setting: Axes, rank: int) -> list[int]:

@@ -106,8 +106,6 @@ def _constant_of_shape(node: OnnxNode) -> Any:
 
 @_converts("Range")
 def _range(node: OnnxNode) -> Any:
-    if node.input(0).dtype in FLOATS:
-        raise UnsupportedError("a range of floats is not supported")
     return creation.arange(*node.inputs, dtype=node.input(0).dtype)
 
 

@@ -17,8 +17,8 @@ from samediff.ops.images.layout import (
     read_height_and_width,
 )
 from samediff.ops.registry import op
-from samediff.ops.sampling.draws import draw_below, key_for, read_shape_of_rank
-from samediff.ops.settings import Sizes
+from samediff.ops.sampling.draws import draw_below, key_for
+from samediff.ops.settings import Sizes, read_shape_of_rank
 from samediff.primitives import Value
 
 

@@ -7,8 +7,7 @@ from samediff.core import guards
 from samediff.core.dtypes import FLOAT32, FLOATS, DType
 from samediff.core.errors import ShapeError
 from samediff.core.sizes import Size
-from samediff.ops.sampling.draws import read_shape_of_rank
-from samediff.ops.settings import Sizes
+from samediff.ops.settings import Sizes, read_shape_of_rank
 from samediff.primitives import Value
 
 

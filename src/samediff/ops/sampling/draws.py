@@ -11,7 +11,7 @@ from samediff.core.dtypes import FLOAT64, FLOATS, INT32, INT64, INTEGERS, UINT64
 from samediff.core.errors import DTypeError, ExecutionError, Failure, ShapeError
 from samediff.core.sizes import Shape, Size
 from samediff.ops.promotion import promote_to_float
-from samediff.ops.settings import Sizes, read_shape
+from samediff.ops.settings import Sizes, read_shape_of_rank
 from samediff.primitives import Value
 from samediff.primitives.randomness import fresh_key, random_bits
 
@@ -33,14 +33,6 @@ def key_for(seed: Value | None) -> Value:
 def requiring(key: Value, valid: Value, message: str) -> Value:
     """The key, but drawing from it raises where `valid` is false."""
     return p.checked(key, valid, Failure(ExecutionError, message))
-
-
-def read_shape_of_rank(shape: Sizes, rank: int) -> list[Size]:
-    """A shape that needs `rank` sizes, to which one of unknown length is filled up."""
-    found = read_shape(shape)
-    if isinstance(shape, Value) and not isinstance(shape.size, int) and guards.current().guessed:
-        found += [sizes.unknown() for _ in range(rank - len(found))]
-    return found
 
 
 def result_shape(shape: Sizes | None, *parameters: Value) -> Shape:
