@@ -125,7 +125,13 @@ def test_large_reductions_along_every_axis(axis, fixed):
 
 def test_only_the_listed_primitives_lack_a_kernel():
     lacking = [name for name, x in PRIMITIVES.items() if runs_on_host(Value(x, (), None, (), {}))]
-    assert sorted(lacking) == ["own_gradient", "stop_gradient"]
+    erased = "own_gradient stop_gradient"
+    ordering = "argsort is_in non_max_suppression row_order"
+    lapack = "cholesky cofactors determinant eigenvalues eigh inverse log_determinant lu"
+    lapack += " pseudo_inverse qr singular_values solve svd triangular_solve"
+    scipys = "betainc dft igamma igammac"
+    ours = {name for name in lacking if not name.startswith("callback")}
+    assert ours == set(f"{erased} {ordering} {lapack} {scipys}".split())
 
 
 @pytest.fixture

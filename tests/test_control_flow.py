@@ -150,6 +150,15 @@ def test_a_gradient_inside_a_loop_sees_paths_outside_it(sd):
     assert (slopes.eval().tolist(), sd.grad(slopes, w).eval()) == ([7, 13], 6)
 
 
+def test_methods_of_the_graph_need_no_variable_to_start_from(sd):
+    x = sd.var("x", 2.0)
+    _, looped = sd.while_loop(lambda i, y: i < 3, lambda i, y: (i + 1, y * x), (0, 1.0))
+    scanned, _ = sd.scan(lambda y, _: (y * x, None), 1.0, length=4)
+    assert sd.function([], [looped, scanned, sd.cond(True, lambda: x, lambda: -x)])() == (8, 16, 2)
+    with pytest.raises(samediff.GraphError, match="method of SameDiff"):
+        while_loop(lambda y: y < 9, lambda y: y * x, 1.0)
+
+
 def test_on_arrays_they_run_at_once():
     assert cond(False, lambda: 1, lambda: 2) == 2
     assert while_loop(lambda x: x.sum() < 20, lambda x: x * 2, np.ones(3)).tolist() == [8] * 3

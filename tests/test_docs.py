@@ -20,7 +20,8 @@ def read(page):
     [
         "README.md",
         "docs/graphs.md",
-        "docs/ops.md",
+        "docs/using-ops.md",
+        "docs/control-flow.md",
         "docs/gradients.md",
         "docs/editing.md",
         "docs/custom-ops.md",

@@ -148,6 +148,11 @@ def test_slices_follow_python_at_every_length(sd):
         assert [r.tolist() for r in results] == [list(range(length))[key] for key in keys]
 
 
+def test_shift_operators(sd):
+    x = sd.constant("x", [1, 5])
+    assert ((x << 3) + (64 >> x)).eval().tolist() == [8 + 32, 40 + 2]
+
+
 def test_indexing_by_variables(sd):
     x, i = sd.constant("x", np.arange(10) * 10), sd.placeholder("i", "int64", ())
     function = sd.function([i], [x[i], x[i : i + 2]])

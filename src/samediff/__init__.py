@@ -19,6 +19,7 @@ from samediff.core.errors import (
     UnsupportedError,
 )
 from samediff.core.settings import get_num_threads, set_num_threads
+from samediff.editing import Match, Pattern
 from samediff.facade import SameDiff, load
 from samediff.ops.arithmetic import (
     floor_mod as scalar_floor_mod,
@@ -52,7 +53,7 @@ from samediff.ops.reductions import (
     standard_deviation,
     variance,
 )
-from samediff.ops.registry import execute, get_op, list_ops
+from samediff.ops.registry import execute, get_op, list_ops, op
 from samediff.ops.scatters import (
     scatter_add,
     scatter_div,
@@ -120,9 +121,11 @@ __all__ = [
     "Function",
     "GradientError",
     "GraphError",
+    "Match",
     "ModelNotFoundError",
     "Op",
     "OutOfRangeError",
+    "Pattern",
     "SameDiff",
     "SameDiffError",
     "ShapeError",
@@ -190,6 +193,7 @@ __all__ = [
     "normmax",
     "one_hot",
     "ones_like",
+    "op",
     "permute",
     "prod",
     "random",

@@ -27,7 +27,7 @@ from samediff.core.graph import Definition, Graph, Kind, Tensor
 from samediff.core.origin import user_line
 from samediff.core.summary import summarise
 from samediff.editing import Match, Pattern
-from samediff.ops import derivatives
+from samediff.ops import control, derivatives
 from samediff.ops.variable import Variable, fed_tensors, tensor_of, variable_of
 from samediff.random import GraphRandom
 from samediff.runtime.arrays import as_array, convert, frozen
@@ -269,6 +269,41 @@ class SameDiff:
             self._graph, fed_tensors(self._graph, feeds), self._gradients[key], backend
         )
         return {x.name: result for x, result in zip(sources, results, strict=True)}
+
+    def cond(
+        self,
+        predicate: Any,
+        true_fn: Callable[[], Any],
+        false_fn: Callable[[], Any],
+        *,
+        name: str | Sequence[str] | None = None,
+    ) -> Any:
+        """`samediff.cond`, added to this graph even if no argument is a Variable."""
+        return control.add_cond(self._graph, predicate, true_fn, false_fn, name)
+
+    def while_loop(
+        self,
+        cond: Callable[..., Any],
+        body: Callable[..., Any],
+        loop_vars: Any,
+        *,
+        name: str | Sequence[str] | None = None,
+    ) -> Any:
+        """`samediff.while_loop`, added to this graph even if no argument is a Variable."""
+        return control.add_while_loop(self._graph, cond, body, loop_vars, name)
+
+    def scan(
+        self,
+        body: Callable[[Any, Any], tuple[Any, Any]],
+        init: Any,
+        xs: Any = None,
+        *,
+        length: Any = None,
+        reverse: bool = False,
+        name: str | Sequence[str] | None = None,
+    ) -> tuple[Any, Any]:
+        """`samediff.scan`, added to this graph even if no argument is a Variable."""
+        return control.add_scan(self._graph, body, init, xs, length, reverse, name)
 
     def copy(self) -> SameDiff:
         """An independent graph with the same names, values and random state."""

@@ -51,7 +51,7 @@ def segments(op, data, summary, empty):
 
 def stitched(indices, data):
     rows = dict(zip(np.concatenate(indices).tolist(), np.concatenate(data), strict=True))
-    return np.array([rows.get(i, 0) for i in range(max(rows) + 1)], data[0].dtype)
+    return np.array([rows.get(i, np.zeros(2)) for i in range(max(rows) + 1)], data[0].dtype)
 
 
 def confusion(labels, predictions, weights, count):

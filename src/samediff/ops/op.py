@@ -88,7 +88,10 @@ class Op(Generic[Result]):
         if not graphs:
             return self._run(given, out, backend)
         if len(graphs) > 1:
-            raise GraphError(f"{self.name}: the inputs belong to different graphs")
+            raise GraphError(
+                f"{self.name}: the inputs belong to different graphs (a branch or loop that is "
+                "given no Variable has its own, unless it is made by a method of SameDiff)"
+            )
         if out is not None or backend is not None:
             raise ArgumentError(f"{self.name}: out= and backend= are for arrays, not Variables")
         return self._add(graphs.pop(), given, name)

@@ -163,6 +163,8 @@ class Variable:
     __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", reflected=True)
     __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", reflected=True)
     __xor__, __rxor__ = _operator("bitwise_xor"), _operator("bitwise_xor", reflected=True)
+    __lshift__, __rlshift__ = _operator("left_shift"), _operator("left_shift", reflected=True)
+    __rshift__, __rrshift__ = _operator("right_shift"), _operator("right_shift", reflected=True)
     __lt__, __le__ = _operator("lt"), _operator("lte")
     __gt__, __ge__ = _operator("gt"), _operator("gte")
 

@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import cast
+from dataclasses import dataclass
 
 from samediff import primitives as p
 from samediff.backends import Executable
-from samediff.backends.executable import Run
 from samediff.compiler.program import Program
 from samediff.core import sizes
 from samediff.core.dtypes import Array
-from samediff.core.errors import CapacityError, ExecutionError, UnsupportedError
+from samediff.core.errors import ExecutionError
 from samediff.core.graph import DeclaredShape, Tensor
-from samediff.core.guards import Decisions, Guard
+from samediff.core.guards import Guard
 from samediff.core.sizes import Size, Symbol
 from samediff.primitives.randomness import keyed_by
-from samediff.primitives.value import Value, is_tracked, values_behind
-
-_FIRST_CAPACITY = 32
-_MAX_RUNS = 256
+from samediff.primitives.value import Value
+from samediff.runtime.loaded import Loaded
+from samediff.runtime.trace import Trace
 
 # Builds the outputs from the feeds and from a way to read variables and constants.
 Build = Callable[[Sequence[Value], Callable[[Tensor], Value]], Sequence[Value]]
@@ -32,77 +28,6 @@ class Feed:
     name: str
     shape: DeclaredShape | None
     weak: bool = False
-
-
-class Loaded:
-    """An executable, and the graph's arrays that it reads."""
-
-    def __init__(
-        self,
-        executable: Executable,
-        program: Program,
-        tensors: Sequence[Tensor],
-        capacities: Sequence[Symbol],
-    ) -> None:
-        self.executable, self.program, self._tensors = executable, program, tensors
-        self.capacities = dict.fromkeys(capacities, _FIRST_CAPACITY)
-        self._arrays: list[Array] | None = None
-        self._runs: dict[tuple[int, ...], Run] = {}
-        self.refresh()
-
-    def refresh(self) -> None:
-        arrays = [tensor.array for tensor in self._tensors if tensor.array is not None]
-        if self._arrays is None or any(
-            a is not b for a, b in zip(arrays, self._arrays, strict=True)
-        ):
-            self.executable.store(arrays)
-            self._arrays = arrays
-
-    def at(self, values: Mapping[Symbol, int]) -> Run:
-        return (
-            functools.partial(self._run_until_it_fits, values)
-            if self.capacities
-            else self._at(values)
-        )
-
-    def _at(self, values: Mapping[Symbol, int]) -> Run:
-        key = tuple(values.values())
-        run = self._runs.get(key)
-        if run is None:
-            if len(self._runs) >= _MAX_RUNS:
-                self._runs.clear()
-            run = self._runs[key] = self.executable.at(dict(values))
-        return run
-
-    def _run_until_it_fits(
-        self,
-        values: Mapping[Symbol, int],
-        feeds: tuple[Array, ...],
-        into: Sequence[Array | None] = (),
-    ) -> tuple[Array, ...]:
-        """A program changes nothing but its results, so it can simply be started again."""
-        while True:
-            try:
-                return self._at({**values, **self.capacities})(feeds, into)
-            except CapacityError as error:
-                self.capacities[error.capacity] = error.needed + error.needed // 2
-
-
-@dataclass(frozen=True)
-class Probe:
-    """Data that shapes depend on: a feed, given by position, or a value that is computed first.
-
-    It either gives a symbol its value, or must have the contents that were compiled for.
-    """
-
-    source: int | Loaded
-    outcome: Symbol | Array
-    # How many of the variant's guards it relies on.
-    guards: int
-
-    def read(self, arrays: tuple[Array, ...], values: Mapping[Symbol, int]) -> Array:
-        source = self.source
-        return arrays[source] if isinstance(source, int) else source.at(values)(arrays)[0]
 
 
 class Variant:
@@ -126,7 +51,7 @@ class Variant:
                 p.parameter(array.dtype, tuple(_size(n, equal) for n in shape), weak=feed.weak)
                 for feed, shape, array in zip(feeds, self._pattern, arrays, strict=True)
             )
-            trace = _Trace(parameters, arrays, dict(seen), compiler)
+            trace = Trace(parameters, arrays, dict(seen), compiler)
             with trace.decisions.active():
                 with keyed_by(trace.random_key):
                     outputs = build(parameters[:-1], trace.read)
@@ -199,64 +124,6 @@ class Variant:
             *([f"programs that run ahead to find shapes: {ahead}"] if ahead else []),
             *self.loaded.executable.describe(values),
         ]
-
-
-class _Trace:
-    """One expansion, for the arrays of one call."""
-
-    def __init__(
-        self,
-        parameters: tuple[Value, ...],
-        arrays: tuple[Array, ...],
-        seen: dict[Symbol, int],
-        compiler: Callable[[Program], Executable],
-    ) -> None:
-        self._parameters, self._arrays, self._compiler = parameters, arrays, compiler
-        self._stored: dict[Value, Tensor] = {}
-        self.seen = seen
-        self.decisions = Decisions(seen, self._observe, self._measure)
-        self.inlined: list[tuple[Tensor, Array]] = []
-        self.probes: dict[tuple[Value, bool], Probe] = {}
-        self.draws = False
-
-    def read(self, tensor: Tensor) -> Value:
-        assert tensor.array is not None
-        if tensor.kind == "constant" and is_tracked(tensor.array.shape):
-            self.inlined.append((tensor, tensor.array))
-            return p.constant(tensor.array)
-        value = p.parameter(tensor.array.dtype, tensor.array.shape)
-        self._stored[value] = tensor
-        return value
-
-    def random_key(self) -> Value:
-        self.draws = True
-        return self._parameters[-1]
-
-    def load(self, outputs: Sequence[Value]) -> Loaded:
-        read = [x for x in values_behind(outputs) if x.primitive is p.PARAMETER]
-        if not set(read) <= {*self._stored, *self._parameters}:
-            raise UnsupportedError("a shape or axis cannot depend on the variables of a loop")
-        used = tuple(x for x in read if x in self._stored)
-        program = Program(self._parameters, used, tuple(outputs))
-        tensors = [self._stored[x] for x in used]
-        return Loaded(self._compiler(program), program, tensors, self.decisions.capacities)
-
-    def _probe(self, value: Value, *, binds: bool) -> Symbol | Array:
-        if (value, binds) not in self.probes:
-            is_feed = value in self._parameters
-            source = self._parameters.index(value) if is_feed else self.load([value])
-            probe = Probe(source, Symbol(f"measured{len(self.probes)}"), len(self.decisions.guards))
-            found = probe.read(self._arrays, self.seen).copy()
-            if binds and isinstance(probe.outcome, Symbol):
-                self.seen[probe.outcome] = int(found)
-            self.probes[value, binds] = probe if binds else replace(probe, outcome=found)
-        return self.probes[value, binds].outcome
-
-    def _observe(self, value: Value) -> Array:
-        return cast(Array, self._probe(value, binds=False))
-
-    def _measure(self, value: Value) -> Size:
-        return cast(Symbol, self._probe(p.maximum(p.reshape(value, ()), 0), binds=True)).size
 
 
 def _symbolic_shapes(feeds: Sequence[Feed], arrays: Sequence[Array]) -> list[list[int | Symbol]]:

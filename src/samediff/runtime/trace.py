@@ -1,0 +1,93 @@
+"""What an expansion may ask of the call that it is made for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import cast
+
+from samediff import primitives as p
+from samediff.backends import Executable
+from samediff.compiler.program import Program
+from samediff.core.dtypes import Array
+from samediff.core.errors import UnsupportedError
+from samediff.core.graph import Tensor
+from samediff.core.guards import Decisions
+from samediff.core.sizes import Size, Symbol
+from samediff.primitives.value import Value, is_tracked, values_behind
+from samediff.runtime.loaded import Loaded
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Data that shapes depend on: a feed, given by position, or a value that is computed first.
+
+    It either gives a symbol its value, or must have the contents that were compiled for.
+    """
+
+    source: int | Loaded
+    outcome: Symbol | Array
+    # How many of the variant's guards it relies on.
+    guards: int
+
+    def read(self, arrays: tuple[Array, ...], values: Mapping[Symbol, int]) -> Array:
+        source = self.source
+        return arrays[source] if isinstance(source, int) else source.at(values)(arrays)[0]
+
+
+class Trace:
+    """One expansion, for the arrays of one call."""
+
+    def __init__(
+        self,
+        parameters: tuple[Value, ...],
+        arrays: tuple[Array, ...],
+        seen: dict[Symbol, int],
+        compiler: Callable[[Program], Executable],
+    ) -> None:
+        self._parameters, self._arrays, self._compiler = parameters, arrays, compiler
+        self._stored: dict[Value, Tensor] = {}
+        self.seen = seen
+        self.decisions = Decisions(seen, self._observe, self._measure)
+        self.inlined: list[tuple[Tensor, Array]] = []
+        self.probes: dict[tuple[Value, bool], Probe] = {}
+        self.draws = False
+
+    def read(self, tensor: Tensor) -> Value:
+        assert tensor.array is not None
+        if tensor.kind == "constant" and is_tracked(tensor.array.shape):
+            self.inlined.append((tensor, tensor.array))
+            return p.constant(tensor.array)
+        value = p.parameter(tensor.array.dtype, tensor.array.shape)
+        self._stored[value] = tensor
+        return value
+
+    def random_key(self) -> Value:
+        self.draws = True
+        return self._parameters[-1]
+
+    def load(self, outputs: Sequence[Value]) -> Loaded:
+        read = [x for x in values_behind(outputs) if x.primitive is p.PARAMETER]
+        if not set(read) <= {*self._stored, *self._parameters}:
+            raise UnsupportedError("a shape or axis cannot depend on the variables of a loop")
+        used = tuple(x for x in read if x in self._stored)
+        program = Program(self._parameters, used, tuple(outputs))
+        tensors = [self._stored[x] for x in used]
+        return Loaded(self._compiler(program), program, tensors, self.decisions.capacities)
+
+    def _probe(self, value: Value, *, binds: bool) -> Symbol | Array:
+        if (value, binds) not in self.probes:
+            is_feed = value in self._parameters
+            source = self._parameters.index(value) if is_feed else self.load([value])
+            probe = Probe(source, Symbol(f"measured{len(self.probes)}"), len(self.decisions.guards))
+            found = probe.read(self._arrays, self.seen).copy()
+            if binds and isinstance(probe.outcome, Symbol):
+                self.seen[probe.outcome] = int(found)
+            self.probes[value, binds] = probe if binds else replace(probe, outcome=found)
+        return self.probes[value, binds].outcome
+
+    def _observe(self, value: Value) -> Array:
+        return cast(Array, self._probe(value, binds=False))
+
+    def _measure(self, value: Value) -> Size:
+        return cast(Symbol, self._probe(p.maximum(p.reshape(value, ()), 0), binds=True)).size
