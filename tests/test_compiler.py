@@ -130,8 +130,7 @@ def test_only_the_listed_primitives_lack_a_kernel():
     lapack = "cholesky cofactors determinant eigenvalues eigh inverse log_determinant lu"
     lapack += " pseudo_inverse qr singular_values solve svd triangular_solve"
     scipys = "betainc dft igamma igammac"
-    ours = {name for name in lacking if not name.startswith("callback")}
-    assert ours == set(f"{erased} {ordering} {lapack} {scipys}".split())
+    assert set(lacking) == set(f"{erased} {ordering} {lapack} {scipys}".split())
 
 
 @pytest.fixture

@@ -51,6 +51,9 @@ def infer(
     # than any other input's. What all the trials agree on is known.
     highest = max([_HIGHEST_TRIAL_RANK, *(len(x.type.shape or ()) + 1 for x in inputs)])
     found = list(trials([rank] * len(unranked) for rank in range(highest + 1 if unranked else 1)))
+    if len(unranked) > 1:
+        # Equal ranks can hide a result whose rank is a difference of theirs.
+        found += trials([1 + (x is higher) for x in unranked] for higher in unranked[:4])
     if len(unranked) > 1 and errors:
         # The ranks may have to differ. Any that fit give the dtypes, but say nothing of shapes.
         mixed = itertools.islice(itertools.product(range(6), repeat=len(unranked)), _MAX_TRIALS)
@@ -60,9 +63,6 @@ def infer(
         raise errors[min(2, len(errors) - 1)]
     if not unranked:
         return found[0]
-    if len(unranked) > 1:
-        # Equal ranks can hide a result whose rank is a difference of theirs.
-        found += trials([1 + (x is higher) for x in unranked] for higher in unranked[:4])
     columns = zip(*(trial.types for trial in found), strict=False)
     return replace(found[0], types=tuple(map(_agreed, columns)))
 
