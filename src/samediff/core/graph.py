@@ -133,6 +133,12 @@ class Graph:
         self.edits = 0
         # Results that an edit left unused. They can still be computed, but are not outputs.
         self.superseded: set[Tensor] = set()
+        # What training keeps. The configuration and the progress are plain JSON data.
+        self.training_config: dict[str, Any] | None = None
+        self.training_progress: dict[str, Any] = {}
+        self.updater_state: dict[Tensor, dict[str, Array]] = {}
+        # Stored tensors, such as running statistics, and what each training step sets them to.
+        self.step_updates: dict[Tensor, Tensor] = {}
         self.streams = itertools.count()
         self._symbols: dict[str, Symbol] = {}
         self._prefix = ""

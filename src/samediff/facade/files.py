@@ -1,0 +1,7 @@
+"""Saving."""
+
+from samediff.facade.base import GraphFacade
+
+
+class Files(GraphFacade):
+    pass

@@ -1,0 +1,51 @@
+"""`SameDiff` and `load`."""
+
+from __future__ import annotations
+
+from os import PathLike
+
+from samediff import (
+    bitwise,
+    cnn,
+    fft,
+    formats,
+    image,
+    linalg,
+    loss,
+    math,
+    nn,
+    rnn,
+)
+from samediff.facade.adapting import Adapting
+from samediff.facade.control import ControlFlow
+from samediff.facade.derivatives import Derivatives
+from samediff.facade.edits import Editing
+from samediff.facade.files import Files
+from samediff.facade.fitting import Fitting
+from samediff.facade.inspection import Inspection
+from samediff.facade.steps import TrainingSteps
+from samediff.random import GraphRandom
+
+
+class SameDiff(
+    Derivatives, ControlFlow, Editing, TrainingSteps, Fitting, Adapting, Files, Inspection
+):
+    """A typed computation graph. Its methods take a Variable or its name.
+
+    `backend` is the default for everything that the graph runs: "cpu" or "reference".
+    """
+
+    bitwise, linalg, loss, math, nn = bitwise, linalg, loss, math, nn
+    cnn, fft, image, rnn = cnn, fft, image, rnn
+
+    @property
+    def random(self) -> GraphRandom:
+        """The random ops, bound to this graph and its seed."""
+        return GraphRandom(self._graph)
+
+
+def load(path: str | PathLike[str], *, backend: str | None = None) -> SameDiff:
+    """Open a model file, whose format is recognised by its content. Weights become constants."""
+    sd = SameDiff(backend=backend)
+    formats.read_into(sd._graph, path)
+    return sd

@@ -1,0 +1,1 @@
+"""Profiling, debugging and drawing graphs."""

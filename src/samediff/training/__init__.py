@@ -1,0 +1,1 @@
+"""Updaters, the training loop, listeners and evaluation."""
