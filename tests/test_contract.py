@@ -272,3 +272,37 @@ def test_float32_sums_do_not_drift():
     x[0] = 2**24
     assert samediff.sum(x, 0).tolist() == samediff.sum(x.T, 1).tolist() == [2**24 + 4096] * 2
     assert samediff.mean(np.float32([3e38, 3e38])) == np.float32(3e38)
+
+
+def value_and_gradient(function, values, dtype, backend):
+    sd = SameDiff(backend=backend)
+    x = sd.var("x", values, dtype)
+    y = function(x)
+    return sd.function([], [y, sd.grad(y, x)])()
+
+
+@pytest.mark.parametrize(
+    ("function", "values", "dtype", "value", "gradient"),
+    [
+        (samediff.nn.softmax, [700, -np.inf, 700], "float32", [0.5, 0, 0.5], [0, 0, 0]),
+        (samediff.nn.log_softmax, [-400, 0, 100], "float32", [-500, -100, 0], [1, 1, -2]),
+        (math.log_sum_exp, [-np.inf, -2000, -2000], "float64", np.log(2) - 2000, [0, 0.5, 0.5]),
+        (samediff.mean, [60000, 60000], "float16", 60000, [0.5, 0.5]),
+        (lambda x: samediff.where(x > 0, x, 2), [np.nan, 3], "float32", [2, 3], [0, 1]),
+        (lambda x: x % np.inf, [1.5], "float64", [1.5], [1]),
+        (lambda x: x**3, [-2], "float64", [-8], [12]),
+    ],
+    ids=["softmax", "log_softmax", "log_sum_exp", "mean", "where", "remainder", "power"],
+)
+def test_extreme_values_spoil_neither_result_nor_gradient(
+    function, values, dtype, value, gradient, backend
+):
+    for got, want in zip(
+        value_and_gradient(function, values, dtype, backend), (value, gradient), strict=True
+    ):
+        np.testing.assert_allclose(got, want, rtol=1e-7, atol=1e-30)
+
+
+def test_log_sum_exp_of_infinities(backend):
+    x = np.array([[-np.inf, -np.inf], [np.inf, 0]])
+    assert math.log_sum_exp(x, 1, backend=backend).tolist() == [-np.inf, np.inf]

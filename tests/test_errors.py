@@ -34,6 +34,7 @@ MISTAKES = [
     (lambda sd: sd.grad("y", ["ids"]), TypeError, "'ids' is int32"),
     (lambda sd: sd["x"].sum(2), ValueError, "axis 2 is out of range for rank 2"),
     (lambda sd: sd["x"].sum(0.5), TypeError, "axis must be made of integers"),
+    (lambda sd: sd["x"].var(ddof=None), TypeError, "ddof must be a number, got None"),
     (lambda sd: sd["x"] @ 2.0, ValueError, "matmul.*ranks 2 and 0"),
     (lambda sd: sd["x"][0, 0, 0], ValueError, "too many indices for rank 2"),
     (lambda sd: sd["x"][:, 3], IndexError, "index 3 is out of range for an axis of size 3"),

@@ -24,6 +24,24 @@ def test_types_are_known_while_building():
     assert sd.grad(heads, x).shape == x.shape
 
 
+def test_a_size_can_be_given_by_its_name(sd):
+    x, y = sd.placeholder("x", "float64", ("batch", 2, 3)), sd.placeholder("y", "int8", ("batch",))
+    rows, ones = x.reshape(x.shape[0], -1), samediff.fill(("batch", 2), y.max())
+    assert (rows.shape, ones.shape) == (("batch", 6), ("batch", 2))
+    results = sd.function([x, y], [rows, ones])(np.zeros((5, 2, 3)), np.ones(5))
+    assert [each.shape for each in results] == [(5, 6), (5, 2)]
+    with pytest.raises(samediff.UnknownNameError, match="no placeholder has a size named 'time'"):
+        x.reshape("time", -1)
+
+
+def test_methods_follow_numpy(sd):
+    def formula(a):
+        return a.clip(1, 4).cumsum(1).flatten().cumprod() + a[1].prod()
+
+    a = np.arange(6.0).reshape(2, 3)
+    np.testing.assert_allclose(formula(sd.var("a", a)).eval(), formula(a))
+
+
 def test_unknown_rank(sd):
     x = sd.placeholder("x", "float64")
     y = x * sd.constant("c", [1.0, 2.0])
@@ -274,6 +292,13 @@ def test_calculate_gradients_falls_back_on_the_stored_losses(sd):
 def test_a_gradient_can_be_taken_of_a_masked_softmax(sd):
     x = sd.var("x", [0.0, -np.inf, np.log(3)])
     np.testing.assert_allclose(sd.grad(nn.softmax(x)[0], x).eval(), [3 / 16, 0, -3 / 16])
+
+
+def test_a_long_chain_of_views():
+    x = y = SameDiff().var("x", [[1.0, 2.0], [3.0, 4.0]])
+    for _ in range(1001):
+        y = y[::-1].T
+    assert y.eval().tolist() == [[3, 1], [4, 2]]
 
 
 def test_deep_graphs_do_not_recurse(sd):

@@ -45,6 +45,12 @@ def test_execute_takes_every_python_name(namespace):
             assert get_op(f"{prefix}.{name}" if f"{prefix}.{name}" in op.aliases else name) is op
 
 
+def test_execute_takes_a_list_of_tensors_whole_or_one_by_one():
+    a, b = np.ones((1, 2)), np.zeros((1, 2))
+    for args in ([[a, b]], [a, b]):
+        assert samediff.execute("concat", *args, axis=1).tolist() == [[1, 1, 0, 0]]
+
+
 def test_every_op_is_public_and_documented():
     public = {id(getattr(module, name)) for module in NAMESPACES for name in module.__all__}
     assert [op.name for op in samediff.list_ops() if id(op) not in public] == ["get_item"]

@@ -32,8 +32,10 @@ def _rewrites(*primitives: Primitive | None) -> Callable[[Rewrite], Rewrite]:
 
 def _single_source(value: Value) -> Value | None:
     """The one-element value of which `value` is only copies, if there is one."""
-    while value.primitive.role == "view":
-        (value,) = value.inputs
+    # Once simplified, such a value is at most a broadcast of a reshape, under one new view.
+    for _ in range(3):
+        if value.primitive.role == "view":
+            (value,) = value.inputs
     return value if value.size == 1 else None
 
 

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import functools
-import inspect
-import typing
+import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any, Generic, Literal, TypeVar, overload
-
-import numpy as np
+from typing import Any, Generic, TypeVar, overload
 
 from samediff import primitives as p
 from samediff.compiler.expand import call_definition
@@ -17,13 +14,13 @@ from samediff.core.dtypes import FLOATS, Array, as_dtype
 from samediff.core.errors import ArgumentError, GraphError, UnknownNameError
 from samediff.core.graph import Definition, Graph, Input, Node, Number, StaticType, Tensor
 from samediff.core.origin import Origin, current_origin
+from samediff.ops.parameters import Parameters
 from samediff.ops.variable import Variable, variable_of
 from samediff.primitives import Value
-from samediff.runtime.arrays import as_array, frozen
+from samediff.runtime.arrays import frozen
 from samediff.runtime.eager import run_eagerly
 
 Result = TypeVar("Result", covariant=True)
-_Role = Literal["operand", "operands", "setting"]
 
 # An eager call compiles these in, as they allow cheaper code, and passes other numbers as data.
 _SIMPLE_NUMBERS = (-1, 0, 1, 2, 3)
@@ -63,7 +60,7 @@ class Op(Generic[Result]):
         return names[0]
 
     def __repr__(self) -> str:
-        return f"<op {self.name}({', '.join(self._roles)})>"
+        return f"<op {self.name}({', '.join(self.parameters.roles)})>"
 
     def __reduce__(self) -> str:
         return self.definition.function.__name__
@@ -80,7 +77,7 @@ class Op(Generic[Result]):
         backend: str | None = None,
         **kwargs: Any,
     ) -> Any:
-        given = self._bind(args, kwargs)
+        given = self.parameters.bind(args, kwargs)
         leaves = _leaves(tuple(given.values()))
         if any(isinstance(leaf, Value) for leaf in leaves):
             return self._inline(given)
@@ -100,76 +97,23 @@ class Op(Generic[Result]):
         self, graph: Graph, /, *args: Any, name: str | Sequence[str] | None = None, **kwargs: Any
     ) -> Any:
         """Add a node to `graph`, even if no argument is a Variable."""
-        given = self._bind(args, kwargs)
+        given = self.parameters.bind(args, kwargs)
         leaves = _leaves(tuple(given.values()))
         if any(isinstance(x, Variable) and x.tensor.graph is not graph for x in leaves):
             raise GraphError(f"{self.name}: an input belongs to another graph")
         return self._add(graph, given, name)
 
     @functools.cached_property
-    def _signature(self) -> inspect.Signature:
-        return inspect.signature(self.definition.function)
-
-    @functools.cached_property
-    def _roles(self) -> dict[str, _Role]:
-        """A parameter's annotation tells tensors from settings."""
-        hints = typing.get_type_hints(self.definition.function)
-        roles: dict[Any, _Role] = {
-            Value: "operand",
-            Value | None: "operand",
-            Sequence[Value]: "operands",
-        }
-        return {name: roles.get(hints.get(name), "setting") for name in self._signature.parameters}
-
-    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        try:
-            given = self._signature.bind(*args, **kwargs).arguments
-        except TypeError as error:
-            takes = ", ".join(self._roles)
-            got = f"{len(args) + len(kwargs)} argument{'s' * (len(args) + len(kwargs) != 1)}"
-            raise ArgumentError(f"{self.name}({takes}) got {got}: {error}") from None
-        defaults = self._signature.parameters
-        return {k: v for k, v in given.items() if v is not None or defaults[k].default is not None}
-
-    def _encode(self, given: Mapping[str, Any], inputs: list[Any]) -> dict[str, Any]:
-        """The arguments as a node holds them. Variables and arrays move to `inputs`."""
-
-        def as_input(item: Any) -> Input:
-            inputs.append(item)
-            return Input(len(inputs) - 1)
-
-        def operand(item: Any, what: str) -> Input | Number:
-            if type(item) in (bool, int, float):
-                return Number(item)
-            return as_input(item if isinstance(item, Variable | Value) else as_array(item, what))
-
-        def setting(item: Any) -> Any:
-            if isinstance(item, Variable | Value):
-                return as_input(item)
-            if isinstance(item, np.ndarray | np.generic):
-                item = item.tolist()
-            return tuple(map(setting, item)) if isinstance(item, list | tuple | range) else item
-
-        arguments: dict[str, Any] = {}
-        for name, item in given.items():
-            role, what = self._roles[name], f"{self.name}: {name}"
-            if role == "operands" and not isinstance(item, list | tuple | np.ndarray):
-                raise ArgumentError(f"{what} must be a list of tensors, got {type(item).__name__}")
-            if role == "operands":
-                arguments[name] = tuple(operand(each, what) for each in item)
-            else:
-                arguments[name] = operand(item, what) if role == "operand" else setting(item)
-        return arguments
+    def parameters(self) -> Parameters:
+        return Parameters(self.definition)
 
     def _inline(self, given: Mapping[str, Any]) -> Any:
-        inputs: list[Any] = []
-        arguments = self._encode(given, inputs)
+        arguments, inputs = self.parameters.encode(given)
         values = [x if isinstance(x, Value) else p.constant(frozen(x)) for x in inputs]
         return call_definition(self.definition, arguments, values)
 
     def _run(self, given: Mapping[str, Any], out: Any, backend: str | None) -> Any:
-        inputs: list[Any] = []
-        arguments = self._encode(given, inputs)
+        arguments, inputs = self.parameters.encode(given)
         among_floats = bool(inputs) and all(x.dtype in FLOATS for x in inputs)
         for name, item in arguments.items():
             if not isinstance(item, Number) or item.value in _SIMPLE_NUMBERS:
@@ -181,8 +125,8 @@ class Op(Generic[Result]):
 
     def _add(self, graph: Graph, given: Mapping[str, Any], name: str | Sequence[str] | None) -> Any:
         origin = current_origin()
-        items: list[Any] = []
-        arguments = self._encode(given, items)
+        named_size = functools.partial(_unnamed_size, graph, _leaves(tuple(given.values())))
+        arguments, items = self.parameters.encode(self.parameters.with_sizes(given, named_size))
         inputs = [
             x.tensor if isinstance(x, Variable) else unnamed_constant(graph, x, origin)
             for x in items
@@ -192,7 +136,7 @@ class Op(Generic[Result]):
         graph.register(node.outputs, name, self.name)
         for tensor in inputs:
             if not tensor.name:
-                graph.register([tensor], None, "constant")
+                graph.register([tensor], None, "size_at" if tensor.producer else "constant")
         results = tuple(map(variable_of, node.outputs))
         return results if returns_tuple else results[0]
 
@@ -221,6 +165,20 @@ def make_node(
 def unnamed_constant(graph: Graph, array: Array, origin: Origin) -> Tensor:
     static = StaticType(as_dtype(array.dtype), array.shape)
     return Tensor(graph, "", "constant", static, origin, array=frozen(array))
+
+
+def _unnamed_size(graph: Graph, arguments: Sequence[Any], name: str) -> Variable:
+    """The size of this name, read from one of an op's own arguments or else from a placeholder."""
+    from samediff.ops.shapes import size_at  # the catalogue is built on this module
+
+    own = (x.tensor for x in arguments if isinstance(x, Variable))
+    placeholders = (x for x in graph.tensors.values() if x.kind == "placeholder")
+    for tensor in itertools.chain(own, placeholders):
+        if name in (shape := tensor.type.declared_shape or ()):
+            where = {"x": Input(0), "axis": shape.index(name)}
+            node, _ = make_node(graph, size_at.definition, where, [tensor], current_origin())
+            return variable_of(node.outputs[0])
+    raise UnknownNameError(f"no placeholder has a size named {name!r}")
 
 
 def _leaves(items: Sequence[Any]) -> list[Any]:

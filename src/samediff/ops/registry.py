@@ -102,5 +102,9 @@ def list_ops() -> list[Op[Any]]:
 
 
 def execute(op_name: str, /, *args: Any, **kwargs: Any) -> Any:
-    """Call an op by name: at once on arrays, or as a new node on Variables."""
-    return get_op(op_name)(*args, **kwargs)
+    """Call an op by name: at once on arrays, or as a new node on Variables.
+
+    An op that takes a list of tensors, such as `concat`, also takes them one by one.
+    """
+    found = get_op(op_name)
+    return found(*found.parameters.gathered(args), **kwargs)

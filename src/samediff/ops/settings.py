@@ -21,7 +21,8 @@ def read_sizes(setting: Sizes, what: str) -> list[Size]:
     if isinstance(setting, list | tuple):
         return [size for item in setting for size in read_sizes(item, what)]
     if isinstance(setting, bool) or not isinstance(setting, int | SymbolicSize):
-        raise ArgumentError(f"{what} must be made of integers, got {setting!r}")
+        hint = "; name the size, or use samediff.size_at" if setting is None else ""
+        raise ArgumentError(f"{what} must be made of integers, got {setting!r}{hint}")
     return [setting]
 
 

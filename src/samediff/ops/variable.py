@@ -140,7 +140,16 @@ class Variable:
     def T(self) -> Variable:  # noqa: N802
         return self.transpose()
 
+    def flatten(self, *, name: str | None = None) -> Variable:
+        return self.reshape(-1, name=name)
+
+    def clip(self, min: Any = None, max: Any = None, *, name: str | None = None) -> Variable:
+        return _call("clip_by_value", self, min, max, name=name)
+
     sum = _reduction("sum")
+    prod = _reduction("prod")
+    cumsum = _reduction("cumsum")
+    cumprod = _reduction("cumprod")
     mean = _reduction("mean")
     max = _reduction("max")
     min = _reduction("min")
