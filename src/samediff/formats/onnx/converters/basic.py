@@ -6,23 +6,18 @@ An operator without attributes needs only its name in `_DIRECT`: the registry kn
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from samediff.core.dtypes import FLOAT32, FLOATS, INT64, Array, DType
+from samediff.core.dtypes import FLOAT32, FLOATS, INT64, Array
 from samediff.core.errors import UnsupportedError
+from samediff.formats.onnx.converters.table import converts, in_dtype
 from samediff.formats.onnx.node import OnnxNode
 from samediff.formats.onnx.tensors import dtype_of
 from samediff.ops import activations, arithmetic, creation, indexing, layers, products, shapes
 from samediff.ops.registry import get_op
 from samediff.ops.variable import Variable
-
-# Returns the node's outputs: a Variable or an array, or a tuple of them.
-Converter = Callable[[OnnxNode], Any]
-
-CONVERTERS: dict[str, Converter] = {}
 
 _DIRECT = """
     Abs Add And BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Ceil Equal Exp Floor Greater
@@ -31,57 +26,44 @@ _DIRECT = """
 """.split()  # noqa: SIM905
 
 
-def _converts(*op_types: str) -> Callable[[Converter], Converter]:
-    def register(converter: Converter) -> Converter:
-        CONVERTERS.update(dict.fromkeys(op_types, converter))
-        return converter
-
-    return register
-
-
-def _as(x: Variable, dtype: DType) -> Variable:
-    """An imported node keeps the type that ONNX gives it, where our op would promote."""
-    return x if x.dtype == dtype else x.astype(dtype)
-
-
-@_converts(*_DIRECT)
+@converts(*_DIRECT)
 def _direct(node: OnnxNode) -> Any:
     return get_op(onnx=node.op_type)(*node.inputs)
 
 
-@_converts("Erf", "Pow")
+@converts("Erf", "Pow")
 def _in_type_of_first(node: OnnxNode) -> Any:
-    return _as(_direct(node), node.input(0).dtype)
+    return in_dtype(_direct(node), node.input(0).dtype)
 
 
-@_converts("Div")
+@converts("Div")
 def _div(node: OnnxNode) -> Any:
     divide = arithmetic.div if node.input(0).dtype in FLOATS else arithmetic.truncate_div
     return divide(*node.inputs)
 
 
-@_converts("Mod")
+@converts("Mod")
 def _mod(node: OnnxNode) -> Any:
     return (arithmetic.mod if node.take("fmod", 0) else arithmetic.floor_mod)(*node.inputs)
 
 
-@_converts("Max", "Min")
+@converts("Max", "Min")
 def _extremum(node: OnnxNode) -> Any:
     return functools.reduce(get_op(onnx=node.op_type), node.inputs[1:], node.input(0))
 
 
-@_converts("Sum")
+@converts("Sum")
 def _sum(node: OnnxNode) -> Any:
     return arithmetic.merge_add(node.inputs)
 
 
-@_converts("Clip")
+@converts("Clip")
 def _clip(node: OnnxNode) -> Any:
     bounds = node.moved("min", 1, 11, None), node.moved("max", 2, 11, None)
     return arithmetic.clip_by_value(node.input(0), *bounds)
 
 
-@_converts("Cast", "CastLike")
+@converts("Cast", "CastLike")
 def _cast(node: OnnxNode) -> Any:
     # These two concern only the 8-bit floats, which are refused by type.
     node.take("saturate", None)
@@ -90,7 +72,7 @@ def _cast(node: OnnxNode) -> Any:
     return node.input(0).astype(dtype)
 
 
-@_converts("Constant")
+@converts("Constant")
 def _constant(node: OnnxNode) -> Array:
     kinds = {"": None, "_float": FLOAT32, "_floats": FLOAT32, "_int": INT64, "_ints": INT64}
     for suffix, dtype in kinds.items():
@@ -99,70 +81,70 @@ def _constant(node: OnnxNode) -> Array:
     raise UnsupportedError("sparse and string constants are not supported")
 
 
-@_converts("ConstantOfShape")
+@converts("ConstantOfShape")
 def _constant_of_shape(node: OnnxNode) -> Any:
     return creation.fill(node.input(0), node.take("value", np.zeros(1, FLOAT32)).reshape(()))
 
 
-@_converts("Range")
+@converts("Range")
 def _range(node: OnnxNode) -> Any:
     return creation.arange(*node.inputs, dtype=node.input(0).dtype)
 
 
-@_converts("Shape")
+@converts("Shape")
 def _shape(node: OnnxNode) -> Any:
     start, end = node.take("start", 0), node.take("end", None)
     shape = shapes.shape_of(node.input(0))
     return shape if (start, end) == (0, None) else shape[start:end]
 
 
-@_converts("Reshape")
+@converts("Reshape")
 def _reshape(node: OnnxNode) -> Any:
     return shapes.reshape(*node.inputs, copy_zeros=not node.take("allowzero", 0))
 
 
-@_converts("Flatten")
+@converts("Flatten")
 def _flatten(node: OnnxNode) -> Any:
     return shapes.flatten_2d(node.input(0), node.take("axis", 1))
 
 
-@_converts("Expand")
+@converts("Expand")
 def _expand(node: OnnxNode) -> Any:
     return shapes.broadcast_to(*node.inputs, both_ways=True)
 
 
-@_converts("Transpose")
+@converts("Transpose")
 def _transpose(node: OnnxNode) -> Any:
     return shapes.transpose(node.input(0), node.take("perm", None))
 
 
-@_converts("Unsqueeze")
+@converts("Unsqueeze")
 def _unsqueeze(node: OnnxNode) -> Any:
     return shapes.expand_dims(node.input(0), node.moved("axes", 1, 13))
 
 
-@_converts("Squeeze")
+@converts("Squeeze")
 def _squeeze(node: OnnxNode) -> Any:
     return shapes.squeeze(node.input(0), node.moved("axes", 1, 13, None))
 
 
-@_converts("Concat")
+@converts("Concat")
 def _concat(node: OnnxNode) -> Any:
     return shapes.concat(node.inputs, node.take("axis"))
 
 
-@_converts("Slice")
+@converts("Slice")
 def _slice(node: OnnxNode) -> Any:
     bounds = node.moved("starts", 1, 10), node.moved("ends", 2, 10), node.optional(4)
     return indexing.strided_slice(node.input(0), *bounds, axes=node.moved("axes", 3, 10, None))
 
 
-@_converts("Gather")
+@converts("Gather")
 def _gather(node: OnnxNode) -> Any:
     return indexing.gather(*node.inputs, axis=node.take("axis", 0))
 
 
-@_converts("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceLogSumExp")
+@converts("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceLogSumExp")
 def _reduce(node: OnnxNode) -> Any:
     x = node.input(0)
     axes = node.moved("axes", 1, 13 if node.op_type == "ReduceSum" else 18, [])
@@ -173,12 +155,12 @@ def _reduce(node: OnnxNode) -> Any:
     is_empty = axes.shape == (0,) if isinstance(axes, Variable) else not axes
     idles = node.take("noop_with_empty_axes", 0)
     chosen = ([] if idles else None) if is_empty else axes
-    return _as(
+    return in_dtype(
         get_op(onnx=node.op_type)(x, chosen, keepdims=bool(node.take("keepdims", 1))), x.dtype
     )
 
 
-@_converts("ArgMax", "ArgMin")
+@converts("ArgMax", "ArgMin")
 def _position(node: OnnxNode) -> Any:
     if node.take("select_last_index", 0):
         raise UnsupportedError("select_last_index is not supported")
@@ -193,7 +175,7 @@ def _axes_from(axis: int, x: Variable) -> list[int]:
     return list(range(axis, 0 if axis < 0 else max(x.ndim or 0, axis + 1)))
 
 
-@_converts("Softmax", "LogSoftmax")
+@converts("Softmax", "LogSoftmax")
 def _softmax(node: OnnxNode) -> Any:
     x = node.input(0)
     # Before opset 13, the input was taken as a matrix whose columns began at the axis.
@@ -201,12 +183,12 @@ def _softmax(node: OnnxNode) -> Any:
     return get_op(onnx=node.op_type)(x, axes)
 
 
-@_converts("Gelu")
+@converts("Gelu")
 def _gelu(node: OnnxNode) -> Any:
     return activations.gelu(node.input(0), approximate=node.take("approximate", "none"))
 
 
-@_converts("LayerNormalization")
+@converts("LayerNormalization")
 def _layer_normalization(node: OnnxNode) -> Any:
     # The statistics are taken in float32 or better, whichever type this asks for.
     node.take("stash_type", None)
@@ -215,12 +197,12 @@ def _layer_normalization(node: OnnxNode) -> Any:
     result = layers.layer_norm(x, node.input(1), node.optional(2), axes, epsilon=epsilon)
     if not any(node.output_names[1:]):
         return result
-    single = _as(x, FLOAT32)
+    single = in_dtype(x, FLOAT32)
     variance = single.var(axes, keepdims=True)
     return result, single.mean(axes, keepdims=True), arithmetic.rsqrt(variance + epsilon)
 
 
-@_converts("Gemm")
+@converts("Gemm")
 def _gemm(node: OnnxNode) -> Any:
     flips = {
         "transpose_a": bool(node.take("transA", 0)),
@@ -232,4 +214,4 @@ def _gemm(node: OnnxNode) -> Any:
         result = result * alpha
     if bias is not None and beta != 0:
         result = result + (bias if beta == 1 else bias * beta)
-    return _as(result, node.input(0).dtype)
+    return in_dtype(result, node.input(0).dtype)
