@@ -38,7 +38,7 @@ def gradients(
     # The gradients of each branch's or loop's results, which are pulled back together.
     of_results: dict[Value, Labelled] = {}
     for value in reversed(path):
-        with value.blame.active() if value.blame else nullcontext():
+        with value.blame.backward.active() if value.blame else nullcontext():
             if value in of_results:
                 _pull_back_control(value, of_results[value], found, active)
             elif value in found and value.primitive is RESULT:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from samediff import primitives as p
 from samediff.backends.executable import Run
+from samediff.backends.observers import previewer
 from samediff.backends.reference_control import Arrays, run_control
 from samediff.compiler.program import Program
 from samediff.compiler.prune import prune
@@ -23,7 +24,7 @@ from samediff.primitives.value import Value, values_behind
 class ReferenceExecutable:
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._graph = _Interpreter(prune(program.outputs))
+        self._graph = Interpreter(prune(program.outputs))
         self._stored: Sequence[Array] = ()
 
     def store(self, arrays: Sequence[Array]) -> None:
@@ -42,11 +43,22 @@ class ReferenceExecutable:
         into: Sequence[Array | None] = (),
     ) -> tuple[Array, ...]:
         program = self._program
+        if preview := previewer.get():
+            preview(program, (*feeds, *self._stored), sizes)
         arrays = dict(zip((*program.feeds, *program.stored), (*feeds, *self._stored), strict=True))
         return tuple(np.array(x, order="C") for x in self._graph.run(arrays, sizes))
 
 
-class _Interpreter:
+class Watch(Protocol):
+    """Follows one run of an `Interpreter`."""
+
+    def computed(self, value: Value, array: Array) -> None: ...
+
+    def inside(self, control: Value, region: Region, arguments: Arrays) -> Watch:
+        """What follows one run of a region of `control`."""
+
+
+class Interpreter:
     def __init__(self, outputs: Sequence[Value]) -> None:
         self._outputs = outputs
         self.order = [x for x in values_behind(outputs) if x.primitive is not p.PARAMETER]
@@ -54,21 +66,29 @@ class _Interpreter:
         for output in outputs:
             self._last_reader.pop(output, None)
         regions = (region for x in self.order for region in x.attributes.get("regions", ()))
-        self._regions = {region: _Interpreter(list(region.results.values())) for region in regions}
+        self._regions = {region: Interpreter(list(region.results.values())) for region in regions}
 
-    def run(self, known: dict[Value, Any], sizes: Mapping[Symbol, int]) -> list[Array]:
-        def run_region(region: Region, arguments: Arrays) -> Arrays:
+    def run(
+        self, known: dict[Value, Any], sizes: Mapping[Symbol, int], watch: Watch | None = None
+    ) -> list[Array]:
+        def run_region(control: Value, region: Region, arguments: Arrays) -> Arrays:
             bound = {x: arguments[label] for label, x in region.parameters.items()}
-            return dict(zip(region.results, self._regions[region].run(bound, sizes), strict=True))
+            inner = watch.inside(control, region, arguments) if watch else None
+            results = self._regions[region].run(bound, sizes, inner)
+            return dict(zip(region.results, results, strict=True))
 
         for value in self.order:
             inputs = [known[x] for x in value.inputs]
             if value.primitive is RESULT:
                 known[value] = inputs[0][value.attributes["label"]]
             elif value.primitive.role == "control":
-                known[value] = run_control(value, inputs, sizes, run_region)
+                known[value] = run_control(
+                    value, inputs, sizes, functools.partial(run_region, value)
+                )
             else:
                 known[value] = run_primitive(value, inputs, sizes)
+            if watch and "regions" not in value.attributes:
+                watch.computed(value, known[value])
             for x in value.inputs:
                 if self._last_reader.get(x) is value:
                     known.pop(x, None)
@@ -84,7 +104,7 @@ def run_primitive(value: Value, inputs: Sequence[Array], sizes: Mapping[Symbol, 
             raise AllocationError(str(error)) from error
     except SameDiffError as error:
         if value.blame:
-            error.blame(value.blame.op, value.blame.origin)
+            value.blame.accuse(error)
         raise
 
 

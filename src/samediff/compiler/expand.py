@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import Any
 
 from samediff import primitives as p
@@ -15,6 +17,18 @@ from samediff.primitives.randomness import current_key, keyed_by, random_bits
 from samediff.primitives.value import Blame, Value
 
 Results = Value | tuple[Value, ...]
+
+_within_op: ContextVar[bool] = ContextVar("within_op", default=False)
+
+
+@contextmanager
+def within_op() -> Iterator[None]:
+    """Nodes that are expanded within this are parts of the current op, and go by its name."""
+    token = _within_op.set(True)
+    try:
+        yield
+    finally:
+        _within_op.reset(token)
 
 
 def call_definition(
@@ -30,10 +44,11 @@ def run_definition(
     arguments: Mapping[str, Any],
     inputs: Sequence[Value],
     origin: Origin | None,
+    node: Node | None = None,
 ) -> Results:
     """Expand one op. An error is made to name the op, its input types and its origin."""
     try:
-        with Blame(definition.name, origin).active():
+        with nullcontext() if _within_op.get() else Blame(definition.name, origin, node).active():
             return call_definition(definition, arguments, inputs)
     except SameDiffError as error:
         types = ", ".join(f"{x.dtype}[{', '.join(map(guards.show, x.shape))}]" for x in inputs)
@@ -58,6 +73,8 @@ def expand(
     key = current_key()
 
     def define(tensor: Tensor, value: Value) -> None:
+        if value.tensor is None and not _within_op.get():
+            value.tensor = tensor
         # Two tensors may expand to one value, and yet have different gradients.
         values[tensor] = p.identity(value) if tensor in differentiated else value
 
@@ -72,7 +89,7 @@ def expand(
     for node in nodes:
         inputs = [value_of(tensor) for tensor in node.inputs]
         with keyed_by(functools.partial(node_key, node)):
-            results = run_definition(node.definition, node.arguments, inputs, node.origin)
+            results = run_definition(node.definition, node.arguments, inputs, node.origin, node)
         for tensor, value in zip(node.outputs, as_tuple(results), strict=True):
             define(tensor, value)
     return [value_of(tensor) for tensor in outputs]

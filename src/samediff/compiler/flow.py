@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from samediff import primitives as p
 from samediff.compiler import loop_ir as ir
-from samediff.compiler.kernels import Axis, Step, Store, map_kernel, op_names
+from samediff.compiler.kernels import Axis, Step, Store, map_kernel, work_of
 from samediff.compiler.loop_ir import Access, Buffer, Index
 from samediff.core.dtypes import INT64
 from samediff.primitives import Value
@@ -75,7 +75,7 @@ class _Builder:
         schedule: ScheduleValues,
     ) -> None:
         self._control, self._results, self._schedule = control, results, schedule
-        self._ops = op_names([control])
+        self._ops = work_of([control])
         self._regions: Sequence[Region] = control.attributes["regions"]
         self._inputs = dict(zip(inputs_of(control), inputs, strict=True))
         # What the regions are computed from, and where each of those values is.
@@ -150,4 +150,4 @@ class _Builder:
         if row is not None:
             place = along + Index(computed=((ir.load(Access(row, Index())), source.count),))
         store = Store(Access(target, place), ir.load(Access(source, along)))
-        return map_kernel(["copy"], [Axis(0, source.count)], [store])
+        return map_kernel(self._ops, [Axis(0, source.count)], [store])

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from samediff.compiler.loop_ir import Access, Buffer, Expr, Index, postorder, storage_type
 from samediff.core.dtypes import Array, Scalar
 from samediff.core.sizes import Size
-from samediff.primitives import Value
+from samediff.primitives.value import Blame, Value
+
+# The user's ops that a step works for, each weighted by how many primitives it computes there.
+Work: TypeAlias = Mapping[Blame | None, int]
+_MATMUL_WEIGHT = 100
 
 # Loop axes are numbered from 0. These three belong to no array's shape.
 BLOCK_AXIS, DEPTH_AXIS, ABSENT_AXIS = -1, -2, -3
@@ -49,8 +54,7 @@ class Stage:
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    # The user's ops that the step works for.
-    ops: Sequence[str]
+    ops: Work
 
     def accesses(self) -> list[Access]:
         """Every place that the step reads or writes."""
@@ -200,14 +204,26 @@ def merge_axes(axes: Sequence[Axis], used: Sequence[Index]) -> list[Axis]:
     return merged
 
 
-def map_kernel(ops: Sequence[str], axes: Sequence[Axis], stores: Sequence[Store]) -> LoopKernel:
+def map_kernel(ops: Work, axes: Sequence[Axis], stores: Sequence[Store]) -> LoopKernel:
     return LoopKernel(ops, merge_axes(axes, indices(stores)), (), (), stores)
 
 
-def op_names(values: Iterable[Value]) -> list[str]:
-    """The user's ops behind these values, in order, with counts."""
-    blames = {id(x.blame): x.blame for x in sorted(values, key=lambda x: x.serial)}
-    counts = Counter(blame.op for blame in blames.values() if blame)
+def work_of(values: Iterable[Value]) -> Work:
+    """The user's ops behind these values, in order."""
+    work: Counter[Blame | None] = Counter()
+    for value in sorted(values, key=lambda x: x.serial):
+        if value.primitive.name == "matmul":
+            work[value.blame] += _MATMUL_WEIGHT
+        elif value.primitive.role not in ("source", "view"):
+            work[value.blame] += 1
+        elif value.blame:
+            work[value.blame] += 0
+    return work
+
+
+def op_names(work: Work) -> list[str]:
+    """The types of the ops, with counts."""
+    counts = Counter(blame.op for blame in dict.fromkeys(x.forward or x for x in work if x))
     return [op if count == 1 else f"{count} {op}" for op, count in counts.items()] or ["copy"]
 
 

@@ -22,10 +22,11 @@ from samediff.compiler.kernels import (
     Stage,
     Step,
     Store,
+    Work,
     indices,
     map_kernel,
     merge_axes,
-    op_names,
+    work_of,
 )
 from samediff.compiler.loop_ir import Access, Buffer, Expr, Index
 from samediff.compiler.lower import Lowering
@@ -101,7 +102,7 @@ def _read_across(groups: Sequence[Group]) -> Iterator[Value]:
 def _lone_steps(root: Value, storage: Storage) -> list[Step]:
     if runs_on_host(root):
         inputs = [storage.buffer(x) for x in root.inputs]
-        return [HostStep(op_names([root]), root, inputs, storage.buffer(root))]
+        return [HostStep(work_of([root]), root, inputs, storage.buffer(root))]
     return assemble(root, storage)
 
 
@@ -129,7 +130,7 @@ class _GroupBuilder:
 
     def steps(self) -> list[Step]:
         inlined = [value for lowering in self._lowerings.values() for value in lowering.inlined]
-        ops = op_names([*inlined, *self._statements])
+        ops = work_of([*inlined, *self._statements])
         if self._group.kind == "matmul":
             return [self._matmul(ops)]
         if not self._group.reduced:
@@ -213,7 +214,7 @@ class _GroupBuilder:
         stores = self._stores(lambda s: not s.per_result and s.stage == number)
         return Stage(stores, [total for stage, total in self._reductions if stage == number])
 
-    def _reduction_kernels(self, ops: Sequence[str]) -> list[Step]:
+    def _reduction_kernels(self, ops: Work) -> list[Step]:
         count = max(s.stage + (not s.per_result) for s in self._statements.values())
         stages = [self._stage(number) for number in range(count)]
         results = self._stores(lambda s: s.per_result)
@@ -228,10 +229,10 @@ class _GroupBuilder:
         totals = [Stage([], [total for _, total in self._partials])]
         return [
             LoopKernel(ops, kept, reduced, stages, shares, self._along_reduced, self._blocks),
-            LoopKernel(["totals"], kept, blocks, totals, results, self._along_reduced),
+            LoopKernel(ops, kept, blocks, totals, results, self._along_reduced),
         ]
 
-    def _matmul(self, ops: Sequence[str]) -> MatmulKernel:
+    def _matmul(self, ops: Work) -> MatmulKernel:
         statement = self._group.statements[0]
         a, b = statement.root.inputs
         *batch, row, column = statement.position

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -15,7 +16,8 @@ import numpy as np
 from samediff import primitives as p
 from samediff.core import sizes
 from samediff.core.dtypes import FLOATS, Array, DType, Scalar
-from samediff.core.errors import ArgumentError, ExecutionError
+from samediff.core.errors import ArgumentError, ExecutionError, SameDiffError
+from samediff.core.graph import Node, Tensor
 from samediff.core.origin import Origin
 from samediff.core.sizes import Shape, Size, SymbolicSize
 
@@ -59,12 +61,31 @@ class Primitive:
         return value if dtype in FLOATS else value.folded()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Blame:
     """The user's op that a value was expanded from."""
 
     op: str
     origin: Origin | None
+    # An eager call has none.
+    node: Node | None = None
+    # Set if the value belongs to the op's derivative.
+    forward: Blame | None = None
+
+    @property
+    def name(self) -> str:
+        """That of the op's first result."""
+        return self.node.outputs[0].name if self.node and self.node.outputs else self.op
+
+    @functools.cached_property
+    def backward(self) -> Blame:
+        return self if self.forward else Blame(self.op, self.origin, self.node, self)
+
+    def accuse(self, error: SameDiffError) -> None:
+        """Make an error that came up while running name this op."""
+        error.blame(self.op, self.origin)
+        if self.node:
+            error.cause += f" (in {'the gradient of ' if self.forward else ''}{self.name!r})"
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -82,7 +103,17 @@ _serials = itertools.count()
 class Value:
     """A tensor of known dtype and rank. Its operators broadcast, but do not promote."""
 
-    __slots__ = ("attributes", "blame", "dtype", "inputs", "primitive", "serial", "shape", "weak")
+    __slots__ = (
+        "attributes",
+        "blame",
+        "dtype",
+        "inputs",
+        "primitive",
+        "serial",
+        "shape",
+        "tensor",
+        "weak",
+    )
     __array_ufunc__ = None
 
     def __init__(
@@ -103,6 +134,8 @@ class Value:
         # A weak value stands for a Python number: in promotion it takes its neighbour's dtype.
         self.weak = weak
         self.blame = _blame.get()
+        # The tensor of the user's graph that it stands for: none, if it is internal to an op.
+        self.tensor: Tensor | None = None
         self.serial = next(_serials)
 
     @property
@@ -121,7 +154,7 @@ class Value:
     def with_inputs(self, inputs: Sequence[Value]) -> Value:
         """The same operation on other inputs of the same types."""
         value = Value(self.primitive, tuple(inputs), self.dtype, self.shape, self.attributes)
-        value.blame = self.blame
+        value.blame, value.tensor = self.blame, self.tensor
         return value
 
     def folded(self) -> Value:

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from samediff.backends.cpu import abi, jit, pool
+from samediff.backends.cpu import abi, jit, pool, stopwatch
 from samediff.backends.cpu.assembly import Code, Int, Module, Variable
 from samediff.backends.cpu.target import Target, host
 from samediff.core.dtypes import Array
@@ -49,7 +49,9 @@ class Driver:
 @functools.cache
 def driver() -> Driver:
     unit = jit.Unit(
-        "samediff_driver", lambda: driver_module(host()), (_RUN, abi.PARALLEL_FOR, pool.WORKER)
+        "samediff_driver",
+        lambda: driver_module(host()),
+        (_RUN, abi.PARALLEL_FOR, pool.WORKER, stopwatch.STAMP),
     )
     library = jit.link([unit], pool.system_symbols())
     # Workers run this code until the process ends, so it must outlive Python's own clean-up.
@@ -61,6 +63,7 @@ def driver() -> Driver:
 def driver_module(target: Target) -> Module:
     module = Module()
     pool.define_pool(module, target)
+    stopwatch.define_stamp(module)
     parameters = "ptr %table, ptr %plan, ptr %arena, ptr %arrays, ptr %more, i64 %pool, i64 %resume"
     code = module.function(_RUN, parameters, returns="i64")
     table, plan, frame = (

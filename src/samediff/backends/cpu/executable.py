@@ -12,7 +12,8 @@ from samediff.backends.cpu.sequence import StepSequence
 from samediff.backends.cpu.signature import Signature
 from samediff.backends.cpu.target import host
 from samediff.backends.executable import Run
-from samediff.compiler.kernels import HostStep, Step
+from samediff.backends.observers import previewer
+from samediff.compiler.kernels import HostStep, Step, op_names
 from samediff.compiler.loop_ir import Buffer
 from samediff.compiler.program import Program
 from samediff.compiler.schedule import schedule
@@ -23,6 +24,7 @@ from samediff.core.sizes import Symbol, SymbolicSize, evaluate
 
 class CpuExecutable:
     def __init__(self, program: Program) -> None:
+        self._program = program
         scheduled = schedule(simplify(program))
         steps = with_packing(scheduled.steps, host())
         self._result_types = [(x.shape, x.dtype) for x in program.outputs]
@@ -58,6 +60,9 @@ class CpuExecutable:
         ]
 
         def run(feeds: tuple[Array, ...], into: Sequence[Array | None] = ()) -> tuple[Array, ...]:
+            if preview := previewer.get():
+                stored = self._resident[: len(self._program.stored)]
+                preview(self._program, (*feeds, *stored), sizes)
             # A run that can fail must not leave the caller's arrays half written.
             if into and not self._main.can_fail:
                 offers = zip(into, allocators, strict=True)
@@ -92,4 +97,4 @@ def _lasts(pack: PackKernel, lasting: set[Buffer]) -> bool:
 
 
 def _line(step: Step) -> str:
-    return f"{step.describe()}: {', '.join(step.ops)}"
+    return f"{step.describe()}: {', '.join(op_names(step.ops))}"

@@ -73,8 +73,9 @@ def _pack_step(matmul: MatmulKernel, batch: list[Axis], target: Target) -> PackK
     shape = tuple(axis.size for axis in batch)
     index = flatten(tuple(Index.along(axis.number) for axis in batch), shape) * each
     packed = Access(Buffer(dtype, sizes.product(shape) * each), index)
+    heaviest = max(matmul.ops, key=matmul.ops.__getitem__)
     return PackKernel(
-        ["matmul"], batch, matmul.depth, columns, tile.width, tile.lanes, matmul.b, packed
+        {heaviest: 1}, batch, matmul.depth, columns, tile.width, tile.lanes, matmul.b, packed
     )
 
 

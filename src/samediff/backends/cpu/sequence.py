@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,6 +21,8 @@ from samediff.backends.cpu.driver import (
 from samediff.backends.cpu.host_steps import run_on_host
 from samediff.backends.cpu.loader import load_kernels
 from samediff.backends.cpu.signature import Signature
+from samediff.backends.cpu.stopwatch import STAMP, Stopwatch
+from samediff.backends.observers import timekeeper
 from samediff.compiler.flow import Jump, Mark
 from samediff.compiler.kernels import HostStep, Step
 from samediff.compiler.loop_ir import Buffer
@@ -29,6 +33,16 @@ from samediff.core.errors import AllocationError
 from samediff.core.sizes import Symbol, evaluate
 
 Launch = Callable[[tuple[Array, ...], tuple[Array, ...]], None]
+
+
+@dataclass(frozen=True)
+class _Table:
+    """What the driver walks, and the places of its records."""
+
+    words: Array
+    step_at: dict[int, Step]
+    # Where the clock readings hold the address of their log, which each launch fills in.
+    log_places: list[int]
 
 
 class StepSequence:
@@ -53,22 +67,36 @@ class StepSequence:
         first_slot = abi.HEADER_WORDS + len(entries)
         self._entries = entries | {x: first_slot + slot for x, slot in self._memory.slot_of.items()}
         self._frame_bytes = -(-8 * (first_slot + len(self._memory.slots)) // ALIGNMENT) * ALIGNMENT
-        self._step_at: dict[int, Step] = {}
-        self._table = self._make_table()
+        self._table = self._make_table(timed=False)
 
-    def _make_table(self) -> Array:
+    @functools.cached_property
+    def _timed_table(self) -> _Table:
+        return self._make_table(timed=True)
+
+    def _make_table(self, *, timed: bool) -> _Table:
+        """If `timed`, the clock is read before each step and after the last."""
         words = [0]  # so that no record is at 0
         places: dict[Step, int] = {}
-        for step in self.steps:
+        step_at: dict[int, Step] = {}
+        log_places: list[int] = []
+
+        def read_clock(number: int) -> None:
+            if timed:
+                log_places.append(len(words) + RECORD_HEADER_WORDS)
+                words.extend([driver().library[STAMP], 2, 0, number])
+
+        for number, step in enumerate(self.steps):
             places[step] = len(words)
             if not isinstance(step, Mark):
-                self._step_at[len(words)] = step
+                read_clock(number)
+                step_at[len(words)] = step
                 address, arguments = self._record(step)
                 words += [address, len(arguments), *arguments]
-        for place, step in self._step_at.items():
+        read_clock(len(self.steps))
+        for place, step in step_at.items():
             if isinstance(step, Jump):
                 words[place + RECORD_HEADER_WORDS] = places[step.target]
-        return np.array([*words, END, 0], np.int64)
+        return _Table(np.array([*words, END, 0], np.int64), step_at, log_places)
 
     def _record(self, step: Step) -> tuple[int, list[int]]:
         if isinstance(step, HostStep):
@@ -98,31 +126,43 @@ class StepSequence:
         values = [evaluate(size, sizes) for size in self._sizes]
         if max([arena_bytes, *values]) >= 2**63:
             raise AllocationError(f"cannot allocate {max([arena_bytes, *values]):,} bytes")
-        plan, table = make_plan(self._array_counts, values, offsets), self._table
+        plan = make_plan(self._array_counts, values, offsets)
         run, pool = driver().run, driver().pool
 
         def launch(passed: tuple[Array, ...], resident: tuple[Array, ...]) -> None:
             if pool.threads != settings.get_num_threads():
                 pool.resize(settings.get_num_threads())
+            table, words, watch = self._table, self._table.words, None
+            if keeper := timekeeper.get():
+                table, watch = self._timed_table, Stopwatch(self.steps, keeper)
+                words = table.words.copy()
+                words[table.log_places] = watch.address
             arena = allocation.take_arena(arena_bytes)
             try:
-                place = run(table, plan, arena, passed, resident, pool.address, 0)
+                place = run(words, plan, arena, passed, resident, pool.address, 0)
                 while place:
-                    place = self._attend(place, arena[: self._frame_bytes].view(np.int64), sizes)
-                    place = run(table, plan, arena, passed, resident, pool.address, place)
+                    frame = arena[: self._frame_bytes].view(np.int64)
+                    if watch and watch.is_full:
+                        watch.report()
+                        frame[abi.FAILURE] = 0
+                    else:
+                        place = self._attend(table, place, frame, sizes)
+                    place = run(words, plan, arena, passed, resident, pool.address, place)
             finally:
                 allocation.return_arena(arena)
+                if watch:
+                    watch.report()
 
         return launch
 
-    def _attend(self, place: int, frame: Array, sizes: Mapping[Symbol, int]) -> int:
+    def _attend(self, table: _Table, place: int, frame: Array, sizes: Mapping[Symbol, int]) -> int:
         """Deal with what the driver stopped for, and say where it should go on."""
-        step = self._step_at.get(place)
+        step = table.step_at.get(place)
         if step is not None and frame[abi.FAILURE]:
             check = list(self._signatures[step].checks)[int(frame[abi.FAILURE]) - 1]
             error = check.failure.error(frame[abi.FAILED_VALUE])
             if check.blame:
-                error.blame(check.blame.op, check.blame.origin)
+                check.blame.accuse(error)
             raise error
         if not isinstance(step, HostStep):
             return place

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from samediff.compiler.kernels import Axis, Step, Store, current, map_kernel, op_names
+from samediff.compiler.kernels import Axis, Step, Store, Work, current, map_kernel, work_of
 from samediff.compiler.loop_ir import Access, Expr
 from samediff.compiler.lower import Lowering
 from samediff.compiler.storage import Storage
@@ -30,8 +30,8 @@ class Placer:
     def access(self, position: Position) -> Access:
         return Access(self.storage.buffer(self.root), flatten(position, self.root.shape))
 
-    def ops(self, lowering: Lowering) -> list[str]:
-        return op_names([*lowering.inlined, self.root])
+    def ops(self, lowering: Lowering) -> Work:
+        return work_of([*lowering.inlined, self.root])
 
     def place(
         self,

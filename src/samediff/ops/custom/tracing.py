@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from samediff import primitives as p
-from samediff.compiler.expand import expand
+from samediff.compiler.expand import expand, within_op
 from samediff.core.errors import GraphError
 from samediff.core.graph import StaticType, Tensor
 from samediff.core.origin import current_origin
@@ -53,7 +53,7 @@ def trace(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str
 
     keywords = {name: map_leaves(as_variable, item) for name, item in kwargs.items()}
     results = function(*map_leaves(as_variable, args), **keywords)
-    with keyed_by(reserve_key()):
+    with keyed_by(reserve_key()), within_op():
         values = iter(expand([x.tensor for x in leaves(results) if isinstance(x, Variable)], leaf))
 
     def as_value(item: Any) -> Value | None:

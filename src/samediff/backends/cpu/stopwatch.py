@@ -1,0 +1,52 @@
+"""Times steps natively. Reading the clock is itself a step, in a table that only profiles use."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from samediff.backends.cpu import abi
+from samediff.backends.cpu.assembly import Module
+from samediff.backends.observers import Timekeeper
+from samediff.compiler.kernels import Step
+
+STAMP = "samediff_stamp"
+# A log is a count, and then that many pairs of a step's number and the time at which it began.
+_READINGS = 8192
+
+
+def define_stamp(module: Module) -> None:
+    """Its arguments are a log and the next step's number. A full log stops the driver."""
+    code = module.function(STAMP, abi.STEP_PARAMETERS)
+    log, time = code.pointer("%arguments", 0), code.stack("i64", 2)
+    code.call("i32", "timespec_get", ("ptr", time), ("i32", 1))
+    # The nanoseconds are a C long, which may be only the lower half of the word.
+    nanoseconds = code.int(code.let(f"and i64 {code.word(time, 1)}, {2**30 - 1}"))
+    count = code.word(log, 0) + 1
+    code.set_word(log, 0, count)
+    code.set_word(log, count * 2 - 1, code.word("%arguments", 1))
+    code.set_word(log, count * 2, code.word(time, 0) * 10**9 + nanoseconds)
+    with code.when(count.equals(_READINGS)):
+        code.set_word("%frame", abi.FAILURE, 1)
+
+
+class Stopwatch:
+    """The log of one launch."""
+
+    def __init__(self, steps: Sequence[Step], keeper: Timekeeper) -> None:
+        self._steps, self._keeper = steps, keeper
+        self._log = np.empty(1 + 2 * _READINGS, np.int64)
+        self._log[0] = 0
+        self.address = self._log.ctypes.data
+
+    @property
+    def is_full(self) -> bool:
+        return bool(self._log[0] == _READINGS)
+
+    def report(self) -> None:
+        """Hand over the finished steps. A driver that resumes reads the clock again first."""
+        numbers, times = self._log[1 : 1 + 2 * self._log[0]].reshape(-1, 2).T
+        self._log[0] = 0
+        if len(times) > 1:
+            self._keeper(self._steps, numbers[:-1].copy(), times.copy())

@@ -1,0 +1,285 @@
+"""Where the time of compiled code goes, in terms of the user's ops."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samediff.backends.observers import timekeeper
+from samediff.compiler.kernels import Step
+from samediff.core.dtypes import Array
+from samediff.inspection.text import printable, write_text
+from samediff.primitives.value import Blame
+
+# Beyond this, times still add up but the trace grows no more.
+_MAX_TRACED_STEPS = 200_000
+_LISTED_PARTNERS = 2
+
+
+@dataclass(frozen=True)
+class OpTime:
+    """The time of one op's forward or backward pass, per run.
+
+    `shared_seconds` is the part of `seconds` that is an estimate: the op's share of kernels into
+    which it was fused with the ops in `shared_with`.
+    """
+
+    name: str
+    op: str
+    backward: bool
+    seconds: float
+    shared_seconds: float
+    shared_with: tuple[str, ...]
+    # How many kernels and host steps ran for it, counting each iteration of a loop.
+    steps: float
+    origin: str | None
+
+
+@dataclass(frozen=True)
+class OpTypeTime:
+    """The time of all `count` ops of one type, per run."""
+
+    op: str
+    count: int
+    forward_seconds: float
+    backward_seconds: float
+
+    @property
+    def seconds(self) -> float:
+        return self.forward_seconds + self.backward_seconds
+
+
+class _Pass(NamedTuple):
+    name: str
+    op: str
+    backward: bool
+    origin: str | None
+
+    @classmethod
+    def of(cls, blame: Blame | None) -> _Pass:
+        if blame is None:
+            return cls("(no op)", "(no op)", False, None)
+        origin = None if blame.origin is None else str(blame.origin)
+        return cls(blame.name, blame.op, blame.forward is not None, origin)
+
+    def __str__(self) -> str:
+        return f"{self.name} (backward)" if self.backward else self.name
+
+
+def _shares(step: Step) -> dict[_Pass, float]:
+    """The fraction of a step's time that each op is charged, the largest first."""
+    work = step.ops or {None: 1}
+    total = sum(work.values())
+    shares: defaultdict[_Pass, float] = defaultdict(float)
+    for blame, weight in work.items():
+        shares[_Pass.of(blame)] += weight / total if total else 1 / len(work)
+    return dict(sorted(shares.items(), key=lambda item: -item[1]))
+
+
+@dataclass(frozen=True)
+class _Totals:
+    """For each step of one program: how often it ran, and for how many nanoseconds."""
+
+    steps: Sequence[Step]
+    counts: Array
+    nanoseconds: Array
+
+
+class Profile:
+    """Measured times of compiled steps. Print it for a table. Times are means over `runs`."""
+
+    def __init__(self, runs: int = 1) -> None:
+        self.runs = runs
+        self._totals: dict[int, _Totals] = {}
+        self._timeline: list[tuple[Sequence[Step], Array, Array]] = []
+        self._traced = self._untraced = 0
+
+    def _record(self, steps: Sequence[Step], numbers: Array, times: Array) -> None:
+        if id(steps) not in self._totals:
+            self._totals[id(steps)] = _Totals(steps, np.zeros(len(steps)), np.zeros(len(steps)))
+        totals = self._totals[id(steps)]
+        times = np.maximum.accumulate(times)  # the clock may be set back
+        np.add.at(totals.counts, numbers, 1)
+        np.add.at(totals.nanoseconds, numbers, np.diff(times).astype(float))
+        kept = min(len(numbers), _MAX_TRACED_STEPS - self._traced)
+        if kept:
+            self._timeline.append((steps, numbers[:kept], times[: kept + 1]))
+        self._traced += kept
+        self._untraced += len(numbers) - kept
+
+    @property
+    def seconds(self) -> float:
+        """The time in compiled steps and host steps. Compiling and Python's calls are left out."""
+        return float(sum(x.nanoseconds.sum() for x in self._totals.values())) / 1e9 / self.runs
+
+    @property
+    def ops(self) -> list[OpTime]:
+        """The slowest first. An op that was optimised away has no entry."""
+        charges: defaultdict[_Pass, list[tuple[float, float, dict[_Pass, float]]]]
+        charges = defaultdict(list)
+        for totals in self._totals.values():
+            for number in np.flatnonzero(totals.counts):
+                shares = _shares(totals.steps[number])
+                seconds = float(totals.nanoseconds[number]) / 1e9 / self.runs
+                count = float(totals.counts[number]) / self.runs
+                for each, share in shares.items():
+                    charges[each].append((seconds * share, count, shares))
+        ops = [
+            OpTime(
+                each.name,
+                each.op,
+                each.backward,
+                sum(seconds for seconds, _, _ in own),
+                sum((seconds for seconds, _, shares in own if len(shares) > 1), 0.0),
+                tuple({str(x): None for _, _, shares in own for x in shares if x != each}),
+                sum(count for _, count, _ in own),
+                each.origin,
+            )
+            for each, own in charges.items()
+        ]
+        return sorted(ops, key=lambda x: -x.seconds)
+
+    @property
+    def op_types(self) -> list[OpTypeTime]:
+        """The slowest first."""
+        by_type: defaultdict[str, list[OpTime]] = defaultdict(list)
+        for each in self.ops:
+            by_type[each.op].append(each)
+        types = [
+            OpTypeTime(
+                op,
+                len({x.name for x in ops}),
+                sum((x.seconds for x in ops if not x.backward), 0.0),
+                sum((x.seconds for x in ops if x.backward), 0.0),
+            )
+            for op, ops in by_type.items()
+        ]
+        return sorted(types, key=lambda x: -x.seconds)
+
+    def table(self, limit: int | None = 20) -> str:
+        """The slowest `limit` ops, and the slowest `limit` types of op."""
+        total, ops = self.seconds, self.ops
+        if not ops:
+            return "no compiled code ran"
+
+        def cost(seconds: float) -> list[str]:
+            return [_duration(seconds), f"{seconds / (total or 1):.1%}"]
+
+        op_rows = [
+            [*cost(x.seconds), x.name, x.op, "backward" if x.backward else "forward", _partners(x)]
+            for x in ops
+        ]
+        type_rows = [
+            [
+                *cost(x.seconds),
+                x.op,
+                str(x.count),
+                *map(_duration, (x.forward_seconds, x.backward_seconds)),
+            ]
+            for x in self.op_types
+        ]
+        mean = f", the mean of {self.runs} runs" if self.runs > 1 else ""
+        lines = [
+            f"{_duration(total)} in compiled code{mean}",
+            "",
+            *_columns(["time", "share", "name", "op", "pass", "fused with"], op_rows, limit),
+            "",
+            *_columns(["time", "share", "op", "count", "forward", "backward"], type_rows, limit),
+        ]
+        if any(x.shared_with for x in ops):
+            lines += ["", "A fused kernel's time is measured; its split among ops is an estimate."]
+        return "\n".join(lines)
+
+    def __str__(self) -> str:
+        return self.table()
+
+    __repr__ = __str__
+
+    def write_trace(self, path: str | os.PathLike[str]) -> None:
+        """Write an event for each step that ran, for chrome://tracing or Perfetto."""
+        described: dict[Step, dict[str, Any]] = {}
+        events = []
+        zero = self._timeline[0][2][0] if self._timeline else 0
+        for steps, numbers, times in self._timeline:
+            starts, lengths = ((times[:-1] - zero) / 1e3).tolist(), (np.diff(times) / 1e3).tolist()
+            for number, start, length in zip(numbers, starts, lengths, strict=True):
+                step = steps[number]
+                if step not in described:
+                    described[step] = _event(step)
+                events.append({**described[step], "ts": start, "dur": length})
+        notes = {"runs": self.runs, "steps left out": self._untraced}
+        trace = {"traceEvents": events, "displayTimeUnit": "ns", "otherData": notes}
+        write_text(path, json.dumps(trace))
+
+
+@contextmanager
+def profiling() -> Iterator[Profile]:
+    """Time all the compiled code that this thread runs within, training steps included."""
+    with recording(Profile()) as profile:
+        yield profile
+
+
+@contextmanager
+def recording(profile: Profile) -> Iterator[Profile]:
+    outer = timekeeper.get()
+
+    def record(steps: Sequence[Step], numbers: Array, times: Array) -> None:
+        profile._record(steps, numbers, times)
+        if outer:
+            outer(steps, numbers, times)
+
+    token = timekeeper.set(record)
+    try:
+        yield profile
+    finally:
+        timekeeper.reset(token)
+
+
+def _event(step: Step) -> dict[str, Any]:
+    main, *others = _shares(step)
+    return {
+        "name": f"{main} + {len(others)} fused" if others else str(main),
+        "cat": "backward" if main.backward else "forward",
+        "ph": "X",
+        "pid": 1,
+        "tid": 1,
+        "args": {
+            "step": step.describe(),
+            "ops": [f"{x}: {x.op}" for x in (main, *others)],
+            "origin": main.origin,
+        },
+    }
+
+
+def _partners(op: OpTime) -> str:
+    listed, more = op.shared_with[:_LISTED_PARTNERS], len(op.shared_with) - _LISTED_PARTNERS
+    return ", ".join(printable(x, 32) for x in listed) + (f" and {more} more" if more > 0 else "")
+
+
+def _duration(seconds: float) -> str:
+    for unit, size in (("s", 1), ("ms", 1e-3)):
+        if seconds >= size:
+            return f"{seconds / size:.2f} {unit}"
+    return f"{seconds * 1e6:.2f} us" if seconds else "-"
+
+
+def _columns(heading: list[str], rows: list[list[str]], limit: int | None) -> list[str]:
+    """The first two columns are numbers."""
+    shown = [[printable(cell, 80) for cell in row] for row in (heading, *rows[:limit])]
+    widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
+    lines = [
+        "  ".join(
+            cell.rjust(width) if column < 2 else cell.ljust(width)
+            for column, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in shown
+    ]
+    left_out = len(rows) + 1 - len(shown)
+    return [*lines, f"... and {left_out} more"] if left_out else lines
