@@ -240,7 +240,9 @@ def test_a_loop_fills_a_tensor_array_and_is_differentiated(sd):
 def test_each_iteration_draws_anew_and_its_gradient_sees_the_same_draw(sd):
     x = sd.var("x", np.ones(64))
     _, dropped = scan(
-        lambda _, scale: (None, samediff.nn.dropout(x * scale)), None, sd.constant("s", [1.0] * 3)
+        lambda _, scale: (None, samediff.nn.dropout(x * scale, training=True)),
+        None,
+        sd.constant("s", [1.0] * 3),
     )
     rows, gradient = sd.function([], [dropped, sd.grad(dropped, x)])()
     assert len({row.tobytes() for row in rows}) == 3

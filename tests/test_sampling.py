@@ -115,7 +115,10 @@ def test_calls_and_nodes_differ_unless_seeded():
 def test_a_gradient_sees_the_forward_draw_at_any_size():
     sd, draws = graph_and_random()
     x, stddev = sd.placeholder("x", "float32", ("n", 4)), sd.var("stddev", np.float32(2))
-    noise, dropped = draws.normal(0, stddev, samediff.shape(x), name="noise"), dropout(x, 0.75)
+    noise, dropped = (
+        draws.normal(0, stddev, samediff.shape(x), name="noise"),
+        dropout(x, 0.75, training=True),
+    )
     assert (noise.name, noise.dtype, noise.shape) == ("noise", "float32", ("n", 4))
     function = sd.function([x], [noise, dropped, *sd.grad(noise + dropped, [stddev, x])])
     for rows in (3, 0, 50):

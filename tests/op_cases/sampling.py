@@ -70,5 +70,10 @@ CASES = [
         lambda n, x: stats.binom.ppf(unit(x), n, x).astype(np.int64),
         SEEDED,
     ),
-    Case("dropout", (uniform(3, 4), 0.4), lambda x, r: x * (unit(x) >= r) / (1 - r), SEEDED),
+    Case(
+        "dropout",
+        (uniform(3, 4), 0.4),
+        lambda x, r: x * (unit(x) >= r) / (1 - r),
+        {**SEEDED, "training": True},
+    ),
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -58,6 +59,7 @@ def join(
         if graph.declared_outputs or other.declared_outputs:
             graph.declared_outputs = remaining + [copies[x] for x in outputs]
         graph.losses += [copies[x] for x in losses]
+        graph.step_updates |= _step_updates(other, copies)
     return {x.name: copies[x] for x in outputs}
 
 
@@ -114,6 +116,22 @@ def _carry_state(graph: Graph, source: Graph, copies: Mapping[Tensor, Tensor]) -
     graph.losses = [copies[x] for x in source.losses if x in copies]
     graph.random_state.reseed(source.random_state.seed)
     graph.random_state.calls = source.random_state.calls
+    graph.training_config = copy.deepcopy(source.training_config)
+    graph.training_progress = copy.deepcopy(source.training_progress)
+    graph.updater_state = {
+        copies[x]: dict(state) for x, state in source.updater_state.items() if _is_stored(x, copies)
+    }
+    graph.step_updates = _step_updates(source, copies)
+
+
+def _step_updates(source: Graph, copies: Mapping[Tensor, Tensor]) -> dict[Tensor, Tensor]:
+    updates = source.step_updates.items()
+    return {copies[x]: copies[new] for x, new in updates if _is_stored(x, copies) and new in copies}
+
+
+def _is_stored(tensor: Tensor, copies: Mapping[Tensor, Tensor]) -> bool:
+    """Whether it was copied with its value, and not cut off or made a placeholder."""
+    return tensor in copies and copies[tensor].array is not None
 
 
 def _nodes_between(inputs: Collection[Tensor], outputs: Sequence[Tensor]) -> list[Node]:

@@ -92,10 +92,15 @@ class GraphFacade:
         outputs: Named | Sequence[Named] | None = None,
         *,
         backend: str | None = None,
+        training: bool = False,
     ) -> dict[str, Array]:
-        """Compute `outputs`, by default the graph's own, and nothing that they do not need."""
+        """Compute `outputs`, by default the graph's own, and nothing that they do not need.
+
+        With `training`, dropout and batch norm act as in a training step, but nothing is updated.
+        """
         wanted = self._graph.outputs() if outputs is None else self._tensors(outputs)
-        results = evaluate(self._graph, fed_tensors(self._graph, feeds), wanted, backend)
+        fed = fed_tensors(self._graph, feeds)
+        results = evaluate(self._graph, fed, wanted, backend, training=training)
         return {x.name: result for x, result in zip(wanted, results, strict=True)}
 
     def function(
@@ -104,9 +109,12 @@ class GraphFacade:
         outputs: Named | Sequence[Named],
         *,
         backend: str | None = None,
+        training: bool = False,
     ) -> Function:
         """The fast call: it takes one array for each input, and returns a tuple."""
-        return Function(self._graph, self._tensors(inputs), self._tensors(outputs), backend)
+        return Function(
+            self._graph, self._tensors(inputs), self._tensors(outputs), backend, training=training
+        )
 
     def summary(self) -> str:
         """A table of everything in the graph, with types and inputs."""

@@ -124,11 +124,12 @@ class Derivatives(GraphFacade):
         *,
         loss: Named | Sequence[Named] | None = None,
         backend: str | None = None,
+        training: bool = False,
     ) -> dict[str, Array]:
         """Compute gradients, keyed by the names in `wrt`, without adding to the graph.
 
         `wrt` defaults to the trainable variables, and `loss` to the marked losses or else the
-        graph's only output.
+        graph's only output. With `training`, dropout and batch norm act as in a training step.
         """
         sources = self._tensors(self.variables(kind="variable") if wrt is None else wrt)
         targets = self._stored_losses() if loss is None else self._tensors(loss)
@@ -140,5 +141,6 @@ class Derivatives(GraphFacade):
             ).outputs
             for gradient, source in zip(kept[key], sources, strict=True):
                 gradient.name = f"{source.name}-grad"
-        results = evaluate(self._graph, fed_tensors(self._graph, feeds), kept[key], backend)
+        fed = fed_tensors(self._graph, feeds)
+        results = evaluate(self._graph, fed, kept[key], backend, training=training)
         return {x.name: result for x, result in zip(sources, results, strict=True)}

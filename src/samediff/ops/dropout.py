@@ -9,6 +9,7 @@ from samediff.ops.promotion import to_float, widen
 from samediff.ops.registry import op
 from samediff.ops.sampling.draws import draw_unit, key_for, positions, requiring, result_shape
 from samediff.primitives import Value
+from samediff.runtime.mode import is_training
 
 _BAD_RATE = "the dropout rate must be a number from 0 to 1"
 
@@ -18,15 +19,16 @@ def dropout(
     x: Value,
     rate: float | Value = 0.5,
     *,
-    training: bool | Value = True,
+    training: bool | Value | None = None,
     seed: Value | None = None,
 ) -> Value:
     """Zeroes each element with probability `rate`, and divides the others by 1 - rate.
 
-    ND4J takes the probability of keeping an element, which is 1 - rate. Unless `training` is
-    true, the result is x. Both settings may be Variables, so that one graph serves for both uses.
+    ND4J takes the probability of keeping an element, which is 1 - rate. Outside training the
+    result is x. `training` overrides the mode of the program; it and the rate may be Variables.
     """
     x = to_float(x)
+    training = is_training() if training is None else training
     if not isinstance(rate, Value) and not (isinstance(rate, int | float) and 0 <= rate <= 1):
         raise ArgumentError(f"{_BAD_RATE}, got {rate!r}")
     if not isinstance(training, Value | int):

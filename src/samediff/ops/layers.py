@@ -16,6 +16,7 @@ from samediff.ops.reductions import average
 from samediff.ops.registry import op
 from samediff.ops.settings import Axes, Sizes, read_axes, read_axis
 from samediff.primitives import Value
+from samediff.runtime.mode import is_training
 
 
 def float_type(*values: Value | None) -> DType:
@@ -132,7 +133,7 @@ def fused_batch_norm(
     variance: Value | None = None,
     axis: Sizes = -1,
     *,
-    training: bool = True,
+    training: bool | None = True,
     momentum: float = 0.1,
     epsilon: float = 1e-5,
 ) -> tuple[Value, Value, Value]:
@@ -141,7 +142,9 @@ def fused_batch_norm(
     In training, x is normalised by its own statistics, which are returned, the variance with
     Bessel's correction. Given a running mean and variance, it returns those instead, moved towards
     the batch's by the fraction `momentum`. Outside training they are used and returned as they are.
+    With `training=None`, the mode is that of the program.
     """
+    training = is_training() if training is None else training
     if (mean is None) != (variance is None) or (mean is None and not training):
         raise ArgumentError("give both the mean and the variance or, in training only, neither")
     dtype, channels = float_type(x, scale, offset, mean, variance), read_axes(axis, x.ndim)

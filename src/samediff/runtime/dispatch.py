@@ -70,6 +70,8 @@ class Dispatcher:
         self._draws = False
         self.backend = backend
         self.compilations = 0
+        # How many of the graph's assignments are known to concern no array that is stored here.
+        self.excused = 0
         self.latest: Call | None = None
         self._variants: list[Variant] = []
         self._by_shapes: dict[tuple[tuple[int, ...], ...], Call] = {}
@@ -79,7 +81,7 @@ class Dispatcher:
         arrays = (*feeds, self._graph.random_state.next_key() if self._draws else _NO_KEY)
         shapes = tuple([array.shape for array in arrays])
         call = self._by_shapes.get(shapes)
-        if call is None or call.assignments != self._graph.assignments:
+        if call is None or call.assignments != self._graph.assignments - self.excused:
             call = self._find_again(arrays)
             if call.variant.draws and arrays[-1] is _NO_KEY:
                 self._draws = True
@@ -93,7 +95,7 @@ class Dispatcher:
 
     def _find_again(self, arrays: tuple[Array, ...]) -> Call:
         self._check(arrays[:-1])
-        assignments, searched = self._graph.assignments, self._variants
+        assignments, searched = self._graph.assignments - self.excused, self._variants
         if call := self._search(searched, arrays, assignments):
             return call
         with _compiling:

@@ -15,6 +15,7 @@ from samediff.core.graph import Graph, Tensor, nodes_behind
 from samediff.primitives import Value
 from samediff.runtime.arrays import DENSE, convert
 from samediff.runtime.dispatch import Dispatcher
+from samediff.runtime.mode import training_mode
 from samediff.runtime.variant import Feed
 
 _MAX_CACHED_FUNCTIONS = 128
@@ -28,8 +29,15 @@ class Function:
     """
 
     def __init__(
-        self, graph: Graph, inputs: Sequence[Tensor], outputs: Sequence[Tensor], backend: str | None
+        self,
+        graph: Graph,
+        inputs: Sequence[Tensor],
+        outputs: Sequence[Tensor],
+        backend: str | None,
+        *,
+        training: bool = False,
     ) -> None:
+        self._training = bool(training)
         self._graph, self._inputs, self._outputs = graph, tuple(inputs), tuple(outputs)
         self._backend = backends.resolve(graph.backend if backend is None else backend)
         self._read_graph()
@@ -38,11 +46,13 @@ class Function:
         """Start afresh from the graph as it is now."""
         _check_inputs(self._inputs, self._outputs)
         self._dtypes = [x.type.dtype for x in self._inputs]
-        feeds = [Feed(x.name, x.type.declared_shape) for x in self._inputs]
         self._dispatcher = Dispatcher(
-            self._build, feeds, self._backend, self._graph, self._check_shapes
+            self._build, self._feeds(), self._backend, self._graph, self._check_shapes
         )
         self._edits = self._graph.edits
+
+    def _feeds(self) -> list[Feed]:
+        return [Feed(x.name, x.type.declared_shape) for x in self._inputs]
 
     def __call__(self, *feeds: Any) -> tuple[Array, ...]:
         if self._edits != self._graph.edits:
@@ -83,7 +93,8 @@ class Function:
 
     def _build(self, feeds: Sequence[Value], read: Callable[[Tensor], Value]) -> list[Value]:
         fed = dict(zip(self._inputs, feeds, strict=True))
-        return expand(self._outputs, lambda tensor: fed[tensor] if tensor in fed else read(tensor))
+        with training_mode(self._training):
+            return expand(self._outputs, lambda x: fed[x] if x in fed else read(x))
 
     def _check_shapes(self, arrays: tuple[Array, ...]) -> None:
         named: dict[str, tuple[int, str]] = {}
@@ -114,17 +125,22 @@ class Function:
 
 
 def evaluate(
-    graph: Graph, feeds: Mapping[Tensor, Any], outputs: Sequence[Tensor], backend: str | None
+    graph: Graph,
+    feeds: Mapping[Tensor, Any],
+    outputs: Sequence[Tensor],
+    backend: str | None,
+    *,
+    training: bool = False,
 ) -> tuple[Array, ...]:
     """Compute `outputs` with a function that is kept for the next such call."""
     chosen = backends.resolve(graph.backend if backend is None else backend)
-    key = frozenset(feeds), tuple(outputs), chosen
+    key = frozenset(feeds), tuple(outputs), chosen, bool(training)
     if key not in graph.compiled:
         _check_inputs(list(feeds), outputs)
         inputs = placeholders_behind(outputs)
         if len(graph.compiled) >= _MAX_CACHED_FUNCTIONS:
             graph.compiled.pop(next(iter(graph.compiled)), None)
-        graph.compiled[key] = Function(graph, inputs, outputs, chosen), inputs
+        graph.compiled[key] = Function(graph, inputs, outputs, chosen, training=training), inputs
     function, inputs = graph.compiled[key]
     results: tuple[Array, ...] = function(*(feeds[tensor] for tensor in inputs))
     return results

@@ -55,7 +55,8 @@ class Trace:
 
     def read(self, tensor: Tensor) -> Value:
         assert tensor.array is not None
-        if tensor.kind == "constant" and is_tracked(tensor.array.shape):
+        is_fixed = tensor.kind == "constant" and tensor not in tensor.graph.step_updates
+        if is_fixed and is_tracked(tensor.array.shape):
             self.inlined.append((tensor, tensor.array))
             return p.constant(tensor.array)
         value = p.parameter(tensor.array.dtype, tensor.array.shape)

@@ -1,1 +1,68 @@
 """Updaters, the training loop, listeners and evaluation."""
+
+from samediff.training.config import TrainingConfig
+from samediff.training.regularizers import L1, L2, Regularizer, WeightDecay
+from samediff.training.schedules import (
+    CosineSchedule,
+    CycleSchedule,
+    ExponentialSchedule,
+    FixedSchedule,
+    InverseSchedule,
+    MapSchedule,
+    PolySchedule,
+    RampSchedule,
+    Schedule,
+    SigmoidSchedule,
+    StepSchedule,
+)
+from samediff.training.step import NonFiniteError, StepResult, TrainStep
+from samediff.training.updaters import (
+    AdaBelief,
+    AdaDelta,
+    AdaGrad,
+    Adam,
+    AdaMax,
+    AdamW,
+    AMSGrad,
+    Nadam,
+    Nesterovs,
+    NoOp,
+    RmsProp,
+    Sgd,
+    Updater,
+)
+
+__all__ = [
+    "L1",
+    "L2",
+    "AMSGrad",
+    "AdaBelief",
+    "AdaDelta",
+    "AdaGrad",
+    "AdaMax",
+    "Adam",
+    "AdamW",
+    "CosineSchedule",
+    "CycleSchedule",
+    "ExponentialSchedule",
+    "FixedSchedule",
+    "InverseSchedule",
+    "MapSchedule",
+    "Nadam",
+    "Nesterovs",
+    "NoOp",
+    "NonFiniteError",
+    "PolySchedule",
+    "RampSchedule",
+    "Regularizer",
+    "RmsProp",
+    "Schedule",
+    "Sgd",
+    "SigmoidSchedule",
+    "StepResult",
+    "StepSchedule",
+    "TrainStep",
+    "TrainingConfig",
+    "Updater",
+    "WeightDecay",
+]

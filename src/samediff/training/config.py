@@ -1,0 +1,92 @@
+"""How a graph is trained."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, TypedDict
+
+from samediff.core.errors import ArgumentError, suggestion
+from samediff.core.graph import Graph
+from samediff.training.records import Record
+from samediff.training.regularizers import Regularizer
+from samediff.training.updaters import Updater
+
+
+class Settings(TypedDict, total=False):
+    """The fields of `TrainingConfig` besides the updater, as keyword arguments."""
+
+    regularization: Regularizer | Sequence[Regularizer] | None
+    maximize: bool
+    clip_value: float | None
+    clip_norm: float | None
+    clip_global_norm: float | None
+    accumulate: int
+
+
+@dataclass(frozen=True)
+class TrainingConfig(Record):
+    """An updater, and what is done to the gradients around it.
+
+    The gradients of `accumulate` steps are averaged for one update. They are then clipped: each
+    element to `clip_value`, each weight's Euclidean norm to `clip_norm`, and the norm of all of
+    them together to `clip_global_norm`. Regularisation comes after that.
+    """
+
+    updater: Updater
+    _: KW_ONLY
+    regularization: Regularizer | Sequence[Regularizer] | None = ()
+    maximize: bool = False
+    clip_value: float | None = None
+    clip_norm: float | None = None
+    clip_global_norm: float | None = None
+    accumulate: int = 1
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.updater, Updater):
+            raise self._refusal("updater", "an updater, such as samediff.training.Adam(1e-3)")
+        if not all(isinstance(each, Regularizer) for each in self.regularizers):
+            raise self._refusal("regularization", "L1, L2 or WeightDecay objects")
+        self._set("regularization", self.regularizers)
+        if not isinstance(self.maximize, bool):
+            raise self._refusal("maximize", "True or False")
+        for limit in ("clip_value", "clip_norm", "clip_global_norm"):
+            if getattr(self, limit) is not None:
+                self._require_numbers(limit)
+                if not getattr(self, limit):
+                    raise self._refusal(limit, "positive, or None for no clipping")
+        self._require_counts("accumulate")
+
+    @property
+    def regularizers(self) -> tuple[Regularizer, ...]:
+        """`regularization`, as a tuple."""
+        given = () if self.regularization is None else self.regularization
+        return tuple(given) if isinstance(given, Sequence) else (given,)
+
+
+def stored_config(graph: Graph) -> TrainingConfig | None:
+    data = graph.training_config
+    return None if data is None else TrainingConfig.from_json(data)
+
+
+def resolve_config(
+    graph: Graph, config: TrainingConfig | None, updater: Updater | None, given: Mapping[str, Any]
+) -> TrainingConfig:
+    """`config`, or else the graph's, with the updater and the settings that are given."""
+    known = list(Settings.__annotations__)
+    for name in given:
+        if name not in known:
+            hint = suggestion(name, known) or f"; the settings are {', '.join(known)}"
+            raise ArgumentError(f"there is no training setting {name!r}{hint}")
+    if not isinstance(config, TrainingConfig | None):
+        raise ArgumentError(f"config must be a TrainingConfig, got {config!r}")
+    base = config or stored_config(graph)
+    if base is not None:
+        chosen = base.updater if updater is None else updater
+        return dataclasses.replace(base, updater=chosen, **given)
+    if updater is None:
+        raise ArgumentError(
+            "the graph has no training configuration; pass updater=, such as Adam(1e-3)"
+        )
+    return TrainingConfig(updater, **given)

@@ -1,0 +1,56 @@
+"""Which parts of a graph a training step reads and changes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from samediff.core.dtypes import FLOATS
+from samediff.core.errors import ArgumentError, GraphError
+from samediff.core.graph import Graph, Tensor, nodes_behind
+from samediff.ops.derivatives import check_differentiable, stop_gradient
+from samediff.runtime.function import placeholders_behind
+
+
+class Plan:
+    """It holds until the graph is edited."""
+
+    def __init__(self, graph: Graph, losses: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        if not losses:
+            raise ArgumentError("training needs at least one loss")
+        self.graph, self.edits = graph, graph.edits
+        self.losses, self.outputs = list(dict.fromkeys(losses)), list(outputs)
+        reached = _reached_by_gradient(self.losses)
+        self.weights = [
+            x
+            for x in graph.tensors.values()
+            if x.kind == "variable" and x in reached and x not in graph.step_updates
+        ]
+        check_differentiable(self.losses, self.weights)
+        nodes = set(nodes_behind(self.losses))
+        # A layer that the losses do not use keeps its statistics.
+        self.statistics = {x: new for x, new in graph.step_updates.items() if new.producer in nodes}
+        self.computed = [*self.losses, *self.outputs, *self.statistics.values()]
+        self.inputs = placeholders_behind(self.computed)
+
+        read = {x for node in nodes for x in node.inputs}.difference(self.weights, self.statistics)
+        self.trained = _elements(self.weights)
+        # Scalar constants are mostly an epsilon or a scale, and not weights.
+        self.frozen = _elements(x for x in read if x.type.dtype in FLOATS and x.type.shape != ())
+        if not self.trained:
+            names = ", ".join(repr(x.name) for x in self.losses)
+            raise GraphError(
+                f"nothing to train: no variable has a gradient from {names}, and "
+                f"{self.frozen:,} parameters are frozen; convert_to_variables() unfreezes them"
+            )
+
+
+def _reached_by_gradient(losses: Sequence[Tensor]) -> set[Tensor]:
+    reached = set(losses)
+    for node in reversed(nodes_behind(losses)):
+        if node.definition is not stop_gradient.definition and not reached.isdisjoint(node.outputs):
+            reached.update(x for x in node.inputs if x.type.dtype in FLOATS)
+    return reached
+
+
+def _elements(tensors: Iterable[Tensor]) -> int:
+    return sum(x.array.size for x in tensors if x.array is not None)

@@ -1,0 +1,82 @@
+"""Settings that are stored as JSON data: a dict of a dataclass's fields, and its "type"."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from numbers import Integral, Real
+from typing import Any, Self
+
+from samediff.core.errors import ArgumentError, suggestion
+
+TYPES: dict[str, type[Record]] = {}
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    def __init_subclass__(cls) -> None:
+        TYPES[cls.__name__] = cls
+
+    def to_json(self) -> dict[str, Any]:
+        """Plain data, from which `from_json` makes an equal object."""
+        fields = {x.name: _encoded(getattr(self, x.name)) for x in dataclasses.fields(self)}
+        return {"type": type(self).__name__, **fields}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        if not isinstance(data, Mapping):
+            raise ArgumentError(f"a {cls.__name__} is stored as a mapping, got {data!r}")
+        name = str(data.get("type", cls.__name__))
+        kind = TYPES.get(name)
+        if kind is None or not issubclass(kind, cls):
+            known = [each for each, x in TYPES.items() if issubclass(x, cls)]
+            raise ArgumentError(f"no {cls.__name__} is named {name!r}{suggestion(name, known)}")
+        fields = {key: _decoded(item) for key, item in data.items() if key != "type"}
+        try:
+            return kind(**fields)
+        except ArgumentError:
+            raise
+        except TypeError as error:
+            raise ArgumentError(f"the fields {list(fields)} do not fit {name}: {error}") from None
+
+    def _set(self, field: str, value: object) -> None:
+        object.__setattr__(self, field, value)
+
+    def _refusal(self, field: str, wanted: str) -> ArgumentError:
+        got = getattr(self, field)
+        return ArgumentError(f"{type(self).__name__}: {field} must be {wanted}, got {got!r}")
+
+    def _require_numbers(self, *fields: str, least: float = 0, below: float = math.inf) -> None:
+        for field in fields:
+            value = getattr(self, field)
+            if not (is_number(value) and least <= value < below):
+                lower = f", at least {least}" if least > -math.inf else ""
+                upper = f" and below {below}" if below < math.inf else ""
+                raise self._refusal(field, f"a finite number{lower}{upper}")
+            self._set(field, float(value))
+
+    def _require_counts(self, *fields: str, least: int = 1) -> None:
+        for field in fields:
+            value = getattr(self, field)
+            if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+                raise self._refusal(field, f"an integer, at least {least}")
+            self._set(field, int(value))
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def _encoded(item: Any) -> Any:
+    if isinstance(item, Record):
+        return item.to_json()
+    if isinstance(item, Mapping):
+        return {str(key): _encoded(each) for key, each in item.items()}
+    return list(map(_encoded, item)) if isinstance(item, list | tuple) else item
+
+
+def _decoded(item: Any) -> Any:
+    if isinstance(item, Mapping) and "type" in item:
+        return Record.from_json(item)
+    return tuple(map(_decoded, item)) if isinstance(item, list | tuple) else item

@@ -1,0 +1,62 @@
+"""The updater state that a graph keeps for each weight, and the counters that go with it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from samediff.core.dtypes import Array, working_type
+from samediff.core.graph import Tensor
+from samediff.runtime.arrays import dense
+from samediff.training.config import TrainingConfig
+from samediff.training.records import TYPES
+from samediff.training.updaters import Updater
+
+# Keys beside the updater's own.
+# The sum of the gradients since the last update.
+ACCUMULATED = "accumulated"
+# A half-float weight in float32, without which updates below its precision would be lost.
+PRECISE = "precise"
+# How many updates came before this state began, if any did. Bias corrections count from there.
+SINCE = "since"
+
+
+def updates_made(progress: Mapping[str, Any]) -> int:
+    """The iterations, less those that only accumulated gradients."""
+    return max(int(progress.get("iteration", 0) - progress.get("deferred", 0)), 0)
+
+
+def state_for(weight: Tensor, config: TrainingConfig) -> dict[str, Array]:
+    """A new dict of the state to go on from: the graph's if it fits, and else a fresh one."""
+    graph, updater = weight.graph, config.updater
+    assert weight.array is not None
+    shape, dtype = weight.array.shape, working_type(weight.array.dtype)
+    stored = graph.updater_state.get(weight, {})
+    kept = {key: dense(x, dtype) for key, x in stored.items() if key != SINCE and x.shape == shape}
+    fits = set(kept) - {ACCUMULATED, PRECISE} == set(updater.state_keys)
+    if fits and not _misreads(updater, graph.training_progress.get("updater")):
+        state = {key: kept[key] for key in updater.state_keys}
+        since = int(stored.get(SINCE, 0))
+    else:
+        state = {key: np.full(shape, x, dtype) for key, x in updater.initial_state().items()}
+        since = updates_made(graph.training_progress)
+    if config.accumulate > 1:
+        state[ACCUMULATED] = kept[ACCUMULATED] if ACCUMULATED in kept else np.zeros(shape, dtype)
+    if dtype != weight.array.dtype:
+        state[PRECISE] = kept[PRECISE] if PRECISE in kept else dense(weight.array, dtype)
+    if since and updater.state_keys:
+        state[SINCE] = np.array(since, np.int64)
+    return state
+
+
+def _misreads(updater: Updater, previous: str | None) -> bool:
+    """Whether the updater of that name kept something else under the same keys."""
+    other = TYPES.get(previous or "")
+    return (
+        other is not None
+        and issubclass(other, Updater)
+        and other.state_keys == updater.state_keys
+        and other.state_meaning != updater.state_meaning
+    )

@@ -1,0 +1,220 @@
+"""One step of training: it runs the program, checks the results and commits them."""
+
+from __future__ import annotations
+
+import collections
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from samediff.core.dtypes import Array
+from samediff.core.errors import ExecutionError, FeedError, GraphError
+from samediff.core.graph import Graph, Tensor
+from samediff.ops.variable import fed_tensors
+from samediff.training.config import TrainingConfig
+from samediff.training.plan import Plan
+from samediff.training.program import BAD_GRADIENT, Results, StepProgram, layout_of
+from samediff.training.schedules import value_of
+from samediff.training.state import state_for, updates_made
+
+
+class NonFiniteError(ExecutionError):
+    """A loss, gradient or update that is NaN or infinite. The step has changed nothing."""
+
+
+@dataclass(frozen=True)
+class StepResult:
+    """What a step computed, from the weights as they were before its update."""
+
+    # The sum of all elements of all losses, and of each by name.
+    loss: float
+    losses: dict[str, float]
+    # Each kind of regulariser's score, such as "L2". They are not part of the loss.
+    scores: dict[str, float]
+    outputs: dict[str, Array]
+    learning_rate: float
+
+
+class TrainStep:
+    """`step(feeds)` trains on one batch, and returns the loss from before the update.
+
+    A step that raises, or is interrupted, has either changed nothing or been made in full.
+    Making a `TrainStep` stores its losses and its configuration on the graph.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        losses: Sequence[Tensor],
+        config: TrainingConfig,
+        outputs: Sequence[Tensor] = (),
+        backend: str | None = None,
+    ) -> None:
+        self._graph, self._config, self._backend = graph, config, backend
+        self._plan = Plan(graph, losses, outputs)
+        self._program: StepProgram | None = None
+        self._take_up_state()
+        graph.losses = list(self._plan.losses)
+        graph.training_config = self._stored_config = config.to_json()
+
+    def __call__(self, feeds: Mapping[Any, Any] | None = None) -> float:
+        return sum(map(float, self._step(feeds).losses))
+
+    def run(self, feeds: Mapping[Any, Any] | None = None) -> StepResult:
+        """Make a step, and tell all that it computed."""
+        progress = self._graph.training_progress
+        moment = updates_made(progress), progress.get("epoch", 0)
+        results, plan = self._step(feeds), self._plan
+        losses = {x.name: float(y) for x, y in zip(plan.losses, results.losses, strict=True)}
+        scores: dict[str, float] = {}
+        for each, penalty in zip(self._config.regularizers, results.penalties, strict=True):
+            name, score = type(each).__name__, value_of(each.coefficient, *moment) * float(penalty)
+            scores[name] = scores.get(name, 0.0) + score
+        outputs = {x.name: y for x, y in zip(plan.outputs, results.outputs, strict=True)}
+        rate = self._config.updater.rate(*moment)
+        return StepResult(sum(losses.values()), losses, scores, outputs, rate)
+
+    @property
+    def config(self) -> TrainingConfig:
+        return self._config
+
+    @property
+    def inputs(self) -> list[str]:
+        """The names of the placeholders that a step needs."""
+        return [x.name for x in self._current_plan().inputs]
+
+    @property
+    def losses(self) -> list[str]:
+        """The names of the losses."""
+        return [x.name for x in self._current_plan().losses]
+
+    @property
+    def variables(self) -> list[str]:
+        """The names of the variables that are trained: those that the losses have gradients for."""
+        return [x.name for x in self._current_plan().weights]
+
+    @property
+    def trained_parameters(self) -> int:
+        """How many numbers are trained."""
+        return self._current_plan().trained
+
+    @property
+    def frozen_parameters(self) -> int:
+        """How many stored floats the losses use untrained, besides scalars and statistics."""
+        return self._current_plan().frozen
+
+    @property
+    def compilations(self) -> int:
+        """How many times the step has been compiled since the graph was last edited."""
+        return self._current_program().function.compilations
+
+    def explain(self) -> str:
+        """The guards, kernels, host steps and memory of the last step."""
+        function = self._current_program().function
+        if not function.compilations:
+            raise GraphError("there is nothing to explain until a step has been made")
+        return function.explain()
+
+    def __repr__(self) -> str:
+        return (
+            f"<TrainStep of {', '.join(self.losses)} by {type(self._config.updater).__name__}: "
+            f"{self.trained_parameters:,} parameters trained, {self.frozen_parameters:,} frozen>"
+        )
+
+    def _current_plan(self) -> Plan:
+        graph, plan = self._graph, self._plan
+        if plan.edits != graph.edits:
+            # Replacing a loss changes the graph's, which are ours until another step is made.
+            replaced = not graph.superseded.isdisjoint(plan.losses)
+            follows = replaced and graph.training_config is self._stored_config
+            self._plan = Plan(graph, graph.losses if follows else plan.losses, plan.outputs)
+        return self._plan
+
+    def _current_program(self) -> StepProgram:
+        plan, program = self._current_plan(), self._program
+        kept = map(self._graph.updater_state.get, plan.weights)
+        if program and program.plan is plan and all(map(operator.is_, kept, self._states)):
+            return program
+        return self._take_up_state()
+
+    def _take_up_state(self) -> StepProgram:
+        """Go on from the graph's state. Ours takes its place with the next commit."""
+        plan, program, self._program = self._plan, self._program, None
+        self._states = [state_for(x, self._config) for x in plan.weights]
+        layout = layout_of(self._states)
+        if program is None or program.plan is not plan or program.layout != layout:
+            program = StepProgram(plan, self._config, layout, self._backend)
+        # Every array that a step replaces is an entry of a dict, even a tensor's attribute.
+        slots = [(vars(x), "array") for x in program.tensors]
+        for state, (keys, _) in zip(self._states, layout, strict=True):
+            slots += [(state, key) for key in keys]
+        self._holders, self._keys = [x for x, _ in slots], [key for _, key in slots]
+        self._program = program
+        return program
+
+    def _step(self, feeds: Mapping[Any, Any] | None) -> Results:
+        graph, program = self._graph, self._current_program()
+        progress, calls = graph.training_progress, graph.random_state.calls
+        iteration, epoch = progress.get("iteration", 0), progress.get("epoch", 0)
+        summed = progress.get("accumulated", 0) + 1 if self._config.accumulate > 1 else 1
+        numbers = program.numbers(updates_made(progress), epoch, summed)
+        # Held until after the commit, so that no finaliser runs in the middle of it.
+        before = list(map(operator.getitem, self._holders, self._keys))
+        try:
+            results = program.run(self._ordered(feeds), before, numbers)
+            self._check(results, iteration)
+            self._commit(results.state, self._next_progress(iteration, epoch, summed))
+        except BaseException:
+            if progress.get("iteration", 0) == iteration:
+                graph.random_state.calls = calls
+            raise
+        program.function.excuse_assignment()
+        return results
+
+    def _ordered(self, feeds: Mapping[Any, Any] | None) -> tuple[Any, ...]:
+        fed, inputs = fed_tensors(self._graph, feeds), self._plan.inputs
+        for tensor in fed:
+            if tensor.kind != "placeholder":
+                raise FeedError(f"{tensor.name!r} is not a placeholder, so it cannot be fed")
+        try:
+            return tuple([fed[x] for x in inputs])
+        except KeyError:
+            listed = ", ".join(f"{x.name!r} ({x.type})" for x in inputs if x not in fed)
+            raise FeedError(f"missing feed for placeholder {listed}, needed to train") from None
+
+    def _check(self, results: Results, iteration: int) -> None:
+        if all(map(math.isfinite, results.losses)) and not any(results.faults):
+            return
+        plan = self._plan
+        losses = zip(plan.losses, results.losses, strict=True)
+        causes = [f"the loss {x.name!r} is {y}" for x, y in losses if not math.isfinite(y)]
+        worst = max(results.faults)
+        what = "gradient" if worst == BAD_GRADIENT else "update"
+        faulty = plan.weights[results.faults.index(worst)]
+        causes.append(f"the {what} of {faulty.name!r} is not finite")
+        raise NonFiniteError(
+            f"{causes[0]} at iteration {iteration}; "
+            "the weights and the training state are as they were before this step"
+        )
+
+    def _next_progress(self, iteration: int, epoch: int, summed: int) -> dict[str, Any]:
+        progress, updater = self._graph.training_progress, type(self._config.updater).__name__
+        changes: dict[str, Any] = {"iteration": iteration + 1, "epoch": epoch, "updater": updater}
+        if summed < self._config.accumulate:
+            changes |= {"accumulated": summed, "deferred": progress.get("deferred", 0) + 1}
+        elif "accumulated" in progress:
+            changes["accumulated"] = 0
+        return changes
+
+    def _commit(self, state: Sequence[Array], progress: dict[str, Any]) -> None:
+        graph, weights = self._graph, self._plan.weights
+        for array in state:
+            array.setflags(False)
+        holders: list[Any] = [*self._holders, vars(graph)]
+        holders += [graph.updater_state] * len(weights) + [graph.training_progress] * len(progress)
+        keys = (*self._keys, "assignments", *weights, *progress)
+        values = (*state, graph.assignments + 1, *self._states, *progress.values())
+        # One call that runs no bytecode, so neither Ctrl-C nor another thread can come between.
+        collections.deque(map(operator.setitem, holders, keys, values), maxlen=0)

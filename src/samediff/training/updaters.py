@@ -1,0 +1,257 @@
+"""Updaters turn a gradient into the amount that is subtracted from a weight.
+
+The formulas, defaults and state keys are ND4J's. What changes from step to step is worked out in
+Python by `factors` and fed to the program as data; `update` is compiled into it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import ClassVar, TypeAlias
+
+from samediff import primitives as p
+from samediff.primitives import Value
+from samediff.training.schedules import HasSchedules, Scheduled, value_of
+
+# A weight's state by key. `update` replaces its entries.
+State: TypeAlias = dict[str, Value]
+
+
+@dataclass(frozen=True)
+class Updater(HasSchedules):
+    """The base of all updaters."""
+
+    state_keys: ClassVar[tuple[str, ...]] = ()
+    # Tells apart updaters that keep different things under the same keys.
+    state_meaning: ClassVar[str] = ""
+
+    def rate(self, iteration: int, epoch: int) -> float:
+        """The learning rate, or 1 for an updater without one."""
+        return 1.0
+
+    def initial_state(self) -> Mapping[str, float]:
+        return dict.fromkeys(self.state_keys, 0.0)
+
+    def factors(self, iteration: int, epoch: int, t: int) -> tuple[float, ...]:
+        """The numbers for the `t`-th update of a weight's state, counted from 1."""
+        return (self.rate(iteration, epoch),)
+
+    def update(self, g: Value, w: Value, state: State, factors: Sequence[Value]) -> Value:
+        return factors[0] * g
+
+
+def _average(old: Value, new: Value, decay: float) -> Value:
+    return decay * old + (1 - decay) * new
+
+
+@dataclass(frozen=True)
+class NoOp(Updater):
+    """Subtracts the gradient as it is."""
+
+
+@dataclass(frozen=True)
+class _WithRate(Updater):
+    learning_rate: Scheduled = 1e-3
+
+    def __post_init__(self) -> None:
+        self._require_scheduled("learning_rate")
+
+    def rate(self, iteration: int, epoch: int) -> float:
+        return value_of(self.learning_rate, iteration, epoch)
+
+
+@dataclass(frozen=True)
+class Sgd(_WithRate):
+    """Gradient descent."""
+
+
+@dataclass(frozen=True)
+class Nesterovs(_WithRate):
+    """Gradient descent with Nesterov's momentum, which may be a schedule too."""
+
+    learning_rate: Scheduled = 0.1
+    momentum: Scheduled = 0.9
+    state_keys = ("V",)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_scheduled("momentum", below=1)
+
+    def factors(self, iteration: int, epoch: int, t: int) -> tuple[float, ...]:
+        return self.rate(iteration, epoch), value_of(self.momentum, iteration, epoch)
+
+    def update(self, g: Value, w: Value, state: State, factors: Sequence[Value]) -> Value:
+        rate, momentum = factors
+        carried = momentum * state["V"]
+        state["V"] = carried - rate * g
+        return carried - (1 + momentum) * state["V"]
+
+
+@dataclass(frozen=True)
+class Adam(_WithRate):
+    """Kingma and Ba (2015). Unlike PyTorch's, it adds epsilon before correcting the bias."""
+
+    _: KW_ONLY
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-8
+    state_keys: ClassVar[tuple[str, ...]] = ("M", "V")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_numbers("beta1", "beta2", below=1)
+        self._require_numbers("epsilon")
+
+    def factors(self, iteration: int, epoch: int, t: int) -> tuple[float, ...]:
+        return (self._corrected_rate(iteration, epoch, t) * math.sqrt(1 - self.beta2**t),)
+
+    def update(self, g: Value, w: Value, state: State, factors: Sequence[Value]) -> Value:
+        m, v = self._moments(g, state)
+        return factors[0] * m / (p.sqrt(v) + self.epsilon)
+
+    def _corrected_rate(self, iteration: int, epoch: int, t: int) -> float:
+        return self.rate(iteration, epoch) / (1 - self.beta1**t)
+
+    def _moments(self, g: Value, state: State) -> tuple[Value, Value]:
+        state["M"] = _average(state["M"], g, self.beta1)
+        state["V"] = _average(state["V"], g * g, self.beta2)
+        return state["M"], state["V"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdamW(Adam):
+    """Adam with decoupled weight decay (Loshchilov and Hutter, 2019), as PyTorch computes it."""
+
+    weight_decay: Scheduled = 0.01
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_scheduled("weight_decay")
+
+    def factors(self, iteration: int, epoch: int, t: int) -> tuple[float, ...]:
+        decay = self.rate(iteration, epoch) * value_of(self.weight_decay, iteration, epoch)
+        epsilon = self.epsilon * math.sqrt(1 - self.beta2**t)
+        return (*super().factors(iteration, epoch, t), epsilon, decay)
+
+    def update(self, g: Value, w: Value, state: State, factors: Sequence[Value]) -> Value:
+        rate, epsilon, decay = factors
+        m, v = self._moments(g, state)
+        return rate * m / (p.sqrt(v) + epsilon) + decay * w
+
+
+@dataclass(frozen=True)
+class AMSGrad(Adam):
+    """Adam that divides by the greatest second moment so far (Reddi et al., 2018)."""
+
+    state_keys = ("M", "V", "V_HAT")
+
+    def update(self, g: Value, w: Value, state: State, factors: Sequence[Value]) -> Value:
+        m, v = self._moments(g, state)
+        state["V_HAT"] = p.maximum(state["V_HAT"], v)
+        return factors[0] * m / (p.sqrt(state["V_HAT"]) + self.epsilon)
+
+
+@dataclass(frozen=True)
+class AdaMax(Adam):
+    """Adam with a decaying maximum in place of the second moment. It does not use epsilon."""
+
+    state_meaning = "maximum"
+
+    def factors(self, iteration: int, epoch: int, t: int) -> tuple[float, ...]:
+        return (self._corrected_rate(iteration, epoch, t),)
+
+    def update(self, g: Value, w: Value, state: State, factors: Sequence[Value]) -> Value:
+        state["M"] = _average(state["M"], g, self.beta1)
+        state["V"] = p.maximum(self.beta2 * state["V"], p.absolute(g)) + 1e-32
+        return factors[0] * state["M"] / state["V"]
+
+
+@dataclass(frozen=True)
+class Nadam(Adam):
+    """Adam with Nesterov's momentum. As in ND4J, the second moment's bias is not corrected."""
+
+    def factors(self, iteration: int, epoch: int, t: int) -> tuple[float, ...]:
+        return (self._corrected_rate(iteration, epoch, t),)
+
+    def update(self, g: Value, w: Value, state: State, factors: Sequence[Value]) -> Value:
+        m, v = self._moments(g, state)
+        return factors[0] * _average(m, g, self.beta1) / (p.sqrt(v) + self.epsilon)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdaBelief(Adam):
+    """Adam that divides by the gradient's spread about its mean (Zhuang et al., 2020)."""
+
+    epsilon: float = 1e-14
+    state_keys = ("M", "S")
+
+    def update(self, g: Value, w: Value, state: State, factors: Sequence[Value]) -> Value:
+        state["M"] = _average(state["M"], g, self.beta1)
+        surprise = g - state["M"]
+        state["S"] = _average(state["S"], surprise * surprise, self.beta2) + self.epsilon
+        return factors[0] * state["M"] / (p.sqrt(state["S"]) + self.epsilon)
+
+
+@dataclass(frozen=True)
+class AdaGrad(_WithRate):
+    """Divides by the root of the sum of all squared gradients (Duchi et al., 2011)."""
+
+    learning_rate: Scheduled = 0.1
+    _: KW_ONLY
+    epsilon: float = 1e-6
+    state_keys = ("grad",)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_numbers("epsilon")
+
+    def initial_state(self) -> Mapping[str, float]:
+        return {"grad": 1e-6}
+
+    def update(self, g: Value, w: Value, state: State, factors: Sequence[Value]) -> Value:
+        state["grad"] = state["grad"] + g * g
+        return factors[0] * g / (p.sqrt(state["grad"]) + self.epsilon)
+
+
+@dataclass(frozen=True)
+class RmsProp(_WithRate):
+    """Divides by the root of a decaying mean of squared gradients."""
+
+    learning_rate: Scheduled = 0.1
+    _: KW_ONLY
+    rms_decay: float = 0.95
+    epsilon: float = 1e-8
+    state_keys = ("G",)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_numbers("rms_decay", below=1)
+        self._require_numbers("epsilon")
+
+    def initial_state(self) -> Mapping[str, float]:
+        return {"G": self.epsilon}
+
+    def update(self, g: Value, w: Value, state: State, factors: Sequence[Value]) -> Value:
+        state["G"] = _average(state["G"], g * g, self.rms_decay)
+        return factors[0] * g / (p.sqrt(state["G"]) + self.epsilon)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdaDelta(Updater):
+    """Scales by the size of earlier updates, so it has no learning rate (Zeiler, 2012)."""
+
+    rho: float = 0.95
+    epsilon: float = 1e-6
+    state_keys = ("msg", "msdx")
+
+    def __post_init__(self) -> None:
+        self._require_numbers("rho", below=1)
+        self._require_numbers("epsilon")
+
+    def update(self, g: Value, w: Value, state: State, factors: Sequence[Value]) -> Value:
+        state["msg"] = _average(state["msg"], g * g, self.rho)
+        change = g * p.sqrt(state["msdx"] + self.epsilon) / p.sqrt(state["msg"] + self.epsilon)
+        state["msdx"] = _average(state["msdx"], change * change, self.rho)
+        return change
