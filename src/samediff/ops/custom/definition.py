@@ -69,6 +69,8 @@ def user_definition(
         return _with_own_gradient(forward, backward, inputs)
 
     definition.__annotations__ = {key: hint for key, hint in hints.items() if hint is not None}
+    # Marks a user's op for files, which can hold its body only if ops say all that it means.
+    vars(definition)["is_composed"] = gradient is None and result_type is None and not on_values
     return definition
 
 
