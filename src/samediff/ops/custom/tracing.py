@@ -52,8 +52,10 @@ def trace(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str
         return fed[tensor] if tensor.array is None else p.constant(tensor.array)
 
     keywords = {name: map_leaves(as_variable, item) for name, item in kwargs.items()}
+    # First, since checking the body's random ops reserves keys too.
+    key = reserve_key()
     results = function(*map_leaves(as_variable, args), **keywords)
-    with keyed_by(reserve_key()), within_op():
+    with keyed_by(key), within_op():
         values = iter(expand([x.tensor for x in leaves(results) if isinstance(x, Variable)], leaf))
 
     def as_value(item: Any) -> Value | None:
