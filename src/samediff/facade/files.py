@@ -1,7 +1,54 @@
 """Saving."""
 
-from samediff.facade.base import GraphFacade
+from __future__ import annotations
+
+from collections.abc import Sequence
+from os import PathLike
+from typing import Self
+
+from samediff import editing, formats
+from samediff.core.graph import Graph
+from samediff.facade.base import GraphFacade, Named
 
 
 class Files(GraphFacade):
-    pass
+    def save(
+        self, path: str | PathLike[str], *, outputs: Named | Sequence[Named] | None = None
+    ) -> None:
+        """Write the graph and its training state, in the format that the extension names.
+
+        With `outputs`, write only what they need. A save that fails leaves the old file whole.
+        """
+        formats.write(self._part(outputs), path)
+
+    def to_bytes(self, *, outputs: Named | Sequence[Named] | None = None) -> bytes:
+        """The content of the `.samediff` file that `save` would write."""
+        return formats.to_bytes(self._part(outputs))
+
+    @classmethod
+    def from_bytes(
+        cls,
+        data: bytes | bytearray | memoryview,
+        *,
+        verify: bool = True,
+        backend: str | None = None,
+    ) -> Self:
+        """The graph in the content of a `.samediff` file. See `samediff.load`."""
+        sd = cls(backend=backend)
+        formats.read_bytes_into(sd._graph, data, verify=verify)
+        return sd
+
+    def __getstate__(self) -> tuple[bytes, str | None]:
+        return self.to_bytes(), self._graph.backend
+
+    def __setstate__(self, state: tuple[bytes, str | None]) -> None:
+        data, backend = state
+        GraphFacade.__init__(self, backend=backend)
+        formats.read_bytes_into(self._graph, data)
+
+    def _part(self, outputs: Named | Sequence[Named] | None) -> Graph:
+        if outputs is None:
+            return self._graph
+        part = Graph()
+        editing.cut_into(part, self._graph, [], self._tensors(outputs))
+        return part

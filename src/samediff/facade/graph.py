@@ -44,8 +44,12 @@ class SameDiff(
         return GraphRandom(self._graph)
 
 
-def load(path: str | PathLike[str], *, backend: str | None = None) -> SameDiff:
-    """Open a model file, whose format is recognised by its content. Weights become constants."""
+def load(path: str | PathLike[str], *, verify: bool = True, backend: str | None = None) -> SameDiff:
+    """Open a model file, whose format is recognised by its content.
+
+    A `.samediff` file is mapped into memory, and its checksums are checked unless `verify` is
+    False. The weights of an ONNX file become constants.
+    """
     sd = SameDiff(backend=backend)
-    formats.read_into(sd._graph, path)
+    formats.read_into(sd._graph, path, verify=verify)
     return sd

@@ -2,31 +2,92 @@
 
 from __future__ import annotations
 
+import mmap
+import os
+from io import BufferedReader
 from os import PathLike
 from pathlib import Path
 
-from samediff.core.errors import FormatError, ModelNotFoundError
+from samediff.core.errors import ArgumentError, FormatError, ModelNotFoundError, UnsupportedError
 from samediff.core.graph import Graph
+from samediff.formats import native
+from samediff.formats.atomic import SaveError, write_atomically
 
-__all__ = ["read_into"]
+__all__ = ["SaveError", "read_bytes_into", "read_into", "to_bytes", "write"]
+
+_NOT_WRITTEN = {".onnx": "ONNX", ".fb": "SameDiff FlatBuffers"}
 
 
-def read_into(graph: Graph, path: str | PathLike[str]) -> None:
+def read_into(graph: Graph, path: str | PathLike[str], *, verify: bool = True) -> None:
     """Add a file's model to an empty graph."""
-    file = Path(path)
+    file = _as_path(path)
     try:
-        content = file.read_bytes()
+        with file.open("rb") as stream:
+            is_native = native.recognises(stream.peek())
+            content = _mapped(stream) if is_native else stream.read()
     except FileNotFoundError:
         raise ModelNotFoundError(f"there is no file {file}") from None
     except OSError as error:
         raise FormatError(f"cannot read {file}: {error.strerror}") from None
     if not content:
         raise FormatError(f"{file} is empty")
-    # Imported here, since protobuf and onnx take a while to load.
-    from samediff.formats.onnx import reader
+    if not is_native:
+        # Imported here, since protobuf and onnx take a while to load.
+        from samediff.formats.onnx import reader
 
-    model = reader.parse(content)
-    del content
-    if model is None:
-        raise FormatError(f"{file} is not an ONNX model, or it is damaged or cut short")
-    reader.import_model(model, graph, file)
+        model = reader.parse(bytes(content))
+        if model is not None:
+            del content
+            reader.import_model(model, graph, file)
+            return
+        if file.suffix.lower() != native.EXTENSION:
+            raise FormatError(
+                f"{file} is not an ONNX model or a .samediff file, or it is damaged or cut short"
+            )
+    native.read_into(graph, content, str(file), verify=verify)
+
+
+def read_bytes_into(
+    graph: Graph, data: bytes | bytearray | memoryview, *, verify: bool = True
+) -> None:
+    """Add the model in the content of a `.samediff` file to an empty graph."""
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise ArgumentError(f"expected the bytes of a .samediff file, got {type(data).__name__}")
+    # The weights are views, so what the caller could change is copied.
+    native.read_into(graph, bytes(data), "the data", verify=verify)
+
+
+def write(graph: Graph, path: str | PathLike[str]) -> None:
+    """Save a graph in the format that the extension names."""
+    file = _as_path(path)
+    extension = file.suffix.lower()
+    if extension in _NOT_WRITTEN:
+        raise UnsupportedError(
+            f"cannot save {file}: {_NOT_WRITTEN[extension]} files ({extension}) "
+            f"are not written; use {native.EXTENSION}"
+        )
+    if extension != native.EXTENSION:
+        found = f"no format has the extension {extension}" if extension else "it has no extension"
+        raise ArgumentError(f"cannot save {file}: {found}; use {native.EXTENSION}")
+    write_atomically(file, native.pieces(graph))
+
+
+def to_bytes(graph: Graph) -> bytes:
+    return b"".join(native.pieces(graph))
+
+
+def _as_path(path: str | PathLike[str]) -> Path:
+    if not isinstance(path, str | PathLike):
+        raise ArgumentError(f"expected the path of a file, got {type(path).__name__}")
+    return Path(path)
+
+
+def _mapped(stream: BufferedReader) -> mmap.mmap | bytes:
+    # Windows cannot replace a file that is mapped, so a model could not be saved over its source.
+    if os.name == "nt":
+        return stream.read()
+    try:
+        return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+    except (OSError, ValueError):
+        # A pipe, or a file system that maps nothing.
+        return stream.read()

@@ -1,0 +1,56 @@
+"""Replaces a file in one step, so that it is always either the old one or the new one."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from samediff.core.errors import SameDiffError
+
+
+class SaveError(SameDiffError, OSError):
+    """A file that the system would not let us write. `errno` gives the reason."""
+
+
+def write_atomically(path: Path, pieces: Iterable[bytes | memoryview]) -> None:
+    try:
+        # A link stays a link, and its target is replaced.
+        _replace(Path(os.path.realpath(path)), pieces)
+    except OSError as error:
+        failure = SaveError(f"cannot save {path}: {error.strerror or error}")
+        failure.errno = error.errno
+        raise failure from None
+
+
+def _replace(target: Path, pieces: Iterable[bytes | memoryview]) -> None:
+    if target.exists() and not target.is_file():
+        raise OSError(errno.EEXIST, "it exists, and is not a regular file")
+    # Beside the target, since a rename is atomic only within one file system.
+    partial = target.with_name(f".{target.name[:40]}.{os.urandom(6).hex()}.partial")
+    try:
+        with partial.open("xb") as stream:
+            with contextlib.suppress(OSError):
+                shutil.copymode(target, partial)
+            stream.writelines(pieces)
+            stream.flush()
+            os.fsync(stream.fileno())
+        partial.replace(target)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+        raise
+    _sync_folder(target.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    """Make the rename outlast a power cut, on the systems that can."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

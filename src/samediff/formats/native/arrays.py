@@ -1,0 +1,69 @@
+"""Where each array lies in the file: in an entry of its own, or packed with others."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from samediff.core.dtypes import BOOL, UINT8, Array
+from samediff.core.errors import FormatError
+from samediff.formats.native.container import METADATA, RESERVED, Entry
+from samediff.formats.native.literals import read_count, read_dtype
+from samediff.runtime.arrays import frozen
+
+GRAPH = RESERVED + "graph"
+_PACKED = RESERVED + "packed"
+
+# These limits keep the header to a few megabytes, whatever the graph.
+_MOST_ENTRIES = 10_000
+_LONGEST_NAME = 200
+_WIDEST_ITEM = 8
+
+
+class ArrayWriter:
+    def __init__(self) -> None:
+        self._entries: dict[str, Entry] = {}
+        self._packed: list[Array] = []
+        self._packed_length = 0
+
+    def add(self, array: Array, name: str | None) -> dict[str, Any]:
+        """Store an array, under `name` if that can be, and say where it is."""
+        if array.dtype == BOOL and array.view(UINT8).max(initial=0) > 1:
+            array = np.asarray(array.view(UINT8) != 0)
+        if name is not None and self._can_name(name):
+            self._entries[name] = Entry(array.dtype, array.shape, [array])
+            return {"entry": name, "offset": 0}
+        offset, padding = self._packed_length, -array.nbytes % _WIDEST_ITEM
+        self._packed += [array, np.zeros(padding, UINT8)] if padding else [array]
+        self._packed_length += array.nbytes + padding
+        return {"entry": _PACKED, "offset": offset}
+
+    def entries(self, document: bytes) -> dict[str, Entry]:
+        own = {_PACKED: self._packed, GRAPH: [np.frombuffer(document, UINT8)]}
+        return self._entries | {name: Entry.of_bytes(parts) for name, parts in own.items()}
+
+    def _can_name(self, name: str) -> bool:
+        return (
+            len(self._entries) < _MOST_ENTRIES
+            and len(name) <= _LONGEST_NAME
+            and name.isprintable()
+            and name != METADATA
+            and not name.startswith(RESERVED)
+            and name not in self._entries
+        )
+
+
+def read_array(entries: Mapping[str, Array], record: Mapping[str, Any]) -> Array:
+    """A dense, read-only view of the array that has this record's dtype, shape and place."""
+    dtype, shape = read_dtype(record["dtype"]), tuple(map(read_count, record["shape"]))
+    length = math.prod(shape) * dtype.itemsize
+    data = entries[record["entry"]][read_count(record["offset"]) :][:length]
+    if len(data) != length:
+        raise FormatError(f"an array runs past the end of {record['entry']!r}")
+    if dtype == BOOL and data.max(initial=0) > 1:
+        raise FormatError(f"a bool in {record['entry']!r} is neither 0 nor 1")
+    array = data.view(dtype).reshape(shape)
+    return array if array.flags.aligned else frozen(array)

@@ -1,0 +1,85 @@
+"""Numbers, strings, dtypes and nests of them as JSON, with nothing lost."""
+
+from __future__ import annotations
+
+import math
+import reprlib
+import struct
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from samediff.core.dtypes import DType, as_dtype
+from samediff.core.errors import DTypeError, FormatError, UnsupportedError
+
+Item = TypeVar("Item")
+
+# Many readers of JSON round an integer beyond this.
+_LARGEST_EXACT = 2**53
+
+
+def write_literal(item: Any) -> Any:
+    # Exact types, since a subclass such as an enum would come back as something else.
+    if type(item) is int and abs(item) > _LARGEST_EXACT:
+        return {"int": hex(item)}
+    if type(item) is float and not math.isfinite(item):
+        return {"float": struct.pack(">d", item).hex()}
+    if item is None or type(item) in (bool, int, float, str):
+        return item
+    if isinstance(item, np.dtype | type):
+        try:
+            return {"dtype": as_dtype(item).name}
+        except DTypeError:
+            pass
+    raise UnsupportedError(f"a file cannot hold {reprlib.repr(item)}, a {type(item).__name__}")
+
+
+def read_literal(record: Any) -> Any:
+    match record:
+        case None | bool() | int() | float() | str():
+            return record
+        case {"int": str(digits)}:
+            return int(digits, 16)
+        case {"float": str(bits)}:
+            return struct.unpack(">d", bytes.fromhex(bits))[0]
+        case {"dtype": name}:
+            return read_dtype(name)
+    raise FormatError(f"{reprlib.repr(record)} is not a value")
+
+
+def write_data(item: Any) -> Any:
+    """Plain data: literals, lists, and dicts whose keys are strings."""
+    if isinstance(item, list | tuple):
+        return list(map(write_data, item))
+    if isinstance(item, dict) and all(type(key) is str for key in item):
+        return {"map": {key: write_data(each) for key, each in item.items()}}
+    return write_literal(item.item() if isinstance(item, np.generic) else item)
+
+
+def read_data(record: Any) -> Any:
+    match record:
+        case list():
+            return list(map(read_data, record))
+        case {"map": dict(items)}:
+            return {key: read_data(each) for key, each in items.items()}
+    return read_literal(record)
+
+
+def read_dtype(name: Any) -> DType:
+    dtype = as_dtype(name) if isinstance(name, str) else None
+    if dtype is None or dtype.name != name:
+        raise FormatError(f"{reprlib.repr(name)} is not the name of a dtype")
+    return dtype
+
+
+def read_count(record: Any) -> int:
+    if type(record) is not int or not 0 <= record < 2**63:
+        raise FormatError(f"{reprlib.repr(record)} is not a size, position or count")
+    return record
+
+
+def pick(items: Sequence[Item], position: Any) -> Item:
+    if read_count(position) >= len(items):
+        raise FormatError(f"position {position} is beyond a list of {len(items)}")
+    return items[position]

@@ -1,0 +1,227 @@
+"""Builds a graph from a `.samediff` file, checking each node as if it were being added."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import json
+import mmap
+from collections.abc import Mapping, Sequence
+from pathlib import PurePath
+from typing import Any
+
+from samediff.compiler.infer import infer
+from samediff.core import sizes
+from samediff.core.dtypes import FLOATS, Array
+from samediff.core.errors import FormatError, SameDiffError
+from samediff.core.graph import Definition, Graph, Input, Node, Number, StaticType, Tensor
+from samediff.core.origin import ImportedNode
+from samediff.core.sizes import Size, Symbol
+from samediff.formats.native import container, user_ops
+from samediff.formats.native.arrays import GRAPH, read_array
+from samediff.formats.native.literals import pick, read_count, read_data, read_dtype, read_literal
+from samediff.formats.native.operations import defaults_of, own_definitions
+from samediff.formats.native.writer import write_default
+from samediff.ops.derivatives import targets_and_sources
+from samediff.ops.subgraphs import Subgraph
+from samediff.ops.variable import variable_of
+
+_Record = Mapping[str, Any]
+
+
+class _NewerError(FormatError):
+    """An op or an argument that this release does not have."""
+
+
+def read_into(graph: Graph, content: bytes | mmap.mmap, label: str, *, verify: bool) -> None:
+    """Fill an empty graph. Its arrays are views of `content`, and `label` names it in errors."""
+    entries = container.open_entries(content, label, verify=verify)
+    try:
+        document = json.loads(entries[GRAPH].tobytes().decode(errors="surrogatepass"))
+        _Reader(graph, entries, PurePath(label).name).read(document)
+    except _NewerError as error:
+        raise FormatError(
+            f"{label} is from a newer release: {error.cause}; upgrade samediff"
+        ) from None
+    except SameDiffError as error:
+        malformed = FormatError(f"{label} holds a malformed graph: {error.cause}")
+        if error.op:
+            malformed.blame(error.op, error.origin)
+        raise malformed from error
+    except Exception as error:
+        # A field may be missing or of any type, and definitions run on what the file gives them.
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise FormatError(f"{label} holds a malformed graph: {cause}") from error
+
+
+class _Reader:
+    def __init__(self, graph: Graph, entries: Mapping[str, Array], file: str) -> None:
+        self._graph, self._entries, self._file = graph, entries, file
+        self._own = own_definitions()
+        self._named_sizes: dict[str, Size] = {}
+        self._old_defaults: dict[str, dict[str, Any]] = {}
+        self._parameters: dict[str, frozenset[str]] = {}
+
+    def read(self, document: _Record) -> None:
+        graph = self._graph
+        for name, saved in document["defaults"].items():
+            self._compare_defaults(name, saved)
+        values = [self._named_value(record) for record in document["values"]]
+        self._add_nodes(document["nodes"], values, nested=False)
+        graph.declared_outputs = _picked(values, document["outputs"])
+        graph.superseded = set(_picked(values, document["superseded"]))
+        for loss in _picked(values, document["losses"]):
+            variable_of(loss).mark_as_loss()
+        random = document["random"]
+        graph.random_state.reseed(int(read_literal(random["seed"])))
+        graph.random_state.calls = read_count(read_literal(random["calls"]))
+        graph.streams = itertools.count(read_count(random["streams"]))
+        self._read_training(document["training"], values)
+
+    def _read_training(self, record: _Record, values: Sequence[Tensor]) -> None:
+        graph = self._graph
+        config, progress = read_data(record["config"]), read_data(record["progress"])
+        if not isinstance(config, dict | None) or not isinstance(progress, dict):
+            raise FormatError("the training configuration and progress must be maps")
+        graph.training_config, graph.training_progress = config, progress
+        for owner, slots in record["updater_state"]:
+            state = {slot: read_array(self._entries, each) for slot, each in slots.items()}
+            graph.updater_state[pick(values, owner)] = state
+        for stored, new in record["step_updates"]:
+            graph.step_updates[pick(values, stored)] = pick(values, new)
+        for tensor in (*graph.updater_state, *graph.step_updates):
+            if tensor.array is None:
+                raise FormatError(f"training updates {tensor.name!r}, which stores no value")
+
+    def _compare_defaults(self, name: str, saved: _Record) -> None:
+        """Keep the defaults of the saving release that are no longer the op's."""
+        if name not in self._own:
+            raise _NewerError(f"it uses the op {name!r}, which this release lacks")
+        definition = self._own[name]
+        self._parameters[name] = frozenset(inspect.signature(definition.function).parameters)
+        # As text, since 1, 1.0 and True are equal.
+        now = {key: json.dumps(write_default(x)) for key, x in defaults_of(definition).items()}
+        self._old_defaults[name] = {
+            key: self._argument(record, ())
+            for key, record in saved.items()
+            if json.dumps(record) != now.get(key)
+        }
+
+    def _named_value(self, record: _Record) -> Tensor:
+        if record["kind"] == "placeholder":
+            name, dtype = record["name"], read_dtype(record["dtype"])
+            origin = ImportedNode(self._file, "placeholder", name)
+            tensor = self._graph.add_placeholder(name, dtype, record["shape"], origin)
+            declared = zip(record["shape"] or (), tensor.type.shape or (), strict=True)
+            self._named_sizes |= {key: size for key, size in declared if isinstance(key, str)}
+            return tensor
+        tensor = self._value(record, ("variable", "constant", "result"))
+        self._graph.register([tensor], tensor.name)
+        return tensor
+
+    def _value(self, record: _Record, kinds: Sequence[str]) -> Tensor:
+        name, kind, dtype = record["name"], record["kind"], read_dtype(record["dtype"])
+        if not isinstance(name, str) or kind not in kinds:
+            raise FormatError(f"a value has the name {name!r} and the kind {kind!r}")
+        if kind == "variable" and dtype not in FLOATS:
+            raise FormatError(f"variable {name!r} is {dtype}, and not floating")
+        shape = None if record["shape"] is None else tuple(map(self._size, record["shape"]))
+        origin = ImportedNode(self._file, kind, name)
+        tensor = Tensor(self._graph, name, "array", StaticType(dtype, shape), origin)
+        if kind in ("variable", "constant"):
+            tensor.kind, tensor.array = kind, read_array(self._entries, record)
+        return tensor
+
+    def _size(self, record: Any) -> Size:
+        if isinstance(record, str):
+            return self._named_sizes.setdefault(record, Symbol(record).size)
+        return sizes.unknown() if record is None else read_count(record)
+
+    def _add_nodes(
+        self,
+        records: Sequence[_Record],
+        values: Sequence[Tensor],
+        *,
+        nested: bool,
+        given: Sequence[Tensor] = (),
+    ) -> None:
+        pending = {x for x in values if x.kind == "array"}.difference(given)
+        for record in records:
+            inputs, outputs = _picked(values, record["inputs"]), _picked(values, record["outputs"])
+            for tensor in inputs:
+                if tensor in pending:
+                    raise FormatError(f"{tensor.name!r} is used before anything defines it")
+            node = self._node(record, inputs, outputs)
+            for tensor in outputs:
+                if tensor not in pending:
+                    raise FormatError(f"{tensor.name!r} is defined twice")
+                pending.remove(tensor)
+                tensor.producer, tensor.origin = node, node.origin
+            # The nodes of a sub-graph are checked when their owner's definition runs them.
+            if not nested:
+                _infer_types(node)
+        if pending:
+            raise FormatError(f"nothing defines {min(x.name for x in pending)!r}")
+
+    def _node(self, record: _Record, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Node:
+        arguments = {key: self._argument(x, inputs) for key, x in record["arguments"].items()}
+        match record:
+            case {"op": str(name)}:
+                if name not in self._parameters:
+                    raise FormatError(f"the op {name!r} has no defaults")
+                definition, arguments = self._own[name], self._old_defaults[name] | arguments
+                if unknown := arguments.keys() - self._parameters[name]:
+                    raise _NewerError(f"it gives {name} the unknown argument {min(unknown)!r}")
+            case {"expanded_op": str(name)}:
+                definition = Definition(name, user_ops.run_body)
+            case {"user_op": str(name)}:
+                definition = user_ops.by_name(name, len(outputs))
+            case _:
+                raise FormatError("a node names no op")
+        origin = ImportedNode(self._file, name, pick(outputs, 0).name)
+        node = Node(definition, tuple(inputs), arguments, origin, tuple(outputs))
+        node.stream = read_count(record["stream"])
+        # Fails unless a derivative is of inputs, and by inputs.
+        targets_and_sources(node)
+        return node
+
+    def _argument(self, record: Any, inputs: Sequence[Tensor]) -> Any:
+        match record:
+            case list():
+                return tuple(self._argument(each, inputs) for each in record)
+            case {"input": position}:
+                pick(inputs, position)
+                return Input(position)
+            case {"number": literal} if type(read_literal(literal)) in (bool, int, float):
+                return Number(read_literal(literal))
+            case {"graph": body}:
+                return self._subgraph(body)
+        return read_literal(record)
+
+    def _subgraph(self, record: _Record) -> Subgraph:
+        values = [self._value(x, ("parameter", "constant", "result")) for x in record["values"]]
+        parameters = _picked(values, record["parameters"])
+        outer = {pick(values, x): read_count(position) for x, position in record["captures"]}
+        self._add_nodes(record["nodes"], values, nested=True, given=[*parameters, *outer])
+        return Subgraph(tuple(parameters), outer, tuple(_picked(values, record["results"])))
+
+
+def _picked(values: Sequence[Tensor], positions: Sequence[Any]) -> list[Tensor]:
+    return [pick(values, position) for position in positions]
+
+
+def _infer_types(node: Node) -> None:
+    """Inference knows more than a file's types can say, such as the contents of a shape vector."""
+    try:
+        inferred = infer(node.definition, node.arguments, node.inputs, node.origin)
+    except user_ops.UnregisteredError:
+        return
+    saved, found = [x.type.dtype for x in node.outputs], [x.dtype for x in inferred.types]
+    if saved != found:
+        raise FormatError(
+            f"{node.outputs[0].name!r} was saved as {', '.join(map(str, saved))}, "
+            f"but {node.definition.name} gives {', '.join(map(str, found))}"
+        )
+    node.underivable = inferred.underivable
+    for tensor, static in zip(node.outputs, inferred.types, strict=True):
+        tensor.type = static

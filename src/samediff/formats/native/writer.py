@@ -1,0 +1,181 @@
+"""Describes a graph and its training state as the document of a `.samediff` file."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from samediff.core.dtypes import Array
+from samediff.core.errors import GraphError, UnsupportedError
+from samediff.core.graph import Graph, Input, Node, Number, Tensor, nodes_behind
+from samediff.editing.transaction import all_nodes, streams_used
+from samediff.formats.native import container, user_ops
+from samediff.formats.native.arrays import ArrayWriter
+from samediff.formats.native.literals import write_data, write_literal
+from samediff.formats.native.operations import defaults_of, own_definitions
+from samediff.ops.subgraphs import Subgraph
+from samediff.runtime.arrays import as_array, dense
+
+_Record = dict[str, Any]
+
+# Constants of up to this many bytes are too numerous, and too dull, to be listed in the header.
+_SMALL = 64
+
+
+def pieces(graph: Graph) -> Iterator[bytes | memoryview]:
+    """The bytes of the file. What cannot be saved is refused before the first is given."""
+    if graph.newcomers is not None:
+        raise GraphError("a graph cannot be saved from the body of a branch or loop")
+    writer = _Writer()
+    document = writer.document(graph)
+    text = json.dumps(document, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
+    return container.pieces(writer.arrays.entries(text.encode(errors="surrogatepass")))
+
+
+def write_default(item: Any) -> Any:
+    return list(map(write_default, item)) if type(item) is tuple else write_literal(item)
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.arrays = ArrayWriter()
+        self._own = own_definitions()
+        self._defaults: dict[str, _Record] = {}
+
+    def document(self, graph: Graph) -> _Record:
+        ids = _numbered(graph.tensors.values())
+        return {
+            "values": [self._value(x, nested=False) for x in ids],
+            "nodes": [self._node(node, ids, typed=True) for node in all_nodes(graph)],
+            "defaults": self._defaults,
+            "outputs": [ids[x] for x in graph.declared_outputs],
+            "losses": [ids[x] for x in graph.losses],
+            "superseded": [position for x, position in ids.items() if x in graph.superseded],
+            "random": {
+                "seed": write_literal(graph.random_state.seed),
+                "calls": write_literal(graph.random_state.calls),
+                "streams": streams_used(graph),
+            },
+            "training": self._training(graph, ids),
+        }
+
+    def _training(self, graph: Graph, ids: Mapping[Tensor, int]) -> _Record:
+        for tensor in (*graph.updater_state, *graph.step_updates, *graph.step_updates.values()):
+            if tensor not in ids:
+                raise GraphError(f"training refers to {tensor.name!r}, which is not in the graph")
+        try:
+            config, progress = map(write_data, (graph.training_config, graph.training_progress))
+        except UnsupportedError as error:
+            raise UnsupportedError(f"cannot save the training state: {error.cause}") from None
+        return {
+            "config": config,
+            "progress": progress,
+            "updater_state": [
+                [ids[x], {slot: self._slot(x, slot, array) for slot, array in slots.items()}]
+                for x, slots in graph.updater_state.items()
+            ],
+            "step_updates": [[ids[x], ids[new]] for x, new in graph.step_updates.items()],
+        }
+
+    def _slot(self, owner: Tensor, slot: str, state: Array) -> _Record:
+        array = as_array(state, f"the state {slot!r} of {owner.name!r}")
+        array = dense(array, array.dtype.newbyteorder("="))
+        return {"dtype": array.dtype.name, "shape": array.shape} | self.arrays.add(array, None)
+
+    def _value(self, tensor: Tensor, *, nested: bool) -> _Record:
+        kind: str = tensor.kind
+        if tensor.producer is not None:
+            kind = "result"
+        elif nested:
+            kind = "parameter" if tensor.array is None else "constant"
+        record: _Record = {"name": tensor.name, "kind": kind, "dtype": tensor.type.dtype.name}
+        record["shape"] = tensor.type.declared_shape
+        if tensor.array is not None:
+            listed = not nested and (kind == "variable" or tensor.array.nbytes > _SMALL)
+            record |= self.arrays.add(tensor.array, tensor.name if listed else None)
+        return record
+
+    def _node(self, node: Node, ids: Mapping[Tensor, int], *, typed: bool) -> _Record:
+        """`typed` tells that the types of the node's inputs are up to date."""
+        try:
+            record = self._operation(node, typed)
+        except UnsupportedError as error:
+            refusal = UnsupportedError(f"cannot save {node.outputs[0].name!r}: {error.cause}")
+            refusal.blame(error.op or node.definition.name, error.origin or node.origin)
+            raise refusal from None
+        record["inputs"] = [ids[x] for x in node.inputs]
+        record["outputs"] = [ids[x] for x in node.outputs]
+        record["stream"] = node.stream
+        return record
+
+    def _operation(self, node: Node, typed: bool) -> _Record:
+        definition = node.definition
+        name = definition.name
+
+        def written(arguments: Mapping[str, Any]) -> _Record:
+            return {key: self._argument(item, node, typed) for key, item in arguments.items()}
+
+        if self._own.get(name) is definition:
+            if name not in self._defaults:
+                defaults = defaults_of(definition)
+                self._defaults[name] = {key: write_default(x) for key, x in defaults.items()}
+            return {"op": name, "arguments": written(node.arguments)}
+        if definition.function is user_ops.run_body:
+            return {"expanded_op": name, "arguments": written(node.arguments)}
+        if not user_ops.is_users(definition):
+            raise UnsupportedError("its op is not in the catalogue")
+        if typed and (expanded := user_ops.expanded_arguments(node)):
+            return {"expanded_op": name, "arguments": written(expanded)}
+        arguments = written(node.arguments)
+        for key, default in defaults_of(definition).items():
+            # A default that a file cannot hold is a part of the user's code.
+            with contextlib.suppress(UnsupportedError):
+                arguments.setdefault(key, write_default(default))
+        return {"user_op": name, "arguments": arguments}
+
+    def _argument(self, item: Any, owner: Node, typed: bool) -> Any:
+        if isinstance(item, Input):
+            return {"input": item.position}
+        if isinstance(item, Number):
+            return {"number": write_literal(item.value)}
+        if isinstance(item, Subgraph):
+            is_expansion = self._own.get(owner.definition.name) is not owner.definition
+            return {"graph": self._subgraph(item, is_expansion or (typed and _fits(item, owner)))}
+        if type(item) is tuple:
+            return [self._argument(each, owner, typed) for each in item]
+        return write_literal(item)
+
+    def _subgraph(self, body: Subgraph, typed: bool) -> _Record:
+        nodes = nodes_behind(body.results)
+        touched = (x for node in nodes for x in (*node.inputs, *node.outputs))
+        ids = _numbered([*body.parameters, *body.outer, *touched, *body.results])
+        return {
+            "values": [self._value(x, nested=True) for x in ids],
+            "nodes": [self._node(node, ids, typed=typed) for node in nodes],
+            "parameters": [ids[x] for x in body.parameters],
+            "captures": [[ids[x], position] for x, position in body.outer.items()],
+            "results": [ids[x] for x in body.results],
+        }
+
+
+def _numbered(tensors: Iterable[Tensor]) -> dict[Tensor, int]:
+    return {tensor: position for position, tensor in enumerate(dict.fromkeys(tensors))}
+
+
+def _fits(body: Subgraph, owner: Node) -> bool:
+    """Whether the types in a branch or loop are still true: edits do not reach into it."""
+
+    def types(parameter: str) -> Sequence[tuple[Any, Any]]:
+        return [_declared(owner.inputs[x.position]) for x in owner.arguments.get(parameter, ())]
+
+    slices = [(dtype, shape and shape[1:]) for dtype, shape in types("xs")]
+    outer = types("outer")
+    return list(map(_declared, body.parameters)) == [*types("init"), *slices] and all(
+        _declared(x) == outer[position] for x, position in body.outer.items()
+    )
+
+
+def _declared(tensor: Tensor) -> tuple[Any, Any]:
+    return tensor.type.dtype, tensor.type.declared_shape
