@@ -1,7 +1,68 @@
 """Training over a data set."""
 
-from samediff.facade.base import GraphFacade
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Unpack
+
+from samediff import formats
+from samediff.facade.base import GraphFacade, Named
+from samediff.training.batches import Data
+from samediff.training.config import Settings, TrainingConfig, resolve_config
+from samediff.training.fitting import fit
+from samediff.training.history import History
+from samediff.training.listener import Listener
+from samediff.training.metrics import Metric
+from samediff.training.updaters import Updater
 
 
 class Fitting(GraphFacade):
-    pass
+    def fit(
+        self,
+        data: Data,
+        *,
+        loss: Named | Sequence[Named] | None = None,
+        updater: Updater | None = None,
+        config: TrainingConfig | None = None,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        shuffle: bool | None = None,
+        seed: int | None = None,
+        resume: bool = False,
+        validation_data: Data | None = None,
+        validation_frequency: int = 1,
+        metrics: Metric | Iterable[Metric] = (),
+        listeners: Listener | Iterable[Listener] = (),
+        verbose: bool | None = None,
+        backend: str | None = None,
+        **settings: Unpack[Settings],
+    ) -> History:
+        """Train for `epochs` more epochs, by default one, with the options of `train_step`.
+
+        `data` is a dict of arrays, an iterable of such dicts that are each a batch, or a function
+        from the epoch's number to such an iterable. Arrays are shuffled unless `shuffle` is false,
+        and are one batch unless `batch_size` is given. `seed` fixes their order and random ops.
+
+        With `resume`, the graph's latest run goes on from the batch where it ended, until it has
+        had `epochs` in all. Its epochs, batch size, shuffling and seed are then the defaults.
+
+        Progress is shown if standard error is a terminal, or as `verbose` says.
+        """
+        return fit(
+            self._graph,
+            data,
+            self._stored_losses() if loss is None else self._tensors(loss),
+            resolve_config(self._graph, config, updater, settings),
+            lambda path: formats.write(self._graph, path),
+            epochs=epochs,
+            batch_size=batch_size,
+            shuffle=shuffle,
+            seed=seed,
+            resume=resume,
+            validation_data=validation_data,
+            validation_frequency=validation_frequency,
+            metrics=metrics,
+            listeners=listeners,
+            verbose=verbose,
+            backend=backend,
+        )

@@ -1,0 +1,92 @@
+"""Stops a run that no longer improves."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from numbers import Real
+from typing import Literal
+
+from samediff.core.dtypes import Array
+from samediff.core.errors import ArgumentError
+from samediff.ops.variable import Variable
+from samediff.training.batches import checked_count
+from samediff.training.history import Epoch
+from samediff.training.listener import Listener, Run
+
+
+class EarlyStopping(Listener):
+    """Stops once `patience` scores in a row have not beaten the best by more than `min_delta`.
+
+    With `restore_best`, the run ends with the weights of its best epoch.
+    """
+
+    def __init__(
+        self,
+        score: str = "validation_loss",
+        *,
+        patience: int = 3,
+        min_delta: float = 0.0,
+        mode: Literal["min", "max"] = "min",
+        restore_best: bool = False,
+    ) -> None:
+        if mode not in ("min", "max"):
+            raise ArgumentError(f"mode must be 'min' or 'max', got {mode!r}")
+        if not (isinstance(min_delta, Real) and min_delta >= 0):
+            raise ArgumentError(f"min_delta must be a number of at least 0, got {min_delta!r}")
+        self._score, self._patience = score, checked_count(patience, "patience")
+        self._sign, self._min_delta = 1 if mode == "min" else -1, float(min_delta)
+        self._restores, self._watches_validation = restore_best, score.startswith("validation_")
+        self.best_epoch: int | None = None
+        self.best_score: float | None = None
+
+    def on_fit_start(self, run: Run) -> None:
+        if self._watches_validation and not run.validates:
+            raise ArgumentError(f"EarlyStopping needs validation_data to watch {self._score!r}")
+        self._partial_epoch = run.epoch if run.batch else None
+        self.best_epoch = self.best_score = None
+        self._failures = 0
+        self._best_weights: list[tuple[Variable, Array]] = []
+        # A resumed run stops where the unbroken one would have.
+        for epoch in run.history.epochs:
+            self._judge(run, epoch)
+        if self.best_epoch == run.epoch - 1 and not run.batch:
+            self._remember(run)
+
+    def on_epoch_end(self, run: Run, epoch: Epoch) -> None:
+        skipped = self._watches_validation and epoch.validation_loss is None
+        # An epoch that was resumed in the middle lacks the scores of its metrics.
+        if self._score not in epoch.scores and not skipped and epoch.number != self._partial_epoch:
+            raise ArgumentError(
+                f"EarlyStopping watches {self._score!r}, but the scores are {list(epoch.scores)}"
+            )
+        self._judge(run, epoch)
+        if self.best_epoch == epoch.number:
+            self._remember(run)
+
+    def on_fit_end(self, run: Run) -> None:
+        if self._restores and run.error is None and self.best_epoch is not None:
+            if not self._best_weights:
+                warnings.warn(
+                    f"the weights of the best epoch, {self.best_epoch}, were not restored, since "
+                    "the run was resumed after it; load that epoch's checkpoint",
+                    stacklevel=2,
+                )
+            for variable, value in self._best_weights:
+                variable.value = value
+        self._best_weights = []
+
+    def _judge(self, run: Run, epoch: Epoch) -> None:
+        if (score := epoch.scores.get(self._score)) is None:
+            return
+        to_beat = math.inf if self.best_score is None else self._sign * self.best_score
+        if self._sign * score < to_beat - self._min_delta:
+            self.best_epoch, self.best_score, self._failures = epoch.number, score, 0
+        else:
+            self._failures += 1
+        if self._failures >= self._patience:
+            run.stop()
+
+    def _remember(self, run: Run) -> None:
+        if self._restores:
+            self._best_weights = [(x, x.value) for x in run.weights]

@@ -1,0 +1,92 @@
+"""The record of a run of `fit`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from os import PathLike
+from typing import Any
+
+from samediff.training.extras import plot_module
+
+
+@dataclass
+class Epoch:
+    """One finished epoch. Its scores are "loss", "validation_loss" and those of evaluations."""
+
+    number: int
+    scores: dict[str, float]
+    seconds: float
+    validation_seconds: float = 0.0
+    # Filled evaluations in the order of the metrics. A resumed run has only their scores.
+    evaluations: list[Any] = field(default_factory=list)
+    validation_evaluations: list[Any] = field(default_factory=list)
+
+    @property
+    def loss(self) -> float:
+        return self.scores["loss"]
+
+    @property
+    def validation_loss(self) -> float | None:
+        return self.scores.get("validation_loss")
+
+    def __str__(self) -> str:
+        scores = ", ".join(f"{name} {value:.6g}" for name, value in self.scores.items())
+        return f"epoch {self.number}: {scores} ({self.seconds + self.validation_seconds:.2f} s)"
+
+
+@dataclass
+class History:
+    """The finished epochs of a run, those before it was resumed included."""
+
+    trained_parameters: int
+    frozen_parameters: int
+    epochs: list[Epoch] = field(default_factory=list)
+    stopped_early: bool = False
+
+    def scores(self, name: str) -> dict[int, float]:
+        """A score by epoch number, for the epochs that have it."""
+        return {epoch.number: epoch.scores[name] for epoch in self.epochs if name in epoch.scores}
+
+    @property
+    def losses(self) -> list[float]:
+        """Each epoch's mean loss, with batches weighted by their size."""
+        return [epoch.loss for epoch in self.epochs]
+
+    @property
+    def validation_losses(self) -> list[float]:
+        """The same for the validation data, for each epoch that was validated."""
+        return list(self.scores("validation_loss").values())
+
+    @property
+    def seconds(self) -> float:
+        return sum(epoch.seconds + epoch.validation_seconds for epoch in self.epochs)
+
+    def plot(self, path: str | PathLike[str] | None = None) -> Any:
+        """A Matplotlib figure with a panel for each score, which is saved if a path is given."""
+        names = dict.fromkeys(name for epoch in self.epochs for name in epoch.scores)
+        panels = list(dict.fromkeys(["loss", *(x.removeprefix("validation_") for x in names)]))
+        # Not through pyplot, which would pick a window system and keep the figure alive.
+        figure = plot_module("matplotlib.figure", "History.plot").Figure(
+            figsize=(6.4, 1 + 2.4 * len(panels)), layout="constrained"
+        )
+        column = figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
+        for axes, panel in zip(column, panels, strict=True):
+            for label, name in ("training", panel), ("validation", f"validation_{panel}"):
+                if curve := self.scores(name):
+                    axes.plot(list(curve), list(curve.values()), marker=".", label=label)
+                    axes.legend()
+            axes.set_ylabel(panel)
+        column[-1].set_xlabel("epoch")
+        column[-1].xaxis.get_major_locator().set_params(integer=True)
+        if path is not None:
+            figure.savefig(path)
+        return figure
+
+    def __str__(self) -> str:
+        return "\n".join([parameter_report(self), *map(str, self.epochs)])
+
+
+def parameter_report(history: History) -> str:
+    return (
+        f"{history.trained_parameters:,} parameters trained, {history.frozen_parameters:,} frozen"
+    )

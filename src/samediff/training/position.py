@@ -1,0 +1,87 @@
+"""Where a run of `fit` stands. It is plain data in the graph, so it is saved with the weights."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import TypedDict
+
+from samediff.core.errors import ArgumentError
+from samediff.training.history import Epoch
+
+
+class Order(TypedDict):
+    """All that decides which examples make up each batch."""
+
+    examples: int | None
+    batch_size: int | None
+    shuffle: bool
+    seed: int
+
+
+class Sums(TypedDict):
+    """The batches of an epoch so far. Each total adds up a score times the rows of its batch."""
+
+    batches: int
+    rows: int
+    totals: dict[str, float]
+    seconds: float
+
+
+class Finished(TypedDict):
+    number: int
+    scores: dict[str, float | str]
+    seconds: float
+    validation_seconds: float
+
+
+class Position(TypedDict):
+    epochs: int
+    order: Order
+    finished: list[Finished]
+    current: Sums
+
+
+def no_sums() -> Sums:
+    return Sums(batches=0, rows=0, totals={}, seconds=0.0)
+
+
+def add_batch(sums: Sums, rows: int, scores: Mapping[str, float]) -> None:
+    sums["batches"] += 1
+    sums["rows"] += rows
+    for name, score in scores.items():
+        sums["totals"][name] = sums["totals"].get(name, 0.0) + rows * score
+
+
+def means(sums: Sums) -> dict[str, float]:
+    rows = sums["rows"] or math.nan
+    return {name: total / rows for name, total in sums["totals"].items()}
+
+
+def record_of(epoch: Epoch) -> Finished:
+    return Finished(
+        number=epoch.number,
+        # JSON has no NaN or infinity.
+        scores={name: x if math.isfinite(x) else repr(x) for name, x in epoch.scores.items()},
+        seconds=epoch.seconds,
+        validation_seconds=epoch.validation_seconds,
+    )
+
+
+def epoch_of(record: Finished) -> Epoch:
+    scores = {name: float(x) for name, x in record["scores"].items()}
+    return Epoch(record["number"], scores, record["seconds"], record["validation_seconds"])
+
+
+def continued(stored: Position, epochs: int, order: Order) -> Position:
+    """An epoch can be finished only in the order in which it began."""
+    before = dict(stored["order"])
+    changes = [
+        f"{key} was {before[key]} and is {x}" for key, x in order.items() if x != before[key]
+    ]
+    if changes and stored["current"]["batches"]:
+        raise ArgumentError(
+            f"cannot resume in the middle of an epoch, since {', '.join(changes)}; "
+            "without resume=True, a new run starts from these weights"
+        )
+    return {**stored, "epochs": epochs, "order": order}
