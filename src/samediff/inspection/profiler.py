@@ -125,7 +125,7 @@ class Profile:
         charges: defaultdict[_Pass, list[tuple[float, float, dict[_Pass, float]]]]
         charges = defaultdict(list)
         for totals in self._totals.values():
-            for number in np.flatnonzero(totals.counts):
+            for number in np.flatnonzero(totals.counts).tolist():
                 shares = _shares(totals.steps[number])
                 seconds = float(totals.nanoseconds[number]) / 1e9 / self.runs
                 count = float(totals.counts[number]) / self.runs
