@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from pytest import approx
 from scipy.special import softmax
 from sklearn import metrics as sk
 from sklearn.calibration import calibration_curve
@@ -38,30 +37,30 @@ def in_batches(evaluation, labels, predictions):
 def test_classification(labels):
     e, chosen = in_batches(Evaluation(top_n=2), labels, SCORES), SCORES.argmax(1)
     np.testing.assert_array_equal(e.confusion_matrix, sk.confusion_matrix(CLASSES, chosen))
-    assert e.accuracy() == approx(sk.accuracy_score(CLASSES, chosen))
-    assert e.top_n_accuracy() == approx(sk.top_k_accuracy_score(CLASSES, SCORES, k=2))
-    assert e.mcc(2) == approx(sk.matthews_corrcoef(CLASSES == 2, chosen == 2))
-    assert e.g_measure(1) == approx(np.sqrt(e.precision(1) * e.recall(1)))
+    assert e.accuracy() == pytest.approx(sk.accuracy_score(CLASSES, chosen))
+    assert e.top_n_accuracy() == pytest.approx(sk.top_k_accuracy_score(CLASSES, SCORES, k=2))
+    assert e.mcc(2) == pytest.approx(sk.matthews_corrcoef(CLASSES == 2, chosen == 2))
+    assert e.g_measure(1) == pytest.approx(np.sqrt(e.precision(1) * e.recall(1)))
     for average in ("macro", "micro", "weighted"):
         expected = sk.precision_recall_fscore_support(CLASSES, chosen, beta=2, average=average)
         found = e.precision(average=average), e.recall(average=average)
-        assert (*found, e.f_beta(2, average=average)) == approx(expected[:3])
+        assert (*found, e.f_beta(2, average=average)) == pytest.approx(expected[:3])
 
 
 def test_absent_classes_and_other_forms_of_prediction():
     actual, chosen = [0, 0, 1, 3], [0, 1, 1, 1]
     expected = sk.f1_score(actual, chosen, average="macro")
-    assert Evaluation(6).update(actual, chosen).f1() == approx(expected)
-    assert Evaluation().update([0, 1, 1], [0.2, 0.7, 0.4]).accuracy() == approx(2 / 3)
+    assert Evaluation(6).update(actual, chosen).f1() == pytest.approx(expected)
+    assert Evaluation().update([0, 1, 1], [0.2, 0.7, 0.4]).accuracy() == pytest.approx(2 / 3)
     assert Evaluation(threshold=0).update([0, 1], [-2.0, 0.3]).accuracy() == 1
 
 
 def test_binary_outputs():
     e, chosen = in_batches(EvaluationBinary(), FLAGS, TIED), TIED > 0.5
-    assert e.accuracy() == approx(1 - sk.hamming_loss(FLAGS, chosen))
-    assert e.f1() == approx(sk.f1_score(FLAGS, chosen, average="macro"))
+    assert e.accuracy() == pytest.approx(1 - sk.hamming_loss(FLAGS, chosen))
+    assert e.f1() == pytest.approx(sk.f1_score(FLAGS, chosen, average="macro"))
     balanced = sk.balanced_accuracy_score(FLAGS[:, 1], chosen[:, 1])
-    assert e.false_alarm_rate(1) == approx(1 - balanced)
+    assert e.false_alarm_rate(1) == pytest.approx(1 - balanced)
 
 
 def test_ranking():
@@ -70,15 +69,15 @@ def test_ranking():
     expected = sk.roc_curve(actual, scores, drop_intermediate=False)
     np.testing.assert_allclose(roc.roc_curve(), expected)
     precision, recall, _ = sk.precision_recall_curve(actual, scores)
-    assert roc.auc_pr() == approx(sk.auc(recall, precision))
+    assert roc.auc_pr() == pytest.approx(sk.auc(recall, precision))
     assert ROC().update(np.eye(2)[actual], np.c_[1 - scores, scores]).auc() == roc.auc()
     coarse = ROC(threshold_steps=4).update(actual, scores)
-    assert coarse.auc() == approx(sk.roc_auc_score(actual, np.floor(scores * 4)))
+    assert coarse.auc() == pytest.approx(sk.roc_auc_score(actual, np.floor(scores * 4)))
     each = in_batches(ROCBinary(), FLAGS, TIED)
-    assert each.auc() == approx(sk.roc_auc_score(FLAGS, TIED))
-    assert each.average_precision() == approx(sk.average_precision_score(FLAGS, TIED))
+    assert each.auc() == pytest.approx(sk.roc_auc_score(FLAGS, TIED))
+    assert each.average_precision() == pytest.approx(sk.average_precision_score(FLAGS, TIED))
     rest = in_batches(ROCMultiClass(), CLASSES, SCORES)
-    assert rest.auc() == approx(sk.roc_auc_score(CLASSES, SCORES, multi_class="ovr"))
+    assert rest.auc() == pytest.approx(sk.roc_auc_score(CLASSES, SCORES, multi_class="ovr"))
     assert np.isnan(ROC().update([1, 1], [0.2, 0.4]).auc())
 
 
@@ -86,17 +85,17 @@ def test_calibration():
     e = in_batches(EvaluationCalibration(histogram_bins=5), CLASSES, SCORES)
     expected = calibration_curve(CLASSES == 1, SCORES[:, 1], n_bins=10)
     np.testing.assert_allclose(e.reliability_diagram(1), expected[::-1])
-    assert e.brier_score() == approx(4 * sk.mean_squared_error(HOT, SCORES))
+    assert e.brier_score() == pytest.approx(4 * sk.mean_squared_error(HOT, SCORES))
     assert list(e.probability_histogram(2)) == list(np.histogram(SCORES[:, 2], 5, (0, 1))[0])
     assert list(e.residual_histogram()) == list(np.histogram(abs(HOT - SCORES), 5, (0, 1))[0])
     assert list(e.label_counts()) == list(np.bincount(CLASSES))
     small = EvaluationCalibration().update([1, 0, 1], [0.85, 0.85, 0.65])
-    assert small.expected_calibration_error() == approx((0.7 + 0.35) / 3)
+    assert small.expected_calibration_error() == pytest.approx((0.7 + 0.35) / 3)
 
 
 def test_regression_far_from_zero():
     actual, values = FLAGS + 1e8, TIED + 1e8
-    assert in_batches(RegressionEvaluation(), actual, values).metrics() == approx(
+    assert in_batches(RegressionEvaluation(), actual, values).metrics() == pytest.approx(
         {
             "mse": sk.mean_squared_error(actual, values),
             "mae": sk.mean_absolute_error(actual, values),
@@ -112,12 +111,12 @@ def test_regression_far_from_zero():
 def test_a_mask_for_each_output():
     kept = SCORES > 0.2
     e = RegressionEvaluation().update(FLAGS, np.where(kept, TIED, np.nan), kept)
-    assert e.r2(3) == approx(sk.r2_score(FLAGS[kept[:, 3], 3], TIED[kept[:, 3], 3]))
+    assert e.r2(3) == pytest.approx(sk.r2_score(FLAGS[kept[:, 3], 3], TIED[kept[:, 3], 3]))
 
 
 def test_custom_scores():
     mean = in_batches(CustomEvaluation(sk.mean_absolute_error, name="mae"), FLAGS, TIED)
-    assert mean.metrics() == approx({"mae": abs(FLAGS - TIED).mean()})
+    assert mean.metrics() == pytest.approx({"mae": abs(FLAGS - TIED).mean()})
     worst = CustomEvaluation(lambda y, p: {"worst": abs(y - p).max()}, reduction="max")
     assert in_batches(worst, HOT, SCORES).metrics() == {"worst": abs(HOT - SCORES).max()}
 
@@ -141,9 +140,9 @@ def test_masked_sequences(kind, labels, predictions):
     labels, predictions = labels.copy(), predictions.copy()
     labels[~kept], predictions[~kept] = -100, np.nan
     y, p, mask = (x.reshape(30, 10, *x.shape[1:]) for x in (labels, predictions, kept))
-    assert kind().update(y, p, mask & False).update(y, p, mask).metrics() == approx(expected)
+    assert kind().update(y, p, mask & False).update(y, p, mask).metrics() == pytest.approx(expected)
     y, p = (x.swapaxes(1, 2) if x.ndim == 3 else x for x in (y, p))
-    assert kind(axis=1).update(y, p, mask).metrics() == approx(expected)
+    assert kind(axis=1).update(y, p, mask).metrics() == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -154,7 +153,7 @@ def test_merge_json_and_reset(kind, labels, predictions):
     whole = kind().update(labels, predictions)
     first = BaseEvaluation.from_json(kind().update(labels[:70], predictions[:70]).to_json())
     first.merge(kind().update(labels[70:], predictions[70:])).merge(kind())
-    assert first.metrics() == approx(whole.metrics())
+    assert first.metrics() == pytest.approx(whole.metrics())
     assert all(name in str(first) for name in whole.metrics())
     whole.reset()
     with pytest.raises(SameDiffError, match="no examples"):

@@ -2,18 +2,21 @@
 
 from samediff.editing.conversion import convert_dtypes, convert_kind
 from samediff.editing.copying import copy_into, cut_into, join
+from samediff.editing.lora import add_lora, merge_lora
 from samediff.editing.patterns import Match, Pattern, find_matches, replace_matches
 from samediff.editing.replacing import replace
 
 __all__ = [
     "Match",
     "Pattern",
+    "add_lora",
     "convert_dtypes",
     "convert_kind",
     "copy_into",
     "cut_into",
     "find_matches",
     "join",
+    "merge_lora",
     "replace",
     "replace_matches",
 ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -12,30 +12,30 @@ from samediff.core.dtypes import FLOATS, Array, DType, as_dtype
 from samediff.core.errors import ArgumentError, DTypeError, UnknownNameError
 from samediff.core.graph import Graph, StaticType, Tensor
 from samediff.editing.transaction import all_nodes, transaction
+from samediff.editing.weights import find_weights
 from samediff.ops.variable import Variable, tensor_of
 from samediff.runtime.arrays import convert, frozen
+
+Selection: TypeAlias = Variable | str | Iterable[Variable | str]
 
 
 def convert_kind(
     graph: Graph,
     kind: Literal["variable", "constant"],
-    selection: Variable | str | Iterable[Variable | str] | None,
+    selection: Selection | None,
 ) -> list[Tensor]:
     """Make the selected tensors of this kind, and give them."""
 
     def is_eligible(x: Tensor) -> bool:
         return x.array is not None and (kind == "constant" or x.type.dtype in FLOATS)
 
-    if selection is None:
-        # Scalar constants are mostly an epsilon or a scale, and not weights.
-        others = (x for x in graph.tensors.values() if is_eligible(x) and x.kind != kind)
-        chosen = [x for x in others if kind == "constant" or x.type.shape != ()]
-    else:
+    if selection is not None:
         what = "a variable or constant" if kind == "constant" else "a floating constant or variable"
-        single = isinstance(selection, Variable | str) or not isinstance(selection, Iterable)
-        listed: Any = [selection] if single else selection
-        found = (x for each in listed for x in _select(graph, each, is_eligible, what))
-        chosen = list(dict.fromkeys(found))
+        chosen = select(graph, selection, is_eligible, what)
+    elif kind == "variable":
+        chosen = find_weights(graph)
+    else:
+        chosen = [x for x in graph.tensors.values() if x.kind == "variable"]
     with transaction(graph) as changes:
         for tensor in chosen:
             tensor.kind = kind
@@ -68,12 +68,12 @@ def convert_dtypes(graph: Graph, dtypes: Any) -> None:
             if tensor.kind == "variable" and dtype not in FLOATS:
                 raise DTypeError(f"variable {tensor.name!r} must be floating, not {dtype}")
             if tensor.array is not None:
-                tensor.array = _converted(tensor.array, dtype, f"{tensor.kind} {tensor.name!r}")
+                tensor.array = converted(tensor.array, dtype, f"{tensor.kind} {tensor.name!r}")
             tensor.type = StaticType(dtype, tensor.type.shape)
         changes.tensors.update(wanted)
 
 
-def _converted(array: Array, dtype: DType, what: str) -> Array:
+def converted(array: Array, dtype: DType, what: str) -> Array:
     """Floats are rounded, but may not overflow. Other values must be kept exactly."""
     if array.dtype not in FLOATS or dtype not in FLOATS:
         return frozen(convert(array, dtype, what))
@@ -83,6 +83,16 @@ def _converted(array: Array, dtype: DType, what: str) -> Array:
     if lost.any():
         raise DTypeError(f"{what} holds {array[lost].flat[0]}, which overflows {dtype}")
     return frozen(result)
+
+
+def select(
+    graph: Graph, selection: Selection, is_eligible: Callable[[Tensor], bool], what: str
+) -> list[Tensor]:
+    """What one or more Variables, names or glob patterns stand for, without repeats."""
+    single = isinstance(selection, Variable | str) or not isinstance(selection, Iterable)
+    listed: Any = [selection] if single else selection
+    found = (x for each in listed for x in _select(graph, each, is_eligible, what))
+    return list(dict.fromkeys(found))
 
 
 def _select(

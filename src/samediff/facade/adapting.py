@@ -1,7 +1,33 @@
 """Low-rank adapters, and evaluation."""
 
-from samediff.facade.base import GraphFacade
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from samediff import editing
+from samediff.facade.base import GraphFacade, Named
+from samediff.ops.variable import Variable, variable_of
 
 
 class Adapting(GraphFacade):
-    pass
+    def add_lora(
+        self,
+        targets: Named | Sequence[Named],
+        *,
+        rank: int,
+        alpha: float | None = None,
+        seed: int = 0,
+    ) -> list[Variable]:
+        """Freeze weights, and make each act as `W + alpha / rank * A @ B`. Returns each A and B.
+
+        `targets` holds Variables, names or glob patterns: of weights, for every matmul that reads
+        them, or of the results of single matmuls. `alpha` defaults to `rank`. B starts at zero.
+        """
+        return list(map(variable_of, editing.add_lora(self._graph, targets, rank, alpha, seed)))
+
+    def merge_lora(self) -> list[Variable]:
+        """Fold all adapters into their weights and remove them. Returns the updated weights.
+
+        If other ops read a weight too, the adapted matmuls get an updated copy, `name/merged`.
+        """
+        return list(map(variable_of, editing.merge_lora(self._graph)))

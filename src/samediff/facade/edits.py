@@ -86,7 +86,7 @@ class Editing(GraphFacade):
         editing.convert_dtypes(self._graph, dtypes)
 
     def convert_to_variables(self, which: Named | Sequence[Named] | None = None) -> list[Variable]:
-        """Make constants trainable: by default the floating ones of rank 1 or more.
+        """Make constants trainable: by default those that ops read as weights.
 
         `which` holds Variables, names or glob patterns. Returns what it selected.
         """

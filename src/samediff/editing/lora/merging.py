@@ -1,0 +1,120 @@
+"""Folds adapters into their weights."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from samediff.compiler.expand import differentiated_tensors
+from samediff.core.dtypes import Array, DType
+from samediff.core.errors import GraphError
+from samediff.core.graph import Graph, Node, Tensor, nodes_behind
+from samediff.editing.conversion import converted
+from samediff.editing.lora.structure import Adapter, find_adapters, view_transposes
+from samediff.editing.transaction import Changes, all_nodes, transaction
+from samediff.ops.derivatives import targets_and_sources
+from samediff.ops.op import unnamed_constant
+
+
+def merge_lora(graph: Graph) -> list[Tensor]:
+    """Gives the weights that now hold the updates."""
+    with transaction(graph) as changes:
+        adapters = find_adapters(graph)
+        if not adapters:
+            raise GraphError("the graph has no adapters to merge")
+        # Adapters with the same factors in the same orientation make the same update.
+        groups: dict[object, list[Adapter]] = defaultdict(list)
+        for each in adapters:
+            factors = [(x.weight, x.flipped ^ each.base.flipped) for x in (each.down, each.up)]
+            order = -1 if each.base.flipped else 1
+            groups[each.base.weight, each.scale, *factors[::order]].append(each)
+        _remove(graph, adapters, changes)
+        folder = _Folder(graph)
+        return [weight for group in groups.values() for weight in folder.fold(group)]
+
+
+def _remove(graph: Graph, adapters: Sequence[Adapter], changes: Changes) -> None:
+    gone: set[Tensor] = set()
+    for adapter in adapters:
+        base, (result,) = adapter.base.node, adapter.total.outputs
+        gone.update(base.outputs, adapter.scaling.outputs)
+        for factor in adapter.down, adapter.up:
+            views = nodes_behind([factor.node.inputs[factor.position]])
+            gone.update(factor.node.outputs, [factor.weight], *(x.outputs for x in views))
+        base.outputs, result.producer = (result,), base
+        changes.nodes.add(base)
+    for tensor in gone:
+        del graph.tensors[tensor.name]
+        graph.updater_state.pop(tensor, None)
+    graph.superseded -= gone
+    nodes = {x.producer for x in graph.tensors.values() if x.producer is not None}
+    needs = [(node.outputs[0], x) for node in nodes for x in node.inputs]
+    needs += [(x, x) for x in (*graph.declared_outputs, *graph.losses)]
+    for reader, tensor in (*needs, *graph.step_updates.items()):
+        if tensor in gone:
+            raise GraphError(
+                f"cannot remove {tensor.name!r}, which is needed for {reader.name!r}; "
+                "merge in a graph without that, from sd.cut(outputs=...)"
+            )
+
+
+class _Folder:
+    """Updates a weight in place if only the adapted products read it, and otherwise a copy."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        nodes = all_nodes(graph)
+        self._differentiated = differentiated_tensors(nodes)
+        self._readers: dict[Tensor, set[tuple[Node, int]]] = defaultdict(set)
+        for node in nodes:
+            # To take a derivative by a weight is not to read it.
+            targets, sources = targets_and_sources(node)
+            for position, tensor in enumerate(node.inputs):
+                if not targets or tensor not in sources:
+                    self._readers[tensor].add((node, position))
+        self._results = {*graph.outputs(), *graph.losses, *graph.step_updates}
+
+    def fold(self, group: Sequence[Adapter]) -> list[Tensor]:
+        first = group[0]
+        weight = first.base.weight
+        down, up = (x.matrix.astype(np.float64) for x in (first.down, first.up))
+        update = first.scale * down @ up
+        merged = first.base.array.astype(np.float64) + (update.T if first.base.flipped else update)
+        for base in (adapter.base for adapter in group):
+            self._readers[base.node.inputs[base.position]].discard((base.node, base.position))
+        if self._is_read(weight):
+            return self._copies(group, merged)
+        self._graph.assign(weight, converted(merged, weight.type.dtype, repr(weight.name)))
+        return [weight]
+
+    def _is_read(self, tensor: Tensor) -> bool:
+        return tensor in self._results or any(
+            view_transposes(node) is None or self._is_read(node.outputs[0])
+            for node, _ in self._readers[tensor]
+        )
+
+    def _copies(self, group: Sequence[Adapter], merged: Array) -> list[Tensor]:
+        """One for each orientation and dtype in which the products take the weight."""
+        copies: dict[tuple[bool, DType], Tensor] = {}
+        for base in (adapter.base for adapter in group):
+            name, inputs = base.weight.name, list(base.node.inputs)
+            read = inputs[base.position]
+            views = [node.outputs[0] for node in nodes_behind([read])]
+            if any(x in self._differentiated for x in (base.weight, *views)):
+                raise GraphError(
+                    f"merging would untie {name!r}, by which a derivative is taken; "
+                    "merge in a graph without that, from sd.cut(outputs=...)"
+                )
+            key = base.read_transposed, read.type.dtype
+            if key not in copies:
+                array = converted(merged.T if key[0] else merged, key[1], repr(name))
+                copies[key] = unnamed_constant(self._graph, array, base.weight.origin)
+                copies[key].kind = base.weight.kind
+                self._graph.register([copies[key]], None, f"{name}/merged")
+            inputs[base.position] = copies[key]
+            base.node.inputs = tuple(inputs)
+            if views and not self._is_read(read):
+                self._graph.superseded.add(read)
+        return list(copies.values())

@@ -1,0 +1,131 @@
+"""Finds the products that can take an adapter, and the adapters that a graph already has."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from samediff.core.dtypes import FLOATS, Array
+from samediff.core.graph import Graph, Node, Number, Tensor
+from samediff.editing.transaction import all_nodes
+from samediff.editing.uses import operand
+
+# For each op: the parameter of a weight, that of the data, and whether the weight is on the left.
+_SIDES = {
+    "matmul": [("b", "a", False), ("a", "b", True)],
+    "xw_plus_b": [("weights", "x", False)],
+}
+_FACTOR_NAME = re.compile(r"(?:^|/)lora_[ab](?:_\d+)?$")
+
+
+@dataclass(frozen=True)
+class Product:
+    """A node that multiplies data by a stored matrix."""
+
+    node: Node
+    weight: Tensor
+    array: Array
+    # Which of the node's inputs holds the weight, and whether that input is its transpose.
+    position: int
+    read_transposed: bool
+    # Whether the weight is stored as (outputs, inputs).
+    flipped: bool
+    on_left: bool
+    data: Tensor
+    data_transposed: bool
+
+    @property
+    def matrix(self) -> Array:
+        """The weight as (inputs, outputs)."""
+        return self.array.T if self.flipped else self.array
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """`total` computes `base + up(scale * down(data))`."""
+
+    total: Node
+    base: Product
+    down: Product
+    scaling: Node
+    up: Product
+    scale: float
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        """Those that the adapter added."""
+        return self.down.node, self.scaling, self.up.node, self.total
+
+
+def products_of(node: Node | None) -> list[Product]:
+    """One for each operand that is a stored floating matrix, the right one first."""
+    if node is None:
+        return []
+    found = []
+    for own, other, on_left in _SIDES.get(node.definition.name, []):
+        weight, data = operand(node, own), operand(node, other)
+        transposed = False
+        while weight is not None and weight.producer is not None:
+            swaps = view_transposes(weight.producer)
+            weight = None if swaps is None else operand(weight.producer, "x")
+            transposed ^= bool(swaps)
+        if weight is None or data is None or weight.array is None:
+            continue
+        if weight.array.ndim == 2 and weight.type.dtype in FLOATS:
+            flag, data_flag = (bool(node.arguments.get(f"transpose_{x}")) for x in (own, other))
+            where = node.arguments[own].position, transposed
+            flipped = transposed ^ flag ^ on_left
+            found.append(
+                Product(node, weight, weight.array, *where, flipped, on_left, data, data_flag)
+            )
+    return found
+
+
+def view_transposes(node: Node) -> bool | None:
+    """Whether a node transposes a matrix or passes it on as it is. None if it does neither."""
+    name = node.definition.name
+    if name not in ("transpose", "identity", "cast") or len(node.inputs) != 1:
+        return None
+    if node.outputs[0].type.dtype not in FLOATS:
+        return None
+    axes = node.arguments.get("axes")
+    return name == "transpose" and (not isinstance(axes, tuple) or axes[0] % 2 == 1)
+
+
+def find_adapters(graph: Graph) -> list[Adapter]:
+    sums = (node for node in all_nodes(graph) if node.definition.name == "add")
+    return [adapter for adapter in map(_adapter_ending_in, sums) if adapter is not None]
+
+
+def _adapter_ending_in(total: Node) -> Adapter | None:
+    if len(total.inputs) != 2 or (up := _factor(total.inputs[1])) is None:
+        return None
+    scaling = up.data.producer
+    if scaling is None or scaling.definition.name != "multiply" or up.data_transposed:
+        return None
+    scale, down = _scalar(scaling, "y"), _factor(scaling.inputs[0])
+    if scale is None or down is None or down.on_left != up.on_left:
+        return None
+    for base in products_of(total.inputs[0].producer):
+        same_data = base.data is down.data and base.data_transposed == down.data_transposed
+        fits = base.matrix.shape == (down.matrix.shape[0], up.matrix.shape[1])
+        if same_data and fits and base.on_left == down.on_left:
+            return Adapter(total, base, down, scaling, up, scale)
+    return None
+
+
+def _factor(result: Tensor) -> Product | None:
+    if result.producer is None or result.producer.definition.name != "matmul":
+        return None
+    named = (x for x in products_of(result.producer) if _FACTOR_NAME.search(x.weight.name))
+    return next(named, None)
+
+
+def _scalar(node: Node, parameter: str) -> float | None:
+    """A Python number, or the constant that another file format has turned it into."""
+    argument, tensor = node.arguments[parameter], operand(node, parameter)
+    if isinstance(argument, Number):
+        return float(argument.value)
+    if tensor is None or tensor.kind != "constant" or tensor.array is None or tensor.array.ndim:
+        return None
+    return float(tensor.array)
