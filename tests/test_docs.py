@@ -24,6 +24,7 @@ def read(page):
         "docs/control-flow.md",
         "docs/gradients.md",
         "docs/editing.md",
+        "docs/training.md",
         "docs/custom-ops.md",
     ],
 )

@@ -9,6 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from samediff.core.dtypes import Array
 from samediff.core.errors import ExecutionError, FeedError, GraphError
 from samediff.core.graph import Graph, Tensor
@@ -212,6 +214,9 @@ class TrainStep:
         graph, weights = self._graph, self._plan.weights
         for array in state:
             array.setflags(False)
+            # A view can be made writable again for as long as its base is.
+            if isinstance(array.base, np.ndarray):
+                array.base.setflags(False)
         holders: list[Any] = [*self._holders, vars(graph)]
         holders += [graph.updater_state] * len(weights) + [graph.training_progress] * len(progress)
         keys = (*self._keys, "assignments", *weights, *progress)
