@@ -6,6 +6,7 @@ import pytest
 import samediff
 from samediff import SameDiff, math
 from samediff.inspection import NanError, detect_nan
+from samediff.training import Adam
 
 
 @pytest.fixture
@@ -88,3 +89,30 @@ def test_any_call_raises_under_the_context_manager(sd, backend):
         with pytest.raises(FloatingPointError, match="sqrt gives NaN"):
             math.sqrt(np.float16([-1]), backend=backend)
     assert np.isnan(function([-1])[0]).all()
+
+
+def test_only_the_branch_that_is_taken_in_a_while_loop_counts(sd):
+    def body(count, y):
+        return count + 1, samediff.cond(count < 2, lambda: y - 1, lambda: math.log(y, name="late"))
+
+    steps = sd.placeholder("steps", "int64", ())
+    _, y = samediff.while_loop(lambda count, y: count < steps, body, (steps * 0, sd["x"]))
+    outputs = [y, *sd.grad(y, ["x"])]
+    assert sd.find_nan({"x": [0.5], steps: 2}, outputs) is None
+    found = sd.find_nan({"x": [0.5], steps: 3}, outputs)
+    assert (found.name, found.iterations, found.inputs[0].low) == ("late", (2,), -1.5)
+
+
+def test_a_training_step_raises_and_changes_nothing(sd):
+    w = sd.var("w", np.float32([1, 2]))
+    root = math.sqrt(sd["x"] * w, name="root")
+    step = sd.train_step(loss=(root * root).sum(), updater=Adam(0.1))
+    with detect_nan():
+        assert step({"x": [1, 2]}) == pytest.approx(5)
+        before = w.value.copy()
+        with pytest.raises(NanError, match="sqrt gives NaN in the backward pass of 'root'"):
+            step({"x": [0, 2]})
+        np.testing.assert_array_equal(w.value, before)
+        w.value = np.float32([np.nan, 1])
+        with pytest.raises(NanError, match="the variable 'w' already holds NaN"):
+            step({"x": [1, 2]})

@@ -8,6 +8,7 @@ import pytest
 import samediff
 from samediff import SameDiff, SameDiffError
 from samediff.inspection import profiling
+from samediff.training import Adam
 
 
 def test_time_goes_to_named_ops_and_their_passes(tmp_path):
@@ -66,3 +67,14 @@ def test_an_empty_profile_says_so():
     with profiling() as profile:
         pass
     assert (str(profile), profile.ops, profile.seconds) == ("no compiled code ran", [], 0)
+
+
+def test_a_training_step_shows_its_updater():
+    sd = SameDiff(backend="cpu")
+    x = sd.placeholder("x", "float32", (None, 8))
+    product = (x @ sd.var("w", np.ones((8, 8), "float32"))).rename("product")
+    step = sd.train_step(loss=(product * product).mean(), updater=Adam(1e-3))
+    with profiling() as profile:
+        step({"x": np.ones((4, 8), "float32")})
+    passes = {(each.name, each.backward) for each in profile.ops}
+    assert {("product", False), ("product", True), ("Adam", False)} <= passes

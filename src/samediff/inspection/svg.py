@@ -25,7 +25,7 @@ _TITLE_SIZE, _TEXT_SIZE, _LINE = 12, 10, 14
 _MARGIN, _PADDING, _LAYER_GAP = 16, 8, 34
 _CHIP_HEIGHT, _CHIP_PITCH, _CHIP_GAP = 28, 32, 12
 _HEAD, _PORT_PITCH = 7, 16
-_MAX_CHARACTERS, _MAX_CHIP_CHARACTERS = 52, 30
+_MAX_CHARACTERS, _MAX_CHIP_CHARACTERS = 80, 36
 # A monospace font makes widths known without the font at hand.
 _FONT, _ADVANCE = "'DejaVu Sans Mono', Menlo, Consolas, monospace", 0.61
 
