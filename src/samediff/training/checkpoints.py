@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Mapping
-from numbers import Real
 from os import PathLike
 from pathlib import Path
 
@@ -36,7 +35,7 @@ class Checkpoints(Listener):
         keep_every: int | None = None,
     ) -> None:
         if every_seconds is not None and not (
-            isinstance(every_seconds, Real) and every_seconds > 0
+            isinstance(every_seconds, int | float) and every_seconds > 0
         ):
             raise ArgumentError(f"every_seconds must be a positive number, got {every_seconds!r}")
         if keep_every is not None and keep_last is None:

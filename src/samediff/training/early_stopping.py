@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import warnings
-from numbers import Real
 from typing import Literal
 
 from samediff.core.dtypes import Array
@@ -32,7 +31,7 @@ class EarlyStopping(Listener):
     ) -> None:
         if mode not in ("min", "max"):
             raise ArgumentError(f"mode must be 'min' or 'max', got {mode!r}")
-        if not (isinstance(min_delta, Real) and min_delta >= 0):
+        if not (isinstance(min_delta, int | float) and min_delta >= 0):
             raise ArgumentError(f"min_delta must be a number of at least 0, got {min_delta!r}")
         self._score, self._patience = score, checked_count(patience, "patience")
         self._sign, self._min_delta = 1 if mode == "min" else -1, float(min_delta)
