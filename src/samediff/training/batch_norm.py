@@ -45,7 +45,7 @@ def add_batch_norm(
 
     parts = [part(kind, value) for _, kind, value in _PARTS]
     stem = _register(parts, name)
-    results = fused_batch_norm(
+    results: tuple[Variable, ...] = fused_batch_norm(
         variable_of(x),
         *map(variable_of, parts),
         axis=axis,

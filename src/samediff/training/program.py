@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -66,7 +66,7 @@ class StepProgram:
         self.function = StatefulFunction(
             plan.graph, plan.inputs, plan.computed, backend, feeds, self._build
         )
-        groups = (state, plan.weights, plan.losses, self._regularizers, plan.outputs)
+        groups: list[Sized] = [state, plan.weights, plan.losses, self._regularizers, plan.outputs]
         ends = itertools.accumulate(map(len, groups), initial=0)
         self._split = operator.itemgetter(*itertools.starmap(slice, itertools.pairwise(ends)))
 

@@ -213,10 +213,10 @@ class TrainStep:
     def _commit(self, state: Sequence[Array], progress: dict[str, Any]) -> None:
         graph, weights = self._graph, self._plan.weights
         for array in state:
-            array.setflags(False)
+            array.setflags(write=False)
             # A view can be made writable again for as long as its base is.
             if isinstance(array.base, np.ndarray):
-                array.base.setflags(False)
+                array.base.setflags(write=False)
         holders: list[Any] = [*self._holders, vars(graph)]
         holders += [graph.updater_state] * len(weights) + [graph.training_progress] * len(progress)
         keys = (*self._keys, "assignments", *weights, *progress)
