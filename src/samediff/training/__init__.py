@@ -1,6 +1,12 @@
 """Updaters, the training loop, listeners and evaluation."""
 
+from samediff.training import evaluation, initializers
+from samediff.training.checkpoints import Checkpoints
 from samediff.training.config import TrainingConfig
+from samediff.training.early_stopping import EarlyStopping
+from samediff.training.history import Epoch, History
+from samediff.training.listener import Listener, Run
+from samediff.training.metrics import Metric
 from samediff.training.regularizers import L1, L2, Regularizer, WeightDecay
 from samediff.training.schedules import (
     CosineSchedule,
@@ -15,6 +21,7 @@ from samediff.training.schedules import (
     SigmoidSchedule,
     StepSchedule,
 )
+from samediff.training.scores import ProgressBar, ScoreListener, TensorBoard
 from samediff.training.step import NonFiniteError, StepResult, TrainStep
 from samediff.training.updaters import (
     AdaBelief,
@@ -42,27 +49,39 @@ __all__ = [
     "AdaMax",
     "Adam",
     "AdamW",
+    "Checkpoints",
     "CosineSchedule",
     "CycleSchedule",
+    "EarlyStopping",
+    "Epoch",
     "ExponentialSchedule",
     "FixedSchedule",
+    "History",
     "InverseSchedule",
+    "Listener",
     "MapSchedule",
+    "Metric",
     "Nadam",
     "Nesterovs",
     "NoOp",
     "NonFiniteError",
     "PolySchedule",
+    "ProgressBar",
     "RampSchedule",
     "Regularizer",
     "RmsProp",
+    "Run",
     "Schedule",
+    "ScoreListener",
     "Sgd",
     "SigmoidSchedule",
     "StepResult",
     "StepSchedule",
+    "TensorBoard",
     "TrainStep",
     "TrainingConfig",
     "Updater",
     "WeightDecay",
+    "evaluation",
+    "initializers",
 ]
