@@ -6,7 +6,7 @@ from scipy.special import softmax
 from sklearn import metrics as sk
 from sklearn.calibration import calibration_curve
 
-from samediff import SameDiffError
+from samediff import SameDiff, SameDiffError
 from samediff.training.evaluation import (
     ROC,
     BaseEvaluation,
@@ -179,3 +179,32 @@ def test_merge_json_and_reset(kind, labels, predictions):
 def test_bad_input(call, message):
     with pytest.raises(SameDiffError, match=message):
         call()
+
+
+def classifier():
+    sd = SameDiff(backend="reference")
+    sd.nn.softmax(sd.placeholder("logits", "float64", ("batch", 4)), name="p")
+    return sd
+
+
+def test_evaluate_with_labels_that_the_graph_lacks():
+    kept = FLAGS[:, 0] == 1
+    data = {"logits": np.log(SCORES), "y": CLASSES, "kept": kept}
+    given = [Evaluation(), ROCMultiClass()]
+    counted, ranked = classifier().evaluate(data, "p", "y", given, mask="kept", batch_size=64)
+    actual, scores = CLASSES[kept], SCORES[kept]
+    assert counted.accuracy() == pytest.approx(sk.accuracy_score(actual, scores.argmax(1)))
+    assert ranked.auc() == pytest.approx(sk.roc_auc_score(actual, scores, multi_class="ovr"))
+
+
+def test_a_bad_batch_leaves_an_evaluation_as_it_was():
+    sd = classifier()
+    y = sd.placeholder("y", "int64", ("batch",))
+    good, bad = ({"logits": SCORES, y: labels} for labels in (CLASSES, CLASSES + 1))
+    evaluation = sd.evaluate(iter([good, good]), "p", y, Evaluation())
+    with pytest.raises(SameDiffError, match="not a class"):
+        sd.evaluate([good, bad], "p", y, evaluation)
+    with pytest.raises(SameDiffError, match="'z' is neither"):
+        sd.evaluate(good, "p", "z", evaluation)
+    expected = 2 * sk.confusion_matrix(CLASSES, SCORES.argmax(1))
+    np.testing.assert_array_equal(evaluation.confusion_matrix, expected)

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 import samediff
 from samediff import SameDiff, SameDiffError
+from samediff.training import Adam
 
 RNG = np.random.default_rng(0)
 W, X = RNG.normal(size=(4, 3)), RNG.normal(size=(2, 5, 4))
@@ -121,3 +122,22 @@ def test_a_refusal_changes_nothing(edit, message):
         edit(sd)
     assert sd.summary() == summary
     assert_allclose(y.eval({"x": X}), X @ (W + update))
+
+
+def test_train_save_load_and_merge(tmp_path):
+    sd = SameDiff()
+    y = (sd.placeholder("x", "float64", ("batch", 5, 4)) @ sd.var("w", W)).rename("y")
+    wanted = W + np.outer([1, 0, -1, 0.5], [0.5, 1, -1])
+    loss = ((y - X @ wanted) ** 2).mean()
+    sd.add_lora("y", rank=1)
+    step = sd.train_step(loss=loss, updater=Adam(0.05))
+    for _ in range(400):
+        step({"x": X})
+    assert np.array_equal(sd["w"].value, W)
+    sd.save(tmp_path / "adapted.samediff")
+    loaded = samediff.load(tmp_path / "adapted.samediff")
+    loaded.merge_lora()
+    loaded.save(tmp_path / "merged.samediff")
+    merged = samediff.load(tmp_path / "merged.samediff")
+    assert not any("lora" in name for name in merged)
+    assert_allclose(merged["w"].value, wanted, atol=1e-5)

@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 from samediff import editing
 from samediff.facade.base import GraphFacade, Named
-from samediff.ops.variable import Variable, variable_of
+from samediff.ops.variable import Variable, tensor_of, variable_of
+from samediff.training.batches import Data
+from samediff.training.evaluation import BaseEvaluation
+from samediff.training.evaluation.running import fill_evaluations
+
+Evaluations = TypeVar("Evaluations", bound=BaseEvaluation | Sequence[BaseEvaluation])
 
 
 class Adapting(GraphFacade):
@@ -31,3 +37,24 @@ class Adapting(GraphFacade):
         If other ops read a weight too, the adapted matmuls get an updated copy, `name/merged`.
         """
         return list(map(variable_of, editing.merge_lora(self._graph)))
+
+    def evaluate(
+        self,
+        data: Data,
+        output: Named,
+        labels: Named,
+        evaluations: Evaluations,
+        *,
+        mask: Named | None = None,
+        batch_size: int | None = None,
+        backend: str | None = None,
+    ) -> Evaluations:
+        """Add the predictions `output` on `data`, as `fit` takes it, to one or more evaluations.
+
+        `labels` and `mask` are in the graph, or else are keys of the data. Returns `evaluations`.
+        """
+        predictions = tensor_of(self._graph, output)
+        fill_evaluations(
+            self._graph, data, predictions, labels, mask, evaluations, batch_size, backend
+        )
+        return evaluations

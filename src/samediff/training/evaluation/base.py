@@ -149,7 +149,7 @@ def stacked(parts: Sequence[Totals], name: str) -> Array:
 def ratio(numerator: Any, denominator: Any, otherwise: Any = 0.0) -> Array:
     """The quotient, with `otherwise` where the denominator is zero."""
     with np.errstate(all="ignore"):
-        return np.where(denominator == 0, otherwise, np.divide(numerator, denominator))
+        return np.asarray(np.where(denominator == 0, otherwise, np.divide(numerator, denominator)))
 
 
 def positive_int(value: Any, name: str) -> int:
