@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import onnx
 
@@ -12,25 +11,28 @@ from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.onnx.tensors import array_of
 from samediff.ops.variable import Variable
 
+if TYPE_CHECKING:
+    from samediff.formats.onnx.scope import Scope
+
 _REQUIRED: Any = object()
 
 
 class OnnxNode:
+    """A node's inputs and attributes. `opset` is the version of the node's own domain."""
+
     def __init__(
-        self,
-        proto: onnx.NodeProto,
-        inputs: Sequence[Variable | None],
-        opset: int,
-        folder: Path,
+        self, proto: onnx.NodeProto, values: Sequence[Any], opset: int, scope: Scope
     ) -> None:
-        self.op_type, self.opset = proto.op_type, opset
+        self.op_type, self.opset, self.scope = proto.op_type, opset, scope
+        self.graph = scope.graph
         self.output_names = list(proto.output)
-        self._inputs, self._folder = inputs, folder
+        # The inputs of any kind: a sequence is a list, and None is left out or an empty optional.
+        self.values = list(values)
         self._unread = {attribute.name: attribute for attribute in proto.attribute}
 
     @property
     def inputs(self) -> list[Variable]:
-        return [self.input(position) for position in range(len(self._inputs))]
+        return [self.input(position) for position in range(len(self.values))]
 
     def input(self, position: int) -> Variable:
         found = self.optional(position)
@@ -39,7 +41,16 @@ class OnnxNode:
         return found
 
     def optional(self, position: int) -> Variable | None:
-        return self._inputs[position] if position < len(self._inputs) else None
+        found = self.values[position] if position < len(self.values) else None
+        if isinstance(found, list):
+            raise FormatError(f"input {position} is a sequence, where a tensor is needed")
+        return found
+
+    def sequence(self, position: int) -> list[Variable]:
+        found = self.values[position] if position < len(self.values) else None
+        if not isinstance(found, list):
+            raise FormatError(f"input {position} must be a sequence")
+        return found
 
     def take(self, name: str, default: Any = _REQUIRED) -> Any:
         """An attribute, as a Python value or an array. Each can be taken once."""
@@ -49,7 +60,7 @@ class OnnxNode:
             return default
         value = onnx.helper.get_attribute_value(self._unread.pop(name))
         if isinstance(value, onnx.TensorProto):
-            return array_of(value, self._folder)
+            return array_of(value, self.scope.folder)
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
     def moved(self, name: str, position: int, since: int, default: Any = _REQUIRED) -> Any:

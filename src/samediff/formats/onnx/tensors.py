@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
 from samediff.core.dtypes import Array, DType, as_dtype
 from samediff.core.errors import DTypeError, FormatError, UnsupportedError
+from samediff.ops.variable import Variable
 from samediff.runtime.arrays import dense
 
 
@@ -33,12 +36,28 @@ def array_of(tensor: onnx.TensorProto, folder: Path) -> Array:
     return array
 
 
-def declared_type(info: onnx.ValueInfoProto) -> tuple[DType, list[int | str | None] | None]:
-    if not info.type.HasField("tensor_type"):
-        raise UnsupportedError(
-            f"{info.name!r} is not a dense tensor, which is all that is supported"
-        )
-    declared = info.type.tensor_type
+def known_value(x: Variable) -> Array | None:
+    """The elements of a constant, or of a small integer or bool tensor that constants decide."""
+    static = x.tensor.type
+    if x.kind == "constant":
+        return x.tensor.array
+    if static.contents is None or not all(isinstance(n, int) for n in static.contents):
+        return None
+    return np.array(static.contents, x.dtype).reshape(x.shape or ())
+
+
+def type_proto(value: Any) -> onnx.TypeProto:
+    """The type of a Variable. For anything else it is left empty."""
+    if not isinstance(value, Variable):
+        return onnx.TypeProto()
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
+
+
+def declared_type(name: str, proto: onnx.TypeProto) -> tuple[DType, list[int | str | None] | None]:
+    if not proto.HasField("tensor_type"):
+        kind = (proto.WhichOneof("value") or "missing").removesuffix("_type")
+        raise UnsupportedError(f"the input {name!r} is not a dense tensor: its type is {kind}")
+    declared = proto.tensor_type
     shape = [_size(size) for size in declared.shape.dim] if declared.HasField("shape") else None
     return dtype_of(declared.elem_type), shape
 

@@ -1,0 +1,102 @@
+"""If and Scan."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import onnx
+
+from samediff.core.errors import FormatError, ShapeError, UnsupportedError
+from samediff.formats.onnx.converters.table import converts
+from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.onnx.tensors import known_value
+from samediff.ops import control, rearranging, shapes
+from samediff.ops.variable import Variable
+
+
+@converts("If")
+def _if(node: OnnxNode) -> tuple[Any, ...]:
+    test, branches = node.input(0), [node.take("then_branch"), node.take("else_branch")]
+    known = known_value(test)
+    if known is not None and known.size == 1:
+        return tuple(node.scope.run_subgraph(branches[not known.item()], []))
+    layouts: list[list[object]] = []
+
+    def side(branch: onnx.GraphProto) -> list[Any]:
+        results = node.scope.run_subgraph(branch, [])
+        layouts.append([(len(x),) if isinstance(x, list) else x is None for x in results])
+        if layouts[0] != layouts[-1]:
+            raise UnsupportedError(
+                "the length of a sequence, or whether an optional is empty, cannot depend on data"
+            )
+        return results
+
+    graph = node.scope.graph
+    return tuple(
+        control.add_cond(graph, test, lambda: side(branches[0]), lambda: side(branches[1]), None)
+    )
+
+
+def tensors_only(values: Sequence[Any]) -> list[Variable]:
+    if not all(isinstance(x, Variable) for x in values):
+        raise UnsupportedError("a sequence or an empty optional cannot be carried through a loop")
+    return list(values)
+
+
+def _moved_axis(x: Variable, source: int, target: int) -> Any:
+    if source == target:
+        return x
+    if x.ndim is None:
+        raise UnsupportedError("a scan along any axis but the first needs a known rank")
+    if not all(-x.ndim <= axis < x.ndim for axis in (source, target)):
+        raise ShapeError(f"axis {source or target} is out of range for rank {x.ndim}")
+    order = list(range(x.ndim))
+    order.insert(target % x.ndim, order.pop(source))
+    return shapes.transpose(x, order)
+
+
+def _directed(x: Variable, backwards: int) -> Any:
+    return rearranging.reverse(x, 0) if backwards else x
+
+
+def _one_each(node: OnnxNode, attribute: str, count: int) -> list[int]:
+    found: list[int] = node.take(attribute, [0] * count)
+    if len(found) != count:
+        raise FormatError(f"{attribute} must have {count} entries, got {len(found)}")
+    return found
+
+
+@converts("Scan")
+def _scan(node: OnnxNode) -> tuple[Variable, ...]:
+    body, scanned, graph = node.take("body"), node.take("num_scan_inputs"), node.scope.graph
+    # In opset 8 the first input held lengths, and every other began with a batch axis.
+    batched = node.opset < 9
+    if batched and node.optional(0) is not None:
+        raise UnsupportedError("sequence_lens is not supported")
+    inputs = [node.input(i) for i in range(batched, len(node.values))]
+    carried = len(inputs) - scanned
+    if not 0 <= carried < len(inputs) or len(body.output) < carried:
+        raise FormatError(f"num_scan_inputs cannot be {scanned}")
+    stacked = len(body.output) - carried
+    axes = _one_each(node, "scan_input_axes", scanned)
+    directions = _one_each(node, "directions" if batched else "scan_input_directions", scanned)
+    output_axes = _one_each(node, "scan_output_axes", stacked)
+    output_directions = _one_each(node, "scan_output_directions", stacked)
+
+    def step(carries: list[Variable], slices: list[Variable]) -> tuple[Any, Any]:
+        results = tensors_only(node.scope.run_subgraph(body, [*carries, *slices]))
+        return results[:carried], results[carried:]
+
+    def run(values: list[Variable]) -> list[Variable]:
+        along = zip(values[carried:], axes, directions, strict=True)
+        xs = [_directed(_moved_axis(x, axis, 0), back) for x, axis, back in along]
+        finals, ys = control.add_scan(graph, step, values[:carried], xs, None, False, None)
+        along = zip(ys, output_axes, output_directions, strict=True)
+        return [*finals, *(_moved_axis(_directed(y, back), 0, axis) for y, axis, back in along)]
+
+    if not batched:
+        return tuple(run(inputs))
+    return tuple(
+        control.add_scan(graph, lambda _, row: ([], run(row)), [], inputs, None, False, None)[1]
+    )

@@ -1,0 +1,175 @@
+"""Loop: a native loop where its values keep their shapes, and otherwise unrolled."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from samediff.core.dtypes import BOOL, FLOAT64, INT64
+from samediff.core.errors import FormatError, UnsupportedError
+from samediff.core.graph import StaticType
+from samediff.core.sizes import Size
+from samediff.formats.onnx.converters.control_flow import tensors_only
+from samediff.formats.onnx.converters.table import converts
+from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.onnx.tensors import known_value
+from samediff.ops import control, creation, logic, shapes
+from samediff.ops.subgraphs import Recorder
+from samediff.ops.variable import Variable
+
+_MOST_UNROLLED = 1024
+_RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
+
+
+@dataclass(frozen=True)
+class _Survey:
+    """What one trial conversion of the body shows."""
+
+    may_stop: bool
+    # False if a shape changes, or may, from one iteration to the next.
+    steady: bool
+
+
+def _known(x: Variable | None) -> Any:
+    found = None if x is None else known_value(x)
+    return None if found is None else found.item()
+
+
+def _scalar(x: Variable | None) -> Any:
+    return x if x is None or x.shape == () else x.reshape(())
+
+
+def _is_fixed(x: Variable, outer_sizes: set[Size]) -> bool:
+    shape = x.tensor.type.shape
+    return shape is not None and all(isinstance(n, int) or n in outer_sizes for n in shape)
+
+
+@converts("Loop")
+def _loop(node: OnnxNode) -> tuple[Any, ...]:
+    return tuple(_Loop(node).convert())
+
+
+class _Loop:
+    def __init__(self, node: OnnxNode) -> None:
+        self._scope, self._graph, self._body = node.scope, node.scope.graph, node.take("body")
+        self._limit, test = _scalar(node.optional(0)), _scalar(node.optional(1))
+        if self._limit is None and test is None:
+            raise UnsupportedError("with neither a trip count nor a condition, it never ends")
+        # The standard has the body's condition ignored if the node is given none.
+        self._is_tested = test is not None
+        self._test = self._scope.constant(np.True_) if test is None else test
+        self._init = node.values[2:]
+        if len(self._body.output) <= len(self._init) or len(self._body.input) < 2:
+            raise FormatError("the body has too few inputs or outputs")
+        self._stacks = len(self._body.output) > 1 + len(self._init)
+
+    def convert(self) -> list[Any]:
+        limit = _known(self._limit)
+        is_short = limit is not None and limit <= _MOST_UNROLLED and _known(self._test) is not None
+        try:
+            survey = self._survey()
+        except UnsupportedError as error:
+            if not is_short:
+                raise UnsupportedError(
+                    f"{error.cause}, and the loop is not unrolled, since its trip count is not a "
+                    f"constant of at most {_MOST_UNROLLED}"
+                ) from None
+            return self._unrolled(limit)
+        if is_short and limit > 0 and _known(self._test) and not (survey.steady or survey.may_stop):
+            return self._unrolled(limit)
+        if self._limit is not None and not survey.may_stop:
+            count = logic.where(self._test & (self._limit > 0), self._limit, 0)
+            if _known(self._test) and self._limit.tensor.type.contents is not None:
+                count = self._limit
+            if self._stacks or _known(count) is not None:
+                return self._counted(count)
+        if self._stacks:
+            self._refuse_draws()
+        count, _, *finals = self._until_false()
+        # The number of rows has to be known first, so the loop is run once to count them.
+        return self._counted(count) if self._stacks else finals
+
+    def _step(self, index: Variable, test: Variable, carries: list[Any]) -> tuple[Any, Any, Any]:
+        """The condition, the carries and the rows after one iteration."""
+        declared = (len(x.type.tensor_type.shape.dim) for x in self._body.input)
+        first = [
+            x.reshape(1) if rank else x for x, rank in zip((index, test), declared, strict=False)
+        ]
+        goes_on, *rest = self._scope.run_subgraph(self._body, [*first, *carries])
+        unchanged = goes_on is first[1] or not self._is_tested
+        goes_on = test if unchanged else _scalar(tensors_only([goes_on])[0])
+        return goes_on, rest[: len(carries)], rest[len(carries) :]
+
+    def _survey(self) -> _Survey:
+        found: list[_Survey] = []
+        outer_sizes = {n for x in self._graph.tensors.values() for n in x.type.shape or ()}
+
+        def trial(parameters: list[Variable]) -> list[Variable]:
+            index, test, *old = parameters
+            goes_on, new, rows = self._step(index, test, old)
+            tensors_only([*new, *rows])
+            pairs = zip(old, new, strict=True)
+            steady = all(a.tensor.type.shape == b.tensor.type.shape for a, b in pairs)
+            steady &= all(_is_fixed(row, outer_sizes) for row in rows)
+            found.append(_Survey(goes_on is not test and not _known(goes_on), steady))
+            return []
+
+        types = [StaticType(x.dtype, x.tensor.type.shape) for x in tensors_only(self._init)]
+        before = len(self._graph.tensors)
+        try:
+            Recorder(self._graph).record(
+                [StaticType(INT64, ()), StaticType(BOOL, ()), *types], trial
+            )
+        finally:
+            for name in list(itertools.islice(self._graph.tensors, before, None)):
+                del self._graph.tensors[name]
+        return found[0]
+
+    def _refuse_draws(self) -> None:
+        for operator, _ in self._scope.operators.leaves(self._body.node, self._scope.opsets):
+            if operator.startswith(_RANDOM):
+                raise UnsupportedError(
+                    f"{operator} cannot be in a loop that has scan outputs and may stop early"
+                )
+
+    def _until_false(self) -> list[Variable]:
+        def test(index: Variable, goes_on: Variable, *_: Variable) -> Variable:
+            return goes_on if self._limit is None else goes_on & (index < self._limit)
+
+        def step(index: Variable, goes_on: Variable, *carries: Variable) -> list[Variable]:
+            goes_on, following, _ = self._step(index, goes_on, list(carries))
+            return [index + 1, goes_on, *following]
+
+        init = [0, self._test, *self._init]
+        return list(control.add_while_loop(self._graph, test, step, init, None))
+
+    def _counted(self, count: Variable) -> list[Variable]:
+        # The length of a floating range is measured while running, and needs no new compile.
+        stop = count.astype(FLOAT64) if count.tensor.type.contents is None else count
+        indices, true = creation.arange(stop, dtype=INT64), self._scope.constant(np.True_)
+        finals, rows = control.add_scan(
+            self._graph,
+            lambda carries, index: self._step(index, true, carries)[1:],
+            self._init,
+            indices,
+            None,
+            False,
+            None,
+        )
+        return [*finals, *rows]
+
+    def _unrolled(self, limit: int) -> list[Any]:
+        test, carries, rows = self._test, self._init, []
+        for index in range(limit):
+            if (goes_on := _known(test)) is None:
+                raise UnsupportedError("it must be unrolled, but its condition depends on data")
+            if not goes_on:
+                break
+            test, carries, row = self._step(self._scope.constant(np.int64(index)), test, carries)
+            rows.append(tensors_only(row))
+        if self._stacks and not rows:
+            raise UnsupportedError("the scan outputs of an unrolled loop cannot be empty")
+        return [*carries, *(shapes.stack(column) for column in zip(*rows, strict=True))]

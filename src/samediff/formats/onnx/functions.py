@@ -1,0 +1,112 @@
+"""Function bodies: a model's own, and those that the standard gives its operators."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import onnx
+
+from samediff.core.errors import FormatError, UnsupportedError
+from samediff.formats.onnx.converters.table import plain_domain
+from samediff.formats.onnx.tensors import type_proto
+
+Opsets = Mapping[str, int]
+
+
+def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    found: dict[str, int] = {}
+    for each in owner.opset_import:
+        domain = plain_domain(each.domain)
+        found[domain] = max(each.version, found.get(domain, 0))
+    newest = onnx.defs.onnx_opset_version()
+    if not 1 <= found.get("", 1) <= newest:
+        raise UnsupportedError(f"opset {found['']} is not known; the newest that is, is {newest}")
+    return found
+
+
+def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    for attribute in node.attribute:
+        yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
+
+
+def nested_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """These nodes, and those of their sub-graphs."""
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from nested_nodes(graph.node)
+
+
+def schema_with_body(node: onnx.NodeProto, opsets: Opsets) -> Any:
+    """The operator's schema, or None unless it has a function body."""
+    domain = plain_domain(node.domain)
+    if not onnx.defs.has(node.op_type, opsets.get(domain, 0), domain):
+        return None
+    schema: Any = onnx.defs.get_schema(node.op_type, opsets[domain], domain)
+    return schema if schema.has_function or schema.has_context_dependent_function else None
+
+
+def standard_body(
+    schema: Any, node: onnx.NodeProto, opsets: Opsets, inputs: Sequence[Any] | None
+) -> onnx.FunctionProto | None:
+    """The body for this node. None if it depends on the `inputs`, and they are not given."""
+    fixed = schema.function_opset_versions
+    versions = sorted({*fixed, *schema.context_dependent_function_opset_versions})
+    version = max((v for v in versions if v <= opsets[schema.domain]), default=versions[0])
+    if version in fixed:
+        content = schema.get_function_with_opset_version(version)
+    elif inputs is None:
+        return None
+    else:
+        _refuse_captures(node)
+        types = [type_proto(x).SerializeToString() for x in inputs]
+        try:
+            content = schema.get_context_dependent_function_with_opset_version(
+                version, node.SerializeToString(), types
+            )
+        except (ValueError, RuntimeError, IndexError, onnx.shape_inference.InferenceError) as error:
+            raise UnsupportedError(f"the standard has no body for this node: {error}") from None
+    body = onnx.FunctionProto.FromString(content)
+    if not body.node:
+        raise UnsupportedError("the standard has no body for these attributes and input types")
+    body.attribute[:] = list(schema.attributes)
+    for name, attribute in schema.attributes.items():
+        if attribute.default_value.type:
+            body.attribute_proto.append(attribute.default_value)
+            body.attribute_proto[-1].name = name
+    return body
+
+
+def _refuse_captures(node: onnx.NodeProto) -> None:
+    """A sub-graph is pasted into the body, where outer names would mean something else."""
+    inner = [each for graph in subgraphs(node) for each in nested_nodes(graph.node)]
+    graphs = [graph for each in (node, *inner) for graph in subgraphs(each)]
+    defined = {x.name for graph in graphs for x in (*graph.input, *graph.initializer)}
+    defined |= {"", *(name for each in inner for name in each.output)}
+    if outer := {name for each in inner for name in each.input} - defined:
+        raise UnsupportedError(f"its sub-graph cannot use the outer value {min(outer)!r}")
+
+
+def bound_nodes(function: onnx.FunctionProto, call: onnx.NodeProto) -> list[onnx.NodeProto]:
+    """Copies of the function's nodes, with the call's attributes in place of references."""
+    values = {x.name: x for x in function.attribute_proto}
+    for attribute in call.attribute:
+        if attribute.name not in values and attribute.name not in function.attribute:
+            raise UnsupportedError(f"the attribute {attribute.name!r} is not supported")
+        values[attribute.name] = attribute
+    if len(call.input) > len(function.input) or len(call.output) > len(function.output):
+        raise FormatError("it has more inputs or outputs than its function")
+    copy = onnx.FunctionProto(node=function.node)
+    for node in nested_nodes(copy.node):
+        for position in reversed(range(len(node.attribute))):
+            attribute = node.attribute[position]
+            name, reference = attribute.name, attribute.ref_attr_name
+            if reference and reference not in values:
+                del node.attribute[position]
+            elif reference:
+                if values[reference].HasField("g"):
+                    raise UnsupportedError("a graph cannot be passed to a function")
+                attribute.CopyFrom(values[reference])
+                attribute.name = name
+    return list(copy.node)

@@ -1,0 +1,190 @@
+"""Converts the nodes of one graph, sub-graph or function body, and holds its named values."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import ChainMap
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from samediff.core.dtypes import Array, as_dtype
+from samediff.core.errors import ArgumentError, FormatError, SameDiffError, UnsupportedError
+from samediff.core.graph import Graph, StaticType, Tensor
+from samediff.core.origin import ImportedNode, current_origin, importing
+from samediff.formats.onnx.converters import CONVERTERS
+from samediff.formats.onnx.converters.table import operator_name, plain_domain
+from samediff.formats.onnx.functions import (
+    Opsets,
+    bound_nodes,
+    opsets_of,
+    schema_with_body,
+    standard_body,
+)
+from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.onnx.operators import Operators, check_version, node_name
+from samediff.formats.onnx.tensors import array_of
+from samediff.ops import shapes
+from samediff.ops.variable import Variable, variable_of
+from samediff.runtime.arrays import frozen
+
+
+@dataclass(frozen=True)
+class Scope:
+    graph: Graph
+    file: Path
+    operators: Operators
+    opsets: Opsets
+    # The names of the main graph, which alone are kept. What is made on the way is named under
+    # `prefix`, which none of them is.
+    kept_names: frozenset[str]
+    prefix: str
+    is_main: bool = True
+    # Inside a body that the standard gives: the file's own node, which errors should name.
+    caller: ImportedNode | None = None
+    values: ChainMap[str, Any] = field(default_factory=ChainMap)
+    # A sub-graph may be converted several times, but its weights are stored once.
+    inner_weights: dict[bytes, Tensor] = field(default_factory=dict)
+
+    @classmethod
+    def of_model(cls, model: onnx.ModelProto, graph: Graph, file: Path) -> Scope:
+        operators, opsets, main = Operators(model, file), opsets_of(model), model.graph
+        operators.check(main.node, opsets)
+        names = {name for node in main.node for name in node.output}
+        names.update(x.name for x in (*main.input, *main.initializer))
+        prefix = "onnx"
+        while any(name.startswith(prefix + "/") for name in names):
+            prefix += "_"
+        return cls(graph, file, operators, opsets, frozenset(names), prefix)
+
+    @property
+    def folder(self) -> Path:
+        return self.file.parent
+
+    def find(self, name: str) -> Any:
+        if name not in self.values:
+            raise FormatError(f"{name!r} is used in {self.file.name} before anything defines it")
+        return self.values[name]
+
+    def constant(self, value: Array | np.generic, stem: str = "constant") -> Variable:
+        array = np.asarray(value)
+        array = frozen(array) if array.flags.writeable or not array.flags.c_contiguous else array
+        static = StaticType(as_dtype(array.dtype), array.shape)
+        tensor = Tensor(self.graph, "", "constant", static, current_origin(), array=array)
+        self.graph.register([tensor], None, stem)
+        return variable_of(tensor)
+
+    def add_weights(self, proto: onnx.GraphProto) -> None:
+        if proto.sparse_initializer:
+            raise UnsupportedError(f"{self.file} has sparse weights, which are not supported")
+        for weight in proto.initializer:
+            origin = ImportedNode(self.file.name, "initializer", weight.name)
+            if self.is_main:
+                array = array_of(weight, self.folder)
+                tensor = self.graph.add_stored(weight.name, "constant", array, origin)
+            else:
+                with importing(origin):
+                    tensor = self._inner_weight(weight)
+            self.values[weight.name] = variable_of(tensor)
+
+    def _inner_weight(self, weight: onnx.TensorProto) -> Tensor:
+        key = hashlib.sha256(weight.SerializeToString()).digest()
+        tensor = self.inner_weights.get(key)
+        if tensor is None or self.graph.tensors.get(tensor.name) is not tensor:
+            tensor = self.constant(array_of(weight, self.folder), weight.name or "constant").tensor
+            if weight.name not in self.kept_names and weight.name not in self.graph.tensors:
+                self.graph.rename(tensor, weight.name)
+            self.inner_weights[key] = tensor
+        return tensor
+
+    def run_subgraph(self, proto: onnx.GraphProto, arguments: Sequence[Any]) -> list[Any]:
+        """Convert a sub-graph, which sees this scope's values, and give its outputs."""
+        inner = replace(self, is_main=False, values=self.values.new_child())
+        inner.add_weights(proto)
+        names = [info.name for info in proto.input]
+        required = [name for name in names[len(arguments) :] if name not in inner.values.maps[0]]
+        if required or len(arguments) > len(names):
+            raise FormatError(f"{proto.name!r} has {len(names)} inputs, not {len(arguments)}")
+        inner.values.update(zip(names, arguments, strict=False))
+        inner.convert_all(proto.node)
+        return [inner.find(info.name) for info in proto.output]
+
+    def convert_all(self, nodes: Iterable[onnx.NodeProto]) -> None:
+        for proto in nodes:
+            origin = self.caller or ImportedNode(self.file.name, proto.op_type, node_name(proto))
+            try:
+                with importing(origin):
+                    self._convert(proto, origin)
+            except SameDiffError as error:
+                # A node inside a sub-graph or function says more than the one that holds it.
+                inner = error.origin if isinstance(error.origin, ImportedNode) else origin
+                error.blame(error.op or proto.op_type, inner)
+                raise
+
+    def _convert(self, proto: onnx.NodeProto, origin: ImportedNode) -> None:
+        inputs = [self.find(name) if name else None for name in proto.input]
+        with self.graph.scope(self.prefix) if self.is_main else nullcontext():
+            made = self._outputs(proto, inputs, origin)
+            results = made if isinstance(made, tuple) else (made,)
+            if any(proto.output[len(results) :]):
+                raise FormatError(f"{len(proto.output)} outputs are too many")
+            for name, result in zip(proto.output, results, strict=False):
+                if name in self.values.maps[0]:
+                    raise FormatError(f"{name!r} is defined twice")
+                if name:
+                    self.values[name] = self._named(result, name)
+
+    def _outputs(self, proto: onnx.NodeProto, inputs: list[Any], origin: ImportedNode) -> Any:
+        domain, operator = plain_domain(proto.domain), operator_name(proto.domain, proto.op_type)
+        if operator not in CONVERTERS:
+            return self._inline(proto, inputs, origin)
+        if not domain:
+            check_version(proto.op_type, self.opsets.get("", 0))
+        # Identity takes sequences and optionals too. Naming its result adds a node where needed.
+        if operator == "Identity" and len(inputs) == 1 and not proto.attribute:
+            return inputs[0]
+        node = OnnxNode(proto, inputs, self.opsets.get(domain, 1), self)
+        made = CONVERTERS[operator](node)
+        node.check_all_read()
+        return made
+
+    def _inline(
+        self, call: onnx.NodeProto, inputs: list[Any], origin: ImportedNode
+    ) -> tuple[Any, ...]:
+        function, caller = self.operators.local_function(call), None
+        if function is None:
+            schema = schema_with_body(call, self.opsets)
+            if any(x is None for x in inputs[: schema.min_input]) or len(inputs) < schema.min_input:
+                raise FormatError(f"it needs {schema.min_input} inputs")
+            # A body is chosen by which inputs are named, and a function's may be left out.
+            names = [x * (value is not None) for x, value in zip(call.input, inputs, strict=True)]
+            given = onnx.NodeProto()
+            given.CopyFrom(call)
+            given.input[:] = names
+            function, caller = standard_body(schema, given, self.opsets, inputs), origin
+            assert function is not None
+        opsets = {**self.opsets, **opsets_of(function)}
+        nodes = bound_nodes(function, call)
+        if caller is not None:
+            self.operators.check(nodes, opsets)
+        values = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
+        inner = replace(self, is_main=False, caller=caller, opsets=opsets, values=ChainMap(values))
+        inner.convert_all(nodes)
+        wanted = zip(call.output, function.output, strict=False)
+        return tuple(inner.find(own) if name else None for name, own in wanted)
+
+    def _named(self, result: Any, name: str) -> Any:
+        if isinstance(result, np.ndarray | np.generic):
+            result = self.constant(result)
+        items = result if isinstance(result, list) else [] if result is None else [result]
+        if not all(isinstance(x, Variable) and x.tensor.graph is self.graph for x in items):
+            raise ArgumentError(f"a converter must return Variables or arrays, got {result!r}")
+        if not self.is_main or not isinstance(result, Variable):
+            return result
+        is_new = result.name.startswith(self.prefix + "/")
+        return (result if is_new else shapes.identity(result)).rename(name)
