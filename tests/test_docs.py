@@ -3,7 +3,9 @@
 import re
 import runpy
 from pathlib import Path
+from unittest import mock
 
+import onnx
 import pytest
 
 from samediff.formats.onnx.converters import CONVERTERS
@@ -34,9 +36,25 @@ def test_samples_run(page):
     exec("\n".join(samples), {})
 
 
-def test_the_onnx_page_lists_the_operators():
-    listed = re.search(r"\n\n(Abs, .*?)\.\n", read("docs/onnx.md"), re.DOTALL)[1]
-    assert re.findall(r"\w+", listed) == sorted(CONVERTERS)
+def test_the_onnx_page_lists_what_is_not_read():
+    missing = [
+        schema.name
+        for schema in onnx.defs.get_all_schemas()
+        if not (schema.domain or schema.name in CONVERTERS)
+        and not (schema.has_function or schema.has_context_dependent_function)
+    ]
+    page = read("docs/onnx.md")
+    assert re.findall(r"\w+", re.search(r"except:\n\n([^.]*)", page)[1]) == sorted(missing)
+    microsoft = re.findall(r"\w+", re.search(r"these are read:([^.]*)", page)[1])
+    assert [f"com.microsoft.{name}" for name in microsoft] == sorted(
+        name for name in CONVERTERS if name.startswith("com.microsoft.")
+    )
+
+
+def test_the_onnx_samples_run():
+    # The sample's converter is registered for this test alone.
+    with mock.patch.dict(CONVERTERS):
+        test_samples_run("docs/onnx.md")
 
 
 def test_the_demo_learns(capsys):

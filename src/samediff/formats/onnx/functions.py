@@ -30,6 +30,10 @@ def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
         yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
 
 
+def given_names(graph: onnx.GraphProto) -> list[str]:
+    return [x.name for x in graph.input] + [x.name for x in graph.initializer]
+
+
 def nested_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
     """These nodes, and those of their sub-graphs."""
     for node in nodes:
@@ -82,7 +86,7 @@ def _refuse_captures(node: onnx.NodeProto) -> None:
     """A sub-graph is pasted into the body, where outer names would mean something else."""
     inner = [each for graph in subgraphs(node) for each in nested_nodes(graph.node)]
     graphs = [graph for each in (node, *inner) for graph in subgraphs(each)]
-    defined = {x.name for graph in graphs for x in (*graph.input, *graph.initializer)}
+    defined = {name for graph in graphs for name in given_names(graph)}
     defined |= {"", *(name for each in inner for name in each.output)}
     if outer := {name for each in inner for name in each.input} - defined:
         raise UnsupportedError(f"its sub-graph cannot use the outer value {min(outer)!r}")

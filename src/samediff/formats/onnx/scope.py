@@ -22,6 +22,7 @@ from samediff.formats.onnx.converters.table import operator_name, plain_domain
 from samediff.formats.onnx.functions import (
     Opsets,
     bound_nodes,
+    given_names,
     opsets_of,
     schema_with_body,
     standard_body,
@@ -56,7 +57,7 @@ class Scope:
         operators, opsets, main = Operators(model, file), opsets_of(model), model.graph
         operators.check(main.node, opsets)
         names = {name for node in main.node for name in node.output}
-        names.update(x.name for x in (*main.input, *main.initializer))
+        names.update(given_names(main))
         prefix = "onnx"
         while any(name.startswith(prefix + "/") for name in names):
             prefix += "_"
