@@ -9,8 +9,7 @@ import transformers
 from check_minilm import CHECKPOINT
 
 import samediff
-from samediff.training import Adam
-from samediff.training.listener import Listener
+from samediff.training import Adam, Listener
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 import minilm_finetune as example

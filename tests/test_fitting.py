@@ -7,11 +7,7 @@ import numpy as np
 import pytest
 
 from samediff import ArgumentError, FeedError, SameDiff, SameDiffError, ShapeError, UnsupportedError
-from samediff.training import Sgd
-from samediff.training.checkpoints import Checkpoints
-from samediff.training.early_stopping import EarlyStopping
-from samediff.training.listener import Listener
-from samediff.training.scores import ScoreListener, TensorBoard
+from samediff.training import Checkpoints, EarlyStopping, Listener, ScoreListener, Sgd, TensorBoard
 
 NUMBERS = np.random.default_rng(0)
 X = NUMBERS.normal(size=(10, 3))

@@ -12,12 +12,17 @@ import pytest
 
 import samediff
 from samediff import ArgumentError, SameDiff
-from samediff.training import Adam, ExponentialSchedule, NonFiniteError, TrainStep
-from samediff.training.checkpoints import Checkpoints
-from samediff.training.early_stopping import EarlyStopping
+from samediff.training import (
+    Adam,
+    Checkpoints,
+    EarlyStopping,
+    ExponentialSchedule,
+    Listener,
+    Metric,
+    NonFiniteError,
+    TrainStep,
+)
 from samediff.training.evaluation import Evaluation
-from samediff.training.listener import Listener
-from samediff.training.metrics import Metric
 
 X = np.random.default_rng(0).normal(size=(22, 4)).astype("float32")
 DATA = {"x": X, "labels": (X[:, 0] > 0).astype("int64"), "mask": np.arange(22) % 5 != 0}
