@@ -5,13 +5,13 @@ BIN := $(VENV)/bin
 .PHONY: demo test lint format score check-models bench clean
 .SECONDARY:
 
-demo: $(VENV)/.package
-	$(BIN)/python examples/demo.py
+demo: $(VENV)/.extra-demo
+	$(BIN)/samediff demo
 
-test: $(VENV)/.group-test
+test: $(VENV)/.group-test $(VENV)/.extra-plot
 	$(BIN)/python -m pytest -q --numprocesses 2
 
-lint: $(VENV)/.group-lint
+lint: $(VENV)/.group-lint $(VENV)/.extra-plot
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -31,13 +31,17 @@ bench: $(VENV)/.group-peers
 	$(if $(ONLY),,$(BIN)/python benchmarks/scaling.py)
 
 clean:
-	rm -rf $(VENV) build src/*.egg-info .mypy_cache .pytest_cache .ruff_cache .import_linter_cache
+	rm -rf $(VENV) build samediff-demo src/*.egg-info .mypy_cache .pytest_cache .ruff_cache .import_linter_cache
 
 # Dependency groups need pip 25.1.
 $(VENV)/.package: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet "pip>=25.1"
 	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.extra-%: $(VENV)/.package
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@
 
 $(VENV)/.group-%: $(VENV)/.package

@@ -57,8 +57,8 @@ def test_the_onnx_samples_run():
         test_samples_run("docs/onnx.md")
 
 
-def test_the_demo_learns(capsys):
-    runpy.run_path(str(ROOT / "examples/demo.py"), run_name="__main__")
+def test_the_spirals_example_learns(capsys):
+    runpy.run_path(str(ROOT / "examples/spirals_and_zeta.py"), run_name="__main__")
     printed = capsys.readouterr().out
     assert float(re.search(r"accuracy on new points: ([\d.]+)%", printed)[1]) > 98
     assert "-0.937548254315844" in printed  # OEIS A073002

@@ -1,0 +1,94 @@
+"""Reads and writes files of arrays."""
+
+from __future__ import annotations
+
+import io
+import zipfile
+import zlib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from samediff.cli.reporting import widened
+from samediff.core.dtypes import BFLOAT16, Array
+from samediff.core.errors import ArgumentError, FeedError
+from samediff.formats.atomic import write_atomically
+
+ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors", ".csv")
+
+
+def read_arrays(path: Path) -> Array | dict[str, Array] | None:
+    """The array of a .npy file, or the arrays of an archive. None if it is neither."""
+    import safetensors.numpy
+
+    with path.open("rb") as file:
+        start = file.read(9)
+    try:
+        if start.startswith(np.lib.format.MAGIC_PREFIX):
+            return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
+        if start.startswith(b"PK\x03\x04"):
+            with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
+                if not all(name.endswith(".npy") for name in archive.zip.namelist()):
+                    raise ValueError("it is a workbook or another archive; save it as CSV or .npz")
+                return dict(archive)
+        if start.endswith(b"\0{"):
+            return safetensors.numpy.load_file(path)
+    except (
+        ValueError,
+        TypeError,
+        EOFError,
+        zipfile.BadZipFile,
+        zlib.error,
+        safetensors.SafetensorError,
+    ) as error:
+        pickled = "object" in str(error).lower()
+        cause = "it holds Python objects, which are never unpickled" if pickled else error
+        raise FeedError(f"cannot read {path}: {cause}") from None
+    if path.suffix.lower() in (".npy", ".npz", ".safetensors"):
+        raise FeedError(f"{path} is damaged, or is not a {path.suffix} file")
+    return None
+
+
+def check_target(target: Path, sources: Iterable[Path], *, force: bool) -> None:
+    """Refuse, before any work is done, a file that cannot or should not be written."""
+    if target.is_dir():
+        raise ArgumentError(f"cannot write {target}: it is a folder")
+    if not target.parent.is_dir():
+        raise ArgumentError(f"cannot write {target}: there is no folder {target.parent}")
+    if not force and target.exists() and any(x.exists() and x.samefile(target) for x in sources):
+        raise ArgumentError(f"{target} is also an input; choose another name, or pass --force")
+
+
+def check_format(target: Path, count: int) -> None:
+    """Refuse a name that gives no format for `count` arrays."""
+    suffix = target.suffix.lower()
+    if suffix not in ARRAY_SUFFIXES:
+        raise ArgumentError(f"{target} must end in one of {', '.join(ARRAY_SUFFIXES)}")
+    if suffix in (".npy", ".csv") and count != 1:
+        raise ArgumentError(f"{target} can hold one array, not {count}; use .npz or .safetensors")
+
+
+def write_arrays(target: Path, arrays: Mapping[str, Array]) -> None:
+    import safetensors.numpy
+
+    suffix, content = target.suffix.lower(), io.BytesIO()
+    if suffix == ".safetensors":
+        content.write(safetensors.numpy.save(dict(arrays)))
+    elif suffix == ".npz":
+        # np.savez takes names as keywords, and so cannot write one called "file".
+        with zipfile.ZipFile(content, "w") as archive:
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, _for_numpy(array))
+    elif suffix == ".npy":
+        np.save(content, _for_numpy(*arrays.values()))
+    else:
+        for row in np.atleast_1d(widened(*arrays.values())):
+            content.write((",".join(map(str, np.ravel(row))) + "\n").encode())
+    write_atomically(target, [content.getbuffer()])
+
+
+def _for_numpy(array: Array) -> Array:
+    """NumPy's format has no name for bfloat16."""
+    return widened(array) if array.dtype == BFLOAT16 else array

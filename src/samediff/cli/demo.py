@@ -1,0 +1,114 @@
+"""Trains a small CNN on handwritten digits, and shows which pixels it responds to."""
+
+from __future__ import annotations
+
+import math
+import time
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from typer import Option
+
+import samediff
+from samediff import SameDiff, Variable
+from samediff.cli.options import Json
+from samediff.cli.reporting import note, print_json
+from samediff.core.dtypes import Array
+from samediff.core.errors import UnsupportedError
+
+_EPOCHS = 20
+
+
+def demo(
+    folder: Annotated[Path, Option("--to", "-o", metavar="FOLDER", help="Where to write.")] = Path(
+        "samediff-demo"
+    ),
+    as_json: Json = False,
+) -> None:
+    """Train a CNN on digits, save and reload it, and draw its saliency."""
+    if not all(map(find_spec, ("sklearn", "matplotlib"))):
+        raise UnsupportedError(
+            "the demo needs scikit-learn and Matplotlib: pip install 'samediff[demo]'"
+        )
+    from samediff.training import Adam
+
+    started = time.perf_counter()
+    folder.mkdir(parents=True, exist_ok=True)
+    model, picture = folder / "digits.samediff", folder / "saliency.png"
+    images, test_images, labels, test_labels = _digits()
+    note(f"training on {len(images):,} digits, with {len(test_images)} held out for the test")
+    sd, loss = _network()
+    history = sd.fit(
+        {"images": images, "labels": labels},
+        loss=loss,
+        updater=Adam(3e-3),
+        epochs=_EPOCHS,
+        batch_size=32,
+    )
+    sd.save(model, outputs=["logits"])
+
+    reloaded = samediff.load(model)
+    guesses = reloaded.output({"images": test_images})["logits"].argmax(axis=1)
+    accuracy = float(np.mean(guesses == test_labels))
+    # One digit of each class, whether or not the guess was right.
+    shown = np.unique(test_labels, return_index=True)[1]
+    best = reloaded["logits"].max(axis=1)
+    slopes = reloaded.calculate_gradients({"images": test_images[shown]}, ["images"], loss=best)
+    _draw(test_images[shown], slopes["images"], guesses[shown], picture)
+
+    seconds = time.perf_counter() - started
+    if as_json:
+        files = {"model": str(model), "picture": str(picture)}
+        print_json({"test_accuracy": accuracy, "seconds": seconds, **files})
+        return
+    print(f"loss: from {history.losses[0]:.3f} to {history.losses[-1]:.3f} in {_EPOCHS} epochs")
+    print(f"test accuracy of the reloaded model: {accuracy:.1%}")
+    print(f"wrote {model} and {picture}, {seconds:.1f} s in all")
+
+
+def _digits() -> list[Array]:
+    """Training images, test images, and the labels of each."""
+    from sklearn.datasets import load_digits
+    from sklearn.model_selection import train_test_split
+
+    pixels, labels = load_digits(return_X_y=True)
+    images = (pixels / 16).astype(np.float32).reshape(-1, 8, 8, 1)
+    return list(train_test_split(images, labels, test_size=0.25, stratify=labels, random_state=0))
+
+
+def _network() -> tuple[SameDiff, Variable]:
+    sd, numbers = SameDiff(), np.random.default_rng(0)
+
+    def layer(name: str, *shape: int) -> tuple[Variable, Variable]:
+        deviation = math.sqrt(2 / math.prod(shape[:-1]))  # He's initialisation
+        with sd.name_scope(name):
+            weights = sd.var("weights", numbers.normal(0, deviation, shape), "float32")
+            return weights, sd.var("bias", np.zeros(shape[-1]), "float32")
+
+    x = sd.placeholder("images", "float32", ("batch", 8, 8, 1))
+    labels = sd.placeholder("labels", "int64", ("batch",))
+    for name, channels in ("conv1", (1, 16)), ("conv2", (16, 32)):
+        x = sd.cnn.conv2d(x, *layer(name, 3, 3, *channels), padding="same", data_format="NHWC")
+        x = sd.nn.relu(x)
+    x = sd.cnn.max_pooling2d(x, 2, data_format="NHWC")
+    weights, bias = layer("dense", 4 * 4 * 32, 10)
+    logits = (samediff.flatten_2d(x) @ weights + bias).rename("logits")
+    return sd, sd.loss.sparse_softmax_cross_entropy(logits, labels).mean(name="loss")
+
+
+def _draw(images: Array, slopes: Array, guesses: Array, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(11, 3), layout="constrained")
+    figure.suptitle(
+        "Test digits, and where more ink would raise (red) or lower (blue) the top score"
+    )
+    grid = figure.subplots(2, len(images), subplot_kw={"xticks": [], "yticks": []})
+    for (above, below), image, slope, guess in zip(grid.T, images, slopes, guesses, strict=True):
+        above.imshow(image[..., 0], cmap="gray_r")
+        above.set_title(f"read as {guess}", fontsize=10)
+        limit = np.abs(slope).max()
+        below.imshow(slope[..., 0], cmap="RdBu_r", vmin=-limit, vmax=limit)
+    figure.savefig(path, dpi=110)

@@ -1,0 +1,106 @@
+"""The commands that need a model and no data."""
+
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import samediff
+from samediff import Variable
+from samediff.cli.array_files import check_target
+from samediff.cli.options import Force, Json, Model, Outputs
+from samediff.cli.reporting import print_json, print_table, printable
+from samediff.core.graph import nodes_behind
+
+
+def inspect(
+    model: Model,
+    everything: Annotated[bool, Option("--all", help="List every value in the graph.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Show a model's inputs, outputs, weights and ops."""
+    sd = samediff.load(model)
+    roles = {"input": sd.inputs, "output": sd.outputs, "loss": sd.losses}
+    nodes = nodes_behind(x.tensor for x in sd.variables())
+    ops = dict(Counter(node.definition.name for node in nodes).most_common())
+    trainable, constant = (
+        sum(x.value.size for x in sd.variables(kind=kind)) for kind in ("variable", "constant")
+    )
+    if as_json:
+        report = {
+            "inputs": [_description(sd[name]) for name in sd.inputs],
+            "outputs": [_description(sd[name]) for name in sd.outputs],
+            "losses": sd.losses,
+            "trainable_values": trainable,
+            "constant_values": constant,
+            "ops": ops,
+        }
+        print_json(
+            report | ({"values": [*map(_description, sd.variables())]} if everything else {})
+        )
+        return
+    print_table(
+        ("role", "name", "type"),
+        ((role, name, sd[name].tensor.type) for role, names in roles.items() for name in names),
+    )
+    print(f"\n{trainable:,} trainable and {constant:,} constant values\n")
+    print_table(("op", "count"), ops.items())
+    if everything:
+        print(f"\n{sd.summary()}")
+
+
+def _description(x: Variable) -> dict[str, Any]:
+    return {"name": x.name, "kind": x.tensor.kind, "dtype": x.dtype.name, "shape": x.shape}
+
+
+def convert(
+    model: Model,
+    target: Annotated[
+        Path, Argument(metavar="TARGET", help="The file to write, in the format of its suffix.")
+    ],
+    outputs: Outputs = None,
+    dtype: Annotated[
+        str | None, Option(metavar="NAME", help="Convert all floats, as to float16.")
+    ] = None,
+    as_json: Json = False,
+    force: Force = False,
+) -> None:
+    """Save a model, or a part of it, in another format."""
+    check_target(target, [model], force=force)
+    sd = samediff.load(model)
+    if dtype is not None:
+        sd.convert_dtypes(dtype)
+    sd.save(target, outputs=outputs or None)
+    _report_file(target, as_json)
+
+
+def draw(
+    model: Model,
+    target: Annotated[
+        Path | None, Option("--to", "-o", metavar="FILE", help="Write the SVG, not print it.")
+    ] = None,
+    outputs: Outputs = None,
+    as_json: Json = False,
+    force: Force = False,
+) -> None:
+    """Draw a model's graph as SVG."""
+    if target is not None:
+        check_target(target, [model], force=force)
+    picture = samediff.load(model).draw(target, outputs=outputs or None)
+    if target is not None:
+        _report_file(target, as_json)
+    elif as_json:
+        print_json({"svg": picture})
+    else:
+        print(picture)
+
+
+def _report_file(path: Path, as_json: bool) -> None:
+    size = path.stat().st_size
+    if as_json:
+        print_json({"file": str(path), "bytes": size})
+    else:
+        print(printable(f"wrote {path} ({size:,} bytes)"))

@@ -1,0 +1,116 @@
+"""Gives a model the loss that the user asks for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from samediff import SameDiff, Variable, loss
+from samediff.core.dtypes import FLOATS
+from samediff.core.errors import ArgumentError
+from samediff.core.graph import nodes_behind
+from samediff.runtime.function import placeholders_behind
+from samediff.training.evaluation import Evaluation
+from samediff.training.metrics import Metric
+
+LABELS = "labels"
+_ELEMENTWISE: dict[str, Callable[[Variable, Variable], Variable]] = {
+    "binary-cross-entropy": loss.sigmoid_cross_entropy,
+    "mse": loss.mean_squared_error,
+    "mae": loss.absolute_difference,
+    "huber": loss.huber_loss,
+}
+LOSSES = ("cross-entropy", *_ELEMENTWISE)
+# The confusion matrix grows with the square of this.
+_MAX_SCORED_CLASSES = 2000
+_REARRANGING = ("identity", "reshape", "squeeze", "expand_dims", "flatten_2d", "transpose", "cast")
+
+
+def choose_loss(sd: SameDiff, name: str | None, prediction: str | None) -> list[str]:
+    """The names of the losses to train by. A standard loss is added to the graph."""
+    if prediction is None and sd.losses == [f"{name}/loss"]:  # added by an earlier run
+        return sd.losses
+    if name in LOSSES and (prediction is not None or name not in sd):
+        return [_add_loss(sd, name, _prediction(sd, prediction)).name]
+    if prediction is not None:
+        raise ArgumentError(f"--prediction needs --loss with one of {', '.join(LOSSES)}")
+    if name is None and sd.losses:
+        return sd.losses
+    if name is None or name not in sd:
+        cause = "the model has no loss" if name is None else f"there is no loss {name!r}"
+        raise ArgumentError(
+            f"{cause}; pass --loss with one of {', '.join(LOSSES)}, or with a value of the model"
+        )
+    return [name]
+
+
+def labels_placeholder(sd: SameDiff, losses: list[str]) -> str | None:
+    """What `--labels` feeds: the one that this module added, or else the model's own."""
+    names = [x.name for x in placeholders_behind([sd[name].tensor for name in losses])]
+    candidates = (*(f"{each.rpartition('/')[0]}/{LABELS}" for each in losses), LABELS)
+    return next((name for name in candidates if name in names), None)
+
+
+def class_metrics(sd: SameDiff, losses: list[str]) -> list[Metric]:
+    """Accuracy and its like, if the loss is that of one classifier without a mask."""
+    nodes = nodes_behind(sd[name].tensor for name in losses)
+    found = [x for x in nodes if x.definition.name == loss.sparse_softmax_cross_entropy.name]
+    if len(found) != 1 or len(found[0].inputs) != 2:
+        return []
+    logits, labels = (sd[x.name] for x in found[0].inputs)
+    match logits.shape:
+        case (_, int(classes)) if classes <= _MAX_SCORED_CLASSES:
+            return [Metric(Evaluation(), logits, labels)]
+    return []
+
+
+def _prediction(sd: SameDiff, name: str | None) -> Variable:
+    outputs = [each for each in sd.outputs if each not in sd.losses]
+    if name is None and len(outputs) != 1:
+        listed = ", ".join(sd.outputs)
+        raise ArgumentError(f"the model's outputs are {listed}; pick a value with --prediction")
+    chosen = sd[outputs[0] if name is None else name]
+    if chosen.dtype not in FLOATS:
+        raise ArgumentError(f"{chosen.name!r} is {chosen.dtype}; pick floats with --prediction")
+    return chosen
+
+
+def _add_loss(sd: SameDiff, name: str, prediction: Variable) -> Variable:
+    # Otherwise the loss, being unused, would take the prediction's place as the output.
+    graph = prediction.tensor.graph
+    graph.declared_outputs = graph.outputs()
+    scope = name
+    while sd.variables(scope=scope):
+        scope += "_"
+    shape = prediction.shape
+    with sd.name_scope(scope):
+        if name == "cross-entropy":
+            if shape is not None and (not shape or shape[-1] == 1):
+                raise ArgumentError(
+                    f"{prediction.name!r} has no axis of classes; try binary-cross-entropy"
+                )
+            labels = sd.placeholder(LABELS, "int64", None if shape is None else shape[:-1])
+            each = loss.sparse_softmax_cross_entropy(_logits(sd, prediction, "softmax"), labels)
+        else:
+            labels = sd.placeholder(LABELS, prediction.dtype, shape)
+            if name == "binary-cross-entropy":
+                prediction = _logits(sd, prediction, "sigmoid")
+            each = _ELEMENTWISE[name](labels, prediction)
+    total: Variable = each.mean(name=f"{scope}/loss")
+    return total
+
+
+def _logits(sd: SameDiff, prediction: Variable, squashing: str) -> Variable:
+    """Logits for a prediction that may be probabilities, which must not be squashed again."""
+    node = prediction.tensor.producer
+    while node is not None and node.definition.name in _REARRANGING:
+        node = node.inputs[0].producer
+    if node is None or node.definition.name not in ("softmax", "sigmoid"):
+        return prediction
+    direct = node is prediction.tensor.producer and node.definition.name == squashing
+    last_axis = (-1, len(prediction.shape or ()) - 1)
+    if not direct or node.arguments.get("axis", -1) not in last_axis:
+        raise ArgumentError(
+            f"{prediction.name!r} holds probabilities, and this loss needs logits; "
+            f"pick them with --prediction, such as {node.inputs[0].name!r}"
+        )
+    return sd[node.inputs[0].name]

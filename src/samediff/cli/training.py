@@ -1,0 +1,191 @@
+"""The command that trains a model file."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from typer import Option
+
+import samediff
+from samediff import SameDiff
+from samediff.cli.array_files import check_target
+from samediff.cli.csv_tables import Dialect
+from samediff.cli.feeds import FeedReader, Source, parse_sources
+from samediff.cli.objective import LABELS, LOSSES, choose_loss, class_metrics, labels_placeholder
+from samediff.cli.options import Decimal, Force, Header, Inputs, Json, Model, Separator
+from samediff.cli.reporting import note, print_json
+from samediff.core.dtypes import Array
+from samediff.core.errors import ArgumentError
+from samediff.formats.native import EXTENSION
+from samediff.training import updaters
+from samediff.training.batches import ArrayBatches
+from samediff.training.records import TYPES
+
+_UPDATERS: dict[str, Any] = {
+    name.lower(): kind
+    for name, kind in TYPES.items()
+    if issubclass(kind, updaters.Updater) and kind is not updaters.Updater and name[0] != "_"
+}
+
+
+def train(
+    model: Model,
+    target: Annotated[
+        Path, Option("--to", "-o", metavar="FILE", help=f"The {EXTENSION} file to write.")
+    ],
+    inputs: Inputs = None,
+    labels: Annotated[
+        str | None,
+        Option(metavar="FILE[:PART]", help="Class numbers from 0, or the values to predict."),
+    ] = None,
+    loss: Annotated[
+        str | None,
+        Option(metavar="NAME", help=f"{', '.join(LOSSES)}, or a value of the model."),
+    ] = None,
+    prediction: Annotated[
+        str | None, Option(metavar="NAME", help="What the loss compares with the labels.")
+    ] = None,
+    updater: Annotated[
+        str | None,
+        Option(metavar="NAME", help=f"{', '.join(_UPDATERS)}. The stored one, or else adam."),
+    ] = None,
+    learning_rate: Annotated[
+        float | None, Option(metavar="RATE", help="In place of the updater's own.")
+    ] = None,
+    unfreeze: Annotated[
+        list[str] | None,
+        Option(metavar="PATTERN", help="Train only weights with such names. Repeats."),
+    ] = None,
+    epochs: Annotated[int, Option(min=1, metavar="N", help="Passes over the data.")] = 10,
+    batch_size: Annotated[int, Option(min=1, metavar="N", help="Rows for each update.")] = 32,
+    seed: Annotated[int, Option(min=0, metavar="N", help="For shuffling and splitting.")] = 0,
+    validation: Annotated[
+        list[str] | None,
+        Option(metavar="INPUT", help="Data to score after each epoch. Repeats."),
+    ] = None,
+    validation_labels: Annotated[
+        str | None, Option(metavar="FILE[:PART]", help="The labels of that data.")
+    ] = None,
+    validation_split: Annotated[
+        float | None, Option(metavar="FRACTION", help="Or hold out this share of the rows.")
+    ] = None,
+    as_json: Json = False,
+    force: Force = False,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    header: Header = None,
+) -> None:
+    """Train or fine-tune a model, and save the result.
+
+    Example: samediff train m.onnx x.npy --labels y.npy --loss cross-entropy -o tuned.samediff
+    """
+    given = parse_sources(
+        [*(inputs or ()), *(validation or ()), *filter(None, (labels, validation_labels))]
+    )
+    check_target(target, [model, *(source.path for source in given)], force=force)
+    if target.suffix.lower() != EXTENSION:
+        raise ArgumentError(f"{target} must end in {EXTENSION}, which keeps the training state")
+    if validation_split is not None and (validation or validation_labels):
+        raise ArgumentError("pass --validation or --validation-split, not both")
+    sd = samediff.load(model)
+    # Before the loss is added, so that none of its constants is taken for a weight.
+    _choose_weights(sd, unfreeze)
+    chosen = _choose_updater(sd, updater, learning_rate)
+    losses = choose_loss(sd, loss, prediction)
+
+    reader = FeedReader(sd, Dialect(separator, decimal, header))
+    data = _read(sd, reader, losses, inputs, labels, "--labels")
+    held_out = None
+    if validation or validation_labels:
+        held_out = _read(sd, reader, losses, validation, validation_labels, "--validation-labels")
+    elif validation_split is not None:
+        data, held_out = _split(data, validation_split, seed)
+
+    history = sd.fit(
+        data,
+        loss=losses,
+        updater=chosen,
+        epochs=epochs,
+        batch_size=batch_size,
+        seed=seed,
+        validation_data=held_out,
+        metrics=class_metrics(sd, losses),
+        verbose=True,
+    )
+    sd.save(target)
+    note(f"wrote {target}")
+    if as_json:
+        print_json(
+            {
+                "file": str(target),
+                "trained_parameters": history.trained_parameters,
+                "frozen_parameters": history.frozen_parameters,
+                "epochs": [{"epoch": x.number, **x.scores} for x in history.epochs],
+            }
+        )
+
+
+def _choose_weights(sd: SameDiff, patterns: Sequence[str] | None) -> None:
+    if patterns:
+        sd.convert_to_constants()
+        sd.convert_to_variables(patterns)
+    elif not sd.variables(kind="variable"):
+        sd.convert_to_variables()
+
+
+def _choose_updater(sd: SameDiff, name: str | None, rate: float | None) -> updaters.Updater:
+    if name is not None and name.lower() not in _UPDATERS:
+        raise ArgumentError(f"there is no updater {name!r}; choose from {', '.join(_UPDATERS)}")
+    config = sd.training_config
+    chosen: Any = updaters.Adam() if config is None else config.updater
+    if name is not None and type(chosen) is not _UPDATERS[name.lower()]:
+        chosen = _UPDATERS[name.lower()]()
+    if rate is not None:
+        if not hasattr(chosen, "learning_rate"):
+            raise ArgumentError(f"{type(chosen).__name__} has no learning rate")
+        chosen = dataclasses.replace(chosen, learning_rate=rate)
+    result: updaters.Updater = chosen
+    return result
+
+
+def _read(
+    sd: SameDiff,
+    reader: FeedReader,
+    losses: list[str],
+    inputs: Sequence[str] | None,
+    labels: str | None,
+    option: str,
+) -> dict[str, Array]:
+    sources, name = parse_sources(inputs), labels_placeholder(sd, losses)
+    if labels is None:
+        if name is not None and name not in (LABELS, *(source.name for source in sources)):
+            raise ArgumentError(f"the loss needs {option}, of type {sd[name].tensor.type}")
+        return reader.read(sources, losses)
+    if name is None:
+        raise ArgumentError(
+            f"the loss reads no placeholder {LABELS!r}; in place of {option}, pass NAME=FILE"
+        )
+    data = reader.read([*sources, dataclasses.replace(Source.parse(labels), name=name)], losses)
+    # One label for each row may come as a vector or as a column.
+    shape = sd[name].shape
+    if shape and shape[1:] in ((), (1,)) and data[name].shape[1:] in ((), (1,)):
+        data[name] = data[name].reshape((-1, 1)[: len(shape)])
+    return data
+
+
+def _split(data: Mapping[str, Array], fraction: float, seed: int) -> tuple[dict[str, Array], ...]:
+    count = ArrayBatches(data, None, None, "the data").examples
+    held = round(count * fraction) if 0 < fraction < 1 else 0
+    if not 0 < held < count:
+        raise ArgumentError(
+            f"--validation-split {fraction} leaves none of the {count} rows on one side"
+        )
+    order = np.random.default_rng(seed).permutation(count)
+    return tuple(
+        {name: array[np.sort(rows)] if array.ndim else array for name, array in data.items()}
+        for rows in (order[held:], order[:held])
+    )
