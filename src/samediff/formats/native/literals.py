@@ -79,7 +79,7 @@ def read_count(record: Any) -> int:
     return record
 
 
-def pick(items: Sequence[Item], position: Any) -> Item:
+def pick(items: Sequence[Item], position: int) -> Item:
     if read_count(position) >= len(items):
         raise FormatError(f"position {position} is beyond a list of {len(items)}")
     return items[position]
