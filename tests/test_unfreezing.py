@@ -86,6 +86,7 @@ MODELS = {
     "boolean mask": lambda m: np.where(m.fixed(CAUSAL) > 0, m.scores(), m.fixed([-9.0])),
     "pruned": lambda m: m.x @ (m.weight(8, 4) * m.fixed(CAUSAL[:, :4])).T,
     "quantised": lambda m: m.x @ (m.fixed(CAUSAL[:4], "int8").astype("float32") * m.statistic(8)),
+    "moving average": lambda m: m.statistic(4) * 0.9 + m.x.mean((0, 1)) * 0.1,
     "inverse deviation": lambda m: (m.x - m.statistic(4)) * m.statistic(4) * m.weight(4),
     "class token": lambda m: samediff.concat([m.weight(1, 4), m.x[0], m.fixed([[0] * 4])], 0),
 }

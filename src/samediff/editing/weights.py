@@ -83,7 +83,7 @@ def _is_weight(constant: Tensor, array: Array, uses: Uses) -> bool:
                 continue
             if trail.alone and not trail.looked_up and (use.op, use.parameter) in _STATISTICS:
                 return False
-            if use.op == "multiply" and tables.is_binary(array):
+            if use.op == "multiply" and (tables.is_binary(array) or _dequantises(use)):
                 continue
             if onward := _passed_on(trail, use, array, uses):
                 new = {replace(onward, tensor=x) for x in results} - seen
@@ -107,9 +107,8 @@ def _passed_on(trail: _Trail, use: Use, array: Array, uses: Uses) -> _Trail | No
     if use.op not in _ARITHMETIC or trail.looked_up or (use.op, use.parameter) in _STATISTICS:
         return None
     arrays = [x for x in use.others if not _is_scalar(x)]
-    dequantises = use.op == "multiply" and all(map(_is_from_integers, arrays))
-    if arrays and (array.size == 1 or dequantises):
-        return None  # the scale of another array, or of quantised weights
+    if arrays and array.size == 1:
+        return None  # the scale of another array
     return replace(trail, alone=trail.alone and not arrays, computed=True)
 
 
@@ -134,6 +133,8 @@ def _is_learned(trail: _Trail, use: Use, array: Array, uses: Uses) -> bool:
     if array.size == 1:
         return use.op == "add" and is_projection and _has_one_output(data, source, uses)
     if use.op == "add":
+        if trail.computed and _is_scaled_moment(source):
+            return False  # a moving average
         guards = readers and all((x.op, x.parameter) in _GUARDED for x in readers)
         return is_projection or not guards
     if trail.alone and made_by == "subtract" and source is not None:
@@ -142,6 +143,17 @@ def _is_learned(trail: _Trail, use: Use, array: Array, uses: Uses) -> bool:
             return False  # the reciprocal of a standard deviation
     # A gain is a vector, unless it follows a normalisation over several axes.
     return array.size in array.shape or made_by in ("divide", "multiply", "standardize")
+
+
+def _is_scaled_moment(node: Node | None) -> bool:
+    if node is None or node.definition.name != "multiply":
+        return False
+    sources = (x for x in map(_source, node.inputs) if x is not None)
+    return any(x.definition.name in ("reduce_mean", "var", "moments") for x in sources)
+
+
+def _dequantises(use: Use) -> bool:
+    return any(_is_from_integers(x) and not _is_scalar(x) for x in use.others)
 
 
 def _has_one_output(data: Tensor, layer: Node | None, uses: Uses) -> bool:
@@ -201,4 +213,8 @@ def _is_from_integers(tensor: Tensor) -> bool:
     origin = _origin(tensor)
     if origin.producer is not None and origin.producer.definition.name == "subtract":
         origin = _origin(origin.producer.inputs[0])  # less a zero point
-    return origin.array is not None and origin.type.dtype.kind in "iu"
+    return (
+        origin.array is not None
+        and origin.type.dtype not in FLOATS
+        and origin.type.dtype.kind != "b"
+    )
