@@ -84,7 +84,7 @@ class _Loop:
             count = logic.where(self._test & (self._limit > 0), self._limit, 0)
             if _known(self._test) and self._limit.tensor.type.contents is not None:
                 count = self._limit
-            if self._stacks or _known(count) is not None:
+            if self._stacks or is_short:
                 return self._counted(count)
         if self._stacks:
             self._refuse_draws()
