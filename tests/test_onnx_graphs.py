@@ -43,14 +43,10 @@ def test_local_functions_take_references_defaults_and_missing_inputs(load):
     assert sd.output({"x": -3}) == {"a": -6, "b": -15}
 
 
-@pytest.mark.parametrize(
-    ("op_type", "attributes", "slope"), [("LeakyRelu", "", 0.01), ("LeakyRelu", "<alpha=0.5>", 0.5)]
-)
-def test_the_standards_body_stands_in_for_a_converter(
-    op_type, attributes, slope, load, monkeypatch
-):
-    monkeypatch.delitem(CONVERTERS, op_type, raising=False)
-    sd = load(f"g (float[2] x) => (float[2] y) {{ y = {op_type}{attributes}(x) }}")
+@pytest.mark.parametrize(("attributes", "slope"), [("", 0.01), ("<alpha = 0.5>", 0.5)])
+def test_the_standards_body_stands_in_for_a_converter(attributes, slope, load, monkeypatch):
+    monkeypatch.delitem(CONVERTERS, "LeakyRelu", raising=False)
+    sd = load(f"g (float[2] x) => (float[2] y) {{ y = LeakyRelu{attributes}(x) }}")
     np.testing.assert_allclose(sd.output({"x": [-2, 3]})["y"], [-2 * slope, 3], 1e-6)
 
 
@@ -85,6 +81,11 @@ def test_if_sees_outer_values_and_has_gradients(load):
                    else_branch = e () => (float u) { u = Mul(x, x) }> }""")
     function = sd.function(["c", "x"], ["y", *sd.grad("y", ["x", "w"])])
     assert (function(True, 3), function(False, 3)) == ((15, 5, 3), (9, 6, 0))
+
+
+def test_an_attribute_of_the_wrong_type_is_refused(load):
+    with pytest.raises(samediff.FormatError, match="'then_branch' must be of type GRAPH"):
+        load("g (bool c) => (float y) { y = If<then_branch = 1, else_branch = 2>(c) }")
 
 
 POWERS = """g (int64 most, bool go, float x) => (float last, float[?] all) {{

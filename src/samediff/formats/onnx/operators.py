@@ -27,13 +27,20 @@ def node_name(node: onnx.NodeProto) -> str:
     return node.name or (node.output[0] if node.output else "")
 
 
-def check_version(op_type: str, opset: int) -> None:
+def check_schema(node: onnx.NodeProto, opset: int) -> None:
+    """Check the version of a standard operator, and the types of its attributes."""
+    op_type = node.op_type
     if not onnx.defs.has(op_type):
         return  # a user's own
     if not onnx.defs.has(op_type, opset):
         raise FormatError(f"opset {opset} has no such operator")
     if opset < _OLDEST_OPSET and onnx.defs.get_schema(op_type, _OLDEST_OPSET).since_version > opset:
         raise UnsupportedError(f"its version in opset {opset} is not supported")
+    declared = onnx.defs.get_schema(op_type, opset).attributes
+    for attribute in node.attribute:
+        if attribute.name in declared and attribute.type != declared[attribute.name].type.value:
+            kind = declared[attribute.name].type.name
+            raise FormatError(f"the attribute {attribute.name!r} must be of type {kind}")
 
 
 class Operators:

@@ -28,7 +28,7 @@ from samediff.formats.onnx.functions import (
     standard_body,
 )
 from samediff.formats.onnx.node import OnnxNode
-from samediff.formats.onnx.operators import Operators, check_version, node_name
+from samediff.formats.onnx.operators import Operators, check_schema, node_name
 from samediff.formats.onnx.tensors import array_of
 from samediff.ops import shapes
 from samediff.ops.variable import Variable, variable_of
@@ -145,7 +145,7 @@ class Scope:
         if operator not in CONVERTERS:
             return self._inline(proto, inputs, origin)
         if not domain:
-            check_version(proto.op_type, self.opsets.get("", 0))
+            check_schema(proto, self.opsets.get("", 0))
         # Identity takes sequences and optionals too. Naming its result adds a node where needed.
         if operator == "Identity" and len(inputs) == 1 and not proto.attribute:
             return inputs[0]
