@@ -295,7 +295,7 @@ def test_a_gradient_can_be_taken_of_a_masked_softmax(sd):
 
 
 def test_a_long_chain_of_views():
-    x = y = SameDiff().var("x", [[1.0, 2.0], [3.0, 4.0]])
+    y = SameDiff().var("x", [[1.0, 2.0], [3.0, 4.0]])
     for _ in range(1001):
         y = y[::-1].T
     assert y.eval().tolist() == [[3, 1], [4, 2]]
