@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint format score check-models bench clean
+.PHONY: demo test lint format check-models bench clean
 .SECONDARY:
 
 demo: $(VENV)/.extra-demo
@@ -21,9 +21,10 @@ format: $(VENV)/.group-lint
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-# Downloads MiniLM, and holds its outputs and gradients against onnxruntime and PyTorch.
+# Downloads MiniLM, and holds its outputs, gradients and fine-tuning against onnxruntime and PyTorch.
 check-models: $(VENV)/.group-peers
 	$(BIN)/python benchmarks/check_minilm.py
+	$(BIN)/python benchmarks/check_finetuning.py
 
 # Times us beside the peers. ONLY=zeta picks workloads by name.
 bench: $(VENV)/.group-peers

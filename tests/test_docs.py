@@ -17,23 +17,19 @@ def read(page):
     return (ROOT / page).read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        "README.md",
-        "docs/graphs.md",
-        "docs/using-ops.md",
-        "docs/control-flow.md",
-        "docs/gradients.md",
-        "docs/editing.md",
-        "docs/training.md",
-        "docs/custom-ops.md",
-    ],
-)
-def test_samples_run(page):
-    samples = re.findall(r"```python\n(.*?)```", read(page), re.DOTALL)
-    assert samples
-    exec("\n".join(samples), {})
+PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if "```python" in read(page)])
+def test_samples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    # A sample's converter is registered for this test alone.
+    with mock.patch.dict(CONVERTERS):
+        exec("\n".join(re.findall(r"```python\n(.*?)```", read(page), re.DOTALL)), {})
+
+
+def test_the_readme_links_every_page():
+    assert [page for page in PAGES[1:] if f"({page})" not in read("README.md")] == []
 
 
 def test_the_onnx_page_lists_what_is_not_read():
@@ -49,12 +45,6 @@ def test_the_onnx_page_lists_what_is_not_read():
     assert [f"com.microsoft.{name}" for name in microsoft] == sorted(
         name for name in CONVERTERS if name.startswith("com.microsoft.")
     )
-
-
-def test_the_onnx_samples_run():
-    # The sample's converter is registered for this test alone.
-    with mock.patch.dict(CONVERTERS):
-        test_samples_run("docs/onnx.md")
 
 
 def test_the_spirals_example_learns(capsys):

@@ -1,6 +1,20 @@
 """Typed computation graphs with exact gradients, compiled to native code through LLVM."""
 
-from samediff import bitwise, cnn, fft, image, linalg, loss, math, nn, random, rnn, testing
+from samediff import (
+    bitwise,
+    cnn,
+    fft,
+    image,
+    inspection,
+    linalg,
+    loss,
+    math,
+    nn,
+    random,
+    rnn,
+    testing,
+    training,
+)
 from samediff.core.errors import (
     AllocationError,
     ArgumentError,
@@ -21,6 +35,7 @@ from samediff.core.errors import (
 from samediff.core.settings import get_num_threads, set_num_threads
 from samediff.editing import Match, Pattern
 from samediff.facade import SameDiff, load
+from samediff.formats import SaveError
 from samediff.ops.arithmetic import (
     floor_mod as scalar_floor_mod,
     maximum as scalar_max,
@@ -109,6 +124,7 @@ from samediff.ops.shapes import (
 from samediff.ops.tensor_array import TensorArray
 from samediff.ops.variable import Variable
 from samediff.runtime.function import Function
+from samediff.training.step import NonFiniteError
 
 __all__ = [
     "AllocationError",
@@ -123,11 +139,13 @@ __all__ = [
     "GraphError",
     "Match",
     "ModelNotFoundError",
+    "NonFiniteError",
     "Op",
     "OutOfRangeError",
     "Pattern",
     "SameDiff",
     "SameDiffError",
+    "SaveError",
     "ShapeError",
     "TensorArray",
     "UnknownNameError",
@@ -168,6 +186,7 @@ __all__ = [
     "gte",
     "identity",
     "image",
+    "inspection",
     "invert_permutation",
     "is_numeric_tensor",
     "linalg",
@@ -246,6 +265,7 @@ __all__ = [
     "testing",
     "tile",
     "top_k",
+    "training",
     "transpose",
     "unique",
     "unsorted_segment_max",
