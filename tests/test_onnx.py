@@ -1,5 +1,6 @@
 """The ONNX importer, against the standard's own test cases and onnx's reference evaluator."""
 
+import re
 import warnings
 
 import numpy as np
@@ -15,9 +16,9 @@ from samediff.formats.onnx.converters import CONVERTERS
 
 @pytest.fixture
 def load(tmp_path):
-    def save_and_load(model):
+    def save_and_load(model, backend=None):
         onnx.save(model, tmp_path / "model.bin", format="protobuf")
-        return samediff.load(tmp_path / "model.bin")
+        return samediff.load(tmp_path / "model.bin", backend=backend)
 
     return save_and_load
 
@@ -33,16 +34,26 @@ def plain(value):
     return numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
 
 
-@pytest.mark.parametrize("op_type", sorted(CONVERTERS))
-def test_standard_cases_pass_or_are_refused(op_type, standard_cases, load):
+# Their expected values are one draw from NumPy's generator, which the standard does not prescribe.
+DRAWN = re.compile(r"test_bernoulli.*|test_training_dropout(_default)?(_mask)?")
+
+
+def is_for_a_tensor_converter(case):
+    graph = case.model.graph
+    first, *others = graph.node
+    dense = all(x.type.HasField("tensor_type") for x in [*graph.input, *graph.output])
+    return dense and not others and first.op_type in CONVERTERS and not DRAWN.fullmatch(case.name)
+
+
+def test_standard_cases_pass_unless_their_type_is_refused(standard_cases, load):
     passed = 0
-    for case in standard_cases:
-        if [node.op_type for node in case.model.graph.node] != [op_type]:
-            continue
+    for case in filter(is_for_a_tensor_converter, standard_cases):
         try:
-            sd = load(case.model)
-        except samediff.UnsupportedError:
-            continue
+            sd = load(case.model, "reference")
+        except samediff.UnsupportedError as error:
+            if "element type" in str(error):
+                continue
+            raise
         for inputs, outputs in case.data_sets:
             results = sd.function(sd.inputs, sd.outputs)(*map(plain, inputs))
             for got, want in zip(results, map(plain, outputs), strict=True):
@@ -52,7 +63,7 @@ def test_standard_cases_pass_or_are_refused(op_type, standard_cases, load):
                     got.astype(float), want.astype(float), rtol, case.atol, err_msg=case.name
                 )
         passed += 1
-    assert passed
+    assert passed >= 1060
 
 
 def model_of(text, **weights):
@@ -152,13 +163,90 @@ def test_integer_division_keeps_onnxs_type_and_rounding(load):
     )
 
 
+# What the standard's cases lack: open sizes, constant settings, old versions and compiled code.
+ON_IMAGES = [
+    (11, "y = Conv<pads = [1, 0, 2, 1], dilations = [2, 1]>(x, w)"),
+    (11, "y = ConvTranspose<strides = [2, 3], pads = [1, 0, 0, 1]>(x, w)"),
+    (11, "y = MaxPool<kernel_shape = [3, 2], strides = [2, 2], ceil_mode = 1>(x)"),
+    (7, "y = Pad<pads = [0, 0, 2, 0, 0, 0, 1, 3], value = 1.5>(x)"),
+    (11, "a, y = Split<axis = 1, split = [1, 1]>(x)"),
+    (13, 's = Constant<value = float[4] {1, 1, 2, 1.5}>() y = Resize<mode = "linear">(x, , s)'),
+    (13, 's = Constant<value = float[4] {1, 1, 0.6, 3}>() y = Resize<mode = "cubic">(x, , s)'),
+    (20, "g = Sin(x) t = Transpose<perm = [0, 2, 3, 1]>(g) y = GridSample(x, t)"),
+]
+
+
+@pytest.mark.parametrize(("opset", "body"), ON_IMAGES)
+def test_images_of_open_size(opset, body, load):
+    numbers = np.random.default_rng(3)
+    model = tiny(body, opset, "(float[n, 2, h, v] x) => (float[?, ?, ?, ?] y)")
+    weights = numbers.normal(size=(2, 2, 3, 3)).astype("f4")
+    model.graph.initializer.append(numpy_helper.from_array(weights, "w"))
+    sd = load(model)
+    for shape in [(2, 2, 5, 6), (1, 2, 8, 4)]:
+        feeds = {"x": numbers.normal(size=shape).astype("f4")}
+        (want,) = ReferenceEvaluator(model).run(None, feeds)
+        np.testing.assert_allclose(sd.output(feeds)["y"], want, atol=1e-5, strict=True)
+
+
+def test_hardmax_before_opset_13_spans_the_trailing_axes(load):
+    marked = load(tiny("y = Hardmax<axis = 1>(x)")).output({"x": np.arange(8.0).reshape(2, 2, 2)})
+    assert marked["y"].tolist() == [[[0, 0], [0, 1]]] * 2
+
+
+def test_element_indices_do_not_broadcast(load):
+    signature = "(float[2, 3] x, int64[1, 2] i) => (float[1, 2] y)"
+    sd = load(tiny("y = GatherElements<axis = 1>(x, i)", 13, signature))
+    assert sd.output({"x": [[1, 2, 3], [4, 5, 6]], "i": [[-1, 0]]})["y"].tolist() == [[3, 1]]
+
+
+def test_a_padded_sequence_gives_what_it_gives_alone(load):
+    numbers = np.random.default_rng(4)
+    shapes = {"w": (2, 12, 2), "r": (2, 12, 3), "b": (2, 24)}
+    weights = {name: numbers.normal(size=shape).astype("f4") for name, shape in shapes.items()}
+    text = """<ir_version: 8, opset_import: ["": 14]>
+        g (float[t, n, 2] x, int32[n] lengths) => (float[t, 2, n, 3] y, float[2, n, 3] h) {
+            y, h = LSTM<direction = "%s", hidden_size = 3>(x, w, r, b%s)
+        }"""
+    x = numbers.normal(size=(4, 2, 2)).astype("f4")
+    sd = load(model_of(text % ("bidirectional", ", lengths"), **weights))
+    got = sd.output({"x": x, "lengths": [4, 2]})
+    assert not got["y"][2:, :, 1].any()
+    for way, step in enumerate([1, -1]):
+        alone = model_of(text % ("forward", ""), **{k: v[way, None] for k, v in weights.items()})
+        y, h = ReferenceEvaluator(alone).run(None, {"x": x[:2, 1:][::step]})
+        np.testing.assert_allclose(got["y"][:2, way, 1], y[::step, 0, 0], atol=1e-5)
+        np.testing.assert_allclose(got["h"][way, 1], h[0, 0], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("body", "mean", "deviation"),
+    [
+        ("y = RandomNormal<shape = [20000], mean = 1.0, scale = 2.0>()", 1, 2),
+        ("y = RandomUniformLike<low = 1.0, high = 3.0>(x)", 2, 3**-0.5),
+        ("y = Bernoulli(x)", 0.2, 0.4),
+        ("t = Constant<value = bool {1}>() y, kept = Dropout(x, , t)", 0.2, 0.2),
+        (
+            "p = Constant<value = float[1, 2] {0.8, 0.2}>() logits = Log(p) "
+            "y = Multinomial<sample_size = 20000>(logits)",
+            0.2,
+            0.4,
+        ),
+    ],
+)
+def test_random_operators(body, mean, deviation, load):
+    sd = load(tiny(body, 15, "(float[20000] x) => (float[20000] y)"), "reference")
+    drawn = sd.output({"x": np.full(20000, 0.2)})["y"]
+    assert (drawn.mean(), drawn.std()) == pytest.approx((mean, deviation), abs=0.04 * deviation)
+
+
 @pytest.mark.parametrize(
     ("model", "error", "message"),
     [
         (
-            tiny("a = Hardmax(x) b = Hardmax(a) y = my.Thing(b)"),
+            tiny("a = StringNormalizer(x) b = StringNormalizer(a) y = my.Thing(b)"),
             samediff.UnsupportedError,
-            r"Hardmax \(2, such as 'a'\), my.Thing \(1, such as 'y'\)",
+            r"StringNormalizer \(2, such as 'a'\), my.Thing \(1, such as 'y'\)",
         ),
         (tiny("y = Relu<slope = 2>(x)"), samediff.UnsupportedError, "attribute 'slope'"),
         (tiny("y = Add(x, x)", 6), samediff.UnsupportedError, "opset 6"),

@@ -1,0 +1,142 @@
+"""Arithmetic, logic, casts and activations."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from samediff.core.dtypes import (
+    BOOL,
+    FLOATS,
+    UINT8,
+)
+from samediff.core.errors import FormatError
+from samediff.formats.onnx.converters.table import converts, in_dtype
+from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.onnx.tensors import dtype_of
+from samediff.ops import (
+    activations,
+    arithmetic,
+    bits,
+    logic,
+)
+from samediff.ops.registry import execute, get_op
+
+# An operator without attributes needs only its name here: the registry knows its op.
+_DIRECT = """
+    Abs Acos Acosh Add And Asin Asinh Atan Atanh BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Ceil Cos
+    Cosh Det Equal Exp Floor Greater GreaterOrEqual Identity IsNaN Less LessOrEqual Log MatMul Mul
+    Neg NonZero Not Or Reciprocal Relu Round Sigmoid Sign Sin Sinh Size Softplus Softsign Sqrt Sub
+    Tan Tanh Tile Where Xor
+""".split()  # noqa: SIM905
+
+
+@converts(*_DIRECT)
+def _direct(node: OnnxNode) -> Any:
+    return get_op(onnx=node.op_type)(*node.inputs)
+
+
+@converts("Erf", "Pow")
+def _in_type_of_first(node: OnnxNode) -> Any:
+    return in_dtype(_direct(node), node.input(0).dtype)
+
+
+@converts("Div")
+def _div(node: OnnxNode) -> Any:
+    divide = arithmetic.div if node.input(0).dtype in FLOATS else arithmetic.truncate_div
+    return divide(*node.inputs)
+
+
+@converts("Mod")
+def _mod(node: OnnxNode) -> Any:
+    return (arithmetic.mod if node.take("fmod", 0) else arithmetic.floor_mod)(*node.inputs)
+
+
+@converts("Max", "Min")
+def _extremum(node: OnnxNode) -> Any:
+    return functools.reduce(get_op(onnx=node.op_type), node.inputs[1:], node.input(0))
+
+
+@converts("Sum")
+def _sum(node: OnnxNode) -> Any:
+    return arithmetic.merge_add(node.inputs)
+
+
+@converts("Clip")
+def _clip(node: OnnxNode) -> Any:
+    bounds = node.moved("min", 1, 11, None), node.moved("max", 2, 11, None)
+    return arithmetic.clip_by_value(node.input(0), *bounds)
+
+
+@converts("Cast", "CastLike")
+def _cast(node: OnnxNode) -> Any:
+    # These two concern only the 8-bit floats, which are refused by type.
+    node.take("saturate", None)
+    node.take("round_mode", None)
+    dtype = dtype_of(node.take("to")) if node.op_type == "Cast" else node.input(1).dtype
+    return node.input(0).astype(dtype)
+
+
+@converts("Gelu")
+def _gelu(node: OnnxNode) -> Any:
+    return activations.gelu(node.input(0), approximate=node.take("approximate", "none"))
+
+
+@converts("Mean")
+def _mean(node: OnnxNode) -> Any:
+    return get_op(onnx="Mean")(node.inputs)
+
+
+@converts("Expm1", "Log1p")
+def _by_lower_case_name(node: OnnxNode) -> Any:
+    return execute(node.op_type.lower(), *node.inputs)
+
+
+@converts("IsInf")
+def _is_inf(node: OnnxNode) -> Any:
+    x = node.input(0)
+    found = logic.is_infinite(x)
+    if not node.take("detect_negative", 1):
+        found = found & (x > 0)
+    return found if node.take("detect_positive", 1) else found & (x < 0)
+
+
+@converts("BitShift")
+def _bit_shift(node: OnnxNode) -> Any:
+    shift = {"LEFT": bits.left_shift, "RIGHT": bits.right_shift}.get(node.take("direction"))
+    if shift is None:
+        raise FormatError("the direction must be LEFT or RIGHT")
+    return shift(*node.inputs)
+
+
+@converts("BitCast")
+def _bit_cast(node: OnnxNode) -> Any:
+    x, dtype = node.input(0), dtype_of(node.take("to"))
+    if dtype.itemsize != x.dtype.itemsize:
+        raise FormatError(f"{x.dtype} and {dtype} differ in width")
+    if dtype == BOOL:
+        return in_dtype(x, BOOL)
+    return bits.bitcast(in_dtype(x, UINT8) if x.dtype == BOOL else x, dtype)
+
+
+@converts("Elu", "LeakyRelu")
+def _with_alpha(node: OnnxNode) -> Any:
+    alpha = node.take("alpha", 1.0 if node.op_type == "Elu" else 0.01)
+    return get_op(onnx=node.op_type)(node.input(0), alpha)
+
+
+@converts("Selu")
+def _selu(node: OnnxNode) -> Any:
+    alpha, gamma = node.take("alpha", 1.6732631921768188), node.take("gamma", 1.0507010221481323)
+    return activations.elu(node.input(0), alpha) * gamma
+
+
+@converts("HardSigmoid")
+def _hard_sigmoid(node: OnnxNode) -> Any:
+    return activations.hard_sigmoid(node.input(0), node.take("alpha", 0.2), node.take("beta", 0.5))
+
+
+@converts("PRelu")
+def _prelu(node: OnnxNode) -> Any:
+    x, slope = node.input(0), node.input(1)
+    return activations.prelu(x, slope) if x.dtype in FLOATS else logic.where(x < 0, x * slope, x)

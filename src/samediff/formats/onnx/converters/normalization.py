@@ -1,0 +1,128 @@
+"""Normalisation, softmax and dropout."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from samediff.core.dtypes import (
+    BOOL,
+    FLOAT32,
+    working_type,
+)
+from samediff.core.errors import FormatError, UnsupportedError
+from samediff.formats.onnx.converters.operands import (
+    axes_from,
+    rank_of,
+)
+from samediff.formats.onnx.converters.sources import drop_seed
+from samediff.formats.onnx.converters.table import converts, in_dtype
+from samediff.formats.onnx.node import OnnxNode
+from samediff.ops import (
+    arithmetic,
+    creation,
+    layers,
+)
+from samediff.ops.cnn import pooling
+from samediff.ops.dropout import dropout
+from samediff.ops.registry import get_op
+from samediff.ops.variable import Variable
+
+
+@converts("Softmax", "LogSoftmax")
+def _softmax(node: OnnxNode) -> Any:
+    x = node.input(0)
+    # Before opset 13, the input was taken as a matrix whose columns began at the axis.
+    axes = node.take("axis", -1) if node.opset >= 13 else axes_from(node.take("axis", 1), x)
+    return get_op(onnx=node.op_type)(x, axes)
+
+
+@converts("LayerNormalization")
+def _layer_normalization(node: OnnxNode) -> Any:
+    # The statistics are taken in float32 or better, whichever type this asks for.
+    node.take("stash_type", None)
+    x = node.input(0)
+    axes, epsilon = axes_from(node.take("axis", -1), x), node.take("epsilon", 1e-5)
+    result = layers.layer_norm(x, node.input(1), node.optional(2), axes, epsilon=epsilon)
+    if not any(node.output_names[1:]):
+        return result
+    single = in_dtype(x, FLOAT32)
+    variance = single.var(axes, keepdims=True)
+    return result, single.mean(axes, keepdims=True), arithmetic.rsqrt(variance + epsilon)
+
+
+def _widened(x: Variable) -> Any:
+    return in_dtype(x, working_type(x.dtype))
+
+
+@converts("RMSNormalization")
+def _rms_normalization(node: OnnxNode) -> Any:
+    node.take("stash_type", None)
+    x, gain = node.input(0), node.input(1)
+    axes, epsilon = axes_from(node.take("axis", -1), x), node.take("epsilon", 1e-5)
+    return in_dtype(layers.rms_norm(x, gain, axes, epsilon=epsilon), gain.dtype)
+
+
+@converts("BatchNormalization")
+def _batch_normalization(node: OnnxNode) -> Any:
+    x, gain, bias, mean, variance = map(node.input, range(5))
+    epsilon, momentum = node.take("epsilon", 1e-5), node.take("momentum", 0.9)
+    channels = 1 if node.take("spatial", 1) else axes_from(1, x)
+
+    def normalized(mean: Variable, variance: Variable) -> Any:
+        result = layers.batch_norm(x, mean, variance, gain, bias, channels, epsilon=epsilon)
+        return in_dtype(result, x.dtype)
+
+    def moved(running: Variable, batch: Variable) -> Any:
+        return in_dtype(_widened(running) * momentum + batch * (1 - momentum), running.dtype)
+
+    if not node.take("training_mode", 0):
+        if any(node.output_names[1:]):
+            raise UnsupportedError("statistics are given only with training_mode, from opset 14")
+        return normalized(mean, variance)
+    wide, others = _widened(x), [0, *range(2, rank_of(x))]
+    centre, spread = wide.mean(others), wide.var(others)
+    return normalized(centre, spread), moved(mean, centre), moved(variance, spread)
+
+
+@converts("InstanceNormalization")
+def _instance_normalization(node: OnnxNode) -> Any:
+    x = node.input(0)
+    spatial = list(range(2, rank_of(x)))
+    gain, bias = (node.input(i)[(..., *[None] * len(spatial))] for i in (1, 2))
+    return layers.layer_norm(x, gain, bias, spatial, epsilon=node.take("epsilon", 1e-5))
+
+
+@converts("LpNormalization")
+def _lp_normalization(node: OnnxNode) -> Any:
+    x, order = node.input(0), node.take("p", 2)
+    if order not in (1, 2):
+        raise FormatError(f"p must be 1 or 2, got {order}")
+    wide = _widened(x)
+    norm = get_op(onnx=f"ReduceL{order}")(wide, node.take("axis", -1), keepdims=True)
+    return in_dtype(arithmetic.divide_no_nan(wide, norm), x.dtype)
+
+
+@converts("LRN")
+def _lrn(node: OnnxNode) -> Any:
+    size = node.take("size")
+    if size < 1:
+        raise FormatError(f"the size must be positive, got {size}")
+    return pooling.local_response_normalization(
+        node.input(0),
+        ((size - 1) // 2, size // 2),
+        bias=node.take("bias", 1.0),
+        alpha=node.take("alpha", 1e-4) / size,
+        beta=node.take("beta", 0.75),
+    )
+
+
+@converts("Dropout")
+def _dropout(node: OnnxNode) -> Any:
+    drop_seed(node)
+    x, rate, training = node.input(0), node.moved("ratio", 1, 12, 0.5), node.optional(2)
+    if not any(node.output_names[1:]):
+        return x if training is None else dropout(x, rate, training=training)
+    if training is None:
+        return x, creation.ones_like(x, BOOL if node.opset >= 10 else x.dtype)
+    factors = dropout(creation.ones_like(x, working_type(x.dtype)), rate, training=training)
+    return in_dtype(x * factors, x.dtype), factors != 0

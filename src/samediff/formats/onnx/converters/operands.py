@@ -1,0 +1,89 @@
+"""What converters ask of their inputs and attributes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from samediff.core.dtypes import (
+    INT64,
+    Array,
+    DType,
+)
+from samediff.core.errors import FormatError, UnsupportedError
+from samediff.formats.onnx.converters.table import in_dtype
+from samediff.formats.onnx.node import OnnxNode
+from samediff.ops import (
+    creation,
+    shapes,
+)
+from samediff.ops.variable import Variable
+
+
+def choice(node: OnnxNode, name: str, *allowed: str) -> str:
+    """An attribute that is one of these words, by default the first."""
+    found: str = node.take(name, allowed[0])
+    if found not in allowed:
+        raise UnsupportedError(f"{name} must be one of {', '.join(allowed)}, got {found!r}")
+    return found
+
+
+def rank_of(x: Variable) -> int:
+    if x.ndim is None:
+        raise UnsupportedError(f"the rank of {x.name!r} must be known")
+    return x.ndim
+
+
+def axis_of(x: Variable, axis: int) -> int:
+    """The axis, counted from the front."""
+    rank = rank_of(x)
+    if not -rank <= axis < rank:
+        raise FormatError(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def axes_from(axis: int, x: Variable) -> list[int]:
+    """`axis` and all the axes after it."""
+    if axis >= 0 and x.ndim is None:
+        raise UnsupportedError("the input's rank must be known, or the axis counted from the end")
+    return list(range(axis, 0 if axis < 0 else max(x.ndim or 0, axis + 1)))
+
+
+def fixed_size(x: Variable, axis: int) -> int:
+    size = (x.shape or ())[axis_of(x, axis)]
+    if not isinstance(size, int):
+        raise UnsupportedError(f"the size of axis {axis} of {x.name!r} must be fixed")
+    return size
+
+
+def length_of(x: Variable, axis: int) -> Any:
+    """The size of an axis, as an int64 scalar."""
+    return shapes.size_at(x, axis)
+
+
+def sizes_in(x: Variable) -> list[Any]:
+    return [length_of(x, axis) for axis in range(rank_of(x))]
+
+
+def known(x: Any) -> Array | None:
+    """The value of an attribute or a constant, or None for what is fed or computed."""
+    if isinstance(x, Variable):
+        return x.value if x.kind == "constant" else None
+    return np.asarray(x)
+
+
+def constant(beside: Variable, value: Any, dtype: DType) -> Any:
+    """A Variable in the graph of another, so that arithmetic on it adds nodes."""
+    return shapes.identity.add_to(beside.tensor.graph, np.asarray(value, dtype))
+
+
+def steps(beside: Variable, count: Any, dtype: DType = INT64) -> Any:
+    """0 to count - 1."""
+    return in_dtype(creation.arange.add_to(beside.tensor.graph, count, dtype=INT64), dtype)
+
+
+def positions(x: Variable, axis: int) -> Any:
+    """The positions along one axis of x, shaped to broadcast to it."""
+    later = rank_of(x) - 1 - axis_of(x, axis)
+    return steps(x, length_of(x, axis))[(slice(None), *[None] * later)]

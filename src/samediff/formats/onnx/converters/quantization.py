@@ -1,0 +1,141 @@
+"""Linear quantisation to 8 and 16-bit integers, and products of such integers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from samediff.core.dtypes import (
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    INT32,
+    UINT8,
+    DType,
+    working_type,
+)
+from samediff.formats.onnx.converters.operands import (
+    axis_of,
+    length_of,
+    rank_of,
+    steps,
+)
+from samediff.formats.onnx.converters.table import converts, in_dtype
+from samediff.formats.onnx.converters.windows import convolve
+from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.onnx.tensors import dtype_of
+from samediff.ops import (
+    arithmetic,
+    indexing,
+    logic,
+    products,
+)
+from samediff.ops.variable import Variable
+
+
+def _along(parameter: Variable, x: Variable, axis: int, block: int = 0) -> Any:
+    """A scale or a zero point for all of x, for each position of an axis, or for each block."""
+    if block:
+        return indexing.gather(parameter, steps(x, length_of(x, axis)) // block, axis)
+    if parameter.shape in ((), (1,)):
+        return parameter.reshape(())
+    later = -axis - 1 if axis < 0 else rank_of(x) - axis_of(x, axis) - 1
+    return parameter.reshape([-1, *[1] * later])
+
+
+def _parameters(node: OnnxNode) -> tuple[Any, Any]:
+    """The scale and the zero point or None, shaped to broadcast to the first input."""
+    layout = node.input(0), node.take("axis", 1), node.take("block_size", 0)
+    zero = node.optional(2)
+    return _along(node.input(1), *layout), None if zero is None else _along(zero, *layout)
+
+
+def _dtype_or(node: OnnxNode, name: str, default: DType) -> DType:
+    code = node.take(name, 0)
+    return dtype_of(code) if code else default
+
+
+def _saturated(scaled: Variable, zero: Variable | None, dtype: DType) -> Any:
+    """A cast saturates by itself. Half floats could not hold the sum."""
+    rounded = arithmetic.rint(in_dtype(scaled, working_type(scaled.dtype)))
+    return in_dtype(rounded if zero is None else rounded + zero, dtype)
+
+
+def _centred(x: Variable, zero: Variable | None) -> Any:
+    wide = in_dtype(x, INT32)
+    return wide if zero is None else wide - in_dtype(zero, INT32)
+
+
+@converts("QuantizeLinear")
+def _quantize(node: OnnxNode) -> Any:
+    # This concerns only the 8-bit floats, which are refused by type.
+    node.take("saturate", None)
+    scale, zero = _parameters(node)
+    dtype = _dtype_or(node, "output_dtype", UINT8 if zero is None else zero.dtype)
+    precision = _dtype_or(node, "precision", scale.dtype if scale.dtype in FLOATS else FLOAT64)
+    return _saturated(in_dtype(node.input(0), precision) / in_dtype(scale, precision), zero, dtype)
+
+
+@converts("DequantizeLinear")
+def _dequantize(node: OnnxNode) -> Any:
+    scale, zero = _parameters(node)
+    dtype = _dtype_or(node, "output_dtype", scale.dtype)
+    return in_dtype(_centred(node.input(0), zero) * in_dtype(scale, working_type(dtype)), dtype)
+
+
+@converts("DynamicQuantizeLinear")
+def _dynamic_quantize(node: OnnxNode) -> Any:
+    # The standard's function body divides 0 by 0 for an input of zeros.
+    x = node.input(0)
+    low, high = arithmetic.minimum(x.min(), 0), arithmetic.maximum(x.max(), 0)
+    scale = logic.where(high == low, 1, (high - low) / 255)
+    zero = _saturated(-low / scale, None, UINT8)
+    return _saturated(x / scale, zero, UINT8), scale, zero
+
+
+def _per_row(parameter: Variable | None) -> Any:
+    """A vector that goes with a left operand has an element for each row."""
+    if parameter is None or rank_of(parameter) != 1:
+        return parameter
+    return parameter.reshape(() if parameter.shape == (1,) else (-1, 1))
+
+
+def _matmul(a: Variable, a_zero: Variable | None, b: Variable, b_zero: Variable | None) -> Any:
+    return products.matmul(_centred(a, _per_row(a_zero)), _centred(b, b_zero))
+
+
+def _centred_filters(weights: Variable, zero: Variable | None) -> Any:
+    return _centred(weights, None if zero is None else _along(zero, weights, 0))
+
+
+def _requantized(
+    total: Variable, scales: Sequence[Variable], scale: Variable, zero: Variable
+) -> Any:
+    first, second, last = (in_dtype(each, FLOAT32) for each in (*scales, scale))
+    return _saturated(in_dtype(total, FLOAT64) * (first * second / last), zero, zero.dtype)
+
+
+@converts("MatMulInteger")
+def _matmul_integer(node: OnnxNode) -> Any:
+    return _matmul(node.input(0), node.optional(2), node.input(1), node.optional(3))
+
+
+@converts("QLinearMatMul")
+def _qlinear_matmul(node: OnnxNode) -> Any:
+    a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = map(node.input, range(8))
+    total = _matmul(a, a_zero, b, b_zero)
+    return _requantized(total, [_per_row(a_scale), b_scale], _per_row(scale), _per_row(zero))
+
+
+@converts("ConvInteger")
+def _conv_integer(node: OnnxNode) -> Any:
+    x = _centred(node.input(0), node.optional(2))
+    return convolve(node, x, _centred_filters(node.input(1), node.optional(3)), None)
+
+
+@converts("QLinearConv")
+def _qlinear_conv(node: OnnxNode) -> Any:
+    x, x_scale, x_zero, weights, w_scale, w_zero, scale, zero = map(node.input, range(8))
+    filters = _centred_filters(weights, w_zero)
+    total = convolve(node, _centred(x, x_zero), filters, node.optional(8))
+    return _requantized(total, [x_scale, _along(w_scale, total, 1)], scale, zero)

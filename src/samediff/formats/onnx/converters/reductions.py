@@ -1,0 +1,94 @@
+"""Reductions, running totals and products of tensors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from samediff.core.dtypes import (
+    FLOATS,
+    INTEGERS,
+    working_type,
+)
+from samediff.formats.onnx.converters.operands import (
+    fixed_size,
+    length_of,
+)
+from samediff.formats.onnx.converters.table import converts, in_dtype
+from samediff.formats.onnx.node import OnnxNode
+from samediff.ops import (
+    lookups,
+    products,
+    rearranging,
+    shapes,
+)
+from samediff.ops.registry import execute, get_op
+from samediff.ops.variable import Variable
+
+
+@converts("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd")
+@converts("ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum", "ReduceLogSumExp")
+def _reduce(node: OnnxNode) -> Any:
+    x, op_type = node.input(0), node.op_type
+    axes = node.moved("axes", 1, 13 if op_type == "ReduceSum" else 18, [])
+    count = fixed_size(axes, 0) if isinstance(axes, Variable) and axes.ndim != 0 else None
+    is_empty = count == 0 if isinstance(axes, Variable) else not axes
+    idles = node.take("noop_with_empty_axes", 0)
+    chosen = ([] if idles else None) if is_empty else axes
+    if x.dtype in INTEGERS and op_type in ("ReduceL1", "ReduceSumSquare"):
+        # The norms would pass through float64, which rounds large integers.
+        x, op_type = abs(x) if op_type == "ReduceL1" else x * x, "ReduceSum"
+    reduce = get_op(onnx="ReduceSum" if op_type == "ReduceLogSum" else op_type)
+    if op_type == "ReduceLogSum" and x.dtype in FLOATS:
+        x = in_dtype(x, working_type(x.dtype))
+    result = reduce(x, chosen, keepdims=bool(node.take("keepdims", 1)))
+    if op_type == "ReduceLogSum":
+        result = execute("log", result)
+    return in_dtype(result, node.input(0).dtype)
+
+
+@converts("ArgMax", "ArgMin")
+def _position(node: OnnxNode) -> Any:
+    x, axis, keepdims = node.input(0), node.take("axis", 0), bool(node.take("keepdims", 1))
+    find = get_op(onnx=node.op_type)
+    if not node.take("select_last_index", 0):
+        return find(x, axis, keepdims=keepdims)
+    return length_of(x, axis) - 1 - find(rearranging.reverse(x, axis), axis, keepdims=keepdims)
+
+
+@converts("Hardmax")
+def _hardmax(node: OnnxNode) -> Any:
+    def marked(x: Variable, axis: int) -> Any:
+        first = execute("argmax", x, axis)
+        return lookups.one_hot(first, length_of(x, axis), axis, dtype=x.dtype)
+
+    x = node.input(0)
+    if node.opset >= 13:
+        return marked(x, node.take("axis", -1))
+    return marked(shapes.flatten_2d(x, node.take("axis", 1)), 1).reshape(shapes.shape_of(x))
+
+
+@converts("CumSum", "CumProd")
+def _cumulate(node: OnnxNode) -> Any:
+    x, flags = node.input(0), {name: bool(node.take(name, 0)) for name in ("exclusive", "reverse")}
+    return execute(node.op_type.lower(), x, node.input(1), dtype=x.dtype, **flags)
+
+
+@converts("Einsum")
+def _einsum(node: OnnxNode) -> Any:
+    result = get_op(onnx="Einsum")(node.take("equation").replace(" ", ""), *node.inputs)
+    return in_dtype(result, node.input(0).dtype)
+
+
+@converts("Gemm")
+def _gemm(node: OnnxNode) -> Any:
+    flips = {
+        "transpose_a": bool(node.take("transA", 0)),
+        "transpose_b": bool(node.take("transB", 0)),
+    }
+    alpha, beta, bias = node.take("alpha", 1.0), node.take("beta", 1.0), node.optional(2)
+    result = products.matmul(node.input(0), node.input(1), **flips)
+    if alpha != 1:
+        result = result * alpha
+    if bias is not None and beta != 0:
+        result = result + (bias if beta == 1 else bias * beta)
+    return in_dtype(result, node.input(0).dtype)

@@ -1,0 +1,169 @@
+"""Sampling images at given points or in boxes, and choosing among boxes."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from samediff.core.dtypes import (
+    FLOATS,
+    INT64,
+    working_type,
+)
+from samediff.core.errors import FormatError, UnsupportedError
+from samediff.formats.onnx.converters.operands import (
+    choice,
+    constant,
+    fixed_size,
+    length_of,
+    positions,
+    rank_of,
+    sizes_in,
+    steps,
+)
+from samediff.formats.onnx.converters.resizing import filter_weights
+from samediff.formats.onnx.converters.table import converts, in_dtype
+from samediff.formats.onnx.node import OnnxNode
+from samediff.ops import (
+    arithmetic,
+    creation,
+    indexing,
+    logic,
+    shapes,
+)
+from samediff.ops.images.boxes import non_max_suppression
+from samediff.ops.variable import Variable
+
+
+def _reflected(at: Any, size: Any, aligned: bool) -> Any:
+    """Positions folded back at the centres of the outer pixels, or else at their edges."""
+    low, span = (0, arithmetic.maximum(size - 1, 1)) if aligned else (-0.5, size)
+    phase = (at - low) % (span * 2)
+    return arithmetic.minimum(phase, span * 2 - phase) + low
+
+
+def _grid_taps(unit: Any, size: Any, mode: str, padding: str, aligned: bool) -> tuple[Any, Any]:
+    """For coordinates from -1 to 1 along one axis, pixels and their weights in a new last axis."""
+    at = ((unit + 1) / 2 * (size - 1) if aligned else ((unit + 1) * size - 1) / 2)[..., None]
+    if mode == "nearest":
+        pixels = arithmetic.rint(_reflected(at, size, aligned) if padding == "reflection" else at)
+        weights = creation.ones_like(at)
+    else:
+        below = arithmetic.floor(at)
+        if mode == "cubic":
+            pixels = below + (steps(unit, 4) - 1)
+            weights = filter_weights(pixels - at, -0.75)
+        else:
+            pixels = below + steps(unit, 2)
+            weights = shapes.concat([below + 1 - at, at - below], -1)
+        if padding == "reflection":
+            pixels = _reflected(pixels, size, aligned)
+    if padding == "zeros":
+        weights = logic.where((pixels < 0) | (pixels >= size), 0, weights)
+    return in_dtype(pixels, INT64).clip(0, size - 1), weights
+
+
+def _pixel_rows(x: Variable) -> Any:
+    """Images as a matrix with a row of channels for each pixel."""
+    batch, channels, *image = sizes_in(x)
+    return x.transpose(0, *range(2, rank_of(x)), 1).reshape([batch * math.prod(image), channels])
+
+
+@converts("GridSample")
+def _grid_sample(node: OnnxNode) -> Any:
+    x, grid = node.input(0), node.input(1)
+    mode = choice(node, "mode", "linear", "nearest", "cubic", "bilinear", "bicubic").removeprefix(
+        "bi"
+    )
+    padding = choice(node, "padding_mode", "zeros", "border", "reflection")
+    aligned, rank = bool(node.take("align_corners", 0)), rank_of(x) - 2
+    if x.dtype not in FLOATS and mode != "nearest":
+        raise UnsupportedError(f"{x.dtype} can be sampled only by nearest neighbours")
+    if fixed_size(grid, -1) != rank:
+        raise FormatError(f"a point of the grid must have {rank} coordinates")
+    grid = in_dtype(grid, working_type(grid.dtype))
+    rows, weights = positions(grid, 0)[..., 0], None
+    # Each image axis adds an axis of taps. The grid lists coordinates from the last axis on.
+    for axis, size in enumerate(sizes_in(x)[2:]):
+        unit = grid[(..., rank - 1 - axis, *[None] * axis)]
+        pixels, own = _grid_taps(unit, size, mode, padding, aligned)
+        rows = rows[..., None] * size + pixels
+        weights = own if weights is None else weights[..., None] * own
+    factors = shapes.expand_dims(weights, -1)
+    taps = logic.where(factors == 0, np.zeros((), x.dtype), indexing.gather(_pixel_rows(x), rows))
+    tap_axes = list(range(rank + 1, 2 * rank + 1))
+    result = shapes.squeeze(taps, tap_axes) if mode == "nearest" else (taps * factors).sum(tap_axes)
+    return in_dtype(result.transpose(0, rank + 1, *range(1, rank + 1)), x.dtype)
+
+
+def _bin_taps(start: Any, extent: Any, bins: int, samples: int, size: Any) -> tuple[Any, Any, Any]:
+    """Pixels and weights as (boxes, bins, samples, 2), and which samples each box has."""
+    start, step = start[:, None, None], (extent / bins)[:, None, None]
+    count = creation.ones_like(step) * samples if samples > 0 else arithmetic.ceil(step)
+    most = samples if samples > 0 else in_dtype(arithmetic.maximum(count.max(), 1), INT64)
+    turn = steps(start, most, start.dtype)
+    at = (
+        start
+        + steps(start, bins)[:, None] * step
+        + (turn + 0.5) * step / arithmetic.maximum(count, 1)
+    )
+    counted = turn < count
+    inside = counted & (at >= -1) & (at <= size)
+    at = at.clip(0, size - 1)[..., None]
+    below = arithmetic.floor(at)
+    weights = logic.where(inside[..., None], shapes.concat([below + 1 - at, at - below], -1), 0)
+    pixels = arithmetic.minimum(in_dtype(below, INT64) + steps(start, 2), size - 1)
+    return pixels, weights, counted
+
+
+@converts("RoiAlign")
+def _roi_align(node: OnnxNode) -> Any:
+    x, boxes, images = map(node.input, range(3))
+    mode, samples = choice(node, "mode", "avg", "max"), node.take("sampling_ratio", 0)
+    transform = choice(node, "coordinate_transformation_mode", "half_pixel", "output_half_pixel")
+    centred = node.opset >= 16 and transform == "half_pixel"
+    boxes = in_dtype(boxes, working_type(x.dtype)) * node.take("spatial_scale", 1.0) - 0.5 * centred
+    extents = boxes[:, 2:] - boxes[:, :2]
+    extents = extents if centred else arithmetic.maximum(extents, 1)
+    height, width = length_of(x, 2), length_of(x, 3)
+    down = _bin_taps(boxes[:, 1], extents[:, 1], node.take("output_height", 1), samples, height)
+    across = _bin_taps(boxes[:, 0], extents[:, 0], node.take("output_width", 1), samples, width)
+    # The axes are the box, (bin, sample, neighbour) down, the same across, and the channel.
+    (top, y_weights), (left, x_weights) = (
+        [each[..., None, None, None] for each in down[:2]],
+        [each[:, None, None, None] for each in across[:2]],
+    )
+    rows = (images[(..., *[None] * 6)] * height + top) * width + left
+    taps = indexing.gather(_pixel_rows(x), rows) * (y_weights * x_weights)[..., None]
+    counted = (
+        down[2][..., None, None, None, None, None]
+        & across[2][:, None, None, None, :, :, None, None]
+    )
+    within = [2, 3, 5, 6]
+    count = counted.sum(within)
+    if mode == "avg":
+        result = taps.sum(within) / arithmetic.maximum(count, 1)
+    else:
+        # The standard takes the greatest weighted neighbour, not the greatest sample.
+        result = logic.where(count > 0, logic.where(counted, taps, -math.inf).max(within), 0)
+    return in_dtype(result.transpose(0, 3, 1, 2), x.dtype)
+
+
+@converts("NonMaxSuppression")
+def _non_max_suppression(node: OnnxNode) -> Any:
+    boxes, scores = node.input(0), node.input(1)
+    most, overlap, least = (
+        default if (given := node.optional(position)) is None else given.reshape(())
+        for position, default in ((2, 0), (3, 0.0), (4, -math.inf))
+    )
+    most = arithmetic.minimum(length_of(boxes, 1), most).clip(0)
+    if node.take("center_point_box", 0):
+        centres, halves = boxes[..., :2], boxes[..., 2:] / 2
+        boxes = shapes.concat([centres - halves, centres + halves], -1)
+    found = [constant(boxes, np.zeros((0, 3)), INT64)]
+    for image, label in np.ndindex(fixed_size(scores, 0), fixed_size(scores, 1)):
+        kept = non_max_suppression(boxes[image], scores[image, label], most, overlap, least)
+        found.append(kept[:, None] * np.array([0, 0, 1]) + np.array([image, label, 0]))
+    return shapes.concat(found)

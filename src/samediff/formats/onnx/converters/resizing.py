@@ -1,0 +1,231 @@
+"""Resize and Upsample, one axis at a time: an output is a weighted sum of a few inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from samediff.core.dtypes import (
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    INT64,
+    working_type,
+)
+from samediff.core.errors import FormatError, UnsupportedError
+from samediff.formats.onnx.converters.operands import (
+    axis_of,
+    choice,
+    constant,
+    fixed_size,
+    known,
+    length_of,
+    rank_of,
+    steps,
+)
+from samediff.formats.onnx.converters.table import converts, in_dtype
+from samediff.formats.onnx.node import OnnxNode
+from samediff.ops import (
+    arithmetic,
+    creation,
+    indexing,
+    logic,
+    shapes,
+)
+from samediff.ops.variable import Variable
+
+_ROUNDINGS: dict[str, Callable[[Any], Any]] = {
+    "round_prefer_floor": lambda at: arithmetic.ceil(at - 0.5),
+    "round_prefer_ceil": lambda at: arithmetic.floor(at + 0.5),
+    "floor": arithmetic.floor,
+    "ceil": arithmetic.ceil,
+}
+_CROP = "tf_crop_and_resize"
+_TRANSFORMS = (
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "align_corners",
+    "asymmetric",
+    "tf_half_pixel_for_nn",
+    _CROP,
+)
+
+
+def filter_weights(distance: Any, cubic_a: float | None) -> Any:
+    """The triangle, or Keys's cubic (1981, equation 4)."""
+    d = abs(distance)
+    if cubic_a is None:
+        return arithmetic.maximum(1 - d, 0)
+    near = (d * (cubic_a + 2) - (cubic_a + 3)) * d * d + 1
+    far = (((d - 5) * d + 8) * d - 4) * cubic_a
+    return logic.where(d < 1, near, logic.where(d < 2, far, 0))
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """An axis goes from `old` to `new`. Its scale is over / under, which keeps ties exact."""
+
+    axis: int
+    old: Any
+    new: Any
+    over: Any
+    under: Any
+    # Where its start and its end are in the region of interest.
+    entry: int
+
+
+def _scaled_size(old: Any, scale: Any, fixed: float | None) -> Any:
+    if fixed is not None and (fixed * 16).is_integer():
+        # Integer arithmetic keeps the size symbolic.
+        numerator, denominator = fixed.as_integer_ratio()
+        return old * numerator // denominator
+    # In float32, as exporters expect: 10 * 0.7 is 7.
+    return in_dtype(in_dtype(old, FLOAT32) * scale, INT64)
+
+
+def _by_scales(x: Variable, axes: Sequence[int], scales: Any, every: bool) -> list[_Axis]:
+    fixed = known(scales)
+    if fixed is not None:
+        if fixed.shape != (len(axes),) or not (fixed > 0).all():
+            raise FormatError(f"there must be {len(axes)} positive scales, got {fixed.tolist()}")
+        scales = constant(x, fixed, FLOAT32)
+    found = []
+    for entry, axis in enumerate(axes):
+        value = None if fixed is None else float(fixed[entry])
+        if every or value != 1:
+            old, scale = length_of(x, axis), scales[entry]
+            size = (x.shape or ())[axis]
+            if value is not None and isinstance(size, int):
+                new = constant(x, np.float32(size) * np.float32(value), INT64)
+            else:
+                new = _scaled_size(old, scale, value)
+            found.append(_Axis(axis, old, new, in_dtype(scale, FLOAT64), 1, entry))
+    return found
+
+
+def _by_sizes(
+    x: Variable, axes: Sequence[int], sizes: Variable, policy: str, every: bool
+) -> list[_Axis]:
+    olds = [length_of(x, axis) for axis in axes]
+    if policy != "stretch":
+        ratios = sizes / shapes.stack(olds)
+        scale = ratios.min() if policy == "not_larger" else ratios.max()
+        return [
+            _Axis(axis, old, in_dtype(old * scale + 0.5, INT64), scale, 1, entry)
+            for entry, (axis, old) in enumerate(zip(axes, olds, strict=True))
+        ]
+    if fixed_size(sizes, 0) != len(axes):
+        raise FormatError(f"there must be {len(axes)} sizes")
+    wanted = creation.fill(sizes, False)
+    found = []
+    for entry, (axis, old) in enumerate(zip(axes, olds, strict=True)):
+        size = wanted.shape[entry]
+        if every or size is None or size != (x.shape or ())[axis]:
+            new = length_of(wanted, entry)
+            found.append(_Axis(axis, old, new, in_dtype(new, FLOAT64), old, entry))
+    return found
+
+
+def _sources(axis: _Axis, transform: str, region: Any) -> Any:
+    """The input position of each output."""
+    at, last = steps(axis.old, axis.new, FLOAT64), axis.old - 1
+    if transform in ("align_corners", _CROP):
+        spread = at * last / arithmetic.maximum(axis.new - 1, 1)
+        if transform != _CROP:
+            return spread
+        start, end = region[0, axis.entry], region[1, axis.entry]
+        return start * last + (end - start) * logic.where(axis.new > 1, spread, last / 2)
+    if transform == "asymmetric":
+        return at * axis.under / axis.over
+    centres = (at + 0.5) * axis.under / axis.over
+    if transform == "tf_half_pixel_for_nn":
+        return centres
+    if transform == "half_pixel_symmetric":
+        centres = centres + (axis.old - axis.new * axis.under / axis.over) / 2
+    if transform == "pytorch_half_pixel":
+        return logic.where(axis.new > 1, centres - 0.5, 0)
+    return centres - 0.5
+
+
+def _picked(x: Variable, axis: _Axis, pixels: Any) -> Any:
+    return indexing.gather(x, in_dtype(pixels, INT64).clip(0, axis.old - 1), axis.axis)
+
+
+def _filtered(
+    x: Variable, axis: _Axis, at: Any, cubic_a: float | None, antialias: bool, excludes: bool
+) -> Any:
+    reach: Any = 1 if cubic_a is None else 2
+    stretch = arithmetic.maximum(axis.under / axis.over, 1) if antialias else 1
+    if antialias:
+        reach = in_dtype(arithmetic.ceil(stretch * reach), INT64)
+    pixels = arithmetic.floor(at)[:, None] + (steps(x, reach * 2) + 1 - reach)
+    weights = filter_weights((pixels - at[:, None]) / stretch, cubic_a)
+    if excludes:
+        weights = logic.where((pixels >= 0) & (pixels < axis.old), weights, 0)
+    if excludes or antialias:
+        weights = arithmetic.divide_no_nan(weights, weights.sum(1, keepdims=True))
+    weights = in_dtype(weights, x.dtype)[(..., *[None] * (rank_of(x) - axis.axis - 1))]
+    # A pixel without weight must not spread its NaN or infinity.
+    return (logic.where(weights == 0, 0, _picked(x, axis, pixels)) * weights).sum(axis.axis + 1)
+
+
+def _given(node: OnnxNode, position: int) -> Variable | None:
+    """In opset 11, an empty tensor stands for an input that is left out."""
+    found = node.optional(position)
+    return None if found is None or found.shape == (0,) else found
+
+
+def _resized_axes(node: OnnxNode, every: bool) -> list[_Axis]:
+    x = node.input(0)
+    axes = [axis_of(x, axis) for axis in node.take("axes", range(rank_of(x)))]
+    policy = choice(node, "keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
+    if node.opset < 11:
+        return _by_scales(x, axes, node.moved("scales", 1, 9), every)
+    scales, sizes = _given(node, 2), _given(node, 3)
+    if sizes is not None:
+        return _by_sizes(x, axes, sizes, policy, every)
+    if scales is None:
+        raise FormatError("there must be either scales or sizes")
+    return _by_scales(x, axes, scales, every)
+
+
+@converts("Resize", "Upsample")
+def _resize(node: OnnxNode) -> Any:
+    x, is_old = node.input(0), node.opset < 11
+    mode = choice(node, "mode", "nearest", "linear", "cubic")
+    transform = (
+        "asymmetric" if is_old else choice(node, "coordinate_transformation_mode", *_TRANSFORMS)
+    )
+    rounding = _ROUNDINGS[choice(node, "nearest_mode", *_ROUNDINGS)]
+    cubic_a, outside = node.take("cubic_coeff_a", -0.75), node.take("extrapolation_value", 0.0)
+    flags = [bool(node.take(name, 0)) for name in ("antialias", "exclude_outside")]
+    region = in_dtype(node.input(1), FLOAT64).reshape(2, -1) if transform == _CROP else None
+    if mode != "nearest" and x.dtype not in FLOATS:
+        raise UnsupportedError(f"{x.dtype} can be resized only by nearest neighbours")
+    result = x if mode == "nearest" else in_dtype(x, working_type(x.dtype))
+    inside = None
+    for axis in _resized_axes(node, every=transform == _CROP):
+        at = _sources(axis, transform, region)
+        if mode != "nearest":
+            result = _filtered(result, axis, at, cubic_a if mode == "cubic" else None, *flags)
+        else:
+            # Scales are float32, so positions are no finer: 1 / 0.33333334 is 3.
+            near = in_dtype(at, FLOAT32)
+            if is_old:
+                shrinks = axis.over < axis.under
+                pixels = logic.where(shrinks, arithmetic.ceil(near), arithmetic.floor(near))
+            else:
+                pixels = rounding(near)
+            result = _picked(result, axis, pixels)
+        if transform == _CROP:
+            within = ((at >= 0) & (at <= axis.old - 1))[
+                (..., *[None] * (rank_of(x) - axis.axis - 1))
+            ]
+            inside = within if inside is None else inside & within
+    if inside is not None:
+        result = logic.where(inside, result, in_dtype(constant(x, outside, FLOAT32), result.dtype))
+    return in_dtype(result, x.dtype)

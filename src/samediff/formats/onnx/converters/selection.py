@@ -1,0 +1,130 @@
+"""Gathers, scatters, and picking elements by their values."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from samediff.core.dtypes import (
+    FLOAT64,
+    FLOATS,
+    INT64,
+    UINT64,
+)
+from samediff.formats.onnx.converters.operands import (
+    axis_of,
+    choice,
+    length_of,
+    positions,
+    rank_of,
+    sizes_in,
+    steps,
+)
+from samediff.formats.onnx.converters.table import converts, in_dtype
+from samediff.formats.onnx.node import OnnxNode
+from samediff.ops import (
+    creation,
+    indexing,
+    lookups,
+    ordering,
+    scatters,
+    shapes,
+)
+from samediff.ops.variable import Variable
+
+
+@converts("Gather")
+def _gather(node: OnnxNode) -> Any:
+    return indexing.gather(*node.inputs, axis=node.take("axis", 0))
+
+
+@converts("GatherND")
+def _gather_nd(node: OnnxNode) -> Any:
+    return lookups.gather_nd(*node.inputs, batch_dims=node.take("batch_dims", 0))
+
+
+def _coordinates(indices: Variable, axis: int) -> list[Any]:
+    """For each axis, where an element of `indices` points: along `axis` by value, else in place."""
+    along = axis_of(indices, axis)
+    return [
+        in_dtype(indices, INT64) if each == along else positions(indices, each)
+        for each in range(rank_of(indices))
+    ]
+
+
+@converts("GatherElements")
+def _gather_elements(node: OnnxNode) -> Any:
+    # Unlike `take_along_axis`, the other axes of the indices may be shorter, and do not broadcast.
+    return node.input(0)[tuple(_coordinates(node.input(1), node.take("axis", 0)))]
+
+
+def _reduction(node: OnnxNode) -> str:
+    return choice(node, "reduction", "none", "add", "mul", "max", "min", "mean")
+
+
+def _at_vectors(x: Variable, vectors: Variable, updates: Variable, reduction: str) -> Any:
+    if reduction != "mean":
+        mode = "update" if reduction == "none" else reduction
+        return scatters.scatter_nd_update(x, vectors, updates, mode=mode)
+    wide = FLOAT64 if x.dtype in FLOATS else UINT64 if x.dtype == UINT64 else INT64
+    total = scatters.scatter_nd_add(in_dtype(x, wide), vectors, in_dtype(updates, wide))
+    ones = creation.ones_like(x, wide), creation.ones_like(updates, wide)
+    count = scatters.scatter_nd_add(ones[0], vectors, ones[1])
+    return in_dtype(total / count if x.dtype in FLOATS else total // count, x.dtype)
+
+
+def _scattered(x: Variable, coordinates: Sequence[Any], updates: Variable, reduction: str) -> Any:
+    shape = sizes_in(updates)[: len(coordinates)]
+    vectors = shapes.stack([shapes.broadcast_to(each, shape) for each in coordinates], -1)
+    return _at_vectors(x, vectors, updates, reduction)
+
+
+@converts("ScatterND")
+def _scatter_nd(node: OnnxNode) -> Any:
+    return _at_vectors(node.input(0), node.input(1), node.input(2), _reduction(node))
+
+
+@converts("Scatter", "ScatterElements")
+def _scatter_elements(node: OnnxNode) -> Any:
+    coordinates = _coordinates(node.input(1), node.take("axis", 0))
+    return _scattered(node.input(0), coordinates, node.input(2), _reduction(node))
+
+
+@converts("TensorScatter")
+def _tensor_scatter(node: OnnxNode) -> Any:
+    cache, update, starts = node.input(0), node.input(1), node.optional(2)
+    axis = axis_of(cache, node.take("axis", -2))
+    grid = [steps(update, size) for size in sizes_in(update)[: axis + 1]]
+    *leading, places = (each[(..., *[None] * (axis - i))] for i, each in enumerate(grid))
+    if starts is not None:
+        places = places + starts[(..., *[None] * axis)]
+    if choice(node, "mode", "linear", "circular") == "circular":
+        places = places % length_of(cache, axis)
+    return _scattered(cache, [*leading, places], update, "none")
+
+
+@converts("TopK")
+def _top_k(node: OnnxNode) -> Any:
+    # Without `sorted`, any order will do.
+    node.take("sorted", None)
+    k, largest = node.moved("k", 1, 10), bool(node.take("largest", 1))
+    return ordering.top_k(node.input(0), k, node.take("axis", -1), largest=largest)
+
+
+@converts("Compress")
+def _compress(node: OnnxNode) -> Any:
+    x, axis, kept = node.input(0), node.take("axis", None), ordering.nonzero(node.input(1))[0]
+    return indexing.gather(x.flatten(), kept) if axis is None else indexing.gather(x, kept, axis)
+
+
+@converts("Unique")
+def _unique(node: OnnxNode) -> Any:
+    values, firsts, inverse, counts = ordering.unique(
+        node.input(0),
+        node.take("axis", None),
+        sorted=bool(node.take("sorted", 1)),
+        return_index=True,
+        return_inverse=True,
+        return_counts=True,
+    )
+    return values, firsts, inverse.flatten(), counts

@@ -1,0 +1,83 @@
+"""Fourier transforms. A complex tensor has a last axis of size 2, and a real one of size 1."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from samediff.core.dtypes import (
+    FLOAT64,
+    INT64,
+)
+from samediff.core.errors import FormatError
+from samediff.formats.onnx.converters.operands import (
+    fixed_size,
+    length_of,
+    rank_of,
+    steps,
+)
+from samediff.formats.onnx.converters.table import converts, in_dtype
+from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.onnx.tensors import dtype_of
+from samediff.ops import (
+    arithmetic,
+    fourier,
+    indexing,
+    logic,
+)
+from samediff.ops.padding import pad
+from samediff.ops.registry import execute
+from samediff.ops.variable import Variable
+
+
+def _transform(x: Variable, length: Any, axis: Any, *, inverse: bool, onesided: bool) -> Any:
+    """`axis` does not count the last."""
+    is_real = fixed_size(x, -1) == 1
+    if not inverse:
+        # A spectrum grows with the length, and float32 would leave noise in its empty bins.
+        x = in_dtype(x, FLOAT64)
+    if onesided and is_real == inverse:
+        raise FormatError("a one-sided transform goes from real to complex, and its inverse back")
+    if onesided and inverse:
+        return fourier.irfft(x, length, axis)[..., None]
+    if onesided:
+        return fourier.rfft(x[..., 0], length, axis)
+    pairs = pad(x, [(0, 1)], axes=-1) if is_real else x
+    return (fourier.ifft if inverse else fourier.fft)(pairs, length, axis)
+
+
+@converts("DFT")
+def _dft(node: OnnxNode) -> Any:
+    x, axis = node.input(0), node.moved("axis", 2, 20, 1 if node.opset < 20 else -2)
+    flags = {name: bool(node.take(name, 0)) for name in ("inverse", "onesided")}
+    return in_dtype(_transform(x, node.optional(1), axis % rank_of(x), **flags), x.dtype)
+
+
+@converts("STFT")
+def _stft(node: OnnxNode) -> Any:
+    x, step, window, given = node.input(0), node.input(1), node.optional(2), node.optional(3)
+    total, step = length_of(x, 1), in_dtype(step, INT64).reshape(())
+    if given is not None:
+        length = in_dtype(given, INT64).reshape(())
+    else:
+        length = total if window is None else length_of(window, 0)
+    starts = steps(x, (total - length) // step + 1) * step
+    frames = indexing.gather(x, starts[:, None] + steps(x, length), 1)
+    if window is not None:
+        frames = frames * window[:, None]
+    onesided = bool(node.take("onesided", 1))
+    return in_dtype(_transform(frames, None, 2, inverse=False, onesided=onesided), x.dtype)
+
+
+@converts("MelWeightMatrix")
+def _mel_weight_matrix(node: OnnxNode) -> Any:
+    bands, length, rate = (in_dtype(node.input(i), INT64).reshape(()) for i in range(3))
+    # Mels are proportional to log(1 + hertz / 700).
+    low, high = (execute("log1p", in_dtype(node.input(i), FLOAT64) / 700) for i in (3, 4))
+    hertz = execute("expm1", low + steps(low, bands + 2) * ((high - low) / (bands + 2))) * 700
+    edges = arithmetic.floor(hertz * (length + 1) / rate)
+    left, centre, right = edges[:-2], edges[1:-1], edges[2:]
+    at = steps(low, length // 2 + 1)[:, None]
+    rising = (at - left) / arithmetic.maximum(centre - left, 1)
+    falling = (right - at) / arithmetic.maximum(right - centre, 1)
+    weights = logic.where(at == centre, 1, arithmetic.minimum(rising, falling).clip(0))
+    return in_dtype(weights, dtype_of(node.take("output_datatype", 1)))

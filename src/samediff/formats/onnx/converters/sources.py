@@ -1,0 +1,108 @@
+"""Operators that make tensors: constants, ranges and random draws."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from samediff.core.dtypes import (
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    Array,
+    DType,
+)
+from samediff.core.errors import UnsupportedError
+from samediff.formats.onnx.converters.operands import (
+    length_of,
+    steps,
+)
+from samediff.formats.onnx.converters.table import converts, in_dtype
+from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.onnx.tensors import dtype_of
+from samediff.ops import (
+    creation,
+    logic,
+    lookups,
+    shapes,
+)
+from samediff.ops.registry import execute
+from samediff.ops.sampling import continuous, discrete
+
+
+@converts("Constant")
+def _constant(node: OnnxNode) -> Array:
+    kinds = {"": None, "_float": FLOAT32, "_floats": FLOAT32, "_int": INT64, "_ints": INT64}
+    for suffix, dtype in kinds.items():
+        if (value := node.take("value" + suffix, None)) is not None:
+            return np.asarray(value, dtype)
+    raise UnsupportedError("sparse and string constants are not supported")
+
+
+@converts("ConstantOfShape")
+def _constant_of_shape(node: OnnxNode) -> Any:
+    return creation.fill(node.input(0), node.take("value", np.zeros(1, FLOAT32)).reshape(()))
+
+
+@converts("Range")
+def _range(node: OnnxNode) -> Any:
+    # Half floats are stepped in float32 or better, whichever type this asks for.
+    node.take("stash_type", None)
+    return creation.arange(*node.inputs, dtype=node.input(0).dtype)
+
+
+def _dtype_or_inputs(node: OnnxNode) -> DType:
+    code = node.take("dtype", None)
+    if code is not None:
+        return dtype_of(code)
+    return node.input(0).dtype if node.inputs else FLOAT32
+
+
+@converts("EyeLike")
+def _eye_like(node: OnnxNode) -> Any:
+    x = node.input(0)
+    rows, columns = steps(x, length_of(x, 0)), steps(x, length_of(x, 1))
+    return in_dtype(rows[:, None] + node.take("k", 0) == columns, _dtype_or_inputs(node))
+
+
+@converts("OneHot")
+def _one_hot(node: OnnxNode) -> Any:
+    indices, depth = in_dtype(node.input(0), INT64), in_dtype(node.input(1), INT64).reshape(())
+    if node.opset >= 11:
+        indices = logic.where(indices < 0, indices + depth, indices)
+    values = node.input(2)
+    return lookups.one_hot(indices, depth, node.take("axis", -1), values[1], values[0])
+
+
+def drop_seed(node: OnnxNode) -> None:
+    """The standard names no generator, so draws come from the graph's, which has its own seed."""
+    node.take("seed", None)
+
+
+@converts("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
+def _random(node: OnnxNode) -> Any:
+    drop_seed(node)
+    shape = shapes.shape_of(node.input(0)) if node.op_type.endswith("Like") else node.take("shape")
+    if "Normal" in node.op_type:
+        draw, settings = continuous.normal, (node.take("mean", 0.0), node.take("scale", 1.0))
+    else:
+        draw, settings = continuous.uniform, (node.take("low", 0.0), node.take("high", 1.0))
+    return draw.add_to(node.scope.graph, *settings, shape, dtype=_dtype_or_inputs(node))
+
+
+@converts("Bernoulli")
+def _bernoulli(node: OnnxNode) -> Any:
+    drop_seed(node)
+    return in_dtype(discrete.bernoulli(node.input(0)), _dtype_or_inputs(node))
+
+
+@converts("Multinomial")
+def _multinomial(node: OnnxNode) -> Any:
+    drop_seed(node)
+    logits = in_dtype(node.input(0), FLOAT64)
+    shape = [length_of(logits, 0), node.take("sample_size", 1), length_of(logits, 1)]
+    # The Gumbel-max trick: the class whose exponential clock rings first.
+    clocks = continuous.exponential(1.0, shape, dtype=FLOAT64)
+    winners = execute("argmax", logits[:, None] - execute("log", clocks), -1)
+    return in_dtype(winners, dtype_of(node.take("dtype", 6)))

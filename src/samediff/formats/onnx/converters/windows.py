@@ -1,0 +1,226 @@
+"""Convolution and pooling, along one to three spatial axes."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from samediff.core.dtypes import (
+    FLOAT64,
+    INT64,
+    DType,
+)
+from samediff.core.errors import FormatError, UnsupportedError
+from samediff.formats.onnx.converters.operands import (
+    choice,
+    constant,
+    fixed_size,
+    length_of,
+    rank_of,
+    sizes_in,
+    steps,
+)
+from samediff.formats.onnx.converters.table import converts, in_dtype
+from samediff.formats.onnx.node import OnnxNode
+from samediff.ops import (
+    arithmetic,
+    creation,
+    layers,
+    logic,
+    scatters,
+    shapes,
+)
+from samediff.ops.cnn import pooling
+from samediff.ops.padding import pad
+from samediff.ops.registry import execute, get_op
+from samediff.ops.variable import Variable
+
+_SAME = {"SAME_UPPER": "same", "SAME_LOWER": "same_lower"}
+
+
+def _spatial_rank(count: int) -> int:
+    if not 1 <= count <= 3:
+        raise UnsupportedError(f"there must be 1 to 3 spatial axes, got {count}")
+    return count
+
+
+def _per_axis(node: OnnxNode, name: str, count: int, default: int) -> list[int]:
+    found: list[int] = node.take(name, [default] * count)
+    if len(found) != count:
+        raise FormatError(f"{name} must have {count} elements, got {len(found)}")
+    return found
+
+
+def _window(node: OnnxNode, rank: int) -> dict[str, Any]:
+    """The stride, dilation and padding. With auto_pad, the last is a word."""
+    mode = choice(node, "auto_pad", "NOTSET", "VALID", *_SAME)
+    pads = _per_axis(node, "pads", 2 * rank, 0)
+    pairs = list(zip(pads[:rank], pads[rank:], strict=True))
+    return {
+        "stride": _per_axis(node, "strides", rank, 1),
+        "dilation": _per_axis(node, "dilations", rank, 1),
+        "padding": pairs if mode == "NOTSET" else _SAME.get(mode, "valid"),
+    }
+
+
+def _convolution(node: OnnxNode, weights: Variable, channels: str) -> tuple[int, dict[str, Any]]:
+    """The number of spatial axes, and the settings. `channels` orders the weights' first axes."""
+    kernel = node.take("kernel_shape", None)
+    rank = _spatial_rank(rank_of(weights) - 2 if kernel is None else len(kernel))
+    formats = {"groups": node.take("group", 1), "weights_format": channels + "DHW"[-rank:]}
+    return rank, _window(node, rank) | formats
+
+
+def convolve(node: OnnxNode, x: Variable, weights: Variable, bias: Variable | None) -> Any:
+    rank, settings = _convolution(node, weights, "OI")
+    return execute(f"conv{rank}d", x, weights, bias, **settings)
+
+
+@converts("Conv")
+def _conv(node: OnnxNode) -> Any:
+    return convolve(node, node.input(0), node.input(1), node.optional(2))
+
+
+@converts("ConvTranspose")
+def _conv_transpose(node: OnnxNode) -> Any:
+    x, weights, bias = node.input(0), node.input(1), node.optional(2)
+    rank, settings = _convolution(node, weights, "IO")
+    settings["output_padding"] = _per_axis(node, "output_padding", rank, 0)
+    wanted, padding = node.take("output_shape", None), settings["padding"]
+    if wanted is None and padding not in _SAME.values():
+        return execute(f"deconv{rank}d", x, weights, bias, **settings)
+    spatial = range(2, 2 + rank)
+    if wanted is None:
+        wanted = [length_of(x, axis) * settings["stride"][axis - 2] for axis in spatial]
+    if len(wanted) < rank:
+        raise FormatError(f"output_shape must have {rank} elements, got {len(wanted)}")
+    whole = execute(f"deconv{rank}d", x, weights, **settings | {"padding": "valid"})
+    # An excess is cut from both ends, and a shortfall is made up at the far one.
+    widths = []
+    for axis, size in zip(spatial, wanted[-rank:], strict=True):
+        excess = length_of(whole, axis) - size
+        before = (arithmetic.maximum(excess, 0) + int(padding != "same")) // 2
+        widths.append((-before, before - excess))
+    result = pad(whole, widths, axes=spatial)
+    return result if bias is None else layers.bias_add(result, bias, 1)
+
+
+def _pooling(node: OnnxNode) -> tuple[list[int], dict[str, Any]]:
+    kernel = node.take("kernel_shape")
+    settings = _window(node, _spatial_rank(len(kernel)))
+    # With auto_pad, the standard's sizes come out the same either way.
+    rounds_up = bool(node.take("ceil_mode", 0)) and not isinstance(settings["padding"], str)
+    return kernel, settings | {"ceil_mode": rounds_up}
+
+
+def _means_over_kernel(x: Variable, kernel: list[int], settings: dict[str, Any]) -> Any:
+    """Each window's sum over the size of the whole kernel, even if it overhangs the padding."""
+    average = get_op(f"avg_pooling{len(kernel)}d")
+    means = average(x, kernel, count_include_pad=True, **settings)
+    if not settings["ceil_mode"]:
+        return means
+    pairs = zip(settings["padding"], settings["stride"], strict=True)
+    padding = [(before, after + stride - 1) for (before, after), stride in pairs]
+    padded = settings | {"padding": padding, "ceil_mode": False}
+    kept = tuple(slice(size) for size in sizes_in(means))
+    return average(x, kernel, count_include_pad=True, **padded)[kept]
+
+
+@converts("AveragePool")
+def _average_pool(node: OnnxNode) -> Any:
+    kernel, settings = _pooling(node)
+    counts_padding = bool(node.take("count_include_pad", 0))
+    # The text leaves open whether an overhang counts. The standard's cases count it for dilated
+    # windows; PyTorch, whose windows are never dilated, does not.
+    if counts_padding and max(settings["dilation"]) > 1:
+        return _means_over_kernel(node.input(0), kernel, settings)
+    settings["count_include_pad"] = counts_padding
+    return execute(f"avg_pooling{len(kernel)}d", node.input(0), kernel, **settings)
+
+
+@converts("MaxPool")
+def _max_pool(node: OnnxNode) -> Any:
+    x, by_columns = node.input(0), node.take("storage_order", 0)
+    kernel, settings = _pooling(node)
+    if not any(node.output_names[1:]):
+        return execute(f"max_pooling{len(kernel)}d", x, kernel, **settings)
+    if len(kernel) == 3:
+        raise UnsupportedError("indices are not supported for three spatial axes")
+    if len(kernel) == 1:
+        x, kernel = x[..., None], [*kernel, 1]
+        for name, idle in (("stride", 1), ("dilation", 1), ("padding", (0, 0))):
+            if isinstance(settings[name], list):
+                settings[name].append(idle)
+        found = pooling.max_pool_with_argmax(x, kernel, include_batch_in_index=True, **settings)
+        return tuple(each[..., 0] for each in found)
+    values, at = pooling.max_pool_with_argmax(x, kernel, include_batch_in_index=True, **settings)
+    if by_columns:
+        height, width = length_of(x, 2), length_of(x, 3)
+        within = at % (height * width)
+        at = at - within + within % width * height + within // width
+    return values, at
+
+
+def _powers(node: OnnxNode) -> tuple[Any, int]:
+    """|x| ** p, in a type where that does not overflow for the usual p, and p."""
+    order = node.take("p", 2)
+    if order < 1:
+        raise FormatError(f"p must be positive, got {order}")
+    return abs(in_dtype(node.input(0), FLOAT64)) ** order, order
+
+
+def _root(total: Variable, order: int, dtype: DType) -> Any:
+    """Its gradient at 0 is 0, as for the norms of the catalogue."""
+    is_zero = total == 0
+    return in_dtype(logic.where(is_zero, 0, logic.where(is_zero, 1, total) ** (1 / order)), dtype)
+
+
+@converts("LpPool")
+def _lp_pool(node: OnnxNode) -> Any:
+    (powers, order), (kernel, settings) = _powers(node), _pooling(node)
+    means = _means_over_kernel(powers, kernel, settings)
+    return _root(means * math.prod(kernel), order, node.input(0).dtype)
+
+
+@converts("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
+def _global_pool(node: OnnxNode) -> Any:
+    x = node.input(0)
+    spatial = list(range(2, rank_of(x)))
+    if node.op_type == "GlobalLpPool":
+        powers, order = _powers(node)
+        return _root(powers.sum(spatial, keepdims=True), order, x.dtype)
+    return (x.max if node.op_type == "GlobalMaxPool" else x.mean)(spatial, keepdims=True)
+
+
+@converts("MaxUnpool")
+def _max_unpool(node: OnnxNode) -> Any:
+    x, kernel = node.input(0), node.take("kernel_shape")
+    settings, shape = _window(node, len(kernel)), node.optional(2)
+    rows = zip(sizes_in(x)[2:], kernel, settings["stride"], settings["padding"], strict=False)
+    image = [(size - 1) * stride + taps - sum(pads) for size, taps, stride, pads in rows]
+    zeros = creation.fill([*sizes_in(x)[:2], *image] if shape is None else shape, 0, x.dtype)
+    filled = scatters.scatter_update(zeros.flatten(), node.input(1).flatten(), x.flatten())
+    return filled.reshape(shapes.shape_of(zeros))
+
+
+@converts("Col2Im")
+def _col2im(node: OnnxNode) -> Any:
+    columns, image, kernel = map(node.input, range(3))
+    rank = fixed_size(image, 0)
+    settings = _window(node, rank)
+    # Each element is added at the place that its tap of its window has in the padded image.
+    taps = windows = constant(columns, [0], INT64)
+    padded = []
+    for axis, (before, after) in enumerate(settings["padding"]):
+        size = image[axis] + before + after
+        stride, dilation = settings["stride"][axis], settings["dilation"][axis]
+        count = (size - (kernel[axis] - 1) * dilation - 1) // stride + 1
+        taps = (taps[:, None] * size + steps(columns, kernel[axis]) * dilation).flatten()
+        windows = (windows[:, None] * size + steps(columns, count) * stride).flatten()
+        padded.append(size)
+    leading = [length_of(columns, 0), length_of(columns, 1) // length_of(taps, 0)]
+    parts = columns.reshape([*leading, length_of(taps, 0), length_of(windows, 0)])
+    zeros = creation.fill([*leading, math.prod(padded)], 0, columns.dtype)
+    total = scatters.scatter_add(zeros, taps[:, None] + windows, parts, 2)
+    crops = [(-before, -after) for before, after in settings["padding"]]
+    return pad(total.reshape([*leading, *padded]), crops, axes=range(2, 2 + rank))
