@@ -26,8 +26,10 @@ from samediff.core.errors import (
     GradientError,
     GraphError,
     ModelNotFoundError,
+    NonFiniteError,
     OutOfRangeError,
     SameDiffError,
+    SaveError,
     ShapeError,
     UnknownNameError,
     UnsupportedError,
@@ -35,7 +37,6 @@ from samediff.core.errors import (
 from samediff.core.settings import get_num_threads, set_num_threads
 from samediff.editing import Match, Pattern
 from samediff.facade import SameDiff, load
-from samediff.formats import SaveError
 from samediff.ops.arithmetic import (
     floor_mod as scalar_floor_mod,
     maximum as scalar_max,
@@ -124,7 +125,6 @@ from samediff.ops.shapes import (
 from samediff.ops.tensor_array import TensorArray
 from samediff.ops.variable import Variable
 from samediff.runtime.function import Function
-from samediff.training.step import NonFiniteError
 
 __all__ = [
     "AllocationError",

@@ -71,6 +71,10 @@ class DivisionByZeroError(ExecutionError, ZeroDivisionError):
     """An integer division by zero."""
 
 
+class NonFiniteError(ExecutionError):
+    """A loss, gradient or update that is NaN or infinite. The step has changed nothing."""
+
+
 class AllocationError(SameDiffError, MemoryError):
     """More memory than the machine can give."""
 
@@ -81,6 +85,10 @@ class FormatError(SameDiffError, ValueError):
 
 class ModelNotFoundError(SameDiffError, FileNotFoundError):
     """A model file that does not exist."""
+
+
+class SaveError(SameDiffError, OSError):
+    """A file that the system would not let us write. `errno` gives the reason."""
 
 
 class UnsupportedError(SameDiffError, NotImplementedError):

@@ -11,9 +11,9 @@ from pathlib import Path
 from samediff.core.errors import ArgumentError, FormatError, ModelNotFoundError, UnsupportedError
 from samediff.core.graph import Graph
 from samediff.formats import native
-from samediff.formats.atomic import SaveError, write_atomically
+from samediff.formats.atomic import write_atomically
 
-__all__ = ["SaveError", "read_bytes_into", "read_into", "to_bytes", "write"]
+__all__ = ["read_bytes_into", "read_into", "to_bytes", "write"]
 
 _NOT_WRITTEN = {".onnx": "ONNX", ".fb": "SameDiff FlatBuffers"}
 

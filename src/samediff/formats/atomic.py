@@ -9,11 +9,7 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from samediff.core.errors import SameDiffError
-
-
-class SaveError(SameDiffError, OSError):
-    """A file that the system would not let us write. `errno` gives the reason."""
+from samediff.core.errors import SaveError
 
 
 def write_atomically(path: Path, pieces: Iterable[bytes | memoryview]) -> None:

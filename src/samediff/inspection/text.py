@@ -6,11 +6,7 @@ import os
 import unicodedata
 from pathlib import Path
 
-from samediff.core.errors import ArgumentError, SameDiffError
-
-
-class ReportWriteError(SameDiffError, OSError):
-    """A trace or a drawing that could not be written."""
+from samediff.core.errors import ArgumentError, SaveError
 
 
 def printable(text: str, limit: int | None = None) -> str:
@@ -31,4 +27,4 @@ def write_text(path: str | os.PathLike[str], text: str) -> None:
     try:
         Path(path).write_text(text, encoding="utf-8")
     except OSError as error:
-        raise ReportWriteError(f"cannot write {os.fspath(path)}: {error.strerror}") from error
+        raise SaveError(f"cannot write {os.fspath(path)}: {error.strerror}") from error

@@ -1,5 +1,6 @@
 """Updaters, the training loop, listeners and evaluation."""
 
+from samediff.core.errors import NonFiniteError
 from samediff.training import evaluation, initializers
 from samediff.training.checkpoints import Checkpoints
 from samediff.training.config import TrainingConfig
@@ -22,7 +23,7 @@ from samediff.training.schedules import (
     StepSchedule,
 )
 from samediff.training.scores import ProgressBar, ScoreListener, TensorBoard
-from samediff.training.step import NonFiniteError, StepResult, TrainStep
+from samediff.training.step import StepResult, TrainStep
 from samediff.training.updaters import (
     AdaBelief,
     AdaDelta,

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from samediff.core.dtypes import Array
-from samediff.core.errors import ExecutionError, FeedError, GraphError
+from samediff.core.errors import FeedError, GraphError, NonFiniteError
 from samediff.core.graph import Graph, Tensor
 from samediff.ops.variable import fed_tensors
 from samediff.training.config import TrainingConfig
@@ -20,10 +20,6 @@ from samediff.training.plan import Plan
 from samediff.training.program import BAD_GRADIENT, Results, StepProgram, layout_of
 from samediff.training.schedules import value_of
 from samediff.training.state import state_for, updates_made
-
-
-class NonFiniteError(ExecutionError):
-    """A loss, gradient or update that is NaN or infinite. The step has changed nothing."""
 
 
 @dataclass(frozen=True)
