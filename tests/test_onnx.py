@@ -42,7 +42,8 @@ def is_for_a_tensor_converter(case):
     graph = case.model.graph
     first, *others = graph.node
     dense = all(x.type.HasField("tensor_type") for x in [*graph.input, *graph.output])
-    return dense and not others and first.op_type in CONVERTERS and not DRAWN.fullmatch(case.name)
+    simple = not others and not any(attribute.HasField("g") for attribute in first.attribute)
+    return dense and simple and first.op_type in CONVERTERS and not DRAWN.fullmatch(case.name)
 
 
 def test_standard_cases_pass_unless_their_type_is_refused(standard_cases, load):

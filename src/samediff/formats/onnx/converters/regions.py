@@ -25,11 +25,13 @@ from samediff.formats.onnx.converters.operands import (
 )
 from samediff.formats.onnx.converters.resizing import filter_weights
 from samediff.formats.onnx.converters.table import converts, in_dtype
+from samediff.formats.onnx.converters.windows import read_window
 from samediff.formats.onnx.node import OnnxNode
 from samediff.ops import (
     arithmetic,
     creation,
     indexing,
+    layers,
     logic,
     shapes,
 )
@@ -44,19 +46,19 @@ def _reflected(at: Any, size: Any, aligned: bool) -> Any:
     return arithmetic.minimum(phase, span * 2 - phase) + low
 
 
-def _grid_taps(unit: Any, size: Any, mode: str, padding: str, aligned: bool) -> tuple[Any, Any]:
-    """For coordinates from -1 to 1 along one axis, pixels and their weights in a new last axis."""
-    at = ((unit + 1) / 2 * (size - 1) if aligned else ((unit + 1) * size - 1) / 2)[..., None]
+def _taps(at: Any, size: Any, mode: str, padding: str, aligned: bool) -> tuple[Any, Any]:
+    """For positions along one axis, pixels and their weights in a new last axis."""
+    at = at[..., None]
     if mode == "nearest":
         pixels = arithmetic.rint(_reflected(at, size, aligned) if padding == "reflection" else at)
         weights = creation.ones_like(at)
     else:
         below = arithmetic.floor(at)
         if mode == "cubic":
-            pixels = below + (steps(unit, 4) - 1)
+            pixels = below + (steps(at, 4) - 1)
             weights = filter_weights(pixels - at, -0.75)
         else:
-            pixels = below + steps(unit, 2)
+            pixels = below + steps(at, 2)
             weights = shapes.concat([below + 1 - at, at - below], -1)
         if padding == "reflection":
             pixels = _reflected(pixels, size, aligned)
@@ -69,6 +71,26 @@ def _pixel_rows(x: Variable) -> Any:
     """Images as a matrix with a row of channels for each pixel."""
     batch, channels, *image = sizes_in(x)
     return x.transpose(0, *range(2, rank_of(x)), 1).reshape([batch * math.prod(image), channels])
+
+
+def _sampled(
+    x: Variable,
+    points: list[Any],
+    mode: str = "linear",
+    padding: str = "zeros",
+    aligned: bool = False,
+) -> Any:
+    """x at positions (batch, ...) along each image axis, as (batch, ..., channels)."""
+    rows, weights = positions(points[0], 0), None
+    # Each image axis adds an axis of taps.
+    for axis, (at, size) in enumerate(zip(points, sizes_in(x)[2:], strict=True)):
+        pixels, own = _taps(at[(..., *[None] * axis)], size, mode, padding, aligned)
+        rows = rows[..., None] * size + pixels
+        weights = own if weights is None else weights[..., None] * own
+    factors = shapes.expand_dims(weights, -1)
+    taps = logic.where(factors == 0, np.zeros((), x.dtype), indexing.gather(_pixel_rows(x), rows))
+    tap_axes = list(range(-1 - len(points), -1))
+    return shapes.squeeze(taps, tap_axes) if mode == "nearest" else (taps * factors).sum(tap_axes)
 
 
 @converts("GridSample")
@@ -84,18 +106,45 @@ def _grid_sample(node: OnnxNode) -> Any:
     if fixed_size(grid, -1) != rank:
         raise FormatError(f"a point of the grid must have {rank} coordinates")
     grid = in_dtype(grid, working_type(grid.dtype))
-    rows, weights = positions(grid, 0)[..., 0], None
-    # Each image axis adds an axis of taps. The grid lists coordinates from the last axis on.
+    points = []
     for axis, size in enumerate(sizes_in(x)[2:]):
-        unit = grid[(..., rank - 1 - axis, *[None] * axis)]
-        pixels, own = _grid_taps(unit, size, mode, padding, aligned)
-        rows = rows[..., None] * size + pixels
-        weights = own if weights is None else weights[..., None] * own
-    factors = shapes.expand_dims(weights, -1)
-    taps = logic.where(factors == 0, np.zeros((), x.dtype), indexing.gather(_pixel_rows(x), rows))
-    tap_axes = list(range(rank + 1, 2 * rank + 1))
-    result = shapes.squeeze(taps, tap_axes) if mode == "nearest" else (taps * factors).sum(tap_axes)
+        # The grid lists coordinates from the last axis on, each running from -1 to 1.
+        unit = grid[..., rank - 1 - axis] + 1
+        points.append(unit / 2 * (size - 1) if aligned else (unit * size - 1) / 2)
+    result = _sampled(x, points, mode, padding, aligned)
     return in_dtype(result.transpose(0, rank + 1, *range(1, rank + 1)), x.dtype)
+
+
+@converts("DeformConv")
+def _deform_conv(node: OnnxNode) -> Any:
+    x, weights, offsets = map(node.input, range(3))
+    bias, mask, rank = node.optional(3), node.optional(4), rank_of(x) - 2
+    # The weights have this shape too.
+    node.take("kernel_shape", None)
+    window, groups, sets = (
+        read_window(node, rank),
+        node.take("group", 1),
+        node.take("offset_group", 1),
+    )
+    (batch, channels, *image), (filters, inputs, *kernel) = sizes_in(x), sizes_in(weights)
+    counts, dtype = sizes_in(offsets)[2:], working_type(x.dtype)
+    # Each set of channels that shares offsets is sampled as an image of its own.
+    shifts = in_dtype(offsets, dtype).reshape([batch * sets, *kernel, rank, *counts])
+    points = []
+    for axis, (before, _) in enumerate(window["padding"]):
+        shift = shifts[(..., axis, *[slice(None)] * rank)]
+        tap = positions(shift, 1 + axis) * window["dilation"][axis]
+        start = positions(shift, 1 + rank + axis) * window["stride"][axis] - before
+        points.append(shift + (start + tap))
+    samples = _sampled(x.reshape([batch * sets, channels // sets, *image]), points)
+    if mask is not None:
+        samples = samples * mask.reshape([batch * sets, *kernel, *counts, 1])
+    depth = inputs * math.prod(kernel)
+    columns = samples.transpose(0, -1, *range(1, 2 * rank + 1))
+    columns = columns.reshape([batch, groups, depth, math.prod(counts)])
+    result = weights.reshape([groups, filters // groups, depth]) @ columns
+    result = result.reshape([batch, filters, *counts])
+    return in_dtype(result if bias is None else layers.bias_add(result, bias, 1), x.dtype)
 
 
 def _bin_taps(start: Any, extent: Any, bins: int, samples: int, size: Any) -> tuple[Any, Any, Any]:

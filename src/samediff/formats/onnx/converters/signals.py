@@ -23,6 +23,7 @@ from samediff.ops import (
     fourier,
     indexing,
     logic,
+    shapes,
 )
 from samediff.ops.padding import pad
 from samediff.ops.registry import execute
@@ -38,6 +39,9 @@ def _transform(x: Variable, length: Any, axis: Any, *, inverse: bool, onesided: 
     if onesided and is_real == inverse:
         raise FormatError("a one-sided transform goes from real to complex, and its inverse back")
     if onesided and inverse:
+        if length is None:
+            # Spelled out, since with an axis that is fed, `irfft` would check it on the wrong one.
+            length = (shapes.shape_of(x)[axis] - 1) * 2
         return fourier.irfft(x, length, axis)[..., None]
     if onesided:
         return fourier.rfft(x[..., 0], length, axis)

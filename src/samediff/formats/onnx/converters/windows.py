@@ -51,7 +51,7 @@ def _per_axis(node: OnnxNode, name: str, count: int, default: int) -> list[int]:
     return found
 
 
-def _window(node: OnnxNode, rank: int) -> dict[str, Any]:
+def read_window(node: OnnxNode, rank: int) -> dict[str, Any]:
     """The stride, dilation and padding. With auto_pad, the last is a word."""
     mode = choice(node, "auto_pad", "NOTSET", "VALID", *_SAME)
     pads = _per_axis(node, "pads", 2 * rank, 0)
@@ -68,7 +68,7 @@ def _convolution(node: OnnxNode, weights: Variable, channels: str) -> tuple[int,
     kernel = node.take("kernel_shape", None)
     rank = _spatial_rank(rank_of(weights) - 2 if kernel is None else len(kernel))
     formats = {"groups": node.take("group", 1), "weights_format": channels + "DHW"[-rank:]}
-    return rank, _window(node, rank) | formats
+    return rank, read_window(node, rank) | formats
 
 
 def convolve(node: OnnxNode, x: Variable, weights: Variable, bias: Variable | None) -> Any:
@@ -107,7 +107,7 @@ def _conv_transpose(node: OnnxNode) -> Any:
 
 def _pooling(node: OnnxNode) -> tuple[list[int], dict[str, Any]]:
     kernel = node.take("kernel_shape")
-    settings = _window(node, _spatial_rank(len(kernel)))
+    settings = read_window(node, _spatial_rank(len(kernel)))
     # With auto_pad, the standard's sizes come out the same either way.
     rounds_up = bool(node.take("ceil_mode", 0)) and not isinstance(settings["padding"], str)
     return kernel, settings | {"ceil_mode": rounds_up}
@@ -195,7 +195,7 @@ def _global_pool(node: OnnxNode) -> Any:
 @converts("MaxUnpool")
 def _max_unpool(node: OnnxNode) -> Any:
     x, kernel = node.input(0), node.take("kernel_shape")
-    settings, shape = _window(node, len(kernel)), node.optional(2)
+    settings, shape = read_window(node, len(kernel)), node.optional(2)
     rows = zip(sizes_in(x)[2:], kernel, settings["stride"], settings["padding"], strict=False)
     image = [(size - 1) * stride + taps - sum(pads) for size, taps, stride, pads in rows]
     zeros = creation.fill([*sizes_in(x)[:2], *image] if shape is None else shape, 0, x.dtype)
@@ -207,7 +207,7 @@ def _max_unpool(node: OnnxNode) -> Any:
 def _col2im(node: OnnxNode) -> Any:
     columns, image, kernel = map(node.input, range(3))
     rank = fixed_size(image, 0)
-    settings = _window(node, rank)
+    settings = read_window(node, rank)
     # Each element is added at the place that its tap of its window has in the padded image.
     taps = windows = constant(columns, [0], INT64)
     padded = []
