@@ -251,3 +251,12 @@ def test_microsofts_attention(mask):
     want = np.einsum("bhqk,bkhd->bqhd", weights / weights.sum(-1, keepdims=True), v)
     (y,) = microsoft("Attention", [x, w, bias, np.int32(mask)], num_heads=2, unidirectional=1)
     np.testing.assert_allclose(y, want.reshape(2, 3, 4), atol=1e-5)
+
+
+def test_attention_on_halves_is_rounded_once():
+    q, k, v = (x.astype("f2") for x in normal(*[(1, 2, 6, 4)] * 3))
+    weights = np.exp(q.astype(float) @ k.swapaxes(2, 3) / 2)
+    want = weights / weights.sum(-1, keepdims=True) @ v
+    (y,) = onnx_backend.run_node(helper.make_node("Attention", ["q", "k", "v"], ["y"]), [q, k, v])
+    assert y.dtype == "float16"
+    np.testing.assert_allclose(y, want, rtol=2**-11, atol=1e-6)

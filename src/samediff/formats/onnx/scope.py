@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from samediff.core.dtypes import Array, as_dtype
+from samediff.core.dtypes import FLOAT32, FLOATS, Array, DType, as_dtype
 from samediff.core.errors import ArgumentError, FormatError, SameDiffError, UnsupportedError
 from samediff.core.graph import Graph, StaticType, Tensor
 from samediff.core.origin import ImportedNode, current_origin, importing
@@ -33,6 +33,14 @@ from samediff.formats.onnx.tensors import array_of
 from samediff.ops import shapes
 from samediff.ops.variable import Variable, variable_of
 from samediff.runtime.arrays import frozen
+
+
+def _half_type(inputs: Sequence[Any]) -> DType | None:
+    """The type of all the floating inputs, if that is one half type."""
+    if any(isinstance(x, list) for x in inputs):
+        return None
+    found = {x.dtype for x in inputs if x is not None and x.dtype in FLOATS}
+    return found.pop() if [dtype.itemsize for dtype in found] == [2] else None
 
 
 @dataclass(frozen=True)
@@ -143,6 +151,8 @@ class Scope:
     def _outputs(self, proto: onnx.NodeProto, inputs: list[Any], origin: ImportedNode) -> Any:
         domain, operator = plain_domain(proto.domain), operator_name(proto.domain, proto.op_type)
         if operator not in CONVERTERS:
+            if operator == "Attention" and _half_type(inputs) is not None:
+                return self._inline_in_float32(proto, inputs, origin)
             return self._inline(proto, inputs, origin)
         if not domain:
             check_schema(proto, self.opsets.get("", 0))
@@ -153,6 +163,14 @@ class Scope:
         made = CONVERTERS[operator](node)
         node.check_all_read()
         return made
+
+    def _inline_in_float32(
+        self, call: onnx.NodeProto, inputs: list[Any], origin: ImportedNode
+    ) -> tuple[Any, ...]:
+        """Half types accumulate in float32, where the body would round after every step."""
+        half = _half_type(inputs)
+        wide = [x.astype(FLOAT32) if x is not None and x.dtype == half else x for x in inputs]
+        return tuple(x if x is None else x.astype(half) for x in self._inline(call, wide, origin))
 
     def _inline(
         self, call: onnx.NodeProto, inputs: list[Any], origin: ImportedNode
