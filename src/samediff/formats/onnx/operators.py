@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import onnx
 
@@ -36,7 +37,7 @@ def check_schema(node: onnx.NodeProto, opset: int) -> None:
         raise FormatError(f"opset {opset} has no such operator")
     if opset < _OLDEST_OPSET and onnx.defs.get_schema(op_type, _OLDEST_OPSET).since_version > opset:
         raise UnsupportedError(f"its version in opset {opset} is not supported")
-    declared = onnx.defs.get_schema(op_type, opset).attributes
+    declared: Any = onnx.defs.get_schema(op_type, opset).attributes
     for attribute in node.attribute:
         if attribute.name in declared and attribute.type != declared[attribute.name].type.value:
             kind = declared[attribute.name].type.name
