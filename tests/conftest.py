@@ -1,4 +1,6 @@
 import os
+import random
+from types import SimpleNamespace
 
 import pytest
 
@@ -15,6 +17,14 @@ def private_cache(tmp_path_factory):
 def default_threads():
     yield
     samediff.set_num_threads(None)
+
+
+@pytest.fixture(autouse=True)
+def repeatable_entropy(monkeypatch):
+    """Graphs without a seed still differ from one another, but not from one run to the next."""
+    entropy = SimpleNamespace(urandom=random.Random(0).randbytes)
+    monkeypatch.setattr("samediff.core.random_state.os", entropy)
+    samediff.random.seed(None)
 
 
 @pytest.fixture(params=["cpu", "reference"])

@@ -46,6 +46,7 @@ def demo(
         updater=Adam(3e-3),
         epochs=_EPOCHS,
         batch_size=32,
+        seed=0,
     )
     sd.save(model, outputs=["logits"])
 
