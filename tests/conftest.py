@@ -1,5 +1,6 @@
 import os
 import random
+import signal
 from types import SimpleNamespace
 
 import pytest
@@ -11,6 +12,12 @@ import samediff
 def private_cache(tmp_path_factory):
     """Tests neither read nor fill the user's cache of object code."""
     os.environ["SAMEDIFF_CACHE_DIR"] = str(tmp_path_factory.mktemp("object-code"))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def ctrl_c_raises():
+    """A shell starts a background job with Ctrl-C ignored, and Python leaves it so."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -1,8 +1,5 @@
 """Branches and loops, against the same computation in plain Python or unrolled."""
 
-import _thread
-import threading
-
 import numpy as np
 import pytest
 
@@ -174,15 +171,6 @@ def test_loops_are_native_and_errors_in_them_are_raised():
     assert "host steps: none" in function.explain()
     with pytest.raises(IndexError, match="index 100 is out of range"):
         function(101)
-
-
-def test_ctrl_c_stops_an_endless_loop():
-    n = SameDiff().placeholder("n", "int64", ())
-    endless = while_loop(lambda i: i > 0, lambda i: i | 1, n)
-    assert endless.eval({n: 0}) == 0
-    threading.Timer(0.2, _thread.interrupt_main).start()
-    with pytest.raises(KeyboardInterrupt):
-        endless.eval({n: 1})
 
 
 @pytest.mark.parametrize(

@@ -61,6 +61,22 @@ def test_narrower_vectors(features):
     run_python(WORKLOAD, SAMEDIFF_DISABLE_CPU_FEATURES=features)
 
 
+def test_ctrl_c_stops_an_endless_loop():
+    endless = """
+import _thread, signal, threading, samediff
+signal.signal(signal.SIGINT, signal.default_int_handler)
+n = samediff.SameDiff().placeholder("n", "int64", ())
+loop = samediff.while_loop(lambda i: i > 0, lambda i: i | 1, n)
+assert loop.eval({n: 0}) == 0
+threading.Timer(0.2, _thread.interrupt_main).start()
+try:
+    loop.eval({n: 1})
+except KeyboardInterrupt:
+    print("stopped")
+"""
+    assert run_python(endless) == "stopped\n"
+
+
 def test_importing_loads_nothing_heavy():
     loaded = run_python("import samediff, sys; print(*sys.modules)").split()
     assert not {"llvmlite", "onnx", "scipy"} & set(loaded)
