@@ -10,7 +10,7 @@ from samediff.core.dtypes import BOOL, INT64, SIGNED, UINT64
 from samediff.core.errors import ArgumentError
 from samediff.ops import logic
 from samediff.ops.arithmetic import absolute
-from samediff.ops.indexing import positions_along, slice_axis
+from samediff.ops.indexing import slice_axis
 from samediff.ops.promotion import to_float
 from samediff.ops.reductions import (
     argmax,
@@ -86,7 +86,7 @@ def _index_of(matches: Value, axis: Sizes | None, keepdims: bool, *, last: bool)
         flat = _index_of(p.reshape(matches, (matches.size,)), 0, keepdims=False, last=last)
         return p.reshape(flat, (1,) * matches.ndim) if keepdims else flat
     along = read_axis(axis, matches.ndim)
-    positions = positions_along(matches.shape[along], along, matches.ndim)
+    positions = p.positions_along(matches.shape[along], along, matches.ndim)
     # Read as unsigned, -1 is greater than every position, so it is the least only if alone.
     marked = p.cast(p.select(matches, positions, -1), INT64 if last else UINT64)
     found = (reduce_max if last else reduce_min)(marked, along, keepdims=keepdims)
@@ -154,7 +154,9 @@ def is_max(x: Value, axis: Sizes | None = None) -> Value:
     along = read_axis(axis, x.ndim)
     if guards.equal(x.shape[along], 0, assume=False):
         return p.full(x.shape, False, BOOL)
-    return p.equal(positions_along(x.shape[along], along, x.ndim), argmax(x, along, keepdims=True))
+    return p.equal(
+        p.positions_along(x.shape[along], along, x.ndim), argmax(x, along, keepdims=True)
+    )
 
 
 def _neighbours(x: Value) -> tuple[Value, Value]:

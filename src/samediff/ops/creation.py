@@ -9,7 +9,6 @@ from samediff import primitives as p
 from samediff.core import guards, sizes
 from samediff.core.dtypes import FLOAT64, FLOATS, INT64, as_dtype
 from samediff.core.errors import ArgumentError, ExecutionError, Failure, ShapeError
-from samediff.ops.indexing import positions_along
 from samediff.ops.promotion import common_type, convert, promote_to_float
 from samediff.ops.registry import op
 from samediff.ops.settings import Sizes, read_shape, read_size
@@ -108,7 +107,7 @@ def linspace(
     result = promote_to_float(start, stop)[0].dtype if dtype is None else as_dtype(dtype)
     start, stop = p.broadcast(p.cast(start, FLOAT64), p.cast(stop, FLOAT64))
     (count,) = read_shape(read_size(num, "num"))
-    positions = positions_along(count, 0, start.ndim + 1)
+    positions = p.positions_along(count, 0, start.ndim + 1)
     gaps = p.maximum(p.from_sizes(count - 1 if endpoint else count), 1)
     values = start + p.cast(positions, FLOAT64) * ((stop - start) / p.cast(gaps, FLOAT64))
     values = p.select(p.equal(positions, gaps), stop, values)

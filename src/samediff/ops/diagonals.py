@@ -10,7 +10,6 @@ from samediff.core.dtypes import as_dtype
 from samediff.core.errors import ShapeError
 from samediff.core.guards import show_shape
 from samediff.core.sizes import Size
-from samediff.ops.indexing import positions_along
 from samediff.ops.promotion import promote
 from samediff.ops.reductions import reduce_sum
 from samediff.ops.registry import op
@@ -20,7 +19,7 @@ from samediff.primitives import Value
 
 def on_diagonal(rows: Size, columns: Size) -> Value:
     """A bool matrix that is true on its diagonal."""
-    return p.equal(positions_along(rows, 0, 2), p.iota(columns))
+    return p.equal(p.positions_along(rows, 0, 2), p.iota(columns))
 
 
 def _matrix_shape(x: Value) -> tuple[Size, Size]:

@@ -123,11 +123,6 @@ def gather(x: Value, indices: Value, axis: Sizes = 0) -> Value:
     return p.gather(x, p.valid_indices(indices, x.shape[along]), along)
 
 
-def positions_along(length: Size, axis: int, rank: int) -> Value:
-    """0 to length - 1 along one axis of an int64 array whose other sizes are 1."""
-    return p.reshape(p.iota(length), [length if i == axis else 1 for i in range(rank)])
-
-
 def encode_key(key: Any) -> tuple[list[Any], list[Any]]:
     """A Python index as the `key` and `arrays` of `get_item`."""
     items: list[Any] = []

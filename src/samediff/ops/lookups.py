@@ -9,7 +9,7 @@ from samediff.core import guards
 from samediff.core.dtypes import FLOAT32, INT64, INTEGERS, as_dtype
 from samediff.core.errors import DTypeError, ShapeError
 from samediff.core.guards import show_shape
-from samediff.ops.indexing import drop_axis, gather, pick, positions_along
+from samediff.ops.indexing import drop_axis, gather, pick
 from samediff.ops.promotion import common_type, convert
 from samediff.ops.registry import op
 from samediff.ops.settings import Sizes, read_axis, read_shape, read_size
@@ -35,7 +35,7 @@ def gather_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
         rest = x.shape[batch_dims:]
         spaced = p.reshape(x, batch + (1,) * (rank - batch_dims) + rest)
         return p.broadcast_to(spaced, indices.shape[:-1] + rest)
-    picks = [positions_along(size, axis, rank) for axis, size in enumerate(batch)]
+    picks = [p.positions_along(size, axis, rank) for axis, size in enumerate(batch)]
     picks += [drop_axis(indices, rank, column) for column in range(depth)]
     return pick(x, dict(enumerate(picks)), in_place=True)
 
@@ -47,7 +47,7 @@ def take_along_axis(x: Value, indices: Value, axis: Sizes | None = -1) -> Value:
         x, axis = p.reshape(x, (x.size,)), 0
     if indices.ndim != x.ndim:
         raise ShapeError(f"x and indices must have one rank, got {x.ndim} and {indices.ndim}")
-    picks = {i: positions_along(size, i, x.ndim) for i, size in enumerate(x.shape)}
+    picks = {i: p.positions_along(size, i, x.ndim) for i, size in enumerate(x.shape)}
     picks[read_axis(axis, x.ndim)] = indices
     return pick(x, picks, in_place=True)
 
@@ -80,6 +80,6 @@ def one_hot(
     (count,) = read_shape(read_size(depth, "depth"))
     new = read_axis(axis, indices.ndim + 1)
     spaced = p.reshape(p.cast(indices, INT64), (*indices.shape[:new], 1, *indices.shape[new:]))
-    is_hot = p.equal(spaced, positions_along(count, new, spaced.ndim))
+    is_hot = p.equal(spaced, p.positions_along(count, new, spaced.ndim))
     hot, cold = (p.broadcast_to(convert(x, as_dtype(dtype)), is_hot.shape) for x in values)
     return p.select(is_hot, hot, cold)

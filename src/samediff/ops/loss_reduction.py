@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias, get_args
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT64, DType
 from samediff.core.errors import ArgumentError
+from samediff.ops.reductions import grand_total
 from samediff.primitives import Value
 
 LossReduction: TypeAlias = Literal[
@@ -41,14 +42,10 @@ def reduce_losses(
     if reduction == "none":
         return p.cast(losses, dtype)
     if reduction == "sum":
-        return p.cast(_total(losses), dtype)
+        return p.cast(grand_total(losses), dtype)
     if weights is None:
         divisor = p.cast(p.from_sizes(losses.size), FLOAT64)
     else:
-        divisor = _total(weights if reduction == "mean_by_weight" else ~p.equal(weights, 0))
+        divisor = grand_total(weights if reduction == "mean_by_weight" else ~p.equal(weights, 0))
     nothing = p.equal(divisor, 0)
-    return p.cast(p.select(nothing, 0, _total(losses) / p.select(nothing, 1, divisor)), dtype)
-
-
-def _total(x: Value) -> Value:
-    return p.reshape(p.reduce("sum", p.cast(x, FLOAT64), range(x.ndim)), ())
+    return p.cast(p.select(nothing, 0, grand_total(losses) / p.select(nothing, 1, divisor)), dtype)

@@ -13,6 +13,7 @@ from samediff.compiler.infer import infer
 from samediff.core.dtypes import FLOATS, Array, as_dtype
 from samediff.core.errors import ArgumentError, GraphError, UnknownNameError
 from samediff.core.graph import Definition, Graph, Input, Node, Number, StaticType, Tensor
+from samediff.core.nesting import leaves
 from samediff.core.origin import Origin, current_origin
 from samediff.ops.parameters import Parameters
 from samediff.ops.variable import Variable, variable_of
@@ -78,10 +79,10 @@ class Op(Generic[Result]):
         **kwargs: Any,
     ) -> Any:
         given = self.parameters.bind(args, kwargs)
-        leaves = _leaves(tuple(given.values()))
-        if any(isinstance(leaf, Value) for leaf in leaves):
+        items = leaves(tuple(given.values()))
+        if any(isinstance(leaf, Value) for leaf in items):
             return self._inline(given)
-        graphs = {leaf.tensor.graph for leaf in leaves if isinstance(leaf, Variable)}
+        graphs = {leaf.tensor.graph for leaf in items if isinstance(leaf, Variable)}
         if not graphs:
             return self._run(given, out, backend)
         if len(graphs) > 1:
@@ -98,8 +99,8 @@ class Op(Generic[Result]):
     ) -> Any:
         """Add a node to `graph`, even if no argument is a Variable."""
         given = self.parameters.bind(args, kwargs)
-        leaves = _leaves(tuple(given.values()))
-        if any(isinstance(x, Variable) and x.tensor.graph is not graph for x in leaves):
+        items = leaves(tuple(given.values()))
+        if any(isinstance(x, Variable) and x.tensor.graph is not graph for x in items):
             raise GraphError(f"{self.name}: an input belongs to another graph")
         return self._add(graph, given, name)
 
@@ -125,7 +126,7 @@ class Op(Generic[Result]):
 
     def _add(self, graph: Graph, given: Mapping[str, Any], name: str | Sequence[str] | None) -> Any:
         origin = current_origin()
-        named_size = functools.partial(_unnamed_size, graph, _leaves(tuple(given.values())))
+        named_size = functools.partial(_unnamed_size, graph, leaves(tuple(given.values())))
         arguments, items = self.parameters.encode(self.parameters.with_sizes(given, named_size))
         inputs = [
             x.tensor if isinstance(x, Variable) else unnamed_constant(graph, x, origin)
@@ -179,8 +180,3 @@ def _unnamed_size(graph: Graph, arguments: Sequence[Any], name: str) -> Variable
             node, _ = make_node(graph, size_at.definition, where, [tensor], current_origin())
             return variable_of(node.outputs[0])
     raise UnknownNameError(f"no placeholder has a size named {name!r}")
-
-
-def _leaves(items: Sequence[Any]) -> list[Any]:
-    nested = (_leaves(item) if isinstance(item, list | tuple) else [item] for item in items)
-    return [leaf for each in nested for leaf in each]

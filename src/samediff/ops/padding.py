@@ -85,7 +85,7 @@ def _framed(x: Value, starts: list[Size], shape: list[Size], constant: Value | N
     inside = p.constant(True)
     for axis, (start, own, size) in enumerate(zip(starts, x.shape, shape, strict=True)):
         if own != size:
-            at = p.reshape(p.iota(size), (size, *[1] * (x.ndim - axis - 1))) - p.from_sizes(start)
+            at = p.positions_along(size, axis, x.ndim) - p.from_sizes(start)
             inside = inside & (at >= 0) & (at < p.from_sizes(own))
     return p.select(inside, embedded, p.reshape(convert(constant, x.dtype), ()))
 

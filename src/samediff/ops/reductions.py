@@ -42,6 +42,11 @@ def average(x: Value, axes: Sequence[int], ddof: float = 0) -> Value:
     return p.cast(total / count_along(x, axes, ddof), x.dtype)
 
 
+def grand_total(x: Value) -> Value:
+    """The sum of all elements, as a float64 scalar."""
+    return p.reshape(p.reduce("sum", p.cast(x, FLOAT64), range(x.ndim)), ())
+
+
 def peak(x: Value, axes: Sequence[int]) -> Value:
     """The maximum, as a constant to subtract before exp."""
     return p.stop_gradient(p.reduce("max", x, axes))
@@ -126,7 +131,7 @@ def _position_of(kind: Reduction, x: Value, axis: Sizes | None, keepdims: bool) 
     if guards.equal(length, 0, assume=False):
         raise ShapeError(f"axis {along} is empty, so it has no {kind}imum")
     wins = p.equal(x, p.reduce(kind, x, [along])) | ~p.equal(x, x)
-    positions = p.reshape(p.iota(length), (length, *[1] * (x.ndim - along - 1)))
+    positions = p.positions_along(length, along, x.ndim)
     first = p.reduce("min", p.select(wins, positions, p.from_sizes(length)), [along])
     return shaped(first, [along], keepdims)
 

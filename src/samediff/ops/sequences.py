@@ -8,7 +8,6 @@ from samediff import primitives as p
 from samediff.core import guards
 from samediff.core.dtypes import INT64, INTEGERS, UINT64, as_dtype, extremes
 from samediff.core.errors import DTypeError, Failure, OutOfRangeError, ShapeError
-from samediff.ops.indexing import positions_along
 from samediff.ops.lookups import take_along_axis
 from samediff.ops.registry import op
 from samediff.ops.settings import Sizes, read_axes, read_shape, read_size
@@ -49,5 +48,5 @@ def reverse_sequence(x: Value, lengths: Value, seq_axis: Sizes = 1, batch_axis: 
     lengths = _as_lengths(lengths)
     lengths = p.checked(lengths, (lengths >= 0) & (lengths <= p.from_sizes(steps)), _BAD_LENGTH)
     lengths = p.reshape(lengths, [count if axis == across else 1 for axis in range(x.ndim)])
-    times = positions_along(steps, along, x.ndim)
+    times = p.positions_along(steps, along, x.ndim)
     return take_along_axis(x, p.select(times < lengths, lengths - 1 - times, times), along)

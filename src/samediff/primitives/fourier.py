@@ -33,7 +33,7 @@ def _dft_reference(
 def _copies(spectrum: Value, axis: int, length: Size) -> Value:
     """How many terms of a real signal's whole spectrum each term of its half stands for."""
     count = spectrum.shape[axis]
-    terms = p.reshape(p.iota(count), (count, *[1] * (spectrum.ndim - axis - 1)))
+    terms = p.positions_along(count, axis, spectrum.ndim)
     alone = p.equal(terms, 0) | p.equal(terms * 2, p.from_sizes(length))
     return 2 - p.cast(alone, spectrum.dtype)
 

@@ -95,6 +95,11 @@ def full(shape: Sequence[Size], value: Scalar, dtype: DType) -> Value:
     return broadcast_to(p.constant(value, dtype), shape)
 
 
+def positions_along(length: Size, axis: int, rank: int) -> Value:
+    """0 to length - 1 along one axis of an int64 array whose other sizes are 1."""
+    return reshape(p.iota(length), [length if i == axis else 1 for i in range(rank)])
+
+
 def zeros_like(x: Value) -> Value:
     return full(x.shape, 0, x.dtype)
 

@@ -17,6 +17,7 @@ from samediff.compiler.expand import expand
 from samediff.core.dtypes import FLOAT32, FLOAT64, Array
 from samediff.core.graph import Tensor
 from samediff.ops.promotion import widen
+from samediff.ops.reductions import grand_total
 from samediff.primitives import Value
 from samediff.primitives.value import Blame
 from samediff.runtime.stateful import StatefulFunction
@@ -104,10 +105,11 @@ class StepProgram:
             new_weights, new_states = self._updated(weights, slopes, states, numbers)
             faults = list(map(_fault, slopes, weights, new_weights, new_states))
             penalties = [
-                _sum(_total(each.penalty(widen(w))) for w in weights) for each in self._regularizers
+                _sum(grand_total(each.penalty(widen(w))) for w in weights)
+                for each in self._regularizers
             ]
         state = [*new_weights, *statistics, *(x for each in new_states for x in each.values())]
-        return [*state, *faults, *map(_total, losses), *penalties, *outputs]
+        return [*state, *faults, *map(grand_total, losses), *penalties, *outputs]
 
     def _updated(
         self, weights: list[Value], slopes: list[Value], states: list[State], numbers: Value
@@ -167,7 +169,7 @@ def _clipped(slopes: list[Value], config: TrainingConfig) -> list[Value]:
 
 def _within_norm(slopes: list[Value], limit: float) -> list[Value]:
     # In float64, since the gradients that need clipping are those whose squares may overflow.
-    norm = p.sqrt(_sum(_total(x * x) for x in (p.cast(g, FLOAT64) for g in slopes)))
+    norm = p.sqrt(_sum(grand_total(x * x) for x in (p.cast(g, FLOAT64) for g in slopes)))
     scale = limit / p.maximum(norm, limit)
     return [g * p.cast(scale, g.dtype) for g in slopes]
 
@@ -182,10 +184,6 @@ def _fault(gradient: Value, old: Value, new: Value, state: State) -> Value:
 
 def _is_finite(x: Value) -> Value:
     return p.absolute(widen(x)) < math.inf
-
-
-def _total(x: Value) -> Value:
-    return p.reshape(p.reduce("sum", p.cast(x, FLOAT64), range(x.ndim)), ())
 
 
 def _sum(values: Iterable[Value]) -> Value:

@@ -19,8 +19,8 @@ from samediff.core.errors import (
     UnknownNameError,
 )
 from samediff.core.graph import Definition, Input, Node, Number, Tensor
+from samediff.core.nesting import leaves
 from samediff.ops.custom.definition import user_definition
-from samediff.ops.custom.tracing import leaves
 from samediff.ops.op import unnamed_constant
 from samediff.ops.promotion import convert
 from samediff.ops.registry import get_op

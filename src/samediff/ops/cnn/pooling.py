@@ -163,7 +163,7 @@ def max_pool_with_argmax(
     strides = sizes.row_major_strides(x.shape)
     index = place * p.from_sizes(strides[start + 1])
     for axis in (0, layout.channel_axis) if include_batch_in_index else (layout.channel_axis,):
-        along = p.reshape(p.iota(x.shape[axis]), (x.shape[axis], *[1] * (x.ndim - axis - 1)))
+        along = p.positions_along(x.shape[axis], axis, x.ndim)
         index = index + along * p.from_sizes(strides[axis])
     return window.drop_taps(highest, start), p.select(p.equal(place, _IN_PADDING), -1, index)
 

@@ -210,7 +210,7 @@ class Window:
         if fill == 0:
             return padded
         for axis, slide in enumerate(self.slides, start):
-            at = p.reshape(p.iota(slide.padded), (slide.padded, *[1] * (x.ndim - axis - 1)))
+            at = p.positions_along(slide.padded, axis, x.ndim)
             at = at - p.from_sizes(slide.before)
             padded = p.select((at >= 0) & (at < p.from_sizes(slide.length)), padded, fill)
         return padded

@@ -12,8 +12,8 @@ import numpy as np
 from samediff.core import sizes
 from samediff.core.dtypes import UINT8, Array, DType, as_dtype
 from samediff.core.errors import ArgumentError, DTypeError, ShapeError
+from samediff.core.nesting import map_leaves
 from samediff.core.sizes import Shape
-from samediff.ops.custom.tracing import map_leaves
 from samediff.ops.settings import read_shape
 from samediff.primitives.value import Primitive, Value
 from samediff.runtime.arrays import as_array

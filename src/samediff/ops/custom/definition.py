@@ -14,8 +14,9 @@ from samediff.compiler.expand import Results, as_tuple
 from samediff.core.dtypes import FLOATS
 from samediff.core.errors import ArgumentError, GradientError, ShapeError
 from samediff.core.guards import show_shape
+from samediff.core.nesting import leaves
 from samediff.ops.custom.callback import Callback, with_tensors
-from samediff.ops.custom.tracing import leaves, trace
+from samediff.ops.custom.tracing import trace
 from samediff.ops.promotion import common_type, convert
 from samediff.primitives.value import Gradients, Value
 

@@ -9,24 +9,12 @@ from samediff import primitives as p
 from samediff.compiler.expand import expand, within_op
 from samediff.core.errors import GraphError
 from samediff.core.graph import StaticType, Tensor
+from samediff.core.nesting import leaves, map_leaves
 from samediff.core.origin import current_origin
 from samediff.ops.variable import DefinitionGraph, Variable, variable_of
 from samediff.primitives import Value
 from samediff.primitives.randomness import keyed_by, reserve_key
 from samediff.runtime.arrays import as_array, frozen
-
-
-def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    """Nested lists and tuples as nested tuples, with `function` applied to what they hold."""
-    if isinstance(tree, list | tuple):
-        return tuple(map_leaves(function, item) for item in tree)
-    return function(tree)
-
-
-def leaves(tree: Any) -> list[Any]:
-    found: list[Any] = []
-    map_leaves(found.append, tree)
-    return found
 
 
 def trace(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

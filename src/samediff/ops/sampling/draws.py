@@ -57,7 +57,7 @@ def positions(shape: Sequence[Size]) -> Value:
     """Each element's number in row-major order: the counter of its draw."""
     total = p.full(shape, 0, INT64)
     for axis, stride in enumerate(sizes.row_major_strides(tuple(shape))):
-        along = p.reshape(p.iota(shape[axis]), (shape[axis], *[1] * (len(shape) - axis - 1)))
+        along = p.positions_along(shape[axis], axis, len(shape))
         total = total + along * p.from_sizes(stride)
     return total
 
