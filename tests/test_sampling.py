@@ -18,6 +18,14 @@ def graph_and_random():
     return sd, GraphRandom(sd._graph)
 
 
+def assert_follows(counts, law):
+    edges = np.unique(law.ppf(np.linspace(0.001, 0.999, 60)))
+    edges = edges[edges < law.support()[1]]
+    expected = np.diff([0, *law.cdf(edges), 1]) * COUNT
+    found = np.bincount(np.searchsorted(edges, counts), minlength=len(expected))
+    assert stats.chisquare(found, expected).pvalue > 1e-3
+
+
 def test_the_reference_generator_gives_the_random123_answer():
     assert threefry(0, 0) == 0x99BA4EFE << 32 | 0x6B200159
 
@@ -49,11 +57,8 @@ def test_continuous_distributions(op, parameters, law, dtype):
     [(1, 0.3), (19, 0.5), (20, 0.5), (40, 0.9), (300, 0.7), (10**12, 9e-12), (10**12, 2e-11)],
 )
 def test_binomial_distribution(n, chance):
-    x, law = random.binomial(np.array(n), np.array(chance), COUNT, seed=2), stats.binom(n, chance)
-    edges = np.unique(law.ppf(np.linspace(0.001, 0.999, 60)))
-    edges = edges[edges < n]
-    expected = np.diff([0, *law.cdf(edges), 1]) * COUNT
-    assert stats.chisquare(np.bincount(np.searchsorted(edges, x)), expected).pvalue > 1e-3
+    x = random.binomial(np.array(n), np.array(chance), COUNT, seed=2)
+    assert_follows(x, stats.binom(n, chance))
 
 
 def test_binomial_extremes(backend):
@@ -62,6 +67,11 @@ def test_binomial_extremes(backend):
     assert stats.kstest((x - n // 4) / np.sqrt(n * 3 / 16), "norm").pvalue > 1e-3
     certain = random.binomial([0, 5, 5, n, n], [0.5, 0.0, 1.0, 0.0, 1.0], backend=backend)
     assert certain.tolist() == [0, 0, 5, 0, n]
+
+
+@pytest.mark.parametrize("rate", [0.2, 9.5, 40.0, 1e9])
+def test_poisson_distribution(rate):
+    assert_follows(random.poisson(np.array(rate), COUNT, seed=2), stats.poisson(rate))
 
 
 def test_bernoulli():

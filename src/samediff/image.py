@@ -1,7 +1,11 @@
 """Image operations, with TensorFlow's meaning. Channels come last."""
 
 from samediff.ops.cnn.patches import extract_image_patches
-from samediff.ops.images.boxes import draw_bounding_boxes, non_max_suppression
+from samediff.ops.images.boxes import (
+    draw_bounding_boxes,
+    non_max_suppression,
+    soft_non_max_suppression,
+)
 from samediff.ops.images.colours import (
     adjust_contrast,
     adjust_hue,
@@ -32,6 +36,7 @@ __all__ = [
     "rgb_to_hsv",
     "rgb_to_yiq",
     "rgb_to_yuv",
+    "soft_non_max_suppression",
     "yiq_to_rgb",
     "yuv_to_rgb",
 ]

@@ -14,12 +14,13 @@ from samediff.core.graph import Graph
 from samediff.ops.op import Op
 from samediff.ops.sampling.continuous import (
     exponential,
+    gamma,
     log_normal,
     normal,
     normal_truncated,
     uniform,
 )
-from samediff.ops.sampling.discrete import bernoulli, binomial
+from samediff.ops.sampling.discrete import bernoulli, binomial, poisson
 from samediff.ops.variable import Variable
 from samediff.runtime.eager import EAGER_GRAPH
 
@@ -27,9 +28,11 @@ __all__ = [
     "bernoulli",
     "binomial",
     "exponential",
+    "gamma",
     "log_normal",
     "normal",
     "normal_truncated",
+    "poisson",
     "seed",
     "uniform",
 ]
@@ -51,9 +54,11 @@ class GraphRandom:
         self.bernoulli = bound(bernoulli)
         self.binomial = bound(binomial)
         self.exponential = bound(exponential)
+        self.gamma = bound(gamma)
         self.log_normal = bound(log_normal)
         self.normal = bound(normal)
         self.normal_truncated = bound(normal_truncated)
+        self.poisson = bound(poisson)
         self.uniform = bound(uniform)
 
     def seed(self, value: int | None) -> None:

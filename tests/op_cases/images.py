@@ -73,7 +73,23 @@ def mix(op, matrix):
 PIXELS, IMAGES = uniform(2, 4, 3, low=0.05, high=0.95), uniform(2, 4, 5, 2)
 CROPS = np.array([[0.1, 0.2, 0.8, 0.93], [0.9, -0.3, 0.2, 0.7], [0.4, 0.1, 1.3, 0.6]])
 OUTLINES = np.array([[[0.1, 0.1, 0.7, 0.8], [0.4, -0.6, 1.4, 0.6]], [[0.9, 0.1, 0.2, 0.9]] * 2])
+
+
 # The second overlaps the first by 9/11, and the fourth by 1/3.
+def softly_kept(boxes, scores):
+    """Soft-NMS with sigma 0.5, of boxes whose low corner comes first."""
+    scores, waiting, kept = scores.copy(), list(range(len(boxes))), []
+    while waiting:
+        kept.append(best := max(waiting, key=scores.__getitem__))
+        waiting.remove(best)
+        for box in waiting:
+            pair = boxes[[best, box]]
+            shared = (pair[:, 2:].min(0) - pair[:, :2].max(0)).clip(0).prod()
+            union = (pair[:, 2:] - pair[:, :2]).prod(1).sum() - shared
+            scores[box] *= np.exp(-((shared / union) ** 2))
+    return np.array(kept, np.int64), scores[kept]
+
+
 RIVALS = np.array([[0, 0, 1, 1], [0, 0.1, 1, 1.1], [3, 3, 2, 2], [0, 0.5, 1, 1.5]])
 
 CASES = [
@@ -95,6 +111,15 @@ CASES = [
         "non_max_suppression",
         (RIVALS, np.array([0.8, 0.7, 0.9, 0.1])),
         lambda boxes, scores: np.array([2, 0, 3][: len(boxes)], np.int64),
+        sized_by_data=True,
+    ),
+    Case(
+        "soft_non_max_suppression",
+        (
+            np.array([[0, 0, 1, 1], [0.1, 0.05, 1.2, 1.1], [2, 2, 3, 3], [0.3, 0.5, 1.4, 1.5]]),
+            np.array([0.8, 0.7, 0.5, 0.1]),
+        ),
+        softly_kept,
         sized_by_data=True,
     ),
 ]

@@ -71,6 +71,18 @@ CASES = [
         SEEDED,
     ),
     Case(
+        "random_gamma",
+        (CHANCES * 5, MOMENTS[1]),
+        lambda a, rate: stats.gamma.ppf(unit(a, odd=1), a) / rate,
+        SEEDED,
+    ),
+    Case(
+        "random_poisson",
+        (CHANCES * 15,),
+        lambda rate: stats.poisson.ppf(unit(rate), rate).astype(np.int64),
+        SEEDED,
+    ),
+    Case(
         "dropout",
         (uniform(3, 4), 0.4),
         lambda x, r: x * (unit(x) >= r) / (1 - r),

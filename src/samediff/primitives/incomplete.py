@@ -65,6 +65,13 @@ def _igamma_vjp(grad: Value, out: Value, a: Value, x: Value, order: int) -> Grad
     return grad * igamma(a, x, order=order + 1), grad * p.cast(density, x.dtype)
 
 
+def _igamma_inverse_vjp(grad: Value, out: Value, a: Value, level: Value) -> Gradients:
+    # From differentiating igamma(a, out) = level. A result that underflowed has no slope.
+    x = p.select(p.equal(out, 0), 1, out)
+    by_level = p.select(p.equal(out, 0), 0, grad) / _gamma_density(a, x, 0)
+    return -by_level * igamma(a, x, order=1), by_level
+
+
 def _betainc_reference(a: Array, b: Array, x: Array, orders: Orders) -> Array:
     a, b, x = a.astype(np.float64), b.astype(np.float64), x.astype(np.float64)
     if any(orders):
@@ -91,3 +98,7 @@ igammac = Elementwise(
     "igammac", FLOATS, from_scipy("gammaincc"), lambda g, out, a, x: _igamma_vjp(-g, out, a, x, 0)
 )
 betainc = Elementwise("betainc", FLOATS, _betainc_reference, _betainc_vjp)
+# The x for which igamma(a, x) is the given level.
+igamma_inverse = Elementwise(
+    "igamma_inverse", {FLOAT64}, from_scipy("gammaincinv"), _igamma_inverse_vjp
+)

@@ -2,11 +2,27 @@
 
 from __future__ import annotations
 
+import heapq
+
 import numpy as np
 
 from samediff.core.dtypes import INT64, Array
 from samediff.core.errors import ExecutionError
 from samediff.primitives.value import Primitive, Value
+
+
+class _Boxes:
+    def __init__(self, corners: Array) -> None:
+        self._low = np.minimum(corners[:, :2], corners[:, 2:])
+        self._high = np.maximum(corners[:, :2], corners[:, 2:])
+        self._areas = (self._high - self._low).prod(1)
+
+    def overlaps(self, one: int, others: Array) -> Array:
+        """Intersection over union, which is NaN for two boxes without area."""
+        low, high, areas = self._low, self._high, self._areas
+        sides = np.minimum(high[others], high[one]) - np.maximum(low[others], low[one])
+        shared = np.maximum(sides, 0).prod(1)
+        return np.asarray(shared / (areas[others] + areas[one] - shared))
 
 
 def _suppress_reference(
@@ -16,9 +32,7 @@ def _suppress_reference(
         raise ExecutionError(f"iou_threshold must be from 0 to 1, got {threshold}")
     if limit < 0:
         raise ExecutionError(f"max_output_size must not be negative, got {limit}")
-    low, high = np.minimum(boxes[:, :2], boxes[:, 2:]), np.maximum(boxes[:, :2], boxes[:, 2:])
-    areas = (high - low).prod(1)
-    order = np.argsort(-scores, kind="stable")
+    measured, order = _Boxes(boxes), np.argsort(-scores, kind="stable")
     waiting = order[eligible[order]]
     chosen = np.full(len(scores), -1, INT64)
     for rank in range(min(int(limit), len(waiting))):
@@ -26,10 +40,7 @@ def _suppress_reference(
             break
         best, waiting = waiting[0], waiting[1:]
         chosen[rank] = best
-        sides = np.minimum(high[waiting], high[best]) - np.maximum(low[waiting], low[best])
-        shared = np.maximum(sides, 0).prod(1)
-        # Two boxes without area give NaN, and both stay.
-        waiting = waiting[~(shared / (areas[waiting] + areas[best] - shared) > threshold)]
+        waiting = waiting[~(measured.overlaps(best, waiting) > threshold)]
     return chosen
 
 
@@ -39,3 +50,34 @@ SUPPRESS = Primitive("non_max_suppression", "other", _suppress_reference, None)
 def suppress(boxes: Value, scores: Value, eligible: Value, limit: Value, threshold: Value) -> Value:
     """The indices of the boxes that stay, best first, padded with -1 to the number of boxes."""
     return SUPPRESS.apply((boxes, scores, eligible, limit, threshold), INT64, scores.shape)
+
+
+def _soft_reference(
+    boxes: Array, scores: Array, least: Array, limit: Array, threshold: Array, sigma: Array
+) -> Array:
+    if not sigma >= 0:
+        raise ExecutionError(f"sigma must not be negative, got {sigma}")
+    if sigma == 0 or limit < 0:
+        return _suppress_reference(boxes, scores, scores > least, limit, threshold)
+    measured, chosen, count = _Boxes(boxes), np.full(len(scores), -1, INT64), 0
+    # A score is brought up to date only when it leads: the last item counts the boxes it has met.
+    waiting = [(-scores[box], box, 0) for box in np.flatnonzero(scores > least)]
+    heapq.heapify(waiting)
+    while waiting and count < limit:
+        negated, box, met = heapq.heappop(waiting)
+        overlaps = measured.overlaps(box, chosen[met:count])
+        score = -negated * np.exp(np.nansum(overlaps * overlaps) / (-2 * sigma))
+        if score == -negated:
+            chosen[count] = box
+            count += 1
+        elif score > least:
+            heapq.heappush(waiting, (-score, box, count))
+    return chosen
+
+
+SOFT_SUPPRESS = Primitive("soft_non_max_suppression", "other", _soft_reference, None)
+
+
+def suppress_softly(boxes: Value, scores: Value, *settings: Value) -> Value:
+    """As `suppress`, given the least score, the limit, the threshold and sigma."""
+    return SOFT_SUPPRESS.apply((boxes, scores, *settings), INT64, scores.shape)

@@ -16,7 +16,7 @@ from samediff.ops.promotion import to_float, widen
 from samediff.ops.registry import op
 from samediff.ops.settings import Sizes, read_size
 from samediff.primitives import Value
-from samediff.primitives.suppression import suppress
+from samediff.primitives.suppression import suppress, suppress_softly
 
 # Yellow, blue, red, lime, purple, olive, maroon, navy, aqua and fuchsia, in RGBA.
 _PALETTE = np.column_stack(
@@ -54,13 +54,60 @@ def non_max_suppression(
     with a kept box exceeds `iou_threshold`. Of equal scores the first wins. Either pair of opposite
     corners may describe a box. It runs on the host.
     """
-    check_shape(boxes, "the boxes", "boxes", 4)
-    check_shape(scores, "the scores", boxes.shape[0])
-    boxes, scores = widen(to_float(boxes)), to_float(scores)
-    most = scores.size if max_output_size is None else read_size(max_output_size, "max_output_size")
+    boxes, scores, most = _candidates(boxes, scores, max_output_size)
     eligible = scores > _scalar(score_threshold, scores.dtype, "score_threshold")
     overlap = _scalar(iou_threshold, boxes.dtype, "iou_threshold")
-    padded = suppress(boxes, widen(scores), eligible, p.from_sizes(most), overlap)
+    return _without_padding(suppress(boxes, widen(scores), eligible, most, overlap))
+
+
+@op("soft_non_max_suppression", tensorflow="NonMaxSuppressionV5")
+def soft_non_max_suppression(
+    boxes: Value,
+    scores: Value,
+    max_output_size: Sizes | None = None,
+    iou_threshold: float | Value = 0.5,
+    score_threshold: float | Value = -math.inf,
+    sigma: float | Value = 0.5,
+) -> tuple[Value, Value]:
+    """The indices that Soft-NMS (Bodla et al., 2017) keeps, and their lowered scores.
+
+    Each kept box multiplies the remaining scores by exp(-iou**2 / (2 * sigma)). `iou_threshold`
+    counts only with a sigma of 0, which gives `non_max_suppression`.
+    """
+    boxes, scores, most = _candidates(boxes, scores, max_output_size)
+    least = widen(_scalar(score_threshold, scores.dtype, "score_threshold"))
+    overlap = _scalar(iou_threshold, boxes.dtype, "iou_threshold")
+    spread = _scalar(sigma, least.dtype, "sigma")
+    kept = _without_padding(suppress_softly(boxes, widen(scores), least, most, overlap, spread))
+    overlaps = p.cast(_overlaps(p.gather(boxes, kept, 0)), spread.dtype)
+    lowers = (p.iota(kept.size) < p.positions_along(kept.size, 0, 2)) & (spread > 0)
+    total = p.reshape(p.reduce("sum", p.select(lowers, overlaps * overlaps, 0), [1]), kept.shape)
+    decay = p.exp(total / (p.select(spread > 0, spread, 1) * -2))
+    return kept, p.cast(widen(p.gather(scores, kept, 0)) * decay, scores.dtype)
+
+
+def _overlaps(boxes: Value) -> Value:
+    """The intersection over union of each pair of boxes; 0 if neither has an area."""
+    y1, x1, y2, x2 = columns(boxes, 4)
+    areas = p.absolute((y2 - y1) * (x2 - x1))
+
+    def shared_length(one_end: Value, other_end: Value) -> Value:
+        low, high = p.minimum(one_end, other_end), p.maximum(one_end, other_end)
+        length = p.minimum(high, p.swap_last_axes(high)) - p.maximum(low, p.swap_last_axes(low))
+        return p.select(length > 0, length, 0)
+
+    shared = shared_length(y1, y2) * shared_length(x1, x2)
+    return shared / p.select(shared > 0, areas + p.swap_last_axes(areas) - shared, 1)
+
+
+def _candidates(boxes: Value, scores: Value, limit: Sizes | None) -> tuple[Value, Value, Value]:
+    check_shape(boxes, "the boxes", "boxes", 4)
+    check_shape(scores, "the scores", boxes.shape[0])
+    most = scores.size if limit is None else read_size(limit, "max_output_size")
+    return widen(to_float(boxes)), to_float(scores), p.from_sizes(most)
+
+
+def _without_padding(padded: Value) -> Value:
     count = p.reduce("sum", p.cast(padded >= 0, INT64), [0])
     return p.narrow(padded, 0, 0, p.size_from_data(p.reshape(count, ())))
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from samediff import primitives as p
 from samediff.core.dtypes import (
+    FLOAT64,
     FLOATS,
     INT64,
     INTEGERS,
@@ -31,6 +32,7 @@ from samediff.ops.sampling.draws import (
 )
 from samediff.ops.settings import Sizes
 from samediff.primitives import Value
+from samediff.primitives.incomplete import igamma_inverse
 from samediff.primitives.trigonometry import cos
 
 # Defaults of tensor inputs. A signature shows them as numbers, and `_tensors` converts them.
@@ -177,3 +179,25 @@ def exponential(
     # In float64, since a narrower draw near 1 would leave few digits in a small result.
     standard = -p.log(draw_open_unit(key, positions(result_shape(shape, rate))))
     return p.cast(p.cast(standard, working) / p.cast(rate, working), chosen)
+
+
+@op("random_gamma")
+def gamma(
+    concentration: Value,
+    rate: Value = _ONE,
+    shape: Sizes | None = None,
+    *,
+    dtype: Any = None,
+    seed: Value | None = None,
+) -> Value:
+    """Gamma, with mean concentration / rate. It runs as a host step.
+
+    NumPy calls the concentration `shape`, and takes 1 / rate as its `scale`.
+    """
+    concentration, rate = _tensors(concentration, rate)
+    chosen = result_float(dtype, concentration, rate)
+    valid = ~(concentration <= 0) & ~(rate <= 0)
+    key = requiring(key_for(seed), valid, "the concentration and the rate must be positive")
+    level = draw_open_unit(key, positions(result_shape(shape, concentration, rate)))
+    standard = igamma_inverse(p.cast(concentration, FLOAT64), level)
+    return p.cast(standard / p.cast(rate, FLOAT64), chosen)

@@ -70,13 +70,32 @@ def binomial(
     whole = (n >= 0) & (n <= most) & p.equal(n, p.floor(n))
     key = requiring(key, whole, f"for {chosen}, trials must be a whole number from 0 to {most}")
     counter = positions(result_shape(shape, n))
-    rarer = p.minimum(chance, 1 - chance)
-    count = p.select(
-        n * rarer < _SMALL_MEAN,
-        _by_inversion(key, counter, n, rarer),
-        _by_rejection(key, counter, n, rarer),
-    )
+    count = _successes(key, counter, n, p.minimum(chance, 1 - chance))
     return p.cast(p.select(chance > 0.5, n - count, count), chosen)
+
+
+@op("random_poisson", "poisson")
+def poisson(
+    rate: Value, shape: Sizes | None = None, *, dtype: Any = None, seed: Value | None = None
+) -> Value:
+    """A count whose mean and variance are `rate`, which is at most 2**40. By default, int64."""
+    rate = p.cast(rate, FLOAT64)
+    valid = (rate >= 0) & (rate <= 2**40)
+    key = requiring(key_for(seed), valid, "the rate must be from 0 to 2**40")
+    # The limit of the binomial. Their variances differ by the fraction `chance`.
+    chance = p.stop_gradient(rate) * 2.0**-53
+    trials = p.full(rate.shape, 2.0**53, FLOAT64)
+    count = _successes(key, positions(result_shape(shape, rate)), trials, chance)
+    return p.cast(count, INT64 if dtype is None else as_dtype(dtype))
+
+
+def _successes(key: Value, counter: Value, n: Value, chance: Value) -> Value:
+    """A binomial draw, for a chance of at most one half."""
+    return p.select(
+        n * chance < _SMALL_MEAN,
+        _by_inversion(key, counter, n, chance),
+        _by_rejection(key, counter, n, chance),
+    )
 
 
 def _with_last_axis(x: Value) -> Value:
