@@ -181,7 +181,7 @@ def exponential(
     return p.cast(p.cast(standard, working) / p.cast(rate, working), chosen)
 
 
-@op("random_gamma")
+@op("random_gamma", "gamma")
 def gamma(
     concentration: Value,
     rate: Value = _ONE,
