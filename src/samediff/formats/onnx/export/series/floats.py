@@ -1,0 +1,52 @@
+"""What the series share: polynomials, signs, and terms that lie along an axis of their own."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from samediff import primitives as p
+from samediff.primitives import Value
+
+
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """Horner's rule, from the first degree up. The constant term comes first."""
+    total = x * coefficients[-1]
+    for coefficient in reversed(coefficients[1:-1]):
+        total = (total + coefficient) * x
+    return total + coefficients[0]
+
+
+def at_most(x: Value, limit: float) -> Value:
+    """min(x, limit), keeping NaN, which runtimes' Min need not."""
+    return p.select(x > limit, limit, x)
+
+
+def has_sign(x: Value) -> Value:
+    """Whether x is below 0, or is -0."""
+    return (x < 0) | (1 / x < 0)
+
+
+def with_sign_of(size: Value, x: Value) -> Value:
+    # A product, since onnxruntime's Where can lose the sign of a zero.
+    return size * p.select(has_sign(x), p.constant(-1, x.dtype), 1)
+
+
+def is_whole(x: Value) -> Value:
+    return p.equal(p.floor(x), x)
+
+
+def is_nan(x: Value) -> Value:
+    return ~p.equal(x, x)
+
+
+def in_front_of(x: Value, numbers: Value | Sequence[float]) -> Value:
+    """A vector that broadcasts with x to one more axis, which comes first."""
+    vector = numbers if isinstance(numbers, Value) else p.constant(np.array(numbers, x.dtype))
+    return p.reshape(vector, (vector.shape[0], *(1,) * x.ndim))
+
+
+def along_first_axis(kind: str, terms: Value) -> Value:
+    """The "sum" or "prod" of the terms."""
+    return p.reshape(p.reduce(kind, terms, (0,)), terms.shape[1:])
