@@ -40,6 +40,13 @@ def read_into(graph: Graph, path: str | PathLike[str], *, verify: bool = True) -
             del content
             reader.import_model(model, graph, file)
             return
+        from samediff.formats.tensorflow import reader as tensorflow
+
+        definition = tensorflow.parse(bytes(content), file)
+        if definition is not None:
+            del content
+            tensorflow.import_graph(definition, graph, file)
+            return
         if file.suffix.lower() != native.EXTENSION:
             raise FormatError(
                 f"{file} is not an ONNX model or a .samediff file, or it is damaged or cut short"

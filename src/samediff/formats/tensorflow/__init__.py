@@ -1,0 +1,1 @@
+"""TensorFlow's formats: GraphDef files and SavedModel folders."""

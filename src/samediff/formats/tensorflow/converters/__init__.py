@@ -1,0 +1,11 @@
+"""The table of TensorFlow op types, each as catalogue ops. Importing this fills it."""
+
+import importlib
+import pkgutil
+
+from samediff.formats.tensorflow.converters.table import CONVERTERS
+
+__all__ = ["CONVERTERS"]
+
+for _module in pkgutil.iter_modules(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)

@@ -1,0 +1,35 @@
+"""Recognises a GraphDef, in binary or as text, and reads it into a graph."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any
+
+from google.protobuf import text_format
+from google.protobuf.message import DecodeError
+
+from samediff.core.errors import FormatError
+from samediff.core.graph import Graph
+from samediff.formats.tensorflow.importer import Importer
+from samediff.formats.tensorflow.messages import GraphDef
+
+_TEXT_START = re.compile(rb"(?:\s|#[^\n]*+)*+(?:node|library|versions)\s*:?\s*[{<\[]")
+
+
+def parse(content: bytes, file: Path) -> Any:
+    """The GraphDef, or None if these bytes are not one."""
+    try:
+        if _TEXT_START.match(content):
+            definition = text_format.Parse(content.decode(), GraphDef(), allow_unknown_field=True)
+        else:
+            definition = GraphDef.FromString(content)
+    except DecodeError:
+        return None
+    except (text_format.ParseError, UnicodeDecodeError, RecursionError) as error:
+        raise FormatError(f"{file} is not a valid TensorFlow graph: {error}") from None
+    return definition if definition.node and all(x.name and x.op for x in definition.node) else None
+
+
+def import_graph(definition: Any, graph: Graph, file: Path) -> None:
+    Importer(graph, file, definition).run()
