@@ -130,7 +130,8 @@ def test_only_the_listed_primitives_lack_a_kernel():
     lapack = "cholesky cofactors determinant eigenvalues eigh inverse log_determinant lu"
     lapack += " pseudo_inverse qr singular_values solve svd triangular_solve"
     scipys = "betainc dft igamma igamma_inverse igammac"
-    assert set(lacking) == set(f"{erased} {ordering} {lapack} {scipys}".split())
+    text = "format_numbers look_up parse_numbers"
+    assert set(lacking) == set(f"{erased} {ordering} {lapack} {scipys} {text}".split())
 
 
 @pytest.fixture

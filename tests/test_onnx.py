@@ -46,19 +46,18 @@ def is_for_a_tensor_converter(case):
     return dense and simple and first.op_type in CONVERTERS and not DRAWN.fullmatch(case.name)
 
 
-def test_standard_cases_pass_unless_their_type_is_refused(standard_cases, load):
+def test_standard_cases_pass(standard_cases, load):
     passed = 0
     for case in filter(is_for_a_tensor_converter, standard_cases):
-        try:
-            sd = load(case.model, "reference")
-        except samediff.UnsupportedError as error:
-            if "element type" in str(error):
-                continue
-            raise
+        sd = load(case.model, "reference")
         for inputs, outputs in case.data_sets:
             results = sd.function(sd.inputs, sd.outputs)(*map(plain, inputs))
             for got, want in zip(results, map(plain, outputs), strict=True):
-                assert (got.dtype, got.shape) == (want.dtype, want.shape), case.name
+                dtype = np.dtype("T") if want.dtype.kind in "OU" else want.dtype
+                assert (got.dtype, got.shape) == (dtype, want.shape), case.name
+                if want.dtype.kind in "OU":
+                    assert got.tolist() == want.tolist(), case.name
+                    continue
                 rtol = 2**-6 if want.dtype.name == "bfloat16" else case.rtol
                 np.testing.assert_allclose(
                     got.astype(float), want.astype(float), rtol, case.atol, err_msg=case.name
@@ -251,7 +250,7 @@ def test_random_operators(body, mean, deviation, load):
         ),
         (tiny("y = Relu<slope = 2>(x)"), samediff.UnsupportedError, "attribute 'slope'"),
         (tiny("y = Add(x, x)", 6), samediff.UnsupportedError, "opset 6"),
-        (tiny("y = Cast<to = 8>(x)"), samediff.UnsupportedError, "STRING"),
+        (tiny("y = Cast<to = 14>(x)"), samediff.UnsupportedError, "COMPLEX64"),
         (tiny("y = Relu(z)"), samediff.FormatError, "'z' is used .* before"),
         (tiny("y = Concat(x, x)"), samediff.FormatError, "'axis' is missing"),
         (tiny("y = Add(x)"), samediff.ArgumentError, "Add node 'y'"),

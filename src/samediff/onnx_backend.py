@@ -12,7 +12,7 @@ import onnx
 from onnx import helper
 from onnx.backend import base
 
-from samediff.core.dtypes import FLOATS, Array
+from samediff.core.dtypes import BOOL, INTEGERS, Array, as_dtype
 from samediff.core.errors import FeedError, UnsupportedError
 from samediff.core.graph import Graph, Tensor
 from samediff.core.origin import ImportedNode
@@ -21,10 +21,10 @@ from samediff.formats.onnx.converters.table import register_converter
 from samediff.formats.onnx.functions import opsets_of
 from samediff.formats.onnx.node import OnnxNode
 from samediff.formats.onnx.operators import Operators
-from samediff.formats.onnx.tensors import declared_type
+from samediff.formats.onnx.tensors import code_of, declared_type
 from samediff.ops.structures import leaves, rebuilt
 from samediff.ops.variable import variable_of
-from samediff.runtime.arrays import convert, frozen
+from samediff.runtime.arrays import as_array, convert, frozen
 from samediff.runtime.function import Function
 
 __all__ = [
@@ -135,7 +135,7 @@ def _feed(value: Any, name: str, declared: onnx.TypeProto) -> Any:
 def _is_setting(feed: Array | list[Array] | None) -> bool:
     return (
         isinstance(feed, np.ndarray)
-        and feed.dtype not in FLOATS
+        and feed.dtype in INTEGERS | {BOOL}
         and feed.size <= _MOST_FIXED_ELEMENTS
     )
 
@@ -184,16 +184,19 @@ class Backend(base.Backend):
         names = [name for name in node.input if name]
         if len(names) != len(inputs):
             raise FeedError(f"the node's inputs are {names}, but got {len(inputs)} values")
-        feeds = dict(zip(names, map(np.asarray, inputs), strict=True))
+        feeds = {k: as_array(x, f"input {k!r}") for k, x in zip(names, inputs, strict=True)}
         declared = [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+            helper.make_tensor_value_info(name, code_of(as_dtype(x.dtype)), x.shape)
             for name, x in feeds.items()
         ]
         outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
-        version = kwargs.get("opset_version", onnx.defs.onnx_opset_version())
+        versions = {
+            "": kwargs.get("opset_version", onnx.defs.onnx_opset_version()),
+            onnx.defs.ONNX_ML_DOMAIN: onnx.defs.onnx_ml_opset_version(),
+        }
         model = helper.make_model(
             helper.make_graph([node], "node", declared, outputs),
-            opset_imports=[helper.make_opsetid("", version)],
+            opset_imports=[helper.make_opsetid(*each) for each in versions.items()],
         )
         return cls.prepare(model, device).run(feeds)
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
+from samediff.backends.coding import compile_coded
 from samediff.backends.executable import Executable
 from samediff.compiler.program import Program
 from samediff.core import settings
@@ -30,4 +32,4 @@ def compiler_for(name: str) -> Callable[[Program], Executable]:
         return ReferenceExecutable
     from samediff.backends.cpu.executable import CpuExecutable
 
-    return CpuExecutable
+    return functools.partial(compile_coded, CpuExecutable)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from samediff.core.dtypes import HALVES, Array
+from samediff.core.dtypes import HALVES, NARROW, Array
 
 
 def printable(text: str) -> str:
@@ -67,5 +67,5 @@ def _description(array: Array, with_values: bool) -> dict[str, Any]:
 
 
 def widened(array: Array) -> Array:
-    """Half floats as float32, which holds them exactly and which every tool reads."""
-    return array.astype(np.float32) if array.dtype in HALVES else array
+    """Half and narrow types as float32, which holds them exactly and which every tool reads."""
+    return array.astype(np.float32) if array.dtype in HALVES | NARROW else array

@@ -10,6 +10,7 @@ from typing import Any
 
 from samediff import primitives as p
 from samediff.core import guards
+from samediff.core.dtypes import name_of
 from samediff.core.errors import SameDiffError
 from samediff.core.graph import Definition, Input, Node, Number, Tensor, nodes_behind
 from samediff.core.origin import Origin
@@ -51,7 +52,9 @@ def run_definition(
         with nullcontext() if _within_op.get() else Blame(definition.name, origin, node).active():
             return call_definition(definition, arguments, inputs)
     except SameDiffError as error:
-        types = ", ".join(f"{x.dtype}[{', '.join(map(guards.show, x.shape))}]" for x in inputs)
+        types = ", ".join(
+            f"{name_of(x.dtype)}[{', '.join(map(guards.show, x.shape))}]" for x in inputs
+        )
         error.blame(f"{definition.name}({types})", origin)
         raise
 

@@ -13,7 +13,7 @@ from samediff import primitives as p
 from samediff.autodiff import underivable_primitive
 from samediff.compiler.expand import as_tuple, run_definition
 from samediff.core import sizes
-from samediff.core.dtypes import FLOATS
+from samediff.core.dtypes import BOOL, INTEGERS
 from samediff.core.errors import SameDiffError
 from samediff.core.graph import Definition, StaticType, Tensor
 from samediff.core.guards import Decisions
@@ -22,6 +22,7 @@ from samediff.primitives.value import Value, is_tracked
 
 _HIGHEST_TRIAL_RANK = 6
 _MAX_TRIALS = 6**4
+_DISCRETE = INTEGERS | {BOOL}
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ def _stand_in(tensor: Tensor, rank: int) -> Value:
 
 
 def _type_of(value: Value) -> StaticType:
-    if value.contents is None or value.dtype in FLOATS or not is_tracked(value.shape):
+    if value.contents is None or value.dtype not in _DISCRETE or not is_tracked(value.shape):
         return StaticType(value.dtype, value.shape)
     return StaticType(value.dtype, value.shape, tuple(value.contents.ravel().tolist()))
 

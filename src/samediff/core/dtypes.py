@@ -36,8 +36,30 @@ FLOATS = HALVES | {FLOAT32, FLOAT64}
 NUMBERS = INTEGERS | FLOATS
 ALL = NUMBERS | {BOOL}
 
-_CANONICAL = {dtype: dtype for dtype in ALL}
-_BY_NAME = {dtype.name: dtype for dtype in ALL}
+# Model files also hold the following, which can be stored, moved and cast, but not computed with.
+STRING: DType = np.dtype(np.dtypes.StringDType())
+FLOAT8_E8M0: DType = np.dtype(ml_dtypes.float8_e8m0fnu)
+NARROW_FLOATS = frozenset[DType](
+    np.dtype(f"float{bits}_{layout}")
+    for bits, layouts in [
+        (8, ["e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu"]),
+        (6, ["e2m3fn", "e3m2fn"]),
+        (4, ["e2m1fn"]),
+    ]
+    for layout in layouts
+)
+NARROW_INTEGERS = frozenset[DType](map(np.dtype, ["int2", "int4", "uint2", "uint4"]))
+# An element of any of these takes one byte.
+NARROW = NARROW_FLOATS | NARROW_INTEGERS
+CARRIED = NARROW | {STRING}
+
+
+def name_of(dtype: DType) -> str:
+    return "string" if dtype == STRING else dtype.name
+
+
+_CANONICAL = {dtype: dtype for dtype in ALL | CARRIED}
+_BY_NAME = {name_of(dtype): dtype for dtype in _CANONICAL}
 
 
 def as_dtype(spec: object) -> DType:
@@ -45,13 +67,19 @@ def as_dtype(spec: object) -> DType:
     if isinstance(spec, np.dtype) and spec in _CANONICAL:
         return _CANONICAL[spec]
     try:
-        name = None if spec is None else np.dtype(spec).name  # type: ignore[call-overload]
+        found = None if spec is None else np.dtype(spec)  # type: ignore[call-overload]
+        name = None if found is None else "string" if found.kind in "UT" else found.name
     except (TypeError, ValueError):
-        name = None
+        name = spec if isinstance(spec, str) else None
     if name not in _BY_NAME:
-        known = ", ".join(sorted(_BY_NAME))
+        known = ", ".join(sorted(map(name_of, ALL)))
         raise DTypeError(f"dtype {name or repr(spec)} is not supported; choose from {known}")
     return _BY_NAME[name]
+
+
+def refusal(dtype: DType) -> DTypeError:
+    """The error of an op that would have to compute with a dtype that is only carried."""
+    return DTypeError(f"cannot compute with {name_of(dtype)}; use astype to cast to or from it")
 
 
 def promote_types(a: DType, b: DType) -> DType:
@@ -60,6 +88,8 @@ def promote_types(a: DType, b: DType) -> DType:
         return a
     if a == BOOL:
         return b
+    if a in CARRIED or b in CARRIED:
+        raise refusal(a if a in CARRIED else b)
     if (a in FLOATS) != (b in FLOATS):
         return a if a in FLOATS else b
     if a in HALVES and b in HALVES:
@@ -76,11 +106,26 @@ def working_type(dtype: DType) -> DType:
     return FLOAT32 if dtype in HALVES else dtype
 
 
+def limits_of(dtype: DType) -> Any:
+    """NumPy's `finfo` or `iinfo`, for every type of number."""
+    describe: Any = ml_dtypes.finfo if dtype in FLOATS | NARROW_FLOATS else ml_dtypes.iinfo
+    return describe(dtype)
+
+
 def extremes(dtype: DType) -> tuple[Scalar, Scalar]:
     """The least and the greatest value of a dtype, infinities included."""
     if dtype in FLOATS:
         return -np.inf, np.inf
     if dtype == BOOL:
         return False, True
-    limits = np.iinfo(dtype)
+    if dtype == STRING or dtype in NARROW_FLOATS:
+        raise refusal(dtype)
+    limits = limits_of(dtype)
     return int(limits.min), int(limits.max)
+
+
+def bit_width(dtype: DType) -> int:
+    """How many bits of an element count."""
+    if dtype == STRING:
+        raise DTypeError("a string has no bit pattern")
+    return int(limits_of(dtype).bits) if dtype in NARROW else 8 * dtype.itemsize

@@ -10,7 +10,7 @@ from numbers import Integral
 from typing import Any, Literal, TypeAlias
 
 from samediff.core import sizes
-from samediff.core.dtypes import Array, DType, Scalar
+from samediff.core.dtypes import Array, DType, Scalar, name_of
 from samediff.core.errors import ArgumentError, GraphError, ShapeError, UnknownNameError, suggestion
 from samediff.core.origin import Origin
 from samediff.core.random_state import RandomState
@@ -69,7 +69,7 @@ class StaticType:
     def __str__(self) -> str:
         shape = self.declared_shape
         text = "..." if shape is None else ", ".join("?" if n is None else str(n) for n in shape)
-        return f"{self.dtype}[{text}]"
+        return f"{name_of(self.dtype)}[{text}]"
 
 
 def _declared_size(size: Size) -> int | str | None:

@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from samediff.core.dtypes import FLOATS, Array
+from samediff.core.dtypes import HALVES, NARROW, STRING, Array
 from samediff.core.errors import SameDiffError
 
 
@@ -26,9 +26,9 @@ class ValueRange:
 
     @classmethod
     def of(cls, name: str, array: Array) -> ValueRange:
-        numbers = (
-            array.astype(np.float32) if array.dtype in FLOATS and array.itemsize < 4 else array
-        )
+        if array.dtype == STRING:
+            return cls(name, "string", array.shape, None, None, 0, 0)
+        numbers = array.astype(np.float32) if array.dtype in HALVES | NARROW else array
         nans = infinities = 0
         low, high = _extremes(numbers)
         if not (math.isfinite(low or 0) and math.isfinite(high or 0)):
@@ -42,7 +42,8 @@ class ValueRange:
             *([f"{self.nans} NaN"] if self.nans else []),
             *([f"{self.infinities} infinite"] if self.infinities else []),
         ]
-        return f"{self.name!r} {self.dtype}{list(self.shape)}: {', '.join(parts) or 'empty'}"
+        found = ", ".join(parts) or ("empty" if 0 in self.shape else "no numbers")
+        return f"{self.name!r} {self.dtype}{list(self.shape)}: {found}"
 
 
 def _extremes(array: Array) -> tuple[float | None, float | None]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from samediff import primitives as p
-from samediff.core import guards
+from samediff.core import dtypes, guards
 from samediff.core.dtypes import BOOL, INT64, INTEGERS, UINT8, UINT64, DType, as_dtype
 from samediff.core.errors import DTypeError, ShapeError
 from samediff.ops.logic import bitwise_xor, gt
@@ -106,6 +106,9 @@ def bitcast(x: Value, dtype: Any) -> Value:
     target = as_dtype(dtype)
     if BOOL in (x.dtype, target):
         raise DTypeError(f"cannot read {x.dtype} as {target}: only numbers have a bit pattern")
+    widths = {dtypes.bit_width(x.dtype), dtypes.bit_width(target)}
+    if len(widths) > 1 and min(widths) < 8:
+        raise DTypeError(f"cannot read {x.dtype} as {target}: they differ in width")
     if target.itemsize == x.dtype.itemsize:
         return bits.bitcast(x, target)
     pattern, unsigned = bits.bitcast(x, unsigned_type(x.dtype)), unsigned_type(target)

@@ -10,6 +10,7 @@ from samediff.core import guards, sizes
 from samediff.core.dtypes import BOOL, INT32, INT64, INTEGERS, UINT32, as_dtype
 from samediff.core.errors import ArgumentError, DTypeError, ExecutionError, Failure, ShapeError
 from samediff.core.guards import show_shape
+from samediff.ops.casting import converted
 from samediff.ops.indexing import drop_axis, slice_axis
 from samediff.ops.promotion import promote
 from samediff.ops.registry import op
@@ -34,7 +35,7 @@ def identity(x: Value) -> Value:
 @op("cast", "cast_to", tensorflow="Cast", onnx="Cast")
 def cast_to(x: Value, dtype: Any) -> Value:
     """x in another dtype. Floats become integers by truncating and saturating; NaN gives 0."""
-    return p.cast(x, as_dtype(dtype))
+    return converted(x, as_dtype(dtype))
 
 
 @op("shape_of", "shape", tensorflow="Shape", onnx="Shape")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
-from samediff.core.dtypes import FLOATS, Array, DType
+from samediff.core.dtypes import FLOATS, STRING, Array, DType
 from samediff.core.errors import (
     ArgumentError,
     DTypeError,
@@ -177,15 +177,14 @@ class Variable:
     __lt__, __le__ = _operator("lt"), _operator("lte")
     __gt__, __ge__ = _operator("gt"), _operator("gte")
 
+    def _is_incomparable(self, other: object) -> bool:
+        return other is None or (isinstance(other, str) and self.dtype != STRING)
+
     def __eq__(self, other: object) -> Variable:  # type: ignore[override]
-        return (
-            NotImplemented if other is None or isinstance(other, str) else _call("eq", self, other)
-        )
+        return NotImplemented if self._is_incomparable(other) else _call("eq", self, other)
 
     def __ne__(self, other: object) -> Variable:  # type: ignore[override]
-        return (
-            NotImplemented if other is None or isinstance(other, str) else _call("neq", self, other)
-        )
+        return NotImplemented if self._is_incomparable(other) else _call("neq", self, other)
 
     __hash__ = object.__hash__
 

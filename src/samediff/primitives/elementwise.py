@@ -44,6 +44,8 @@ class Elementwise:
         inputs = p.broadcast(*_of_one_dtype(operands))
         dtype = inputs[0].dtype
         if dtype not in self.accepts:
+            if dtype in dtypes.CARRIED:
+                raise dtypes.refusal(dtype)
             raise DTypeError(f"{self.primitive.name} is not defined for {dtype}")
         result = dtype if self.result is None else self.result
         return self.primitive.apply(inputs, result, inputs[0].shape, **attributes)
@@ -172,7 +174,9 @@ def _sizes_equal(a: Size, b: Size) -> bool | None:
     return True if a == b else False if _sizes_less(a, b) or _sizes_less(b, a) else None
 
 
-equal = Elementwise("equal", ALL, np.equal, flat, result=BOOL, on_sizes=_sizes_equal)
+equal = Elementwise(
+    "equal", ALL | {dtypes.STRING}, np.equal, flat, result=BOOL, on_sizes=_sizes_equal
+)
 less = Elementwise("less", ALL, np.less, flat, result=BOOL, on_sizes=_sizes_less)
 less_equal = Elementwise(
     "less_equal",
@@ -229,6 +233,8 @@ CAST = Primitive(
 def cast(x: Value, dtype: DType) -> Value:
     if x.dtype == dtype and not x.weak:
         return x
+    if x.dtype in dtypes.CARRIED or dtype in dtypes.CARRIED:
+        raise dtypes.refusal(x.dtype if x.dtype in dtypes.CARRIED else dtype)
     return CAST.apply((x,), dtype, x.shape, dtype=dtype)
 
 

@@ -41,7 +41,9 @@ def _gather_vjp(grad: Value, out: Value, x: Value, indices: Value, axis: int) ->
     return p.cast(total, x.dtype), None
 
 
-GATHER = Primitive("gather", "other", np.take, _gather_vjp, _gather_sizes, indexed_by=1)
+GATHER = Primitive(
+    "gather", "other", np.take, _gather_vjp, _gather_sizes, indexed_by=1, carries=True
+)
 
 
 def gather(x: Value, indices: Value, axis: int) -> Value:
@@ -88,7 +90,9 @@ def _concat_vjp(grad: Value, out: Value, *parts: Value, axis: int) -> Gradients:
     return gradients
 
 
-CONCAT = Primitive("concat", "assembled", _concat_reference, _concat_vjp, _concat_reference)
+CONCAT = Primitive(
+    "concat", "assembled", _concat_reference, _concat_vjp, _concat_reference, carries=True
+)
 
 
 def concat(parts: Sequence[Value], axis: int) -> Value:
@@ -122,6 +126,7 @@ EMBED = Primitive(
     _embed_reference,
     lambda grad, out, x, starts, steps, shape: (p.strided(grad, starts, steps, x.shape),),
     on_sizes=_embed_reference,
+    carries=True,
 )
 
 

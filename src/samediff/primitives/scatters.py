@@ -74,7 +74,9 @@ _scatter_primitive = functools.partial(Primitive, role="assembled", indexed_by=1
 
 SCATTERS: dict[Combiner, Primitive] = {
     "sum": SCATTER_ADD,
-    "update": _scatter_primitive("scatter_update", reference=_update_reference, vjp=_update_vjp),
+    "update": _scatter_primitive(
+        "scatter_update", reference=_update_reference, vjp=_update_vjp, carries=True
+    ),
     "prod": _scatter_primitive(
         "scatter_mul", reference=scatter_reference(np.multiply), vjp=_product_vjp
     ),

@@ -7,7 +7,18 @@ from typing import Any, NoReturn
 import numpy as np
 
 from samediff.core import guards, sizes
-from samediff.core.dtypes import BOOL, FLOAT64, INT64, INTEGERS, UINT64, Array, DType, Scalar
+from samediff.core.dtypes import (
+    BOOL,
+    CARRIED,
+    FLOAT64,
+    INT64,
+    INTEGERS,
+    UINT64,
+    Array,
+    DType,
+    Scalar,
+    refusal,
+)
 from samediff.core.errors import DTypeError, ShapeError
 from samediff.core.sizes import Shape, Size, SymbolicSize
 from samediff.primitives.value import Primitive, Value
@@ -29,6 +40,11 @@ def parameter(dtype: DType, shape: Shape, *, weak: bool = False) -> Value:
 
 
 def constant(contents: Array | Scalar, dtype: DType | None = None) -> Value:
+    if dtype is not None and dtype in CARRIED and not isinstance(contents, np.ndarray):
+        # Ops ask for 0 to fill what has no value, which for a string is the empty one.
+        if contents != 0:
+            raise refusal(dtype)
+        contents = np.zeros((), dtype)
     with np.errstate(over="ignore"):
         array = np.asarray(contents, dtype)
     return Value(CONSTANT, (), array.dtype, array.shape, {"contents": array})

@@ -15,7 +15,7 @@ import numpy as np
 
 from samediff import primitives as p
 from samediff.core import sizes
-from samediff.core.dtypes import FLOATS, Array, DType, Scalar
+from samediff.core.dtypes import CARRIED, FLOATS, Array, DType, Scalar, refusal
 from samediff.core.errors import ArgumentError, ExecutionError, SameDiffError
 from samediff.core.graph import Node, Tensor
 from samediff.core.origin import Origin
@@ -46,6 +46,8 @@ class Primitive:
     on_sizes: Callable[..., Any] | None = None
     # The position of the input that holds indices into the first.
     indexed_by: int | None = None
+    # Whether it takes strings and the narrow types. Views do, and elementwise ones have own rules.
+    carries: bool = False
 
     def __post_init__(self) -> None:
         PRIMITIVES[self.name] = self
@@ -57,8 +59,19 @@ class Primitive:
 
         Floats are left for `simplify`: folding one here could cut the path of a gradient.
         """
+        if self.role in ("assembled", "other") and not self.carries:
+            for x in inputs:
+                if x.dtype in CARRIED:
+                    raise refusal(x.dtype)
         value = Value(self, tuple(inputs), dtype, shape, attributes)
         return value if dtype in FLOATS else value.folded()
+
+
+class Unlisted(Primitive):
+    """A primitive that stays out of the table of the package's own."""
+
+    def __post_init__(self) -> None:
+        pass
 
 
 @dataclass(frozen=True, eq=False)

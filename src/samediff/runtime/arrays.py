@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from samediff.core.dtypes import FLOATS, Array, DType, as_dtype
+from samediff.core.dtypes import FLOATS, NARROW, STRING, Array, DType, as_dtype, name_of
 from samediff.core.errors import DTypeError, SameDiffError, ShapeError
 
 # NumPy's flag bits for "C-contiguous" and "aligned".
@@ -22,6 +22,8 @@ def as_array(data: Any, what: str) -> Array:
         if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
             raise DTypeError("masked elements have no value; fill them first")
         array = np.asarray(data)
+        if array.dtype.kind in "OSUT":
+            array = _strings(data)
         as_dtype(array.dtype)
     except SameDiffError as error:
         raise type(error)(f"{what}: {error.cause}") from None
@@ -29,6 +31,20 @@ def as_array(data: Any, what: str) -> Array:
         kind = ShapeError if isinstance(error, ValueError) else DTypeError
         raise kind(f"{what} cannot be made an array: {error}") from None
     return array
+
+
+def _strings(data: Any) -> Array:
+    """Bytes are read as UTF-8. NumPy alone would make strings of numbers, and drop final NULs."""
+    if isinstance(data, np.ndarray) and data.dtype == STRING:
+        return np.asarray(data)
+    items = np.asarray(data, object)
+    try:
+        texts = [item.decode() if isinstance(item, bytes) else item for item in items.flat]
+        if all(isinstance(text, str) for text in texts):
+            return np.array(texts, STRING).reshape(items.shape)
+    except (UnicodeError, TypeError):
+        raise DTypeError("strings must be valid UTF-8") from None
+    raise DTypeError("dtype object is not supported, unless every element is a string")
 
 
 def dense(array: Array, dtype: DType) -> Array:
@@ -44,13 +60,19 @@ def convert(data: Any, dtype: DType, what: str) -> Array:
     source = as_dtype(array.dtype)
     if source == dtype:
         return dense(array, dtype)
+    if STRING in (source, dtype):
+        if array.size:
+            raise DTypeError(f"{what} is {name_of(dtype)}, but got {name_of(source)} values")
+        return np.zeros(array.shape, dtype)
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore")
+        # The narrow types cannot all be cast to one another, but float32 holds each of them.
+        array = array.astype(np.float32) if source in NARROW else array
         result = dense(array, dtype)
         if source in FLOATS and dtype in FLOATS and source.itemsize != dtype.itemsize:
             return result
         # The round trip alone misses a wrapped sign, and the comparison alone a rounded integer.
-        kept = (result.astype(source) == array) & (
+        kept = (result.astype(array.dtype) == array) & (
             result.astype(np.float64) == array.astype(np.float64)
         )
         kept |= (result != result) & (array != array)

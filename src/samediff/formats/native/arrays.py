@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import io
 import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from samediff.core.dtypes import BOOL, UINT8, Array
+from samediff.core.dtypes import BOOL, INT64, NARROW, STRING, UINT8, Array
 from samediff.core.errors import FormatError
 from samediff.formats.native.container import METADATA, RESERVED, Entry
 from samediff.formats.native.literals import read_count, read_dtype
@@ -33,6 +34,10 @@ class ArrayWriter:
         """Store an array, under `name` if that can be, and say where it is."""
         if array.dtype == BOOL and array.view(UINT8).max(initial=0) > 1:
             array = np.asarray(array.view(UINT8) != 0)
+        if array.dtype == STRING:
+            array, name = _string_bytes(array), None
+        elif array.dtype in NARROW:
+            array = array.view(UINT8)  # safetensors has names for few of them
         if name is not None and self._can_name(name):
             self._entries[name] = Entry(array.dtype, array.shape, [array])
             return {"entry": name, "offset": 0}
@@ -56,9 +61,26 @@ class ArrayWriter:
         )
 
 
+def _string_bytes(strings: Array) -> Array:
+    """The length in bytes of each string as an int64, and then all of them in UTF-8."""
+    encoded = [text.encode() for text in strings.flat]
+    lengths = np.array(list(map(len, encoded)), INT64)
+    return np.frombuffer(b"".join([lengths.tobytes(), *encoded]), UINT8)
+
+
+def _read_strings(entries: Mapping[str, Array], record: Mapping[str, Any]) -> Array:
+    lengths = read_array(entries, {**record, "dtype": "int64"})
+    counts = list(map(read_count, lengths.ravel().tolist()))
+    place = {"offset": record["offset"] + lengths.nbytes, "shape": [sum(counts)]}
+    data = io.BytesIO(read_array(entries, {**record, **place, "dtype": "uint8"}).tobytes())
+    return frozen(np.array([data.read(n).decode() for n in counts], STRING).reshape(lengths.shape))
+
+
 def read_array(entries: Mapping[str, Array], record: Mapping[str, Any]) -> Array:
     """A dense, read-only view of the array that has this record's dtype, shape and place."""
     dtype, shape = read_dtype(record["dtype"]), tuple(map(read_count, record["shape"]))
+    if dtype == STRING:
+        return _read_strings(entries, record)
     length = math.prod(shape) * dtype.itemsize
     data = entries[record["entry"]][read_count(record["offset"]) :][:length]
     if len(data) != length:

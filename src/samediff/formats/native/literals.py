@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from samediff.core.dtypes import DType, as_dtype
+from samediff.core.dtypes import DType, as_dtype, name_of
 from samediff.core.errors import DTypeError, FormatError, UnsupportedError
 
 Item = TypeVar("Item")
@@ -29,7 +29,7 @@ def write_literal(item: Any) -> Any:
         return item
     if isinstance(item, np.dtype | type):
         try:
-            return {"dtype": as_dtype(item).name}
+            return {"dtype": name_of(as_dtype(item))}
         except DTypeError:
             pass
     raise UnsupportedError(f"a file cannot hold {reprlib.repr(item)}, a {type(item).__name__}")
@@ -68,7 +68,7 @@ def read_data(record: Any) -> Any:
 
 def read_dtype(name: Any) -> DType:
     dtype = as_dtype(name) if isinstance(name, str) else None
-    if dtype is None or dtype.name != name:
+    if dtype is None or name_of(dtype) != name:
         raise FormatError(f"{reprlib.repr(name)} is not the name of a dtype")
     return dtype
 

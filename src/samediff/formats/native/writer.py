@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from samediff.core.dtypes import Array
+from samediff.core.dtypes import Array, name_of
 from samediff.core.errors import GraphError, UnsupportedError
 from samediff.core.graph import Graph, Input, Node, Number, Tensor, nodes_behind
 from samediff.editing.transaction import all_nodes, streams_used
@@ -90,7 +90,7 @@ class _Writer:
             kind = "result"
         elif nested:
             kind = "parameter" if tensor.array is None else "constant"
-        record: _Record = {"name": tensor.name, "kind": kind, "dtype": tensor.type.dtype.name}
+        record: _Record = {"name": tensor.name, "kind": kind, "dtype": name_of(tensor.type.dtype)}
         record["shape"] = tensor.type.declared_shape
         if tensor.array is not None:
             listed = not nested and (kind == "variable" or tensor.array.nbytes > _SMALL)

@@ -63,6 +63,13 @@ class OnnxNode:
             return array_of(value, self.scope.folder)
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
+    def take_strings(self, name: str) -> list[str]:
+        """An attribute that is a list of strings, by default an empty one."""
+        try:
+            return [text.decode() for text in self.take(name, [])]
+        except UnicodeError:
+            raise FormatError(f"the attribute {name!r} is not valid UTF-8") from None
+
     def moved(self, name: str, position: int, since: int, default: Any = _REQUIRED) -> Any:
         """What was an attribute until opset `since`, and has been an input from then on."""
         if self.opset < since:

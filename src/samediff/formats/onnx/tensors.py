@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from samediff.core.dtypes import Array, DType, as_dtype
+from samediff.core.dtypes import STRING, Array, DType, as_dtype
 from samediff.core.errors import DTypeError, FormatError, UnsupportedError
 from samediff.ops.variable import Variable
 from samediff.runtime.arrays import dense
@@ -17,6 +17,8 @@ from samediff.runtime.arrays import dense
 
 def dtype_of(code: int) -> DType:
     try:
+        if code == onnx.TensorProto.STRING:
+            return STRING
         return as_dtype(helper.tensor_dtype_to_np_dtype(code))
     except KeyError:
         raise FormatError(f"{code} is not an ONNX element type") from None
@@ -25,11 +27,24 @@ def dtype_of(code: int) -> DType:
         raise UnsupportedError(f"the ONNX element type {name} is not supported") from None
 
 
+def code_of(dtype: DType) -> int:
+    if dtype == STRING:
+        return onnx.TensorProto.STRING
+    try:
+        return helper.np_dtype_to_tensor_dtype(dtype)
+    except (KeyError, ValueError):
+        raise UnsupportedError(f"ONNX has no element type for {dtype}") from None
+
+
 def array_of(tensor: onnx.TensorProto, folder: Path) -> Array:
     """A dense, read-only array. The onnx package refuses external data outside `folder`."""
     dtype = dtype_of(tensor.data_type)
     try:
-        array = dense(numpy_helper.to_array(tensor, str(folder)), dtype)
+        if dtype == STRING:
+            # The onnx package would drop a string's final NULs.
+            array = np.array([x.decode() for x in tensor.string_data], STRING).reshape(tensor.dims)
+        else:
+            array = dense(numpy_helper.to_array(tensor, str(folder)), dtype)
     except (ValueError, TypeError, OSError, onnx.checker.ValidationError) as error:
         raise FormatError(f"cannot read the tensor {tensor.name!r}: {error}") from None
     array.flags.writeable = False
@@ -50,7 +65,7 @@ def type_proto(value: Any) -> onnx.TypeProto:
     """The type of a Variable. For anything else it is left empty."""
     if not isinstance(value, Variable):
         return onnx.TypeProto()
-    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
+    return helper.make_tensor_type_proto(code_of(value.dtype), value.shape)
 
 
 def declared_type(name: str, proto: onnx.TypeProto) -> tuple[DType, list[int | str | None] | None]:

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samediff.core import sizes
-from samediff.core.dtypes import UINT8, Array, DType, as_dtype
+from samediff.core.dtypes import STRING, UINT8, Array, DType, as_dtype
 from samediff.core.errors import ArgumentError, DTypeError, ShapeError
 from samediff.core.nesting import map_leaves
 from samediff.core.sizes import Shape
 from samediff.ops.settings import read_shape
-from samediff.primitives.value import Primitive, Value
+from samediff.primitives.value import Unlisted, Value
 from samediff.runtime.arrays import as_array
 
 # Types with the sizes of one call.
@@ -33,13 +33,6 @@ class TensorType(NamedTuple):
         return len(self.shape)
 
 
-class _Unlisted(Primitive):
-    """A primitive that stays out of the table of the package's own."""
-
-    def __post_init__(self) -> None:
-        pass
-
-
 class Callback:
     """`function` and `result_type` take one argument for each tensor input."""
 
@@ -48,9 +41,9 @@ class Callback:
     ) -> None:
         self._function, self._result_type = function, result_type
         label = f"the callback {name!r}"
-        self._single = _Unlisted(label, "other", self._run_single, None)
-        self._packed = _Unlisted(label, "other", self._run_packed, None)
-        self._unpacked = _Unlisted(label, "other", _unpack, None)
+        self._single = Unlisted(label, "other", self._run_single, None)
+        self._packed = Unlisted(label, "other", self._run_packed, None)
+        self._unpacked = Unlisted(label, "other", _unpack, None)
 
     def __call__(self, inputs: Sequence[Value]) -> Value | tuple[Value, ...]:
         declared = self._result_type(*(TensorType(x.dtype, x.shape) for x in inputs))
@@ -59,6 +52,8 @@ class Callback:
             return Value(self._single, tuple(inputs), dtype, shape, {"types": ((dtype, shape),)})
         # A primitive has one result, so several travel as the bytes of one.
         types = tuple(map(_read_type, declared))
+        if any(dtype == STRING for dtype, _ in types):
+            raise DTypeError("a callback that gives strings must have one result")
         length = sum(sizes.product(shape) * dtype.itemsize for dtype, shape in types)
         packed = Value(self._packed, tuple(inputs), UINT8, (length,), {"types": types})
         # Each part reads the inputs too, or differentiation would take it for a constant.

@@ -10,8 +10,8 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from samediff.core.dtypes import Array
-from samediff.core.errors import ArgumentError, FormatError, SameDiffError, ShapeError
+from samediff.core.dtypes import STRING, Array
+from samediff.core.errors import ArgumentError, DTypeError, FormatError, SameDiffError, ShapeError
 from samediff.runtime.arrays import as_array
 
 Totals: TypeAlias = dict[str, Array]
@@ -168,6 +168,8 @@ def table(rows: Sequence[Sequence[Any]]) -> str:
 
 def _numbers(value: Any, what: str) -> Array:
     array = as_array(value, what)
+    if array.dtype == STRING:
+        raise DTypeError(f"{what} must be numbers, but got strings")
     if array.ndim == 0:
         raise ShapeError(f"{what} must have an axis of examples, but got a scalar")
     return array.astype(np.int64 if array.dtype.kind in "biu" else np.float64)

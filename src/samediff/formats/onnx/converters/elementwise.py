@@ -1,19 +1,14 @@
-"""Arithmetic, logic, casts and activations."""
+"""Arithmetic, logic and activations."""
 
 from __future__ import annotations
 
 import functools
 from typing import Any
 
-from samediff.core.dtypes import (
-    BOOL,
-    FLOATS,
-    UINT8,
-)
+from samediff.core.dtypes import FLOATS
 from samediff.core.errors import FormatError
 from samediff.formats.onnx.converters.table import converts, in_dtype
 from samediff.formats.onnx.node import OnnxNode
-from samediff.formats.onnx.tensors import dtype_of
 from samediff.ops import (
     activations,
     arithmetic,
@@ -68,15 +63,6 @@ def _clip(node: OnnxNode) -> Any:
     return arithmetic.clip_by_value(node.input(0), *bounds)
 
 
-@converts("Cast", "CastLike")
-def _cast(node: OnnxNode) -> Any:
-    # These two concern only the 8-bit floats, which are refused by type.
-    node.take("saturate", None)
-    node.take("round_mode", None)
-    dtype = dtype_of(node.take("to")) if node.op_type == "Cast" else node.input(1).dtype
-    return node.input(0).astype(dtype)
-
-
 @converts("Gelu")
 def _gelu(node: OnnxNode) -> Any:
     return activations.gelu(node.input(0), approximate=node.take("approximate", "none"))
@@ -107,16 +93,6 @@ def _bit_shift(node: OnnxNode) -> Any:
     if shift is None:
         raise FormatError("the direction must be LEFT or RIGHT")
     return shift(*node.inputs)
-
-
-@converts("BitCast")
-def _bit_cast(node: OnnxNode) -> Any:
-    x, dtype = node.input(0), dtype_of(node.take("to"))
-    if dtype.itemsize != x.dtype.itemsize:
-        raise FormatError(f"{x.dtype} and {dtype} differ in width")
-    if dtype == BOOL:
-        return in_dtype(x, BOOL)
-    return bits.bitcast(in_dtype(x, UINT8) if x.dtype == BOOL else x, dtype)
 
 
 @converts("Elu", "LeakyRelu")

@@ -1,4 +1,4 @@
-"""Linear quantisation to 8 and 16-bit integers, and products of such integers."""
+"""Linear quantisation to integers and narrow floats, and products of what is quantised."""
 
 from __future__ import annotations
 
@@ -10,10 +10,13 @@ from samediff.core.dtypes import (
     FLOAT64,
     FLOATS,
     INT32,
+    NARROW_FLOATS,
     UINT8,
     DType,
     working_type,
 )
+from samediff.core.errors import FormatError
+from samediff.formats.onnx.converters.casts import within_range
 from samediff.formats.onnx.converters.operands import (
     axis_of,
     length_of,
@@ -55,31 +58,39 @@ def _dtype_or(node: OnnxNode, name: str, default: DType) -> DType:
     return dtype_of(code) if code else default
 
 
-def _saturated(scaled: Variable, zero: Variable | None, dtype: DType) -> Any:
-    """A cast saturates by itself. Half floats could not hold the sum."""
-    rounded = arithmetic.rint(in_dtype(scaled, working_type(scaled.dtype)))
-    return in_dtype(rounded if zero is None else rounded + zero, dtype)
+def _quantized(
+    scaled: Variable, zero: Variable | None, dtype: DType, *, saturate: bool = True
+) -> Any:
+    """A cast to integers saturates by itself. Half floats could not hold the sum."""
+    wide = in_dtype(scaled, working_type(scaled.dtype))
+    if dtype not in NARROW_FLOATS:
+        wide = arithmetic.rint(wide)
+    if zero is not None:
+        wide = wide + in_dtype(zero, wide.dtype)
+    return in_dtype(within_range(wide, dtype) if saturate else wide, dtype)
 
 
 def _centred(x: Variable, zero: Variable | None) -> Any:
-    wide = in_dtype(x, INT32)
-    return wide if zero is None else wide - in_dtype(zero, INT32)
+    dtype = FLOAT32 if x.dtype in NARROW_FLOATS else INT32
+    return in_dtype(x, dtype) if zero is None else in_dtype(x, dtype) - in_dtype(zero, dtype)
 
 
 @converts("QuantizeLinear")
 def _quantize(node: OnnxNode) -> Any:
-    # This concerns only the 8-bit floats, which are refused by type.
-    node.take("saturate", None)
+    saturate = node.take("saturate", 1)
     scale, zero = _parameters(node)
     dtype = _dtype_or(node, "output_dtype", UINT8 if zero is None else zero.dtype)
     precision = _dtype_or(node, "precision", scale.dtype if scale.dtype in FLOATS else FLOAT64)
-    return _saturated(in_dtype(node.input(0), precision) / in_dtype(scale, precision), zero, dtype)
+    scaled = in_dtype(node.input(0), precision) / in_dtype(scale, precision)
+    return _quantized(scaled, zero, dtype, saturate=saturate)
 
 
 @converts("DequantizeLinear")
 def _dequantize(node: OnnxNode) -> Any:
     scale, zero = _parameters(node)
     dtype = _dtype_or(node, "output_dtype", scale.dtype)
+    if dtype not in FLOATS:
+        raise FormatError(f"its result cannot be {dtype}; give it an output_dtype")
     return in_dtype(_centred(node.input(0), zero) * in_dtype(scale, working_type(dtype)), dtype)
 
 
@@ -89,8 +100,8 @@ def _dynamic_quantize(node: OnnxNode) -> Any:
     x = node.input(0)
     low, high = arithmetic.minimum(x.min(), 0), arithmetic.maximum(x.max(), 0)
     scale = logic.where(high == low, 1, (high - low) / 255)
-    zero = _saturated(-low / scale, None, UINT8)
-    return _saturated(x / scale, zero, UINT8), scale, zero
+    zero = _quantized(-low / scale, None, UINT8)
+    return _quantized(x / scale, zero, UINT8), scale, zero
 
 
 def _per_row(parameter: Variable | None) -> Any:
@@ -112,7 +123,7 @@ def _requantized(
     total: Variable, scales: Sequence[Variable], scale: Variable, zero: Variable
 ) -> Any:
     first, second, last = (in_dtype(each, FLOAT32) for each in (*scales, scale))
-    return _saturated(in_dtype(total, FLOAT64) * (first * second / last), zero, zero.dtype)
+    return _quantized(in_dtype(total, FLOAT64) * (first * second / last), zero, zero.dtype)
 
 
 @converts("MatMulInteger")

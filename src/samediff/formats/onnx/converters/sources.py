@@ -10,6 +10,7 @@ from samediff.core.dtypes import (
     FLOAT32,
     FLOAT64,
     INT64,
+    STRING,
     Array,
     DType,
 )
@@ -34,10 +35,11 @@ from samediff.ops.sampling import continuous, discrete
 @converts("Constant")
 def _constant(node: OnnxNode) -> Array:
     kinds = {"": None, "_float": FLOAT32, "_floats": FLOAT32, "_int": INT64, "_ints": INT64}
+    kinds |= {"_string": STRING, "_strings": STRING}
     for suffix, dtype in kinds.items():
         if (value := node.take("value" + suffix, None)) is not None:
             return np.asarray(value, dtype)
-    raise UnsupportedError("sparse and string constants are not supported")
+    raise UnsupportedError("sparse constants are not supported")
 
 
 @converts("ConstantOfShape")
