@@ -18,6 +18,7 @@ from samediff.primitives.randomness import current_key, keyed_by, random_bits
 from samediff.primitives.value import Blame, Value
 
 Results = Value | tuple[Value, ...]
+Expander = Callable[[Node, Sequence[Value]], Results]
 
 _within_op: ContextVar[bool] = ContextVar("within_op", default=False)
 
@@ -30,6 +31,23 @@ def within_op() -> Iterator[None]:
         yield
     finally:
         _within_op.reset(token)
+
+
+@contextmanager
+def expanding_with(expander: Expander) -> Iterator[None]:
+    """Within this, `expander` stands in for `expand_node`, in branches and loops too."""
+    token = _expander.set(expander)
+    try:
+        yield
+    finally:
+        _expander.reset(token)
+
+
+def expand_node(node: Node, inputs: Sequence[Value]) -> Results:
+    return run_definition(node.definition, node.arguments, inputs, node.origin, node)
+
+
+_expander: ContextVar[Expander] = ContextVar("expander", default=expand_node)
 
 
 def call_definition(
@@ -92,7 +110,7 @@ def expand(
     for node in nodes:
         inputs = [value_of(tensor) for tensor in node.inputs]
         with keyed_by(functools.partial(node_key, node)):
-            results = run_definition(node.definition, node.arguments, inputs, node.origin, node)
+            results = _expander.get()(node, inputs)
         for tensor, value in zip(node.outputs, as_tuple(results), strict=True):
             define(tensor, value)
     return [value_of(tensor) for tensor in outputs]

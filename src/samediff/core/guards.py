@@ -2,7 +2,8 @@
 
 While a program is compiled, every symbol has the value seen in the call. A decision that is not
 true for all values uses that one and records a guard. While a graph is built there are no
-values: a decision takes what its caller says to assume, or else guesses and says so.
+values: a decision takes what its caller says to assume, or else guesses and says so. An export
+has no values either, and no second chance, so it leaves what it can to arithmetic at run time.
 """
 
 from __future__ import annotations
@@ -51,6 +52,12 @@ class Decisions:
     capacities: list[Symbol] = field(default_factory=list)
     guards: dict[Guard, None] = field(default_factory=dict)
     guessed: bool = False
+    # Set for an export. Gives the size that two sizes broadcast to, if either may turn out to be 1.
+    join: Callable[[Size, Size], Size] | None = None
+
+    @property
+    def is_export(self) -> bool:
+        return self.join is not None
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -92,6 +99,21 @@ def at_most(a: Size, b: Size, *, assume: bool | None = None) -> bool:
     """Whether a <= b."""
     low, high = sizes.bounds(a - b)
     return high <= 0 or (low <= 0 and current().decide(Guard(a, "<=", b), assume))
+
+
+def if_at_most(
+    a: Size,
+    b: Size,
+    then: Callable[[], Size],
+    otherwise: Callable[[], Size],
+    *,
+    assume: bool | None = None,
+) -> Size:
+    """`then() if a <= b else otherwise()`, where both answers are valid. An export keeps both."""
+    holds = sizes.one_if_at_most(a, b)
+    if isinstance(holds, int) or not current().is_export:
+        return then() if at_most(a, b, assume=assume) else otherwise()
+    return holds * then() + (1 - holds) * otherwise()
 
 
 def smaller(a: Size, b: Size) -> Size:
@@ -149,6 +171,8 @@ def _broadcast_sizes(a: Size, b: Size) -> Size | None:
         return b
     if isinstance(b, int):
         a, b = b, a
+    if (join := current().join) and not isinstance(a, int):
+        return join(a, b)
     if current().seen is None and not isinstance(b, int):
         if isinstance(a, int) or _is_capped(b, a):
             return a

@@ -172,6 +172,11 @@ def maximum(a: Size, b: Size) -> Size:
     return b if high <= 0 else a if low >= 0 else _opaque("max", *sorted((a, b), key=_key))
 
 
+def one_if_at_most(a: Size, b: Size) -> Size:
+    """1 if a <= b, and otherwise 0."""
+    return minimum(maximum(b - a + 1, 0), 1)
+
+
 def row_major_strides(shape: Shape) -> Shape:
     """The distance, in elements, between neighbours along each axis of a dense array."""
     return tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))

@@ -13,13 +13,18 @@ from samediff.facade.base import GraphFacade, Named
 
 class Files(GraphFacade):
     def save(
-        self, path: str | PathLike[str], *, outputs: Named | Sequence[Named] | None = None
+        self,
+        path: str | PathLike[str],
+        *,
+        outputs: Named | Sequence[Named] | None = None,
+        opset: int | None = None,
     ) -> None:
         """Write the graph and its training state, in the format that the extension names.
 
         With `outputs`, write only what they need. A save that fails leaves the old file whole.
+        An `.onnx` file holds only what the outputs need, in the operators of `opset`.
         """
-        formats.write(self._part(outputs), path)
+        formats.write(self._part(outputs), path, opset=opset)
 
     def to_bytes(self, *, outputs: Named | Sequence[Named] | None = None) -> bytes:
         """The content of the `.samediff` file that `save` would write."""

@@ -15,7 +15,7 @@ from samediff.formats.atomic import write_atomically
 
 __all__ = ["read_bytes_into", "read_into", "to_bytes", "write"]
 
-_NOT_WRITTEN = {".onnx": "ONNX", ".fb": "SameDiff FlatBuffers"}
+_NOT_WRITTEN = {".fb": "SameDiff FlatBuffers"}
 
 
 def read_into(graph: Graph, path: str | PathLike[str], *, verify: bool = True) -> None:
@@ -64,10 +64,17 @@ def read_bytes_into(
     native.read_into(graph, bytes(data), "the data", verify=verify)
 
 
-def write(graph: Graph, path: str | PathLike[str]) -> None:
+def write(graph: Graph, path: str | PathLike[str], *, opset: int | None = None) -> None:
     """Save a graph in the format that the extension names."""
     file = _as_path(path)
     extension = file.suffix.lower()
+    if extension == ".onnx":
+        from samediff.formats.onnx import export
+
+        export.write(graph, file, opset)
+        return
+    if opset is not None:
+        raise ArgumentError(f"cannot save {file}: opset= is for .onnx files")
     if extension in _NOT_WRITTEN:
         raise UnsupportedError(
             f"cannot save {file}: {_NOT_WRITTEN[extension]} files ({extension}) "
@@ -75,7 +82,7 @@ def write(graph: Graph, path: str | PathLike[str]) -> None:
         )
     if extension != native.EXTENSION:
         found = f"no format has the extension {extension}" if extension else "it has no extension"
-        raise ArgumentError(f"cannot save {file}: {found}; use {native.EXTENSION}")
+        raise ArgumentError(f"cannot save {file}: {found}; use {native.EXTENSION} or .onnx")
     write_atomically(file, native.pieces(graph))
 
 

@@ -72,7 +72,7 @@ def cond(test: Value, then: Callable[[], Values], otherwise: Callable[[], Values
     """Only the side that `test` chooses is computed."""
     test = _truth(test)
     observe = guards.current().observe
-    if observe is not None and test.contents is not None:
+    if test.contents is not None and (observe is not None or guards.current().is_export):
         return list(then() if test.contents else otherwise())
     try:
         return _native_cond(test, then, otherwise)

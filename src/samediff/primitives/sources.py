@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from samediff import primitives as p
 from samediff.core import guards, sizes
 from samediff.core.dtypes import (
     BOOL,
@@ -92,4 +93,10 @@ def read_sizes(x: Value) -> list[Size]:
     observe = guards.current().observe
     if observe is not None:
         return list(observe(x).ravel().tolist())
-    return [sizes.unknown() for _ in range(guards.concrete(x.size, guess=1))]
+    count = guards.concrete(x.size, guess=1)
+    if not guards.current().is_export:
+        return [sizes.unknown() for _ in range(count)]
+    # A symbol is never negative, so each number is the difference of two.
+    vector = p.maximum(p.cast(p.reshape(x, (count,)), INT64), -(2**62))
+    numbers = [p.narrow(vector, 0, position, 1) for position in range(count)]
+    return [size_from_data(number) - size_from_data(-number) for number in numbers]

@@ -251,6 +251,11 @@ class Value:
 Operand: TypeAlias = Value | Scalar
 
 
+def current_blame() -> Blame | None:
+    """The op that new values belong to."""
+    return _blame.get()
+
+
 def next_serial() -> int:
     """Less than the serial number of every value that is made from now on."""
     return next(_serials)

@@ -61,10 +61,27 @@ def swap_last_axes(x: Value) -> Value:
 
 def _broadcast_vjp(grad: Value, out: Value, x: Value, shape: Shape) -> Gradients:
     stretched = [axis for axis in range(x.ndim) if x.shape[axis] == 1 and shape[axis] != 1]
-    return (p.reduce("sum", grad, stretched),)
+    grad = p.reduce("sum", grad, stretched)
+    if guards.current().is_export:
+        for axis in range(x.ndim):
+            grad = _sum_to_size(grad, axis, x.shape[axis])
+    return (grad,)
+
+
+def _sum_to_size(x: Value, axis: int, size: Size) -> Value:
+    """x, summed along an axis if `size` turns out to be 1 rather than that axis's own."""
+    if x.shape[axis] == size:
+        return x
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    is_one = sizes.one_if_at_most(size, 1) * sizes.one_if_at_most(1, size)
+    copies = is_one * (x.shape[axis] - 1) + 1
+    split = (*before, copies, size, *after)
+    total = p.reduce("sum", RESHAPE.apply((x,), x.dtype, split, shape=split), [axis])
+    return reshape(total, (*before, size, *after))
 
 
 # Only a literal 1 is stretched, so a symbolic size that turns out to be 1 takes a guard.
+# An export has no guards, and may stretch any size that differs from the result's.
 BROADCAST = Primitive("broadcast", "view", np.broadcast_to, _broadcast_vjp, np.broadcast_to)
 
 
@@ -81,7 +98,9 @@ def broadcast_to(x: Value, shape: Sequence[Size]) -> Value:
 
 
 def _source_size(have: Size, want: Size) -> Size | None:
-    if have == 1 or guards.equal(have, want, assume=True):
+    if have in (1, want) or (not isinstance(have, int) and guards.current().is_export):
+        return have
+    if guards.equal(have, want, assume=True):
         return have
     return 1 if guards.equal(have, 1, assume=True) else None
 

@@ -1,0 +1,89 @@
+"""ONNX operators as values of the primitive graph, so that they mix freely with primitives."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NoReturn
+
+import onnx
+
+from samediff.core.dtypes import DType
+from samediff.core.sizes import Shape
+from samediff.primitives.value import Primitive, Value
+
+
+class _ExportOnly(Primitive):
+    """A primitive that no back end sees, and so stays out of the table."""
+
+    def __post_init__(self) -> None:
+        pass
+
+
+def _never_run(*arrays: Any, **attributes: Any) -> NoReturn:
+    raise AssertionError("an ONNX operator is written, not run")
+
+
+OPERATOR = _ExportOnly("operator", "control", _never_run, None)
+# The second or a later result of an operator.
+FURTHER_RESULT = _ExportOnly("further_result", "control", _never_run, None)
+
+_opset: ContextVar[int] = ContextVar("opset")
+
+
+def opset() -> int:
+    """The version of the default domain that is being written."""
+    return _opset.get()
+
+
+@contextmanager
+def writing_opset(version: int) -> Iterator[None]:
+    token = _opset.set(version)
+    try:
+        yield
+    finally:
+        _opset.reset(token)
+
+
+def has_operator(name: str) -> bool:
+    return bool(onnx.defs.has(name, opset()))
+
+
+def operator(
+    name: str, inputs: Sequence[Value | None], dtype: DType, shape: Shape, /, **attributes: Any
+) -> Value:
+    """The result of an ONNX operator, whose type the caller gives. None is an omitted input.
+
+    A size that only the operator knows is a new `sizes.unknown()`. An attribute that is None is
+    left out. Dtypes that onnxruntime lacks are widened as `kernels.py` lists.
+    """
+    return operator_results(name, inputs, [(dtype, shape)], **attributes)[0]
+
+
+def operator_results(
+    name: str,
+    inputs: Sequence[Value | None],
+    types: Sequence[tuple[DType, Shape]],
+    /,
+    **attributes: Any,
+) -> tuple[Value, ...]:
+    """As `operator`, for one with several results."""
+    call = {
+        "name": name,
+        "given": tuple(x is not None for x in inputs),
+        "dtypes": tuple(dtype for dtype, _ in types),
+        "settings": {key: item for key, item in attributes.items() if item is not None},
+    }
+    (dtype, shape), *others = types
+    first = Value(OPERATOR, tuple(x for x in inputs if x is not None), dtype, tuple(shape), call)
+    further = (
+        Value(FURTHER_RESULT, (first,), dtype, tuple(shape), {"position": position})
+        for position, (dtype, shape) in enumerate(others, 1)
+    )
+    return first, *further
+
+
+def like(result: Value, name: str, /, *inputs: Value | None, **attributes: Any) -> Value:
+    """An `operator` with the dtype and shape of `result`."""
+    return operator(name, inputs, result.dtype, result.shape, **attributes)

@@ -1,0 +1,156 @@
+"""Expands a graph for all sizes at once: without guards, and with whole operators where any fit."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from onnx import TensorProto
+
+from samediff import primitives as p
+from samediff.compiler.expand import (
+    Results,
+    as_tuple,
+    call_definition,
+    expand,
+    expand_node,
+    expanding_with,
+)
+from samediff.core import sizes
+from samediff.core.dtypes import FLOAT64, INT64, UINT64
+from samediff.core.graph import Definition, Node, Tensor
+from samediff.core.guards import Decisions
+from samediff.core.sizes import Size, Symbol
+from samediff.formats.onnx.export.builder import Refusal
+from samediff.formats.onnx.export.calls import operator
+from samediff.formats.onnx.export.operators import WRITERS
+from samediff.primitives.randomness import keyed_by
+from samediff.primitives.value import Blame, Gradients, Value, is_tracked, next_serial
+
+_GUESSED = "a rank, an axis, a step or a count depends on data or on a size that is not fixed"
+
+
+class _DeclinedError(Exception):
+    """Leaves a definition whose writer has no operator for these arguments."""
+
+
+class Expansion:
+    """The primitives of one export, and where the sizes in their shapes come from."""
+
+    def __init__(self) -> None:
+        self.decisions = Decisions(measure=self._measure, join=self._join)
+        # The parameters that stand for placeholders and weights.
+        self.leaves: dict[Tensor, Value] = {}
+        self.refusals: list[Refusal] = []
+        # Symbols that stand for an integer scalar, for an axis, and for broadcast sizes.
+        self.counts: dict[Symbol, Value] = {}
+        self.axes: dict[Symbol, tuple[Value, int]] = {}
+        self.joined: dict[Symbol, tuple[Size, ...]] = {}
+        self._joins: dict[frozenset[Size], Symbol] = {}
+
+    def expand(self, outputs: Sequence[Tensor]) -> list[Value]:
+        """Call it while `decisions` are active."""
+        key = _random_key()
+        with expanding_with(self._node), keyed_by(lambda: key):
+            return expand(outputs, self.leaf)
+
+    def leaf(self, tensor: Tensor) -> Value:
+        is_fixed = tensor.kind == "constant" and tensor not in tensor.graph.step_updates
+        if tensor.array is not None and is_fixed and is_tracked(tensor.array.shape):
+            return p.constant(tensor.array)
+        if tensor not in self.leaves:
+            assert tensor.type.shape is not None
+            self.leaves[tensor] = p.parameter(tensor.type.dtype, tensor.type.shape)
+            self._note_axes(self.leaves[tensor])
+        return self.leaves[tensor]
+
+    def _note_axes(self, value: Value) -> None:
+        for axis, size in enumerate(value.shape):
+            if isinstance(symbol := sizes.as_atom(size), Symbol):
+                self.axes.setdefault(symbol, (value, axis))
+
+    def _measure(self, count: Value) -> Size:
+        symbol = Symbol()
+        self.counts[symbol] = p.maximum(p.cast(p.reshape(count, (1,)), INT64), 0)
+        return symbol.size
+
+    def _join(self, a: Size, b: Size) -> Size:
+        """One symbol for each set of sizes, so that joining is associative and idempotent."""
+        members = tuple(dict.fromkeys((*self._members(a), *self._members(b))))
+        symbol = self._joins.setdefault(frozenset(members), Symbol())
+        self.joined.setdefault(symbol, members)
+        return symbol.size
+
+    def _members(self, size: Size) -> tuple[Size, ...]:
+        atom = sizes.as_atom(size)
+        return self.joined.get(atom, (size,)) if isinstance(atom, Symbol) else (size,)
+
+    def _node(self, node: Node, inputs: Sequence[Value]) -> Results:
+        blame, start = Blame(node.definition.name, node.origin, node), next_serial()
+        around, self.decisions.guessed = self.decisions.guessed, False
+        try:
+            results = expand_node(node, inputs)
+        finally:
+            guessed, self.decisions.guessed = self.decisions.guessed, around
+            if guessed:
+                self.refusals.append(Refusal(_GUESSED, blame))
+        for value in as_tuple(results):
+            self._note_axes(value)
+        writer = WRITERS.get(node.definition)
+        is_computed = all(x.serial > start and x.contents is None for x in as_tuple(results))
+        if writer is None or guessed or not is_computed:
+            return results
+        with blame.active():
+            try:
+                written = _written(writer, node, inputs, results)
+            except _DeclinedError:
+                return results
+            finally:
+                guessed, self.decisions.guessed = self.decisions.guessed, around
+            if guessed:
+                return results
+            whole = tuple(map(_in_place_of, as_tuple(written), as_tuple(results)))
+        return whole if isinstance(results, tuple) else whole[0]
+
+
+def _written(
+    writer: Callable[..., Any], node: Node, inputs: Sequence[Value], results: Results
+) -> Results:
+    def write(**arguments: Any) -> Any:
+        bound = _signature(node.definition).bind(**arguments)
+        bound.apply_defaults()
+        written = writer(results, **bound.arguments)
+        if written is None:
+            raise _DeclinedError
+        return written
+
+    return call_definition(Definition(node.definition.name, write), node.arguments, inputs)
+
+
+@functools.cache
+def _signature(definition: Definition) -> inspect.Signature:
+    return inspect.signature(definition.function)
+
+
+def through_expansion(grad: Value, out: Value, expanded: Value) -> Gradients:
+    """The derivative rule that marks a whole operator."""
+    return (grad,)
+
+
+def _in_place_of(written: Value, expanded: Value) -> Value:
+    """The whole operator's result, which is differentiated as the expansion is."""
+    assert (written.dtype, written.ndim) == (expanded.dtype, expanded.ndim), (written, expanded)
+    inputs = (written, expanded)
+    return Value(
+        p.OWN_GRADIENT, inputs, expanded.dtype, expanded.shape, {"rule": through_expansion}
+    )
+
+
+def _random_key() -> Value:
+    """A key from the runtime's own generator. All draws follow from it as they do here."""
+    draw = operator(
+        "RandomUniform", [], FLOAT64, (1,), shape=[1], dtype=TensorProto.DOUBLE, high=2.0**53
+    )
+    return p.reshape(operator("Cast", [draw], UINT64, (1,), to=TensorProto.UINT64), ())

@@ -1,0 +1,115 @@
+"""A user's graph as an ONNX model, or one error that lists all that stands in the way."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from importlib.metadata import version
+from numbers import Integral
+
+import onnx
+from onnx import helper
+
+from samediff.compiler.prune import prune
+from samediff.core import sizes
+from samediff.core.dtypes import Array
+from samediff.core.errors import ArgumentError, GraphError, SameDiffError, UnsupportedError
+from samediff.core.graph import DeclaredShape, Graph, StaticType, Tensor, nodes_behind
+from samediff.formats.onnx.export.builder import Builder, Refusal, Term
+from samediff.formats.onnx.export.calls import writing_opset
+from samediff.formats.onnx.export.emitter import Emitter
+from samediff.formats.onnx.export.expansion import Expansion
+from samediff.formats.onnx.export.protos import GraphWriter
+from samediff.primitives.value import Blame, Value
+
+# Before 14, Reshape cannot make a size of 0.
+OLDEST_OPSET = 14
+DEFAULT_OPSET = 21
+
+
+def to_model(graph: Graph, opset: int | None) -> tuple[onnx.ModelProto, dict[str, Array]]:
+    """The model without its initializers, and their arrays."""
+    newest = onnx.defs.onnx_opset_version()
+    if opset is not None and not (isinstance(opset, Integral) and OLDEST_OPSET <= opset <= newest):
+        raise ArgumentError(f"opset must be from {OLDEST_OPSET} to {newest}, got {opset!r}")
+    chosen = DEFAULT_OPSET if opset is None else int(opset)
+    main, refusals = _build(graph, chosen)
+    if opset is None and (needed := [x.opset for x in refusals if x.opset]):
+        chosen = max(needed)
+        main, refusals = _build(graph, chosen)
+    if refusals:
+        raise UnsupportedError(_listing(refusals))
+
+    writer = GraphWriter(main)
+    imports = [helper.make_opsetid("", chosen)]
+    model = helper.make_model(
+        writer.graph(main, "main"),
+        opset_imports=imports,
+        ir_version=helper.find_min_ir_version_for(imports),
+        producer_name="samediff",
+        producer_version=version("samediff"),
+    )
+    return model, {name: x.array for name, x in writer.stored.items() if x.array is not None}
+
+
+def _build(graph: Graph, opset: int) -> tuple[Builder, list[Refusal]]:
+    outputs = list(dict.fromkeys(graph.outputs()))
+    if not outputs:
+        raise GraphError("the graph computes nothing, and an ONNX model needs an output")
+    expansion = Expansion()
+    emitter, inputs = Emitter(expansion), _inputs(graph, outputs)
+    main = emitter.builder
+    unranked = [x for x in inputs if x.type.shape is None]
+    if unranked:
+        reason = "an input of an ONNX model needs a rank"
+        return main, [Refusal(reason, Blame(f"placeholder {x.name!r}", x.origin)) for x in unranked]
+
+    with writing_opset(opset), expansion.decisions.active():
+        for tensor in inputs:
+            term = main.add_input(tensor.type.dtype, tensor.type.declared_shape or (), tensor.name)
+            emitter.terms[expansion.leaf(tensor)] = term
+        try:
+            values = expansion.expand(outputs)
+        except SameDiffError:
+            # What follows a guess may not fit it.
+            if not expansion.refusals:
+                raise
+            return main, expansion.refusals
+        for tensor, value in expansion.leaves.items():
+            if tensor.array is not None:
+                emitter.terms[value] = Term(value.dtype, array=tensor.array, name=tensor.name)
+        values = prune(values)
+        for tensor, value, term in zip(outputs, values, emitter.emit(values), strict=True):
+            main.add_output(term, _output_shape(value, inputs), tensor.name)
+    main.drop_unused(set())
+    return main, expansion.refusals + [x.refusal for x in main.all_steps() if x.refusal]
+
+
+def _inputs(graph: Graph, outputs: Sequence[Tensor]) -> list[Tensor]:
+    """The placeholders that the outputs read, in the order that they were added."""
+    read = {*outputs, *(x for node in nodes_behind(outputs) for x in node.inputs)}
+    return [x for x in graph.tensors.values() if x.kind == "placeholder" and x in read]
+
+
+def _output_shape(value: Value, inputs: Sequence[Tensor]) -> DeclaredShape:
+    known = {size for x in inputs for size in x.type.shape or ()}
+    shape = (n if isinstance(n, int) or n in known else sizes.unknown() for n in value.shape)
+    return StaticType(value.dtype, tuple(shape)).declared_shape or ()
+
+
+def _listing(refusals: Sequence[Refusal]) -> str:
+    groups: dict[tuple[str, str], dict[object, Blame | None]] = {}
+    for refusal in refusals:
+        blame = refusal.blame
+        op = (
+            "the graph"
+            if blame is None
+            else f"{'the gradient of ' * bool(blame.forward)}{blame.op}"
+        )
+        groups.setdefault((op, refusal.reason), {})[blame and blame.node] = blame
+    lines = ["ONNX cannot express all of this graph:"]
+    for (op, reason), nodes in groups.items():
+        first = next(iter(nodes.values()))
+        count = f"{len(nodes)} nodes, such as " if len(nodes) > 1 else ""
+        where = f" ({count}{first.name!r})" if first and first.node else ""
+        lines.append(f"  {op}{where}: {reason}")
+    return "\n".join(lines)

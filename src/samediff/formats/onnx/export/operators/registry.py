@@ -1,0 +1,29 @@
+"""The table of whole-op writers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from samediff.core.graph import Definition
+from samediff.ops.op import Op
+
+Writer = TypeVar("Writer", bound=Callable[..., Any])
+
+WRITERS: dict[Definition, Callable[..., Any]] = {}
+
+
+def writes(*ops: Op[Any]) -> Callable[[Writer], Writer]:
+    """Register `writer(result, **arguments)`, which gives the op's results by ONNX's operators.
+
+    `result` is what the op's definition gave: read its dtype and shape, but do not compute from
+    it. The arguments are the definition's own, with defaults filled in and Python numbers as weak
+    values. A writer builds values from primitives and `calls.operator`. It declines by returning
+    None, and the definition's primitives are written instead. Gradients always follow those.
+    """
+
+    def register(writer: Writer) -> Writer:
+        WRITERS.update(dict.fromkeys((op.definition for op in ops), writer))
+        return writer
+
+    return register

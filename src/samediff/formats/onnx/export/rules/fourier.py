@@ -1,0 +1,52 @@
+"""Fourier transforms, as one complex DFT for each axis."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from samediff import primitives as p
+from samediff.core import sizes
+from samediff.core.dtypes import FLOAT64, INT64
+from samediff.core.sizes import Shape, Size
+from samediff.formats.onnx.export.calls import like, opset
+from samediff.formats.onnx.export.rules.table import moved, rule
+from samediff.primitives.value import Value
+
+
+def _transformed(x: Value, axis: int, inverse: bool) -> Value:
+    lined_up = moved(x, axis, x.ndim - 2)
+    signals = p.reshape(lined_up, (sizes.product(lined_up.shape[:-2]), *lined_up.shape[-2:]))
+    if opset() >= 20:
+        result = like(signals, "DFT", signals, None, p.constant(1, INT64), inverse=int(inverse))
+    else:
+        result = like(signals, "DFT", signals, inverse=int(inverse))
+    return moved(p.reshape(result, lined_up.shape), x.ndim - 2, axis)
+
+
+def _whole_spectrum(half: Value, axis: int, length: Size) -> Value:
+    """The spectrum of a real signal, whose second half mirrors and conjugates the first."""
+    count = length - half.shape[axis]
+    mirrored = p.narrow(half, axis, count, count, -1) * p.constant([1, -1], half.dtype)  # type: ignore[arg-type]
+    return p.concat([half, mirrored], axis)
+
+
+@rule("dft")
+def _dft(out: Value, x: Value, kind: str, axes: Sequence[int], lengths: Shape, norm: str) -> Value:
+    # In float64, since onnxruntime loses several digits at lengths that are not powers of 2.
+    x, inverse = p.cast(x, FLOAT64), kind.startswith("i")
+    if kind == "rfft":
+        real = p.reshape(x, (*x.shape, 1))
+        x = p.concat([real, p.zeros_like(real)], x.ndim)
+    for axis in axes:
+        if axis == axes[-1] and kind == "irfft":
+            x = _whole_spectrum(x, axis, lengths[-1])
+        x = _transformed(x, axis, inverse)
+    if kind == "rfft":
+        x = p.narrow(x, axes[-1], 0, out.shape[axes[-1]])
+    if kind == "irfft":
+        x = p.reshape(p.narrow(x, x.ndim - 1, 0, 1), out.shape)
+    if norm != "backward":
+        count = p.cast(p.from_sizes(sizes.product(lengths)), FLOAT64)
+        scale = p.sqrt(count) if norm == "ortho" else count
+        x = x * scale if inverse else x / scale
+    return p.cast(x, out.dtype)

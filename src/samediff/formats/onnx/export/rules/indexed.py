@@ -1,0 +1,65 @@
+"""Gathers and scatters."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from samediff import primitives as p
+from samediff.core.dtypes import FLOAT64, FLOATS
+from samediff.formats.onnx.export.calls import like
+from samediff.formats.onnx.export.rules.table import is_nan, rule
+from samediff.primitives.scatters import scatter
+from samediff.primitives.value import Value
+
+
+def _as_given(indices: Value, length: Value) -> Value:
+    """The input of `valid_indices`, since ONNX too counts from the end and refuses the rest."""
+    if indices.primitive is p.SELECT:
+        _, wrapped, given = indices.inputs
+        if given.primitive is p.CHECKED and wrapped.primitive is p.add.primitive:
+            limit = wrapped.inputs[1]
+            while limit.primitive in (p.BROADCAST, p.RESHAPE):
+                (limit,) = limit.inputs
+            same = limit.contents is not None and (limit.contents == length.contents).all()
+            if same and wrapped.inputs[0] is given:
+                return given
+    return indices
+
+
+@rule("gather")
+def _gather(out: Value, x: Value, indices: Value, axis: int) -> Value:
+    return like(out, "Gather", x, _as_given(indices, p.from_sizes(x.shape[axis])), axis=axis)
+
+
+def _along_one_axis(x: Value, indices: Value, updates: Value, axis: int) -> tuple[Value, Value]:
+    """The indices and the updates, both with the rank of x."""
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    column = p.reshape(indices, (indices.size, *[1] * len(after)))
+    return column, p.reshape(updates, (*before, indices.size, *after))
+
+
+@rule("scatter_add", "scatter_mul", "scatter_max", "scatter_min")
+def _combine(out: Value, x: Value, indices: Value, updates: Value, axis: int) -> Value:
+    # Not ScatterND, whose threads in onnxruntime race where indices repeat.
+    reduction = out.primitive.name.removeprefix("scatter_")
+    column, rows = _along_one_axis(x, indices, updates, axis)
+    places = p.broadcast_to(column, rows.shape)
+    result = like(out, "ScatterElements", x, places, rows, axis=axis, reduction=reduction)
+    if x.dtype in FLOATS and reduction in ("max", "min"):
+        return p.select(scatter("max", is_nan(x), indices, is_nan(updates), axis), np.nan, result)
+    return result
+
+
+@rule("scatter_div")
+def _divide(out: Value, x: Value, indices: Value, updates: Value, axis: int) -> Value:
+    divisors = scatter("prod", p.full(x.shape, 1, FLOAT64), indices, p.cast(updates, FLOAT64), axis)
+    return p.cast(p.cast(x, FLOAT64) / divisors, x.dtype)
+
+
+@rule("scatter_update")
+def _update(out: Value, x: Value, indices: Value, updates: Value, axis: int) -> Value:
+    # ONNX does not say which of several updates to one place lasts, so each place picks its last.
+    length, count = x.shape[axis], indices.size
+    turns = p.iota(count) + p.from_sizes(length)
+    last = scatter("max", p.iota(length), p.reshape(indices, (count,)), turns, 0)
+    return p.gather(p.concat([x, _along_one_axis(x, indices, updates, axis)[1]], axis), last, axis)

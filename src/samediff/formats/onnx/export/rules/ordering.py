@@ -1,0 +1,94 @@
+"""Sorting, searching and non-maximum suppression."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from samediff import primitives as p
+from samediff.core.dtypes import BOOL, FLOAT64, FLOATS, INT64, UINT64
+from samediff.core.sizes import Size
+from samediff.formats.onnx.export.calls import like, operator_results
+from samediff.formats.onnx.export.rules.reductions import Step, in_signed_order
+from samediff.formats.onnx.export.rules.table import is_nan, rule
+from samediff.primitives.cumulative import cumulate
+from samediff.primitives.loops import scan, while_loop
+from samediff.primitives.ordering import sorted_positions
+from samediff.primitives.scatters import scatter
+from samediff.primitives.value import Value
+
+
+@rule("argsort")
+def _argsort(out: Value, x: Value, axis: int, descending: bool, count: Size) -> Value:
+    def first(keys: Value, count: Size) -> Value:
+        shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
+        types = [(keys.dtype, shape), (INT64, shape)]
+        inputs = [keys, p.from_sizes([count])]
+        return operator_results("TopK", inputs, types, axis=axis, largest=int(descending))[1]
+
+    if x.dtype not in FLOATS:
+        return first(in_signed_order(x) if x.dtype == UINT64 else x, count)
+    # TopK is stable, but has no place for NaN. In float64 there is room above any narrower float.
+    keys = p.cast(x, FLOAT64)
+    if x.dtype != FLOAT64:
+        return first(p.select(is_nan(x), np.inf, p.minimum(keys, 1e300)), count)
+    order = first(p.select(is_nan(x), 0, keys), x.shape[axis])
+    missing = is_nan(like(x, "GatherElements", x, order, axis=axis))
+    return like(out, "GatherElements", order, first(missing, count), axis=axis)
+
+
+@rule("row_order")
+def _row_order(out: Value, rows: Value) -> Value:
+    def by_column(carries: list[Value], columns: list[Value]) -> Step:
+        (order,) = carries
+        return [p.gather(order, sorted_positions(p.gather(columns[0], order, 0), 0), 0)], []
+
+    columns = p.swap_last_axes(rows)
+    return scan(by_column, [p.iota(rows.shape[0])], [columns], reverse=True)[0][0]
+
+
+@rule("is_in")
+def _is_in(out: Value, x: Value, pool: Value) -> Value:
+    # Sorted together, equal elements form a run, which either has one of the pool's or has not.
+    both = p.concat([p.reshape(x, (x.size,)), p.reshape(pool, (pool.size,))], 0)
+    total, order = both.size, sorted_positions(both, 0)
+    previous = p.gather(order, p.maximum(p.iota(total) - 1, 0), 0)
+    starts = ~p.equal(p.gather(both, order, 0), p.gather(both, previous, 0))
+    runs = cumulate("sum", p.cast(starts, INT64), 0)
+    pooled = scatter(
+        "max", p.full((total + 1,), False, BOOL), runs, order >= p.from_sizes(x.size), 0
+    )
+    found = scatter("max", p.full((total,), False, BOOL), order, p.gather(pooled, runs, 0), 0)
+    return p.reshape(p.narrow(found, 0, 0, x.size), x.shape)
+
+
+@rule("non_max_suppression")
+def _suppress(
+    out: Value, boxes: Value, scores: Value, eligible: Value, limit: Value, threshold: Value
+) -> Value:
+    count, order = scores.size, sorted_positions(-scores, 0)
+    corners = [p.gather(p.narrow(boxes, 1, start, 2), order, 0) for start in (0, 2)]
+    low, high, places = p.minimum(*corners), p.maximum(*corners), p.iota(count)
+
+    def area(sides: Value) -> Value:
+        return p.reshape(p.reduce("prod", sides, [1]), (count,))
+
+    areas = area(high - low)
+
+    def goes_on(carries: Sequence[Value]) -> Value:
+        rank, waiting, _ = carries
+        return (rank < p.cast(limit, INT64)) & p.reduce("max", waiting, [0])
+
+    def choose(carries: Sequence[Value]) -> list[Value]:
+        rank, waiting, chosen = carries
+        best = p.reshape(p.reduce("min", p.select(waiting, places, p.from_sizes(count)), [0]), ())
+        sides = p.minimum(high, p.gather(high, best, 0)) - p.maximum(low, p.gather(low, best, 0))
+        shared = area(p.maximum(sides, 0))
+        overlap = shared / (areas + p.gather(areas, best, 0) - shared)
+        overlaps = p.cast(overlap, FLOAT64) > p.cast(threshold, FLOAT64)
+        chosen = p.select(p.equal(places, rank), p.gather(order, best, 0), chosen)
+        return [rank + 1, waiting & (places > best) & ~overlaps, chosen]
+
+    first = [p.constant(0, INT64), p.gather(eligible, order, 0), p.full((count,), -1, INT64)]
+    return while_loop(goes_on, choose, first)[2]
