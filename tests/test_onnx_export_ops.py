@@ -1,5 +1,6 @@
 """Every row of the op suite, and its gradient, exported and run in onnxruntime."""
 
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -10,49 +11,97 @@ from test_ops import as_tuple, build, is_differentiable, map_inputs
 
 import samediff
 
-# Matrix factorisations, and what is built on them.
-FACTORISING = {
+# Matrix factorisations and what is built on them, and a distribution that ONNX lacks.
+REFUSED = {
     *("cholesky", "eigh", "eigvalsh", "lu", "qr", "svd"),
     *("logdet", "lstsq", "matrix_inverse", "pinv", "slogdet", "solve", "triangular_solve"),
+    "random_gamma",
 }
+EXPORTED = [case for case in CASES if case.op not in REFUSED]
+# The last size of their indices decides a rank, so it must be fixed.
+INDEXED_BY_ROWS = {"gather_nd", "scatter_nd", "scatter_nd_add", "scatter_nd_update"}
 
 
-def in_float32(case):
-    narrow = map_inputs(case.args, lambda x: x.astype("float32") if x.dtype == float else x)
-    return replace(case, args=narrow)
+def with_floats_as(dtype, case):
+    args = map_inputs(case.args, lambda x: x.astype(dtype) if x.dtype.kind == "f" else x)
+    return replace(case, args=args)
 
 
-def fixed(array):
-    return array.shape
+def with_open_sizes(case):
+    def shape_of(x):
+        kept = x.shape[-1:] if case.op in INDEXED_BY_ROWS and x.dtype.kind == "i" else ()
+        return (None,) * (x.ndim - len(kept)) + kept
+
+    return build(case, shape_of)
 
 
-def open_sizes(array):
-    return (None,) * array.ndim
+def assert_expected(results, case, outputs):
+    expected = as_tuple(case.expected(*with_floats_as(float, case).args))
+    typed = [np.asarray(x, y.dtype) for x, y in zip(expected, outputs, strict=True)]
+    assert_same(results, typed, 1e-5)
 
 
-@pytest.mark.parametrize("shape_of", [fixed, open_sizes])
-@pytest.mark.parametrize("case", CASES, ids=str)
-def test_values(case, shape_of, tmp_path):
-    narrow = in_float32(case)
-    sd, feeds, outputs = build(narrow, shape_of)
-    if case.op in FACTORISING:
-        with pytest.raises(samediff.UnsupportedError, match=case.op):
-            exported(sd, outputs, tmp_path)
-        return
-    results = exported(sd, outputs, tmp_path)(feeds)
-    wide = map_inputs(narrow.args, lambda x: x.astype(float) if x.dtype == "float32" else x)
-    expected = as_tuple(case.expected(*wide))
-    assert_same(
-        results, [np.asarray(x, y.dtype) for x, y in zip(expected, outputs, strict=True)], 1e-5
-    )
+def other_sizes(feeds):
+    """Feeds in which one axis is cut to 1, or all the axes of one length to 1 or to 0."""
+    for x, array in feeds.items():
+        for axis in np.flatnonzero(np.array(array.shape) > 1):
+            yield feeds | {x: array.take([0], axis)}
+    for length in sorted({n for array in feeds.values() for n in array.shape}):
+        for cut in (1, 0):
+            yield {
+                x: array[(..., *(slice(cut if n == length else None) for n in array.shape))]
+                for x, array in feeds.items()
+            }
+
+
+def assert_right_at_other_sizes(run, sd, feeds, outputs, tolerance):
+    reference = sd.function(list(feeds), outputs, backend="reference")
+    for each in (feeds, *other_sizes(feeds)):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                expected = reference(*each.values())
+        except samediff.SameDiffError:
+            assert each is not feeds
+            continue
+        try:
+            assert_same(run(each), expected, tolerance)
+        except Exception as error:
+            error.add_note(f"at the shapes {[x.shape for x in each.values()]}")
+            raise
+
+
+@pytest.mark.parametrize("case", [x for x in CASES if x.op in REFUSED], ids=str)
+def test_refusal(case, tmp_path):
+    sd, _, outputs = build(case, np.shape)
+    with pytest.raises(samediff.UnsupportedError, match=rf"\n  {case.op} \("):
+        sd.save(tmp_path / "m.onnx", outputs=outputs)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("case", EXPORTED, ids=str)
+def test_fixed_sizes_and_loading_back(case, tmp_path):
+    case = with_floats_as("float32", case)
+    sd, feeds, outputs = build(case, np.shape)
+    assert_expected(exported(sd, outputs, tmp_path)(feeds), case, outputs)
+    back = samediff.load(tmp_path / "m.onnx", backend="reference")
+    results = back.output({x.name: feeds[x] for x in feeds if x.name in back.inputs})
+    assert_expected(results.values(), case, outputs)
+
+
+@pytest.mark.parametrize("case", EXPORTED, ids=str)
+def test_open_sizes(case, tmp_path):
+    sd, feeds, outputs = with_open_sizes(with_floats_as("float32", case))
+    assert_right_at_other_sizes(exported(sd, outputs, tmp_path), sd, feeds, outputs, 1e-5)
 
 
 @pytest.mark.parametrize(
-    "case", [x for x in CASES if is_differentiable(x) and x.op not in FACTORISING], ids=str
+    "case",
+    # A determinant's slopes are cofactors, which come from a factorisation.
+    [x for x in EXPORTED if is_differentiable(x) and x.op != "matrix_determinant"],
+    ids=str,
 )
-def test_gradients(case, tmp_path):
-    sd, feeds, outputs = build(in_float32(case), open_sizes)
+def test_gradients_at_open_sizes(case, tmp_path):
+    sd, feeds, outputs = with_open_sizes(with_floats_as("float32", case))
     total = sum(samediff.math.sin(y).sum() for y in outputs if y.dtype.kind == "f")
     gradients = sd.grad(total, [x for x in feeds if x.dtype.kind == "f"])
-    expected = sd.function(list(feeds), gradients, backend="reference")(*feeds.values())
-    assert_same(exported(sd, gradients, tmp_path)(feeds), expected, 5e-5)
+    assert_right_at_other_sizes(exported(sd, gradients, tmp_path), sd, feeds, gradients, 5e-5)

@@ -171,12 +171,13 @@ def _broadcast_sizes(a: Size, b: Size) -> Size | None:
         return b
     if isinstance(b, int):
         a, b = b, a
-    if (join := current().join) and not isinstance(a, int):
-        return join(a, b)
     if current().seen is None and not isinstance(b, int):
         if isinstance(a, int) or _is_capped(b, a):
             return a
-        return b if _is_capped(a, b) else sizes.unknown()
+        if _is_capped(a, b):
+            return b
+        join = current().join
+        return join(a, b) if join else sizes.unknown()
     if equal(a, b) or equal(b, 1):
         return a
     return b if equal(a, 1) else None

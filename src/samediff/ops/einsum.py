@@ -115,7 +115,12 @@ def _broadcast(factors: Sequence[_Factor]) -> tuple[list[_Factor], dict[str, Siz
             for label, size in zip(factor.labels, factor.value.shape, strict=True)
             if guards.equal(size, size_of[label], assume=size != 1)
         ]
-        fitted.append(_Factor(p.reshape(factor.value, [size_of[label] for label in kept]), kept))
+        value = factor.value
+        if guards.current().is_export:
+            # A size that is not fixed may turn out to be 1.
+            pairs = zip(factor.labels, value.shape, strict=True)
+            value = p.broadcast_to(value, [size_of[x] if x in kept else n for x, n in pairs])
+        fitted.append(_Factor(p.reshape(value, [size_of[label] for label in kept]), kept))
     return fitted, size_of
 
 

@@ -37,9 +37,12 @@ def slice_axis(x: Value, axis: int, start: Size | None, stop: Size | None, step:
             return default
         if isinstance(bound, int) and abs(bound) >= _BEYOND_ANY_SIZE:
             return highest if bound > 0 else lowest
-        if guards.at_most(0, bound):
-            return guards.smaller(bound, highest)
-        return guards.larger(bound + length, lowest)
+        return guards.if_at_most(
+            0,
+            bound,
+            lambda: guards.smaller(bound, highest),
+            lambda: guards.larger(bound + length, lowest),
+        )
 
     first = clamp(start, lowest if stride > 0 else highest)
     last = clamp(stop, highest if stride > 0 else lowest)
@@ -59,6 +62,8 @@ def slice_block(x: Value, begin: Sizes, size: Sizes) -> Value:
     shape: list[Size] = []
     for start, wanted, length in zip(starts, counts, x.shape, strict=True):
         count = length - start if guards.equal(wanted, -1, assume=False) else wanted
+        if guards.current().is_export and not isinstance(wanted, int):
+            count = wanted + sizes.one_if_at_most(wanted, -1) * (length - start + 1)
         spare = (start, count, length - start - count)
         if not all(guards.at_most(0, each, assume=True) for each in spare):
             raise OutOfRangeError(
@@ -223,7 +228,7 @@ def _without_ellipsis(key: Sequence[Any], rank: int) -> list[Any]:
 def drop_axis(x: Value, axis: int, index: Size) -> Value:
     """x at one position of an axis, without that axis."""
     length = x.shape[axis]
-    position = index if guards.at_most(0, index, assume=True) else length + index
+    position = guards.if_at_most(0, index, lambda: index, lambda: length + index, assume=True)
     if not (
         guards.at_most(0, position, assume=True)
         and guards.at_most(position + 1, length, assume=True)

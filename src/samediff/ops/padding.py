@@ -65,7 +65,7 @@ def _read_pairs(padding: Sizes | Sequence[Sizes], count: int) -> list[tuple[Size
 
 def _excess(width: Size) -> Size:
     """How much a width crops."""
-    return 0 if guards.at_most(0, width, assume=True) else -width
+    return guards.if_at_most(0, width, lambda: 0, lambda: -width, assume=True)
 
 
 def _cropped(x: Value, axis: int, front: Size, back: Size) -> Value:

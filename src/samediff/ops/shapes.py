@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +12,7 @@ from samediff.core import guards, sizes
 from samediff.core.dtypes import BOOL, INT32, INT64, INTEGERS, UINT32, as_dtype
 from samediff.core.errors import ArgumentError, DTypeError, ExecutionError, Failure, ShapeError
 from samediff.core.guards import show_shape
+from samediff.core.sizes import Size
 from samediff.ops.casting import converted
 from samediff.ops.indexing import drop_axis, slice_axis
 from samediff.ops.promotion import promote
@@ -94,6 +97,8 @@ def reshape(x: Value, shape: Sizes, *, copy_zeros: bool = False) -> Value:
     With `copy_zeros`, a 0 stands for x's own size at that axis, as in ONNX.
     """
     wanted = read_sizes(shape, "the shape")
+    if guards.current().is_export and any(sizes.bounds(n)[0] == -math.inf for n in wanted):
+        return p.reshape(x, _resolved_at_run_time(x, wanted, copy_zeros))
     if copy_zeros:
         for axis, own in enumerate(x.shape[: len(wanted)]):
             if wanted[axis] != own and guards.equal(wanted[axis], 0, assume=False):
@@ -108,6 +113,16 @@ def reshape(x: Value, shape: Sizes, *, copy_zeros: bool = False) -> Value:
             raise ShapeError(f"cannot reshape {show_shape(x.shape)} to {show_shape(tuple(wanted))}")
         wanted[open_axes[0]] = x.size // known
     return p.reshape(x, wanted)
+
+
+def _resolved_at_run_time(x: Value, wanted: list[Size], copy_zeros: bool) -> list[Size]:
+    """The shape of a reshape whose sizes are data, of which any may be 0 or -1."""
+    given = [p.from_sizes(size) for size in wanted]
+    for axis, own in enumerate(x.shape[: len(given)] if copy_zeros else ()):
+        given[axis] = p.select(p.equal(given[axis], 0), p.from_sizes(own), given[axis])
+    known = functools.reduce(p.mul, map(p.absolute, given))
+    rest = p.floor_div(p.from_sizes(x.size), p.maximum(known, 1))
+    return [p.size_from_data(p.select(size < 0, rest, size)) for size in given]
 
 
 @op("flatten_2d", onnx="Flatten")

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from samediff import primitives as p
@@ -13,7 +11,7 @@ from samediff.formats.onnx.export.calls import like, operator_results
 from samediff.formats.onnx.export.rules.reductions import Step, in_signed_order
 from samediff.formats.onnx.export.rules.table import is_nan, rule
 from samediff.primitives.cumulative import cumulate
-from samediff.primitives.loops import scan, while_loop
+from samediff.primitives.loops import scan
 from samediff.primitives.ordering import sorted_positions
 from samediff.primitives.scatters import scatter
 from samediff.primitives.value import Value
@@ -61,34 +59,3 @@ def _is_in(out: Value, x: Value, pool: Value) -> Value:
     )
     found = scatter("max", p.full((total,), False, BOOL), order, p.gather(pooled, runs, 0), 0)
     return p.reshape(p.narrow(found, 0, 0, x.size), x.shape)
-
-
-@rule("non_max_suppression")
-def _suppress(
-    out: Value, boxes: Value, scores: Value, eligible: Value, limit: Value, threshold: Value
-) -> Value:
-    count, order = scores.size, sorted_positions(-scores, 0)
-    corners = [p.gather(p.narrow(boxes, 1, start, 2), order, 0) for start in (0, 2)]
-    low, high, places = p.minimum(*corners), p.maximum(*corners), p.iota(count)
-
-    def area(sides: Value) -> Value:
-        return p.reshape(p.reduce("prod", sides, [1]), (count,))
-
-    areas = area(high - low)
-
-    def goes_on(carries: Sequence[Value]) -> Value:
-        rank, waiting, _ = carries
-        return (rank < p.cast(limit, INT64)) & p.reduce("max", waiting, [0])
-
-    def choose(carries: Sequence[Value]) -> list[Value]:
-        rank, waiting, chosen = carries
-        best = p.reshape(p.reduce("min", p.select(waiting, places, p.from_sizes(count)), [0]), ())
-        sides = p.minimum(high, p.gather(high, best, 0)) - p.maximum(low, p.gather(low, best, 0))
-        shared = area(p.maximum(sides, 0))
-        overlap = shared / (areas + p.gather(areas, best, 0) - shared)
-        overlaps = p.cast(overlap, FLOAT64) > p.cast(threshold, FLOAT64)
-        chosen = p.select(p.equal(places, rank), p.gather(order, best, 0), chosen)
-        return [rank + 1, waiting & (places > best) & ~overlaps, chosen]
-
-    first = [p.constant(0, INT64), p.gather(eligible, order, 0), p.full((count,), -1, INT64)]
-    return while_loop(goes_on, choose, first)[2]
