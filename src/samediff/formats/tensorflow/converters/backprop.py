@@ -1,0 +1,166 @@
+"""The ops that TensorFlow's gradients are made of."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from samediff.formats.tensorflow.converters.operands import (
+    channel_axis,
+    elements,
+    in_dtype,
+    length_of,
+    steps,
+)
+from samediff.formats.tensorflow.converters.resizing import resize
+from samediff.formats.tensorflow.converters.slicing import strided_slice
+from samediff.formats.tensorflow.converters.table import converts
+from samediff.formats.tensorflow.converters.windows import convolve, pool
+from samediff.formats.tensorflow.node import TensorFlowNode
+from samediff.ops import (
+    activations,
+    creation,
+    derivatives,
+    layers,
+    logic,
+    ordering,
+    shapes,
+)
+from samediff.ops.einsum import einsum
+from samediff.ops.variable import Variable
+
+# The slope of each function, from its result.
+_SLOPES: dict[str, Callable[[Any], Any]] = {
+    "InvGrad": lambda y: -(y * y),
+    "ReciprocalGrad": lambda y: -(y * y),
+    "RsqrtGrad": lambda y: -0.5 * y * y * y,
+    "SigmoidGrad": lambda y: y * (1 - y),
+    "SqrtGrad": lambda y: 0.5 / y,
+    "TanhGrad": lambda y: 1 - y * y,
+}
+_SELU_SCALE, _SELU_FLOOR = 1.0507009873554805, -1.7580993408473768
+# These take the gradient first. ELU and SELU are given their result, and the others their input.
+_ACTIVATION_GRADIENTS: dict[str, Callable[[Any, Any], Any]] = {
+    "EluGrad": lambda grad, y: logic.where(y < 0, grad * (y + 1), grad),
+    "Relu6Grad": lambda grad, x: logic.where((x > 0) & (x < 6), grad, 0),
+    "ReluGrad": lambda grad, x: logic.where(x > 0, grad, 0),
+    "SeluGrad": lambda grad, y: grad * logic.where(y < 0, y - _SELU_FLOOR, _SELU_SCALE),
+    "SoftplusGrad": lambda grad, x: grad * activations.sigmoid(x),
+    "SoftsignGrad": lambda grad, x: grad * activations.softsign_derivative(x),
+}
+
+
+def _pulled_back(forward: Callable[..., Variable], grad: Variable, *at: Variable) -> Any:
+    """The gradients of sum(grad * forward(*at))."""
+    sources = [shapes.identity(x) for x in at]
+    return derivatives.add_derivative(
+        grad.tensor.graph,
+        derivatives.GRADIENT,
+        ["gradient"] * len(sources),
+        targets=[forward(*sources).tensor],
+        wrt=[x.tensor for x in sources],
+        seeds=[grad.tensor],
+    )
+
+
+def _transposed(forward: Callable[..., Variable], grad: Variable, shape: Any) -> Any:
+    """The transpose of a linear function whose input has this shape, applied to `grad`."""
+    zeros = creation.fill.add_to(grad.tensor.graph, shape, np.zeros((), grad.dtype))
+    return _pulled_back(forward, grad, zeros)
+
+
+@converts(*_SLOPES)
+def _by_slope(node: TensorFlowNode) -> Any:
+    return node.input(1) * _SLOPES[node.op_type](node.input(0))
+
+
+@converts(*_ACTIVATION_GRADIENTS)
+def _of_activation(node: TensorFlowNode) -> Any:
+    return _ACTIVATION_GRADIENTS[node.op_type](node.input(0), node.input(1))
+
+
+@converts("LeakyReluGrad")
+def _of_leaky_relu(node: TensorFlowNode) -> Any:
+    return node.input(0) * activations.leaky_relu_derivative(node.input(1), node.take("alpha", 0.2))
+
+
+@converts("BiasAddGrad")
+def _of_bias(node: TensorFlowNode) -> Any:
+    grad, axis = node.input(0), channel_axis(node)
+    return einsum("bc...->c" if axis == 1 else "...c->c", grad)
+
+
+@converts("BroadcastGradientArgs")
+def _stretched_axes(node: TensorFlowNode) -> Any:
+    """For each shape, the axes along which broadcasting may have stretched it."""
+    first, second = elements(node.input(0)), elements(node.input(1))
+    rank, dtype = max(len(first), len(second)), node.input(0).dtype
+    padded = [
+        shapes.concat([np.ones(rank - len(sizes), dtype), shape])
+        for sizes, shape in zip((first, second), node.inputs, strict=True)
+    ]
+    differ = (padded[0] != padded[1]).any() | (len(first) != len(second))
+    return tuple(in_dtype(ordering.nonzero((x == 1) & differ)[0], dtype) for x in padded)
+
+
+@converts("ConcatOffset")
+def _concat_offsets(node: TensorFlowNode) -> Any:
+    node.ignore("shape_type")
+    table = shapes.stack(node.inputs[1:])
+    rank = length_of(table, 1)
+    starts = table.cumsum(0, exclusive=True, dtype=table.dtype)
+    offsets = logic.where(steps(node, rank) == node.input(0) % rank, starts, 0)
+    return shapes.unstack(offsets, 0, len(node.inputs) - 1)
+
+
+@converts("StridedSliceGrad")
+def _of_slice(node: TensorFlowNode) -> Any:
+    return _transposed(functools.partial(strided_slice, node), node.input(4), node.input(0))
+
+
+@converts("DepthwiseConv2dNativeBackpropInput")
+def _of_depthwise_input(node: TensorFlowNode) -> Any:
+    return _transposed(lambda x: convolve(node, x, node.input(1)), node.input(2), node.input(0))
+
+
+@converts("Conv2DBackpropFilter", "Conv3DBackpropFilterV2", "DepthwiseConv2dNativeBackpropFilter")
+def _of_filter(node: TensorFlowNode) -> Any:
+    forward = functools.partial(convolve, node, node.input(0))
+    return _transposed(forward, node.input(2), node.input(1))
+
+
+@converts("AvgPoolGrad", "AvgPool3DGrad")
+def _of_average_pool(node: TensorFlowNode) -> Any:
+    return _transposed(functools.partial(pool, node), node.input(1), node.input(0))
+
+
+@converts("MaxPoolGrad", "MaxPoolGradV2", "MaxPool3DGrad")
+def _of_max_pool(node: TensorFlowNode) -> Any:
+    return _pulled_back(functools.partial(pool, node), node.input(2), node.input(0))
+
+
+@converts("ResizeBilinearGrad", "ResizeBicubicGrad", "ResizeNearestNeighborGrad")
+def _of_resize(node: TensorFlowNode) -> Any:
+    grad, original = node.input(0), node.input(1)
+    forward = functools.partial(resize, node, size=[length_of(grad, 1), length_of(grad, 2)])
+    if "Nearest" not in node.op_type:
+        return _pulled_back(forward, grad, original)
+    shape = [length_of(grad, 0), *elements(original, 2), length_of(grad, 3)]
+    return _transposed(forward, grad, shape)
+
+
+@converts("FusedBatchNormGrad", "FusedBatchNormGradV2", "FusedBatchNormGradV3")
+def _of_batch_norm(node: TensorFlowNode) -> Any:
+    node.ignore("U")
+    grad, x, scale, mean, variance = map(node.input, range(5))
+    options = {"axis": channel_axis(node), "epsilon": node.take("epsilon", 1e-4)}
+    running = () if node.take("is_training", True) else (mean, variance)
+
+    def forward(*inputs: Variable) -> Any:
+        return layers.fused_batch_norm(*inputs, *running, training=not running, **options)[0]
+
+    unused = np.zeros(0, scale.dtype)
+    return *_pulled_back(forward, grad, x, scale, creation.zeros_like(scale)), unused, unused

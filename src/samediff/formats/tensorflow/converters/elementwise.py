@@ -1,0 +1,127 @@
+"""Arithmetic, logic, casts and activations."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from samediff.core.dtypes import (
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    INT32,
+)
+from samediff.core.errors import ShapeError
+from samediff.formats.tensorflow.converters.table import converts, converts_directly, direct
+from samediff.formats.tensorflow.node import TensorFlowNode
+from samediff.ops import (
+    activations,
+    arithmetic,
+    bits,
+    derivatives,
+    logic,
+    shapes,
+)
+from samediff.ops.registry import get_op
+
+converts_directly("""
+    Abs Acos Acosh Add AddV2 Asin Asinh Atan Atan2 Atanh Betainc BitwiseAnd BitwiseOr BitwiseXor
+    Ceil ClipByValue Cos Cosh Digamma DivNoNan Elu Erf Erfc Exp Expm1 Floor FloorDiv FloorMod
+    Greater GreaterEqual Igamma Igammac Invert IsFinite IsInf IsNan Less LessEqual Lgamma Log
+    Log1p LogSoftmax LogicalAnd LogicalNot LogicalOr Mod Mul Neg Polygamma Pow Relu Relu6 Rint
+    Round Rsqrt SelectV2 Selu Sigmoid Sign Sin Sinh Softmax Softplus Softsign Sqrt Square
+    SquaredDifference StopGradient Sub Tan Tanh TruncateDiv TruncateMod Xdivy Xlog1py Xlogy Zeta
+""")
+
+_FRACTION_BITS = {"bfloat16": 7, "float16": 10, "float32": 23, "float64": 52}
+
+
+@converts("AddN", "AccumulateNV2")
+def _sum(node: TensorFlowNode) -> Any:
+    node.ignore("shape")
+    return arithmetic.merge_add(node.inputs)
+
+
+@converts("Div", "RealDiv", "Reciprocal", "Inv")
+def _divide(node: TensorFlowNode) -> Any:
+    if node.input(0).dtype in FLOATS:
+        return direct(node)
+    return arithmetic.truncate_div(node.input(0) if "Div" in node.op_type else 1, node.input(-1))
+
+
+@converts("MulNoNan")
+def _mul_no_nan(node: TensorFlowNode) -> Any:
+    x, y = node.input(0), node.input(1)
+    return logic.where((y == 0) & ~logic.is_finite(x), 0, x) * y
+
+
+@converts("Maximum", "Minimum")
+def _extremum(node: TensorFlowNode) -> Any:
+    if node.input(0).dtype not in FLOATS:
+        return direct(node)
+    # In a tie the first input takes the whole gradient, as what is clipped does.
+    bound = "min" if node.op_type == "Maximum" else "max"
+    return arithmetic.clip_by_value(node.input(0), **{bound: node.input(1)})
+
+
+@converts("Equal", "NotEqual")
+def _equal(node: TensorFlowNode) -> Any:
+    if node.take("incompatible_shape_error", True):
+        return direct(node)
+    try:
+        return direct(node)
+    except ShapeError:
+        return np.array(node.op_type == "NotEqual")
+
+
+@converts("ApproximateEqual")
+def _approximate_equal(node: TensorFlowNode) -> Any:
+    return abs(node.input(0) - node.input(1)) < node.take("tolerance", 1e-5)
+
+
+@converts("Select")
+def _select(node: TensorFlowNode) -> Any:
+    """The condition is a scalar, has the shape of the values, or chooses their rows."""
+    condition, x, y = map(node.input, range(3))
+    rank = y.ndim if x.ndim is None else x.ndim
+    if condition.ndim not in (None, 1) or rank == 1:
+        return logic.where(condition, x, y)
+    if condition.ndim == 1 and rank is not None:
+        return logic.where(shapes.expand_dims(condition, range(1, rank)), x, y)
+    return logic.where(condition.T, x.T, y.T).T
+
+
+@converts("LeftShift", "RightShift")
+def _shift(node: TensorFlowNode) -> Any:
+    x = node.input(0)
+    return get_op(tensorflow=node.op_type)(x, node.input(1).clip(0, 8 * x.dtype.itemsize - 1))
+
+
+@converts("Cast")
+def _cast(node: TensorFlowNode) -> Any:
+    x, dtype = node.input(0), node.take("DstT")
+    if node.take("Truncate", False) and {x.dtype, dtype} <= FLOATS:
+        dropped = _FRACTION_BITS[x.dtype.name] - _FRACTION_BITS[dtype.name]
+        if dropped > 0:
+            pattern = bits.bitcast(x, f"int{8 * x.dtype.itemsize}") & -(2**dropped)
+            excess = logic.where(logic.is_finite(x), x - bits.bitcast(pattern, x.dtype), 0)
+            x = x - derivatives.stop_gradient(excess)
+    return x.astype(dtype)
+
+
+@converts("Bitcast")
+def _bitcast(node: TensorFlowNode) -> Any:
+    return bits.bitcast(node.input(0), node.take("type"))
+
+
+@converts("LeakyRelu")
+def _leaky_relu(node: TensorFlowNode) -> Any:
+    return activations.leaky_relu(node.input(0), node.take("alpha", 0.2))
+
+
+@converts("Bucketize")
+def _bucketize(node: TensorFlowNode) -> Any:
+    x = node.input(0)
+    boundaries = np.array(node.take("boundaries"), FLOAT64 if x.dtype == FLOAT64 else FLOAT32)
+    return (~(x[..., None] < boundaries)).sum(-1, dtype=INT32)

@@ -1,0 +1,61 @@
+"""Colours, crops and boxes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from samediff.core.dtypes import (
+    FLOAT32,
+    INT32,
+)
+from samediff.formats.tensorflow.converters.operands import (
+    choice,
+    elements,
+    in_dtype,
+)
+from samediff.formats.tensorflow.converters.table import converts, converts_directly, direct
+from samediff.formats.tensorflow.node import TensorFlowNode
+from samediff.ops import (
+    shapes,
+)
+from samediff.ops.images import boxes, crops
+from samediff.ops.padding import pad
+
+converts_directly("AdjustContrastv2 AdjustHue AdjustSaturation HSVToRGB RGBToHSV")
+
+
+@converts("CropAndResize")
+def _crop_and_resize(node: TensorFlowNode) -> Any:
+    return crops.crop_and_resize(
+        in_dtype(node.input(0), FLOAT32),
+        *node.inputs[1:],
+        method=choice(node, "method", "bilinear", "nearest"),
+        extrapolation_value=node.take("extrapolation_value", 0.0),
+    )
+
+
+@converts("DrawBoundingBoxes", "DrawBoundingBoxesV2")
+def _draw_boxes(node: TensorFlowNode) -> Any:
+    # An empty table asks for the default colours.
+    colors = [x for x in node.inputs[2:] if 0 not in (x.shape or ())]
+    return boxes.draw_bounding_boxes(node.input(0), node.input(1), *colors)
+
+
+@converts("NonMaxSuppression", "NonMaxSuppressionV2", "NonMaxSuppressionV3")
+def _suppress(node: TensorFlowNode) -> Any:
+    settings = node.inputs[3:] or [node.take("iou_threshold", 0.5)]
+    return boxes.non_max_suppression(*node.inputs[:3], *settings).astype(INT32)
+
+
+@converts("NonMaxSuppressionV4", "NonMaxSuppressionV5")
+def _suppress_and_count(node: TensorFlowNode) -> Any:
+    if node.op_type.endswith("V5") and node.known(5) != 0:
+        kept, *scores = direct(node)
+    else:
+        kept = boxes.non_max_suppression(*node.inputs[:5])
+        scores = [node.input(1)[kept]] if node.op_type.endswith("V5") else []
+    results, count = [kept.astype(INT32), *scores], shapes.size_of(kept)
+    if node.take("pad_to_max_output_size", False):
+        (most,) = elements(node.input(2), 1)
+        results = [pad(x, [[0, most - count]]).reshape([most]) for x in results]
+    return *results, count.astype(INT32)

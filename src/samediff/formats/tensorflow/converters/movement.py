@@ -1,0 +1,129 @@
+"""Ops that read shapes, or rearrange elements."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from samediff.core.dtypes import (
+    INT32,
+)
+from samediff.core.errors import ShapeError
+from samediff.formats.tensorflow.converters.operands import (
+    choice,
+    elements,
+    fixed,
+    in_dtype,
+    length_of,
+)
+from samediff.formats.tensorflow.converters.table import converts, converts_directly, direct
+from samediff.formats.tensorflow.node import TensorFlowNode
+from samediff.ops import (
+    logic,
+    rearranging,
+    sequences,
+    shapes,
+)
+from samediff.ops.padding import pad
+
+converts_directly("""
+    BroadcastArgs BroadcastTo DeepCopy ExpandDims InvertPermutation Reshape ReverseV2 Roll Tile
+    Transpose
+""")
+
+
+@converts("Shape", "Size", "Rank")
+def _measure(node: TensorFlowNode) -> Any:
+    return in_dtype(direct(node), node.take("out_type", INT32))
+
+
+@converts("ShapeN")
+def _shapes(node: TensorFlowNode) -> Any:
+    return tuple(in_dtype(shapes.shape_of(x), node.take("out_type", INT32)) for x in node.inputs)
+
+
+@converts("EnsureShape")
+def _ensure_shape(node: TensorFlowNode) -> Any:
+    x, shape = node.input(0), node.take("shape")
+    if shape is None:
+        return x
+    # A transpose insists on the rank, and a reshape on the one size that it names.
+    x = x if x.ndim == len(shape) else x.transpose(list(range(len(shape))))
+    for axis, size in enumerate(shape):
+        if size is not None and (x.shape is None or x.shape[axis] != size):
+            x = x.reshape([size if i == axis else length_of(x, i) for i in range(len(shape))])
+    return x
+
+
+@converts("Squeeze")
+def _squeeze(node: TensorFlowNode) -> Any:
+    return shapes.squeeze(node.input(0), sorted(set(node.take("squeeze_dims", []))) or None)
+
+
+@converts("Pack")
+def _pack(node: TensorFlowNode) -> Any:
+    return shapes.stack(node.inputs, node.take("axis", 0))
+
+
+@converts("Unpack")
+def _unpack(node: TensorFlowNode) -> Any:
+    return shapes.unstack(node.input(0), node.take("axis", 0), node.take("num"))
+
+
+@converts("ConcatV2", "Concat")
+def _concat(node: TensorFlowNode) -> Any:
+    parts, axis = node.inputs, -1 if node.op_type == "ConcatV2" else 0
+    del parts[axis]
+    return shapes.concat(parts, node.input(axis))
+
+
+@converts("ParallelConcat")
+def _parallel_concat(node: TensorFlowNode) -> Any:
+    node.ignore("shape")
+    return shapes.concat(node.inputs)
+
+
+@converts("Split")
+def _split(node: TensorFlowNode) -> Any:
+    return shapes.split(node.input(1), node.take("num_split"), node.input(0))
+
+
+@converts("SplitV")
+def _split_by_lengths(node: TensorFlowNode) -> Any:
+    x, (axis,) = node.input(0), elements(node.input(2), 1)
+    lengths = elements(node.input(1), node.take("num_split"))
+    total = length_of(x, axis) if isinstance(axis, int) else shapes.size_at(x, axis)
+    # One length may be -1, which takes what the others leave.
+    rest = total - sum(lengths) - 1
+    lengths = [
+        (rest if n == -1 else n) if isinstance(n, int) else logic.where(n == -1, rest, n)
+        for n in lengths
+    ]
+    if all(isinstance(n, int) for n in (total, *lengths)) and (
+        sum(lengths) != total or min(lengths, default=0) < 0
+    ):
+        raise ShapeError(f"cannot split a size of {total} into parts of {lengths}")
+    return shapes.split(x, list(itertools.accumulate(lengths[:-1])), axis)
+
+
+@converts("Pad", "PadV2")
+def _pad(node: TensorFlowNode) -> Any:
+    return pad(node.input(0), node.input(1), "constant", *node.inputs[2:])
+
+
+@converts("MirrorPad")
+def _mirror_pad(node: TensorFlowNode) -> Any:
+    return pad(node.input(0), node.input(1), choice(node, "mode", "REFLECT", "SYMMETRIC").lower())
+
+
+@converts("Reverse")
+def _reverse(node: TensorFlowNode) -> Any:
+    return rearranging.reverse(node.input(0), np.flatnonzero(fixed(node, 1)))
+
+
+@converts("ReverseSequence")
+def _reverse_sequence(node: TensorFlowNode) -> Any:
+    axes = node.take("seq_dim"), node.take("batch_dim", 0)
+    return sequences.reverse_sequence(node.input(0), node.input(1), *axes)

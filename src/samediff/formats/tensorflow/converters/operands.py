@@ -1,0 +1,96 @@
+"""What converters ask of their inputs and attributes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from samediff.core.dtypes import (
+    INT64,
+    DType,
+)
+from samediff.core.errors import FormatError, UnsupportedError
+from samediff.formats.constants import known_value
+from samediff.formats.tensorflow.node import TensorFlowNode
+from samediff.ops import (
+    arithmetic,
+    creation,
+    shapes,
+)
+from samediff.ops.einsum import einsum
+from samediff.ops.variable import Variable, variable_of
+
+# An int if it is known while the graph is built, and otherwise an integer scalar Variable.
+Extent = Any
+
+
+def in_dtype(x: Variable, dtype: DType) -> Any:
+    """A node keeps the type that TensorFlow gives it, where our op would promote."""
+    return x if x.dtype == dtype else x.astype(dtype)
+
+
+def choice(node: TensorFlowNode, name: str, *allowed: str) -> str:
+    """An attribute that is one of these words, by default the first."""
+    found: str = node.take(name, allowed[0])
+    if found not in allowed:
+        raise UnsupportedError(f"{name} must be one of {allowed}, got {found!r}")
+    return found
+
+
+def channel_axis(node: TensorFlowNode) -> int:
+    return 1 if choice(node, "data_format", "NHWC", "NDHWC", "NCHW", "NCDHW")[1] == "C" else -1
+
+
+def fixed(node: TensorFlowNode, position: int) -> Any:
+    """An input that decides which ops are made, as Python numbers."""
+    value = node.known(position)
+    if value is None:
+        raise UnsupportedError(f"input {position} must be a constant")
+    return value.tolist()
+
+
+def length_of(x: Variable, axis: int) -> Extent:
+    shape = x.shape or ()
+    size = shape[axis] if -len(shape) <= axis < len(shape) else None
+    return size if isinstance(size, int) else shapes.size_at(x, axis)
+
+
+def elements(vector: Variable, count: int | None = None) -> list[Extent]:
+    """Each element of an integer vector or scalar. `count` is needed if its length is not fixed."""
+    if (value := known_value(vector)) is not None:
+        found = value.ravel().tolist()
+    elif vector.ndim == 0:
+        found = [vector]
+    elif (maker := vector.tensor.producer) and maker.definition is shapes.stack.definition:
+        found = [each for x in maker.inputs for each in elements(variable_of(x))]
+    else:
+        length = length_of(vector, 0) if count is None else count
+        if not isinstance(length, int):
+            raise UnsupportedError(f"the length of {vector.name!r} must be fixed")
+        contents = vector.tensor.type.contents
+        if contents is None or len(contents) != length:
+            vector, contents = vector.reshape(length), None
+        sizes = enumerate(contents or [None] * length)
+        found = [size if isinstance(size, int) else vector[i] for i, size in sizes]
+    if count not in (None, len(found)):
+        raise FormatError(f"{vector.name!r} must have {count} elements, got {len(found)}")
+    return list(found)
+
+
+def larger(a: Extent, b: Extent) -> Extent:
+    return max(a, b) if isinstance(a, int) and isinstance(b, int) else arithmetic.maximum(a, b)
+
+
+def smaller(a: Extent, b: Extent) -> Extent:
+    return min(a, b) if isinstance(a, int) and isinstance(b, int) else arithmetic.minimum(a, b)
+
+
+def steps(node: TensorFlowNode, count: Extent, dtype: DType = INT64) -> Any:
+    """0 to count - 1."""
+    return creation.arange.add_to(node.graph, count, dtype=dtype)
+
+
+def transposed(matrices: Variable) -> Any:
+    rank = matrices.ndim
+    if rank is None or rank < 2:
+        return einsum("...ij->...ji", matrices)
+    return matrices.transpose([*range(rank - 2), rank - 1, rank - 2])

@@ -1,0 +1,106 @@
+"""Reductions, running totals and segments."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from samediff.core.dtypes import (
+    FLOAT64,
+    INT32,
+    INT64,
+)
+from samediff.core.errors import UnsupportedError
+from samediff.formats.tensorflow.converters.operands import (
+    elements,
+    in_dtype,
+    length_of,
+    smaller,
+    steps,
+)
+from samediff.formats.tensorflow.converters.table import converts, direct
+from samediff.formats.tensorflow.node import TensorFlowNode
+from samediff.ops import (
+    creation,
+    indexing,
+    logic,
+    segments,
+    shapes,
+)
+from samediff.ops.registry import get_op
+
+_SPARSE_SUMMARIES = {
+    "Sum": segments.unsorted_segment_sum,
+    "Mean": segments.unsorted_segment_mean,
+    "SqrtN": segments.unsorted_segment_sqrt_n,
+}
+
+
+@converts("Sum", "Prod", "Mean", "Max", "Min", "All", "Any", "EuclideanNorm")
+def _reduce(node: TensorFlowNode) -> Any:
+    x, reduce = node.input(0), get_op(tensorflow=node.op_type)
+    typed = {"dtype": x.dtype} if "dtype" in reduce.parameters.roles else {}
+    result = reduce(x, node.input(1), keepdims=node.take("keep_dims", False), **typed)
+    return in_dtype(result, x.dtype)
+
+
+@converts("ArgMax", "ArgMin")
+def _position(node: TensorFlowNode) -> Any:
+    return in_dtype(direct(node), node.take("output_type", INT64))
+
+
+@converts("Cumsum", "Cumprod")
+def _cumulate(node: TensorFlowNode) -> Any:
+    options = {name: node.take(name, False) for name in ("exclusive", "reverse")}
+    return get_op(tensorflow=node.op_type)(*node.inputs, dtype=node.input(0).dtype, **options)
+
+
+@converts("SegmentSum", "SegmentMean", "SegmentProd", "SegmentMax", "SegmentMin")
+def _sorted_segments(node: TensorFlowNode) -> Any:
+    return in_dtype(direct(node), node.input(0).dtype)
+
+
+@converts("UnsortedSegmentSum", "UnsortedSegmentProd", "UnsortedSegmentMax", "UnsortedSegmentMin")
+def _unsorted_segments(node: TensorFlowNode) -> Any:
+    known = node.known(1)
+    if known is not None and (known >= 0).all():
+        return direct(node)
+    # What has a negative id is left out: it goes to a spare segment at the front.
+    ids, count = in_dtype(node.input(1), INT64).clip(-1) + 1, node.input(2) + 1
+    return get_op(tensorflow=node.op_type)(node.input(0), ids, count)[1:]
+
+
+@converts(*(f"SparseSegment{x}{y}" for x in _SPARSE_SUMMARIES for y in ("", "WithNumSegments")))
+def _sparse_segments(node: TensorFlowNode) -> Any:
+    node.ignore("sparse_gradient")
+    kind = node.op_type.removeprefix("SparseSegment").removesuffix("WithNumSegments")
+    return _SPARSE_SUMMARIES[kind](indexing.gather(node.input(0), node.input(1)), *node.inputs[2:])
+
+
+@converts("Bincount", "DenseBincount")
+def _bincount(node: TensorFlowNode) -> Any:
+    values, weights = in_dtype(node.input(0), INT64), node.input(2).flatten()
+    (size,), binary = elements(node.input(1), 1), node.take("binary_output", False)
+    # Empty weights stand for ones, and only the call may tell whether they are.
+    ones = creation.ones_like(values.flatten(), weights.dtype)
+    weights = ones if binary else shapes.concat([weights, ones])[: length_of(ones, 0)]
+    # Values from `size` up go to a spare bin at the end.
+    bins, leading = smaller(values, size), []
+    if node.op_type == "DenseBincount" and values.ndim != 1:
+        if values.ndim is None:
+            raise UnsupportedError(f"the rank of {values.name!r} must be known")
+        leading = [length_of(values, 0)]
+        bins = logic.where(bins < 0, bins, bins + steps(node, leading[0])[:, None] * (size + 1))
+    count = math.prod(leading, start=size + 1)
+    totals = segments.unsorted_segment_sum(weights, bins.flatten(), count)
+    totals = totals.reshape([*leading, size + 1])[..., :size]
+    return totals.clip(max=1) if binary else totals
+
+
+@converts("HistogramFixedWidth")
+def _histogram(node: TensorFlowNode) -> Any:
+    values, limits, count = node.input(0).flatten(), node.input(1), node.input(2)
+    width = in_dtype(limits[1] - limits[0], FLOAT64) / count
+    place = in_dtype(values.clip(limits[0]) - limits[0], FLOAT64) / width
+    ones = creation.ones_like(values, node.take("dtype", INT32))
+    return segments.unsorted_segment_sum(ones, place.clip(max=count - 1).astype(INT64), count)

@@ -1,0 +1,101 @@
+"""Resizing. Where rounding picks pixels or weights, positions are TensorFlow's, in float32."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from samediff.core.dtypes import (
+    FLOAT32,
+    FLOAT64,
+    INT64,
+)
+from samediff.core.errors import FormatError
+from samediff.formats.tensorflow.converters.operands import (
+    Extent,
+    elements,
+    in_dtype,
+    length_of,
+    smaller,
+    steps,
+)
+from samediff.formats.tensorflow.converters.table import converts
+from samediff.formats.tensorflow.node import TensorFlowNode
+from samediff.ops import (
+    arithmetic,
+    indexing,
+    logic,
+    shapes,
+)
+from samediff.ops.images.resize import image_resize
+from samediff.ops.variable import Variable
+
+# The bicubic kernel is read from a table with this many entries for each pixel.
+_TABLE_STEPS = 1024
+
+
+def _coordinates(node: TensorFlowNode) -> str:
+    aligned, centred = node.take("align_corners", False), node.take("half_pixel_centers", False)
+    if aligned and centred:
+        raise FormatError("align_corners and half_pixel_centers exclude each other")
+    return "align_corners" if aligned else "half_pixel" if centred else "asymmetric"
+
+
+def _as_float(node: TensorFlowNode, size: Extent) -> Any:
+    return node.constant(size, FLOAT32) if isinstance(size, int) else size.astype(FLOAT32)
+
+
+def _scaled_positions(node: TensorFlowNode, old: Extent, new: Extent) -> Any:
+    """Each output pixel's number, or its centre with half pixels, times the scale."""
+    coordinates = _coordinates(node)
+    ends = smaller(new - 1, 1) if coordinates == "align_corners" else 0
+    scale = _as_float(node, old - ends) / _as_float(node, new - ends)
+    return (steps(node, new, FLOAT32) + (0.5 if coordinates == "half_pixel" else 0)) * scale
+
+
+def _nearest(node: TensorFlowNode, x: Variable, axis: int, new: Extent) -> Any:
+    old = length_of(x, axis)
+    positions = _scaled_positions(node, old, new)
+    if _coordinates(node) == "align_corners":
+        positions = positions.astype(FLOAT64) + 0.5
+    return indexing.gather(x, smaller(positions.astype(INT64), old - 1), axis)
+
+
+def _keys_kernel(distance: Any, a: float) -> Any:
+    """Keys (1981), up to a distance of 2."""
+    inner = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    return logic.where(distance <= 1, inner, a * (distance - 1) * (distance - 2) ** 2)
+
+
+def _bicubic(node: TensorFlowNode, x: Variable, axis: int, new: Extent) -> Any:
+    old, centred = length_of(x, axis), _coordinates(node) == "half_pixel"
+    positions = _scaled_positions(node, old, new)[:, None] - (0.5 if centred else 0)
+    whole, taps = arithmetic.floor(positions), np.arange(-1, 3)
+    fraction = arithmetic.rint((positions - whole) * _TABLE_STEPS) / _TABLE_STEPS
+    weights = _keys_kernel(abs(fraction - taps), -0.5 if centred else -0.75)
+    pixels = whole.astype(INT64) + taps
+    nearest = pixels.clip(0, old - 1)
+    if centred:
+        weights = logic.where(pixels == nearest, weights, 0)
+        weights = weights / weights.sum(1, keepdims=True)
+    spread = shapes.expand_dims(weights, range(2, 5 - axis))
+    return (indexing.gather(x, nearest, axis) * spread).sum(axis + 1)
+
+
+def resize(node: TensorFlowNode, x: Variable, size: Sequence[Extent]) -> Any:
+    """The forward resizing of the node's kind, with its settings."""
+    method = node.op_type.removeprefix("Resize").removesuffix("Grad").lower()
+    if method != "nearestneighbor":
+        x = in_dtype(x, FLOAT32)
+    if method in ("bilinear", "area"):
+        return image_resize(x, size, method=method, coordinates=_coordinates(node))
+    for axis, new in enumerate(size, 1):
+        x = (_bicubic if method == "bicubic" else _nearest)(node, x, axis, new)
+    return x
+
+
+@converts("ResizeArea", "ResizeBicubic", "ResizeBilinear", "ResizeNearestNeighbor")
+def _resize(node: TensorFlowNode) -> Any:
+    return resize(node, node.input(0), elements(node.input(1), 2))

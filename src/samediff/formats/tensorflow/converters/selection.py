@@ -1,0 +1,164 @@
+"""Gathers, scatters, sparse tensors, sorting and searching."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from samediff.core.dtypes import (
+    FLOAT64,
+    FLOATS,
+    INT32,
+    extremes,
+)
+from samediff.formats.tensorflow.converters.operands import (
+    Extent,
+    choice,
+    elements,
+    in_dtype,
+    length_of,
+    steps,
+)
+from samediff.formats.tensorflow.converters.table import converts, direct
+from samediff.formats.tensorflow.node import TensorFlowNode
+from samediff.ops import (
+    creation,
+    indexing,
+    logic,
+    lookups,
+    ordering,
+    scatters,
+    segments,
+    shapes,
+)
+from samediff.ops.variable import Variable
+
+_SCATTER_MODES = {f"TensorScatter{x}": x.lower() for x in ("Update", "Add", "Sub", "Max", "Min")}
+
+
+def _refuses_bad_indices(node: TensorFlowNode) -> None:
+    choice(node, "bad_indices_policy", "", "DEFAULT", "ERROR")
+
+
+@converts("Gather", "GatherV2")
+def _gather(node: TensorFlowNode) -> Any:
+    node.ignore("validate_indices")
+    batch_dims = node.take("batch_dims", 0)
+    if not batch_dims:
+        return direct(node)
+    return gather_in_batches(node.input(0), node.input(1), node.input(2), batch_dims)
+
+
+def gather_in_batches(x: Variable, indices: Variable, axis: Extent, batch_dims: int) -> Any:
+    """The first `batch_dims` axes are shared by x and the indices."""
+    outer, inner = shapes.shape_of(x), shapes.shape_of(indices)
+    shared = batch_dims + shapes.rank(indices) if batch_dims < 0 else batch_dims
+    axis = axis % shapes.rank(x)
+    groups = outer[:shared], outer[shared:axis], outer[axis : axis + 1], outer[axis + 1 :]
+    table = x.reshape([group.prod() for group in groups])
+    picks = indices.reshape(groups[0].prod(), 1, inner[shared:].prod(), 1)
+    shape = shapes.concat([outer[:axis], inner[shared:], groups[3]])
+    return lookups.take_along_axis(table, picks, 2).reshape(shape)
+
+
+@converts("GatherNd", "ScatterNd")
+def _by_index_vectors(node: TensorFlowNode) -> Any:
+    _refuses_bad_indices(node)
+    return direct(node)
+
+
+@converts(*_SCATTER_MODES)
+def _scatter(node: TensorFlowNode) -> Any:
+    _refuses_bad_indices(node)
+    return scatters.scatter_nd_update(*node.inputs, mode=_SCATTER_MODES[node.op_type])
+
+
+@converts("DynamicPartition")
+def _partition(node: TensorFlowNode) -> Any:
+    return segments.dynamic_partition(node.input(0), node.input(1), node.take("num_partitions"))
+
+
+@converts("DynamicStitch", "ParallelDynamicStitch")
+def _stitch(node: TensorFlowNode) -> Any:
+    half = len(node.inputs) // 2
+    return segments.dynamic_stitch(node.inputs[:half], node.inputs[half:])
+
+
+@converts("SparseTensorDenseAdd")
+def _add_sparse(node: TensorFlowNode) -> Any:
+    return scatters.scatter_nd_add(node.input(3), node.input(0), node.input(1))
+
+
+@converts("SparseToDense")
+def _to_dense(node: TensorFlowNode) -> Any:
+    node.ignore("validate_indices")
+    indices, shape, values, default = map(node.input, range(4))
+    vectors = indices.reshape(-1, length_of(shape, 0))
+    return scatters.scatter_nd_update(creation.fill(shape, default), vectors, values)
+
+
+@converts("SparseTensorDenseMatMul")
+def _multiply_sparse(node: TensorFlowNode) -> Any:
+    indices, values, shape, dense = map(node.input, range(4))
+    outer = int(node.take("adjoint_a", False))
+    dense = dense.T if node.take("adjoint_b", False) else dense
+    terms = dense[indices[:, 1 - outer]] * values[:, None]
+    return segments.unsorted_segment_sum(terms, indices[:, outer], elements(shape, 2)[outer])
+
+
+@converts("Where")
+def _where(node: TensorFlowNode) -> Any:
+    return ordering.nonzero(node.input(0)).T
+
+
+@converts("TopK", "TopKV2")
+def _top_k(node: TensorFlowNode) -> Any:
+    node.ignore("sorted")
+    count = node.take("k") if node.op_type == "TopK" else node.input(1)
+    values, positions = ordering.top_k(node.input(0), count)
+    return values, in_dtype(positions, node.take("index_type", INT32))
+
+
+@converts("InTopK", "InTopKV2")
+def _in_top_k(node: TensorFlowNode) -> Any:
+    scores, targets = node.input(0), node.input(1)
+    count = node.take("k") if node.op_type == "InTopK" else node.input(2)
+    is_target = steps(node, length_of(scores, 1)) == targets[:, None]
+    own = logic.where(is_target, scores, 0).sum(1, keepdims=True)
+    return ((scores > own).sum(1) < count) & is_target.any(1) & logic.is_finite(scores).all(1)
+
+
+@converts("NthElement")
+def _nth_element(node: TensorFlowNode) -> Any:
+    x = node.input(0)
+    leading, _ = ordering.top_k(x, node.input(1) + 1, largest=node.take("reverse", False))
+    # As the greatest of the elements that do not exceed it, it shares its gradient among ties.
+    return logic.where(x > leading[..., -1:], extremes(x.dtype)[0], x).max(-1)
+
+
+@converts("LowerBound", "UpperBound")
+def _search(node: TensorFlowNode) -> Any:
+    rows, values = node.input(0)[:, None, :], node.input(1)[:, :, None]
+    before = rows < values if node.op_type == "LowerBound" else ~(values < rows)
+    return before.sum(2, dtype=node.take("out_type", INT32))
+
+
+@converts("Unique", "UniqueWithCounts", "UniqueV2", "UniqueWithCountsV2")
+def _unique(node: TensorFlowNode) -> Any:
+    x = keys = node.input(0)
+    axes = elements(node.input(1)) if node.op_type.endswith("V2") else []
+    if x.dtype in FLOATS and not axes:
+        # No NaN equals another, so each is told apart by its position.
+        places = steps(node, length_of(x, 0), FLOAT64)
+        keys = shapes.stack([x, logic.where(logic.is_nan(x), places, 0)], 1)
+    axis, counted = axes[0] if axes else 0, "Counts" in node.op_type
+    _, firsts, *rest = ordering.unique(
+        keys, axis, sorted=False, return_index=True, return_inverse=True, return_counts=counted
+    )
+    dtype = node.take("out_idx", INT32)
+    return indexing.gather(x, firsts, axis), *(in_dtype(each, dtype) for each in rest)
+
+
+@converts("ListDiff")
+def _list_diff(node: TensorFlowNode) -> Any:
+    values, positions = direct(node)
+    return values, in_dtype(positions, node.take("out_idx", INT32))

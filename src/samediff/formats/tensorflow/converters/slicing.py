@@ -1,0 +1,87 @@
+"""Slices. A position that is data is gathered, so that it can change in a loop."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from samediff.formats.constants import known_value
+from samediff.formats.tensorflow.converters.operands import (
+    Extent,
+    elements,
+    length_of,
+    steps,
+)
+from samediff.formats.tensorflow.converters.table import converts, direct
+from samediff.formats.tensorflow.node import TensorFlowNode
+from samediff.ops import (
+    indexing,
+    logic,
+    scatters,
+    shapes,
+)
+from samediff.ops.variable import Variable
+
+_MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
+
+
+def _is_data(bound: Extent) -> bool:
+    """Whether neither constants nor shapes decide it."""
+    return isinstance(bound, Variable) and bound.tensor.type.contents is None
+
+
+def _have_fixed_length(vectors: Sequence[Variable]) -> bool:
+    return all(x.ndim == 1 and isinstance((x.shape or ())[0], int) for x in vectors)
+
+
+def strided_slice(node: TensorFlowNode, x: Variable) -> Any:
+    """x, sliced by the node's masks and its inputs 1 to 3."""
+    bounds, masks = list(map(node.input, (1, 2, 3))), {name: node.take(name, 0) for name in _MASKS}
+    if not any(
+        _is_data(each) and known_value(each) is None for each in bounds[:2]
+    ) or not _have_fixed_length(bounds):
+        return indexing.strided_slice(x, *bounds, **masks)
+    count = length_of(bounds[0], 0)
+    key: list[Any] = []
+    for i, (start, stop, step) in enumerate(
+        zip(*(elements(v, count) for v in bounds), strict=True)
+    ):
+        open_start, open_stop, ellipsis, new_axis, shrinks = (m >> i & 1 for m in masks.values())
+        if ellipsis or new_axis:
+            key.append(... if ellipsis else None)
+        elif shrinks:
+            key.append(start)
+        else:
+            key.append(slice(None if open_start else start, None if open_stop else stop, step))
+    # Scalar indices that are tensors keep their order, since they add no axes.
+    return x[tuple(key)]
+
+
+@converts("StridedSlice")
+def _strided_slice(node: TensorFlowNode) -> Any:
+    return strided_slice(node, node.input(0))
+
+
+@converts("TensorStridedSliceUpdate")
+def _update_slice(node: TensorFlowNode) -> Any:
+    x = node.input(0)
+    shape = shapes.shape_of(x)
+    places = strided_slice(node, steps(node, shapes.size_of(x)).reshape(shape))
+    return scatters.scatter_update(x.flatten(), places, node.input(4)).reshape(shape)
+
+
+@converts("Slice")
+def _slice(node: TensorFlowNode) -> Any:
+    x, begin, size = map(node.input, range(3))
+    if node.known(1) is not None or not _is_data(begin) or not _have_fixed_length([begin, size]):
+        return direct(node)
+    starts = elements(begin)
+    counts = elements(size, len(starts))
+    for axis, (start, count) in enumerate(zip(starts, counts, strict=True)):
+        if _is_data(start) and isinstance(count, int) and count >= 0:
+            # A gather would count a negative start from the end, rather than refuse it.
+            first = logic.where(start < 0, length_of(x, axis), start)
+            x, starts[axis] = indexing.gather(x, first + np.arange(count), axis), 0
+    return indexing.slice_block(x, starts, counts)
