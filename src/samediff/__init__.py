@@ -43,6 +43,7 @@ from samediff.ops.arithmetic import (
     minimum as scalar_min,
 )
 from samediff.ops.bits import bitcast
+from samediff.ops.checks import checked
 from samediff.ops.conditions import match_condition, match_condition_count, replace_where
 from samediff.ops.control import cond, scan, while_loop
 from samediff.ops.creation import arange as range, fill, linspace, ones_like, scalar_set, zeros_like
@@ -162,6 +163,7 @@ __all__ = [
     "broadcast_dynamic_shape",
     "broadcast_to",
     "cast_to",
+    "checked",
     "cnn",
     "concat",
     "cond",

@@ -119,6 +119,7 @@ CASES = [
     Case("argmax", SPECIAL, np.argmax),
     Case("argmin", BLOCK, np.argmin),
     Case("identity", X, np.array),
+    Case("checked", (*X, np.array([True, True])), lambda x, condition: x),
     Case("cast", (*X, "int16"), np.ndarray.astype),
     Case("shape_of", BLOCK, lambda x: np.array(x.shape)),
     Case("size", BLOCK, np.size),

@@ -1,49 +1,135 @@
-"""Converts the nodes of a GraphDef."""
+"""Converts the nodes of a GraphDef and of its functions, and keeps their names."""
 
 from __future__ import annotations
 
-import graphlib
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from samediff.core.errors import SameDiffError, UnsupportedError
-from samediff.core.graph import Graph
-from samediff.core.origin import ImportedNode, importing
+from samediff.core.errors import FormatError, UnsupportedError
+from samediff.core.graph import Graph, Tensor
+from samediff.core.origin import current_origin
 from samediff.formats.constants import add_constant
+from samediff.formats.dataflow import (
+    FlowNode,
+    Opaque,
+    Outcome,
+    StandIns,
+    Structure,
+    TensorList,
+    Walk,
+    drop_unused,
+)
 from samediff.formats.tensorflow.converters import CONVERTERS
 from samediff.formats.tensorflow.node import TensorFlowNode
+from samediff.formats.tensorflow.nodes import OUTPUT_NAMES, Function, flow_nodes
 from samediff.ops import shapes
 from samediff.ops.variable import Variable, variable_of
 
+# Each of these is converted once, and has its own name even inside a branch or loop.
+_SOURCES = frozenset(
+    {"Const", "Placeholder", "PlaceholderV2", "VarHandleOp", "Variable", "VariableV2"}
+)
+
 
 class Importer:
-    def __init__(self, graph: Graph, file: Path, definition: Any) -> None:
-        self.graph, self.file, self._definition = graph, file, definition
+    def __init__(
+        self, graph: Graph, file: Path, definition: Any, reserved: Iterable[str] = ()
+    ) -> None:
+        """No node gets one of the `reserved` names."""
+        self.graph, self.definition = graph, definition
+        self.stand_ins = StandIns(graph, file)
+        self.library = {x.signature.name: x for x in definition.library.function}
+        self.structure = Structure(flow_nodes(definition.node))
+        # For each variable that has a saved value, a function that adds it to the graph.
+        self.weights: Mapping[str, Callable[[], Variable]] = {}
+        self._reserved = frozenset(reserved)
+        # What is made on the way is named under this, as no node is.
+        self.prefix = "tensorflow"
+        while any(
+            x.startswith(self.prefix + "/") for x in (*self.structure.nodes, *self._reserved)
+        ):
+            self.prefix += "_"
+        self._sources: dict[FlowNode, Outcome] = {}
+        self._functions: dict[str, Function] = {}
+        self._callers: list[str] = []
 
-    def run(self) -> None:
-        nodes = {x.name: x for x in self._definition.node}
-        if missing := {x.op for x in nodes.values()} - {*CONVERTERS, "Placeholder"}:
-            raise UnsupportedError(f"not supported: {', '.join(sorted(missing))}")
-        needs = {k: [i.lstrip("^").split(":")[0] for i in x.input] for k, x in nodes.items()}
-        for name in graphlib.TopologicalSorter(needs).static_order():
-            origin = ImportedNode(self.file.name, nodes[name].op, name)
-            try:
-                with importing(origin):
-                    self._convert(nodes[name], origin)
-            except SameDiffError as error:
-                error.blame(error.op or origin.op_type, origin)
-                raise
+    def walk(self, given: Mapping[str, Sequence[Any]] | None = None) -> Walk:
+        return Walk(self.structure, self._convert, self.stand_ins, given)
 
-    def _convert(self, proto: Any, origin: ImportedNode) -> None:
-        names = [x.removesuffix(":0") for x in proto.input if x[0] != "^"]
-        node = TensorFlowNode(proto, [variable_of(self.graph.find(x)) for x in names], self)
-        if proto.op == "Placeholder":
-            self.graph.add_placeholder(node.name, node.take("dtype"), node.take("shape"), origin)
-            return
-        with self.graph.scope("tensorflow"):
-            made = CONVERTERS[proto.op](node)
-            node.check_all_read()
-            for k, x in enumerate(made if isinstance(made, tuple) else (made,)):
-                x = x if isinstance(x, Variable) else add_constant(self.graph, x)
-                x = x if x.name.startswith("tensorflow/") else shapes.identity(x)
-                x.rename(f"{node.name}:{k}" if k else node.name)
+    def function(self, name: str) -> Function:
+        if name not in self.library:
+            raise FormatError(f"the library has no function {name!r}")
+        if name not in self._functions:
+            self._functions[name] = Function(self.library[name], self.library)
+        return self._functions[name]
+
+    def call(self, name: str, arguments: Sequence[Any]) -> Outcome:
+        function = self.function(name)
+        if name in self._callers:
+            raise UnsupportedError(f"the function {name} is recursive")
+        if len(arguments) != len(function.parameters):
+            raise FormatError(f"{name} has {len(function.parameters)} inputs, not {len(arguments)}")
+        given = {each: [x] for each, x in zip(function.parameters, arguments, strict=True)}
+        walk = Walk(function.structure, self._convert, self.stand_ins, given)
+        self._callers.append(name)
+        try:
+            return walk.results(function.results, function.controls)
+        finally:
+            self._callers.pop()
+
+    def placeholder(self, dtype: Any, shape: Any) -> Variable:
+        """It is renamed once it is known to be wanted."""
+        name = f"placeholder_{len(self.graph.tensors)}"
+        return variable_of(self.graph.add_placeholder(name, dtype, shape, current_origin()))
+
+    def named(self, x: Variable, name: str) -> Variable:
+        """x under this name, or a copy if it has one of the file's names already."""
+        return (x if x.name.startswith(self.prefix + "/") else shapes.identity(x)).rename(name)
+
+    def name_output(self, node: FlowNode, position: int, x: Variable) -> Variable:
+        name = f"{node.name}:{position}" if position else node.name
+        is_taken = name in self._reserved or name in self.graph.tensors
+        # A weight or a constant that a list or a function holds must keep its own name.
+        is_borrowed = x.kind != "array" and node.op_type not in (
+            *_SOURCES,
+            "PlaceholderWithDefault",
+        )
+        return x if is_taken else self.named(shapes.identity(x) if is_borrowed else x, name)
+
+    def finish(self, outputs: Sequence[Tensor]) -> None:
+        self.graph.declared_outputs = list(outputs)
+        tensors = self.graph.tensors.values()
+        drop_unused(self.graph, [x for x in tensors if not x.name.startswith(self.prefix + "/")])
+        self.stand_ins.finish()
+
+    def _convert(self, flow: FlowNode, inputs: list[Any]) -> Outcome:
+        if flow.op_type not in _SOURCES:
+            return self._outcome(flow, inputs)
+        if flow not in self._sources:
+            self._sources[flow] = self._outcome(flow, inputs)
+            (value,) = self._sources[flow].values
+            stored = getattr(value, "variable", value)
+            if isinstance(stored, Variable) and self.structure.nodes.get(flow.name) is flow:
+                self.name_output(flow, 0, stored)
+        return self._sources[flow]
+
+    def _outcome(self, flow: FlowNode, inputs: list[Any]) -> Outcome:
+        if flow.op_type in self.library:
+            return self.call(flow.op_type, inputs)
+        if flow.op_type not in CONVERTERS:
+            raise UnsupportedError("")
+        node = TensorFlowNode(flow.source, inputs, self)
+        made = CONVERTERS[flow.op_type](node)
+        node.check_all_read()
+        results = made if isinstance(made, tuple) else (made,)
+        if len(results) > 1 and self._callers and flow.op_type not in OUTPUT_NAMES:
+            raise UnsupportedError("it cannot be used in a function")
+        as_value = functools.partial(self._as_value, flow.name)
+        return Outcome(list(map(as_value, results)), node.checks)
+
+    def _as_value(self, stem: str, result: Any) -> Any:
+        if isinstance(result, Variable | TensorList | Opaque):
+            return result
+        return add_constant(self.graph, result, stem)

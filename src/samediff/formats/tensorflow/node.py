@@ -37,6 +37,8 @@ class TensorFlowNode:
         self.graph, self.importer = importer.graph, importer
         # The inputs of any kind: tensors, tensor lists and handles.
         self.values = list(values)
+        # What must hold before anything that waits for this node may run.
+        self.checks: list[Variable] = []
         self.attributes: Mapping[str, Any] = proto.attr
         self._unread = {name for name in proto.attr if not name.startswith("_")}
 
@@ -79,6 +81,13 @@ class TensorFlowNode:
         if kind != "list":
             return _decoded(kind, value)
         return [_decoded(field.name, x) for field, items in value.ListFields() for x in items]
+
+    def function(self, attribute: str) -> str:
+        """The name of the function in an attribute."""
+        found = self.take(attribute)
+        if not self.attributes[attribute].HasField("func"):
+            raise FormatError(f"the attribute {attribute!r} must name a function")
+        return str(found.name)
 
     def ignore(self, *names: str) -> None:
         """Mark attributes that cannot change the result."""

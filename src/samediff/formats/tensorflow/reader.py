@@ -32,4 +32,16 @@ def parse(content: bytes, file: Path) -> Any:
 
 
 def import_graph(definition: Any, graph: Graph, file: Path) -> None:
-    Importer(graph, file, definition).run()
+    import_all(Importer(graph, file, definition))
+
+
+def import_all(importer: Importer) -> None:
+    """Convert every node. The outputs are those of the nodes that nothing reads."""
+    graph, structure = importer.graph, importer.structure
+    with graph.scope(importer.prefix):
+        importer.walk().everything(importer.name_output)
+    read = {x for node in structure.order for x in structure.sources(node)}
+    last = [x for x in structure.nodes.values() if x not in read and x.name in graph.tensors]
+    # A loop has an exit for each of its variables, wanted or not.
+    tensors = [graph.tensors[x.name] for x in [x for x in last if x.role != "exit"] or last]
+    importer.finish([x for x in tensors if x.kind == "array"] or tensors)

@@ -1,0 +1,195 @@
+"""Finds the branches and loops in a flat dataflow graph.
+
+A switch sends its input to output 1 if its predicate is true, and otherwise to output 0. What
+reads the other output is dead, as far as the next merge. A loop variable is
+`merge(enter(first), next_iteration(following))`, and then a switch between an exit and the body.
+"""
+
+from __future__ import annotations
+
+import graphlib
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from samediff.core.errors import FormatError
+from samediff.formats.dataflow.records import FlowNode, Port
+
+# The loops around a node, from the outermost on.
+Frame: TypeAlias = tuple[str, ...]
+# The predicates that a node is live under, each with the value that it must have.
+Conditions: TypeAlias = frozenset[tuple[Port, bool]]
+
+_INPUT_COUNTS = {"switch": 2, "identity": 1, "enter": 1, "exit": 1, "next_iteration": 1}
+
+
+@dataclass(eq=False)
+class Branch:
+    """Merges that one predicate decides. `sides` has their inputs if it is false, and if true."""
+
+    predicate: Port
+    sides: dict[FlowNode, tuple[Port, Port]] = field(default_factory=dict)
+    # What the branch reads from around it.
+    needs: dict[FlowNode, None] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Loop:
+    predicate: Port | None = None
+    # The merge of each variable, with its first and its following value.
+    variables: dict[FlowNode, tuple[Port, Port]] = field(default_factory=dict)
+    # Each exit, and the merge of the variable that it gives.
+    exits: dict[FlowNode, FlowNode] = field(default_factory=dict)
+    needs: dict[FlowNode, None] = field(default_factory=dict)
+
+
+class Structure:
+    """The nodes in an order that ignores the loops' back edges, and the regions that they form."""
+
+    def __init__(self, nodes: Sequence[FlowNode]) -> None:
+        self.nodes = {node.name: node for node in nodes}
+        # How many outputs each node is known to have.
+        self.counts = dict.fromkeys(nodes, 0)
+        self._check(nodes)
+        self.order = self._sorted(nodes)
+        # What gives each exit, and each merge that is not a loop variable, where that is plain.
+        self.regions: dict[FlowNode, Branch | Loop] = {}
+        self._loops: defaultdict[Frame, Loop] = defaultdict(Loop)
+        self._frames: dict[FlowNode, Frame] = {}
+        self._conditions: dict[FlowNode, Conditions] = {}
+        self._loop_switches: set[FlowNode] = set()
+        self._find_loops()
+        self._find_branches()
+
+    def sources(self, node: FlowNode) -> list[FlowNode]:
+        return [self.nodes[x] for x in (*(name for name, _ in node.inputs), *node.controls)]
+
+    def needs(self, node: FlowNode) -> Iterable[FlowNode]:
+        """What must be converted first, leaving out the inside of the node's own region."""
+        return self.regions[node].needs if node in self.regions else self.sources(node)
+
+    def is_always_live(self, node: FlowNode) -> bool:
+        """Whether the node's outputs are outside every branch and loop."""
+        return not (self._frames[node] or self._conditions[node] or node.role == "switch")
+
+    def _check(self, nodes: Sequence[FlowNode]) -> None:
+        for node in nodes:
+            if self.nodes[node.name] is not node:
+                raise FormatError(f"two nodes are named {node.name!r}")
+            count = len(node.inputs)
+            if node.role and (not count or count != _INPUT_COUNTS.get(node.role, count)):
+                raise FormatError(f"the {node.op_type} node {node.name!r} has {count} inputs")
+            for name, position in (*node.inputs, *((x, -1) for x in node.controls)):
+                if name not in self.nodes:
+                    raise FormatError(f"{node.name!r} reads {name!r}, but no node has that name")
+                source = self.nodes[name]
+                self.counts[source] = max(self.counts[source], position + 1)
+
+    def _forward_sources(self, node: FlowNode) -> list[FlowNode]:
+        found = self.sources(node)
+        return [x for x in found if x.role != "next_iteration"] if node.role == "merge" else found
+
+    def _sorted(self, nodes: Sequence[FlowNode]) -> list[FlowNode]:
+        sorter = graphlib.TopologicalSorter({node: self._forward_sources(node) for node in nodes})
+        try:
+            return list(sorter.static_order())
+        except graphlib.CycleError as error:
+            raise FormatError(f"{error.args[1][0].name!r} depends on itself") from None
+
+    def _original(self, port: Port) -> Port:
+        while (node := self.nodes[port[0]]).role in ("identity", "loop_cond"):
+            port = node.inputs[0]
+        return port
+
+    def _find_loops(self) -> None:
+        for node in self.order:
+            sources = self._forward_sources(node)
+            frame = max((self._frames[x] for x in sources), key=len, default=())
+            for source in sources:
+                if self._frames[source] != frame[: len(self._frames[source])]:
+                    raise FormatError(f"{node.name!r} reads from two different loops")
+                for depth in range(len(self._frames[source]), len(frame)):
+                    self._loops[frame[: depth + 1]].needs[source] = None
+            if node.role == "enter":
+                frame = (*frame, node.frame)
+                self._loops[frame].needs |= dict.fromkeys(sources)
+            elif node.role == "merge" and len(sources) < len(self.sources(node)):
+                self._add_variable(node, frame)
+            elif node.role == "exit":
+                self._add_exit(node, frame)
+                frame = frame[:-1]
+            self._frames[node] = frame
+        for node in self.order:
+            if node.role == "switch" and (frame := self._frames[node]):
+                predicate = self._loops[frame].predicate
+                if predicate and self._original(predicate) == self._original(node.inputs[1]):
+                    self._loop_switches.add(node)
+
+    def _add_variable(self, merge: FlowNode, frame: Frame) -> None:
+        by_role = {self.nodes[port[0]].role: port for port in merge.inputs}
+        if len(merge.inputs) != 2 or "enter" not in by_role:
+            raise FormatError(f"the loop variable {merge.name!r} does not start at an enter node")
+        first = self.nodes[by_role["enter"][0]].inputs[0]
+        self._loops[frame].variables[merge] = first, by_role["next_iteration"]
+
+    def _add_exit(self, node: FlowNode, frame: Frame) -> None:
+        loop, (name, position) = self._loops[frame], self._original(node.inputs[0])
+        switch = self.nodes[name]
+        if switch.role != "switch" or position != 0:
+            return
+        merge = self.nodes[self._original(switch.inputs[0])[0]]
+        loop.predicate = loop.predicate or switch.inputs[1]
+        is_same_test = self._original(loop.predicate) == self._original(switch.inputs[1])
+        if merge in loop.variables and is_same_test:
+            loop.exits[node], self.regions[node] = merge, loop
+
+    def _conditions_at(self, port: Port) -> Conditions:
+        node = self.nodes[port[0]]
+        if node.role != "switch" or node in self._loop_switches:
+            return self._conditions[node]
+        return self._conditions[node] | {(self._original(node.inputs[1]), port[1] == 1)}
+
+    def _find_branches(self) -> None:
+        decided: dict[FlowNode, Branch] = {}
+        for node in self.order:
+            forward = {x.name for x in self._forward_sources(node)}
+            found = [self._conditions_at(port) for port in node.inputs if port[0] in forward]
+            if node.role == "merge" and len(found) == 2:
+                opposed = sorted((x, value) for x, value in found[0] if (x, not value) in found[1])
+                if opposed:
+                    (predicate, first_if_true), (a, b) = opposed[0], node.inputs
+                    decided[node] = Branch(predicate, {node: (b, a) if first_if_true else (a, b)})
+            if node.role == "merge" and found:
+                found = [frozenset.intersection(*found)]
+            found += [self._conditions[self.nodes[name]] for name in node.controls]
+            self._conditions[node] = frozenset().union(*found)
+        self.regions |= decided
+        self._join(decided)
+
+    def _join(self, decided: dict[FlowNode, Branch]) -> None:
+        """Merges that share work become one branch, so a random draw in it is made only once."""
+        owners: dict[tuple[Port, FlowNode], FlowNode] = {}
+        for merge, own in decided.items():
+            for node in self._inside(merge, own):
+                # Identities only tie constants to a side, or hand on a value from outside.
+                if node.role in ("identity", "switch"):
+                    continue
+                other = self.regions[owners.setdefault((own.predicate, node), merge)]
+                if other is not own and isinstance(other, Branch):
+                    own.sides, own.needs = other.sides | own.sides, other.needs | own.needs
+                    self.regions |= dict.fromkeys(other.sides, own)
+
+    def _inside(self, merge: FlowNode, branch: Branch) -> dict[FlowNode, None]:
+        """The nodes that only the branch needs. Those around them are added to its needs."""
+        either = {(branch.predicate, False), (branch.predicate, True)}
+        inside: dict[FlowNode, None] = {}
+        pending = [self.nodes[branch.predicate[0]], *self.sources(merge)]
+        while pending:
+            node = pending.pop()
+            if self._conditions[node].isdisjoint(either):
+                branch.needs[node] = None
+            elif node not in inside:
+                inside[node] = None
+                pending += self.needs(node)
+        return inside

@@ -1,0 +1,226 @@
+"""Converts the nodes of a flat dataflow graph, each within the branch or loop that it is in."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from samediff.core.errors import FormatError, SameDiffError, UnsupportedError
+from samediff.core.graph import Graph, Tensor, nodes_behind
+from samediff.core.origin import ImportedNode, importing
+from samediff.formats.constants import known_value
+from samediff.formats.dataflow import regions
+from samediff.formats.dataflow.records import FlowNode, Outcome, Port, after
+from samediff.formats.dataflow.stand_ins import StandIns
+from samediff.formats.dataflow.structure import Branch, Loop, Structure
+from samediff.ops import logic
+from samediff.ops.variable import Variable
+
+# Gives a node's outputs from its inputs. It is called more than once for a node in a branch or
+# loop. It raises `UnsupportedError`, with an empty cause for an unknown op, to ask for a stand-in.
+Convert = Callable[[FlowNode, list[Any]], Outcome | Sequence[Any]]
+# Is given an output of a node that is outside every branch and loop, and returns it or a copy.
+Name = Callable[[FlowNode, int, Variable], Variable]
+
+
+@dataclass(frozen=True)
+class _Done:
+    values: Sequence[Any]
+    checks: Sequence[Variable] = ()
+    # Whether the values do not yet depend on the checks, so that their readers must.
+    is_pending: bool = False
+
+
+def _is_computed(x: Any) -> bool:
+    """False for a value that a check would hide from converters, which need to know it."""
+    if not isinstance(x, Variable) or x.tensor.type.contents is not None:
+        return False
+    return known_value(x) is None
+
+
+def _unique(checks: Iterable[Variable]) -> list[Variable]:
+    return list({x.tensor: x for x in checks}.values())
+
+
+class Walk:
+    """One conversion. `given` has outputs that replace nodes, such as a function's arguments."""
+
+    def __init__(
+        self,
+        structure: Structure,
+        convert: Convert,
+        stand_ins: StandIns,
+        given: Mapping[str, Sequence[Any]] | None = None,
+    ) -> None:
+        self._structure, self._convert, self._stand_ins = structure, convert, stand_ins
+        self._done = ChainMap({structure.nodes[k]: _Done(x) for k, x in (given or {}).items()})
+        self._name: Name | None = None
+
+    def everything(self, name: Name) -> None:
+        """Convert and name all that is outside every branch and loop."""
+        self._name = name
+        self._require(filter(self._structure.is_always_live, self._structure.order))
+
+    def results(
+        self, ports: Sequence[Port], controls: Sequence[str] = (), name: Name | None = None
+    ) -> Outcome:
+        """Convert only what these outputs and nodes need."""
+        self._name = name
+        nodes = self._structure.nodes
+        for each in (*(port[0] for port in ports), *controls):
+            if each not in nodes:
+                raise FormatError(f"no node is named {each!r}")
+        for each, position in ports:
+            counts = self._structure.counts
+            counts[nodes[each]] = max(counts[nodes[each]], position + 1)
+        self._require([*(nodes[port[0]] for port in ports), *(nodes[x] for x in controls)])
+        return Outcome(list(map(self._value, ports)), self._checks(ports, controls))
+
+    def _inner(self, given: Mapping[FlowNode, _Done]) -> Walk:
+        inner = Walk(self._structure, self._convert, self._stand_ins)
+        inner._done = self._done.new_child(dict(given))
+        return inner
+
+    def _value(self, port: Port) -> Any:
+        values = self._done[self._structure.nodes[port[0]]].values
+        if port[1] >= len(values):
+            raise FormatError(f"{port[0]!r} has no output {port[1]}")
+        return values[port[1]]
+
+    def _checks(self, ports: Iterable[Port], controls: Iterable[str]) -> list[Variable]:
+        nodes = self._structure.nodes
+        sources = [x for name, _ in ports if (x := self._done[nodes[name]]).is_pending]
+        sources += [self._done[nodes[name]] for name in controls]
+        return _unique(check for source in sources for check in source.checks)
+
+    def _require(self, targets: Iterable[FlowNode]) -> None:
+        """Depth first, with a stack of our own, since a graph may be thousands of nodes deep."""
+        pending, open_nodes = [(node, False) for node in targets][::-1], set()
+        while pending:
+            node, is_ready = pending.pop()
+            if node in self._done:
+                continue
+            if is_ready:
+                self._visit(node)
+            elif node in open_nodes:
+                raise UnsupportedError(f"the control flow at {node.name!r} cannot be rebuilt")
+            else:
+                open_nodes.add(node)
+                pending.append((node, True))
+                pending += [(x, False) for x in self._structure.needs(node)][::-1]
+
+    def _visit(self, node: FlowNode) -> None:
+        origin = ImportedNode(self._stand_ins.file.name, node.op_type, node.name)
+        try:
+            with importing(origin):
+                for member, done in self._converted(node).items():
+                    self._done[member] = self._named(member, done)
+        except SameDiffError as error:
+            # A node inside a function says more than the one that calls it.
+            inner = error.origin if isinstance(error.origin, ImportedNode) else origin
+            error.blame(error.op or node.op_type, inner)
+            raise
+
+    def _converted(self, node: FlowNode) -> dict[FlowNode, _Done]:
+        region = self._structure.regions.get(node)
+        if region is None:
+            inputs = list(map(self._value, node.inputs))
+        else:
+            inputs = [x for source in region.needs for x in self._done[source].values]
+        try:
+            if isinstance(region, Branch):
+                made = self._branch(region)
+            elif isinstance(region, Loop):
+                made = self._loop(region)
+            else:
+                made = {node: self._ordinary(node, inputs)}
+        except SameDiffError as error:
+            count = max(self._structure.counts[node], 1)
+            outcome = self._stand_ins.replace(node, inputs, count, error)
+            return {node: _Done(outcome.values, outcome.checks)}
+        if self._stand_ins.affect(inputs):
+            results = [x for each in made.values() for x in each.values]
+            self._stand_ins.mark([x for x in results if not any(x is y for y in inputs)])
+        return {member: self._settled(outcome) for member, outcome in made.items()}
+
+    def _settled(self, outcome: Outcome) -> _Done:
+        """The values, made to depend on the checks where that hides nothing."""
+        if not outcome.checks:
+            return _Done(outcome.values)
+        values = [after(x, outcome.checks) if _is_computed(x) else x for x in outcome.values]
+        pairs = zip(outcome.values, values, strict=True)
+        self._stand_ins.mark([new for old, new in pairs if self._stand_ins.affect([old])])
+        return _Done(values, outcome.checks, not all(map(_is_computed, outcome.values)))
+
+    def _ordinary(self, node: FlowNode, inputs: list[Any]) -> Outcome:
+        if node.role == "exit" or (node.role == "merge" and len(inputs) > 1):
+            raise UnsupportedError("it is not part of a branch or loop of the usual form")
+        if node.role is None:
+            made = self._convert(node, inputs)
+        else:
+            made = inputs[:1] * (2 if node.role == "switch" else 1)
+        outcome = made if isinstance(made, Outcome) else Outcome(made)
+        checks = self._checks(node.inputs, node.controls)
+        return Outcome(outcome.values, _unique([*checks, *outcome.checks]))
+
+    def _branch(self, region: Branch) -> dict[FlowNode, Outcome]:
+        test = self._value(region.predicate)
+        if not isinstance(test, Variable):
+            raise UnsupportedError(f"its predicate is {test}")
+
+        def side(truth: bool) -> Outcome:
+            ports = [both[truth] for both in region.sides.values()]
+            return self._inner({}).results(ports, [name for name, _ in ports])
+
+        outcome = regions.branch(self._stand_ins, test, lambda: side(True), lambda: side(False))
+        made = {}
+        for (merge, both), value in zip(region.sides.items(), outcome.values, strict=True):
+            values = [value]
+            if self._structure.counts[merge] > 1:
+                false, true = (np.int32(merge.inputs.index(port)) for port in both)
+                values.append(logic.where(test, true, false))
+            checks = self._checks([region.predicate], merge.controls)
+            made[merge] = Outcome(values, [*outcome.checks, *checks])
+        return made
+
+    def _loop(self, region: Loop) -> dict[FlowNode, Outcome]:
+        first, following = zip(*region.variables.values(), strict=True)
+
+        def within(ports: Sequence[Any]) -> regions.Step:
+            def step(values: list[Any]) -> Outcome:
+                given = {
+                    merge: _Done([x]) for merge, x in zip(region.variables, values, strict=True)
+                }
+                return self._inner(given).results(ports)
+
+            return step
+
+        init = list(map(self._value, first))
+        outcome = regions.loop(self._stand_ins, within([region.predicate]), within(following), init)
+        finals = dict(zip(region.variables, outcome.values, strict=True))
+        checks = [*outcome.checks, *self._checks(first, ())]
+        return {node: Outcome([finals[merge]], checks) for node, merge in region.exits.items()}
+
+    def _named(self, node: FlowNode, done: _Done) -> _Done:
+        if self._name is None or not self._structure.is_always_live(node):
+            return done
+        values = list(done.values)
+        for position, x in enumerate(values):
+            if isinstance(x, Variable) and done.is_pending and not _is_computed(x):
+                self._name(node, position, after(x, done.checks))
+            elif isinstance(x, Variable):
+                values[position] = self._name(node, position, x)
+                if self._stand_ins.affect([x]):
+                    self._stand_ins.mark([values[position]])
+        return replace(done, values=values)
+
+
+def drop_unused(graph: Graph, kept: Iterable[Tensor]) -> None:
+    """Remove all that `kept` does not need, such as what trial conversions made."""
+    used = set(kept)
+    used.update(x for node in nodes_behind(used) for x in (*node.inputs, *node.outputs))
+    graph.tensors = {name: x for name, x in graph.tensors.items() if x in used}

@@ -1,0 +1,122 @@
+"""The nodes of a GraphDef or of a function, as dataflow records."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from samediff.core.dtypes import FLOAT32, DType
+from samediff.core.errors import FormatError
+from samediff.formats.dataflow import FlowNode, Port, Role, Structure
+from samediff.formats.tensorflow.tensors import dtype_of, is_supported
+
+_ROLES: dict[str, Role] = {
+    "Identity": "identity",
+    "Switch": "switch",
+    "Merge": "merge",
+    "Enter": "enter",
+    "Exit": "exit",
+    "NextIteration": "next_iteration",
+    "LoopCond": "loop_cond",
+}
+# The attributes that most likely give the types of an unknown op's outputs.
+_TYPE_ATTRIBUTES = ("Tout", "out_type", "output_type", "DstT", "dtype", "element_dtype", "T")
+
+# In a function an output goes by name, so these are the names of the ops that have several.
+_OUTPUT_NAMES = """
+    ApproxTopK TopK TopKV2: values indices
+    BlockLSTM BlockLSTMV2 LSTMBlockCell: i cs f o ci co h
+    BroadcastGradientArgs: r0 r1
+    Case IdentityN If PartitionedCall ShapeN Split SplitV StatefulPartitionedCall: output
+    StatelessCase StatelessIf StatelessWhile Unpack While: output
+    CombinedNonMaxSuppression: nmsed_boxes nmsed_scores nmsed_classes valid_detections
+    ConcatOffset: offset
+    DynamicPartition: outputs
+    FusedBatchNorm FusedBatchNormV2: y batch_mean batch_variance reserve_space_1 reserve_space_2
+    FusedBatchNormV3: y batch_mean batch_variance reserve_space_1 reserve_space_2 reserve_space_3
+    GRUBlockCell: r u c h
+    ListDiff: out idx
+    LogMatrixDeterminant: sign log_abs_determinant
+    Lu: lu p
+    MaxPoolWithArgmax: output argmax
+    Merge RefMerge: output value_index
+    NonMaxSuppressionV4: selected_indices valid_outputs
+    NonMaxSuppressionV5: selected_indices selected_scores valid_outputs
+    Qr: q r
+    RaggedRange: rt_nested_splits rt_dense_values
+    RefSwitch Switch: output_false output_true
+    SelfAdjointEigV2: e v
+    SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits: loss backprop
+    Svd: s u v
+    TensorArrayConcatV3: value lengths
+    TensorArrayV3: handle flow
+    TensorListConcat TensorListConcatV2: tensor lengths
+    TensorListPopBack: output_handle tensor
+    Unique UniqueV2: y idx
+    UniqueWithCounts UniqueWithCountsV2: y idx count
+"""
+OUTPUT_NAMES = {
+    op: outputs.split()
+    for ops, outputs in (line.split(":") for line in _OUTPUT_NAMES.strip().splitlines())
+    for op in ops.split()
+}
+
+
+def graph_port(text: str) -> Port:
+    """Reads `node` or `node:k`."""
+    name, colon, position = text.partition(":")
+    if colon and not position.isdecimal():
+        raise FormatError(f"{text!r} does not name an output")
+    return name, int(position or 0)
+
+
+def _output_types(proto: Any) -> list[DType]:
+    for name in _TYPE_ATTRIBUTES:
+        if name in proto.attr:
+            codes = proto.attr[name].list.type or [proto.attr[name].type]
+            return [dtype_of(code) if is_supported(code) else FLOAT32 for code in codes]
+    return []
+
+
+def flow_nodes(protos: Iterable[Any], port: Callable[[str], Port] = graph_port) -> list[FlowNode]:
+    return [
+        FlowNode(
+            proto.name,
+            proto.op,
+            inputs=[port(x) for x in proto.input if not x.startswith("^")],
+            controls=[x[1:] for x in proto.input if x.startswith("^")],
+            role=_ROLES.get(proto.op.removeprefix("Ref")),
+            frame=str(proto.attr["frame_name"].s) if "frame_name" in proto.attr else "",
+            dtypes=_output_types(proto),
+            source=proto,
+        )
+        for proto in protos
+    ]
+
+
+class Function:
+    """A function of the library. Its parameters are nodes that a caller gives values."""
+
+    def __init__(self, proto: Any, library: Mapping[str, Any]) -> None:
+        self._library = library
+        self._op_types = {node.name: node.op for node in proto.node_def}
+        self.parameters: list[str] = [x.name for x in proto.signature.input_arg]
+        nodes = flow_nodes(proto.node_def, self._port)
+        self.structure = Structure([*(FlowNode(x, "argument") for x in self.parameters), *nodes])
+        if missing := [x.name for x in proto.signature.output_arg if x.name not in proto.ret]:
+            raise FormatError(f"{proto.signature.name} does not define its result {missing[0]!r}")
+        self.results = [self._port(proto.ret[x.name]) for x in proto.signature.output_arg]
+        self.controls: list[str] = sorted(proto.control_ret.values())
+
+    def _port(self, text: str) -> Port:
+        """Reads `parameter` or `node:output:k`, where k counts within an output that is a list."""
+        name, _, rest = text.partition(":")
+        output, position = graph_port(rest)
+        op_type = self._op_types.get(name, "")
+        if op_type in self._library:
+            outputs = [x.name for x in self._library[op_type].signature.output_arg]
+        else:
+            outputs = OUTPUT_NAMES.get(op_type, [output])
+        if output not in outputs:
+            raise FormatError(f"{name!r} has no output {output!r}")
+        return name, outputs.index(output) + position
