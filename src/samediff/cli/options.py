@@ -5,7 +5,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-Model = Annotated[Path, Argument(metavar="MODEL", help="A model file.", show_default=False)]
+Model = Annotated[
+    Path,
+    Argument(metavar="MODEL", help="A model file, or a SavedModel folder.", show_default=False),
+]
 Inputs = Annotated[
     list[str] | None,
     Argument(

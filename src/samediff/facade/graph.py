@@ -44,12 +44,19 @@ class SameDiff(
         return GraphRandom(self._graph)
 
 
-def load(path: str | PathLike[str], *, verify: bool = True, backend: str | None = None) -> SameDiff:
+def load(
+    path: str | PathLike[str],
+    *,
+    verify: bool = True,
+    backend: str | None = None,
+    signature: str | None = None,
+) -> SameDiff:
     """Open a model file, whose format is recognised by its content.
 
     A `.samediff` file is mapped into memory, and its checksums are checked unless `verify` is
-    False. The weights of an ONNX file become constants.
+    False. The weights of an ONNX file or a frozen TensorFlow graph become constants. Of a
+    SavedModel folder, one `signature` is read: by default `serving_default`, or the only one.
     """
     sd = SameDiff(backend=backend)
-    formats.read_into(sd._graph, path, verify=verify)
+    formats.read_into(sd._graph, path, verify=verify, signature=signature)
     return sd

@@ -12,15 +12,22 @@ from samediff.core.errors import ArgumentError, FormatError, ModelNotFoundError,
 from samediff.core.graph import Graph
 from samediff.formats import native
 from samediff.formats.atomic import write_atomically
+from samediff.formats.dataflow import refuse_stand_ins
+from samediff.formats.tensorflow import is_saved_model
 
 __all__ = ["read_bytes_into", "read_into", "to_bytes", "write"]
 
 _NOT_WRITTEN = {".fb": "SameDiff FlatBuffers"}
 
 
-def read_into(graph: Graph, path: str | PathLike[str], *, verify: bool = True) -> None:
-    """Add a file's model to an empty graph."""
+def read_into(
+    graph: Graph, path: str | PathLike[str], *, verify: bool = True, signature: str | None = None
+) -> None:
+    """Add the model in a file or a folder to an empty graph."""
     file = _as_path(path)
+    if os.path.isdir(file):
+        _read_saved_model(graph, file, verify, signature)
+        return
     try:
         with file.open("rb") as stream:
             is_native = native.recognises(stream.peek())
@@ -31,6 +38,11 @@ def read_into(graph: Graph, path: str | PathLike[str], *, verify: bool = True) -
         raise FormatError(f"cannot read {file}: {error.strerror}") from None
     if not content:
         raise FormatError(f"{file} is empty")
+    if not is_native and is_saved_model(file, content[:32]):
+        _read_saved_model(graph, file.parent, verify, signature)
+        return
+    if signature is not None:
+        raise ArgumentError(f"{file} is not a SavedModel, so it has no signatures")
     if not is_native:
         # Imported here, since protobuf and onnx take a while to load.
         from samediff.formats.onnx import reader
@@ -49,9 +61,16 @@ def read_into(graph: Graph, path: str | PathLike[str], *, verify: bool = True) -
             return
         if file.suffix.lower() != native.EXTENSION:
             raise FormatError(
-                f"{file} is not an ONNX model or a .samediff file, or it is damaged or cut short"
+                f"{file} is not an ONNX model, a TensorFlow graph or a .samediff file, "
+                "or it is damaged or cut short"
             )
     native.read_into(graph, content, str(file), verify=verify)
+
+
+def _read_saved_model(graph: Graph, folder: Path, verify: bool, signature: str | None) -> None:
+    from samediff.formats.tensorflow import saved_model
+
+    saved_model.import_folder(folder, graph, signature, verify=verify)
 
 
 def read_bytes_into(
@@ -68,6 +87,7 @@ def write(graph: Graph, path: str | PathLike[str], *, opset: int | None = None) 
     """Save a graph in the format that the extension names."""
     file = _as_path(path)
     extension = file.suffix.lower()
+    refuse_stand_ins(graph)
     if extension == ".onnx":
         from samediff.formats.onnx import export
 
@@ -87,6 +107,7 @@ def write(graph: Graph, path: str | PathLike[str], *, opset: int | None = None) 
 
 
 def to_bytes(graph: Graph) -> bytes:
+    refuse_stand_ins(graph)
     return b"".join(native.pieces(graph))
 
 

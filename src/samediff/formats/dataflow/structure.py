@@ -97,7 +97,8 @@ class Structure:
         except graphlib.CycleError as error:
             raise FormatError(f"{error.args[1][0].name!r} depends on itself") from None
 
-    def _original(self, port: Port) -> Port:
+    def original(self, port: Port) -> Port:
+        """Where a value comes from, through any identities."""
         while (node := self.nodes[port[0]]).role in ("identity", "loop_cond"):
             port = node.inputs[0]
         return port
@@ -123,7 +124,7 @@ class Structure:
         for node in self.order:
             if node.role == "switch" and (frame := self._frames[node]):
                 predicate = self._loops[frame].predicate
-                if predicate and self._original(predicate) == self._original(node.inputs[1]):
+                if predicate and self.original(predicate) == self.original(node.inputs[1]):
                     self._loop_switches.add(node)
 
     def _add_variable(self, merge: FlowNode, frame: Frame) -> None:
@@ -134,13 +135,13 @@ class Structure:
         self._loops[frame].variables[merge] = first, by_role["next_iteration"]
 
     def _add_exit(self, node: FlowNode, frame: Frame) -> None:
-        loop, (name, position) = self._loops[frame], self._original(node.inputs[0])
+        loop, (name, position) = self._loops[frame], self.original(node.inputs[0])
         switch = self.nodes[name]
         if switch.role != "switch" or position != 0:
             return
-        merge = self.nodes[self._original(switch.inputs[0])[0]]
+        merge = self.nodes[self.original(switch.inputs[0])[0]]
         loop.predicate = loop.predicate or switch.inputs[1]
-        is_same_test = self._original(loop.predicate) == self._original(switch.inputs[1])
+        is_same_test = self.original(loop.predicate) == self.original(switch.inputs[1])
         if merge in loop.variables and is_same_test:
             loop.exits[node], self.regions[node] = merge, loop
 
@@ -148,7 +149,7 @@ class Structure:
         node = self.nodes[port[0]]
         if node.role != "switch" or node in self._loop_switches:
             return self._conditions[node]
-        return self._conditions[node] | {(self._original(node.inputs[1]), port[1] == 1)}
+        return self._conditions[node] | {(self.original(node.inputs[1]), port[1] == 1)}
 
     def _find_branches(self) -> None:
         decided: dict[FlowNode, Branch] = {}

@@ -1,0 +1,90 @@
+"""Finds where a SavedModel keeps each variable, by following the ops that would restore it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from samediff.core.errors import FormatError
+from samediff.formats.dataflow import FlowNode, Port, Structure
+from samediff.formats.tensorflow.importer import Importer
+from samediff.formats.tensorflow.messages import VariableDef
+from samediff.formats.tensorflow.nodes import graph_port
+
+_VALUE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
+
+
+@dataclass(frozen=True)
+class Saved:
+    key: bytes
+    # Empty, unless the variable is a partition of a larger tensor.
+    part: bytes
+    is_trainable: bool
+
+
+def saved_variables(meta_graph: Any, importer: Importer) -> dict[str, Saved]:
+    """By the name of each variable's node."""
+    structure = importer.structure
+    restore = structure.nodes.get(graph_port(meta_graph.saver_def.restore_op_name)[0])
+    if restore is None:
+        return {}
+    handles = {name: name for name in structure.nodes}
+    listed = meta_graph.collection_def["trainable_variables"].bytes_list.value
+    trainable = {graph_port(VariableDef.FromString(x).variable_name)[0] for x in listed}
+    objects = meta_graph.object_graph_def.nodes
+    return {
+        name: Saved(key, part, _is_trainable(objects, key) if objects else name in trainable)
+        for name, key, part in _assignments(importer, structure, [restore], handles, ())
+    }
+
+
+def _is_trainable(objects: Any, key: bytes) -> bool:
+    """In TensorFlow 2 a key is the path from the root object to the variable."""
+    found = objects[0]
+    for step in key.decode(errors="replace").removesuffix(_VALUE_SUFFIX).split("/"):
+        escaped = {x.local_name.replace(".", "..").replace("/", ".S"): x for x in found.children}
+        if step not in escaped or not 0 <= escaped[step].node_id < len(objects):
+            return False
+        found = objects[escaped[step].node_id]
+    return bool(found.variable.trainable)
+
+
+def _assignments(
+    importer: Importer,
+    structure: Structure,
+    roots: list[FlowNode],
+    handles: Mapping[str, str],
+    callers: tuple[str, ...],
+) -> Iterator[tuple[str, bytes, bytes]]:
+    """`handles` gives the name that the main graph has for a node or a parameter."""
+
+    def source(port: Port) -> tuple[FlowNode, int]:
+        name, position = structure.original(port)
+        return structure.nodes[name], position
+
+    def text(port: Port, position: int) -> bytes:
+        node = source(port)[0]
+        listed = node.source.attr["value"].tensor.string_val if node.op_type == "Const" else ()
+        # The last of a constant's elements fills the rest.
+        return bytes(listed[min(position, len(listed) - 1)]) if listed else b""
+
+    behind = set(roots)
+    for node in reversed(structure.order):
+        if node not in behind:
+            continue
+        behind.update(structure.sources(node))
+        passed = [handles.get(source(port)[0].name, "") for port in node.inputs]
+        if node.op_type in ("Assign", "AssignVariableOp") and len(passed) == 2:
+            restore, position = source(node.inputs[1])
+            if restore.op_type == "RestoreV2" and len(restore.inputs) == 3:
+                key, part = (text(port, position) for port in restore.inputs[1:])
+                yield passed[0], key, part
+        elif node.op_type in ("PartitionedCall", "StatefulPartitionedCall"):
+            name = node.source.attr["f"].func.name
+            if name in callers:
+                raise FormatError(f"the function {name} is recursive")
+            inner = importer.function(name)
+            given = dict(zip(inner.parameters, passed, strict=False))
+            body = inner.structure
+            yield from _assignments(importer, body, body.order, given, (*callers, name))

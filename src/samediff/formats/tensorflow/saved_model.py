@@ -1,0 +1,136 @@
+"""Reads one signature of a SavedModel, with the variables that it uses."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from google.protobuf import text_format
+from google.protobuf.message import DecodeError
+
+from samediff.core.dtypes import FLOATS
+from samediff.core.errors import FormatError, UnknownNameError, UnsupportedError
+from samediff.core.graph import Graph, Tensor
+from samediff.core.origin import ImportedNode, importing
+from samediff.formats.constants import add_constant
+from samediff.formats.dataflow import FlowNode, Opaque, Port
+from samediff.formats.dataflow.records import after
+from samediff.formats.tensorflow import SAVED_MODEL_FILES
+from samediff.formats.tensorflow.checkpoint import Checkpoint
+from samediff.formats.tensorflow.converters.sources import opaque
+from samediff.formats.tensorflow.importer import Importer
+from samediff.formats.tensorflow.messages import SavedModel
+from samediff.formats.tensorflow.nodes import graph_port
+from samediff.formats.tensorflow.reader import import_all
+from samediff.formats.tensorflow.restoring import Saved, saved_variables
+from samediff.formats.tensorflow.tensors import dtype_of, is_supported, shape_of
+from samediff.ops import shapes
+from samediff.ops.variable import Variable
+
+_DEFAULT_SIGNATURE = "serving_default"
+
+
+def import_folder(folder: Path, graph: Graph, signature: str | None, *, verify: bool) -> None:
+    file = next((folder / x for x in SAVED_MODEL_FILES if (folder / x).is_file()), None)
+    if file is None:
+        raise FormatError(f"{folder} is a folder, but not a SavedModel: it has no saved_model.pb")
+    meta_graph = _meta_graph(file)
+    chosen = _signature(meta_graph, signature, file)
+    keys = [*chosen.inputs, *chosen.outputs] if chosen else []
+    importer = Importer(graph, file, meta_graph.graph_def, keys)
+    checkpoint = functools.cache(lambda: Checkpoint(folder / "variables/variables", verify=verify))
+
+    def add(saved: Saved) -> Variable:
+        weight = add_constant(graph, checkpoint().read(saved.key, saved.part))
+        if saved.is_trainable and weight.dtype in FLOATS:
+            weight.tensor.kind = "variable"
+        return weight
+
+    found = saved_variables(meta_graph, importer)
+    importer.weights = {name: functools.partial(add, saved) for name, saved in found.items()}
+    if chosen is None:
+        import_all(importer)
+        return
+    with graph.scope(importer.prefix):
+        outputs = _convert(importer, chosen)
+    importer.finish(outputs)
+
+
+def _meta_graph(file: Path) -> Any:
+    try:
+        if file.suffix == ".pb":
+            model = SavedModel.FromString(file.read_bytes())
+        else:
+            model = text_format.Parse(file.read_bytes(), SavedModel(), allow_unknown_field=True)
+    except OSError as error:
+        raise FormatError(f"cannot read {file}: {error.strerror}") from None
+    except (DecodeError, text_format.ParseError, UnicodeDecodeError):
+        model = SavedModel()
+    if not model.meta_graphs:
+        raise FormatError(f"{file} is not a SavedModel, or it is damaged or cut short")
+    served = [x for x in model.meta_graphs if "serve" in x.meta_info_def.tags]
+    return min(served or model.meta_graphs, key=lambda x: len(x.meta_info_def.tags))
+
+
+def _signature(meta_graph: Any, wanted: str | None, file: Path) -> Any:
+    """None for a TensorFlow 1 model that has no signature."""
+    names = sorted(x for x in meta_graph.signature_def if not x.startswith("__saved_model_"))
+    if wanted is None and not names:
+        if meta_graph.object_graph_def.nodes:
+            raise UnsupportedError(f"{file} has no signature; save it again with signatures=")
+        return None
+    name = (names[0] if len(names) == 1 else _DEFAULT_SIGNATURE) if wanted is None else wanted
+    if name not in names:
+        raise UnknownNameError(f"{file} has no signature {name!r}; pass signature= one of {names}")
+    return meta_graph.signature_def[name]
+
+
+def _port(key: str, info: Any, importer: Importer) -> Port:
+    if not info.name:
+        raise UnsupportedError(f"the signature's {key!r} is sparse or ragged: only dense is read")
+    port = graph_port(info.name)
+    if port[0] not in importer.structure.nodes:
+        raise FormatError(f"the signature's {key!r} is {info.name!r}, which the graph lacks")
+    return port
+
+
+def _inputs(importer: Importer, signature: Any) -> dict[str, list[Any]]:
+    """Any tensor can be an input, and then a placeholder replaces its node."""
+    fed: defaultdict[str, dict[int, Any]] = defaultdict(dict)
+    for key, info in sorted(signature.inputs.items()):
+        name, position = _port(key, info, importer)
+        value: Any = opaque(info.dtype)
+        with importing(ImportedNode(importer.stand_ins.file.name, "input", key)):
+            if is_supported(info.dtype):
+                shape = shape_of(info.tensor_shape) if info.HasField("tensor_shape") else None
+                value = importer.placeholder(dtype_of(info.dtype), shape).rename(key)
+                importer.name_output(importer.structure.nodes[name], position, value)
+        fed[name][position] = value
+    unfed = Opaque("an output of a node that the signature feeds")
+    counts = {name: importer.structure.counts[importer.structure.nodes[name]] for name in fed}
+    return {
+        name: [values.get(k, unfed) for k in range(max(counts[name], max(values) + 1))]
+        for name, values in fed.items()
+    }
+
+
+def _convert(importer: Importer, signature: Any) -> list[Tensor]:
+    ports = {key: _port(key, info, importer) for key, info in sorted(signature.outputs.items())}
+    walk = importer.walk(_inputs(importer, signature))
+    outputs = []
+    for key, port in ports.items():
+        with importing(ImportedNode(importer.stand_ins.file.name, "output", key)):
+            outcome = walk.results([port], name=importer.name_output)
+            (value,) = outcome.values
+            if not isinstance(value, Variable):
+                refusal = UnsupportedError(f"it is {value}")
+                (value,) = importer.stand_ins.replace(
+                    FlowNode(key, "output"), [], 1, refusal
+                ).values
+            name = key
+            while name in importer.graph.tensors or (name != key and name in ports):
+                name += "_output"
+            outputs.append(shapes.identity(after(value, outcome.checks)).rename(name).tensor)
+    return outputs
