@@ -40,7 +40,8 @@ def test_the_onnx_page_lists_what_is_not_read():
         and not (schema.has_function or schema.has_context_dependent_function)
     ]
     page = read("docs/onnx.md")
-    assert re.findall(r"\w+", re.search(r"except:\n\n([^.]*)", page)[1]) == sorted(missing)
+    assert "Every operator of the default domain is read" in page
+    assert missing == []
     microsoft = re.findall(r"\w+", re.search(r"these are read:([^.]*)", page)[1])
     assert [f"com.microsoft.{name}" for name in microsoft] == sorted(
         name for name in CONVERTERS if name.startswith("com.microsoft.")

@@ -244,9 +244,9 @@ def test_random_operators(body, mean, deviation, load):
     ("model", "error", "message"),
     [
         (
-            tiny("a = StringNormalizer(x) b = StringNormalizer(a) y = my.Thing(b)"),
+            tiny("a = Unheard(x) b = Unheard(a) y = my.Thing(b)"),
             samediff.UnsupportedError,
-            r"StringNormalizer \(2, such as 'a'\), my.Thing \(1, such as 'y'\)",
+            r"Unheard \(2, such as 'a'\), my.Thing \(1, such as 'y'\)",
         ),
         (tiny("y = Relu<slope = 2>(x)"), samediff.UnsupportedError, "attribute 'slope'"),
         (tiny("y = Add(x, x)", 6), samediff.UnsupportedError, "opset 6"),

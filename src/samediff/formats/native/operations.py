@@ -6,6 +6,7 @@ import inspect
 from typing import Any
 
 from samediff.core.graph import Definition
+from samediff.formats import host_ops
 from samediff.ops import control, derivatives
 from samediff.ops.registry import list_ops
 
@@ -24,7 +25,9 @@ _STRUCTURAL = (
 def own_definitions() -> dict[str, Definition]:
     """Aliases count, so an op that is renamed still opens if it keeps its old name as one."""
     catalogue = {name: op.definition for op in list_ops() for name in (op.name, *op.aliases)}
-    return catalogue | {definition.name: definition for definition in _STRUCTURAL}
+    return catalogue | {
+        definition.name: definition for definition in (*_STRUCTURAL, *host_ops.DEFINITIONS)
+    }
 
 
 def defaults_of(definition: Definition) -> dict[str, Any]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import contextlib
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import onnx
@@ -54,7 +55,10 @@ def schema_with_body(node: onnx.NodeProto, opsets: Opsets) -> Any:
 def standard_body(
     schema: Any, node: onnx.NodeProto, opsets: Opsets, inputs: Sequence[Any] | None
 ) -> onnx.FunctionProto | None:
-    """The body for this node. None if it depends on the `inputs`, and they are not given."""
+    """The body for this node. None if it depends on the `inputs`, and they are not given.
+
+    An input is a Variable or its type.
+    """
     fixed = schema.function_opset_versions
     versions = sorted({*fixed, *schema.context_dependent_function_opset_versions})
     version = max((v for v in versions if v <= opsets[schema.domain]), default=versions[0])
@@ -64,7 +68,10 @@ def standard_body(
         return None
     else:
         _refuse_captures(node)
-        types = [type_proto(x).SerializeToString() for x in inputs]
+        types = [
+            (x if isinstance(x, onnx.TypeProto) else type_proto(x)).SerializeToString()
+            for x in inputs
+        ]
         try:
             content = schema.get_context_dependent_function_with_opset_version(
                 version, node.SerializeToString(), types
@@ -80,6 +87,25 @@ def standard_body(
             body.attribute_proto.append(attribute.default_value)
             body.attribute_proto[-1].name = name
     return body
+
+
+def typical_body(schema: Any, node: onnx.NodeProto, opsets: Opsets) -> onnx.FunctionProto | None:
+    """The body for inputs of types that the operator allows, before the real ones are known."""
+    if len(node.input) < schema.min_input or not all(node.input[: schema.min_input]):
+        return None
+    formals = (schema.inputs[min(i, len(schema.inputs) - 1)] for i in range(len(node.input)))
+    codes = [_typical_type(formal.types) for formal in formals]
+    # Some bodies depend on a rank or a size too.
+    for shape in (None, *([8] * rank for rank in range(1, 5))):
+        with contextlib.suppress(UnsupportedError):
+            types = [onnx.helper.make_tensor_type_proto(code, shape) for code in codes]
+            return standard_body(schema, node, opsets, types)
+    return None
+
+
+def _typical_type(allowed: Collection[str]) -> int:
+    names = onnx.TensorProto.DataType.items()
+    return min((code for name, code in names if f"tensor({name.lower()})" in allowed), default=0)
 
 
 def _refuse_captures(node: onnx.NodeProto) -> None:

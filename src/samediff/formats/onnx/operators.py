@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -18,6 +19,7 @@ from samediff.formats.onnx.functions import (
     opsets_of,
     schema_with_body,
     standard_body,
+    typical_body,
 )
 
 # Operators that were replaced before this opset had other rules, as for broadcasting.
@@ -71,9 +73,23 @@ class Operators:
     def leaves(self, nodes: Iterable[onnx.NodeProto], opsets: Opsets) -> Iterator[tuple[str, str]]:
         """The operator and name of each node that is not a call, in sub-graphs and functions too.
 
-        A model's function is entered once. A body that depends on input types is not entered.
+        A model's function is entered once.
         """
         return self._leaves(nodes, opsets, (), set())
+
+    def _body(self, schema: Any, node: onnx.NodeProto, opsets: Opsets) -> onnx.FunctionProto | None:
+        body = standard_body(schema, node, opsets, None)
+        return typical_body(schema, node, opsets) if body is None and self._has_gaps else body
+
+    @functools.cached_property
+    def _has_gaps(self) -> bool:
+        """Whether the standard's bodies, which hold only its own operators, can lack one."""
+        schemas: Any = onnx.defs.get_all_schemas()
+        return not all(
+            x.name in CONVERTERS or x.has_function or x.has_context_dependent_function
+            for x in schemas
+            if not x.domain
+        )
 
     def _leaves(
         self, nodes: Iterable[onnx.NodeProto], opsets: Opsets, path: tuple[str, ...], seen: set[str]
@@ -93,6 +109,6 @@ class Operators:
                     )
             elif (schema := schema_with_body(node, opsets)) is None:
                 yield operator, node_name(node)
-            elif (body := standard_body(schema, node, opsets, None)) is not None:
+            elif (body := self._body(schema, node, opsets)) is not None:
                 inner = self._leaves(body.node, {**opsets, **opsets_of(body)}, path, seen)
                 yield from ((each, node_name(node)) for each, _ in inner)

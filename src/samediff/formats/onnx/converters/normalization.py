@@ -7,6 +7,7 @@ from typing import Any
 from samediff.core.dtypes import (
     BOOL,
     FLOAT32,
+    HALVES,
     working_type,
 )
 from samediff.core.errors import FormatError, UnsupportedError
@@ -21,10 +22,11 @@ from samediff.ops import (
     arithmetic,
     creation,
     layers,
+    logic,
 )
 from samediff.ops.cnn import pooling
 from samediff.ops.dropout import dropout
-from samediff.ops.registry import get_op
+from samediff.ops.registry import execute, get_op
 from samediff.ops.variable import Variable
 
 
@@ -33,7 +35,17 @@ def _softmax(node: OnnxNode) -> Any:
     x = node.input(0)
     # Before opset 13, the input was taken as a matrix whose columns began at the axis.
     axes = node.take("axis", -1) if node.opset >= 13 else axes_from(node.take("axis", 1), x)
+    if node.op_type == "Softmax" and x.dtype in HALVES:
+        return _half_softmax(x, axes)
     return get_op(onnx=node.op_type)(x, axes)
+
+
+def _half_softmax(x: Variable, axes: Any) -> Any:
+    """Rounded after each step, as the standard's function body is, but the sum cannot overflow."""
+    weights = execute("exp", x - execute("stop_gradient", x).max(axes, keepdims=True))
+    total = weights.astype(FLOAT32).sum(axes, keepdims=True)
+    rounded = total.astype(x.dtype)
+    return (weights / logic.where(logic.is_infinite(rounded), total, rounded)).astype(x.dtype)
 
 
 @converts("LayerNormalization")
