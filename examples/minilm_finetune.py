@@ -1,15 +1,19 @@
 """Gives MiniLM's ONNX file a new head, and fine-tunes all of it to tell three topics apart.
 
     pip install . --group examples
-    python examples/minilm_finetune.py [OUTPUT.samediff]
+    python examples/minilm_finetune.py [OUTPUT.onnx]
 
+It ends by exporting the classifier, and running that in onnxruntime.
 The model, about 90 MB, is downloaded from Hugging Face on the first run. The sentences are
 model-written and model-labelled, and far too few to measure anything by.
 """
 
 import sys
+import tempfile
+from pathlib import Path
 
 import numpy as np
+import onnxruntime
 from minilm_saliency import INPUTS, model_path, tokenize
 
 import samediff
@@ -86,11 +90,15 @@ def main(path=None):
     loss = add_head(sd)
     sd.fit(batches, loss=loss, updater=Adam(LEARNING_RATE), epochs=5, verbose=True)
 
-    probabilities = sd.nn.softmax(sd["logits"]).eval(feeds_for(UNSEEN))
+    probabilities = sd.nn.softmax(sd["logits"], name="probabilities").eval(feeds_for(UNSEEN))
     for text, row in zip(UNSEEN, probabilities, strict=True):
         print(f"{list(SENTENCES)[row.argmax()]:8} {row.max():.2f}  {text}")
-    if path:
-        sd.save(path)
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = path or Path(folder, "topics.onnx")
+        sd.save(path, outputs=["probabilities"])
+        (served,) = onnxruntime.InferenceSession(path).run(None, feeds_for(UNSEEN))
+    print(f"onnxruntime differs by at most {np.abs(served - probabilities).max():.1e}")
 
 
 if __name__ == "__main__":

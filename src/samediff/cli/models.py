@@ -65,6 +65,9 @@ def convert(
     dtype: Annotated[
         str | None, Option(metavar="NAME", help="Convert all floats, as to float16.")
     ] = None,
+    opset: Annotated[
+        int | None, Option(metavar="N", help="The version of ONNX's operators to write.")
+    ] = None,
     as_json: Json = False,
     force: Force = False,
 ) -> None:
@@ -73,7 +76,7 @@ def convert(
     sd = samediff.load(model)
     if dtype is not None:
         sd.convert_dtypes(dtype)
-    sd.save(target, outputs=outputs or None)
+    sd.save(target, outputs=outputs or None, opset=opset)
     _report_file(target, as_json)
 
 

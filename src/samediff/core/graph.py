@@ -125,6 +125,7 @@ class Graph:
         self.tensors: dict[str, Tensor] = {}
         self.declared_outputs: list[Tensor] = []
         self.losses: list[Tensor] = []
+        self.metadata: dict[str, str] = {}
         # Counts assignments to stored arrays, so that a compiled function can tell cheaply.
         self.assignments = 0
         # While the body of a branch or loop is recorded: the tensors that have been added.

@@ -7,11 +7,17 @@ from os import PathLike
 from typing import Self
 
 from samediff import editing, formats
+from samediff.core.errors import ArgumentError
 from samediff.core.graph import Graph
 from samediff.facade.base import GraphFacade, Named
 
 
 class Files(GraphFacade):
+    @property
+    def metadata(self) -> dict[str, str]:
+        """Notes on the model, such as its licence, which `.samediff` and ONNX files keep."""
+        return self._graph.metadata
+
     def save(
         self,
         path: str | PathLike[str],
@@ -52,6 +58,9 @@ class Files(GraphFacade):
         formats.read_bytes_into(self._graph, data)
 
     def _part(self, outputs: Named | Sequence[Named] | None) -> Graph:
+        for key, value in self.metadata.items():
+            if not (isinstance(key, str) and isinstance(value, str)):
+                raise ArgumentError(f"metadata must be strings, got {key!r}: {value!r}")
         if outputs is None:
             return self._graph
         part = Graph()

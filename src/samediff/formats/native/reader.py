@@ -77,6 +77,9 @@ class _Reader:
         graph.random_state.calls = read_count(read_literal(random["calls"]))
         graph.streams = itertools.count(read_count(random["streams"]))
         self._read_training(document["training"], values)
+        graph.metadata = dict(document.get("metadata", {}))
+        if not all(isinstance(x, str) for entry in graph.metadata.items() for x in entry):
+            raise FormatError("the metadata must be a map of strings")
 
     def _read_training(self, record: _Record, values: Sequence[Tensor]) -> None:
         graph = self._graph

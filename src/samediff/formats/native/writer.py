@@ -59,6 +59,7 @@ class _Writer:
                 "streams": streams_used(graph),
             },
             "training": self._training(graph, ids),
+            "metadata": graph.metadata,
         }
 
     def _training(self, graph: Graph, ids: Mapping[Tensor, int]) -> _Record:

@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 from samediff.core.errors import UnsupportedError
 from samediff.core.graph import Graph
 from samediff.core.origin import ImportedNode
+from samediff.formats.onnx.metadata import read_metadata
 from samediff.formats.onnx.scope import Scope
 from samediff.formats.onnx.tensors import declared_type
 from samediff.ops.variable import Variable, variable_of
@@ -35,6 +36,7 @@ def import_model(model: onnx.ModelProto, graph: Graph, file: Path) -> None:
                 "which only samediff.onnx_backend can return"
             )
     graph.declared_outputs = [result.tensor for result in results]
+    graph.metadata = read_metadata(model)
 
 
 def read_model(

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 from collections import ChainMap
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import onnx
-from onnx import helper
 
-from samediff.core.dtypes import BOOL, INT64, Array, DType
+from samediff.core.dtypes import BOOL, INT64, STRING, Array, DType, name_of
 from samediff.core.graph import DeclaredShape
 from samediff.formats.onnx.export.calls import opset
-from samediff.formats.onnx.export.kernels import running_type
+from samediff.formats.onnx.export.kernels import running_types
+from samediff.formats.onnx.tensors import code_of
 from samediff.primitives.value import Blame, current_blame
 
 
@@ -79,7 +77,7 @@ class Builder:
 
     def constant(self, contents: Any, dtype: DType = INT64) -> Term:
         array = np.asarray(contents, dtype)
-        key = (dtype, array.shape, array.tobytes())
+        key = (dtype, array.shape, tuple(array.flat) if dtype == STRING else array.tobytes())
         return self._constants.setdefault(key, Term(dtype, array=array))
 
     def cast(self, x: Term, dtype: DType) -> Term:
@@ -87,7 +85,7 @@ class Builder:
             return x
         if x.array is not None and x.name is None:
             return self.constant(x.array.astype(dtype), dtype)
-        return self.call("Cast", [x], [dtype], to=helper.np_dtype_to_tensor_dtype(dtype))[0]
+        return self.call("Cast", [x], [dtype], to=code_of(dtype))[0]
 
     def op(self, name: str, /, *inputs: Term, **attributes: Any) -> Term:
         """The one result of an operator that compares, or keeps the dtype of its last input."""
@@ -103,18 +101,21 @@ class Builder:
         **attributes: Any,
     ) -> list[Term]:
         """The results of an operator, computed in a wider dtype where onnxruntime needs that."""
-        if refusal := _refusal(name, attributes):
-            return self.refuse(refusal, inputs, dtypes)
-        schema = onnx.defs.get_schema(name, opset())
-
-        def running(dtype: DType, formals: Sequence[Any], position: int) -> DType:
-            is_fixed = len(formals[min(position, len(formals) - 1)].types) == 1
-            return dtype if is_fixed else running_type(name, dtype)
-
-        inputs = [
-            x and self.cast(x, running(x.dtype, schema.inputs, i)) for i, x in enumerate(inputs)
-        ]
-        wide = [running(dtype, schema.outputs, i) for i, dtype in enumerate(dtypes)]
+        given = tuple(None if x is None else x.dtype for x in inputs)
+        found = running_types(name, given, tuple(dtypes), frozenset(attributes), opset())
+        needed = found and found.opset
+        if needed and name.startswith("Scatter") and attributes.get("reduction") in ("max", "min"):
+            needed = max(needed, 18)
+        if found is None or needed != opset():
+            listed = " and ".join(dict.fromkeys(map(name_of, dtypes)))
+            reason = (
+                f"it needs {name} of opset {needed}"
+                if needed
+                else f"{name} cannot give {listed} here"
+            )
+            return self.refuse(Refusal(reason, current_blame(), needed), inputs, dtypes)
+        inputs = [x and self.cast(x, wide) for x, wide in zip(inputs, found.inputs, strict=True)]
+        wide = found.outputs
         key = (name, *inputs, *wide, *map(_hashable, attributes.items()))
         if key not in self._made or name.startswith(("Random", "Multinomial", "Bernoulli")):
             self._made[key] = self._append(Step(name, inputs, attributes, current_blame()), wide)
@@ -154,21 +155,3 @@ def _hashable(attribute: tuple[str, Any]) -> Hashable:
     if isinstance(item, np.ndarray):
         return name, item.dtype, item.shape, item.tobytes()
     return name, item if isinstance(item, Builder) else repr(item)
-
-
-def _refusal(name: str, attributes: Mapping[str, Any]) -> Refusal | None:
-    needed = _first_opset(name, frozenset(attributes), opset())
-    if name.startswith("Scatter") and attributes.get("reduction") in ("max", "min"):
-        needed = max(needed, 18)
-    if needed == opset():
-        return None
-    return Refusal(f"it needs {name} of opset {needed}", current_blame(), needed)
-
-
-@functools.cache
-def _first_opset(name: str, attributes: frozenset[str], lowest: int) -> int:
-    for version in range(lowest, onnx.defs.onnx_opset_version() + 1):
-        schema = onnx.defs.get_schema(name, version) if onnx.defs.has(name, version) else None
-        if schema and attributes <= schema.attributes.keys():
-            return version
-    raise AssertionError(f"no opset from {lowest} on has {name} with {sorted(attributes)}")

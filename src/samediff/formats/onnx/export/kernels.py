@@ -1,8 +1,15 @@
-"""The dtypes that onnxruntime lacks for an operator, and wider ones that give the same results."""
+"""The dtypes that an operator lacks, in ONNX or in onnxruntime, and wider ones that can serve."""
 
 from __future__ import annotations
 
-from samediff.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT32, INT64, INTEGERS, DType
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import onnx
+
+from samediff.core.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, INT32, INT64, INTEGERS, DType
+from samediff.formats.onnx.tensors import code_of
 
 # The operators that only move elements, and take every dtype.
 _MOVING = {
@@ -35,7 +42,7 @@ SINGLE_PRECISION_ONLY = frozenset(
 )
 
 
-def running_type(operator: str, dtype: DType) -> DType:
+def _running_type(operator: str, dtype: DType) -> DType:
     """The dtype to compute in. uint64 may wrap into int64, which changes its order."""
     if operator in _MOVING:
         return dtype
@@ -44,6 +51,48 @@ def running_type(operator: str, dtype: DType) -> DType:
         return FLOAT32
     if operator not in _DISCRETE or dtype.name in _DISCRETE[operator]:
         return dtype
-    if dtype in INTEGERS or dtype.kind == "b":
+    if dtype in INTEGERS or dtype == BOOL:
         return INT32 if dtype.itemsize < 4 else INT64
     return dtype
+
+
+class RunningTypes(NamedTuple):
+    opset: int
+    inputs: list[Any]
+    outputs: list[DType]
+
+
+@functools.lru_cache(maxsize=4096)
+def running_types(
+    operator: str,
+    inputs: Sequence[DType | None],
+    outputs: Sequence[DType],
+    attributes: frozenset[str],
+    lowest: int,
+) -> RunningTypes | None:
+    """The dtypes to call an operator with, in the first opset from `lowest` on that allows it."""
+    for version in range(lowest, onnx.defs.onnx_opset_version() + 1):
+        schema = (
+            onnx.defs.get_schema(operator, version) if onnx.defs.has(operator, version) else None
+        )
+        if schema and attributes <= schema.attributes.keys():
+            taken = _fitted(operator, inputs, schema.inputs)
+            given = _fitted(operator, outputs, schema.outputs)
+            if taken is not None and given is not None:
+                return RunningTypes(version, taken, given)
+    return None
+
+
+def _fitted(
+    operator: str, dtypes: Sequence[DType | None], formals: Sequence[Any]
+) -> list[Any] | None:
+    fitted = []
+    for position, dtype in enumerate(dtypes):
+        # The last formal parameter may be variadic.
+        allowed = formals[min(position, len(formals) - 1)].types
+        if dtype is not None:
+            dtype = dtype if len(allowed) == 1 else _running_type(operator, dtype)
+            if f"tensor({onnx.TensorProto.DataType.Name(code_of(dtype)).lower()})" not in allowed:
+                return None
+        fitted.append(dtype)
+    return fitted

@@ -19,6 +19,7 @@ from samediff.formats.onnx.export.calls import writing_opset
 from samediff.formats.onnx.export.emitter import Emitter
 from samediff.formats.onnx.export.expansion import Expansion
 from samediff.formats.onnx.export.protos import GraphWriter
+from samediff.formats.onnx.metadata import write_metadata
 from samediff.primitives.value import Blame, Value
 
 # Before 14, Reshape cannot make a size of 0.
@@ -48,6 +49,7 @@ def to_model(graph: Graph, opset: int | None) -> tuple[onnx.ModelProto, dict[str
         producer_name="samediff",
         producer_version=version("samediff"),
     )
+    write_metadata(graph.metadata, model)
     return model, {name: x.array for name, x in writer.stored.items() if x.array is not None}
 
 
@@ -79,7 +81,7 @@ def _build(graph: Graph, opset: int) -> tuple[Builder, list[Refusal]]:
                 emitter.terms[value] = Term(value.dtype, array=tensor.array, name=tensor.name)
         values = prune(values)
         for tensor, value, term in zip(outputs, values, emitter.emit(values), strict=True):
-            main.add_output(term, _output_shape(value, inputs), tensor.name)
+            main.add_output(term, _output_shape(tensor, value, inputs), tensor.name)
     main.drop_unused(set())
     return main, expansion.refusals + [x.refusal for x in main.all_steps() if x.refusal]
 
@@ -90,9 +92,13 @@ def _inputs(graph: Graph, outputs: Sequence[Tensor]) -> list[Tensor]:
     return [x for x in graph.tensors.values() if x.kind == "placeholder" and x in read]
 
 
-def _output_shape(value: Value, inputs: Sequence[Tensor]) -> DeclaredShape:
+def _output_shape(tensor: Tensor, value: Value, inputs: Sequence[Tensor]) -> DeclaredShape:
+    """A size has a name only if it is that of an input."""
     known = {size for x in inputs for size in x.type.shape or ()}
-    shape = (n if isinstance(n, int) or n in known else sizes.unknown() for n in value.shape)
+    shape = [
+        next((n for n in both if isinstance(n, int) or n in known), sizes.unknown())
+        for both in zip(value.shape, tensor.type.shape or value.shape, strict=True)
+    ]
     return StaticType(value.dtype, tuple(shape)).declared_shape or ()
 
 

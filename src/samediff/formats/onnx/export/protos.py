@@ -13,6 +13,7 @@ from onnx import helper, numpy_helper
 
 from samediff.core.graph import DeclaredShape
 from samediff.formats.onnx.export.builder import Builder, Step, Term
+from samediff.formats.onnx.tensors import code_of
 
 
 class _Names:
@@ -59,7 +60,7 @@ class GraphWriter:
         return self._names[term]
 
     def _info(self, term: Term, shape: DeclaredShape) -> onnx.ValueInfoProto:
-        code = helper.np_dtype_to_tensor_dtype(term.dtype)
+        code = code_of(term.dtype)
         return helper.make_tensor_value_info(self._name(term, "carried"), code, shape)
 
     def _node(self, step: Step) -> onnx.NodeProto:

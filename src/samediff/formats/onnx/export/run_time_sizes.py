@@ -55,7 +55,7 @@ class RunTimeSizes:
             zero, one = self._builder.constant([0]), self._builder.constant([1])
             by_zero = op("Equal", right, zero)
             left, right = op("Where", by_zero, zero, left), op("Where", by_zero, one, right)
-        if min(sizes.bounds(atom.left)[0], sizes.bounds(atom.right)[0]) < 0:
-            # Div truncates, and Mod floors.
+        if min(sizes.bounds(atom.left)[0], sizes.bounds(atom.right)[0]) < 0 or atom.left == 1:
+            # Div truncates, and Mod floors. And onnxruntime takes 1 / n * m for m / n.
             left = op("Sub", left, op("Mod", left, right))
         return op("Div", left, right)

@@ -5,13 +5,25 @@ from __future__ import annotations
 import functools
 
 import numpy as np
-from onnx import helper
 
 from samediff import primitives as p
 from samediff.core import dtypes
-from samediff.core.dtypes import BOOL, FLOATS, INTEGERS, SIGNED, UINT32, UINT64, UNSIGNED, DType
+from samediff.core.dtypes import (
+    BOOL,
+    FLOATS,
+    INT32,
+    INTEGERS,
+    NARROW_INTEGERS,
+    SIGNED,
+    UINT32,
+    UINT64,
+    UNSIGNED,
+    DType,
+)
+from samediff.core.errors import UnsupportedError
 from samediff.formats.onnx.export.calls import like, operator
 from samediff.formats.onnx.export.rules.table import is_nan, only_value, rule
+from samediff.formats.onnx.tensors import code_of
 from samediff.primitives.bits import shift_left, shift_right, unsigned_type
 from samediff.primitives.elementwise import Elementwise
 from samediff.primitives.randomness import threefry_rounds
@@ -48,7 +60,7 @@ def _sign(out: Value, x: Value) -> Value:
 
 
 def _converted(x: Value, dtype: DType) -> Value:
-    return operator("Cast", [x], dtype, x.shape, to=helper.np_dtype_to_tensor_dtype(dtype))
+    return operator("Cast", [x], dtype, x.shape, to=code_of(dtype))
 
 
 @rule("cast")
@@ -66,9 +78,13 @@ def _cast(out: Value, x: Value, dtype: DType) -> Value:
 
 @rule("bitcast")
 def _bitcast(out: Value, x: Value, dtype: DType) -> Value:
-    if {x.dtype, dtype} <= INTEGERS:
+    if {x.dtype, dtype} <= INTEGERS or dtype in NARROW_INTEGERS:
         return _converted(x, dtype)
-    return like(out, "BitCast", x, to=helper.np_dtype_to_tensor_dtype(dtype))
+    if x.dtype in NARROW_INTEGERS:
+        return p.cast(_converted(x, INT32) & (2 ** dtypes.bit_width(x.dtype) - 1), dtype)
+    if dtypes.bit_width(x.dtype) != dtypes.bit_width(dtype):
+        raise UnsupportedError("ONNX cannot read the bits of a float of less than a byte")
+    return like(out, "BitCast", x, to=code_of(dtype))
 
 
 def _is_positive(x: Value) -> bool:
@@ -85,6 +101,9 @@ def _truncate_div(out: Value, x: Value, y: Value) -> Value:
     if x.dtype in FLOATS:
         is_regular = (p.absolute(x) < np.inf) & ~p.equal(y, 0)
         return p.select(is_regular, p.rint((x - p.truncate_mod(x, y)) / y), x / y)
+    if only_value(x) == 1:
+        # onnxruntime would take 1 / y * z for z / y, even in integers.
+        return p.select(p.equal(p.absolute(y), 1), y, 0)
     quotient = like(out, "Div", x, _safe_divisor(y))
     return quotient if _is_positive(y) else p.select(p.equal(y, -1), -x, quotient)
 

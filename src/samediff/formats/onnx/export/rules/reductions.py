@@ -2,15 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
 
 from samediff import primitives as p
-from samediff.core.dtypes import FLOATS, INT32, INT64, UINT64, working_type
+from samediff.core.dtypes import (
+    BOOL,
+    FLOATS,
+    INT8,
+    INT16,
+    INT32,
+    INT64,
+    UINT8,
+    UINT16,
+    UINT64,
+    working_type,
+)
 from samediff.core.sizes import Size
 from samediff.formats.onnx.export.calls import like, opset
 from samediff.formats.onnx.export.rules.table import is_nan, moved, rule
+from samediff.primitives.cumulative import Cumulation, cumulate
 from samediff.primitives.loops import scan
 from samediff.primitives.reductions import Reduction, accumulator_type, neutral_element
 from samediff.primitives.scatters import scatter
@@ -18,11 +31,30 @@ from samediff.primitives.value import Value
 
 Step = tuple[list[Value], list[Value]]
 
+_SMALL = (BOOL, INT8, INT16, UINT8, UINT16)
+# Up to this many integers, such as the sizes of a shape, are combined one by one.
+_FEW = 6
+
 
 def in_signed_order(x: Value) -> Value:
     """uint64 as int64 in the same order, or the other way."""
     flipped = p.cast(x, UINT64) + 2**63
     return p.cast(flipped, INT64) if x.dtype == UINT64 else flipped
+
+
+def _is_widened(x: Value) -> bool:
+    """Whether x is int64 with small elements, as in a count."""
+    return x.dtype == INT64 and x.primitive is p.CAST and x.inputs[0].dtype in _SMALL
+
+
+def _exact_total(kind: Cumulation, x: Value, axis: int) -> Value:
+    length = x.shape[axis]
+    if isinstance(length, int) and 0 < length <= _FEW:
+        parts = (p.narrow(x, axis, position, 1) for position in range(length))
+        return functools.reduce(p.add if kind == "sum" else p.mul, parts)
+    shape = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+    never_empty = p.concat([x, p.full(shape, neutral_element(kind, x.dtype), x.dtype)], axis)
+    return p.narrow(cumulate(kind, never_empty, axis, reverse=True), axis, 0, 1)
 
 
 @rule("reduce")
@@ -36,6 +68,9 @@ def _reduce(out: Value, x: Value, kind: Reduction, axes: Sequence[int]) -> Value
         bound = p.maximum if kind == "max" else p.minimum
         neutral = int(neutral_element(kind, x.dtype))
         return p.cast(bound(p.reduce(kind, p.cast(x, wide), axes), neutral), x.dtype)
+    if x.dtype not in FLOATS and (kind == "prod" or (kind == "sum" and not _is_widened(x))):
+        # onnxruntime sums and multiplies integers in float64, which neither wraps nor holds them.
+        return functools.reduce(functools.partial(_exact_total, kind), axes, x)
     if x.dtype != working_type(x.dtype):
         return p.cast(p.reduce(kind, p.cast(x, working_type(x.dtype)), axes), x.dtype)
     if kind == "sum" or opset() >= 18:
