@@ -20,8 +20,8 @@ from samediff.primitives import Value
 _SATURATION = 1000
 
 # From Klambauer et al. (2017).
-_SELU_ALPHA = 1.6732632423543772
-_SELU_SCALE = 1.0507009873554805
+SELU_ALPHA = 1.6732632423543772
+SELU_SCALE = 1.0507009873554805
 
 
 @op("relu", tensorflow="Relu", onnx="Relu")
@@ -91,7 +91,7 @@ def elu(x: Value, alpha: float = 1.0) -> Value:
 def selu(x: Value) -> Value:
     """1.0507... * elu(x, 1.6732...), which keeps a mean of 0 and a variance of 1."""
     x = to_float(x)
-    return p.cast(_exponential_linear(widen(x), _SELU_ALPHA) * _SELU_SCALE, x.dtype)
+    return p.cast(_exponential_linear(widen(x), SELU_ALPHA) * SELU_SCALE, x.dtype)
 
 
 @op("hard_sigmoid", tensorflow="HardSigmoid", onnx="HardSigmoid")

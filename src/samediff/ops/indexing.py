@@ -14,7 +14,15 @@ from samediff.core.dtypes import BOOL, INT64
 from samediff.core.errors import ArgumentError, OutOfRangeError, ShapeError, UnsupportedError
 from samediff.core.sizes import Size
 from samediff.ops.registry import op
-from samediff.ops.settings import Axes, Sizes, read_axes, read_axis, read_size, read_sizes
+from samediff.ops.settings import (
+    Axes,
+    Sizes,
+    read_axes,
+    read_axis,
+    read_size,
+    read_sizes,
+    read_sizes_of_rank,
+)
 from samediff.ops.variable import Variable
 from samediff.primitives import Value
 from samediff.runtime.arrays import as_array
@@ -56,7 +64,8 @@ def slice_block(x: Value, begin: Sizes, size: Sizes) -> Value:
 
     A size of -1 takes the rest of its axis.
     """
-    starts, counts = read_sizes(begin, "begin"), read_sizes(size, "size")
+    starts = read_sizes_of_rank(begin, x.ndim, "begin")
+    counts = read_sizes_of_rank(size, x.ndim, "size")
     if not len(starts) == len(counts) == x.ndim:
         raise ShapeError(f"begin and size must each have {x.ndim} elements, one for each axis")
     shape: list[Size] = []

@@ -33,6 +33,15 @@ def read_size(setting: Sizes, what: str) -> Size:
     return found[0]
 
 
+def read_sizes_of_rank(setting: Sizes, rank: int, what: str) -> list[Size]:
+    """A setting that needs `rank` sizes, to which one of unknown length is filled up."""
+    found = read_sizes(setting, what)
+    is_open = isinstance(setting, Value) and not isinstance(setting.size, int)
+    if is_open and guards.current().guessed:
+        found += [sizes.unknown() for _ in range(rank - len(found))]
+    return found
+
+
 def read_shape(setting: Sizes) -> list[Size]:
     shape = read_sizes(setting, "the shape")
     if not all(guards.at_most(0, size, assume=True) for size in shape):
@@ -41,11 +50,7 @@ def read_shape(setting: Sizes) -> list[Size]:
 
 
 def read_shape_of_rank(shape: Sizes, rank: int) -> list[Size]:
-    """A shape that needs `rank` sizes, to which one of unknown length is filled up."""
-    found = read_shape(shape)
-    if isinstance(shape, Value) and not isinstance(shape.size, int) and guards.current().guessed:
-        found += [sizes.unknown() for _ in range(rank - len(found))]
-    return found
+    return read_shape(read_sizes_of_rank(shape, rank, "the shape"))
 
 
 def read_axes(setting: Axes, rank: int) -> list[int]:

@@ -23,8 +23,10 @@ from samediff.ops.settings import (
     read_axes,
     read_axis,
     read_shape,
+    read_shape_of_rank,
     read_size,
     read_sizes,
+    read_sizes_of_rank,
 )
 from samediff.primitives import Value
 
@@ -91,10 +93,11 @@ def broadcast_dynamic_shape(x: Value, y: Value) -> Value:
 
 
 @op("reshape", tensorflow="Reshape", onnx="Reshape")
-def reshape(x: Value, shape: Sizes, *, copy_zeros: bool = False) -> Value:
+def reshape(x: Value, shape: Sizes, *, copy_zeros: bool = False, skip_zeros: bool = False) -> Value:
     """The same elements, in row-major order, in another shape. One size may be -1.
 
-    With `copy_zeros`, a 0 stands for x's own size at that axis, as in ONNX.
+    With `copy_zeros`, a 0 stands for x's own size at that axis, as in ONNX. With
+    `skip_zeros`, a -1 beside a 0 is worked out from the sizes that are not 0, as in TensorFlow.
     """
     wanted = read_sizes(shape, "the shape")
     if guards.current().is_export and any(sizes.bounds(n)[0] == -math.inf for n in wanted):
@@ -105,7 +108,13 @@ def reshape(x: Value, shape: Sizes, *, copy_zeros: bool = False) -> Value:
                 wanted[axis] = own
     open_axes = [i for i, size in enumerate(wanted) if guards.equal(size, -1, assume=False)]
     known = sizes.product(read_shape([n for i, n in enumerate(wanted) if i not in open_axes]))
-    if open_axes:
+    if skip_zeros and len(open_axes) == 1 and guards.equal(known, 0, assume=False):
+        own, others = (
+            sizes.product(n for n in each if not guards.equal(n, 0, assume=False))
+            for each in (x.shape, [n for i, n in enumerate(wanted) if i not in open_axes])
+        )
+        wanted[open_axes[0]] = own // others
+    elif open_axes:
         divides = not guards.equal(known, 0, assume=False) and guards.equal(
             x.size % known, 0, assume=True
         )
@@ -144,7 +153,9 @@ def flatten(inputs: Sequence[Value], order: str = "C") -> Value:
 @op("transpose", "permute", tensorflow="Transpose", onnx="Transpose")
 def transpose(x: Value, axes: Axes = None) -> Value:
     """Axis i of the result is axis `axes[i]` of x. By default the axes are reversed."""
-    return p.transpose(x, range(x.ndim)[::-1] if axes is None else read_axes(axes, x.ndim))
+    if axes is None:
+        return p.transpose(x, range(x.ndim)[::-1])
+    return p.transpose(x, read_axes(read_sizes_of_rank(axes, x.ndim, "the axis"), x.ndim))
 
 
 @op("expand_dims", tensorflow="ExpandDims", onnx="Unsqueeze")
@@ -170,7 +181,7 @@ def squeeze(x: Value, axis: Axes = None) -> Value:
 @op("broadcast_to", tensorflow="BroadcastTo", onnx="Expand")
 def broadcast_to(x: Value, shape: Sizes, *, both_ways: bool = False) -> Value:
     """x stretched to a shape. With `both_ways`, x may stretch the shape too, as in ONNX."""
-    wanted = tuple(read_shape(shape))
+    wanted = tuple(read_shape_of_rank(shape, x.ndim))
     return p.broadcast_to(x, guards.broadcast_shapes(x.shape, wanted) if both_ways else wanted)
 
 

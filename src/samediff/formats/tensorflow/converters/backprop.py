@@ -29,6 +29,7 @@ from samediff.ops import (
     ordering,
     shapes,
 )
+from samediff.ops.activations import SELU_ALPHA, SELU_SCALE
 from samediff.ops.einsum import einsum
 from samediff.ops.variable import Variable
 
@@ -41,13 +42,12 @@ _SLOPES: dict[str, Callable[[Any], Any]] = {
     "SqrtGrad": lambda y: 0.5 / y,
     "TanhGrad": lambda y: 1 - y * y,
 }
-_SELU_SCALE, _SELU_FLOOR = 1.0507009873554805, -1.7580993408473768
 # These take the gradient first. ELU and SELU are given their result, and the others their input.
 _ACTIVATION_GRADIENTS: dict[str, Callable[[Any, Any], Any]] = {
     "EluGrad": lambda grad, y: logic.where(y < 0, grad * (y + 1), grad),
     "Relu6Grad": lambda grad, x: logic.where((x > 0) & (x < 6), grad, 0),
     "ReluGrad": lambda grad, x: logic.where(x > 0, grad, 0),
-    "SeluGrad": lambda grad, y: grad * logic.where(y < 0, y - _SELU_FLOOR, _SELU_SCALE),
+    "SeluGrad": lambda grad, y: grad * logic.where(y < 0, y + SELU_SCALE * SELU_ALPHA, SELU_SCALE),
     "SoftplusGrad": lambda grad, x: grad * activations.sigmoid(x),
     "SoftsignGrad": lambda grad, x: grad * activations.softsign_derivative(x),
 }
@@ -90,19 +90,17 @@ def _of_leaky_relu(node: TensorFlowNode) -> Any:
 @converts("BiasAddGrad")
 def _of_bias(node: TensorFlowNode) -> Any:
     grad, axis = node.input(0), channel_axis(node)
-    return einsum("bc...->c" if axis == 1 else "...c->c", grad)
+    channels_last = einsum("bc...->...bc", grad) if axis == 1 else grad
+    return channels_last.reshape(-1, length_of(grad, axis)).sum(0)
 
 
 @converts("BroadcastGradientArgs")
 def _stretched_axes(node: TensorFlowNode) -> Any:
     """For each shape, the axes along which broadcasting may have stretched it."""
-    first, second = elements(node.input(0)), elements(node.input(1))
-    rank, dtype = max(len(first), len(second)), node.input(0).dtype
-    padded = [
-        shapes.concat([np.ones(rank - len(sizes), dtype), shape])
-        for sizes, shape in zip((first, second), node.inputs, strict=True)
-    ]
-    differ = (padded[0] != padded[1]).any() | (len(first) != len(second))
+    first, second, dtype = node.input(0), node.input(1), node.input(0).dtype
+    ones = creation.ones_like(shapes.broadcast_dynamic_shape(first, second))
+    padded = [shapes.broadcast_dynamic_shape(shape, ones) for shape in (first, second)]
+    differ = (padded[0] != padded[1]).any() | (shapes.size_of(first) != shapes.size_of(second))
     return tuple(in_dtype(ordering.nonzero((x == 1) & differ)[0], dtype) for x in padded)
 
 

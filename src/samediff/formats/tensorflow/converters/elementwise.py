@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from samediff.core.dtypes import (
@@ -23,18 +25,17 @@ from samediff.ops import (
     logic,
     shapes,
 )
+from samediff.ops.checks import checked
 from samediff.ops.registry import get_op
 
 converts_directly("""
     Abs Acos Acosh Add AddV2 Asin Asinh Atan Atan2 Atanh Betainc BitwiseAnd BitwiseOr BitwiseXor
-    Ceil ClipByValue Cos Cosh Digamma DivNoNan Elu Erf Erfc Exp Expm1 Floor FloorDiv FloorMod
-    Greater GreaterEqual Igamma Igammac Invert IsFinite IsInf IsNan Less LessEqual Lgamma Log
-    Log1p LogSoftmax LogicalAnd LogicalNot LogicalOr Mod Mul Neg Polygamma Pow Relu Relu6 Rint
-    Round Rsqrt SelectV2 Selu Sigmoid Sign Sin Sinh Softmax Softplus Softsign Sqrt Square
-    SquaredDifference StopGradient Sub Tan Tanh TruncateDiv TruncateMod Xdivy Xlog1py Xlogy Zeta
+    Ceil ClipByValue Cos Cosh Digamma DivNoNan Elu Erf Erfc Exp Expm1 Floor FloorMod
+    Greater GreaterEqual Invert IsFinite IsInf IsNan Less LessEqual Lgamma Log
+    Log1p LogSoftmax LogicalAnd LogicalNot LogicalOr Mod Mul Neg Polygamma Relu Relu6 Rint
+    Round Rsqrt SelectV2 Sigmoid Sign Sin Sinh Softmax Softplus Softsign Sqrt Square
+    SquaredDifference StopGradient Sub Tan Tanh TruncateMod Xdivy Xlog1py Xlogy Zeta
 """)
-
-_FRACTION_BITS = {"bfloat16": 7, "float16": 10, "float32": 23, "float64": 52}
 
 
 @converts("AddN", "AccumulateNV2")
@@ -48,6 +49,33 @@ def _divide(node: TensorFlowNode) -> Any:
     if node.input(0).dtype in FLOATS:
         return direct(node)
     return arithmetic.truncate_div(node.input(0) if "Div" in node.op_type else 1, node.input(-1))
+
+
+@converts("FloorDiv", "TruncateDiv")
+def _whole_quotient(node: TensorFlowNode) -> Any:
+    if node.input(0).dtype not in FLOATS:
+        return direct(node)
+    # The quotient is rounded first, so 1 // 0.1 is 10, where NumPy's is 9.
+    quotient = node.input(0) / node.input(1)
+    if node.op_type == "FloorDiv":
+        return arithmetic.floor(quotient)
+    return logic.where(quotient < 0, arithmetic.ceil(quotient), arithmetic.floor(quotient))
+
+
+@converts("Pow")
+def _power(node: TensorFlowNode) -> Any:
+    x, y = node.input(0), node.input(1)
+    if x.dtype in FLOATS and node.known(1) is None:
+        # A negative base gives the exponent a gradient of 0, rather than NaN.
+        y = logic.where(x < 0, derivatives.stop_gradient(y), y)
+    return x**y
+
+
+@converts("Igamma", "Igammac")
+def _incomplete_gamma(node: TensorFlowNode) -> Any:
+    a, x = node.input(0), node.input(1)
+    result = logic.where(a <= 0, math.nan, direct(node))
+    return logic.where(x == 0, 0, result) if node.op_type == "Igamma" else result
 
 
 @converts("MulNoNan")
@@ -102,7 +130,7 @@ def _shift(node: TensorFlowNode) -> Any:
 def _cast(node: TensorFlowNode) -> Any:
     x, dtype = node.input(0), node.take("DstT")
     if node.take("Truncate", False) and {x.dtype, dtype} <= FLOATS:
-        dropped = _FRACTION_BITS[x.dtype.name] - _FRACTION_BITS[dtype.name]
+        dropped = ml_dtypes.finfo(x.dtype).nmant - ml_dtypes.finfo(dtype).nmant
         if dropped > 0:
             pattern = bits.bitcast(x, f"int{8 * x.dtype.itemsize}") & -(2**dropped)
             excess = logic.where(logic.is_finite(x), x - bits.bitcast(pattern, x.dtype), 0)
@@ -115,9 +143,29 @@ def _bitcast(node: TensorFlowNode) -> Any:
     return bits.bitcast(node.input(0), node.take("type"))
 
 
+@converts("Selu")
+def _selu(node: TensorFlowNode) -> Any:
+    # The slope at 0 is that on the positive side.
+    x = node.input(0)
+    return logic.where(x == 0, x * activations.SELU_SCALE, direct(node))
+
+
 @converts("LeakyRelu")
 def _leaky_relu(node: TensorFlowNode) -> Any:
     return activations.leaky_relu(node.input(0), node.take("alpha", 0.2))
+
+
+@converts("CheckNumerics", "CheckNumericsV2")
+def _check_numerics(node: TensorFlowNode) -> Any:
+    x = node.input(0)
+    return checked(x, logic.is_finite(x), f"{node.take('message')}: a value is NaN or infinite")
+
+
+@converts("PreventGradient")
+def _prevent_gradient(node: TensorFlowNode) -> Any:
+    # It marks derivatives that TensorFlow would get wrong, which ours do not.
+    node.ignore("message")
+    return node.input(0)
 
 
 @converts("Bucketize")

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from samediff.core.dtypes import (
     FLOAT32,
     INT32,
@@ -13,15 +15,24 @@ from samediff.formats.tensorflow.converters.operands import (
     elements,
     in_dtype,
 )
-from samediff.formats.tensorflow.converters.table import converts, converts_directly, direct
+from samediff.formats.tensorflow.converters.table import converts, converts_directly
 from samediff.formats.tensorflow.node import TensorFlowNode
 from samediff.ops import (
     shapes,
 )
-from samediff.ops.images import boxes, crops
+from samediff.ops.images import boxes, colours, crops
 from samediff.ops.padding import pad
+from samediff.ops.variable import Variable
 
-converts_directly("AdjustContrastv2 AdjustHue AdjustSaturation HSVToRGB RGBToHSV")
+converts_directly("AdjustContrastv2 AdjustHue AdjustSaturation RGBToHSV")
+
+
+@converts("HSVToRGB")
+def _hsv_to_rgb(node: TensorFlowNode) -> Any:
+    # A hue outside 0 to 1 does not wrap around: it is red.
+    x = node.input(0)
+    low, high = np.array([[0, -np.inf, -np.inf], [1, np.inf, np.inf]], x.dtype)
+    return colours.hsv_to_rgb(x.clip(low, high))
 
 
 @converts("CropAndResize")
@@ -41,18 +52,23 @@ def _draw_boxes(node: TensorFlowNode) -> Any:
     return boxes.draw_bounding_boxes(node.input(0), node.input(1), *colors)
 
 
+def _boxes_and_settings(node: TensorFlowNode) -> list[Variable]:
+    """The inputs, with the settings known to be scalars."""
+    return node.inputs[:2] + [x if x.ndim == 0 else x.reshape(()) for x in node.inputs[2:]]
+
+
 @converts("NonMaxSuppression", "NonMaxSuppressionV2", "NonMaxSuppressionV3")
 def _suppress(node: TensorFlowNode) -> Any:
-    settings = node.inputs[3:] or [node.take("iou_threshold", 0.5)]
-    return boxes.non_max_suppression(*node.inputs[:3], *settings).astype(INT32)
+    threshold = [] if "V" in node.op_type else [node.take("iou_threshold", 0.5)]
+    return boxes.non_max_suppression(*_boxes_and_settings(node), *threshold).astype(INT32)
 
 
 @converts("NonMaxSuppressionV4", "NonMaxSuppressionV5")
 def _suppress_and_count(node: TensorFlowNode) -> Any:
     if node.op_type.endswith("V5") and node.known(5) != 0:
-        kept, *scores = direct(node)
+        kept, *scores = boxes.soft_non_max_suppression(*_boxes_and_settings(node))
     else:
-        kept = boxes.non_max_suppression(*node.inputs[:5])
+        kept = boxes.non_max_suppression(*_boxes_and_settings(node)[:5])
         scores = [node.input(1)[kept]] if node.op_type.endswith("V5") else []
     results, count = [kept.astype(INT32), *scores], shapes.size_of(kept)
     if node.take("pad_to_max_output_size", False):

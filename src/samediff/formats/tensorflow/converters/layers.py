@@ -15,7 +15,9 @@ from samediff.formats.tensorflow.converters.table import converts, converts_dire
 from samediff.formats.tensorflow.node import TensorFlowNode
 from samediff.ops import (
     activations,
+    derivatives,
     layers,
+    logic,
     lookups,
     losses,
     shapes,
@@ -40,17 +42,18 @@ def _batch_norm(node: TensorFlowNode) -> Any:
     x, scale, offset, mean, variance = map(node.input, range(5))
     axis, epsilon = channel_axis(node), node.take("epsilon", 1e-4)
     momentum = node.take("exponential_avg_factor", 1.0)
-    if node.take("is_training", True):
-        running = (None, None) if momentum == 1 else (mean, variance)
-        result, *reported = layers.fused_batch_norm(
-            x, scale, offset, *running, axis, momentum=momentum, epsilon=epsilon
-        )
-    else:
+    if not node.take("is_training", True):
         result = layers.batch_norm(x, mean, variance, scale, offset, axis, epsilon=epsilon)
-        reported = [mean, variance]
-    # The reserved outputs are for the gradient op alone, and their contents depend on the device.
+        statistics = [mean, variance] * 2
+    else:
+        result, *batch = layers.fused_batch_norm(x, scale, offset, axis=axis, epsilon=epsilon)
+        pairs = zip((mean, variance), batch, strict=True)
+        moved = batch if momentum == 1 else [old + (new - old) * momentum for old, new in pairs]
+        # What is reserved for the gradient has the variance without Bessel's correction.
+        share = in_dtype(1 - shapes.size_of(scale) / shapes.size_of(x), scale.dtype)
+        statistics = [*moved, batch[0], batch[1] * share]
     spare = [np.zeros((), scale.dtype)] if node.op_type.endswith("V3") else []
-    return in_dtype(result, x.dtype), *reported, mean, variance, *spare
+    return in_dtype(result, x.dtype), *statistics, *spare
 
 
 @converts("BatchNormWithGlobalNormalization")
@@ -85,7 +88,13 @@ def _sparse_cross_entropy(node: TensorFlowNode) -> Any:
 def _fake_quant(node: TensorFlowNode) -> Any:
     bounds = node.inputs[1:] or [node.take("min", -6.0), node.take("max", 6.0)]
     num_bits, narrow = node.take("num_bits", 8), node.take("narrow_range", False)
-    return fake_quant(node.input(0), *bounds, num_bits=num_bits, narrow_range=narrow)
+    x = node.input(0)
+    result = fake_quant(x, *bounds, num_bits=num_bits, narrow_range=narrow)
+    if node.op_type != "FakeQuantWithMinMaxVars" or np.any(node.known(2)):
+        return result
+    # Bounds that are both still 0 give 0, but let the whole gradient through.
+    zeros = logic.where(logic.is_finite(x), x - derivatives.stop_gradient(x), 0)
+    return logic.where((node.input(1) == 0) & (node.input(2) == 0), zeros, result)
 
 
 @converts("LSTMBlockCell", "BlockLSTM", "BlockLSTMV2")

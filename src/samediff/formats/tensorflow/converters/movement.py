@@ -29,7 +29,7 @@ from samediff.ops import (
 from samediff.ops.padding import pad
 
 converts_directly("""
-    BroadcastArgs BroadcastTo DeepCopy ExpandDims InvertPermutation Reshape ReverseV2 Roll Tile
+    BroadcastArgs BroadcastTo DeepCopy ExpandDims InvertPermutation ReverseV2 Roll Tile
     Transpose
 """)
 
@@ -42,6 +42,14 @@ def _measure(node: TensorFlowNode) -> Any:
 @converts("ShapeN")
 def _shapes(node: TensorFlowNode) -> Any:
     return tuple(in_dtype(shapes.shape_of(x), node.take("out_type", INT32)) for x in node.inputs)
+
+
+@converts("Reshape")
+def _reshape(node: TensorFlowNode) -> Any:
+    shape = node.known(1)
+    if shape is not None and shape.all():
+        return direct(node)
+    return shapes.reshape(*node.inputs, skip_zeros=True)
 
 
 @converts("EnsureShape")

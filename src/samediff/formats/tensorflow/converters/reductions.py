@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from samediff.core.dtypes import (
@@ -10,7 +9,6 @@ from samediff.core.dtypes import (
     INT32,
     INT64,
 )
-from samediff.core.errors import UnsupportedError
 from samediff.formats.tensorflow.converters.operands import (
     elements,
     in_dtype,
@@ -84,16 +82,13 @@ def _bincount(node: TensorFlowNode) -> Any:
     # Empty weights stand for ones, and only the call may tell whether they are.
     ones = creation.ones_like(values.flatten(), weights.dtype)
     weights = ones if binary else shapes.concat([weights, ones])[: length_of(ones, 0)]
-    # Values from `size` up go to a spare bin at the end.
-    bins, leading = smaller(values, size), []
-    if node.op_type == "DenseBincount" and values.ndim != 1:
-        if values.ndim is None:
-            raise UnsupportedError(f"the rank of {values.name!r} must be known")
-        leading = [length_of(values, 0)]
-        bins = logic.where(bins < 0, bins, bins + steps(node, leading[0])[:, None] * (size + 1))
-    count = math.prod(leading, start=size + 1)
-    totals = segments.unsorted_segment_sum(weights, bins.flatten(), count)
-    totals = totals.reshape([*leading, size + 1])[..., :size]
+    # Each row has bins of its own. Values from `size` up go to a spare one at its end.
+    values = values if node.op_type == "DenseBincount" else values.flatten()
+    leading = shapes.shape_of(values)[:-1]
+    rows = steps(node, leading.prod()).reshape(leading)[..., None]
+    bins = logic.where(values < 0, values, smaller(values, size) + rows * (size + 1))
+    totals = segments.unsorted_segment_sum(weights, bins.flatten(), leading.prod() * (size + 1))
+    totals = totals.reshape([leading, size + 1])[..., :size]
     return totals.clip(max=1) if binary else totals
 
 

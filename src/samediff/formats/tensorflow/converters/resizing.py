@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from samediff.core.dtypes import (
 from samediff.core.errors import FormatError
 from samediff.formats.tensorflow.converters.operands import (
     Extent,
+    choice,
     elements,
     in_dtype,
     length_of,
@@ -25,10 +27,14 @@ from samediff.formats.tensorflow.converters.table import converts
 from samediff.formats.tensorflow.node import TensorFlowNode
 from samediff.ops import (
     arithmetic,
+    derivatives,
     indexing,
     logic,
     shapes,
+    special,
+    trigonometry,
 )
+from samediff.ops.einsum import einsum
 from samediff.ops.images.resize import image_resize
 from samediff.ops.variable import Variable
 
@@ -99,3 +105,46 @@ def resize(node: TensorFlowNode, x: Variable, size: Sequence[Extent]) -> Any:
 @converts("ResizeArea", "ResizeBicubic", "ResizeBilinear", "ResizeNearestNeighbor")
 def _resize(node: TensorFlowNode) -> Any:
     return resize(node, node.input(0), elements(node.input(1), 2))
+
+
+def _lanczos(lobes: int) -> Callable[[Any], Any]:
+    def sinc(x: Any) -> Any:
+        return trigonometry.sin(x * math.pi) / (x * math.pi)
+
+    return lambda x: logic.where(x <= 1e-3, 1, sinc(x.clip(1e-3)) * sinc(x.clip(1e-3) / lobes))
+
+
+def _mitchell_kernel(x: Any) -> Any:
+    """Mitchell and Netravali (1988), with b = c = 1/3."""
+    return logic.where(x < 1, (21 * x - 36) * x * x + 16, (x - 2) ** 2 * (8 - 7 * x))
+
+
+# Each kernel's radius, and its weight at a distance within that.
+_KERNELS: dict[str, tuple[float, Callable[[Any], Any]]] = {
+    "lanczos3": (3, _lanczos(3)),
+    "lanczos1": (1, _lanczos(1)),
+    "lanczos5": (5, _lanczos(5)),
+    "box": (1, lambda x: (arithmetic.sign(0.5 - x) + 1) * 0.5),
+    "gaussian": (1.5, lambda x: special.exp(x * x * -2)),
+    "keyscubic": (2, lambda x: _keys_kernel(x, -0.5)),
+    "mitchellcubic": (2, _mitchell_kernel),
+    "triangle": (1, lambda x: 1 - x),
+}
+
+
+@converts("ScaleAndTranslate")
+def _scale_and_translate(node: TensorFlowNode) -> Any:
+    x, antialias = in_dtype(node.input(0), FLOAT32), node.take("antialias", True)
+    radius, kernel = _KERNELS[choice(node, "kernel_type", *_KERNELS)]
+    strides = 1 / derivatives.stop_gradient(node.input(2))
+    origins = -strides * derivatives.stop_gradient(node.input(3))
+    for i, new in enumerate(elements(node.input(1), 2)):
+        old, stride = length_of(x, i + 1), strides[i]
+        centres = (steps(node, new, FLOAT32)[:, None] + 0.5) * stride + origins[i]
+        distances = abs(steps(node, old, FLOAT32) + 0.5 - centres)
+        distances = distances * (1 / stride.clip(1)) if antialias else distances
+        counts = (distances < radius) & (centres >= 0) & (centres <= old)
+        weights = logic.where(counts, kernel(distances), 0)
+        weights = arithmetic.divide_no_nan(weights, weights.sum(1, keepdims=True))
+        x = einsum(("oh,nhwc->nowc", "ow,nhwc->nhoc")[i], weights, x)
+    return x

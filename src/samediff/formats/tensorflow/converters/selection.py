@@ -110,6 +110,13 @@ def _where(node: TensorFlowNode) -> Any:
     return ordering.nonzero(node.input(0)).T
 
 
+@converts("UnravelIndex")
+def _unravel(node: TensorFlowNode) -> Any:
+    indices, shape = node.input(0), node.input(1)
+    strides = shape.cumprod(0, exclusive=True, reverse=True, dtype=shape.dtype)
+    return (indices[..., None] // strides % shape).T
+
+
 @converts("TopK", "TopKV2")
 def _top_k(node: TensorFlowNode) -> Any:
     node.ignore("sorted")

@@ -29,21 +29,24 @@ _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_ax
 
 def _is_data(bound: Extent) -> bool:
     """Whether neither constants nor shapes decide it."""
-    return isinstance(bound, Variable) and bound.tensor.type.contents is None
+    return (
+        isinstance(bound, Variable)
+        and bound.tensor.type.contents is None
+        and known_value(bound) is None
+    )
 
 
-def _have_fixed_length(vectors: Sequence[Variable]) -> bool:
-    return all(x.ndim == 1 and isinstance((x.shape or ())[0], int) for x in vectors)
+def _common_length(vectors: Sequence[Variable]) -> int | None:
+    lengths = (x.shape[0] for x in vectors if x.shape)
+    return next((length for length in lengths if isinstance(length, int)), None)
 
 
 def strided_slice(node: TensorFlowNode, x: Variable) -> Any:
     """x, sliced by the node's masks and its inputs 1 to 3."""
     bounds, masks = list(map(node.input, (1, 2, 3))), {name: node.take(name, 0) for name in _MASKS}
-    if not any(
-        _is_data(each) and known_value(each) is None for each in bounds[:2]
-    ) or not _have_fixed_length(bounds):
+    count = _common_length(bounds)
+    if count is None or not any(map(_is_data, bounds)):
         return indexing.strided_slice(x, *bounds, **masks)
-    count = length_of(bounds[0], 0)
     key: list[Any] = []
     for i, (start, stop, step) in enumerate(
         zip(*(elements(v, count) for v in bounds), strict=True)
@@ -75,10 +78,10 @@ def _update_slice(node: TensorFlowNode) -> Any:
 @converts("Slice")
 def _slice(node: TensorFlowNode) -> Any:
     x, begin, size = map(node.input, range(3))
-    if node.known(1) is not None or not _is_data(begin) or not _have_fixed_length([begin, size]):
+    rank = _common_length([begin, size])
+    if rank is None or not _is_data(begin):
         return direct(node)
-    starts = elements(begin)
-    counts = elements(size, len(starts))
+    starts, counts = elements(begin, rank), elements(size, rank)
     for axis, (start, count) in enumerate(zip(starts, counts, strict=True)):
         if _is_data(start) and isinstance(count, int) and count >= 0:
             # A gather would count a negative start from the end, rather than refuse it.
