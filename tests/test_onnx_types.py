@@ -7,6 +7,7 @@ import onnx
 import onnxruntime
 import pytest
 import scipy.special
+from exporting import exported
 from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
@@ -89,7 +90,7 @@ def test_casts_to_powers_of_two_follow_the_standards_table_at_the_ends():
 
 
 @pytest.mark.parametrize("dtype", ["int4", "uint2", "float8_e5m2", "float6_e2m3fn"])
-def test_quantisation_is_one_kernel_each_way(dtype, compare):
+def test_quantisation_fuses(dtype, compare):
     x = np.random.default_rng(0).normal(0, 9, (3, 70)).astype("f4") ** 3
     scale, zero = np.float32([0.5, 3, 90]), np.zeros(3, dtype)
     options = {"opset": 28, "axis": 0}
@@ -249,3 +250,28 @@ def test_the_one_error_covers_bodies_that_depend_on_input_types(monkeypatch, loa
     model.graph.node.append(helper.make_node("Unheard", ["y0"], ["z"]))
     with pytest.raises(samediff.UnsupportedError, match=r"GatherElements \(1, .*, Unheard \(1, "):
         load(model)
+
+
+def test_strings_and_narrow_types_are_exported(load, tmp_path):
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 4]>
+        g (string[n] s, float[n] x) => (string[n, k] parts, bool[n] hit, float[n] y, float[n] z) {
+            twice = StringConcat(s, s)
+            parts, counts = StringSplit<delimiter = "-">(twice)
+            hit = RegexFullMatch<pattern = "a.*">(s)
+            w = ai.onnx.ml.LabelEncoder<keys_strings = ["b", "a-"], values_floats = [2.0, 9.0]>(s)
+            small = Cast<to = 17>(x)
+            y = Cast<to = 1>(small)
+            tiny = Cast<to = 22>(w)
+            z = Cast<to = 1>(tiny)
+        }
+    """)
+    sd, feeds = (
+        load(model),
+        {"s": np.array(["a-", "b", "c"], object), "x": np.float32([1.1, 1e4, 0])},
+    )
+    results = exported(sd, [sd[name] for name in sd.outputs], tmp_path)(feeds)
+    parts = [["a", "a", ""], ["bb", "", ""], ["cc", "", ""]]
+    expected = [parts, [True, False, False], [1.125, 448, 0], [-7, 2, 0]]
+    assert [x.tolist() for x in results] == expected
+    assert [x.tolist() for x in sd.output(feeds).values()] == expected
