@@ -235,3 +235,18 @@ def test_the_demo_says_what_to_install(capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "sklearn", None)
     assert main(["demo"]) == 1
     assert "samediff[demo]" in capsys.readouterr().err
+
+
+def test_strings_and_narrow_types_are_written_without_pickling():
+    sd = samediff.SameDiff()
+    words = sd.placeholder("words", "string", (None,))
+    words[::-1].rename("back")
+    words.astype("int4").rename("small")
+    sd.save("s.samediff")
+    np.save("words.npy", ["1", "-02"])
+    assert main(["run", "s.samediff", "words.npy", "-o", "out.npz"]) == 0
+    assert {k: x.tolist() for k, x in np.load("out.npz").items()} == {
+        "back": ["-02", "1"],
+        "small": [1, -2],
+    }
+    assert main(["run", "s.samediff", "words.npy", "-o", "out.safetensors"]) == 1

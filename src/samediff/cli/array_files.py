@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from samediff.cli.reporting import widened
-from samediff.core.dtypes import BFLOAT16, Array
+from samediff.core.dtypes import BFLOAT16, NARROW, STRING, Array
 from samediff.core.errors import ArgumentError, FeedError
 from samediff.formats.atomic import write_atomically
 
@@ -73,8 +73,11 @@ def write_arrays(target: Path, arrays: Mapping[str, Array]) -> None:
     import safetensors.numpy
 
     suffix, content = target.suffix.lower(), io.BytesIO()
+    if suffix in (".csv", ".safetensors") and any(x.dtype == STRING for x in arrays.values()):
+        raise ArgumentError(f"{target} cannot hold strings; use .npy or .npz")
     if suffix == ".safetensors":
-        content.write(safetensors.numpy.save(dict(arrays)))
+        plain = {name: widened(x) if x.dtype in NARROW else x for name, x in arrays.items()}
+        content.write(safetensors.numpy.save(plain))
     elif suffix == ".npz":
         # np.savez takes names as keywords, and so cannot write one called "file".
         with zipfile.ZipFile(content, "w") as archive:
@@ -90,5 +93,7 @@ def write_arrays(target: Path, arrays: Mapping[str, Array]) -> None:
 
 
 def _for_numpy(array: Array) -> Array:
-    """NumPy's format has no name for bfloat16."""
-    return widened(array) if array.dtype == BFLOAT16 else array
+    """NumPy's format has no names for the types of ml_dtypes, and would pickle our strings."""
+    if array.dtype == STRING:
+        return np.array(array.tolist(), str).reshape(array.shape)
+    return widened(array) if array.dtype in NARROW | {BFLOAT16} else array

@@ -12,7 +12,7 @@ from samediff import SameDiff
 from samediff.cli.array_files import read_arrays
 from samediff.cli.csv_tables import Dialect, Table
 from samediff.cli.reporting import note
-from samediff.core.dtypes import Array
+from samediff.core.dtypes import CARRIED, Array
 from samediff.core.errors import FeedError, suggestion
 from samediff.core.graph import DeclaredShape, Tensor
 from samediff.runtime.function import placeholders_behind
@@ -131,6 +131,8 @@ def _from_archive(
 def _from_table(table: Table, columns: Sequence[int], placeholder: Tensor) -> Array:
     """A row is an example, whose cells fill the other axes in row-major order."""
     shape = placeholder.type.declared_shape
+    if placeholder.type.dtype in CARRIED:
+        raise FeedError(f"{placeholder.name!r} is {placeholder.type}; feed it from .npy, not CSV")
     matrix = table.read(columns, placeholder.type.dtype, _row_width(shape))
     if table.names and len(columns) > 1:
         # A model does not know the names of its features, so only the user can check their order.

@@ -13,6 +13,7 @@ from samediff import Variable
 from samediff.cli.array_files import check_target
 from samediff.cli.options import Force, Json, Model, Outputs
 from samediff.cli.reporting import print_json, print_table, printable
+from samediff.core.dtypes import name_of
 from samediff.core.graph import nodes_behind
 
 
@@ -53,7 +54,7 @@ def inspect(
 
 
 def _description(x: Variable) -> dict[str, Any]:
-    return {"name": x.name, "kind": x.tensor.kind, "dtype": x.dtype.name, "shape": x.shape}
+    return {"name": x.name, "kind": x.tensor.kind, "dtype": name_of(x.dtype), "shape": x.shape}
 
 
 def convert(

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from samediff.core.dtypes import HALVES, NARROW, Array
+from samediff.core.dtypes import HALVES, NARROW, Array, name_of
 
 
 def printable(text: str) -> str:
@@ -56,14 +56,14 @@ def print_arrays(arrays: Mapping[str, Array], *, with_values: bool, as_json: boo
         print_json({name: _description(array, with_values) for name, array in arrays.items()})
         return
     for name, array in arrays.items():
-        print(f"{printable(name)}: {array.dtype}{list(array.shape)}")
+        print(f"{printable(name)}: {name_of(array.dtype)}{list(array.shape)}")
         if with_values:
             print(np.array2string(widened(array), max_line_width=100, threshold=200))
 
 
 def _description(array: Array, with_values: bool) -> dict[str, Any]:
     values = {"values": widened(array)} if with_values else {}
-    return {"dtype": array.dtype.name, "shape": array.shape, **values}
+    return {"dtype": name_of(array.dtype), "shape": array.shape, **values}
 
 
 def widened(array: Array) -> Array:
