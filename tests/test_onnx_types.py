@@ -104,6 +104,13 @@ def test_quantisation_fuses(dtype, compare):
         assert "kernels: 1 " in steps or "kernels: 2 " in steps
 
 
+def test_8_bit_floats_are_classified():
+    x = np.float32([1, np.nan, -np.inf]).astype("float8_e5m2")
+    for op_type, expected in [("IsNaN", [False, True, False]), ("IsInf", [False, False, True])]:
+        node = helper.make_node(op_type, ["x"], ["y"])
+        assert onnx_backend.run_node(node, [x])[0].tolist() == expected
+
+
 FORMATS = {"q1_0": (128, 18), "q2_0": (64, 18), "q4_0": (32, 18), "q4_1": (32, 20)}
 FORMATS |= {"q5_0": (32, 22), "q5_1": (32, 24), "q8_0": (32, 34), "q8_1": (32, 36)}
 FORMATS |= {"q2_k": (256, 84), "q3_k": (256, 110), "q4_k": (256, 144), "q5_k": (256, 176)}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from samediff.core.dtypes import FLOATS
+from samediff.core.dtypes import FLOAT32, FLOATS, NARROW_FLOATS
 from samediff.core.errors import FormatError
 from samediff.formats.onnx.converters.table import converts, in_dtype
 from samediff.formats.onnx.node import OnnxNode
@@ -16,11 +16,12 @@ from samediff.ops import (
     logic,
 )
 from samediff.ops.registry import execute, get_op
+from samediff.ops.variable import Variable
 
 # An operator without attributes needs only its name here: the registry knows its op.
 _DIRECT = """
     Abs Acos Acosh Add And Asin Asinh Atan Atanh BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Ceil Cos
-    Cosh Det Equal Exp Floor Greater GreaterOrEqual Identity IsNaN Less LessOrEqual Log MatMul Mul
+    Cosh Det Equal Exp Floor Greater GreaterOrEqual Identity Less LessOrEqual Log MatMul Mul
     Neg NonZero Not Or Reciprocal Relu Round Sigmoid Sign Sin Sinh Size Softplus Softsign Sqrt Sub
     Tan Tanh Tile Where Xor
 """.split()  # noqa: SIM905
@@ -78,9 +79,18 @@ def _by_lower_case_name(node: OnnxNode) -> Any:
     return execute(node.op_type.lower(), *node.inputs)
 
 
+def _unpacked(x: Variable) -> Variable:
+    return x.astype(FLOAT32) if x.dtype in NARROW_FLOATS else x
+
+
+@converts("IsNaN")
+def _is_nan(node: OnnxNode) -> Any:
+    return logic.is_nan(_unpacked(node.input(0)))
+
+
 @converts("IsInf")
 def _is_inf(node: OnnxNode) -> Any:
-    x = node.input(0)
+    x = _unpacked(node.input(0))
     found = logic.is_infinite(x)
     if not node.take("detect_negative", 1):
         found = found & (x > 0)
