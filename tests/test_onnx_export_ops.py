@@ -1,5 +1,6 @@
 """Every row of the op suite, and its gradient, exported and run in onnxruntime."""
 
+import re
 import warnings
 from dataclasses import replace
 
@@ -54,6 +55,12 @@ def other_sizes(feeds):
             }
 
 
+def is_refused_image(error, feeds):
+    """onnxruntime convolves and pools an empty batch, but no image without pixels or channels."""
+    is_empty = any(0 in x.shape[1:] for x in feeds.values())
+    return is_empty and re.search(r"while running (Conv|ConvTranspose|\w+Pool) node", str(error))
+
+
 def assert_right_at_other_sizes(run, sd, feeds, outputs, tolerance):
     reference = sd.function(list(feeds), outputs, backend="reference")
     for each in (feeds, *other_sizes(feeds)):
@@ -66,6 +73,8 @@ def assert_right_at_other_sizes(run, sd, feeds, outputs, tolerance):
         try:
             assert_same(run(each), expected, tolerance)
         except Exception as error:
+            if is_refused_image(error, each):
+                continue
             error.add_note(f"at the shapes {[x.shape for x in each.values()]}")
             raise
 

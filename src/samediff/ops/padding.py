@@ -39,7 +39,7 @@ def pad(
     chosen = read_axes(axes, x.ndim)
     starts: list[Size] = [0] * x.ndim
     shape = list(x.shape)
-    for axis, (before, after) in zip(chosen, _read_pairs(padding, len(chosen)), strict=True):
+    for axis, (before, after) in zip(chosen, read_pairs(padding, len(chosen)), strict=True):
         shape[axis] = before + x.shape[axis] + after
         x = _cropped(x, axis, _excess(before), _excess(after))
         starts[axis] = before + _excess(before)
@@ -50,7 +50,7 @@ def pad(
     return x
 
 
-def _read_pairs(padding: Sizes | Sequence[Sizes], count: int) -> list[tuple[Size, Size]]:
+def read_pairs(padding: Sizes | Sequence[Sizes], count: int) -> list[tuple[Size, Size]]:
     if isinstance(padding, Value):
         flat = p.read_sizes(p.reshape(p.broadcast_to(padding, (count, 2)), (2 * count,)))
         return list(zip(flat[::2], flat[1::2], strict=True))

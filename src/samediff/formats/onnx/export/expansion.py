@@ -99,8 +99,8 @@ class Expansion:
         for value in as_tuple(results):
             self._note_axes(value)
         writer = WRITERS.get(node.definition)
-        is_computed = all(x.serial > start and x.contents is None for x in as_tuple(results))
-        if writer is None or guessed or not is_computed:
+        computed = {x for x in as_tuple(results) if x.serial > start and x.contents is None}
+        if writer is None or guessed or not computed:
             return results
         with blame.active():
             try:
@@ -111,17 +111,26 @@ class Expansion:
                 guessed, self.decisions.guessed = self.decisions.guessed, around
             if guessed:
                 return results
-            whole = tuple(map(_in_place_of, as_tuple(written), as_tuple(results)))
+            pairs = list(zip(as_tuple(written), as_tuple(results), strict=True))
+            whole = tuple(_in_place_of(new, old) if old in computed else old for new, old in pairs)
+            for pair in pairs:
+                self._count_by_operator(*pair)
         return whole if isinstance(results, tuple) else whole[0]
+
+    def _count_by_operator(self, written: Value, expanded: Value) -> None:
+        """A size that depends on data is read from the operator's result, not computed again."""
+        for own, size in zip(written.shape, expanded.shape, strict=True):
+            symbol = sizes.as_atom(size)
+            if own != size and isinstance(symbol, Symbol) and symbol in self.counts:
+                self._note_axes(written)
+                self.counts[symbol] = p.from_sizes([own])
 
 
 def _written(
     writer: Callable[..., Any], node: Node, inputs: Sequence[Value], results: Results
 ) -> Results:
     def write(**arguments: Any) -> Any:
-        bound = _signature(node.definition).bind(**arguments)
-        bound.apply_defaults()
-        written = writer(results, **bound.arguments)
+        written = writer(results, **_defaults(node.definition) | arguments)
         if written is None:
             raise _DeclinedError
         return written
@@ -130,8 +139,9 @@ def _written(
 
 
 @functools.cache
-def _signature(definition: Definition) -> inspect.Signature:
-    return inspect.signature(definition.function)
+def _defaults(definition: Definition) -> dict[str, Any]:
+    parameters = inspect.signature(definition.function).parameters
+    return {name: x.default for name, x in parameters.items() if x.default is not x.empty}
 
 
 def through_expansion(grad: Value, out: Value, expanded: Value) -> Gradients:

@@ -1,13 +1,135 @@
-"""Activations."""
+"""Activations, clipping, and elementwise ops that their primitives would only spell out."""
 
 from __future__ import annotations
 
-from samediff.formats.onnx.export.calls import like
+import math
+from collections.abc import Collection
+from typing import Any
+
+from samediff import primitives as p
+from samediff.core.dtypes import FLOAT32, FLOAT64, FLOATS, DType, extremes
+from samediff.formats.onnx.export.calls import has_operator, like
+from samediff.formats.onnx.export.operators.operands import UP_TO_SINGLE, are_numbers, typed
 from samediff.formats.onnx.export.operators.registry import writes
-from samediff.ops import activations
+from samediff.formats.onnx.export.rules.table import only_value
+from samediff.ops import activations, arithmetic
+from samediff.ops.promotion import promote
+from samediff.ops.registry import get_op
+from samediff.ops.settings import Axes, read_axes
 from samediff.primitives import Value
 
+# From here on a gate is exactly 0, and softsign exactly 1, in float32.
+_CLOSED_GATE, _FLAT_SOFTSIGN = -1000, 2.0**30
 
-@writes(activations.sigmoid)
-def _sigmoid(result: Value, x: Value) -> Value | None:
-    return like(result, "Sigmoid", x) if x.dtype == result.dtype else None
+
+def _write_by_name(names: str, dtypes: Collection[DType]) -> None:
+    """For operators whose inputs have one of these dtypes, and whose attributes are numbers."""
+
+    def write(name: str) -> None:
+        @writes(get_op(onnx=name))
+        def writer(result: Value, **arguments: Any) -> Value | None:
+            operands = promote(*(arguments.pop(key) for key in ("x", "y") if key in arguments))
+            if operands[0].dtype not in dtypes or not are_numbers(*arguments.values()):
+                return None
+            return like(result, name, *operands, **{k: float(v) for k, v in arguments.items()})
+
+    for name in names.split():
+        write(name)
+
+
+_write_by_name("Greater GreaterOrEqual IsNaN Reciprocal", FLOATS)
+_write_by_name("Sigmoid Softplus Selu Elu LeakyRelu HardSigmoid", UP_TO_SINGLE)
+
+
+def _clipped(x: Value, low: float, high: float) -> Value:
+    """Both bounds are given, since a missing one would make infinity finite."""
+    return like(x, "Clip", x, p.constant(low, x.dtype), p.constant(high, x.dtype))
+
+
+@writes(activations.relu)
+def _relu(result: Value, x: Value, cutoff: float) -> Value | None:
+    return (
+        like(result, "Relu", x)
+        if x.dtype in FLOATS and are_numbers(cutoff) and not cutoff
+        else None
+    )
+
+
+@writes(activations.relu6)
+def _relu6(result: Value, x: Value, cutoff: float) -> Value | None:
+    fits = x.dtype in FLOATS and are_numbers(cutoff) and not math.isnan(cutoff)
+    return _clipped(x, cutoff, 6) if fits else None
+
+
+@writes(activations.hard_tanh)
+def _hard_tanh(result: Value, x: Value) -> Value:
+    return _clipped(p.cast(x, result.dtype), -1, 1)
+
+
+@writes(arithmetic.clip_by_value)
+def _clip(result: Value, x: Value, min: Value | None, max: Value | None) -> Value | None:
+    bounds = [bound for bound in (min, max) if bound is not None]
+    if result.dtype not in FLOATS or x.dtype != result.dtype:
+        return None
+    low, high = (
+        default if bound is None else only_value(p.cast(bound, x.dtype))
+        for bound, default in zip((min, max), extremes(x.dtype), strict=True)
+    )
+    if result.shape == x.shape and are_numbers(low, high) and low <= high:
+        return _clipped(x, low, high)
+    # Clip takes only scalars, and ignores a bound that is NaN.
+    limits = [p.maximum] * (min is not None) + [p.minimum] * (max is not None)
+    for limit, bound in zip(limits, typed(result, *bounds), strict=True):
+        x = limit(x, bound)
+    return x
+
+
+@writes(activations.prelu)
+def _prelu(result: Value, x: Value, alpha: Value, shared_axes: Axes) -> Value | None:
+    if result.dtype not in UP_TO_SINGLE or shared_axes is not None:
+        return None
+    return like(result, "PRelu", *typed(result, x, alpha))
+
+
+@writes(activations.softsign)
+def _softsign(result: Value, x: Value) -> Value | None:
+    # The operator gives NaN at infinity.
+    if x.dtype != FLOAT32:
+        return None
+    return like(result, "Softsign", _clipped(x, -_FLAT_SOFTSIGN, _FLAT_SOFTSIGN))
+
+
+def _before_gate(x: Value) -> Value:
+    """Without minus infinity, which times a gate of 0 would be NaN."""
+    return _clipped(x, _CLOSED_GATE, math.inf)
+
+
+@writes(activations.swish)
+def _swish(result: Value, x: Value) -> Value | None:
+    if x.dtype not in UP_TO_SINGLE:
+        return None
+    x = _before_gate(x)
+    return x * like(x, "Sigmoid", x)
+
+
+@writes(activations.gelu, activations.precise_gelu)
+def _gelu(result: Value, x: Value, approximate: str = "tanh") -> Value | None:
+    if x.dtype not in UP_TO_SINGLE or approximate == "sigmoid" or not has_operator("Gelu"):
+        return None
+    return like(result, "Gelu", _before_gate(x), approximate=approximate)
+
+
+def _along_one_axis(result: Value, name: str, x: Value, axis: Axes) -> Value | None:
+    axes = read_axes(axis, x.ndim)
+    return like(result, name, *typed(result, x), axis=axes[0]) if len(axes) == 1 else None
+
+
+@writes(activations.softmax)
+def _softmax(result: Value, x: Value, axis: Axes) -> Value | None:
+    return _along_one_axis(result, "Softmax", x, axis)
+
+
+@writes(activations.log_softmax)
+def _log_softmax(result: Value, x: Value, axis: Axes) -> Value | None:
+    # In float64, onnxruntime gives numbers for a row that holds NaN.
+    return None if result.dtype == FLOAT64 else _along_one_axis(result, "LogSoftmax", x, axis)

@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from samediff.core.dtypes import ALL
 from samediff.core.graph import Definition
+from samediff.core.nesting import leaves
 from samediff.ops.op import Op
+from samediff.primitives import Value
 
 Writer = TypeVar("Writer", bound=Callable[..., Any])
 
@@ -23,7 +26,15 @@ def writes(*ops: Op[Any]) -> Callable[[Writer], Writer]:
     """
 
     def register(writer: Writer) -> Writer:
-        WRITERS.update(dict.fromkeys((op.definition for op in ops), writer))
+        def if_ordinary(result: Any, **arguments: Any) -> Any:
+            # Few operators define an empty input, and few take strings or the narrow types.
+            items = leaves((result, *arguments.values()))
+            is_odd = any(
+                isinstance(x, Value) and (x.size == 0 or x.dtype not in ALL) for x in items
+            )
+            return None if is_odd else writer(result, **arguments)
+
+        WRITERS.update(dict.fromkeys((op.definition for op in ops), if_ordinary))
         return writer
 
     return register

@@ -8,6 +8,7 @@ import numpy as np
 
 from samediff import primitives as p
 from samediff.primitives import Value
+from samediff.primitives.reductions import Reduction
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
@@ -47,6 +48,5 @@ def in_front_of(x: Value, numbers: Value | Sequence[float]) -> Value:
     return p.reshape(vector, (vector.shape[0], *(1,) * x.ndim))
 
 
-def along_first_axis(kind: str, terms: Value) -> Value:
-    """The "sum" or "prod" of the terms."""
+def along_first_axis(kind: Reduction, terms: Value) -> Value:
     return p.reshape(p.reduce(kind, terms, (0,)), terms.shape[1:])

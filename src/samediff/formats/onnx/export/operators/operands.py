@@ -1,0 +1,59 @@
+"""What writers ask of their operands."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from samediff import primitives as p
+from samediff.core import sizes
+from samediff.core.dtypes import FLOAT64, FLOATS
+from samediff.core.sizes import Size
+from samediff.formats.onnx.export.calls import operator
+from samediff.ops.cnn.layout import Layout, reorder
+from samediff.primitives import Value
+
+# onnxruntime has most layers in float32 alone, and attributes are no wider than that.
+UP_TO_SINGLE = FLOATS - {FLOAT64}
+
+
+def typed(result: Value, *operands: Value) -> list[Value]:
+    return [p.cast(x, result.dtype) for x in operands]
+
+
+def are_numbers(*settings: object) -> bool:
+    """Whether each can be an attribute, which a tensor cannot."""
+    return all(isinstance(setting, int | float) for setting in settings)
+
+
+def fixed(items: Iterable[Size]) -> list[int] | None:
+    """The sizes, if none is symbolic."""
+    listed = list(items)
+    numbers = [size for size in listed if isinstance(size, int)]
+    return numbers if len(numbers) == len(listed) else None
+
+
+def may_be_zero(size: Size) -> bool:
+    return sizes.bounds(size)[0] <= 0
+
+
+def channels_first(x: Value, layout: Layout) -> Value:
+    return reorder(x, layout.letters, f"NC{layout.spatial}")
+
+
+def on_images(
+    result: Value, layout: Layout, name: str, x: Value, *others: Value | None, **attributes: Any
+) -> Value:
+    """An operator that needs the channels first, between images that have this layout."""
+    letters = f"NC{layout.spatial}"
+    shape = [result.shape[layout.letters.index(letter)] for letter in letters]
+    inputs: Sequence[Value | None] = [channels_first(x, layout), *others]
+    made = operator(name, inputs, result.dtype, tuple(shape), **attributes)
+    return reorder(made, letters, layout.letters)
+
+
+def layout_with_channels_at(x: Value, axis: int) -> Layout | None:
+    spatial = "DHW"[5 - x.ndim :] if 2 <= x.ndim <= 5 else None
+    if spatial is None or axis not in (1, x.ndim - 1):
+        return None
+    return Layout(spatial, f"NC{spatial}" if axis == 1 else f"N{spatial}C")
