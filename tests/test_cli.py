@@ -163,6 +163,12 @@ def test_the_module_runs_and_exits_with_a_status():
     assert "MODEL" in done.stderr
 
 
+def test_convert_to_onnx(text, report):
+    text("convert m.onnx part.onnx --output logits --opset 18")
+    assert onnx.load("part.onnx").opset_import[0].version == 18
+    assert report("run part.onnx x.npy") == report("run m.onnx x.npy --output logits")
+
+
 def test_convert(text, report):
     text("convert m.onnx part.samediff --output logits --dtype float64")
     found = report("run part.samediff x.npy")["logits"]

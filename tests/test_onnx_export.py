@@ -70,7 +70,7 @@ def test_an_opset_that_is_too_old_for_an_op_names_the_one_that_it_needs(tmp_path
     sd = SameDiff()
     x = sd.placeholder("x", "float32", (2, 4))
     bits = samediff.execute("bitcast", x, "int32")
-    with pytest.raises(samediff.UnsupportedError, match="bitcast.*needs BitCast of opset 26"):
+    with pytest.raises(samediff.UnsupportedError, match=r"bitcast.*needs BitCast of opset 26"):
         sd.save(tmp_path / "m.onnx", opset=21)
     assert_same(exported(sd, [bits], tmp_path)({x: ROWS}), [ROWS.view("int32")], 0)
 
@@ -104,6 +104,24 @@ def test_a_rank_is_never_guessed(shape, message, tmp_path):
     samediff.squeeze(sd.placeholder("x", "float32", shape)) + 1
     with pytest.raises(samediff.UnsupportedError, match=message):
         sd.save(tmp_path / "m.onnx")
+
+
+@samediff.op("export_bend", gradient=lambda grad, out, x: 3 * grad)
+def bend(x):
+    return x + np.sin(x)
+
+
+@samediff.op("export_outside", result_type=lambda x: (x.dtype, x.shape))
+def outside(x):
+    return x
+
+
+def test_a_composed_op_exports_with_its_own_gradient_and_a_callback_is_named(sd, tmp_path):
+    y = bend(sd["x"])
+    results = exported(sd, [y, *sd.grad(y, ["x"])], tmp_path)({"x": ROWS})
+    assert_same(results, [ROWS + np.sin(ROWS), np.full_like(ROWS, 3)], 1e-6)
+    with pytest.raises(samediff.UnsupportedError, match="the callback 'export_outside'"):
+        sd.save(tmp_path / "m.onnx", outputs=[outside(y)])
 
 
 def test_strings_and_packed_integers(tmp_path):

@@ -52,6 +52,32 @@ def test_bounds_and_shapes_that_arrive_as_data(tmp_path):
         assert_same(run(feeds), [*expected, gradient.eval(feeds, backend="reference")], 1e-6)
 
 
+def test_a_range_whose_step_is_data(tmp_path):
+    sd = SameDiff()
+    bounds = [sd.placeholder(name, "int64", ()) for name in ("start", "stop", "step")]
+    run = exported(sd, [samediff.range(*bounds)], tmp_path)
+    for each in [(0, 7, 3), (7, 0, -3), (6, 0, -3), (0, 7, -1), (-2, -2, 1)]:
+        assert_same(run(dict(zip(bounds, each, strict=True))), [np.arange(*each)], 0)
+
+
+@pytest.mark.parametrize("index", [3, -4])
+def test_an_index_that_is_out_of_range_is_an_error_there_too(index, tmp_path):
+    sd = SameDiff()
+    x, at = sd.placeholder("x", "float32", (None,)), sd.placeholder("at", "int64", (1,))
+    for y in (x[at], samediff.scatter_add(x, at, np.ones(1, "float32"))):
+        run = exported(sd, [y], tmp_path)
+        run({x: normal(5), at: [index]})
+        with pytest.raises(Exception, match="out of data bounds"):
+            run({x: normal(3), at: [index]})
+
+
+def test_a_fixed_size_of_0(tmp_path):
+    sd = SameDiff()
+    x = sd.placeholder("x", "float32", (2, 1))
+    empty = samediff.broadcast_to(x, (2, 0)).reshape((0, 5))
+    assert_exports(sd, [empty, *sd.grad(empty, [x])], tmp_path, {"x": normal(2, 1)})
+
+
 def test_sizes_that_depend_on_data(tmp_path):
     sd = SameDiff()
     x = sd.placeholder("x", "float32", ("n",))

@@ -52,7 +52,11 @@ def _is_floating(bound: Bound) -> bool:
 
 def _integer_range(start: Any, stop: Any, step: Any) -> Value:
     first, last = read_size(start, "start"), read_size(stop, "stop")
-    stride = guards.concrete(read_size(step, "step"), guess=1)
+    stride = read_size(step, "step")
+    if guards.current().is_export and not isinstance(stride, int):
+        count = sizes.maximum(-((first - last) // stride), 0)
+        return p.iota(count) * p.from_sizes(stride) + p.from_sizes(first)
+    stride = guards.concrete(stride, guess=1)
     if stride == 0:
         raise ArgumentError("step must not be 0")
     span = last - first if stride > 0 else first - last

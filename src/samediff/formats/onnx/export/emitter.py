@@ -96,18 +96,19 @@ class Emitter:
             return [self._whole[value]]
         if value.primitive is RESULT:
             return value.inputs[0].inputs
-        return value.inputs[:1] if value.primitive in (*_MARKERS, p.CHECKED) else value.inputs
+        return value.inputs[:1] if value.primitive in _MARKERS else value.inputs
 
     def _term(self, value: Value, needs: Sequence[Value]) -> Term:
         primitive, inputs = value.primitive, [self.terms[x] for x in needs]
-        if value in self._whole or primitive in (*_MARKERS, p.CHECKED):
+        if value in self._whole or primitive in _MARKERS:
             return inputs[0]
         if value.contents is not None:
             return self._literal(value)
         if primitive is OPERATOR:
             return self._call(value, inputs)
         if primitive is FURTHER_RESULT:
-            return self._further[inputs[0]][value.attributes["position"]]
+            position: int = value.attributes["position"]
+            return self._further[inputs[0]][position]
         if primitive is RESULT:
             return self._result(value)
         if primitive is p.BROADCAST:
@@ -158,6 +159,10 @@ class Emitter:
     def _stretched(self, term: Term, shape: Shape, wanted: Shape) -> Term:
         if shape == wanted:
             return term
+        if 0 in wanted:
+            # onnxruntime drops an Expand from 1 to a fixed 0, as if it did nothing.
+            nothing = self.builder.constant([], term.dtype)
+            return self.builder.op("Reshape", nothing, self.sizes.vector(wanted), allowzero=1)
         target = [
             1 if a == b else b
             for a, b in zip((1,) * (len(wanted) - len(shape)) + shape, wanted, strict=True)

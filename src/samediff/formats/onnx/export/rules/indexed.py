@@ -5,30 +5,41 @@ from __future__ import annotations
 import numpy as np
 
 from samediff import primitives as p
-from samediff.core.dtypes import FLOAT64, FLOATS
+from samediff.core.dtypes import FLOAT64, FLOATS, INT64, UINT64
+from samediff.core.errors import CapacityFailure, Failure
+from samediff.core.sizes import Size
 from samediff.formats.onnx.export.calls import like
 from samediff.formats.onnx.export.rules.table import is_nan, rule
 from samediff.primitives.scatters import scatter
 from samediff.primitives.value import Value
 
 
-def _as_given(indices: Value, length: Value) -> Value:
+@rule("checked")
+def _checked(out: Value, x: Value, valid: Value, failure: Failure) -> Value:
+    if isinstance(failure, CapacityFailure):
+        return x
+    # ONNX has no assertion, but an index that is out of range is an error.
+    return x + like(out, "Gather", p.full((1,), 0, x.dtype), p.cast(~valid, INT64))
+
+
+def _as_given(indices: Value, length: Size) -> Value:
     """The input of `valid_indices`, since ONNX too counts from the end and refuses the rest."""
-    if indices.primitive is p.SELECT:
-        _, wrapped, given = indices.inputs
-        if given.primitive is p.CHECKED and wrapped.primitive is p.add.primitive:
-            limit = wrapped.inputs[1]
-            while limit.primitive in (p.BROADCAST, p.RESHAPE):
-                (limit,) = limit.inputs
-            same = limit.contents is not None and (limit.contents == length.contents).all()
-            if same and wrapped.inputs[0] is given:
-                return given
-    return indices
+    if indices.primitive is not p.SELECT:
+        return indices
+    _, wrapped, checked = indices.inputs
+    if checked.primitive is not p.CHECKED or wrapped.primitive is not p.add.primitive:
+        return indices
+    given, (same, limit) = checked.inputs[0], wrapped.inputs
+    while limit.primitive in (p.BROADCAST, p.RESHAPE):
+        (limit,) = limit.inputs
+    was_unsigned = given.primitive is p.CAST and given.inputs[0].dtype == UINT64
+    fits = limit.contents is not None and all(size == length for size in limit.contents.flat)
+    return given if same is checked and fits and not was_unsigned else indices
 
 
 @rule("gather")
 def _gather(out: Value, x: Value, indices: Value, axis: int) -> Value:
-    return like(out, "Gather", x, _as_given(indices, p.from_sizes(x.shape[axis])), axis=axis)
+    return like(out, "Gather", x, _as_given(indices, x.shape[axis]), axis=axis)
 
 
 def _along_one_axis(x: Value, indices: Value, updates: Value, axis: int) -> tuple[Value, Value]:
