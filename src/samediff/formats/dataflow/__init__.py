@@ -11,11 +11,12 @@ where a node cannot be converted:
     stand_ins.finish()
 """
 
+from samediff.formats.dataflow.branches import branch, choose
 from samediff.formats.dataflow.lists import TensorList
+from samediff.formats.dataflow.loops import loop
 from samediff.formats.dataflow.records import FlowNode, Opaque, Outcome, Port, Role
-from samediff.formats.dataflow.regions import branch, loop
 from samediff.formats.dataflow.stand_ins import StandIns, refuse_stand_ins
-from samediff.formats.dataflow.structure import Structure
+from samediff.formats.dataflow.structure import Structure, reachable
 from samediff.formats.dataflow.walk import Walk, drop_unused
 
 __all__ = [
@@ -29,7 +30,9 @@ __all__ = [
     "TensorList",
     "Walk",
     "branch",
+    "choose",
     "drop_unused",
     "loop",
+    "reachable",
     "refuse_stand_ins",
 ]

@@ -82,7 +82,7 @@ class TensorList:
 
     def element_sizes(self, others: Sequence[Variable] = ()) -> Any:
         if self.is_hollow:
-            raise UnsupportedError("a list cannot be read in the loop that changes its size")
+            raise UnsupportedError("the end of a loop cannot depend on a list that it resizes")
         if self.rows is not None:
             return _sizes(self.rows, 1, others)
         if self.items:
@@ -168,7 +168,8 @@ class TensorList:
         (count,) = lengths.shape or (None,)
         if not isinstance(count, int):
             raise UnsupportedError("the number of lengths must be fixed")
-        result, start = self, 0
+        result = self
+        start: Any = 0
         for i in range(count):
             stop = lengths[i] + start
             index = add_constant(value.tensor.graph, np.int32(i))

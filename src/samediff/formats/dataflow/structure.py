@@ -1,8 +1,9 @@
 """Finds the branches and loops in a flat dataflow graph.
 
-A switch sends its input to output 1 if its predicate is true, and otherwise to output 0. What
-reads the other output is dead, as far as the next merge. A loop variable is
-`merge(enter(first), next_iteration(following))`, and then a switch between an exit and the body.
+A switch sends its input to output 1 if its predicate is true, and otherwise to output 0; an
+integer chooses among any number. What reads another output is dead, as far as the next merge.
+A loop variable is `merge(enter(first), next_iteration(following))`, and then a switch between an
+exit and the body.
 """
 
 from __future__ import annotations
@@ -19,17 +20,17 @@ from samediff.formats.dataflow.records import FlowNode, Port
 # The loops around a node, from the outermost on.
 Frame: TypeAlias = tuple[str, ...]
 # The predicates that a node is live under, each with the value that it must have.
-Conditions: TypeAlias = frozenset[tuple[Port, bool]]
+Conditions: TypeAlias = frozenset[tuple[Port, int]]
 
 _INPUT_COUNTS = {"switch": 2, "identity": 1, "enter": 1, "exit": 1, "next_iteration": 1}
 
 
 @dataclass(eq=False)
 class Branch:
-    """Merges that one predicate decides. `sides` has their inputs if it is false, and if true."""
+    """Merges that one predicate decides. `sides` has their inputs for 0 (false), 1 and so on."""
 
     predicate: Port
-    sides: dict[FlowNode, tuple[Port, Port]] = field(default_factory=dict)
+    sides: dict[FlowNode, Sequence[Port]] = field(default_factory=dict)
     # What the branch reads from around it.
     needs: dict[FlowNode, None] = field(default_factory=dict)
 
@@ -42,6 +43,17 @@ class Loop:
     # Each exit, and the merge of the variable that it gives.
     exits: dict[FlowNode, FlowNode] = field(default_factory=dict)
     needs: dict[FlowNode, None] = field(default_factory=dict)
+
+
+def reachable(nodes: Sequence[FlowNode], targets: Iterable[str]) -> list[FlowNode]:
+    """The nodes that the targets depend on, in their own order."""
+    by_name, found, pending = {node.name: node for node in nodes}, set(), list(targets)
+    while pending:
+        name = pending.pop()
+        if name in by_name and name not in found:
+            found.add(name)
+            pending += [*(port[0] for port in by_name[name].inputs), *by_name[name].controls]
+    return [node for node in nodes if node.name in found]
 
 
 class Structure:
@@ -68,6 +80,14 @@ class Structure:
     def needs(self, node: FlowNode) -> Iterable[FlowNode]:
         """What must be converted first, leaving out the inside of the node's own region."""
         return self.regions[node].needs if node in self.regions else self.sources(node)
+
+    def controls(self, branch: Branch, side: int) -> list[str]:
+        """A merge does not wait for a control input that is dead."""
+        names = [name for merge in branch.sides for name in merge.controls]
+        found = (dict(self._conditions[self.nodes[name]]) for name in names)
+        return [
+            x for x, y in zip(names, found, strict=True) if y.get(branch.predicate, side) == side
+        ]
 
     def is_always_live(self, node: FlowNode) -> bool:
         """Whether the node's outputs are outside every branch and loop."""
@@ -149,22 +169,26 @@ class Structure:
         node = self.nodes[port[0]]
         if node.role != "switch" or node in self._loop_switches:
             return self._conditions[node]
-        return self._conditions[node] | {(self.original(node.inputs[1]), port[1] == 1)}
+        return self._conditions[node] | {(self.original(node.inputs[1]), port[1])}
 
     def _find_branches(self) -> None:
         decided: dict[FlowNode, Branch] = {}
         for node in self.order:
             forward = {x.name for x in self._forward_sources(node)}
             found = [self._conditions_at(port) for port in node.inputs if port[0] in forward]
-            if node.role == "merge" and len(found) == 2:
-                opposed = sorted((x, value) for x, value in found[0] if (x, not value) in found[1])
-                if opposed:
-                    (predicate, first_if_true), (a, b) = opposed[0], node.inputs
-                    decided[node] = Branch(predicate, {node: (b, a) if first_if_true else (a, b)})
+            if node.role == "merge" and len(found) == len(node.inputs) > 1:
+                for predicate, _ in sorted(found[0]):
+                    sides = {
+                        dict(x).get(predicate): y for x, y in zip(found, node.inputs, strict=True)
+                    }
+                    if set(sides) == set(range(len(found))):
+                        ports = [sides[value] for value in range(len(found))]
+                        decided[node] = Branch(predicate, {node: ports})
             if node.role == "merge" and found:
-                found = [frozenset.intersection(*found)]
-            found += [self._conditions[self.nodes[name]] for name in node.controls]
-            self._conditions[node] = frozenset().union(*found)
+                self._conditions[node] = frozenset.intersection(*found)
+            else:
+                found += [self._conditions[self.nodes[name]] for name in node.controls]
+                self._conditions[node] = frozenset().union(*found)
         self.regions |= decided
         self._join(decided)
 
@@ -183,7 +207,7 @@ class Structure:
 
     def _inside(self, merge: FlowNode, branch: Branch) -> dict[FlowNode, None]:
         """The nodes that only the branch needs. Those around them are added to its needs."""
-        either = {(branch.predicate, False), (branch.predicate, True)}
+        either = {(branch.predicate, value) for value in range(len(branch.sides[merge]))}
         inside: dict[FlowNode, None] = {}
         pending = [self.nodes[branch.predicate[0]], *self.sources(merge)]
         while pending:

@@ -5,19 +5,21 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from samediff.core.dtypes import INT32
 from samediff.core.errors import FormatError, SameDiffError, UnsupportedError
 from samediff.core.graph import Graph, Tensor, nodes_behind
 from samediff.core.origin import ImportedNode, importing
 from samediff.formats.constants import known_value
-from samediff.formats.dataflow import regions
+from samediff.formats.dataflow import branches, loops
 from samediff.formats.dataflow.records import FlowNode, Outcome, Port, after
 from samediff.formats.dataflow.stand_ins import StandIns
 from samediff.formats.dataflow.structure import Branch, Loop, Structure
-from samediff.ops import logic
+from samediff.ops import indexing
 from samediff.ops.variable import Variable
 
 # Gives a node's outputs from its inputs. It is called more than once for a node in a branch or
@@ -162,7 +164,7 @@ class Walk:
         if node.role is None:
             made = self._convert(node, inputs)
         else:
-            made = inputs[:1] * (2 if node.role == "switch" else 1)
+            made = inputs[:1] * (self._structure.counts[node] if node.role == "switch" else 1)
         outcome = made if isinstance(made, Outcome) else Outcome(made)
         checks = self._checks(node.inputs, node.controls)
         return Outcome(outcome.values, _unique([*checks, *outcome.checks]))
@@ -172,25 +174,27 @@ class Walk:
         if not isinstance(test, Variable):
             raise UnsupportedError(f"its predicate is {test}")
 
-        def side(truth: bool) -> Outcome:
-            ports = [both[truth] for both in region.sides.values()]
-            return self._inner({}).results(ports, [name for name, _ in ports])
+        def side(choice: int) -> Outcome:
+            ports = [each[choice] for each in region.sides.values()]
+            controls = [*(name for name, _ in ports), *self._structure.controls(region, choice)]
+            return self._inner({}).results(ports, controls)
 
-        outcome = regions.branch(self._stand_ins, test, lambda: side(True), lambda: side(False))
+        count = max(map(len, region.sides.values()))
+        outcome = branches.choose(self._stand_ins, test, [partial(side, k) for k in range(count)])
         made = {}
-        for (merge, both), value in zip(region.sides.items(), outcome.values, strict=True):
+        for (merge, ports), value in zip(region.sides.items(), outcome.values, strict=True):
             values = [value]
             if self._structure.counts[merge] > 1:
-                false, true = (np.int32(merge.inputs.index(port)) for port in both)
-                values.append(logic.where(test, true, false))
-            checks = self._checks([region.predicate], merge.controls)
+                positions = np.array(list(map(merge.inputs.index, ports)), INT32)
+                values.append(indexing.gather(positions, test.astype(INT32).clip(-1, count - 1)))
+            checks = self._checks([region.predicate], ())
             made[merge] = Outcome(values, [*outcome.checks, *checks])
         return made
 
     def _loop(self, region: Loop) -> dict[FlowNode, Outcome]:
         first, following = zip(*region.variables.values(), strict=True)
 
-        def within(ports: Sequence[Any]) -> regions.Step:
+        def within(ports: Sequence[Any]) -> loops.Step:
             def step(values: list[Any]) -> Outcome:
                 given = {
                     merge: _Done([x]) for merge, x in zip(region.variables, values, strict=True)
@@ -200,7 +204,7 @@ class Walk:
             return step
 
         init = list(map(self._value, first))
-        outcome = regions.loop(self._stand_ins, within([region.predicate]), within(following), init)
+        outcome = loops.loop(self._stand_ins, within([region.predicate]), within(following), init)
         finals = dict(zip(region.variables, outcome.values, strict=True))
         checks = [*outcome.checks, *self._checks(first, ())]
         return {node: Outcome([finals[merge]], checks) for node, merge in region.exits.items()}

@@ -34,7 +34,7 @@ def _reading(file: Path) -> Iterator[None]:
 def _ordered(number: int) -> bytes:
     """A signed number in the form that sorts as bytes: its length in unary, then its digits."""
     size = max(number, ~number).bit_length() // 7 + 1
-    return ((number % 256**size) ^ ((2**size - 1) << 7 * size)).to_bytes(size, "big")
+    return ((number % (1 << 8 * size)) ^ (((1 << size) - 1) << 7 * size)).to_bytes(size, "big")
 
 
 def _slice_key(name: bytes, extents: Sequence[tuple[int, int]]) -> bytes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ def _tables(level: int) -> Array:
 def _advanced(states: Array, level: int) -> Array:
     columns = states.view(np.uint8).reshape(-1, 4).T
     parts = (table.take(column) for table, column in zip(_tables(level), columns, strict=True))
-    return functools.reduce(np.bitwise_xor, parts)
+    return functools.reduce(operator.xor, parts)
 
 
 def masked_crc(content: bytes | memoryview) -> int:

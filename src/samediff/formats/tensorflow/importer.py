@@ -23,7 +23,7 @@ from samediff.formats.dataflow import (
 )
 from samediff.formats.tensorflow.converters import CONVERTERS
 from samediff.formats.tensorflow.node import TensorFlowNode
-from samediff.formats.tensorflow.nodes import OUTPUT_NAMES, Function, flow_nodes
+from samediff.formats.tensorflow.nodes import OUTPUT_NAMES, Library
 from samediff.ops import shapes
 from samediff.ops.variable import Variable, variable_of
 
@@ -35,15 +35,22 @@ _SOURCES = frozenset(
 
 class Importer:
     def __init__(
-        self, graph: Graph, file: Path, definition: Any, reserved: Iterable[str] = ()
+        self,
+        graph: Graph,
+        file: Path,
+        definition: Any,
+        nodes: Sequence[FlowNode],
+        weights: Mapping[str, Callable[[], Variable]],
+        reserved: Iterable[str] = (),
     ) -> None:
-        """No node gets one of the `reserved` names."""
+        """`weights` add saved variables to the graph. No node gets a `reserved` name."""
         self.graph, self.definition = graph, definition
         self.stand_ins = StandIns(graph, file)
-        self.library = {x.signature.name: x for x in definition.library.function}
-        self.structure = Structure(flow_nodes(definition.node))
-        # For each variable that has a saved value, a function that adds it to the graph.
-        self.weights: Mapping[str, Callable[[], Variable]] = {}
+        self.library = Library(definition.library)
+        self.structure = Structure(nodes)
+        self.weights = weights
+        # While this is a set, an assignment is left out, and the variable is noted here.
+        self.assigned: set[Tensor] | None = None
         self._reserved = frozenset(reserved)
         # What is made on the way is named under this, as no node is.
         self.prefix = "tensorflow"
@@ -52,21 +59,13 @@ class Importer:
         ):
             self.prefix += "_"
         self._sources: dict[FlowNode, Outcome] = {}
-        self._functions: dict[str, Function] = {}
         self._callers: list[str] = []
 
     def walk(self, given: Mapping[str, Sequence[Any]] | None = None) -> Walk:
         return Walk(self.structure, self._convert, self.stand_ins, given)
 
-    def function(self, name: str) -> Function:
-        if name not in self.library:
-            raise FormatError(f"the library has no function {name!r}")
-        if name not in self._functions:
-            self._functions[name] = Function(self.library[name], self.library)
-        return self._functions[name]
-
     def call(self, name: str, arguments: Sequence[Any]) -> Outcome:
-        function = self.function(name)
+        function = self.library.function(name)
         if name in self._callers:
             raise UnsupportedError(f"the function {name} is recursive")
         if len(arguments) != len(function.parameters):
@@ -80,7 +79,7 @@ class Importer:
             self._callers.pop()
 
     def placeholder(self, dtype: Any, shape: Any) -> Variable:
-        """It is renamed once it is known to be wanted."""
+        """One under a name of no meaning, like all that a converter makes."""
         name = f"placeholder_{len(self.graph.tensors)}"
         return variable_of(self.graph.add_placeholder(name, dtype, shape, current_origin()))
 
@@ -116,7 +115,7 @@ class Importer:
         return self._sources[flow]
 
     def _outcome(self, flow: FlowNode, inputs: list[Any]) -> Outcome:
-        if flow.op_type in self.library:
+        if flow.op_type in self.library.protos:
             return self.call(flow.op_type, inputs)
         if flow.op_type not in CONVERTERS:
             raise UnsupportedError("")

@@ -13,6 +13,7 @@ from samediff.formats.tensorflow.tensors import dtype_of, is_supported
 _ROLES: dict[str, Role] = {
     "Identity": "identity",
     "Switch": "switch",
+    "_SwitchN": "switch",
     "Merge": "merge",
     "Enter": "enter",
     "Exit": "exit",
@@ -120,3 +121,18 @@ class Function:
         if output not in outputs:
             raise FormatError(f"{name!r} has no output {output!r}")
         return name, outputs.index(output) + position
+
+
+class Library:
+    """A graph's functions. Each is read when it is first called."""
+
+    def __init__(self, proto: Any) -> None:
+        self.protos = {x.signature.name: x for x in proto.function}
+        self._functions: dict[str, Function] = {}
+
+    def function(self, name: str) -> Function:
+        if name not in self.protos:
+            raise FormatError(f"the library has no function {name!r}")
+        if name not in self._functions:
+            self._functions[name] = Function(self.protos[name], self.protos)
+        return self._functions[name]

@@ -13,6 +13,7 @@ from samediff.core.errors import FormatError
 from samediff.core.graph import Graph
 from samediff.formats.tensorflow.importer import Importer
 from samediff.formats.tensorflow.messages import GraphDef
+from samediff.formats.tensorflow.nodes import flow_nodes
 
 _TEXT_START = re.compile(rb"(?:\s|#[^\n]*+)*+(?:node|library|versions)\s*:?\s*[{<\[]")
 
@@ -32,7 +33,7 @@ def parse(content: bytes, file: Path) -> Any:
 
 
 def import_graph(definition: Any, graph: Graph, file: Path) -> None:
-    import_all(Importer(graph, file, definition))
+    import_all(Importer(graph, file, definition, flow_nodes(definition.node), {}))
 
 
 def import_all(importer: Importer) -> None:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from samediff.core.errors import FormatError
-from samediff.formats.dataflow import FlowNode, Port, Structure
-from samediff.formats.tensorflow.importer import Importer
+from samediff.formats.dataflow import FlowNode, Port, Structure, reachable
 from samediff.formats.tensorflow.messages import VariableDef
-from samediff.formats.tensorflow.nodes import graph_port
+from samediff.formats.tensorflow.nodes import Library, graph_port
 
 _VALUE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 
@@ -23,19 +22,17 @@ class Saved:
     is_trainable: bool
 
 
-def saved_variables(meta_graph: Any, importer: Importer) -> dict[str, Saved]:
+def saved_variables(meta_graph: Any, nodes: Sequence[FlowNode]) -> dict[str, Saved]:
     """By the name of each variable's node."""
-    structure = importer.structure
-    restore = structure.nodes.get(graph_port(meta_graph.saver_def.restore_op_name)[0])
-    if restore is None:
-        return {}
+    structure = Structure(reachable(nodes, [graph_port(meta_graph.saver_def.restore_op_name)[0]]))
+    library = Library(meta_graph.graph_def.library)
     handles = {name: name for name in structure.nodes}
     listed = meta_graph.collection_def["trainable_variables"].bytes_list.value
     trainable = {graph_port(VariableDef.FromString(x).variable_name)[0] for x in listed}
     objects = meta_graph.object_graph_def.nodes
     return {
         name: Saved(key, part, _is_trainable(objects, key) if objects else name in trainable)
-        for name, key, part in _assignments(importer, structure, [restore], handles, ())
+        for name, key, part in _assignments(library, structure, handles, ())
     }
 
 
@@ -51,11 +48,7 @@ def _is_trainable(objects: Any, key: bytes) -> bool:
 
 
 def _assignments(
-    importer: Importer,
-    structure: Structure,
-    roots: list[FlowNode],
-    handles: Mapping[str, str],
-    callers: tuple[str, ...],
+    library: Library, structure: Structure, handles: Mapping[str, str], callers: tuple[str, ...]
 ) -> Iterator[tuple[str, bytes, bytes]]:
     """`handles` gives the name that the main graph has for a node or a parameter."""
 
@@ -69,11 +62,7 @@ def _assignments(
         # The last of a constant's elements fills the rest.
         return bytes(listed[min(position, len(listed) - 1)]) if listed else b""
 
-    behind = set(roots)
-    for node in reversed(structure.order):
-        if node not in behind:
-            continue
-        behind.update(structure.sources(node))
+    for node in structure.order:
         passed = [handles.get(source(port)[0].name, "") for port in node.inputs]
         if node.op_type in ("Assign", "AssignVariableOp") and len(passed) == 2:
             restore, position = source(node.inputs[1])
@@ -84,7 +73,6 @@ def _assignments(
             name = node.source.attr["f"].func.name
             if name in callers:
                 raise FormatError(f"the function {name} is recursive")
-            inner = importer.function(name)
+            inner = library.function(name)
             given = dict(zip(inner.parameters, passed, strict=False))
-            body = inner.structure
-            yield from _assignments(importer, body, body.order, given, (*callers, name))
+            yield from _assignments(library, inner.structure, given, (*callers, name))

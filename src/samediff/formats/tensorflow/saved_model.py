@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +13,17 @@ from google.protobuf.message import DecodeError
 
 from samediff.core.dtypes import FLOATS
 from samediff.core.errors import FormatError, UnknownNameError, UnsupportedError
-from samediff.core.graph import Graph, Tensor
+from samediff.core.graph import Graph, Tensor, nodes_behind
 from samediff.core.origin import ImportedNode, importing
 from samediff.formats.constants import add_constant
-from samediff.formats.dataflow import FlowNode, Opaque, Port
+from samediff.formats.dataflow import FlowNode, Opaque, Port, reachable
 from samediff.formats.dataflow.records import after
 from samediff.formats.tensorflow import SAVED_MODEL_FILES
 from samediff.formats.tensorflow.checkpoint import Checkpoint
 from samediff.formats.tensorflow.converters.sources import opaque
 from samediff.formats.tensorflow.importer import Importer
 from samediff.formats.tensorflow.messages import SavedModel
-from samediff.formats.tensorflow.nodes import graph_port
+from samediff.formats.tensorflow.nodes import flow_nodes, graph_port
 from samediff.formats.tensorflow.reader import import_all
 from samediff.formats.tensorflow.restoring import Saved, saved_variables
 from samediff.formats.tensorflow.tensors import dtype_of, is_supported, shape_of
@@ -38,8 +39,7 @@ def import_folder(folder: Path, graph: Graph, signature: str | None, *, verify: 
         raise FormatError(f"{folder} is a folder, but not a SavedModel: it has no saved_model.pb")
     meta_graph = _meta_graph(file)
     chosen = _signature(meta_graph, signature, file)
-    keys = [*chosen.inputs, *chosen.outputs] if chosen else []
-    importer = Importer(graph, file, meta_graph.graph_def, keys)
+    nodes = flow_nodes(meta_graph.graph_def.node)
     checkpoint = functools.cache(lambda: Checkpoint(folder / "variables/variables", verify=verify))
 
     def add(saved: Saved) -> Variable:
@@ -48,14 +48,30 @@ def import_folder(folder: Path, graph: Graph, signature: str | None, *, verify: 
             weight.tensor.kind = "variable"
         return weight
 
-    found = saved_variables(meta_graph, importer)
-    importer.weights = {name: functools.partial(add, saved) for name, saved in found.items()}
+    found = saved_variables(meta_graph, nodes)
+    weights = {name: functools.partial(add, saved) for name, saved in found.items()}
     if chosen is None:
-        import_all(importer)
+        import_all(Importer(graph, file, meta_graph.graph_def, nodes, weights))
         return
-    with graph.scope(importer.prefix):
-        outputs = _convert(importer, chosen)
+    nodes, keys = _part(nodes, chosen), [*chosen.inputs, *chosen.outputs]
+    # Keras advances its seeds even where it draws nothing. So assignments are left out, and are
+    # refused in a second pass only if the outputs turn out to read what is assigned.
+    for assigned in (set[Tensor](), None):
+        graph.tensors.clear()
+        importer = Importer(graph, file, meta_graph.graph_def, nodes, weights, keys)
+        importer.assigned = assigned
+        with graph.scope(importer.prefix):
+            outputs = _convert(importer, chosen)
+        if not any(x in (assigned or ()) for node in nodes_behind(outputs) for x in node.inputs):
+            break
     importer.finish(outputs)
+
+
+def _part(nodes: Sequence[FlowNode], signature: Any) -> list[FlowNode]:
+    """What lies between the inputs and the outputs: no training, not even within a loop."""
+    fed = {graph_port(x.name)[0] for x in signature.inputs.values()}
+    cut = [FlowNode(x.name, "Placeholder") if x.name in fed else x for x in nodes]
+    return reachable(cut, [*fed, *(graph_port(x.name)[0] for x in signature.outputs.values())])
 
 
 def _meta_graph(file: Path) -> Any:

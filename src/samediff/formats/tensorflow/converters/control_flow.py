@@ -7,7 +7,7 @@ from typing import Any
 
 from samediff.core.dtypes import BOOL
 from samediff.core.errors import FormatError
-from samediff.formats.dataflow import Opaque, Outcome, branch, loop
+from samediff.formats.dataflow import Opaque, Outcome, branch, choose, loop
 from samediff.formats.tensorflow.converters.table import converts
 from samediff.formats.tensorflow.node import TensorFlowNode
 from samediff.ops import shapes
@@ -50,23 +50,12 @@ def _if(node: TensorFlowNode) -> tuple[Any, ...]:
 
 @converts("Case", "StatelessCase")
 def _case(node: TensorFlowNode) -> tuple[Any, ...]:
-    index, names = node.input(0), [x.name for x in node.take("branches")]
+    names = [x.name for x in node.attributes["branches"].list.func]
     if not names:
         raise FormatError("it has no branches")
-
-    def between(low: int, high: int) -> Outcome:
-        if low == high:
-            return node.importer.call(names[low], node.values[1:])
-        middle = (low + high) // 2
-        # An index that is out of range chooses the last.
-        return branch(
-            node.importer.stand_ins,
-            (index >= 0) & (index <= middle),
-            lambda: between(low, middle),
-            lambda: between(middle + 1, high),
-        )
-
-    return _outputs(node, between(0, len(names) - 1))
+    node.ignore("branches")
+    sides = [functools.partial(node.importer.call, name, node.values[1:]) for name in names]
+    return _outputs(node, choose(node.importer.stand_ins, node.input(0), sides))
 
 
 @converts("While", "StatelessWhile")

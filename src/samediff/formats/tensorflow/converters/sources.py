@@ -89,6 +89,15 @@ def _read_variable(node: TensorFlowNode) -> Any:
     return variable_in(node)
 
 
+@converts("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp")
+def _assign(node: TensorFlowNode) -> Any:
+    if node.importer.assigned is None:
+        raise UnsupportedError("running a graph never changes its variables")
+    node.ignore("dtype", "validate_shape")
+    node.importer.assigned.add(variable_in(node).tensor)
+    return ()
+
+
 @converts("VariableShape")
 def _variable_shape(node: TensorFlowNode) -> Any:
     return shapes.shape_of(variable_in(node)).astype(node.take("out_type", "int32"))
