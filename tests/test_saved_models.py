@@ -1,0 +1,207 @@
+"""SavedModel folders: signatures, variables and checkpoints."""
+
+import numpy as np
+import pytest
+import tensorflow_files as files
+from exporting import exported
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit
+from tensorflow_files import F32, Model
+
+import samediff
+from samediff.cli import main
+from samediff.core.errors import ArgumentError, FormatError, UnknownNameError, UnsupportedError
+from samediff.formats.tensorflow.checksums import masked_crc
+from samediff.formats.tensorflow.messages import VariableDef
+from samediff.training import Adam
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).normal(size=shape).astype(F32)
+
+
+X, KERNEL, BIAS = normal(2, 3), normal(3, 100), normal(100)
+
+
+def dense(folder, assigned=None, names=("serving_default", "other")):
+    """The kernel is stored transposed, in two slices."""
+    m = Model()
+    arrays = {"dense/kernel": KERNEL.T.copy(), "bias": BIAS, "seed": np.int64([1, 2])}
+
+    def serve(f, x, kernel, bias, seed):
+        if assigned:
+            handle = {"seed": seed, "bias": bias}[assigned]
+            f("AssignAddVariableOp", handle, f("ReadVariableOp", handle), name="assign")
+        product = f("MatMul", x, f("ReadVariableOp", kernel), transpose_b=True)
+        return f("Add", product, f("ReadVariableOp", bias)), f("ResourceGather", kernel, 70)
+
+    x, handles = m.input("fed", (None, 3), F32), [m("VarHandleOp", name=name) for name in arrays]
+    function = m.function("serve", "x kernel bias seed", serve, ["assign"] if assigned else [])
+    call = m("StatefulPartitionedCall", x, *handles, f=function, name="call")
+    signatures = [({"x": x}, {"y": call + ":0"}), ({"row": x}, {"row": call + ":1"})]
+    signatures = dict(zip(names, signatures, strict=False))
+    files.write_tensorflow_2(folder, m, signatures, arrays, ["bias"], {"dense/kernel": 70})
+    return folder
+
+
+@pytest.mark.parametrize("size", [0, 1, 3, 4, 9, 64, 1001, 2**18 + 2**10 + 7])
+def test_checksums(size):
+    content = np.random.default_rng(size).bytes(size)
+    assert masked_crc(content) == files.masked_crc(content)
+
+
+def test_the_checksum_is_crc32c():
+    crc = 0xE3069283  # the check value in the catalogue of CRCs
+    assert masked_crc(b"123456789") == ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32
+
+
+@pytest.mark.parametrize("inner", ["", "saved_model.pb"])
+def test_keys_are_names_and_variables_are_weights(tmp_path, backend, inner):
+    sd = samediff.load(dense(tmp_path) / inner, backend=backend)
+    assert (sd.inputs, sd.outputs, sd["x"].shape) == (["x"], ["y"], (None, 3))
+    assert [sd[name].kind for name in ("dense/kernel", "bias")] == ["variable", "constant"]
+    got = sd.output({"x": X}, ["y", "call", "fed"])
+    assert_allclose(got["y"], X @ KERNEL + BIAS, atol=1e-5)
+    assert_array_equal(got["call"], got["y"])
+
+
+def test_choosing_a_signature(tmp_path):
+    sd = samediff.load(dense(tmp_path, names="ab"), signature="b")
+    assert (sd.inputs, sd.outputs) == (["row"], ["row_output"])
+    assert_array_equal(sd.output()["row_output"], KERNEL[:, 70])
+    for signature in (None, "c"):
+        with pytest.raises(UnknownNameError, match=r"one of \['a', 'b'\]"):
+            samediff.load(tmp_path, signature=signature)
+    sd.save(tmp_path / "m.samediff")
+    with pytest.raises(ArgumentError, match="not a SavedModel"):
+        samediff.load(tmp_path / "m.samediff", signature="a")
+
+
+def test_an_assignment_that_no_output_can_see_is_left_out(tmp_path):
+    got = samediff.load(dense(tmp_path, "seed")).output({"x": X})
+    assert_allclose(got["y"], X @ KERNEL + BIAS, atol=1e-5)
+
+
+def test_any_other_assignment_is_refused(tmp_path):
+    with pytest.raises(UnsupportedError, match=r"AssignAddVariableOp \(1, such as 'assign'"):
+        samediff.load(dense(tmp_path, "bias")).output({"x": X})
+
+
+@pytest.mark.parametrize("name", ["index", "data-00001-of-00002"])
+@pytest.mark.parametrize(
+    ("harm", "message"),
+    [
+        (lambda content: content[:30], "cut short"),
+        (lambda content: content[:30] + bytes([content[30] ^ 1]) + content[31:], "checksum"),
+        (None, "No such file"),
+    ],
+)
+def test_a_damaged_checkpoint_is_refused(tmp_path, name, harm, message):
+    file = dense(tmp_path) / f"variables/variables.{name}"
+    file.write_bytes(harm(file.read_bytes())) if harm else file.unlink()
+    with pytest.raises(FormatError, match=f"variables.{name}: .*{message}"):
+        samediff.load(tmp_path)
+
+
+def test_a_folder_must_hold_a_saved_model(tmp_path):
+    with pytest.raises(FormatError, match="not a SavedModel"):
+        samediff.load(tmp_path)
+    file = dense(tmp_path) / "saved_model.pb"
+    file.write_bytes(file.read_bytes()[:-50])
+    with pytest.raises(FormatError, match="cut short"):
+        samediff.load(tmp_path)
+
+
+def test_tensorflow_1_with_reference_variables_and_partitions(tmp_path):
+    m = Model()
+    names = ["w/part_0", "w/part_1", "b"]
+    variables = [m("VariableV2", name=name) for name in names]
+    parts = np.array([b"3 100 -:0,40", b"3 100 -:40,60", b""])
+    read = m("RestoreV2", np.array(b"model"), np.array([b"w", b"w", b"b"]), parts)
+    restore = m("NoOp", *("^" + m("Assign", x, f"{read}:{i}") for i, x in enumerate(variables)))
+    product = m("MatMul", m.input("x", (None, 3), F32), m("ConcatV2", *variables[:2], 1))
+    m("ApplyAdam", m("Add", product, m("Identity", "b", name="b/read"), name="sum"))
+    saved = files.write_saved_model(tmp_path, m, {"predict": ({"x": "x"}, {"y": "sum:0"})}, restore)
+    listed = saved.meta_graphs[0].collection_def["trainable_variables"].bytes_list.value
+    listed.extend(VariableDef(variable_name=f"{x}:0").SerializeToString() for x in names[:2])
+    (tmp_path / "saved_model.pb").write_bytes(saved.SerializeToString())
+    files.write_checkpoint(tmp_path, {"w": KERNEL, "b": BIAS}, {"w": 1})
+    sd = samediff.load(tmp_path)
+    assert [x.name for x in sd.variables(kind="variable")] == names[:2]
+    assert_allclose(sd.output({"x": X})["y"], X @ KERNEL + BIAS, atol=1e-5)
+
+
+def test_the_commands_take_a_folder(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "model").mkdir()
+    dense(tmp_path / "model")
+    np.save("x.npy", X)
+    for line in ("inspect model", "convert model m.onnx", "convert model m.samediff"):
+        assert main(line.split()) == 0
+    assert "300 trainable" in capsys.readouterr().out
+    for model in ("model", "m.onnx", "m.samediff"):
+        assert main(["run", model, "x.npy", "-o", "y.npy"]) == 0
+        assert_allclose(np.load("y.npy"), X @ KERNEL + BIAS, atol=1e-5)
+
+
+def write_lstm(folder, weights):
+    """As Keras writes it, with time as the first axis."""
+    m = Model()
+
+    def step(f, t, h, c, results, count, rows, kernel, bias):
+        both = f("ConcatV2", f("TensorListGetItem", rows, t, np.int32([-1, 2])), h, 1)
+        gates = f(
+            "BiasAdd", f("MatMul", both, f("ReadVariableOp", kernel)), f("ReadVariableOp", bias)
+        )
+        f("Split", 1, gates, num_split=4, name="gates")
+        i, keep, new, o = (
+            f("Tanh" if k == 2 else "Sigmoid", f"gates:output:{k}") for k in range(4)
+        )
+        c = f("AddV2", f("Mul", keep, c), f("Mul", i, new))
+        h = f("Mul", o, f("Tanh", c))
+        return (
+            f("AddV2", t, 1),
+            h,
+            c,
+            f("TensorListSetItem", results, t, h),
+            count,
+            rows,
+            kernel,
+            bias,
+        )
+
+    parameters = "t h c results count rows kernel bias"
+    test = m.function("test", parameters, lambda f, t, *rest: [f("Less", t, rest[3])])
+    x = m.input("sequences", (None, None, 2), F32)
+    sizes = m("Unpack", m("Shape", x), num=3)
+    zeros = m("Fill", m("Pack", sizes + ":1", 3), np.float32(0))
+    results = m("TensorListReserve", np.int32([-1, 3]), sizes, element_dtype=F32)
+    rows = m("TensorListFromTensor", x, np.int32([-1, 2]))
+    init = [0, zeros, zeros, results, sizes, rows, *(m("VarHandleOp", name=x) for x in weights)]
+    loop = m("While", *init, cond=test, body=m.function("step", parameters, step))
+    y = m("TensorListStack", loop + ":3", np.int32([-1, 3]))
+    files.write_tensorflow_2(folder, m, {"serving_default": ({"x": x}, {"y": y})}, weights)
+
+
+def lstm(x, kernel, bias):
+    h = c = np.zeros((x.shape[1], 3))
+    for row in x:
+        i, keep, new, o = np.split(np.hstack([row, h]) @ kernel + bias, 4, 1)
+        c = expit(keep) * c + expit(i) * np.tanh(new)
+        h = expit(o) * np.tanh(c)
+        yield h
+
+
+def test_an_lstm_fine_tunes_and_exports(tmp_path):
+    weights, x = {"kernel": normal(5, 12), "bias": normal(12)}, normal(6, 8, 2)
+    write_lstm(tmp_path, weights)
+    sd = samediff.load(tmp_path)
+    assert_allclose(sd.output({"x": x})["y"], list(lstm(x, **weights)), atol=1e-5)
+    targets = np.float32(list(lstm(x, weights["kernel"] / 2, -weights["bias"])))
+    step = sd.train_step(loss=((sd["y"] - targets) ** 2).mean(), updater=Adam(0.05))
+    losses = [step({"x": x}) for _ in range(100)]
+    assert losses[-1] < losses[0] / 20
+    run = exported(sd, [sd["y"]], tmp_path)
+    for other in (x, normal(9, 1, 2)):
+        expected = list(lstm(other, sd["kernel"].value, sd["bias"].value))
+        assert_allclose(run({"x": other})[0], expected, atol=1e-5)
