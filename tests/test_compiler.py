@@ -57,9 +57,12 @@ def test_shapes_and_axes_from_feeds_are_guarded_by_value(backend):
     ] * 2 + [([0, 0, 4, 0, 0, 5], 0)]:
         want = np.reshape(values, (np.count_nonzero(values), -1)).sum(along)
         assert function(values, along)[0].tolist() == want.tolist()
-    assert function.compilations == 3
+    assert function.compilations == 2  # one for each axis, since a computed size is a symbol
     assert "guards: " in function.explain()
-    assert "a computed value is 2; axis is 0" in function.explain()
+    assert "; axis is 0" in function.explain()
+    by_sign = sd.function([x], [x.reshape(2, 3).sum(rows - 3)])
+    assert by_sign([1, 1, 0, 0, 0, 0])[0].tolist() == [2, 0]
+    assert "a computed value is -1" in by_sign.explain()
 
 
 @pytest.mark.parametrize(

@@ -40,3 +40,9 @@ def test_equal_polynomials_are_one_expression():
     assert (m + n) * (m - n) == m * m - n * n
     assert (m * n * 384) // (n * 32) == 12 * m
     assert m + 2 - m == 2
+
+
+def test_a_polynomial_divides_by_its_factor():
+    a, b, c = (Symbol().size for _ in range(3))
+    assert (a * 4 + 1) * (b - c) * (c + 2) // ((b - c) * (c + 2)) == a * 4 + 1
+    assert sizes.as_atom((a * b + a + 1) // (b + 1)) is not None

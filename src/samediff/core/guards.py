@@ -52,6 +52,8 @@ class Decisions:
     capacities: list[Symbol] = field(default_factory=list)
     guards: dict[Guard, None] = field(default_factory=dict)
     guessed: bool = False
+    # The contents that were worked out for values which shapes depend on, or None.
+    followed: dict[Any, Array | None] = field(default_factory=dict)
     # Set for an export. Gives the size that two sizes broadcast to, if either may turn out to be 1.
     join: Callable[[Size, Size], Size] | None = None
 
@@ -111,7 +113,9 @@ def if_at_most(
 ) -> Size:
     """`then() if a <= b else otherwise()`, where both answers are valid. An export keeps both."""
     holds = sizes.one_if_at_most(a, b)
-    if isinstance(holds, int) or not current().is_export:
+    # A guess would cost a graph that is being built the rank of its result.
+    would_guess = current().seen is None and assume is None
+    if isinstance(holds, int) or not (would_guess or current().is_export):
         return then() if at_most(a, b, assume=assume) else otherwise()
     return holds * then() + (1 - holds) * otherwise()
 

@@ -245,7 +245,8 @@ def _quotient(a: Size, b: Size) -> Size:
     if a == b:
         return 1
     if len(terms_of(b)) > 1:
-        return _opaque("//", a, b)
+        exact = _exact_quotient(a, b)
+        return _opaque("//", a, b) if exact is None else exact
     # (b q + r) // b = q + r // b
     ((divisor_atoms, divisor_scale),) = terms_of(b)
     whole, rest = [], []
@@ -256,6 +257,24 @@ def _quotient(a: Size, b: Size) -> Size:
         else:
             whole.append((remaining, scale // divisor_scale))
     return _collect(whole) + _quotient(_collect(rest), b) if whole else _opaque("//", a, b)
+
+
+def _exact_quotient(a: Size, b: Size) -> Size | None:
+    """The polynomial q with b q = a, if there is one: long division, by the highest terms."""
+
+    def highest(size: Size) -> tuple[Monomial, int]:
+        return max(terms_of(size), key=lambda term: (len(term[0]), [x.key for x in term[0]]))
+
+    divisor_atoms, divisor_scale = highest(b)
+    quotient: Size = 0
+    while a != 0:
+        atoms, scale = highest(a)
+        remaining = _without(atoms, divisor_atoms)
+        if remaining is None or scale % divisor_scale:
+            return None
+        term = _collect([(remaining, scale // divisor_scale)])
+        quotient, a = quotient + term, a - term * b
+    return quotient
 
 
 def _without(atoms: Monomial, removed: Monomial) -> Monomial | None:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
+from samediff.core.dtypes import INT64
 from samediff.core.errors import ArgumentError, ShapeError, UnsupportedError
 from samediff.core.graph import Definition, Graph, StaticType
 from samediff.core.origin import current_origin
@@ -19,6 +20,7 @@ from samediff.ops.structures import leaves, rebuilt
 from samediff.ops.subgraphs import Recorder, Subgraph
 from samediff.ops.variable import Variable, variable_of
 from samediff.primitives import Value, loops
+from samediff.primitives.unrolling import unrolled
 from samediff.runtime.arrays import as_array, convert, frozen
 from samediff.runtime.function import evaluate
 
@@ -67,6 +69,13 @@ def _scan(
     steps = None if length is None else read_shape([read_size(length, "the length")])[0]
     finals, ys = loops.scan(step, init, xs, length=steps, reverse=reverse)
     return [*finals, *ys]
+
+
+@_node
+def _unrolled_loop(
+    init: Sequence[Value], body: Subgraph, outer: Sequence[Value], marked: Sequence[Value]
+) -> list[Value]:
+    return unrolled(lambda index, variables: body([index, *variables], outer), init)
 
 
 class _Builder:
@@ -206,6 +215,21 @@ def add_while_loop(
 
     subgraphs = [builder.record(_carried(init), function) for function in (test, step)]
     return rebuilt(loop_vars, builder.finish(_while_loop, init, *subgraphs, name=name))
+
+
+def add_unrolled_loop(
+    init: Sequence[Variable],
+    types: Sequence[StaticType],
+    body: Callable[[list[Variable]], Sequence[Variable]],
+) -> Sequence[Variable]:
+    """A loop whose variables may change shape within `types`, compiled for each trip count.
+
+    `init` is whether to begin, and the variables. From the iteration's number and the variables,
+    `body` gives whether to go on, the variables, and any rows. Returns the variables and the rows.
+    """
+    builder = _Builder(None, init)
+    subgraph = builder.record([StaticType(INT64, ()), *types], body)
+    return builder.finish(_unrolled_loop, init, subgraph, name=None)
 
 
 def scan(

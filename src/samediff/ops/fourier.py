@@ -40,7 +40,8 @@ def _transform(
     if not axes:
         raise ShapeError("there is no axis to transform")
     if lengths is None:
-        lengths = [x.shape[axis] for axis in axes]
+        # While a graph is built, an axis that is fed is a guess, and says nothing of the length.
+        lengths = [sizes.unknown() if guards.current().guessed else x.shape[axis] for axis in axes]
         if kind == "irfft":
             lengths[-1] = 2 * (lengths[-1] - 1)
     if len(lengths) != len(axes):

@@ -22,6 +22,7 @@ from samediff.core.dtypes import (
 )
 from samediff.core.errors import DTypeError, ShapeError
 from samediff.core.sizes import Shape, Size, SymbolicSize
+from samediff.primitives.following import followed
 from samediff.primitives.value import Primitive, Value
 
 
@@ -92,7 +93,8 @@ def read_sizes(x: Value) -> list[Size]:
         return list(x.contents.ravel().tolist())
     observe = guards.current().observe
     if observe is not None:
-        return list(observe(x).ravel().tolist())
+        found = followed(x)
+        return list((observe(x) if found is None else found).ravel().tolist())
     count = guards.concrete(x.size, guess=1)
     if not guards.current().is_export:
         return [sizes.unknown() for _ in range(count)]

@@ -14,6 +14,7 @@ _STRUCTURAL = (
     control._cond.definition,
     control._while_loop.definition,
     control._scan.definition,
+    control._unrolled_loop.definition,
     derivatives.GRADIENT,
     derivatives.JVP,
     derivatives.JACOBIAN,

@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import onnx
 
 from samediff.core.errors import FormatError, UnsupportedError
-from samediff.formats.onnx.tensors import array_of
 from samediff.ops.variable import Variable
 
 if TYPE_CHECKING:
     from samediff.formats.onnx.scope import Scope
 
 _REQUIRED: Any = object()
+
+
+@dataclass(frozen=True)
+class Stacked:
+    """A sequence whose length is open, held as one tensor with a row for each element."""
+
+    rows: Variable
 
 
 class OnnxNode:
@@ -42,12 +49,14 @@ class OnnxNode:
 
     def optional(self, position: int) -> Variable | None:
         found = self.values[position] if position < len(self.values) else None
-        if isinstance(found, list):
+        if isinstance(found, list | Stacked):
             raise FormatError(f"input {position} is a sequence, where a tensor is needed")
         return found
 
     def sequence(self, position: int) -> list[Variable]:
         found = self.values[position] if position < len(self.values) else None
+        if isinstance(found, Stacked):
+            raise UnsupportedError("the length of the sequence must be fixed")
         if not isinstance(found, list):
             raise FormatError(f"input {position} must be a sequence")
         return found
@@ -60,7 +69,7 @@ class OnnxNode:
             return default
         value = onnx.helper.get_attribute_value(self._unread.pop(name))
         if isinstance(value, onnx.TensorProto):
-            return array_of(value, self.scope.folder)
+            return self.scope.tensors.array(value)
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
     def take_strings(self, name: str) -> list[str]:

@@ -13,6 +13,7 @@ from samediff.core.errors import UnsupportedError
 from samediff.core.graph import Graph
 from samediff.core.origin import ImportedNode
 from samediff.formats.onnx.metadata import read_metadata
+from samediff.formats.onnx.node import Stacked
 from samediff.formats.onnx.scope import Scope
 from samediff.formats.onnx.tensors import declared_type
 from samediff.ops.variable import Variable, variable_of
@@ -51,6 +52,9 @@ def read_model(
         else:
             scope.values[info.name] = add_input(graph, file, info.name, info.type)
     scope.convert_all(model.graph.node)
+    for info in model.graph.output:
+        if isinstance(scope.find(info.name), Stacked):
+            raise UnsupportedError(f"the output {info.name!r} is a sequence of open length")
     return [scope.find(info.name) for info in model.graph.output]
 
 

@@ -19,6 +19,7 @@ from samediff.core.graph import Graph, StaticType, Tensor
 from samediff.core.origin import ImportedNode, current_origin, importing
 from samediff.formats.onnx.converters import CONVERTERS
 from samediff.formats.onnx.converters.table import operator_name, plain_domain
+from samediff.formats.onnx.external import TensorReader
 from samediff.formats.onnx.functions import (
     Opsets,
     bound_nodes,
@@ -27,9 +28,8 @@ from samediff.formats.onnx.functions import (
     schema_with_body,
     standard_body,
 )
-from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.onnx.node import OnnxNode, Stacked
 from samediff.formats.onnx.operators import Operators, check_schema, node_name
-from samediff.formats.onnx.tensors import array_of
 from samediff.ops import shapes
 from samediff.ops.variable import Variable, variable_of
 from samediff.runtime.arrays import frozen
@@ -49,6 +49,7 @@ class Scope:
     file: Path
     operators: Operators
     opsets: Opsets
+    tensors: TensorReader
     # The names of the main graph, which alone are kept. What is made on the way is named under
     # `prefix`, which none of them is.
     kept_names: frozenset[str]
@@ -69,11 +70,7 @@ class Scope:
         prefix = "onnx"
         while any(name.startswith(prefix + "/") for name in names):
             prefix += "_"
-        return cls(graph, file, operators, opsets, frozenset(names), prefix)
-
-    @property
-    def folder(self) -> Path:
-        return self.file.parent
+        return cls(graph, file, operators, opsets, TensorReader(file), frozenset(names), prefix)
 
     def find(self, name: str) -> Any:
         if name not in self.values:
@@ -94,7 +91,7 @@ class Scope:
         for weight in proto.initializer:
             origin = ImportedNode(self.file.name, "initializer", weight.name)
             if self.is_main:
-                array = array_of(weight, self.folder)
+                array = self.tensors.array(weight)
                 tensor = self.graph.add_stored(weight.name, "constant", array, origin)
             else:
                 with importing(origin):
@@ -105,7 +102,7 @@ class Scope:
         key = hashlib.sha256(weight.SerializeToString()).digest()
         tensor = self.inner_weights.get(key)
         if tensor is None or self.graph.tensors.get(tensor.name) is not tensor:
-            tensor = self.constant(array_of(weight, self.folder), weight.name or "constant").tensor
+            tensor = self.constant(self.tensors.array(weight), weight.name or "constant").tensor
             if weight.name not in self.kept_names and weight.name not in self.graph.tensors:
                 self.graph.rename(tensor, weight.name)
             self.inner_weights[key] = tensor
@@ -200,6 +197,8 @@ class Scope:
     def _named(self, result: Any, name: str) -> Any:
         if isinstance(result, np.ndarray | np.generic):
             result = self.constant(result)
+        if isinstance(result, Stacked):
+            return result
         items = result if isinstance(result, list) else [] if result is None else [result]
         if not all(isinstance(x, Variable) and x.tensor.graph is self.graph for x in items):
             raise ArgumentError(f"a converter must return Variables or arrays, got {result!r}")

@@ -47,17 +47,21 @@ def non_max_suppression(
     max_output_size: Sizes | None = None,
     iou_threshold: float | Value = 0.5,
     score_threshold: float | Value = -math.inf,
+    *,
+    padded: bool = False,
 ) -> Value:
     """The int64 indices of the boxes that greedy selection keeps, by falling score.
 
     A box is dropped unless its score exceeds `score_threshold`, or if its intersection over union
     with a kept box exceeds `iou_threshold`. Of equal scores the first wins. Either pair of opposite
-    corners may describe a box. It runs on the host.
+    corners may describe a box. It runs on the host. With `padded`, -1 fills the result up to the
+    number of boxes: its size is then fixed, so it can be used in a loop.
     """
     boxes, scores, most = _candidates(boxes, scores, max_output_size)
     eligible = scores > _scalar(score_threshold, scores.dtype, "score_threshold")
     overlap = _scalar(iou_threshold, boxes.dtype, "iou_threshold")
-    return _without_padding(suppress(boxes, widen(scores), eligible, most, overlap))
+    kept = suppress(boxes, widen(scores), eligible, most, overlap)
+    return kept if padded else _without_padding(kept)
 
 
 @op("soft_non_max_suppression", tensorflow="NonMaxSuppressionV5")

@@ -1,6 +1,6 @@
 """Sequences and optionals, which exist only while importing.
 
-A sequence is a list of Variables. An optional is its element, or None.
+A sequence is a list of Variables, or `Stacked`. An optional is its element, or None.
 """
 
 from __future__ import annotations
@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from samediff.core.errors import ExecutionError, FormatError, OutOfRangeError, UnsupportedError
+from samediff.formats.onnx.converters.control_flow import moved_axis
+from samediff.formats.onnx.converters.operands import axis_of, rank_of, sizes_in
 from samediff.formats.onnx.converters.table import converts
-from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.onnx.node import OnnxNode, Stacked
 from samediff.formats.onnx.tensors import known_value
 from samediff.ops import indexing, shapes
 from samediff.ops.variable import Variable
@@ -27,6 +29,11 @@ def _position(x: Variable, length: int, *, may_append: bool = False) -> int:
     return position + length * (position < 0)
 
 
+def _rows(node: OnnxNode) -> Variable | None:
+    """The elements of the first input, if that is a sequence of open length."""
+    return node.values[0].rows if node.values and isinstance(node.values[0], Stacked) else None
+
+
 @converts("SequenceEmpty")
 def _empty(node: OnnxNode) -> list[Variable]:
     node.take("dtype", None)
@@ -40,11 +47,14 @@ def _construct(node: OnnxNode) -> list[Variable]:
 
 @converts("SequenceLength")
 def _length(node: OnnxNode) -> Any:
-    return np.int64(len(node.sequence(0)))
+    rows = _rows(node)
+    return np.int64(len(node.sequence(0))) if rows is None else shapes.size_at(rows, 0)
 
 
 @converts("SequenceAt")
 def _at(node: OnnxNode) -> Any:
+    if (rows := _rows(node)) is not None:
+        return indexing.gather(rows, node.input(1).reshape(()))
     items, position = node.sequence(0), node.input(1)
     kinds = {x.tensor.type.shape for x in items}
     if known_value(position) is None and len(kinds) == 1 and None not in kinds:
@@ -70,12 +80,20 @@ def _erase(node: OnnxNode) -> list[Variable]:
 
 @converts("ConcatFromSequence")
 def _join(node: OnnxNode) -> Any:
-    join = shapes.stack if node.take("new_axis", 0) else shapes.concat
-    return join(node.sequence(0), node.take("axis"))
+    axis, is_new, rows = node.take("axis"), node.take("new_axis", 0), _rows(node)
+    if rows is None:
+        return (shapes.stack if is_new else shapes.concat)(node.sequence(0), axis)
+    if is_new:
+        return moved_axis(rows, 0, axis)
+    if not 1 - rank_of(rows) <= axis < rank_of(rows) - 1:
+        raise FormatError(f"axis {axis} is out of range for rank {rank_of(rows) - 1}")
+    (count, *shape), axis = sizes_in(rows), axis % (rank_of(rows) - 1)
+    shape[axis] = shape[axis] * count
+    return moved_axis(rows, 0, axis).reshape(shape)
 
 
 @converts("SplitToSequence")
-def _split(node: OnnxNode) -> list[Variable]:
+def _split(node: OnnxNode) -> list[Variable] | Stacked:
     x, split = node.input(0), node.optional(1)
     axis, keeps_axis = node.take("axis", 0), node.take("keepdims", 1)
     lengths = np.int64(1) if split is None else known_value(split)
@@ -91,7 +109,11 @@ def _split(node: OnnxNode) -> list[Variable]:
         return list(shapes.split(x, ends, axis)[:-1])
     step = int(lengths)
     if not isinstance(size, int):
-        raise UnsupportedError("the length of a sequence cannot depend on a size that is open")
+        if step != 1:
+            raise UnsupportedError("an axis whose size is open can be split only into parts of 1")
+        rows = moved_axis(x, axis, 0)
+        drops_axis = split is None and not keeps_axis
+        return Stacked(rows if drops_axis else shapes.expand_dims(rows, axis_of(x, axis) + 1))
     if step < 1:
         raise FormatError(f"the parts cannot have a length of {step}")
     if not size:

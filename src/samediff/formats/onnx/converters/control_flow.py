@@ -9,7 +9,7 @@ import onnx
 
 from samediff.core.errors import FormatError, ShapeError, UnsupportedError
 from samediff.formats.onnx.converters.table import converts
-from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.onnx.node import OnnxNode, Stacked
 from samediff.formats.onnx.tensors import known_value
 from samediff.ops import control, rearranging, shapes
 from samediff.ops.variable import Variable
@@ -26,7 +26,7 @@ def _if(node: OnnxNode) -> tuple[Any, ...]:
     def side(branch: onnx.GraphProto) -> list[Any]:
         results = node.scope.run_subgraph(branch, [])
         layouts.append([(len(x),) if isinstance(x, list) else x is None for x in results])
-        if layouts[0] != layouts[-1]:
+        if layouts[0] != layouts[-1] or any(isinstance(x, Stacked) for x in results):
             raise UnsupportedError(
                 "the length of a sequence, or whether an optional is empty, cannot depend on data"
             )
@@ -44,11 +44,11 @@ def tensors_only(values: Sequence[Any]) -> list[Variable]:
     return list(values)
 
 
-def _moved_axis(x: Variable, source: int, target: int) -> Any:
+def moved_axis(x: Variable, source: int, target: int) -> Any:
     if source == target:
         return x
     if x.ndim is None:
-        raise UnsupportedError("a scan along any axis but the first needs a known rank")
+        raise UnsupportedError("any axis but the first needs a known rank")
     if not all(-x.ndim <= axis < x.ndim for axis in (source, target)):
         raise ShapeError(f"axis {source or target} is out of range for rank {x.ndim}")
     order = list(range(x.ndim))
@@ -90,10 +90,10 @@ def _scan(node: OnnxNode) -> tuple[Variable, ...]:
 
     def run(values: list[Variable]) -> list[Variable]:
         along = zip(values[carried:], axes, directions, strict=True)
-        xs = [_directed(_moved_axis(x, axis, 0), back) for x, axis, back in along]
+        xs = [_directed(moved_axis(x, axis, 0), back) for x, axis, back in along]
         finals, ys = control.add_scan(graph, step, values[:carried], xs, None, False, None)
         along = zip(ys, output_axes, output_directions, strict=True)
-        return [*finals, *(_moved_axis(_directed(y, back), 0, axis) for y, axis, back in along)]
+        return [*finals, *(moved_axis(_directed(y, back), 0, axis) for y, axis, back in along)]
 
     if not batched:
         return tuple(run(inputs))

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,16 +13,17 @@ import numpy as np
 from samediff.core.dtypes import BOOL, FLOAT64, INT64
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.core.graph import StaticType
-from samediff.core.sizes import Size
+from samediff.core.sizes import Shape, Size, bounds
+from samediff.formats.onnx.converters.appending import with_rows_for
 from samediff.formats.onnx.converters.control_flow import tensors_only
 from samediff.formats.onnx.converters.table import converts
-from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.onnx.node import OnnxNode, Stacked
 from samediff.formats.onnx.tensors import known_value
 from samediff.ops import control, creation, logic, shapes
 from samediff.ops.subgraphs import Recorder
 from samediff.ops.variable import Variable
+from samediff.primitives.unrolling import MOST_UNROLLED, changing_axes, with_open_axes
 
-_MOST_UNROLLED = 1024
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 
 
@@ -31,6 +34,8 @@ class _Survey:
     may_stop: bool
     # False if a shape changes, or may, from one iteration to the next.
     steady: bool
+    # The shapes of the carries afterwards.
+    shapes: list[Shape | None]
 
 
 def _known(x: Variable | None) -> Any:
@@ -45,6 +50,12 @@ def _scalar(x: Variable | None) -> Any:
 def _is_fixed(x: Variable, outer_sizes: set[Size]) -> bool:
     shape = x.tensor.type.shape
     return shape is not None and all(isinstance(n, int) or n in outer_sizes for n in shape)
+
+
+def _surely_changes(old: Shape | None, new: Shape | None) -> bool:
+    """Sizes that merely differ in form, as after broadcasting, usually turn out to be equal."""
+    gaps = [bounds(b - a) for a, b in zip(old or (), new or (), strict=False) if a != b]
+    return any(low >= 0 or high < 0 for low, high in gaps)
 
 
 @converts("Loop")
@@ -68,18 +79,28 @@ class _Loop:
 
     def convert(self) -> list[Any]:
         limit = _known(self._limit)
-        is_short = limit is not None and limit <= _MOST_UNROLLED and _known(self._test) is not None
+        is_short = limit is not None and limit <= MOST_UNROLLED and _known(self._test) is not None
+        lists = [i for i, x in enumerate(self._init) if isinstance(x, list)]
+        appending = with_rows_for(self._body, lists) if lists and self._fits_body() else None
+        if appending is not None:
+            if is_short:
+                with suppress(UnsupportedError):
+                    return self._unrolled(limit)
+            return self._appending(appending, lists)
         try:
-            survey = self._survey()
+            first = [x.tensor.type.shape for x in tensors_only(self._init)]
+            survey = self._survey(first)
         except UnsupportedError as error:
             if not is_short:
                 raise UnsupportedError(
                     f"{error.cause}, and the loop is not unrolled, since its trip count is not a "
-                    f"constant of at most {_MOST_UNROLLED}"
+                    f"constant of at most {MOST_UNROLLED}"
                 ) from None
             return self._unrolled(limit)
         if is_short and limit > 0 and _known(self._test) and not (survey.steady or survey.may_stop):
             return self._unrolled(limit)
+        if any(map(_surely_changes, first, survey.shapes)):
+            return self._of_changing_shapes(first)
         if self._limit is not None and not survey.may_stop:
             count = logic.where(self._test & (self._limit > 0), self._limit, 0)
             if _known(self._test) and self._limit.tensor.type.contents is not None:
@@ -92,6 +113,21 @@ class _Loop:
         # The number of rows has to be known first, so the loop is run once to count them.
         return self._counted(count) if self._stacks else finals
 
+    def _fits_body(self) -> bool:
+        return len(self._body.input) >= 2 + len(self._init)
+
+    def _appending(self, body: Any, lists: list[int]) -> list[Any]:
+        """The results, given a body that has scan outputs in place of these carries."""
+        init, self._body, self._stacks = self._init, body, True
+        self._init = [x for i, x in enumerate(init) if i not in lists]
+        results = self.convert()
+        stacks = [results.pop() for _ in lists]
+        for position in lists:
+            rows, earlier = stacks.pop(), init[position]
+            whole = shapes.concat([shapes.stack(earlier), rows]) if earlier else rows
+            results.insert(position, Stacked(whole))
+        return results
+
     def _step(self, index: Variable, test: Variable, carries: list[Any]) -> tuple[Any, Any, Any]:
         """The condition, the carries and the rows after one iteration."""
         declared = (len(x.type.tensor_type.shape.dim) for x in self._body.input)
@@ -103,7 +139,10 @@ class _Loop:
         goes_on = test if unchanged else _scalar(tensors_only([goes_on])[0])
         return goes_on, rest[: len(carries)], rest[len(carries) :]
 
-    def _survey(self) -> _Survey:
+    def _types(self, sizes: Sequence[Shape | None]) -> list[StaticType]:
+        return [StaticType(x.dtype, shape) for x, shape in zip(self._init, sizes, strict=True)]
+
+    def _survey(self, carried: Sequence[Shape | None]) -> _Survey:
         found: list[_Survey] = []
         outer_sizes = {n for x in self._graph.tensors.values() for n in x.type.shape or ()}
 
@@ -114,10 +153,11 @@ class _Loop:
             pairs = zip(old, new, strict=True)
             steady = all(a.tensor.type.shape == b.tensor.type.shape for a, b in pairs)
             steady &= all(_is_fixed(row, outer_sizes) for row in rows)
-            found.append(_Survey(goes_on is not test and not _known(goes_on), steady))
+            may_stop = goes_on is not test and not _known(goes_on)
+            found.append(_Survey(may_stop, steady, [x.tensor.type.shape for x in new]))
             return []
 
-        types = [StaticType(x.dtype, x.tensor.type.shape) for x in tensors_only(self._init)]
+        types = self._types(carried)
         before = len(self._graph.tensors)
         try:
             Recorder(self._graph).record(
@@ -160,6 +200,29 @@ class _Loop:
             None,
         )
         return [*finals, *rows]
+
+    def _of_changing_shapes(self, carried: Any) -> list[Variable]:
+        """Unrolled when it is compiled, since only a call knows the number of iterations."""
+        open_axes: set[tuple[int, int]] = set()
+        while True:
+            following: Any = self._survey(carried).shapes
+            if None in carried or None in following:
+                raise UnsupportedError("its values change shape, so their ranks must be known")
+            if not (changed := changing_axes(carried, following) - open_axes):
+                break
+            carried, open_axes = with_open_axes(carried, changed), open_axes | changed
+        true = self._scope.constant(np.True_)
+
+        def within_limit(goes_on: Variable, index: Any) -> Any:
+            return goes_on if self._limit is None else goes_on & (index < self._limit)
+
+        def step(parameters: list[Variable]) -> list[Variable]:
+            index, *old = parameters
+            goes_on, new, rows = self._step(index, true, old)
+            return [within_limit(goes_on, index + 1), *new, *rows]
+
+        init = [within_limit(self._test, 0), *self._init]
+        return list(control.add_unrolled_loop(init, self._types(carried), step))
 
     def _unrolled(self, limit: int) -> list[Any]:
         test, carries, rows = self._test, self._init, []

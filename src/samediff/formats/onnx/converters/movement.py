@@ -15,6 +15,7 @@ from samediff.formats.onnx.converters.operands import (
 from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
 from samediff.ops import (
+    arithmetic,
     indexing,
     sequences,
     shapes,
@@ -101,8 +102,9 @@ def _pad(node: OnnxNode) -> Any:
     value, axes = node.moved("value", 2, 11, None), node.optional(3)
     if mode != "constant" or (fixed is not None and (fixed >= 0).all()):
         return pad(x, pairs, mode, value, axes=axes)
+    added = arithmetic.maximum(pairs, 0) if fixed is None else pairs.clip(0)
     # Cropping comes second, since it may reach into what is added at the other end.
-    return pad(pad(x, pairs.clip(0), mode, value, axes=axes), pairs.clip(None, 0), axes=axes)
+    return pad(pad(x, added, mode, value, axes=axes), pairs - added, axes=axes)
 
 
 @converts("Trilu")

@@ -15,7 +15,6 @@ from samediff.core.dtypes import (
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.onnx.converters.operands import (
     choice,
-    constant,
     fixed_size,
     length_of,
     positions,
@@ -29,10 +28,12 @@ from samediff.formats.onnx.converters.windows import read_window
 from samediff.formats.onnx.node import OnnxNode
 from samediff.ops import (
     arithmetic,
+    control,
     creation,
     indexing,
     layers,
     logic,
+    ordering,
     shapes,
 )
 from samediff.ops.images.boxes import non_max_suppression
@@ -211,8 +212,13 @@ def _non_max_suppression(node: OnnxNode) -> Any:
     if node.take("center_point_box", 0):
         centres, halves = boxes[..., :2], boxes[..., 2:] / 2
         boxes = shapes.concat([centres - halves, centres + halves], -1)
-    found = [constant(boxes, np.zeros((0, 3)), INT64)]
-    for image, label in np.ndindex(fixed_size(scores, 0), fixed_size(scores, 1)):
-        kept = non_max_suppression(boxes[image], scores[image, label], most, overlap, least)
-        found.append(kept[:, None] * np.array([0, 0, 1]) + np.array([image, label, 0]))
-    return shapes.concat(found)
+
+    def of_image(_: None, image: list[Variable]) -> Any:
+        def of_class(_: None, own: Variable) -> Any:
+            return None, non_max_suppression(image[0], own, most, overlap, least, padded=True)
+
+        return control.scan(of_class, None, image[1])
+
+    _, kept = control.scan(of_image, None, [boxes, scores])
+    images, labels, ranks = shapes.unstack(ordering.nonzero(kept >= 0), num=3)
+    return shapes.stack([images, labels, kept[images, labels, ranks]], 1)

@@ -23,7 +23,6 @@ from samediff.ops import (
     fourier,
     indexing,
     logic,
-    shapes,
 )
 from samediff.ops.padding import pad
 from samediff.ops.registry import execute
@@ -39,9 +38,6 @@ def _transform(x: Variable, length: Any, axis: Any, *, inverse: bool, onesided: 
     if onesided and is_real == inverse:
         raise FormatError("a one-sided transform goes from real to complex, and its inverse back")
     if onesided and inverse:
-        if length is None:
-            # Spelled out, since with an axis that is fed, `irfft` would check it on the wrong one.
-            length = (shapes.shape_of(x)[axis] - 1) * 2
         return fourier.irfft(x, length, axis)[..., None]
     if onesided:
         return fourier.rfft(x[..., 0], length, axis)
@@ -59,6 +55,8 @@ def _dft(node: OnnxNode) -> Any:
 @converts("STFT")
 def _stft(node: OnnxNode) -> Any:
     x, step, window, given = node.input(0), node.input(1), node.optional(2), node.optional(3)
+    # PyTorch's exporter leaves out the last axis of a real signal.
+    x = x[..., None] if x.ndim == 2 else x
     total, step = length_of(x, 1), in_dtype(step, INT64).reshape(())
     if given is not None:
         length = in_dtype(given, INT64).reshape(())

@@ -144,21 +144,42 @@ def _max_pool(node: OnnxNode) -> Any:
     kernel, settings = _pooling(node)
     if not any(node.output_names[1:]):
         return execute(f"max_pooling{len(kernel)}d", x, kernel, **settings)
-    if len(kernel) == 3:
-        raise UnsupportedError("indices are not supported for three spatial axes")
+    values, at = _maxima_and_places(x, kernel, settings)
+    if not by_columns:
+        return values, at
+    image = sizes_in(x)[2:]
+    within = at % math.prod(image)
+    at, place = at - within, 0
+    for size in reversed(image):
+        place, within = place * size + within % size, within // size
+    return values, at + place
+
+
+def _maxima_and_places(x: Variable, kernel: list[int], settings: dict[str, Any]) -> Any:
+    """Each window's first maximum, and its position in the whole of x."""
+    if len(kernel) == 2:
+        return pooling.max_pool_with_argmax(x, kernel, include_batch_in_index=True, **settings)
+
+    def along(axes: slice, *, then_idle: bool) -> tuple[list[int], dict[str, Any]]:
+        lists = {
+            name: [*settings[name][axes], *[idle] * then_idle]
+            for name, idle in (("stride", 1), ("dilation", 1), ("padding", (0, 0)))
+            if isinstance(settings[name], list)
+        }
+        return [*kernel[axes], *[1] * then_idle], settings | lists
+
     if len(kernel) == 1:
-        x, kernel = x[..., None], [*kernel, 1]
-        for name, idle in (("stride", 1), ("dilation", 1), ("padding", (0, 0))):
-            if isinstance(settings[name], list):
-                settings[name].append(idle)
-        found = pooling.max_pool_with_argmax(x, kernel, include_batch_in_index=True, **settings)
+        found = _maxima_and_places(x[..., None], *along(slice(1), then_idle=True))
         return tuple(each[..., 0] for each in found)
-    values, at = pooling.max_pool_with_argmax(x, kernel, include_batch_in_index=True, **settings)
-    if by_columns:
-        height, width = length_of(x, 2), length_of(x, 3)
-        within = at % (height * width)
-        at = at - within + within % width * height + within // width
-    return values, at
+    # Each plane is pooled, and then the depth.
+    batch, channels, depth, height, width = sizes_in(x)
+    planes = x.reshape([batch, channels * depth, height, width])
+    inner, places = _maxima_and_places(planes, *along(slice(1, 3), then_idle=False))
+    rows, columns = sizes_in(inner)[2:]
+    inner = inner.reshape([batch, channels, depth, rows * columns])
+    values, at = _maxima_and_places(inner, *along(slice(1), then_idle=True))
+    shape = [batch, channels, length_of(values, 2), rows, columns]
+    return values.reshape(shape), places.flatten()[at].reshape(shape)
 
 
 def _powers(node: OnnxNode) -> tuple[Any, int]:
