@@ -48,7 +48,7 @@ def test_one_compile_serves_an_expand_by_a_difference_of_sizes(load):
 @pytest.mark.parametrize(
     ("operator", "function"),
     [("Div", lambda a: int(a / 3)), ("Mod", lambda a: a % 3), ("Mod<fmod = 1>", lambda a: np.fmod(a, 3))],
-)  # fmt: skip
+)
 def test_a_quotient_of_sizes_compiles_once_for_each_sign(operator, function, load):
     run = compiled(
         load(f"""

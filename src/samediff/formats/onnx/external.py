@@ -11,19 +11,15 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from samediff.core.dtypes import Array
+from samediff.core.dtypes import NUMBERS, Array
 from samediff.core.errors import FormatError
-from samediff.formats.onnx.tensors import array_of, dtype_of
+from samediff.formats.onnx.tensors import array_of, code_of, dtype_of
 from samediff.runtime.arrays import dense
 
 # A smaller file is read, so that it can be written over while the graph is in use.
 SMALLEST_MAPPED = 256 * 2**20
 # The element types whose bytes are an array as they stand.
-_PLAIN = {
-    onnx.TensorProto.DataType.Value(name)
-    for name in ("FLOAT16", "BFLOAT16", "FLOAT", "DOUBLE")
-    + tuple(f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64))
-}
+_PLAIN = {code_of(dtype) for dtype in NUMBERS}
 
 
 class TensorReader:
