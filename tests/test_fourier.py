@@ -43,3 +43,11 @@ def test_any_length_and_its_transpose(name, norm):
 def test_bad_arguments(call, error, cause):
     with pytest.raises(error, match=cause):
         call()
+
+
+def test_irfft_does_not_judge_its_length_by_an_axis_that_is_yet_to_be_fed():
+    sd = samediff.SameDiff()
+    x, axis = sd.placeholder("x", "float64", (1, 3, 2)), sd.placeholder("axis", "int64", ())
+    spectrum = np.arange(6.0).reshape(1, 3, 2)
+    got = samediff.fft.irfft(x, axis=axis).eval({x: spectrum, axis: 1})
+    np.testing.assert_allclose(got, np.fft.irfft(spectrum @ [1, 1j], axis=1), atol=1e-12)

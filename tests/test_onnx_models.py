@@ -1,9 +1,10 @@
-"""What exported models ask of the importer: shapes that are computed, and large files."""
+"""What exported models ask of the importer: computed shapes, loops that grow, large files."""
 
 import mmap
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import numpy_helper
 
@@ -47,7 +48,11 @@ def test_one_compile_serves_an_expand_by_a_difference_of_sizes(load):
 
 @pytest.mark.parametrize(
     ("operator", "function"),
-    [("Div", lambda a: int(a / 3)), ("Mod", lambda a: a % 3), ("Mod<fmod = 1>", lambda a: np.fmod(a, 3))],
+    [
+        ("Div", lambda a: int(a / 3)),
+        ("Mod", lambda a: a % 3),
+        ("Mod<fmod = 1>", lambda a: np.fmod(a, 3)),
+    ],
 )
 def test_a_quotient_of_sizes_compiles_once_for_each_sign(operator, function, load):
     run = compiled(
@@ -89,6 +94,134 @@ def test_a_slice_from_a_difference_of_sizes_keeps_its_rank(load):
     x = np.arange(8).reshape(4, 2)
     for m in range(10):
         np.testing.assert_array_equal(sd["y"].eval({"x": x, "z": np.zeros(m)}), x[m - 4 :])
+
+
+def assert_matches_onnxruntime(tmp_path, run, *feeds):
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    names = [x.name for x in session.get_inputs()]
+    wanted = session.run(None, dict(zip(names, map(np.asarray, feeds), strict=True)))
+    for got, want in zip(run(*feeds), wanted, strict=True):
+        np.testing.assert_allclose(got, want, 1e-5, 1e-5, strict=True)
+
+
+# Appends the sum of the last two numbers, until one is over 20. There are six positions to look up.
+GENERATION = """
+    g (int64 most, float[n] prompt) => (float[m] text, float[k] scores)
+        <bool go = {1}, float[6] positions = {1, 2, 3, 4, 5, 6}> {
+        text, scores = Loop(most, go, prompt) <body = b (int64 i, bool c, float[?] old)
+            => (bool on, float[?] new, float score)
+            <int64[1] start = {-2}, int64[1] end = {99}, float top = {20}> {
+            tail = Slice(old, start, end)
+            next = ReduceSum(tail)
+            new = Concat<axis = 0>(old, next)
+            last = Squeeze(next)
+            weight = Gather(positions, i)
+            score = Mul(last, weight)
+            on = LessOrEqual(last, top)
+        }> }"""
+
+
+def test_a_loop_that_lengthens_its_value_runs_differentiates_and_saves(load, tmp_path):
+    sd = load(GENERATION)
+    assert (sd["text"].shape, sd["scores"].shape) == ((None,), (None,))
+    sd.grad("text", "prompt").rename("slope")
+    sd.save(tmp_path / "model.samediff")
+    run = samediff.load(tmp_path / "model.samediff").function(sd.inputs, [*sd.outputs, "slope"])
+    text, scores, slope = run(2**63 - 1, [1, 1])
+    assert text.tolist() == [1, 1, 2, 3, 5, 8, 13, 21]
+    assert scores.tolist() == [2, 6, 15, 32, 65, 126]
+    assert slope.tolist() == [21, 33]
+    assert run(2**63 - 1, [7, 7, 1, 1])[0].tolist()[2:] == text.tolist()
+    assert run.compilations == 1
+    assert run(2, [1, 1])[0].tolist() == [1, 1, 2, 3]
+    assert [x.tolist() for x in run(0, [1, 1])] == [[1, 1], [], [1, 1]]
+    assert run(9, [30])[0].tolist() == [30, 30]
+    with pytest.raises(samediff.OutOfRangeError):
+        run(9, [0, 1])
+    with pytest.raises(samediff.UnsupportedError, match="change shape"):
+        sd.save(tmp_path / "again.onnx")
+
+
+def test_a_loop_may_gather_a_number_of_elements_that_data_decides(load, tmp_path):
+    sd = load("""
+        g (float[n, 3] x) => (int64[1, ?] places) <int64[1, 0] none = {}> {
+            shape = Shape<end = 1>(x) count = Squeeze(shape)
+            places = Loop(count, "", none) <body = b (int64 i, bool c, int64[1, ?] old)
+                => (bool on, int64[1, ?] new) {
+                on = Identity(c) row = Gather(x, i) found = NonZero(row)
+                new = Concat<axis = 1>(old, found)
+            }> }""")
+    for x in ([[1, 0, 1], [0, 0, 0], [0, 4, 0]], [[1, 1, 1]]):
+        assert_matches_onnxruntime(tmp_path, compiled(sd), np.float32(x))
+
+
+def test_sequences_of_open_length(load, tmp_path):
+    sd = load("""
+        g (float[2, n] x) => (float[?, ?] joined, float[?, ?, ?] stacked, int64 length, float[?] y)
+            <int64 last = {-1}, bool go = {1}, float[2, 1] first = {8, 9}> {
+            columns = SplitToSequence<axis = 1>(x)
+            count = SequenceLength(columns)
+            start = SequenceConstruct(first)
+            sums, total = Loop(count, go, start, first) <body = b
+                (int64 i, bool c, seq(float[2, 1]) s, float[2, 1] a)
+                => (bool on, seq(float[2, 1]) u, float[2, 1] b) {
+                on = Identity(c) column = SequenceAt(columns, i) b = Add(a, column)
+                t = SequenceInsert(s, b) u = Identity(t)
+            }>
+            joined = ConcatFromSequence<axis = -2>(sums)
+            stacked = ConcatFromSequence<axis = -1, new_axis = 1>(sums)
+            length = SequenceLength(sums)
+            vectors = SplitToSequence<axis = -1, keepdims = 0>(x)
+            y = SequenceAt(vectors, last)
+        }""")
+    run = compiled(sd)
+    for n in (3, 1):
+        assert_matches_onnxruntime(tmp_path, run, np.arange(2 * n, dtype="f").reshape(2, n))
+    assert run.compilations == 1
+    with pytest.raises(samediff.UnsupportedError, match="sequence of open length"):
+        load("g (float[n] x) => (seq(float[1]) y) { y = SplitToSequence(x) }")
+
+
+def test_one_compile_suppresses_boxes_for_any_number_of_images_and_classes(load, tmp_path):
+    sd = load("""
+        g (float[b, n, 4] boxes, float[b, c, n] scores) => (int64[?, 3] kept)
+            <int64[1] most = {3}, float[1] overlap = {0.2}, float[1] least = {0.3}> {
+            kept = NonMaxSuppression(boxes, scores, most, overlap, least)
+        }""")
+    run, numbers = compiled(sd), np.random.default_rng(0)
+    for b, c, n in [(2, 3, 9), (1, 1, 5), (3, 2, 4)]:
+        feeds = numbers.random((b, n, 4), "f"), numbers.random((b, c, n), "f")
+        assert_matches_onnxruntime(tmp_path, run, *feeds)
+    assert run.compilations == 1
+    assert run(np.zeros((2, 0, 4)), np.zeros((2, 3, 0)))[0].shape == (0, 3)
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        "pads = [1, 0, 1, 0, 1, 1], strides = [2, 1, 2], ceil_mode = 1",
+        "storage_order = 1, dilations = [2, 1, 1]",
+        'auto_pad = "SAME_LOWER"',
+    ],
+)
+def test_max_pool_gives_the_first_places_in_three_axes(attributes, load, tmp_path):
+    sd = load(f"""g (float[b, 2, 4, 5, 6] x) => (float[?, ?, ?, ?, ?] y, int64[?, ?, ?, ?, ?] at) {{
+        y, at = MaxPool<kernel_shape = [2, 3, 2], {attributes}>(x) }}""")
+    x = np.random.default_rng(0).integers(0, 9, (2, 2, 4, 5, 6)).astype("f")
+    assert_matches_onnxruntime(tmp_path, sd.function(["x"], ["y", "at"], backend="reference"), x)
+
+
+def test_stft_takes_a_signal_without_its_last_axis(load, tmp_path):
+    sd = load("""g (float[1, n] x) => (float[1, ?, 3, 2] y) <int64 step = {2}, int64 size = {4}> {
+        y = STFT(x, step, "", size) }""")
+    assert_matches_onnxruntime(tmp_path, compiled(sd), np.float32([[3, 1, 4, 1, 5, 9, 2, 6]]))
+
+
+def test_interpolated_integers_are_rounded_and_saturate(load):
+    sd = load("""g (uint8[4] x) => (uint8[8] y) <float[1] scales = {2}> {
+        y = Resize<mode = "cubic">(x, "", scales) }""")
+    # Keys's weights at a quarter are -27, 225, 67 and -9, over 256.
+    assert sd.output({"x": [0, 0, 255, 255]})["y"].tolist() == [0, 0, 0, 58, 197, 255, 255, 255]
 
 
 WEIGHTS = {"odd": np.int8([1, 2, 3]), "w": np.float32([[1, 2], [3, 4]]), "b": np.array([True])}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -87,6 +88,16 @@ class OnnxNode:
             return self.input(position)
         found = self.optional(position)
         return default if found is None else found
+
+    def recast(self, op_type: str, values: Sequence[Any], opset: int = 13) -> OnnxNode:
+        """This node's attributes with other inputs, for the converter of another operator."""
+        other = copy.copy(self)
+        other.op_type, other.values, other.opset = op_type, list(values), opset
+        return other
+
+    def plain(self, op_type: str, values: Sequence[Any]) -> OnnxNode:
+        """As `recast`, but without attributes."""
+        return OnnxNode(onnx.NodeProto(op_type=op_type), values, 13, self.scope)
 
     def check_all_read(self) -> None:
         """An attribute that a converter does not know may change the result."""

@@ -1,15 +1,15 @@
-"""The `com.microsoft` operators that onnxruntime's optimiser writes into transformers."""
+"""The `com.microsoft` operators that onnxruntime's optimiser writes, other than attention."""
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
-import numpy as np
-
-from samediff.core.dtypes import FLOAT32, FLOAT64, INT32
-from samediff.core.errors import FormatError, UnsupportedError
-from samediff.formats.onnx.converters.table import converts, in_dtype
+from samediff.core.dtypes import FLOAT32, INT32
+from samediff.core.errors import UnsupportedError
+from samediff.formats.onnx.converters.operands import axes_from, rank_of
+from samediff.formats.onnx.converters.recurrent import activation_named
+from samediff.formats.onnx.converters.table import CONVERTERS, converts, in_dtype
+from samediff.formats.onnx.converters.windows import convolve
 from samediff.formats.onnx.node import OnnxNode
 from samediff.ops import (
     activations,
@@ -17,20 +17,25 @@ from samediff.ops import (
     creation,
     indexing,
     layers,
-    logic,
     products,
     shapes,
 )
 from samediff.ops.variable import Variable
 
 
-def _plus(x: Any, bias: Variable | None) -> Any:
+def plus(x: Any, bias: Variable | None) -> Any:
     return x if bias is None else x + bias
+
+
+def refuse_inputs(node: OnnxNode, **positions: int) -> None:
+    for name, position in positions.items():
+        if node.optional(position) is not None:
+            raise UnsupportedError(f"the input {name} is not supported")
 
 
 @converts("com.microsoft.Gelu", "com.microsoft.BiasGelu", "com.microsoft.FastGelu")
 def _gelu(node: OnnxNode) -> Any:
-    x = _plus(node.input(0), node.optional(1))
+    x = plus(node.input(0), node.optional(1))
     return activations.gelu(x, approximate="tanh" if node.op_type == "FastGelu" else "none")
 
 
@@ -43,7 +48,7 @@ def _quick_gelu(node: OnnxNode) -> Any:
 @converts("com.microsoft.SkipLayerNormalization")
 def _skip_layer_normalization(node: OnnxNode) -> tuple[Any, ...]:
     total, epsilon = (
-        _plus(node.input(0) + node.input(1), node.optional(4)),
+        plus(node.input(0) + node.input(1), node.optional(4)),
         node.take("epsilon", 1e-12),
     )
     result = layers.layer_norm(total, node.input(2), node.optional(3), [-1], epsilon=epsilon)
@@ -52,6 +57,32 @@ def _skip_layer_normalization(node: OnnxNode) -> tuple[Any, ...]:
     single = in_dtype(total, FLOAT32)
     scale = arithmetic.rsqrt(single.var(-1, keepdims=True) + epsilon)
     return result, single.mean(-1, keepdims=True), scale, total
+
+
+def _inverse_root_mean_square(x: Variable, axes: list[int], epsilon: float) -> Any:
+    single = in_dtype(x, FLOAT32)
+    return arithmetic.rsqrt((single * single).mean(axes, keepdims=True) + epsilon)
+
+
+# onnxruntime puts this one in the default domain.
+@converts("SimplifiedLayerNormalization")
+def _simplified_layer_normalization(node: OnnxNode) -> tuple[Any, ...]:
+    node.take("stash_type", None)
+    x, gain = node.input(0), node.input(1)
+    axes, epsilon = axes_from(node.take("axis", -1), x), node.take("epsilon", 1e-5)
+    result = in_dtype(layers.rms_norm(x, gain, axes, epsilon=epsilon), gain.dtype)
+    if not any(node.output_names[1:]):
+        return (result,)
+    return result, _inverse_root_mean_square(x, axes, epsilon)
+
+
+@converts("com.microsoft.SkipSimplifiedLayerNormalization")
+def _skip_simplified_layer_normalization(node: OnnxNode) -> tuple[Any, ...]:
+    if any(node.output_names[1:3]):
+        raise UnsupportedError("the statistics are not given")
+    total = plus(node.input(0) + node.input(1), node.optional(3))
+    result = layers.rms_norm(total, node.input(2), [-1], epsilon=node.take("epsilon", 1e-12))
+    return result, None, None, total
 
 
 @converts("com.microsoft.EmbedLayerNormalization")
@@ -70,54 +101,35 @@ def _embed_layer_normalization(node: OnnxNode) -> tuple[Any, ...]:
     return result, in_dtype(visible.sum(1), INT32), total
 
 
-def _visible_keys(mask: Variable, batch: Variable, keys: Variable) -> Any:
-    """Bools that broadcast to (batch, heads, queries, keys)."""
-    if mask.ndim == 1:
-        # Where each row's keys end and then, in a mask of twice the length, where they start.
-        bounds = shapes.reshape(mask, [-1, batch, 1, 1, 1])
-        ends = shapes.broadcast_to(bounds, [2, batch, 1, 1, 1])[0]
-        return (keys < ends) & (keys >= bounds[1:].sum(0))
-    if mask.ndim not in (2, 3):
-        raise UnsupportedError("the mask must be known to have 1, 2 or 3 axes")
-    return shapes.expand_dims(mask > 0, [1, 2] if mask.ndim == 2 else 1)
+@converts("com.microsoft.FusedMatMul")
+def _fused_matmul(node: OnnxNode) -> Any:
+    def operand(x: Variable, letter: str) -> Any:
+        if node.take(f"transBatch{letter}", 0):
+            x = x.transpose(*range(1, rank_of(x) - 1), 0, -1)
+        if node.take(f"trans{letter}", 0) and rank_of(x) > 1:
+            x = x.transpose(*range(rank_of(x) - 2), -1, -2)
+        return x
+
+    product = products.matmul(operand(node.input(0), "A"), operand(node.input(1), "B"))
+    return product * node.take("alpha", 1.0)
 
 
-def _projections(node: OnnxNode) -> list[Any]:
-    """Queries, keys and values, each of shape (batch, heads, length, head size)."""
-    packed = _plus(products.matmul(node.input(0), node.input(1)), node.optional(2))
-    heads, widths = node.take("num_heads"), node.take("qkv_hidden_sizes", None)
-    if heads < 1 or (widths and len(widths) != 3):
-        raise FormatError("num_heads must be positive, and qkv_hidden_sizes have three entries")
-    parts = shapes.split(packed, [widths[0], widths[0] + widths[1]] if widths else 3, -1)
-    split = (shapes.reshape(x, [0, 0, heads, -1], copy_zeros=True) for x in parts)
-    return [shapes.transpose(x, [0, 2, 1, 3]) for x in split]
+def _activated(node: OnnxNode, x: Variable, name: str, parameters: list[float]) -> Any:
+    if name == "Clip" and len(parameters) == 2:
+        return x.clip(*parameters)
+    return activation_named(name, iter(parameters[:1]), iter(parameters[1:]))(x) if name else x
 
 
-@converts("com.microsoft.Attention")
-def _attention(node: OnnxNode) -> tuple[Any, ...]:
-    for name in ("do_rotary", "past_present_share_buffer"):
-        if node.take(name, 0):
-            raise UnsupportedError(f"{name} is not supported")
-    node.take("rotary_embedding_dim", None)
-    queries, keys, values = _projections(node)
-    if (past := node.optional(4)) is not None:
-        keys, values = shapes.concat([past[0], keys], 2), shapes.concat([past[1], values], 2)
-    # The filter value of a mask need not fit a half type.
-    wide = FLOAT64 if queries.dtype == FLOAT64 else FLOAT32
-    scale = node.take("scale", 0.0) or arithmetic.rsqrt(shapes.size_at(queries, 3).astype(wide))
-    scores = products.matmul(in_dtype(queries, wide), in_dtype(keys, wide), transpose_b=True)
-    scores = _plus(scores * scale, node.optional(5))
-    positions, hidden = (
-        creation.arange(shapes.size_at(keys, 2)),
-        node.take("mask_filter_value", -1e4),
-    )
-    if (mask := node.optional(3)) is not None:
-        visible = _visible_keys(mask, shapes.size_at(queries, 0), positions)
-        scores = scores + logic.where(visible, np.zeros((), wide), np.array(hidden, wide))
-    if node.take("unidirectional", 0):
-        length = shapes.size_at(keys, 2)
-        own = creation.arange(length - shapes.size_at(queries, 2), length)
-        scores = logic.where(positions <= own[:, None], scores, -math.inf)
-    attended = products.matmul(in_dtype(activations.softmax(scores), values.dtype), values)
-    result = shapes.reshape(shapes.transpose(attended, [0, 2, 1, 3]), [0, 0, -1], copy_zeros=True)
-    return (result, shapes.stack([keys, values])) if any(node.output_names[1:]) else (result,)
+@converts("com.microsoft.FusedConv")
+def _fused_conv(node: OnnxNode) -> Any:
+    total = plus(convolve(node, node.input(0), node.input(1), node.optional(2)), node.optional(3))
+    return _activated(node, total, node.take("activation", ""), node.take("activation_params", []))
+
+
+@converts("com.microsoft.FusedGemm")
+def _fused_gemm(node: OnnxNode) -> Any:
+    given = [node.take(f"activation_{name}", None) for name in ("alpha", "beta")]
+    if given[0] is None and given[1] is not None:
+        raise UnsupportedError("activation_beta needs activation_alpha")
+    parameters = [each for each in given if each is not None]
+    return _activated(node, CONVERTERS["Gemm"](node), node.take("activation", ""), parameters)

@@ -5,7 +5,8 @@ The catalogue's layers lack their clipping, coupled gates and activations for ea
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,6 +49,16 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Any], tuple[float, ...]]] = {
 _DEFAULTS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
 
 
+def activation_named(name: str | bytes, *supplies: Iterator[float]) -> Activation:
+    """It draws its alpha and beta, if it has them, from the two supplies."""
+    name = name.decode(errors="replace") if isinstance(name, bytes) else name
+    if name.lower() not in _ACTIVATIONS:
+        raise UnsupportedError(f"the activation {name!r} is not supported")
+    function, defaults = _ACTIVATIONS[name.lower()]
+    parameters = [next(*pair) for pair in zip(supplies, defaults, strict=False)]
+    return lambda x: function(x, *parameters)
+
+
 def _activations(node: OnnxNode, directions: int) -> list[list[Activation]]:
     """For each direction, its functions. Those that have parameters take them in turn."""
     each = len(_DEFAULTS[node.op_type])
@@ -56,15 +67,7 @@ def _activations(node: OnnxNode, directions: int) -> list[list[Activation]]:
     if len(names) < each * directions:
         raise FormatError(f"there must be {each * directions} activations, got {len(names)}")
 
-    def bound(name: str | bytes) -> Activation:
-        name = name.decode(errors="replace") if isinstance(name, bytes) else name
-        if name.lower() not in _ACTIVATIONS:
-            raise UnsupportedError(f"the activation {name!r} is not supported")
-        function, defaults = _ACTIVATIONS[name.lower()]
-        parameters = [next(*pair) for pair in zip(supplies, defaults, strict=False)]
-        return lambda x: function(x, *parameters)
-
-    found = [bound(name) for name in names]
+    found = [activation_named(name, *supplies) for name in names]
     return [found[each * i : each * (i + 1)] for i in range(directions)]
 
 
@@ -79,6 +82,8 @@ class _Cell:
     clip: float | None
     couples_gates: bool
     resets_after: bool
+    # Takes the place of the product with `weights`, in an LSTM.
+    product: Activation | None
 
     def activate(self, which: int, x: Any) -> Any:
         return self.functions[which](x if self.clip is None else x.clip(-self.clip, self.clip))
@@ -96,7 +101,8 @@ class _Cell:
         return [(1 - z) * self.activate(1, new + kept) + z * h]
 
     def lstm(self, given: Any, h: Any, c: Any) -> list[Any]:
-        i, o, f, new = shapes.split(given + h @ self.weights + self.bias, 4, -1)
+        own = h @ self.weights if self.product is None else self.product(h)
+        i, o, f, new = shapes.split(given + own + self.bias, 4, -1)
         if self.peepholes is not None:
             to_i, to_o, to_f = shapes.split(self.peepholes, 3)
             i, f = i + to_i * c, f + to_f * c
@@ -126,6 +132,11 @@ def _run(
 
 @converts("RNN", "GRU", "LSTM")
 def _recurrent(node: OnnxNode) -> Any:
+    return recurrent_layer(node)
+
+
+def recurrent_layer(node: OnnxNode, product: Callable[[int, int, Any], Any] | None = None) -> Any:
+    """`product(position, direction, x)` may stand for multiplying x by an LSTM's weights."""
     dtype, batch_first = node.input(0).dtype, node.take("layout", 0)
 
     def operand(position: int, *, has_batch: bool = False) -> Any:
@@ -146,7 +157,7 @@ def _recurrent(node: OnnxNode) -> Any:
     direction = choice(node, "direction", "forward", "reverse", "bidirectional")
     reversals = [False, True] if direction == "bidirectional" else [direction == "reverse"]
     functions = _activations(node, len(reversals))
-    flags = [bool(node.take(name, 0)) for name in ("input_forget", "linear_before_reset")]
+    couples, resets = (bool(node.take(x, 0)) for x in ("input_forget", "linear_before_reset"))
     clip, live = node.take("clip", None), None
     if (lengths := node.optional(4)) is not None:
         live = steps(x, length_of(x, 0))[:, None, None] < lengths[:, None]
@@ -158,7 +169,10 @@ def _recurrent(node: OnnxNode) -> Any:
     for i, reverse in enumerate(reversals):
         bias, recurrent_bias = shapes.split(biases[i], 2)
         peeping = None if peepholes is None else peepholes[i]
-        cell = _Cell(recurrent[i].T, recurrent_bias, peeping, functions[i], clip, *flags)
+        own = product and functools.partial(product, 2, i)
+        cell = _Cell(
+            recurrent[i].T, recurrent_bias, peeping, functions[i], clip, couples, resets, own
+        )
         states = [
             creation.fill(shape, 0, x.dtype)
             if each is None
@@ -166,7 +180,8 @@ def _recurrent(node: OnnxNode) -> Any:
             for each in initial
         ]
         step = getattr(cell, node.op_type.lower())
-        runs.append(_run(step, x @ weights[i].T + bias, states, live, reverse))
+        given = x @ weights[i].T if product is None else product(1, i, x)
+        runs.append(_run(step, given + bias, states, live, reverse))
     outputs, *last = zip(*runs, strict=True)
     every = shapes.stack(outputs, 1)
     results = [every.transpose(2, 0, 1, 3) if batch_first else every]

@@ -13,6 +13,7 @@ from samediff.core.dtypes import (
     FLOAT64,
     FLOATS,
     INT64,
+    NUMBERS,
     working_type,
 )
 from samediff.core.errors import FormatError, UnsupportedError
@@ -204,9 +205,10 @@ def _resize(node: OnnxNode) -> Any:
     cubic_a, outside = node.take("cubic_coeff_a", -0.75), node.take("extrapolation_value", 0.0)
     flags = [bool(node.take(name, 0)) for name in ("antialias", "exclude_outside")]
     region = in_dtype(node.input(1), FLOAT64).reshape(2, -1) if transform == _CROP else None
-    if mode != "nearest" and x.dtype not in FLOATS:
+    if mode != "nearest" and x.dtype not in NUMBERS:
         raise UnsupportedError(f"{x.dtype} can be resized only by nearest neighbours")
-    result = x if mode == "nearest" else in_dtype(x, working_type(x.dtype))
+    rounds = mode != "nearest" and x.dtype not in FLOATS
+    result = x if mode == "nearest" else in_dtype(x, FLOAT64 if rounds else working_type(x.dtype))
     inside = None
     for axis in _resized_axes(node, every=transform == _CROP):
         at = _sources(axis, transform, region)
@@ -228,4 +230,4 @@ def _resize(node: OnnxNode) -> Any:
             inside = within if inside is None else inside & within
     if inside is not None:
         result = logic.where(inside, result, in_dtype(constant(x, outside, FLOAT32), result.dtype))
-    return in_dtype(result, x.dtype)
+    return in_dtype(arithmetic.rint(result) if rounds else result, x.dtype)

@@ -1,0 +1,215 @@
+"""The attention operators of `com.microsoft`. Heads are held as (batch, heads, length, size)."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from samediff.core.dtypes import FLOAT32, FLOAT64, INT64
+from samediff.core.errors import FormatError, UnsupportedError
+from samediff.formats.onnx.converters.microsoft import plus, refuse_inputs
+from samediff.formats.onnx.converters.microsoft_quantized import scaled_product
+from samediff.formats.onnx.converters.operands import length_of, rank_of, sizes_in, steps
+from samediff.formats.onnx.converters.table import converts, in_dtype
+from samediff.formats.onnx.node import OnnxNode
+from samediff.ops import activations, arithmetic, indexing, logic, products, shapes
+from samediff.ops.registry import execute
+from samediff.ops.variable import Variable
+
+
+def _head_count(node: OnnxNode, name: str = "num_heads") -> int:
+    count: int = node.take(name)
+    if count < 1:
+        raise FormatError(f"{name} must be positive, got {count}")
+    return count
+
+
+def _refuse_flags(node: OnnxNode, *names: str) -> None:
+    for name in names:
+        if node.take(name, 0) > 0:
+            raise UnsupportedError(f"{name} is not supported")
+
+
+def _in_heads(x: Variable, heads: int | Variable) -> Any:
+    if rank_of(x) != 3:
+        raise UnsupportedError(f"{x.name!r} must be (batch, length, width), got rank {x.ndim}")
+    batch, length, width = sizes_in(x)
+    return x.reshape([batch, length, heads, width // heads]).transpose(0, 2, 1, 3)
+
+
+def _joined(x: Variable) -> Any:
+    batch, heads, length, size = sizes_in(x)
+    return x.transpose(0, 2, 1, 3).reshape([batch, length, heads * size])
+
+
+def _scores(node: OnnxNode, queries: Variable, keys: Variable) -> Any:
+    # The filter value of a mask need not fit a half type.
+    wide = FLOAT64 if queries.dtype == FLOAT64 else FLOAT32
+    scale = node.take("scale", 0.0) or arithmetic.rsqrt(length_of(queries, -1).astype(wide))
+    return products.matmul(in_dtype(queries, wide), in_dtype(keys, wide), transpose_b=True) * scale
+
+
+def _weighted(scores: Variable, values: Variable) -> Any:
+    return products.matmul(in_dtype(activations.softmax(scores), values.dtype), values)
+
+
+def _visible_keys(mask: Variable, batch: Variable, keys: Variable) -> Any:
+    """Bools that broadcast to (batch, heads, queries, keys)."""
+    if mask.ndim == 1:
+        # Where each row's keys end and then, in a mask of twice the length, where they start.
+        bounds = shapes.reshape(mask, [-1, batch, 1, 1, 1])
+        ends = shapes.broadcast_to(bounds, [2, batch, 1, 1, 1])[0]
+        return (keys < ends) & (keys >= bounds[1:].sum(0))
+    if mask.ndim not in (2, 3):
+        raise UnsupportedError("the mask must be known to have 1, 2 or 3 axes")
+    return shapes.expand_dims(mask > 0, [1, 2] if mask.ndim == 2 else 1)
+
+
+def _attended(
+    node: OnnxNode, heads: list[Variable], past: Any, mask: Variable | None, bias: Variable | None
+) -> tuple[Any, ...]:
+    """The result, and all the keys and values. `past` holds earlier ones, or is None."""
+    queries, keys, values = heads
+    if past is not None:
+        keys, values = shapes.concat([past[0], keys], 2), shapes.concat([past[1], values], 2)
+    scores = plus(_scores(node, queries, keys), bias)
+    positions, hidden = steps(keys, length_of(keys, 2)), node.take("mask_filter_value", -1e4)
+    if mask is not None:
+        visible = _visible_keys(mask, length_of(queries, 0), positions)
+        wide = scores.dtype
+        scores = scores + logic.where(visible, np.zeros((), wide), np.array(hidden, wide))
+    if node.take("unidirectional", 0):
+        count, earlier = length_of(queries, 2), length_of(keys, 2) - length_of(heads[1], 2)
+        own = steps(keys, count)[:, None]
+        # In onnxruntime the last query sees every key, even if there are more keys than queries.
+        scores = logic.where((positions <= own + earlier) | (own == count - 1), scores, -math.inf)
+    return _joined(_weighted(scores, values)), keys, values
+
+
+@converts("com.microsoft.Attention", "com.microsoft.QAttention")
+def _attention(node: OnnxNode) -> tuple[Any, ...]:
+    _refuse_flags(node, "do_rotary", "past_present_share_buffer")
+    node.take("rotary_embedding_dim", None)
+    x, weights = node.input(0), node.input(1)
+    if node.op_type == "QAttention":
+        zeros = node.optional(6), node.optional(7)
+        packed = scaled_product(node, x, weights, node.input(3), node.input(4), *zeros)
+        mask, past, bias = node.optional(5), node.optional(8), None
+    else:
+        packed = products.matmul(x, weights)
+        mask, past, bias = map(node.optional, (3, 4, 5))
+    count, widths = _head_count(node), node.take("qkv_hidden_sizes", None)
+    if widths and len(widths) != 3:
+        raise FormatError("qkv_hidden_sizes must have three entries")
+    cuts = [widths[0], widths[0] + widths[1]] if widths else 3
+    heads = [_in_heads(x, count) for x in shapes.split(plus(packed, node.optional(2)), cuts, -1)]
+    result, *present = _attended(node, heads, past, mask, bias)
+    return (result, shapes.stack(present)) if any(node.output_names[1:]) else (result,)
+
+
+@converts("com.microsoft.MultiHeadAttention")
+def _multi_head_attention(node: OnnxNode) -> tuple[Any, ...]:
+    refuse_inputs(node, past_sequence_length=8, cache_indirection=9)
+    if node.optional(2) is None or any(node.output_names[3:]):
+        raise UnsupportedError("packed inputs, and the scores as an output, are not supported")
+    count, parts = _head_count(node), [node.input(i) for i in range(3)]
+    biases = [None] * 3
+    if (bias := node.optional(3)) is not None:
+        width = length_of(parts[0], 2)
+        biases = shapes.split(bias, [width, width * 2])
+    # Keys and values that are in heads already come from a cache, and have had their bias.
+    heads = [
+        x if i and x.ndim == 4 else _in_heads(plus(x, bias), count)
+        for i, (x, bias) in enumerate(zip(parts, biases, strict=True))
+    ]
+    past = None if node.optional(6) is None else (node.input(6), node.input(7))
+    return _attended(node, heads, past, node.optional(4), node.optional(5))
+
+
+def _rotated(x: Variable, positions: Any, cos: Variable, sin: Variable, interleaved: int) -> Any:
+    """The leading pairs of each head, turned by the angles of positions (batch or 1, length)."""
+    half = length_of(cos, 1)
+    turning, rest = shapes.split(x, [half * 2], -1)
+    cos, sin = (indexing.gather(table, positions)[:, None] for table in (cos, sin))
+    a, b = (turning[..., ::2], turning[..., 1::2]) if interleaved else shapes.split(turning, 2, -1)
+    turned = shapes.stack([a * cos - b * sin, a * sin + b * cos], -1 if interleaved else -2)
+    return shapes.concat([turned.reshape([*sizes_in(x)[:3], half * 2]), rest], -1)
+
+
+@converts("com.microsoft.RotaryEmbedding")
+def _rotary_embedding(node: OnnxNode) -> Any:
+    _refuse_flags(node, "is_packed_batching")
+    if node.take("scale", 1.0) != 1:
+        raise UnsupportedError("a scale is not supported")
+    x, positions, cos, sin = map(node.input, range(4))
+    count, width = node.take("num_heads", 0), node.take("rotary_embedding_dim", 0)
+    if width:
+        cos, sin = cos[:, : width // 2], sin[:, : width // 2]
+    is_flat = rank_of(x) == 3
+    heads = _in_heads(x, count or length_of(x, 2) // (length_of(cos, 1) * 2)) if is_flat else x
+    if rank_of(positions) < 2:
+        # One number is the position of the first token.
+        positions = (positions.reshape(()) + steps(x, length_of(heads, 2)))[None]
+    result = _rotated(heads, positions, cos, sin, node.take("interleaved", 0))
+    return _joined(result) if is_flat else result
+
+
+def _cached(past: Variable | None, new: Variable, starts: Any, total: Any) -> Any:
+    """For each row, the past up to its start, then what is new, then zeros."""
+    if past is None:
+        return new
+    held, count = length_of(past, 2), length_of(new, 2)
+    places = steps(new, arithmetic.maximum(held, total))
+    sources = logic.where(places < starts, places, places - starts + held)
+    is_filled = sources < held + count
+    by_position = shapes.concat([past, new], 2).transpose(0, 2, 1, 3)
+    picked = by_position[steps(new, length_of(new, 0))[:, None], logic.where(is_filled, sources, 0)]
+    return logic.where(is_filled[..., None, None], picked, 0).transpose(0, 2, 1, 3)
+
+
+@converts("com.microsoft.GroupQueryAttention")
+def _group_query_attention(node: OnnxNode) -> tuple[Any, ...]:
+    _refuse_flags(node, "smooth_softmax", "qk_output", "sliding_window_cache")
+    refuse_inputs(
+        node, head_sink=11, k_scale=12, v_scale=13, q_norm_weight=14, k_norm_weight=15,
+        query_seqlens=16,
+    )  # fmt: skip
+    count, groups = _head_count(node), _head_count(node, "kv_num_heads")
+    if count % groups:
+        raise FormatError(f"{count} heads cannot be in {groups} groups")
+    if node.optional(1) is None:
+        packed = _in_heads(node.input(0), count + 2 * groups)
+        queries, keys, values = shapes.split(packed, [count, count + groups], 1)
+    else:
+        queries, keys, values = map(_in_heads, map(node.input, range(3)), (count, groups, groups))
+    batch, _, length, size = sizes_in(queries)
+    ends = in_dtype(node.input(5), INT64).reshape(-1, 1) + 1
+    total = in_dtype(node.input(6), INT64).reshape(())
+    # A first prompt is padded on the right. Later, each row goes on from its own end.
+    starts = logic.where(total == length, 0, ends - length)
+    own = starts + steps(queries, length)
+    interleaved = node.take("rotary_interleaved", 0)
+    if node.take("do_rotary", 0):
+        given = node.optional(9)
+        turn = own if given is None else given, node.input(7), node.input(8), interleaved
+        queries, keys = _rotated(queries, *turn), _rotated(keys, *turn)
+    keys, values = (
+        _cached(node.optional(position), new, starts, total)
+        for position, new in ((3, keys), (4, values))
+    )
+
+    # The heads of a group are rows of one product with its keys.
+    rows, places = count // groups * length, length_of(keys, 2)
+    scores = _scores(node, queries.reshape([batch, groups, rows, size]), keys)
+    scores = scores.reshape([batch, count, length, places])
+    if cap := node.take("softcap", 0.0):
+        scores = execute("tanh", scores / cap) * cap
+    ages = own[:, None, :, None] - steps(keys, places)
+    is_visible = ages >= 0
+    if (window := node.take("local_window_size", -1)) >= 0:
+        is_visible = is_visible & (ages < window)
+    scores = logic.where(is_visible, plus(scores, node.optional(10)), -math.inf)
+    attended = _weighted(scores.reshape([batch, groups, rows, places]), values)
+    return _joined(attended.reshape([batch, count, length, size])), keys, values

@@ -1,0 +1,160 @@
+"""The `com.microsoft` operators that onnxruntime's quantisers write."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from samediff.core.dtypes import FLOAT32, INT32, UINT8
+from samediff.core.errors import FormatError, UnsupportedError
+from samediff.formats.onnx.converters.microsoft import plus, refuse_inputs
+from samediff.formats.onnx.converters.operands import rank_of
+from samediff.formats.onnx.converters.recurrent import recurrent_layer
+from samediff.formats.onnx.converters.table import CONVERTERS, converts, in_dtype
+from samediff.formats.onnx.node import OnnxNode
+from samediff.ops import bits, products
+from samediff.ops.variable import Variable
+
+
+def _standard(node: OnnxNode, op_type: str, *inputs: Variable | None) -> Any:
+    """A standard operator, with its default attributes."""
+    return CONVERTERS[op_type](node.plain(op_type, inputs))
+
+
+def _restored(node: OnnxNode, *positions: int) -> Any:
+    """Floats, from the inputs that are the integers, their scale and their zero point."""
+    x, scale, zero = positions
+    inputs = node.input(x), node.input(scale), node.optional(zero)
+    return _standard(node, "DequantizeLinear", *inputs)
+
+
+def _operand(node: OnnxNode, first: int) -> Any:
+    return _restored(node, first, first + 1, first + 2)
+
+
+def _quantized(node: OnnxNode, x: Variable, scale: int, like: Variable) -> Any:
+    zero = node.optional(scale + 1)
+    zero = node.scope.constant(np.zeros((), like.dtype)) if zero is None else zero
+    return _standard(node, "QuantizeLinear", x, node.input(scale), zero)
+
+
+@converts(*(f"com.microsoft.QLinear{name}" for name in ("Add", "Mul")))
+def _binary(node: OnnxNode) -> Any:
+    op_type = node.op_type.removeprefix("QLinear")
+    result = _standard(node, op_type, _operand(node, 0), _operand(node, 3))
+    return _quantized(node, result, 6, node.input(0))
+
+
+_UNARY = ("Sigmoid", "LeakyRelu", "Softmax", "AveragePool", "GlobalAveragePool")
+
+
+@converts(*(f"com.microsoft.QLinear{name}" for name in _UNARY))
+def _unary(node: OnnxNode) -> Any:
+    x, op_type = _operand(node, 0), node.op_type.removeprefix("QLinear")
+    if channels_last := node.take("channels_last", 0):
+        x = x.transpose(0, -1, *range(1, rank_of(x) - 1))
+    result = CONVERTERS[op_type](node.recast(op_type, [x], node.take("opset", 13)))
+    if channels_last:
+        result = result.transpose(0, *range(2, rank_of(x)), 1)
+    return _quantized(node, result, 3, node.input(0))
+
+
+@converts("com.microsoft.QLinearConcat")
+def _concat(node: OnnxNode) -> Any:
+    parts = [_operand(node, first) for first in range(2, len(node.values), 3)]
+    return _quantized(node, CONVERTERS["Concat"](node.recast("Concat", parts)), 0, node.input(2))
+
+
+@converts("com.microsoft.QLinearWhere")
+def _where(node: OnnxNode) -> Any:
+    result = _standard(node, "Where", node.input(0), _operand(node, 1), _operand(node, 4))
+    return _quantized(node, result, 7, node.input(1))
+
+
+def scaled_product(
+    node: OnnxNode, a: Variable, b: Variable, a_scale: Any, b_scale: Any, *zeros: Variable | None
+) -> Any:
+    """The exact product of integers, as floats. b may have a scale and zero for each column."""
+    total = in_dtype(_standard(node, "MatMulInteger", a, b, *zeros), FLOAT32)
+    return in_dtype(total * (a_scale * b_scale), b_scale.dtype)
+
+
+def _dynamic_product(node: OnnxNode, a: Variable, b: Variable, scale: Any, zero: Any) -> Any:
+    integers, a_scale, a_zero = _standard(node, "DynamicQuantizeLinear", a)
+    return scaled_product(node, integers, b, a_scale, scale, a_zero, zero)
+
+
+@converts("com.microsoft.MatMulIntegerToFloat")
+def _matmul_to_float(node: OnnxNode) -> Any:
+    a, b, a_scale, b_scale = map(node.input, range(4))
+    zeros = node.optional(4), node.optional(5)
+    return plus(scaled_product(node, a, b, a_scale, b_scale, *zeros), node.optional(6))
+
+
+@converts("com.microsoft.DynamicQuantizeMatMul")
+def _dynamic_matmul(node: OnnxNode) -> Any:
+    a, b, scale = map(node.input, range(3))
+    return plus(_dynamic_product(node, a, b, scale, node.optional(3)), node.optional(4))
+
+
+@converts("com.microsoft.DynamicQuantizeLSTM")
+def _dynamic_lstm(node: OnnxNode) -> Any:
+    def product(position: int, direction: int, x: Variable) -> Any:
+        own = (position, 6 + 2 * position, 7 + 2 * position)
+        return _dynamic_product(node, x, *(node.input(i)[direction] for i in own))
+
+    # The layer reads only the sizes of these weights, which it expects the other way round.
+    turned = [node.input(position).transpose(0, 2, 1) for position in (1, 2)]
+    layer = node.recast("LSTM", [node.input(0), *turned, *node.values[3:8]])
+    return recurrent_layer(layer, product)
+
+
+@converts("com.microsoft.QGemm")
+def _gemm(node: OnnxNode) -> Any:
+    a, a_scale, a_zero, b, b_scale, b_zero = map(node.input, range(6))
+    a, b = a.T if node.take("transA", 0) else a, b.T if node.take("transB", 0) else b
+    total = plus(_standard(node, "MatMulInteger", a, b, a_zero, b_zero), node.optional(6))
+    result = in_dtype(total, FLOAT32) * (a_scale * b_scale * node.take("alpha", 1.0))
+    return result if node.optional(7) is None else _quantized(node, result, 7, a)
+
+
+@converts("com.microsoft.QEmbedLayerNormalization")
+def _embed_layer_normalization(node: OnnxNode) -> Any:
+    tables = [
+        None if node.optional(i) is None else _restored(node, i, i + 6, i + 11) for i in range(2, 7)
+    ]
+    inputs = [node.input(0), node.optional(1), *tables, node.optional(7)]
+    op_type = "EmbedLayerNormalization"
+    return CONVERTERS[f"com.microsoft.{op_type}"](node.recast(op_type, inputs))
+
+
+def _unpacked(packed: Variable, width: int, rows: int) -> Any:
+    """A matrix of the numbers of this many bits in each byte, the lowest first."""
+    shifts = np.arange(0, 8, width, dtype=UINT8)
+    numbers = bits.right_shift(packed.reshape(rows, -1, 1), shifts) & np.uint8(2**width - 1)
+    return numbers.reshape(rows, -1)
+
+
+@converts("com.microsoft.MatMulNBits")
+def _matmul_n_bits(node: OnnxNode) -> Any:
+    refuse_inputs(node, g_idx=4)
+    # This lets the input be rounded, which it is not.
+    node.take("accuracy_level", None)
+    depth, columns, block = map(node.take, ("K", "N", "block_size"))
+    width, x, zeros = node.take("bits", 4), node.input(0), node.optional(3)
+    if width not in (2, 4, 8) or node.take("weight_prepacked", 0):
+        raise UnsupportedError("weights must have 2, 4 or 8 bits, and not be packed for a device")
+    if min(depth, columns, block) < 1 or node.input(1).dtype != UINT8:
+        raise FormatError("K, N and block_size must be positive, and the weights uint8")
+    blocks = -(-depth // block)
+    levels = _unpacked(node.input(1), width, columns).reshape(columns, blocks, block)
+    if zeros is None:
+        centred = in_dtype(levels, INT32) - 2 ** (width - 1)
+    else:
+        if zeros.dtype == UINT8:
+            zeros = _unpacked(zeros, width, columns)[:, :blocks]
+        centred = in_dtype(levels, FLOAT32) - in_dtype(zeros, FLOAT32).reshape(columns, blocks, 1)
+    weights = in_dtype(centred, FLOAT32) * node.input(2).reshape(columns, blocks, 1)
+    weights = in_dtype(weights, x.dtype).reshape(columns, -1)[:, :depth]
+    return plus(products.matmul(x, weights.T), node.optional(5))
