@@ -151,7 +151,6 @@ def test_the_format_is_recognised_by_content(path):
 @pytest.mark.parametrize(
     ("name", "error", "message"),
     [
-        ("m.fb", samediff.UnsupportedError, "FlatBuffers files"),
         ("m.pt", samediff.ArgumentError, r"extension \.pt"),
         ("m", samediff.ArgumentError, "no extension"),
         ("missing/m.samediff", OSError, "cannot save .* No such file"),

@@ -49,6 +49,16 @@ def test_lstm_activations():
     assert (c.item(), h.item()) == (-3, -3)
 
 
+def test_lstm_activations_with_parameters():
+    chosen = {
+        "gate_activation": ("thresholded_relu", 1.5),
+        "cell_activation": ("affine", 2, 1),
+        "output_activation": ("scaled_tanh", 3, 0.25),
+    }
+    _, h, c = rnn.lstm_layer([[[1.0]]], 5, wx=[[2, 1, -1.5, 4]], wh=np.zeros((1, 4)), **chosen)
+    assert (c.item(), h.item()) == (-4, pytest.approx(12 * np.tanh(-1)))
+
+
 def test_gru_with_the_reset_gate_after_the_product():
     assert_all_close(rnn.gru(X, H, *GRU, reset_after=True), plain.gru(X, H, *GRU, reset_after=True))
 

@@ -125,6 +125,8 @@ class Graph:
         self.tensors: dict[str, Tensor] = {}
         self.declared_outputs: list[Tensor] = []
         self.losses: list[Tensor] = []
+        # ND4J never checks feeds against declared shapes, and its models rely on that.
+        self.checks_feed_shapes = True
         self.metadata: dict[str, str] = {}
         # Counts assignments to stored arrays, so that a compiled function can tell cheaply.
         self.assignments = 0

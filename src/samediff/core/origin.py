@@ -6,6 +6,7 @@ import contextlib
 import linecache
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -63,6 +64,12 @@ def user_line() -> SourceLine:
     while frame.f_back is not None and _is_internal(frame.f_code.co_filename):
         frame = frame.f_back
     return SourceLine(frame.f_code.co_filename, frame.f_lineno)
+
+
+def warn(message: str) -> None:
+    """Warn at the user's line, however deep the call is."""
+    line = user_line()
+    warnings.warn_explicit(message, UserWarning, line.file, line.line)
 
 
 def _is_internal(file: str) -> bool:

@@ -113,6 +113,7 @@ def _unused_like(graph: Graph, tensor: Tensor) -> Tensor:
 
 def _carry_state(graph: Graph, source: Graph, copies: Mapping[Tensor, Tensor]) -> None:
     graph.backend = source.backend
+    graph.checks_feed_shapes = source.checks_feed_shapes
     graph.metadata = dict(source.metadata)
     graph.losses = [copies[x] for x in source.losses if x in copies]
     graph.random_state.reseed(source.random_state.seed)

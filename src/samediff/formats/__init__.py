@@ -8,7 +8,7 @@ from io import BufferedReader
 from os import PathLike
 from pathlib import Path
 
-from samediff.core.errors import ArgumentError, FormatError, ModelNotFoundError, UnsupportedError
+from samediff.core.errors import ArgumentError, FormatError, ModelNotFoundError
 from samediff.core.graph import Graph
 from samediff.formats import native
 from samediff.formats.atomic import write_atomically
@@ -16,8 +16,6 @@ from samediff.formats.dataflow import refuse_stand_ins
 from samediff.formats.tensorflow import is_saved_model
 
 __all__ = ["read_bytes_into", "read_into", "to_bytes", "write"]
-
-_NOT_WRITTEN = {".fb": "SameDiff FlatBuffers"}
 
 
 def read_into(
@@ -43,6 +41,8 @@ def read_into(
         return
     if signature is not None:
         raise ArgumentError(f"{file} is not a SavedModel, so it has no signatures")
+    if not is_native and _read_flat_graph(graph, bytes(content), file):
+        return
     if not is_native:
         # Imported here, since protobuf and onnx take a while to load.
         from samediff.formats.onnx import reader
@@ -61,10 +61,22 @@ def read_into(
             return
         if file.suffix.lower() != native.EXTENSION:
             raise FormatError(
-                f"{file} is not an ONNX model, a TensorFlow graph or a .samediff file, "
-                "or it is damaged or cut short"
+                f"{file} is not an ONNX model, a TensorFlow graph, a SameDiff .fb file "
+                "or a .samediff file, or it is damaged or cut short"
             )
     native.read_into(graph, content, str(file), verify=verify)
+
+
+def _read_flat_graph(graph: Graph, content: bytes, file: Path) -> bool:
+    """False if the content is not a `.fb` file."""
+    from samediff.formats.flatgraph import recognition
+
+    flat = recognition.parse(content, file)
+    if flat is not None:
+        from samediff.formats.flatgraph import reader
+
+        reader.import_graph(flat, graph, file)
+    return flat is not None
 
 
 def _read_saved_model(graph: Graph, folder: Path, verify: bool, signature: str | None) -> None:
@@ -95,14 +107,14 @@ def write(graph: Graph, path: str | PathLike[str], *, opset: int | None = None) 
         return
     if opset is not None:
         raise ArgumentError(f"cannot save {file}: opset= is for .onnx files")
-    if extension in _NOT_WRITTEN:
-        raise UnsupportedError(
-            f"cannot save {file}: {_NOT_WRITTEN[extension]} files ({extension}) "
-            f"are not written; use {native.EXTENSION}"
-        )
+    if extension == ".fb":
+        from samediff.formats.flatgraph import writer
+
+        writer.write(graph, file)
+        return
     if extension != native.EXTENSION:
         found = f"no format has the extension {extension}" if extension else "it has no extension"
-        raise ArgumentError(f"cannot save {file}: {found}; use {native.EXTENSION} or .onnx")
+        raise ArgumentError(f"cannot save {file}: {found}; use {native.EXTENSION}, .onnx or .fb")
     write_atomically(file, native.pieces(graph))
 
 

@@ -12,6 +12,7 @@ from samediff.compiler.expand import expand
 from samediff.core.dtypes import Array
 from samediff.core.errors import ArgumentError, FeedError, ShapeError
 from samediff.core.graph import Graph, Tensor, nodes_behind
+from samediff.core.origin import warn
 from samediff.primitives import Value
 from samediff.runtime.arrays import DENSE, convert
 from samediff.runtime.dispatch import Dispatcher
@@ -38,6 +39,8 @@ class Function:
         training: bool = False,
     ) -> None:
         self._training = bool(training)
+        # The feeds of other shapes than declared that have been warned of.
+        self._misfits: set[str] = set()
         self._graph, self._inputs, self._outputs = graph, tuple(inputs), tuple(outputs)
         self._backend = backends.resolve(graph.backend if backend is None else backend)
         self._read_graph()
@@ -97,6 +100,17 @@ class Function:
             return expand(self._outputs, lambda x: fed[x] if x in fed else read(x))
 
     def _check_shapes(self, arrays: tuple[Array, ...]) -> None:
+        try:
+            self._require_declared_shapes(arrays)
+        except ShapeError as error:
+            names = (size for x in self._inputs for size in x.type.declared_shape or ())
+            if self._graph.checks_feed_shapes or any(isinstance(size, str) for size in names):
+                raise
+            if error.cause not in self._misfits:
+                self._misfits.add(error.cause)
+                warn(f"{error.cause}; it is run as it is, as SameDiff would")
+
+    def _require_declared_shapes(self, arrays: tuple[Array, ...]) -> None:
         named: dict[str, tuple[int, str]] = {}
         for tensor, array in zip(self._inputs, arrays, strict=True):
             declared = tensor.type.declared_shape

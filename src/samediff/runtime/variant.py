@@ -136,12 +136,19 @@ def _symbolic_shapes(feeds: Sequence[Feed], arrays: Sequence[Array]) -> list[lis
         return Symbol(label) if declared is None else declared
 
     return [
-        [
-            size(declared, f"{feed.name}.shape[{axis}]")
-            for axis, declared in enumerate(feed.shape or (None,) * array.ndim)
-        ]
-        for feed, array in zip(feeds, arrays, strict=True)
+        [size(declared, f"{feed.name}.shape[{axis}]") for axis, declared in enumerate(shape)]
+        for feed, shape in zip(feeds, map(_as_fed, feeds, arrays), strict=True)
     ]
+
+
+def _as_fed(feed: Feed, array: Array) -> DeclaredShape:
+    """The declared shape. It counts for nothing if it is broken, which some graphs allow."""
+    shape = feed.shape
+    if shape is not None and len(shape) == array.ndim:
+        pairs = zip(shape, array.shape, strict=True)
+        if all(wanted == size for wanted, size in pairs if isinstance(wanted, int)):
+            return shape
+    return (None,) * array.ndim
 
 
 def _size(size: int | Symbol, equal: Mapping[Symbol, Size]) -> Size:

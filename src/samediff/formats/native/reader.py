@@ -72,6 +72,7 @@ class _Reader:
         graph.superseded = set(_picked(values, document["superseded"]))
         for loss in _picked(values, document["losses"]):
             variable_of(loss).mark_as_loss()
+        graph.checks_feed_shapes = bool(document.get("checks_feed_shapes", True))
         random = document["random"]
         graph.random_state.reseed(int(read_literal(random["seed"])))
         graph.random_state.calls = read_count(read_literal(random["calls"]))

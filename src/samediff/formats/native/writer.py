@@ -59,6 +59,7 @@ class _Writer:
                 "streams": streams_used(graph),
             },
             "training": self._training(graph, ids),
+            **({} if graph.checks_feed_shapes else {"checks_feed_shapes": False}),
             "metadata": graph.metadata,
         }
 
@@ -143,7 +144,9 @@ class _Writer:
             return {"number": write_literal(item.value)}
         if isinstance(item, Subgraph):
             is_expansion = self._own.get(owner.definition.name) is not owner.definition
-            return {"graph": self._subgraph(item, is_expansion or (typed and _fits(item, owner)))}
+            return {
+                "graph": self._subgraph(item, is_expansion or (typed and types_fit(item, owner)))
+            }
         if type(item) is tuple:
             return [self._argument(each, owner, typed) for each in item]
         return write_literal(item)
@@ -165,7 +168,7 @@ def _numbered(tensors: Iterable[Tensor]) -> dict[Tensor, int]:
     return {tensor: position for position, tensor in enumerate(dict.fromkeys(tensors))}
 
 
-def _fits(body: Subgraph, owner: Node) -> bool:
+def types_fit(body: Subgraph, owner: Node) -> bool:
     """Whether the types in a branch or loop are still true: edits do not reach into it."""
 
     def types(parameter: str) -> Sequence[tuple[Any, Any]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 from samediff import primitives as p
 from samediff.core.errors import ArgumentError
@@ -34,10 +35,27 @@ _ACTIVATIONS: dict[str, Activation] = {
 }
 
 
-def _activation(name: str) -> Activation:
-    if name not in _ACTIVATIONS:
-        raise ArgumentError(f"an activation must be one of {tuple(_ACTIVATIONS)}, got {name!r}")
-    return _ACTIVATIONS[name]
+# By name and number of parameters.
+_PARAMETERISED: dict[tuple[str, int], Callable[..., Value]] = {
+    ("affine", 2): lambda x, alpha, beta: x * alpha + beta,
+    ("elu", 1): activations.elu,
+    ("leaky_relu", 1): activations.leaky_relu,
+    ("scaled_tanh", 2): lambda x, alpha, beta: p.tanh(x * beta) * alpha,
+    ("thresholded_relu", 1): lambda x, alpha: p.select(x <= alpha, 0, x),
+}
+Chosen: TypeAlias = str | tuple[str, float] | tuple[str, float, float]
+
+
+def _activation(chosen: Chosen) -> Activation:
+    if isinstance(chosen, tuple) and chosen and (chosen[0], len(chosen) - 1) in _PARAMETERISED:
+        name, *numbers = chosen
+        return lambda x: _PARAMETERISED[name, len(numbers)](x, *numbers)
+    if not isinstance(chosen, str) or chosen not in _ACTIVATIONS:
+        raise ArgumentError(
+            f"an activation must be one of {tuple(_ACTIVATIONS)}, or a name with its parameters, "
+            f"got {chosen!r}"
+        )
+    return _ACTIVATIONS[chosen]
 
 
 @op("lstmLayer", "lstm_layer")
@@ -55,9 +73,9 @@ def lstm_layer(
     merge: Merge = "concat",
     batch_first: bool = False,
     cell_clip: float | None = None,
-    gate_activation: str = "sigmoid",
-    cell_activation: str = "tanh",
-    output_activation: str = "tanh",
+    gate_activation: Chosen = "sigmoid",
+    cell_activation: Chosen = "tanh",
+    output_activation: Chosen = "tanh",
 ) -> tuple[Value, ...]:
     """An LSTM with n units: (h at every step, the last h, the last c). Wx and wh must be given.
 
@@ -68,7 +86,9 @@ def lstm_layer(
         h = gate(o + po * c) * output(c)
 
     An activation is "sigmoid", "tanh", "identity", "relu", "leaky_relu", "elu", "hard_sigmoid",
-    "softplus" or "softsign". `samediff.rnn` describes layouts, states, lengths and directions.
+    "softplus" or "softsign". Some take parameters: ("leaky_relu", a), ("elu", a), ("affine", a, b)
+    for a * x + b, ("scaled_tanh", a, b) for a * tanh(b * x), and ("thresholded_relu", a), which is
+    0 up to a. `samediff.rnn` describes layouts, states, lengths and directions.
     """
     directions = Directions(direction, merge)
     lstm = Lstm(cell_clip, *map(_activation, (gate_activation, cell_activation, output_activation)))

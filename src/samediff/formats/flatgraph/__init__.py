@@ -1,0 +1,1 @@
+"""SameDiff's `.fb` files, whose root is a FlatGraph."""

@@ -1,0 +1,116 @@
+"""A file's variables and nodes, as dataflow records."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import get_args
+
+from samediff.core.dtypes import FLOAT32, DType
+from samediff.core.errors import FormatError
+from samediff.formats.dataflow import FlowNode, Port, Role
+from samediff.formats.flatgraph.arrays import DTYPES
+from samediff.formats.flatgraph.call import field_of
+from samediff.formats.flatgraph.schema import FlatGraph, FlatNode, FlatVariable, IntPair, VarType
+from samediff.formats.flatgraph.tensor_arrays import ACTIONS, WRITES
+
+
+class Nodes:
+    """A variable that no node makes is a node too, with the variable as its `source`."""
+
+    def __init__(self, flat: FlatGraph) -> None:
+        self._variables = {x.name: x for x in flat.variables}
+        self._ops = {node.name: node for node in flat.nodes}
+        if len(self._variables) < len(flat.variables) or len(self._ops) < len(flat.nodes):
+            raise FormatError("two variables or two nodes have one name")
+        self.by_id = {x.id: x for x in flat.variables}
+        # The variables that each node gives.
+        self.outputs = {node.name: self._outputs(flat, node) for node in flat.nodes}
+        self._ports: dict[str, Port] = {
+            x.name: (name, position)
+            for name, made in self.outputs.items()
+            for position, x in enumerate(made)
+        }
+        self.sources = [
+            x for x in flat.variables if x.name not in self._ports and x.kind != VarType.ARRAY
+        ]
+        for x in self.sources:
+            name = x.name
+            while name in self.outputs:
+                name += "'"
+            self._ports[x.name], self.outputs[name] = (name, 0), [x]
+        self._writes: dict[str, list[FlatNode]] = {}
+        for node in flat.nodes:
+            if ACTIONS.get(node.op_name) in WRITES and len(node.inputs) > 2:
+                self._writes.setdefault(self._array_of(node), []).append(node)
+
+    def _outputs(self, flat: FlatGraph, node: FlatNode) -> list[FlatVariable]:
+        if node.output_names:
+            return [self._variables[name] for name in node.output_names]
+        return [flat.variables[position] for position in node.outputs]
+
+    def flow_nodes(self) -> list[FlowNode]:
+        sources = [
+            FlowNode(
+                self._ports[x.name][0],
+                VarType(x.kind).name,
+                controls=self._named(x.control_deps),
+                source=x,
+            )
+            for x in self.sources
+        ]
+        return [*sources, *map(self._flow_node, self._ops.values())]
+
+    def _flow_node(self, node: FlatNode) -> FlowNode:
+        outputs, inputs = self.outputs[node.name], list(map(self._port, node.inputs))
+        waits = [
+            *node.control_deps,
+            *node.var_control_deps,
+            *(y for x in outputs for y in x.control_deps),
+        ]
+        controls = self._named(waits)
+        if len(inputs) == {"read": 2, "concat": 1}.get(ACTIONS.get(node.op_name, "")):
+            inputs += self._last_flow(node, controls)
+        return FlowNode(
+            node.name,
+            node.op_name or f"op {node.op_num} of type {node.op_type}",
+            inputs,
+            controls,
+            role=next((role for role in get_args(Role) if role == node.op_name), None),
+            frame=str(field_of(node, "frameName", node.ints)),
+            dtypes=[DTYPES.get(x.dtype, FLOAT32) for x in outputs],
+            source=node,
+        )
+
+    def _port(self, identity: IntPair) -> Port:
+        variable = self.by_id.get(identity)
+        if variable is None or variable.name not in self._ports:
+            raise FormatError(f"nothing defines {variable.name if variable else identity!r}")
+        return self._ports[variable.name]
+
+    def _named(self, names: Iterable[str]) -> list[str]:
+        """The nodes that have or give these names."""
+        return list(dict.fromkeys(x if x in self._ops else self._ports[x][0] for x in names))
+
+    def _array_of(self, node: FlatNode) -> str:
+        """The node that made the tensor array whose handle this one takes."""
+        name = self._port(node.inputs[0])[0]
+        for _ in self._ops:
+            if name not in self._ops or self._ops[name].op_name not in get_args(Role):
+                break
+            name = self._port(self._ops[name].inputs[0])[0]
+        return name
+
+    def _last_flow(self, node: FlatNode, controls: list[str]) -> list[Port]:
+        """A read that Java built has no flow. It follows the write it waits for, or the last."""
+        writes = self._writes.get(self._array_of(node), [])
+        chosen = [x for x in writes if x.name in controls] or writes
+        followed = {self._port(x.inputs[-1])[0] for x in chosen}
+        last = [(x.name, 0) for x in chosen if x.name not in followed]
+        return last if len(last) == 1 else []
+
+    def element_type(self, array: FlatNode) -> DType:
+        """That of what is written to a tensor array. The node that makes one does not say."""
+        for write in self._writes.get(array.name, ()):
+            value = write.inputs[1 if ACTIONS[write.op_name] == "split" else 2]
+            return DTYPES.get(self.by_id[value].dtype, FLOAT32)
+        return FLOAT32

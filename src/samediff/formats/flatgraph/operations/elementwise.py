@@ -1,0 +1,251 @@
+"""Transforms, scalar ops and pairwise ops."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from samediff.core.dtypes import BOOL, FLOATS, INTEGERS
+from samediff.formats.flatgraph.arrays import code_of, dtype_of
+from samediff.formats.flatgraph.call import Call, chosen
+from samediff.formats.flatgraph.emitter import Ref
+from samediff.formats.flatgraph.operations.table import reads, row, rows, writes
+from samediff.formats.flatgraph.use import Use
+
+
+def _on_numbers(use: Use) -> bool:
+    return use.dtype != BOOL
+
+
+def _on_floats(use: Use) -> bool:
+    return use.dtype in FLOATS
+
+
+def _of_floats(use: Use) -> bool:
+    return getattr(use["x"], "dtype", None) in FLOATS
+
+
+rows("abs sign neg cube square", when=_on_numbers)
+rows("ceil floor", when=_on_floats)
+rows("isinf isnan isfinite", when=_of_floats)
+rows("sqrt rsqrt Reciprocal exp expm1 log log1p erf erfc lgamma digamma")
+rows("sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh")
+rows("sigmoid logsigmoid softplus softsign swish selu hardtanh hard_sigmoid")
+rows("rational_tanh rectified_tanh hardtanhderivative softsignderivative")
+rows("identity stop_gradient")
+row("rint", "round", when=_on_floats)
+row("gelu", always={"approximate": "sigmoid"})
+row("elu", floats="alpha?")
+row("relu", scalar="cutoff", floats="cutoff?")
+row("relu6", scalar="cutoff", floats="cutoff?")
+row("step", scalar="cutoff")
+row("leakyrelu", scalar="alpha", floats="alpha?")
+row("leakyreluderivative", scalar="alpha", written=False)
+row("log_x", "log", scalar="base", written=False)
+row("set_scalar", scalar="value", written=False)
+row(
+    "ClipByValue clipbyvalue",
+    "clip_by_value",
+    inputs="x min? max?",
+    floats="min? max?",
+    when=lambda use: use.is_fixed("min") and use.is_fixed("max") and _on_floats(use),
+)
+
+_PAIR = "x y"
+rows(
+    "add subtract multiply reversesubtract squaredsubtract floormod", inputs=_PAIR, when=_on_numbers
+)
+rows("maximum minimum Pow floordiv divide_no_nan", inputs=_PAIR, when=_on_numbers)
+rows("equals not_equals less less_equal greater greater_equal", inputs=_PAIR)
+rows("bitwise_and bitwise_or bitwise_xor", inputs=_PAIR, when=_on_numbers)
+rows("shift_bits rshift_bits cyclic_shift_bits cyclic_rshift_bits", inputs="x shift")
+rows("igamma igammac", inputs="a x")
+row("toggle_bits", when=_on_numbers)
+row("bits_hamming_distance", inputs="#x #y")
+row("compare_and_bitpack", inputs="x threshold", written=False)
+row("truncatediv", inputs=_PAIR, when=lambda use: use.dtype in INTEGERS)
+row("divide realdiv", inputs=_PAIR)
+row("reversedivide", inputs=_PAIR)
+row("tf_atan2", inputs="y x")
+row("zeta", inputs="x q")
+row("polygamma", inputs="n x")
+row("betainc", inputs="a b x")
+row("max_pairwise", "maximum", inputs=_PAIR, written=False)
+row("min_pairwise", "minimum", inputs=_PAIR, written=False)
+row("pow_pairwise", "pow", inputs=_PAIR, written=False)
+row("fmod", "mod", inputs=_PAIR, written=False)
+row("boolean_not bool_not not", "not", operand_type=BOOL)
+for _name in ("and", "or", "xor"):
+    row(f"boolean_{_name} {_name}", _name, inputs=_PAIR, operand_type=BOOL)
+for _name in ("add", "subtract", "multiply", "divide", "reversedivide", "reversesubtract"):
+    row(f"{_name}_bp", inputs="x y eps", written=False)
+rows("floordiv_bp floormod_bp squaredsubtract_bp", inputs="x y eps", written=False)
+rows("mergeadd mergeavg mergemax", inputs="*inputs", written=False)
+row("mergemaxindex", inputs="*inputs", ints="_?", written=False)
+row("mod_bp", "floormod_bp", inputs="x y eps", written=False)
+row("sigmoid_bp", inputs="x eps", written=False)
+
+
+def _binary(call: Call, op: str, x: Any, y: Any) -> Any:
+    """Upstream divides integers as C does."""
+    if op == "reversedivide":
+        op, x, y = "divide", y, x
+    return call.add("truncatediv" if op == "divide" and call.dtype in INTEGERS else op, x, y)
+
+
+for _name in ("divide", "reversedivide"):
+    reads(_name)(lambda call: _binary(call, call.node.op_name, *call.operands(2)))
+
+_WITH_SCALAR = {
+    "add_scalar": "add",
+    "sub_scalar": "subtract",
+    "mul_scalar": "multiply",
+    "div_scalar": "divide",
+    "rdiv_scalar": "reversedivide",
+    "rsub_scalar": "reversesubtract",
+    "max_scalar": "maximum",
+    "scalar_min": "minimum",
+    "fmod_scalar": "mod",
+    "pow": "pow",
+    "equals_scalar": "equals",
+    "notequals_scalar": "not_equals",
+    "lessthan_scalar": "less",
+    "lessthanorequal_scalar": "less_equal",
+    "greaterthan_scalar": "greater",
+    "greaterthanorequal_scalar": "greater_equal",
+    "and_scalar": "and",
+    "or_scalar": "or",
+    "xor_scalar": "xor",
+}
+
+
+@reads(*_WITH_SCALAR)
+def _with_scalar(call: Call) -> Any:
+    x, y = call.operands(1, 1)
+    return _binary(call, _WITH_SCALAR[call.node.op_name], x, call.scalar() if y is None else y)
+
+
+@reads("mod")
+def _mod(call: Call) -> Any:
+    """x - y * floor(x / y), where a quotient of integers has been truncated already."""
+    return call.add("mod" if call.dtype in INTEGERS else "floormod", *call.operands(2))
+
+
+@reads("remainder", "remainder_scalar")
+def _remainder(call: Call) -> Any:
+    """As in IEEE 754: what is left beside the nearest multiple."""
+    x, y = call.operands(1, 1)
+    y = call.scalar() if y is None else y
+    return x - y * call.add("round", x / y)
+
+
+@reads("amax_pairwise", "amin_pairwise")
+def _by_magnitude(call: Call) -> Any:
+    x, y = call.operands(2)
+    order = "greater" if call.node.op_name == "amax_pairwise" else "less"
+    return call.add("select", call.add(order, abs(x), abs(y)), x, y)
+
+
+def _half_away(call: Call, x: Any) -> Any:
+    whole = call.add("round", x)
+    return call.add("select", abs(x - whole) == 0.5, x + call.add("sign", x) * 0.5, whole)
+
+
+def _precise_gelu(call: Call, x: Any) -> Any:
+    # Upstream cubes the coefficient too, and its models were trained so.
+    return x / 2 * (1 + call.add("tanh", math.sqrt(2 / math.pi) * (x + (0.044715 * x) ** 3)))
+
+
+def _swish_slope(call: Call, x: Any) -> Any:
+    return call.add("sigmoid", x) * (1 + x * call.add("sigmoid", -x))
+
+
+_SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+_COMPOSED: dict[str, Callable[[Call, Any], Any]] = {
+    "round": lambda call, x: _half_away(call, x) if x.dtype in FLOATS else x,
+    "precise_gelu": _precise_gelu,
+    "oneminus": lambda call, x: 1 - x,
+    "timesoneminus": lambda call, x: x * (1 - x),
+    "mish": lambda call, x: x * call.add("tanh", call.add("softplus", x)),
+    "cubederivative": lambda call, x: 3 * x * x,
+    "_tanhderivative": lambda call, x: 1 - call.add("tanh", x) ** 2,
+    "_sigmoidderivative": lambda call, x: call.add("sigmoid", x) * call.add("sigmoid", -x),
+    "tanderivative": lambda call, x: 1 / call.add("cos", x) ** 2,
+    "seluderivative": lambda call, x: call.add(
+        "select", x > 0, _SELU_SCALE, call.add("selu", x) + _SELU_SCALE * _SELU_ALPHA
+    ),
+    "hard_sigmoidderivative": lambda call, x: (abs(x) <= 2.5).astype(x.dtype) * 0.2,
+    "rectified_tanh_derivative": lambda call, x: (x > 0) * (1 - call.add("tanh", x) ** 2),
+    "_swishderivative": _swish_slope,
+    "_geluderivative": lambda call, x: _swish_slope(call, 1.702 * x),
+    "_powderivative": lambda call, x: call.scalar() * x ** (call.scalar() - 1),
+    "replace_nans": lambda call, x: call.add("select", call.add("isnan", x), call.scalar(), x),
+    "thresholdedrelu": lambda call, x: call.add("select", x > call.floats(0, 0)[0], x, 0),
+}
+
+
+@reads(*_COMPOSED)
+def _composed(call: Call) -> Any:
+    return _COMPOSED[call.node.op_name](call, *call.operands(1))
+
+
+@reads("cast")
+def _cast(call: Call) -> Any:
+    (code,) = call.ints(0, None)
+    return call.add("cast", *call.operands(1), call.dtype if code is None else dtype_of(code))
+
+
+@writes("cast")
+def _write_cast(use: Use) -> Ref:
+    return use.out.cast(use.tensor("x"), use.dtype)
+
+
+@reads("bitcast")
+def _bitcast(call: Call) -> Any:
+    return call.add("bitcast", *call.operands(1), dtype_of(*call.ints(1)))
+
+
+@writes("bitcast")
+def _write_bitcast(use: Use) -> Ref:
+    return use.out.op("bitcast", [use.tensor("x")], use.dtype, ints=[code_of(use.dtype)])
+
+
+@reads("select", "Where")
+def _select(call: Call) -> Any:
+    if len(call.inputs) == 1 and call.node.op_name == "Where":
+        return call.add("transpose", call.add("nonzero", *call.inputs))
+    condition, x, y = call.operands(3)
+    # As in TensorFlow 1, a vector chooses whole rows.
+    if condition.ndim == 1 and (x.ndim or 0) > 1:
+        condition = call.add("expand_dims", condition, list(range(1, x.ndim)))
+    return call.add("select", condition, x, y)
+
+
+_CONDITIONS = (
+    *("near", "far", "lt", "gt", "lte", "gte", "abs_lt", "abs_gt", "is_infinite", "is_nan"),
+    *("eq", "neq", "abs_gte", "abs_lte", "is_finite", "not_finite"),
+)
+
+
+def matches(call: Call, x: Any, value: float, epsilon: float, mode: float) -> Any:
+    """Whether each element meets one of ND4J's conditions."""
+    condition = chosen(_CONDITIONS, int(mode), "condition")
+    if condition in ("near", "far"):
+        return call.add("less_equal" if condition == "near" else "greater", abs(x - value), epsilon)
+    is_property = condition.startswith(("is_", "not_"))
+    return call.add("match_condition", x, condition, None if is_property else value)
+
+
+@reads("match_condition_transform")
+def _match(call: Call) -> Any:
+    return matches(call, *call.operands(1), *call.floats(3))
+
+
+@reads("car", "cas")
+def _replace(call: Call) -> Any:
+    (x, y), (value, number, epsilon, mode) = call.operands(1, 1), call.floats(4)
+    tested = y if call.node.op_name == "cas" and y is not None else x
+    return call.add(
+        "select", matches(call, tested, value, epsilon, mode), number if y is None else y, x
+    )

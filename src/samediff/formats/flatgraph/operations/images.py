@@ -1,0 +1,79 @@
+"""Colours, resizing and boxes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from samediff.core.errors import UnsupportedError
+from samediff.formats.flatgraph.call import Call, chosen
+from samediff.formats.flatgraph.operations.table import reads, row
+
+# The integer argument, where there is one, is the axis of the channels.
+_COLOURS = (
+    *("rgb_to_hsv", "hsv_to_rgb", "rgb_to_yiq", "yiq_to_rgb", "rgb_to_yuv", "yuv_to_rgb"),
+    *("rgb_to_grs", "adjust_hue", "adjust_saturation", "adjust_contrast", "adjust_contrast_v2"),
+)
+_METHODS = (
+    "bilinear",
+    "nearest",
+    "bicubic",
+    "area",
+    "gaussian",
+    "lanczos3",
+    "lanczos5",
+    "mitchellcubic",
+)
+_RESIZES = {
+    "resize_bilinear": "bilinear",
+    "resize_nearest_neighbor": "nearest",
+    "resize_bicubic": "bicubic",
+    "resize_area": "area",
+}
+
+row("draw_bounding_boxes", inputs="images boxes colors?")
+row(
+    "crop_and_resize",
+    inputs="images boxes #box_indices size",
+    ints="method?",
+    floats="extrapolation_value?",
+    codes={"method": ("bilinear", "nearest")},
+)
+row(
+    "non_max_suppression non_max_suppression_v3",
+    inputs="#boxes #scores max_output_size? #iou_threshold? #score_threshold?",
+    ints="max_output_size?",
+    floats="iou_threshold? score_threshold?",
+    when=lambda use: all(
+        map(use.is_fixed, ("max_output_size", "iou_threshold", "score_threshold"))
+    ),
+)
+
+
+@reads(*_COLOURS)
+def _colours(call: Call) -> Any:
+    name, (axis,) = call.node.op_name, call.ints(0, -1)
+    images, *amount = call.inputs if name.startswith("adjust") else call.operands(1)
+    if axis not in (-1, (images.ndim or 0) - 1):
+        raise UnsupportedError(f"with the channels along axis {axis}")
+    return call.add(name, images, *(amount or call.node.floats))
+
+
+@reads(*_RESIZES)
+def _resize(call: Call) -> Any:
+    (images, size), (aligned, half) = call.operands(1, 1), call.bools(0, False, False)
+    # Older releases give the alignment as an integer.
+    size, aligned = (
+        (call.ints(2), aligned) if size is None else (size, aligned or call.ints(0, 0)[0])
+    )
+    coordinates = "align_corners" if aligned else "half_pixel" if half else "asymmetric"
+    method = _RESIZES[call.node.op_name]
+    return call.add("image_resize", images, size, method=method, coordinates=coordinates)
+
+
+@reads("image_resize")
+def _image_resize(call: Call) -> Any:
+    (code,), (keeps_ratio, antialias) = call.ints(0, 0), call.bools(0, False, False)
+    if keeps_ratio or call.node.floats:
+        raise UnsupportedError("that keeps the aspect ratio or has its own cubic")
+    method = chosen(_METHODS, code, "method")
+    return call.add("image_resize", *call.operands(2), method=method, antialias=antialias)

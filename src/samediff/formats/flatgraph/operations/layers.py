@@ -1,0 +1,130 @@
+"""Dense layers, normalisation and attention."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from samediff.core.errors import UnsupportedError
+from samediff.formats.flatgraph.call import Call, as_vector, rank_of
+from samediff.formats.flatgraph.emitter import Ref
+from samediff.formats.flatgraph.operations.linalg import swap_last_axes
+from samediff.formats.flatgraph.operations.table import reads, row, writes
+from samediff.formats.flatgraph.use import Use, require
+
+row("softmax", ints="axis?", when=lambda use: len(use.integers("axis")) == 1)
+row("log_softmax", ints="axis?", when=lambda use: len(use.integers("axis")) == 1)
+row("softmax_bp", inputs="x eps", ints="axis?", written=False)
+row("crelu", written=False)
+row("lrn", ints="depth_radius", floats="bias alpha beta", always={"axis": -1})
+row(
+    "fake_quant_with_min_max_vars_per_channel fake_quant_with_min_max_vars",
+    inputs="x min max",
+    ints="num_bits?",
+    bools="narrow_range?",
+    when=lambda use: len(getattr(use["min"], "shape", ()) or ()) == 1,
+)
+
+
+@reads("prelu")
+def _prelu(call: Call) -> Any:
+    return call.add("prelu", *call.operands(2), call.node.ints)
+
+
+@reads("biasadd")
+def _bias_add(call: Call) -> Any:
+    (x, bias), (channels_first,) = call.operands(2), call.bools(0, False)
+    return call.add("biasadd", x, as_vector(bias), 1 if channels_first else -1)
+
+
+@writes("biasadd")
+def _write_bias_add(use: Use) -> Ref:
+    require(use.fixed("axis") in (1, -1))
+    return use.out.op(
+        "biasadd", use.operands("x", "bias"), use.dtype, bools=[use.fixed("axis") == 1]
+    )
+
+
+@reads("xw_plus_b", "relu_layer")
+def _dense(call: Call) -> Any:
+    x, weights, bias = call.operands(3)
+    # Releases disagree on what these flags transpose.
+    if any(call.node.ints) or any(call.node.floats):
+        raise UnsupportedError("with arguments")
+    return call.add(call.node.op_name, x, weights, as_vector(bias))
+
+
+@writes("xw_plus_b", "relu_layer")
+def _write_dense(use: Use) -> Ref:
+    inputs = use.operands("x", "weights", "bias")
+    require([len(x.shape or ()) for x in inputs] == [2, 2, 1])
+    return use.out.op(use.node.definition.name, inputs, use.dtype)
+
+
+@reads("batchnorm", "batchnorm_new")
+def _batch_norm(call: Call) -> Any:
+    (has_gamma, has_beta, axis), (epsilon,) = call.ints(2, -1), call.floats(1)
+    x, mean, variance, *rest = call.operands(3 + bool(has_gamma) + bool(has_beta))
+    gamma, beta = rest[0] if has_gamma else None, rest[-1] if has_beta else None
+    parts = map(as_vector, (mean, variance, gamma, beta))
+    return call.add("batchnorm", x, *parts, axis, epsilon=epsilon)
+
+
+@writes("batchnorm")
+def _write_batch_norm(use: Use) -> Ref:
+    inputs, (axis,) = (
+        use.operands("x", "mean", "variance", "gamma", "beta"),
+        use.integers("axis", 1),
+    )
+    shape = inputs[0].shape
+    require(all(len(x.shape or ()) == 1 for x in inputs[1:]) and (shape or axis >= -1))
+    axes = [axis % len(shape)] if shape else [axis] if axis >= 0 else []
+    ints = [use["gamma"] is not None, use["beta"] is not None, *axes]
+    return use.out.op("batchnorm", inputs, use.dtype, ints=ints, floats=[use.fixed("epsilon")])
+
+
+@reads("fused_batch_norm")
+def _fused_batch_norm(call: Call) -> Any:
+    (x, scale, offset, mean, variance), (first, training) = call.operands(3, 2), call.ints(2)
+    settings = {"axis": 1 if first else -1, "epsilon": max(call.floats(0, 1e-3)[0], 1.001e-5)}
+    if training:
+        return call.add("fused_batch_norm", x, scale, offset, **settings)
+    # Outside training, upstream gives zeros for the statistics.
+    made = call.add("batchnorm", x, mean, variance, scale, offset, **settings)
+    return made, call.add("zeroslike", scale), call.add("zeroslike", scale)
+
+
+@reads("layer_norm")
+def _layer_norm(call: Call) -> Any:
+    """It has no epsilon, and its gain runs along the channels whichever axes it is taken over."""
+    (x, gain, bias), (channels_first,) = call.operands(2, 1), call.bools(0, True)
+    along = (-1, *[1] * (rank_of(x) - 2)) if channels_first else (-1,)
+    made = call.add("standardize", x, call.node.ints) * gain.reshape(along)
+    return made if bias is None else made + bias.reshape(along)
+
+
+def _attended(call: Call, queries: Any, keys: Any, values: Any, mask: Any) -> tuple[Any, Any]:
+    """The result and the weights, on upstream's shapes: (batch, [heads,] features, length)."""
+    scores = call.add("matmul", keys, queries, transpose_a=True)
+    if call.ints(1, 0)[0]:
+        scores = scores / call.add("sqrt", call.add("size_at", keys, -2).astype(scores.dtype))
+    if mask is not None:
+        new_axes = [1, 3] if rank_of(scores) == 4 else [2]
+        scores = scores + (call.add("expand_dims", mask.astype(scores.dtype), new_axes) - 1) * 1e9
+    weights = call.add("softmax", scores, -2)
+    return values @ weights, weights
+
+
+@reads("dot_product_attention")
+def _attention(call: Call) -> Any:
+    return _attended(call, *call.operands(3, 1))[: len(call.dtypes)]
+
+
+@reads("multi_head_dot_product_attention")
+def _multi_head_attention(call: Call) -> Any:
+    *parts, wo, mask = call.operands(7, 1)
+    queries, keys, values = (w @ x[:, None] for x, w in zip(parts[:3], parts[3:], strict=True))
+    heads, weights = _attended(call, queries, keys, values, mask)
+    joined = call.add(
+        "reshape", heads, [call.add("size_at", heads, 0), -1, call.add("size_at", heads, 3)]
+    )
+    return (swap_last_axes(call, wo) @ joined, weights)[: len(call.dtypes)]

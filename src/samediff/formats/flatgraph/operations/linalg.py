@@ -1,0 +1,116 @@
+"""Products, diagonals and factorisations."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from samediff.core.dtypes import BOOL
+from samediff.core.errors import FormatError, UnsupportedError
+from samediff.formats.flatgraph.call import Call, rank_of
+from samediff.formats.flatgraph.emitter import Emitter, Ref
+from samediff.formats.flatgraph.operations.table import reads, row, rows, writes
+from samediff.formats.flatgraph.use import Use, require
+
+rows("matrix_determinant matrix_inverse logdet", inputs="a")
+row("log_matrix_determinant", "logdet", inputs="a", written=False)
+row("cholesky", inputs="a", written=False)
+row("lu", inputs="a", ints="_?", when=lambda use: _is_square(use.tensor("a")))
+row("solve", inputs="a b", bools="adjoint?", written=False)
+row("triangular_solve", inputs="a b", bools="lower? adjoint?", written=False)
+row(
+    "lstsq solve_ls",
+    inputs="a b",
+    floats="l2_regularizer?",
+    bools="_?",
+    when=lambda use: _are_matrices(use.tensor("a"), use.tensor("b")),
+)
+rows("diag diag_part trace", written=False)
+row("triu", ints="k?", written=False)
+row("triu_bp", inputs="x eps", ints="k?", written=False)
+row("matrix_set_diag", inputs="x diagonal", written=False)
+row("matrix_band_part", inputs="x lower? upper?", ints="lower? upper?", written=False)
+row("cross", inputs="a b", written=False)
+
+
+def _is_square(a: Ref) -> bool:
+    return a.shape is None or a.shape[-1] == a.shape[-2]
+
+
+def _are_matrices(a: Ref, b: Ref) -> bool:
+    """Whether they are stacks of as many matrices, as far as is known."""
+    if a.shape is None or b.shape is None:
+        return True
+    return len(a.shape) == len(b.shape) > 1 and a.shape[:-2] == b.shape[:-2]
+
+
+def swap_last_axes(call: Call, x: Any) -> Any:
+    rank = rank_of(x)
+    return x if rank < 2 else call.add("transpose", x, [*range(rank - 2), rank - 1, rank - 2])
+
+
+@reads("matmul", "mmul")
+def _matmul(call: Call) -> Any:
+    (a, b), flips, (alpha, beta) = call.operands(2), call.ints(0, 0, 0, 0), call.floats(0, 1, 0)
+    if beta:
+        raise UnsupportedError("that adds to its output")
+    flip_a, flip_b = (bool(flip) and x.ndim != 1 for flip, x in zip(flips, (a, b), strict=False))
+    product = call.add("matmul", a, b, transpose_a=flip_a, transpose_b=flip_b)
+    product = swap_last_axes(call, product) if flips[2] else product
+    return product if alpha == 1 else product * alpha
+
+
+def matmul(out: Emitter, a: Ref, b: Ref, flip_a: bool = False, flip_b: bool = False) -> Ref:
+    fields = {"transposeA": flip_a, "transposeB": flip_b, "transposeResult": False}
+    return out.op("matmul", [a, b], a.dtype, ints=[flip_a, flip_b, 0], properties=fields)
+
+
+@writes("matmul")
+def _write_matmul(use: Use) -> Ref:
+    a, b = use.operands("a", "b")
+    require(_are_matrices(a, b) and use.dtype != BOOL)
+    return matmul(use.out, a, b, bool(use["transpose_a"]), bool(use["transpose_b"]))
+
+
+@reads("tensordot", "tensormmul")
+def _tensordot(call: Call) -> Any:
+    """Each operand's axes come after their count."""
+    count, *rest = call.node.ints or [-1]
+    if count < 0 or len(rest) != 2 * count + 1:
+        raise FormatError(f"{call.node.ints} are not two lists of axes")
+    return call.add("tensordot", *call.operands(2), (rest[:count], rest[count + 1 :]))
+
+
+@reads("matrix_diag")
+def _matrix_diag(call: Call) -> Any:
+    (x,) = call.operands(1)
+    return call.add(
+        "select", call.add("eye", call.add("size_at", x, -1), dtype="bool"), x[..., None], 0
+    )
+
+
+@reads("matrix_diag_part")
+def _matrix_diag_part(call: Call) -> Any:
+    (x,) = call.operands(1)
+    count = call.add("minimum", call.add("size_at", x, -1), call.add("size_at", x, -2))
+    positions = call.add("range", count)
+    return x[..., positions, positions]
+
+
+@reads("qr")
+def _qr(call: Call) -> Any:
+    return call.add("qr", *call.operands(1), "complete" if call.bools(0, False)[0] else "reduced")
+
+
+@reads("svd")
+def _svd(call: Call) -> Any:
+    (a,), (full, vectors, _) = call.operands(1), call.ints(2, 0)
+    made = call.add("svd", a, full_matrices=bool(full), compute_uv=bool(vectors))
+    return (made[1], made[0], swap_last_axes(call, made[2])) if vectors else made
+
+
+@writes("svd")
+def _write_svd(use: Use) -> list[Ref]:
+    """The vectors' signs would be upstream's own, so only the values are written."""
+    require(not use["compute_uv"])
+    ints = [bool(use["full_matrices"]), 0, 16]
+    return use.out.ops("svd", use.operands("a"), use.dtypes, ints=ints)

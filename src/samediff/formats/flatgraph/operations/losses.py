@@ -1,0 +1,102 @@
+"""Losses, whose inputs upstream orders as predictions, weights and labels."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from samediff.core.errors import UnsupportedError
+from samediff.formats.flatgraph.call import Call, as_vector, chosen
+from samediff.formats.flatgraph.emitter import Ref
+from samediff.formats.flatgraph.operations.table import reads, row, writes
+from samediff.formats.flatgraph.use import Use, require
+
+_MODES = ("none", "sum", "mean_by_weight", "mean_by_nonzero_weight_count")
+
+# For each loss: our name for its predictions and, if it has a float argument, ours and Java's.
+_LOSSES: dict[str, tuple[str, ...]] = {
+    "absolute_difference_loss": ("predictions",),
+    "mean_sqerr_loss": ("predictions",),
+    "hinge_loss": ("predictions",),
+    "log_loss": ("predictions", "epsilon", "epsilon"),
+    "huber_loss": ("predictions", "delta", "delta"),
+    "sigm_cross_entropy_loss": ("logits", "label_smoothing", "labelSmoothing"),
+    "softmax_cross_entropy_loss": ("logits", "label_smoothing", "labelSmoothing"),
+}
+
+row("l2_loss")
+row("weighted_cross_entropy_with_logits", inputs="labels logits positive_weights", written=False)
+row("sparse_softmax_cross_entropy_loss_with_logits", inputs="#labels logits")
+
+
+def _loss(call: Call, mode: int, weights: Any, **settings: Any) -> Any:
+    predictions, _, labels = call.operands(3)
+    reduction = chosen(_MODES, mode, "reduction")
+    return call.add(
+        call.node.op_name, labels, predictions, weights, reduction=reduction, **settings
+    )
+
+
+@reads(*_LOSSES)
+def _read(call: Call) -> Any:
+    name, (predictions, weights, _) = call.node.op_name, call.operands(3)
+    setting = _LOSSES[name][1:2]
+    if name == "softmax_cross_entropy_loss" and predictions.ndim == weights.ndim == 2:
+        weights = as_vector(weights)
+    settings = dict(zip(setting, call.floats(len(setting)), strict=True))
+    return _loss(call, call.ints(1)[0], weights, **settings)
+
+
+@writes(*_LOSSES)
+def _write(use: Use) -> Ref:
+    name, out = use.node.definition.name, use.out
+    first, *setting = _LOSSES[name]
+    predictions, labels = use.operands(first, "labels")
+    weights = out.cast(1 if use["weights"] is None else use["weights"], use.dtype)
+    # Upstream stretches only the weights, and only between equal ranks.
+    shapes = [x.shape for x in (predictions, labels) if x.shape is not None]
+    require(len(set(map(len, shapes))) < 2)
+    require(not any(sizes.count(1) == 1 for sizes in zip(*shapes, strict=True)) or len(shapes) < 2)
+    is_softmax = name == "softmax_cross_entropy_loss"
+    require(not shapes or len(weights.shape or ()) in (0, len(shapes[0]) - is_softmax))
+    # Its smoothing counts the classes along axis 1.
+    require(not (is_softmax and shapes and len(shapes[0]) != 2 and use.fixed("label_smoothing")))
+    mode = _MODES[3] if use["reduction"] == "mean" else use["reduction"]
+    fields: dict[str, Any] = {"lossReduce": mode.upper()}
+    floats = [float(use.fixed(each)) for each in setting[:1]]
+    fields |= dict(zip(setting[1:], floats, strict=True))
+    inputs, ints = [predictions, weights, labels], [_MODES.index(mode)]
+    return out.op(name, inputs, use.dtype, ints=ints, floats=floats, properties=fields)
+
+
+@reads("log_poisson_loss")
+def _poisson(call: Call) -> Any:
+    (mode, full), (_, weights, _) = call.ints(1, 0), call.operands(3)
+    if full:
+        raise UnsupportedError("with Stirling's term")
+    return _loss(call, mode, weights)
+
+
+@reads("cosine_distance_loss")
+def _cosine(call: Call) -> Any:
+    """Upstream keeps the axis that it sums over, in the weights and in the losses."""
+    (mode, axis), (predictions, weights, _) = call.ints(2), call.operands(3)
+    if weights.ndim != 0 and weights.ndim == predictions.ndim:
+        weights = call.add("squeeze", weights, axis)
+    made = _loss(call, mode, weights, axis=axis)
+    return made if mode else call.add("expand_dims", made, axis)
+
+
+@reads("mean_pairwssqerr_loss")
+def _pairwise(call: Call) -> Any:
+    """Upstream keeps every axis but the first, with size 1."""
+    (mode,), (predictions, weights, _) = call.ints(1), call.operands(3)
+    made = _loss(call, mode, weights if weights.ndim == 0 else as_vector(weights))
+    if mode or (predictions.ndim or 0) < 2:
+        return made
+    return call.add("expand_dims", made, list(range(1, predictions.ndim)))
+
+
+@reads("softmax_cross_entropy_loss_with_logits")
+def _with_logits(call: Call) -> Any:
+    (logits, labels), (axis,) = call.operands(2), call.ints(0, -1)
+    return call.add("softmax_cross_entropy_loss", labels, logits, axis=axis, reduction="none")

@@ -1,0 +1,96 @@
+"""Blocks and strided slices."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+from samediff.core.dtypes import INT64
+from samediff.core.errors import FormatError
+from samediff.formats.flatgraph.call import Call
+from samediff.formats.flatgraph.emitter import Emitter, Long, Ref
+from samediff.formats.flatgraph.operations.table import reads, writes
+from samediff.formats.flatgraph.use import Use, require
+
+
+@reads("slice")
+def _slice(call: Call) -> Any:
+    x, begin, size = call.operands(1, 2)
+    if begin is None:
+        half = len(call.node.ints) // 2
+        begin, size = call.node.ints[:half], call.node.ints[half:]
+    return call.add("slice", x, begin, size)
+
+
+@writes("slice")
+def _write_slice(use: Use) -> Ref:
+    bounds = [use.out.vector(use[name]) for name in ("begin", "size")]
+    return use.out.op("slice", [use.tensor("x"), *bounds], use.dtype)
+
+
+# Our name for each mask, in upstream's order, with Java's.
+_MASKS = {
+    "begin_mask": "beginMask",
+    "ellipsis_mask": "ellipsisMask",
+    "end_mask": "endMask",
+    "new_axis_mask": "newAxisMask",
+    "shrink_axis_mask": "shrinkAxisMask",
+}
+
+
+@reads("strided_slice", "stridedslice")
+def _strided_slice(call: Call) -> Any:
+    masks, listed = call.node.ints[:5], call.node.ints[5:]
+    x, *bounds = call.operands(1 if len(call.inputs) == 1 else 4)
+    if len(masks) < 5 or len(listed) % 3:
+        raise FormatError("it needs five masks, and as many ends and strides as begins")
+    count = len(listed) // 3
+    bounds = bounds or [listed[count * i : count * (i + 1)] for i in range(3)]
+    return call.add("strided_slice", x, *bounds, **dict(zip(_MASKS, masks, strict=True)))
+
+
+def strided_slice(out: Emitter, x: Ref, bounds: list[Any], masks: list[int]) -> Ref:
+    """`bounds` are the begins, the ends and the strides."""
+    fields: dict[str, Any] = dict(zip(_MASKS.values(), masks, strict=True))
+    if not all(isinstance(each, list | tuple) and set(map(type, each)) == {int} for each in bounds):
+        inputs = [x, *map(out.vector, bounds)]
+        return out.op("strided_slice", inputs, x.dtype, ints=masks, properties=fields)
+    for name, each in zip(("begin", "end", "strides"), bounds, strict=True):
+        fields[name] = list(map(Long, each))
+    ints = [*masks, *itertools.chain(*bounds)]
+    return out.op("strided_slice", [x], x.dtype, ints=ints, properties=fields)
+
+
+@writes("strided_slice")
+def _write_strided_slice(use: Use) -> Ref:
+    """With `axes`, the other axes are taken whole."""
+    out, masks = use.out, [use.fixed(name) for name in _MASKS]
+    bounds = [use.integers(name) if use.is_fixed(name) else use[name] for name in ("begin", "end")]
+    if use["strides"] is not None:
+        bounds.append(use.integers("strides") if use.is_fixed("strides") else use["strides"])
+    elif isinstance(bounds[0], list):
+        bounds.append([1] * len(bounds[0]))
+    else:
+        bounds.append(out.op("ones_as", [out.vector(bounds[0])], INT64))
+    if use["axes"] is not None:
+        axes, rank = use.integers("axes"), len(use.tensor("x").shape or ())
+        require((rank or min(axes, default=0) >= 0) and axes and not any(masks))
+        axes = [axis % rank if rank else axis for axis in axes]
+        places = [axes.index(i) if i in axes else 0 for i in range(max(axes) + 1)]
+        whole = [i not in axes for i in range(len(places))]
+        masks[0] = masks[2] = sum(flag << i for i, flag in enumerate(whole))
+        require(isinstance(bounds[2], list))
+        bounds[2] = [1 if flag else bounds[2][i] for i, flag in zip(places, whole, strict=True)]
+        bounds[:2] = [_picked(out, each, places) for each in bounds[:2]]
+    # Upstream reads bounds as 32-bit integers, and ONNX has larger ones for "to the end".
+    limit = 2**31 - 1
+    bounds = [[max(-limit, min(n, limit)) for n in x] if isinstance(x, list) else x for x in bounds]
+    return strided_slice(out, use.tensor("x"), bounds, masks)
+
+
+def _picked(out: Emitter, bounds: Any, places: list[int]) -> Any:
+    if isinstance(bounds, list):
+        return [bounds[i] for i in places]
+    picked = out.op("gather", [out.vector(bounds), out.constant(places)], INT64, ints=[0])
+    picked.shape = (len(places),)
+    return picked

@@ -1,0 +1,161 @@
+"""Ops that make arrays, random ones too, and ops without a result."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from samediff.core.dtypes import FLOATS, INT64, INTEGERS
+from samediff.core.errors import FormatError
+from samediff.formats.flatgraph.arrays import COLUMN_MAJOR, ROW_MAJOR, code_of
+from samediff.formats.flatgraph.call import Call
+from samediff.formats.flatgraph.emitter import Long, Ref
+from samediff.formats.flatgraph.operations.table import reads, row, writes
+from samediff.formats.flatgraph.use import Use, require
+
+row("zeroslike zeros_as", inputs="#x", ints="_?")
+row("ones_as", inputs="#x", ints="_?")
+row("fill", inputs="shape value?", floats="value?", ints="_?", written=False)
+row("tri", inputs="", ints="rows columns? k?", written=False)
+row("random_crop", inputs="x shape", ints="_?")
+
+
+@writes("fill")
+def _write_fill(use: Use) -> Ref:
+    out, (value,) = use.out, use.operands("value")
+    require(value.shape == ())
+    inputs = [out.vector(use["shape"]), value]
+    return out.op("fill", inputs, use.dtype, types=[code_of(use.dtype)])
+
+
+@reads("range")
+def _range(call: Call) -> Any:
+    bounds = call.inputs or call.node.ints or call.node.floats
+    if not 1 <= len(bounds) <= 3:
+        raise FormatError(f"it has {len(bounds)} bounds")
+    return call.add("range", *bounds, dtype=call.dtype)
+
+
+@writes("range")
+def _write_range(use: Use) -> Ref:
+    bounds = [use[name] for name in ("start", "stop", "step")]
+    bounds = [0, bounds[0], bounds[2]] if bounds[1] is None else bounds
+    # Casting a bound must not change the count.
+    is_whole = [isinstance(x, int) or getattr(x, "dtype", None) in INTEGERS for x in bounds]
+    is_own = [isinstance(x, int) or getattr(x, "dtype", None) is use.dtype for x in bounds]
+    require(all(is_own) or (all(is_whole) and use.dtype == INT64))
+    inputs = [use.out.cast(x, use.dtype) for x in bounds]
+    return use.out.op("range", inputs, use.dtype, types=[code_of(use.dtype)])
+
+
+@reads("lin_space", "linspace", "linspace_random")
+def _linspace(call: Call) -> Any:
+    if call.inputs:
+        return call.add("lin_space", *call.operands(3), call.dtype)
+    # Without inputs, the second number is a step unless the flag says that it is the end.
+    (start, other), (count,), (is_end,) = call.floats(2), call.ints(1), call.bools(0, False)
+    stop = other if is_end else start + other * (count - 1)
+    return call.add("lin_space", start, stop, count, call.dtype)
+
+
+@reads("eye")
+def _eye(call: Call) -> Any:
+    if call.inputs:
+        rows, columns, batch = call.operands(1, 2)
+    else:
+        sizes = [n for n in call.node.ints if -n not in (ROW_MAJOR, COLUMN_MAJOR)] or call.ints(1)
+        rows, columns, batch = sizes[0], sizes[:2][-1], sizes[2:]
+    batch = () if batch is None else batch
+    return call.add("eye", rows, columns, call.dtype or "float32", batch_shape=batch)
+
+
+@reads("onehot")
+def _one_hot(call: Call) -> Any:
+    indices, *given = call.operands(1, 3)
+    (axis, depth, _), listed = call.ints(0, -1, None, None), call.floats(0, 1.0, 0.0)
+    depth, on, off = (a if b is None else b for a, b in zip([depth, *listed], given, strict=True))
+    if call.dtype not in FLOATS:
+        on, off = (int(x) if isinstance(x, float) else x for x in (on, off))
+    indices = indices.astype(INT64) if indices.dtype in FLOATS else indices
+    return call.add("onehot", indices, depth, axis, on, off, call.dtype)
+
+
+@writes("onehot")
+def _write_one_hot(use: Use) -> Ref:
+    on, off = (use.fixed(x) if use[x] is not None else n for x, n in (("on", 1), ("off", 0)))
+    require(isinstance(on, int | float) and isinstance(off, int | float))
+    return use.out.op(
+        "onehot",
+        [use.out.cast(use["indices"], INT64)],
+        use.dtype,
+        ints=[*use.integers("axis", 1), *use.integers("depth", 1)],
+        floats=[float(on), float(off)],
+        types=[code_of(use.dtype)],
+    )
+
+
+@reads("sequence_mask")
+def _sequence_mask(call: Call) -> Any:
+    """Upstream lengthens the mask to hold the longest sequence."""
+    (lengths, given), (listed, _) = call.operands(1, 1), call.ints(0, 0, 0)
+    lengths = lengths.astype(INT64)
+    longest = call.add("maximum", lengths.max(), listed if given is None else given.astype(INT64))
+    return call.add("sequence_mask", lengths, longest, call.dtype or "bool")
+
+
+_DISTRIBUTIONS = {
+    "distribution_uniform": ("low", "high"),
+    "distribution_gaussian": ("mean", "stddev"),
+    "distribution_lognormal": ("mean", "stddev"),
+    "distribution_truncated": ("mean", "stddev"),
+    "distribution_bernoulli": ("probability",),
+    "distribution_binomial": ("trials", "probability"),
+}
+
+
+@reads(*_DISTRIBUTIONS)
+def _distribution(call: Call) -> Any:
+    name, (shape,) = call.node.op_name, call.operands(0, 1)
+    given = dict(zip(_DISTRIBUTIONS[name], call.floats(len(_DISTRIBUTIONS[name])), strict=True))
+    if "trials" in given:
+        given["trials"] = int(given["trials"])
+    shape = call.field("shape") if shape is None else shape
+    if shape is None:
+        raise FormatError("it has no shape")
+    return call.add(name, **given, shape=shape, dtype=call.dtype)
+
+
+@writes(*_DISTRIBUTIONS)
+def _write_distribution(use: Use) -> Ref:
+    name = use.node.definition.name
+    numbers = [use.fixed(each) for each in _DISTRIBUTIONS[name]]
+    require(all(isinstance(x, int | float) for x in numbers) and use.out.frame is None)
+    require(use.dtype in FLOATS or name != "distribution_uniform")
+    fields = {"shape": [] if use["shape"] is None else list(map(Long, use.integers("shape")))}
+    return use.out.op(name, [], use.dtype, floats=list(map(float, numbers)), properties=fields)
+
+
+# The integer argument is a seed or a type.
+row("random_exponential", inputs="shape", floats="rate", ints="_?")
+row("random_bernoulli", "bernoulli", inputs="shape", floats="probability", written=False)
+row("random_normal randomnormal", "normal", inputs="shape", floats="mean stddev", written=False)
+row(
+    "randomuniform",
+    "uniform",
+    inputs="shape low? high?",
+    floats="low? high?",
+    ints="_? _?",
+    written=False,
+)
+
+
+@reads("dropout_inverted")
+def _dropout(call: Call) -> Any:
+    """Upstream gives the share that is kept, and has no mode in which nothing is dropped."""
+    return call.add("dropout", *call.operands(1), 1 - call.floats(1)[0], training=True)
+
+
+@reads("noop")
+def _nothing(call: Call) -> Any:
+    return call.add("identity", np.array(False))

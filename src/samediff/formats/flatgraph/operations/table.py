@@ -1,0 +1,192 @@
+"""The tables of readers and writers, and the rows that give both for an op."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from samediff.core.dtypes import BOOL, FLOAT64, INT64, DType
+from samediff.core.errors import FormatError, UnsupportedError
+from samediff.formats.flatgraph.arrays import write_array
+from samediff.formats.flatgraph.call import Call, chosen
+from samediff.formats.flatgraph.emitter import Ref
+from samediff.formats.flatgraph.use import Use, require
+from samediff.formats.native.operations import defaults_of
+from samediff.ops.registry import get_op
+
+Reader: TypeAlias = Callable[[Call], Any]
+Writer: TypeAlias = Callable[[Use], Ref | Sequence[Ref]]
+
+# By upstream's name.
+READERS: dict[str, Reader] = {}
+# By the catalogue's name. An op without one is written as its primitives.
+WRITERS: dict[str, Writer] = {}
+
+
+def reads(*names: str) -> Callable[[Reader], Reader]:
+    def register(reader: Reader) -> Reader:
+        READERS.update(dict.fromkeys(names, reader))
+        return reader
+
+    return register
+
+
+def writes(*names: str) -> Callable[[Writer], Writer]:
+    def register(writer: Writer) -> Writer:
+        WRITERS.update({get_op(name).name: writer for name in names})
+        return writer
+
+    return register
+
+
+@dataclass(frozen=True)
+class Row:
+    """One of upstream's ops, as the catalogue's op with its arguments in other places.
+
+    `inputs`, `ints`, `floats` and `bools` list our parameters in upstream's order. `*name` takes
+    all that are left, `name:2` takes two, and `name?` may be missing. `#name` is an input that
+    keeps its dtype, where the others are cast to one. `0` must be 0, and `_` does not matter. A
+    parameter that is listed twice is an input only if it is not fixed.
+    """
+
+    name: str
+    ours: str
+    inputs: str = "x"
+    ints: str = ""
+    floats: str = ""
+    bools: str = ""
+    scalar: str | None = None
+    # For an enum: our setting for each of upstream's values.
+    codes: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    # Our settings that upstream's op always has.
+    always: Mapping[str, Any] = field(default_factory=dict)
+    # Upstream's defaults, where they are not ours.
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    # Java's field for a parameter, from which it builds the gradient.
+    fields: Mapping[str, str] = field(default_factory=dict)
+    operand_type: DType | None = None
+    # What must be true of a use for upstream's op to mean the same.
+    when: Callable[[Use], object] = lambda use: True
+
+    def read(self, call: Call) -> Any:
+        node, defaults = call.node, defaults_of(get_op(self.ours).definition)
+        given = _taken(self.ints, node.ints, "integer arguments")
+        # A legacy op's float arguments repeat its scalar, or are scratch space.
+        if call.is_custom or self.floats:
+            given |= _taken(self.floats, node.floats, "float arguments")
+        given |= _taken(self.bools, node.bools, "boolean arguments")
+        for name, value in given.items():
+            if name in self.codes:
+                given[name] = chosen(self.codes[name], value, name)
+            elif isinstance(defaults.get(name), bool):
+                given[name] = bool(value)
+        if self.scalar and node.scalar is not None:
+            given[self.scalar] = call.scalar()
+        if "dtype" in get_op(self.ours).parameters.roles and call.dtype is not None:
+            given["dtype"] = call.dtype
+        given |= _taken(self.inputs, call.inputs, "inputs")
+        return call.add(self.ours, **{**self.defaults, **self.always, **given})
+
+    def write(self, use: Use) -> list[Ref]:
+        require(self.when(use) and all(use.fixed(k) == x for k, x in self.always.items()))
+        inputs, placed = self._inputs(use)
+        arguments: dict[str, Any] = {
+            place: list(map(kind, self._settings(use, getattr(self, place), placed)))
+            for place, kind in (("ints", int), ("floats", float), ("bools", bool))
+        }
+        if self.scalar:
+            value = use.fixed(self.scalar) or 0
+            require(isinstance(value, int | float))
+            array = use.out.constant(value, inputs[0].dtype).array
+            assert array is not None
+            require(isinstance(value, int) or array.dtype.kind not in "iub")
+            arguments["scalar"] = write_array(array)
+        fields = {java: use.fixed(ours) for ours, java in self.fields.items()}
+        return use.out.ops(self.name, inputs, use.dtypes, properties=fields, **arguments)
+
+    def _inputs(self, use: Use) -> tuple[list[Ref], set[str]]:
+        elsewhere = set(map(_parameter, f"{self.ints} {self.floats}".split()))
+        roles, placed = get_op(self.ours).parameters.roles, set()
+        items: list[tuple[Any, bool]] = []
+        for token in self.inputs.split():
+            name = _parameter(token)
+            if name in elsewhere and use.is_fixed(name):
+                continue
+            placed.add(name)
+            value = use[name]
+            if roles[name] == "sizes" and value is not None:
+                is_single = isinstance(value, int) or getattr(value, "shape", None) == ()
+                items.append(((use.out.scalar if is_single else use.out.vector)(value), True))
+            elif value is not None or not token.endswith("?"):
+                require(value is not None)
+                items += [(x, "#" in token) for x in (value if "*" in token else [value])]
+        common = self.operand_type or use.common_type([x for x, keeps in items if not keeps])
+        inputs = [use.out.cast(x, _own_type(x) if keeps else common) for x, keeps in items]
+        return inputs, placed
+
+    def _settings(self, use: Use, tokens: str, placed: set[str]) -> list[Any]:
+        values: list[Any] = []
+        for token in tokens.split():
+            name = _parameter(token)
+            if name in ("0", "_"):
+                values += [] if token.endswith("?") else [0]
+            elif name in placed:
+                continue
+            elif name in self.codes:
+                require(use.fixed(name) in self.codes[name])
+                values.append(self.codes[name].index(use.fixed(name)))
+            elif "*" in token or ":" in token:
+                count = int(token.rstrip("?").partition(":")[2] or 0) or None
+                values += use.integers(name, count)
+                require(use.integers(name))
+            else:
+                value = use.fixed(name)
+                value = value[0] if isinstance(value, tuple) and len(value) == 1 else value
+                require(isinstance(value, int | float))
+                values.append(value)
+        return values
+
+
+def _own_type(x: Any) -> DType:
+    return x.dtype if isinstance(x, Ref) else {bool: BOOL, int: INT64}.get(type(x), FLOAT64)
+
+
+def _parameter(token: str) -> str:
+    return token.strip("*#?").partition(":")[0]
+
+
+def _taken(tokens: str, values: Sequence[Any], what: str) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    rest = list(values)
+    for token in tokens.split():
+        name, width = _parameter(token), token.rstrip("?").partition(":")[2]
+        count = len(rest) if "*" in token else int(width or 1)
+        if not rest and (token.endswith("?") or "*" in token):
+            continue
+        if len(rest) < count:
+            raise FormatError(f"{len(values)} {what} are too few")
+        taken, rest = rest[:count], rest[count:]
+        if name == "0" and any(taken):
+            raise UnsupportedError(f"with the {what} {list(values)}")
+        if name not in ("0", "_"):
+            found[name] = taken if "*" in token or width else taken[0]
+    if rest:
+        raise UnsupportedError(f"with {len(values)} {what}")
+    return found
+
+
+def row(names: str, ours: str | None = None, *, written: bool = True, **places: Any) -> Row:
+    """Add a row, which is read under each of `names` and written under the first."""
+    first, *_ = listed = names.split()
+    made = Row(first, ours or first, **places)
+    reads(*listed)(made.read)
+    if written:
+        writes(made.ours)(made.write)
+    return made
+
+
+def rows(names: str, **places: Any) -> None:
+    """Add rows for ops that have the same names here, and the same places for arguments."""
+    for name in names.split():
+        row(name, **places)

@@ -1,0 +1,204 @@
+"""Convolutions, pooling and the rearrangements of images."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from samediff.core.errors import UnsupportedError
+from samediff.formats.flatgraph.call import Call, as_vector, chosen
+from samediff.formats.flatgraph.emitter import Long, Ref
+from samediff.formats.flatgraph.operations.table import reads, row, writes
+from samediff.formats.flatgraph.use import Use, require
+
+# The spatial axes of each op, and its layouts of weights, where * stands for those axes.
+_PLAIN, _TRANSPOSED = ("*IO", "OI*", "O*I"), ("*OI", "IO*", "I*O")
+_CONVOLUTIONS = {
+    "conv1d": ("W", _PLAIN),
+    "conv2d": ("HW", _PLAIN),
+    "conv3dnew": ("DHW", _PLAIN),
+    "depthwise_conv2d": ("HW", _PLAIN),
+    "sconv2d": ("HW", _PLAIN),
+    "deconv2d": ("HW", _TRANSPOSED),
+    "deconv3d": ("DHW", _TRANSPOSED),
+}
+_POOLS = {"maxpool2d": "HW", "avgpool2d": "HW", "maxpool3dnew": "DHW", "avgpool3dnew": "DHW"}
+_MODES = (None, "same", "causal")
+
+
+def _read_window(call: Call, axes: str, *more: int) -> tuple[list[int], dict[str, Any], list[int]]:
+    """The kernel's size, our settings, and the arguments that follow the padding mode."""
+    rank = len(axes)
+    ints = call.ints(4 * rank + 1, *more)
+    kernel, stride, padding, dilation = (ints[rank * i : rank * (i + 1)] for i in range(4))
+    mode = chosen(_MODES[: 3 if rank == 1 else 2], ints[4 * rank], "padding mode")
+    settings = {"stride": stride, "padding": mode or padding, "dilation": dilation}
+    return kernel, settings, ints[4 * rank + 1 :]
+
+
+def _data_format(axes: str, channels_last: int) -> str:
+    return f"N{axes}C" if channels_last else f"NC{axes}"
+
+
+@reads(*_CONVOLUTIONS)
+def _convolution(call: Call) -> Any:
+    name = call.node.op_name
+    axes, layouts = _CONVOLUTIONS[name]
+    _, settings, (last, layout) = _read_window(call, axes, 0, 0)
+    settings["data_format"] = _data_format(axes, last)
+    settings["weights_format"] = chosen(layouts, layout, "weight layout").replace("*", axes)
+    if name != "sconv2d":
+        x, weights, bias = call.operands(2, 1)
+        return call.add(name, x, weights, as_vector(bias), **settings)
+    x, weights, points, bias = call.operands(2, 2)
+    if points is not None and points.ndim == 4:
+        return call.add(name, x, weights, points, as_vector(bias), **settings)
+    return call.add("depthwise_conv2d", x, weights, as_vector(points), **settings)
+
+
+@reads("deconv2d_tf")
+def _backward_convolution(call: Call) -> Any:
+    """Upstream requires the shape that it is given to be the one that `deconv2d` gives."""
+    (shape, weights, x), (_, settings, (last,)) = call.operands(3), _read_window(call, "HW", 0)
+    made = call.add("deconv2d", x, weights, data_format=_data_format("HW", last), **settings)
+    fits = call.add("shape_of", made) == shape
+    return call.add("checked", made, fits, "the result does not have the shape that is asked for")
+
+
+def _margins(use: Use, rank: int) -> list[tuple[int, int]]:
+    padding = use.fixed("padding")
+    if isinstance(padding, str):
+        require(padding in ("valid", "same") or (padding == "causal" and rank == 1))
+        return [(0, 0)] * rank
+    entries = padding if isinstance(padding, tuple) else (padding,)
+    pairs = [x if isinstance(x, tuple) else (x,) for x in entries * (rank // len(entries))]
+    return [(pair[0], pair[-1]) for pair in pairs]
+
+
+def _write_window(
+    use: Use, axes: str, kernel: list[Any], padding: list[int]
+) -> tuple[list[int], dict[str, Any]]:
+    """The integer arguments up to the padding mode, and Java's fields."""
+    require(all(isinstance(size, int) for size in kernel))
+    rank, mode = len(axes), use["padding"]
+    stride = kernel if use["stride"] is None else use.integers("stride", rank)
+    groups = {"k": kernel, "s": stride, "p": padding, "d": use.integers("dilation", rank)}
+    fields: dict[str, Any] = {
+        letter + axis * (rank > 1): Long(size)
+        for letter, sizes in groups.items()
+        for axis, size in zip(axes, sizes, strict=True)
+    }
+    ints = [*map(int, fields.values()), _MODES.index(mode) if mode in _MODES else 0]
+    return ints, fields | {"isSameMode": mode == "same"}
+
+
+@writes(*_CONVOLUTIONS)
+def _write_convolution(use: Use) -> Ref:
+    name, out = use.node.definition.name, use.out
+    axes, layouts = _CONVOLUTIONS[name]
+    x, *weights = use.operands(
+        "x", *(("depth_weights", "point_weights") if name == "sconv2d" else ("weights",))
+    )
+    given, wanted = use["weights_format"], layouts[0].replace("*", axes)
+    require(weights[0].shape is not None)
+    size = dict(zip(given, weights[0].shape or (), strict=True))
+    weights = [out.permute(w, [given.index(letter) for letter in wanted]) for w in weights]
+    is_last, margins = use["data_format"].endswith("C"), _margins(use, len(axes))
+    if any(before != after for before, after in margins):
+        require(layouts is _PLAIN)
+        rows = [(0, 0), *margins, (0, 0)] if is_last else [(0, 0), (0, 0), *margins]
+        x = out.op("pad", [x, out.constant(rows)], x.dtype, ints=[0])
+        margins = [(0, 0)] * len(axes)
+    ints, fields = _write_window(use, axes, [size[x] for x in axes], [x for x, _ in margins])
+    fields["dataFormat"] = use["data_format"]
+
+    def convolved(op: str, inputs: list[Ref]) -> Ref:
+        return out.op(op, inputs, use.dtype, ints=[*ints, is_last], properties=fields)
+
+    bias, groups = use.operands("bias"), use.fixed("groups") if name.startswith("conv") else 1
+    if groups == 1:
+        return convolved(name, [x, *weights, *bias])
+    if name == "conv2d" and size["I"] == 1:
+        split = out.reshape(weights[0], [size["H"], size["W"], groups, size["O"] // groups])
+        return convolved("depthwise_conv2d", [x, split, *bias])
+    channels = len(axes) + 1 if is_last else 1
+    parts = [
+        out.ops("split", [each], [use.dtype] * groups, ints=[groups, axis])
+        for each, axis in zip([x, *weights, *bias], (channels, len(axes) + 1, 0), strict=False)
+    ]
+    results = [convolved(name, list(inputs)) for inputs in zip(*parts, strict=True)]
+    return out.op("concat", results, use.dtype, ints=[channels])
+
+
+@reads(*_POOLS, "max_pool_with_argmax")
+def _pool(call: Call) -> Any:
+    name = call.node.op_name
+    axes = _POOLS.get(name, "HW")
+    kernel, settings, (divisor, last) = _read_window(call, axes, 0, 0)
+    if name.startswith("avg"):
+        settings["count_include_pad"] = chosen((False, True), divisor, "divisor")
+    return call.add(
+        name, *call.operands(1), kernel, data_format=_data_format(axes, last), **settings
+    )
+
+
+@writes(*_POOLS)
+def _write_pool(use: Use) -> Ref:
+    name = use.node.definition.name
+    axes, is_mean = _POOLS[name], name.startswith("avg")
+    margins, is_last = _margins(use, len(axes)), use["data_format"].endswith("C")
+    require(all(before == after for before, after in margins))
+    kernel = use.integers("kernel_size", len(axes))
+    ints, fields = _write_window(use, axes, kernel, [x for x, _ in margins])
+    ints += [is_mean and bool(use["count_include_pad"]), is_last]
+    fields |= {"type": "AVG" if is_mean else "MAX"}
+    fields |= (
+        {"isNHWC": is_last, "extra": float(ints[-2])} if axes == "HW" else {"isNCDHW": not is_last}
+    )
+    return use.out.op(name, use.operands("x"), use.dtype, ints=ints, properties=fields)
+
+
+@reads("im2col")
+def _im2col(call: Call) -> Any:
+    kernel, settings, _ = _read_window(call, "HW", 0)
+    if any(call.node.floats):
+        raise UnsupportedError("that pads with another number than 0")
+    return call.add("im2col", *call.operands(1), kernel, **settings)
+
+
+@reads("dilation2d")
+def _dilation(call: Call) -> Any:
+    x, weights, rates, strides = call.operands(2, 2)
+    same, *listed = call.ints(9) if rates is None else call.ints(1, *[0] * 8)
+    if rates is None:
+        rates, strides = listed[:4], listed[4:]
+    padding = "same" if same else "valid"
+    return call.add(
+        "dilation2d", x, weights, stride=strides[1:3], dilation=rates[1:3], padding=padding
+    )
+
+
+_LAST = {"data_format": ("NCHW", "NHWC")}
+row("depth_to_space", ints="block_size data_format", codes=_LAST)
+row("space_to_depth", ints="block_size data_format", codes=_LAST)
+row(
+    "upsampling2d",
+    ints="scale:2 data_format?",
+    codes={"data_format": ("NHWC", "NCHW")},
+    defaults={"data_format": "NHWC"},
+)
+row(
+    "upsampling3d",
+    ints="scale:3 data_format?",
+    codes={"data_format": ("NDHWC", "NCDHW")},
+    defaults={"data_format": "NDHWC"},
+)
+row(
+    "extract_image_patches",
+    ints="kernel_size:2 stride:2 dilation:2 padding",
+    codes={"padding": ("valid", "same")},
+)
+row("col2im", inputs="columns", ints="stride:2 padding:2 image_size:2 dilation:2 _", written=False)
+row("space_to_batch", inputs="x padding", ints="blocks", written=False)
+row("batch_to_space", inputs="x crops", ints="blocks", written=False)
+row("space_to_batch_nd", "space_to_batch", inputs="x blocks padding", written=False)
+row("batch_to_space_nd", "batch_to_space", inputs="x blocks crops", written=False)

@@ -1,0 +1,148 @@
+"""Training configurations and updater state, to and from upstream's JSON and arrays."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from samediff.core.errors import FormatError, UnsupportedError
+from samediff.core.graph import Graph
+from samediff.formats.flatgraph.arrays import read_array, write_array
+from samediff.formats.flatgraph.schema import FlatGraph, UpdaterState
+from samediff.training.config import TrainingConfig, stored_config
+from samediff.training.records import TYPES, Record
+from samediff.training.schedules import FixedSchedule, Schedule
+from samediff.training.state import SINCE, state_for, updates_made
+from samediff.training.updaters import Updater
+
+_UPDATERS = "Sgd NoOp Nesterovs Adam AMSGrad AdaMax Nadam AdaBelief AdaGrad RmsProp AdaDelta"
+_SCHEDULES = "Fixed Exponential Inverse Poly Sigmoid Step Map Ramp Cycle"
+# Java's class for each of ours.
+_CLASSES = {
+    **{name: f"learning.config.{name}" for name in _UPDATERS.split()},
+    **{f"{name}Schedule": f"schedule.{name}Schedule" for name in _SCHEDULES.split()},
+    "L1": "learning.regularization.L1Regularization",
+    "L2": "learning.regularization.L2Regularization",
+    "WeightDecay": "learning.regularization.WeightDecay",
+}
+_PACKAGE = "org.nd4j.linalg."
+_COEFFICIENTS = {"L1": "l1", "L2": "l2", "WeightDecay": "coeff"}
+_IRREGULAR = {"apply_learning_rate": "applyLR", "per": "scheduleType"}
+# An updater has a number under one key, or a schedule under the other.
+_SCHEDULE_KEYS = {"learningRate": "learningRateSchedule", "momentum": "momentumISchedule"}
+# Lists of placeholders, by which Java's `fit` finds their arrays in a DataSet.
+_MAPPINGS = [f"dataSet{x}Mapping" for x in ("Feature", "Label", "FeatureMask", "LabelMask")]
+_KEPT_AS = "data_set_mappings"
+
+
+def _java_key(kind: str, field: str) -> str:
+    first, *rest = field.split("_")
+    regular = first + "".join(map(str.title, rest))
+    return _COEFFICIENTS[kind] if field == "coefficient" else _IRREGULAR.get(field, regular)
+
+
+def _read_record(data: Mapping[str, Any]) -> Any:
+    java = str(data["@class"])
+    name = next((ours for ours, theirs in _CLASSES.items() if _PACKAGE + theirs == java), None)
+    if name is None:
+        raise UnsupportedError(f"{java} is not supported")
+    found = {}
+    for field in dataclasses.fields(TYPES[name]):
+        key = _java_key(name, field.name)
+        value = data.get(_SCHEDULE_KEYS.get(key, key)) or data.get(key)
+        if isinstance(value, Mapping) and "@class" in value:
+            value = _read_record(value)
+            value = value.value if isinstance(value, FixedSchedule) else value
+        if value is not None:
+            found[field.name] = str(value).lower() if field.name == "per" else value
+    return TYPES[name](**found)
+
+
+def _write_record(record: Record) -> dict[str, Any]:
+    name = type(record).__name__
+    if name not in _CLASSES:
+        raise UnsupportedError(f"upstream has no {name}")
+    data: dict[str, Any] = {"@class": _PACKAGE + _CLASSES[name]}
+    for field in dataclasses.fields(record):
+        key, value = _java_key(name, field.name), getattr(record, field.name)
+        if field.name in ("coefficient", "base_schedule") and not isinstance(value, Schedule):
+            value = FixedSchedule(value)
+        if isinstance(value, Schedule):
+            key, value = _SCHEDULE_KEYS.get(key, key), _write_record(value)
+        if field.name != "per":
+            data[key] = dict(value) if isinstance(value, Mapping) else value
+        elif name not in ("FixedSchedule", "RampSchedule"):
+            data[key] = value.upper()
+        elif name == "RampSchedule" and value != "iteration":
+            raise UnsupportedError("upstream's RampSchedule counts only iterations")
+    return data
+
+
+def read_training(flat: FlatGraph, graph: Graph) -> list[str]:
+    """Store the file's configuration and state. Gives the losses that the configuration names."""
+    if not flat.training_config:
+        return []
+    data = json.loads(flat.training_config)
+    if data.get("updater") is not None:
+        updater: Updater = _read_record(data["updater"])
+        regularizers = [_read_record(each) for each in data.get("regularization") or ()]
+        config = TrainingConfig(
+            updater, regularization=regularizers, maximize=not data.get("minimize", True)
+        )
+        graph.training_config = config.to_json()
+        graph.training_progress["updater"] = type(updater).__name__
+    graph.training_progress |= {
+        "iteration": int(data.get("iterationCount", 0)),
+        "epoch": int(data.get("epochCount", 0)),
+        _KEPT_AS: {key: data[key] for key in _MAPPINGS if data.get(key)},
+    }
+    for state in flat.updater_state:
+        weight = graph.tensors.get(state.name)
+        if weight is None or weight.array is None:
+            raise FormatError(f"it has updater state for {state.name!r}, which is not a weight")
+        arrays = (read_array(each).reshape(weight.array.shape) for each in state.values)
+        graph.updater_state[weight] = dict(zip(state.keys, arrays, strict=True))
+    return list(data.get("lossVariables") or ())
+
+
+def write_training(graph: Graph, flat: FlatGraph) -> list[str]:
+    """Add the graph's configuration and state. Gives what the file does not keep."""
+    config, progress = stored_config(graph), graph.training_progress
+    if config is None:
+        return []
+    plain = TrainingConfig(
+        config.updater, regularization=config.regularization, maximize=config.maximize
+    )
+    if extra := [key for key, x in config.to_json().items() if x != plain.to_json()[key]]:
+        raise UnsupportedError(f"upstream has no {' or '.join(extra)}")
+    mappings = progress.get(_KEPT_AS, {})
+    flat.training_config = json.dumps(
+        {
+            "updater": _write_record(config.updater),
+            "regularization": list(map(_write_record, config.regularizers)),
+            "minimize": not config.maximize,
+            **{key: _if_present(graph, mappings.get(key)) for key in _MAPPINGS},
+            "lossVariables": None,
+            "iterationCount": updates_made(progress),
+            "epochCount": progress.get("epoch", 0),
+            **{f"{x}Evaluation{y}": {} for x in ("train", "validation") for y in ("s", "Labels")},
+        },
+        indent=2,
+    )
+    if not graph.updater_state:
+        return []
+    # Java expects state for every weight, if for any.
+    weights = [x for x in graph.tensors.values() if x.kind == "variable"]
+    states, keys = {x: state_for(x, config) for x in weights}, list(config.updater.state_keys)
+    flat.updater_state = [
+        UpdaterState(x.name, keys, [write_array(state[key].astype(x.type.dtype)) for key in keys])
+        for x, state in states.items()
+    ]
+    is_late = any(SINCE in state for x, state in states.items() if x in graph.updater_state)
+    return ["the step at which the updater's state began"] if is_late else []
+
+
+def _if_present(graph: Graph, names: list[str] | None) -> list[str] | None:
+    return names if names and all(name in graph.tensors for name in names) else None

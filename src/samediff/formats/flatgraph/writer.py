@@ -1,0 +1,180 @@
+"""Writes a graph and its training state as a `.fb` file."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from samediff.core import sizes
+from samediff.core.dtypes import BOOL, INT64
+from samediff.core.errors import GraphError, SameDiffError, UnsupportedError
+from samediff.core.graph import Graph, Node, Tensor, nodes_behind
+from samediff.core.origin import warn
+from samediff.formats.atomic import write_atomically
+from samediff.formats.flatgraph import flow
+from samediff.formats.flatgraph.arrays import code_of
+from samediff.formats.flatgraph.assembly import assemble
+from samediff.formats.flatgraph.codec import encode
+from samediff.formats.flatgraph.emitter import Emitter, Ref
+from samediff.formats.flatgraph.lowering import lower
+from samediff.formats.flatgraph.operations import WRITERS
+from samediff.formats.flatgraph.operations.reductions import reduction
+from samediff.formats.flatgraph.schema import FlatGraph, VarType
+from samediff.formats.flatgraph.training import write_training
+from samediff.formats.flatgraph.use import Use, require
+from samediff.formats.native.operations import own_definitions
+from samediff.formats.native.writer import types_fit
+from samediff.ops.subgraphs import Subgraph
+
+_KINDS = {
+    "placeholder": VarType.PLACEHOLDER,
+    "variable": VarType.VARIABLE,
+    "constant": VarType.CONSTANT,
+}
+
+
+def write(graph: Graph, file: Path) -> None:
+    if graph.newcomers is not None:
+        raise GraphError("a graph cannot be saved from the body of a branch or loop")
+    writer, refs = _Writer(), {}
+    for tensor in graph.tensors.values():
+        if tensor.producer is None:
+            refs[tensor] = writer.source(tensor)
+    writer.add_nodes(nodes_behind(graph.tensors.values()), refs, named=True)
+    trained = FlatGraph()
+    try:
+        lost = [*writer.lost, *write_training(graph, trained)]
+    except UnsupportedError as error:
+        writer.refusals["the training configuration", error.cause] = []
+    if writer.refusals:
+        listed = "".join(f"\n  {_described(*key, names)}" for key, names in writer.refusals.items())
+        raise UnsupportedError(f"cannot save {file}, since a .fb file cannot hold:{listed}")
+    named = [refs[x] for x in graph.tensors.values()]
+    flat = assemble(writer.out.steps, named, [refs[x] for x in graph.outputs()])
+    flat.losses = [x.name for x in graph.losses]
+    flat.training_config, flat.updater_state = trained.training_config, trained.updater_state
+    write_atomically(file, [encode(flat)])
+    if lost:
+        warn(f"{file} does not keep {', '.join(lost)}")
+
+
+def _described(what: str, cause: str, names: Sequence[str]) -> str:
+    return f"{what} ({len(names)}, such as {names[0]!r}): {cause}" if names else f"{what}: {cause}"
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.out = Emitter()
+        # The names of what cannot be written, by its kind and the cause.
+        self.refusals: dict[tuple[str, str], list[str]] = {}
+        self.lost: dict[str, None] = {}
+        self._own = own_definitions()
+        self._structural: dict[str, Callable[[Use], Ref | Sequence[Ref]]] = {
+            "cond": self._cond,
+            "while_loop": self._while_loop,
+            "scan": self._scan,
+            "checked": self._checked,
+        }
+
+    def source(self, tensor: Tensor) -> Ref:
+        try:
+            code_of(tensor.type.dtype)
+        except UnsupportedError as error:
+            self.refusals.setdefault((tensor.kind, error.cause), []).append(tensor.name)
+        ref = Ref(tensor.type.dtype, _KINDS[tensor.kind], name=tensor.name, array=tensor.array)
+        return self._typed(ref, tensor)
+
+    def _typed(self, ref: Ref, tensor: Tensor) -> Ref:
+        static, contents = tensor.type, tensor.type.contents
+        ref.shape = static.shape
+        if tensor.kind == "constant" and tensor not in tensor.graph.step_updates:
+            ref.known = tensor.array
+        elif contents is not None and all(isinstance(x, int) for x in contents):
+            shape = [sizes.evaluate(size, {}) for size in static.shape or ()]
+            ref.known = np.array(contents, static.dtype).reshape(shape)
+        self.out.note_sizes(ref, static.shape)
+        return ref
+
+    def add_nodes(self, nodes: Iterable[Node], refs: dict[Tensor, Ref], *, named: bool) -> None:
+        out = self.out
+        for node in nodes:
+            out.owner, start = node.outputs[0].name, len(out.steps)
+            try:
+                results = self._results(node, refs)
+                fresh = {x for step in out.steps[start:] for x in step.outputs}
+                for tensor, ref in zip(node.outputs, results, strict=True):
+                    # A value that is handed on keeps its own name and frame.
+                    if ref not in fresh or ref.frame is not out.frame:
+                        ref = out.op("identity", [ref], ref.dtype)
+                    fresh.discard(ref)
+                    ref.name = tensor.name if named else None
+                    refs[tensor] = self._typed(ref, tensor)
+            except SameDiffError as error:
+                names = self.refusals.setdefault((node.definition.name, error.cause), [])
+                names.append(node.outputs[0].name)
+                refs |= {x: self._typed(Ref(x.type.dtype), x) for x in node.outputs}
+
+    def _results(self, node: Node, refs: dict[Tensor, Ref]) -> Sequence[Ref]:
+        name = node.definition.name
+        writer = self._structural.get(name) or WRITERS.get(name)
+        bodies = (x for x in node.arguments.values() if isinstance(x, Subgraph))
+        if self._own.get(name) is not node.definition:
+            if not getattr(node.definition.function, "is_composed", True):
+                self.lost[f"a gradient that was given for {name}"] = None
+            return lower(self.out, node, refs)
+        if not all(types_fit(body, node) for body in bodies):
+            return lower(self.out, node, refs)
+        use = Use(self.out, node, [refs[x] for x in node.inputs])
+        if name in ("dropout", "fused_batch_norm") and use["training"] is None:
+            self.lost[f"what {name} does in training"] = None
+        if writer is not None:
+            try:
+                made = writer(use)
+                if name not in self._structural:
+                    use.check_all_read()
+                return [made] if isinstance(made, Ref) else made
+            except UnsupportedError:
+                pass
+        return lower(self.out, node, refs)
+
+    def _body(
+        self, body: Subgraph, outer: Sequence[Ref], arguments: Sequence[Ref] = ()
+    ) -> list[Ref]:
+        refs = {x: self._typed(ref, x) for x, ref in zip(body.parameters, arguments, strict=True)}
+        refs |= {x: outer[position] for x, position in body.outer.items()}
+        owner = self.out.owner
+        self.add_nodes(nodes_behind(body.results), refs, named=False)
+        self.out.owner = owner
+        return [refs[x] for x in body.results]
+
+    def _cond(self, use: Use) -> list[Ref]:
+        sides = (functools.partial(self._body, use[x], use["outer"]) for x in ("then", "otherwise"))
+        return flow.branch(self.out, use["test"], *sides)
+
+    def _while_loop(self, use: Use) -> list[Ref]:
+        test, body = (functools.partial(self._body, use[x], use["outer"]) for x in ("test", "body"))
+        return flow.loop(self.out, use["init"], lambda state: test(state)[0], body)
+
+    def _scan(self, use: Use) -> list[Ref]:
+        out, init, xs = self.out, use["init"], use["xs"]
+        stacked = [x.type for x in use.node.outputs[len(init) :]]
+        require(all(x.shape is not None for x in stacked))
+        count = out.op("size_at", xs[:1], INT64, ints=[0]) if xs else out.scalar(use["length"])
+
+        def step(position: Ref, carries: Sequence[Ref]) -> list[Ref]:
+            slices = [flow.row_at(out, x, position) for x in xs]
+            return self._body(use["body"], use["outer"], [*carries, *slices])
+
+        count.shape = ()
+        rows = [(out.constant(0, x.dtype), (count, *(x.shape or ())[1:])) for x in stacked]
+        return flow.scan(out, count, init, rows, step, reverse=use["reverse"])
+
+    def _checked(self, use: Use) -> Ref:
+        out = self.out
+        holds = reduction(out, "all", [out.cast(use["condition"], BOOL)], [], keepdims=False)
+        return out.op(
+            "identity", use.operands("x"), use.dtype, waits_for=out.op("Assert", [holds], BOOL)
+        )
