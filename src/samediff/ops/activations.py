@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Literal
@@ -119,6 +120,29 @@ def _softsign_slope(x: Value) -> Value:
     return root * root
 
 
+# These rules have names so that a writer of files can find their ops inside others.
+
+
+def softsign_rule(grad: Value, out: Value, x: Value) -> list[Value]:
+    return [grad * _softsign_slope(x)]
+
+
+def sigmoid_rule(grad: Value, out: Value, x: Value) -> list[Value]:
+    return [grad * (out * _logistic(-x))]
+
+
+def softplus_rule(grad: Value, out: Value, x: Value) -> list[Value]:
+    return [grad * _logistic(x)]
+
+
+def softmax_rule(axes: list[int], grad: Value, out: Value, x: Value) -> list[Value]:
+    return [out * (grad - p.reduce("sum", grad * out, axes))]
+
+
+def log_softmax_rule(axes: list[int], grad: Value, out: Value, x: Value) -> list[Value]:
+    return [grad - p.exp(out) * p.reduce("sum", grad, axes)]
+
+
 @op("softsign", tensorflow="Softsign", onnx="Softsign")
 def softsign(x: Value) -> Value:
     """x / (1 + |x|)."""
@@ -126,7 +150,7 @@ def softsign(x: Value) -> Value:
     wide = widen(x)
     size = p.absolute(wide)
     result = p.select(p.equal(size, math.inf), p.sign(wide), wide / (size + 1))
-    result = p.with_gradient(result, [wide], lambda grad, out, x: [grad * _softsign_slope(x)])
+    result = p.with_gradient(result, [wide], softsign_rule)
     return p.cast(result, x.dtype)
 
 
@@ -141,7 +165,7 @@ def _logistic(x: Value) -> Value:
     # exp(-|x|) cannot overflow, and the slope as a product of both tails does not cancel.
     decayed = p.exp(-p.absolute(x))
     result = p.select(x < 0, decayed, 1) / (decayed + 1)
-    return p.with_gradient(result, [x], lambda grad, out, x: [grad * (out * _logistic(-x))])
+    return p.with_gradient(result, [x], sigmoid_rule)
 
 
 @op("sigmoid", tensorflow="Sigmoid", onnx="Sigmoid")
@@ -163,7 +187,7 @@ def softplus(x: Value) -> Value:
     x = to_float(x)
     wide = widen(x)
     result = relu(wide) + p.log1p(p.exp(-p.absolute(wide)))
-    result = p.with_gradient(result, [wide], lambda grad, out, x: [grad * _logistic(x)])
+    result = p.with_gradient(result, [wide], softplus_rule)
     return p.cast(result, x.dtype)
 
 
@@ -221,7 +245,7 @@ def softmax(x: Value, axis: Axes = -1) -> Value:
     result = p.with_gradient(
         weights * (1 / p.reduce("sum", weights, axes)),
         [wide],
-        lambda grad, out, x: [out * (grad - p.reduce("sum", grad * out, axes))],
+        functools.partial(softmax_rule, axes),
     )
     return p.cast(result, x.dtype)
 
@@ -245,7 +269,7 @@ def log_softmax(x: Value, axis: Axes = -1) -> Value:
     result = p.with_gradient(
         shifted - p.log1p(excess),
         [wide],
-        lambda grad, out, x: [grad - p.exp(out) * p.reduce("sum", grad, axes)],
+        functools.partial(log_softmax_rule, axes),
     )
     return p.cast(result, x.dtype)
 

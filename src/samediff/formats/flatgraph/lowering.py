@@ -15,7 +15,7 @@ from samediff.core.guards import Decisions
 from samediff.core.sizes import Size, Symbol
 from samediff.formats.flatgraph import flow
 from samediff.formats.flatgraph.emitter import Emitter, Ref
-from samediff.formats.flatgraph.rules import REWRITES, RULES
+from samediff.formats.flatgraph.rules import REWRITES, RULES, activation, activation_of
 from samediff.primitives.loops import COND, COUNT, INDEX, SCAN, TEST
 from samediff.primitives.regions import RESULT, Label, Region, inputs_of, of_kind
 from samediff.primitives.value import Value, is_tracked, values_behind
@@ -110,6 +110,8 @@ class _Lowering:
     def _needs(self, value: Value) -> Sequence[Value]:
         if value.primitive is RESULT:
             return value.inputs[0].inputs
+        if activation_of(value):
+            return value.inputs[1:]
         return value.inputs[:1] if value.primitive in _PASSED_ON else value.inputs
 
     def _written(self, value: Value) -> Ref:
@@ -121,6 +123,8 @@ class _Lowering:
             return vector if value.ndim == 1 else out.reshape(vector, value.shape)
         if contents is not None:
             return out.constant(contents, value.dtype)
+        if activation_of(value):
+            return activation(out, value, self._refs[value.inputs[1]])
         if value.primitive in _PASSED_ON:
             return self._refs[value.inputs[0]]
         if value.primitive is RESULT:

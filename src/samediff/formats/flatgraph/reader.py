@@ -52,10 +52,11 @@ class _Reader:
         graph.checks_feed_shapes = False
         for variable in self._nodes.sources:
             self._add_source(variable)
+        structure = Structure(self._nodes.flow_nodes())
+        # A stand-in must give the outputs that nothing reads, too.
+        structure.counts |= {x: len(x.dtypes) for x in structure.order if x.dtypes and not x.role}
         with graph.scope(self._prefix):
-            Walk(Structure(self._nodes.flow_nodes()), self._convert, stand_ins).everything(
-                self._name
-            )
+            Walk(structure, self._convert, stand_ins).everything(self._name)
         names = {x.name for x in self._flat.variables}
         drop_unused(graph, [x for name, x in graph.tensors.items() if name in names])
         stand_ins.finish()

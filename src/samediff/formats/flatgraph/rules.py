@@ -16,6 +16,7 @@ from samediff.formats.flatgraph.emitter import Emitter, Ref
 from samediff.formats.flatgraph.operations.linalg import matmul
 from samediff.formats.flatgraph.operations.reductions import reduction
 from samediff.formats.flatgraph.operations.slices import strided_slice
+from samediff.ops import activations
 from samediff.primitives import Value
 from samediff.primitives.loops import scan
 from samediff.primitives.ordering import sorted_positions
@@ -89,6 +90,35 @@ def _truncate_div(x: Value, y: Value) -> Value | None:
     if x.dtype not in FLOATS:
         return None
     return p.sign(x) * p.sign(y) * p.floor_div(p.absolute(x), p.absolute(y))
+
+
+# Their primitives alone would have other slopes, so they are written whole.
+_ACTIVATIONS: dict[Any, str] = {
+    activations.sigmoid_rule: "sigmoid",
+    activations.softplus_rule: "softplus",
+    activations.softsign_rule: "softsign",
+    activations.softmax_rule: "softmax",
+    activations.log_softmax_rule: "log_softmax",
+}
+
+
+def activation_of(value: Value) -> str | None:
+    rule = value.attributes.get("rule")
+    return _ACTIVATIONS.get(getattr(rule, "func", rule))
+
+
+def activation(out: Emitter, value: Value, x: Ref) -> Ref:
+    name, rule = activation_of(value) or "", value.attributes["rule"]
+    if not name.endswith("softmax"):
+        return out.op(name, [x], x.dtype)
+    (axes,) = rule.args
+    if len(axes) == 1:
+        return out.op(name, [x], x.dtype, ints=list(axes), properties={"dimension": axes[0]})
+    order = [*(axis for axis in range(value.ndim) if axis not in axes), *axes]
+    shape, kept = [value.shape[axis] for axis in order], value.ndim - len(axes)
+    rows = out.reshape(out.permute(x, order), [*shape[:kept], sizes.product(shape[kept:])])
+    made = out.reshape(out.op(name, [rows], x.dtype, ints=[-1]), shape)
+    return out.permute(made, _inverse(order))
 
 
 @_rule("cast")

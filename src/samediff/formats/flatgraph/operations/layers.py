@@ -16,13 +16,21 @@ row("log_softmax", ints="axis?", when=lambda use: len(use.integers("axis")) == 1
 row("softmax_bp", inputs="x eps", ints="axis?", written=False)
 row("crelu", written=False)
 row("lrn", ints="depth_radius", floats="bias alpha beta", always={"axis": -1})
-row(
-    "fake_quant_with_min_max_vars_per_channel fake_quant_with_min_max_vars",
-    inputs="x min max",
-    ints="num_bits?",
-    bools="narrow_range?",
-    when=lambda use: len(getattr(use["min"], "shape", ()) or ()) == 1,
-)
+_QUANTISATIONS = [
+    row(
+        f"fake_quant_with_min_max_vars{suffix}",
+        "fake_quant_with_min_max_vars_per_channel",
+        inputs="x min max",
+        ints="num_bits?",
+        bools="narrow_range?",
+    )
+    for suffix in ("", "_per_channel")
+]
+
+
+@writes("fake_quant_with_min_max_vars_per_channel")
+def _write_quantisation(use: Use) -> list[Ref]:
+    return _QUANTISATIONS[bool(getattr(use["min"], "shape", ()))].write(use)
 
 
 @reads("prelu")

@@ -1,0 +1,206 @@
+"""Upstream's ops as its files hold them, and the catalogue's written and read again."""
+
+import warnings
+
+import numpy as np
+import pytest
+from flat_files import FlatFile
+from op_cases import CASES, recurrent as plain
+from op_cases.case import uniform
+from op_cases.recurrent import BLOCK, GRU, LAYER, C, H, X as STEPS
+from scipy import special
+from test_ops import assert_results, build
+
+import samediff
+from samediff.formats.flatgraph.schema import OpType
+
+X, Y, V = uniform(3, 4), uniform(3, 4), uniform(4)
+CUBE, IMAGES, KERNEL = uniform(2, 3, 4), uniform(1, 4, 4, 2), uniform(2, 2, 2, 3)
+UNIT, SQUARE = uniform(3, 4, low=0.1, high=0.9), uniform(3, 3)
+ONE, ROWS = np.array(1.0), np.array([2, 0])
+Q, K, W = uniform(2, 3, 4), uniform(2, 3, 5), uniform(2, 2, 3)
+MASK = np.array([[1.0, 1, 1, 0, 0], [1, 1, 1, 1, 1]])
+WINDOW = [2, 2, 1, 1, 0, 0, 1, 1, 0]
+PATCHES = np.lib.stride_tricks.sliding_window_view(IMAGES, (2, 2), (1, 2))
+DEPTHWISE = np.einsum("nhwcij,ijcm->nhwcm", PATCHES, KERNEL).reshape(1, 3, 3, 6)
+POINTS = uniform(1, 1, 6, 2)
+
+
+def attended(q, k, v):
+    scores = np.einsum("b...fk,b...fq->b...kq", k, q) / np.sqrt(k.shape[-2])
+    hidden = (MASK == 0).reshape(2, *[1] * (k.ndim - 3), 5, 1)
+    return v @ special.softmax(np.where(hidden, -np.inf, scores), -2)
+
+
+def multi_head():
+    q, k = (np.einsum("hpf,bft->bhpt", W, x) for x in (Q, K))
+    return np.einsum("bjq,jo->boq", attended(q, k, k).reshape(2, 4, 4), X.T)
+
+
+def standardised(x, axis):
+    return (x - x.mean(axis, keepdims=True)) / x.std(axis, keepdims=True)
+
+
+def block_steps():
+    c, h, found = C, H, []
+    for x in STEPS:
+        found.append(plain.lstm_cell(x, c, h, *BLOCK))
+        c, h = found[-1][1], found[-1][-1]
+    return tuple(np.stack(each).swapaxes(0, 1) for each in zip(*found, strict=True))
+
+
+def legacy(**fields):
+    return {"op_type": OpType.REDUCE_FLOAT, **fields}
+
+
+BLOCK_WEIGHTS = [BLOCK[0], *np.split(BLOCK[2], 3), BLOCK[1]]
+LSTM = plain.lstm_layer(STEPS, C, H, [5] * 3, *LAYER)
+LSTM_INPUTS = [*LAYER[:3], H, C, LAYER[3]]
+LSTM_FLAGS = [True, False, True, True, True, True, False, True]
+
+# Upstream's name, the inputs, the node's other fields, and the result.
+FILED = [
+    ("rsub_scalar", [X], legacy(scalar=2.0), 2 - X),
+    ("pow", [UNIT], legacy(scalar=1.5, floats=[1.5]), UNIT**1.5),
+    ("greaterthan_scalar", [X], legacy(scalar=0.5), X > 0.5),
+    ("fmod_scalar", [X], legacy(scalar=0.7), np.fmod(X, 0.7)),
+    ("log_x", [UNIT], legacy(scalar=2.0), np.log2(UNIT)),
+    ("remainder_scalar", [np.array([5.0, 7])], legacy(scalar=4.0), np.array([1.0, -1])),
+    ("divide", [np.array([7, -7]), np.array(2)], {}, np.array([3, -3])),
+    ("mod", [X, Y], {}, np.mod(X, Y)),
+    ("round", [np.array([0.5, 1.4, -2.5])], legacy(), np.array([1.0, 1, -3])),
+    ("gelu", [X], legacy(), X * special.expit(1.702 * X)),
+    ("precise_gelu", [X], legacy(), X / 2 * (1 + np.tanh((2 / np.pi) ** 0.5 * (X + (0.044715 * X) ** 3)))),
+    ("mish", [X], legacy(), X * np.tanh(np.logaddexp(X, 0))),
+    ("seluderivative", [X], legacy(), 1.0507009873554805 * np.where(X > 0, 1, 1.6732632423543772 * np.exp(X))),
+    ("amax_pairwise", [X, Y], legacy(), np.where(abs(X) > abs(Y), X, Y)),
+    ("select", [np.array([True, False, True]), X, Y], {}, np.stack([X[0], Y[1], X[2]])),
+    ("Where", [X > 0], {}, np.argwhere(X > 0)),
+    ("cas", [X], legacy(floats=[0.5, 9, 1e-5, 3]), np.where(X > 0.5, 9, X)),
+    ("car", [X, Y], legacy(floats=[X[0, 0] + 0.001, 0, 0.002, 0]), np.where(X[0, 0] == X, Y, X)),
+    ("match_condition", [X], legacy(floats=[0, 0, 2], dimensions=[1]), (X < 0).sum(1)),
+    ("first_index", [np.array([1.0, -1, -2])], legacy(floats=[0, 0, 2]), np.array(1)),
+    ("std", [X], legacy(dimensions=[1], fields={"keepDims": True, "biasCorrected": True}), X.std(1, ddof=1, keepdims=True)),
+    ("reduce_max", [X], legacy(dimensions=[2**31 - 1], fields={"isEmptyReduce": True}), X),
+    ("reduce_sum", [X, np.array([0])], legacy(dimensions=[2**31 - 1], bools=[True, True]), X.sum(0, keepdims=True)),
+    ("reduce_logsumexp", [X], {"ints": [1], "floats": [1]}, special.logsumexp(X, 1, keepdims=True)),
+    ("moments", [X], {"ints": [0]}, (X.mean(0), X.var(0))),
+    ("hasnan", [np.array([1, np.nan])], legacy(), np.array(True)),
+    ("argmax", [X], {"ints": [0, 1]}, np.array(X.argmax())),
+    ("ismax", [X], {"ints": [1]}, X.max(1, keepdims=True) == X),
+    ("cumsum", [X], {"ints": [0, 0]}, X.cumsum().reshape(3, 4)),
+    ("top_k", [V], {"ints": [2]}, (np.sort(V)[:1:-1], np.argsort(V)[:1:-1])),
+    ("unique_with_counts", [np.array([3, 1, 3])], {}, tuple(map(np.array, ([3, 1], [0, 1, 0], [2, 1])))),
+    ("reshape", [X], {"ints": [-102, 2, -1]}, X.reshape((2, 6), order="F")),
+    ("concat", [X, Y, np.array(1)], {"bools": [True]}, np.hstack([X, Y])),
+    ("reverse", [X], {}, X),
+    ("split", [np.array(2), CUBE], {"ints": [2]}, tuple(np.split(CUBE, 2, 2))),
+    ("split_v", [X, np.array([1, -1])], {"ints": [1]}, (X[:, :1], X[:, 1:])),
+    ("slice", [X], {"ints": [1, 0, 2, -1]}, X[1:]),
+    ("stridedslice", [CUBE], {"ints": [0, 1, 2, 0, 0, 0, 1, 0, 0, 1, 2]}, CUBE[..., 1::2]),
+    ("gather", [X], {"ints": [1, 3, 0]}, X[:, [3, 0]]),
+    ("mirror_pad", [V, np.array([[1, 2]])], {"ints": [1]}, np.pad(V, (1, 2), "symmetric")),
+    ("roll", [X], {"ints": [1, 1]}, np.roll(X, 1, 1)),
+    ("repeat", [X], {"ints": [2, 0]}, X.repeat(2, 0)),
+    ("meshgrid", [V, X[:, 0]], {}, tuple(np.meshgrid(V, X[:, 0]))),
+    ("scatter_sub", [X, ROWS, Y[:2]], {}, X - np.stack([Y[1], 0 * V, Y[0]])),
+    ("scatter_update", [X, Y[:2]], {"ints": [6, 1, 1, 2, 2, 0]}, np.stack([Y[1], X[1], Y[0]])),
+    ("fill", [np.array([2])], {"floats": [1.5]}, np.full(2, 1.5)),
+    ("range", [], {"floats": [1, 2, 0.25]}, np.arange(1, 2, 0.25)),
+    ("lin_space", [ONE, 2 * ONE, np.array(5)], {}, np.linspace(1, 2, 5)),
+    ("eye", [], {"ints": [-99, 2, 3, 4]}, np.tile(np.eye(2, 3), (4, 1, 1))),
+    ("onehot", [ROWS], {"ints": [0, 3], "floats": [5, -1]}, np.eye(3)[:, ROWS] * 6 - 1),
+    ("sequence_mask", [ROWS], {"ints": [1]}, np.array([[True, True], [False, False]])),
+    ("mmul", [X, Y], {"ints": [0, 1, 1], "floats": [2, 0]}, 2 * (X @ Y.T).T),
+    ("tensordot", [CUBE, X], {"ints": [2, 1, 2, 2, 0, 1]}, np.tensordot(CUBE, X)),
+    ("matrix_diag", [X], {}, X[..., None] * np.eye(4)),
+    ("matrix_diag_part", [CUBE], {}, CUBE.diagonal(0, 1, 2)),
+    ("matrix_band_part", [X], {"ints": [0, -1]}, np.triu(X)),
+    ("solve", [SQUARE, X], {"bools": [True]}, np.linalg.solve(SQUARE.T, X)),
+    ("svd", [X], {"ints": [0, 0, 16]}, np.linalg.svd(X, compute_uv=False)),
+    ("huber_loss", [X, ONE, Y], {"ints": [1], "floats": [0.5]}, special.huber(0.5, X - Y).sum()),
+    ("log_poisson_loss", [X, ONE, UNIT], {"ints": [0]}, np.exp(X) - UNIT * X),
+    ("cosine_distance_loss", [X, UNIT[:, :1], Y], {"ints": [0, 1]}, (1 - (X * Y).sum(1, keepdims=True)) * UNIT[:, :1]),
+    ("softmax_cross_entropy_loss", [X, UNIT[:, :1], UNIT], {"ints": [0], "floats": [0]}, -(UNIT * special.log_softmax(X, 1)).sum(1) * UNIT[:, 0]),
+    ("weighted_cross_entropy_with_logits", [UNIT, X, V], {}, UNIT * V * np.logaddexp(0, -X) + (1 - UNIT) * np.logaddexp(0, X)),
+    ("biasadd", [CUBE, X[None, :, 0]], {"bools": [True]}, CUBE + X[:, :1]),
+    ("prelu", [CUBE, V], {"ints": [1]}, np.where(CUBE > 0, CUBE, CUBE * V)),
+    ("batchnorm", [X, V, UNIT[0], Y[0]], {"ints": [0, 1, 1], "floats": [0.1]}, (X - V) / np.sqrt(UNIT[0] + 0.1) + Y[0]),
+    ("layer_norm", [CUBE, X[:, 0], Y[:, 0]], {"ints": [1, 2]}, standardised(CUBE, (1, 2)) * X[:, :1] + Y[:, :1]),
+    ("dot_product_attention", [Q, K, -K, MASK], {"ints": [1, 0]}, attended(Q, K, -K)),
+    ("multi_head_dot_product_attention", [Q, K, K, W, W, W, X.T, MASK], {"ints": [1, 0]}, multi_head()),
+    ("conv2d", [IMAGES, KERNEL.transpose(3, 2, 0, 1)], {"ints": [*WINDOW, 1, 1]}, np.einsum("nhwcij,ijco->nhwo", PATCHES, KERNEL)),
+    ("sconv2d", [IMAGES, KERNEL, POINTS], {"ints": [*WINDOW, 1]}, DEPTHWISE @ POINTS[0, 0]),
+    ("sconv2d", [IMAGES, KERNEL, POINTS[0, 0, :, 0]], {"ints": [*WINDOW, 1]}, DEPTHWISE + POINTS[0, 0, :, 0]),
+    ("deconv2d_tf", [np.array([1, 2, 2, 2]), KERNEL, X[:, 0].reshape(1, 1, 1, 3)], {"ints": [*WINDOW, 1]}, (KERNEL @ X[:, 0])[None]),
+    ("avgpool2d", [IMAGES], {"ints": [*WINDOW, 0, 1]}, PATCHES.mean((4, 5))),
+    ("im2col", [IMAGES.transpose(0, 3, 1, 2)], {"ints": WINDOW}, PATCHES.transpose(0, 3, 4, 5, 1, 2)),
+    ("dilation2d", [IMAGES, KERNEL[..., 0]], {"ints": [0, *[1] * 8]}, (PATCHES + KERNEL[..., 0].transpose(2, 0, 1)).max((4, 5))),
+    ("upsampling2d", [IMAGES], {"ints": [2, 1]}, IMAGES.repeat(2, 1)),
+    ("space_to_batch", [IMAGES, np.zeros((2, 2), int)], {"ints": [2]}, np.concatenate([IMAGES[:, i::2, j::2] for i in (0, 1) for j in (0, 1)])),
+    ("resize_nearest_neighbor", [IMAGES, np.array([2, 2])], {"bools": [True]}, IMAGES[:, ::3, ::3]),
+    ("image_resize", [IMAGES, np.array([2, 2])], {"ints": [3]}, PATCHES[:, ::2, ::2].mean((4, 5))),
+    ("adjust_contrast_v2", [IMAGES], {"floats": [0]}, IMAGES * 0 + IMAGES.mean((1, 2))),
+    ("lstmLayer", [STEPS.transpose(1, 2, 0), *LSTM_INPUTS], {"ints": [2, 0, 2, 0, 0], "floats": [0], "bools": LSTM_FLAGS}, (LSTM[0].transpose(1, 2, 0), LSTM[2])),
+    ("lstmLayer", [STEPS, *LSTM_INPUTS], {"ints": [0, 0, 2, 6, 6], "floats": [0, 1, 1, 1, 1], "bools": LSTM_FLAGS}, LSTM[::2]),
+    ("lstmBlockCell", [STEPS[0], C, H, *BLOCK_WEIGHTS], {"ints": [1], "floats": [0, 0]}, tuple(plain.lstm_cell(STEPS[0], C, H, *BLOCK))),
+    ("lstmBlock", [np.array(5), STEPS.swapaxes(0, 1), C, H, *BLOCK_WEIGHTS], {"ints": [1, 2], "floats": [0, 0]}, block_steps()),
+    ("gru", [STEPS, H, *GRU[:3]], {}, plain.gru(STEPS, H, *GRU[:3], 0 * GRU[3])[0]),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(("op", "inputs", "fields", "expected"), FILED, ids=[x[0] for x in FILED])
+def test_an_op_of_upstream(op, inputs, fields, expected, tmp_path):
+    file = FlatFile()
+    feeds = {file.placeholder(f"x{i}", x.dtype, x.shape): x for i, x in enumerate(inputs)}
+    dtypes = [x.dtype for x in (expected if isinstance(expected, tuple) else [expected])]
+    names = file.ops(op, list(feeds), dtypes, **fields)
+    results = file.load(tmp_path, backend="reference").output(feeds, names)
+    assert_results([results[name] for name in names], expected, 1e-12)
+
+
+def round_trip(case, shape_of, path):
+    sd, feeds, results = build(case, shape_of)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* does not keep")
+        sd.save(path)
+    feeds = {x.name: array for x, array in feeds.items()}
+    return sd, samediff.load(path, backend="reference"), feeds, [x.name for x in results]
+
+
+# Upstream has no such op, or one that gives other signs or takes fewer arguments than these rows.
+REFUSED = {
+    *("fft", "ifft", "rfft", "irfft", "fftn", "ifftn", "rfftn", "irfftn"),
+    *("pinv", "slogdet", "lu", "qr", "svd", "eigh", "eigvalsh", "unique", "barnes_symmetrized"),
+    *("non_max_suppression", "soft_non_max_suppression", "scatter_update_along", "dropout"),
+}
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_a_row_of_the_op_suite_is_the_same_or_refused(case, tmp_path):
+    try:
+        _, again, feeds, names = round_trip(case, lambda x: x.shape, tmp_path / "m.fb")
+    except samediff.UnsupportedError as error:
+        cause = error.cause
+    else:
+        results = again.output(feeds, names)
+        assert_results([results[name] for name in names], case.expected(*case.args), 1e-11)
+        return
+    assert f"\n  {case.op} (" in cause
+    assert case.op in REFUSED or case.op.startswith(("distribution_", "random_"))
+    assert not list(tmp_path.iterdir())
+
+
+SOME = {"ctc_loss", "gru", "sru", "reshape", "conv2d", "deconv2d", "maxpool2d", "get_item", "pad"}
+SOME |= {"layer_norm", "einsum", "reduce_logsumexp", "lstmLayer", "sort", "take_along_axis"}
+
+
+@pytest.mark.parametrize("case", [x for x in CASES if x.op in SOME], ids=str)
+def test_open_sizes_and_gradients_are_kept(case, tmp_path):
+    *graphs, feeds, names = round_trip(case, lambda x: (None,) * x.ndim, tmp_path / "m.fb")
+    floats = [name for name, x in feeds.items() if x.dtype == float]
+    want, got = (
+        sd.calculate_gradients(feeds, floats, loss=np.sin(sd[names[0]]), backend="reference")
+        for sd in graphs
+    )
+    assert_results([got[x] for x in floats], tuple(want[x] for x in floats), 1e-10)
