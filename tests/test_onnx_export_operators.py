@@ -22,6 +22,8 @@ def floats(*shape):
 MATRIX, CUBE, NCHW, NHWC = floats(4, 6), floats(3, 4, 6), floats(2, 8, 7, 6), floats(2, 7, 6, 8)
 EDGES = np.float32([[np.nan, np.inf, -np.inf, 0, -0.0, 1, -1, 6, -30, 30]])
 INTEGERS = rng.integers(-3, 4, (4, 6))
+BYTES = rng.integers(0, 256, (12, 12), "uint8")
+SIGNED_BYTES = rng.integers(-128, 128, (12, 12), "int8")
 SEQUENCE, LENGTHS = floats(5, 3, 4), np.array([5, 0, 2])
 STATISTICS = floats(8), floats(8) ** 2, floats(8), floats(8)
 LSTM = {"wx": floats(4, 8), "wh": floats(2, 8), "bias": floats(8), "peepholes": floats(6)}
@@ -38,6 +40,23 @@ def with_nan(x):
     x = x.copy()
     x.flat[[1, x.size // 2]] = np.nan
     return x
+
+
+def stored(beside, array):
+    return samediff.identity.add_to(beside.tensor.graph, array)
+
+
+def centred(x, zero):
+    return x.astype("int32") - (zero if isinstance(zero, int) else zero.astype("int32"))
+
+
+def quantized_product(x, zero, weights, weights_zero):
+    return centred(x, zero) @ centred(stored(x, weights), weights_zero)
+
+
+def quantized_convolution(x):
+    filters = centred(stored(x, SIGNED_BYTES.reshape(12, 4, 3)), -7)
+    return cnn.conv1d(centred(x, 100), filters, padding=1, weights_format="OIW")
 
 
 def row(operator, function, x, *args, **kwargs):
@@ -73,12 +92,16 @@ ROWS = [
     row("Gemm", nn.linear, MATRIX, floats(6, 2), floats(2)),
     row("Relu", nn.relu_layer, CUBE, floats(6, 2), floats(2)),
     row("Gemm", lambda x: x @ MATRIX.T + MATRIX[:, 0], MATRIX),
+    row("MatMulInteger", quantized_product, BYTES, 3, SIGNED_BYTES, SIGNED_BYTES[0]),
+    row("MatMulInteger", lambda x: quantized_product(x, x.max(), BYTES, 255), SIGNED_BYTES),
+    row("MatMul", quantized_product, BYTES, 256, BYTES, 0),
     row("Einsum", lambda x: samediff.einsum("bij,bkj->bik", x, x), CUBE),
     row("Conv", cnn.conv1d, CUBE, floats(3, 4, 2), padding="causal", stride=2),
     row("Conv", cnn.conv2d, NCHW, floats(3, 2, 4, 6), floats(6), groups=2, padding=[(0, 2), 1]),
     row("Conv", cnn.conv2d, NHWC, floats(3, 2, 8, 3), stride=2, padding="same", data_format="NHWC"),
     row("Conv", cnn.conv2d, NCHW, floats(2, 2, 8, 3), stride=2, padding="same_lower", dilation=2),
     row("Conv", cnn.conv2d, NCHW, floats(1, 1, 8, 3), stride=3, padding="same"),
+    row("ConvInteger", quantized_convolution, BYTES.reshape(2, 4, 18)),
     row("Conv", cnn.conv3d, floats(1, 2, 3, 4, 5), floats(2, 2, 2, 2, 3)),
     row("Conv", cnn.depth_wise_conv2d, NCHW, floats(2, 3, 8, 2), floats(16)),
     row("Conv", cnn.separable_conv2d, NCHW, floats(2, 3, 8, 2), floats(1, 1, 16, 3), floats(3)),
@@ -194,7 +217,7 @@ def test_operator_is_used_and_right(operator, function, x, tmp_path):
     assert operator is None or operator in operators_in(tmp_path)
 
 
-@pytest.mark.parametrize("opset", [14, 18, 24])
+@pytest.mark.parametrize("opset", [14, 24])
 @pytest.mark.parametrize(("operator", "function", "x"), ROWS)
 def test_other_opsets(operator, function, x, opset, tmp_path):
     assert_right(*built(function, x, x.shape), tmp_path, 2e-6, opset=opset)

@@ -7,6 +7,7 @@ from typing import Any
 
 from samediff import primitives as p
 from samediff.formats.onnx.export.operators.operands import UP_TO_SINGLE, fixed, on_images, typed
+from samediff.formats.onnx.export.operators.quantized import as_bytes
 from samediff.formats.onnx.export.operators.registry import writes
 from samediff.ops.cnn import convolution
 from samediff.ops.cnn.layout import Layout, reorder
@@ -69,8 +70,14 @@ def _conv(
         unpadded = Window([replace(slide, before=0, after=0) for slide in window.slides])
         attributes = window_attributes(unpadded, "valid")
     group = read_size(groups, "groups")
-    if result.dtype not in UP_TO_SINGLE or attributes is None or not isinstance(group, int):
+    if attributes is None or not isinstance(group, int):
         return None
+    if result.dtype not in UP_TO_SINGLE:
+        pixels, taps = as_bytes(x), as_bytes(filters)
+        if pixels is None or taps is None or bias is not None:
+            return None
+        quantized = pixels[0], taps[0], pixels[1], taps[1]
+        return on_images(result, layout, "ConvInteger", *quantized, group=group, **attributes)
     inputs = x, filters, _bias(result, bias)
     return on_images(result, layout, "Conv", *inputs, group=group, **attributes)
 

@@ -10,7 +10,8 @@ from samediff.core.dtypes import FLOATS
 from samediff.core.graph import Tensor
 from samediff.core.sizes import Size
 from samediff.formats.onnx.export.calls import OPERATOR, like
-from samediff.formats.onnx.export.operators.operands import fixed, typed
+from samediff.formats.onnx.export.operators.operands import fixed, may_be_zero, typed
+from samediff.formats.onnx.export.operators.quantized import as_bytes
 from samediff.formats.onnx.export.operators.registry import writes
 from samediff.ops import arithmetic, einsum, layers, products
 from samediff.ops.settings import Sizes, read_axis
@@ -22,12 +23,19 @@ def _matmul(
     result: Value, a: Value, b: Value, transpose_a: bool, transpose_b: bool
 ) -> Value | None:
     if result.dtype not in FLOATS:
-        return None
+        return None if transpose_a or transpose_b else _integer_product(result, a, b)
     a, b = typed(result, a, b)
     if a.ndim == b.ndim == 2 and (transpose_a or transpose_b):
         return like(result, "Gemm", a, b, transA=int(transpose_a), transB=int(transpose_b))
     a = p.swap_last_axes(a) if transpose_a else a
     return like(result, "MatMul", a, p.swap_last_axes(b) if transpose_b else b)
+
+
+def _integer_product(result: Value, a: Value, b: Value) -> Value | None:
+    left, right = as_bytes(a), as_bytes(b, per_column=True)
+    if left is None or right is None or may_be_zero(a.shape[-1]):
+        return None
+    return like(result, "MatMulInteger", left[0], right[0], left[1], right[1])
 
 
 def _is_row(bias: Value, product: Value) -> bool:
