@@ -191,6 +191,7 @@ ROWS = [
         batch_first=True,
     ),
     row("NonMaxSuppression", image.non_max_suppression, BOXES, np.float32([1, 2, 2, 0, 1])),
+    row(None, image.non_max_suppression, BOXES, floats(5), 2, padded=True),
 ]
 
 

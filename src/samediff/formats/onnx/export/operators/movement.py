@@ -17,9 +17,10 @@ from samediff.formats.onnx.export.operators.operands import (
     on_images,
 )
 from samediff.formats.onnx.export.operators.registry import writes
-from samediff.ops import creation, indexing, padding, rearranging, sequences, shapes
+from samediff.ops import creation, indexing, rearranging, sequences, shapes
 from samediff.ops.cnn import blocks
 from samediff.ops.linalg import triangles
+from samediff.ops.padding import pad, read_pairs
 from samediff.ops.promotion import convert
 from samediff.ops.settings import Axes, Sizes, read_axes, read_axis, read_size, read_sizes
 from samediff.primitives import Value
@@ -115,12 +116,12 @@ def _tile(result: Value, x: Value, repeats: Sizes) -> Value:
     return like(result, "Tile", x, p.from_sizes([*[1] * (x.ndim - len(counts)), *counts]))
 
 
-@writes(padding.pad)
+@writes(pad)
 def _pad(
-    result: Value, x: Value, mode: str, constant: Value | None, axes: Axes, **widths: Any
+    result: Value, x: Value, padding: Sizes, mode: str, constant: Value | None, axes: Axes
 ) -> Value | None:
     chosen = read_axes(axes, x.ndim)
-    pairs = dict(zip(chosen, padding.read_pairs(widths["padding"], len(chosen)), strict=True))
+    pairs = dict(zip(chosen, read_pairs(padding, len(chosen)), strict=True))
     pads = fixed(pairs.get(axis, (0, 0))[end] for end in (0, 1) for axis in range(x.ndim))
     if (
         not pads

@@ -39,7 +39,13 @@ def _repeated(result: Value, images: Value) -> Value | None:
 
 @writes(resize.image_resize)
 def _image_resize(
-    result: Value, images: Value, method: str, antialias: bool, coordinates: str, **sizing: Any
+    result: Value,
+    images: Value,
+    method: str,
+    size: Sizes,
+    antialias: bool,
+    preserve_aspect_ratio: bool,
+    coordinates: str,
 ) -> Value | None:
     if images.ndim != 4:
         return None

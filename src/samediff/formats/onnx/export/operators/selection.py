@@ -97,6 +97,7 @@ def _non_max_suppression(
     max_output_size: Sizes | None,
     iou_threshold: float | Value,
     score_threshold: float | Value,
+    padded: bool,
 ) -> Value | None:
     overlap, least = (
         p.cast(x if isinstance(x, Value) else p.number(x), FLOAT32)
@@ -110,4 +111,5 @@ def _non_max_suppression(
     limits = (p.reshape(x, (1,)) for x in (p.from_sizes(most), overlap, least))
     # Each row is an image, a class and a box.
     rows = operator("NonMaxSuppression", [*batch, *limits], INT64, (sizes.unknown(), 3))
-    return p.gather(rows, p.from_sizes(2), 1)
+    kept = p.gather(rows, p.from_sizes(2), 1)
+    return p.embed(kept + 1, [0], [1], result.shape) - 1 if padded else kept
