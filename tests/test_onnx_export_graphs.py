@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import onnx
 import pytest
 from exporting import assert_exports, assert_same, exported
 from random_graphs import RandomGraph
@@ -86,6 +87,18 @@ def test_sizes_that_depend_on_data(tmp_path):
     assert_exports(
         sd, outputs, tmp_path, *({"x": a} for a in (normal(9), -np.ones(1, "f"), normal(0)))
     )
+
+
+def test_sizes_that_come_from_a_loop_or_a_branch(tmp_path):
+    sd = SameDiff()
+    x = sd.placeholder("x", "float32", ("n",))
+    grown = sd.while_loop(lambda h: abs(h).sum() < 20, lambda h: h * 2, x)
+    kept = grown[grown > 1]
+    chosen = sd.cond(x[0] > 0, lambda: x[x > 0] * 2, lambda: kept)
+    outputs = [kept, samediff.size(chosen), *sd.grad(chosen * chosen, [x])]
+    assert_exports(sd, outputs, tmp_path, {"x": normal(9)}, {"x": -normal(9)})
+    sd.save(tmp_path / "m.onnx", outputs=[kept])
+    assert [node.op_type for node in onnx.load(tmp_path / "m.onnx").graph.node].count("Loop") == 1
 
 
 def branching(sd, x, w, n):
@@ -228,3 +241,12 @@ def test_random_graph(seed, tmp_path):
         results = run(dict(zip(graph.placeholders, feeds, strict=True)))
         for got, want in zip(results, reference(*feeds), strict=True):
             assert_agree(got, want, graph.epsilon)
+
+
+@pytest.mark.parametrize("norm", ["backward", "ortho", "forward"])
+def test_fourier_transforms_keep_float64(norm, tmp_path):
+    sd, a = SameDiff(), normal(3, 7).astype(float)
+    spectrum = sd.fft.rfftn(sd.placeholder("x", "float64", (None, None)), norm=norm)
+    outputs = [spectrum, sd.fft.irfftn(spectrum, (3, 7), norm=norm)]
+    expected = np.fft.rfftn(a, norm=norm)[..., None].view(float)
+    assert_same(exported(sd, outputs, tmp_path)({"x": a}), [expected, a], 1e-13)

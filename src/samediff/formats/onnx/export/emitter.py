@@ -120,8 +120,6 @@ class Emitter:
 
     def _literal(self, value: Value) -> Term:
         contents, builder = value.attributes["contents"], self.builder
-        if value.tensor and value.tensor.array is contents:
-            return Term(value.dtype, array=contents, name=value.tensor.name)
         if contents.dtype != object:
             return builder.constant(contents, value.dtype)
         term = self.sizes.vector(contents.ravel().tolist())

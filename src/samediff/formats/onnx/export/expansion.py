@@ -18,6 +18,7 @@ from samediff.compiler.expand import (
     expand_node,
     expanding_with,
 )
+from samediff.compiler.prune import prune
 from samediff.core import sizes
 from samediff.core.dtypes import FLOAT64, INT64, UINT64
 from samediff.core.graph import Definition, Node, Tensor
@@ -41,9 +42,11 @@ class Expansion:
 
     def __init__(self) -> None:
         self.decisions = Decisions(measure=self._measure, join=self._join)
-        # The parameters that stand for placeholders and weights.
+        # The values that stand for placeholders and weights.
         self.leaves: dict[Tensor, Value] = {}
         self.refusals: list[Refusal] = []
+        # From the runtime's own generator. All draws follow from it as they do here.
+        self.key = _random_key()
         # Symbols that stand for an integer scalar, for an axis, and for broadcast sizes.
         self.counts: dict[Symbol, Value] = {}
         self.axes: dict[Symbol, tuple[Value, int]] = {}
@@ -52,14 +55,17 @@ class Expansion:
 
     def expand(self, outputs: Sequence[Tensor]) -> list[Value]:
         """Call it while `decisions` are active."""
-        key = _random_key()
-        with expanding_with(self._node), keyed_by(lambda: key):
-            return expand(outputs, self.leaf)
+        with expanding_with(self._node), keyed_by(lambda: self.key):
+            values = expand(outputs, self.leaf)
+        # Together, so that a size and a result that come from one loop still share it.
+        pruned = prune([*values, *self.counts.values()])
+        self.counts.update(zip(list(self.counts), pruned[len(values) :], strict=True))
+        return pruned[: len(values)]
 
     def leaf(self, tensor: Tensor) -> Value:
         is_fixed = tensor.kind == "constant" and tensor not in tensor.graph.step_updates
         if tensor.array is not None and is_fixed and is_tracked(tensor.array.shape):
-            return p.constant(tensor.array)
+            self.leaves[tensor] = p.constant(tensor.array)
         if tensor not in self.leaves:
             assert tensor.type.shape is not None
             self.leaves[tensor] = p.parameter(tensor.type.dtype, tensor.type.shape)
@@ -159,7 +165,6 @@ def _in_place_of(written: Value, expanded: Value) -> Value:
 
 
 def _random_key() -> Value:
-    """A key from the runtime's own generator. All draws follow from it as they do here."""
     draw = operator(
         "RandomUniform", [], FLOAT64, (1,), shape=[1], dtype=TensorProto.DOUBLE, high=2.0**53
     )

@@ -9,7 +9,6 @@ from numbers import Integral
 import onnx
 from onnx import helper
 
-from samediff.compiler.prune import prune
 from samediff.core import sizes
 from samediff.core.dtypes import Array
 from samediff.core.errors import ArgumentError, GraphError, SameDiffError, UnsupportedError
@@ -79,7 +78,8 @@ def _build(graph: Graph, opset: int) -> tuple[Builder, list[Refusal]]:
         for tensor, value in expansion.leaves.items():
             if tensor.array is not None:
                 emitter.terms[value] = Term(value.dtype, array=tensor.array, name=tensor.name)
-        values = prune(values)
+        # First, so that every sub-graph sees the same one. It is dropped if nothing draws.
+        emitter.emit([expansion.key])
         for tensor, value, term in zip(outputs, values, emitter.emit(values), strict=True):
             main.add_output(term, _output_shape(tensor, value, inputs), tensor.name)
     main.drop_unused(set())

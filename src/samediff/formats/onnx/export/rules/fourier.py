@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from samediff import primitives as p
 from samediff.core import sizes
 from samediff.core.dtypes import FLOAT64, INT64
@@ -13,21 +15,24 @@ from samediff.formats.onnx.export.rules.table import moved, rule
 from samediff.primitives.value import Value
 
 
-def _transformed(x: Value, axis: int, inverse: bool) -> Value:
+def _transformed(x: Value, axis: int) -> Value:
     lined_up = moved(x, axis, x.ndim - 2)
     signals = p.reshape(lined_up, (sizes.product(lined_up.shape[:-2]), *lined_up.shape[-2:]))
     if opset() >= 20:
-        result = like(signals, "DFT", signals, None, p.constant(1, INT64), inverse=int(inverse))
+        result = like(signals, "DFT", signals, None, p.constant(1, INT64))
     else:
-        result = like(signals, "DFT", signals, inverse=int(inverse))
+        result = like(signals, "DFT", signals)
     return moved(p.reshape(result, lined_up.shape), x.ndim - 2, axis)
+
+
+def _conjugate(x: Value) -> Value:
+    return x * p.constant(np.array([1, -1], x.dtype))
 
 
 def _whole_spectrum(half: Value, axis: int, length: Size) -> Value:
     """The spectrum of a real signal, whose second half mirrors and conjugates the first."""
     count = length - half.shape[axis]
-    mirrored = p.narrow(half, axis, count, count, -1) * p.constant([1, -1], half.dtype)  # type: ignore[arg-type]
-    return p.concat([half, mirrored], axis)
+    return p.concat([half, _conjugate(p.narrow(half, axis, count, count, -1))], axis)
 
 
 @rule("dft")
@@ -37,16 +42,20 @@ def _dft(out: Value, x: Value, kind: str, axes: Sequence[int], lengths: Shape, n
     if kind == "rfft":
         real = p.reshape(x, (*x.shape, 1))
         x = p.concat([real, p.zeros_like(real)], x.ndim)
+    # The inverse is the conjugate's transform, conjugated. onnxruntime's own scales in float32.
+    x = _conjugate(x) if inverse else x
     for axis in axes:
         if axis == axes[-1] and kind == "irfft":
             x = _whole_spectrum(x, axis, lengths[-1])
-        x = _transformed(x, axis, inverse)
+        x = _transformed(x, axis)
+    x = _conjugate(x) if inverse else x
     if kind == "rfft":
         x = p.narrow(x, axes[-1], 0, out.shape[axes[-1]])
     if kind == "irfft":
         x = p.reshape(p.narrow(x, x.ndim - 1, 0, 1), out.shape)
-    if norm != "backward":
-        count = p.cast(p.from_sizes(sizes.product(lengths)), FLOAT64)
-        scale = p.sqrt(count) if norm == "ortho" else count
-        x = x * scale if inverse else x / scale
+    count = p.cast(p.from_sizes(sizes.product(lengths)), FLOAT64)
+    if norm == "ortho":
+        x = x / p.sqrt(count)
+    elif norm == ("backward" if inverse else "forward"):
+        x = x / count
     return p.cast(x, out.dtype)
