@@ -172,3 +172,11 @@ def test_a_missing_derivative_is_refused_when_grad_is_called(sort):
         sd.grad(y, x)
     assert sd.grad(y, w).eval().tolist() == [1, 2]
     assert sd.grad(samediff.stop_gradient(y) * x, x).eval().tolist() == [1, 2]
+
+
+def test_the_product_of_a_shape_is_a_size():
+    sd = SameDiff()
+    x = sd.placeholder("x", "float32", ("rows", "columns"))
+    function = sd.function([x], [x.reshape([samediff.prod(samediff.shape(x))])])
+    assert [function(np.ones((n, 2)))[0].shape for n in (3, 4)] == [(6,), (8,)]
+    assert function.compilations == 1

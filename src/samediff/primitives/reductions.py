@@ -64,7 +64,11 @@ def _reduce_vjp(
     return (p.select(wins, p.cast(p.cast(grad, working) / ties, x.dtype), 0),)
 
 
-REDUCE = Primitive("reduce", "other", _reduce_reference, _reduce_vjp)
+def _reduce_sizes(x: Array, kind: Reduction, axes: tuple[int, ...]) -> Any:
+    return UFUNCS[kind].reduce(x, axes, keepdims=True) if kind in ("sum", "prod") else None
+
+
+REDUCE = Primitive("reduce", "other", _reduce_reference, _reduce_vjp, on_sizes=_reduce_sizes)
 
 
 def reduce(kind: Reduction, x: Value, axes: Iterable[int]) -> Value:
