@@ -191,6 +191,29 @@ def test_gradients_through_nested_loops_and_a_branch(m, tmp_path, backend):
     assert_allclose(got, finite_differences(expected, X), atol=1e-8)
 
 
+@pytest.mark.parametrize(("start", "stride"), [(0, 1), (1, 1), (0, 2), (5, 1)])
+def test_only_a_loop_that_counts_from_0_is_a_scan(m, tmp_path, start, stride):
+    """Each element is the row of x plus the element before it, which the loop reads back."""
+    x = m.input("x", (None, 2))
+    count = m("GatherV2", m("Shape", x), 0, 0)
+    rows = m("TensorListFromTensor", x, -1)
+
+    def body(i, sums, count, rows):
+        previous = m("TensorListGetItem", sums, m("Maximum", m("Sub", i, 1), 0), -1)
+        total = m("Add", m("TensorListGetItem", rows, i, -1), previous)
+        return m("Add", i, stride), m("TensorListSetItem", sums, i, total)
+
+    init = [start, m("TensorListReserve", np.int32([2]), count, element_dtype=F64)]
+    _, sums = m.loop("loop", init, [count, rows], lambda i, _, n, rows: m("Less", i, n), body)
+    m("TensorListStack", sums, -1, name="y")
+    sd, expected = m.load(tmp_path), np.zeros_like(X)
+    for i in range(start, 3, stride):
+        expected[i] = X[i] + expected[max(i - 1, 0)]
+    assert_array_equal(sd.output({"x": X})["y"], expected)
+    assert sd.output({"x": X[:0]})["y"].shape == (0, 2)
+    assert ("while_loop" in sd.summary()) == ((start, stride) != (0, 1))
+
+
 def test_a_loop_that_changes_a_shape_is_unrolled(m, tmp_path):
     def body(i, v):
         return m("Add", i, 1), m("ConcatV2", v, m("Neg", v), 0)

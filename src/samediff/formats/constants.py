@@ -22,13 +22,18 @@ def add_constant(graph: Graph, value: Array | np.generic, stem: str = "constant"
     return variable_of(tensor)
 
 
+def source_of(tensor: Tensor, last: Tensor | None = None) -> Tensor:
+    """What a chain of identities copies. The search ends early if it meets `last`."""
+    while tensor is not last and (node := tensor.producer) and node.inputs:
+        if node.definition is not shapes.identity.definition:
+            break
+        tensor = node.inputs[0]
+    return tensor
+
+
 def known_value(x: Variable) -> Array | None:
     """The elements of a constant, or of a small integer or bool tensor that constants decide."""
-    tensor = x.tensor
-    while (
-        (node := tensor.producer) and node.definition is shapes.identity.definition and node.inputs
-    ):
-        tensor = node.inputs[0]
+    tensor = source_of(x.tensor)
     if tensor.kind == "constant":
         return tensor.array
     contents = x.tensor.type.contents

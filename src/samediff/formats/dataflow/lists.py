@@ -10,7 +10,8 @@ import numpy as np
 
 from samediff.core.dtypes import FLOAT64, INT32, INT64, DType
 from samediff.core.errors import DTypeError, OutOfRangeError, UnsupportedError
-from samediff.formats.constants import add_constant, known_value
+from samediff.core.graph import Tensor
+from samediff.formats.constants import add_constant, known_value, source_of
 from samediff.ops import arithmetic, creation, indexing, scatters, shapes
 from samediff.ops.variable import Variable
 
@@ -60,6 +61,8 @@ class TensorList:
     has_room: bool = False
     # In the pass that measures how much room that is: only the size is followed.
     is_hollow: bool = False
+    # In a scan: the row that it hands out, by the tensors of `rows` and of a counter.
+    at_hand: Mapping[tuple[Tensor, Tensor], Variable] = field(default_factory=dict)
 
     def __str__(self) -> str:
         return "a tensor list"
@@ -122,6 +125,11 @@ class TensorList:
         position = _known(index)
         if position is not None and position in self.items:
             return self.items[position]
+        if (
+            self.rows is not None
+            and (key := (self.rows.tensor, source_of(index.tensor))) in self.at_hand
+        ):
+            return self.at_hand[key]
         return self.gather(_scalar(index))
 
     def gather(self, indices: Variable) -> Any:

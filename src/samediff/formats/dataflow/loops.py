@@ -12,10 +12,11 @@ from samediff.core.errors import FormatError, SameDiffError, UnsupportedError
 from samediff.core.sizes import bounds
 from samediff.formats.constants import add_constant, known_value
 from samediff.formats.dataflow.carried import check_alike, is_affected, packed, refilled, tensors_of
+from samediff.formats.dataflow.counting import Count, count_of, single_write
 from samediff.formats.dataflow.lists import TensorList
 from samediff.formats.dataflow.records import Outcome, after, all_of
 from samediff.formats.dataflow.stand_ins import ConsequentError, StandIns
-from samediff.ops import arithmetic, control, shapes
+from samediff.ops import arithmetic, control, scatters, shapes
 from samediff.ops.variable import Variable
 
 Step = Callable[[list[Any]], Outcome]
@@ -31,13 +32,14 @@ class _Carry:
     changes: Sequence[bool]
 
     def changing(self, value: Any) -> list[Variable]:
-        if not any(self.changes):
-            return []
-        # A hollow list has a size alone, whatever replaces it.
-        tensors = tensors_of(packed(value))[: len(self.changes)]
-        if len(tensors) < len(self.changes):
+        old, new = tensors_of(self.first), tensors_of(packed(value) if any(self.changes) else value)
+        if len(new) < len(old):
             raise UnsupportedError("a loop cannot replace a list with one that is unwritten")
-        return [x for x, changes in zip(tensors, self.changes, strict=True) if changes]
+        # A hollow list has a size alone, whatever replaces it.
+        triples = list(zip(old, new, self.changes, strict=False))
+        if any(a is not b and not changes for a, b, changes in triples):
+            raise UnsupportedError("a variable of the loop changes only after the first iteration")
+        return [x for _, x, changes in triples if changes]
 
     def filled(self, tensors: Iterator[Variable]) -> Any:
         if not any(self.changes):
@@ -107,26 +109,25 @@ def _planned_loop(
     for position, (first, old, new) in enumerate(zip(init, before, trial.values, strict=True)):
         check_alike(old, new)
         if new is old or not isinstance(first, TensorList):
-            carries.append(_Carry(first, [new is not old]))
+            carries.append(_Carry(first, [new is not old] * len(tensors_of(first))))
             continue
-        sizes, resizes = (
-            new.element_sizes(tensors) if new.is_written else None,
-            new.size is not old.size,
-        )
+        sizes = new.element_sizes(tensors) if new.is_written else None
+        resizes = new.size is not old.size
         if resizes and not (first.has_room or first.is_hollow):
             growing[position] = sizes
             first = TensorList(first.dtype, first.size, is_hollow=True)
         else:
             first = packed(first, sizes)
         carries.append(_Carry(first, [resizes, True][: len(tensors_of(first))]))
-    outcome = _loop(test, body, carries, bool(trial.checks))
+    count = count_of(_condition(test(list(before))), before, trial.values)
+    outcome = _Loop(test, body, carries, bool(trial.checks)).add(count)
     if not growing:
         return outcome
     # That pass has measured the lists that grow, so a second can fill them.
     for position, sizes in growing.items():
         room = arithmetic.maximum(init[position].size, outcome.values[position].size)
         carries[position] = _Carry(init[position].with_room(room, sizes), [True, True])
-    outcome = _loop(test, body, carries, bool(trial.checks))
+    outcome = _Loop(test, body, carries, bool(trial.checks)).add(count)
     values = [x.trimmed() if i in growing else x for i, x in enumerate(outcome.values)]
     return Outcome(values, outcome.checks)
 
@@ -138,28 +139,72 @@ def _distinct(value: Any) -> Any:
     return shapes.identity(value) if isinstance(value, Variable) else value
 
 
-def _loop(test: Step, body: Step, carries: Sequence[_Carry], has_checks: bool) -> Outcome:
-    def values(tensors: Sequence[Variable]) -> list[Any]:
+@dataclass(frozen=True)
+class _Loop:
+    """The loop over the tensors that change. With `has_checks`, a last bool gathers the checks."""
+
+    test: Step
+    body: Step
+    carries: Sequence[_Carry]
+    has_checks: bool
+
+    def add(self, count: Count | None) -> Outcome:
+        start = self._flat([carry.first for carry in self.carries])
+        if not start:
+            raise UnsupportedError("no variable of the loop changes")
+        graph = start[0].tensor.graph
+        start += [add_constant(graph, np.True_)] if self.has_checks else []
+        if count is None:
+            finals = control.add_while_loop(
+                graph,
+                lambda *tensors: _condition(self.test(self._values(tensors))),
+                lambda *tensors: self._step(self._values(tensors), tensors[-1]),
+                start,
+                None,
+            )
+        else:
+            finals = self._scan(start, count)
+        return Outcome(self._values(finals), finals[-1:] if self.has_checks else ())
+
+    def _values(self, tensors: Sequence[Variable]) -> list[Any]:
         supply = iter(tensors)
-        return [carry.filled(supply) for carry in carries]
+        return [carry.filled(supply) for carry in self.carries]
 
-    def flat(given: Sequence[Any]) -> list[Variable]:
+    def _flat(self, values: Sequence[Any]) -> list[Variable]:
+        pairs = zip(self.carries, values, strict=True)
+        return [x for carry, value in pairs for x in carry.changing(value)]
+
+    def _step(
+        self, values: list[Any], check: Variable, counters: Sequence[int] = ()
+    ) -> list[Variable]:
+        outcome = self.body(values)
+        if not self.has_checks:
+            return self._flat(outcome.values)
+        # A counter may wait for a check, and in a scan no test reads it.
+        counted = [outcome.values[position] > 0 for position in counters]
+        return [*self._flat(outcome.values), all_of([check, *outcome.checks, *counted]).all()]
+
+    def _scan(self, start: list[Variable], count: Count) -> list[Variable]:
+        """A list is still carried, in case the body reads it, but is dropped if nothing does."""
+        scanned = {
+            position: rows[: count.steps]
+            for position, carry in enumerate(self.carries)
+            if not any(carry.changes)
+            and (rows := getattr(carry.first, "rows", None)) is not None
+            and (rows.tensor.type.shape or (None,))[0] in count.limits
+        }
+
+        def step(tensors: list[Variable], slices: dict[int, Variable]) -> tuple[Any, Any]:
+            values = self._values(tensors)
+            for position, row in slices.items():
+                keys = [(values[position].rows.tensor, values[i].tensor) for i in count.counters]
+                values[position] = replace(values[position], at_hand=dict.fromkeys(keys, row))
+            following = self._step(values, tensors[-1], count.counters)
+            return following, list(map(single_write, tensors, following))
+
+        graph = count.steps.tensor.graph
+        finals, writes = control.add_scan(graph, step, start, scanned, count.steps, False, None)
         return [
-            x for carry, value in zip(carries, given, strict=True) for x in carry.changing(value)
+            scatters.scatter_update(first, *write) if write else final
+            for first, final, write in zip(start, finals, writes, strict=True)
         ]
-
-    def goes_on(*tensors: Variable) -> Variable:
-        return _condition(test(values(tensors)))
-
-    def step(*tensors: Variable) -> list[Variable]:
-        outcome = body(values(tensors))
-        checks = [all_of([tensors[-1], *outcome.checks]).all()] if has_checks else []
-        return [*flat(outcome.values), *checks]
-
-    start = flat([carry.first for carry in carries])
-    if not start:
-        raise UnsupportedError("no variable of the loop changes")
-    graph = start[0].tensor.graph
-    start += [add_constant(graph, np.True_)] if has_checks else []
-    finals = control.add_while_loop(graph, goes_on, step, start, None)
-    return Outcome(values(finals), finals[-1:] if has_checks else ())

@@ -16,6 +16,7 @@ from samediff.core.graph import Graph, Tensor, nodes_behind
 from samediff.core.origin import ImportedNode, importing
 from samediff.formats.constants import known_value
 from samediff.formats.dataflow import branches, loops
+from samediff.formats.dataflow.lists import TensorList
 from samediff.formats.dataflow.records import FlowNode, Outcome, Port, after
 from samediff.formats.dataflow.stand_ins import StandIns
 from samediff.formats.dataflow.structure import Branch, Loop, Structure
@@ -192,20 +193,21 @@ class Walk:
         return made
 
     def _loop(self, region: Loop) -> dict[FlowNode, Outcome]:
-        first, following = zip(*region.variables.values(), strict=True)
+        # A list from outside becomes a variable that never changes, so that a scan can read it.
+        lists = [x for x in region.needs if list(map(type, self._done[x].values)) == [TensorList]]
+        variables = region.variables | {x: ((x.name, 0), (x.name, 0)) for x in lists}
+        first, following = zip(*variables.values(), strict=True)
 
         def within(ports: Sequence[Any]) -> loops.Step:
             def step(values: list[Any]) -> Outcome:
-                given = {
-                    merge: _Done([x]) for merge, x in zip(region.variables, values, strict=True)
-                }
+                given = {node: _Done([x]) for node, x in zip(variables, values, strict=True)}
                 return self._inner(given).results(ports)
 
             return step
 
         init = list(map(self._value, first))
         outcome = loops.loop(self._stand_ins, within([region.predicate]), within(following), init)
-        finals = dict(zip(region.variables, outcome.values, strict=True))
+        finals = dict(zip(variables, outcome.values, strict=True))
         checks = [*outcome.checks, *self._checks(first, ())]
         return {node: Outcome([finals[merge]], checks) for node, merge in region.exits.items()}
 

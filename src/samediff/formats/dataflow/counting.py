@@ -1,0 +1,88 @@
+"""Recognises a loop that counts up to a size, which can then be a scan.
+
+A scan hands out and collects rows, where a while loop would copy a whole list in every iteration.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from samediff.core.dtypes import INT32, INT64
+from samediff.core.graph import Input, Tensor, nodes_behind
+from samediff.core.sizes import Size
+from samediff.formats.constants import known_value, source_of
+from samediff.formats.dataflow.carried import tensors_of
+from samediff.ops import arithmetic, logic, scatters, shapes
+from samediff.ops.op import Op
+from samediff.ops.registry import get_op
+from samediff.ops.variable import Variable, variable_of
+
+
+@dataclass(frozen=True)
+class Count:
+    # The number of iterations.
+    steps: Variable
+    # The positions of the variables that go 0, 1, 2 and so on.
+    counters: Sequence[int]
+    # Sizes that `steps` does not exceed.
+    limits: Sequence[Size]
+
+
+def _operands(x: Tensor, op: Op[Any], count: int = 2) -> Sequence[Tensor]:
+    """The inputs of the node that makes x, if it is this op on so many tensors alone."""
+    node = source_of(x).producer
+    if node is None or node.definition is not op.definition:
+        return ()
+    is_plain = list(node.arguments.values()) == list(map(Input, range(count)))
+    return node.inputs if is_plain else ()
+
+
+def _is(x: Tensor, number: int) -> bool:
+    found = known_value(variable_of(x))
+    return found is not None and found.shape == () and found.item() == number
+
+
+def _is_counter(old: Any, new: Any) -> bool:
+    if not (isinstance(old, Variable) and old.dtype in (INT32, INT64) and _is(old.tensor, 0)):
+        return False
+    terms = _operands(new.tensor, arithmetic.add)
+    return any(
+        source_of(a, old.tensor) is old.tensor and source_of(b).kind == "constant" and _is(b, 1)
+        for a, b in (terms, terms[::-1]) * bool(terms)
+    )
+
+
+def _conjuncts(test: Tensor) -> list[Tensor]:
+    parts = _operands(test, logic.logical_and)
+    return [x for part in parts for x in _conjuncts(part)] if parts else [test]
+
+
+def count_of(test: Variable, before: Sequence[Any], following: Sequence[Any]) -> Count | None:
+    """For a test that only compares counters with sizes. It was computed from `before`."""
+    pairs = list(zip(before, following, strict=True))
+    counters = [i for i, pair in enumerate(pairs) if _is_counter(*pair)]
+    changing = {x.tensor for old, new in pairs if new is not old for x in tensors_of(old)}
+    steps, limits = None, []
+    for part in _conjuncts(test.tensor):
+        sides = _operands(part, get_op("less"))
+        counts = [before[i].tensor for i in counters]
+        if not sides or not any(source_of(sides[0], x) is x for x in counts):
+            return None
+        limit = variable_of(sides[1])
+        read = {sides[1], *(x for node in nodes_behind(sides[1:]) for x in node.inputs)}
+        is_size = sides[1].type.contents is not None or known_value(limit) is not None
+        if limit.shape != () or not is_size or read & changing:
+            return None
+        limits += shapes.identity(limit).tensor.type.contents or ()
+        steps = limit if steps is None else arithmetic.minimum(steps, limit)
+    return Count(arithmetic.maximum(steps, 0), counters, limits)
+
+
+def single_write(old: Variable, new: Variable) -> list[Variable]:
+    """The position and the row, if `new` is `old` with one row replaced, and otherwise nothing."""
+    operands = list(map(variable_of, _operands(new.tensor, scatters.scatter_update, 3)))
+    if not operands or operands[0] is not old or operands[1].shape != () or not old.ndim:
+        return []
+    return operands[1:] if operands[2].ndim == old.ndim - 1 else []
