@@ -61,7 +61,7 @@ def _soft_reference(
         return _suppress_reference(boxes, scores, scores > least, limit, threshold)
     measured, chosen, count = _Boxes(boxes), np.full(len(scores), -1, INT64), 0
     # A score is brought up to date only when it leads: the last item counts the boxes it has met.
-    waiting = [(-scores[box], box, 0) for box in np.flatnonzero(scores > least)]
+    waiting = [(-scores[box], box, 0) for box in np.flatnonzero(scores > least).tolist()]
     heapq.heapify(waiting)
     while waiting and count < limit:
         negated, box, met = heapq.heappop(waiting)

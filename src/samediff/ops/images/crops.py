@@ -6,7 +6,7 @@ from typing import Literal
 
 from samediff import primitives as p
 from samediff.core import guards
-from samediff.core.dtypes import FLOAT64, INT64, UINT64, working_type
+from samediff.core.dtypes import FLOAT32, FLOAT64, INT64, UINT64, working_type
 from samediff.core.errors import ArgumentError, ShapeError
 from samediff.core.sizes import Size
 from samediff.ops.images.layout import (
@@ -22,12 +22,19 @@ from samediff.ops.settings import Sizes, read_shape_of_rank
 from samediff.primitives import Value
 
 
-def _sample_positions(start: Value, stop: Value, count: Size, length: Size) -> tuple[Value, Value]:
+def _sample_positions(
+    start: Value, stop: Value, count: Size, length: Size, exact: bool
+) -> tuple[Value, Value]:
     """Even steps across each box in pixels, 0 where outside the image, and which are inside."""
     gaps, last = (p.cast(p.from_sizes(n - 1), FLOAT64) for n in (count, length))
     share = p.select(gaps > 0, p.cast(p.iota(count), FLOAT64) / gaps, 0.5)
     # Exact at both ends, so a box that touches the border is not taken to cross it.
     positions = (start * (1 - share) + stop * share) * last
+    if not exact:
+        first, final, end = (p.cast(v, FLOAT32) for v in (start, stop, last))
+        step = (final - first) * end / p.cast(p.maximum(gaps, 1), FLOAT32)
+        stepped = first * end + p.cast(p.iota(count), FLOAT32) * step
+        positions = p.cast(p.select(gaps > 0, stepped, (first + final) * 0.5 * end), FLOAT64)
     inside = (positions >= 0) & (positions <= last)
     return p.select(inside, positions, 0), inside
 
@@ -41,12 +48,16 @@ def crop_and_resize(
     *,
     method: Literal["bilinear", "nearest"] = "bilinear",
     extrapolation_value: float = 0.0,
+    exact: bool = True,
 ) -> Value:
     """Samples each box of image `box_indices[i]` on a grid of `size`, a height and a width.
 
     A box is (y1, x1, y2, x2), where 0 and 1 are the centres of the first and last pixels; corners
     in the other order flip the crop. Samples outside the image are `extrapolation_value`. Integer
     images give float32. The result is differentiable in the images and in the boxes.
+
+    Without `exact`, positions are stepped in float32 as in TensorFlow, whose rounding can choose
+    another nearest pixel, or push a sample on the border outside.
     """
     if method not in ("bilinear", "nearest"):
         raise ArgumentError(f"method must be 'bilinear' or 'nearest', got {method!r}")
@@ -60,9 +71,11 @@ def crop_and_resize(
     working = working_type(dtype)
 
     y1, x1, y2, x2 = columns(p.cast(boxes, FLOAT64), 4)
-    y, y_inside = (p.reshape(v, (count, rows, 1)) for v in _sample_positions(y1, y2, rows, height))
+    y, y_inside = (
+        p.reshape(v, (count, rows, 1)) for v in _sample_positions(y1, y2, rows, height, exact)
+    )
     x, x_inside = (
-        p.reshape(v, (count, 1, across)) for v in _sample_positions(x1, x2, across, width)
+        p.reshape(v, (count, 1, across)) for v in _sample_positions(x1, x2, across, width, exact)
     )
     image = p.reshape(p.valid_indices(box_indices, batch), (count, 1, 1))
     pixels = p.reshape(images, (batch * height * width, channels))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from samediff.core.dtypes import (
@@ -15,6 +14,7 @@ from samediff.core.dtypes import (
     INT32,
 )
 from samediff.core.errors import ShapeError
+from samediff.formats.tensorflow.converters.operands import fraction_bits
 from samediff.formats.tensorflow.converters.table import converts, converts_directly, direct
 from samediff.formats.tensorflow.node import TensorFlowNode
 from samediff.ops import (
@@ -130,7 +130,7 @@ def _shift(node: TensorFlowNode) -> Any:
 def _cast(node: TensorFlowNode) -> Any:
     x, dtype = node.input(0), node.take("DstT")
     if node.take("Truncate", False) and {x.dtype, dtype} <= FLOATS:
-        dropped = ml_dtypes.finfo(x.dtype).nmant - ml_dtypes.finfo(dtype).nmant
+        dropped = fraction_bits(x.dtype) - fraction_bits(dtype)
         if dropped > 0:
             pattern = bits.bitcast(x, f"int{8 * x.dtype.itemsize}") & -(2**dropped)
             excess = logic.where(logic.is_finite(x), x - bits.bitcast(pattern, x.dtype), 0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -14,17 +15,35 @@ from samediff.formats.tensorflow.converters.operands import (
     choice,
     elements,
     in_dtype,
+    length_of,
+    with_gradient_of,
 )
-from samediff.formats.tensorflow.converters.table import converts, converts_directly
+from samediff.formats.tensorflow.converters.table import converts, converts_directly, direct
 from samediff.formats.tensorflow.node import TensorFlowNode
 from samediff.ops import (
+    creation,
+    derivatives,
     shapes,
 )
 from samediff.ops.images import boxes, colours, crops
 from samediff.ops.padding import pad
 from samediff.ops.variable import Variable
 
-converts_directly("AdjustContrastv2 AdjustHue AdjustSaturation RGBToHSV")
+converts_directly("AdjustHue AdjustSaturation RGBToHSV")
+
+
+@converts("AdjustContrastv2")
+def _adjust_contrast(node: TensorFlowNode) -> Any:
+    if node.input(0).dtype != FLOAT32:
+        return direct(node)
+    x, shape = node.input(0), shapes.shape_of(node.input(0))
+    count = length_of(x, -3) * length_of(x, -2)
+    pixels = x.reshape([shape[:-3], count, length_of(x, -1)])
+    # A product sums in float32, as TensorFlow does. The factor's gradient is the sum of the
+    # distances from the mean, so it repeats the mean's rounding error for every pixel.
+    ones = creation.fill.add_to(node.graph, [1, count], np.ones((), x.dtype))
+    mean = ones @ pixels / count
+    return ((pixels - mean) * node.input(1) + mean).reshape(shape)
 
 
 @converts("HSVToRGB")
@@ -37,12 +56,14 @@ def _hsv_to_rgb(node: TensorFlowNode) -> Any:
 
 @converts("CropAndResize")
 def _crop_and_resize(node: TensorFlowNode) -> Any:
-    return crops.crop_and_resize(
-        in_dtype(node.input(0), FLOAT32),
-        *node.inputs[1:],
-        method=choice(node, "method", "bilinear", "nearest"),
-        extrapolation_value=node.take("extrapolation_value", 0.0),
-    )
+    x, method = in_dtype(node.input(0), FLOAT32), choice(node, "method", "bilinear", "nearest")
+    outside = node.take("extrapolation_value", 0.0)
+    crop = functools.partial(crops.crop_and_resize, extrapolation_value=outside, exact=False)
+    result = crop(x, *node.inputs[1:], method=method)
+    if method == "bilinear":
+        return result
+    # The boxes get the gradient that bilinear sampling would give them.
+    return with_gradient_of(result, crop(derivatives.stop_gradient(x), *node.inputs[1:]))
 
 
 @converts("DrawBoundingBoxes", "DrawBoundingBoxesV2")

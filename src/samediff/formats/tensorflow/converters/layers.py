@@ -10,12 +10,12 @@ from samediff.formats.tensorflow.converters.operands import (
     channel_axis,
     in_dtype,
     length_of,
+    with_gradient_of,
 )
 from samediff.formats.tensorflow.converters.table import converts, converts_directly
 from samediff.formats.tensorflow.node import TensorFlowNode
 from samediff.ops import (
     activations,
-    derivatives,
     layers,
     logic,
     lookups,
@@ -93,8 +93,8 @@ def _fake_quant(node: TensorFlowNode) -> Any:
     if node.op_type != "FakeQuantWithMinMaxVars" or np.any(node.known(2)):
         return result
     # Bounds that are both still 0 give 0, but let the whole gradient through.
-    zeros = logic.where(logic.is_finite(x), x - derivatives.stop_gradient(x), 0)
-    return logic.where((node.input(1) == 0) & (node.input(2) == 0), zeros, result)
+    is_unset = (node.input(1) == 0) & (node.input(2) == 0)
+    return logic.where(is_unset, with_gradient_of(0, x), result)
 
 
 @converts("LSTMBlockCell", "BlockLSTM", "BlockLSTMV2")

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import ml_dtypes
+
 from samediff.core.dtypes import (
     INT64,
     DType,
@@ -14,6 +16,8 @@ from samediff.formats.tensorflow.node import TensorFlowNode
 from samediff.ops import (
     arithmetic,
     creation,
+    derivatives,
+    logic,
     shapes,
 )
 from samediff.ops.einsum import einsum
@@ -94,3 +98,14 @@ def transposed(matrices: Variable) -> Any:
     if rank is None or rank < 2:
         return einsum("...ij->...ji", matrices)
     return matrices.transpose([*range(rank - 2), rank - 1, rank - 2])
+
+
+def with_gradient_of(value: Any, surrogate: Variable) -> Any:
+    """`value`, with the gradient of `surrogate` added to its own."""
+    nothing = surrogate - derivatives.stop_gradient(surrogate)
+    return value + logic.where(logic.is_finite(surrogate), nothing, 0)
+
+
+def fraction_bits(dtype: DType) -> int:
+    limits: Any = ml_dtypes.finfo
+    return int(limits(dtype).nmant)

@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from samediff.core.dtypes import (
@@ -22,6 +21,7 @@ from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.tensorflow.converters.operands import (
     Extent,
     fixed,
+    fraction_bits,
     in_dtype,
     steps,
 )
@@ -87,7 +87,7 @@ def _patterns(node: TensorFlowNode, count: Extent, dtype: DType) -> Any:
 
 def _units(node: TensorFlowNode, count: Extent, dtype: DType) -> Any:
     """Uniform on [0, 1): the lowest bits of each pattern, as a fraction."""
-    levels = 2 ** ml_dtypes.finfo(dtype).nmant
+    levels = 2 ** fraction_bits(dtype)
     return ((_patterns(node, count, dtype) & (levels - 1)) / levels).astype(dtype)
 
 
