@@ -230,8 +230,9 @@ def test_a_loop_is_written_in_its_converted_dtype(tmp_path):
 def test_random_draws_are_written_with_their_parameters(tmp_path):
     sd = SameDiff()
     sd.random.normal(5, 0.5, (4000,), name="drawn")
-    drawn = again(sd, tmp_path)["drawn"].eval()
-    assert (drawn.mean(), drawn.std()) == pytest.approx((5, 0.5), abs=0.05)
+    sd.random.normal(5, 0.5, sd.placeholder("shape", "int64", (1,)), name="shaped")
+    for drawn in again(sd, tmp_path).output({"shape": [4000]}, ["drawn", "shaped"]).values():
+        assert (drawn.size, drawn.mean(), drawn.std()) == pytest.approx((4000, 5, 0.5), abs=0.05)
 
 
 def test_unsupported_ops_are_listed_and_the_rest_runs(tmp_path, capsys):

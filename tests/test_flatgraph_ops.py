@@ -203,6 +203,12 @@ FILED = [
         {"ints": [*WINDOW, 1]},
         (KERNEL @ X[:, 0])[None],
     ),
+    (
+        "conv1d",
+        [V[None, None], np.ones((2, 1, 1))],
+        {"ints": [2, 1, 0, 1, 0]},
+        np.convolve(V, [1, 1])[None, None, 1:],
+    ),
     ("avgpool2d", [IMAGES], {"ints": [*WINDOW, 0, 1]}, PATCHES.mean((4, 5))),
     (
         "im2col",

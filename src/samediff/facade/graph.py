@@ -56,6 +56,7 @@ def load(
     A `.samediff` file is mapped into memory, and its checksums are checked unless `verify` is
     False. The weights of an ONNX file or a frozen TensorFlow graph become constants. Of a
     SavedModel folder, one `signature` is read: by default `serving_default`, or the only one.
+    A SameDiff `.fb` file keeps its variables and its training state.
     """
     sd = SameDiff(backend=backend)
     formats.read_into(sd._graph, path, verify=verify, signature=signature)

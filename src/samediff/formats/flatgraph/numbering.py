@@ -40,7 +40,7 @@ _LEGACY = {
     for name, number in zip(listed.split()[::2], listed.split()[1::2], strict=True)
 }
 # Java has a synonym for these, and the hash is that of the name that libnd4j declares.
-_DECLARED = {"ClipByValue": "clipbyvalue", "zeroslike": "zeros_as"}
+_DECLARED = {"ClipByValue": "clipbyvalue", "randomnormal": "random_normal", "zeroslike": "zeros_as"}
 _WORD = 2**64
 
 

@@ -35,8 +35,14 @@ row("scatter_nd", inputs="#indices updates shape", bools="_? _?")
 row("dynamic_partition", inputs="x #partitions", ints="num_partitions")
 row("embedding_lookup", inputs="table #indices", ints="_", written=False)
 for _name in ("add", "sub", "mul", "div", "max", "min", "upd", "nd_add", "nd_update"):
-    # The flags ask for a lock and for checked indices. Primitives broadcast the updates.
-    row(f"scatter_{_name}", inputs="x #indices updates", bools="_? _?", written=False)
+    # The flags ask for a lock and for checked indices. Primitives are preferred, since they
+    # broadcast the updates and take negative indices.
+    row(
+        f"scatter_{_name}",
+        inputs="x #indices updates",
+        bools="_? _?",
+        when=lambda use: any(x.type.shape is None for x in use.node.inputs),
+    )
 
 
 def _tiles_each_axis(use: Use) -> bool:
@@ -136,6 +142,14 @@ def _split(call: Call) -> Any:
     if other is not None and x.ndim == 0:
         x, other = other, x
     return call.add("split", x, count, axis if axis is not None else 0 if other is None else other)
+
+
+@writes("split")
+def _write_split(use: Use) -> list[Ref]:
+    require(isinstance(use["sections"], int))
+    ints = [use["sections"], *use.integers("axis", 1)]
+    fields = {"numSplit": ints[0], "splitDim": ints[1]}
+    return use.out.ops("split", [use.tensor("x")], use.dtypes, ints=ints, properties=fields)
 
 
 @reads("split_v")

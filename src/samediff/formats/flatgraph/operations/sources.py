@@ -112,6 +112,11 @@ _DISTRIBUTIONS = {
     "distribution_bernoulli": ("probability",),
     "distribution_binomial": ("trials", "probability"),
 }
+_WITH_SHAPE_INPUT = {
+    "distribution_uniform": "randomuniform",
+    "distribution_gaussian": "randomnormal",
+    "distribution_bernoulli": "random_bernoulli",
+}
 
 
 @reads(*_DISTRIBUTIONS)
@@ -130,8 +135,13 @@ def _distribution(call: Call) -> Any:
 def _write_distribution(use: Use) -> Ref:
     name = use.node.definition.name
     numbers = [use.fixed(each) for each in _DISTRIBUTIONS[name]]
-    require(all(isinstance(x, int | float) for x in numbers) and use.out.frame is None)
+    require(all(isinstance(x, int | float) for x in numbers))
     require(use.dtype in FLOATS or name != "distribution_uniform")
+    # A legacy op has no input, so its shape is fixed and it would not be part of a branch or loop.
+    if use.out.frame is not None or not use.is_fixed("shape"):
+        require(name in _WITH_SHAPE_INPUT)
+        shape, floats = use.out.vector(use["shape"] or ()), list(map(float, numbers))
+        return use.out.op(_WITH_SHAPE_INPUT[name], [shape], use.dtype, floats=floats)
     fields = {"shape": [] if use["shape"] is None else list(map(Long, use.integers("shape")))}
     return use.out.op(name, [], use.dtype, floats=list(map(float, numbers)), properties=fields)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from samediff.core.errors import UnsupportedError
@@ -43,6 +44,9 @@ def _data_format(axes: str, channels_last: int) -> str:
 def _convolution(call: Call) -> Any:
     name = call.node.op_name
     axes, layouts = _CONVOLUTIONS[name]
+    if name == "conv1d" and len(ints := call.node.ints) == 5:
+        # Older releases have no dilation, and newer ones always give the layout.
+        call = replace(call, node=replace(call.node, ints=[*ints[:3], 1, *ints[3:]]))
     _, settings, (last, layout) = _read_window(call, axes, 0, 0)
     settings["data_format"] = _data_format(axes, last)
     settings["weights_format"] = chosen(layouts, layout, "weight layout").replace("*", axes)
