@@ -216,7 +216,8 @@ def _write_pad(use: Use) -> Ref:
     if use.is_fixed("padding"):
         padding = out.constant(use.fixed("padding"))
         require(padding.known is not None and (padding.known >= 0).all())
-        require(use.tensor("x").shape is None or padding.shape == (len(use.tensor("x").shape), 2))
+        shape = use.tensor("x").shape
+        require(shape is None or padding.shape == (len(shape), 2))
     require(isinstance(padding, Ref) and len(padding.shape or ()) == 2)
     # Upstream mirrors no further than the array reaches, where primitives go round again.
     require(mode == "constant" or (mode in _PAD_MODES and use.tensor("x").shape is None))
