@@ -72,6 +72,20 @@ def test_an_index_that_is_out_of_range_is_an_error_there_too(index, tmp_path):
             run({x: normal(3), at: [index]})
 
 
+@pytest.mark.parametrize(
+    ("rule", "shape", "expected"), [("copy_zeros", (0, 2), (0, 2)), ("skip_zeros", (0, -1), (0, 6))]
+)
+def test_a_0_in_a_shape_that_is_data(rule, shape, expected, tmp_path):
+    sd = SameDiff()
+    x, sizes = sd.placeholder("x", "float32", (None, 2, 3)), sd.placeholder("sizes", "int64", (2,))
+    run = exported(sd, [samediff.reshape(x, sizes, **{rule: True})], tmp_path)
+    assert run({x: normal(0, 2, 3), sizes: shape})[0].shape == expected
+    assert run({x: normal(4, 2, 3), sizes: (0 if rule == "copy_zeros" else 4, -1)})[0].shape == (
+        4,
+        6,
+    )
+
+
 def test_a_fixed_size_of_0(tmp_path):
     sd = SameDiff()
     x = sd.placeholder("x", "float32", (2, 1))

@@ -101,7 +101,7 @@ def reshape(x: Value, shape: Sizes, *, copy_zeros: bool = False, skip_zeros: boo
     """
     wanted = read_sizes(shape, "the shape")
     if guards.current().is_export and any(sizes.bounds(n)[0] == -math.inf for n in wanted):
-        return p.reshape(x, _resolved_at_run_time(x, wanted, copy_zeros))
+        return p.reshape(x, _resolved_at_run_time(x, wanted, copy_zeros, skip_zeros))
     if copy_zeros:
         for axis, own in enumerate(x.shape[: len(wanted)]):
             if wanted[axis] != own and guards.equal(wanted[axis], 0, assume=False):
@@ -124,13 +124,19 @@ def reshape(x: Value, shape: Sizes, *, copy_zeros: bool = False, skip_zeros: boo
     return p.reshape(x, wanted)
 
 
-def _resolved_at_run_time(x: Value, wanted: list[Size], copy_zeros: bool) -> list[Size]:
+def _resolved_at_run_time(
+    x: Value, wanted: list[Size], copy_zeros: bool, skip_zeros: bool
+) -> list[Size]:
     """The shape of a reshape whose sizes are data, of which any may be 0 or -1."""
     given = [p.from_sizes(size) for size in wanted]
     for axis, own in enumerate(x.shape[: len(given)] if copy_zeros else ()):
         given[axis] = p.select(p.equal(given[axis], 0), p.from_sizes(own), given[axis])
     known = functools.reduce(p.mul, map(p.absolute, given))
     rest = p.floor_div(p.from_sizes(x.size), p.maximum(known, 1))
+    if skip_zeros:
+        count = p.from_sizes(sizes.product(sizes.maximum(n, 1) for n in x.shape))
+        others = functools.reduce(p.mul, (p.maximum(size, 1) for size in given))
+        rest = p.select(p.equal(known, 0), p.floor_div(count, others), rest)
     return [p.size_from_data(p.select(size < 0, rest, size)) for size in given]
 
 
