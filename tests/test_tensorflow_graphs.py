@@ -296,6 +296,7 @@ def partly_supported(m, tmp_path):
     m("MatMul", m("Transpose", odd, np.int32([1, 0])), odd + ":2", name="broken")
     m("PartitionedCall", x, f=m.function("f", "v", lambda f, v: [f("Twiddle", v, name="inner")]))
     m("Exp", x, name="attributed", base=2)
+    m("Placeholder", dtype=F64, shape=np.ones(2))
     m("Identity", x, "^" + m("Assign", m("VariableV2", name="v"), x), name="waits")
     return m.load(tmp_path)
 
@@ -310,6 +311,7 @@ def test_unsupported_ops_are_listed_together(partly_supported, output):
         "Exp (1, such as 'attributed': the attribute 'base' is not supported)",
         "VariableV2 (1, such as 'v': its value was not saved",
         "Assign (1",
+        "its inputs or attributes do not fit it",
     ):
         assert part in caught.value.cause
     assert "MatMul" not in caught.value.cause

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from samediff.core.errors import FormatError, UnsupportedError
+from samediff.core.errors import FormatError, SameDiffError, UnsupportedError
 from samediff.core.graph import Graph, Tensor
 from samediff.core.origin import current_origin
 from samediff.formats.constants import add_constant
@@ -120,7 +120,13 @@ class Importer:
         if flow.op_type not in CONVERTERS:
             raise UnsupportedError("")
         node = TensorFlowNode(flow.source, inputs, self)
-        made = CONVERTERS[flow.op_type](node)
+        try:
+            made = CONVERTERS[flow.op_type](node)
+        except SameDiffError:
+            raise
+        except (TypeError, ValueError, IndexError, AttributeError) as error:
+            # No schema has checked the kinds of the attributes, or the number of the inputs.
+            raise UnsupportedError(f"its inputs or attributes do not fit it ({error})") from error
         node.check_all_read()
         results = made if isinstance(made, tuple) else (made,)
         if len(results) > 1 and self._callers and flow.op_type not in OUTPUT_NAMES:
