@@ -64,7 +64,8 @@ def count_of(test: Variable, before: Sequence[Any], following: Sequence[Any]) ->
     pairs = list(zip(before, following, strict=True))
     counters = [i for i, pair in enumerate(pairs) if _is_counter(*pair)]
     changing = {x.tensor for old, new in pairs if new is not old for x in tensors_of(old)}
-    steps, limits = None, []
+    steps = None
+    limits: list[Size] = []
     for part in _conjuncts(test.tensor):
         sides = _operands(part, get_op("less"))
         counts = [before[i].tensor for i in counters]

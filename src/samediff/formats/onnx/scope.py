@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 import onnx
 
-from samediff.core.dtypes import FLOAT32, FLOATS, Array, DType, as_dtype
+from samediff.core.dtypes import FLOAT32, FLOATS, Array, DType
 from samediff.core.errors import ArgumentError, FormatError, SameDiffError, UnsupportedError
-from samediff.core.graph import Graph, StaticType, Tensor
-from samediff.core.origin import ImportedNode, current_origin, importing
+from samediff.core.graph import Graph, Tensor
+from samediff.core.origin import ImportedNode, importing
+from samediff.formats.constants import add_constant
 from samediff.formats.onnx.converters import CONVERTERS
 from samediff.formats.onnx.converters.table import operator_name, plain_domain
 from samediff.formats.onnx.external import TensorReader
@@ -32,7 +33,6 @@ from samediff.formats.onnx.node import OnnxNode, Stacked
 from samediff.formats.onnx.operators import Operators, check_schema, node_name
 from samediff.ops import shapes
 from samediff.ops.variable import Variable, variable_of
-from samediff.runtime.arrays import frozen
 
 
 def _half_type(inputs: Sequence[Any]) -> DType | None:
@@ -78,12 +78,7 @@ class Scope:
         return self.values[name]
 
     def constant(self, value: Array | np.generic, stem: str = "constant") -> Variable:
-        array = np.asarray(value)
-        array = frozen(array) if array.flags.writeable or not array.flags.c_contiguous else array
-        static = StaticType(as_dtype(array.dtype), array.shape)
-        tensor = Tensor(self.graph, "", "constant", static, current_origin(), array=array)
-        self.graph.register([tensor], None, stem)
-        return variable_of(tensor)
+        return add_constant(self.graph, value, stem)
 
     def add_weights(self, proto: onnx.GraphProto) -> None:
         if proto.sparse_initializer:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 from typing import Any
 
 import numpy as np
@@ -35,8 +34,9 @@ def _tables(level: int) -> Array:
 
 def _advanced(states: Array, level: int) -> Array:
     columns = states.view(np.uint8).reshape(-1, 4).T
-    parts = (table.take(column) for table, column in zip(_tables(level), columns, strict=True))
-    return functools.reduce(operator.xor, parts)
+    parts = [table.take(column) for table, column in zip(_tables(level), columns, strict=True)]
+    advanced: Array = parts[0] ^ parts[1] ^ parts[2] ^ parts[3]
+    return advanced
 
 
 def masked_crc(content: bytes | memoryview) -> int:
