@@ -8,6 +8,7 @@ import samediff
 from samediff.formats.tensorflow.messages import BundleEntry, GraphDef, SavedModel
 
 CODES = {"float32": 1, "float64": 2, "int32": 3, "int64": 9, "bool": 10}
+CODES |= {"uint8": 4, "bfloat16": 14, "float16": 19, "uint32": 22, "uint64": 23}
 F32, F64, I32, BOOL = map(np.dtype, ("float32", "float64", "int32", "bool"))
 
 
@@ -42,6 +43,12 @@ def set_attribute(proto, value):
             proto.b = value
         case int():
             proto.i = value
+        case float():
+            proto.f = value
+        case [int(), *_] if isinstance(value, list):
+            proto.list.i.extend(value)
+        case [float(), *_]:
+            proto.list.f.extend(value)
         case tuple():
             set_shape(proto.shape, value)
         case list():

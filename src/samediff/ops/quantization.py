@@ -15,13 +15,22 @@ _CROSSED_BOUNDS = Failure(ExecutionError, "min must not be greater than max")
 
 @op("fake_quant_with_min_max_vars_per_channel", tensorflow="FakeQuantWithMinMaxVarsPerChannel")
 def fake_quant_with_min_max_vars_per_channel(
-    x: Value, min: Value, max: Value, *, num_bits: int = 8, narrow_range: bool = False
+    x: Value,
+    min: Value,
+    max: Value,
+    *,
+    num_bits: int = 8,
+    narrow_range: bool = False,
+    divide: bool = False,
 ) -> Value:
     """x, rounded to the nearest of 2**num_bits even levels, or one fewer with `narrow_range`.
 
     The levels span [min, max], shifted so that 0 is one of them. The bounds broadcast to x, so
     vectors run along its last axis. The gradient is the straight-through estimate: it goes to x
     within the levels, to min below them and to max above them.
+
+    x is multiplied by the reciprocal of the step or, with `divide`, divided by the step, as in
+    TensorFlow's `FakeQuantWithMinMaxVars`. That matters only halfway between two levels.
     """
     if not isinstance(num_bits, int) or not 2 <= num_bits <= 16:
         raise ArgumentError(f"num_bits must be an integer from 2 to 16, got {num_bits!r}")
@@ -33,7 +42,9 @@ def fake_quant_with_min_max_vars_per_channel(
     divisor = p.select(p.equal(step, 0), 1, step)
     zero_point = p.floor(clip_by_value(-min / divisor, 0, steps) + 0.5)
     lowest, highest = (p.broadcast_to((n - zero_point) * step, x.shape) for n in (0, steps))
-    level = p.floor((clip_by_value(x, lowest, highest) - lowest) / divisor + 0.5)
+    shifted = clip_by_value(x, lowest, highest) - lowest
+    inverse = steps / p.select(p.equal(step, 0), 1, max - min)
+    level = p.floor((shifted / divisor if divide else shifted * inverse) - zero_point + 0.5)
     estimate = p.select(x < lowest, min, p.select(x > highest, max, x))
-    result = p.with_gradient((level - zero_point) * step, [estimate], lambda grad, *_: [grad])
+    result = p.with_gradient(level * step, [estimate], lambda grad, *_: [grad])
     return p.cast(result, inputs[0].dtype)

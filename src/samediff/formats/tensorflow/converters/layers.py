@@ -88,9 +88,9 @@ def _sparse_cross_entropy(node: TensorFlowNode) -> Any:
 def _fake_quant(node: TensorFlowNode) -> Any:
     bounds = node.inputs[1:] or [node.take("min", -6.0), node.take("max", 6.0)]
     num_bits, narrow = node.take("num_bits", 8), node.take("narrow_range", False)
-    x = node.input(0)
-    result = fake_quant(x, *bounds, num_bits=num_bits, narrow_range=narrow)
-    if node.op_type != "FakeQuantWithMinMaxVars" or np.any(node.known(2)):
+    x, is_per_tensor = node.input(0), node.op_type == "FakeQuantWithMinMaxVars"
+    result = fake_quant(x, *bounds, num_bits=num_bits, narrow_range=narrow, divide=is_per_tensor)
+    if not is_per_tensor or np.any(node.known(2)):
         return result
     # Bounds that are both still 0 give 0, but let the whole gradient through.
     is_unset = (node.input(1) == 0) & (node.input(2) == 0)
