@@ -21,10 +21,11 @@ format: $(VENV)/.group-lint
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-# Downloads MiniLM, and holds its outputs, gradients and fine-tuning against onnxruntime and PyTorch.
+# Downloads three models, and holds their outputs, gradients and training against onnxruntime and PyTorch.
 check-models: $(VENV)/.group-peers
 	$(BIN)/python benchmarks/check_minilm.py
 	$(BIN)/python benchmarks/check_finetuning.py
+	$(BIN)/python benchmarks/check_onnx_models.py build/models
 
 # Times us beside the peers. ONLY=zeta picks workloads by name.
 bench: $(VENV)/.group-peers

@@ -114,6 +114,12 @@ CASES = [
         sized_by_data=True,
     ),
     Case(
+        "non_max_suppression",
+        (RIVALS, np.array([0.8, 0.7, 0.9, 0.1])),
+        lambda boxes, scores: np.array([2, 0, 3, -1][: len(boxes)], np.int64),
+        {"padded": True},
+    ),
+    Case(
         "soft_non_max_suppression",
         (
             np.array([[0, 0, 1, 1], [0.1, 0.05, 1.2, 1.1], [2, 2, 3, 3], [0.3, 0.5, 1.4, 1.5]]),
