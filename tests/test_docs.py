@@ -42,7 +42,8 @@ def test_the_onnx_page_lists_what_is_not_read():
     page = read("docs/onnx.md")
     assert "Every operator of the default domain is read" in page
     assert missing == []
-    microsoft = re.findall(r"\w+", re.search(r"these are read:([^.]*)", page)[1])
+    table = re.search(r"(?s)these are read:.*?\|---\|\n(.*?)\n\n", page)[1]
+    microsoft = sorted(re.findall(r"[A-Z]\w+", table))
     assert [f"com.microsoft.{name}" for name in microsoft] == sorted(
         name for name in CONVERTERS if name.startswith("com.microsoft.")
     )
