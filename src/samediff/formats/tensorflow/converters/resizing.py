@@ -19,6 +19,7 @@ from samediff.formats.tensorflow.converters.operands import (
     choice,
     elements,
     in_dtype,
+    larger,
     length_of,
     smaller,
     steps,
@@ -49,16 +50,17 @@ def _coordinates(node: TensorFlowNode) -> str:
     return "align_corners" if aligned else "half_pixel" if centred else "asymmetric"
 
 
-def _as_float(node: TensorFlowNode, size: Extent) -> Any:
-    return node.constant(size, FLOAT32) if isinstance(size, int) else size.astype(FLOAT32)
+def _as_float(size: Extent) -> Any:
+    return np.float32(size) if isinstance(size, int) else size.astype(FLOAT32)
 
 
 def _scaled_positions(node: TensorFlowNode, old: Extent, new: Extent) -> Any:
     """Each output pixel's number, or its centre with half pixels, times the scale."""
     coordinates = _coordinates(node)
     ends = smaller(new - 1, 1) if coordinates == "align_corners" else 0
-    scale = _as_float(node, old - ends) / _as_float(node, new - ends)
-    return (steps(node, new, FLOAT32) + (0.5 if coordinates == "half_pixel" else 0)) * scale
+    scale = _as_float(old - ends) / _as_float(larger(new - ends, 1))
+    numbers = steps(node, new, FLOAT32)
+    return (numbers + 0.5 if coordinates == "half_pixel" else numbers) * scale
 
 
 def _nearest(node: TensorFlowNode, x: Variable, axis: int, new: Extent) -> Any:
@@ -77,7 +79,8 @@ def _keys_kernel(distance: Any, a: float) -> Any:
 
 def _bicubic(node: TensorFlowNode, x: Variable, axis: int, new: Extent) -> Any:
     old, centred = length_of(x, axis), _coordinates(node) == "half_pixel"
-    positions = _scaled_positions(node, old, new)[:, None] - (0.5 if centred else 0)
+    positions = _scaled_positions(node, old, new)[:, None]
+    positions = positions - 0.5 if centred else positions
     whole, taps = arithmetic.floor(positions), np.arange(-1, 3)
     fraction = arithmetic.rint((positions - whole) * _TABLE_STEPS) / _TABLE_STEPS
     weights = _keys_kernel(abs(fraction - taps), -0.5 if centred else -0.75)
