@@ -58,7 +58,7 @@ def _hsv_to_rgb(node: TensorFlowNode) -> Any:
 def _crop_and_resize(node: TensorFlowNode) -> Any:
     x, method = in_dtype(node.input(0), FLOAT32), choice(node, "method", "bilinear", "nearest")
     outside = node.take("extrapolation_value", 0.0)
-    crop = functools.partial(crops.crop_and_resize, extrapolation_value=outside, exact=False)
+    crop: Any = functools.partial(crops.crop_and_resize, extrapolation_value=outside, exact=False)
     result = crop(x, *node.inputs[1:], method=method)
     if method == "bilinear":
         return result
