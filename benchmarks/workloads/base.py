@@ -1,0 +1,49 @@
+"""What a workload is, and what its contenders have in common."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Workload:
+    inputs: Callable
+    contenders: dict[str, Callable]
+    # The ratio of the best peer's time to ours that we aim for.
+    mark: float
+    # Results must agree with ours to this share of each element, or of the largest if `by_scale`.
+    tolerance: float
+    by_scale: bool = True
+    # The least work in one call: the arithmetic of its products, or else its memory traffic.
+    flops: float = 0
+    bytes: float = 0
+
+
+def graph_function(arrays, build):
+    from samediff import SameDiff
+
+    sd = SameDiff(backend="cpu")
+    inputs = [sd.placeholder(f"input{i}", x.dtype, x.shape) for i, x in enumerate(arrays)]
+    return functools.partial(sd.function(inputs, build(sd, *inputs)), *arrays)
+
+
+def jax_call(function, arrays, *, donate=False):
+    """With `donate`, each call is given the last one's results to write over."""
+    import jax
+
+    jax.config.update("jax_enable_x64", any(x.dtype == np.float64 for x in arrays))
+    arrays = jax.device_put(list(arrays))
+    if not donate:
+        compiled = jax.jit(function)
+        return lambda: jax.block_until_ready(compiled(*arrays))
+    compiled = jax.jit(lambda old, *args: function(*args), donate_argnums=0, keep_unused=True)
+    results = jax.jit(function)(*arrays)
+
+    def call():
+        nonlocal results
+        results = jax.block_until_ready(compiled(results, *arrays))
+        return results
+
+    return call

@@ -1,0 +1,106 @@
+"""Fused elementwise work and special functions."""
+
+import functools
+
+import numpy as np
+
+from workloads.base import Workload, graph_function, jax_call
+
+
+def division_inputs():
+    numbers = np.random.default_rng(0)
+    x, incoming = numbers.standard_normal((2, 4096, 1024), np.float32)
+    y = numbers.uniform(0.5, 2, 1024).astype(np.float32)
+    y[::7] = 0
+    return x, y, incoming
+
+
+def division_samediff(*arrays):
+    def build(sd, x, y, incoming):
+        quotient = sd.math.divide_no_nan(x, y)
+        return [quotient, *sd.grad(quotient * incoming, [x, y])]
+
+    return graph_function(arrays, build)
+
+
+def division_with_gradients(where, vjp, x, y, incoming):
+    quotient, pull_back = vjp(lambda x, y: where(y == 0, 0.0, x / where(y == 0, 1.0, y)), x, y)
+    return quotient, *pull_back(incoming)
+
+
+def division_jax(*arrays, donate=False):
+    import jax
+
+    function = functools.partial(division_with_gradients, jax.numpy.where, jax.vjp)
+    return jax_call(function, arrays, donate=donate)
+
+
+def division_torch(*arrays, in_place=False):
+    import torch
+
+    tensors = list(map(torch.from_numpy, arrays))
+
+    def function(*tensors):
+        return division_with_gradients(torch.where, torch.func.vjp, *tensors)
+
+    def overwrite(results, *tensors):
+        return [old.copy_(new) for old, new in zip(results, function(*tensors), strict=True)]
+
+    if in_place:
+        return functools.partial(torch.compile(overwrite), function(*tensors), *tensors)
+    return functools.partial(torch.compile(function), *tensors)
+
+
+def zeta_inputs(dtype):
+    numbers = np.random.default_rng(0)
+    return numbers.uniform(1.001, 20, 10**6).astype(dtype), numbers.uniform(0.1, 50, 10**6).astype(
+        dtype
+    )
+
+
+def zeta_samediff(x, q):
+    import samediff
+
+    return lambda: [samediff.math.zeta(x, q, backend="cpu")]
+
+
+def zeta_scipy(x, q):
+    import scipy.special
+
+    out = np.empty_like(x)
+    return lambda: [scipy.special.zeta(x, q, out=out)]
+
+
+def zeta_torch(x, q):
+    import torch
+
+    x, q, out = map(torch.from_numpy, (x, q, np.empty_like(x)))
+    return lambda: [torch.special.zeta(x, q, out=out)]
+
+
+def zeta_jax(x, q):
+    import jax.scipy.special
+
+    return jax_call(lambda x, q: [jax.scipy.special.zeta(x, q)], (x, q), donate=True)
+
+
+DIVISION = {
+    "samediff": division_samediff,
+    "jax.jit": division_jax,
+    "jax.jit, donating": functools.partial(division_jax, donate=True),
+    "torch.compile": division_torch,
+    "torch.compile, in place": functools.partial(division_torch, in_place=True),
+}
+ZETA = {"samediff": zeta_samediff, "SciPy": zeta_scipy, "PyTorch": zeta_torch, "JAX": zeta_jax}
+
+WORKLOADS = {
+    "divide_no_nan and both gradients, 4096 x 1024 by 1024": Workload(
+        division_inputs, DIVISION, 2.5, 1e-5, bytes=4 * 4 * 4096 * 1024
+    ),
+    "zeta, a million points, float32": Workload(
+        lambda: zeta_inputs("f4"), ZETA, 4, 1e-4, by_scale=False, bytes=3 * 4e6
+    ),
+    "zeta, a million points, float64": Workload(
+        lambda: zeta_inputs("f8"), ZETA, 2, 1e-12, by_scale=False, bytes=3 * 8e6
+    ),
+}
