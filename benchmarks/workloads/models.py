@@ -29,7 +29,9 @@ def resnet50_path():
     path = _EXPORTS / "resnet50.onnx"
     if not path.exists():
         # In a process of its own, so that no contender has PyTorch loaded.
-        exporter = multiprocessing.get_context("spawn").Process(target=_export_resnet50, args=[path])
+        exporter = multiprocessing.get_context("spawn").Process(
+            target=_export_resnet50, args=[path]
+        )
         exporter.start()
         exporter.join()
     return str(path)

@@ -129,7 +129,10 @@ def starting_point(model):
     ]
     batch = model.input_shape[0]
     batches = [
-        (numbers.standard_normal(model.input_shape, np.float32), numbers.integers(0, CLASSES, batch))
+        (
+            numbers.standard_normal(model.input_shape, np.float32),
+            numbers.integers(0, CLASSES, batch),
+        )
         for _ in range(BATCHES)
     ]
     return model, weights, batches

@@ -1,4 +1,4 @@
-"""Derivative rules of branches and loops. Each computes its region again to pull gradients back."""
+"""Derivative rules of branches and loops. Each computes most of its region again."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Protocol
 
 from samediff import primitives as p
+from samediff.autodiff.hoisting import split_products, summed_over_iterations
 from samediff.core import guards
 from samediff.core.dtypes import FLOATS, INT64, working_type
 from samediff.core.errors import CapacityFailure
@@ -21,7 +22,17 @@ from samediff.primitives.loops import (
     history_of,
     scan_result,
 )
-from samediff.primitives.regions import Label, Labelled, Region, inputs_of, of_kind, result
+from samediff.primitives.regions import (
+    Label,
+    Labelled,
+    Region,
+    inputs_of,
+    labelled,
+    made_from,
+    of_kind,
+    result,
+    substituted,
+)
 from samediff.primitives.value import Primitive, Value
 
 
@@ -37,11 +48,16 @@ def _pull_back(
     arguments: Labelled,
     seeds: Labelled,
     wanted: Collection[Label],
+    known: Labelled,
 ) -> Labelled:
+    """`known` has those results of the region that need not be computed again."""
     marked = arguments | {label: p.identity(arguments[label]) for label in wanted}
     results = region.inline(marked)
     pairs = [(results[label], seed) for label, seed in seeds.items()]
-    return dict(zip(wanted, gradients(pairs, [marked[label] for label in wanted]), strict=True))
+    shares = dict(zip(wanted, gradients(pairs, [marked[label] for label in wanted]), strict=True))
+    return (
+        substituted(shares, {results[label]: x for label, x in known.items()}) if known else shares
+    )
 
 
 def _cond_rule(
@@ -50,7 +66,7 @@ def _cond_rule(
     inputs = inputs_of(made)
 
     def side(region: Region) -> Callable[[], Labelled]:
-        return lambda: _pull_back(gradients, region, inputs, seeds, wanted)
+        return lambda: _pull_back(gradients, region, inputs, seeds, wanted, {})
 
     then, otherwise = map(side, made.attributes["regions"])
     return branch(inputs[TEST], then, otherwise)
@@ -101,31 +117,47 @@ def _scan_rule(
     given = {x: scan_result(made, history_of(x)) for x in of_kind("carry", inputs)} | of_kind(
         "slice", inputs
     )
+    products = {x: scan_result(made, x) for x in of_kind("product", region.results)}
     stacked_seeds = {label: seed for label, seed in seeds.items() if label[0] != "carry"}
-    sliced = {x: ("slice", i) for i, x in enumerate([*given, *stacked_seeds])}
+    stacks = [*given.values(), *products.values(), *stacked_seeds.values()]
+    slices = labelled("slice", stacks)
+    length, reverse = made.attributes["length"], made.attributes["reverse"]
+    # Otherwise some rows are undefined.
+    visits_all = (count := inputs[COUNT].contents) is not None and count.item() == length
+    # The outer value that each pair of stacked factors belongs to.
+    owners: list[Label] = []
 
     def step(parameters: Labelled) -> Labelled:
-        arguments = inputs | {x: parameters[sliced[x]] for x in given} | {INDEX: parameters[INDEX]}
-        own_seeds = {x: parameters[sliced[x]] for x in stacked_seeds}
+        rows = (parameters[label] for label in slices)
+        own, known, own_seeds = (
+            {x: next(rows) for x in each} for each in (given, products, stacked_seeds)
+        )
         own_seeds |= {x: parameters[new] for x, new in carried.items() if x[0] == "carry"}
+        arguments = inputs | own | {INDEX: parameters[INDEX]}
+        shares = _pull_back(gradients, region, arguments, own_seeds, moving, known)
+        varying = made_from(list(parameters.values()), shares.values()) if visits_all else {}
         results = {}
-        for x, share in _pull_back(gradients, region, arguments, own_seeds, moving).items():
-            if x[0] == "slice":
-                results["row", x[1]] = share
-            elif x[0] == "outer":
-                results[carried[x]] = parameters[carried[x]] + p.cast(
-                    share, start[carried[x]].dtype
-                )
-            else:
-                results[carried[x]] = share
+        for x, share in shares.items():
+            if x[0] != "outer":
+                results[carried.get(x, ("row", x[1]))] = share
+                continue
+            terms, hoisted = split_products(share, varying)
+            total = parameters[carried[x]]
+            results[carried[x]] = sum((p.cast(term, total.dtype) for term in terms), total)
+            for product in hoisted:
+                results |= {
+                    ("left", len(owners)): product.left,
+                    ("right", len(owners)): product.right,
+                }
+                owners.append(x)
         return results
 
     start = {
         new: seeds[x] if x in seeds else _nothing_yet(x, inputs[x]) for x, new in carried.items()
     }
-    slices = {sliced[x]: value for x, value in (given | stacked_seeds).items()}
-    length, reverse = made.attributes["length"], made.attributes["reverse"]
     found = counted_loop(step, start | slices, inputs[COUNT], length, not reverse)
+    for number, x in enumerate(owners):
+        found[carried[x]] += summed_over_iterations(found["left", number], found["right", number])
     return {
         x: p.cast(found[carried.get(x, ("row", x[1]))], inputs[x].dtype)
         for x in moving

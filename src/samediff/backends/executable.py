@@ -2,11 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Protocol
+import os
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol, TypeAlias
 
 from samediff.core.dtypes import Array
 from samediff.core.sizes import Symbol
+
+# Compiling is serial; running is not.
+compiling = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=compiling.acquire,
+        after_in_parent=compiling.release,
+        after_in_child=compiling.release,
+    )
+
+
+# Takes a tuple of anything, and gives the results, or None if those are not just the right feeds.
+Shortcut: TypeAlias = Callable[[tuple[Any, ...]], tuple[Array, ...] | None]
 
 
 class Run(Protocol):
@@ -26,6 +41,12 @@ class Executable(Protocol):
 
     def at(self, sizes: Mapping[Symbol, int]) -> Run:
         """The program, ready to run at these sizes."""
+
+    def shortcut(self, sizes: Mapping[Symbol, int]) -> Shortcut | None:
+        """A quicker way to run with the arrays now stored, if there is one.
+
+        It is given all the feeds but the last, which the program must not read.
+        """
 
     def describe(self, sizes: Mapping[Symbol, int]) -> list[str]:
         """Lines for `explain`."""

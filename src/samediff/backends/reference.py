@@ -33,6 +33,9 @@ class ReferenceExecutable:
     def at(self, sizes: Mapping[Symbol, int]) -> Run:
         return functools.partial(self._run, sizes)
 
+    def shortcut(self, sizes: Mapping[Symbol, int]) -> None:
+        return None
+
     def describe(self, sizes: Mapping[Symbol, int]) -> list[str]:
         return ["kernels: none", f"host steps: {len(self._graph.order)}, one for each primitive"]
 

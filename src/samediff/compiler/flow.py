@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -10,14 +11,17 @@ from samediff.compiler import loop_ir as ir
 from samediff.compiler.kernels import Axis, Step, Store, map_kernel, work_of
 from samediff.compiler.loop_ir import Access, Buffer, Index
 from samediff.core.dtypes import INT64
+from samediff.core.sizes import Size
 from samediff.primitives import Value
 from samediff.primitives.loops import COND, COUNT, INDEX, TEST, WHILE
-from samediff.primitives.regions import Label, Labelled, Region, inputs_of
+from samediff.primitives.regions import Label, Labelled, Region, inputs_of, of_kind
 
 # Schedules values, given the buffers of their parameters. Each value gets a buffer of its own.
 ScheduleValues = Callable[
     [Sequence[Value], Mapping[Value, Buffer]], tuple[list[Step], list[Buffer]]
 ]
+
+_COPIES_PER_LOOP = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +34,9 @@ class Mark(Step):
 
     def accesses(self) -> list[Access]:
         return [Access(buffer, Index()) for buffer in self.claims]
+
+    def written(self) -> list[Buffer]:
+        return []
 
     def describe(self) -> str:
         return self.text
@@ -52,8 +59,30 @@ class Jump(Step):
     def accesses(self) -> list[Access]:
         return [] if self.unless is None else [Access(self.unless, Index())]
 
+    def written(self) -> list[Buffer]:
+        return []
+
     def describe(self) -> str:
         return self.text
+
+
+@dataclass(frozen=True, eq=False)
+class RowPointer(Step):
+    """Make `row` the row of `whole` whose number is in `index`. It has no memory of its own."""
+
+    row: Buffer
+    whole: Buffer
+    index: Buffer
+    is_written: bool
+
+    def accesses(self) -> list[Access]:
+        return [Access(buffer, Index()) for buffer in (self.row, self.whole, self.index)]
+
+    def written(self) -> list[Buffer]:
+        return [self.row, self.whole] if self.is_written else [self.row]
+
+    def describe(self) -> str:
+        return "pick a row"
 
 
 def control_steps(
@@ -98,7 +127,7 @@ class _Builder:
         steps, made = self._compute(region.inline(self._arguments))
         return [
             *steps,
-            *(self._copy(made[label], target) for label, target in self._results.items()),
+            *self._copies({target: made[label] for label, target in self._results.items()}),
         ]
 
     def loop(self) -> list[Step]:
@@ -112,42 +141,60 @@ class _Builder:
             if label[0] == "carry":
                 state[label] = self._results.get(label) or Buffer(first.dtype, first.count)
                 self._buffers[arguments[label]] = state[label]
-                steps.append(self._copy(first, state[label]))
+        steps += self._copies(
+            {x: self._inputs[label] for label, x in state.items() if label != COUNT}
+        )
 
-        test, index, following = self._iteration(counter)
-        test_steps, flags = self._compute({TEST: test})
+        test_steps, flags = self._compute(self._heading(counter))
         rows = {label: x for label, x in self._results.items() if label not in state}
-        wanted = following | {COUNT: counter + 1} | ({INDEX: index} if rows else {})
-        body_steps, made = self._compute(wanted)
+        given, pointers = {INDEX: counter}, []
+        if INDEX in flags:
+            given[INDEX] = p.parameter(INT64, ())
+            self._buffers[given[INDEX]] = flags[INDEX]
+        for label, x in of_kind("slice", arguments).items():
+            given[label] = p.parameter(x.dtype, x.shape[1:])
+            row = self._buffers[given[label]] = Buffer(x.dtype, given[label].size)
+            pointers.append(RowPointer(ops, row, self._inputs[label], flags[INDEX], False))
+        following = self._regions[-1].inline(arguments | given)
+        work, made = self._compute(following | {COUNT: counter + 1})
+        pointers += [RowPointer(ops, made[x], rows[x], flags[INDEX], True) for x in rows]
         # Every new value has a buffer of its own, so the order of these copies does not matter.
-        body_steps += [self._copy(made[label], x, made[INDEX]) for label, x in rows.items()]
-        body_steps += [self._copy(made[label], x) for label, x in state.items()]
+        work += self._copies({x: made[label] for label, x in state.items()})
 
         invariant = frozenset(x for label, x in self._inputs.items() if label not in state)
         start, end = LoopStart(ops, "loop", list(rows.values()), invariant), Mark(ops, "end loop")
         leave = Jump(ops, "while", end, flags[TEST])
-        return [*steps, start, *test_steps, leave, *body_steps, Jump(ops, "repeat", start), end]
+        return [
+            *steps,
+            start,
+            *test_steps,
+            leave,
+            *pointers,
+            *work,
+            Jump(ops, "repeat", start),
+            end,
+        ]
 
-    def _iteration(self, counter: Value) -> tuple[Value, Value, Labelled]:
-        """Whether to go on, the row, and the step's results, after `counter` iterations."""
-        arguments = self._arguments
+    def _heading(self, counter: Value) -> Labelled:
+        """Whether to go on after `counter` iterations, and for a scan the row that comes next."""
         if self._control.primitive is WHILE:
-            test, step = (region.inline(arguments | {INDEX: counter}) for region in self._regions)
-            return test[TEST], counter, step
-        count = arguments[COUNT]
+            return self._regions[0].inline(self._arguments | {INDEX: counter})
+        count = self._arguments[COUNT]
         index = count - 1 - counter if self._control.attributes["reverse"] else counter
-        slices = {
-            label: p.gather(x, index, 0) for label, x in arguments.items() if label[0] == "slice"
-        }
-        return counter < count, index, self._regions[0].inline(arguments | slices | {INDEX: index})
+        return {TEST: counter < count, INDEX: index}
 
     def _compute(self, values: Labelled) -> tuple[list[Step], dict[Label, Buffer]]:
         steps, buffers = self._schedule(list(values.values()), self._buffers)
         return steps, dict(zip(values, buffers, strict=True))
 
-    def _copy(self, source: Buffer, target: Buffer, row: Buffer | None = None) -> Step:
-        along = place = Index.along(0)
-        if row is not None:
-            place = along + Index(computed=((ir.load(Access(row, Index())), source.count),))
-        store = Store(Access(target, place), ir.load(Access(source, along)))
-        return map_kernel(self._ops, [Axis(0, source.count)], [store])
+    def _copies(self, sources: Mapping[Buffer, Buffer]) -> list[Step]:
+        """Fill each buffer from its source. Those of one length share a loop."""
+        alike: defaultdict[Size, list[Store]] = defaultdict(list)
+        for target, source in sources.items():
+            place, origin = (Access(buffer, Index.along(0)) for buffer in (target, source))
+            alike[source.count].append(Store(place, ir.load(origin)))
+        return [
+            map_kernel(self._ops, [Axis(0, count)], stores[first : first + _COPIES_PER_LOOP])
+            for count, stores in alike.items()
+            for first in range(0, len(stores), _COPIES_PER_LOOP)
+        ]

@@ -14,9 +14,10 @@ from typing import Literal
 
 from samediff import primitives as p
 from samediff.compiler import loop_ir as ir
+from samediff.compiler.contractions import CONTRACT
 from samediff.compiler.loop_ir import Expr, Index
 from samediff.compiler.lower import Lowering
-from samediff.compiler.roots import is_given, is_inlinable
+from samediff.compiler.roots import is_given, is_inlinable, is_looped_reduction
 from samediff.compiler.views import Position, flatten, loop_sizes, position_in
 from samediff.core import sizes
 from samediff.core.sizes import Shape, Size
@@ -91,8 +92,8 @@ class _Fuser:
         self._last_reader: dict[Value, Group] = {}
 
     def place(self, root: Value) -> None:
-        if not (is_inlinable(root) or root.primitive is p.REDUCE):
-            kind: Literal["matmul", "alone"] = "matmul" if root.primitive is p.MATMUL else "alone"
+        if not (is_inlinable(root) or is_looped_reduction(root)):
+            kind: Literal["matmul", "alone"] = "matmul" if root.primitive is CONTRACT else "alone"
             self._add(self._new_group(kind, loop_sizes(root.shape)), self._whole_statement(root))
             return
         domain = loop_sizes(_subject(root).shape)
@@ -118,8 +119,8 @@ class _Fuser:
         root = statement.root
         if group.kind == "alone" or group.operations + statement.operations > _MAX_OPERATIONS:
             return False
-        if root.primitive is p.REDUCE:
-            reductions = sum(each.root.primitive is p.REDUCE for each in group.statements)
+        if is_looped_reduction(root):
+            reductions = sum(is_looped_reduction(each.root) for each in group.statements)
             fits = group.kind == "loop" and group.reduced in ((), _reduced_axes(root))
             if not fits or domain != group.domain or reductions >= _MAX_REDUCTIONS:
                 return False
@@ -148,7 +149,7 @@ class _Fuser:
                 if index != source.index:
                     return None
                 stage = max(stage, source.stage)
-        makes_a_pass = statement.root.primitive is p.REDUCE or not statement.per_result
+        makes_a_pass = is_looped_reduction(statement.root) or not statement.per_result
         if stage and makes_a_pass and reduction_blocks(group.domain, group.reduced) != 1:
             return None
         return stage
@@ -174,7 +175,7 @@ class _Fuser:
         return self.groups[-1]
 
     def _add(self, group: Group, statement: Statement) -> None:
-        if statement.root.primitive is p.REDUCE:
+        if is_looped_reduction(statement.root):
             group.reduced = _reduced_axes(statement.root)
             statement.stage += 1
         for needed in self._needs(statement):
@@ -238,7 +239,7 @@ class _Fuser:
 def _subject(root: Value) -> Value:
     """The value whose shape the loops follow. Reordering rows is left to the store."""
     moves_rows = root.primitive is p.TRANSPOSE and root.attributes["axes"][-1] == root.ndim - 1
-    return root.inputs[0] if moves_rows or root.primitive is p.REDUCE else root
+    return root.inputs[0] if moves_rows or is_looped_reduction(root) else root
 
 
 def _reduced_axes(reduction: Value) -> tuple[int, ...]:

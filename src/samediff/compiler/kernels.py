@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from samediff.compiler.loop_ir import Access, Buffer, Expr, Index, postorder, storage_type
+from samediff.core import sizes
 from samediff.core.dtypes import Array, Scalar
 from samediff.core.sizes import Size
 from samediff.primitives.value import Blame, Value
@@ -16,8 +17,9 @@ from samediff.primitives.value import Blame, Value
 Work: TypeAlias = Mapping[Blame | None, int]
 _MATMUL_WEIGHT = 100
 
-# Loop axes are numbered from 0. These three belong to no array's shape.
-BLOCK_AXIS, DEPTH_AXIS, ABSENT_AXIS = -1, -2, -3
+# Loop axes are numbered from 0. These belong to no result's shape. A matmul's operands
+# number their own axes from DEPTH_AXIS down.
+BLOCK_AXIS, ABSENT_AXIS, DEPTH_AXIS = -1, -2, -3
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,9 @@ class Step:
         """Every place that the step reads or writes."""
         raise NotImplementedError
 
+    def written(self) -> list[Buffer]:
+        raise NotImplementedError
+
     def describe(self) -> str:
         raise NotImplementedError
 
@@ -79,6 +84,8 @@ class LoopKernel(Step):
     along_reduced: bool = False
     # If set, the reduced positions are shared out, in any way, among this many of BLOCK_AXIS.
     blocks: Size | None = None
+    # How many of the first kept axes never repeat an address, though the stores are in order.
+    independent: int = 0
 
     @property
     def stores(self) -> list[Store]:
@@ -90,6 +97,9 @@ class LoopKernel(Step):
 
     def accesses(self) -> list[Access]:
         return [*loads(self.expressions()), *(store.access for store in self.stores)]
+
+    def written(self) -> list[Buffer]:
+        return _buffers_of(self.stores)
 
     def describe(self) -> str:
         text = f"loop {_extents(self.kept)}"
@@ -121,6 +131,9 @@ class ScanKernel(Step):
     def accesses(self) -> list[Access]:
         return [*loads(self.expressions()), self.store.access]
 
+    def written(self) -> list[Buffer]:
+        return [self.store.access.buffer]
+
     def describe(self) -> str:
         kept = [axis for axis in (*self.outer, self.across) if axis != NO_AXIS]
         return f"loop {_extents(kept)} scanning {self.along.size}"
@@ -128,23 +141,35 @@ class ScanKernel(Step):
 
 @dataclass(frozen=True, eq=False)
 class MatmulKernel(Step):
-    """`product` is the sum over `depth` of a * b, and `stores` are what is made of it."""
+    """`product` is the sum over the depth of a * b, and `stores` are what is made of it.
+
+    All rows share b. The rows and the depth are each walked in row-major order, through as few
+    axes as their user needs.
+    """
 
     batch: Sequence[Axis]
-    rows: Axis
+    rows: Sequence[Axis]
     columns: Axis
-    depth: Axis
+    a_rows: Sequence[Axis]
+    a_depth: Sequence[Axis]
+    b_depth: Sequence[Axis]
     a: Access
     b: Access
     product: Expr
     stores: Sequence[Store]
+    # Whether a back end has laid b out in a way of its own.
+    is_packed: bool = False
 
     def accesses(self) -> list[Access]:
         written = (store.access for store in self.stores)
         return [self.a, self.b, *loads(store_expressions(self.stores)), *written]
 
+    def written(self) -> list[Buffer]:
+        return _buffers_of(self.stores)
+
     def describe(self) -> str:
-        return f"matmul {_extents([*self.batch, self.rows, self.columns])} over {self.depth.size}"
+        depth = sizes.product(axis.size for axis in self.a_depth)
+        return f"matmul {_extents([*self.batch, *self.rows, self.columns])} over {depth}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,6 +182,9 @@ class HostStep(Step):
 
     def accesses(self) -> list[Access]:
         return [Access(buffer, Index()) for buffer in (*self.inputs, self.output)]
+
+    def written(self) -> list[Buffer]:
+        return [self.output]
 
     def describe(self) -> str:
         return f"host {self.value.primitive.name}"
@@ -212,7 +240,7 @@ def work_of(values: Iterable[Value]) -> Work:
     """The user's ops behind these values, in order."""
     work: Counter[Blame | None] = Counter()
     for value in sorted(values, key=lambda x: x.serial):
-        if value.primitive.name == "matmul":
+        if value.primitive.name == "contract":
             work[value.blame] += _MATMUL_WEIGHT
         elif value.primitive.role not in ("source", "view"):
             work[value.blame] += 1
@@ -225,6 +253,10 @@ def op_names(work: Work) -> list[str]:
     """The types of the ops, with counts."""
     counts = Counter(blame.op for blame in dict.fromkeys(x.forward or x for x in work if x))
     return [op if count == 1 else f"{count} {op}" for op, count in counts.items()] or ["copy"]
+
+
+def _buffers_of(stores: Sequence[Store]) -> list[Buffer]:
+    return list(dict.fromkeys(store.access.buffer for store in stores))
 
 
 def _extents(axes: Sequence[Axis]) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Callable, Container
 
 from samediff import primitives as p
@@ -9,8 +11,11 @@ from samediff.compiler import loop_ir as ir, maths
 from samediff.compiler.loop_ir import Expr, Index
 from samediff.compiler.roots import is_given
 from samediff.compiler.views import Position, flatten, source_position
-from samediff.core.dtypes import FLOAT32, UINT32
+from samediff.core.dtypes import FLOAT32, UINT32, working_type
+from samediff.core.sizes import evaluate
 from samediff.primitives import Value
+from samediff.primitives.reductions import accumulator_type
+from samediff.primitives.windows import WINDOWS
 
 
 class Lowering:
@@ -54,7 +59,30 @@ class Lowering:
         if primitive is p.GATHER:
             table, indices = value.inputs
             return self.element(table, self.indexed(value, indices, position))
+        if primitive is p.REDUCE:
+            return self._unrolled(value, position)
         return maths.element(value, [self.element(x, position) for x in value.inputs])
+
+    def _unrolled(self, reduction: Value, position: Position) -> Expr:
+        (x,), kind, axes = (
+            reduction.inputs,
+            reduction.attributes["kind"],
+            reduction.attributes["axes"],
+        )
+        wide = accumulator_type(kind, x.dtype)
+        if kind == "sum" and _is_convolution(x):
+            wide = working_type(x.dtype)  # as in a matmul
+        choices = [
+            [Index(i) for i in range(evaluate(x.shape[axis], {}))] if axis in axes else [at]
+            for axis, at in enumerate(position)
+        ]
+        terms = [
+            maths.cast(self.element(x, at), x.dtype, wide) for at in itertools.product(*choices)
+        ]
+        # Starting from 0 makes a sum of negative zeros positive, as in the loops.
+        start = [ir.literal(0, wide)] * (kind == "sum")
+        total = functools.reduce(functools.partial(maths.combine, kind), [*start, *terms])
+        return maths.cast(total, wide, x.dtype)
 
     def indexed(self, value: Value, indices: Value, position: Position) -> Position:
         """The position in the table of a gather or scatter, for one among the picked elements."""
@@ -65,6 +93,11 @@ class Lowering:
 
     def _in_memory(self, value: Value) -> bool:
         return value in self._roots or is_given(value)
+
+
+def _is_convolution(terms: Value) -> bool:
+    factors = [x.inputs[0] if x.primitive is p.RESHAPE else x for x in terms.inputs]
+    return terms.primitive is p.mul.primitive and any(x.primitive is WINDOWS for x in factors)
 
 
 def _source_element(value: Value, position: Position) -> Expr:

@@ -7,14 +7,18 @@ from collections.abc import Sequence
 
 from samediff import primitives as p
 from samediff.compiler import maths
-from samediff.compiler.views import is_affine
+from samediff.compiler.contractions import CONTRACT
+from samediff.compiler.views import is_affine, moves_lanes
+from samediff.core import sizes
 from samediff.primitives.value import Value, values_behind
 from samediff.primitives.windows import WINDOWS
 
 # Bounds the size of one expression, and with it the depth of the recursion that builds it.
 _MAX_INLINED = 48
+_MAX_UNROLLED_INLINED = 320
 # Arithmetic this short on scalars and indices is cheaper to repeat than to load.
 _MAX_REPEATED = 8
+_MAX_UNROLLED = 25
 
 
 def is_given(value: Value) -> bool:
@@ -22,16 +26,30 @@ def is_given(value: Value) -> bool:
     return value.primitive is p.PARAMETER or (value.primitive is p.CONSTANT and value.size != 1)
 
 
+def is_looped_reduction(value: Value) -> bool:
+    return value.primitive is p.REDUCE and not unrolled_terms(value)
+
+
 def is_inlinable(value: Value) -> bool:
     """Whether one element can be written as an expression of its index."""
     primitive = value.primitive
+    if primitive is p.REDUCE:
+        return unrolled_terms(value) > 0
     return primitive.role in ("source", "view") or primitive is p.GATHER or maths.covers(primitive)
 
 
+def unrolled_terms(reduction: Value) -> int:
+    """The length of a reduction that is written out term by term, as a pooling's is; or else 0."""
+    shape, axes = reduction.inputs[0].shape, reduction.attributes["axes"]
+    terms = sizes.product(shape[axis] for axis in axes)
+    keeps_lanes = any(size != 1 for size in shape[axes[-1] + 1 :])
+    return terms if isinstance(terms, int) and terms <= _MAX_UNROLLED and keeps_lanes else 0
+
+
 def runs_on_host(value: Value) -> bool:
-    if value.primitive.role in ("assembled", "control") or is_inlinable(value):
+    if value.primitive in (p.REDUCE, p.MATMUL, CONTRACT):
         return False
-    return value.primitive not in (p.REDUCE, p.MATMUL)
+    return value.primitive.role not in ("assembled", "control") and not is_inlinable(value)
 
 
 def choose_roots(outputs: Sequence[Value]) -> list[Value]:
@@ -52,7 +70,7 @@ def _needed_in_memory(value: Value) -> Sequence[Value]:
         return value.inputs
     if value.primitive is p.RESHAPE and not is_affine(value):
         return value.inputs
-    if value.primitive is p.MATMUL:
+    if value.primitive is CONTRACT:
         return [_under_views(x) for x in value.inputs]
     return [_under_views(value.inputs[0])] if value.primitive is p.GATHER else ()
 
@@ -71,6 +89,9 @@ def _add_shared(order: Sequence[Value], roots: set[Value]) -> None:
         is_view = value.primitive.role == "view"
         if reads[value] > 1 and not is_view and value not in repeatable:
             roots.add(value)
+        # Picking elements one by one is slow enough to be done only once.
+        if value.primitive is WINDOWS and moves_lanes(value.inputs[0]):
+            roots.add(value.inputs[0])
         times = 1 if value in roots else reads[value]
         for x in set(value.inputs):
             reads[x] += times + _is_stretched(x, value)
@@ -88,7 +109,12 @@ def _repeatable(order: Sequence[Value]) -> dict[Value, int]:
     for value in order:
         known = [0 if is_given(x) and x.size == 1 else lengths.get(x) for x in value.inputs]
         is_cheap = value.size == 1 or maths.is_simple(value.primitive)
-        if is_inlinable(value) and is_cheap and None not in known:
+        if (
+            is_inlinable(value)
+            and value.primitive is not p.REDUCE
+            and is_cheap
+            and None not in known
+        ):
             length = sum(filter(None, known)) + (value.primitive.role not in ("source", "view"))
             if length <= _MAX_REPEATED:
                 lengths[value] = length
@@ -100,6 +126,11 @@ def _add_oversized(order: Sequence[Value], roots: set[Value]) -> None:
     for value in order:
         size = sum(inlined.get(x, 0) for x in set(value.inputs))
         size += value.primitive.role not in ("source", "view")
+        if value.primitive is p.REDUCE and (terms := unrolled_terms(value)):
+            if size * terms > _MAX_UNROLLED_INLINED:
+                roots.add(value.inputs[0])
+                size = 1
+            size *= terms
         if size > _MAX_INLINED:
             roots.add(value)
         if value not in roots:

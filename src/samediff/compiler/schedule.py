@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from samediff import primitives as p
 from samediff.compiler import loop_ir as ir, maths
 from samediff.compiler.assemble import assemble
+from samediff.compiler.contractions import CONTRACT
 from samediff.compiler.flow import control_steps
 from samediff.compiler.fuse import Group, Statement, fuse, reduction_blocks
 from samediff.compiler.kernels import (
     BLOCK_AXIS,
     DEPTH_AXIS,
-    NO_AXIS,
     Axis,
     HostStep,
     LoopKernel,
@@ -30,11 +31,13 @@ from samediff.compiler.kernels import (
 )
 from samediff.compiler.loop_ir import Access, Buffer, Expr, Index
 from samediff.compiler.lower import Lowering
+from samediff.compiler.nests import NEST, nest_steps
 from samediff.compiler.program import Program
-from samediff.compiler.roots import choose_roots, is_given, runs_on_host
+from samediff.compiler.roots import choose_roots, is_given, is_looped_reduction, runs_on_host
 from samediff.compiler.storage import Storage
-from samediff.compiler.views import Position
+from samediff.compiler.views import Position, loop_sizes, position_in
 from samediff.core.dtypes import Array
+from samediff.core.sizes import Shape
 from samediff.primitives import Value
 from samediff.primitives.reductions import accumulator_type
 from samediff.primitives.regions import RESULT, Label
@@ -74,7 +77,8 @@ class _Scheduler:
                 steps += _GroupBuilder(group, storage).steps()
             elif root in results:
                 inputs = [storage.buffer(x) for x in root.inputs]
-                steps += control_steps(root, inputs, results[root], self.schedule_values)
+                build = nest_steps if root.primitive is NEST else control_steps
+                steps += build(root, inputs, results[root], self.schedule_values)
             elif root.primitive is not RESULT:
                 steps += _lone_steps(root, storage)
         for x, buffer in storage.buffers.items():
@@ -104,6 +108,11 @@ def _lone_steps(root: Value, storage: Storage) -> list[Step]:
         inputs = [storage.buffer(x) for x in root.inputs]
         return [HostStep(work_of([root]), root, inputs, storage.buffer(root))]
     return assemble(root, storage)
+
+
+def _own_axes(shape: Shape, numbers: Iterator[int]) -> tuple[list[Axis], Position]:
+    axes = [Axis(next(numbers), size) for size in loop_sizes(shape)]
+    return axes, position_in(shape, tuple(axis.number for axis in axes))
 
 
 class _GroupBuilder:
@@ -139,9 +148,9 @@ class _GroupBuilder:
 
     def _compute(self, statement: Statement) -> Expr:
         root = statement.root
-        if root.primitive is p.MATMUL:
+        if root.primitive is CONTRACT:
             return Expr("product", root.dtype)
-        if root.primitive is p.REDUCE:
+        if is_looped_reduction(root):
             return self._reduce(statement)
         lowering = self._lowering(statement.stage)
         if statement.subject is root:
@@ -235,18 +244,33 @@ class _GroupBuilder:
     def _matmul(self, ops: Work) -> MatmulKernel:
         statement = self._group.statements[0]
         a, b = statement.root.inputs
-        *batch, row, column = statement.position
-        depth = Index.along(DEPTH_AXIS)
-        left = self._operand(a, (*batch, row, depth))
-        right = self._operand(b, (*batch[: b.ndim - 2], depth, column))
+        batch, summed = (statement.root.attributes[name] for name in ("batch", "depth"))
+        leading, column = statement.position[:batch], statement.position[-1]
+        # The operands have axes of their own, which the result lacks or has merged.
+        numbers = itertools.count(DEPTH_AXIS, -1)
+        depth, along = _own_axes(a.shape[-summed:], numbers)
+        a_rows, down = _own_axes(a.shape[batch:-summed], numbers)
+        left = self._operand(a, (*leading, *down, *along))
+        right = self._operand(b, (*leading, *along, column))
         stores = self._stores(lambda _: True)
-        *leading, columns = self._axes
-        leading = merge_axes(leading, [left.index, right.index, *indices(stores)])
-        shares_b = bool(leading) and right.index.stride(leading[-1].number) == 0
-        rows = leading.pop() if shares_b else NO_AXIS
-        product = self._values[statement.root]
-        inner = Axis(DEPTH_AXIS, a.shape[-1])
-        return MatmulKernel(ops, leading, rows, columns, inner, left, right, product, stores)
+        split = len(loop_sizes(a.shape[:batch]))
+        outer, rows, columns = self._axes[:split], self._axes[split:-1], self._axes[-1]
+        while outer and right.index.stride(outer[-1].number) == 0:
+            shared = outer.pop()
+            rows, a_rows = [shared, *rows], [shared, *a_rows]
+        return MatmulKernel(
+            ops,
+            merge_axes(outer, [left.index, right.index, *indices(stores)]),
+            merge_axes(rows, indices(stores)),
+            columns,
+            merge_axes(a_rows, [left.index]),
+            merge_axes(depth, [left.index]),
+            merge_axes(depth, [right.index]),
+            left,
+            right,
+            self._values[statement.root],
+            stores,
+        )
 
     def _operand(self, value: Value, position: Position) -> Access:
         source, index = self._lowering(0).locate(value, position)

@@ -2,37 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
 
 from samediff import primitives as p
-from samediff.compiler.program import Program
-from samediff.compiler.prune import prune
-from samediff.compiler.rewrites import REWRITES
+from samediff.compiler.rewrites import REWRITES, Rewrite
 from samediff.primitives.regions import Region
-from samediff.primitives.value import Value, values_behind
+from samediff.primitives.value import Primitive, Value, values_behind
+
+Further = Mapping[Primitive | None, Sequence[Rewrite]]
 
 
-def simplify(program: Program) -> Program:
-    """An equivalent program without differentiation markers. Parameters stay as they are."""
-    return replace(program, outputs=tuple(prune(_simplified(prune(program.outputs)))))
-
-
-def _simplified(outputs: Sequence[Value]) -> list[Value]:
-    simplifier = _Simplifier()
+def simplify(outputs: Sequence[Value], further: Further | None = None) -> list[Value]:
+    """Equivalent values. The `further` rewrites are tried after the usual ones."""
+    simplifier = _Simplifier(further or {})
     for value in values_behind(outputs):
         simplifier.visit(value)
     return [simplifier.visit(x) for x in outputs]
 
 
-def _simplified_region(region: Region) -> Region:
-    results = _simplified(list(region.results.values()))
+def _simplified_region(region: Region, further: Further) -> Region:
+    results = simplify(list(region.results.values()), further)
     return Region(region.parameters, dict(zip(region.results, results, strict=True)))
 
 
 class _Simplifier:
-    def __init__(self) -> None:
+    def __init__(self, further: Further) -> None:
+        self._further = further
         self._result: dict[Value, Value] = {}
         self._shared: dict[Hashable, Value] = {}
 
@@ -43,7 +39,7 @@ class _Simplifier:
         if value not in self._result:
             rebuilt = value.with_inputs([self.visit(x) for x in value.inputs])
             if regions := value.attributes.get("regions"):
-                simplified = tuple(map(_simplified_region, regions))
+                simplified = tuple(_simplified_region(x, self._further) for x in regions)
                 rebuilt.attributes = {**value.attributes, "regions": simplified}
             key = _identity(rebuilt)
             if key not in self._shared:
@@ -54,7 +50,8 @@ class _Simplifier:
 
     def _rewrite(self, value: Value) -> Value:
         with value.blame.active() if value.blame else nullcontext():
-            for rewrite in (*REWRITES.get(value.primitive, ()), *REWRITES[None]):
+            own, further = (x.get(value.primitive, ()) for x in (REWRITES, self._further))
+            for rewrite in (*own, *REWRITES[None], *further):
                 if (better := rewrite(value)) is not None:
                     return self.visit(better)
         return value

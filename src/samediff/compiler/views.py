@@ -62,17 +62,30 @@ def source_position(view: Value, position: Position) -> Position:
         return spread(position, view.attributes["starts"], view.attributes["steps"])
     if view.primitive is WINDOWS:
         return walked(position, view.attributes["walks"], source.ndim)
-    runs = _split_axes(source.shape, view.shape)
+    runs = split_axes(source.shape, view.shape)
     assert runs is not None, "the input of a reshape that merges axes is read from memory"
     return tuple(flatten(position[run], view.shape[run]) for run in runs)
 
 
+def reorders_lanes(shape: Shape, axes: Sequence[int]) -> bool:
+    """Whether transposing an array of this shape changes which axis is contiguous."""
+    longer = [axis for axis in axes if shape[axis] != 1]
+    return bool(longer) and longer[-1] != max(longer)
+
+
+def moves_lanes(value: Value) -> bool:
+    """Whether it is a transpose whose last axis is not contiguous in memory."""
+    return value.primitive is p.TRANSPOSE and reorders_lanes(
+        value.inputs[0].shape, value.attributes["axes"]
+    )
+
+
 def is_affine(reshape: Value) -> bool:
     """Whether a reshape only splits axes, or adds or drops axes of size 1."""
-    return _split_axes(reshape.inputs[0].shape, reshape.shape) is not None
+    return split_axes(reshape.inputs[0].shape, reshape.shape) is not None
 
 
-def _split_axes(source: Shape, target: Shape) -> list[slice] | None:
+def split_axes(source: Shape, target: Shape) -> list[slice] | None:
     """For each source axis, the run of target axes that it is split into."""
     runs = []
     end = 0

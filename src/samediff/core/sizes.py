@@ -210,9 +210,21 @@ def substitute(size: Size, values: Mapping[Symbol, Size]) -> Size:
 
 def evaluate(size: Size, values: Mapping[Symbol, int]) -> int:
     """The value of `size`, given all of its symbols."""
-    result = substitute(size, values)
-    assert isinstance(result, int), f"{result} has unbound symbols"
-    return result
+    if isinstance(size, int):
+        return size
+    total = 0
+    for atoms, scale in size.terms:
+        for atom in atoms:
+            scale *= values[atom] if isinstance(atom, Symbol) else _evaluate_opaque(atom, values)
+        total += scale
+    return total
+
+
+def _evaluate_opaque(atom: Opaque, values: Mapping[Symbol, int]) -> int:
+    left, right = evaluate(atom.left, values), evaluate(atom.right, values)
+    if atom.kind == "//":
+        return left // right if right else 0
+    return min(left, right) if atom.kind == "min" else max(left, right)
 
 
 def _substitute_atom(atom: Atom, values: Mapping[Symbol, Size]) -> Size:

@@ -4,10 +4,11 @@
 |---|---|---|---|
 | cond | test | then, else | value |
 | while | carry | test, step | carry, count |
-| scan | count, carry, slice | step | carry, row, history |
+| scan | count, carry, slice | step | carry, row, history, product |
 
 A scan visits the first `count` of its `length` rows, and leaves the others undefined. A history
-holds a carry as each iteration found it, which is what a gradient needs.
+holds a carry as each iteration found it, which is what a gradient needs, and the products of each
+iteration spare it computing them again.
 """
 
 from __future__ import annotations
@@ -35,6 +36,7 @@ from samediff.primitives.regions import (
     control,
     control_primitive,
     labelled,
+    made_from,
     of_kind,
     result,
 )
@@ -171,6 +173,9 @@ def counted_loop(
 
     tracer = Tracer()
     region = _trace_iteration(tracer, inputs, with_histories)
+    moving = [x for label, x in region.parameters.items() if label[0] != "outer"]
+    products = (x for x in made_from(moving, region.results.values()) if x.primitive is p.MATMUL)
+    region = Region(region.parameters, region.results | labelled("product", products))
     made = control(
         SCAN, {COUNT: count} | inputs | tracer.outer, [region], length=length, reverse=reverse
     )

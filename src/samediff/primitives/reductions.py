@@ -87,11 +87,18 @@ def _matmul_reference(a: Array, b: Array) -> Any:
 
 
 def _matmul_vjp(grad: Value, out: Value, a: Value, b: Value) -> Gradients:
-    da = matmul(grad, p.swap_last_axes(b))
+    da = _laid_out_like(a, grad, p.swap_last_axes(b))
     if b.ndim < a.ndim:
         rows = sizes.product(a.shape[:-1])
         a, grad = p.reshape(a, (rows, a.shape[-1])), p.reshape(grad, (rows, grad.shape[-1]))
-    return da, matmul(p.swap_last_axes(a), grad)
+    return da, _laid_out_like(b, p.swap_last_axes(a), grad)
+
+
+def _laid_out_like(x: Value, a: Value, b: Value) -> Value:
+    """a @ b. If x is a transpose, so is this, and the two cancel on the way to x's own source."""
+    if x.primitive is p.TRANSPOSE and x.attributes["axes"][-2] == x.ndim - 1 and a.ndim == b.ndim:
+        return p.swap_last_axes(matmul(p.swap_last_axes(b), p.swap_last_axes(a)))
+    return matmul(a, b)
 
 
 MATMUL = Primitive("matmul", "other", _matmul_reference, _matmul_vjp)

@@ -46,6 +46,20 @@ def _rebuilt(results: Labelled, order: Sequence[Value], replaced: dict[Value, Va
     return {label: replaced.get(x, x) for label, x in results.items()}
 
 
+def made_from(sources: Sequence[Value], results: Iterable[Value]) -> dict[Value, None]:
+    """The sources, and all between them and the results, inputs before their users."""
+    found = dict.fromkeys(sources)
+    for value in values_behind(results, since=min((x.serial for x in sources), default=0)):
+        if any(x in found for x in value.inputs):
+            found[value] = None
+    return found
+
+
+def substituted(results: Labelled, replaced: Mapping[Value, Value]) -> Labelled:
+    """The results, computed from other values in place of some of those behind them."""
+    return _rebuilt(results, list(made_from(list(replaced), results.values())), dict(replaced))
+
+
 class Tracer:
     """Traces the regions of one control value. What they close over becomes its "outer" inputs."""
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import gc
-import os
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 
 from samediff import backends
+from samediff.backends.executable import Shortcut, compiling
 from samediff.core.dtypes import UINT64, Array, DType
 from samediff.core.graph import Graph
 from samediff.core.sizes import Symbol, evaluate
@@ -19,15 +18,6 @@ from samediff.runtime.variant import Build, Feed, Variant
 _MAX_VARIANTS = 64
 _MAX_SHAPES = 1024
 _NO_KEY = np.zeros((), UINT64)
-
-# Compiling is serial; running is not.
-_compiling = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_compiling.acquire,
-        after_in_parent=_compiling.release,
-        after_in_child=_compiling.release,
-    )
 
 
 @contextmanager
@@ -48,6 +38,17 @@ class Call:
     def __init__(self, variant: Variant, sizes: dict[Symbol, int], assignments: int) -> None:
         self.variant, self.sizes, self.assignments = variant, sizes, assignments
         self.run = variant.loaded.at(sizes)
+        self._has_run = False
+        self._shortcuts: dict[int, Shortcut | None] = {}
+
+    def shortcut(self, threads: int) -> Shortcut | None:
+        """One is made only for a call that comes again."""
+        variant, is_repeated, self._has_run = self.variant, self._has_run, True
+        if not is_repeated or variant.probes or variant.draws or variant.loaded.capacities:
+            return None
+        if threads not in self._shortcuts:
+            self._shortcuts[threads] = variant.loaded.executable.shortcut(self.sizes)
+        return self._shortcuts[threads]
 
     def result_types(self) -> list[tuple[DType, tuple[int, ...]]]:
         outputs = self.variant.loaded.program.outputs
@@ -98,7 +99,7 @@ class Dispatcher:
         assignments, searched = self._graph.assignments - self.excused, self._variants
         if call := self._search(searched, arrays, assignments):
             return call
-        with _compiling:
+        with compiling:
             # Another thread may have compiled it meanwhile.
             newer = [variant for variant in self._variants if variant not in searched]
             if call := self._search(newer, arrays, assignments):

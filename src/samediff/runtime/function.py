@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 
 from samediff import backends
+from samediff.backends.executable import Shortcut
+from samediff.backends.observers import previewer, timekeeper
 from samediff.compiler.expand import expand
 from samediff.core.dtypes import Array
 from samediff.core.errors import ArgumentError, FeedError, ShapeError
 from samediff.core.graph import Graph, Tensor, nodes_behind
 from samediff.core.origin import warn
+from samediff.core.settings import get_num_threads
 from samediff.primitives import Value
 from samediff.runtime.arrays import DENSE, convert
 from samediff.runtime.dispatch import Dispatcher
@@ -20,6 +23,7 @@ from samediff.runtime.mode import training_mode
 from samediff.runtime.variant import Feed
 
 _MAX_CACHED_FUNCTIONS = 128
+_NOTHING_TO_REPEAT: tuple[object, Shortcut] = (None, lambda feeds: None)
 
 
 class Function:
@@ -53,15 +57,24 @@ class Function:
             self._build, self._feeds(), self._backend, self._graph, self._check_shapes
         )
         self._edits = self._graph.edits
+        # A quicker way to make the last call again, and all that must be as it was then.
+        self._repeat = _NOTHING_TO_REPEAT
 
     def _feeds(self) -> list[Feed]:
         return [Feed(x.name, x.type.declared_shape) for x in self._inputs]
 
     def __call__(self, *feeds: Any) -> tuple[Array, ...]:
-        if self._edits != self._graph.edits:
+        graph, (moment, shortcut) = self._graph, self._repeat
+        now = graph.edits, graph.assignments, get_num_threads(), timekeeper.get(), previewer.get()
+        if now == moment and (results := shortcut(feeds)) is not None:
+            return results
+        if self._edits != graph.edits:
             self._read_graph()
         call, arrays = self._dispatcher.find(self._arrays(feeds))
-        return call.run(arrays)
+        results = call.run(arrays)
+        quicker = call.shortcut(now[2]) if now[3:] == (None, None) else None
+        self._repeat = _NOTHING_TO_REPEAT if quicker is None else (now, quicker)
+        return results
 
     @property
     def compilations(self) -> int:
@@ -75,6 +88,7 @@ class Function:
         call = self._dispatcher.latest
         if feeds or call is None:
             call, _ = self._dispatcher.find(self._arrays(feeds or self._example_feeds()))
+            self._repeat = _NOTHING_TO_REPEAT
         heading = f"{self!r} on {self._dispatcher.backend}, compilations: {self.compilations}"
         return "\n".join([heading, *call.variant.describe(call.sizes)])
 

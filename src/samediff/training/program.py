@@ -14,7 +14,8 @@ import numpy as np
 from samediff import primitives as p
 from samediff.autodiff import gradients
 from samediff.compiler.expand import expand
-from samediff.core.dtypes import FLOAT32, FLOAT64, Array
+from samediff.core.dtypes import FLOAT64, INT32, Array
+from samediff.core.errors import ExecutionError, Failure
 from samediff.core.graph import Tensor
 from samediff.ops.promotion import widen
 from samediff.ops.reductions import grand_total
@@ -31,6 +32,13 @@ from samediff.training.updaters import State
 # A weight's fault is 0 if all is well.
 BAD_UPDATE, BAD_GRADIENT = 1, 2
 
+
+class SpoiltStepError(ExecutionError):
+    """A gradient or an update is not finite. `StepProgram.faults` tells which."""
+
+
+_SPOILT = Failure(SpoiltStepError, "a gradient or an update is not finite")
+
 # For each weight: the keys of its state, and the update at which that state began.
 Layout: TypeAlias = list[tuple[tuple[str, ...], int]]
 
@@ -42,7 +50,6 @@ def layout_of(states: Iterable[Mapping[str, Array]]) -> Layout:
 class Results(NamedTuple):
     # The weights, the running statistics and the updater state, in the order in which they are fed.
     state: Sequence[Array]
-    faults: Sequence[Array]
     losses: Sequence[Array]
     # For each regulariser, its score with a coefficient of 1.
     penalties: Sequence[Array]
@@ -64,15 +71,23 @@ class StepProgram:
         state = [Feed(x.name, x.type.declared_shape) for x in (*self.tensors, *owners)]
         count = 2 + len(self._regularizers) + self._factor_count * len(self._starts)
         feeds = [*state, Feed("the step's numbers", (count,))]
-        self.function = StatefulFunction(
-            plan.graph, plan.inputs, plan.computed, backend, feeds, self._build
+        self.function, self._diagnosis = (
+            StatefulFunction(plan.graph, plan.inputs, plan.computed, backend, feeds, build)
+            for build in (self._build, functools.partial(self._build, diagnose=True))
         )
-        groups: list[Sized] = [state, plan.weights, plan.losses, self._regularizers, plan.outputs]
+        groups: list[Sized] = [state, plan.losses, self._regularizers, plan.outputs]
         ends = itertools.accumulate(map(len, groups), initial=0)
         self._split = operator.itemgetter(*itertools.starmap(slice, itertools.pairwise(ends)))
 
     def run(self, feeds: tuple[object, ...], state: Sequence[Array], numbers: Array) -> Results:
         return Results(*self._split(self.function.run(feeds, (*state, numbers))))
+
+    def faults(
+        self, feeds: tuple[object, ...], state: Sequence[Array], numbers: Array
+    ) -> tuple[Sequence[Array], Sequence[Array]]:
+        """The losses, and each weight's fault. A step itself only stops at the first it meets."""
+        found, count = self._diagnosis.run(feeds, (*state, numbers)), len(self.plan.losses)
+        return found[:count], found[count:]
 
     def numbers(self, updates: int, epoch: int, summed: int) -> Array:
         """What varies from step to step. `summed` gradients are at hand, this step's included."""
@@ -85,7 +100,9 @@ class StepProgram:
             numbers += updater.factors(updates, epoch, max(updates - since, 0) + 1)
         return np.array(numbers, FLOAT64)
 
-    def _build(self, fed: Sequence[Value], leaf: Callable[[Tensor], Value]) -> list[Value]:
+    def _build(
+        self, fed: Sequence[Value], leaf: Callable[[Tensor], Value], *, diagnose: bool = False
+    ) -> list[Value]:
         plan, rest = self.plan, iter(fed)
         stored = {x: next(rest) for x in self.tensors}
         states = [{key: next(rest) for key in keys} for keys, _ in self.layout]
@@ -104,12 +121,15 @@ class StepProgram:
         with Blame(type(self._config.updater).__name__, None).active():
             new_weights, new_states = self._updated(weights, slopes, states, numbers)
             faults = list(map(_fault, slopes, weights, new_weights, new_states))
+            if diagnose:
+                return [*map(grand_total, losses), *map(_worst, faults)]
+            new_weights = list(map(_unless_faulty, new_weights, faults))
             penalties = [
                 _sum(grand_total(each.penalty(widen(w))) for w in weights)
                 for each in self._regularizers
             ]
         state = [*new_weights, *statistics, *(x for each in new_states for x in each.values())]
-        return [*state, *faults, *map(grand_total, losses), *penalties, *outputs]
+        return [*state, *map(grand_total, losses), *penalties, *outputs]
 
     def _updated(
         self, weights: list[Value], slopes: list[Value], states: list[State], numbers: Value
@@ -177,8 +197,16 @@ def _within_norm(slopes: list[Value], limit: float) -> list[Value]:
 def _fault(gradient: Value, old: Value, new: Value, state: State) -> Value:
     # A weight that is infinite to begin with, such as a mask, is no fault.
     is_sound = functools.reduce(operator.and_, map(_is_finite, (new, *state.values())))
-    spoilt = p.cast(~is_sound & _is_finite(old), FLOAT32) * BAD_UPDATE
-    fault = p.select(_is_finite(gradient), spoilt, BAD_GRADIENT)
+    spoilt = p.cast(~is_sound & _is_finite(old), INT32) * BAD_UPDATE
+    return p.select(_is_finite(gradient), spoilt, BAD_GRADIENT)
+
+
+def _unless_faulty(weight: Value, fault: Value) -> Value:
+    """The check is part of the update's own loop, where a reduction would be a second pass."""
+    return p.select(p.equal(p.checked(fault, p.equal(fault, 0), _SPOILT), 0), weight, 0)
+
+
+def _worst(fault: Value) -> Value:
     return p.maximum(p.reshape(p.reduce("max", fault, range(fault.ndim)), ()), 0)
 
 

@@ -17,7 +17,7 @@ from samediff.core.graph import Graph, Tensor
 from samediff.ops.variable import fed_tensors
 from samediff.training.config import TrainingConfig
 from samediff.training.plan import Plan
-from samediff.training.program import BAD_GRADIENT, Results, StepProgram, layout_of
+from samediff.training.program import BAD_GRADIENT, Results, SpoiltStepError, StepProgram, layout_of
 from samediff.training.schedules import value_of
 from samediff.training.state import state_for, updates_made
 
@@ -161,8 +161,14 @@ class TrainStep:
         # Held until after the commit, so that no finaliser runs in the middle of it.
         before = list(map(operator.getitem, self._holders, self._keys))
         try:
-            results = program.run(self._ordered(feeds), before, numbers)
-            self._check(results, iteration)
+            given = self._ordered(feeds), before, numbers
+            try:
+                results = program.run(*given)
+            except SpoiltStepError:
+                graph.random_state.calls = calls
+                raise self._not_finite(*program.faults(*given), iteration) from None
+            if not all(map(math.isfinite, results.losses)):
+                raise self._not_finite(results.losses, [], iteration)
             self._commit(results.state, self._next_progress(iteration, epoch, summed))
         except BaseException:
             if progress.get("iteration", 0) == iteration:
@@ -182,17 +188,20 @@ class TrainStep:
             listed = ", ".join(f"{x.name!r} ({x.type})" for x in inputs if x not in fed)
             raise FeedError(f"missing feed for placeholder {listed}, needed to train") from None
 
-    def _check(self, results: Results, iteration: int) -> None:
-        if all(map(math.isfinite, results.losses)) and not any(results.faults):
-            return
-        plan = self._plan
-        losses = zip(plan.losses, results.losses, strict=True)
-        causes = [f"the loss {x.name!r} is {y}" for x, y in losses if not math.isfinite(y)]
-        worst = max(results.faults)
+    def _not_finite(
+        self, losses: Sequence[Array], faults: Sequence[Array], iteration: int
+    ) -> NonFiniteError:
+        plan, worst = self._plan, max(faults, default=0)
+        pairs = zip(plan.losses, losses, strict=True)
+        causes = [f"the loss {x.name!r} is {y}" for x, y in pairs if not math.isfinite(y)]
         what = "gradient" if worst == BAD_GRADIENT else "update"
-        faulty = plan.weights[results.faults.index(worst)]
-        causes.append(f"the {what} of {faulty.name!r} is not finite")
-        raise NonFiniteError(
+        culprits = (
+            x for x, fault in zip(plan.weights, faults, strict=False) if fault == worst != 0
+        )
+        causes += [f"the {what} of {x.name!r} is not finite" for x in culprits]
+        # A callback need not give the same again.
+        causes.append("a gradient or an update is not finite")
+        return NonFiniteError(
             f"{causes[0]} at iteration {iteration}; "
             "the weights and the training state are as they were before this step"
         )

@@ -10,7 +10,9 @@ address and size that the program uses. A step is `void step(ptr frame, ptr argu
 FAILURE = 0
 FAILED_VALUE = 1
 POOL = 2
-HEADER_WORDS = 3
+# How many threads may share a step's work.
+THREADS = 3
+HEADER_WORDS = 4
 
 STEP_PARAMETERS = "ptr %frame, ptr %arguments"
 TASK_PARAMETERS = "ptr %frame, ptr %arguments, i64 %number, i64 %count"

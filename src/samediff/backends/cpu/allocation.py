@@ -48,10 +48,14 @@ def take_arena(count: int) -> Array:
 return_arena = _idle_arenas.append
 
 
+def is_recycled(shape: tuple[int, ...], dtype: DType) -> bool:
+    return math.prod(shape) * dtype.itemsize >= _RECYCLED_FROM
+
+
 def result_allocator(shape: tuple[int, ...], dtype: DType) -> Callable[[], Array]:
-    count = math.prod(shape) * dtype.itemsize
-    if count < _RECYCLED_FROM:
+    if not is_recycled(shape, dtype):
         return functools.partial(np.empty, shape, dtype)
+    count = math.prod(shape) * dtype.itemsize
     # Eight sizes per doubling, so that results of nearby sizes share blocks.
     step = 1 << (count.bit_length() - 4)
     capacity = -(-count // step) * step

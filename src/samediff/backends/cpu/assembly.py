@@ -87,6 +87,10 @@ class Code:
     def pointer(self, pointer: str, offset: Whole) -> str:
         return self.let(f"load ptr, ptr {self.at('i64', pointer, offset)}")
 
+    def prefetch(self, address: str) -> None:
+        """Ask for a line in the second-level cache. Any address will do."""
+        self.call("void", "llvm.prefetch.p0", ("ptr", address), ("i32", 0), ("i32", 2), ("i32", 1))
+
     def leave(self, result: str = "void") -> None:
         self.do(f"ret {result}")
         self._start(self._label())

@@ -14,27 +14,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from samediff.backends.cpu import abi, jit, pool, stopwatch
+from samediff.backends.cpu import abi, jit, objects, pool, stopwatch
 from samediff.backends.cpu.assembly import Code, Int, Module, Variable
 from samediff.backends.cpu.target import Target, host
 from samediff.core.dtypes import Array
 
-_RUN = "samediff_run"
-# Where CPython keeps the items of a tuple, and NumPy the address of an array's elements.
-# Reading them natively spares a microsecond of Python per array.
-_TUPLE_ITEMS = tuple.__basicsize__ // 8
-_ARRAY_DATA = object.__basicsize__ // 8
-_PLAN_HEADER_WORDS = 4
+_RUN, FILL, WALK = "samediff_run", "samediff_fill", "samediff_walk"
+_PLAN_HEADER_WORDS = 5
 
 # A record of the table is an address, a number of arguments and those. No code has these addresses.
-END, HOST, JUMP, JUMP_UNLESS = range(4)
+END, HOST, JUMP, POINT, JUMP_UNLESS = range(5)
 RECORD_HEADER_WORDS = 2
 # The clock is read in steps of 2**26 ns, and a loop pauses when two have begun.
 _TICK_BITS = 26
 
 
-def make_plan(array_counts: tuple[int, int], sizes: Sequence[int], offsets: Sequence[int]) -> Array:
-    """How to fill a frame: two tuples of arrays, then sizes, then offsets into the arena."""
+def make_plan(array_counts: Sequence[int], sizes: Sequence[int], offsets: Sequence[int]) -> Array:
+    """How to fill a frame: the three tuples of arrays, then sizes, then offsets into the arena."""
     return np.array([*array_counts, len(sizes), len(offsets), *sizes, *offsets], np.int64)
 
 
@@ -42,7 +38,8 @@ def make_plan(array_counts: tuple[int, int], sizes: Sequence[int], offsets: Sequ
 class Driver:
     library: jit.Library
     pool: pool.Pool
-    # (table, plan, arena, arrays, more, pool, where to resume or 0) -> where it stopped, or 0.
+    # (table, plan, arena, feeds, results, resident, pool, where to resume or 0)
+    # -> where it stopped, or 0.
     run: Callable[..., int]
 
 
@@ -51,12 +48,12 @@ def driver() -> Driver:
     unit = jit.Unit(
         "samediff_driver",
         lambda: driver_module(host()),
-        (_RUN, abi.PARALLEL_FOR, pool.WORKER, stopwatch.STAMP),
+        (_RUN, FILL, WALK, abi.PARALLEL_FOR, pool.WORKER, stopwatch.STAMP),
     )
     library = jit.link([unit], pool.system_symbols())
     # Workers run this code until the process ends, so it must outlive Python's own clean-up.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
-    prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.py_object] * 5, *[ctypes.c_int64] * 2)
+    prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.py_object] * 6, *[ctypes.c_int64] * 2)
     return Driver(library, pool.Pool(library[pool.WORKER]), prototype(library[_RUN]))
 
 
@@ -64,13 +61,20 @@ def driver_module(target: Target) -> Module:
     module = Module()
     pool.define_pool(module, target)
     stopwatch.define_stamp(module)
-    parameters = "ptr %table, ptr %plan, ptr %arena, ptr %arrays, ptr %more, i64 %pool, i64 %resume"
+    arrays = "ptr %feeds, ptr %results, ptr %resident, i64 %pool"
+    _define_fill(module.function(FILL, f"ptr %plan, ptr %frame, {arrays}"))
+    _define_walk(module.function(WALK, "ptr %table, ptr %frame, i64 %resume", returns="i64"))
+    parameters = f"ptr %table, ptr %plan, ptr %arena, {arrays}, i64 %resume"
     code = module.function(_RUN, parameters, returns="i64")
-    table, plan, frame = (
-        code.pointer(array, _ARRAY_DATA) for array in ("%table", "%plan", "%arena")
-    )
+    table, plan, frame = (objects.data(code, array) for array in ("%table", "%plan", "%arena"))
     with code.when(code.int("%resume").equals(0)):
-        _fill_frame(code, plan, frame)
+        code.do(f"call void @{FILL}(ptr {plan}, ptr {frame}, {arrays})")
+    code.leave(f"i64 {code.call('i64', WALK, ('ptr', table), ('ptr', frame), ('i64', '%resume'))}")
+    return module
+
+
+def _define_walk(code: Code) -> None:
+    table, frame = "%table", "%frame"
     cursor, deadline = code.variable("i64", code.int("%resume").maximum(1)), code.variable("i64", 0)
     with code.loop(lambda: "true"):
         at = code.int(cursor.get())
@@ -82,6 +86,10 @@ def driver_module(target: Target) -> Module:
                 code.leave(f"i64 {at}")
         with code.when(kind < JUMP):
             code.leave(f"i64 {code.choose(kind.equals(END), 0, at)}")
+        with code.when(kind.equals(POINT)):
+            row, whole, index, length = (code.word(arguments, i) for i in range(4))
+            offset = code.word(code.pointer(frame, index), 0) * code.word(frame, length)
+            code.set_word(frame, row, code.word(frame, whole) + offset)
         with code.when(kind.equals(JUMP_UNLESS)):
             flag = code.let(f"load i8, ptr {code.pointer(frame, code.word(arguments, 1))}")
             with code.when(code.let(f"icmp eq i8 {flag}, 0")):
@@ -89,7 +97,6 @@ def driver_module(target: Target) -> Module:
         with code.when(kind.equals(JUMP)):
             cursor.set(code.word(arguments, 0))
             _pause_if_due(code, deadline, code.word(arguments, 0))
-    return module
 
 
 def _pause_if_due(code: Code, deadline: Variable, resume: Int) -> None:
@@ -103,19 +110,20 @@ def _pause_if_due(code: Code, deadline: Variable, resume: Int) -> None:
         code.leave(f"i64 {resume}")
 
 
-def _fill_frame(code: Code, plan: str, frame: str) -> None:
+def _define_fill(code: Code) -> None:
+    plan, frame = "%plan", "%frame"
     code.set_word(frame, abi.FAILURE, 0)
     code.set_word(frame, abi.POOL, code.int("%pool"))
-    base = code.int(code.let(f"ptrtoint ptr {frame} to i64"))
-    sources: list[Callable[[Int], Int]] = [
-        lambda i: code.word(code.pointer("%arrays", i + _TUPLE_ITEMS), _ARRAY_DATA),
-        lambda i: code.word(code.pointer("%more", i + _TUPLE_ITEMS), _ARRAY_DATA),
-        lambda i: code.word(plan, i + _PLAN_HEADER_WORDS),
-        lambda i: base + code.word(plan, i + code.word(plan, 2) + _PLAN_HEADER_WORDS),
-    ]
+    threads = code.word(code.pointer(frame, abi.POOL), pool.THREADS)
+    code.set_word(frame, abi.THREADS, threads.maximum(1))
     filled = code.int(abi.HEADER_WORDS)
-    for section, source in enumerate(sources):
-        count = code.word(plan, section)
-        with code.range(0, count) as i:
-            code.set_word(frame, filled + i, source(i))
-        filled = filled + count
+    # Arrays that no step reads may be left off the end of a tuple.
+    for section, arrays in enumerate(("%feeds", "%results", "%resident")):
+        with code.range(0, objects.length(code, arrays)) as i:
+            address = objects.data(code, objects.item(code, arrays, i))
+            code.do(f"store ptr {address}, ptr {code.at('i64', frame, filled + i)}")
+        filled = filled + code.word(plan, section)
+    sizes, base = code.word(plan, 3), code.int(code.let(f"ptrtoint ptr {frame} to i64"))
+    with code.range(0, sizes + code.word(plan, 4)) as i:
+        entry = code.word(plan, i + _PLAN_HEADER_WORDS)
+        code.set_word(frame, filled + i, entry + code.choose(i < sizes, 0, base))

@@ -7,57 +7,62 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from samediff.backends.cpu import allocation
-from samediff.backends.cpu.packing import PackKernel, with_packing
+from samediff.backends.cpu.hoisting import split_setup
+from samediff.backends.cpu.nests import nest_kernel
 from samediff.backends.cpu.sequence import StepSequence
-from samediff.backends.cpu.signature import Signature
+from samediff.backends.cpu.shortcut import ArrayType
 from samediff.backends.cpu.target import host
-from samediff.backends.executable import Run
+from samediff.backends.executable import Run, Shortcut, compiling
 from samediff.backends.observers import previewer
 from samediff.compiler.kernels import HostStep, Step, op_names
-from samediff.compiler.loop_ir import Buffer
+from samediff.compiler.nests import Nest
+from samediff.compiler.optimise import optimise
 from samediff.compiler.program import Program
 from samediff.compiler.schedule import schedule
-from samediff.compiler.simplify import simplify
+from samediff.compiler.winograd import NonFiniteTileError
+from samediff.core import settings
 from samediff.core.dtypes import Array
-from samediff.core.sizes import Symbol, SymbolicSize, evaluate
+from samediff.core.sizes import Symbol, evaluate
+from samediff.primitives import Value
 
 
 class CpuExecutable:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, *, direct: bool = False) -> None:
         self._program = program
-        scheduled = schedule(simplify(program))
-        steps = with_packing(scheduled.steps, host())
-        self._result_types = [(x.shape, x.dtype) for x in program.outputs]
+        scheduled = schedule(optimise(program, use_winograd=not direct and settings.winograd()))
         self._constants = tuple(np.ascontiguousarray(x) for x in scheduled.constants.values())
         self._resident: tuple[Array, ...] = ()
+        self._direct: CpuExecutable | None = None
 
-        # Weights are packed when they are stored, and not in each run.
         given = [*scheduled.stored, *scheduled.constants]
-        lasting = set(given)
-        early = {
-            x: x.packed.buffer for x in steps if isinstance(x, PackKernel) and _lasts(x, lasting)
-        }
-        self._packed = list(early.values())
-        self._setup = StepSequence(list(early), self._packed, given)
+        steps = [nest_kernel(x, host()) if isinstance(x, Nest) else x for x in scheduled.steps]
+        phases = split_setup(steps, given, scheduled.outputs, host())
+        self._kept = phases.kept
+        self._setup = StepSequence(phases.setup, [], phases.kept, given)
         self._main = StepSequence(
-            [step for step in steps if step not in early],
-            [*scheduled.feeds, *scheduled.outputs],
-            [*given, *self._packed],
+            phases.main, scheduled.feeds, scheduled.outputs, [*given, *phases.kept]
         )
 
     def store(self, arrays: Sequence[Array]) -> None:
         given = (*arrays, *self._constants)
-        packed = tuple(allocation.aligned_bytes(evaluate(x.bytes, {})) for x in self._packed)
-        if packed:
-            self._setup.at({})(packed, given)
-        self._resident = given + packed
+        kept = tuple(allocation.aligned_bytes(evaluate(x.bytes, {})) for x in self._kept)
+        if kept:
+            self._setup.at({})((), kept, given)
+        self._resident = given + kept
+        if self._direct:
+            self._direct.store(arrays)
+
+    def _without_winograd(self) -> CpuExecutable:
+        with compiling:
+            if self._direct is None:
+                direct = CpuExecutable(self._program, direct=True)
+                direct.store(self._resident[: len(self._program.stored)])
+                self._direct = direct
+        return self._direct
 
     def at(self, sizes: Mapping[Symbol, int]) -> Run:
         launch = self._main.at(sizes)
-        allocators = [
-            allocation.result_allocator(tuple(evaluate(size, sizes) for size in shape), dtype)
-            for shape, dtype in self._result_types
-        ]
+        allocators = [allocation.result_allocator(*x) for x in _types(self._program.outputs, sizes)]
 
         def run(feeds: tuple[Array, ...], into: Sequence[Array | None] = ()) -> tuple[Array, ...]:
             if preview := previewer.get():
@@ -71,15 +76,26 @@ class CpuExecutable:
                 )
             else:
                 results = tuple([allocate() for allocate in allocators])
-            launch(feeds + results, self._resident)
+            try:
+                launch(feeds, results, self._resident)
+            except NonFiniteTileError:
+                return self._without_winograd().at(sizes)(feeds)
             return results
 
         return run
 
+    def shortcut(self, sizes: Mapping[Symbol, int]) -> Shortcut | None:
+        feeds, results = (
+            _types(x, sizes) for x in (self._program.feeds[:-1], self._program.outputs)
+        )
+        if any(allocation.is_recycled(*x) or x[1].hasobject for x in results):
+            return None
+        return self._main.shortcut(sizes, self._resident, feeds, results)
+
     def describe(self, sizes: Mapping[Symbol, int]) -> list[str]:
         steps = self._main.steps
         on_host = [step.value.primitive.name for step in steps if isinstance(step, HostStep)]
-        packed_bytes = sum(evaluate(buffer.bytes, {}) for buffer in self._packed)
+        packed_bytes = sum(evaluate(buffer.bytes, {}) for buffer in self._kept)
         return [
             f"kernels: {self._main.kernel_count} ({self._main.distinct_kernels} distinct)",
             f"host steps: {', '.join(on_host) or 'none'}",
@@ -90,10 +106,8 @@ class CpuExecutable:
         ]
 
 
-def _lasts(pack: PackKernel, lasting: set[Buffer]) -> bool:
-    """Whether the packed copy is the same in every run."""
-    varies = any(isinstance(x, SymbolicSize) for x in Signature(pack).arguments)
-    return pack.source.buffer in lasting and not varies
+def _types(values: Sequence[Value], sizes: Mapping[Symbol, int]) -> list[ArrayType]:
+    return [(tuple(evaluate(size, sizes) for size in x.shape), x.dtype) for x in values]
 
 
 def _line(step: Step) -> str:

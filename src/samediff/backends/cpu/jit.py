@@ -33,6 +33,8 @@ class Library:
 
     def __init__(self, tracker: Any, engine: Any) -> None:
         self._tracker, self._engine = tracker, engine
+        # Other libraries whose code this one calls.
+        self.callees: list[Library] = []
 
     def __getitem__(self, symbol: str) -> int:
         return int(self._tracker[symbol])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 import weakref
 from collections.abc import Mapping, Sequence
 
@@ -11,24 +10,21 @@ from samediff.backends.cpu import abi, jit
 from samediff.backends.cpu.assembly import Module
 from samediff.backends.cpu.driver import driver
 from samediff.backends.cpu.loops import loop_module
-from samediff.backends.cpu.matmul import matmul_module, tile_of
-from samediff.backends.cpu.packing import PackKernel, pack_module
+from samediff.backends.cpu.matmul import Routine, matmul_module, matmul_routines
+from samediff.backends.cpu.nests import NestKernel, nest_module
+from samediff.backends.cpu.packing import PackKernel, pack_module, packer_of
 from samediff.backends.cpu.scans import scan_module
 from samediff.backends.cpu.signature import Signature
 from samediff.backends.cpu.target import Target, host
-from samediff.backends.cpu.tiles import Tile, tile_module
 from samediff.compiler.kernels import LoopKernel, MatmulKernel, ScanKernel, Step
 
 _loaded: weakref.WeakValueDictionary[str, jit.Library] = weakref.WeakValueDictionary()
 
 
-def kernel_name(signature: Signature) -> str:
-    """No text of the user's enters generated code: a kernel is named by a hash."""
-    return "kernel_" + hashlib.sha256(signature.text.encode()).hexdigest()[:32]
-
-
 def kernel_module(kernel: Step, signature: Signature, target: Target) -> Module:
-    name = kernel_name(signature)
+    name = signature.name
+    if isinstance(kernel, NestKernel):
+        return nest_module(name, kernel, signature, target)
     if isinstance(kernel, MatmulKernel):
         return matmul_module(name, kernel, signature, target)
     if isinstance(kernel, PackKernel):
@@ -41,7 +37,7 @@ def kernel_module(kernel: Step, signature: Signature, target: Target) -> Module:
 
 def load_kernels(kernels: Mapping[Step, Signature]) -> dict[Step, tuple[int, jit.Library]]:
     """Each kernel's address, and the library that has to be kept for as long as it is used."""
-    names = {kernel: kernel_name(signature) for kernel, signature in kernels.items()}
+    names = {kernel: signature.name for kernel, signature in kernels.items()}
     libraries = {name: library for name in names.values() if (library := _loaded.get(name))}
     missing = {name: kernel for kernel, name in names.items() if name not in libraries}
     if missing:
@@ -51,18 +47,32 @@ def load_kernels(kernels: Mapping[Step, Signature]) -> dict[Step, tuple[int, jit
             )
             for name, kernel in missing.items()
         ]
-        library = jit.link(units, _imports(list(missing.values())))
+        nests = [x for x in missing.values() if isinstance(x, NestKernel)]
+        parts = {step: signature for nest in nests for step, signature in nest.inner.items()}
+        inner = load_kernels(parts)
+        imports = {parts[step].name: address for step, (address, _) in inner.items()}
+        defined = {unit.name for unit in units}
+        imports = {name: address for name, address in imports.items() if name not in defined}
+        library = jit.link(units, imports | _imports(list(missing.values())))
+        library.callees += [callee for _, callee in inner.values()]
         libraries |= dict.fromkeys(missing, library)
         _loaded.update(libraries)
     return {kernel: (libraries[name][name], libraries[name]) for kernel, name in names.items()}
 
 
+def routines_of(kernel: Step, target: Target) -> list[Routine]:
+    """The shared routines that a kernel calls."""
+    if isinstance(kernel, PackKernel):
+        return [packer_of(kernel, target)]
+    return matmul_routines(kernel, target) if isinstance(kernel, MatmulKernel) else []
+
+
 def _imports(kernels: Sequence[Step]) -> dict[str, int]:
-    tiles = {tile_of(kernel, host()) for kernel in kernels if isinstance(kernel, MatmulKernel)}
-    addresses = {tile.name: _tile_library(tile)[tile.name] for tile in tiles}
+    routines = {routine for kernel in kernels for routine in routines_of(kernel, host())}
+    addresses = {routine.name: _library_of(routine)[routine.name] for routine in routines}
     return addresses | {abi.PARALLEL_FOR: driver().library[abi.PARALLEL_FOR]}
 
 
 @functools.cache
-def _tile_library(tile: Tile) -> jit.Library:
-    return jit.link([jit.Unit(tile.name, functools.partial(tile_module, tile), [tile.name])], {})
+def _library_of(routine: Routine) -> jit.Library:
+    return jit.link([jit.Unit(routine.name, routine.module, [routine.name])], {})

@@ -85,13 +85,21 @@ class _Nest:
         cost = ir.cost([*bodies, *store_expressions(kernel.stores)])
         cost += ACCESS_COST * (len(kernel.accesses()) + len(bodies))
         elements = product(self.code, self.extents([*kernel.kept, *kernel.reduced]))
-        units = product(self.code, self.unit_extents())
-        return units, self.code.int(0) if self.in_order else elements * cost
+        return self._shares(), elements * cost
+
+    def _shares(self) -> Int:
+        """How many runs of units may be done in any order."""
+        apart = self.outer[: self.kernel.independent]
+        return product(self.code, self.extents(apart) if self.in_order else self.unit_extents())
 
     @contextmanager
     def units(self) -> Iterator[tuple[Point, Int]]:
         extents = self.unit_extents()
-        with self.code.grid(extents, *self.context.share(product(self.code, extents))) as position:
+        start, stop = self.context.share(self._shares())
+        if self.in_order:
+            each = product(self.code, extents[1 + len(self.outer[: self.kernel.independent]) :])
+            start, stop = start * each, stop * each
+        with self.code.grid(extents, start, stop) as position:
             block, *outer, chunk = position
             blocks = {} if self.kernel.blocks is None else {BLOCK_AXIS: block}
             yield Point(self.context, blocks).moved(self.outer, outer), chunk

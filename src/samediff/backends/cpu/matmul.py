@@ -1,28 +1,69 @@
 """Code for matmul kernels.
 
 A unit of work is a block of the result. It is accumulated on the stack, a slice of the depth at a
-time, and then passes through the fused elementwise work on its way to memory.
+time, and then passes through the fused elementwise work on its way to memory. Only the slices
+decide the order of a sum, so the blocks may be cut to suit the number of threads.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import TypeAlias
+
+from samediff.backends.cpu import abi
 from samediff.backends.cpu.assembly import Int, Module, product
 from samediff.backends.cpu.elements import KernelCode, Point, Strip, define_kernel, vector_loop
+from samediff.backends.cpu.panels import Order, Packer
+from samediff.backends.cpu.prefetching import STEPS_PER_FETCH, Queue
 from samediff.backends.cpu.signature import Signature
 from samediff.backends.cpu.target import Target
-from samediff.backends.cpu.tiles import Tile, choose_tile
-from samediff.backends.cpu.vectors import scalar_type
-from samediff.compiler.kernels import MatmulKernel
+from samediff.backends.cpu.thin import THIN_COLUMNS, THIN_DEPTH, THIN_ROWS, ThinProduct
+from samediff.backends.cpu.tiles import (
+    TILE_ROWS,
+    Tile,
+    lanes_of,
+    panel_width,
+    tiles_for,
+    width_unit,
+)
+from samediff.backends.cpu.vectors import Vectors, scalar_type
+from samediff.compiler.kernels import Axis, MatmulKernel, loads, store_expressions
+from samediff.compiler.loop_ir import Access, Index
+from samediff.core import sizes
+from samediff.core.dtypes import INT64
 
-# A multiple of every tile's height.
-_BLOCK_ROWS = 144
-_BLOCK_COLUMNS = 64
+Routine: TypeAlias = Tile | Packer | ThinProduct
+Span: TypeAlias = tuple[Int, Int]
+
+_BLOCK_ROWS = 24 * TILE_ROWS
+# Wide enough for the fused work to stream through memory.
+_BLOCK_BYTES = 1024
 # Keeps a slice of a panel in the second-level cache, and the running sums short.
-_BLOCK_DEPTH = 512
+BLOCK_DEPTH = 512
+# With this many blocks for each, threads finish close together.
+_BLOCKS_PER_THREAD = 8
+_MAX_STREAMS = 8
+# Less work than this is taken to find its arrays in the cache.
+_PREFETCHED_FROM = 1 << 20
 
 
-def tile_of(kernel: MatmulKernel, target: Target) -> Tile:
-    return choose_tile(kernel.product.dtype, kernel.columns.size, target)
+def order_of(index: Index, depth: Sequence[Axis], columns: Axis) -> Order:
+    if index.stride(columns.number) == 1:
+        return "columns"
+    return "depth" if [index.stride(axis.number) for axis in depth] == [1] else "neither"
+
+
+def matmul_routines(kernel: MatmulKernel, target: Target) -> list[Routine]:
+    """The shared routines that a kernel calls."""
+    dtype = kernel.product.dtype
+    tiles: list[Routine] = [*tiles_for(dtype, kernel.columns.size, target)]
+    if kernel.is_packed:
+        return tiles
+    order = order_of(kernel.b.index, kernel.b_depth, kernel.columns)
+    fewest, most = sizes.bounds(sizes.product(axis.size for axis in kernel.rows))
+    thin: list[Routine] = [ThinProduct(dtype, order, target)] * (fewest <= THIN_ROWS)
+    return thin + [Packer(dtype, order, target), *tiles] * (most > THIN_ROWS)
 
 
 def matmul_module(name: str, kernel: MatmulKernel, signature: Signature, target: Target) -> Module:
@@ -35,92 +76,220 @@ def matmul_module(name: str, kernel: MatmulKernel, signature: Signature, target:
     )
 
 
+def fill_offsets(
+    context: KernelCode, table: str, index: Index, axes: Sequence[Axis], span: Span
+) -> None:
+    """How far `index` moves for each row-major position in a span of these axes.
+
+    The table needs room for a vector beyond its end.
+    """
+    code, (start, stop) = context.code, span
+    strides = [context.size(index.stride(axis.number)) for axis in axes]
+    if len(axes) > 1:
+        slot = code.variable("i64", 0)
+        with code.grid([context.size(axis.size) for axis in axes], start, stop) as position:
+            moves = (at * stride for at, stride in zip(position, strides, strict=True))
+            code.set_word(table, code.int(slot.get()), sum(moves, code.int(0)))
+            slot.set(code.int(slot.get()) + 1)
+        return
+    wide, stride = Vectors(code, context.target.vector_bytes // 8), product(code, strides)
+    spread = wide.operation("mul", INT64, wide.lane_numbers("i64"), wide.splat(stride, "i64"))
+    with code.range(start, stop, wide.lanes) as at:
+        offsets = wide.operation("add", INT64, spread, wide.splat(at * stride, "i64"))
+        wide.store(offsets, code.at("i64", table, at - start), INT64)
+
+
+def offset_table(context: KernelCode, count: int) -> str:
+    return context.code.stack("i64", count + context.target.lanes)
+
+
+def _streams(kernel: MatmulKernel) -> list[Access]:
+    """The places of the fused work that move with both the rows and the columns."""
+    places = [*loads(store_expressions(kernel.stores)), *(store.access for store in kernel.stores)]
+    return [
+        x
+        for x in dict.fromkeys(places)
+        if x.index.stride(kernel.columns.number) == 1
+        and any(x.index.stride(axis.number) != 0 for axis in kernel.rows)
+        and not x.index.computed
+    ][:_MAX_STREAMS]
+
+
 class _Blocks:
     def __init__(self, kernel: MatmulKernel, context: KernelCode) -> None:
         self.kernel, self.context, self.code = kernel, context, context.code
-        self.tile = tile_of(kernel, context.target)
-        self.kind = scalar_type(self.tile.dtype)
-        self.rows, self.columns, self.depth = (
-            context.size(axis.size) for axis in (kernel.rows, kernel.columns, kernel.depth)
-        )
-        self.batch = [context.size(axis.size) for axis in kernel.batch]
-        self.width = max(_BLOCK_COLUMNS // self.tile.width, 1) * self.tile.width
-        self.height = _even_step(self.rows, _BLOCK_ROWS, self.tile.rows)
+        self.dtype, self.kind = kernel.product.dtype, scalar_type(kernel.product.dtype)
+        self.routines = matmul_routines(kernel, context.target)
+        self.thin = next((x for x in self.routines if isinstance(x, ThinProduct)), None)
+        self.panel = panel_width(self.dtype, context.target)
+        self.streams = _streams(kernel)
+        row_bytes = min(_BLOCK_BYTES, 2 * _BLOCK_BYTES // max(len(self.streams), 1))
+        self.widest = max(row_bytes // max(self.dtype.itemsize, 4) // self.panel, 1) * self.panel
+        self.batch = self._extents(kernel.batch)
+        self.rows = product(self.code, self._extents(kernel.rows))
+        self.depth = product(self.code, self._extents(kernel.a_depth))
+        self.columns = context.size(kernel.columns.size)
+        work = product(self.code, [*self.batch, self.rows, self.columns, self.depth])
+        self.is_large = work > _PREFETCHED_FROM
+        self.height, self.width = self._block_shape()
         self.extents = [
             *self.batch,
             self.rows.ceil_div(self.height),
             self.columns.ceil_div(self.width),
         ]
 
+    def _extents(self, axes: Sequence[Axis]) -> list[Int]:
+        return [self.context.size(axis.size) for axis in axes]
+
+    def _block_shape(self) -> tuple[Int, Int]:
+        code, rows = self.code, self.rows.maximum(1)
+        threads, batch = code.word("%frame", abi.THREADS), product(code, self.batch).maximum(1)
+        panels = self.columns.ceil_div(self.panel).maximum(1)
+        # Rows are cut further only while the panels alone cannot be shared out evenly.
+        bands = rows.ceil_div(_BLOCK_ROWS)
+        few = batch * bands * panels < threads * _BLOCKS_PER_THREAD
+        uneven = (batch * bands * panels % threads).differs(0)
+        more = bands.ceil_div(threads) * threads
+        bands = code.choose(code.let(f"and i1 {few}, {uneven}"), more, bands)
+        height = (rows.ceil_div(bands).ceil_div(2) * 2).maximum(2 * TILE_ROWS)
+        wanted = code.choose(threads > 1, threads * _BLOCKS_PER_THREAD, 1)
+        together = panels // wanted.ceil_div(batch * bands)
+        width = together.maximum(1).minimum(self.widest // self.panel) * self.panel
+        if self.thin is None:
+            return height, width
+        pieces = self.columns.ceil_div(THIN_COLUMNS).maximum(1).ceil_div(threads) * threads
+        long = self.columns.maximum(1).ceil_div(code.choose(batch > 1, 1, pieces))
+        long = (long.ceil_div(self.panel) * self.panel).minimum(THIN_COLUMNS)
+        return height, code.choose(rows > THIN_ROWS, width, long)
+
     def measure(self) -> tuple[Int, Int]:
-        work = product(self.code, [*self.batch, self.rows, self.columns, self.depth + 8])
-        return product(self.code, self.extents), work
+        # Few rows take as long as the matrix takes to read.
+        factors = [*self.batch, self.rows + 2, self.columns, self.depth + 8]
+        return product(self.code, self.extents), product(self.code, factors)
 
     def run(self) -> None:
-        code = self.code
-        block = code.stack(self.kind, _BLOCK_ROWS * self.width)
+        code, kernel = self.code, self.kernel
+        slices = THIN_DEPTH if self.thin else BLOCK_DEPTH
+        self.block = code.stack(self.kind, max(_BLOCK_ROWS * self.widest, THIN_ROWS * THIN_COLUMNS))
+        self.row_offsets = offset_table(self.context, _BLOCK_ROWS)
+        self.a_offsets, self.b_offsets = (offset_table(self.context, slices) for _ in range(2))
+        self.filled = code.variable("i64", -1)
         with code.grid(self.extents, *self.context.share(product(code, self.extents))) as position:
-            point = Point(self.context, {}).moved(self.kernel.batch, position[:-2])
+            point = Point(self.context, {}).moved(kernel.batch, position[:-2])
             top, left = position[-2] * self.height, position[-1] * self.width
             rows = top, (top + self.height).minimum(self.rows)
             columns = left, (left + self.width).minimum(self.columns)
-            self._multiply(point, block, rows, columns)
-            self._finish(point, block, rows, columns)
+            fill_offsets(self.context, self.row_offsets, kernel.a.index, kernel.a_rows, rows)
+            self._multiply(point, rows, columns)
+            self._finish(point, rows, columns)
 
-    def _multiply(
-        self, point: Point, block: str, rows: tuple[Int, Int], columns: tuple[Int, Int]
-    ) -> None:
-        code, kernel, tile = self.code, self.kernel, self.tile
-        strides = [
-            self.context.size(kernel.a.index.stride(x.number)) for x in (kernel.rows, kernel.depth)
-        ]
-        step = _even_step(self.depth, _BLOCK_DEPTH, 1)
-        # Even an empty depth takes one pass, which writes the zeros.
-        with (
-            code.range(0, self.depth.maximum(1), step) as k,
-            code.range(*columns, tile.width) as column,
-        ):
-            code.call(
-                "void",
-                tile.name,
-                ("ptr", point.moved([kernel.rows, kernel.depth], [rows[0], k]).address(kernel.a)),
-                *(("i64", stride) for stride in strides),
-                (
-                    "ptr",
-                    point.moved([], []).address(kernel.b, column * self.depth + k * tile.width),
-                ),
-                ("ptr", code.at(self.kind, block, column - columns[0])),
-                ("i64", self.width),
-                ("i64", rows[1] - rows[0]),
-                ("i64", (self.depth - k).minimum(step)),
-                ("i1", k > 0),
-            )
-
-    def _finish(
-        self, point: Point, block: str, rows: tuple[Int, Int], columns: tuple[Int, Int]
-    ) -> None:
+    def _multiply(self, point: Point, rows: Span, columns: Span) -> None:
         code, kernel = self.code, self.kernel
-        with code.range(*rows) as row:
-            start = (row - rows[0]) * self.width - columns[0]
+        is_thin = self.rows < THIN_ROWS + 1 if self.thin else "false"
+        most = code.choose(is_thin, THIN_DEPTH, BLOCK_DEPTH) if self.thin else BLOCK_DEPTH
+        # Even an empty depth takes one pass, which writes the zeros.
+        length = self.depth.maximum(1)
+        step = length.ceil_div(length.ceil_div(most)).ceil_div(16) * 16
+        a, b = point.address(kernel.a), point.address(kernel.b)
+        with code.range(0, length, step) as k:
+            span = k, (k + step).minimum(self.depth)
+            with code.when(k.differs(code.int(self.filled.get()))):
+                self.filled.set(k)
+                fill_offsets(self.context, self.a_offsets, kernel.a.index, kernel.a_depth, span)
+                if not kernel.is_packed:
+                    fill_offsets(self.context, self.b_offsets, kernel.b.index, kernel.b_depth, span)
+            left = [("ptr", x) for x in (a, self.row_offsets, self.a_offsets)]
+            left += [("i64", str(rows[1] - rows[0])), ("i64", str(span[1] - k))]
+            if self.thin:
+                with code.when(is_thin):
+                    source = self._source(b, columns[0], columns[1] - columns[0])
+                    code.call("void", self.thin.name, *left, *self._target(0, k), *source)
+            if any(isinstance(x, Tile) for x in self.routines):
+                with code.when(code.let(f"xor i1 {is_thin}, true")):
+                    self._multiply_panels(left, point, rows, span, columns)
+
+    def _multiply_panels(
+        self, left: Sequence[tuple[str, str]], point: Point, rows: Span, span: Span, columns: Span
+    ) -> None:
+        code, (k, end), b = self.code, span, point.address(self.kernel.b)
+        unit = width_unit(self.dtype, self.kernel.columns.size, self.context.target)
+        with code.range(*columns, self.panel) as column:
+            count = (columns[1] - column).minimum(self.panel)
+            width = count.ceil_div(unit) * unit
+            if self.kernel.is_packed:
+                panel = code.at(self.kind, b, column * self.depth + k * width)
+            else:
+                (packer,) = (x for x in self.routines if isinstance(x, Packer))
+                panel = code.stack(self.kind, BLOCK_DEPTH * self.panel)
+                rest = ("i64", end - k), ("ptr", panel), ("i64", width)
+                code.call("void", packer.name, *self._source(b, column, count), *rest)
+            queue = Queue(code, BLOCK_DEPTH + self.panel + _BLOCK_ROWS * len(self.streams))
+            with code.when(self.is_large):
+                self._queue_next_panel(queue, b, column, span, columns)
+                with code.when(end.equals(self.depth)), code.when(end - k > STEPS_PER_FETCH):
+                    self._queue_streams(queue, point, rows, column)
+            right = ("ptr", panel), ("ptr", queue.address), ("i64", queue.count)
+            for tile in (x for x in self.routines if isinstance(x, Tile)):
+                with code.when(width.equals(tile.width)):
+                    target = self._target(column - columns[0], k)
+                    code.call("void", tile.name, *left, *target, *right)
+
+    def _queue_next_panel(
+        self, queue: Queue, b: str, column: Int, span: Span, columns: Span
+    ) -> None:
+        """The slice that is likely to be wanted next: beside this one, below, or in the next block."""
+        code, kernel, (k, end) = self.code, self.kernel, span
+        is_last, goes_down = column + self.panel > columns[1] - 1, end < self.depth
+        after = code.choose(columns[1] < self.columns, columns[1], 0)
+        column = code.choose(
+            is_last, code.choose(goes_down, columns[0], after), column + self.panel
+        )
+        top = code.choose(is_last, code.choose(goes_down, end, 0), k)
+        if kernel.is_packed:
+            first, steps = column * self.depth + top * self.panel, [(end - k, code.int(self.panel))]
+        elif len(kernel.b_depth) == 1:
+            down, across = (
+                self.context.size(kernel.b.index.stride(axis.number))
+                for axis in (*kernel.b_depth, kernel.columns)
+            )
+            first, steps = column * across + top * down, [(end - k, down)]
+            if order_of(kernel.b.index, kernel.b_depth, kernel.columns) == "depth":
+                runs = (end - k).ceil_div(self.panel), code.int(self.panel)
+                steps = [(code.int(self.panel), across), runs]
+        else:
+            return
+        with ExitStack() as loops:
+            for count, stride in steps:
+                first = first + loops.enter_context(code.range(0, count)) * stride
+            queue.add(code.at(self.kind, b, first))
+
+    def _queue_streams(self, queue: Queue, point: Point, rows: Span, column: Int) -> None:
+        with self.code.grid(self._extents(self.kernel.rows), *rows) as position:
+            at_row = point.moved(self.kernel.rows, position)
+            for access in self.streams:
+                queue.add(at_row.address(access, column))
+
+    def _source(self, b: str, column: Int, count: Int) -> list[tuple[str, object]]:
+        stride = self.context.size(self.kernel.b.index.stride(self.kernel.columns.number))
+        first = self.code.at(self.kind, b, column * stride)
+        return [("ptr", first), ("ptr", self.b_offsets), ("i64", stride), ("i64", count)]
+
+    def _target(self, column: Int | int, k: Int) -> list[tuple[str, object]]:
+        place = self.code.at(self.kind, self.block, column)
+        return [("ptr", place), ("i64", self.width), ("i1", k > 0)]
+
+    def _finish(self, point: Point, rows: Span, columns: Span) -> None:
+        code, kernel = self.code, self.kernel
+        lanes = lanes_of(self.dtype, self.context.target)
+        row_start = code.variable("i64", columns[0] * -1)
+        with code.grid(self._extents(kernel.rows), *rows) as position:
+            start = code.int(row_start.get())
 
             def body(strip: Strip) -> None:
-                address = code.at(self.kind, block, start + strip.start)
-                strip.known[kernel.product] = strip.load(address, self.tile.dtype)
+                address = code.at(self.kind, self.block, start + strip.start)
+                strip.known[kernel.product] = strip.load(address, self.dtype, strip.mask)
                 strip.run(kernel.stores)
 
-            at_row = point.moved([kernel.rows], [row])
-            vector_loop(
-                at_row,
-                kernel.columns,
-                columns,
-                self.tile.lanes,
-                body,
-                kernel.stores,
-                supplied=[kernel.product],
-            )
-
-
-def _even_step(length: Int, most: int, multiple: int) -> Int:
-    """The positive multiple of `multiple` that cuts a length into the fewest even parts."""
-    length = length.maximum(1)
-    return length.ceil_div(length.ceil_div(most)).ceil_div(multiple) * multiple
+            at_row, supplied = point.moved(kernel.rows, position), [kernel.product]
+            vector_loop(at_row, kernel.columns, columns, lanes, body, kernel.stores, (), supplied)
+            row_start.set(start + self.width)

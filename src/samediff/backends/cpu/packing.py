@@ -1,20 +1,26 @@
-"""Lays the right operand of a matmul out in panels, in the order that the tiles read it."""
+"""Lays the right operand of a matmul out in panels, in the order that the tiles read it.
+
+A kernel packs what it needs as it goes. A step of its own pays only if the copy serves many runs
+or iterations, or if the elements have to be picked one by one.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 
 from samediff.backends.cpu.assembly import Int, Module, product
-from samediff.backends.cpu.elements import KernelCode, Point, Strip, define_kernel
+from samediff.backends.cpu.elements import KernelCode, Point, define_kernel
+from samediff.backends.cpu.matmul import BLOCK_DEPTH, fill_offsets, offset_table, order_of
+from samediff.backends.cpu.panels import Packer
 from samediff.backends.cpu.signature import Signature
 from samediff.backends.cpu.target import Target
-from samediff.backends.cpu.tiles import choose_tile
-from samediff.backends.cpu.vectors import Vectors, scalar_type
+from samediff.backends.cpu.tiles import panel_width, width_unit
+from samediff.backends.cpu.vectors import scalar_type
 from samediff.compiler.flow import Jump, LoopStart, Mark
 from samediff.compiler.kernels import Axis, MatmulKernel, Step
-from samediff.compiler.loop_ir import Access, Buffer, Index, load
+from samediff.compiler.loop_ir import Access, Buffer, Index
 from samediff.compiler.views import flatten
 from samediff.core import sizes
 
@@ -23,26 +29,30 @@ _COST_PER_ELEMENT = 8
 
 @dataclass(frozen=True, eq=False)
 class PackKernel(Step):
-    """packed[batch, panel, k, j] = source[batch, k, panel * width + j]; the padding is unused."""
+    """packed[batch, panel, k, j] = source[batch, k, panel * width + j].
+
+    The last panel is only as wide as its tile.
+    """
 
     batch: Sequence[Axis]
-    depth: Axis
+    depth: Sequence[Axis]
     columns: Axis
-    width: int
-    lanes: int
     source: Access
     packed: Access
 
     def accesses(self) -> list[Access]:
         return [self.source, self.packed]
 
+    def written(self) -> list[Buffer]:
+        return [self.packed.buffer]
+
     def describe(self) -> str:
-        extents = ", ".join(str(axis.size) for axis in (*self.batch, self.depth, self.columns))
+        extents = ", ".join(str(axis.size) for axis in (*self.batch, *self.depth, self.columns))
         return f"pack [{extents}]"
 
 
-def with_packing(steps: Sequence[Step], target: Target) -> list[Step]:
-    """Make every matmul read a packed copy of its right operand, and add the steps that pack."""
+def with_packing(steps: Sequence[Step], steady: Container[Buffer], target: Target) -> list[Step]:
+    """Add the steps that pack. The `steady` buffers are the same in every run."""
     packs_before: defaultdict[Step, list[Step]] = defaultdict(list)
     rewritten: dict[Step, Step] = {}
     packed: dict[object, Access] = {}
@@ -55,103 +65,73 @@ def with_packing(steps: Sequence[Step], target: Target) -> list[Step]:
         if isinstance(step, Mark | Jump):
             packed.clear()  # a copy from before may be stale, or never have been made
         elif isinstance(step, MatmulKernel):
-            batch = [axis for axis in step.batch if step.b.index.stride(axis.number) != 0]
-            key = (step.b, *batch, step.depth, step.columns)
-            if key not in packed:
-                pack = _pack_step(step, batch, target)
-                outermost = next((x for x in loops if step.b.buffer in x.invariant), step)
-                packs_before[outermost].append(pack)
-                packed[key] = pack.packed
-            rewritten[step] = replace(step, b=packed[key])
+            pack = _pack_step(step, target)
+            outermost = next((x for x in loops if step.b.buffer in x.invariant), step)
+            lasts = step.b.buffer in steady and Signature(pack).is_static
+            if lasts or outermost is not step or packer_of(pack, target).order == "neither":
+                key = (step.b, *pack.batch, *step.b_depth, step.columns)
+                if key not in packed:
+                    packs_before[outermost].append(pack)
+                    packed[key] = pack.packed
+                rewritten[step] = replace(step, b=packed[key], b_depth=[], is_packed=True)
     return [x for step in steps for x in (*packs_before[step], rewritten.get(step, step))]
 
 
-def _pack_step(matmul: MatmulKernel, batch: list[Axis], target: Target) -> PackKernel:
+def _pack_step(matmul: MatmulKernel, target: Target) -> PackKernel:
     dtype, columns = matmul.b.buffer.dtype, matmul.columns
-    tile = choose_tile(dtype, columns.size, target)
-    each = sizes.ceil_div(columns.size, tile.width) * tile.width * matmul.depth.size
+    batch = [axis for axis in matmul.batch if matmul.b.index.stride(axis.number) != 0]
+    unit, depth = width_unit(dtype, columns.size, target), (axis.size for axis in matmul.b_depth)
+    each = sizes.ceil_div(columns.size, unit) * unit * sizes.product(depth)
     shape = tuple(axis.size for axis in batch)
     index = flatten(tuple(Index.along(axis.number) for axis in batch), shape) * each
     packed = Access(Buffer(dtype, sizes.product(shape) * each), index)
     heaviest = max(matmul.ops, key=matmul.ops.__getitem__)
-    return PackKernel(
-        {heaviest: 1}, batch, matmul.depth, columns, tile.width, tile.lanes, matmul.b, packed
-    )
+    return PackKernel({heaviest: 1}, batch, matmul.b_depth, columns, matmul.b, packed)
+
+
+def packer_of(kernel: PackKernel, target: Target) -> Packer:
+    order = order_of(kernel.source.index, kernel.depth, kernel.columns)
+    return Packer(kernel.source.buffer.dtype, order, target)
 
 
 def pack_module(name: str, kernel: PackKernel, signature: Signature, target: Target) -> Module:
+    dtype, index = kernel.source.buffer.dtype, kernel.source.index
+    full, unit = panel_width(dtype, target), width_unit(dtype, kernel.columns.size, target)
+
+    def depth_of(context: KernelCode) -> Int:
+        return product(context.code, [context.size(axis.size) for axis in kernel.depth])
+
     def extents(context: KernelCode) -> list[Int]:
-        panels = context.size(kernel.columns.size).ceil_div(kernel.width)
-        return [*(context.size(axis.size) for axis in kernel.batch), panels]
+        panels = context.size(kernel.columns.size).ceil_div(full)
+        batch = (context.size(axis.size) for axis in kernel.batch)
+        return [*batch, panels, depth_of(context).ceil_div(BLOCK_DEPTH)]
 
     def measure(context: KernelCode) -> tuple[Int, Int]:
         units = product(context.code, extents(context))
-        return units, units * context.size(kernel.depth.size) * kernel.width * _COST_PER_ELEMENT
+        return units, units * depth_of(context).minimum(BLOCK_DEPTH) * full * _COST_PER_ELEMENT
 
     def task(context: KernelCode) -> None:
-        code, grid = context.code, extents(context)
-        with code.grid(grid, *context.share(product(code, grid))) as position:
-            point = Point(context, {}).moved(kernel.batch, position[:-1])
-            first = position[-1] * kernel.width
-            panel = point.address(kernel.packed, first * context.size(kernel.depth.size))
-            index = kernel.source.index
-            transposed = (
-                index.stride(kernel.depth.number) == 1 != index.stride(kernel.columns.number)
+        code, grid, depth = context.code, extents(context), depth_of(context)
+        offsets = offset_table(context, BLOCK_DEPTH)
+        stride = context.size(index.stride(kernel.columns.number))
+        with code.grid(grid, *context.share(product(code, grid))) as (*batch, panel, part):
+            point, first, k = (
+                Point(context, {}).moved(kernel.batch, batch),
+                panel * full,
+                part * BLOCK_DEPTH,
             )
-            (_pack_transposed if transposed else _pack_rows)(kernel, point, first, panel)
+            end = (k + BLOCK_DEPTH).minimum(depth)
+            count = (context.size(kernel.columns.size) - first).minimum(full)
+            width = count.ceil_div(unit) * unit
+            fill_offsets(context, offsets, index, kernel.depth, (k, end))
+            source = code.at(scalar_type(dtype), point.address(kernel.source), first * stride)
+            code.call(
+                "void",
+                packer_of(kernel, target).name,
+                *(("ptr", x) for x in (source, offsets)),
+                *(("i64", x) for x in (stride, count, end - k)),
+                ("ptr", point.address(kernel.packed, first * depth + k * width)),
+                ("i64", width),
+            )
 
     return define_kernel(name, signature, target, measure, task)
-
-
-def _pack_rows(kernel: PackKernel, point: Point, first: Int, panel: str) -> None:
-    code, size, dtype = point.code, point.kernel.size, kernel.source.buffer.dtype
-    wide = Vectors(code, kernel.lanes)
-    starts = range(0, kernel.width, kernel.lanes)
-    masks = [
-        wide.first_lanes((size(kernel.columns.size) - first - start).maximum(0)) for start in starts
-    ]
-    is_whole = isinstance(kernel.columns.size, int) and kernel.columns.size % kernel.width == 0
-    with code.range(0, size(kernel.depth.size)) as k:
-        row = point.moved([kernel.depth], [k])
-        for start, mask in zip(starts, masks, strict=True):
-            strip = Strip(
-                row,
-                kernel.columns.number,
-                first + start,
-                kernel.lanes,
-                None if is_whole else mask,
-                {},
-            )
-            address = code.at(scalar_type(dtype), panel, k * kernel.width + start)
-            wide.store(strip.value(load(kernel.source)), address, dtype)
-
-
-def _pack_transposed(kernel: PackKernel, point: Point, first: Int, panel: str) -> None:
-    """Load squares along the contiguous depth, and transpose them in registers."""
-    code, size, dtype = point.code, point.kernel.size, kernel.source.buffer.dtype
-    lanes, depth, last = kernel.lanes, size(kernel.depth.size), size(kernel.columns.size) - 1
-    wide = Vectors(code, lanes)
-    with code.range(0, kernel.width, lanes) as start, code.range(0, depth, lanes) as k:
-        mask = wide.first_lanes(depth - k)
-        columns = [
-            point.moved([kernel.columns], [(first + start + j).minimum(last)]) for j in range(lanes)
-        ]
-        square = [wide.load(column.address(kernel.source, k), dtype, mask) for column in columns]
-        for step, row in enumerate(_transposed(wide, wide.type(dtype), square)):
-            with code.when(k + step < depth):
-                wide.store(
-                    row,
-                    code.at(scalar_type(dtype), panel, (k + step) * kernel.width + start),
-                    dtype,
-                )
-
-
-def _transposed(wide: Vectors, kind: str, rows: list[str]) -> list[str]:
-    """Interleaving the two halves of the rows, log2(n) times over, transposes an n x n square."""
-    half = len(rows) // 2
-    low = [lane + offset for lane in range(half) for offset in (0, len(rows))]
-    high = [lane + half for lane in low]
-    for _ in range(half.bit_length()):
-        pairs = zip(rows[:half], rows[half:], strict=True)
-        rows = [wide.shuffle(kind, a, b, picks) for a, b in pairs for picks in (low, high)]
-    return rows

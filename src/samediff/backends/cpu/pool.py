@@ -20,7 +20,7 @@ from samediff.core.settings import MAX_THREADS
 WORKER = "samediff_worker"
 
 # Words of the shared state. Those that different threads write lie in different cache lines.
-_BUSY, _THREADS, _EPOCH, _DONE = 0, 8, 16, 24
+_BUSY, THREADS, _EPOCH, _DONE = 0, 8, 16, 24
 _TASK, _FRAME, _ARGUMENTS, _COUNT, _RUNS = 32, 33, 34, 35, 36
 # Each thread has a record: its run of tasks, and the lock that it sleeps on.
 _RECORDS, _RECORD_WORDS = 48, 16
@@ -77,7 +77,7 @@ class Pool:
                     target=self._worker, args=(self.address, number), name=name, daemon=True
                 ).start()
                 self._started = number + 1
-            self.threads = self._state[_THREADS] = threads
+            self.threads = self._state[THREADS] = threads
 
 
 def define_pool(module: Module, target: Target) -> None:
@@ -151,7 +151,7 @@ def _define_drain(shared: _Shared) -> None:
 def _define_parallel_for(shared: _Shared) -> None:
     code = shared.code
     count = code.int("%count")
-    runs = shared.get(_THREADS).minimum(count)
+    runs = code.word("%frame", abi.THREADS).minimum(count)
     # While another call has the pool, this one works alone.
     with code.when(runs > 1), code.when(shared.update("xchg", _BUSY, 1).equals(0)):
         for word, pointer in ((_TASK, "%task"), (_FRAME, "%frame"), (_ARGUMENTS, "%arguments")):

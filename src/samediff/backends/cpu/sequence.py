@@ -14,16 +14,20 @@ from samediff.backends.cpu.driver import (
     HOST,
     JUMP,
     JUMP_UNLESS,
+    POINT,
     RECORD_HEADER_WORDS,
     driver,
     make_plan,
 )
 from samediff.backends.cpu.host_steps import run_on_host
 from samediff.backends.cpu.loader import load_kernels
+from samediff.backends.cpu.nests import PLANNED_THREADS
+from samediff.backends.cpu.shortcut import MAX_ARENA_BYTES, ArrayType, make_shortcut
 from samediff.backends.cpu.signature import Signature
 from samediff.backends.cpu.stopwatch import STAMP, Stopwatch
+from samediff.backends.executable import Shortcut
 from samediff.backends.observers import timekeeper
-from samediff.compiler.flow import Jump, Mark
+from samediff.compiler.flow import Jump, Mark, RowPointer
 from samediff.compiler.kernels import HostStep, Step
 from samediff.compiler.loop_ir import Buffer
 from samediff.compiler.memory import ALIGNMENT, plan_memory
@@ -32,7 +36,8 @@ from samediff.core.dtypes import Array
 from samediff.core.errors import AllocationError
 from samediff.core.sizes import Symbol, evaluate
 
-Launch = Callable[[tuple[Array, ...], tuple[Array, ...]], None]
+Arrays = tuple[Array, ...]
+Launch = Callable[[Arrays, Arrays, Arrays], None]
 
 
 @dataclass(frozen=True)
@@ -46,24 +51,33 @@ class _Table:
 
 
 class StepSequence:
-    """A launch is given arrays for `passed` and for `resident`; other buffers are in the arena."""
+    """A launch is given the feeds, results and resident arrays; other buffers are in the arena."""
 
     def __init__(
-        self, steps: Sequence[Step], passed: Sequence[Buffer], resident: Sequence[Buffer]
+        self,
+        steps: Sequence[Step],
+        feeds: Sequence[Buffer],
+        results: Sequence[Buffer],
+        resident: Sequence[Buffer],
     ) -> None:
         self.steps = steps
-        self._array_counts = len(passed), len(resident)
-        self._memory = plan_memory(steps, {*passed, *resident})
+        self._array_counts = len(feeds), len(results), len(resident)
+        passed = [*feeds, *results]
+        rows = [step.row for step in steps if isinstance(step, RowPointer)]
+        self._memory = plan_memory(steps, {*passed, *resident, *rows})
         self._signatures = {
-            x: Signature(x) for x in steps if not isinstance(x, HostStep | Mark | Jump)
+            x: Signature(x) for x in steps if not isinstance(x, HostStep | Mark | Jump | RowPointer)
         }
         self._kernels = load_kernels(self._signatures)
         checks = any(signature.checks for signature in self._signatures.values())
-        self.can_fail = checks or any(isinstance(step, HostStep | Jump) for step in steps)
+        self._can_pause = any(isinstance(step, HostStep | Jump) for step in steps)
+        self.can_fail = checks or self._can_pause
 
         arguments = (x for signature in self._signatures.values() for x in signature.arguments)
-        self._sizes = list(dict.fromkeys(x for x in arguments if not isinstance(x, Buffer)))
-        entries = {x: i for i, x in enumerate([*passed, *resident, *self._sizes], abi.HEADER_WORDS)}
+        sizes = [*(x for x in arguments if not isinstance(x, Buffer)), *(x.bytes for x in rows)]
+        filled = [*dict.fromkeys(sizes), *rows]
+        self._sizes = [0 if isinstance(x, Buffer) else x for x in filled]
+        entries = {x: i for i, x in enumerate([*passed, *resident, *filled], abi.HEADER_WORDS)}
         first_slot = abi.HEADER_WORDS + len(entries)
         self._entries = entries | {x: first_slot + slot for x, slot in self._memory.slot_of.items()}
         self._frame_bytes = -(-8 * (first_slot + len(self._memory.slots)) // ALIGNMENT) * ALIGNMENT
@@ -101,6 +115,9 @@ class StepSequence:
     def _record(self, step: Step) -> tuple[int, list[int]]:
         if isinstance(step, HostStep):
             return HOST, []
+        if isinstance(step, RowPointer):
+            taken = (step.row, step.whole, step.index, step.row.bytes)
+            return POINT, [self._entries[x] for x in taken]
         if isinstance(step, Jump):
             return (
                 (JUMP, [0])
@@ -119,19 +136,41 @@ class StepSequence:
 
     def arena_offsets(self, sizes: Mapping[Symbol, int]) -> list[int]:
         """Where each slot starts, and then where the arena ends."""
-        return [self._frame_bytes + offset for offset in self._memory.offsets(sizes)]
+        values = {PLANNED_THREADS: settings.get_num_threads(), **sizes}
+        return [self._frame_bytes + offset for offset in self._memory.offsets(values)]
 
-    def at(self, sizes: Mapping[Symbol, int]) -> Launch:
+    def _plan(self, sizes: Mapping[Symbol, int]) -> tuple[Array, int]:
+        """How to fill the frame, and the size of the arena."""
+        sizes = {**sizes, PLANNED_THREADS: settings.get_num_threads()}
         *offsets, arena_bytes = self.arena_offsets(sizes)
         values = [evaluate(size, sizes) for size in self._sizes]
         if max([arena_bytes, *values]) >= 2**63:
             raise AllocationError(f"cannot allocate {max([arena_bytes, *values]):,} bytes")
-        plan = make_plan(self._array_counts, values, offsets)
-        run, pool = driver().run, driver().pool
+        return make_plan(self._array_counts, values, offsets), arena_bytes
 
-        def launch(passed: tuple[Array, ...], resident: tuple[Array, ...]) -> None:
-            if pool.threads != settings.get_num_threads():
-                pool.resize(settings.get_num_threads())
+    def shortcut(
+        self,
+        sizes: Mapping[Symbol, int],
+        resident: Arrays,
+        feeds: Sequence[ArrayType],
+        results: Sequence[ArrayType],
+    ) -> Shortcut | None:
+        plan, arena_bytes = self._plan(sizes)
+        if self._can_pause or arena_bytes > MAX_ARENA_BYTES:
+            return None
+        return make_shortcut(self._table.words, plan, resident, feeds, results, keeps=self)
+
+    def at(self, sizes: Mapping[Symbol, int]) -> Launch:
+        run, pool = driver().run, driver().pool
+        planned = {settings.get_num_threads(): self._plan(sizes)}
+
+        def launch(*arrays: Arrays) -> None:
+            threads = settings.get_num_threads()
+            if pool.threads != threads:
+                pool.resize(threads)
+            if threads not in planned:
+                planned[threads] = self._plan(sizes)
+            plan, arena_bytes = planned[threads]
             table, words, watch = self._table, self._table.words, None
             if keeper := timekeeper.get():
                 table, watch = self._timed_table, Stopwatch(self.steps, keeper)
@@ -139,7 +178,7 @@ class StepSequence:
                 words[table.log_places] = watch.address
             arena = allocation.take_arena(arena_bytes)
             try:
-                place = run(words, plan, arena, passed, resident, pool.address, 0)
+                place = run(words, plan, arena, *arrays, pool.address, 0)
                 while place:
                     frame = arena[: self._frame_bytes].view(np.int64)
                     if watch and watch.is_full:
@@ -147,7 +186,7 @@ class StepSequence:
                         frame[abi.FAILURE] = 0
                     else:
                         place = self._attend(table, place, frame, sizes)
-                    place = run(words, plan, arena, passed, resident, pool.address, place)
+                    place = run(words, plan, arena, *arrays, pool.address, place)
             finally:
                 allocation.return_arena(arena)
                 if watch:

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
+import hashlib
 from typing import Any
 
 from samediff.compiler.kernels import BLOCK_AXIS, Axis, Step
 from samediff.compiler.loop_ir import Buffer, Check, Expr, Index, Routine, postorder
 from samediff.core.sizes import Size, SymbolicSize
+
+
+def _bears_on_code(field: dataclasses.Field[Any]) -> bool:
+    return field.compare and field.name != "ops"
 
 
 class Signature:
@@ -18,13 +23,19 @@ class Signature:
         self.checks: dict[Check, int] = {}
         self._expressions: dict[Expr, int] = {}
         self._parts: list[str] = []
-        fields = [getattr(kernel, f.name) for f in dataclasses.fields(kernel) if f.name != "ops"]
+        fields = [getattr(kernel, f.name) for f in dataclasses.fields(kernel) if _bears_on_code(f)]
         flat = [x for field in fields for x in (field if isinstance(field, list) else [field])]
         self._axes = {x.number for x in flat if isinstance(x, Axis)}
         if getattr(kernel, "blocks", None) is not None:
             self._axes.add(BLOCK_AXIS)
         self._parts.append(type(kernel).__name__ + self._spell(fields))
-        self.text = "\n".join(self._parts)
+        # No text of the user's enters generated code: a kernel is named by a hash.
+        self.name = "kernel_" + hashlib.sha256("\n".join(self._parts).encode()).hexdigest()[:32]
+
+    @property
+    def is_static(self) -> bool:
+        """Whether all its sizes are the same in every call."""
+        return not any(isinstance(x, SymbolicSize) for x in self.arguments)
 
     def _argument(self, item: Buffer | Size) -> str:
         return f"${self.arguments.setdefault(item, len(self.arguments))}"

@@ -1,90 +1,120 @@
-"""The register-tiled inner routine of matrix multiplication, shared by all matmul kernels."""
+"""The register-tiled inner routine of matrix multiplication, shared by all matmul kernels.
+
+The left operand is never copied. Element (i, k) is at `a + row_offsets[i] + depth_offsets[k]`,
+which covers transposes and the windows of a convolution alike.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from samediff.backends.cpu.assembly import Code, Int, Module
+from samediff.backends.cpu.prefetching import STEPS_PER_FETCH, fetcher
 from samediff.backends.cpu.target import Target
 from samediff.backends.cpu.vectors import Vectors, scalar_type
-from samediff.core.dtypes import FLOATS, DType
+from samediff.core.dtypes import DType
 from samediff.core.sizes import Size
 
-# (vectors across, rows) by register count: accumulators, a row of B and a copy of A must fit.
-_SHAPES = {32: ((4, 6), (3, 8), (2, 8), (1, 8)), 16: ((2, 6), (1, 8))}
+TILE_ROWS = 6
 
 
 @dataclass(frozen=True)
 class Tile:
+    """c = a @ b, or c += a @ b, for one packed panel `b` of this width.
+
+    Meanwhile it fetches the places in a `Queue`, each as long as a row of the widest panel.
+    """
+
     dtype: DType
     lanes: int
-    vectors: int
-    rows: int
-
-    @property
-    def width(self) -> int:
-        return self.lanes * self.vectors
+    width: int
+    run_bytes: int
 
     @property
     def name(self) -> str:
-        return f"samediff_tiles_{self.dtype.name}_{self.rows}x{self.vectors}x{self.lanes}"
+        return f"samediff_tile_{self.dtype.name}_{self.lanes}_{self.width}"
+
+    def module(self) -> Module:
+        module = Module()
+        code = module.function(
+            self.name,
+            "ptr %a, ptr %row_offsets, ptr %depth_offsets, i64 %rows, i64 %depth, ptr %c, "
+            "i64 %c_row, i1 %adds, ptr %b, ptr %queue, i64 %queued",
+        )
+        rows, done = code.int("%rows"), code.variable("i64", 0)
+        turns = rows.ceil_div(TILE_ROWS) * code.int("%depth").ceil_div(STEPS_PER_FETCH)
+        fetch = fetcher(code, "%queue", code.int("%queued"), self.run_bytes, turns)
+        for height in (TILE_ROWS, 4, 2, 1):
+            with code.loop(lambda height=height: rows - code.int(done.get()) > height - 1):  # type: ignore[misc]
+                first = code.int(done.get())
+                self._multiply_rows(code, first, height, fetch)
+                done.set(first + height)
+        return module
+
+    def _multiply_rows(
+        self, code: Code, first: Int, height: int, fetch: Callable[[], None]
+    ) -> None:
+        dtype, kind = self.dtype, scalar_type(self.dtype)
+        parts = {
+            start: Vectors(code, min(self.lanes, self.width - start))
+            for start in range(0, self.width, self.lanes)
+        }
+        sums = [
+            {at: code.variable(part.type(dtype), "zeroinitializer") for at, part in parts.items()}
+            for _ in range(height)
+        ]
+        a_rows = [code.at(kind, "%a", code.word("%row_offsets", first + i)) for i in range(height)]
+
+        def step(k: Int) -> None:
+            b = {
+                at: part.load(code.at(kind, "%b", k * self.width + at), dtype)
+                for at, part in parts.items()
+            }
+            along = code.word("%depth_offsets", k)
+            for a_row, row_sums in zip(a_rows, sums, strict=True):
+                a = code.let(f"load {kind}, ptr {code.at(kind, a_row, along)}")
+                for at, part in parts.items():
+                    total = row_sums[at]
+                    total.set(part.multiply_add(dtype, part.splat(a, kind), b[at], total.get()))
+
+        depth = code.int("%depth")
+        with code.range(0, depth, STEPS_PER_FETCH) as start:
+            fetch()
+            with code.range(start, (start + STEPS_PER_FETCH).minimum(depth)) as k:
+                step(k)
+
+        places = [
+            (parts[at], total, code.at(kind, "%c", (first + row) * code.int("%c_row") + at))
+            for row, row_sums in enumerate(sums)
+            for at, total in row_sums.items()
+        ]
+        with code.when("%adds"):
+            for part, total, address in places:
+                total.set(part.operation("add", dtype, total.get(), part.load(address, dtype)))
+        for part, total, address in places:
+            part.store(total.get(), address, dtype)
 
 
-def choose_tile(dtype: DType, columns: Size, target: Target) -> Tile:
-    """The widest tile, unless a narrower one wastes enough less on padding."""
-    lanes = target.vector_bytes // max(dtype.itemsize, 4)
-    tiles = [Tile(dtype, lanes, *shape) for shape in _SHAPES[target.vector_registers]]
-    if not isinstance(columns, int):
-        return tiles[0]
-    return min(tiles, key=lambda t: -(-columns // t.width) * t.width * (1 + 0.25 / t.vectors**2))
+def lanes_of(dtype: DType, target: Target) -> int:
+    return target.vector_bytes // max(dtype.itemsize, 4)
 
 
-def tile_module(tile: Tile) -> Module:
-    """c = a @ b, or c += a @ b. `b` is one packed panel, and `a` has any strides."""
-    module = Module()
-    code = module.function(
-        tile.name,
-        "ptr %a, i64 %a_row, i64 %a_step, ptr %b, ptr %c, i64 %c_row, i64 %rows, i64 %depth, "
-        "i1 %adds",
-    )
-    done = code.variable("i64", 0)
-    for height in (tile.rows, 4, 2, 1):
-        with code.loop(lambda height=height: code.int("%rows") - code.int(done.get()) > height - 1):  # type: ignore[misc]
-            first = code.int(done.get())
-            _multiply_rows(code, tile, first, height)
-            done.set(first + height)
-    return module
+def panel_width(dtype: DType, target: Target) -> int:
+    """The sums, a row of the panel and a copy of one element of a must fit the registers."""
+    return lanes_of(dtype, target) * ((target.vector_registers - 1) // (TILE_ROWS + 1))
 
 
-def _multiply_rows(code: Code, tile: Tile, first: Int, height: int) -> None:
-    wide, dtype, kind = Vectors(code, tile.lanes), tile.dtype, scalar_type(tile.dtype)
-    starts = range(0, tile.width, tile.lanes)
-    sums = [
-        [code.variable(wide.type(dtype), "zeroinitializer") for _ in starts] for _ in range(height)
-    ]
-    a_rows = [code.at(kind, "%a", (first + row) * code.int("%a_row")) for row in range(height)]
-    with code.range(0, code.int("%depth")) as k:
-        b = [wide.load(code.at(kind, "%b", k * tile.width + start), dtype) for start in starts]
-        along = k * code.int("%a_step")
-        for a_row, row_sums in zip(a_rows, sums, strict=True):
-            a = wide.splat(code.let(f"load {kind}, ptr {code.at(kind, a_row, along)}"), kind)
-            for total, b_part in zip(row_sums, b, strict=True):
-                if dtype in FLOATS:
-                    total.set(wide.operation("mad", dtype, a, b_part, total.get()))
-                else:
-                    total.set(
-                        wide.operation(
-                            "add", dtype, wide.operation("mul", dtype, a, b_part), total.get()
-                        )
-                    )
+def width_unit(dtype: DType, columns: Size, target: Target) -> int:
+    """The last panel is padded to a multiple of this: half a vector, where those are wide."""
+    lanes = lanes_of(dtype, target)
+    return lanes // 2 if isinstance(columns, int) and target.has_mask_registers else lanes
 
-    places = [
-        (total, code.at(kind, "%c", (first + row) * code.int("%c_row") + start))
-        for row, row_sums in enumerate(sums)
-        for total, start in zip(row_sums, starts, strict=True)
-    ]
-    with code.when("%adds"):
-        for total, address in places:
-            total.set(wide.operation("add", dtype, total.get(), wide.load(address, dtype)))
-    for total, address in places:
-        wide.store(total.get(), address, dtype)
+
+def tiles_for(dtype: DType, columns: Size, target: Target) -> list[Tile]:
+    """One for each width that a panel of a matrix with these columns can have."""
+    full, unit = panel_width(dtype, target), width_unit(dtype, columns, target)
+    widths = set(range(unit, full + 1, unit))
+    if isinstance(columns, int):
+        widths &= {full * (columns >= full), -(-(columns % full) // unit) * unit}
+    return [Tile(dtype, lanes_of(dtype, target), x, full * dtype.itemsize) for x in sorted(widths)]

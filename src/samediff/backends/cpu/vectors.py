@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from samediff.backends.cpu.assembly import Code, Whole
+from samediff.backends.cpu.assembly import Code, Int, Whole
 from samediff.compiler.loop_ir import Expr, Loop, Routine, postorder
 from samediff.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, SIGNED, DType, Scalar
 
@@ -99,6 +99,29 @@ class Vectors:
         limit = self.code.let(f"trunc i64 {self.code.int(count).minimum(self.lanes)} to i32")
         limits = self.splat(limit, "i32")
         return self.code.let(f"icmp slt {self.of('i32')} {self.lane_numbers('i32')}, {limits}")
+
+    def strips(self, length: Int) -> Iterator[tuple[Int, str | None]]:
+        """Writes a loop over the whole vectors of a length, and then the masked rest."""
+        whole = length // self.lanes * self.lanes
+        with self.code.range(0, whole, self.lanes) as start:
+            yield start, None
+        with self.code.when(whole < length):
+            yield whole, self.first_lanes(length - whole)
+
+    def transposed(self, rows: list[str], dtype: DType) -> list[str]:
+        """Interleaving the two halves of the rows, log2(n) times over, transposes a square."""
+        half, kind = len(rows) // 2, self.type(dtype)
+        low = [lane + offset for lane in range(half) for offset in (0, len(rows))]
+        high = [lane + half for lane in low]
+        for _ in range(half.bit_length()):
+            pairs = zip(rows[:half], rows[half:], strict=True)
+            rows = [self.shuffle(kind, a, b, picks) for a, b in pairs for picks in (low, high)]
+        return rows
+
+    def multiply_add(self, dtype: DType, a: str, b: str, c: str) -> str:
+        if dtype in FLOATS:
+            return self.operation("mad", dtype, a, b, c)
+        return self.operation("add", dtype, self.operation("mul", dtype, a, b), c)
 
     def mask_bits(self, mask: str) -> str:
         return (

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from samediff.compiler.assemble import joins, scans, scatters
+from samediff.compiler.assemble import joins, scans, scatters, transforms
 from samediff.compiler.assemble.placer import Placer
 from samediff.compiler.kernels import Step
 from samediff.compiler.storage import Storage
@@ -10,7 +10,7 @@ from samediff.primitives import Value
 
 __all__ = ["assemble"]
 
-_BUILDERS = joins.BUILDERS | scans.BUILDERS | scatters.BUILDERS
+_BUILDERS = joins.BUILDERS | scans.BUILDERS | scatters.BUILDERS | transforms.BUILDERS
 
 
 def assemble(root: Value, storage: Storage) -> list[Step]:

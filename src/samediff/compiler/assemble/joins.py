@@ -3,28 +3,36 @@
 from __future__ import annotations
 
 import operator
+from collections import defaultdict
 
 from samediff import primitives as p
 from samediff.compiler.assemble.placer import Builder, Placer
 from samediff.compiler.kernels import Step
 from samediff.compiler.views import walked
-from samediff.core.sizes import Size
+from samediff.core.sizes import Shape, Size
 from samediff.primitives.value import Primitive, Value
 from samediff.primitives.windows import OVERLAP_ADD, may_overlap
+
+_PARTS_PER_LOOP = 4
 
 
 def _concat(root: Value, placer: Placer) -> list[Step]:
     axis = root.attributes["axis"]
     starts: list[Size] = [0] * root.ndim
-    steps = []
+    alike: defaultdict[Shape, list[tuple[Value, Shape]]] = defaultdict(list)
     for part in root.inputs:
-        steps.append(placer.place_at(part, starts, [1] * root.ndim))
+        alike[part.shape].append((part, tuple(starts)))
         starts[axis] = starts[axis] + part.shape[axis]
-    return steps
+    return [
+        placer.place_together(parts[first : first + _PARTS_PER_LOOP], [1] * root.ndim)
+        for parts in alike.values()
+        for first in range(0, len(parts), _PARTS_PER_LOOP)
+    ]
 
 
 def _embed(root: Value, placer: Placer) -> list[Step]:
-    part = placer.place_at(root.inputs[0], root.attributes["starts"], root.attributes["steps"])
+    starts, steps = root.attributes["starts"], root.attributes["steps"]
+    part = placer.place_together([(root.inputs[0], starts)], steps)
     covered = root.inputs[0].shape == root.shape
     return [part] if covered else [placer.fill(p.zeros_like(root)), part]
 
@@ -33,8 +41,11 @@ def _overlap_add(root: Value, placer: Placer) -> list[Step]:
     """Lanes run along one axis, whose step is positive, so no two of them share an address."""
     (parts,), walks = root.inputs, root.attributes["walks"]
     combine = operator.add if may_overlap(walks, parts.shape) else None
-    placed = placer.place(parts, lambda _, at: walked(at, walks, root.ndim), combine)
-    return [placer.fill(p.zeros_like(root)), placed]
+    walked_axes = [axis for axis, _ in walks]
+    alone = next((i for i, x in enumerate(walked_axes) if walked_axes.count(x) > 1), parts.ndim)
+    placed = placer.place(parts, lambda _, at: walked(at, walks, root.ndim), combine, alone)
+    covered = combine is None and parts.size == root.size
+    return [placed] if covered else [placer.fill(p.zeros_like(root)), placed]
 
 
 BUILDERS: dict[Primitive, Builder] = {p.CONCAT: _concat, p.EMBED: _embed, OVERLAP_ADD: _overlap_add}

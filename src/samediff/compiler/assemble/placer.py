@@ -4,12 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from samediff.compiler.kernels import Axis, Step, Store, Work, current, map_kernel, work_of
+from samediff.compiler.kernels import (
+    Axis,
+    LoopKernel,
+    Step,
+    Store,
+    Work,
+    current,
+    indices,
+    map_kernel,
+    merge_axes,
+    work_of,
+)
 from samediff.compiler.loop_ir import Access, Expr
 from samediff.compiler.lower import Lowering
 from samediff.compiler.storage import Storage
 from samediff.compiler.views import Position, flatten, loop_sizes, position_in, spread
-from samediff.core.sizes import Shape, Size
+from samediff.core.sizes import Shape
 from samediff.primitives import Value
 
 # What a place becomes, from what it holds and the element that is aimed at it.
@@ -38,10 +49,12 @@ class Placer:
         part: Value,
         where: Callable[[Lowering, Position], Position],
         combine: Combine | None = None,
+        independent: int = 0,
     ) -> Step:
         """Write each element of `part` at the position in the root that `where` gives.
 
-        With `combine`, positions may repeat, and are written in row-major order.
+        With `combine`, positions may repeat, and are written in row-major order. They do not
+        repeat along the first `independent` axes, so threads can share those.
         """
         lowering = self.lowering()
         position = position_in(part.shape, range(part.ndim))
@@ -51,10 +64,21 @@ class Placer:
             store = Store(access, value)
         else:
             store = Store(access, combine(current(access), value), in_order=True)
-        return map_kernel(self.ops(lowering), loop_axes(part.shape), [store])
+        axes, split = loop_axes(part.shape), len(loop_sizes(part.shape[:independent]))
+        if combine is None or not split:
+            return map_kernel(self.ops(lowering), axes, [store])
+        apart, rest = (merge_axes(x, indices([store])) for x in (axes[:split], axes[split:]))
+        return LoopKernel(self.ops(lowering), apart + rest, (), (), [store], independent=len(apart))
 
-    def place_at(self, part: Value, starts: Sequence[Size], steps: Sequence[int]) -> Step:
-        return self.place(part, lambda _, position: spread(position, starts, steps))
+    def place_together(self, parts: Sequence[tuple[Value, Shape]], steps: Sequence[int]) -> Step:
+        """Write parts of one shape, each from its own start."""
+        lowering, shape = self.lowering(), parts[0][0].shape
+        position = position_in(shape, range(len(shape)))
+        stores = [
+            Store(self.access(spread(position, starts, steps)), lowering.element(part, position))
+            for part, starts in parts
+        ]
+        return map_kernel(self.ops(lowering), loop_axes(shape), stores)
 
     def fill(self, whole: Value) -> Step:
         return self.place(whole, lambda _, position: position)

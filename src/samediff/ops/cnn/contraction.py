@@ -14,6 +14,9 @@ from samediff.core.sizes import Size
 from samediff.ops.cnn.window import Window
 from samediff.primitives import Value
 
+# Too few to fill the lanes of a vector.
+_FEW_CHANNELS = 8
+
 
 def grouped(x: Value, weights: Value, window: Window, groups: int) -> Value:
     """Each group of input channels gives its own group of output channels."""
@@ -23,15 +26,38 @@ def grouped(x: Value, weights: Value, window: Window, groups: int) -> Value:
     if groups > 1 and guards.equal(inputs, 1, assume=False):
         result = depthwise(x, p.reshape(weights, (*kernel, groups, each)), window)
         return p.reshape(result, (*result.shape[:-1], outputs))
+    if groups == 1:
+        return _dense(x, weights, window)
     depth, places = sizes.product(kernel) * inputs, (x.shape[0], *window.counts)
     matrix = p.reshape(weights, (depth, outputs))
-    if groups == 1:
-        patches = window.view(x, 1, taps_last=True, copy=_is_reordered(x))
-        return p.matmul(p.reshape(patches, (*places, depth)), matrix)
-    patches = window.view(_split(x, groups, inputs), 2, taps_last=True, copy=_is_reordered(x))
+    patches = window.view(_split(x, groups, inputs), 2, taps_last=True)
     rows = p.reshape(patches, (groups, sizes.product(places), depth))
     product = p.matmul(rows, _split(matrix, groups, each))
     return _join(p.reshape(product, (groups, *places, each)))
+
+
+def _dense(x: Value, weights: Value, window: Window) -> Value:
+    def patches(x: Value) -> Value:
+        depth = sizes.product(weights.shape[:-1])
+        return p.reshape(window.view(x, 1, taps_last=True), (x.shape[0], *window.counts, depth))
+
+    def rule(grad: Value, out: Value, x: Value, weights: Value) -> tuple[Value, Value]:
+        assert backward is not None
+        rank = len(window.kernel)
+        starts, steps = [taps - 1 for taps in window.kernel] + [0, 0], [-1] * rank + [1, 1]
+        flipped = p.swap_last_axes(p.strided(weights, starts, steps, weights.shape))
+        slopes = p.matmul(p.swap_last_axes(_as_matrix(patches(x))), _as_matrix(grad))
+        return _dense(grad, flipped, backward), p.reshape(slopes, weights.shape)
+
+    result, backward = p.matmul(patches(x), _as_matrix(weights)), window.mirrored()
+    # Otherwise the gradient for x is a product for each tap, and those are added up.
+    if backward is None or sizes.bounds(x.shape[-1])[1] < _FEW_CHANNELS:
+        return result
+    return p.with_gradient(result, [x, weights], rule)
+
+
+def _as_matrix(x: Value) -> Value:
+    return p.reshape(x, (sizes.product(x.shape[:-1]), x.shape[-1]))
 
 
 def depthwise(x: Value, weights: Value, window: Window) -> Value:
@@ -41,7 +67,7 @@ def depthwise(x: Value, weights: Value, window: Window) -> Value:
     # The multiplier goes first, which leaves the channels to fill the vector lanes.
     factors = p.transpose(weights, (weights.ndim - 1, *range(weights.ndim - 1)))
     factors = p.reshape(factors, (multiplier, 1, *kernel, *[1] * len(kernel), x.shape[-1]))
-    products = window.view(x, 1, copy=_is_reordered(x)) * factors
+    products = window.view(x, 1) * factors
     total = window.drop_taps(p.reduce("sum", products, window.tap_axes(2)), 2)
     total = p.transpose(total, (*range(1, total.ndim), 0))
     return p.reshape(total, (*total.shape[:-2], channels * multiplier))
@@ -58,10 +84,6 @@ def transposed(x: Value, weights: Value, window: Window, groups: int) -> Value:
     product = p.matmul(rows, p.reshape(by_input, (groups, each, width)))
     parts = p.reshape(product, (groups, *places, *kernel, outputs))
     return _join(window.add_up(parts, 2, taps_last=True))
-
-
-def _is_reordered(x: Value) -> bool:
-    return x.primitive is p.TRANSPOSE
 
 
 def _require_channels(x: Value, channels: Size) -> None:

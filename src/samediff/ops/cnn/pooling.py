@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from samediff import primitives as p
 from samediff.core import dtypes, guards, sizes
-from samediff.core.dtypes import FLOAT64, INT64
+from samediff.core.dtypes import BOOL, FLOAT64, INT32, INT64, Scalar
 from samediff.core.errors import ArgumentError, ShapeError
 from samediff.core.guards import show
 from samediff.ops.cnn.layout import Layout, require_axes
@@ -42,9 +42,22 @@ def _places(window: Window, start: int, rank: int) -> Value:
     return window.view(positions, 0, fill=_IN_PADDING)
 
 
-def _first_place(taps: Value, highest: Value, window: Window, start: int) -> Value:
+def _tap_numbers(window: Window, start: int, rank: int) -> Value:
+    """Like `_places`, but within the window, which takes a narrower type."""
+    trailing = [1] * (rank - start - 2 * len(window.slides))
+    inside = window.view(p.full((*window.image, *trailing), True, BOOL), 0, fill=False)
+    numbers = p.cast(p.iota(sizes.product(window.kernel)), INT32)
+    numbers = p.reshape(numbers, (*window.kernel, *[1] * (rank - start - len(window.slides))))
+    return numbers if window.padded == window.image else p.select(inside, numbers, _last(numbers))
+
+
+def _last(x: Value) -> Scalar:
+    return dtypes.extremes(x.dtype)[1]
+
+
+def _first_winner(taps: Value, highest: Value, places: Value, window: Window, start: int) -> Value:
     wins = p.equal(taps, highest) | ~p.equal(taps, taps)
-    places = p.select(wins, _places(window, start, taps.ndim), _IN_PADDING)
+    places = p.select(wins, places, _last(places))
     return p.reduce("min", places, window.tap_axes(start))
 
 
@@ -52,8 +65,9 @@ def _highest(taps: Value, window: Window, start: int) -> Value:
     """The maximum of each window, keeping the axes. The first that wins takes the gradient."""
 
     def rule(grad: Value, out: Value, taps: Value) -> tuple[Value]:
-        first = _first_place(taps, out, window, start)
-        return (p.select(p.equal(_places(window, start, taps.ndim), first), grad, 0),)
+        numbers = _tap_numbers(window, start, taps.ndim)
+        first = _first_winner(taps, out, numbers, window, start)
+        return (p.select(p.equal(numbers, first), grad, 0),)
 
     return p.with_gradient(p.reduce("max", taps, window.tap_axes(start)), [taps], rule)
 
@@ -159,7 +173,8 @@ def max_pool_with_argmax(
     start = layout.start
     taps = window.view(x, start, fill=dtypes.extremes(x.dtype)[0])
     highest = _highest(taps, window, start)
-    place = window.drop_taps(_first_place(taps, highest, window, start), start)
+    places = _places(window, start, taps.ndim)
+    place = window.drop_taps(_first_winner(taps, highest, places, window, start), start)
     strides = sizes.row_major_strides(x.shape)
     index = place * p.from_sizes(strides[start + 1])
     for axis in (0, layout.channel_axis) if include_batch_in_index else (layout.channel_axis,):

@@ -195,6 +195,25 @@ class Window:
     def padded(self) -> Shape:
         return tuple(slide.padded for slide in self.slides)
 
+    def mirrored(self) -> Window | None:
+        """For each element, the windows that hold it, last first.
+
+        None unless these windows move by 1 and are about as many as the elements.
+        """
+        slides = []
+        for x in self.slides:
+            before, after = (_span(x.taps, x.dilation) - 1 - side for side in (x.before, x.after))
+            if (
+                x.stride != 1
+                or x.overhang != 0
+                or min(sizes.bounds(n)[0] for n in (before, after)) < 0
+            ):
+                return None
+            if sizes.bounds(5 * x.length - 6 * x.count)[0] > 0:
+                return None
+            slides.append(Slide(x.count, x.taps, 1, x.dilation, before, after, x.length))
+        return Window(slides)
+
     def tap_axes(self, start: int) -> range:
         return range(start, start + len(self.slides))
 
@@ -215,11 +234,9 @@ class Window:
             padded = p.select((at >= 0) & (at < p.from_sizes(slide.length)), padded, fill)
         return padded
 
-    def view(
-        self, x: Value, start: int, *, fill: Scalar = 0, taps_last: bool = False, copy: bool = False
-    ) -> Value:
-        """The windows of x. With `copy`, a transposed x is reordered once, not for each tap."""
-        if copy or self.padded != self.image:
+    def view(self, x: Value, start: int, *, fill: Scalar = 0, taps_last: bool = False) -> Value:
+        """The windows of x."""
+        if self.padded != self.image:
             x = self.pad(x, start, fill)
         inner = self.counts + self.kernel if taps_last else self.kernel + self.counts
         shape = x.shape[:start] + inner + x.shape[start + len(self.slides) :]

@@ -1,0 +1,26 @@
+"""The passes over a primitive graph that come before scheduling."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import replace
+
+from samediff import primitives as p
+from samediff.compiler import layouts  # noqa: F401 (it registers rewrites)
+from samediff.compiler.attention import with_nests
+from samediff.compiler.contractions import as_contraction
+from samediff.compiler.program import Program
+from samediff.compiler.prune import prune
+from samediff.compiler.simplify import simplify
+from samediff.compiler.winograd import winograd
+from samediff.primitives.value import values_behind
+
+
+def optimise(program: Program, *, use_winograd: bool) -> Program:
+    """An equivalent program without differentiation markers. Parameters stay as they are."""
+    outputs = prune(simplify(prune(program.outputs)))
+    if any(x.primitive is p.MATMUL or "regions" in x.attributes for x in values_behind(outputs)):
+        outputs = with_nests(outputs)
+        shortcuts = [functools.partial(winograd, set(program.stored))] * use_winograd
+        outputs = simplify(outputs, {p.MATMUL: [*shortcuts, as_contraction]})
+    return replace(program, outputs=tuple(outputs))
