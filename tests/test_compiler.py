@@ -101,17 +101,6 @@ def test_equal_kernels_compile_once_and_temporaries_share_memory():
     assert figure(function, "memory") < 3 * 256 * 32 * 4
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "int8"])
-@pytest.mark.parametrize("flip_b", [False, True])
-@pytest.mark.parametrize("flip_a", [False, True])
-def test_matmul_at_the_edges_of_tiles_and_blocks(dtype, flip_a, flip_b):
-    for m, k, n in [(2, 0, 3), (0, 2, 3), (5, 17, 15), (13, 33, 65), (151, 1030, 130), (1, 9, 200)]:
-        a, b = (numbers.integers(-4, 5, shape).astype(dtype) for shape in ((m, k), (k, n)))
-        left, right = a.T.copy() if flip_a else a, b.T.copy() if flip_b else b
-        got = samediff.matmul(left, right, transpose_a=flip_a, transpose_b=flip_b)
-        np.testing.assert_array_equal(got, a @ b, strict=True)
-
-
 @pytest.mark.parametrize("axis", [None, 0, 1, 2, (0, 1), (0, 2), (1, 2)])
 @pytest.mark.parametrize("fixed", [False, True])
 def test_large_reductions_along_every_axis(axis, fixed):

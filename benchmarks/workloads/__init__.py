@@ -6,4 +6,6 @@ settings. Each imports its library itself, so that no process loads another's.
 
 from workloads import elementwise, finetuning, inference, training
 
-WORKLOADS = elementwise.WORKLOADS | inference.WORKLOADS | training.WORKLOADS | finetuning.WORKLOADS
+
+def all_workloads():
+    return elementwise.WORKLOADS | inference.WORKLOADS | training.WORKLOADS | finetuning.WORKLOADS

@@ -24,22 +24,18 @@ class Product:
 
 def split_products(total: Value, varying: Container[Value]) -> tuple[list[Value], list[Product]]:
     """The terms of a sum: any others, and the products of two `varying` matrices."""
-    others, products, pending = [], [], [total]
+    others, products, pending = [], [], [(total, False)]
     while pending:
-        term = pending.pop()
-        is_swapped = term.primitive is p.TRANSPOSE
-        inner = term.inputs[0] if is_swapped else term
-        if term.primitive is p.add.primitive:
-            pending += term.inputs
+        term, is_swapped = pending.pop()
+        if term.ndim == 2 and term.primitive in (p.add.primitive, p.TRANSPOSE):
+            pending += [(x, is_swapped != (term.primitive is p.TRANSPOSE)) for x in term.inputs]
         elif (
-            inner.primitive is p.MATMUL
-            and inner.ndim == 2
-            and all(x in varying for x in inner.inputs)
+            term.ndim == 2 and term.primitive is p.MATMUL and all(x in varying for x in term.inputs)
         ):
-            left, right = p.swap_last_axes(inner.inputs[0]), inner.inputs[1]
+            left, right = p.swap_last_axes(term.inputs[0]), term.inputs[1]
             products.append(Product(right, left) if is_swapped else Product(left, right))
         else:
-            others.append(term)
+            others.append(p.swap_last_axes(term) if is_swapped else term)
     return (others, products) if products else ([total], [])
 
 

@@ -144,6 +144,9 @@ class _CodedExecutable:
     def describe(self, sizes: Mapping[Symbol, int]) -> list[str]:
         return self._coded.describe(sizes)
 
+    def shortcut(self, sizes: Mapping[Symbol, int]) -> None:
+        return None
+
     def store(self, arrays: Sequence[Array]) -> None:
         self._coded.store(list(map(self._table.encode, arrays)))
 

@@ -7,14 +7,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from samediff.backends.cpu import allocation
-from samediff.backends.cpu.hoisting import split_setup
+from samediff.backends.cpu.hoisting import Phases, split_setup
 from samediff.backends.cpu.nests import nest_kernel
 from samediff.backends.cpu.sequence import StepSequence
 from samediff.backends.cpu.shortcut import ArrayType
-from samediff.backends.cpu.target import host
+from samediff.backends.cpu.target import Target, host
 from samediff.backends.executable import Run, Shortcut, compiling
 from samediff.backends.observers import previewer
-from samediff.compiler.kernels import HostStep, Step, op_names
+from samediff.compiler.kernels import HostStep, Schedule, Step, op_names
 from samediff.compiler.nests import Nest
 from samediff.compiler.optimise import optimise
 from samediff.compiler.program import Program
@@ -26,6 +26,12 @@ from samediff.core.sizes import Symbol, evaluate
 from samediff.primitives import Value
 
 
+def native_phases(scheduled: Schedule, target: Target) -> Phases:
+    steps = [nest_kernel(x, target) if isinstance(x, Nest) else x for x in scheduled.steps]
+    given = [*scheduled.stored, *scheduled.constants]
+    return split_setup(steps, given, scheduled.outputs, target)
+
+
 class CpuExecutable:
     def __init__(self, program: Program, *, direct: bool = False) -> None:
         self._program = program
@@ -35,8 +41,7 @@ class CpuExecutable:
         self._direct: CpuExecutable | None = None
 
         given = [*scheduled.stored, *scheduled.constants]
-        steps = [nest_kernel(x, host()) if isinstance(x, Nest) else x for x in scheduled.steps]
-        phases = split_setup(steps, given, scheduled.outputs, host())
+        phases = native_phases(scheduled, host())
         self._kept = phases.kept
         self._setup = StepSequence(phases.setup, [], phases.kept, given)
         self._main = StepSequence(

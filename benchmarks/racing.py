@@ -1,0 +1,91 @@
+"""Times the contenders of one workload.
+
+Each has a process of its own and all the cores. Their results are compared with ours, they are
+warmed up, and then they take turns. A figure is the median of all of a contender's calls.
+"""
+
+import multiprocessing
+import statistics
+import time
+
+import numpy as np
+
+ROUNDS = 7
+SECONDS_PER_TURN = 0.7
+# Long enough for the last contender's spinning threads to go to sleep.
+SECONDS_BETWEEN_TURNS = 0.3
+# A training step's third loss shows whether the first two updates were right.
+CALLS_COMPARED = 3
+# Calls shorter than this are timed in runs, so that reading the clock does not count.
+SHORTEST_TIMED = 1e-4
+
+
+def timed(call, repeats=1):
+    """Seconds per call. A call's `prepare` comes first, and is not timed."""
+    getattr(call, "prepare", int)()
+    start = time.perf_counter()
+    for _ in range(repeats):
+        call()
+    return (time.perf_counter() - start) / repeats
+
+
+def take_turn(call):
+    if hasattr(call, "prepare"):
+        return [timed(call)]
+    times, end = [], time.perf_counter() + SECONDS_PER_TURN
+    repeats = max(1, int(SHORTEST_TIMED / min(timed(call), timed(call))))
+    while len(times) < 3 or time.perf_counter() < end:
+        times.append(timed(call, repeats))
+    return times
+
+
+def serve(workloads, name, contender, pipe):
+    workload = workloads()[name]
+    call = workload.contenders[contender](*workload.inputs())
+    getattr(call, "prepare", int)()
+    for _ in range(CALLS_COMPARED):
+        results = [np.asarray(result).copy() for result in call()]
+    take_turn(call)
+    pipe.send(results)
+    while pipe.recv():
+        pipe.send(take_turn(call))
+
+
+def check_agreement(workload, contender, theirs, ours):
+    for want, got in zip(theirs, ours, strict=True):
+        slack = workload.tolerance * np.abs(want).max() if workload.by_scale else 0
+        np.testing.assert_allclose(
+            got, want, workload.tolerance, slack, err_msg=contender, strict=True
+        )
+
+
+def race(workloads, name, rounds=ROUNDS):
+    """The median seconds of each contender. `workloads()` gives them all by name."""
+    workload, context = workloads()[name], multiprocessing.get_context("spawn")
+    workload.inputs()  # any download or export happens here, once
+    pipes, processes, results = {}, [], {}
+    for contender in workload.contenders:
+        pipes[contender], remote = context.Pipe()
+        arguments = workloads, name, contender, remote
+        processes.append(context.Process(target=serve, args=arguments, daemon=True))
+        processes[-1].start()
+        remote.close()
+        results[contender] = pipes[contender].recv()
+        check_agreement(workload, contender, results[contender], results["samediff"])
+    times = {contender: [] for contender in pipes}
+    for _ in range(rounds):
+        for contender, pipe in pipes.items():
+            time.sleep(SECONDS_BETWEEN_TURNS)
+            pipe.send(True)
+            times[contender] += pipe.recv()
+    for pipe, process in zip(pipes.values(), processes, strict=True):
+        pipe.send(False)
+        process.join()
+    return {contender: statistics.median(each) for contender, each in times.items()}
+
+
+def chosen(names, patterns):
+    found = [name for name in names if not patterns or any(x in name for x in patterns)]
+    if not found:
+        raise SystemExit("nothing matches; choose from:\n" + "\n".join(names))
+    return found

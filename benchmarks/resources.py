@@ -1,0 +1,106 @@
+"""Start-up time, peak memory, growth with size, and sharing the cores. It needs Linux's /proc."""
+
+import multiprocessing
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from racing import take_turn, timed
+from workloads import all_workloads, inference, models
+
+FIRST_RESULT = """
+import sys, numpy, samediff
+sd = samediff.load(sys.argv[1])
+ids = numpy.arange(1000, 1128)[None]
+sd.function(sd.inputs, sd.outputs)(ids, ids * 0 + 1, ids * 0)
+"""
+MEASURED_FOR_MEMORY = ("MiniLM inference", "ResNet-50", "fine-tuning")
+
+
+def apart(function, *arguments, copies=1):
+    """The results of calls that run at the same time, each in a new process."""
+    with ProcessPoolExecutor(copies, multiprocessing.get_context("spawn")) as pool:
+        return [x.result() for x in [pool.submit(function, *arguments) for _ in range(copies)]]
+
+
+def process_seconds(code, *arguments, cache):
+    start, environment = time.perf_counter(), os.environ | {"SAMEDIFF_CACHE_DIR": cache}
+    subprocess.run([sys.executable, "-c", code, *arguments], env=environment, check=True)
+    return time.perf_counter() - start
+
+
+def start_up():
+    runs = []
+    for _ in range(5):
+        with tempfile.TemporaryDirectory() as cache:
+            first = [(FIRST_RESULT, models.minilm_path())] * 2
+            runs.append([process_seconds(*x, cache=cache) for x in [("import samediff",), *first]])
+    importing, cold, warm = np.median(runs, axis=0)
+    print(f"a process that only imports samediff: {importing:.2f} s")
+    print(f"a process that runs MiniLM once: {cold:.2f} s with an empty cache, {warm:.2f} s warm")
+
+
+def peak_megabytes(name, contender):
+    workload = all_workloads()[name]
+    call = workload.contenders[contender](*workload.inputs())
+    for _ in range(5):
+        call()
+    return int(re.search(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
+def peak_memory():
+    for name, workload in all_workloads().items():
+        if any(part in name for part in MEASURED_FOR_MEMORY):
+            peaks = (f"{x} {apart(peak_megabytes, name, x)[0]:.0f}" for x in workload.contenders)
+            print(f"peak MiB, {name}: {', '.join(peaks)}", flush=True)
+
+
+def cost(function, arrays):
+    seconds = statistics.median(take_turn(lambda: function(*arrays)))
+    return np.array(
+        [seconds, int(re.search(r"memory: ([\d,]+)", function.explain())[1].replace(",", ""))]
+    )
+
+
+def growth():
+    minilm, resnet = map(inference.model_samediff, (models.minilm_path(), models.resnet50_path()))
+    for label, function, small, large in [
+        ("MiniLM's batch, from 4 x 128", minilm, *(models.minilm_inputs(n, 128) for n in (4, 40))),
+        ("MiniLM's length, from 1 x 51", minilm, *(models.minilm_inputs(1, n) for n in (51, 510))),
+        ("ResNet-50's batch, from 2", resnet, *map(models.resnet50_inputs, (2, 20))),
+    ]:
+        slower, larger = cost(function, large) / cost(function, small)
+        print(f"ten times {label}: {slower:.1f} times the time, {larger:.1f} the working memory")
+
+
+def busy_and_idle(start):
+    """The seconds of a call from `start` on, and the processor time of a second of rest."""
+    call = inference.one_shape(
+        inference.model_samediff, models.minilm_path(), *models.minilm_inputs(1, 128)
+    )
+    while time.time() < start:
+        call()
+    seconds, before = statistics.mean(timed(call) for _ in range(100)), time.process_time()
+    time.sleep(1)
+    return seconds, time.process_time() - before
+
+
+def sharing():
+    ((alone, idle),) = apart(busy_and_idle, time.time() + 5)
+    together = max(x for x, _ in apart(busy_and_idle, time.time() + 8, copies=2))
+    print(f"two processes that run MiniLM at once: {together / alone:.2f} times the time of one")
+    print(f"processor time in an idle second: {idle * 1e3:.1f} ms")
+
+
+if __name__ == "__main__":
+    models.resnet50_path()
+    for measure in (start_up, peak_memory, growth, sharing):
+        if measure.__name__ in sys.argv[1:] or len(sys.argv) == 1:
+            measure()

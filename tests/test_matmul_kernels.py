@@ -1,0 +1,84 @@
+"""Matmul at the edges of its tiles, blocks and slices, and the work that is done on weights."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import samediff
+from samediff import SameDiff, math
+
+numbers = np.random.default_rng(0)
+SHAPES = [(2, 0, 3), (0, 2, 3), (5, 17, 15), (13, 33, 65), (151, 1030, 330), (1, 9, 200)]
+SHAPES += [(3, 4200, 9), (4, 21, 4200), (300, 5, 20)]
+
+
+def whole_numbers(shape, dtype):
+    return numbers.integers(-4, 5, shape).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "int8"])
+@pytest.mark.parametrize("flip_b", [False, True])
+@pytest.mark.parametrize("flip_a", [False, True])
+def test_sizes_that_are_fed(dtype, flip_a, flip_b):
+    for (m, k, n), threads in zip(SHAPES, itertools.cycle([1, 2, 5]), strict=False):
+        samediff.set_num_threads(threads)
+        a, b = whole_numbers((m, k), dtype), whole_numbers((k, n), dtype)
+        left, right = a.T.copy() if flip_a else a, b.T.copy() if flip_b else b
+        got = samediff.matmul(left, right, transpose_a=flip_a, transpose_b=flip_b)
+        np.testing.assert_array_equal(got, a @ b, strict=True)
+
+
+@pytest.mark.parametrize("columns", [2, 8, 20, 41, 64, 120])
+@pytest.mark.parametrize("view", [lambda b: b[:530], lambda b: b.T, lambda b: b[::2, ::-1]])
+def test_fixed_widths_of_weights_and_feeds(columns, view):
+    shape = (columns, 530) if view(np.ones((2, 3))).shape == (3, 2) else (1060, columns)
+    sd, b = SameDiff(), whole_numbers(shape, "float32")
+    a, fed = sd.placeholder("a", "float32", (None, 530)), sd.placeholder("b", "float32", shape)
+    function = sd.function([a, fed], [a @ view(fed), a @ view(sd.var("w", b))])
+    for rows in (1, 4, 23):
+        x = whole_numbers((rows, 530), "float32")
+        for got in function(x, b):
+            np.testing.assert_array_equal(got, x @ view(b), strict=True)
+
+
+def test_work_on_weights_alone_is_done_when_they_change():
+    sd = SameDiff()
+    x = sd.placeholder("x", "float64", (None, 100))
+    w, bias = sd.var("w", np.zeros((100, 100))), sd.var("bias", np.zeros(100))
+    function = sd.function([x], [x @ (w @ w.T + 1) + math.square(bias).sum(), bias * 2])
+    for _ in range(3):
+        w.value, bias.value, rows = (whole_numbers(n, float) for n in [(100, 100), 100, (3, 100)])
+        want = rows @ (w.value @ w.value.T + 1) + (bias.value**2).sum(), bias.value * 2
+        for _ in range(3):
+            np.testing.assert_equal(function(rows), want)
+    assert "kernels: 2 " in function.explain()
+
+
+def test_a_weight_that_a_branch_or_a_loop_picks_is_not_taken_for_fixed():
+    sd = SameDiff()
+    x, turns = sd.placeholder("x", "float64", (2, 9)), sd.placeholder("turns", "int64", ())
+    first, second = (sd.var(name, whole_numbers((9, 9), float)) for name in "ab")
+    chosen = samediff.cond(turns > 0, lambda: second * 2, lambda: first * 2)
+    last = samediff.while_loop(lambda n, w: n > 0, lambda n, w: (n - 1, second), (turns, first))[1]
+    function, rows = sd.function([x, turns], [x @ chosen, x @ last]), whole_numbers((2, 9), float)
+    for count, w in [(0, first), (2, second), (0, first)]:
+        np.testing.assert_equal(function(rows, count), (rows @ w.value * 2, rows @ w.value))
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_scan_multiplies_for_its_weights_gradient_once(reverse):
+    def recur(start, xs, w):
+        def step(state, x):
+            inner = math.tanh(state @ w + x)
+            return math.tanh(samediff.matmul(inner, w, transpose_b=True)), inner
+
+        return samediff.scan(step, start, xs, reverse=reverse)
+
+    arrays = [numbers.normal(size=shape) for shape in [(2, 3), (4, 2, 3), (3, 3)]]
+    samediff.testing.check_gradients(recur, *arrays)
+    sd = SameDiff()
+    inputs = [sd.placeholder(f"input{i}", "float64", x.shape) for i, x in enumerate(arrays)]
+    text = sd.function(inputs, sd.grad(recur(*inputs)[0], inputs[2:])).explain()
+    assert text.count("matmul [2, 3] over 3") == 4
+    assert text.count("matmul [3, 3] over 8") == 2
