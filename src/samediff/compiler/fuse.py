@@ -26,6 +26,8 @@ from samediff.primitives import Value
 # Larger kernels spill registers and compile slowly.
 _MAX_OPERATIONS = 192
 _MAX_REDUCTIONS = 8
+# Readers of so few slices of one array, such as the gates of a cell, count as reading the same.
+_MAX_SLICES = 4
 
 
 @dataclass(eq=False)
@@ -111,7 +113,7 @@ class _Fuser:
         siblings = [
             self._last_reader[value]
             for value, _ in statement.reads
-            if value in self._last_reader and value.size == subject.size
+            if value in self._last_reader and _is_multiple(value.size, subject.size)
         ]
         return [group for group in dict.fromkeys(latest + siblings) if group.statements]
 
@@ -234,6 +236,10 @@ class _Fuser:
                 seen.update(value.inputs)
         position = position_in(root.shape, range(root.ndim))
         return Statement(root, root, position, flatten(position, root.shape), reads, 1, False)
+
+
+def _is_multiple(whole: Size, part: Size) -> bool:
+    return whole == part or (part != 1 and whole // part in range(2, _MAX_SLICES + 1))
 
 
 def _subject(root: Value) -> Value:

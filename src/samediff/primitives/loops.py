@@ -13,6 +13,7 @@ iteration spare it computing them again.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 from samediff import primitives as p
@@ -173,13 +174,26 @@ def counted_loop(
 
     tracer = Tracer()
     region = _trace_iteration(tracer, inputs, with_histories)
-    moving = [x for label, x in region.parameters.items() if label[0] != "outer"]
-    products = (x for x in made_from(moving, region.results.values()) if x.primitive is p.MATMUL)
-    region = Region(region.parameters, region.results | labelled("product", products))
+    region = Region(region.parameters, region.results | labelled("product", _products(region)))
     made = control(
         SCAN, {COUNT: count} | inputs | tracer.outer, [region], length=length, reverse=reverse
     )
     return {label: scan_result(made, label) for label in region.results}
+
+
+def _products(region: Region) -> list[Value]:
+    """The matmuls that change with the iteration, each with whatever is only added to it."""
+    moving = [x for label, x in region.parameters.items() if label[0] != "outer"]
+    values = made_from(moving, region.results.values())
+    reads = Counter(x for value in values for x in value.inputs)
+    found: dict[Value, None] = {}
+    for value in values:
+        terms = [x for x in value.inputs if x in found and reads[x] == 1]
+        if value.primitive is p.MATMUL:
+            found[value] = None
+        elif value.primitive is p.add.primitive and terms:
+            found = {x: None for x in (*found, value) if x not in terms}
+    return list(found)
 
 
 def history_of(carry: Label) -> Label:

@@ -16,9 +16,12 @@ from samediff.core.sizes import Size
 
 # A task should take a few microseconds at least: this many simple operations on elements.
 _TASK_WORK = 1 << 17
+# Less is still worth a thread of its own, which is likely to have the data in its cache.
+_THREAD_WORK = 1 << 14
 _MAX_TASKS = 1024
 # What a load or a store is taken to cost, in simple operations, when sizing tasks.
 ACCESS_COST = 2
+_SHORT_BODY = 16
 
 
 def memory_type(dtype: DType) -> DType:
@@ -69,7 +72,8 @@ def define_kernel(
     task(KernelCode(module.function("task", abi.TASK_PARAMETERS, export=False), signature, target))
     code = module.function(name, abi.STEP_PARAMETERS)
     units, work = measure(KernelCode(code, signature, target))
-    count = (work // _TASK_WORK).maximum(1).minimum(units).minimum(_MAX_TASKS)
+    one_each = (work // _THREAD_WORK).minimum(code.word("%frame", abi.THREADS))
+    count = (work // _TASK_WORK).maximum(one_each).maximum(1).minimum(units).minimum(_MAX_TASKS)
     frame = ("ptr", "%frame"), ("ptr", "%arguments")
     code.call("void", abi.PARALLEL_FOR, *frame, ("ptr", "@task"), ("i64", count))
     return module
@@ -268,7 +272,9 @@ def vector_loop(
 
     start, stop = span
     is_whole = lanes == 1 or (isinstance(axis.size, int) and axis.size % lanes == 0)
-    if not is_whole and not point.kernel.target.has_mask_registers:
+    # Making a mask for every strip costs a short body more than a second copy of it does.
+    is_short = isinstance(axis.size, int) and len(changing) <= _SHORT_BODY
+    if not is_whole and (is_short or not point.kernel.target.has_mask_registers):
         whole_stop = stop // lanes * lanes
         with code.range(start, whole_stop, lanes) as at:
             body(Strip(point, axis.number, at, lanes, None, wide.known))

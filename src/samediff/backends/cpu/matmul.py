@@ -36,9 +36,11 @@ from samediff.core.dtypes import INT64
 Routine: TypeAlias = Tile | Packer | ThinProduct
 Span: TypeAlias = tuple[Int, Int]
 
-_BLOCK_ROWS = 24 * TILE_ROWS
-# Wide enough for the fused work to stream through memory.
-_BLOCK_BYTES = 1024
+# The most rows of a block, and bytes in each. A tall block repays packing, while a flat one lets
+# the fused work stream through memory.
+_BLOCK, _FLAT_BLOCK = (24 * TILE_ROWS, 1024), (4 * TILE_ROWS, 4096)
+# Up to this size, every thread can keep all of a packed b in its own cache.
+_SMALL_BYTES = 1 << 19
 # Keeps a slice of a panel in the second-level cache, and the running sums short.
 BLOCK_DEPTH = 512
 # With this many blocks for each, threads finish close together.
@@ -115,6 +117,11 @@ def _streams(kernel: MatmulKernel) -> list[Access]:
     ][:_MAX_STREAMS]
 
 
+def streams_much(kernel: MatmulKernel) -> bool:
+    """Whether the fused work is bound by memory, as the update of a weight is."""
+    return len(_streams(kernel)) > 4
+
+
 class _Blocks:
     def __init__(self, kernel: MatmulKernel, context: KernelCode) -> None:
         self.kernel, self.context, self.code = kernel, context, context.code
@@ -123,8 +130,9 @@ class _Blocks:
         self.thin = next((x for x in self.routines if isinstance(x, ThinProduct)), None)
         self.panel = panel_width(self.dtype, context.target)
         self.streams = _streams(kernel)
-        row_bytes = min(_BLOCK_BYTES, 2 * _BLOCK_BYTES // max(len(self.streams), 1))
-        self.widest = max(row_bytes // max(self.dtype.itemsize, 4) // self.panel, 1) * self.panel
+        is_flat = kernel.is_packed and streams_much(kernel)
+        self.tallest, row_bytes = _FLAT_BLOCK if is_flat else _BLOCK
+        self.widest = max(row_bytes // max(self.dtype.itemsize, 4), self.panel)
         self.batch = self._extents(kernel.batch)
         self.rows = product(self.code, self._extents(kernel.rows))
         self.depth = product(self.code, self._extents(kernel.a_depth))
@@ -145,13 +153,19 @@ class _Blocks:
         code, rows = self.code, self.rows.maximum(1)
         threads, batch = code.word("%frame", abi.THREADS), product(code, self.batch).maximum(1)
         panels = self.columns.ceil_div(self.panel).maximum(1)
-        # Rows are cut further only while the panels alone cannot be shared out evenly.
-        bands = rows.ceil_div(_BLOCK_ROWS)
+        # Rows are cut further only if the panels alone cannot be shared out evenly, or if that
+        # costs nothing, since a thread then meets the same rows in the next kernel.
+        bands = rows.ceil_div(self.tallest)
         few = batch * bands * panels < threads * _BLOCKS_PER_THREAD
         uneven = (batch * bands * panels % threads).differs(0)
-        more = bands.ceil_div(threads) * threads
-        bands = code.choose(code.let(f"and i1 {few}, {uneven}"), more, bands)
+        more = (batch * bands).ceil_div(threads) * threads
+        bands = code.choose(code.let(f"and i1 {few}, {uneven}"), more.ceil_div(batch), bands)
+        if self.kernel.is_packed:
+            is_small = self.depth * self.columns * self.dtype.itemsize < _SMALL_BYTES
+            bands = code.choose(is_small, more.ceil_div(batch), bands)
         height = (rows.ceil_div(bands).ceil_div(2) * 2).maximum(2 * TILE_ROWS)
+        if sizes.bounds(self.kernel.columns.size)[1] <= self.panel:
+            return height, code.int(self.panel)
         wanted = code.choose(threads > 1, threads * _BLOCKS_PER_THREAD, 1)
         together = panels // wanted.ceil_div(batch * bands)
         width = together.maximum(1).minimum(self.widest // self.panel) * self.panel
@@ -170,8 +184,10 @@ class _Blocks:
     def run(self) -> None:
         code, kernel = self.code, self.kernel
         slices = THIN_DEPTH if self.thin else BLOCK_DEPTH
-        self.block = code.stack(self.kind, max(_BLOCK_ROWS * self.widest, THIN_ROWS * THIN_COLUMNS))
-        self.row_offsets = offset_table(self.context, _BLOCK_ROWS)
+        self.block = code.stack(
+            self.kind, max(self.tallest * self.widest, THIN_ROWS * THIN_COLUMNS)
+        )
+        self.row_offsets = offset_table(self.context, self.tallest)
         self.a_offsets, self.b_offsets = (offset_table(self.context, slices) for _ in range(2))
         self.filled = code.variable("i64", -1)
         with code.grid(self.extents, *self.context.share(product(code, self.extents))) as position:
@@ -223,7 +239,7 @@ class _Blocks:
                 panel = code.stack(self.kind, BLOCK_DEPTH * self.panel)
                 rest = ("i64", end - k), ("ptr", panel), ("i64", width)
                 code.call("void", packer.name, *self._source(b, column, count), *rest)
-            queue = Queue(code, BLOCK_DEPTH + self.panel + _BLOCK_ROWS * len(self.streams))
+            queue = Queue(code, BLOCK_DEPTH + self.panel + self.tallest * len(self.streams))
             with code.when(self.is_large):
                 self._queue_next_panel(queue, b, column, span, columns)
                 with code.when(end.equals(self.depth)), code.when(end - k > STEPS_PER_FETCH):

@@ -1,7 +1,7 @@
 """Lays the right operand of a matmul out in panels, in the order that the tiles read it.
 
-A kernel packs what it needs as it goes. A step of its own pays only if the copy serves many runs
-or iterations, or if the elements have to be picked one by one.
+A kernel packs what it needs as it goes. A step of its own pays only if the copy serves many runs,
+iterations or blocks, or if the elements have to be picked one by one.
 """
 
 from __future__ import annotations
@@ -12,7 +12,13 @@ from dataclasses import dataclass, replace
 
 from samediff.backends.cpu.assembly import Int, Module, product
 from samediff.backends.cpu.elements import KernelCode, Point, define_kernel
-from samediff.backends.cpu.matmul import BLOCK_DEPTH, fill_offsets, offset_table, order_of
+from samediff.backends.cpu.matmul import (
+    BLOCK_DEPTH,
+    fill_offsets,
+    offset_table,
+    order_of,
+    streams_much,
+)
 from samediff.backends.cpu.panels import Packer
 from samediff.backends.cpu.signature import Signature
 from samediff.backends.cpu.target import Target
@@ -25,6 +31,7 @@ from samediff.compiler.views import flatten
 from samediff.core import sizes
 
 _COST_PER_ELEMENT = 8
+_MANY_ROWS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,13 +75,19 @@ def with_packing(steps: Sequence[Step], steady: Container[Buffer], target: Targe
             pack = _pack_step(step, target)
             outermost = next((x for x in loops if step.b.buffer in x.invariant), step)
             lasts = step.b.buffer in steady and Signature(pack).is_static
-            if lasts or outermost is not step or packer_of(pack, target).order == "neither":
+            if lasts or outermost is not step or _is_better_packed(step, pack, target):
                 key = (step.b, *pack.batch, *step.b_depth, step.columns)
                 if key not in packed:
                     packs_before[outermost].append(pack)
                     packed[key] = pack.packed
                 rewritten[step] = replace(step, b=packed[key], b_depth=[], is_packed=True)
     return [x for step in steps for x in (*packs_before[step], rewritten.get(step, step))]
+
+
+def _is_better_packed(matmul: MatmulKernel, pack: PackKernel, target: Target) -> bool:
+    rows = sizes.bounds(sizes.product(axis.size for axis in matmul.rows))[0]
+    has_flat_blocks = streams_much(matmul) and rows >= _MANY_ROWS
+    return has_flat_blocks or packer_of(pack, target).order == "neither"
 
 
 def _pack_step(matmul: MatmulKernel, target: Target) -> PackKernel:
