@@ -273,3 +273,18 @@ def test_a_saved_graph_goes_on_as_the_original_does(tmp_path):
     assert loaded.train_step()({"x": X}) == step({"x": X})
     assert everything(loaded) == everything(sd)
     np.testing.assert_array_equal(loaded["y"].eval({"x": X}), sd["y"].eval({"x": X}))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("length", [3, 50_000])
+def test_later_steps_never_write_over_weights_that_are_still_held(dtype, length):
+    sd = SameDiff()
+    w = sd.var("w", np.zeros(length), dtype)
+    step = sd.train_step(loss=w.astype("float32").sum(), updater=Sgd(1))
+    holders = [lambda x: x, lambda x: x[1:], lambda x: None, lambda x: x.view("u1").view(dtype)]
+    held = {}
+    for number in range(1, 13):
+        step()
+        held[number] = holders[number % 4](w.value)
+    assert all(x is None or (x == -number).all() for number, x in held.items())
+    assert not w.value.flags.writeable

@@ -138,7 +138,7 @@ def _on_real_arrays(value: Value) -> Primitive:
 
 class _CodedExecutable:
     def __init__(self, program: Program, coded: Executable, table: _Table) -> None:
-        self._coded, self._table = coded, table
+        self._coded, self._table, self.can_fail = coded, table, coded.can_fail
         self._dtypes = [x.dtype for x in program.outputs]
 
     def describe(self, sizes: Mapping[Symbol, int]) -> list[str]:

@@ -31,11 +31,15 @@ class Run(Protocol):
         """Run on dense, aligned feeds of the right types. The caller owns the results.
 
         `into` may offer, for each result, a dense array of its type that overlaps nothing else.
-        A back end that uses one returns it.
+        A back end that uses one returns it. A run that fails may leave them half written.
         """
 
 
 class Executable(Protocol):
+    @property
+    def can_fail(self) -> bool:
+        """Whether a run could stop after it has written to an array that it was offered."""
+
     def store(self, arrays: Sequence[Array]) -> None:
         """Take the program's stored arrays: before the first run, and whenever one changes."""
 

@@ -33,6 +33,10 @@ class ReferenceExecutable:
     def at(self, sizes: Mapping[Symbol, int]) -> Run:
         return functools.partial(self._run, sizes)
 
+    @property
+    def can_fail(self) -> bool:
+        return True
+
     def shortcut(self, sizes: Mapping[Symbol, int]) -> None:
         return None
 

@@ -69,7 +69,9 @@ def run_eagerly(
         results = call.run(arrays)
     else:
         results = _checked_outputs(definition.name, out, call.result_types())
-        offers = [x if _can_fill(x, arrays, results) else None for x in results]
+        # A run that can fail must not leave the caller's arrays half written.
+        is_safe = not call.variant.loaded.executable.can_fail
+        offers = [x if is_safe and _can_fill(x, arrays, results) else None for x in results]
         for target, result in zip(results, call.run(arrays, offers), strict=True):
             if result is not target:
                 target[...] = result

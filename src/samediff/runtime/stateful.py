@@ -34,10 +34,12 @@ class StatefulFunction(Function):
         self._state, self._build_results = state, build
         super().__init__(graph, inputs, outputs, backend, training=True)
 
-    def run(self, feeds: tuple[Any, ...], state: Sequence[Array]) -> tuple[Array, ...]:
+    def run(
+        self, feeds: tuple[Any, ...], state: Sequence[Array], into: Sequence[Array | None] = ()
+    ) -> tuple[Array, ...]:
         """The state is trusted to be dense, and of the types that it had in the first run."""
         call, arrays = self._dispatcher.find((*self._arrays(feeds), *state))
-        return call.run(arrays)
+        return call.run(arrays, into)
 
     def excuse_assignment(self) -> None:
         """The graph's latest assignment was to state alone, so nothing needs to be refreshed."""

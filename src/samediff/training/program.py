@@ -76,11 +76,20 @@ class StepProgram:
             for build in (self._build, functools.partial(self._build, diagnose=True))
         )
         groups: list[Sized] = [state, plan.losses, self._regularizers, plan.outputs]
+        self._not_offered = [None] * sum(map(len, groups[1:]))
         ends = itertools.accumulate(map(len, groups), initial=0)
         self._split = operator.itemgetter(*itertools.starmap(slice, itertools.pairwise(ends)))
 
-    def run(self, feeds: tuple[object, ...], state: Sequence[Array], numbers: Array) -> Results:
-        return Results(*self._split(self.function.run(feeds, (*state, numbers))))
+    def run(
+        self,
+        feeds: tuple[object, ...],
+        state: Sequence[Array],
+        numbers: Array,
+        spare: Sequence[Array | None],
+    ) -> Results:
+        """The new state may be written over the `spare` arrays: none, or one or None for each."""
+        into = (*spare, *self._not_offered) if spare else ()
+        return Results(*self._split(self.function.run(feeds, (*state, numbers), into)))
 
     def faults(
         self, feeds: tuple[object, ...], state: Sequence[Array], numbers: Array

@@ -9,8 +9,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from samediff.core.dtypes import Array
 from samediff.core.errors import FeedError, GraphError, NonFiniteError
 from samediff.core.graph import Graph, Tensor
@@ -18,6 +16,7 @@ from samediff.ops.variable import fed_tensors
 from samediff.training.config import TrainingConfig
 from samediff.training.plan import Plan
 from samediff.training.program import BAD_GRADIENT, Results, SpoiltStepError, StepProgram, layout_of
+from samediff.training.recycling import Recycler
 from samediff.training.schedules import value_of
 from samediff.training.state import state_for, updates_made
 
@@ -149,7 +148,7 @@ class TrainStep:
         for state, (keys, _) in zip(self._states, layout, strict=True):
             slots += [(state, key) for key in keys]
         self._holders, self._keys = [x for x, _ in slots], [key for _, key in slots]
-        self._program = program
+        self._program, self._recycler = program, Recycler()
         return program
 
     def _step(self, feeds: Mapping[Any, Any] | None) -> Results:
@@ -160,15 +159,17 @@ class TrainStep:
         numbers = program.numbers(updates_made(progress), epoch, summed)
         # Held until after the commit, so that no finaliser runs in the middle of it.
         before = list(map(operator.getitem, self._holders, self._keys))
+        spare = self._recycler.take()
         try:
             given = self._ordered(feeds), before, numbers
             try:
-                results = program.run(*given)
+                results = program.run(*given, spare)
             except SpoiltStepError:
                 graph.random_state.calls = calls
                 raise self._not_finite(*program.faults(*given), iteration) from None
             if not all(map(math.isfinite, results.losses)):
                 raise self._not_finite(results.losses, [], iteration)
+            self._recycler.seal(results.state, spare)
             self._commit(results.state, self._next_progress(iteration, epoch, summed))
         except BaseException:
             if progress.get("iteration", 0) == iteration:
@@ -217,11 +218,6 @@ class TrainStep:
 
     def _commit(self, state: Sequence[Array], progress: dict[str, Any]) -> None:
         graph, weights = self._graph, self._plan.weights
-        for array in state:
-            array.setflags(write=False)
-            # A view can be made writable again for as long as its base is.
-            if isinstance(array.base, np.ndarray):
-                array.base.setflags(write=False)
         holders: list[Any] = [*self._holders, vars(graph)]
         holders += [graph.updater_state] * len(weights) + [graph.training_progress] * len(progress)
         keys = (*self._keys, "assignments", *weights, *progress)

@@ -59,7 +59,16 @@ def result_allocator(shape: tuple[int, ...], dtype: DType) -> Callable[[], Array
     # Eight sizes per doubling, so that results of nearby sizes share blocks.
     step = 1 << (count.bit_length() - 4)
     capacity = -(-count // step) * step
-    return lambda: np.asarray(_Lease(_blocks, capacity))[:count].view(dtype).reshape(shape)
+    if dtype.isbuiltin == 1:
+        return lambda: np.asarray(_Lease(_blocks, capacity, shape, dtype.str))
+    # The array interface cannot name the types of ml_dtypes.
+    return lambda: np.asarray(_Lease(_blocks, capacity, shape, f"|V{dtype.itemsize}")).view(dtype)
+
+
+class _Block:
+    def __init__(self, capacity: int) -> None:
+        self.capacity, self._memory = capacity, aligned_bytes(capacity)
+        self.address = self._memory.ctypes.data
 
 
 class _Blocks:
@@ -70,31 +79,31 @@ class _Blocks:
     """
 
     def __init__(self) -> None:
-        self._idle: dict[int, list[Array]] = {}
+        self._idle: dict[int, list[_Block]] = {}
         self._bytes = 0
         self._lock = threading.Lock()
 
-    def take(self, capacity: int) -> Array:
+    def take(self, capacity: int) -> _Block:
         if self._lock.acquire(blocking=False):
             try:
                 if capacity in self._idle:
                     return self._remove(capacity)
             finally:
                 self._lock.release()
-        return aligned_bytes(capacity)
+        return _Block(capacity)
 
-    def give_back(self, block: Array) -> None:
+    def give_back(self, block: _Block) -> None:
         if self._lock.acquire(blocking=False):
             try:
-                same = self._idle[len(block)] = self._idle.pop(len(block), [])
+                same = self._idle[block.capacity] = self._idle.pop(block.capacity, [])
                 same.append(block)
-                self._bytes += len(block)
+                self._bytes += block.capacity
                 while self._bytes > _MAX_IDLE_BYTES:
                     self._remove(next(iter(self._idle)))
             finally:
                 self._lock.release()
 
-    def _remove(self, capacity: int) -> Array:
+    def _remove(self, capacity: int) -> _Block:
         block = self._idle[capacity].pop()
         if not self._idle[capacity]:
             del self._idle[capacity]
@@ -108,11 +117,16 @@ _blocks = _Blocks()
 class _Lease:
     """The base of a result and of all its views. It gives the block back when the last one goes."""
 
-    _block: Array | None = None
+    _block: _Block | None = None
 
-    def __init__(self, blocks: _Blocks, capacity: int) -> None:
+    def __init__(self, blocks: _Blocks, capacity: int, shape: tuple[int, ...], kind: str) -> None:
         self._blocks, self._block = blocks, blocks.take(capacity)
-        self.__array_interface__ = self._block.__array_interface__
+        self.__array_interface__ = {
+            "data": (self._block.address, False),
+            "shape": shape,
+            "typestr": kind,
+            "version": 3,
+        }
 
     def __del__(self) -> None:
         if self._block is not None:

@@ -47,6 +47,7 @@ class CpuExecutable:
         self._main = StepSequence(
             phases.main, scheduled.feeds, scheduled.outputs, [*given, *phases.kept]
         )
+        self.can_fail = self._main.can_fail
 
     def store(self, arrays: Sequence[Array]) -> None:
         given = (*arrays, *self._constants)
@@ -73,8 +74,7 @@ class CpuExecutable:
             if preview := previewer.get():
                 stored = self._resident[: len(self._program.stored)]
                 preview(self._program, (*feeds, *stored), sizes)
-            # A run that can fail must not leave the caller's arrays half written.
-            if into and not self._main.can_fail:
+            if into:
                 offers = zip(into, allocators, strict=True)
                 results = tuple(
                     [allocate() if offer is None else offer for offer, allocate in offers]

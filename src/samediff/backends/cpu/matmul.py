@@ -253,7 +253,7 @@ class _Blocks:
     def _queue_next_panel(
         self, queue: Queue, b: str, column: Int, span: Span, columns: Span
     ) -> None:
-        """The slice that is likely to be wanted next: beside this one, below, or in the next block."""
+        """The slice that is likely to come next: beside this one, below, or in the next block."""
         code, kernel, (k, end) = self.code, self.kernel, span
         is_last, goes_down = column + self.panel > columns[1] - 1, end < self.depth
         after = code.choose(columns[1] < self.columns, columns[1], 0)
