@@ -57,7 +57,7 @@ def _beta_density(a: Value, b: Value, x: Value, orders: Orders) -> Value:
 def _igamma_reference(a: Array, x: Array, order: int) -> Array:
     if not order:
         return from_scipy("gammainc")(a, x)
-    return shape_derivatives.of_gamma(a.astype(np.float64), x.astype(np.float64), order)
+    return np.asarray(shape_derivatives.of_gamma(a.astype(np.float64), x.astype(np.float64), order))
 
 
 def _igamma_vjp(grad: Value, out: Value, a: Value, x: Value, order: int) -> Gradients:
@@ -75,7 +75,7 @@ def _igamma_inverse_vjp(grad: Value, out: Value, a: Value, level: Value) -> Grad
 def _betainc_reference(a: Array, b: Array, x: Array, orders: Orders) -> Array:
     a, b, x = a.astype(np.float64), b.astype(np.float64), x.astype(np.float64)
     if any(orders):
-        return shape_derivatives.of_beta(a, b, x, orders)
+        return np.asarray(shape_derivatives.of_beta(a, b, x, orders))
     # What SciPy gives for a shape of 0 or infinity depends on its version.
     defined = (np.minimum(a, b) > 0) & (np.maximum(a, b) < np.inf)
     return np.where(defined, from_scipy("betainc")(a, b, x), np.nan)

@@ -11,23 +11,16 @@ import onnx
 
 from samediff.core.dtypes import DType
 from samediff.core.sizes import Shape
-from samediff.primitives.value import Primitive, Value
-
-
-class _ExportOnly(Primitive):
-    """A primitive that no back end sees, and so stays out of the table."""
-
-    def __post_init__(self) -> None:
-        pass
+from samediff.primitives.value import Unlisted, Value
 
 
 def _never_run(*arrays: Any, **attributes: Any) -> NoReturn:
     raise AssertionError("an ONNX operator is written, not run")
 
 
-OPERATOR = _ExportOnly("operator", "control", _never_run, None)
+OPERATOR = Unlisted("operator", "control", _never_run, None)
 # The second or a later result of an operator.
-FURTHER_RESULT = _ExportOnly("further_result", "control", _never_run, None)
+FURTHER_RESULT = Unlisted("further_result", "control", _never_run, None)
 
 _opset: ContextVar[int] = ContextVar("opset")
 

@@ -34,7 +34,7 @@ def _cast(x: Value, dtype: DType, **attributes: Any) -> Value:
     return operator("Cast", [x], dtype, x.shape, to=code_of(dtype), **attributes)
 
 
-@writes(shapes.cast_to)
+@writes(shapes.cast_to, always=True)
 def _cast_to(result: Value, x: Value, dtype: Any) -> Value | None:
     target = result.dtype
     if x.dtype == target or not {x.dtype, target} & dtypes.CARRIED:
@@ -58,7 +58,7 @@ def _cast_to(result: Value, x: Value, dtype: Any) -> Value | None:
     return p.cast(x, target)
 
 
-@writes(text.look_up)
+@writes(text.look_up, always=True)
 def _look_up(result: Value, x: Value, keys: Value) -> Value:
     wanted, keys = p.reshape(x, (*x.shape, 1)), p.reshape(keys, (keys.size,))
     found = p.equal(wanted, keys)
@@ -67,17 +67,17 @@ def _look_up(result: Value, x: Value, keys: Value) -> Value:
     return p.reshape(p.reduce("max", p.select(found, p.iota(keys.size), -1), [x.ndim]), x.shape)
 
 
-@writes(text.string_concat)
+@writes(text.string_concat, always=True)
 def _string_concat(result: Value, x: Value, y: Value) -> Value:
     return like(result, "StringConcat", x, y)
 
 
-@writes(text.regex_full_match)
+@writes(text.regex_full_match, always=True)
 def _regex_full_match(result: Value, x: Value, pattern: str) -> Value:
     return like(result, "RegexFullMatch", x, pattern=pattern)
 
 
-@writes(text.string_split)
+@writes(text.string_split, always=True)
 def _string_split(
     results: Sequence[Value], x: Value, delimiter: str, maxsplit: int
 ) -> tuple[Value, ...]:
@@ -85,12 +85,12 @@ def _string_split(
     return operator_results("StringSplit", [x], [(y.dtype, y.shape) for y in results], **settings)
 
 
-@writes(text.string_normalize)
+@writes(text.string_normalize, always=True)
 def _string_normalize(result: Value, x: Value, stopwords: Sequence[str], **settings: Any) -> Value:
     return like(result, "StringNormalizer", x, stopwords=list(stopwords) or None, **settings)
 
 
-@writes(text.count_ngrams)
+@writes(text.count_ngrams, always=True)
 def _count_ngrams(result: Value, x: Value, pool: Sequence[Any], **settings: Any) -> Value:
     if x.dtype == STRING:
         return like(result, "TfIdfVectorizer", x, mode="TF", pool_strings=pool, **settings)
@@ -99,6 +99,6 @@ def _count_ngrams(result: Value, x: Value, pool: Sequence[Any], **settings: Any)
     )
 
 
-@writes(images.decode_image)
+@writes(images.decode_image, always=True)
 def _decode_image(result: Value, stream: Value, pixel_format: str) -> Value:
     return like(result, "ImageDecoder", stream, pixel_format=pixel_format)

@@ -16,25 +16,27 @@ Writer = TypeVar("Writer", bound=Callable[..., Any])
 WRITERS: dict[Definition, Callable[..., Any]] = {}
 
 
-def writes(*ops: Op[Any]) -> Callable[[Writer], Writer]:
+def writes(*ops: Op[Any], always: bool = False) -> Callable[[Writer], Writer]:
     """Register `writer(result, **arguments)`, which gives the op's results by ONNX's operators.
 
     `result` is what the op's definition gave: read its dtype and shape, but do not compute from
     it. The arguments are the definition's own, with defaults filled in and Python numbers as weak
     values. A writer builds values from primitives and `calls.operator`. It declines by returning
     None, and the definition's primitives are written instead. Gradients always follow those.
+
+    Few operators define an empty input, and few take strings or the narrow types, so only with
+    `always` is the writer asked about those.
     """
 
     def register(writer: Writer) -> Writer:
         def if_ordinary(result: Any, **arguments: Any) -> Any:
-            # Few operators define an empty input, and few take strings or the narrow types.
             items = leaves((result, *arguments.values()))
             is_odd = any(
                 isinstance(x, Value) and (x.size == 0 or x.dtype not in ALL) for x in items
             )
             return None if is_odd else writer(result, **arguments)
 
-        WRITERS.update(dict.fromkeys((op.definition for op in ops), if_ordinary))
+        WRITERS.update({op.definition: writer if always else if_ordinary for op in ops})
         return writer
 
     return register
