@@ -315,3 +315,31 @@ def test_open_sizes_and_gradients_are_kept(case, tmp_path):
         for sd in graphs
     )
     assert_results([got[x] for x in floats], tuple(want[x] for x in floats), 1e-10)
+
+
+@pytest.mark.parametrize(
+    ("op", "x", "arguments", "setting"),
+    [
+        ("reshape", np.zeros((0, 6)), [(0, -1, 2)], {"skip_zeros": True}),
+        (
+            "crop_and_resize",
+            np.arange(36.0).reshape(1, 6, 6, 1),
+            [np.float32([[0.1, 0.1, 0.9, 0.9]]), np.array([0]), (5, 5)],
+            {"exact": False},
+        ),
+        (
+            "fake_quant_with_min_max_vars_per_channel",
+            (np.arange(255, dtype="f4") + 0.5) * np.float32(0.7 / 255),
+            [np.array(0, "f4"), np.array(0.7, "f4")],
+            {"divide": True},
+        ),
+    ],
+    ids=["skip_zeros", "exact", "divide"],
+)
+def test_a_setting_that_upstream_lacks_is_kept(op, x, arguments, setting, tmp_path):
+    sd = samediff.SameDiff(backend="reference")
+    samediff.get_op(op)(sd.placeholder("x", x.dtype, x.shape), *arguments, **setting, name="y")
+    sd.save(tmp_path / "m.fb")
+    again = samediff.load(tmp_path / "m.fb", backend="reference")
+    got, want = (each.output({"x": x}, "y")["y"] for each in (again, sd))
+    np.testing.assert_array_equal(got, want, strict=True)

@@ -24,8 +24,8 @@ class Use:
         self.dtype = self.dtypes[0]
         self._defaults = defaults_of(node.definition)
         self._arguments = self._defaults | {k: self._bound(x) for k, x in node.arguments.items()}
-        # The results have declared types, so a dtype needs no argument.
-        self._unread = set(node.arguments) - {"dtype"}
+        # The results have declared types, and neither a mark nor a message changes a value.
+        self._unread = set(node.arguments) - {"dtype", "marked", "message"}
 
     def _bound(self, item: Any) -> Any:
         if isinstance(item, tuple):
@@ -45,7 +45,8 @@ class Use:
         return found
 
     def is_fixed(self, name: str) -> bool:
-        return all(x.known is not None for x in leaves(self[name]) if isinstance(x, Ref))
+        """Asking does not count as reading the argument."""
+        return all(x.known is not None for x in leaves(self._arguments[name]) if isinstance(x, Ref))
 
     def fixed(self, name: str) -> Any:
         """An argument as Python values, which it must be before the graph runs."""

@@ -133,8 +133,7 @@ class _Writer:
         if writer is not None:
             try:
                 made = writer(use)
-                if name not in self._structural:
-                    use.check_all_read()
+                use.check_all_read()
                 return [made] if isinstance(made, Ref) else made
             except UnsupportedError:
                 pass
@@ -162,7 +161,8 @@ class _Writer:
         out, init, xs = self.out, use["init"], use["xs"]
         stacked = [x.type for x in use.node.outputs[len(init) :]]
         require(all(x.shape is not None for x in stacked))
-        count = out.op("size_at", xs[:1], INT64, ints=[0]) if xs else out.scalar(use["length"])
+        length = use["length"]
+        count = out.op("size_at", xs[:1], INT64, ints=[0]) if xs else out.scalar(length)
 
         def step(position: Ref, carries: Sequence[Ref]) -> list[Ref]:
             slices = [flow.row_at(out, x, position) for x in xs]
