@@ -77,6 +77,15 @@ def test_choosing_a_signature(tmp_path):
         samediff.load(tmp_path / "m.samediff", signature="a")
 
 
+def test_a_command_chooses_a_signature(tmp_path, capsys):
+    folder = str(dense(tmp_path, names="ab"))
+    for command in (["inspect", folder], ["draw", folder]):
+        assert main(command) != 0
+        assert "one of ['a', 'b']" in capsys.readouterr().err
+        assert main([*command, "--signature", "b"]) == 0
+        assert "row_output" in capsys.readouterr().out
+
+
 def test_an_assignment_that_no_output_can_see_is_left_out(tmp_path):
     got = samediff.load(dense(tmp_path, "seed")).output({"x": X})
     assert_allclose(got["y"], X @ KERNEL + BIAS, atol=1e-5)

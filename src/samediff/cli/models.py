@@ -11,7 +11,7 @@ from typer import Argument, Option
 import samediff
 from samediff import Variable
 from samediff.cli.array_files import check_target
-from samediff.cli.options import Force, Json, Model, Outputs
+from samediff.cli.options import Force, Json, Model, Outputs, Signature
 from samediff.cli.reporting import print_json, print_table, printable
 from samediff.core.dtypes import name_of
 from samediff.core.graph import nodes_behind
@@ -20,10 +20,11 @@ from samediff.core.graph import nodes_behind
 def inspect(
     model: Model,
     everything: Annotated[bool, Option("--all", help="List every value in the graph.")] = False,
+    signature: Signature = None,
     as_json: Json = False,
 ) -> None:
     """Show a model's inputs, outputs, weights and ops."""
-    sd = samediff.load(model)
+    sd = samediff.load(model, signature=signature)
     roles = {"input": sd.inputs, "output": sd.outputs, "loss": sd.losses}
     nodes = nodes_behind(x.tensor for x in sd.variables())
     ops = dict(Counter(node.definition.name for node in nodes).most_common())
@@ -69,12 +70,13 @@ def convert(
     opset: Annotated[
         int | None, Option(metavar="N", help="The version of ONNX's operators to write.")
     ] = None,
+    signature: Signature = None,
     as_json: Json = False,
     force: Force = False,
 ) -> None:
     """Save a model, or a part of it, in another format."""
     check_target(target, [model], force=force)
-    sd = samediff.load(model)
+    sd = samediff.load(model, signature=signature)
     if dtype is not None:
         sd.convert_dtypes(dtype)
     sd.save(target, outputs=outputs or None, opset=opset)
@@ -87,13 +89,14 @@ def draw(
         Path | None, Option("--to", "-o", metavar="FILE", help="Write the SVG, not print it.")
     ] = None,
     outputs: Outputs = None,
+    signature: Signature = None,
     as_json: Json = False,
     force: Force = False,
 ) -> None:
     """Draw a model's graph as SVG."""
     if target is not None:
         check_target(target, [model], force=force)
-    picture = samediff.load(model).draw(target, outputs=outputs or None)
+    picture = samediff.load(model, signature=signature).draw(target, outputs=outputs or None)
     if target is not None:
         _report_file(target, as_json)
     elif as_json:

@@ -38,3 +38,4 @@ Header = Annotated[
     bool | None,
     Option("--header/--no-header", help="CSV: whether the first row holds names of columns."),
 ]
+Signature = Annotated[str | None, Option(metavar="NAME", help="SavedModel: the signature to read.")]

@@ -24,6 +24,7 @@ from samediff.cli.options import (
     Outputs,
     Results,
     Separator,
+    Signature,
 )
 from samediff.cli.reporting import note, print_arrays, print_json
 from samediff.core.dtypes import FLOATS, Array
@@ -36,6 +37,7 @@ def run(
     inputs: Inputs = None,
     outputs: Outputs = None,
     target: Results = None,
+    signature: Signature = None,
     as_json: Json = False,
     force: Force = False,
     separator: Separator = None,
@@ -46,7 +48,7 @@ def run(
 
     Example: samediff run model.onnx rows.csv -o scores.npy
     """
-    sd, sources = _open(model, inputs, target, force)
+    sd, sources = _open(model, signature, inputs, target, force)
     wanted = list(dict.fromkeys(outputs or sd.outputs))
     if target is not None:
         check_format(target, len(wanted))
@@ -69,6 +71,7 @@ def grad(
         Option(metavar="NAME", help="With respect to this, not the floating inputs. Repeats."),
     ] = None,
     target: Results = None,
+    signature: Signature = None,
     as_json: Json = False,
     force: Force = False,
     separator: Separator = None,
@@ -79,7 +82,7 @@ def grad(
 
     Example: samediff grad model.onnx images.npy --of logits --index 3 -o saliency.npy
     """
-    sd, sources = _open(model, inputs, target, force)
+    sd, sources = _open(model, signature, inputs, target, force)
     summed = of or sd.losses or sd.outputs
     if not (of or sd.losses) and len(summed) != 1:
         raise ArgumentError(f"the model's outputs are {', '.join(summed)}; pick one with --of")
@@ -108,6 +111,7 @@ def profile(
     trace: Annotated[
         Path | None, Option(metavar="FILE", help="Write a Chrome trace, which Perfetto opens.")
     ] = None,
+    signature: Signature = None,
     as_json: Json = False,
     force: Force = False,
     separator: Separator = None,
@@ -115,7 +119,7 @@ def profile(
     header: Header = None,
 ) -> None:
     """Show which ops take the time."""
-    sd, sources = _open(model, inputs, trace, force)
+    sd, sources = _open(model, signature, inputs, trace, force)
     wanted = outputs or sd.outputs
     feeds = FeedReader(sd, Dialect(separator, decimal, header)).read(sources, wanted)
     timings = sd.profile(feeds, wanted)
@@ -131,12 +135,16 @@ def profile(
 
 
 def _open(
-    model: Path, inputs: Sequence[str] | None, target: Path | None, force: bool
+    model: Path,
+    signature: str | None,
+    inputs: Sequence[str] | None,
+    target: Path | None,
+    force: bool,
 ) -> tuple[SameDiff, list[Source]]:
     sources = parse_sources(inputs)
     if target is not None:
         check_target(target, [model, *(source.path for source in sources)], force=force)
-    return samediff.load(model), sources
+    return samediff.load(model, signature=signature), sources
 
 
 def _deliver(arrays: Mapping[str, Array], target: Path | None, as_json: bool) -> None:

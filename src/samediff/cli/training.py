@@ -16,7 +16,7 @@ from samediff.cli.array_files import check_target
 from samediff.cli.csv_tables import Dialect
 from samediff.cli.feeds import FeedReader, Source, parse_sources
 from samediff.cli.objective import LABELS, LOSSES, choose_loss, class_metrics, labels_placeholder
-from samediff.cli.options import Decimal, Force, Header, Inputs, Json, Model, Separator
+from samediff.cli.options import Decimal, Force, Header, Inputs, Json, Model, Separator, Signature
 from samediff.cli.reporting import note, print_json
 from samediff.core.dtypes import Array
 from samediff.core.errors import ArgumentError
@@ -73,6 +73,7 @@ def train(
     validation_split: Annotated[
         float | None, Option(metavar="FRACTION", help="Or hold out this share of the rows.")
     ] = None,
+    signature: Signature = None,
     as_json: Json = False,
     force: Force = False,
     separator: Separator = None,
@@ -91,7 +92,7 @@ def train(
         raise ArgumentError(f"{target} must end in {EXTENSION}, which keeps the training state")
     if validation_split is not None and (validation or validation_labels):
         raise ArgumentError("pass --validation or --validation-split, not both")
-    sd = samediff.load(model)
+    sd = samediff.load(model, signature=signature)
     # Before the loss is added, so that none of its constants is taken for a weight.
     _choose_weights(sd, unfreeze)
     chosen = _choose_updater(sd, updater, learning_rate)
