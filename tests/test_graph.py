@@ -309,3 +309,15 @@ def test_deep_graphs_do_not_recurse(sd):
         [1501, 1502],
         [1, 1],
     ]
+
+
+def test_an_axis_that_is_fed_need_not_be_the_first(backend):
+    sd, array = samediff.SameDiff(backend=backend), np.arange(12.0).reshape(3, 1, 4)
+    x, axis = sd.placeholder("x", "float64", array.shape), sd.placeholder("axis", "int64", ())
+    _, half = samediff.split(x, 2, axis)
+    joined, squeezed = samediff.concat([x, x[..., :1]], axis), samediff.squeeze(x, axis - 1)
+    got = sd.output({x: array, axis: 2}, [half, joined, squeezed]).values()
+    expected = array[..., 2:], np.concatenate([array, array[..., :1]], 2), array[:, 0]
+    assert [y.tolist() for y in got] == [y.tolist() for y in expected]
+    with pytest.raises(samediff.ShapeError, match="cannot split a size of 3"):
+        sd.output({x: array, axis: 0}, half)

@@ -11,10 +11,10 @@ import numpy as np
 
 from samediff import primitives as p
 from samediff.autodiff import underivable_primitive
-from samediff.compiler.expand import as_tuple, run_definition
+from samediff.compiler.expand import Results, as_tuple, run_definition
 from samediff.core import sizes
 from samediff.core.dtypes import BOOL, INTEGERS
-from samediff.core.errors import SameDiffError
+from samediff.core.errors import SameDiffError, ShapeError
 from samediff.core.graph import Definition, StaticType, Tensor
 from samediff.core.guards import Decisions
 from samediff.core.origin import Origin
@@ -71,12 +71,27 @@ def infer(
 def _trial(
     definition: Definition, arguments: Mapping[str, Any], inputs: Sequence[Value], origin: Origin
 ) -> Inferred:
-    decisions = Decisions()
-    with decisions.active():
-        results = run_definition(definition, arguments, inputs, origin)
+    decisions, results = _run_with_guesses(definition, arguments, inputs, origin)
     values = as_tuple(results)
     types = tuple(StaticType(x.dtype, None) if decisions.guessed else _type_of(x) for x in values)
     return Inferred(types, isinstance(results, tuple), underivable_primitive(values))
+
+
+def _run_with_guesses(
+    definition: Definition, arguments: Mapping[str, Any], inputs: Sequence[Value], origin: Origin
+) -> tuple[Decisions, Results]:
+    """An axis that is fed is guessed, and shapes that do not fit one guess may fit another."""
+    errors = []
+    for axis in range(max([1, *(x.ndim for x in inputs)])):
+        decisions = Decisions(likely_axis=axis)
+        try:
+            with decisions.active():
+                return decisions, run_definition(definition, arguments, inputs, origin)
+        except ShapeError as error:
+            if not decisions.guessed:
+                raise
+            errors.append(error)
+    raise errors[0]
 
 
 def _stand_in(tensor: Tensor, rank: int) -> Value:

@@ -52,6 +52,8 @@ class Decisions:
     capacities: list[Symbol] = field(default_factory=list)
     guards: dict[Guard, None] = field(default_factory=dict)
     guessed: bool = False
+    # The first axis to guess, where one is not known.
+    likely_axis: int = 0
     # The contents that were worked out for values which shapes depend on, or None.
     followed: dict[Any, Array | None] = field(default_factory=dict)
     # Set for an export. Gives the size that two sizes broadcast to, if either may turn out to be 1.

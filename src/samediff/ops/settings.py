@@ -59,13 +59,17 @@ def read_axes(setting: Axes, rank: int) -> list[int]:
         return list(range(rank))
     axes = []
     for position, size in enumerate(read_sizes(setting, "the axis")):
-        axis = guards.concrete(size, guess=position)
+        axis = size if isinstance(size, int) else _fed_axis(size, position)
         if not -rank <= axis < rank:
             raise ShapeError(f"axis {axis} is out of range for rank {rank}")
         if axis % rank in axes:
             raise ShapeError(f"axis {axis} is repeated")
         axes.append(axis % rank)
     return axes
+
+
+def _fed_axis(size: Size, position: int) -> int:
+    return guards.concrete(size, guess=guards.current().likely_axis + position)
 
 
 def read_axis(setting: Sizes, rank: int) -> int:
