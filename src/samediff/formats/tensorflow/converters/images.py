@@ -15,13 +15,11 @@ from samediff.formats.tensorflow.converters.operands import (
     choice,
     elements,
     in_dtype,
-    length_of,
     with_gradient_of,
 )
-from samediff.formats.tensorflow.converters.table import converts, converts_directly, direct
+from samediff.formats.tensorflow.converters.table import converts, converts_directly
 from samediff.formats.tensorflow.node import TensorFlowNode
 from samediff.ops import (
-    creation,
     derivatives,
     shapes,
 )
@@ -29,21 +27,7 @@ from samediff.ops.images import boxes, colours, crops
 from samediff.ops.padding import pad
 from samediff.ops.variable import Variable
 
-converts_directly("AdjustHue AdjustSaturation RGBToHSV")
-
-
-@converts("AdjustContrastv2")
-def _adjust_contrast(node: TensorFlowNode) -> Any:
-    if node.input(0).dtype != FLOAT32:
-        return direct(node)
-    x, shape = node.input(0), shapes.shape_of(node.input(0))
-    count = length_of(x, -3) * length_of(x, -2)
-    pixels = x.reshape([shape[:-3], count, length_of(x, -1)])
-    # A product sums in float32, as TensorFlow does. The factor's gradient is the sum of the
-    # distances from the mean, so it repeats the mean's rounding error for every pixel.
-    ones = creation.fill.add_to(node.graph, [1, count], np.ones((), x.dtype))
-    mean = ones @ pixels / count
-    return ((pixels - mean) * node.input(1) + mean).reshape(shape)
+converts_directly("AdjustContrastv2 AdjustHue AdjustSaturation RGBToHSV")
 
 
 @converts("HSVToRGB")
