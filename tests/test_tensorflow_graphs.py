@@ -1,6 +1,7 @@
 """TensorFlow graphs: files, names, control flow, lists, and ops that are not supported."""
 
 import json
+import warnings
 
 import numpy as np
 import pytest
@@ -344,3 +345,39 @@ def test_a_recursive_function_is_refused(m, tmp_path):
     m("again", m.input("x", ()), name="y")
     with pytest.raises(UnsupportedError, match="recursive"):
         m.load(tmp_path).output({"x": 1.0})
+
+
+@pytest.mark.parametrize("through", ["control", "write", "loop"])
+def test_a_read_that_would_miss_a_write_is_refused(m, tmp_path, through):
+    array, x = m("TensorArrayV3", 2, dtype=F64, element_shape=()), m.input("x", ())
+    flow, first = array + ":1", m("TensorArrayWriteV3", array, 0, x, array + ":1")
+    waits = ["^" + first]
+    if through == "write":
+        flow, waits = m("TensorArrayWriteV3", array, 1, x, flow, *waits), []
+    if through == "loop":
+
+        def body(i, array, x, flow):
+            return [m("Add", i, m.const(1, "^" + m("TensorArrayWriteV3", array, i, x, flow)))]
+
+        waits = ["^" + m.loop("l", [0], [array, x, flow], lambda i, *_: m("Less", i, 2), body)[0]]
+    m("TensorArrayReadV3", array, 0, flow, *waits, name="stale")
+    m("TensorArraySizeV3", array, flow, *waits, name="size")
+    m("TensorArrayReadV3", array, 0, first, "^" + first, name="fresh")
+    sd = m.load(tmp_path)
+    assert [*sd.output({"x": 3.0}, ["fresh", "size"]).values()] == [3, 2]
+    with pytest.raises(samediff.UnsupportedError, match="'stale': it waits for a write"):
+        sd.output({"x": 3.0}, "stale")
+
+
+@pytest.mark.parametrize("op", ["IdentityN", "Identity", "Abs"])
+def test_a_custom_gradient_warns_when_it_is_crossed(m, tmp_path, backend, op):
+    x, w = m.input("x", ()), m.input("w", ())
+    m("Mul", m(op, m("Square", x), T=F64, _gradient_op_type="CustomGradient-7"), w, name="y")
+    m.load(tmp_path).save(tmp_path / "m.samediff")
+    sd, feeds = samediff.load(tmp_path / "m.samediff", backend=backend), {"x": 3.0, "w": 2.0}
+    with warnings.catch_warnings(action="error"):
+        assert sd.calculate_gradients(feeds, ["w"], loss="y")["w"] == 9
+        for name in ("m.onnx", "m.fb"):
+            sd.save(tmp_path / name)
+    with pytest.warns(UserWarning, match="a custom gradient that was not read"):
+        assert sd.calculate_gradients(feeds, ["x"], loss="y")["x"] == 12

@@ -1,10 +1,11 @@
-"""Ops that only model files use. They are outside the catalogue, and run as named host steps."""
+"""Ops that only model files use. They are outside the catalogue, and most are named host steps."""
 
-from samediff.formats.host_ops import images, text
+from samediff.formats.host_ops import gradients, images, text
 
 DEFINITIONS = tuple(
     op.definition
     for op in (
+        gradients.unread_gradient,
         images.decode_image,
         text.count_ngrams,
         text.look_up,

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from samediff.core.dtypes import FLOATS
 from samediff.core.errors import FormatError, SameDiffError, UnsupportedError
 from samediff.core.graph import Graph, Tensor
 from samediff.core.origin import current_origin
@@ -21,9 +22,11 @@ from samediff.formats.dataflow import (
     Walk,
     drop_unused,
 )
+from samediff.formats.host_ops.gradients import unread_gradient
+from samediff.formats.tensorflow.array_order import reads_that_miss_a_write
 from samediff.formats.tensorflow.converters import CONVERTERS
 from samediff.formats.tensorflow.node import TensorFlowNode
-from samediff.formats.tensorflow.nodes import OUTPUT_NAMES, Library
+from samediff.formats.tensorflow.nodes import OUTPUT_NAMES, Library, has_custom_gradient
 from samediff.ops import shapes
 from samediff.ops.variable import Variable, variable_of
 
@@ -60,6 +63,7 @@ class Importer:
             self.prefix += "_"
         self._sources: dict[FlowNode, Outcome] = {}
         self._callers: list[str] = []
+        self._stale_reads = reads_that_miss_a_write(self.structure)
 
     def walk(self, given: Mapping[str, Sequence[Any]] | None = None) -> Walk:
         return Walk(self.structure, self._convert, self.stand_ins, given)
@@ -72,6 +76,7 @@ class Importer:
             raise FormatError(f"{name} has {len(function.parameters)} inputs, not {len(arguments)}")
         given = {each: [x] for each, x in zip(function.parameters, arguments, strict=True)}
         walk = Walk(function.structure, self._convert, self.stand_ins, given)
+        self._stale_reads |= function.stale_reads
         self._callers.append(name)
         try:
             return walk.results(function.results, function.controls)
@@ -104,8 +109,13 @@ class Importer:
         self.stand_ins.finish()
 
     def _convert(self, flow: FlowNode, inputs: list[Any]) -> Outcome:
+        if flow in self._stale_reads:
+            raise UnsupportedError("it waits for a write that its flow does not come from")
         if flow.op_type not in _SOURCES:
-            return self._outcome(flow, inputs)
+            outcome = self._outcome(flow, inputs)
+            if has_custom_gradient(flow.source):
+                return Outcome(list(map(_warning_in_gradients, outcome.values)), outcome.checks)
+            return outcome
         if flow not in self._sources:
             self._sources[flow] = self._outcome(flow, inputs)
             (value,) = self._sources[flow].values
@@ -138,3 +148,7 @@ class Importer:
         if isinstance(result, Variable | TensorList | Opaque):
             return result
         return add_constant(self.graph, result, stem)
+
+
+def _warning_in_gradients(x: Any) -> Any:
+    return unread_gradient(x) if isinstance(x, Variable) and x.dtype in FLOATS else x

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from samediff.core.dtypes import FLOAT32, DType
+from samediff.core.dtypes import FLOAT32, FLOATS, DType
 from samediff.core.errors import FormatError
 from samediff.formats.dataflow import FlowNode, Port, Role, Structure
+from samediff.formats.tensorflow.array_order import reads_that_miss_a_write
 from samediff.formats.tensorflow.tensors import dtype_of, is_supported
 
 _ROLES: dict[str, Role] = {
@@ -79,6 +80,19 @@ def _output_types(proto: Any) -> list[DType]:
     return []
 
 
+def has_custom_gradient(proto: Any) -> bool:
+    """As `tf.custom_gradient` and `gradient_override_map` mark it. Calls mark their usual one."""
+    mark = proto.attr["_gradient_op_type"].s if "_gradient_op_type" in proto.attr else b""
+    return bool(mark) and mark != proto.op.encode() and not mark.startswith(b"PartitionedCall")
+
+
+def _role(proto: Any) -> Role | None:
+    is_marked = proto.op == "Identity" and has_custom_gradient(proto)
+    if is_marked and set(_output_types(proto)) <= FLOATS:
+        return None
+    return _ROLES.get(proto.op.removeprefix("Ref"))
+
+
 def flow_nodes(protos: Iterable[Any], port: Callable[[str], Port] = graph_port) -> list[FlowNode]:
     return [
         FlowNode(
@@ -86,7 +100,7 @@ def flow_nodes(protos: Iterable[Any], port: Callable[[str], Port] = graph_port) 
             proto.op,
             inputs=[port(x) for x in proto.input if not x.startswith("^")],
             controls=[x[1:] for x in proto.input if x.startswith("^")],
-            role=_ROLES.get(proto.op.removeprefix("Ref")),
+            role=_role(proto),
             frame=str(proto.attr["frame_name"].s) if "frame_name" in proto.attr else "",
             dtypes=_output_types(proto),
             source=proto,
@@ -104,6 +118,7 @@ class Function:
         self.parameters: list[str] = [x.name for x in proto.signature.input_arg]
         nodes = flow_nodes(proto.node_def, self._port)
         self.structure = Structure([*(FlowNode(x, "argument") for x in self.parameters), *nodes])
+        self.stale_reads = reads_that_miss_a_write(self.structure)
         if missing := [x.name for x in proto.signature.output_arg if x.name not in proto.ret]:
             raise FormatError(f"{proto.signature.name} does not define its result {missing[0]!r}")
         self.results = [self._port(proto.ret[x.name]) for x in proto.signature.output_arg]

@@ -115,6 +115,6 @@ def _resource_gather(node: TensorFlowNode) -> Any:
     return CONVERTERS[node.op_type](node)
 
 
-@converts("IdentityN", "NoOp", "Snapshot", "DisableCopyOnRead")
+@converts("Identity", "IdentityN", "NoOp", "Snapshot", "DisableCopyOnRead")
 def _identity(node: TensorFlowNode) -> Any:
     return tuple(node.values)
