@@ -43,9 +43,11 @@ def serve(workloads, name, contender, pipe):
     workload = workloads()[name]
     call = workload.contenders[contender](*workload.inputs())
     getattr(call, "prepare", int)()
-    for _ in range(CALLS_COMPARED):
-        results = [np.asarray(result).copy() for result in call()]
-    take_turn(call)
+    results = [np.asarray(result).copy() for result in call()]
+    if not hasattr(call, "prepare"):
+        for _ in range(CALLS_COMPARED - 1):
+            results = [np.asarray(result).copy() for result in call()]
+        take_turn(call)
     pipe.send(results)
     while pipe.recv():
         pipe.send(take_turn(call))

@@ -31,7 +31,9 @@ def apart(function, *arguments, copies=1):
 
 
 def process_seconds(code, *arguments, cache):
-    start, environment = time.perf_counter(), os.environ | {"SAMEDIFF_CACHE_DIR": cache}
+    # With bytecode, as an installed package has.
+    settings = {"SAMEDIFF_CACHE_DIR": cache, "PYTHONDONTWRITEBYTECODE": ""}
+    start, environment = time.perf_counter(), os.environ | settings
     subprocess.run([sys.executable, "-c", code, *arguments], env=environment, check=True)
     return time.perf_counter() - start
 

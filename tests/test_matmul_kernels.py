@@ -1,12 +1,14 @@
 """Matmul at the edges of its tiles, blocks and slices, and the work that is done on weights."""
 
 import itertools
+import weakref
 
 import numpy as np
 import pytest
 
 import samediff
 from samediff import SameDiff, math
+from samediff.training import Sgd
 
 numbers = np.random.default_rng(0)
 SHAPES = [(2, 0, 3), (0, 2, 3), (5, 17, 15), (13, 33, 65), (151, 1030, 330), (1, 9, 200)]
@@ -82,3 +84,31 @@ def test_a_scan_multiplies_for_its_weights_gradient_once(reverse):
     text = sd.function(inputs, sd.grad(recur(*inputs)[0], inputs[2:])).explain()
     assert text.count("matmul [2, 3] over 3") == 4
     assert text.count("matmul [3, 3] over 8") == 2
+
+
+@pytest.mark.parametrize(
+    ("shape", "use"),
+    [
+        ((300, 75), lambda x, w: x[:, :300] @ w),
+        ((75, 300), lambda x, w: x[:, :300] @ w.T),
+        ((3, 100, 130), lambda x, w: x[:, :100] @ w),
+        ((70, 9, 6, 5), lambda x, w: x[:, :270] @ w.transpose(2, 3, 1, 0).reshape(270, 70)),
+    ],
+)
+def test_a_packed_constant_is_not_held_twice_and_can_still_be_read_and_trained(shape, use):
+    sd, array, rows = SameDiff(), whole_numbers(shape, float), whole_numbers((5, 300), float)
+    x, w = sd.placeholder("x", "float64", (None, 300)), sd.constant("w", array)
+    original, y = weakref.ref(w.tensor.array), use(x, w)
+    first, second = sd.function([x], [y]), sd.function([x], [y * 2, w.sum()])
+    for _ in range(2):
+        np.testing.assert_array_equal(first(rows)[0], use(rows, array))
+        assert original() is None
+        np.testing.assert_array_equal(w.value, array, strict=True)
+        np.testing.assert_array_equal(SameDiff.from_bytes(sd.to_bytes())["w"].value, array)
+        w.value = array = -array
+        original = weakref.ref(w.tensor.array)
+    first(rows)
+    np.testing.assert_equal(second(rows), (use(rows, array) * 2, array.sum()))
+    sd.convert_to_variables([w])
+    sd.train_step(loss=w.sum(), updater=Sgd(1))()
+    np.testing.assert_array_equal(first(rows[:2])[0], use(rows[:2], array - 1))

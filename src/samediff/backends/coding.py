@@ -9,10 +9,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
 from samediff import primitives as p
-from samediff.backends.executable import Executable, Run
+from samediff.backends.executable import Executable, Run, Stored, arrays_of
 from samediff.compiler.program import Program
 from samediff.core.dtypes import CARRIED, INT64, NARROW, STRING, UINT8, Array, DType
 from samediff.core.sizes import Symbol
@@ -136,6 +137,14 @@ def _on_real_arrays(value: Value) -> Primitive:
     return Unlisted(value.primitive.name, "other", reference, None)
 
 
+@dataclass(frozen=True)
+class _Encoded:
+    array: Array
+
+    def release(self, array: Array, rebuild: Callable[[], Array]) -> None:
+        pass
+
+
 class _CodedExecutable:
     def __init__(self, program: Program, coded: Executable, table: _Table) -> None:
         self._coded, self._table, self.can_fail = coded, table, coded.can_fail
@@ -147,8 +156,8 @@ class _CodedExecutable:
     def shortcut(self, sizes: Mapping[Symbol, int]) -> None:
         return None
 
-    def store(self, arrays: Sequence[Array]) -> None:
-        self._coded.store(list(map(self._table.encode, arrays)))
+    def store(self, weights: Sequence[Stored]) -> None:
+        self._coded.store([_Encoded(self._table.encode(x)) for x in arrays_of(weights)])
 
     def at(self, sizes: Mapping[Symbol, int]) -> Run:
         run_coded = self._coded.at(sizes)

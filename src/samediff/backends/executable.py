@@ -24,6 +24,20 @@ if hasattr(os, "register_at_fork"):
 Shortcut: TypeAlias = Callable[[tuple[Any, ...]], tuple[Array, ...] | None]
 
 
+class Stored(Protocol):
+    """Holds one of a program's stored arrays."""
+
+    @property
+    def array(self) -> Array | None: ...
+
+    def release(self, array: Array, rebuild: Callable[[], Array]) -> None:
+        """Says that the back end can give the array again, so it need not be held."""
+
+
+def arrays_of(weights: Sequence[Stored]) -> list[Array]:
+    return [array for weight in weights if (array := weight.array) is not None]
+
+
 class Run(Protocol):
     def __call__(
         self, feeds: tuple[Array, ...], into: Sequence[Array | None] = ()
@@ -40,7 +54,7 @@ class Executable(Protocol):
     def can_fail(self) -> bool:
         """Whether a run could stop after it has written to an array that it was offered."""
 
-    def store(self, arrays: Sequence[Array]) -> None:
+    def store(self, weights: Sequence[Stored]) -> None:
         """Take the program's stored arrays: before the first run, and whenever one changes."""
 
     def at(self, sizes: Mapping[Symbol, int]) -> Run:

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from samediff import primitives as p
-from samediff.backends.executable import Run
+from samediff.backends.executable import Run, Stored, arrays_of
 from samediff.backends.observers import previewer
 from samediff.backends.reference_control import Arrays, run_control
 from samediff.compiler.program import Program
@@ -27,8 +27,8 @@ class ReferenceExecutable:
         self._graph = Interpreter(prune(program.outputs))
         self._stored: Sequence[Array] = ()
 
-    def store(self, arrays: Sequence[Array]) -> None:
-        self._stored = arrays
+    def store(self, weights: Sequence[Stored]) -> None:
+        self._stored = arrays_of(weights)
 
     def at(self, sizes: Mapping[Symbol, int]) -> Run:
         return functools.partial(self._run, sizes)

@@ -14,6 +14,7 @@ from samediff.core.dtypes import Array, DType, Scalar, name_of
 from samediff.core.errors import ArgumentError, GraphError, ShapeError, UnknownNameError, suggestion
 from samediff.core.origin import Origin
 from samediff.core.random_state import RandomState
+from samediff.core.released import ArrayField, Released
 from samediff.core.sizes import Shape, Size, Symbol
 
 Kind: TypeAlias = Literal["placeholder", "variable", "constant", "array"]
@@ -90,9 +91,24 @@ class Tensor:
     origin: Origin
     producer: Node | None = None
     # Read-only, and replaced rather than changed, so its identity serves as its version.
-    array: Array | None = None
+    array: ArrayField = ArrayField()  # noqa: RUF009
     # The one object through which users see this tensor.
     handle: Any = None
+
+    @property
+    def version(self) -> Array | Released | None:
+        """Stands for the array without rebuilding one that was released."""
+        held: Array | Released | None = vars(self)["array"]
+        return held
+
+    def release(self, array: Array, rebuild: Callable[[], Array]) -> Array | Released:
+        """Let go of a constant's array, if it is still this one. Gives what now stands for it."""
+        released, fields = Released(array, rebuild), vars(self)
+        is_fixed = self.kind == "constant" and self not in self.graph.step_updates
+        if not is_fixed or fields["array"] is not array:
+            return array
+        fields["array"] = released
+        return released
 
 
 @dataclass(eq=False, repr=False)

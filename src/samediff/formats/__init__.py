@@ -29,7 +29,7 @@ def read_into(
     try:
         with file.open("rb") as stream:
             is_native = native.recognises(stream.peek())
-            content = _mapped(stream) if is_native else stream.read()
+            content = _mapped(stream) if is_native else _whole(stream)
     except FileNotFoundError:
         raise ModelNotFoundError(f"there is no file {file}") from None
     except OSError as error:
@@ -47,7 +47,7 @@ def read_into(
         # Imported here, since protobuf and onnx take a while to load.
         from samediff.formats.onnx import reader
 
-        model = reader.parse(bytes(content))
+        model = reader.parse(bytes(content), file)
         if model is not None:
             del content
             reader.import_model(model, graph, file)
@@ -127,6 +127,14 @@ def _as_path(path: str | PathLike[str]) -> Path:
     if not isinstance(path, str | PathLike):
         raise ArgumentError(f"expected the path of a file, got {type(path).__name__}")
     return Path(path)
+
+
+def _whole(stream: BufferedReader) -> bytes:
+    if not stream.seekable():
+        return stream.read()
+    # Joining what is buffered to the rest would hold the file twice.
+    stream.raw.seek(0)
+    return stream.raw.readall()
 
 
 def _mapped(stream: BufferedReader) -> mmap.mmap | bytes:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from samediff.backends import Executable
 from samediff.backends.executable import Run
@@ -11,10 +11,30 @@ from samediff.compiler.program import Program
 from samediff.core.dtypes import Array
 from samediff.core.errors import CapacityError
 from samediff.core.graph import Tensor
+from samediff.core.released import Released
 from samediff.core.sizes import Symbol
 
 _FIRST_CAPACITY = 32
 _MAX_RUNS = 256
+
+
+class _Weight:
+    """A tensor's array as it is now. Another thread may assign to the tensor meanwhile."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor, self.version = tensor, tensor.version
+
+    @property
+    def array(self) -> Array | None:
+        return self.version.array() if isinstance(self.version, Released) else self.version
+
+    def release(self, array: Array, rebuild: Callable[[], Array]) -> None:
+        if self.version is array:
+            self.version = self._tensor.release(array, rebuild)
+
+
+def _is_same(old: object, new: object) -> bool:
+    return new is old or (isinstance(new, Released) and new.stands_for(old))
 
 
 class Loaded:
@@ -29,17 +49,17 @@ class Loaded:
     ) -> None:
         self.executable, self.program, self._tensors = executable, program, tensors
         self.capacities = dict.fromkeys(capacities, _FIRST_CAPACITY)
-        self._arrays: list[Array] | None = None
+        self._versions: list[object] | None = None
         self._runs: dict[tuple[int, ...], Run] = {}
         self.refresh()
 
     def refresh(self) -> None:
-        arrays = [tensor.array for tensor in self._tensors if tensor.array is not None]
-        if self._arrays is None or any(
-            a is not b for a, b in zip(arrays, self._arrays, strict=True)
+        if self._versions is None or not all(
+            _is_same(old, x.version) for old, x in zip(self._versions, self._tensors, strict=True)
         ):
-            self.executable.store(arrays)
-            self._arrays = arrays
+            weights = [_Weight(tensor) for tensor in self._tensors]
+            self.executable.store(weights)
+            self._versions = [weight.version for weight in weights]
 
     def at(self, values: Mapping[Symbol, int]) -> Run:
         return (

@@ -144,6 +144,8 @@ class TrainStep:
         if program is None or program.plan is not plan or program.layout != layout:
             program = StepProgram(plan, self._config, layout, self._backend)
         # Every array that a step replaces is an entry of a dict, even a tensor's attribute.
+        for tensor in program.tensors:
+            tensor.array = tensor.array  # a constant's may have been released
         slots = [(vars(x), "array") for x in program.tensors]
         for state, (keys, _) in zip(self._states, layout, strict=True):
             slots += [(state, key) for key in keys]

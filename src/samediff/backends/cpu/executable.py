@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from samediff.backends.cpu import allocation
 from samediff.backends.cpu.hoisting import Phases, split_setup
 from samediff.backends.cpu.nests import nest_kernel
 from samediff.backends.cpu.sequence import StepSequence
 from samediff.backends.cpu.shortcut import ArrayType
 from samediff.backends.cpu.target import Target, host
-from samediff.backends.executable import Run, Shortcut, compiling
+from samediff.backends.cpu.weights import Weights
+from samediff.backends.executable import Run, Shortcut, Stored, arrays_of, compiling
 from samediff.backends.observers import previewer
 from samediff.compiler.kernels import HostStep, Schedule, Step, op_names
 from samediff.compiler.nests import Nest
@@ -36,33 +35,26 @@ class CpuExecutable:
     def __init__(self, program: Program, *, direct: bool = False) -> None:
         self._program = program
         scheduled = schedule(optimise(program, use_winograd=not direct and settings.winograd()))
-        self._constants = tuple(np.ascontiguousarray(x) for x in scheduled.constants.values())
+        phases = native_phases(scheduled, host())
+        self._weights = Weights(phases, scheduled.stored, scheduled.constants)
+        self._main = StepSequence(
+            phases.main, scheduled.feeds, scheduled.outputs, self._weights.buffers
+        )
+        self.can_fail = self._main.can_fail
+        self._stored: Sequence[Stored] = ()
         self._resident: tuple[Array, ...] = ()
         self._direct: CpuExecutable | None = None
 
-        given = [*scheduled.stored, *scheduled.constants]
-        phases = native_phases(scheduled, host())
-        self._kept = phases.kept
-        self._setup = StepSequence(phases.setup, [], phases.kept, given)
-        self._main = StepSequence(
-            phases.main, scheduled.feeds, scheduled.outputs, [*given, *phases.kept]
-        )
-        self.can_fail = self._main.can_fail
-
-    def store(self, arrays: Sequence[Array]) -> None:
-        given = (*arrays, *self._constants)
-        kept = tuple(allocation.aligned_bytes(evaluate(x.bytes, {})) for x in self._kept)
-        if kept:
-            self._setup.at({})((), kept, given)
-        self._resident = given + kept
+    def store(self, weights: Sequence[Stored]) -> None:
+        self._stored, self._resident = weights, self._weights.prepare(weights)
         if self._direct:
-            self._direct.store(arrays)
+            self._direct.store(weights)
 
     def _without_winograd(self) -> CpuExecutable:
         with compiling:
             if self._direct is None:
                 direct = CpuExecutable(self._program, direct=True)
-                direct.store(self._resident[: len(self._program.stored)])
+                direct.store(self._stored)
                 self._direct = direct
         return self._direct
 
@@ -72,8 +64,7 @@ class CpuExecutable:
 
         def run(feeds: tuple[Array, ...], into: Sequence[Array | None] = ()) -> tuple[Array, ...]:
             if preview := previewer.get():
-                stored = self._resident[: len(self._program.stored)]
-                preview(self._program, (*feeds, *stored), sizes)
+                preview(self._program, (*feeds, *arrays_of(self._stored)), sizes)
             if into:
                 offers = zip(into, allocators, strict=True)
                 results = tuple(
@@ -100,12 +91,11 @@ class CpuExecutable:
     def describe(self, sizes: Mapping[Symbol, int]) -> list[str]:
         steps = self._main.steps
         on_host = [step.value.primitive.name for step in steps if isinstance(step, HostStep)]
-        packed_bytes = sum(evaluate(buffer.bytes, {}) for buffer in self._kept)
         return [
             f"kernels: {self._main.kernel_count} ({self._main.distinct_kernels} distinct)",
             f"host steps: {', '.join(on_host) or 'none'}",
             f"memory: {self._main.arena_offsets(sizes)[-1]:,} bytes of arena, "
-            f"{packed_bytes:,} bytes of packed weights",
+            f"{self._weights.kept_bytes:,} bytes of packed weights",
             "steps:",
             *(f"  {number:>3}  {_line(step)}" for number, step in enumerate(steps)),
         ]

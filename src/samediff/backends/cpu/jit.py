@@ -73,8 +73,12 @@ def _optimise(parsed: Any, machine: Any) -> None:
 
 @functools.cache
 def _machine(target: Target) -> Any:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+    if target.triple == llvm.get_process_triple():
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+    else:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
     described = llvm.Target.from_triple(target.triple)
     return described.create_target_machine(target.cpu, target.features, opt=2, jit=True)
 

@@ -6,9 +6,12 @@ iterations or blocks, or if the elements have to be picked one by one.
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
+
+import numpy as np
 
 from samediff.backends.cpu.assembly import Int, Module, product
 from samediff.backends.cpu.elements import KernelCode, Point, define_kernel
@@ -29,6 +32,8 @@ from samediff.compiler.kernels import Axis, MatmulKernel, Step
 from samediff.compiler.loop_ir import Access, Buffer, Index
 from samediff.compiler.views import flatten
 from samediff.core import sizes
+from samediff.core.dtypes import Array
+from samediff.core.sizes import Size
 
 _COST_PER_ELEMENT = 8
 _MANY_ROWS = 256
@@ -100,6 +105,34 @@ def _pack_step(matmul: MatmulKernel, target: Target) -> PackKernel:
     packed = Access(Buffer(dtype, sizes.product(shape) * each), index)
     heaviest = max(matmul.ops, key=matmul.ops.__getitem__)
     return PackKernel({heaviest: 1}, batch, matmul.b_depth, columns, matmul.b, packed)
+
+
+def is_reversible(pack: PackKernel) -> bool:
+    """Whether every element of its source is copied exactly once."""
+    index, axes = pack.source.index, [*pack.batch, *pack.depth, pack.columns]
+    covered = 1
+    for stride, size in sorted(_fixed((index.stride(x.number), x.size)) for x in axes):
+        covered = covered * size if stride == covered else 0
+    return covered == pack.source.buffer.count and index.offset == 0
+
+
+def unpacked(pack: PackKernel, packed: Array, shape: tuple[int, ...], target: Target) -> Array:
+    """The source of a reversible step, from the bytes that it wrote."""
+    dtype, axes = pack.source.buffer.dtype, [*pack.batch, *pack.depth, pack.columns]
+    source = np.empty(shape, dtype)
+    *leading, columns = extents = _fixed(x.size for x in axes)
+    strides = _fixed(pack.source.index.stride(x.number) * dtype.itemsize for x in axes)
+    view = np.lib.stride_tricks.as_strided(source, extents, strides)
+    full, depth = panel_width(dtype, target), math.prod(leading[len(pack.batch) :])
+    matrices = packed.view(dtype).reshape(math.prod(leading) // depth, -1)
+    for first in range(0, columns, full):
+        panel = matrices[:, first * depth : (first + full) * depth].reshape(*leading, -1)
+        view[..., first : first + full] = panel[..., : columns - first]
+    return source
+
+
+def _fixed(values: Iterable[Size]) -> tuple[int, ...]:
+    return tuple(sizes.evaluate(size, {}) for size in values)
 
 
 def packer_of(kernel: PackKernel, target: Target) -> Packer:

@@ -23,7 +23,7 @@ _PLAIN = {code_of(dtype) for dtype in NUMBERS}
 
 
 class TensorReader:
-    """Reads the tensors of one model. Those in a large file are views of one mapping of it."""
+    """Reads the tensors of one model. Those in a large data file are views of one mapping of it."""
 
     def __init__(self, model_file: Path) -> None:
         self._model_file = model_file
@@ -52,7 +52,8 @@ class TensorReader:
             raise ValueError(f"{file} has {size} bytes, so not {length} from byte {start} on")
         with file.open("rb") as stream:
             # Windows cannot replace a file that is mapped.
-            if file not in self._mappings and size >= SMALLEST_MAPPED and os.name != "nt":
+            is_large = size >= SMALLEST_MAPPED and file != self._model_file.resolve()
+            if file not in self._mappings and is_large and os.name != "nt":
                 with suppress(OSError):  # a file system that maps nothing
                     self._mappings[file] = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
             if file in self._mappings:

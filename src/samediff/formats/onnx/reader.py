@@ -9,21 +9,26 @@ from typing import Any
 import onnx
 from google.protobuf.message import DecodeError
 
-from samediff.core.errors import UnsupportedError
+from samediff.core.errors import FormatError, UnsupportedError
 from samediff.core.graph import Graph
 from samediff.core.origin import ImportedNode
 from samediff.formats.onnx.metadata import read_metadata
 from samediff.formats.onnx.node import Stacked
 from samediff.formats.onnx.scope import Scope
+from samediff.formats.onnx.skeleton import parse_without_weights
 from samediff.formats.onnx.tensors import declared_type
 from samediff.ops.variable import Variable, variable_of
 
 
-def parse(content: bytes) -> onnx.ModelProto | None:
+def parse(content: bytes, file: Path) -> onnx.ModelProto | None:
     """The model, or None if these bytes are not one."""
     try:
-        model = onnx.ModelProto.FromString(content)
-    except DecodeError:
+        # A pipe cannot be read again for the weights, and their place must have a name in UTF-8.
+        if file.is_file() and file.name.isprintable():
+            model = parse_without_weights(content, file.name)
+        else:
+            model = onnx.ModelProto.FromString(content)
+    except (DecodeError, FormatError, ValueError):
         return None
     return model if model.HasField("graph") and model.opset_import else None
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.tensorflow.checksums import masked_crc
+from samediff.formats.varints import read_varints
 
 _MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 _FOOTER_SIZE = 48
@@ -17,22 +18,9 @@ _FOOTER_SIZE = 48
 def read_table(content: bytes) -> dict[bytes, bytes]:
     if len(content) < _FOOTER_SIZE or not content.endswith(_MAGIC):
         raise FormatError("it is not a checkpoint's index, or it is cut short")
-    (_, _, *index), _ = _varints(content[-_FOOTER_SIZE:], 0, 4)
-    blocks = (_varints(handle, 0, 2)[0] for _, handle in _entries(_block(content, *index)))
+    (_, _, *index), _ = read_varints(content[-_FOOTER_SIZE:], 0, 4)
+    blocks = (read_varints(handle, 0, 2)[0] for _, handle in _entries(_block(content, *index)))
     return dict(entry for handle in blocks for entry in _entries(_block(content, *handle)))
-
-
-def _varints(content: bytes, start: int, count: int) -> tuple[list[int], int]:
-    """`count` numbers of seven bits a byte, and the position after them."""
-    numbers, number, shift = [], 0, 0
-    for position in range(start, min(len(content), start + 10 * count)):
-        number, shift = number | (content[position] & 0x7F) << shift, shift + 7
-        if content[position] < 0x80:
-            numbers.append(number)
-            number = shift = 0
-            if len(numbers) == count:
-                return numbers, position + 1
-    raise FormatError("a number in it is cut short")
 
 
 def _block(content: bytes, start: int, size: int) -> bytes:
@@ -51,7 +39,7 @@ def _entries(block: bytes) -> Iterator[tuple[bytes, bytes]]:
     end = len(block) - 4 * (int.from_bytes(block[-4:], "little") + 1)
     key, position = b"", 0
     while position < end:
-        (shared, own, size), start = _varints(block, position, 3)
+        (shared, own, size), start = read_varints(block, position, 3)
         key, position = key[:shared] + block[start : start + own], start + own + size
         yield key, block[start + own : position]
     if position != end:
