@@ -7,7 +7,6 @@ comparison of two indices.
 
 from __future__ import annotations
 
-import heapq
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -256,14 +255,14 @@ def _reduced_axes(reduction: Value) -> tuple[int, ...]:
 def _in_program_order(groups: Sequence[Group]) -> list[Group]:
     """As near as may be to the order of the user's program, which tends to keep lifetimes short."""
     number = {group: position for position, group in enumerate(groups)}
-    waiting = {group: len(group.needs) for group in groups}
-    ready = [number[group] for group in groups if not group.needs]
-    order = []
-    while ready:
-        order.append(groups[heapq.heappop(ready)])
-        for group in order[-1].needed_by:
-            waiting[group] -= 1
-            if not waiting[group]:
-                heapq.heappush(ready, number[group])
-    assert len(order) == len(groups), "fusion made a cycle"
-    return order
+    order: dict[Group, None] = {}
+    # A group that needs a later one brings that forward, rather than wait with all that it reads.
+    pending = list(reversed(groups))
+    while pending:
+        missing = [group for group in pending[-1].needs if group not in order]
+        assert all(group.level < pending[-1].level for group in missing), "fusion made a cycle"
+        if missing:
+            pending += sorted(missing, key=number.__getitem__, reverse=True)
+        else:
+            order[pending.pop()] = None
+    return list(order)

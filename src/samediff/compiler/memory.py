@@ -3,34 +3,40 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 
 from samediff.compiler.flow import Jump, LoopStart
 from samediff.compiler.kernels import Step
 from samediff.compiler.loop_ir import Buffer
 from samediff.core import sizes
-from samediff.core.sizes import Size, Symbol
+from samediff.core.sizes import Size
 
 # A cache line, so that no two buffers share one and vectors do not straddle two.
 ALIGNMENT = 64
 # How many of the slots freed last are considered, which keeps planning linear.
 _WINDOW = 32
+# A smaller buffer never lies over several slots.
+_SPANNING_FROM = 1 << 20
 
 
 @dataclass(frozen=True)
 class MemoryPlan:
-    """Slots lie one after another. Each is as long as the largest of its sizes in bytes."""
+    """Slots lie one after another. A buffer starts at one, and ends within it or a later one."""
 
-    slots: list[set[Size]] = field(default_factory=list)
+    # For each slot, the first slot and the bytes of every buffer that ends within it.
+    slots: list[set[tuple[int, Size]]] = field(default_factory=list)
     slot_of: dict[Buffer, int] = field(default_factory=dict)
 
-    def offsets(self, values: Mapping[Symbol, int]) -> list[int]:
+    def offsets(self, value_of: Callable[[Size], Size]) -> list[Size]:
         """Where each slot starts, and then where the arena ends."""
-        offsets = [0]
+        offsets: list[Size] = [0]
         for slot in self.slots:
-            length = max(sizes.evaluate(size, values) for size in slot)
-            offsets.append(offsets[-1] + -(-length // ALIGNMENT) * ALIGNMENT)
+            ends = (
+                offsets[first] + sizes.ceil_div(value_of(size), ALIGNMENT) * ALIGNMENT
+                for first, size in slot
+            )
+            offsets.append(functools.reduce(sizes.maximum, ends, offsets[-1]))
         return offsets
 
 
@@ -40,13 +46,15 @@ def plan_memory(steps: Sequence[Step], external: Container[Buffer]) -> MemoryPla
         for step in steps
     ]
     released = _release_points(steps, touched)
-    plan = MemoryPlan()
-    free: list[int] = []
+    plan, slots = MemoryPlan(), _Slots()
+    taken: dict[Buffer, range] = {}
     for number, buffers in enumerate(touched):
-        for buffer in buffers:
-            if buffer not in plan.slot_of:
-                plan.slot_of[buffer] = _take_slot(plan, free, buffer.bytes)
-        free += [plan.slot_of[buffer] for buffer in released[number]]
+        for buffer in (x for x in buffers if x not in taken):
+            first, *_ = run = taken[buffer] = slots.take(buffer.bytes)
+            plan.slots.extend(set() for _ in range(len(plan.slots), run.stop))
+            plan.slots[run[-1]].add((first, buffer.bytes))
+            plan.slot_of[buffer] = first
+        slots.free += [slot for buffer in released[number] for slot in taken[buffer]]
     return plan
 
 
@@ -71,22 +79,45 @@ def _release_points(steps: Sequence[Step], touched: Sequence[list[Buffer]]) -> l
     return released
 
 
-def _take_slot(plan: MemoryPlan, free: list[int], size: Size) -> int:
-    """The free slot nearest in size, and among equals the warmest; or else a new one."""
-    wanted = _typical(size)
+class _Slots:
+    def __init__(self) -> None:
+        self.free: list[int] = []
+        self._lengths: list[int] = []
 
-    def misfit(slot: int) -> float:
-        length = max(map(_typical, plan.slots[slot]))
-        # Growing a slot costs memory, while leaving part of one unused only may.
-        return length / wanted if length >= wanted else 8 * wanted / length
+    def take(self, size: Size) -> range:
+        """The free slot nearest in size, and among equals the warmest; or else a new one."""
+        wanted = _typical(size)
 
-    if not free:
-        plan.slots.append({size})
-        return len(plan.slots) - 1
-    slot = min(reversed(free[-_WINDOW:]), key=misfit)
-    free.remove(slot)
-    plan.slots[slot].add(size)
-    return slot
+        def misfit(slot: int) -> float:
+            length = self._lengths[slot]
+            # Growing a slot costs memory, while leaving part of one unused only may.
+            return length / wanted if length >= wanted else 8 * wanted / length
+
+        if not self.free:
+            self._lengths.append(wanted)
+            return range(len(self._lengths) - 1, len(self._lengths))
+        slot = min(reversed(self.free[-_WINDOW:]), key=misfit)
+        run = range(slot, slot + 1)
+        if isinstance(size, int) and size >= max(_SPANNING_FROM, self._lengths[slot] + 1):
+            run = max(run, self._longest_run(), key=self._length_of)
+            # Slots of open sizes may prove much shorter than they are taken to be.
+            while self._length_of(run[:-1]) >= 16 * wanted:
+                run = run[:-1]
+        self._lengths[run[-1]] += max(wanted - self._length_of(run), 0)
+        for slot in run:
+            self.free.remove(slot)
+        return run
+
+    def _longest_run(self) -> range:
+        """Such as the activations of a network leave, for the gradient of its embedding."""
+        runs: list[range] = []
+        for slot in sorted(self.free):
+            first = runs.pop().start if runs and runs[-1].stop == slot else slot
+            runs.append(range(first, slot + 1))
+        return max(runs, key=self._length_of)
+
+    def _length_of(self, run: range) -> int:
+        return sum(self._lengths[run.start : run.stop])
 
 
 @functools.lru_cache(maxsize=256)

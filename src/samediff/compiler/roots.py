@@ -10,6 +10,7 @@ from samediff.compiler import maths
 from samediff.compiler.contractions import CONTRACT
 from samediff.compiler.views import is_affine, moves_lanes
 from samediff.core import sizes
+from samediff.core.dtypes import FLOATS
 from samediff.primitives.value import Value, values_behind
 from samediff.primitives.windows import WINDOWS
 
@@ -19,6 +20,7 @@ _MAX_UNROLLED_INLINED = 320
 # Arithmetic this short on scalars and indices is cheaper to repeat than to load.
 _MAX_REPEATED = 8
 _MAX_UNROLLED = 25
+_RESCALINGS = [f.primitive for f in (p.add, p.sub, p.mul, p.div)]
 
 
 def is_given(value: Value) -> bool:
@@ -60,7 +62,9 @@ def choose_roots(outputs: Sequence[Value]) -> list[Value]:
         if not is_inlinable(value):
             roots.add(value)
         roots.update(_needed_in_memory(value))
+    required = set(roots)
     _add_shared(order, roots)
+    _drop_derivable(order, roots, required)
     _add_oversized(order, roots)
     return [value for value in order if value in roots]
 
@@ -95,6 +99,16 @@ def _add_shared(order: Sequence[Value], roots: set[Value]) -> None:
         times = 1 if value in roots else reads[value]
         for x in set(value.inputs):
             reads[x] += times + _is_stretched(x, value)
+
+
+def _drop_derivable(order: Sequence[Value], roots: set[Value], required: set[Value]) -> None:
+    """One instruction on another root is not worth a second array, such as a gradient would keep."""
+    for value in order:
+        is_optional = value in roots and value not in required
+        if is_optional and value.primitive in _RESCALINGS and value.dtype in FLOATS:
+            arrays = [x for x in value.inputs if _under_views(x).size != 1]
+            if len(arrays) == 1 and arrays[0] in roots:
+                roots.remove(value)
 
 
 def _is_stretched(x: Value, reader: Value) -> bool:

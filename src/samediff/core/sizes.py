@@ -168,6 +168,8 @@ def minimum(a: Size, b: Size) -> Size:
 
 
 def maximum(a: Size, b: Size) -> Size:
+    if isinstance(a, int) and isinstance(b, int):
+        return max(a, b)
     low, high = bounds(a - b)
     return b if high <= 0 else a if low >= 0 else _opaque("max", *sorted((a, b), key=_key))
 

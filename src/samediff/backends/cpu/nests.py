@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -14,7 +13,7 @@ from samediff.backends.cpu.signature import Signature
 from samediff.backends.cpu.target import Target
 from samediff.compiler.kernels import Step
 from samediff.compiler.loop_ir import Access, Buffer, Index
-from samediff.compiler.memory import ALIGNMENT, plan_memory
+from samediff.compiler.memory import plan_memory
 from samediff.compiler.nests import Nest
 from samediff.core import sizes
 from samediff.core.dtypes import UINT8
@@ -65,10 +64,7 @@ def nest_kernel(nest: Nest, target: Target) -> NestKernel:
     inner = {step: Signature(step) for step in steps}
     memory = plan_memory(steps, {*nest.inputs, *nest.outputs})
     most_rows = {cut.rows: sizes.minimum(cut.extents[-1], _MAX_ROWS)}
-    offsets: list[Size] = [0]
-    for slot in memory.slots:
-        length = functools.reduce(sizes.maximum, (sizes.substitute(x, most_rows) for x in slot))
-        offsets.append(offsets[-1] + sizes.ceil_div(length, ALIGNMENT) * ALIGNMENT)
+    offsets = memory.offsets(lambda size: sizes.substitute(size, most_rows))
     scratch, symbols = Buffer(UINT8, offsets[-1] * PLANNED_THREADS.size), (*cut.positions, cut.rows)
 
     def entry(item: Buffer | Size) -> _Entry:

@@ -137,7 +137,8 @@ class StepSequence:
     def arena_offsets(self, sizes: Mapping[Symbol, int]) -> list[int]:
         """Where each slot starts, and then where the arena ends."""
         values = {PLANNED_THREADS: settings.get_num_threads(), **sizes}
-        return [self._frame_bytes + offset for offset in self._memory.offsets(values)]
+        offsets = self._memory.offsets(lambda size: evaluate(size, values))
+        return [self._frame_bytes + evaluate(offset, {}) for offset in offsets]
 
     def _plan(self, sizes: Mapping[Symbol, int]) -> tuple[Array, int]:
         """How to fill the frame, and the size of the arena."""
