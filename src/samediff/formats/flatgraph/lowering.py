@@ -15,7 +15,8 @@ from samediff.core.guards import Decisions
 from samediff.core.sizes import Size, Symbol
 from samediff.formats.flatgraph import flow
 from samediff.formats.flatgraph.emitter import Emitter, Ref
-from samediff.formats.flatgraph.rules import REWRITES, RULES, activation, activation_of
+from samediff.formats.flatgraph.rewrites import REWRITES
+from samediff.formats.flatgraph.rules import RULES, activation, activation_of
 from samediff.primitives.loops import COND, COUNT, INDEX, SCAN, TEST
 from samediff.primitives.regions import RESULT, Label, Region, inputs_of, of_kind
 from samediff.primitives.value import Value, is_tracked, values_behind

@@ -1,43 +1,34 @@
-"""Each primitive as upstream's ops, or else as simpler primitives."""
+"""Each primitive as upstream's ops."""
 
 from __future__ import annotations
 
-import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from samediff import primitives as p
 from samediff.core import sizes
-from samediff.core.dtypes import BOOL, FLOATS, INT8, INT64, DType
+from samediff.core.dtypes import BOOL, INT64, DType
 from samediff.core.sizes import Shape, Size
 from samediff.formats.flatgraph.arrays import code_of
 from samediff.formats.flatgraph.emitter import Emitter, Ref
 from samediff.formats.flatgraph.operations.linalg import matmul
 from samediff.formats.flatgraph.operations.reductions import reduction
 from samediff.formats.flatgraph.operations.slices import strided_slice
+from samediff.formats.flatgraph.rewrites import axis_first, inverse_order
 from samediff.ops import activations
 from samediff.primitives import Value
-from samediff.primitives.loops import scan
-from samediff.primitives.ordering import sorted_positions
 from samediff.primitives.scatters import SCATTERS
-from samediff.primitives.windows import Walks
 
 # By the primitive's name. `rule(out, value, *refs, **attributes)` writes it.
 RULES: dict[str, Callable[..., Ref]] = {}
-# `rewrite(*values, **attributes)` comes first, and gives None where the rule will do.
-REWRITES: dict[str, Callable[..., Value | None]] = {}
 
 
-def _under(table: dict[str, Any], *names: str) -> Callable[[Any], Any]:
+def _rule(*names: str) -> Callable[[Any], Any]:
     def register(function: Any) -> Any:
-        table.update(dict.fromkeys(names, function))
+        RULES.update(dict.fromkeys(names, function))
         return function
 
     return register
 
-
-_rule, _rewrite = functools.partial(_under, RULES), functools.partial(_under, REWRITES)
 
 _SAME_NAME = (
     *("add", "neg", "sign", "abs", "sqrt", "floor", "ceil", "rint", "maximum", "minimum", "less"),
@@ -74,24 +65,6 @@ def _logic(out: Emitter, value: Value, *inputs: Ref) -> Ref:
     return out.op(name.replace("bitwise_not", "toggle_bits"), inputs, value.dtype)
 
 
-REWRITES["maximum"] = lambda x, y: x | y if x.dtype == BOOL else None
-REWRITES["minimum"] = lambda x, y: x & y if x.dtype == BOOL else None
-
-
-@_rewrite("truncate_mod")
-def _truncate_mod(x: Value, y: Value) -> Value:
-    remainder = p.floor_mod(p.absolute(x), p.absolute(y))
-    return p.select(x < 0, -remainder, remainder)
-
-
-@_rewrite("truncate_div")
-def _truncate_div(x: Value, y: Value) -> Value | None:
-    """Upstream's truncates its operands too."""
-    if x.dtype not in FLOATS:
-        return None
-    return p.sign(x) * p.sign(y) * p.floor_div(p.absolute(x), p.absolute(y))
-
-
 # Their primitives alone would have other slopes, so they are written whole.
 _ACTIVATIONS: dict[Any, str] = {
     activations.sigmoid_rule: "sigmoid",
@@ -118,7 +91,7 @@ def activation(out: Emitter, value: Value, x: Ref) -> Ref:
     shape, kept = [value.shape[axis] for axis in order], value.ndim - len(axes)
     rows = out.reshape(out.permute(x, order), [*shape[:kept], sizes.product(shape[kept:])])
     made = out.reshape(out.op(name, [rows], x.dtype, ints=[-1]), shape)
-    return out.permute(made, _inverse(order))
+    return out.permute(made, inverse_order(order))
 
 
 @_rule("cast")
@@ -182,62 +155,22 @@ def _embed(
     return out.op("pad", [x, padding], x.dtype, ints=[0])
 
 
-@_rewrite("embed")
-def _spread(x: Value, starts: Shape, steps: Sequence[int], shape: Shape) -> Value | None:
-    if set(steps) <= {1}:
-        return None
-    for axis, (start, step) in enumerate(zip(starts, steps, strict=True)):
-        zeros = p.full((*shape[: axis + 1], *x.shape[axis + 1 :]), 0, x.dtype)
-        places = p.iota(x.shape[axis]) * step + p.from_sizes(start)
-        x = SCATTERS["update"].apply((zeros, places, x), x.dtype, zeros.shape, axis=axis)
-    return x
-
-
-def _window_places(walks: Walks, shape: Shape, whole: Shape) -> Value:
-    """Where each element of the windows is in the flattened whole."""
-    strides, places = sizes.row_major_strides(whole), p.constant(0, INT64)
-    for position, ((axis, step), size) in enumerate(zip(walks, shape, strict=True)):
-        along = p.positions_along(size, position, len(shape))
-        places = places + along * p.from_sizes(strides[axis] * step)
-    return places
-
-
-@_rewrite("windows")
-def _windows(x: Value, walks: Walks, shape: Shape) -> Value:
-    return p.gather(p.reshape(x, (x.size,)), _window_places(walks, shape, x.shape), 0)
-
-
-@_rewrite("overlap_add")
-def _overlap_add(x: Value, walks: Walks, shape: Shape) -> Value:
-    zeros = p.full((sizes.product(shape),), 0, x.dtype)
-    return p.reshape(p.scatter_add(zeros, _window_places(walks, x.shape, shape), x, 0), shape)
-
-
 @_rule("gather")
 def _gather(out: Emitter, value: Value, x: Ref, indices: Ref, axis: int) -> Ref:
     return out.op("gather", [x, indices], x.dtype, ints=[axis], properties={"jaxis": axis})
 
 
-def _first(rank: int, axis: int) -> list[int]:
-    """The order of axes that moves one to the front."""
-    return [axis, *(i for i in range(rank) if i != axis)]
-
-
-def _inverse(order: Sequence[int]) -> list[int]:
-    return sorted(range(len(order)), key=order.__getitem__)
-
-
 @_rule(*(primitive.name for primitive in SCATTERS.values()))
 def _scatter(out: Emitter, value: Value, x: Ref, indices: Ref, updates: Ref, axis: int) -> Ref:
     """Upstream scatters rows, at a vector of indices."""
-    count, order = value.inputs[1].size, _first(value.ndim, axis)
+    count, order = value.inputs[1].size, axis_first(value.ndim, axis)
     if value.inputs[1].ndim != 1:
         indices = out.reshape(indices, (count,))
         updates = out.reshape(updates, (*value.shape[:axis], count, *value.shape[axis + 1 :]))
     inputs = [out.permute(x, order), indices, out.permute(updates, order)]
     # The lock makes repeated indices count in order.
     made = out.op(value.primitive.name.replace("update", "upd"), inputs, x.dtype, bools=[True])
-    return out.permute(made, _inverse(order))
+    return out.permute(made, inverse_order(order))
 
 
 @_rule("reduce")
@@ -254,34 +187,9 @@ def _cumulate(
     return out.op(f"cum{kind}", [x], x.dtype, ints=[exclusive, reverse, axis], properties=fields)
 
 
-@_rewrite("recurrence")
-def _recurrence(
-    scale: Value, shift: Value, *keys: Value, axis: int, reverse: bool, start: int, key_count: Any
-) -> Value | None:
-    if keys:
-        return None
-
-    def step(states: Sequence[Value], slices: Sequence[Value]) -> tuple[list[Value], list[Value]]:
-        (y,), (factor, term) = states, slices
-        return [p.select(p.equal(y, 0), term, factor * y + term)], [y]
-
-    order = _first(scale.ndim, axis)
-    rows = [p.transpose(x, order) for x in (scale, shift)]
-    _, (made,) = scan(step, [p.full(rows[0].shape[1:], start, scale.dtype)], rows, reverse=reverse)
-    return p.transpose(made, _inverse(order))
-
-
 @_rule("matmul")
 def _matmul(out: Emitter, value: Value, a: Ref, b: Ref) -> Ref:
     return matmul(out, a, b)
-
-
-@_rewrite("matmul")
-def _of_equal_ranks(a: Value, b: Value) -> Value | None:
-    if a.ndim == b.ndim:
-        return None
-    rows = p.reshape(a, (sizes.product(a.shape[:-1]), a.shape[-1]))
-    return p.reshape(p.matmul(rows, b), (*a.shape[:-1], b.shape[-1]))
 
 
 @_rule("triangular_solve")
@@ -289,24 +197,9 @@ def _triangular_solve(out: Emitter, value: Value, a: Ref, b: Ref, lower: bool) -
     return out.op("triangular_solve", [a, b], value.dtype, bools=[lower, False])
 
 
-@_rewrite("argsort")
-def _as_descending(x: Value, axis: int, descending: bool, count: Size) -> Value | None:
-    if descending:
-        return None
-    x = p.cast(x, INT8) if x.dtype == BOOL else x
-    keys = p.select(p.equal(x, x), -x, -math.inf) if x.dtype in FLOATS else ~x
-    return sorted_positions(keys, axis, descending=True, count=count)
-
-
 @_rule("argsort")
 def _argsort(out: Emitter, value: Value, x: Ref, axis: int, descending: bool, count: Size) -> Ref:
-    order = [*_first(value.ndim, axis)[1:], axis]
+    order = [*axis_first(value.ndim, axis)[1:], axis]
     inputs = [out.permute(x, order), out.size(count)]
     _, positions = out.ops("top_k", inputs, [x.dtype, INT64], bools=[True])
-    return out.permute(positions, _inverse(order))
-
-
-@_rewrite("is_in")
-def _is_in(x: Value, pool: Value) -> Value:
-    same = p.equal(p.reshape(x, (*x.shape, 1)), p.reshape(pool, (pool.size,)))
-    return p.reshape(p.reduce("max", same, [x.ndim]), x.shape)
+    return out.permute(positions, inverse_order(order))
