@@ -43,6 +43,8 @@ class Emitter:
         self._axes: ChainMap[Symbol, tuple[Value, int]] = (
             outer._axes if outer else ChainMap(expansion.axes)
         ).new_child()
+        # A size that was guessed may be needed for the very value that it would be read from.
+        self._sought: set[Symbol] = set()
         # For a term that only repeats a smaller one: that one, and its shape.
         self._unstretched: dict[Term, tuple[Term, Shape]] = outer._unstretched if outer else {}
         # The whole operator that gives the value of an expansion, which a gradient may read.
@@ -181,9 +183,12 @@ class Emitter:
             return self.sizes.broadcast(self._expansion.joined[symbol])
         if symbol in self._counts:
             return self.emit([self._counts[symbol]])[0]
-        if symbol in self._axes:
+        if symbol in self._axes and symbol not in self._sought:
             value, axis = self._axes[symbol]
-            return self.sizes.of_axis(self.emit([value])[0], axis)
+            self._sought.add(symbol)
+            (term,) = self.emit([value])
+            self._sought.remove(symbol)
+            return self.sizes.of_axis(term, axis)
         refusal = Refusal("one of its sizes cannot be computed", current_blame())
         return self.builder.refuse(refusal, [], [INT64])[0]
 
