@@ -7,7 +7,7 @@ import onnx
 import onnxruntime
 import pytest
 import scipy.special
-from exporting import exported
+from exporting import assert_same, exported
 from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
@@ -282,3 +282,32 @@ def test_strings_and_narrow_types_are_exported(load, tmp_path):
     expected = [parts, [True, False, False], [1.125, 448, 0], [-7, 2, 0]]
     assert [x.tolist() for x in results] == expected
     assert [x.tolist() for x in sd.output(feeds).values()] == expected
+
+
+SIGNAL = np.random.default_rng(0).uniform(-1, 1, (2, 4, 3, 2)).astype("f4")
+
+
+@pytest.mark.parametrize(
+    ("op_type", "inputs", "attributes"),
+    [
+        ("DFT", [SIGNAL], {}),
+        ("DFT", [SIGNAL[..., :1].copy()], {}),
+        ("DFT", [SIGNAL[..., :1].copy()], {"onesided": 1}),
+        ("GridSample", [SIGNAL, SIGNAL], {}),
+        ("ScatterND", [SIGNAL, np.array([[1, 2], [0, 3]]), -SIGNAL[0, :2]], {}),
+        ("QuantizeLinear", [SIGNAL.ravel() + 1, np.float32([0.125])], {}),
+    ],
+)
+def test_a_size_that_the_operator_implies_may_be_open(op_type, inputs, attributes, load, tmp_path):
+    model = model_of(op_type, inputs, **attributes)
+    sd, expected = load(model, "reference"), by_onnxruntime(model, inputs)
+    feeds = dict(zip(sd.inputs, inputs, strict=True))
+    assert_same(sd.output(feeds).values(), expected, 1e-5)
+    assert_same(exported(sd, [sd["y0"]], tmp_path)(feeds), expected, 1e-5)
+
+
+def test_a_signal_of_three_parts_is_refused_in_the_call(load):
+    x = np.zeros((1, 4, 3), "f4")
+    sd = load(model_of("DFT", [x]), "reference")
+    with pytest.raises(samediff.ShapeError):
+        sd.output({"x0": x})

@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
+from exporting import exported
 from numpy.testing import assert_allclose, assert_array_equal
 from tensorflow_files import BOOL, F64, I32, Model
 
@@ -381,3 +382,11 @@ def test_a_custom_gradient_warns_when_it_is_crossed(m, tmp_path, backend, op):
             sd.save(tmp_path / name)
     with pytest.warns(UserWarning, match="a custom gradient that was not read"):
         assert sd.calculate_gradients(feeds, ["x"], loss="y")["x"] == 12
+
+
+def test_a_scatter_exports_with_all_its_sizes_open(m, tmp_path):
+    x, rows = m.input("x", (None, None)), m.input("rows", (None, None))
+    m("TensorScatterAdd", x, m.input("at", (None, None), I32), rows, name="y")
+    sd = m.load(tmp_path)
+    (y,) = exported(sd, [sd["y"]], tmp_path)({"x": X, "at": np.int32([[2], [0]]), "rows": W})
+    assert_array_equal(y, X + np.array([W[1], [0, 0], W[0]]))

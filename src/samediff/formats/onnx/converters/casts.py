@@ -19,10 +19,10 @@ from samediff.core.dtypes import (
     limits_of,
 )
 from samediff.core.errors import FormatError
-from samediff.formats.onnx.converters.operands import choice
-from samediff.formats.onnx.converters.table import converts, in_dtype
+from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
 from samediff.formats.onnx.tensors import dtype_of
+from samediff.formats.operands import choice, in_dtype
 from samediff.ops import arithmetic, bits, logic
 from samediff.ops.variable import Variable
 

@@ -7,8 +7,9 @@ from typing import Any
 
 from samediff.core.dtypes import FLOAT32, FLOATS, NARROW_FLOATS
 from samediff.core.errors import FormatError
-from samediff.formats.onnx.converters.table import converts, in_dtype
+from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.operands import in_dtype
 from samediff.ops import (
     activations,
     arithmetic,

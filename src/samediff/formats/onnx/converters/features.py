@@ -10,8 +10,9 @@ from samediff.core.dtypes import FLOAT32, FLOATS, INT64, STRING, Array
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.host_ops.text import look_up
 from samediff.formats.onnx.converters.operands import rank_of
-from samediff.formats.onnx.converters.table import converts, in_dtype
+from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.operands import in_dtype
 from samediff.ops import indexing
 
 _KINDS = {"float": FLOAT32, "int64": INT64, "string": STRING}

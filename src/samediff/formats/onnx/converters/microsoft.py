@@ -8,9 +8,10 @@ from samediff.core.dtypes import FLOAT32, INT32
 from samediff.core.errors import UnsupportedError
 from samediff.formats.onnx.converters.operands import axes_from, rank_of
 from samediff.formats.onnx.converters.recurrent import activation_named
-from samediff.formats.onnx.converters.table import CONVERTERS, converts, in_dtype
+from samediff.formats.onnx.converters.table import CONVERTERS, converts
 from samediff.formats.onnx.converters.windows import convolve
 from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.operands import in_dtype
 from samediff.ops import (
     activations,
     arithmetic,

@@ -12,8 +12,9 @@ from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.onnx.converters.microsoft import plus, refuse_inputs
 from samediff.formats.onnx.converters.microsoft_quantized import scaled_product
 from samediff.formats.onnx.converters.operands import length_of, rank_of, sizes_in, steps
-from samediff.formats.onnx.converters.table import converts, in_dtype
+from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.operands import in_dtype
 from samediff.ops import activations, arithmetic, indexing, logic, products, shapes
 from samediff.ops.registry import execute
 from samediff.ops.variable import Variable

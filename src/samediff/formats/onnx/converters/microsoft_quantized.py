@@ -11,8 +11,9 @@ from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.onnx.converters.microsoft import plus, refuse_inputs
 from samediff.formats.onnx.converters.operands import rank_of
 from samediff.formats.onnx.converters.recurrent import recurrent_layer
-from samediff.formats.onnx.converters.table import CONVERTERS, converts, in_dtype
+from samediff.formats.onnx.converters.table import CONVERTERS, converts
 from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.operands import in_dtype
 from samediff.ops import bits, products
 from samediff.ops.variable import Variable
 

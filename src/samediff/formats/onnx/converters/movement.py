@@ -6,14 +6,10 @@ import itertools
 from typing import Any
 
 from samediff.core.errors import FormatError
-from samediff.formats.onnx.converters.operands import (
-    axis_of,
-    choice,
-    known,
-    length_of,
-)
+from samediff.formats.onnx.converters.operands import axis_of, known, length_of
 from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.operands import choice
 from samediff.ops import (
     arithmetic,
     indexing,

@@ -16,8 +16,9 @@ from samediff.formats.onnx.converters.operands import (
     rank_of,
 )
 from samediff.formats.onnx.converters.sources import drop_seed
-from samediff.formats.onnx.converters.table import converts, in_dtype
+from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.operands import in_dtype
 from samediff.ops import (
     arithmetic,
     creation,

@@ -12,21 +12,12 @@ from samediff.core.dtypes import (
     DType,
 )
 from samediff.core.errors import FormatError, UnsupportedError
-from samediff.formats.onnx.converters.table import in_dtype
-from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.operands import in_dtype
 from samediff.ops import (
     creation,
     shapes,
 )
 from samediff.ops.variable import Variable
-
-
-def choice(node: OnnxNode, name: str, *allowed: str) -> str:
-    """An attribute that is one of these words, by default the first."""
-    found: str = node.take(name, allowed[0])
-    if found not in allowed:
-        raise UnsupportedError(f"{name} must be one of {', '.join(allowed)}, got {found!r}")
-    return found
 
 
 def rank_of(x: Variable) -> int:

@@ -7,9 +7,9 @@ from typing import Any
 
 from samediff.core.dtypes import FLOAT64
 from samediff.core.errors import FormatError
-from samediff.formats.onnx.converters.operands import choice
-from samediff.formats.onnx.converters.table import converts, in_dtype
+from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.operands import choice, in_dtype
 from samediff.ops import arithmetic, logic
 
 _DOMAIN = "ai.onnx.preview.training"

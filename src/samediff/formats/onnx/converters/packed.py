@@ -11,9 +11,10 @@ import numpy as np
 
 from samediff.core.dtypes import FLOAT16, FLOAT32, FLOATS, INT8, INT32, UINT8, Array, DType
 from samediff.core.errors import FormatError, UnsupportedError
-from samediff.formats.onnx.converters.table import converts, in_dtype
+from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
 from samediff.formats.onnx.tensors import dtype_of
+from samediff.formats.operands import in_dtype
 from samediff.ops import bits, indexing, shapes
 from samediff.ops.variable import Variable
 

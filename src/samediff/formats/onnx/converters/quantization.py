@@ -23,10 +23,11 @@ from samediff.formats.onnx.converters.operands import (
     rank_of,
     steps,
 )
-from samediff.formats.onnx.converters.table import converts, in_dtype
+from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.converters.windows import convolve
 from samediff.formats.onnx.node import OnnxNode
 from samediff.formats.onnx.tensors import dtype_of
+from samediff.formats.operands import in_dtype
 from samediff.ops import (
     arithmetic,
     indexing,
@@ -40,7 +41,8 @@ def _along(parameter: Variable, x: Variable, axis: int, block: int = 0) -> Any:
     """A scale or a zero point for all of x, for each position of an axis, or for each block."""
     if block:
         return indexing.gather(parameter, steps(x, length_of(x, axis)) // block, axis)
-    if parameter.shape in ((), (1,)):
+    # A vector has no axis 1, the default, so then the parameter can only be a single number.
+    if parameter.shape in ((), (1,)) or x.ndim == axis == 1:
         return parameter.reshape(())
     later = -axis - 1 if axis < 0 else rank_of(x) - axis_of(x, axis) - 1
     return parameter.reshape([-1, *[1] * later])

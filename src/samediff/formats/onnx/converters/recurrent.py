@@ -14,13 +14,10 @@ from samediff.core.dtypes import (
     working_type,
 )
 from samediff.core.errors import FormatError, UnsupportedError
-from samediff.formats.onnx.converters.operands import (
-    choice,
-    length_of,
-    steps,
-)
-from samediff.formats.onnx.converters.table import converts, in_dtype
+from samediff.formats.onnx.converters.operands import length_of, steps
+from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.operands import choice, in_dtype
 from samediff.ops import (
     activations,
     control,

@@ -13,8 +13,9 @@ from samediff.formats.onnx.converters.operands import (
     fixed_size,
     length_of,
 )
-from samediff.formats.onnx.converters.table import converts, in_dtype
+from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.operands import in_dtype
 from samediff.ops import (
     lookups,
     products,

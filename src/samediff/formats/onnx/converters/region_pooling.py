@@ -8,8 +8,9 @@ from typing import Any
 from samediff.core.dtypes import FLOAT32, FLOAT64, INT64, working_type
 from samediff.core.errors import FormatError
 from samediff.formats.onnx.converters.operands import length_of, rank_of, steps
-from samediff.formats.onnx.converters.table import converts, in_dtype
+from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.operands import in_dtype
 from samediff.ops import arithmetic, indexing, logic
 from samediff.ops.variable import Variable
 

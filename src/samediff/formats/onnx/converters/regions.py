@@ -14,7 +14,6 @@ from samediff.core.dtypes import (
 )
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.onnx.converters.operands import (
-    choice,
     fixed_size,
     length_of,
     positions,
@@ -23,9 +22,10 @@ from samediff.formats.onnx.converters.operands import (
     steps,
 )
 from samediff.formats.onnx.converters.resizing import filter_weights
-from samediff.formats.onnx.converters.table import converts, in_dtype
+from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.converters.windows import read_window
 from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.operands import choice, in_dtype, with_last_size
 from samediff.ops import (
     arithmetic,
     control,
@@ -104,6 +104,7 @@ def _grid_sample(node: OnnxNode) -> Any:
     aligned, rank = bool(node.take("align_corners", 0)), rank_of(x) - 2
     if x.dtype not in FLOATS and mode != "nearest":
         raise UnsupportedError(f"{x.dtype} can be sampled only by nearest neighbours")
+    grid = with_last_size(grid, rank)
     if fixed_size(grid, -1) != rank:
         raise FormatError(f"a point of the grid must have {rank} coordinates")
     grid = in_dtype(grid, working_type(grid.dtype))

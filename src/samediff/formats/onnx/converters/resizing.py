@@ -19,7 +19,6 @@ from samediff.core.dtypes import (
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.onnx.converters.operands import (
     axis_of,
-    choice,
     constant,
     fixed_size,
     known,
@@ -27,8 +26,9 @@ from samediff.formats.onnx.converters.operands import (
     rank_of,
     steps,
 )
-from samediff.formats.onnx.converters.table import converts, in_dtype
+from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.operands import choice, in_dtype
 from samediff.ops import (
     arithmetic,
     creation,

@@ -13,15 +13,15 @@ from samediff.core.dtypes import (
 )
 from samediff.formats.onnx.converters.operands import (
     axis_of,
-    choice,
     length_of,
     positions,
     rank_of,
     sizes_in,
     steps,
 )
-from samediff.formats.onnx.converters.table import converts, in_dtype
+from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.operands import choice, in_dtype, index_vectors
 from samediff.ops import (
     creation,
     indexing,
@@ -81,7 +81,8 @@ def _scattered(x: Variable, coordinates: Sequence[Any], updates: Variable, reduc
 
 @converts("ScatterND")
 def _scatter_nd(node: OnnxNode) -> Any:
-    return _at_vectors(node.input(0), node.input(1), node.input(2), _reduction(node))
+    x, indices, updates = map(node.input, range(3))
+    return _at_vectors(x, index_vectors(x, indices, updates), updates, _reduction(node))
 
 
 @converts("Scatter", "ScatterElements")

@@ -15,9 +15,10 @@ from samediff.formats.onnx.converters.operands import (
     rank_of,
     steps,
 )
-from samediff.formats.onnx.converters.table import converts, in_dtype
+from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
 from samediff.formats.onnx.tensors import dtype_of
+from samediff.formats.operands import in_dtype, with_last_size
 from samediff.ops import (
     arithmetic,
     fourier,
@@ -31,6 +32,11 @@ from samediff.ops.variable import Variable
 
 def _transform(x: Variable, length: Any, axis: Any, *, inverse: bool, onesided: bool) -> Any:
     """`axis` does not count the last."""
+    if onesided:
+        x = with_last_size(x, 2 if inverse else 1)
+    elif x.shape and not isinstance(x.shape[-1], int):
+        # Only the call tells whether there is an imaginary part.
+        x = with_last_size(pad(x, [(0, length_of(x, -1) % 2)], axes=-1), 2)
     is_real = fixed_size(x, -1) == 1
     if not inverse:
         # A spectrum grows with the length, and float32 would leave noise in its empty bins.

@@ -19,9 +19,10 @@ from samediff.formats.onnx.converters.operands import (
     length_of,
     steps,
 )
-from samediff.formats.onnx.converters.table import converts, in_dtype
+from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
 from samediff.formats.onnx.tensors import dtype_of
+from samediff.formats.operands import in_dtype
 from samediff.ops import (
     creation,
     logic,

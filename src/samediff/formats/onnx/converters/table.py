@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from samediff.core.dtypes import DType
 from samediff.core.errors import ArgumentError
 from samediff.formats.onnx.node import OnnxNode
-from samediff.ops.variable import Variable
 
 # Returns the node's output, or a tuple of them: each a Variable, an array, a list of Variables
 # for a sequence, or None for an empty optional.
@@ -44,8 +42,3 @@ def register_converter(
     if name in CONVERTERS and not replace:
         raise ArgumentError(f"{name} has a converter already; pass replace=True to replace it")
     return converts(name)
-
-
-def in_dtype(x: Variable, dtype: DType) -> Variable:
-    """An imported node keeps the type that ONNX gives it, where our op would promote."""
-    return x if x.dtype == dtype else x.astype(dtype)

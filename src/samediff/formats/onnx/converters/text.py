@@ -10,9 +10,9 @@ import numpy as np
 from samediff.core.dtypes import FLOAT32
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.host_ops import images, text
-from samediff.formats.onnx.converters.operands import choice
 from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.operands import choice
 from samediff.ops import arithmetic
 
 # The languages whose letters change case in a way of their own: SpecialCasing.txt of Unicode.

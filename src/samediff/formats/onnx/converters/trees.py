@@ -10,8 +10,9 @@ import numpy as np
 from samediff.core.dtypes import BOOL, FLOAT64, INT64, Array
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.onnx.converters.operands import length_of, steps
-from samediff.formats.onnx.converters.table import converts, in_dtype
+from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.operands import in_dtype
 from samediff.ops import indexing, logic, lookups
 from samediff.ops.registry import execute
 from samediff.ops.variable import Variable

@@ -12,7 +12,6 @@ from samediff.core.dtypes import (
 )
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.onnx.converters.operands import (
-    choice,
     constant,
     fixed_size,
     length_of,
@@ -20,8 +19,9 @@ from samediff.formats.onnx.converters.operands import (
     sizes_in,
     steps,
 )
-from samediff.formats.onnx.converters.table import converts, in_dtype
+from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.operands import choice, in_dtype
 from samediff.ops import (
     arithmetic,
     creation,

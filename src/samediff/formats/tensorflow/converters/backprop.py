@@ -8,13 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from samediff.formats.tensorflow.converters.operands import (
-    channel_axis,
-    elements,
-    in_dtype,
-    length_of,
-    steps,
-)
+from samediff.formats.operands import in_dtype
+from samediff.formats.tensorflow.converters.operands import channel_axis, elements, length_of, steps
 from samediff.formats.tensorflow.converters.resizing import resize
 from samediff.formats.tensorflow.converters.slicing import strided_slice
 from samediff.formats.tensorflow.converters.table import converts

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from samediff.core.errors import FormatError
+from samediff.formats.operands import choice
 from samediff.formats.tensorflow.converters.operands import (
     Extent,
-    choice,
     elements,
     fixed,
     larger,

@@ -10,11 +10,8 @@ from samediff.core.dtypes import (
     FLOATS,
     INT64,
 )
-from samediff.formats.tensorflow.converters.operands import (
-    in_dtype,
-    length_of,
-    steps,
-)
+from samediff.formats.operands import in_dtype
+from samediff.formats.tensorflow.converters.operands import length_of, steps
 from samediff.formats.tensorflow.converters.table import converts, converts_directly, direct
 from samediff.formats.tensorflow.node import TensorFlowNode
 from samediff.ops import (

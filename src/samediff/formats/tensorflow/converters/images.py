@@ -11,12 +11,8 @@ from samediff.core.dtypes import (
     FLOAT32,
     INT32,
 )
-from samediff.formats.tensorflow.converters.operands import (
-    choice,
-    elements,
-    in_dtype,
-    with_gradient_of,
-)
+from samediff.formats.operands import choice, in_dtype
+from samediff.formats.tensorflow.converters.operands import elements, with_gradient_of
 from samediff.formats.tensorflow.converters.table import converts, converts_directly
 from samediff.formats.tensorflow.node import TensorFlowNode
 from samediff.ops import (

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from samediff.formats.operands import in_dtype
 from samediff.formats.tensorflow.converters.operands import (
     channel_axis,
-    in_dtype,
     length_of,
     with_gradient_of,
 )

@@ -9,11 +9,8 @@ import numpy as np
 from samediff.core.dtypes import (
     INT32,
 )
-from samediff.formats.tensorflow.converters.operands import (
-    fixed,
-    in_dtype,
-    transposed,
-)
+from samediff.formats.operands import in_dtype
+from samediff.formats.tensorflow.converters.operands import fixed, transposed
 from samediff.formats.tensorflow.converters.table import converts, converts_directly, direct
 from samediff.formats.tensorflow.node import TensorFlowNode
 from samediff.ops import (

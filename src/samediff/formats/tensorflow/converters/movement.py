@@ -11,13 +11,8 @@ from samediff.core.dtypes import (
     INT32,
 )
 from samediff.core.errors import ShapeError
-from samediff.formats.tensorflow.converters.operands import (
-    choice,
-    elements,
-    fixed,
-    in_dtype,
-    length_of,
-)
+from samediff.formats.operands import choice, in_dtype
+from samediff.formats.tensorflow.converters.operands import elements, fixed, length_of
 from samediff.formats.tensorflow.converters.table import converts, converts_directly, direct
 from samediff.formats.tensorflow.node import TensorFlowNode
 from samediff.ops import (

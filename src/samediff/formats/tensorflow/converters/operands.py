@@ -12,6 +12,7 @@ from samediff.core.dtypes import (
 )
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.constants import known_value
+from samediff.formats.operands import choice
 from samediff.formats.tensorflow.node import TensorFlowNode
 from samediff.ops import (
     arithmetic,
@@ -25,19 +26,6 @@ from samediff.ops.variable import Variable, variable_of
 
 # An int if it is known while the graph is built, and otherwise an integer scalar Variable.
 Extent = Any
-
-
-def in_dtype(x: Variable, dtype: DType) -> Any:
-    """A node keeps the type that TensorFlow gives it, where our op would promote."""
-    return x if x.dtype == dtype else x.astype(dtype)
-
-
-def choice(node: TensorFlowNode, name: str, *allowed: str) -> str:
-    """An attribute that is one of these words, by default the first."""
-    found: str = node.take(name, allowed[0])
-    if found not in allowed:
-        raise UnsupportedError(f"{name} must be one of {allowed}, got {found!r}")
-    return found
 
 
 def channel_axis(node: TensorFlowNode) -> int:

@@ -9,13 +9,8 @@ from samediff.core.dtypes import (
     INT32,
     INT64,
 )
-from samediff.formats.tensorflow.converters.operands import (
-    elements,
-    in_dtype,
-    length_of,
-    smaller,
-    steps,
-)
+from samediff.formats.operands import in_dtype
+from samediff.formats.tensorflow.converters.operands import elements, length_of, smaller, steps
 from samediff.formats.tensorflow.converters.table import converts, direct
 from samediff.formats.tensorflow.node import TensorFlowNode
 from samediff.ops import (

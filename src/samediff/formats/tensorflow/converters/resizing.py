@@ -14,11 +14,10 @@ from samediff.core.dtypes import (
     INT64,
 )
 from samediff.core.errors import FormatError
+from samediff.formats.operands import choice, in_dtype
 from samediff.formats.tensorflow.converters.operands import (
     Extent,
-    choice,
     elements,
-    in_dtype,
     larger,
     length_of,
     smaller,

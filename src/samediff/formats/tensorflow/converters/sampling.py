@@ -10,10 +10,8 @@ from samediff.core.dtypes import (
     FLOAT64,
     INT64,
 )
-from samediff.formats.tensorflow.converters.operands import (
-    in_dtype,
-    length_of,
-)
+from samediff.formats.operands import in_dtype
+from samediff.formats.tensorflow.converters.operands import length_of
 from samediff.formats.tensorflow.converters.table import Converter, converts
 from samediff.formats.tensorflow.node import TensorFlowNode
 from samediff.ops import (

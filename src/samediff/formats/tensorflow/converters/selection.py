@@ -10,14 +10,8 @@ from samediff.core.dtypes import (
     INT32,
     extremes,
 )
-from samediff.formats.tensorflow.converters.operands import (
-    Extent,
-    choice,
-    elements,
-    in_dtype,
-    length_of,
-    steps,
-)
+from samediff.formats.operands import choice, in_dtype, index_vectors
+from samediff.formats.tensorflow.converters.operands import Extent, elements, length_of, steps
 from samediff.formats.tensorflow.converters.table import converts, direct
 from samediff.formats.tensorflow.node import TensorFlowNode
 from samediff.ops import (
@@ -69,7 +63,9 @@ def _by_index_vectors(node: TensorFlowNode) -> Any:
 @converts(*_SCATTER_MODES)
 def _scatter(node: TensorFlowNode) -> Any:
     _refuses_bad_indices(node)
-    return scatters.scatter_nd_update(*node.inputs, mode=_SCATTER_MODES[node.op_type])
+    x, _, updates = node.inputs
+    vectors = index_vectors(*node.inputs)
+    return scatters.scatter_nd_update(x, vectors, updates, mode=_SCATTER_MODES[node.op_type])
 
 
 @converts("DynamicPartition")

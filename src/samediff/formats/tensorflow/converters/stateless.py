@@ -18,13 +18,8 @@ from samediff.core.dtypes import (
     DType,
 )
 from samediff.core.errors import FormatError, UnsupportedError
-from samediff.formats.tensorflow.converters.operands import (
-    Extent,
-    fixed,
-    fraction_bits,
-    in_dtype,
-    steps,
-)
+from samediff.formats.operands import in_dtype
+from samediff.formats.tensorflow.converters.operands import Extent, fixed, fraction_bits, steps
 from samediff.formats.tensorflow.converters.table import converts
 from samediff.formats.tensorflow.node import TensorFlowNode
 from samediff.ops import (

@@ -9,12 +9,11 @@ from samediff.core.dtypes import (
     INT64,
 )
 from samediff.core.errors import FormatError, UnsupportedError
+from samediff.formats.operands import choice, in_dtype
 from samediff.formats.tensorflow.converters.operands import (
     Extent,
-    choice,
     elements,
     fixed,
-    in_dtype,
     larger,
     length_of,
 )
