@@ -157,7 +157,9 @@ def _contract(operands: Sequence[Value], labels: Sequence[list[str]], result: li
 
     while len(factors) > 1:
         a, b = pair = min(itertools.combinations(factors, 2), key=cost)
-        product = _multiply(a, b, needed_after(pair))
+        # The result's last axis is best made as the columns, which then need no transposing.
+        swaps = bool(result) and result[-1] in a.labels and result[-1] not in b.labels
+        product = _multiply(*(pair[::-1] if swaps else pair), needed_after(pair))
         factors = [product if each is a else each for each in factors if each is not b]
     return p.cast(factors[0].summed_to(result).ordered(result), dtype)
 
