@@ -247,3 +247,17 @@ def test_sizes_that_depend_on_data_compile_once(sd):
         assert got.tolist() == [v for v in values if v > 1]
         assert gradient.tolist() == [2 * max(v, 0) for v in values]
     assert function.compilations == 1
+
+
+def test_the_gradient_of_sums_that_share_their_terms_in_a_loop():
+    sd = SameDiff()
+    w = sd.placeholder("w", "float64", (2, 2))
+
+    def step(h, _):
+        doubled = w
+        for _ in range(40):
+            doubled = doubled + doubled
+        return h @ doubled, h
+
+    last, _ = sd.scan(step, np.eye(2), np.zeros(1))
+    np.testing.assert_array_equal(sd.grad(last, w).eval({w: np.eye(2)}), np.full((2, 2), 2.0**40))

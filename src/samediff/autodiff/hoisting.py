@@ -25,9 +25,16 @@ class Product:
 def split_products(total: Value, varying: Container[Value]) -> tuple[list[Value], list[Product]]:
     """The terms of a sum: any others, and the products of two `varying` matrices."""
     others, products, pending = [], [], [(total, False)]
+    # A sum that is met again stays whole, or else each level of sharing would double the terms.
+    opened: set[Value] = set()
     while pending:
         term, is_swapped = pending.pop()
-        if term.ndim == 2 and term.primitive in (p.add.primitive, p.TRANSPOSE):
+        if (
+            term.ndim == 2
+            and term.primitive in (p.add.primitive, p.TRANSPOSE)
+            and term not in opened
+        ):
+            opened.add(term)
             pending += [(x, is_swapped != (term.primitive is p.TRANSPOSE)) for x in term.inputs]
         elif (
             term.ndim == 2 and term.primitive is p.MATMUL and all(x in varying for x in term.inputs)
