@@ -110,3 +110,42 @@ def test_masks_dropout_and_heads_agree_with_the_reference():
 def test_second_derivatives():
     q, k, v = (numbers.normal(size=(2, 3, 2)) for _ in "qkv")
     samediff.testing.check_gradients(lambda *xs: with_softmax(*xs, 0.5), q, k, v)
+
+
+def test_a_mask_behind_a_long_chain_of_ops():
+    def attend(q, k, v, bias):
+        for _ in range(600):
+            bias = -bias
+        return with_softmax(q, k, v, bias)
+
+    function, feeds = compiled(attend, (2,), (2, "m", "n"))
+    arrays = feeds(m=4, n=6)
+    np.testing.assert_allclose(function(*arrays)[0], expected(*arrays)[0], atol=1e-13)
+
+
+def as_keras_writes_it(q, k, v, bias):
+    q, k, v = (x.transpose(0, 2, 1, 3) for x in (q, k, v))
+    weights = nn.softmax(np.einsum("aecd,abcd->acbe", k, q / 2) + bias)
+    return np.einsum("acbe,aecd->abcd", weights, v).transpose(0, 2, 1, 3)
+
+
+def in_a_branch(q, k, v, bias):
+    return samediff.cond(
+        bias.sum() < 1e9,
+        lambda: with_softmax(q, k, v, bias),
+        lambda: q @ k.transpose(0, 1, 3, 2) @ v,
+    )
+
+
+def in_a_loop(q, k, v, bias):
+    _, rows = samediff.scan(lambda _, xs: ((), with_softmax(*xs)), (), (q, k, v, bias))
+    return rows
+
+
+@pytest.mark.parametrize("attend", [as_keras_writes_it, in_a_branch, in_a_loop])
+def test_other_spellings_and_places(attend):
+    function, feeds = compiled(attend)
+    arrays = feeds(b=2, m=140, n=9)
+    for got, want in zip(function(*arrays), expected(*arrays), strict=True):
+        np.testing.assert_allclose(got, want, rtol=0, atol=1e-11, strict=True)
+    assert "attention [" in function.explain()

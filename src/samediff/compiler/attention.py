@@ -21,6 +21,8 @@ from samediff.primitives.value import Value, values_behind
 
 # A plain matrix with fewer columns is more likely a layer's output, and is small anyway.
 _MIN_UNBATCHED_KEYS = 1024
+# A longer chain of ops behind a mask is computed once, outside. This bounds a recursion too.
+_MAX_MASK_DEPTH = 32
 _ROWS, _COLUMNS = -2, -1
 
 # None stands for the program's caller.
@@ -39,74 +41,78 @@ class _Scores:
 
 def with_nests(outputs: Sequence[Value]) -> list[Value]:
     order = values_behind(outputs)
-    users: defaultdict[Value, list[Value | None]] = defaultdict(list, {x: [None] for x in outputs})
-    for value in order:
-        for x in dict.fromkeys(value.inputs):
-            users[x].append(value)
-    nests: dict[Value, _Nest] = {}
-    seen: set[Value] = set()
-    for value in order:
-        if value.primitive is p.exp.primitive and value not in seen:
-            scores = _scores_around(value, users, seen)
-            if scores and scores.exits.isdisjoint(nests):
-                nests |= _nests_for(scores, users)
-    if not nests:
+    nests = _find_nests(order, outputs)
+    if not nests and not any("regions" in x.attributes for x in order):
         return list(outputs)
     rebuilt: dict[Value, Value] = {}
     for value in order:
         if value in nests:
             rebuilt[value] = nests[value].result_for(value, rebuilt)
         elif value.inputs:
-            rebuilt[value] = value.with_inputs([rebuilt.get(x, x) for x in value.inputs])
+            made = rebuilt[value] = value.with_inputs([rebuilt.get(x, x) for x in value.inputs])
+            if regions := value.attributes.get("regions"):
+                made.attributes = {**value.attributes, "regions": tuple(map(_nested, regions))}
     return [rebuilt.get(x, x) for x in outputs]
 
 
-def _scores_around(start: Value, users: Users, seen: set[Value]) -> _Scores | None:
-    if start.ndim < 2:
-        return None
+def _nested(region: Region) -> Region:
+    results = with_nests(list(region.results.values()))
+    return Region(region.parameters, dict(zip(region.results, results, strict=True)))
+
+
+def _find_nests(order: Sequence[Value], outputs: Sequence[Value]) -> dict[Value, _Nest]:
+    users: defaultdict[Value, list[Value | None]] = defaultdict(list, {x: [None] for x in outputs})
+    # Matmuls, and what is made of them element by element.
+    products: set[Value] = set()
+    for value in order:
+        for x in dict.fromkeys(value.inputs):
+            users[x].append(value)
+        is_batched = value.primitive is p.MATMUL and value.inputs[1].ndim == value.ndim
+        if is_batched or (value.primitive.role == "elementwise" and products & set(value.inputs)):
+            products.add(value)
+    nests: dict[Value, _Nest] = {}
+    seen: set[Value] = set()
+    for value in order:
+        if value.primitive is p.exp.primitive and value in products and value not in seen:
+            scores = _scores_around(value, users, products, seen)
+            if scores and scores.exits.isdisjoint(nests):
+                nests |= _nests_for(scores, users)
+    return nests
+
+
+def _scores_around(
+    start: Value, users: Users, products: set[Value], seen: set[Value]
+) -> _Scores | None:
     scores, keys = _Scores(start.shape), start.shape[-1]
     if start.ndim == 2 and isinstance(keys, int) and keys < _MIN_UNBATCHED_KEYS:
         return None
-    searched: set[Value] = set()
-    pending = _products_behind(start, scores.shape, searched, seen)
+    pending = [start]
     while pending:
         value = pending.pop()
         if value in scores.members:
             continue
+        # An earlier search came this way and failed, so no value is searched twice.
+        if value in seen or not (
+            value.primitive is p.MATMUL or _keeps_rows_apart(value, start.shape)
+        ):
+            return None
         scores.members.add(value)
         seen.add(value)
         if value.primitive is not p.MATMUL:
-            pending += _products_behind(value, scores.shape, searched, set())
+            pending += [x for x in value.inputs if x in products and x.shape == start.shape]
         for user in users[value]:
-            if user is not None and user.primitive is p.MATMUL:
-                scores.exits.add(user)
-            elif user is not None and _keeps_rows_apart(user, scores.shape):
-                pending.append(user)
-            else:
+            if user is None:
                 return None
+            if user.primitive is p.MATMUL:
+                scores.exits.add(user)
+            else:
+                pending.append(user)
     sums = any(x.primitive is p.REDUCE for x in scores.members)
     is_closed = all(sum(x in scores.members for x in e.inputs) == 1 for e in scores.exits)
     is_batched = all(x.ndim == start.ndim for e in scores.exits for x in e.inputs)
     return (
         scores if sums and is_closed and is_batched and not scores.exits & scores.members else None
     )
-
-
-def _products_behind(
-    value: Value, shape: Shape, searched: set[Value], seen: set[Value]
-) -> list[Value]:
-    """The matmuls of this shape that `value` is made of, element by element."""
-    found, pending = [], [value]
-    while pending:
-        x = pending.pop()
-        if x not in searched and x.shape == shape:
-            searched.add(x)
-            seen.add(x)
-            if x.primitive is p.MATMUL and x.inputs[1].ndim == x.ndim:
-                found.append(x)
-            elif x.primitive.role == "elementwise":
-                pending += x.inputs
-    return found
 
 
 def _keeps_rows_apart(value: Value, shape: Shape) -> bool:
@@ -184,7 +190,7 @@ class _Nest:
         made.blame = self._control.blame = whole.blame
         return made
 
-    def _part(self, value: Value, axis: int | None) -> Value:
+    def _part(self, value: Value, axis: int | None, depth: int = 0) -> Value:
         """One matrix of `value`, cut along `axis`."""
         if (value, axis) not in self._parts:
             if value in self._scores.members:
@@ -192,7 +198,7 @@ class _Nest:
                 for x in (x for x in pending if x in self._scores.members):
                     self._add_member(x)
             else:
-                self._parts[value, axis] = self._outside_part(value, axis)
+                self._parts[value, axis] = self._outside_part(value, axis, depth + 1)
         return self._parts[value, axis]
 
     def _add_member(self, value: Value) -> None:
@@ -202,15 +208,15 @@ class _Nest:
             inputs = list(map(self._part, value.inputs, cuts))
             self._parts[value, axis] = self._remade(value, inputs, axis)
 
-    def _outside_part(self, value: Value, axis: int | None) -> Value:
+    def _outside_part(self, value: Value, axis: int | None, depth: int) -> Value:
         shape = self._cut.shape(value.shape, axis)
         if value.primitive is p.BROADCAST:
-            return stretch(self._part(value.inputs[0], axis), shape)
+            return stretch(self._part(value.inputs[0], axis, depth), shape)
         # Masks and dropout are made on the spot too, unless that repeats costly work for each head.
         is_square = axis == _ROWS and value.shape[-2:] == self._scores.shape[-2:]
         is_cheap = value.shape == self._scores.shape or maths.is_simple(value.primitive)
-        if is_square and is_cheap and _is_plain(value):
-            return self._remade(value, [self._part(x, axis) for x in value.inputs], axis)
+        if is_square and is_cheap and _is_plain(value) and depth < _MAX_MASK_DEPTH:
+            return self._remade(value, [self._part(x, axis, depth) for x in value.inputs], axis)
         starts = self._cut.starts(value.shape, axis)
         return p.strided(self._whole(value), starts, [1] * value.ndim, shape)
 

@@ -190,7 +190,9 @@ def _products(region: Region) -> list[Value]:
     for value in values:
         terms = [x for x in value.inputs if x in found and reads[x] == 1]
         if value.primitive is p.MATMUL:
-            found[value] = None
+            # Attention's scores are computed again, since keeping them takes quadratic memory.
+            if value.inputs[1].ndim == 2 or not all(x in values for x in value.inputs):
+                found[value] = None
         elif value.primitive is p.add.primitive and terms:
             found = {x: None for x in (*found, value) if x not in terms}
     return list(found)
