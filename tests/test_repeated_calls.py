@@ -1,12 +1,14 @@
 """A small call that comes again enters native code directly, and must notice every change."""
 
 import sys
+import threading
 
 import numpy as np
 import pytest
 
 import samediff
 from samediff import SameDiff
+from samediff.backends.cpu.executable import CpuExecutable
 
 ROWS, PICKS = np.arange(6.0).reshape(2, 3), np.array([1, 0])
 
@@ -84,3 +86,34 @@ def test_random_draws_go_on():
     sd = SameDiff()
     function = sd.function([], [sd.random.normal(shape=(2,))])
     assert len({function()[0].tobytes() for _ in range(5)}) == 5
+
+
+def test_a_slow_thread_does_not_bring_old_weights_back(monkeypatch):
+    sd = SameDiff(backend="cpu")
+    weight = sd.var("weight", np.zeros(100))
+    function = sd.function([], [weight.sum()])
+    function()
+    store = CpuExecutable.store
+    has_read, is_overtaken, has_stored, is_checked = (threading.Event() for _ in range(4))
+
+    def slow_store(executable, weights):
+        if has_read.is_set():
+            return store(executable, weights)
+        has_read.set()
+        is_overtaken.wait(0.1)
+        store(executable, weights)
+        has_stored.set()
+        return is_checked.wait(0.1)
+
+    monkeypatch.setattr(CpuExecutable, "store", slow_store)
+    weight.value = np.ones(100)
+    slow = threading.Thread(target=function)
+    slow.start()
+    has_read.wait()
+    weight.value = np.full(100, 2.0)
+    function()
+    is_overtaken.set()
+    has_stored.wait()
+    assert function() == (200,)
+    is_checked.set()
+    slow.join()

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 
 from samediff.backends import Executable
-from samediff.backends.executable import Run
+from samediff.backends.executable import Run, compiling
 from samediff.compiler.program import Program
 from samediff.core.dtypes import Array
 from samediff.core.errors import CapacityError
@@ -54,12 +54,18 @@ class Loaded:
         self.refresh()
 
     def refresh(self) -> None:
-        if self._versions is None or not all(
+        if not self._is_fresh():
+            # One thread at a time, or a slow one would put older weights in place of newer ones.
+            with compiling:
+                if not self._is_fresh():
+                    weights = [_Weight(tensor) for tensor in self._tensors]
+                    self.executable.store(weights)
+                    self._versions = [weight.version for weight in weights]
+
+    def _is_fresh(self) -> bool:
+        return self._versions is not None and all(
             _is_same(old, x.version) for old, x in zip(self._versions, self._tensors, strict=True)
-        ):
-            weights = [_Weight(tensor) for tensor in self._tensors]
-            self.executable.store(weights)
-            self._versions = [weight.version for weight in weights]
+        )
 
     def at(self, values: Mapping[Symbol, int]) -> Run:
         return (
