@@ -102,7 +102,7 @@ def _add_shared(order: Sequence[Value], roots: set[Value]) -> None:
 
 
 def _drop_derivable(order: Sequence[Value], roots: set[Value], required: set[Value]) -> None:
-    """One instruction on another root is not worth a second array, such as a gradient would keep."""
+    """One instruction on another root is not worth an array of its own."""
     for value in order:
         is_optional = value in roots and value not in required
         if is_optional and value.primitive in _RESCALINGS and value.dtype in FLOATS:
