@@ -12,7 +12,7 @@ from typing import Any
 
 from samediff import primitives as p
 from samediff.compiler.rewrites import rewrites, stretch
-from samediff.compiler.views import moves_lanes, reorders_lanes
+from samediff.compiler.views import COPY, moves_lanes, reorders_lanes
 from samediff.core import sizes
 from samediff.core.sizes import Shape
 from samediff.primitives import Value
@@ -54,6 +54,8 @@ def compute_before_transposing(value: Value) -> Value | None:
     """f(transpose(x), transpose(y)) = transpose(f(x, y)), for an elementwise f or a concat."""
     if value.primitive.role != "elementwise" and value.primitive is not p.CONCAT:
         return None
+    if value.primitive is COPY:
+        return None
     whole = [x for x in value.inputs if not _is_broadcast(x)]
     moved = [x for x in whole or value.inputs if moves_lanes(x)]
     if not moved or len(moved) < len(whole):
@@ -68,6 +70,19 @@ def compute_before_transposing(value: Value) -> Value | None:
         attributes = {"axis": axes[attributes["axis"]]}
     inner = Value(value.primitive, inputs, value.dtype, _picked(value.shape, back), attributes)
     return p.transpose(inner, axes)
+
+
+def transpose_small_operands_once(value: Value) -> Value | None:
+    """For when no transpose can be put off further: each copy would pick its elements again."""
+
+    def reordered(x: Value) -> Value:
+        if not (moves_lanes(x) and _is_broadcast(x)):
+            return x
+        small = p.transpose(x.inputs[0].inputs[0], x.attributes["axes"])
+        return stretch(Value(COPY, (small,), small.dtype, small.shape, {}), x.shape)
+
+    inputs = list(map(reordered, value.inputs)) if value.primitive.role == "elementwise" else []
+    return value.with_inputs(inputs) if inputs and tuple(inputs) != value.inputs else None
 
 
 def _reorders_after(x: Value, axes: Sequence[int]) -> bool:

@@ -6,9 +6,9 @@ import functools
 from dataclasses import replace
 
 from samediff import primitives as p
-from samediff.compiler import layouts  # noqa: F401 (it registers rewrites)
 from samediff.compiler.attention import with_nests
 from samediff.compiler.contractions import as_contraction
+from samediff.compiler.layouts import transpose_small_operands_once
 from samediff.compiler.program import Program
 from samediff.compiler.prune import prune
 from samediff.compiler.simplify import simplify
@@ -19,8 +19,13 @@ from samediff.primitives.value import values_behind
 def optimise(program: Program, *, use_winograd: bool) -> Program:
     """An equivalent program without differentiation markers. Parameters stay as they are."""
     outputs = prune(simplify(prune(program.outputs)))
-    if any(x.primitive is p.MATMUL or "regions" in x.attributes for x in values_behind(outputs)):
+    if any(
+        x.primitive in (p.MATMUL, p.TRANSPOSE) or "regions" in x.attributes
+        for x in values_behind(outputs)
+    ):
         outputs = with_nests(outputs)
         shortcuts = [functools.partial(winograd, set(program.stored))] * use_winograd
-        outputs = simplify(outputs, {p.MATMUL: [*shortcuts, as_contraction]})
+        outputs = simplify(
+            outputs, {p.MATMUL: [*shortcuts, as_contraction], None: [transpose_small_operands_once]}
+        )
     return replace(program, outputs=tuple(outputs))

@@ -51,7 +51,7 @@ class _Simplifier:
     def _rewrite(self, value: Value) -> Value:
         with value.blame.active() if value.blame else nullcontext():
             own, further = (x.get(value.primitive, ()) for x in (REWRITES, self._further))
-            for rewrite in (*own, *REWRITES[None], *further):
+            for rewrite in (*own, *REWRITES[None], *further, *self._further.get(None, ())):
                 if (better := rewrite(value)) is not None:
                     return self.visit(better)
         return value

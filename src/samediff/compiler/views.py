@@ -10,10 +10,13 @@ from samediff import primitives as p
 from samediff.compiler.loop_ir import Index
 from samediff.core import sizes
 from samediff.core.sizes import Shape, Size
-from samediff.primitives import Value
+from samediff.primitives.value import Primitive, Value
 from samediff.primitives.windows import WINDOWS, Walks
 
 Position: TypeAlias = tuple[Index, ...]
+
+# Unlike an identity it is never erased, so a rewrite can ask for an array in a new layout.
+COPY = Primitive("copy", "elementwise", lambda x: x, None)
 
 
 def loop_sizes(shape: Shape) -> Shape:

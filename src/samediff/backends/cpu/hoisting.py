@@ -15,7 +15,7 @@ from samediff.compiler.loop_ir import Buffer
 from samediff.core import sizes
 
 # Besides packed matrices, results up to this size are worth the memory that keeping them takes.
-_MAX_KEPT_BYTES = 1 << 14
+_MAX_KEPT_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)

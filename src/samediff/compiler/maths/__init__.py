@@ -22,6 +22,7 @@ from samediff.compiler.maths import (
     zeta,
 )
 from samediff.compiler.maths.conversion import cast
+from samediff.compiler.views import COPY
 from samediff.core import dtypes
 from samediff.primitives.bits import BITCAST
 from samediff.primitives.elementwise import DIVISION_BY_ZERO, NEGATIVE_POWER
@@ -91,7 +92,7 @@ _FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "random_bits": _routine(threefry.random_bits),
     **_DIVISIONS,
 }
-_UNWIDENED = (p.IDENTITY, p.SELECT, p.CAST, BITCAST, p.CHECKED)
+_UNWIDENED = (p.IDENTITY, COPY, p.SELECT, p.CAST, BITCAST, p.CHECKED)
 
 
 def covers(primitive: Primitive) -> bool:
@@ -106,7 +107,7 @@ def is_simple(primitive: Primitive) -> bool:
 def element(value: Value, args: Sequence[Expr]) -> Expr:
     """One element of an elementwise value, from the matching elements of its inputs."""
     primitive, dtype = value.primitive, value.inputs[0].dtype
-    if primitive is p.IDENTITY:
+    if primitive in (p.IDENTITY, COPY):
         return args[0]
     if primitive is p.SELECT:
         return ir.select(*args)
