@@ -220,6 +220,9 @@ class Strip(Point):
             lowest = self.point.address(access, self.start * -1 - (self.lanes - 1))
             mask = self.mask and self._reversed(self.mask, BOOL)
             return self._reversed(self.load(lowest, dtype, mask), dtype)
+        if self.lanes > 1 and self.mask is None and _is_spaced(index, self.axis):
+            stride = self._stride(index)
+            return self.picked(self.point.address(access, self.start * stride), stride, dtype)
         place, is_dense = self._place(access)
         return (self.load if is_dense else self.gather)(place, dtype, self.mask)
 
@@ -274,7 +277,8 @@ def vector_loop(
     is_whole = lanes == 1 or (isinstance(axis.size, int) and axis.size % lanes == 0)
     # Making a mask for every strip costs a short body more than a second copy of it does.
     is_short = isinstance(axis.size, int) and len(changing) <= _SHORT_BODY
-    if not is_whole and (is_short or not point.kernel.target.has_mask_registers):
+    picks = any(x.op == "load" and _is_spaced(x.detail.index, axis.number) for x in changing)
+    if not is_whole and (is_short or picks or not point.kernel.target.has_mask_registers):
         whole_stop = stop // lanes * lanes
         with code.range(start, whole_stop, lanes) as at:
             body(Strip(point, axis.number, at, lanes, None, wide.known))
@@ -282,6 +286,10 @@ def vector_loop(
     with code.range(start, stop, lanes) as at:
         mask = None if is_whole else wide.first_lanes(stop - at)
         body(Strip(point, axis.number, at, lanes, mask, wide.known))
+
+
+def _is_spaced(index: Index, axis: int) -> bool:
+    return index.stride(axis) not in (-1, 0, 1) and not index.computed
 
 
 def _index_of(expr: Expr) -> Index | None:

@@ -40,6 +40,8 @@ from samediff.primitives.reductions import neutral_element
 
 # Small enough for a chunk of totals to stay in the first-level cache.
 _CHUNK = 1024
+# A transpose takes a line for each element of a chunk, and goes down the rows while those last.
+_TRANSPOSED_CHUNK = 32
 
 
 def loop_module(name: str, kernel: LoopKernel, signature: Signature, target: Target) -> Module:
@@ -60,10 +62,16 @@ class _Nest:
         contiguous = self.inner if kernel.along_reduced else self.outer
         self.axis = contiguous.pop() if contiguous else NO_AXIS
         self.length = code.size(self.axis.size)
-        self.chunks = self.length.ceil_div(_CHUNK)
         self.blocks = code.size(1 if kernel.blocks is None else kernel.blocks)
         self.in_order = any(store.in_order for store in kernel.stores)
         self.lanes = self._choose_lanes()
+        self.transposes = not (kernel.stages or self.in_order) and any(
+            x.index.stride(self.axis.number) not in (-1, 0, 1)
+            and any(x.index.stride(axis.number) == 1 for axis in self.outer)
+            for x in kernel.accesses()
+        )
+        self.chunk = _TRANSPOSED_CHUNK if self.transposes else _CHUNK
+        self.chunks = self.length.ceil_div(self.chunk)
 
     def _choose_lanes(self) -> int:
         for index in (store.access.index for store in self.kernel.stores if store.in_order):
@@ -99,8 +107,9 @@ class _Nest:
         if self.in_order:
             each = product(self.code, extents[1 + len(self.outer[: self.kernel.independent]) :])
             start, stop = start * each, stop * each
-        with self.code.grid(extents, start, stop) as position:
-            block, *outer, chunk = position
+        order = extents[-1:] + extents[:-1] if self.transposes else extents
+        with self.code.grid(order, start, stop) as position:
+            block, *outer, chunk = position[1:] + position[:1] if self.transposes else position
             blocks = {} if self.kernel.blocks is None else {BLOCK_AXIS: block}
             yield Point(self.context, blocks).moved(self.outer, outer), chunk
 
@@ -115,7 +124,7 @@ class _Nest:
             yield point.moved(self.inner, position[:-1]), position[-1]
 
     def span(self, chunk: Int) -> tuple[Int, Int]:
-        return chunk * _CHUNK, (chunk * _CHUNK + _CHUNK).minimum(self.length)
+        return chunk * self.chunk, (chunk * self.chunk + self.chunk).minimum(self.length)
 
 
 class _AcrossRows(_Nest):

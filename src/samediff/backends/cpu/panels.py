@@ -50,6 +50,8 @@ class Packer:
             if self.order == "columns":
                 return wide.load(code.at(kind, row, start), self.dtype, mask)
             first = code.at(kind, row, start * code.int("%column_stride"))
+            if mask is None:
+                return wide.picked(first, code.int("%column_stride"), self.dtype)
             places = code.let(f"getelementptr {kind}, ptr {first}, {wide.type(INT64)} {spread}")
             return wide.gather(places, self.dtype, mask)
 

@@ -161,6 +161,17 @@ class Vectors:
         wanted = (self.of("i1"), mask or self.literal(True, BOOL))
         return self.code.call(kind, name, where, wanted, (kind, "zeroinitializer"))
 
+    def picked(self, address: str, stride: Int, dtype: DType) -> str:
+        """Evenly spaced elements. Loading them one by one beats most processors' gathers."""
+        kind, vector = scalar_type(dtype), "poison"
+        for lane in range(self.lanes):
+            place = self.code.at(kind, address, stride * lane)
+            element = Vectors(self.code, 1).load(place, dtype)
+            vector = self.code.let(
+                f"insertelement {self.type(dtype)} {vector}, {kind} {element}, i32 {lane}"
+            )
+        return vector
+
     def scatter(self, value: str, addresses: str, dtype: DType, mask: str | None) -> None:
         name = f"llvm.masked.scatter.{self.suffix(dtype)}.v{self.lanes}p0"
         where = (self.of("ptr"), f"align {dtype.itemsize} {addresses}")
