@@ -16,8 +16,8 @@ from samediff.compiler import loop_ir as ir
 from samediff.compiler.contractions import CONTRACT
 from samediff.compiler.loop_ir import Expr, Index
 from samediff.compiler.lower import Lowering
-from samediff.compiler.roots import is_given, is_inlinable, is_looped_reduction
-from samediff.compiler.views import Position, flatten, loop_sizes, position_in
+from samediff.compiler.roots import is_given, is_inlinable, is_looped_reduction, is_padding
+from samediff.compiler.views import Position, flatten, loop_sizes, position_in, spread
 from samediff.core import sizes
 from samediff.core.sizes import Shape, Size
 from samediff.primitives import Value
@@ -93,7 +93,7 @@ class _Fuser:
         self._last_reader: dict[Value, Group] = {}
 
     def place(self, root: Value) -> None:
-        if not (is_inlinable(root) or is_looped_reduction(root)):
+        if not (is_inlinable(root) or is_looped_reduction(root) or is_padding(root)):
             kind: Literal["matmul", "alone"] = "matmul" if root.primitive is CONTRACT else "alone"
             self._add(self._new_group(kind, loop_sizes(root.shape)), self._whole_statement(root))
             return
@@ -212,6 +212,8 @@ class _Fuser:
             lowering.element(subject, position)
             if root.primitive is p.TRANSPOSE:
                 written = tuple(position[axis] for axis in root.attributes["axes"])
+            elif is_padding(root):
+                written = spread(position, root.attributes["starts"], root.attributes["steps"])
             else:
                 per_result = True
                 written = tuple(
@@ -242,9 +244,9 @@ def _is_multiple(whole: Size, part: Size) -> bool:
 
 
 def _subject(root: Value) -> Value:
-    """The value whose shape the loops follow. Reordering rows is left to the store."""
+    """The value whose shape the loops follow. Reordering rows and padding are left to the store."""
     moves_rows = root.primitive is p.TRANSPOSE and root.attributes["axes"][-1] == root.ndim - 1
-    return root.inputs[0] if moves_rows or is_looped_reduction(root) else root
+    return root.inputs[0] if moves_rows or is_looped_reduction(root) or is_padding(root) else root
 
 
 def _reduced_axes(reduction: Value) -> tuple[int, ...]:

@@ -32,6 +32,11 @@ def is_looped_reduction(value: Value) -> bool:
     return value.primitive is p.REDUCE and not unrolled_terms(value)
 
 
+def is_padding(value: Value) -> bool:
+    """Whether it only puts a border of zeros around its input, which can be stored within that."""
+    return value.primitive is p.EMBED and set(value.attributes["steps"]) <= {1}
+
+
 def is_inlinable(value: Value) -> bool:
     """Whether one element can be written as an expression of its index."""
     primitive = value.primitive

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from samediff import primitives as p
 from samediff.compiler import loop_ir as ir, maths
-from samediff.compiler.assemble import assemble
+from samediff.compiler.assemble import assemble, borders
 from samediff.compiler.contractions import CONTRACT
 from samediff.compiler.flow import control_steps
 from samediff.compiler.fuse import Group, Statement, fuse, reduction_blocks
@@ -33,7 +33,13 @@ from samediff.compiler.loop_ir import Access, Buffer, Expr, Index
 from samediff.compiler.lower import Lowering
 from samediff.compiler.nests import NEST, nest_steps
 from samediff.compiler.program import Program
-from samediff.compiler.roots import choose_roots, is_given, is_looped_reduction, runs_on_host
+from samediff.compiler.roots import (
+    choose_roots,
+    is_given,
+    is_looped_reduction,
+    is_padding,
+    runs_on_host,
+)
 from samediff.compiler.storage import Storage
 from samediff.compiler.views import Position, loop_sizes, position_in
 from samediff.core.dtypes import Array
@@ -74,6 +80,8 @@ class _Scheduler:
         for group in groups:
             root = group.statements[0].root
             if group.kind != "alone":
+                padded = [x.root for x in group.statements if is_padding(x.root)]
+                steps += [y for x in padded if x in storage.written for y in borders(x, storage)]
                 steps += _GroupBuilder(group, storage).steps()
             elif root in results:
                 inputs = [storage.buffer(x) for x in root.inputs]

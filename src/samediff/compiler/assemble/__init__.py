@@ -8,7 +8,7 @@ from samediff.compiler.kernels import Step
 from samediff.compiler.storage import Storage
 from samediff.primitives import Value
 
-__all__ = ["assemble"]
+__all__ = ["assemble", "borders"]
 
 _BUILDERS = joins.BUILDERS | scans.BUILDERS | scatters.BUILDERS | transforms.BUILDERS
 
@@ -16,3 +16,8 @@ _BUILDERS = joins.BUILDERS | scans.BUILDERS | scatters.BUILDERS | transforms.BUI
 def assemble(root: Value, storage: Storage) -> list[Step]:
     """The steps of a root whose primitive has the role "assembled"."""
     return _BUILDERS[root.primitive](root, Placer(root, storage))
+
+
+def borders(padded: Value, storage: Storage) -> list[Step]:
+    """The steps that write the zeros of a padding, whose inside is some other kernel's work."""
+    return joins.borders(padded, Placer(padded, storage))

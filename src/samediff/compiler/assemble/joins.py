@@ -5,9 +5,12 @@ from __future__ import annotations
 import operator
 from collections import defaultdict
 
+import numpy as np
+
 from samediff import primitives as p
 from samediff.compiler.assemble.placer import Builder, Placer
 from samediff.compiler.kernels import Step
+from samediff.compiler.rewrites import stretch
 from samediff.compiler.views import walked
 from samediff.core.sizes import Shape, Size
 from samediff.primitives.value import Primitive, Value
@@ -33,8 +36,24 @@ def _concat(root: Value, placer: Placer) -> list[Step]:
 def _embed(root: Value, placer: Placer) -> list[Step]:
     starts, steps = root.attributes["starts"], root.attributes["steps"]
     part = placer.place_together([(root.inputs[0], starts)], steps)
-    covered = root.inputs[0].shape == root.shape
-    return [part] if covered else [placer.fill(p.zeros_like(root)), part]
+    return [placer.fill(p.zeros_like(root)), part]
+
+
+def borders(root: Value, placer: Placer) -> list[Step]:
+    (inside,), zero, steps = root.inputs, p.constant(np.zeros((), root.dtype)), []
+    for axis, start in enumerate(root.attributes["starts"]):
+        end = start + inside.shape[axis]
+        alike: defaultdict[Size, list[tuple[Value, Shape]]] = defaultdict(list)
+        for first, width in ((0, start), (end, root.shape[axis] - end)):
+            slab = stretch(
+                p.reshape(zero, [1] * root.ndim),
+                (*root.shape[:axis], width, *root.shape[axis + 1 :]),
+            )
+            alike[width].append((slab, tuple(first if i == axis else 0 for i in range(root.ndim))))
+        steps += [
+            placer.place_together(x, [1] * root.ndim) for width, x in alike.items() if width != 0
+        ]
+    return steps
 
 
 def _overlap_add(root: Value, placer: Placer) -> list[Step]:
