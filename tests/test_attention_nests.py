@@ -129,6 +129,17 @@ def as_keras_writes_it(q, k, v, bias):
     return np.einsum("acbe,aecd->abcd", weights, v).transpose(0, 2, 1, 3)
 
 
+def with_merged_heads(q, k, v, bias):
+    def merged(x):
+        return x.reshape(samediff.size_at(x, 0) * 3, *(samediff.size_at(x, i) for i in (2, 3)))
+
+    def split(x):
+        return x.reshape(samediff.size_at(q, 0), 3, *(samediff.size_at(x, i) for i in (1, 2)))
+
+    scores = split(merged(q) @ swapped(merged(k)) / 2) + bias
+    return split(nn.softmax(merged(scores)) @ merged(v))
+
+
 def in_a_branch(q, k, v, bias):
     return samediff.cond(
         bias.sum() < 1e9,
@@ -142,7 +153,7 @@ def in_a_loop(q, k, v, bias):
     return rows
 
 
-@pytest.mark.parametrize("attend", [as_keras_writes_it, in_a_branch, in_a_loop])
+@pytest.mark.parametrize("attend", [as_keras_writes_it, with_merged_heads, in_a_branch, in_a_loop])
 def test_other_spellings_and_places(attend):
     function, feeds = compiled(attend)
     arrays = feeds(b=2, m=140, n=9)

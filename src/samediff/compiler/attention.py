@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 from samediff import primitives as p
 from samediff.compiler import maths
+from samediff.compiler.batches import merges_batch, with_fine_batches
 from samediff.compiler.nests import NEST, Cut, Share
 from samediff.compiler.rewrites import can_raise, stretch
 from samediff.compiler.views import is_affine, moves_lanes
@@ -42,6 +43,11 @@ class _Scores:
 def with_nests(outputs: Sequence[Value]) -> list[Value]:
     order = values_behind(outputs)
     nests = _find_nests(order, outputs)
+    if any(map(merges_batch, order)) and any(x.primitive is p.exp.primitive for x in order):
+        finer = with_fine_batches(outputs)
+        finer_order = values_behind(finer)
+        if len(more := _find_nests(finer_order, finer)) > len(nests):
+            outputs, order, nests = finer, finer_order, more
     if not nests and not any("regions" in x.attributes for x in order):
         return list(outputs)
     rebuilt: dict[Value, Value] = {}
