@@ -9,6 +9,8 @@ from random_graphs import MAX_OPS, RandomGraph, is_float
 import samediff
 
 SEEDS = range(*map(int, os.environ.get("SAMEDIFF_TEST_SEEDS", "0:320").split(":")))
+# This one fuses beside an array without elements.
+RARE_SEEDS = [8017]
 
 
 def assert_agree(got, want, epsilon):
@@ -24,7 +26,7 @@ def assert_agree(got, want, epsilon):
     np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * scale)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", sorted({*SEEDS, *RARE_SEEDS}))
 def test_cpu_agrees_with_reference_on_any_number_of_threads(seed):
     graph = RandomGraph(seed)
     assert graph.op_count <= MAX_OPS

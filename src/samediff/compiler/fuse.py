@@ -240,7 +240,7 @@ class _Fuser:
 
 
 def _is_multiple(whole: Size, part: Size) -> bool:
-    return whole == part or (part != 1 and whole // part in range(2, _MAX_SLICES + 1))
+    return whole == part or (part not in (0, 1) and whole // part in range(2, _MAX_SLICES + 1))
 
 
 def _subject(root: Value) -> Value:
