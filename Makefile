@@ -28,9 +28,9 @@ check-models: $(VENV)/.group-peers
 	$(BIN)/python benchmarks/check_onnx_models.py build/models
 
 # Times us beside the peers. ONLY=zeta picks workloads by name.
-bench: $(VENV)/.group-peers
+bench: $(VENV)/.group-peers $(VENV)/.extra-plot
 	$(BIN)/python benchmarks/run.py $(ONLY)
-	$(if $(ONLY),,$(BIN)/python benchmarks/scaling.py)
+	$(if $(ONLY),,for each in matmul_shapes resources scaling; do $(BIN)/python benchmarks/$$each.py || exit; done)
 
 clean:
 	rm -rf $(VENV) build samediff-demo src/*.egg-info .mypy_cache .pytest_cache .ruff_cache .import_linter_cache

@@ -26,7 +26,7 @@ def minilm_flops(batch, length):
 
 
 def resnet50_path():
-    path = _EXPORTS / "resnet50.onnx"
+    path = _EXPORTS / "resnet50" / "model.onnx"
     if not path.exists():
         # In a process of its own, so that no contender has PyTorch loaded.
         exporter = multiprocessing.get_context("spawn").Process(
@@ -42,21 +42,7 @@ def resnet50_inputs(batch):
 
 
 def _export_resnet50(path):
-    import torch
-    import transformers
+    import check_onnx_models as checks
 
-    name = "microsoft/resnet-50"
-    model = transformers.AutoModelForImageClassification.from_pretrained(name, return_dict=False)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_suffix(".partial")
-    torch.onnx.export(
-        model.eval(),
-        tuple(map(torch.from_numpy, resnet50_inputs(2))),
-        partial,
-        input_names=["pixel_values"],
-        output_names=["logits"],
-        dynamic_axes={"pixel_values": {0: "batch"}, "logits": {0: "batch"}},
-        opset_version=17,
-        dynamo=False,
-    )
-    partial.replace(path)
+    original = checks.Positional(checks.resnet50(), ["pixel_values"]).eval()
+    checks.make_file("resnet50", path, original, {"pixel_values": resnet50_inputs(2)[0]})
