@@ -29,7 +29,11 @@ def read_into(
     try:
         with file.open("rb") as stream:
             is_native = native.recognises(stream.peek())
-            content = _mapped(stream) if is_native else _whole(stream)
+            if is_native:
+                content = _mapped(stream)
+            else:
+                # Joining what was peeked at to the rest would hold the file twice.
+                content = file.read_bytes() if stream.seekable() else stream.read()
     except FileNotFoundError:
         raise ModelNotFoundError(f"there is no file {file}") from None
     except OSError as error:
@@ -127,14 +131,6 @@ def _as_path(path: str | PathLike[str]) -> Path:
     if not isinstance(path, str | PathLike):
         raise ArgumentError(f"expected the path of a file, got {type(path).__name__}")
     return Path(path)
-
-
-def _whole(stream: BufferedReader) -> bytes:
-    if not stream.seekable():
-        return stream.read()
-    # Joining what is buffered to the rest would hold the file twice.
-    stream.raw.seek(0)
-    return stream.raw.readall()
 
 
 def _mapped(stream: BufferedReader) -> mmap.mmap | bytes:
