@@ -68,6 +68,17 @@ def test_values_and_gradients(attend, batch, bias_shape):
     assert "matmul [" not in function.explain()
 
 
+def test_one_long_matrix_of_fixed_size():
+    arrays = [numbers.normal(size=shape) for shape in [(130, 4), (2100, 4), (2100, 3), (130, 3)]]
+    sd = SameDiff()
+    q, k, v, incoming = (sd.var(f"input{i}", x) for i, x in enumerate(arrays))
+    result = with_softmax(q, k, v, 0.5)
+    function = sd.function([], [result, *sd.grad(result * incoming, [q, k, v])])
+    for got, want in zip(function(), expected(*arrays[:3], 0.5, arrays[3]), strict=True):
+        np.testing.assert_allclose(got, want, rtol=0, atol=1e-12)
+    assert "attention" in function.explain()
+
+
 def test_memory_grows_linearly_with_length():
     function, feeds = compiled(with_softmax)
 

@@ -44,6 +44,17 @@ def test_fixed_widths_of_weights_and_feeds(columns, view):
             np.testing.assert_array_equal(got, x @ view(b), strict=True)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_a_long_depth_is_shared_out(dtype):
+    sd = SameDiff()
+    a, b = sd.placeholder("a", dtype, ("n", 7)), sd.placeholder("b", dtype, ("n", 70))
+    function = sd.function([a, b], [math.abs(a.T @ b) + 1])
+    for length in (0, 3, 2047, 5001, 70_001):
+        x, y = whole_numbers((length, 7), dtype), whole_numbers((length, 70), dtype)
+        np.testing.assert_array_equal(function(x, y)[0], abs(x.T @ y) + 1, strict=True)
+    assert "in parts" in function.explain()
+
+
 def test_work_on_weights_alone_is_done_when_they_change():
     sd = SameDiff()
     x = sd.placeholder("x", "float64", (None, 100))

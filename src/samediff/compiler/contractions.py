@@ -12,9 +12,12 @@ import numpy as np
 
 from samediff import primitives as p
 from samediff.compiler.views import split_axes
+from samediff.core import sizes
 from samediff.core.dtypes import Array
-from samediff.core.sizes import Shape
+from samediff.core.sizes import Shape, Size
 from samediff.primitives.value import Primitive, Value
+
+_SMALL_RESULT = 1 << 15
 
 
 def _reference(a: Array, b: Array, batch: int, depth: int, shape: Sequence[int]) -> Array:
@@ -37,6 +40,17 @@ def as_contraction(matmul: Value) -> Value:
     return CONTRACT.apply(
         operands, matmul.dtype, matmul.shape, batch=len(batch), depth=len(depth), shape=matmul.shape
     )
+
+
+def depth_blocks(contraction: Value) -> Size:
+    """Into how many parts a long depth is cut, so that threads can share a small result."""
+    (_, b), count = contraction.inputs, contraction.size
+    if contraction.attributes["batch"] or not isinstance(count, int) or count > _SMALL_RESULT:
+        return 1
+    columns, depth = contraction.shape[-1], sizes.product(b.shape[:-1])
+    # The parts' results must stay small beside the operands.
+    worthwhile = depth * (count // columns + columns) // (8 * count)
+    return sizes.maximum(sizes.minimum(sizes.minimum(depth // 2048, worthwhile // 2), 32) * 2, 1)
 
 
 def _unmerged(x: Value) -> tuple[Value, list[Shape]]:

@@ -157,6 +157,8 @@ class MatmulKernel(Step):
     b: Access
     product: Expr
     stores: Sequence[Store]
+    # If set, the only batch axis is BLOCK_AXIS, and each of its positions sums a part of the depth.
+    splits_depth: bool = False
     # Whether a back end has laid b out in a way of its own.
     is_packed: bool = False
 
@@ -169,7 +171,8 @@ class MatmulKernel(Step):
 
     def describe(self) -> str:
         depth = sizes.product(axis.size for axis in self.a_depth)
-        return f"matmul {_extents([*self.batch, *self.rows, self.columns])} over {depth}"
+        batch, parts = ([], " in parts") if self.splits_depth else (self.batch, "")
+        return f"matmul {_extents([*batch, *self.rows, self.columns])} over {depth}{parts}"
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from samediff import primitives as p
 from samediff.compiler import maths
 from samediff.compiler.contractions import CONTRACT
+from samediff.compiler.placing import PLACED
 from samediff.compiler.views import is_affine, moves_lanes
 from samediff.core import sizes
 from samediff.core.dtypes import FLOATS
@@ -33,8 +34,8 @@ def is_looped_reduction(value: Value) -> bool:
 
 
 def is_padding(value: Value) -> bool:
-    """Whether it only puts a border of zeros around its input, which can be stored within that."""
-    return value.primitive is p.EMBED and set(value.attributes["steps"]) <= {1}
+    """Whether it only surrounds its input, which can therefore be stored straight into it."""
+    return value.primitive in (p.EMBED, PLACED) and set(value.attributes["steps"]) <= {1}
 
 
 def is_inlinable(value: Value) -> bool:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from samediff import primitives as p
 from samediff.compiler import loop_ir as ir, maths
 from samediff.compiler.assemble import assemble, borders
-from samediff.compiler.contractions import CONTRACT
+from samediff.compiler.contractions import CONTRACT, depth_blocks
 from samediff.compiler.flow import control_steps
 from samediff.compiler.fuse import Group, Statement, fuse, reduction_blocks
 from samediff.compiler.kernels import (
@@ -32,12 +34,12 @@ from samediff.compiler.kernels import (
 from samediff.compiler.loop_ir import Access, Buffer, Expr, Index
 from samediff.compiler.lower import Lowering
 from samediff.compiler.nests import NEST, nest_steps
+from samediff.compiler.placing import JOINED, with_placed_parts
 from samediff.compiler.program import Program
 from samediff.compiler.roots import (
     choose_roots,
     is_given,
     is_looped_reduction,
-    is_padding,
     runs_on_host,
 )
 from samediff.compiler.storage import Storage
@@ -65,14 +67,16 @@ class _Scheduler:
         self.constants: dict[Buffer, Array] = {}
 
     def schedule_values(
-        self, values: Sequence[Value], given: Mapping[Value, Buffer]
+        self, values: Sequence[Value], given: Mapping[Value, Buffer], *, is_nested: bool = False
     ) -> tuple[list[Step], list[Buffer]]:
-        outputs = _with_own_buffers(values)
+        outputs = _with_own_buffers(with_placed_parts(values))
         roots = choose_roots(outputs)
         groups = fuse(roots)
         storage = Storage(roots, [*outputs, *_read_across(groups)], given)
         results: defaultdict[Value, dict[Label, Buffer]] = defaultdict(dict)
         for root in roots:
+            if root.primitive is JOINED:
+                storage.buffers |= dict.fromkeys(root.inputs, storage.buffer(root))
             if root.primitive is RESULT:
                 results[root.inputs[0]][root.attributes["label"]] = storage.buffer(root)
 
@@ -80,14 +84,15 @@ class _Scheduler:
         for group in groups:
             root = group.statements[0].root
             if group.kind != "alone":
-                padded = [x.root for x in group.statements if is_padding(x.root)]
+                padded = [x.root for x in group.statements if x.root.primitive is p.EMBED]
                 steps += [y for x in padded if x in storage.written for y in borders(x, storage)]
-                steps += _GroupBuilder(group, storage).steps()
+                steps += _GroupBuilder(group, storage, is_nested).steps()
             elif root in results:
                 inputs = [storage.buffer(x) for x in root.inputs]
                 build = nest_steps if root.primitive is NEST else control_steps
-                steps += build(root, inputs, results[root], self.schedule_values)
-            elif root.primitive is not RESULT:
+                inner = functools.partial(self.schedule_values, is_nested=root.primitive is NEST)
+                steps += build(root, inputs, results[root], inner)
+            elif root.primitive not in (RESULT, JOINED):
                 steps += _lone_steps(root, storage)
         for x, buffer in storage.buffers.items():
             if x.primitive is p.CONSTANT and is_given(x):
@@ -124,8 +129,8 @@ def _own_axes(shape: Shape, numbers: Iterator[int]) -> tuple[list[Axis], Positio
 
 
 class _GroupBuilder:
-    def __init__(self, group: Group, storage: Storage) -> None:
-        self._group, self._storage = group, storage
+    def __init__(self, group: Group, storage: Storage, is_nested: bool) -> None:
+        self._group, self._storage, self._is_nested = group, storage, is_nested
         self._statements = {
             s.root: s for s in sorted(group.statements, key=lambda s: s.root.serial)
         }
@@ -149,7 +154,7 @@ class _GroupBuilder:
         inlined = [value for lowering in self._lowerings.values() for value in lowering.inlined]
         ops = work_of([*inlined, *self._statements])
         if self._group.kind == "matmul":
-            return [self._matmul(ops)]
+            return self._matmul_kernels(ops)
         if not self._group.reduced:
             return [map_kernel(ops, self._axes, self._stores(lambda _: True))]
         return self._reduction_kernels(ops)
@@ -157,13 +162,26 @@ class _GroupBuilder:
     def _compute(self, statement: Statement) -> Expr:
         root = statement.root
         if root.primitive is CONTRACT:
-            return Expr("product", root.dtype)
+            return self._multiply(statement)
         if is_looped_reduction(root):
             return self._reduce(statement)
         lowering = self._lowering(statement.stage)
         if statement.subject is root:
             return lowering.compute(root, statement.position)
         return lowering.element(statement.subject, statement.position)
+
+    def _multiply(self, statement: Statement) -> Expr:
+        root = statement.root
+        product = Expr("product", root.dtype)
+        # Threads already share the units of a nest.
+        self._blocks = 1 if self._is_nested else depth_blocks(root)
+        if self._blocks == 1:
+            return product
+        wide, index = accumulator_type("sum", root.dtype), Index.along(BLOCK_AXIS) * root.size
+        place = Access(Buffer(root.dtype, root.size * self._blocks), statement.index + index)
+        total = Expr("reduce", wide, (ir.load(place).to(wide),), "sum")
+        self._partials.append((Store(place, product), total))
+        return total.to(root.dtype)
 
     def _lowering(self, stage: int) -> Lowering:
         def read(value: Value, index: Index) -> Expr:
@@ -249,7 +267,18 @@ class _GroupBuilder:
             LoopKernel(ops, kept, blocks, totals, results, self._along_reduced),
         ]
 
-    def _matmul(self, ops: Work) -> MatmulKernel:
+    def _matmul_kernels(self, ops: Work) -> list[Step]:
+        stores = self._stores(lambda _: True)
+        if self._blocks == 1:
+            return [self._matmul(ops, self._values[self._group.statements[0].root], stores)]
+        ((share, total),), blocks = self._partials, [Axis(BLOCK_AXIS, self._blocks)]
+        kept = merge_axes(self._axes, indices(stores, [total]))
+        return [
+            replace(self._matmul(ops, share.value, [share]), batch=blocks, splits_depth=True),
+            LoopKernel(ops, kept, blocks, [Stage([], [total])], stores),
+        ]
+
+    def _matmul(self, ops: Work, product: Expr, stores: list[Store]) -> MatmulKernel:
         statement = self._group.statements[0]
         a, b = statement.root.inputs
         batch, summed = (statement.root.attributes[name] for name in ("batch", "depth"))
@@ -260,7 +289,6 @@ class _GroupBuilder:
         a_rows, down = _own_axes(a.shape[batch:-summed], numbers)
         left = self._operand(a, (*leading, *down, *along))
         right = self._operand(b, (*leading, *along, column))
-        stores = self._stores(lambda _: True)
         split = len(loop_sizes(a.shape[:batch]))
         outer, rows, columns = self._axes[:split], self._axes[split:-1], self._axes[-1]
         while outer and right.index.stride(outer[-1].number) == 0:
@@ -276,7 +304,7 @@ class _GroupBuilder:
             merge_axes(depth, [right.index]),
             left,
             right,
-            self._values[statement.root],
+            product,
             stores,
         )
 

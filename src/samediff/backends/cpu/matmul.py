@@ -28,7 +28,7 @@ from samediff.backends.cpu.tiles import (
     width_unit,
 )
 from samediff.backends.cpu.vectors import Vectors, scalar_type
-from samediff.compiler.kernels import Axis, MatmulKernel, loads, store_expressions
+from samediff.compiler.kernels import BLOCK_AXIS, Axis, MatmulKernel, loads, store_expressions
 from samediff.compiler.loop_ir import Access, Index
 from samediff.core import sizes
 from samediff.core.dtypes import INT64
@@ -130,8 +130,8 @@ class _Blocks:
         self.thin = next((x for x in self.routines if isinstance(x, ThinProduct)), None)
         self.panel = panel_width(self.dtype, context.target)
         self.streams = _streams(kernel)
-        is_flat = kernel.is_packed and streams_much(kernel)
-        self.tallest, row_bytes = _FLAT_BLOCK if is_flat else _BLOCK
+        self.is_flat = kernel.is_packed and streams_much(kernel)
+        self.tallest, row_bytes = _FLAT_BLOCK if self.is_flat else _BLOCK
         self.widest = max(row_bytes // max(self.dtype.itemsize, 4), self.panel)
         self.batch = self._extents(kernel.batch)
         self.rows = product(self.code, self._extents(kernel.rows))
@@ -178,7 +178,8 @@ class _Blocks:
 
     def measure(self) -> tuple[Int, Int]:
         # Few rows take as long as the matrix takes to read.
-        factors = [*self.batch, self.rows + 2, self.columns, self.depth + 8]
+        batch = [] if self.kernel.splits_depth else self.batch
+        factors = [*batch, self.rows + 2, self.columns, self.depth + 8]
         return product(self.code, self.extents), product(self.code, factors)
 
     def run(self) -> None:
@@ -204,11 +205,16 @@ class _Blocks:
         is_thin = self.rows < THIN_ROWS + 1 if self.thin else "false"
         most = code.choose(is_thin, THIN_DEPTH, BLOCK_DEPTH) if self.thin else BLOCK_DEPTH
         # Even an empty depth takes one pass, which writes the zeros.
-        length = self.depth.maximum(1)
+        first, last = code.int(0), self.depth
+        if kernel.splits_depth:
+            part = point.positions[BLOCK_AXIS]
+            first, last = (self.depth * x // self.batch[0] for x in (part, part + 1))
+        length = (last - first).maximum(1)
         step = length.ceil_div(length.ceil_div(most)).ceil_div(16) * 16
         a, b = point.address(kernel.a), point.address(kernel.b)
-        with code.range(0, length, step) as k:
-            span = k, (k + step).minimum(self.depth)
+        self.first = first
+        with code.range(first, first + length, step) as k:
+            span = k, (k + step).minimum(last)
             with code.when(k.differs(code.int(self.filled.get()))):
                 self.filled.set(k)
                 fill_offsets(self.context, self.a_offsets, kernel.a.index, kernel.a_depth, span)
@@ -241,7 +247,9 @@ class _Blocks:
                 code.call("void", packer.name, *self._source(b, column, count), *rest)
             queue = Queue(code, BLOCK_DEPTH + self.panel + self.tallest * len(self.streams))
             with code.when(self.is_large):
-                self._queue_next_panel(queue, b, column, span, columns)
+                # Flat blocks keep b in the cache, and need all the turns for their streams.
+                if not self.is_flat:
+                    self._queue_next_panel(queue, b, column, span, columns)
                 with code.when(end.equals(self.depth)), code.when(end - k > STEPS_PER_FETCH):
                     self._queue_streams(queue, point, rows, column)
             right = ("ptr", panel), ("ptr", queue.address), ("i64", queue.count)
@@ -292,7 +300,7 @@ class _Blocks:
 
     def _target(self, column: Int | int, k: Int) -> list[tuple[str, object]]:
         place = self.code.at(self.kind, self.block, column)
-        return [("ptr", place), ("i64", self.width), ("i1", k > 0)]
+        return [("ptr", place), ("i64", self.width), ("i1", k > self.first)]
 
     def _finish(self, point: Point, rows: Span, columns: Span) -> None:
         code, kernel = self.code, self.kernel
