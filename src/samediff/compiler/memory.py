@@ -18,6 +18,9 @@ ALIGNMENT = 64
 _WINDOW = 32
 # A smaller buffer never lies over several slots.
 _SPANNING_FROM = 1 << 20
+# Threads share out buffers of one size alike. In a slot of another size, a thread would write to
+# what is in another's cache, so up to this much is spent on avoiding that.
+_SPARE_BYTES = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,7 @@ class _Slots:
     def __init__(self) -> None:
         self.free: list[int] = []
         self._lengths: list[int] = []
+        self._spare = _SPARE_BYTES
 
     def take(self, size: Size) -> range:
         """The free slot nearest in size, and among equals the warmest; or else a new one."""
@@ -93,10 +97,13 @@ class _Slots:
             # Growing a slot costs memory, while leaving part of one unused only may.
             return length / wanted if length >= wanted else 8 * wanted / length
 
-        if not self.free:
+        recent = self.free[-_WINDOW:]
+        is_odd = wanted <= self._spare and all(self._lengths[slot] != wanted for slot in recent)
+        if is_odd or not recent:
+            self._spare -= wanted if recent else 0
             self._lengths.append(wanted)
             return range(len(self._lengths) - 1, len(self._lengths))
-        slot = min(reversed(self.free[-_WINDOW:]), key=misfit)
+        slot = min(reversed(recent), key=misfit)
         run = range(slot, slot + 1)
         if isinstance(size, int) and size >= max(_SPANNING_FROM, self._lengths[slot] + 1):
             run = max(run, self._longest_run(), key=self._length_of)
