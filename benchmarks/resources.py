@@ -15,6 +15,12 @@ import numpy as np
 from racing import take_turn, timed
 from workloads import all_workloads, inference, models
 
+IMPORT = """
+from time import perf_counter
+start = perf_counter()
+import samediff
+print(perf_counter() - start)
+"""
 FIRST_RESULT = """
 import sys, numpy, samediff
 sd = samediff.load(sys.argv[1])
@@ -30,22 +36,22 @@ def apart(function, *arguments, copies=1):
         return [x.result() for x in [pool.submit(function, *arguments) for _ in range(copies)]]
 
 
-def process_seconds(code, *arguments, cache):
-    # With bytecode, as an installed package has.
-    settings = {"SAMEDIFF_CACHE_DIR": cache, "PYTHONDONTWRITEBYTECODE": ""}
-    start, environment = time.perf_counter(), os.environ | settings
-    subprocess.run([sys.executable, "-c", code, *arguments], env=environment, check=True)
-    return time.perf_counter() - start
+def run_python(code, *arguments, cache):
+    """The seconds that a process takes, and what it prints. It has bytecode, as if installed."""
+    environment = os.environ | {"SAMEDIFF_CACHE_DIR": cache, "PYTHONDONTWRITEBYTECODE": ""}
+    start, command = time.perf_counter(), [sys.executable, "-c", code, *arguments]
+    printed = subprocess.check_output(command, env=environment)
+    return time.perf_counter() - start, printed
 
 
 def start_up():
-    runs = []
-    for _ in range(5):
+    runs, path = [], models.minilm_path()
+    for _ in range(7):
         with tempfile.TemporaryDirectory() as cache:
-            first = [(FIRST_RESULT, models.minilm_path())] * 2
-            runs.append([process_seconds(*x, cache=cache) for x in [("import samediff",), *first]])
+            first_results = [run_python(FIRST_RESULT, path, cache=cache)[0] for _ in range(2)]
+            runs.append([float(run_python(IMPORT, cache=cache)[1]), *first_results])
     importing, cold, warm = np.median(runs, axis=0)
-    print(f"a process that only imports samediff: {importing:.2f} s")
+    print(f"import samediff, with NumPy: {importing:.2f} s")
     print(f"a process that runs MiniLM once: {cold:.2f} s with an empty cache, {warm:.2f} s warm")
 
 

@@ -84,7 +84,7 @@ except KeyboardInterrupt:
 
 def test_importing_loads_nothing_heavy():
     loaded = run_python("import samediff, sys; print(*sys.modules)").split()
-    assert not {"llvmlite", "onnx", "scipy"} & set(loaded)
+    assert not {"llvmlite", "onnx", "scipy", "samediff.formats", "samediff.training"} & set(loaded)
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")

@@ -1,19 +1,19 @@
 """Typed computation graphs with exact gradients, compiled to native code through LLVM."""
 
+import importlib as _importlib
+import typing as _typing
+
 from samediff import (
     bitwise,
     cnn,
     fft,
     image,
-    inspection,
     linalg,
     loss,
     math,
     nn,
     random,
     rnn,
-    testing,
-    training,
 )
 from samediff.core.errors import (
     AllocationError,
@@ -126,6 +126,20 @@ from samediff.ops.shapes import (
 from samediff.ops.tensor_array import TensorArray
 from samediff.ops.variable import Variable
 from samediff.runtime.function import Function
+
+# These are imported on first use, since a program that only runs a model needs none of them.
+if _typing.TYPE_CHECKING:
+    from samediff import inspection, testing, training
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in ("inspection", "testing", "training"):
+            raise AttributeError(f"module 'samediff' has no attribute {name!r}")
+        return _importlib.import_module(f"samediff.{name}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "AllocationError",

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from samediff import editing
 from samediff.facade.base import GraphFacade, Named
 from samediff.ops.variable import Variable, tensor_of, variable_of
-from samediff.training.batches import Data
-from samediff.training.evaluation import BaseEvaluation
-from samediff.training.evaluation.running import fill_evaluations
 
-Evaluations = TypeVar("Evaluations", bound=BaseEvaluation | Sequence[BaseEvaluation])
+if TYPE_CHECKING:
+    from samediff.training.batches import Data
+    from samediff.training.evaluation import BaseEvaluation
+
+Evaluations = TypeVar("Evaluations", bound="BaseEvaluation | Sequence[BaseEvaluation]")
 
 
 class Adapting(GraphFacade):
@@ -53,6 +54,8 @@ class Adapting(GraphFacade):
 
         `labels` and `mask` are in the graph, or else are keys of the data. Returns `evaluations`.
         """
+        from samediff.training.evaluation.running import fill_evaluations
+
         predictions = tensor_of(self._graph, output)
         fill_evaluations(
             self._graph, data, predictions, labels, mask, evaluations, batch_size, backend

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from os import PathLike
 from typing import Self
 
-from samediff import editing, formats
+from samediff import editing
 from samediff.core.errors import ArgumentError
 from samediff.core.graph import Graph
 from samediff.facade.base import GraphFacade, Named
@@ -30,10 +30,14 @@ class Files(GraphFacade):
         With `outputs`, write only what they need. A save that fails leaves the old file whole.
         An `.onnx` file holds only what the outputs need, in the operators of `opset`.
         """
+        from samediff import formats
+
         formats.write(self._part(outputs), path, opset=opset)
 
     def to_bytes(self, *, outputs: Named | Sequence[Named] | None = None) -> bytes:
         """The content of the `.samediff` file that `save` would write."""
+        from samediff import formats
+
         return formats.to_bytes(self._part(outputs))
 
     @classmethod
@@ -45,6 +49,8 @@ class Files(GraphFacade):
         backend: str | None = None,
     ) -> Self:
         """The graph in the content of a `.samediff` file. See `samediff.load`."""
+        from samediff import formats
+
         sd = cls(backend=backend)
         formats.read_bytes_into(sd._graph, data, verify=verify)
         return sd
@@ -53,6 +59,8 @@ class Files(GraphFacade):
         return self.to_bytes(), self._graph.backend
 
     def __setstate__(self, state: tuple[bytes, str | None]) -> None:
+        from samediff import formats
+
         data, backend = state
         GraphFacade.__init__(self, backend=backend)
         formats.read_bytes_into(self._graph, data)

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack
 
-from samediff import formats
 from samediff.facade.base import GraphFacade, Named
-from samediff.training.batches import Data
-from samediff.training.config import Settings, TrainingConfig, resolve_config
-from samediff.training.fitting import fit
-from samediff.training.history import History
-from samediff.training.listener import Listener
-from samediff.training.metrics import Metric
-from samediff.training.updaters import Updater
+
+if TYPE_CHECKING:
+    from samediff.training.batches import Data
+    from samediff.training.config import Settings, TrainingConfig
+    from samediff.training.history import History
+    from samediff.training.listener import Listener
+    from samediff.training.metrics import Metric
+    from samediff.training.updaters import Updater
 
 
 class Fitting(GraphFacade):
@@ -48,6 +48,10 @@ class Fitting(GraphFacade):
 
         Progress is shown if standard error is a terminal, or as `verbose` says.
         """
+        from samediff import formats
+        from samediff.training.config import resolve_config
+        from samediff.training.fitting import fit
+
         return fit(
             self._graph,
             data,

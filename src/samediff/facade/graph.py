@@ -8,7 +8,6 @@ from samediff import (
     bitwise,
     cnn,
     fft,
-    formats,
     image,
     linalg,
     loss,
@@ -58,6 +57,8 @@ def load(
     SavedModel folder, one `signature` is read: by default `serving_default`, or the only one.
     A SameDiff `.fb` file keeps its variables and its training state.
     """
+    from samediff import formats
+
     sd = SameDiff(backend=backend)
     formats.read_into(sd._graph, path, verify=verify, signature=signature)
     return sd

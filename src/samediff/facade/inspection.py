@@ -6,14 +6,13 @@ import os
 from collections.abc import Sequence
 from numbers import Integral
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from samediff.core.errors import ArgumentError
 from samediff.facade.base import Feeds, GraphFacade, Named
-from samediff.inspection import NanError, NanFinding, Profile, detect_nan
-from samediff.inspection.diagram import diagram_of
-from samediff.inspection.profiler import recording
-from samediff.inspection.svg import to_svg
-from samediff.inspection.text import write_text
+
+if TYPE_CHECKING:
+    from samediff.inspection import NanFinding, Profile
 
 
 class Inspection(GraphFacade):
@@ -21,6 +20,9 @@ class Inspection(GraphFacade):
         self, feeds: Feeds = None, outputs: Named | Sequence[Named] | None = None, *, runs: int = 10
     ) -> Profile:
         """Time each op over `runs` runs of the compiled code, after one run to warm up."""
+        from samediff.inspection import Profile
+        from samediff.inspection.profiler import recording
+
         _check_count("runs", runs)
         names = list(self.output(feeds, outputs, backend="cpu"))
         with recording(Profile(int(runs))) as profile:
@@ -36,6 +38,8 @@ class Inspection(GraphFacade):
         infinity: bool = False,
     ) -> NanFinding | None:
         """Where NaN, or `infinity` if set, first appears on the way to `outputs`, if anywhere."""
+        from samediff.inspection import NanError, detect_nan
+
         try:
             with detect_nan(infinity=infinity):
                 self.output(feeds, outputs, backend="reference")
@@ -54,6 +58,10 @@ class Inspection(GraphFacade):
 
         To fit in `max_boxes`, name scopes are collapsed, and then the middle is left out.
         """
+        from samediff.inspection.diagram import diagram_of
+        from samediff.inspection.svg import to_svg
+        from samediff.inspection.text import write_text
+
         _check_count("max_boxes", max_boxes)
         if isinstance(path, str | os.PathLike) and Path(path).suffix.lower() not in ("", ".svg"):
             raise ArgumentError(f"a drawing is SVG, so its path should end in .svg, got {path}")

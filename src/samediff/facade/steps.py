@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack
 
 from samediff.core.dtypes import Array
 from samediff.facade.base import GraphFacade, Named
 from samediff.ops.variable import Variable, tensor_of
-from samediff.training.batch_norm import add_batch_norm
-from samediff.training.config import Settings, TrainingConfig, resolve_config, stored_config
-from samediff.training.step import TrainStep
-from samediff.training.updaters import Updater
+
+if TYPE_CHECKING:
+    from samediff.training.config import Settings, TrainingConfig
+    from samediff.training.step import TrainStep
+    from samediff.training.updaters import Updater
 
 
 class TrainingSteps(GraphFacade):
@@ -30,6 +31,9 @@ class TrainingSteps(GraphFacade):
         `settings` are fields of `TrainingConfig`. What is left out comes from `config`, or else
         from the graph, which then stores the result. `step.run(feeds)` also returns `outputs`.
         """
+        from samediff.training.config import resolve_config
+        from samediff.training.step import TrainStep
+
         resolved = resolve_config(self._graph, config, updater, settings)
         losses = self._stored_losses() if loss is None else self._tensors(loss)
         return TrainStep(self._graph, losses, resolved, self._tensors(outputs), backend)
@@ -37,10 +41,14 @@ class TrainingSteps(GraphFacade):
     @property
     def training_config(self) -> TrainingConfig | None:
         """What `train_step` and `fit` fall back on. It can be assigned, and is saved."""
+        from samediff.training.config import stored_config
+
         return stored_config(self._graph)
 
     @training_config.setter
     def training_config(self, config: TrainingConfig | None) -> None:
+        from samediff.training.config import resolve_config
+
         self._graph.training_config = (
             None if config is None else resolve_config(self._graph, config, None, {}).to_json()
         )
@@ -81,4 +89,6 @@ class TrainingSteps(GraphFacade):
         A training step normalises by the batch's statistics, and moves `name/running_mean` and
         `name/running_variance` towards them by the fraction `momentum`. Elsewhere those are used.
         """
+        from samediff.training.batch_norm import add_batch_norm
+
         return add_batch_norm(tensor_of(self._graph, x), axis, momentum, epsilon, name)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from os import PathLike
 from typing import Any
 
-from samediff.training.extras import plot_module
+from samediff.core.extras import plot_module
 
 
 @dataclass

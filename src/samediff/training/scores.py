@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from samediff.core.dtypes import Array
+from samediff.core.extras import plot_module
 from samediff.ops.variable import Variable
 from samediff.training.batches import checked_count
-from samediff.training.extras import plot_module
 from samediff.training.history import Epoch, parameter_report
 from samediff.training.listener import Listener, Run
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from samediff.core.dtypes import UINT8, Array
 from samediff.core.errors import ArgumentError, DTypeError, ExecutionError
+from samediff.core.extras import plot_module
 from samediff.formats.host_ops.steps import on_host, unlisted_op
 from samediff.primitives import Value
-from samediff.training.extras import plot_module
 
 # Those of the ONNX standard. Pillow hands some of its other formats to outside programs.
 _FORMATS = ("BMP", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP")
