@@ -18,7 +18,7 @@ def measure(ops):
         y = y + math.sqrt(y * y) * 1e-5
     marks.append(time.perf_counter())
     function = sd.function([x], [y, sd.grad(y, x)])
-    for _ in range(2):
+    for _ in range(3):
         value, slope = function(np.ones((4, 8), np.float32))
         marks.append(time.perf_counter())
     np.testing.assert_allclose([value, slope], (1 + 1e-5) ** (ops // 4), rtol=2e-3)
@@ -29,7 +29,7 @@ def main():
     measure(1000)  # so that both sizes find the same kernels loaded
     print("| Ops | Build, s | Differentiate and compile, s | Run, ms |\n|---|---|---|---|")
     for ops in SIZES:
-        build, first, again = measure(ops)
+        build, first, _, again = measure(ops)
         print(f"| {ops:,} | {build:.2f} | {first:.1f} | {again * 1e3:.2f} |", flush=True)
 
 

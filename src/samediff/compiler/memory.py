@@ -20,7 +20,7 @@ _WINDOW = 32
 _SPANNING_FROM = 1 << 20
 # Threads share out buffers of one size alike. In a slot of another size, a thread would write to
 # what is in another's cache, so up to this much is spent on avoiding that.
-_SPARE_BYTES = 1 << 22
+_SPARE_BYTES = 1 << 24
 
 
 @dataclass(frozen=True)
