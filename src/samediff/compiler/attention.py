@@ -18,7 +18,7 @@ from samediff.compiler.rewrites import can_raise, stretch
 from samediff.compiler.views import is_affine, moves_lanes
 from samediff.core.sizes import Shape
 from samediff.primitives.regions import Label, Region, control, result
-from samediff.primitives.value import Value, values_behind
+from samediff.primitives.value import Renew, Value, rebuild, values_behind
 
 # A plain matrix with fewer columns is more likely a layer's output, and is small anyway.
 _MIN_UNBATCHED_KEYS = 1024
@@ -50,20 +50,17 @@ def with_nests(outputs: Sequence[Value]) -> list[Value]:
             outputs, order, nests = finer, finer_order, more
     if not nests and not any("regions" in x.attributes for x in order):
         return list(outputs)
-    rebuilt: dict[Value, Value] = {}
-    for value in order:
+
+    def remake(value: Value, renew: Renew) -> Value:
         if value in nests:
-            rebuilt[value] = nests[value].result_for(value, rebuilt)
-        elif value.inputs:
-            made = rebuilt[value] = value.with_inputs([rebuilt.get(x, x) for x in value.inputs])
-            if regions := value.attributes.get("regions"):
-                made.attributes = {**value.attributes, "regions": tuple(map(_nested, regions))}
-    return [rebuilt.get(x, x) for x in outputs]
+            return nests[value].result_for(value, renew)
+        made = value.with_inputs(renew(value.inputs))
+        if regions := value.attributes.get("regions"):
+            nested = tuple(region.after(with_nests) for region in regions)
+            made.attributes = {**value.attributes, "regions": nested}
+        return made
 
-
-def _nested(region: Region) -> Region:
-    results = with_nests(list(region.results.values()))
-    return Region(region.parameters, dict(zip(region.results, results, strict=True)))
+    return rebuild(order, outputs, remake)
 
 
 def _find_nests(order: Sequence[Value], outputs: Sequence[Value]) -> dict[Value, _Nest]:
@@ -185,11 +182,11 @@ class _Nest:
         starts = self._cut.starts(product.shape, axis)
         self._shares[label] = Share(starts, order, whole.shape, is_term=axis is None)
 
-    def result_for(self, whole: Value, rebuilt: Mapping[Value, Value]) -> Value:
+    def result_for(self, whole: Value, renew: Renew) -> Value:
         if self._control is None:
             labels = {x: ("outer", number) for number, x in enumerate(self.parameters)}
             region = Region({labels[x]: y for x, y in self.parameters.items()}, self._results)
-            inputs = {label: rebuilt.get(x, x) for x, label in labels.items()}
+            inputs = dict(zip(labels.values(), renew(labels), strict=True))
             shares = tuple(self._shares.items())
             self._control = control(NEST, inputs, [region], cut=self._cut, shares=shares)
         made = result(self._control, self._labels[whole], whole.dtype, whole.shape)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from samediff import primitives as p
 from samediff.core.sizes import Size
-from samediff.primitives.value import Primitive, Value, values_behind
+from samediff.primitives.value import Primitive, Renew, Value, rebuild, values_behind
 
 # More parts are copied a few at a time, which takes fewer kernels.
 _MAX_PARTS = 16
@@ -20,11 +20,12 @@ def with_placed_parts(outputs: Sequence[Value]) -> list[Value]:
     order = values_behind(outputs)
     if not any(map(_is_short_concat, order)):
         return list(outputs)
-    rebuilt: dict[Value, Value] = {}
-    for value in (x for x in order if x.inputs):
-        made = value.with_inputs([rebuilt.get(x, x) for x in value.inputs])
-        rebuilt[value] = _joined(made) if _is_short_concat(value) else made
-    return [rebuilt.get(x, x) for x in outputs]
+
+    def remake(value: Value, renew: Renew) -> Value:
+        made = value.with_inputs(renew(value.inputs))
+        return _joined(made) if _is_short_concat(value) else made
+
+    return rebuild(order, outputs, remake)
 
 
 def _is_short_concat(value: Value) -> bool:

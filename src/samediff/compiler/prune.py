@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from samediff.primitives.loops import COUNT, TEST
 from samediff.primitives.regions import RESULT, Label, Region, inputs_of
-from samediff.primitives.value import Value, values_behind
+from samediff.primitives.value import Renew, Value, rebuild, values_behind
 
 
 def prune(outputs: Sequence[Value]) -> list[Value]:
@@ -26,11 +26,11 @@ def prune(outputs: Sequence[Value]) -> list[Value]:
                 pruned[value] = _with_results(value, used[value])
             live.update(pruned.get(value, value).inputs)
 
-    rebuilt: dict[Value, Value] = {}
-    for value in (x for x in order if x in live and x.inputs):
+    def remake(value: Value, renew: Renew) -> Value:
         kept = pruned.get(value, value)
-        rebuilt[value] = kept.with_inputs([rebuilt.get(x, x) for x in kept.inputs])
-    return [rebuilt.get(x, x) for x in outputs]
+        return kept.with_inputs(renew(kept.inputs))
+
+    return rebuild((x for x in order if x in live), outputs, remake)
 
 
 def _with_results(control: Value, used: set[Label]) -> Value:

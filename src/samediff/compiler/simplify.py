@@ -7,7 +7,6 @@ from contextlib import nullcontext
 
 from samediff import primitives as p
 from samediff.compiler.rewrites import REWRITES, Rewrite
-from samediff.primitives.regions import Region
 from samediff.primitives.value import Primitive, Value, values_behind
 
 Further = Mapping[Primitive | None, Sequence[Rewrite]]
@@ -19,11 +18,6 @@ def simplify(outputs: Sequence[Value], further: Further | None = None) -> list[V
     for value in values_behind(outputs):
         simplifier.visit(value)
     return [simplifier.visit(x) for x in outputs]
-
-
-def _simplified_region(region: Region, further: Further) -> Region:
-    results = simplify(list(region.results.values()), further)
-    return Region(region.parameters, dict(zip(region.results, results, strict=True)))
 
 
 class _Simplifier:
@@ -39,7 +33,7 @@ class _Simplifier:
         if value not in self._result:
             rebuilt = value.with_inputs([self.visit(x) for x in value.inputs])
             if regions := value.attributes.get("regions"):
-                simplified = tuple(_simplified_region(x, self._further) for x in regions)
+                simplified = tuple(x.after(lambda y: simplify(y, self._further)) for x in regions)
                 rebuilt.attributes = {**value.attributes, "regions": simplified}
             key = _identity(rebuilt)
             if key not in self._shared:

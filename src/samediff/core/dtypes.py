@@ -14,6 +14,9 @@ DType: TypeAlias = np.dtype[Any]
 Array: TypeAlias = NDArray[Any]
 Scalar: TypeAlias = bool | int | float
 
+# NumPy's flag bits for "C-contiguous" and "aligned".
+DENSE = 0x0101
+
 BOOL: DType = np.dtype("bool")
 INT8: DType = np.dtype("int8")
 INT16: DType = np.dtype("int16")

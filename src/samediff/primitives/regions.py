@@ -37,6 +37,11 @@ class Region:
         replaced = {x: arguments[label] for label, x in self.parameters.items()}
         return _rebuilt(self.results, values_behind(self.results.values()), replaced)
 
+    def after(self, change: Callable[[Sequence[Value]], Sequence[Value]]) -> Region:
+        """The same region, with a pass over a graph applied to its results."""
+        results = change(list(self.results.values()))
+        return Region(self.parameters, dict(zip(self.results, results, strict=True)))
+
 
 def _rebuilt(results: Labelled, order: Sequence[Value], replaced: dict[Value, Value]) -> Labelled:
     for value in order:

@@ -249,6 +249,7 @@ class Value:
 
 
 Operand: TypeAlias = Value | Scalar
+Renew: TypeAlias = Callable[[Iterable[Value]], list[Value]]
 
 
 def current_blame() -> Blame | None:
@@ -277,6 +278,24 @@ def values_behind(outputs: Iterable[Value], *, since: int = 0) -> list[Value]:
             found.add(value)
             pending.extend(value.inputs)
     return sorted(found, key=lambda value: value.serial)
+
+
+def rebuild(
+    order: Iterable[Value], outputs: Iterable[Value], remake: Callable[[Value, Renew], Value]
+) -> list[Value]:
+    """The outputs, once each value in `order` that has inputs is replaced by `remake` of it.
+
+    That is also given the means to find what an earlier value has become.
+    """
+    made: dict[Value, Value] = {}
+
+    def renew(values: Iterable[Value]) -> list[Value]:
+        return [made.get(x, x) for x in values]
+
+    for value in order:
+        if value.inputs:
+            made[value] = remake(value, renew)
+    return renew(outputs)
 
 
 def _has_symbols(attribute: object) -> bool:

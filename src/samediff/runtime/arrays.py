@@ -7,11 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from samediff.core.dtypes import FLOATS, NARROW, STRING, Array, DType, as_dtype, name_of
+from samediff.core.dtypes import DENSE, FLOATS, NARROW, STRING, Array, DType, as_dtype, name_of
 from samediff.core.errors import DTypeError, SameDiffError, ShapeError
-
-# NumPy's flag bits for "C-contiguous" and "aligned".
-DENSE = 0x0101
 
 
 def as_array(data: Any, what: str) -> Array:

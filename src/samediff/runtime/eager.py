@@ -9,11 +9,11 @@ import numpy as np
 
 from samediff import backends
 from samediff.compiler.expand import as_tuple, run_definition
-from samediff.core.dtypes import Array, DType, as_dtype
+from samediff.core.dtypes import DENSE, Array, DType, as_dtype
 from samediff.core.errors import ArgumentError, DTypeError, ShapeError
 from samediff.core.graph import Definition, Graph, Tensor
 from samediff.primitives import Value
-from samediff.runtime.arrays import DENSE, dense
+from samediff.runtime.arrays import dense
 from samediff.runtime.dispatch import Dispatcher
 from samediff.runtime.variant import Feed
 

@@ -11,13 +11,13 @@ from samediff import backends
 from samediff.backends.executable import Shortcut
 from samediff.backends.observers import previewer, timekeeper
 from samediff.compiler.expand import expand
-from samediff.core.dtypes import Array
+from samediff.core.dtypes import DENSE, Array
 from samediff.core.errors import ArgumentError, FeedError, ShapeError
 from samediff.core.graph import Graph, Tensor, nodes_behind
 from samediff.core.origin import warn
 from samediff.core.settings import get_num_threads
 from samediff.primitives import Value
-from samediff.runtime.arrays import DENSE, convert
+from samediff.runtime.arrays import convert
 from samediff.runtime.dispatch import Dispatcher
 from samediff.runtime.mode import training_mode
 from samediff.runtime.variant import Feed

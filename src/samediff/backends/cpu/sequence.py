@@ -156,8 +156,10 @@ class StepSequence:
         feeds: Sequence[ArrayType],
         results: Sequence[ArrayType],
     ) -> Shortcut | None:
+        if self._can_pause:
+            return None
         plan, arena_bytes = self._plan(sizes)
-        if self._can_pause or arena_bytes > MAX_ARENA_BYTES:
+        if arena_bytes > MAX_ARENA_BYTES:
             return None
         return make_shortcut(self._table.words, plan, resident, feeds, results, keeps=self)
 

@@ -17,7 +17,7 @@ from samediff.backends.cpu import jit, objects
 from samediff.backends.cpu.assembly import Code, Int, Module
 from samediff.backends.cpu.driver import FILL, WALK, driver
 from samediff.backends.executable import Shortcut
-from samediff.core.dtypes import Array, DType
+from samediff.core.dtypes import DENSE, Array, DType
 
 ArrayType: TypeAlias = tuple[tuple[int, ...], DType]
 
@@ -25,8 +25,8 @@ MAX_ARENA_BYTES = 1 << 16
 _ENTRY = "samediff_shortcut"
 # The types begin with these. Each array then has its dtype, its rank and its sizes.
 _POOL, _FEEDS, _RESULTS, _FIRST_ARRAY = range(4)
-# From CPython's methodobject.h, and NumPy's __multiarray_api.h and ndarraytypes.h.
-_METH_O, _NEW_FROM_DESCR, _CONTIGUOUS_AND_ALIGNED = 8, 94, 0x101
+# From CPython's methodobject.h, and NumPy's __multiarray_api.h.
+_METH_O, _NEW_FROM_DESCR = 8, 94
 
 
 def make_shortcut(
@@ -115,8 +115,8 @@ def _check_feed(code: Code, array: str, dtype: str, rank: Int, shape: str) -> No
     _decline_if(code, code.let(f"icmp ne ptr {objects.type_of(code, array)}, @samediff_ndarray"))
     _decline_if(code, code.let(f"icmp ne ptr {objects.dtype(code, array)}, {dtype}"))
     _decline_if(code, objects.rank(code, array).differs(rank))
-    flags = code.let(f"and i64 {objects.flags(code, array)}, {_CONTIGUOUS_AND_ALIGNED}")
-    _decline_if(code, code.int(flags).differs(_CONTIGUOUS_AND_ALIGNED))
+    flags = code.let(f"and i64 {objects.flags(code, array)}, {DENSE}")
+    _decline_if(code, code.int(flags).differs(DENSE))
     with code.range(0, rank) as axis:
         size = code.word(objects.shape(code, array), axis)
         _decline_if(code, size.differs(code.word(shape, axis)))
