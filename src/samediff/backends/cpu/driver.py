@@ -14,8 +14,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from samediff.backends.codegen.assembly import Code, Int, Module, Variable
 from samediff.backends.cpu import abi, jit, objects, pool, stopwatch
-from samediff.backends.cpu.assembly import Code, Int, Module, Variable
 from samediff.backends.cpu.target import Target, host
 from samediff.core.dtypes import Array
 

@@ -1,17 +1,18 @@
-"""Evaluates a kernel's expressions at a position: loads, stores, checks and the vector loop."""
+"""What all kernels for a CPU share: their tasks, and the loop over strips of lanes."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
+from samediff.backends.codegen.assembly import Code, Int, Module
+from samediff.backends.codegen.points import Arguments, Point, index_of, memory_type, varying
+from samediff.backends.codegen.signature import Signature
+from samediff.backends.codegen.vectors import Vectors, scalar_type
 from samediff.backends.cpu import abi
-from samediff.backends.cpu.assembly import Code, Int, Module, Whole
-from samediff.backends.cpu.signature import Signature
 from samediff.backends.cpu.target import Target
-from samediff.backends.cpu.vectors import Vectors, scalar_type
 from samediff.compiler.kernels import Axis, Store, store_expressions
-from samediff.compiler.loop_ir import Access, Buffer, Expr, Index, postorder, storage_type
-from samediff.core.dtypes import BOOL, INT64, UINT8, DType
+from samediff.compiler.loop_ir import Access, Buffer, Expr, Index
+from samediff.core.dtypes import BOOL, INT64, DType
 from samediff.core.sizes import Size
 
 # A task should take a few microseconds at least: this many simple operations on elements.
@@ -24,23 +25,18 @@ ACCESS_COST = 2
 _SHORT_BODY = 16
 
 
-def memory_type(dtype: DType) -> DType:
-    return UINT8 if dtype == BOOL else storage_type(dtype)
-
-
 def lanes_for(size: Size, target: Target) -> int:
     """The target's lanes, or fewer for an axis that is known to be short."""
     lanes = target.lanes
     return min(lanes, 1 << max(size - 1, 0).bit_length()) if isinstance(size, int) else lanes
 
 
-class KernelCode:
-    """One function of a kernel, with the kernel's arguments at hand."""
+class KernelCode(Arguments):
+    """Takes a kernel's arguments from the frame."""
 
     def __init__(self, code: Code, signature: Signature, target: Target) -> None:
-        self.code, self.signature, self.target = code, signature, target
-        self.addresses: dict[Buffer, str] = {}
-        self._sizes: dict[Size, Int] = {}
+        super().__init__(code, signature)
+        self.target = target
         for item, number in signature.arguments.items():
             entry = code.word("%arguments", number)
             if isinstance(item, Buffer):
@@ -48,11 +44,8 @@ class KernelCode:
             else:
                 self._sizes[item] = code.word("%frame", entry)
 
-    def size(self, size: Size) -> Int:
-        return self.code.int(size) if isinstance(size, int) else self._sizes[size]
-
-    def offset(self, index: Index) -> Int:
-        return self.code.int(0) if index.offset == 0 else self._sizes[index.offset]
+    def fail(self, number: int, value: Int) -> None:
+        self._claim(self.code.at("i64", "%frame", abi.FAILURE), number, value)
 
     def share(self, units: Int) -> tuple[Int, Int]:
         """This task's part of the units."""
@@ -77,98 +70,6 @@ def define_kernel(
     frame = ("ptr", "%frame"), ("ptr", "%arguments")
     code.call("void", abi.PARALLEL_FOR, *frame, ("ptr", "@task"), ("i64", count))
     return module
-
-
-class Point(Vectors):
-    """Scalar values at given positions of the loops. Other axes count as being at 0."""
-
-    def __init__(
-        self,
-        kernel: KernelCode,
-        positions: Mapping[int, Int],
-        known: dict[Expr, str] | None = None,
-        lanes: int = 1,
-    ) -> None:
-        super().__init__(kernel.code, lanes, known)
-        self.kernel, self.positions = kernel, positions
-        self.mask: str | None = None
-        self._offsets: dict[Index, Int] = {}
-
-    def moved(self, axes: Sequence[Axis], positions: Sequence[Int]) -> Point:
-        """The same point within further loops."""
-        added = {axis.number: at for axis, at in zip(axes, positions, strict=True)}
-        return Point(self.kernel, {**self.positions, **added}, self.known)
-
-    def offset(self, index: Index) -> Int:
-        """The value of an index, less any computed positions that are not yet known."""
-        if index not in self._offsets:
-            total = self.kernel.offset(index)
-            for axis, position in self.positions.items():
-                if index.stride(axis) != 0:
-                    total = total + position * self.kernel.size(index.stride(axis))
-            for computed, stride in index.computed:
-                if computed in self.known:
-                    total = total + self.code.int(self.known[computed]) * self.kernel.size(stride)
-            self._offsets[index] = total
-        return self._offsets[index]
-
-    def address(self, access: Access, beyond: Whole = 0) -> str:
-        kind = scalar_type(memory_type(access.buffer.dtype))
-        return self.code.at(
-            kind, self.kernel.addresses[access.buffer], self.offset(access.index) + beyond
-        )
-
-    def run(self, stores: Sequence[Store]) -> None:
-        """Compute all the values, and only then store them."""
-        for expr in store_expressions(stores):
-            self.value(expr)
-        for store in stores:
-            value, dtype = self.known[store.value], store.value.dtype
-            if dtype == BOOL:
-                value = self._convert("convert", value, BOOL, UINT8)
-            self._write(store.access, value)
-
-    def _read(self, access: Access) -> str:
-        return self.load(self.address(access), memory_type(access.buffer.dtype))
-
-    def _write(self, access: Access, value: str) -> None:
-        self.store(value, self.address(access), memory_type(access.buffer.dtype))
-
-    def _index(self, index: Index) -> str:
-        return str(self.offset(index))
-
-    def _emit(self, expr: Expr, args: list[str]) -> str:
-        if expr.op in ("load", "current"):
-            value = self._read(expr.detail)
-            if expr.dtype == BOOL:
-                return self.code.let(f"icmp ne {self.type(UINT8)} {value}, zeroinitializer")
-            return value
-        if expr.op == "index":
-            return self._index(expr.detail)
-        if expr.op == "check":
-            self._check(expr, args[0], args[1])
-            return args[0]
-        return super()._emit(expr, args)
-
-    def _check(self, expr: Expr, value: str, valid: str) -> None:
-        code = self.code
-        failed = self.operation("xor", BOOL, valid, self.literal(True, BOOL))
-        if self.mask is not None:
-            failed = self.operation("and", BOOL, failed, self.mask)
-        with code.when(self.any(failed)):
-            shown = self._convert("convert", value, expr.dtype, INT64)
-            if self.lanes > 1:
-                bits = f"i{self.lanes}"
-                lane = code.call(
-                    bits, f"llvm.cttz.{bits}", (bits, self.mask_bits(failed)), ("i1", 0)
-                )
-                shown = code.let(f"extractelement {self.type(INT64)} {shown}, {bits} {lane}")
-            number = self.kernel.signature.checks[expr.detail] + 1
-            slot = code.at("i64", "%frame", abi.FAILURE)
-            claim = code.let(f"cmpxchg ptr {slot}, i64 0, i64 {number} seq_cst seq_cst")
-            with code.when(code.let(f"extractvalue {{i64, i1}} {claim}, 1")):
-                code.set_word("%frame", abi.FAILED_VALUE, code.int(shown))
-            code.leave()
 
 
 class Strip(Point):
@@ -235,16 +136,6 @@ class Strip(Point):
         write(value, place, memory_type(access.buffer.dtype), self.mask)
 
 
-def varying(roots: Sequence[Expr], axis: int, supplied: Sequence[Expr] = ()) -> dict[Expr, bool]:
-    """For each expression, arguments first, whether it changes along the axis."""
-    result = dict.fromkeys(supplied, True)
-    for expr in postorder(roots, lambda expr: expr.op in ("reduce", "product", "state")):
-        index = _index_of(expr)
-        moves = expr.op == "current" or (index is not None and index.stride(axis) != 0)
-        result[expr] = moves or any(result.get(arg, False) for arg in expr.args)
-    return result
-
-
 def vector_loop(
     point: Point,
     axis: Axis,
@@ -263,13 +154,13 @@ def vector_loop(
     code = point.code
     point = point.moved([], [])
     roots = [*values, *store_expressions(stores)]
-    changes = varying(roots, axis.number, supplied)
+    changes = varying(roots, [axis.number], supplied)
     changing = [expr for expr in changes if changes[expr] and expr not in supplied]
     wide = Vectors(code, lanes)
     for expr in (*roots, *(arg for each in changing for arg in each.args)):
         if not changes.get(expr) and expr not in wide.known:
             wide.known[expr] = wide.splat(point.value(expr), scalar_type(expr.dtype))
-    for index in (*(store.access.index for store in stores), *map(_index_of, changing)):
+    for index in (*(store.access.index for store in stores), *map(index_of, changing)):
         if index is not None:
             point.offset(index)
 
@@ -278,6 +169,7 @@ def vector_loop(
     # Making a mask for every strip costs a short body more than a second copy of it does.
     is_short = isinstance(axis.size, int) and len(changing) <= _SHORT_BODY
     picks = any(x.op == "load" and _is_spaced(x.detail.index, axis.number) for x in changing)
+    assert isinstance(point.kernel, KernelCode)
     if not is_whole and (is_short or picks or not point.kernel.target.has_mask_registers):
         whole_stop = stop // lanes * lanes
         with code.range(start, whole_stop, lanes) as at:
@@ -290,8 +182,3 @@ def vector_loop(
 
 def _is_spaced(index: Index, axis: int) -> bool:
     return index.stride(axis) not in (-1, 0, 1) and not index.computed
-
-
-def _index_of(expr: Expr) -> Index | None:
-    index: Index | None = expr.detail if expr.op == "index" else None
-    return expr.detail.index if expr.op in ("load", "current") else index

@@ -10,8 +10,8 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from samediff.backends.codegen.assembly import Module
 from samediff.backends.cpu import object_cache
-from samediff.backends.cpu.assembly import Module
 from samediff.backends.cpu.target import Target, host
 from samediff.core import settings
 

@@ -10,21 +10,19 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from samediff.backends.cpu.assembly import Int, Module, Variable, product
+from samediff.backends.codegen.assembly import Int, Module, Variable, product
+from samediff.backends.codegen.points import Point, memory_type, varying
+from samediff.backends.codegen.signature import Signature
+from samediff.backends.codegen.vectors import Vectors, scalar_type
 from samediff.backends.cpu.elements import (
     ACCESS_COST,
     KernelCode,
-    Point,
     Strip,
     define_kernel,
     lanes_for,
-    memory_type,
-    varying,
     vector_loop,
 )
-from samediff.backends.cpu.signature import Signature
 from samediff.backends.cpu.target import Target
-from samediff.backends.cpu.vectors import Vectors, scalar_type
 from samediff.compiler import loop_ir as ir, maths
 from samediff.compiler.kernels import (
     BLOCK_AXIS,
@@ -75,7 +73,7 @@ class _Nest:
 
     def _choose_lanes(self) -> int:
         for index in (store.access.index for store in self.kernel.stores if store.in_order):
-            picks_vary = any(varying(index.positions, self.axis.number).values())
+            picks_vary = any(varying(index.positions, [self.axis.number]).values())
             if picks_vary or index.stride(self.axis.number) == 0:
                 return 1  # two lanes could aim at one address
         return lanes_for(self.axis.size, self.context.target)

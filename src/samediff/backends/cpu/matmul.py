@@ -11,12 +11,14 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import TypeAlias
 
+from samediff.backends.codegen.assembly import Int, Module, product
+from samediff.backends.codegen.points import Point
+from samediff.backends.codegen.signature import Signature
+from samediff.backends.codegen.vectors import Vectors, scalar_type
 from samediff.backends.cpu import abi
-from samediff.backends.cpu.assembly import Int, Module, product
-from samediff.backends.cpu.elements import KernelCode, Point, Strip, define_kernel, vector_loop
+from samediff.backends.cpu.elements import KernelCode, Strip, define_kernel, vector_loop
 from samediff.backends.cpu.panels import Order, Packer
 from samediff.backends.cpu.prefetching import STEPS_PER_FETCH, Queue
-from samediff.backends.cpu.signature import Signature
 from samediff.backends.cpu.target import Target
 from samediff.backends.cpu.thin import THIN_COLUMNS, THIN_DEPTH, THIN_ROWS, ThinProduct
 from samediff.backends.cpu.tiles import (
@@ -27,7 +29,6 @@ from samediff.backends.cpu.tiles import (
     tiles_for,
     width_unit,
 )
-from samediff.backends.cpu.vectors import Vectors, scalar_type
 from samediff.compiler.kernels import BLOCK_AXIS, Axis, MatmulKernel, loads, store_expressions
 from samediff.compiler.loop_ir import Access, Index
 from samediff.core import sizes

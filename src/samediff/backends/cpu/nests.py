@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from samediff.backends.codegen.assembly import Int, Module, product
+from samediff.backends.codegen.signature import Signature
 from samediff.backends.cpu import abi
-from samediff.backends.cpu.assembly import Int, Module, product
 from samediff.backends.cpu.elements import KernelCode, define_kernel
 from samediff.backends.cpu.packing import with_packing
-from samediff.backends.cpu.signature import Signature
 from samediff.backends.cpu.target import Target
 from samediff.compiler.kernels import Step
 from samediff.compiler.loop_ir import Access, Buffer, Index

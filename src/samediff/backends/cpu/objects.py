@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from samediff.backends.cpu.assembly import Code, Int, Whole
+from samediff.backends.codegen.assembly import Code, Int, Whole
 
 # In words. An object's type is the last of its header.
 _HEADER = object.__basicsize__ // 8

@@ -13,8 +13,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from samediff.backends.cpu.assembly import Int, Module, product
-from samediff.backends.cpu.elements import KernelCode, Point, define_kernel
+from samediff.backends.codegen.assembly import Int, Module, product
+from samediff.backends.codegen.points import Point
+from samediff.backends.codegen.signature import Signature
+from samediff.backends.codegen.vectors import scalar_type
+from samediff.backends.cpu.elements import KernelCode, define_kernel
 from samediff.backends.cpu.matmul import (
     BLOCK_DEPTH,
     fill_offsets,
@@ -23,10 +26,8 @@ from samediff.backends.cpu.matmul import (
     streams_much,
 )
 from samediff.backends.cpu.panels import Packer
-from samediff.backends.cpu.signature import Signature
 from samediff.backends.cpu.target import Target
 from samediff.backends.cpu.tiles import panel_width, width_unit
-from samediff.backends.cpu.vectors import scalar_type
 from samediff.compiler.flow import Jump, LoopStart, Mark
 from samediff.compiler.kernels import Axis, MatmulKernel, Step
 from samediff.compiler.loop_ir import Access, Buffer, Index

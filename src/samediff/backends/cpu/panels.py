@@ -8,10 +8,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from samediff.backends.cpu.assembly import Code, Int, Module
+from samediff.backends.codegen.assembly import Code, Int, Module
+from samediff.backends.codegen.vectors import Vectors, scalar_type
 from samediff.backends.cpu.target import Target
 from samediff.backends.cpu.tiles import lanes_of
-from samediff.backends.cpu.vectors import Vectors, scalar_type
 from samediff.core.dtypes import INT64, DType
 
 # Which of a matrix's axes is contiguous in memory.

@@ -12,8 +12,8 @@ import os
 import sys
 import threading
 
+from samediff.backends.codegen.assembly import Code, Int, Module, Whole
 from samediff.backends.cpu import abi
-from samediff.backends.cpu.assembly import Code, Int, Module, Whole
 from samediff.backends.cpu.target import Target
 from samediff.core.settings import MAX_THREADS
 

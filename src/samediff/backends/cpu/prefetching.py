@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from samediff.backends.cpu.assembly import Code, Int
+from samediff.backends.codegen.assembly import Code, Int
 
 _CACHE_LINE = 64
 # A tile takes places off the queue once in this many steps of the depth, and at most this many

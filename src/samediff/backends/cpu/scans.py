@@ -6,19 +6,19 @@ them, from one end of the scanned axis to the other. A scan along the contiguous
 
 from __future__ import annotations
 
-from samediff.backends.cpu.assembly import Int, Module, product
+from samediff.backends.codegen.assembly import Int, Module, product
+from samediff.backends.codegen.points import Point
+from samediff.backends.codegen.signature import Signature
+from samediff.backends.codegen.vectors import Vectors, scalar_type
 from samediff.backends.cpu.elements import (
     ACCESS_COST,
     KernelCode,
-    Point,
     Strip,
     define_kernel,
     lanes_for,
     vector_loop,
 )
-from samediff.backends.cpu.signature import Signature
 from samediff.backends.cpu.target import Target
-from samediff.backends.cpu.vectors import Vectors, scalar_type
 from samediff.compiler import loop_ir as ir
 from samediff.compiler.kernels import ScanKernel
 
@@ -53,12 +53,13 @@ def _run(kernel: ScanKernel, context: KernelCode) -> None:
     with code.grid(extents, *context.share(product(code, extents))) as (*outer, chunk):
         start = chunk * _CHUNK
         stop = (start + _CHUNK).minimum(context.size(kernel.across.size))
-        _scan_chunk(kernel, Point(context, {}).moved(kernel.outer, outer), (start, stop))
+        point = Point(context, {}).moved(kernel.outer, outer)
+        _scan_chunk(kernel, point, (start, stop), lanes_for(kernel.across.size, context.target))
 
 
-def _scan_chunk(kernel: ScanKernel, point: Point, span: tuple[Int, Int]) -> None:
+def _scan_chunk(kernel: ScanKernel, point: Point, span: tuple[Int, Int], lanes: int) -> None:
     context, code, dtype = point.kernel, point.code, kernel.state.dtype
-    wide = Vectors(code, lanes_for(kernel.across.size, context.target))
+    wide = Vectors(code, lanes)
     states = code.stack(scalar_type(dtype), _CHUNK)
 
     def slot(at: Int) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from samediff.backends.codegen.signature import Signature
 from samediff.backends.cpu import abi, allocation
 from samediff.backends.cpu.driver import (
     END,
@@ -23,7 +24,6 @@ from samediff.backends.cpu.host_steps import run_on_host
 from samediff.backends.cpu.loader import load_kernels
 from samediff.backends.cpu.nests import PLANNED_THREADS
 from samediff.backends.cpu.shortcut import MAX_ARENA_BYTES, ArrayType, make_shortcut
-from samediff.backends.cpu.signature import Signature
 from samediff.backends.cpu.stopwatch import STAMP, Stopwatch
 from samediff.backends.executable import Shortcut
 from samediff.backends.observers import timekeeper

@@ -13,8 +13,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from samediff.backends.codegen.assembly import Code, Int, Module
 from samediff.backends.cpu import jit, objects
-from samediff.backends.cpu.assembly import Code, Int, Module
 from samediff.backends.cpu.driver import FILL, WALK, driver
 from samediff.backends.executable import Shortcut
 from samediff.core.dtypes import DENSE, Array, DType

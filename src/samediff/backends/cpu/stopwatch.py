@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from samediff.backends.codegen.assembly import Module
 from samediff.backends.cpu import abi
-from samediff.backends.cpu.assembly import Module
 from samediff.backends.observers import Timekeeper
 from samediff.compiler.kernels import Step
 

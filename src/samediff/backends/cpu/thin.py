@@ -8,11 +8,11 @@ from __future__ import annotations
 import functools
 from dataclasses import dataclass
 
-from samediff.backends.cpu.assembly import Code, Int, Module
+from samediff.backends.codegen.assembly import Code, Int, Module
+from samediff.backends.codegen.vectors import Vectors, scalar_type
 from samediff.backends.cpu.panels import Order
 from samediff.backends.cpu.target import Target
 from samediff.backends.cpu.tiles import lanes_of
-from samediff.backends.cpu.vectors import Vectors, scalar_type
 from samediff.core.dtypes import DType
 
 THIN_ROWS = 4

@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from samediff.backends.cpu.assembly import Code, Int, Module
+from samediff.backends.codegen.assembly import Code, Int, Module
+from samediff.backends.codegen.vectors import Vectors, scalar_type
 from samediff.backends.cpu.prefetching import STEPS_PER_FETCH, fetcher
 from samediff.backends.cpu.target import Target
-from samediff.backends.cpu.vectors import Vectors, scalar_type
 from samediff.core.dtypes import DType
 from samediff.core.sizes import Size
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from samediff.backends.cpu.assembly import Code, Int, Whole
+from samediff.backends.codegen.assembly import Code, Int, Whole
 from samediff.compiler.loop_ir import Expr, Loop, Routine, postorder
 from samediff.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, SIGNED, DType, Scalar
 
