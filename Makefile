@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint format check-models bench clean
+.PHONY: demo test lint format fuzz-graphs check-models bench clean
 .SECONDARY:
 
 demo: $(VENV)/.extra-demo
@@ -20,6 +20,10 @@ lint: $(VENV)/.group-lint $(VENV)/.extra-plot
 format: $(VENV)/.group-lint
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+# Holds random graphs against the reference, with guard pages. SEEDS=start:stop picks others.
+fuzz-graphs: $(VENV)/.group-test
+	$(BIN)/python tests/fuzz_graphs.py $(or $(SEEDS),0:20000)
 
 # Downloads three models, and holds their outputs, gradients and training against onnxruntime and PyTorch.
 check-models: $(VENV)/.group-peers

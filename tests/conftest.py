@@ -1,9 +1,11 @@
 import os
 import random
 import signal
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
+from guard_pages import guard_pages
 
 import samediff
 
@@ -32,6 +34,14 @@ def repeatable_entropy(monkeypatch):
     entropy = SimpleNamespace(urandom=random.Random(0).randbytes)
     monkeypatch.setattr("samediff.core.random_state.os", entropy)
     samediff.random.seed(None)
+
+
+@pytest.fixture(autouse=True)
+def guarded_on_request():
+    """SAMEDIFF_TEST_GUARD=after, or before, puts inaccessible pages beside all buffers."""
+    side = os.environ.get("SAMEDIFF_TEST_GUARD")
+    with guard_pages(side) if side else nullcontext():
+        yield
 
 
 @pytest.fixture(params=["cpu", "reference"])

@@ -1,12 +1,11 @@
 """Threads, memory, the disk cache and other processors."""
 
 import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from processes import run_python
 
 import samediff
 from samediff import SameDiff, math
@@ -31,18 +30,6 @@ FORBID_COMPILING = """
 import samediff.backends.cpu.jit as jit
 jit.compile_module = None
 """
-
-
-def run_python(code, **environment):
-    done = subprocess.run(
-        [sys.executable, "-c", code],
-        env=os.environ | {name: str(value) for name, value in environment.items()},
-        capture_output=True,
-        text=True,
-        timeout=120,
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 def test_the_disk_cache_is_used_and_damage_costs_only_a_compile(tmp_path):

@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import pytest
+from guard_pages import SIDES, guard_pages
 from random_graphs import MAX_OPS, RandomGraph, is_float
 
 import samediff
@@ -34,12 +35,14 @@ def test_cpu_agrees_with_reference_on_any_number_of_threads(seed):
     cpu, reference = (
         graph.sd.function(graph.placeholders, wanted, backend=name) for name in ("cpu", "reference")
     )
-    for _ in range(1 if graph.large else 3):
-        feeds = graph.feeds()
+    for turn in range(1 if graph.large else 3):
+        feeds, side = graph.feeds(), SIDES[(seed // 4 + turn) % 2]
+        # The guarded call comes first, since that one packs the weights.
+        samediff.set_num_threads(2)
+        with guard_pages(side):
+            shared = cpu(*feeds)
         samediff.set_num_threads(1)
         alone = cpu(*feeds)
-        samediff.set_num_threads(2)
-        shared = cpu(*feeds)
         for variable, one, two, want in zip(wanted, alone, shared, reference(*feeds), strict=True):
             assert one.tobytes() == two.tobytes()
             assert_agree(one, want, graph.epsilon)
