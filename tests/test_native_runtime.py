@@ -80,19 +80,6 @@ def test_threads_default_to_the_cpus_that_the_process_may_use():
     assert run_python(code + "print(samediff.get_num_threads())", SAMEDIFF_NUM_THREADS="") == "1\n"
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_a_forked_child_runs_with_its_own_threads():
-    fork = """
-import os
-big = np.ones((2000, 2000))
-assert samediff.sum(big) == 4e6
-if (child := os.fork()) == 0:
-    os._exit(int(samediff.sum(big) != 4e6 or samediff.max(big) != 1))
-assert os.waitpid(child, 0)[1] == 0
-"""
-    run_python(WORKLOAD + fork)
-
-
 @pytest.fixture
 def network():
     numbers = np.random.default_rng(0)

@@ -2,22 +2,16 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
 from samediff.core.dtypes import Array
+from samediff.core.locks import OUTER, held_during_fork
 from samediff.core.sizes import Symbol
 
 # Compiling is serial; running is not.
-compiling = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=compiling.acquire,
-        after_in_parent=compiling.release,
-        after_in_child=compiling.release,
-    )
+compiling = held_during_fork(threading.RLock(), OUTER)
 
 
 # Takes a tuple of anything, and gives the results, or None if those are not just the right feeds.

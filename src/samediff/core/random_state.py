@@ -11,13 +11,15 @@ import numpy as np
 
 from samediff.core.dtypes import UINT64, Array
 from samediff.core.errors import ArgumentError
+from samediff.core.locks import held_during_fork
+
+_counting = held_during_fork(threading.RLock())
 
 
 class RandomState:
     """A seed, and the number of calls that have drawn from it. Unseeded, it differs in each run."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
         self.reseed(None)
 
     def reseed(self, seed: int | None) -> None:
@@ -27,7 +29,7 @@ class RandomState:
         self.calls = 0
 
     def next_key(self) -> Array:
-        with self._lock:
+        with _counting:
             self.calls += 1
             message = self.seed.to_bytes(8) + self.calls.to_bytes(8)
         return np.array(int.from_bytes(hashlib.blake2b(message, digest_size=8).digest()), UINT64)

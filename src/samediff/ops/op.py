@@ -13,6 +13,7 @@ from samediff.compiler.infer import infer
 from samediff.core.dtypes import FLOATS, Array, as_dtype
 from samediff.core.errors import ArgumentError, GraphError, UnknownNameError
 from samediff.core.graph import Definition, Graph, Input, Node, Number, StaticType, Tensor
+from samediff.core.locks import cached_property
 from samediff.core.nesting import leaves
 from samediff.core.origin import Origin, current_origin
 from samediff.ops.parameters import Parameters
@@ -104,7 +105,7 @@ class Op(Generic[Result]):
             raise GraphError(f"{self.name}: an input belongs to another graph")
         return self._add(graph, given, name)
 
-    @functools.cached_property
+    @cached_property
     def parameters(self) -> Parameters:
         return Parameters(self.definition)
 

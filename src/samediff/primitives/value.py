@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -18,6 +17,7 @@ from samediff.core import sizes
 from samediff.core.dtypes import CARRIED, FLOATS, Array, DType, Scalar, refusal
 from samediff.core.errors import ArgumentError, ExecutionError, SameDiffError
 from samediff.core.graph import Node, Tensor
+from samediff.core.locks import cached_property
 from samediff.core.origin import Origin
 from samediff.core.sizes import Shape, Size, SymbolicSize
 
@@ -90,7 +90,7 @@ class Blame:
         """That of the op's first result."""
         return self.node.outputs[0].name if self.node and self.node.outputs else self.op
 
-    @functools.cached_property
+    @cached_property
     def backward(self) -> Blame:
         return self if self.forward else Blame(self.op, self.origin, self.node, self)
 

@@ -79,16 +79,19 @@ class Dispatcher:
 
     def find(self, feeds: tuple[Array, ...]) -> tuple[Call, tuple[Array, ...]]:
         """The call for these feeds, and the arrays to run it on."""
-        arrays = (*feeds, self._graph.random_state.next_key() if self._draws else _NO_KEY)
-        shapes = tuple([array.shape for array in arrays])
+        shapes = tuple([array.shape for array in feeds])
         call = self._by_shapes.get(shapes)
+        # Asked only now, since another thread may just have compiled a call that draws.
+        arrays = (*feeds, self._graph.random_state.next_key() if self._draws else _NO_KEY)
         if call is None or call.assignments != self._graph.assignments - self.excused:
             call = self._find_again(arrays)
             if call.variant.draws and arrays[-1] is _NO_KEY:
                 self._draws = True
                 return self.find(feeds)
             if not call.variant.probes:
-                if len(self._by_shapes) >= _MAX_SHAPES:
+                # Calls from before an assignment would keep the old weights alive.
+                is_stale = self.latest and self.latest.assignments != call.assignments
+                if is_stale or len(self._by_shapes) >= _MAX_SHAPES:
                     self._by_shapes.clear()
                 self._by_shapes[shapes] = call
         self.latest = call

@@ -163,13 +163,15 @@ def evaluate(
     """Compute `outputs` with a function that is kept for the next such call."""
     chosen = backends.resolve(graph.backend if backend is None else backend)
     key = frozenset(feeds), tuple(outputs), chosen, bool(training)
-    if key not in graph.compiled:
+    # Looked up only once, since another thread may drop it.
+    if (kept := graph.compiled.get(key)) is None:
         _check_inputs(list(feeds), outputs)
         inputs = placeholders_behind(outputs)
         if len(graph.compiled) >= _MAX_CACHED_FUNCTIONS:
-            graph.compiled.pop(next(iter(graph.compiled)), None)
-        graph.compiled[key] = Function(graph, inputs, outputs, chosen, training=training), inputs
-    function, inputs = graph.compiled[key]
+            graph.compiled.pop(next(iter(graph.compiled.copy())), None)
+        kept = Function(graph, inputs, outputs, chosen, training=training), inputs
+        graph.compiled[key] = kept
+    function, inputs = kept
     results: tuple[Array, ...] = function(*(feeds[tensor] for tensor in inputs))
     return results
 

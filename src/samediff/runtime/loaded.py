@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Mapping, Sequence
 
 from samediff.backends import Executable
@@ -21,8 +22,8 @@ _MAX_RUNS = 256
 class _Weight:
     """A tensor's array as it is now. Another thread may assign to the tensor meanwhile."""
 
-    def __init__(self, tensor: Tensor) -> None:
-        self._tensor, self.version = tensor, tensor.version
+    def __init__(self, tensor: Tensor, version: Array | Released | None) -> None:
+        self._tensor, self.version = tensor, version
 
     @property
     def array(self) -> Array | None:
@@ -58,7 +59,9 @@ class Loaded:
             # One thread at a time, or a slow one would put older weights in place of newer ones.
             with compiling:
                 if not self._is_fresh():
-                    weights = [_Weight(tensor) for tensor in self._tensors]
+                    # One call that runs no bytecode, so no training step can come between.
+                    versions = list(map(operator.itemgetter("array"), map(vars, self._tensors)))
+                    weights = list(map(_Weight, self._tensors, versions))
                     self.executable.store(weights)
                     self._versions = [weight.version for weight in weights]
 

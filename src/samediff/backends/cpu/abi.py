@@ -12,7 +12,14 @@ FAILED_VALUE = 1
 POOL = 2
 # How many threads may share a step's work.
 THREADS = 3
-HEADER_WORDS = 4
+# The run's own frame, since a nest makes others. The words after this are used only in that one.
+OUTERMOST = 4
+# What gives the GIL back to the caller, and when it last looked for signals.
+THREAD_STATE, LAST_LOOK = 5, 6
+HEADER_WORDS = 7
+
+# The failure of a run in which a signal handler has raised.
+INTERRUPTED = -1
 
 STEP_PARAMETERS = "ptr %frame, ptr %arguments"
 TASK_PARAMETERS = "ptr %frame, ptr %arguments, i64 %number, i64 %count"

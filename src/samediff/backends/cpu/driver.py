@@ -1,8 +1,7 @@
 """The one native call of a run: it fills in the frame and walks a table of steps.
 
 The driver is the same code for every program, so only kernels are ever compiled. It hands control
-back to Python, and can be resumed, at a host step and every so often in a loop. That is when Python
-sees Ctrl-C.
+back to Python, and can be resumed, at a host step.
 """
 
 from __future__ import annotations
@@ -14,8 +13,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from samediff.backends.codegen.assembly import Code, Int, Module, Variable
-from samediff.backends.cpu import abi, jit, objects, pool, stopwatch
+from samediff.backends.codegen.assembly import Code, Module, Whole
+from samediff.backends.cpu import abi, interrupts, jit, objects, pool, stopwatch, threads
 from samediff.backends.cpu.target import Target, host
 from samediff.core.dtypes import Array
 
@@ -25,8 +24,10 @@ _PLAN_HEADER_WORDS = 5
 # A record of the table is an address, a number of arguments and those. No code has these addresses.
 END, HOST, JUMP, POINT, JUMP_UNLESS = range(5)
 RECORD_HEADER_WORDS = 2
-# The clock is read in steps of 2**26 ns, and a loop pauses when two have begun.
-_TICK_BITS = 26
+# In place of where it stopped: the thread has no mark, so nothing was run.
+TURNED_AWAY = -1
+# A long kernel polls by itself. Polling after each short one would slow a small program.
+_STEPS_PER_POLL = 16
 
 
 def make_plan(array_counts: Sequence[int], sizes: Sequence[int], offsets: Sequence[int]) -> Array:
@@ -39,26 +40,24 @@ class Driver:
     library: jit.Library
     pool: pool.Pool
     # (table, plan, arena, feeds, results, resident, pool, where to resume or 0)
-    # -> where it stopped, or 0.
+    # -> where it stopped, or 0. It raises what a signal handler raised meanwhile.
     run: Callable[..., int]
 
 
 @functools.cache
 def driver() -> Driver:
-    unit = jit.Unit(
-        "samediff_driver",
-        lambda: driver_module(host()),
-        (_RUN, FILL, WALK, abi.PARALLEL_FOR, pool.WORKER, stopwatch.STAMP),
-    )
-    library = jit.link([unit], pool.system_symbols())
+    exports = _RUN, FILL, WALK, abi.PARALLEL_FOR, pool.WORKER, stopwatch.STAMP, interrupts.POLL
+    unit = jit.Unit("samediff_driver", lambda: driver_module(host()), exports)
+    library = jit.link([unit], pool.system_symbols() | threads.symbols() | interrupts.symbols())
     # Workers run this code until the process ends, so it must outlive Python's own clean-up.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
-    prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.py_object] * 6, *[ctypes.c_int64] * 2)
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_int64, *[ctypes.py_object] * 6, *[ctypes.c_int64] * 2)
     return Driver(library, pool.Pool(library[pool.WORKER]), prototype(library[_RUN]))
 
 
 def driver_module(target: Target) -> Module:
     module = Module()
+    interrupts.define_poll(module)
     pool.define_pool(module, target)
     stopwatch.define_stamp(module)
     arrays = "ptr %feeds, ptr %results, ptr %resident, i64 %pool"
@@ -66,6 +65,8 @@ def driver_module(target: Target) -> Module:
     _define_walk(module.function(WALK, "ptr %table, ptr %frame, i64 %resume", returns="i64"))
     parameters = f"ptr %table, ptr %plan, ptr %arena, {arrays}, i64 %resume"
     code = module.function(_RUN, parameters, returns="i64")
+    with code.when(threads.mark_of_thread(code).equals(threads.UNMARKED)):
+        code.leave(f"i64 {TURNED_AWAY}")
     table, plan, frame = (objects.data(code, array) for array in ("%table", "%plan", "%arena"))
     with code.when(code.int("%resume").equals(0)):
         code.do(f"call void @{FILL}(ptr {plan}, ptr {frame}, {arrays})")
@@ -74,8 +75,15 @@ def driver_module(target: Target) -> Module:
 
 
 def _define_walk(code: Code) -> None:
+    """It is entered and left with the GIL, and releases it in between."""
     table, frame = "%table", "%frame"
-    cursor, deadline = code.variable("i64", code.int("%resume").maximum(1)), code.variable("i64", 0)
+    cursor, steps = code.variable("i64", code.int("%resume").maximum(1)), code.variable("i64", 0)
+
+    def stop(place: Whole) -> None:
+        interrupts.take_gil(code, frame)
+        code.leave(f"i64 {place}")
+
+    interrupts.release_gil(code, frame)
     with code.loop(lambda: "true"):
         at = code.int(cursor.get())
         kind, arguments = code.word(table, at), code.at("i64", table, at + RECORD_HEADER_WORDS)
@@ -83,9 +91,13 @@ def _define_walk(code: Code) -> None:
         with code.when(kind > JUMP_UNLESS):
             code.call("void", code.pointer(table, at), ("ptr", frame), ("ptr", arguments))
             with code.when(code.word(frame, abi.FAILURE).differs(0)):
-                code.leave(f"i64 {at}")
+                stop(at)
+            steps.set(count := code.int(steps.get()) + 1)
+            is_due = (count % _STEPS_PER_POLL).equals(0)
+            with code.when(is_due), code.when(interrupts.has_stopped(code)):
+                stop(at)
         with code.when(kind < JUMP):
-            code.leave(f"i64 {code.choose(kind.equals(END), 0, at)}")
+            stop(code.choose(kind.equals(END), 0, at))
         with code.when(kind.equals(POINT)):
             row, whole, index, length = (code.word(arguments, i) for i in range(4))
             offset = code.word(code.pointer(frame, index), 0) * code.word(frame, length)
@@ -96,26 +108,17 @@ def _define_walk(code: Code) -> None:
                 cursor.set(code.word(arguments, 0))
         with code.when(kind.equals(JUMP)):
             cursor.set(code.word(arguments, 0))
-            _pause_if_due(code, deadline, code.word(arguments, 0))
-
-
-def _pause_if_due(code: Code, deadline: Variable, resume: Int) -> None:
-    time = code.stack("i64", 2)
-    code.call("i32", "timespec_get", ("ptr", time), ("i32", 1))
-    nanoseconds = code.int(code.let(f"and i64 {code.word(time, 1)}, {2**30 - 1}"))
-    tick = (code.word(time, 0) * 10**9 + nanoseconds) // 2**_TICK_BITS
-    with code.when(code.int(deadline.get()).equals(0)):
-        deadline.set(tick + 1)
-    with code.when(tick > code.int(deadline.get())):
-        code.leave(f"i64 {resume}")
 
 
 def _define_fill(code: Code) -> None:
     plan, frame = "%plan", "%frame"
     code.set_word(frame, abi.FAILURE, 0)
+    code.set_word(frame, abi.LAST_LOOK, 0)
+    base = code.int(code.let(f"ptrtoint ptr {frame} to i64"))
+    code.set_word(frame, abi.OUTERMOST, base)
     code.set_word(frame, abi.POOL, code.int("%pool"))
-    threads = code.word(code.pointer(frame, abi.POOL), pool.THREADS)
-    code.set_word(frame, abi.THREADS, threads.maximum(1))
+    allowed = code.word(code.pointer(frame, abi.POOL), pool.THREADS)
+    code.set_word(frame, abi.THREADS, allowed.maximum(1))
     filled = code.int(abi.HEADER_WORDS)
     # Arrays that no step reads may be left off the end of a tuple.
     for section, arrays in enumerate(("%feeds", "%results", "%resident")):
@@ -123,7 +126,7 @@ def _define_fill(code: Code) -> None:
             address = objects.data(code, objects.item(code, arrays, i))
             code.do(f"store ptr {address}, ptr {code.at('i64', frame, filled + i)}")
         filled = filled + code.word(plan, section)
-    sizes, base = code.word(plan, 3), code.int(code.let(f"ptrtoint ptr {frame} to i64"))
+    sizes = code.word(plan, 3)
     with code.range(0, sizes + code.word(plan, 4)) as i:
         entry = code.word(plan, i + _PLAN_HEADER_WORDS)
         code.set_word(frame, filled + i, entry + code.choose(i < sizes, 0, base))

@@ -20,6 +20,8 @@ _TASK_WORK = 1 << 17
 # Less is still worth a thread of its own, which is likely to have the data in its cache.
 _THREAD_WORK = 1 << 14
 _MAX_TASKS = 1024
+# A kernel looks out for Ctrl-C after about this much work, which takes milliseconds.
+_POLLED_WORK, _MAX_POLLS = 1 << 24, 1 << 20
 # What a load or a store is taken to cost, in simple operations, when sizing tasks.
 ACCESS_COST = 2
 _SHORT_BODY = 16
@@ -67,8 +69,9 @@ def define_kernel(
     units, work = measure(KernelCode(code, signature, target))
     one_each = (work // _THREAD_WORK).minimum(code.word("%frame", abi.THREADS))
     count = (work // _TASK_WORK).maximum(one_each).maximum(1).minimum(units).minimum(_MAX_TASKS)
+    polled = (work // _POLLED_WORK).minimum(units).minimum(_MAX_POLLS)
     frame = ("ptr", "%frame"), ("ptr", "%arguments")
-    code.call("void", abi.PARALLEL_FOR, *frame, ("ptr", "@task"), ("i64", count))
+    code.call("void", abi.PARALLEL_FOR, *frame, ("ptr", "@task"), ("i64", count), ("i64", polled))
     return module
 
 

@@ -13,10 +13,16 @@ import llvmlite.binding as llvm
 from samediff.backends.codegen.assembly import Module
 from samediff.backends.cpu import object_cache
 from samediff.backends.cpu.target import Target, host
+from samediff.backends.cpu.threads import with_enough_stack
+from samediff.backends.executable import compiling
 from samediff.core import settings
+from samediff.core.locks import INNERMOST, held_during_fork
 
 # A JIT instance keeps a little of every library that it has linked, so it is retired after these.
 _LIBRARIES_PER_JIT = 64
+
+# Any thread may be inside LLVM, since dropping a function unloads its code.
+held_during_fork(llvm.ffi.lib._lock, INNERMOST)
 
 
 @dataclass(frozen=True)
@@ -92,6 +98,11 @@ def _engine(generation: int) -> Any:
 
 
 def link(units: Sequence[Unit], imports: Mapping[str, int]) -> Library:
+    with compiling:
+        return with_enough_stack(lambda: _link(units, imports))
+
+
+def _link(units: Sequence[Unit], imports: Mapping[str, int]) -> Library:
     builder = llvm.JITLibraryBuilder().add_current_process()
     for unit in units:
         builder.add_object_img(_object_code(unit))

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from samediff.backends.codegen.assembly import Module
 from samediff.backends.codegen.signature import Signature
-from samediff.backends.cpu import abi, jit
+from samediff.backends.cpu import abi, interrupts, jit
 from samediff.backends.cpu.driver import driver
 from samediff.backends.cpu.loops import loop_module
 from samediff.backends.cpu.matmul import Routine, matmul_module, matmul_routines
@@ -70,7 +70,7 @@ def routines_of(kernel: Step, target: Target) -> list[Routine]:
 def _imports(kernels: Sequence[Step]) -> dict[str, int]:
     routines = {routine for kernel in kernels for routine in routines_of(kernel, host())}
     addresses = {routine.name: _library_of(routine)[routine.name] for routine in routines}
-    return addresses | {abi.PARALLEL_FOR: driver().library[abi.PARALLEL_FOR]}
+    return addresses | {x: driver().library[x] for x in (abi.PARALLEL_FOR, interrupts.POLL)}
 
 
 @functools.cache

@@ -8,7 +8,7 @@ thread takes it, so results do not depend on the number of threads.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from samediff.backends.codegen.assembly import Int, Module, Variable, product
 from samediff.backends.codegen.points import Point, memory_type, varying
@@ -22,6 +22,7 @@ from samediff.backends.cpu.elements import (
     lanes_for,
     vector_loop,
 )
+from samediff.backends.cpu.interrupts import stretches
 from samediff.backends.cpu.target import Target
 from samediff.compiler import loop_ir as ir, maths
 from samediff.compiler.kernels import (
@@ -34,12 +35,14 @@ from samediff.compiler.kernels import (
     store_expressions,
 )
 from samediff.compiler.loop_ir import Expr
+from samediff.core import sizes
 from samediff.primitives.reductions import neutral_element
 
 # Small enough for a chunk of totals to stay in the first-level cache.
 _CHUNK = 1024
 # A transpose takes a line for each element of a chunk, and goes down the rows while those last.
 _TRANSPOSED_CHUNK = 32
+_CHUNKS_PER_POLL = 1024
 
 
 def loop_module(name: str, kernel: LoopKernel, signature: Signature, target: Target) -> Module:
@@ -106,7 +109,7 @@ class _Nest:
             each = product(self.code, extents[1 + len(self.outer[: self.kernel.independent]) :])
             start, stop = start * each, stop * each
         order = extents[-1:] + extents[:-1] if self.transposes else extents
-        with self.code.grid(order, start, stop) as position:
+        with self._grid(order, start, stop, is_long=self.in_order) as position:
             block, *outer, chunk = position[1:] + position[:1] if self.transposes else position
             blocks = {} if self.kernel.blocks is None else {BLOCK_AXIS: block}
             yield Point(self.context, blocks).moved(self.outer, outer), chunk
@@ -118,8 +121,22 @@ class _Nest:
         count = product(self.code, extents)
         block = self.code.int(0) if self.kernel.blocks is None else point.positions[BLOCK_AXIS]
         start, stop = count * block // self.blocks, count * (block + 1) // self.blocks
-        with self.code.grid(extents, start, stop) as position:
+        # A whole row is no longer than memory allows, and polls come between rows.
+        most = sizes.bounds(sizes.product(axis.size for axis in self.kernel.reduced))[1]
+        is_long = most > _CHUNKS_PER_POLL and (bool(self.inner) or self.kernel.blocks is not None)
+        with self._grid(extents, start, stop, is_long=is_long) as position:
             yield point.moved(self.inner, position[:-1]), position[-1]
+
+    @contextmanager
+    def _grid(
+        self, extents: Sequence[Int], start: Int, stop: Int, *, is_long: bool
+    ) -> Iterator[list[Int]]:
+        polled = stretches(self.code, start, stop, _CHUNKS_PER_POLL)
+        with (
+            polled if is_long else nullcontext((start, stop)) as stretch,
+            self.code.grid(extents, *stretch) as position,
+        ):
+            yield position
 
     def span(self, chunk: Int) -> tuple[Int, Int]:
         return chunk * self.chunk, (chunk * self.chunk + self.chunk).minimum(self.length)

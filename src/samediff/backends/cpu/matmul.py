@@ -17,6 +17,7 @@ from samediff.backends.codegen.signature import Signature
 from samediff.backends.codegen.vectors import Vectors, scalar_type
 from samediff.backends.cpu import abi
 from samediff.backends.cpu.elements import KernelCode, Strip, define_kernel, vector_loop
+from samediff.backends.cpu.interrupts import leave_if_stopped
 from samediff.backends.cpu.panels import Order, Packer
 from samediff.backends.cpu.prefetching import STEPS_PER_FETCH, Queue
 from samediff.backends.cpu.target import Target
@@ -49,6 +50,8 @@ _BLOCKS_PER_THREAD = 8
 _MAX_STREAMS = 8
 # Less work than this is taken to find its arrays in the cache.
 _PREFETCHED_FROM = 1 << 20
+# Beyond this depth, even one block can take long enough to delay Ctrl-C.
+_POLLED_DEPTH = 1 << 14
 
 
 def order_of(index: Index, depth: Sequence[Axis], columns: Axis) -> Order:
@@ -216,6 +219,8 @@ class _Blocks:
         self.first = first
         with code.range(first, first + length, step) as k:
             span = k, (k + step).minimum(last)
+            with code.when(k - first > _POLLED_DEPTH):
+                leave_if_stopped(code)
             with code.when(k.differs(code.int(self.filled.get()))):
                 self.filled.set(k)
                 fill_offsets(self.context, self.a_offsets, kernel.a.index, kernel.a_depth, span)

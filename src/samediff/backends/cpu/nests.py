@@ -9,6 +9,7 @@ from samediff.backends.codegen.assembly import Int, Module, product
 from samediff.backends.codegen.signature import Signature
 from samediff.backends.cpu import abi
 from samediff.backends.cpu.elements import KernelCode, define_kernel
+from samediff.backends.cpu.interrupts import stretches
 from samediff.backends.cpu.packing import with_packing
 from samediff.backends.cpu.target import Target
 from samediff.compiler.kernels import Step
@@ -25,6 +26,7 @@ PLANNED_THREADS = Symbol("threads")
 _MAX_ROWS = 128
 # A unit is never too small to share out.
 _UNIT_WORK = 1 << 16
+_UNITS_PER_POLL = 8
 
 
 @dataclass(frozen=True)
@@ -117,7 +119,8 @@ class _Units:
     def run(self) -> None:
         code, kernel = self.code, self.kernel
         frame = code.stack("i64", abi.HEADER_WORDS + len(kernel.entries))
-        code.set_word(frame, abi.POOL, code.word("%frame", abi.POOL))
+        for word in (abi.POOL, abi.OUTERMOST):
+            code.set_word(frame, word, code.word("%frame", word))
         # If there is only one task, its kernels can share their work instead.
         code.set_word(frame, abi.THREADS, code.choose(code.int("%count") > 1, 1, self.threads))
         tables = [code.stack("i64", max(len(taken), 1)) for _, taken in kernel.calls]
@@ -127,7 +130,10 @@ class _Units:
         each = self.runs if kernel.in_order else 1
         start, stop = (x * each for x in self.context.share(self.shares))
         height = self.rows.ceil_div(self.runs.maximum(1))
-        with code.grid([*self.batch, self.runs], start, stop) as (*batch, run):
+        with (
+            stretches(code, start, stop, _UNITS_PER_POLL) as stretch,
+            code.grid([*self.batch, self.runs], *stretch) as (*batch, run),
+        ):
             first = run * height
             unit = [code.int(1), *batch, first, (self.rows - first).minimum(height).maximum(0)]
             for number, each_entry in enumerate(kernel.entries, abi.HEADER_WORDS):

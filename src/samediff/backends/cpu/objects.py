@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
+from typing import Any
+
 from samediff.backends.codegen.assembly import Code, Int, Whole
 
 # In words. An object's type is the last of its header.
@@ -9,6 +12,15 @@ _HEADER = object.__basicsize__ // 8
 _TUPLE_ITEMS = tuple.__basicsize__ // 8
 # The fields of PyArrayObject_fields, in NumPy's ndarraytypes.h.
 _DATA, _RANK, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = range(_HEADER, _HEADER + 7)
+
+
+def python_function(name: str, returns: Any, *takes: Any) -> Any:
+    """One of CPython's C API, with a prototype that nothing else shares."""
+    return ctypes.PYFUNCTYPE(returns, *takes)((name, ctypes.pythonapi))
+
+
+def python_address(name: str) -> int:
+    return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
 
 
 def type_of(code: Code, anything: str) -> str:

@@ -7,21 +7,26 @@ works too, so it never waits for a sleeping thread. Idle threads spin briefly an
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import functools
 import os
 import sys
 import threading
 
 from samediff.backends.codegen.assembly import Code, Int, Module, Whole
 from samediff.backends.cpu import abi
+from samediff.backends.cpu.interrupts import has_stopped, leave_if_stopped
+from samediff.backends.cpu.objects import python_function
 from samediff.backends.cpu.target import Target
+from samediff.backends.cpu.threads import start_roomy
 from samediff.core.settings import MAX_THREADS
 
 WORKER = "samediff_worker"
 
 # Words of the shared state. Those that different threads write lie in different cache lines.
 _BUSY, THREADS, _EPOCH, _DONE = 0, 8, 16, 24
-_TASK, _FRAME, _ARGUMENTS, _COUNT, _RUNS = 32, 33, 34, 35, 36
+_TASK, _FRAME, _ARGUMENTS, _COUNT, _RUNS, _POLLS = range(32, 38)
 # Each thread has a record: its run of tasks, and the lock that it sleeps on.
 _RECORDS, _RECORD_WORDS = 48, 16
 _REMAINING, _END, _ASLEEP, _LOCK = 0, 1, 8, 9
@@ -52,9 +57,7 @@ class Pool:
     def __init__(self, worker_address: int) -> None:
         self._worker = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(worker_address)
         # Never freed: a worker may still be spinning on it while the interpreter shuts down.
-        allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(
-            ("PyMem_RawMalloc", ctypes.pythonapi)
-        )
+        allocate = python_function("PyMem_RawMalloc", ctypes.c_void_p, ctypes.c_size_t)
         self.address = (allocate(8 * _STATE_WORDS + 128) + 127) // 128 * 128
         self._state = (ctypes.c_int64 * _STATE_WORDS).from_address(self.address)
         self._reset()
@@ -68,15 +71,15 @@ class Pool:
         self._resizing = threading.Lock()
 
     def resize(self, threads: int) -> None:
-        new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
+        new_lock = python_function("PyThread_allocate_lock", ctypes.c_void_p)
         with self._resizing:
             for number in range(self._started, threads):
-                self._state[_RECORDS + _RECORD_WORDS * number + _LOCK] = new_lock()
-                name = f"samediff-{number}"
-                threading.Thread(
-                    target=self._worker, args=(self.address, number), name=name, daemon=True
-                ).start()
                 self._started = number + 1
+                self._state[_RECORDS + _RECORD_WORDS * number + _LOCK] = new_lock()
+                work = functools.partial(self._worker, self.address, number)
+                # If the system refuses a thread, the others take its tasks.
+                with contextlib.suppress(RuntimeError):
+                    start_roomy(work, f"samediff-{number}")
             self.threads = self._state[THREADS] = threads
 
 
@@ -84,7 +87,8 @@ def define_pool(module: Module, target: Target) -> None:
     _define_drain(
         _Shared(module.function("drain", "ptr %pool, i64 %own", export=False), "%pool", target)
     )
-    code = module.function(abi.PARALLEL_FOR, f"{abi.STEP_PARAMETERS}, ptr %task, i64 %count")
+    parameters = f"{abi.STEP_PARAMETERS}, ptr %task, i64 %count, i64 %polled"
+    code = module.function(abi.PARALLEL_FOR, parameters)
     _define_parallel_for(_Shared(code, code.pointer("%frame", abi.POOL), target))
     _define_worker(_Shared(module.function(WORKER, "ptr %pool, i64 %own"), "%pool", target))
 
@@ -135,28 +139,31 @@ def _define_drain(shared: _Shared) -> None:
                 )
                 number = code.word(shared.pool, shared.record(thread, _END)) - ticket
                 count = code.word(shared.pool, _COUNT)
-                code.call(
-                    "void",
-                    task,
-                    ("ptr", frame),
-                    ("ptr", arguments),
-                    ("i64", number),
-                    ("i64", count),
-                )
+                is_wanted = code.variable("i1", "true")
+                with code.when(code.word(shared.pool, _POLLS) > 0):
+                    is_wanted.set(code.let(f"xor i1 {has_stopped(code, frame)}, true"))
+                with code.when(is_wanted.get()):
+                    _run_task(code, task, frame, arguments, number, count)
                 finished.set(code.int(finished.get()) + 1)
         with code.when(code.int(finished.get()) > 0):
             shared.update("add", _DONE, code.int(finished.get()))
 
 
+def _run_task(code: Code, task: str, frame: str, arguments: str, number: Int, count: Int) -> None:
+    code.call("void", task, ("ptr", frame), ("ptr", arguments), ("i64", number), ("i64", count))
+
+
 def _define_parallel_for(shared: _Shared) -> None:
+    """Unless `polled` is 0, there are at least that many tasks, with a poll before each."""
     code = shared.code
-    count = code.int("%count")
+    polled = code.int("%polled")
+    count = code.int("%count").maximum(polled)
     runs = code.word("%frame", abi.THREADS).minimum(count)
     # While another call has the pool, this one works alone.
     with code.when(runs > 1), code.when(shared.update("xchg", _BUSY, 1).equals(0)):
         for word, pointer in ((_TASK, "%task"), (_FRAME, "%frame"), (_ARGUMENTS, "%arguments")):
             code.do(f"store ptr {pointer}, ptr {code.at('i64', shared.pool, word)}")
-        for word, value in ((_COUNT, count), (_RUNS, runs), (_DONE, code.int(0))):
+        for word, value in ((_COUNT, count), (_RUNS, runs), (_POLLS, polled), (_DONE, code.int(0))):
             shared.put(word, value)
         with code.range(0, runs) as thread:
             end = count * (thread + 1) // runs
@@ -176,10 +183,15 @@ def _define_parallel_for(shared: _Shared) -> None:
         with code.loop(lambda: shared.get(_DONE) < count):
             shared.relax(code.int(spins.get()))
             spins.set(code.int(spins.get()) + 1)
+            with code.when(polled > 0):
+                has_stopped(code)
         shared.put(_BUSY, 0)
         code.leave()
-    with code.when(count > 0):
-        code.call("void", "%task", ("ptr", "%frame"), ("ptr", "%arguments"), ("i64", 0), ("i64", 1))
+    parts = polled.maximum(1).minimum(count)
+    with code.range(0, parts) as number:
+        with code.when(polled > 0):
+            leave_if_stopped(code)
+        _run_task(code, "%task", "%frame", "%arguments", number, parts)
 
 
 def _define_worker(shared: _Shared) -> None:

@@ -18,12 +18,14 @@ from samediff.backends.cpu.elements import (
     lanes_for,
     vector_loop,
 )
+from samediff.backends.cpu.interrupts import stretches
 from samediff.backends.cpu.target import Target
 from samediff.compiler import loop_ir as ir
 from samediff.compiler.kernels import ScanKernel
 
 # Shorter than a loop kernel's chunk, since the scanned axis cannot be shared among threads.
 _CHUNK = 256
+_STEPS_PER_POLL = 1 << 16
 
 
 def scan_module(name: str, kernel: ScanKernel, signature: Signature, target: Target) -> Module:
@@ -72,7 +74,8 @@ def _scan_chunk(kernel: ScanKernel, point: Point, span: tuple[Int, Int], lanes: 
 
     with code.range(*span, wide.lanes) as at:
         wide.store(wide.literal(kernel.start, dtype), slot(at), dtype)
-    with code.range(0, context.size(kernel.along.size)) as step:
+    length = context.size(kernel.along.size)
+    with stretches(code, 0, length, _STEPS_PER_POLL) as stretch, code.range(*stretch) as step:
         inside = point.moved([kernel.along], [step])
         needs = [kernel.store], [kernel.following], [kernel.state]
         vector_loop(inside, kernel.across, span, wide.lanes, advance, *needs)

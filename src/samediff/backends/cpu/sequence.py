@@ -17,6 +17,7 @@ from samediff.backends.cpu.driver import (
     JUMP_UNLESS,
     POINT,
     RECORD_HEADER_WORDS,
+    TURNED_AWAY,
     driver,
     make_plan,
 )
@@ -25,6 +26,7 @@ from samediff.backends.cpu.loader import load_kernels
 from samediff.backends.cpu.nests import PLANNED_THREADS
 from samediff.backends.cpu.shortcut import MAX_ARENA_BYTES, ArrayType, make_shortcut
 from samediff.backends.cpu.stopwatch import STAMP, Stopwatch
+from samediff.backends.cpu.threads import with_enough_stack
 from samediff.backends.executable import Shortcut
 from samediff.backends.observers import timekeeper
 from samediff.compiler.flow import Jump, Mark, RowPointer
@@ -34,6 +36,7 @@ from samediff.compiler.memory import ALIGNMENT, plan_memory
 from samediff.core import settings
 from samediff.core.dtypes import Array
 from samediff.core.errors import AllocationError
+from samediff.core.locks import cached_property
 from samediff.core.sizes import Symbol, evaluate
 
 Arrays = tuple[Array, ...]
@@ -83,7 +86,7 @@ class StepSequence:
         self._frame_bytes = -(-8 * (first_slot + len(self._memory.slots)) // ALIGNMENT) * ALIGNMENT
         self._table = self._make_table(timed=False)
 
-    @functools.cached_property
+    @cached_property
     def _timed_table(self) -> _Table:
         return self._make_table(timed=True)
 
@@ -181,15 +184,18 @@ class StepSequence:
                 words[table.log_places] = watch.address
             arena = allocation.take_arena(arena_bytes)
             try:
-                place = run(words, plan, arena, *arrays, pool.address, 0)
-                while place:
-                    frame = arena[: self._frame_bytes].view(np.int64)
+                resume = 0
+                while place := run(words, plan, arena, *arrays, pool.address, resume):
+                    if place == TURNED_AWAY:
+                        given = words, plan, arena, *arrays, pool.address, resume
+                        if not (place := with_enough_stack(functools.partial(run, *given))):
+                            break
+                    frame, resume = arena[: self._frame_bytes].view(np.int64), place
                     if watch and watch.is_full:
                         watch.report()
                         frame[abi.FAILURE] = 0
                     else:
-                        place = self._attend(table, place, frame, sizes)
-                    place = run(words, plan, arena, *arrays, pool.address, place)
+                        resume = self._attend(table, place, frame, sizes)
             finally:
                 allocation.return_arena(arena)
                 if watch:
@@ -199,15 +205,14 @@ class StepSequence:
 
     def _attend(self, table: _Table, place: int, frame: Array, sizes: Mapping[Symbol, int]) -> int:
         """Deal with what the driver stopped for, and say where it should go on."""
-        step = table.step_at.get(place)
-        if step is not None and frame[abi.FAILURE]:
+        step = table.step_at[place]
+        if frame[abi.FAILURE]:
             check = list(self._signatures[step].checks)[int(frame[abi.FAILURE]) - 1]
             error = check.failure.error(frame[abi.FAILED_VALUE])
             if check.blame:
                 check.blame.accuse(error)
             raise error
-        if not isinstance(step, HostStep):
-            return place
+        assert isinstance(step, HostStep)
         addresses = [int(frame[self._entries[x]]) for x in (*step.inputs, step.output)]
         run_on_host(step.value, addresses, sizes)
         return place + RECORD_HEADER_WORDS

@@ -14,8 +14,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from samediff.backends.codegen.assembly import Code, Int, Module
-from samediff.backends.cpu import jit, objects
+from samediff.backends.cpu import abi, jit, objects, threads
 from samediff.backends.cpu.driver import FILL, WALK, driver
+from samediff.backends.cpu.objects import python_address, python_function
 from samediff.backends.executable import Shortcut
 from samediff.core.dtypes import DENSE, Array, DType
 
@@ -47,19 +48,13 @@ def make_shortcut(
 
 @functools.cache
 def _binder() -> Callable[[tuple[Any, ...]], Shortcut]:
-    def python(name: str, returns: Any, *takes: Any) -> Any:
-        return ctypes.PYFUNCTYPE(returns, *takes)((name, ctypes.pythonapi))
-
-    def address(name: str) -> int:
-        return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
-
     capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
-    open_capsule = python(
+    open_capsule = python_function(
         "PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
     )
     functions = (ctypes.c_int64 * (_NEW_FROM_DESCR + 1)).from_address(open_capsule(capsule, None))
-    used = ("PyTuple_New", "Py_IncRef", "Py_DecRef", "PyEval_SaveThread", "PyEval_RestoreThread")
-    imports = {f"samediff_{name}": address(name) for name in used}
+    used = ("PyTuple_New", "Py_IncRef", "Py_DecRef")
+    imports = {f"samediff_{name}": python_address(name) for name in used} | threads.symbols()
     imports |= {name: driver().library[name] for name in (FILL, WALK)}
     imports |= {"samediff_new_array": functions[_NEW_FROM_DESCR]}
     imports |= {"samediff_none": id(None), "samediff_ndarray": id(np.ndarray)}
@@ -68,7 +63,7 @@ def _binder() -> Callable[[tuple[Any, ...]], Shortcut]:
     # A PyMethodDef. Functions point into it, and may outlive Python's own clean-up.
     method = (ctypes.c_int64 * 4)(ctypes.addressof(name), library[_ENTRY], _METH_O, 0)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object((library, name, method)))
-    new = python(
+    new = python_function(
         "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
     )
     return lambda binding: new(ctypes.addressof(method), binding, None)
@@ -78,7 +73,16 @@ def shortcut_module() -> Module:
     module = Module()
     for symbol in ("samediff_none", "samediff_ndarray"):
         module.declare("void", symbol, [])
-    code = module.function(_ENTRY, "ptr %self, ptr %feeds", returns="ptr")
+    parameters = "ptr %self, ptr %feeds"
+    _define_call(module.function("call", parameters, returns="ptr", export=False))
+    # A function of its own, since the other takes its arena from the stack on entry.
+    code = module.function(_ENTRY, parameters, returns="ptr")
+    _decline_if(code, threads.mark_of_thread(code).equals(threads.UNMARKED))
+    code.leave(f"ptr {code.call('ptr', 'call', ('ptr', '%self'), ('ptr', '%feeds'))}")
+    return module
+
+
+def _define_call(code: Code) -> None:
     table, plan, resident, types = (objects.item(code, "%self", i) for i in range(4))
     table, plan, types = (objects.data(code, array) for array in (table, plan, types))
     cursor = code.variable("i64", _FIRST_ARRAY)
@@ -94,21 +98,19 @@ def shortcut_module() -> Module:
         _check_feed(code, objects.item(code, "%feeds", number), *next_type())
 
     results = code.call("ptr", "samediff_PyTuple_New", ("i64", code.word(types, _RESULTS)))
-    _raise_if_null(code, results, "null")
+    _raise_if(code, code.let(f"icmp eq ptr {results}, null"), "null")
     with code.range(0, code.word(types, _RESULTS)) as number:
         array = _new_array(code, *next_type())
-        _raise_if_null(code, array, results)
+        _raise_if(code, code.let(f"icmp eq ptr {array}, null"), results)
         objects.set_item(code, results, number, array)
 
     frame = code.stack("i8", MAX_ARENA_BYTES)
     given = (("ptr", x) for x in (plan, frame, "%feeds", results, resident))
     code.call("void", FILL, *given, ("i64", code.word(types, _POOL)))
-    thread = code.call("ptr", "samediff_PyEval_SaveThread")
     stopped = code.int(code.call("i64", WALK, ("ptr", table), ("ptr", frame), ("i64", 0)))
-    code.call("void", "samediff_PyEval_RestoreThread", ("ptr", thread))
+    _raise_if(code, code.word(frame, abi.FAILURE).equals(abi.INTERRUPTED), results)
     _decline_if(code, stopped.differs(0), results)
     code.leave(f"ptr {results}")
-    return module
 
 
 def _check_feed(code: Code, array: str, dtype: str, rank: Int, shape: str) -> None:
@@ -142,7 +144,7 @@ def _decline_if(code: Code, condition: str, dropped: str = "null") -> None:
         code.leave("ptr @samediff_none")
 
 
-def _raise_if_null(code: Code, made: str, dropped: str) -> None:
-    with code.when(code.let(f"icmp eq ptr {made}, null")):
+def _raise_if(code: Code, condition: str, dropped: str) -> None:
+    with code.when(condition):
         code.call("void", "samediff_Py_DecRef", ("ptr", dropped))
         code.leave("ptr null")

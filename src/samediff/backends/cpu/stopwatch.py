@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from samediff.backends.codegen.assembly import Module
+from samediff.backends.codegen.assembly import Code, Int, Module
 from samediff.backends.cpu import abi
 from samediff.backends.observers import Timekeeper
 from samediff.compiler.kernels import Step
@@ -16,17 +16,22 @@ STAMP = "samediff_stamp"
 _READINGS = 8192
 
 
+def nanoseconds(code: Code) -> Int:
+    time = code.stack("i64", 2)
+    code.call("i32", "timespec_get", ("ptr", time), ("i32", 1))
+    # The fraction is a C long, which may be only the lower half of the word.
+    fraction = code.int(code.let(f"and i64 {code.word(time, 1)}, {2**30 - 1}"))
+    return code.word(time, 0) * 10**9 + fraction
+
+
 def define_stamp(module: Module) -> None:
     """Its arguments are a log and the next step's number. A full log stops the driver."""
     code = module.function(STAMP, abi.STEP_PARAMETERS)
-    log, time = code.pointer("%arguments", 0), code.stack("i64", 2)
-    code.call("i32", "timespec_get", ("ptr", time), ("i32", 1))
-    # The nanoseconds are a C long, which may be only the lower half of the word.
-    nanoseconds = code.int(code.let(f"and i64 {code.word(time, 1)}, {2**30 - 1}"))
+    log, now = code.pointer("%arguments", 0), nanoseconds(code)
     count = code.word(log, 0) + 1
     code.set_word(log, 0, count)
     code.set_word(log, count * 2 - 1, code.word("%arguments", 1))
-    code.set_word(log, count * 2, code.word(time, 0) * 10**9 + nanoseconds)
+    code.set_word(log, count * 2, now)
     with code.when(count.equals(_READINGS)):
         code.set_word("%frame", abi.FAILURE, 1)
 
