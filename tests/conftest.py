@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 from guard_pages import guard_pages
+from simulated_gpu import PTXAS, assemble, simulated_gpu
 
 import samediff
 
@@ -44,6 +45,35 @@ def guarded_on_request():
         yield
 
 
-@pytest.fixture(params=["cpu", "reference"])
-def backend(request):
-    return request.param
+def pytest_addoption(parser):
+    parser.addoption(
+        "--cuda", choices=["real", "simulated"], help="make cuda the default, on this kind of GPU"
+    )
+
+
+def pytest_generate_tests(metafunc):
+    is_chosen = any("backend" in x.args[0] for x in metafunc.definition.iter_markers("parametrize"))
+    if "backend" in metafunc.fixturenames and not is_chosen:
+        on_gpu = metafunc.config.getoption("cuda")
+        metafunc.parametrize("backend", ["cuda"] if on_gpu else ["cpu", "reference"])
+
+
+@pytest.fixture(scope="module")
+def gpu(request):
+    """The simulated device, or None on a real GPU. A module's kernels are then assembled."""
+    if request.config.getoption("cuda") == "real":
+        yield None
+        return
+    with simulated_gpu() as device:
+        yield device
+    if PTXAS and device.ptx:
+        assemble(device.ptx.values(), "sm_90")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def cuda_by_default(request):
+    with pytest.MonkeyPatch.context() as patch:
+        if request.config.getoption("cuda"):
+            request.getfixturevalue("gpu")
+            patch.setenv("SAMEDIFF_BACKEND", "cuda")
+        yield

@@ -92,7 +92,7 @@ def outcome(case, args, backend):
 
 
 def assert_back_ends_agree(case, args):
-    got, want = (outcome(case, args, backend) for backend in ("cpu", "reference"))
+    got, want = (outcome(case, args, backend) for backend in (None, "reference"))
     if isinstance(got, tuple) and isinstance(want, tuple):
         assert_results(got, want, tolerance=1e-5 if any(x.itemsize < 8 for x in want) else 1e-11)
     else:

@@ -18,6 +18,7 @@ from samediff import (
 from samediff.core.errors import (
     AllocationError,
     ArgumentError,
+    DeviceError,
     DivisionByZeroError,
     DTypeError,
     ExecutionError,
@@ -145,6 +146,7 @@ __all__ = [
     "AllocationError",
     "ArgumentError",
     "DTypeError",
+    "DeviceError",
     "DivisionByZeroError",
     "ExecutionError",
     "FeedError",

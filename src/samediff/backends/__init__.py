@@ -11,9 +11,9 @@ from samediff.compiler.program import Program
 from samediff.core import settings
 from samediff.core.errors import UnknownNameError
 
-__all__ = ["Executable", "compiler_for", "resolve"]
+__all__ = ["Executable", "compiler_for", "require", "resolve"]
 
-_NAMES = ("cpu", "reference")
+_NAMES = ("cpu", "cuda", "reference")
 
 
 def resolve(name: str | None) -> str:
@@ -24,12 +24,24 @@ def resolve(name: str | None) -> str:
     return chosen
 
 
+def require(name: str) -> None:
+    """Raises unless this machine can run the back end."""
+    if name == "cuda":
+        from samediff.backends.cuda.gpu import gpu
+
+        gpu()
+
+
 def compiler_for(name: str) -> Callable[[Program], Executable]:
     """Back ends are imported on first use, since LLVM takes a while to load."""
     if name == "reference":
         from samediff.backends.reference import ReferenceExecutable
 
         return ReferenceExecutable
+    if name == "cuda":
+        from samediff.backends.cuda.executable import CudaExecutable
+
+        return functools.partial(compile_coded, CudaExecutable)
     from samediff.backends.cpu.executable import CpuExecutable
 
     return functools.partial(compile_coded, CpuExecutable)

@@ -140,6 +140,7 @@ def _on_real_arrays(value: Value) -> Primitive:
 @dataclass(frozen=True)
 class _Encoded:
     array: Array
+    version: object
 
     def release(self, array: Array, rebuild: Callable[[], Array]) -> None:
         pass
@@ -157,15 +158,21 @@ class _CodedExecutable:
         return None
 
     def store(self, weights: Sequence[Stored]) -> None:
-        self._coded.store([_Encoded(self._table.encode(x)) for x in arrays_of(weights)])
+        self._coded.store([self._encoded(weight) for weight in weights])
+
+    def _encoded(self, weight: Stored) -> _Encoded:
+        (array,) = arrays_of([weight])
+        coded = self._table.encode(array)
+        return _Encoded(coded, weight.version if coded is array else coded)
 
     def at(self, sizes: Mapping[Symbol, int]) -> Run:
         run_coded = self._coded.at(sizes)
 
         def run(feeds: tuple[Array, ...], into: Sequence[Array | None] = ()) -> tuple[Array, ...]:
             table = _Table(self._table)
+            offers = [None if x in CARRIED else y for x, y in zip(self._dtypes, into, strict=False)]
             with table.active():
-                results = run_coded(tuple(map(table.encode, feeds)))
+                results = run_coded(tuple(map(table.encode, feeds)), offers)
             return tuple(map(table.decode, results, self._dtypes))
 
         return run

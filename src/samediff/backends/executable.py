@@ -18,11 +18,19 @@ compiling = held_during_fork(threading.RLock(), OUTER)
 Shortcut: TypeAlias = Callable[[tuple[Any, ...]], tuple[Array, ...] | None]
 
 
+# Offered for a result that is to stay on the GPU.
+ON_DEVICE: Any = object()
+
+
 class Stored(Protocol):
     """Holds one of a program's stored arrays."""
 
     @property
     def array(self) -> Array | None: ...
+
+    @property
+    def version(self) -> object:
+        """The array, or what stands in for it, such as its place on a GPU."""
 
     def release(self, array: Array, rebuild: Callable[[], Array]) -> None:
         """Says that the back end can give the array again, so it need not be held."""
@@ -40,6 +48,7 @@ class Run(Protocol):
 
         `into` may offer, for each result, a dense array of its type that overlaps nothing else.
         A back end that uses one returns it. A run that fails may leave them half written.
+        The cuda back end also takes its own arrays, as feeds and as offers, and `ON_DEVICE`.
         """
 
 

@@ -11,6 +11,7 @@ from samediff.compiler.loop_ir import Access, Buffer, Expr, Index, postorder, st
 from samediff.core import sizes
 from samediff.core.dtypes import Array, Scalar
 from samediff.core.sizes import Size
+from samediff.primitives.reductions import Reduction
 from samediff.primitives.value import Blame, Value
 
 # The user's ops that a step works for, each weighted by how many primitives it computes there.
@@ -124,6 +125,8 @@ class ScanKernel(Step):
     start: Scalar
     following: Expr
     store: Store
+    # If set, `following` is this reduction of the state and an element, and `start` is neutral.
+    reduction: Reduction | None = None
 
     def expressions(self) -> list[Expr]:
         return [self.following, *store_expressions([self.store])]

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from samediff.core.dtypes import BOOL, HALVES, INT64, UINT16, DType, Scalar
-from samediff.core.errors import Failure
+from samediff.core.errors import ExecutionError, Failure
 from samediff.core.sizes import Size
 from samediff.primitives.value import Blame
 
@@ -266,6 +266,12 @@ def index_value(index: Index) -> Expr:
 class Check:
     failure: Failure
     blame: Blame | None
+
+    def error(self, value: object) -> ExecutionError:
+        error = self.failure.error(value)
+        if self.blame:
+            self.blame.accuse(error)
+        return error
 
 
 def check(x: Expr, valid: Expr, failure: Failure, blame: Blame | None) -> Expr:

@@ -16,14 +16,14 @@ from samediff.compiler.winograd import winograd
 from samediff.primitives.value import values_behind
 
 
-def optimise(program: Program, *, use_winograd: bool) -> Program:
+def optimise(program: Program, *, use_winograd: bool, use_nests: bool = True) -> Program:
     """An equivalent program without differentiation markers. Parameters stay as they are."""
     outputs = prune(simplify(prune(program.outputs)))
     if any(
         x.primitive in (p.MATMUL, p.TRANSPOSE) or "regions" in x.attributes
         for x in values_behind(outputs)
     ):
-        outputs = with_nests(outputs)
+        outputs = with_nests(outputs) if use_nests else outputs
         shortcuts = [functools.partial(winograd, set(program.stored))] * use_winograd
         outputs = simplify(
             outputs, {p.MATMUL: [*shortcuts, as_contraction], None: [transpose_small_operands_once]}

@@ -79,6 +79,10 @@ class AllocationError(SameDiffError, MemoryError):
     """More memory than the machine can give."""
 
 
+class DeviceError(SameDiffError, RuntimeError):
+    """A GPU that is missing, or that reported a fault."""
+
+
 class FormatError(SameDiffError, ValueError):
     """A model file that cannot be read."""
 

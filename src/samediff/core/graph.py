@@ -14,7 +14,7 @@ from samediff.core.dtypes import Array, DType, Scalar, name_of
 from samediff.core.errors import ArgumentError, GraphError, ShapeError, UnknownNameError, suggestion
 from samediff.core.origin import Origin
 from samediff.core.random_state import RandomState
-from samediff.core.released import ArrayField, Released
+from samediff.core.released import ArrayField, Released, StandIn
 from samediff.core.sizes import Shape, Size, Symbol
 
 Kind: TypeAlias = Literal["placeholder", "variable", "constant", "array"]
@@ -96,9 +96,9 @@ class Tensor:
     handle: Any = None
 
     @property
-    def version(self) -> Array | Released | None:
+    def version(self) -> Array | StandIn | None:
         """Stands for the array without rebuilding one that was released."""
-        held: Array | Released | None = vars(self)["array"]
+        held: Array | StandIn | None = vars(self)["array"]
         return held
 
     def release(self, array: Array, rebuild: Callable[[], Array]) -> Array | Released:
@@ -155,7 +155,7 @@ class Graph:
         # What training keeps. The configuration and the progress are plain JSON data.
         self.training_config: dict[str, Any] | None = None
         self.training_progress: dict[str, Any] = {}
-        self.updater_state: dict[Tensor, dict[str, Array]] = {}
+        self.updater_state: dict[Tensor, Mapping[str, Array]] = {}
         # Stored tensors, such as running statistics, and what each training step sets them to.
         self.step_updates: dict[Tensor, Tensor] = {}
         self.streams = itertools.count()

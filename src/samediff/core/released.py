@@ -1,15 +1,26 @@
-"""Weights that are held only in the form that compiled code reads, and so not twice."""
+"""Weights that are held only as compiled code reads them: packed, or on a GPU."""
 
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, overload
 
 from samediff.core.dtypes import Array
 
 
-class Released:
+class StandIn(ABC):
+    """Takes the place of a stored array, and gives it when asked."""
+
+    @abstractmethod
+    def stands_for(self, array: object) -> bool: ...
+
+    @abstractmethod
+    def array(self) -> Array: ...
+
+
+class Released(StandIn):
     """Stands for an array. It gives the same object for as long as anything else holds that."""
 
     def __init__(self, array: Array, rebuild: Callable[[], Array]) -> None:
@@ -27,16 +38,39 @@ class Released:
         return array
 
 
+def array_behind(held: Array | StandIn) -> Array:
+    return held.array() if isinstance(held, StandIn) else held
+
+
+class HeldArrays(Mapping[str, Array]):
+    """Arrays by name. Their entries in `held` may be stand-ins."""
+
+    def __init__(self, arrays: Mapping[str, Array]) -> None:
+        self.held: dict[str, Array | StandIn] = dict(arrays)
+
+    def __getitem__(self, key: str) -> Array:
+        return array_behind(self.held[key])
+
+    def __contains__(self, key: object) -> bool:
+        return key in self.held
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.held)
+
+    def __len__(self) -> int:
+        return len(self.held)
+
+
 class ArrayField:
-    """An attribute called `array`, whose entry in its owner's dict may be a `Released`."""
+    """An attribute called `array`, whose entry in its owner's dict may be a stand-in."""
 
     @overload
     def __get__(self, owner: None, kind: type) -> None: ...
     @overload
     def __get__(self, owner: object, kind: type) -> Array | None: ...
     def __get__(self, owner: Any, kind: type) -> Array | None:
-        held: Array | Released | None = None if owner is None else owner.__dict__["array"]
-        return held.array() if isinstance(held, Released) else held
+        held = None if owner is None else owner.__dict__["array"]
+        return None if held is None else array_behind(held)
 
     def __set__(self, owner: object, array: Array | None) -> None:
         owner.__dict__["array"] = array

@@ -31,7 +31,7 @@ class SameDiff(
 ):
     """A typed computation graph. Its methods take a Variable or its name.
 
-    `backend` is the default for everything that the graph runs: "cpu" or "reference".
+    `backend` is the default for everything that the graph runs: "cpu", "cuda" or "reference".
     """
 
     bitwise, linalg, loss, math, nn = bitwise, linalg, loss, math, nn

@@ -50,6 +50,10 @@ class Call:
             self._shortcuts[threads] = variant.loaded.executable.shortcut(self.sizes)
         return self._shortcuts[threads]
 
+    @property
+    def result_count(self) -> int:
+        return len(self.variant.loaded.program.outputs)
+
     def result_types(self) -> list[tuple[DType, tuple[int, ...]]]:
         outputs = self.variant.loaded.program.outputs
         return [(x.dtype, tuple(evaluate(size, self.sizes) for size in x.shape)) for x in outputs]
@@ -66,6 +70,7 @@ class Dispatcher:
         graph: Graph,
         check: Callable[[tuple[Array, ...]], None] = lambda arrays: None,
     ) -> None:
+        backends.require(backend)
         self._build, self._graph, self._check = build, graph, check
         self._feeds = [*feeds, Feed("the random key", ())]
         self._draws = False

@@ -30,7 +30,8 @@ class Function:
     """A part of a graph, compiled: `function(*feeds)` returns a tuple of new arrays.
 
     It compiles when first called, and again only for feeds that break one of its guards. It reads
-    the current values of variables, and may be called from several threads at once.
+    the current values of variables, and may be called from several threads at once. On the cuda
+    back end, the results are CuPy arrays if any feed is on the GPU.
     """
 
     def __init__(
@@ -71,6 +72,8 @@ class Function:
         if self._edits != graph.edits:
             self._read_graph()
         call, arrays = self._dispatcher.find(self._arrays(feeds))
+        if self._backend == "cuda":
+            return tuple(_gpu_calls().run(call, feeds, arrays))
         results = call.run(arrays)
         quicker = call.shortcut(now[2]) if now[3:] == (None, None) else None
         self._repeat = _NOTHING_TO_REPEAT if quicker is None else (now, quicker)
@@ -105,7 +108,8 @@ class Function:
         for feed, dtype in zip(feeds, self._dtypes, strict=False):
             if type(feed) is not np.ndarray or feed.dtype is not dtype or ~feed.flags.num & DENSE:
                 pairs = zip(feeds, self._inputs, strict=True)
-                return tuple(convert(a, x.type.dtype, f"placeholder {x.name!r}") for a, x in pairs)
+                take = _gpu_calls().convert if self._backend == "cuda" else convert
+                return tuple(take(a, x.type.dtype, f"placeholder {x.name!r}") for a, x in pairs)
         return feeds
 
     def _build(self, feeds: Sequence[Value], read: Callable[[Tensor], Value]) -> list[Value]:
@@ -191,6 +195,12 @@ def _check_inputs(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
     if missing := [x for x in placeholders_behind(outputs) if x not in inputs]:
         listed = ", ".join(f"{x.name!r} ({x.type})" for x in missing)
         raise FeedError(f"missing feed for placeholder {listed}, needed for {_names(outputs)}")
+
+
+def _gpu_calls() -> Any:
+    from samediff.runtime import gpu_calls
+
+    return gpu_calls
 
 
 def _names(tensors: Iterable[Tensor]) -> str:

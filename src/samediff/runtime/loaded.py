@@ -12,7 +12,7 @@ from samediff.compiler.program import Program
 from samediff.core.dtypes import Array
 from samediff.core.errors import CapacityError
 from samediff.core.graph import Tensor
-from samediff.core.released import Released
+from samediff.core.released import StandIn, array_behind
 from samediff.core.sizes import Symbol
 
 _FIRST_CAPACITY = 32
@@ -27,7 +27,7 @@ class _Weight:
 
     @property
     def array(self) -> Array | None:
-        return self.version.array() if isinstance(self.version, Released) else self.version
+        return None if self.version is None else array_behind(self.version)
 
     def release(self, array: Array, rebuild: Callable[[], Array]) -> None:
         if self.version is array:
@@ -35,7 +35,7 @@ class _Weight:
 
 
 def _is_same(old: object, new: object) -> bool:
-    return new is old or (isinstance(new, Released) and new.stands_for(old))
+    return new is old or (isinstance(new, StandIn) and new.stands_for(old))
 
 
 class Loaded:

@@ -41,6 +41,11 @@ class StatefulFunction(Function):
         call, arrays = self._dispatcher.find((*self._arrays(feeds), *state))
         return call.run(arrays, into)
 
+    @property
+    def is_on_gpu(self) -> bool:
+        """If so, the state may be arrays of the GPU, and `into` can leave results there."""
+        return self._backend == "cuda"
+
     def excuse_assignment(self) -> None:
         """The graph's latest assignment was to state alone, so nothing needs to be refreshed."""
         self._dispatcher.excused += 1

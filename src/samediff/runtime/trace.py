@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
+import numpy as np
+
 from samediff import primitives as p
 from samediff.backends import Executable
 from samediff.compiler.program import Program
@@ -32,7 +34,9 @@ class Probe:
 
     def read(self, arrays: tuple[Array, ...], values: Mapping[Symbol, int]) -> Array:
         source = self.source
-        return arrays[source] if isinstance(source, int) else source.at(values)(arrays)[0]
+        if isinstance(source, int):
+            return np.asarray(arrays[source])  # it may be on a GPU
+        return source.at(values)(arrays)[0]
 
 
 class Trace:

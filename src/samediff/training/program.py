@@ -13,6 +13,7 @@ import numpy as np
 
 from samediff import primitives as p
 from samediff.autodiff import gradients
+from samediff.backends.executable import ON_DEVICE
 from samediff.compiler.expand import expand
 from samediff.core.dtypes import FLOAT64, INT32, Array
 from samediff.core.errors import ExecutionError, Failure
@@ -88,6 +89,8 @@ class StepProgram:
         spare: Sequence[Array | None],
     ) -> Results:
         """The new state may be written over the `spare` arrays: none, or one or None for each."""
+        if self.function.is_on_gpu:
+            spare = [ON_DEVICE if x is None else x for x in spare or [None] * len(state)]
         into = (*spare, *self._not_offered) if spare else ()
         return Results(*self._split(self.function.run(feeds, (*state, numbers), into)))
 

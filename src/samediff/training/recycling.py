@@ -29,7 +29,7 @@ class Recycler:
         """Make a step's results read-only, and note them."""
         made: list[Array | None] = list(state)
         for number, array in enumerate(state):
-            if not offered or array is not offered[number]:
+            if (not offered or array is not offered[number]) and isinstance(array, np.ndarray):
                 array.setflags(write=False)
                 # A view can be made writable again for as long as its base is. And its own views
                 # refer to that base, so they would not be counted.

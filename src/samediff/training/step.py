@@ -12,6 +12,7 @@ from typing import Any
 from samediff.core.dtypes import Array
 from samediff.core.errors import FeedError, GraphError, NonFiniteError
 from samediff.core.graph import Graph, Tensor
+from samediff.core.released import HeldArrays, Released
 from samediff.ops.variable import fed_tensors
 from samediff.training.config import TrainingConfig
 from samediff.training.plan import Plan
@@ -139,22 +140,30 @@ class TrainStep:
     def _take_up_state(self) -> StepProgram:
         """Go on from the graph's state. Ours takes its place with the next commit."""
         plan, program, self._program = self._plan, self._program, None
-        self._states = [state_for(x, self._config) for x in plan.weights]
+        self._states = [HeldArrays(state_for(x, self._config)) for x in plan.weights]
         layout = layout_of(self._states)
         if program is None or program.plan is not plan or program.layout != layout:
             program = StepProgram(plan, self._config, layout, self._backend)
         # Every array that a step replaces is an entry of a dict, even a tensor's attribute.
-        for tensor in program.tensors:
-            tensor.array = tensor.array  # a constant's may have been released
+        self._make_readable(program)
         slots = [(vars(x), "array") for x in program.tensors]
         for state, (keys, _) in zip(self._states, layout, strict=True):
-            slots += [(state, key) for key in keys]
+            slots += [(state.held, key) for key in keys]
         self._holders, self._keys = [x for x, _ in slots], [key for _, key in slots]
         self._program, self._recycler = program, Recycler()
         return program
 
+    def _make_readable(self, program: StepProgram) -> None:
+        """A constant's array may have been released, and any may have been left on a GPU."""
+        for tensor in program.tensors:
+            if isinstance(tensor.version, Released) or not program.function.is_on_gpu:
+                tensor.array = tensor.array
+        self._assignments = self._graph.assignments
+
     def _step(self, feeds: Mapping[Any, Any] | None) -> Results:
         graph, program = self._graph, self._current_program()
+        if self._assignments != graph.assignments:
+            self._make_readable(program)
         progress, calls = graph.training_progress, graph.random_state.calls
         iteration, epoch = progress.get("iteration", 0), progress.get("epoch", 0)
         summed = progress.get("accumulated", 0) + 1 if self._config.accumulate > 1 else 1
@@ -178,6 +187,7 @@ class TrainStep:
                 graph.random_state.calls = calls
             raise
         program.function.excuse_assignment()
+        self._assignments += 1
         return results
 
     def _ordered(self, feeds: Mapping[Any, Any] | None) -> tuple[Any, ...]:

@@ -17,9 +17,15 @@ class Module:
         self._functions: list[Code] = []
 
     def function(
-        self, name: str, parameters: str, *, returns: str = "void", export: bool = True
+        self,
+        name: str,
+        parameters: str,
+        *,
+        returns: str = "void",
+        export: bool = True,
+        convention: str = "",
     ) -> Code:
-        linkage = "" if export else "internal "
+        linkage = ("" if export else "internal ") + (convention and f"{convention} ")
         self._functions.append(
             Code(self, f"define {linkage}{returns} @{name}({parameters}) nounwind")
         )
@@ -28,6 +34,12 @@ class Module:
     def declare(self, returns: str, name: str, types: Sequence[str]) -> None:
         if not any(f" @{name}(" in code.header for code in self._functions):
             self._declarations[f"declare {returns} @{name}({', '.join(types)})"] = None
+
+    def array(self, kind: str, count: int, *, address_space: int) -> str:
+        """A global without a starting value."""
+        name, where = f"@g{len(self._declarations)}", f"addrspace({address_space})"
+        self._declarations[f"{name} = internal {where} global [{count} x {kind}] undef"] = None
+        return name
 
     def __str__(self) -> str:
         return "\n".join([*self._declarations, *map(str, self._functions), ""])
@@ -199,6 +211,15 @@ class Int:
 
     def __mod__(self, other: Whole) -> Int:
         return self._binary("urem", other, int.__mod__)
+
+    def __and__(self, other: Whole) -> Int:
+        return self._binary("and", other, int.__and__)
+
+    def __lshift__(self, other: Whole) -> Int:
+        return self._binary("shl", other, int.__lshift__)
+
+    def __rshift__(self, other: Whole) -> Int:
+        return self._binary("lshr", other, int.__rshift__)
 
     def ceil_div(self, other: Whole) -> Int:
         return (self + other - 1) // other

@@ -12,8 +12,9 @@ from samediff.backends.cpu.shortcut import ArrayType
 from samediff.backends.cpu.target import Target, host
 from samediff.backends.cpu.weights import Weights
 from samediff.backends.executable import Run, Shortcut, Stored, arrays_of, compiling
+from samediff.backends.explaining import describe_steps
 from samediff.backends.observers import previewer
-from samediff.compiler.kernels import HostStep, Schedule, Step, op_names
+from samediff.compiler.kernels import Schedule
 from samediff.compiler.nests import Nest
 from samediff.compiler.optimise import optimise
 from samediff.compiler.program import Program
@@ -89,21 +90,10 @@ class CpuExecutable:
         return self._main.shortcut(sizes, self._resident, feeds, results)
 
     def describe(self, sizes: Mapping[Symbol, int]) -> list[str]:
-        steps = self._main.steps
-        on_host = [step.value.primitive.name for step in steps if isinstance(step, HostStep)]
-        return [
-            f"kernels: {self._main.kernel_count} ({self._main.distinct_kernels} distinct)",
-            f"host steps: {', '.join(on_host) or 'none'}",
-            f"memory: {self._main.arena_offsets(sizes)[-1]:,} bytes of arena, "
-            f"{self._weights.kept_bytes:,} bytes of packed weights",
-            "steps:",
-            *(f"  {number:>3}  {_line(step)}" for number, step in enumerate(steps)),
-        ]
+        main, packed = self._main, f"{self._weights.kept_bytes:,} bytes of packed weights"
+        memory = f"{main.arena_offsets(sizes)[-1]:,} bytes of arena, {packed}"
+        return describe_steps(main.steps, main.kernel_count, main.distinct_kernels, memory)
 
 
 def _types(values: Sequence[Value], sizes: Mapping[Symbol, int]) -> list[ArrayType]:
     return [(tuple(evaluate(size, sizes) for size in x.shape), x.dtype) for x in values]
-
-
-def _line(step: Step) -> str:
-    return f"{step.describe()}: {', '.join(op_names(step.ops))}"

@@ -62,6 +62,8 @@ def compile_module(module: Module, target: Target, name: str) -> bytes:
             (directory / f"{name}.ll").write_text(str(parsed), encoding="utf-8")
             with parsed.clone() as copy:
                 (directory / f"{name}.s").write_text(machine.emit_assembly(copy), encoding="utf-8")
+        if target.triple.startswith("nvptx"):  # a GPU's driver takes text
+            return str(machine.emit_assembly(parsed)).encode()
         return bytes(machine.emit_object(parsed))
 
 
@@ -105,7 +107,7 @@ def link(units: Sequence[Unit], imports: Mapping[str, int]) -> Library:
 def _link(units: Sequence[Unit], imports: Mapping[str, int]) -> Library:
     builder = llvm.JITLibraryBuilder().add_current_process()
     for unit in units:
-        builder.add_object_img(_object_code(unit))
+        builder.add_object_img(code_of(unit, host()))
         for symbol in unit.exports:
             builder.export_symbol(symbol)
     for symbol, address in imports.items():
@@ -115,8 +117,7 @@ def _link(units: Sequence[Unit], imports: Mapping[str, int]) -> Library:
     return Library(builder.link(engine, f"library{number}"), engine)
 
 
-def _object_code(unit: Unit) -> bytes:
-    target = host()
+def code_of(unit: Unit, target: Target) -> bytes:
     code = None if settings.dump_directory() else object_cache.fetch(unit.name, target)
     if code is None:
         code = compile_module(unit.write(), target, unit.name)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from samediff.compiler.assemble import joins, scans, scatters, transforms
+from samediff.compiler.assemble import joins, overlaps, scans, scatters, transforms
 from samediff.compiler.assemble.placer import Placer
 from samediff.compiler.kernels import Step
 from samediff.compiler.storage import Storage
@@ -11,11 +11,14 @@ from samediff.primitives import Value
 __all__ = ["assemble", "borders"]
 
 _BUILDERS = joins.BUILDERS | scans.BUILDERS | scatters.BUILDERS | transforms.BUILDERS
+_BUILDERS |= overlaps.BUILDERS
+_GPU_BUILDERS = _BUILDERS | overlaps.GPU_BUILDERS
 
 
-def assemble(root: Value, storage: Storage) -> list[Step]:
+def assemble(root: Value, storage: Storage, *, for_gpu: bool) -> list[Step]:
     """The steps of a root whose primitive has the role "assembled"."""
-    return _BUILDERS[root.primitive](root, Placer(root, storage))
+    builders = _GPU_BUILDERS if for_gpu else _BUILDERS
+    return builders[root.primitive](root, Placer(root, storage))
 
 
 def borders(padded: Value, storage: Storage) -> list[Step]:

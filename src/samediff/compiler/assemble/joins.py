@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections import defaultdict
 
 import numpy as np
@@ -11,10 +10,8 @@ from samediff import primitives as p
 from samediff.compiler.assemble.placer import Builder, Placer
 from samediff.compiler.kernels import Step
 from samediff.compiler.rewrites import stretch
-from samediff.compiler.views import walked
 from samediff.core.sizes import Shape, Size
 from samediff.primitives.value import Primitive, Value
-from samediff.primitives.windows import OVERLAP_ADD, may_overlap
 
 _PARTS_PER_LOOP = 4
 
@@ -56,15 +53,4 @@ def borders(root: Value, placer: Placer) -> list[Step]:
     return steps
 
 
-def _overlap_add(root: Value, placer: Placer) -> list[Step]:
-    """Lanes run along one axis, whose step is positive, so no two of them share an address."""
-    (parts,), walks = root.inputs, root.attributes["walks"]
-    combine = operator.add if may_overlap(walks, parts.shape) else None
-    walked_axes = [axis for axis, _ in walks]
-    alone = next((i for i, x in enumerate(walked_axes) if walked_axes.count(x) > 1), parts.ndim)
-    placed = placer.place(parts, lambda _, at: walked(at, walks, root.ndim), combine, alone)
-    covered = combine is None and parts.size == root.size
-    return [placed] if covered else [placer.fill(p.zeros_like(root)), placed]
-
-
-BUILDERS: dict[Primitive, Builder] = {p.CONCAT: _concat, p.EMBED: _embed, OVERLAP_ADD: _overlap_add}
+BUILDERS: dict[Primitive, Builder] = {p.CONCAT: _concat, p.EMBED: _embed}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from samediff.compiler import loop_ir as ir, maths
 from samediff.compiler.assemble.placer import Builder, Placer, loop_axes
 from samediff.compiler.kernels import (
@@ -56,7 +58,8 @@ def _cumulate(root: Value, placer: Placer) -> list[Step]:
     element = maths.cast(lowering.element(root.inputs[0], _walk(root)), root.dtype, wide)
     following = maths.combine(kind, state, element)
     result = maths.cast(state if root.attributes["exclusive"] else following, wide, root.dtype)
-    return [_scan_kernel(placer, lowering, state, neutral_element(kind, wide), following, result)]
+    kernel = _scan_kernel(placer, lowering, state, neutral_element(kind, wide), following, result)
+    return [replace(kernel, reduction=kind)]
 
 
 def _recurrence(root: Value, placer: Placer) -> list[Step]:

@@ -1,0 +1,89 @@
+"""cuBLAS's batched matrix product.
+
+It is called directly, since CuPy's own wrappers refuse to run while a stream is being captured.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from ctypes import c_int, c_int64, c_size_t, c_void_p
+from dataclasses import dataclass
+from typing import Any
+
+from samediff.core.errors import DeviceError
+
+# What NVIDIA recommends from Hopper on. With its own workspace, a captured call allocates nothing.
+WORKSPACE_BYTES = 32 << 20
+
+
+@dataclass(frozen=True)
+class Operand:
+    is_transposed: bool
+    leading: int
+    batch_stride: int
+
+
+@dataclass(frozen=True)
+class Product:
+    """Row-major operands, of which no size is 0, and a dense result."""
+
+    itemsize: int
+    batch: int
+    rows: int
+    depth: int
+    columns: int
+    a: Operand
+    b: Operand
+
+
+def _library() -> Any:
+    # CuPy finds the library in the same way.
+    from cuda.pathfinder import load_nvidia_dynamic_lib
+
+    try:
+        return ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path)
+    except (OSError, RuntimeError) as error:
+        cause = str(error).strip().splitlines()[0]
+        raise DeviceError(f"cannot load cuBLAS ({cause}): pip install 'samediff[cuda]'") from error
+
+
+class Cublas:
+    """A handle in the default math mode, which never rounds float32 to TF32."""
+
+    def __init__(self) -> None:
+        self._library = library = _library()
+        library.cublasSetStream_v2.argtypes = [c_void_p, c_void_p]
+        library.cublasSetWorkspace_v2.argtypes = [c_void_p, c_void_p, c_size_t]
+        matrices = [c_void_p, c_int64, c_int64]
+        self._routines = {}
+        for letter, kind in (("S", ctypes.c_float), ("D", ctypes.c_double)):
+            routine = getattr(library, f"cublas{letter}gemmStridedBatched_64")
+            routine.argtypes = [
+                *(c_void_p, c_int, c_int, c_int64, c_int64, c_int64),
+                *(c_void_p, *matrices, *matrices, c_void_p, *matrices, c_int64),
+            ]
+            one, zero = ctypes.pointer(kind(1)), ctypes.pointer(kind(0))
+            self._routines[ctypes.sizeof(kind)] = routine, one, zero
+        self._handle = c_void_p()
+        _check(library.cublasCreate_v2(ctypes.pointer(self._handle)))
+
+    def use(self, stream: int, workspace: int) -> None:
+        """Setting the stream resets the workspace, which must be aligned to 256 bytes."""
+        _check(self._library.cublasSetStream_v2(self._handle, stream))
+        _check(self._library.cublasSetWorkspace_v2(self._handle, workspace, WORKSPACE_BYTES))
+
+    def multiply(self, product: Product, a_address: int, b_address: int, result: int) -> None:
+        """cuBLAS is column-major, so it is asked for the transpose: b' times a'."""
+        routine, one, zero = self._routines[product.itemsize]
+        a, b, rows, columns = product.a, product.b, product.rows, product.columns
+        status = routine(
+            *(self._handle, b.is_transposed, a.is_transposed, columns, rows, product.depth),
+            *(one, b_address, b.leading, b.batch_stride, a_address, a.leading, a.batch_stride),
+            *(zero, result, columns, rows * columns, product.batch),
+        )
+        _check(status)
+
+
+def _check(status: int) -> None:
+    if status:
+        raise DeviceError(f"cuBLAS failed with status {status}")

@@ -1,0 +1,113 @@
+"""A program compiled for the GPU."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from samediff.backends.cuda.arrays import DeviceArray, uploaded
+from samediff.backends.cuda.gpu import empty_on_host, gpu
+from samediff.backends.cuda.ptx import gpu_schedule
+from samediff.backends.cuda.sequence import ARENA, FIRST_GIVEN, Plan, StepSequence, Walk
+from samediff.backends.executable import ON_DEVICE, Run, Stored, arrays_of
+from samediff.backends.explaining import describe_steps
+from samediff.backends.observers import previewer
+from samediff.compiler.flow import Jump
+from samediff.compiler.kernels import HostStep
+from samediff.compiler.program import Program
+from samediff.core.sizes import Symbol, evaluate
+
+# Arrays of the host are staged at the end of the arena, at multiples of this.
+_ALIGNMENT = 256
+
+
+class CudaExecutable:
+    def __init__(self, program: Program) -> None:
+        self._program, scheduled = program, gpu_schedule(program)
+        given = [*scheduled.feeds, *scheduled.outputs, *scheduled.stored, *scheduled.constants]
+        self._sequence = StepSequence(scheduled.steps, given)
+        read = {access.buffer for step in scheduled.steps for access in step.accesses()}
+        self._is_read = [x in read for x in scheduled.feeds]
+        self._constants = [uploaded(x.copy()) for x in scheduled.constants.values()]
+        self._stored: Sequence[Stored] = ()
+        self._resident: tuple[list[DeviceArray], list[int]] = [], []
+        pauses = any(isinstance(step, HostStep | Jump) for step in scheduled.steps)
+        self.can_fail = pauses or bool(self._sequence.checks)
+
+    def store(self, weights: Sequence[Stored]) -> None:
+        arrays = [*map(_on_device, weights), *self._constants]
+        self._stored, self._resident = weights, (arrays, [x.address for x in arrays])
+
+    def at(self, sizes: Mapping[Symbol, int]) -> Run:
+        plan, program = Plan(self._sequence, sizes), self._program
+        types = [(tuple(evaluate(n, sizes) for n in x.shape), x.dtype) for x in program.outputs]
+
+        def run(feeds: tuple[Any, ...], into: Sequence[Any] = ()) -> tuple[Any, ...]:
+            if preview := previewer.get():
+                preview(program, (*(x.__array__() for x in feeds), *arrays_of(self._stored)), sizes)
+            with gpu().in_use() as stream:
+                offers = itertools.zip_longest(into, types)
+                results = tuple([_result(offer, *kind) for offer, kind in offers])
+                self._run(plan, feeds, results, stream)
+            return results
+
+        return run
+
+    def _run(
+        self, plan: Plan, feeds: tuple[Any, ...], results: tuple[Any, ...], stream: int
+    ) -> None:
+        device, (_kept, resident) = gpu(), self._resident
+        arrays, bases, staged, end = (*feeds, *results), [0] * FIRST_GIVEN, [], plan.arena_bytes
+        for number, array in enumerate(arrays):
+            if type(array) is DeviceArray:
+                bases.append(array.address)
+            elif number < len(feeds) and not self._is_read[number]:
+                bases.append(0)
+            else:
+                start = math.ceil(end / _ALIGNMENT) * _ALIGNMENT
+                bases.append(start)
+                staged.append(number)
+                end = start + array.nbytes
+        # The pool hands out the same memory call after call, so graphs are found again.
+        arena, wanted = device.allocate(end), []
+        bases[ARENA] = arena.ptr
+        for number in staged:
+            address = bases[FIRST_GIVEN + number] = bases[FIRST_GIVEN + number] + arena.ptr
+            if number < len(feeds):
+                device.upload(address, arrays[number], stream)
+            else:
+                wanted.append((arrays[number], address))
+        walk = Walk(plan, bases + resident, stream)
+        try:
+            walk.run()
+            walk.fetch(wanted)
+        except BaseException:
+            # Nothing may still be in use when this call's memory is given up.
+            device.wait(stream)
+            raise
+
+    def shortcut(self, sizes: Mapping[Symbol, int]) -> None:
+        return None
+
+    def describe(self, sizes: Mapping[Symbol, int]) -> list[str]:
+        kernels = [kernel.signature.name for kernel in self._sequence.kernels.values()]
+        memory = f"{self._sequence.places(sizes)[1]:,} bytes of arena on the GPU"
+        return describe_steps(self._sequence.steps, len(kernels), len(set(kernels)), memory)
+
+
+def _on_device(weight: Stored) -> DeviceArray:
+    if isinstance(weight.version, DeviceArray):
+        return weight.version
+    return uploaded(*arrays_of([weight]))
+
+
+def _result(offer: Any, shape: tuple[int, ...], dtype: Any) -> Any:
+    if type(offer) is DeviceArray:
+        offer.on_host = None
+    elif offer is None:
+        return empty_on_host(shape, dtype)
+    elif offer is ON_DEVICE:
+        return DeviceArray.empty(shape, dtype)
+    return offer

@@ -1,0 +1,133 @@
+"""All that is asked of CuPy. Work goes to its current stream, on the device of the first use."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from samediff.backends.cuda.cublas import Cublas
+from samediff.backends.cuda.grids import BLOCK_THREADS
+from samediff.core.dtypes import Array
+from samediff.core.errors import AllocationError, DeviceError
+
+_LEAST_CAPABILITY = 70
+
+
+@functools.cache
+def gpu() -> Gpu:
+    """The GPU of this process, or an error that says why there is none."""
+    try:
+        import cupy
+    except ImportError as error:
+        cause = str(error).strip().splitlines()[0]
+        raise DeviceError(
+            f"the cuda back end needs an NVIDIA GPU and CuPy ({cause}): "
+            "pip install 'samediff[cuda]', or 'samediff[cuda12]' with a driver older than 580"
+        ) from error
+    try:
+        return Gpu(cupy)
+    except (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError) as error:
+        raise DeviceError(f"the cuda back end found no GPU that it can use: {error}") from error
+
+
+class Gpu:
+    def __init__(self, cupy: Any) -> None:
+        self.cupy, self._runtime, self._driver = cupy, cupy.cuda.runtime, cupy.cuda.driver
+        self._faults = self._runtime.CUDARuntimeError, self._driver.CUDADriverError
+        self.number: int = self._runtime.getDevice()
+        capability = int(cupy.cuda.Device(self.number).compute_capability)
+        if capability < _LEAST_CAPABILITY:
+            raise DeviceError(
+                f"the cuda back end needs compute capability {_LEAST_CAPABILITY / 10} or later, "
+                f"but this GPU has {capability / 10}"
+            )
+        # The default stream cannot be captured.
+        self._recorder = cupy.cuda.Stream(non_blocking=True)
+        # Held while work is queued, since the recorder and cuBLAS's handle are shared.
+        self.queueing = threading.RLock()
+
+    @functools.cached_property
+    def cublas(self) -> Cublas:
+        return Cublas()
+
+    @contextmanager
+    def in_use(self) -> Iterator[int]:
+        """Every other method is called within this. It gives the stream."""
+        try:
+            before = self._runtime.getDevice()
+            # This also gives a new thread the context that launching needs.
+            self._runtime.setDevice(self.number)
+            try:
+                yield self.cupy.cuda.get_current_stream().ptr
+            finally:
+                if before != self.number:
+                    self._runtime.setDevice(before)
+        except self._faults as error:
+            raise DeviceError(f"the GPU reported {error}") from error
+
+    def allocate(self, size: int) -> Any:
+        """Memory from CuPy's pool, at `.ptr`. It goes back there when it is dropped."""
+        try:
+            if size < 2**62:
+                return self.cupy.cuda.alloc(max(size, 1))
+        except MemoryError:
+            pass
+        raise AllocationError(f"cannot allocate {size:,} bytes on the GPU")
+
+    def upload(self, address: int, array: Array, stream: int) -> None:
+        """The array is dense, and must be kept until the stream is waited for."""
+        if array.size:
+            kind = self._runtime.memcpyHostToDevice
+            self._runtime.memcpyAsync(address, array.ctypes.data, array.nbytes, kind, stream)
+
+    def download(self, array: Array, address: int, stream: int) -> None:
+        """The array is filled once the stream has been waited for."""
+        if array.size:
+            kind = self._runtime.memcpyDeviceToHost
+            self._runtime.memcpyAsync(array.ctypes.data, address, array.nbytes, kind, stream)
+
+    def clear(self, address: int, size: int, stream: int) -> None:
+        self._runtime.memsetAsync(address, 0, size, stream)
+
+    def wait(self, stream: int) -> None:
+        self._runtime.streamSynchronize(stream)
+
+    def load(self, ptx: bytes, name: str) -> Any:
+        """A kernel, at `.ptr`. It is unloaded when it is dropped."""
+        module = self.cupy.cuda.Module()
+        module.load(ptx)
+        return module.get_function(name)
+
+    def launch(self, kernel: int, blocks: int, parameters: int, stream: int) -> None:
+        """`parameters` is the address of a list of their addresses. They are read at once."""
+        self._driver.launchKernel(
+            kernel, blocks, 1, 1, BLOCK_THREADS, 1, 1, 0, stream, parameters, 0
+        )
+
+    def record(self, queue: Callable[[int], None]) -> Callable[[], None] | None:
+        """What `queue` puts on a stream, as one CUDA graph, or None if it cannot be captured.
+
+        Another thread can spoil a capture, for instance by synchronising the device.
+        """
+        try:
+            self._recorder.begin_capture()
+            try:
+                queue(self._recorder.ptr)
+            finally:
+                graph = self._recorder.end_capture()
+        except (*self._faults, DeviceError):
+            return None
+        replay: Callable[[], None] = graph.launch
+        return replay
+
+
+def empty_on_host(shape: tuple[int, ...], dtype: Any) -> Array:
+    try:
+        return np.empty(shape, dtype)
+    except (MemoryError, ValueError) as error:
+        raise AllocationError(str(error)) from None
