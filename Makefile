@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint format fuzz-graphs check-models bench clean
+.PHONY: demo test test-gpu test-simulated-gpu bench-gpu lint format fuzz-graphs check-models bench clean
 .SECONDARY:
 
 demo: $(VENV)/.extra-demo
@@ -10,6 +10,16 @@ demo: $(VENV)/.extra-demo
 
 test: $(VENV)/.group-test $(VENV)/.extra-plot
 	$(BIN)/python -m pytest -q --numprocesses 2
+
+GPU_TESTS := $(foreach each,cuda cuda_kernels ops control_flow carried_types train_step fitting,tests/test_$(each).py)
+GPU_SEEDS := SAMEDIFF_TEST_SEEDS=$(or $(SEEDS),0:320)
+
+# Runs the op suite, random graphs and training on an NVIDIA GPU. CUDA=cuda12 suits older drivers.
+test-gpu: $(VENV)/.group-test $(VENV)/.extra-plot $(VENV)/.extra-$(or $(CUDA),cuda)
+	$(GPU_SEEDS) $(BIN)/python -m pytest -q --numprocesses 4 --cuda=real $(GPU_TESTS)
+
+test-simulated-gpu: $(VENV)/.group-test $(VENV)/.extra-plot
+	$(GPU_SEEDS) $(BIN)/python -m pytest -q --numprocesses 2 --cuda=simulated $(GPU_TESTS)
 
 lint: $(VENV)/.group-lint $(VENV)/.extra-plot
 	$(BIN)/ruff check .
@@ -35,6 +45,9 @@ check-models: $(VENV)/.group-peers
 bench: $(VENV)/.group-peers $(VENV)/.extra-plot
 	$(BIN)/python benchmarks/run.py $(ONLY)
 	$(if $(ONLY),,for each in matmul_shapes resources scaling; do $(BIN)/python benchmarks/$$each.py || exit; done)
+
+bench-gpu: $(VENV)/.group-gpu-peers $(VENV)/.extra-cuda
+	BENCHMARK_DEVICE=cuda $(BIN)/python benchmarks/run.py $(ONLY)
 
 clean:
 	rm -rf $(VENV) build samediff-demo src/*.egg-info .mypy_cache .pytest_cache .ruff_cache .import_linter_cache

@@ -39,14 +39,21 @@ def take_turn(call):
     return times
 
 
+def fetched(result):
+    """A NumPy copy, wherever the result is."""
+    if hasattr(result, "cpu"):
+        result = result.cpu()
+    return np.asarray(result.get() if hasattr(result, "get") else result).copy()
+
+
 def serve(workloads, name, contender, pipe):
     workload = workloads()[name]
     call = workload.contenders[contender](*workload.inputs())
     getattr(call, "prepare", int)()
-    results = [np.asarray(result).copy() for result in call()]
+    results = list(map(fetched, call()))
     if not hasattr(call, "prepare"):
         for _ in range(CALLS_COMPARED - 1):
-            results = [np.asarray(result).copy() for result in call()]
+            results = list(map(fetched, call()))
         take_turn(call)
     pipe.send(results)
     while pipe.recv():

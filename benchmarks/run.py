@@ -1,13 +1,16 @@
 """Times us beside the peers: `python benchmarks/run.py [PART OF A WORKLOAD'S NAME ...]`.
 
-A run of all the workloads also draws build/performance.svg.
+With BENCHMARK_DEVICE=cuda they all run on the GPU. Otherwise, a run of all the workloads also draws
+build/performance.svg.
 """
 
+import importlib
 import sys
 from pathlib import Path
 
 from racing import chosen, race
 from workloads import all_workloads
+from workloads.base import DEVICE
 
 CHART = Path(__file__).parents[1] / "build" / "performance.svg"
 
@@ -36,10 +39,10 @@ def draw(ratios, marks):
 
 
 def main(patterns):
-    import machine
-
+    machine = importlib.import_module("machine" if DEVICE == "cpu" else "gpu_machine")
     workloads, ratios = all_workloads(), {}
-    names, flops, bandwidth = chosen(workloads, patterns), machine.peak_flops(), machine.bandwidth()
+    names = chosen(workloads, patterns)
+    flops, bandwidth = machine.peak_flops(), machine.bandwidth()
     print(machine.describe())
     print(f"peak: {flops / 1e9:.0f} GFLOP/s, and {bandwidth / 1e9:.1f} GB/s of memory traffic\n")
     print(
@@ -55,7 +58,7 @@ def main(patterns):
             share = f"{workload.bytes / ours / bandwidth:.0%} of memory"
         cells = name, milliseconds(ours), listed, f"{ratios[name]:.2f}", f"{workload.mark:g}", share
         print(f"| {' | '.join(cells)} |", flush=True)
-    if not patterns:
+    if not patterns and DEVICE == "cpu":
         draw(ratios, [workload.mark for workload in workloads.values()])
 
 

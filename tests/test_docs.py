@@ -21,7 +21,9 @@ PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if "```python" in read(page)])
-def test_samples_run(page, tmp_path, monkeypatch):
+def test_samples_run(page, tmp_path, monkeypatch, request):
+    if page == "docs/gpu.md":
+        request.getfixturevalue("gpu")
     monkeypatch.chdir(tmp_path)
     # A sample's converter is registered for this test alone.
     with mock.patch.dict(CONVERTERS):

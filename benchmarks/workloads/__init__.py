@@ -1,11 +1,14 @@
 """What is timed. A contender takes NumPy inputs and returns the call to time.
 
-We take and return NumPy arrays in every call. Peers keep their own arrays and get their best
-settings. Each imports its library itself, so that no process loads another's.
+On a CPU we take and return NumPy arrays in every call. Peers keep their own arrays and get their
+best settings. Each imports its library itself, so that no process loads another's.
 """
 
-from workloads import elementwise, finetuning, inference, training
+from workloads import elementwise, finetuning, inference, on_gpu, training
+from workloads.base import DEVICE
 
 
 def all_workloads():
+    if DEVICE == "cuda":
+        return on_gpu.WORKLOADS
     return elementwise.WORKLOADS | inference.WORKLOADS | training.WORKLOADS | finetuning.WORKLOADS

@@ -1,10 +1,21 @@
 """What a workload is, and what its contenders have in common."""
 
 import functools
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+
+# "cpu" or "cuda": where every contender computes.
+DEVICE = os.environ.get("BENCHMARK_DEVICE", "cpu")
+os.environ.setdefault("JAX_PLATFORMS", DEVICE)
+if DEVICE == "cuda":
+    # Left alone, JAX multiplies in TF32, and takes most of the memory.
+    os.environ |= {
+        "JAX_DEFAULT_MATMUL_PRECISION": "highest",
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    }
 
 
 @dataclass(frozen=True)
@@ -21,12 +32,42 @@ class Workload:
     bytes: float = 0
 
 
+def for_samediff(arrays):
+    """On a GPU, every contender has its arrays there."""
+    if DEVICE == "cpu":
+        return list(arrays)
+    import cupy
+
+    return list(map(cupy.asarray, arrays))
+
+
+def for_torch(arrays):
+    import torch
+
+    return [torch.from_numpy(x).to(DEVICE) for x in arrays]
+
+
+def torch_call(function, *arguments):
+    """Like the other contenders' calls, it returns when the work is done."""
+    import torch
+
+    if DEVICE == "cpu":
+        return functools.partial(function, *arguments)
+
+    def call():
+        results = function(*arguments)
+        torch.cuda.synchronize()
+        return results
+
+    return call
+
+
 def graph_function(arrays, build):
     from samediff import SameDiff
 
-    sd = SameDiff(backend="cpu")
+    sd = SameDiff(backend=DEVICE)
     inputs = [sd.placeholder(f"input{i}", x.dtype, x.shape) for i, x in enumerate(arrays)]
-    return functools.partial(sd.function(inputs, build(sd, *inputs)), *arrays)
+    return functools.partial(sd.function(inputs, build(sd, *inputs)), *for_samediff(arrays))
 
 
 def jax_call(function, arrays, *, donate=False):

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from workloads.base import Workload, graph_function, jax_call
+from workloads.base import Workload, for_torch, graph_function, jax_call, torch_call
 
 
 def division_inputs():
@@ -35,10 +35,10 @@ def division_jax(*arrays, donate=False):
     return jax_call(function, arrays, donate=donate)
 
 
-def division_torch(*arrays, in_place=False):
+def division_torch(*arrays, in_place=False, compiled=True):
     import torch
 
-    tensors = list(map(torch.from_numpy, arrays))
+    tensors = for_torch(arrays)
 
     def function(*tensors):
         return division_with_gradients(torch.where, torch.func.vjp, *tensors)
@@ -47,8 +47,8 @@ def division_torch(*arrays, in_place=False):
         return [old.copy_(new) for old, new in zip(results, function(*tensors), strict=True)]
 
     if in_place:
-        return functools.partial(torch.compile(overwrite), function(*tensors), *tensors)
-    return functools.partial(torch.compile(function), *tensors)
+        return torch_call(torch.compile(overwrite), function(*tensors), *tensors)
+    return torch_call(torch.compile(function) if compiled else function, *tensors)
 
 
 def zeta_inputs(dtype):
@@ -71,11 +71,13 @@ def zeta_scipy(x, q):
     return lambda: [scipy.special.zeta(x, q, out=out)]
 
 
-def zeta_torch(x, q):
+def zeta_torch(x, q, *, compiled=False):
     import torch
 
-    x, q, out = map(torch.from_numpy, (x, q, np.empty_like(x)))
-    return lambda: [torch.special.zeta(x, q, out=out)]
+    x, q, out = for_torch((x, q, np.empty_like(x)))
+    if compiled:
+        return torch_call(torch.compile(lambda x, q: [torch.special.zeta(x, q)]), x, q)
+    return torch_call(lambda: [torch.special.zeta(x, q, out=out)])
 
 
 def zeta_jax(x, q):

@@ -15,6 +15,17 @@ def minilm_path():
     return hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
 
 
+def minilm_files():
+    """The ONNX file, and PyTorch's checkpoint."""
+    return minilm_path(), MINILM_CHECKPOINT
+
+
+def seeded_minilm_files():
+    """The same for MiniLM's architecture with random weights, which needs no download."""
+    path = _exported("seeded-minilm", _export_seeded_minilm)
+    return path, str(Path(path).parent)
+
+
 def minilm_inputs(batch, length, seed=0):
     ids = np.random.default_rng(seed).integers(1000, 30000, (batch, length))
     return ids, np.ones_like(ids), np.zeros_like(ids)
@@ -26,19 +37,37 @@ def minilm_flops(batch, length):
 
 
 def resnet50_path():
-    path = _EXPORTS / "resnet50" / "model.onnx"
+    return _exported("resnet50", _export_resnet50)
+
+
+def resnet50_inputs(batch):
+    return (np.random.default_rng(0).standard_normal((batch, 3, 224, 224), np.float32),)
+
+
+def _exported(name, export):
+    path = _EXPORTS / name / "model.onnx"
     if not path.exists():
         # In a process of its own, so that no contender has PyTorch loaded.
-        exporter = multiprocessing.get_context("spawn").Process(
-            target=_export_resnet50, args=[path]
-        )
+        exporter = multiprocessing.get_context("spawn").Process(target=export, args=[path])
         exporter.start()
         exporter.join()
     return str(path)
 
 
-def resnet50_inputs(batch):
-    return (np.random.default_rng(0).standard_normal((batch, 3, 224, 224), np.float32),)
+def _export_seeded_minilm(path):
+    import check_onnx_models as checks
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    config = transformers.BertConfig(
+        hidden_size=384, num_hidden_layers=6, num_attention_heads=12, intermediate_size=1536
+    )
+    model = transformers.BertModel(config, add_pooling_layer=False)
+    model.save_pretrained(path.parent)
+    names = "input_ids", "attention_mask", "token_type_ids"
+    feeds = dict(zip(names, minilm_inputs(2, 9), strict=True))
+    checks.make_file("seeded", path, checks.Positional(model, names).eval(), feeds)
 
 
 def _export_resnet50(path):

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from workloads.base import Workload
+from workloads.base import DEVICE, Workload, for_samediff, for_torch, torch_call
 
 RATE, BETA1, BETA2, EPSILON = 1e-4, 0.9, 0.999, 1e-8
 BATCHES, CLASSES = 8, 10
@@ -142,22 +142,23 @@ def steps_samediff(model, weights, batches):
     from samediff import SameDiff
     from samediff.training import Adam
 
-    sd = SameDiff(backend="cpu")
+    sd = SameDiff(backend=DEVICE)
     x = sd.placeholder("x", "float32", ("batch", *model.input_shape[1:]))
     labels = sd.placeholder("labels", "int64", ("batch",))
     logits = model.samediff(sd, [sd.var(f"w{i}", w) for i, w in enumerate(weights)], x)
     loss = sd.loss.sparse_softmax_cross_entropy(logits, labels).mean()
     step = sd.train_step(loss=loss, updater=Adam(RATE))
-    feeds = itertools.cycle([{"x": x, "labels": y} for x, y in batches])
+    feeds = itertools.cycle([{"x": x, "labels": y} for x, y in map(for_samediff, batches)])
     return lambda: [np.float32(step(next(feeds)))]
 
 
-def torch_steps(loss_of, parameters, batches, *, compiled=False):
+def torch_steps(loss_of, parameters, batches, *, compiled=None):
+    """`compiled` is a mode of torch.compile."""
     import torch
 
     adam = torch.optim.Adam(parameters, RATE, (BETA1, BETA2), EPSILON, fused=True)
-    feeds = itertools.cycle([tuple(map(torch.from_numpy, batch)) for batch in batches])
-    loss_of = torch.compile(loss_of) if compiled else loss_of
+    feeds = itertools.cycle(list(map(for_torch, batches)))
+    loss_of = torch.compile(loss_of, mode=compiled) if compiled else loss_of
 
     def step():
         adam.zero_grad()
@@ -166,14 +167,14 @@ def torch_steps(loss_of, parameters, batches, *, compiled=False):
         adam.step()
         return [loss.detach()]
 
-    return step
+    return torch_call(step)
 
 
-def steps_torch(model, weights, batches, *, compiled=False):
+def steps_torch(model, weights, batches, *, compiled=None):
     import torch
 
     weights = getattr(model, "for_torch", list)(weights)
-    parameters = [torch.tensor(np.ascontiguousarray(w), requires_grad=True) for w in weights]
+    parameters = [x.requires_grad_() for x in for_torch(w.copy() for w in weights)]
 
     def loss_of(x, labels):
         return torch.nn.functional.cross_entropy(model.torch(parameters, x), labels)
@@ -182,17 +183,22 @@ def steps_torch(model, weights, batches, *, compiled=False):
 
 
 def steps_jax(model, weights, batches):
+    return jax_steps(model.jax, weights, batches)
+
+
+def jax_steps(logits_of, weights, batches):
+    """A batch is the model's inputs, and then the labels."""
     import jax
     from jax import numpy as jnp
 
-    def loss_of(weights, x, labels):
-        scores = jax.nn.log_softmax(model.jax(weights, x))
-        return -jnp.take_along_axis(scores, labels[:, None], 1).mean()
+    def loss_of(weights, *batch):
+        scores = jax.nn.log_softmax(logits_of(weights, *batch[:-1]))
+        return -jnp.take_along_axis(scores, batch[-1][:, None], 1).mean()
 
     @functools.partial(jax.jit, donate_argnums=0)
-    def update(state, x, labels):
+    def update(state, *batch):
         weights, means, squares, t = state
-        loss, slopes = jax.value_and_grad(loss_of)(weights, x, labels)
+        loss, slopes = jax.value_and_grad(loss_of)(weights, *batch)
         means = jax.tree.map(lambda m, g: BETA1 * m + (1 - BETA1) * g, means, slopes)
         squares = jax.tree.map(lambda v, g: BETA2 * v + (1 - BETA2) * g * g, squares, slopes)
         rate = RATE * jnp.sqrt(1 - BETA2**t) / (1 - BETA1**t)
@@ -201,8 +207,8 @@ def steps_jax(model, weights, batches):
         )
         return (weights, means, squares, t + 1), loss
 
-    zeros = [[jnp.zeros_like(w) for w in weights] for _ in range(2)]
-    state = (list(map(jnp.array, weights)), *zeros, jnp.float32(1))
+    zeros = [jax.tree.map(jnp.zeros_like, weights) for _ in range(2)]
+    state = (jax.tree.map(jnp.array, weights), *zeros, jnp.float32(1))
     feeds = itertools.cycle(jax.device_put(batches))
 
     def step():
@@ -216,7 +222,7 @@ def steps_jax(model, weights, batches):
 CONTENDERS = {
     "samediff": steps_samediff,
     "PyTorch": steps_torch,
-    "torch.compile": functools.partial(steps_torch, compiled=True),
+    "torch.compile": functools.partial(steps_torch, compiled="default"),
     "JAX": steps_jax,
 }
 

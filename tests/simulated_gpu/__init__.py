@@ -36,7 +36,7 @@ def simulated_gpu():
         mock.patch.object(sequence, "ptx_of", ptx_of),
         mock.patch.object(sequence, "_functions", weakref.WeakValueDictionary()),
         mock.patch.object(arrays, "_uploads", weakref.WeakValueDictionary()),
-        mock.patch.object(cublas, "_library", lambda: library(device)),
+        mock.patch.object(cublas, "_library", return_value=library(device)),
         mock.patch.object(cublas, "WORKSPACE_BYTES", WORKSPACE_BYTES),
         mock.patch.object(sequence, "WORKSPACE_BYTES", WORKSPACE_BYTES),
     ):

@@ -22,7 +22,7 @@ _MAX_RUNS = 256
 class _Weight:
     """A tensor's array as it is now. Another thread may assign to the tensor meanwhile."""
 
-    def __init__(self, tensor: Tensor, version: Array | Released | None) -> None:
+    def __init__(self, tensor: Tensor, version: Array | StandIn | None) -> None:
         self._tensor, self.version = tensor, version
 
     @property
