@@ -64,6 +64,9 @@ def _export_seeded_minilm(path):
         hidden_size=384, num_hidden_layers=6, num_attention_heads=12, intermediate_size=1536
     )
     model = transformers.BertModel(config, add_pooling_layer=False)
+    # The exporter would merge equal weights, such as biases of zero.
+    for weight in model.parameters():
+        weight.data += torch.randn_like(weight) / 100
     model.save_pretrained(path.parent)
     names = "input_ids", "attention_mask", "token_type_ids"
     feeds = dict(zip(names, minilm_inputs(2, 9), strict=True))
