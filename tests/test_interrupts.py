@@ -1,14 +1,18 @@
 """Ctrl-C stops native work. The timers count CPU time, so a busy machine makes no difference."""
 
+import gc
 import signal
+import threading
 import time
 
+import llvmlite.binding
 import numpy as np
 import pytest
 from processes import forked
 
 import samediff
 from samediff import SameDiff, cnn, math, nn
+from samediff.backends.cpu.target import host
 from samediff.training import Adam
 
 
@@ -98,6 +102,21 @@ def test_a_handler_that_returns_lets_the_work_go_on_and_may_compute():
     signal_soon(handler)
     assert turns.eval({flag: feed}) > 0
     assert seen == [600_000]
+
+
+@forked
+def test_llvm_works_where_no_signal_is_handled(monkeypatch):
+    """A handler that raised between two of them could free a context before its module."""
+    callers = set()
+    note = lambda: callers.add(threading.current_thread())  # noqa: E731
+    host()
+    gc.disable()  # dropping older code calls LLVM too
+    llvmlite.binding.ffi.register_lock_callback(note, note)
+    monkeypatch.setenv("SAMEDIFF_CACHE_DIR", "")
+    x = SameDiff(backend="cpu").placeholder("x", "int64", ())
+    assert (x * 15485863).eval({x: 2}) == 30971726
+    assert callers
+    assert threading.main_thread() not in callers
 
 
 @forked

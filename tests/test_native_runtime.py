@@ -1,7 +1,6 @@
-"""Threads, memory, the disk cache and other processors."""
+"""Start-up, the number of threads and other processors."""
 
 import os
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -43,30 +42,9 @@ def test_the_disk_cache_is_used_and_damage_costs_only_a_compile(tmp_path):
     run_python(FORBID_COMPILING + WORKLOAD, SAMEDIFF_CACHE_DIR=cache)
 
 
-def test_a_cache_that_cannot_be_written_is_no_error(tmp_path):
-    (tmp_path / "file").touch()
-    run_python(WORKLOAD, SAMEDIFF_CACHE_DIR=tmp_path / "file" / "cache")
-
-
 @pytest.mark.parametrize("features", ["avx512", "avx,fma,f16c"])
 def test_narrower_vectors(features):
     run_python(WORKLOAD, SAMEDIFF_DISABLE_CPU_FEATURES=features)
-
-
-def test_ctrl_c_stops_an_endless_loop():
-    endless = """
-import _thread, signal, threading, samediff
-signal.signal(signal.SIGINT, signal.default_int_handler)
-n = samediff.SameDiff().placeholder("n", "int64", ())
-loop = samediff.while_loop(lambda i: i > 0, lambda i: i | 1, n)
-assert loop.eval({n: 0}) == 0
-threading.Timer(0.2, _thread.interrupt_main).start()
-try:
-    loop.eval({n: 1})
-except KeyboardInterrupt:
-    print("stopped")
-"""
-    assert run_python(endless) == "stopped\n"
 
 
 def test_importing_loads_nothing_heavy():
@@ -98,25 +76,3 @@ def test_results_do_not_depend_on_the_number_of_threads(network):
         assert samediff.get_num_threads() == threads
         results.add(b"".join(each.tobytes() for each in function(x)))
     assert len(results) == 1
-
-
-def test_one_function_can_be_called_from_many_threads(network):
-    function, x = network
-    lengths = list(range(300, 900, 10))
-    with ThreadPoolExecutor(8) as threads:
-        together = list(threads.map(lambda rows: function(x[:rows]), lengths))
-    for rows, results in zip(lengths, together, strict=True):
-        for got, want in zip(results, function(x[:rows]), strict=True):
-            np.testing.assert_array_equal(got, want)
-
-
-def test_a_results_memory_is_recycled_only_once_every_view_is_gone():
-    x = np.zeros(123_456)
-    first = math.add(x, 1)
-    address, view = first.ctypes.data, first[5:][::2]
-    del first
-    others = [math.add(x, 2) for _ in range(4)]
-    assert address not in [other.ctypes.data for other in others]
-    assert (view == 1).all()
-    del view
-    assert math.add(x, 3).ctypes.data == address

@@ -15,7 +15,8 @@ from samediff.backends.reference_control import Arrays, run_control
 from samediff.compiler.program import Program
 from samediff.compiler.prune import prune
 from samediff.core.dtypes import Array
-from samediff.core.errors import AllocationError, SameDiffError
+from samediff.core.errors import SameDiffError
+from samediff.core.memory import allocating
 from samediff.core.sizes import Symbol, SymbolicSize, evaluate
 from samediff.primitives.regions import RESULT, Region
 from samediff.primitives.value import Value, values_behind
@@ -53,7 +54,12 @@ class ReferenceExecutable:
         if preview := previewer.get():
             preview(program, (*feeds, *self._stored), sizes)
         arrays = dict(zip((*program.feeds, *program.stored), (*feeds, *self._stored), strict=True))
-        return tuple(np.array(x, order="C") for x in self._graph.run(arrays, sizes))
+        return tuple(map(_copy, self._graph.run(arrays, sizes)))
+
+
+def _copy(array: Array) -> Array:
+    with allocating(array.shape, array.dtype.itemsize):
+        return np.array(array, order="C")
 
 
 class Watch(Protocol):
@@ -104,11 +110,10 @@ class Interpreter:
 
 def run_primitive(value: Value, inputs: Sequence[Array], sizes: Mapping[Symbol, int]) -> Array:
     attributes = {name: _concrete(each, sizes) for name, each in value.attributes.items()}
+    shape, is_view = [evaluate(size, sizes) for size in value.shape], value.primitive.role == "view"
     try:
-        try:
+        with allocating(shape, value.dtype.itemsize, may_be_view=is_view):
             return value.compute(inputs, attributes)
-        except MemoryError as error:
-            raise AllocationError(str(error)) from error
     except SameDiffError as error:
         if value.blame:
             value.blame.accuse(error)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from samediff.core.dtypes import Array
+from samediff.core.memory import allocating
 from samediff.core.sizes import Symbol, evaluate
 from samediff.primitives import Value
 from samediff.primitives.loops import COND, COUNT, INDEX, TEST, WHILE
@@ -33,11 +34,12 @@ def run_control(
         return state | {COUNT: np.array(count)}
 
     length = evaluate(control.attributes["length"], sizes)
-    rows = {
-        label: np.zeros([length, *(evaluate(size, sizes) for size in x.shape)], x.dtype)
-        for label, x in regions[0].results.items()
-        if label[0] != "carry"
-    }
+    rows = {}
+    for label, row in regions[0].results.items():
+        if label[0] != "carry":
+            shape = [length, *(evaluate(size, sizes) for size in row.shape)]
+            with allocating(shape, row.dtype.itemsize):
+                rows[label] = np.zeros(shape, row.dtype)
     for index in range(int(state[COUNT]))[:: -1 if control.attributes["reverse"] else 1]:
         slices = {label: x[index, ...] for label, x in state.items() if label[0] == "slice"}
         for label, x in run(regions[0], state | slices | {INDEX: np.array(index)}).items():

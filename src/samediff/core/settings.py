@@ -43,6 +43,14 @@ def cache_directory() -> Path | None:
     return platformdirs.user_cache_path("samediff", appauthor=False)
 
 
+def cache_bytes() -> int:
+    """How much object code is kept on disk."""
+    chosen = os.environ.get("SAMEDIFF_CACHE_MIB") or "256"
+    if not chosen.isdecimal():
+        raise ArgumentError(f"SAMEDIFF_CACHE_MIB must be a whole number, got {chosen!r}")
+    return int(chosen) << 20
+
+
 def dump_directory() -> Path | None:
     """Where to write the LLVM text and assembly of everything that is compiled."""
     chosen = os.environ.get("SAMEDIFF_DUMP_DIR")

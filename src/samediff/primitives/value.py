@@ -18,6 +18,7 @@ from samediff.core.dtypes import CARRIED, FLOATS, Array, DType, Scalar, refusal
 from samediff.core.errors import ArgumentError, ExecutionError, SameDiffError
 from samediff.core.graph import Node, Tensor
 from samediff.core.locks import cached_property
+from samediff.core.memory import require_addressable
 from samediff.core.origin import Origin
 from samediff.core.sizes import Shape, Size, SymbolicSize
 
@@ -177,6 +178,8 @@ class Value:
             return self
         if self.primitive.role == "control" or any(map(_has_symbols, self.attributes.values())):
             return self
+        if 0 in self.shape:
+            require_addressable([sizes.evaluate(n, {}) for n in self.shape], self.dtype.itemsize)
         try:
             if all(array.dtype != object for array in known):
                 return p.constant(self.compute(known, self.attributes))

@@ -7,8 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from samediff.core.dtypes import DENSE, FLOATS, NARROW, STRING, Array, DType, as_dtype, name_of
+from samediff.core.dtypes import (
+    DENSE,
+    FLOAT32,
+    FLOATS,
+    NARROW,
+    STRING,
+    Array,
+    DType,
+    as_dtype,
+    name_of,
+)
 from samediff.core.errors import DTypeError, SameDiffError, ShapeError
+from samediff.core.memory import allocating
+
+# Copying these takes less time than asking whether they fit.
+_FEW_ELEMENTS = 1 << 16
 
 
 def as_array(data: Any, what: str) -> Array:
@@ -48,7 +62,15 @@ def dense(array: Array, dtype: DType) -> Array:
     """The array as C-contiguous, aligned `dtype`, copied only if need be."""
     if array.dtype == dtype and array.flags.num & DENSE == DENSE:
         return array
-    return np.array(array, dtype, order="C")
+    return _copy(array, dtype)
+
+
+def _copy(array: Array, dtype: DType) -> Array:
+    """A broadcast array may stand for far more memory than it has."""
+    if array.size < _FEW_ELEMENTS:
+        return np.array(array, dtype, order="C")
+    with allocating(array.shape, dtype.itemsize):
+        return np.array(array, dtype, order="C")
 
 
 def convert(data: Any, dtype: DType, what: str) -> Array:
@@ -64,7 +86,7 @@ def convert(data: Any, dtype: DType, what: str) -> Array:
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         # The narrow types cannot all be cast to one another, but float32 holds each of them.
-        array = array.astype(np.float32) if source in NARROW else array
+        array = dense(array, FLOAT32) if source in NARROW else array
         result = dense(array, dtype)
         if source in FLOATS and dtype in FLOATS and source.itemsize != dtype.itemsize:
             return result
@@ -83,6 +105,6 @@ def convert(data: Any, dtype: DType, what: str) -> Array:
 
 def frozen(array: Array) -> Array:
     """A private, dense, read-only copy."""
-    copy = np.array(array, as_dtype(array.dtype), order="C")
+    copy = _copy(array, as_dtype(array.dtype))
     copy.flags.writeable = False
     return copy

@@ -10,7 +10,7 @@ from samediff.backends import Executable
 from samediff.backends.executable import Run, compiling
 from samediff.compiler.program import Program
 from samediff.core.dtypes import Array
-from samediff.core.errors import CapacityError
+from samediff.core.errors import AllocationError, CapacityError
 from samediff.core.graph import Tensor
 from samediff.core.released import StandIn, array_behind
 from samediff.core.sizes import Symbol
@@ -93,8 +93,15 @@ class Loaded:
         into: Sequence[Array | None] = (),
     ) -> tuple[Array, ...]:
         """A program changes nothing but its results, so it can simply be started again."""
+        is_inherited = any(x != _FIRST_CAPACITY for x in self.capacities.values())
         while True:
             try:
                 return self._at({**values, **self.capacities})(feeds, into)
             except CapacityError as error:
                 self.capacities[error.capacity] = error.needed + error.needed // 2
+            except AllocationError:
+                # One call's long loop must not make every later call too large.
+                self.capacities = dict.fromkeys(self.capacities, _FIRST_CAPACITY)
+                if not is_inherited:
+                    raise
+                is_inherited = False

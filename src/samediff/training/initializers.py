@@ -15,6 +15,7 @@ import numpy as np
 
 from samediff.core.dtypes import FLOATS, Array, as_dtype
 from samediff.core.errors import ArgumentError, DTypeError, ShapeError
+from samediff.core.memory import allocating
 
 __all__ = [
     "constant",
@@ -56,7 +57,8 @@ def ones(shape: Shape, *, dtype: Any = "float32") -> Array:
 
 
 def constant(shape: Shape, value: float, *, dtype: Any = "float32") -> Array:
-    return np.full(_sizes(shape), value, _floating(dtype))
+    with allocating(_sizes(shape), _floating(dtype).itemsize):
+        return np.full(_sizes(shape), value, _floating(dtype))
 
 
 def identity(shape: Shape, *, dtype: Any = "float32") -> Array:
@@ -64,7 +66,8 @@ def identity(shape: Shape, *, dtype: Any = "float32") -> Array:
     sizes = _sizes(shape)
     if len(sizes) != 2 or sizes[0] != sizes[1]:
         raise ShapeError(f"an identity matrix must be square, got the shape {sizes}")
-    return np.eye(sizes[0], dtype=_floating(dtype))
+    with allocating(sizes, _floating(dtype).itemsize):
+        return np.eye(sizes[0], dtype=_floating(dtype))
 
 
 def from_distribution(
@@ -80,7 +83,8 @@ def from_distribution(
         generator = np.random.default_rng(seed)
     except (TypeError, ValueError):
         raise ArgumentError(f"a seed is a non-negative int or a Generator, got {seed!r}") from None
-    values = np.asarray(draw(generator, sizes))
+    with allocating(sizes, _floating(dtype).itemsize):
+        values = np.asarray(draw(generator, sizes))
     if values.shape != sizes:
         raise ShapeError(f"the distribution gave the shape {values.shape} instead of {sizes}")
     return values.astype(_floating(dtype))

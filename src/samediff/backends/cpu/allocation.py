@@ -8,27 +8,33 @@ from __future__ import annotations
 
 import functools
 import math
-import threading
+import weakref
+from collections import defaultdict
 from collections.abc import Callable
 
 import numpy as np
 
 from samediff.compiler.memory import ALIGNMENT
+from samediff.core import memory
 from samediff.core.dtypes import Array, DType
-from samediff.core.errors import AllocationError
 
 # Below this, malloc recycles memory by itself.
 _RECYCLED_FROM = 1 << 16
-_MAX_IDLE_BYTES = 1 << 29
+_MAX_POOLED_BYTES = 1 << 29
+_TRIMMED_EVERY = 1 << 24
 
 _idle_arenas: list[Array] = []
 
 
 def aligned_bytes(count: int) -> Array:
+    memory.require(count)
     try:
         raw = np.empty(count + ALIGNMENT, np.uint8)
-    except (MemoryError, ValueError, OverflowError):
-        raise AllocationError(f"cannot allocate {count:,} bytes") from None
+    except MemoryError:
+        _idle_arenas.clear()
+        _blocks.trim(0)
+        with memory.allocating([count], 1):
+            raw = np.empty(count + ALIGNMENT, np.uint8)
     start = -raw.ctypes.data % ALIGNMENT
     return raw[start : start + count]
 
@@ -54,15 +60,17 @@ def is_recycled(shape: tuple[int, ...], dtype: DType) -> bool:
 
 def result_allocator(shape: tuple[int, ...], dtype: DType) -> Callable[[], Array]:
     if not is_recycled(shape, dtype):
+        memory.require_addressable(shape, dtype.itemsize)
         return functools.partial(np.empty, shape, dtype)
-    count = math.prod(shape) * dtype.itemsize
-    # Eight sizes per doubling, so that results of nearby sizes share blocks.
-    step = 1 << (count.bit_length() - 4)
-    capacity = -(-count // step) * step
+    count = capacity = math.prod(shape) * dtype.itemsize
+    if count <= _MAX_POOLED_BYTES:
+        # Eight sizes per doubling, so that results of nearby sizes share blocks.
+        step = 1 << (count.bit_length() - 4)
+        capacity = -(-count // step) * step
     if dtype.isbuiltin == 1:
-        return lambda: np.asarray(_Lease(_blocks, capacity, shape, dtype.str))
+        return lambda: np.asarray(_Lease(capacity, shape, dtype.str))
     # The array interface cannot name the types of ml_dtypes.
-    return lambda: np.asarray(_Lease(_blocks, capacity, shape, f"|V{dtype.itemsize}")).view(dtype)
+    return lambda: np.asarray(_Lease(capacity, shape, f"|V{dtype.itemsize}")).view(dtype)
 
 
 class _Block:
@@ -71,56 +79,11 @@ class _Block:
         self.address = self._memory.ctypes.data
 
 
-class _Blocks:
-    """Idle blocks by size. The sizes that were returned longest ago are dropped first.
-
-    Blocks come back from finalisers, which can run inside these very methods, so nobody waits
-    for the lock: whoever finds it taken does without the pool.
-    """
-
-    def __init__(self) -> None:
-        self._idle: dict[int, list[_Block]] = {}
-        self._bytes = 0
-        self._lock = threading.Lock()
-
-    def take(self, capacity: int) -> _Block:
-        if self._lock.acquire(blocking=False):
-            try:
-                if capacity in self._idle:
-                    return self._remove(capacity)
-            finally:
-                self._lock.release()
-        return _Block(capacity)
-
-    def give_back(self, block: _Block) -> None:
-        if self._lock.acquire(blocking=False):
-            try:
-                same = self._idle[block.capacity] = self._idle.pop(block.capacity, [])
-                same.append(block)
-                self._bytes += block.capacity
-                while self._bytes > _MAX_IDLE_BYTES:
-                    self._remove(next(iter(self._idle)))
-            finally:
-                self._lock.release()
-
-    def _remove(self, capacity: int) -> _Block:
-        block = self._idle[capacity].pop()
-        if not self._idle[capacity]:
-            del self._idle[capacity]
-        self._bytes -= capacity
-        return block
-
-
-_blocks = _Blocks()
-
-
 class _Lease:
-    """The base of a result and of all its views. It gives the block back when the last one goes."""
+    """The base of a result and of all its views. Its block is free again when the last one goes."""
 
-    _block: _Block | None = None
-
-    def __init__(self, blocks: _Blocks, capacity: int, shape: tuple[int, ...], kind: str) -> None:
-        self._blocks, self._block = blocks, blocks.take(capacity)
+    def __init__(self, capacity: int, shape: tuple[int, ...], kind: str) -> None:
+        self._block = _blocks.lend(self, capacity)
         self.__array_interface__ = {
             "data": (self._block.address, False),
             "shape": shape,
@@ -128,6 +91,40 @@ class _Lease:
             "version": 3,
         }
 
-    def __del__(self) -> None:
-        if self._block is not None:
-            self._blocks.give_back(self._block)
+
+class _Blocks:
+    """The blocks that were lent last, in use or not. One that is forgotten goes with its lease.
+
+    No bytecode runs when a lease ends, since a finaliser would swallow a Ctrl-C that fell there.
+    Nor is there a lock: a block belongs to whoever pops it.
+    """
+
+    def __init__(self) -> None:
+        self._by_lease: dict[weakref.ref[_Lease], _Block] = {}
+        self._ended: defaultdict[int, list[weakref.ref[_Lease]]] = defaultdict(list)
+        self._new_bytes = 0
+
+    def lend(self, lease: _Lease, capacity: int) -> _Block:
+        if capacity > _MAX_POOLED_BYTES:
+            return _Block(capacity)
+        ended, block = self._ended[capacity], None
+        try:
+            while block is None:
+                block = self._by_lease.pop(ended.pop(), None)
+        except IndexError:
+            self._new_bytes += capacity
+            if self._new_bytes >= _TRIMMED_EVERY:
+                self.trim(_MAX_POOLED_BYTES - capacity)
+            block = _Block(capacity)
+        self._by_lease[weakref.ref(lease, ended.append)] = block
+        return block
+
+    def trim(self, room: int) -> None:
+        self._new_bytes = 0
+        for lease, block in reversed(self._by_lease.copy().items()):
+            room -= block.capacity
+            if room < 0:
+                self._by_lease.pop(lease, None)
+
+
+_blocks = _Blocks()

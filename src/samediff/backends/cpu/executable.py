@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 
 from samediff.backends.cpu import allocation
@@ -20,7 +21,7 @@ from samediff.compiler.optimise import optimise
 from samediff.compiler.program import Program
 from samediff.compiler.schedule import schedule
 from samediff.compiler.winograd import NonFiniteTileError
-from samediff.core import settings
+from samediff.core import memory, settings
 from samediff.core.dtypes import Array
 from samediff.core.sizes import Symbol, evaluate
 from samediff.primitives import Value
@@ -60,8 +61,13 @@ class CpuExecutable:
         return self._direct
 
     def at(self, sizes: Mapping[Symbol, int]) -> Run:
-        launch = self._main.at(sizes)
-        allocators = [allocation.result_allocator(*x) for x in _types(self._program.outputs, sizes)]
+        types = _types(self._program.outputs, sizes)
+        needed = sum(math.prod(shape) * dtype.itemsize for shape, dtype in types)
+        memory.require_addressable([needed], 1)
+        launch, allocators = self._main.at(sizes), [allocation.result_allocator(*x) for x in types]
+        # The system would grant each part, if it fitted by itself.
+        if is_large := needed > memory.SURELY_FITS:
+            needed += self._main.arena_offsets(sizes)[-1]
 
         def run(feeds: tuple[Array, ...], into: Sequence[Array | None] = ()) -> tuple[Array, ...]:
             if preview := previewer.get():
@@ -72,6 +78,8 @@ class CpuExecutable:
                     [allocate() if offer is None else offer for offer, allocate in offers]
                 )
             else:
+                if is_large:
+                    memory.require(needed)
                 results = tuple([allocate() for allocate in allocators])
             try:
                 launch(feeds, results, self._resident)

@@ -13,7 +13,7 @@ import llvmlite.binding as llvm
 from samediff.backends.codegen.assembly import Module
 from samediff.backends.cpu import object_cache
 from samediff.backends.cpu.target import Target, host
-from samediff.backends.cpu.threads import with_enough_stack
+from samediff.backends.cpu.threads import in_own_thread
 from samediff.backends.executable import compiling
 from samediff.core import settings
 from samediff.core.locks import INNERMOST, held_during_fork
@@ -51,6 +51,11 @@ class Library:
 
 
 def compile_module(module: Module, target: Target, name: str) -> bytes:
+    # A Ctrl-C between two calls of llvmlite could free its objects in the wrong order, and crash.
+    return in_own_thread(lambda: _compile(module, target, name))
+
+
+def _compile(module: Module, target: Target, name: str) -> bytes:
     machine = _machine(target)
     # A context keeps every constant that it has seen, so each module has its own.
     with llvm.create_context() as context, llvm.parse_assembly(str(module), context) as parsed:
@@ -100,18 +105,18 @@ def _engine(generation: int) -> Any:
 
 
 def link(units: Sequence[Unit], imports: Mapping[str, int]) -> Library:
-    with compiling:
-        return with_enough_stack(lambda: _link(units, imports))
-
-
-def _link(units: Sequence[Unit], imports: Mapping[str, int]) -> Library:
     builder = llvm.JITLibraryBuilder().add_current_process()
-    for unit in units:
-        builder.add_object_img(code_of(unit, host()))
-        for symbol in unit.exports:
-            builder.export_symbol(symbol)
     for symbol, address in imports.items():
         builder.import_symbol(symbol, address)
+    with compiling:
+        for unit in units:
+            builder.add_object_img(code_of(unit, host()))
+            for symbol in unit.exports:
+                builder.export_symbol(symbol)
+        return in_own_thread(lambda: _link(builder))
+
+
+def _link(builder: Any) -> Library:
     number = next(_library_numbers)
     engine = _engine(number // _LIBRARIES_PER_JIT)
     return Library(builder.link(engine, f"library{number}"), engine)

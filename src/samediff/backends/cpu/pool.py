@@ -7,7 +7,6 @@ works too, so it never waits for a sleeping thread. Idle threads spin briefly an
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import functools
 import os
@@ -78,8 +77,7 @@ class Pool:
                 self._state[_RECORDS + _RECORD_WORDS * number + _LOCK] = new_lock()
                 work = functools.partial(self._worker, self.address, number)
                 # If the system refuses a thread, the others take its tasks.
-                with contextlib.suppress(RuntimeError):
-                    start_roomy(work, f"samediff-{number}")
+                start_roomy(threading.Thread(target=work, name=f"samediff-{number}", daemon=True))
             self.threads = self._state[THREADS] = threads
 
 

@@ -30,14 +30,13 @@ from samediff.backends.cpu.threads import with_enough_stack
 from samediff.backends.executable import Shortcut
 from samediff.backends.observers import timekeeper
 from samediff.compiler.flow import Jump, Mark, RowPointer
-from samediff.compiler.kernels import HostStep, Step
+from samediff.compiler.kernels import HostStep, LoopKernel, MatmulKernel, Step
 from samediff.compiler.loop_ir import Buffer
 from samediff.compiler.memory import ALIGNMENT, plan_memory
-from samediff.core import settings
+from samediff.core import memory, settings
 from samediff.core.dtypes import Array
-from samediff.core.errors import AllocationError
 from samediff.core.locks import cached_property
-from samediff.core.sizes import Symbol, evaluate
+from samediff.core.sizes import Size, Symbol, evaluate, product
 
 Arrays = tuple[Array, ...]
 Launch = Callable[[Arrays, Arrays, Arrays], None]
@@ -51,6 +50,13 @@ class _Table:
     step_at: dict[int, Step]
     # Where the clock readings hold the address of their log, which each launch fills in.
     log_places: list[int]
+
+
+def _span(step: Step) -> Size:
+    """How many positions it walks that no buffer need hold, as in the sum of a broadcast."""
+    if isinstance(step, LoopKernel):
+        return product(axis.size for axis in (*step.kept, *step.reduced))
+    return product(axis.size for axis in step.a_depth) if isinstance(step, MatmulKernel) else 0
 
 
 class StepSequence:
@@ -85,6 +91,7 @@ class StepSequence:
         self._entries = entries | {x: first_slot + slot for x, slot in self._memory.slot_of.items()}
         self._frame_bytes = -(-8 * (first_slot + len(self._memory.slots)) // ALIGNMENT) * ALIGNMENT
         self._table = self._make_table(timed=False)
+        self._spans = {_span(step) for step in self._signatures}
 
     @cached_property
     def _timed_table(self) -> _Table:
@@ -148,8 +155,8 @@ class StepSequence:
         sizes = {**sizes, PLANNED_THREADS: settings.get_num_threads()}
         *offsets, arena_bytes = self.arena_offsets(sizes)
         values = [evaluate(size, sizes) for size in self._sizes]
-        if max([arena_bytes, *values]) >= 2**63:
-            raise AllocationError(f"cannot allocate {max([arena_bytes, *values]):,} bytes")
+        spans = [evaluate(size, sizes) for size in self._spans]
+        memory.require_addressable([max([arena_bytes, *values, *spans])], 1)
         return make_plan(self._array_counts, values, offsets), arena_bytes
 
     def shortcut(

@@ -1,4 +1,4 @@
-"""Which threads have the stack for LLVM and for kernels, whose blocks take hundreds of KiB.
+"""Which threads have the stack for kernels, whose blocks take several hundred KiB.
 
 A thread is looked at once, and marked in storage that native code can read. The driver turns away
 a thread without a mark.
@@ -50,27 +50,40 @@ def with_enough_stack(action: Callable[[], T]) -> T:
     if is_main or _stack_bytes() >= _NEEDED_STACK:
         _set(_key, MAIN if is_main else ROOMY)
         return action()
+    return in_own_thread(lambda: (_set(_key, ROOMY), action())[1])
+
+
+def in_own_thread(action: Callable[[], T]) -> T:
+    """It has room, and sees no signal. If the wait is interrupted, it finishes by itself."""
     outcome: Future[T] = Future()
 
     def run() -> None:
         try:
-            _set(_key, ROOMY)
             outcome.set_result(action())
         except BaseException as error:
             outcome.set_exception(error)
 
-    start_roomy(run, "samediff-call")
+    thread = threading.Thread(target=run, name="samediff-call")
+    if not start_roomy(thread):
+        return action()
+    # Python 3.11 does not wait at exit for a thread whose `join` was interrupted.
+    outcome.exception()
+    thread.join()
     return outcome.result()
 
 
-def start_roomy(target: Callable[[], object], name: str) -> None:
-    # The size is a setting of the whole process, which must not be read while it is ours.
+def start_roomy(thread: threading.Thread) -> bool:
+    """False if the system has no more threads, or Python is shutting down."""
+    # The size is a setting of the whole process, so two of these must not overlap.
     with _starting:
         usual = threading.stack_size(_GIVEN_STACK)
         try:
-            threading.Thread(target=target, name=name, daemon=True).start()
+            thread.start()
+        except RuntimeError:
+            return False
         finally:
             threading.stack_size(usual)
+    return True
 
 
 def _stack_bytes() -> int:

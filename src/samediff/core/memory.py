@@ -1,0 +1,67 @@
+"""Refuses memory that cannot be had. A system that overcommits would grant it, and then kill."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from samediff.core.errors import AllocationError
+
+# Less than this is not worth asking the system about.
+SURELY_FITS = 1 << 26
+# A container's limit under cgroup v2, and under v1.
+_CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
+
+
+def require(count: int) -> None:
+    if count > SURELY_FITS and count > capacity():
+        raise AllocationError(
+            f"cannot allocate {count:,} bytes: the process can have at most {capacity():,}"
+        )
+
+
+def require_addressable(shape: Sequence[int], item_size: int) -> None:
+    """Even an array that is empty, or never stored, has offsets of 64 bits."""
+    if (count := math.prod(filter(None, shape)) * item_size) > sys.maxsize:
+        raise AllocationError(f"cannot allocate {count:,} bytes or more: sizes have 64 bits")
+
+
+@contextlib.contextmanager
+def allocating(
+    shape: Sequence[int], item_size: int, *, may_be_view: bool = False
+) -> Iterator[None]:
+    """For code that makes such an array."""
+    count = math.prod(shape) * item_size
+    if not may_be_view:
+        require(count)
+    require_addressable(shape, item_size)
+    try:
+        yield
+    except AllocationError:
+        raise
+    except MemoryError as error:
+        cause = f"the system refused{f' ({error})' if str(error) else ''}"
+        raise AllocationError(f"cannot allocate {count:,} bytes: {cause}") from error
+
+
+@functools.cache
+def capacity() -> int:
+    """Memory and swap together, whoever is using them now."""
+    try:
+        lines = Path("/proc/meminfo").read_text(encoding="ascii").splitlines()
+        kibibytes = {name: int(amount) for name, amount, *_ in map(str.split, lines)}
+        limits, swap = [1024 * kibibytes["MemTotal:"]], 1024 * kibibytes["SwapTotal:"]
+    except (OSError, ValueError, KeyError):
+        # Windows does not overcommit. macOS compresses memory, and adds swap as it goes.
+        if not hasattr(os, "sysconf"):
+            return sys.maxsize // 2
+        return 4 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    for path in _CONTAINER_LIMITS:
+        with contextlib.suppress(OSError, ValueError):  # no such file, or the limit is "max"
+            limits.append(int(Path(path).read_text(encoding="ascii")))
+    return min(limits) + swap
