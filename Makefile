@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-gpu test-simulated-gpu bench-gpu lint format fuzz-graphs check-models bench clean
+.PHONY: demo test test-gpu test-simulated-gpu bench-gpu lint format fuzz fuzz-graphs check-models bench clean
 .SECONDARY:
 
 demo: $(VENV)/.extra-demo
@@ -34,6 +34,13 @@ format: $(VENV)/.group-lint
 # Holds random graphs against the reference, with guard pages. SEEDS=start:stop picks others.
 fuzz-graphs: $(VENV)/.group-test
 	$(BIN)/python tests/fuzz_graphs.py $(or $(SEEDS),0:20000)
+
+# Damages the files that the tests make, and loads and runs them.
+fuzz: $(VENV)/.group-test $(VENV)/.extra-plot
+	mkdir -p build
+	PYTHONPATH=tests $(BIN)/python -m pytest -q -p fuzzing.harvest --harvest build/fuzz.pickle -k "not cpu" \
+		$(addprefix tests/test_,onnx.py onnx_[gmt]*.py tensorflow_graphs.py flatgraph*.py saved_models.py)
+	PYTHONPATH=tests $(BIN)/python -m fuzzing $(or $(SEEDS),0:100000) --samples build/fuzz.pickle
 
 # Downloads three models, and holds their outputs, gradients and training against onnxruntime and PyTorch.
 check-models: $(VENV)/.group-peers

@@ -144,7 +144,7 @@ def test_the_format_is_recognised_by_content(path):
     with pytest.raises(FormatError, match="safetensors file that holds no graph"):
         samediff.load(path)
     path.write_text("<html>Not found</html>")
-    with pytest.raises(FormatError, match=r"not a \.samediff file"):
+    with pytest.raises(FormatError, match="an HTML page"):
         samediff.load(path)
 
 
@@ -165,7 +165,7 @@ def test_a_path_that_cannot_be_saved_to(tmp_path, name, error, message):
 
 def test_every_truncation_is_called_that(path):
     data = path.read_bytes()
-    for length in range(len(data)):
+    for length in range(1, len(data)):
         with pytest.raises(FormatError, match="is truncated"):
             SameDiff.from_bytes(data[:length], verify=False)
     for length in (5, 20, len(data) - 1):
@@ -216,7 +216,7 @@ def load_with_graph(data, text):
         ('["batch",2]', '["batch",5]', "(?s)matmul.* malformed graph"),
         ('"name":"y"', '"name":"w"', "duplicate name 'w'"),
         ('"losses"', '"gains"', "'losses' is missing"),
-        ("{", "[" * 100_000, "malformed graph"),
+        ("{", "[" * 100_000, "nested too deeply"),
     ],
     ids=range(9),
 )

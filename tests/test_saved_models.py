@@ -102,7 +102,7 @@ def test_any_other_assignment_is_refused(tmp_path):
     [
         (lambda content: content[:30], "cut short"),
         (lambda content: content[:30] + bytes([content[30] ^ 1]) + content[31:], "checksum"),
-        (None, "No such file"),
+        (None, "there is no file"),
     ],
 )
 def test_a_damaged_checkpoint_is_refused(tmp_path, name, harm, message):

@@ -26,6 +26,7 @@ from samediff.core.errors import (
     FormatError,
     GradientError,
     GraphError,
+    LimitError,
     ModelNotFoundError,
     NonFiniteError,
     OutOfRangeError,
@@ -35,6 +36,7 @@ from samediff.core.errors import (
     UnknownNameError,
     UnsupportedError,
 )
+from samediff.core.limits import Limits, get_limits, set_limits
 from samediff.core.settings import get_num_threads, set_num_threads
 from samediff.editing import Match, Pattern
 from samediff.facade import SameDiff, load
@@ -154,6 +156,8 @@ __all__ = [
     "Function",
     "GradientError",
     "GraphError",
+    "LimitError",
+    "Limits",
     "Match",
     "ModelNotFoundError",
     "NonFiniteError",
@@ -198,6 +202,7 @@ __all__ = [
     "flatten_2d",
     "gather",
     "gather_nd",
+    "get_limits",
     "get_num_threads",
     "get_op",
     "gt",
@@ -264,6 +269,7 @@ __all__ = [
     "segment_prod",
     "segment_sum",
     "sequence_mask",
+    "set_limits",
     "set_num_threads",
     "shape",
     "size",

@@ -12,16 +12,17 @@ import onnx
 from onnx import helper
 from onnx.backend import base
 
+from samediff.core import limits
 from samediff.core.dtypes import BOOL, INTEGERS, Array, as_dtype
 from samediff.core.errors import FeedError, UnsupportedError
 from samediff.core.graph import Graph, Tensor
 from samediff.core.origin import ImportedNode
 from samediff.formats.onnx import reader
 from samediff.formats.onnx.converters.table import register_converter
-from samediff.formats.onnx.functions import opsets_of
 from samediff.formats.onnx.node import OnnxNode
 from samediff.formats.onnx.operators import Operators
 from samediff.formats.onnx.tensors import code_of, declared_type
+from samediff.formats.reading import reading
 from samediff.ops.structures import leaves, rebuilt
 from samediff.ops.variable import variable_of
 from samediff.runtime.arrays import as_array, convert, frozen
@@ -56,7 +57,8 @@ class BackendRep(base.BackendRep):
     """
 
     def __init__(self, model: onnx.ModelProto) -> None:
-        Operators(model, _FILE).check(model.graph.node, opsets_of(model))
+        with reading(_FILE):
+            Operators(model, _FILE).check_model(model)
         self._model, self._inputs = model, reader.model_inputs(model)
         self._results = base.namedtupledict("Outputs", [x.name for x in model.graph.output])
         self._imported = functools.lru_cache(_MOST_IMPORTS)(self._import)
@@ -116,7 +118,9 @@ class BackendRep(base.BackendRep):
                     for i, rank in enumerate(details)
                 ]
         inputs: list[Tensor] = [x for x in graph.tensors.values() if x.kind == "placeholder"]
-        results = reader.read_model(self._model, graph, _FILE, given)
+        with reading(_FILE):
+            limits.tally().file_sizes[None] = self._model.ByteSize()
+            results = reader.read_model(self._model, graph, _FILE, given)
         return Function(graph, inputs, [x.tensor for x in leaves(results)], None), results
 
 

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import io
+import re
+import tokenize
+import urllib.parse
 import zipfile
 import zlib
 from collections.abc import Iterable, Mapping
@@ -11,43 +14,79 @@ from pathlib import Path
 import numpy as np
 
 from samediff.cli.reporting import widened
+from samediff.core import limits
 from samediff.core.dtypes import BFLOAT16, NARROW, STRING, Array
-from samediff.core.errors import ArgumentError, FeedError
+from samediff.core.errors import ArgumentError, FeedError, SameDiffError
 from samediff.formats.atomic import write_atomically
+from samediff.formats.impostors import START, failed_download
+from samediff.formats.reading import reading
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors", ".csv")
 
 
 def read_arrays(path: Path) -> Array | dict[str, Array] | None:
     """The array of a .npy file, or the arrays of an archive. None if it is neither."""
+    with reading(path, FeedError):
+        return _read_arrays(path)
+
+
+def _read_arrays(path: Path) -> Array | dict[str, Array] | None:
     import safetensors.numpy
 
     with path.open("rb") as file:
-        start = file.read(9)
+        start = file.read(START)
+    if found := failed_download(start) if start else "empty":
+        raise FeedError(f"{path} is {found}")
     try:
         if start.startswith(np.lib.format.MAGIC_PREFIX):
             return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
         if start.startswith(b"PK\x03\x04"):
-            with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
-                if not all(name.endswith(".npy") for name in archive.zip.namelist()):
-                    raise ValueError("it is a workbook or another archive; save it as CSV or .npz")
-                return dict(archive)
-        if start.endswith(b"\0{"):
+            return _read_archive(path)
+        if start[7:9] == b"\0{":
             return safetensors.numpy.load_file(path)
+    except SameDiffError:
+        raise
     except (
         ValueError,
         TypeError,
         EOFError,
+        OverflowError,
+        OSError,
+        SyntaxError,
+        tokenize.TokenError,
+        # zipfile raises this for a password, and for a method or version that it lacks.
+        RuntimeError,
         zipfile.BadZipFile,
         zlib.error,
         safetensors.SafetensorError,
     ) as error:
         pickled = "object" in str(error).lower()
-        cause = "it holds Python objects, which are never unpickled" if pickled else error
+        cause = (
+            "it holds Python objects, which are never unpickled"
+            if pickled
+            else f"it is damaged or cut short ({error})"
+        )
         raise FeedError(f"cannot read {path}: {cause}") from None
     if path.suffix.lower() in (".npy", ".npz", ".safetensors"):
         raise FeedError(f"{path} is damaged, or is not a {path.suffix} file")
     return None
+
+
+def _read_archive(path: Path) -> dict[str, Array]:
+    limits.tally().file_sizes[path] = path.stat().st_size
+    with zipfile.ZipFile(path) as archive:
+        members = archive.infolist()
+        # The other methods, which NumPy never writes, can inflate past a member's stated size.
+        methods = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+        if not all(x.filename.endswith(".npy") and x.compress_type in methods for x in members):
+            raise FeedError(
+                f"cannot read {path}: it is a workbook or another archive; save it as CSV or .npz"
+            )
+        limits.tally().add_bytes(sum(x.file_size for x in members))
+        return {
+            x.filename.removesuffix(".npy"): np.lib.format.read_array(archive.open(x))
+            for x in members
+        }
 
 
 def check_target(target: Path, sources: Iterable[Path], *, force: bool) -> None:
@@ -77,12 +116,14 @@ def write_arrays(target: Path, arrays: Mapping[str, Array]) -> None:
         raise ArgumentError(f"{target} cannot hold strings; use .npy or .npz")
     if suffix == ".safetensors":
         plain = {name: widened(x) if x.dtype in NARROW else x for name, x in arrays.items()}
+        if "__metadata__" in plain:
+            raise ArgumentError(f"{target} cannot hold an array named __metadata__; use .npz")
         content.write(safetensors.numpy.save(plain))
     elif suffix == ".npz":
         # np.savez takes names as keywords, and so cannot write one called "file".
         with zipfile.ZipFile(content, "w") as archive:
             for name, array in arrays.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                with archive.open(f"{_member_name(name)}.npy", "w", force_zip64=True) as member:
                     np.save(member, _for_numpy(array))
     elif suffix == ".npy":
         np.save(content, _for_numpy(*arrays.values()))
@@ -90,6 +131,14 @@ def write_arrays(target: Path, arrays: Mapping[str, Array]) -> None:
         for row in np.atleast_1d(widened(*arrays.values())):
             content.write((",".join(map(str, np.ravel(row))) + "\n").encode())
     write_atomically(target, [content.getbuffer()])
+
+
+def _member_name(name: str) -> str:
+    """The name itself, unless a zip file cannot hold it or it would unpack outside its folder."""
+    climbs = ".." in re.split(r"[/\\]", name) or re.match(r"[/\\]|[A-Za-z]:[/\\]", name)
+    if climbs or not name.isprintable():
+        return urllib.parse.quote(name, safe="", errors="surrogatepass")
+    return name
 
 
 def _for_numpy(array: Array) -> Array:

@@ -111,7 +111,8 @@ class Table:
     def _split_off_header(self, rows: list[Row]) -> tuple[Row | None, list[Row]]:
         widths = Counter(len(row.cells) for row in rows if any(map(is_number, row.cells)))
         if not widths:
-            raise FeedError(f"{self.path} holds no numbers")
+            last = f": row {rows[-1].line} starts with {rows[-1].cells[0][:40]!r}" if rows else ""
+            raise FeedError(f"{self.path} holds no numbers{last}")
         width = max(widths, key=lambda each: (widths[each], each))
         start = next((i for i, row in enumerate(rows) if _is_data(row.cells, width)), 0)
         full = (i for i in reversed(range(start)) if len(rows[i].cells) >= width)
@@ -193,6 +194,12 @@ class Table:
             row, column = divmod(position, len(columns))
             return f"{self.path}, row {self._rows[row].line}, column {columns[column] + 1}"
 
+        for column in columns if len(self._rows) > 1 else ():
+            if all(_is_word(row.cell(column)) for row in self._rows):
+                raise FeedError(
+                    f"{self.path}, column {column + 1} holds text, such as "
+                    f"{self._rows[0].cell(column)!r}; list the others, as in {self.path}:1-3,5"
+                )
         cells = [row.cell(column) for row in self._rows for column in columns]
         # Semicolons suggest a country where 1.234 may be an integer.
         doubtful = self._separator == ";" and len(self.columns) > 1
@@ -222,6 +229,10 @@ def _decode(path: Path) -> str:
     if "\0" in text:
         raise FeedError(f"{path} is not .npy, .npz, .safetensors or text; save it as CSV in UTF-8")
     return text
+
+
+def _is_word(cell: str) -> bool:
+    return bool(cell) and not (is_number(cell) or _FAULTY_VALUE.fullmatch(cell))
 
 
 def _may_be_a_value(cells: list[str]) -> bool:

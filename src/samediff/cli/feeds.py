@@ -38,6 +38,8 @@ class Source:
                 if os.path.isfile(path):
                     name = text[: start - 1] if start else None
                     return cls(name, Path(path), text[end + 1 :] or None)
+        if os.path.isdir(text[starts[-1] :]):
+            raise FeedError(f"{text[starts[-1] :]} is a folder; name a file of data in it")
         raise FeedError(f"there is no file {text[starts[-1] :]}")
 
 

@@ -12,9 +12,10 @@ import samediff
 from samediff import Variable
 from samediff.cli.array_files import check_target
 from samediff.cli.options import Force, Json, Model, Outputs, Signature
-from samediff.cli.reporting import print_json, print_table, printable
+from samediff.cli.reporting import print_json, print_table
 from samediff.core.dtypes import name_of
 from samediff.core.graph import nodes_behind
+from samediff.core.text import printable
 
 
 def inspect(

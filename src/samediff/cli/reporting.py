@@ -11,15 +11,11 @@ from typing import Any
 import numpy as np
 
 from samediff.core.dtypes import HALVES, NARROW, Array, name_of
-
-
-def printable(text: str) -> str:
-    """The text with escapes for control characters, since names come from files."""
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+from samediff.core.text import printable, printable_lines
 
 
 def note(message: str) -> None:
-    print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr)
+    print(printable_lines(message), file=sys.stderr)
 
 
 def print_json(report: Mapping[str, Any]) -> None:

@@ -9,13 +9,15 @@ from contextvars import ContextVar
 from typing import Any
 
 from samediff import primitives as p
-from samediff.core import guards
+from samediff.core import guards, limits
 from samediff.core.dtypes import name_of
-from samediff.core.errors import SameDiffError
+from samediff.core.errors import ArgumentError, SameDiffError
 from samediff.core.graph import Definition, Input, Node, Number, Tensor, nodes_behind
-from samediff.core.origin import Origin
+from samediff.core.origin import ImportedNode, Origin
+from samediff.core.sizes import Size, Symbol, evaluate
+from samediff.core.unforeseen import as_own_error, misfit_argument
 from samediff.primitives.randomness import current_key, keyed_by, random_bits
-from samediff.primitives.value import Blame, Value
+from samediff.primitives.value import Blame, Value, next_serial, values_behind
 
 Results = Value | tuple[Value, ...]
 Expander = Callable[[Node, Sequence[Value]], Results]
@@ -68,13 +70,45 @@ def run_definition(
     """Expand one op. An error is made to name the op, its input types and its origin."""
     try:
         with nullcontext() if _within_op.get() else Blame(definition.name, origin, node).active():
-            return call_definition(definition, arguments, inputs)
+            call = _call_imported if isinstance(origin, ImportedNode) else call_definition
+            return call(definition, arguments, inputs)
     except SameDiffError as error:
         types = ", ".join(
             f"{name_of(x.dtype)}[{', '.join(map(guards.show, x.shape))}]" for x in inputs
         )
         error.blame(f"{definition.name}({types})", origin)
         raise
+
+
+def _call_imported(
+    definition: Definition, arguments: Mapping[str, Any], inputs: Sequence[Value]
+) -> Results:
+    """A file chose the arguments, so they may be anything, and the limits apply."""
+    first = next_serial()
+    try:
+        results = call_definition(definition, arguments, inputs)
+    except (SameDiffError, Warning):
+        raise
+    except Exception as error:
+        bound = {name: _bind(argument, inputs) for name, argument in arguments.items()}
+        if misfit := misfit_argument(definition.function, bound):
+            raise ArgumentError(misfit) from error
+        raise as_own_error(error, ArgumentError, "its arguments do not fit it") from error
+    seen = guards.current().seen
+    for x in as_tuple(results):
+        limits.check_rank(x.ndim, "its result")
+    # A padding, say, may be far larger than the result.
+    for shape, dtype in {(x.shape, x.dtype) for x in values_behind(as_tuple(results), since=first)}:
+        known = [_seen_size(n, seen) for n in shape] if seen else shape
+        limits.check_bytes(known, dtype.itemsize, "what it computes")
+    return results
+
+
+def _seen_size(size: Size, seen: Mapping[Symbol, int]) -> int | None:
+    try:
+        return evaluate(size, seen)
+    except KeyError:  # a loop's capacity
+        return None
 
 
 def as_tuple(results: Results) -> tuple[Value, ...]:

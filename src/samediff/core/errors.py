@@ -7,6 +7,7 @@ from typing import Any
 
 from samediff.core.origin import Origin, user_line
 from samediff.core.sizes import Symbol
+from samediff.core.text import printable_lines
 
 
 class SameDiffError(Exception):
@@ -28,7 +29,7 @@ class SameDiffError(Exception):
         if self.origin is not None and self.origin != self._raised_at:
             lines.append(f"  made by {self.origin}")
         lines.append(f"  at {self._raised_at}")
-        return "\n".join(lines)
+        return printable_lines("\n".join(lines))
 
 
 class ArgumentError(SameDiffError, TypeError, ValueError):
@@ -85,6 +86,10 @@ class DeviceError(SameDiffError, RuntimeError):
 
 class FormatError(SameDiffError, ValueError):
     """A model file that cannot be read."""
+
+
+class LimitError(FormatError):
+    """A file that asks for more than `set_limits` allows."""
 
 
 class ModelNotFoundError(SameDiffError, FileNotFoundError):

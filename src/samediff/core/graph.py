@@ -9,13 +9,14 @@ from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any, Literal, TypeAlias
 
-from samediff.core import sizes
+from samediff.core import limits, sizes
 from samediff.core.dtypes import Array, DType, Scalar, name_of
 from samediff.core.errors import ArgumentError, GraphError, ShapeError, UnknownNameError, suggestion
-from samediff.core.origin import Origin
+from samediff.core.origin import ImportedNode, Origin
 from samediff.core.random_state import RandomState
 from samediff.core.released import ArrayField, Released, StandIn
 from samediff.core.sizes import Shape, Size, Symbol
+from samediff.core.text import printable
 
 Kind: TypeAlias = Literal["placeholder", "variable", "constant", "array"]
 DeclaredShape: TypeAlias = tuple[int | str | None, ...]
@@ -70,7 +71,7 @@ class StaticType:
     def __str__(self) -> str:
         shape = self.declared_shape
         text = "..." if shape is None else ", ".join("?" if n is None else str(n) for n in shape)
-        return f"{name_of(self.dtype)}[{text}]"
+        return f"{name_of(self.dtype)}[{printable(text)}]"
 
 
 def _declared_size(size: Size) -> int | str | None:
@@ -169,6 +170,8 @@ class Graph:
         if not isinstance(shape, tuple | list | None):
             raise ShapeError(f"placeholder {name!r}: the shape must be a tuple, got {shape!r}")
         known = None if shape is None else tuple(self._size(size, name) for size in shape)
+        if known and isinstance(origin, ImportedNode):
+            limits.check_tensor(known, dtype.itemsize, f"the input {origin.name!r}")
         tensor = Tensor(self, "", "placeholder", StaticType(dtype, known), origin)
         self.register([tensor], name)
         return tensor

@@ -6,13 +6,14 @@ from collections import Counter
 from typing import Any
 
 from samediff.core.graph import Graph, Input, Node, Number, Tensor
+from samediff.core.text import printable
 
 
 def summarise(graph: Graph) -> str:
     tensors = list(graph.tensors.values())
     rows = [
         ("name", "type", "source"),
-        *((_printable(x.name), str(x.type), _source(x)) for x in tensors),
+        *(tuple(map(printable, (x.name, str(x.type), _source(x)))) for x in tensors),
     ]
     name_width, type_width = (max(len(row[column]) for row in rows) for column in (0, 1))
     lines = [f"{name:{name_width}}  {kind:{type_width}}  {source}" for name, kind, source in rows]
@@ -43,11 +44,7 @@ def _source(tensor: Tensor) -> str:
 
 def _argument(argument: Any, node: Node) -> str:
     if isinstance(argument, Input):
-        return _printable(node.inputs[argument.position].name)
+        return node.inputs[argument.position].name
     if isinstance(argument, tuple):
         return f"[{', '.join(_argument(each, node) for each in argument)}]"
     return str(argument.value if isinstance(argument, Number) else argument)
-
-
-def _printable(name: str) -> str:
-    return name if name.isprintable() else repr(name)

@@ -59,8 +59,8 @@ class Inspection(GraphFacade):
         To fit in `max_boxes`, name scopes are collapsed, and then the middle is left out.
         """
         from samediff.inspection.diagram import diagram_of
+        from samediff.inspection.reports import write_text
         from samediff.inspection.svg import to_svg
-        from samediff.inspection.text import write_text
 
         _check_count("max_boxes", max_boxes)
         if isinstance(path, str | os.PathLike) and Path(path).suffix.lower() not in ("", ".svg"):

@@ -15,7 +15,8 @@ import numpy as np
 from samediff.backends.observers import timekeeper
 from samediff.compiler.kernels import Step
 from samediff.core.dtypes import Array
-from samediff.inspection.text import printable, write_text
+from samediff.core.text import printable
+from samediff.inspection.reports import write_text
 from samediff.primitives.value import Blame
 
 # Beyond this, times still add up but the trace grows no more.

@@ -7,9 +7,9 @@ import itertools
 import unicodedata
 from collections.abc import Iterator
 
+from samediff.core.text import printable
 from samediff.inspection.diagram import Box, Chip, Diagram, Style
 from samediff.inspection.layout import Layout, Spot, lay_out
-from samediff.inspection.text import printable
 
 # Fill and border.
 _COLOURS: dict[Style, tuple[str, str]] = {

@@ -26,6 +26,8 @@ def stop_gradient(x: Value) -> Value:
 
 
 def _paired(values: Sequence[Value], seeds: Sequence[Value]) -> list[tuple[Value, Value]]:
+    if len(values) != len(seeds):
+        raise ArgumentError(f"{len(values)} seeds are needed, got {len(seeds)}")
     pairs = zip(values, seeds, strict=True)
     return [(x, p.broadcast_to(p.cast(seed, x.dtype), x.shape)) for x, seed in pairs]
 

@@ -197,6 +197,8 @@ def get_item(x: Value, key: Sequence[Any], arrays: Sequence[Value] = ()) -> Valu
     ("array", its position in `arrays`, the size that its axis must have or None). A bool array is a
     mask over as many axes as it has.
     """
+    if not isinstance(key, tuple) or not all(_is_item(item, len(arrays)) for item in key):
+        raise ArgumentError(f"{key!r} is not an index")
     key, arrays = _without_masks(key, arrays)
     # Beside an index array, integers count as arrays too.
     picking = [isinstance(item, Size) or item[0] == "array" for item in key]
@@ -222,6 +224,15 @@ def get_item(x: Value, key: Sequence[Any], arrays: Sequence[Value] = ()) -> Valu
         return x
     first = picking.index(True)
     return pick(x, picks, in_place=all(picking[first : first + len(picks)]))
+
+
+def _is_item(item: Any, arrays: int) -> bool:
+    match item:
+        case ("array", int(position), _):
+            return 0 <= position < arrays
+        case "newaxis" | "..." | ("slice", _, _, _):
+            return True
+    return isinstance(item, Size)
 
 
 def _without_ellipsis(key: Sequence[Any], rank: int) -> list[Any]:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from samediff import primitives as p
-from samediff.core import guards, sizes
+from samediff.core import guards, limits, sizes
 from samediff.core.dtypes import BOOL, INT32, INT64, INTEGERS, UINT32, as_dtype
 from samediff.core.errors import ArgumentError, DTypeError, ExecutionError, Failure, ShapeError
 from samediff.core.guards import show_shape
@@ -227,6 +227,7 @@ def unstack(x: Value, axis: Sizes = 0, num: int | None = None) -> tuple[Value, .
         raise ArgumentError(f"num must give the size of axis {along} as a fixed number")
     if not guards.equal(length, count, assume=True):
         raise ShapeError(f"axis {along} has size {guards.show(length)}, not {count}")
+    limits.check_parts(count)
     return tuple(drop_axis(x, along, position) for position in range(count))
 
 
@@ -240,6 +241,7 @@ def split(x: Value, sections: int | Sequence[int], axis: Sizes = 0) -> tuple[Val
             raise ShapeError(
                 f"cannot split a size of {guards.show(length)} in {sections} equal parts"
             )
+        limits.check_parts(sections)
         step = length // sections
         return tuple(p.narrow(x, along, step * part, step) for part in range(sections))
     if not isinstance(sections, list | tuple):

@@ -22,6 +22,8 @@ class Subgraph:
     results: tuple[Tensor, ...]
 
     def __call__(self, arguments: Sequence[Value], outer: Sequence[Value]) -> list[Value]:
+        if len(arguments) != len(self.parameters):
+            raise GraphError(f"a body takes {len(self.parameters)} values, not {len(arguments)}")
         known = dict(zip(self.parameters, arguments, strict=True))
         known |= {tensor: outer[position] for tensor, position in self.outer.items()}
         return expand(self.results, known.__getitem__, marked=self.outer)

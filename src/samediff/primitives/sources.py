@@ -69,7 +69,10 @@ def from_sizes(contents: Any, dtype: DType = INT64) -> Value:
     array = np.asarray(contents, object)
     if any(isinstance(size, SymbolicSize) for size in array.flat):
         return Value(SIZES, (), dtype, array.shape, {"contents": array})
-    return constant(array.astype(dtype if dtype == UINT64 else INT64).astype(dtype))
+    try:
+        return constant(array.astype(dtype if dtype == UINT64 else INT64).astype(dtype))
+    except OverflowError:
+        raise ShapeError(f"{array.tolist()} does not fit 64 bits") from None
 
 
 def iota(length: Size) -> Value:

@@ -7,6 +7,7 @@ from os import PathLike
 from typing import Any
 
 from samediff.core.extras import plot_module
+from samediff.core.text import printable
 
 
 @dataclass
@@ -30,7 +31,7 @@ class Epoch:
         return self.scores.get("validation_loss")
 
     def __str__(self) -> str:
-        scores = ", ".join(f"{name} {value:.6g}" for name, value in self.scores.items())
+        scores = ", ".join(f"{printable(name)} {value:.6g}" for name, value in self.scores.items())
         return f"epoch {self.number}: {scores} ({self.seconds + self.validation_seconds:.2f} s)"
 
 
@@ -75,7 +76,8 @@ class History:
                 if curve := self.scores(name):
                     axes.plot(list(curve), list(curve.values()), marker=".", label=label)
                     axes.legend()
-            axes.set_ylabel(panel)
+            # Matplotlib would read what lies between two dollar signs as a formula.
+            axes.set_ylabel(printable(panel), parse_math=False, usetex=False)
         column[-1].set_xlabel("epoch")
         column[-1].xaxis.get_major_locator().set_params(integer=True)
         if path is not None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from samediff.core import limits
 from samediff.core.dtypes import FLOAT64, INT32, INT64, DType
 from samediff.core.errors import DTypeError, OutOfRangeError, UnsupportedError
 from samediff.core.graph import Tensor
@@ -176,6 +177,7 @@ class TensorList:
         (count,) = lengths.shape or (None,)
         if not isinstance(count, int):
             raise UnsupportedError("the number of lengths must be fixed")
+        limits.check_parts(count)
         result = self
         start: Any = 0
         for i in range(count):

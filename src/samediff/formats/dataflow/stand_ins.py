@@ -10,7 +10,7 @@ from typing import Any
 from samediff import primitives as p
 from samediff.core import guards
 from samediff.core.dtypes import BOOL, FLOAT32, as_dtype
-from samediff.core.errors import FormatError, SameDiffError, UnsupportedError
+from samediff.core.errors import FormatError, LimitError, SameDiffError, UnsupportedError
 from samediff.core.graph import Definition, Graph, Node, Tensor, nodes_behind
 from samediff.core.origin import ImportedNode
 from samediff.formats.dataflow.records import FlowNode, Outcome
@@ -72,7 +72,7 @@ class StandIns:
         is_consequence = isinstance(error, ConsequentError) or bool(
             error.cause and self.affect(inputs)
         )
-        if isinstance(error, FormatError) and not is_consequence:
+        if isinstance(error, LimitError) or (isinstance(error, FormatError) and not is_consequence):
             raise error
         known = node.dtypes or [FLOAT32]
         dtypes = [known[min(k, len(known) - 1)].name for k in range(count)]

@@ -14,8 +14,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from samediff.core import limits
 from samediff.core.errors import FormatError
 from samediff.formats.dataflow.records import FlowNode, Port
+from samediff.formats.expansion import LOOP_PASSES
 
 # The loops around a node, from the outermost on.
 Frame: TypeAlias = tuple[str, ...]
@@ -72,6 +74,7 @@ class Structure:
         self._conditions: dict[FlowNode, Conditions] = {}
         self._loop_switches: set[FlowNode] = set()
         self._find_loops()
+        limits.tally().expect_nodes(sum(LOOP_PASSES ** len(x) for x in self._frames.values()))
         self._find_branches()
 
     def sources(self, node: FlowNode) -> list[FlowNode]:
@@ -104,6 +107,7 @@ class Structure:
                 if name not in self.nodes:
                     raise FormatError(f"{node.name!r} reads {name!r}, but no node has that name")
                 source = self.nodes[name]
+                limits.check_parts(position + 1)
                 self.counts[source] = max(self.counts[source], position + 1)
 
     def _forward_sources(self, node: FlowNode) -> list[FlowNode]:
@@ -134,6 +138,7 @@ class Structure:
                     self._loops[frame[: depth + 1]].needs[source] = None
             if node.role == "enter":
                 frame = (*frame, node.frame)
+                limits.check_depth(len(frame))
                 self._loops[frame].needs |= dict.fromkeys(sources)
             elif node.role == "merge" and len(sources) < len(self.sources(node)):
                 self._add_variable(node, frame)
@@ -189,6 +194,7 @@ class Structure:
             else:
                 found += [self._conditions[self.nodes[name]] for name in node.controls]
                 self._conditions[node] = frozenset().union(*found)
+                limits.check_depth(len(self._conditions[node]))
         self.regions |= decided
         self._join(decided)
 

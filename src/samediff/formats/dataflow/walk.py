@@ -13,13 +13,14 @@ import numpy as np
 from samediff.core.dtypes import INT32
 from samediff.core.errors import FormatError, SameDiffError, UnsupportedError
 from samediff.core.graph import Graph, Tensor, nodes_behind
-from samediff.core.origin import ImportedNode, importing
+from samediff.core.origin import ImportedNode
 from samediff.formats.constants import known_value
 from samediff.formats.dataflow import branches, loops
 from samediff.formats.dataflow.lists import TensorList
 from samediff.formats.dataflow.records import FlowNode, Outcome, Port, after
 from samediff.formats.dataflow.stand_ins import StandIns
 from samediff.formats.dataflow.structure import Branch, Loop, Structure
+from samediff.formats.reading import converting
 from samediff.ops import indexing
 from samediff.ops.variable import Variable
 
@@ -118,15 +119,9 @@ class Walk:
 
     def _visit(self, node: FlowNode) -> None:
         origin = ImportedNode(self._stand_ins.file.name, node.op_type, node.name)
-        try:
-            with importing(origin):
-                for member, done in self._converted(node).items():
-                    self._done[member] = self._named(member, done)
-        except SameDiffError as error:
-            # A node inside a function says more than the one that calls it.
-            inner = error.origin if isinstance(error.origin, ImportedNode) else origin
-            error.blame(error.op or node.op_type, inner)
-            raise
+        with converting(origin, node.op_type):
+            for member, done in self._converted(node).items():
+                self._done[member] = self._named(member, done)
 
     def _converted(self, node: FlowNode) -> dict[FlowNode, _Done]:
         region = self._structure.regions.get(node)

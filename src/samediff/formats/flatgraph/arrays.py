@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from samediff.core import dtypes
+from samediff.core import dtypes, limits
 from samediff.core.dtypes import Array, DType
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.flatgraph.schema import FlatArray
@@ -55,6 +55,7 @@ def read_array(flat: FlatArray, owner_type: int | None = None) -> Array:
     if not info or len(info) != 2 * info[0] + 4 or min(info[: info[0] + 1]) < 0:
         raise FormatError(f"an array has the malformed shape information {info}")
     shape = info[1 : 1 + info[0]]
+    limits.check_tensor(shape, dtype_of(owner_type or flat.dtype).itemsize, "an array")
     order: Literal["C", "F"] = "F" if info[-1] == COLUMN_MAJOR else "C"
     if info[-3] & _EMPTY or 0 in shape:
         array = np.zeros(shape if 0 in shape else [0], dtype_of(owner_type or flat.dtype))
@@ -85,6 +86,8 @@ def _read_strings(data: bytes, count: int) -> list[str]:
     if len(data) < start:
         raise FormatError(f"an array of {count} strings has too few bytes")
     offsets = np.frombuffer(data, ">i8" if is_old else "<i8", count + 1, 8 * is_old).tolist()
+    if offsets != sorted(offsets):
+        raise FormatError("the strings of an array overlap")
     return [
         data[start + a : start + b].decode(errors="replace") for a, b in itertools.pairwise(offsets)
     ]

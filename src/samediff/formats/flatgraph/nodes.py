@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Mapping, Sequence
 from typing import get_args
 
 from samediff.core.dtypes import FLOAT32, DType
@@ -14,6 +14,22 @@ from samediff.formats.flatgraph.schema import FlatGraph, FlatNode, FlatVariable,
 from samediff.formats.flatgraph.tensor_arrays import ACTIONS, WRITES
 
 
+def _check_references(flat: FlatGraph, variables: Mapping[str, FlatVariable]) -> None:
+    ids = {x.id for x in flat.variables}
+    for x in flat.variables:
+        if not min(VarType) <= x.kind <= max(VarType):
+            raise FormatError(f"{x.name!r} is of the unknown kind {x.kind}")
+    for node in flat.nodes:
+        positions = () if node.output_names else node.outputs
+        missing = [x for x in node.output_names if x not in variables]
+        if missing or not all(0 <= x < len(variables) for x in positions):
+            raise FormatError(f"{node.name!r} gives a variable that the file lacks")
+        if not node.inputs and (ACTIONS.get(node.op_name) or node.op_name in get_args(Role)):
+            raise FormatError(f"the {node.op_name} node {node.name!r} has no inputs")
+    if not ids.issuperset(flat.outputs):
+        raise FormatError("an output is a variable that the file lacks")
+
+
 class Nodes:
     """A variable that no node makes is a node too, with the variable as its `source`."""
 
@@ -22,6 +38,7 @@ class Nodes:
         self._ops = {node.name: node for node in flat.nodes}
         if len(self._variables) < len(flat.variables) or len(self._ops) < len(flat.nodes):
             raise FormatError("two variables or two nodes have one name")
+        _check_references(flat, self._variables)
         self.by_id = {x.id: x for x in flat.variables}
         # The variables that each node gives.
         self.outputs = {node.name: self._outputs(flat, node) for node in flat.nodes}
@@ -87,8 +104,10 @@ class Nodes:
             raise FormatError(f"nothing defines {variable.name if variable else identity!r}")
         return self._ports[variable.name]
 
-    def _named(self, names: Iterable[str]) -> list[str]:
+    def _named(self, names: Sequence[str]) -> list[str]:
         """The nodes that have or give these names."""
+        if missing := [x for x in names if x not in self._ops and x not in self._ports]:
+            raise FormatError(f"a node waits for {missing[0]!r}, which nothing defines")
         return list(dict.fromkeys(x if x in self._ops else self._ports[x][0] for x in names))
 
     def _array_of(self, node: FlatNode) -> str:

@@ -9,7 +9,13 @@ from typing import Any
 import numpy as np
 
 from samediff.core.dtypes import FLOATS
-from samediff.core.errors import FormatError, SameDiffError, UnsupportedError
+from samediff.core.errors import (
+    AllocationError,
+    FormatError,
+    LimitError,
+    SameDiffError,
+    UnsupportedError,
+)
 from samediff.core.graph import Graph, Kind
 from samediff.core.origin import ImportedNode, warn
 from samediff.formats.constants import add_constant
@@ -29,13 +35,13 @@ from samediff.ops.variable import Variable, variable_of
 def import_graph(flat: FlatGraph, graph: Graph, file: Path) -> None:
     try:
         _Reader(flat, graph, file).read()
+    except (LimitError, AllocationError):
+        raise
     except (FormatError, UnsupportedError) as error:
         error.cause = f"{file}: {error.cause}"
         raise
-    except (SameDiffError, LookupError, TypeError, ValueError, AttributeError) as error:
-        # A field may be missing, or hold anything.
-        cause = error.cause if isinstance(error, SameDiffError) else repr(error)
-        raise FormatError(f"{file} holds a malformed graph: {cause}") from error
+    except SameDiffError as error:
+        raise FormatError(f"{file} holds a malformed graph: {error.cause}") from error
 
 
 class _Reader:

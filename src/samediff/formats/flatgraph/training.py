@@ -11,6 +11,7 @@ from samediff.core.errors import FormatError, UnsupportedError
 from samediff.core.graph import Graph
 from samediff.formats.flatgraph.arrays import read_array, write_array
 from samediff.formats.flatgraph.schema import FlatGraph, UpdaterState
+from samediff.formats.layouts import check_layout
 from samediff.training.config import TrainingConfig, stored_config
 from samediff.training.records import TYPES, Record
 from samediff.training.schedules import FixedSchedule, Schedule
@@ -35,6 +36,13 @@ _SCHEDULE_KEYS = {"learningRate": "learningRateSchedule", "momentum": "momentumI
 # Lists of placeholders, by which Java's `fit` finds their arrays in a DataSet.
 _MAPPINGS = [f"dataSet{x}Mapping" for x in ("Feature", "Label", "FeatureMask", "LabelMask")]
 _KEPT_AS = "data_set_mappings"
+_CONFIGURATION = {
+    "updater?": {"@class": str},
+    "regularization?": [{"@class": str}],
+    "lossVariables?": [str],
+    "iterationCount?": int,
+    "epochCount?": int,
+}
 
 
 def _java_key(kind: str, field: str) -> str:
@@ -84,7 +92,11 @@ def read_training(flat: FlatGraph, graph: Graph) -> list[str]:
     """Store the file's configuration and state. Gives the losses that the configuration names."""
     if not flat.training_config:
         return []
-    data = json.loads(flat.training_config)
+    try:
+        data = json.loads(flat.training_config)
+    except ValueError as error:
+        raise FormatError(f"its training configuration is not JSON: {error}") from None
+    check_layout(data, _CONFIGURATION, "its training configuration")
     if data.get("updater") is not None:
         updater: Updater = _read_record(data["updater"])
         regularizers = [_read_record(each) for each in data.get("regularization") or ()]
@@ -94,15 +106,18 @@ def read_training(flat: FlatGraph, graph: Graph) -> list[str]:
         graph.training_config = config.to_json()
         graph.training_progress["updater"] = type(updater).__name__
     graph.training_progress |= {
-        "iteration": int(data.get("iterationCount", 0)),
-        "epoch": int(data.get("epochCount", 0)),
+        "iteration": data.get("iterationCount") or 0,
+        "epoch": data.get("epochCount") or 0,
         _KEPT_AS: {key: data[key] for key in _MAPPINGS if data.get(key)},
     }
     for state in flat.updater_state:
         weight = graph.tensors.get(state.name)
         if weight is None or weight.array is None:
             raise FormatError(f"it has updater state for {state.name!r}, which is not a weight")
-        arrays = (read_array(each).reshape(weight.array.shape) for each in state.values)
+        read = list(map(read_array, state.values))
+        if [x.size for x in read] != [weight.array.size] * len(state.keys):
+            raise FormatError(f"the updater state of {state.name!r} does not fit it")
+        arrays = (each.reshape(weight.array.shape) for each in read)
         graph.updater_state[weight] = dict(zip(state.keys, arrays, strict=True))
     return list(data.get("lossVariables") or ())
 

@@ -1,14 +1,16 @@
-"""Regular expressions in RE2's syntax (github.com/google/re2/wiki/Syntax), for Python's engine.
+"""Regular expressions in RE2's syntax (github.com/google/re2/wiki/Syntax).
 
-What the two read differently is rewritten, and what Python lacks is refused.
+Python's engine tests single characters. What it reads differently is rewritten, and what it lacks
+is refused.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Iterator
 
 from samediff.core.errors import ArgumentError, UnsupportedError
+from samediff.formats.host_ops.automaton import Automaton
 
 # RE2's classes are ASCII, even where letters of any script match whatever their case.
 _CLASSES = {
@@ -47,6 +49,7 @@ _REWRITTEN = {
     "{": r"\{",
 }
 
+_SYNTAX = re.DOTALL | re.ASCII
 _ESCAPE = r"\\x\{\w+\}|\\x\w\w|\\0[0-7]{0,2}|\\."
 _MEMBER = rf"\[:\^?\w+:\]|{_ESCAPE}|."
 _TOKEN = (
@@ -55,25 +58,31 @@ _TOKEN = (
 )
 
 
-def compile_re2(pattern: str) -> re.Pattern[str]:
+def compile_re2(pattern: str) -> Automaton:
     try:
-        return re.compile(_replace(_TOKEN, _token, pattern))
-    except (re.error, ValueError, OverflowError, RecursionError) as error:
-        raise ArgumentError(f"cannot use the pattern {pattern!r}: {error}") from None
+        return Automaton(_tokens(pattern))
+    except (re.error, ValueError, OverflowError) as error:
+        cause = getattr(error, "cause", error)
+        raise ArgumentError(f"cannot use the pattern {pattern[:200]!r}: {cause}") from None
 
 
-def _replace(tokens: str, translate: Callable[[str], str], text: str) -> str:
-    return re.sub(tokens, lambda found: translate(found[0]), text, flags=re.DOTALL | re.ASCII)
+def _tokens(pattern: str) -> Iterator[str]:
+    for token in (found[0] for found in re.finditer(_TOKEN, pattern, _SYNTAX)):
+        if token == "[":
+            raise ValueError("a character class has no end")
+        if token.startswith(r"\Q"):
+            yield from map(re.escape, token[2:].removesuffix(r"\E"))
+        else:
+            yield _token(token)
 
 
 def _token(token: str) -> str:
     if token in _REWRITTEN:
         return _REWRITTEN[token]
-    if token.startswith(r"\Q"):
-        return re.escape(token[2:].removesuffix(r"\E"))
-    if token.startswith("[") and len(token) > 1:
+    if token.startswith("["):
         start = "[^" if token.startswith("[^") else "["
-        return start + _replace(_MEMBER, _member, token[len(start) : -1]) + "]"
+        members = re.findall(_MEMBER, token[len(start) : -1], _SYNTAX)
+        return start + "".join(map(_member, members)) + "]"
     if token.startswith("(?"):
         if token[-1] not in ">:)" or token == "(?>":
             raise UnsupportedError(f"{token} is not supported in a pattern")

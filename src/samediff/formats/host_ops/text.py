@@ -44,7 +44,7 @@ def regex_full_match(x: Value, pattern: str) -> Value:
     compiled = compile_re2(pattern)
 
     def matches(strings: Array) -> Array:
-        return shaped((bool(compiled.fullmatch(s)) for s in strings.flat), BOOL, strings.shape)
+        return shaped(map(compiled.matches, strings.flat), BOOL, strings.shape)
 
     return on_host("regex_full_match", matches, [x], BOOL, x.shape)
 
@@ -115,7 +115,7 @@ def _ngram_columns(
 
 
 def _ngrams(row: Sequence[Any], lengths: range, most_skipped: int) -> Iterator[tuple[Any, ...]]:
-    for length in lengths:
+    for length in range(lengths.start, min(lengths.stop, len(row) + 1)):
         for step in range(1, min(most_skipped, len(row)) + 2) if length > 1 else [1]:
             yield from zip(*(row[i * step :] for i in range(length)), strict=False)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from samediff.core import limits
 from samediff.core.dtypes import BOOL, INT64, NARROW, STRING, UINT8, Array
 from samediff.core.errors import FormatError
 from samediff.formats.native.container import METADATA, RESERVED, Entry
@@ -73,19 +74,28 @@ def _read_strings(entries: Mapping[str, Array], record: Mapping[str, Any]) -> Ar
     counts = list(map(read_count, lengths.ravel().tolist()))
     place = {"offset": record["offset"] + lengths.nbytes, "shape": [sum(counts)]}
     data = io.BytesIO(read_array(entries, {**record, **place, "dtype": "uint8"}).tobytes())
-    return frozen(np.array([data.read(n).decode() for n in counts], STRING).reshape(lengths.shape))
+    try:
+        texts = [data.read(n).decode() for n in counts]
+    except UnicodeError:
+        raise FormatError("a string is not UTF-8") from None
+    return frozen(np.array(texts, STRING).reshape(lengths.shape))
 
 
 def read_array(entries: Mapping[str, Array], record: Mapping[str, Any]) -> Array:
     """A dense, read-only view of the array that has this record's dtype, shape and place."""
     dtype, shape = read_dtype(record["dtype"]), tuple(map(read_count, record["shape"]))
+    limits.check_tensor(shape, dtype.itemsize, "an array")
     if dtype == STRING:
         return _read_strings(entries, record)
     length = math.prod(shape) * dtype.itemsize
-    data = entries[record["entry"]][read_count(record["offset"]) :][:length]
+    if not isinstance(entry := record.get("entry"), str) or entry not in entries:
+        raise FormatError(f"an array lies in {entry!r}, which the file lacks")
+    data = entries[entry][read_count(record.get("offset")) :][:length]
     if len(data) != length:
-        raise FormatError(f"an array runs past the end of {record['entry']!r}")
+        raise FormatError(f"an array runs past the end of {entry!r}")
     if dtype == BOOL and data.max(initial=0) > 1:
-        raise FormatError(f"a bool in {record['entry']!r} is neither 0 nor 1")
+        raise FormatError(f"a bool in {entry!r} is neither 0 nor 1")
+    # Any number of records may name the same bytes.
+    limits.tally().add_bytes(length)
     array = data.view(dtype).reshape(shape)
     return array if array.flags.aligned else frozen(array)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import reprlib
 import struct
 from collections.abc import Sequence
@@ -39,9 +40,9 @@ def read_literal(record: Any) -> Any:
     match record:
         case None | bool() | int() | float() | str():
             return record
-        case {"int": str(digits)}:
+        case {"int": str(digits)} if re.fullmatch(r"-?0x[0-9a-f]+", digits):
             return int(digits, 16)
-        case {"float": str(bits)}:
+        case {"float": str(bits)} if re.fullmatch(r"[0-9a-f]{16}", bits):
             return struct.unpack(">d", bytes.fromhex(bits))[0]
         case {"dtype": name}:
             return read_dtype(name)
@@ -67,7 +68,7 @@ def read_data(record: Any) -> Any:
 
 
 def read_dtype(name: Any) -> DType:
-    dtype = as_dtype(name) if isinstance(name, str) else None
+    dtype = as_dtype(name) if isinstance(name, str) and name.isidentifier() else None
     if dtype is None or name_of(dtype) != name:
         raise FormatError(f"{reprlib.repr(name)} is not the name of a dtype")
     return dtype

@@ -11,22 +11,41 @@ from pathlib import PurePath
 from typing import Any
 
 from samediff.compiler.infer import infer
-from samediff.core import sizes
+from samediff.core import limits, sizes
 from samediff.core.dtypes import FLOATS, Array
-from samediff.core.errors import FormatError, SameDiffError
+from samediff.core.errors import AllocationError, FormatError, LimitError, SameDiffError
 from samediff.core.graph import Definition, Graph, Input, Node, Number, StaticType, Tensor
 from samediff.core.origin import ImportedNode
 from samediff.core.sizes import Size, Symbol
+from samediff.formats.layouts import check_layout
 from samediff.formats.native import container, user_ops
 from samediff.formats.native.arrays import GRAPH, read_array
 from samediff.formats.native.literals import pick, read_count, read_data, read_dtype, read_literal
 from samediff.formats.native.operations import defaults_of, own_definitions
 from samediff.formats.native.writer import write_default
-from samediff.ops.derivatives import targets_and_sources
 from samediff.ops.subgraphs import Subgraph
 from samediff.ops.variable import variable_of
 
 _Record = Mapping[str, Any]
+
+_ARRAY = {"dtype": str, "shape": list}
+_PART = {
+    "values": [{"name": str, "kind": str, "dtype": str, "shape": list | None}],
+    "nodes": [{"arguments": dict, "inputs": list, "outputs": list, "stream": int}],
+}
+_BODY = _PART | {"parameters": list, "captures": [(int, int)], "results": list}
+_DOCUMENT = _PART | {
+    **dict.fromkeys(("outputs", "losses", "superseded"), list),
+    "defaults": {str: dict},
+    "random": {"seed": int | dict, "calls": int | dict, "streams": int},
+    "training": {
+        "config": object,
+        "progress": object,
+        "updater_state": [(int, {str: _ARRAY})],
+        "step_updates": [(int, int)],
+    },
+    "metadata?": dict,
+}
 
 
 class _NewerError(FormatError):
@@ -37,8 +56,9 @@ def read_into(graph: Graph, content: bytes | mmap.mmap, label: str, *, verify: b
     """Fill an empty graph. Its arrays are views of `content`, and `label` names it in errors."""
     entries = container.open_entries(content, label, verify=verify)
     try:
-        document = json.loads(entries[GRAPH].tobytes().decode(errors="surrogatepass"))
-        _Reader(graph, entries, PurePath(label).name).read(document)
+        _Reader(graph, entries, PurePath(label).name).read(_document(entries))
+    except (LimitError, AllocationError):
+        raise
     except _NewerError as error:
         raise FormatError(
             f"{label} is from a newer release: {error.cause}; upgrade samediff"
@@ -48,10 +68,15 @@ def read_into(graph: Graph, content: bytes | mmap.mmap, label: str, *, verify: b
         if error.op:
             malformed.blame(error.op, error.origin)
         raise malformed from error
-    except Exception as error:
-        # A field may be missing or of any type, and definitions run on what the file gives them.
-        cause = f"{error} is missing" if isinstance(error, KeyError) else error
-        raise FormatError(f"{label} holds a malformed graph: {cause}") from error
+
+
+def _document(entries: Mapping[str, Array]) -> _Record:
+    try:
+        document: _Record = json.loads(entries[GRAPH].tobytes().decode(errors="surrogatepass"))
+    except (KeyError, ValueError) as error:
+        raise FormatError(f"its description is not JSON: {error}") from None
+    check_layout(document, _DOCUMENT, "the graph")
+    return document
 
 
 class _Reader:
@@ -60,6 +85,7 @@ class _Reader:
         self._own = own_definitions()
         self._named_sizes: dict[str, Size] = {}
         self._old_defaults: dict[str, dict[str, Any]] = {}
+        self._depth = 0
         self._parameters: dict[str, frozenset[str]] = {}
 
     def read(self, document: _Record) -> None:
@@ -74,11 +100,11 @@ class _Reader:
             variable_of(loss).mark_as_loss()
         graph.checks_feed_shapes = bool(document.get("checks_feed_shapes", True))
         random = document["random"]
-        graph.random_state.reseed(int(read_literal(random["seed"])))
+        graph.random_state.reseed(read_literal(random["seed"]))
         graph.random_state.calls = read_count(read_literal(random["calls"]))
         graph.streams = itertools.count(read_count(random["streams"]))
         self._read_training(document["training"], values)
-        graph.metadata = dict(document.get("metadata", {}))
+        graph.metadata = dict(document.get("metadata") or {})
         if not all(isinstance(x, str) for entry in graph.metadata.items() for x in entry):
             raise FormatError("the metadata must be a map of strings")
 
@@ -130,6 +156,7 @@ class _Reader:
         if kind == "variable" and dtype not in FLOATS:
             raise FormatError(f"variable {name!r} is {dtype}, and not floating")
         shape = None if record["shape"] is None else tuple(map(self._size, record["shape"]))
+        limits.check_tensor(shape or (), dtype.itemsize, repr(name))
         origin = ImportedNode(self._file, kind, name)
         tensor = Tensor(self._graph, name, "array", StaticType(dtype, shape), origin)
         if kind in ("variable", "constant"):
@@ -149,8 +176,10 @@ class _Reader:
         nested: bool,
         given: Sequence[Tensor] = (),
     ) -> None:
+        limits.tally().expect_nodes(len(records))
         pending = {x for x in values if x.kind == "array"}.difference(given)
         for record in records:
+            limits.tally().add_node()
             inputs, outputs = _picked(values, record["inputs"]), _picked(values, record["outputs"])
             for tensor in inputs:
                 if tensor in pending:
@@ -185,8 +214,7 @@ class _Reader:
         origin = ImportedNode(self._file, name, pick(outputs, 0).name)
         node = Node(definition, tuple(inputs), arguments, origin, tuple(outputs))
         node.stream = read_count(record["stream"])
-        # Fails unless a derivative is of inputs, and by inputs.
-        targets_and_sources(node)
+        _check_references(node)
         return node
 
     def _argument(self, record: Any, inputs: Sequence[Tensor]) -> Any:
@@ -203,15 +231,32 @@ class _Reader:
         return read_literal(record)
 
     def _subgraph(self, record: _Record) -> Subgraph:
+        check_layout(record, _BODY, "a sub-graph")
+        self._depth += 1
+        limits.check_depth(self._depth)
         values = [self._value(x, ("parameter", "constant", "result")) for x in record["values"]]
         parameters = _picked(values, record["parameters"])
         outer = {pick(values, x): read_count(position) for x, position in record["captures"]}
         self._add_nodes(record["nodes"], values, nested=True, given=[*parameters, *outer])
+        self._depth -= 1
         return Subgraph(tuple(parameters), outer, tuple(_picked(values, record["results"])))
 
 
 def _picked(values: Sequence[Tensor], positions: Sequence[Any]) -> list[Tensor]:
     return [pick(values, position) for position in positions]
+
+
+def _check_references(node: Node) -> None:
+    """A derivative is of inputs and by inputs, and a sub-graph captures its owner's."""
+    arguments, by = node.arguments, node.definition.differentiates_by
+    for name in ("targets", by) if by else ():
+        listed = arguments.get(name, None if name == by else ())
+        if not isinstance(listed, tuple) or not all(isinstance(x, Input) for x in listed):
+            raise FormatError(f"{name!r} of {node.outputs[0].name!r} must list inputs")
+    outer = arguments.get("outer")
+    for body in (x for x in arguments.values() if isinstance(x, Subgraph)):
+        for position in body.outer.values():
+            pick(outer if isinstance(outer, tuple) else (), position)
 
 
 def _infer_types(node: Node) -> None:

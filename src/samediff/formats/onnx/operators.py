@@ -11,14 +11,17 @@ from typing import Any
 import onnx
 
 from samediff.core.errors import FormatError, UnsupportedError
+from samediff.formats.expansion import LOOP_PASSES, Body, Expansion
 from samediff.formats.onnx.converters import CONVERTERS
 from samediff.formats.onnx.converters.table import operator_name, plain_domain
 from samediff.formats.onnx.functions import (
     Opsets,
+    given_names,
     nested_nodes,
     opsets_of,
     schema_with_body,
     standard_body,
+    subgraphs,
     typical_body,
 )
 
@@ -56,6 +59,36 @@ class Operators:
     def local_function(self, node: onnx.NodeProto) -> onnx.FunctionProto | None:
         return self._functions.get((plain_domain(node.domain), node.op_type, node.overload))
 
+    def check_model(self, model: onnx.ModelProto) -> None:
+        """All that can be refused before a node is converted."""
+        for opsets in (model.opset_import, *(x.opset_import for x in model.functions)):
+            self._require_text(x.domain for x in opsets)
+        self._require_names(model.graph)
+        Expansion(self._bodies, self._recursive).count(Body(model.graph.node))
+        self.check(model.graph.node, opsets_of(model))
+
+    def _bodies(self, node: onnx.NodeProto) -> Iterator[Body]:
+        self._require_text((node.op_type, node.domain, node.overload, *node.output))
+        for graph in subgraphs(node):
+            self._require_names(graph)
+            yield Body(graph.node, passes=LOOP_PASSES if node.op_type == "Loop" else 1)
+        if self._functions and (function := self.local_function(node)) is not None:
+            operator = operator_name(node.domain, node.op_type)
+            if operator not in CONVERTERS:
+                yield Body(function.node, f"{operator}:{node.overload}".rstrip(":"))
+
+    def _recursive(self, name: str) -> FormatError:
+        return FormatError(f"the function {name} of {self._file} is recursive")
+
+    def _require_names(self, graph: onnx.GraphProto) -> None:
+        self._require_text(given_names(graph))
+
+    def _require_text(self, names: Iterable[str | bytes]) -> None:
+        """Protobuf gives bytes for a string that is not UTF-8."""
+        for name in names:
+            if isinstance(name, bytes):
+                raise FormatError(f"{self._file} has a name that is not UTF-8: {name[:80]!r}")
+
     def check(self, nodes: Iterable[onnx.NodeProto], opsets: Opsets) -> None:
         missing: defaultdict[str, list[str]] = defaultdict(list)
         for operator, name in self.leaves(nodes, opsets):
@@ -75,7 +108,7 @@ class Operators:
 
         A model's function is entered once.
         """
-        return self._leaves(nodes, opsets, (), set())
+        return self._leaves(nodes, opsets, set())
 
     def _body(self, schema: Any, node: onnx.NodeProto, opsets: Opsets) -> onnx.FunctionProto | None:
         body = standard_body(schema, node, opsets, None)
@@ -92,7 +125,7 @@ class Operators:
         )
 
     def _leaves(
-        self, nodes: Iterable[onnx.NodeProto], opsets: Opsets, path: tuple[str, ...], seen: set[str]
+        self, nodes: Iterable[onnx.NodeProto], opsets: Opsets, seen: set[str]
     ) -> Iterator[tuple[str, str]]:
         for node in nested_nodes(nodes):
             operator = operator_name(node.domain, node.op_type)
@@ -100,15 +133,11 @@ class Operators:
                 yield operator, node_name(node)
             elif (body := self.local_function(node)) is not None:
                 key = f"{operator}:{node.overload}".rstrip(":")
-                if key in path:
-                    raise FormatError(f"the function {key} of {self._file} is recursive")
                 if key not in seen:
                     seen.add(key)
-                    yield from self._leaves(
-                        body.node, {**opsets, **opsets_of(body)}, (*path, key), seen
-                    )
+                    yield from self._leaves(body.node, {**opsets, **opsets_of(body)}, seen)
             elif (schema := schema_with_body(node, opsets)) is None:
                 yield operator, node_name(node)
             elif (body := self._body(schema, node, opsets)) is not None:
-                inner = self._leaves(body.node, {**opsets, **opsets_of(body)}, path, seen)
+                inner = self._leaves(body.node, {**opsets, **opsets_of(body)}, seen)
                 yield from ((each, node_name(node)) for each, _ in inner)

@@ -30,6 +30,8 @@ def parse(content: bytes, file: Path) -> onnx.ModelProto | None:
             model = onnx.ModelProto.FromString(content)
     except (DecodeError, FormatError, ValueError):
         return None
+    if model.ir_version and model.graph.node and not model.opset_import:
+        raise FormatError(f"{file} is an ONNX model without an opset: it is cut short, or too old")
     return model if model.HasField("graph") and model.opset_import else None
 
 

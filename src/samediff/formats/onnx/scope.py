@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 
 from samediff.core.dtypes import FLOAT32, FLOATS, Array, DType
-from samediff.core.errors import ArgumentError, FormatError, SameDiffError, UnsupportedError
+from samediff.core.errors import ArgumentError, FormatError, UnsupportedError
 from samediff.core.graph import Graph, Tensor
 from samediff.core.origin import ImportedNode, importing
 from samediff.formats.constants import add_constant
@@ -31,6 +31,7 @@ from samediff.formats.onnx.functions import (
 )
 from samediff.formats.onnx.node import OnnxNode, Stacked
 from samediff.formats.onnx.operators import Operators, check_schema, node_name
+from samediff.formats.reading import converting
 from samediff.ops import shapes
 from samediff.ops.variable import Variable, variable_of
 
@@ -64,7 +65,7 @@ class Scope:
     @classmethod
     def of_model(cls, model: onnx.ModelProto, graph: Graph, file: Path) -> Scope:
         operators, opsets, main = Operators(model, file), opsets_of(model), model.graph
-        operators.check(main.node, opsets)
+        operators.check_model(model)
         names = {name for node in main.node for name in node.output}
         names.update(given_names(main))
         prefix = "onnx"
@@ -118,14 +119,8 @@ class Scope:
     def convert_all(self, nodes: Iterable[onnx.NodeProto]) -> None:
         for proto in nodes:
             origin = self.caller or ImportedNode(self.file.name, proto.op_type, node_name(proto))
-            try:
-                with importing(origin):
-                    self._convert(proto, origin)
-            except SameDiffError as error:
-                # A node inside a sub-graph or function says more than the one that holds it.
-                inner = error.origin if isinstance(error.origin, ImportedNode) else origin
-                error.blame(error.op or proto.op_type, inner)
-                raise
+            with converting(origin, proto.op_type):
+                self._convert(proto, origin)
 
     def _convert(self, proto: onnx.NodeProto, origin: ImportedNode) -> None:
         inputs = [self.find(name) if name else None for name in proto.input]

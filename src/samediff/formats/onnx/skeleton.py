@@ -1,19 +1,16 @@
 """Takes the weights' bytes out of a model before protobuf sees them, which spares two copies.
 
-Each is left as external data that lies in the model's own file. The encoding is described at
-protobuf.dev/programming-guides/encoding, and the field numbers are those of onnx.proto.
+Each is left as external data that lies in the model's own file. The field numbers are those of
+onnx.proto.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import onnx
 
-from samediff.formats.varints import read_varints
+from samediff.formats.wire import DELIMITED, fields
 
 _GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9
-_VARINT, _DELIMITED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}
 _SMALLEST_LEFT_OUT = 1 << 12
 
 
@@ -41,26 +38,11 @@ def parse_without_weights(content: bytes, file_name: str) -> onnx.ModelProto:
 def _split(content: bytes, message: range, number: int) -> tuple[bytes, list[range]]:
     """The message without one of its fields, and where that field's values are."""
     rest, values = [], []
-    for start, tag, value in _fields(content, message):
-        if tag == number << 3 | _DELIMITED:
+    for start, tag, value in fields(content, message):
+        if value.stop > message.stop:
+            raise ValueError("a field is cut short")
+        if tag == number << 3 | DELIMITED:
             values.append(value)
         else:
             rest.append(content[start : value.stop])
     return b"".join(rest), values
-
-
-def _fields(content: bytes, message: range) -> Iterator[tuple[int, int, range]]:
-    start = message.start
-    while start < message.stop:
-        (tag,), at = read_varints(content, start, 1)
-        if tag & 7 in (_VARINT, _DELIMITED):
-            (length,), at = read_varints(content, at, 1)
-            end = at + length * (tag & 7 == _DELIMITED)
-        elif tag & 7 in _FIXED_BYTES:
-            end = at + _FIXED_BYTES[tag & 7]
-        else:
-            raise ValueError("a field of an unknown kind")
-        if end > message.stop:
-            raise ValueError("a field is cut short")
-        yield start, tag, range(at, end)
-        start = end

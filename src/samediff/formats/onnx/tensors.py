@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -36,15 +35,15 @@ def code_of(dtype: DType) -> int:
         raise UnsupportedError(f"ONNX has no element type for {dtype}") from None
 
 
-def array_of(tensor: onnx.TensorProto, folder: Path) -> Array:
-    """A dense, read-only array. The onnx package refuses external data outside `folder`."""
+def array_of(tensor: onnx.TensorProto) -> Array:
+    """A dense, read-only array, of a tensor that holds its own data."""
     dtype = dtype_of(tensor.data_type)
     try:
         if dtype == STRING:
             # The onnx package would drop a string's final NULs.
             array = np.array([x.decode() for x in tensor.string_data], STRING).reshape(tensor.dims)
         else:
-            array = dense(numpy_helper.to_array(tensor, str(folder)), dtype)
+            array = dense(numpy_helper.to_array(tensor), dtype)
     except (ValueError, TypeError, OSError, onnx.checker.ValidationError) as error:
         raise FormatError(f"cannot read the tensor {tensor.name!r}: {error}") from None
     array.flags.writeable = False

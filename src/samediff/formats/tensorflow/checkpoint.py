@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 from collections.abc import Iterator, Sequence
@@ -12,13 +13,17 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from samediff.core import limits
 from samediff.core.dtypes import Array
-from samediff.core.errors import FormatError, SameDiffError, UnsupportedError
+from samediff.core.errors import FormatError, LimitError, SameDiffError, UnsupportedError
+from samediff.formats.reading import companion
 from samediff.formats.tensorflow.checksums import masked_crc
 from samediff.formats.tensorflow.messages import BundleEntry, BundleHeader
 from samediff.formats.tensorflow.sorted_table import read_table
 from samediff.formats.tensorflow.tensors import dtype_of, fixed_shape, from_content
 from samediff.runtime.arrays import frozen
+
+_PREFIX = "variables/variables"
 
 
 @contextmanager
@@ -26,6 +31,8 @@ def _reading(file: Path) -> Iterator[None]:
     """Whatever goes wrong is a fault of the file, and not of the op that needs it."""
     try:
         yield
+    except LimitError:
+        raise
     except (OSError, DecodeError, SameDiffError) as error:
         cause = getattr(error, "strerror", None) or getattr(error, "cause", error)
         raise FormatError(f"cannot read {file}: {cause}") from None
@@ -49,11 +56,14 @@ def _region(extents: Sequence[tuple[int, int]]) -> tuple[slice, ...]:
 
 
 class Checkpoint:
-    def __init__(self, prefix: Path, *, verify: bool) -> None:
-        self._prefix, self._verify = prefix, verify
-        self._index = prefix.with_name(f"{prefix.name}.index")
+    """That of the SavedModel whose main file is `model_file`."""
+
+    def __init__(self, model_file: Path, *, verify: bool) -> None:
+        self._verify = verify
+        self._folder, self._index = model_file.parent, model_file.parent / f"{_PREFIX}.index"
+        self._located = functools.cache(functools.partial(companion, model_file))
         with _reading(self._index):
-            self._entries = read_table(self._index.read_bytes())
+            self._entries = read_table(self._located(f"{_PREFIX}.index").read_bytes())
             header = BundleHeader.FromString(self._entries.get(b"", b""))
         if header.endianness:
             raise UnsupportedError(f"{self._index} is big-endian, which is not supported")
@@ -68,11 +78,15 @@ class Checkpoint:
         whole = self._latest[name]
         if not part:
             return whole
-        *shape, spans = part.split()
         try:
+            *shape, spans = part.split()
             pairs = [(0, -1) if x == b"-" else x.split(b",") for x in spans.split(b":")]
             if tuple(map(int, shape)) == whole.shape:
-                return frozen(whole[_region([(int(start), int(n)) for start, n in pairs])])
+                view = whole[_region([(int(start), int(n)) for start, n in pairs])]
+                limits.tally().add_bytes(view.nbytes)
+                return frozen(view)
+        except LimitError:
+            raise
         except (ValueError, IndexError):
             pass
         raise FormatError(f"{part!r} is not a part of {name!r}, whose shape is {whole.shape}")
@@ -91,7 +105,7 @@ class Checkpoint:
         for each in entry.slices:
             extents = [(x.start, x.length if x.HasField("length") else -1) for x in each.extent]
             parts.append((_region(extents), self._stored(self._entry(_slice_key(name, extents)))))
-        shape = fixed_shape(entry.shape)
+        shape = fixed_shape(entry.shape, dtype_of(entry.dtype))
         misfit = FormatError(f"the slices of {name!r} in {self._index} do not make up the whole")
         if sum(array.size for _, array in parts) != math.prod(shape):
             raise misfit
@@ -107,12 +121,14 @@ class Checkpoint:
 
     def _stored(self, entry: Any) -> Array:
         dtype = dtype_of(entry.dtype)
-        file = Path(f"{self._prefix}.data-{entry.shard_id:05}-of-{self._shards:05}")
-        with _reading(file), file.open("rb") as stream:
+        shard = f"{_PREFIX}.data-{entry.shard_id:05}-of-{self._shards:05}"
+        with _reading(self._folder / shard), self._located(shard).open("rb") as stream:
             if not 0 <= entry.offset <= entry.offset + entry.size <= stream.seek(0, os.SEEK_END):
                 raise FormatError("it is cut short")
+            # Any number of entries may name the same bytes.
+            limits.tally().add_bytes(entry.size)
             stream.seek(entry.offset)
             content = stream.read(entry.size)
             if self._verify and masked_crc(content) != entry.crc32c:
                 raise FormatError("it is damaged: a checksum is wrong")
-            return from_content(content, dtype, fixed_shape(entry.shape))
+            return from_content(content, dtype, fixed_shape(entry.shape, dtype))

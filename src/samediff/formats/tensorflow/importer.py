@@ -11,6 +11,7 @@ from samediff.core.dtypes import FLOATS
 from samediff.core.errors import FormatError, SameDiffError, UnsupportedError
 from samediff.core.graph import Graph, Tensor
 from samediff.core.origin import current_origin
+from samediff.core.unforeseen import as_own_error
 from samediff.formats.constants import add_constant
 from samediff.formats.dataflow import (
     FlowNode,
@@ -50,6 +51,7 @@ class Importer:
         self.graph, self.definition = graph, definition
         self.stand_ins = StandIns(graph, file)
         self.library = Library(definition.library)
+        self.library.check_expansion(nodes)
         self.structure = Structure(nodes)
         self.weights = weights
         # While this is a set, an assignment is left out, and the variable is noted here.
@@ -70,8 +72,6 @@ class Importer:
 
     def call(self, name: str, arguments: Sequence[Any]) -> Outcome:
         function = self.library.function(name)
-        if name in self._callers:
-            raise UnsupportedError(f"the function {name} is recursive")
         if len(arguments) != len(function.parameters):
             raise FormatError(f"{name} has {len(function.parameters)} inputs, not {len(arguments)}")
         given = {each: [x] for each, x in zip(function.parameters, arguments, strict=True)}
@@ -132,11 +132,12 @@ class Importer:
         node = TensorFlowNode(flow.source, inputs, self)
         try:
             made = CONVERTERS[flow.op_type](node)
-        except SameDiffError:
+        except (SameDiffError, Warning):
             raise
-        except (TypeError, ValueError, IndexError, AttributeError) as error:
-            # No schema has checked the kinds of the attributes, or the number of the inputs.
-            raise UnsupportedError(f"its inputs or attributes do not fit it ({error})") from error
+        except Exception as error:
+            # Not a FormatError, so that the rest of the graph still opens.
+            lead = "its inputs or attributes do not fit it"
+            raise as_own_error(error, UnsupportedError, lead) from error
         node.check_all_read()
         results = made if isinstance(made, tuple) else (made,)
         if len(results) > 1 and self._callers and flow.op_type not in OUTPUT_NAMES:

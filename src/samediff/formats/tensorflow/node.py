@@ -46,6 +46,11 @@ class TensorFlowNode:
     def inputs(self) -> list[Variable]:
         return [self.input(position) for position in range(len(self.values))]
 
+    def exactly(self, count: int) -> list[Variable]:
+        if len(self.values) != count:
+            raise FormatError(f"it takes {count} inputs, not {len(self.values)}")
+        return self.inputs
+
     def value(self, position: int) -> Any:
         if not -len(self.values) <= position < len(self.values):
             raise FormatError(f"input {position} is missing")

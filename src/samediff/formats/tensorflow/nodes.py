@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+from samediff.core import limits
 from samediff.core.dtypes import FLOAT32, FLOATS, DType
-from samediff.core.errors import FormatError
+from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.dataflow import FlowNode, Port, Role, Structure
+from samediff.formats.expansion import LOOP_PASSES, Body, Expansion
 from samediff.formats.tensorflow.array_order import reads_that_miss_a_write
 from samediff.formats.tensorflow.tensors import dtype_of, is_supported
 
@@ -21,6 +24,8 @@ _ROLES: dict[str, Role] = {
     "NextIteration": "next_iteration",
     "LoopCond": "loop_cond",
 }
+# How the names of the ops that call functions end.
+_CALLERS = ("Call", "Case", "If", "While")
 # The attributes that most likely give the types of an unknown op's outputs.
 _TYPE_ATTRIBUTES = ("Tout", "out_type", "output_type", "DstT", "dtype", "element_dtype", "T")
 
@@ -67,7 +72,7 @@ OUTPUT_NAMES = {
 def graph_port(text: str) -> Port:
     """Reads `node` or `node:k`."""
     name, colon, position = text.partition(":")
-    if colon and not position.isdecimal():
+    if colon and not (position.isdecimal() and len(position) < 10):
         raise FormatError(f"{text!r} does not name an output")
     return name, int(position or 0)
 
@@ -144,10 +149,32 @@ class Library:
     def __init__(self, proto: Any) -> None:
         self.protos = {x.signature.name: x for x in proto.function}
         self._functions: dict[str, Function] = {}
+        self._expansion = Expansion(
+            self._bodies, lambda name: UnsupportedError(f"the function {name} is recursive")
+        )
+
+    def check_expansion(self, nodes: Iterable[FlowNode]) -> None:
+        """A recursive function is left for its caller, which may not be needed."""
+        count = 0
+        for node in nodes if self.protos else ():
+            with contextlib.suppress(UnsupportedError):
+                count += self._expansion.count(Body([node.source] if node.source else []))
+        limits.tally().expect_nodes(count)
+
+    def _bodies(self, node: Any) -> Iterator[Body]:
+        names = [node.op]
+        if node.op.endswith(_CALLERS):
+            names += [f.name for x in node.attr.values() for f in (x.func, *x.list.func)]
+        for name in filter(self.protos.__contains__, names):
+            yield self._body(name, LOOP_PASSES if node.op.endswith("While") else 1)
+
+    def _body(self, name: str, passes: int = 1) -> Body:
+        return Body(self.protos[name].node_def, name, passes)
 
     def function(self, name: str) -> Function:
         if name not in self.protos:
             raise FormatError(f"the library has no function {name!r}")
         if name not in self._functions:
+            self._expansion.count(self._body(name))
             self._functions[name] = Function(self.protos[name], self.protos)
         return self._functions[name]

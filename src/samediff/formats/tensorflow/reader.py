@@ -27,7 +27,7 @@ def parse(content: bytes, file: Path) -> Any:
             definition = GraphDef.FromString(content)
     except DecodeError:
         return None
-    except (text_format.ParseError, UnicodeDecodeError, RecursionError) as error:
+    except (text_format.ParseError, ValueError) as error:
         raise FormatError(f"{file} is not a valid TensorFlow graph: {error}") from None
     return definition if definition.node and all(x.name and x.op for x in definition.node) else None
 

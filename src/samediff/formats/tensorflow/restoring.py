@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from google.protobuf.message import DecodeError
+
 from samediff.core.errors import FormatError
 from samediff.formats.dataflow import FlowNode, Port, Structure, reachable
 from samediff.formats.tensorflow.messages import VariableDef
@@ -26,13 +28,17 @@ def saved_variables(meta_graph: Any, nodes: Sequence[FlowNode]) -> dict[str, Sav
     """By the name of each variable's node."""
     structure = Structure(reachable(nodes, [graph_port(meta_graph.saver_def.restore_op_name)[0]]))
     library = Library(meta_graph.graph_def.library)
+    library.check_expansion(structure.order)
     handles = {name: name for name in structure.nodes}
     listed = meta_graph.collection_def["trainable_variables"].bytes_list.value
-    trainable = {graph_port(VariableDef.FromString(x).variable_name)[0] for x in listed}
+    try:
+        trainable = {graph_port(VariableDef.FromString(x).variable_name)[0] for x in listed}
+    except DecodeError:
+        raise FormatError("the model's list of trainable variables is damaged") from None
     objects = meta_graph.object_graph_def.nodes
     return {
         name: Saved(key, part, _is_trainable(objects, key) if objects else name in trainable)
-        for name, key, part in _assignments(library, structure, handles, ())
+        for name, key, part in _assignments(library, structure, handles)
     }
 
 
@@ -48,7 +54,7 @@ def _is_trainable(objects: Any, key: bytes) -> bool:
 
 
 def _assignments(
-    library: Library, structure: Structure, handles: Mapping[str, str], callers: tuple[str, ...]
+    library: Library, structure: Structure, handles: Mapping[str, str]
 ) -> Iterator[tuple[str, bytes, bytes]]:
     """`handles` gives the name that the main graph has for a node or a parameter."""
 
@@ -70,9 +76,6 @@ def _assignments(
                 key, part = (text(port, position) for port in restore.inputs[1:])
                 yield passed[0], key, part
         elif node.op_type in ("PartitionedCall", "StatefulPartitionedCall"):
-            name = node.source.attr["f"].func.name
-            if name in callers:
-                raise FormatError(f"the function {name} is recursive")
-            inner = library.function(name)
+            inner = library.function(node.source.attr["f"].func.name)
             given = dict(zip(inner.parameters, passed, strict=False))
-            yield from _assignments(library, inner.structure, given, (*callers, name))
+            yield from _assignments(library, inner.structure, given)

@@ -11,10 +11,12 @@ from typing import Any
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
+from samediff.core import limits
 from samediff.core.dtypes import FLOATS
 from samediff.core.errors import FormatError, UnknownNameError, UnsupportedError
 from samediff.core.graph import Graph, Tensor, nodes_behind
 from samediff.core.origin import ImportedNode, importing
+from samediff.formats import impostors
 from samediff.formats.constants import add_constant
 from samediff.formats.dataflow import FlowNode, Opaque, Port, reachable
 from samediff.formats.dataflow.records import after
@@ -36,11 +38,11 @@ _DEFAULT_SIGNATURE = "serving_default"
 def import_folder(folder: Path, graph: Graph, signature: str | None, *, verify: bool) -> None:
     file = next((folder / x for x in SAVED_MODEL_FILES if (folder / x).is_file()), None)
     if file is None:
-        raise FormatError(f"{folder} is a folder, but not a SavedModel: it has no saved_model.pb")
+        raise FormatError(f"{folder} is {impostors.folder_without_model(folder)}")
     meta_graph = _meta_graph(file)
     chosen = _signature(meta_graph, signature, file)
     nodes = flow_nodes(meta_graph.graph_def.node)
-    checkpoint = functools.cache(lambda: Checkpoint(folder / "variables/variables", verify=verify))
+    checkpoint = functools.cache(lambda: Checkpoint(file, verify=verify))
 
     def add(saved: Saved) -> Variable:
         weight = add_constant(graph, checkpoint().read(saved.key, saved.part))
@@ -76,13 +78,18 @@ def _part(nodes: Sequence[FlowNode], signature: Any) -> list[FlowNode]:
 
 def _meta_graph(file: Path) -> Any:
     try:
-        if file.suffix == ".pb":
-            model = SavedModel.FromString(file.read_bytes())
-        else:
-            model = text_format.Parse(file.read_bytes(), SavedModel(), allow_unknown_field=True)
+        content = file.read_bytes()
     except OSError as error:
         raise FormatError(f"cannot read {file}: {error.strerror}") from None
-    except (DecodeError, text_format.ParseError, UnicodeDecodeError):
+    if found := impostors.failed_download(content) if content else "empty":
+        raise FormatError(f"{file} is {found}")
+    limits.tally().file_sizes[file.resolve()] = len(content)
+    try:
+        if file.suffix == ".pb":
+            model = SavedModel.FromString(content)
+        else:
+            model = text_format.Parse(content, SavedModel(), allow_unknown_field=True)
+    except (DecodeError, text_format.ParseError, ValueError):
         model = SavedModel()
     if not model.meta_graphs:
         raise FormatError(f"{file} is not a SavedModel, or it is damaged or cut short")

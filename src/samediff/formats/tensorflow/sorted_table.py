@@ -7,9 +7,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from samediff.core import limits
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.tensorflow.checksums import masked_crc
-from samediff.formats.varints import read_varints
+from samediff.formats.wire import read_varints
 
 _MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 _FOOTER_SIZE = 48
@@ -29,6 +30,7 @@ def _block(content: bytes, start: int, size: int) -> bytes:
     checksum = content[end + 1 : end + 5]
     if masked_crc(content[start : end + 1]).to_bytes(4, "little") != checksum:
         raise FormatError("it is damaged: a checksum is wrong")
+    limits.tally().add_bytes(size)
     if content[end]:
         raise UnsupportedError("it is compressed, which is not supported")
     return content[start:end]
@@ -41,6 +43,7 @@ def _entries(block: bytes) -> Iterator[tuple[bytes, bytes]]:
     while position < end:
         (shared, own, size), start = read_varints(block, position, 3)
         key, position = key[:shared] + block[start : start + own], start + own + size
+        limits.tally().add_bytes(len(key))
         yield key, block[start + own : position]
     if position != end:
         raise FormatError("an entry runs past the end of its block")

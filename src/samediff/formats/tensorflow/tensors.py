@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from samediff.core import limits
 from samediff.core.dtypes import BOOL, HALVES, UINT8, UINT16, Array, DType, as_dtype
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.tensorflow.messages import REFERENCE, TYPE_NAMES
@@ -50,10 +51,11 @@ def shape_of(proto: Any) -> list[int | None] | None:
     return None if proto.unknown_rank else [x.size if x.size >= 0 else None for x in proto.dim]
 
 
-def fixed_shape(proto: Any) -> tuple[int, ...]:
+def fixed_shape(proto: Any, dtype: DType) -> tuple[int, ...]:
     shape = tuple(x.size for x in proto.dim)
     if proto.unknown_rank or min(shape, default=0) < 0:
         raise FormatError("a stored tensor has an unknown size")
+    limits.check_tensor(shape, dtype.itemsize, "a stored tensor")
     return shape
 
 
@@ -67,7 +69,8 @@ def from_content(content: Any, dtype: DType, shape: tuple[int, ...]) -> Array:
 
 
 def array_of(tensor: Any) -> Array:
-    dtype, shape = dtype_of(tensor.dtype), fixed_shape(tensor.tensor_shape)
+    dtype = dtype_of(tensor.dtype)
+    shape = fixed_shape(tensor.tensor_shape, dtype)
     if tensor.tensor_content:
         return from_content(tensor.tensor_content, dtype, shape)
     listed = np.array(getattr(tensor, _TYPES[type_name(tensor.dtype)][1]))
@@ -76,18 +79,13 @@ def array_of(tensor: Any) -> Array:
         values = np.array(list(tensor.uint64_val), dtype)
     # The last element that is listed fills the rest, and with none they are all 0.
     count = math.prod(shape)
-    try:
-        flat = np.full(count, values[-1] if len(values) else 0, dtype)
-    except (ValueError, MemoryError):
-        raise FormatError(f"a {dtype} tensor of shape {shape} does not fit in memory") from None
+    limits.tally().add_bytes(count * dtype.itemsize)
+    flat = np.full(count, values[-1] if len(values) else 0, dtype)
     flat[: len(values)] = values[:count]
     return _finished(flat, shape)
 
 
 def _finished(flat: Array, shape: tuple[int, ...]) -> Array:
-    try:
-        array = dense(flat.reshape(shape), flat.dtype)
-    except ValueError:
-        raise FormatError(f"no array can have the shape {shape}") from None
+    array = dense(flat.reshape(shape), flat.dtype)
     array.flags.writeable = False
     return array

@@ -12,6 +12,7 @@ import numpy as np
 
 from samediff.core.dtypes import STRING, Array
 from samediff.core.errors import ArgumentError, DTypeError, FormatError, SameDiffError, ShapeError
+from samediff.core.text import printable
 from samediff.runtime.arrays import as_array
 
 Totals: TypeAlias = dict[str, Array]
@@ -77,7 +78,15 @@ class BaseEvaluation(ABC):
                     for name, (dtype, shape, values) in saved["totals"].items()
                 }
                 result._add(saved["columns"], [totals])
-        except (SameDiffError, ValueError, TypeError, KeyError, AttributeError) as error:
+        except (
+            SameDiffError,
+            ValueError,
+            TypeError,
+            KeyError,
+            AttributeError,
+            OverflowError,
+            RecursionError,
+        ) as error:
             raise FormatError(f"not the JSON of a {cls.__name__}: {error!r}") from None
         return result
 
@@ -159,7 +168,9 @@ def positive_int(value: Any, name: str) -> int:
 
 
 def table(rows: Sequence[Sequence[Any]]) -> str:
-    cells = [[f"{x:.4g}" if isinstance(x, float) else str(x) for x in row] for row in rows]
+    cells = [
+        [f"{x:.4g}" if isinstance(x, float) else printable(str(x)) for x in row] for row in rows
+    ]
     first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
     return "\n".join(
         "  ".join([head.ljust(first), *map(str.rjust, rest, widths)]) for head, *rest in cells

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from samediff.core import limits
 from samediff.core.errors import ExecutionError, FormatError, OutOfRangeError, UnsupportedError
 from samediff.formats.onnx.converters.control_flow import moved_axis
 from samediff.formats.onnx.converters.operands import axis_of, rank_of, sizes_in
@@ -118,6 +119,7 @@ def _split(node: OnnxNode) -> list[Variable] | Stacked:
         raise FormatError(f"the parts cannot have a length of {step}")
     if not size:
         return []
+    limits.check_parts(size // step)
     if split is None and not keeps_axis:
         return list(shapes.unstack(x, axis))
     return list(shapes.split(x, list(range(step, size, step)), axis))

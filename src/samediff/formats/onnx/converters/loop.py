@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from samediff.core import limits
 from samediff.core.dtypes import BOOL, FLOAT64, INT64
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.core.graph import StaticType
@@ -231,7 +232,10 @@ class _Loop:
                 raise UnsupportedError("it must be unrolled, but its condition depends on data")
             if not goes_on:
                 break
+            tally, before = limits.tally(), limits.tally().nodes
             test, carries, row = self._step(self._scope.constant(np.int64(index)), test, carries)
+            # Loops within loops multiply, so the rest is foreseen from this iteration.
+            tally.expect_nodes((tally.nodes - before) * (limit - index - 1))
             rows.append(tensors_only(row))
         if self._stacks and not rows:
             raise UnsupportedError("the scan outputs of an unrolled loop cannot be empty")

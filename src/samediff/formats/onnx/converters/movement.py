@@ -76,6 +76,8 @@ def _split(node: OnnxNode) -> Any:
     if lengths is None and parts is None:
         return shapes.split(x, count, axis)
     if lengths is None:
+        if parts != count:
+            raise FormatError(f"num_outputs is {parts}, but it has {count} outputs")
         longest = (length_of(x, axis) + (parts - 1)) // parts
         return shapes.split(x, [longest * part for part in range(1, parts)], axis)
     if (fixed := known(lengths)) is not None:

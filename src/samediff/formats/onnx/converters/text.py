@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from samediff.core import limits
 from samediff.core.dtypes import FLOAT32
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.host_ops import images, text
@@ -60,6 +61,7 @@ def _tf_idf_vectorizer(node: OnnxNode) -> Any:
     if not weights or mode == "TF":
         return counts
     columns = settings["ngram_indexes"]
+    limits.tally().add_bytes((max(columns) + 1) * FLOAT32.itemsize)
     factors = np.ones(max(columns) + 1, FLOAT32)
     if len(weights) != len(columns):
         raise FormatError("it needs a weight for each n-gram")

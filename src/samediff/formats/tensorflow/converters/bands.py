@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from samediff.core import limits
 from samediff.core.errors import FormatError
 from samediff.formats.operands import choice
 from samediff.formats.tensorflow.converters.operands import (
@@ -61,6 +62,7 @@ class _Band:
         rows, columns = length_of(x, -2), length_of(x, -1)
         number = self.high
         if not self._is_single:
+            limits.tally().add_bytes(8 * (self.high - self.low))
             number = self._node.constant(np.arange(self.high, self.low - 1, -1)[:, None])
         along = steps(self._node, self._longest(rows, columns))
         along = along - self._offset(number, rows, columns)

@@ -6,6 +6,7 @@ from typing import Any
 
 import ml_dtypes
 
+from samediff.core import limits
 from samediff.core.dtypes import (
     INT64,
     DType,
@@ -58,6 +59,7 @@ def elements(vector: Variable, count: int | None = None) -> list[Extent]:
         length = length_of(vector, 0) if count is None else count
         if not isinstance(length, int):
             raise UnsupportedError(f"the length of {vector.name!r} must be fixed")
+        limits.check_parts(length)
         contents = vector.tensor.type.contents
         if contents is None or len(contents) != length:
             vector, contents = vector.reshape(length), None

@@ -63,8 +63,8 @@ def _by_index_vectors(node: TensorFlowNode) -> Any:
 @converts(*_SCATTER_MODES)
 def _scatter(node: TensorFlowNode) -> Any:
     _refuses_bad_indices(node)
-    x, _, updates = node.inputs
-    vectors = index_vectors(*node.inputs)
+    x, indices, updates = node.exactly(3)
+    vectors = index_vectors(x, indices, updates)
     return scatters.scatter_nd_update(x, vectors, updates, mode=_SCATTER_MODES[node.op_type])
 
 

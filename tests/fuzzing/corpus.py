@@ -1,0 +1,123 @@
+"""The undamaged files."""
+
+import contextlib
+import io
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import op_cases
+import safetensors.numpy
+import tensorflow_cases
+import test_saved_models
+from tensorflow_files import F64, Model
+from test_ops import build
+from test_tensorflow_ops import single_node
+
+import samediff
+from samediff import SameDiff
+from samediff.training import Adam
+
+FORMATS = {".samediff": "samediff", ".fb": "fb", ".onnx": "onnx", ".pb": "graphdef"}
+FORMATS[".bin"] = "onnx"
+TABLES = [
+    "a,b,c\n1,2.5,-3e2\n4,5,6\n",
+    'sep=;\r\nTitle;;\r\n;"x y";z\r\n0;1,5;1.234,5\r\n1;-2,25;nan\r\n',
+    "# p q\n1 2\n3 4\n",
+    "1\ttrue\n2\tfalse\n",
+    '"1,000.5"|7\n"2,000.25"|8\n',
+]
+
+
+@dataclass
+class Sample:
+    format: str
+    # By path. The first is the one to load.
+    files: dict[str, bytes]
+    feeds: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, path, feeds):
+        feeds = {getattr(x, "name", x): np.array(array) for x, array in feeds.items()}
+        if path.is_file():
+            return cls(FORMATS[path.suffix], {path.name: path.read_bytes()}, feeds)
+        files = [path / "saved_model.pb", *sorted(path.glob("variables/*"))]
+        contents = {x.relative_to(path).as_posix(): x.read_bytes() for x in files}
+        return cls("savedmodel", contents, feeds)
+
+
+def made(step=1):
+    """Files with control flow and training state, and with every `step`-th op of the suites."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        graphs = [*_structured(), *_single_ops(step)]
+        samples = [x for sd, feeds in graphs for x in _saved(sd, feeds, folder)]
+        return [*samples, *_tensorflow(folder, step), *_data_files()]
+
+
+def _saved(sd, feeds, folder):
+    for suffix in (".samediff", ".fb", ".onnx"):
+        with contextlib.suppress(samediff.UnsupportedError):
+            sd.save(folder / f"model{suffix}")
+            yield Sample.of(folder / f"model{suffix}", feeds)
+
+
+def _single_ops(step):
+    for position, case in enumerate(op_cases.CASES[::step]):
+        yield build(case, (lambda x: (None,) * x.ndim) if position % 3 == 0 else np.shape)[:2]
+
+
+def _structured():
+    def branch(x, w):
+        return samediff.cond(x.sum() > 0, lambda: x @ w, lambda: -x)
+
+    def loop(x, w):
+        return samediff.while_loop(lambda i, h: i < 3, lambda i, h: (i + 1, h @ w), (0, x))[1]
+
+    def scan(x, w):
+        return samediff.scan(lambda h, row: (h @ w + row, h * 2), w[0], x)[1]
+
+    feeds = {"x": np.float32([[1, 2], [3, -1], [0, 4]])}
+    for body in (branch, loop, scan, samediff.matmul):
+        for differentiated in (False, True):
+            sd = SameDiff(backend="reference")
+            w = sd.var("w", np.float32([[1, 0.5], [-1, 2]]))
+            loss = body(sd.placeholder("x", "float32", ("rows", 2)), w).sum()
+            if differentiated:
+                sd.grad(loss, [w])
+            else:
+                sd.fit(feeds, loss=loss, updater=Adam(), epochs=1, verbose=False)
+            yield sd, feeds
+
+
+def _tensorflow(folder, step):
+    for position, (op, inputs, attributes, _) in enumerate(tensorflow_cases.CASES[::step]):
+        _, feeds = single_node(folder, op, inputs, attributes, open_sizes=position % 3 == 0)
+        yield Sample.of(folder / "model.pb", feeds)
+    m = Model()
+    x = m.input("x", (None,), F64)
+    _, doubled = m.loop(
+        "loop", [0, x], [3], lambda i, _, n: m("Less", i, n), lambda i, y, n: [m("Add", i, 1), y]
+    )
+    test = m("Greater", m("Sum", doubled, 0), np.float64(0))
+    m.cond(test, [x], lambda _, y: [m("Neg", y)], lambda _, y: [m("Exp", y)])
+    m.load(folder)
+    yield Sample.of(folder / "model.pb", {"x": np.ones(3)})
+    for name in ("dense", "lstm"):
+        (folder / name).mkdir()
+    yield Sample.of(test_saved_models.dense(folder / "dense"), {})
+    weights = {"kernel": np.ones((5, 12), "f"), "bias": np.ones(12, "f")}
+    test_saved_models.write_lstm(folder / "lstm", weights)
+    yield Sample.of(folder / "lstm", {})
+
+
+def _data_files():
+    for text in TABLES:
+        for encoding in ("utf-8", "utf-8", "utf-8-sig", "utf-16"):
+            yield Sample("csv", {"data.csv": text.encode(encoding)})
+    array = np.arange(6.0).reshape(2, 3)
+    for suffix, save in (("npy", np.save), ("npz", np.savez), ("npz", np.savez_compressed)):
+        save(content := io.BytesIO(), array)
+        yield Sample("arrays", {f"data.{suffix}": content.getvalue()})
+    yield Sample("arrays", {"data.safetensors": safetensors.numpy.save({"x": array})})
