@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from samediff import primitives as p
-from samediff.core import guards, sizes
+from samediff.core import guards, limits, sizes
 from samediff.core.dtypes import (
     BOOL,
     CARRIED,
@@ -47,8 +47,11 @@ def constant(contents: Array | Scalar, dtype: DType | None = None) -> Value:
         if contents != 0:
             raise refusal(dtype)
         contents = np.zeros((), dtype)
-    with np.errstate(over="ignore"):
-        array = np.asarray(contents, dtype)
+    try:
+        with np.errstate(over="ignore"):
+            array = np.asarray(contents, dtype)
+    except OverflowError:
+        raise DTypeError(f"{dtype} cannot hold {contents}") from None
     return Value(CONSTANT, (), array.dtype, array.shape, {"contents": array})
 
 
@@ -99,6 +102,7 @@ def read_sizes(x: Value) -> list[Size]:
         found = followed(x)
         return list((observe(x) if found is None else found).ravel().tolist())
     count = guards.concrete(x.size, guess=1)
+    limits.check_parts(count)
     if not guards.current().is_export:
         return [sizes.unknown() for _ in range(count)]
     # A symbol is never negative, so each number is the difference of two.

@@ -108,6 +108,8 @@ class _Reader:
         if action == "":
             return tensor_arrays.create(call, self._nodes.element_type(node))
         if node.op_name == "Assert":
+            if not inputs:
+                raise FormatError("it has no condition")
             holds = checked(
                 add_constant(graph, np.True_), inputs[0], f"the assertion {node.name!r} failed"
             )

@@ -22,6 +22,8 @@ Padding: TypeAlias = str | Margins
 
 _MODES = ("valid", "same", "same_lower", "causal")
 
+_LONGEST_STEP = 2**63 - 1
+
 
 def per_axis(setting: Sizes, rank: int, what: str, *, least: int = 1) -> list[Size]:
     """A size for each of `rank` axes, from that many or from one."""
@@ -34,7 +36,10 @@ def per_axis(setting: Sizes, rank: int, what: str, *, least: int = 1) -> list[Si
 
 
 def fixed_per_axis(setting: Sizes, rank: int, what: str) -> list[int]:
-    return [guards.concrete(size, guess=1) for size in per_axis(setting, rank, what)]
+    found = [guards.concrete(size, guess=1) for size in per_axis(setting, rank, what)]
+    if max(found, default=1) > _LONGEST_STEP:
+        raise ArgumentError(f"{what} must be at most {_LONGEST_STEP}, got {max(found)}")
+    return found
 
 
 def read_margins(setting: Margins, rank: int, what: str) -> list[tuple[Size, Size]]:
