@@ -102,6 +102,9 @@ class Tensor:
         held: Array | StandIn | None = vars(self)["array"]
         return held
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Graph.find, (self.graph, self.name)
+
     def release(self, array: Array, rebuild: Callable[[], Array]) -> Array | Released:
         """Let go of a constant's array, if it is still this one. Gives what now stands for it."""
         released, fields = Released(array, rebuild), vars(self)

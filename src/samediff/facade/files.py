@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
+import copyreg
 from collections.abc import Sequence
 from os import PathLike
-from typing import Self
+from typing import Any, Self
 
 from samediff import editing
 from samediff.core.errors import ArgumentError
@@ -55,22 +57,38 @@ class Files(GraphFacade):
         formats.read_bytes_into(sd._graph, data, verify=verify)
         return sd
 
-    def __getstate__(self) -> tuple[bytes, str | None]:
-        return self.to_bytes(), self._graph.backend
-
-    def __setstate__(self, state: tuple[bytes, str | None]) -> None:
-        from samediff import formats
-
-        data, backend = state
-        GraphFacade.__init__(self, backend=backend)
-        formats.read_bytes_into(self._graph, data)
+    def __copy__(self) -> Self:
+        return copy.deepcopy(self)
 
     def _part(self, outputs: Named | Sequence[Named] | None) -> Graph:
-        for key, value in self.metadata.items():
-            if not (isinstance(key, str) and isinstance(value, str)):
-                raise ArgumentError(f"metadata must be strings, got {key!r}: {value!r}")
+        _check_metadata(self._graph)
         if outputs is None:
             return self._graph
         part = Graph()
         editing.cut_into(part, self._graph, [], self._tensors(outputs))
         return part
+
+
+def _check_metadata(graph: Graph) -> None:
+    for key, value in graph.metadata.items():
+        if not (isinstance(key, str) and isinstance(value, str)):
+            raise ArgumentError(f"metadata must be strings, got {key!r}: {value!r}")
+
+
+def _pickled(graph: Graph) -> tuple[Any, ...]:
+    from samediff import formats
+
+    _check_metadata(graph)
+    return _unpickled, (formats.to_bytes(graph), graph.backend)
+
+
+def _unpickled(data: bytes, backend: str | None) -> Graph:
+    from samediff import formats
+
+    graph = Graph(backend)
+    formats.read_bytes_into(graph, data)
+    return graph
+
+
+# A graph travels as its file, once for all the Variables and functions that are pickled with it.
+copyreg.pickle(Graph, _pickled)

@@ -59,6 +59,9 @@ class Variable:
     def __init__(self, tensor: Tensor) -> None:
         self.tensor = tensor
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return variable_of, (self.tensor,)
+
     @property
     def name(self) -> str:
         return self.tensor.name

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -97,6 +98,11 @@ class Function:
 
     def __repr__(self) -> str:
         return f"Function({_names(self._inputs)} -> {_names(self._outputs)})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It is pickled with its graph, and compiles again where it is next called."""
+        make = functools.partial(Function, training=self._training)
+        return make, (self._graph, self._inputs, self._outputs, self._backend)
 
     def _arrays(self, feeds: tuple[Any, ...]) -> tuple[Array, ...]:
         if len(feeds) != len(self._dtypes):
