@@ -8,8 +8,8 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.extra-demo
 	$(BIN)/samediff demo
 
-test: $(VENV)/.group-test $(VENV)/.extra-plot
-	$(BIN)/python -m pytest -q --numprocesses 2
+test: $(VENV)/.group-test $(VENV)/.extra-plot $(VENV)/.extra-ray
+	$(BIN)/python -m pytest -q --numprocesses 2 --dist loadgroup
 
 GPU_TESTS := $(foreach each,cuda cuda_kernels ops control_flow carried_types train_step fitting,tests/test_$(each).py)
 GPU_SEEDS := SAMEDIFF_TEST_SEEDS=$(or $(SEEDS),0:320)
@@ -21,7 +21,7 @@ test-gpu: $(VENV)/.group-test $(VENV)/.extra-plot $(VENV)/.extra-$(or $(CUDA),cu
 test-simulated-gpu: $(VENV)/.group-test $(VENV)/.extra-plot
 	$(GPU_SEEDS) $(BIN)/python -m pytest -q --numprocesses 2 --cuda=simulated $(GPU_TESTS)
 
-lint: $(VENV)/.group-lint $(VENV)/.extra-plot
+lint: $(VENV)/.group-lint $(VENV)/.extra-plot $(VENV)/.extra-ray
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -49,9 +49,9 @@ check-models: $(VENV)/.group-peers
 	$(BIN)/python benchmarks/check_onnx_models.py build/models
 
 # Times us beside the peers. ONLY=zeta picks workloads by name.
-bench: $(VENV)/.group-peers $(VENV)/.extra-plot
+bench: $(VENV)/.group-peers $(VENV)/.extra-plot $(VENV)/.extra-ray
 	$(BIN)/python benchmarks/run.py $(ONLY)
-	$(if $(ONLY),,for each in matmul_shapes resources scaling; do $(BIN)/python benchmarks/$$each.py || exit; done)
+	$(if $(ONLY),,for each in matmul_shapes resources scaling workers; do $(BIN)/python benchmarks/$$each.py || exit; done)
 
 bench-gpu: $(VENV)/.group-gpu-peers $(VENV)/.extra-cuda
 	BENCHMARK_DEVICE=cuda $(BIN)/python benchmarks/run.py $(ONLY)

@@ -18,6 +18,7 @@ from samediff import (
 from samediff.core.errors import (
     AllocationError,
     ArgumentError,
+    ClusterError,
     DeviceError,
     DivisionByZeroError,
     DTypeError,
@@ -147,6 +148,7 @@ else:
 __all__ = [
     "AllocationError",
     "ArgumentError",
+    "ClusterError",
     "DTypeError",
     "DeviceError",
     "DivisionByZeroError",

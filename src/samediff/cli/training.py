@@ -73,6 +73,12 @@ def train(
     validation_split: Annotated[
         float | None, Option(metavar="FRACTION", help="Or hold out this share of the rows.")
     ] = None,
+    workers: Annotated[
+        int | None, Option(min=1, metavar="N", help="Share each batch among N Ray workers.")
+    ] = None,
+    address: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Their cluster, if not this machine.")
+    ] = None,
     signature: Signature = None,
     as_json: Json = False,
     force: Force = False,
@@ -92,6 +98,8 @@ def train(
         raise ArgumentError(f"{target} must end in {EXTENSION}, which keeps the training state")
     if validation_split is not None and (validation or validation_labels):
         raise ArgumentError("pass --validation or --validation-split, not both")
+    if address is not None and workers is None:
+        raise ArgumentError("--address needs --workers")
     sd = samediff.load(model, signature=signature)
     # Before the loss is added, so that none of its constants is taken for a weight.
     _choose_weights(sd, unfreeze)
@@ -116,6 +124,8 @@ def train(
         validation_data=held_out,
         metrics=class_metrics(sd, losses),
         verbose=True,
+        workers=workers,
+        address=address,
     )
     sd.save(target)
     note(f"wrote {target}")

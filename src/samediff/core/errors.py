@@ -24,6 +24,10 @@ class SameDiffError(Exception):
         """Name the op that failed and where it was made. The outermost op has the last word."""
         self.op, self.origin = op, origin
 
+    def raised_again(self) -> None:
+        """It has come from another process, which did not know the user's line."""
+        self._raised_at = user_line()
+
     def __str__(self) -> str:
         lines = [f"{self.op}: {self.cause}" if self.op else self.cause]
         if self.origin is not None and self.origin != self._raised_at:
@@ -98,6 +102,10 @@ class ModelNotFoundError(SameDiffError, FileNotFoundError):
 
 class SaveError(SameDiffError, OSError):
     """A file that the system would not let us write. `errno` gives the reason."""
+
+
+class ClusterError(SameDiffError, RuntimeError):
+    """A Ray cluster that cannot be reached, or workers that keep dying."""
 
 
 class UnsupportedError(SameDiffError, NotImplementedError):

@@ -1,4 +1,4 @@
-"""Imports what the `plot` extra installs."""
+"""Imports what the extras install."""
 
 from __future__ import annotations
 
@@ -8,10 +8,14 @@ from typing import Any
 from samediff.core.errors import UnsupportedError
 
 
-def plot_module(name: str, purpose: str) -> Any:
+def extra_module(name: str, purpose: str, extra: str) -> Any:
     try:
         return importlib.import_module(name)
     except ImportError as error:
         raise UnsupportedError(
-            f"{purpose} needs {name.partition('.')[0]}: pip install 'samediff[plot]'"
+            f"{purpose} needs {name.partition('.')[0]}: pip install 'samediff[{extra}]'"
         ) from error
+
+
+def plot_module(name: str, purpose: str) -> Any:
+    return extra_module(name, purpose, "plot")

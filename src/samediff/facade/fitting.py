@@ -1,9 +1,9 @@
-"""Training over a data set."""
+"""Training and inference over a data set."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from samediff.facade.base import GraphFacade, Named
 
@@ -35,6 +35,9 @@ class Fitting(GraphFacade):
         listeners: Listener | Iterable[Listener] = (),
         verbose: bool | None = None,
         backend: str | None = None,
+        workers: int | None = None,
+        address: str | None = None,
+        cpus_per_worker: int | None = None,
         **settings: Unpack[Settings],
     ) -> History:
         """Train for `epochs` more epochs, by default one, with the options of `train_step`.
@@ -45,6 +48,9 @@ class Fitting(GraphFacade):
 
         With `resume`, the graph's latest run goes on from the batch where it ended, until it has
         had `epochs` in all. Its epochs, batch size, shuffling and seed are then the defaults.
+
+        With `workers`, that many Ray workers share each batch, here or in the cluster at `address`,
+        and the result is that of one process. The data may also be a Ray Dataset.
 
         Progress is shown if standard error is a terminal, or as `verbose` says.
         """
@@ -69,4 +75,30 @@ class Fitting(GraphFacade):
             listeners=listeners,
             verbose=verbose,
             backend=backend,
+            workers=workers,
+            address=address,
+            cpus_per_worker=cpus_per_worker,
+        )
+
+    def map_dataset(
+        self,
+        dataset: Any,
+        outputs: Named | Sequence[Named] | None = None,
+        *,
+        keep: str | Sequence[str] = (),
+        batch_size: int = 256,
+        workers: int | None = None,
+        cpus_per_worker: int | None = None,
+        backend: str | None = None,
+    ) -> Any:
+        """A lazy Ray Dataset of `outputs` for the rows of `dataset`, with its `keep` columns.
+
+        Columns feed the placeholders of their names. The weights are those of this moment.
+        """
+        from samediff.training.distributed.inference import map_dataset
+
+        wanted = self._graph.outputs() if outputs is None else self._tensors(outputs)
+        kept = [keep] if isinstance(keep, str) else list(keep)
+        return map_dataset(
+            self._graph, wanted, dataset, kept, batch_size, workers, cpus_per_worker, backend
         )

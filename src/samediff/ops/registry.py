@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -14,7 +15,8 @@ from samediff.ops.op import Op
 Result = TypeVar("Result")
 
 _BY_SOURCE: dict[str, dict[str, Op[Any]]] = {"samediff": {}, "TensorFlow": {}, "ONNX": {}}
-_USERS: set[Op[Any]] = set()
+# The user's own ops, each with the means to declare it in another process.
+USERS: dict[Op[Any], Callable[[], object]] = {}
 
 
 def op(
@@ -44,10 +46,16 @@ def op(
         made: Op[Result] = Op(Definition(name, body), aliases, _listed(tensorflow), _listed(onnx))
         _register(made)
         if not ours:
-            _USERS.add(made)
+            options = {"tensorflow": tensorflow, "onnx": onnx}
+            rules = {"gradient": gradient, "result_type": result_type}
+            USERS[made] = functools.partial(_declare, function, name, *aliases, **options, **rules)
         return made
 
     return declare
+
+
+def _declare(function: Callable[..., Any], *names: str, **options: Any) -> Op[Any]:
+    return op(*names, **options)(function)
 
 
 def _names(entry: Op[Any]) -> list[tuple[dict[str, Op[Any]], str]]:
@@ -60,12 +68,12 @@ def _names(entry: Op[Any]) -> list[tuple[dict[str, Op[Any]], str]]:
 def _register(made: Op[Any]) -> None:
     """A user's op of the same name gives way, so that a notebook's cell can run again."""
     earlier = _BY_SOURCE["samediff"].get(made.name)
-    replaced = earlier if earlier in _USERS and earlier.name == made.name else None
+    replaced = earlier if earlier in USERS and earlier.name == made.name else None
     for table, name in _names(made):
         if name in table and table[name] is not replaced:
             raise GraphError(f"duplicate op name {name!r}: it belongs to {table[name]!r}")
     if replaced is not None:
-        _USERS.remove(replaced)
+        del USERS[replaced]
         for table, name in _names(replaced):
             table.pop(name, None)
     for table, name in _names(made):
@@ -98,7 +106,7 @@ def get_op(
 
 def list_ops() -> list[Op[Any]]:
     """Every op of the catalogue, once, sorted by name. Users' ops are left out."""
-    return sorted(set(_BY_SOURCE["samediff"].values()) - _USERS, key=lambda each: each.name)
+    return sorted(set(_BY_SOURCE["samediff"].values()) - set(USERS), key=lambda each: each.name)
 
 
 def execute(op_name: str, /, *args: Any, **kwargs: Any) -> Any:

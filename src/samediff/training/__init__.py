@@ -4,6 +4,7 @@ from samediff.core.errors import NonFiniteError
 from samediff.training import evaluation, initializers
 from samediff.training.checkpoints import Checkpoints
 from samediff.training.config import TrainingConfig
+from samediff.training.distributed.cluster import start_ray
 from samediff.training.early_stopping import EarlyStopping
 from samediff.training.history import Epoch, History
 from samediff.training.listener import Listener, Run
@@ -85,4 +86,5 @@ __all__ = [
     "WeightDecay",
     "evaluation",
     "initializers",
+    "start_ray",
 ]

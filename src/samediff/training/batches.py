@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from numbers import Integral
 from typing import Any, TypeAlias
@@ -15,6 +16,12 @@ from samediff.runtime.arrays import as_array
 
 Batch: TypeAlias = Mapping[Any, Any]
 Data: TypeAlias = Batch | Iterable[Batch] | Callable[[int], Iterable[Batch]]
+
+
+class CountedBatch(Mapping[Any, Any]):
+    """A batch that knows its number of rows without reading them."""
+
+    rows: int
 
 
 class ArrayBatches:
@@ -41,9 +48,18 @@ class ArrayBatches:
 
 
 class GivenBatches:
-    """The user's own batches: an iterable, or a function from the epoch's number to one."""
+    """The user's own batches: an iterable, or a function from the epoch's number to one.
 
-    def __init__(self, data: Any, passes: int, what: str) -> None:
+    `prepare` sees each epoch's source first, and cuts it up if it is a Ray Dataset.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        passes: int,
+        what: str,
+        prepare: Callable[[Any], Any] = lambda source: source,
+    ) -> None:
         if isinstance(data, str | bytes | np.ndarray) or not (_iterable(data) or callable(data)):
             raise ArgumentError(
                 f"{what} must be a dict of arrays, an iterable of such dicts, or a function from "
@@ -54,12 +70,12 @@ class GivenBatches:
                 f"{what} is a {type(data).__name__}, which can be read only once, but is needed "
                 f"{passes} times; pass a list, or a function such as `lambda epoch: batches()`"
             )
-        self._data, self._what = data, what
+        self._data, self._what, self._prepare = data, what, prepare
         self.examples = None
-        self.count = _length(data)
+        self.count = None if is_dataset(data) else _length(data)
 
     def epoch(self, number: int, skip: int = 0) -> Iterator[Batch]:
-        batches = self._data if _iterable(self._data) else self._data(number)
+        batches = self._prepare(self._data if _iterable(self._data) else self._data(number))
         if not _iterable(batches):
             raise ArgumentError(f"{self._what} returned {type(batches).__name__}, not batches")
         stream = iter(batches)
@@ -83,7 +99,14 @@ Batches: TypeAlias = ArrayBatches | GivenBatches
 
 def rows_in(batch: Batch) -> int:
     """The number of examples: the length of the first feed that is not a scalar."""
+    if isinstance(batch, CountedBatch):
+        return batch.rows
     return next((int(shape[0]) for shape in map(np.shape, batch.values()) if shape), 1)
+
+
+def is_dataset(data: object) -> bool:
+    """Whether it is a Ray Dataset, which it cannot be unless Ray Data has been imported."""
+    return isinstance(data, getattr(sys.modules.get("ray.data"), "Dataset", ()))
 
 
 def checked_count(value: object, name: str, least: int = 1) -> int:

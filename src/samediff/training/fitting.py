@@ -2,16 +2,29 @@
 
 from __future__ import annotations
 
+import functools
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any, TypeVar
 
+from samediff import backends
+from samediff.core.dtypes import Array
 from samediff.core.errors import ArgumentError
 from samediff.core.graph import Graph, Tensor
 from samediff.ops.variable import Variable, fed_tensors, tensor_of
-from samediff.runtime.function import Function
-from samediff.training.batches import ArrayBatches, Batches, Data, GivenBatches, checked_count
+from samediff.runtime.function import Function, evaluate
+from samediff.training.batches import (
+    ArrayBatches,
+    Batch,
+    Batches,
+    Data,
+    GivenBatches,
+    checked_count,
+    is_dataset,
+)
 from samediff.training.config import TrainingConfig
+from samediff.training.distributed.cluster import allowance, start_ray
 from samediff.training.history import History
 from samediff.training.listener import Listener, Save
 from samediff.training.loop import Loop, Validation
@@ -21,6 +34,8 @@ from samediff.training.scores import ProgressBar
 from samediff.training.step import TrainStep
 
 Item = TypeVar("Item")
+
+_IDLE_SIZE = "batch_size applies to a dict of arrays or a Dataset, but data is already batches"
 
 
 def fit(
@@ -41,6 +56,9 @@ def fit(
     listeners: Listener | Iterable[Listener],
     verbose: bool | None,
     backend: str | None,
+    workers: int | None,
+    address: str | None,
+    cpus_per_worker: int | None,
 ) -> History:
     """See `SameDiff.fit`."""
     stored: Position | None = graph.training_progress.get("fit") if resume else None
@@ -50,12 +68,21 @@ def fit(
     remaining = epochs - (len(stored["finished"]) if stored else 0)
     batch_size = None if batch_size is None else checked_count(batch_size, "batch_size")
     seed = None if seed is None else checked_count(seed, "seed", least=0)
+    workers = None if workers is None else checked_count(workers, "workers")
+    if workers is None and not (address is None and cpus_per_worker is None):
+        raise ArgumentError("address and cpus_per_worker apply to workers; pass workers= too")
 
     order = _order(graph, data, stored, batch_size, shuffle, seed)
-    batches = _batches(data, order, remaining, "data")
+    sources = [data, validation_data]
+    is_size_idle = bool(batch_size) and not any(
+        isinstance(x, Mapping) or is_dataset(x) for x in sources
+    )
+    # What a function returns is known only once it is called.
+    if is_size_idle and not (callable(data) and "ray.data" in sys.modules):
+        raise ArgumentError(_IDLE_SIZE)
+    prepare = functools.partial(_prepared, graph, order["batch_size"], workers or 1, is_size_idle)
+    batches = _batches(data, order, remaining, "data", prepare)
     order["examples"] = batches.examples
-    if batch_size and not (isinstance(data, Mapping) or isinstance(validation_data, Mapping)):
-        raise ArgumentError("batch_size applies to a dict of arrays, but data is already batches")
     position = Position(epochs=epochs, order=order, finished=[], current=no_sums())
     if stored:
         position = continued(stored, epochs, order)
@@ -68,22 +95,38 @@ def fit(
     wanted = [x for metric in scored for x in metric.tensors(graph)]
     wanted = list(dict.fromkeys(wanted + [x for _, tensors in wishes for x in tensors]))
 
-    validation, frequency = None, checked_count(validation_frequency, "validation_frequency")
+    held_out, frequency = None, checked_count(validation_frequency, "validation_frequency")
+    outputs = list(dict.fromkeys([*losses, *wanted]))
     if validation_data is not None:
         passes = epochs // frequency - (epochs - remaining) // frequency
-        held_out = _batches(validation_data, {**order, "shuffle": False}, passes, "validation_data")
-        outputs = list(dict.fromkeys([*losses, *wanted]))
-        validation = Validation(held_out, frequency, outputs, backend)
+        in_order: Order = {**order, "shuffle": False}
+        held_out = _batches(validation_data, in_order, passes, "validation_data", prepare)
         if isinstance(validation_data, Mapping):
             # Reports a missing feed now, rather than after an epoch. It compiles nothing.
-            Function(graph, list(fed_tensors(graph, validation_data)), outputs, backend)
+            Function(graph, list(fed_tensors(graph, validation_data)), outputs, "reference")
 
-    step = TrainStep(graph, losses, config, wanted, backend)
-    if seed is not None and not stored:
-        graph.random_state.reseed(seed)
-        # So that a second call with the same seed does not repeat the first one's draws.
-        graph.random_state.calls = graph.training_progress.get("iteration", 0)
-    return Loop(graph, step, batches, position, validation, scored, wishes).fit(save, bool(stored))
+    def compute(batch: Batch, outputs: Sequence[Tensor]) -> Sequence[Array]:
+        return evaluate(graph, fed_tensors(graph, batch), outputs, backend)
+
+    with ExitStack() as stack:
+        if workers is None:
+            step = TrainStep(graph, losses, config, wanted, backend)
+        else:
+            start_ray(address)
+            from samediff.training.distributed.driver import TeamStep
+
+            chosen = backends.resolve(graph.backend if backend is None else backend)
+            reads = any(is_dataset(x) or callable(x) for x in sources) and "ray.data" in sys.modules
+            each = allowance(workers, cpus_per_worker, chosen, reads=reads)
+            team = TeamStep(graph, losses, config, wanted, chosen, workers, each)
+            step, compute = stack.enter_context(team), team.evaluate  # type: ignore[assignment]
+        if seed is not None and not stored:
+            graph.random_state.reseed(seed)
+            # So that a second call with the same seed does not repeat the first one's draws.
+            graph.random_state.calls = graph.training_progress.get("iteration", 0)
+        validation = None if held_out is None else Validation(held_out, frequency, outputs, compute)
+        loop = Loop(graph, step, batches, position, validation, scored, wishes)
+        return loop.fit(save, bool(stored))
 
 
 def _order(
@@ -96,7 +139,10 @@ def _order(
 ) -> Order:
     arrays = isinstance(data, Mapping)
     if shuffle and not arrays:
-        raise ArgumentError("shuffle applies to a dict of arrays, but data is already batches")
+        hint = "; pass `lambda epoch: dataset.random_shuffle(seed=epoch)`" * is_dataset(data)
+        raise ArgumentError(
+            f"shuffle applies to a dict of arrays, but data is already batches{hint}"
+        )
     usual = Order(examples=None, batch_size=None, shuffle=True, seed=graph.random_state.seed)
     usual = stored["order"] if stored else usual
     return Order(
@@ -107,9 +153,25 @@ def _order(
     )
 
 
-def _batches(data: Data, order: Order, passes: int, what: str) -> Batches:
+def _prepared(graph: Graph, size: int | None, workers: int, is_size_idle: bool, source: Any) -> Any:
+    if not is_dataset(source):
+        if is_size_idle:
+            raise ArgumentError(_IDLE_SIZE)
+        return source
+    if size is None:
+        raise ArgumentError("a Ray Dataset needs a batch_size")
+    start_ray()
+    from samediff.training.distributed.datasets import batches_of
+
+    names = [name for name, x in graph.tensors.items() if x.kind == "placeholder"]
+    return batches_of(source, names, size, workers)
+
+
+def _batches(
+    data: Data, order: Order, passes: int, what: str, prepare: Callable[[Any], Any]
+) -> Batches:
     if not isinstance(data, Mapping):
-        return GivenBatches(data, passes, what)
+        return GivenBatches(data, passes, what, prepare)
     return ArrayBatches(
         data, order["batch_size"], order["seed"] if order["shuffle"] else None, what
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -11,8 +11,6 @@ import numpy as np
 
 from samediff.core.dtypes import Array, working_type
 from samediff.core.graph import Graph, Tensor
-from samediff.ops.variable import fed_tensors
-from samediff.runtime.function import evaluate
 from samediff.training.batches import Batch, Batches, rows_in
 from samediff.training.history import Epoch, History
 from samediff.training.interrupts import Interrupts
@@ -28,7 +26,7 @@ class Validation:
     frequency: int
     # The losses, and then what evaluations and listeners want.
     outputs: Sequence[Tensor]
-    backend: str | None
+    compute: Callable[[Batch, Sequence[Tensor]], Sequence[Array]]
 
 
 @dataclass
@@ -118,8 +116,7 @@ class Loop:
             # Validating must not change what training draws next.
             calls = graph.random_state.calls
             try:
-                feeds = fed_tensors(graph, batch)
-                results = evaluate(graph, feeds, validation.outputs, validation.backend)
+                results = validation.compute(batch, validation.outputs)
             finally:
                 graph.random_state.calls = calls
             values = {x.name: y for x, y in zip(validation.outputs, results, strict=True)}

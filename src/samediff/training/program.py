@@ -120,6 +120,26 @@ class StepProgram:
         states = [{key: next(rest) for key in keys} for keys, _ in self.layout]
         numbers = next(rest)
 
+        losses, statistics, slopes, outputs = self._derive(stored, leaf)
+        weights = [stored[x] for x in plan.weights]
+        with Blame(type(self._config.updater).__name__, None).active():
+            new_weights, new_states = self._updated(weights, slopes, states, numbers)
+            faults = list(map(_fault, slopes, weights, new_weights, new_states))
+            if diagnose:
+                return [*losses, *map(_worst, faults)]
+            new_weights = list(map(_unless_faulty, new_weights, faults))
+            penalties = [
+                _sum(grand_total(each.penalty(widen(w))) for w in weights)
+                for each in self._regularizers
+            ]
+        state = [*new_weights, *statistics, *(x for each in new_states for x in each.values())]
+        return [*state, *losses, *penalties, *outputs]
+
+    def _derive(
+        self, stored: Mapping[Tensor, Value], leaf: Callable[[Tensor], Value]
+    ) -> list[list[Value]]:
+        """All that reads the batch: each loss's total, the statistics, gradients and outputs."""
+        plan = self.plan
         values = iter(expand(plan.computed, lambda x: stored[x] if x in stored else leaf(x)))
         losses, outputs = _take(values, len(plan.losses)), _take(values, len(plan.outputs))
         statistics = [
@@ -129,19 +149,8 @@ class StepProgram:
         weights = [stored[x] for x in plan.weights]
         direction = -1 if self._config.maximize else 1
         slopes = gradients([(x, p.full(x.shape, direction, x.dtype)) for x in losses], weights)
-
         with Blame(type(self._config.updater).__name__, None).active():
-            new_weights, new_states = self._updated(weights, slopes, states, numbers)
-            faults = list(map(_fault, slopes, weights, new_weights, new_states))
-            if diagnose:
-                return [*map(grand_total, losses), *map(_worst, faults)]
-            new_weights = list(map(_unless_faulty, new_weights, faults))
-            penalties = [
-                _sum(grand_total(each.penalty(widen(w))) for w in weights)
-                for each in self._regularizers
-            ]
-        state = [*new_weights, *statistics, *(x for each in new_states for x in each.values())]
-        return [*state, *map(grand_total, losses), *penalties, *outputs]
+            return [list(map(grand_total, losses)), statistics, slopes, outputs]
 
     def _updated(
         self, weights: list[Value], slopes: list[Value], states: list[State], numbers: Value

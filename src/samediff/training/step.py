@@ -16,7 +16,14 @@ from samediff.core.released import HeldArrays, Released
 from samediff.ops.variable import fed_tensors
 from samediff.training.config import TrainingConfig
 from samediff.training.plan import Plan
-from samediff.training.program import BAD_GRADIENT, Results, SpoiltStepError, StepProgram, layout_of
+from samediff.training.program import (
+    BAD_GRADIENT,
+    Layout,
+    Results,
+    SpoiltStepError,
+    StepProgram,
+    layout_of,
+)
 from samediff.training.recycling import Recycler
 from samediff.training.schedules import value_of
 from samediff.training.state import state_for, updates_made
@@ -143,7 +150,7 @@ class TrainStep:
         self._states = [HeldArrays(state_for(x, self._config)) for x in plan.weights]
         layout = layout_of(self._states)
         if program is None or program.plan is not plan or program.layout != layout:
-            program = StepProgram(plan, self._config, layout, self._backend)
+            program = self._new_program(plan, layout)
         # Every array that a step replaces is an entry of a dict, even a tensor's attribute.
         self._make_readable(program)
         slots = [(vars(x), "array") for x in program.tensors]
@@ -159,6 +166,9 @@ class TrainStep:
             if isinstance(tensor.version, Released) or not program.function.is_on_gpu:
                 tensor.array = tensor.array
         self._assignments = self._graph.assignments
+
+    def _new_program(self, plan: Plan, layout: Layout) -> StepProgram:
+        return StepProgram(plan, self._config, layout, self._backend)
 
     def _step(self, feeds: Mapping[Any, Any] | None) -> Results:
         graph, program = self._graph, self._current_program()

@@ -1,0 +1,40 @@
+"""What a worker does with each batch of a Dataset that is mapped."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from samediff.core.dtypes import Array
+from samediff.core.errors import FeedError, ShapeError
+from samediff.core.graph import Graph
+from samediff.core.settings import set_num_threads
+from samediff.runtime.function import Function, placeholders_behind
+from samediff.training.distributed.datasets import arrays_of
+from samediff.training.distributed.shipping import Parcel
+
+
+class Predictor:
+    """Lives as long as its worker, and so does its compiled function."""
+
+    def __init__(self, parcel: Parcel, keep: Sequence[str], backend: str, threads: int) -> None:
+        set_num_threads(threads)
+        graph: Graph = parcel.opened()
+        # Or every worker would make the same random draws.
+        graph.random_state.reseed(None)
+        outputs = graph.outputs()
+        inputs = placeholders_behind(outputs)
+        self._inputs, self._outputs = [x.name for x in inputs], [x.name for x in outputs]
+        self._function, self._keep = Function(graph, inputs, outputs, backend), keep
+
+    def __call__(self, batch: Mapping[str, Array]) -> dict[str, Array]:
+        if missing := [name for name in (*self._inputs, *self._keep) if name not in batch]:
+            raise FeedError(f"the Dataset has no column {missing[0]!r}, only {list(batch)}")
+        rows = len(next(iter(batch.values())))
+        found = self._function(*arrays_of(batch, self._inputs).values())
+        results = dict(zip(self._outputs, found, strict=True))
+        for name, x in results.items():
+            if x.shape[:1] != (rows,):
+                raise ShapeError(
+                    f"{name!r} has shape {x.shape} for a batch of {rows} rows, so it is no column"
+                )
+        return {name: batch[name] for name in self._keep} | results

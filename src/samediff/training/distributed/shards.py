@@ -1,0 +1,83 @@
+"""Deals the rows of a batch out to the workers."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samediff.core.dtypes import Array
+from samediff.core.errors import ShapeError, UnsupportedError
+from samediff.core.graph import Tensor
+from samediff.runtime.arrays import convert
+
+
+class Piece(NamedTuple):
+    """Some rows of the arrays that a reference into Ray's object store stands for."""
+
+    arrays: Any
+    rows: slice
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One worker's part of a batch of `batch` rows, of which its own begin at `start`."""
+
+    batch: int
+    start: int
+    # The names of the feeds that are cut. The others are the same for all workers.
+    cut: frozenset[str]
+    pieces: tuple[Piece, ...]
+
+
+def boundaries(rows: int, workers: int) -> list[int]:
+    """Where each worker's rows begin, and where the last one's end."""
+    return [-(-rows * rank // workers) for rank in range(workers + 1)]
+
+
+def has_open_rows(placeholder: Tensor) -> bool:
+    shape = placeholder.type.declared_shape
+    return shape is None or (len(shape) > 0 and not isinstance(shape[0], int))
+
+
+def fixed_rows(placeholder: Tensor) -> UnsupportedError:
+    return UnsupportedError(
+        f"workers share a batch along its first axis, which placeholder {placeholder.name!r} "
+        f"({placeholder.type}) does not leave open; declare that size as a name or None"
+    )
+
+
+def dealt(feeds: Mapping[Tensor, Any], workers: int, put: Any) -> tuple[list[Shard], int]:
+    """The shards of a batch of arrays, which `put` stores, and their bytes.
+
+    A feed is cut if its first size is open, and equal to that of the first such feed.
+    """
+    arrays = {x: convert(a, x.type.dtype, f"placeholder {x.name!r}") for x, a in feeds.items()}
+    lengths = {x.name: len(a) for x, a in arrays.items() if a.ndim and has_open_rows(x)}
+    if not lengths and (fixed := [x for x, a in arrays.items() if a.ndim]):
+        raise fixed_rows(fixed[0])
+    batch = next(iter(lengths.values()), 1)
+    # A graph may treat one row unlike several, as squeeze does, and there is nothing to share.
+    cut = frozenset(name for name, length in lengths.items() if length == batch > 1)
+    starts, shards, size = boundaries(batch, workers), [], 0
+    for start, stop in itertools.pairwise(starts):
+        own = {x.name: a[start:stop] if x.name in cut else a for x, a in arrays.items()}
+        shards.append(Shard(batch, start, cut, (Piece(put(own), slice(None)),)))
+        size += sum(a.nbytes for a in own.values())
+    return shards, size
+
+
+def assembled(pieces: list[Piece]) -> dict[str, Array]:
+    """The rows of pieces whose arrays have been fetched."""
+    if len(pieces) == 1:
+        return {name: x[pieces[0].rows] if x.ndim else x for name, x in pieces[0].arrays.items()}
+    try:
+        return {
+            name: np.concatenate([arrays[name][rows] for arrays, rows in pieces])
+            for name in pieces[0].arrays
+        }
+    except (KeyError, ValueError) as error:
+        raise ShapeError(f"the Dataset's blocks differ in columns or shapes: {error}") from None
