@@ -199,6 +199,9 @@ class RandomGraph:
             return
         flipped = self.random.random() < 0.3
         shape = (x.shape[-1], self.random.choice([1, 3, 16, 35, 70, "n"]))
+        # A whole large matrix, flattened into one column, would grow to gigabytes.
+        if self.large and x.shape[-1] == 1 and None in x.shape:
+            shape = (1, 3)
         y = self.leaf(shape[::-1] if flipped else shape, x.dtype.name)
         self.add(samediff.matmul(x, y, transpose_b=flipped) / (32 if self.large else 4), False)
 

@@ -19,6 +19,8 @@ def assert_agree(got, want, epsilon):
     if not is_float(want):
         np.testing.assert_array_equal(got, want)
         return
+    if got.tobytes() == want.tobytes():
+        return
     got, want = got.astype(float), want.astype(float)
     scale = np.abs(want[np.isfinite(want)]).max(initial=1)
     # The back ends round some float32 and float64 functions differently. They round half floats
