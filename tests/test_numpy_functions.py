@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+import scipy.special
 
 import samediff
 from samediff import SameDiff
-from samediff.ops.numpy_functions import FUNCTIONS, UFUNCS
+from samediff.ops.numpy_functions import COMPOSED_UFUNCS, FUNCTIONS, SPECIAL, UFUNCS
 
 X = np.array([[0.9, -0.2, 0.3], [0.1, 0.8, -0.75], [0.25, 0.0, 0.6]])
 CUBE = np.arange(27.0).reshape(3, 3, 3)
@@ -34,6 +35,9 @@ CALLS = [
     (np.take, ([2, 0],), {"axis": 1}),
     (np.take_along_axis, (np.array([[2], [0], [1]]), 1), {}),
     (np.dot, (CUBE,), {}),
+    (np.diff, (2, 0), {}),
+    (np.pad, (1,), {"constant_values": 3}),
+    (np.pad, (((1, 2), (0, 1)), "reflect"), {}),
     (np.linalg.norm, (), {"axis": 0}),
     (np.linalg.svd, (), {"compute_uv": False}),
 ]
@@ -46,6 +50,12 @@ OTHERS = {
     np.linalg.qr: lambda x: [abs(each) for each in np.linalg.qr(x)],
     np.shape: lambda x: x.reshape(np.shape(x)[0], -1, 1),
     np.ndim: lambda x: x * np.ndim(x),
+    np.size: lambda x: x * np.size(x),
+    np.vstack: lambda x: (np.vstack([x, X[0]]), np.vstack([x[0, 0], 2.0])),
+    np.hstack: lambda x: (np.hstack([x, X]), np.hstack([x[0], x[0, 0]])),
+    np.diag: lambda x: (np.diag(x[:2]), np.diag(x[0])),
+    np.trace: lambda x: (np.trace(x[:2]), np.trace(x * CUBE)),
+    np.diff: lambda x: (np.diff(x), np.diff(x > 0)),
 }
 
 
@@ -61,11 +71,26 @@ def assert_same(function, *arrays):
         np.testing.assert_allclose(variable.eval(), array, rtol, 1e-14, strict=True)
 
 
-@pytest.mark.parametrize("ufunc", UFUNCS, ids=lambda ufunc: ufunc.__name__)
+ALL_UFUNCS = [*UFUNCS, *COMPOSED_UFUNCS, *(getattr(scipy.special, name) for name in SPECIAL)]
+
+
+@pytest.mark.parametrize("ufunc", ALL_UFUNCS, ids=lambda ufunc: ufunc.__name__)
 def test_ufuncs(ufunc):
     floating = any(types.startswith("d") for types in ufunc.types)
     arrays = (X, X.T + 0.3) if floating else (np.array([5, -6, 0]), np.array([3, 1, 2]))
     assert_same(ufunc, *arrays[: ufunc.nin])
+
+
+@pytest.mark.parametrize("ufunc", COMPOSED_UFUNCS, ids=lambda ufunc: ufunc.__name__)
+def test_composed_ufuncs_at_the_ends_of_the_range(ufunc):
+    ends = np.array([-np.inf, -1e300, -2.5, 0, 1e-300, 1000, 1e300, np.inf])
+    assert_same(ufunc, *(ends[:, None], ends)[: ufunc.nin])
+    assert_same(lambda x: ufunc(*(x, 2)[: ufunc.nin]), np.float32([0.5, 3]))
+
+
+def test_methods():
+    assert_same(lambda x: (x.mT, x.swapaxes(0, 1), x.ravel(), x.dot(X), (x / 2).round()), CUBE)
+    assert_same(lambda x: x[:2] * x[:2].size / len(x[:2]), CUBE)
 
 
 @pytest.mark.parametrize(("function", "args", "kwargs"), CALLS)

@@ -50,12 +50,6 @@ def gradient_of(op):
     return "no" if "no" in answers else "yes" if answers else "-"
 
 
-def signature(op):
-    full = inspect.signature(op)
-    bare = [x.replace(annotation=x.empty) for x in full.parameters.values()]
-    return str(full.replace(parameters=bare, return_annotation=full.empty))
-
-
 def section(module, java):
     label = module.__name__.rpartition(".")[2]
     names = defaultdict(list)
@@ -66,7 +60,7 @@ def section(module, java):
     for op, (first, *others) in names.items():
         synonyms = [x for x in dict.fromkeys([*others, op.name]) if x != first]
         cells = [
-            f"`{first}{signature(op)}`",
+            f"`{first}{op.parameters}`",
             " ".join(inspect.getdoc(op).split("\n\n")[0].split()).replace("*", r"\*"),
             " ".join(f"`{x}`" for x in synonyms),
             ", ".join(java[label, x] for x in (first, *others) if (label, x) in java),

@@ -41,6 +41,7 @@ from samediff.core.limits import Limits, get_limits, set_limits
 from samediff.core.settings import get_num_threads, set_num_threads
 from samediff.editing import Match, Pattern
 from samediff.facade import SameDiff, load
+from samediff.ops import hints as _hints
 from samediff.ops.arithmetic import (
     floor_mod as scalar_floor_mod,
     maximum as scalar_max,
@@ -138,11 +139,13 @@ else:
 
     def __getattr__(name: str) -> object:
         if name not in ("inspection", "testing", "training"):
-            raise AttributeError(f"module 'samediff' has no attribute {name!r}")
+            _hints.missing_from_module("samediff", name)
         return _importlib.import_module(f"samediff.{name}")
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})
+
+    _hints.add_to_namespaces()
 
 
 __all__ = [

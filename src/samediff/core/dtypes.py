@@ -70,7 +70,8 @@ def as_dtype(spec: object) -> DType:
     if isinstance(spec, np.dtype) and spec in _CANONICAL:
         return _CANONICAL[spec]
     try:
-        found = None if spec is None else np.dtype(spec)  # type: ignore[call-overload]
+        # NumPy would read some shapes, given here by mistake, as structured dtypes.
+        found = None if isinstance(spec, tuple | list | None) else np.dtype(spec)  # type: ignore[call-overload]
         name = None if found is None else "string" if found.kind in "UT" else found.name
     except (TypeError, ValueError):
         name = spec if isinstance(spec, str) else None

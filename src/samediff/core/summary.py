@@ -1,4 +1,4 @@
-"""A graph as a table."""
+"""A graph as a table, and in one line."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from typing import Any
 
 from samediff.core.graph import Graph, Input, Node, Number, Tensor
 from samediff.core.text import printable
+
+_MAX_IN_OUTLINE = 4
 
 
 def summarise(graph: Graph) -> str:
@@ -17,15 +19,30 @@ def summarise(graph: Graph) -> str:
     ]
     name_width, type_width = (max(len(row[column]) for row in rows) for column in (0, 1))
     lines = [f"{name:{name_width}}  {kind:{type_width}}  {source}" for name, kind, source in rows]
+    return "\n".join([*lines, _totals(tensors)])
+
+
+def outline(graph: Graph) -> str:
+    tensors = list(graph.tensors.values())
+    inputs = [x for x in tensors if x.kind == "placeholder"]
+    return f"({_first_few(inputs)}) -> ({_first_few(graph.outputs())}); {_totals(tensors)}"
+
+
+def _first_few(tensors: list[Tensor]) -> str:
+    shown = [printable(f"{x.name}: {x.type}") for x in tensors[:_MAX_IN_OUTLINE]]
+    rest = len(tensors) - len(shown)
+    return ", ".join(shown) + f" and {rest:,} more" * (rest > 0)
+
+
+def _totals(tensors: list[Tensor]) -> str:
     elements: Counter[str] = Counter()
     for tensor in tensors:
         elements[tensor.kind] += 0 if tensor.array is None else tensor.array.size
     ops = len({x.producer for x in tensors if x.producer})
-    totals = (
+    return (
         f"ops: {ops:,}; trainable values: {elements['variable']:,}; "
         f"constant values: {elements['constant']:,}"
     )
-    return "\n".join([*lines, totals])
 
 
 def _source(tensor: Tensor) -> str:

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, get_args
 
 from samediff import (
     backends,
 )
 from samediff.core.dtypes import FLOATS, Array, as_dtype
-from samediff.core.errors import DTypeError, GraphError
+from samediff.core.errors import ArgumentError, DTypeError, GraphError
 from samediff.core.graph import Graph, Kind, Tensor
 from samediff.core.origin import user_line
-from samediff.core.summary import summarise
+from samediff.core.summary import outline, summarise
+from samediff.ops import hints
 from samediff.ops.variable import Variable, fed_tensors, tensor_of, variable_of
 from samediff.runtime.arrays import as_array, convert, frozen
 from samediff.runtime.function import Function, evaluate
@@ -67,6 +68,8 @@ class GraphFacade:
 
     def variables(self, *, kind: Kind | None = None, scope: str | None = None) -> list[Variable]:
         """All Variables, or those of one kind or within one name scope."""
+        if kind is not None and kind not in get_args(Kind):
+            raise ArgumentError(f"kind must be one of {get_args(Kind)}, got {kind!r}")
         prefix = "" if scope is None else scope.rstrip("/") + "/"
         found = (x for x in self._graph.tensors.values() if x.name.startswith(prefix))
         return [variable_of(x) for x in found if kind in (None, x.kind)]
@@ -121,7 +124,10 @@ class GraphFacade:
         return summarise(self._graph)
 
     def __repr__(self) -> str:
-        return f"<SameDiff with {len(self._graph.tensors)} variables>"
+        return f"<SameDiff {outline(self._graph)}>"
+
+    if not TYPE_CHECKING:
+        __getattr__ = staticmethod(hints.missing_from_graph)
 
     def _stored_losses(self) -> list[Tensor]:
         if self._graph.losses:

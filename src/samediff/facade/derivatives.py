@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, overload
 
 from samediff.core.dtypes import Array
+from samediff.core.errors import GraphError
 from samediff.core.graph import Definition, Tensor
 from samediff.facade.base import Feeds, GraphFacade, Named, is_single
 from samediff.ops import derivatives
@@ -132,6 +133,11 @@ class Derivatives(GraphFacade):
         graph's only output. With `training`, dropout and batch norm act as in a training step.
         """
         sources = self._tensors(self.variables(kind="variable") if wrt is None else wrt)
+        if wrt is None and not sources:
+            raise GraphError(
+                "the graph has no trainable variables; pass wrt=, such as the names of its inputs, "
+                "or call convert_to_variables() first"
+            )
         targets = self._stored_losses() if loss is None else self._tensors(loss)
         # Kept beside the functions that are compiled from them, which an edit drops too.
         key, kept = (tuple(targets), tuple(sources)), self._graph.compiled

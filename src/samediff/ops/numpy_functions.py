@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from samediff.core.errors import UnsupportedError
+from samediff.core.errors import ArgumentError, ShapeError, UnsupportedError
 from samediff.ops.registry import execute
+from samediff.ops.settings import read_axis
 from samediff.ops.variable import Variable
 
 _SAME_NAME = (
@@ -33,6 +36,28 @@ UFUNCS: dict[np.ufunc, str] = {
         "remainder": "floor_mod",
         "rint": "round",
     }.items()
+}
+
+# The op for each ufunc of scipy.special, by name, since SciPy is slow to import.
+SPECIAL = {"erf": "erf", "erfc": "erfc", "expit": "sigmoid", "gammaln": "lgamma", "psi": "digamma"}
+
+
+def _paired(x: Any, y: Any) -> Any:
+    """x and y, promoted and broadcast, along a new last axis."""
+    return execute("where", np.array([True, False]), *map(_with_last_axis, (x, y)))
+
+
+def _with_last_axis(x: Any) -> Any:
+    return x if type(x) in (bool, int, float) else np.expand_dims(x, -1)
+
+
+COMPOSED_UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
+    np.exp2: lambda x: execute("pow", 2.0, x),
+    np.log2: lambda x: execute("log", x, 2),
+    np.log10: lambda x: execute("log", x, 10),
+    np.hypot: lambda x, y: execute("norm2", _paired(x, y), -1),
+    np.logaddexp: lambda x, y: execute("reduce_logsumexp", _paired(x, y), -1),
+    np.trunc: lambda x: np.where(x < 0, np.ceil(x), np.floor(x)),
 }
 
 
@@ -89,6 +114,36 @@ def _concatenate(arrays: Sequence[Any], axis: int | None = 0) -> Any:
     return execute("concat", arrays, axis)
 
 
+def _at_least(rank: int, x: Any) -> Any:
+    missing = rank - _rank(x)
+    return np.expand_dims(x, tuple(range(missing))) if missing > 0 else x
+
+
+def _hstack(tup: Sequence[Any]) -> Any:
+    parts = [_at_least(1, x) for x in tup]
+    return execute("concat", parts, 0 if _rank(parts[0]) == 1 else 1)
+
+
+def _diag(v: Any) -> Any:
+    if _rank(v) not in (1, 2):
+        raise ShapeError(f"numpy.diag takes a vector or a matrix, got {v!r}")
+    return execute("diag" if _rank(v) == 1 else "diag_part", v)
+
+
+def _diff(a: Any, n: int = 1, axis: int = -1) -> Any:
+    if n < 0:
+        raise ArgumentError(f"numpy.diff: n must not be negative, got {n}")
+    before = (slice(None),) * read_axis(axis, _rank(a))
+    for _ in range(n):
+        later, earlier = a[*before, 1:], a[*before, :-1]
+        a = later != earlier if a.dtype == bool else later - earlier
+    return a
+
+
+def _pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = None) -> Any:
+    return execute("pad", array, pad_width, mode, constant_values)
+
+
 # For each function, one that takes those of its parameters that we support.
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.sum: _like("sum", "a axis? * dtype keepdims"),
@@ -117,6 +172,7 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.ones_like: _like("ones_like", "a dtype?"),
     np.shape: lambda a: a.shape,
     np.ndim: lambda a: a.ndim,
+    np.size: lambda a: a.size,
     np.reshape: _like("reshape", "a shape"),
     np.ravel: lambda a: execute("reshape", a, -1),
     np.transpose: _like("transpose", "a axes?"),
@@ -127,6 +183,12 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.broadcast_to: _like("broadcast_to", "array shape"),
     np.concatenate: _concatenate,
     np.stack: _like("stack", "arrays axis?"),
+    np.vstack: lambda tup: execute("concat", [_at_least(2, x) for x in tup]),
+    np.hstack: _hstack,
+    np.pad: _pad,
+    np.diff: _diff,
+    np.diag: _diag,
+    np.trace: lambda a: execute("trace", np.moveaxis(a, (0, 1), (-2, -1))),
     np.split: lambda ary, indices_or_sections, axis=0: list(
         execute("split", ary, indices_or_sections, axis)
     ),
@@ -164,12 +226,19 @@ def call_ufunc(
     ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: Mapping[str, Any]
 ) -> Any:
     name = ufunc.__name__ + ("" if method == "__call__" else f".{method}")
-    if method != "__call__" or ufunc not in UFUNCS:
+    function = _function_for(ufunc) if method == "__call__" else None
+    if function is None:
         raise UnsupportedError(f"the ufunc {name} does not take Variables; use samediff's ops")
     if options:
         hint = "; an array cannot be updated in place by a Variable" * ("out" in options)
         raise UnsupportedError(f"numpy.{name} on Variables takes no {next(iter(options))}={hint}")
-    return execute(UFUNCS[ufunc], *inputs)
+    return function(*inputs)
+
+
+def _function_for(ufunc: np.ufunc) -> Callable[..., Any] | None:
+    is_special = getattr(sys.modules.get("scipy.special"), ufunc.__name__, None) is ufunc
+    op = SPECIAL.get(ufunc.__name__) if is_special else UFUNCS.get(ufunc)
+    return COMPOSED_UFUNCS.get(ufunc) if op is None else functools.partial(execute, op)
 
 
 def call_function(

@@ -62,7 +62,7 @@ class Op(Generic[Result]):
         return names[0]
 
     def __repr__(self) -> str:
-        return f"<op {self.name}({', '.join(self.parameters.roles)})>"
+        return f"<op {self.name}{self.parameters}>"
 
     def __reduce__(self) -> str:
         return self.definition.function.__name__

@@ -39,6 +39,12 @@ class Parameters:
             for name in self._signature.parameters
         }
 
+    def __str__(self) -> str:
+        """The signature, with defaults but no annotations."""
+        full = self._signature
+        bare = [x.replace(annotation=x.empty) for x in full.parameters.values()]
+        return str(full.replace(parameters=bare, return_annotation=full.empty))
+
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments by name, without those that are None by default and in the call."""
         try:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, cast
+
+import numpy as np
 
 from samediff.core.dtypes import FLOATS, STRING, Array, DType
 from samediff.core.errors import (
@@ -15,10 +18,13 @@ from samediff.core.errors import (
     suggestion,
 )
 from samediff.core.graph import Graph, Kind, Tensor
+from samediff.ops import hints
 from samediff.runtime.arrays import convert, frozen
 from samediff.runtime.function import evaluate
 
 Axes = int | Sequence[int] | None
+
+_OPEN_SIZE = "samediff.size_at(x, axis) gives a size that is not fixed"
 
 
 def _call(op: str, *args: Any, **kwargs: Any) -> Variable:
@@ -31,6 +37,8 @@ def _call(op: str, *args: Any, **kwargs: Any) -> Variable:
 
 def _operator(op: str, *, reflected: bool = False) -> Callable[[Variable, Any], Variable]:
     def method(self: Variable, other: Any) -> Variable:
+        if isinstance(other, str) and self.dtype != STRING:
+            raise DTypeError(f"{op}: {other!r} is a string, not a number; {_OPEN_SIZE}")
         return _call(op, other, self) if reflected else _call(op, self, other)
 
     return method
@@ -94,6 +102,13 @@ class Variable:
         return None if shape is None else len(shape)
 
     @property
+    def size(self) -> int | None:
+        """The number of elements, or None if it is not fixed. `samediff.size` computes it."""
+        shape: Any = self.tensor.type.declared_shape
+        is_fixed = shape is not None and all(isinstance(n, int) for n in shape)
+        return math.prod(shape) if is_fixed else None
+
+    @property
     def value(self) -> Array:
         """A read-only snapshot of a variable or constant. Assign an array to change it."""
         # A view, since the flag of an array that owns its memory could be switched back.
@@ -143,8 +158,25 @@ class Variable:
     def T(self) -> Variable:  # noqa: N802
         return self.transpose()
 
+    @property
+    def mT(self) -> Variable:  # noqa: N802
+        """The transpose of each matrix in the last two axes."""
+        return self.swapaxes(-1, -2)
+
+    def swapaxes(self, axis1: int, axis2: int) -> Variable:
+        return cast(Variable, np.swapaxes(self, axis1, axis2))
+
     def flatten(self, *, name: str | None = None) -> Variable:
         return self.reshape(-1, name=name)
+
+    ravel = flatten
+
+    def dot(self, other: Any) -> Variable:
+        """NumPy's `dot`."""
+        return cast(Variable, np.dot(self, other))
+
+    def round(self, *, name: str | None = None) -> Variable:
+        return _call("round", self, name=name)
 
     def clip(self, min: Any = None, max: Any = None, *, name: str | None = None) -> Variable:
         return _call("clip_by_value", self, min, max, name=name)
@@ -208,11 +240,33 @@ class Variable:
 
         return _call("get_item", self, *encode_key(key))
 
+    def __setitem__(self, key: Any, item: Any) -> NoReturn:
+        raise ArgumentError(
+            f"{self!r} cannot be changed in place; use samediff.where or samediff.scatter_update, "
+            "or assign a whole array to a weight's value"
+        )
+
+    def __len__(self) -> int:
+        return self._length("take the length of")
+
     def __iter__(self) -> Iterator[Variable]:
-        length = self.shape[0] if self.shape else None
-        if not isinstance(length, int):
-            raise ArgumentError(f"cannot iterate over {self!r}: its first size is not fixed")
-        return (self[position] for position in range(length))
+        return (self[position] for position in range(self._length("iterate over")))
+
+    def _length(self, use: str) -> int:
+        shape = self.tensor.type.declared_shape
+        if shape == ():
+            raise ArgumentError(f"cannot {use} {self!r}: it is a scalar")
+        if shape is None or not isinstance(shape[0], int):
+            raise ArgumentError(f"cannot {use} {self!r}: its first size is open; {_OPEN_SIZE}")
+        return shape[0]
+
+    def __float__(self) -> NoReturn:
+        raise ArgumentError(
+            f"{self!r} is not a number until it is run; use eval, or NumPy's or samediff's "
+            "functions in place of Python's"
+        )
+
+    __int__ = __float__
 
     def __bool__(self) -> NoReturn:
         raise ArgumentError(f"{self!r} has no truth value until it is run; use samediff.where")
@@ -234,6 +288,9 @@ class Variable:
 
     def __repr__(self) -> str:
         return f"<{self.kind} {self.name!r}: {self.tensor.type}>"
+
+    if not TYPE_CHECKING:
+        __getattr__ = staticmethod(hints.missing_from_variable)
 
 
 def variable_of(tensor: Tensor) -> Variable:

@@ -55,6 +55,8 @@ def _strings(data: Any) -> Array:
             return np.array(texts, STRING).reshape(items.shape)
     except (UnicodeError, TypeError):
         raise DTypeError("strings must be valid UTF-8") from None
+    if items.ndim == 0 and not isinstance(data, np.ndarray):
+        raise DTypeError(f"expected an array, got {type(data).__name__}")
     raise DTypeError("dtype object is not supported, unless every element is a string")
 
 

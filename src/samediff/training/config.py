@@ -70,6 +70,13 @@ def stored_config(graph: Graph) -> TrainingConfig | None:
     return None if data is None else TrainingConfig.from_json(data)
 
 
+_KNOWN_ELSEWHERE = {
+    **dict.fromkeys(["optimizer", "learning_rate", "lr"], "; pass updater=, such as Adam(1e-3)"),
+    "callbacks": "; fit takes listeners=",
+    "validation_split": "; fit takes validation_data=",
+}
+
+
 def resolve_config(
     graph: Graph, config: TrainingConfig | None, updater: Updater | None, given: Mapping[str, Any]
 ) -> TrainingConfig:
@@ -77,7 +84,8 @@ def resolve_config(
     known = list(Settings.__annotations__)
     for name in given:
         if name not in known:
-            hint = suggestion(name, known) or f"; the settings are {', '.join(known)}"
+            hint = _KNOWN_ELSEWHERE.get(name) or suggestion(name, known)
+            hint = hint or f"; the settings are {', '.join(known)}"
             raise ArgumentError(f"there is no training setting {name!r}{hint}")
     if not isinstance(config, TrainingConfig | None):
         raise ArgumentError(f"config must be a TrainingConfig, got {config!r}")
