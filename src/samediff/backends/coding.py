@@ -6,8 +6,8 @@ strings without ever holding a pointer to one. Host steps and callers see the re
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +15,7 @@ from typing import Any
 from samediff import primitives as p
 from samediff.backends.executable import Executable, Run, Stored, arrays_of
 from samediff.compiler.program import Program
+from samediff.core.contexts import holding
 from samediff.core.dtypes import CARRIED, INT64, NARROW, STRING, UINT8, Array, DType
 from samediff.core.sizes import Symbol
 from samediff.primitives.bits import BITCAST
@@ -43,13 +44,8 @@ class _Table:
         # What kernels fill with zeros, as in padding, is empty.
         self._code("")
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        token = _active_table.set(self)
-        try:
-            yield
-        finally:
-            _active_table.reset(token)
+    def active(self) -> AbstractContextManager[None]:
+        return holding(_active_table, self)
 
     def encode(self, array: Array) -> Array:
         if array.dtype == STRING:

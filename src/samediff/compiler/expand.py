@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
 from samediff import primitives as p
 from samediff.core import guards, limits
+from samediff.core.contexts import holding
 from samediff.core.dtypes import name_of
 from samediff.core.errors import ArgumentError, SameDiffError
 from samediff.core.graph import Definition, Input, Node, Number, Tensor, nodes_behind
@@ -25,24 +26,14 @@ Expander = Callable[[Node, Sequence[Value]], Results]
 _within_op: ContextVar[bool] = ContextVar("within_op", default=False)
 
 
-@contextmanager
-def within_op() -> Iterator[None]:
+def within_op() -> AbstractContextManager[None]:
     """Nodes that are expanded within this are parts of the current op, and go by its name."""
-    token = _within_op.set(True)
-    try:
-        yield
-    finally:
-        _within_op.reset(token)
+    return holding(_within_op, True)
 
 
-@contextmanager
-def expanding_with(expander: Expander) -> Iterator[None]:
+def expanding_with(expander: Expander) -> AbstractContextManager[None]:
     """Within this, `expander` stands in for `expand_node`, in branches and loops too."""
-    token = _expander.set(expander)
-    try:
-        yield
-    finally:
-        _expander.reset(token)
+    return holding(_expander, expander)
 
 
 def expand_node(node: Node, inputs: Sequence[Value]) -> Results:

@@ -8,13 +8,14 @@ has no values either, and no second chance, so it leaves what it can to arithmet
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from samediff.core import sizes
+from samediff.core.contexts import holding
 from samediff.core.dtypes import Array
 from samediff.core.errors import ShapeError
 from samediff.core.sizes import Opaque, Shape, Size, Symbol
@@ -63,13 +64,8 @@ class Decisions:
     def is_export(self) -> bool:
         return self.join is not None
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        token = _current.set(self)
-        try:
-            yield
-        finally:
-            _current.reset(token)
+    def active(self) -> AbstractContextManager[None]:
+        return holding(_current, self)
 
     def new_capacity(self) -> Symbol:
         self.capacities.append(Symbol(f"capacity{len(self.capacities)}"))

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Hashable, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, fields, replace
 from numbers import Integral
 
+from samediff.core.contexts import holding
 from samediff.core.errors import ArgumentError, LimitError
 
 # No NumPy array has more axes.
@@ -146,10 +147,5 @@ def tally() -> Tally:
     return _tally.get() or Tally()
 
 
-@contextmanager
-def tallying() -> Iterator[None]:
-    token = _tally.set(Tally())
-    try:
-        yield
-    finally:
-        _tally.reset(token)
+def tallying() -> AbstractContextManager[None]:
+    return holding(_tally, Tally())

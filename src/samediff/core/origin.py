@@ -7,10 +7,11 @@ import linecache
 import os
 import sys
 import warnings
-from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import FrameType
+
+from samediff.core.contexts import holding
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -44,14 +45,9 @@ Origin = SourceLine | ImportedNode
 _importing: ContextVar[ImportedNode | None] = ContextVar("importing", default=None)
 
 
-@contextlib.contextmanager
-def importing(node: ImportedNode) -> Iterator[None]:
+def importing(node: ImportedNode) -> contextlib.AbstractContextManager[None]:
     """Within this, what is added to a graph has `node` as its origin."""
-    token = _importing.set(node)
-    try:
-        yield
-    finally:
-        _importing.reset(token)
+    return holding(_importing, node)
 
 
 def current_origin() -> Origin:

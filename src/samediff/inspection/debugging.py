@@ -13,6 +13,7 @@ from samediff.backends.reference import Interpreter
 from samediff.backends.reference_control import Arrays
 from samediff.compiler.program import Program
 from samediff.compiler.prune import prune
+from samediff.core.contexts import holding
 from samediff.core.dtypes import Array
 from samediff.core.sizes import Symbol
 from samediff.inspection.findings import NanError, NanFinding, ValueRange
@@ -36,11 +37,8 @@ def detect_nan(*, infinity: bool = False) -> Iterator[None]:
             prepared[id(program)] = _Checker(program)
         prepared[id(program)].check(arrays, sizes, infinity)
 
-    token = previewer.set(preview)
-    try:
+    with holding(previewer, preview):
         yield
-    finally:
-        previewer.reset(token)
 
 
 def _op_of(value: Value) -> Blame | None:

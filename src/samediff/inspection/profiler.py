@@ -14,6 +14,7 @@ import numpy as np
 
 from samediff.backends.observers import timekeeper
 from samediff.compiler.kernels import Step
+from samediff.core.contexts import holding
 from samediff.core.dtypes import Array
 from samediff.core.text import printable
 from samediff.inspection.reports import write_text
@@ -236,11 +237,8 @@ def recording(profile: Profile) -> Iterator[Profile]:
         if outer:
             outer(steps, numbers, times)
 
-    token = timekeeper.set(record)
-    try:
+    with holding(timekeeper, record):
         yield profile
-    finally:
-        timekeeper.reset(token)
 
 
 def _event(step: Step) -> dict[str, Any]:

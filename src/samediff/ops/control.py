@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
+from samediff.core.contexts import holding
 from samediff.core.dtypes import INT64
 from samediff.core.errors import ArgumentError, ShapeError, UnsupportedError
 from samediff.core.graph import Definition, Graph, StaticType
@@ -111,11 +112,8 @@ class _Builder:
     def record(
         self, types: Sequence[StaticType], function: Callable[[list[Variable]], Sequence[Variable]]
     ) -> Subgraph:
-        token = _recording.set(self._graph)
-        try:
+        with holding(_recording, self._graph):
             return self._recorder.record(types, function)
-        finally:
-            _recording.reset(token)
 
     def finish(
         self, op: Op[Any], *arguments: Any, name: str | Sequence[str] | None

@@ -6,8 +6,8 @@ iterations of the loops around it, so the forward and the backward pass see the 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from samediff import primitives as p
+from samediff.core.contexts import holding
 from samediff.core.dtypes import UINT32, UINT64, Array
 from samediff.primitives.elementwise import Elementwise, flat
 from samediff.primitives.value import Value
@@ -57,14 +58,9 @@ class _Stream:
 _stream: ContextVar[_Stream | None] = ContextVar("stream", default=None)
 
 
-@contextmanager
-def keyed_by(key: Callable[[], Value]) -> Iterator[None]:
+def keyed_by(key: Callable[[], Value]) -> AbstractContextManager[None]:
     """Within this, `fresh_key` derives from the given key."""
-    token = _stream.set(_Stream(key))
-    try:
-        yield
-    finally:
-        _stream.reset(token)
+    return holding(_stream, _Stream(key))
 
 
 def current_key() -> Callable[[], Value]:

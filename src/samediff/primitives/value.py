@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
@@ -14,6 +14,7 @@ import numpy as np
 
 from samediff import primitives as p
 from samediff.core import sizes
+from samediff.core.contexts import holding
 from samediff.core.dtypes import CARRIED, FLOATS, Array, DType, Scalar, refusal
 from samediff.core.errors import ArgumentError, ExecutionError, SameDiffError
 from samediff.core.graph import Node, Tensor
@@ -101,13 +102,8 @@ class Blame:
         if self.node:
             error.cause += f" (in {'the gradient of ' if self.forward else ''}{self.name!r})"
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        token = _blame.set(self)
-        try:
-            yield
-        finally:
-            _blame.reset(token)
+    def active(self) -> AbstractContextManager[None]:
+        return holding(_blame, self)
 
 
 _blame: ContextVar[Blame | None] = ContextVar("blame", default=None)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
+
+from samediff.core.contexts import holding
 
 _training: ContextVar[bool] = ContextVar("training", default=False)
 
@@ -13,10 +14,5 @@ def is_training() -> bool:
     return _training.get()
 
 
-@contextmanager
-def training_mode(training: bool) -> Iterator[None]:
-    token = _training.set(training)
-    try:
-        yield
-    finally:
-        _training.reset(token)
+def training_mode(training: bool) -> AbstractContextManager[None]:
+    return holding(_training, training)

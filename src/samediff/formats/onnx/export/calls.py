@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, NoReturn
 
 import onnx
 
+from samediff.core.contexts import holding
 from samediff.core.dtypes import DType
 from samediff.core.sizes import Shape
 from samediff.primitives.value import Unlisted, Value
@@ -30,13 +31,8 @@ def opset() -> int:
     return _opset.get()
 
 
-@contextmanager
-def writing_opset(version: int) -> Iterator[None]:
-    token = _opset.set(version)
-    try:
-        yield
-    finally:
-        _opset.reset(token)
+def writing_opset(version: int) -> AbstractContextManager[None]:
+    return holding(_opset, version)
 
 
 def has_operator(name: str) -> bool:
