@@ -75,7 +75,9 @@ class Code:
 
     def stack(self, kind: str, count: int = 1) -> str:
         name = f"%s{next(self._numbers)}"
-        self._slots.append(f"  {name} = alloca [{count} x {kind}], align 64")
+        # LLVM would leave an array of one bool in memory.
+        held = kind if count == 1 else f"[{count} x {kind}]"
+        self._slots.append(f"  {name} = alloca {held}, align 64")
         return name
 
     def variable(self, kind: str, initial: object) -> Variable:
