@@ -33,7 +33,9 @@ class Thread(Arguments):
             else:
                 self._sizes[item] = code.int(f"%a{number}")
         self._is_indirect = any(access.index.computed for access in kernel.accesses())
-        self._leave_after_failure()
+        # An earlier kernel's failure is in the caches too. Past them, every warp would queue for
+        # this one word.
+        self._leave_after_failure("load")
         self.division = division_of(kernel)
         self._take_place()
 
@@ -77,10 +79,10 @@ class Thread(Arguments):
     def fail(self, number: int, value: Int) -> None:
         self._claim("%status", self.code.int("%checks_before") + number, value)
 
-    def _leave_after_failure(self) -> None:
+    def _leave_after_failure(self, load: str) -> None:
         """Nothing stops the other threads or the later kernels, whose indices may now be junk."""
         if self._is_indirect:
-            status = self.code.int(self.code.let("load volatile i64, ptr %status"))
+            status = self.code.int(self.code.let(f"{load} i64, ptr %status, align 8"))
             with self.code.when(status.differs(0)):
                 self.code.leave()
 
@@ -91,7 +93,7 @@ class Thread(Arguments):
     def last_barrier(self) -> None:
         """After this, what the team has exchanged may be used."""
         self.barrier()
-        self._leave_after_failure()
+        self._leave_after_failure("load volatile")
 
     def exchange(self, dtype: DType) -> Exchange:
         return Exchange(self, dtype, self._lane, self._spacing)
