@@ -146,6 +146,7 @@ class _CodedExecutable:
     def __init__(self, program: Program, coded: Executable, table: _Table) -> None:
         self._coded, self._table, self.can_fail = coded, table, coded.can_fail
         self._dtypes = [x.dtype for x in program.outputs]
+        self._stored_dtypes = [x.dtype for x in program.stored]
 
     def describe(self, sizes: Mapping[Symbol, int]) -> list[str]:
         return self._coded.describe(sizes)
@@ -154,12 +155,12 @@ class _CodedExecutable:
         return None
 
     def store(self, weights: Sequence[Stored]) -> None:
-        self._coded.store([self._encoded(weight) for weight in weights])
+        pairs = zip(weights, self._stored_dtypes, strict=True)
+        self._coded.store([self._encoded(x) if dtype in CARRIED else x for x, dtype in pairs])
 
     def _encoded(self, weight: Stored) -> _Encoded:
-        (array,) = arrays_of([weight])
-        coded = self._table.encode(array)
-        return _Encoded(coded, weight.version if coded is array else coded)
+        coded = self._table.encode(*arrays_of([weight]))
+        return _Encoded(coded, coded)
 
     def at(self, sizes: Mapping[Symbol, int]) -> Run:
         run_coded = self._coded.at(sizes)
