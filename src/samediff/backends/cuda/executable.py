@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from samediff.backends.cuda.arrays import DeviceArray, uploaded
-from samediff.backends.cuda.gpu import empty_on_host, gpu
+from samediff.backends.cuda.gpu import Arena, empty_on_host, gpu
 from samediff.backends.cuda.ptx import gpu_schedule
 from samediff.backends.cuda.sequence import ARENA, FIRST_GIVEN, Plan, StepSequence, Walk
 from samediff.backends.executable import ON_DEVICE, Run, Stored, arrays_of
@@ -17,10 +16,8 @@ from samediff.backends.observers import previewer
 from samediff.compiler.flow import Jump
 from samediff.compiler.kernels import HostStep
 from samediff.compiler.program import Program
+from samediff.core.dtypes import Array
 from samediff.core.sizes import Symbol, evaluate
-
-# Arrays of the host are staged at the end of the arena, at multiples of this.
-_ALIGNMENT = 256
 
 
 class CudaExecutable:
@@ -32,6 +29,7 @@ class CudaExecutable:
         self._is_read = [x in read for x in scheduled.feeds]
         self._constants = [uploaded(x.copy()) for x in scheduled.constants.values()]
         self._stored: Sequence[Stored] = ()
+        self._arenas: list[Arena] = []
         self._resident: tuple[list[DeviceArray], list[int]] = [], []
         pauses = any(isinstance(step, HostStep | Jump) for step in scheduled.steps)
         self.can_fail = pauses or bool(self._sequence.checks)
@@ -59,34 +57,33 @@ class CudaExecutable:
         self, plan: Plan, feeds: tuple[Any, ...], results: tuple[Any, ...], stream: int
     ) -> None:
         device, (_kept, resident) = gpu(), self._resident
-        arrays, bases, staged, end = (*feeds, *results), [0] * FIRST_GIVEN, [], plan.arena_bytes
-        for number, array in enumerate(arrays):
+        # The pool hands out the same memory call after call, so graphs are found again.
+        bases, staged = [0] * FIRST_GIVEN, []
+        given: list[tuple[Array, int]] = []
+        wanted: list[tuple[Array, int]] = []
+        for number, array in enumerate((*feeds, *results)):
             if type(array) is DeviceArray:
                 bases.append(array.address)
             elif number < len(feeds) and not self._is_read[number]:
                 bases.append(0)
             else:
-                start = math.ceil(end / _ALIGNMENT) * _ALIGNMENT
-                bases.append(start)
-                staged.append(number)
-                end = start + array.nbytes
-        # The pool hands out the same memory call after call, so graphs are found again.
-        arena, wanted = device.allocate(end), []
-        bases[ARENA] = arena.ptr
-        for number in staged:
-            address = bases[FIRST_GIVEN + number] = bases[FIRST_GIVEN + number] + arena.ptr
-            if number < len(feeds):
-                device.upload(address, arrays[number], stream)
-            else:
-                wanted.append((arrays[number], address))
-        walk = Walk(plan, bases + resident, stream)
-        try:
-            walk.run()
-            walk.fetch(wanted)
-        except BaseException:
-            # Nothing may still be in use when this call's memory is given up.
-            device.wait(stream)
-            raise
+                staged.append(device.allocate(array.nbytes))
+                bases.append(staged[-1].ptr)
+                (given if number < len(feeds) else wanted).append((array, bases[-1]))
+        with device.arena(plan.arena_bytes, self._keep) as bases[ARENA]:
+            try:
+                for array, address in given:
+                    device.upload(address, array, stream)
+                walk = Walk(plan, bases + resident, stream)
+                walk.run()
+                walk.fetch(wanted)
+            except BaseException:
+                # Nothing may still be in use when this call's memory is given up.
+                device.wait(stream)
+                raise
+
+    def _keep(self, arena: Arena) -> None:
+        self._arenas = [*(x for x in self._arenas if x.memory is not None), arena]
 
     def shortcut(self, sizes: Mapping[Symbol, int]) -> None:
         return None

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import threading
+import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,13 @@ def gpu() -> Gpu:
         raise DeviceError(f"the cuda back end found no GPU that it can use: {error}") from error
 
 
+class Arena:
+    """A run's temporary memory. Its `memory` is None once it has been given back to the pool."""
+
+    def __init__(self, memory: Any, size: int) -> None:
+        self.memory, self.size = memory, size
+
+
 class Gpu:
     def __init__(self, cupy: Any) -> None:
         self.cupy, self._runtime, self._driver = cupy, cupy.cuda.runtime, cupy.cuda.driver
@@ -50,6 +58,7 @@ class Gpu:
         self._recorder = cupy.cuda.Stream(non_blocking=True)
         # Held while work is queued, since the recorder and cuBLAS's handle are shared.
         self.queueing = threading.RLock()
+        self._idle: list[weakref.ref[Arena]] = []
 
     @functools.cached_property
     def cublas(self) -> Cublas:
@@ -72,12 +81,37 @@ class Gpu:
 
     def allocate(self, size: int) -> Any:
         """Memory from CuPy's pool, at `.ptr`. It goes back there when it is dropped."""
-        try:
-            if size < 2**62:
+        while size < 2**62:
+            with suppress(MemoryError):
                 return self.cupy.cuda.alloc(max(size, 1))
-        except MemoryError:
-            pass
+            if (arena := self._take_idle()) is None:
+                break
+            arena.memory = None
         raise AllocationError(f"cannot allocate {size:,} bytes on the GPU")
+
+    @contextmanager
+    def arena(self, size: int, keep: Callable[[Arena], None]) -> Iterator[int]:
+        """The address of memory that all runs use in turn, for as long as `keep` holds it.
+
+        In the pool, the next small array would be cut from it, and the next run need as much again.
+        """
+        arena = self._take_idle()
+        if arena is None or arena.size < size:
+            if arena is not None:
+                arena.memory = None
+            arena = Arena(self.allocate(size), size)
+            keep(arena)
+        try:
+            yield arena.memory.ptr
+        finally:
+            self._idle.append(weakref.ref(arena))
+
+    def _take_idle(self) -> Arena | None:
+        with suppress(IndexError):
+            while True:
+                if arena := self._idle.pop()():
+                    return arena
+        return None
 
     def upload(self, address: int, array: Array, stream: int) -> None:
         """The array is dense, and must be kept until the stream is waited for."""
@@ -115,8 +149,9 @@ class Gpu:
         Another thread can spoil a capture, for instance by synchronising the device.
         """
         try:
-            self._recorder.begin_capture()
             try:
+                # Begun in here, so that not even Ctrl-C leaves the capture open.
+                self._recorder.begin_capture()
                 queue(self._recorder.ptr)
             finally:
                 graph = self._recorder.end_capture()
