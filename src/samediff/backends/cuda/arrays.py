@@ -13,6 +13,7 @@ from samediff.core.released import StandIn
 
 # DLPack's device types kDLCUDA and kDLCUDAManaged.
 _CUDA_DEVICE_TYPES = 2, 13
+_REFUSALS = BufferError, RuntimeError, TypeError, ValueError
 
 
 class DeviceArray(StandIn):
@@ -67,7 +68,10 @@ def uploaded(array: Array) -> DeviceArray:
 
 
 def is_on_gpu(data: Any) -> bool:
-    return hasattr(data, "__dlpack_device__") and data.__dlpack_device__()[0] in _CUDA_DEVICE_TYPES
+    try:
+        return data.__dlpack_device__()[0] in _CUDA_DEVICE_TYPES
+    except (AttributeError, *_REFUSALS):  # as for an array that is spread over several devices
+        return False
 
 
 def borrowed(data: Any, what: str) -> DeviceArray:
@@ -78,8 +82,11 @@ def borrowed(data: Any, what: str) -> DeviceArray:
     with device.in_use():
         try:
             array = device.cupy.from_dlpack(data)
-        except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        except _REFUSALS as error:
             raise DTypeError(f"{what} cannot be read through DLPack: {error}") from None
+        # A kernel would fault on it, after which the process could not use the GPU again.
+        if array.data.ptr % array.dtype.itemsize:
+            raise DTypeError(f"{what} is on the GPU at an address that is not aligned to its dtype")
         if not array.flags.c_contiguous:
             array = array.copy()
     return DeviceArray(array.shape, as_dtype(array.dtype), array.data.ptr, array)

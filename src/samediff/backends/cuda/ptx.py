@@ -8,6 +8,7 @@ from samediff.backends.codegen.assembly import Module
 from samediff.backends.codegen.signature import Signature
 from samediff.backends.cpu import jit
 from samediff.backends.cpu.target import Target
+from samediff.backends.cpu.threads import with_enough_stack
 from samediff.backends.cuda.grids import Kernel
 from samediff.backends.cuda.loops import write_loop
 from samediff.backends.cuda.products import product_steps
@@ -43,4 +44,4 @@ def kernel_module(kernel: Kernel, signature: Signature) -> Module:
 
 def ptx_of(kernel: Kernel, signature: Signature) -> bytes:
     unit = jit.Unit(signature.name, lambda: kernel_module(kernel, signature), [signature.name])
-    return jit.code_of(unit, TARGET)
+    return with_enough_stack(lambda: jit.code_of(unit, TARGET))
