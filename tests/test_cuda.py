@@ -1,8 +1,10 @@
 """Calls and training on the cuda back end. What crosses the bus is counted if it is simulated."""
 
+import gc
 import pickle
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,6 +12,8 @@ import pytest
 
 import samediff
 from samediff import SameDiff, nn
+from samediff.backends.cpu import jit, object_cache
+from samediff.backends.cuda.gpu import Gpu
 from samediff.training import Adam
 
 NUMBERS = np.random.default_rng(0)
@@ -90,6 +94,20 @@ for ask in (
     assert done.stdout.count(cause) == 5, done.stdout + done.stderr
 
 
+def test_an_old_gpu_is_refused(cupy, gpu, counts, monkeypatch):
+    monkeypatch.setattr(gpu, "capability", "61")
+    with pytest.raises(samediff.DeviceError, match=r"7\.0 or later, but this GPU has 6\.1"):
+        Gpu(cupy)
+
+
+def test_a_call_stays_on_its_gpu_while_another_is_chosen(gpu, counts, monkeypatch):
+    predict = classifier("cuda").function(["x"], ["logits"])
+    first = predict(ROWS)
+    monkeypatch.setattr(gpu, "number", 1)
+    np.testing.assert_array_equal(predict(ROWS), first)
+    assert gpu.number == 1
+
+
 def test_fitting_gives_what_the_reference_does(gpu):
     sd, oracle = classifier("cuda"), classifier("reference")
     for each in (sd, oracle):
@@ -121,6 +139,16 @@ def test_other_functions_read_trained_weights_where_they_are(counts):
     np.testing.assert_allclose(logits, want, atol=1e-5)
 
 
+def test_strings_in_a_program_leave_its_weights_where_they_are(counts):
+    sd = classifier("cuda")
+    step, tag = steps_of(sd), sd.placeholder("tag", "string", ())
+    predict = sd.function(["x", tag], ["logits", tag])
+    predict(ROWS, "a"), step(DATA)
+    counts.clear()
+    logits, echo = predict(ROWS, "b")
+    assert (echo, counts["downloaded"]) == ("b", logits.nbytes + 8)
+
+
 def test_programs_share_one_copy_of_a_weight(counts):
     sd = classifier("cuda")
     sd.output(DATA, ["loss"])
@@ -141,6 +169,16 @@ def test_snapshots_assignments_and_other_back_ends_between_steps(gpu):
     for got, expected in snapshots:
         np.testing.assert_allclose(got, expected, atol=2e-5)
     assert_same_state(sd, oracle)
+
+
+def test_each_replay_draws_anew(gpu):
+    def losses(backend):
+        sd = classifier(backend)
+        sd.random.seed(1)
+        step = sd.train_step(loss=(nn.dropout(sd["logits"]) ** 2).mean(), updater=Adam(1e-4))
+        return [step({"x": ROWS}) for _ in range(8)]
+
+    assert losses("cuda") == pytest.approx(losses("reference"), rel=1e-4)
 
 
 def test_a_step_that_fails_changes_nothing(gpu):
@@ -173,6 +211,20 @@ def test_arrays_on_the_gpu_pass_without_a_copy(cupy, gpu):
         sd.output({"x": rows}, ["logits"], backend="cpu")
 
 
+def test_feeds_that_the_gpu_cannot_read(gpu, counts):
+    predict = classifier("cuda").function(["x"], ["logits"])
+    misaligned, elsewhere, spread = (gpu.asarray(ROWS) for _ in range(3))
+    misaligned.data.ptr += 1
+    with pytest.raises(samediff.DTypeError, match=r"'x'.* not aligned"):
+        predict(misaligned)
+    elsewhere.device_number = 1
+    with pytest.raises(samediff.DeviceError, match="'x' is on GPU 1"):
+        predict(elsewhere)
+    spread.__dlpack_device__ = spread.__dlpack__
+    with pytest.raises(samediff.DTypeError, match="'x'"):
+        predict(spread)
+
+
 def test_training_on_arrays_of_the_gpu(cupy):
     sd, oracle = classifier("cuda"), classifier("reference")
     batch = {name: cupy.asarray(x) for name, x in DATA.items()}
@@ -199,6 +251,16 @@ def test_kernels_after_a_failed_check_touch_no_stray_memory(gpu):
             function(ROWS, [*range(8), 2**40])
         (slopes,) = function(ROWS, range(9))
         np.testing.assert_array_equal(slopes, np.r_[2 * ROWS[:9], np.zeros((39, 20))])
+
+
+def test_each_kernel_reports_its_own_check(gpu):
+    sd = SameDiff(backend="cuda")
+    picks, divisors = sd.placeholder("picks", "int64", (2,)), sd.placeholder("by", "int64", (3,))
+    function = sd.function([picks, divisors], [samediff.gather(divisors, picks, 0), 6 // divisors])
+    with pytest.raises(samediff.OutOfRangeError, match="index 9"):
+        function([0, 9], [1, 2, 3])
+    with pytest.raises(samediff.ExecutionError, match="zero"):
+        function([0, 1], [1, 0, 3])
 
 
 def test_loops_branches_and_host_steps(gpu):
@@ -228,6 +290,18 @@ def test_a_spoilt_capture_costs_only_time(gpu, counts, monkeypatch):
     assert not counts["graphs"]
 
 
+def test_an_interrupt_leaves_no_capture_open(gpu, counts, monkeypatch):
+    predict = classifier("cuda").function(["x"], ["logits"])
+    first = predict(ROWS)
+    with monkeypatch.context() as patch:
+        patch.setattr(gpu, "interrupts_captures", True)
+        with pytest.raises(KeyboardInterrupt):
+            predict(ROWS)
+    assert not gpu.queued
+    np.testing.assert_array_equal(predict(ROWS), first)
+    assert counts["graphs"] == 1
+
+
 def test_threads_share_a_function(gpu):
     predict = classifier("cuda").function(["x"], ["logits"])
     feeds = [ROWS[: 40 + number % 2] * number for number in range(32)]
@@ -238,8 +312,56 @@ def test_threads_share_a_function(gpu):
 
 
 def test_more_memory_than_the_gpu_has(gpu):
+    with pytest.raises(samediff.AllocationError, match=r"4,000,0[\d,]+ bytes on the GPU"):
+        outer_total()(10**6)
+
+
+def outer_total():
+    """A function whose temporaries take a square of float32."""
     sd = SameDiff(backend="cuda")
     x = sd.placeholder("x", "float32", (None, 1))
     function = sd.function([x], [samediff.cumsum(x * x.T, 0).sum()])
-    with pytest.raises(samediff.AllocationError, match=r"4,000,0[\d,]+ bytes on the GPU"):
-        function(np.ones((10**6, 1), "f4"))
+    return lambda side: function(np.ones((side, 1), "f4"))
+
+
+def test_runs_share_one_arena_which_goes_with_its_function(gpu, counts):
+    small, large, square = outer_total(), outer_total(), 4 * 1000**2
+    small(9), gc.collect()
+    before = gpu.bytes_lent()
+    large(900), large(1000)
+    counts.clear()
+    large(1000), small(500)
+    assert counts["allocated"] < square / 100
+    assert gpu.bytes_lent() - before < 1.1 * square
+    del large
+    gc.collect()
+    assert gpu.bytes_lent() <= before
+
+
+def test_an_idle_arena_gives_way_to_a_weight(gpu, counts, monkeypatch):
+    total, sd = outer_total(), SameDiff(backend="cuda")
+    total(1000), gc.collect()
+    monkeypatch.setattr(gpu, "capacity", gpu.bytes_lent())
+    assert sd.var("w", np.ones(100_000)).sum().eval() == 100_000
+    assert total(2) == (6,)
+
+
+def test_compiling_in_a_thread_with_a_small_stack(gpu, monkeypatch):
+    """LLVM's stack grows with the kernel, and it ends the process if that runs out."""
+    compile_module, stacks = jit.compile_module, []
+
+    def spy(*arguments):
+        stacks.append(threading.current_thread().name)
+        return compile_module(*arguments)
+
+    monkeypatch.setattr(jit, "compile_module", spy)
+    monkeypatch.setattr(object_cache, "fetch", lambda *_: None)
+    sd = SameDiff(backend="cuda")
+    y = sd.var("w", np.ones(17)) * 3.25
+    usual = threading.stack_size(256 << 10)
+    try:
+        with ThreadPoolExecutor(1, "small") as pool:
+            assert pool.submit(y.eval).result().tolist() == [3.25] * 17
+    finally:
+        threading.stack_size(usual)
+    assert stacks == ["samediff-call"]

@@ -173,3 +173,12 @@ def test_ptx_rounds_as_the_host_does(gpu):
     on_gpu(lambda x: samediff.math.sqrt(x * x + 1) / x, np.ones(3, "f4"))(np.ones(3, "f4"))
     for code in gpu.ptx.values() if gpu else ():
         assert not re.search(rb"\.(ftz|approx|full)\b|\b(add|sub|mul)\.f(32|64)\b", code)
+
+
+def test_a_gather_reads_the_status_through_the_cache(gpu):
+    if gpu is None:
+        pytest.skip("only the simulated GPU keeps the PTX")
+    known, table, picks = set(gpu.ptx), np.arange(5, dtype="uint16"), np.array([3, 1], "int8")
+    assert on_gpu(samediff.gather, table, picks)(table, picks)[0].tolist() == [3, 1]
+    (name,) = gpu.ptx.keys() - known
+    assert b"volatile" not in gpu.ptx[name]

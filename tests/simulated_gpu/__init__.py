@@ -1,6 +1,6 @@
 """A GPU on the host, so that all of the cuda back end runs where there is none.
 
-It stands in for CuPy and cuBLAS, and runs the LLVM text that PTX is made from over its grid.
+It stands in for CuPy and cuBLAS, and runs each kernel's PTX over its grid.
 """
 
 import shutil
@@ -12,9 +12,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
-from guard_pages import guarded
+from guard_pages import POISON, guarded
 
-from samediff.backends.cuda import arrays, cublas, gpu, ptx, sequence
+from samediff.backends.cuda import arrays, cublas, gpu, sequence
 from samediff.backends.cuda.stretches import ZERO
 from samediff.core.sizes import evaluate
 from simulated_gpu.blas import WORKSPACE_BYTES, library
@@ -24,16 +24,18 @@ from simulated_gpu.device import Device
 @contextmanager
 def simulated_gpu():
     """Gives the device, whose `ptx` collects the code of every kernel that is loaded."""
-    device = Device()
+    device, lend = Device(), gpu.Gpu.arena
 
-    def ptx_of(kernel, signature):
-        code = device.ptx[signature.name] = ptx.ptx_of(kernel, signature)
-        device.sources[signature.name] = lambda: str(ptx.kernel_module(kernel, signature))
-        return code
+    @contextmanager
+    def arena(self, size, keep):
+        """No run may rely on what the one before has left."""
+        with lend(self, size, keep) as address:
+            device.view(address, size)[:] = POISON
+            yield address
 
     gpu.gpu.cache_clear()
     with (
-        mock.patch.object(sequence, "ptx_of", ptx_of),
+        mock.patch.object(gpu.Gpu, "arena", arena),
         mock.patch.object(sequence, "_functions", weakref.WeakValueDictionary()),
         mock.patch.object(arrays, "_uploads", weakref.WeakValueDictionary()),
         mock.patch.object(cublas, "_library", return_value=library(device)),

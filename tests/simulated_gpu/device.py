@@ -15,7 +15,8 @@ from samediff.backends.cuda.grids import BLOCK_THREADS
 from simulated_gpu.kernels import HostKernel
 
 TO_DEVICE, TO_HOST = 1, 2
-CAPACITY = 1 << 31
+# The current stream is not the default one, which work must not stray to.
+CURRENT, RECORDER = 7, 8
 _POOLED_SIZES = 256
 
 
@@ -27,12 +28,13 @@ class Memory:
     """It goes back to the pool when it is dropped."""
 
     def __init__(self, device, size):
-        if size > CAPACITY:
+        if size > device.capacity - device.bytes_lent():
             raise MemoryError
         self._idle = device.pool[size]
         self._idle.sort(key=lambda each: each.ctypes.data)
         self.bytes = self._idle.pop() if self._idle else device.register(guarded(size, "after"))
         self.bytes[:], self.ptr = POISON, self.bytes.ctypes.data
+        device.lent.add(self)
 
     def __del__(self):
         if hasattr(self, "bytes"):
@@ -63,14 +65,18 @@ class GpuArray:
 
 class Device:
     def __init__(self):
-        self.ptx, self.sources = {}, {}
-        # Bytes each way, and launches of kernels, products and graphs.
+        # The code of each kernel, and the GPU that is chosen. All the memory is on GPU 0.
+        self.ptx, self.number, self.capability = {}, 0, "90"
+        # Bytes each way and from the pool, and launches of kernels, products and graphs.
         self.counts = Counter()
-        self.pool = defaultdict(list)
-        self.spoils_captures = False
+        self.pool, self.lent, self.capacity = defaultdict(list), weakref.WeakSet(), 1 << 31
+        self.spoils_captures = self.interrupts_captures = False
         self._allocations, self._starts = weakref.WeakValueDictionary(), []
-        self._queued, self._captured, self._lock = [], None, threading.RLock()
+        self.queued, self._captured, self._lock = [], None, threading.RLock()
         self._compiled, self._loaded = {}, weakref.WeakValueDictionary()
+
+    def bytes_lent(self):
+        return sum(len(x.bytes) for x in self.lent)
 
     def register(self, memory):
         with self._lock:
@@ -98,27 +104,28 @@ class Device:
         return made
 
     def queue(self, stream, kind, work, amount=1):
-        if stream:
-            assert self._captured is not None
+        if stream == RECORDER:
             self._captured.append(work)
         else:
+            assert (stream, self.number) == (CURRENT, 0)
             self.counts[kind] += amount
-            self._queued.append(work)
+            self.queued.append(work)
 
     def _allocate(self, size):
         with self._lock:
             if len(self.pool) > _POOLED_SIZES:
                 self.pool.clear()
+            self.counts["allocated"] += size
             return Memory(self, -(-size // 8) * 8)
 
     def _wait(self, stream):
-        assert stream == 0
+        assert stream == CURRENT
         with self._lock:
-            while self._queued:
-                self._queued.pop(0)()
+            while self.queued:
+                self.queued.pop(0)()
 
     def _copy(self, target, source, size, kind, stream):
-        assert stream == 0, "a copy from or to pageable memory cannot be captured"
+        assert stream == CURRENT, "a copy from or to pageable memory cannot be captured"
         self.view(target if kind == TO_DEVICE else source, size)
         name = {TO_DEVICE: "uploaded", TO_HOST: "downloaded"}[kind]
         self.queue(stream, name, lambda: ctypes.memmove(target, source, size), size)
@@ -139,13 +146,17 @@ class Device:
     def _begin_capture(self):
         assert self._captured is None
         self._captured = []
+        if self.interrupts_captures:
+            raise KeyboardInterrupt
 
     def _end_capture(self):
         works, self._captured = self._captured, None
-        if self.spoils_captures:
+        if self.spoils_captures or works is None:
             raise CudaError("cudaErrorStreamCaptureInvalidated")
         self.counts["captures"] += 1
-        return SimpleNamespace(launch=lambda: self.queue(0, "graphs", lambda: [x() for x in works]))
+        return SimpleNamespace(
+            launch=lambda: self.queue(CURRENT, "graphs", lambda: [x() for x in works])
+        )
 
     def cupy(self):
         device = self
@@ -156,16 +167,17 @@ class Device:
 
             def get_function(self, name):
                 assert f".visible .entry {name}(".encode() in self.ptx
+                device.ptx[name] = self.ptx
                 if name not in device._compiled:
-                    device._compiled[name] = HostKernel(device.sources.pop(name)())
+                    device._compiled[name] = HostKernel(self.ptx.decode())
                 self.kernel, self.ptr = device._compiled[name], id(self)
                 device._loaded[self.ptr] = self
                 return self
 
         runtime = SimpleNamespace(
             CUDARuntimeError=CudaError,
-            getDevice=lambda: 0,
-            setDevice=lambda number: None,
+            getDevice=lambda: self.number,
+            setDevice=lambda number: setattr(self, "number", number),
             memcpyHostToDevice=TO_DEVICE,
             memcpyDeviceToHost=TO_HOST,
             memcpyAsync=self._copy,
@@ -173,14 +185,14 @@ class Device:
             streamSynchronize=self._wait,
         )
         recorder = SimpleNamespace(
-            ptr=1, begin_capture=self._begin_capture, end_capture=self._end_capture
+            ptr=RECORDER, begin_capture=self._begin_capture, end_capture=self._end_capture
         )
         cuda = SimpleNamespace(
             runtime=runtime,
             driver=SimpleNamespace(CUDADriverError=CudaError, launchKernel=self._launch),
-            Device=lambda number: SimpleNamespace(compute_capability="90"),
+            Device=lambda number: SimpleNamespace(compute_capability=self.capability),
             Stream=lambda non_blocking: recorder,
-            get_current_stream=lambda: SimpleNamespace(ptr=0),
+            get_current_stream=lambda: SimpleNamespace(ptr=CURRENT),
             alloc=self._allocate,
             Module=Module,
         )
