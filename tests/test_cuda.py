@@ -365,3 +365,10 @@ def test_compiling_in_a_thread_with_a_small_stack(gpu, monkeypatch):
     finally:
         threading.stack_size(usual)
     assert stacks == ["samediff-call"]
+
+
+def test_a_result_too_large_for_any_grid(gpu):
+    sd = SameDiff(backend="cuda")
+    x = sd.placeholder("x", "int8", (None, 1))
+    with pytest.raises(samediff.AllocationError):
+        sd.output({x: np.ones((10**6, 1), "int8")}, [x * x.T])

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from samediff.compiler.kernels import BLOCK_AXIS, Axis, LoopKernel, ScanKernel
-from samediff.core.errors import UnsupportedError
+from samediff.core.errors import AllocationError
 from samediff.core.sizes import Symbol, evaluate
 
 Kernel: TypeAlias = LoopKernel | ScanKernel
@@ -77,7 +77,7 @@ def grid_of(kernel: Kernel, sizes: Mapping[Symbol, int]) -> tuple[int, int]:
     shift = _log2_above(team)
     blocks = -(-(units << shift) // BLOCK_THREADS)
     if blocks > _MAX_BLOCKS:
-        raise UnsupportedError(f"a kernel of {units << shift:,} threads is too large for a GPU")
+        raise AllocationError(f"a kernel of {units << shift:,} threads is too large for a GPU")
     return blocks, shift
 
 
