@@ -208,7 +208,7 @@ def test_listeners_change_the_graph_and_ctrl_c_ends_a_whole_step(monkeypatch):
             sd.fit(examples(), **OPTIONS, listeners=listener, workers=workers, backend="reference")
         return sd
 
-    assert_alike(run(3), run(None))
+    assert_alike(run(2), run(None))
 
 
 class Traffic(Listener):
@@ -236,11 +236,12 @@ class Traffic(Listener):
         self._bytes = 0
 
 
-@pytest.mark.parametrize("workers", [2, 4])
+@pytest.mark.parametrize("workers", [2, 3])
 def test_a_dataset_trains_without_passing_through_the_driver(workers, monkeypatch):
     data, sd, expected = examples(1300, 400), model(400), model(400)
     options = OPTIONS | {"epochs": 1, "batch_size": 81, "updater": Adam(1e-3, epsilon=1e-4)}
     traffic = Traffic(monkeypatch)
+    monkeypatch.setattr(driver, "_SNAPSHOT_SECONDS", np.inf)
     sd.fit(dataset_of(data, 3), **options, listeners=traffic, workers=workers, backend="reference")
     expected.fit(data, **options, shuffle=False)
     assert_alike(sd, expected)

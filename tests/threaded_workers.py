@@ -10,7 +10,7 @@ from processes import PATIENCE
 from samediff.training.distributed.exchange import Exchange
 from samediff.training.distributed.programs import joined
 from samediff.training.distributed.replica import Job, Order, Replica
-from samediff.training.distributed.shards import assembled, dealt
+from samediff.training.distributed.shards import FeedChecker, assembled, dealt
 
 
 class ThreadedWorkers:
@@ -36,7 +36,11 @@ class ThreadedWorkers:
         self._ticket, self.rounds, self.bytes_sent = self._ticket + 1, set(), 0
         order = self._order if outputs is None else Order.of(self._graph, tuple(outputs))
         fed = {self._graph.find(name): x for name, x in feeds.items()}
-        shards, _ = dealt(fed, len(self.replicas), lambda arrays: arrays)
+        shards, _ = dealt(
+            FeedChecker(self._graph, list(fed), list(fed)).arrays(fed),
+            len(self.replicas),
+            lambda arrays: arrays,
+        )
         calls = [
             _started(replica.work, self._ticket, order, shard, assembled(list(shard.pieces)))
             for replica, shard in zip(self.replicas, shards, strict=True)

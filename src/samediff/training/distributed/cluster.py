@@ -38,6 +38,8 @@ def start_ray(address: str | None = None, **options: Any) -> None:
             )
         return
     if address in (None, "local"):
+        if options.get("include_dashboard"):
+            raise ArgumentError("the dashboard probes cloud servers; to have it, call ray.init()")
         # Ray asks the cloud's metadata server about any TPU that it finds.
         resources = {"TPU": 0, **options.pop("resources", {})}
         with _kept_to_this_machine():

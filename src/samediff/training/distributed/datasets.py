@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import ray
-from ray.data.block import BlockAccessor
 
 from samediff.core.dtypes import Array
 from samediff.core.errors import FeedError, SameDiffError
@@ -116,6 +115,8 @@ def _no_columns(columns: Sequence[str], names: Sequence[str]) -> FeedError:
 
 def _deal(block: Any, columns: list[str], start: int, stop: int, cuts: list[int]) -> list[object]:
     """Each worker's rows, or the error. With None after them, Ray unpacks even one worker's."""
+    from ray.data.block import BlockAccessor  # slow, and not needed to train on arrays
+
     try:
         arrays = arrays_of(BlockAccessor.for_block(block).to_numpy(columns), columns)  # type: ignore[arg-type]
     except SameDiffError as error:

@@ -19,14 +19,13 @@ from samediff.core.errors import ClusterError, SameDiffError
 from samediff.core.graph import Graph, Tensor
 from samediff.core.origin import warn
 from samediff.ops.variable import fed_tensors
-from samediff.runtime.function import Function, placeholders_behind
 from samediff.training.config import TrainingConfig
 from samediff.training.distributed.cluster import Allowance
 from samediff.training.distributed.datasets import DatasetBatch
 from samediff.training.distributed.mirror import Mirror
 from samediff.training.distributed.programs import joined
 from samediff.training.distributed.replica import Job, Order, Report, Snapshot
-from samediff.training.distributed.shards import Shard, dealt
+from samediff.training.distributed.shards import FeedChecker, Shard, dealt
 from samediff.training.distributed.shipping import Parcel
 from samediff.training.distributed.team import Team
 from samediff.training.step import StepResult, TrainStep
@@ -78,8 +77,8 @@ class TeamStep(TrainStep):
     def run(self, feeds: Mapping[Any, Any] | None = None) -> StepResult:
         graph = self._graph
         self._catch_up()
-        plan, order = self._current_plan(), Order.of(graph)
-        shards, size = self._shards(feeds, plan.inputs, self._ordered)
+        order = Order.of(graph)
+        shards, size = self._shards(feeds, self._current_plan().computed)
         if not self._log:
             self._began = copy.deepcopy(graph.training_progress), order
             self._log_bytes, self._log_began = 0, time.monotonic()
@@ -97,26 +96,22 @@ class TeamStep(TrainStep):
 
     def evaluate(self, feeds: Mapping[Any, Any], outputs: Sequence[Tensor]) -> list[Array]:
         """The outputs for a batch, outside training."""
-        graph, inputs = self._graph, placeholders_behind(outputs)
-
-        def ordered(feeds: Mapping[Any, Any] | None) -> list[Any]:
-            fed = fed_tensors(graph, feeds)
-            Function(graph, list(fed), outputs, "reference")  # reports a missing feed
-            return [fed[x] for x in inputs]
-
         self._catch_up()
-        order = Order.of(graph, tuple(x.name for x in outputs))
-        shards, _ = self._shards(feeds, inputs, ordered)
+        order = Order.of(self._graph, tuple(x.name for x in outputs))
+        shards, _ = self._shards(feeds, outputs)
         result = self._result(self._with_team(lambda team: team.work(order, shards)))
         return [result.outputs[x.name] for x in outputs]
 
-    def _shards(
-        self, feeds: Any, inputs: Sequence[Tensor], ordered: Callable[[Any], Sequence[Any]]
-    ) -> tuple[list[Shard], int]:
-        if isinstance(feeds, DatasetBatch):
-            ordered(dict.fromkeys(feeds))
-            return feeds.shards(inputs), feeds.size
-        return dealt(dict(zip(inputs, ordered(feeds), strict=True)), self._workers, ray.put)
+    def _shards(self, feeds: Any, outputs: Sequence[Tensor]) -> tuple[list[Shard], int]:
+        is_remote = isinstance(feeds, DatasetBatch)
+        fed = fed_tensors(self._graph, dict.fromkeys(feeds) if is_remote else feeds)
+        key = *fed, None, *outputs
+        if key not in self._checkers:
+            self._checkers[key] = FeedChecker(self._graph, list(fed), outputs)
+        checker = self._checkers[key]
+        if is_remote:
+            return feeds.shards(checker.inputs), feeds.size
+        return dealt(checker.arrays(fed), self._workers, ray.put)
 
     def _result(self, answer: list[Report] | Exception) -> StepResult:
         if isinstance(answer, Exception):
@@ -162,6 +157,7 @@ class TeamStep(TrainStep):
         losses, outputs = ([x.name for x in each] for each in (plan.losses, plan.outputs))
         self._parcel = Parcel(Job(graph, losses, outputs, self._config, self._their_backend))
         self._edits, self._names = graph.edits, list(graph.tensors)
+        self._checkers: dict[object, FeedChecker] = {}
         self._packed = {x: x.version for x in graph.tensors.values()}
         self._changing = dict.fromkeys([*plan.weights, *plan.statistics])
         self._note_snapshot()

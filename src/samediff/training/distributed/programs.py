@@ -12,7 +12,7 @@ from samediff import primitives as p
 from samediff.core import guards, sizes
 from samediff.core.dtypes import INT64, Array
 from samediff.core.errors import UnsupportedError
-from samediff.core.graph import Graph, Tensor
+from samediff.core.graph import Graph, StaticType, Tensor
 from samediff.core.origin import user_line
 from samediff.core.sizes import Symbol
 from samediff.primitives.value import Value, values_behind
@@ -36,6 +36,10 @@ class Sharing:
     def __init__(self, graph: Graph, cut: Collection[Tensor], exchange: Exchange) -> None:
         self._cut, self._exchange = cut, exchange
         self.repeated: set[str] = set()
+        # A name for the batch's size goes on meaning all of it, as on the last axis of (n, n).
+        for x in cut:
+            if x.type.shape:
+                x.type = StaticType(x.type.dtype, (sizes.unknown(), *x.type.shape[1:]))
         # The first has no elements. Its shape tells the worker's place, so that is a size too.
         self.inputs = [
             graph.add_placeholder(f"workers/{len(graph.tensors)}", INT64, shape, user_line())

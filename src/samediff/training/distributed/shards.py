@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,8 +11,8 @@ import numpy as np
 
 from samediff.core.dtypes import Array
 from samediff.core.errors import ShapeError, UnsupportedError
-from samediff.core.graph import Tensor
-from samediff.runtime.arrays import convert
+from samediff.core.graph import Graph, Tensor
+from samediff.runtime.function import Function, placeholders_behind
 
 
 class Piece(NamedTuple):
@@ -33,6 +33,20 @@ class Shard:
     pieces: tuple[Piece, ...]
 
 
+class FeedChecker(Function):
+    """Checks a whole batch as one process would, since no worker sees it. It is never compiled."""
+
+    def __init__(self, graph: Graph, fed: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        Function(graph, fed, outputs, "reference")  # reports a feed that is missing
+        self.inputs = placeholders_behind(outputs)
+        super().__init__(graph, self.inputs, outputs, "reference")
+
+    def arrays(self, feeds: Mapping[Tensor, Any]) -> dict[Tensor, Array]:
+        arrays = self._arrays(tuple(feeds[x] for x in self.inputs))
+        self._check_shapes(arrays)
+        return dict(zip(self.inputs, arrays, strict=True))
+
+
 def boundaries(rows: int, workers: int) -> list[int]:
     """Where each worker's rows begin, and where the last one's end."""
     return [-(-rows * rank // workers) for rank in range(workers + 1)]
@@ -50,12 +64,11 @@ def fixed_rows(placeholder: Tensor) -> UnsupportedError:
     )
 
 
-def dealt(feeds: Mapping[Tensor, Any], workers: int, put: Any) -> tuple[list[Shard], int]:
+def dealt(arrays: Mapping[Tensor, Array], workers: int, put: Any) -> tuple[list[Shard], int]:
     """The shards of a batch of arrays, which `put` stores, and their bytes.
 
     A feed is cut if its first size is open, and equal to that of the first such feed.
     """
-    arrays = {x: convert(a, x.type.dtype, f"placeholder {x.name!r}") for x, a in feeds.items()}
     lengths = {x.name: len(a) for x, a in arrays.items() if a.ndim and has_open_rows(x)}
     if not lengths and (fixed := [x for x, a in arrays.items() if a.ndim]):
         raise fixed_rows(fixed[0])
