@@ -146,6 +146,32 @@ def onnx_loops_that_unroll(folder):
     )
 
 
+def onnx_sizes(folder, step):
+    steps = " ".join(step.format(f"s{i}", f"s{i + 1}") for i in range(60))
+    body = f"c = Constant<value_ints=[3]>() s0 = Shape(x) {steps} y = Neg(s60)"
+    return onnx_file(folder, body, "float[n] x")
+
+
+@refused("the formula of a size")
+def onnx_size_that_is_squared(folder):
+    return onnx_sizes(folder, "{1} = Mul({0}, {0})")
+
+
+@refused("the formula of a size")
+def onnx_size_that_grows_by_a_third(folder):
+    return onnx_sizes(folder, "t{0} = Div({0}, c) {1} = Add({0}, t{0})")
+
+
+@refused("num_outputs is 1000000000, but it has 2 outputs")
+def onnx_split_with_too_few_outputs(folder):
+    return onnx_file(folder, f"y, z = Split<num_outputs={10**9}>(x)")
+
+
+@refused("1,000,000,000 parts")
+def onnx_shape_of_a_billion_sizes(folder):
+    return onnx_file(folder, "y = Reshape(x, n)", f"float[2] x, int64[{10**9}] n")
+
+
 @refused("'b' is used in m.onnx before anything defines it")
 def onnx_cycle(folder):
     return onnx_file(folder, "y = Neg(b) b = Neg(y)")

@@ -2,6 +2,7 @@
 
 import argparse
 import faulthandler
+import gc
 import json
 import multiprocessing
 import pickle
@@ -16,7 +17,7 @@ import samediff
 from fuzzing import corpus
 from fuzzing.trial import PATIENCE, SOUND, Outcome, Trials
 
-_CASES_PER_WORKER = 2000
+_CASES_PER_WORKER = 5000
 _MEMORY = 3 * 2**30
 # Far below the defaults, so that a file which is merely large does not take minutes.
 _LIMITS = {"nodes": 5000, "tensor_bytes": 2**24, "unpacked_bytes": 2**24}
@@ -25,6 +26,7 @@ _LIMITS = {"nodes": 5000, "tensor_bytes": 2**24, "unpacked_bytes": 2**24}
 def _work(trials, seeds, reader, results):
     reader.close()  # so that this process ends with its parent
     faulthandler.enable()
+    gc.freeze()  # the samples
     samediff.set_limits(**_LIMITS)
     samediff.set_num_threads(1)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -51,7 +53,7 @@ def outcomes(trials, seeds):
                 done += 1
         except EOFError:
             worker.join()
-            yield trials.plan(seeds[done])[1]._replace(detail=f"exit status {worker.exitcode}")
+            yield trials.plan(seeds[done])[0]._replace(detail=f"exit status {worker.exitcode}")
             done += 1
         worker.join()
 
@@ -70,7 +72,7 @@ def main():
     parser.add_argument("seeds", nargs="+", help="each a seed, or a range such as 0:100000")
     parser.add_argument("--step", type=int, default=1, help="use every n-th op of the suites")
     parser.add_argument("--samples", type=Path, nargs="*", help="from fuzzing.harvest")
-    parser.add_argument("--compiled", type=float, default=0.15, help="the share on the cpu")
+    parser.add_argument("--compiled", type=float, default=0.1, help="the share on the cpu")
     parser.add_argument("--log", type=Path, help="gets a line of JSON for each case")
     parser.add_argument("--keep", type=Path, help="a folder for the last case's files")
     options = parser.parse_args()

@@ -1,15 +1,16 @@
 """Damages a sample: its bytes, or its structure, with the checksums made right again."""
 
 import contextlib
-import copy
+import functools
 import json
+import pickle
 import struct
 
 import onnx
 import tensorflow_files
 from google.protobuf import text_format
 
-from fuzzing.edits import edit, edited_bytes, edited_elements
+from fuzzing.edits import by_kind, edit, edited_bytes, edited_elements
 from samediff.formats.flatgraph.codec import decode, encode
 from samediff.formats.native import container
 from samediff.formats.native.arrays import GRAPH
@@ -39,8 +40,19 @@ def _edited(tree, donor, rng):
     return tree
 
 
+@functools.lru_cache(8)
+def _parts(parse, content):
+    return by_kind(parse(content))
+
+
+@functools.lru_cache(8)
+def _pickled_flat(content):
+    """Unpickling is much quicker than decoding."""
+    return pickle.dumps(decode(content))
+
+
 def _message(kind, content, donor, rng):
-    return _edited(kind.FromString(content), kind.FromString(donor), rng)
+    return _edited(kind.FromString(content), _parts(kind.FromString, donor), rng)
 
 
 def _binary(kind):
@@ -57,7 +69,8 @@ def _flat(content, donor, rng):
     while True:
         # A number may not fit its field.
         with contextlib.suppress(TypeError, OverflowError, AttributeError, struct.error):
-            return bytes(encode(_edited(copy.deepcopy(decode(content)), decode(donor), rng)))
+            flat = pickle.loads(_pickled_flat(content))
+            return bytes(encode(_edited(flat, _parts(decode, donor), rng)))
 
 
 def _native(content, donor, rng):
@@ -73,7 +86,8 @@ def _native(content, donor, rng):
     else:
         document, other = json.loads(entries[GRAPH]), json.loads(others[GRAPH])
         part = rng.choice(("nodes", "nodes", "nodes", "values", None))
-        _edited(*({part: x[part]} if part else x for x in (document, other)), rng)
+        own, given = ({part: x[part]} if part else x for x in (document, other))
+        _edited(own, by_kind(given), rng)
         entries[GRAPH] = json.dumps(document).encode()
     return native_file(entries)
 

@@ -9,6 +9,7 @@ from collections import defaultdict
 import numpy as np
 from google.protobuf.message import Message
 
+_MOST_ITEMS = 60
 _SMALL = (-3, -2, -1, -1, 0, 0, 1, 1, 2, 3, 4, 5, 7, 8, 9, 10, 11, 16, 17, 33, 65, 100)
 _LARGE = (255, 2**16, 10**9, 2**31 - 1, -(2**31), 2**32, 2**40, 2**62, 2**63 - 1, -(2**63))
 _FLOATS = (0.0, -0.0, -1.0, 0.5, 1.0, 3.0, 1e-30, 1e9, 1e30, math.inf, -math.inf, math.nan)
@@ -52,7 +53,7 @@ def _fields(tree):
         return [(k, x) for k, x in vars(tree).items() if x is not None]
     if hasattr(tree, "items"):
         return sorted(tree.items())
-    return list(enumerate(tree)) if hasattr(tree, "append") else []
+    return list(enumerate(tree[:_MOST_ITEMS])) if hasattr(tree, "append") else []
 
 
 def places(tree, kind=""):
@@ -62,7 +63,8 @@ def places(tree, kind=""):
         owner = "arguments" if kind == "dict.arguments" else type(tree).__name__
         inner = f"{owner}.{key}" if is_record else f"{kind}[]"
         yield tree, key, value, inner
-        yield from places(value, inner)
+        if not isinstance(value, int | float | str | bytes):
+            yield from places(value, inner)
 
 
 def by_kind(tree):
@@ -73,7 +75,7 @@ def by_kind(tree):
 
 
 def edit(tree, donor, rng):
-    """Change one place of the tree, perhaps to a part of the donor."""
+    """Change one place of the tree, perhaps to a part of the donor, which is given `by_kind`."""
     own = by_kind(tree)
     if not own:
         return
@@ -83,7 +85,7 @@ def edit(tree, donor, rng):
     settings = [bool(_SETTING.search(kind)) for kind in own]
     weights = settings if any(settings) and rng.random() < 0.5 else weights
     parent, key, value, kind = rng.choice(own[rng.choices(list(own), weights)[0]])
-    relatives = own[kind] if rng.random() < 0.5 else by_kind(donor).get(kind, own[kind])
+    relatives = own[kind] if rng.random() < 0.5 else donor.get(kind, own[kind])
     other = rng.choice(relatives)[2]
     try:
         if kind.startswith(("dict", "arguments")) and rng.random() < 0.15:

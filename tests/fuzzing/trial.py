@@ -26,7 +26,8 @@ SHARES = {"samediff": 5, "fb": 5, "onnx": 7, "graphdef": 6, "savedmodel": 2, "cs
 # "catch-all" is a SameDiffError too, but from the last line of defence, not from a check.
 SOUND = ("result", "refused", "catch-all", "endless loop")
 # In seconds of CPU time.
-PATIENCE, LOOP_PATIENCE = 10, 0.25
+PATIENCE, LOOP_PATIENCE = 10, 0.15
+_RUN = 8
 _LARGEST_FEED = 100_000
 
 
@@ -55,19 +56,24 @@ class Trials(logging.Handler):
         self._caught.append(record.exc_info[1])
 
     def plan(self, seed):
-        """The case's generator, and its outcome if the process dies."""
-        rng = random.Random(seed)
+        """The case's outcome if the process dies, its sample and its donor.
+
+        A few seeds in a row share these, which spares parsing and compiling.
+        """
+        rng = random.Random(f"sample {seed // _RUN}")
         (chosen,) = rng.choices(list(SHARES), list(SHARES.values()))
         backend = "cpu" if rng.random() < self._compiled_share else "reference"
-        return rng, Outcome(seed, chosen, backend, "crash")
-
-    def write(self, seed):
-        rng, outcome = self.plan(seed)
-        samples = self._samples[outcome.format]
-        position = rng.randrange(len(samples))
+        samples = self._samples[chosen]
+        # The smaller of two, since in a large file most damage is of the same kind.
+        drawn = rng.choices(range(len(samples)), k=2)
+        position = min(drawn, key=lambda i: sum(map(len, samples[i].files.values())))
         # A neighbour often has the same op, with other attributes.
         distance = rng.choice((rng.randint(-3, 3), rng.randrange(len(samples))))
-        sample, donor = samples[position], samples[(position + distance) % len(samples)]
+        donor = samples[(position + distance) % len(samples)]
+        return Outcome(seed, chosen, backend, "crash"), samples[position], donor
+
+    def write(self, seed):
+        rng, (outcome, sample, donor) = random.Random(seed), self.plan(seed)
         shutil.rmtree(self._folder, ignore_errors=True)
         for name, content in damaged(sample, donor, rng).items():
             (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -112,6 +118,8 @@ class Trials(logging.Handler):
                 yield
         finally:
             signal.setitimer(signal.ITIMER_PROF, 0)
+            logger.removeHandler(self)
+            logger.setLevel(logging.NOTSET)
 
     def _run_model(self, sd, known, rng):
         sd.summary()

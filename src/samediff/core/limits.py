@@ -1,4 +1,4 @@
-"""How much a file may ask for. Graphs that a program builds are not held to these."""
+"""How much a file may ask for. Graphs that a program builds are held to few of these."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ from samediff.core.errors import ArgumentError, LimitError
 _HIGHEST_RANK = 64
 # Narrow types widen when they are read, and a weight in a loop is read more than once.
 _USUAL_GROWTH = 4
+# A formula is worked on by every op that uses its size.
+_NODES_PER_TERM = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,6 +112,12 @@ def check_parts(count: int) -> None:
     """For an op that makes a value for each part, whether or not it came from a file."""
     if count > get_limits().nodes:
         raise exceeded("nodes", f"it would make {count:,} parts")
+
+
+def check_formula(length: int) -> None:
+    if length * _NODES_PER_TERM > get_limits().nodes:
+        finding = f"the formula of a size counts as {length * _NODES_PER_TERM:,} nodes"
+        raise exceeded("nodes", finding)
 
 
 @dataclass

@@ -12,6 +12,7 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypeAlias
 
+_SHORT = 1000
 _serials = itertools.count()
 
 
@@ -19,6 +20,7 @@ class Symbol:
     """An unknown size. It is never negative."""
 
     __slots__ = ("key", "name")
+    length = 1
 
     def __init__(self, name: str | None = None) -> None:
         self.name = name
@@ -35,11 +37,13 @@ class Symbol:
 class Opaque:
     """A function of two sizes that polynomial arithmetic cannot look into."""
 
-    __slots__ = ("key", "kind", "left", "right")
+    __slots__ = ("bounds", "key", "kind", "left", "length", "right")
 
     def __init__(self, kind: Literal["//", "min", "max"], left: Size, right: Size) -> None:
         self.kind, self.left, self.right = kind, left, right
         self.key: tuple[Any, ...] = (1, kind, _key(left), _key(right))
+        self.length: int = sum(1 if isinstance(x, int) else x.length for x in (left, right))
+        self.bounds = _opaque_bounds(self)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Opaque) and self.key == other.key
@@ -61,10 +65,13 @@ Terms: TypeAlias = tuple[tuple[Monomial, int], ...]
 class SymbolicSize:
     """A sum of integer multiples of products of atoms."""
 
-    __slots__ = ("_hash", "key", "terms")
+    __slots__ = ("_hash", "key", "length", "terms")
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
+        # How many numbers and symbols it takes to write out.
+        self.length: int = len(terms) + sum(x.length for atoms, _ in terms for x in atoms)
+        _check_length(self.length)
         self.key = tuple((tuple(atom.key for atom in atoms), scale) for atoms, scale in terms)
         self._hash = hash(self.key)
 
@@ -80,6 +87,7 @@ class SymbolicSize:
     def __mul__(self, other: Size) -> Size:
         if other == 1:
             return self
+        _check_length(len(self.terms) * len(terms_of(other)))
         return _collect(
             (tuple(sorted(a + b, key=lambda atom: atom.key)), m * n)
             for a, m in self.terms
@@ -120,6 +128,14 @@ class SymbolicSize:
 
 Size: TypeAlias = int | SymbolicSize
 Shape: TypeAlias = tuple[Size, ...]
+
+
+def _check_length(length: int) -> None:
+    """A formula can double with each op that a file applies to it."""
+    if length > _SHORT:
+        from samediff.core import limits  # errors are built on this module
+
+        limits.check_formula(length)
 
 
 def terms_of(size: Size) -> Terms:
@@ -194,7 +210,8 @@ def bounds(size: Size) -> tuple[float, float]:
         low: float = scale
         high: float = scale
         for atom in atoms:
-            corners = [a * b if a and b else 0 for a in (low, high) for b in _atom_bounds(atom)]
+            own = (0, math.inf) if isinstance(atom, Symbol) else atom.bounds
+            corners = [a * b if a and b else 0 for a in (low, high) for b in own]
             low, high = min(corners), max(corners)
         total_low, total_high = total_low + low, total_high + high
     return total_low, total_high
@@ -237,9 +254,7 @@ def _substitute_atom(atom: Atom, values: Mapping[Symbol, Size]) -> Size:
     return function(substitute(atom.left, values), substitute(atom.right, values))
 
 
-def _atom_bounds(atom: Atom) -> tuple[float, float]:
-    if isinstance(atom, Symbol):
-        return 0, math.inf
+def _opaque_bounds(atom: Opaque) -> tuple[float, float]:
     (left_low, left_high), (right_low, right_high) = bounds(atom.left), bounds(atom.right)
     if atom.kind == "min":
         return min(left_low, right_low), min(left_high, right_high)

@@ -27,6 +27,19 @@ from samediff.formats.onnx.functions import (
 
 # Operators that were replaced before this opset had other rules, as for broadcasting.
 _OLDEST_OPSET = 7
+# The onnx package has no schemas for onnxruntime's operators.
+_MICROSOFT_NAMES = {
+    "INT": """K N axis bits block_size ceil_mode channels_last count_include_pad do_rotary group
+        hidden_size input_forget interleaved kv_num_heads local_window_size num_heads opset
+        rotary_embedding_dim rotary_interleaved transA transB transBatchA transBatchB
+        unidirectional""",
+    "FLOAT": "alpha beta clip epsilon mask_filter_value scale softcap",
+    "INTS": "dilations kernel_shape pads qkv_hidden_sizes strides",
+    "FLOATS": "activation_params",
+    "STRING": "activation auto_pad direction",
+    "STRINGS": "activations",
+}
+_MICROSOFT_TYPES = {name: kind for kind, x in _MICROSOFT_NAMES.items() for name in x.split()}
 
 
 def node_name(node: onnx.NodeProto) -> str:
@@ -46,6 +59,13 @@ def check_schema(node: onnx.NodeProto, opset: int) -> None:
     for attribute in node.attribute:
         if attribute.name in declared and attribute.type != declared[attribute.name].type.value:
             kind = declared[attribute.name].type.name
+            raise FormatError(f"the attribute {attribute.name!r} must be of type {kind}")
+
+
+def check_microsoft_attributes(node: onnx.NodeProto) -> None:
+    for attribute in node.attribute:
+        kind = _MICROSOFT_TYPES.get(attribute.name)
+        if kind and attribute.type != getattr(onnx.AttributeProto, kind):
             raise FormatError(f"the attribute {attribute.name!r} must be of type {kind}")
 
 

@@ -30,7 +30,12 @@ from samediff.formats.onnx.functions import (
     standard_body,
 )
 from samediff.formats.onnx.node import OnnxNode, Stacked
-from samediff.formats.onnx.operators import Operators, check_schema, node_name
+from samediff.formats.onnx.operators import (
+    Operators,
+    check_microsoft_attributes,
+    check_schema,
+    node_name,
+)
 from samediff.formats.reading import converting
 from samediff.ops import shapes
 from samediff.ops.variable import Variable, variable_of
@@ -143,6 +148,8 @@ class Scope:
             return self._inline(proto, inputs, origin)
         if not domain:
             check_schema(proto, self.opsets.get("", 0))
+        if domain == "com.microsoft" or operator == "SimplifiedLayerNormalization":
+            check_microsoft_attributes(proto)
         # Identity takes sequences and optionals too. Naming its result adds a node where needed.
         if operator == "Identity" and len(inputs) == 1 and not proto.attribute:
             return inputs[0]

@@ -10,6 +10,7 @@ import numpy as np
 from samediff.core.dtypes import Array
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.constants import add_constant, known_value
+from samediff.formats.tensorflow.attributes import check_kind
 from samediff.formats.tensorflow.tensors import array_of, dtype_of, shape_of
 from samediff.ops.variable import Variable
 
@@ -82,6 +83,7 @@ class TensorFlowNode:
             return default
         if kind == "placeholder":
             raise UnsupportedError(f"the attribute {name!r} is a parameter of its function")
+        check_kind(name, self.attributes[name])
         value = getattr(self.attributes[name], kind)
         if kind != "list":
             return _decoded(kind, value)

@@ -9,8 +9,10 @@ import numpy as np
 
 from samediff.core.dtypes import (
     FLOAT32,
+    FLOATS,
     INT32,
 )
+from samediff.core.errors import DTypeError
 from samediff.formats.operands import choice, in_dtype
 from samediff.formats.tensorflow.converters.operands import elements, with_gradient_of
 from samediff.formats.tensorflow.converters.table import converts, converts_directly
@@ -30,6 +32,8 @@ converts_directly("AdjustContrastv2 AdjustHue AdjustSaturation RGBToHSV")
 def _hsv_to_rgb(node: TensorFlowNode) -> Any:
     # A hue outside 0 to 1 does not wrap around: it is red.
     x = node.input(0)
+    if x.dtype not in FLOATS:
+        raise DTypeError(f"it takes floats, got {x.dtype}")
     low, high = np.array([[0, -np.inf, -np.inf], [1, np.inf, np.inf]], x.dtype)
     return colours.hsv_to_rgb(x.clip(low, high))
 
@@ -66,7 +70,7 @@ def _suppress(node: TensorFlowNode) -> Any:
 
 @converts("NonMaxSuppressionV4", "NonMaxSuppressionV5")
 def _suppress_and_count(node: TensorFlowNode) -> Any:
-    if node.op_type.endswith("V5") and node.known(5) != 0:
+    if node.op_type.endswith("V5") and np.any(node.known(5) != 0):
         kept, *scores = boxes.soft_non_max_suppression(*_boxes_and_settings(node))
     else:
         kept = boxes.non_max_suppression(*_boxes_and_settings(node)[:5])

@@ -78,8 +78,9 @@ def _unpack(node: TensorFlowNode) -> Any:
 @converts("ConcatV2", "Concat")
 def _concat(node: TensorFlowNode) -> Any:
     parts, axis = node.inputs, -1 if node.op_type == "ConcatV2" else 0
+    along = node.input(axis)
     del parts[axis]
-    return shapes.concat(parts, node.input(axis))
+    return shapes.concat(parts, along)
 
 
 @converts("ParallelConcat")

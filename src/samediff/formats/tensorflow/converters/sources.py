@@ -56,8 +56,6 @@ def _has_partial_shapes(definition: Any) -> bool:
 @converts("Placeholder", "PlaceholderV2")
 def _placeholder(node: TensorFlowNode) -> Any:
     shape = node.take("shape", None)
-    if not isinstance(shape, list | None):
-        raise UnsupportedError("its shape attribute is not a shape")
     if shape == [] and not _has_partial_shapes(node.importer.definition):
         shape = None
     return _unsupported_type(node) or node.importer.placeholder(node.take("dtype"), shape)
