@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-gpu test-simulated-gpu bench-gpu lint format fuzz fuzz-graphs check-models bench clean
+.PHONY: demo test test-lowest check-package test-gpu test-simulated-gpu bench-gpu lint format fuzz fuzz-graphs check-models bench clean
 .SECONDARY:
 
 demo: $(VENV)/.extra-demo
@@ -10,6 +10,20 @@ demo: $(VENV)/.extra-demo
 
 test: $(VENV)/.group-test $(VENV)/.extra-plot $(VENV)/.extra-ray
 	$(BIN)/python -m pytest -q --numprocesses 2 --dist loadgroup
+
+LOWEST := build/lowest
+
+# The tests, on the lowest declared version of each dependency. Those that need Ray are skipped.
+test-lowest: $(VENV)/.group-release
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --python $(LOWEST) --resolution lowest-direct --editable ".[demo,plot]"
+	$(BIN)/uv pip freeze --python $(LOWEST) --exclude-editable > $(LOWEST)/pins.txt
+	$(BIN)/uv pip install --python $(LOWEST) --constraints $(LOWEST)/pins.txt --group test-tools
+	$(LOWEST)/bin/python -m pytest -q --numprocesses $(or $(JOBS),2)
+
+# Installs the package in each way that a user can, and runs it outside the checkout.
+check-package: $(VENV)/.group-release
+	$(BIN)/python tools/check_package.py
 
 GPU_TESTS := $(foreach each,cuda cuda_kernels ops control_flow carried_types train_step fitting,tests/test_$(each).py)
 GPU_SEEDS := SAMEDIFF_TEST_SEEDS=$(or $(SEEDS),0:320)

@@ -237,10 +237,15 @@ def test_the_demo_learns(report):
     assert samediff.load(found["model"]).outputs == ["logits"]
 
 
-def test_the_demo_says_what_to_install(capsys, monkeypatch):
+def test_the_demo_needs_no_extra(capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "sklearn", None)
-    assert main(["demo"]) == 1
-    assert "samediff[demo]" in capsys.readouterr().err
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    assert main(["demo", "--json"]) == 0
+    printed = capsys.readouterr()
+    found = json.loads(printed.out)
+    assert (found["digits"], found["picture"]) == ("generated", None)
+    assert found["test_accuracy"] >= 0.95
+    assert "for handwritten digits and the picture: pip install 'samediff[demo]'" in printed.err
 
 
 def test_strings_and_narrow_types_are_written_without_pickling():

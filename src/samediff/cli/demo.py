@@ -1,4 +1,4 @@
-"""Trains a small CNN on handwritten digits, and shows which pixels it responds to."""
+"""Trains a small CNN on digits, and shows which pixels it responds to."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ from typer import Option
 
 import samediff
 from samediff import SameDiff, Variable
+from samediff.cli import digits
 from samediff.cli.options import Json
 from samediff.cli.reporting import note, print_json
 from samediff.core.dtypes import Array
-from samediff.core.errors import UnsupportedError
 
 _EPOCHS = 20
 
@@ -28,17 +28,14 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Train a CNN on digits, save and reload it, and draw its saliency."""
-    if not all(map(find_spec, ("sklearn", "matplotlib"))):
-        raise UnsupportedError(
-            "the demo needs scikit-learn and Matplotlib: pip install 'samediff[demo]'"
-        )
     from samediff.training import Adam
 
     started = time.perf_counter()
     folder.mkdir(parents=True, exist_ok=True)
     model, picture = folder / "digits.samediff", folder / "saliency.png"
-    images, test_images, labels, test_labels = _digits()
-    note(f"training on {len(images):,} digits, with {len(test_images)} held out for the test")
+    source = digits.handwritten if find_spec("sklearn") else digits.generated
+    images, test_images, labels, test_labels = source()
+    note(f"training on {len(images):,} {source.__name__} digits, and testing on {len(test_images)}")
     sd, loss = _network()
     history = sd.fit(
         {"images": images, "labels": labels},
@@ -57,26 +54,21 @@ def demo(
     shown = np.unique(test_labels, return_index=True)[1]
     best = reloaded["logits"].max(axis=1)
     slopes = reloaded.calculate_gradients({"images": test_images[shown]}, ["images"], loss=best)
-    _draw(test_images[shown], slopes["images"], guesses[shown], picture)
+    if drawn := bool(find_spec("matplotlib")):
+        _draw(test_images[shown], slopes["images"], guesses[shown], picture)
+    gains = {"handwritten digits": source is digits.generated, "the picture": not drawn}
+    if missed := " and ".join(gain for gain, is_missed in gains.items() if is_missed):
+        note(f"for {missed}: pip install 'samediff[demo]'")
 
     seconds = time.perf_counter() - started
     if as_json:
-        files = {"model": str(model), "picture": str(picture)}
-        print_json({"test_accuracy": accuracy, "seconds": seconds, **files})
+        files = {"model": str(model), "picture": str(picture) if drawn else None}
+        scores = {"digits": source.__name__, "test_accuracy": accuracy, "seconds": seconds}
+        print_json(scores | files)
         return
     print(f"loss: from {history.losses[0]:.3f} to {history.losses[-1]:.3f} in {_EPOCHS} epochs")
     print(f"test accuracy of the reloaded model: {accuracy:.1%}")
-    print(f"wrote {model} and {picture}, {seconds:.1f} s in all")
-
-
-def _digits() -> list[Array]:
-    """Training images, test images, and the labels of each."""
-    from sklearn.datasets import load_digits
-    from sklearn.model_selection import train_test_split
-
-    pixels, labels = load_digits(return_X_y=True)
-    images = (pixels / 16).astype(np.float32).reshape(-1, 8, 8, 1)
-    return list(train_test_split(images, labels, test_size=0.25, stratify=labels, random_state=0))
+    print(f"wrote {model}{f' and {picture}' * drawn}, {seconds:.1f} s in all")
 
 
 def _network() -> tuple[SameDiff, Variable]:
