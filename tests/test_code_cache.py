@@ -13,8 +13,8 @@ from processes import forked, status_in_fork
 
 import samediff
 from samediff import SameDiff
-from samediff.backends.cpu import jit, object_cache
-from samediff.backends.cpu.target import host
+from samediff.backends.codegen import jit, object_cache
+from samediff.backends.codegen.target import host
 
 CODE = bytes(range(256)) * 15  # an entry of it takes one block of 4 KiB
 pytestmark = pytest.mark.skipif(not hasattr(os, "geteuid"), reason="needs POSIX permissions")

@@ -12,7 +12,7 @@ import pytest
 
 import samediff
 from samediff import SameDiff, nn
-from samediff.backends.cpu import jit, object_cache
+from samediff.backends.codegen import jit, object_cache
 from samediff.backends.cuda.gpu import Gpu
 from samediff.training import Adam
 

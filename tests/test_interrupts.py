@@ -12,7 +12,7 @@ from processes import forked
 
 import samediff
 from samediff import SameDiff, cnn, math, nn
-from samediff.backends.cpu.target import host
+from samediff.backends.codegen.target import host
 from samediff.training import Adam
 
 

@@ -14,7 +14,8 @@ from processes import forked
 
 import samediff
 from samediff import AllocationError, SameDiff, math
-from samediff.backends.cpu import allocation, jit
+from samediff.backends.codegen import jit
+from samediff.backends.cpu import allocation
 from samediff.core import memory
 from samediff.training import Adam, initializers
 

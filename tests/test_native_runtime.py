@@ -26,7 +26,7 @@ np.testing.assert_array_equal(samediff.sum(x.astype("int8"), 0), x.astype("int8"
 np.testing.assert_array_equal(samediff.gather(x, [130, 0, 5], 1), x[:, [130, 0, 5]])
 """
 FORBID_COMPILING = """
-import samediff.backends.cpu.jit as jit
+import samediff.backends.codegen.jit as jit
 jit.compile_module = None
 """
 

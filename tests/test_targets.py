@@ -7,13 +7,14 @@ import pytest
 
 import samediff
 from samediff import SameDiff, cnn, nn
+from samediff.backends.codegen import jit
 from samediff.backends.codegen.signature import Signature
-from samediff.backends.cpu import jit, loader
+from samediff.backends.codegen.target import Target
+from samediff.backends.cpu import loader
 from samediff.backends.cpu.driver import driver_module
 from samediff.backends.cpu.executable import native_phases
 from samediff.backends.cpu.nests import NestKernel
 from samediff.backends.cpu.shortcut import shortcut_module
-from samediff.backends.cpu.target import Target
 from samediff.backends.observers import previewer
 from samediff.compiler.optimise import optimise
 from samediff.compiler.schedule import schedule

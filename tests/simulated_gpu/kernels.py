@@ -11,7 +11,7 @@ import re
 
 import llvmlite.binding as llvm
 
-from samediff.backends.cpu.target import host
+from samediff.backends.codegen.target import host
 from samediff.backends.cuda.grids import BLOCK_THREADS
 from simulated_gpu.ptx import Translation
 

@@ -1,1 +1,1 @@
-"""What the compiled back ends share in turning kernels into LLVM text."""
+"""What the compiled back ends share in turning kernels into LLVM text, and that into code."""

@@ -13,9 +13,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from samediff.backends.codegen import jit, objects, stacks
 from samediff.backends.codegen.assembly import Code, Module, Whole
-from samediff.backends.cpu import abi, interrupts, jit, objects, pool, stopwatch, threads
-from samediff.backends.cpu.target import Target, host
+from samediff.backends.codegen.target import Target, host
+from samediff.backends.cpu import abi, interrupts, pool, stopwatch
 from samediff.core.dtypes import Array
 
 _RUN, FILL, WALK = "samediff_run", "samediff_fill", "samediff_walk"
@@ -48,7 +49,7 @@ class Driver:
 def driver() -> Driver:
     exports = _RUN, FILL, WALK, abi.PARALLEL_FOR, pool.WORKER, stopwatch.STAMP, interrupts.POLL
     unit = jit.Unit("samediff_driver", lambda: driver_module(host()), exports)
-    library = jit.link([unit], pool.system_symbols() | threads.symbols() | interrupts.symbols())
+    library = jit.link([unit], pool.system_symbols() | stacks.symbols() | interrupts.symbols())
     # Workers run this code until the process ends, so it must outlive Python's own clean-up.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
     prototype = ctypes.PYFUNCTYPE(ctypes.c_int64, *[ctypes.py_object] * 6, *[ctypes.c_int64] * 2)
@@ -65,7 +66,7 @@ def driver_module(target: Target) -> Module:
     _define_walk(module.function(WALK, "ptr %table, ptr %frame, i64 %resume", returns="i64"))
     parameters = f"ptr %table, ptr %plan, ptr %arena, {arrays}, i64 %resume"
     code = module.function(_RUN, parameters, returns="i64")
-    with code.when(threads.mark_of_thread(code).equals(threads.UNMARKED)):
+    with code.when(stacks.mark_of_thread(code).equals(stacks.UNMARKED)):
         code.leave(f"i64 {TURNED_AWAY}")
     table, plan, frame = (objects.data(code, array) for array in ("%table", "%plan", "%arena"))
     with code.when(code.int("%resume").equals(0)):

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from samediff.backends.codegen.assembly import Code, Int, Module
 from samediff.backends.codegen.points import Arguments, Point, index_of, memory_type, varying
 from samediff.backends.codegen.signature import Signature
+from samediff.backends.codegen.target import Target
 from samediff.backends.codegen.vectors import Vectors, scalar_type
 from samediff.backends.cpu import abi
-from samediff.backends.cpu.target import Target
 from samediff.compiler.kernels import Axis, Store, store_expressions
 from samediff.compiler.loop_ir import Access, Buffer, Expr, Index
 from samediff.core.dtypes import BOOL, INT64, DType

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
+from samediff.backends.codegen.target import Target, host
 from samediff.backends.cpu import allocation
 from samediff.backends.cpu.hoisting import Phases, split_setup
 from samediff.backends.cpu.nests import nest_kernel
 from samediff.backends.cpu.sequence import StepSequence
 from samediff.backends.cpu.shortcut import ArrayType
-from samediff.backends.cpu.target import Target, host
 from samediff.backends.cpu.weights import Weights
 from samediff.backends.executable import Run, Shortcut, Stored, arrays_of, compiling
 from samediff.backends.explaining import describe_steps

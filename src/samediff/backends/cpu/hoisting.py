@@ -7,8 +7,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from samediff.backends.codegen.signature import Signature
+from samediff.backends.codegen.target import Target
 from samediff.backends.cpu.packing import PackKernel, with_packing
-from samediff.backends.cpu.target import Target
 from samediff.compiler.flow import Jump, Mark
 from samediff.compiler.kernels import LoopKernel, MatmulKernel, ScanKernel, Step
 from samediff.compiler.loop_ir import Buffer

@@ -10,9 +10,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from samediff.backends.codegen import stacks
 from samediff.backends.codegen.assembly import Code, Int, Module, Whole
-from samediff.backends.cpu import abi, threads
-from samediff.backends.cpu.objects import python_address
+from samediff.backends.codegen.objects import python_address
+from samediff.backends.cpu import abi
 from samediff.backends.cpu.stopwatch import nanoseconds
 
 POLL = "samediff_poll"
@@ -59,7 +60,7 @@ def define_poll(module: Module) -> None:
         code.int(code.let(f"load atomic i64, ptr {failure} monotonic, align 8")).differs(0)
     ):
         code.leave("i1 true")
-    with code.when(threads.mark_of_thread(code).differs(threads.MAIN)):
+    with code.when(stacks.mark_of_thread(code).differs(stacks.MAIN)):
         code.leave("i1 false")
     now, last = nanoseconds(code), code.word(frame, abi.LAST_LOOK)
     # Unsigned, so that a clock that was set back is no reason to wait.

@@ -6,16 +6,17 @@ import functools
 import weakref
 from collections.abc import Mapping, Sequence
 
+from samediff.backends.codegen import jit
 from samediff.backends.codegen.assembly import Module
 from samediff.backends.codegen.signature import Signature
-from samediff.backends.cpu import abi, interrupts, jit
+from samediff.backends.codegen.target import Target, host
+from samediff.backends.cpu import abi, interrupts
 from samediff.backends.cpu.driver import driver
 from samediff.backends.cpu.loops import loop_module
 from samediff.backends.cpu.matmul import Routine, matmul_module, matmul_routines
 from samediff.backends.cpu.nests import NestKernel, nest_module
 from samediff.backends.cpu.packing import PackKernel, pack_module, packer_of
 from samediff.backends.cpu.scans import scan_module
-from samediff.backends.cpu.target import Target, host
 from samediff.compiler.kernels import LoopKernel, MatmulKernel, ScanKernel, Step
 
 _loaded: weakref.WeakValueDictionary[str, jit.Library] = weakref.WeakValueDictionary()

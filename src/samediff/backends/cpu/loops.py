@@ -13,6 +13,8 @@ from contextlib import contextmanager, nullcontext
 from samediff.backends.codegen.assembly import Int, Module, Variable, product
 from samediff.backends.codegen.points import Point, memory_type, varying
 from samediff.backends.codegen.signature import Signature
+from samediff.backends.codegen.target import Target
+from samediff.backends.codegen.totals import combined, neutral
 from samediff.backends.codegen.vectors import Vectors, scalar_type
 from samediff.backends.cpu.elements import (
     ACCESS_COST,
@@ -23,8 +25,7 @@ from samediff.backends.cpu.elements import (
     vector_loop,
 )
 from samediff.backends.cpu.interrupts import stretches
-from samediff.backends.cpu.target import Target
-from samediff.compiler import loop_ir as ir, maths
+from samediff.compiler import loop_ir as ir
 from samediff.compiler.kernels import (
     BLOCK_AXIS,
     NO_AXIS,
@@ -36,7 +37,6 @@ from samediff.compiler.kernels import (
 )
 from samediff.compiler.loop_ir import Expr
 from samediff.core import sizes
-from samediff.primitives.reductions import neutral_element
 
 # Small enough for a chunk of totals to stay in the first-level cache.
 _CHUNK = 1024
@@ -160,7 +160,7 @@ class _AcrossRows(_Nest):
         }
         with self.code.range(*self._span, self.lanes) as at:
             for total, row in rows.items():
-                self._set(row, at, total, _neutral(wide, total))
+                self._set(row, at, total, neutral(wide, total.detail, total.dtype))
         with self.reduced_positions(point, self.code.int(1)) as (inside, _):
             self._sweep(inside, stage.stores, rows)
         self._totals |= rows
@@ -175,7 +175,7 @@ class _AcrossRows(_Nest):
                     row,
                     strip.start,
                     total,
-                    _combine(strip, total, so_far, strip.value(total.args[0])),
+                    combined(strip, total.detail, total.dtype, so_far, strip.value(total.args[0])),
                 )
             strip.run(stores)
 
@@ -208,7 +208,7 @@ class _AlongRows(_Nest):
 
         def accumulators() -> dict[Expr, Variable]:
             return {
-                x: self.code.variable(wide.type(x.dtype), _neutral(wide, x))
+                x: self.code.variable(wide.type(x.dtype), neutral(wide, x.detail, x.dtype))
                 for x in stage.reductions
             }
 
@@ -216,8 +216,10 @@ class _AlongRows(_Nest):
             for total, variable in of_chunk.items():
                 part = strip.value(total.args[0])
                 if strip.mask is not None:
-                    part = wide.select(strip.mask, part, _neutral(wide, total), total.dtype)
-                variable.set(_combine(wide, total, variable.get(), part))
+                    part = wide.select(
+                        strip.mask, part, neutral(wide, total.detail, total.dtype), total.dtype
+                    )
+                variable.set(combined(wide, total.detail, total.dtype, variable.get(), part))
             strip.run(stage.stores)
 
         # Each chunk has totals of its own, which keeps the rounding error of long sums small.
@@ -227,19 +229,11 @@ class _AlongRows(_Nest):
             bodies = [total.args[0] for total in stage.reductions]
             vector_loop(inside, self.axis, self.span(chunk), self.lanes, body, stage.stores, bodies)
             for total, variable in overall.items():
-                variable.set(_combine(wide, total, variable.get(), of_chunk[total].get()))
+                variable.set(
+                    combined(wide, total.detail, total.dtype, variable.get(), of_chunk[total].get())
+                )
         for total, variable in overall.items():
             point.known[total] = _fold_lanes(wide, total, variable.get())
-
-
-def _neutral(vectors: Vectors, total: Expr) -> str:
-    return vectors.literal(neutral_element(total.detail, total.dtype), total.dtype)
-
-
-def _combine(vectors: Vectors, total: Expr, a: str, b: str) -> str:
-    left, right = Expr("argument", total.dtype), Expr("argument", total.dtype)
-    bound = Vectors(vectors.code, vectors.lanes, {left: a, right: b})
-    return bound.value(maths.combine(total.detail, left, right))
 
 
 def _fold_lanes(vectors: Vectors, total: Expr, value: str) -> str:
@@ -252,4 +246,4 @@ def _fold_lanes(vectors: Vectors, total: Expr, value: str) -> str:
         picks = range(lanes // 2), range(lanes // 2, lanes)
         halves = [vectors.shuffle(kind, value, "poison", half) for half in picks]
     narrower = Vectors(vectors.code, lanes // 2)
-    return _fold_lanes(narrower, total, _combine(narrower, total, *halves))
+    return _fold_lanes(narrower, total, combined(narrower, total.detail, total.dtype, *halves))

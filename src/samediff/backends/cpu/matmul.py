@@ -14,13 +14,13 @@ from typing import TypeAlias
 from samediff.backends.codegen.assembly import Int, Module, product
 from samediff.backends.codegen.points import Point
 from samediff.backends.codegen.signature import Signature
+from samediff.backends.codegen.target import Target
 from samediff.backends.codegen.vectors import Vectors, scalar_type
 from samediff.backends.cpu import abi
 from samediff.backends.cpu.elements import KernelCode, Strip, define_kernel, vector_loop
 from samediff.backends.cpu.interrupts import leave_if_stopped
 from samediff.backends.cpu.panels import Order, Packer
 from samediff.backends.cpu.prefetching import STEPS_PER_FETCH, Queue
-from samediff.backends.cpu.target import Target
 from samediff.backends.cpu.thin import THIN_COLUMNS, THIN_DEPTH, THIN_ROWS, ThinProduct
 from samediff.backends.cpu.tiles import (
     TILE_ROWS,

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 from samediff.backends.codegen.assembly import Int, Module, product
 from samediff.backends.codegen.signature import Signature
+from samediff.backends.codegen.target import Target
 from samediff.backends.cpu import abi
 from samediff.backends.cpu.elements import KernelCode, define_kernel
 from samediff.backends.cpu.interrupts import stretches
 from samediff.backends.cpu.packing import with_packing
-from samediff.backends.cpu.target import Target
 from samediff.compiler.kernels import Step
 from samediff.compiler.loop_ir import Access, Buffer, Index
 from samediff.compiler.memory import plan_memory

@@ -16,6 +16,7 @@ import numpy as np
 from samediff.backends.codegen.assembly import Int, Module, product
 from samediff.backends.codegen.points import Point
 from samediff.backends.codegen.signature import Signature
+from samediff.backends.codegen.target import Target
 from samediff.backends.codegen.vectors import scalar_type
 from samediff.backends.cpu.elements import KernelCode, define_kernel
 from samediff.backends.cpu.matmul import (
@@ -26,7 +27,6 @@ from samediff.backends.cpu.matmul import (
     streams_much,
 )
 from samediff.backends.cpu.panels import Packer
-from samediff.backends.cpu.target import Target
 from samediff.backends.cpu.tiles import panel_width, width_unit
 from samediff.compiler.flow import Jump, LoopStart, Mark
 from samediff.compiler.kernels import Axis, MatmulKernel, Step

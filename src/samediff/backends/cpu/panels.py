@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from samediff.backends.codegen.assembly import Code, Int, Module
+from samediff.backends.codegen.target import Target
 from samediff.backends.codegen.vectors import Vectors, scalar_type
-from samediff.backends.cpu.target import Target
 from samediff.backends.cpu.tiles import lanes_of
 from samediff.core.dtypes import INT64, DType
 

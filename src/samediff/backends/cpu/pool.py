@@ -14,11 +14,11 @@ import sys
 import threading
 
 from samediff.backends.codegen.assembly import Code, Int, Module, Whole
+from samediff.backends.codegen.objects import python_function
+from samediff.backends.codegen.stacks import start_roomy
+from samediff.backends.codegen.target import Target
 from samediff.backends.cpu import abi
 from samediff.backends.cpu.interrupts import has_stopped, leave_if_stopped
-from samediff.backends.cpu.objects import python_function
-from samediff.backends.cpu.target import Target
-from samediff.backends.cpu.threads import start_roomy
 from samediff.core.settings import MAX_THREADS
 
 WORKER = "samediff_worker"

@@ -9,6 +9,7 @@ from __future__ import annotations
 from samediff.backends.codegen.assembly import Int, Module, product
 from samediff.backends.codegen.points import Point
 from samediff.backends.codegen.signature import Signature
+from samediff.backends.codegen.target import Target
 from samediff.backends.codegen.vectors import Vectors, scalar_type
 from samediff.backends.cpu.elements import (
     ACCESS_COST,
@@ -19,7 +20,6 @@ from samediff.backends.cpu.elements import (
     vector_loop,
 )
 from samediff.backends.cpu.interrupts import stretches
-from samediff.backends.cpu.target import Target
 from samediff.compiler import loop_ir as ir
 from samediff.compiler.kernels import ScanKernel
 

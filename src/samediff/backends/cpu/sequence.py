@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from samediff.backends.codegen.signature import Signature
+from samediff.backends.codegen.stacks import with_enough_stack
 from samediff.backends.cpu import abi, allocation
 from samediff.backends.cpu.driver import (
     END,
@@ -26,7 +27,6 @@ from samediff.backends.cpu.loader import load_kernels
 from samediff.backends.cpu.nests import PLANNED_THREADS
 from samediff.backends.cpu.shortcut import MAX_ARENA_BYTES, ArrayType, make_shortcut
 from samediff.backends.cpu.stopwatch import STAMP, Stopwatch
-from samediff.backends.cpu.threads import with_enough_stack
 from samediff.backends.executable import Shortcut
 from samediff.backends.observers import timekeeper
 from samediff.compiler.flow import Jump, Mark, RowPointer
@@ -215,10 +215,7 @@ class StepSequence:
         step = table.step_at[place]
         if frame[abi.FAILURE]:
             check = list(self._signatures[step].checks)[int(frame[abi.FAILURE]) - 1]
-            error = check.failure.error(frame[abi.FAILED_VALUE])
-            if check.blame:
-                check.blame.accuse(error)
-            raise error
+            raise check.error(frame[abi.FAILED_VALUE])
         assert isinstance(step, HostStep)
         addresses = [int(frame[self._entries[x]]) for x in (*step.inputs, step.output)]
         run_on_host(step.value, addresses, sizes)

@@ -13,10 +13,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from samediff.backends.codegen import jit, objects, stacks
 from samediff.backends.codegen.assembly import Code, Int, Module
-from samediff.backends.cpu import abi, jit, objects, threads
+from samediff.backends.codegen.objects import python_address, python_function
+from samediff.backends.cpu import abi
 from samediff.backends.cpu.driver import FILL, WALK, driver
-from samediff.backends.cpu.objects import python_address, python_function
 from samediff.backends.executable import Shortcut
 from samediff.core.dtypes import DENSE, Array, DType
 
@@ -54,7 +55,7 @@ def _binder() -> Callable[[tuple[Any, ...]], Shortcut]:
     )
     functions = (ctypes.c_int64 * (_NEW_FROM_DESCR + 1)).from_address(open_capsule(capsule, None))
     used = ("PyTuple_New", "Py_IncRef", "Py_DecRef")
-    imports = {f"samediff_{name}": python_address(name) for name in used} | threads.symbols()
+    imports = {f"samediff_{name}": python_address(name) for name in used} | stacks.symbols()
     imports |= {name: driver().library[name] for name in (FILL, WALK)}
     imports |= {"samediff_new_array": functions[_NEW_FROM_DESCR]}
     imports |= {"samediff_none": id(None), "samediff_ndarray": id(np.ndarray)}
@@ -77,7 +78,7 @@ def shortcut_module() -> Module:
     _define_call(module.function("call", parameters, returns="ptr", export=False))
     # A function of its own, since the other takes its arena from the stack on entry.
     code = module.function(_ENTRY, parameters, returns="ptr")
-    _decline_if(code, threads.mark_of_thread(code).equals(threads.UNMARKED))
+    _decline_if(code, stacks.mark_of_thread(code).equals(stacks.UNMARKED))
     code.leave(f"ptr {code.call('ptr', 'call', ('ptr', '%self'), ('ptr', '%feeds'))}")
     return module
 

@@ -9,9 +9,9 @@ import functools
 from dataclasses import dataclass
 
 from samediff.backends.codegen.assembly import Code, Int, Module
+from samediff.backends.codegen.target import Target
 from samediff.backends.codegen.vectors import Vectors, scalar_type
 from samediff.backends.cpu.panels import Order
-from samediff.backends.cpu.target import Target
 from samediff.backends.cpu.tiles import lanes_of
 from samediff.core.dtypes import DType
 

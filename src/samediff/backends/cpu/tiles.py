@@ -10,9 +10,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from samediff.backends.codegen.assembly import Code, Int, Module
+from samediff.backends.codegen.target import Target
 from samediff.backends.codegen.vectors import Vectors, scalar_type
 from samediff.backends.cpu.prefetching import STEPS_PER_FETCH, fetcher
-from samediff.backends.cpu.target import Target
 from samediff.core.dtypes import DType
 from samediff.core.sizes import Size
 

@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from samediff.backends.codegen.target import host
 from samediff.backends.cpu import allocation
 from samediff.backends.cpu.hoisting import Phases
 from samediff.backends.cpu.packing import PackKernel, is_reversible, unpacked
 from samediff.backends.cpu.sequence import StepSequence
-from samediff.backends.cpu.target import host
 from samediff.backends.executable import Stored
 from samediff.compiler.loop_ir import Buffer
 from samediff.core.dtypes import Array

@@ -15,6 +15,7 @@ from samediff.backends.cuda.cublas import Cublas
 from samediff.backends.cuda.grids import BLOCK_THREADS
 from samediff.core.dtypes import Array
 from samediff.core.errors import AllocationError, DeviceError
+from samediff.core.memory import allocating
 
 _LEAST_CAPABILITY = 70
 
@@ -162,7 +163,5 @@ class Gpu:
 
 
 def empty_on_host(shape: tuple[int, ...], dtype: Any) -> Array:
-    try:
+    with allocating(shape, np.dtype(dtype).itemsize):
         return np.empty(shape, dtype)
-    except (MemoryError, ValueError) as error:
-        raise AllocationError(str(error)) from None

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from samediff.backends.codegen import jit
 from samediff.backends.codegen.assembly import Module
 from samediff.backends.codegen.signature import Signature
-from samediff.backends.cpu import jit
-from samediff.backends.cpu.target import Target
-from samediff.backends.cpu.threads import with_enough_stack
+from samediff.backends.codegen.stacks import with_enough_stack
+from samediff.backends.codegen.target import Target
 from samediff.backends.cuda.grids import Kernel
 from samediff.backends.cuda.loops import write_loop
 from samediff.backends.cuda.products import product_steps

@@ -15,7 +15,7 @@ from pathlib import Path
 import llvmlite
 
 import samediff.core
-from samediff.backends.cpu.target import Target
+from samediff.backends.codegen.target import Target
 from samediff.core import settings
 from samediff.core.origin import warn
 

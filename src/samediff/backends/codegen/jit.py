@@ -10,10 +10,10 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from samediff.backends.codegen import object_cache
 from samediff.backends.codegen.assembly import Module
-from samediff.backends.cpu import object_cache
-from samediff.backends.cpu.target import Target, host
-from samediff.backends.cpu.threads import in_own_thread
+from samediff.backends.codegen.stacks import in_own_thread
+from samediff.backends.codegen.target import Target, host
 from samediff.backends.executable import compiling
 from samediff.core import settings
 from samediff.core.locks import INNERMOST, held_during_fork

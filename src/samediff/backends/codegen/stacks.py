@@ -15,7 +15,7 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from samediff.backends.codegen.assembly import Code, Int
-from samediff.backends.cpu.objects import python_address, python_function
+from samediff.backends.codegen.objects import python_address, python_function
 from samediff.core.locks import held_during_fork
 
 T = TypeVar("T")
