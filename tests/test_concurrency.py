@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import llvmlite.binding
 import numpy as np
+import numpy.testing  # now, since a fork in the middle of an import leaves its lock held
 import pytest
 from processes import forked, run_python, status_in_fork
 
@@ -46,7 +47,9 @@ def layer():
 
 def check(function, rows):
     x = np.random.default_rng(rows).normal(size=(rows, 70))
-    np.testing.assert_allclose(function(x)[0], np.tanh(x @ WEIGHT), atol=1e-12)
+    # Not `@`: OpenBLAS hangs in a child that was forked while another thread was inside it.
+    expected = np.tanh(np.einsum("ik,kj", x, WEIGHT))
+    np.testing.assert_allclose(function(x)[0], expected, atol=1e-12)
 
 
 def check_a_new_layer():

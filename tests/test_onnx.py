@@ -268,7 +268,7 @@ def test_files_that_are_not_models(tmp_path, encoder):
         samediff.load(path)
     for content, message in [
         (b"", "is empty"),
-        (b"<html>", "not an ONNX"),
+        (b"<html>", "an HTML page"),
         (encoder.SerializeToString()[:900], "cut short"),
     ]:
         path.write_bytes(content)

@@ -313,7 +313,7 @@ def test_unsupported_ops_are_listed_together(partly_supported, output):
         "Exp (1, such as 'attributed': the attribute 'base' is not supported)",
         "VariableV2 (1, such as 'v': its value was not saved",
         "Assign (1",
-        "its inputs or attributes do not fit it",
+        "the attribute 'shape' is of the wrong kind",
     ):
         assert part in caught.value.cause
     assert "MatMul" not in caught.value.cause

@@ -24,16 +24,17 @@ class SameDiffError(Exception):
         """Name the op that failed and where it was made. The outermost op has the last word."""
         self.op, self.origin = op, origin
 
-    def raised_again(self) -> None:
-        """It has come from another process, which did not know the user's line."""
-        self._raised_at = user_line()
-
     def __str__(self) -> str:
         lines = [f"{self.op}: {self.cause}" if self.op else self.cause]
         if self.origin is not None and self.origin != self._raised_at:
             lines.append(f"  made by {self.origin}")
         lines.append(f"  at {self._raised_at}")
         return printable_lines("\n".join(lines))
+
+
+def raised_again(error: SameDiffError) -> None:
+    """It has come from another process, which did not know the user's line."""
+    error._raised_at = user_line()
 
 
 class ArgumentError(SameDiffError, TypeError, ValueError):

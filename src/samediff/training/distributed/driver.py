@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import ray
 
 from samediff.core.dtypes import Array
-from samediff.core.errors import ClusterError, SameDiffError
+from samediff.core.errors import ClusterError, SameDiffError, raised_again
 from samediff.core.graph import Graph, Tensor
 from samediff.core.origin import warn
 from samediff.ops.variable import fed_tensors
@@ -116,7 +116,7 @@ class TeamStep(TrainStep):
     def _result(self, answer: list[Report] | Exception) -> StepResult:
         if isinstance(answer, Exception):
             if isinstance(answer, SameDiffError):
-                answer.raised_again()
+                raised_again(answer)
             raise answer
         for name in sorted(answer[0].repeated - self._warned):
             self._warned.add(name)
