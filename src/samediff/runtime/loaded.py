@@ -62,6 +62,7 @@ class Loaded:
                     # One call that runs no bytecode, so no training step can come between.
                     versions = list(map(operator.itemgetter("array"), map(vars, self._tensors)))
                     weights = list(map(_Weight, self._tensors, versions))
+                    del versions  # so that each array is freed as soon as it is packed
                     self.executable.store(weights)
                     self._versions = [weight.version for weight in weights]
 

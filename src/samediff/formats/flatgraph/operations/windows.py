@@ -172,8 +172,9 @@ def _im2col(call: Call) -> Any:
 @reads("dilation2d")
 def _dilation(call: Call) -> Any:
     x, weights, rates, strides = call.operands(2, 2)
-    same, *listed = call.ints(9) if rates is None else call.ints(1, *[0] * 8)
-    if rates is None:
+    is_listed = rates is None or strides is None
+    same, *listed = call.ints(9) if is_listed else call.ints(1, *[0] * 8)
+    if is_listed:
         rates, strides = listed[:4], listed[4:]
     padding = "same" if same else "valid"
     return call.add(

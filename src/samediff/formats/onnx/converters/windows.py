@@ -10,7 +10,7 @@ from samediff.core.dtypes import (
     INT64,
     DType,
 )
-from samediff.core.errors import FormatError, UnsupportedError
+from samediff.core.errors import FormatError, ShapeError, UnsupportedError
 from samediff.formats.onnx.converters.operands import (
     constant,
     fixed_size,
@@ -144,6 +144,8 @@ def _max_pool(node: OnnxNode) -> Any:
     kernel, settings = _pooling(node)
     if not any(node.output_names[1:]):
         return execute(f"max_pooling{len(kernel)}d", x, kernel, **settings)
+    if x.shape is not None and len(x.shape) != len(kernel) + 2:
+        raise ShapeError(f"a kernel of {len(kernel)} axes does not fit the shape {x.shape}")
     values, at = _maxima_and_places(x, kernel, settings)
     if not by_columns:
         return values, at
