@@ -50,7 +50,8 @@ def compiled(attend, batch=("b", 3), bias_shape=("b", 1, 1, "n")):
 
 @pytest.mark.parametrize("attend", [with_softmax, spelled_out])
 @pytest.mark.parametrize(
-    ("batch", "bias_shape"), [(("b", 3), ("b", 1, 1, "n")), ((2,), ("m", "n")), ((), ("m", 1))]
+    ("batch", "bias_shape"),
+    [(("b", 3), ("b", 1, 1, "n")), ((2,), ("m", "n")), ((), ("m", 1)), ((1, 1), ("n",))],
 )
 def test_values_and_gradients(attend, batch, bias_shape):
     function, feeds = compiled(attend, batch, bias_shape)

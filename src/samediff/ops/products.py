@@ -32,8 +32,10 @@ def matmul(a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool =
     left = p.reshape(a, (1, *a.shape)) if a.ndim == 1 else a
     right = p.reshape(b, (*b.shape, 1)) if b.ndim == 1 else b
     batch = guards.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    # A batch of one on both sides stays a batch, so that attention is found in it.
+    is_shared = right.shape[:-2] != batch and all(size == 1 for size in right.shape[:-2])
     left = p.broadcast_to(left, batch + left.shape[-2:])
-    if all(size == 1 for size in right.shape[:-2]):
+    if is_shared:
         right = p.reshape(right, right.shape[-2:])
     else:
         right = p.broadcast_to(right, batch + right.shape[-2:])
