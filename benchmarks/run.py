@@ -24,8 +24,9 @@ def draw(ratios, marks):
 
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "samediff"})
     figure, axes = pyplot.subplots(figsize=(9, 5), layout="constrained")
-    bars = axes.barh(list(ratios), [x - 1 for x in ratios.values()], left=1, color="#3b75af")
-    axes.bar_label(bars, [f"{x:.2f}" for x in ratios.values()], padding=3)
+    axes.barh(list(ratios), [x - 1 for x in ratios.values()], left=1, color="#3b75af")
+    for (name, ratio), mark in zip(ratios.items(), marks, strict=True):
+        axes.text(1.02 * max(ratio, mark), name, f"{ratio:.2f}", va="center")
     axes.scatter(marks, list(ratios), marker="|", s=250, color="#ef8636", label="aim", zorder=3)
     ticks = [1, 1.5, 2, 3, 5, 10, 15]
     axes.set(xscale="log", xlabel="the best peer's time over ours")
