@@ -22,20 +22,24 @@ from samediff.core.dtypes import Array, DType
 _RECYCLED_FROM = 1 << 16
 _MAX_POOLED_BYTES = 1 << 29
 _TRIMMED_EVERY = 1 << 24
+# A load can be held up by an earlier store to the same place in another page. NumPy's large arrays
+# start 16 bytes into one, so a result that started at 64 would be stored just ahead of each load.
+_PAGE_BYTES = 4096
 
 _idle_arenas: list[Array] = []
 
 
 def aligned_bytes(count: int) -> Array:
     memory.require(count)
+    alignment = _PAGE_BYTES if count >= _RECYCLED_FROM else ALIGNMENT
     try:
-        raw = np.empty(count + ALIGNMENT, np.uint8)
+        raw = np.empty(count + alignment, np.uint8)
     except MemoryError:
         _idle_arenas.clear()
         _blocks.trim(0)
         with memory.allocating([count], 1):
-            raw = np.empty(count + ALIGNMENT, np.uint8)
-    start = -raw.ctypes.data % ALIGNMENT
+            raw = np.empty(count + alignment, np.uint8)
+    start = -raw.ctypes.data % alignment
     return raw[start : start + count]
 
 
