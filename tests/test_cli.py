@@ -107,6 +107,12 @@ def test_grad(report):
     np.testing.assert_allclose(found["w"]["values"], X.T @ np.ones((len(X), 2)), rtol=1e-5)
 
 
+def test_the_gradient_of_a_whole_softmax_gets_a_note(capsys):
+    for options, is_noted in ("", True), ("--index 0", False), ("--of logits", False):
+        assert main(f"grad m.onnx x.npy {options}".split()) == 0
+        assert ("--index picks a class" in capsys.readouterr().err) == is_noted
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -123,6 +129,7 @@ def test_grad(report):
         ("run m.onnx pickled.npy", "never unpickled"),
         ("run m.onnx short.npy", "cannot read short.npy"),
         ("run m.onnx x.npy --output logit", "did you mean 'logits'"),
+        ("run m.onnx x.npy --output r.csv", "to write r.csv, use -o"),
         ("run m.onnx x.npy -o r.txt", "must end in"),
         ("run m.onnx x.npy -o absent/r.npy", "there is no folder"),
         ("run m.onnx x.npy --output x --output w -o r.npy", "can hold one array"),

@@ -117,3 +117,5 @@ def test_columns_are_picked_by_name_or_number(read):
     assert read(content, part="y,2-3") == [[0, 1, 2], [1, 3, 4]]
     with pytest.raises(FeedError, match="no column '5'; it has 4 columns"):
         read(content, part="5")
+    with pytest.raises(FeedError, match="such as 'first'; write classes as numbers"):
+        read(content, part="id")

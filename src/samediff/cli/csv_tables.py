@@ -196,9 +196,11 @@ class Table:
 
         for column in columns if len(self._rows) > 1 else ():
             if all(_is_word(row.cell(column)) for row in self._rows):
+                others = f"list the others, as in {self.path}:1-3,5"
+                hint = others if len(columns) > 1 else "write classes as numbers from 0"
                 raise FeedError(
                     f"{self.path}, column {column + 1} holds text, such as "
-                    f"{self._rows[0].cell(column)!r}; list the others, as in {self.path}:1-3,5"
+                    f"{self._rows[0].cell(column)!r}; {hint}"
                 )
         cells = [row.cell(column) for row in self._rows for column in columns]
         # Semicolons suggest a country where 1.234 may be an integer.

@@ -10,7 +10,7 @@ from typing import Annotated
 from typer import Option
 
 import samediff
-from samediff import SameDiff
+from samediff import SameDiff, nn
 from samediff.cli.array_files import check_format, check_target, write_arrays
 from samediff.cli.csv_tables import Dialect
 from samediff.cli.feeds import FeedReader, Source, parse_sources
@@ -50,6 +50,9 @@ def run(
     """
     sd, sources = _open(model, signature, inputs, target, force)
     wanted = list(dict.fromkeys(outputs or sd.outputs))
+    for name in wanted:
+        if name not in sd and name.endswith((".npy", ".npz", ".safetensors", ".csv")):
+            raise ArgumentError(f"--output picks a value of the model; to write {name}, use -o")
     if target is not None:
         check_format(target, len(wanted))
     feeds = FeedReader(sd, Dialect(separator, decimal, header)).read(sources, wanted)
@@ -88,6 +91,9 @@ def grad(
         raise ArgumentError(f"the model's outputs are {', '.join(summed)}; pick one with --of")
     if not of and sd.losses:
         note(f"differentiating the stored loss, {', '.join(summed)}; --of picks another value")
+    for name in summed if index is None else ():
+        if (node := sd[name].tensor.producer) and node.definition.name == nn.softmax.name:
+            note(f"{name} is a softmax, whose sum has a gradient of 0; --index picks a class")
     by = list(dict.fromkeys(wrt or _default_sources(sd, summed)))
     if target is not None:
         check_format(target, len(by))
