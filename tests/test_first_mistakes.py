@@ -7,6 +7,7 @@ import pytest
 
 import samediff
 from samediff import SameDiff
+from samediff.training import Adam, EarlyStopping, Epoch, History
 
 
 @pytest.fixture
@@ -25,6 +26,8 @@ def sd():
         (lambda sd: samediff.math.concat, "use samediff.concat"),
         (lambda sd: samediff.grad, "sd.grad"),
         (lambda sd: sd.run, "use output"),
+        (lambda sd: samediff.optim, "samediff.training"),
+        (lambda sd: sd.eval, "inference mode"),
         (lambda sd: sd["y"].exp, "use samediff.math.exp"),
         (lambda sd: sd["y"].detach, "stop_gradient"),
         (lambda sd: sd["y"].nonsense, "has no attribute 'nonsense'$"),
@@ -48,11 +51,44 @@ def test_a_missing_attribute_says_where_to_look(sd, attempt, message):
         (lambda sd: sd.function("x", "y")({"x": np.ones((1, 4))}), "an array, got dict"),
         (lambda sd: sd.calculate_gradients({"x": np.ones((1, 4))}), "no trainable variables"),
         (lambda sd: sd.train_step(optimizer="adam"), "pass updater="),
+        (lambda sd: sd["y"].sum(dim=1), "no argument 'dim'; did you mean 'axis'"),
+        (lambda sd: sd["y"].mean(1, keepdim=True), "did you mean 'keepdims'"),
+        (lambda sd: sd.var("v", (3, 4)), "takes the initial values"),
+        (lambda sd: sd.output({"y": np.ones((1, 3))}, "y"), r"sd.cut\(inputs=\['y'\]\)"),
+        (lambda sd: sd.fit((np.ones((1, 4)), [0]), updater=Adam()), "name the placeholder"),
+        (lambda sd: sd.cond(True, sd["y"], sd["y"]), "true_fn must be a function"),
+        (lambda sd: sd.while_loop(lambda c: c, lambda c: c, (0, 1)), r"each loop variable \(2\)"),
+        (lambda sd: sd.scan(lambda row: row, 0.0, sd["y"]), r"must take \(carry, x\)"),
+        (lambda sd: samediff.op("f", gradient=lambda g: g)(lambda x: x), r"\(grad, out, x\)"),
+        (lambda sd: samediff.op("f", result_type=lambda x: x)(lambda x, k=1: x), r"\(x, k\)"),
+        (lambda sd: samediff.op("closure")(lambda x: x @ sd["w"])(sd["x"]), "as an argument"),
+        (lambda sd: EarlyStopping(3), "score must be a name"),
     ],
 )
 def test_a_mistake_is_explained(sd, attempt, message):
     with pytest.raises(samediff.SameDiffError, match=message):
         attempt(sd)
+
+
+@pytest.mark.parametrize("score", ["accuracy", "validation_r2", "validation_head/top_5_accuracy"])
+def test_early_stopping_does_not_seek_the_worst_score(score):
+    with pytest.raises(samediff.ArgumentError, match="mode='max'"):
+        EarlyStopping(score)
+    EarlyStopping(score, mode="max")
+    EarlyStopping("validation_loss/recall")
+
+
+def test_a_misspelt_score_is_not_an_empty_curve():
+    history = History(1, 0, [Epoch(0, {"loss": 2.0}, 1.0)])
+    assert (history.scores("loss"), history.scores("validation_loss")) == ({0: 2.0}, {})
+    with pytest.raises(samediff.UnknownNameError, match=r"the scores are \['loss'\]"):
+        history.scores("val_loss")
+
+
+def test_a_loss_that_counts_errors_is_not_blamed_on_frozen_weights(sd):
+    sd.convert_to_variables()
+    with pytest.raises(samediff.GraphError, match="through integers, comparisons"):
+        sd.train_step(loss=(sd["y"].argmax(1) != 0).mean(), updater=Adam())
 
 
 def test_reprs_show_how_to_call(sd):

@@ -47,7 +47,10 @@ class GraphFacade:
             as_array(value, what) if dtype is None else convert(value, as_dtype(dtype), what)
         )
         if kind == "variable" and array.dtype not in FLOATS:
-            raise DTypeError(f"{what} must be floating, got {array.dtype}; use constant, or dtype=")
+            hint = "use constant, or dtype="
+            if isinstance(value, tuple):
+                hint = "it takes the initial values, such as np.zeros(shape, 'float32')"
+            raise DTypeError(f"{what} must be floating, got {array.dtype}; {hint}")
         return variable_of(self._graph.add_stored(name, kind, array, user_line()))
 
     def name_scope(self, name: str) -> AbstractContextManager[None]:

@@ -15,6 +15,7 @@ from samediff.core.dtypes import INT64
 from samediff.core.errors import ArgumentError, ShapeError, UnsupportedError
 from samediff.core.graph import Definition, Graph, StaticType
 from samediff.core.origin import current_origin
+from samediff.ops.arity import check_takes
 from samediff.ops.op import Op, unnamed_constant
 from samediff.ops.settings import Sizes, read_shape, read_size
 from samediff.ops.structures import leaves, rebuilt
@@ -156,6 +157,8 @@ def add_cond(
     false_fn: Callable[[], Any],
     name: Any,
 ) -> Any:
+    for what, function in ("true_fn", true_fn), ("false_fn", false_fn):
+        check_takes(function, f"cond: {what}", "no arguments", 0)
     builder = _Builder(graph, predicate)
     structures: list[Any] = []
     sides: list[list[Variable]] = []
@@ -201,6 +204,9 @@ def add_while_loop(
     if not init:
         raise ArgumentError("while_loop needs at least one loop variable")
     packed = loop_vars if isinstance(loop_vars, list | tuple) else [loop_vars]
+    meaning = f"an argument for each loop variable ({len(packed)})"
+    for what, given in ("cond", cond), ("body", body):
+        check_takes(given, f"while_loop: {what}", meaning, len(packed))
 
     def test(carries: list[Variable]) -> list[Variable]:
         found = builder.variables(cond(*rebuilt(packed, carries)))
@@ -256,6 +262,7 @@ def add_scan(
     reverse: bool,
     name: Any,
 ) -> tuple[Any, Any]:
+    check_takes(body, "scan: body", "(carry, x)", 2)
     builder = _Builder(graph, (init, xs, length))
     first, scanned = builder.variables(init), builder.variables(xs)
     if not first and not scanned:

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import functools
 import sys
+from collections.abc import Collection, Iterable
 from types import ModuleType
 from typing import NoReturn
+
+from samediff.core.errors import suggestion
 
 _NAMESPACES = "math nn cnn rnn loss image linalg bitwise random fft"
 
@@ -19,6 +22,7 @@ _OF_TENSORS = {
     "view": "use reshape",
     "unsqueeze": "use samediff.expand_dims(x, axis)",
     "to": "use astype",
+    "float": 'use astype("float32")',
 }
 _OF_GRAPHS = {
     "run": "use output(feeds, names), or function(inputs, outputs) for many calls",
@@ -26,12 +30,24 @@ _OF_GRAPHS = {
     "parameters": 'use variables(kind="variable")',
     "weights": 'use variables(kind="variable"), and kind="constant" for the frozen ones',
     "load": "use samediff.load(path)",
+    "train": "use fit or train_step, which run in training mode",
+    "eval": "use output(feeds, names), which runs in inference mode",
 }
 _OF_MODULES = {
     "grad": "gradients are made by a graph: sd.grad(y, x)",
     "jit": "functions are made by a graph: sd.function(inputs, outputs)",
     "cross_entropy": "use samediff.loss.sparse_softmax_cross_entropy(logits, labels)",
+    "optim": "the updaters, such as Adam, are in samediff.training",
 }
+_KEYWORDS = {"dim": "axis", "dims": "axes"}
+
+
+def unknown_keyword(given: Iterable[str], known: Collection[str]) -> str:
+    """A clause on the first keyword that an op lacks, or nothing."""
+    for name in given:
+        if name not in known:
+            return f"has no argument {name!r}{suggestion(_KEYWORDS.get(name, name), list(known))}"
+    return ""
 
 
 def missing_from_variable(name: str) -> NoReturn:

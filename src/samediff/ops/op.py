@@ -17,7 +17,7 @@ from samediff.core.locks import cached_property
 from samediff.core.nesting import leaves
 from samediff.core.origin import Origin, current_origin
 from samediff.ops.parameters import Parameters
-from samediff.ops.variable import Variable, variable_of
+from samediff.ops.variable import DefinitionGraph, Variable, variable_of
 from samediff.primitives import Value
 from samediff.runtime.arrays import frozen
 from samediff.runtime.eager import run_eagerly
@@ -87,6 +87,10 @@ class Op(Generic[Result]):
         if not graphs:
             return self._run(given, out, backend)
         if len(graphs) > 1:
+            if any(isinstance(graph, DefinitionGraph) for graph in graphs):
+                raise GraphError(
+                    f"{self.name}: an input comes from outside the op; pass it as an argument"
+                )
             raise GraphError(
                 f"{self.name}: the inputs belong to different graphs (a branch or loop that is "
                 "given no Variable has its own, unless it is made by a method of SameDiff)"

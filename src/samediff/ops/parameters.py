@@ -11,6 +11,7 @@ import numpy as np
 
 from samediff.core.errors import ArgumentError
 from samediff.core.graph import Definition, Input, Number
+from samediff.ops import hints
 from samediff.ops.settings import Axes, Sizes
 from samediff.ops.variable import Variable
 from samediff.primitives import Value
@@ -52,7 +53,8 @@ class Parameters:
         except TypeError as error:
             count = len(args) + len(kwargs)
             got = f"{count} argument{'s' * (count != 1)}"
-            raise ArgumentError(f"{self._op}({', '.join(self.roles)}) got {got}: {error}") from None
+            cause = hints.unknown_keyword(kwargs, self.roles) or f"got {got}: {error}"
+            raise ArgumentError(f"{self._op}({', '.join(self.roles)}) {cause}") from None
         declared = self._signature.parameters
         return {k: v for k, v in given.items() if v is not None or declared[k].default is not None}
 

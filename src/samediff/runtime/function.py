@@ -194,8 +194,9 @@ def placeholders_behind(outputs: Sequence[Tensor]) -> list[Tensor]:
 def _check_inputs(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
     for tensor in inputs:
         if tensor.kind != "placeholder":
-            hint = "" if tensor.array is None else "; assign to its value instead"
-            raise FeedError(f"{tensor.name!r} is not a placeholder, so it cannot be fed{hint}")
+            cut = f"sd.cut(inputs=[{tensor.name!r}]) gives a graph that starts from it"
+            hint = cut if tensor.array is None else "assign to its value instead"
+            raise FeedError(f"{tensor.name!r} is not a placeholder, so it cannot be fed; {hint}")
     if len(set(inputs)) < len(inputs):
         raise FeedError(f"a placeholder is listed twice among {_names(inputs)}")
     if missing := [x for x in placeholders_behind(outputs) if x not in inputs]:

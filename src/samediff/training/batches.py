@@ -65,6 +65,10 @@ class GivenBatches:
                 f"{what} must be a dict of arrays, an iterable of such dicts, or a function from "
                 f"the epoch's number to one, got {type(data).__name__}"
             )
+        if isinstance(data, list | tuple) and data and isinstance(data[0], np.ndarray):
+            raise ArgumentError(
+                f"{what} must name the placeholder of each array, as in {{'x': rows, 'y': labels}}"
+            )
         if isinstance(data, Iterator) and passes > 1:
             raise ArgumentError(
                 f"{what} is a {type(data).__name__}, which can be read only once, but is needed "

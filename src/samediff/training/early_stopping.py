@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import warnings
 from typing import Literal
 
@@ -13,10 +14,17 @@ from samediff.training.batches import checked_count
 from samediff.training.history import Epoch
 from samediff.training.listener import Listener, Run
 
+# Minimising one of these would end a run early, and restore its worst weights.
+_HIGHER_IS_BETTER = re.compile(
+    r"(?!(validation_)?loss/)(validation_)?(.*/)?"
+    r"((top_\d+_)?accuracy|(average_)?precision|recall|f1|auc|r2|pearson)"
+)
+
 
 class EarlyStopping(Listener):
     """Stops once `patience` scores in a row have not beaten the best by more than `min_delta`.
 
+    The best is the lowest, or the highest with `mode="max"`, as accuracy needs.
     With `restore_best`, the run ends with the weights of its best epoch.
     """
 
@@ -31,6 +39,10 @@ class EarlyStopping(Listener):
     ) -> None:
         if mode not in ("min", "max"):
             raise ArgumentError(f"mode must be 'min' or 'max', got {mode!r}")
+        if not isinstance(score, str):
+            raise ArgumentError(f"score must be a name, such as 'validation_loss', got {score!r}")
+        if mode == "min" and _HIGHER_IS_BETTER.fullmatch(score):
+            raise ArgumentError(f"a higher {score!r} is better; pass mode='max' to EarlyStopping")
         if not (isinstance(min_delta, int | float) and min_delta >= 0):
             raise ArgumentError(f"min_delta must be a number of at least 0, got {min_delta!r}")
         self._score, self._patience = score, checked_count(patience, "patience")

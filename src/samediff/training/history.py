@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from os import PathLike
 from typing import Any
 
+from samediff.core.errors import UnknownNameError
 from samediff.core.extras import plot_module
 from samediff.core.text import printable
 
@@ -46,6 +47,11 @@ class History:
 
     def scores(self, name: str) -> dict[int, float]:
         """A score by epoch number, for the epochs that have it."""
+        known = list(dict.fromkeys(each for epoch in self.epochs for each in epoch.scores))
+        # A score that has not been validated yet is no mistake.
+        kinds = {each.removeprefix("validation_") for each in known}
+        if known and name not in known and str(name).removeprefix("validation_") not in kinds:
+            raise UnknownNameError(f"no epoch has the score {name!r}; the scores are {known}")
         return {epoch.number: epoch.scores[name] for epoch in self.epochs if name in epoch.scores}
 
     @property

@@ -38,9 +38,11 @@ class Plan:
         self.frozen = _elements(x for x in read if x.type.dtype in FLOATS and x.type.shape != ())
         if not self.trained:
             names = ", ".join(repr(x.name) for x in self.losses)
+            cause = f"{self.frozen:,} parameters are frozen; convert_to_variables() unfreezes them"
+            if any(x.kind == "variable" and x not in reached for x in read):
+                cause = "none passes through integers, comparisons or stop_gradient"
             raise GraphError(
-                f"nothing to train: no variable has a gradient from {names}, and "
-                f"{self.frozen:,} parameters are frozen; convert_to_variables() unfreezes them"
+                f"nothing to train: no variable has a gradient from {names}, and {cause}"
             )
 
 

@@ -15,6 +15,7 @@ from samediff.core.dtypes import FLOATS
 from samediff.core.errors import ArgumentError, GradientError, ShapeError
 from samediff.core.guards import show_shape
 from samediff.core.nesting import leaves
+from samediff.ops.arity import check_takes
 from samediff.ops.custom.callback import Callback, with_tensors
 from samediff.ops.custom.tracing import trace
 from samediff.ops.promotion import common_type, convert
@@ -37,6 +38,15 @@ def user_definition(
             raise ArgumentError(f"{what} must be a function, got {given!r}")
     signature = inspect.signature(function)
     hints = {key: _hint(name, each) for key, each in signature.parameters.items()}
+    names = list(signature.parameters)
+    keywords = [key for key, x in signature.parameters.items() if x.kind is x.KEYWORD_ONLY]
+    for what, rule, first in (
+        ("gradient", gradient, ["grad", "out"]),
+        ("result_type", result_type, []),
+    ):
+        if rule is not None:
+            meaning, count = ", ".join(first + names), len(first + names) - len(keywords)
+            check_takes(rule, f"{name}: {what}", f"({meaning})", count, keywords)
     # A function that asks for Values works on primitives, as the catalogue does.
     on_values = any(re.search(r"\bValue\b", _text(x)) for x in signature.parameters.values())
 
