@@ -104,6 +104,9 @@ def _outer_entries():
     for source in Path(samediff.__file__).parent.rglob("*.py"):
         names = re.findall(r"SAMEDIFF_[A-Z_]*[A-Z]\b", source.read_text(encoding="utf-8"))
         yield from ((f"environment {name}", "") for name in names)
+    # The source spells out only one of these.
+    for field in dataclasses.fields(samediff.Limits):
+        yield f"environment SAMEDIFF_MAX_{field.name.upper()}", ""
 
 
 def current():
