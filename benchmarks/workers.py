@@ -38,7 +38,12 @@ class Clock(Listener):
 def train(data, **options):
     """The graph, and the seconds that each step took once it was compiled."""
     sd, clock = model(), Clock()
-    options |= {"batch_size": len(data["x"]) // STEPS, "seed": 0, "listeners": clock, "verbose": False}
+    options |= {
+        "batch_size": len(data["x"]) // STEPS,
+        "seed": 0,
+        "listeners": clock,
+        "verbose": False,
+    }
     sd.fit(data, loss="loss", updater=Nesterovs(0.05), **options)
     return sd, np.diff(clock.marks)[WARM_UP - 1 :]
 

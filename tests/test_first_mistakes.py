@@ -1,13 +1,15 @@
 """What a user of NumPy, PyTorch or onnxruntime tries first gets an answer that says what to do."""
 
 import math
+import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import samediff
 from samediff import SameDiff
-from samediff.training import Adam, EarlyStopping, Epoch, History
+from samediff.training import Adam, EarlyStopping, Epoch, History, Sgd
 
 
 @pytest.fixture
@@ -70,12 +72,35 @@ def test_a_mistake_is_explained(sd, attempt, message):
         attempt(sd)
 
 
-@pytest.mark.parametrize("score", ["accuracy", "validation_r2", "validation_head/top_5_accuracy"])
-def test_early_stopping_does_not_seek_the_worst_score(score):
-    with pytest.raises(samediff.ArgumentError, match="mode='max'"):
-        EarlyStopping(score)
-    EarlyStopping(score, mode="max")
-    EarlyStopping("validation_loss/recall")
+@pytest.mark.parametrize(
+    ("score", "mode", "best"),
+    [
+        ("accuracy", "auto", 2),
+        ("validation_r2", "auto", 2),
+        ("validation_head/top_5_accuracy", "auto", 2),
+        ("validation_loss/recall", "auto", 1),
+        ("accuracy", "min", 1),
+        ("loss", "max", 2),
+    ],
+)
+def test_early_stopping_knows_which_scores_should_rise(score, mode, best):
+    epochs = [Epoch(number, {score: x}, 1.0) for number, x in enumerate([0.5, 0.1, 0.9])]
+    run = SimpleNamespace(history=History(1, 0, epochs), validates=True, epoch=9, batch=0)
+    stopper = EarlyStopping(score, mode=mode)
+    stopper.on_fit_start(run)
+    assert stopper.best_epoch == best
+
+
+def test_an_export_that_drops_a_trained_head_warns(sd, tmp_path):
+    sd.outputs = "y"
+    tuned = (sd["y"] * sd.var("head", np.float32(3))).rename("tuned")
+    sd.train_step(loss=tuned.sum(), updater=Sgd(1.0))({"x": np.zeros((1, 4))})
+    with pytest.warns(UserWarning, match=r"'head' was trained.* the outputs \['y'\]"):
+        sd.save(tmp_path / "old.onnx")
+    sd.outputs = [tuned]
+    with warnings.catch_warnings(action="error"):
+        sd.save(tmp_path / "new.onnx")
+    assert samediff.load(tmp_path / "new.onnx").outputs == ["tuned"]
 
 
 def test_a_misspelt_score_is_not_an_empty_curve():

@@ -84,8 +84,12 @@ class GraphFacade:
 
     @property
     def outputs(self) -> list[str]:
-        """The names of the outputs that a loaded file declares, or else of unused results."""
+        """The names of the outputs that you or a file declared, or else of unused results."""
         return [x.name for x in self._graph.outputs()]
+
+    @outputs.setter
+    def outputs(self, outputs: Named | Sequence[Named]) -> None:
+        self._graph.declared_outputs = list(dict.fromkeys(self._tensors(outputs)))
 
     @property
     def losses(self) -> list[str]:

@@ -24,7 +24,7 @@ _HIGHER_IS_BETTER = re.compile(
 class EarlyStopping(Listener):
     """Stops once `patience` scores in a row have not beaten the best by more than `min_delta`.
 
-    The best is the lowest, or the highest with `mode="max"`, as accuracy needs.
+    With `mode="auto"` the best is the highest for accuracy and its like, and otherwise the lowest.
     With `restore_best`, the run ends with the weights of its best epoch.
     """
 
@@ -34,15 +34,15 @@ class EarlyStopping(Listener):
         *,
         patience: int = 3,
         min_delta: float = 0.0,
-        mode: Literal["min", "max"] = "min",
+        mode: Literal["auto", "min", "max"] = "auto",
         restore_best: bool = False,
     ) -> None:
-        if mode not in ("min", "max"):
-            raise ArgumentError(f"mode must be 'min' or 'max', got {mode!r}")
+        if mode not in ("auto", "min", "max"):
+            raise ArgumentError(f"mode must be 'auto', 'min' or 'max', got {mode!r}")
         if not isinstance(score, str):
             raise ArgumentError(f"score must be a name, such as 'validation_loss', got {score!r}")
-        if mode == "min" and _HIGHER_IS_BETTER.fullmatch(score):
-            raise ArgumentError(f"a higher {score!r} is better; pass mode='max' to EarlyStopping")
+        if mode == "auto":
+            mode = "max" if _HIGHER_IS_BETTER.fullmatch(score) else "min"
         if not (isinstance(min_delta, int | float) and min_delta >= 0):
             raise ArgumentError(f"min_delta must be a number of at least 0, got {min_delta!r}")
         self._score, self._patience = score, checked_count(patience, "patience")
