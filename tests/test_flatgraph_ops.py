@@ -256,18 +256,27 @@ FILED = [
         {"ints": [1, 2], "floats": [0, 0]},
         block_steps(),
     ),
-    ("gru", [STEPS, H, *GRU[:3]], {}, plain.gru(STEPS, H, *GRU[:3], 0 * GRU[3])[0]),
+    (
+        "gru",
+        [STEPS, H, *GRU[:3]],
+        {},
+        plain.gru(STEPS, H, *GRU[:3], 0 * GRU[3], reset_after=True)[0],
+    ),
 ]
+
+
+def computed(op, inputs, fields, dtypes, folder):
+    file = FlatFile()
+    feeds = {file.placeholder(f"x{i}", x.dtype, x.shape): x for i, x in enumerate(inputs)}
+    names = file.ops(op, list(feeds), dtypes, **fields)
+    results = file.load(folder, backend="reference").output(feeds, names)
+    return [results[name] for name in names]
 
 
 @pytest.mark.parametrize(("op", "inputs", "fields", "expected"), FILED, ids=[x[0] for x in FILED])
 def test_an_op_of_upstream(op, inputs, fields, expected, tmp_path):
-    file = FlatFile()
-    feeds = {file.placeholder(f"x{i}", x.dtype, x.shape): x for i, x in enumerate(inputs)}
     dtypes = [x.dtype for x in (expected if isinstance(expected, tuple) else [expected])]
-    names = file.ops(op, list(feeds), dtypes, **fields)
-    results = file.load(tmp_path, backend="reference").output(feeds, names)
-    assert_results([results[name] for name in names], expected, 1e-12)
+    assert_results(computed(op, inputs, fields, dtypes, tmp_path), expected, 1e-12)
 
 
 def round_trip(case, shape_of, path):

@@ -128,9 +128,10 @@ def _lstm_block(call: Call) -> Any:
 
 @reads("gru")
 def _gru(call: Call) -> Any:
+    """Unlike `gruCell` and its own comments, it applies the reset gate after the product."""
     x, h, wx, wh, bias = call.operands(5)
     call.bools(0)
-    return call.add("gru", x, h, wx, wh, as_vector(bias))[0]
+    return call.add("gru", x, h, wx, wh, as_vector(bias), reset_after=True)[0]
 
 
 @reads("sru")
