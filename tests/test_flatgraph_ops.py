@@ -279,6 +279,22 @@ def test_an_op_of_upstream(op, inputs, fields, expected, tmp_path):
     assert_results(computed(op, inputs, fields, dtypes, tmp_path), expected, 1e-12)
 
 
+# As above, with the cause: upstream's result is not reproduced, or its parts or releases disagree.
+UNSURE = [
+    ("max_pool_with_argmax", [IMAGES], {"ints": [*WINDOW, 0, 1]}, "indices"),
+    ("shannonentropy", [UNIT], legacy(), "older releases"),
+    ("confusion_matrix", [ROWS, ROWS], {"ints": [3]}, "older releases"),
+    ("mod_bp", [X, Y, UNIT], {}, "gradient"),
+    ("floormod_bp", [X, Y, UNIT], {}, "gradient"),
+]
+
+
+@pytest.mark.parametrize(("op", "inputs", "fields", "cause"), UNSURE, ids=[x[0] for x in UNSURE])
+def test_a_disputed_op_of_upstream_is_refused(op, inputs, fields, cause, tmp_path):
+    with pytest.raises(samediff.UnsupportedError, match=f"{op} .*{cause}"):
+        computed(op, inputs, fields, ["float64"], tmp_path)
+
+
 def round_trip(case, shape_of, path):
     sd, feeds, results = build(case, shape_of)
     with warnings.catch_warnings():

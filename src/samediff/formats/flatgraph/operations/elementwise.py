@@ -10,7 +10,7 @@ from samediff.core.dtypes import BOOL, FLOATS, INTEGERS
 from samediff.formats.flatgraph.arrays import code_of, dtype_of
 from samediff.formats.flatgraph.call import Call, chosen
 from samediff.formats.flatgraph.emitter import Ref
-from samediff.formats.flatgraph.operations.table import reads, row, rows, writes
+from samediff.formats.flatgraph.operations.table import reads, refuses, row, rows, writes
 from samediff.formats.flatgraph.use import Use
 
 
@@ -80,10 +80,11 @@ for _name in ("and", "or", "xor"):
     row(f"boolean_{_name} {_name}", _name, inputs=_PAIR, operand_type=BOOL)
 for _name in ("add", "subtract", "multiply", "divide", "reversedivide", "reversesubtract"):
     row(f"{_name}_bp", inputs="x y eps", written=False)
-rows("floordiv_bp floormod_bp squaredsubtract_bp", inputs="x y eps", written=False)
+rows("floordiv_bp squaredsubtract_bp", inputs="x y eps", written=False)
 rows("mergeadd mergeavg mergemax", inputs="*inputs", written=False)
 row("mergemaxindex", inputs="*inputs", ints="_?", written=False)
-row("mod_bp", "floormod_bp", inputs="x y eps", written=False)
+for _name in ("mod_bp", "floormod_bp"):
+    refuses(_name, "which upstream does not compute as the gradient")
 row("sigmoid_bp", inputs="x eps", written=False)
 
 

@@ -11,7 +11,7 @@ from samediff.core.errors import UnsupportedError
 from samediff.formats.flatgraph.call import ALL_AXES, Call
 from samediff.formats.flatgraph.emitter import Emitter, Ref
 from samediff.formats.flatgraph.operations.elementwise import matches
-from samediff.formats.flatgraph.operations.table import reads, row, rows, writes
+from samediff.formats.flatgraph.operations.table import reads, refuses, row, rows, writes
 from samediff.formats.flatgraph.use import Use, require
 
 _OF_ONE = (
@@ -21,7 +21,10 @@ _OF_ONE = (
 )
 _OF_TWO = ("manhattan", "euclidean", "cosinesimilarity", "cosinedistance", "dot", "jaccarddistance")
 # Upstream's differ at 0 or between its releases, so these are written as primitives.
-_ONLY_READ = ("entropy", "logentropy", "shannonentropy", "reduce_logsumexp", "zero_fraction")
+_ONLY_READ = ("entropy", "logentropy", "reduce_logsumexp", "zero_fraction")
+
+refuses("shannonentropy", "which older releases take of the squares, and not in bits")
+refuses("confusion_matrix", "in which older releases do not add up the examples")
 
 
 @reads(*_OF_ONE, *_ONLY_READ, "moments", "reduce_norm_max")
@@ -183,7 +186,6 @@ row("clipbynorm", floats="limit", ints="*axis")
 row("clipbyavgnorm", floats="limit", ints="*axis")
 row("normalize_moments", inputs="count total total_of_squares", floats="shift?", written=False)
 row("listdiff", inputs="x y")
-row("confusion_matrix", inputs="#labels #predictions #weights?", ints="num_classes? _?")
 row("knn_mindistance", inputs="point lowest highest")
 row("cell_contains", inputs="centre half_width point", ints="_", written=False)
 row("barnes_edge_forces", inputs="offsets columns values points", ints="_", written=False)

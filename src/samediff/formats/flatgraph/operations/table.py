@@ -32,6 +32,15 @@ def reads(*names: str) -> Callable[[Reader], Reader]:
     return register
 
 
+def refuses(name: str, cause: str) -> None:
+    """For an op whose result upstream is not that of the catalogue's op of the same name."""
+
+    def refuse(call: Call) -> Any:
+        raise UnsupportedError(cause)
+
+    READERS[name] = refuse
+
+
 def writes(*names: str) -> Callable[[Writer], Writer]:
     def register(writer: Writer) -> Writer:
         WRITERS.update({get_op(name).name: writer for name in names})

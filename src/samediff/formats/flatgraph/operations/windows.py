@@ -8,7 +8,7 @@ from typing import Any
 from samediff.core.errors import UnsupportedError
 from samediff.formats.flatgraph.call import Call, as_vector, chosen
 from samediff.formats.flatgraph.emitter import Long, Ref
-from samediff.formats.flatgraph.operations.table import reads, row, writes
+from samediff.formats.flatgraph.operations.table import reads, refuses, row, writes
 from samediff.formats.flatgraph.use import Use, require
 
 # The spatial axes of each op, and its layouts of weights, where * stands for those axes.
@@ -133,10 +133,13 @@ def _write_convolution(use: Use) -> Ref:
     return out.op("concat", results, use.dtype, ints=[channels])
 
 
-@reads(*_POOLS, "max_pool_with_argmax")
+refuses("max_pool_with_argmax", "whose indices upstream fills with a count")
+
+
+@reads(*_POOLS)
 def _pool(call: Call) -> Any:
     name = call.node.op_name
-    axes = _POOLS.get(name, "HW")
+    axes = _POOLS[name]
     kernel, settings, (divisor, last) = _read_window(call, axes, 0, 0)
     if name.startswith("avg"):
         settings["count_include_pad"] = chosen((False, True), divisor, "divisor")
