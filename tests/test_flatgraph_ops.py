@@ -12,6 +12,7 @@ from scipy import special
 from test_ops import assert_results, build
 
 import samediff
+from samediff.formats.flatgraph.codec import decode
 from samediff.formats.flatgraph.schema import OpType
 
 X, Y, V = uniform(3, 4), uniform(3, 4), uniform(4)
@@ -47,6 +48,11 @@ def block_steps():
         found.append(plain.lstm_cell(x, c, h, *BLOCK))
         c, h = found[-1][1], found[-1][-1]
     return tuple(np.stack(each).swapaxes(0, 1) for each in zip(*found, strict=True))
+
+
+def padded_patches(margins, size):
+    padded = np.pad(IMAGES, [(0, 0), margins, margins, (0, 0)])
+    return np.lib.stride_tricks.sliding_window_view(padded, (size, size), (1, 2))
 
 
 def legacy(**fields):
@@ -262,6 +268,12 @@ FILED = [
         {},
         plain.gru(STEPS, H, *GRU[:3], 0 * GRU[3], reset_after=True)[0],
     ),
+    (
+        "conv2d",
+        [IMAGES, KERNEL],
+        {"ints": [-1, -1, 3, 3, 0, 0, 1, 1, 1, 1]},
+        np.einsum("nhwcij,ijco->nhwo", padded_patches((0, 1), 2)[:, ::3, ::3], KERNEL),
+    ),
 ]
 
 
@@ -286,6 +298,9 @@ UNSURE = [
     ("confusion_matrix", [ROWS, ROWS], {"ints": [3]}, "older releases"),
     ("mod_bp", [X, Y, UNIT], {}, "gradient"),
     ("floormod_bp", [X, Y, UNIT], {}, "gradient"),
+    ("maxpool2d", [IMAGES], {"ints": [1, 1, 4, 4, 0, 0, 1, 1, 1, 0, 1]}, "stride"),
+    ("conv2d", [IMAGES, KERNEL], {"ints": [-1, -1, 1, 4, 0, 0, 1, 1, 1, 1]}, "stride"),
+    ("deconv2d", [IMAGES, KERNEL[..., :2]], {"ints": [2, 2, 4, 4, 0, 0, 1, 1, 1, 1]}, "stride"),
 ]
 
 
@@ -368,3 +383,37 @@ def test_a_setting_that_upstream_lacks_is_kept(op, x, arguments, setting, tmp_pa
     again = samediff.load(tmp_path / "m.fb", backend="reference")
     got, want = (each.output({"x": x}, "y")["y"] for each in (again, sd))
     np.testing.assert_array_equal(got, want, strict=True)
+
+
+def written(path, function, *arrays):
+    """The nodes that a function of these arrays is written as, and its result when read again."""
+    sd = samediff.SameDiff()
+    feeds = {f"x{i}": x for i, x in enumerate(arrays)}
+    function(*(sd.placeholder(name, x.dtype, x.shape) for name, x in feeds.items())).rename("y")
+    sd.save(path)
+    nodes = {x.op_name: x for x in decode(path.read_bytes()).nodes}
+    return nodes, samediff.load(path, backend="reference").output(feeds, "y")["y"]
+
+
+# Uses for which upstream's op gives something else: its name, the use, its inputs and the result.
+AVOIDED = [
+    (
+        "maxpool2d",
+        lambda x: samediff.get_op("maxpool2d")(x, 1, stride=4, padding="same"),
+        [IMAGES],
+        IMAGES[..., :1, :1],
+    ),
+    (
+        "confusion_matrix",
+        lambda x: samediff.get_op("confusion_matrix")(x, x, None, 2),
+        [np.array([1, 1, 0])],
+        np.diag([1, 2]),
+    ),
+]
+
+
+@pytest.mark.parametrize(("op", "use", "inputs", "expected"), AVOIDED, ids=[x[0] for x in AVOIDED])
+def test_an_op_that_differs_upstream_is_not_written(op, use, inputs, expected, tmp_path):
+    nodes, result = written(tmp_path / "m.fb", use, *inputs)
+    assert op not in nodes
+    assert_results([result], expected, 1e-12)

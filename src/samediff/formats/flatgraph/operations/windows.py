@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -36,6 +37,24 @@ def _read_window(call: Call, axes: str, *more: int) -> tuple[list[int], dict[str
     return kernel, settings, ints[4 * rank + 1 :]
 
 
+def _skips_start(kernel: Sequence[Any], stride: Sequence[int], dilation: Sequence[int]) -> bool:
+    """Whether upstream's "same" padding can be negative, where ours stops at 0."""
+    taps = (size if isinstance(size, int) and size > 0 else 1 for size in kernel)
+    return any(s > (k - 1) * d + 2 for k, s, d in zip(taps, stride, dilation, strict=True))
+
+
+def _check_padding(kernel: Sequence[Any], settings: dict[str, Any]) -> None:
+    stride, dilation = settings["stride"], settings["dilation"]
+    if settings["padding"] == "same" and _skips_start(kernel, stride, dilation):
+        raise UnsupportedError("with 'same' padding and a stride far beyond its window")
+
+
+def _kernel_of(weights: Any, layout: str, axes: str) -> list[Any]:
+    """A node may give -1 for the kernel's size, which is then that of the weights."""
+    found = dict(zip(layout, weights.shape or (), strict=False))
+    return [found.get(axis) for axis in axes]
+
+
 def _data_format(axes: str, channels_last: int) -> str:
     return f"N{axes}C" if channels_last else f"NC{axes}"
 
@@ -50,6 +69,8 @@ def _convolution(call: Call) -> Any:
     _, settings, (last, layout) = _read_window(call, axes, 0, 0)
     settings["data_format"] = _data_format(axes, last)
     settings["weights_format"] = chosen(layouts, layout, "weight layout").replace("*", axes)
+    weights = call.operands(2, 2)[1]
+    _check_padding(_kernel_of(weights, settings["weights_format"], axes), settings)
     if name != "sconv2d":
         x, weights, bias = call.operands(2, 1)
         return call.add(name, x, weights, as_vector(bias), **settings)
@@ -63,6 +84,7 @@ def _convolution(call: Call) -> Any:
 def _backward_convolution(call: Call) -> Any:
     """Upstream requires the shape that it is given to be the one that `deconv2d` gives."""
     (shape, weights, x), (_, settings, (last,)) = call.operands(3), _read_window(call, "HW", 0)
+    _check_padding(_kernel_of(weights, "HWOI", "HW"), settings)
     made = call.add("deconv2d", x, weights, data_format=_data_format("HW", last), **settings)
     fits = call.add("shape_of", made) == shape
     return call.add("checked", made, fits, "the result does not have the shape that is asked for")
@@ -86,6 +108,7 @@ def _write_window(
     rank, mode = len(axes), use["padding"]
     stride = kernel if use["stride"] is None else use.integers("stride", rank)
     groups = {"k": kernel, "s": stride, "p": padding, "d": use.integers("dilation", rank)}
+    require(mode != "same" or not _skips_start(kernel, stride, groups["d"]))
     fields: dict[str, Any] = {
         letter + axis * (rank > 1): Long(size)
         for letter, sizes in groups.items()
@@ -141,6 +164,7 @@ def _pool(call: Call) -> Any:
     name = call.node.op_name
     axes = _POOLS[name]
     kernel, settings, (divisor, last) = _read_window(call, axes, 0, 0)
+    _check_padding(kernel, settings)
     if name.startswith("avg"):
         settings["count_include_pad"] = chosen((False, True), divisor, "divisor")
     return call.add(
