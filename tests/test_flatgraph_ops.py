@@ -274,6 +274,18 @@ FILED = [
         {"ints": [-1, -1, 3, 3, 0, 0, 1, 1, 1, 1]},
         np.einsum("nhwcij,ijco->nhwo", padded_patches((0, 1), 2)[:, ::3, ::3], KERNEL),
     ),
+    (
+        "im2col",
+        [IMAGES.transpose(0, 3, 1, 2)],
+        {"ints": [3, 3, 1, 1, 0, 0, 1, 1, 1]},
+        padded_patches((0, 2), 3).transpose(0, 3, 4, 5, 1, 2),
+    ),
+    (
+        "extract_image_patches",
+        [IMAGES],
+        {"ints": [3, 3, 2, 2, 1, 1, 1]},
+        np.moveaxis(padded_patches((1, 1), 3)[:, ::2, ::2], 3, 5).reshape(1, 2, 2, 18),
+    ),
 ]
 
 
@@ -408,6 +420,12 @@ AVOIDED = [
         lambda x: samediff.get_op("confusion_matrix")(x, x, None, 2),
         [np.array([1, 1, 0])],
         np.diag([1, 2]),
+    ),
+    (
+        "extract_image_patches",
+        lambda x: samediff.get_op("extract_image_patches")(x, 3, stride=2, padding="same"),
+        [IMAGES],
+        np.moveaxis(padded_patches((0, 1), 3)[:, ::2, ::2], 3, 5).reshape(1, 2, 2, 18),
     ),
 ]
 

@@ -188,12 +188,50 @@ def _write_pool(use: Use) -> Ref:
     return use.out.op(name, use.operands("x"), use.dtype, ints=ints, properties=fields)
 
 
+def _same_patches(
+    call: Call, kernel: list[int], before: list[int], settings: dict[str, Any], start: int
+) -> Any:
+    """As many windows as "same" gives over the axes from `start`, but with this padding first."""
+    (x,), name = call.operands(1), call.node.op_name
+    spans = [(k - 1) * d for k, d in zip(kernel, settings["dilation"], strict=True)]
+    made = call.add(
+        name, x, kernel, **settings | {"padding": list(zip(before, spans, strict=True))}
+    )
+    counts = [
+        (call.add("size_at", x, axis) + step - 1) // step
+        for axis, step in enumerate(settings["stride"], start)
+    ]
+    size = [*[-1] * 4, *counts] if name == "im2col" else [-1, *counts, -1]
+    return call.add("slice", made, [0] * len(size), size)
+
+
 @reads("im2col")
 def _im2col(call: Call) -> Any:
+    """In "same" mode, upstream still pads by the amounts that it is given."""
     kernel, settings, _ = _read_window(call, "HW", 0)
     if any(call.node.floats):
         raise UnsupportedError("that pads with another number than 0")
+    if settings["padding"] == "same":
+        return _same_patches(call, kernel, call.node.ints[4:6], settings, 2)
     return call.add("im2col", *call.operands(1), kernel, **settings)
+
+
+_PATCHES = row(
+    "extract_image_patches",
+    ints="kernel_size:2 stride:2 dilation:2 padding",
+    codes={"padding": ("valid",)},
+)
+
+
+@reads("extract_image_patches")
+def _patches(call: Call) -> Any:
+    """Upstream's "same" pads by one pixel or none at the start, whatever the sizes are."""
+    ints = call.ints(7)
+    if not ints[6]:
+        return _PATCHES.read(call)
+    kernel, stride, dilation = ints[:2], ints[2:4], ints[4:6]
+    before = [int(k * d > 2) for k, d in zip(kernel, dilation, strict=True)]
+    return _same_patches(call, kernel, before, {"stride": stride, "dilation": dilation}, 1)
 
 
 @reads("dilation2d")
@@ -223,11 +261,6 @@ row(
     ints="scale:3 data_format?",
     codes={"data_format": ("NDHWC", "NCDHW")},
     defaults={"data_format": "NDHWC"},
-)
-row(
-    "extract_image_patches",
-    ints="kernel_size:2 stride:2 dilation:2 padding",
-    codes={"padding": ("valid", "same")},
 )
 row("col2im", inputs="columns", ints="stride:2 padding:2 image_size:2 dilation:2 _", written=False)
 row("space_to_batch", inputs="x padding", ints="blocks", written=False)
