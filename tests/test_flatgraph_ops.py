@@ -286,6 +286,7 @@ FILED = [
         {"ints": [3, 3, 2, 2, 1, 1, 1]},
         np.moveaxis(padded_patches((1, 1), 3)[:, ::2, ::2], 3, 5).reshape(1, 2, 2, 18),
     ),
+    ("adjust_contrast", [CUBE[..., None]], {"floats": [2]}, 2 * CUBE[..., None] - CUBE.mean()),
 ]
 
 

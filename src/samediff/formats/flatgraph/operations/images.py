@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from samediff.core.errors import UnsupportedError
-from samediff.formats.flatgraph.call import Call, chosen
+from samediff.formats.flatgraph.call import Call, chosen, rank_of
 from samediff.formats.flatgraph.operations.table import reads, row
 
 # The integer argument, where there is one, is the axis of the channels.
@@ -55,6 +55,10 @@ def _colours(call: Call) -> Any:
     images, *amount = call.inputs if name.startswith("adjust") else call.operands(1)
     if axis not in (-1, (images.ndim or 0) - 1):
         raise UnsupportedError(f"with the channels along axis {axis}")
+    if name == "adjust_contrast":
+        # Unlike the second version, it takes one mean over the whole batch.
+        (factor,), mean = amount or call.floats(1), images.mean(tuple(range(rank_of(images) - 1)))
+        return (images - mean) * factor + mean
     return call.add(name, images, *(amount or call.node.floats))
 
 
