@@ -236,7 +236,7 @@ FILED = [
         np.concatenate([IMAGES[:, i::2, j::2] for i in (0, 1) for j in (0, 1)]),
     ),
     ("resize_nearest_neighbor", [IMAGES, np.array([2, 2])], {"bools": [True]}, IMAGES[:, ::3, ::3]),
-    ("image_resize", [IMAGES, np.array([2, 2])], {"ints": [3]}, PATCHES[:, ::2, ::2].mean((4, 5))),
+    ("image_resize", [IMAGES, np.array([2, 2])], {"ints": [0]}, PATCHES[:, ::2, ::2].mean((4, 5))),
     ("adjust_contrast_v2", [IMAGES], {"floats": [0]}, IMAGES * 0 + IMAGES.mean((1, 2))),
     (
         "lstmLayer",
@@ -287,6 +287,7 @@ FILED = [
         np.moveaxis(padded_patches((1, 1), 3)[:, ::2, ::2], 3, 5).reshape(1, 2, 2, 18),
     ),
     ("adjust_contrast", [CUBE[..., None]], {"floats": [2]}, 2 * CUBE[..., None] - CUBE.mean()),
+    ("resize_area", [IMAGES], {"ints": [2, 2]}, PATCHES[:, ::2, ::2].mean((4, 5))),
 ]
 
 
@@ -314,6 +315,7 @@ UNSURE = [
     ("maxpool2d", [IMAGES], {"ints": [1, 1, 4, 4, 0, 0, 1, 1, 1, 0, 1]}, "stride"),
     ("conv2d", [IMAGES, KERNEL], {"ints": [-1, -1, 1, 4, 0, 0, 1, 1, 1, 1]}, "stride"),
     ("deconv2d", [IMAGES, KERNEL[..., :2]], {"ints": [2, 2, 4, 4, 0, 0, 1, 1, 1, 1]}, "stride"),
+    ("image_resize", [IMAGES, np.array([2, 2])], {"ints": [3]}, "method 3"),
 ]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from samediff.core.errors import UnsupportedError
-from samediff.formats.flatgraph.call import Call, chosen, rank_of
+from samediff.formats.flatgraph.call import Call, rank_of
 from samediff.formats.flatgraph.operations.table import reads, row
 
 # The integer argument, where there is one, is the axis of the channels.
@@ -13,16 +13,8 @@ _COLOURS = (
     *("rgb_to_hsv", "hsv_to_rgb", "rgb_to_yiq", "yiq_to_rgb", "rgb_to_yuv", "yuv_to_rgb"),
     *("rgb_to_grs", "adjust_hue", "adjust_saturation", "adjust_contrast", "adjust_contrast_v2"),
 )
-_METHODS = (
-    "bilinear",
-    "nearest",
-    "bicubic",
-    "area",
-    "gaussian",
-    "lanczos3",
-    "lanczos5",
-    "mitchellcubic",
-)
+# For the numbers between these, Java's enum and libnd4j's name different methods.
+_METHODS = {0: "bilinear", 7: "mitchellcubic"}
 _RESIZES = {
     "resize_bilinear": "bilinear",
     "resize_nearest_neighbor": "nearest",
@@ -79,5 +71,6 @@ def _image_resize(call: Call) -> Any:
     (code,), (keeps_ratio, antialias) = call.ints(0, 0), call.bools(0, False, False)
     if keeps_ratio or call.node.floats:
         raise UnsupportedError("that keeps the aspect ratio or has its own cubic")
-    method = chosen(_METHODS, code, "method")
-    return call.add("image_resize", *call.operands(2), method=method, antialias=antialias)
+    if code not in _METHODS:
+        raise UnsupportedError(f"with the method {code}, on which upstream's Java and C++ disagree")
+    return call.add("image_resize", *call.operands(2), method=_METHODS[code], antialias=antialias)
