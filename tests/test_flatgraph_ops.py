@@ -438,3 +438,11 @@ def test_an_op_that_differs_upstream_is_not_written(op, use, inputs, expected, t
     nodes, result = written(tmp_path / "m.fb", use, *inputs)
     assert op not in nodes
     assert_results([result], expected, 1e-12)
+
+
+def test_suppression_is_written_as_the_version_that_drops_boxes(tmp_path):
+    boxes, scores = np.array([[0.0, 0, 1, 1], [0, 0, 1, 0.9], [2, 2, 3, 3]]), np.array([3.0, 2, 1])
+    suppress = samediff.get_op("non_max_suppression")
+    nodes, kept = written(tmp_path / "m.fb", lambda *x: suppress(*x, 3, 0.5, 0.25), boxes, scores)
+    node = nodes["non_max_suppression_v3"]
+    assert (node.ints, node.floats, kept.tolist()) == ([3], [0.5, 0.25], [0, 2])

@@ -30,8 +30,10 @@ row(
     floats="extrapolation_value?",
     codes={"method": ("bilinear", "nearest")},
 )
+# The first version does not shorten its result by the boxes that it suppresses.
 row(
-    "non_max_suppression non_max_suppression_v3",
+    "non_max_suppression_v3 non_max_suppression",
+    "non_max_suppression",
     inputs="#boxes #scores max_output_size? #iou_threshold? #score_threshold?",
     ints="max_output_size?",
     floats="iou_threshold? score_threshold?",
