@@ -161,7 +161,7 @@ FILED = [
         "softmax_cross_entropy_loss",
         [X, UNIT[:, :1], UNIT],
         {"ints": [0], "floats": [0]},
-        -(UNIT * special.log_softmax(X, 1)).sum(1) * UNIT[:, 0],
+        -(UNIT * special.log_softmax(X, 1)).sum(1, keepdims=True) * UNIT[:, :1],
     ),
     (
         "weighted_cross_entropy_with_logits",
@@ -288,6 +288,12 @@ FILED = [
     ),
     ("adjust_contrast", [CUBE[..., None]], {"floats": [2]}, 2 * CUBE[..., None] - CUBE.mean()),
     ("resize_area", [IMAGES], {"ints": [2, 2]}, PATCHES[:, ::2, ::2].mean((4, 5))),
+    (
+        "softmax_cross_entropy_loss",
+        [CUBE, ONE, abs(CUBE)],
+        {"ints": [0], "floats": [0.3]},
+        -((0.7 * abs(CUBE) + 0.3 / 3) * special.log_softmax(CUBE, 2)).sum(2),
+    ),
 ]
 
 
@@ -429,6 +435,12 @@ AVOIDED = [
         lambda x: samediff.get_op("extract_image_patches")(x, 3, stride=2, padding="same"),
         [IMAGES],
         np.moveaxis(padded_patches((0, 1), 3)[:, ::2, ::2], 3, 5).reshape(1, 2, 2, 18),
+    ),
+    (
+        "softmax_cross_entropy_loss",
+        lambda *x: samediff.get_op("softmax_cross_entropy_loss")(*x, reduction="none"),
+        [UNIT, X],
+        -(UNIT * special.log_softmax(X, 1)).sum(1),
     ),
 ]
 

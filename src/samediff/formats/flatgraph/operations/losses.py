@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from samediff.core.errors import UnsupportedError
-from samediff.formats.flatgraph.call import Call, as_vector, chosen
+from samediff.formats.flatgraph.call import Call, as_vector, chosen, rank_of
 from samediff.formats.flatgraph.emitter import Ref
 from samediff.formats.flatgraph.operations.table import reads, row, writes
 from samediff.formats.flatgraph.use import Use, require
@@ -38,12 +38,30 @@ def _loss(call: Call, mode: int, weights: Any, **settings: Any) -> Any:
 
 @reads(*_LOSSES)
 def _read(call: Call) -> Any:
-    name, (predictions, weights, _) = call.node.op_name, call.operands(3)
-    setting = _LOSSES[name][1:2]
-    if name == "softmax_cross_entropy_loss" and predictions.ndim == weights.ndim == 2:
-        weights = as_vector(weights)
+    setting = _LOSSES[call.node.op_name][1:2]
     settings = dict(zip(setting, call.floats(len(setting)), strict=True))
-    return _loss(call, call.ints(1)[0], weights, **settings)
+    return _loss(call, call.ints(1)[0], call.operands(3)[1], **settings)
+
+
+@reads("softmax_cross_entropy_loss")
+def _softmax_loss(call: Call) -> Any:
+    (logits, weights, labels), (mode,), (smoothing,) = (
+        call.operands(3),
+        call.ints(1),
+        call.floats(1),
+    )
+    if logits.ndim == weights.ndim == 2:
+        weights = as_vector(weights)
+    if smoothing and logits.ndim != 2:
+        # Upstream counts the classes along axis 1, though it sums over the last.
+        classes = call.add("size_at", labels, 1).astype(logits.dtype)
+        labels, smoothing = labels.astype(logits.dtype) * (1 - smoothing) + smoothing / classes, 0
+    reduction = chosen(_MODES, mode, "reduction")
+    made = call.add(
+        call.node.op_name, labels, logits, weights, label_smoothing=smoothing, reduction=reduction
+    )
+    # Losses that are not reduced have at least two axes.
+    return made if mode or rank_of(logits) > 2 else made.reshape((-1, 1))
 
 
 @writes(*_LOSSES)
@@ -58,8 +76,11 @@ def _write(use: Use) -> Ref:
     require(not any(sizes.count(1) == 1 for sizes in zip(*shapes, strict=True)) or len(shapes) < 2)
     is_softmax = name == "softmax_cross_entropy_loss"
     require(not shapes or len(weights.shape or ()) in (0, len(shapes[0]) - is_softmax))
-    # Its smoothing counts the classes along axis 1.
-    require(not (is_softmax and shapes and len(shapes[0]) != 2 and use.fixed("label_smoothing")))
+    if is_softmax:
+        # See `_softmax_loss` for where upstream's differs.
+        rank = len(shapes[0]) if shapes else 0
+        require(rank == 2 or not use.fixed("label_smoothing"))
+        require(rank > 2 or use["reduction"] != "none")
     mode = _MODES[3] if use["reduction"] == "mean" else use["reduction"]
     fields: dict[str, Any] = {"lossReduce": mode.upper()}
     floats = [float(use.fixed(each)) for each in setting[:1]]
