@@ -294,6 +294,12 @@ FILED = [
         {"ints": [0], "floats": [0.3]},
         -((0.7 * abs(CUBE) + 0.3 / 3) * special.log_softmax(CUBE, 2)).sum(2),
     ),
+    (
+        "mean_pairwssqerr_loss",
+        [X, ONE, Y],
+        {"ints": [0]},
+        (((X - Y)[:, None] - (X - Y)[..., None]) ** 2).sum((1, 2))[:, None] / 6,
+    ),
 ]
 
 
@@ -322,6 +328,7 @@ UNSURE = [
     ("conv2d", [IMAGES, KERNEL], {"ints": [-1, -1, 1, 4, 0, 0, 1, 1, 1, 1]}, "stride"),
     ("deconv2d", [IMAGES, KERNEL[..., :2]], {"ints": [2, 2, 4, 4, 0, 0, 1, 1, 1, 1]}, "stride"),
     ("image_resize", [IMAGES, np.array([2, 2])], {"ints": [3]}, "method 3"),
+    ("mean_pairwssqerr_loss", [CUBE, ONE, -CUBE], {"ints": [1]}, "rank 3"),
 ]
 
 

@@ -109,12 +109,13 @@ def _cosine(call: Call) -> Any:
 
 @reads("mean_pairwssqerr_loss")
 def _pairwise(call: Call) -> Any:
-    """Upstream keeps every axis but the first, with size 1."""
+    """Losses that are not reduced are a column."""
     (mode,), (predictions, weights, _) = call.ints(1), call.operands(3)
+    if rank_of(predictions) != 2:
+        # Upstream sums over all of an example, but counts only along axis 1.
+        raise UnsupportedError(f"on an input of rank {predictions.ndim}")
     made = _loss(call, mode, weights if weights.ndim == 0 else as_vector(weights))
-    if mode or (predictions.ndim or 0) < 2:
-        return made
-    return call.add("expand_dims", made, list(range(1, predictions.ndim)))
+    return made if mode else made.reshape((-1, 1))
 
 
 @reads("softmax_cross_entropy_loss_with_logits")
