@@ -329,6 +329,7 @@ UNSURE = [
     ("deconv2d", [IMAGES, KERNEL[..., :2]], {"ints": [2, 2, 4, 4, 0, 0, 1, 1, 1, 1]}, "stride"),
     ("image_resize", [IMAGES, np.array([2, 2])], {"ints": [3]}, "method 3"),
     ("mean_pairwssqerr_loss", [CUBE, ONE, -CUBE], {"ints": [1]}, "rank 3"),
+    ("top_k", [V], {"ints": [1, 3]}, "two integer"),
 ]
 
 

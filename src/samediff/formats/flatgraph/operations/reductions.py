@@ -155,7 +155,9 @@ def _cumulative(call: Call) -> Any:
 @reads("top_k")
 def _top_k(call: Call) -> Any:
     (x, k), ints = call.operands(1, 1), call.ints(0, 1, 1)
-    # Older releases give `sorted` among the integers.
+    # Java's older releases give `sorted` and then k, where libnd4j takes the first for k.
+    if k is None and len(call.node.ints) == 2:
+        raise UnsupportedError("with two integer arguments")
     if not (call.node.bools or ints[(k is None) :])[0]:
         raise UnsupportedError("without sorting")
     return call.add("top_k", x, ints[0] if k is None else k)
