@@ -300,6 +300,7 @@ FILED = [
         {"ints": [0]},
         (((X - Y)[:, None] - (X - Y)[..., None]) ** 2).sum((1, 2))[:, None] / 6,
     ),
+    ("argmax", [X], {"bools": [True]}, np.array(X.argmax())),
 ]
 
 
@@ -466,3 +467,8 @@ def test_suppression_is_written_as_the_version_that_drops_boxes(tmp_path):
     nodes, kept = written(tmp_path / "m.fb", lambda *x: suppress(*x, 3, 0.5, 0.25), boxes, scores)
     node = nodes["non_max_suppression_v3"]
     assert (node.ints, node.floats, kept.tolist()) == ([3], [0.5, 0.25], [0, 2])
+
+
+def test_a_position_among_all_elements_keeps_its_axes(tmp_path):
+    _, result = written(tmp_path / "m.fb", lambda x: x.argmax(keepdims=True), X)
+    assert_results([result], X.argmax(keepdims=True), 0)

@@ -70,6 +70,9 @@ def _one_axis(call: Call) -> dict[str, Any]:
 @reads("argmax", "argmin", "imax", "imin", "iamax", "iamin", "argamax", "argamin")
 def _position(call: Call) -> Any:
     axes, name = _one_axis(call), call.node.op_name
+    if name in ("argmax", "argmin") and call.reduced_axes()["axis"] is None:
+        # With no axes, upstream gives a scalar whatever the flag says.
+        axes["keepdims"] = False
     stem = "ia" if name.endswith(("amax", "amin")) else "arg"
     return call.add(stem + name[-3:], call.inputs[0], **axes)
 
@@ -141,6 +144,7 @@ def _write_spread(use: Use) -> Ref:
 @writes("argmax", "argmin")
 def _write_position(use: Use) -> Ref:
     (axes, keepdims), name = _axes(use), use.node.definition.name
+    require(axes or not keepdims)
     return use.out.op(name, [use.tensor("x")], use.dtype, ints=axes, bools=[keepdims])
 
 
