@@ -301,6 +301,7 @@ FILED = [
         (((X - Y)[:, None] - (X - Y)[..., None]) ** 2).sum((1, 2))[:, None] / 6,
     ),
     ("argmax", [X], {"bools": [True]}, np.array(X.argmax())),
+    ("truncatediv", [np.array([7.9, -7.9]), np.array(2.9)], {}, np.array([3.0, -3])),
 ]
 
 
@@ -450,6 +451,18 @@ AVOIDED = [
         lambda *x: samediff.get_op("softmax_cross_entropy_loss")(*x, reduction="none"),
         [UNIT, X],
         -(UNIT * special.log_softmax(X, 1)).sum(1),
+    ),
+    (
+        "floordiv",
+        lambda x, y: x // y,
+        [np.array([-7, 7, -6, 2**40 + 1]), np.array([2, -2, 3, 1])],
+        np.array([-4, -4, -2, 2**40 + 1]),
+    ),
+    (
+        "truncatediv",
+        samediff.get_op("truncatediv"),
+        [np.array([-7, 2**40]), np.array(2)],
+        np.array([-3, 2**39]),
     ),
 ]
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from samediff.core import sizes
-from samediff.core.dtypes import ALL, INT64, Array, DType
+from samediff.core.dtypes import ALL, BOOL, FLOATS, INT64, Array, DType
 from samediff.core.errors import UnsupportedError
 from samediff.core.nesting import leaves
 from samediff.core.sizes import Atom, Shape, Size, Symbol
@@ -132,6 +132,15 @@ class Emitter:
         made.shape = x.shape
         return made
 
+    def floor_divide(self, x: Ref, y: Ref) -> Ref:
+        """On integers, `floordiv` truncates in some releases, and uses float32 in others."""
+        if x.dtype in FLOATS:
+            return self.op("floordiv", [x, y], x.dtype)
+        quotient = self.op("divide", [x, y], x.dtype)
+        left = self.op("subtract", [x, self.op("multiply", [quotient, y], x.dtype)], x.dtype)
+        is_above = self.op("not_equals", [left, self.op("floormod", [x, y], x.dtype)], BOOL)
+        return self.op("subtract", [quotient, self.cast(is_above, x.dtype)], x.dtype)
+
     def permute(self, x: Ref, axes: Sequence[int]) -> Ref:
         if list(axes) == sorted(axes):
             return x
@@ -199,14 +208,20 @@ class Emitter:
     def _combined(self, name: str, parts: Sequence[Ref]) -> Ref:
         return functools.reduce(lambda a, b: self.op(name, [a, b], INT64), parts)
 
+    def _quotient(self, left: Size, right: Size) -> Ref:
+        # A quotient of sizes is 0 where the divisor is.
+        if sizes.bounds(right)[0] == 0:
+            left, right = left * sizes.minimum(right, 1), sizes.maximum(right, 1)
+        x, y = self.size(left), self.size(right)
+        if min(sizes.bounds(left)[0], sizes.bounds(right)[0]) < 0:
+            x = self._combined("subtract", [x, self._combined("floormod", [x, y])])
+        return self._combined("divide", [x, y])
+
     def _atom(self, atom: Atom) -> Ref:
         if not isinstance(atom, Symbol):
-            name = {"//": "floordiv", "min": "minimum", "max": "maximum"}[atom.kind]
-            # A quotient of sizes is 0 where the divisor is.
-            if atom.kind == "//" and sizes.bounds(atom.right)[0] == 0:
-                is_positive = sizes.minimum(atom.right, 1)
-                operands = atom.left * is_positive, sizes.maximum(atom.right, 1)
-                return self._combined(name, list(map(self.size, operands)))
+            if atom.kind == "//":
+                return self._quotient(atom.left, atom.right)
+            name = {"min": "minimum", "max": "maximum"}[atom.kind]
             return self._combined(name, [self.size(atom.left), self.size(atom.right)])
         if (source := self._source(atom)) is None:
             raise UnsupportedError("a size in it is known only once it has run")

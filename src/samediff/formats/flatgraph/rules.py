@@ -41,9 +41,8 @@ _ONE_OP = {name: name for name in _SAME_NAME} | {
     "sub": "subtract",
     "mul": "multiply",
     "div": "divide",
-    "floor_div": "floordiv",
     "floor_mod": "floormod",
-    "truncate_div": "truncatediv",
+    "truncate_div": "divide",
     "pow": "Pow",
     "equal": "equals",
     "atan2": "tf_atan2",
@@ -57,6 +56,11 @@ _ONE_OP = {name: name for name in _SAME_NAME} | {
 @_rule(*_ONE_OP)
 def _one_op(out: Emitter, value: Value, *inputs: Ref) -> Ref:
     return out.op(_ONE_OP[value.primitive.name], inputs, value.dtype)
+
+
+@_rule("floor_div")
+def _floor_div(out: Emitter, value: Value, x: Ref, y: Ref) -> Ref:
+    return out.floor_divide(x, y)
 
 
 @_rule("and", "or", "xor", "not")

@@ -6,12 +6,12 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from samediff.core.dtypes import BOOL, FLOATS, INTEGERS
+from samediff.core.dtypes import BOOL, FLOATS, INT64, INTEGERS
 from samediff.formats.flatgraph.arrays import code_of, dtype_of
 from samediff.formats.flatgraph.call import Call, chosen
 from samediff.formats.flatgraph.emitter import Ref
-from samediff.formats.flatgraph.operations.table import reads, refuses, row, rows, writes
-from samediff.formats.flatgraph.use import Use
+from samediff.formats.flatgraph.operations.table import Row, reads, refuses, row, rows, writes
+from samediff.formats.flatgraph.use import Use, require
 
 
 def _on_numbers(use: Use) -> bool:
@@ -56,7 +56,7 @@ _PAIR = "x y"
 rows(
     "add subtract multiply reversesubtract squaredsubtract floormod", inputs=_PAIR, when=_on_numbers
 )
-rows("maximum minimum Pow floordiv divide_no_nan", inputs=_PAIR, when=_on_numbers)
+rows("maximum minimum Pow divide_no_nan", inputs=_PAIR, when=_on_numbers)
 rows("equals not_equals less less_equal greater greater_equal", inputs=_PAIR)
 rows("bitwise_and bitwise_or bitwise_xor", inputs=_PAIR, when=_on_numbers)
 rows("shift_bits rshift_bits cyclic_shift_bits cyclic_rshift_bits", inputs="x shift")
@@ -64,7 +64,11 @@ rows("igamma igammac", inputs="a x")
 row("toggle_bits", when=_on_numbers)
 row("bits_hamming_distance", inputs="#x #y")
 row("compare_and_bitpack", inputs="x threshold", written=False)
-row("truncatediv", inputs=_PAIR, when=lambda use: use.dtype in INTEGERS)
+row("floordiv", inputs=_PAIR, written=False)
+# Upstream's `truncatediv` has only 32 bits, and its `divide` truncates integers as well.
+writes("truncatediv")(
+    Row("divide", "truncatediv", _PAIR, when=lambda use: use.dtype in INTEGERS).write
+)
 row("divide realdiv", inputs=_PAIR)
 row("reversedivide", inputs=_PAIR)
 row("tf_atan2", inputs="y x")
@@ -86,6 +90,19 @@ row("mergemaxindex", inputs="*inputs", ints="_?", written=False)
 for _name in ("mod_bp", "floormod_bp"):
     refuses(_name, "which upstream does not compute as the gradient")
 row("sigmoid_bp", inputs="x eps", written=False)
+
+
+@reads("truncatediv")
+def _truncated(call: Call) -> Any:
+    """Upstream truncates the operands too."""
+    operands = (x.astype(INT64) if x.dtype in FLOATS else x for x in call.operands(2))
+    return call.add("truncatediv", *operands)
+
+
+@writes("floordiv")
+def _write_floor_quotient(use: Use) -> Ref:
+    require(_on_numbers(use))
+    return use.out.floor_divide(*use.operands("x", "y"))
 
 
 def _binary(call: Call, op: str, x: Any, y: Any) -> Any:
