@@ -302,6 +302,9 @@ FILED = [
     ),
     ("argmax", [X], {"bools": [True]}, np.array(X.argmax())),
     ("truncatediv", [np.array([7.9, -7.9]), np.array(2.9)], {}, np.array([3.0, -3])),
+    ("leakyreluderivative", [np.array([-1.0, 0, 1])], legacy(scalar=0.1), np.array([0.1, 1, 1])),
+    ("cas", [X, Y], legacy(floats=[1, 0, 0, 12]), np.where(abs(X) >= 1, Y, X)),
+    ("and", [X > 0, Y > 0], legacy(floats=[0]), (X > 0) & (Y > 0)),
 ]
 
 
@@ -332,6 +335,8 @@ UNSURE = [
     ("image_resize", [IMAGES, np.array([2, 2])], {"ints": [3]}, "method 3"),
     ("mean_pairwssqerr_loss", [CUBE, ONE, -CUBE], {"ints": [1]}, "rank 3"),
     ("top_k", [V], {"ints": [1, 3]}, "two integer"),
+    ("cas", [X], legacy(floats=[0, 9, 0, 14]), "condition 14"),
+    ("or", [X, Y], legacy(floats=[1]), "float arguments"),
 ]
 
 

@@ -41,7 +41,6 @@ row("relu", scalar="cutoff", floats="cutoff?")
 row("relu6", scalar="cutoff", floats="cutoff?")
 row("step", scalar="cutoff")
 row("leakyrelu", scalar="alpha", floats="alpha?")
-row("leakyreluderivative", scalar="alpha", written=False)
 row("log_x", "log", scalar="base", written=False)
 row("set_scalar", scalar="value", written=False)
 row(
@@ -81,7 +80,8 @@ row("pow_pairwise", "pow", inputs=_PAIR, written=False)
 row("fmod", "mod", inputs=_PAIR, written=False)
 row("boolean_not bool_not not", "not", operand_type=BOOL)
 for _name in ("and", "or", "xor"):
-    row(f"boolean_{_name} {_name}", _name, inputs=_PAIR, operand_type=BOOL)
+    # The legacy op's float argument is the number that counts as false.
+    row(f"boolean_{_name} {_name}", _name, inputs=_PAIR, floats="0?", operand_type=BOOL)
 for _name in ("add", "subtract", "multiply", "divide", "reversedivide", "reversesubtract"):
     row(f"{_name}_bp", inputs="x y eps", written=False)
 rows("floordiv_bp squaredsubtract_bp", inputs="x y eps", written=False)
@@ -195,6 +195,9 @@ _COMPOSED: dict[str, Callable[[Call, Any], Any]] = {
     ),
     "hard_sigmoidderivative": lambda call, x: (abs(x) <= 2.5).astype(x.dtype) * 0.2,
     "rectified_tanh_derivative": lambda call, x: (x > 0) * (1 - call.add("tanh", x) ** 2),
+    "leakyreluderivative": lambda call, x: call.add(
+        "select", x >= 0, call.add("ones_as", x), call.scalar()
+    ),
     "_swishderivative": _swish_slope,
     "_geluderivative": lambda call, x: _swish_slope(call, 1.702 * x),
     "_powderivative": lambda call, x: call.scalar() * x ** (call.scalar() - 1),
@@ -263,7 +266,10 @@ def _match(call: Call) -> Any:
 @reads("car", "cas")
 def _replace(call: Call) -> Any:
     (x, y), (value, number, epsilon, mode) = call.operands(1, 1), call.floats(4)
-    tested = y if call.node.op_name == "cas" and y is not None else x
+    # Upstream's `cas` tests y, except for the two conditions numbered last.
+    tested = y if call.node.op_name == "cas" and y is not None and mode < 12 else x
+    if mode > 13:
+        raise UnsupportedError(f"with the condition {int(mode)}")
     return call.add(
         "select", matches(call, tested, value, epsilon, mode), number if y is None else y, x
     )
