@@ -305,6 +305,7 @@ FILED = [
     ("leakyreluderivative", [np.array([-1.0, 0, 1])], legacy(scalar=0.1), np.array([0.1, 1, 1])),
     ("cas", [X, Y], legacy(floats=[1, 0, 0, 12]), np.where(abs(X) >= 1, Y, X)),
     ("and", [X > 0, Y > 0], legacy(floats=[0]), (X > 0) & (Y > 0)),
+    ("prelu", [CUBE, V], {"ints": [-1]}, np.where(CUBE > 0, CUBE, CUBE * V)),
 ]
 
 

@@ -35,7 +35,9 @@ def _write_quantisation(use: Use) -> list[Ref]:
 
 @reads("prelu")
 def _prelu(call: Call) -> Any:
-    return call.add("prelu", *call.operands(2), call.node.ints)
+    """Upstream counts a shared axis that is not positive from the last, which is 0."""
+    x, alpha = call.operands(2)
+    return call.add("prelu", x, alpha, [axis if axis > 0 else axis - 1 for axis in call.node.ints])
 
 
 @reads("biasadd")
