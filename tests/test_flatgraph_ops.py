@@ -306,6 +306,7 @@ FILED = [
     ("cas", [X, Y], legacy(floats=[1, 0, 0, 12]), np.where(abs(X) >= 1, Y, X)),
     ("and", [X > 0, Y > 0], legacy(floats=[0]), (X > 0) & (Y > 0)),
     ("prelu", [CUBE, V], {"ints": [-1]}, np.where(CUBE > 0, CUBE, CUBE * V)),
+    ("log_matrix_determinant", [np.array([[0.0, 2], [3, 0]])], {}, np.log(np.array(6.0))),
 ]
 
 

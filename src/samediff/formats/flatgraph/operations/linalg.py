@@ -12,7 +12,6 @@ from samediff.formats.flatgraph.operations.table import reads, row, rows, writes
 from samediff.formats.flatgraph.use import Use, require
 
 rows("matrix_determinant matrix_inverse logdet", inputs="a")
-row("log_matrix_determinant", "logdet", inputs="a", written=False)
 row("cholesky", inputs="a", written=False)
 row("lu", inputs="a", ints="_?", when=lambda use: _is_square(use.tensor("a")))
 row("solve", inputs="a b", bools="adjoint?", written=False)
@@ -94,6 +93,11 @@ def _matrix_diag_part(call: Call) -> Any:
     count = call.add("minimum", call.add("size_at", x, -1), call.add("size_at", x, -2))
     positions = call.add("range", count)
     return x[..., positions, positions]
+
+
+@reads("log_matrix_determinant")
+def _log_absolute_determinant(call: Call) -> Any:
+    return call.add("slogdet", *call.operands(1))[1]
 
 
 @reads("qr")
