@@ -307,6 +307,8 @@ FILED = [
     ("and", [X > 0, Y > 0], legacy(floats=[0]), (X > 0) & (Y > 0)),
     ("prelu", [CUBE, V], {"ints": [-1]}, np.where(CUBE > 0, CUBE, CUBE * V)),
     ("log_matrix_determinant", [np.array([[0.0, 2], [3, 0]])], {}, np.log(np.array(6.0))),
+    ("lin_space", [ONE, 2 * ONE, np.array(3)], {"bools": [False]}, np.array([1.0, 3, 5])),
+    ("lin_space", [], {"floats": [1, 2], "ints": [5], "bools": [True]}, np.linspace(1, 2, 5)),
 ]
 
 
@@ -339,6 +341,7 @@ UNSURE = [
     ("top_k", [V], {"ints": [1, 3]}, "two integer"),
     ("cas", [X], legacy(floats=[0, 9, 0, 14]), "condition 14"),
     ("or", [X, Y], legacy(floats=[1]), "float arguments"),
+    ("lin_space", [], {"floats": [1, 2], "ints": [5]}, "some releases"),
 ]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from samediff.core.dtypes import FLOATS, INT64, INTEGERS
-from samediff.core.errors import FormatError
+from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.flatgraph.arrays import COLUMN_MAJOR, ROW_MAJOR, code_of
 from samediff.formats.flatgraph.call import Call
 from samediff.formats.flatgraph.emitter import Long, Ref
@@ -51,10 +51,11 @@ def _write_range(use: Use) -> Ref:
 
 @reads("lin_space", "linspace", "linspace_random")
 def _linspace(call: Call) -> Any:
-    if call.inputs:
-        return call.add("lin_space", *call.operands(3), call.dtype)
-    # Without inputs, the second number is a step unless the flag says that it is the end.
-    (start, other), (count,), (is_end,) = call.floats(2), call.ints(1), call.bools(0, False)
+    """A flag says whether the second number is the end or a step."""
+    start, other, count = call.operands(3) if call.inputs else [*call.floats(2), *call.ints(1)]
+    (is_end,) = call.bools(0, True if call.inputs else None)
+    if is_end is None:
+        raise UnsupportedError("whose second number is the end in some releases, a step in others")
     stop = other if is_end else start + other * (count - 1)
     return call.add("lin_space", start, stop, count, call.dtype)
 
