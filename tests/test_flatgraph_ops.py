@@ -495,3 +495,12 @@ def test_suppression_is_written_as_the_version_that_drops_boxes(tmp_path):
 def test_a_position_among_all_elements_keeps_its_axes(tmp_path):
     _, result = written(tmp_path / "m.fb", lambda x: x.argmax(keepdims=True), X)
     assert_results([result], X.argmax(keepdims=True), 0)
+
+
+def test_a_uniform_draw_is_written_with_its_type(tmp_path):
+    def draw(shape):
+        return samediff.get_op("distribution_uniform")(1, 2, shape, dtype="float64")
+
+    nodes, result = written(tmp_path / "m.fb", draw, np.array([2, 3]))
+    assert (nodes["randomuniform"].ints, nodes["randomuniform"].floats) == ([6], [1, 2])
+    assert_results([np.floor(result)], np.ones((2, 3)), 0)

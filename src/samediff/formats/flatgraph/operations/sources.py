@@ -142,7 +142,9 @@ def _write_distribution(use: Use) -> Ref:
     if use.out.frame is not None or not use.is_fixed("shape"):
         require(name in _WITH_SHAPE_INPUT)
         shape, floats = use.out.vector(use["shape"] or ()), list(map(float, numbers))
-        return use.out.op(_WITH_SHAPE_INPUT[name], [shape], use.dtype, floats=floats)
+        # Without its type among the integers, a uniform draw is float32.
+        ints = [code_of(use.dtype)] if name == "distribution_uniform" else []
+        return use.out.op(_WITH_SHAPE_INPUT[name], [shape], use.dtype, ints=ints, floats=floats)
     fields = {"shape": [] if use["shape"] is None else list(map(Long, use.integers("shape")))}
     return use.out.op(name, [], use.dtype, floats=list(map(float, numbers)), properties=fields)
 
