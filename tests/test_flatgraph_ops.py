@@ -309,6 +309,10 @@ FILED = [
     ("log_matrix_determinant", [np.array([[0.0, 2], [3, 0]])], {}, np.log(np.array(6.0))),
     ("lin_space", [ONE, 2 * ONE, np.array(3)], {"bools": [False]}, np.array([1.0, 3, 5])),
     ("lin_space", [], {"floats": [1, 2], "ints": [5], "bools": [True]}, np.linspace(1, 2, 5)),
+    ("expand_dims", [V, np.array(0)], {"ints": [1]}, V[:, None]),
+    ("squeeze", [V[None, :, None], np.array([0])], {"ints": [2]}, V[None]),
+    ("split_v", [X, np.array([1, 3]), np.array(0)], {"ints": [1]}, (X[:, :1], X[:, 1:])),
+    ("onehot", [ROWS, np.array(5)], {"ints": [-1, 3]}, np.eye(3)[ROWS]),
 ]
 
 

@@ -19,8 +19,14 @@ row("size_at", inputs="#x", ints="axis")
 row("broadcast_to", inputs="x shape")
 row("broadcast_dynamic_shape", inputs="x y")
 row("permute transpose", "transpose", inputs="x axes?", ints="*axes")
-row("expand_dims", inputs="x axis?", ints="axis?", when=lambda use: use.is_fixed("axis"))
-row("squeeze", inputs="x axis?", ints="*axis")
+row(
+    "expand_dims",
+    inputs="x axis?",
+    ints="axis?",
+    prefers_ints=True,
+    when=lambda use: use.is_fixed("axis"),
+)
+row("squeeze", inputs="x axis?", ints="*axis", prefers_ints=True)
 row("stack parallel_stack", inputs="*inputs", ints="axis?", fields={"axis": "jaxis"})
 row("reverse", inputs="x axis?", ints="*axis", defaults={"axis": ()})
 row("tile", inputs="x repeats?", ints="*repeats", when=lambda use: _tiles_each_axis(use))
@@ -155,7 +161,7 @@ def _write_split(use: Use) -> list[Ref]:
 @reads("split_v")
 def _split_v(call: Call) -> Any:
     (x, lengths, given), (axis, _) = call.operands(2, 1), call.ints(0, 0, 0)
-    axis = axis if given is None else given
+    axis = axis if given is None or call.node.ints else given
     lengths = lengths.astype(INT64)
     # One length may be -1, for all that is left.
     rest = call.add("size_at", x, axis) - call.add("maximum", lengths, 0).sum()

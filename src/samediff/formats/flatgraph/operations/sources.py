@@ -75,7 +75,8 @@ def _eye(call: Call) -> Any:
 def _one_hot(call: Call) -> Any:
     indices, *given = call.operands(1, 3)
     (axis, depth, _), listed = call.ints(0, -1, None, None), call.floats(0, 1.0, 0.0)
-    depth, on, off = (a if b is None else b for a, b in zip([depth, *listed], given, strict=True))
+    depth = given[0] if depth is None else depth
+    on, off = (a if b is None else b for a, b in zip(listed, given[1:], strict=True))
     if call.dtype not in FLOATS:
         on, off = (int(x) if isinstance(x, float) else x for x in (on, off))
     indices = indices.astype(INT64) if indices.dtype in FLOATS else indices

@@ -75,6 +75,8 @@ class Row:
     # Java's field for a parameter, from which it builds the gradient.
     fields: Mapping[str, str] = field(default_factory=dict)
     operand_type: DType | None = None
+    # Whether upstream takes a parameter from the integers where an input gives it too.
+    prefers_ints: bool = False
     # What must be true of a use for upstream's op to mean the same.
     when: Callable[[Use], object] = lambda use: True
 
@@ -94,7 +96,8 @@ class Row:
             given[self.scalar] = call.scalar()
         if "dtype" in get_op(self.ours).parameters.roles and call.dtype is not None:
             given["dtype"] = call.dtype
-        given |= _taken(self.inputs, call.inputs, "inputs")
+        inputs = _taken(self.inputs, call.inputs, "inputs")
+        given = inputs | given if self.prefers_ints else given | inputs
         return call.add(self.ours, **{**self.defaults, **self.always, **given})
 
     def write(self, use: Use) -> list[Ref]:
