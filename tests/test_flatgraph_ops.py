@@ -508,3 +508,14 @@ def test_a_uniform_draw_is_written_with_its_type(tmp_path):
     nodes, result = written(tmp_path / "m.fb", draw, np.array([2, 3]))
     assert (nodes["randomuniform"].ints, nodes["randomuniform"].floats) == ([6], [1, 2])
     assert_results([np.floor(result)], np.ones((2, 3)), 0)
+
+
+@pytest.mark.parametrize("length", [1, 2, 7])
+def test_a_quotient_of_open_sizes_rounds_down(length, tmp_path):
+    sd = samediff.SameDiff()
+    x = sd.placeholder("x", "float64", (None,))
+    count = (samediff.get_op("size_at")(x, 0) - 4) // 2 + 3
+    samediff.get_op("tile")(x, [count], name="y")
+    sd.save(tmp_path / "m.fb")
+    again, ones = samediff.load(tmp_path / "m.fb", backend="reference"), np.ones(length)
+    assert_results([again["y"].eval({"x": ones})], np.tile(ones, (length - 4) // 2 + 3), 0)

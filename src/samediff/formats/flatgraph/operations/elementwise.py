@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from samediff.core.dtypes import BOOL, FLOATS, INT64, INTEGERS
+from samediff.core.errors import UnsupportedError
 from samediff.formats.flatgraph.arrays import code_of, dtype_of
 from samediff.formats.flatgraph.call import Call, chosen
 from samediff.formats.flatgraph.emitter import Ref
