@@ -262,14 +262,14 @@ def test_a_copy_or_a_cut_goes_on_as_the_original_does():
     assert [everything(other) for other in others] == [everything(sd)] * 2
 
 
-def test_a_saved_graph_goes_on_as_the_original_does(tmp_path):
-    sd = stateful()
+def test_a_saved_graph_goes_on_as_the_original_does(tmp_path, backend):
+    sd = stateful(backend)
     sd.train_step(updater=Sgd())({"x": X})
     step = sd.train_step(updater=Adam(0.1), accumulate=2)
     for count in (8, 7, 6):
         step({"x": X[:count]})
     sd.save(tmp_path / "model.samediff")
-    loaded = samediff.load(tmp_path / "model.samediff")
+    loaded = samediff.load(tmp_path / "model.samediff", backend=backend)
     assert loaded.train_step()({"x": X}) == step({"x": X})
     assert everything(loaded) == everything(sd)
     np.testing.assert_array_equal(loaded["y"].eval({"x": X}), sd["y"].eval({"x": X}))
