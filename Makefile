@@ -13,13 +13,13 @@ test: $(VENV)/.group-test $(VENV)/.extra-plot $(VENV)/.extra-ray
 
 LOWEST := build/lowest
 
-# The tests, on the lowest declared version of each dependency. Those that need Ray are skipped.
+# The tests, on the lowest declared version of each dependency.
 test-lowest: $(VENV)/.group-release
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
-	$(BIN)/uv pip install --python $(LOWEST) --resolution lowest-direct --editable ".[demo,plot]"
+	$(BIN)/uv pip install --python $(LOWEST) --resolution lowest-direct --editable ".[all]"
 	$(BIN)/uv pip freeze --python $(LOWEST) --exclude-editable > $(LOWEST)/pins.txt
 	$(BIN)/uv pip install --python $(LOWEST) --constraints $(LOWEST)/pins.txt --group test-tools
-	$(LOWEST)/bin/python -m pytest -q --numprocesses $(or $(JOBS),2)
+	$(LOWEST)/bin/python -m pytest -q --numprocesses 2 --dist loadgroup
 
 # Installs the package in each way that a user can, and runs it outside the checkout.
 check-package: $(VENV)/.group-release
