@@ -72,10 +72,16 @@ def _compile(module: Module, target: Target, name: str) -> bytes:
         return bytes(machine.emit_object(parsed))
 
 
+class _Passes(llvm.ModulePassManager):  # type: ignore[misc]
+    def _dispose(self) -> None:
+        # llvmlite 0.50 inherits an empty method ahead of this one, and so never frees the passes.
+        llvm.newpassmanagers.NewPassManager._dispose(self)
+
+
 def _optimise(parsed: Any, machine: Any) -> None:
     """The code is written already vectorised and hoisted, so a few cheap passes suffice."""
     options = llvm.create_pipeline_tuning_options()
-    with llvm.create_pass_builder(machine, options) as builder, llvm.ModulePassManager() as passes:
+    with llvm.create_pass_builder(machine, options) as builder, _Passes() as passes:
         passes.add_sroa_pass()
         passes.add_simplify_cfg_pass()
         passes.add_instruction_combine_pass()
