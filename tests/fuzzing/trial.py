@@ -131,7 +131,13 @@ class Trials(logging.Handler):
             feeds[i] = np.frombuffer(edited_elements(x.tobytes(), rng), x.dtype).reshape(x.shape)
         function = sd.function(sd.inputs, sd.outputs)
         if _has_loop([sd[name].tensor for name in sd.outputs]):
-            function.explain(*feeds)  # compiles, which has to end
+            try:
+                function.explain(*feeds)  # compiles, which has to end
+            except _Interrupt as error:
+                # Unless it is running a loop whose result decides a size.
+                running = {x.name for x in traceback.extract_tb(error.__traceback__)}
+                self._is_looping = bool(running & {"run_control", "launch"})
+                raise
             self._is_looping = True
             signal.setitimer(signal.ITIMER_PROF, LOOP_PATIENCE)
         function(*feeds)
