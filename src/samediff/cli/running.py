@@ -11,7 +11,7 @@ from typer import Option
 
 import samediff
 from samediff import SameDiff, nn
-from samediff.cli.array_files import check_format, check_target, write_arrays
+from samediff.cli.array_files import ARRAY_SUFFIXES, check_format, check_target, write_arrays
 from samediff.cli.csv_tables import Dialect
 from samediff.cli.feeds import FeedReader, Source, parse_sources
 from samediff.cli.options import (
@@ -51,7 +51,7 @@ def run(
     sd, sources = _open(model, signature, inputs, target, force)
     wanted = list(dict.fromkeys(outputs or sd.outputs))
     for name in wanted:
-        if name not in sd and name.endswith((".npy", ".npz", ".safetensors", ".csv")):
+        if name not in sd and name.endswith(ARRAY_SUFFIXES):
             raise ArgumentError(f"--output picks a value of the model; to write {name}, use -o")
     if target is not None:
         check_format(target, len(wanted))
