@@ -1,5 +1,6 @@
 """Two single-thread Ray workers against one single-thread process, on the same batches."""
 
+import sys
 import time
 
 import numpy as np
@@ -64,11 +65,11 @@ def compare(batch):
     print(f"{sum(w.value.size for w in weights):,} parameters, batches of {batch:,}")
     print(f"one process: {one * 1e3:.0f} ms a step; two workers: {two * 1e3:.0f} ms")
     print(f"{one / two:.2f} times as fast (mark: {MARK}); weights differ by {difference:.1e}")
-    assert difference <= 1e-5
+    return difference <= 1e-5 and one / two >= MARK
 
 
 if __name__ == "__main__":
     samediff.set_num_threads(1)
     start_ray(num_cpus=2)
-    for size in BATCHES:
-        compare(size)
+    passed = [compare(size) for size in BATCHES]
+    sys.exit(not all(passed))
