@@ -95,6 +95,8 @@ class Tensor:
     array: ArrayField = ArrayField()  # noqa: RUF009
     # The one object through which users see this tensor.
     handle: Any = None
+    # Whether a stored array is a learned parameter, if its model file or its importer says.
+    is_parameter: bool | None = None
 
     @property
     def version(self) -> Array | StandIn | None:

@@ -161,6 +161,8 @@ class _Reader:
         tensor = Tensor(self._graph, name, "array", StaticType(dtype, shape), origin)
         if kind in ("variable", "constant"):
             tensor.kind, tensor.array = kind, read_array(self._entries, record)
+            if "is_parameter" in record:
+                tensor.is_parameter = bool(record["is_parameter"])
         return tensor
 
     def _size(self, record: Any) -> Size:

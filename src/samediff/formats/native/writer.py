@@ -97,6 +97,8 @@ class _Writer:
         if tensor.array is not None:
             listed = not nested and (kind == "variable" or tensor.array.nbytes > _SMALL)
             record |= self.arrays.add(tensor.array, tensor.name if listed else None)
+        if tensor.is_parameter is not None:
+            record["is_parameter"] = tensor.is_parameter
         return record
 
     def _node(self, node: Node, ids: Mapping[Tensor, int], *, typed: bool) -> _Record:
