@@ -30,14 +30,13 @@ def convolution(padding=1):
 
 
 @pytest.mark.parametrize("padding", [0, 1])
-def test_winograd_on_any_image_and_new_weights(padding):
+def test_any_image_and_new_weights(padding):
     function, weights = convolution(padding)
     for shape in [(2, 40, 16, 12), (1, 40, 3, 3), (3, 40, 9, 22), (0, 40, 5, 5)]:
         weights.value = numbers.normal(size=weights.shape).astype("float32")
         x = numbers.normal(size=shape).astype("float32")
         want = correlated(x, weights.value, padding)
         np.testing.assert_allclose(function(x)[0], want, 0, 4e-6 * np.abs(want).max(initial=0))
-    assert "matmul [36, " in function.explain()
 
 
 def test_an_infinity_or_nan_reaches_only_the_windows_that_hold_it():
@@ -49,8 +48,17 @@ def test_an_infinity_or_nan_reaches_only_the_windows_that_hold_it():
         weights.value = -weights.value
 
 
-def test_winograd_can_be_turned_off(monkeypatch):
-    monkeypatch.setenv("SAMEDIFF_WINOGRAD", "0")
+def test_a_pixel_changes_only_the_windows_that_hold_it():
+    function, _ = convolution()
+    x = np.zeros((1, 40, 16, 16), "float32")
+    x[0, 0, 5, 5] = 1e20
+    (y,) = function(x)
+    assert y[..., 4:7, 4:7].all()
+    y[..., 4:7, 4:7] = 0
+    assert not y.any()
+
+
+def test_whole_numbers_are_convolved_exactly():
     function, weights = convolution()
     weights.value = np.rint(weights.value * 9)
     x = numbers.integers(-99, 99, (1, 40, 12, 12)).astype("float32")

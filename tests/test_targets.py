@@ -41,7 +41,7 @@ def program():
     token = previewer.set(lambda program, *_: programs.append(program))
     sd.function([x], [total, attended[:, 0] @ x[0, 0].T])(np.ones((1, 12, 12, 32)))
     previewer.reset(token)
-    return schedule(optimise(programs[-1], use_winograd=True))
+    return schedule(optimise(programs[-1]))
 
 
 @pytest.mark.parametrize("name", TARGETS)

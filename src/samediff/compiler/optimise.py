@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import replace
 
 from samediff import primitives as p
@@ -12,11 +11,10 @@ from samediff.compiler.layouts import transpose_small_operands_once
 from samediff.compiler.program import Program
 from samediff.compiler.prune import prune
 from samediff.compiler.simplify import simplify
-from samediff.compiler.winograd import winograd
 from samediff.primitives.value import values_behind
 
 
-def optimise(program: Program, *, use_winograd: bool, use_nests: bool = True) -> Program:
+def optimise(program: Program, *, use_nests: bool = True) -> Program:
     """An equivalent program without differentiation markers. Parameters stay as they are."""
     outputs = prune(simplify(prune(program.outputs)))
     if any(
@@ -24,8 +22,7 @@ def optimise(program: Program, *, use_winograd: bool, use_nests: bool = True) ->
         for x in values_behind(outputs)
     ):
         outputs = with_nests(outputs) if use_nests else outputs
-        shortcuts = [functools.partial(winograd, set(program.stored))] * use_winograd
         outputs = simplify(
-            outputs, {p.MATMUL: [*shortcuts, as_contraction], None: [transpose_small_operands_once]}
+            outputs, {p.MATMUL: [as_contraction], None: [transpose_small_operands_once]}
         )
     return replace(program, outputs=tuple(outputs))

@@ -83,8 +83,3 @@ def _container_quota() -> int | None:
         return math.ceil(int(quota) / int(period))
     except (OSError, ValueError):  # no such file, or the quota is "max"
         return None
-
-
-def winograd() -> bool:
-    """Whether 3 x 3 convolutions may take the faster way, which rounds differently."""
-    return os.environ.get("SAMEDIFF_WINOGRAD") != "0"

@@ -12,7 +12,7 @@ from samediff.backends.cpu.nests import nest_kernel
 from samediff.backends.cpu.sequence import StepSequence
 from samediff.backends.cpu.shortcut import ArrayType
 from samediff.backends.cpu.weights import Weights
-from samediff.backends.executable import Run, Shortcut, Stored, arrays_of, compiling
+from samediff.backends.executable import Run, Shortcut, Stored, arrays_of
 from samediff.backends.explaining import describe_steps
 from samediff.backends.observers import previewer
 from samediff.compiler.kernels import Schedule
@@ -20,8 +20,7 @@ from samediff.compiler.nests import Nest
 from samediff.compiler.optimise import optimise
 from samediff.compiler.program import Program
 from samediff.compiler.schedule import schedule
-from samediff.compiler.winograd import NonFiniteTileError
-from samediff.core import memory, settings
+from samediff.core import memory
 from samediff.core.dtypes import Array
 from samediff.core.sizes import Symbol, evaluate
 from samediff.primitives import Value
@@ -34,9 +33,9 @@ def native_phases(scheduled: Schedule, target: Target) -> Phases:
 
 
 class CpuExecutable:
-    def __init__(self, program: Program, *, direct: bool = False) -> None:
+    def __init__(self, program: Program) -> None:
         self._program = program
-        scheduled = schedule(optimise(program, use_winograd=not direct and settings.winograd()))
+        scheduled = schedule(optimise(program))
         phases = native_phases(scheduled, host())
         self._weights = Weights(phases, scheduled.stored, scheduled.constants)
         self._main = StepSequence(
@@ -45,20 +44,9 @@ class CpuExecutable:
         self.can_fail = self._main.can_fail
         self._stored: Sequence[Stored] = ()
         self._resident: tuple[Array, ...] = ()
-        self._direct: CpuExecutable | None = None
 
     def store(self, weights: Sequence[Stored]) -> None:
         self._stored, self._resident = weights, self._weights.prepare(weights)
-        if self._direct:
-            self._direct.store(weights)
-
-    def _without_winograd(self) -> CpuExecutable:
-        with compiling:
-            if self._direct is None:
-                direct = CpuExecutable(self._program, direct=True)
-                direct.store(self._stored)
-                self._direct = direct
-        return self._direct
 
     def at(self, sizes: Mapping[Symbol, int]) -> Run:
         types = _types(self._program.outputs, sizes)
@@ -81,10 +69,7 @@ class CpuExecutable:
                 if is_large:
                     memory.require(needed)
                 results = tuple([allocate() for allocate in allocators])
-            try:
-                launch(feeds, results, self._resident)
-            except NonFiniteTileError:
-                return self._without_winograd().at(sizes)(feeds)
+            launch(feeds, results, self._resident)
             return results
 
         return run

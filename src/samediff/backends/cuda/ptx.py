@@ -25,7 +25,7 @@ TARGET = Target("nvptx64-nvidia-cuda", "sm_70", "+ptx81")
 
 
 def gpu_schedule(program: Program) -> Schedule:
-    scheduled = schedule(optimise(program, use_winograd=False, use_nests=False), for_gpu=True)
+    scheduled = schedule(optimise(program, use_nests=False), for_gpu=True)
     steps: list[Step] = []
     for step in scheduled.steps:
         steps += product_steps(step) if isinstance(step, MatmulKernel) else [step]

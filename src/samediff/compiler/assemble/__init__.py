@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from samediff.compiler.assemble import joins, overlaps, scans, scatters, transforms
+from samediff.compiler.assemble import joins, overlaps, scans, scatters
 from samediff.compiler.assemble.placer import Placer
 from samediff.compiler.kernels import Step
 from samediff.compiler.storage import Storage
@@ -10,8 +10,7 @@ from samediff.primitives import Value
 
 __all__ = ["assemble", "borders"]
 
-_BUILDERS = joins.BUILDERS | scans.BUILDERS | scatters.BUILDERS | transforms.BUILDERS
-_BUILDERS |= overlaps.BUILDERS
+_BUILDERS = joins.BUILDERS | scans.BUILDERS | scatters.BUILDERS | overlaps.BUILDERS
 _GPU_BUILDERS = _BUILDERS | overlaps.GPU_BUILDERS
 
 
