@@ -100,6 +100,33 @@ def test_an_old_gpu_is_refused(cupy, gpu, counts, monkeypatch):
         Gpu(cupy)
 
 
+def test_volta_needs_cuda_12(cupy, gpu, counts, monkeypatch):
+    monkeypatch.setattr(gpu, "capability", "70")
+    with pytest.raises(samediff.DeviceError, match=r"7\.0, which CUDA 13.*samediff\[cuda12\]"):
+        Gpu(cupy)
+    monkeypatch.setattr(gpu, "cuda_version", 12090)
+    assert Gpu(cupy).number == 0
+
+
+def test_a_new_thread_makes_no_context_on_another_gpu(cupy, gpu, counts, monkeypatch):
+    monkeypatch.setattr(gpu, "contexts", set())
+
+    def on_second_gpu():
+        cupy.cuda.runtime.setDevice(1)
+        return Gpu(cupy)
+
+    def use():
+        with second.in_use():
+            assert gpu.number == 1
+        return gpu.context
+
+    with ThreadPoolExecutor(1) as thread:
+        second = thread.submit(on_second_gpu).result()
+    with ThreadPoolExecutor(1) as thread:
+        assert thread.submit(use).result() == 0
+    assert gpu.contexts == {1}
+
+
 def test_a_call_stays_on_its_gpu_while_another_is_chosen(gpu, counts, monkeypatch):
     predict = classifier("cuda").function(["x"], ["logits"])
     first = predict(ROWS)

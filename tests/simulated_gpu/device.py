@@ -65,8 +65,10 @@ class GpuArray:
 
 class Device:
     def __init__(self):
-        # The code of each kernel, and the GPU that is chosen. All the memory is on GPU 0.
-        self.ptx, self.number, self.capability = {}, 0, "90"
+        # The code of each kernel.
+        self.ptx, self.capability, self.cuda_version = {}, "90", 13000
+        # The GPUs on which a context has been made. All the memory is on GPU 0.
+        self.contexts, self._thread = set(), threading.local()
         # Bytes each way and from the pool, and launches of kernels, products and graphs.
         self.counts = Counter()
         self.pool, self.lent, self.capacity = defaultdict(list), weakref.WeakSet(), 1 << 31
@@ -74,6 +76,21 @@ class Device:
         self._allocations, self._starts = weakref.WeakValueDictionary(), []
         self.queued, self._captured, self._lock = [], None, threading.RLock()
         self._compiled, self._loaded = {}, weakref.WeakValueDictionary()
+
+    @property
+    def context(self):
+        """This thread's: one more than its GPU's number, or 0 for none."""
+        return getattr(self._thread, "context", 0)
+
+    @property
+    def number(self):
+        return max(self.context - 1, 0)
+
+    @number.setter
+    def number(self, number):
+        """From CUDA 12 on, choosing a GPU makes its context."""
+        self.contexts.add(number)
+        self._thread.context = number + 1
 
     def bytes_lent(self):
         return sum(len(x.bytes) for x in self.lent)
@@ -176,6 +193,7 @@ class Device:
 
         runtime = SimpleNamespace(
             CUDARuntimeError=CudaError,
+            runtimeGetVersion=lambda: self.cuda_version,
             getDevice=lambda: self.number,
             setDevice=lambda number: setattr(self, "number", number),
             memcpyHostToDevice=TO_DEVICE,
@@ -189,7 +207,12 @@ class Device:
         )
         cuda = SimpleNamespace(
             runtime=runtime,
-            driver=SimpleNamespace(CUDADriverError=CudaError, launchKernel=self._launch),
+            driver=SimpleNamespace(
+                CUDADriverError=CudaError,
+                launchKernel=self._launch,
+                ctxGetCurrent=lambda: self.context,
+                ctxSetCurrent=lambda context: setattr(self._thread, "context", context),
+            ),
             Device=lambda number: SimpleNamespace(compute_capability=self.capability),
             Stream=lambda non_blocking: recorder,
             get_current_stream=lambda: SimpleNamespace(ptr=CURRENT),

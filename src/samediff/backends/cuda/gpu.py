@@ -18,6 +18,8 @@ from samediff.core.errors import AllocationError, DeviceError
 from samediff.core.memory import allocating
 
 _LEAST_CAPABILITY = 70
+# CUDA 13 dropped Volta, so its cuBLAS has no code for anything older than Turing.
+_CUDA_13, _LEAST_CAPABILITY_OF_CUDA_13 = 13000, 75
 
 
 @functools.cache
@@ -29,7 +31,8 @@ def gpu() -> Gpu:
         cause = str(error).strip().splitlines()[0]
         raise DeviceError(
             f"the cuda back end needs an NVIDIA GPU and CuPy ({cause}): "
-            "pip install 'samediff[cuda]', or 'samediff[cuda12]' with a driver older than 580"
+            "pip install 'samediff[cuda]', or 'samediff[cuda12]' with a driver older than 580 "
+            "or a GPU of compute capability 7.0"
         ) from error
     try:
         return Gpu(cupy)
@@ -55,6 +58,12 @@ class Gpu:
                 f"the cuda back end needs compute capability {_LEAST_CAPABILITY / 10} or later, "
                 f"but this GPU has {capability / 10}"
             )
+        is_too_new = self._runtime.runtimeGetVersion() >= _CUDA_13
+        if capability < _LEAST_CAPABILITY_OF_CUDA_13 and is_too_new:
+            raise DeviceError(
+                f"this GPU has compute capability {capability / 10}, which CUDA 13 does not serve: "
+                "uninstall cupy-cuda13x, and pip install 'samediff[cuda12]'"
+            )
         # The default stream cannot be captured.
         self._recorder = cupy.cuda.Stream(non_blocking=True)
         # Held while work is queued, since the recorder and cuBLAS's handle are shared.
@@ -69,14 +78,15 @@ class Gpu:
     def in_use(self) -> Iterator[int]:
         """Every other method is called within this. It gives the stream."""
         try:
-            before = self._runtime.getDevice()
+            before, context = self._runtime.getDevice(), self._driver.ctxGetCurrent()
             # This also gives a new thread the context that launching needs.
             self._runtime.setDevice(self.number)
             try:
                 yield self.cupy.cuda.get_current_stream().ptr
             finally:
                 if before != self.number:
-                    self._runtime.setDevice(before)
+                    # A new thread reports GPU 0, where setDevice would make a context.
+                    self._driver.ctxSetCurrent(context)
         except self._faults as error:
             raise DeviceError(f"the GPU reported {error}") from error
 
