@@ -49,11 +49,15 @@ class Driver:
 def driver() -> Driver:
     exports = _RUN, FILL, WALK, abi.PARALLEL_FOR, pool.WORKER, stopwatch.STAMP, interrupts.POLL
     unit = jit.Unit("samediff_driver", lambda: driver_module(host()), exports)
-    library = jit.link([unit], pool.system_symbols() | stacks.symbols() | interrupts.symbols())
+    library = jit.link([unit], driver_imports())
     # Workers run this code until the process ends, so it must outlive Python's own clean-up.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
     prototype = ctypes.PYFUNCTYPE(ctypes.c_int64, *[ctypes.py_object] * 6, *[ctypes.c_int64] * 2)
     return Driver(library, pool.Pool(library[pool.WORKER]), prototype(library[_RUN]))
+
+
+def driver_imports() -> dict[str, int]:
+    return pool.system_symbols() | stacks.symbols() | interrupts.symbols() | stopwatch.symbols()
 
 
 def driver_module(target: Target) -> Module:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import sys
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,9 +18,18 @@ STAMP = "samediff_stamp"
 _READINGS = 8192
 
 
+def symbols() -> dict[str, int]:
+    """C11's timespec_get. On Windows that is an inline function of the headers, over this one."""
+    if sys.platform == "win32":
+        function = ctypes.CDLL("ucrtbase")._timespec64_get
+    else:
+        function = ctypes.CDLL(None).timespec_get
+    return {"samediff_time": ctypes.cast(function, ctypes.c_void_p).value or 0}
+
+
 def nanoseconds(code: Code) -> Int:
     time = code.stack("i64", 2)
-    code.call("i32", "timespec_get", ("ptr", time), ("i32", 1))
+    code.call("i32", "samediff_time", ("ptr", time), ("i32", 1))
     # The fraction is a C long, which may be only the lower half of the word.
     fraction = code.int(code.let(f"and i64 {code.word(time, 1)}, {2**30 - 1}"))
     return code.word(time, 0) * 10**9 + fraction
