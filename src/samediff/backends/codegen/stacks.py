@@ -63,8 +63,7 @@ def in_own_thread(action: Callable[[], T]) -> T:
         except BaseException as error:
             outcome.set_exception(error)
 
-    thread = threading.Thread(target=run, name="samediff-call")
-    if not start_roomy(thread):
+    if (thread := start_roomy(run, "samediff-call")) is None:
         return action()
     # Python 3.11 does not wait at exit for a thread whose `join` was interrupted.
     outcome.exception()
@@ -72,18 +71,31 @@ def in_own_thread(action: Callable[[], T]) -> T:
     return outcome.result()
 
 
-def start_roomy(thread: threading.Thread) -> bool:
-    """False if the system has no more threads, or Python is shutting down."""
-    # The size is a setting of the whole process, so two of these must not overlap.
-    with _starting:
-        usual = threading.stack_size(_GIVEN_STACK)
-        try:
-            thread.start()
-        except RuntimeError:
-            return False
-        finally:
-            threading.stack_size(usual)
-    return True
+def start_roomy(
+    action: Callable[[], object], name: str, *, daemon: bool | None = None
+) -> threading.Thread | None:
+    """A thread with a large stack. None if the system has no more, or Python is shutting down."""
+    has_room: Future[bool] = Future()
+
+    def run_if_roomy() -> None:
+        has_room.set_result(_stack_bytes() >= _GIVEN_STACK // 2)
+        if has_room.result():
+            action()
+
+    try:
+        (thread := threading.Thread(target=run_if_roomy, name=name, daemon=daemon)).start()
+        if has_room.result():
+            return thread
+        # Python can choose a stack only through a setting of the whole process, so this comes last.
+        with _starting:
+            usual = threading.stack_size(_GIVEN_STACK)
+            try:
+                (thread := threading.Thread(target=action, name=name, daemon=daemon)).start()
+            finally:
+                threading.stack_size(usual)
+    except RuntimeError:
+        return None
+    return thread
 
 
 def _stack_bytes() -> int:

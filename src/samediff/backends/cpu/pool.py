@@ -77,7 +77,7 @@ class Pool:
                 self._state[_RECORDS + _RECORD_WORDS * number + _LOCK] = new_lock()
                 work = functools.partial(self._worker, self.address, number)
                 # If the system refuses a thread, the others take its tasks.
-                start_roomy(threading.Thread(target=work, name=f"samediff-{number}", daemon=True))
+                start_roomy(work, f"samediff-{number}", daemon=True)
             self.threads = self._state[THREADS] = threads
 
 
