@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import urlsplit
 
 from samediff.core.errors import ArgumentError, ClusterError, UnsupportedError
 from samediff.core.extras import extra_module
@@ -20,8 +22,8 @@ _asked: dict[str, str] = {}
 def start_ray(address: str | None = None, **options: Any) -> None:
     """Join the Ray cluster at `address`, or else start a Ray that only this machine can reach.
 
-    A Ray that this process has already started or joined is kept. `options` go to `ray.init`.
-    Call it before making a Ray Dataset, which would start Ray with Ray's own defaults.
+    `options` go to `ray.init`. Call it before making a Ray Dataset, which would start a Ray that
+    other machines can reach. Such a Ray is refused, unless `address` is "auto" or names it.
     """
     ray = _ray()
     if not isinstance(address, str | None) or address == "":
@@ -36,10 +38,21 @@ def start_ray(address: str | None = None, **options: Any) -> None:
             raise ArgumentError(
                 f"this process already uses the Ray at {current}; call ray.shutdown() first"
             )
+        if address is None and current not in _asked and _is_own_and_exposed(current):
+            raise ClusterError(
+                f"this process has started a Ray that listens on the network, at {current}, as "
+                "ray.init() or making a Dataset does. Call samediff.training.start_ray() before "
+                "that, for one that only this machine can reach; or start_ray('auto') to accept it"
+            )
+        if address is not None:
+            _asked.setdefault(current, address)
         return
     if address in (None, "local"):
         if options.get("include_dashboard"):
-            raise ArgumentError("the dashboard probes cloud servers; to have it, call ray.init()")
+            raise ArgumentError(
+                "the dashboard probes cloud servers; to have it, call ray.init() and "
+                "then start_ray('auto')"
+            )
         # Ray asks the cloud's metadata server about any TPU that it finds.
         resources = {"TPU": 0, **options.pop("resources", {})}
         with _kept_to_this_machine():
@@ -51,6 +64,13 @@ def start_ray(address: str | None = None, **options: Any) -> None:
         except (ConnectionError, ValueError) as error:
             raise ClusterError(f"cannot join the Ray cluster at {address!r}: {error}") from None
     _asked[ray.get_runtime_context().gcs_address] = address or "local"
+
+
+def _is_own_and_exposed(gcs_address: str) -> bool:
+    """A cluster that was joined is its owner's concern. If Ray will not say, it counts as ours."""
+    node = getattr(sys.modules.get("ray._private.worker"), "_global_node", None)
+    host = urlsplit(f"//{gcs_address}").hostname
+    return getattr(node, "head", True) and host not in ("127.0.0.1", "::1", "localhost")
 
 
 def _ray() -> Any:
@@ -78,7 +98,7 @@ def _kept_to_this_machine() -> Iterator[None]:
         except AttributeError as error:
             raise UnsupportedError(
                 f"this version of Ray cannot be kept to this machine ({error}); "
-                "call ray.init() yourself"
+                "call ray.init() yourself, and then start_ray('auto')"
             ) from None
         yield
 
