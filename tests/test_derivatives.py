@@ -103,3 +103,18 @@ def test_bad_requests(sd, call, message):
     with pytest.raises(samediff.SameDiffError, match=message):
         call(sd)
     assert "constant" not in sd
+
+
+def test_a_derivative_by_a_computed_value_that_the_target_never_read_is_refused():
+    sd = SameDiff()
+    x, unused = sd.placeholder("x", "float64", (2, 2)), sd.placeholder("unused", "float64", ())
+    u, column = np.sin(x).sum(1), x[:, 0]
+    for derive in sd.grad, sd.jacobian, sd.hessian, lambda y, by: sd.jvp(y, by, [1.0, 1.0]):
+        with pytest.raises(
+            samediff.GradientError, match=r"not computed from.*grad\(u, X\)\[:, 0\]"
+        ):
+            derive(u, column)
+    with pytest.raises(samediff.GradientError, match="not computed from"):
+        sd.calculate_gradients({x: np.ones((2, 2))}, [x, column], loss=u)
+    zeros = sd.grad(u + np.floor(column), [unused, sd.var("w", 1.0), column])
+    assert not any(map(np.any, sd.function([x, unused], zeros)(np.ones((2, 2)), 1)))

@@ -86,12 +86,26 @@ PER_EXAMPLE = Definition("per_example_gradients", _per_example, differentiates_b
 def derivative_node(graph: Graph, definition: Definition, **groups: Sequence[Tensor]) -> Node:
     """A checked node for one of the definitions above. Its outputs have no names yet."""
     check_differentiable(groups["targets"], groups["wrt"])
+    _check_reached(groups["targets"], groups["wrt"])
     inputs: list[Tensor] = []
     arguments = {}
     for name, group in groups.items():
         arguments[name] = tuple(Input(len(inputs) + i) for i in range(len(group)))
         inputs += group
     return make_node(graph, definition, arguments, inputs, current_origin())[0]
+
+
+def _check_reached(targets: Sequence[Tensor], wrt: Sequence[Tensor]) -> None:
+    """Refuse `grad(u, X[:, 0])` where u is made from X. A gradient of 0 would mislead."""
+    if computed := [x for x in wrt if x.producer is not None]:
+        read = {*targets, *(x for node in nodes_behind(targets) for x in node.inputs)}
+        if unread := [x for x in computed if x not in read]:
+            names = ", ".join(repr(x.name) for x in targets)
+            raise GradientError(
+                f"{names} is not computed from {unread[0].name!r}, so it has no gradient with "
+                "respect to that; differentiate by the value that it was computed from, and then "
+                "index the gradient, as in grad(u, X)[:, 0]"
+            )
 
 
 def add_derivative(
