@@ -16,7 +16,7 @@ import samediff
 from samediff import SameDiff, math, nn
 from samediff.backends.executable import compiling
 from samediff.core import random_state
-from samediff.runtime import loaded
+from samediff.runtime import snapshot
 from samediff.training import Sgd
 
 THREADS = 8
@@ -117,8 +117,8 @@ def test_a_call_sees_the_weights_of_one_training_step(monkeypatch):
     race(work)
     assert set(function()[0]) == {-101}
     # The worst that another thread can do: a step after each weight that the call takes up.
-    take_up, _ = loaded._Weight, step()
-    monkeypatch.setattr(loaded, "_Weight", lambda *given: (take_up(*given), step())[0])
+    take_up, _ = snapshot.Snapshot.__getitem__, step()
+    monkeypatch.setattr(snapshot.Snapshot, "__getitem__", lambda *x: (take_up(*x), step())[0])
     assert set(function()[0]) == {-102}
 
 

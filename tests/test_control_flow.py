@@ -261,3 +261,43 @@ def test_the_gradient_of_sums_that_share_their_terms_in_a_loop():
 
     last, _ = sd.scan(step, np.eye(2), np.zeros(1))
     np.testing.assert_array_equal(sd.grad(last, w).eval({w: np.eye(2)}), np.full((2, 2), 2.0**40))
+
+
+def test_a_random_op_on_plain_numbers_draws_anew_in_a_body(backend):
+    sd = SameDiff(backend=backend)
+
+    @samediff.op("jittered")
+    def jittered(x):
+        return x + samediff.random.uniform(shape=())
+
+    zero = sd.constant("zero", 0.0)
+    _, draws = sd.scan(lambda c, _: (c, samediff.random.normal(shape=())), zero, length=3)
+    _, fixed = sd.scan(lambda c, _: (c, c + samediff.random.normal(seed=1)), zero, length=3)
+    chosen = sd.cond(True, lambda: samediff.random.uniform(shape=()), lambda: 0.0)
+    function = sd.function([], [draws, chosen, jittered(zero)])
+    assert len({x for _ in range(2) for each in function() for x in each.flat}) == 10
+    assert len(set(fixed.eval())) == 1
+
+
+def test_a_loop_on_arrays_follows_the_seed_of_eager_ops():
+    def walk():
+        samediff.random.seed(5)
+        return samediff.scan(lambda c, _: (c, samediff.random.normal()), 0.0, length=3)[1].tolist()
+
+    assert walk() == walk()
+    assert len(set(walk())) == 3
+
+
+def test_a_body_that_never_runs_cannot_fail(backend):
+    sd = SameDiff(backend=backend)
+    x, count = sd.placeholder("x", "float64", ("n", "m")), sd.placeholder("count", "int64", ())
+    w = sd.var("w", 2.0)
+    _, total = sd.while_loop(lambda i, _: i < count, lambda i, c: (i + 1, c * x[0].max()), (0, w))
+    last, rows = sd.scan(lambda c, row: (c + x[-1].sum(), row - x[0]), w, x)
+    function = sd.function([x, count], [total, sd.grad(total + last, w), last, rows])
+    for _ in range(2):
+        *numbers, empty = function(np.zeros((0, 3)), 0)
+        assert (numbers, empty.shape) == ([2, 2, 2], (0, 3))
+        assert function([[1, 3]], 2)[:3] == (18, 10, 6)
+    with pytest.raises(samediff.OutOfRangeError, match="index 0 is out of range"):
+        function(np.zeros((0, 3)), 1)

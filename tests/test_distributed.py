@@ -5,6 +5,8 @@ import os
 import signal
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -362,3 +364,41 @@ def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     with pytest.raises(samediff.UnsupportedError, match=r"pip install 'samediff\[ray\]'"):
         model().fit(examples(), **OPTIONS, workers=2)
+
+
+def test_workers_apply_a_short_last_accumulation_and_keep_another_threads_assignment():
+    def trained(workers):
+        sd, copies = model(), []
+
+        def meddle():
+            with ThreadPoolExecutor(1) as thread:
+                copies.append(thread.submit(sd.copy).result())
+                thread.submit(setattr, sd["v"], "value", np.zeros((1000, 3))).result()
+
+        sd.fit(examples(), **OPTIONS, accumulate=2, workers=workers, listeners=After({3: meddle}))
+        return sd, *copies
+
+    for sd, expected in zip(trained(2), trained(None), strict=True):
+        assert_alike(sd, expected)
+
+
+@pytest.mark.parametrize(
+    ("address", "is_own", "is_refused"),
+    [
+        ("192.0.2.1:6379", True, True),
+        ("127.0.0.1:6379", True, False),
+        ("192.0.2.1:1", False, False),
+    ],
+)
+def test_a_ray_that_a_dataset_started_on_the_network_is_refused(
+    address, is_own, is_refused, monkeypatch
+):
+    """Only what Ray reports is changed: nothing listens at the address, or is sent to it."""
+    monkeypatch.setattr(ray, "get_runtime_context", lambda: SimpleNamespace(gcs_address=address))
+    monkeypatch.setattr(ray._private.worker._global_node, "head", is_own)
+    monkeypatch.setattr(cluster, "_asked", {})
+    if is_refused:
+        with pytest.raises(samediff.ClusterError, match=r"listens on the network.*start_ray\(\)"):
+            model().fit(examples(), **OPTIONS, workers=2)
+        start_ray("auto")
+    start_ray()

@@ -18,6 +18,7 @@ import safetensors.numpy
 import samediff
 from samediff import FormatError, SameDiff
 from samediff.core import dtypes
+from samediff.training import Adam
 
 GRAPH = "__samediff__.graph"
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals, limits and mapping")
@@ -298,3 +299,42 @@ def test_a_full_disk_leaves_the_old_file_and_no_other(path):
     assert process.stdout.startswith(f"{errno.EFBIG} cannot save {path}: ")
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("content", [b"", b"\1" * 900_000], ids=["emptied", "overwritten"])
+def test_a_loaded_model_does_not_depend_on_its_file(tmp_path, content):
+    sd, path = SameDiff(), tmp_path / "m.samediff"
+    sd.train_step(loss=sd.var("w", np.ones(20_000)), updater=Adam(0))()
+    sd.save(path)
+    loaded = samediff.load(path, verify=False)
+    path.write_bytes(content)
+    assert loaded["w"].value.sum() == 20_000
+    assert loaded.updater_state("w")["M"].mean() == pytest.approx(0.1)
+
+
+def test_only_our_own_format_can_be_mapped(tmp_path):
+    sd = SameDiff()
+    sd.placeholder("x", "float32", (2,)) + 1
+    sd.save(tmp_path / "m.onnx")
+    with pytest.raises(samediff.ArgumentError, match="cannot be mapped"):
+        samediff.load(tmp_path / "m.onnx", mmap=True)
+
+
+def test_a_file_for_inference_holds_nothing_of_the_training_data():
+    sd = SameDiff(backend="reference")
+    y = sd.placeholder("x", "float64", (3,)) * sd.var("w", np.zeros(3))
+    sd.fit([{"x": [31, 41, 59]}], loss=y, updater=Adam(0.1, beta1=0.5))
+    gradients = np.array([15.5, 20.5, 29.5]).tobytes()
+    assert gradients in sd.to_bytes()
+    assert gradients not in sd.to_bytes(outputs=y)
+    loaded = SameDiff.from_bytes(sd.to_bytes(outputs=y))
+    assert (loaded.updater_state("w"), loaded.iteration) == ({}, 0)
+
+
+@pytest.mark.parametrize("seed", [None, 0])
+def test_loads_of_a_file_for_inference_draw_alike_only_if_seeded(seed):
+    sd = SameDiff()
+    sd.random.seed(seed)
+    data = sd.to_bytes(outputs=sd.random.normal(shape=(), name="y"))
+    draws = {float(SameDiff.from_bytes(data)["y"].eval(backend="reference")) for _ in range(2)}
+    assert len(draws) == (2 if seed is None else 1)

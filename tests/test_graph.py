@@ -321,3 +321,48 @@ def test_an_axis_that_is_fed_need_not_be_the_first(backend):
     assert [y.tolist() for y in got] == [y.tolist() for y in expected]
     with pytest.raises(samediff.ShapeError, match="cannot split a size of 3"):
         sd.output({x: array, axis: 0}, half)
+
+
+@pytest.mark.parametrize(("dtype", "value"), [("float16", 1e5), ("bfloat16", 1e39), ("f4", -1e39)])
+def test_a_finite_number_never_becomes_infinite_on_the_way_in(dtype, value):
+    sd = SameDiff()
+    x, w = sd.placeholder("x", dtype), sd.var("w", 0, dtype)
+    for give in (
+        x.eval,
+        lambda feeds: setattr(w, "value", value),
+        lambda _: sd.var("v", value, dtype),
+    ):
+        with pytest.raises(samediff.DTypeError, match=r"values that it cannot hold, such as -?1"):
+            give({x: value})
+    special = [np.inf, -np.inf, np.nan, 1]
+    np.testing.assert_array_equal(x.eval({x: special}).astype(float), special)
+
+
+def test_shapes_follow_an_assignment_to_the_constant_that_gave_them():
+    sd = SameDiff()
+    x, shape = sd.placeholder("x", "float32", (12,)), sd.constant("shape", [3, 4])
+    y = samediff.reshape(x, shape).T + 1
+    shape.value = [2, 6]
+    assert y.shape == y.eval({x: np.zeros(12)}).shape == (6, 2)
+    assert (y @ np.ones((2, 5), "float32")).shape == (6, 5)
+    shape.value = [5, 5]
+    assert y.shape is None
+    with pytest.raises(samediff.ShapeError):
+        y.eval({x: np.zeros(12)})
+    shape.value = [1, 12]
+    assert y.shape == (12, 1)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "factor"), [("int64", 6364136223846793005), ("int64", -(2**62)), ("int32", 2**29)]
+)
+def test_arithmetic_on_a_size_wraps_as_numpys_does(backend, dtype, factor):
+    def hashes(n):
+        mixed = n.astype(dtype) * factor + 1
+        return [mixed, mixed % 7, mixed > 0, np.maximum(mixed, 5), mixed.astype("float64")]
+
+    sd = SameDiff(backend=backend)
+    x = sd.placeholder("x", "float32", ("n",))
+    function = sd.function([x], hashes(samediff.size_at(x, 0)))
+    for n in 1, 3, 6, 0, 1, 7:
+        assert list(function(np.zeros(n))) == [each[0] for each in hashes(np.array([n]))]

@@ -2,10 +2,14 @@
 
 import copy
 import multiprocessing
+import os
 import pickle
 
 import numpy as np
+import pytest
+from processes import forked, status_in_fork
 
+import samediff
 from samediff import SameDiff, nn
 
 
@@ -45,3 +49,29 @@ def test_a_pool_of_fresh_processes_runs_a_function():
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         results = pool.map(function, [np.ones((1, 2)), np.eye(2)])
     assert [y.tolist() for (y,) in results] == [[[3]], [[1], [2]]]
+
+
+@pytest.mark.parametrize("seed", [None, 0, 2**40])
+def test_copies_in_other_processes_draw_alike_only_if_seeded(seed):
+    sd = SameDiff(backend="reference")
+    sd.random.seed(seed)
+    data = pickle.dumps(sd.function([], [sd.random.normal(shape=(3,))]))
+    draws = {pickle.loads(data)()[0].tobytes() for _ in range(3)}
+    assert len(draws) == (3 if seed is None else 1)
+
+
+@pytest.mark.parametrize("seed", [None, 0])
+@forked
+def test_forked_children_draw_alike_only_if_seeded(seed, tmp_path, monkeypatch):
+    monkeypatch.setattr("samediff.core.random_state.os", os)
+    sd = SameDiff(backend="reference")
+    noise = sd.random.normal(shape=())
+    sd.random.seed(seed), samediff.random.seed(seed)
+
+    def draw():
+        with (tmp_path / "draws").open("a") as file:
+            print(noise.eval(), samediff.random.uniform(backend="reference"), file=file)
+
+    assert [status_in_fork(draw) for _ in range(3)] == [0, 0, 0]
+    for column in np.loadtxt(tmp_path / "draws").T:
+        assert len(set(column)) == (3 if seed is None else 1)

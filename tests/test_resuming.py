@@ -3,6 +3,7 @@
 Run as a script, this file trains and then waits in mid-epoch to be killed.
 """
 
+import contextlib
 import signal
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 
 import samediff
+import samediff.formats
 from samediff import ArgumentError, SameDiff
 from samediff.training import (
     Adam,
@@ -26,7 +28,7 @@ from samediff.training.evaluation import Evaluation
 
 X = np.random.default_rng(0).normal(size=(22, 4)).astype("float32")
 DATA = {"x": X, "labels": (X[:, 0] > 0).astype("int64"), "mask": np.arange(22) % 5 != 0}
-# Five batches to an epoch, so that sums of two gradients straddle epochs.
+# Five batches to an epoch, so that each ends with a sum of one gradient in place of two.
 OPTIONS = {
     "updater": Adam(ExponentialSchedule(0.05, 0.9)),
     "accumulate": 2,
@@ -93,16 +95,16 @@ def test_every_checkpoint_resumes_and_validation_changes_nothing(tmp_path):
 
 
 def test_ctrl_c_within_a_step_loses_nothing(monkeypatch):
-    sd, run, handler = classifier(), TrainStep.run, signal.getsignal(signal.SIGINT)
+    sd, run, handler = classifier(), TrainStep.run_with_progress, signal.getsignal(signal.SIGINT)
 
-    def interrupted(step, feeds):
-        result = run(step, feeds)
+    def interrupted(step, *arguments):
+        result = run(step, *arguments)
         if sd.iteration == 7:
             signal.raise_signal(signal.SIGINT)
         return result
 
     with monkeypatch.context() as patch:
-        patch.setattr(TrainStep, "run", interrupted)
+        patch.setattr(TrainStep, "run_with_progress", interrupted)
         # A shell has its background jobs ignore Ctrl-C.
         signal.signal(signal.SIGINT, signal.default_int_handler)
         with pytest.raises(KeyboardInterrupt):
@@ -133,11 +135,109 @@ def test_epochs_is_the_total_of_the_resumed_run():
     assert sd.iteration == 30
 
 
-def test_early_stopping_keeps_its_count():
-    sd, stopper = classifier(), EarlyStopping("loss", patience=2, min_delta=99, restore_best=True)
+def test_a_second_ctrl_c_just_after_a_step_does_not_repeat_its_batch(monkeypatch):
+    sd, run = classifier(), TrainStep.run_with_progress
+
+    def interrupted(step, *arguments):
+        result = run(step, *arguments)
+        if sd.iteration == 7:
+            raise KeyboardInterrupt
+        return result
+
+    with monkeypatch.context() as patch:
+        patch.setattr(TrainStep, "run_with_progress", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            sd.fit(DATA, **OPTIONS)
+    assert (sd.fit(DATA, resume=True).losses, state(sd)) == unbroken()
+
+
+def first_is_best():
+    return EarlyStopping("loss", patience=3, min_delta=99, restore_best=True)
+
+
+def weights(sd):
+    return {key: x for key, x in state(sd).items() if key[1] == "value"}
+
+
+def test_early_stopping_keeps_its_count_and_its_best_weights(tmp_path):
+    best, options = classifier(), {**OPTIONS, "epochs": 9}
+    best.fit(DATA, **{**OPTIONS, "epochs": 1})
+    saver = Checkpoints(tmp_path, every_epochs=1, every_iterations=7)
+    classifier().fit(DATA, **options, listeners=[saver, first_is_best()])
+    for path in tmp_path.iterdir():
+        sd = samediff.load(path, backend="reference")
+        assert len(sd.fit(DATA, resume=True, listeners=first_is_best()).epochs) == 4
+        assert weights(sd) == weights(best)
+
+
+def test_best_weights_that_were_restored_are_not_saved_twice():
+    sd, plain = classifier(), classifier()
+    sd.fit(DATA, **OPTIONS, listeners=first_is_best())
+    plain.fit(DATA, **OPTIONS)
+    assert sd.to_bytes().count(b'"entry"') == plain.to_bytes().count(b'"entry"')
+
+
+def test_best_weights_that_no_one_kept_are_refused_before_any_step():
+    sd = classifier()
     sd.fit(DATA, **{**OPTIONS, "epochs": 2})
-    with pytest.warns(UserWarning, match="best epoch, 0, were not restored"):
-        assert len(sd.fit(DATA, epochs=9, resume=True, listeners=stopper).epochs) == 3
+    with pytest.raises(ArgumentError, match="weights of epoch 0, which this run did not keep"):
+        sd.fit(DATA, epochs=9, resume=True, listeners=first_is_best())
+    assert sd.iteration == 10
+
+
+def numbers_in(directory):
+    return sorted(int(path.stem[-6:]) for path in directory.iterdir())
+
+
+def test_a_resumed_run_deletes_its_own_checkpoints_and_no_others(tmp_path):
+    classifier().fit(DATA, **OPTIONS, listeners=Checkpoints(tmp_path))
+    classifier().fit(DATA, **OPTIONS, listeners=Checkpoints(tmp_path, keep_last=2))
+    assert numbers_in(tmp_path) == [1, 2, 3, 5, 6]
+    sd = samediff.load(Checkpoints.latest(tmp_path), backend="reference")
+    sd.fit(DATA, epochs=5, resume=True, listeners=Checkpoints(tmp_path, keep_last=2))
+    assert numbers_in(tmp_path) == [1, 2, 3, 7, 8]
+
+
+def test_going_back_to_an_earlier_checkpoint_leaves_the_later_ones(tmp_path):
+    classifier().fit(DATA, **OPTIONS, listeners=Checkpoints(tmp_path))
+    sd = samediff.load(tmp_path / "checkpoint-000001.samediff", backend="reference")
+    sd.fit(DATA, resume=True, listeners=Checkpoints(tmp_path, keep_last=1))
+    assert numbers_in(tmp_path) == [2, 3, 5]
+
+
+def test_one_listener_keeps_the_checkpoints_of_each_graph(tmp_path):
+    saver, sd = Checkpoints(tmp_path, keep_last=1), classifier()
+    for each in classifier(), sd, sd:
+        each.fit(DATA, **OPTIONS, listeners=saver)
+    assert numbers_in(tmp_path) == [3, 9]
+
+
+def test_two_runs_that_save_at_once_take_different_numbers(tmp_path, monkeypatch):
+    write, others = samediff.formats.write, [classifier()]
+
+    def write_late(graph, path):
+        if others:
+            others.pop().fit(DATA, updater=Adam(), listeners=Checkpoints(tmp_path))
+        write(graph, path)
+
+    monkeypatch.setattr(samediff.formats, "write", write_late)
+    classifier().fit(DATA, updater=Adam(), listeners=Checkpoints(tmp_path))
+    assert numbers_in(tmp_path) == [1, 2]
+
+
+@pytest.mark.parametrize("is_trained", [False, True])
+@pytest.mark.parametrize("data", [{**DATA, "x": X[:, :3]}, {**DATA, "x": X * np.nan}, [], DATA])
+def test_a_fit_that_makes_no_step_changes_nothing(data, is_trained):
+    sd = classifier()
+    other = sd["logits"].sum()
+    if is_trained:
+        sd.fit(DATA, **OPTIONS)
+    before = sd.to_bytes()
+    with contextlib.nullcontext() if data is DATA else pytest.raises(samediff.SameDiffError):
+        sd.fit(
+            data, loss=other, updater=Adam(1), maximize=True, seed=1, epochs=int(data is not DATA)
+        )
+    assert sd.to_bytes() == before
 
 
 def test_validation_and_its_metrics_are_those_of_inference():

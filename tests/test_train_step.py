@@ -8,7 +8,7 @@ import pytest
 
 import samediff
 from samediff import SameDiff, nn
-from samediff.training import Adam, NonFiniteError, NoOp, Sgd
+from samediff.training import Adam, Listener, NonFiniteError, NoOp, Sgd
 
 RANDOM = np.random.default_rng(1)
 X, W = RANDOM.normal(size=(8, 4)), RANDOM.normal(size=(4, 3))
@@ -43,7 +43,7 @@ def everything(sd):
         for x, each in graph.updater_state.items()
         for key, array in each.items()
     }
-    return arrays, state, dict(graph.training_progress), graph.random_state.calls
+    return arrays, state, dict(graph.training_progress), graph.random_state.draws
 
 
 def test_one_program_serves_every_batch_and_others_see_its_updates(backend):
@@ -288,3 +288,30 @@ def test_later_steps_never_write_over_weights_that_are_still_held(dtype, length)
         held[number] = holders[number % 4](w.value)
     assert all(x is None or (x == -number).all() for number, x in held.items())
     assert not w.value.flags.writeable
+
+
+def test_a_short_last_accumulation_is_applied_in_each_epoch(backend):
+    sd, w, changes = linear(backend), W, []
+
+    class Updates(Listener):
+        def on_update(self, run, made):
+            changes.append(made["w"])
+
+    options = {"batch_size": 3, "accumulate": 2, "shuffle": False, "listeners": Updates()}
+    sd.fit({"x": X}, updater=Sgd(0.01), epochs=2, **options)
+    for _ in range(2):
+        w = descended(w, X[:6] / 2**0.5)  # the mean of two batches' gradients
+        w = descended(w, X[6:])
+    np.testing.assert_allclose(sd["w"].value, w)
+    np.testing.assert_allclose(W + sum(changes), w)
+    assert sd.iteration == 6
+
+
+def test_a_flush_counts_as_one_update():
+    sd, twin = linear(), linear()
+    step, plain = sd.train_step(updater=Adam(0.1), accumulate=3), twin.train_step(updater=Adam(0.1))
+    for rows in X[:4], X[4:]:
+        assert not step.flush()
+        step({"x": rows}), step({"x": rows}), plain({"x": rows})
+        assert step.flush()
+    np.testing.assert_allclose(sd["w"].value, twin["w"].value)

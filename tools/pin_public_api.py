@@ -23,7 +23,7 @@ RECORD = ROOT / "tests" / "public_api.txt"
 HANDED_OUT = {"BackendRep", "Function", "OnnxNode", "Op", "Run", "TrainStep", "Variable"}
 # What the package's own layers call on one another. The manual says that these are not public.
 INTERNAL = {
-    *("add_to", "blame", "tensor", "tensors", "of", "parameters"),
+    *("add_to", "blame", "tensor", "tensors", "of", "parameters", "run_with_progress"),
     *("factor", "is_decoupled", "penalty", "slope", "regularizers"),
     *("factors", "initial_state", "state_keys", "state_meaning", "Updater.update"),
     *("check_all_read", "moved", "plain", "recast"),

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from samediff import primitives as p
-from samediff.backends.executable import Executable, Run, Stored, arrays_of
+from samediff.backends.executable import Executable, Launch, Resident, Stored, arrays_of
 from samediff.compiler.program import Program
 from samediff.core.contexts import holding
 from samediff.core.dtypes import CARRIED, INT64, NARROW, STRING, UINT8, Array, DType
@@ -151,25 +151,29 @@ class _CodedExecutable:
     def describe(self, sizes: Mapping[Symbol, int]) -> list[str]:
         return self._coded.describe(sizes)
 
-    def shortcut(self, sizes: Mapping[Symbol, int]) -> None:
+    def shortcut(self, resident: Resident, sizes: Mapping[Symbol, int]) -> None:
         return None
 
-    def store(self, weights: Sequence[Stored]) -> None:
+    def prepare(self, weights: Sequence[Stored]) -> Resident:
         pairs = zip(weights, self._stored_dtypes, strict=True)
-        self._coded.store([self._encoded(x) if dtype in CARRIED else x for x, dtype in pairs])
+        return self._coded.prepare(
+            [self._encoded(x) if dtype in CARRIED else x for x, dtype in pairs]
+        )
 
     def _encoded(self, weight: Stored) -> _Encoded:
         coded = self._table.encode(*arrays_of([weight]))
         return _Encoded(coded, coded)
 
-    def at(self, sizes: Mapping[Symbol, int]) -> Run:
+    def at(self, sizes: Mapping[Symbol, int]) -> Launch:
         run_coded = self._coded.at(sizes)
 
-        def run(feeds: tuple[Array, ...], into: Sequence[Array | None] = ()) -> tuple[Array, ...]:
+        def run(
+            resident: Resident, feeds: tuple[Array, ...], into: Sequence[Array | None] = ()
+        ) -> tuple[Array, ...]:
             table = _Table(self._table)
             offers = [None if x in CARRIED else y for x, y in zip(self._dtypes, into, strict=False)]
             with table.active():
-                results = run_coded(tuple(map(table.encode, feeds)), offers)
+                results = run_coded(resident, tuple(map(table.encode, feeds)), offers)
             return tuple(map(table.decode, results, self._dtypes))
 
         return run

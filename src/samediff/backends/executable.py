@@ -18,6 +18,9 @@ compiling = held_during_fork(threading.RLock(), OUTER)
 Shortcut: TypeAlias = Callable[[tuple[Any, ...]], tuple[Array, ...] | None]
 
 
+# A program's stored arrays in the form that its back end reads. It never changes once made.
+Resident: TypeAlias = Any
+
 # Offered for a result that is to stay on the GPU.
 ON_DEVICE: Any = object()
 
@@ -52,19 +55,26 @@ class Run(Protocol):
         """
 
 
+class Launch(Protocol):
+    def __call__(
+        self, resident: Resident, feeds: tuple[Array, ...], into: Sequence[Array | None] = ()
+    ) -> tuple[Array, ...]:
+        """A `Run` that is yet to be given its weights."""
+
+
 class Executable(Protocol):
     @property
     def can_fail(self) -> bool:
         """Whether a run could stop after it has written to an array that it was offered."""
 
-    def store(self, weights: Sequence[Stored]) -> None:
-        """Take the program's stored arrays: before the first run, and whenever one changes."""
+    def prepare(self, weights: Sequence[Stored]) -> Resident:
+        """Pack or upload one version of the program's stored arrays."""
 
-    def at(self, sizes: Mapping[Symbol, int]) -> Run:
+    def at(self, sizes: Mapping[Symbol, int]) -> Launch:
         """The program, ready to run at these sizes."""
 
-    def shortcut(self, sizes: Mapping[Symbol, int]) -> Shortcut | None:
-        """A quicker way to run with the arrays now stored, if there is one.
+    def shortcut(self, resident: Resident, sizes: Mapping[Symbol, int]) -> Shortcut | None:
+        """A quicker way to run with these weights, if there is one.
 
         It is given all the feeds but the last, which the program must not read.
         """

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from samediff import primitives as p
-from samediff.backends.executable import Run, Stored, arrays_of
+from samediff.backends.executable import Launch, Stored, arrays_of
 from samediff.backends.observers import previewer
 from samediff.backends.reference_control import Arrays, run_control
 from samediff.compiler.program import Program
@@ -26,19 +26,18 @@ class ReferenceExecutable:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._graph = Interpreter(prune(program.outputs))
-        self._stored: Sequence[Array] = ()
 
-    def store(self, weights: Sequence[Stored]) -> None:
-        self._stored = arrays_of(weights)
+    def prepare(self, weights: Sequence[Stored]) -> list[Array]:
+        return arrays_of(weights)
 
-    def at(self, sizes: Mapping[Symbol, int]) -> Run:
+    def at(self, sizes: Mapping[Symbol, int]) -> Launch:
         return functools.partial(self._run, sizes)
 
     @property
     def can_fail(self) -> bool:
         return True
 
-    def shortcut(self, sizes: Mapping[Symbol, int]) -> None:
+    def shortcut(self, resident: list[Array], sizes: Mapping[Symbol, int]) -> None:
         return None
 
     def describe(self, sizes: Mapping[Symbol, int]) -> list[str]:
@@ -47,13 +46,14 @@ class ReferenceExecutable:
     def _run(
         self,
         sizes: Mapping[Symbol, int],
+        resident: list[Array],
         feeds: tuple[Array, ...],
         into: Sequence[Array | None] = (),
     ) -> tuple[Array, ...]:
         program = self._program
         if preview := previewer.get():
-            preview(program, (*feeds, *self._stored), sizes)
-        arrays = dict(zip((*program.feeds, *program.stored), (*feeds, *self._stored), strict=True))
+            preview(program, (*feeds, *resident), sizes)
+        arrays = dict(zip((*program.feeds, *program.stored), (*feeds, *resident), strict=True))
         return tuple(map(_copy, self._graph.run(arrays, sizes)))
 
 

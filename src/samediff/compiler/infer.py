@@ -15,7 +15,7 @@ from samediff.compiler.expand import Results, as_tuple, run_definition
 from samediff.core import sizes
 from samediff.core.dtypes import BOOL, INTEGERS
 from samediff.core.errors import SameDiffError, ShapeError
-from samediff.core.graph import Definition, StaticType, Tensor
+from samediff.core.graph import Definition, StaticType, Tensor, nodes_behind
 from samediff.core.guards import Decisions
 from samediff.core.origin import Origin
 from samediff.primitives.value import Value, is_tracked
@@ -66,6 +66,27 @@ def infer(
         return found[0]
     columns = zip(*(trial.types for trial in found), strict=False)
     return replace(found[0], types=tuple(map(_agreed, columns)))
+
+
+def infer_readers_again(constant: Tensor) -> None:
+    """Update the types that followed from a small constant's old value, such as a shape vector."""
+    if constant.kind != "constant" or not is_tracked(constant.type.shape or ()):
+        return
+    changed = {constant}
+    for node in nodes_behind(list(constant.graph.tensors.values())):
+        if changed.isdisjoint(node.inputs):
+            continue
+        try:
+            types = infer(node.definition, node.arguments, node.inputs, node.origin).types
+        except SameDiffError:
+            # Another assignment may yet make it fit. If none does, running it will say why.
+            types = ()
+        if len(types) != len(node.outputs):
+            types = tuple(StaticType(x.type.dtype, None) for x in node.outputs)
+        for tensor, static in zip(node.outputs, types, strict=True):
+            if tensor.type != static:
+                tensor.type = static
+                changed.add(tensor)
 
 
 def _trial(

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import itertools
+import os
+import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any, Literal, TypeAlias
@@ -12,6 +14,7 @@ from typing import Any, Literal, TypeAlias
 from samediff.core import limits, sizes
 from samediff.core.dtypes import Array, DType, Scalar, name_of
 from samediff.core.errors import ArgumentError, GraphError, ShapeError, UnknownNameError, suggestion
+from samediff.core.locks import GRAPH_STATE, held_during_fork
 from samediff.core.origin import ImportedNode, Origin
 from samediff.core.random_state import RandomState
 from samediff.core.released import ArrayField, Released, StandIn
@@ -109,11 +112,11 @@ class Tensor:
 
     def release(self, array: Array, rebuild: Callable[[], Array]) -> Array | Released:
         """Let go of a constant's array, if it is still this one. Gives what now stands for it."""
-        released, fields = Released(array, rebuild), vars(self)
         is_fixed = self.kind == "constant" and self not in self.graph.step_updates
-        if not is_fixed or fields["array"] is not array:
-            return array
-        fields["array"] = released
+        with self.graph.lock:
+            if not is_fixed or self.version is not array:
+                return array
+            released = vars(self)["array"] = Released(array, rebuild)
         return released
 
 
@@ -141,6 +144,12 @@ class Graph:
 
     def __init__(self, backend: str | None = None) -> None:
         self.backend = backend
+        # Guards the stored arrays and the training state. It is held only to read or replace them,
+        # never while compiling or running, so a call does not wait for a step.
+        self.lock = held_during_fork(threading.RLock(), GRAPH_STATE)
+        self._step_queues: dict[int, threading.RLock] = {}
+        # Brings the state back while other processes are training it.
+        self.fetch_state: Callable[[], None] | None = None
         self.random_state = RandomState()
         # The runtime's compiled functions, which live as long as the graph.
         self.compiled: dict[Hashable, Any] = {}
@@ -162,9 +171,12 @@ class Graph:
         self.training_config: dict[str, Any] | None = None
         self.training_progress: dict[str, Any] = {}
         self.updater_state: dict[Tensor, Mapping[str, Array]] = {}
+        # Earlier weights that a run may go back to, such as its best, under a listener's label.
+        self.kept_weights: dict[str, dict[Tensor, Array]] = {}
         # Stored tensors, such as running statistics, and what each training step sets them to.
         self.step_updates: dict[Tensor, Tensor] = {}
-        self.streams = itertools.count()
+        # The stream that the next node takes.
+        self.streams = 0
         self._symbols: dict[str, Symbol] = {}
         self._prefix = ""
         self._next_suffix: dict[str, int] = {}
@@ -262,8 +274,28 @@ class Graph:
         return self.tensors[name]
 
     def assign(self, tensor: Tensor, array: Array) -> None:
-        tensor.array = array
-        self.assignments += 1
+        with self.lock:
+            # First, so that whoever sees the new array also sees that compiled calls are stale.
+            self.assignments += 1
+            tensor.array = array
+
+    def step_queue(self) -> AbstractContextManager[Any]:
+        """Training steps take turns within this. A forked child does not wait for its parent's."""
+        process, queues = os.getpid(), self._step_queues
+        return queues.get(process) or queues.setdefault(process, threading.RLock())
+
+    @contextmanager
+    def state_held(self) -> Iterator[None]:
+        """Within this, the weights and the training state are here, and do not change."""
+        with self.lock:
+            if self.fetch_state is None:
+                yield
+                return
+        with self.step_queue():
+            if self.fetch_state is not None:
+                self.fetch_state()
+            with self.lock:
+                yield
 
     def outputs(self) -> list[Tensor]:
         """The outputs that a file declared, or else the results that nothing uses."""

@@ -14,9 +14,11 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import numpy as np
+
 from samediff.core import sizes
 from samediff.core.contexts import holding
-from samediff.core.dtypes import Array
+from samediff.core.dtypes import INT64, Array, DType
 from samediff.core.errors import ShapeError
 from samediff.core.sizes import Opaque, Shape, Size, Symbol
 
@@ -28,6 +30,8 @@ class Guard:
     left: Size
     relation: Literal["==", "!=", "<=", ">"]
     right: Size
+    # It holds for any but enormous sizes, so `explain` leaves it out.
+    is_routine: bool = field(default=False, compare=False)
 
     def holds(self, values: Mapping[Symbol, int]) -> bool:
         gap = sizes.evaluate(self.left, values) - sizes.evaluate(self.right, values)
@@ -99,6 +103,21 @@ def at_most(a: Size, b: Size, *, assume: bool | None = None) -> bool:
     """Whether a <= b."""
     low, high = sizes.bounds(a - b)
     return high <= 0 or (low <= 0 and current().decide(Guard(a, "<=", b), assume))
+
+
+def fits(size: Size, dtype: DType) -> bool:
+    """Whether an integer dtype holds the size. While building, a symbolic one is assumed to."""
+    limits, (low, high) = np.iinfo(dtype), sizes.bounds(size)
+    decisions = _current.get(None)
+    if isinstance(size, int):
+        return bool(limits.min <= size <= limits.max)
+    if decisions is None or decisions.seen is None:
+        return True
+    if dtype == INT64 and isinstance(sizes.as_atom(size), Symbol):
+        return True
+    questions = [Guard(size, "<=", limits.max, is_routine=True)] * (high > limits.max)
+    questions += [Guard(limits.min, "<=", size, is_routine=True)] * (low < limits.min)
+    return all(decisions.decide(question, None) for question in questions)
 
 
 def if_at_most(

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import threading
+import weakref
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -15,22 +15,28 @@ Lock = TypeVar("Lock", bound=AbstractContextManager[Any])
 
 
 # The order in which a fork takes locks. Whoever holds one may wait only for a later one.
-OUTER, INNER, INNERMOST = range(3)
+OUTER, INNER, GRAPH_STATE, INNERMOST = range(4)
 
-_locks: tuple[list[Any], ...] = ([], [], [])
+# By id, and weak, since each graph has a lock.
+_locks: list[weakref.WeakValueDictionary[int, Any]] = [
+    weakref.WeakValueDictionary() for _ in range(INNERMOST + 1)
+]
 _taken: defaultdict[int, list[Any]] = defaultdict(list)
 
 
 def held_during_fork(lock: Lock, rank: int = INNER) -> Lock:
-    _locks[rank].append(lock)
+    _locks[rank][id(lock)] = lock
     return lock
 
 
 def _take_all() -> None:
-    # While this waits for one lock, its holder may import a module that adds another.
-    for lock in itertools.chain.from_iterable(_locks):
-        lock.__enter__()
-        _taken[threading.get_ident()].append(lock)
+    taken = _taken[threading.get_ident()]
+    for of_rank in _locks:
+        # While this waits for one lock, its holder may import a module that adds another.
+        while waiting := {x for ref in of_rank.valuerefs() if (x := ref())}.difference(taken):
+            for lock in waiting:
+                lock.__enter__()
+                taken.append(lock)
 
 
 def _release_all() -> None:

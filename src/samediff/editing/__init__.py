@@ -1,7 +1,7 @@
 """Copies, cuts, joins and rewrites graphs."""
 
 from samediff.editing.conversion import convert_dtypes, convert_kind
-from samediff.editing.copying import copy_into, cut_into, join
+from samediff.editing.copying import copy_into, cut_into, join, snapshot
 from samediff.editing.lora import add_lora, merge_lora
 from samediff.editing.patterns import Match, Pattern, find_matches, replace_matches
 from samediff.editing.replacing import replace
@@ -19,4 +19,5 @@ __all__ = [
     "merge_lora",
     "replace",
     "replace_matches",
+    "snapshot",
 ]

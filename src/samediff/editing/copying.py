@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import nullcontext
+from typing import Any
 
 from samediff.core.dtypes import FLOATS
 from samediff.core.errors import ArgumentError, DTypeError, GraphError, ShapeError
 from samediff.core.graph import Graph, Node, Tensor, nodes_behind
-from samediff.editing.transaction import Changes, all_nodes, streams_used, transaction
+from samediff.editing.transaction import Changes, all_nodes, transaction
 from samediff.ops.derivatives import targets_and_sources
 from samediff.ops.shapes import identity
 from samediff.ops.variable import variable_of
@@ -20,9 +20,29 @@ from samediff.ops.variable import variable_of
 def copy_into(graph: Graph, source: Graph) -> None:
     """Make the empty `graph` a copy of `source`."""
     with transaction(graph) as changes:
-        copies = _copy(graph, source, list(source.tensors.values()), all_nodes(source), {}, changes)
+        _copy_whole(graph, source, changes)
+
+
+def snapshot(source: Graph) -> Graph:
+    """A quick copy, to be written to a file while `source` goes on training."""
+    if source.newcomers is not None:
+        raise GraphError("a graph cannot be saved from the body of a branch or loop")
+    graph = Graph()
+    _copy_whole(graph, source, Changes())
+    return graph
+
+
+def _copy_whole(graph: Graph, source: Graph, changes: Changes) -> None:
+    tensors = list(source.tensors.values())
+    nodes = nodes_behind(tensors)
+    with source.state_held():
+        copies = _copy(graph, source, tensors, nodes, {}, changes)
         graph.declared_outputs = [copies[x] for x in source.declared_outputs]
         _carry_state(graph, source, copies)
+        graph.kept_weights = {
+            label: {copies[x]: array for x, array in kept.items() if x in copies}
+            for label, kept in source.kept_weights.items()
+        }
 
 
 def cut_into(
@@ -33,7 +53,7 @@ def cut_into(
     nodes = _nodes_between(fed, outputs)
     _check_derivatives(nodes, fed)
     kept = {*outputs, *(x for node in nodes for x in (*node.inputs, *node.outputs))}
-    with transaction(graph) as changes:
+    with transaction(graph) as changes, source.state_held():
         given = {x: _placeholder_like(graph, x) for x in fed}
         tensors = [x for x in source.tensors.values() if x in kept and x not in fed]
         copies = _copy(graph, source, tensors, nodes, given, changes)
@@ -55,7 +75,8 @@ def join(
         given = {
             x: identity(variable_of(feed), name=x.name).tensor for x, feed in connections.items()
         }
-        copies = _copy(graph, other, tensors, nodes, given, changes, apart=True)
+        with other.state_held():
+            copies = _copy(graph, other, tensors, nodes, given, changes, apart=True)
         if graph.declared_outputs or other.declared_outputs:
             graph.declared_outputs = remaining + [copies[x] for x in outputs]
         graph.losses += [copies[x] for x in losses]
@@ -74,14 +95,16 @@ def _copy(
     apart: bool = False,
 ) -> dict[Tensor, Tensor]:
     """What stands for each tensor in `graph`. Nodes kept `apart` share no stream with others."""
-    count = streams_used(source)
-    first = streams_used(graph) if apart else 0
+    count = source.streams
+    first = graph.streams if apart else 0
     copies = dict(given)
     for tensor in tensors:
         if tensor.kind == "placeholder":
             copies[tensor] = _placeholder_like(graph, tensor)
         else:
-            copies[tensor] = dataclasses.replace(tensor, graph=graph, handle=None)
+            # By its version, so that a packed weight is not unpacked until it is needed.
+            version: Any = tensor.version
+            copies[tensor] = dataclasses.replace(tensor, graph=graph, array=version, handle=None)
             graph.register([copies[tensor]], tensor.name)
     for node in nodes:
         inputs = tuple(copies[x] for x in node.inputs)
@@ -93,7 +116,7 @@ def _copy(
         for result in twin.outputs:
             result.producer = twin
         changes.nodes.add(twin)
-    graph.streams = itertools.count(first + count)
+    graph.streams = first + count
     graph.superseded |= {copies[x] for x in source.superseded if x in copies and x not in given}
     return copies
 
@@ -116,8 +139,7 @@ def _carry_state(graph: Graph, source: Graph, copies: Mapping[Tensor, Tensor]) -
     graph.checks_feed_shapes = source.checks_feed_shapes
     graph.metadata = dict(source.metadata)
     graph.losses = [copies[x] for x in source.losses if x in copies]
-    graph.random_state.reseed(source.random_state.seed)
-    graph.random_state.calls = source.random_state.calls
+    graph.random_state.draws = source.random_state.draws
     graph.training_config = copy.deepcopy(source.training_config)
     graph.training_progress = copy.deepcopy(source.training_progress)
     graph.updater_state = {
@@ -133,7 +155,7 @@ def _step_updates(source: Graph, copies: Mapping[Tensor, Tensor]) -> dict[Tensor
 
 def _is_stored(tensor: Tensor, copies: Mapping[Tensor, Tensor]) -> bool:
     """Whether it was copied with its value, and not cut off or made a placeholder."""
-    return tensor in copies and copies[tensor].array is not None
+    return tensor in copies and copies[tensor].version is not None
 
 
 def _nodes_between(inputs: Collection[Tensor], outputs: Sequence[Tensor]) -> list[Node]:

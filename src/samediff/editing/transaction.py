@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -29,16 +28,17 @@ def transaction(graph: Graph) -> Iterator[Changes]:
         raise GraphError("a graph cannot be edited from the body of a branch or loop")
     parts = [(x, vars(x).copy()) for x in (*graph.tensors.values(), *all_nodes(graph))]
     own = {k: v.copy() for k, v in vars(graph).items() if isinstance(v, dict | list | set)}
-    streams = streams_used(graph)
+    streams = graph.streams
     changes = Changes()
     try:
+        graph.kept_weights = {}
         yield changes
         _settle(graph, changes)
     except BaseException:
         for part, fields in parts:
             vars(part).update({k: v for k, v in fields.items() if k != "handle"})
         vars(graph).update(own)
-        graph.streams = itertools.count(streams)
+        graph.streams = streams
         raise
     finally:
         graph.compiled.clear()
@@ -47,13 +47,6 @@ def transaction(graph: Graph) -> Iterator[Changes]:
 
 def all_nodes(graph: Graph) -> list[Node]:
     return nodes_behind(graph.tensors.values())
-
-
-def streams_used(graph: Graph) -> int:
-    """The stream that the next node will take."""
-    count = next(graph.streams)
-    graph.streams = itertools.count(count)
-    return count
 
 
 def _settle(graph: Graph, changes: Changes) -> None:

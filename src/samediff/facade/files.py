@@ -31,12 +31,13 @@ class Files(GraphFacade):
     ) -> None:
         """Write the graph and its training state, in the format that the extension names.
 
-        With `outputs`, write only what they need. A save that fails leaves the old file whole.
+        With `outputs`, write a file for inference: only what they need, and no updater state.
+        A save that fails leaves the old file whole.
         An `.onnx` file holds only what the outputs need, in the operators of `opset`.
         """
         from samediff import formats
 
-        formats.write(self._part(outputs), path, opset=opset)
+        formats.write(self._part(outputs), path, opset=opset, for_inference=outputs is not None)
         if outputs is None and os.fsdecode(path).lower().endswith(".onnx"):
             self._warn_of_dropped_weights()
 
@@ -54,7 +55,7 @@ class Files(GraphFacade):
         """The content of the `.samediff` file that `save` would write."""
         from samediff import formats
 
-        return formats.to_bytes(self._part(outputs))
+        return formats.to_bytes(self._part(outputs), for_inference=outputs is not None)
 
     @classmethod
     def from_bytes(
@@ -80,6 +81,8 @@ class Files(GraphFacade):
             return self._graph
         part = Graph()
         editing.cut_into(part, self._graph, [], self._tensors(outputs))
+        # Updater state tells much about the last batches, so a file for inference must not hold it.
+        part.updater_state, part.training_progress = {}, {}
         return part
 
 
@@ -101,6 +104,7 @@ def _unpickled(data: bytes, backend: str | None) -> Graph:
 
     graph = Graph(backend)
     formats.read_bytes_into(graph, data)
+    graph.random_state.draws = graph.random_state.draws.forked()
     return graph
 
 

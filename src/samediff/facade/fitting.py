@@ -57,13 +57,14 @@ class Fitting(GraphFacade):
         from samediff import formats
         from samediff.training.config import resolve_config
         from samediff.training.fitting import fit
+        from samediff.training.listener import RunFiles
 
         return fit(
             self._graph,
             data,
             self._stored_losses() if loss is None else self._tensors(loss),
             resolve_config(self._graph, config, updater, settings),
-            lambda path: formats.write(self._graph, path),
+            RunFiles(lambda path: formats.write(self._graph, path), formats.read_progress),
             epochs=epochs,
             batch_size=batch_size,
             shuffle=shuffle,

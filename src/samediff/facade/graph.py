@@ -49,16 +49,19 @@ def load(
     verify: bool = True,
     backend: str | None = None,
     signature: str | None = None,
+    mmap: bool = False,
 ) -> SameDiff:
     """Open a model file, whose format is recognised by its content.
 
-    A `.samediff` file is mapped into memory, and its checksums are checked unless `verify` is
-    False. The weights of an ONNX file or a frozen TensorFlow graph become constants. Of a
+    The graph does not depend on the file afterwards, unless `mmap` asks for the weights of a
+    `.samediff` file to be views of it. Checksums are checked unless `verify` is False.
+
+    The weights of an ONNX file or a frozen TensorFlow graph become constants. Of a
     SavedModel folder, one `signature` is read: by default `serving_default`, or the only one.
     A SameDiff `.fb` file keeps its variables and its training state.
     """
     from samediff import formats
 
     sd = SameDiff(backend=backend)
-    formats.read_into(sd._graph, path, verify=verify, signature=signature)
+    formats.read_into(sd._graph, path, verify=verify, signature=signature, mapped=mmap)
     return sd

@@ -65,15 +65,18 @@ class TrainingSteps(GraphFacade):
 
     def updater_state(self, variable: Named) -> dict[str, Array]:
         """Read-only snapshots of what the updater keeps for a variable, such as "M" and "V"."""
-        state = self._graph.updater_state.get(tensor_of(self._graph, variable), {})
-        snapshots = {key: array.view() for key, array in state.items()}
+        with self._graph.state_held():
+            state = self._graph.updater_state.get(tensor_of(self._graph, variable), {})
+            snapshots = {key: array.view() for key, array in state.items()}
         for snapshot in snapshots.values():
             snapshot.flags.writeable = False
         return snapshots
 
     def reset_training(self) -> None:
         """Forget the updater state and the counters. Weights and the configuration stay."""
-        self._graph.updater_state, self._graph.training_progress = {}, {}
+        graph = self._graph
+        with graph.step_queue(), graph.lock:
+            graph.updater_state, graph.training_progress, graph.kept_weights = {}, {}, {}
 
     def batch_norm(
         self,

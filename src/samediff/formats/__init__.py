@@ -4,76 +4,125 @@ from __future__ import annotations
 
 import mmap
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from io import BufferedReader
 from os import PathLike
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from samediff.core import limits
-from samediff.core.errors import ArgumentError, FormatError, ModelNotFoundError, UnsupportedError
+from samediff.core.dtypes import UINT8
+from samediff.core.errors import (
+    ArgumentError,
+    FormatError,
+    ModelNotFoundError,
+    SameDiffError,
+    UnsupportedError,
+)
 from samediff.core.graph import Graph
+from samediff.editing import snapshot
 from samediff.formats import impostors, native
 from samediff.formats.atomic import write_atomically
 from samediff.formats.dataflow import refuse_stand_ins
 from samediff.formats.reading import reading
 from samediff.formats.tensorflow import is_saved_model
 
-__all__ = ["read_bytes_into", "read_into", "to_bytes", "write"]
+__all__ = ["read_bytes_into", "read_into", "read_progress", "to_bytes", "write"]
 
 
 def read_into(
-    graph: Graph, path: str | PathLike[str], *, verify: bool = True, signature: str | None = None
+    graph: Graph,
+    path: str | PathLike[str],
+    *,
+    verify: bool = True,
+    signature: str | None = None,
+    mapped: bool = False,
 ) -> None:
     """Add the model in a file or a folder to an empty graph."""
     file = _as_path(path)
     with reading(file):
         if os.path.isdir(file):
+            _refuse_mapping(file, mapped)
             _read_saved_model(graph, file, verify, signature)
-        else:
-            _read_file(graph, file, verify, signature)
-
-
-def _read_file(graph: Graph, file: Path, verify: bool, signature: str | None) -> None:
-    content = _content(file)
-    is_native = native.recognises(content[: impostors.START])
-    if not is_native and is_saved_model(file, content[:32]):
-        _read_saved_model(graph, file.parent, verify, signature)
-        return
-    if signature is not None:
-        raise ArgumentError(f"{file} is not a SavedModel, so it has no signatures")
-    if not is_native:
-        if parsed := _parsed(bytes(content), file):
-            del content
-            parsed(graph)
             return
-        # The start of a .samediff file may be damaged or cut off, which its reader can tell.
-        if file.suffix.lower() != native.EXTENSION or len(content) > 8:
-            raise FormatError(f"{file} is {impostors.unrecognised(file, bytes(content))}")
-    native.read_into(graph, content, str(file), verify=verify)
+        with _opened(file) as stream:
+            if native.recognises(stream.peek()):
+                _refuse_signature(file, signature)
+                content = _native_content(stream, mapped)
+                limits.tally().file_sizes[file.resolve()] = len(content)
+                native.read_into(graph, content, str(file), verify=verify)
+            else:
+                _refuse_mapping(file, mapped)
+                _read_foreign(graph, file, _whole_content(stream, file), verify, signature)
 
 
-def _content(file: Path) -> mmap.mmap | bytes:
-    content: mmap.mmap | bytes
+def read_progress(file: Path) -> Mapping[str, Any]:
+    """The training progress that a `.samediff` file holds."""
+    with reading(file), _opened(file) as stream:
+        return native.read_progress(native.FileContent(stream), str(file))
+
+
+@contextmanager
+def _opened(file: Path) -> Iterator[BufferedReader]:
     try:
         with file.open("rb") as stream:
-            if native.recognises(start := stream.peek()):
-                content = _mapped(stream)
-            elif found := impostors.failed_download(start):
-                raise FormatError(f"{file} is {found}")
-            elif found := impostors.other_format(file, start):
-                raise UnsupportedError(f"{file} is {found}")
-            else:
-                # Joining what was peeked at to the rest would hold the file twice.
-                content = file.read_bytes() if stream.seekable() else stream.read()
+            yield stream
+    except SameDiffError:
+        raise
     except FileNotFoundError:
         link = f": it links to {os.readlink(file)}, which is missing" if file.is_symlink() else ""
         raise ModelNotFoundError(f"there is no file {file}{link}") from None
     except OSError as error:
         raise FormatError(f"cannot read {file}: {error.strerror}") from None
+
+
+def _native_content(stream: BufferedReader, mapped: bool) -> native.Content:
+    if mapped:
+        return np.frombuffer(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ), UINT8)
+    return native.FileContent(stream) if stream.seekable() else np.frombuffer(stream.read(), UINT8)
+
+
+def _whole_content(stream: BufferedReader, file: Path) -> bytes:
+    if found := impostors.failed_download(start := stream.peek()):
+        raise FormatError(f"{file} is {found}")
+    if found := impostors.other_format(file, start):
+        raise UnsupportedError(f"{file} is {found}")
+    # Joining what was peeked at to the rest would hold the file twice.
+    content = file.read_bytes() if stream.seekable() else stream.read()
     if not content:
         raise FormatError(f"{file} is empty")
     limits.tally().file_sizes[file.resolve()] = len(content)
     return content
+
+
+def _refuse_mapping(file: Path, mapped: bool) -> None:
+    if mapped:
+        raise ArgumentError(f"{file} is not a .samediff file, so it cannot be mapped")
+
+
+def _refuse_signature(file: Path, signature: str | None) -> None:
+    if signature is not None:
+        raise ArgumentError(f"{file} is not a SavedModel, so it has no signatures")
+
+
+def _read_foreign(
+    graph: Graph, file: Path, content: bytes, verify: bool, signature: str | None
+) -> None:
+    if is_saved_model(file, content[:32]):
+        _read_saved_model(graph, file.parent, verify, signature)
+        return
+    _refuse_signature(file, signature)
+    if parsed := _parsed(content, file):
+        del content
+        parsed(graph)
+    elif file.suffix.lower() == native.EXTENSION and len(content) <= 8:
+        # A .samediff file that is cut off, which its reader can tell.
+        native.read_into(graph, np.frombuffer(content, UINT8), str(file), verify=verify)
+    else:
+        raise FormatError(f"{file} is {impostors.unrecognised(file, content)}")
 
 
 def _parsed(content: bytes, file: Path) -> Callable[[Graph], None] | None:
@@ -113,12 +162,18 @@ def read_bytes_into(
         raise FormatError(f"the data is {found}")
     with reading("the data"):
         limits.tally().file_sizes[None] = len(content)
-        native.read_into(graph, content, "the data", verify=verify)
+        native.read_into(graph, np.frombuffer(content, UINT8), "the data", verify=verify)
 
 
-def write(graph: Graph, path: str | PathLike[str], *, opset: int | None = None) -> None:
+def write(
+    graph: Graph,
+    path: str | PathLike[str],
+    *,
+    opset: int | None = None,
+    for_inference: bool = False,
+) -> None:
     """Save a graph in the format that the extension names."""
-    file = _as_path(path)
+    file, graph = _as_path(path), snapshot(graph)
     extension = file.suffix.lower()
     refuse_stand_ins(graph)
     if extension == ".onnx":
@@ -136,12 +191,12 @@ def write(graph: Graph, path: str | PathLike[str], *, opset: int | None = None) 
     if extension != native.EXTENSION:
         found = f"no format has the extension {extension}" if extension else "it has no extension"
         raise ArgumentError(f"cannot save {file}: {found}; use {native.EXTENSION}, .onnx or .fb")
-    write_atomically(file, native.pieces(graph))
+    write_atomically(file, native.pieces(graph, for_inference=for_inference))
 
 
-def to_bytes(graph: Graph) -> bytes:
+def to_bytes(graph: Graph, *, for_inference: bool = False) -> bytes:
     refuse_stand_ins(graph)
-    return b"".join(native.pieces(graph))
+    return b"".join(native.pieces(snapshot(graph), for_inference=for_inference))
 
 
 def _as_path(path: str | PathLike[str]) -> Path:
@@ -150,14 +205,3 @@ def _as_path(path: str | PathLike[str]) -> Path:
     if "\0" in str(file := Path(os.fsdecode(path))):
         raise ArgumentError(f"a path cannot hold a NUL, got {path!r}")
     return file
-
-
-def _mapped(stream: BufferedReader) -> mmap.mmap | bytes:
-    # Windows cannot replace a file that is mapped, so a model could not be saved over its source.
-    if os.name == "nt":
-        return stream.read()
-    try:
-        return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
-    except (OSError, ValueError):
-        # A pipe, or a file system that maps nothing.
-        return stream.read()

@@ -7,16 +7,17 @@ Variables from around them, and may nest. On arrays alone, they are compiled and
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from typing import Any
 
+from samediff import primitives as p
+from samediff.core import guards
 from samediff.core.contexts import holding
 from samediff.core.dtypes import INT64
 from samediff.core.errors import ArgumentError, ShapeError, UnsupportedError
 from samediff.core.graph import Definition, Graph, StaticType
 from samediff.core.origin import current_origin
 from samediff.ops.arity import check_takes
-from samediff.ops.op import Op, unnamed_constant
+from samediff.ops.op import Op, recording, unnamed_constant
 from samediff.ops.settings import Sizes, read_shape, read_size
 from samediff.ops.structures import leaves, rebuilt
 from samediff.ops.subgraphs import Recorder, Subgraph
@@ -24,6 +25,7 @@ from samediff.ops.variable import Variable, variable_of
 from samediff.primitives import Value, loops
 from samediff.primitives.unrolling import unrolled
 from samediff.runtime.arrays import as_array, convert, frozen
+from samediff.runtime.eager import EAGER_GRAPH
 from samediff.runtime.function import evaluate
 
 
@@ -69,7 +71,18 @@ def _scan(
         return results[: len(carries)], results[len(carries) :]
 
     steps = None if length is None else read_shape([read_size(length, "the length")])[0]
-    finals, ys = loops.scan(step, init, xs, length=steps, reverse=reverse)
+    try:
+        finals, ys = loops.scan(step, init, xs, length=steps, reverse=reverse)
+    except loops.MISFITS:
+        counts = [*(x.shape[0] for x in xs if x.ndim), *([] if steps is None else [steps])]
+        is_compiling = guards.current().seen is not None
+        if not (is_compiling and counts and all(guards.at_most(n, 0) for n in counts)):
+            raise
+        # The body does not fit these sizes, as with x[0] of an empty x, but it never runs.
+        shapes = [*(x.shape for x in init), *(x.shape[1:] for x in xs)]
+        rows = body.result_shapes(shapes, [x.shape for x in outer])[len(init) :]
+        pairs = zip(rows, body.results[len(init) :], strict=True)
+        return [*init, *(p.full((0, *shape), 0, y.type.dtype) for shape, y in pairs)]
     return [*finals, *ys]
 
 
@@ -85,9 +98,11 @@ class _Builder:
 
     def __init__(self, graph: Graph | None, inputs: Any) -> None:
         found = (x.tensor.graph for x in leaves(inputs) if isinstance(x, Variable))
-        home = graph or next(found, None) or _recording.get()
+        home = graph or next(found, None) or recording.get()
         self._eager = home is None
         self._graph = home or Graph()
+        if self._eager:
+            self._graph.random_state = EAGER_GRAPH.random_state
         self._recorder = Recorder(self._graph)
 
     def variables(self, structure: Any, like: Sequence[Variable] = ()) -> list[Variable]:
@@ -113,7 +128,7 @@ class _Builder:
     def record(
         self, types: Sequence[StaticType], function: Callable[[list[Variable]], Sequence[Variable]]
     ) -> Subgraph:
-        with holding(_recording, self._graph):
+        with holding(recording, self._graph):
             return self._recorder.record(types, function)
 
     def finish(
@@ -126,10 +141,6 @@ class _Builder:
         return (
             evaluate(self._graph, {}, [x.tensor for x in results], None) if self._eager else results
         )
-
-
-# The graph whose body is being recorded, which a nested loop over plain numbers belongs to.
-_recording: ContextVar[Graph | None] = ContextVar("recording", default=None)
 
 
 def _carried(variables: Sequence[Variable]) -> list[StaticType]:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import itertools
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any, Generic, TypeVar, overload
 
 from samediff import primitives as p
@@ -26,6 +28,9 @@ Result = TypeVar("Result", covariant=True)
 
 # An eager call compiles these in, as they allow cheaper code, and passes other numbers as data.
 _SIMPLE_NUMBERS = (-1, 0, 1, 2, 3)
+
+# The graph into which the body of a branch, a loop or a user's op is being recorded.
+recording: ContextVar[Graph | None] = ContextVar("recording", default=None)
 
 
 class Op(Generic[Result]):
@@ -85,7 +90,10 @@ class Op(Generic[Result]):
             return self._inline(given)
         graphs = {leaf.tensor.graph for leaf in items if isinstance(leaf, Variable)}
         if not graphs:
-            return self._run(given, out, backend)
+            # A draw that was made now would be one constant for all iterations and calls.
+            if (body := recording.get()) is None or not self._draws_anew(given):
+                return self._run(given, out, backend)
+            graphs = {body}
         if len(graphs) > 1:
             if any(isinstance(graph, DefinitionGraph) for graph in graphs):
                 raise GraphError(
@@ -112,6 +120,10 @@ class Op(Generic[Result]):
     @cached_property
     def parameters(self) -> Parameters:
         return Parameters(self.definition)
+
+    def _draws_anew(self, given: Mapping[str, Any]) -> bool:
+        takes_seed = "seed" in inspect.signature(self.definition.function).parameters
+        return takes_seed and given.get("seed") is None
 
     def _inline(self, given: Mapping[str, Any]) -> Any:
         arguments, inputs = self.parameters.encode(given)
@@ -163,7 +175,7 @@ def make_node(
             )
     inferred = infer(definition, arguments, inputs, origin)
     node = Node(definition, tuple(inputs), arguments, origin, underivable=inferred.underivable)
-    node.stream = next(graph.streams)
+    node.stream, graph.streams = graph.streams, graph.streams + 1
     node.outputs = tuple(Tensor(graph, "", "array", each, origin, node) for each in inferred.types)
     return node, inferred.returns_tuple
 

@@ -6,9 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from samediff.compiler.expand import differentiated_tensors, expand
+from samediff.core import sizes
 from samediff.core.errors import GraphError
 from samediff.core.graph import Graph, Node, StaticType, Tensor, nodes_behind
 from samediff.core.origin import current_origin
+from samediff.core.sizes import Shape, Size, Symbol
 from samediff.ops.variable import Variable, variable_of
 from samediff.primitives import Value
 
@@ -27,6 +29,22 @@ class Subgraph:
         known = dict(zip(self.parameters, arguments, strict=True))
         known |= {tensor: outer[position] for tensor, position in self.outer.items()}
         return expand(self.results, known.__getitem__, marked=self.outer)
+
+    def result_shapes(self, arguments: Sequence[Shape], outer: Sequence[Shape]) -> list[Shape]:
+        """The results' declared shapes for inputs of these shapes, with 0 for what stays open."""
+        given = dict(zip(self.parameters, arguments, strict=True))
+        given |= {tensor: outer[position] for tensor, position in self.outer.items()}
+        known = {
+            symbol: size
+            for tensor, shape in given.items()
+            for declared, size in zip(tensor.type.shape or (), shape, strict=False)
+            if isinstance(symbol := sizes.as_atom(declared), Symbol)
+        }
+
+        def resolved(size: Size) -> Size:
+            return sizes.substitute(size, {x: known.get(x, 0) for x in sizes.symbols_in(size)})
+
+        return [tuple(map(resolved, x.type.shape or ())) for x in self.results]
 
     def __repr__(self) -> str:
         return f"<{len(nodes_behind(self.results))} ops>"

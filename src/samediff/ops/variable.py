@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import numpy as np
 
+from samediff.compiler.infer import infer_readers_again
 from samediff.core.dtypes import FLOATS, STRING, Array, DType
 from samediff.core.errors import (
     ArgumentError,
@@ -18,6 +19,7 @@ from samediff.core.errors import (
     suggestion,
 )
 from samediff.core.graph import Graph, Kind, Tensor
+from samediff.core.released import array_behind
 from samediff.ops import hints
 from samediff.runtime.arrays import convert, frozen
 from samediff.runtime.function import evaluate
@@ -121,11 +123,14 @@ class Variable:
         if array.shape != shape:
             raise ShapeError(f"{what} has shape {shape}, but got {array.shape}")
         self.tensor.graph.assign(self.tensor, frozen(array))
+        infer_readers_again(self.tensor)
 
     def _stored(self) -> Array:
-        if self.tensor.array is None:
+        with self.tensor.graph.lock:
+            version = self.tensor.version
+        if version is None:
             raise GraphError(f"{self.name!r} stores no value; use eval or output to compute it")
-        return self.tensor.array
+        return array_behind(version)
 
     def rename(self, name: str) -> Variable:
         """Give this variable another name, and return it."""

@@ -22,6 +22,7 @@ from samediff.core.dtypes import BOOL, INT64, UINT64
 from samediff.core.errors import (
     ArgumentError,
     DTypeError,
+    OutOfRangeError,
     SameDiffError,
     ShapeError,
     UnsupportedError,
@@ -45,6 +46,8 @@ from samediff.primitives.value import Value
 
 COND, WHILE, SCAN = map(control_primitive, ("cond", "while", "scan"))
 TEST, COUNT, INDEX = ("test", 0), ("count", 0), ("index", 0)
+# What an op raises for sizes that it cannot take.
+MISFITS = ShapeError, OutOfRangeError
 
 Values = Sequence[Value]
 
@@ -81,13 +84,19 @@ def cond(test: Value, then: Callable[[], Values], otherwise: Callable[[], Values
         return _native_cond(test, then, otherwise)
     except SameDiffError as error:
         # The sides differ in shape, or one does not fit these sizes: compile the one that is taken.
-        if observe is None:
-            raise
-        try:
-            taken = observe(test)
-        except UnsupportedError:
-            raise error from None
+        taken = _observed(lambda: test, error)
     return list(then() if taken else otherwise())
+
+
+def _observed(test: Callable[[], Value], error: SameDiffError) -> bool:
+    """The condition's value in this call, which becomes a guard. Failing that, raises `error`."""
+    observe = guards.current().observe
+    if observe is None:
+        raise error
+    try:
+        return bool(observe(test()))
+    except UnsupportedError:
+        raise error from None
 
 
 def _native_cond(test: Value, *sides: Callable[[], Values]) -> list[Value]:
@@ -154,7 +163,14 @@ def while_loop(
         return _following(carries, step(list(carries.values())))
 
     tracer, inputs = Tracer(), labelled("carry", init)
-    regions = [_trace_iteration(tracer, inputs, build) for build in (tested, stepped)]
+    regions = [_trace_iteration(tracer, inputs, tested)]
+    try:
+        regions.append(_trace_iteration(tracer, inputs, stepped))
+    except MISFITS as error:
+        # The body does not fit these sizes, as with x[0] of an empty x, but it may never run.
+        if _observed(lambda: _truth(test(init)), error):
+            raise
+        return list(init)
     made = control(WHILE, inputs | tracer.outer, regions)
     return [result(made, label, x.dtype, x.shape) for label, x in inputs.items()]
 

@@ -13,9 +13,9 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from samediff import primitives as p
-from samediff.core import sizes
+from samediff.core import guards, sizes
 from samediff.core.contexts import holding
-from samediff.core.dtypes import CARRIED, FLOATS, Array, DType, Scalar, refusal
+from samediff.core.dtypes import CARRIED, FLOATS, INTEGERS, Array, DType, Scalar, refusal
 from samediff.core.errors import ArgumentError, ExecutionError, SameDiffError
 from samediff.core.graph import Node, Tensor
 from samediff.core.locks import cached_property
@@ -184,7 +184,15 @@ class Value:
             result = self.primitive.on_sizes(*(a.astype(object) for a in known), **self.attributes)
         except ExecutionError:  # it is an error only if this value is ever needed
             return self
-        return self if result is None else p.from_sizes(result, self.dtype)
+        if result is None:
+            return self
+        # Sizes never wrap around, so a result that would is left to a kernel.
+        computes = self.primitive.role != "view" and self.dtype in INTEGERS
+        if computes and not all(
+            guards.fits(n, self.dtype) for n in np.asarray(result, object).flat
+        ):
+            return self
+        return p.from_sizes(result, self.dtype)
 
     def compute(self, arrays: Sequence[Array], attributes: Mapping[str, Any]) -> Array:
         """Run the NumPy reference, given attributes without symbols."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -76,7 +75,7 @@ def _copy(array: Array, dtype: DType) -> Array:
 
 
 def convert(data: Any, dtype: DType, what: str) -> Array:
-    """A dense array of `dtype`, cast if nothing is lost or from a wider float."""
+    """A dense array of `dtype`, cast if nothing is lost or rounded from a wider float that fits."""
     array = as_array(data, what)
     source = as_dtype(array.dtype)
     if source == dtype:
@@ -85,18 +84,20 @@ def convert(data: Any, dtype: DType, what: str) -> Array:
         if array.size:
             raise DTypeError(f"{what} is {name_of(dtype)}, but got {name_of(source)} values")
         return np.zeros(array.shape, dtype)
-    with np.errstate(all="ignore"), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with np.errstate(all="ignore"):
         # The narrow types cannot all be cast to one another, but float32 holds each of them.
         array = dense(array, FLOAT32) if source in NARROW else array
         result = dense(array, dtype)
         if source in FLOATS and dtype in FLOATS and source.itemsize != dtype.itemsize:
-            return result
-        # The round trip alone misses a wrapped sign, and the comparison alone a rounded integer.
-        kept = (result.astype(array.dtype) == array) & (
-            result.astype(np.float64) == array.astype(np.float64)
-        )
-        kept |= (result != result) & (array != array)
+            if source.itemsize < dtype.itemsize or (kept := np.isfinite(result)).all():
+                return result
+            kept = kept | ~np.isfinite(array)
+        else:
+            # The round trip alone misses a wrapped sign, and the comparison a rounded integer.
+            kept = (result.astype(array.dtype) == array) & (
+                result.astype(np.float64) == array.astype(np.float64)
+            )
+            kept |= (result != result) & (array != array)
     if not kept.all():
         raise DTypeError(
             f"{what} is {dtype}, but got {source} values that it cannot hold, "

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -13,6 +11,7 @@ from samediff.backends.executable import Shortcut, compiling
 from samediff.core.dtypes import UINT64, Array, DType
 from samediff.core.graph import Graph
 from samediff.core.sizes import Symbol, evaluate
+from samediff.runtime.snapshot import Snapshot
 from samediff.runtime.variant import Build, Feed, Variant
 
 _MAX_VARIANTS = 64
@@ -20,24 +19,15 @@ _MAX_SHAPES = 1024
 _NO_KEY = np.zeros((), UINT64)
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A compile makes many objects and few cycles, and scanning them again and again is slow."""
-    was_running = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_running:
-            gc.enable()
-
-
 class Call:
-    """A variant at particular sizes."""
+    """A variant at particular sizes, with one version of the weights."""
 
-    def __init__(self, variant: Variant, sizes: dict[Symbol, int], assignments: int) -> None:
-        self.variant, self.sizes, self.assignments = variant, sizes, assignments
-        self.run = variant.loaded.at(sizes)
+    def __init__(
+        self, variant: Variant, sizes: dict[Symbol, int], snapshot: Snapshot, excused: int
+    ) -> None:
+        self.variant, self.sizes, self.assignments = variant, sizes, snapshot.assignments - excused
+        self._resident = variant.loaded.resident(snapshot)
+        self.run = variant.loaded.at(sizes, self._resident)
         self._has_run = False
         self._shortcuts: dict[int, Shortcut | None] = {}
 
@@ -47,7 +37,9 @@ class Call:
         if not is_repeated or variant.probes or variant.draws or variant.loaded.capacities:
             return None
         if threads not in self._shortcuts:
-            self._shortcuts[threads] = variant.loaded.executable.shortcut(self.sizes)
+            self._shortcuts[threads] = variant.loaded.executable.shortcut(
+                self._resident, self.sizes
+            )
         return self._shortcuts[threads]
 
     @property
@@ -93,38 +85,41 @@ class Dispatcher:
             if call.variant.draws and arrays[-1] is _NO_KEY:
                 self._draws = True
                 return self.find(feeds)
+            # Calls from before an assignment would keep the old weights alive.
+            is_stale = self.latest and self.latest.assignments != call.assignments
+            if is_stale or len(self._by_shapes) >= _MAX_SHAPES:
+                self._by_shapes.clear()
             if not call.variant.probes:
-                # Calls from before an assignment would keep the old weights alive.
-                is_stale = self.latest and self.latest.assignments != call.assignments
-                if is_stale or len(self._by_shapes) >= _MAX_SHAPES:
-                    self._by_shapes.clear()
                 self._by_shapes[shapes] = call
         self.latest = call
         return call, arrays
 
     def _find_again(self, arrays: tuple[Array, ...]) -> Call:
         self._check(arrays[:-1])
-        assignments, searched = self._graph.assignments - self.excused, self._variants
-        if call := self._search(searched, arrays, assignments):
+        searched = self._variants
+        if call := self._search(searched, arrays):
             return call
         with compiling:
             # Another thread may have compiled it meanwhile.
             newer = [variant for variant in self._variants if variant not in searched]
-            if call := self._search(newer, arrays, assignments):
+            if call := self._search(newer, arrays):
                 return call
             compiler = backends.compiler_for(self.backend)
-            with _collector_paused():
-                variant = Variant(self._build, self._feeds, arrays, compiler)
-            self.compilations += 1
-            self._variants = [variant, *self._variants[: _MAX_VARIANTS - 1]]
-            return Call(variant, variant.first_sizes, assignments)
+            snapshot = Snapshot(self._graph, list(self._graph.tensors.values()))
+            try:
+                variant = Variant(self._build, self._feeds, arrays, snapshot, compiler)
+                self.compilations += 1
+                self._variants = [variant, *self._variants[: _MAX_VARIANTS - 1]]
+                return Call(variant, variant.first_sizes, snapshot, self.excused)
+            finally:
+                # The trace is in a cycle, and would keep old weights until the next collection.
+                snapshot.clear()
 
-    def _search(
-        self, variants: Sequence[Variant], arrays: tuple[Array, ...], assignments: int
-    ) -> Call | None:
+    def _search(self, variants: Sequence[Variant], arrays: tuple[Array, ...]) -> Call | None:
         for variant in variants:
-            if not variant.refresh():
+            snapshot = Snapshot(self._graph, variant.tensors)
+            if variant.is_outdated(snapshot):
                 self._variants = [each for each in self._variants if each is not variant]
-            elif (sizes := variant.sizes_for(arrays)) is not None:
-                return Call(variant, sizes, assignments)
+            elif (sizes := variant.sizes_for(arrays, snapshot)) is not None:
+                return Call(variant, sizes, snapshot, self.excused)
         return None

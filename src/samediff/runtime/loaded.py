@@ -3,43 +3,23 @@
 from __future__ import annotations
 
 import functools
-import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from samediff.backends import Executable
-from samediff.backends.executable import Run, compiling
+from samediff.backends.executable import Launch, Resident, Run, compiling
 from samediff.compiler.program import Program
 from samediff.core.dtypes import Array
 from samediff.core.errors import AllocationError, CapacityError
 from samediff.core.graph import Tensor
-from samediff.core.released import StandIn, array_behind
 from samediff.core.sizes import Symbol
+from samediff.runtime.snapshot import Snapshot, Weight
 
 _FIRST_CAPACITY = 32
-_MAX_RUNS = 256
-
-
-class _Weight:
-    """A tensor's array as it is now. Another thread may assign to the tensor meanwhile."""
-
-    def __init__(self, tensor: Tensor, version: Array | StandIn | None) -> None:
-        self._tensor, self.version = tensor, version
-
-    @property
-    def array(self) -> Array | None:
-        return None if self.version is None else array_behind(self.version)
-
-    def release(self, array: Array, rebuild: Callable[[], Array]) -> None:
-        if self.version is array:
-            self.version = self._tensor.release(array, rebuild)
-
-
-def _is_same(old: object, new: object) -> bool:
-    return new is old or (isinstance(new, StandIn) and new.stands_for(old))
+_MAX_LAUNCHES = 256
 
 
 class Loaded:
-    """An executable, and the graph's arrays that it reads."""
+    """An executable, and the graph's tensors that it reads."""
 
     def __init__(
         self,
@@ -48,48 +28,43 @@ class Loaded:
         tensors: Sequence[Tensor],
         capacities: Sequence[Symbol],
     ) -> None:
-        self.executable, self.program, self._tensors = executable, program, tensors
+        self.executable, self.program, self.tensors = executable, program, tensors
         self.capacities = dict.fromkeys(capacities, _FIRST_CAPACITY)
-        self._versions: list[object] | None = None
-        self._runs: dict[tuple[int, ...], Run] = {}
-        self.refresh()
+        self._latest: tuple[list[Weight], Resident] | None = None
+        self._launches: dict[tuple[int, ...], Launch] = {}
 
-    def refresh(self) -> None:
-        if not self._is_fresh():
-            # One thread at a time, or a slow one would put older weights in place of newer ones.
+    def resident(self, snapshot: Snapshot) -> Resident:
+        """The snapshot's weights as the back end reads them, prepared again only if they differ."""
+        weights = [snapshot[x] for x in self.tensors]
+        if (latest := self._latest_if_of(weights)) is None:
+            # One thread at a time, so that several do not pack the same weights.
             with compiling:
-                if not self._is_fresh():
-                    # One call that runs no bytecode, so no training step can come between.
-                    versions = list(map(operator.itemgetter("array"), map(vars, self._tensors)))
-                    weights = list(map(_Weight, self._tensors, versions))
-                    del versions  # so that each array is freed as soon as it is packed
-                    self.executable.store(weights)
-                    self._versions = [weight.version for weight in weights]
+                if (latest := self._latest_if_of(weights)) is None:
+                    latest = self._latest = weights, self.executable.prepare(weights)
+        return latest[1]
 
-    def _is_fresh(self) -> bool:
-        return self._versions is not None and all(
-            _is_same(old, x.version) for old, x in zip(self._versions, self._tensors, strict=True)
-        )
+    def _latest_if_of(self, weights: list[Weight]) -> tuple[list[Weight], Resident] | None:
+        latest = self._latest
+        return latest if latest and all(map(Weight.is_same, latest[0], weights)) else None
 
-    def at(self, values: Mapping[Symbol, int]) -> Run:
-        return (
-            functools.partial(self._run_until_it_fits, values)
-            if self.capacities
-            else self._at(values)
-        )
+    def at(self, values: Mapping[Symbol, int], resident: Resident) -> Run:
+        if self.capacities:
+            return functools.partial(self._run_until_it_fits, values, resident)
+        return functools.partial(self._at(values), resident)
 
-    def _at(self, values: Mapping[Symbol, int]) -> Run:
+    def _at(self, values: Mapping[Symbol, int]) -> Launch:
         key = tuple(values.values())
-        run = self._runs.get(key)
-        if run is None:
-            if len(self._runs) >= _MAX_RUNS:
-                self._runs.clear()
-            run = self._runs[key] = self.executable.at(dict(values))
-        return run
+        launch = self._launches.get(key)
+        if launch is None:
+            if len(self._launches) >= _MAX_LAUNCHES:
+                self._launches.clear()
+            launch = self._launches[key] = self.executable.at(dict(values))
+        return launch
 
     def _run_until_it_fits(
         self,
         values: Mapping[Symbol, int],
+        resident: Resident,
         feeds: tuple[Array, ...],
         into: Sequence[Array | None] = (),
     ) -> tuple[Array, ...]:
@@ -97,7 +72,7 @@ class Loaded:
         is_inherited = any(x != _FIRST_CAPACITY for x in self.capacities.values())
         while True:
             try:
-                return self._at({**values, **self.capacities})(feeds, into)
+                return self._at({**values, **self.capacities})(resident, feeds, into)
             except CapacityError as error:
                 self.capacities[error.capacity] = error.needed + error.needed // 2
             except AllocationError:

@@ -10,6 +10,7 @@ import numpy as np
 
 from samediff import primitives as p
 from samediff.backends import Executable
+from samediff.backends.executable import arrays_of
 from samediff.compiler.program import Program
 from samediff.core.dtypes import Array
 from samediff.core.errors import UnsupportedError
@@ -18,6 +19,7 @@ from samediff.core.guards import Decisions
 from samediff.core.sizes import Size, Symbol
 from samediff.primitives.value import Value, is_tracked, values_behind
 from samediff.runtime.loaded import Loaded
+from samediff.runtime.snapshot import Snapshot, Weight
 
 
 @dataclass(frozen=True)
@@ -32,11 +34,13 @@ class Probe:
     # How many of the variant's guards it relies on.
     guards: int
 
-    def read(self, arrays: tuple[Array, ...], values: Mapping[Symbol, int]) -> Array:
+    def read(
+        self, arrays: tuple[Array, ...], values: Mapping[Symbol, int], snapshot: Snapshot
+    ) -> Array:
         source = self.source
         if isinstance(source, int):
             return np.asarray(arrays[source])  # it may be on a GPU
-        return source.at(values)(arrays)[0]
+        return source.at(values, source.resident(snapshot))(arrays)[0]
 
 
 class Trace:
@@ -47,23 +51,26 @@ class Trace:
         parameters: tuple[Value, ...],
         arrays: tuple[Array, ...],
         seen: dict[Symbol, int],
+        snapshot: Snapshot,
         compiler: Callable[[Program], Executable],
     ) -> None:
         self._parameters, self._arrays, self._compiler = parameters, arrays, compiler
+        self._snapshot = snapshot
         self._stored: dict[Value, Tensor] = {}
         self.seen = seen
         self.decisions = Decisions(seen, self._observe, self._measure)
-        self.inlined: list[tuple[Tensor, Array]] = []
+        self.inlined: dict[Tensor, Weight] = {}
         self.probes: dict[tuple[Value, bool], Probe] = {}
         self.draws = False
 
     def read(self, tensor: Tensor) -> Value:
-        assert tensor.array is not None
+        dtype, shape = tensor.type.dtype, tensor.type.shape
+        assert shape is not None
         is_fixed = tensor.kind == "constant" and tensor not in tensor.graph.step_updates
-        if is_fixed and is_tracked(tensor.array.shape):
-            self.inlined.append((tensor, tensor.array))
-            return p.constant(tensor.array)
-        value = p.parameter(tensor.array.dtype, tensor.array.shape)
+        if is_fixed and is_tracked(shape):
+            self.inlined[tensor] = self._snapshot[tensor]
+            return p.constant(arrays_of([self.inlined[tensor]])[0])
+        value = p.parameter(dtype, shape)
         self._stored[value] = tensor
         return value
 
@@ -85,7 +92,7 @@ class Trace:
             is_feed = value in self._parameters
             source = self._parameters.index(value) if is_feed else self.load([value])
             probe = Probe(source, Symbol(f"measured{len(self.probes)}"), len(self.decisions.guards))
-            found = probe.read(self._arrays, self.seen).copy()
+            found = probe.read(self._arrays, self.seen, self._snapshot).copy()
             if binds and isinstance(probe.outcome, Symbol):
                 self.seen[probe.outcome] = int(found)
             self.probes[value, binds] = probe if binds else replace(probe, outcome=found)

@@ -17,6 +17,7 @@ from samediff.core.sizes import Size, Symbol
 from samediff.primitives.randomness import keyed_by
 from samediff.primitives.value import Value
 from samediff.runtime.loaded import Loaded
+from samediff.runtime.snapshot import Snapshot
 from samediff.runtime.trace import Trace
 
 # Builds the outputs from the feeds and from a way to read variables and constants.
@@ -38,6 +39,7 @@ class Variant:
         build: Build,
         feeds: Sequence[Feed],
         arrays: tuple[Array, ...],
+        snapshot: Snapshot,
         compiler: Callable[[Program], Executable],
     ) -> None:
         self._feeds = feeds
@@ -51,7 +53,7 @@ class Variant:
                 p.parameter(array.dtype, tuple(_size(n, equal) for n in shape), weak=feed.weak)
                 for feed, shape, array in zip(feeds, self._pattern, arrays, strict=True)
             )
-            trace = Trace(parameters, arrays, dict(seen), compiler)
+            trace = Trace(parameters, arrays, dict(seen), snapshot, compiler)
             with trace.decisions.active():
                 with keyed_by(trace.random_key):
                     outputs = build(parameters[:-1], trace.read)
@@ -66,8 +68,11 @@ class Variant:
             trace.inlined,
         )
         self.first_sizes = trace.seen
+        programs = [self.loaded, *(x.source for x in self.probes if isinstance(x.source, Loaded))]
+        # Every stored tensor that a call depends on.
+        self.tensors = {*self._inlined, *(x for program in programs for x in program.tensors)}
 
-    def sizes_for(self, arrays: tuple[Array, ...]) -> dict[Symbol, int] | None:
+    def sizes_for(self, arrays: tuple[Array, ...], snapshot: Snapshot) -> dict[Symbol, int] | None:
         """The symbols' values in a call, or None if it breaks a guard."""
         values = self._read_sizes(arrays)
         if values is None or not all(guard.holds(values) for guard in self._equalities):
@@ -78,7 +83,7 @@ class Variant:
                 return None
             checked = probe.guards
             try:
-                found = probe.read(arrays, values)
+                found = probe.read(arrays, values, snapshot)
             except ExecutionError:  # it may lie in a branch that this call does not take
                 return None
             if isinstance(probe.outcome, Symbol):
@@ -97,18 +102,13 @@ class Variant:
                     return None
         return values
 
-    def refresh(self) -> bool:
-        """Take up arrays that were assigned. False if one of them is part of the code."""
-        if any(tensor.array is not array for tensor, array in self._inlined):
-            return False
-        for loaded in (self.loaded, *(probe.source for probe in self.probes)):
-            if isinstance(loaded, Loaded):
-                loaded.refresh()
-        return True
+    def is_outdated(self, snapshot: Snapshot) -> bool:
+        """Whether a constant that is part of the code has been assigned to."""
+        return not all(weight.is_same(snapshot[x]) for x, weight in self._inlined.items())
 
     def describe(self, values: Mapping[Symbol, int]) -> list[str]:
         values = {**values, **self.loaded.capacities}
-        guards = list(map(str, (*self._equalities, *self._guards)))
+        guards = [str(x) for x in (*self._equalities, *self._guards) if not x.is_routine]
         for probe in self.probes:
             if not isinstance(probe.outcome, Symbol):
                 what = (

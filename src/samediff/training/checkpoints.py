@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
+import os
 import re
 import time
-from collections.abc import Mapping
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
 
 from samediff.core.dtypes import Array
-from samediff.core.errors import ArgumentError
+from samediff.core.errors import ArgumentError, SameDiffError
+from samediff.core.graph import Graph
 from samediff.training.batches import checked_count
 from samediff.training.history import Epoch
-from samediff.training.listener import Listener, Run
+from samediff.training.listener import CHECKPOINTS, Listener, Run, files_of, graph_of
 
 _FILE_NAME = re.compile(r"checkpoint-(\d+)\.samediff")
 
@@ -21,7 +26,8 @@ class Checkpoints(Listener):
     """Writes `checkpoint-000001.samediff` and so on, by default after each epoch.
 
     All are kept, or the last `keep_last` and those whose number is a multiple of `keep_every`.
-    Numbering goes on from the files in the directory, which only a resumed run may delete.
+    Numbering goes on from the files in the directory. It deletes only files that it wrote for
+    the same graph, or that the run wrote before the point from which it was resumed.
     """
 
     def __init__(
@@ -48,7 +54,9 @@ class Checkpoints(Listener):
         self._iterations = _optional_count(every_iterations, "every_iterations")
         self._keep_last = _optional_count(keep_last, "keep_last")
         self._keep_every = _optional_count(keep_every, "keep_every")
-        self._own: dict[int, Path] = {}
+        # The token of each file that may be deleted, by its number.
+        self._own: dict[int, str] = {}
+        self._graph: weakref.ref[Graph] | None = None
 
     @staticmethod
     def latest(directory: str | PathLike[str]) -> Path | None:
@@ -61,8 +69,12 @@ class Checkpoints(Listener):
             self.directory.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise ArgumentError(f"cannot keep checkpoints in {self.directory}: {error}") from None
-        if run.resumed:
-            self._own = _numbered_files(self.directory)
+        graph = graph_of(run)
+        if self._graph is None or self._graph() is not graph:
+            self._graph, self._own = weakref.ref(graph), {}
+        if self._keep_last and (tokens := set(graph.training_progress.get(CHECKPOINTS, ()))):
+            found = {n: _token_in(x, run) for n, x in _numbered_files(self.directory).items()}
+            self._own |= {n: token for n, token in found.items() if token and token in tokens}
         self._saved_at = time.monotonic()
 
     def on_iteration_end(self, run: Run, loss: float, values: Mapping[str, Array]) -> None:
@@ -75,15 +87,58 @@ class Checkpoints(Listener):
             self._save(run)
 
     def _save(self, run: Run) -> None:
-        number = max(_numbered_files(self.directory), default=0) + 1
-        path = self.directory / f"checkpoint-{number:06}.samediff"
-        run.save(path)
+        # A file's own token is the last in its list, so a resumed run can tell its ancestors.
+        graph, token = graph_of(run), os.urandom(8).hex()
+        with graph.lock:
+            progress = graph.training_progress
+            progress[CHECKPOINTS] = [*progress.get(CHECKPOINTS, ()), token]
+        with self._next_number() as number:
+            run.save(self._path(number))
         self._saved_at = time.monotonic()
         if self._keep_last:
-            self._own[number] = path
+            self._own[number] = token
             for old in sorted(self._own)[: -self._keep_last]:
                 if not (self._keep_every and old % self._keep_every == 0):
-                    self._own.pop(old).unlink(missing_ok=True)
+                    self._delete(old, run)
+
+    def _path(self, number: int) -> Path:
+        return self.directory / f"checkpoint-{number:06}.samediff"
+
+    @contextmanager
+    def _next_number(self) -> Iterator[int]:
+        """It is claimed while its file is written, since another run may share the directory."""
+        for number in itertools.count(max(_numbered_files(self.directory), default=0) + 1):
+            claim = self.directory / f".{self._path(number).name}.claim"
+            try:
+                claim.touch(exist_ok=False)
+            except FileExistsError:
+                continue
+            except OSError:
+                pass  # the save will fail too, and say why
+            try:
+                if not self._path(number).exists():
+                    yield number
+                    return
+            finally:
+                with suppress(OSError):
+                    claim.unlink()
+
+    def _delete(self, number: int, run: Run) -> None:
+        graph, token = graph_of(run), self._own.pop(number)
+        if _token_in(self._path(number), run) == token:
+            self._path(number).unlink(missing_ok=True)
+        with graph.lock:
+            progress = graph.training_progress
+            progress[CHECKPOINTS] = [x for x in progress.get(CHECKPOINTS, ()) if x != token]
+
+
+def _token_in(path: Path, run: Run) -> str | None:
+    """What tells this checkpoint from all others, if the file is readable and has it."""
+    try:
+        tokens = files_of(run).read_progress(path).get(CHECKPOINTS)
+    except SameDiffError:
+        return None
+    return str(tokens[-1]) if tokens and isinstance(tokens, list) else None
 
 
 def _numbered_files(directory: Path) -> dict[int, Path]:

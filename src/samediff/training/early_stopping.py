@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 import re
-import warnings
 from typing import Literal
 
 from samediff.core.dtypes import Array
 from samediff.core.errors import ArgumentError
-from samediff.ops.variable import Variable
+from samediff.core.graph import Tensor
+from samediff.runtime.arrays import convert, frozen
 from samediff.training.batches import checked_count
 from samediff.training.history import Epoch
-from samediff.training.listener import Listener, Run
+from samediff.training.listener import Listener, Run, graph_of
 
 # Minimising one of these would end a run early, and restore its worst weights.
 _HIGHER_IS_BETTER = re.compile(
@@ -48,6 +48,7 @@ class EarlyStopping(Listener):
         self._score, self._patience = score, checked_count(patience, "patience")
         self._sign, self._min_delta = 1 if mode == "min" else -1, float(min_delta)
         self._restores, self._watches_validation = restore_best, score.startswith("validation_")
+        self._label = f"{mode} {score} at epoch "
         self.best_epoch: int | None = None
         self.best_score: float | None = None
 
@@ -57,12 +58,24 @@ class EarlyStopping(Listener):
         self._partial_epoch = run.epoch if run.batch else None
         self.best_epoch = self.best_score = None
         self._failures = 0
-        self._best_weights: list[tuple[Variable, Array]] = []
+        self._best_weights: dict[Tensor, Array] = {}
         # A resumed run stops where the unbroken one would have.
         for epoch in run.history.epochs:
             self._judge(run, epoch)
-        if self.best_epoch == run.epoch - 1 and not run.batch:
+        if self._restores and self.best_epoch is not None:
+            self._recover(run)
+
+    def _recover(self, run: Run) -> None:
+        """Find the best weights of a resumed run."""
+        if kept := graph_of(run).kept_weights.get(f"{self._label}{self.best_epoch}"):
+            self._best_weights = kept
+        elif self.best_epoch == run.epoch - 1 and not run.batch:
             self._remember(run)
+        else:
+            raise ArgumentError(
+                f"restore_best needs the weights of epoch {self.best_epoch}, which this run "
+                "did not keep; resume from that epoch's checkpoint, or pass restore_best=False"
+            )
 
     def on_epoch_end(self, run: Run, epoch: Epoch) -> None:
         skipped = self._watches_validation and epoch.validation_loss is None
@@ -76,16 +89,18 @@ class EarlyStopping(Listener):
             self._remember(run)
 
     def on_fit_end(self, run: Run) -> None:
-        if self._restores and run.error is None and self.best_epoch is not None:
-            if not self._best_weights:
-                warnings.warn(
-                    f"the weights of the best epoch, {self.best_epoch}, were not restored, since "
-                    "the run was resumed after it; load that epoch's checkpoint",
-                    stacklevel=2,
-                )
-            for variable, value in self._best_weights:
-                variable.value = value
-        self._best_weights = []
+        if run.error is None:
+            with graph_of(run).state_held():
+                for tensor, array in self._best_weights.items():
+                    # An edit during the run may have changed a weight's dtype.
+                    dtype = tensor.type.dtype
+                    fitting = (
+                        array
+                        if array.dtype == dtype
+                        else frozen(convert(array, dtype, tensor.name))
+                    )
+                    tensor.graph.assign(tensor, fitting)
+        self._best_weights = {}
 
     def _judge(self, run: Run, epoch: Epoch) -> None:
         if (score := epoch.scores.get(self._score)) is None:
@@ -99,5 +114,15 @@ class EarlyStopping(Listener):
             run.stop()
 
     def _remember(self, run: Run) -> None:
+        """The graph keeps the weights too, so that they are in the run's checkpoints."""
         if self._restores:
-            self._best_weights = [(x, x.value) for x in run.weights]
+            with (graph := graph_of(run)).state_held():
+                self._best_weights = {
+                    x.tensor: array for x in run.weights if (array := x.tensor.array) is not None
+                }
+                others = {
+                    k: x for k, x in graph.kept_weights.items() if not k.startswith(self._label)
+                }
+                graph.kept_weights = others | {
+                    f"{self._label}{self.best_epoch}": self._best_weights
+                }

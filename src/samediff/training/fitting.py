@@ -12,6 +12,7 @@ from samediff import backends
 from samediff.core.dtypes import Array
 from samediff.core.errors import ArgumentError
 from samediff.core.graph import Graph, Tensor
+from samediff.core.random_state import Draws
 from samediff.ops.variable import Variable, fed_tensors, tensor_of
 from samediff.runtime.function import Function, evaluate
 from samediff.training.batches import (
@@ -26,7 +27,7 @@ from samediff.training.batches import (
 from samediff.training.config import TrainingConfig
 from samediff.training.distributed.cluster import allowance, start_ray
 from samediff.training.history import History
-from samediff.training.listener import Listener, Save
+from samediff.training.listener import CHECKPOINTS, Listener, RunFiles
 from samediff.training.loop import Loop, Validation
 from samediff.training.metrics import Metric
 from samediff.training.position import Order, Position, continued, no_sums
@@ -43,7 +44,7 @@ def fit(
     data: Data,
     losses: Sequence[Tensor],
     config: TrainingConfig,
-    save: Save,
+    files: RunFiles,
     *,
     epochs: int | None,
     batch_size: int | None,
@@ -109,6 +110,9 @@ def fit(
         return evaluate(graph, fed_tensors(graph, batch), outputs, backend)
 
     with ExitStack() as stack:
+        loop: Loop | None = None
+        undo = _undoer(graph)
+        stack.callback(lambda: None if loop and loop.has_advanced else undo())
         if workers is None:
             step = TrainStep(graph, losses, config, wanted, backend)
         else:
@@ -121,12 +125,32 @@ def fit(
             team = TeamStep(graph, losses, config, wanted, chosen, workers, each)
             step, compute = stack.enter_context(team), team.evaluate  # type: ignore[assignment]
         if seed is not None and not stored:
-            graph.random_state.reseed(seed)
             # So that a second call with the same seed does not repeat the first one's draws.
-            graph.random_state.calls = graph.training_progress.get("iteration", 0)
+            calls = graph.training_progress.get("iteration", 0)
+            graph.random_state.draws = Draws.starting_at(seed)._replace(calls=calls)
         validation = None if held_out is None else Validation(held_out, frequency, outputs, compute)
         loop = Loop(graph, step, batches, position, validation, scored, wishes)
-        return loop.fit(save, bool(stored))
+        return loop.fit(files, bool(stored))
+
+
+def _undoer(graph: Graph) -> Callable[[], None]:
+    """What takes back the settings that a run stores on the graph before its first step."""
+    with graph.lock:
+        losses, config, kept = graph.losses, graph.training_config, graph.kept_weights
+        progress, draws = dict(graph.training_progress), graph.random_state.draws
+
+    def undo() -> None:
+        with graph.lock:
+            graph.losses, graph.training_config, graph.kept_weights = losses, config, kept
+            # Only the run's own entries, since another thread's steps may have moved the counters.
+            for key in ("fit", CHECKPOINTS):
+                if key in progress:
+                    graph.training_progress[key] = progress[key]
+                else:
+                    graph.training_progress.pop(key, None)
+            graph.random_state.draws = draws
+
+    return undo
 
 
 def _order(
@@ -143,7 +167,7 @@ def _order(
         raise ArgumentError(
             f"shuffle applies to a dict of arrays, but data is already batches{hint}"
         )
-    usual = Order(examples=None, batch_size=None, shuffle=True, seed=graph.random_state.seed)
+    usual = Order(examples=None, batch_size=None, shuffle=True, seed=graph.random_state.draws.seed)
     usual = stored["order"] if stored else usual
     return Order(
         examples=None,

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
-from typing import TypeAlias
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from samediff.core.dtypes import Array
 from samediff.core.graph import Graph
@@ -12,14 +13,23 @@ from samediff.ops.variable import Variable, variable_of
 from samediff.training.batches import Batch
 from samediff.training.history import Epoch, History
 
-Save: TypeAlias = Callable[[str | PathLike[str]], object]
+# The key, in a graph's training progress, of the tokens of its run's checkpoints, oldest first.
+CHECKPOINTS = "checkpoints"
+
+
+class RunFiles(NamedTuple):
+    """What a run needs from the file formats, which are a layer above training."""
+
+    save: Callable[[str | PathLike[str]], object]
+    # The training progress that a `.samediff` file holds.
+    read_progress: Callable[[Path], Mapping[str, Any]]
 
 
 class Run:
     """A call of `fit`, as its listeners see it."""
 
-    def __init__(self, graph: Graph, history: History, save: Save) -> None:
-        self._graph, self._save = graph, save
+    def __init__(self, graph: Graph, history: History, files: RunFiles) -> None:
+        self._graph, self._files = graph, files
         self.history = history
         # The numbers of this run's epochs, finished ones included.
         self.epochs = range(0)
@@ -53,7 +63,16 @@ class Run:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the graph, with all that resuming from this point needs."""
-        self._save(path)
+        self._files.save(path)
+
+
+def graph_of(run: Run) -> Graph:
+    """For the package's own listeners, whose state is in the graph so that files hold it."""
+    return run._graph
+
+
+def files_of(run: Run) -> RunFiles:
+    return run._files
 
 
 class Listener:

@@ -1,4 +1,7 @@
-"""Where a run of `fit` stands. It is plain data in the graph, so it is saved with the weights."""
+"""Where a run of `fit` stands. It is plain data in the graph, so it is saved with the weights.
+
+A position is replaced, never changed, so a step can commit it together with the weights.
+"""
 
 from __future__ import annotations
 
@@ -46,11 +49,13 @@ def no_sums() -> Sums:
     return Sums(batches=0, rows=0, totals={}, seconds=0.0)
 
 
-def add_batch(sums: Sums, rows: int, scores: Mapping[str, float]) -> None:
-    sums["batches"] += 1
-    sums["rows"] += rows
+def with_batch(sums: Sums, rows: int, scores: Mapping[str, float], seconds: float = 0.0) -> Sums:
+    totals = dict(sums["totals"])
     for name, score in scores.items():
-        sums["totals"][name] = sums["totals"].get(name, 0.0) + rows * score
+        totals[name] = totals.get(name, 0.0) + rows * score
+    return Sums(
+        batches=sums["batches"] + 1, rows=sums["rows"] + rows, totals=totals, seconds=seconds
+    )
 
 
 def means(sums: Sums) -> dict[str, float]:

@@ -76,6 +76,7 @@ class StepProgram:
             StatefulFunction(plan.graph, plan.inputs, plan.computed, backend, feeds, build)
             for build in (self._build, functools.partial(self._build, diagnose=True))
         )
+        self._flush = StatefulFunction(plan.graph, [], [], backend, feeds, self._build_flush)
         groups: list[Sized] = [state, plan.losses, self._regularizers, plan.outputs]
         self._not_offered = [None] * sum(map(len, groups[1:]))
         ends = itertools.accumulate(map(len, groups), initial=0)
@@ -88,11 +89,18 @@ class StepProgram:
         numbers: Array,
         spare: Sequence[Array | None],
     ) -> Results:
-        """The new state may be written over the `spare` arrays: none, or one or None for each."""
-        if self.function.is_on_gpu:
-            spare = [ON_DEVICE if x is None else x for x in spare or [None] * len(state)]
-        into = (*spare, *self._not_offered) if spare else ()
+        """The new state may be written over the `spare` arrays: one, or None, for each."""
+        into = (*self._offers(spare), *self._not_offered)
         return Results(*self._split(self.function.run(feeds, (*state, numbers), into)))
+
+    def flush(
+        self, state: Sequence[Array], numbers: Array, spare: Sequence[Array | None]
+    ) -> Sequence[Array]:
+        """The state after an update from the accumulated gradients alone."""
+        return self._flush.run((), (*state, numbers), self._offers(spare))
+
+    def _offers(self, spare: Sequence[Array | None]) -> Sequence[Array | None]:
+        return [ON_DEVICE if x is None else x for x in spare] if self.function.is_on_gpu else spare
 
     def faults(
         self, feeds: tuple[object, ...], state: Sequence[Array], numbers: Array
@@ -101,10 +109,10 @@ class StepProgram:
         found, count = self._diagnosis.run(feeds, (*state, numbers)), len(self.plan.losses)
         return found[:count], found[count:]
 
-    def numbers(self, updates: int, epoch: int, summed: int) -> Array:
+    def numbers(self, updates: int, epoch: int, summed: int, *, is_due: bool) -> Array:
         """What varies from step to step. `summed` gradients are at hand, this step's included."""
         updater = self._config.updater
-        numbers = [float(summed >= self._config.accumulate), 1 / summed]
+        numbers = [float(is_due), 1 / summed]
         for each in self._regularizers:
             coefficient = value_of(each.coefficient, updates, epoch)
             numbers.append(each.factor(coefficient, updater.rate(updates, epoch)))
@@ -115,13 +123,9 @@ class StepProgram:
     def _build(
         self, fed: Sequence[Value], leaf: Callable[[Tensor], Value], *, diagnose: bool = False
     ) -> list[Value]:
-        plan, rest = self.plan, iter(fed)
-        stored = {x: next(rest) for x in self.tensors}
-        states = [{key: next(rest) for key in keys} for keys, _ in self.layout]
-        numbers = next(rest)
-
+        stored, states, numbers = self._unpacked(fed)
         losses, statistics, slopes, outputs = self._derive(stored, leaf)
-        weights = [stored[x] for x in plan.weights]
+        weights = [stored[x] for x in self.plan.weights]
         with Blame(type(self._config.updater).__name__, None).active():
             new_weights, new_states = self._updated(weights, slopes, states, numbers)
             faults = list(map(_fault, slopes, weights, new_weights, new_states))
@@ -132,8 +136,25 @@ class StepProgram:
                 _sum(grand_total(each.penalty(widen(w))) for w in weights)
                 for each in self._regularizers
             ]
-        state = [*new_weights, *statistics, *(x for each in new_states for x in each.values())]
-        return [*state, *losses, *penalties, *outputs]
+        return [*new_weights, *statistics, *_flattened(new_states), *losses, *penalties, *outputs]
+
+    def _build_flush(self, fed: Sequence[Value], leaf: Callable[[Tensor], Value]) -> list[Value]:
+        stored, states, numbers = self._unpacked(fed)
+        weights, statistics = (
+            [stored[x] for x in each] for each in (self.plan.weights, self.plan.statistics)
+        )
+        with Blame(type(self._config.updater).__name__, None).active():
+            zeros = list(map(p.zeros_like, weights))
+            new_weights, new_states = self._updated(weights, zeros, states, numbers)
+            faults = map(_fault, zeros, weights, new_weights, new_states)
+            return [*map(_unless_faulty, new_weights, faults), *statistics, *_flattened(new_states)]
+
+    def _unpacked(self, fed: Sequence[Value]) -> tuple[dict[Tensor, Value], list[State], Value]:
+        """The weights and statistics, each weight's updater state, and the step's numbers."""
+        rest = iter(fed)
+        stored = {x: next(rest) for x in self.tensors}
+        states = [{key: next(rest) for key in keys} for keys, _ in self.layout]
+        return stored, states, next(rest)
 
     def _derive(
         self, stored: Mapping[Tensor, Value], leaf: Callable[[Tensor], Value]
@@ -196,6 +217,10 @@ class StepProgram:
         if PRECISE in state:
             state[PRECISE] = w
         return p.cast(w, weight.dtype)
+
+
+def _flattened(states: Iterable[State]) -> list[Value]:
+    return [x for state in states for x in state.values()]
 
 
 def _clipped(slopes: list[Value], config: TrainingConfig) -> list[Value]:

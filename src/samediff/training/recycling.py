@@ -2,38 +2,70 @@
 
 from __future__ import annotations
 
-import sys
+import copy
+import weakref
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from samediff.core.dtypes import Array
 
+# Below this, malloc recycles memory faster than we can.
+_RECYCLED_FROM = 1 << 16
+
+
+class _Lease:
+    """The base of a read-only array and of all its views, so it lives as long as any of them."""
+
+    def __init__(self, buffer: Array) -> None:
+        self._buffer, interface = buffer, buffer.__array_interface__
+        self.__array_interface__ = {**interface, "data": (interface["data"][0], True)}
+
 
 class Recycler:
+    """It keeps the buffers, and hands out leases on them.
+
+    A buffer is written again only once a weak reference shows that its lease is gone. A lease that
+    is collected late costs an allocation, and never a wrong weight.
+    """
+
     def __init__(self) -> None:
-        # What the last two steps made, with None for an array that cannot be used again.
-        self._older: list[Array | None] = []
-        self._newer: list[Array | None] = []
+        # The buffers of the last two steps by their position in the state, each with its lease.
+        self._older: dict[int, tuple[Array, weakref.ref[Any]]] = {}
+        self._newer: dict[int, tuple[Array, weakref.ref[Any]]] = {}
 
-    def take(self) -> list[Array | None]:
-        """None stands for an array that something else refers to, be it only a view."""
-        arrays, self._older = self._older, []
-        *counts, unshared = map(sys.getrefcount, [*arrays, object()])
-        # Unlike the object, the arrays are in two lists.
-        return [
-            x if count == unshared + 1 else None for x, count in zip(arrays, counts, strict=True)
-        ]
+    def take(self, count: int) -> list[Array | None]:
+        """A free buffer, or None, for each of the `count` arrays of the state."""
+        spare: list[Array | None] = [None] * count
+        older, self._older = self._older, {}
+        for position, (buffer, lease) in older.items():
+            if lease() is None:
+                spare[position] = buffer
+        return spare
 
-    def seal(self, state: Sequence[Array], offered: Sequence[Array | None]) -> None:
-        """Make a step's results read-only, and note them."""
-        made: list[Array | None] = list(state)
-        for number, array in enumerate(state):
-            if (not offered or array is not offered[number]) and isinstance(array, np.ndarray):
-                array.setflags(write=False)
-                # A view can be made writable again for as long as its base is. And its own views
-                # refer to that base, so they would not be counted.
-                if isinstance(array.base, np.ndarray):
-                    array.base.setflags(write=False)
-                    made[number] = None
+    def lend(self, buffers: Sequence[Array]) -> list[Array]:
+        """A step's results, as the read-only arrays that the graph will hold."""
+        lent, made = list(buffers), {}
+        for position, buffer in enumerate(buffers):
+            lease: Any
+            if not isinstance(buffer, np.ndarray):
+                # An array on a GPU has no views, so a second handle on its memory is the lease.
+                lent[position] = lease = copy.copy(buffer)
+            elif buffer.nbytes >= _RECYCLED_FROM:
+                lease = _Lease(buffer)
+                # The array interface cannot name the types of ml_dtypes.
+                lent[position] = np.asarray(lease).view(buffer.dtype)
+            else:
+                _freeze(buffer)
+                continue
+            made[position] = buffer, weakref.ref(lease)
         self._older, self._newer = self._newer, made
+        return lent
+
+
+def _freeze(array: Array) -> None:
+    array.setflags(write=False)
+    # A view can be made writable again for as long as its base is.
+    if isinstance(array.base, np.ndarray):
+        array.base.setflags(write=False)

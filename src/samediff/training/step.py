@@ -5,14 +5,14 @@ from __future__ import annotations
 import collections
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 from samediff.core.dtypes import Array
 from samediff.core.errors import FeedError, GraphError, NonFiniteError
 from samediff.core.graph import Graph, Tensor
-from samediff.core.released import HeldArrays, Released
+from samediff.core.released import HeldArrays, Released, StandIn
 from samediff.ops.variable import fed_tensors
 from samediff.training.config import TrainingConfig
 from samediff.training.plan import Plan
@@ -42,10 +42,24 @@ class StepResult:
     learning_rate: float
 
 
+ProgressNote: TypeAlias = Callable[[StepResult], Mapping[str, Any]]
+
+
+class _StateRead(NamedTuple):
+    """The state that a step starts from. It keeps the old arrays alive until after the commit."""
+
+    program: StepProgram
+    assignments: int
+    # What the graph held, and the same in the form that the program takes.
+    versions: list[Any]
+    arrays: list[Array]
+
+
 class TrainStep:
     """`step(feeds)` trains on one batch, and returns the loss from before the update.
 
     A step that raises, or is interrupted, has either changed nothing or been made in full.
+    Steps from several threads take turns.
     Making a `TrainStep` stores its losses and its configuration on the graph.
     """
 
@@ -61,24 +75,66 @@ class TrainStep:
         self._plan = Plan(graph, losses, outputs)
         self._program: StepProgram | None = None
         self._take_up_state()
-        graph.losses = list(self._plan.losses)
-        graph.training_config = self._stored_config = config.to_json()
+        self._stored_config = config.to_json()
+        with graph.lock:
+            graph.losses, graph.training_config = list(self._plan.losses), self._stored_config
 
     def __call__(self, feeds: Mapping[Any, Any] | None = None) -> float:
-        return sum(map(float, self._step(feeds).losses))
+        with self._graph.step_queue():
+            return sum(map(float, self._step(feeds).losses))
 
     def run(self, feeds: Mapping[Any, Any] | None = None) -> StepResult:
         """Make a step, and tell all that it computed."""
+        return self.run_with_progress(feeds, lambda result: {})
+
+    def run_with_progress(self, feeds: Mapping[Any, Any] | None, note: ProgressNote) -> StepResult:
+        """`run`, where the entries that `note` gives enter the graph's progress with the update."""
+        described: list[StepResult] = []
+
+        def describe(results: Results) -> Mapping[str, Any]:
+            described.append(self._described(results))
+            return note(described[0])
+
+        with self._graph.step_queue():
+            self._step(feeds, describe)
+        return described[0]
+
+    def flush(self) -> bool:
+        """Update from the gradients accumulated so far, and tell whether there were any.
+
+        With `accumulate=n`, call it after a last group of fewer than n steps. `fit` does so at the
+        end of each epoch.
+        """
+        with self._graph.step_queue():
+            progress = self._graph.training_progress
+            if not self._has_accumulated():
+                return False
+            program, updates = self._current_program(), updates_made(progress)
+            epoch, summed = progress.get("epoch", 0), progress["accumulated"]
+            numbers = program.numbers(updates, epoch, summed, is_due=True)
+            before = self._read_state(program)
+            try:
+                state = program.flush(before.arrays, numbers, self._recycler.take(len(self._keys)))
+            except SpoiltStepError:
+                raise self._not_finite([], [], progress["iteration"]) from None
+            self._commit(before, state, {"accumulated": 0, "deferred": progress["deferred"] - 1})
+        return True
+
+    def _has_accumulated(self) -> bool:
         progress = self._graph.training_progress
-        moment = updates_made(progress), progress.get("epoch", 0)
-        results, plan = self._step(feeds), self._plan
+        return self._config.accumulate > 1 and bool(progress.get("accumulated"))
+
+    def _described(self, results: Results) -> StepResult:
+        """Called before the commit, since schedules go by the counters from before the step."""
+        plan, progress = self._plan, self._graph.training_progress
+        counters = updates_made(progress), progress.get("epoch", 0)
         losses = {x.name: float(y) for x, y in zip(plan.losses, results.losses, strict=True)}
         scores: dict[str, float] = {}
         for each, penalty in zip(self._config.regularizers, results.penalties, strict=True):
-            name, score = type(each).__name__, value_of(each.coefficient, *moment) * float(penalty)
-            scores[name] = scores.get(name, 0.0) + score
+            name, coefficient = type(each).__name__, value_of(each.coefficient, *counters)
+            scores[name] = scores.get(name, 0.0) + coefficient * float(penalty)
         outputs = {x.name: y for x, y in zip(plan.outputs, results.outputs, strict=True)}
-        rate = self._config.updater.rate(*moment)
+        rate = self._config.updater.rate(*counters)
         return StepResult(sum(losses.values()), losses, scores, outputs, rate)
 
     @property
@@ -113,11 +169,13 @@ class TrainStep:
     @property
     def compilations(self) -> int:
         """How many times the step has been compiled since the graph was last edited."""
-        return self._current_program().function.compilations
+        with self._graph.step_queue():
+            return self._current_program().function.compilations
 
     def explain(self) -> str:
         """The guards, kernels, host steps and memory of the last step."""
-        function = self._current_program().function
+        with self._graph.step_queue():
+            function = self._current_program().function
         if not function.compilations:
             raise GraphError("there is nothing to explain until a step has been made")
         return function.explain()
@@ -152,53 +210,56 @@ class TrainStep:
         if program is None or program.plan is not plan or program.layout != layout:
             program = self._new_program(plan, layout)
         # Every array that a step replaces is an entry of a dict, even a tensor's attribute.
-        self._make_readable(program)
         slots = [(vars(x), "array") for x in program.tensors]
         for state, (keys, _) in zip(self._states, layout, strict=True):
             slots += [(state.held, key) for key in keys]
         self._holders, self._keys = [x for x, _ in slots], [key for _, key in slots]
+        # The graph's count of assignments after our last commit.
+        self._assignments: int | None = None
         self._program, self._recycler = program, Recycler()
         return program
-
-    def _make_readable(self, program: StepProgram) -> None:
-        """A constant's array may have been released, and any may have been left on a GPU."""
-        for tensor in program.tensors:
-            if isinstance(tensor.version, Released) or not program.function.is_on_gpu:
-                tensor.array = tensor.array
-        self._assignments = self._graph.assignments
 
     def _new_program(self, plan: Plan, layout: Layout) -> StepProgram:
         return StepProgram(plan, self._config, layout, self._backend)
 
-    def _step(self, feeds: Mapping[Any, Any] | None) -> Results:
+    def _step(
+        self,
+        feeds: Mapping[Any, Any] | None,
+        note: Callable[[Results], Mapping[str, Any]] | None = None,
+    ) -> Results:
         graph, program = self._graph, self._current_program()
-        if self._assignments != graph.assignments:
-            self._make_readable(program)
-        progress, calls = graph.training_progress, graph.random_state.calls
+        progress, calls = graph.training_progress, graph.random_state.draws.calls
         iteration, epoch = progress.get("iteration", 0), progress.get("epoch", 0)
         summed = progress.get("accumulated", 0) + 1 if self._config.accumulate > 1 else 1
-        numbers = program.numbers(updates_made(progress), epoch, summed)
-        # Held until after the commit, so that no finaliser runs in the middle of it.
-        before = list(map(operator.getitem, self._holders, self._keys))
-        spare = self._recycler.take()
+        is_due = summed >= self._config.accumulate
+        numbers = program.numbers(updates_made(progress), epoch, summed, is_due=is_due)
+        before = self._read_state(program)
         try:
-            given = self._ordered(feeds), before, numbers
+            given = self._ordered(feeds), before.arrays, numbers
             try:
-                results = program.run(*given, spare)
+                results = program.run(*given, self._recycler.take(len(self._keys)))
             except SpoiltStepError:
-                graph.random_state.calls = calls
+                graph.random_state.rewind(calls)
                 raise self._not_finite(*program.faults(*given), iteration) from None
             if not all(map(math.isfinite, results.losses)):
                 raise self._not_finite(results.losses, [], iteration)
-            self._recycler.seal(results.state, spare)
-            self._commit(results.state, self._next_progress(iteration, epoch, summed))
+            changes = self._next_progress(iteration, epoch, summed)
+            self._commit(before, results.state, {**changes, **note(results)} if note else changes)
         except BaseException:
             if progress.get("iteration", 0) == iteration:
-                graph.random_state.calls = calls
+                graph.random_state.rewind(calls)
             raise
-        program.function.excuse_assignment()
-        self._assignments += 1
         return results
+
+    def _read_state(self, program: StepProgram) -> _StateRead:
+        with self._graph.lock:
+            assignments = self._graph.assignments
+            arrays = versions = list(map(operator.getitem, self._holders, self._keys))
+        if assignments != self._assignments:
+            # A constant's array may have been released, and any may have been left on a GPU.
+            unreadable = Released if program.function.is_on_gpu else StandIn
+            arrays = [x.array() if isinstance(x, unreadable) else x for x in versions]
+        return _StateRead(program, assignments, versions, arrays)
 
     def _ordered(self, feeds: Mapping[Any, Any] | None) -> tuple[Any, ...]:
         fed, inputs = fed_tensors(self._graph, feeds), self._plan.inputs
@@ -215,7 +276,7 @@ class TrainStep:
         self, losses: Sequence[Array], faults: Sequence[Array], iteration: int
     ) -> NonFiniteError:
         plan, worst = self._plan, max(faults, default=0)
-        pairs = zip(plan.losses, losses, strict=True)
+        pairs = zip(plan.losses, losses, strict=False)
         causes = [f"the loss {x.name!r} is {y}" for x, y in pairs if not math.isfinite(y)]
         what = "gradient" if worst == BAD_GRADIENT else "update"
         culprits = (
@@ -238,11 +299,23 @@ class TrainStep:
             changes["accumulated"] = 0
         return changes
 
-    def _commit(self, state: Sequence[Array], progress: dict[str, Any]) -> None:
-        graph, weights = self._graph, self._plan.weights
-        holders: list[Any] = [*self._holders, vars(graph)]
-        holders += [graph.updater_state] * len(weights) + [graph.training_progress] * len(progress)
-        keys = (*self._keys, "assignments", *weights, *progress)
-        values = (*state, graph.assignments + 1, *self._states, *progress.values())
-        # One call that runs no bytecode, so neither Ctrl-C nor another thread can come between.
-        collections.deque(map(operator.setitem, holders, keys, values), maxlen=0)
+    def _commit(
+        self, before: _StateRead, results: Sequence[Array], progress: Mapping[str, Any]
+    ) -> None:
+        graph, weights, state = self._graph, self._plan.weights, self._recycler.lend(results)
+        with graph.lock:
+            if graph.assignments != before.assignments:
+                # An assignment that came during the step counts as made after it.
+                now = map(operator.getitem, self._holders, self._keys)
+                triples = zip(now, before.versions, state, strict=True)
+                state = [new if held is old else held for held, old, new in triples]
+            assignments = graph.assignments + 1
+            holders: list[Any] = [vars(graph), *self._holders]
+            holders += [graph.updater_state] * len(weights)
+            holders += [graph.training_progress] * len(progress)
+            keys = ("assignments", *self._keys, *weights, *progress)
+            values = (assignments, *state, *self._states, *progress.values())
+            # One call that runs no bytecode, so Ctrl-C cannot come between.
+            collections.deque(map(operator.setitem, holders, keys, values), maxlen=0)
+        before.program.function.excuse_assignment()
+        self._assignments = assignments

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from samediff.backends.codegen.target import Target, host
 from samediff.backends.cpu import allocation
@@ -12,7 +13,7 @@ from samediff.backends.cpu.nests import nest_kernel
 from samediff.backends.cpu.sequence import StepSequence
 from samediff.backends.cpu.shortcut import ArrayType
 from samediff.backends.cpu.weights import Weights
-from samediff.backends.executable import Run, Shortcut, Stored, arrays_of
+from samediff.backends.executable import Launch, Shortcut, Stored, arrays_of
 from samediff.backends.explaining import describe_steps
 from samediff.backends.observers import previewer
 from samediff.compiler.kernels import Schedule
@@ -32,6 +33,12 @@ def native_phases(scheduled: Schedule, target: Target) -> Phases:
     return split_setup(steps, given, scheduled.outputs, target)
 
 
+class _Resident(NamedTuple):
+    stored: Sequence[Stored]
+    # What the kernels read: stored arrays, constants and packed weights.
+    arrays: tuple[Array, ...]
+
+
 class CpuExecutable:
     def __init__(self, program: Program) -> None:
         self._program = program
@@ -42,13 +49,11 @@ class CpuExecutable:
             phases.main, scheduled.feeds, scheduled.outputs, self._weights.buffers
         )
         self.can_fail = self._main.can_fail
-        self._stored: Sequence[Stored] = ()
-        self._resident: tuple[Array, ...] = ()
 
-    def store(self, weights: Sequence[Stored]) -> None:
-        self._stored, self._resident = weights, self._weights.prepare(weights)
+    def prepare(self, weights: Sequence[Stored]) -> _Resident:
+        return _Resident(weights, self._weights.prepare(weights))
 
-    def at(self, sizes: Mapping[Symbol, int]) -> Run:
+    def at(self, sizes: Mapping[Symbol, int]) -> Launch:
         types = _types(self._program.outputs, sizes)
         needed = sum(math.prod(shape) * dtype.itemsize for shape, dtype in types)
         memory.require_addressable([needed], 1)
@@ -57,9 +62,11 @@ class CpuExecutable:
         if is_large := needed > memory.SURELY_FITS:
             needed += self._main.arena_offsets(sizes)[-1]
 
-        def run(feeds: tuple[Array, ...], into: Sequence[Array | None] = ()) -> tuple[Array, ...]:
+        def run(
+            resident: _Resident, feeds: tuple[Array, ...], into: Sequence[Array | None] = ()
+        ) -> tuple[Array, ...]:
             if preview := previewer.get():
-                preview(self._program, (*feeds, *arrays_of(self._stored)), sizes)
+                preview(self._program, (*feeds, *arrays_of(resident.stored)), sizes)
             if into:
                 offers = zip(into, allocators, strict=True)
                 results = tuple(
@@ -69,18 +76,18 @@ class CpuExecutable:
                 if is_large:
                     memory.require(needed)
                 results = tuple([allocate() for allocate in allocators])
-            launch(feeds, results, self._resident)
+            launch(feeds, results, resident.arrays)
             return results
 
         return run
 
-    def shortcut(self, sizes: Mapping[Symbol, int]) -> Shortcut | None:
+    def shortcut(self, resident: _Resident, sizes: Mapping[Symbol, int]) -> Shortcut | None:
         feeds, results = (
             _types(x, sizes) for x in (self._program.feeds[:-1], self._program.outputs)
         )
         if any(allocation.is_recycled(*x) or x[1].hasobject for x in results):
             return None
-        return self._main.shortcut(sizes, self._resident, feeds, results)
+        return self._main.shortcut(sizes, resident.arrays, feeds, results)
 
     def describe(self, sizes: Mapping[Symbol, int]) -> list[str]:
         main, packed = self._main, f"{self._weights.kept_bytes:,} bytes of packed weights"

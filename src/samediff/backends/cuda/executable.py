@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from samediff.backends.cuda.arrays import DeviceArray, uploaded
 from samediff.backends.cuda.gpu import Arena, empty_on_host, gpu
 from samediff.backends.cuda.ptx import gpu_schedule
 from samediff.backends.cuda.sequence import ARENA, FIRST_GIVEN, Plan, StepSequence, Walk
-from samediff.backends.executable import ON_DEVICE, Run, Stored, arrays_of
+from samediff.backends.executable import ON_DEVICE, Launch, Stored, arrays_of
 from samediff.backends.explaining import describe_steps
 from samediff.backends.observers import previewer
 from samediff.compiler.flow import Jump
@@ -18,6 +18,13 @@ from samediff.compiler.kernels import HostStep
 from samediff.compiler.program import Program
 from samediff.core.dtypes import Array
 from samediff.core.sizes import Symbol, evaluate
+
+
+class _Resident(NamedTuple):
+    stored: Sequence[Stored]
+    # The arrays keep the memory at the addresses alive.
+    arrays: list[DeviceArray]
+    addresses: list[int]
 
 
 class CudaExecutable:
@@ -28,35 +35,41 @@ class CudaExecutable:
         read = {access.buffer for step in scheduled.steps for access in step.accesses()}
         self._is_read = [x in read for x in scheduled.feeds]
         self._constants = [uploaded(x.copy()) for x in scheduled.constants.values()]
-        self._stored: Sequence[Stored] = ()
         self._arenas: list[Arena] = []
-        self._resident: tuple[list[DeviceArray], list[int]] = [], []
         pauses = any(isinstance(step, HostStep | Jump) for step in scheduled.steps)
         self.can_fail = pauses or bool(self._sequence.checks)
 
-    def store(self, weights: Sequence[Stored]) -> None:
+    def prepare(self, weights: Sequence[Stored]) -> _Resident:
         arrays = [*map(_on_device, weights), *self._constants]
-        self._stored, self._resident = weights, (arrays, [x.address for x in arrays])
+        return _Resident(weights, arrays, [x.address for x in arrays])
 
-    def at(self, sizes: Mapping[Symbol, int]) -> Run:
+    def at(self, sizes: Mapping[Symbol, int]) -> Launch:
         plan, program = Plan(self._sequence, sizes), self._program
         types = [(tuple(evaluate(n, sizes) for n in x.shape), x.dtype) for x in program.outputs]
 
-        def run(feeds: tuple[Any, ...], into: Sequence[Any] = ()) -> tuple[Any, ...]:
+        def run(
+            resident: _Resident, feeds: tuple[Any, ...], into: Sequence[Any] = ()
+        ) -> tuple[Any, ...]:
             if preview := previewer.get():
-                preview(program, (*(x.__array__() for x in feeds), *arrays_of(self._stored)), sizes)
+                given = *(x.__array__() for x in feeds), *arrays_of(resident.stored)
+                preview(program, given, sizes)
             with gpu().in_use() as stream:
                 offers = itertools.zip_longest(into, types)
                 results = tuple([_result(offer, *kind) for offer, kind in offers])
-                self._run(plan, feeds, results, stream)
+                self._run(plan, resident.addresses, feeds, results, stream)
             return results
 
         return run
 
     def _run(
-        self, plan: Plan, feeds: tuple[Any, ...], results: tuple[Any, ...], stream: int
+        self,
+        plan: Plan,
+        resident: list[int],
+        feeds: tuple[Any, ...],
+        results: tuple[Any, ...],
+        stream: int,
     ) -> None:
-        device, (_kept, resident) = gpu(), self._resident
+        device = gpu()
         # The pool hands out the same memory call after call, so graphs are found again.
         bases, staged = [0] * FIRST_GIVEN, []
         given: list[tuple[Array, int]] = []
@@ -85,7 +98,7 @@ class CudaExecutable:
     def _keep(self, arena: Arena) -> None:
         self._arenas = [*(x for x in self._arenas if x.memory is not None), arena]
 
-    def shortcut(self, sizes: Mapping[Symbol, int]) -> None:
+    def shortcut(self, resident: _Resident, sizes: Mapping[Symbol, int]) -> None:
         return None
 
     def describe(self, sizes: Mapping[Symbol, int]) -> list[str]:

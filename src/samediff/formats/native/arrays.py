@@ -23,6 +23,7 @@ _PACKED = RESERVED + "packed"
 _MOST_ENTRIES = 10_000
 _LONGEST_NAME = 200
 _WIDEST_ITEM = 8
+_COPIED_BELOW = 1 << 12
 
 
 class ArrayWriter:
@@ -82,7 +83,7 @@ def _read_strings(entries: Mapping[str, Array], record: Mapping[str, Any]) -> Ar
 
 
 def read_array(entries: Mapping[str, Array], record: Mapping[str, Any]) -> Array:
-    """A dense, read-only view of the array that has this record's dtype, shape and place."""
+    """A dense, read-only array that has this record's dtype, shape and place."""
     dtype, shape = read_dtype(record["dtype"]), tuple(map(read_count, record["shape"]))
     limits.check_tensor(shape, dtype.itemsize, "an array")
     if dtype == STRING:
@@ -98,4 +99,6 @@ def read_array(entries: Mapping[str, Array], record: Mapping[str, Any]) -> Array
     # Any number of records may name the same bytes.
     limits.tally().add_bytes(length)
     array = data.view(dtype).reshape(shape)
-    return array if array.flags.aligned else frozen(array)
+    # A small constant must not keep all the updater state that is packed with it alive.
+    is_minor_part = length < min(_COPIED_BELOW, len(entries[entry]))
+    return array if array.flags.aligned and not is_minor_part else frozen(array)

@@ -7,16 +7,17 @@ from __future__ import annotations
 
 import json
 import math
-import mmap
+import os
 import struct
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from io import BufferedReader
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from samediff.core import dtypes
+from samediff.core import dtypes, memory
 from samediff.core.dtypes import UINT8, Array, DType
 from samediff.core.errors import FormatError
 
@@ -55,6 +56,30 @@ class Entry:
         return math.prod(self.shape) * self.dtype.itemsize
 
 
+class FileContent:
+    """An open file that slices like an array of bytes. Each slice is read into new memory."""
+
+    def __init__(self, stream: BufferedReader) -> None:
+        self._stream, self._length = stream, stream.seek(0, os.SEEK_END)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, span: slice) -> Array:
+        start, stop, _ = span.indices(self._length)
+        with memory.allocating([stop - start], 1):
+            data = np.empty(stop - start, UINT8)
+        self._stream.seek(start)
+        if self._stream.readinto(data.data) != len(data):
+            raise FormatError(f"{self._stream.name} is truncated: it shrank while it was read")
+        data.flags.writeable = False
+        return data
+
+
+# A read-only array of bytes, or a file.
+Content: TypeAlias = Array | FileContent
+
+
 def recognises(start: bytes) -> bool:
     """Whether a file that starts like this is in safetensors, even if one byte is damaged."""
     return start[4:9] == b"\0\0\0\0{" or _VERSION_KEY.encode() in start[:_ALIGNMENT]
@@ -91,10 +116,11 @@ def _header(entries: Mapping[str, Entry]) -> bytes:
     return struct.pack("<Q", len(text)) + text
 
 
-def open_entries(content: bytes | mmap.mmap, label: str, *, verify: bool) -> dict[str, Array]:
-    """The bytes of each entry, as read-only views. `label` names the file in errors."""
-    whole = np.frombuffer(content, UINT8)
-    fields, data_start = _read_header(content, label)
+def open_entries(
+    whole: Content, label: str, *, verify: bool, only: str | None = None
+) -> dict[str, Array]:
+    """The read-only bytes of each entry, or of `only` one. `label` names the file in errors."""
+    fields, data_start = _read_header(whole, label)
     _check_version(fields, label)
     try:
         spans = _spans(fields)
@@ -105,7 +131,11 @@ def open_entries(content: bytes | mmap.mmap, label: str, *, verify: bool) -> dic
         raise FormatError(f"{label} is truncated: it has {len(whole):,} of its {length:,} bytes")
     if len(whole) > length:
         raise _corrupted(label, f"it has {len(whole):,} bytes, where its header says {length:,}")
-    entries = {name: whole[data_start:][start:end] for name, (start, end) in spans.items()}
+    entries = {
+        name: whole[data_start + start : data_start + end]
+        for name, (start, end) in spans.items()
+        if only is None or name in (only, _CHECKSUMS)
+    }
     checksums = entries.pop(_CHECKSUMS).tobytes()
     if verify:
         covered = [("its header", whole[:data_start]), *((repr(k), v) for k, v in entries.items())]
@@ -119,20 +149,20 @@ def _corrupted(label: str, cause: str) -> FormatError:
     return FormatError(f"{label} is corrupted: {cause}")
 
 
-def _read_header(content: bytes | mmap.mmap, label: str) -> tuple[dict[str, Any], int]:
+def _read_header(content: Content, label: str) -> tuple[dict[str, Any], int]:
     """The header, and where the data starts."""
     if len(content) <= 8:
         raise FormatError(f"{label} is truncated: it has only {len(content)} bytes")
-    if not recognises(content[:_ALIGNMENT]):
+    if not recognises(content[:_ALIGNMENT].tobytes()):
         raise FormatError(f"{label} is not a .samediff file, or its start is corrupted")
-    end = 8 + int.from_bytes(content[:8], "little")
+    end = 8 + int.from_bytes(content[:8].tobytes(), "little")
     # A header that is cut short is all text, where one with a damaged length runs into the data.
-    if end > _HEADER_LIMIT or (end > len(content) and content.find(b"\0", 8) >= 0):
+    if end > _HEADER_LIMIT or (end > len(content) and not content[8:].all()):
         raise _corrupted(label, "the length of its header is wrong")
     if end > len(content):
         raise FormatError(f"{label} is truncated: it ends within its header")
     try:
-        fields = json.loads(content[8:end].decode())
+        fields = json.loads(content[8:end].tobytes().decode())
     except (ValueError, RecursionError):
         fields = None
     if not isinstance(fields, dict):

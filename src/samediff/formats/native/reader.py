@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import inspect
-import itertools
 import json
-import mmap
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
@@ -16,6 +14,7 @@ from samediff.core.dtypes import FLOATS, Array
 from samediff.core.errors import AllocationError, FormatError, LimitError, SameDiffError
 from samediff.core.graph import Definition, Graph, Input, Node, Number, StaticType, Tensor
 from samediff.core.origin import ImportedNode
+from samediff.core.random_state import Draws
 from samediff.core.sizes import Size, Symbol
 from samediff.formats.layouts import check_layout
 from samediff.formats.native import container, user_ops
@@ -37,12 +36,13 @@ _BODY = _PART | {"parameters": list, "captures": [(int, int)], "results": list}
 _DOCUMENT = _PART | {
     **dict.fromkeys(("outputs", "losses", "superseded"), list),
     "defaults": {str: dict},
-    "random": {"seed": int | dict, "calls": int | dict, "streams": int},
+    "random": {"seed": int | dict | None, "calls": int | dict, "streams": int},
     "training": {
         "config": object,
         "progress": object,
         "updater_state": [(int, {str: _ARRAY})],
         "step_updates": [(int, int)],
+        "kept_weights?": {str: [(int, dict | None)]},
     },
     "metadata?": dict,
 }
@@ -52,8 +52,8 @@ class _NewerError(FormatError):
     """An op or an argument that this release does not have."""
 
 
-def read_into(graph: Graph, content: bytes | mmap.mmap, label: str, *, verify: bool) -> None:
-    """Fill an empty graph. Its arrays are views of `content`, and `label` names it in errors."""
+def read_into(graph: Graph, content: container.Content, label: str, *, verify: bool) -> None:
+    """Fill an empty graph. `label` names the content in errors."""
     entries = container.open_entries(content, label, verify=verify)
     try:
         _Reader(graph, entries, PurePath(label).name).read(_document(entries))
@@ -68,6 +68,20 @@ def read_into(graph: Graph, content: bytes | mmap.mmap, label: str, *, verify: b
         if error.op:
             malformed.blame(error.op, error.origin)
         raise malformed from error
+
+
+def read_progress(content: container.Content, label: str) -> Mapping[str, Any]:
+    """The training progress alone. No weight is read."""
+    entries = container.open_entries(content, label, verify=False, only=GRAPH)
+    progress = read_data(_document(entries)["training"]["progress"])
+    return progress if isinstance(progress, dict) else {}
+
+
+def _draws(record: _Record) -> Draws:
+    draws = Draws.starting_at(read_literal(record["seed"]))
+    # A file may not say. Entropy gives a seed this small once in four billion times.
+    is_seeded = record.get("is_seeded", draws.seed < 2**32)
+    return Draws(draws.seed, read_count(read_literal(record["calls"])), bool(is_seeded))
 
 
 def _document(entries: Mapping[str, Array]) -> _Record:
@@ -100,9 +114,8 @@ class _Reader:
             variable_of(loss).mark_as_loss()
         graph.checks_feed_shapes = bool(document.get("checks_feed_shapes", True))
         random = document["random"]
-        graph.random_state.reseed(read_literal(random["seed"]))
-        graph.random_state.calls = read_count(read_literal(random["calls"]))
-        graph.streams = itertools.count(read_count(random["streams"]))
+        graph.random_state.draws = _draws(random)
+        graph.streams = read_count(random["streams"])
         self._read_training(document["training"], values)
         graph.metadata = dict(document.get("metadata") or {})
         if not all(isinstance(x, str) for entry in graph.metadata.items() for x in entry):
@@ -119,9 +132,20 @@ class _Reader:
             graph.updater_state[pick(values, owner)] = state
         for stored, new in record["step_updates"]:
             graph.step_updates[pick(values, stored)] = pick(values, new)
+        for label, pairs in (record.get("kept_weights") or {}).items():
+            kept = ((pick(values, owner), each) for owner, each in pairs)
+            graph.kept_weights[label] = {x: self._kept(x, each) for x, each in kept}
         for tensor in (*graph.updater_state, *graph.step_updates):
             if tensor.array is None:
                 raise FormatError(f"training updates {tensor.name!r}, which stores no value")
+
+    def _kept(self, owner: Tensor, record: _Record | None) -> Array:
+        if record is not None:
+            check_layout(record, _ARRAY, "a kept weight")
+        array = owner.array if record is None else read_array(self._entries, record)
+        if array is None or owner.array is None or array.shape != owner.array.shape:
+            raise FormatError(f"a kept weight does not fit {owner.name!r}")
+        return array
 
     def _compare_defaults(self, name: str, saved: _Record) -> None:
         """Keep the defaults of the saving release that are no longer the op's."""

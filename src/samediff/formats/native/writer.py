@@ -10,7 +10,7 @@ from typing import Any
 from samediff.core.dtypes import Array, name_of
 from samediff.core.errors import GraphError, UnsupportedError
 from samediff.core.graph import Graph, Input, Node, Number, Tensor, nodes_behind
-from samediff.editing.transaction import all_nodes, streams_used
+from samediff.editing.transaction import all_nodes
 from samediff.formats.native import container, user_ops
 from samediff.formats.native.arrays import ArrayWriter
 from samediff.formats.native.literals import write_data, write_literal
@@ -24,12 +24,10 @@ _Record = dict[str, Any]
 _SMALL = 64
 
 
-def pieces(graph: Graph) -> Iterator[bytes | memoryview]:
+def pieces(graph: Graph, *, for_inference: bool = False) -> Iterator[bytes | memoryview]:
     """The bytes of the file. What cannot be saved is refused before the first is given."""
-    if graph.newcomers is not None:
-        raise GraphError("a graph cannot be saved from the body of a branch or loop")
     writer = _Writer()
-    document = writer.document(graph)
+    document = writer.document(graph, for_inference)
     text = json.dumps(document, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
     return container.pieces(writer.arrays.entries(text.encode(errors="surrogatepass")))
 
@@ -44,8 +42,9 @@ class _Writer:
         self._own = own_definitions()
         self._defaults: dict[str, _Record] = {}
 
-    def document(self, graph: Graph) -> _Record:
+    def document(self, graph: Graph, for_inference: bool) -> _Record:
         ids = _numbered(graph.tensors.values())
+        seed, calls, is_seeded = graph.random_state.draws
         return {
             "values": [self._value(x, nested=False) for x in ids],
             "nodes": [self._node(node, ids, typed=True) for node in all_nodes(graph)],
@@ -54,9 +53,10 @@ class _Writer:
             "losses": [ids[x] for x in graph.losses],
             "superseded": [position for x, position in ids.items() if x in graph.superseded],
             "random": {
-                "seed": write_literal(graph.random_state.seed),
-                "calls": write_literal(graph.random_state.calls),
-                "streams": streams_used(graph),
+                "seed": None if for_inference and not is_seeded else write_literal(seed),
+                "is_seeded": is_seeded,
+                "calls": write_literal(calls),
+                "streams": graph.streams,
             },
             "training": self._training(graph, ids),
             **({} if graph.checks_feed_shapes else {"checks_feed_shapes": False}),
@@ -78,8 +78,16 @@ class _Writer:
                 [ids[x], {slot: self._slot(x, slot, array) for slot, array in slots.items()}]
                 for x, slots in graph.updater_state.items()
             ],
+            "kept_weights": {
+                label: [[ids[x], self._kept(x, array)] for x, array in kept.items()]
+                for label, kept in graph.kept_weights.items()
+            },
             "step_updates": [[ids[x], ids[new]] for x, new in graph.step_updates.items()],
         }
+
+    def _kept(self, owner: Tensor, array: Array) -> _Record | None:
+        """None stands for the weight's present value."""
+        return None if array is owner.array else self._slot(owner, "kept", array)
 
     def _slot(self, owner: Tensor, slot: str, state: Array) -> _Record:
         array = as_array(state, f"the state {slot!r} of {owner.name!r}")

@@ -7,10 +7,12 @@ from typing import Any
 
 from samediff import primitives as p
 from samediff.compiler.expand import expand, within_op
+from samediff.core.contexts import holding
 from samediff.core.errors import GraphError
 from samediff.core.graph import StaticType, Tensor
 from samediff.core.nesting import leaves, map_leaves
 from samediff.core.origin import current_origin
+from samediff.ops.op import recording
 from samediff.ops.variable import DefinitionGraph, Variable, variable_of
 from samediff.primitives import Value
 from samediff.primitives.randomness import keyed_by, reserve_key
@@ -42,7 +44,8 @@ def trace(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str
     keywords = {name: map_leaves(as_variable, item) for name, item in kwargs.items()}
     # First, since checking the body's random ops reserves keys too.
     key = reserve_key()
-    results = function(*map_leaves(as_variable, args), **keywords)
+    with holding(recording, graph):
+        results = function(*map_leaves(as_variable, args), **keywords)
     with keyed_by(key), within_op():
         values = iter(expand([x.tensor for x in leaves(results) if isinstance(x, Variable)], leaf))
 

@@ -6,7 +6,6 @@ arrive at the same bits.
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -28,7 +27,7 @@ from samediff.training.distributed.replica import Job, Order, Report, Snapshot
 from samediff.training.distributed.shards import FeedChecker, Shard, dealt
 from samediff.training.distributed.shipping import Parcel
 from samediff.training.distributed.team import Team
-from samediff.training.step import StepResult, TrainStep
+from samediff.training.step import ProgressNote, StepResult, TrainStep
 
 # How often in a row the workers are replaced before we give up.
 RETRIES = 3
@@ -61,33 +60,52 @@ class TeamStep(TrainStep):
         self._log_bytes, self._log_began = 0, 0.0
         self._log_limit = _LOG_SHARE * ray.cluster_resources().get("object_store_memory", 0)
         self._warned: set[str] = set()
+        self._seen = self._version()
         self._pack()
 
     def __enter__(self) -> TeamStep:
         self._with_team(lambda team: None)
+        with self._graph.lock:
+            self._graph.fetch_state = self._fetch
         return self
 
     def __exit__(self, *_: object) -> None:
-        try:
-            self._fetch()
-        finally:
-            self._roll_back()
-            self._dismiss()
+        with self._graph.step_queue():
+            try:
+                self._fetch()
+            finally:
+                self._roll_back()
+                self._graph.fetch_state = None
+                self._dismiss()
 
-    def run(self, feeds: Mapping[Any, Any] | None = None) -> StepResult:
-        graph = self._graph
-        self._catch_up()
-        order = Order.of(graph)
-        shards, size = self._shards(feeds, self._current_plan().computed)
+    def run_with_progress(self, feeds: Mapping[Any, Any] | None, note: ProgressNote) -> StepResult:
+        with self._graph.step_queue():
+            self._catch_up()
+            shards, size = self._shards(feeds, self._current_plan().computed)
+            return self._work(Order.of(self._graph), shards, size, note)
+
+    def flush(self) -> bool:
+        with self._graph.step_queue():
+            if not self._has_accumulated():
+                return False
+            self._catch_up()
+            order = dataclasses.replace(Order.of(self._graph), flushes=True)
+            self._work(order, [Shard(0, 0, frozenset(), ())] * self._workers, 0, lambda result: {})
+        return True
+
+    def _work(self, order: Order, shards: list[Shard], size: int, note: ProgressNote) -> StepResult:
+        """Have the workers change their state, and log the order so that it can be replayed."""
         if not self._log:
-            self._began = copy.deepcopy(graph.training_progress), order
+            self._began = dict(self._graph.training_progress), order
             self._log_bytes, self._log_began = 0, time.monotonic()
         try:
             answer = self._with_team(lambda team: team.work(order, shards))
             if not isinstance(answer, Exception):
                 self._log.append((order, shards))
                 self._log_bytes += size
-                self._advance(answer[0].following)
+                result = self._result(answer)
+                self._advance(answer[0].following, note(result))
+                return result
         except BaseException as error:
             # Nobody knows which workers have made the step.
             self._give_up(error)
@@ -96,10 +114,11 @@ class TeamStep(TrainStep):
 
     def evaluate(self, feeds: Mapping[Any, Any], outputs: Sequence[Tensor]) -> list[Array]:
         """The outputs for a batch, outside training."""
-        self._catch_up()
-        order = Order.of(self._graph, tuple(x.name for x in outputs))
-        shards, _ = self._shards(feeds, outputs)
-        result = self._result(self._with_team(lambda team: team.work(order, shards)))
+        with self._graph.step_queue():
+            self._catch_up()
+            order = Order.of(self._graph, tuple(x.name for x in outputs))
+            shards, _ = self._shards(feeds, outputs)
+            result = self._result(self._with_team(lambda team: team.work(order, shards)))
         return [result.outputs[x.name] for x in outputs]
 
     def _shards(self, feeds: Any, outputs: Sequence[Tensor]) -> tuple[list[Shard], int]:
@@ -125,15 +144,19 @@ class TeamStep(TrainStep):
         outputs = {name: joined([x.result.outputs[name] for x in answer]) for name in first.outputs}
         return dataclasses.replace(first, outputs=outputs)
 
-    def _advance(self, following: Order) -> None:
+    def _advance(self, following: Order, progress: Mapping[str, Any]) -> None:
         graph, plan = self._graph, self._plan
-        if self._mirror is None:
-            self._mirror = Mirror(graph, plan.weights, list(plan.statistics), self._fetch)
-            self._mirror.stand_in()
-        graph.training_progress.update(following.counters)
-        graph.random_state.calls = following.draws
-        graph.assignments += 1
-        self._seen = self._version()
+        with graph.lock:
+            is_assigned = self._version() != self._seen
+            graph.assignments += 1
+            if self._mirror is None:
+                self._mirror = Mirror(graph, plan.weights, list(plan.statistics), self._fetch)
+                self._mirror.stand_in(self._snapshot)
+            graph.training_progress.update(following.counters, **progress)
+            graph.random_state.draws = following.draws
+            # What another thread assigned during the step is sent before the next one.
+            if not is_assigned:
+                self._seen = self._version()
 
     def _version(self) -> tuple[int, int]:
         return self._graph.assignments, id(self._graph.updater_state)
@@ -164,23 +187,28 @@ class TeamStep(TrainStep):
 
     def _note_snapshot(self) -> None:
         """The graph as it is now, less the arrays that are still as in the parcel."""
-        self._changing |= {x: None for x, old in self._packed.items() if x.version is not old}
-        self._snapshot, self._seen = Snapshot.of(self._graph, self._changing), self._version()
+        with self._graph.lock:
+            self._changing |= {x: None for x, old in self._packed.items() if x.version is not old}
+            self._snapshot, self._seen = Snapshot.of(self._graph, self._changing), self._version()
 
     def _fetch(self) -> None:
-        if (mirror := self._mirror) is not None:
-            fetched = self._with_team(lambda team: team.snapshot(mirror.names))
-            snapshot = Snapshot(self._snapshot.arrays | fetched.arrays, fetched.states)
-            mirror.fill(snapshot)
-            self._snapshot, self._log, self._mirror = snapshot, [], None
+        # Another thread may ask for a weight, and must wait until the workers are between steps.
+        with self._graph.step_queue():
+            if (mirror := self._mirror) is not None:
+                fetched = self._with_team(lambda team: team.snapshot(mirror.names))
+                snapshot = Snapshot(self._snapshot.arrays | fetched.arrays, fetched.states)
+                with self._graph.lock:
+                    mirror.fill(snapshot)
+                self._snapshot, self._log, self._mirror = snapshot, [], None
 
     def _roll_back(self) -> None:
         """Go back to the snapshot, if the graph is ahead of it. A run can be resumed from there."""
         if self._mirror is not None:
             graph, (progress, order) = self._graph, self._began
-            self._mirror.fill(self._snapshot)
-            graph.training_progress, graph.assignments = progress, graph.assignments + 1
-            graph.random_state.seed, graph.random_state.calls = order.seed, order.draws
+            with graph.lock:
+                graph.training_progress, graph.assignments = progress, graph.assignments + 1
+                self._mirror.fill(self._snapshot)
+                graph.random_state.draws = order.draws
             self._log, self._mirror = [], None
 
     def _give_up(self, error: BaseException) -> None:

@@ -26,9 +26,11 @@ class Mirror:
         self._states = {x: _State(self, x.name) for x in weights}
         self.names = [x.name for x in self._arrays]
 
-    def stand_in(self) -> None:
+    def stand_in(self, sent: Snapshot) -> None:
+        """A weight that was assigned since the workers were `sent` theirs keeps that value."""
         for tensor, array in self._arrays.items():
-            vars(tensor)["array"] = array
+            if tensor.array is sent.arrays[tensor.name]:
+                vars(tensor)["array"] = array
         self._graph.updater_state.update(self._states)
 
     def snapshot(self) -> Snapshot:

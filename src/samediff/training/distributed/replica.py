@@ -11,6 +11,7 @@ import numpy as np
 
 from samediff.core.dtypes import Array
 from samediff.core.graph import Graph, Tensor
+from samediff.core.random_state import Draws
 from samediff.training.config import TrainingConfig
 from samediff.training.distributed.exchange import Exchange
 from samediff.training.distributed.programs import SharedFunction, SharedStep, Sharing
@@ -32,15 +33,16 @@ class Order:
     """A step, with all that it depends on besides the batch, the weights and the updater state."""
 
     counters: dict[str, Any]
-    seed: int
-    draws: int
+    draws: Draws
     # To compute these in place of a step.
     outputs: tuple[str, ...] | None = None
+    # To update from the accumulated gradients in place of a step, ignoring the batch.
+    flushes: bool = False
 
     @classmethod
     def of(cls, graph: Graph, outputs: tuple[str, ...] | None = None) -> Order:
         counters = {key: x for key, x in graph.training_progress.items() if np.isscalar(x)}
-        return cls(counters, graph.random_state.seed, graph.random_state.calls, outputs)
+        return cls(counters, graph.random_state.draws, outputs)
 
 
 @dataclass(frozen=True)
@@ -94,11 +96,14 @@ class Replica:
     def work(self, ticket: int, order: Order, shard: Shard, feeds: dict[str, Array]) -> Report:
         graph = self._graph
         graph.training_progress = dict(order.counters)
-        graph.random_state.seed, graph.random_state.calls = order.seed, order.draws
+        graph.random_state.draws = order.draws
         sharing, program = self._program(order.outputs, shard.cut)
         feeds = feeds | sharing.feeds(shard.batch, shard.start)
         self._exchange.begin(ticket)
-        if isinstance(program, SharedStep):
+        if isinstance(program, SharedStep) and order.flushes:
+            program.flush()
+            result = StepResult(0, {}, {}, {}, 0)
+        elif isinstance(program, SharedStep):
             result = program.run(feeds)
         else:
             parts = program(*(feeds[x.name] for x in program.inputs))

@@ -85,6 +85,8 @@ def dealt(arrays: Mapping[Tensor, Array], workers: int, put: Any) -> tuple[list[
 
 def assembled(pieces: list[Piece]) -> dict[str, Array]:
     """The rows of pieces whose arrays have been fetched."""
+    if not pieces:
+        return {}
     if len(pieces) == 1:
         return {name: x[pieces[0].rows] if x.ndim else x for name, x in pieces[0].arrays.items()}
     try:

@@ -1,0 +1,45 @@
+"""The stored arrays that a call reads, as of one moment."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from samediff.core.dtypes import Array
+from samediff.core.graph import Graph, Tensor
+from samediff.core.released import StandIn, array_behind
+
+
+class Weight:
+    """One version of a tensor's array. Later assignments to the tensor do not change it."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor, self.version = tensor, tensor.version
+
+    @property
+    def array(self) -> Array | None:
+        return None if self.version is None else array_behind(self.version)
+
+    def release(self, array: Array, rebuild: Callable[[], Array]) -> None:
+        if self.version is array:
+            self.version = self._tensor.release(array, rebuild)
+
+    def is_same(self, other: Weight) -> bool:
+        mine, theirs = self.version, other.version
+        return (
+            mine is theirs
+            or (isinstance(mine, StandIn) and mine.stands_for(theirs))
+            or (isinstance(theirs, StandIn) and theirs.stands_for(mine))
+        )
+
+
+class Snapshot(dict[Tensor, Weight]):
+    """Weights that were read under the graph's lock, so no assignment or step lies between them."""
+
+    def __init__(self, graph: Graph, tensors: Iterable[Tensor]) -> None:
+        with graph.lock:
+            super().__init__({x: Weight(x) for x in tensors if x.version is not None})
+            self.assignments = graph.assignments
+
+    def __missing__(self, tensor: Tensor) -> Weight:
+        """A tensor that the graph does not list, such as a gradient's seed, is never assigned."""
+        return self.setdefault(tensor, Weight(tensor))
