@@ -257,13 +257,6 @@ def test_what_cannot_be_written_is_listed_and_leaves_no_file(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_dropout_is_written_as_in_inference_with_a_warning(tmp_path):
-    sd = SameDiff()
-    sd.nn.dropout(sd.placeholder("x", "float64", (3, 2)), name="y")
-    with pytest.warns(UserWarning, match="what dropout does in training"):
-        assert (again(sd, tmp_path)["y"].eval({"x": ROWS}) == ROWS).all()
-
-
 def test_newer_containers_are_named(tmp_path):
     (tmp_path / "a").write_bytes(b"SDNB" + bytes(60))
     with zipfile.ZipFile(tmp_path / "b", "w", zipfile.ZIP_DEFLATED) as archive:

@@ -1,7 +1,5 @@
 """Upstream's ops as its files hold them, and the catalogue's written and read again."""
 
-import warnings
-
 import numpy as np
 import pytest
 from flat_files import FlatFile
@@ -111,6 +109,9 @@ FILED = [
     ),
     ("reduce_logsumexp", [X], {"ints": [1], "floats": [1]}, special.logsumexp(X, 1, keepdims=True)),
     ("moments", [X], {"ints": [0]}, (X.mean(0), X.var(0))),
+    ("moments", [X, np.array([1])], {"ints": [0]}, (X.mean(0), X.var(0))),
+    ("tile", [X, np.array([1, 3])], {"ints": [2, 1]}, np.tile(X, (2, 1))),
+    ("tile", [X, np.array([1, 3])], {"ints": [2]}, np.tile(X, (1, 3))),
     ("hasnan", [np.array([1, np.nan])], legacy(), np.array(True)),
     ("argmax", [X], {"ints": [0, 1]}, np.array(X.argmax())),
     ("ismax", [X], {"ints": [1]}, X.max(1, keepdims=True) == X),
@@ -355,11 +356,12 @@ def test_a_disputed_op_of_upstream_is_refused(op, inputs, fields, cause, tmp_pat
         computed(op, inputs, fields, ["float64"], tmp_path)
 
 
+FOLLOW_THE_MODE = {"dropout", "fused_batch_norm"}
+
+
 def round_trip(case, shape_of, path):
     sd, feeds, results = build(case, shape_of)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".* does not keep")
-        sd.save(path)
+    sd.save(path, outputs=results if case.op in FOLLOW_THE_MODE else None)
     feeds = {x.name: array for x, array in feeds.items()}
     return sd, samediff.load(path, backend="reference"), feeds, [x.name for x in results]
 
@@ -424,7 +426,8 @@ def test_open_sizes_and_gradients_are_kept(case, tmp_path):
 def test_a_setting_that_upstream_lacks_is_kept(op, x, arguments, setting, tmp_path):
     sd = samediff.SameDiff(backend="reference")
     samediff.get_op(op)(sd.placeholder("x", x.dtype, x.shape), *arguments, **setting, name="y")
-    sd.save(tmp_path / "m.fb")
+    # Its straight-through gradient cannot be written with this setting.
+    sd.save(tmp_path / "m.fb", outputs="y" if "divide" in setting else None)
     again = samediff.load(tmp_path / "m.fb", backend="reference")
     got, want = (each.output({"x": x}, "y")["y"] for each in (again, sd))
     np.testing.assert_array_equal(got, want, strict=True)
@@ -493,7 +496,19 @@ def test_suppression_is_written_as_the_version_that_drops_boxes(tmp_path):
     suppress = samediff.get_op("non_max_suppression")
     nodes, kept = written(tmp_path / "m.fb", lambda *x: suppress(*x, 3, 0.5, 0.25), boxes, scores)
     node = nodes["non_max_suppression_v3"]
-    assert (node.ints, node.floats, kept.tolist()) == ([3], [0.5, 0.25], [0, 2])
+    # Upstream drops an overlap of exactly its threshold, so that is the next float.
+    assert (node.ints, node.floats, kept.tolist()) == ([3], [0.5 + 2**-53, 0.25], [0, 2])
+
+
+@pytest.mark.parametrize("is_fed", [False, True])
+@pytest.mark.parametrize(("threshold", "kept"), [(0.5, [0, 2]), (0.51, [0, 1, 2])])
+def test_upstream_suppresses_an_overlap_equal_to_the_threshold(threshold, kept, is_fed, tmp_path):
+    file = FlatFile()
+    boxes = file.stored("boxes", [[0.0, 0, 1, 1], [0, 0, 1, 0.5], [2, 2, 3, 3]])
+    limit = file.placeholder("t", "float64", ()) if is_fed else file.stored("t", threshold)
+    inputs = [boxes, file.stored("scores", [3.0, 2, 1]), file.stored("count", 3), limit]
+    file.op("non_max_suppression_v3", inputs, "int32", name="y")
+    assert file.load(tmp_path)["y"].eval({"t": threshold} if is_fed else {}).tolist() == kept
 
 
 def test_a_position_among_all_elements_keeps_its_axes(tmp_path):

@@ -186,7 +186,7 @@ def write(
     if extension == ".fb":
         from samediff.formats.flatgraph import writer
 
-        writer.write(graph, file)
+        writer.write(graph, file, for_inference=for_inference)
         return
     if extension != native.EXTENSION:
         found = f"no format has the extension {extension}" if extension else "it has no extension"

@@ -17,7 +17,7 @@ from samediff.formats.dataflow.loops import loop
 from samediff.formats.dataflow.records import FlowNode, Opaque, Outcome, Port, Role
 from samediff.formats.dataflow.stand_ins import StandIns, refuse_stand_ins
 from samediff.formats.dataflow.structure import Structure, reachable
-from samediff.formats.dataflow.walk import Walk, drop_unused
+from samediff.formats.dataflow.walk import Walk, drop_unused, mark_fixed
 
 __all__ = [
     "FlowNode",
@@ -33,6 +33,7 @@ __all__ = [
     "choose",
     "drop_unused",
     "loop",
+    "mark_fixed",
     "reachable",
     "refuse_stand_ins",
 ]

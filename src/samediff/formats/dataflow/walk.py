@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -225,3 +225,10 @@ def drop_unused(graph: Graph, kept: Iterable[Tensor]) -> None:
     used = set(kept)
     used.update(x for node in nodes_behind(used) for x in (*node.inputs, *node.outputs))
     graph.tensors = {name: x for name, x in graph.tensors.items() if x in used}
+
+
+def mark_fixed(graph: Graph, but: Collection[Tensor] = ()) -> None:
+    """Record that the constants are no parameters, except those of `but`, which may be."""
+    for tensor in graph.tensors.values():
+        if tensor.kind == "constant" and tensor.is_parameter is None and tensor not in but:
+            tensor.is_parameter = False

@@ -17,9 +17,11 @@ from samediff.formats.flatgraph import flow
 from samediff.formats.flatgraph.emitter import Emitter, Ref
 from samediff.formats.flatgraph.rewrites import REWRITES
 from samediff.formats.flatgraph.rules import RULES, activation, activation_of
+from samediff.formats.flatgraph.training_only import refuse_custom_gradient, refuse_two_modes
 from samediff.primitives.loops import COND, COUNT, INDEX, SCAN, TEST
 from samediff.primitives.regions import RESULT, Label, Region, inputs_of, of_kind
 from samediff.primitives.value import Value, is_tracked, values_behind
+from samediff.runtime.mode import training_mode
 
 Labelled = Mapping[Label, Ref]
 
@@ -27,26 +29,32 @@ Labelled = Mapping[Label, Ref]
 _PASSED_ON = (p.IDENTITY, p.OWN_GRADIENT, p.CHECKED)
 
 
-def lower(out: Emitter, node: Node, refs: Mapping[Tensor, Ref]) -> list[Ref]:
+def lower(
+    out: Emitter, node: Node, refs: Mapping[Tensor, Ref], *, for_inference: bool
+) -> list[Ref]:
     """The node's results, for all the sizes that its inputs may have."""
-    lowering = _Lowering(out, refs)
+    lowering = _Lowering(out, refs, for_inference)
     decisions = Decisions(measure=lowering.measure, join=lowering.join)
+    is_derivative = "targets" in node.arguments and node.definition.differentiates_by
+
+    def expanded(inputs: Sequence[Value]) -> Sequence[Value]:
+        return as_tuple(run_definition(node.definition, node.arguments, inputs, node.origin))
+
     with decisions.active():
-        if "targets" in node.arguments and node.definition.differentiates_by:
-            values = expand(node.outputs, lowering.leaf)
-        else:
-            inputs = list(map(lowering.leaf, node.inputs))
-            values = list(
-                as_tuple(run_definition(node.definition, node.arguments, inputs, node.origin))
-            )
+        inputs = [] if is_derivative else list(map(lowering.leaf, node.inputs))
+        values = expand(node.outputs, lowering.leaf) if is_derivative else expanded(inputs)
         if decisions.guessed:
             raise UnsupportedError("it depends on an axis, a step or a size that is not fixed")
-        return lowering.write(values)
+        written = lowering.write(values)
+        if not (for_inference or is_derivative):
+            with training_mode(True):
+                refuse_two_modes(values, expanded(inputs))
+        return written
 
 
 class _Lowering:
-    def __init__(self, out: Emitter, tensors: Mapping[Tensor, Ref]) -> None:
-        self._out, self._tensors = out, tensors
+    def __init__(self, out: Emitter, tensors: Mapping[Tensor, Ref], for_inference: bool) -> None:
+        self._out, self._tensors, self._for_inference = out, tensors, for_inference
         self._refs: dict[Value, Ref] = {}
         self._results: dict[Value, Labelled] = {}
         self._joined: dict[frozenset[Size], Size] = {}
@@ -126,6 +134,8 @@ class _Lowering:
             return out.constant(contents, value.dtype)
         if activation_of(value):
             return activation(out, value, self._refs[value.inputs[1]])
+        if value.primitive is p.OWN_GRADIENT and not self._for_inference:
+            refuse_custom_gradient(value.attributes["rule"])
         if value.primitive in _PASSED_ON:
             return self._refs[value.inputs[0]]
         if value.primitive is RESULT:

@@ -17,9 +17,17 @@ from samediff.core.errors import (
     UnsupportedError,
 )
 from samediff.core.graph import Graph, Kind
-from samediff.core.origin import ImportedNode, warn
+from samediff.core.origin import ImportedNode
 from samediff.formats.constants import add_constant
-from samediff.formats.dataflow import FlowNode, Outcome, StandIns, Structure, Walk, drop_unused
+from samediff.formats.dataflow import (
+    FlowNode,
+    Outcome,
+    StandIns,
+    Structure,
+    Walk,
+    drop_unused,
+    mark_fixed,
+)
 from samediff.formats.flatgraph import tensor_arrays
 from samediff.formats.flatgraph.arrays import DTYPES, dtype_of, read_array
 from samediff.formats.flatgraph.call import Call
@@ -69,11 +77,10 @@ class _Reader:
         graph.superseded = {x for name, x in graph.tensors.items() if name not in names}
         outputs = [self._nodes.by_id[x].name for x in self._flat.outputs]
         graph.declared_outputs = [graph.tensors[x] for x in outputs if x in graph.tensors]
-        try:
-            configured = read_training(self._flat, graph)
-        except UnsupportedError as error:
-            configured = []
-            warn(f"the training configuration of {self._file} is left out: {error.cause}")
+        # A file without variables, such as a converted frozen graph, has constants for weights.
+        sources = [graph.tensors[x.name] for x in self._nodes.sources]
+        mark_fixed(graph, but=() if any(x.is_parameter for x in sources) else set(sources))
+        configured = read_training(self._flat, graph)
         for name in self._flat.losses or configured:
             variable_of(graph.find(name)).mark_as_loss()
 
@@ -89,7 +96,8 @@ class _Reader:
         array = read_array(variable.array, variable.dtype)
         is_trained = variable.kind == VarType.VARIABLE and array.dtype in FLOATS
         kind: Kind = "variable" if is_trained else "constant"
-        self._graph.add_stored(variable.name, kind, array, origin)
+        stored = self._graph.add_stored(variable.name, kind, array, origin)
+        stored.is_parameter = is_trained or None
 
     def _name(self, node: FlowNode, position: int, x: Variable) -> Variable:
         outputs = self._nodes.outputs[node.name]

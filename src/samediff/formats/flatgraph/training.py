@@ -7,7 +7,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from samediff.core.errors import FormatError, UnsupportedError
+from samediff.core.errors import ArgumentError, FormatError, UnsupportedError
 from samediff.core.graph import Graph
 from samediff.formats.flatgraph.arrays import read_array, write_array
 from samediff.formats.flatgraph.schema import FlatGraph, UpdaterState
@@ -15,7 +15,7 @@ from samediff.formats.layouts import check_layout
 from samediff.training.config import TrainingConfig, stored_config
 from samediff.training.records import TYPES, Record
 from samediff.training.schedules import FixedSchedule, Schedule
-from samediff.training.state import SINCE, state_for, updates_made
+from samediff.training.state import PRECISE, SINCE, state_for, updates_made
 from samediff.training.updaters import Updater
 
 _UPDATERS = "Sgd NoOp Nesterovs Adam AMSGrad AdaMax Nadam AdaBelief AdaGrad RmsProp AdaDelta"
@@ -51,11 +51,31 @@ def _java_key(kind: str, field: str) -> str:
     return _COEFFICIENTS[kind] if field == "coefficient" else _IRREGULAR.get(field, regular)
 
 
+class _UnknownClassError(Exception):
+    """Its argument is the name of a Java class that is not upstream's."""
+
+
+def _our_name(data: Mapping[str, Any]) -> str | None:
+    found = (ours for ours, theirs in _CLASSES.items() if _PACKAGE + theirs == data["@class"])
+    return next(found, None)
+
+
+def _read_config(data: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        updater: Updater = _read_record(data["updater"])
+        regularizers = [_read_record(each) for each in data.get("regularization") or ()]
+    except _UnknownClassError as error:
+        # The model runs. Training names the class, and refuses until it is given a whole
+        # configuration: with only a new updater it would lose the rest of this one.
+        return {"updater": {"type": str(error)}}
+    maximize = not data.get("minimize", True)
+    return TrainingConfig(updater, regularization=regularizers, maximize=maximize).to_json()
+
+
 def _read_record(data: Mapping[str, Any]) -> Any:
-    java = str(data["@class"])
-    name = next((ours for ours, theirs in _CLASSES.items() if _PACKAGE + theirs == java), None)
+    name = _our_name(data)
     if name is None:
-        raise UnsupportedError(f"{java} is not supported")
+        raise _UnknownClassError(data["@class"])
     found = {}
     for field in dataclasses.fields(TYPES[name]):
         key = _java_key(name, field.name)
@@ -97,20 +117,20 @@ def read_training(flat: FlatGraph, graph: Graph) -> list[str]:
     except ValueError as error:
         raise FormatError(f"its training configuration is not JSON: {error}") from None
     check_layout(data, _CONFIGURATION, "its training configuration")
+    states = flat.updater_state
     if data.get("updater") is not None:
-        updater: Updater = _read_record(data["updater"])
-        regularizers = [_read_record(each) for each in data.get("regularization") or ()]
-        config = TrainingConfig(
-            updater, regularization=regularizers, maximize=not data.get("minimize", True)
-        )
-        graph.training_config = config.to_json()
-        graph.training_progress["updater"] = type(updater).__name__
+        graph.training_config = _read_config(data)
+        if name := _our_name(data["updater"]):
+            graph.training_progress["updater"] = name
+        else:
+            # Only the class that wrote it knows what it means.
+            states = []
     graph.training_progress |= {
         "iteration": data.get("iterationCount") or 0,
         "epoch": data.get("epochCount") or 0,
         _KEPT_AS: {key: data[key] for key in _MAPPINGS if data.get(key)},
     }
-    for state in flat.updater_state:
+    for state in states:
         weight = graph.tensors.get(state.name)
         if weight is None or weight.array is None:
             raise FormatError(f"it has updater state for {state.name!r}, which is not a weight")
@@ -122,11 +142,14 @@ def read_training(flat: FlatGraph, graph: Graph) -> list[str]:
     return list(data.get("lossVariables") or ())
 
 
-def write_training(graph: Graph, flat: FlatGraph) -> list[str]:
-    """Add the graph's configuration and state. Gives what the file does not keep."""
-    config, progress = stored_config(graph), graph.training_progress
+def write_training(graph: Graph, flat: FlatGraph) -> None:
+    """Add the graph's configuration and state, or raise if the file cannot keep them."""
+    try:
+        config, progress = stored_config(graph), graph.training_progress
+    except ArgumentError as error:
+        raise UnsupportedError(error.cause) from None
     if config is None:
-        return []
+        return
     plain = TrainingConfig(
         config.updater, regularization=config.regularization, maximize=config.maximize
     )
@@ -147,16 +170,19 @@ def write_training(graph: Graph, flat: FlatGraph) -> list[str]:
         indent=2,
     )
     if not graph.updater_state:
-        return []
+        return
     # Java expects state for every weight, if for any.
     weights = [x for x in graph.tensors.values() if x.kind == "variable"]
     states, keys = {x: state_for(x, config) for x in weights}, list(config.updater.state_keys)
+    for x in filter(graph.updater_state.__contains__, weights):
+        if SINCE in states[x]:
+            raise UnsupportedError(f"the updater's state for {x.name!r} began after the first step")
+        if PRECISE in states[x]:
+            raise UnsupportedError(f"{x.name!r} is {x.type.dtype}, but is trained in float32")
     flat.updater_state = [
         UpdaterState(x.name, keys, [write_array(state[key].astype(x.type.dtype)) for key in keys])
         for x, state in states.items()
     ]
-    is_late = any(SINCE in state for x, state in states.items() if x in graph.updater_state)
-    return ["the step at which the updater's state began"] if is_late else []
 
 
 def _if_present(graph: Graph, names: list[str] | None) -> list[str] | None:

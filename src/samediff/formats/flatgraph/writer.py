@@ -12,7 +12,6 @@ from samediff.core import sizes
 from samediff.core.dtypes import BOOL, INT64
 from samediff.core.errors import GraphError, SameDiffError, UnsupportedError
 from samediff.core.graph import Graph, Node, Tensor, nodes_behind
-from samediff.core.origin import warn
 from samediff.formats.atomic import write_atomically
 from samediff.formats.flatgraph import flow
 from samediff.formats.flatgraph.arrays import code_of
@@ -24,6 +23,7 @@ from samediff.formats.flatgraph.operations import WRITERS
 from samediff.formats.flatgraph.operations.reductions import reduction
 from samediff.formats.flatgraph.schema import FlatGraph, VarType
 from samediff.formats.flatgraph.training import write_training
+from samediff.formats.flatgraph.training_only import TrainingOnlyError
 from samediff.formats.flatgraph.use import Use, require
 from samediff.formats.native.operations import own_definitions
 from samediff.formats.native.writer import types_fit
@@ -34,31 +34,30 @@ _KINDS = {
     "variable": VarType.VARIABLE,
     "constant": VarType.CONSTANT,
 }
+_WAY_FORWARD = "\nSave as .samediff to keep all of it, or pass outputs= for a file for inference."
 
 
-def write(graph: Graph, file: Path) -> None:
+def write(graph: Graph, file: Path, *, for_inference: bool = False) -> None:
+    """`for_inference` leaves out what only training needs, which is otherwise kept or refused."""
     if graph.newcomers is not None:
         raise GraphError("a graph cannot be saved from the body of a branch or loop")
-    writer, refs = _Writer(), {}
+    writer, refs = _Writer(for_inference), {}
     for tensor in graph.tensors.values():
         if tensor.producer is None:
             refs[tensor] = writer.source(tensor)
     writer.add_nodes(nodes_behind(graph.tensors.values()), refs, named=True)
     trained = FlatGraph()
-    try:
-        lost = [*writer.lost, *write_training(graph, trained)]
-    except UnsupportedError as error:
-        writer.refusals["the training configuration", error.cause] = []
+    if not for_inference:
+        writer.add_training(graph, trained)
     if writer.refusals:
         listed = "".join(f"\n  {_described(*key, names)}" for key, names in writer.refusals.items())
-        raise UnsupportedError(f"cannot save {file}, since a .fb file cannot hold:{listed}")
+        hint = _WAY_FORWARD if writer.has_training_refusals else ""
+        raise UnsupportedError(f"cannot save {file}, since a .fb file cannot hold:{listed}{hint}")
     named = [refs[x] for x in graph.tensors.values()]
     flat = assemble(writer.out.steps, named, [refs[x] for x in graph.outputs()])
     flat.losses = [x.name for x in graph.losses]
     flat.training_config, flat.updater_state = trained.training_config, trained.updater_state
     write_atomically(file, [encode(flat)])
-    if lost:
-        warn(f"{file} does not keep {', '.join(lost)}")
 
 
 def _described(what: str, cause: str, names: Sequence[str]) -> str:
@@ -66,17 +65,18 @@ def _described(what: str, cause: str, names: Sequence[str]) -> str:
 
 
 class _Writer:
-    def __init__(self) -> None:
-        self.out = Emitter()
+    def __init__(self, for_inference: bool) -> None:
+        self.out, self._for_inference = Emitter(), for_inference
         # The names of what cannot be written, by its kind and the cause.
         self.refusals: dict[tuple[str, str], list[str]] = {}
-        self.lost: dict[str, None] = {}
+        self.has_training_refusals = False
         self._own = own_definitions()
         self._structural: dict[str, Callable[[Use], Ref | Sequence[Ref]]] = {
             "cond": self._cond,
             "while_loop": self._while_loop,
             "scan": self._scan,
             "checked": self._checked,
+            "nonnegative_indices": self._nonnegative,
         }
 
     def source(self, tensor: Tensor) -> Ref:
@@ -86,6 +86,17 @@ class _Writer:
             self.refusals.setdefault((tensor.kind, error.cause), []).append(tensor.name)
         ref = Ref(tensor.type.dtype, _KINDS[tensor.kind], name=tensor.name, array=tensor.array)
         return self._typed(ref, tensor)
+
+    def add_training(self, graph: Graph, flat: FlatGraph) -> None:
+        count = len(self.refusals)
+        if graph.step_updates:
+            names = [x.name for x in graph.step_updates]
+            self.refusals["running statistics", "how a training step updates them"] = names
+        try:
+            write_training(graph, flat)
+        except UnsupportedError as error:
+            self.refusals["the training state", error.cause] = []
+        self.has_training_refusals |= len(self.refusals) > count
 
     def _typed(self, ref: Ref, tensor: Tensor) -> Ref:
         static, contents = tensor.type, tensor.type.contents
@@ -115,29 +126,23 @@ class _Writer:
             except SameDiffError as error:
                 names = self.refusals.setdefault((node.definition.name, error.cause), [])
                 names.append(node.outputs[0].name)
+                self.has_training_refusals |= isinstance(error, TrainingOnlyError)
                 refs |= {x: self._typed(Ref(x.type.dtype), x) for x in node.outputs}
 
     def _results(self, node: Node, refs: dict[Tensor, Ref]) -> Sequence[Ref]:
         name = node.definition.name
         writer = self._structural.get(name) or WRITERS.get(name)
         bodies = (x for x in node.arguments.values() if isinstance(x, Subgraph))
-        if self._own.get(name) is not node.definition:
-            if not getattr(node.definition.function, "is_composed", True):
-                self.lost[f"a gradient that was given for {name}"] = None
-            return lower(self.out, node, refs)
-        if not all(types_fit(body, node) for body in bodies):
-            return lower(self.out, node, refs)
-        use = Use(self.out, node, [refs[x] for x in node.inputs])
-        if name in ("dropout", "fused_batch_norm") and use["training"] is None:
-            self.lost[f"what {name} does in training"] = None
-        if writer is not None:
+        is_own = self._own.get(name) is node.definition
+        if writer is not None and is_own and all(types_fit(body, node) for body in bodies):
+            use = Use(self.out, node, [refs[x] for x in node.inputs])
             try:
                 made = writer(use)
                 use.check_all_read()
                 return [made] if isinstance(made, Ref) else made
             except UnsupportedError:
                 pass
-        return lower(self.out, node, refs)
+        return lower(self.out, node, refs, for_inference=self._for_inference)
 
     def _body(
         self, body: Subgraph, outer: Sequence[Ref], arguments: Sequence[Ref] = ()
@@ -173,8 +178,15 @@ class _Writer:
         return flow.scan(out, count, init, rows, step, reverse=use["reverse"])
 
     def _checked(self, use: Use) -> Ref:
+        (x,) = use.operands("x")
+        return self._asserting(x, self.out.cast(use["condition"], BOOL))
+
+    def _nonnegative(self, use: Use) -> Ref:
+        indices = use.tensor("indices")
+        zero = self.out.constant(0, indices.dtype)
+        return self._asserting(indices, self.out.op("greater_equal", [indices, zero], BOOL))
+
+    def _asserting(self, x: Ref, condition: Ref) -> Ref:
         out = self.out
-        holds = reduction(out, "all", [out.cast(use["condition"], BOOL)], [], keepdims=False)
-        return out.op(
-            "identity", use.operands("x"), use.dtype, waits_for=out.op("Assert", [holds], BOOL)
-        )
+        holds = reduction(out, "all", [condition], [], keepdims=False)
+        return out.op("identity", [x], x.dtype, waits_for=out.op("Assert", [holds], BOOL))

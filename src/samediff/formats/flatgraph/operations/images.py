@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
+import numpy as np
+
+from samediff.core.dtypes import FLOATS, DType
 from samediff.core.errors import UnsupportedError
+from samediff.formats.constants import known_value
 from samediff.formats.flatgraph.call import Call, rank_of
-from samediff.formats.flatgraph.operations.table import reads, row
+from samediff.formats.flatgraph.emitter import Ref
+from samediff.formats.flatgraph.operations.table import reads, row, writes
+from samediff.formats.flatgraph.use import Use, require
+from samediff.ops.variable import Variable
 
 # The integer argument, where there is one, is the axis of the channels.
 _COLOURS = (
@@ -30,17 +38,47 @@ row(
     floats="extrapolation_value?",
     codes={"method": ("bilinear", "nearest")},
 )
-# The first version does not shorten its result by the boxes that it suppresses.
 row(
-    "non_max_suppression_v3 non_max_suppression",
     "non_max_suppression",
     inputs="#boxes #scores max_output_size? #iou_threshold? #score_threshold?",
     ints="max_output_size?",
     floats="iou_threshold? score_threshold?",
-    when=lambda use: all(
-        map(use.is_fixed, ("max_output_size", "iou_threshold", "score_threshold"))
-    ),
+    written=False,
 )
+
+
+@reads("non_max_suppression_v3")
+def _suppression(call: Call) -> Any:
+    """It also drops a box whose overlap equals the threshold, so ours takes the float below."""
+    boxes, scores, *given = call.operands(2, 3)
+    fixed = *call.ints(0, None), *call.floats(0, 0.5, -math.inf)
+    count, overlap, score = (b if a is None else a for a, b in zip(given, fixed, strict=True))
+    known = known_value(overlap) if isinstance(overlap, Variable) else overlap
+    if known is None:
+        # Rounding makes this the float below. From 0 it is negative, which the op refuses.
+        factor, tiny = (_next_float(x, boxes.dtype, 0.5) for x in (1, 0))
+        below = overlap.astype(boxes.dtype) * factor - tiny
+    elif known == 0:
+        raise UnsupportedError("with an overlap threshold of 0")
+    else:
+        below = _next_float(known, boxes.dtype, -math.inf)
+    return call.add("non_max_suppression", boxes, scores, count, below, score)
+
+
+@writes("non_max_suppression")
+def _write_suppression(use: Use) -> Ref:
+    """The first version does not shorten its result by the boxes that it suppresses."""
+    boxes, scores, count = use.tensor("boxes"), use.tensor("scores"), use.fixed("max_output_size")
+    require(isinstance(count, int) and boxes.dtype in FLOATS)
+    above = _next_float(use.fixed("iou_threshold"), boxes.dtype, math.inf)
+    require(above <= 1)
+    floats = [above, float(use.fixed("score_threshold"))]
+    name = "non_max_suppression_v3"
+    return use.out.op(name, [boxes, scores], use.dtype, ints=[count], floats=floats)
+
+
+def _next_float(number: Any, dtype: DType, towards: float) -> float:
+    return float(np.nextafter(np.asarray(number, dtype), np.asarray(towards, dtype)).item())
 
 
 @reads(*_COLOURS)

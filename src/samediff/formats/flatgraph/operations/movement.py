@@ -29,7 +29,7 @@ row(
 row("squeeze", inputs="x axis?", ints="*axis", prefers_ints=True)
 row("stack parallel_stack", inputs="*inputs", ints="axis?", fields={"axis": "jaxis"})
 row("reverse", inputs="x axis?", ints="*axis", defaults={"axis": ()})
-row("tile", inputs="x repeats?", ints="*repeats", when=lambda use: _tiles_each_axis(use))
+_TILE = row("tile", inputs="x repeats?", ints="*repeats", when=lambda use: _tiles_each_axis(use))
 row("reverse_sequence", inputs="x #lengths", ints="seq_axis batch_axis?")
 row("invert_permutation")
 row(
@@ -229,6 +229,15 @@ def _write_pad(use: Use) -> Ref:
     require(mode == "constant" or (mode in _PAD_MODES and use.tensor("x").shape is None))
     inputs = [*use.operands("x"), padding, *use.operands("constant")]
     return out.op("pad", inputs, use.dtype, ints=[_PAD_MODES.index(mode)])
+
+
+@reads("tile")
+def _tile(call: Call) -> Any:
+    """The integer arguments win over an input, if there is one for each axis."""
+    x, repeats = call.operands(1, 1)
+    if repeats is not None and call.node.ints and len(call.node.ints) == rank_of(x):
+        return call.add("tile", x, call.node.ints)
+    return _TILE.read(call)
 
 
 @reads("roll")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -27,10 +28,16 @@ refuses("shannonentropy", "which older releases take of the squares, and not in 
 refuses("confusion_matrix", "in which older releases do not add up the examples")
 
 
-@reads(*_OF_ONE, *_ONLY_READ, "moments", "reduce_norm_max")
+@reads(*_OF_ONE, *_ONLY_READ, "reduce_norm_max")
 def _of_one(call: Call) -> Any:
     axes = call.reduced_axes()
     return call.add(call.node.op_name.replace("norm_max", "normmax"), call.inputs[0], **axes)
+
+
+@reads("moments")
+def _moments(call: Call) -> Any:
+    """Unlike other reductions, it reads an input of axes only if it has no integer arguments."""
+    return _of_one(replace(call, inputs=call.inputs[:1]) if call.node.ints else call)
 
 
 @reads(*_OF_TWO, "hammingdistance")
