@@ -220,8 +220,11 @@ def write_saved_model(folder, model, signatures, restore=""):
     return saved
 
 
-def write_tensorflow_2(folder, model, signatures, arrays, frozen=(), cuts=None):
-    """Each array is the value of the handle of that name, and a child of the root object."""
+def write_tensorflow_2(folder, model, signatures, arrays, frozen=(), cuts=None, amend=None):
+    """Each array is the value of the handle of that name, and a child of the root object.
+
+    `amend` may change the object graph, in which the arrays are numbered from 1.
+    """
     keys = {name: name.replace("/", ".S") + "/.ATTRIBUTES/VARIABLE_VALUE" for name in arrays}
 
     def restore(f, prefix, *handles):
@@ -240,6 +243,8 @@ def write_tensorflow_2(folder, model, signatures, arrays, frozen=(), cuts=None):
     for name in arrays:
         objects[0].children.add(node_id=len(objects), local_name=name)
         objects.add().variable.trainable = name not in frozen
+    if amend:
+        amend(saved.meta_graphs[0].object_graph_def)
     (folder / "saved_model.pb").write_bytes(saved.SerializeToString())
     cuts = {keys[name]: row for name, row in (cuts or {}).items()}
     write_checkpoint(folder, {keys[name]: array for name, array in arrays.items()}, cuts)

@@ -131,11 +131,13 @@ def test_tensorflow_1_with_reference_variables_and_partitions(tmp_path):
     product = m("MatMul", m.input("x", (None, 3), F32), m("ConcatV2", *variables[:2], 1))
     m("ApplyAdam", m("Add", product, m("Identity", "b", name="b/read"), name="sum"))
     saved = files.write_saved_model(tmp_path, m, {"predict": ({"x": "x"}, {"y": "sum:0"})}, restore)
+    files.write_checkpoint(tmp_path, {"w": KERNEL, "b": BIAS}, {"w": 1})
+    assert [samediff.load(tmp_path)[x].tensor.is_parameter for x in names] == [None] * 3
     listed = saved.meta_graphs[0].collection_def["trainable_variables"].bytes_list.value
     listed.extend(VariableDef(variable_name=f"{x}:0").SerializeToString() for x in names[:2])
     (tmp_path / "saved_model.pb").write_bytes(saved.SerializeToString())
-    files.write_checkpoint(tmp_path, {"w": KERNEL, "b": BIAS}, {"w": 1})
     sd = samediff.load(tmp_path)
+    assert [sd[x].tensor.is_parameter for x in names] == [True, True, False]
     assert [x.name for x in sd.variables(kind="variable")] == names[:2]
     assert_allclose(sd.output({"x": X})["y"], X @ KERNEL + BIAS, atol=1e-5)
 
@@ -214,3 +216,54 @@ def test_an_lstm_fine_tunes_and_exports(tmp_path):
     for other in (x, normal(9, 1, 2)):
         expected = list(lstm(other, sd["kernel"].value, sd["bias"].value))
         assert_allclose(run({"x": other})[0], expected, atol=1e-5)
+
+
+def two_layers(folder, lists):
+    """`lists` has, for each owner, its lists of variables: 1 is `base`, and 2 is `head`."""
+
+    def add_lists(graph):
+        for owner in lists:
+            children = graph.nodes.add().children
+            for name, members in owner.items():
+                children.add(node_id=len(graph.nodes), local_name=name)
+                listed = graph.nodes.add().children
+                for i, member in enumerate(members):
+                    listed.add(node_id=member, local_name=str(i))
+
+    m, arrays = Model(), {"base": normal(3, 4), "head": normal(4, 2)}
+    y = x = m.input("x", (None, 3), F32)
+    for name in arrays:
+        y = m("MatMul", y, m("ReadVariableOp", m("VarHandleOp", name=name)))
+    y = m("MatMul", y, m.const(normal(2, 2), name="table"))
+    files.write_tensorflow_2(folder, m, {"f": ({"x": x}, {"y": y})}, arrays, amend=add_lists)
+    return samediff.load(folder)
+
+
+# As Keras 2 and 3 list the variables. All are marked trainable, whether or not their layer is.
+@pytest.mark.parametrize(
+    ("lists", "trained"),
+    [
+        ([], ["base", "head"]),
+        ([{"variables": [1, 2], "trainable_variables": [2]}], ["head"]),
+        ([{"variables": [1, 2], "trainable_variables": []}], []),
+        ([{"non_trainable_variables": [1]}], ["head"]),
+        ([{"variables": [1], "trainable_variables": [1]}], ["base", "head"]),
+        ([{"variables": [1], "trainable_variables": x} for x in ([], [1])], ["head"]),
+    ],
+)
+def test_a_frozen_layer_stays_frozen(tmp_path, lists, trained):
+    sd = two_layers(tmp_path, lists)
+    assert [x.name for x in sd.variables(kind="variable")] == trained
+    for name in ("base", "head", "table"):
+        assert sd[name].tensor.is_parameter is (name in trained)
+
+
+def test_only_the_const_nodes_of_a_frozen_graph_may_be_parameters(tmp_path):
+    m = Model()
+    scale = m("PlaceholderWithDefault", m.const(normal(100), name="default"), name="scale")
+    y = m("Mul", m("MatMul", m.input("x", (None, 3), F32), m.const(KERNEL, name="w")), scale)
+    m("Bucketize", y, boundaries=[0.0, 1.0])
+    flags = {x.name: x.tensor.is_parameter for x in m.load(tmp_path).variables(kind="constant")}
+    assert (flags.pop("w"), flags.pop("default")) == (None, None)
+    assert len(flags) > 1
+    assert set(flags.values()) == {False}

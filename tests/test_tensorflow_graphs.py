@@ -1,7 +1,6 @@
 """TensorFlow graphs: files, names, control flow, lists, and ops that are not supported."""
 
 import json
-import warnings
 
 import numpy as np
 import pytest
@@ -368,20 +367,6 @@ def test_a_read_that_would_miss_a_write_is_refused(m, tmp_path, through):
     assert [*sd.output({"x": 3.0}, ["fresh", "size"]).values()] == [3, 2]
     with pytest.raises(samediff.UnsupportedError, match="'stale': it waits for a write"):
         sd.output({"x": 3.0}, "stale")
-
-
-@pytest.mark.parametrize("op", ["IdentityN", "Identity", "Abs"])
-def test_a_custom_gradient_warns_when_it_is_crossed(m, tmp_path, backend, op):
-    x, w = m.input("x", ()), m.input("w", ())
-    m("Mul", m(op, m("Square", x), T=F64, _gradient_op_type="CustomGradient-7"), w, name="y")
-    m.load(tmp_path).save(tmp_path / "m.samediff")
-    sd, feeds = samediff.load(tmp_path / "m.samediff", backend=backend), {"x": 3.0, "w": 2.0}
-    with warnings.catch_warnings(action="error"):
-        assert sd.calculate_gradients(feeds, ["w"], loss="y")["w"] == 9
-        for name in ("m.onnx", "m.fb"):
-            sd.save(tmp_path / name)
-    with pytest.warns(UserWarning, match="a custom gradient that was not read"):
-        assert sd.calculate_gradients(feeds, ["x"], loss="y")["x"] == 12
 
 
 def test_a_scatter_exports_with_all_its_sizes_open(m, tmp_path):

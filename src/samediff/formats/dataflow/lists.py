@@ -13,6 +13,7 @@ from samediff.core.dtypes import FLOAT64, INT32, INT64, DType
 from samediff.core.errors import DTypeError, OutOfRangeError, UnsupportedError
 from samediff.core.graph import Tensor
 from samediff.formats.constants import add_constant, known_value, source_of
+from samediff.formats.host_ops.indices import nonnegative
 from samediff.ops import arithmetic, creation, indexing, scatters, shapes
 from samediff.ops.variable import Variable
 
@@ -137,7 +138,7 @@ class TensorList:
         known = known_value(indices)
         if known is not None and known.ndim == 1 and known.size and {*known} <= {*self.items}:
             return shapes.stack([self.items[i] for i in known])
-        return indexing.gather(self.packed().rows, indices)
+        return indexing.gather(self.packed().rows, nonnegative(indices))
 
     def concat(self) -> tuple[Any, Any]:
         """The elements joined along their first axis, and the length of each."""
@@ -213,7 +214,8 @@ class TensorList:
             own = self.packed(sizes)
         else:
             own = replace(self.with_room(size, sizes), has_room=False)
-        return replace(own, size=size, rows=scatters.scatter_update(own.rows, places, values))
+        rows = scatters.scatter_update(own.rows, nonnegative(places), values)
+        return replace(own, size=size, rows=rows)
 
     def _zeros(self, count: Variable, element_sizes: Any) -> Any:
         if count.tensor.type.contents is None and _known(count) is None:

@@ -85,15 +85,18 @@ class StandIns:
         self.mark([*values, check])
         return Outcome(values, [check])
 
-    def finish(self) -> None:
-        """Give every stand-in that is still in the graph the whole list."""
+    def listed(self) -> str:
+        """The ops that could not be converted, each with a count and an example."""
         found: defaultdict[tuple[str, str], dict[str, None]] = defaultdict(dict)
         for origin, reason in self._reasons.items():
             found[origin.op_type, reason][origin.name] = None
-        listed = ", ".join(
+        return ", ".join(
             f"{op} ({len(names)}, such as {next(iter(names))!r}{': ' * bool(reason)}{reason})"
             for (op, reason), names in sorted(found.items())
         )
-        message = f"{self.file.name} has ops that are not supported: {listed}"
+
+    def finish(self) -> None:
+        """Give every stand-in that is still in the graph the whole list."""
+        message = f"{self.file.name} has ops that are not supported: {self.listed()}"
         for node in _stand_ins_behind(self.graph.tensors.values()):
             node.arguments = {**node.arguments, "message": message}

@@ -1,12 +1,14 @@
 """Ops that only model files use. They are outside the catalogue, and most are named host steps."""
 
-from samediff.formats.host_ops import gradients, images, text
+from samediff.formats.host_ops import gradients, images, indices, text
 
 DEFINITIONS = tuple(
     op.definition
     for op in (
+        gradients.custom_gradient,
         gradients.unread_gradient,
         images.decode_image,
+        indices.nonnegative_indices,
         text.count_ngrams,
         text.look_up,
         text.regex_full_match,

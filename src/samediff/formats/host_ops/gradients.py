@@ -1,25 +1,73 @@
-"""Marks where a file names a gradient rule that it does not hold."""
+"""Ops that give a model file's own gradient rules to values that are already computed."""
 
 from __future__ import annotations
 
-import warnings
+from collections.abc import Sequence
 
 from samediff import primitives as p
+from samediff.core import guards
+from samediff.core.dtypes import FLOAT64
+from samediff.core.errors import GradientError
+from samediff.core.sizes import Size
 from samediff.formats.host_ops.steps import unlisted_op
+from samediff.ops.subgraphs import Subgraph
 from samediff.primitives.value import Gradients, Value
 
 
-def _warned(grad: Value, out: Value, x: Value) -> Gradients:
-    # From this one line, so that it is shown once however many nodes a model has.
-    warnings.warn(
-        "the model has a custom gradient that was not read, as from tf.custom_gradient; "
-        "the derivative of its ops is used, which may differ from TensorFlow's",
-        stacklevel=1,
+@unlisted_op
+def custom_gradient(
+    results: Sequence[Value], inputs: Sequence[Value], rule: Subgraph, outer: Sequence[Value]
+) -> list[Value]:
+    """The results, differentiated by `rule`, which maps their cotangents to those of `inputs`."""
+    count = len(inputs)
+    if len(rule.results) != count:
+        raise GradientError(f"the rule gives {len(rule.results)} gradients for {count} inputs")
+
+    # A loop's gradient rebuilds its body, so the rule takes its values as arguments.
+    def pull_back(cotangents: Sequence[Value], values: Sequence[Value]) -> Gradients:
+        shares = map(_fitted, rule(cotangents, values[count:]), values)
+        return [*shares, *[None] * len(outer)]
+
+    if len(results) == 1:
+        return [p.with_gradient(results[0], [*inputs, *outer], lambda g, _, *x: pull_back([g], x))]
+
+    # A rule need not be linear (it may clip by a global norm), so it must see all the cotangents
+    # at once. They meet in one vector, whose own elements are never computed.
+    joined = p.concat([p.reshape(p.cast(x, FLOAT64), (x.size,)) for x in results], 0)
+    joined = p.with_gradient(
+        joined, [*inputs, *outer], lambda g, _, *x: pull_back(_split_like(g, results), x)
     )
-    return (grad,)
+    pairs = zip(results, _split_like(joined, results), strict=True)
+    return [p.with_gradient(x, [part], lambda g, *_: [g]) for x, part in pairs]
+
+
+def _fitted(share: Value, x: Value) -> Value:
+    if not guards.same_shape(share.shape, x.shape):
+        shapes = guards.show_shape(share.shape), guards.show_shape(x.shape)
+        raise GradientError("the rule gives shape {} for an input of shape {}".format(*shapes))
+    return p.cast(share, x.dtype)
+
+
+def _split_like(vector: Value, models: Sequence[Value]) -> list[Value]:
+    parts = []
+    start: Size = 0
+    for x in models:
+        parts.append(p.cast(p.reshape(p.narrow(vector, 0, start, x.size), x.shape), x.dtype))
+        start = start + x.size
+    return parts
 
 
 @unlisted_op
-def unread_gradient(x: Value) -> Value:
-    """x, with a warning when it is differentiated."""
-    return p.with_gradient(x, [x], _warned)
+def unread_gradient(
+    x: Value, inputs: Sequence[Value] = (), reason: str = "the file does not hold its rule"
+) -> Value:
+    """x, whose gradient by itself or by `inputs` is refused, since the model has its own rule."""
+
+    def refuse(*_: Value) -> Gradients:
+        raise GradientError(
+            f"the model has a custom gradient here, but {reason}. Load a SavedModel that holds "
+            "the rule, or use sd.replace to put in this node's place an op with that gradient, "
+            "or its first input for the plain derivative"
+        )
+
+    return p.with_gradient(x, [x, *inputs], refuse)

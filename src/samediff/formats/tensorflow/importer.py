@@ -22,12 +22,14 @@ from samediff.formats.dataflow import (
     TensorList,
     Walk,
     drop_unused,
+    mark_fixed,
 )
-from samediff.formats.host_ops.gradients import unread_gradient
 from samediff.formats.tensorflow.array_order import reads_that_miss_a_write
 from samediff.formats.tensorflow.converters import CONVERTERS
+from samediff.formats.tensorflow.custom_gradients import CustomGradients
+from samediff.formats.tensorflow.gradient_rules import Rules
 from samediff.formats.tensorflow.node import TensorFlowNode
-from samediff.formats.tensorflow.nodes import OUTPUT_NAMES, Library, has_custom_gradient
+from samediff.formats.tensorflow.nodes import OUTPUT_NAMES, Function, Library
 from samediff.ops import shapes
 from samediff.ops.variable import Variable, variable_of
 
@@ -46,11 +48,12 @@ class Importer:
         nodes: Sequence[FlowNode],
         weights: Mapping[str, Callable[[], Variable]],
         reserved: Iterable[str] = (),
+        rules: Rules | None = None,
     ) -> None:
         """`weights` add saved variables to the graph. No node gets a `reserved` name."""
         self.graph, self.definition = graph, definition
         self.stand_ins = StandIns(graph, file)
-        self.library = Library(definition.library)
+        self.library = Library(definition.library, rules)
         self.library.check_expansion(nodes)
         self.structure = Structure(nodes)
         self.weights = weights
@@ -65,17 +68,27 @@ class Importer:
             self.prefix += "_"
         self._sources: dict[FlowNode, Outcome] = {}
         self._callers: list[str] = []
+        self._gradients = CustomGradients(self)
+        # What may be a weight: the variables, and the Const nodes of the forward pass.
+        self._variables: set[Tensor] = set()
+        self._constants: set[Tensor] = set()
         self._stale_reads = reads_that_miss_a_write(self.structure)
 
     def walk(self, given: Mapping[str, Sequence[Any]] | None = None) -> Walk:
         return Walk(self.structure, self._convert, self.stand_ins, given)
+
+    def source(self, name: str) -> Any:
+        """The value of a variable or constant of the main graph, or None if there is none."""
+        node = self.structure.nodes.get(name)
+        return self._convert(node, []).values[0] if node and node.op_type in _SOURCES else None
 
     def call(self, name: str, arguments: Sequence[Any]) -> Outcome:
         function = self.library.function(name)
         if len(arguments) != len(function.parameters):
             raise FormatError(f"{name} has {len(function.parameters)} inputs, not {len(arguments)}")
         given = {each: [x] for each, x in zip(function.parameters, arguments, strict=True)}
-        walk = Walk(function.structure, self._convert, self.stand_ins, given)
+        convert = functools.partial(self._convert_in, function)
+        walk = Walk(function.structure, convert, self.stand_ins, given)
         self._stale_reads |= function.stale_reads
         self._callers.append(name)
         try:
@@ -107,21 +120,36 @@ class Importer:
         tensors = self.graph.tensors.values()
         drop_unused(self.graph, [x for x in tensors if not x.name.startswith(self.prefix + "/")])
         self.stand_ins.finish()
+        # A model that has variables keeps its weights in them.
+        has_variables = any(x.type.dtype in FLOATS for x in self._variables)
+        mark_fixed(self.graph, but=self._variables if has_variables else self._constants)
 
-    def _convert(self, flow: FlowNode, inputs: list[Any]) -> Outcome:
+    def _convert_in(self, function: Function, flow: FlowNode, inputs: list[Any]) -> Outcome:
+        captures = function.captures.get(flow.name, [])
+        count = len(inputs) - len(captures)
+        with self._gradients.capturing(dict(zip(captures, inputs[count:], strict=True))):
+            return self._convert(flow, inputs[:count], function.structure)
+
+    def _convert(
+        self, flow: FlowNode, inputs: list[Any], structure: Structure | None = None
+    ) -> Outcome:
         if flow in self._stale_reads:
             raise UnsupportedError("it waits for a write that its flow does not come from")
         if flow.op_type not in _SOURCES:
             outcome = self._outcome(flow, inputs)
-            if has_custom_gradient(flow.source):
-                return Outcome(list(map(_warning_in_gradients, outcome.values)), outcome.checks)
-            return outcome
+            within = structure or self.structure
+            values = self._gradients.attach(flow, within, inputs, outcome.values)
+            return Outcome(values, outcome.checks)
         if flow not in self._sources:
             self._sources[flow] = self._outcome(flow, inputs)
             (value,) = self._sources[flow].values
             stored = getattr(value, "variable", value)
             if isinstance(stored, Variable) and self.structure.nodes.get(flow.name) is flow:
                 self.name_output(flow, 0, stored)
+            if isinstance(stored, Variable) and flow.name in self.weights:
+                self._variables.add(stored.tensor)
+            elif isinstance(stored, Variable) and not self._gradients.open_rules:
+                self._constants.add(stored.tensor)
         return self._sources[flow]
 
     def _outcome(self, flow: FlowNode, inputs: list[Any]) -> Outcome:
@@ -149,7 +177,3 @@ class Importer:
         if isinstance(result, Variable | TensorList | Opaque):
             return result
         return add_constant(self.graph, result, stem)
-
-
-def _warning_in_gradients(x: Any) -> Any:
-    return unread_gradient(x) if isinstance(x, Variable) and x.dtype in FLOATS else x

@@ -33,7 +33,10 @@ _MESSAGES = {
     "ArgDef": "1 name string, 3 type DataType, 5 number_attr string, 6 type_list_attr string",
     "OpDef": "1 name string, 2 input_arg *ArgDef, 3 output_arg *ArgDef",
     "FunctionDef": "1 signature OpDef, 3 node_def *NodeDef, 4 ret %string, 6 control_ret %string",
-    "Library": "1 function *FunctionDef",
+    "GradientDef": "1 function_name string, 2 gradient_func string",
+    "RegisteredGradient": "1 gradient_func string, 2 registered_op_type string",
+    "Library": """1 function *FunctionDef, 2 gradient *GradientDef,
+        3 registered_gradients *RegisteredGradient""",
     "Versions": "1 producer int32",
     "GraphDef": "1 node *NodeDef, 2 library Library, 4 versions Versions",
     "TensorInfo": "1 name string, 2 dtype DataType, 3 tensor_shape Shape",
@@ -45,8 +48,17 @@ _MESSAGES = {
     "VariableDef": "1 variable_name string",
     "Child": "1 node_id int32, 2 local_name string",
     "SavedVariable": "3 trainable bool",
-    "SavedObject": "1 children *Child, 7 variable SavedVariable",
-    "ObjectGraph": "1 nodes *SavedObject",
+    "SavedConstant": "1 operation string",
+    "CapturedTensor": "1 name string, 2 concrete_function string",
+    "SavedObject": """1 children *Child, 7 variable SavedVariable, 9 constant SavedConstant,
+        12 captured_tensor CapturedTensor""",
+    "TensorSpec": "1 name string",
+    "NoneValue": "",
+    "Values": "1 values *StructuredValue",
+    "StructuredValue": """1 none_value |NoneValue, 33 tensor_spec_value |TensorSpec,
+        51 list_value |Values, 52 tuple_value |Values""",
+    "ConcreteFunction": "2 bound_inputs *int32, 4 output_signature StructuredValue",
+    "ObjectGraph": "1 nodes *SavedObject, 2 concrete_functions %ConcreteFunction",
     "MetaGraphDef": """1 meta_info_def MetaInfo, 2 graph_def GraphDef, 3 saver_def SaverDef,
         4 collection_def %Collection, 5 signature_def %SignatureDef,
         7 object_graph_def ObjectGraph""",
@@ -90,7 +102,7 @@ def _declared() -> descriptor_pool.DescriptorPool:
         types.value.add(name=f"DT_{name}_REF", number=number + REFERENCE)
     for name, fields in _MESSAGES.items():
         message = file.message_type.add(name=name)
-        for number_text, field, kind in map(str.split, fields.split(",")):
+        for number_text, field, kind in map(str.split, fields.split(",") if fields else ()):
             _add_field(message, int(number_text), field, kind)
     # A pool of our own cannot clash with TensorFlow's, should that be imported too.
     pool = descriptor_pool.DescriptorPool()

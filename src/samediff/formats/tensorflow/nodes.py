@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from samediff.core import limits
 from samediff.core.dtypes import FLOAT32, FLOATS, DType
 from samediff.core.errors import FormatError, UnsupportedError
-from samediff.formats.dataflow import FlowNode, Port, Role, Structure
+from samediff.formats.dataflow import FlowNode, Port, Role, Structure, reachable
 from samediff.formats.expansion import LOOP_PASSES, Body, Expansion
 from samediff.formats.tensorflow.array_order import reads_that_miss_a_write
+from samediff.formats.tensorflow.gradient_rules import Capture, Rules, rule_name
 from samediff.formats.tensorflow.tensors import dtype_of, is_supported
 
 _ROLES: dict[str, Role] = {
@@ -85,14 +87,8 @@ def _output_types(proto: Any) -> list[DType]:
     return []
 
 
-def has_custom_gradient(proto: Any) -> bool:
-    """As `tf.custom_gradient` and `gradient_override_map` mark it. Calls mark their usual one."""
-    mark = proto.attr["_gradient_op_type"].s if "_gradient_op_type" in proto.attr else b""
-    return bool(mark) and mark != proto.op.encode() and not mark.startswith(b"PartitionedCall")
-
-
 def _role(proto: Any) -> Role | None:
-    is_marked = proto.op == "Identity" and has_custom_gradient(proto)
+    is_marked = proto.op == "Identity" and rule_name(proto)
     if is_marked and set(_output_types(proto)) <= FLOATS:
         return None
     return _ROLES.get(proto.op.removeprefix("Ref"))
@@ -117,17 +113,35 @@ def flow_nodes(protos: Iterable[Any], port: Callable[[str], Port] = graph_port) 
 class Function:
     """A function of the library. Its parameters are nodes that a caller gives values."""
 
-    def __init__(self, proto: Any, library: Mapping[str, Any]) -> None:
-        self._library = library
+    def __init__(self, proto: Any, library: Library) -> None:
+        self._library = library.protos
         self._op_types = {node.name: node.op for node in proto.node_def}
         self.parameters: list[str] = [x.name for x in proto.signature.input_arg]
-        nodes = flow_nodes(proto.node_def, self._port)
-        self.structure = Structure([*(FlowNode(x, "argument") for x in self.parameters), *nodes])
+        nodes = [FlowNode(x, "argument") for x in self.parameters]
+        nodes += flow_nodes(proto.node_def, self._port)
+        # By a node's name, the tensors that gradient rules at it or within it capture from this
+        # function. They follow its own inputs, so that they are converted before it.
+        self.captures: dict[str, list[Capture]] = {}
+        if own := {x for x in library.rules.captures if x.function == proto.signature.name}:
+            self._add_captures(nodes, lambda node: own & library.captures_within(node))
+        self.structure = Structure(nodes)
         self.stale_reads = reads_that_miss_a_write(self.structure)
         if missing := [x.name for x in proto.signature.output_arg if x.name not in proto.ret]:
             raise FormatError(f"{proto.signature.name} does not define its result {missing[0]!r}")
         self.results = [self._port(proto.ret[x.name]) for x in proto.signature.output_arg]
         self.controls: list[str] = sorted(proto.control_ret.values())
+
+    def _add_captures(self, nodes: list[FlowNode], wanted: Callable[[Any], set[Capture]]) -> None:
+        for position in range(len(self.parameters), len(nodes)):
+            node = nodes[position]
+            for capture in sorted(wanted(node.source)):
+                port = graph_port(capture.tensor)
+                if port not in node.inputs:
+                    behind = reachable(nodes, port[:1])
+                    if not behind or node in behind:
+                        continue
+                node = nodes[position] = replace(node, inputs=[*node.inputs, port])
+                self.captures.setdefault(node.name, []).append(capture)
 
     def _port(self, text: str) -> Port:
         """Reads `parameter` or `node:output:k`, where k counts within an output that is a list."""
@@ -146,7 +160,9 @@ class Function:
 class Library:
     """A graph's functions. Each is read when it is first called."""
 
-    def __init__(self, proto: Any) -> None:
+    def __init__(self, proto: Any, rules: Rules | None = None) -> None:
+        self.rules = rules or Rules(proto)
+        self._captures: dict[str, set[Capture]] = {}
         self.protos = {x.signature.name: x for x in proto.function}
         self._functions: dict[str, Function] = {}
         self._expansion = Expansion(
@@ -161,11 +177,26 @@ class Library:
                 count += self._expansion.count(Body([node.source] if node.source else []))
         limits.tally().expect_nodes(count)
 
-    def _bodies(self, node: Any) -> Iterator[Body]:
+    def captures_within(self, node: Any) -> set[Capture]:
+        """What is captured by the node's gradient rule, and by those in the functions it calls."""
+        rule = self.rules.of(node)
+        found = set(rule.captures if rule else ())
+        for name in (*self._callees(node), *([rule.function] if rule else [])):
+            if name in self.protos and name not in self._captures:
+                # Stored first, since a rule may lead back to its own function.
+                inner = self._captures[name] = set()
+                inner.update(*map(self.captures_within, self.protos[name].node_def))
+            found.update(self._captures.get(name, ()))
+        return found
+
+    def _callees(self, node: Any) -> Iterator[str]:
         names = [node.op]
         if node.op.endswith(_CALLERS):
             names += [f.name for x in node.attr.values() for f in (x.func, *x.list.func)]
-        for name in filter(self.protos.__contains__, names):
+        return filter(self.protos.__contains__, names)
+
+    def _bodies(self, node: Any) -> Iterator[Body]:
+        for name in self._callees(node):
             yield self._body(name, LOOP_PASSES if node.op.endswith("While") else 1)
 
     def _body(self, name: str, passes: int = 1) -> Body:
@@ -176,5 +207,5 @@ class Library:
             raise FormatError(f"the library has no function {name!r}")
         if name not in self._functions:
             self._expansion.count(self._body(name))
-            self._functions[name] = Function(self.protos[name], self.protos)
+            self._functions[name] = Function(self.protos[name], self)
         return self._functions[name]

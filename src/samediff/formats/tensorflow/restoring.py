@@ -12,8 +12,7 @@ from samediff.core.errors import FormatError
 from samediff.formats.dataflow import FlowNode, Port, Structure, reachable
 from samediff.formats.tensorflow.messages import VariableDef
 from samediff.formats.tensorflow.nodes import Library, graph_port
-
-_VALUE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
+from samediff.formats.tensorflow.objects import object_at, trainable_objects
 
 
 @dataclass(frozen=True)
@@ -21,7 +20,10 @@ class Saved:
     key: bytes
     # Empty, unless the variable is a partition of a larger tensor.
     part: bytes
-    is_trainable: bool
+    # None if the file does not say.
+    is_trainable: bool | None
+    # Its place in the object graph of TensorFlow 2.
+    object_number: int | None
 
 
 def saved_variables(meta_graph: Any, nodes: Sequence[FlowNode]) -> dict[str, Saved]:
@@ -30,27 +32,22 @@ def saved_variables(meta_graph: Any, nodes: Sequence[FlowNode]) -> dict[str, Sav
     library = Library(meta_graph.graph_def.library)
     library.check_expansion(structure.order)
     handles = {name: name for name in structure.nodes}
+    has_lists = any(x in meta_graph.collection_def for x in ("variables", "trainable_variables"))
     listed = meta_graph.collection_def["trainable_variables"].bytes_list.value
     try:
         trainable = {graph_port(VariableDef.FromString(x).variable_name)[0] for x in listed}
     except DecodeError:
         raise FormatError("the model's list of trainable variables is damaged") from None
     objects = meta_graph.object_graph_def.nodes
-    return {
-        name: Saved(key, part, _is_trainable(objects, key) if objects else name in trainable)
-        for name, key, part in _assignments(library, structure, handles)
-    }
-
-
-def _is_trainable(objects: Any, key: bytes) -> bool:
-    """In TensorFlow 2 a key is the path from the root object to the variable."""
-    found = objects[0]
-    for step in key.decode(errors="replace").removesuffix(_VALUE_SUFFIX).split("/"):
-        escaped = {x.local_name.replace(".", "..").replace("/", ".S"): x for x in found.children}
-        if step not in escaped or not 0 <= escaped[step].node_id < len(objects):
-            return False
-        found = objects[escaped[step].node_id]
-    return bool(found.variable.trainable)
+    trainable_numbers, found = trainable_objects(objects), {}
+    for name, key, part in _assignments(library, structure, handles):
+        number = object_at(objects, key)
+        if number is None:
+            is_trainable = name in trainable if has_lists else None
+        else:
+            is_trainable = number in trainable_numbers
+        found[name] = Saved(key, part, is_trainable, number)
+    return found
 
 
 def _assignments(

@@ -23,6 +23,7 @@ from samediff.formats.dataflow.records import after
 from samediff.formats.tensorflow import SAVED_MODEL_FILES
 from samediff.formats.tensorflow.checkpoint import Checkpoint
 from samediff.formats.tensorflow.converters.sources import opaque
+from samediff.formats.tensorflow.gradient_rules import Rules
 from samediff.formats.tensorflow.importer import Importer
 from samediff.formats.tensorflow.messages import SavedModel
 from samediff.formats.tensorflow.nodes import flow_nodes, graph_port
@@ -46,21 +47,24 @@ def import_folder(folder: Path, graph: Graph, signature: str | None, *, verify: 
 
     def add(saved: Saved) -> Variable:
         weight = add_constant(graph, checkpoint().read(saved.key, saved.part))
-        if saved.is_trainable and weight.dtype in FLOATS:
+        weight.tensor.is_parameter = weight.dtype in FLOATS and saved.is_trainable
+        if weight.tensor.is_parameter:
             weight.tensor.kind = "variable"
         return weight
 
     found = saved_variables(meta_graph, nodes)
     weights = {name: functools.partial(add, saved) for name, saved in found.items()}
+    handles = {x.object_number: name for name, x in found.items() if x.object_number is not None}
+    rules = Rules(meta_graph.graph_def.library, meta_graph.object_graph_def, handles)
     if chosen is None:
-        import_all(Importer(graph, file, meta_graph.graph_def, nodes, weights))
+        import_all(Importer(graph, file, meta_graph.graph_def, nodes, weights, rules=rules))
         return
-    nodes, keys = _part(nodes, chosen), [*chosen.inputs, *chosen.outputs]
+    nodes, keys = _part(nodes, chosen, rules), [*chosen.inputs, *chosen.outputs]
     # Keras advances its seeds even where it draws nothing. So assignments are left out, and are
     # refused in a second pass only if the outputs turn out to read what is assigned.
     for assigned in (set[Tensor](), None):
         graph.tensors.clear()
-        importer = Importer(graph, file, meta_graph.graph_def, nodes, weights, keys)
+        importer = Importer(graph, file, meta_graph.graph_def, nodes, weights, keys, rules)
         importer.assigned = assigned
         with graph.scope(importer.prefix):
             outputs = _convert(importer, chosen)
@@ -69,11 +73,13 @@ def import_folder(folder: Path, graph: Graph, signature: str | None, *, verify: 
     importer.finish(outputs)
 
 
-def _part(nodes: Sequence[FlowNode], signature: Any) -> list[FlowNode]:
+def _part(nodes: Sequence[FlowNode], signature: Any, rules: Rules) -> list[FlowNode]:
     """What lies between the inputs and the outputs: no training, not even within a loop."""
     fed = {graph_port(x.name)[0] for x in signature.inputs.values()}
     cut = [FlowNode(x.name, "Placeholder") if x.name in fed else x for x in nodes]
-    return reachable(cut, [*fed, *(graph_port(x.name)[0] for x in signature.outputs.values())])
+    needed = [x.name for x in signature.outputs.values()]
+    needed += [x.tensor for x in rules.captures if not x.function]
+    return reachable(cut, [*fed, *(graph_port(x)[0] for x in needed)])
 
 
 def _meta_graph(file: Path) -> Any:

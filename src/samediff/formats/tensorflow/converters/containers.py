@@ -14,6 +14,7 @@ from samediff.formats.dataflow import Opaque, TensorList
 from samediff.formats.tensorflow.converters.table import converts
 from samediff.formats.tensorflow.node import TensorFlowNode
 from samediff.ops import shapes
+from samediff.ops.checks import checked
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +114,12 @@ def _from_scatter(node: TensorFlowNode) -> TensorList:
     values = node.input(0)
     size = node.input(3).clip(0, None) if len(node.values) > 3 else node.constant(0, "int32")
     empty = TensorList.empty(size, node.take("element_dtype"), _element_shape(node, 2))
-    return empty.scatter(node.input(1), values, grow=True)
+    places = node.input(1)
+    if len(node.values) > 3:
+        # Only a count of -1 lets the positions decide the size.
+        fits = (node.input(3) < 0) | (places < size)
+        values = checked(values, fits, "a position is beyond the number of elements")
+    return empty.scatter(places, values, grow=True)
 
 
 @converts("TensorListScatterIntoExistingList")

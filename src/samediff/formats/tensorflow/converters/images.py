@@ -13,6 +13,7 @@ from samediff.core.dtypes import (
     INT32,
 )
 from samediff.core.errors import DTypeError
+from samediff.formats.host_ops.indices import nonnegative
 from samediff.formats.operands import choice, in_dtype
 from samediff.formats.tensorflow.converters.operands import elements, with_gradient_of
 from samediff.formats.tensorflow.converters.table import converts, converts_directly
@@ -41,6 +42,7 @@ def _hsv_to_rgb(node: TensorFlowNode) -> Any:
 @converts("CropAndResize")
 def _crop_and_resize(node: TensorFlowNode) -> Any:
     x, method = in_dtype(node.input(0), FLOAT32), choice(node, "method", "bilinear", "nearest")
+    node.values[2] = nonnegative(node.input(2))
     outside = node.take("extrapolation_value", 0.0)
     crop: Any = functools.partial(crops.crop_and_resize, extrapolation_value=outside, exact=False)
     result = crop(x, *node.inputs[1:], method=method)

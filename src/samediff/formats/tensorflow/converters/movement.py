@@ -11,6 +11,7 @@ from samediff.core.dtypes import (
     INT32,
 )
 from samediff.core.errors import ShapeError
+from samediff.formats.host_ops.indices import nonnegative
 from samediff.formats.operands import choice, in_dtype
 from samediff.formats.tensorflow.converters.operands import elements, fixed, length_of
 from samediff.formats.tensorflow.converters.table import converts, converts_directly, direct
@@ -112,14 +113,20 @@ def _split_by_lengths(node: TensorFlowNode) -> Any:
     return shapes.split(x, list(itertools.accumulate(lengths[:-1])), axis)
 
 
+def _widths(node: TensorFlowNode) -> Any:
+    """A negative width, which would crop, raises. Those that sizes decide must stay sizes."""
+    widths = node.input(1)
+    return nonnegative(widths) if widths.tensor.type.contents is None else widths
+
+
 @converts("Pad", "PadV2")
 def _pad(node: TensorFlowNode) -> Any:
-    return pad(node.input(0), node.input(1), "constant", *node.inputs[2:])
+    return pad(node.input(0), _widths(node), "constant", *node.inputs[2:])
 
 
 @converts("MirrorPad")
 def _mirror_pad(node: TensorFlowNode) -> Any:
-    return pad(node.input(0), node.input(1), choice(node, "mode", "REFLECT", "SYMMETRIC").lower())
+    return pad(node.input(0), _widths(node), choice(node, "mode", "REFLECT", "SYMMETRIC").lower())
 
 
 @converts("Reverse")

@@ -9,6 +9,7 @@ from samediff.core.dtypes import (
     INT32,
     INT64,
 )
+from samediff.formats.host_ops.indices import nonnegative
 from samediff.formats.operands import in_dtype
 from samediff.formats.tensorflow.converters.operands import elements, length_of, smaller, steps
 from samediff.formats.tensorflow.converters.table import converts, direct
@@ -67,7 +68,8 @@ def _unsorted_segments(node: TensorFlowNode) -> Any:
 def _sparse_segments(node: TensorFlowNode) -> Any:
     node.ignore("sparse_gradient")
     kind = node.op_type.removeprefix("SparseSegment").removesuffix("WithNumSegments")
-    return _SPARSE_SUMMARIES[kind](indexing.gather(node.input(0), node.input(1)), *node.inputs[2:])
+    rows = indexing.gather(node.input(0), nonnegative(node.input(1)))
+    return _SPARSE_SUMMARIES[kind](rows, *node.inputs[2:])
 
 
 @converts("Bincount", "DenseBincount")

@@ -10,6 +10,7 @@ from samediff.core.dtypes import (
     INT32,
     extremes,
 )
+from samediff.formats.host_ops.indices import nonnegative
 from samediff.formats.operands import choice, in_dtype, index_vectors
 from samediff.formats.tensorflow.converters.operands import Extent, elements, length_of, steps
 from samediff.formats.tensorflow.converters.table import converts, direct
@@ -24,6 +25,7 @@ from samediff.ops import (
     segments,
     shapes,
 )
+from samediff.ops.checks import checked
 from samediff.ops.variable import Variable
 
 _SCATTER_MODES = {f"TensorScatter{x}": x.lower() for x in ("Update", "Add", "Sub", "Max", "Min")}
@@ -36,6 +38,7 @@ def _refuses_bad_indices(node: TensorFlowNode) -> None:
 @converts("Gather", "GatherV2")
 def _gather(node: TensorFlowNode) -> Any:
     node.ignore("validate_indices")
+    node.values[1] = nonnegative(node.input(1))
     batch_dims = node.take("batch_dims", 0)
     if not batch_dims:
         return direct(node)
@@ -57,6 +60,8 @@ def gather_in_batches(x: Variable, indices: Variable, axis: Extent, batch_dims: 
 @converts("GatherNd", "ScatterNd")
 def _by_index_vectors(node: TensorFlowNode) -> Any:
     _refuses_bad_indices(node)
+    position = int(node.op_type == "GatherNd")
+    node.values[position] = nonnegative(node.input(position))
     return direct(node)
 
 
@@ -64,7 +69,7 @@ def _by_index_vectors(node: TensorFlowNode) -> Any:
 def _scatter(node: TensorFlowNode) -> Any:
     _refuses_bad_indices(node)
     x, indices, updates = node.exactly(3)
-    vectors = index_vectors(x, indices, updates)
+    vectors = index_vectors(x, nonnegative(indices), updates)
     return scatters.scatter_nd_update(x, vectors, updates, mode=_SCATTER_MODES[node.op_type])
 
 
@@ -81,14 +86,14 @@ def _stitch(node: TensorFlowNode) -> Any:
 
 @converts("SparseTensorDenseAdd")
 def _add_sparse(node: TensorFlowNode) -> Any:
-    return scatters.scatter_nd_add(node.input(3), node.input(0), node.input(1))
+    return scatters.scatter_nd_add(node.input(3), nonnegative(node.input(0)), node.input(1))
 
 
 @converts("SparseToDense")
 def _to_dense(node: TensorFlowNode) -> Any:
     node.ignore("validate_indices")
     indices, shape, values, default = map(node.input, range(4))
-    vectors = indices.reshape(-1, length_of(shape, 0))
+    vectors = nonnegative(indices).reshape(-1, length_of(shape, 0))
     return scatters.scatter_nd_update(creation.fill(shape, default), vectors, values)
 
 
@@ -97,7 +102,7 @@ def _multiply_sparse(node: TensorFlowNode) -> Any:
     indices, values, shape, dense = map(node.input, range(4))
     outer = int(node.take("adjoint_a", False))
     dense = dense.T if node.take("adjoint_b", False) else dense
-    terms = dense[indices[:, 1 - outer]] * values[:, None]
+    terms = dense[nonnegative(indices)[:, 1 - outer]] * values[:, None]
     return segments.unsorted_segment_sum(terms, indices[:, outer], elements(shape, 2)[outer])
 
 
@@ -109,6 +114,8 @@ def _where(node: TensorFlowNode) -> Any:
 @converts("UnravelIndex")
 def _unravel(node: TensorFlowNode) -> Any:
     indices, shape = node.input(0), node.input(1)
+    is_inside = (indices >= 0) & (indices < shape.prod())
+    indices = checked(indices, is_inside, "an index is out of range for the shape")
     strides = shape.cumprod(0, exclusive=True, reverse=True, dtype=shape.dtype)
     return (indices[..., None] // strides % shape).T
 

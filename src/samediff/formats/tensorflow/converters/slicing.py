@@ -8,17 +8,16 @@ from typing import Any
 import numpy as np
 
 from samediff.formats.constants import known_value
+from samediff.formats.host_ops.indices import nonnegative
 from samediff.formats.tensorflow.converters.operands import (
     Extent,
     elements,
-    length_of,
     steps,
 )
 from samediff.formats.tensorflow.converters.table import converts, direct
 from samediff.formats.tensorflow.node import TensorFlowNode
 from samediff.ops import (
     indexing,
-    logic,
     scatters,
     shapes,
 )
@@ -84,7 +83,5 @@ def _slice(node: TensorFlowNode) -> Any:
     starts, counts = elements(begin, rank), elements(size, rank)
     for axis, (start, count) in enumerate(zip(starts, counts, strict=True)):
         if _is_data(start) and isinstance(count, int) and count >= 0:
-            # A gather would count a negative start from the end, rather than refuse it.
-            first = logic.where(start < 0, length_of(x, axis), start)
-            x, starts[axis] = indexing.gather(x, first + np.arange(count), axis), 0
+            x, starts[axis] = indexing.gather(x, nonnegative(start) + np.arange(count), axis), 0
     return indexing.slice_block(x, starts, counts)
