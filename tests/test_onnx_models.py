@@ -1,7 +1,5 @@
 """What exported models ask of the importer: computed shapes, loops that grow, large files."""
 
-import mmap
-
 import numpy as np
 import onnx
 import onnxruntime
@@ -238,21 +236,27 @@ def external_model(tmp_path):
     return path
 
 
-def owner(array):
-    while isinstance(array, np.ndarray):
-        array = array.base
-    return getattr(array, "obj", array)
-
-
-@pytest.mark.parametrize("is_large", [False, True])
-def test_only_a_large_file_of_weights_is_mapped(is_large, external_model, monkeypatch):
-    if is_large:
-        monkeypatch.setattr(external, "SMALLEST_MAPPED", 1)
+def test_a_loaded_model_does_not_depend_on_its_files(external_model):
     sd = samediff.load(external_model)
-    assert isinstance(owner(sd["first"].value), mmap.mmap) == is_large
+    for file in external_model.parent.iterdir():
+        with file.open("r+b") as stream:
+            stream.write(bytes(file.stat().st_size))
     for name, want in WEIGHTS.items():
         np.testing.assert_array_equal(sd[name].value, want, strict=True)
     assert sd.output({"x": [1, 1]})["y"].tolist() == [4, 6]
+
+
+def test_weights_that_are_replaced_while_they_are_read_are_refused(external_model, monkeypatch):
+    weights, viewed = external_model.with_name("weights"), external._viewed
+
+    def replace_them(content, tensor):
+        weights.with_name("new").write_bytes(bytes(weights.stat().st_size))
+        weights.with_name("new").replace(weights)
+        return viewed(content, tensor)
+
+    monkeypatch.setattr(external, "_viewed", replace_them)
+    with pytest.raises(samediff.FormatError, match="changed while it was being read"):
+        samediff.load(external_model)
 
 
 def test_a_model_and_its_weights_may_both_be_links_into_a_cache(external_model, tmp_path):

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import math
-import mmap
 import os
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -18,19 +16,17 @@ from samediff.formats.onnx.tensors import array_of, code_of, dtype_of
 from samediff.formats.reading import companion
 from samediff.runtime.arrays import dense
 
-# A smaller file is read, so that it can be written over while the graph is in use.
-SMALLEST_MAPPED = 256 * 2**20
 # The element types whose bytes are an array as they stand.
 _PLAIN = {code_of(dtype) for dtype in NUMBERS}
 
 
 class TensorReader:
-    """Reads the tensors of one model. Those in a large data file are views of one mapping of it."""
+    """Reads the tensors of one model. Each is read into memory of its own."""
 
     def __init__(self, model_file: Path) -> None:
         self._model_file = model_file
         self._files: dict[str, Path] = {}
-        self._mappings: dict[Path, mmap.mmap] = {}
+        self._versions: dict[Path, tuple[int, int, int]] = {}
 
     def array(self, tensor: onnx.TensorProto) -> Array:
         """A dense, read-only array."""
@@ -54,11 +50,11 @@ class TensorReader:
             cause = getattr(error, "cause", error)
             raise FormatError(f"cannot read the tensor {tensor.name!r}: {cause}") from None
         inline = onnx.TensorProto(
-            name=tensor.name, dims=tensor.dims, data_type=tensor.data_type, raw_data=bytes(content)
+            name=tensor.name, dims=tensor.dims, data_type=tensor.data_type, raw_data=content
         )
         return array_of(inline)
 
-    def _content(self, entries: dict[str, str]) -> bytes | memoryview:
+    def _content(self, entries: dict[str, str]) -> bytes:
         location = str(entries.get("location", ""))
         if location not in self._files:
             self._files[location] = companion(self._model_file, location)
@@ -70,22 +66,20 @@ class TensorReader:
                 f"{file} is cut short: it has {size} bytes, so not {length} from byte {start} on"
             )
         with file.open("rb") as stream:
-            # Windows cannot replace a file that is mapped.
-            is_large = size >= SMALLEST_MAPPED and file != self._model_file.resolve()
-            if file not in self._mappings and is_large and os.name != "nt":
-                with suppress(OSError):  # a file system that maps nothing
-                    self._mappings[file] = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
-            if file in self._mappings:
-                return memoryview(self._mappings[file])[start : start + length]
             stream.seek(start)
-            return stream.read(length)
+            content = stream.read(length)
+            status = os.fstat(stream.fileno())
+        # Another process may be saving over it, and tensors of two models must not be mixed.
+        version = status.st_ino, status.st_size, status.st_mtime_ns
+        if self._versions.setdefault(file, version) != version:
+            raise ValueError(f"{file} changed while it was being read")
+        return content
 
 
-def _viewed(content: bytes | memoryview, tensor: onnx.TensorProto) -> Array:
+def _viewed(content: bytes, tensor: onnx.TensorProto) -> Array:
     dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)
     if math.prod(shape) * dtype.itemsize != len(content):
         raise ValueError(f"{len(content)} bytes are not {dtype} of shape {shape}")
-    # This copies only a tensor that is not aligned in its file.
     array = dense(np.frombuffer(content, dtype).reshape(shape), dtype)
     array.flags.writeable = False
     return array
