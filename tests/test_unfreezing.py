@@ -2,11 +2,14 @@
 
 import numpy as np
 import pytest
+import scipy.fft
+import scipy.signal
 
 import samediff
 from samediff import SameDiff
 
 ANGLES = np.arange(8)[:, None] / 100 ** np.linspace(0, 1, 2)
+OFFSETS = np.arange(8)[:, None] - np.arange(8)
 CAUSAL = np.tril(np.ones((8, 8)))
 
 
@@ -64,6 +67,41 @@ def rotary(m):
     return m.x * cos + m.x * sin
 
 
+def snake(m):
+    h, alpha = m.x @ m.weight(4, 4), m.weight(4)
+    return h + np.sin(alpha * h) ** 2 * (1 / (alpha + 1e-9))
+
+
+def snake_with_logarithms(m):
+    h = m.x @ m.weight(4, 4)
+    return h + np.sin(np.exp(m.weight(4)) * h) ** 2 / (np.exp(m.weight(4)) + 1e-9)
+
+
+def cepstrum(m):
+    frames = m.x.reshape((-1, 32)) * m.fixed(scipy.signal.get_window("hann", 32))
+    fourier = np.fft.rfft(np.diag(np.hamming(32)))
+    power = (frames @ m.fixed(fourier.real)) ** 2 + (frames @ m.fixed(fourier.imag)) ** 2
+    bands = np.maximum(0, 1 - abs(np.arange(17)[:, None] - np.arange(1, 17, 2)) / 2.5)
+    cosines = scipy.fft.dct(np.eye(8), norm="ortho")
+    return np.log(power @ m.fixed(bands)) @ m.fixed(cosines) @ m.weight(8, 2)
+
+
+def blurred(m):
+    kernel = np.outer([1, 2, 1], [1, 2, 1]).reshape(3, 3, 1, 1) / 16
+    return m.sd.cnn.conv2d(m.sd.cnn.conv2d(m.x[:, None], m.fixed(kernel)), m.weight(1, 1, 1, 2))
+
+
+def new_layers(m):
+    m.weights += [m.fixed(x) for x in (np.ones(4), np.zeros(4), np.eye(4), np.zeros((1, 1, 4)))]
+    gain, bias, matrix, token = m.weights
+    return samediff.concat([token, ((m.x * gain + bias) @ matrix)[:1]], 1)
+
+
+def dynamically_quantised(m):
+    product = m.x.astype("int32") @ m.fixed(CAUSAL[:4], "int32")
+    return product.astype("float32") * (m.x.max() * m.statistic(8)) + m.weight(8)
+
+
 def in_a_loop(m):
     w, mean = m.weight(4, 4), m.statistic(4)
     return m.sd.while_loop(lambda x: x.sum() < 9, lambda x: (x - mean) @ w, m.x)
@@ -72,6 +110,14 @@ def in_a_loop(m):
 MODELS = {
     **{f.__name__: f for f in (layer_norm, batch_norm, tensorflow_batch_norm, whole_batch_norm)},
     **{f.__name__: f for f in (tied_to_a_statistic, rotary, in_a_loop)},
+    **{f.__name__: f for f in (snake, snake_with_logarithms, cepstrum, blurred, new_layers)},
+    "dynamically quantised": dynamically_quantised,
+    "input scaling": lambda m: (m.x / 255 * m.statistic(4) + m.statistic(4)) @ m.weight(4, 2),
+    "input affine alone": lambda m: m.x * m.weight(4) + m.weight(4),
+    "relative positions": lambda m: m.sd.nn.softmax(m.scores() + m.weight(1, 8, 8)),
+    "alibi": lambda m: m.sd.nn.softmax(m.scores() + m.fixed(-0.25 * abs(OFFSETS))),
+    "affine flow": lambda m: (m.x - m.weight(4)) * np.exp(-m.weight(4)),
+    "mask token": lambda m: np.where(m.ids[..., None] > 0, m.x, m.weight(4)),
     "views": lambda m: m.x @ m.weight(6, 4).astype("float64").T[:, :3] + m.weight(3),
     "one output": lambda m: (m.x @ m.weight(4, 1) + m.weight(1)) * m.fixed([3.0]),
     "classifier": lambda m: m.sd.nn.softmax(m.x @ m.weight(4, 3) + m.weight(3)),
@@ -98,3 +144,14 @@ def test_only_weights_are_unfrozen(name):
     MODELS[name](model)
     model.statistic(3, 3)
     assert [x.name for x in model.sd.convert_to_variables()] == [x.name for x in model.weights]
+
+
+def test_a_pattern_gives_adapters_only_to_weights():
+    model = Model()
+    cepstrum(model)
+    (weight,) = model.weights
+    assert [x.name for x in model.sd.add_lora("*", rank=1)] == [
+        f"{weight.name}/lora_{factor}" for factor in "ab"
+    ]
+    (bands,) = (x for x in model.sd.variables(kind="constant") if x.shape == (17, 8))
+    assert len(model.sd.add_lora(bands, rank=1)) == 2

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import Any, Literal, TypeAlias
 
-import numpy as np
-
-from samediff.core.dtypes import FLOATS, Array, DType, as_dtype
+from samediff.core.dtypes import FLOATS, DType, as_dtype
 from samediff.core.errors import ArgumentError, DTypeError, UnknownNameError
 from samediff.core.graph import Graph, StaticType, Tensor
+from samediff.editing.narrowing import converted, kept_from_zero
+from samediff.editing.retyping import retype
+from samediff.editing.trained import needed_for
 from samediff.editing.transaction import all_nodes, transaction
+from samediff.editing.uses import Uses
 from samediff.editing.weights import find_weights
 from samediff.ops.variable import Variable, tensor_of
-from samediff.runtime.arrays import convert, frozen
 
 Selection: TypeAlias = Variable | str | Iterable[Variable | str]
 
@@ -37,7 +38,12 @@ def convert_kind(
     else:
         chosen = [x for x in graph.tensors.values() if x.kind == "variable"]
     with transaction(graph) as changes:
+        trained = needed_for(graph.losses)
         for tensor in chosen:
+            # Once it is frozen, nothing else would tell a save that it holds what was learned.
+            is_frozen_now = (tensor.kind, kind) == ("variable", "constant")
+            if is_frozen_now and tensor in trained and tensor.is_parameter is None:
+                tensor.is_parameter = True
             tensor.kind = kind
         changes.tensors.update(chosen)
     return chosen
@@ -46,6 +52,7 @@ def convert_kind(
 def convert_dtypes(graph: Graph, dtypes: Any) -> None:
     """`dtypes` maps selections to dtypes, or is one dtype for all that is floating."""
     with transaction(graph) as changes:
+        setting = None
         if isinstance(dtypes, Mapping):
             what = "a placeholder, variable or constant"
             wanted = {
@@ -54,54 +61,56 @@ def convert_dtypes(graph: Graph, dtypes: Any) -> None:
                 for x in _select(graph, each, lambda x: x.producer is None, what)
             }
         else:
-            dtype = as_dtype(dtypes)
-            if dtype not in FLOATS:
-                raise DTypeError(f"a dtype for the whole graph must be floating, got {dtype}")
+            setting = as_dtype(dtypes)
+            if setting not in FLOATS:
+                raise DTypeError(f"a dtype for the whole graph must be floating, got {setting}")
             sources = (x for x in graph.tensors.values() if x.producer is None)
-            wanted = {x: dtype for x in sources if x.type.dtype in FLOATS}
-            for node in all_nodes(graph):
-                setting = node.arguments.get("dtype")
-                if setting is not None and as_dtype(setting) in FLOATS:
-                    node.arguments = {**node.arguments, "dtype": dtype}
-                    changes.nodes.add(node)
-        for tensor, dtype in wanted.items():
-            if tensor.kind == "variable" and dtype not in FLOATS:
-                raise DTypeError(f"variable {tensor.name!r} must be floating, not {dtype}")
-            if tensor.array is not None:
-                tensor.array = converted(tensor.array, dtype, f"{tensor.kind} {tensor.name!r}")
-            tensor.type = StaticType(dtype, tensor.type.shape)
+            wanted = {x: setting for x in sources if x.type.dtype in FLOATS}
+        _convert_sources(graph, wanted)
         changes.tensors.update(wanted)
+        retype(all_nodes(graph), changes, setting, {})
 
 
-def converted(array: Array, dtype: DType, what: str) -> Array:
-    """Floats are rounded, but may not overflow. Other values must be kept exactly."""
-    if array.dtype not in FLOATS or dtype not in FLOATS:
-        return frozen(convert(array, dtype, what))
-    with np.errstate(all="ignore"):
-        result = array.astype(dtype)
-        lost = np.isfinite(array) & ~np.isfinite(result)
-    if lost.any():
-        raise DTypeError(f"{what} holds {array[lost].flat[0]}, which overflows {dtype}")
-    return frozen(result)
+def _convert_sources(graph: Graph, wanted: Mapping[Tensor, DType]) -> None:
+    uses, weights = Uses(graph), set(find_weights(graph))
+    for tensor, dtype in wanted.items():
+        if tensor.kind == "variable" and dtype not in FLOATS:
+            raise DTypeError(f"variable {tensor.name!r} must be floating, not {dtype}")
+        if (array := tensor.array) is not None:
+            what = f"{tensor.kind} {tensor.name!r}"
+            result = converted(array, dtype, what)
+            if tensor.kind == "constant" and dtype in FLOATS and tensor not in weights:
+                result = kept_from_zero(array, result, uses[tensor], what)
+            tensor.array = result
+        tensor.type = StaticType(dtype, tensor.type.shape)
 
 
 def select(
-    graph: Graph, selection: Selection, is_eligible: Callable[[Tensor], bool], what: str
+    graph: Graph,
+    selection: Selection,
+    is_eligible: Callable[[Tensor], bool],
+    what: str,
+    only_by_name: Container[Tensor] = (),
 ) -> list[Tensor]:
     """What one or more Variables, names or glob patterns stand for, without repeats."""
     single = isinstance(selection, Variable | str) or not isinstance(selection, Iterable)
     listed: Any = [selection] if single else selection
-    found = (x for each in listed for x in _select(graph, each, is_eligible, what))
+    found = (x for each in listed for x in _select(graph, each, is_eligible, what, only_by_name))
     return list(dict.fromkeys(found))
 
 
 def _select(
-    graph: Graph, selector: Variable | str, is_eligible: Callable[[Tensor], bool], what: str
+    graph: Graph,
+    selector: Variable | str,
+    is_eligible: Callable[[Tensor], bool],
+    what: str,
+    only_by_name: Container[Tensor] = (),
 ) -> list[Tensor]:
     """A Variable or a name must be eligible. A glob pattern picks those that are."""
     unknown = isinstance(selector, str) and selector not in graph.tensors
     if isinstance(selector, str) and unknown and any(mark in selector for mark in "*?["):
-        found = [x for x in graph.tensors.values() if fnmatchcase(x.name, selector)]
+        matching = (x for x in graph.tensors.values() if fnmatchcase(x.name, selector))
+        found = [x for x in matching if x not in only_by_name]
         if not any(map(is_eligible, found)):
             raise UnknownNameError(f"nothing that matches {selector!r} is {what}")
         return list(filter(is_eligible, found))

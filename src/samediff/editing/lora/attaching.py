@@ -16,6 +16,7 @@ from samediff.core.origin import current_origin
 from samediff.editing.conversion import Selection, select
 from samediff.editing.lora.structure import Product, find_adapters, products_of
 from samediff.editing.transaction import Changes, all_nodes, transaction
+from samediff.editing.weights import find_weights
 from samediff.ops.arithmetic import add
 from samediff.ops.op import unnamed_constant
 from samediff.ops.products import matmul
@@ -63,9 +64,11 @@ def _chosen(graph: Graph, targets: Selection) -> dict[Tensor, list[Product]]:
                 named_by.setdefault(product.weight, []).append(product)
                 named_by.setdefault(adapted.get(node, node.outputs[0]), [product])
     what = "a matmul with a stored floating matrix, or such a matrix"
-    chosen = {
-        x.node: x for y in select(graph, targets, named_by.__contains__, what) for x in named_by[y]
-    }
+    # A pattern passes over fixed matrices, such as a filter bank.
+    weights = {*find_weights(graph), *(x for x in graph.tensors.values() if x.kind == "variable")}
+    fixed = {x for x, products in named_by.items() if products[0].weight not in weights}
+    selected = select(graph, targets, named_by.__contains__, what, only_by_name=fixed)
+    chosen = {x.node: x for y in selected for x in named_by[y]}
     if not chosen:
         raise ArgumentError("add_lora needs at least one target")
     by_weight: dict[Tensor, list[Product]] = {}

@@ -11,8 +11,8 @@ from samediff.compiler.expand import differentiated_tensors
 from samediff.core.dtypes import Array, DType
 from samediff.core.errors import GraphError
 from samediff.core.graph import Graph, Node, Tensor, nodes_behind
-from samediff.editing.conversion import converted
 from samediff.editing.lora.structure import Adapter, find_adapters, view_transposes
+from samediff.editing.narrowing import converted
 from samediff.editing.transaction import Changes, all_nodes, transaction
 from samediff.ops.derivatives import targets_and_sources
 from samediff.ops.op import unnamed_constant
@@ -87,6 +87,8 @@ class _Folder:
         if self._is_read(weight):
             return self._copies(group, merged)
         self._graph.assign(weight, converted(merged, weight.type.dtype, repr(weight.name)))
+        # It now holds what was learned, which a save must not drop.
+        weight.is_parameter = True
         return [weight]
 
     def _is_read(self, tensor: Tensor) -> bool:
@@ -112,6 +114,7 @@ class _Folder:
                 array = converted(merged.T if key[0] else merged, key[1], repr(name))
                 copies[key] = unnamed_constant(self._graph, array, base.weight.origin)
                 copies[key].kind = base.weight.kind
+                copies[key].is_parameter = True
                 self._graph.register([copies[key]], None, f"{name}/merged")
             inputs[base.position] = copies[key]
             base.node.inputs = tuple(inputs)
