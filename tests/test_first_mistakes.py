@@ -1,7 +1,6 @@
 """What a user of NumPy, PyTorch or onnxruntime tries first gets an answer that says what to do."""
 
 import math
-import warnings
 from types import SimpleNamespace
 
 import numpy as np
@@ -91,15 +90,14 @@ def test_early_stopping_knows_which_scores_should_rise(score, mode, best):
     assert stopper.best_epoch == best
 
 
-def test_an_export_that_drops_a_trained_head_warns(sd, tmp_path):
+def test_an_export_that_drops_a_trained_head_is_refused(sd, tmp_path):
     sd.outputs = "y"
     tuned = (sd["y"] * sd.var("head", np.float32(3))).rename("tuned")
     sd.train_step(loss=tuned.sum(), updater=Sgd(1.0))({"x": np.zeros((1, 4))})
-    with pytest.warns(UserWarning, match=r"'head' was trained.* the outputs \['y'\]"):
+    with pytest.raises(samediff.UnsupportedError, match=r"'head'.* the outputs \['y'\]"):
         sd.save(tmp_path / "old.onnx")
     sd.outputs = [tuned]
-    with warnings.catch_warnings(action="error"):
-        sd.save(tmp_path / "new.onnx")
+    sd.save(tmp_path / "new.onnx")
     assert samediff.load(tmp_path / "new.onnx").outputs == ["tuned"]
 
 

@@ -179,7 +179,7 @@ def write(
     if extension == ".onnx":
         from samediff.formats.onnx import export
 
-        export.write(graph, file, opset)
+        export.write(graph, file, opset, for_inference=for_inference)
         return
     if opset is not None:
         raise ArgumentError(f"cannot save {file}: opset= is for .onnx files")

@@ -9,11 +9,14 @@ from typing import Any
 import onnx
 from google.protobuf.message import DecodeError
 
+from samediff.core.dtypes import FLOATS
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.core.graph import Graph
 from samediff.core.origin import ImportedNode
+from samediff.formats.onnx.external import TensorReader
 from samediff.formats.onnx.metadata import read_metadata
 from samediff.formats.onnx.node import Stacked
+from samediff.formats.onnx.pytorch import separate_merged
 from samediff.formats.onnx.scope import Scope
 from samediff.formats.onnx.skeleton import parse_without_weights
 from samediff.formats.onnx.tensors import declared_type
@@ -36,6 +39,7 @@ def parse(content: bytes, file: Path) -> onnx.ModelProto | None:
 
 
 def import_model(model: onnx.ModelProto, graph: Graph, file: Path) -> None:
+    separate_merged(model, TensorReader(file).array)
     results = read_model(model, graph, file, {})
     for info, result in zip(model.graph.output, results, strict=True):
         if not isinstance(result, Variable):
@@ -59,6 +63,13 @@ def read_model(
         else:
             scope.values[info.name] = add_input(graph, file, info.name, info.type)
     scope.convert_all(model.graph.node)
+    for tensor in graph.tensors.values():
+        if (
+            tensor.kind == "constant"
+            and tensor.type.dtype in FLOATS
+            and tensor not in scope.from_file
+        ):
+            tensor.is_parameter = False
     for info in model.graph.output:
         if isinstance(scope.find(info.name), Stacked):
             raise UnsupportedError(f"the output {info.name!r} is a sequence of open length")

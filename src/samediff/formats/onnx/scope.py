@@ -18,6 +18,7 @@ from samediff.core.errors import ArgumentError, FormatError, UnsupportedError
 from samediff.core.graph import Graph, Tensor
 from samediff.core.origin import ImportedNode, importing
 from samediff.formats.constants import add_constant
+from samediff.formats.onnx.annotated import ANNOTATED
 from samediff.formats.onnx.converters import CONVERTERS
 from samediff.formats.onnx.converters.table import operator_name, plain_domain
 from samediff.formats.onnx.external import TensorReader
@@ -36,6 +37,7 @@ from samediff.formats.onnx.operators import (
     check_schema,
     node_name,
 )
+from samediff.formats.onnx.parameters import ParameterEvidence
 from samediff.formats.reading import converting
 from samediff.ops import shapes
 from samediff.ops.variable import Variable, variable_of
@@ -56,6 +58,7 @@ class Scope:
     operators: Operators
     opsets: Opsets
     tensors: TensorReader
+    evidence: ParameterEvidence
     # The names of the main graph, which alone are kept. What is made on the way is named under
     # `prefix`, which none of them is.
     kept_names: frozenset[str]
@@ -66,6 +69,8 @@ class Scope:
     values: ChainMap[str, Any] = field(default_factory=ChainMap)
     # A sub-graph may be converted several times, but its weights are stored once.
     inner_weights: dict[bytes, Tensor] = field(default_factory=dict)
+    # The tensors that the file holds. Any other constant was added by a converter.
+    from_file: set[Tensor] = field(default_factory=set)
 
     @classmethod
     def of_model(cls, model: onnx.ModelProto, graph: Graph, file: Path) -> Scope:
@@ -76,7 +81,8 @@ class Scope:
         prefix = "onnx"
         while any(name.startswith(prefix + "/") for name in names):
             prefix += "_"
-        return cls(graph, file, operators, opsets, TensorReader(file), frozenset(names), prefix)
+        tensors, evidence = TensorReader(file), ParameterEvidence(model)
+        return cls(graph, file, operators, opsets, tensors, evidence, frozenset(names), prefix)
 
     def find(self, name: str) -> Any:
         if name not in self.values:
@@ -85,6 +91,14 @@ class Scope:
 
     def constant(self, value: Array | np.generic, stem: str = "constant") -> Variable:
         return add_constant(self.graph, value, stem)
+
+    def file_constant(self, array: Array, name: str) -> Variable:
+        """The result of a Constant node. The standard's own function bodies hold no weights."""
+        constant = self.constant(array)
+        if self.caller is None:
+            constant.tensor.is_parameter = self.evidence.of_constant(name, array)
+            self.from_file.add(constant.tensor)
+        return constant
 
     def add_weights(self, proto: onnx.GraphProto) -> None:
         if proto.sparse_initializer:
@@ -97,6 +111,9 @@ class Scope:
             else:
                 with importing(origin):
                     tensor = self._inner_weight(weight)
+            assert tensor.array is not None
+            tensor.is_parameter = self.evidence.of_initializer(weight, tensor.array)
+            self.from_file.add(tensor)
             self.values[weight.name] = variable_of(tensor)
 
     def _inner_weight(self, weight: onnx.TensorProto) -> Tensor:
@@ -150,11 +167,12 @@ class Scope:
             check_schema(proto, self.opsets.get("", 0))
         if domain == "com.microsoft" or operator == "SimplifiedLayerNormalization":
             check_microsoft_attributes(proto)
+        annotated = ANNOTATED.get((operator, proto.doc_string))
         # Identity takes sequences and optionals too. Naming its result adds a node where needed.
-        if operator == "Identity" and len(inputs) == 1 and not proto.attribute:
+        if operator == "Identity" and len(inputs) == 1 and not proto.attribute and not annotated:
             return inputs[0]
         node = OnnxNode(proto, inputs, self.opsets.get(domain, 1), self)
-        made = CONVERTERS[operator](node)
+        made = (annotated or CONVERTERS[operator])(node)
         node.check_all_read()
         return made
 

@@ -11,7 +11,6 @@ from samediff.core.dtypes import (
     FLOAT64,
     INT64,
     STRING,
-    Array,
     DType,
 )
 from samediff.core.errors import UnsupportedError
@@ -34,12 +33,12 @@ from samediff.ops.sampling import continuous, discrete
 
 
 @converts("Constant")
-def _constant(node: OnnxNode) -> Array:
+def _constant(node: OnnxNode) -> Any:
     kinds = {"": None, "_float": FLOAT32, "_floats": FLOAT32, "_int": INT64, "_ints": INT64}
     kinds |= {"_string": STRING, "_strings": STRING}
     for suffix, dtype in kinds.items():
         if (value := node.take("value" + suffix, None)) is not None:
-            return np.asarray(value, dtype)
+            return node.scope.file_constant(np.asarray(value, dtype), "".join(node.output_names))
     raise UnsupportedError("sparse constants are not supported")
 
 

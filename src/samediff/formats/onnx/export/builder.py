@@ -16,6 +16,9 @@ from samediff.formats.onnx.export.kernels import running_types
 from samediff.formats.onnx.tensors import code_of
 from samediff.primitives.value import Blame, current_blame
 
+# Equal nodes of these operators give different results.
+_DRAWING = ("Random", "Multinomial", "Bernoulli", "Dropout")
+
 
 @dataclass(eq=False)
 class Term:
@@ -26,6 +29,7 @@ class Term:
     array: Array | None = None
     # The name that it has in the user's graph.
     name: str | None = None
+    is_parameter: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -102,7 +106,8 @@ class Builder:
     ) -> list[Term]:
         """The results of an operator, computed in a wider dtype where onnxruntime needs that."""
         given = tuple(None if x is None else x.dtype for x in inputs)
-        found = running_types(name, given, tuple(dtypes), frozenset(attributes), opset())
+        settings = frozenset(attributes) - {"doc_string"}
+        found = running_types(name, given, tuple(dtypes), settings, opset())
         needed = found and found.opset
         if needed and name.startswith("Scatter") and attributes.get("reduction") in ("max", "min"):
             needed = max(needed, 18)
@@ -117,7 +122,7 @@ class Builder:
         inputs = [x and self.cast(x, wide) for x, wide in zip(inputs, found.inputs, strict=True)]
         wide = found.outputs
         key = (name, *inputs, *wide, *map(_hashable, attributes.items()))
-        if key not in self._made or name.startswith(("Random", "Multinomial", "Bernoulli")):
+        if key not in self._made or name.startswith(_DRAWING):
             self._made[key] = self._append(Step(name, inputs, attributes, current_blame()), wide)
         return list(map(self.cast, self._made[key].outputs, dtypes))
 

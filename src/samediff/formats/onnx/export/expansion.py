@@ -21,12 +21,14 @@ from samediff.compiler.expand import (
 from samediff.compiler.prune import prune
 from samediff.core import sizes
 from samediff.core.dtypes import FLOAT64, INT64, UINT64
+from samediff.core.errors import UnsupportedError
 from samediff.core.graph import Definition, Node, Tensor
 from samediff.core.guards import Decisions
 from samediff.core.sizes import Size, Symbol
 from samediff.formats.onnx.export.builder import Refusal
 from samediff.formats.onnx.export.calls import operator
 from samediff.formats.onnx.export.operators import WRITERS
+from samediff.formats.onnx.export.training import TrainingBehaviour
 from samediff.primitives.randomness import keyed_by
 from samediff.primitives.value import Blame, Gradients, Value, is_tracked, next_serial
 
@@ -40,7 +42,9 @@ class _DeclinedError(Exception):
 class Expansion:
     """The primitives of one export, and where the sizes in their shapes come from."""
 
-    def __init__(self) -> None:
+    def __init__(self, training: TrainingBehaviour | None) -> None:
+        # None in a file that is only for inference.
+        self._training = training
         self.decisions = Decisions(measure=self._measure, join=self._join)
         # The values that stand for placeholders and weights.
         self.leaves: dict[Tensor, Value] = {}
@@ -94,6 +98,21 @@ class Expansion:
         return self.joined.get(atom, (size,)) if isinstance(atom, Symbol) else (size,)
 
     def _node(self, node: Node, inputs: Sequence[Value]) -> Results:
+        start, training = next_serial(), self._training
+        if training is None:
+            return self._for_inference(node, inputs)
+        blame, writer = Blame(node.definition.name, node.origin, node), training.writer(node)
+        results = expand_node(node, inputs) if writer else self._for_inference(node, inputs)
+        try:
+            if writer:
+                with blame.active():
+                    results = _annotated(writer, node, inputs, results)
+            training.check(node, results, start)
+        except UnsupportedError as error:
+            self.refusals.append(Refusal(error.cause, blame))
+        return results
+
+    def _for_inference(self, node: Node, inputs: Sequence[Value]) -> Results:
         blame, start = Blame(node.definition.name, node.origin, node), next_serial()
         around, self.decisions.guessed = self.decisions.guessed, False
         try:
@@ -142,6 +161,19 @@ def _written(
         return written
 
     return call_definition(Definition(node.definition.name, write), node.arguments, inputs)
+
+
+def _annotated(
+    writer: Callable[..., Any], node: Node, inputs: Sequence[Value], results: Results
+) -> Results:
+    """The first result as an annotated operator, even where the op only passes on its input."""
+    try:
+        written = as_tuple(_written(writer, node, inputs, results))[0]
+    except _DeclinedError:
+        return results
+    first, *others = as_tuple(results)
+    whole = _in_place_of(written, p.identity(first))
+    return (whole, *others) if isinstance(results, tuple) else whole
 
 
 @functools.cache

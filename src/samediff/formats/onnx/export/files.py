@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
-import itertools
-import os
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
-from samediff.core.dtypes import NARROW, STRING, Array
+from samediff.core.dtypes import FLOATS, NARROW, STRING, Array
 from samediff.formats.atomic import write_atomically
+from samediff.formats.onnx.annotations import NOT_A_PARAMETER, PARAMETER
+from samediff.formats.onnx.export import data_files
+from samediff.formats.onnx.export.builder import Term
 from samediff.formats.onnx.tensors import code_of
 
 Pieces: TypeAlias = list[bytes | memoryview]
@@ -30,44 +28,26 @@ _SMALLEST_EXTERNAL = 1024
 _PAGE = 4096
 
 
-def write_model(model: onnx.ModelProto, arrays: Mapping[str, Array], path: Path) -> None:
-    """Replace what is at `path` by the model, with the arrays as its initializers."""
-    # A new data file has a new name, so that the old model is whole until it is replaced.
-    data = next(x for x in _data_files(path) if not os.path.lexists(x))
-    old = _data_files_in_use(path)
-    pieces, external = _encoded(model, arrays, None)
-    if sum(map(len, pieces)) > LARGEST_FILE:
-        pieces, external = _encoded(model, arrays, data.name)
-        write_atomically(data, external)
+def write_model(model: onnx.ModelProto, weights: Mapping[str, Term], path: Path) -> None:
+    """Replace what is at `path` by the model, with the weights as its initializers."""
+    candidates = data_files.written_for(path)
+    pieces, _ = _encoded(model, weights, None)
     try:
+        if sum(map(len, pieces)) > LARGEST_FILE:
+            # A new data file has a new name, so that the old model is whole until it is replaced.
+            data = data_files.reserve(path)
+            candidates.append(data)
+            pieces, external = _encoded(model, weights, data.name)
+            write_atomically(data, [*external, data_files.SIGNATURE])
         write_atomically(path, pieces)
-    except BaseException:
-        if external:
-            data.unlink()
-        raise
-    for file in old:
-        with contextlib.suppress(OSError):
-            file.unlink()
-
-
-def _data_files(path: Path) -> Iterator[Path]:
-    for number in itertools.count():
-        yield path.with_name(f"{path.name}.{number}.data" if number else f"{path.name}.data")
-
-
-def _data_files_in_use(path: Path) -> set[Path]:
-    """The files that are named as `_data_files` does, and that the model at `path` refers to."""
-    pattern = re.compile(re.escape(path.name) + r"(\.\d+)?\.data")
-    with contextlib.suppress(OSError, DecodeError):
-        if beside := {x for x in path.parent.iterdir() if pattern.fullmatch(x.name)}:
-            tensors = onnx.ModelProto.FromString(path.read_bytes()).graph.initializer
-            locations = {entry.value for x in tensors for entry in x.external_data}
-            return {x for x in beside if x.name in locations}
-    return set()
+    finally:
+        # Whichever model is now at `path`, the old one or the new one, keeps its data.
+        for data in candidates:
+            data_files.remove_if_unused(data)
 
 
 def _encoded(
-    model: onnx.ModelProto, arrays: Mapping[str, Array], location: str | None
+    model: onnx.ModelProto, weights: Mapping[str, Term], location: str | None
 ) -> tuple[Pieces, Pieces]:
     """The content of the model's file and of its data file, if that has a `location`.
 
@@ -76,8 +56,14 @@ def _encoded(
     graph: Pieces = [model.graph.SerializeToString()]
     external: Pieces = []
     offset = 0
-    for name, array in arrays.items():
+    for name, term in weights.items():
+        array = term.array
+        assert array is not None
         tensor = onnx.TensorProto(name=name, dims=array.shape, data_type=code_of(array.dtype))
+        # A term without a name is a constant that the export itself added.
+        is_parameter = term.is_parameter if term.name else False
+        if is_parameter is not None and array.dtype in FLOATS:
+            tensor.doc_string = PARAMETER if is_parameter else NOT_A_PARAMETER
         raw_data: Pieces = []
         if array.dtype == STRING:
             tensor.string_data.extend(text.encode() for text in array.ravel().tolist())

@@ -10,7 +10,6 @@ import onnx
 from onnx import helper
 
 from samediff.core import sizes
-from samediff.core.dtypes import Array
 from samediff.core.errors import ArgumentError, GraphError, SameDiffError, UnsupportedError
 from samediff.core.graph import DeclaredShape, Graph, StaticType, Tensor, nodes_behind
 from samediff.formats.onnx.export.builder import Builder, Refusal, Term
@@ -18,6 +17,7 @@ from samediff.formats.onnx.export.calls import writing_opset
 from samediff.formats.onnx.export.emitter import Emitter
 from samediff.formats.onnx.export.expansion import Expansion
 from samediff.formats.onnx.export.protos import GraphWriter
+from samediff.formats.onnx.export.training import TrainingBehaviour
 from samediff.formats.onnx.metadata import write_metadata
 from samediff.primitives.value import Blame, Value
 
@@ -26,16 +26,18 @@ OLDEST_OPSET = 14
 DEFAULT_OPSET = 21
 
 
-def to_model(graph: Graph, opset: int | None) -> tuple[onnx.ModelProto, dict[str, Array]]:
-    """The model without its initializers, and their arrays."""
+def to_model(
+    graph: Graph, opset: int | None, for_inference: bool
+) -> tuple[onnx.ModelProto, dict[str, Term]]:
+    """The model without its initializers, and those."""
     newest = onnx.defs.onnx_opset_version()
     if opset is not None and not (isinstance(opset, Integral) and OLDEST_OPSET <= opset <= newest):
         raise ArgumentError(f"opset must be from {OLDEST_OPSET} to {newest}, got {opset!r}")
     chosen = DEFAULT_OPSET if opset is None else int(opset)
-    main, refusals = _build(graph, chosen)
+    main, refusals = _build(graph, chosen, for_inference)
     if opset is None and (needed := [x.opset for x in refusals if x.opset]):
         chosen = max(needed)
-        main, refusals = _build(graph, chosen)
+        main, refusals = _build(graph, chosen, for_inference)
     if refusals:
         raise UnsupportedError(_listing(refusals))
 
@@ -49,14 +51,14 @@ def to_model(graph: Graph, opset: int | None) -> tuple[onnx.ModelProto, dict[str
         producer_version=version("samediff"),
     )
     write_metadata(graph.metadata, model)
-    return model, {name: x.array for name, x in writer.stored.items() if x.array is not None}
+    return model, writer.stored
 
 
-def _build(graph: Graph, opset: int) -> tuple[Builder, list[Refusal]]:
+def _build(graph: Graph, opset: int, for_inference: bool) -> tuple[Builder, list[Refusal]]:
     outputs = list(dict.fromkeys(graph.outputs()))
     if not outputs:
         raise GraphError("the graph computes nothing, and an ONNX model needs an output")
-    expansion = Expansion()
+    expansion = Expansion(None if for_inference else TrainingBehaviour(graph))
     emitter, inputs = Emitter(expansion), _inputs(graph, outputs)
     main = emitter.builder
     unranked = [x for x in inputs if x.type.shape is None]
@@ -77,7 +79,10 @@ def _build(graph: Graph, opset: int) -> tuple[Builder, list[Refusal]]:
             return main, expansion.refusals
         for tensor, value in expansion.leaves.items():
             if tensor.array is not None:
-                emitter.terms[value] = Term(value.dtype, array=tensor.array, name=tensor.name)
+                is_trained = tensor.kind == "variable" and tensor not in graph.step_updates
+                emitter.terms[value] = Term(
+                    value.dtype, None, tensor.array, tensor.name, is_trained or tensor.is_parameter
+                )
         # First, so that every sub-graph sees the same one. It is dropped if nothing draws.
         emitter.emit([expansion.key])
         for tensor, value, term in zip(outputs, values, emitter.emit(values), strict=True):

@@ -1,0 +1,14 @@
+"""What our exporter notes in doc strings for our importer, where ONNX has no field for it.
+
+Runtimes ignore these, and compute the nodes as for inference.
+"""
+
+from __future__ import annotations
+
+# On an initializer.
+PARAMETER = "samediff: a parameter"
+NOT_A_PARAMETER = "samediff: not a parameter"
+# On Identity.
+STOP_GRADIENT = "samediff: stops gradients"
+# On Dropout and BatchNormalization.
+FOLLOWS_MODE = "samediff: follows the training mode"
