@@ -138,13 +138,13 @@ def test_an_array_that_is_held_only_in_a_cycle_is_not_written_over():
 
 def test_a_key_that_another_thread_drew_is_not_drawn_again():
     state = RandomState()
-    first = state.next_key()
+    first = state.next_key()[0]
     state.rewind(0)
-    assert state.next_key() == first
+    assert state.next_key()[0] == first
     with ThreadPoolExecutor(1) as thread:
-        theirs = thread.submit(state.next_key).result()
+        theirs = thread.submit(state.next_key).result()[0]
     state.rewind(0)
-    assert {int(state.next_key()) for _ in range(3)}.isdisjoint([int(theirs)])
+    assert {int(state.next_key()[0]) for _ in range(3)}.isdisjoint([int(theirs)])
 
 
 def test_a_call_changes_no_setting_of_the_process(monkeypatch):

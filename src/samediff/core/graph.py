@@ -100,6 +100,10 @@ class Tensor:
     handle: Any = None
     # Whether a stored array is a learned parameter, if its model file or its importer says.
     is_parameter: bool | None = None
+    # Training has changed the array, so a save must not leave it out unasked.
+    is_trained: bool = False
+    # The importer chose what to convert by this constant's value, so it cannot take another.
+    is_folded: bool = False
 
     @property
     def version(self) -> Array | StandIn | None:
@@ -109,6 +113,13 @@ class Tensor:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Graph.find, (self.graph, self.name)
+
+    def require_changeable(self) -> None:
+        if self.is_folded:
+            raise GraphError(
+                f"{self.name!r} cannot be changed: its value decided how the model was converted, "
+                "such as which branch was kept; change it in the model's file, and load that again"
+            )
 
     def release(self, array: Array, rebuild: Callable[[], Array]) -> Array | Released:
         """Let go of a constant's array, if it is still this one. Gives what now stands for it."""

@@ -64,13 +64,15 @@ class RandomState:
             self._series: tuple[int | None, int] = None, draws.calls
 
     def next_key(self) -> Array:
+        """A call's key, and its number for nodes with seeds of their own, which ignore entropy."""
         with _counting:
             seed, calls, is_seeded = self.draws
             if self._series[0] != (thread := threading.get_ident()):
                 self._series = thread, calls
             self._draws = Draws(seed, calls + 1, is_seeded)
         message = seed.to_bytes(8) + (calls + 1).to_bytes(8)
-        return np.array(int.from_bytes(hashlib.blake2b(message, digest_size=8).digest()), UINT64)
+        key = int.from_bytes(hashlib.blake2b(message, digest_size=8).digest())
+        return np.array([key, key if is_seeded else calls], UINT64)
 
     def rewind(self, calls: int) -> None:
         """Take back the keys after the first `calls`, unless another thread has one of them."""

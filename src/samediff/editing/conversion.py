@@ -11,7 +11,6 @@ from samediff.core.errors import ArgumentError, DTypeError, UnknownNameError
 from samediff.core.graph import Graph, StaticType, Tensor
 from samediff.editing.narrowing import converted, kept_from_zero
 from samediff.editing.retyping import retype
-from samediff.editing.trained import needed_for
 from samediff.editing.transaction import all_nodes, transaction
 from samediff.editing.uses import Uses
 from samediff.editing.weights import find_weights
@@ -38,12 +37,7 @@ def convert_kind(
     else:
         chosen = [x for x in graph.tensors.values() if x.kind == "variable"]
     with transaction(graph) as changes:
-        trained = needed_for(graph.losses)
         for tensor in chosen:
-            # Once it is frozen, nothing else would tell a save that it holds what was learned.
-            is_frozen_now = (tensor.kind, kind) == ("variable", "constant")
-            if is_frozen_now and tensor in trained and tensor.is_parameter is None:
-                tensor.is_parameter = True
             tensor.kind = kind
         changes.tensors.update(chosen)
     return chosen

@@ -17,6 +17,7 @@ def replace(
     graph: Graph, old: Tensor, new: Variable | str | Callable[[Variable], Variable]
 ) -> Tensor:
     """Nodes that a function `new` adds go on reading `old`. Gives the replacement."""
+    old.require_changeable()
     with transaction(graph) as changes:
         outputs = graph.outputs()
         readers = [node for node in all_nodes(graph) if old in node.inputs]

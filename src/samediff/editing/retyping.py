@@ -67,7 +67,9 @@ def _retyped_body(
         return [inputs[x.position] for x in owner.arguments.get(parameter, ())]
 
     body, changes, outer = _copied(body), Changes(), given("outer")
-    for parameter, first in zip(body.parameters, given("init") + given("xs"), strict=False):
+    for parameter, first in zip(
+        body.parameters, given("init") + given("xs") + given("results"), strict=False
+    ):
         # An unrolled loop's first parameter is its counter, and its first value a condition.
         if first.type.dtype in FLOATS or parameter.type.dtype in FLOATS:
             _set_dtype(parameter, first.type.dtype, changes)

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import copy
 import copyreg
-import os
 from collections.abc import Sequence
 from os import PathLike
 from typing import Any, Self
 
 from samediff import editing
 from samediff.core.errors import ArgumentError
-from samediff.core.graph import Graph, nodes_behind
-from samediff.core.origin import warn
+from samediff.core.graph import Graph
 from samediff.facade.base import GraphFacade, Named
 
 
@@ -38,18 +36,6 @@ class Files(GraphFacade):
         from samediff import formats
 
         formats.write(self._part(outputs), path, opset=opset, for_inference=outputs is not None)
-        if outputs is None and os.fsdecode(path).lower().endswith(".onnx"):
-            self._warn_of_dropped_weights()
-
-    def _warn_of_dropped_weights(self) -> None:
-        """A new head is trained beside the outputs that a loaded model declares."""
-        outputs = self._graph.outputs()
-        read = {*outputs, *(x for node in nodes_behind(outputs) for x in node.inputs)}
-        if dropped := [x.name for x in self._graph.updater_state if x not in read]:
-            warn(
-                f"{dropped[0]!r} was trained, but is not in the file, since the outputs "
-                f"{self.outputs} do not need it; pass outputs= to choose others"
-            )
 
     def to_bytes(self, *, outputs: Named | Sequence[Named] | None = None) -> bytes:
         """The content of the `.samediff` file that `save` would write."""

@@ -5,10 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from samediff.core.dtypes import Array, as_dtype
-from samediff.core.graph import Graph, StaticType, Tensor
+from samediff.core.graph import Graph, Node, StaticType, Tensor
 from samediff.core.origin import current_origin
 from samediff.ops import shapes
 from samediff.ops.variable import Variable, variable_of
+from samediff.primitives.value import is_tracked
 from samediff.runtime.arrays import frozen
 
 
@@ -31,8 +32,11 @@ def source_of(tensor: Tensor, last: Tensor | None = None) -> Tensor:
     return tensor
 
 
-def known_value(x: Variable) -> Array | None:
-    """The elements of a constant, or of a small integer or bool tensor that constants decide."""
+def present_value(x: Variable) -> Array | None:
+    """The elements of a constant, or of a small integer or bool tensor that constants decide.
+
+    The user may assign others later, so what is converted must be right for any value.
+    """
     tensor = source_of(x.tensor)
     if tensor.kind == "constant":
         return tensor.array
@@ -40,3 +44,28 @@ def known_value(x: Variable) -> Array | None:
     if contents is None or not all(isinstance(n, int) for n in contents):
         return None
     return np.array(contents, x.dtype).reshape(x.shape or ())
+
+
+def known_value(x: Variable) -> Array | None:
+    """`present_value`, for a conversion that depends on it. Its constants can no longer change."""
+    if (value := present_value(x)) is not None:
+        pending, seen = [source_of(x.tensor)], set()
+        while pending:
+            tensor = pending.pop()
+            tensor.is_folded |= tensor.kind == "constant"
+            if (node := tensor.producer) and node not in seen and not _reads_only_shapes(node):
+                seen.add(node)
+                pending += [y for y in node.inputs if _is_followed(y)]
+    return value
+
+
+def _reads_only_shapes(node: Node) -> bool:
+    return node.definition.name in ("shape_of", "size", "size_at", "rank")
+
+
+def _is_followed(tensor: Tensor) -> bool:
+    """Whether type inference sees its elements."""
+    static = tensor.type
+    return static.contents is not None or (
+        tensor.kind == "constant" and is_tracked(static.shape or ())
+    )

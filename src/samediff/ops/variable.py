@@ -122,6 +122,8 @@ class Variable:
         array = convert(data, self.dtype, what)
         if array.shape != shape:
             raise ShapeError(f"{what} has shape {shape}, but got {array.shape}")
+        if self.tensor.is_folded and not np.array_equal(array, self._stored()):
+            self.tensor.require_changeable()
         self.tensor.graph.assign(self.tensor, frozen(array))
         infer_readers_again(self.tensor)
 

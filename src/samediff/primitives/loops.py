@@ -29,7 +29,7 @@ from samediff.core.errors import (
 )
 from samediff.core.guards import show_shape
 from samediff.core.sizes import Size
-from samediff.primitives.randomness import keyed_by, random_bits, reserve_key
+from samediff.primitives.randomness import in_iteration, reserve_key
 from samediff.primitives.regions import (
     Label,
     Labelled,
@@ -144,7 +144,7 @@ def _trace_iteration(
     key = reserve_key()
 
     def keyed(parameters: Labelled) -> Labelled:
-        with keyed_by(lambda: random_bits(key(), p.cast(parameters[INDEX], UINT64))):
+        with in_iteration(key, lambda: p.cast(parameters[INDEX], UINT64)):
             return build(parameters)
 
     return tracer.trace({INDEX: (INT64, ()), **types}, keyed)

@@ -6,8 +6,8 @@ iterations of the loops around it, so the forward and the backward pass see the 
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -56,11 +56,33 @@ class _Stream:
 
 
 _stream: ContextVar[_Stream | None] = ContextVar("stream", default=None)
+# The number of the call, mixed with the iterations of the loops around the node.
+_position: ContextVar[Callable[[], Value] | None] = ContextVar("position", default=None)
 
 
 def keyed_by(key: Callable[[], Value]) -> AbstractContextManager[None]:
     """Within this, `fresh_key` derives from the given key."""
     return holding(_stream, _Stream(key))
+
+
+@contextmanager
+def in_call(key: Callable[[], Value], number: Callable[[], Value]) -> Iterator[None]:
+    """Within this, draws follow from the call's key, or from its number and a node's own seed."""
+    with keyed_by(key), holding(_position, number):
+        yield
+
+
+def in_iteration(
+    key: Callable[[], Value], index: Callable[[], Value]
+) -> AbstractContextManager[None]:
+    """Within this, draws are those of one iteration of a loop that has reserved `key`."""
+    around = _position.get() or key
+    return in_call(lambda: random_bits(key(), index()), lambda: random_bits(around(), index()))
+
+
+def position_in_series() -> Value:
+    """A uint64 scalar that differs in each call and iteration, but not between nodes."""
+    return (_position.get() or current_key())()
 
 
 def current_key() -> Callable[[], Value]:

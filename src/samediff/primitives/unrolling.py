@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 
 from samediff import primitives as p
 from samediff.core import guards, sizes
-from samediff.core.dtypes import INT64
+from samediff.core.dtypes import INT64, UINT64
 from samediff.core.errors import SameDiffError, ShapeError, UnsupportedError
 from samediff.core.sizes import Shape
 from samediff.primitives.following import followed
 from samediff.primitives.loops import branch
-from samediff.primitives.randomness import keyed_by, random_bits, reserve_key
+from samediff.primitives.randomness import in_iteration, reserve_key
 from samediff.primitives.regions import Labelled, labelled
 from samediff.primitives.value import Value
 
@@ -28,7 +28,7 @@ def unrolled(step: Step, state: Sequence[Value]) -> list[Value]:
     key, width = reserve_key(), len(state)
 
     def iteration(index: int, state: Sequence[Value]) -> list[Value]:
-        with keyed_by(lambda: random_bits(key(), index)):
+        with in_iteration(key, lambda: p.constant(index, UINT64)):
             return step(p.constant(index, INT64), state[1:])
 
     if guards.current().seen is None:

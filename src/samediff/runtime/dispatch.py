@@ -16,7 +16,7 @@ from samediff.runtime.variant import Build, Feed, Variant
 
 _MAX_VARIANTS = 64
 _MAX_SHAPES = 1024
-_NO_KEY = np.zeros((), UINT64)
+_NO_KEY = np.zeros(2, UINT64)
 
 
 class Call:
@@ -64,7 +64,7 @@ class Dispatcher:
     ) -> None:
         backends.require(backend)
         self._build, self._graph, self._check = build, graph, check
-        self._feeds = [*feeds, Feed("the random key", ())]
+        self._feeds = [*feeds, Feed("the random key", (2,))]
         self._draws = False
         self.backend = backend
         self.compilations = 0

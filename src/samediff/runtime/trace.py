@@ -75,8 +75,14 @@ class Trace:
         return value
 
     def random_key(self) -> Value:
+        return self._random_word(0)
+
+    def call_number(self) -> Value:
+        return self._random_word(1)
+
+    def _random_word(self, position: int) -> Value:
         self.draws = True
-        return self._parameters[-1]
+        return p.reshape(p.narrow(self._parameters[-1], 0, position, 1), ())
 
     def load(self, outputs: Sequence[Value]) -> Loaded:
         read = [x for x in values_behind(outputs) if x.primitive is p.PARAMETER]

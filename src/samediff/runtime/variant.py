@@ -14,7 +14,7 @@ from samediff.core.errors import ExecutionError
 from samediff.core.graph import DeclaredShape, Tensor
 from samediff.core.guards import Guard
 from samediff.core.sizes import Size, Symbol
-from samediff.primitives.randomness import keyed_by
+from samediff.primitives.randomness import in_call
 from samediff.primitives.value import Value
 from samediff.runtime.loaded import Loaded
 from samediff.runtime.snapshot import Snapshot
@@ -32,7 +32,7 @@ class Feed:
 
 
 class Variant:
-    """The last feed is the key for random ops."""
+    """The last feed is for random ops: see `RandomState.next_key`."""
 
     def __init__(
         self,
@@ -55,7 +55,7 @@ class Variant:
             )
             trace = Trace(parameters, arrays, dict(seen), snapshot, compiler)
             with trace.decisions.active():
-                with keyed_by(trace.random_key):
+                with in_call(trace.random_key, trace.call_number):
                     outputs = build(parameters[:-1], trace.read)
                 if not _solve(list(trace.decisions.guards), equal, set(seen)):
                     self.loaded = trace.load(outputs)

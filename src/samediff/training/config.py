@@ -67,7 +67,11 @@ class TrainingConfig(Record):
 
 def stored_config(graph: Graph) -> TrainingConfig | None:
     data = graph.training_config
-    return None if data is None else TrainingConfig.from_json(data)
+    try:
+        return None if data is None else TrainingConfig.from_json(data)
+    except ArgumentError as error:
+        error.cause += "; pass config= in place of the graph's stored configuration"
+        raise
 
 
 _KNOWN_ELSEWHERE = {

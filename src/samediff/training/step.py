@@ -309,6 +309,9 @@ class TrainStep:
                 now = map(operator.getitem, self._holders, self._keys)
                 triples = zip(now, before.versions, state, strict=True)
                 state = [new if held is old else held for held, old, new in triples]
+            if self._assignments is None:
+                for weight in weights:
+                    weight.is_trained = True
             assignments = graph.assignments + 1
             holders: list[Any] = [vars(graph), *self._holders]
             holders += [graph.updater_state] * len(weights)

@@ -87,8 +87,7 @@ class _Folder:
         if self._is_read(weight):
             return self._copies(group, merged)
         self._graph.assign(weight, converted(merged, weight.type.dtype, repr(weight.name)))
-        # It now holds what was learned, which a save must not drop.
-        weight.is_parameter = True
+        weight.is_parameter = weight.is_trained = True
         return [weight]
 
     def _is_read(self, tensor: Tensor) -> bool:
@@ -114,7 +113,7 @@ class _Folder:
                 array = converted(merged.T if key[0] else merged, key[1], repr(name))
                 copies[key] = unnamed_constant(self._graph, array, base.weight.origin)
                 copies[key].kind = base.weight.kind
-                copies[key].is_parameter = True
+                copies[key].is_parameter = copies[key].is_trained = True
                 self._graph.register([copies[key]], None, f"{name}/merged")
             inputs[base.position] = copies[key]
             base.node.inputs = tuple(inputs)

@@ -12,7 +12,7 @@ from typing import Any
 from samediff.core.dtypes import INT32, INT64
 from samediff.core.graph import Input, Tensor, nodes_behind
 from samediff.core.sizes import Size
-from samediff.formats.constants import known_value, source_of
+from samediff.formats.constants import known_value, present_value, source_of
 from samediff.formats.dataflow.carried import tensors_of
 from samediff.ops import arithmetic, logic, scatters, shapes
 from samediff.ops.op import Op
@@ -73,7 +73,7 @@ def count_of(test: Variable, before: Sequence[Any], following: Sequence[Any]) ->
             return None
         limit = variable_of(sides[1])
         read = {sides[1], *(x for node in nodes_behind(sides[1:]) for x in node.inputs)}
-        is_size = sides[1].type.contents is not None or known_value(limit) is not None
+        is_size = sides[1].type.contents is not None or present_value(limit) is not None
         if limit.shape != () or not is_size or read & changing:
             return None
         limits += shapes.identity(limit).tensor.type.contents or ()

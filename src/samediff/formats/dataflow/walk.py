@@ -14,7 +14,7 @@ from samediff.core.dtypes import INT32
 from samediff.core.errors import FormatError, SameDiffError, UnsupportedError
 from samediff.core.graph import Graph, Tensor, nodes_behind
 from samediff.core.origin import ImportedNode
-from samediff.formats.constants import known_value
+from samediff.formats.constants import present_value
 from samediff.formats.dataflow import branches, loops
 from samediff.formats.dataflow.lists import TensorList
 from samediff.formats.dataflow.records import FlowNode, Outcome, Port, after
@@ -43,7 +43,7 @@ def _is_computed(x: Any) -> bool:
     """False for a value that a check would hide from converters, which need to know it."""
     if not isinstance(x, Variable) or x.tensor.type.contents is not None:
         return False
-    return known_value(x) is None
+    return present_value(x) is None
 
 
 def _unique(checks: Iterable[Variable]) -> list[Variable]:

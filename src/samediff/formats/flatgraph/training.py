@@ -147,7 +147,7 @@ def write_training(graph: Graph, flat: FlatGraph) -> None:
     try:
         config, progress = stored_config(graph), graph.training_progress
     except ArgumentError as error:
-        raise UnsupportedError(error.cause) from None
+        raise UnsupportedError(error.cause.partition(";")[0]) from None
     if config is None:
         return
     plain = TrainingConfig(

@@ -12,6 +12,7 @@ from samediff.core.errors import UnsupportedError
 from samediff.core.graph import Input, Node, Number
 from samediff.core.nesting import leaves
 from samediff.formats.flatgraph.emitter import Emitter, Ref
+from samediff.formats.host_ops.seeds import seed_series
 from samediff.formats.native.operations import defaults_of
 
 
@@ -26,6 +27,11 @@ class Use:
         self._arguments = self._defaults | {k: self._bound(x) for k, x in node.arguments.items()}
         # The results have declared types, and neither a mark nor a message changes a value.
         self._unread = set(node.arguments) - {"dtype", "marked", "message"}
+        seed = node.arguments.get("seed")
+        source = node.inputs[seed.position].producer if isinstance(seed, Input) else None
+        if source is not None and source.definition is seed_series.definition:
+            # Upstream draws anew in each call too, from its one generator.
+            self._arguments["seed"] = None
 
     def _bound(self, item: Any) -> Any:
         if isinstance(item, tuple):

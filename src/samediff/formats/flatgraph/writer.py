@@ -77,6 +77,7 @@ class _Writer:
             "scan": self._scan,
             "checked": self._checked,
             "nonnegative_indices": self._nonnegative,
+            "seed_series": lambda use: self.out.constant(use["start"], use.dtype),
         }
 
     def source(self, tensor: Tensor) -> Ref:

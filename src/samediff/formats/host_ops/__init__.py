@@ -1,6 +1,6 @@
 """Ops that only model files use. They are outside the catalogue, and most are named host steps."""
 
-from samediff.formats.host_ops import gradients, images, indices, text
+from samediff.formats.host_ops import gradients, images, indices, seeds, text
 
 DEFINITIONS = tuple(
     op.definition
@@ -9,6 +9,7 @@ DEFINITIONS = tuple(
         gradients.unread_gradient,
         images.decode_image,
         indices.nonnegative_indices,
+        seeds.seed_series,
         text.count_ngrams,
         text.look_up,
         text.regex_full_match,

@@ -7,7 +7,7 @@ from typing import Any
 from samediff import primitives as p
 from samediff.core.dtypes import INTEGERS
 from samediff.core.errors import DTypeError, Failure, OutOfRangeError
-from samediff.formats.constants import known_value
+from samediff.formats.constants import present_value
 from samediff.formats.host_ops.steps import unlisted_op
 from samediff.ops.variable import Variable
 from samediff.primitives.value import Value
@@ -25,6 +25,6 @@ def nonnegative_indices(indices: Value) -> Value:
 
 def nonnegative(indices: Variable) -> Any:
     """The indices, behind a check unless they are known to pass it."""
-    known = known_value(indices)
+    known = present_value(indices)
     is_safe = indices.dtype.kind == "u" or (known is not None and (known >= 0).all())
     return indices if is_safe else nonnegative_indices(indices)

@@ -20,8 +20,9 @@ from samediff.formats.layouts import check_layout
 from samediff.formats.native import container, user_ops
 from samediff.formats.native.arrays import GRAPH, read_array
 from samediff.formats.native.literals import pick, read_count, read_data, read_dtype, read_literal
+from samediff.formats.native.migrations import migrate
 from samediff.formats.native.operations import defaults_of, own_definitions
-from samediff.formats.native.writer import write_default
+from samediff.formats.native.writer import FLAGS, write_default
 from samediff.ops.subgraphs import Subgraph
 from samediff.ops.variable import variable_of
 
@@ -187,6 +188,8 @@ class _Reader:
             tensor.kind, tensor.array = kind, read_array(self._entries, record)
             if "is_parameter" in record:
                 tensor.is_parameter = bool(record["is_parameter"])
+            for flag in FLAGS:
+                setattr(tensor, flag, bool(record.get(flag)))
         return tensor
 
     def _size(self, record: Any) -> Size:
@@ -241,6 +244,7 @@ class _Reader:
         node = Node(definition, tuple(inputs), arguments, origin, tuple(outputs))
         node.stream = read_count(record["stream"])
         _check_references(node)
+        migrate(node)
         return node
 
     def _argument(self, record: Any, inputs: Sequence[Tensor]) -> Any:

@@ -22,6 +22,8 @@ _Record = dict[str, Any]
 
 # Constants of up to this many bytes are too numerous, and too dull, to be listed in the header.
 _SMALL = 64
+# Fields of a stored tensor that are written where they are true.
+FLAGS = "is_trained", "is_folded"
 
 
 def pieces(graph: Graph, *, for_inference: bool = False) -> Iterator[bytes | memoryview]:
@@ -107,6 +109,7 @@ class _Writer:
             record |= self.arrays.add(tensor.array, tensor.name if listed else None)
         if tensor.is_parameter is not None:
             record["is_parameter"] = tensor.is_parameter
+        record |= {flag: True for flag in FLAGS if getattr(tensor, flag)}
         return record
 
     def _node(self, node: Node, ids: Mapping[Tensor, int], *, typed: bool) -> _Record:

@@ -31,6 +31,8 @@ class Mirror:
         for tensor, array in self._arrays.items():
             if tensor.array is sent.arrays[tensor.name]:
                 vars(tensor)["array"] = array
+        for weight in self._states:
+            weight.is_trained = True
         self._graph.updater_state.update(self._states)
 
     def snapshot(self) -> Snapshot:

@@ -5,8 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from samediff.core.errors import UnsupportedError
-from samediff.core.graph import Graph
-from samediff.editing.trained import trained_beside_outputs
+from samediff.core.graph import Graph, nodes_behind
 from samediff.formats.onnx.export.files import write_model
 from samediff.formats.onnx.export.model import to_model
 
@@ -26,10 +25,14 @@ def write(graph: Graph, path: Path, opset: int | None, *, for_inference: bool = 
 
 
 def _refuse_dropped_weights(graph: Graph) -> None:
-    if dropped := trained_beside_outputs(graph):
+    """A new head is trained beside the outputs that a loaded model declares."""
+    outputs = graph.outputs()
+    read = {*outputs, *(x for node in nodes_behind(outputs) for x in node.inputs)}
+    trained = (x for x in graph.tensors.values() if x.is_trained or x in graph.updater_state)
+    if dropped := [x for x in trained if x not in read]:
         others = f" and {len(dropped) - 1} more" if len(dropped) > 1 else ""
         raise UnsupportedError(
             f"the weight {dropped[0].name!r}{others} would be left out, since the outputs "
-            f"{[x.name for x in graph.outputs()]} do not need it; pass outputs= to say what the "
+            f"{[x.name for x in outputs]} do not need it; pass outputs= to say what the "
             "file should compute, or save as .samediff"
         )

@@ -7,8 +7,6 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from onnx import TensorProto
-
 from samediff import primitives as p
 from samediff.compiler.expand import (
     Results,
@@ -20,14 +18,14 @@ from samediff.compiler.expand import (
 )
 from samediff.compiler.prune import prune
 from samediff.core import sizes
-from samediff.core.dtypes import FLOAT64, INT64, UINT64
+from samediff.core.dtypes import INT64
 from samediff.core.errors import UnsupportedError
 from samediff.core.graph import Definition, Node, Tensor
 from samediff.core.guards import Decisions
 from samediff.core.sizes import Size, Symbol
 from samediff.formats.onnx.export.builder import Refusal
-from samediff.formats.onnx.export.calls import operator
 from samediff.formats.onnx.export.operators import WRITERS
+from samediff.formats.onnx.export.operators.seeds import random_key
 from samediff.formats.onnx.export.training import TrainingBehaviour
 from samediff.primitives.randomness import keyed_by
 from samediff.primitives.value import Blame, Gradients, Value, is_tracked, next_serial
@@ -50,7 +48,7 @@ class Expansion:
         self.leaves: dict[Tensor, Value] = {}
         self.refusals: list[Refusal] = []
         # From the runtime's own generator. All draws follow from it as they do here.
-        self.key = _random_key()
+        self.key = random_key()
         # Symbols that stand for an integer scalar, for an axis, and for broadcast sizes.
         self.counts: dict[Symbol, Value] = {}
         self.axes: dict[Symbol, tuple[Value, int]] = {}
@@ -194,10 +192,3 @@ def _in_place_of(written: Value, expanded: Value) -> Value:
     return Value(
         p.OWN_GRADIENT, inputs, expanded.dtype, expanded.shape, {"rule": through_expansion}
     )
-
-
-def _random_key() -> Value:
-    draw = operator(
-        "RandomUniform", [], FLOAT64, (1,), shape=[1], dtype=TensorProto.DOUBLE, high=2.0**53
-    )
-    return p.reshape(operator("Cast", [draw], UINT64, (1,), to=TensorProto.UINT64), ())

@@ -14,6 +14,7 @@ from samediff.core.dtypes import (
     INT32,
 )
 from samediff.core.errors import ShapeError
+from samediff.formats.constants import present_value
 from samediff.formats.tensorflow.converters.operands import fraction_bits
 from samediff.formats.tensorflow.converters.table import converts, converts_directly, direct
 from samediff.formats.tensorflow.node import TensorFlowNode
@@ -65,7 +66,7 @@ def _whole_quotient(node: TensorFlowNode) -> Any:
 @converts("Pow")
 def _power(node: TensorFlowNode) -> Any:
     x, y = node.input(0), node.input(1)
-    if x.dtype in FLOATS and node.known(1) is None:
+    if x.dtype in FLOATS and present_value(node.input(1)) is None:
         # A negative base gives the exponent a gradient of 0, rather than NaN.
         y = logic.where(x < 0, derivatives.stop_gradient(y), y)
     return x**y

@@ -11,6 +11,7 @@ from samediff.core.dtypes import (
     INT32,
 )
 from samediff.core.errors import ShapeError
+from samediff.formats.constants import present_value
 from samediff.formats.host_ops.indices import nonnegative
 from samediff.formats.operands import choice, in_dtype
 from samediff.formats.tensorflow.converters.operands import elements, fixed, length_of
@@ -42,7 +43,7 @@ def _shapes(node: TensorFlowNode) -> Any:
 
 @converts("Reshape")
 def _reshape(node: TensorFlowNode) -> Any:
-    shape = node.known(1)
+    shape = present_value(node.input(1))
     if shape is not None and shape.all():
         return direct(node)
     return shapes.reshape(*node.inputs, skip_zeros=True)

@@ -1,4 +1,4 @@
-"""Random ops with state. They draw from the graph's own generator, whatever their seeds."""
+"""Random ops with state. A seed makes their draws repeatable, but not TensorFlow's own."""
 
 from __future__ import annotations
 
@@ -10,9 +10,10 @@ from samediff.core.dtypes import (
     FLOAT64,
     INT64,
 )
+from samediff.formats.host_ops.seeds import seed_series
 from samediff.formats.operands import in_dtype
 from samediff.formats.tensorflow.converters.operands import length_of
-from samediff.formats.tensorflow.converters.table import Converter, converts
+from samediff.formats.tensorflow.converters.table import converts
 from samediff.formats.tensorflow.node import TensorFlowNode
 from samediff.ops import (
     activations,
@@ -30,12 +31,19 @@ _STANDARD = {
 }
 
 
-def _draws(*op_types: str) -> Callable[[Converter], Converter]:
-    def register(converter: Converter) -> Converter:
+_Sampler = Callable[[TensorFlowNode, Any], Any]
+# An odd number with mixed bits, so that pairs of small seeds give different sums.
+_GOLDEN = 0x9E3779B97F4A7C15
+
+
+def _draws(*op_types: str) -> Callable[[_Sampler], _Sampler]:
+    def register(converter: _Sampler) -> _Sampler:
         @converts(*op_types)
-        def unseeded(node: TensorFlowNode) -> Any:
-            node.ignore("seed", "seed2", "S", "R")
-            return converter(node)
+        def seeded(node: TensorFlowNode) -> Any:
+            node.ignore("S", "R")
+            # Two zeros mean that there is no seed.
+            start = (node.take("seed", 0) * _GOLDEN + node.take("seed2", 0)) % 2**64
+            return converter(node, seed_series.add_to(node.graph, start) if start else None)
 
         return converter
 
@@ -48,41 +56,41 @@ def _shape_for_each(node: TensorFlowNode) -> Any:
 
 
 @_draws(*_STANDARD)
-def _standard(node: TensorFlowNode) -> Any:
-    return _STANDARD[node.op_type](shape=node.input(0), dtype=node.take("dtype"))
+def _standard(node: TensorFlowNode, seed: Any) -> Any:
+    return _STANDARD[node.op_type](shape=node.input(0), dtype=node.take("dtype"), seed=seed)
 
 
 @_draws("RandomUniformInt")
-def _integers(node: TensorFlowNode) -> Any:
+def _integers(node: TensorFlowNode, seed: Any) -> Any:
     shape, low, high = map(node.input, range(3))
-    return continuous.uniform(low, high, shape, dtype=low.dtype)
+    return continuous.uniform(low, high, shape, dtype=low.dtype, seed=seed)
 
 
 @_draws("RandomGamma")
-def _gamma(node: TensorFlowNode) -> Any:
-    return continuous.gamma(node.input(1), shape=_shape_for_each(node))
+def _gamma(node: TensorFlowNode, seed: Any) -> Any:
+    return continuous.gamma(node.input(1), shape=_shape_for_each(node), seed=seed)
 
 
 @_draws("RandomPoisson", "RandomPoissonV2")
-def _poisson(node: TensorFlowNode) -> Any:
+def _poisson(node: TensorFlowNode, seed: Any) -> Any:
     dtype = node.take("dtype", INT64)
-    return discrete.poisson(node.input(1), _shape_for_each(node), dtype=dtype)
+    return discrete.poisson(node.input(1), _shape_for_each(node), dtype=dtype, seed=seed)
 
 
 @_draws("RandomShuffle")
-def _shuffle(node: TensorFlowNode) -> Any:
+def _shuffle(node: TensorFlowNode, seed: Any) -> Any:
     x = node.input(0)
     if x.ndim == 0:
         return x
-    keys = continuous.uniform.add_to(node.graph, shape=[length_of(x, 0)])
+    keys = continuous.uniform.add_to(node.graph, shape=[length_of(x, 0)], seed=seed)
     return indexing.gather(x, ordering.argsort(keys))
 
 
 @_draws("Multinomial")
-def _multinomial(node: TensorFlowNode) -> Any:
+def _multinomial(node: TensorFlowNode, seed: Any) -> Any:
     logits = in_dtype(node.input(0), FLOAT64)
     weights = activations.softmax(logic.where(logic.is_finite(logits), logits, -math.inf))
     totals = weights.cumsum(1)[:, None, :]
-    levels = continuous.uniform(shape=[length_of(logits, 0), node.input(1), 1])
+    levels = continuous.uniform(shape=[length_of(logits, 0), node.input(1), 1], seed=seed)
     passed = totals[..., :-1] <= levels * totals[..., -1:]
     return passed.sum(2, dtype=node.take("output_dtype", INT64))

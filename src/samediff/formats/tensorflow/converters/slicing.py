@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from samediff.formats.constants import known_value
+from samediff.formats.constants import present_value
 from samediff.formats.host_ops.indices import nonnegative
 from samediff.formats.tensorflow.converters.operands import (
     Extent,
@@ -31,7 +31,7 @@ def _is_data(bound: Extent) -> bool:
     return (
         isinstance(bound, Variable)
         and bound.tensor.type.contents is None
-        and known_value(bound) is None
+        and present_value(bound) is None
     )
 
 
