@@ -1,10 +1,13 @@
 """CSV as people save it gives the clean file's numbers, or an error that says where and why."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
 from samediff import FeedError
-from samediff.cli.csv_tables import Dialect, Table
+from samediff.cli.csv_rows import Dialect
+from samediff.cli.csv_tables import Table
 
 EXPECTED = [[1.5, -2, 1234.25], [0.125, 4, 6]]
 
@@ -61,6 +64,7 @@ def test_a_saved_form_reads_as_the_clean_file(read, content):
         ("y\nabout 3\n4\n", "row 2: 'about 3' may be a name or a faulty number"),
         ("1.2.3\n4\n", "row 1, column 1: '1.2.3' is not a number"),
         ("a,b,c\n\n1,,3\n", "row 3, column 2: the cell is empty"),
+        ("id,a,b\nfirst,,\nsecond,1,2\n", "row 2, column 1: 'first' is not a number"),
         ("1,2,3\n4,5\n7,8,9\n", "row 2, column 3: the cell is empty"),
         ("1,2,3\n4,5,6,7\n7,8,9\n", "row 2, column 4: this row has 4 cells"),
         ("y\n1,5\n2,5\n", "row 2: '1,5' may be one number or two"),
@@ -99,9 +103,11 @@ def test_one_column_with_decimal_commas(read):
     assert read("1,5\n2,25\n", width=2) == [[1, 5], [2, 25]]
 
 
-def test_a_gap_in_a_single_column_is_noted(read, capsys):
-    assert read("1\n\n2\n") == [[1], [2]]
-    assert "row 2" in capsys.readouterr().err
+def test_a_gap_in_a_single_column_is_not_skipped(read):
+    with pytest.raises(FeedError, match="row 2: in a single column, an empty row may be a missing"):
+        read("1\n\n2\n3\n")
+    for content in "y\r\r\n1\r\r\n2\r\r\n3\r\r\n", "\ny\n1\n2\n3\n\n\n":
+        assert read(content) == [[1], [2], [3]]
 
 
 def test_integers_are_exact(read):
@@ -117,5 +123,60 @@ def test_columns_are_picked_by_name_or_number(read):
     assert read(content, part="y,2-3") == [[0, 1, 2], [1, 3, 4]]
     with pytest.raises(FeedError, match="no column '5'; it has 4 columns"):
         read(content, part="5")
-    with pytest.raises(FeedError, match="such as 'first'; write classes as numbers"):
-        read(content, part="id")
+    assert read(content, part="Y, A") == [[0, 1], [1, 3]]
+    assert read("a,A\n1,2\n", part="A") == [[2]]
+    with pytest.raises(FeedError, match="several columns named 'Ab'; write 1 or 2"):
+        read("ab,AB\n1,2\n", part="Ab")
+
+
+def test_spaces_part_numbers_from_words(read):
+    assert read("a b kind\n1 2.5 cat\n3 4 dog\n", part="a,b") == [[1, 2.5], [3, 4]]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("name", ["Größe", "coût", "año", "Preis €", "€", "é", "Ä", "m²", "œuf"])
+def test_names_are_decoded(read, name, encoding):
+    assert read(f"b;{name}\r\n1;2\r\n".encode(encoding), part=name) == [[2]]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+def test_the_only_accent_may_be_in_the_last_row(tmp_path, encoding):
+    path = tmp_path / "data.csv"
+    path.write_bytes((f"1,{'hiver' * 40}\n" * 2000 + "2,été\n").encode(encoding))
+    assert list(Table(path, Dialect()).cells([1]))[-1] == "été"
+
+
+def test_late_rows_settle_the_decimal_mark_and_are_checked(read):
+    many = "1.234;5\n" * 3000
+    assert read(many + "0,5;6\n") == [[1234, 5]] * 3000 + [[0.5, 6]]
+    with pytest.raises(FeedError, match=r"row 3002, column 2: 'x' is not a number; correct it\n"):
+        read(many + "0,5;6\n1;x\n")
+
+
+@pytest.mark.parametrize(
+    ("row", "expected", "encoding"),
+    [
+        (",".join("0123456789" * 2), [*range(10)] * 2, "utf-8"),
+        ('"1.5","2","-3"', [1.5, 2, -3], "utf-8-sig"),
+        ("1,5;2,25;3", [1.5, 2.25, 3], "utf-16"),
+        ("1,2,some text", [1, 2], "utf-8"),
+    ],
+)
+def test_reading_takes_at_most_four_times_the_size_of_the_file(tmp_path, row, expected, encoding):
+    path = tmp_path / "data.csv"
+
+    def measure(size):
+        path.write_text(f"{row}\n" * (size // len(row.encode(encoding))), encoding)
+        tracemalloc.start()
+        try:
+            found = Table(path, Dialect()).read(range(len(expected)), np.dtype("float32"), None)
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+        assert (found == expected).all()
+        return np.array([peak, path.stat().st_size])
+
+    # The first call imports, and the difference leaves out what any file costs.
+    _, small, large = map(measure, (100, 200_000, 400_000))
+    memory, size = large - small
+    assert memory < 4 * size

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 
 import numpy as np
 
@@ -16,6 +20,8 @@ _GROUPING = " \u00a0\u202f'\u2019"
 _MINUS = "\u2212"
 _OTHER = {".": ",", ",": "."}
 _TRUTH = {"true": "1", "false": "0"}
+# A cell takes some 60 bytes as a Python string, so only this many are held at once.
+_CHUNK_CELLS = 2048
 
 
 def _pattern(mark: str) -> re.Pattern[str]:
@@ -31,60 +37,95 @@ def is_number(cell: str) -> bool:
     return any(pattern.fullmatch(cell) for pattern in _NUMBER.values())
 
 
-def read_numbers(
-    cells: Sequence[str], dtype: DType, marks: str, place: Callable[[int], str]
-) -> Array:
-    """The cells as a vector. `place` says where a cell is, for errors.
+@dataclass
+class NumberReader:
+    """Reads cells as numbers with one decimal mark, a chunk at a time."""
 
-    `marks` holds the decimal marks to try: "." or "," alone, ".," to prefer the point where both
-    fit, or "" to prefer neither.
-    """
-    mark = _decimal_mark(cells, marks, place)
-    spelling = str.maketrans({mark: ".", _MINUS: "-"} | dict.fromkeys(_GROUPING + _OTHER[mark], ""))
-    texts = [
-        _TRUTH.get(cell, cell) for cell in (cell.lower().translate(spelling) for cell in cells)
-    ]
-    if dtype in FLOATS:
-        with np.errstate(over="ignore"):
-            array = np.array([float(text) for text in texts]).astype(dtype)
-        misfits = (int(i) for i in np.flatnonzero(np.isinf(array)) if "inf" not in texts[i])
-        if (misfit := next(misfits, None)) is None:
-            return array
-    else:
-        # Not by way of floats, which round integers above 2**53.
-        exact, (low, high) = [Decimal(text) for text in texts], extremes(dtype)
-        fits = (x.is_finite() and low <= x <= high and x == int(x) for x in exact)
-        if (misfit := next((i for i, fit in enumerate(fits) if not fit), None)) is None:
-            return np.array([int(x) for x in exact], dtype)
-    raise FeedError(f"{place(misfit)}: {dtype} cannot hold {cells[misfit]!r}")
+    # Starts a pass over the cells.
+    cells: Callable[[], Iterator[str]]
+    # Says where a cell is, for errors.
+    place: Callable[[int], str]
+    stated_mark: str | None
+    points_may_group: bool
+    # How many cells at the start may be a header that was taken for data.
+    possible_names: int
+
+    def read(self, count: int, dtype: DType) -> Array:
+        numbers, cells = np.empty(count, dtype), self.cells()
+        convert = _floats if dtype in FLOATS else _integers
+        for start in range(0, count, _CHUNK_CELLS):
+            chunk = list(itertools.islice(cells, _CHUNK_CELLS))
+            values, misfit = convert(self._plain(chunk, start, dtype), dtype)
+            if misfit is not None:
+                where = self.place(start + misfit)
+                raise FeedError(f"{where}: {dtype} cannot hold {chunk[misfit]!r}")
+            numbers[start : start + _CHUNK_CELLS] = values
+        return numbers
+
+    def _plain(self, chunk: list[str], start: int, dtype: DType) -> list[str]:
+        """The cells as Python spells numbers."""
+        joined = "".join(chunk)
+        mark = self._mark[0] if "." in joined or "," in joined else "."
+        if not all(map(_NUMBER[mark].fullmatch, chunk)):
+            index = next(i for i, cell in enumerate(chunk) if not _NUMBER[mark].fullmatch(cell))
+            fault = self._fault(chunk[index], start + index, dtype)
+            raise FeedError(f"{self.place(start + index)}: {fault}")
+        if re.fullmatch(rf"[-+\deE{mark}]*", joined):
+            return chunk if mark == "." else [cell.replace(",", ".") for cell in chunk]
+        dropped = dict.fromkeys(_GROUPING + _OTHER[mark], "")
+        spelling = str.maketrans({mark: ".", _MINUS: "-"} | dropped)
+        return [_TRUTH.get(x, x) for x in (cell.lower().translate(spelling) for cell in chunk)]
+
+    @cached_property
+    def _mark(self) -> tuple[str, int | None]:
+        """The decimal mark, and the position of the first cell that shows it."""
+        if self.stated_mark:
+            return self.stated_mark, None
+        doubtful = None
+        for position, cell in enumerate(self.cells()):
+            if "." in cell or "," in cell:
+                fitting = [mark for mark, number in _NUMBER.items() if number.fullmatch(cell)]
+                if len(fitting) == 1:
+                    return fitting[0], position
+                if fitting and not doubtful and (self.points_may_group or "," in cell):
+                    doubtful = position, cell
+        if doubtful:
+            raise FeedError(
+                f"{self.place(doubtful[0])}: the mark in {doubtful[1]!r} may set off decimals or "
+                "thousands; pass --decimal . or --decimal ,"
+            )
+        return ".", None
+
+    def _fault(self, cell: str, position: int, dtype: DType) -> str:
+        if not cell:
+            return f"the cell is empty; fill it in{', if need be with nan' * (dtype in FLOATS)}"
+        if not is_number(cell):
+            may_be_name = position < self.possible_names
+            hint = ", or pass --header if its row holds names" if may_be_name else ""
+            return f"{cell!r} is not a number; correct it{hint}"
+        mark, shown = self._mark
+        if shown is None:
+            return f"{cell!r} has another decimal mark than --decimal {mark}"
+        rival = next(itertools.islice(self.cells(), shown, None))
+        return f"{cell!r} has another decimal mark than {rival!r} at {self.place(shown)}"
 
 
-def _decimal_mark(cells: Sequence[str], marks: str, place: Callable[[int], str]) -> str:
-    misfits: dict[str, int] = {}
-    for mark in marks or _OTHER:
-        matches = map(_NUMBER[mark].fullmatch, cells)
-        misfit = next((i for i, match in enumerate(matches) if not match), None)
-        if misfit is not None:
-            misfits[mark] = misfit
-        elif marks:
-            return mark
-    if not marks and len(misfits) == 1:
-        return _OTHER[next(iter(misfits))]
-    if not misfits:
-        marked = next((i for i, cell in enumerate(cells) if "." in cell or "," in cell), None)
-        if marked is None:
-            return "."
-        raise FeedError(
-            f"{place(marked)}: the mark in {cells[marked]!r} may set off decimals or thousands; "
-            "pass --decimal . or --decimal ,"
-        )
-    first, last = min(misfits.values()), max(misfits.values())
-    if not cells[last]:
-        raise FeedError(f"{place(last)}: the cell is empty; fill it in, if need be with nan")
-    if not is_number(cells[last]):
-        raise FeedError(
-            f"{place(last)}: {cells[last]!r} is not a number; correct it, pick other columns as in "
-            "FILE:1-3, or pass --header if it is a name"
-        )
-    rival = f"--decimal {marks}" if first == last else f"{cells[first]!r} at {place(first)}"
-    raise FeedError(f"{place(last)}: {cells[last]!r} has another decimal mark than {rival}")
+def _floats(texts: list[str], dtype: DType) -> tuple[Array, int | None]:
+    """The values, and the position of the first that the dtype cannot hold."""
+    with np.errstate(over="ignore"):
+        values = np.fromiter(map(float, texts), np.float64, len(texts)).astype(dtype)
+    misfits = (int(i) for i in np.flatnonzero(np.isinf(values)) if "inf" not in texts[i])
+    return values, next(misfits, None)
+
+
+def _integers(texts: list[str], dtype: DType) -> tuple[Array, int | None]:
+    """Like `_floats`, but not by way of floats, which round integers above 2**53."""
+    low, high = extremes(dtype)
+    with contextlib.suppress(ValueError):  # as for 1.0 or 1e3
+        whole = list(map(int, texts))
+        if low <= min(whole) and max(whole) <= high:
+            return np.array(whole, dtype), None
+    exact = list(map(Decimal, texts))
+    fits = (x.is_finite() and low <= x <= high and x == int(x) for x in exact)
+    misfit = next((i for i, fit in enumerate(fits) if not fit), None)
+    return np.array([int(x) for x in exact[:misfit]], dtype), misfit

@@ -2,246 +2,160 @@
 
 from __future__ import annotations
 
-import codecs
-import csv
-import io
 import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
-from samediff.cli.csv_numbers import is_number, read_numbers
+import numpy as np
+
+from samediff.cli.csv_headers import Known, find_header, folded
+from samediff.cli.csv_numbers import NumberReader, is_number
+from samediff.cli.csv_rows import SAMPLED_ROWS, CsvFile, Dialect, Row
 from samediff.cli.reporting import note
 from samediff.core.dtypes import FLOATS, Array, DType
-from samediff.core.errors import ArgumentError, FeedError, suggestion
-
-# The earlier wins a tie: "1,5;2,5" has two numbers either way.
-_SEPARATORS = "\t;|, "
-_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
-_SAMPLED_ROWS = 200
-# A cell that was meant as a value, so its row is faulty data rather than a header.
-_FAULTY_VALUE = re.compile(r"\W*\d.*|n/?a|null|none|[-?]|#[a-z/0]+[!?]|#n/a", re.I)
-
-
-@dataclass(frozen=True)
-class Dialect:
-    """What the user says of their files. The rest is found from the content."""
-
-    separator: str | None = None
-    decimal: str | None = None
-    header: bool | None = None
-
-    def __post_init__(self) -> None:
-        if self.decimal not in (None, ".", ","):
-            raise ArgumentError(f"--decimal is '.' or ',', got {self.decimal!r}")
-        if self.separator not in (None, *_SEPARATOR_NAMES) and len(self.separator or "") != 1:
-            raise ArgumentError(
-                f"--separator is one character, 'tab' or 'space', got {self.separator!r}"
-            )
-
-
-class Row(NamedTuple):
-    line: int
-    # Without the empty ones at its end.
-    cells: list[str]
-
-    def cell(self, column: int) -> str:
-        return self.cells[column] if column < len(self.cells) else ""
+from samediff.core.errors import FeedError, suggestion
 
 
 class Table:
     """The rows of data in a file, and the names of its columns if it has a header."""
 
-    def __init__(self, path: Path, dialect: Dialect) -> None:
-        self.path, self._dialect = path, dialect
-        text = _decode(path)
-        declared = re.match(r'"?sep=(.)"?[^\w\r\n]*(?=[\r\n])', text, re.I)
-        if declared:
-            text = text[declared.end() :]
-        stated = dialect.separator or (declared[1] if declared else None)
-        self._separator_is_stated = stated is not None
-        self._separator = _SEPARATOR_NAMES.get(stated, stated) if stated else self._detect(text)
-        rows = list(self._parse(text, self._separator, strict=True))
-        header, self._rows = self._split_off_header(rows)
-        self.names = header.cells if header else []
-        if self.names and self.names[0].startswith("#"):  # as NumPy writes a header
-            bare = self.names[0] == "#" and self._separator == " "
-            self.names[:1] = [] if bare else [self.names[0].removeprefix("# ")]
-        self.columns = self._find_columns()
-        gaps = (a.line + 1 for a, b in itertools.pairwise(self._rows) if b.line > a.line + 1)
-        if len(self.columns) == 1 and (gap := next(gaps, None)):
-            # In a single column, a missing value looks just like an empty row.
-            note(f"{path}: empty rows, such as row {gap}, are skipped; write nan for no value")
+    def __init__(self, path: Path, dialect: Dialect, known: Known | None = None) -> None:
+        self.path, self._dialect, self._file = path, dialect, CsvFile(path, dialect)
+        self.names, self._start = find_header(self._file, dialect.header, known or Known())
+        # Whether the first row is data only for want of a sign that it is a header.
+        self.may_have_header = not self.names and dialect.header is None
+        widths: Counter[int] = Counter()
+        filled = {i for i, name in enumerate(self.names) if name}
+        for row in self._rows():
+            widths[len(row.cells)] += 1
+            filled.update(itertools.compress(itertools.count(), row.cells))
+        self.length = widths.total()
+        width = len(self.names) or widths.most_common(1)[0][0]
+        if max(widths) > width:
+            self._refuse_wide_row(width)
+        # The positions of the columns that hold data.
+        self.columns = self._find_columns(filled, width)
+        if len(self.columns) == 1:
+            self._refuse_gaps()
 
-    def _parse(self, text: str, separator: str, *, strict: bool) -> Iterator[Row]:
-        lines = io.StringIO(text, newline="")
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
-        line = 1
-        try:
-            for record in reader:
-                cells = [cell.strip() for cell in record]
-                while cells and not cells[-1]:
-                    cells.pop()
-                if cells:
-                    yield Row(line, cells)
-                line = reader.line_num + 1
-        except csv.Error as error:
-            if strict:
-                raise FeedError(f"{self.path}, row {line}: check its quotes ({error})") from None
+    def _rows(self) -> Iterator[Row]:
+        return itertools.islice(self._file, self._start, None)
 
-    def _detect(self, text: str) -> str:
-        """The separator that parts the most numbers."""
-        # Commas can do both jobs only in a file that quotes its numbers.
-        taken = self._dialect.decimal == "," and not re.search(r'\d",|,"-?\d', text)
-        candidates = _SEPARATORS.replace(",", "") if taken else _SEPARATORS
+    def _refuse_wide_row(self, width: int) -> None:
+        self._refuse_lone_decimal_commas()
+        wide = next(row for row in self._rows() if len(row.cells) > width)
+        raise FeedError(
+            f"{self.path}, row {wide.line}, column {width + 1}: this row has {len(wide.cells)} "
+            f"cells, but {'the header has' if self.names else 'others have'} {width}"
+        )
 
-        def score(separator: str) -> tuple[int, int]:
-            sample = itertools.islice(self._parse(text, separator, strict=False), _SAMPLED_ROWS)
-            rows = [row.cells for row in sample]
-            if separator == " ":  # Titles have spaces too.
-                rows = [cells for cells in rows if all(map(is_number, cells))]
-            counts = [(len(cells), sum(map(is_number, cells))) for cells in rows]
-            return sum(n for width, n in counts if width > 1), sum(n for _, n in counts)
-
-        return max(candidates, key=score)
-
-    def _split_off_header(self, rows: list[Row]) -> tuple[Row | None, list[Row]]:
-        widths = Counter(len(row.cells) for row in rows if any(map(is_number, row.cells)))
-        if not widths:
-            last = f": row {rows[-1].line} starts with {rows[-1].cells[0][:40]!r}" if rows else ""
-            raise FeedError(f"{self.path} holds no numbers{last}")
-        width = max(widths, key=lambda each: (widths[each], each))
-        start = next((i for i, row in enumerate(rows) if _is_data(row.cells, width)), 0)
-        full = (i for i in reversed(range(start)) if len(rows[i].cells) >= width)
-        header = next((rows[i] for i in full), None)
-        first, stated = rows[start], self._dialect.header
-        numbering = [str(column) for column in range(width)]
-        if header is None and (stated or first.cells == ["", *numbering[:-1]]):
-            header, start = first, start + 1
-        elif header is None and stated is None and first.cells == numbering and width > 1:
-            if len(rows) > start + 1:
-                raise FeedError(
-                    f"{self.path}, row {first.line}: 0, 1, ... may be data or the numbers of the "
-                    "columns; pass --header or --no-header"
-                )
-        elif header is not None and stated is False:
-            start, header = rows.index(header), None
-        elif header is not None and stated is None and _may_be_a_value(header.cells):
-            raise FeedError(
-                f"{self.path}, row {header.line}: {header.cells[0]!r} may be a name or a "
-                "faulty number; correct it, or pass --header"
-            )
-        if start == len(rows):
-            raise FeedError(f"{self.path} has a header, but no rows under it")
-        for row in rows[:start]:
-            role = "the header" if row is header else "a title"
-            note(f"{self.path}: row {row.line} is read as {role}")
-        return header, rows[start:]
-
-    def _find_columns(self) -> list[int]:
-        """The positions of the columns that hold data."""
-        usual = Counter(len(row.cells) for row in self._rows).most_common(1)[0][0]
-        width = len(self.names) or usual
-        if wide := next((row for row in self._rows if len(row.cells) > width), None):
-            self._refuse_lone_decimal_commas()
-            raise FeedError(
-                f"{self.path}, row {wide.line}, column {width + 1}: this row has {len(wide.cells)} "
-                f"cells, but {'the header has' if self.names else 'others have'} {width}"
-            )
-        everything = [Row(0, self.names), *self._rows]
-        first = next(i for i in range(width) if any(row.cell(i) for row in everything))
+    def _find_columns(self, filled: set[int], width: int) -> list[int]:
+        first = min(filled)
         # pandas and R write row numbers under an empty name.
-        if self.names and not self.names[first]:
-            labels = [row.cell(first) for row in self._rows]
-            if all(map(str.isdecimal, labels)) and len(set(labels)) == len(labels):
-                note(f"{self.path}: column {first + 1} has no name, and is read as row numbers")
-                first += 1
-        filled = [i for i in range(first, width) if any(row.cell(i) for row in everything)]
+        if self.names and not self.names[first] and self._holds_row_numbers(first):
+            note(f"{self.path}: column {first + 1} has no name, and is read as row numbers")
+            first += 1
         # Without a header, an empty column may be missing data rather than a spacer.
-        return filled if self.names else list(range(first, width))
+        return [i for i in range(first, width) if i in filled or not self.names]
+
+    def _holds_row_numbers(self, column: int) -> bool:
+        numbers = (int(x) if x.isdecimal() and len(x) < 19 else -1 for x in self.cells([column]))
+        found = np.fromiter(numbers, np.int64, self.length)
+        found.sort()
+        return bool(found[0] >= 0 and (found[1:] != found[:-1]).all())
+
+    def _refuse_gaps(self) -> None:
+        """In one column, a missing value is an empty row. Skipping it would shift the rest."""
+        gaps = Counter(row.gap for row in itertools.islice(self._rows(), 1, None))
+        # Python's csv module can leave an empty row after every row on Windows.
+        spacing = min(gaps) if gaps.total() > 1 else 0
+        if max(gaps, default=0) > spacing:
+            row = next(x for x in itertools.islice(self._rows(), 1, None) if x.gap > spacing)
+            raise FeedError(
+                f"{self.path}, row {row.line - 1}: in a single column, an empty row may be a "
+                "missing value; fill it in or delete it"
+            )
+
+    def name(self, column: int) -> str:
+        return self.names[column] if column < len(self.names) else ""
+
+    def named(self, name: str) -> list[int]:
+        """The columns with exactly this name, or else those that differ only in case and blanks."""
+        exact = [i for i, each in enumerate(self.names) if each == name]
+        return exact or [i for i, each in enumerate(self.names) if folded(each) == folded(name)]
 
     def select(self, part: str) -> list[int]:
         """The positions of the columns in a list of names, numbers from 1 and ranges of those."""
         chosen: list[int] = []
-        for item in [part] if part in self.names else part.split(","):
-            span = re.fullmatch(r"(\d+)(?:-(\d+))?", item)
-            if self.names.count(item) > 1:
-                raise FeedError(f"{self.path} has several columns named {item!r}; give a number")
-            if item in self.names:
-                position = self.names.index(item)
-                if span and int(item) != position + 1:
-                    raise FeedError(
-                        f"{self.path}: {item} may be the name or the number of a column; "
-                        f"write {position + 1}-{position + 1} or {item}-{item}"
-                    )
-                chosen.append(position)
-            elif span and 1 <= int(span[1]) <= int(span[2] or span[1]) <= self.columns[-1] + 1:
-                chosen += range(int(span[1]) - 1, int(span[2] or span[1]))
-            else:
-                hint = suggestion(item, self.names) or f"; it has {self.columns[-1] + 1} columns"
+        count = self.columns[-1] + 1
+        for item in [part] if self.named(part) else map(str.strip, part.split(",")):
+            span, named = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", item), self.named(item)
+            first, last = (int(span[1]), int(span[2] or span[1])) if span else (0, 0)
+            is_position = 1 <= first <= last <= count
+            if len(named) > 1:
+                numbers = " or ".join(str(column + 1) for column in named)
+                raise FeedError(f"{self.path} has several columns named {item!r}; write {numbers}")
+            if named and is_position and item.isdecimal() and first != named[0] + 1:
+                raise FeedError(
+                    f"{self.path}: {item} may be the name or the number of a column; "
+                    f"write {named[0] + 1}-{named[0] + 1} or {item}-{item}"
+                )
+            if not (named or is_position):
+                hint = suggestion(item, self.names) or f"; it has {count} columns"
+                if self.may_have_header and item in next(self._rows()).cells:
+                    hint = "; pass --header to read its first row as names"
                 raise FeedError(f"{self.path} has no column {item!r}{hint}")
+            chosen += named or range(first - 1, last)
         return chosen
+
+    def text_columns(self) -> dict[int, str]:
+        """The columns whose first rows hold text and no number, each with one of its cells."""
+        texts: dict[int, str] = {}
+        undecided = self.columns
+        for row in itertools.islice(self._rows(), SAMPLED_ROWS):
+            undecided = [i for i in undecided if not is_number(row.cell(i))]
+            texts = {i: texts.get(i) or row.cell(i) for i in undecided}
+        return {column: text for column, text in texts.items() if text}
+
+    def cells(self, columns: Sequence[int]) -> Iterator[str]:
+        """The cells of these columns, row by row."""
+        width = max(columns) + 1
+        for row in self._rows():
+            row.cells.extend([""] * (width - len(row.cells)))
+            yield from map(row.cells.__getitem__, columns)
+
+    def place(self, columns: Sequence[int], position: int) -> str:
+        """Where one of those cells is, for a message."""
+        index, column = divmod(position, len(columns))
+        row = next(itertools.islice(self._rows(), index, None))
+        return f"{self.path}, row {row.line}, column {columns[column] + 1}"
 
     def read(self, columns: Sequence[int], dtype: DType, expected_width: int | None) -> Array:
         """A matrix of these columns. The width that the model expects can settle a doubt."""
         if dtype in FLOATS and expected_width != 2 and len(columns) == 2:
             self._refuse_lone_decimal_commas()
-
-        def place(position: int) -> str:
-            row, column = divmod(position, len(columns))
-            return f"{self.path}, row {self._rows[row].line}, column {columns[column] + 1}"
-
-        for column in columns if len(self._rows) > 1 else ():
-            if all(_is_word(row.cell(column)) for row in self._rows):
-                others = f"list the others, as in {self.path}:1-3,5"
-                hint = others if len(columns) > 1 else "write classes as numbers from 0"
-                raise FeedError(
-                    f"{self.path}, column {column + 1} holds text, such as "
-                    f"{self._rows[0].cell(column)!r}; {hint}"
-                )
-        cells = [row.cell(column) for row in self._rows for column in columns]
-        # Semicolons suggest a country where 1.234 may be an integer.
-        doubtful = self._separator == ";" and len(self.columns) > 1
-        marks = self._dialect.decimal or (
-            "" if doubtful or any("," in cell for cell in cells) else ".,"
+        reader = NumberReader(
+            lambda: self.cells(columns),
+            lambda position: self.place(columns, position),
+            self._dialect.decimal,
+            # Semicolons suggest a country where 1.234 may be an integer.
+            points_may_group=self._file.separator == ";" and len(self.columns) > 1,
+            possible_names=len(columns) if self.may_have_header and self.length > 1 else 0,
         )
-        return read_numbers(cells, dtype, marks, place).reshape(len(self._rows), len(columns))
+        return reader.read(self.length * len(columns), dtype).reshape(self.length, len(columns))
 
     def _refuse_lone_decimal_commas(self) -> None:
-        if self._separator != "," or self._separator_is_stated or self._dialect.decimal:
+        is_settled = self._file.separator_is_stated or self._dialect.decimal
+        if self._file.separator != "," or is_settled or len(self.names) > 1:
             return
-        lines = {row.line: ",".join(row.cells) for row in self._rows}
-        if len(self.names) < 2 and all(map(is_number, lines.values())):
-            for number, line in lines.items():
-                if line.count(",") == 1:
+        if all(is_number(",".join(row.cells)) for row in self._rows()):
+            for row in self._rows():
+                if len(row.cells) == 2:
+                    # Two cells would not fit under a header of one.
+                    other_way = "" if self.names else " or --separator ,"
                     raise FeedError(
-                        f"{self.path}, row {number}: {line!r} may be one number or two; "
-                        "pass --decimal , or --separator ,"
+                        f"{self.path}, row {row.line}: {','.join(row.cells)!r} may be one number "
+                        f"or two; pass --decimal ,{other_way}"
                     )
-
-
-def _decode(path: Path) -> str:
-    content = path.read_bytes()
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    # Numbers are ASCII, so a legacy encoding can only spoil the letters of a header.
-    text = content.decode("utf-16" if wide else "utf-8-sig", errors="replace")
-    if "\0" in text:
-        raise FeedError(f"{path} is not .npy, .npz, .safetensors or text; save it as CSV in UTF-8")
-    return text
-
-
-def _is_word(cell: str) -> bool:
-    return bool(cell) and not (is_number(cell) or _FAULTY_VALUE.fullmatch(cell))
-
-
-def _may_be_a_value(cells: list[str]) -> bool:
-    return len(cells) == 1 and any(map(is_number, cells[0].split()))
-
-
-def _is_data(cells: list[str], width: int) -> bool:
-    if len(cells) < width:
-        return is_number(next(filter(None, cells)))
-    return any(map(is_number, cells)) or all(_FAULTY_VALUE.fullmatch(x) for x in cells if x)
