@@ -122,7 +122,7 @@ def test_the_gradient_of_a_whole_softmax_gets_a_note(capsys):
         ("run m.onnx x=absent.npy", "there is no file absent.npy"),
         ("run m.onnx z=x.npy", "no placeholder 'z'"),
         ("run m.onnx x=x.npy both.npz", "'x' is given twice"),
-        ("run m.onnx x.npy y.npy", "say which placeholder"),
+        ("run m.onnx x.npy y.npy", "more files than placeholders"),
         ("run m.onnx y.npy", "rank 1 instead of 2"),
         ("run m.onnx all.csv", "40 rows of 4 columns"),
         ("run m.onnx both.npz:z", "no array 'z'"),

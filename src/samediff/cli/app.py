@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import samediff
-from samediff.cli import demo, models, running, training
+from samediff.cli import demo, evaluating, models, running, training
 
 app = typer.Typer(
     add_completion=False,
@@ -38,6 +38,7 @@ for _command in (
     running.run,
     running.grad,
     training.train,
+    evaluating.evaluate,
     models.convert,
     running.profile,
     models.draw,

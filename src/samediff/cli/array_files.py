@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+from samediff.cli.csv_output import write_csv
 from samediff.cli.reporting import widened
 from samediff.core import limits
 from samediff.core.dtypes import BFLOAT16, NARROW, STRING, Array
@@ -105,16 +106,19 @@ def check_format(target: Path, count: int) -> None:
     if suffix not in ARRAY_SUFFIXES:
         raise ArgumentError(f"{target} must end in one of {', '.join(ARRAY_SUFFIXES)}")
     if suffix in (".npy", ".csv") and count != 1:
-        raise ArgumentError(f"{target} can hold one array, not {count}; use .npz or .safetensors")
+        raise ArgumentError(f"{target} can hold one array, not {count}; use .npz")
 
 
 def write_arrays(target: Path, arrays: Mapping[str, Array]) -> None:
     import safetensors.numpy
 
     suffix, content = target.suffix.lower(), io.BytesIO()
-    if suffix in (".csv", ".safetensors") and any(x.dtype == STRING for x in arrays.values()):
-        raise ArgumentError(f"{target} cannot hold strings; use .npy or .npz")
+    if suffix == ".csv":
+        write_csv(target, list(arrays.values()))
+        return
     if suffix == ".safetensors":
+        if any(x.dtype == STRING for x in arrays.values()):
+            raise ArgumentError(f"{target} cannot hold strings; use .npz")
         plain = {name: widened(x) if x.dtype in NARROW else x for name, x in arrays.items()}
         if "__metadata__" in plain:
             raise ArgumentError(f"{target} cannot hold an array named __metadata__; use .npz")
@@ -125,11 +129,8 @@ def write_arrays(target: Path, arrays: Mapping[str, Array]) -> None:
             for name, array in arrays.items():
                 with archive.open(f"{_member_name(name)}.npy", "w", force_zip64=True) as member:
                     np.save(member, _for_numpy(array))
-    elif suffix == ".npy":
-        np.save(content, _for_numpy(*arrays.values()))
     else:
-        for row in np.atleast_1d(widened(*arrays.values())):
-            content.write((",".join(map(str, np.ravel(row))) + "\n").encode())
+        np.save(content, _for_numpy(*arrays.values()))
     write_atomically(target, [content.getbuffer()])
 
 

@@ -42,7 +42,7 @@ def find_header(file: CsvFile, stated: bool | None, known: Known) -> tuple[list[
     rows = list(itertools.islice(file, start + 2))
     full = [i for i in range(start) if len(rows[i].cells) >= width]
     remembered = [i for i, row in enumerate(rows[: start + 1]) if _has_names(row, file, known)]
-    header = (remembered or full or [None])[-1]
+    header = max(remembered or full, default=None)
     if stated is False:
         header, start = None, full[-1] if full else start
     elif header is None or header == start:

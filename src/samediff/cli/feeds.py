@@ -2,57 +2,57 @@
 
 from __future__ import annotations
 
-import math
-import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+
+import numpy as np
 
 from samediff import SameDiff
 from samediff.cli.array_files import read_arrays
-from samediff.cli.csv_tables import Dialect, Table
-from samediff.cli.reporting import note
-from samediff.core.dtypes import CARRIED, Array
+from samediff.cli.classes import ClassNames
+from samediff.cli.columns import match_columns, read_columns
+from samediff.cli.csv_headers import Known
+from samediff.cli.csv_rows import Dialect
+from samediff.cli.csv_tables import Table
+from samediff.cli.names import Names
+from samediff.cli.objective import Classifier
+from samediff.cli.reporting import listed, note
+from samediff.cli.sources import Source
+from samediff.core.dtypes import Array
 from samediff.core.errors import FeedError, suggestion
-from samediff.core.graph import DeclaredShape, Tensor
+from samediff.core.graph import Tensor
 from samediff.runtime.function import placeholders_behind
 
 
-@dataclass(frozen=True)
-class Source:
-    """`[NAME=]FILE[:PART]`."""
-
-    name: str | None
-    path: Path
-    part: str | None
-
-    @classmethod
-    def parse(cls, text: str) -> Source:
-        """Names and paths may hold either mark, so the split is the one that finds a file."""
-        starts = [0, *(i + 1 for i, mark in enumerate(text) if mark == "=")]
-        ends = [len(text), *(i for i, mark in enumerate(text) if mark == ":")]
-        for start in starts:
-            for end in ends:
-                # A shell leaves the ~ after NAME= as it is.
-                path = os.path.expanduser(text[start:end])
-                if os.path.isfile(path):
-                    name = text[: start - 1] if start else None
-                    return cls(name, Path(path), text[end + 1 :] or None)
-        if os.path.isdir(text[starts[-1] :]):
-            raise FeedError(f"{text[starts[-1] :]} is a folder; name a file of data in it")
-        raise FeedError(f"there is no file {text[starts[-1] :]}")
-
-
-def parse_sources(texts: Iterable[str] | None) -> list[Source]:
-    return [Source.parse(text) for text in texts or ()]
-
-
 class FeedReader:
-    """Reads feeds for one model, and each file once."""
+    """Reads feeds for one model, by the names of columns and classes that it remembers.
 
-    def __init__(self, sd: SameDiff, dialect: Dialect) -> None:
-        self._sd, self._dialect = sd, dialect
+    `labels` names the placeholder of labels, which may be class names if there is a `classifier`.
+    """
+
+    def __init__(
+        self,
+        sd: SameDiff,
+        dialect: Dialect,
+        labels: str | None = None,
+        classifier: Classifier | None = None,
+    ) -> None:
+        self._sd, self._dialect, self.labels, self._classifier = sd, dialect, labels, classifier
         self._files: dict[Path, Array | dict[str, Array] | Table] = {}
+        self.names = Names.of(sd)
+        self._is_learning = False
+
+    @contextmanager
+    def learning_names(self) -> Iterator[None]:
+        """The model remembers the names of the columns and classes that are read within this."""
+        self._is_learning = True
+        try:
+            yield
+        finally:
+            self._is_learning = False
+        self.names.store(self._sd)
 
     def read(self, sources: Sequence[Source], outputs: Iterable[str]) -> dict[str, Array]:
         """The feeds that `outputs` need."""
@@ -60,58 +60,133 @@ class FeedReader:
         feeds: dict[str, Array] = {}
         unnamed = []
         for source in sources:
-            named = self._by_name(source)
+            named = self._by_name(source, sources)
             if twice := named.keys() & feeds.keys():
                 raise FeedError(f"placeholder {min(twice)!r} is given twice")
             feeds |= named
             if not named:
                 unnamed.append(source)
         missing = [x for name, x in needed.items() if name not in feeds]
-        if len(unnamed) == len(missing) == 1:
-            feeds[missing[0].name] = self._array(unnamed[0], missing[0], sources)
-        elif unnamed:
+        if len(unnamed) == 1 and (len(missing) == 1 or self._is_for_all(unnamed[0], missing)):
+            feeds |= {x.name: self._array(unnamed[0], x, sources) for x in missing}
+        elif len(unnamed) > len(missing):
             raise FeedError(
-                f"say which placeholder {unnamed[0].path} is for, as in NAME={unnamed[0].path}; "
-                f"the model needs {_listed(needed.values()) or 'none'}"
+                f"there are more files than placeholders; the model needs "
+                f"{_described(needed.values()) or 'none'}, so leave out those for anything else"
+            )
+        elif unnamed:
+            named_ones = (
+                dataclasses.replace(source, name=x.name).spelled(source.part)
+                for source, x in zip(unnamed, missing, strict=False)
+            )
+            raise FeedError(
+                f"the model needs {_described(needed.values())}; "
+                f"say which placeholder each file is for, as in {' '.join(named_ones)}"
             )
         elif missing:
-            raise FeedError(f"no data for {_listed(missing)}; pass {missing[0].name}=FILE")
+            raise FeedError(f"no data for {_described(missing)}; pass {missing[0].name}=FILE")
         return {name: feeds[name] for name in needed}
 
     def open(self, path: Path) -> Array | dict[str, Array] | Table:
         if path not in self._files:
             arrays = read_arrays(path)
-            self._files[path] = Table(path, self._dialect) if arrays is None else arrays
+            headers = [*self.names.columns.values(), self.names.labels]
+            known = Known(headers, self._class_names())
+            self._files[path] = Table(path, self._dialect, known) if arrays is None else arrays
         return self._files[path]
 
-    def _by_name(self, source: Source) -> dict[str, Array]:
+    def _is_for_all(self, source: Source, placeholders: Sequence[Tensor]) -> bool:
+        """Whether it is a table in which each placeholder can find its columns by name."""
+        table = self.open(source.path)
+        has_names = isinstance(table, Table) and table.names and source.part is None
+        return bool(has_names and placeholders and all(map(self._column_names, placeholders)))
+
+    def _by_name(self, source: Source, others: Sequence[Source]) -> dict[str, Array]:
         """The feeds whose placeholders are named by the user, or by an archive."""
         inputs = self._sd.inputs
         if source.name is not None:
             if source.name not in inputs:
                 hint = suggestion(source.name, inputs) or f"; it has {', '.join(inputs) or 'none'}"
                 raise FeedError(f"the model has no placeholder {source.name!r}{hint}")
-            return {source.name: self._array(source, self._sd[source.name].tensor)}
+            return {source.name: self._array(source, self._sd[source.name].tensor, others)}
         content = self.open(source.path)
         if isinstance(content, dict) and source.part is None:
-            return {name: array for name, array in content.items() if name in inputs}
+            named = (name for name in content if name in inputs)
+            return {name: self._array(source, self._sd[name].tensor, ()) for name in named}
         return {}
 
-    def _array(self, source: Source, placeholder: Tensor, others: Sequence[Source] = ()) -> Array:
+    def _array(self, source: Source, placeholder: Tensor, others: Sequence[Source]) -> Array:
         """The array in a source. Without a PART, it leaves out the parts that `others` took."""
         content = self.open(source.path)
         taken = [x.part for x in others if x.part and x.path.samefile(source.path)]
         if isinstance(content, Table):
-            left_out = {column for part in taken for column in content.select(part)}
-            rest = [column for column in content.columns if column not in left_out]
-            return _from_table(
-                content, content.select(source.part) if source.part else rest, placeholder
-            )
+            return self._from_table(content, source, placeholder, taken)
         if isinstance(content, dict):
-            return _from_archive(content, source, placeholder.name, taken)
-        if source.part is not None:
+            content = _from_archive(content, source, placeholder.name, taken)
+        elif source.part is not None:
             raise FeedError(f"{source.path} holds a single array, so it has no {source.part!r}")
-        return content
+        labels = None
+        if placeholder.name == self.labels and content.dtype.kind == "U":
+            labels = self._class_labels(np.ravel(content), source.path)
+        return content if labels is None else labels
+
+    def _from_table(
+        self, table: Table, source: Source, placeholder: Tensor, taken: Sequence[str]
+    ) -> Array:
+        left_out = {column for part in taken for column in table.select(part)}
+        rest = [column for column in table.columns if column not in left_out]
+        offered = table.select(source.part) if source.part else rest
+        remembered, are_labels = self._column_names(placeholder), placeholder.name == self.labels
+        # A file that holds nothing but labels may call them what it likes.
+        chosen = bool(source.part) or (are_labels and len(offered) == len(remembered))
+        columns = match_columns(table, offered, remembered, source, chosen=chosen)
+        array = None
+        if are_labels and len(columns) == 1:
+            array = self._class_labels(table, table.path, columns)
+        if array is None:
+            array = read_columns(table, columns, placeholder, source)
+        if table.names:
+            names = [table.name(column) for column in columns]
+            if len(names) > 1 and names != remembered and (chosen or not remembered):
+                note(f"{table.path}: {placeholder.name!r} gets, in this order, {listed(names)}")
+            if self._is_learning and are_labels:
+                self.names.labels = names
+            elif self._is_learning:
+                self.names.columns[placeholder.name] = names
+        return array
+
+    def _column_names(self, placeholder: Tensor) -> list[str]:
+        if placeholder.name == self.labels:
+            return self.names.labels
+        return self.names.columns.get(placeholder.name, [])
+
+    def _class_names(self) -> list[str]:
+        scores = self._classifier.scores if self._classifier else {}
+        return next((self.names.classes[x].names for x in scores if x in self.names.classes), [])
+
+    def _class_labels(
+        self, content: Table | Array, path: Path, columns: Sequence[int] = ()
+    ) -> Array | None:
+        """The labels, if they are written as class names."""
+        if self._classifier is None:
+            return None
+        classes = ClassNames(self._classifier, self._class_names())
+        if isinstance(content, Table):
+            labels = classes.labels(
+                lambda: content.cells(columns),
+                lambda position: content.place(columns, position),
+                may_learn=self._is_learning,
+                may_have_header=content.may_have_header,
+            )
+        else:
+            labels = classes.labels(
+                lambda: map(str, content),
+                lambda position: f"{path}, index {position}",
+                may_learn=self._is_learning,
+            )
+        if classes.names:
+            self.names.classes |= self._classifier.named(classes.names)
+        return labels
 
 
 def _from_archive(
@@ -123,46 +198,10 @@ def _from_archive(
         return arrays[rest[0]]
     if name not in arrays:
         present = ", ".join(map(repr, arrays)) or "nothing"
-        raise FeedError(
-            f"{source.path} has no array {name!r}, but {present}; "
-            f"pick one with {placeholder}={source.path}:ARRAY"
-        )
+        hint = f"; pick one as in {source.spelled(rest[0])}" if rest else ""
+        raise FeedError(f"{source.path} has no array {name!r}, but {present}{hint}")
     return arrays[name]
 
 
-def _from_table(table: Table, columns: Sequence[int], placeholder: Tensor) -> Array:
-    """A row is an example, whose cells fill the other axes in row-major order."""
-    shape = placeholder.type.declared_shape
-    if placeholder.type.dtype in CARRIED:
-        raise FeedError(f"{placeholder.name!r} is {placeholder.type}; feed it from .npy, not CSV")
-    matrix = table.read(columns, placeholder.type.dtype, _row_width(shape))
-    if table.names and len(columns) > 1:
-        # A model does not know the names of its features, so only the user can check their order.
-        names = [table.names[column] for column in columns]
-        shown = names if len(names) <= 12 else [*names[:8], "...", *names[-3:]]
-        note(f"{table.path}: {placeholder.name!r} gets, in this order, {', '.join(shown)}")
-    if shape is None:
-        return matrix
-    rows, width = matrix.shape
-    if len(shape) < 2 and (matrix.size == 1 or (shape and 1 in matrix.shape)):
-        return matrix.reshape([-1] * len(shape))
-    sizes = [size if isinstance(size, int) else -1 for size in shape[1:]]
-    known = math.prod(size for size in sizes if size >= 0)
-    if len(shape) >= 2 and (width == known if -1 not in sizes else known and width % known == 0):
-        if sizes.count(-1) > 1:
-            raise FeedError(f"a table cannot give the sizes of {_listed([placeholder])}; use .npy")
-        return matrix.reshape(rows, *sizes)
-    raise FeedError(
-        f"{table.path} has {rows} rows of {width} columns, which do not fit "
-        f"{_listed([placeholder])}; pick columns as in {table.path}:1-3, or pass --decimal , "
-        "for one column with decimal commas"
-    )
-
-
-def _row_width(shape: DeclaredShape | None) -> int | None:
-    sizes = [size for size in (shape or ())[1:] if isinstance(size, int)]
-    return math.prod(sizes) if shape and len(sizes) == len(shape) - 1 else None
-
-
-def _listed(placeholders: Iterable[Tensor]) -> str:
+def _described(placeholders: Iterable[Tensor]) -> str:
     return ", ".join(f"{x.name!r} ({x.type})" for x in placeholders)

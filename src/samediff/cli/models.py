@@ -11,9 +11,11 @@ from typer import Argument, Option
 import samediff
 from samediff import Variable
 from samediff.cli.array_files import check_target
+from samediff.cli.names import KEY, Names
 from samediff.cli.options import Force, Json, Model, Outputs, Signature
-from samediff.cli.reporting import print_json, print_table
+from samediff.cli.reporting import listed, print_json, print_table
 from samediff.core.dtypes import name_of
+from samediff.core.errors import ArgumentError
 from samediff.core.graph import nodes_behind
 from samediff.core.text import printable
 
@@ -32,6 +34,8 @@ def inspect(
     trainable, constant = (
         sum(x.value.size for x in sd.variables(kind=kind)) for kind in ("variable", "constant")
     )
+    names = Names.of(sd)
+    classes = {name: each.names for name, each in names.classes.items() if name in sd.outputs}
     if as_json:
         report = {
             "inputs": [_description(sd[name]) for name in sd.inputs],
@@ -40,6 +44,8 @@ def inspect(
             "trainable_values": trainable,
             "constant_values": constant,
             "ops": ops,
+            "columns": names.columns,
+            "classes": classes,
         }
         print_json(
             report | ({"values": [*map(_description, sd.variables())]} if everything else {})
@@ -47,8 +53,11 @@ def inspect(
         return
     print_table(
         ("role", "name", "type"),
-        ((role, name, sd[name].tensor.type) for role, names in roles.items() for name in names),
+        ((role, name, sd[name].tensor.type) for role, some in roles.items() for name in some),
     )
+    for kind, remembered in ("columns", names.columns), ("classes", classes):
+        for name, some in remembered.items():
+            print(printable(f"{kind} of {name}: {', '.join(some) if everything else listed(some)}"))
     print(f"\n{trainable:,} trainable and {constant:,} constant values\n")
     print_table(("op", "count"), ops.items())
     if everything:
@@ -71,6 +80,9 @@ def convert(
     opset: Annotated[
         int | None, Option(metavar="N", help="The version of ONNX's operators to write.")
     ] = None,
+    drop_names: Annotated[
+        bool, Option("--drop-names", help="Leave out the names of columns and classes.")
+    ] = False,
     signature: Signature = None,
     as_json: Json = False,
     force: Force = False,
@@ -78,6 +90,13 @@ def convert(
     """Save a model, or a part of it, in another format."""
     check_target(target, [model], force=force)
     sd = samediff.load(model, signature=signature)
+    if drop_names:
+        sd.metadata.pop(KEY, None)
+    elif KEY in sd.metadata and target.suffix.lower() == ".fb":
+        raise ArgumentError(
+            f"{target} cannot keep the model's names of columns and classes; write .samediff or "
+            ".onnx, or pass --drop-names to have columns read by position and classes numbered"
+        )
     if dtype is not None:
         sd.convert_dtypes(dtype)
     sd.save(target, outputs=outputs or None, opset=opset)

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
 
 from samediff import SameDiff, Variable, loss
-from samediff.core.dtypes import FLOATS
+from samediff.cli.names import Classes
+from samediff.core.dtypes import FLOATS, Array
 from samediff.core.errors import ArgumentError
-from samediff.core.graph import nodes_behind
+from samediff.core.graph import Tensor, nodes_behind
 from samediff.runtime.function import placeholders_behind
 from samediff.training.evaluation import Evaluation
 from samediff.training.metrics import Metric
 
 LABELS = "labels"
-_ELEMENTWISE: dict[str, Callable[[Variable, Variable], Variable]] = {
+_ELEMENTWISE = {
     "binary-cross-entropy": loss.sigmoid_cross_entropy,
     "mse": loss.mean_squared_error,
     "mae": loss.absolute_difference,
@@ -22,6 +25,12 @@ _ELEMENTWISE: dict[str, Callable[[Variable, Variable], Variable]] = {
 LOSSES = ("cross-entropy", *_ELEMENTWISE)
 # The confusion matrix grows with the square of this.
 _MAX_SCORED_CLASSES = 2000
+# Each op's name among LOSSES.
+_KINDS = {
+    loss.sparse_softmax_cross_entropy.name: "cross-entropy",
+    loss.softmax_cross_entropy.name: "cross-entropy",
+    **{op.name: name for name, op in _ELEMENTWISE.items()},
+}
 _REARRANGING = ("identity", "reshape", "squeeze", "expand_dims", "flatten_2d", "transpose", "cast")
 
 
@@ -48,6 +57,83 @@ def labels_placeholder(sd: SameDiff, losses: list[str]) -> str | None:
     names = [x.name for x in placeholders_behind([sd[name].tensor for name in losses])]
     candidates = (*(f"{each.rpartition('/')[0]}/{LABELS}" for each in losses), LABELS)
     return next((name for name in candidates if name in names), None)
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """A cross-entropy that gives each row one class."""
+
+    logits: Variable
+    labels: Variable
+    count: int
+    # One score decides between two classes.
+    is_binary: bool
+    # Whether the loss has no weights, which could excuse a label that is no class.
+    is_plain: bool
+    # The values that score the classes. A single score comes with its threshold.
+    scores: dict[str, float | None]
+
+    def labels_for(self, numbers: Array) -> Array:
+        """Class numbers in the form that the loss takes."""
+        shape = self.labels.shape or ()
+        if len(shape) == 2 and shape[1] == self.count:
+            return np.asarray(numbers[:, None] == np.arange(self.count), self.labels.dtype)
+        return numbers.astype(self.labels.dtype, copy=False).reshape((-1, 1)[: len(shape)])
+
+    def named(self, names: list[str]) -> dict[str, Classes]:
+        return {value: Classes(names, threshold) for value, threshold in self.scores.items()}
+
+
+def find_classifier(sd: SameDiff, losses: list[str]) -> Classifier | None:
+    """The one cross-entropy that reads the labels, if it has one row of scores for each."""
+    name = labels_placeholder(sd, losses)
+    found = [
+        node
+        for node in nodes_behind(sd[each].tensor for each in losses)
+        if _KINDS.get(node.definition.name, "").endswith("cross-entropy")
+        and _origin(node.inputs[node.arguments["labels"].position]).name == name
+    ]
+    if name is None or len(found) != 1 or len(sd[name].shape or ()) not in (1, 2):
+        return None
+    (node,) = found
+    logits = node.inputs[node.arguments["logits"].position]
+    is_binary = node.definition.name == loss.sigmoid_cross_entropy.name
+    match sd[logits.name].shape:
+        case (_,) | (_, 1) if is_binary:
+            count = 2
+        case (_, int(count)) if not is_binary and node.arguments.get("axis", -1) in (-1, 1):
+            pass
+        case _:
+            return None
+    scores = {logits.name: 0.0 if is_binary else None}
+    for each in nodes_behind(x.tensor for x in sd.variables()):
+        op, source = each.definition.name, each.inputs[0].name if each.inputs else None
+        if source in scores and each.arguments.get("axis", -1) in (-1, 1):
+            if op == "sigmoid" and is_binary:
+                scores[each.outputs[0].name] = 0.5
+            elif op in ("identity", "softmax", "log_softmax", "sigmoid"):
+                scores[each.outputs[0].name] = scores[source]
+    return Classifier(sd[logits.name], sd[name], count, is_binary, len(node.inputs) == 2, scores)
+
+
+def _origin(labels: Tensor) -> Tensor:
+    """The labels before they were cast, reshaped or made one-hot."""
+    while labels.producer and labels.producer.definition.name in (*_REARRANGING, "one_hot"):
+        labels = labels.producer.inputs[0]
+    return labels
+
+
+def compared_values(sd: SameDiff, losses: list[str]) -> tuple[str, str, str] | None:
+    """If there is one standard loss without weights: its name, its prediction and its labels."""
+    nodes = nodes_behind(sd[name].tensor for name in losses)
+    found = [node for node in nodes if node.definition.name in _KINDS]
+    if len(found) != 1 or len(found[0].inputs) != 2:
+        return None
+    (node,) = found
+    if _KINDS[node.definition.name] == "cross-entropy" and node.arguments.get("axis", -1) != -1:
+        return None
+    position = node.arguments["labels"].position
+    return _KINDS[node.definition.name], node.inputs[1 - position].name, node.inputs[position].name
 
 
 def class_metrics(sd: SameDiff, losses: list[str]) -> list[Metric]:

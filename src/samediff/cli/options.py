@@ -39,3 +39,10 @@ Header = Annotated[
     Option("--header/--no-header", help="CSV: whether the first row holds names of columns."),
 ]
 Signature = Annotated[str | None, Option(metavar="NAME", help="SavedModel: the signature to read.")]
+Labels = Annotated[
+    str | None,
+    Option(metavar="FILE[:PART]", help="Class names, class numbers from 0, or values to predict."),
+]
+Prediction = Annotated[
+    str | None, Option(metavar="NAME", help="What the loss compares with the labels.")
+]

@@ -18,6 +18,12 @@ def note(message: str) -> None:
     print(printable_lines(message), file=sys.stderr)
 
 
+def listed(names: Iterable[str]) -> str:
+    """Names for a message, without the middle ones of a long list."""
+    every = list(names)
+    return ", ".join(every if len(every) <= 12 else [*every[:8], "...", *every[-3:]])
+
+
 def print_json(report: Mapping[str, Any]) -> None:
     print(json.dumps(_plain(report), allow_nan=False))
 

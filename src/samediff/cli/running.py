@@ -12,8 +12,12 @@ from typer import Option
 import samediff
 from samediff import SameDiff, nn
 from samediff.cli.array_files import ARRAY_SUFFIXES, check_format, check_target, write_arrays
-from samediff.cli.csv_tables import Dialect
-from samediff.cli.feeds import FeedReader, Source, parse_sources
+from samediff.cli.classes import predicted_classes, score_names
+from samediff.cli.csv_output import write_csv
+from samediff.cli.csv_rows import Dialect
+from samediff.cli.feeds import FeedReader
+from samediff.cli.fixed_batch import FixedBatch, outputs_in_batches
+from samediff.cli.names import Classes
 from samediff.cli.options import (
     Decimal,
     Force,
@@ -26,7 +30,8 @@ from samediff.cli.options import (
     Separator,
     Signature,
 )
-from samediff.cli.reporting import note, print_arrays, print_json
+from samediff.cli.reporting import listed, note, print_arrays, print_json
+from samediff.cli.sources import Source, parse_sources
 from samediff.core.dtypes import FLOATS, Array
 from samediff.core.errors import ArgumentError
 from samediff.runtime.function import placeholders_behind
@@ -55,8 +60,9 @@ def run(
             raise ArgumentError(f"--output picks a value of the model; to write {name}, use -o")
     if target is not None:
         check_format(target, len(wanted))
-    feeds = FeedReader(sd, Dialect(separator, decimal, header)).read(sources, wanted)
-    _deliver(sd.output(feeds, wanted), target, as_json)
+    reader = FeedReader(sd, Dialect(separator, decimal, header))
+    results = outputs_in_batches(sd, reader.read(sources, wanted), wanted)
+    _deliver(results, target, as_json, reader.names.classes)
 
 
 def grad(
@@ -99,7 +105,17 @@ def grad(
         check_format(target, len(by))
     feeds = FeedReader(sd, Dialect(separator, decimal, header)).read(sources, [*summed, *by])
     targets = [sd[name] if index is None else sd[name][..., index] for name in summed]
-    _deliver(sd.calculate_gradients(feeds, by, loss=targets), target, as_json)
+
+    def compute(batch: Mapping[str, Array]) -> dict[str, Array]:
+        return sd.calculate_gradients(batch, by, loss=targets)
+
+    fixed = FixedBatch.find(sd, feeds)
+    if fixed and (others := [name for name in by if name not in fixed.batched]):
+        raise ArgumentError(
+            f"the model has a fixed batch of {fixed.size}, so the gradient by {others[0]!r} needs "
+            f"data of exactly that many rows, not {fixed.rows}"
+        )
+    _deliver(fixed.run(compute) if fixed else compute(feeds), target, as_json, {})
 
 
 def _default_sources(sd: SameDiff, summed: Sequence[str]) -> list[str]:
@@ -128,6 +144,9 @@ def profile(
     sd, sources = _open(model, signature, inputs, trace, force)
     wanted = outputs or sd.outputs
     feeds = FeedReader(sd, Dialect(separator, decimal, header)).read(sources, wanted)
+    if fixed := FixedBatch.find(sd, feeds):
+        note(f"the model has a fixed batch of {fixed.size}, so one batch is timed")
+        feeds = fixed.batch(0)
     timings = sd.profile(feeds, wanted)
     if trace is not None:
         timings.write_trace(trace)
@@ -153,8 +172,25 @@ def _open(
     return samediff.load(model, signature=signature), sources
 
 
-def _deliver(arrays: Mapping[str, Array], target: Path | None, as_json: bool) -> None:
+def _deliver(
+    arrays: Mapping[str, Array], target: Path | None, as_json: bool, classes: Mapping[str, Classes]
+) -> None:
+    """Print or write the results. Scores of named classes come with each row's class."""
+    results, header = dict(arrays), []
+    for name in (each for each in arrays if each in classes):
+        predicted = predicted_classes(classes[name], arrays[name])
+        if predicted is not None and f"{name}.class" not in arrays:
+            results[f"{name}.class"] = predicted
+            columns = score_names(classes[name], arrays[name].shape[-1] if predicted.ndim else 0)
+            note(f"{name} scores, in this order, {listed(columns)}")
+            header = ["class", *columns] if predicted.ndim == 1 else []
     if target is not None:
-        write_arrays(target, arrays)
+        suffix = target.suffix.lower()
+        if suffix == ".csv" and header:
+            write_csv(target, list(results.values())[::-1], header)
+        else:
+            # The other formats hold one array, or no text.
+            results = results if suffix == ".npz" else dict(arrays)
+            write_arrays(target, results)
         note(f"wrote {target}")
-    print_arrays(arrays, with_values=target is None, as_json=as_json)
+    print_arrays(results, with_values=target is None, as_json=as_json)

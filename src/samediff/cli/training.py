@@ -3,26 +3,43 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
 from typer import Option
 
 import samediff
 from samediff import SameDiff
 from samediff.cli.array_files import check_target
-from samediff.cli.csv_tables import Dialect
-from samediff.cli.feeds import FeedReader, Source, parse_sources
-from samediff.cli.objective import LABELS, LOSSES, choose_loss, class_metrics, labels_placeholder
-from samediff.cli.options import Decimal, Force, Header, Inputs, Json, Model, Separator, Signature
+from samediff.cli.csv_rows import Dialect
+from samediff.cli.examples import read_examples, split
+from samediff.cli.feeds import FeedReader
+from samediff.cli.fixed_batch import training_batch_size
+from samediff.cli.objective import (
+    LOSSES,
+    choose_loss,
+    class_metrics,
+    find_classifier,
+    labels_placeholder,
+)
+from samediff.cli.options import (
+    Decimal,
+    Force,
+    Header,
+    Inputs,
+    Json,
+    Labels,
+    Model,
+    Prediction,
+    Separator,
+    Signature,
+)
 from samediff.cli.reporting import note, print_json
-from samediff.core.dtypes import Array
+from samediff.cli.sources import parse_sources
 from samediff.core.errors import ArgumentError
 from samediff.formats.native import EXTENSION
 from samediff.training import updaters
-from samediff.training.batches import ArrayBatches
 from samediff.training.records import TYPES
 
 _UPDATERS: dict[str, Any] = {
@@ -38,17 +55,12 @@ def train(
         Path, Option("--to", "-o", metavar="FILE", help=f"The {EXTENSION} file to write.")
     ],
     inputs: Inputs = None,
-    labels: Annotated[
-        str | None,
-        Option(metavar="FILE[:PART]", help="Class numbers from 0, or the values to predict."),
-    ] = None,
+    labels: Labels = None,
     loss: Annotated[
         str | None,
         Option(metavar="NAME", help=f"{', '.join(LOSSES)}, or a value of the model."),
     ] = None,
-    prediction: Annotated[
-        str | None, Option(metavar="NAME", help="What the loss compares with the labels.")
-    ] = None,
+    prediction: Prediction = None,
     updater: Annotated[
         str | None,
         Option(metavar="NAME", help=f"{', '.join(_UPDATERS)}. The stored one, or else adam."),
@@ -61,7 +73,12 @@ def train(
         Option(metavar="PATTERN", help="Train only weights with such names. Repeats."),
     ] = None,
     epochs: Annotated[int, Option(min=1, metavar="N", help="Passes over the data.")] = 10,
-    batch_size: Annotated[int, Option(min=1, metavar="N", help="Rows for each update.")] = 32,
+    batch_size: Annotated[
+        int | None,
+        Option(
+            min=1, metavar="N", help="Rows for each update: the model's fixed batch, or else 32."
+        ),
+    ] = None,
     seed: Annotated[int, Option(min=0, metavar="N", help="For shuffling and splitting.")] = 0,
     validation: Annotated[
         list[str] | None,
@@ -106,20 +123,24 @@ def train(
     chosen = _choose_updater(sd, updater, learning_rate)
     losses = choose_loss(sd, loss, prediction)
 
-    reader = FeedReader(sd, Dialect(separator, decimal, header))
-    data = _read(sd, reader, losses, inputs, labels, "--labels")
+    dialect = Dialect(separator, decimal, header)
+    reader = FeedReader(sd, dialect, labels_placeholder(sd, losses), find_classifier(sd, losses))
+    with reader.learning_names():
+        data = read_examples(sd, reader, losses, inputs, labels, "--labels")
     held_out = None
     if validation or validation_labels:
-        held_out = _read(sd, reader, losses, validation, validation_labels, "--validation-labels")
+        held_out = read_examples(
+            sd, reader, losses, validation, validation_labels, "--validation-labels"
+        )
     elif validation_split is not None:
-        data, held_out = _split(data, validation_split, seed)
+        data, held_out = split(data, validation_split, seed)
 
     history = sd.fit(
         data,
         loss=losses,
         updater=chosen,
         epochs=epochs,
-        batch_size=batch_size,
+        batch_size=training_batch_size(sd, batch_size, data, held_out),
         seed=seed,
         validation_data=held_out,
         metrics=class_metrics(sd, losses),
@@ -161,42 +182,3 @@ def _choose_updater(sd: SameDiff, name: str | None, rate: float | None) -> updat
         chosen = dataclasses.replace(chosen, learning_rate=rate)
     result: updaters.Updater = chosen
     return result
-
-
-def _read(
-    sd: SameDiff,
-    reader: FeedReader,
-    losses: list[str],
-    inputs: Sequence[str] | None,
-    labels: str | None,
-    option: str,
-) -> dict[str, Array]:
-    sources, name = parse_sources(inputs), labels_placeholder(sd, losses)
-    if labels is None:
-        if name is not None and name not in (LABELS, *(source.name for source in sources)):
-            raise ArgumentError(f"the loss needs {option}, of type {sd[name].tensor.type}")
-        return reader.read(sources, losses)
-    if name is None:
-        raise ArgumentError(
-            f"the loss reads no placeholder {LABELS!r}; in place of {option}, pass NAME=FILE"
-        )
-    data = reader.read([*sources, dataclasses.replace(Source.parse(labels), name=name)], losses)
-    # One label for each row may come as a vector or as a column.
-    shape = sd[name].shape
-    if shape and shape[1:] in ((), (1,)) and data[name].shape[1:] in ((), (1,)):
-        data[name] = data[name].reshape((-1, 1)[: len(shape)])
-    return data
-
-
-def _split(data: Mapping[str, Array], fraction: float, seed: int) -> tuple[dict[str, Array], ...]:
-    count = ArrayBatches(data, None, None, "the data").examples
-    held = round(count * fraction) if 0 < fraction < 1 else 0
-    if not 0 < held < count:
-        raise ArgumentError(
-            f"--validation-split {fraction} leaves none of the {count} rows on one side"
-        )
-    order = np.random.default_rng(seed).permutation(count)
-    return tuple(
-        {name: array[np.sort(rows)] if array.ndim else array for name, array in data.items()}
-        for rows in (order[held:], order[:held])
-    )

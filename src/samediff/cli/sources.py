@@ -1,0 +1,48 @@
+"""The files of data that a command line names."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from samediff.core.errors import FeedError
+
+
+@dataclass(frozen=True)
+class Source:
+    """`[NAME=]FILE[:PART]`."""
+
+    name: str | None
+    path: Path
+    part: str | None
+    # The option that gave it, if any, which then stands for the name.
+    option: str | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> Source:
+        """Names and paths may hold either mark, so the split is the one that finds a file."""
+        starts = [0, *(i + 1 for i, mark in enumerate(text) if mark == "=")]
+        ends = [len(text), *(i for i, mark in enumerate(text) if mark == ":")]
+        for start in starts:
+            for end in ends:
+                # A shell leaves the ~ after NAME= as it is.
+                path = os.path.expanduser(text[start:end])
+                if os.path.isfile(path):
+                    name = text[: start - 1] if start else None
+                    return cls(name, Path(path), text[end + 1 :] or None)
+        if os.path.isdir(text[starts[-1] :]):
+            raise FeedError(f"{text[starts[-1] :]} is a folder; name a file of data in it")
+        raise FeedError(f"there is no file {text[starts[-1] :]}")
+
+    def spelled(self, part: str | None) -> str:
+        """What to type in its place for another part of the file."""
+        named = f"{self.name}=" if self.name and not self.option else ""
+        text = shlex.quote(f"{named}{self.path}{f':{part}' if part else ''}")
+        return f"{self.option} {text}" if self.option else text
+
+
+def parse_sources(texts: Iterable[str] | None) -> list[Source]:
+    return [Source.parse(text) for text in texts or ()]
