@@ -166,12 +166,14 @@ def test_damaged_names_are_refused(report, error, entry):
 
 
 @pytest.mark.parametrize(
-    "labels", ["d.csv:kind", "d.csv:3", "named.csv", "bare.csv", "ids.csv:kind", "y.npy"]
+    "labels",
+    ["d.csv:kind", "d.csv:3", "named.csv", "bare.csv", "titled.csv", "ids.csv:kind", "y.npy"],
 )
 def test_class_names_train_as_their_numbers_do(train, labels):
     write("named.csv", kind=["ant", "bee", "cow", " Ant", "bee", "cow"])
     write("ids.csv", id=list("uvwxyz"), kind=KINDS)
     Path("bare.csv").write_text("\n".join(KINDS))
+    Path("titled.csv").write_text("\n".join(["Survey", "", "kind", *KINDS]))
     np.save("y.npy", KINDS)
     train(f"d.csv:a,b --labels {labels}", how="--updater sgd --learning-rate 1 --epochs 1")
     step = X.T @ (softmax(X @ W, axis=1) - np.eye(3)[[0, 1, 2] * 2]) / 6
@@ -269,7 +271,7 @@ def test_a_hint_works_when_pasted(train, report, error, model, data, content):
 
 
 def test_a_hint_for_labels_names_the_option(train, error):
-    write("y.csv", number=[0, 1, 2] * 2, kind=KINDS)
+    write("y.csv", id=list("uvwxyz"), kind=KINDS, state=["checked"] * 6)
     found = error("train m.samediff d.csv:a,b --labels y.csv --loss cross-entropy -o t.samediff")
     train(f"d.csv:a,b {found.partition('as in ')[2]}")
 

@@ -69,7 +69,7 @@ def test_a_saved_form_reads_as_the_clean_file(read, content):
         ("1,2,3\n4,5,6,7\n7,8,9\n", "row 2, column 4: this row has 4 cells"),
         ("y\n1,5\n2,5\n", "row 2: '1,5' may be one number or two"),
         ("y\n1\n2\n3,5\n", "row 4: '3,5' may be one number or two"),
-        ("1,2,3\nTotal,2,3\n", "row 2, column 1: 'Total' is not a number"),
+        ("1,2,3\nTotal,2,3\n", "row 2: 'Total' seems to start a row of totals"),
         ("1,2,1_000\n", "column 3: '1_000' is not a number"),
         ('1,2,3\n4,"5,6\n', "row 2: check its quotes"),
         ("1.5;2\n3;4,5\n", "row 2, column 2: '4,5' has another decimal mark than '1.5'"),

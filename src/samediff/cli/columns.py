@@ -36,7 +36,7 @@ def match_columns(
         if len(spare) == len(missing):
             filled = found | dict(zip(missing, spare, strict=True))
             others = listed([repr(table.name(column)) for column in spare])
-            part = _part([filled[i] for i in range(len(names))])
+            part = spans([filled[i] for i in range(len(names))])
             hint = f"; to read {others} in its place, write {source.spelled(part)}"
         raise FeedError(
             f"{table.path} has no column {absent}, which the model was trained on{hint}"
@@ -92,7 +92,7 @@ def read_columns(
     width = len(usable) // max(known, 1) * known if is_open else known
     hint = ""
     if 0 < width <= len(usable) and (shape != () or table.length == 1):
-        hint = f"; pick columns as in {source.spelled(_part(usable[:width]))}"
+        hint = f"; pick columns as in {source.spelled(spans(usable[:width]))}"
     if text := [column for column in columns if column in texts]:
         raise FeedError(
             f"{table.path}, column {text[0] + 1} holds text, such as {texts[text[0]]!r}"
@@ -110,8 +110,8 @@ def read_columns(
     )
 
 
-def _part(columns: Sequence[int]) -> str:
+def spans(columns: Sequence[int]) -> str:
     """Columns by their numbers, as in 1-3,5-5. A range is never taken for a column's name."""
     runs = itertools.groupby(enumerate(columns), lambda each: each[1] - each[0])
-    spans = ([column + 1 for _, column in run] for _, run in runs)
-    return ",".join(f"{span[0]}-{span[-1]}" for span in spans)
+    numbers = ([column + 1 for _, column in run] for _, run in runs)
+    return ",".join(f"{span[0]}-{span[-1]}" for span in numbers)

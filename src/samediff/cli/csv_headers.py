@@ -15,6 +15,7 @@ from samediff.cli.reporting import note
 from samediff.core.errors import FeedError
 
 _SAMPLED_ROWS = 1000
+_TITLE_ROWS = 6
 # A cell that was meant as a value, so its row is faulty data rather than a header.
 _FAULTY_VALUE = re.compile(r"\W*\d.*|n/?a|null|none|[-?]|#[a-z/0]+[!?]|#n/a", re.I)
 
@@ -85,13 +86,19 @@ def _survey(file: CsvFile) -> tuple[int, bool]:
 
 def _start_of_text(file: CsvFile, width: int, known: Known) -> int:
     """In a file of class names, the first full row is a header unless it names a class."""
-    rows = itertools.dropwhile(lambda each: len(each[1].cells) < width, enumerate(file))
-    start, first = next(rows)
-    cells = set(map(folded, first.cells))
-    is_class = not cells.isdisjoint(map(folded, known.classes)) or any(
-        not cells.isdisjoint(map(folded, row.cells)) for _, row in rows
-    )
-    return start if is_class else start + 1
+    head = list(itertools.islice(file, _TITLE_ROWS))
+    # A title has fewer cells, starts with #, or is set off by an empty row.
+    starts = [i for i, (row, under) in enumerate(itertools.pairwise(head)) if row.gap > under.gap]
+    for start in *starts[:1], 0:
+        rows = itertools.islice(enumerate(file), start, None)
+        full = (x for x in rows if len(x[1].cells) >= width and not x[1].cells[0].startswith("# "))
+        index, first = next(full, (0, head[0]))
+        cells = set(map(folded, first.cells))
+        if cells.isdisjoint(map(folded, known.classes)) and all(
+            cells.isdisjoint(map(folded, row.cells)) for _, row in rows
+        ):
+            return index + 1
+    return index
 
 
 def _numbers_are_names(file: CsvFile, rows: list[Row], width: int, remembered: bool) -> bool:

@@ -55,20 +55,20 @@ class NumberReader:
         convert = _floats if dtype in FLOATS else _integers
         for start in range(0, count, _CHUNK_CELLS):
             chunk = list(itertools.islice(cells, _CHUNK_CELLS))
-            values, misfit = convert(self._plain(chunk, start, dtype), dtype)
+            values, misfit = convert(self._plain(chunk, start), dtype)
             if misfit is not None:
                 where = self.place(start + misfit)
                 raise FeedError(f"{where}: {dtype} cannot hold {chunk[misfit]!r}")
             numbers[start : start + _CHUNK_CELLS] = values
         return numbers
 
-    def _plain(self, chunk: list[str], start: int, dtype: DType) -> list[str]:
+    def _plain(self, chunk: list[str], start: int) -> list[str]:
         """The cells as Python spells numbers."""
         joined = "".join(chunk)
         mark = self._mark[0] if "." in joined or "," in joined else "."
         if not all(map(_NUMBER[mark].fullmatch, chunk)):
             index = next(i for i, cell in enumerate(chunk) if not _NUMBER[mark].fullmatch(cell))
-            fault = self._fault(chunk[index], start + index, dtype)
+            fault = self._fault(chunk[index], start + index)
             raise FeedError(f"{self.place(start + index)}: {fault}")
         if re.fullmatch(rf"[-+\deE{mark}]*", joined):
             return chunk if mark == "." else [cell.replace(",", ".") for cell in chunk]
@@ -96,9 +96,9 @@ class NumberReader:
             )
         return ".", None
 
-    def _fault(self, cell: str, position: int, dtype: DType) -> str:
+    def _fault(self, cell: str, position: int) -> str:
         if not cell:
-            return f"the cell is empty; fill it in{', if need be with nan' * (dtype in FLOATS)}"
+            return "the cell is empty; fill it in or delete the row"
         if not is_number(cell):
             may_be_name = position < self.possible_names
             hint = ", or pass --header if its row holds names" if may_be_name else ""

@@ -17,6 +17,8 @@ from samediff.cli.reporting import note
 from samediff.core.dtypes import FLOATS, Array, DType
 from samediff.core.errors import FeedError, suggestion
 
+_TOTAL = re.compile(r"(grand )?(totals?|totale|totaal|sum|summe|suma|somme|gesamt(ergebnis)?) ?:?")
+
 
 class Table:
     """The rows of data in a file, and the names of its columns if it has a header."""
@@ -39,6 +41,8 @@ class Table:
         self.columns = self._find_columns(filled, width)
         if len(self.columns) == 1:
             self._refuse_gaps()
+        else:
+            self._refuse_totals(row)
 
     def _rows(self) -> Iterator[Row]:
         return itertools.islice(self._file, self._start, None)
@@ -76,6 +80,15 @@ class Table:
             raise FeedError(
                 f"{self.path}, row {row.line - 1}: in a single column, an empty row may be a "
                 "missing value; fill it in or delete it"
+            )
+
+    def _refuse_totals(self, last: Row) -> None:
+        """The word would go unseen if its column, of ids say, is not read."""
+        column, word = next((i, cell) for i, cell in enumerate(last.cells) if cell)
+        if _TOTAL.fullmatch(folded(word)) and sum(x == word for x in self.cells([column])) == 1:
+            raise FeedError(
+                f"{self.path}, row {last.line}: {word!r} seems to start a row of totals; delete "
+                "the row, or change that word if it is an example"
             )
 
     def name(self, column: int) -> str:

@@ -35,6 +35,7 @@ from samediff.cli.options import (
 from samediff.cli.reporting import print_json
 from samediff.core.errors import ArgumentError
 from samediff.core.text import printable_lines
+from samediff.training.batches import ArrayBatches
 from samediff.training.evaluation import Evaluation, EvaluationBinary, RegressionEvaluation
 
 
@@ -69,6 +70,7 @@ def evaluate(
     classifier, dialect = find_classifier(sd, losses), Dialect(separator, decimal, header)
     reader = FeedReader(sd, dialect, labels_placeholder(sd, losses), classifier)
     data = read_examples(sd, reader, losses, inputs, labels, "--labels")
+    ArrayBatches(data, None, None, "the data")  # refuses arrays that differ in their rows
     values = outputs_in_batches(sd, data, [scored, expected])
 
     known = reader.names.classes.get(scored)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +13,7 @@ import numpy as np
 from samediff import SameDiff
 from samediff.cli.array_files import read_arrays
 from samediff.cli.classes import ClassNames
-from samediff.cli.columns import match_columns, read_columns
+from samediff.cli.columns import match_columns, read_columns, spans
 from samediff.cli.csv_headers import Known
 from samediff.cli.csv_rows import Dialect
 from samediff.cli.csv_tables import Table
@@ -143,6 +144,8 @@ class FeedReader:
         array = None
         if are_labels and len(columns) == 1:
             array = self._class_labels(table, table.path, columns)
+        elif are_labels and self._classifier:
+            _refuse_names_among_others(table, columns, source, self._classifier.count)
         if array is None:
             array = read_columns(table, columns, placeholder, source)
         if table.names:
@@ -187,6 +190,19 @@ class FeedReader:
         if classes.names:
             self.names.classes |= self._classifier.named(classes.names)
         return labels
+
+
+def _refuse_names_among_others(
+    table: Table, columns: Sequence[int], source: Source, classes: int
+) -> None:
+    def misfit(column: int) -> int:
+        return abs(len(set(itertools.islice(table.cells([column]), 10 * classes))) - classes)
+
+    if text := [column for column in table.text_columns() if column in columns]:
+        raise FeedError(
+            f"{table.path} has {len(columns)} columns, and class names take one; "
+            f"pick it as in {source.spelled(spans([min(text, key=misfit)]))}"
+        )
 
 
 def _from_archive(

@@ -193,8 +193,13 @@ def _logits(sd: SameDiff, prediction: Variable, squashing: str) -> Variable:
     if node is None or node.definition.name not in ("softmax", "sigmoid"):
         return prediction
     direct = node is prediction.tensor.producer and node.definition.name == squashing
-    last_axis = (-1, len(prediction.shape or ()) - 1)
-    if not direct or node.arguments.get("axis", -1) not in last_axis:
+    axis = node.arguments.get("axis", -1)
+    if axis not in (-1, len(sd[node.inputs[0].name].shape or ()) - 1):
+        raise ArgumentError(
+            f"{prediction.name!r} holds probabilities along axis {axis}, and this loss needs "
+            "logits along the last; add a loss to the model in Python"
+        )
+    if not direct:
         raise ArgumentError(
             f"{prediction.name!r} holds probabilities, and this loss needs logits; "
             f"pick them with --prediction, such as {node.inputs[0].name!r}"
