@@ -61,7 +61,8 @@ def tensorflow_functions(folder, count, calls):
 def own_file(folder, amend, build=lambda x: -x):
     sd = samediff.SameDiff()
     build(sd.placeholder("x", "float32", (2,)))
-    entries = {k: x.tobytes() for k, x in open_entries(sd.to_bytes(), "", verify=True).items()}
+    content = np.frombuffer(sd.to_bytes(), "uint8")
+    entries = {k: x.tobytes() for k, x in open_entries(content, "", verify=True).items()}
     document = json.loads(entries[GRAPH])
     entries[GRAPH] = (amend(document) or json.dumps(document)).encode()
     (folder / "m.samediff").write_bytes(native_file(entries))

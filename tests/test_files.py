@@ -57,7 +57,8 @@ def test_checksums_are_as_documented(path):
 
 
 @posix_only
-def test_every_dtype_is_mapped_aligned_and_read_only(tmp_path):
+@pytest.mark.parametrize("is_mapped", [False, True])
+def test_every_dtype_is_read_aligned_and_read_only(tmp_path, is_mapped):
     sd, random = SameDiff(), np.random.default_rng(0)
     for dtype in sorted(dtypes.ALL, key=str):
         for shape in [(), (0, 3), (3,), (7, 11), (64,)]:
@@ -68,7 +69,9 @@ def test_every_dtype_is_mapped_aligned_and_read_only(tmp_path):
     listed = dict(safetensors.deserialize((tmp_path / "m.samediff").read_bytes()))
     assert listed["bfloat16(7, 11)"]["dtype"] == "BF16"
     for got, want in zip(
-        samediff.load(tmp_path / "m.samediff").variables(), sd.variables(), strict=True
+        samediff.load(tmp_path / "m.samediff", mmap=is_mapped).variables(),
+        sd.variables(),
+        strict=True,
     ):
         array = owner = got.value
         assert (got.name, array.dtype, array.shape) == (want.name, want.dtype, want.shape)
@@ -76,7 +79,9 @@ def test_every_dtype_is_mapped_aligned_and_read_only(tmp_path):
         assert array.ctypes.data % array.itemsize == 0 or not array.size
         while isinstance(owner, np.ndarray):
             owner = owner.base
-        assert isinstance(owner.obj, mmap.mmap)
+        # Constants that small are packed together, and copied out.
+        if array.nbytes > 64:
+            assert isinstance(owner and owner.obj, mmap.mmap) == is_mapped
         with pytest.raises(ValueError, match="WRITEABLE"):
             array.flags.writeable = True
 

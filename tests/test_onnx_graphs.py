@@ -266,3 +266,18 @@ def test_attention_on_halves_is_rounded_once():
     (y,) = onnx_backend.run_node(helper.make_node("Attention", ["q", "k", "v"], ["y"]), [q, k, v])
     assert y.dtype == "float16"
     np.testing.assert_allclose(y, want, rtol=2**-11, atol=1e-6)
+
+
+@pytest.mark.parametrize("test", ["flag", "both"])
+def test_a_constant_that_chose_a_branch_refuses_another_value(load, test):
+    sd = load(f"""g (float x) => (float y) <bool flag = {{1}}, float k = {{2}}> {{
+        both = And(flag, flag)
+        y = If({test}) <then_branch = a () => (float r) {{ r = Mul(x, k) }},
+                        else_branch = b () => (float r) {{ r = Neg(x) }}> }}""")
+    for each in sd, samediff.SameDiff.from_bytes(sd.to_bytes()):
+        each["flag"].value, each["k"].value = True, 3
+        with pytest.raises(samediff.GraphError, match=r"'flag' cannot be changed.*which branch"):
+            each["flag"].value = False
+        with pytest.raises(samediff.GraphError, match="'flag' cannot be changed"):
+            each.replace("flag", each.placeholder("fed", "bool", ()))
+        assert each["y"].eval({"x": 1}) == 3

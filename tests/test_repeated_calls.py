@@ -93,19 +93,20 @@ def test_a_slow_thread_does_not_bring_old_weights_back(monkeypatch):
     weight = sd.var("weight", np.zeros(100))
     function = sd.function([], [weight.sum()])
     function()
-    store = CpuExecutable.store
+    prepare = CpuExecutable.prepare
     has_read, is_overtaken, has_stored, is_checked = (threading.Event() for _ in range(4))
 
-    def slow_store(executable, weights):
+    def slow_prepare(executable, weights):
         if has_read.is_set():
-            return store(executable, weights)
+            return prepare(executable, weights)
         has_read.set()
         is_overtaken.wait(0.1)
-        store(executable, weights)
+        resident = prepare(executable, weights)
         has_stored.set()
-        return is_checked.wait(0.1)
+        is_checked.wait(0.1)
+        return resident
 
-    monkeypatch.setattr(CpuExecutable, "store", slow_store)
+    monkeypatch.setattr(CpuExecutable, "prepare", slow_prepare)
     weight.value = np.ones(100)
     slow = threading.Thread(target=function)
     slow.start()

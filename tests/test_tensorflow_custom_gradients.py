@@ -12,6 +12,7 @@ from scipy.special import expit
 from tensorflow_files import F32, F64, Model
 
 import samediff
+from samediff.formats.host_ops.gradients import unread_gradient
 
 X, W = np.array([0.5, -1.0, 2.0]), np.array([3.0, 5.0, 7.0])
 ONE = np.float64(1)
@@ -234,3 +235,18 @@ def test_silu_with_another_rule_is_not_taken_for_tensorflows(tmp_path, is_tensor
     else:
         with pytest.raises(samediff.UnsupportedError, match="its custom gradient"):
             sd.save(tmp_path / "m.fb")
+
+
+@pytest.mark.parametrize("beta", [None, 2.0])
+def test_silu_in_a_file_of_the_first_release_still_has_its_gradient(beta):
+    """That release put a bare mark on the result of every wrapper, and only warned."""
+    sd = samediff.SameDiff(backend="reference")
+    x = sd.placeholder("x", "float64", (3,))
+    logits = x if beta is None else sd.constant("beta", beta) * x
+    unread_gradient(samediff.identity(x * sd.nn.sigmoid(logits)), name="silu")
+    unread_gradient(x * sd.nn.sigmoid(-x), name="other")
+    loaded, z = samediff.SameDiff.from_bytes(sd.to_bytes()), (beta or 1) * X
+    slope = loaded.calculate_gradients({"x": X}, ["x"], loss="silu")["x"]
+    assert_allclose(slope, expit(z) * (1 + z * expit(-z)))
+    with pytest.raises(samediff.GradientError, match="custom gradient"):
+        loaded.calculate_gradients({"x": X}, ["x"], loss="other")

@@ -6,6 +6,7 @@ import json
 import pickle
 import struct
 
+import numpy as np
 import onnx
 import tensorflow_files
 from google.protobuf import text_format
@@ -75,7 +76,12 @@ def _flat(content, donor, rng):
 
 def _native(content, donor, rng):
     entries, others = (
-        {k: x.tobytes() for k, x in container.open_entries(each, "", verify=False).items()}
+        {
+            k: x.tobytes()
+            for k, x in container.open_entries(
+                np.frombuffer(each, "uint8"), "", verify=False
+            ).items()
+        }
         for each in (content, donor)
     )
     name, draw = rng.choice(list(entries)), rng.random()
