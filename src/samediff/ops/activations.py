@@ -135,12 +135,19 @@ def softplus_rule(grad: Value, out: Value, x: Value) -> list[Value]:
     return [grad * _logistic(x)]
 
 
+def _is_fully_masked(x: Value, axes: list[int]) -> Value:
+    """Whether a row is all minus infinity. Its softmax is 0 / 0, which no gradient should see."""
+    return p.equal(peak(x, axes), -math.inf)
+
+
 def softmax_rule(axes: list[int], grad: Value, out: Value, x: Value) -> list[Value]:
-    return [out * (grad - p.reduce("sum", grad * out, axes))]
+    weights = p.select(_is_fully_masked(x, axes), 0, out)
+    return [weights * (grad - p.reduce("sum", grad * weights, axes))]
 
 
 def log_softmax_rule(axes: list[int], grad: Value, out: Value, x: Value) -> list[Value]:
-    return [grad - p.exp(out) * p.reduce("sum", grad, axes)]
+    weights = p.exp(p.select(_is_fully_masked(x, axes), -math.inf, out))
+    return [grad - weights * p.reduce("sum", grad, axes)]
 
 
 @op("softsign", tensorflow="Softsign", onnx="Softsign")
@@ -238,7 +245,10 @@ def precise_gelu(x: Value) -> Value:
 
 @op("softmax", tensorflow="Softmax", onnx="Softmax")
 def softmax(x: Value, axis: Axes = -1) -> Value:
-    """exp(x) / sum(exp(x)) over the given axes, without overflow. Minus infinity gives 0."""
+    """exp(x) / sum(exp(x)) over the given axes, without overflow. Minus infinity gives 0.
+
+    A row that is all minus infinity gives NaN, and has a gradient of 0.
+    """
     x = to_float(x)
     axes, wide = read_axes(axis, x.ndim), widen(x)
     weights = p.exp(wide - peak(wide, axes))

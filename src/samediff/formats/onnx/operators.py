@@ -69,12 +69,18 @@ def check_microsoft_attributes(node: onnx.NodeProto) -> None:
             raise FormatError(f"the attribute {attribute.name!r} must be of type {kind}")
 
 
+def _tests_for_nan(node: onnx.NodeProto) -> bool:
+    return node.op_type == "IsNaN" or (node.op_type == "Equal" and len(set(node.input)) == 1)
+
+
 class Operators:
     """A converter comes first, then a function of the model, then the standard's body."""
 
     def __init__(self, model: onnx.ModelProto, file: Path) -> None:
         self._file = file
         self._functions = {(plain_domain(f.domain), f.name, f.overload): f for f in model.functions}
+        bodies = (model.graph.node, *(f.node for f in model.functions))
+        self.has_nan_test = any(_tests_for_nan(x) for body in bodies for x in nested_nodes(body))
 
     def local_function(self, node: onnx.NodeProto) -> onnx.FunctionProto | None:
         return self._functions.get((plain_domain(node.domain), node.op_type, node.overload))

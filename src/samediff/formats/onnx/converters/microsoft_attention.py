@@ -11,11 +11,19 @@ from samediff.core.dtypes import FLOAT32, FLOAT64, INT64
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.onnx.converters.microsoft import plus, refuse_inputs
 from samediff.formats.onnx.converters.microsoft_quantized import scaled_product
-from samediff.formats.onnx.converters.operands import length_of, rank_of, sizes_in, steps
+from samediff.formats.onnx.converters.operands import (
+    fixed_size,
+    length_of,
+    rank_of,
+    sizes_in,
+    steps,
+)
+from samediff.formats.onnx.converters.softmax import safe_softmax
 from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
-from samediff.formats.operands import in_dtype
+from samediff.formats.operands import in_dtype, with_last_size
 from samediff.ops import activations, arithmetic, indexing, logic, products, shapes
+from samediff.ops.padding import pad
 from samediff.ops.registry import execute
 from samediff.ops.variable import Variable
 
@@ -52,8 +60,10 @@ def _scores(node: OnnxNode, queries: Variable, keys: Variable) -> Any:
     return products.matmul(in_dtype(queries, wide), in_dtype(keys, wide), transpose_b=True) * scale
 
 
-def _weighted(scores: Variable, values: Variable) -> Any:
-    return products.matmul(in_dtype(activations.softmax(scores), values.dtype), values)
+def _weighted(scores: Variable, values: Variable, *, may_mask_rows: bool) -> Any:
+    """A query that sees no key gives zeros, as in the standard's Attention."""
+    weights = safe_softmax(scores, -1) if may_mask_rows else activations.softmax(scores)
+    return products.matmul(in_dtype(weights, values.dtype), values)
 
 
 def _visible_keys(mask: Variable, batch: Variable, keys: Variable) -> Any:
@@ -86,7 +96,8 @@ def _attended(
         own = steps(keys, count)[:, None]
         # In onnxruntime the last query sees every key, even if there are more keys than queries.
         scores = logic.where((positions <= own + earlier) | (own == count - 1), scores, -math.inf)
-    return _joined(_weighted(scores, values)), keys, values
+    attended = _weighted(scores, values, may_mask_rows=bias is not None or hidden == -math.inf)
+    return _joined(attended), keys, values
 
 
 @converts("com.microsoft.Attention", "com.microsoft.QAttention")
@@ -147,7 +158,10 @@ def _rotary_embedding(node: OnnxNode) -> Any:
     x, positions, cos, sin = map(node.input, range(4))
     count, width = node.take("num_heads", 0), node.take("rotary_embedding_dim", 0)
     if width:
-        cos, sin = cos[:, : width // 2], sin[:, : width // 2]
+        # onnxruntime would read wider tables as if their rows had this length.
+        cos, sin = with_last_size(cos, width // 2), with_last_size(sin, width // 2)
+        if fixed_size(cos, -1) != width // 2:
+            raise UnsupportedError("the tables must have rotary_embedding_dim / 2 columns")
     is_flat = rank_of(x) == 3
     heads = _in_heads(x, count or length_of(x, 2) // (length_of(cos, 1) * 2)) if is_flat else x
     if rank_of(positions) < 2:
@@ -189,12 +203,16 @@ def _group_query_attention(node: OnnxNode) -> tuple[Any, ...]:
     ends = in_dtype(node.input(5), INT64).reshape(-1, 1) + 1
     total = in_dtype(node.input(6), INT64).reshape(())
     # A first prompt is padded on the right. Later, each row goes on from its own end.
-    starts = logic.where(total == length, 0, ends - length)
+    is_first = total == length
+    starts = logic.where(is_first, 0, ends - length)
     own = starts + steps(queries, length)
     interleaved = node.take("rotary_interleaved", 0)
     if node.take("do_rotary", 0):
-        given = node.optional(9)
-        turn = own if given is None else given, node.input(7), node.input(8), interleaved
+        positions = own
+        if (given := node.optional(9)) is not None:
+            # A first prompt counts on from the first of these, and ignores the others.
+            positions = logic.where(is_first, given.flatten()[0] + own, given)
+        turn = positions, node.input(7), node.input(8), interleaved
         queries, keys = _rotated(queries, *turn), _rotated(keys, *turn)
     keys, values = (
         _cached(node.optional(position), new, starts, total)
@@ -207,10 +225,14 @@ def _group_query_attention(node: OnnxNode) -> tuple[Any, ...]:
     scores = scores.reshape([batch, count, length, places])
     if cap := node.take("softcap", 0.0):
         scores = execute("tanh", scores / cap) * cap
+    if (bias := node.optional(10)) is not None:
+        # A cache may have room for more keys than the bias covers.
+        scores = scores + pad(bias, [(0, places - length_of(bias, -1))], axes=-1)
     ages = own[:, None, :, None] - steps(keys, places)
-    is_visible = ages >= 0
+    is_visible = (ages >= 0) & (steps(keys, places) < ends[:, None, None])
     if (window := node.take("local_window_size", -1)) >= 0:
         is_visible = is_visible & (ages < window)
-    scores = logic.where(is_visible, plus(scores, node.optional(10)), -math.inf)
-    attended = _weighted(scores.reshape([batch, groups, rows, places]), values)
+    scores = logic.where(is_visible, scores, -math.inf)
+    scores = scores.reshape([batch, groups, rows, places])
+    attended = _weighted(scores, values, may_mask_rows=True)
     return _joined(attended.reshape([batch, count, length, size])), keys, values

@@ -1,4 +1,4 @@
-"""Normalisation, softmax and dropout."""
+"""Normalisation and dropout."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from typing import Any
 from samediff.core.dtypes import (
     BOOL,
     FLOAT32,
-    HALVES,
     working_type,
 )
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.onnx.converters.operands import (
     axes_from,
     rank_of,
+    widened,
 )
 from samediff.formats.onnx.converters.sources import drop_seed
 from samediff.formats.onnx.converters.table import converts
@@ -23,30 +23,11 @@ from samediff.ops import (
     arithmetic,
     creation,
     layers,
-    logic,
 )
 from samediff.ops.cnn import pooling
 from samediff.ops.dropout import dropout
-from samediff.ops.registry import execute, get_op
+from samediff.ops.registry import get_op
 from samediff.ops.variable import Variable
-
-
-@converts("Softmax", "LogSoftmax")
-def _softmax(node: OnnxNode) -> Any:
-    x = node.input(0)
-    # Before opset 13, the input was taken as a matrix whose columns began at the axis.
-    axes = node.take("axis", -1) if node.opset >= 13 else axes_from(node.take("axis", 1), x)
-    if node.op_type == "Softmax" and x.dtype in HALVES:
-        return _half_softmax(x, axes)
-    return get_op(onnx=node.op_type)(x, axes)
-
-
-def _half_softmax(x: Variable, axes: Any) -> Any:
-    """Rounded after each step, as the standard's function body is, but the sum cannot overflow."""
-    weights = execute("exp", x - execute("stop_gradient", x).max(axes, keepdims=True))
-    total = weights.astype(FLOAT32).sum(axes, keepdims=True)
-    rounded = total.astype(x.dtype)
-    return (weights / logic.where(logic.is_infinite(rounded), total, rounded)).astype(x.dtype)
 
 
 @converts("LayerNormalization")
@@ -61,10 +42,6 @@ def _layer_normalization(node: OnnxNode) -> Any:
     single = in_dtype(x, FLOAT32)
     variance = single.var(axes, keepdims=True)
     return result, single.mean(axes, keepdims=True), arithmetic.rsqrt(variance + epsilon)
-
-
-def _widened(x: Variable) -> Any:
-    return in_dtype(x, working_type(x.dtype))
 
 
 @converts("RMSNormalization")
@@ -86,13 +63,13 @@ def _batch_normalization(node: OnnxNode) -> Any:
         return in_dtype(result, x.dtype)
 
     def moved(running: Variable, batch: Variable) -> Any:
-        return in_dtype(_widened(running) * momentum + batch * (1 - momentum), running.dtype)
+        return in_dtype(widened(running) * momentum + batch * (1 - momentum), running.dtype)
 
     if not node.take("training_mode", 0):
         if any(node.output_names[1:]):
             raise UnsupportedError("statistics are given only with training_mode, from opset 14")
         return normalized(mean, variance)
-    wide, others = _widened(x), [0, *range(2, rank_of(x))]
+    wide, others = widened(x), [0, *range(2, rank_of(x))]
     centre, spread = wide.mean(others), wide.var(others)
     return normalized(centre, spread), moved(mean, centre), moved(variance, spread)
 
@@ -110,7 +87,7 @@ def _lp_normalization(node: OnnxNode) -> Any:
     x, order = node.input(0), node.take("p", 2)
     if order not in (1, 2):
         raise FormatError(f"p must be 1 or 2, got {order}")
-    wide = _widened(x)
+    wide = widened(x)
     norm = get_op(onnx=f"ReduceL{order}")(wide, node.take("axis", -1), keepdims=True)
     return in_dtype(arithmetic.divide_no_nan(wide, norm), x.dtype)
 

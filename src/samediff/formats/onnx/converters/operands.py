@@ -10,13 +10,16 @@ from samediff.core.dtypes import (
     INT64,
     Array,
     DType,
+    working_type,
 )
 from samediff.core.errors import FormatError, UnsupportedError
+from samediff.core.graph import Tensor
 from samediff.formats.operands import in_dtype
 from samediff.ops import (
     creation,
     shapes,
 )
+from samediff.ops.registry import get_op
 from samediff.ops.variable import Variable
 
 
@@ -57,11 +60,22 @@ def sizes_in(x: Variable) -> list[Any]:
     return [length_of(x, axis) for axis in range(rank_of(x))]
 
 
+def widened(x: Variable) -> Any:
+    """x in float32 if it has a half type, so that the steps within an operator cannot overflow."""
+    return in_dtype(x, working_type(x.dtype))
+
+
 def known(x: Any) -> Array | None:
     """The value of an attribute or a constant, or None for what is fed or computed."""
     if isinstance(x, Variable):
         return x.value if x.kind == "constant" else None
     return np.asarray(x)
+
+
+def is_made_by(tensor: Tensor, *ops: str) -> bool:
+    """Whether the tensor is a result of one of these ops of the catalogue."""
+    node = tensor.producer
+    return node is not None and any(node.definition is get_op(name).definition for name in ops)
 
 
 def constant(beside: Variable, value: Any, dtype: DType) -> Any:
