@@ -7,6 +7,8 @@ from typing import Any
 
 from samediff.core.dtypes import FLOAT32, FLOATS, NARROW_FLOATS
 from samediff.core.errors import FormatError
+from samediff.formats.onnx.converters.arctan2 import arctan2_operands
+from samediff.formats.onnx.converters.operands import widened
 from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
 from samediff.formats.operands import in_dtype
@@ -15,6 +17,7 @@ from samediff.ops import (
     arithmetic,
     bits,
     logic,
+    trigonometry,
 )
 from samediff.ops.registry import execute, get_op
 from samediff.ops.variable import Variable
@@ -24,13 +27,19 @@ _DIRECT = """
     Abs Acos Acosh Add And Asin Asinh Atan Atanh BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Ceil Cos
     Cosh Det Equal Exp Floor Greater GreaterOrEqual Identity Less LessOrEqual Log MatMul Mul
     Neg NonZero Not Or Reciprocal Relu Round Sigmoid Sign Sin Sinh Size Softplus Softsign Sqrt Sub
-    Tan Tanh Tile Where Xor
+    Tan Tanh Tile Xor
 """.split()  # noqa: SIM905
 
 
 @converts(*_DIRECT)
 def _direct(node: OnnxNode) -> Any:
     return get_op(onnx=node.op_type)(*node.inputs)
+
+
+@converts("Where")
+def _where(node: OnnxNode) -> Any:
+    point = arctan2_operands(*map(node.input, range(3)))
+    return _direct(node) if point is None else trigonometry.atan2(*point)
 
 
 @converts("Erf", "Pow")
@@ -56,7 +65,7 @@ def _extremum(node: OnnxNode) -> Any:
 
 @converts("Sum")
 def _sum(node: OnnxNode) -> Any:
-    return arithmetic.merge_add(node.inputs)
+    return in_dtype(arithmetic.merge_add([widened(x) for x in node.inputs]), node.input(0).dtype)
 
 
 @converts("Clip")

@@ -38,8 +38,8 @@ def _transform(x: Variable, length: Any, axis: Any, *, inverse: bool, onesided: 
         # Only the call tells whether there is an imaginary part.
         x = with_last_size(pad(x, [(0, length_of(x, -1) % 2)], axes=-1), 2)
     is_real = fixed_size(x, -1) == 1
-    if not inverse:
-        # A spectrum grows with the length, and float32 would leave noise in its empty bins.
+    if is_real or onesided:
+        # In float32, the mean of a real signal would leave noise in the empty bins of its spectrum.
         x = in_dtype(x, FLOAT64)
     if onesided and is_real == inverse:
         raise FormatError("a one-sided transform goes from real to complex, and its inverse back")
@@ -47,8 +47,22 @@ def _transform(x: Variable, length: Any, axis: Any, *, inverse: bool, onesided: 
         return fourier.irfft(x, length, axis)[..., None]
     if onesided:
         return fourier.rfft(x[..., 0], length, axis)
-    pairs = pad(x, [(0, 1)], axes=-1) if is_real else x
-    return (fourier.ifft if inverse else fourier.fft)(pairs, length, axis)
+    transform = fourier.ifft if inverse else fourier.fft
+    if not is_real:
+        return transform(x, length, axis)
+    spectrum = transform(pad(x, [(0, 1)], axes=-1), length, axis)
+    return _with_real_ends(spectrum, rank_of(x), axis)
+
+
+def _with_real_ends(spectrum: Variable, rank: int, axis: Any) -> Any:
+    """A real signal's spectrum, with imaginary parts of +0 in bin 0 and the Nyquist bin.
+
+    Rounding noise there would decide between phases of pi and -pi.
+    """
+    count = length_of(spectrum, axis)
+    bins = steps(spectrum, count).reshape(logic.where(steps(spectrum, rank) == axis, count, 1))
+    is_imaginary = steps(spectrum, 2) == 1
+    return logic.where(((bins == 0) | (bins * 2 == count)) & is_imaginary, 0, spectrum)
 
 
 @converts("DFT")
