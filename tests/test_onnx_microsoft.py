@@ -42,6 +42,7 @@ def grouped(new, past, ends, total, *more, packed=False):
 
 
 GROUPS = {"num_heads": 4, "kv_num_heads": 2}
+LARGE, GAIN = np.float16([[4e4, 0, 0, 0]]), np.ones(4, np.float16)
 BITS = {"K": 40, "N": 3, "block_size": 16}
 # The operator, its inputs, which outputs are compared, and its attributes.
 CASES = [
@@ -270,6 +271,38 @@ CASES = [
         BITS | {"bits": 8},
     ),
     ("MatMulNBits", [floats(2, 40), octets(3, 3, 4), floats(3, 3)], "y", BITS | {"bits": 2}),
+    (
+        "QLinearSoftmax",
+        [np.zeros((1, 2, 4), np.uint8), *quantized()[1:], np.float32(1 / 256), np.uint8(0)],
+        "y",
+        {"opset": 11},
+    ),
+    (
+        "QLinearAveragePool",
+        [*quantized(1, 1, 6, 6), *RESULT],
+        "y",
+        {"kernel_shape": [3, 3], "strides": [2, 2], "ceil_mode": 1, "count_include_pad": 1},
+    ),
+    # A first prompt reads only the first of its positions, and its padding is no key.
+    (
+        "GroupQueryAttention",
+        grouped(3, 0, [3, 3], 3, *ANGLES, np.int64([[2, 2, 5], [0, 1, 1]])),
+        "yyy",
+        GROUPS | {"do_rotary": 1},
+    ),
+    ("GroupQueryAttention", grouped(3, 0, [3, 1], 3), "yyy", GROUPS),
+    ("GroupQueryAttention", grouped(3, 0, [3, 1], 3), "yyy", GROUPS | {"local_window_size": 1}),
+    (
+        "GroupQueryAttention",
+        grouped(1, 8, [5, 3], 5, None, None, None, floats(2, 1, 1, 5)),
+        "yyy",
+        GROUPS,
+    ),
+    # What overflows float16 on the way to a result that does not.
+    ("SkipLayerNormalization", [LARGE[None], LARGE[None], GAIN], "y", {}),
+    ("SkipSimplifiedLayerNormalization", [LARGE[None], LARGE[None], GAIN], "y", {}),
+    ("EmbedLayerNormalization", [np.int32([[0]]), None, LARGE, LARGE, None, GAIN, GAIN], "yy", {}),
+    ("FusedMatMul", [LARGE, LARGE.T], "y", {"alpha": 2.0**-20}),
 ]
 
 
@@ -325,6 +358,15 @@ def test_an_operator_matches_onnxruntime(case, tmp_path):
             "2, 4 or 8",
         ),
         (("FusedGemm", [floats(2, 3), floats(3, 3)], "y", {"activation": "Mish"}), "'Mish'"),
+        (
+            (
+                "RotaryEmbedding",
+                [floats(2, 3, 32), np.int64([0]), *ANGLES],
+                "y",
+                {"num_heads": 2, "rotary_embedding_dim": 4},
+            ),
+            "rotary_embedding_dim / 2",
+        ),
     ],
 )
 def test_what_is_not_supported_is_named(case, message, tmp_path):

@@ -109,18 +109,19 @@ def _split(node: OnnxNode) -> list[Variable] | Stacked:
         ends = np.cumsum(lengths).tolist()
         return list(shapes.split(x, ends, axis)[:-1])
     step = int(lengths)
+    # The standard ignores keepdims if there is a split, but PyTorch writes `unbind` with both.
+    drops_axis = step == 1 and not keeps_axis
     if not isinstance(size, int):
         if step != 1:
             raise UnsupportedError("an axis whose size is open can be split only into parts of 1")
         rows = moved_axis(x, axis, 0)
-        drops_axis = split is None and not keeps_axis
         return Stacked(rows if drops_axis else shapes.expand_dims(rows, axis_of(x, axis) + 1))
     if step < 1:
         raise FormatError(f"the parts cannot have a length of {step}")
     if not size:
         return []
     limits.check_parts(size // step)
-    if split is None and not keeps_axis:
+    if drops_axis:
         return list(shapes.unstack(x, axis))
     return list(shapes.split(x, list(range(step, size, step)), axis))
 

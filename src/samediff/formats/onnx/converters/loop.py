@@ -68,10 +68,9 @@ class _Loop:
     def __init__(self, node: OnnxNode) -> None:
         self._scope, self._graph, self._body = node.scope, node.scope.graph, node.take("body")
         self._limit, test = _scalar(node.optional(0)), _scalar(node.optional(1))
-        if self._limit is None and test is None:
-            raise UnsupportedError("with neither a trip count nor a condition, it never ends")
-        # The standard has the body's condition ignored if the node is given none.
-        self._is_tested = test is not None
+        # Without a condition, the standard ignores the body's too. But that is how onnxscript
+        # writes `for ... break`, and onnxruntime stops there.
+        self._has_bound = self._limit is not None or test is not None
         self._test = self._scope.constant(np.True_) if test is None else test
         self._init = node.values[2:]
         if len(self._body.output) <= len(self._init) or len(self._body.input) < 2:
@@ -98,6 +97,8 @@ class _Loop:
                     f"constant of at most {MOST_UNROLLED}"
                 ) from None
             return self._unrolled(limit)
+        if not (self._has_bound or survey.may_stop):
+            raise UnsupportedError("with neither a trip count nor a condition, it never ends")
         if is_short and limit > 0 and _known(self._test) and not (survey.steady or survey.may_stop):
             return self._unrolled(limit)
         if any(map(_surely_changes, first, survey.shapes)):
@@ -136,8 +137,7 @@ class _Loop:
             x.reshape(1) if rank else x for x, rank in zip((index, test), declared, strict=False)
         ]
         goes_on, *rest = self._scope.run_subgraph(self._body, [*first, *carries])
-        unchanged = goes_on is first[1] or not self._is_tested
-        goes_on = test if unchanged else _scalar(tensors_only([goes_on])[0])
+        goes_on = test if goes_on is first[1] else _scalar(tensors_only([goes_on])[0])
         return goes_on, rest[: len(carries)], rest[len(carries) :]
 
     def _types(self, sizes: Sequence[Shape | None]) -> list[StaticType]:

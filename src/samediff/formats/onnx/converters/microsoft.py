@@ -6,7 +6,7 @@ from typing import Any
 
 from samediff.core.dtypes import FLOAT32, INT32
 from samediff.core.errors import UnsupportedError
-from samediff.formats.onnx.converters.operands import axes_from, rank_of
+from samediff.formats.onnx.converters.operands import axes_from, rank_of, widened
 from samediff.formats.onnx.converters.recurrent import activation_named
 from samediff.formats.onnx.converters.table import CONVERTERS, converts
 from samediff.formats.onnx.converters.windows import convolve
@@ -48,14 +48,13 @@ def _quick_gelu(node: OnnxNode) -> Any:
 
 @converts("com.microsoft.SkipLayerNormalization")
 def _skip_layer_normalization(node: OnnxNode) -> tuple[Any, ...]:
-    total, epsilon = (
-        plus(node.input(0) + node.input(1), node.optional(4)),
-        node.take("epsilon", 1e-12),
-    )
-    result = layers.layer_norm(total, node.input(2), node.optional(3), [-1], epsilon=epsilon)
+    x, epsilon = node.input(0), node.take("epsilon", 1e-12)
+    wide = plus(widened(x) + node.input(1), node.optional(4))
+    result = layers.layer_norm(wide, node.input(2), node.optional(3), [-1], epsilon=epsilon)
+    result, total = in_dtype(result, x.dtype), in_dtype(wide, x.dtype)
     if not any(node.output_names[1:3]):
         return result, None, None, total
-    single = in_dtype(total, FLOAT32)
+    single = in_dtype(wide, FLOAT32)
     scale = arithmetic.rsqrt(single.var(-1, keepdims=True) + epsilon)
     return result, single.mean(-1, keepdims=True), scale, total
 
@@ -81,9 +80,10 @@ def _simplified_layer_normalization(node: OnnxNode) -> tuple[Any, ...]:
 def _skip_simplified_layer_normalization(node: OnnxNode) -> tuple[Any, ...]:
     if any(node.output_names[1:3]):
         raise UnsupportedError("the statistics are not given")
-    total = plus(node.input(0) + node.input(1), node.optional(3))
+    x = node.input(0)
+    total = plus(widened(x) + node.input(1), node.optional(3))
     result = layers.rms_norm(total, node.input(2), [-1], epsilon=node.take("epsilon", 1e-12))
-    return result, None, None, total
+    return in_dtype(result, x.dtype), None, None, in_dtype(total, x.dtype)
 
 
 @converts("com.microsoft.EmbedLayerNormalization")
@@ -93,13 +93,18 @@ def _embed_layer_normalization(node: OnnxNode) -> tuple[Any, ...]:
     ids, segments, mask, positions = node.input(0), *map(node.optional, (1, 7, 8))
     if positions is None:
         positions = creation.arange(shapes.size_at(ids, 1))
-    total = indexing.gather(node.input(2), ids) + indexing.gather(node.input(3), positions)
+    words = indexing.gather(node.input(2), ids)
+    total = widened(words) + indexing.gather(node.input(3), positions)
     if segments is not None:
         total = total + indexing.gather(node.input(4), segments)
     epsilon = node.take("epsilon", 1e-12)
     result = layers.layer_norm(total, node.input(5), node.input(6), [-1], epsilon=epsilon)
     visible = creation.zeros_like(ids) if mask is None else (mask == 1).astype(INT32)
-    return result, in_dtype(visible.sum(1), INT32), total
+    return (
+        in_dtype(result, words.dtype),
+        in_dtype(visible.sum(1), INT32),
+        in_dtype(total, words.dtype),
+    )
 
 
 @converts("com.microsoft.FusedMatMul")
@@ -111,8 +116,10 @@ def _fused_matmul(node: OnnxNode) -> Any:
             x = x.transpose(*range(rank_of(x) - 2), -1, -2)
         return x
 
-    product = products.matmul(operand(node.input(0), "A"), operand(node.input(1), "B"))
-    return product * node.take("alpha", 1.0)
+    a, b = operand(node.input(0), "A"), operand(node.input(1), "B")
+    if (alpha := node.take("alpha", 1.0)) == 1:
+        return products.matmul(a, b)
+    return in_dtype(products.matmul(widened(a), widened(b)) * alpha, a.dtype)
 
 
 def _activated(node: OnnxNode, x: Variable, name: str, parameters: list[float]) -> Any:

@@ -9,12 +9,13 @@ import numpy as np
 from samediff.core.dtypes import FLOAT32, INT32, UINT8
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.onnx.converters.microsoft import plus, refuse_inputs
-from samediff.formats.onnx.converters.operands import rank_of
+from samediff.formats.onnx.converters.operands import axes_from, rank_of
 from samediff.formats.onnx.converters.recurrent import recurrent_layer
 from samediff.formats.onnx.converters.table import CONVERTERS, converts
+from samediff.formats.onnx.converters.windows import average_pool
 from samediff.formats.onnx.node import OnnxNode
 from samediff.formats.operands import in_dtype
-from samediff.ops import bits, products
+from samediff.ops import activations, bits, products
 from samediff.ops.variable import Variable
 
 
@@ -55,7 +56,16 @@ def _unary(node: OnnxNode) -> Any:
     x, op_type = _operand(node, 0), node.op_type.removeprefix("QLinear")
     if channels_last := node.take("channels_last", 0):
         x = x.transpose(0, -1, *range(1, rank_of(x) - 1))
-    result = CONVERTERS[op_type](node.recast(op_type, [x], node.take("opset", 13)))
+    if op_type == "Softmax":
+        # Unlike Softmax's, its axis is the last by default in every opset.
+        axis = node.take("axis", -1)
+        result = activations.softmax(
+            x, axis if node.take("opset", 13) >= 13 else axes_from(axis, x)
+        )
+    elif op_type == "AveragePool":
+        result = average_pool(node.recast(op_type, [x]), counts_overhang=True)
+    else:
+        result = CONVERTERS[op_type](node.recast(op_type, [x]))
     if channels_last:
         result = result.transpose(0, *range(2, rank_of(x)), 1)
     return _quantized(node, result, 3, node.input(0))

@@ -3,22 +3,32 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from samediff.core.dtypes import INT64, Array
 from samediff.core.errors import FormatError
-from samediff.formats.onnx.converters.operands import axis_of, known, length_of
+from samediff.formats.constants import known_value
+from samediff.formats.onnx.converters.operands import axis_of, known, length_of, steps
 from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
-from samediff.formats.operands import choice
+from samediff.formats.operands import choice, in_dtype
 from samediff.ops import (
     arithmetic,
     indexing,
+    logic,
     sequences,
     shapes,
 )
 from samediff.ops.linalg import triangles
 from samediff.ops.padding import pad
 from samediff.ops.registry import get_op
+from samediff.ops.variable import Variable
+
+# onnxruntime reads these as "to the end", whichever way a slice runs.
+_OPEN_ENDS = (2**31 - 1, 2**63 - 1)
 
 
 @converts("Shape")
@@ -55,7 +65,10 @@ def _unsqueeze(node: OnnxNode) -> Any:
 
 @converts("Squeeze")
 def _squeeze(node: OnnxNode) -> Any:
-    return shapes.squeeze(node.input(0), node.moved("axes", 1, 13, None))
+    axes = node.moved("axes", 1, 13, None)
+    # onnxruntime takes an empty list for one that is left out.
+    is_empty = axes.shape == (0,) if isinstance(axes, Variable) else not axes
+    return shapes.squeeze(node.input(0), None if is_empty else axes)
 
 
 @converts("Concat")
@@ -65,8 +78,33 @@ def _concat(node: OnnxNode) -> Any:
 
 @converts("Slice")
 def _slice(node: OnnxNode) -> Any:
-    bounds = node.moved("starts", 1, 10), node.moved("ends", 2, 10), node.optional(4)
-    return indexing.strided_slice(node.input(0), *bounds, axes=node.moved("axes", 3, 10, None))
+    x, starts, ends = node.input(0), node.moved("starts", 1, 10), node.moved("ends", 2, 10)
+    axes, strides = node.moved("axes", 3, 10, None), node.optional(4)
+    if strides is not None and _may_hold(strides, lambda stride: stride < 0):
+        starts, ends = _backward_bounds(x, starts, ends, axes, strides)
+    return indexing.strided_slice(x, starts, ends, strides, axes=axes)
+
+
+def _may_hold(x: Variable, test: Callable[[Array], Array]) -> bool:
+    """False if x is known, and none of its elements passes the test."""
+    elements = known_value(x)
+    return elements is None or bool(test(elements).any())
+
+
+def _backward_bounds(
+    x: Variable, starts: Any, ends: Any, axes: Variable | None, strides: Variable
+) -> tuple[Any, Any]:
+    """Python's bounds for a Slice. With a negative step, two cases would otherwise be empty."""
+    if _may_hold(starts, lambda start: start < -1):
+        # A start before the first element is clamped to that element.
+        chosen = steps(x, length_of(starts, 0)) if axes is None else axes
+        lengths = indexing.gather(shapes.shape_of(x), chosen)
+        starts = arithmetic.maximum(in_dtype(starts, INT64), -lengths)
+    if _may_hold(ends, lambda end: np.isin(end, _OPEN_ENDS)):
+        ends = in_dtype(ends, INT64)
+        is_open = (ends == _OPEN_ENDS[0]) | (ends == _OPEN_ENDS[1])
+        ends = logic.where(is_open & (strides < 0), -_OPEN_ENDS[1], ends)
+    return starts, ends
 
 
 @converts("Split")

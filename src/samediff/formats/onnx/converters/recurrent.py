@@ -124,6 +124,9 @@ def _run(
     last, outputs = control.scan(
         body, states, [given] if live is None else [given, live], reverse=reverse
     )
+    if live is not None:
+        # The standard is silent on a sequence of length 0, for which onnxruntime gives zeros.
+        last = [logic.where(live.any(0), state, 0) for state in last]
     return [outputs, *last]
 
 

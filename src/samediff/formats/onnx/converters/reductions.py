@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from samediff.core.dtypes import (
-    FLOATS,
-    INTEGERS,
-    working_type,
-)
+from samediff.core.dtypes import INTEGERS
 from samediff.formats.onnx.converters.operands import (
     fixed_size,
     length_of,
+    widened,
 )
 from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
@@ -39,8 +36,8 @@ def _reduce(node: OnnxNode) -> Any:
         # The norms would pass through float64, which rounds large integers.
         x, op_type = abs(x) if op_type == "ReduceL1" else x * x, "ReduceSum"
     reduce = get_op(onnx="ReduceSum" if op_type == "ReduceLogSum" else op_type)
-    if op_type == "ReduceLogSum" and x.dtype in FLOATS:
-        x = in_dtype(x, working_type(x.dtype))
+    if op_type == "ReduceLogSum":
+        x = widened(x)
     result = reduce(x, chosen, keepdims=bool(node.take("keepdims", 1)))
     if op_type == "ReduceLogSum":
         result = execute("log", result)
@@ -87,9 +84,11 @@ def _gemm(node: OnnxNode) -> Any:
         "transpose_b": bool(node.take("transB", 0)),
     }
     alpha, beta, bias = node.take("alpha", 1.0), node.take("beta", 1.0), node.optional(2)
-    result = products.matmul(node.input(0), node.input(1), **flips)
-    if alpha != 1:
-        result = result * alpha
+    a, b = node.input(0), node.input(1)
+    if alpha == 1:
+        result = products.matmul(a, b, **flips)
+    else:
+        result = products.matmul(widened(a), widened(b), **flips) * alpha
     if bias is not None and beta != 0:
         result = result + (bias if beta == 1 else bias * beta)
     return in_dtype(result, node.input(0).dtype)

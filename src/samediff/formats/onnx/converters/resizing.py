@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -131,7 +133,7 @@ def _by_sizes(
     return found
 
 
-def _sources(axis: _Axis, transform: str, region: Any) -> Any:
+def _sources(axis: _Axis, transform: str, region: Any, *, is_nearest: bool) -> Any:
     """The input position of each output."""
     at, last = steps(axis.old, axis.new, FLOAT64), axis.old - 1
     if transform in ("align_corners", _CROP):
@@ -143,6 +145,9 @@ def _sources(axis: _Axis, transform: str, region: Any) -> Any:
     if transform == "asymmetric":
         return at * axis.under / axis.over
     centres = (at + 0.5) * axis.under / axis.over
+    if is_nearest:
+        # Scales are float32, so centres are no finer: 1.5 / 0.6 is 2.5, and not just below it.
+        centres = centres.astype(FLOAT32).astype(FLOAT64)
     if transform == "tf_half_pixel_for_nn":
         return centres
     if transform == "half_pixel_symmetric":
@@ -210,8 +215,13 @@ def _resize(node: OnnxNode) -> Any:
     rounds = mode != "nearest" and x.dtype not in FLOATS
     result = x if mode == "nearest" else in_dtype(x, FLOAT64 if rounds else working_type(x.dtype))
     inside = None
-    for axis in _resized_axes(node, every=transform == _CROP):
-        at = _sources(axis, transform, region)
+    axes = _resized_axes(node, every=transform == _CROP)
+    keeps_shape = functools.reduce(operator.and_, (axis.new == axis.old for axis in axes), True)
+    for axis in axes:
+        at = _sources(axis, transform, region, is_nearest=mode == "nearest")
+        if transform != _CROP:
+            # PyTorch and onnxruntime copy the input if the scales are too small to change a size.
+            at = logic.where(keeps_shape, steps(x, axis.new, FLOAT64), at)
         if mode != "nearest":
             result = _filtered(result, axis, at, cubic_a if mode == "cubic" else None, *flags)
         else:

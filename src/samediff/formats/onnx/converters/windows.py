@@ -108,7 +108,9 @@ def _conv_transpose(node: OnnxNode) -> Any:
 def _pooling(node: OnnxNode) -> tuple[list[int], dict[str, Any]]:
     kernel = node.take("kernel_shape")
     settings = read_window(node, _spatial_rank(len(kernel)))
-    # With auto_pad, the standard's sizes come out the same either way.
+    if settings["padding"] == "valid":
+        settings["padding"] = [(0, 0)] * len(kernel)
+    # SAME fixes the sizes. VALID does too in the standard's text, but not in onnxruntime.
     rounds_up = bool(node.take("ceil_mode", 0)) and not isinstance(settings["padding"], str)
     return kernel, settings | {"ceil_mode": rounds_up}
 
@@ -128,11 +130,15 @@ def _means_over_kernel(x: Variable, kernel: list[int], settings: dict[str, Any])
 
 @converts("AveragePool")
 def _average_pool(node: OnnxNode) -> Any:
+    return average_pool(node, counts_overhang=False)
+
+
+def average_pool(node: OnnxNode, *, counts_overhang: bool) -> Any:
     kernel, settings = _pooling(node)
     counts_padding = bool(node.take("count_include_pad", 0))
     # The text leaves open whether an overhang counts. The standard's cases count it for dilated
     # windows; PyTorch, whose windows are never dilated, does not.
-    if counts_padding and max(settings["dilation"]) > 1:
+    if counts_padding and (counts_overhang or max(settings["dilation"]) > 1):
         return _means_over_kernel(node.input(0), kernel, settings)
     settings["count_include_pad"] = counts_padding
     return execute(f"avg_pooling{len(kernel)}d", node.input(0), kernel, **settings)
