@@ -86,7 +86,8 @@ def test_valid_pooling_rounds_up_with_ceil_mode(op_type, check):
     check(text, {"x": floats(1, 1, 8)}, {"x": floats(1, 1, 7)})
 
 
-@pytest.mark.parametrize(("mode", "scale"), itertools.product(["nearest", "linear"], [1.1, 0.6]))
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+@pytest.mark.parametrize("scale", [1.1, 0.6])
 def test_resize_by_an_inexact_scale(mode, scale, check):
     text = f"""g (float[1, 1, n, 2] x) => (float[] y) {{
         y = Resize<mode = "{mode}", nearest_mode = "floor">(x, "", scales) }}"""
