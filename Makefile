@@ -56,11 +56,12 @@ fuzz: $(VENV)/.group-test $(VENV)/.extra-plot
 		$(addprefix tests/test_,onnx.py onnx_[gmt]*.py tensorflow_graphs.py flatgraph*.py saved_models.py)
 	PYTHONPATH=tests $(BIN)/python -m fuzzing $(or $(SEEDS),0:100000) --samples build/fuzz.pickle
 
-# Downloads three models, and holds their outputs, gradients and training against onnxruntime and PyTorch.
+# Downloads four models, and holds their outputs, gradients and training against onnxruntime and PyTorch.
 check-models: $(VENV)/.group-peers
 	$(BIN)/python benchmarks/check_minilm.py
 	$(BIN)/python benchmarks/check_finetuning.py
 	$(BIN)/python benchmarks/check_onnx_models.py build/models
+	$(BIN)/python benchmarks/check_kokoro.py
 
 # Times us beside the peers. ONLY=zeta picks workloads by name.
 bench: $(VENV)/.group-peers $(VENV)/.extra-plot $(VENV)/.extra-ray

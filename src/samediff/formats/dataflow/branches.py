@@ -9,7 +9,7 @@ import numpy as np
 
 from samediff.core.dtypes import BOOL
 from samediff.core.errors import FormatError, SameDiffError
-from samediff.formats.constants import add_constant, known_value
+from samediff.formats.constants import add_constant, present_value
 from samediff.formats.dataflow.carried import check_alike, is_affected, packed, refilled, tensors_of
 from samediff.formats.dataflow.lists import TensorList
 from samediff.formats.dataflow.records import Outcome, all_of
@@ -35,7 +35,7 @@ def branch(stand_ins: StandIns, test: Variable, then: Side, otherwise: Side) -> 
             affected.add(side)
         return outcome
 
-    known = known_value(test)
+    known = present_value(test)
     sides = None if known is None or known.size != 1 else [otherwise, then][:: -1 if known else 1]
     try:
         outcome = _either(test, lambda: watched(then), lambda: watched(otherwise))

@@ -50,16 +50,6 @@ def array_of(tensor: onnx.TensorProto) -> Array:
     return array
 
 
-def known_value(x: Variable) -> Array | None:
-    """The elements of a constant, or of a small integer or bool tensor that constants decide."""
-    static = x.tensor.type
-    if x.kind == "constant":
-        return x.tensor.array
-    if static.contents is None or not all(isinstance(n, int) for n in static.contents):
-        return None
-    return np.array(static.contents, x.dtype).reshape(x.shape or ())
-
-
 def type_proto(value: Any) -> onnx.TypeProto:
     """The type of a Variable. For anything else it is left empty."""
     if not isinstance(value, Variable):

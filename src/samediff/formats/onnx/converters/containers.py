@@ -11,11 +11,11 @@ import numpy as np
 
 from samediff.core import limits
 from samediff.core.errors import ExecutionError, FormatError, OutOfRangeError, UnsupportedError
+from samediff.formats.constants import known_value, present_value
 from samediff.formats.onnx.converters.control_flow import moved_axis
 from samediff.formats.onnx.converters.operands import axis_of, rank_of, sizes_in
 from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode, Stacked
-from samediff.formats.onnx.tensors import known_value
 from samediff.ops import indexing, shapes
 from samediff.ops.variable import Variable
 
@@ -58,7 +58,7 @@ def _at(node: OnnxNode) -> Any:
         return indexing.gather(rows, node.input(1).reshape(()))
     items, position = node.sequence(0), node.input(1)
     kinds = {x.tensor.type.shape for x in items}
-    if known_value(position) is None and len(kinds) == 1 and None not in kinds:
+    if present_value(position) is None and len(kinds) == 1 and None not in kinds:
         return indexing.gather(shapes.stack(items), position.reshape(()))
     return items[_position(position, len(items))]
 

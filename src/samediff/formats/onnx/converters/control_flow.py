@@ -8,9 +8,9 @@ from typing import Any
 import onnx
 
 from samediff.core.errors import FormatError, ShapeError, UnsupportedError
+from samediff.formats.constants import known_value
 from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode, Stacked
-from samediff.formats.onnx.tensors import known_value
 from samediff.ops import control, rearranging, shapes
 from samediff.ops.variable import Variable
 

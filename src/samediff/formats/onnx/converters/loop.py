@@ -15,11 +15,11 @@ from samediff.core.dtypes import BOOL, FLOAT64, INT64
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.core.graph import StaticType
 from samediff.core.sizes import Shape, Size, bounds
+from samediff.formats.constants import known_value, present_value
 from samediff.formats.onnx.converters.appending import with_rows_for
 from samediff.formats.onnx.converters.control_flow import tensors_only
 from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode, Stacked
-from samediff.formats.onnx.tensors import known_value
 from samediff.ops import control, creation, logic, shapes
 from samediff.ops.subgraphs import Recorder
 from samediff.ops.variable import Variable
@@ -78,14 +78,13 @@ class _Loop:
         self._stacks = len(self._body.output) > 1 + len(self._init)
 
     def convert(self) -> list[Any]:
-        limit = _known(self._limit)
-        is_short = limit is not None and limit <= MOST_UNROLLED and _known(self._test) is not None
+        is_short = self._is_short()
         lists = [i for i, x in enumerate(self._init) if isinstance(x, list)]
         appending = with_rows_for(self._body, lists) if lists and self._fits_body() else None
         if appending is not None:
             if is_short:
                 with suppress(UnsupportedError):
-                    return self._unrolled(limit)
+                    return self._unrolled()
             return self._appending(appending, lists)
         try:
             first = [x.tensor.type.shape for x in tensors_only(self._init)]
@@ -96,11 +95,12 @@ class _Loop:
                     f"{error.cause}, and the loop is not unrolled, since its trip count is not a "
                     f"constant of at most {MOST_UNROLLED}"
                 ) from None
-            return self._unrolled(limit)
+            return self._unrolled()
         if not (self._has_bound or survey.may_stop):
             raise UnsupportedError("with neither a trip count nor a condition, it never ends")
-        if is_short and limit > 0 and _known(self._test) and not (survey.steady or survey.may_stop):
-            return self._unrolled(limit)
+        is_irregular = is_short and not (survey.steady or survey.may_stop)
+        if is_irregular and _known(self._limit) > 0 and _known(self._test):
+            return self._unrolled()
         if any(map(_surely_changes, first, survey.shapes)):
             return self._of_changing_shapes(first)
         if self._limit is not None and not survey.may_stop:
@@ -114,6 +114,12 @@ class _Loop:
         count, _, *finals = self._until_false()
         # The number of rows has to be known first, so the loop is run once to count them.
         return self._counted(count) if self._stacks else finals
+
+    def _is_short(self) -> bool:
+        """Whether it could be unrolled."""
+        limit = None if self._limit is None else present_value(self._limit)
+        is_begun = present_value(self._test) is not None
+        return limit is not None and limit.item() <= MOST_UNROLLED and is_begun
 
     def _fits_body(self) -> bool:
         return len(self._body.input) >= 2 + len(self._init)
@@ -225,8 +231,8 @@ class _Loop:
         init = [within_limit(self._test, 0), *self._init]
         return list(control.add_unrolled_loop(init, self._types(carried), step))
 
-    def _unrolled(self, limit: int) -> list[Any]:
-        test, carries, rows = self._test, self._init, []
+    def _unrolled(self) -> list[Any]:
+        limit, test, carries, rows = _known(self._limit), self._test, self._init, []
         for index in range(limit):
             if (goes_on := _known(test)) is None:
                 raise UnsupportedError("it must be unrolled, but its condition depends on data")

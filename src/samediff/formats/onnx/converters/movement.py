@@ -10,7 +10,7 @@ import numpy as np
 
 from samediff.core.dtypes import INT64, Array
 from samediff.core.errors import FormatError
-from samediff.formats.constants import known_value
+from samediff.formats.constants import present_value
 from samediff.formats.onnx.converters.operands import axis_of, known, length_of, steps
 from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
@@ -87,7 +87,7 @@ def _slice(node: OnnxNode) -> Any:
 
 def _may_hold(x: Variable, test: Callable[[Array], Array]) -> bool:
     """False if x is known, and none of its elements passes the test."""
-    elements = known_value(x)
+    elements = present_value(x)
     return elements is None or bool(test(elements).any())
 
 

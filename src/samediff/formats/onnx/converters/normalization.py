@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from samediff.core.dtypes import (
@@ -15,7 +16,7 @@ from samediff.formats.onnx.converters.operands import (
     rank_of,
     widened,
 )
-from samediff.formats.onnx.converters.sources import drop_seed
+from samediff.formats.onnx.converters.sources import seed_of
 from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
 from samediff.formats.operands import in_dtype
@@ -108,11 +109,15 @@ def _lrn(node: OnnxNode) -> Any:
 
 @converts("Dropout")
 def _dropout(node: OnnxNode) -> Any:
-    drop_seed(node)
     x, rate, training = node.input(0), node.moved("ratio", 1, 12, 0.5), node.optional(2)
-    if not any(node.output_names[1:]):
-        return x if training is None else dropout(x, rate, training=training)
+    wants_mask = any(node.output_names[1:])
     if training is None:
-        return x, creation.ones_like(x, BOOL if node.opset >= 10 else x.dtype)
-    factors = dropout(creation.ones_like(x, working_type(x.dtype)), rate, training=training)
+        node.take("seed", None)
+        return (
+            (x, creation.ones_like(x, BOOL if node.opset >= 10 else x.dtype)) if wants_mask else x
+        )
+    drop = functools.partial(dropout, rate=rate, training=training, seed=seed_of(node))
+    if not wants_mask:
+        return drop(x)
+    factors: Any = drop(creation.ones_like(x, working_type(x.dtype)))
     return in_dtype(x * factors, x.dtype), factors != 0

@@ -14,6 +14,7 @@ from samediff.core.dtypes import (
     DType,
 )
 from samediff.core.errors import UnsupportedError
+from samediff.formats.host_ops.seeds import seed_series
 from samediff.formats.onnx.converters.operands import (
     length_of,
     steps,
@@ -77,34 +78,38 @@ def _one_hot(node: OnnxNode) -> Any:
     return lookups.one_hot(indices, depth, node.take("axis", -1), values[1], values[0])
 
 
-def drop_seed(node: OnnxNode) -> None:
-    """The standard names no generator, so draws come from the graph's, which has its own seed."""
-    node.take("seed", None)
+def seed_of(node: OnnxNode) -> Any:
+    """What a random op takes for `seed=`. The standard names no generator, so it is our own."""
+    seed = node.take("seed", None)
+    if seed is None:
+        return None
+    # Dropout's is an integer, and the others' a float.
+    start = int(seed) if float(seed).is_integer() else int(np.float64(seed).view(INT64))
+    return seed_series.add_to(node.graph, start)
 
 
 @converts("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 def _random(node: OnnxNode) -> Any:
-    drop_seed(node)
     shape = shapes.shape_of(node.input(0)) if node.op_type.endswith("Like") else node.take("shape")
     if "Normal" in node.op_type:
         draw, settings = continuous.normal, (node.take("mean", 0.0), node.take("scale", 1.0))
     else:
         draw, settings = continuous.uniform, (node.take("low", 0.0), node.take("high", 1.0))
-    return draw.add_to(node.scope.graph, *settings, shape, dtype=_dtype_or_inputs(node))
+    return draw.add_to(
+        node.scope.graph, *settings, shape, dtype=_dtype_or_inputs(node), seed=seed_of(node)
+    )
 
 
 @converts("Bernoulli")
 def _bernoulli(node: OnnxNode) -> Any:
-    drop_seed(node)
-    return in_dtype(discrete.bernoulli(node.input(0)), _dtype_or_inputs(node))
+    return in_dtype(discrete.bernoulli(node.input(0), seed=seed_of(node)), _dtype_or_inputs(node))
 
 
 @converts("Multinomial")
 def _multinomial(node: OnnxNode) -> Any:
-    drop_seed(node)
     logits = in_dtype(node.input(0), FLOAT64)
     shape = [length_of(logits, 0), node.take("sample_size", 1), length_of(logits, 1)]
     # The Gumbel-max trick: the class whose exponential clock rings first.
-    clocks = continuous.exponential(1.0, shape, dtype=FLOAT64)
+    clocks = continuous.exponential(1.0, shape, dtype=FLOAT64, seed=seed_of(node))
     winners = execute("argmax", logits[:, None] - execute("log", clocks), -1)
     return in_dtype(winners, dtype_of(node.take("dtype", 6)))
