@@ -51,10 +51,12 @@ def test_an_onnx_seed_repeats_its_series_and_leaves_other_nodes_alone(draw, tmp_
 def test_a_seed_survives_saving(tmp_path):
     sd = samediff.load(onnx_file(tmp_path, ONNX_DRAWS["RandomNormal"]))
     data = sd.to_bytes(outputs=sd.outputs)
-    assert_seeded(lambda: SameDiff.from_bytes(data), HALVES)
+    assert_seeded(lambda: SameDiff.from_bytes(data))
     sd.save(tmp_path / "out.onnx")
-    sessions = [onnxruntime.InferenceSession(tmp_path / "out.onnx") for _ in range(2)]
-    first, second = ([x.run(["a"], HALVES)[0].tobytes() for _ in range(2)] for x in sessions)
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = 1  # a forked test would wait for ever for a pool's threads
+    sessions = [onnxruntime.InferenceSession(tmp_path / "out.onnx", settings) for _ in range(2)]
+    first, second = ([x.run(["a"], {})[0].tobytes() for _ in range(2)] for x in sessions)
     assert first == second
     assert first[0] != first[1]
     sd.save(tmp_path / "out.fb")

@@ -53,7 +53,8 @@ LONG = {
     "sums of rows": lambda x: math.tanh(pairs(x)).sum(1),
     "sums of columns": lambda x: math.zeta(pairs(x), pairs(x)).sum(0),
     "convolution": filtered,
-    "attention": lambda x: nn.dot_product_attention(*[x.reshape(2, -1, 2)] * 3),
+    # On all of x, a virtual machine can take seconds just to map the first tile's memory.
+    "attention": lambda x: nn.dot_product_attention(*[x[:400_000].reshape(2, -1, 2)] * 3),
 }
 
 
@@ -84,7 +85,7 @@ def test_a_repeated_call_stops_and_is_not_made_again():
     function.explain(feed)
     call = function._dispatcher.latest
     assert math.add(1.0, 1.0, backend="cpu") == 2  # this thread has now been let in
-    shortcut = call.variant.loaded.executable.shortcut(call.sizes)
+    shortcut = call.variant.loaded.executable.shortcut(call._resident, call.sizes)
     assert_stops(lambda: shortcut((feed,)))
 
 

@@ -102,9 +102,9 @@ def _check_reached(targets: Sequence[Tensor], wrt: Sequence[Tensor]) -> None:
         if unread := [x for x in computed if x not in read]:
             names = ", ".join(repr(x.name) for x in targets)
             raise GradientError(
-                f"{names} is not computed from {unread[0].name!r}, so it has no gradient with "
-                "respect to that; differentiate by the value that it was computed from, and then "
-                "index the gradient, as in grad(u, X)[:, 0]"
+                f"the target ({names}) is not computed from {unread[0].name!r}; differentiate by "
+                "a value that it is computed from, and then index the gradient, as in "
+                "grad(u, X)[:, 0]"
             )
 
 

@@ -14,6 +14,7 @@ from samediff.editing.uses import operand
 from samediff.formats.native.user_ops import is_users
 from samediff.formats.onnx.annotations import FOLLOWS_MODE, STOP_GRADIENT
 from samediff.formats.onnx.export.calls import like
+from samediff.formats.onnx.export.operators import WRITERS
 from samediff.formats.onnx.export.operators.operands import are_numbers, typed
 from samediff.ops.derivatives import stop_gradient, targets_and_sources
 from samediff.ops.dropout import dropout
@@ -39,6 +40,7 @@ class TrainingBehaviour:
         self._read = {*outputs, *(x for node in nodes_behind(outputs) for x in node.inputs)}
         # The catalogue's own gradient rules are the derivatives of what is written, but for one.
         self._catalogue = {x.definition for x in list_ops() if not is_users(x.definition)}
+        self._catalogue.update(WRITERS)
         self._catalogue.remove(fake_quant_with_min_max_vars_per_channel.definition)
         self._harmless_markers: set[Value] = set()
         self._follows_mode = False
