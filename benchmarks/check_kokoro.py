@@ -5,7 +5,7 @@
 Samples cannot be compared: the model reads the phase of near-empty bins, which is rounding noise.
 For the same reason onnxruntime differs from itself when a style changes by a millionth, so each
 loudness is a median of three such runs, and onnxruntime's own spread is printed beside the ratio.
-That spread exceeds the limit for some styles, so the verdict is on the geometric mean of the ratios.
+That spread can exceed the limit, so the verdict is on the geometric mean of the ratios.
 """
 
 import argparse

@@ -1,6 +1,7 @@
 """Runs code in another process, for what would crash, hang or change the test's own."""
 
 import functools
+import gc
 import os
 import signal
 import subprocess
@@ -32,6 +33,8 @@ def status_in_fork(action):
     """0 if it returns, 1 if it raises, and minus the number of a signal that kills it."""
     if (child := os.fork()) == 0:
         try:
+            # The parent's garbage may hold a pool of onnxruntime, whose threads are not here.
+            gc.freeze()
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
             signal.alarm(PATIENCE)
             action()
