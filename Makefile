@@ -25,7 +25,8 @@ test-lowest: $(VENV)/.group-release
 check-package: $(VENV)/.group-release
 	$(BIN)/python tools/check_package.py
 
-GPU_TESTS := $(foreach each,cuda cuda_kernels ops control_flow carried_types train_step fitting,tests/test_$(each).py)
+GPU_TESTS := tests/backends/cuda tests/backends/test_storage_only_dtypes.py tests/ops/test_ops.py \
+	tests/graph_api/test_control_flow.py tests/training/test_train_step.py tests/training/test_fitting.py
 GPU_SEEDS := SAMEDIFF_TEST_SEEDS=$(or $(SEEDS),0:320)
 
 # Runs the op suite, random graphs and training on an NVIDIA GPU. CUDA=cuda12 suits older drivers.
@@ -53,7 +54,8 @@ fuzz-graphs: $(VENV)/.group-test
 fuzz: $(VENV)/.group-test $(VENV)/.extra-plot
 	mkdir -p build
 	PYTHONPATH=tests $(BIN)/python -m pytest -q -p fuzzing.harvest --harvest build/fuzz.pickle -k "not cpu" \
-		$(addprefix tests/test_,onnx.py onnx_[gmt]*.py tensorflow_graphs.py flatgraph*.py saved_models.py)
+		$(addprefix tests/formats/,onnx/test_onnx.py onnx/test_onnx_[gmt]*.py flatgraph \
+		tensorflow/test_tensorflow_graphs.py tensorflow/test_saved_models.py)
 	PYTHONPATH=tests $(BIN)/python -m fuzzing $(or $(SEEDS),0:100000) --samples build/fuzz.pickle
 
 # Downloads four models, and holds their outputs, gradients and training against onnxruntime and PyTorch.

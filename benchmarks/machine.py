@@ -9,10 +9,10 @@ from importlib.metadata import version
 import numpy as np
 
 import samediff
-from samediff.backends.codegen import jit
-from samediff.backends.codegen.assembly import Module
-from samediff.backends.codegen.target import host
-from samediff.backends.codegen.vectors import Vectors
+from samediff.backends.llvm import jit
+from samediff.backends.llvm.builder import Module
+from samediff.backends.llvm.target import host
+from samediff.backends.llvm.vectors import Vectors
 from samediff.core.dtypes import FLOAT32
 
 # Enough independent sums to hide the latency of a multiply-add.

@@ -18,6 +18,11 @@ def private_cache(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True, scope="session")
+def verified_ir():
+    os.environ["SAMEDIFF_VERIFY_IR"] = "1"
+
+
+@pytest.fixture(autouse=True, scope="session")
 def ctrl_c_raises():
     """A shell starts a background job with Ctrl-C ignored, and Python leaves it so."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -33,7 +38,7 @@ def default_threads():
 def repeatable_entropy(monkeypatch):
     """Graphs without a seed still differ from one another, but not from one run to the next."""
     entropy = SimpleNamespace(urandom=random.Random(0).randbytes)
-    monkeypatch.setattr("samediff.core.random_state.os", entropy)
+    monkeypatch.setattr("samediff.graph.random_state.os", entropy)
     samediff.random.seed(None)
 
 

@@ -14,7 +14,7 @@ AVOIDED = ["", "avx512", "", "", "avx512", "", "", "avx,fma,f16c"]
 
 
 def run_batch(seeds, current, failures):
-    from test_random_graphs import test_cpu_agrees_with_reference_on_any_number_of_threads as test
+    from agreement import check_against_reference as test
 
     faulthandler.enable()
     gc.freeze()

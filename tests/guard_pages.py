@@ -9,10 +9,10 @@ from unittest import mock
 import numpy as np
 
 import samediff
-from samediff.backends.cpu.nests import PLANNED_THREADS
-from samediff.backends.cpu.sequence import StepSequence
-from samediff.compiler.flow import RowPointer
-from samediff.core.sizes import evaluate
+from samediff.backends.cpu.kernels.tiled_regions import PLANNED_THREADS
+from samediff.backends.cpu.runtime.sequence import StepSequence
+from samediff.compiler.lowering.control_flow import RowPointer
+from samediff.shapes.sizes import evaluate
 
 SIDES = ("after", "before")
 # Wide enough to catch an access that is a whole row astray.
@@ -94,7 +94,7 @@ def guard_pages(side):
     """Guards the calls within, of functions that were first called within such a block."""
     with (
         mock.patch("samediff.backends.cpu.executable.StepSequence", GuardedSequence),
-        mock.patch("samediff.backends.cpu.weights.StepSequence", GuardedSequence),
+        mock.patch("samediff.backends.cpu.runtime.weights.StepSequence", GuardedSequence),
         mock.patch.object(GuardedSequence, "side", side),
     ):
         yield

@@ -6,7 +6,7 @@ import numpy as np
 
 import samediff
 from samediff import SameDiff, math, nn
-from samediff.core.graph import nodes_behind
+from samediff.graph.graph import toposort_nodes
 
 FLOATS = ["float32"] * 5 + ["float64"] * 3 + ["float16", "bfloat16"]
 OTHERS = ["bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64"]
@@ -52,7 +52,7 @@ class RandomGraph:
         targets = [math.tanh(x * 0.125) for x in self.outputs if is_float(x)]
         wrt = [x for x in (*self.placeholders, *self.weights, *self.some_values(1)) if is_float(x)]
         # A gradient by a computed value that no target reads is refused.
-        read = {x for node in nodes_behind(y.tensor for y in targets) for x in node.inputs}
+        read = {x for node in toposort_nodes(y.tensor for y in targets) for x in node.inputs}
         wrt = [x for x in wrt if x.kind != "array" or x.tensor in read]
         return self.sd.grad(targets, wrt) if targets and wrt else ()
 

@@ -8,7 +8,7 @@ import itertools
 import numpy as np
 from op_cases.case import positive, uniform
 from scipy import special
-from tensorflow_files import F32, F64, I32
+from tensorflow_files import F32, F64, I32, Model
 
 NAN, INF, I64 = np.nan, np.inf, np.dtype("int64")
 f, i, wide = np.float32, np.int32, np.int64
@@ -299,3 +299,18 @@ case("StridedSliceGrad", [4], [1], [4], [2], f([5, 6]), gives=f([0, 5, 0, 6]))
 case("ResizeNearestNeighborGrad", strip(1, 2, 3, 4), [1, 2], gives=strip(3, 7))
 case("BroadcastGradientArgs", i([2, 1, 3]), i([4, 1]), gives=(i([1]), i([0, 2])))
 case("ConcatOffset", 1, i([2, 3]), i([2, 5]), gives=(i([0, 0]), i([0, 3])))
+
+
+def single_node(folder, op, inputs, attributes, *, open_sizes=False, backend="reference"):
+    model, feeds = Model(), {}
+
+    def operand(value):
+        if not isinstance(value, np.ndarray | np.generic):
+            array = np.array(value)
+            return model.const(array.astype(F32 if array.dtype == F64 else I32))
+        name, shape = f"input{len(feeds)}", (None,) * value.ndim if open_sizes else value.shape
+        feeds[name] = value
+        return model.input(name, shape, value.dtype)
+
+    model(op, *map(operand, inputs), name="y", **attributes)
+    return model.load(folder, backend), feeds

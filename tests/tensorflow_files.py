@@ -248,3 +248,70 @@ def write_tensorflow_2(folder, model, signatures, arrays, frozen=(), cuts=None, 
     (folder / "saved_model.pb").write_bytes(saved.SerializeToString())
     cuts = {keys[name]: row for name, row in (cuts or {}).items()}
     write_checkpoint(folder, {keys[name]: array for name, array in arrays.items()}, cuts)
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).normal(size=shape).astype(F32)
+
+
+X, KERNEL, BIAS = normal(2, 3), normal(3, 100), normal(100)
+
+
+def dense(folder, assigned=None, names=("serving_default", "other")):
+    """The kernel is stored transposed, in two slices."""
+    m = Model()
+    arrays = {"dense/kernel": KERNEL.T.copy(), "bias": BIAS, "seed": np.int64([1, 2])}
+
+    def serve(f, x, kernel, bias, seed):
+        if assigned:
+            handle = {"seed": seed, "bias": bias}[assigned]
+            f("AssignAddVariableOp", handle, f("ReadVariableOp", handle), name="assign")
+        product = f("MatMul", x, f("ReadVariableOp", kernel), transpose_b=True)
+        return f("Add", product, f("ReadVariableOp", bias)), f("ResourceGather", kernel, 70)
+
+    x, handles = m.input("fed", (None, 3), F32), [m("VarHandleOp", name=name) for name in arrays]
+    function = m.function("serve", "x kernel bias seed", serve, ["assign"] if assigned else [])
+    call = m("StatefulPartitionedCall", x, *handles, f=function, name="call")
+    signatures = [({"x": x}, {"y": call + ":0"}), ({"row": x}, {"row": call + ":1"})]
+    signatures = dict(zip(names, signatures, strict=False))
+    write_tensorflow_2(folder, m, signatures, arrays, ["bias"], {"dense/kernel": 70})
+    return folder
+
+
+def write_lstm(folder, weights):
+    """As Keras writes it, with time as the first axis."""
+    m = Model()
+
+    def step(f, t, h, c, results, count, rows, kernel, bias):
+        both = f("ConcatV2", f("TensorListGetItem", rows, t, np.int32([-1, 2])), h, 1)
+        gates = f(
+            "BiasAdd", f("MatMul", both, f("ReadVariableOp", kernel)), f("ReadVariableOp", bias)
+        )
+        f("Split", 1, gates, num_split=4, name="gates")
+        i, keep, new, o = (
+            f("Tanh" if k == 2 else "Sigmoid", f"gates:output:{k}") for k in range(4)
+        )
+        c = f("AddV2", f("Mul", keep, c), f("Mul", i, new))
+        h = f("Mul", o, f("Tanh", c))
+        return (
+            f("AddV2", t, 1),
+            h,
+            c,
+            f("TensorListSetItem", results, t, h),
+            count,
+            rows,
+            kernel,
+            bias,
+        )
+
+    parameters = "t h c results count rows kernel bias"
+    test = m.function("test", parameters, lambda f, t, *rest: [f("Less", t, rest[3])])
+    x = m.input("sequences", (None, None, 2), F32)
+    sizes = m("Unpack", m("Shape", x), num=3)
+    zeros = m("Fill", m("Pack", sizes + ":1", 3), np.float32(0))
+    results = m("TensorListReserve", np.int32([-1, 3]), sizes, element_dtype=F32)
+    rows = m("TensorListFromTensor", x, np.int32([-1, 2]))
+    init = [0, zeros, zeros, results, sizes, rows, *(m("VarHandleOp", name=x) for x in weights)]
+    loop = m("While", *init, cond=test, body=m.function("step", parameters, step))
+    y = m("TensorListStack", loop + ":3", np.int32([-1, 3]))
+    write_tensorflow_2(folder, m, {"serving_default": ({"x": x}, {"y": y})}, weights)

@@ -1,4 +1,4 @@
-"""Write `compiler/maths/coefficients.py`: `python tools/fit_polynomials.py`. Needs mpmath.
+"""Write `compiler/lowering/maths/coefficients.py`: `python tools/fit_polynomials.py`. Needs mpmath.
 
 Each polynomial is the Chebyshev fit of the lowest degree that meets its tolerance.
 """

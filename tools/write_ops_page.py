@@ -17,8 +17,10 @@ PAGE = ROOT / "docs/ops.md"
 sys.path.append(str(ROOT / "tests"))
 
 from op_cases import CASES  # noqa: E402
-from test_ops import build  # noqa: E402
-from test_registry import NAMESPACES  # noqa: E402
+from op_cases.running import (  # noqa: E402
+    NAMESPACES,
+    build,
+)
 
 INTRODUCTION = """# Ops
 

@@ -41,7 +41,10 @@ from samediff.core.limits import Limits, get_limits, set_limits
 from samediff.core.settings import get_num_threads, set_num_threads
 from samediff.editing import Match, Pattern
 from samediff.facade import SameDiff, load
-from samediff.ops import hints as _hints
+from samediff.graph_api import hints as _hints
+from samediff.graph_api.op import Op
+from samediff.graph_api.registry import execute, get_op, list_ops, op
+from samediff.graph_api.variable import Variable
 from samediff.ops.arithmetic import (
     floor_mod as scalar_floor_mod,
     maximum as scalar_max,
@@ -59,7 +62,6 @@ from samediff.ops.indexing import gather, slice_block as slice, strided_slice
 from samediff.ops.logic import eq, gt, gte, lt, lte, neq, where
 from samediff.ops.lookups import gather_nd, one_hot, take_along_axis
 from samediff.ops.norms import norm1, norm2, normmax, squared_norm
-from samediff.ops.op import Op
 from samediff.ops.ordering import argsort, nonzero, sort, top_k, unique
 from samediff.ops.products import batch_mmul, dot, matmul, matmul as mmul
 from samediff.ops.rearranging import reverse, roll, tile
@@ -75,7 +77,6 @@ from samediff.ops.reductions import (
     standard_deviation,
     variance,
 )
-from samediff.ops.registry import execute, get_op, list_ops, op
 from samediff.ops.scatters import (
     scatter_add,
     scatter_div,
@@ -129,7 +130,6 @@ from samediff.ops.shapes import (
     unstack,
 )
 from samediff.ops.tensor_array import TensorArray
-from samediff.ops.variable import Variable
 from samediff.runtime.function import Function
 
 # These are imported on first use, since a program that only runs a model needs none of them.

@@ -15,7 +15,6 @@ from onnx.backend import base
 from samediff.core import limits
 from samediff.core.dtypes import BOOL, INTEGERS, Array, as_dtype
 from samediff.core.errors import FeedError, UnsupportedError
-from samediff.core.graph import Graph, Tensor
 from samediff.core.origin import ImportedNode
 from samediff.formats.onnx import reader
 from samediff.formats.onnx.converters.table import register_converter
@@ -23,8 +22,9 @@ from samediff.formats.onnx.node import OnnxNode
 from samediff.formats.onnx.operators import Operators
 from samediff.formats.onnx.tensors import code_of, declared_type
 from samediff.formats.reading import reading
-from samediff.ops.structures import leaves, rebuilt
-from samediff.ops.variable import variable_of
+from samediff.graph.graph import Graph, Tensor
+from samediff.graph_api.structures import leaves, rebuilt
+from samediff.graph_api.variable import variable_of
 from samediff.runtime.arrays import as_array, convert, frozen
 from samediff.runtime.function import Function
 

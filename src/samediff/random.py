@@ -10,8 +10,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from samediff.core.graph import Graph
-from samediff.ops.op import Op
+from samediff.graph.graph import Graph
+from samediff.graph_api.op import Op
+from samediff.graph_api.variable import Variable
 from samediff.ops.sampling.continuous import (
     exponential,
     gamma,
@@ -21,7 +22,6 @@ from samediff.ops.sampling.continuous import (
     uniform,
 )
 from samediff.ops.sampling.discrete import bernoulli, binomial, poisson
-from samediff.ops.variable import Variable
 from samediff.runtime.eager import EAGER_GRAPH
 
 __all__ = [

@@ -10,7 +10,7 @@ import numpy as np
 from samediff.core.dtypes import FLOAT64, FLOATS, Array, as_dtype
 from samediff.core.errors import ArgumentError, SameDiffError
 from samediff.facade import SameDiff
-from samediff.ops.variable import Variable
+from samediff.graph_api.variable import Variable
 from samediff.runtime.arrays import as_array
 
 __all__ = ["GradientMismatchError", "check_gradients"]

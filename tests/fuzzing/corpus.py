@@ -10,10 +10,10 @@ import numpy as np
 import op_cases
 import safetensors.numpy
 import tensorflow_cases
-import test_saved_models
+import tensorflow_files
+from op_cases.running import build
+from tensorflow_cases import single_node
 from tensorflow_files import F64, Model
-from test_ops import build
-from test_tensorflow_ops import single_node
 
 import samediff
 from samediff import SameDiff
@@ -106,9 +106,9 @@ def _tensorflow(folder, step):
     yield Sample.of(folder / "model.pb", {"x": np.ones(3)})
     for name in ("dense", "lstm"):
         (folder / name).mkdir()
-    yield Sample.of(test_saved_models.dense(folder / "dense"), {})
+    yield Sample.of(tensorflow_files.dense(folder / "dense"), {})
     weights = {"kernel": np.ones((5, 12), "f"), "bias": np.ones(12, "f")}
-    test_saved_models.write_lstm(folder / "lstm", weights)
+    tensorflow_files.write_lstm(folder / "lstm", weights)
     yield Sample.of(folder / "lstm", {})
 
 

@@ -18,8 +18,8 @@ from fuzzing.damage import damaged
 from fuzzing.edits import edited_elements
 from samediff.cli.csv_tables import Dialect
 from samediff.cli.feeds import FeedReader, Source
-from samediff.core.graph import nodes_behind
-from samediff.ops.subgraphs import Subgraph
+from samediff.graph.graph import toposort_nodes
+from samediff.graph_api.subgraphs import Subgraph
 
 # How often each format is drawn.
 SHARES = {"samediff": 5, "fb": 5, "onnx": 7, "graphdef": 6, "savedmodel": 2, "csv": 2, "arrays": 1}
@@ -147,7 +147,7 @@ def _has_loop(tensors):
     return any(
         node.definition.name == "while_loop"
         or any(_has_loop(x.results) for x in node.arguments.values() if isinstance(x, Subgraph))
-        for node in nodes_behind(tensors)
+        for node in toposort_nodes(tensors)
     )
 
 

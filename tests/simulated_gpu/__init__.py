@@ -15,8 +15,8 @@ from unittest import mock
 from guard_pages import POISON, guarded
 
 from samediff.backends.cuda import arrays, cublas, gpu, sequence
-from samediff.backends.cuda.stretches import ZERO
-from samediff.core.sizes import evaluate
+from samediff.backends.cuda.graph_segments import ZERO
+from samediff.shapes.sizes import evaluate
 from simulated_gpu.blas import WORKSPACE_BYTES, library
 from simulated_gpu.device import Device
 

@@ -11,8 +11,8 @@ import re
 
 import llvmlite.binding as llvm
 
-from samediff.backends.codegen.target import host
 from samediff.backends.cuda.grids import BLOCK_THREADS
+from samediff.backends.llvm.target import host
 from simulated_gpu.ptx import Translation
 
 FRAME_BYTES = 1 << 13

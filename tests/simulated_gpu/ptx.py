@@ -6,7 +6,7 @@ A thread that meets barriers becomes a coroutine, which notes in `waiting` where
 import itertools
 import re
 
-from samediff.backends.codegen.assembly import Module
+from samediff.backends.llvm.builder import Module
 from simulated_gpu.instructions import Arithmetic, operand_kinds, width
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from samediff.backends.coding import compile_coded
 from samediff.backends.executable import Executable
-from samediff.compiler.program import Program
+from samediff.backends.type_legalisation import compile_coded
 from samediff.core import settings
 from samediff.core.errors import UnknownNameError
+from samediff.ir.program import Program
 
 __all__ = ["Executable", "compiler_for", "require", "resolve"]
 
@@ -35,7 +35,7 @@ def require(name: str) -> None:
 def compiler_for(name: str) -> Callable[[Program], Executable]:
     """Back ends are imported on first use, since LLVM takes a while to load."""
     if name == "reference":
-        from samediff.backends.reference import ReferenceExecutable
+        from samediff.backends.reference.executable import ReferenceExecutable
 
         return ReferenceExecutable
     if name == "cuda":

@@ -8,14 +8,14 @@ from typing import Any, Protocol, TypeAlias
 
 from samediff.core.dtypes import Array
 from samediff.core.locks import OUTER, held_during_fork
-from samediff.core.sizes import Symbol
+from samediff.shapes.sizes import Symbol
 
 # Compiling is serial; running is not.
 compiling = held_during_fork(threading.RLock(), OUTER)
 
 
 # Takes a tuple of anything, and gives the results, or None if those are not just the right feeds.
-Shortcut: TypeAlias = Callable[[tuple[Any, ...]], tuple[Array, ...] | None]
+FastCall: TypeAlias = Callable[[tuple[Any, ...]], tuple[Array, ...] | None]
 
 
 # A program's stored arrays in the form that its back end reads. It never changes once made.
@@ -73,7 +73,7 @@ class Executable(Protocol):
     def at(self, sizes: Mapping[Symbol, int]) -> Launch:
         """The program, ready to run at these sizes."""
 
-    def shortcut(self, resident: Resident, sizes: Mapping[Symbol, int]) -> Shortcut | None:
+    def shortcut(self, resident: Resident, sizes: Mapping[Symbol, int]) -> FastCall | None:
         """A quicker way to run with these weights, if there is one.
 
         It is given all the feeds but the last, which the program must not read.

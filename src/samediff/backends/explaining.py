@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from samediff.compiler.kernels import HostStep, Step, op_names
+from samediff.compiler.loop_ir.steps import HostStep, Step, op_names
 
 
 def describe_steps(steps: Sequence[Step], kernels: int, distinct: int, memory: str) -> list[str]:

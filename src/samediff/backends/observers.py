@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, TypeAlias
 
-from samediff.compiler.program import Program
 from samediff.core.dtypes import Array
-from samediff.core.sizes import Symbol
+from samediff.ir.program import Program
+from samediff.shapes.sizes import Symbol
 
 if TYPE_CHECKING:
-    from samediff.compiler.kernels import Step
+    from samediff.compiler.loop_ir.steps import Step
 
 # Is told of steps that ran: their positions among the given ones, in order, and the nanoseconds on
 # the clock before each and after the last.

@@ -19,8 +19,8 @@ from samediff.core import limits
 from samediff.core.dtypes import BFLOAT16, NARROW, STRING, Array
 from samediff.core.errors import ArgumentError, FeedError, SameDiffError
 from samediff.formats.atomic import write_atomically
-from samediff.formats.impostors import START, failed_download
 from samediff.formats.reading import reading
+from samediff.formats.sniffing import START, failed_download
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors", ".csv")
 

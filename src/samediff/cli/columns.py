@@ -10,9 +10,9 @@ from samediff.cli.csv_headers import folded
 from samediff.cli.csv_tables import Table
 from samediff.cli.reporting import listed, note
 from samediff.cli.sources import Source
-from samediff.core.dtypes import CARRIED, Array
+from samediff.core.dtypes import STORAGE_ONLY, Array
 from samediff.core.errors import FeedError
-from samediff.core.graph import Tensor
+from samediff.graph.graph import Tensor
 
 
 def match_columns(
@@ -78,7 +78,7 @@ def read_columns(
 ) -> Array:
     """A row is an example, whose cells fill the other axes in row-major order."""
     shape, described = placeholder.type.declared_shape, f"{placeholder.name!r} ({placeholder.type})"
-    if placeholder.type.dtype in CARRIED:
+    if placeholder.type.dtype in STORAGE_ONLY:
         raise FeedError(f"{placeholder.name!r} is {placeholder.type}; feed it from .npy, not CSV")
     sizes = [size if isinstance(size, int) else -1 for size in (shape or ())[1:]]
     if sizes.count(-1) > 1:

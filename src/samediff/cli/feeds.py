@@ -23,8 +23,8 @@ from samediff.cli.reporting import listed, note
 from samediff.cli.sources import Source
 from samediff.core.dtypes import Array
 from samediff.core.errors import FeedError, suggestion
-from samediff.core.graph import Tensor
-from samediff.runtime.function import placeholders_behind
+from samediff.graph.graph import Tensor
+from samediff.runtime.function import required_placeholders
 
 
 class FeedReader:
@@ -57,7 +57,7 @@ class FeedReader:
 
     def read(self, sources: Sequence[Source], outputs: Iterable[str]) -> dict[str, Array]:
         """The feeds that `outputs` need."""
-        needed = {x.name: x for x in placeholders_behind([self._sd[x].tensor for x in outputs])}
+        needed = {x.name: x for x in required_placeholders([self._sd[x].tensor for x in outputs])}
         feeds: dict[str, Array] = {}
         unnamed = []
         for source in sources:

@@ -11,7 +11,7 @@ from samediff import SameDiff
 from samediff.cli.reporting import note, widened
 from samediff.core.dtypes import FLOATS, Array
 from samediff.core.errors import ArgumentError, FeedError
-from samediff.runtime.function import placeholders_behind
+from samediff.runtime.function import required_placeholders
 from samediff.training.batches import ArrayBatches
 
 _DEFAULT_BATCH_SIZE = 32
@@ -93,7 +93,7 @@ def outputs_in_batches(
     if fixed is None:
         return sd.output(feeds, wanted)
     batched = {sd[name].tensor for name in fixed.batched}
-    by_row = [x for x in wanted if batched.intersection(placeholders_behind([sd[x].tensor]))]
+    by_row = [x for x in wanted if batched.intersection(required_placeholders([sd[x].tensor]))]
     results = fixed.run(lambda batch: sd.output(batch, by_row)) if by_row else {}
     if shared := [name for name in wanted if name not in by_row]:
         results |= sd.output(fixed.batch(0), shared)

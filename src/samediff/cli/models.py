@@ -16,8 +16,8 @@ from samediff.cli.options import Force, Json, Model, Outputs, Signature
 from samediff.cli.reporting import listed, print_json, print_table
 from samediff.core.dtypes import name_of
 from samediff.core.errors import ArgumentError
-from samediff.core.graph import nodes_behind
 from samediff.core.text import printable
+from samediff.graph.graph import toposort_nodes
 
 
 def inspect(
@@ -29,7 +29,7 @@ def inspect(
     """Show a model's inputs, outputs, weights and ops."""
     sd = samediff.load(model, signature=signature)
     roles = {"input": sd.inputs, "output": sd.outputs, "loss": sd.losses}
-    nodes = nodes_behind(x.tensor for x in sd.variables())
+    nodes = toposort_nodes(x.tensor for x in sd.variables())
     ops = dict(Counter(node.definition.name for node in nodes).most_common())
     trainable, constant = (
         sum(x.value.size for x in sd.variables(kind=kind)) for kind in ("variable", "constant")

@@ -10,8 +10,8 @@ from samediff import SameDiff, Variable, loss
 from samediff.cli.names import Classes
 from samediff.core.dtypes import FLOATS, Array
 from samediff.core.errors import ArgumentError
-from samediff.core.graph import Tensor, nodes_behind
-from samediff.runtime.function import placeholders_behind
+from samediff.graph.graph import Tensor, toposort_nodes
+from samediff.runtime.function import required_placeholders
 from samediff.training.evaluation import Evaluation
 from samediff.training.metrics import Metric
 
@@ -54,7 +54,7 @@ def choose_loss(sd: SameDiff, name: str | None, prediction: str | None) -> list[
 
 def labels_placeholder(sd: SameDiff, losses: list[str]) -> str | None:
     """What `--labels` feeds: the one that this module added, or else the model's own."""
-    names = [x.name for x in placeholders_behind([sd[name].tensor for name in losses])]
+    names = [x.name for x in required_placeholders([sd[name].tensor for name in losses])]
     candidates = (*(f"{each.rpartition('/')[0]}/{LABELS}" for each in losses), LABELS)
     return next((name for name in candidates if name in names), None)
 
@@ -89,7 +89,7 @@ def find_classifier(sd: SameDiff, losses: list[str]) -> Classifier | None:
     name = labels_placeholder(sd, losses)
     found = [
         node
-        for node in nodes_behind(sd[each].tensor for each in losses)
+        for node in toposort_nodes(sd[each].tensor for each in losses)
         if _KINDS.get(node.definition.name, "").endswith("cross-entropy")
         and _origin(node.inputs[node.arguments["labels"].position]).name == name
     ]
@@ -106,7 +106,7 @@ def find_classifier(sd: SameDiff, losses: list[str]) -> Classifier | None:
         case _:
             return None
     scores = {logits.name: 0.0 if is_binary else None}
-    for each in nodes_behind(x.tensor for x in sd.variables()):
+    for each in toposort_nodes(x.tensor for x in sd.variables()):
         op, source = each.definition.name, each.inputs[0].name if each.inputs else None
         if source in scores and each.arguments.get("axis", -1) in (-1, 1):
             if op == "sigmoid" and is_binary:
@@ -125,7 +125,7 @@ def _origin(labels: Tensor) -> Tensor:
 
 def compared_values(sd: SameDiff, losses: list[str]) -> tuple[str, str, str] | None:
     """If there is one standard loss without weights: its name, its prediction and its labels."""
-    nodes = nodes_behind(sd[name].tensor for name in losses)
+    nodes = toposort_nodes(sd[name].tensor for name in losses)
     found = [node for node in nodes if node.definition.name in _KINDS]
     if len(found) != 1 or len(found[0].inputs) != 2:
         return None
@@ -138,7 +138,7 @@ def compared_values(sd: SameDiff, losses: list[str]) -> tuple[str, str, str] | N
 
 def class_metrics(sd: SameDiff, losses: list[str]) -> list[Metric]:
     """Accuracy and its like, if the loss is that of one classifier without a mask."""
-    nodes = nodes_behind(sd[name].tensor for name in losses)
+    nodes = toposort_nodes(sd[name].tensor for name in losses)
     found = [x for x in nodes if x.definition.name == loss.sparse_softmax_cross_entropy.name]
     if len(found) != 1 or len(found[0].inputs) != 2:
         return []

@@ -34,7 +34,7 @@ from samediff.cli.reporting import listed, note, print_arrays, print_json
 from samediff.cli.sources import Source, parse_sources
 from samediff.core.dtypes import FLOATS, Array
 from samediff.core.errors import ArgumentError
-from samediff.runtime.function import placeholders_behind
+from samediff.runtime.function import required_placeholders
 
 
 def run(
@@ -119,7 +119,7 @@ def grad(
 
 
 def _default_sources(sd: SameDiff, summed: Sequence[str]) -> list[str]:
-    placeholders = placeholders_behind([sd[name].tensor for name in summed])
+    placeholders = required_placeholders([sd[name].tensor for name in summed])
     names = [x.name for x in placeholders if x.type.dtype in FLOATS]
     if not names:
         raise ArgumentError("no input is floating; pass --wrt with a name from inspect --all")

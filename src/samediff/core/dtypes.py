@@ -54,14 +54,14 @@ NARROW_FLOATS = frozenset[DType](
 NARROW_INTEGERS = frozenset[DType](map(np.dtype, ["int2", "int4", "uint2", "uint4"]))
 # An element of any of these takes one byte.
 NARROW = NARROW_FLOATS | NARROW_INTEGERS
-CARRIED = NARROW | {STRING}
+STORAGE_ONLY = NARROW | {STRING}
 
 
 def name_of(dtype: DType) -> str:
     return "string" if dtype == STRING else dtype.name
 
 
-_CANONICAL = {dtype: dtype for dtype in ALL | CARRIED}
+_CANONICAL = {dtype: dtype for dtype in ALL | STORAGE_ONLY}
 _BY_NAME = {name_of(dtype): dtype for dtype in _CANONICAL}
 
 
@@ -92,8 +92,8 @@ def promote_types(a: DType, b: DType) -> DType:
         return a
     if a == BOOL:
         return b
-    if a in CARRIED or b in CARRIED:
-        raise refusal(a if a in CARRIED else b)
+    if a in STORAGE_ONLY or b in STORAGE_ONLY:
+        raise refusal(a if a in STORAGE_ONLY else b)
     if (a in FLOATS) != (b in FLOATS):
         return a if a in FLOATS else b
     if a in HALVES and b in HALVES:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from samediff.core.origin import Origin, user_line
-from samediff.core.sizes import Symbol
 from samediff.core.text import printable_lines
+from samediff.shapes.sizes import Symbol
 
 
 class SameDiffError(Exception):

@@ -52,9 +52,14 @@ def cache_bytes() -> int:
 
 
 def dump_directory() -> Path | None:
-    """Where to write the LLVM text and assembly of everything that is compiled."""
+    """Where to write every stage of each compile, from the primitives to the assembly."""
     chosen = os.environ.get("SAMEDIFF_DUMP_DIR")
     return Path(chosen) if chosen else None
+
+
+def verifies_ir() -> bool:
+    """Whether the IR is checked after each pass, as it is in the tests."""
+    return os.environ.get("SAMEDIFF_VERIFY_IR") == "1"
 
 
 def disabled_cpu_features() -> list[str]:

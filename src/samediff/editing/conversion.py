@@ -8,13 +8,13 @@ from typing import Any, Literal, TypeAlias
 
 from samediff.core.dtypes import FLOATS, DType, as_dtype
 from samediff.core.errors import ArgumentError, DTypeError, UnknownNameError
-from samediff.core.graph import Graph, StaticType, Tensor
 from samediff.editing.narrowing import converted, kept_from_zero
 from samediff.editing.retyping import retype
 from samediff.editing.transaction import all_nodes, transaction
 from samediff.editing.uses import Uses
 from samediff.editing.weights import find_weights
-from samediff.ops.variable import Variable, tensor_of
+from samediff.graph.graph import Graph, StaticType, Tensor
+from samediff.graph_api.variable import Variable, tensor_of
 
 Selection: TypeAlias = Variable | str | Iterable[Variable | str]
 

@@ -10,11 +10,11 @@ from typing import Any
 
 from samediff.core.dtypes import FLOATS
 from samediff.core.errors import ArgumentError, DTypeError, GraphError, ShapeError
-from samediff.core.graph import Graph, Node, Tensor, nodes_behind
 from samediff.editing.transaction import Changes, all_nodes, transaction
+from samediff.graph.graph import Graph, Node, Tensor, toposort_nodes
+from samediff.graph_api.variable import variable_of
 from samediff.ops.derivatives import targets_and_sources
 from samediff.ops.shapes import identity
-from samediff.ops.variable import variable_of
 
 
 def copy_into(graph: Graph, source: Graph) -> None:
@@ -34,7 +34,7 @@ def snapshot(source: Graph) -> Graph:
 
 def _copy_whole(graph: Graph, source: Graph, changes: Changes) -> None:
     tensors = list(source.tensors.values())
-    nodes = nodes_behind(tensors)
+    nodes = toposort_nodes(tensors)
     with source.state_held():
         copies = _copy(graph, source, tensors, nodes, {}, changes)
         graph.declared_outputs = [copies[x] for x in source.declared_outputs]
@@ -161,7 +161,7 @@ def _is_stored(tensor: Tensor, copies: Mapping[Tensor, Tensor]) -> bool:
 def _nodes_between(inputs: Collection[Tensor], outputs: Sequence[Tensor]) -> list[Node]:
     needed = {x for x in outputs if x not in inputs}
     nodes = []
-    for node in reversed(nodes_behind(outputs)):
+    for node in reversed(toposort_nodes(outputs)):
         if any(x in needed for x in node.outputs):
             nodes.append(node)
             needed.update(x for x in node.inputs if x not in inputs)
@@ -174,7 +174,7 @@ def _check_derivatives(nodes: Sequence[Node], inputs: Collection[Tensor]) -> Non
         targets, sources = targets_and_sources(derivative)
         if sources and not targets:
             targets = list(derivative.inputs)
-        behind = nodes_behind(targets)
+        behind = toposort_nodes(targets)
         read = {*targets, *(x for node in behind for x in node.inputs)}
         reached = set(sources)
         for node in behind:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 
 from samediff.core.dtypes import FLOATS
-from samediff.core.graph import Node, Tensor
 from samediff.editing.uses import Use, Uses, operand
+from samediff.graph.graph import Node, Tensor
 
 
 def op_names(names: str) -> frozenset[str]:

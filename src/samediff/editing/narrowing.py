@@ -15,20 +15,20 @@ from typing import Any
 import numpy as np
 
 from samediff import primitives as p
-from samediff.compiler.expand import (
+from samediff.core.dtypes import FLOATS, Array, DType
+from samediff.core.errors import DTypeError, SameDiffError
+from samediff.editing.uses import Use
+from samediff.graph.graph import Definition, Node, Number, Tensor
+from samediff.ir.value import Value, next_serial, toposort
+from samediff.runtime.arrays import convert, frozen
+from samediff.tracing.decompose import (
     Results,
     as_tuple,
     call_definition,
-    expand_node,
-    expanding_with,
+    decompose_node,
+    decomposing_with,
 )
-from samediff.compiler.infer import infer
-from samediff.core.dtypes import FLOATS, Array, DType
-from samediff.core.errors import DTypeError, SameDiffError
-from samediff.core.graph import Definition, Node, Number, Tensor
-from samediff.editing.uses import Use
-from samediff.primitives.value import Value, next_serial, values_behind
-from samediff.runtime.arrays import convert, frozen
+from samediff.tracing.infer import infer
 
 _SCALING = {"multiply", "divide"}
 # To these, infinity is as good a bound as a number that nothing can reach.
@@ -105,7 +105,7 @@ def refusing_lost_numbers(owner: Node) -> AbstractContextManager[None]:
     """Within this, the ops in the code of a user's op, which no edit reaches, are checked."""
 
     def checked(node: Node, inputs: Sequence[Value]) -> Results:
-        results = expand_node(node, inputs)
+        results = decompose_node(node, inputs)
         dtypes = {x.dtype for x in (*inputs, *as_tuple(results))}
         for *_, number, dtype in _lost_numbers(
             node, dtypes, lambda arguments: call_definition(node.definition, arguments, inputs)
@@ -116,7 +116,7 @@ def refusing_lost_numbers(owner: Node) -> AbstractContextManager[None]:
             )
         return results
 
-    return expanding_with(checked)
+    return decomposing_with(checked)
 
 
 def _lost_numbers(
@@ -166,12 +166,12 @@ def _with_number(
 def _constants(run: Callable[[_Arguments], Results], arguments: _Arguments) -> list[bytes]:
     """The constants of an expansion, as they are where something computes with them."""
     start = next_serial()
-    with expanding_with(expand_node):
+    with decomposing_with(decompose_node):
         made = run(arguments)
     results = [made] if isinstance(made, Value) else list(made)
     known: dict[Value, Array] = {}
     read: list[Value] = []
-    for value in values_behind(results, since=start):
+    for value in toposort(results, since=start):
         moves = value.primitive is p.CAST or value.primitive.role == "view"
         if value.contents is not None and value.contents.dtype != object:
             known[value] = value.contents

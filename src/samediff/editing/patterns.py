@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
-from samediff.compiler.expand import differentiated_tensors
 from samediff.core.errors import ArgumentError
-from samediff.core.graph import Graph, Input, Node, Number, Tensor, nodes_behind
 from samediff.editing.transaction import Changes, all_nodes, transaction
-from samediff.ops.registry import get_op
+from samediff.graph.graph import Graph, Input, Node, Number, Tensor, toposort_nodes
+from samediff.graph_api.registry import get_op
+from samediff.graph_api.variable import Variable, tensor_of, variable_of
 from samediff.ops.shapes import identity
-from samediff.ops.variable import Variable, tensor_of, variable_of
+from samediff.tracing.decompose import differentiated_tensors
 
 
 @dataclass(frozen=True)
@@ -139,7 +139,7 @@ def _matches(graph: Graph, pattern: Pattern) -> list[tuple[Match, list[Tensor]]]
 def _nodes_in_use(graph: Graph) -> list[Node]:
     read = {x for node in all_nodes(graph) for x in node.inputs} | graph.superseded
     ends = (x for x in graph.tensors.values() if x not in read)
-    return nodes_behind([*ends, *graph.declared_outputs, *graph.losses])
+    return toposort_nodes([*ends, *graph.declared_outputs, *graph.losses])
 
 
 def find_matches(graph: Graph, pattern: Pattern) -> list[Match]:

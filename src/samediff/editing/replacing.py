@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from samediff.compiler.expand import differentiated_tensors
 from samediff.core.errors import GraphError
-from samediff.core.graph import Graph, Node, Tensor, nodes_behind
 from samediff.editing.transaction import all_nodes, transaction
+from samediff.graph.graph import Graph, Node, Tensor, toposort_nodes
+from samediff.graph_api.variable import Variable, tensor_of, variable_of
 from samediff.ops.derivatives import targets_and_sources
 from samediff.ops.shapes import identity
-from samediff.ops.variable import Variable, tensor_of, variable_of
+from samediff.tracing.decompose import differentiated_tensors
 
 
 def replace(
@@ -55,7 +55,7 @@ def _redirect(readers: Sequence[Node], old: Tensor, new: Tensor) -> None:
 
 
 def _depends_on(tensor: Tensor, source: Tensor) -> bool:
-    return any(source in node.inputs for node in nodes_behind([tensor]))
+    return any(source in node.inputs for node in toposort_nodes([tensor]))
 
 
 def _source_positions(node: Node) -> set[int]:

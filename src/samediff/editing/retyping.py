@@ -5,12 +5,12 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping, Sequence
 
-from samediff.compiler.infer import infer
 from samediff.core.dtypes import FLOATS, DType, as_dtype
-from samediff.core.graph import Node, Tensor, nodes_behind
 from samediff.editing.narrowing import fitted_arguments, refusing_lost_numbers
 from samediff.editing.transaction import Changes
-from samediff.ops.subgraphs import Subgraph
+from samediff.graph.graph import Node, Tensor, toposort_nodes
+from samediff.graph_api.subgraphs import Subgraph
+from samediff.tracing.infer import infer
 
 
 def retype(
@@ -76,7 +76,7 @@ def _retyped_body(
     for stand_in, position in body.outer.items():
         _set_dtype(stand_in, outer[position].type.dtype, changes)
     stored = {x: outer[i] for x, i in body.outer.items() if outer[i].kind == "constant"}
-    retype(nodes_behind(body.results), changes, setting, stored)
+    retype(toposort_nodes(body.results), changes, setting, stored)
     return body
 
 
@@ -88,7 +88,7 @@ def _copied(body: Subgraph) -> Subgraph:
             copies[tensor] = dataclasses.replace(tensor, handle=None)
         return copies[tensor]
 
-    for node in nodes_behind(body.results):
+    for node in toposort_nodes(body.results):
         twin = dataclasses.replace(
             node, inputs=tuple(map(copy, node.inputs)), outputs=tuple(map(copy, node.outputs))
         )

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from samediff.compiler.infer import infer
 from samediff.core.dtypes import FLOATS
 from samediff.core.errors import DTypeError, GraphError
-from samediff.core.graph import Graph, Node, Tensor, nodes_behind
+from samediff.graph.graph import Graph, Node, Tensor, toposort_nodes
 from samediff.ops.derivatives import check_differentiable, targets_and_sources
+from samediff.tracing.infer import infer
 
 
 @dataclass
@@ -46,7 +46,7 @@ def transaction(graph: Graph) -> Iterator[Changes]:
 
 
 def all_nodes(graph: Graph) -> list[Node]:
-    return nodes_behind(graph.tensors.values())
+    return toposort_nodes(graph.tensors.values())
 
 
 def _settle(graph: Graph, changes: Changes) -> None:

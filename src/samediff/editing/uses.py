@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from samediff.core.graph import Graph, Input, Node, Tensor, nodes_behind
 from samediff.editing.transaction import all_nodes
-from samediff.ops.subgraphs import Subgraph
+from samediff.graph.graph import Graph, Input, Node, Tensor, toposort_nodes
+from samediff.graph_api.subgraphs import Subgraph
 
 # Their results do not depend on the values of their inputs.
 _SHAPE_READERS = {"shape_of", "size", "size_at", "rank", "zeroslike", "ones_as"}
@@ -62,7 +62,7 @@ class Uses:
                         self._outside[stand_in] = inputs[node.arguments["outer"][index].position]
                     self._varying.update(argument.parameters)
                     self._varying.update(node.outputs)
-                    self._add(nodes_behind(argument.results))
+                    self._add(toposort_nodes(argument.results))
             if any(x in self._varying for x in inputs):
                 self._varying.update(node.outputs)
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from samediff.core.dtypes import FLOATS, Array
-from samediff.core.graph import Graph, Node, Tensor
 from samediff.editing import dataflow, tables
 from samediff.editing.dataflow import (
     ARITHMETIC,
@@ -20,6 +19,7 @@ from samediff.editing.dataflow import (
     readers,
 )
 from samediff.editing.uses import Use, Uses, operand
+from samediff.graph.graph import Graph, Node, Tensor
 
 # The parameters of layers that are not learned.
 _LAYER_INPUTS = op_names("x c h lengths mask mean variance eps epsilon")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from samediff import editing
 from samediff.facade.base import GraphFacade, Named
-from samediff.ops.variable import Variable, tensor_of, variable_of
+from samediff.graph_api.variable import Variable, tensor_of, variable_of
 
 if TYPE_CHECKING:
     from samediff.training.batches import Data

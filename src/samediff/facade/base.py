@@ -11,11 +11,11 @@ from samediff import (
 )
 from samediff.core.dtypes import FLOATS, Array, as_dtype
 from samediff.core.errors import ArgumentError, DTypeError, GraphError
-from samediff.core.graph import Graph, Kind, Tensor
 from samediff.core.origin import user_line
-from samediff.core.summary import outline, summarise
-from samediff.ops import hints
-from samediff.ops.variable import Variable, fed_tensors, tensor_of, variable_of
+from samediff.graph.graph import Graph, Kind, Tensor
+from samediff.graph.summary import outline, summarise
+from samediff.graph_api import hints
+from samediff.graph_api.variable import Variable, fed_tensors, tensor_of, variable_of
 from samediff.runtime.arrays import as_array, convert, frozen
 from samediff.runtime.function import Function, evaluate
 

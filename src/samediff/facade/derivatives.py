@@ -7,10 +7,10 @@ from typing import Any, overload
 
 from samediff.core.dtypes import Array
 from samediff.core.errors import GraphError
-from samediff.core.graph import Definition, Tensor
 from samediff.facade.base import Feeds, GraphFacade, Named, is_single
+from samediff.graph.graph import Definition, Tensor
+from samediff.graph_api.variable import Variable, fed_tensors, tensor_of
 from samediff.ops import derivatives
-from samediff.ops.variable import Variable, fed_tensors, tensor_of
 from samediff.runtime.function import evaluate
 
 

@@ -11,7 +11,7 @@ from samediff import (
 from samediff.core.errors import ArgumentError
 from samediff.editing import Match, Pattern
 from samediff.facade.base import GraphFacade, Named
-from samediff.ops.variable import Variable, tensor_of, variable_of
+from samediff.graph_api.variable import Variable, tensor_of, variable_of
 
 
 class Editing(GraphFacade):

@@ -10,8 +10,8 @@ from typing import Any, Self
 
 from samediff import editing
 from samediff.core.errors import ArgumentError
-from samediff.core.graph import Graph
 from samediff.facade.base import GraphFacade, Named
+from samediff.graph.graph import Graph
 
 
 class Files(GraphFacade):

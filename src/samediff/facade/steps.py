@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Unpack
 
 from samediff.core.dtypes import Array
 from samediff.facade.base import GraphFacade, Named
-from samediff.ops.variable import Variable, tensor_of
+from samediff.graph_api.variable import Variable, tensor_of
 
 if TYPE_CHECKING:
     from samediff.training.config import Settings, TrainingConfig

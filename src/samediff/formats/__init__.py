@@ -22,13 +22,13 @@ from samediff.core.errors import (
     SameDiffError,
     UnsupportedError,
 )
-from samediff.core.graph import Graph
 from samediff.editing import snapshot
-from samediff.formats import impostors, native
+from samediff.formats import native, sniffing
 from samediff.formats.atomic import write_atomically
 from samediff.formats.dataflow import refuse_stand_ins
 from samediff.formats.reading import reading
 from samediff.formats.tensorflow import is_saved_model
+from samediff.graph.graph import Graph
 
 __all__ = ["read_bytes_into", "read_into", "read_progress", "to_bytes", "write"]
 
@@ -86,9 +86,9 @@ def _native_content(stream: BufferedReader, mapped: bool) -> native.Content:
 
 
 def _whole_content(stream: BufferedReader, file: Path) -> bytes:
-    if found := impostors.failed_download(start := stream.peek()):
+    if found := sniffing.failed_download(start := stream.peek()):
         raise FormatError(f"{file} is {found}")
-    if found := impostors.other_format(file, start):
+    if found := sniffing.other_format(file, start):
         raise UnsupportedError(f"{file} is {found}")
     # Joining what was peeked at to the rest would hold the file twice.
     content = file.read_bytes() if stream.seekable() else stream.read()
@@ -122,7 +122,7 @@ def _read_foreign(
         # A .samediff file that is cut off, which its reader can tell.
         native.read_into(graph, np.frombuffer(content, UINT8), str(file), verify=verify)
     else:
-        raise FormatError(f"{file} is {impostors.unrecognised(file, content)}")
+        raise FormatError(f"{file} is {sniffing.unrecognised(file, content)}")
 
 
 def _parsed(content: bytes, file: Path) -> Callable[[Graph], None] | None:
@@ -158,7 +158,7 @@ def read_bytes_into(
         raise ArgumentError(f"expected the bytes of a .samediff file, got {type(data).__name__}")
     # The weights are views, so what the caller could change is copied.
     content = bytes(data)
-    if found := impostors.failed_download(content) if content else "empty":
+    if found := sniffing.failed_download(content) if content else "empty":
         raise FormatError(f"the data is {found}")
     with reading("the data"):
         limits.tally().file_sizes[None] = len(content)

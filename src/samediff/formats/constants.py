@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from samediff.core.dtypes import Array, as_dtype
-from samediff.core.graph import Graph, Node, StaticType, Tensor
 from samediff.core.origin import current_origin
+from samediff.graph.graph import Graph, Node, StaticType, Tensor
+from samediff.graph_api.variable import Variable, variable_of
+from samediff.ir.value import is_tracked
 from samediff.ops import shapes
-from samediff.ops.variable import Variable, variable_of
-from samediff.primitives.value import is_tracked
 from samediff.runtime.arrays import frozen
 
 

@@ -6,8 +6,8 @@ from typing import Any, Protocol
 
 from samediff.core.dtypes import DType
 from samediff.core.errors import UnsupportedError
+from samediff.graph_api.variable import Variable
 from samediff.ops import shapes
-from samediff.ops.variable import Variable
 
 
 class _HasAttributes(Protocol):

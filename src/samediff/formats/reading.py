@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from samediff.core import limits
+from samediff.core.error_translation import as_own_error
 from samediff.core.errors import AllocationError, FormatError, LimitError, SameDiffError
 from samediff.core.origin import ImportedNode, importing
-from samediff.core.unforeseen import as_own_error
-from samediff.formats.impostors import START, failed_download
+from samediff.formats.sniffing import START, failed_download
 
 
 @contextmanager

@@ -9,18 +9,18 @@ from typing import Literal
 
 from samediff import primitives as p
 from samediff.backends.observers import previewer
-from samediff.backends.reference import Interpreter
-from samediff.backends.reference_control import Arrays
-from samediff.compiler.program import Program
-from samediff.compiler.prune import prune
+from samediff.backends.reference.control_flow import Arrays
+from samediff.backends.reference.executable import Interpreter
+from samediff.compiler.passes.dead_code import eliminate_dead_results
 from samediff.core.contexts import holding
 from samediff.core.dtypes import Array
-from samediff.core.sizes import Symbol
 from samediff.inspection.findings import NanError, NanFinding, ValueRange
-from samediff.primitives.loops import COND, INDEX
+from samediff.ir.program import Program
+from samediff.ir.regions import inputs_of
+from samediff.ir.value import Blame, Region, Value, toposort
+from samediff.primitives.control_flow import COND, INDEX
 from samediff.primitives.markers import IDENTITY
-from samediff.primitives.regions import Region, inputs_of
-from samediff.primitives.value import Blame, Value, values_behind
+from samediff.shapes.sizes import Symbol
 
 _MAX_PREPARED = 32
 
@@ -60,7 +60,7 @@ class _Borders:
     """Of a program or one of its regions: which values leave the op that computes them."""
 
     def __init__(self, outputs: Sequence[Value], control: Value | None = None) -> None:
-        values = values_behind(outputs)
+        values = toposort(outputs)
         leaving = {x for x in outputs if control is None or _op_of(x) is not _op_of(control)}
         crossing = {
             x for reader in values for x in reader.inputs if _op_of(x) is not _op_of(reader)
@@ -74,13 +74,13 @@ class _Borders:
         self.regions = {
             region: _Borders(list(region.results.values()), x)
             for x in values
-            for region in x.attributes.get("regions", ())
+            for region in x.regions
         }
 
 
 class _Checker:
     def __init__(self, program: Program) -> None:
-        outputs = prune(program.outputs)
+        outputs = eliminate_dead_results(program.outputs)
         self._program = program
         self._interpreter, self._borders = Interpreter(outputs), _Borders(outputs)
 

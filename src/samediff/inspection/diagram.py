@@ -7,8 +7,8 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from samediff.core.graph import Graph, Node, Tensor, nodes_behind
 from samediff.core.origin import ImportedNode
+from samediff.graph.graph import Graph, Node, Tensor, toposort_nodes
 
 # An op, or a tensor that is not folded beside one.
 _Item: TypeAlias = Node | Tensor
@@ -64,13 +64,13 @@ def diagram_of(graph: Graph, outputs: Sequence[Tensor] | None, max_boxes: int) -
 
 def _unread(graph: Graph, outputs: set[Tensor]) -> list[Tensor]:
     tensors = graph.tensors.values()
-    hidden = {x for node in nodes_behind(tensors) for x in node.inputs} | graph.superseded
+    hidden = {x for node in toposort_nodes(tensors) for x in node.inputs} | graph.superseded
     return [x for x in tensors if x in outputs or x not in hidden]
 
 
 def _items(ends: Sequence[Tensor]) -> list[_Item]:
     """Each after those that it reads."""
-    nodes = nodes_behind(ends)
+    nodes = toposort_nodes(ends)
     fed = (x for node in nodes for x in node.inputs if x.kind == "placeholder")
     return [*dict.fromkeys([*fed, *(x for x in ends if x.producer is None)]), *nodes]
 

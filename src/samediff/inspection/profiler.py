@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samediff.backends.observers import timekeeper
-from samediff.compiler.kernels import Step
+from samediff.compiler.loop_ir.steps import Step
 from samediff.core.contexts import holding
 from samediff.core.dtypes import Array
 from samediff.core.text import printable
 from samediff.inspection.reports import write_text
-from samediff.primitives.value import Blame
+from samediff.ir.value import Blame
 
 # Beyond this, times still add up but the trace grows no more.
 _MAX_TRACED_STEPS = 200_000

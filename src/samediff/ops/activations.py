@@ -8,14 +8,14 @@ from collections.abc import Callable
 from typing import Literal
 
 from samediff import primitives as p
-from samediff.autodiff import gradients
 from samediff.core.errors import ArgumentError
+from samediff.graph_api.registry import op
 from samediff.ops.arithmetic import clip_by_value
 from samediff.ops.promotion import promote, promote_to_float, to_float, widen
 from samediff.ops.reductions import peak
-from samediff.ops.registry import op
 from samediff.ops.settings import Axes, Sizes, read_axes, read_axis
 from samediff.primitives import Value
+from samediff.transforms.autodiff import gradients
 
 # Beyond this, every gate of the swish family is exactly 0 or 1, even in float64.
 _SATURATION = 1000
@@ -157,7 +157,7 @@ def softsign(x: Value) -> Value:
     wide = widen(x)
     size = p.absolute(wide)
     result = p.select(p.equal(size, math.inf), p.sign(wide), wide / (size + 1))
-    result = p.with_gradient(result, [wide], softsign_rule)
+    result = p.custom_vjp(result, [wide], softsign_rule)
     return p.cast(result, x.dtype)
 
 
@@ -172,7 +172,7 @@ def _logistic(x: Value) -> Value:
     # exp(-|x|) cannot overflow, and the slope as a product of both tails does not cancel.
     decayed = p.exp(-p.absolute(x))
     result = p.select(x < 0, decayed, 1) / (decayed + 1)
-    return p.with_gradient(result, [x], sigmoid_rule)
+    return p.custom_vjp(result, [x], sigmoid_rule)
 
 
 @op("sigmoid", tensorflow="Sigmoid", onnx="Sigmoid")
@@ -194,7 +194,7 @@ def softplus(x: Value) -> Value:
     x = to_float(x)
     wide = widen(x)
     result = relu(wide) + p.log1p(p.exp(-p.absolute(wide)))
-    result = p.with_gradient(result, [wide], softplus_rule)
+    result = p.custom_vjp(result, [wide], softplus_rule)
     return p.cast(result, x.dtype)
 
 
@@ -252,7 +252,7 @@ def softmax(x: Value, axis: Axes = -1) -> Value:
     x = to_float(x)
     axes, wide = read_axes(axis, x.ndim), widen(x)
     weights = p.exp(wide - peak(wide, axes))
-    result = p.with_gradient(
+    result = p.custom_vjp(
         weights * (1 / p.reduce("sum", weights, axes)),
         [wide],
         functools.partial(softmax_rule, axes),
@@ -276,7 +276,7 @@ def log_softmax(x: Value, axis: Axes = -1) -> Value:
     at_peak = p.equal(shifted, 0)
     peaks = p.reduce("sum", p.cast(at_peak, wide.dtype), axes)
     excess = p.reduce("sum", p.select(at_peak, 0, p.exp(shifted)), axes) + (peaks - 1)
-    result = p.with_gradient(
+    result = p.custom_vjp(
         shifted - p.log1p(excess),
         [wide],
         functools.partial(log_softmax_rule, axes),

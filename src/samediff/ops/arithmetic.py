@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 
 from samediff import primitives as p
 from samediff.core.dtypes import BOOL, FLOATS
+from samediff.graph_api.registry import op
 from samediff.ops.promotion import promote, promote_to_float, promote_to_number, to_float, widen
-from samediff.ops.registry import op
 from samediff.ops.shapes import at_least_one
 from samediff.primitives import Value
 

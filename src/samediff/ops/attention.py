@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 
 from samediff import primitives as p
-from samediff.core import guards
 from samediff.core.dtypes import BOOL, FLOAT64
 from samediff.core.errors import ShapeError
+from samediff.graph_api.registry import op
 from samediff.ops.activations import softmax
 from samediff.ops.products import matmul
 from samediff.ops.promotion import promote_to_float, widen
-from samediff.ops.registry import op
 from samediff.primitives import Value
+from samediff.shapes import guards
 
 
 def _check_sequences(*sequences: Value) -> None:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from samediff import primitives as p
-from samediff.autodiff import gradients
 from samediff.core.dtypes import BOOL, NUMBERS
 from samediff.core.errors import DTypeError
+from samediff.graph_api.op import Op
+from samediff.graph_api.registry import op
 from samediff.ops.arithmetic import (
     add,
     div,
@@ -21,10 +22,9 @@ from samediff.ops.arithmetic import (
     squared_difference,
     sub,
 )
-from samediff.ops.op import Op
 from samediff.ops.promotion import common_type, convert, promote
-from samediff.ops.registry import op
 from samediff.primitives import Value
+from samediff.transforms.autodiff import gradients
 
 
 def _pull_back(

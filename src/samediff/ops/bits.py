@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 
 from samediff import primitives as p
-from samediff.core import dtypes, guards
+from samediff.core import dtypes
 from samediff.core.dtypes import BOOL, INT64, INTEGERS, UINT8, UINT64, DType, as_dtype
 from samediff.core.errors import DTypeError, ShapeError
+from samediff.graph_api.registry import op
 from samediff.ops.logic import bitwise_xor, gt
 from samediff.ops.promotion import convert, promote_to_number
-from samediff.ops.registry import op
 from samediff.primitives import Value, bits
 from samediff.primitives.bits import shift_left, shift_right, unsigned_type
+from samediff.shapes import guards
 
 
 @op("shift_bits", "bit_shift", "left_shift", tensorflow="LeftShift")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from samediff import primitives as p
 from samediff.core.dtypes import BOOL, INT32
 from samediff.core.errors import DTypeError, ExecutionError, Failure
-from samediff.ops.registry import op
+from samediff.graph_api.registry import op
 from samediff.primitives import Value
 
 

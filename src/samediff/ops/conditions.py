@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from samediff import primitives as p
-from samediff.core import guards
 from samediff.core.dtypes import BOOL, INT64, SIGNED, UINT64
 from samediff.core.errors import ArgumentError
+from samediff.graph_api.registry import op
 from samediff.ops import logic
 from samediff.ops.arithmetic import absolute
 from samediff.ops.indexing import slice_axis
@@ -20,9 +20,9 @@ from samediff.ops.reductions import (
     reduce_min,
     reduce_sum,
 )
-from samediff.ops.registry import op
 from samediff.ops.settings import Axes, Sizes, read_axis
 from samediff.primitives import Value
+from samediff.shapes import guards
 
 _COMPARISONS = {
     "eq": logic.eq,

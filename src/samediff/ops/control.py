@@ -10,23 +10,23 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from samediff import primitives as p
-from samediff.core import guards
 from samediff.core.contexts import holding
 from samediff.core.dtypes import INT64
 from samediff.core.errors import ArgumentError, ShapeError, UnsupportedError
-from samediff.core.graph import Definition, Graph, StaticType
 from samediff.core.origin import current_origin
-from samediff.ops.arity import check_takes
-from samediff.ops.op import Op, recording, unnamed_constant
+from samediff.graph.graph import Definition, Graph, StaticType
+from samediff.graph_api.arity import check_takes
+from samediff.graph_api.op import Op, recording, unnamed_constant
+from samediff.graph_api.structures import leaves, rebuilt
+from samediff.graph_api.subgraphs import Recorder, Subgraph
+from samediff.graph_api.variable import Variable, variable_of
 from samediff.ops.settings import Sizes, read_shape, read_size
-from samediff.ops.structures import leaves, rebuilt
-from samediff.ops.subgraphs import Recorder, Subgraph
-from samediff.ops.variable import Variable, variable_of
-from samediff.primitives import Value, loops
+from samediff.primitives import Value, control_flow
 from samediff.primitives.unrolling import unrolled
 from samediff.runtime.arrays import as_array, convert, frozen
 from samediff.runtime.eager import EAGER_GRAPH
 from samediff.runtime.function import evaluate
+from samediff.shapes import guards, shape_env
 
 
 def _node(function: Callable[..., Sequence[Value]]) -> Op[Any]:
@@ -42,7 +42,7 @@ def _cond(
     outer: Sequence[Value],
     marked: Sequence[Value],
 ) -> list[Value]:
-    return loops.cond(test, lambda: then((), outer), lambda: otherwise((), outer))
+    return control_flow.cond(test, lambda: then((), outer), lambda: otherwise((), outer))
 
 
 @_node
@@ -53,7 +53,7 @@ def _while_loop(
     outer: Sequence[Value],
     marked: Sequence[Value],
 ) -> list[Value]:
-    return loops.while_loop(lambda x: test(x, outer)[0], lambda x: body(x, outer), init)
+    return control_flow.while_loop(lambda x: test(x, outer)[0], lambda x: body(x, outer), init)
 
 
 @_node
@@ -72,10 +72,10 @@ def _scan(
 
     steps = None if length is None else read_shape([read_size(length, "the length")])[0]
     try:
-        finals, ys = loops.scan(step, init, xs, length=steps, reverse=reverse)
-    except loops.MISFITS:
+        finals, ys = control_flow.scan(step, init, xs, length=steps, reverse=reverse)
+    except control_flow.MISFITS:
         counts = [*(x.shape[0] for x in xs if x.ndim), *([] if steps is None else [steps])]
-        is_compiling = guards.current().seen is not None
+        is_compiling = shape_env.current().hints is not None
         if not (is_compiling and counts and all(guards.at_most(n, 0) for n in counts)):
             raise
         # The body does not fit these sizes, as with x[0] of an empty x, but it never runs.

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from samediff import primitives as p
-from samediff.core import guards, sizes
 from samediff.core.dtypes import FLOAT64, FLOATS, INT64, as_dtype
 from samediff.core.errors import ArgumentError, ExecutionError, Failure, ShapeError
+from samediff.graph_api.registry import op
 from samediff.ops.promotion import common_type, convert, promote_to_float
-from samediff.ops.registry import op
 from samediff.ops.settings import Sizes, read_shape, read_size
 from samediff.ops.shapes import at_least_one
 from samediff.primitives import Value
+from samediff.shapes import guards, shape_env, sizes
 
 Bound: TypeAlias = float | Sizes
 
@@ -53,7 +53,7 @@ def _is_floating(bound: Bound) -> bool:
 def _integer_range(start: Any, stop: Any, step: Any) -> Value:
     first, last = read_size(start, "start"), read_size(stop, "stop")
     stride = read_size(step, "step")
-    if guards.current().is_export and not isinstance(stride, int):
+    if shape_env.current().is_export and not isinstance(stride, int):
         count = sizes.maximum(-((first - last) // stride), 0)
         return p.iota(count) * p.from_sizes(stride) + p.from_sizes(first)
     stride = guards.concrete(stride, guess=1)

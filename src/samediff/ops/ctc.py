@@ -5,18 +5,18 @@ from __future__ import annotations
 import math
 
 from samediff import primitives as p
-from samediff.core import guards
 from samediff.core.dtypes import INT64, INTEGERS
 from samediff.core.errors import DTypeError, Failure, OutOfRangeError, ShapeError
-from samediff.core.sizes import Size
+from samediff.graph_api.registry import op
 from samediff.ops.activations import log_softmax
 from samediff.ops.layers import float_type, working
 from samediff.ops.loss_reduction import LossReduction, harmless, reduce_losses
 from samediff.ops.recurrent.operands import laid_out, live_steps, valid_lengths
 from samediff.ops.recurrent.sequences import Values, recur, without_padding
 from samediff.ops.reductions import peak
-from samediff.ops.registry import op
 from samediff.primitives import Value
+from samediff.shapes import guards
+from samediff.shapes.sizes import Size
 
 _BAD_LABEL = Failure(OutOfRangeError, "the label {} is the blank, or is not one of the classes")
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from samediff import primitives as p
+from samediff.graph_api.registry import op
 from samediff.ops.ordering import flat_along
 from samediff.ops.promotion import as_terms
 from samediff.ops.reductions import shaped
-from samediff.ops.registry import op
 from samediff.ops.settings import Axes, Sizes, read_axes
 from samediff.primitives import Value
 from samediff.primitives.cumulative import cumulate

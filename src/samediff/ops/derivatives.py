@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from samediff import primitives as p
-from samediff.autodiff import gradients
 from samediff.core.dtypes import FLOATS
 from samediff.core.errors import ArgumentError, GradientError, ShapeError
-from samediff.core.graph import Definition, Graph, Input, Node, Tensor, nodes_behind
 from samediff.core.origin import current_origin
-from samediff.ops.op import make_node, unnamed_constant
-from samediff.ops.registry import op
-from samediff.ops.variable import Variable, tensor_of, variable_of
+from samediff.graph.graph import Definition, Graph, Input, Node, Tensor, toposort_nodes
+from samediff.graph_api.op import make_node, unnamed_constant
+from samediff.graph_api.registry import op
+from samediff.graph_api.variable import Variable, tensor_of, variable_of
 from samediff.primitives import Value
-from samediff.primitives.loops import scan
+from samediff.primitives.control_flow import scan
 from samediff.runtime.arrays import convert
+from samediff.transforms.autodiff import gradients
 
 
 @op("stop_gradient", tensorflow="StopGradient")
@@ -98,7 +98,7 @@ def derivative_node(graph: Graph, definition: Definition, **groups: Sequence[Ten
 def _check_reached(targets: Sequence[Tensor], wrt: Sequence[Tensor]) -> None:
     """Refuse `grad(u, X[:, 0])` where u is made from X. A gradient of 0 would mislead."""
     if computed := [x for x in wrt if x.producer is not None]:
-        read = {*targets, *(x for node in nodes_behind(targets) for x in node.inputs)}
+        read = {*targets, *(x for node in toposort_nodes(targets) for x in node.inputs)}
         if unread := [x for x in computed if x not in read]:
             names = ", ".join(repr(x.name) for x in targets)
             raise GradientError(
@@ -152,7 +152,7 @@ def check_differentiable(targets: Sequence[Tensor], wrt: Sequence[Tensor]) -> No
                 f"gradients are of, and with respect to, floating values, "
                 f"but {tensor.name!r} is {tensor.type.dtype}"
             )
-    nodes = nodes_behind(targets)
+    nodes = toposort_nodes(targets)
     if not any(node.underivable for node in nodes):
         return
     # Each tensor that depends on `wrt`, with the first op on the way that has no derivative.

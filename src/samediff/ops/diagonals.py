@@ -5,16 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 from samediff import primitives as p
-from samediff.core import guards, sizes
 from samediff.core.dtypes import as_dtype
 from samediff.core.errors import ShapeError
-from samediff.core.guards import show_shape
-from samediff.core.sizes import Size
+from samediff.graph_api.registry import op
 from samediff.ops.promotion import promote
 from samediff.ops.reductions import reduce_sum
-from samediff.ops.registry import op
 from samediff.ops.settings import Sizes, read_shape, read_size
 from samediff.primitives import Value
+from samediff.shapes import guards, sizes
+from samediff.shapes.guards import show_shape
+from samediff.shapes.sizes import Size
 
 
 def on_diagonal(rows: Size, columns: Size) -> Value:

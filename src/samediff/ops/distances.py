@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT64
+from samediff.graph_api.registry import op
 from samediff.ops.arithmetic import clip_by_value, divide_no_nan
 from samediff.ops.euclidean import direction, euclidean_length
 from samediff.ops.logic import neq
 from samediff.ops.promotion import promote_to_float, widen
 from samediff.ops.reductions import reduce_all, reduce_mean, shaped
-from samediff.ops.registry import op
 from samediff.ops.settings import Axes, read_axes
 from samediff.primitives import Value
 

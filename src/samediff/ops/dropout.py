@@ -5,11 +5,11 @@ from __future__ import annotations
 from samediff import primitives as p
 from samediff.core.dtypes import BOOL, FLOAT64
 from samediff.core.errors import ArgumentError
+from samediff.graph_api.registry import op
 from samediff.ops.promotion import to_float, widen
-from samediff.ops.registry import op
 from samediff.ops.sampling.draws import draw_unit, key_for, positions, requiring, result_shape
 from samediff.primitives import Value
-from samediff.runtime.mode import is_training
+from samediff.tracing.mode import is_training
 
 _BAD_RATE = "the dropout rate must be a number from 0 to 1"
 

@@ -11,15 +11,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from samediff import primitives as p
-from samediff.core import guards, sizes
 from samediff.core.dtypes import BOOL, INT64
 from samediff.core.errors import ArgumentError, ShapeError
-from samediff.core.sizes import Size
+from samediff.graph_api.registry import op
 from samediff.ops.diagonals import diagonal_of
 from samediff.ops.promotion import promote, widen
-from samediff.ops.registry import op
 from samediff.ops.settings import Sizes, read_axes, read_size
 from samediff.primitives import Value
+from samediff.shapes import guards, shape_env, sizes
+from samediff.shapes.sizes import Size
 
 _SUBSCRIPTS = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 # Stands for a symbolic size when products are ordered, so that the order needs no guard.
@@ -116,7 +116,7 @@ def _broadcast(factors: Sequence[_Factor]) -> tuple[list[_Factor], dict[str, Siz
             if guards.equal(size, size_of[label], assume=size != 1)
         ]
         value = factor.value
-        if guards.current().is_export:
+        if shape_env.current().is_export:
             # A size that is not fixed may turn out to be 1.
             pairs = zip(factor.labels, value.shape, strict=True)
             value = p.broadcast_to(value, [size_of[x] if x in kept else n for x, n in pairs])

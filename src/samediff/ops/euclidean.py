@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT64
+from samediff.ir.value import Gradients
 from samediff.primitives import Value
-from samediff.primitives.value import Gradients
 
 # Beyond this magnitude or its inverse, a vector is scaled. A power of two scales exactly.
 _EXTREME = 2.0**400
@@ -42,4 +42,4 @@ def euclidean_length(x: Value, axes: Sequence[int], divisor: Value | None = None
     def rule(grad: Value, out: Value, x: Value, count: Value) -> Gradients:
         return p.cast(grad / p.sqrt(count) * direction(x, axes), x.dtype), None
 
-    return p.with_gradient(length, [x, count], rule)
+    return p.custom_vjp(length, [x, count], rule)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from samediff import primitives as p
-from samediff.core import guards, sizes
 from samediff.core.errors import ArgumentError, ShapeError
-from samediff.core.sizes import Size
+from samediff.graph_api.registry import op
 from samediff.ops.promotion import to_float, widen
-from samediff.ops.registry import op
 from samediff.ops.settings import Axes, Sizes, read_axes, read_axis, read_size, read_sizes
 from samediff.primitives import Value
 from samediff.primitives.fourier import OPPOSITE_NORM, Kind, dft
+from samediff.shapes import guards, shape_env, sizes
+from samediff.shapes.sizes import Size
 
 
 def _signal_rank(x: Value, kind: Kind) -> int:
@@ -41,7 +41,9 @@ def _transform(
         raise ShapeError("there is no axis to transform")
     if lengths is None:
         # While a graph is built, an axis that is fed is a guess, and says nothing of the length.
-        lengths = [sizes.unknown() if guards.current().guessed else x.shape[axis] for axis in axes]
+        lengths = [
+            sizes.unknown() if shape_env.current().guessed else x.shape[axis] for axis in axes
+        ]
         if kind == "irfft":
             lengths[-1] = 2 * (lengths[-1] - 1)
     if len(lengths) != len(axes):

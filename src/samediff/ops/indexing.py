@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from samediff import primitives as p
-from samediff.core import guards, sizes
 from samediff.core.dtypes import BOOL, INT64
 from samediff.core.errors import ArgumentError, OutOfRangeError, ShapeError, UnsupportedError
-from samediff.core.sizes import Size
-from samediff.ops.registry import op
+from samediff.graph_api.registry import op
+from samediff.graph_api.variable import Variable
 from samediff.ops.settings import (
     Axes,
     Sizes,
@@ -23,9 +22,10 @@ from samediff.ops.settings import (
     read_sizes,
     read_sizes_of_rank,
 )
-from samediff.ops.variable import Variable
 from samediff.primitives import Value
 from samediff.runtime.arrays import as_array
+from samediff.shapes import guards, shape_env, sizes
+from samediff.shapes.sizes import Size
 
 # Files write "to the end" as a huge bound. No size is near this, so it needs no guard.
 _BEYOND_ANY_SIZE = 2**62
@@ -71,7 +71,7 @@ def slice_block(x: Value, begin: Sizes, size: Sizes) -> Value:
     shape: list[Size] = []
     for start, wanted, length in zip(starts, counts, x.shape, strict=True):
         count = length - start if guards.equal(wanted, -1, assume=False) else wanted
-        if guards.current().is_export and not isinstance(wanted, int):
+        if shape_env.current().is_export and not isinstance(wanted, int):
             count = wanted + sizes.one_if_at_most(wanted, -1) * (length - start + 1)
         spare = (start, count, length - start - count)
         if not all(guards.at_most(0, each, assume=True) for each in spare):

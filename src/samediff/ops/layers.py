@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from samediff import primitives as p
-from samediff.core import guards, sizes
 from samediff.core.dtypes import FLOAT64, DType
 from samediff.core.errors import ArgumentError, ShapeError
+from samediff.graph_api.registry import op
 from samediff.ops.activations import relu
 from samediff.ops.arithmetic import add
 from samediff.ops.products import matmul
 from samediff.ops.promotion import promote_to_float, widen
 from samediff.ops.reductions import average
-from samediff.ops.registry import op
 from samediff.ops.settings import Axes, Sizes, read_axes, read_axis
 from samediff.primitives import Value
-from samediff.runtime.mode import is_training
+from samediff.shapes import guards, sizes
+from samediff.tracing.mode import is_training
 
 
 def float_type(*values: Value | None) -> DType:

@@ -7,8 +7,8 @@ import math
 from samediff import primitives as p
 from samediff.core import dtypes
 from samediff.core.dtypes import BOOL, FLOATS, INT64, INTEGERS
+from samediff.graph_api.registry import op
 from samediff.ops.promotion import promote
-from samediff.ops.registry import op
 from samediff.primitives import Value
 
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from samediff import primitives as p
-from samediff.core import guards
 from samediff.core.dtypes import FLOAT32, INT64, INTEGERS, as_dtype
 from samediff.core.errors import DTypeError, ShapeError
-from samediff.core.guards import show_shape
+from samediff.graph_api.registry import op
 from samediff.ops.indexing import drop_axis, gather, pick
 from samediff.ops.promotion import common_type, convert
-from samediff.ops.registry import op
 from samediff.ops.settings import Sizes, read_axis, read_shape, read_size
 from samediff.primitives import Value
+from samediff.shapes import guards
+from samediff.shapes.guards import show_shape
 
 
 @op("gather_nd", tensorflow="GatherNd", onnx="GatherND")

@@ -6,17 +6,17 @@ import math
 from collections.abc import Callable, Sequence
 
 from samediff import primitives as p
-from samediff.core import guards, sizes
 from samediff.core.dtypes import FLOAT64, INT64, INTEGERS
 from samediff.core.errors import ArgumentError, DTypeError, Failure, OutOfRangeError, ShapeError
+from samediff.graph_api.registry import op
 from samediff.ops.activations import log_softmax, relu, softplus
 from samediff.ops.arithmetic import clip_by_value
 from samediff.ops.layers import float_type, working
 from samediff.ops.loss_reduction import LossReduction, harmless, reduce_losses, times
 from samediff.ops.reductions import average
-from samediff.ops.registry import op
 from samediff.ops.settings import Sizes, read_axis
 from samediff.primitives import Value
+from samediff.shapes import guards, sizes
 
 _BAD_LABEL = Failure(OutOfRangeError, "the label {} is not one of the classes")
 

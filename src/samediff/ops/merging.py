@@ -8,10 +8,10 @@ from typing import Any
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT64, INTEGERS, as_dtype, extremes
 from samediff.core.errors import DTypeError
+from samediff.graph_api.registry import op
 from samediff.ops.arithmetic import merge_add
 from samediff.ops.promotion import promote, promote_to_float
 from samediff.ops.reductions import argmax, reduce_max
-from samediff.ops.registry import op
 from samediff.ops.shapes import at_least_one, stack
 from samediff.primitives import Value
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT64, FLOATS, UINT64
+from samediff.graph_api.registry import op
 from samediff.ops.euclidean import direction, euclidean_length
 from samediff.ops.promotion import promote_to_float, sum_type, to_float
 from samediff.ops.reductions import (
@@ -16,7 +17,6 @@ from samediff.ops.reductions import (
     reduce_sum,
     shaped,
 )
-from samediff.ops.registry import op
 from samediff.ops.settings import Axes, Sizes, read_axes
 from samediff.primitives import Value
 

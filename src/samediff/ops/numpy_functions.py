@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from samediff.core.errors import ArgumentError, ShapeError, UnsupportedError
-from samediff.ops.registry import execute
+from samediff.graph_api.registry import execute
+from samediff.graph_api.variable import Variable
 from samediff.ops.settings import read_axis
-from samediff.ops.variable import Variable
 
 _SAME_NAME = (
     "add subtract multiply divide floor_divide power negative sign square reciprocal sqrt floor "

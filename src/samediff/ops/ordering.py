@@ -6,18 +6,18 @@ Sorts are stable. NaN counts as greater than every number.
 from __future__ import annotations
 
 from samediff import primitives as p
-from samediff.core import guards, sizes
 from samediff.core.dtypes import BOOL, INT64
 from samediff.core.errors import ShapeError
-from samediff.core.guards import show_shape
+from samediff.graph_api.registry import op
 from samediff.ops.lookups import take_along_axis
 from samediff.ops.promotion import promote
-from samediff.ops.registry import op
 from samediff.ops.settings import Sizes, read_axis, read_size
 from samediff.primitives import Value
 from samediff.primitives.cumulative import cumulate
 from samediff.primitives.ordering import is_in, row_order, sorted_positions
 from samediff.primitives.scatters import scatter
+from samediff.shapes import guards, sizes
+from samediff.shapes.guards import show_shape
 
 
 def flat_along(x: Value, axis: Sizes | None) -> tuple[Value, int]:

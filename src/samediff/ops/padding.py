@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import Literal, TypeAlias, get_args
 
 from samediff import primitives as p
-from samediff.core import guards
 from samediff.core.errors import ArgumentError, ShapeError
-from samediff.core.sizes import Size
+from samediff.graph_api.registry import op
 from samediff.ops.promotion import convert
-from samediff.ops.registry import op
 from samediff.ops.settings import Axes, Sizes, read_axes, read_sizes
 from samediff.primitives import Value
+from samediff.shapes import guards
+from samediff.shapes.sizes import Size
 
 PadMode: TypeAlias = Literal["constant", "reflect", "symmetric", "edge", "wrap"]
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from samediff import primitives as p
-from samediff.core import guards
 from samediff.core.dtypes import BOOL, INT64, working_type
 from samediff.core.errors import ArgumentError, ShapeError
+from samediff.graph_api.registry import op
 from samediff.ops.promotion import promote, promote_to_number, sum_type, widen
 from samediff.ops.reductions import reduce_sum
-from samediff.ops.registry import op
 from samediff.ops.settings import Axes, Sizes, read_axis
 from samediff.ops.shapes import at_least_one
 from samediff.primitives import Value
+from samediff.shapes import guards
 
 
 @op("matmul", "mmul", tensorflow=("MatMul", "BatchMatMul", "BatchMatMulV2"), onnx="MatMul")

@@ -5,9 +5,9 @@ from __future__ import annotations
 from samediff import primitives as p
 from samediff.core.dtypes import INT64
 from samediff.core.errors import ArgumentError, ExecutionError, Failure
+from samediff.graph_api.registry import op
 from samediff.ops.arithmetic import clip_by_value
 from samediff.ops.promotion import promote_to_float, widen
-from samediff.ops.registry import op
 from samediff.primitives import Value
 
 _CROSSED_BOUNDS = Failure(ExecutionError, "min must not be greater than max")
@@ -46,5 +46,5 @@ def fake_quant_with_min_max_vars_per_channel(
     inverse = steps / p.select(p.equal(step, 0), 1, max - min)
     level = p.floor((shifted / divisor if divide else shifted * inverse) - zero_point + 0.5)
     estimate = p.select(x < lowest, min, p.select(x > highest, max, x))
-    result = p.with_gradient(level * step, [estimate], lambda grad, *_: [grad])
+    result = p.custom_vjp(level * step, [estimate], lambda grad, *_: [grad])
     return p.cast(result, inputs[0].dtype)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from samediff import primitives as p
-from samediff.core import guards, sizes
 from samediff.core.dtypes import INT64, INTEGERS, UINT64
 from samediff.core.errors import DTypeError, ShapeError
+from samediff.graph_api.registry import op
 from samediff.ops.indexing import drop_axis
-from samediff.ops.registry import op
 from samediff.ops.settings import Axes, Sizes, read_axes, read_axis, read_shape, read_sizes
 from samediff.primitives import Value
+from samediff.shapes import guards, sizes
 
 
 @op("tile", tensorflow="Tile", onnx="Tile")

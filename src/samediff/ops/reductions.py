@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from samediff import primitives as p
-from samediff.core import guards, sizes
 from samediff.core.dtypes import BOOL, FLOAT64, as_dtype
 from samediff.core.errors import ShapeError
+from samediff.graph_api.registry import op
 from samediff.ops.euclidean import euclidean_length
 from samediff.ops.promotion import as_terms, to_float, widen
-from samediff.ops.registry import op
 from samediff.ops.settings import Axes, Sizes, read_axes, read_axis
 from samediff.primitives import Value
 from samediff.primitives.reductions import Reduction
+from samediff.shapes import guards, sizes
 
 
 def shaped(result: Value, axes: Sequence[int], keepdims: bool) -> Value:

@@ -9,16 +9,16 @@ from __future__ import annotations
 from typing import Literal, TypeAlias, get_args
 
 from samediff import primitives as p
-from samediff.core import guards, sizes
 from samediff.core.dtypes import FLOAT64, INT64
 from samediff.core.errors import ArgumentError, ShapeError
-from samediff.core.guards import show_shape
+from samediff.graph_api.registry import op
 from samediff.ops.promotion import promote, promote_to_float
-from samediff.ops.registry import op
 from samediff.ops.settings import Sizes, read_axis, read_shape
 from samediff.primitives import Value
 from samediff.primitives.recurrence import Keys, recurrence
 from samediff.primitives.scatters import Combiner, scatter
+from samediff.shapes import guards, sizes
+from samediff.shapes.guards import show_shape
 
 Mode: TypeAlias = Literal["update", "add", "sub", "mul", "div", "max", "min", "rsub", "rdiv"]
 

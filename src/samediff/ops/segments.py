@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from samediff import primitives as p
-from samediff.core import dtypes, guards
+from samediff.core import dtypes
 from samediff.core.dtypes import FLOAT64, FLOATS, INT64, INTEGERS, as_dtype
 from samediff.core.errors import (
     ArgumentError,
@@ -23,15 +23,16 @@ from samediff.core.errors import (
     OutOfRangeError,
     ShapeError,
 )
-from samediff.core.guards import show_shape
-from samediff.core.sizes import Shape, Size
+from samediff.graph_api.registry import op
 from samediff.ops.promotion import promote, to_float
-from samediff.ops.registry import op
 from samediff.ops.settings import Sizes, read_size
 from samediff.primitives import Value
 from samediff.primitives.ordering import sorted_positions
 from samediff.primitives.reductions import Reduction, accumulator_type, neutral_element
 from samediff.primitives.scatters import scatter
+from samediff.shapes import guards
+from samediff.shapes.guards import show_shape
+from samediff.shapes.sizes import Shape, Size
 
 _Summary: TypeAlias = Reduction | Literal["mean", "sqrt_n"]
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from samediff import primitives as p
-from samediff.core import guards
 from samediff.core.dtypes import INT64, INTEGERS, UINT64, as_dtype, extremes
 from samediff.core.errors import DTypeError, Failure, OutOfRangeError, ShapeError
+from samediff.graph_api.registry import op
 from samediff.ops.lookups import take_along_axis
-from samediff.ops.registry import op
 from samediff.ops.settings import Sizes, read_axes, read_shape, read_size
 from samediff.primitives import Value
+from samediff.shapes import guards
 
 _BAD_LENGTH = Failure(OutOfRangeError, "the length {} is negative, or longer than the sequences")
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from samediff import primitives as p
-from samediff.core import guards, sizes
 from samediff.core.errors import ArgumentError, ShapeError
-from samediff.core.sizes import Size, SymbolicSize
 from samediff.primitives import Value
+from samediff.shapes import guards, shape_env, sizes
+from samediff.shapes.sizes import Size, SymbolicSize
 
 Sizes: TypeAlias = Size | Value | Sequence[Size | Value]
 Axes: TypeAlias = Sizes | None
@@ -37,7 +37,7 @@ def read_sizes_of_rank(setting: Sizes, rank: int, what: str) -> list[Size]:
     """A setting that needs `rank` sizes, to which one of unknown length is filled up."""
     found = read_sizes(setting, what)
     is_open = isinstance(setting, Value) and not isinstance(setting.size, int)
-    if is_open and guards.current().guessed:
+    if is_open and shape_env.current().guessed:
         found += [sizes.unknown() for _ in range(rank - len(found))]
     return found
 
@@ -69,7 +69,7 @@ def read_axes(setting: Axes, rank: int) -> list[int]:
 
 
 def _fed_axis(size: Size, position: int) -> int:
-    return guards.concrete(size, guess=guards.current().likely_axis + position)
+    return guards.concrete(size, guess=shape_env.current().likely_axis + position)
 
 
 def read_axis(setting: Sizes, rank: int) -> int:

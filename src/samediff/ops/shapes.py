@@ -8,15 +8,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from samediff import primitives as p
-from samediff.core import guards, limits, sizes
+from samediff.core import limits
 from samediff.core.dtypes import BOOL, INT32, INT64, INTEGERS, UINT32, as_dtype
 from samediff.core.errors import ArgumentError, DTypeError, ExecutionError, Failure, ShapeError
-from samediff.core.guards import show_shape
-from samediff.core.sizes import Size
+from samediff.graph_api.registry import op
 from samediff.ops.casting import converted
 from samediff.ops.indexing import drop_axis, slice_axis
 from samediff.ops.promotion import promote
-from samediff.ops.registry import op
 from samediff.ops.settings import (
     Axes,
     Sizes,
@@ -29,6 +27,9 @@ from samediff.ops.settings import (
     read_sizes_of_rank,
 )
 from samediff.primitives import Value
+from samediff.shapes import guards, shape_env, sizes
+from samediff.shapes.guards import show_shape
+from samediff.shapes.sizes import Size
 
 
 @op("identity", tensorflow=("Identity", "DeepCopy", "CopyHost"), onnx="Identity")
@@ -100,7 +101,7 @@ def reshape(x: Value, shape: Sizes, *, copy_zeros: bool = False, skip_zeros: boo
     `skip_zeros`, a -1 beside a 0 is worked out from the sizes that are not 0, as in TensorFlow.
     """
     wanted = read_sizes(shape, "the shape")
-    if guards.current().is_export and any(sizes.bounds(n)[0] == -math.inf for n in wanted):
+    if shape_env.current().is_export and any(sizes.bounds(n)[0] == -math.inf for n in wanted):
         return p.reshape(x, _resolved_at_run_time(x, wanted, copy_zeros, skip_zeros))
     if copy_zeros:
         for axis, own in enumerate(x.shape[: len(wanted)]):

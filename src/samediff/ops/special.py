@@ -8,8 +8,8 @@ from collections.abc import Callable
 from samediff import primitives as p
 from samediff.core.dtypes import BOOL, FLOATS
 from samediff.core.errors import DTypeError
+from samediff.graph_api.registry import op
 from samediff.ops.promotion import promote_to_float, to_float, widen
-from samediff.ops.registry import op
 from samediff.primitives import Value
 
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from samediff import primitives as p
+from samediff.graph_api.registry import op
 from samediff.ops.arithmetic import clip_by_value
 from samediff.ops.promotion import to_float, widen
-from samediff.ops.registry import op
 from samediff.primitives import Value
 
 # From here on the rational curve is 1 even in float64, and its powers would go on to overflow.

@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT64
+from samediff.graph_api.registry import op
 from samediff.ops.euclidean import direction
 from samediff.ops.promotion import promote_to_float, to_float, widen
 from samediff.ops.reductions import average, count_along, peak, reduce_mean, reduce_sum, variance
-from samediff.ops.registry import op
 from samediff.ops.settings import Axes, read_axes
 from samediff.primitives import Value
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from samediff.ops.registry import execute
+from samediff.graph_api.registry import execute
 
 
 class TensorArray:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from samediff.graph_api.registry import op
 from samediff.ops.promotion import promote_to_float, to_float
-from samediff.ops.registry import op
 from samediff.primitives import Value, trigonometry
 
 

@@ -9,16 +9,16 @@ from __future__ import annotations
 from typing import cast
 
 from samediff import primitives as p
-from samediff.core import guards
 from samediff.core.dtypes import INT64, INTEGERS
 from samediff.core.errors import DTypeError, ExecutionError, Failure, ShapeError
-from samediff.core.guards import show_shape
-from samediff.core.sizes import Size
+from samediff.graph_api.registry import op
 from samediff.ops.cumulative import cumsum
 from samediff.ops.ordering import unique
 from samediff.ops.promotion import promote_to_float, to_float, widen
-from samediff.ops.registry import op
 from samediff.primitives import Value
+from samediff.shapes import guards
+from samediff.shapes.guards import show_shape
+from samediff.shapes.sizes import Size
 
 _BAD_OFFSET = Failure(
     ExecutionError, "offsets must rise from 0 to the number of entries, but one of them is {}"

@@ -3,6 +3,7 @@
 Import the package as `p`. Its own modules do too, since the rules refer to one another.
 """
 
+from samediff.ir.value import Value
 from samediff.primitives.elementwise import (
     CAST,
     CHECKED,
@@ -37,12 +38,12 @@ from samediff.primitives.elementwise import (
     truncate_mod,
 )
 from samediff.primitives.markers import (
+    CUSTOM_VJP,
     IDENTITY,
-    OWN_GRADIENT,
     STOP_GRADIENT,
+    custom_vjp,
     identity,
     stop_gradient,
-    with_gradient,
 )
 from samediff.primitives.movement import (
     CONCAT,
@@ -70,7 +71,6 @@ from samediff.primitives.sources import (
     size_from_data,
 )
 from samediff.primitives.special import erf, erfc, exp, expm1, log, log1p, tanh, zeta
-from samediff.primitives.value import Value
 from samediff.primitives.views import (
     BROADCAST,
     RESHAPE,
@@ -94,12 +94,12 @@ __all__ = [
     "CHECKED",
     "CONCAT",
     "CONSTANT",
+    "CUSTOM_VJP",
     "EMBED",
     "GATHER",
     "IDENTITY",
     "IOTA",
     "MATMUL",
-    "OWN_GRADIENT",
     "PARAMETER",
     "REDUCE",
     "RESHAPE",
@@ -123,6 +123,7 @@ __all__ = [
     "checked",
     "concat",
     "constant",
+    "custom_vjp",
     "div",
     "embed",
     "equal",
@@ -170,7 +171,6 @@ __all__ = [
     "truncate_div",
     "truncate_mod",
     "valid_indices",
-    "with_gradient",
     "zeros_like",
     "zeta",
 ]

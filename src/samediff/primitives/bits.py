@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from samediff.core.dtypes import INTEGERS, DType
-from samediff.primitives.elementwise import Elementwise, flat
-from samediff.primitives.value import Primitive, Value
+from samediff.ir.value import Primitive, Value
+from samediff.primitives.elementwise import Elementwise, zero_vjp
 
 # A count that is negative, or at least the width, shifts every bit out.
-shift_left = Elementwise("shift_left", INTEGERS, np.left_shift, flat)
-shift_right = Elementwise("shift_right", INTEGERS, np.right_shift, flat)
+shift_left = Elementwise("shift_left", INTEGERS, np.left_shift, zero_vjp)
+shift_right = Elementwise("shift_right", INTEGERS, np.right_shift, zero_vjp)
 
 BITCAST = Primitive(
     "bitcast", "elementwise", lambda x, dtype: x.view(dtype), lambda grad, out, x, dtype: (None,)

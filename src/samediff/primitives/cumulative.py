@@ -8,6 +8,7 @@ import numpy as np
 
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT64, Array
+from samediff.ir.value import Gradients, Primitive, Value
 from samediff.primitives.recurrence import recurrence
 from samediff.primitives.reductions import (
     UFUNCS,
@@ -15,7 +16,6 @@ from samediff.primitives.reductions import (
     check_reducible,
     neutral_element,
 )
-from samediff.primitives.value import Gradients, Primitive, Value
 
 Cumulation: TypeAlias = Literal["sum", "prod"]
 

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from samediff import primitives as p
-from samediff.core import dtypes, sizes
+from samediff.core import dtypes
 from samediff.core.dtypes import ALL, BOOL, FLOATS, INT32, INT64, INTEGERS, NUMBERS, Array, DType
 from samediff.core.errors import DivisionByZeroError, DTypeError, ExecutionError, Failure
-from samediff.core.sizes import Size
-from samediff.primitives.value import Gradients, Operand, Primitive, Value
+from samediff.ir.value import Gradients, Operand, Primitive, Value
+from samediff.shapes import sizes
+from samediff.shapes.sizes import Size
 
 DIVISION_BY_ZERO = Failure(DivisionByZeroError, "integer division by zero")
 NEGATIVE_POWER = Failure(ExecutionError, "an integer cannot be raised to the negative power {}")
@@ -44,7 +45,7 @@ class Elementwise:
         inputs = p.broadcast(*_of_one_dtype(operands))
         dtype = inputs[0].dtype
         if dtype not in self.accepts:
-            if dtype in dtypes.CARRIED:
+            if dtype in dtypes.STORAGE_ONLY:
                 raise dtypes.refusal(dtype)
             raise DTypeError(f"{self.primitive.name} is not defined for {dtype}")
         result = dtype if self.result is None else self.result
@@ -66,7 +67,7 @@ def _each_size(function: Callable[..., Size | None]) -> Callable[..., Array | No
     return apply
 
 
-def flat(grad: Value, out: Value, *inputs: Value) -> Gradients:
+def zero_vjp(grad: Value, out: Value, *inputs: Value) -> Gradients:
     """The derivative rule of a step function."""
     return [None] * len(inputs)
 
@@ -84,12 +85,12 @@ mul = Elementwise(
 )
 div = Elementwise("div", FLOATS, np.divide, _div_vjp)
 neg = Elementwise("neg", NUMBERS, np.negative, lambda g, out, x: (-g,), on_sizes=operator.neg)
-sign = Elementwise("sign", NUMBERS, np.sign, flat)
+sign = Elementwise("sign", NUMBERS, np.sign, zero_vjp)
 absolute = Elementwise("abs", NUMBERS, np.abs, lambda g, out, x: (g * sign(x),))
 sqrt = Elementwise("sqrt", FLOATS, np.sqrt, lambda g, out, x: (g * 0.5 / out,))
-floor = Elementwise("floor", FLOATS, np.floor, flat)
-ceil = Elementwise("ceil", FLOATS, np.ceil, flat)
-rint = Elementwise("rint", FLOATS, np.rint, flat)
+floor = Elementwise("floor", FLOATS, np.floor, zero_vjp)
+ceil = Elementwise("ceil", FLOATS, np.ceil, zero_vjp)
+rint = Elementwise("rint", FLOATS, np.rint, zero_vjp)
 
 
 def _dividing(function: Callable[[Array, Array], Any]) -> Callable[[Array, Array], Any]:
@@ -117,10 +118,10 @@ def _size_remainder(a: Size, b: Size) -> Size | None:
 
 
 floor_div = Elementwise(
-    "floor_div", NUMBERS, _dividing(np.floor_divide), flat, on_sizes=_size_quotient
+    "floor_div", NUMBERS, _dividing(np.floor_divide), zero_vjp, on_sizes=_size_quotient
 )
 truncate_div = Elementwise(
-    "truncate_div", NUMBERS, _dividing(_truncated_quotient), flat, on_sizes=_size_quotient
+    "truncate_div", NUMBERS, _dividing(_truncated_quotient), zero_vjp, on_sizes=_size_quotient
 )
 floor_mod = Elementwise(
     "floor_mod",
@@ -175,23 +176,23 @@ def _sizes_equal(a: Size, b: Size) -> bool | None:
 
 
 equal = Elementwise(
-    "equal", ALL | {dtypes.STRING}, np.equal, flat, result=BOOL, on_sizes=_sizes_equal
+    "equal", ALL | {dtypes.STRING}, np.equal, zero_vjp, result=BOOL, on_sizes=_sizes_equal
 )
-less = Elementwise("less", ALL, np.less, flat, result=BOOL, on_sizes=_sizes_less)
+less = Elementwise("less", ALL, np.less, zero_vjp, result=BOOL, on_sizes=_sizes_less)
 less_equal = Elementwise(
     "less_equal",
     ALL,
     np.less_equal,
-    flat,
+    zero_vjp,
     result=BOOL,
     on_sizes=lambda a, b: _sizes_less(a, b + 1),
 )
 
 _BITS = INTEGERS | {BOOL}
-bit_and = Elementwise("and", _BITS, np.bitwise_and, flat)
-bit_or = Elementwise("or", _BITS, np.bitwise_or, flat)
-bit_xor = Elementwise("xor", _BITS, np.bitwise_xor, flat)
-bit_not = Elementwise("not", _BITS, np.invert, flat)
+bit_and = Elementwise("and", _BITS, np.bitwise_and, zero_vjp)
+bit_or = Elementwise("or", _BITS, np.bitwise_or, zero_vjp)
+bit_xor = Elementwise("xor", _BITS, np.bitwise_xor, zero_vjp)
+bit_not = Elementwise("not", _BITS, np.invert, zero_vjp)
 
 
 SELECT = Primitive(
@@ -233,8 +234,8 @@ CAST = Primitive(
 def cast(x: Value, dtype: DType) -> Value:
     if x.dtype == dtype and not x.weak:
         return x
-    if x.dtype in dtypes.CARRIED or dtype in dtypes.CARRIED:
-        raise dtypes.refusal(x.dtype if x.dtype in dtypes.CARRIED else dtype)
+    if x.dtype in dtypes.STORAGE_ONLY or dtype in dtypes.STORAGE_ONLY:
+        raise dtypes.refusal(x.dtype if x.dtype in dtypes.STORAGE_ONLY else dtype)
     return CAST.apply((x,), dtype, x.shape, dtype=dtype)
 
 

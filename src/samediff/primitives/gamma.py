@@ -10,9 +10,9 @@ import numpy as np
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT64, FLOATS, Array
 from samediff.core.errors import GradientError
+from samediff.ir.value import Value
 from samediff.primitives.elementwise import Elementwise
 from samediff.primitives.special import euler_maclaurin_weights, from_scipy, zeta_reference
-from samediff.primitives.value import Value
 
 # lgamma(x) - (x - 1/2) log x + x - log(2 pi) / 2 has these coefficients of 1 / x, 1 / x**3 and so
 # on (DLMF 5.11.1). They are enough for float64 from `STIRLING_FROM` on.
@@ -75,4 +75,4 @@ def _refuse_order(*_: Value) -> NoReturn:
 def as_order(n: Value) -> Value:
     """n in float64, such that a gradient raises only if it has to reach n."""
     n = p.cast(n, FLOAT64)
-    return p.with_gradient(n, (n,), _refuse_order)
+    return p.custom_vjp(n, (n,), _refuse_order)

@@ -12,12 +12,12 @@ import numpy as np
 
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT64, FLOATS, Array
-from samediff.primitives import shape_derivatives
+from samediff.ir.value import Gradients, Value
+from samediff.primitives import incomplete_gradients
 from samediff.primitives.elementwise import Elementwise
 from samediff.primitives.gamma import digamma, lgamma, log_gamma_weight, polygamma
-from samediff.primitives.shape_derivatives import Orders, derivative_of_exp, log_density_slopes
+from samediff.primitives.incomplete_gradients import Orders, derivative_of_exp, log_density_slopes
 from samediff.primitives.special import from_scipy
-from samediff.primitives.value import Gradients, Value
 
 _LARGEST_LOGARITHM = 700
 
@@ -57,7 +57,9 @@ def _beta_density(a: Value, b: Value, x: Value, orders: Orders) -> Value:
 def _igamma_reference(a: Array, x: Array, order: int) -> Array:
     if not order:
         return from_scipy("gammainc")(a, x)
-    return np.asarray(shape_derivatives.of_gamma(a.astype(np.float64), x.astype(np.float64), order))
+    return np.asarray(
+        incomplete_gradients.of_gamma(a.astype(np.float64), x.astype(np.float64), order)
+    )
 
 
 def _igamma_vjp(grad: Value, out: Value, a: Value, x: Value, order: int) -> Gradients:
@@ -75,7 +77,7 @@ def _igamma_inverse_vjp(grad: Value, out: Value, a: Value, level: Value) -> Grad
 def _betainc_reference(a: Array, b: Array, x: Array, orders: Orders) -> Array:
     a, b, x = a.astype(np.float64), b.astype(np.float64), x.astype(np.float64)
     if any(orders):
-        return np.asarray(shape_derivatives.of_beta(a, b, x, orders))
+        return np.asarray(incomplete_gradients.of_beta(a, b, x, orders))
     # What SciPy gives for a shape of 0 or infinity depends on its version.
     defined = (np.minimum(a, b) > 0) & (np.maximum(a, b) < np.inf)
     return np.where(defined, from_scipy("betainc")(a, b, x), np.nan)

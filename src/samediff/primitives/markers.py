@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from samediff.core.dtypes import FLOATS
-from samediff.primitives.value import Gradients, Primitive, Value
+from samediff.ir.value import Gradients, Primitive, Value
 
 IDENTITY = Primitive("identity", "elementwise", lambda x: x, lambda grad, out, x: (grad,))
 STOP_GRADIENT = Primitive("stop_gradient", "elementwise", lambda x: x, lambda *_: (None,))
-OWN_GRADIENT = Primitive(
+CUSTOM_VJP = Primitive(
     "own_gradient",
     "other",
     lambda result, *inputs, rule: result,
@@ -26,6 +26,6 @@ def stop_gradient(x: Value) -> Value:
     return STOP_GRADIENT.apply((x,), x.dtype, x.shape) if x.dtype in FLOATS else x
 
 
-def with_gradient(result: Value, inputs: Sequence[Value], rule: Callable[..., Gradients]) -> Value:
+def custom_vjp(result: Value, inputs: Sequence[Value], rule: Callable[..., Gradients]) -> Value:
     """`result`, differentiated by `rule(grad, out, *inputs)` and not by how it was computed."""
-    return OWN_GRADIENT.apply((result, *inputs), result.dtype, result.shape, rule=rule)
+    return CUSTOM_VJP.apply((result, *inputs), result.dtype, result.shape, rule=rule)

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from samediff import primitives as p
-from samediff.core import dtypes, guards
+from samediff.core import dtypes
 from samediff.core.dtypes import INT64, INTEGERS, UINT64, Array
 from samediff.core.errors import DTypeError, Failure, OutOfRangeError, ShapeError
-from samediff.core.guards import show_shape
-from samediff.core.sizes import Size, SymbolicSize
-from samediff.primitives.value import Gradients, Primitive, Value
+from samediff.ir.value import Gradients, Primitive, Value
 from samediff.primitives.views import numpy_slices
+from samediff.shapes import guards
+from samediff.shapes.guards import show_shape
+from samediff.shapes.sizes import Size, SymbolicSize
 
 
 def valid_indices(indices: Value, size: Size) -> Value:

@@ -9,8 +9,8 @@ import numpy as np
 
 from samediff.core import dtypes
 from samediff.core.dtypes import BOOL, FLOATS, INT64, Array
-from samediff.core.sizes import Size
-from samediff.primitives.value import Primitive, Value
+from samediff.ir.value import Primitive, Value
+from samediff.shapes.sizes import Size
 
 # Choosing the first few before sorting them pays when they are at most this share of a row.
 _FEW = 1 / 8

@@ -17,8 +17,8 @@ import numpy as np
 from samediff import primitives as p
 from samediff.core.contexts import holding
 from samediff.core.dtypes import UINT32, UINT64, Array
-from samediff.primitives.elementwise import Elementwise, flat
-from samediff.primitives.value import Value
+from samediff.ir.value import Value
+from samediff.primitives.elementwise import Elementwise, zero_vjp
 
 Word = TypeVar("Word")
 
@@ -45,7 +45,7 @@ def _random_bits_reference(key: Array, counter: Array) -> Array:
 
 
 # 64 random bits from a uint64 key and a uint64 counter.
-random_bits = Elementwise("random_bits", {UINT64}, _random_bits_reference, flat)
+random_bits = Elementwise("random_bits", {UINT64}, _random_bits_reference, zero_vjp)
 
 
 @dataclass

@@ -11,8 +11,8 @@ import numpy as np
 
 from samediff import primitives as p
 from samediff.core.dtypes import Array
-from samediff.core.sizes import Size
-from samediff.primitives.value import Gradients, Operand, Primitive, Value
+from samediff.ir.value import Gradients, Operand, Primitive, Value
+from samediff.shapes.sizes import Size
 
 
 class Keys(NamedTuple):

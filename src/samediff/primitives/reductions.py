@@ -8,12 +8,13 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from samediff import primitives as p
-from samediff.core import dtypes, guards, sizes
+from samediff.core import dtypes
 from samediff.core.dtypes import BOOL, FLOAT64, FLOATS, Array, DType, Scalar
 from samediff.core.errors import DTypeError, ShapeError
-from samediff.core.guards import show_shape
+from samediff.ir.value import Gradients, Primitive, Value
 from samediff.primitives.recurrence import product_of_others
-from samediff.primitives.value import Gradients, Primitive, Value
+from samediff.shapes import guards, sizes
+from samediff.shapes.guards import show_shape
 
 Reduction: TypeAlias = Literal["sum", "prod", "max", "min"]
 

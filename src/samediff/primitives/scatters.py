@@ -11,10 +11,10 @@ from samediff import primitives as p
 from samediff.core import dtypes
 from samediff.core.dtypes import FLOAT64, FLOATS, INT64, Array
 from samediff.core.errors import DTypeError
+from samediff.ir.value import Gradients, Primitive, Value
 from samediff.primitives.movement import SCATTER_ADD, scatter_reference
 from samediff.primitives.recurrence import Keys, product_of_others
 from samediff.primitives.reductions import Reduction, check_reducible, neutral_element
-from samediff.primitives.value import Gradients, Primitive, Value
 
 Combiner: TypeAlias = Reduction | Literal["div", "update"]
 

@@ -7,13 +7,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from samediff import primitives as p
-from samediff.core import guards, limits, sizes
+from samediff.core import limits
 from samediff.core.dtypes import (
     BOOL,
-    CARRIED,
     FLOAT64,
     INT64,
     INTEGERS,
+    STORAGE_ONLY,
     UINT64,
     Array,
     DType,
@@ -21,9 +21,10 @@ from samediff.core.dtypes import (
     refusal,
 )
 from samediff.core.errors import DTypeError, ShapeError
-from samediff.core.sizes import Shape, Size, SymbolicSize
-from samediff.primitives.following import followed
-from samediff.primitives.value import Primitive, Value
+from samediff.ir.value import Primitive, Value
+from samediff.primitives.shape_values import followed
+from samediff.shapes import guards, shape_env, sizes
+from samediff.shapes.sizes import Shape, Size, SymbolicSize
 
 
 def _unbound() -> NoReturn:
@@ -42,7 +43,7 @@ def parameter(dtype: DType, shape: Shape, *, weak: bool = False) -> Value:
 
 
 def constant(contents: Array | Scalar, dtype: DType | None = None) -> Value:
-    if dtype is not None and dtype in CARRIED and not isinstance(contents, np.ndarray):
+    if dtype is not None and dtype in STORAGE_ONLY and not isinstance(contents, np.ndarray):
         # Ops ask for 0 to fill what has no value, which for a string is the empty one.
         if contents != 0:
             raise refusal(dtype)
@@ -85,8 +86,13 @@ def iota(length: Size) -> Value:
 
 def size_from_data(count: Value) -> Size:
     """An integer scalar that is computed from data and is not negative, as a size."""
-    measure = guards.current().measure
-    return read_sizes(count)[0] if measure is None or count.contents is not None else measure(count)
+    env = shape_env.current()
+    is_inferring = env.hints is None and not env.is_export
+    return (
+        read_sizes(count)[0]
+        if is_inferring or count.contents is not None
+        else env.bind_symbol(count)
+    )
 
 
 def read_sizes(x: Value) -> list[Size]:
@@ -97,13 +103,12 @@ def read_sizes(x: Value) -> list[Size]:
         raise ShapeError(f"expected a scalar or a vector, got shape {guards.show_shape(x.shape)}")
     if x.contents is not None:
         return list(x.contents.ravel().tolist())
-    observe = guards.current().observe
-    if observe is not None:
+    if env := shape_env.compiling_env():
         found = followed(x)
-        return list((observe(x) if found is None else found).ravel().tolist())
+        return list((env.evaluator.specialise(x) if found is None else found).ravel().tolist())
     count = guards.concrete(x.size, guess=1)
     limits.check_parts(count)
-    if not guards.current().is_export:
+    if not shape_env.current().is_export:
         return [sizes.unknown() for _ in range(count)]
     # A symbol is never negative, so each number is the difference of two.
     vector = p.maximum(p.cast(p.reshape(x, (count,)), INT64), -(2**62))

@@ -10,8 +10,8 @@ from fractions import Fraction
 import numpy as np
 
 from samediff.core.dtypes import FLOAT64, FLOATS, Array
+from samediff.ir.value import Gradients, Value
 from samediff.primitives.elementwise import Elementwise, absolute, cast, select
-from samediff.primitives.value import Gradients, Value
 
 
 def from_scipy(name: str) -> Callable[..., Array]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from samediff.core.dtypes import INT64, Array
 from samediff.core.errors import ExecutionError
-from samediff.primitives.value import Primitive, Value
+from samediff.ir.value import Primitive, Value
 
 
 class _Boxes:

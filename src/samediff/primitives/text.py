@@ -11,7 +11,7 @@ import numpy as np
 from samediff.core import dtypes
 from samediff.core.dtypes import FLOATS, INT64, INTEGERS, STRING, Array, DType
 from samediff.core.errors import DTypeError, ExecutionError
-from samediff.primitives.value import Primitive, Value
+from samediff.ir.value import Primitive, Value
 
 
 def host_primitive(name: str, reference: Callable[..., Any]) -> Primitive:

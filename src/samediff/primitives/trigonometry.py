@@ -8,8 +8,8 @@ import numpy as np
 
 from samediff import primitives as p
 from samediff.core.dtypes import FLOATS
+from samediff.ir.value import Gradients, Value
 from samediff.primitives.elementwise import Elementwise
-from samediff.primitives.value import Gradients, Value
 
 
 def _one_minus_square(x: Value) -> Value:

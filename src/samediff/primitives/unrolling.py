@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from samediff import primitives as p
-from samediff.core import guards, sizes
 from samediff.core.dtypes import INT64, UINT64
 from samediff.core.errors import SameDiffError, ShapeError, UnsupportedError
-from samediff.core.sizes import Shape
-from samediff.primitives.following import followed
-from samediff.primitives.loops import branch
+from samediff.ir.regions import labelled
+from samediff.ir.value import Labelled, Value
+from samediff.primitives.control_flow import branch
 from samediff.primitives.randomness import in_iteration, reserve_key
-from samediff.primitives.regions import Labelled, labelled
-from samediff.primitives.value import Value
+from samediff.primitives.shape_values import followed
+from samediff.shapes import shape_env, sizes
+from samediff.shapes.sizes import Shape
 
 MOST_UNROLLED = 1024
 
@@ -31,7 +31,7 @@ def unrolled(step: Step, state: Sequence[Value]) -> list[Value]:
         with in_iteration(key, lambda: p.constant(index, UINT64)):
             return step(p.constant(index, INT64), state[1:])
 
-    if guards.current().seen is None:
+    if shape_env.current().hints is None:
         return _stand_ins(step, state)
     rows, count = [], _count(iteration, state)
     for index in range(count):
@@ -49,7 +49,7 @@ def _no_rows(iteration: _Iteration, state: Sequence[Value]) -> list[Value]:
 
 def _stand_ins(step: Step, state: Sequence[Value]) -> list[Value]:
     """Values of the results' types, for a graph that is being built."""
-    if guards.current().is_export:
+    if shape_env.current().is_export:
         raise UnsupportedError("a loop whose variables change shape cannot be exported")
     shapes, width = [x.shape for x in state[1:]], len(state)
     open_axes: set[tuple[int, int]] = set()
@@ -89,8 +89,9 @@ def _count(iteration: _Iteration, state: Sequence[Value]) -> int:
     Asking after each one would compile the loop so far as often. So iterations are written ahead,
     each in a branch, and the question is put whenever their number has doubled.
     """
-    observe = guards.current().observe
-    assert observe is not None
+    env = shape_env.compiling_env()
+    assert env is not None
+    observe = env.evaluator.specialise
     made, asks_at = p.constant(0, INT64), 1
     for index in range(MOST_UNROLLED + 1):
         goes_on = p.reshape(state[0], ())

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from samediff import primitives as p
-from samediff.core import guards, sizes
 from samediff.core.dtypes import Array, DType, Scalar
 from samediff.core.errors import ShapeError
-from samediff.core.guards import show_shape
-from samediff.core.sizes import Shape, Size
-from samediff.primitives.value import Gradients, Primitive, Value
+from samediff.ir.value import Gradients, Primitive, Value
+from samediff.shapes import guards, shape_env, sizes
+from samediff.shapes.guards import show_shape
+from samediff.shapes.sizes import Shape, Size
 
 
 def _reshape_reference(x: Array, shape: tuple[int, ...]) -> Array:
@@ -62,7 +62,7 @@ def swap_last_axes(x: Value) -> Value:
 def _broadcast_vjp(grad: Value, out: Value, x: Value, shape: Shape) -> Gradients:
     stretched = [axis for axis in range(x.ndim) if x.shape[axis] == 1 and shape[axis] != 1]
     grad = p.reduce("sum", grad, stretched)
-    if guards.current().is_export:
+    if shape_env.current().is_export:
         for axis in range(x.ndim):
             grad = _sum_to_size(grad, axis, x.shape[axis])
     return (grad,)
@@ -98,7 +98,7 @@ def broadcast_to(x: Value, shape: Sequence[Size]) -> Value:
 
 
 def _source_size(have: Size, want: Size) -> Size | None:
-    if have in (1, want) or (not isinstance(have, int) and guards.current().is_export):
+    if have in (1, want) or (not isinstance(have, int) and shape_env.current().is_export):
         return have
     if guards.equal(have, want, assume=True):
         return have

@@ -8,11 +8,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from samediff import primitives as p
-from samediff.core import dtypes, sizes
+from samediff.core import dtypes
 from samediff.core.dtypes import BOOL, Array
 from samediff.core.errors import DTypeError
-from samediff.core.sizes import Shape, Size
-from samediff.primitives.value import Primitive, Value
+from samediff.ir.value import Primitive, Value
+from samediff.shapes import sizes
+from samediff.shapes.sizes import Shape, Size
 
 # For each axis of the windows: the axis of the whole that it walks, and its positive step.
 Walks: TypeAlias = tuple[tuple[int, int], ...]

@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from samediff import backends
-from samediff.backends.executable import Shortcut, compiling
+from samediff.backends.executable import FastCall, compiling
 from samediff.core.dtypes import UINT64, Array, DType
-from samediff.core.graph import Graph
-from samediff.core.sizes import Symbol, evaluate
+from samediff.graph.graph import Graph
 from samediff.runtime.snapshot import Snapshot
 from samediff.runtime.variant import Build, Feed, Variant
+from samediff.shapes.sizes import Symbol, evaluate
 
 _MAX_VARIANTS = 64
 _MAX_SHAPES = 1024
@@ -29,9 +29,9 @@ class Call:
         self._resident = variant.loaded.resident(snapshot)
         self.run = variant.loaded.at(sizes, self._resident)
         self._has_run = False
-        self._shortcuts: dict[int, Shortcut | None] = {}
+        self._shortcuts: dict[int, FastCall | None] = {}
 
-    def shortcut(self, threads: int) -> Shortcut | None:
+    def shortcut(self, threads: int) -> FastCall | None:
         """One is made only for a call that comes again."""
         variant, is_repeated, self._has_run = self.variant, self._has_run, True
         if not is_repeated or variant.probes or variant.draws or variant.loaded.capacities:

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from samediff import backends
-from samediff.compiler.expand import as_tuple, run_definition
 from samediff.core.dtypes import DENSE, Array, DType, as_dtype
 from samediff.core.errors import ArgumentError, DTypeError, ShapeError
-from samediff.core.graph import Definition, Graph, Tensor
+from samediff.graph.graph import Definition, Graph, Tensor
 from samediff.primitives import Value
 from samediff.runtime.arrays import dense
 from samediff.runtime.dispatch import Dispatcher
 from samediff.runtime.variant import Feed
+from samediff.tracing.decompose import as_tuple, run_definition
 
 _MAX_CACHED_OPS = 2048
 # Eager calls have no weights, but they share a random state.

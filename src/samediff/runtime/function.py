@@ -9,22 +9,22 @@ from typing import Any
 import numpy as np
 
 from samediff import backends
-from samediff.backends.executable import Shortcut
+from samediff.backends.executable import FastCall
 from samediff.backends.observers import previewer, timekeeper
-from samediff.compiler.expand import expand
 from samediff.core.dtypes import DENSE, Array
 from samediff.core.errors import ArgumentError, FeedError, ShapeError
-from samediff.core.graph import Graph, Tensor, nodes_behind
 from samediff.core.origin import warn
 from samediff.core.settings import get_num_threads
+from samediff.graph.graph import Graph, Tensor, toposort_nodes
 from samediff.primitives import Value
 from samediff.runtime.arrays import convert
 from samediff.runtime.dispatch import Dispatcher
-from samediff.runtime.mode import training_mode
 from samediff.runtime.variant import Feed
+from samediff.tracing.decompose import decompose
+from samediff.tracing.mode import training_mode
 
 _MAX_CACHED_FUNCTIONS = 128
-_NOTHING_TO_REPEAT: tuple[object, Shortcut] = (None, lambda feeds: None)
+_NOTHING_TO_REPEAT: tuple[object, FastCall] = (None, lambda feeds: None)
 
 
 class Function:
@@ -121,7 +121,7 @@ class Function:
     def _build(self, feeds: Sequence[Value], read: Callable[[Tensor], Value]) -> list[Value]:
         fed = dict(zip(self._inputs, feeds, strict=True))
         with training_mode(self._training):
-            return expand(self._outputs, lambda x: fed[x] if x in fed else read(x))
+            return decompose(self._outputs, lambda x: fed[x] if x in fed else read(x))
 
     def _check_shapes(self, arrays: tuple[Array, ...]) -> None:
         try:
@@ -176,7 +176,7 @@ def evaluate(
     # Looked up only once, since another thread may drop it.
     if (kept := graph.compiled.get(key)) is None:
         _check_inputs(list(feeds), outputs)
-        inputs = placeholders_behind(outputs)
+        inputs = required_placeholders(outputs)
         if len(graph.compiled) >= _MAX_CACHED_FUNCTIONS:
             graph.compiled.pop(next(iter(graph.compiled.copy())), None)
         kept = Function(graph, inputs, outputs, chosen, training=training), inputs
@@ -186,8 +186,8 @@ def evaluate(
     return results
 
 
-def placeholders_behind(outputs: Sequence[Tensor]) -> list[Tensor]:
-    read = (tensor for node in nodes_behind(outputs) for tensor in node.inputs)
+def required_placeholders(outputs: Sequence[Tensor]) -> list[Tensor]:
+    read = (tensor for node in toposort_nodes(outputs) for tensor in node.inputs)
     return list(dict.fromkeys(x for x in (*read, *outputs) if x.kind == "placeholder"))
 
 
@@ -199,7 +199,7 @@ def _check_inputs(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
             raise FeedError(f"{tensor.name!r} is not a placeholder, so it cannot be fed; {hint}")
     if len(set(inputs)) < len(inputs):
         raise FeedError(f"a placeholder is listed twice among {_names(inputs)}")
-    if missing := [x for x in placeholders_behind(outputs) if x not in inputs]:
+    if missing := [x for x in required_placeholders(outputs) if x not in inputs]:
         listed = ", ".join(f"{x.name!r} ({x.type})" for x in missing)
         raise FeedError(f"missing feed for placeholder {listed}, needed for {_names(outputs)}")
 

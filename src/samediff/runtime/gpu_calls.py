@@ -6,7 +6,7 @@ from typing import Any
 
 from samediff.backends.cuda.arrays import DeviceArray, borrowed, is_on_gpu
 from samediff.backends.executable import ON_DEVICE
-from samediff.core.dtypes import CARRIED, Array, DType
+from samediff.core.dtypes import STORAGE_ONLY, Array, DType
 from samediff.runtime import arrays
 from samediff.runtime.dispatch import Call
 
@@ -15,7 +15,7 @@ def convert(data: Any, dtype: DType, what: str) -> Any:
     """A feed of another dtype goes through the host, which checks that nothing is lost."""
     if is_on_gpu(data):
         data = borrowed(data, what)
-        if data.dtype == dtype and dtype not in CARRIED:
+        if data.dtype == dtype and dtype not in STORAGE_ONLY:
             return data
     return arrays.convert(data, dtype, what)
 

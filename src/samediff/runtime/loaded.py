@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 
 from samediff.backends import Executable
 from samediff.backends.executable import Launch, Resident, Run, compiling
-from samediff.compiler.program import Program
 from samediff.core.dtypes import Array
 from samediff.core.errors import AllocationError, CapacityError
-from samediff.core.graph import Tensor
-from samediff.core.sizes import Symbol
+from samediff.graph.graph import Tensor
+from samediff.ir.program import Program
 from samediff.runtime.snapshot import Snapshot, Weight
+from samediff.shapes.sizes import Symbol
 
 _FIRST_CAPACITY = 32
 _MAX_LAUNCHES = 256

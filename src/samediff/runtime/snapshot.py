@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from samediff.core.dtypes import Array
-from samediff.core.graph import Graph, Tensor
-from samediff.core.released import StandIn, array_behind
+from samediff.graph.graph import Graph, Tensor
+from samediff.graph.lazy_arrays import LazyArray, materialise
 
 
 class Weight:
@@ -17,7 +17,7 @@ class Weight:
 
     @property
     def array(self) -> Array | None:
-        return None if self.version is None else array_behind(self.version)
+        return None if self.version is None else materialise(self.version)
 
     def release(self, array: Array, rebuild: Callable[[], Array]) -> None:
         if self.version is array:
@@ -27,8 +27,8 @@ class Weight:
         mine, theirs = self.version, other.version
         return (
             mine is theirs
-            or (isinstance(mine, StandIn) and mine.stands_for(theirs))
-            or (isinstance(theirs, StandIn) and theirs.stands_for(mine))
+            or (isinstance(mine, LazyArray) and mine.stands_for(theirs))
+            or (isinstance(theirs, LazyArray) and theirs.stands_for(mine))
         )
 
 

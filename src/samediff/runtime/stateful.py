@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from samediff.core.dtypes import Array
-from samediff.core.graph import Graph, Tensor
+from samediff.graph.graph import Graph, Tensor
 from samediff.primitives import Value
 from samediff.runtime.function import Function
-from samediff.runtime.mode import training_mode
 from samediff.runtime.variant import Feed
+from samediff.tracing.mode import training_mode
 
 # Builds the results from the state, and from a way to read the tensors that no node makes.
 BuildResults = Callable[[Sequence[Value], Callable[[Tensor], Value]], list[Value]]

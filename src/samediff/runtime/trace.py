@@ -11,15 +11,15 @@ import numpy as np
 from samediff import primitives as p
 from samediff.backends import Executable
 from samediff.backends.executable import arrays_of
-from samediff.compiler.program import Program
 from samediff.core.dtypes import Array
 from samediff.core.errors import UnsupportedError
-from samediff.core.graph import Tensor
-from samediff.core.guards import Decisions
-from samediff.core.sizes import Size, Symbol
-from samediff.primitives.value import Value, is_tracked, values_behind
+from samediff.graph.graph import Tensor
+from samediff.ir.program import Program
+from samediff.ir.value import Value, is_tracked, toposort
 from samediff.runtime.loaded import Loaded
 from samediff.runtime.snapshot import Snapshot, Weight
+from samediff.shapes.shape_env import CompileEnv
+from samediff.shapes.sizes import Size, Symbol
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Trace:
         self._snapshot = snapshot
         self._stored: dict[Value, Tensor] = {}
         self.seen = seen
-        self.decisions = Decisions(seen, self._observe, self._measure)
+        self.env = CompileEnv(seen, self)
         self.inlined: dict[Tensor, Weight] = {}
         self.probes: dict[tuple[Value, bool], Probe] = {}
         self.draws = False
@@ -85,27 +85,27 @@ class Trace:
         return p.reshape(p.narrow(self._parameters[-1], 0, position, 1), ())
 
     def load(self, outputs: Sequence[Value]) -> Loaded:
-        read = [x for x in values_behind(outputs) if x.primitive is p.PARAMETER]
+        read = [x for x in toposort(outputs) if x.primitive is p.PARAMETER]
         if not set(read) <= {*self._stored, *self._parameters}:
             raise UnsupportedError("a shape or axis cannot depend on the variables of a loop")
         used = tuple(x for x in read if x in self._stored)
         program = Program(self._parameters, used, tuple(outputs))
         tensors = [self._stored[x] for x in used]
-        return Loaded(self._compiler(program), program, tensors, self.decisions.capacities)
+        return Loaded(self._compiler(program), program, tensors, self.env.capacities)
 
     def _probe(self, value: Value, *, binds: bool) -> Symbol | Array:
         if (value, binds) not in self.probes:
             is_feed = value in self._parameters
             source = self._parameters.index(value) if is_feed else self.load([value])
-            probe = Probe(source, Symbol(f"measured{len(self.probes)}"), len(self.decisions.guards))
+            probe = Probe(source, Symbol(f"measured{len(self.probes)}"), len(self.env.guards))
             found = probe.read(self._arrays, self.seen, self._snapshot).copy()
             if binds and isinstance(probe.outcome, Symbol):
                 self.seen[probe.outcome] = int(found)
             self.probes[value, binds] = probe if binds else replace(probe, outcome=found)
         return self.probes[value, binds].outcome
 
-    def _observe(self, value: Value) -> Array:
+    def specialise(self, value: Value) -> Array:
         return cast(Array, self._probe(value, binds=False))
 
-    def _measure(self, value: Value) -> Size:
+    def bind_symbol(self, value: Value) -> Size:
         return cast(Symbol, self._probe(p.maximum(p.reshape(value, ()), 0), binds=True)).size

@@ -7,18 +7,18 @@ from dataclasses import dataclass
 
 from samediff import primitives as p
 from samediff.backends import Executable
-from samediff.compiler.program import Program
-from samediff.core import sizes
 from samediff.core.dtypes import Array
 from samediff.core.errors import ExecutionError
-from samediff.core.graph import DeclaredShape, Tensor
-from samediff.core.guards import Guard
-from samediff.core.sizes import Size, Symbol
+from samediff.graph.graph import DeclaredShape, Tensor
+from samediff.ir.program import Program
+from samediff.ir.value import Value
 from samediff.primitives.randomness import in_call
-from samediff.primitives.value import Value
 from samediff.runtime.loaded import Loaded
 from samediff.runtime.snapshot import Snapshot
 from samediff.runtime.trace import Trace
+from samediff.shapes import sizes
+from samediff.shapes.shape_env import Guard
+from samediff.shapes.sizes import Size, Symbol
 
 # Builds the outputs from the feeds and from a way to read variables and constants.
 Build = Callable[[Sequence[Value], Callable[[Tensor], Value]], Sequence[Value]]
@@ -54,14 +54,14 @@ class Variant:
                 for feed, shape, array in zip(feeds, self._pattern, arrays, strict=True)
             )
             trace = Trace(parameters, arrays, dict(seen), snapshot, compiler)
-            with trace.decisions.active():
+            with trace.env.active():
                 with in_call(trace.random_key, trace.call_number):
                     outputs = build(parameters[:-1], trace.read)
-                if not _solve(list(trace.decisions.guards), equal, set(seen)):
+                if not _solve(list(trace.env.guards), equal, set(seen)):
                     self.loaded = trace.load(outputs)
                     break
         self._equalities = [Guard(x.size, "==", size) for x, size in equal.items()]
-        self._guards = list(trace.decisions.guards)
+        self._guards = list(trace.env.guards)
         self.probes, self.draws, self._inlined = (
             list(trace.probes.values()),
             trace.draws,

@@ -8,11 +8,11 @@ import numpy as np
 
 from samediff.core.dtypes import FLOATS, DType, working_type
 from samediff.core.errors import ArgumentError, DTypeError, GraphError, ShapeError, UnsupportedError
-from samediff.core.graph import Kind, Tensor
 from samediff.core.origin import user_line
+from samediff.graph.graph import Kind, Tensor
+from samediff.graph_api.op import unnamed_constant
+from samediff.graph_api.variable import Variable, variable_of
 from samediff.ops.layers import fused_batch_norm
-from samediff.ops.op import unnamed_constant
-from samediff.ops.variable import Variable, variable_of
 from samediff.training.records import is_number
 
 # Each part's name, kind and first value.

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from samediff.core.dtypes import Array
 from samediff.core.errors import ArgumentError, SameDiffError
-from samediff.core.graph import Graph
+from samediff.graph.graph import Graph
 from samediff.training.batches import checked_count
 from samediff.training.history import Epoch
 from samediff.training.listener import CHECKPOINTS, Listener, Run, files_of, graph_of

@@ -8,7 +8,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypedDict
 
 from samediff.core.errors import ArgumentError, suggestion
-from samediff.core.graph import Graph
+from samediff.graph.graph import Graph
 from samediff.training.records import Record
 from samediff.training.regularizers import Regularizer
 from samediff.training.updaters import Updater

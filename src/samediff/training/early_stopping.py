@@ -8,7 +8,7 @@ from typing import Literal
 
 from samediff.core.dtypes import Array
 from samediff.core.errors import ArgumentError
-from samediff.core.graph import Tensor
+from samediff.graph.graph import Tensor
 from samediff.runtime.arrays import convert, frozen
 from samediff.training.batches import checked_count
 from samediff.training.history import Epoch

@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 from samediff import backends
 from samediff.core.dtypes import Array
 from samediff.core.errors import ArgumentError
-from samediff.core.graph import Graph, Tensor
-from samediff.core.random_state import Draws
-from samediff.ops.variable import Variable, fed_tensors, tensor_of
+from samediff.graph.graph import Graph, Tensor
+from samediff.graph.random_state import Draws
+from samediff.graph_api.variable import Variable, fed_tensors, tensor_of
 from samediff.runtime.function import Function, evaluate
 from samediff.training.batches import (
     ArrayBatches,

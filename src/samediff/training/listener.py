@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from samediff.core.dtypes import Array
-from samediff.core.graph import Graph
-from samediff.ops.variable import Variable, variable_of
+from samediff.graph.graph import Graph
+from samediff.graph_api.variable import Variable, variable_of
 from samediff.training.batches import Batch
 from samediff.training.history import Epoch, History
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from samediff.core.dtypes import Array, working_type
-from samediff.core.graph import Graph, Tensor
-from samediff.ops.variable import Variable
+from samediff.graph.graph import Graph, Tensor
+from samediff.graph_api.variable import Variable
 from samediff.training.batches import Batch, Batches, rows_in
 from samediff.training.history import Epoch, History
 from samediff.training.interrupts import Interrupts

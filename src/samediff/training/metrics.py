@@ -8,8 +8,8 @@ from dataclasses import KW_ONLY, dataclass
 
 from samediff.core.dtypes import Array
 from samediff.core.errors import ArgumentError
-from samediff.core.graph import Graph, Tensor
-from samediff.ops.variable import Variable, tensor_of
+from samediff.graph.graph import Graph, Tensor
+from samediff.graph_api.variable import Variable, tensor_of
 from samediff.training.evaluation import BaseEvaluation
 
 

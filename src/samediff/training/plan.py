@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 
 from samediff.core.dtypes import FLOATS
 from samediff.core.errors import ArgumentError, GraphError
-from samediff.core.graph import Graph, Tensor, nodes_behind
+from samediff.graph.graph import Graph, Tensor, toposort_nodes
 from samediff.ops.derivatives import check_differentiable, stop_gradient
-from samediff.runtime.function import placeholders_behind
+from samediff.runtime.function import required_placeholders
 
 
 class Plan:
@@ -26,11 +26,11 @@ class Plan:
             if x.kind == "variable" and x in reached and x not in graph.step_updates
         ]
         check_differentiable(self.losses, self.weights)
-        nodes = set(nodes_behind(self.losses))
+        nodes = set(toposort_nodes(self.losses))
         # A layer that the losses do not use keeps its statistics.
         self.statistics = {x: new for x, new in graph.step_updates.items() if new.producer in nodes}
         self.computed = [*self.losses, *self.outputs, *self.statistics.values()]
-        self.inputs = placeholders_behind(self.computed)
+        self.inputs = required_placeholders(self.computed)
 
         read = {x for node in nodes for x in node.inputs}.difference(self.weights, self.statistics)
         self.trained = _elements(self.weights)
@@ -48,7 +48,7 @@ class Plan:
 
 def _reached_by_gradient(losses: Sequence[Tensor]) -> set[Tensor]:
     reached = set(losses)
-    for node in reversed(nodes_behind(losses)):
+    for node in reversed(toposort_nodes(losses)):
         if node.definition is not stop_gradient.definition and not reached.isdisjoint(node.outputs):
             reached.update(x for x in node.inputs if x.type.dtype in FLOATS)
     return reached

@@ -12,23 +12,23 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from samediff import primitives as p
-from samediff.autodiff import gradients
 from samediff.backends.executable import ON_DEVICE
-from samediff.compiler.expand import expand
 from samediff.core.dtypes import FLOAT64, INT32, Array
 from samediff.core.errors import ExecutionError, Failure
-from samediff.core.graph import Tensor
+from samediff.graph.graph import Tensor
+from samediff.ir.value import Blame
 from samediff.ops.promotion import widen
 from samediff.ops.reductions import grand_total
 from samediff.primitives import Value
-from samediff.primitives.value import Blame
 from samediff.runtime.stateful import StatefulFunction
 from samediff.runtime.variant import Feed
+from samediff.tracing.decompose import decompose
 from samediff.training.config import TrainingConfig
 from samediff.training.plan import Plan
 from samediff.training.schedules import value_of
 from samediff.training.state import ACCUMULATED, PRECISE, SINCE
 from samediff.training.updaters import State
+from samediff.transforms.autodiff import gradients
 
 # A weight's fault is 0 if all is well.
 BAD_UPDATE, BAD_GRADIENT = 1, 2
@@ -161,7 +161,7 @@ class StepProgram:
     ) -> list[list[Value]]:
         """All that reads the batch: each loss's total, the statistics, gradients and outputs."""
         plan = self.plan
-        values = iter(expand(plan.computed, lambda x: stored[x] if x in stored else leaf(x)))
+        values = iter(decompose(plan.computed, lambda x: stored[x] if x in stored else leaf(x)))
         losses, outputs = _take(values, len(plan.losses)), _take(values, len(plan.outputs))
         statistics = [
             p.reshape(p.cast(next(values), stored[x].dtype), stored[x].shape)

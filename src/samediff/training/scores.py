@@ -10,7 +10,7 @@ import numpy as np
 
 from samediff.core.dtypes import Array
 from samediff.core.extras import plot_module
-from samediff.ops.variable import Variable
+from samediff.graph_api.variable import Variable
 from samediff.training.batches import checked_count
 from samediff.training.history import Epoch, parameter_report
 from samediff.training.listener import Listener, Run

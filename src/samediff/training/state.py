@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from samediff.core.dtypes import Array, working_type
-from samediff.core.graph import Tensor
+from samediff.graph.graph import Tensor
 from samediff.runtime.arrays import dense
 from samediff.training.config import TrainingConfig
 from samediff.training.records import TYPES

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 from samediff.core.dtypes import Array
 from samediff.core.errors import FeedError, GraphError, NonFiniteError
-from samediff.core.graph import Graph, Tensor
-from samediff.core.released import HeldArrays, Released, StandIn
-from samediff.ops.variable import fed_tensors
+from samediff.graph.graph import Graph, Tensor
+from samediff.graph.lazy_arrays import HeldArrays, LazyArray, PrepackedArray
+from samediff.graph_api.variable import fed_tensors
 from samediff.training.config import TrainingConfig
 from samediff.training.plan import Plan
 from samediff.training.program import (
@@ -257,7 +257,7 @@ class TrainStep:
             arrays = versions = list(map(operator.getitem, self._holders, self._keys))
         if assignments != self._assignments:
             # A constant's array may have been released, and any may have been left on a GPU.
-            unreadable = Released if program.function.is_on_gpu else StandIn
+            unreadable = PrepackedArray if program.function.is_on_gpu else LazyArray
             arrays = [x.array() if isinstance(x, unreadable) else x for x in versions]
         return _StateRead(program, assignments, versions, arrays)
 

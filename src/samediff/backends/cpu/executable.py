@@ -6,29 +6,29 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from samediff.backends.codegen.target import Target, host
-from samediff.backends.cpu import allocation
-from samediff.backends.cpu.hoisting import Phases, split_setup
-from samediff.backends.cpu.nests import nest_kernel
-from samediff.backends.cpu.sequence import StepSequence
-from samediff.backends.cpu.shortcut import ArrayType
-from samediff.backends.cpu.weights import Weights
-from samediff.backends.executable import Launch, Shortcut, Stored, arrays_of
+from samediff.backends.cpu.kernels.tiled_regions import nest_kernel
+from samediff.backends.cpu.python.fast_call import ArrayType
+from samediff.backends.cpu.runtime import allocation
+from samediff.backends.cpu.runtime.prepacking import Phases, split_setup
+from samediff.backends.cpu.runtime.sequence import StepSequence
+from samediff.backends.cpu.runtime.weights import Weights
+from samediff.backends.executable import FastCall, Launch, Stored, arrays_of
 from samediff.backends.explaining import describe_steps
+from samediff.backends.llvm.target import Target, host
 from samediff.backends.observers import previewer
-from samediff.compiler.kernels import Schedule
-from samediff.compiler.nests import Nest
-from samediff.compiler.optimise import optimise
-from samediff.compiler.program import Program
-from samediff.compiler.schedule import schedule
+from samediff.compiler.capabilities import Capabilities
+from samediff.compiler.loop_ir.steps import Schedule
+from samediff.compiler.lowering.tiled_regions import TiledRegion
+from samediff.compiler.pipeline import compile_program
 from samediff.core import memory
 from samediff.core.dtypes import Array
-from samediff.core.sizes import Symbol, evaluate
+from samediff.ir.program import Program
 from samediff.primitives import Value
+from samediff.shapes.sizes import Symbol, evaluate
 
 
 def native_phases(scheduled: Schedule, target: Target) -> Phases:
-    steps = [nest_kernel(x, target) if isinstance(x, Nest) else x for x in scheduled.steps]
+    steps = [nest_kernel(x, target) if isinstance(x, TiledRegion) else x for x in scheduled.steps]
     given = [*scheduled.stored, *scheduled.constants]
     return split_setup(steps, given, scheduled.outputs, target)
 
@@ -42,7 +42,7 @@ class _Resident(NamedTuple):
 class CpuExecutable:
     def __init__(self, program: Program) -> None:
         self._program = program
-        scheduled = schedule(optimise(program))
+        scheduled = compile_program(program, Capabilities())
         phases = native_phases(scheduled, host())
         self._weights = Weights(phases, scheduled.stored, scheduled.constants)
         self._main = StepSequence(
@@ -81,7 +81,7 @@ class CpuExecutable:
 
         return run
 
-    def shortcut(self, resident: _Resident, sizes: Mapping[Symbol, int]) -> Shortcut | None:
+    def shortcut(self, resident: _Resident, sizes: Mapping[Symbol, int]) -> FastCall | None:
         feeds, results = (
             _types(x, sizes) for x in (self._program.feeds[:-1], self._program.outputs)
         )

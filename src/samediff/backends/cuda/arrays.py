@@ -9,14 +9,14 @@ from typing import Any
 from samediff.backends.cuda.gpu import empty_on_host, gpu
 from samediff.core.dtypes import Array, DType, as_dtype
 from samediff.core.errors import DeviceError, DTypeError
-from samediff.core.released import StandIn
+from samediff.graph.lazy_arrays import LazyArray
 
 # DLPack's device types kDLCUDA and kDLCUDAManaged.
 _CUDA_DEVICE_TYPES = 2, 13
 _REFUSALS = BufferError, RuntimeError, TypeError, ValueError
 
 
-class DeviceArray(StandIn):
+class DeviceArray(LazyArray):
     """A dense array on the GPU. It is copied to the host only when someone asks for that."""
 
     def __init__(self, shape: tuple[int, ...], dtype: DType, address: int, owner: Any) -> None:

@@ -13,11 +13,11 @@ from samediff.backends.cuda.sequence import ARENA, FIRST_GIVEN, Plan, StepSequen
 from samediff.backends.executable import ON_DEVICE, Launch, Stored, arrays_of
 from samediff.backends.explaining import describe_steps
 from samediff.backends.observers import previewer
-from samediff.compiler.flow import Jump
-from samediff.compiler.kernels import HostStep
-from samediff.compiler.program import Program
+from samediff.compiler.loop_ir.steps import HostStep
+from samediff.compiler.lowering.control_flow import Jump
 from samediff.core.dtypes import Array
-from samediff.core.sizes import Symbol, evaluate
+from samediff.ir.program import Program
+from samediff.shapes.sizes import Symbol, evaluate
 
 
 class _Resident(NamedTuple):

@@ -12,9 +12,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from samediff.compiler.kernels import BLOCK_AXIS, Axis, LoopKernel, ScanKernel
+from samediff.compiler.loop_ir.steps import BLOCK_AXIS, Axis, LoopKernel, ScanKernel
 from samediff.core.errors import AllocationError
-from samediff.core.sizes import Symbol, evaluate
+from samediff.shapes.sizes import Symbol, evaluate
 
 Kernel: TypeAlias = LoopKernel | ScanKernel
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from samediff.backends.codegen.assembly import Int, Variable
-from samediff.backends.codegen.points import varying
-from samediff.backends.codegen.totals import combined, neutral
 from samediff.backends.cuda.threads import Thread
-from samediff.compiler.kernels import BLOCK_AXIS, LoopKernel, Stage, store_expressions
-from samediff.compiler.loop_ir import Expr
+from samediff.backends.llvm.builder import Int, Variable
+from samediff.backends.llvm.points import varying
+from samediff.backends.llvm.totals import combined, neutral
+from samediff.compiler.loop_ir.expr import Expr
+from samediff.compiler.loop_ir.steps import BLOCK_AXIS, LoopKernel, Stage, store_expressions
 
 
 def write_loop(kernel: LoopKernel, thread: Thread) -> None:

@@ -4,28 +4,29 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from samediff.backends.codegen import jit
-from samediff.backends.codegen.assembly import Module
-from samediff.backends.codegen.signature import Signature
-from samediff.backends.codegen.stacks import with_enough_stack
-from samediff.backends.codegen.target import Target
 from samediff.backends.cuda.grids import Kernel
 from samediff.backends.cuda.loops import write_loop
-from samediff.backends.cuda.products import product_steps
+from samediff.backends.cuda.matmul import product_steps
 from samediff.backends.cuda.scans import write_scan
 from samediff.backends.cuda.threads import Thread
-from samediff.compiler.kernels import MatmulKernel, ScanKernel, Schedule, Step
-from samediff.compiler.optimise import optimise
-from samediff.compiler.program import Program
-from samediff.compiler.schedule import schedule
+from samediff.backends.llvm import jit
+from samediff.backends.llvm.builder import Module
+from samediff.backends.llvm.signature import Signature
+from samediff.backends.llvm.stacks import with_enough_stack
+from samediff.backends.llvm.target import Target
+from samediff.compiler.capabilities import Capabilities
+from samediff.compiler.loop_ir.steps import MatmulKernel, ScanKernel, Schedule, Step
+from samediff.compiler.pipeline import compile_program
+from samediff.ir.program import Program
 
 # The driver compiles this for any later GPU. From sm_70 on, a thread may leave before a barrier
 # that its warp comes to; from PTX 8.1 (CUDA 12.1), a kernel may take more than 512 parameters.
 TARGET = Target("nvptx64-nvidia-cuda", "sm_70", "+ptx81")
+_CAPABILITIES = Capabilities(matmul_epilogues=False, tiled_regions=False, ordered_stores=False)
 
 
 def gpu_schedule(program: Program) -> Schedule:
-    scheduled = schedule(optimise(program, use_nests=False), for_gpu=True)
+    scheduled = compile_program(program, _CAPABILITIES)
     steps: list[Step] = []
     for step in scheduled.steps:
         steps += product_steps(step) if isinstance(step, MatmulKernel) else [step]

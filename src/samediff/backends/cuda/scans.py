@@ -6,10 +6,10 @@ scans it, starting from the totals of those before.
 
 from __future__ import annotations
 
-from samediff.backends.codegen.assembly import Variable
-from samediff.backends.codegen.totals import combined
 from samediff.backends.cuda.threads import Thread
-from samediff.compiler.kernels import ScanKernel
+from samediff.backends.llvm.builder import Variable
+from samediff.backends.llvm.totals import combined
+from samediff.compiler.loop_ir.steps import ScanKernel
 
 
 def write_scan(kernel: ScanKernel, thread: Thread) -> None:

@@ -9,21 +9,21 @@ from typing import cast
 
 import numpy as np
 
-from samediff.backends.codegen.signature import Signature
 from samediff.backends.cuda.cublas import WORKSPACE_BYTES
 from samediff.backends.cuda.gpu import empty_on_host, gpu
+from samediff.backends.cuda.graph_segments import ZERO, LoadedKernel, Places, Stretch
 from samediff.backends.cuda.grids import Kernel
-from samediff.backends.cuda.products import Gemm
+from samediff.backends.cuda.matmul import Gemm
 from samediff.backends.cuda.ptx import ptx_of
-from samediff.backends.cuda.stretches import ZERO, LoadedKernel, Places, Stretch
-from samediff.backends.reference import run_primitive
-from samediff.compiler.flow import Jump, Mark, RowPointer
-from samediff.compiler.kernels import HostStep, Step
-from samediff.compiler.loop_ir import Buffer, Check
-from samediff.compiler.memory import plan_memory
+from samediff.backends.llvm.signature import Signature
+from samediff.backends.reference.executable import run_primitive
+from samediff.compiler.loop_ir.expr import Buffer, Check
+from samediff.compiler.loop_ir.steps import HostStep, Step
+from samediff.compiler.lowering.control_flow import Jump, Mark, RowPointer
+from samediff.compiler.memory.planning import plan_memory
 from samediff.core.dtypes import Array
 from samediff.core.errors import AllocationError
-from samediff.core.sizes import Symbol, evaluate
+from samediff.shapes.sizes import Symbol, evaluate
 
 # The base addresses of a run are 0, the arena's, those of the given buffers, and those of rows.
 ARENA = ZERO + 1

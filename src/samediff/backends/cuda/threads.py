@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from samediff.backends.codegen.assembly import Int, Module, product
-from samediff.backends.codegen.points import Arguments, Point
-from samediff.backends.codegen.signature import Signature
-from samediff.backends.codegen.vectors import scalar_type
 from samediff.backends.cuda.grids import BLOCK_THREADS, Kernel, division_of
-from samediff.compiler.kernels import Axis
-from samediff.compiler.loop_ir import Buffer
+from samediff.backends.llvm.builder import Int, Module, product
+from samediff.backends.llvm.points import Arguments, Point
+from samediff.backends.llvm.signature import Signature
+from samediff.backends.llvm.vectors import scalar_type
+from samediff.compiler.loop_ir.expr import Buffer
+from samediff.compiler.loop_ir.steps import Axis
 from samediff.core.dtypes import DType
 
 # Every parameter is a 64-bit word, and the signature's arguments follow these. The status is two

@@ -11,16 +11,16 @@ import numpy as np
 
 from samediff.core.dtypes import Array
 from samediff.core.errors import ArgumentError, DTypeError, GraphError
-from samediff.core.graph import Graph, Tensor
 from samediff.core.origin import current_origin
 from samediff.editing.conversion import Selection, select
 from samediff.editing.lora.structure import Product, find_adapters, products_of
 from samediff.editing.transaction import Changes, all_nodes, transaction
 from samediff.editing.weights import find_weights
+from samediff.graph.graph import Graph, Tensor
+from samediff.graph_api.op import unnamed_constant
+from samediff.graph_api.variable import Variable, variable_of
 from samediff.ops.arithmetic import add
-from samediff.ops.op import unnamed_constant
 from samediff.ops.products import matmul
-from samediff.ops.variable import Variable, variable_of
 
 
 def add_lora(
@@ -114,5 +114,6 @@ def _attach(
         narrow = times(variable_of(product.data), product.data_transposed, down)
         total = add(variable_of(base), times(narrow * scale, False, up)).tensor
     del graph.tensors[total.name]
+    assert total.producer is not None
     result.producer, total.producer.outputs = total.producer, (result,)
     changes.nodes.add(total.producer)

@@ -7,15 +7,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from samediff.compiler.expand import differentiated_tensors
 from samediff.core.dtypes import Array, DType
 from samediff.core.errors import GraphError
-from samediff.core.graph import Graph, Node, Tensor, nodes_behind
 from samediff.editing.lora.structure import Adapter, find_adapters, view_transposes
 from samediff.editing.narrowing import converted
 from samediff.editing.transaction import Changes, all_nodes, transaction
+from samediff.graph.graph import Graph, Node, Tensor, toposort_nodes
+from samediff.graph_api.op import unnamed_constant
 from samediff.ops.derivatives import targets_and_sources
-from samediff.ops.op import unnamed_constant
+from samediff.tracing.decompose import differentiated_tensors
 
 
 def merge_lora(graph: Graph) -> list[Tensor]:
@@ -41,7 +41,7 @@ def _remove(graph: Graph, adapters: Sequence[Adapter], changes: Changes) -> None
         base, (result,) = adapter.base.node, adapter.total.outputs
         gone.update(base.outputs, adapter.scaling.outputs)
         for factor in adapter.down, adapter.up:
-            views = nodes_behind([factor.node.inputs[factor.position]])
+            views = toposort_nodes([factor.node.inputs[factor.position]])
             gone.update(factor.node.outputs, [factor.weight], *(x.outputs for x in views))
         base.outputs, result.producer = (result,), base
         changes.nodes.add(base)
@@ -102,7 +102,7 @@ class _Folder:
         for base in (adapter.base for adapter in group):
             name, inputs = base.weight.name, list(base.node.inputs)
             read = inputs[base.position]
-            views = [node.outputs[0] for node in nodes_behind([read])]
+            views = [node.outputs[0] for node in toposort_nodes([read])]
             if any(x in self._differentiated for x in (base.weight, *views)):
                 raise GraphError(
                     f"merging would untie {name!r}, by which a derivative is taken; "

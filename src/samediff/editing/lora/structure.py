@@ -6,9 +6,9 @@ import re
 from dataclasses import dataclass
 
 from samediff.core.dtypes import FLOATS, Array
-from samediff.core.graph import Graph, Node, Number, Tensor
 from samediff.editing.transaction import all_nodes
 from samediff.editing.uses import operand
+from samediff.graph.graph import Graph, Node, Number, Tensor
 
 # For each op: the parameter of a weight, that of the data, and whether the weight is on the left.
 _SIDES = {

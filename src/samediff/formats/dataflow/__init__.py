@@ -15,8 +15,8 @@ from samediff.formats.dataflow.branches import branch, choose
 from samediff.formats.dataflow.lists import TensorList
 from samediff.formats.dataflow.loops import loop
 from samediff.formats.dataflow.records import FlowNode, Opaque, Outcome, Port, Role
-from samediff.formats.dataflow.stand_ins import StandIns, refuse_stand_ins
 from samediff.formats.dataflow.structure import Structure, reachable
+from samediff.formats.dataflow.unsupported import StandIns, refuse_stand_ins
 from samediff.formats.dataflow.walk import Walk, drop_unused, mark_fixed
 
 __all__ = [

@@ -13,10 +13,10 @@ from samediff.formats.constants import add_constant, present_value
 from samediff.formats.dataflow.carried import check_alike, is_affected, packed, refilled, tensors_of
 from samediff.formats.dataflow.lists import TensorList
 from samediff.formats.dataflow.records import Outcome, all_of
-from samediff.formats.dataflow.stand_ins import ConsequentError, StandIns
+from samediff.formats.dataflow.unsupported import ConsequentError, StandIns
+from samediff.graph_api.variable import Variable
 from samediff.ops import control
 from samediff.ops.checks import checked
-from samediff.ops.variable import Variable
 
 Side = Callable[[], Outcome]
 

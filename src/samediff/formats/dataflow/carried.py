@@ -9,8 +9,8 @@ from typing import Any
 from samediff.core.errors import UnsupportedError
 from samediff.formats.dataflow.lists import TensorList
 from samediff.formats.dataflow.records import Outcome
-from samediff.formats.dataflow.stand_ins import StandIns
-from samediff.ops.variable import Variable
+from samediff.formats.dataflow.unsupported import StandIns
+from samediff.graph_api.variable import Variable
 
 
 def tensors_of(value: Any) -> list[Any]:

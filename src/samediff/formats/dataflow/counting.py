@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from samediff.core.dtypes import INT32, INT64
-from samediff.core.graph import Input, Tensor, nodes_behind
-from samediff.core.sizes import Size
 from samediff.formats.constants import known_value, present_value, source_of
 from samediff.formats.dataflow.carried import tensors_of
+from samediff.graph.graph import Input, Tensor, toposort_nodes
+from samediff.graph_api.op import Op
+from samediff.graph_api.registry import get_op
+from samediff.graph_api.variable import Variable, variable_of
 from samediff.ops import arithmetic, logic, scatters, shapes
-from samediff.ops.op import Op
-from samediff.ops.registry import get_op
-from samediff.ops.variable import Variable, variable_of
+from samediff.shapes.sizes import Size
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def count_of(test: Variable, before: Sequence[Any], following: Sequence[Any]) ->
         if not sides or not any(source_of(sides[0], x) is x for x in counts):
             return None
         limit = variable_of(sides[1])
-        read = {sides[1], *(x for node in nodes_behind(sides[1:]) for x in node.inputs)}
+        read = {sides[1], *(x for node in toposort_nodes(sides[1:]) for x in node.inputs)}
         is_size = sides[1].type.contents is not None or present_value(limit) is not None
         if limit.shape != () or not is_size or read & changing:
             return None

@@ -11,11 +11,11 @@ import numpy as np
 from samediff.core import limits
 from samediff.core.dtypes import FLOAT64, INT32, INT64, DType
 from samediff.core.errors import DTypeError, OutOfRangeError, UnsupportedError
-from samediff.core.graph import Tensor
 from samediff.formats.constants import add_constant, known_value, source_of
 from samediff.formats.host_ops.indices import nonnegative
+from samediff.graph.graph import Tensor
+from samediff.graph_api.variable import Variable
 from samediff.ops import arithmetic, creation, indexing, scatters, shapes
-from samediff.ops.variable import Variable
 
 
 def _known(x: Variable) -> int | None:

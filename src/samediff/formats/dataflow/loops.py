@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from samediff.core.errors import FormatError, SameDiffError, UnsupportedError
-from samediff.core.sizes import bounds
 from samediff.formats.constants import add_constant, known_value
 from samediff.formats.dataflow.carried import check_alike, is_affected, packed, refilled, tensors_of
 from samediff.formats.dataflow.counting import Count, count_of, single_write
 from samediff.formats.dataflow.lists import TensorList
 from samediff.formats.dataflow.records import Outcome, after, all_of
-from samediff.formats.dataflow.stand_ins import ConsequentError, StandIns
+from samediff.formats.dataflow.unsupported import ConsequentError, StandIns
+from samediff.graph_api.variable import Variable
 from samediff.ops import arithmetic, control, scatters, shapes
-from samediff.ops.variable import Variable
+from samediff.shapes.sizes import bounds
 
 Step = Callable[[list[Any]], Outcome]
 

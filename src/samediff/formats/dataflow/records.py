@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from samediff.core.dtypes import DType
+from samediff.graph_api.variable import Variable
 from samediff.ops.checks import checked
-from samediff.ops.variable import Variable
 
 # A node's name, and the position of one of its outputs.
 Port: TypeAlias = tuple[str, int]

@@ -12,17 +12,17 @@ import numpy as np
 
 from samediff.core.dtypes import INT32
 from samediff.core.errors import FormatError, SameDiffError, UnsupportedError
-from samediff.core.graph import Graph, Tensor, nodes_behind
 from samediff.core.origin import ImportedNode
 from samediff.formats.constants import present_value
 from samediff.formats.dataflow import branches, loops
 from samediff.formats.dataflow.lists import TensorList
 from samediff.formats.dataflow.records import FlowNode, Outcome, Port, after
-from samediff.formats.dataflow.stand_ins import StandIns
 from samediff.formats.dataflow.structure import Branch, Loop, Structure
+from samediff.formats.dataflow.unsupported import StandIns
 from samediff.formats.reading import converting
+from samediff.graph.graph import Graph, Tensor, toposort_nodes
+from samediff.graph_api.variable import Variable
 from samediff.ops import indexing
-from samediff.ops.variable import Variable
 
 # Gives a node's outputs from its inputs. It is called more than once for a node in a branch or
 # loop. It raises `UnsupportedError`, with an empty cause for an unknown op, to ask for a stand-in.
@@ -223,7 +223,7 @@ class Walk:
 def drop_unused(graph: Graph, kept: Iterable[Tensor]) -> None:
     """Remove all that `kept` does not need, such as what trial conversions made."""
     used = set(kept)
-    used.update(x for node in nodes_behind(used) for x in (*node.inputs, *node.outputs))
+    used.update(x for node in toposort_nodes(used) for x in (*node.inputs, *node.outputs))
     graph.tensors = {name: x for name, x in graph.tensors.items() if x in used}
 
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from samediff.core.dtypes import DType
 from samediff.core.errors import FormatError, UnsupportedError
-from samediff.core.graph import Graph
 from samediff.formats.flatgraph.arrays import read_array
 from samediff.formats.flatgraph.schema import FlatNode, OpType
-from samediff.ops.registry import get_op
+from samediff.graph.graph import Graph
+from samediff.graph_api.registry import get_op
 
 # Stands among a reduction's axes for all of them.
 ALL_AXES = 2**31 - 1

@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from samediff.core import sizes
 from samediff.core.dtypes import ALL, BOOL, FLOATS, INT64, Array, DType
 from samediff.core.errors import UnsupportedError
 from samediff.core.nesting import leaves
-from samediff.core.sizes import Atom, Shape, Size, Symbol
 from samediff.formats.flatgraph.arrays import ROW_MAJOR, code_of, write_array
 from samediff.formats.flatgraph.numbering import type_and_number
 from samediff.formats.flatgraph.schema import FlatNode, FlatProperty, VarType
+from samediff.shapes import sizes
+from samediff.shapes.sizes import Atom, Shape, Size, Symbol
 
 
 @dataclass(eq=False)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from samediff.core.dtypes import BOOL, INT64
-from samediff.core.sizes import Size
 from samediff.formats.flatgraph.emitter import Emitter, Frame, Ref
+from samediff.shapes.sizes import Size
 
 Refs = Sequence[Ref]
 

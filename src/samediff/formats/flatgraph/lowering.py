@@ -6,27 +6,27 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 
 from samediff import primitives as p
-from samediff.compiler.expand import as_tuple, expand, run_definition
-from samediff.core import sizes
 from samediff.core.dtypes import FLOATS, INT64
 from samediff.core.errors import CapacityFailure, UnsupportedError
-from samediff.core.graph import Node, Tensor
-from samediff.core.guards import Decisions
-from samediff.core.sizes import Size, Symbol
 from samediff.formats.flatgraph import flow
 from samediff.formats.flatgraph.emitter import Emitter, Ref
 from samediff.formats.flatgraph.rewrites import REWRITES
 from samediff.formats.flatgraph.rules import RULES, activation, activation_of
 from samediff.formats.flatgraph.training_only import refuse_custom_gradient, refuse_two_modes
-from samediff.primitives.loops import COND, COUNT, INDEX, SCAN, TEST
-from samediff.primitives.regions import RESULT, Label, Region, inputs_of, of_kind
-from samediff.primitives.value import Value, is_tracked, values_behind
-from samediff.runtime.mode import training_mode
+from samediff.graph.graph import Node, Tensor
+from samediff.ir.regions import RESULT, inputs_of, of_kind
+from samediff.ir.value import Label, Region, Value, is_tracked, toposort
+from samediff.primitives.control_flow import COND, COUNT, INDEX, SCAN, TEST
+from samediff.shapes import sizes
+from samediff.shapes.shape_env import ExportEnv
+from samediff.shapes.sizes import Size, Symbol
+from samediff.tracing.decompose import as_tuple, decompose, run_definition
+from samediff.tracing.mode import training_mode
 
 Labelled = Mapping[Label, Ref]
 
 # Upstream has its own checks, and differentiates what is written.
-_PASSED_ON = (p.IDENTITY, p.OWN_GRADIENT, p.CHECKED)
+_PASSED_ON = (p.IDENTITY, p.CUSTOM_VJP, p.CHECKED)
 
 
 def lower(
@@ -34,16 +34,16 @@ def lower(
 ) -> list[Ref]:
     """The node's results, for all the sizes that its inputs may have."""
     lowering = _Lowering(out, refs, for_inference)
-    decisions = Decisions(measure=lowering.measure, join=lowering.join)
+    env = ExportEnv(lowering)
     is_derivative = "targets" in node.arguments and node.definition.differentiates_by
 
     def expanded(inputs: Sequence[Value]) -> Sequence[Value]:
         return as_tuple(run_definition(node.definition, node.arguments, inputs, node.origin))
 
-    with decisions.active():
+    with env.active():
         inputs = [] if is_derivative else list(map(lowering.leaf, node.inputs))
-        values = expand(node.outputs, lowering.leaf) if is_derivative else expanded(inputs)
-        if decisions.guessed:
+        values = decompose(node.outputs, lowering.leaf) if is_derivative else expanded(inputs)
+        if env.guessed:
             raise UnsupportedError("it depends on an axis, a step or a size that is not fixed")
         written = lowering.write(values)
         if not (for_inference or is_derivative):
@@ -83,11 +83,11 @@ class _Lowering:
         self._out.define(symbol, compute)
         return symbol.size
 
-    def measure(self, count: Value) -> Size:
+    def bind_symbol(self, count: Value) -> Size:
         value = p.maximum(p.cast(p.reshape(count, ()), INT64), 0)
         return self._symbol(lambda: self.write([value])[0])
 
-    def join(self, a: Size, b: Size) -> Size:
+    def broadcast(self, a: Size, b: Size) -> Size:
         key = frozenset((a, b))
         if key not in self._joined:
             is_one = sizes.one_if_at_most(a, 1) * sizes.one_if_at_most(1, a)
@@ -96,7 +96,7 @@ class _Lowering:
         return self._joined[key]
 
     def write(self, values: Sequence[Value]) -> list[Ref]:
-        for value in values_behind(values):
+        for value in toposort(values):
             # A gradient's tape is exactly as long as its loop.
             if isinstance(failure := value.attributes.get("failure"), CapacityFailure):
                 self._out.define(failure.capacity, functools.partial(self._one, value.inputs[0]))
@@ -134,7 +134,7 @@ class _Lowering:
             return out.constant(contents, value.dtype)
         if activation_of(value):
             return activation(out, value, self._refs[value.inputs[1]])
-        if value.primitive is p.OWN_GRADIENT and not self._for_inference:
+        if value.primitive is p.CUSTOM_VJP and not self._for_inference:
             refuse_custom_gradient(value.attributes["rule"])
         if value.primitive in _PASSED_ON:
             return self._refs[value.inputs[0]]
@@ -184,14 +184,12 @@ class _Lowering:
             self._refs, self._results = outer
 
     def _cond(self, made: Value, given: Labelled) -> Labelled:
-        labels = list(made.attributes["regions"][0].results)
-        sides = (
-            functools.partial(self._region, x, given, labels) for x in made.attributes["regions"]
-        )
+        labels = list(made.regions[0].results)
+        sides = (functools.partial(self._region, x, given, labels) for x in made.regions)
         return dict(zip(labels, flow.branch(self._out, given[TEST], *sides), strict=True))
 
     def _while(self, made: Value, given: Labelled) -> Labelled:
-        out, (test, step) = self._out, made.attributes["regions"]
+        out, (test, step) = self._out, made.regions
         labels = list(of_kind("carry", inputs_of(made)))
 
         def run(region: Region, state: Sequence[Ref], wanted: Sequence[Label]) -> list[Ref]:
@@ -211,7 +209,7 @@ class _Lowering:
         return dict(zip([COUNT, *labels], finals, strict=True))
 
     def _scan(self, made: Value, given: Labelled) -> Labelled:
-        out, (region,), length = self._out, made.attributes["regions"], made.attributes["length"]
+        out, (region,), length = self._out, made.regions, made.attributes["length"]
         carries = list(of_kind("carry", inputs_of(made)))
         rows = {label: x for label, x in region.results.items() if label not in carries}
 

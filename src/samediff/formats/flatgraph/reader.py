@@ -16,7 +16,6 @@ from samediff.core.errors import (
     SameDiffError,
     UnsupportedError,
 )
-from samediff.core.graph import Graph, Kind
 from samediff.core.origin import ImportedNode
 from samediff.formats.constants import add_constant
 from samediff.formats.dataflow import (
@@ -35,9 +34,10 @@ from samediff.formats.flatgraph.nodes import Nodes
 from samediff.formats.flatgraph.operations import READERS
 from samediff.formats.flatgraph.schema import FlatGraph, FlatVariable, VarType
 from samediff.formats.flatgraph.training import read_training
+from samediff.graph.graph import Graph, Kind
+from samediff.graph_api.variable import Variable, variable_of
 from samediff.ops import shapes
 from samediff.ops.checks import checked
-from samediff.ops.variable import Variable, variable_of
 
 
 def import_graph(flat: FlatGraph, graph: Graph, file: Path) -> None:

@@ -7,14 +7,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from samediff import primitives as p
-from samediff.core import sizes
 from samediff.core.dtypes import BOOL, FLOATS, INT8, INT64
-from samediff.core.sizes import Shape, Size
 from samediff.primitives import Value
-from samediff.primitives.loops import scan
+from samediff.primitives.control_flow import scan
 from samediff.primitives.ordering import sorted_positions
 from samediff.primitives.scatters import SCATTERS
 from samediff.primitives.windows import Walks
+from samediff.shapes import sizes
+from samediff.shapes.sizes import Shape, Size
 
 # By the primitive's name. `rewrite(*values, **attributes)` gives None where the rule will do.
 REWRITES: dict[str, Callable[..., Value | None]] = {}

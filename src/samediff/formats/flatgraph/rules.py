@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from samediff.core import sizes
 from samediff.core.dtypes import BOOL, INT64, DType
-from samediff.core.sizes import Shape, Size
 from samediff.formats.flatgraph.arrays import code_of
 from samediff.formats.flatgraph.emitter import Emitter, Ref
 from samediff.formats.flatgraph.operations.linalg import matmul
@@ -17,6 +15,8 @@ from samediff.formats.flatgraph.rewrites import axis_first, inverse_order
 from samediff.ops import activations
 from samediff.primitives import Value
 from samediff.primitives.scatters import SCATTERS
+from samediff.shapes import sizes
+from samediff.shapes.sizes import Shape, Size
 
 # By the primitive's name. `rule(out, value, *refs, **attributes)` writes it.
 RULES: dict[str, Callable[..., Ref]] = {}

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from samediff.core.errors import ArgumentError, FormatError, UnsupportedError
-from samediff.core.graph import Graph
 from samediff.formats.flatgraph.arrays import read_array, write_array
 from samediff.formats.flatgraph.schema import FlatGraph, UpdaterState
 from samediff.formats.layouts import check_layout
+from samediff.graph.graph import Graph
 from samediff.training.config import TrainingConfig, stored_config
 from samediff.training.records import TYPES, Record
 from samediff.training.schedules import FixedSchedule, Schedule

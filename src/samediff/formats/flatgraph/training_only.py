@@ -10,9 +10,9 @@ from typing import Any
 
 from samediff.core.errors import UnsupportedError
 from samediff.formats.host_ops import gradients
+from samediff.graph_api.custom import definition
+from samediff.ir.value import Value, toposort
 from samediff.ops import quantization
-from samediff.ops.custom import definition
-from samediff.primitives.value import Value, values_behind
 
 # The package's other rules are derivatives in a more accurate form.
 _NO_DERIVATIVES = {x.__name__ for x in (definition, gradients, quantization)}
@@ -35,7 +35,7 @@ def refuse_two_modes(inference: Sequence[Value], training: Sequence[Value]) -> N
 
 
 def _primitives(results: Sequence[Value]) -> Iterator[str]:
-    for value in values_behind(results):
+    for value in toposort(results):
         yield value.primitive.name
-        for region in value.attributes.get("regions", ()):
+        for region in value.regions:
             yield from _primitives(list(region.results.values()))

@@ -9,11 +9,11 @@ from typing import Any
 from samediff.core import dtypes
 from samediff.core.dtypes import BOOL, FLOAT64, FLOATS, INT64, DType
 from samediff.core.errors import UnsupportedError
-from samediff.core.graph import Input, Node, Number
 from samediff.core.nesting import leaves
 from samediff.formats.flatgraph.emitter import Emitter, Ref
 from samediff.formats.host_ops.seeds import seed_series
 from samediff.formats.native.operations import defaults_of
+from samediff.graph.graph import Input, Node, Number
 
 
 class Use:

@@ -8,10 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from samediff.core import sizes
 from samediff.core.dtypes import BOOL, INT64
 from samediff.core.errors import GraphError, SameDiffError, UnsupportedError
-from samediff.core.graph import Graph, Node, Tensor, nodes_behind
 from samediff.formats.atomic import write_atomically
 from samediff.formats.flatgraph import flow
 from samediff.formats.flatgraph.arrays import code_of
@@ -27,7 +25,9 @@ from samediff.formats.flatgraph.training_only import TrainingOnlyError
 from samediff.formats.flatgraph.use import Use, require
 from samediff.formats.native.operations import own_definitions
 from samediff.formats.native.writer import types_fit
-from samediff.ops.subgraphs import Subgraph
+from samediff.graph.graph import Graph, Node, Tensor, toposort_nodes
+from samediff.graph_api.subgraphs import Subgraph
+from samediff.shapes import sizes
 
 _KINDS = {
     "placeholder": VarType.PLACEHOLDER,
@@ -45,7 +45,7 @@ def write(graph: Graph, file: Path, *, for_inference: bool = False) -> None:
     for tensor in graph.tensors.values():
         if tensor.producer is None:
             refs[tensor] = writer.source(tensor)
-    writer.add_nodes(nodes_behind(graph.tensors.values()), refs, named=True)
+    writer.add_nodes(toposort_nodes(graph.tensors.values()), refs, named=True)
     trained = FlatGraph()
     if not for_inference:
         writer.add_training(graph, trained)
@@ -151,7 +151,7 @@ class _Writer:
         refs = {x: self._typed(ref, x) for x, ref in zip(body.parameters, arguments, strict=True)}
         refs |= {x: outer[position] for x, position in body.outer.items()}
         owner = self.out.owner
-        self.add_nodes(nodes_behind(body.results), refs, named=False)
+        self.add_nodes(toposort_nodes(body.results), refs, named=False)
         self.out.owner = owner
         return [refs[x] for x in body.results]
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from samediff import primitives as p
-from samediff.core import guards
 from samediff.core.dtypes import FLOAT64
 from samediff.core.errors import GradientError
-from samediff.core.sizes import Size
 from samediff.formats.host_ops.steps import unlisted_op
-from samediff.ops.subgraphs import Subgraph
-from samediff.primitives.value import Gradients, Value
+from samediff.graph_api.subgraphs import Subgraph
+from samediff.ir.value import Gradients, Value
+from samediff.shapes import guards
+from samediff.shapes.sizes import Size
 
 
 @unlisted_op
@@ -29,16 +29,16 @@ def custom_gradient(
         return [*shares, *[None] * len(outer)]
 
     if len(results) == 1:
-        return [p.with_gradient(results[0], [*inputs, *outer], lambda g, _, *x: pull_back([g], x))]
+        return [p.custom_vjp(results[0], [*inputs, *outer], lambda g, _, *x: pull_back([g], x))]
 
     # A rule need not be linear (it may clip by a global norm), so it must see all the cotangents
     # at once. They meet in one vector, whose own elements are never computed.
     joined = p.concat([p.reshape(p.cast(x, FLOAT64), (x.size,)) for x in results], 0)
-    joined = p.with_gradient(
+    joined = p.custom_vjp(
         joined, [*inputs, *outer], lambda g, _, *x: pull_back(_split_like(g, results), x)
     )
     pairs = zip(results, _split_like(joined, results), strict=True)
-    return [p.with_gradient(x, [part], lambda g, *_: [g]) for x, part in pairs]
+    return [p.custom_vjp(x, [part], lambda g, *_: [g]) for x, part in pairs]
 
 
 def _fitted(share: Value, x: Value) -> Value:
@@ -70,4 +70,4 @@ def unread_gradient(
             "or its first input for the plain derivative"
         )
 
-    return p.with_gradient(x, [x, *inputs], refuse)
+    return p.custom_vjp(x, [x, *inputs], refuse)

@@ -9,8 +9,8 @@ from samediff.core.dtypes import INTEGERS
 from samediff.core.errors import DTypeError, Failure, OutOfRangeError
 from samediff.formats.constants import present_value
 from samediff.formats.host_ops.steps import unlisted_op
-from samediff.ops.variable import Variable
-from samediff.primitives.value import Value
+from samediff.graph_api.variable import Variable
+from samediff.ir.value import Value
 
 _NEGATIVE = Failure(OutOfRangeError, "index {} is out of range: this op takes no negative ones")
 

@@ -9,8 +9,8 @@ from __future__ import annotations
 from samediff import primitives as p
 from samediff.core.dtypes import UINT64
 from samediff.formats.host_ops.steps import unlisted_op
+from samediff.ir.value import Value
 from samediff.primitives.randomness import position_in_series, random_bits
-from samediff.primitives.value import Value
 
 
 @unlisted_op

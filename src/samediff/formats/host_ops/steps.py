@@ -9,10 +9,10 @@ import numpy as np
 
 from samediff import primitives as p
 from samediff.core.dtypes import INT64, Array, DType
-from samediff.core.graph import Definition
-from samediff.core.sizes import Size
-from samediff.ops.op import Op
-from samediff.primitives.value import Unlisted, Value
+from samediff.graph.graph import Definition
+from samediff.graph_api.op import Op
+from samediff.ir.value import Unlisted, Value
+from samediff.shapes.sizes import Size
 
 Result = TypeVar("Result")
 

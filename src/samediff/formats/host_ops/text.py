@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from samediff import primitives as p
-from samediff.core import guards
 from samediff.core.dtypes import BOOL, FLOAT32, INT64, INTEGERS, STRING, Array
 from samediff.core.errors import ArgumentError, DTypeError, ShapeError
 from samediff.formats.host_ops.patterns import compile_re2
 from samediff.formats.host_ops.steps import on_host, unlisted_op
 from samediff.primitives import Value, text
 from samediff.primitives.text import shaped
+from samediff.shapes import guards
 
 
 def _require_strings(*values: Value) -> None:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from samediff.core.graph import Node, Tensor
 from samediff.formats.constants import source_of
 from samediff.formats.host_ops.gradients import unread_gradient
+from samediff.graph.graph import Node, Tensor
 from samediff.ops.shapes import identity
 
 

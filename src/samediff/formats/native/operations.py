@@ -5,10 +5,10 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
-from samediff.core.graph import Definition
 from samediff.formats import host_ops
+from samediff.graph.graph import Definition
+from samediff.graph_api.registry import list_ops
 from samediff.ops import control, derivatives
-from samediff.ops.registry import list_ops
 
 _STRUCTURAL = (
     control._cond.definition,

@@ -8,14 +8,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
-from samediff.compiler.infer import infer
-from samediff.core import limits, sizes
+from samediff.core import limits
 from samediff.core.dtypes import FLOATS, Array
 from samediff.core.errors import AllocationError, FormatError, LimitError, SameDiffError
-from samediff.core.graph import Definition, Graph, Input, Node, Number, StaticType, Tensor
 from samediff.core.origin import ImportedNode
-from samediff.core.random_state import Draws
-from samediff.core.sizes import Size, Symbol
 from samediff.formats.layouts import check_layout
 from samediff.formats.native import container, user_ops
 from samediff.formats.native.arrays import GRAPH, read_array
@@ -23,8 +19,13 @@ from samediff.formats.native.literals import pick, read_count, read_data, read_d
 from samediff.formats.native.migrations import migrate
 from samediff.formats.native.operations import defaults_of, own_definitions
 from samediff.formats.native.writer import FLAGS, write_default
-from samediff.ops.subgraphs import Subgraph
-from samediff.ops.variable import variable_of
+from samediff.graph.graph import Definition, Graph, Input, Node, Number, StaticType, Tensor
+from samediff.graph.random_state import Draws
+from samediff.graph_api.subgraphs import Subgraph
+from samediff.graph_api.variable import variable_of
+from samediff.shapes import sizes
+from samediff.shapes.sizes import Size, Symbol
+from samediff.tracing.infer import infer
 
 _Record = Mapping[str, Any]
 

@@ -8,9 +8,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from samediff import primitives as p
-from samediff.compiler.expand import as_tuple, expand, within_op
-from samediff.compiler.infer import infer
-from samediff.core import guards
 from samediff.core.errors import (
     ArgumentError,
     DTypeError,
@@ -18,17 +15,20 @@ from samediff.core.errors import (
     ShapeError,
     UnknownNameError,
 )
-from samediff.core.graph import Definition, Input, Node, Number, Tensor
 from samediff.core.nesting import leaves
-from samediff.ops.custom.definition import user_definition
-from samediff.ops.op import unnamed_constant
+from samediff.graph.graph import Definition, Input, Node, Number, Tensor
+from samediff.graph_api.custom.definition import user_definition
+from samediff.graph_api.op import unnamed_constant
+from samediff.graph_api.registry import get_op
+from samediff.graph_api.subgraphs import Subgraph
+from samediff.graph_api.variable import Variable
 from samediff.ops.promotion import convert
-from samediff.ops.registry import get_op
-from samediff.ops.subgraphs import Subgraph
-from samediff.ops.variable import Variable
 from samediff.primitives import Value
 from samediff.primitives.randomness import keyed_by, reserve_key
 from samediff.runtime.arrays import as_array
+from samediff.shapes import guards
+from samediff.tracing.decompose import as_tuple, decompose, within_op
+from samediff.tracing.infer import infer
 
 
 class UnregisteredError(UnknownNameError):
@@ -45,7 +45,7 @@ def run_body(operands: Sequence[Value], body: Subgraph) -> list[Value]:
     fed = {parameter: _fitted(operand, parameter) for parameter, operand in pairs}
     # Keyed as the op itself was, so its random draws are the same.
     with keyed_by(reserve_key()), within_op():
-        return expand(body.results, lambda x: fed[x] if x.array is None else p.constant(x.array))
+        return decompose(body.results, lambda x: fed[x] if x.array is None else p.constant(x.array))
 
 
 def _fitted(operand: Value, parameter: Tensor) -> Value:

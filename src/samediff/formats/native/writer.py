@@ -9,13 +9,13 @@ from typing import Any
 
 from samediff.core.dtypes import Array, name_of
 from samediff.core.errors import GraphError, UnsupportedError
-from samediff.core.graph import Graph, Input, Node, Number, Tensor, nodes_behind
 from samediff.editing.transaction import all_nodes
 from samediff.formats.native import container, user_ops
 from samediff.formats.native.arrays import ArrayWriter
 from samediff.formats.native.literals import write_data, write_literal
 from samediff.formats.native.operations import defaults_of, own_definitions
-from samediff.ops.subgraphs import Subgraph
+from samediff.graph.graph import Graph, Input, Node, Number, Tensor, toposort_nodes
+from samediff.graph_api.subgraphs import Subgraph
 from samediff.runtime.arrays import as_array, dense
 
 _Record = dict[str, Any]
@@ -165,7 +165,7 @@ class _Writer:
         return write_literal(item)
 
     def _subgraph(self, body: Subgraph, typed: bool) -> _Record:
-        nodes = nodes_behind(body.results)
+        nodes = toposort_nodes(body.results)
         touched = (x for node in nodes for x in (*node.inputs, *node.outputs))
         ids = _numbered([*body.parameters, *body.outer, *touched, *body.results])
         return {

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import onnx
 
 from samediff.core.errors import FormatError, UnsupportedError
-from samediff.ops.variable import Variable
+from samediff.graph_api.variable import Variable
 
 if TYPE_CHECKING:
     from samediff.formats.onnx.scope import Scope

@@ -11,16 +11,16 @@ from google.protobuf.message import DecodeError
 
 from samediff.core.dtypes import FLOATS
 from samediff.core.errors import FormatError, UnsupportedError
-from samediff.core.graph import Graph
 from samediff.core.origin import ImportedNode
 from samediff.formats.onnx.external import TensorReader
+from samediff.formats.onnx.lazy_initializers import parse_without_weights
 from samediff.formats.onnx.metadata import read_metadata
 from samediff.formats.onnx.node import Stacked
 from samediff.formats.onnx.pytorch import separate_merged
 from samediff.formats.onnx.scope import Scope
-from samediff.formats.onnx.skeleton import parse_without_weights
 from samediff.formats.onnx.tensors import declared_type
-from samediff.ops.variable import Variable, variable_of
+from samediff.graph.graph import Graph
+from samediff.graph_api.variable import Variable, variable_of
 
 
 def parse(content: bytes, file: Path) -> onnx.ModelProto | None:

@@ -15,7 +15,6 @@ import onnx
 
 from samediff.core.dtypes import FLOAT32, FLOATS, Array, DType
 from samediff.core.errors import ArgumentError, FormatError, UnsupportedError
-from samediff.core.graph import Graph, Tensor
 from samediff.core.origin import ImportedNode, importing
 from samediff.formats.constants import add_constant
 from samediff.formats.onnx.annotated import ANNOTATED
@@ -39,8 +38,9 @@ from samediff.formats.onnx.operators import (
 )
 from samediff.formats.onnx.parameters import ParameterEvidence
 from samediff.formats.reading import converting
+from samediff.graph.graph import Graph, Tensor
+from samediff.graph_api.variable import Variable, variable_of
 from samediff.ops import shapes
-from samediff.ops.variable import Variable, variable_of
 
 
 def _half_type(inputs: Sequence[Any]) -> DType | None:

@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 
 from samediff.core.dtypes import STRING, Array, DType, as_dtype
 from samediff.core.errors import DTypeError, FormatError, UnsupportedError
-from samediff.ops.variable import Variable
+from samediff.graph_api.variable import Variable
 from samediff.runtime.arrays import dense
 
 

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 from samediff.core import limits
 from samediff.core.dtypes import FLOATS
 from samediff.core.errors import LimitError, SameDiffError, UnsupportedError
-from samediff.core.graph import StaticType
 from samediff.formats.dataflow import FlowNode, Outcome, StandIns, Structure, TensorList
 from samediff.formats.dataflow.carried import is_affected, packed, tensors_of
 from samediff.formats.dataflow.records import after
@@ -19,9 +18,10 @@ from samediff.formats.host_ops.gradients import custom_gradient, unread_gradient
 from samediff.formats.tensorflow import wrappers
 from samediff.formats.tensorflow.gradient_rules import Capture, Rule, rule_name
 from samediff.formats.tensorflow.nodes import graph_port
+from samediff.graph.graph import StaticType
+from samediff.graph_api.subgraphs import Recorder
+from samediff.graph_api.variable import Variable
 from samediff.ops import creation
-from samediff.ops.subgraphs import Recorder
-from samediff.ops.variable import Variable
 
 if TYPE_CHECKING:
     from samediff.formats.tensorflow.importer import Importer

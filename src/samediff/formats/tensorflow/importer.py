@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from samediff.core.dtypes import FLOATS
+from samediff.core.error_translation import as_own_error
 from samediff.core.errors import FormatError, SameDiffError, UnsupportedError
-from samediff.core.graph import Graph, Tensor
 from samediff.core.origin import current_origin
-from samediff.core.unforeseen import as_own_error
 from samediff.formats.constants import add_constant
 from samediff.formats.dataflow import (
     FlowNode,
@@ -30,8 +29,9 @@ from samediff.formats.tensorflow.custom_gradients import CustomGradients
 from samediff.formats.tensorflow.gradient_rules import Rules
 from samediff.formats.tensorflow.node import TensorFlowNode
 from samediff.formats.tensorflow.nodes import OUTPUT_NAMES, Function, Library
+from samediff.graph.graph import Graph, Tensor
+from samediff.graph_api.variable import Variable, variable_of
 from samediff.ops import shapes
-from samediff.ops.variable import Variable, variable_of
 
 # Each of these is converted once, and has its own name even inside a branch or loop.
 _SOURCES = frozenset(

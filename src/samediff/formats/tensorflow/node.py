@@ -12,7 +12,7 @@ from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.constants import add_constant, known_value
 from samediff.formats.tensorflow.attributes import check_kind
 from samediff.formats.tensorflow.tensors import array_of, dtype_of, shape_of
-from samediff.ops.variable import Variable
+from samediff.graph_api.variable import Variable
 
 if TYPE_CHECKING:
     from samediff.formats.tensorflow.importer import Importer

@@ -10,10 +10,10 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
 from samediff.core.errors import FormatError
-from samediff.core.graph import Graph
 from samediff.formats.tensorflow.importer import Importer
 from samediff.formats.tensorflow.messages import GraphDef
 from samediff.formats.tensorflow.nodes import flow_nodes
+from samediff.graph.graph import Graph
 
 _TEXT_START = re.compile(rb"(?:\s|#[^\n]*+)*+(?:node|library|versions)\s*:?\s*[{<\[]")
 

@@ -14,9 +14,8 @@ from google.protobuf.message import DecodeError
 from samediff.core import limits
 from samediff.core.dtypes import FLOATS
 from samediff.core.errors import FormatError, UnknownNameError, UnsupportedError
-from samediff.core.graph import Graph, Tensor, nodes_behind
 from samediff.core.origin import ImportedNode, importing
-from samediff.formats import impostors
+from samediff.formats import sniffing
 from samediff.formats.constants import add_constant
 from samediff.formats.dataflow import FlowNode, Opaque, Port, reachable
 from samediff.formats.dataflow.records import after
@@ -30,8 +29,9 @@ from samediff.formats.tensorflow.nodes import flow_nodes, graph_port
 from samediff.formats.tensorflow.reader import import_all
 from samediff.formats.tensorflow.restoring import Saved, saved_variables
 from samediff.formats.tensorflow.tensors import dtype_of, is_supported, shape_of
+from samediff.graph.graph import Graph, Tensor, toposort_nodes
+from samediff.graph_api.variable import Variable
 from samediff.ops import shapes
-from samediff.ops.variable import Variable
 
 _DEFAULT_SIGNATURE = "serving_default"
 
@@ -39,7 +39,7 @@ _DEFAULT_SIGNATURE = "serving_default"
 def import_folder(folder: Path, graph: Graph, signature: str | None, *, verify: bool) -> None:
     file = next((folder / x for x in SAVED_MODEL_FILES if (folder / x).is_file()), None)
     if file is None:
-        raise FormatError(f"{folder} is {impostors.folder_without_model(folder)}")
+        raise FormatError(f"{folder} is {sniffing.folder_without_model(folder)}")
     meta_graph = _meta_graph(file)
     chosen = _signature(meta_graph, signature, file)
     nodes = flow_nodes(meta_graph.graph_def.node)
@@ -68,7 +68,7 @@ def import_folder(folder: Path, graph: Graph, signature: str | None, *, verify: 
         importer.assigned = assigned
         with graph.scope(importer.prefix):
             outputs = _convert(importer, chosen)
-        if not any(x in (assigned or ()) for node in nodes_behind(outputs) for x in node.inputs):
+        if not any(x in (assigned or ()) for node in toposort_nodes(outputs) for x in node.inputs):
             break
     importer.finish(outputs)
 
@@ -87,7 +87,7 @@ def _meta_graph(file: Path) -> Any:
         content = file.read_bytes()
     except OSError as error:
         raise FormatError(f"cannot read {file}: {error.strerror}") from None
-    if found := impostors.failed_download(content) if content else "empty":
+    if found := sniffing.failed_download(content) if content else "empty":
         raise FormatError(f"{file} is {found}")
     limits.tally().file_sizes[file.resolve()] = len(content)
     try:

@@ -6,15 +6,15 @@ import math
 from collections.abc import Iterable
 
 from samediff import primitives as p
-from samediff.core import guards
 from samediff.core.errors import ArgumentError, ShapeError
-from samediff.core.guards import show, show_shape
-from samediff.core.sizes import Size
+from samediff.graph_api.registry import op
 from samediff.ops.cnn.layout import Layout, reorder
 from samediff.ops.cnn.window import Margins, fixed_per_axis, per_axis, read_margins
-from samediff.ops.registry import op
 from samediff.ops.settings import Sizes, read_size, read_sizes
 from samediff.primitives import Value
+from samediff.shapes import guards
+from samediff.shapes.guards import show, show_shape
+from samediff.shapes.sizes import Size
 
 
 def _interleaved(first: Iterable[Size], second: Iterable[Size]) -> list[Size]:

@@ -7,12 +7,12 @@ and weights are (spatial..., inputs, outputs).
 from __future__ import annotations
 
 from samediff import primitives as p
-from samediff.core import guards, sizes
 from samediff.core.errors import ShapeError
-from samediff.core.guards import show
-from samediff.core.sizes import Size
 from samediff.ops.cnn.window import Window
 from samediff.primitives import Value
+from samediff.shapes import guards, sizes
+from samediff.shapes.guards import show
+from samediff.shapes.sizes import Size
 
 # Too few to fill the lanes of a vector.
 _FEW_CHANNELS = 8
@@ -53,7 +53,7 @@ def _dense(x: Value, weights: Value, window: Window) -> Value:
     # Otherwise the gradient for x is a product for each tap, and those are added up.
     if backward is None or sizes.bounds(x.shape[-1])[1] < _FEW_CHANNELS:
         return result
-    return p.with_gradient(result, [x, weights], rule)
+    return p.custom_vjp(result, [x, weights], rule)
 
 
 def _as_matrix(x: Value) -> Value:

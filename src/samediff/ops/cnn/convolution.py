@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from samediff import primitives as p
-from samediff.core import guards
 from samediff.core.dtypes import BOOL, DType
 from samediff.core.errors import DTypeError, ShapeError
-from samediff.core.guards import show, show_shape
+from samediff.graph_api.registry import op
 from samediff.ops.cnn import contraction
 from samediff.ops.cnn.layout import Layout
 from samediff.ops.cnn.window import Padding, Window, fixed_per_axis
 from samediff.ops.promotion import common_type, widen
-from samediff.ops.registry import op
 from samediff.ops.settings import Sizes, read_size
 from samediff.primitives import Value
+from samediff.shapes import guards
+from samediff.shapes.guards import show, show_shape
 
 
 class _Operands:

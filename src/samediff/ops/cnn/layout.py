@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from samediff import primitives as p
 from samediff.core.errors import ArgumentError, ShapeError
-from samediff.core.guards import show_shape
-from samediff.core.sizes import Shape
 from samediff.primitives import Value
+from samediff.shapes.guards import show_shape
+from samediff.shapes.sizes import Shape
 
 
 def require_axes(x: Value, letters: str, what: str) -> None:

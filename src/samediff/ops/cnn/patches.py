@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from samediff import primitives as p
-from samediff.core import guards, sizes
 from samediff.core.errors import ShapeError
-from samediff.core.guards import show_shape
+from samediff.graph_api.registry import op
 from samediff.ops.cnn.layout import require_axes
 from samediff.ops.cnn.window import Padding, Window, per_axis
-from samediff.ops.registry import op
 from samediff.ops.settings import Sizes
 from samediff.primitives import Value
+from samediff.shapes import guards, sizes
+from samediff.shapes.guards import show_shape
 
 
 @op("extract_image_patches", tensorflow="ExtractImagePatches")

@@ -6,17 +6,18 @@ import math
 from dataclasses import replace
 
 from samediff import primitives as p
-from samediff.core import dtypes, guards, sizes
+from samediff.core import dtypes
 from samediff.core.dtypes import BOOL, FLOAT64, INT32, INT64, Scalar
 from samediff.core.errors import ArgumentError, ShapeError
-from samediff.core.guards import show
+from samediff.graph_api.registry import op
 from samediff.ops.cnn.layout import Layout, require_axes
 from samediff.ops.cnn.window import Padding, Slide, Window, per_axis
 from samediff.ops.promotion import promote_to_number, to_float, widen
 from samediff.ops.reductions import peak
-from samediff.ops.registry import op
 from samediff.ops.settings import Sizes, read_axis
 from samediff.primitives import Value
+from samediff.shapes import guards, sizes
+from samediff.shapes.guards import show
 
 _IN_PADDING = dtypes.extremes(INT64)[1]
 
@@ -69,7 +70,7 @@ def _highest(taps: Value, window: Window, start: int) -> Value:
         first = _first_winner(taps, out, numbers, window, start)
         return (p.select(p.equal(numbers, first), grad, 0),)
 
-    return p.with_gradient(p.reduce("max", taps, window.tap_axes(start)), [taps], rule)
+    return p.custom_vjp(p.reduce("max", taps, window.tap_axes(start)), [taps], rule)
 
 
 def _max_pool(x: Value, window: Window, start: int) -> Value:

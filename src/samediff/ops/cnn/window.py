@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from samediff import primitives as p
-from samediff.core import guards, sizes
 from samediff.core.dtypes import Scalar
 from samediff.core.errors import ArgumentError, ShapeError
-from samediff.core.guards import show, show_shape
-from samediff.core.sizes import Shape, Size
 from samediff.ops.settings import Sizes, read_sizes
 from samediff.primitives import Value
 from samediff.primitives.windows import Walks, overlap_add, windows
+from samediff.shapes import guards, sizes
+from samediff.shapes.guards import show, show_shape
+from samediff.shapes.sizes import Shape, Size
 
 # One amount, or for each spatial axis an amount or a pair (before, after).
 Margins: TypeAlias = Sizes | Sequence[Sizes]

@@ -7,16 +7,16 @@ import math
 import numpy as np
 
 from samediff import primitives as p
-from samediff.core import guards
 from samediff.core.dtypes import FLOATS, INT64, DType, extremes
 from samediff.core.errors import ArgumentError, ShapeError
-from samediff.core.sizes import Size
+from samediff.graph_api.registry import op
 from samediff.ops.images.layout import check_shape, columns
 from samediff.ops.promotion import to_float, widen
-from samediff.ops.registry import op
 from samediff.ops.settings import Sizes, read_size
 from samediff.primitives import Value
 from samediff.primitives.suppression import suppress, suppress_softly
+from samediff.shapes import guards
+from samediff.shapes.sizes import Size
 
 # Yellow, blue, red, lime, purple, olive, maroon, navy, aqua and fuchsia, in RGBA.
 _PALETTE = np.column_stack(

@@ -9,10 +9,10 @@ import numpy as np
 from samediff import primitives as p
 from samediff.core.dtypes import BOOL, FLOATS
 from samediff.core.errors import DTypeError
+from samediff.graph_api.registry import op
 from samediff.ops.images.layout import check_shape, columns
 from samediff.ops.promotion import to_float, widen
 from samediff.ops.reductions import average
-from samediff.ops.registry import op
 from samediff.primitives import Value
 
 # A row for each input channel. These are TensorFlow's roundings, which trained models have seen.
@@ -108,7 +108,7 @@ def _hue_chroma_and_brightest(x: Value) -> tuple[Value, Value, Value]:
     red, green, blue = _channels(x)
 
     def with_slope_of(extreme: Value, channel: Value) -> Value:
-        return p.with_gradient(extreme, [channel], lambda grad, out, channel: [grad])
+        return p.custom_vjp(extreme, [channel], lambda grad, out, channel: [grad])
 
     red_leads, green_leads = (red > green) & (red >= blue), (green >= red) & (green > blue)
     blue_trails, red_trails = (blue <= green) & (blue < red), (red <= blue) & (red < green)

@@ -5,10 +5,9 @@ from __future__ import annotations
 from typing import Literal
 
 from samediff import primitives as p
-from samediff.core import guards
 from samediff.core.dtypes import FLOAT32, FLOAT64, INT64, UINT64, working_type
 from samediff.core.errors import ArgumentError, ShapeError
-from samediff.core.sizes import Size
+from samediff.graph_api.registry import op
 from samediff.ops.images.layout import (
     check_has_pixels,
     check_shape,
@@ -16,10 +15,11 @@ from samediff.ops.images.layout import (
     interpolated_type,
     read_height_and_width,
 )
-from samediff.ops.registry import op
 from samediff.ops.sampling.draws import draw_below, key_for
 from samediff.ops.settings import Sizes, read_shape_of_rank
 from samediff.primitives import Value
+from samediff.shapes import guards
+from samediff.shapes.sizes import Size
 
 
 def _sample_positions(

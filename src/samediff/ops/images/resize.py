@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
 
 from samediff import primitives as p
-from samediff.core import sizes
 from samediff.core.dtypes import FLOAT64, working_type
 from samediff.core.errors import ArgumentError
-from samediff.core.sizes import Size
+from samediff.graph_api.registry import op
 from samediff.ops.images.filters import FILTERS, cubic
 from samediff.ops.images.layout import check_has_pixels, interpolated_type, read_height_and_width
-from samediff.ops.registry import op
 from samediff.ops.settings import Sizes
 from samediff.primitives import Value
+from samediff.shapes import sizes
+from samediff.shapes.sizes import Size
 
 Method: TypeAlias = Literal[
     "nearest", "bilinear", "bicubic", "area", "lanczos3", "lanczos5", "gaussian", "mitchellcubic"

@@ -5,8 +5,8 @@ from __future__ import annotations
 from samediff import primitives as p
 from samediff.core.dtypes import DType
 from samediff.core.errors import ArgumentError
+from samediff.graph_api.registry import op
 from samediff.ops.linalg.operands import for_lapack, matrices, square
-from samediff.ops.registry import op
 from samediff.primitives import Value
 from samediff.primitives.linalg import spectra, triangular_factors
 from samediff.primitives.linalg.matrices import mirror_lower

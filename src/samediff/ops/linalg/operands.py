@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from samediff import primitives as p
-from samediff.core import guards
 from samediff.core.dtypes import DType
 from samediff.core.errors import ShapeError
-from samediff.core.guards import show_shape
 from samediff.ops.promotion import to_float, widen
 from samediff.primitives import Value
+from samediff.shapes import guards
+from samediff.shapes.guards import show_shape
 
 
 def matrices(x: Value) -> Value:

@@ -7,15 +7,15 @@ import math
 from collections.abc import Callable
 
 from samediff import primitives as p
-from samediff.core import guards, sizes
 from samediff.core.errors import ArgumentError, ShapeError
-from samediff.core.guards import show_shape
+from samediff.graph_api.registry import op
 from samediff.ops.linalg.operands import for_lapack, matrices, square
 from samediff.ops.promotion import promote_to_float, widen
-from samediff.ops.registry import op
 from samediff.primitives import Value
 from samediff.primitives.linalg import determinants, solvers
 from samediff.primitives.linalg.matrices import diagonals_of, identity_matrix, pad_rows
+from samediff.shapes import guards, sizes
+from samediff.shapes.guards import show_shape
 
 _Solver = Callable[[Value, Value], Value]
 

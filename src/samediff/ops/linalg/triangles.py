@@ -7,9 +7,9 @@ from typing import Any
 from samediff import primitives as p
 from samediff.core.dtypes import BOOL, as_dtype
 from samediff.core.errors import DTypeError
+from samediff.graph_api.registry import op
 from samediff.ops.linalg.operands import matrices
 from samediff.ops.promotion import convert
-from samediff.ops.registry import op
 from samediff.ops.settings import Sizes, read_shape, read_size
 from samediff.primitives import Value
 from samediff.primitives.linalg.matrices import (

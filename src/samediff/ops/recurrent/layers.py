@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from samediff import primitives as p
 from samediff.core.errors import ArgumentError
+from samediff.graph_api.registry import op
 from samediff.ops import activations
 from samediff.ops.products import matmul
 from samediff.ops.recurrent.operands import Operands, columns, laid_out, live_steps, matrix_shape
@@ -19,7 +20,6 @@ from samediff.ops.recurrent.sequences import (
     without_padding,
 )
 from samediff.ops.recurrent.steps import Activation, BlockLstm, Lstm, Sru, gru_step
-from samediff.ops.registry import op
 from samediff.primitives import Value
 
 _ACTIVATIONS: dict[str, Activation] = {

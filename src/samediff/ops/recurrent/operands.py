@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from samediff import primitives as p
-from samediff.core import dtypes, guards
+from samediff.core import dtypes
 from samediff.core.dtypes import INT64, INTEGERS
 from samediff.core.errors import ArgumentError, DTypeError, Failure, OutOfRangeError, ShapeError
-from samediff.core.sizes import Shape, Size
 from samediff.ops.layers import float_type, working
 from samediff.primitives import Value
+from samediff.shapes import guards
+from samediff.shapes.sizes import Shape, Size
 
 _BAD_LENGTH = Failure(OutOfRangeError, "the length {} is negative, or more than there is room for")
 

@@ -8,10 +8,10 @@ from typing import Literal, TypeAlias, get_args
 
 from samediff import primitives as p
 from samediff.core.errors import ArgumentError
-from samediff.core.sizes import Shape
 from samediff.ops.shapes import concat, stack
 from samediff.primitives import Value
-from samediff.primitives.loops import scan
+from samediff.primitives.control_flow import scan
+from samediff.shapes.sizes import Shape
 
 Direction: TypeAlias = Literal["forward", "reverse", "bidirectional"]
 Merge: TypeAlias = Literal["concat", "sum", "stack"]

@@ -19,7 +19,7 @@ from samediff.core.dtypes import (
     working_type,
 )
 from samediff.core.errors import DTypeError
-from samediff.ops.registry import op
+from samediff.graph_api.registry import op
 from samediff.ops.sampling.draws import (
     draw_below,
     draw_open_unit,

@@ -9,8 +9,8 @@ import numpy as np
 
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT64, FLOATS, INT64, as_dtype, extremes
+from samediff.graph_api.registry import op
 from samediff.ops.promotion import to_float
-from samediff.ops.registry import op
 from samediff.ops.sampling.draws import (
     draw_open_unit,
     draw_unit,

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from samediff import primitives as p
-from samediff.core import guards, sizes
 from samediff.core.dtypes import FLOAT64, FLOATS, INT32, INT64, INTEGERS, UINT64, DType, as_dtype
 from samediff.core.errors import DTypeError, ExecutionError, Failure, ShapeError
-from samediff.core.sizes import Shape, Size
 from samediff.ops.promotion import promote_to_float
 from samediff.ops.settings import Sizes, read_shape_of_rank
 from samediff.primitives import Value
 from samediff.primitives.randomness import fresh_key, random_bits
+from samediff.shapes import guards, sizes
+from samediff.shapes.sizes import Shape, Size
 
 _SIGNIFICANT_BITS = {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 53}
 _NEGATIVE_SEED = Failure(ExecutionError, "a seed must not be negative, got {}")

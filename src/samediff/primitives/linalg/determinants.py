@@ -10,10 +10,10 @@ import numpy as np
 from samediff import primitives as p
 from samediff.core.dtypes import Array
 from samediff.core.errors import ExecutionError
+from samediff.ir.value import Gradients, Primitive, Value
 from samediff.primitives.linalg.host import DIVERGED, SINGULAR, on_stacks, unpacked
 from samediff.primitives.linalg.matrices import per_matrix
 from samediff.primitives.linalg.solvers import inverse
-from samediff.primitives.value import Gradients, Primitive, Value
 
 DETERMINANT = Primitive(
     "determinant",
@@ -47,7 +47,7 @@ def _log_determinant_vjp(grad: Value, out: Value, a: Value) -> Gradients:
 def log_determinant(a: Value, *, positive: bool) -> tuple[Value, Value]:
     """The sign of the determinant and the log of its size. With `positive`, other signs raise."""
     sign, logarithm = unpacked(LOG_DETERMINANT, a, [(), ()], positive=positive)
-    return p.stop_gradient(sign), p.with_gradient(logarithm, [a], _log_determinant_vjp)
+    return p.stop_gradient(sign), p.custom_vjp(logarithm, [a], _log_determinant_vjp)
 
 
 def _products_of_the_rest(values: Array, order: int) -> Array:

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from samediff import primitives as p
-from samediff.core import sizes
 from samediff.core.dtypes import Array
 from samediff.core.errors import ExecutionError
-from samediff.core.sizes import Shape, Size
-from samediff.primitives.value import Primitive, Value
+from samediff.ir.value import Primitive, Value
+from samediff.shapes import sizes
+from samediff.shapes.sizes import Shape, Size
 
 SINGULAR = "the matrix is singular"
 DIVERGED = "the factorisation did not converge"

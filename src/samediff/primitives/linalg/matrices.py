@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from samediff import primitives as p
-from samediff.core.sizes import Size
-from samediff.primitives.value import Value
+from samediff.ir.value import Value
+from samediff.shapes.sizes import Size
 
 
 def diagonal_numbers(rows: Size, columns: Size) -> Value:

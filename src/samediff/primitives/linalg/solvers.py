@@ -7,10 +7,10 @@ import math
 import numpy as np
 
 from samediff.core.dtypes import Array
+from samediff.ir.value import Gradients, Primitive, Value
 from samediff.primitives import matmul, swap_last_axes as transposed
 from samediff.primitives.linalg.host import DIVERGED, SINGULAR, on_stacks
 from samediff.primitives.linalg.matrices import lower_triangle, upper_triangle
-from samediff.primitives.value import Gradients, Primitive, Value
 
 
 def _solve_stack(a: Array, b: Array) -> Array:

@@ -11,13 +11,13 @@ import functools
 import numpy as np
 
 from samediff import primitives as p
-from samediff.core import guards
 from samediff.core.dtypes import Array
+from samediff.ir.value import Gradients, Primitive, Value
 from samediff.primitives import matmul, swap_last_axes as transposed
 from samediff.primitives.linalg.host import DIVERGED, on_stacks, unpacked
 from samediff.primitives.linalg.matrices import as_row, diagonals_of, split_columns
 from samediff.primitives.linalg.triangular_factors import full_factor
-from samediff.primitives.value import Gradients, Primitive, Value
+from samediff.shapes import guards
 
 # Elements this close to the largest tie with it, so that rounding does not choose a sign.
 _NEARLY = 1 - 1e-6
@@ -80,8 +80,8 @@ def eigh(a: Value, *, strict: bool = False) -> tuple[Value, Value]:
     """Values and vectors. The derivatives hold only if a is symmetric by construction."""
     values, vectors = unpacked(EIGH, a, [a.shape[-1:], a.shape[-2:]])
     return (
-        p.with_gradient(values, [a], _eigenvalues_vjp),
-        p.with_gradient(vectors, [a], functools.partial(_eigenvectors_vjp, strict=strict)),
+        p.custom_vjp(values, [a], _eigenvalues_vjp),
+        p.custom_vjp(vectors, [a], functools.partial(_eigenvectors_vjp, strict=strict)),
     )
 
 
@@ -147,9 +147,9 @@ def _reduced_svd(a: Value, full: bool, *, strict: bool = False) -> list[Value]:
     left = functools.partial(_left_vjp, full=full, strict=strict)
     right = functools.partial(_right_vjp, full=full, strict=strict)
     return [
-        p.with_gradient(split_columns(u, size)[0], [a], left),
-        p.with_gradient(values, [a], functools.partial(_values_vjp, full=full)),
-        p.with_gradient(split_columns(v, size)[0], [a], right),
+        p.custom_vjp(split_columns(u, size)[0], [a], left),
+        p.custom_vjp(values, [a], functools.partial(_values_vjp, full=full)),
+        p.custom_vjp(split_columns(v, size)[0], [a], right),
     ]
 
 

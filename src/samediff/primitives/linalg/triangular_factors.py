@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from samediff import primitives as p
-from samediff.core import guards, sizes
 from samediff.core.dtypes import INT64, Array
 from samediff.core.errors import GradientError
+from samediff.ir.value import Gradients, Primitive, Value
 from samediff.primitives import matmul, swap_last_axes as transposed
 from samediff.primitives.linalg.host import DIVERGED, SINGULAR, on_stacks, unpacked
 from samediff.primitives.linalg.matrices import (
@@ -20,7 +20,7 @@ from samediff.primitives.linalg.matrices import (
     upper_triangle,
 )
 from samediff.primitives.linalg.solvers import divide_by_transpose, triangular_solve
-from samediff.primitives.value import Gradients, Primitive, Value
+from samediff.shapes import guards, sizes
 
 
 def _cholesky_vjp(grad: Value, out: Value, a: Value) -> Gradients:
@@ -97,7 +97,7 @@ def lu(a: Value) -> tuple[Value, Value]:
     factors, order = unpacked(LU, a, [a.shape[-2:], (rows,)])
     # A matrix that is not finite gives NaN, which must still become a permutation.
     order = p.select(p.equal(order, order), p.cast(order, INT64), p.iota(rows))
-    return p.with_gradient(factors, [a, order], _lu_vjp), order
+    return p.custom_vjp(factors, [a, order], _lu_vjp), order
 
 
 def _no_derivative(grad: Value, out: Value, a: Value) -> Gradients:
@@ -111,7 +111,7 @@ def full_factor(full: Value, reduced: Value, a: Value) -> Value:
     """An orthogonal factor of a: `reduced` if that is square, else `full` without a derivative."""
     if guards.equal(full.shape[-1], reduced.shape[-1], assume=False):
         return reduced
-    return p.with_gradient(full, [a], _no_derivative)
+    return p.custom_vjp(full, [a], _no_derivative)
 
 
 def _qr_stack(a: Array, full: bool) -> tuple[Array, Array]:
@@ -145,7 +145,7 @@ def qr(a: Value, *, full: bool) -> tuple[Value, Value]:
     whole, r = unpacked(QR, a, [(rows, rows if full else size), (size, columns)], full=full)
     # The factors are joined so that one rule, with one solve, serves both.
     joined = p.concat([split_columns(whole, size)[0], transposed(r)], a.ndim - 2)
-    q, r_t = split_rows(p.with_gradient(joined, [a], _qr_vjp), rows)
+    q, r_t = split_rows(p.custom_vjp(joined, [a], _qr_vjp), rows)
     if full:
         return full_factor(whole, q, a), pad_rows(transposed(r_t), rows)
     return q, transposed(r_t)

@@ -13,7 +13,7 @@ import ray
 
 from samediff.core.dtypes import Array
 from samediff.core.errors import FeedError, SameDiffError
-from samediff.core.graph import Tensor
+from samediff.graph.graph import Tensor
 from samediff.runtime.arrays import as_array
 from samediff.training.batches import CountedBatch
 from samediff.training.distributed.shards import (

@@ -15,9 +15,9 @@ import ray
 
 from samediff.core.dtypes import Array
 from samediff.core.errors import ClusterError, SameDiffError, raised_again
-from samediff.core.graph import Graph, Tensor
 from samediff.core.origin import warn
-from samediff.ops.variable import fed_tensors
+from samediff.graph.graph import Graph, Tensor
+from samediff.graph_api.variable import fed_tensors
 from samediff.training.config import TrainingConfig
 from samediff.training.distributed.cluster import Allowance
 from samediff.training.distributed.datasets import DatasetBatch

@@ -8,7 +8,7 @@ from typing import Any
 from samediff import backends, editing
 from samediff.core.errors import ArgumentError
 from samediff.core.extras import extra_module
-from samediff.core.graph import Graph, Tensor
+from samediff.graph.graph import Graph, Tensor
 from samediff.training.batches import checked_count, is_dataset
 from samediff.training.distributed.cluster import allowance, start_ray
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from samediff.core.dtypes import Array
-from samediff.core.graph import Graph, Tensor
-from samediff.core.released import Released
+from samediff.graph.graph import Graph, Tensor
+from samediff.graph.lazy_arrays import PrepackedArray
 from samediff.training.distributed.replica import Snapshot
 
 
@@ -56,7 +56,7 @@ class Mirror:
                     del states[tensor]
 
 
-class _Array(Released):
+class _Array(PrepackedArray):
     def __init__(self, mirror: Mirror, name: str) -> None:
         self._mirror, self._name = mirror, name
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 
 from samediff.core.dtypes import Array
 from samediff.core.errors import FeedError, ShapeError
-from samediff.core.graph import Graph
 from samediff.core.settings import set_num_threads
-from samediff.runtime.function import Function, placeholders_behind
+from samediff.graph.graph import Graph
+from samediff.runtime.function import Function, required_placeholders
 from samediff.training.distributed.datasets import arrays_of
 from samediff.training.distributed.shipping import Parcel
 
@@ -22,7 +22,7 @@ class Predictor:
         # Or every worker would make the same random draws.
         graph.random_state.reseed(None)
         outputs = graph.outputs()
-        inputs = placeholders_behind(outputs)
+        inputs = required_placeholders(outputs)
         self._inputs, self._outputs = [x.name for x in inputs], [x.name for x in outputs]
         self._function, self._keep = Function(graph, inputs, outputs, backend), keep
 

@@ -4,30 +4,29 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, TypeVar
 
 import numpy as np
 
 from samediff import primitives as p
-from samediff.core import guards, sizes
 from samediff.core.dtypes import INT64, Array
 from samediff.core.errors import UnsupportedError
-from samediff.core.graph import Graph, StaticType, Tensor
 from samediff.core.origin import user_line
-from samediff.core.sizes import Symbol
-from samediff.primitives.value import Value, values_behind
-from samediff.runtime.function import Function, placeholders_behind
+from samediff.graph.graph import Graph, StaticType, Tensor
+from samediff.ir.value import Value, toposort
+from samediff.runtime.function import Function, required_placeholders
+from samediff.shapes import guards, shape_env, sizes
+from samediff.shapes.shape_env import Evaluator
+from samediff.shapes.sizes import Size, Symbol
 from samediff.training.config import TrainingConfig
 from samediff.training.distributed.exchange import Exchange
-from samediff.training.distributed.rounds import scheduled
-from samediff.training.distributed.rows import Rows, Share
-from samediff.training.distributed.splitting import Placed, Splitter
 from samediff.training.plan import Plan
 from samediff.training.program import Layout, StepProgram
 from samediff.training.step import TrainStep
+from samediff.transforms.sharding.all_reduce import scheduled
+from samediff.transforms.sharding.partitioner import Placed, Splitter
+from samediff.transforms.sharding.rules import Rows, Share
 
 Leaf = Callable[[Tensor], Value]
-Answer = TypeVar("Answer")
 
 
 class Sharing:
@@ -67,9 +66,9 @@ class Sharing:
                 )
             symbol = Symbol("batch")
         whole = {x: p.parameter(y.dtype, (batch, *y.shape[1:])) for x, y in own.items()}
-        decisions = guards.current()
-        decisions.observe = _refusing(decisions.observe, whole.values())
-        decisions.measure = _refusing(decisions.measure, whole.values())
+        env = shape_env.compiling_env()
+        assert env is not None
+        env.evaluator = _RefusingRows(env.evaluator, whole.values())
         *groups, outputs = build(lambda x: whole[x] if x in whole else leaf(x))
 
         share = Share(symbol, start, count, rank, self._exchange.workers)
@@ -98,19 +97,25 @@ def joined(parts: Sequence[Array]) -> Array:
     return np.concatenate(given) if len(given) > 1 else np.array(given[0])
 
 
-def _refusing(
-    ask: Callable[[Any], Answer] | None, rows: Collection[Value]
-) -> Callable[[Any], Answer]:
-    def checked(value: Value) -> Answer:
-        assert ask is not None
-        if not set(rows).isdisjoint(values_behind([value])):
+class _RefusingRows:
+    """An `Evaluator` for values that do not depend on the batch, which no worker has in full."""
+
+    def __init__(self, evaluator: Evaluator, rows: Collection[Value]) -> None:
+        self._evaluator, self._rows = evaluator, set(rows)
+
+    def specialise(self, value: Value) -> Array:
+        return self._evaluator.specialise(self._checked(value))
+
+    def bind_symbol(self, count: Value) -> Size:
+        return self._evaluator.bind_symbol(self._checked(count))
+
+    def _checked(self, value: Value) -> Value:
+        if not self._rows.isdisjoint(toposort([value])):
             raise UnsupportedError(
                 "workers cannot share a batch whose contents decide a shape; "
                 "weigh the rows by a mask instead of dropping them"
             )
-        return ask(value)
-
-    return checked
+        return value
 
 
 class SharedStep(TrainStep):
@@ -147,7 +152,7 @@ class SharedFunction(Function):
     def __init__(
         self, graph: Graph, outputs: Sequence[Tensor], backend: str | None, sharing: Sharing
     ) -> None:
-        self._sharing, self.inputs = sharing, [*placeholders_behind(outputs), *sharing.inputs]
+        self._sharing, self.inputs = sharing, [*required_placeholders(outputs), *sharing.inputs]
         super().__init__(graph, self.inputs, outputs, backend)
 
     def _build(self, feeds: Sequence[Value], read: Leaf) -> list[Value]:

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from samediff.core.dtypes import Array
-from samediff.core.graph import Graph, Tensor
-from samediff.core.random_state import Draws
+from samediff.graph.graph import Graph, Tensor
+from samediff.graph.random_state import Draws
 from samediff.training.config import TrainingConfig
 from samediff.training.distributed.exchange import Exchange
 from samediff.training.distributed.programs import SharedFunction, SharedStep, Sharing

@@ -9,8 +9,8 @@ from typing import Any
 
 from ray import cloudpickle
 
-from samediff.ops.op import Op
-from samediff.ops.registry import USERS
+from samediff.graph_api.op import Op
+from samediff.graph_api.registry import USERS
 
 
 class Parcel:

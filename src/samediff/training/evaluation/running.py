@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from samediff.core.errors import ArgumentError, FeedError
-from samediff.core.graph import Graph, Tensor
-from samediff.ops.variable import Variable, fed_tensors, tensor_of
+from samediff.graph.graph import Graph, Tensor
+from samediff.graph_api.variable import Variable, fed_tensors, tensor_of
 from samediff.runtime.function import evaluate
 from samediff.training.batches import ArrayBatches, Batches, Data, GivenBatches, checked_count
 from samediff.training.evaluation.base import BaseEvaluation

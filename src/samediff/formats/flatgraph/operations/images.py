@@ -14,7 +14,7 @@ from samediff.formats.flatgraph.call import Call, rank_of
 from samediff.formats.flatgraph.emitter import Ref
 from samediff.formats.flatgraph.operations.table import reads, row, writes
 from samediff.formats.flatgraph.use import Use, require
-from samediff.ops.variable import Variable
+from samediff.graph_api.variable import Variable
 
 # The integer argument, where there is one, is the axis of the channels.
 _COLOURS = (

@@ -13,7 +13,7 @@ from samediff.formats.flatgraph.call import Call, chosen
 from samediff.formats.flatgraph.emitter import Ref
 from samediff.formats.flatgraph.use import Use, require
 from samediff.formats.native.operations import defaults_of
-from samediff.ops.registry import get_op
+from samediff.graph_api.registry import get_op
 
 Reader: TypeAlias = Callable[[Call], Any]
 Writer: TypeAlias = Callable[[Use], Ref | Sequence[Ref]]

@@ -12,10 +12,10 @@ from __future__ import annotations
 import math
 
 from samediff.core.dtypes import FLOAT32, FLOATS
-from samediff.core.graph import Tensor
 from samediff.formats.constants import source_of
 from samediff.formats.onnx.converters.operands import is_made_by
-from samediff.ops.variable import Variable, variable_of
+from samediff.graph.graph import Tensor
+from samediff.graph_api.variable import Variable, variable_of
 
 
 class _MismatchError(Exception):

@@ -23,8 +23,8 @@ from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
 from samediff.formats.onnx.tensors import dtype_of
 from samediff.formats.operands import choice, in_dtype
+from samediff.graph_api.variable import Variable
 from samediff.ops import arithmetic, bits, logic
-from samediff.ops.variable import Variable
 
 # Added to the bits of a float64 before its fraction is cleared.
 _FRACTION = (1 << 52) - 1

@@ -16,8 +16,8 @@ from samediff.formats.onnx.converters.control_flow import moved_axis
 from samediff.formats.onnx.converters.operands import axis_of, rank_of, sizes_in
 from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode, Stacked
+from samediff.graph_api.variable import Variable
 from samediff.ops import indexing, shapes
-from samediff.ops.variable import Variable
 
 
 def _position(x: Variable, length: int, *, may_append: bool = False) -> int:

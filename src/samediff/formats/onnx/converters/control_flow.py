@@ -11,8 +11,8 @@ from samediff.core.errors import FormatError, ShapeError, UnsupportedError
 from samediff.formats.constants import known_value
 from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode, Stacked
+from samediff.graph_api.variable import Variable
 from samediff.ops import control, rearranging, shapes
-from samediff.ops.variable import Variable
 
 
 @converts("If")

@@ -12,6 +12,8 @@ from samediff.formats.onnx.converters.operands import widened
 from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
 from samediff.formats.operands import in_dtype
+from samediff.graph_api.registry import execute, get_op
+from samediff.graph_api.variable import Variable
 from samediff.ops import (
     activations,
     arithmetic,
@@ -19,8 +21,6 @@ from samediff.ops import (
     logic,
     trigonometry,
 )
-from samediff.ops.registry import execute, get_op
-from samediff.ops.variable import Variable
 
 # An operator without attributes needs only its name here: the registry knows its op.
 _DIRECT = """

@@ -13,17 +13,17 @@ import numpy as np
 from samediff.core import limits
 from samediff.core.dtypes import BOOL, FLOAT64, INT64
 from samediff.core.errors import FormatError, UnsupportedError
-from samediff.core.graph import StaticType
-from samediff.core.sizes import Shape, Size, bounds
 from samediff.formats.constants import known_value, present_value
 from samediff.formats.onnx.converters.appending import with_rows_for
 from samediff.formats.onnx.converters.control_flow import tensors_only
 from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode, Stacked
+from samediff.graph.graph import StaticType
+from samediff.graph_api.subgraphs import Recorder
+from samediff.graph_api.variable import Variable
 from samediff.ops import control, creation, logic, shapes
-from samediff.ops.subgraphs import Recorder
-from samediff.ops.variable import Variable
 from samediff.primitives.unrolling import MOST_UNROLLED, changing_axes, with_open_axes
+from samediff.shapes.sizes import Shape, Size, bounds
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 

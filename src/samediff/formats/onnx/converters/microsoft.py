@@ -12,6 +12,7 @@ from samediff.formats.onnx.converters.table import CONVERTERS, converts
 from samediff.formats.onnx.converters.windows import convolve
 from samediff.formats.onnx.node import OnnxNode
 from samediff.formats.operands import in_dtype
+from samediff.graph_api.variable import Variable
 from samediff.ops import (
     activations,
     arithmetic,
@@ -21,7 +22,6 @@ from samediff.ops import (
     products,
     shapes,
 )
-from samediff.ops.variable import Variable
 
 
 def plus(x: Any, bias: Variable | None) -> Any:

@@ -22,10 +22,10 @@ from samediff.formats.onnx.converters.softmax import safe_softmax
 from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
 from samediff.formats.operands import in_dtype, with_last_size
+from samediff.graph_api.registry import execute
+from samediff.graph_api.variable import Variable
 from samediff.ops import activations, arithmetic, indexing, logic, products, shapes
 from samediff.ops.padding import pad
-from samediff.ops.registry import execute
-from samediff.ops.variable import Variable
 
 
 def _head_count(node: OnnxNode, name: str = "num_heads") -> int:

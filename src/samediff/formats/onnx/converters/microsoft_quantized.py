@@ -15,8 +15,8 @@ from samediff.formats.onnx.converters.table import CONVERTERS, converts
 from samediff.formats.onnx.converters.windows import average_pool
 from samediff.formats.onnx.node import OnnxNode
 from samediff.formats.operands import in_dtype
+from samediff.graph_api.variable import Variable
 from samediff.ops import activations, bits, products
-from samediff.ops.variable import Variable
 
 
 def _standard(node: OnnxNode, op_type: str, *inputs: Variable | None) -> Any:

@@ -15,6 +15,8 @@ from samediff.formats.onnx.converters.operands import axis_of, known, length_of,
 from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
 from samediff.formats.operands import choice, in_dtype
+from samediff.graph_api.registry import get_op
+from samediff.graph_api.variable import Variable
 from samediff.ops import (
     arithmetic,
     indexing,
@@ -24,8 +26,6 @@ from samediff.ops import (
 )
 from samediff.ops.linalg import triangles
 from samediff.ops.padding import pad
-from samediff.ops.registry import get_op
-from samediff.ops.variable import Variable
 
 # onnxruntime reads these as "to the end", whichever way a slice runs.
 _OPEN_ENDS = (2**31 - 1, 2**63 - 1)

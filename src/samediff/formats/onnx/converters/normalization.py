@@ -20,6 +20,8 @@ from samediff.formats.onnx.converters.sources import seed_of
 from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
 from samediff.formats.operands import in_dtype
+from samediff.graph_api.registry import get_op
+from samediff.graph_api.variable import Variable
 from samediff.ops import (
     arithmetic,
     creation,
@@ -27,8 +29,6 @@ from samediff.ops import (
 )
 from samediff.ops.cnn import pooling
 from samediff.ops.dropout import dropout
-from samediff.ops.registry import get_op
-from samediff.ops.variable import Variable
 
 
 @converts("LayerNormalization")

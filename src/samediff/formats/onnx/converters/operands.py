@@ -13,14 +13,14 @@ from samediff.core.dtypes import (
     working_type,
 )
 from samediff.core.errors import FormatError, UnsupportedError
-from samediff.core.graph import Tensor
 from samediff.formats.operands import in_dtype
+from samediff.graph.graph import Tensor
+from samediff.graph_api.registry import get_op
+from samediff.graph_api.variable import Variable
 from samediff.ops import (
     creation,
     shapes,
 )
-from samediff.ops.registry import get_op
-from samediff.ops.variable import Variable
 
 
 def rank_of(x: Variable) -> int:

@@ -15,8 +15,8 @@ from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
 from samediff.formats.onnx.tensors import dtype_of
 from samediff.formats.operands import in_dtype
+from samediff.graph_api.variable import Variable
 from samediff.ops import bits, indexing, shapes
-from samediff.ops.variable import Variable
 
 _IQ4_LEVELS = np.array(
     [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113], FLOAT32

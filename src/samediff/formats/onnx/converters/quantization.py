@@ -28,13 +28,13 @@ from samediff.formats.onnx.converters.windows import convolve
 from samediff.formats.onnx.node import OnnxNode
 from samediff.formats.onnx.tensors import dtype_of
 from samediff.formats.operands import in_dtype
+from samediff.graph_api.variable import Variable
 from samediff.ops import (
     arithmetic,
     indexing,
     logic,
     products,
 )
-from samediff.ops.variable import Variable
 
 
 def _along(parameter: Variable, x: Variable, axis: int, block: int = 0) -> Any:

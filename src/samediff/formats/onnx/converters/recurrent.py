@@ -18,6 +18,7 @@ from samediff.formats.onnx.converters.operands import length_of, steps
 from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
 from samediff.formats.operands import choice, in_dtype
+from samediff.graph_api.registry import execute, get_op
 from samediff.ops import (
     activations,
     control,
@@ -25,7 +26,6 @@ from samediff.ops import (
     logic,
     shapes,
 )
-from samediff.ops.registry import execute, get_op
 
 Activation = Callable[[Any], Any]
 

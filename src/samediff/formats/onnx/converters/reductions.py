@@ -13,14 +13,14 @@ from samediff.formats.onnx.converters.operands import (
 from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
 from samediff.formats.operands import in_dtype
+from samediff.graph_api.registry import execute, get_op
+from samediff.graph_api.variable import Variable
 from samediff.ops import (
     lookups,
     products,
     rearranging,
     shapes,
 )
-from samediff.ops.registry import execute, get_op
-from samediff.ops.variable import Variable
 
 
 @converts("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd")

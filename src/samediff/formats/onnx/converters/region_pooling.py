@@ -11,8 +11,8 @@ from samediff.formats.onnx.converters.operands import length_of, rank_of, steps
 from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
 from samediff.formats.operands import in_dtype
+from samediff.graph_api.variable import Variable
 from samediff.ops import arithmetic, indexing, logic
-from samediff.ops.variable import Variable
 
 
 def _bins(first: Any, last: Any, count: int, length: Any) -> Any:

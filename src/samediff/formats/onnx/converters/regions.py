@@ -26,6 +26,7 @@ from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.converters.windows import read_window
 from samediff.formats.onnx.node import OnnxNode
 from samediff.formats.operands import choice, in_dtype, with_last_size
+from samediff.graph_api.variable import Variable
 from samediff.ops import (
     arithmetic,
     control,
@@ -37,7 +38,6 @@ from samediff.ops import (
     shapes,
 )
 from samediff.ops.images.boxes import non_max_suppression
-from samediff.ops.variable import Variable
 
 
 def _reflected(at: Any, size: Any, aligned: bool) -> Any:

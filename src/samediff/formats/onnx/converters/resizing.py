@@ -31,6 +31,7 @@ from samediff.formats.onnx.converters.operands import (
 from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
 from samediff.formats.operands import choice, in_dtype
+from samediff.graph_api.variable import Variable
 from samediff.ops import (
     arithmetic,
     creation,
@@ -38,7 +39,6 @@ from samediff.ops import (
     logic,
     shapes,
 )
-from samediff.ops.variable import Variable
 
 _ROUNDINGS: dict[str, Callable[[Any], Any]] = {
     "round_prefer_floor": lambda at: arithmetic.ceil(at - 0.5),
@@ -126,7 +126,7 @@ def _by_sizes(
     wanted = creation.fill(sizes, False)
     found = []
     for entry, (axis, old) in enumerate(zip(axes, olds, strict=True)):
-        size = wanted.shape[entry]
+        size = (wanted.shape or ())[entry]
         if every or size is None or size != (x.shape or ())[axis]:
             new = length_of(wanted, entry)
             found.append(_Axis(axis, old, new, in_dtype(new, FLOAT64), old, entry))

@@ -22,6 +22,7 @@ from samediff.formats.onnx.converters.operands import (
 from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
 from samediff.formats.operands import choice, in_dtype, index_vectors
+from samediff.graph_api.variable import Variable
 from samediff.ops import (
     creation,
     indexing,
@@ -30,7 +31,6 @@ from samediff.ops import (
     scatters,
     shapes,
 )
-from samediff.ops.variable import Variable
 
 
 @converts("Gather")

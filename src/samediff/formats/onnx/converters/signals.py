@@ -19,6 +19,8 @@ from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
 from samediff.formats.onnx.tensors import dtype_of
 from samediff.formats.operands import in_dtype, with_last_size
+from samediff.graph_api.registry import execute
+from samediff.graph_api.variable import Variable
 from samediff.ops import (
     arithmetic,
     fourier,
@@ -26,8 +28,6 @@ from samediff.ops import (
     logic,
 )
 from samediff.ops.padding import pad
-from samediff.ops.registry import execute
-from samediff.ops.variable import Variable
 
 
 def _transform(x: Variable, length: Any, axis: Any, *, inverse: bool, onesided: bool) -> Any:

@@ -9,9 +9,9 @@ from samediff.core.dtypes import FLOAT32, HALVES
 from samediff.formats.onnx.converters.operands import axes_from, is_made_by
 from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
+from samediff.graph_api.registry import execute
+from samediff.graph_api.variable import Variable
 from samediff.ops import activations, logic
-from samediff.ops.registry import execute
-from samediff.ops.variable import Variable
 
 
 def _axes(node: OnnxNode) -> Any:

@@ -23,13 +23,13 @@ from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
 from samediff.formats.onnx.tensors import dtype_of
 from samediff.formats.operands import in_dtype
+from samediff.graph_api.registry import execute
 from samediff.ops import (
     creation,
     logic,
     lookups,
     shapes,
 )
-from samediff.ops.registry import execute
 from samediff.ops.sampling import continuous, discrete
 
 

@@ -13,9 +13,9 @@ from samediff.formats.onnx.converters.operands import length_of, steps
 from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
 from samediff.formats.operands import in_dtype
+from samediff.graph_api.registry import execute
+from samediff.graph_api.variable import Variable
 from samediff.ops import indexing, logic, lookups
-from samediff.ops.registry import execute
-from samediff.ops.variable import Variable
 
 # By `nodes_modes`. The last mode, which follows these, tests for membership of a set.
 _TESTS = (logic.lte, logic.lt, logic.gte, logic.gt, logic.eq, logic.neq)

@@ -22,6 +22,8 @@ from samediff.formats.onnx.converters.operands import (
 from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
 from samediff.formats.operands import choice, in_dtype
+from samediff.graph_api.registry import execute, get_op
+from samediff.graph_api.variable import Variable
 from samediff.ops import (
     arithmetic,
     creation,
@@ -32,8 +34,6 @@ from samediff.ops import (
 )
 from samediff.ops.cnn import pooling
 from samediff.ops.padding import pad
-from samediff.ops.registry import execute, get_op
-from samediff.ops.variable import Variable
 
 _SAME = {"SAME_UPPER": "same", "SAME_LOWER": "same_lower"}
 

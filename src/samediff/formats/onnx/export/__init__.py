@@ -5,9 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 
 from samediff.core.errors import UnsupportedError
-from samediff.core.graph import Graph, nodes_behind
 from samediff.formats.onnx.export.files import write_model
 from samediff.formats.onnx.export.model import to_model
+from samediff.graph.graph import Graph, toposort_nodes
 
 __all__ = ["write"]
 
@@ -27,7 +27,7 @@ def write(graph: Graph, path: Path, opset: int | None, *, for_inference: bool = 
 def _refuse_dropped_weights(graph: Graph) -> None:
     """A new head is trained beside the outputs that a loaded model declares."""
     outputs = graph.outputs()
-    read = {*outputs, *(x for node in nodes_behind(outputs) for x in node.inputs)}
+    read = {*outputs, *(x for node in toposort_nodes(outputs) for x in node.inputs)}
     trained = (x for x in graph.tensors.values() if x.is_trained or x in graph.updater_state)
     if dropped := [x for x in trained if x not in read]:
         others = f" and {len(dropped) - 1} more" if len(dropped) > 1 else ""

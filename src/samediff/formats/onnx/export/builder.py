@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from samediff.core.dtypes import BOOL, INT64, STRING, Array, DType, name_of
-from samediff.core.graph import DeclaredShape
 from samediff.formats.onnx.export.calls import opset
-from samediff.formats.onnx.export.kernels import running_types
+from samediff.formats.onnx.export.dtype_legalisation import running_types
 from samediff.formats.onnx.tensors import code_of
-from samediff.primitives.value import Blame, current_blame
+from samediff.graph.graph import DeclaredShape
+from samediff.ir.value import Blame, current_blame
 
 # Equal nodes of these operators give different results.
 _DRAWING = ("Random", "Multinomial", "Bernoulli", "Dropout")

@@ -11,8 +11,8 @@ import onnx
 
 from samediff.core.contexts import holding
 from samediff.core.dtypes import DType
-from samediff.core.sizes import Shape
-from samediff.primitives.value import Unlisted, Value
+from samediff.ir.value import Unlisted, Value
+from samediff.shapes.sizes import Shape
 
 
 def _never_run(*arrays: Any, **attributes: Any) -> NoReturn:

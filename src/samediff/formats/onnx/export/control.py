@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 from samediff import primitives as p
 from samediff.core.dtypes import BOOL, INT64
-from samediff.core.graph import DeclaredShape
 from samediff.formats.onnx.export.builder import Term
 from samediff.formats.onnx.export.calls import operator
-from samediff.primitives.loops import COND, COUNT, INDEX, SCAN, TEST
-from samediff.primitives.regions import Label, Labelled, inputs_of, of_kind
-from samediff.primitives.value import Value, next_serial
+from samediff.graph.graph import DeclaredShape
+from samediff.ir.regions import inputs_of, of_kind
+from samediff.ir.value import Label, Labelled, Value, next_serial
+from samediff.primitives.control_flow import COND, COUNT, INDEX, SCAN, TEST
 
 if TYPE_CHECKING:
     from samediff.formats.onnx.export.emitter import Emitter
@@ -31,7 +31,7 @@ def axes_that_vary(result: Value) -> list[int]:
     (made,) = result.inputs
     if made.primitive is not COND:
         return []
-    a, b = (x.results[result.attributes["label"]].shape for x in made.attributes["regions"])
+    a, b = (x.results[result.attributes["label"]].shape for x in made.regions)
     return [axis for axis, size in enumerate(result.shape) if size not in (*a, *b)]
 
 
@@ -46,9 +46,7 @@ def _finish(body: Emitter, results: list[Value], since: int) -> None:
 
 def _cond(emitter: Emitter, made: Value, wanted: list[Label]) -> Terms:
     inputs, sides = inputs_of(made), {}
-    for name, region in zip(
-        ("then_branch", "else_branch"), made.attributes["regions"], strict=True
-    ):
+    for name, region in zip(("then_branch", "else_branch"), made.regions, strict=True):
         side, start = emitter.inner(), next_serial()
         results = region.inline(inputs)
         _finish(side, [results[label] for label in wanted], start)
@@ -70,7 +68,7 @@ def _body(emitter: Emitter, carries: Labelled) -> tuple[Emitter, Labelled]:
 
 def _while(emitter: Emitter, made: Value, wanted: list[Label]) -> Terms:
     inputs, start = inputs_of(made), next_serial()
-    test, step = made.attributes["regions"]
+    test, step = made.regions
     zero = p.constant(0, INT64)
     carries = of_kind("carry", inputs) | ({COUNT: zero} if COUNT in wanted else {})
     first = test.inline(inputs | {INDEX: zero})[TEST]
@@ -87,7 +85,7 @@ def _while(emitter: Emitter, made: Value, wanted: list[Label]) -> Terms:
 
 
 def _scan(emitter: Emitter, made: Value, wanted: list[Label]) -> Terms:
-    inputs, (region,) = inputs_of(made), made.attributes["regions"]
+    inputs, (region,) = inputs_of(made), made.regions
     count, carries = inputs[COUNT], of_kind("carry", inputs)
     body, parameters = _body(emitter, carries)
     start = next_serial()

@@ -7,20 +7,20 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 
 from samediff import primitives as p
-from samediff.core import guards, sizes
 from samediff.core.dtypes import INT64
 from samediff.core.errors import CapacityFailure, UnsupportedError
-from samediff.core.sizes import Shape, Symbol
 from samediff.formats.onnx.export import control
 from samediff.formats.onnx.export.builder import Builder, Refusal, Term
 from samediff.formats.onnx.export.calls import FURTHER_RESULT, OPERATOR
 from samediff.formats.onnx.export.expansion import Expansion, through_expansion
 from samediff.formats.onnx.export.rules import lowered
 from samediff.formats.onnx.export.run_time_sizes import RunTimeSizes
-from samediff.primitives.regions import RESULT, Label
-from samediff.primitives.value import Value, current_blame, is_tracked, next_serial, values_behind
+from samediff.ir.regions import RESULT
+from samediff.ir.value import Label, Value, current_blame, is_tracked, next_serial, toposort
+from samediff.shapes import guards, sizes
+from samediff.shapes.sizes import Shape, Symbol
 
-_MARKERS = (p.IDENTITY, p.STOP_GRADIENT, p.OWN_GRADIENT)
+_MARKERS = (p.IDENTITY, p.STOP_GRADIENT, p.CUSTOM_VJP)
 # The operators that broadcast their inputs, or have one and treat each element alike.
 _ELEMENTWISE = {
     *("Add", "Sub", "Mul", "Div", "Mod", "Pow", "Max", "Min", "Neg", "Abs", "Cast", "Where"),
@@ -58,7 +58,7 @@ class Emitter:
 
     def emit(self, values: Sequence[Value], *, since: int = 0) -> list[Term]:
         """The terms for values. All before the serial number `since` have been through here."""
-        for value in values_behind(values, since=since):
+        for value in toposort(values, since=since):
             self._survey(value)
         pending = list(reversed(values))
         while pending:

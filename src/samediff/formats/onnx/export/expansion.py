@@ -8,27 +8,27 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from samediff import primitives as p
-from samediff.compiler.expand import (
-    Results,
-    as_tuple,
-    call_definition,
-    expand,
-    expand_node,
-    expanding_with,
-)
-from samediff.compiler.prune import prune
-from samediff.core import sizes
+from samediff.compiler.passes.dead_code import eliminate_dead_results
 from samediff.core.dtypes import INT64
 from samediff.core.errors import UnsupportedError
-from samediff.core.graph import Definition, Node, Tensor
-from samediff.core.guards import Decisions
-from samediff.core.sizes import Size, Symbol
 from samediff.formats.onnx.export.builder import Refusal
 from samediff.formats.onnx.export.operators import WRITERS
 from samediff.formats.onnx.export.operators.seeds import random_key
 from samediff.formats.onnx.export.training import TrainingBehaviour
+from samediff.graph.graph import Definition, Node, Tensor
+from samediff.ir.value import Blame, Gradients, Value, is_tracked, next_serial
 from samediff.primitives.randomness import keyed_by
-from samediff.primitives.value import Blame, Gradients, Value, is_tracked, next_serial
+from samediff.shapes import sizes
+from samediff.shapes.shape_env import ExportEnv
+from samediff.shapes.sizes import Size, Symbol
+from samediff.tracing.decompose import (
+    Results,
+    as_tuple,
+    call_definition,
+    decompose,
+    decompose_node,
+    decomposing_with,
+)
 
 _GUESSED = "a rank, an axis, a step or a count depends on data or on a size that is not fixed"
 
@@ -43,7 +43,7 @@ class Expansion:
     def __init__(self, training: TrainingBehaviour | None) -> None:
         # None in a file that is only for inference.
         self._training = training
-        self.decisions = Decisions(measure=self._measure, join=self._join)
+        self.env = ExportEnv(self)
         # The values that stand for placeholders and weights.
         self.leaves: dict[Tensor, Value] = {}
         self.refusals: list[Refusal] = []
@@ -56,11 +56,11 @@ class Expansion:
         self._joins: dict[frozenset[Size], Symbol] = {}
 
     def expand(self, outputs: Sequence[Tensor]) -> list[Value]:
-        """Call it while `decisions` are active."""
-        with expanding_with(self._node), keyed_by(lambda: self.key):
-            values = expand(outputs, self.leaf)
+        """Call it while `env` are active."""
+        with decomposing_with(self._node), keyed_by(lambda: self.key):
+            values = decompose(outputs, self.leaf)
         # Together, so that a size and a result that come from one loop still share it.
-        pruned = prune([*values, *self.counts.values()])
+        pruned = eliminate_dead_results([*values, *self.counts.values()])
         self.counts.update(zip(list(self.counts), pruned[len(values) :], strict=True))
         return pruned[: len(values)]
 
@@ -79,12 +79,12 @@ class Expansion:
             if isinstance(symbol := sizes.as_atom(size), Symbol):
                 self.axes.setdefault(symbol, (value, axis))
 
-    def _measure(self, count: Value) -> Size:
+    def bind_symbol(self, count: Value) -> Size:
         symbol = Symbol()
         self.counts[symbol] = p.maximum(p.cast(p.reshape(count, (1,)), INT64), 0)
         return symbol.size
 
-    def _join(self, a: Size, b: Size) -> Size:
+    def broadcast(self, a: Size, b: Size) -> Size:
         """One symbol for each set of sizes, so that joining is associative and idempotent."""
         members = tuple(dict.fromkeys((*self._members(a), *self._members(b))))
         symbol = self._joins.setdefault(frozenset(members), Symbol())
@@ -100,7 +100,7 @@ class Expansion:
         if training is None:
             return self._for_inference(node, inputs)
         blame, writer = Blame(node.definition.name, node.origin, node), training.writer(node)
-        results = expand_node(node, inputs) if writer else self._for_inference(node, inputs)
+        results = decompose_node(node, inputs) if writer else self._for_inference(node, inputs)
         try:
             if writer:
                 with blame.active():
@@ -112,11 +112,11 @@ class Expansion:
 
     def _for_inference(self, node: Node, inputs: Sequence[Value]) -> Results:
         blame, start = Blame(node.definition.name, node.origin, node), next_serial()
-        around, self.decisions.guessed = self.decisions.guessed, False
+        around, self.env.guessed = self.env.guessed, False
         try:
-            results = expand_node(node, inputs)
+            results = decompose_node(node, inputs)
         finally:
-            guessed, self.decisions.guessed = self.decisions.guessed, around
+            guessed, self.env.guessed = self.env.guessed, around
             if guessed:
                 self.refusals.append(Refusal(_GUESSED, blame))
         for value in as_tuple(results):
@@ -131,7 +131,7 @@ class Expansion:
             except _DeclinedError:
                 return results
             finally:
-                guessed, self.decisions.guessed = self.decisions.guessed, around
+                guessed, self.env.guessed = self.env.guessed, around
             if guessed:
                 return results
             pairs = list(zip(as_tuple(written), as_tuple(results), strict=True))
@@ -189,6 +189,4 @@ def _in_place_of(written: Value, expanded: Value) -> Value:
     """The whole operator's result, which is differentiated as the expansion is."""
     assert (written.dtype, written.ndim) == (expanded.dtype, expanded.ndim), (written, expanded)
     inputs = (written, expanded)
-    return Value(
-        p.OWN_GRADIENT, inputs, expanded.dtype, expanded.shape, {"rule": through_expansion}
-    )
+    return Value(p.CUSTOM_VJP, inputs, expanded.dtype, expanded.shape, {"rule": through_expansion})

@@ -9,9 +9,7 @@ from numbers import Integral
 import onnx
 from onnx import helper
 
-from samediff.core import sizes
 from samediff.core.errors import ArgumentError, GraphError, SameDiffError, UnsupportedError
-from samediff.core.graph import DeclaredShape, Graph, StaticType, Tensor, nodes_behind
 from samediff.formats.onnx.export.builder import Builder, Refusal, Term
 from samediff.formats.onnx.export.calls import writing_opset
 from samediff.formats.onnx.export.emitter import Emitter
@@ -19,7 +17,9 @@ from samediff.formats.onnx.export.expansion import Expansion
 from samediff.formats.onnx.export.protos import GraphWriter
 from samediff.formats.onnx.export.training import TrainingBehaviour
 from samediff.formats.onnx.metadata import write_metadata
-from samediff.primitives.value import Blame, Value
+from samediff.graph.graph import DeclaredShape, Graph, StaticType, Tensor, toposort_nodes
+from samediff.ir.value import Blame, Value
+from samediff.shapes import sizes
 
 # Before 14, Reshape cannot make a size of 0.
 OLDEST_OPSET = 14
@@ -66,7 +66,7 @@ def _build(graph: Graph, opset: int, for_inference: bool) -> tuple[Builder, list
         reason = "an input of an ONNX model needs a rank"
         return main, [Refusal(reason, Blame(f"placeholder {x.name!r}", x.origin)) for x in unranked]
 
-    with writing_opset(opset), expansion.decisions.active():
+    with writing_opset(opset), expansion.env.active():
         for tensor in inputs:
             term = main.add_input(tensor.type.dtype, tensor.type.declared_shape or (), tensor.name)
             emitter.terms[expansion.leaf(tensor)] = term
@@ -93,7 +93,7 @@ def _build(graph: Graph, opset: int, for_inference: bool) -> tuple[Builder, list
 
 def _inputs(graph: Graph, outputs: Sequence[Tensor]) -> list[Tensor]:
     """The placeholders that the outputs read, in the order that they were added."""
-    read = {*outputs, *(x for node in nodes_behind(outputs) for x in node.inputs)}
+    read = {*outputs, *(x for node in toposort_nodes(outputs) for x in node.inputs)}
     return [x for x in graph.tensors.values() if x.kind == "placeholder" and x in read]
 
 

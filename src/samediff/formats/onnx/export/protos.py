@@ -11,9 +11,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from samediff.core.graph import DeclaredShape
 from samediff.formats.onnx.export.builder import Builder, Step, Term
 from samediff.formats.onnx.tensors import code_of
+from samediff.graph.graph import DeclaredShape
 
 
 class _Names:

@@ -6,10 +6,10 @@ import functools
 import itertools
 from collections.abc import Callable, Sequence
 
-from samediff.core import sizes
 from samediff.core.dtypes import INT64
-from samediff.core.sizes import Atom, Size, Symbol
 from samediff.formats.onnx.export.builder import Builder, Term
+from samediff.shapes import sizes
+from samediff.shapes.sizes import Atom, Size, Symbol
 
 
 class RunTimeSizes:

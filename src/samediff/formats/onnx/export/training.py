@@ -6,23 +6,23 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from samediff import primitives as p
-from samediff.compiler.expand import Results, as_tuple
 from samediff.core.dtypes import BFLOAT16, FLOAT64, FLOATS
 from samediff.core.errors import UnsupportedError
-from samediff.core.graph import Graph, Node, nodes_behind
 from samediff.editing.uses import operand
 from samediff.formats.native.user_ops import is_users
 from samediff.formats.onnx.annotations import FOLLOWS_MODE, STOP_GRADIENT
 from samediff.formats.onnx.export.calls import like
 from samediff.formats.onnx.export.operators import WRITERS
 from samediff.formats.onnx.export.operators.operands import are_numbers, typed
+from samediff.graph.graph import Graph, Node, toposort_nodes
+from samediff.graph_api.registry import list_ops
+from samediff.ir.value import Value, toposort
 from samediff.ops.derivatives import stop_gradient, targets_and_sources
 from samediff.ops.dropout import dropout
 from samediff.ops.layers import fused_batch_norm
 from samediff.ops.quantization import fake_quant_with_min_max_vars_per_channel
-from samediff.ops.registry import list_ops
 from samediff.ops.settings import read_axes
-from samediff.primitives.value import Value, values_behind
+from samediff.tracing.decompose import Results, as_tuple
 
 WAY_FORWARD = "pass outputs= to save for inference only, or save as .samediff"
 
@@ -37,7 +37,7 @@ class TrainingBehaviour:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         outputs = graph.outputs()
-        self._read = {*outputs, *(x for node in nodes_behind(outputs) for x in node.inputs)}
+        self._read = {*outputs, *(x for node in toposort_nodes(outputs) for x in node.inputs)}
         # The catalogue's own gradient rules are the derivatives of what is written, but for one.
         self._catalogue = {x.definition for x in list_ops() if not is_users(x.definition)}
         self._catalogue.update(WRITERS)
@@ -63,8 +63,8 @@ class TrainingBehaviour:
         is_derivative = bool(targets_and_sources(node)[0])
         markers = {
             x
-            for x in values_behind(as_tuple(results), since=since)
-            if x.primitive in (p.OWN_GRADIENT, p.STOP_GRADIENT)
+            for x in toposort(as_tuple(results), since=since)
+            if x.primitive in (p.CUSTOM_VJP, p.STOP_GRADIENT)
         } - self._harmless_markers
         self._harmless_markers |= markers
         if markers and not is_derivative and node.definition not in self._catalogue:

@@ -15,6 +15,7 @@ from samediff.formats.tensorflow.converters.slicing import strided_slice
 from samediff.formats.tensorflow.converters.table import converts
 from samediff.formats.tensorflow.converters.windows import convolve, pool
 from samediff.formats.tensorflow.node import TensorFlowNode
+from samediff.graph_api.variable import Variable
 from samediff.ops import (
     activations,
     creation,
@@ -26,7 +27,6 @@ from samediff.ops import (
 )
 from samediff.ops.activations import SELU_ALPHA, SELU_SCALE
 from samediff.ops.einsum import einsum
-from samediff.ops.variable import Variable
 
 # The slope of each function, from its result.
 _SLOPES: dict[str, Callable[[Any], Any]] = {

@@ -20,10 +20,10 @@ from samediff.formats.tensorflow.converters.operands import (
 )
 from samediff.formats.tensorflow.converters.table import converts, converts_directly
 from samediff.formats.tensorflow.node import TensorFlowNode
+from samediff.graph_api.variable import Variable
 from samediff.ops import (
     logic,
 )
-from samediff.ops.variable import Variable
 
 converts_directly("Diag DiagPart MatrixBandPart MatrixSetDiag")
 

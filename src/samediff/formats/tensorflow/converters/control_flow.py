@@ -10,9 +10,9 @@ from samediff.core.errors import FormatError
 from samediff.formats.dataflow import Opaque, Outcome, branch, choose, loop
 from samediff.formats.tensorflow.converters.table import converts
 from samediff.formats.tensorflow.node import TensorFlowNode
+from samediff.graph_api.variable import Variable
 from samediff.ops import shapes
 from samediff.ops.checks import checked
-from samediff.ops.variable import Variable
 
 # Functions that were traced for a gradient return their intermediate values in these.
 _OPTIONAL = Opaque("an optional value")

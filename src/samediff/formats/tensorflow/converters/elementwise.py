@@ -18,6 +18,7 @@ from samediff.formats.constants import present_value
 from samediff.formats.tensorflow.converters.operands import fraction_bits
 from samediff.formats.tensorflow.converters.table import converts, converts_directly, direct
 from samediff.formats.tensorflow.node import TensorFlowNode
+from samediff.graph_api.registry import get_op
 from samediff.ops import (
     activations,
     arithmetic,
@@ -27,7 +28,6 @@ from samediff.ops import (
     shapes,
 )
 from samediff.ops.checks import checked
-from samediff.ops.registry import get_op
 
 converts_directly("""
     Abs Acos Acosh Add AddV2 Asin Asinh Atan Atan2 Atanh Betainc BitwiseAnd BitwiseOr BitwiseXor

@@ -18,13 +18,13 @@ from samediff.formats.operands import choice, in_dtype
 from samediff.formats.tensorflow.converters.operands import elements, with_gradient_of
 from samediff.formats.tensorflow.converters.table import converts, converts_directly
 from samediff.formats.tensorflow.node import TensorFlowNode
+from samediff.graph_api.variable import Variable
 from samediff.ops import (
     derivatives,
     shapes,
 )
 from samediff.ops.images import boxes, colours, crops
 from samediff.ops.padding import pad
-from samediff.ops.variable import Variable
 
 converts_directly("AdjustContrastv2 AdjustHue AdjustSaturation RGBToHSV")
 

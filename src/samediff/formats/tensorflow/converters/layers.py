@@ -14,6 +14,7 @@ from samediff.formats.tensorflow.converters.operands import (
 )
 from samediff.formats.tensorflow.converters.table import converts, converts_directly
 from samediff.formats.tensorflow.node import TensorFlowNode
+from samediff.graph_api.variable import Variable
 from samediff.ops import (
     activations,
     layers,
@@ -26,7 +27,6 @@ from samediff.ops.cnn.pooling import local_response_normalization
 from samediff.ops.quantization import fake_quant_with_min_max_vars_per_channel as fake_quant
 from samediff.ops.recurrent.cells import gru_cell, lstm_cell
 from samediff.ops.recurrent.layers import lstm_block
-from samediff.ops.variable import Variable
 
 converts_directly("BiasAddV1 L2Loss")
 

@@ -15,6 +15,7 @@ from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.constants import known_value
 from samediff.formats.operands import choice
 from samediff.formats.tensorflow.node import TensorFlowNode
+from samediff.graph_api.variable import Variable, variable_of
 from samediff.ops import (
     arithmetic,
     creation,
@@ -23,7 +24,6 @@ from samediff.ops import (
     shapes,
 )
 from samediff.ops.einsum import einsum
-from samediff.ops.variable import Variable, variable_of
 
 # An int if it is known while the graph is built, and otherwise an integer scalar Variable.
 Extent = Any

@@ -14,6 +14,7 @@ from samediff.formats.operands import in_dtype
 from samediff.formats.tensorflow.converters.operands import elements, length_of, smaller, steps
 from samediff.formats.tensorflow.converters.table import converts, direct
 from samediff.formats.tensorflow.node import TensorFlowNode
+from samediff.graph_api.registry import get_op
 from samediff.ops import (
     creation,
     indexing,
@@ -21,7 +22,6 @@ from samediff.ops import (
     segments,
     shapes,
 )
-from samediff.ops.registry import get_op
 
 _SPARSE_SUMMARIES = {
     "Sum": segments.unsorted_segment_sum,

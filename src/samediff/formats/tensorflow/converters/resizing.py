@@ -25,6 +25,7 @@ from samediff.formats.tensorflow.converters.operands import (
 )
 from samediff.formats.tensorflow.converters.table import converts
 from samediff.formats.tensorflow.node import TensorFlowNode
+from samediff.graph_api.variable import Variable
 from samediff.ops import (
     arithmetic,
     derivatives,
@@ -36,7 +37,6 @@ from samediff.ops import (
 )
 from samediff.ops.einsum import einsum
 from samediff.ops.images.resize import image_resize
-from samediff.ops.variable import Variable
 
 # The bicubic kernel is read from a table with this many entries for each pixel.
 _TABLE_STEPS = 1024

@@ -15,6 +15,7 @@ from samediff.formats.operands import choice, in_dtype, index_vectors
 from samediff.formats.tensorflow.converters.operands import Extent, elements, length_of, steps
 from samediff.formats.tensorflow.converters.table import converts, direct
 from samediff.formats.tensorflow.node import TensorFlowNode
+from samediff.graph_api.variable import Variable
 from samediff.ops import (
     creation,
     indexing,
@@ -26,7 +27,6 @@ from samediff.ops import (
     shapes,
 )
 from samediff.ops.checks import checked
-from samediff.ops.variable import Variable
 
 _SCATTER_MODES = {f"TensorScatter{x}": x.lower() for x in ("Update", "Add", "Sub", "Max", "Min")}
 

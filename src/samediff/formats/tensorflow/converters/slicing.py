@@ -16,12 +16,12 @@ from samediff.formats.tensorflow.converters.operands import (
 )
 from samediff.formats.tensorflow.converters.table import converts, direct
 from samediff.formats.tensorflow.node import TensorFlowNode
+from samediff.graph_api.variable import Variable
 from samediff.ops import (
     indexing,
     scatters,
     shapes,
 )
-from samediff.ops.variable import Variable
 
 _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 

@@ -11,8 +11,8 @@ from samediff.formats.dataflow import Opaque
 from samediff.formats.tensorflow.converters.table import CONVERTERS, converts
 from samediff.formats.tensorflow.node import TensorFlowNode
 from samediff.formats.tensorflow.tensors import is_supported, shape_of, type_name
+from samediff.graph_api.variable import Variable
 from samediff.ops import shapes
-from samediff.ops.variable import Variable
 
 # Up to this version of the format, an empty shape stood for any that was not known in full.
 _LAST_WITHOUT_PARTIAL_SHAPES = 21

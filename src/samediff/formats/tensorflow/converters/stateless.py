@@ -22,13 +22,13 @@ from samediff.formats.operands import in_dtype
 from samediff.formats.tensorflow.converters.operands import Extent, fixed, fraction_bits, steps
 from samediff.formats.tensorflow.converters.table import converts
 from samediff.formats.tensorflow.node import TensorFlowNode
+from samediff.graph_api.variable import Variable
 from samediff.ops import (
     arithmetic,
     shapes,
     special,
     trigonometry,
 )
-from samediff.ops.variable import Variable
 
 _WORD = 2**32 - 1
 # Philox-4x32-10 (Salmon et al., 2011).

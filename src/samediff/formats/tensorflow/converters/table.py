@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from samediff.formats.tensorflow.node import TensorFlowNode
-from samediff.ops.registry import get_op
+from samediff.graph_api.registry import get_op
 
 # Returns the node's output, or a tuple of all its outputs in order: Variables or arrays.
 Converter = Callable[[TensorFlowNode], Any]

@@ -19,9 +19,9 @@ from samediff.formats.tensorflow.converters.operands import (
 )
 from samediff.formats.tensorflow.converters.table import converts, converts_directly
 from samediff.formats.tensorflow.node import TensorFlowNode
+from samediff.graph_api.registry import get_op
+from samediff.graph_api.variable import Variable
 from samediff.ops.cnn import convolution, patches, pooling
-from samediff.ops.registry import get_op
-from samediff.ops.variable import Variable
 
 converts_directly("BatchToSpaceND SpaceToBatchND")
 

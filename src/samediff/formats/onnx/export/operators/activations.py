@@ -12,9 +12,9 @@ from samediff.formats.onnx.export.calls import has_operator, like
 from samediff.formats.onnx.export.operators.operands import UP_TO_SINGLE, are_numbers, typed
 from samediff.formats.onnx.export.operators.registry import writes
 from samediff.formats.onnx.export.rules.table import only_value
+from samediff.graph_api.registry import get_op
 from samediff.ops import activations, arithmetic
 from samediff.ops.promotion import promote
-from samediff.ops.registry import get_op
 from samediff.ops.settings import Axes, read_axes
 from samediff.primitives import Value
 

@@ -37,7 +37,7 @@ def _cast(x: Value, dtype: DType, **attributes: Any) -> Value:
 @writes(shapes.cast_to, always=True)
 def _cast_to(result: Value, x: Value, dtype: Any) -> Value | None:
     target = result.dtype
-    if x.dtype == target or not {x.dtype, target} & dtypes.CARRIED:
+    if x.dtype == target or not {x.dtype, target} & dtypes.STORAGE_ONLY:
         return None
     if x.dtype in NARROW:
         x = _cast(x, FLOAT32 if x.dtype in NARROW_FLOATS else INT8)

@@ -7,7 +7,6 @@ from typing import Any
 
 from samediff import primitives as p
 from samediff.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT32, INT64, UINT8
-from samediff.core.sizes import Size
 from samediff.formats.onnx.export.calls import like, operator_results, opset
 from samediff.formats.onnx.export.operators.convolution import layout_of
 from samediff.formats.onnx.export.operators.operands import (
@@ -24,6 +23,7 @@ from samediff.ops.padding import pad, read_pairs
 from samediff.ops.promotion import convert
 from samediff.ops.settings import Axes, Sizes, read_axes, read_axis, read_size, read_sizes
 from samediff.primitives import Value
+from samediff.shapes.sizes import Size
 
 _TO_THE_END = 2**63 - 1
 _WRAP_FROM = 19

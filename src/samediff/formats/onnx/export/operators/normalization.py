@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from samediff import primitives as p
-from samediff.core.sizes import Shape
 from samediff.formats.onnx.export.calls import has_operator, like
 from samediff.formats.onnx.export.operators.operands import (
     UP_TO_SINGLE,
@@ -21,7 +20,8 @@ from samediff.ops.cnn.window import per_axis
 from samediff.ops.promotion import widen
 from samediff.ops.settings import Axes, Sizes, read_axes, read_axis
 from samediff.primitives import Value
-from samediff.runtime.mode import is_training
+from samediff.shapes.sizes import Shape
+from samediff.tracing.mode import is_training
 
 
 def _or_filled(given: Value | None, fill: int, shape: Shape, result: Value) -> Value:

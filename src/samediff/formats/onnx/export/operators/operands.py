@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from samediff import primitives as p
-from samediff.core import sizes
 from samediff.core.dtypes import FLOAT64, FLOATS
-from samediff.core.sizes import Size
 from samediff.formats.onnx.export.calls import operator
 from samediff.ops.cnn.layout import Layout, reorder
 from samediff.primitives import Value
+from samediff.shapes import sizes
+from samediff.shapes.sizes import Size
 
 # onnxruntime has most layers in float32 alone, and attributes are no wider than that.
 UP_TO_SINGLE = FLOATS - {FLOAT64}

@@ -7,15 +7,15 @@ from collections.abc import Sequence
 
 from samediff import primitives as p
 from samediff.core.dtypes import FLOATS
-from samediff.core.graph import Tensor
-from samediff.core.sizes import Size
 from samediff.formats.onnx.export.calls import OPERATOR, like
 from samediff.formats.onnx.export.operators.operands import fixed, may_be_zero, typed
 from samediff.formats.onnx.export.operators.quantized import as_bytes
 from samediff.formats.onnx.export.operators.registry import writes
+from samediff.graph.graph import Tensor
 from samediff.ops import arithmetic, einsum, layers, products
 from samediff.ops.settings import Sizes, read_axis
 from samediff.primitives import Value
+from samediff.shapes.sizes import Size
 
 
 @writes(products.matmul)
@@ -72,7 +72,7 @@ def _is_read_once(tensor: Tensor) -> bool:
 @writes(arithmetic.add)
 def _add(result: Value, x: Value, y: Value) -> Value | None:
     """A bias joins the product that nothing else reads, as one Gemm."""
-    if x.primitive is not p.OWN_GRADIENT or x.tensor is None or not _is_row(y, x):
+    if x.primitive is not p.CUSTOM_VJP or x.tensor is None or not _is_row(y, x):
         return None
     product = x.inputs[0]
     if product.primitive is not OPERATOR or product.attributes["name"] not in ("MatMul", "Gemm"):

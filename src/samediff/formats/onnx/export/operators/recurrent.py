@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from samediff import primitives as p
-from samediff.core import sizes
 from samediff.core.dtypes import FLOAT32, INT32, INT64
-from samediff.core.sizes import Shape
 from samediff.formats.onnx.export.calls import operator_results
 from samediff.formats.onnx.export.operators.operands import UP_TO_SINGLE, may_be_zero
 from samediff.formats.onnx.export.operators.registry import writes
 from samediff.ops.recurrent import layers
 from samediff.primitives import Value
+from samediff.shapes import sizes
+from samediff.shapes.sizes import Shape
 
 # For each of ONNX's gates, its place in ours.
 _LSTM_GATES, _PEEPHOLES, _GRU_GATES = (0, 3, 1, 2), (0, 2, 1), (1, 0, 2)

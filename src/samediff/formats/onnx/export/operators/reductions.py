@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from samediff import primitives as p
-from samediff.core import sizes
 from samediff.core.dtypes import FLOAT32, FLOAT64, FLOATS, INT32, INT64
 from samediff.formats.onnx.export.calls import like, operator, opset
 from samediff.formats.onnx.export.operators.operands import fixed, may_be_zero
 from samediff.formats.onnx.export.operators.registry import writes
 from samediff.formats.onnx.export.rules.table import is_nan
+from samediff.graph_api.op import Op
 from samediff.ops import cumulative, norms, reductions
-from samediff.ops.op import Op
 from samediff.ops.promotion import widen
 from samediff.ops.settings import Axes, Sizes, read_axes, read_axis
 from samediff.primitives import Value
+from samediff.shapes import sizes
 
 _AXES_AS_INPUT_FROM = 18
 

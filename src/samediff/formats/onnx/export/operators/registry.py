@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from samediff.core.dtypes import ALL
-from samediff.core.graph import Definition
 from samediff.core.nesting import leaves
-from samediff.ops.op import Op
+from samediff.graph.graph import Definition
+from samediff.graph_api.op import Op
 from samediff.primitives import Value
 
 Writer = TypeVar("Writer", bound=Callable[..., Any])

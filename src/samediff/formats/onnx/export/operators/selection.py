@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from samediff import primitives as p
-from samediff.core import sizes
 from samediff.core.dtypes import BOOL, FLOAT32, INT32, INT64, SIGNED
 from samediff.formats.onnx.export.calls import like, operator, operator_results
 from samediff.formats.onnx.export.operators.operands import are_numbers, may_be_zero
@@ -18,6 +17,7 @@ from samediff.ops.images import boxes as box_ops
 from samediff.ops.settings import Sizes, read_axis, read_size
 from samediff.primitives import Value
 from samediff.primitives.ordering import sorted_positions
+from samediff.shapes import sizes
 
 
 @writes(lookups.gather_nd)

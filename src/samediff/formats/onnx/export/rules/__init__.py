@@ -8,10 +8,10 @@ import pkgutil
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT64
 from samediff.core.errors import UnsupportedError
-from samediff.formats.onnx.export.kernels import SINGLE_PRECISION_ONLY
+from samediff.formats.onnx.export.dtype_legalisation import SINGLE_PRECISION_ONLY
 from samediff.formats.onnx.export.rules.table import RULES
 from samediff.formats.onnx.export.series import SERIES
-from samediff.primitives.value import Value
+from samediff.ir.value import Value
 
 __all__ = ["lowered"]
 

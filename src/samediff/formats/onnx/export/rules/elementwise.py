@@ -24,10 +24,10 @@ from samediff.core.errors import UnsupportedError
 from samediff.formats.onnx.export.calls import like, operator
 from samediff.formats.onnx.export.rules.table import is_nan, only_value, rule
 from samediff.formats.onnx.tensors import code_of
+from samediff.ir.value import Value
 from samediff.primitives.bits import shift_left, shift_right, unsigned_type
 from samediff.primitives.elementwise import Elementwise
 from samediff.primitives.randomness import threefry_rounds
-from samediff.primitives.value import Value
 
 _SAME_NAME = (
     "add sub mul div neg abs sqrt floor ceil exp log tanh erf sin cos tan asin acos atan sinh cosh "

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from samediff import primitives as p
-from samediff.core import sizes
 from samediff.core.dtypes import FLOAT64, INT64
-from samediff.core.sizes import Shape, Size
 from samediff.formats.onnx.export.calls import like, opset
 from samediff.formats.onnx.export.rules.table import moved, rule
-from samediff.primitives.value import Value
+from samediff.ir.value import Value
+from samediff.shapes import sizes
+from samediff.shapes.sizes import Shape, Size
 
 
 def _transformed(x: Value, axis: int) -> Value:

@@ -7,11 +7,11 @@ import numpy as np
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT64, FLOATS, INT64, UINT64
 from samediff.core.errors import CapacityFailure, Failure
-from samediff.core.sizes import Size
 from samediff.formats.onnx.export.calls import like
 from samediff.formats.onnx.export.rules.table import is_nan, rule
+from samediff.ir.value import Value
 from samediff.primitives.scatters import scatter
-from samediff.primitives.value import Value
+from samediff.shapes.sizes import Size
 
 
 @rule("checked")

@@ -6,15 +6,15 @@ import numpy as np
 
 from samediff import primitives as p
 from samediff.core.dtypes import BOOL, FLOAT64, FLOATS, INT64, UINT64
-from samediff.core.sizes import Size
 from samediff.formats.onnx.export.calls import like, operator_results
 from samediff.formats.onnx.export.rules.reductions import Step, in_signed_order
 from samediff.formats.onnx.export.rules.table import is_nan, rule
+from samediff.ir.value import Value
+from samediff.primitives.control_flow import scan
 from samediff.primitives.cumulative import cumulate
-from samediff.primitives.loops import scan
 from samediff.primitives.ordering import sorted_positions
 from samediff.primitives.scatters import scatter
-from samediff.primitives.value import Value
+from samediff.shapes.sizes import Size
 
 
 @rule("argsort")

@@ -20,14 +20,14 @@ from samediff.core.dtypes import (
     UINT64,
     working_type,
 )
-from samediff.core.sizes import Size
 from samediff.formats.onnx.export.calls import like, opset
 from samediff.formats.onnx.export.rules.table import is_nan, moved, rule
+from samediff.ir.value import Value
+from samediff.primitives.control_flow import scan
 from samediff.primitives.cumulative import Cumulation, cumulate
-from samediff.primitives.loops import scan
 from samediff.primitives.reductions import Reduction, accumulator_type, neutral_element
 from samediff.primitives.scatters import scatter
-from samediff.primitives.value import Value
+from samediff.shapes.sizes import Size
 
 Step = tuple[list[Value], list[Value]]
 

@@ -9,9 +9,9 @@ import numpy as np
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT64, INT64
 from samediff.formats.onnx.export.rules.table import is_nan, rule
-from samediff.primitives.loops import cond, while_loop
+from samediff.ir.value import Value
+from samediff.primitives.control_flow import cond, while_loop
 from samediff.primitives.suppression import suppress
-from samediff.primitives.value import Value
 
 
 def _overlaps(boxes: Value, one: Value) -> Value:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from samediff import primitives as p
-from samediff.primitives.value import PRIMITIVES, Primitive, Value
+from samediff.ir.value import PRIMITIVES, Primitive, Value
 
 Rule = TypeVar("Rule", bound=Callable[..., Value])
 

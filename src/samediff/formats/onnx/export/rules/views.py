@@ -6,13 +6,13 @@ import functools
 from collections.abc import Sequence
 
 from samediff import primitives as p
-from samediff.core import sizes
 from samediff.core.dtypes import INT64
-from samediff.core.sizes import Shape, Size
 from samediff.formats.onnx.export.calls import like, operator
 from samediff.formats.onnx.export.rules.table import rule
-from samediff.primitives.value import Value
+from samediff.ir.value import Value
 from samediff.primitives.windows import Walks
+from samediff.shapes import sizes
+from samediff.shapes.sizes import Shape, Size
 
 _BEFORE_THE_START = -(2**63)
 # Up to this many taps are added as shifted copies, which runtimes do much faster than a scatter.

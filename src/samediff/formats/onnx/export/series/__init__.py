@@ -12,7 +12,7 @@ from typing import Any
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT64, DType, working_type
 from samediff.formats.onnx.export.series import elementary, gamma, incomplete, zeta
-from samediff.primitives.value import PRIMITIVES, Primitive, Value
+from samediff.ir.value import PRIMITIVES, Primitive, Value
 
 Series = Callable[..., Value]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from samediff import primitives as p
-from samediff.compiler.maths import coefficients
+from samediff.compiler.lowering.maths import coefficients
 from samediff.core.dtypes import FLOAT32
 from samediff.formats.onnx.export.series.floats import at_most, has_sign, polynomial, with_sign_of
 from samediff.primitives import Value

@@ -1,11 +1,11 @@
-"""log |gamma| and its derivatives, in float64, over the ranges of `compiler/maths/gamma.py`."""
+"""log |gamma| and its derivatives, in float64, over the ranges of `maths/gamma.py`."""
 
 from __future__ import annotations
 
 import math
 
 from samediff import primitives as p
-from samediff.compiler.maths import coefficients
+from samediff.compiler.lowering.maths import coefficients
 from samediff.formats.onnx.export.series.elementary import log1p
 from samediff.formats.onnx.export.series.floats import (
     along_first_axis,

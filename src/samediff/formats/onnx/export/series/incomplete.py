@@ -1,6 +1,6 @@
 """The incomplete gamma and beta functions and their derivatives in the shapes, in float64.
 
-All come from the quadrature of `primitives/shape_derivatives.py`. Unlike a continued fraction, it
+All come from the quadrature of `incomplete_gradients.py`. Unlike a continued fraction, it
 takes the same number of steps for every argument.
 """
 
@@ -13,8 +13,8 @@ from samediff import primitives as p
 from samediff.formats.onnx.export.series import gamma, zeta
 from samediff.formats.onnx.export.series.elementary import expm1, log1p
 from samediff.formats.onnx.export.series.floats import along_first_axis, at_most, in_front_of
-from samediff.primitives import Value, loops
-from samediff.primitives.shape_derivatives import (
+from samediff.primitives import Value, control_flow
+from samediff.primitives.incomplete_gradients import (
     Library,
     Orders,
     from_tail,
@@ -41,7 +41,9 @@ def _integrate(integrand: Callable[[Value], Value], width: Value) -> Value:
         nodes, weights = (in_front_of(width, row) for row in panel)
         return [totals[0] + along_first_axis("sum", weights * integrand(nodes * width))], []
 
-    (total,), _ = loops.scan(add_panel, [p.zeros_like(width)], [*map(p.constant, quadrature())])
+    (total,), _ = control_flow.scan(
+        add_panel, [p.zeros_like(width)], [*map(p.constant, quadrature())]
+    )
     return total
 
 

@@ -1,6 +1,6 @@
 """The Hurwitz zeta function and its derivatives in x, in float64.
 
-The formula is Euler and Maclaurin's, as `compiler/maths/zeta.py` sets it out.
+The formula is Euler and Maclaurin's, as `compiler/lowering/maths/zeta.py` sets it out.
 """
 
 from __future__ import annotations

@@ -1,5 +1,0 @@
-"""Differentiation of primitive graphs."""
-
-from samediff.autodiff.reverse import gradients, underivable_primitive
-
-__all__ = ["gradients", "underivable_primitive"]

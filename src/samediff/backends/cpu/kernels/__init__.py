@@ -1,0 +1,1 @@
+"""Vector code for each kind of kernel, as LLVM text."""

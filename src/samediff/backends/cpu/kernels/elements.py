@@ -1,0 +1,187 @@
+"""What all kernels for a CPU share: their tasks, and the loop over strips of lanes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from samediff.backends.cpu import abi
+from samediff.backends.llvm.builder import Code, Int, Module
+from samediff.backends.llvm.points import Arguments, Point, index_of, memory_type, varying
+from samediff.backends.llvm.signature import Signature
+from samediff.backends.llvm.target import Target
+from samediff.backends.llvm.vectors import Vectors, scalar_type
+from samediff.compiler.loop_ir.expr import Access, Buffer, Expr, Index
+from samediff.compiler.loop_ir.steps import Axis, Store, store_expressions
+from samediff.core.dtypes import BOOL, INT64, DType
+from samediff.shapes.sizes import Size
+
+# A task should take a few microseconds at least: this many simple operations on elements.
+_TASK_WORK = 1 << 17
+# Less is still worth a thread of its own, which is likely to have the data in its cache.
+_THREAD_WORK = 1 << 14
+_MAX_TASKS = 1024
+# A kernel looks out for Ctrl-C after about this much work, which takes milliseconds.
+_POLLED_WORK, _MAX_POLLS = 1 << 24, 1 << 20
+# What a load or a store is taken to cost, in simple operations, when sizing tasks.
+ACCESS_COST = 2
+_SHORT_BODY = 16
+
+
+def lanes_for(size: Size, target: Target) -> int:
+    """The target's lanes, or fewer for an axis that is known to be short."""
+    lanes = target.lanes
+    return min(lanes, 1 << max(size - 1, 0).bit_length()) if isinstance(size, int) else lanes
+
+
+class KernelCode(Arguments):
+    """Takes a kernel's arguments from the frame."""
+
+    def __init__(self, code: Code, signature: Signature, target: Target) -> None:
+        super().__init__(code, signature)
+        self.target = target
+        for item, number in signature.arguments.items():
+            entry = code.word("%arguments", number)
+            if isinstance(item, Buffer):
+                self.addresses[item] = code.pointer("%frame", entry)
+            else:
+                self._sizes[item] = code.word("%frame", entry)
+
+    def fail(self, number: int, value: Int) -> None:
+        self._claim(self.code.at("i64", "%frame", abi.FAILURE), number, value)
+
+    def share(self, units: Int) -> tuple[Int, Int]:
+        """This task's part of the units."""
+        number, count = self.code.int("%number"), self.code.int("%count")
+        return units * number // count, units * (number + 1) // count
+
+
+def define_kernel(
+    name: str,
+    signature: Signature,
+    target: Target,
+    measure: Callable[[KernelCode], tuple[Int, Int]],
+    task: Callable[[KernelCode], None],
+) -> Module:
+    """A kernel whose tasks share independent units. `measure` gives their number and total work."""
+    module = Module()
+    task(KernelCode(module.function("task", abi.TASK_PARAMETERS, export=False), signature, target))
+    code = module.function(name, abi.STEP_PARAMETERS)
+    units, work = measure(KernelCode(code, signature, target))
+    one_each = (work // _THREAD_WORK).minimum(code.word("%frame", abi.THREADS))
+    count = (work // _TASK_WORK).maximum(one_each).maximum(1).minimum(units).minimum(_MAX_TASKS)
+    polled = (work // _POLLED_WORK).minimum(units).minimum(_MAX_POLLS)
+    frame = ("ptr", "%frame"), ("ptr", "%arguments")
+    code.call("void", abi.PARALLEL_FOR, *frame, ("ptr", "@task"), ("i64", count), ("i64", polled))
+    return module
+
+
+class Strip(Point):
+    """Vector values at neighbouring positions of one axis, beside a point that lacks the axis."""
+
+    def __init__(
+        self,
+        point: Point,
+        axis: int,
+        start: Int,
+        lanes: int,
+        mask: str | None,
+        known: dict[Expr, str],
+    ) -> None:
+        super().__init__(point.kernel, point.positions, known, lanes)
+        self.point, self.axis, self.start, self.mask = point, axis, start, mask
+
+    def _stride(self, index: Index) -> Int:
+        return self.kernel.size(index.stride(self.axis))
+
+    def _varying(self, index: Index) -> list[tuple[Expr, Size]]:
+        return [term for term in index.computed if term[0] not in self.point.known]
+
+    def _index(self, index: Index) -> str:
+        total = self.splat(self.point.offset(index) + self.start * self._stride(index), "i64")
+        steps = [(self.known[at], self.kernel.size(stride)) for at, stride in self._varying(index)]
+        if self.lanes > 1:
+            steps.append((self.lane_numbers("i64"), self._stride(index)))
+        for position, stride in steps:
+            step = self.operation("mul", INT64, position, self.splat(stride, "i64"))
+            total = self.operation("add", INT64, total, step)
+        return total
+
+    def _place(self, access: Access) -> tuple[str, bool]:
+        """One address if the lanes are neighbours in memory, or else a vector of them."""
+        if access.index.stride(self.axis) == 1 and not self._varying(access.index):
+            return self.point.address(access, self.start), True
+        kind, base = (
+            scalar_type(memory_type(access.buffer.dtype)),
+            self.kernel.addresses[access.buffer],
+        )
+        offsets = f"{self.type(INT64)} {self._index(access.index)}"
+        return self.code.let(f"getelementptr {kind}, ptr {base}, {offsets}"), self.lanes == 1
+
+    def _read(self, access: Access) -> str:
+        dtype, index = memory_type(access.buffer.dtype), access.index
+        if self.lanes > 1 and index.stride(self.axis) == -1 and not self._varying(index):
+            # A gather is several times slower than a load and a shuffle.
+            lowest = self.point.address(access, self.start * -1 - (self.lanes - 1))
+            mask = self.mask and self._reversed(self.mask, BOOL)
+            return self._reversed(self.load(lowest, dtype, mask), dtype)
+        if self.lanes > 1 and self.mask is None and _is_spaced(index, self.axis):
+            stride = self._stride(index)
+            return self.picked(self.point.address(access, self.start * stride), stride, dtype)
+        place, is_dense = self._place(access)
+        return (self.load if is_dense else self.gather)(place, dtype, self.mask)
+
+    def _reversed(self, vector: str, dtype: DType) -> str:
+        return self.shuffle(self.type(dtype), vector, "poison", range(self.lanes)[::-1])
+
+    def _write(self, access: Access, value: str) -> None:
+        place, is_dense = self._place(access)
+        write = self.store if is_dense else self.scatter
+        write(value, place, memory_type(access.buffer.dtype), self.mask)
+
+
+def vector_loop(
+    point: Point,
+    axis: Axis,
+    span: tuple[Int, Int],
+    lanes: int,
+    body: Callable[[Strip], None],
+    stores: Sequence[Store] = (),
+    values: Sequence[Expr] = (),
+    supplied: Sequence[Expr] = (),
+) -> None:
+    """Run `body`, which may evaluate `stores` and `values`, for each strip of a span of the axis.
+
+    The span starts at a multiple of `lanes`. What does not change along it is computed once.
+    The body itself provides the `supplied` expressions.
+    """
+    code = point.code
+    point = point.moved([], [])
+    roots = [*values, *store_expressions(stores)]
+    changes = varying(roots, [axis.number], supplied)
+    changing = [expr for expr in changes if changes[expr] and expr not in supplied]
+    wide = Vectors(code, lanes)
+    for expr in (*roots, *(arg for each in changing for arg in each.args)):
+        if not changes.get(expr) and expr not in wide.known:
+            wide.known[expr] = wide.splat(point.value(expr), scalar_type(expr.dtype))
+    for index in (*(store.access.index for store in stores), *map(index_of, changing)):
+        if index is not None:
+            point.offset(index)
+
+    start, stop = span
+    is_whole = lanes == 1 or (isinstance(axis.size, int) and axis.size % lanes == 0)
+    # Making a mask for every strip costs a short body more than a second copy of it does.
+    is_short = isinstance(axis.size, int) and len(changing) <= _SHORT_BODY
+    picks = any(x.op == "load" and _is_spaced(x.detail.index, axis.number) for x in changing)
+    assert isinstance(point.kernel, KernelCode)
+    if not is_whole and (is_short or picks or not point.kernel.target.has_mask_registers):
+        whole_stop = stop // lanes * lanes
+        with code.range(start, whole_stop, lanes) as at:
+            body(Strip(point, axis.number, at, lanes, None, wide.known))
+        start = whole_stop
+    with code.range(start, stop, lanes) as at:
+        mask = None if is_whole else wide.first_lanes(stop - at)
+        body(Strip(point, axis.number, at, lanes, mask, wide.known))
+
+
+def _is_spaced(index: Index, axis: int) -> bool:
+    return index.stride(axis) not in (-1, 0, 1) and not index.computed

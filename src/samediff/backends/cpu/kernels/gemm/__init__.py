@@ -1,0 +1,1 @@
+"""Matrix multiplication: cache blocking, packing and the microkernel."""

@@ -1,0 +1,120 @@
+"""The register-tiled inner routine of matrix multiplication, shared by all matmul kernels.
+
+The left operand is never copied. Element (i, k) is at `a + row_offsets[i] + depth_offsets[k]`,
+which covers transposes and the windows of a convolution alike.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from samediff.backends.cpu.kernels.gemm.prefetching import STEPS_PER_FETCH, fetcher
+from samediff.backends.llvm.builder import Code, Int, Module
+from samediff.backends.llvm.target import Target
+from samediff.backends.llvm.vectors import Vectors, scalar_type
+from samediff.core.dtypes import DType
+from samediff.shapes.sizes import Size
+
+TILE_ROWS = 6
+
+
+@dataclass(frozen=True)
+class Tile:
+    """c = a @ b, or c += a @ b, for one packed panel `b` of this width.
+
+    Meanwhile it fetches the places in a `Queue`, each as long as a row of the widest panel.
+    """
+
+    dtype: DType
+    lanes: int
+    width: int
+    run_bytes: int
+
+    @property
+    def name(self) -> str:
+        return f"samediff_tile_{self.dtype.name}_{self.lanes}_{self.width}"
+
+    def module(self) -> Module:
+        module = Module()
+        code = module.function(
+            self.name,
+            "ptr %a, ptr %row_offsets, ptr %depth_offsets, i64 %rows, i64 %depth, ptr %c, "
+            "i64 %c_row, i1 %adds, ptr %b, ptr %queue, i64 %queued",
+        )
+        rows, done = code.int("%rows"), code.variable("i64", 0)
+        turns = rows.ceil_div(TILE_ROWS) * code.int("%depth").ceil_div(STEPS_PER_FETCH)
+        fetch = fetcher(code, "%queue", code.int("%queued"), self.run_bytes, turns)
+        for height in (TILE_ROWS, 4, 2, 1):
+            with code.loop(lambda height=height: rows - code.int(done.get()) > height - 1):  # type: ignore[misc]
+                first = code.int(done.get())
+                self._multiply_rows(code, first, height, fetch)
+                done.set(first + height)
+        return module
+
+    def _multiply_rows(
+        self, code: Code, first: Int, height: int, fetch: Callable[[], None]
+    ) -> None:
+        dtype, kind = self.dtype, scalar_type(self.dtype)
+        parts = {
+            start: Vectors(code, min(self.lanes, self.width - start))
+            for start in range(0, self.width, self.lanes)
+        }
+        sums = [
+            {at: code.variable(part.type(dtype), "zeroinitializer") for at, part in parts.items()}
+            for _ in range(height)
+        ]
+        a_rows = [code.at(kind, "%a", code.word("%row_offsets", first + i)) for i in range(height)]
+
+        def step(k: Int) -> None:
+            b = {
+                at: part.load(code.at(kind, "%b", k * self.width + at), dtype)
+                for at, part in parts.items()
+            }
+            along = code.word("%depth_offsets", k)
+            for a_row, row_sums in zip(a_rows, sums, strict=True):
+                a = code.let(f"load {kind}, ptr {code.at(kind, a_row, along)}")
+                for at, part in parts.items():
+                    total = row_sums[at]
+                    total.set(part.multiply_add(dtype, part.splat(a, kind), b[at], total.get()))
+
+        depth = code.int("%depth")
+        with code.range(0, depth, STEPS_PER_FETCH) as start:
+            fetch()
+            with code.range(start, (start + STEPS_PER_FETCH).minimum(depth)) as k:
+                step(k)
+
+        places = [
+            (parts[at], total, code.at(kind, "%c", (first + row) * code.int("%c_row") + at))
+            for row, row_sums in enumerate(sums)
+            for at, total in row_sums.items()
+        ]
+        with code.when("%adds"):
+            for part, total, address in places:
+                total.set(part.operation("add", dtype, total.get(), part.load(address, dtype)))
+        for part, total, address in places:
+            part.store(total.get(), address, dtype)
+
+
+def lanes_of(dtype: DType, target: Target) -> int:
+    return target.vector_bytes // max(dtype.itemsize, 4)
+
+
+def panel_width(dtype: DType, target: Target) -> int:
+    """The sums, a row of the panel and a copy of one element of a must fit the registers."""
+    return lanes_of(dtype, target) * ((target.vector_registers - 1) // (TILE_ROWS + 1))
+
+
+def width_unit(dtype: DType, columns: Size, target: Target) -> int:
+    """The last panel is padded to a multiple of this: half a vector, where those are wide."""
+    lanes = lanes_of(dtype, target)
+    return lanes // 2 if isinstance(columns, int) and target.has_mask_registers else lanes
+
+
+def tiles_for(dtype: DType, columns: Size, target: Target) -> list[Tile]:
+    """One for each width that a panel of a matrix with these columns can have."""
+    full, unit = panel_width(dtype, target), width_unit(dtype, columns, target)
+    widths = set(range(unit, full + 1, unit))
+    if isinstance(columns, int):
+        widths &= {full * (columns >= full), -(-(columns % full) // unit) * unit}
+    return [Tile(dtype, lanes_of(dtype, target), x, full * dtype.itemsize) for x in sorted(widths)]

@@ -1,0 +1,81 @@
+"""Code for scan kernels.
+
+Lanes hold different scans, whose states are a row on the stack. A unit of work is one chunk of
+them, from one end of the scanned axis to the other. A scan along the contiguous axis has one lane.
+"""
+
+from __future__ import annotations
+
+from samediff.backends.cpu.kernels.elements import (
+    ACCESS_COST,
+    KernelCode,
+    Strip,
+    define_kernel,
+    lanes_for,
+    vector_loop,
+)
+from samediff.backends.cpu.python.interrupts import stretches
+from samediff.backends.llvm.builder import Int, Module, product
+from samediff.backends.llvm.points import Point
+from samediff.backends.llvm.signature import Signature
+from samediff.backends.llvm.target import Target
+from samediff.backends.llvm.vectors import Vectors, scalar_type
+from samediff.compiler.loop_ir import expr as ir
+from samediff.compiler.loop_ir.steps import ScanKernel
+
+# Shorter than a loop kernel's chunk, since the scanned axis cannot be shared among threads.
+_CHUNK = 256
+_STEPS_PER_POLL = 1 << 16
+
+
+def scan_module(name: str, kernel: ScanKernel, signature: Signature, target: Target) -> Module:
+    return define_kernel(
+        name,
+        signature,
+        target,
+        measure=lambda context: _measure(kernel, context),
+        task=lambda context: _run(kernel, context),
+    )
+
+
+def _unit_extents(kernel: ScanKernel, context: KernelCode) -> list[Int]:
+    outer = [context.size(axis.size) for axis in kernel.outer]
+    return [*outer, context.size(kernel.across.size).ceil_div(_CHUNK)]
+
+
+def _measure(kernel: ScanKernel, context: KernelCode) -> tuple[Int, Int]:
+    axes = *kernel.outer, kernel.along, kernel.across
+    elements = product(context.code, [context.size(axis.size) for axis in axes])
+    cost = ir.cost(kernel.expressions()) + ACCESS_COST * len(kernel.accesses())
+    return product(context.code, _unit_extents(kernel, context)), elements * cost
+
+
+def _run(kernel: ScanKernel, context: KernelCode) -> None:
+    code, extents = context.code, _unit_extents(kernel, context)
+    with code.grid(extents, *context.share(product(code, extents))) as (*outer, chunk):
+        start = chunk * _CHUNK
+        stop = (start + _CHUNK).minimum(context.size(kernel.across.size))
+        point = Point(context, {}).moved(kernel.outer, outer)
+        _scan_chunk(kernel, point, (start, stop), lanes_for(kernel.across.size, context.target))
+
+
+def _scan_chunk(kernel: ScanKernel, point: Point, span: tuple[Int, Int], lanes: int) -> None:
+    context, code, dtype = point.kernel, point.code, kernel.state.dtype
+    wide = Vectors(code, lanes)
+    states = code.stack(scalar_type(dtype), _CHUNK)
+
+    def slot(at: Int) -> str:
+        return code.at(scalar_type(dtype), states, at - span[0])
+
+    def advance(strip: Strip) -> None:
+        strip.known[kernel.state] = wide.load(slot(strip.start), dtype)
+        wide.store(strip.value(kernel.following), slot(strip.start), dtype)
+        strip.run([kernel.store])
+
+    with code.range(*span, wide.lanes) as at:
+        wide.store(wide.literal(kernel.start, dtype), slot(at), dtype)
+    length = context.size(kernel.along.size)
+    with stretches(code, 0, length, _STEPS_PER_POLL) as stretch, code.range(*stretch) as step:
+        inside = point.moved([kernel.along], [step])
+        needs = [kernel.store], [kernel.following], [kernel.state]
+        vector_loop(inside, kernel.across, span, wide.lanes, advance, *needs)

@@ -1,0 +1,1 @@
+"""Runs compiled kernels: the driver, the thread pool, memory and prepacked weights."""

@@ -1,0 +1,124 @@
+"""Turns matmul kernels into calls of cuBLAS, and loop kernels for what it cannot do."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from samediff.compiler.loop_ir import expr as ir
+from samediff.compiler.loop_ir.expr import Access, Buffer, Expr, Index
+from samediff.compiler.loop_ir.steps import (
+    Axis,
+    LoopKernel,
+    MatmulKernel,
+    Stage,
+    Step,
+    Store,
+    Work,
+    map_kernel,
+    merge_axes,
+)
+from samediff.core.dtypes import FLOATS
+from samediff.shapes import sizes
+from samediff.shapes.sizes import Size
+
+
+@dataclass(frozen=True)
+class Matrices:
+    """A batch of matrices that are contiguous along their rows, or if transposed their columns."""
+
+    buffer: Buffer
+    offset: Size
+    batch_stride: Size
+    # The distance between those rows or columns, which is at least their length.
+    leading: Size
+    is_transposed: bool = False
+
+    def at(self, batch: Index, row: Index, column: Index) -> Access:
+        outer, inner = (column, row) if self.is_transposed else (row, column)
+        index = Index(self.offset) + batch * self.batch_stride + outer * self.leading + inner
+        return Access(self.buffer, index)
+
+
+@dataclass(frozen=True, eq=False)
+class Gemm(Step):
+    """`result`, which is dense, becomes a times b."""
+
+    batch: Size
+    rows: Size
+    depth: Size
+    columns: Size
+    a: Matrices
+    b: Matrices
+    result: Matrices
+
+    def accesses(self) -> list[Access]:
+        return [Access(x.buffer, Index()) for x in (self.a, self.b, self.result)]
+
+    def written(self) -> list[Buffer]:
+        return [self.result.buffer]
+
+    def describe(self) -> str:
+        shape = [*[self.batch] * (self.batch != 1), self.rows, self.columns]
+        return f"cuBLAS [{', '.join(map(str, shape))}] over {self.depth}"
+
+
+def product_steps(kernel: MatmulKernel) -> list[Step]:
+    """The kernel only stores its product, densely."""
+    ops, (store,) = kernel.ops, kernel.stores
+    a, before_a = _operand(ops, kernel.a, kernel.batch, kernel.a_rows, kernel.a_depth)
+    b, before_b = _operand(ops, kernel.b, kernel.batch, kernel.b_depth, [kernel.columns])
+    batch, rows, depth = map(_count, (kernel.batch, kernel.rows, kernel.a_depth))
+    columns = kernel.columns.size
+    result = Matrices(store.access.buffer, 0, rows * columns, columns)
+    gemm = Gemm(ops, batch, rows, depth, columns, a, b, result)
+    return [*before_a, *before_b, gemm if result.buffer.dtype in FLOATS else _as_reduction(gemm)]
+
+
+def _count(axes: Sequence[Axis]) -> Size:
+    return sizes.product(axis.size for axis in axes)
+
+
+def _operand(
+    ops: Work, access: Access, *parts: Sequence[Axis]
+) -> tuple[Matrices, list[LoopKernel]]:
+    """The batch, rows and columns as they lie, or else a copy, such as a convolution's patches."""
+    if in_place := _in_place(access, *parts):
+        return in_place, []
+    batch, rows, columns = parts
+    is_transposed = bool(rows) and access.index.stride(rows[-1].number) == 1
+    outer, inner = (columns, rows) if is_transposed else (rows, columns)
+    axes, index = [*batch, *outer, *inner], Index()
+    for axis in axes:
+        index = index * axis.size + Index.along(axis.number)
+    copy = Buffer(access.buffer.dtype, _count(axes))
+    matrices = Matrices(copy, 0, _count([*outer, *inner]), _count(inner), is_transposed)
+    return matrices, [map_kernel(ops, axes, [Store(Access(copy, index), ir.load(access))])]
+
+
+def _in_place(access: Access, *parts: Sequence[Axis]) -> Matrices | None:
+    index = access.index
+    merged = [merge_axes(axes, [index]) for axes in parts]
+    if index.computed or any(len(axes) > 1 for axes in merged):
+        return None
+    batch, rows, columns = ([index.stride(axis.number) for axis in axes] for axes in merged)
+    choices = (rows, columns, _count(parts[2]), False), (columns, rows, _count(parts[1]), True)
+    for outer, inner, length, is_transposed in choices:
+        leading, batch_stride = (*outer, length)[0], (*batch, 0)[0]
+        if inner in ([], [1]) and _never_negative(leading - length, batch_stride):
+            return Matrices(access.buffer, index.offset, batch_stride, leading, is_transposed)
+    return None
+
+
+def _never_negative(*numbers: Size) -> bool:
+    return all(sizes.bounds(number)[0] >= 0 for number in numbers)
+
+
+def _as_reduction(gemm: Gemm) -> LoopKernel:
+    """cuBLAS has no products of integers that wrap around."""
+    axes = list(map(Axis, range(4), (gemm.batch, gemm.rows, gemm.columns, gemm.depth)))
+    batch, row, column, step = map(Index.along, range(4))
+    term = ir.load(gemm.a.at(batch, row, step)) * ir.load(gemm.b.at(batch, step, column))
+    total = Expr("reduce", term.dtype, (term,), "sum")
+    results = [Store(gemm.result.at(batch, row, column), total)]
+    return LoopKernel(gemm.ops, axes[:3], axes[3:], [Stage([], [total])], results)

@@ -1,0 +1,19 @@
+"""The running totals of reductions."""
+
+from __future__ import annotations
+
+from samediff.backends.llvm.vectors import Vectors
+from samediff.compiler.loop_ir.expr import Expr
+from samediff.compiler.lowering import maths
+from samediff.core.dtypes import DType
+from samediff.primitives.reductions import Reduction, neutral_element
+
+
+def neutral(vectors: Vectors, kind: Reduction, dtype: DType) -> str:
+    return vectors.literal(neutral_element(kind, dtype), dtype)
+
+
+def combined(vectors: Vectors, kind: str, dtype: DType, a: str, b: str) -> str:
+    left, right = Expr("argument", dtype), Expr("argument", dtype)
+    bound = Vectors(vectors.code, vectors.lanes, {left: a, right: b})
+    return bound.value(maths.combine(kind, left, right))

@@ -1,0 +1,1 @@
+"""The `reference` back end: NumPy, one primitive at a time. It is the oracle for every kernel."""

@@ -1,0 +1,16 @@
+"""What a back end can run, as far as that changes the steps which the compiler makes for it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    # A matmul kernel can run elementwise work on its product before it stores that.
+    matmul_epilogues: bool = True
+    # It can run several kernels in turn on each tile of their arrays, as for attention.
+    tiled_regions: bool = True
+    # Overlapping windows may be added into their result one after another. Otherwise each element
+    # gathers its own terms, so that threads never write the same place.
+    ordered_stores: bool = True

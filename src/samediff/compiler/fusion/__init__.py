@@ -1,0 +1,1 @@
+"""Fusion: which values are stored in memory, and which of those share a kernel."""

@@ -1,0 +1,270 @@
+"""Groups roots into kernels.
+
+Roots share a kernel when they are computed by the same loops and each reads the others only at
+the element that those are writing. Loops are numbered alike in all groups, so that this is a
+comparison of two indices.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from samediff import primitives as p
+from samediff.compiler.fusion.roots import is_given, is_inlinable, is_looped_reduction, is_padding
+from samediff.compiler.loop_ir import expr as ir
+from samediff.compiler.loop_ir.expr import Expr, Index
+from samediff.compiler.loop_ir.indexing import Position, flatten, loop_sizes, position_in, spread
+from samediff.compiler.lowering.elements import Lowering
+from samediff.primitives import Value
+from samediff.primitives.compiler_only import CONTRACT
+from samediff.shapes import sizes
+from samediff.shapes.sizes import Shape, Size
+
+# Larger kernels spill registers and compile slowly.
+_MAX_OPERATIONS = 192
+_MAX_REDUCTIONS = 8
+# Readers of so few slices of one array, such as the gates of a cell, count as reading the same.
+_MAX_SLICES = 4
+
+
+@dataclass(eq=False)
+class Statement:
+    """How a root is computed: `subject` at `position`, which is element `index` of the root."""
+
+    root: Value
+    subject: Value
+    position: Position
+    index: Index
+    reads: list[tuple[Value, Index]]
+    operations: int
+    # Whether it has one value for all the reduced positions.
+    per_result: bool
+    # The pass that computes it or, if it is per result, the first pass that can use it.
+    stage: int = 0
+
+
+@dataclass(eq=False)
+class Group:
+    kind: Literal["loop", "matmul", "alone"]
+    domain: Shape
+    statements: list[Statement] = field(default_factory=list)
+    reduced: tuple[int, ...] = ()
+    needs: set[Group] = field(default_factory=set)
+    needed_by: set[Group] = field(default_factory=set)
+    # Greater than that of every group it needs, which rules out cycles.
+    level: int = 0
+    operations: int = 0
+
+    @property
+    def kept(self) -> list[int]:
+        return [axis for axis in range(len(self.domain)) if axis not in self.reduced]
+
+
+def reduction_blocks(domain: Shape, reduced: Sequence[int]) -> Size:
+    """Into how many parts a reduction is cut so that threads can share it: by shape alone."""
+    length = sizes.product(domain[axis] for axis in reduced)
+    results = sizes.product(size for axis, size in enumerate(domain) if axis not in reduced)
+    if len(domain) - 1 in reduced:
+        if not isinstance(results, int) or results >= 16:
+            return 1
+        return sizes.maximum(1, sizes.minimum(length // 16384, 256))
+    if sizes.bounds(length)[1] <= 256 or sizes.bounds(results)[0] >= 32768:
+        return 1
+    return sizes.maximum(
+        1, sizes.minimum(sizes.minimum(length // 64, length * results // 32768), 64)
+    )
+
+
+def fuse(roots: Sequence[Value]) -> list[Group]:
+    """The groups, in an order in which they can run."""
+    fuser = _Fuser(set(roots))
+    for root in roots:
+        fuser.place(root)
+    return _in_program_order([group for group in fuser.groups if group.statements])
+
+
+class _Fuser:
+    def __init__(self, roots: set[Value]) -> None:
+        self.groups: list[Group] = []
+        self._roots = roots
+        self._home: dict[Value, tuple[Group, Statement]] = {}
+        self._last_reader: dict[Value, Group] = {}
+
+    def place(self, root: Value) -> None:
+        if not (is_inlinable(root) or is_looped_reduction(root) or is_padding(root)):
+            kind: Literal["matmul", "alone"] = "matmul" if root.primitive is CONTRACT else "alone"
+            self._add(self._new_group(kind, loop_sizes(root.shape)), self._whole_statement(root))
+            return
+        domain = loop_sizes(_subject(root).shape)
+        statement = self._statement(root, range(len(domain)))
+        for group in self._candidates(statement):
+            if self._join(group, statement, domain):
+                return
+        self._add(self._new_group("loop", domain), statement)
+
+    def _candidates(self, statement: Statement) -> list[Group]:
+        """The latest groups that it reads from, then those that read the same arrays."""
+        producers = sorted(self._needs(statement), key=lambda group: -group.level)
+        latest = [group for group in producers if group.level == producers[0].level]
+        subject = statement.subject
+        siblings = [
+            self._last_reader[value]
+            for value, _ in statement.reads
+            if value in self._last_reader and _is_multiple(value.size, subject.size)
+        ]
+        return [group for group in dict.fromkeys(latest + siblings) if group.statements]
+
+    def _join(self, group: Group, statement: Statement, domain: Shape) -> bool:
+        root = statement.root
+        if group.kind == "alone" or group.operations + statement.operations > _MAX_OPERATIONS:
+            return False
+        if is_looped_reduction(root):
+            reductions = sum(is_looped_reduction(each.root) for each in group.statements)
+            fits = group.kind == "loop" and group.reduced in ((), _reduced_axes(root))
+            if not fits or domain != group.domain or reductions >= _MAX_REDUCTIONS:
+                return False
+        elif domain != group.domain:
+            if not group.reduced or domain != tuple(group.domain[axis] for axis in group.kept):
+                return False
+            statement = self._statement(root, tuple(group.kept), per_result=True)
+
+        stage = self._stage_in(group, statement)
+        others = [other for other in self._needs(statement) if other is not group]
+        if stage is None or (group.needed_by and any(o.level >= group.level for o in others)):
+            return False
+        for other in others:
+            if self._can_absorb(group, other, statement):
+                self._absorb(group, other)
+        statement.stage = stage
+        self._add(group, statement)
+        return True
+
+    def _stage_in(self, group: Group, statement: Statement) -> int | None:
+        """The first pass of `group` in which all that the statement reads from it is at hand."""
+        stage = 0
+        for value, index in statement.reads:
+            home, source = self._home.get(value, (None, statement))
+            if home is group:
+                if index != source.index:
+                    return None
+                stage = max(stage, source.stage)
+        makes_a_pass = is_looped_reduction(statement.root) or not statement.per_result
+        if stage and makes_a_pass and reduction_blocks(group.domain, group.reduced) != 1:
+            return None
+        return stage
+
+    def _can_absorb(self, group: Group, other: Group, statement: Statement) -> bool:
+        return (
+            (other.kind, other.domain, other.reduced) == ("loop", group.domain, ())
+            and not other.needed_by
+            and other.level <= group.level
+            and group.operations + other.operations + statement.operations <= _MAX_OPERATIONS
+            and self._stage_in(other, statement) is not None
+        )
+
+    def _absorb(self, group: Group, other: Group) -> None:
+        for needed in other.needs:
+            needed.needed_by.discard(other)
+        statements, other.statements = other.statements, []
+        for statement in statements:
+            self._add(group, statement)
+
+    def _new_group(self, kind: Literal["loop", "matmul", "alone"], domain: Shape) -> Group:
+        self.groups.append(Group(kind, domain))
+        return self.groups[-1]
+
+    def _add(self, group: Group, statement: Statement) -> None:
+        if is_looped_reduction(statement.root):
+            group.reduced = _reduced_axes(statement.root)
+            statement.stage += 1
+        for needed in self._needs(statement):
+            if needed is not group:
+                group.needs.add(needed)
+                needed.needed_by.add(group)
+                group.level = max(group.level, needed.level + 1)
+        group.statements.append(statement)
+        group.operations += statement.operations
+        self._home[statement.root] = group, statement
+        if group.kind == "loop":
+            self._last_reader.update((value, group) for value, _ in statement.reads)
+
+    def _needs(self, statement: Statement) -> list[Group]:
+        homes = (self._home[value][0] for value, _ in statement.reads if value in self._home)
+        return list(dict.fromkeys(homes))
+
+    def _statement(
+        self, root: Value, axes: Sequence[int], *, per_result: bool = False
+    ) -> Statement:
+        reads: list[tuple[Value, Index]] = []
+
+        def read(value: Value, index: Index) -> Expr:
+            reads.append((value, index))
+            return Expr("argument", ir.storage_type(value.dtype))
+
+        subject = _subject(root)
+        position = written = position_in(subject.shape, axes)
+        lowering = Lowering(self._roots, read)
+        if subject is root:
+            lowering.compute(root, position)
+        else:
+            lowering.element(subject, position)
+            if root.primitive is p.TRANSPOSE:
+                written = tuple(position[axis] for axis in root.attributes["axes"])
+            elif is_padding(root):
+                written = spread(position, root.attributes["starts"], root.attributes["steps"])
+            else:
+                per_result = True
+                written = tuple(
+                    Index() if n == 1 else i for n, i in zip(root.shape, position, strict=True)
+                )
+        operations = len(lowering.inlined) + len(reads) + 1
+        index = flatten(written, root.shape)
+        return Statement(root, subject, position, index, reads, operations, per_result)
+
+    def _whole_statement(self, root: Value) -> Statement:
+        """A root with loops of its own, of which only the inputs matter here."""
+        reads = []
+        seen = set(root.inputs)
+        pending = list(root.inputs)
+        while pending:
+            value = pending.pop()
+            if value in self._roots or is_given(value):
+                reads.append((value, Index()))
+            else:
+                pending.extend(x for x in value.inputs if x not in seen)
+                seen.update(value.inputs)
+        position = position_in(root.shape, range(root.ndim))
+        return Statement(root, root, position, flatten(position, root.shape), reads, 1, False)
+
+
+def _is_multiple(whole: Size, part: Size) -> bool:
+    return whole == part or (part not in (0, 1) and whole // part in range(2, _MAX_SLICES + 1))
+
+
+def _subject(root: Value) -> Value:
+    """The value whose shape the loops follow. Reordering rows and padding are left to the store."""
+    moves_rows = root.primitive is p.TRANSPOSE and root.attributes["axes"][-1] == root.ndim - 1
+    return root.inputs[0] if moves_rows or is_looped_reduction(root) or is_padding(root) else root
+
+
+def _reduced_axes(reduction: Value) -> tuple[int, ...]:
+    looped = [axis for axis, size in enumerate(reduction.inputs[0].shape) if size != 1]
+    return tuple(looped.index(axis) for axis in reduction.attributes["axes"])
+
+
+def _in_program_order(groups: Sequence[Group]) -> list[Group]:
+    """As near as may be to the order of the user's program, which tends to keep lifetimes short."""
+    number = {group: position for position, group in enumerate(groups)}
+    order: dict[Group, None] = {}
+    # A group that needs a later one brings that forward, rather than wait with all that it reads.
+    pending = list(reversed(groups))
+    while pending:
+        missing = [group for group in pending[-1].needs if group not in order]
+        assert all(group.level < pending[-1].level for group in missing), "fusion made a cycle"
+        if missing:
+            pending += sorted(missing, key=number.__getitem__, reverse=True)
+        else:
+            order[pending.pop()] = None
+    return list(order)

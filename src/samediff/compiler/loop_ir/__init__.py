@@ -1,0 +1,1 @@
+"""The loop IR: kernels as loops over scalar expressions, free of vectors and threads."""

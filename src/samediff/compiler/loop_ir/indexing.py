@@ -1,0 +1,102 @@
+"""Views as index arithmetic. Every index stays affine, so no kernel divides to find an element."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from samediff import primitives as p
+from samediff.compiler.loop_ir.expr import Index
+from samediff.ir.value import Primitive, Value
+from samediff.primitives.windows import WINDOWS, Walks
+from samediff.shapes import sizes
+from samediff.shapes.sizes import Shape, Size
+
+Position: TypeAlias = tuple[Index, ...]
+
+# Unlike an identity it is never erased, so a rewrite can ask for an array in a new layout.
+COPY = Primitive("copy", "elementwise", lambda x: x, None)
+
+
+def loop_sizes(shape: Shape) -> Shape:
+    return tuple(size for size in shape if size != 1)
+
+
+@functools.lru_cache(maxsize=256)
+def position_in(shape: Shape, axes: Sequence[int]) -> Position:
+    """The position that walks the axes of `shape`, but for those of size 1, with these loops."""
+    numbers = iter(axes)
+    return tuple(Index() if size == 1 else Index.along(next(numbers)) for size in shape)
+
+
+@functools.lru_cache(maxsize=256)
+def flatten(position: Position, shape: Shape) -> Index:
+    """The row-major index of a position."""
+    total = Index()
+    for index, stride in zip(position, sizes.row_major_strides(shape), strict=True):
+        total = total + index * stride
+    return total
+
+
+def spread(position: Position, starts: Sequence[Size], steps: Sequence[int]) -> Position:
+    """starts + position * steps."""
+    parts = zip(position, starts, steps, strict=True)
+    return tuple(index * step + Index(start) for index, start, step in parts)
+
+
+def walked(position: Position, walks: Walks, rank: int) -> Position:
+    """The position in the whole, of this rank, for one in its windows."""
+    whole = [Index()] * rank
+    for index, (axis, step) in zip(position, walks, strict=True):
+        whole[axis] = whole[axis] + index * step
+    return tuple(whole)
+
+
+def source_position(view: Value, position: Position) -> Position:
+    """Where in its input a view finds the element at `position`."""
+    (source,) = view.inputs
+    if view.primitive is p.TRANSPOSE:
+        axes = view.attributes["axes"]
+        return tuple(position[axes.index(axis)] for axis in range(source.ndim))
+    if view.primitive is p.BROADCAST:
+        return tuple(Index() if n == 1 else i for n, i in zip(source.shape, position, strict=True))
+    if view.primitive is p.STRIDED:
+        return spread(position, view.attributes["starts"], view.attributes["steps"])
+    if view.primitive is WINDOWS:
+        return walked(position, view.attributes["walks"], source.ndim)
+    runs = split_axes(source.shape, view.shape)
+    assert runs is not None, "the input of a reshape that merges axes is read from memory"
+    return tuple(flatten(position[run], view.shape[run]) for run in runs)
+
+
+def reorders_lanes(shape: Shape, axes: Sequence[int]) -> bool:
+    """Whether transposing an array of this shape changes which axis is contiguous."""
+    longer = [axis for axis in axes if shape[axis] != 1]
+    return bool(longer) and longer[-1] != max(longer)
+
+
+def moves_lanes(value: Value) -> bool:
+    """Whether it is a transpose whose last axis is not contiguous in memory."""
+    return value.primitive is p.TRANSPOSE and reorders_lanes(
+        value.inputs[0].shape, value.attributes["axes"]
+    )
+
+
+def is_affine(reshape: Value) -> bool:
+    """Whether a reshape only splits axes, or adds or drops axes of size 1."""
+    return split_axes(reshape.inputs[0].shape, reshape.shape) is not None
+
+
+def split_axes(source: Shape, target: Shape) -> list[slice] | None:
+    """For each source axis, the run of target axes that it is split into."""
+    runs = []
+    end = 0
+    for size in source:
+        start = end
+        while sizes.product(target[start:end]) != size:
+            if end == len(target):
+                return None
+            end += 1
+        runs.append(slice(start, end))
+    return runs if all(size == 1 for size in target[end:]) else None

@@ -1,0 +1,269 @@
+"""The steps that a program is scheduled into."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from samediff.compiler.loop_ir.expr import Access, Buffer, Expr, Index, postorder, storage_type
+from samediff.core.dtypes import Array, Scalar
+from samediff.ir.value import Blame, Value
+from samediff.primitives.reductions import Reduction
+from samediff.shapes import sizes
+from samediff.shapes.sizes import Size
+
+# The user's ops that a step works for, each weighted by how many primitives it computes there.
+Work: TypeAlias = Mapping[Blame | None, int]
+_MATMUL_WEIGHT = 100
+
+# Loop axes are numbered from 0. These belong to no result's shape. A matmul's operands
+# number their own axes from DEPTH_AXIS down.
+BLOCK_AXIS, ABSENT_AXIS, DEPTH_AXIS = -1, -2, -3
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A loop. An index's stride for an axis that its kernel lacks is ignored."""
+
+    number: int
+    size: Size
+
+
+NO_AXIS = Axis(ABSENT_AXIS, 1)
+
+
+@dataclass(frozen=True)
+class Store:
+    access: Access
+    value: Expr
+    # Addresses may repeat, so the kernel runs in order. Only then may `current` read this place.
+    in_order: bool = False
+
+
+def current(access: Access) -> Expr:
+    """What a place holds just before the store to it. Unlike a load, it is read every time."""
+    return Expr("current", storage_type(access.buffer.dtype), access.index.positions, access)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One pass over the reduced axes. Later stages may use its `reduce` expressions."""
+
+    stores: Sequence[Store]
+    reductions: Sequence[Expr] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    ops: Work
+
+    def accesses(self) -> list[Access]:
+        """Every place that the step reads or writes."""
+        raise NotImplementedError
+
+    def written(self) -> list[Buffer]:
+        raise NotImplementedError
+
+    def describe(self) -> str:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class LoopKernel(Step):
+    """For each position of the kept axes: run the stages over the reduced axes, then `results`.
+
+    Within a pass, all values of one position are computed before any of them is stored.
+    """
+
+    kept: Sequence[Axis]
+    reduced: Sequence[Axis]
+    stages: Sequence[Stage]
+    results: Sequence[Store]
+    # Whether memory is contiguous along the last reduced axis, rather than the last kept one.
+    along_reduced: bool = False
+    # If set, the reduced positions are shared out, in any way, among this many of BLOCK_AXIS.
+    blocks: Size | None = None
+    # How many of the first kept axes never repeat an address, though the stores are in order.
+    independent: int = 0
+
+    @property
+    def stores(self) -> list[Store]:
+        return [*(store for stage in self.stages for store in stage.stores), *self.results]
+
+    def expressions(self) -> list[Expr]:
+        reductions = (each for stage in self.stages for each in stage.reductions)
+        return [*reductions, *store_expressions(self.stores)]
+
+    def accesses(self) -> list[Access]:
+        return [*loads(self.expressions()), *(store.access for store in self.stores)]
+
+    def written(self) -> list[Buffer]:
+        return _buffers_of(self.stores)
+
+    def describe(self) -> str:
+        text = f"loop {_extents(self.kept)}"
+        if self.stages:
+            passes = "" if len(self.stages) == 1 else f" in {len(self.stages)} passes"
+            text += f" reducing {_extents(self.reduced)}{passes}"
+        return text
+
+
+@dataclass(frozen=True, eq=False)
+class ScanKernel(Step):
+    """For each position of `outer` and `across`: walk `along` in order, carrying one number.
+
+    `state` is `start` at first, and then what `following` was at the position before.
+    """
+
+    outer: Sequence[Axis]
+    along: Axis
+    # The contiguous axis, unless that is `along`.
+    across: Axis
+    state: Expr
+    start: Scalar
+    following: Expr
+    store: Store
+    # If set, `following` is this reduction of the state and an element, and `start` is neutral.
+    reduction: Reduction | None = None
+
+    def expressions(self) -> list[Expr]:
+        return [self.following, *store_expressions([self.store])]
+
+    def accesses(self) -> list[Access]:
+        return [*loads(self.expressions()), self.store.access]
+
+    def written(self) -> list[Buffer]:
+        return [self.store.access.buffer]
+
+    def describe(self) -> str:
+        kept = [axis for axis in (*self.outer, self.across) if axis != NO_AXIS]
+        return f"loop {_extents(kept)} scanning {self.along.size}"
+
+
+@dataclass(frozen=True, eq=False)
+class MatmulKernel(Step):
+    """`product` is the sum over the depth of a * b, and `stores` are what is made of it.
+
+    All rows share b. The rows and the depth are each walked in row-major order, through as few
+    axes as their user needs.
+    """
+
+    batch: Sequence[Axis]
+    rows: Sequence[Axis]
+    columns: Axis
+    a_rows: Sequence[Axis]
+    a_depth: Sequence[Axis]
+    b_depth: Sequence[Axis]
+    a: Access
+    b: Access
+    product: Expr
+    stores: Sequence[Store]
+    # If set, the only batch axis is BLOCK_AXIS, and each of its positions sums a part of the depth.
+    splits_depth: bool = False
+    # Whether a back end has laid b out in a way of its own.
+    is_packed: bool = False
+
+    def accesses(self) -> list[Access]:
+        written = (store.access for store in self.stores)
+        return [self.a, self.b, *loads(store_expressions(self.stores)), *written]
+
+    def written(self) -> list[Buffer]:
+        return _buffers_of(self.stores)
+
+    def describe(self) -> str:
+        depth = sizes.product(axis.size for axis in self.a_depth)
+        batch, parts = ([], " in parts") if self.splits_depth else (self.batch, "")
+        return f"matmul {_extents([*batch, *self.rows, self.columns])} over {depth}{parts}"
+
+
+@dataclass(frozen=True, eq=False)
+class HostStep(Step):
+    """A primitive without a kernel: its NumPy reference runs on the buffers."""
+
+    value: Value
+    inputs: Sequence[Buffer]
+    output: Buffer
+
+    def accesses(self) -> list[Access]:
+        return [Access(buffer, Index()) for buffer in (*self.inputs, self.output)]
+
+    def written(self) -> list[Buffer]:
+        return [self.output]
+
+    def describe(self) -> str:
+        return f"host {self.value.primitive.name}"
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A whole program. A buffer that is named only by steps is temporary."""
+
+    feeds: Sequence[Buffer]
+    stored: Sequence[Buffer]
+    constants: dict[Buffer, Array]
+    outputs: Sequence[Buffer]
+    steps: Sequence[Step]
+
+
+def store_expressions(stores: Sequence[Store]) -> list[Expr]:
+    return [expr for store in stores for expr in (store.value, *store.access.index.positions)]
+
+
+def loads(expressions: Sequence[Expr]) -> list[Access]:
+    return [expr.detail for expr in postorder(expressions) if expr.op == "load"]
+
+
+def indices(stores: Sequence[Store], others: Sequence[Expr] = ()) -> list[Index]:
+    """Every index that these stores and expressions use."""
+    found = [store.access.index for store in stores]
+    for expr in postorder([*others, *store_expressions(stores)]):
+        if expr.op in ("load", "index"):
+            found.append(expr.detail.index if expr.op == "load" else expr.detail)
+    return found
+
+
+def merge_axes(axes: Sequence[Axis], used: Sequence[Index]) -> list[Axis]:
+    """Join neighbouring axes that every index walks as if they were one."""
+    merged: list[Axis] = []
+    for axis in axes:
+        if merged and all(
+            index.stride(merged[-1].number) == index.stride(axis.number) * axis.size
+            for index in used
+        ):
+            merged[-1] = Axis(axis.number, merged[-1].size * axis.size)
+        else:
+            merged.append(axis)
+    return merged
+
+
+def map_kernel(ops: Work, axes: Sequence[Axis], stores: Sequence[Store]) -> LoopKernel:
+    return LoopKernel(ops, merge_axes(axes, indices(stores)), (), (), stores)
+
+
+def work_of(values: Iterable[Value]) -> Work:
+    """The user's ops behind these values, in order."""
+    work: Counter[Blame | None] = Counter()
+    for value in sorted(values, key=lambda x: x.serial):
+        if value.primitive.name == "contract":
+            work[value.blame] += _MATMUL_WEIGHT
+        elif value.primitive.role not in ("source", "view"):
+            work[value.blame] += 1
+        elif value.blame:
+            work[value.blame] += 0
+    return work
+
+
+def op_names(work: Work) -> list[str]:
+    """The types of the ops, with counts."""
+    counts = Counter(blame.op for blame in dict.fromkeys(x.forward or x for x in work if x))
+    return [op if count == 1 else f"{count} {op}" for op, count in counts.items()] or ["copy"]
+
+
+def _buffers_of(stores: Sequence[Store]) -> list[Buffer]:
+    return list(dict.fromkeys(store.access.buffer for store in stores))
+
+
+def _extents(axes: Sequence[Axis]) -> str:
+    return f"[{', '.join(str(axis.size) for axis in axes)}]"

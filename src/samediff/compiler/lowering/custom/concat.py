@@ -1,0 +1,56 @@
+"""Arrays made of parts at known places."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+import numpy as np
+
+from samediff import primitives as p
+from samediff.compiler.loop_ir.steps import Step
+from samediff.compiler.lowering.custom.store_builder import Builder, StoreBuilder
+from samediff.compiler.passes.algebraic import broadcast_view
+from samediff.ir.value import Primitive, Value
+from samediff.shapes.sizes import Shape, Size
+
+_PARTS_PER_LOOP = 4
+
+
+def _concat(root: Value, placer: StoreBuilder) -> list[Step]:
+    axis = root.attributes["axis"]
+    starts: list[Size] = [0] * root.ndim
+    alike: defaultdict[Shape, list[tuple[Value, Shape]]] = defaultdict(list)
+    for part in root.inputs:
+        alike[part.shape].append((part, tuple(starts)))
+        starts[axis] = starts[axis] + part.shape[axis]
+    return [
+        placer.place_together(parts[first : first + _PARTS_PER_LOOP], [1] * root.ndim)
+        for parts in alike.values()
+        for first in range(0, len(parts), _PARTS_PER_LOOP)
+    ]
+
+
+def _embed(root: Value, placer: StoreBuilder) -> list[Step]:
+    starts, steps = root.attributes["starts"], root.attributes["steps"]
+    part = placer.place_together([(root.inputs[0], starts)], steps)
+    return [placer.fill(p.zeros_like(root)), part]
+
+
+def borders(root: Value, placer: StoreBuilder) -> list[Step]:
+    (inside,), zero, steps = root.inputs, p.constant(np.zeros((), root.dtype)), []
+    for axis, start in enumerate(root.attributes["starts"]):
+        end = start + inside.shape[axis]
+        alike: defaultdict[Size, list[tuple[Value, Shape]]] = defaultdict(list)
+        for first, width in ((0, start), (end, root.shape[axis] - end)):
+            slab = broadcast_view(
+                p.reshape(zero, [1] * root.ndim),
+                (*root.shape[:axis], width, *root.shape[axis + 1 :]),
+            )
+            alike[width].append((slab, tuple(first if i == axis else 0 for i in range(root.ndim))))
+        steps += [
+            placer.place_together(x, [1] * root.ndim) for width, x in alike.items() if width != 0
+        ]
+    return steps
+
+
+BUILDERS: dict[Primitive, Builder] = {p.CONCAT: _concat, p.EMBED: _embed}

@@ -1,0 +1,87 @@
+"""Makes the kernels that copy values into parts of one buffer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from samediff.compiler.loop_ir.expr import Access, Expr
+from samediff.compiler.loop_ir.indexing import Position, flatten, loop_sizes, position_in, spread
+from samediff.compiler.loop_ir.steps import (
+    Axis,
+    LoopKernel,
+    Step,
+    Store,
+    Work,
+    current,
+    indices,
+    map_kernel,
+    merge_axes,
+    work_of,
+)
+from samediff.compiler.lowering.buffers import Storage
+from samediff.compiler.lowering.elements import Lowering
+from samediff.primitives import Value
+from samediff.shapes.sizes import Shape
+
+# What a place becomes, from what it holds and the element that is aimed at it.
+Combine = Callable[[Expr, Expr], Expr]
+
+
+def loop_axes(shape: Shape) -> list[Axis]:
+    return [Axis(number, size) for number, size in enumerate(loop_sizes(shape))]
+
+
+class StoreBuilder:
+    def __init__(self, root: Value, storage: Storage) -> None:
+        self.root, self.storage = root, storage
+
+    def lowering(self) -> Lowering:
+        return Lowering(self.storage.roots, self.storage.load)
+
+    def access(self, position: Position) -> Access:
+        return Access(self.storage.buffer(self.root), flatten(position, self.root.shape))
+
+    def ops(self, lowering: Lowering) -> Work:
+        return work_of([*lowering.inlined, self.root])
+
+    def place(
+        self,
+        part: Value,
+        where: Callable[[Lowering, Position], Position],
+        combine: Combine | None = None,
+        independent: int = 0,
+    ) -> Step:
+        """Write each element of `part` at the position in the root that `where` gives.
+
+        With `combine`, positions may repeat, and are written in row-major order. They do not
+        repeat along the first `independent` axes, so threads can share those.
+        """
+        lowering = self.lowering()
+        position = position_in(part.shape, range(part.ndim))
+        access = self.access(where(lowering, position))
+        value = lowering.element(part, position)
+        if combine is None:
+            store = Store(access, value)
+        else:
+            store = Store(access, combine(current(access), value), in_order=True)
+        axes, split = loop_axes(part.shape), len(loop_sizes(part.shape[:independent]))
+        if combine is None or not split:
+            return map_kernel(self.ops(lowering), axes, [store])
+        apart, rest = (merge_axes(x, indices([store])) for x in (axes[:split], axes[split:]))
+        return LoopKernel(self.ops(lowering), apart + rest, (), (), [store], independent=len(apart))
+
+    def place_together(self, parts: Sequence[tuple[Value, Shape]], steps: Sequence[int]) -> Step:
+        """Write parts of one shape, each from its own start."""
+        lowering, shape = self.lowering(), parts[0][0].shape
+        position = position_in(shape, range(len(shape)))
+        stores = [
+            Store(self.access(spread(position, starts, steps)), lowering.element(part, position))
+            for part, starts in parts
+        ]
+        return map_kernel(self.ops(lowering), loop_axes(shape), stores)
+
+    def fill(self, whole: Value) -> Step:
+        return self.place(whole, lambda _, position: position)
+
+
+Builder = Callable[[Value, StoreBuilder], list[Step]]

@@ -1,0 +1,100 @@
+"""Signs, extrema, quotients and remainders, with NumPy's results."""
+
+from __future__ import annotations
+
+import math
+
+from samediff.compiler.loop_ir.expr import (
+    Expr,
+    copysign,
+    floor,
+    fma,
+    iterate,
+    operation,
+    rint,
+    select,
+)
+from samediff.compiler.lowering.maths.floats import FORMATS
+from samediff.core.dtypes import FLOATS, UNSIGNED
+
+
+def absolute(x: Expr) -> Expr:
+    if x.dtype in FLOATS:
+        return abs(x)
+    return x if x.dtype in UNSIGNED else select(x < 0, -x, x)
+
+
+def sign(x: Expr) -> Expr:
+    result = (x > 0).to(x.dtype) - (x < 0).to(x.dtype)
+    return select(x.is_nan(), x, result) if x.dtype in FLOATS else result
+
+
+def maximum(x: Expr, y: Expr) -> Expr:
+    """NaN if either is."""
+    return select((x > y) | x.is_nan() if x.dtype in FLOATS else x > y, x, y)
+
+
+def minimum(x: Expr, y: Expr) -> Expr:
+    """NaN if either is."""
+    return select((x < y) | x.is_nan() if x.dtype in FLOATS else x < y, x, y)
+
+
+def _safe_divisor(y: Expr) -> Expr:
+    """The machine traps on 0, which idle lanes hold, and on the least integer over -1."""
+    return select(y.equals(0) if y.dtype in UNSIGNED else y.equals(0) | y.equals(-1), 1, y)
+
+
+def truncate_mod(x: Expr, y: Expr) -> Expr:
+    return _fmod(x, y) if x.dtype in FLOATS else operation("remainder", x, _safe_divisor(y))
+
+
+def truncate_div(x: Expr, y: Expr) -> Expr:
+    if x.dtype in FLOATS:
+        ordinary = (abs(x) < math.inf) & ~y.equals(0)
+        return select(ordinary, rint((x - _fmod(x, y)) / y), x / y)
+    quotient = operation("quotient", x, _safe_divisor(y))
+    return quotient if x.dtype in UNSIGNED else select(y.equals(-1), -x, quotient)
+
+
+def _rounded_up(remainder: Expr, y: Expr) -> Expr:
+    """Whether truncating the quotient made it larger."""
+    return ~remainder.equals(0) & ((remainder < 0) ^ (y < 0))
+
+
+def floor_mod(x: Expr, y: Expr) -> Expr:
+    remainder = truncate_mod(x, y)
+    result = select(_rounded_up(remainder, y), remainder + y, remainder)
+    return select(remainder.equals(0), copysign(0, y), result) if x.dtype in FLOATS else result
+
+
+def floor_div(x: Expr, y: Expr) -> Expr:
+    remainder = truncate_mod(x, y)
+    correction = _rounded_up(remainder, y).to(x.dtype)
+    if x.dtype not in FLOATS:
+        return truncate_div(x, y) - correction
+    # From the exact remainder, so that x = y * quotient + remainder as nearly as can be.
+    quotient = (x - remainder) / y - correction
+    below = floor(quotient)
+    nearest = select(quotient - below > 0.5, below + 1, below)
+    return select(y.equals(0), x / y, select(quotient.equals(0), copysign(0, x / y), nearest))
+
+
+def _fmod(x: Expr, y: Expr) -> Expr:
+    """The exact remainder, by long division that takes a whole significand at a time."""
+    layout = FORMATS[x.dtype]
+    defined = (abs(x) < math.inf) & (abs(y) > 0)
+    divisor = select(defined, abs(y), math.inf)
+    limit = 2.0**layout.fraction_bits
+    normal = select(divisor < layout.smallest_normal, divisor * limit, divisor).bits_as(layout.bits)
+
+    def step(rest: Expr) -> list[Expr]:
+        # The divisor times a power of two, large enough for the quotient to be a whole float.
+        aligned = (rest.bits_as(layout.bits) & ~layout.fraction_mask) | (
+            normal & layout.fraction_mask
+        )
+        multiple = select(rest / divisor < limit, divisor, aligned.bits_as(x.dtype) * (2 / limit))
+        left = fma(-floor(rest / multiple), multiple, rest)
+        return [select(left < 0, left + multiple, left)]
+
+    (rest,) = iterate([select(defined, abs(x), 0)], lambda rest: rest >= divisor, step)
+    return select(defined, copysign(rest, x), math.nan)

@@ -1,0 +1,105 @@
+"""The circular functions and their inverses. An angle is reduced in float64, whatever its type."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from samediff.compiler.loop_ir.expr import Expr, copysign, fma, literal, mad, select, sqrt, when
+from samediff.compiler.lowering.maths import coefficients
+from samediff.compiler.lowering.maths.floats import FORMATS, polynomial
+from samediff.compiler.lowering.maths.pairs import Pair
+from samediff.compiler.lowering.maths.turns import MODERATE, reduce_huge, reduce_moderate
+from samediff.core.dtypes import FLOAT32, FLOAT64, DType
+
+_TAYLOR_TERMS = {FLOAT32: 4, FLOAT64: 8}
+
+
+def sine_and_cosine(angle: Pair, dtype: DType) -> tuple[Expr, Expr]:
+    """Both, in the type of an angle up to pi / 4. Only a float64 needs the low part."""
+    r, low = angle
+    square = r * r
+    terms = range(1, _TAYLOR_TERMS[dtype] + 1)
+    odd = polynomial(square, [(-1) ** n / math.factorial(2 * n + 1) for n in terms])
+    even = polynomial(square, [(-1) ** (n + 1) / math.factorial(2 * n + 2) for n in terms])
+    even = mad(square, even, -0.5)
+    if dtype == FLOAT32:
+        return mad(r * square, odd, r), mad(square, even, 1)
+    return r + mad(r * square, odd, low), 1 + mad(square, even, -(r * low))
+
+
+def _of_size(x: Expr, function: Callable[[Expr, Expr, Expr], Expr]) -> Expr:
+    """`function(quarter turns, sine, cosine)`, with the sine and cosine of the rest of |x|."""
+
+    def finish(turns: Expr, rest: Pair) -> Expr:
+        if x.dtype == FLOAT32:
+            rest = Pair(rest.high.to(FLOAT32), rest.low)
+        return function(turns, *sine_and_cosine(rest, x.dtype))
+
+    size = abs(x).to(FLOAT64)
+    moderate, finite = abs(x) < MODERATE, abs(x) < math.inf
+    near = finish(*reduce_moderate(select(moderate, size, 0), precise=x.dtype == FLOAT64))
+    far = finish(*reduce_huge(size, FORMATS[x.dtype].bias))
+    return select(finite, when(finite & ~moderate, far, near), math.nan)
+
+
+def _turned_sine(turns: Expr, sine: Expr, cosine: Expr) -> Expr:
+    result = select((turns & 1).equals(0), sine, cosine)
+    return select((turns & 2).equals(0), result, -result)
+
+
+def _turned_tangent(turns: Expr, sine: Expr, cosine: Expr) -> Expr:
+    even = (turns & 1).equals(0)
+    return select(even, sine, -cosine) / select(even, cosine, sine)
+
+
+def sin(x: Expr) -> Expr:
+    return _of_size(x, _turned_sine) * copysign(1, x)
+
+
+def cos(x: Expr) -> Expr:
+    return _of_size(x, lambda turns, sine, cosine: _turned_sine(turns + 1, sine, cosine))
+
+
+def tan(x: Expr) -> Expr:
+    return _of_size(x, _turned_tangent) * copysign(1, x)
+
+
+def atan2(y: Expr, x: Expr) -> Expr:
+    """A multiple of pi / 4, plus or minus the arctangent of a number below 1 / 2."""
+    steep = abs(y) > abs(x)
+    less, more = select(steep, abs(x), abs(y)), select(steep, abs(y), abs(x))
+    diagonal = less * 2 > more
+    # Halved where the sum could overflow. The difference is exact.
+    scale = select(more > 1, 0.5, literal(1, x.dtype))
+    less_scaled, more_scaled = less * scale, more * scale
+    t = select(diagonal, less_scaled - more_scaled, less) / select(
+        diagonal, less_scaled + more_scaled, more
+    )
+    both_infinite = less.equals(math.inf)
+    t = select(more.equals(0) & less.equals(0) | both_infinite & more.equals(less), 0, t)
+    table = coefficients.ATAN_32 if x.dtype == FLOAT32 else coefficients.ATAN_64
+    rest = mad(t * (t * t), polynomial(t * t, table), t)
+
+    eighths = (diagonal | both_infinite).to(x.dtype)
+    backwards = copysign(1, x) < 0
+    eighths = select(steep, 2 - eighths, eighths)
+    eighths = select(backwards, 4 - eighths, eighths)
+    rest = select(steep ^ backwards, -rest, rest)
+    high = float(np.array(math.pi / 4, x.dtype))
+    low = math.pi / 4 - high + coefficients.HALF_PI_PARTS[1] / 2
+    return copysign(mad(eighths, high, mad(eighths, low, rest)), y)
+
+
+def atan(x: Expr) -> Expr:
+    return atan2(x, literal(1, x.dtype))
+
+
+def asin(x: Expr) -> Expr:
+    return atan2(x, sqrt(fma(-x, x, 1)))
+
+
+def acos(x: Expr) -> Expr:
+    return atan2(sqrt(fma(-x, x, 1)), x)

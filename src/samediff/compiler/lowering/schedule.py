@@ -1,0 +1,98 @@
+"""Builds the steps of a program from its fused groups."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from samediff import primitives as p
+from samediff.compiler.capabilities import Capabilities
+from samediff.compiler.dumps import Dumps
+from samediff.compiler.fusion.grouping import Group, fuse
+from samediff.compiler.fusion.roots import choose_roots, is_given, runs_on_host
+from samediff.compiler.loop_ir.expr import Buffer
+from samediff.compiler.loop_ir.steps import HostStep, Schedule, Step, work_of
+from samediff.compiler.lowering.buffers import Storage
+from samediff.compiler.lowering.control_flow import control_steps
+from samediff.compiler.lowering.custom import assemble, borders
+from samediff.compiler.lowering.groups import GroupBuilder
+from samediff.compiler.lowering.tiled_regions import nest_steps
+from samediff.core.dtypes import Array
+from samediff.ir.program import Program
+from samediff.ir.regions import RESULT
+from samediff.ir.value import Label
+from samediff.primitives import Value
+from samediff.primitives.compiler_only import CONCAT_IN_PLACE, TILED_REGION
+
+
+def schedule(program: Program, capabilities: Capabilities, dumps: Dumps) -> Schedule:
+    given = {x: Buffer(x.dtype, x.size) for x in (*program.feeds, *program.stored)}
+    scheduler = _Scheduler(capabilities)
+    steps, outputs = scheduler.schedule_values(program.outputs, given)
+    feeds, stored = ([given[x] for x in each] for each in (program.feeds, program.stored))
+    return Schedule(feeds, stored, scheduler.constants, outputs, steps)
+
+
+class _Scheduler:
+    def __init__(self, capabilities: Capabilities) -> None:
+        self._capabilities = capabilities
+        self.constants: dict[Buffer, Array] = {}
+
+    def schedule_values(
+        self, values: Sequence[Value], given: Mapping[Value, Buffer], *, is_nested: bool = False
+    ) -> tuple[list[Step], list[Buffer]]:
+        outputs = _with_own_buffers(values)
+        roots = choose_roots(outputs)
+        groups = fuse(roots)
+        storage = Storage(roots, [*outputs, *_read_across(groups)], given)
+        results: defaultdict[Value, dict[Label, Buffer]] = defaultdict(dict)
+        for root in roots:
+            if root.primitive is CONCAT_IN_PLACE:
+                storage.buffers |= dict.fromkeys(root.inputs, storage.buffer(root))
+            if root.primitive is RESULT:
+                results[root.inputs[0]][root.attributes["label"]] = storage.buffer(root)
+
+        steps: list[Step] = []
+        for group in groups:
+            root = group.statements[0].root
+            if group.kind != "alone":
+                padded = [x.root for x in group.statements if x.root.primitive is p.EMBED]
+                steps += [y for x in padded if x in storage.written for y in borders(x, storage)]
+                steps += GroupBuilder(group, storage, is_nested, self._capabilities).steps()
+            elif root in results:
+                inputs = [storage.buffer(x) for x in root.inputs]
+                build = nest_steps if root.primitive is TILED_REGION else control_steps
+                inner = functools.partial(
+                    self.schedule_values, is_nested=root.primitive is TILED_REGION
+                )
+                steps += build(root, inputs, results[root], inner)
+            elif root.primitive not in (RESULT, CONCAT_IN_PLACE):
+                steps += _lone_steps(root, storage, self._capabilities)
+        for x, buffer in storage.buffers.items():
+            if x.primitive is p.CONSTANT and is_given(x):
+                self.constants[buffer] = x.attributes["contents"]
+        return steps, [storage.buffer(x) for x in outputs]
+
+
+def _with_own_buffers(outputs: Sequence[Value]) -> list[Value]:
+    """Values with the outputs' elements, of which none is given and no two are the same."""
+    results: dict[Value, None] = {}
+    for output in outputs:
+        value = output.inputs[0] if output.primitive is p.RESHAPE else output
+        results[p.identity(value) if is_given(value) or value in results else value] = None
+    return list(results)
+
+
+def _read_across(groups: Sequence[Group]) -> Iterator[Value]:
+    for group in groups:
+        own = {statement.root for statement in group.statements}
+        for statement in group.statements:
+            yield from (value for value, _ in statement.reads if value not in own)
+
+
+def _lone_steps(root: Value, storage: Storage, capabilities: Capabilities) -> list[Step]:
+    if runs_on_host(root):
+        inputs = [storage.buffer(x) for x in root.inputs]
+        return [HostStep(work_of([root]), root, inputs, storage.buffer(root))]
+    return assemble(root, storage, capabilities)

@@ -1,0 +1,1 @@
+"""Memory planning: where each temporary buffer lies in the arena."""

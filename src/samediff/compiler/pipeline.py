@@ -1,0 +1,63 @@
+"""The compiler's stages in order: the passes over the primitive IR, and then lowering."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from samediff.compiler.capabilities import Capabilities
+from samediff.compiler.dumps import Dumps
+from samediff.compiler.loop_ir.steps import Schedule
+from samediff.compiler.lowering.schedule import schedule
+from samediff.compiler.passes.attention import fuse_attention
+from samediff.compiler.passes.concat_elimination import eliminate_concats
+from samediff.compiler.passes.contractions import form_contractions
+from samediff.compiler.passes.dead_code import eliminate_dead_results
+from samediff.compiler.passes.simplify import simplify
+from samediff.core import settings
+from samediff.ir.printer import format_program
+from samediff.ir.program import Program
+from samediff.ir.traversal import GraphPass
+from samediff.ir.verifier import VerificationError, verify
+
+
+@dataclass(frozen=True)
+class Pass:
+    name: str
+    run: GraphPass
+    is_supported: Callable[[Capabilities], bool] = lambda capabilities: True
+
+
+PASSES = (
+    # First, so that no later pass spends time on a loop's unused histories.
+    Pass("dead-results", eliminate_dead_results),
+    Pass("simplify", simplify),
+    Pass("dead-results-again", eliminate_dead_results),
+    # Attention is matched on plain matmuls, so it comes before they become contractions.
+    Pass("attention", fuse_attention, lambda capabilities: capabilities.tiled_regions),
+    Pass("contractions", form_contractions),
+    # Last, since no rewrite knows the primitives that it makes.
+    Pass("concat-elimination", eliminate_concats),
+)
+
+
+def compile_program(program: Program, capabilities: Capabilities) -> Schedule:
+    """The steps that compute a program, for a back end with these capabilities."""
+    dumps = Dumps()
+    _inspect(program, program, "traced", dumps)
+    for each in PASSES:
+        if each.is_supported(capabilities):
+            before, program = program, replace(program, outputs=tuple(each.run(program.outputs)))
+            _inspect(program, before, each.name, dumps)
+    return schedule(program, capabilities, dumps)
+
+
+def _inspect(program: Program, before: Program, stage: str, dumps: Dumps) -> None:
+    dumps.write(stage, functools.partial(format_program, program))
+    if settings.verifies_ir():
+        try:
+            verify(program, like=before)
+        except VerificationError as error:
+            error.add_note(f"in the stage {stage!r}")
+            raise

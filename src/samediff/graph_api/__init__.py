@@ -1,0 +1,1 @@
+"""What builds a graph: `Op`, `Variable`, the registry, and the recording of sub-graphs."""

@@ -1,0 +1,118 @@
+"""Finds an op by its own name, a Python name, or its name in TensorFlow or ONNX."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from samediff.core.errors import ArgumentError, GraphError, UnknownNameError, suggestion
+from samediff.graph.graph import Definition
+from samediff.graph_api.custom.definition import user_definition
+from samediff.graph_api.op import Op
+
+Result = TypeVar("Result")
+
+_BY_SOURCE: dict[str, dict[str, Op[Any]]] = {"samediff": {}, "TensorFlow": {}, "ONNX": {}}
+# The user's own ops, each with the means to declare it in another process.
+USERS: dict[Op[Any], Callable[[], object]] = {}
+
+
+def op(
+    name: str,
+    *aliases: str,
+    tensorflow: str | Sequence[str] = (),
+    onnx: str | Sequence[str] = (),
+    gradient: Callable[..., Any] | None = None,
+    result_type: Callable[..., Any] | None = None,
+) -> Callable[[Callable[..., Result]], Op[Result]]:
+    """Declare an op, which then runs on arrays and on Variables, and by name through `execute`.
+
+    The function composes other ops or, given `result_type`, computes on NumPy arrays. Its tensor
+    inputs are the positional parameters with neither annotation nor default, and those annotated
+    as tensors. The rest are settings.
+
+    `gradient(grad, out, *arguments)` gives one gradient for each tensor input, written in ops.
+    `result_type(*arguments)` gives a `(dtype, shape)`, or a list of them for several results.
+    """
+    for each in (name, *aliases):
+        if not isinstance(each, str) or not each:
+            raise ArgumentError(f'an op needs a name, as in @op("name"), got {each!r}')
+
+    def declare(function: Callable[..., Result]) -> Op[Result]:
+        ours = inspect.isfunction(function) and str(function.__module__).startswith("samediff.")
+        body = function if ours else user_definition(name, function, gradient, result_type)
+        made: Op[Result] = Op(Definition(name, body), aliases, _listed(tensorflow), _listed(onnx))
+        _register(made)
+        if not ours:
+            options = {"tensorflow": tensorflow, "onnx": onnx}
+            rules = {"gradient": gradient, "result_type": result_type}
+            USERS[made] = functools.partial(_declare, function, name, *aliases, **options, **rules)
+        return made
+
+    return declare
+
+
+def _declare(function: Callable[..., Any], *names: str, **options: Any) -> Op[Any]:
+    return op(*names, **options)(function)
+
+
+def _names(entry: Op[Any]) -> list[tuple[dict[str, Op[Any]], str]]:
+    """Each of an op's names, with the table that it belongs in."""
+    listed = (entry.name, *entry.aliases), entry.tensorflow_names, entry.onnx_names
+    tables = zip(_BY_SOURCE.values(), listed, strict=True)
+    return [(table, name) for table, names in tables for name in names]
+
+
+def _register(made: Op[Any]) -> None:
+    """A user's op of the same name gives way, so that a notebook's cell can run again."""
+    earlier = _BY_SOURCE["samediff"].get(made.name)
+    replaced = earlier if earlier in USERS and earlier.name == made.name else None
+    for table, name in _names(made):
+        if name in table and table[name] is not replaced:
+            raise GraphError(f"duplicate op name {name!r}: it belongs to {table[name]!r}")
+    if replaced is not None:
+        del USERS[replaced]
+        for table, name in _names(replaced):
+            table.pop(name, None)
+    for table, name in _names(made):
+        table[name] = made
+
+
+def _listed(names: str | Sequence[str]) -> Sequence[str]:
+    return [names] if isinstance(names, str) else names
+
+
+def get_op(
+    name: str | None = None, *, tensorflow: str | None = None, onnx: str | None = None
+) -> Op[Any]:
+    """The op with this name or alias, or with this name in TensorFlow or in ONNX."""
+    asked = [
+        (s, n) for s, n in zip(_BY_SOURCE, (name, tensorflow, onnx), strict=True) if n is not None
+    ]
+    if len(asked) != 1 or not isinstance(asked[0][1], str):
+        raise ArgumentError("give exactly one name: the op's own, tensorflow= or onnx=")
+    ((source, wanted),) = asked
+    if wanted in _BY_SOURCE[source]:
+        return _BY_SOURCE[source][wanted]
+    hint = suggestion(wanted, list(_BY_SOURCE[source]))
+    for other, table in _BY_SOURCE.items():
+        if wanted in table:
+            hint = f"; that is the {other} name of {table[wanted].name!r}"
+    label = "name" if source == "samediff" else f"{source} name"
+    raise UnknownNameError(f"no op has the {label} {wanted!r}{hint}")
+
+
+def list_ops() -> list[Op[Any]]:
+    """Every op of the catalogue, once, sorted by name. Users' ops are left out."""
+    return sorted(set(_BY_SOURCE["samediff"].values()) - set(USERS), key=lambda each: each.name)
+
+
+def execute(op_name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Call an op by name: at once on arrays, or as a new node on Variables.
+
+    An op that takes a list of tensors, such as `concat`, also takes them one by one.
+    """
+    found = get_op(op_name)
+    return found(*found.parameters.gathered(args), **kwargs)

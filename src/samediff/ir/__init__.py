@@ -1,0 +1,1 @@
+"""The primitive IR: values, regions and programs, with a printer and a verifier."""

@@ -1,0 +1,166 @@
+"""Turns the user's nodes into primitives by running their definitions."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
+from typing import Any
+
+from samediff import primitives as p
+from samediff.core import limits
+from samediff.core.contexts import holding
+from samediff.core.dtypes import name_of
+from samediff.core.error_translation import as_own_error, misfit_argument
+from samediff.core.errors import ArgumentError, SameDiffError
+from samediff.core.origin import ImportedNode, Origin
+from samediff.graph.graph import Definition, Input, Node, Number, Tensor, toposort_nodes
+from samediff.ir.value import Blame, Value, next_serial, toposort
+from samediff.primitives.randomness import current_key, keyed_by, random_bits
+from samediff.shapes import guards, shape_env
+from samediff.shapes.sizes import Size, Symbol, evaluate
+
+Results = Value | tuple[Value, ...]
+Expander = Callable[[Node, Sequence[Value]], Results]
+
+_within_op: ContextVar[bool] = ContextVar("within_op", default=False)
+
+
+def within_op() -> AbstractContextManager[None]:
+    """Nodes that are expanded within this are parts of the current op, and go by its name."""
+    return holding(_within_op, True)
+
+
+def decomposing_with(expander: Expander) -> AbstractContextManager[None]:
+    """Within this, `expander` stands in for `decompose_node`, in branches and loops too."""
+    return holding(_expander, expander)
+
+
+def decompose_node(node: Node, inputs: Sequence[Value]) -> Results:
+    return run_definition(node.definition, node.arguments, inputs, node.origin, node)
+
+
+_expander: ContextVar[Expander] = ContextVar("expander", default=decompose_node)
+
+
+def call_definition(
+    definition: Definition, arguments: Mapping[str, Any], inputs: Sequence[Value]
+) -> Results:
+    bound = {name: _bind(argument, inputs) for name, argument in arguments.items()}
+    results: Value | Sequence[Value] = definition.function(**bound)
+    return _strong(results) if isinstance(results, Value) else tuple(map(_strong, results))
+
+
+def run_definition(
+    definition: Definition,
+    arguments: Mapping[str, Any],
+    inputs: Sequence[Value],
+    origin: Origin | None,
+    node: Node | None = None,
+) -> Results:
+    """Expand one op. An error is made to name the op, its input types and its origin."""
+    try:
+        with nullcontext() if _within_op.get() else Blame(definition.name, origin, node).active():
+            call = _call_imported if isinstance(origin, ImportedNode) else call_definition
+            return call(definition, arguments, inputs)
+    except SameDiffError as error:
+        types = ", ".join(
+            f"{name_of(x.dtype)}[{', '.join(map(guards.show, x.shape))}]" for x in inputs
+        )
+        error.blame(f"{definition.name}({types})", origin)
+        raise
+
+
+def _call_imported(
+    definition: Definition, arguments: Mapping[str, Any], inputs: Sequence[Value]
+) -> Results:
+    """A file chose the arguments, so they may be anything, and the limits apply."""
+    first = next_serial()
+    try:
+        results = call_definition(definition, arguments, inputs)
+    except (SameDiffError, Warning):
+        raise
+    except Exception as error:
+        bound = {name: _bind(argument, inputs) for name, argument in arguments.items()}
+        if misfit := misfit_argument(definition.function, bound):
+            raise ArgumentError(misfit) from error
+        raise as_own_error(error, ArgumentError, "its arguments do not fit it") from error
+    seen = shape_env.current().hints
+    for x in as_tuple(results):
+        limits.check_rank(x.ndim, "its result")
+    # A padding, say, may be far larger than the result.
+    for shape, dtype in {(x.shape, x.dtype) for x in toposort(as_tuple(results), since=first)}:
+        known = [_seen_size(n, seen) for n in shape] if seen else shape
+        limits.check_bytes(known, dtype.itemsize, "what it computes")
+    return results
+
+
+def _seen_size(size: Size, seen: Mapping[Symbol, int]) -> int | None:
+    try:
+        return evaluate(size, seen)
+    except KeyError:  # a loop's capacity
+        return None
+
+
+def as_tuple(results: Results) -> tuple[Value, ...]:
+    return results if isinstance(results, tuple) else (results,)
+
+
+def decompose(
+    outputs: Sequence[Tensor], leaf: Callable[[Tensor], Value], marked: Iterable[Tensor] = ()
+) -> list[Value]:
+    """The primitives for `outputs`. `leaf` gives the tensors that no node makes.
+
+    The values of the `marked` ones are already fit to be differentiated by.
+    """
+    nodes = toposort_nodes(outputs)
+    differentiated = differentiated_tensors(nodes).difference(marked)
+    values: dict[Tensor, Value] = {}
+    key = current_key()
+
+    def define(tensor: Tensor, value: Value) -> None:
+        if value.tensor is None and not _within_op.get():
+            value.tensor = tensor
+        # Two tensors may expand to one value, and yet have different gradients.
+        values[tensor] = p.identity(value) if tensor in differentiated else value
+
+    def node_key(node: Node) -> Value:
+        return random_bits(key(), node.stream)
+
+    def value_of(tensor: Tensor) -> Value:
+        if tensor not in values:
+            define(tensor, leaf(tensor))
+        return values[tensor]
+
+    for node in nodes:
+        inputs = [value_of(tensor) for tensor in node.inputs]
+        with keyed_by(functools.partial(node_key, node)):
+            results = _expander.get()(node, inputs)
+        for tensor, value in zip(node.outputs, as_tuple(results), strict=True):
+            define(tensor, value)
+    return [value_of(tensor) for tensor in outputs]
+
+
+def differentiated_tensors(nodes: Iterable[Node]) -> set[Tensor]:
+    """The tensors that these nodes take derivatives with respect to."""
+    return {
+        node.inputs[x.position]
+        for node in nodes
+        if (parameter := node.definition.differentiates_by)
+        for x in node.arguments[parameter]
+    }
+
+
+def _bind(argument: Any, inputs: Sequence[Value]) -> Any:
+    if isinstance(argument, Input):
+        return inputs[argument.position]
+    if isinstance(argument, Number):
+        return p.number(argument.value)
+    if isinstance(argument, tuple):
+        return tuple(_bind(item, inputs) for item in argument)
+    return argument
+
+
+def _strong(value: Value) -> Value:
+    return p.cast(value, value.dtype)

@@ -1,0 +1,146 @@
+"""Result types while a graph is built: the op's definition is run on stand-in inputs."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from samediff import primitives as p
+from samediff.core.dtypes import BOOL, INTEGERS
+from samediff.core.errors import SameDiffError, ShapeError
+from samediff.core.origin import Origin
+from samediff.graph.graph import Definition, StaticType, Tensor, toposort_nodes
+from samediff.ir.value import Value, is_tracked
+from samediff.shapes import sizes
+from samediff.shapes.shape_env import ShapeEnv
+from samediff.tracing.decompose import Results, as_tuple, run_definition
+from samediff.transforms.autodiff import underivable_primitive
+
+_HIGHEST_TRIAL_RANK = 6
+_MAX_TRIALS = 6**4
+_DISCRETE = INTEGERS | {BOOL}
+
+
+@dataclass(frozen=True)
+class Inferred:
+    types: tuple[StaticType, ...]
+    returns_tuple: bool
+    underivable: str | None
+
+
+def infer(
+    definition: Definition, arguments: Mapping[str, Any], inputs: Sequence[Tensor], origin: Origin
+) -> Inferred:
+    """Check the inputs of an op as far as they are known, and give its result types."""
+    unranked = list(dict.fromkeys(x for x in inputs if x.type.shape is None))
+    errors: list[SameDiffError] = []
+
+    def trials(choices: Iterable[Sequence[int]]) -> Iterator[Inferred]:
+        for ranks in choices:
+            rank_of = dict(zip(unranked, ranks, strict=True))
+            stand_ins = [_stand_in(x, rank_of.get(x, 0)) for x in inputs]
+            try:
+                yield _trial(definition, arguments, stand_ins, origin)
+            except SameDiffError as error:
+                errors.append(error)
+
+    # Definitions need ranks, so where one is unknown several are tried, up to one that is higher
+    # than any other input's. What all the trials agree on is known.
+    highest = max([_HIGHEST_TRIAL_RANK, *(len(x.type.shape or ()) + 1 for x in inputs)])
+    found = list(trials([rank] * len(unranked) for rank in range(highest + 1 if unranked else 1)))
+    if len(unranked) > 1:
+        # Equal ranks can hide a result whose rank is a difference of theirs.
+        found += trials([1 + (x is higher) for x in unranked] for higher in unranked[:4])
+    if len(unranked) > 1 and errors:
+        # The ranks may have to differ. Any that fit give the dtypes, but say nothing of shapes.
+        mixed = itertools.islice(itertools.product(range(6), repeat=len(unranked)), _MAX_TRIALS)
+        for fit in itertools.chain(found, trials(mixed)):
+            return replace(fit, types=tuple(StaticType(x.dtype, None) for x in fit.types))
+    if not found:
+        raise errors[min(2, len(errors) - 1)]
+    if not unranked:
+        return found[0]
+    columns = zip(*(trial.types for trial in found), strict=False)
+    return replace(found[0], types=tuple(map(_agreed, columns)))
+
+
+def infer_readers_again(constant: Tensor) -> None:
+    """Update the types that followed from a small constant's old value, such as a shape vector."""
+    if constant.kind != "constant" or not is_tracked(constant.type.shape or ()):
+        return
+    changed = {constant}
+    for node in toposort_nodes(list(constant.graph.tensors.values())):
+        if changed.isdisjoint(node.inputs):
+            continue
+        try:
+            types = infer(node.definition, node.arguments, node.inputs, node.origin).types
+        except SameDiffError:
+            # Another assignment may yet make it fit. If none does, running it will say why.
+            types = ()
+        if len(types) != len(node.outputs):
+            types = tuple(StaticType(x.type.dtype, None) for x in node.outputs)
+        for tensor, static in zip(node.outputs, types, strict=True):
+            if tensor.type != static:
+                tensor.type = static
+                changed.add(tensor)
+
+
+def _trial(
+    definition: Definition, arguments: Mapping[str, Any], inputs: Sequence[Value], origin: Origin
+) -> Inferred:
+    env, results = _run_with_guesses(definition, arguments, inputs, origin)
+    values = as_tuple(results)
+    types = tuple(StaticType(x.dtype, None) if env.guessed else _type_of(x) for x in values)
+    return Inferred(types, isinstance(results, tuple), underivable_primitive(values))
+
+
+def _run_with_guesses(
+    definition: Definition, arguments: Mapping[str, Any], inputs: Sequence[Value], origin: Origin
+) -> tuple[ShapeEnv, Results]:
+    """An axis that is fed is guessed, and shapes that do not fit one guess may fit another."""
+    errors = []
+    for axis in range(max([1, *(x.ndim for x in inputs)])):
+        env = ShapeEnv(likely_axis=axis)
+        try:
+            with env.active():
+                return env, run_definition(definition, arguments, inputs, origin)
+        except ShapeError as error:
+            if not env.guessed:
+                raise
+            errors.append(error)
+    raise errors[0]
+
+
+def _stand_in(tensor: Tensor, rank: int) -> Value:
+    static = tensor.type
+    if static.shape is None:
+        return p.parameter(static.dtype, tuple(sizes.unknown() for _ in range(rank)))
+    if tensor.kind == "constant" and tensor.array is not None and is_tracked(static.shape):
+        return p.constant(tensor.array)
+    if static.contents is not None:
+        shape = [sizes.evaluate(size, {}) for size in static.shape]
+        contents = np.array(static.contents, object).reshape(shape)
+        return p.from_sizes(contents, static.dtype)
+    return p.parameter(static.dtype, static.shape)
+
+
+def _type_of(value: Value) -> StaticType:
+    if value.contents is None or value.dtype not in _DISCRETE or not is_tracked(value.shape):
+        return StaticType(value.dtype, value.shape)
+    return StaticType(value.dtype, value.shape, tuple(value.contents.ravel().tolist()))
+
+
+def _agreed(types: Sequence[StaticType]) -> StaticType:
+    first = types[0]
+    shapes = [each.shape for each in types if each.shape is not None]
+    if len(shapes) < len(types) or len(set(map(len, shapes))) > 1:
+        return StaticType(first.dtype, None)
+    shape = tuple(
+        column[0] if len(set(column)) == 1 else sizes.unknown()
+        for column in zip(*shapes, strict=True)
+    )
+    return StaticType(first.dtype, shape)

@@ -1,0 +1,1 @@
+"""Transforms from one primitive graph to another that computes something else."""

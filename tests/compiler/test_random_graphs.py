@@ -1,0 +1,12 @@
+"""`cpu` against `reference` on random graphs. SAMEDIFF_TEST_SEEDS=start:stop runs others."""
+
+import pytest
+from agreement import SEEDS, check_against_reference
+
+# This one fuses beside an array without elements.
+RARE_SEEDS = [8017]
+
+
+@pytest.mark.parametrize("seed", sorted({*SEEDS, *RARE_SEEDS}))
+def test_cpu_agrees_with_reference_on_any_number_of_threads(seed):
+    check_against_reference(seed)

@@ -1,0 +1,74 @@
+"""Files that earlier releases saved still mean the same. samples/README.md tells what they hold."""
+
+import hashlib
+import inspect
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import samediff
+from samediff.formats.native.operations import defaults_of, own_definitions
+from samediff.training import Adam, ExponentialSchedule
+
+SAMPLES = Path(__file__).parents[2] / "samples"
+VERSION_1 = SAMPLES / "version-1.samediff"
+FEEDS = {"x": [[1.0, 2.0], [3.0, -1.0]]}
+
+
+def test_version_1_has_not_been_written_again():
+    assert hashlib.sha256(VERSION_1.read_bytes()).hexdigest()[:16] == "d5f483c88d224737"
+
+
+def test_version_1_computes(backend):
+    sd = samediff.load(VERSION_1, backend=backend)
+    expected = {
+        "w": [0.5, 1.5],
+        "loss": 3.5,
+        "branch": 10,
+        "power": 125,
+        "slope": [[75, 75], [75, 75]],
+        "last": [4, 1],
+        "before": [[0, 0], [1, 2]],
+        "curvature": [[3, 0], [0, 9]],
+        "jacobian": [[1, 0], [0, 3]],
+        "tangent": [1, 0],
+        "per_example": FEEDS["x"],
+        "half": FEEDS["x"],
+        "expanded": [[13, 26], [19, 17]],
+        # What the saving process drew next.
+        "draw": [0.2610436005100515, 0.4738251485594077],
+    }
+    for name, result in sd.output(FEEDS, list(expected)).items():
+        np.testing.assert_allclose(result.astype(float), expected[name], rtol=1e-14, err_msg=name)
+    assert (sd["half"].dtype, sd["half"].shape) == ("bfloat16", ("batch", 2))
+    samediff.op("sample_callback", result_type=lambda x, by: (x.dtype, x.shape))(
+        lambda x, by=0: x * by
+    )
+    assert sd["called"].eval(FEEDS).tolist() == [[2, 4], [6, -2]]
+
+
+def test_version_1_goes_on_training():
+    sd = samediff.load(VERSION_1)
+    assert (sd.iteration, sd.losses) == (1, ["loss"])
+    assert sd.training_config.updater == Adam(ExponentialSchedule(0.5, 0.5), epsilon=0.0)
+    assert [x.name for x in sd._graph.step_updates] == [
+        "norm/running_mean",
+        "norm/running_variance",
+    ]
+    assert sd.train_step()(FEEDS) == pytest.approx(3.5)
+    # Adam's second update, after gradients of (1, 2) and (4, 1).
+    first, second = np.array([1, 2]), np.array([4, 1])
+    m = (0.09 * first + 0.1 * second) / (1 - 0.9**2)
+    v = (0.000999 * first**2 + 0.001 * second**2) / (1 - 0.999**2)
+    np.testing.assert_allclose(sd["w"].value, [0.5, 1.5] - 0.25 * m / np.sqrt(v), rtol=1e-12)
+
+
+def test_every_op_of_version_1_takes_the_arguments_that_it_took():
+    definitions = own_definitions()
+    for line in (SAMPLES / "version-1-ops.txt").read_text().splitlines():
+        name, *saved = line.split()
+        parameters = set(inspect.signature(definitions[name].function).parameters)
+        assert parameters >= set(saved), f"{name} has lost a parameter"
+        added = parameters.difference(saved)
+        assert added <= set(defaults_of(definitions[name])), f"{name} needs a default"
