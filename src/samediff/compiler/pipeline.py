@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from samediff.compiler.capabilities import Capabilities
 from samediff.compiler.dumps import Dumps
+from samediff.compiler.loop_ir.printer import format_schedule
 from samediff.compiler.loop_ir.steps import Schedule
 from samediff.compiler.lowering.schedule import schedule
 from samediff.compiler.passes.attention import fuse_attention
@@ -50,7 +51,9 @@ def compile_program(program: Program, capabilities: Capabilities) -> Schedule:
         if each.is_supported(capabilities):
             before, program = program, replace(program, outputs=tuple(each.run(program.outputs)))
             _inspect(program, before, each.name, dumps)
-    return schedule(program, capabilities, dumps)
+    scheduled = schedule(program, capabilities, dumps)
+    dumps.write("loop-ir", functools.partial(format_schedule, scheduled))
+    return scheduled
 
 
 def _inspect(program: Program, before: Program, stage: str, dumps: Dumps) -> None:

@@ -10,6 +10,7 @@ from samediff import primitives as p
 from samediff.compiler.capabilities import Capabilities
 from samediff.compiler.dumps import Dumps
 from samediff.compiler.fusion.grouping import Group, fuse
+from samediff.compiler.fusion.printer import format_groups
 from samediff.compiler.fusion.roots import choose_roots, is_given, runs_on_host
 from samediff.compiler.loop_ir.expr import Buffer
 from samediff.compiler.loop_ir.steps import HostStep, Schedule, Step, work_of
@@ -28,15 +29,15 @@ from samediff.primitives.compiler_only import CONCAT_IN_PLACE, TILED_REGION
 
 def schedule(program: Program, capabilities: Capabilities, dumps: Dumps) -> Schedule:
     given = {x: Buffer(x.dtype, x.size) for x in (*program.feeds, *program.stored)}
-    scheduler = _Scheduler(capabilities)
+    scheduler = _Scheduler(capabilities, dumps)
     steps, outputs = scheduler.schedule_values(program.outputs, given)
     feeds, stored = ([given[x] for x in each] for each in (program.feeds, program.stored))
     return Schedule(feeds, stored, scheduler.constants, outputs, steps)
 
 
 class _Scheduler:
-    def __init__(self, capabilities: Capabilities) -> None:
-        self._capabilities = capabilities
+    def __init__(self, capabilities: Capabilities, dumps: Dumps) -> None:
+        self._capabilities, self._dumps = capabilities, dumps
         self.constants: dict[Buffer, Array] = {}
 
     def schedule_values(
@@ -45,6 +46,7 @@ class _Scheduler:
         outputs = _with_own_buffers(values)
         roots = choose_roots(outputs)
         groups = fuse(roots)
+        self._dumps.write("fusion", functools.partial(format_groups, outputs, groups))
         storage = Storage(roots, [*outputs, *_read_across(groups)], given)
         results: defaultdict[Value, dict[Label, Buffer]] = defaultdict(dict)
         for root in roots:
