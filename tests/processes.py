@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import traceback
 from pathlib import Path
 
@@ -13,6 +14,8 @@ import pytest
 
 # Only ever reached by a hang.
 PATIENCE = 120
+# filelock, which Ray imports, refuses a fork while another thread forks.
+_forking = threading.Lock()
 
 
 def run_python(code, **environment):
@@ -31,7 +34,9 @@ def run_python(code, **environment):
 
 def status_in_fork(action):
     """0 if it returns, 1 if it raises, and minus the number of a signal that kills it."""
-    if (child := os.fork()) == 0:
+    with _forking:
+        child = os.fork()
+    if child == 0:
         try:
             # The parent's garbage may hold a pool of onnxruntime, whose threads are not here.
             gc.freeze()
