@@ -41,6 +41,7 @@ lint: $(VENV)/.group-lint $(VENV)/.extra-plot $(VENV)/.extra-ray
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python tools/check_import_cycles.py
 
 format: $(VENV)/.group-lint
 	$(BIN)/ruff check --fix-only .
