@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-lowest check-package test-gpu test-simulated-gpu bench-gpu lint format fuzz fuzz-graphs check-models bench clean
+.PHONY: demo docs test test-quick test-lowest check-package test-gpu test-simulated-gpu bench-gpu lint format fuzz fuzz-graphs check-models bench clean
 .SECONDARY:
 
 demo: $(VENV)/.extra-demo
@@ -10,6 +10,16 @@ demo: $(VENV)/.extra-demo
 
 test: $(VENV)/.group-test $(VENV)/.extra-plot $(VENV)/.extra-ray
 	$(BIN)/python -m pytest -q --numprocesses 2 --dist loadgroup
+
+QUICK_TESTS := tests/shapes tests/ir tests/compiler/passes tests/compiler/test_lowering.py
+
+# A first answer within a minute: the IR and its passes, the graph API, and a value of every op.
+test-quick: $(VENV)/.group-test
+	$(BIN)/python -m pytest -q --numprocesses 2 $(QUICK_TESTS)
+
+# Builds the manual into build/site. A broken link fails it.
+docs: $(VENV)/.group-docs
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 LOWEST := build/lowest
 

@@ -63,7 +63,7 @@ class GuardedSequence(StepSequence):
         # Resident buffers are passed in one by one, and so need not share an arena.
         self._apart = StepSequence(steps, feeds, results, [*self._temporaries, *resident])
 
-    def shortcut(self, *arguments):
+    def bind_fast_call(self, *arguments):
         return None
 
     def at(self, sizes):

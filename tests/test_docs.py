@@ -1,13 +1,17 @@
 """The manual's samples run, and its lists are complete."""
 
+import ast
+import inspect
 import re
 import runpy
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import onnx
 import pytest
 
+import samediff
 from samediff.formats.onnx.converters import CONVERTERS
 
 ROOT = Path(__file__).parents[1]
@@ -20,18 +24,58 @@ def read(page):
 PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
 
 
+def write_the_readmes_files():
+    random = np.random.default_rng(0)
+    np.save("rows.npy", random.normal(size=(64, 4)))
+    np.save("classes.npy", random.integers(0, 3, 64))
+    sd = samediff.SameDiff()
+    x = sd.placeholder("x", "float32", ("batch", 4))
+    sd.save("model.onnx", outputs=[x @ sd.var("w", random.normal(size=(4, 3)), "float32")])
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if "```python" in read(page)])
 def test_samples_run(page, tmp_path, monkeypatch, request):
     if page == "docs/gpu.md":
         request.getfixturevalue("gpu")
     monkeypatch.chdir(tmp_path)
+    if page == "README.md":
+        write_the_readmes_files()
     # A sample's converter is registered for this test alone.
     with mock.patch.dict(CONVERTERS):
         exec("\n".join(re.findall(r"```python\n(.*?)```", read(page), re.DOTALL)), {})
 
 
-def test_the_readme_links_every_page():
-    assert [page for page in PAGES[1:] if f"({page})" not in read("README.md")] == []
+def test_the_index_links_every_page():
+    names = {Path(page).name for page in PAGES[1:]} - {"index.md"}
+    assert sorted(name for name in names if f"({name})" not in read("docs/index.md")) == []
+
+
+def test_the_readmes_links_resolve():
+    """The site's build checks the links of the other pages."""
+    for path, anchor in re.findall(r"\]\(([^:#)]+)#?([^:)]*)\)", read("README.md")):
+        assert (ROOT / path).exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", read(path).lower())
+            assert anchor in [re.sub(r"[^\w -]", "", x).replace(" ", "-") for x in headings]
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_paths_that_a_page_names_exist(page):
+    paths = re.findall(r"[` ]((?:tests|tools|benchmarks|examples|src)/[\w./-]*[\w/])", read(page))
+    assert [path for path in paths if not (ROOT / path).exists()] == []
+
+
+def test_the_api_reference_lists_every_public_name(tmp_path):
+    api = runpy.run_path(str(ROOT / "tools/api_reference.py"))
+    listed = re.findall(r"(?m)^::: (.*)", "".join(text for _, text in api["pages"]().values()))
+    public = [path for path, item in api["exports"]().items() if not inspect.ismodule(item)]
+    api["write_stubs"](tmp_path)
+    stubbed = [
+        ".".join([*stub.parent.relative_to(tmp_path).parts, definition.name])
+        for stub in tmp_path.rglob("*.py")
+        for definition in ast.parse(stub.read_text(encoding="utf-8")).body
+    ]
+    assert sorted(listed) == sorted(stubbed) == sorted(public)
 
 
 def test_the_onnx_page_lists_what_is_not_read():

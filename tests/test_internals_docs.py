@@ -6,12 +6,16 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [f"docs/{x}.md" for x in ("architecture", "compiler", "back-ends", "importers", "extending")]
+PAGES = [
+    f"docs/{x}.md" for x in ("architecture", "compiler", "back-ends", "importers", "extending")
+]
 
 
 @pytest.mark.parametrize("page", [*PAGES, "CONTRIBUTING.md"])
 def test_named_files_exist(page):
-    found = [x for folder in ("src", "tests", "tools", "benchmarks") for x in _within(ROOT / folder)]
+    found = [
+        x for folder in ("src", "tests", "tools", "benchmarks") for x in _within(ROOT / folder)
+    ]
     named = re.findall(r"`([\w/]+(?:\.py|/))`", (ROOT / page).read_text(encoding="utf-8"))
     named = [name for name in named if not name.startswith(("dump/", "build/"))]
     assert named

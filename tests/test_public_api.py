@@ -1,4 +1,4 @@
-"""A program written against a release keeps working."""
+"""A program that follows the user docs keeps working, or the changelog says how to upgrade it."""
 
 import runpy
 from pathlib import Path
@@ -8,11 +8,23 @@ import pytest
 PINS = runpy.run_path(str(Path(__file__).parents[1] / "tools" / "pin_public_api.py"))
 
 
-def test_nothing_that_was_promised_is_broken():
-    assert PINS["breaks"](PINS["recorded"](), PINS["current"]()) == []
+def test_every_break_has_an_upgrade_step():
+    changelog = PINS["unreleased_changes"]()
+    assert PINS["breaks"](PINS["recorded"](), PINS["current"](), changelog) == []
 
 
-def test_what_is_new_is_on_record():
+def test_the_changelog_excuses_only_the_break_that_it_names():
+    before = {"samediff.f": "(x)", "samediff.g": ""}
+    changelog = "| `samediff.f` is gone. | Call `samediff.gg`. |"
+    assert PINS["breaks"](before, {}, changelog) == ["samediff.g is gone"]
+
+
+def test_what_no_user_doc_shows_is_not_pinned():
+    internal = {"environment SAMEDIFF_VERIFY_IR", "samediff.Variable.tensor", "samediff.Op.add_to"}
+    assert internal.isdisjoint(PINS["current"]())
+
+
+def test_the_record_is_up_to_date():
     assert PINS["current"]() == PINS["recorded"](), "run tools/pin_public_api.py"
 
 

@@ -7,19 +7,19 @@ from threading import Thread
 import numpy as np
 from processes import PATIENCE
 
-from samediff.training.distributed.exchange import Exchange
-from samediff.training.distributed.programs import joined
-from samediff.training.distributed.replica import Job, Order, Replica
-from samediff.training.distributed.shards import FeedChecker, assembled, dealt
+from samediff.training.distributed.collectives import Communicator
+from samediff.training.distributed.programs import merge_output
+from samediff.training.distributed.replica import Job, Replica, StepRequest
+from samediff.training.distributed.shards import FeedChecker, concatenate_pieces, shard_batch
 
 
 class ThreadedWorkers:
     def __init__(self, sd, count, losses, config, outputs=(), backend=None):
         self._graph, self._ticket = sd._graph, 0
-        self._order = Order.of(self._graph)
+        self._order = StepRequest.of(self._graph)
         # By the first worker, in the last call.
         self.rounds, self.bytes_sent = set(), 0
-        self._exchanges = [Exchange(rank, count, self._send) for rank in range(count)]
+        self._exchanges = [Communicator(rank, count, self._send) for rank in range(count)]
         job = pickle.dumps(Job(self._graph, list(losses), list(outputs), config, backend))
         self.replicas = [Replica(pickle.loads(job), each) for each in self._exchanges]
 
@@ -34,22 +34,24 @@ class ThreadedWorkers:
     def run(self, feeds, outputs=None):
         """A step, or else those outputs: the first worker's report, and the outputs joined."""
         self._ticket, self.rounds, self.bytes_sent = self._ticket + 1, set(), 0
-        order = self._order if outputs is None else Order.of(self._graph, tuple(outputs))
+        order = self._order if outputs is None else StepRequest.of(self._graph, tuple(outputs))
         fed = {self._graph.find(name): x for name, x in feeds.items()}
-        shards, _ = dealt(
+        shards, _ = shard_batch(
             FeedChecker(self._graph, list(fed), list(fed)).arrays(fed),
             len(self.replicas),
             lambda arrays: arrays,
         )
         calls = [
-            _started(replica.work, self._ticket, order, shard, assembled(list(shard.pieces)))
+            _started(
+                replica.work, self._ticket, order, shard, concatenate_pieces(list(shard.pieces))
+            )
             for replica, shard in zip(self.replicas, shards, strict=True)
         ]
         for call in as_completed(calls, PATIENCE):
             call.result()
         reports = [call.result() for call in calls]
-        self._order, parts = reports[0].following, [x.result.outputs for x in reports]
-        return reports[0], {name: joined([x[name] for x in parts]) for name in parts[0]}
+        self._order, parts = reports[0].next_request, [x.result.outputs for x in reports]
+        return reports[0], {name: merge_output([x[name] for x in parts]) for name in parts[0]}
 
     def arrays(self, names):
         first, *others = (replica.snapshot(names).arrays for replica in self.replicas)

@@ -1,117 +1,77 @@
-"""Adds what is new to tests/public_api.txt, the record of all that a release has promised.
+"""Update tests/public_api.txt, the record of the names and parameters that the user docs show.
 
-It refuses to record a change that would break a program.
+A change that would break a program is recorded only once the "Unreleased" section of CHANGELOG.md
+gives its upgrade step, with the record's name for it in backticks.
 """
 
 import ast
 import dataclasses
-import importlib
 import inspect
 import re
 import sys
 from pathlib import Path
 
-import typer.main
-
 import samediff
-from samediff.cli.app import app
 
 ROOT = Path(__file__).parents[1]
 RECORD = ROOT / "tests" / "public_api.txt"
+sys.path.append(str(ROOT / "tools"))
 
-# Users are handed objects of these classes, and do not make them.
-HANDED_OUT = {"BackendRep", "Function", "OnnxNode", "Op", "Run", "TrainStep", "Variable"}
-# What the package's own layers call on one another. The manual says that these are not public.
-INTERNAL = {
-    *("add_to", "blame", "tensor", "tensors", "of", "parameters", "run_with_progress"),
-    *("factor", "is_decoupled", "penalty", "slope", "regularizers"),
-    *("factors", "initial_state", "state_keys", "state_meaning", "Updater.update"),
-    *("check_all_read", "moved", "plain", "recast"),
-}
-_ORDINARY = {
-    *dir(object),
-    "__dict__",
-    "__weakref__",
-    "__setstate__",
-    "__post_init__",
-    "__getattr__",
-}
+import api_reference as api  # noqa: E402
+
+_INTERNALS_PAGES = {"architecture.md", "extending.md", "glossary.md"}
 
 
-def _spell(function):
-    """The parameters, as a definition would list them."""
-
-    def plain(parameter):
-        default = parameter.default
-        if default is not parameter.empty and "<" in repr(default):
-            default = ...
-        return parameter.replace(annotation=parameter.empty, default=default)
-
-    parameters = inspect.signature(function).parameters.values()
-    return str(inspect.Signature([plain(x) for x in parameters if x.name != "self"]))
-
-
-def _is_public(owner, name):
-    if name.startswith("__"):
-        return name not in _ORDINARY and inspect.isfunction(getattr(owner, name))
-    spellings = {name, *(f"{base.__name__}.{name}" for base in owner.__mro__)}
-    return not name.startswith("_") and INTERNAL.isdisjoint(spellings)
-
-
-def _class_entries(path, kind, exported):
-    yield path, "" if kind.__name__ in HANDED_OUT or issubclass(kind, Exception) else _spell(kind)
-    bases = [x for x in kind.__mro__[1:-1] if x in exported or x.__module__ == "builtins"]
-    for base in set(bases) - {Exception, BaseException}:
-        yield f"{path} derives from {base.__name__}", ""
-    fields = [x.name for x in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
-    for name in {*dir(kind), *fields}:
-        if not _is_public(kind, name) or any(hasattr(base, name) for base in bases):
-            continue
-        member = getattr(kind, name, None)
-        is_method = inspect.isfunction(member) or inspect.ismethod(member)
-        yield f"{path}.{name}", _spell(member) if is_method else ""
-
-
-def _exports(module):
-    for name in module.__all__:
-        item = getattr(module, name)
-        yield f"{module.__name__}.{name}", item
-        if inspect.ismodule(item):
-            yield from _exports(item)
+def _user_docs():
+    pages = [x for x in (ROOT / "docs").glob("*.md") if x.name not in _INTERNALS_PAGES]
+    return "\n".join(page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *pages])
 
 
 def _python_entries():
-    onnx_backend = importlib.import_module("samediff.onnx_backend")
-    exports = dict([*_exports(samediff), *_exports(onnx_backend)])
-    classes = set(filter(inspect.isclass, exports.values()))
-    for path, item in exports.items():
-        if inspect.isclass(item):
-            yield from _class_entries(path, item, classes)
-        else:
-            yield path, _spell(item) if callable(item) else ""
+    """What the API reference lists."""
+    for path, item in api.exports().items():
+        if not inspect.isclass(item):
+            yield path, api.parameters(item) if callable(item) else ""
+            continue
+        yield path, api.parameters(item) if api.has_public_constructor(item) else ""
+        yield from ((f"{path} derives from {x.__name__}", "") for x in api.public_bases(item))
+        yield from ((f"{path}.{name}", "") for name in api.operators(item))
+        for name, member in api.members(item).items():
+            yield f"{path}.{name}", api.parameters(member) if api.is_method(member) else ""
+
+
+def _op_entries():
+    """The names that `execute` takes, where the op catalogue shows them."""
+    catalogue = (ROOT / "docs" / "ops.md").read_text(encoding="utf-8")
+    shown = set(re.findall(r"(?m)(?:^\| |` | \| )`([\w.]+)(?=[`(])", catalogue))
     for op in samediff.list_ops():
-        if op.definition.function.__module__.startswith("samediff."):
-            yield from ((f"op {name}", _spell(op)) for name in (op.name, *op.aliases))
+        for name in shown.intersection([op.name, *op.aliases]):
+            yield f"op {name}", api.parameters(op)
 
 
-def _outer_entries():
-    for name, command in typer.main.get_command(app).commands.items():
+def _command_entries():
+    for name, command in api.commands().items():
         required = [x.name for x in command.params if x.required]
         yield f"command {name}", f"({', '.join(required)})"
-        for parameter in (x for x in command.params if x.param_type_name == "option"):
-            flags = *parameter.opts, *parameter.secondary_opts
-            yield from ((f"command {name} {flag}", "") for flag in flags)
+        for option in api.options(command):
+            yield from ((f"command {name} {flag}", "") for flag in api.flags(option))
+
+
+def _environment_entries():
+    """The environment variables that the package reads and the user docs name."""
+    pattern = re.compile(r"SAMEDIFF_[A-Z_]*[A-Z]\b")
+    # The source builds the names of the limits from their fields.
+    read = {f"SAMEDIFF_MAX_{x.name.upper()}" for x in dataclasses.fields(samediff.Limits)}
     for source in Path(samediff.__file__).parent.rglob("*.py"):
-        names = re.findall(r"SAMEDIFF_[A-Z_]*[A-Z]\b", source.read_text(encoding="utf-8"))
-        yield from ((f"environment {name}", "") for name in names)
-    # The source spells out only one of these.
-    for field in dataclasses.fields(samediff.Limits):
-        yield f"environment SAMEDIFF_MAX_{field.name.upper()}", ""
+        read.update(pattern.findall(source.read_text(encoding="utf-8")))
+    shown = set(pattern.findall(_user_docs()))
+    return [(f"environment {name}", "") for name in read & shown]
 
 
 def current():
-    """Each public name, and its parameters if it has any."""
-    return dict(sorted([*_python_entries(), *_outer_entries()]))
+    """Each documented name, and its parameters if it has any."""
+    parts = _python_entries(), _op_entries(), _command_entries(), _environment_entries()
+    return dict(sorted(entry for part in parts for entry in part))
 
 
 def recorded():
@@ -147,16 +107,22 @@ def still_takes(old, new):
     )
 
 
-def breaks(before, now):
+def unreleased_changes():
+    changelog = (ROOT / "CHANGELOG.md").read_text(encoding="utf-8")
+    return changelog.partition("\n## Unreleased\n")[2].partition("\n## ")[0]
+
+
+def breaks(before, now, changelog=""):
+    """The changes that would break a program, other than those that `changelog` names."""
     return [
         f"{name}{old} " + (f"is now {now[name]}" if name in now else "is gone")
         for name, old in before.items()
-        if name not in now or not still_takes(old, now[name])
+        if not (name in now and still_takes(old, now[name])) and f"`{name}`" not in changelog
     ]
 
 
 if __name__ == "__main__":
     entries = current()
-    if broken := breaks(recorded(), entries):
-        sys.exit("\n".join(["these changes would break programs:", *broken]))
+    if broken := breaks(recorded(), entries, unreleased_changes()):
+        sys.exit("\n".join(["these breaks have no upgrade step in CHANGELOG.md:", *broken]))
     RECORD.write_text("".join(f"{x}{y}\n" for x, y in entries.items()), encoding="utf-8")

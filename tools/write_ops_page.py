@@ -17,10 +17,7 @@ PAGE = ROOT / "docs/ops.md"
 sys.path.append(str(ROOT / "tests"))
 
 from op_cases import CASES  # noqa: E402
-from op_cases.running import (  # noqa: E402
-    NAMESPACES,
-    build,
-)
+from op_cases.running import NAMESPACES, build  # noqa: E402
 
 INTRODUCTION = """# Ops
 

@@ -1,20 +1,13 @@
-"""Typed computation graphs with exact gradients, compiled to native code through LLVM."""
+"""Typed computation graphs with exact gradients, compiled to native code through LLVM.
+
+Build a graph with `SameDiff`, or read one from a file with `load`. The general ops are functions of
+this module, and the others are in namespaces such as `samediff.nn` and `samediff.math`.
+"""
 
 import importlib as _importlib
 import typing as _typing
 
-from samediff import (
-    bitwise,
-    cnn,
-    fft,
-    image,
-    linalg,
-    loss,
-    math,
-    nn,
-    random,
-    rnn,
-)
+from samediff import bitwise, cnn, fft, image, linalg, loss, math, nn, random, rnn
 from samediff.core.errors import (
     AllocationError,
     ArgumentError,
@@ -42,8 +35,10 @@ from samediff.core.settings import get_num_threads, set_num_threads
 from samediff.editing import Match, Pattern
 from samediff.facade import SameDiff, load
 from samediff.graph_api import hints as _hints
+from samediff.graph_api.control import cond, scan, while_loop
 from samediff.graph_api.op import Op
 from samediff.graph_api.registry import execute, get_op, list_ops, op
+from samediff.graph_api.tensor_array import TensorArray
 from samediff.graph_api.variable import Variable
 from samediff.ops.arithmetic import (
     floor_mod as scalar_floor_mod,
@@ -53,7 +48,6 @@ from samediff.ops.arithmetic import (
 from samediff.ops.bits import bitcast
 from samediff.ops.checks import checked
 from samediff.ops.conditions import match_condition, match_condition_count, replace_where
-from samediff.ops.control import cond, scan, while_loop
 from samediff.ops.creation import arange as range, fill, linspace, ones_like, scalar_set, zeros_like
 from samediff.ops.cumulative import cumprod, cumsum, reduce_prod as prod
 from samediff.ops.derivatives import stop_gradient
@@ -129,7 +123,6 @@ from samediff.ops.shapes import (
     transpose as permute,
     unstack,
 )
-from samediff.ops.tensor_array import TensorArray
 from samediff.runtime.function import Function
 
 # These are imported on first use, since a program that only runs a model needs none of them.

@@ -1,6 +1,6 @@
 """Convolution and pooling.
 
-Ops that take a `data_format` have channels first by default. `conv2d` explains the shared settings.
+Ops that take a `data_format` have channels first by default.
 """
 
 from samediff.ops.cnn.blocks import (

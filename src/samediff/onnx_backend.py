@@ -1,4 +1,4 @@
-"""This package as a back end of ONNX, following `onnx.backend.base`, and its converters."""
+"""Runs ONNX models through the standard `onnx.backend` interface, and adds custom operators."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from samediff.formats.onnx.operators import Operators
 from samediff.formats.onnx.tensors import code_of, declared_type
 from samediff.formats.reading import reading
 from samediff.graph.graph import Graph, Tensor
-from samediff.graph_api.structures import leaves, rebuilt
+from samediff.graph_api.structures import leaves, unflatten
 from samediff.graph_api.variable import variable_of
 from samediff.runtime.arrays import as_array, convert, frozen
 from samediff.runtime.function import Function
@@ -40,10 +40,10 @@ __all__ = [
     "supports_device",
 ]
 
-# What errors call a model that has no file. External data is looked for beside it.
+# The name that errors give an in-memory model. External data is looked for beside this path.
 _FILE = Path("model")
-_MOST_FIXED_ELEMENTS = 64
-_MOST_IMPORTS = 32
+_MAX_SPECIALISED_SIZE = 64
+_MAX_CACHED_IMPORTS = 32
 
 
 def _without_optional(declared: onnx.TypeProto) -> onnx.TypeProto:
@@ -51,9 +51,10 @@ def _without_optional(declared: onnx.TypeProto) -> onnx.TypeProto:
 
 
 class BackendRep(base.BackendRep):
-    """A model that is ready to run. A sequence is a list of arrays, and an empty optional None.
+    """A model that is ready to run, as `prepare` returns it.
 
-    It is imported when it is first run, and again for each new layout of sequences and optionals.
+    A sequence is a list of arrays, and an empty optional is None. The model is imported when it is
+    first run, and again for each new layout of sequences and optionals.
     """
 
     def __init__(self, model: onnx.ModelProto) -> None:
@@ -61,20 +62,32 @@ class BackendRep(base.BackendRep):
             Operators(model, _FILE).check_model(model)
         self._model, self._inputs = model, reader.model_inputs(model)
         self._results = base.namedtupledict("Outputs", [x.name for x in model.graph.output])
-        self._imported = functools.lru_cache(_MOST_IMPORTS)(self._import)
-        self._fixes_settings = False
+        self._imported = functools.lru_cache(_MAX_CACHED_IMPORTS)(self._import)
+        self._specialises = False
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """The outputs, by position or name, for a list of inputs or a mapping from their names."""
+        """Run the model.
+
+        Args:
+            inputs: A list with a value for each input, a mapping from the inputs' names, or the
+                array for the only input.
+            **kwargs: Ignored.
+
+        Returns:
+            The outputs, as a tuple that can also be indexed by output name.
+
+        Raises:
+            FeedError: The inputs are not those of the model.
+        """
         feeds = self._feeds(inputs)
         try:
-            return self._run(feeds, self._fixes_settings)
+            return self._run(feeds, self._specialises)
         except UnsupportedError:
-            if self._fixes_settings or not any(map(_is_setting, feeds)):
+            if self._specialises or not any(map(_can_specialise, feeds)):
                 raise
-        # A trip count, a position or a condition may have to be known while importing.
+        # A trip count, position or condition may be needed at import time, so specialise on them.
         results = self._run(feeds, True)
-        self._fixes_settings = True
+        self._specialises = True
         return results
 
     def _feeds(self, inputs: Any) -> list[Any]:
@@ -90,11 +103,11 @@ class BackendRep(base.BackendRep):
             _feed(x, info.name, info.type) for x, info in zip(listed, self._inputs, strict=True)
         ]
 
-    def _run(self, feeds: list[Any], fixes_settings: bool) -> tuple[Any, ...]:
-        layouts = tuple(_layout(feed, fixes_settings) for feed in feeds)
+    def _run(self, feeds: list[Any], specialises: bool) -> tuple[Any, ...]:
+        layouts = tuple(_layout(feed, specialises) for feed in feeds)
         function, structure = self._imported(layouts)
         fed = [x for x, (kind, *_) in zip(feeds, layouts, strict=True) if kind != "fixed"]
-        return self._results(*rebuilt(structure, function(*leaves(fed))))
+        return self._results(*unflatten(structure, function(*leaves(fed))))
 
     def _import(self, layouts: tuple[tuple[Any, ...], ...]) -> tuple[Function, list[Any]]:
         graph = Graph()
@@ -119,7 +132,7 @@ class BackendRep(base.BackendRep):
                 ]
         inputs: list[Tensor] = [x for x in graph.tensors.values() if x.kind == "placeholder"]
         with reading(_FILE):
-            limits.tally().file_sizes[None] = self._model.ByteSize()
+            limits.current_usage().file_sizes[None] = self._model.ByteSize()
             results = reader.read_model(self._model, graph, _FILE, given)
         return Function(graph, inputs, [x.tensor for x in leaves(results)], None), results
 
@@ -136,33 +149,54 @@ def _feed(value: Any, name: str, declared: onnx.TypeProto) -> Any:
     return [convert(item, dtype, f"input {name!r}") for item in value]
 
 
-def _is_setting(feed: Array | list[Array] | None) -> bool:
+def _can_specialise(feed: Array | list[Array] | None) -> bool:
+    """Whether a feed is a small integer or bool tensor, which may be imported as a constant."""
     return (
         isinstance(feed, np.ndarray)
         and feed.dtype in INTEGERS | {BOOL}
-        and feed.size <= _MOST_FIXED_ELEMENTS
+        and feed.size <= _MAX_SPECIALISED_SIZE
     )
 
 
-def _layout(feed: Any, fixes_settings: bool) -> tuple[Any, ...]:
-    """All that an import knows of a feed."""
+def _layout(feed: Any, specialises: bool) -> tuple[Any, ...]:
+    """The part of a feed that an import depends on, as a cache key."""
     if feed is None:
         return ("empty",)
     if isinstance(feed, list):
         return "sequence", *(item.ndim for item in feed)
-    if fixes_settings and _is_setting(feed):
+    if specialises and _can_specialise(feed):
         return "fixed", feed.shape, feed.tobytes()
     return ("tensor",)
 
 
 class Backend(base.Backend):
+    """An `onnx.backend.base.Backend`. Its methods are also functions of this module."""
+
     @classmethod
     def supports_device(cls, device: str) -> bool:
+        """Tell whether models can run on a device.
+
+        Args:
+            device: A device in ONNX's notation, such as "CPU" or "CUDA:1".
+
+        Returns:
+            True for the CPU only.
+        """
         return device.partition(":")[0] == "CPU"
 
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
-        """Whether the device and all the model's operators are supported."""
+        """Tell whether `prepare` would accept a model.
+
+        Args:
+            model: The ONNX model.
+            device: The device to run on.
+            **kwargs: Ignored.
+
+        Returns:
+            Whether the device and all the model's operators are supported. An unsupported
+            attribute is found only when the model is run.
+        """
         try:
             cls.prepare(model, device)
         except UnsupportedError:
@@ -171,6 +205,29 @@ class Backend(base.Backend):
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
+        """Check a model, and make it ready to run many times.
+
+        Args:
+            model: The ONNX model.
+            device: The device to run on, which must be the CPU.
+            **kwargs: Ignored.
+
+        Returns:
+            An object whose `run` method computes the model's outputs.
+
+        Raises:
+            UnsupportedError: The device, or one of the model's operators, is not supported.
+
+        Examples:
+            >>> import onnx
+            >>> from samediff import onnx_backend
+            >>> model = onnx.parser.parse_model(
+            ...     '<ir_version: 10, opset_import: ["": 21]>'
+            ...     "g (float[n] x) => (float[n] y) { y = Relu(x) }"
+            ... )
+            >>> onnx_backend.prepare(model).run([np.float32([-1, 2])])["y"]
+            array([0., 2.], dtype=float32)
+        """
         if not cls.supports_device(device):
             raise UnsupportedError(f"the device {device!r} is not supported")
         return BackendRep(model)
@@ -184,7 +241,21 @@ class Backend(base.Backend):
         outputs_info: Any = None,
         **kwargs: Any,
     ) -> tuple[Any, ...]:
-        """Run one node on an array for each input that it names, in `opset_version=`."""
+        """Run a single node.
+
+        Args:
+            node: The ONNX node.
+            inputs: An array for each input that the node names, in order.
+            device: The device to run on, which must be the CPU.
+            outputs_info: Ignored.
+            **kwargs: `opset_version` chooses the standard opset. The default is the newest.
+
+        Returns:
+            The outputs, as a tuple that can also be indexed by output name.
+
+        Raises:
+            FeedError: The number of inputs is wrong.
+        """
         names = [name for name in node.input if name]
         if len(names) != len(inputs):
             raise FeedError(f"the node's inputs are {names}, but got {len(inputs)} values")

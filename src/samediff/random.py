@@ -1,9 +1,9 @@
 """Random distributions.
 
-Parameters broadcast against one another, and to `shape` if that is given. A continuous draw has
-its parameters' floating dtype, or float64, unless `dtype` says otherwise, and is differentiable in
-them. An op draws anew in each call; given `seed=`, an integer or an integer tensor, it is a pure
-function of that seed.
+Parameters broadcast against one another, and to `shape` if that is given. A continuous draw has its
+parameters' floating dtype, or float64, unless `dtype` says otherwise, and is differentiable in
+them. An op draws new numbers in each call; given `seed=`, an integer or an integer tensor, it is a
+pure function of that seed.
 """
 
 import functools
@@ -39,7 +39,18 @@ __all__ = [
 
 
 def seed(value: int | None) -> None:
-    """Restart the draws of ops that are called on arrays. None makes them unpredictable."""
+    """Seed the random ops that are called on arrays.
+
+    Args:
+        value: The seed. None makes the draws unpredictable.
+
+    Examples:
+        >>> samediff.random.seed(0)
+        >>> first = samediff.random.uniform(shape=3)
+        >>> samediff.random.seed(0)
+        >>> np.array_equal(samediff.random.uniform(shape=3), first)
+        True
+    """
     EAGER_GRAPH.random_state.reseed(value)
 
 
@@ -62,5 +73,9 @@ class GraphRandom:
         self.uniform = bound(uniform)
 
     def seed(self, value: int | None) -> None:
-        """Restart the draws of all this graph's random ops. None makes them unpredictable."""
+        """Seed all of this graph's random ops.
+
+        Args:
+            value: The seed. None makes the draws unpredictable.
+        """
         self._graph.random_state.reseed(value)

@@ -1,4 +1,4 @@
-"""Helps to test ops and graphs."""
+"""Tools for testing ops and graphs."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ __all__ = ["GradientMismatchError", "check_gradients"]
 
 
 class GradientMismatchError(SameDiffError, AssertionError):
-    """A derivative that finite differences contradict."""
+    """Raised by `check_gradients` when a derivative disagrees with finite differences."""
 
 
 def check_gradients(
@@ -30,11 +30,27 @@ def check_gradients(
     seed: int = 0,
     backend: str | None = None,
 ) -> None:
-    """Compare the derivatives of `function` at `inputs`, up to `order`, with central differences.
+    """Compare the derivatives of a function with central finite differences.
 
-    `function` takes one Variable for each input, and returns one or several. Floating inputs are
-    made float64, and the others are held fixed. Each order differentiates a randomly weighted sum
-    of the order before, and runs twice for each floating element. Raises `GradientMismatchError`.
+    Each order differentiates a randomly weighted sum of the order before, and runs the function
+    twice for each floating input element, so keep the inputs small.
+
+    Args:
+        function: Takes one Variable for each input, and returns a Variable or a tuple of them.
+        *inputs: The arrays at which to check. Floating ones are converted to float64, and the
+            others are held fixed.
+        order: The highest order of derivative to check.
+        step: The step of the differences, scaled by an element's magnitude where that is above 1.
+        rtol: The relative tolerance.
+        atol: The absolute tolerance.
+        seed: Seeds the weights of the sums, and any random ops.
+        backend: "cpu", "cuda" or "reference". By default the process's default.
+
+    Raises:
+        GradientMismatchError: A derivative is outside the tolerances, or is not finite.
+
+    Examples:
+        >>> samediff.testing.check_gradients(lambda x: x * samediff.math.tanh(x), [0.5, -1.0])
     """
     arrays = [as_array(x, f"input {i}") for i, x in enumerate(inputs)]
     floating = [i for i, x in enumerate(arrays) if as_dtype(x.dtype) in FLOATS]
@@ -81,20 +97,20 @@ def _floating_results(returned: Any) -> Sequence[Variable]:
 def _differences(
     values: Callable[[], Sequence[Array]], weights: Sequence[Array], x: Array, step: float
 ) -> Array:
-    """The gradient of the weighted sum of `values()`, which reads x in place."""
-    slopes = np.zeros(x.shape)
+    """The numerical gradient of the weighted sum of `values()`, by perturbing `x` in place."""
+    gradient = np.zeros(x.shape)
     for index in np.ndindex(x.shape):
         centre = x[index]
-        reach = step * max(1.0, abs(float(centre)))
-        x[index] = centre + reach
+        delta = step * max(1.0, abs(float(centre)))
+        x[index] = centre + delta
         above = values()
-        x[index] = centre - reach
+        x[index] = centre - delta
         below = values()
         x[index] = centre
         with np.errstate(all="ignore"):
             rise = sum(np.sum(w * (a - b)) for w, a, b in zip(weights, above, below, strict=True))
-            slopes[index] = rise / (2 * reach)
-    return slopes
+            gradient[index] = rise / (2 * delta)
+    return gradient
 
 
 def _compare(found: Array, expected: Array, rtol: float, atol: float, what: str) -> None:

@@ -1,4 +1,4 @@
-"""The cache of object code is private and bounded, and nothing that befalls it is an error."""
+"""The cache of object code is private and bounded, and damage to it is never an error."""
 
 import os
 import resource
@@ -30,26 +30,26 @@ def keep(name="kernel"):
     object_cache.keep(name, host(), CODE + name.encode())
 
 
-def is_kept(name="kernel", target=None):
+def is_cached(name="kernel", target=None):
     found = object_cache.fetch(name, target or host())
     assert found in (None, CODE + name.encode())
     return found is not None
 
 
 def compute():
-    """With a kernel that no other test has loaded."""
+    """Run a kernel that no other test has loaded."""
     x = SameDiff(backend="cpu").placeholder("x", "int64", (3,))
     assert (x * 7919 + 104729).eval({x: [0, 1, 2]}).tolist() == [104729, 112648, 120567]
 
 
-def test_only_its_user_can_read_or_write_it(folder):
+def test_only_the_owner_can_read_or_write_the_cache(folder):
     usual = os.umask(0)
     try:
         keep()
     finally:
         os.umask(usual)
     modes = [stat.S_IMODE(x.stat().st_mode) for x in (folder, *folder.glob("*.o"))]
-    assert (modes, is_kept()) == ([0o700, 0o600], True)
+    assert (modes, is_cached()) == ([0o700, 0o600], True)
 
 
 @pytest.mark.parametrize("mode", [0o770, 0o707, 0o1777])
@@ -58,7 +58,7 @@ def test_a_folder_that_others_can_write_to_is_left_alone(folder, mode):
     before = set(folder.iterdir())
     folder.chmod(mode)
     with pytest.warns(UserWarning, match="another user can write to"):
-        assert not is_kept()
+        assert not is_cached()
     keep("other")
     assert set(folder.iterdir()) == before
 
@@ -66,7 +66,7 @@ def test_a_folder_that_others_can_write_to_is_left_alone(folder, mode):
 def test_an_entry_that_others_can_write_to_is_not_loaded(folder):
     keep()
     next(folder.glob("*.o")).chmod(0o666)
-    assert not is_kept()
+    assert not is_cached()
 
 
 def test_another_users_cache_is_not_loaded(folder, monkeypatch):
@@ -76,7 +76,7 @@ def test_another_users_cache_is_not_loaded(folder, monkeypatch):
     else:
         monkeypatch.setattr(os, "geteuid", lambda: folder.stat().st_uid + 1)
     with pytest.warns(UserWarning, match="another user"):
-        assert not is_kept()
+        assert not is_cached()
 
 
 @pytest.mark.parametrize("length", [0, 20, 32, 2000, None])
@@ -85,54 +85,54 @@ def test_a_damaged_entry_is_replaced(folder, length):
     (entry,) = folder.glob("*.o")
     whole = entry.read_bytes()
     entry.write_bytes(whole[:99] + b"?" + whole[100:] if length is None else whole[:length])
-    assert not is_kept()
+    assert not is_cached()
     keep()
-    assert is_kept()
+    assert is_cached()
 
 
 def test_another_processors_entry_is_not_loaded_even_under_this_ones_name(folder):
     others = replace(host(), cpu="other"), replace(host(), features="+other")
     keep()
-    assert not any(is_kept(target=other) for other in others)
+    assert not any(is_cached(target=other) for other in others)
     (own,) = folder.glob("*.o")
     own.unlink()
     object_cache.keep("kernel", others[0], CODE)
     next(folder.glob("*.o")).rename(own)
-    assert not is_kept()
+    assert not is_cached()
 
 
-def test_it_is_bounded_and_keeps_what_was_used_last(folder, monkeypatch):
+def test_the_cache_is_bounded_and_evicts_the_least_recently_used(folder, monkeypatch):
     monkeypatch.setenv("SAMEDIFF_CACHE_MIB", "1")
     for number in range(200):
         keep(f"old{number}")
-    strangers = [folder / "notes.txt", folder / "main.o"]
+    unrelated = [folder / "notes.txt", folder / "main.o"]
     abandoned = folder / f"{'0' * 40}.o.abc.part"
-    for path in (*strangers, abandoned):
+    for path in (*unrelated, abandoned):
         path.touch()
     for path in folder.iterdir():
         os.utime(path, (1e9, 1e9))
-    assert is_kept("old7")
+    assert is_cached("old7")
     for number in range(220):
         keep(f"new{number}")
-        assert len(os.listdir(folder)) <= 256 + len(strangers) + 1
-    assert all(map(is_kept, ["old7", "new0", "new219"]))
+        assert len(os.listdir(folder)) <= 256 + len(unrelated) + 1
+    assert all(map(is_cached, ["old7", "new0", "new219"]))
     for number in range(40):
         keep(f"newer{number}")
-    assert [x.exists() for x in (*strangers, abandoned)] == [True, True, False]
+    assert [x.exists() for x in (*unrelated, abandoned)] == [True, True, False]
 
 
-def test_its_size_must_be_a_number(folder, monkeypatch):
+def test_the_size_limit_must_be_a_number(folder, monkeypatch):
     monkeypatch.setenv("SAMEDIFF_CACHE_MIB", "1G")
     with pytest.raises(samediff.SameDiffError, match="SAMEDIFF_CACHE_MIB must be a whole number"):
         keep()
 
 
 @forked
-def test_processes_write_read_and_trim_it_at_once(folder, monkeypatch):
+def test_processes_write_read_and_trim_the_cache_at_once(folder, monkeypatch):
     def churn(seed):
         hits = 0
         for number in np.random.default_rng(seed).integers(400, size=400):
-            hits += is_kept(f"kernel{number}")
+            hits += is_cached(f"kernel{number}")
             keep(f"kernel{number}")
         assert hits
 
@@ -163,7 +163,7 @@ def test_a_read_only_cache_is_still_read(folder, monkeypatch):
     for name in ("open", "utime", "mkdir"):
         monkeypatch.setattr(os, name, refuse)
     keep()
-    assert not is_kept()
+    assert not is_cached()
     monkeypatch.setattr(jit, "compile_module", None)
     compute()
 

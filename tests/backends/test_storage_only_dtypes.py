@@ -8,9 +8,9 @@ from op_cases.running import map_inputs
 
 import samediff
 from samediff import SameDiff
-from samediff.core.dtypes import NARROW_FLOATS, NARROW_INTEGERS
+from samediff.core.dtypes import LOW_BIT_FLOATS, LOW_BIT_INTEGERS
 
-FLOATS, INTEGERS = (sorted(x.name for x in each) for each in (NARROW_FLOATS, NARROW_INTEGERS))
+FLOATS, INTEGERS = (sorted(x.name for x in each) for each in (LOW_BIT_FLOATS, LOW_BIT_INTEGERS))
 WORDS = np.array([["a", "", "end\0"], ["é" * 40, "b", "a"]], "T")
 
 

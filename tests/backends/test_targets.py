@@ -12,18 +12,18 @@ import samediff
 from samediff import SameDiff, cnn, nn
 from samediff.backends.cpu.executable import native_phases
 from samediff.backends.cpu.kernels.tiled_regions import TiledRegionKernel
-from samediff.backends.cpu.python.fast_call import shortcut_module
+from samediff.backends.cpu.python.fast_call import fast_call_module
 from samediff.backends.cpu.runtime import loader, timing
 from samediff.backends.cpu.runtime.driver import driver_imports, driver_module
 from samediff.backends.llvm import jit
 from samediff.backends.llvm.signature import Signature
 from samediff.backends.llvm.target import Target
-from samediff.backends.observers import previewer
+from samediff.backends.observers import pre_run_hook
 from samediff.compiler.capabilities import Capabilities
 from samediff.compiler.pipeline import compile_program
 
 X86 = "x86_64-unknown-linux-gnu"
-# Each with the register that its multiply-adds must use.
+# Each target, with the instruction and register that its multiply-adds must use.
 TARGETS = {
     "AVX-512": (Target(X86, "skylake-avx512", "+avx2,+avx512bw,+avx512vl"), r"vfmadd\w+.*%zmm"),
     "AVX2": (Target(X86, "haswell", "+avx2"), r"vfmadd\w+.*%ymm"),
@@ -31,9 +31,9 @@ TARGETS = {
 }
 
 
-# What C code may take from each system's own libraries, as far as LLVM's output could ask for it.
-# Windows has these in ucrtbase, vcruntime140 and ntdll, and macOS in libSystem. None is sure to
-# have a compiler's helpers, such as __truncsfhf2.
+# The C library functions that LLVM's output may call. Windows has these in ucrtbase, vcruntime140
+# and ntdll, and macOS in libSystem. No system is sure to have a compiler's runtime helpers, such as
+# __truncsfhf2.
 LIBC = {"memcpy", "memmove", "memset", "floor", "floorf", "rint", "rintf", "fma", "fmaf"}
 SYSTEMS = {
     # llvmlite makes ELF objects on Windows.
@@ -47,9 +47,9 @@ SYSTEMS = {
 
 def scheduled(sd, outputs, *feeds):
     programs = []
-    token = previewer.set(lambda program, *_: programs.append(program))
+    token = pre_run_hook.set(lambda program, *_: programs.append(program))
     sd.function(sd.inputs, outputs)(*feeds)
-    previewer.reset(token)
+    pre_run_hook.reset(token)
     return compile_program(programs[-1], Capabilities())
 
 
@@ -92,13 +92,13 @@ def arithmetic():
 @pytest.mark.parametrize("system", SYSTEMS)
 def test_each_system_has_the_symbols_that_the_code_needs(program, arithmetic, system):
     target, own = SYSTEMS[system]
-    modules = [driver_module(target), shortcut_module()]
+    modules = [driver_module(target), fast_call_module()]
     for _, kernels, routines in (modules_of(x, target) for x in (program, arithmetic)):
         modules += [*kernels, *(routine.module() for routine in routines)]
     objects = [jit.compile_module(module, target, "unit") for module in modules]
     needed = set().union(*map(undefined_symbols, objects))
     assert set(driver_imports()) <= needed
-    # Those with our prefixes are other modules', or are handed to the linker by address.
+    # Symbols with our prefixes come from our other modules, or are given to the linker by address.
     assert {x for x in needed if not x.startswith(("samediff_", "kernel_"))} <= LIBC | own
 
 
@@ -113,13 +113,13 @@ def test_the_clock_of_windows_is_one_that_its_runtime_exports(monkeypatch):
 def test_cross_compiling(program, name, tmp_path, monkeypatch):
     target, multiply_add = TARGETS[name]
     kinds, modules, routines = modules_of(program, target)
-    assert kinds == {"LoopKernel", "MatmulKernel", "NestKernel", "PackKernel", "ScanKernel"}
-    modules += [driver_module(target), shortcut_module()]
+    assert kinds == {"LoopKernel", "MatmulKernel", "TiledRegionKernel", "PackKernel", "ScanKernel"}
+    modules += [driver_module(target), fast_call_module()]
     # The machine field of an ELF header: 62 is x86-64, and 183 AArch64.
     machine = 62 if target.is_x86 else 183
     assert {jit.compile_module(module, target, "unit")[18] for module in modules} == {machine}
     monkeypatch.setenv("SAMEDIFF_DUMP_DIR", str(tmp_path))
     for routine in routines:
         jit.compile_module(routine.module(), target, routine.name)
-    tiles = [path.read_text() for path in tmp_path.glob("samediff_tile_*.s")]
-    assert any(re.search(multiply_add, text) for text in tiles)
+    microkernels = [path.read_text() for path in tmp_path.glob("samediff_tile_*.s")]
+    assert any(re.search(multiply_add, text) for text in microkernels)

@@ -202,7 +202,7 @@ SGD = "--updater sgd --learning-rate 0.5 --batch-size 40 --epochs 1"
 
 
 @pytest.mark.parametrize("data", ["x.npy --labels y.npy", "all.csv --labels all.csv:y"])
-def test_train_adds_a_loss_and_can_go_on_from_its_file(report, data):
+def test_train_adds_a_loss_and_can_continue_from_its_file(report, data):
     found = report(f"train m.onnx {data} --loss cross-entropy {SGD} -o t.samediff")
     assert found["epochs"][0]["loss"] == pytest.approx(cross_entropy(W, X, Y), rel=1e-5)
     once = descend(W, X, Y, 0.5)

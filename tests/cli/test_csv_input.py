@@ -49,7 +49,7 @@ def read(tmp_path):
         '"","a","b","c"\n"1",1.5,-2,1234.25\n"2",0.125,4,6\n',
     ],
 )
-def test_a_saved_form_reads_as_the_clean_file(read, content):
+def test_every_spreadsheet_dialect_reads_as_the_clean_file(read, content):
     assert read(content) == EXPECTED
 
 
@@ -77,7 +77,7 @@ def test_a_saved_form_reads_as_the_clean_file(read, content):
         ("1,2".encode("utf-16-le"), "save it as CSV in UTF-8"),
     ],
 )
-def test_a_fault_is_named_with_its_place(read, content, message):
+def test_an_error_names_its_row_and_column(read, content, message):
     with pytest.raises(FeedError, match=message):
         read(content)
 
@@ -91,7 +91,7 @@ def test_a_fault_is_named_with_its_place(read, content, message):
         ("0,1,2\n3,4,5\n", "header", (True, [[3, 4, 5]]), (False, [[0, 1, 2], [3, 4, 5]])),
     ],
 )
-def test_a_doubt_is_left_to_the_user(read, content, option, one_way, other_way):
+def test_an_ambiguous_file_asks_for_an_option(read, content, option, one_way, other_way):
     with pytest.raises(FeedError, match=f"row 1.*--{option}"):
         read(content)
     for setting, expected in one_way, other_way:
@@ -129,7 +129,7 @@ def test_columns_are_picked_by_name_or_number(read):
         read("ab,AB\n1,2\n", part="Ab")
 
 
-def test_spaces_part_numbers_from_words(read):
+def test_spaces_separate_numbers_from_words(read):
     assert read("a b kind\n1 2.5 cat\n3 4 dog\n", part="a,b") == [[1, 2.5], [3, 4]]
 
 

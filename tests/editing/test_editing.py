@@ -10,7 +10,7 @@ import samediff
 from samediff import SameDiff
 from samediff.editing import Pattern
 from samediff.graph.graph import toposort_nodes
-from samediff.ops.control import cond
+from samediff.graph_api.control import cond
 
 X = np.array([[1.0, -2.0], [0.5, 3.0]])
 W = np.array([0.5, 2.0])
@@ -182,7 +182,7 @@ def test_patterns(sd):
     assert found("sum", settings={"axis": 0}) == found("tanh", "a", "b") == []
 
 
-def test_a_replaced_match_keeps_its_name_and_readers(sd):
+def test_a_replaced_match_keeps_its_name_and_consumers(sd):
     t, function = sd["t"], sd.function(["x"], ["t", "y"])
     function(X)
     pattern = Pattern("tanh", Pattern("mul", "a", "b"))
@@ -203,7 +203,7 @@ def test_overlapping_matches_and_differentiated_values_are_left_alone(sd):
     assert sd.replace_matches(Pattern("tanh", Pattern("mul", "a", "b")), lambda m: m["a"]) == []
 
 
-def test_join_keeps_gradients_by_each_placeholder(sd):
+def test_join_keeps_gradients_with_respect_to_each_placeholder(sd):
     other = SameDiff()
     a, b = (other.placeholder(name, "float64") for name in "ab")
     other.grad(a * b * other.placeholder("c", "float64", ()), a)

@@ -77,7 +77,7 @@ def test_a_tied_weight_has_one_adapter():
     assert_allclose(w.value, updated)
 
 
-def test_other_readers_of_a_weight_do_not_change():
+def test_other_consumers_of_a_weight_do_not_change():
     sd, x, w = model(W.T)
     (x @ w.T).rename("first"), (x @ w.T).rename("second"), w[0].rename("row")
     first, second = (

@@ -14,7 +14,7 @@ from fuzzing.trial import Trials
 from tensorflow_files import F32, Model
 
 import samediff
-from samediff.ops.derivatives import GRADIENT, add_derivative
+from samediff.graph_api.derivatives import GRADIENT, add_derivative
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the fuzzer forks, and caps its workers")

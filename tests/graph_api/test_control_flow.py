@@ -32,8 +32,8 @@ def test_cond_and_its_derivatives(sd):
 
 def test_the_branch_not_taken_can_neither_fail_nor_spoil_a_gradient(sd):
     x, n = sd.placeholder("x", "float64", ()), sd.placeholder("n", "int64", ())
-    root, share = cond(n != 0, lambda: (math.sqrt(x), 12 // n), lambda: (x, 0))
-    function = sd.function([x, n], [root, share, sd.grad(root, x)])
+    root, quotient = cond(n != 0, lambda: (math.sqrt(x), 12 // n), lambda: (x, 0))
+    function = sd.function([x, n], [root, quotient, sd.grad(root, x)])
     assert (function(4, 4), function(-1, 0)) == ((2, 3, 0.25), (-1, 0, 1))
 
 
@@ -50,8 +50,8 @@ def test_a_trip_count_that_depends_on_data(sd):
     function = sd.function([x], [count, *derivatives(sd, power, x, 3)])
     for base in (200, 3, 1.01, 11, 1.002):
         n = int(np.ceil(np.log(100) / np.log(base)))
-        slopes = [base ** (n - k) * np.prod(n - np.arange(k)) for k in range(4)]
-        np.testing.assert_allclose(function(base), [n - 1, *slopes], rtol=1e-11)
+        grads = [base ** (n - k) * np.prod(n - np.arange(k)) for k in range(4)]
+        np.testing.assert_allclose(function(base), [n - 1, *grads], rtol=1e-11)
     assert function.compilations == 1
 
 
@@ -63,8 +63,8 @@ def test_a_carry_that_only_steers_the_loop_gets_no_gradient(sd):
         return better, math.sqrt(math.square(better - root).sum())
 
     root, _ = while_loop(lambda root, error: error > 0, newton, (a, 1.0))
-    value, slope = sd.function([a], [root, sd.grad(root, a)])([4, 9])
-    np.testing.assert_allclose([value, slope], [[2, 3], [1 / 4, 1 / 6]])
+    value, grad = sd.function([a], [root, sd.grad(root, a)])([4, 9])
+    np.testing.assert_allclose([value, grad], [[2, 3], [1 / 4, 1 / 6]])
 
 
 def test_nested_loops_and_branches(sd):
@@ -141,10 +141,10 @@ def test_a_carry_can_be_a_matmuls_right_operand(sd):
 def test_a_gradient_inside_a_loop_sees_paths_outside_it(sd):
     w = sd.var("w", 3.0)
     square = w * w
-    _, slopes = scan(
+    _, grads = scan(
         lambda _, x: (None, sd.grad(square * x + w, w)), None, sd.constant("xs", [1.0, 2.0])
     )
-    assert (slopes.eval().tolist(), sd.grad(slopes, w).eval()) == ([7, 13], 6)
+    assert (grads.eval().tolist(), sd.grad(grads, w).eval()) == ([7, 13], 6)
 
 
 def test_methods_of_the_graph_need_no_variable_to_start_from(sd):
@@ -156,7 +156,7 @@ def test_methods_of_the_graph_need_no_variable_to_start_from(sd):
         while_loop(lambda y: y < 9, lambda y: y * x, 1.0)
 
 
-def test_on_arrays_they_run_at_once():
+def test_control_flow_on_arrays_runs_eagerly():
     assert cond(False, lambda: 1, lambda: 2) == 2
     assert while_loop(lambda x: x.sum() < 20, lambda x: x * 2, np.ones(3)).tolist() == [8] * 3
     assert scan(lambda total, x: (total + x, total), 0, np.arange(5))[1].tolist() == [0, 0, 1, 3, 6]
@@ -221,11 +221,11 @@ def test_a_loop_fills_a_tensor_array_and_is_differentiated(sd):
     _, powers = while_loop(
         lambda i, _: i < n, lambda i, out: (i + 1, out.write(i, out.read(i - 1) * x)), (1, powers)
     )
-    values, slope, curvature = sd.function([n], derivatives(sd, powers.stack(), x, 2))(3)
-    assert (values.tolist(), slope, curvature) == ([2, 4, 8], 1 + 4 + 12, 2 + 12)
+    values, grad, curvature = sd.function([n], derivatives(sd, powers.stack(), x, 2))(3)
+    assert (values.tolist(), grad, curvature) == ([2, 4, 8], 1 + 4 + 12, 2 + 12)
 
 
-def test_each_iteration_draws_anew_and_its_gradient_sees_the_same_draw(sd):
+def test_each_iteration_draws_new_numbers_and_its_gradient_sees_the_same_draw(sd):
     x = sd.var("x", np.ones(64))
     _, dropped = scan(
         lambda _, scale: (None, samediff.nn.dropout(x * scale, training=True)),
@@ -263,7 +263,7 @@ def test_the_gradient_of_sums_that_share_their_terms_in_a_loop():
     np.testing.assert_array_equal(sd.grad(last, w).eval({w: np.eye(2)}), np.full((2, 2), 2.0**40))
 
 
-def test_a_random_op_on_plain_numbers_draws_anew_in_a_body(backend):
+def test_a_random_op_on_plain_numbers_draws_new_numbers_in_a_body(backend):
     sd = SameDiff(backend=backend)
 
     @samediff.op("jittered")
@@ -279,7 +279,7 @@ def test_a_random_op_on_plain_numbers_draws_anew_in_a_body(backend):
     assert len(set(fixed.eval())) == 1
 
 
-def test_a_loop_on_arrays_follows_the_seed_of_eager_ops():
+def test_a_loop_on_arrays_uses_the_seed_of_eager_ops():
     def walk():
         samediff.random.seed(5)
         return samediff.scan(lambda c, _: (c, samediff.random.normal()), 0.0, length=3)[1].tolist()

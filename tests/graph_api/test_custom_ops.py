@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 
 import samediff
 from samediff import SameDiff, Variable
+from samediff.graph_api.control import cond, scan
 from samediff.graph_api.registry import op
-from samediff.ops.control import cond, scan
 from samediff.testing import GradientMismatchError, check_gradients
 
 X = np.array([[0.1, -0.2, 0.3], [0.5, 0.25, -0.75]])
@@ -61,7 +61,7 @@ def test_loops_in_ops_and_callbacks_in_loops(backend):
     check_gradients(chain, X, backend=backend)
 
 
-def test_an_own_gradient_is_summed_over_broadcast_axes():
+def test_a_custom_gradient_is_summed_over_broadcast_axes():
     @op("scaled", gradient=lambda grad, out, x, y, factor: (grad * y * factor, grad * x * factor))
     def scaled(x, y, factor=3.0):
         return samediff.stop_gradient(x * y * factor)
@@ -70,10 +70,10 @@ def test_an_own_gradient_is_summed_over_broadcast_axes():
 
 
 def test_a_callback_has_gradients_of_any_order(backend):
-    def slope(grad, out, x):
+    def erfinv_rule(grad, out, x):
         return grad * np.exp(out**2) * (np.pi**0.5 / 2)
 
-    erfinv = op("inverse_erf", result_type=same_type, gradient=slope)(
+    erfinv = op("inverse_erf", result_type=same_type, gradient=erfinv_rule)(
         lambda x: scipy.special.erfinv(x)
     )
     assert_allclose(erfinv(X, backend=backend), scipy.special.erfinv(X))
@@ -84,10 +84,10 @@ def test_a_callback_with_several_results_and_symbolic_sizes(backend):
     def types(x):
         return [("bool", x.shape), (x.dtype, (x.shape[0] - 1,)), (x.dtype, x.shape)]
 
-    def slopes(grad, out, x):
+    def three_rule(grad, out, x):
         return np.concatenate([[0.0], grad[1]]) + grad[2] * out[2]
 
-    @op("three", result_type=types, gradient=slopes)
+    @op("three", result_type=types, gradient=three_rule)
     def three(x):
         return x > 0, x[1:], np.exp(x)
 
@@ -177,7 +177,7 @@ def test_check_gradients_catches_a_rule_that_is_wrong_only_at_second_order():
         check_gradients(shallow, X, backend="reference")
 
 
-def test_check_gradients_takes_narrow_floats_and_integers_and_refuses_nan():
+def test_check_gradients_takes_half_floats_and_integers_and_refuses_nan():
     check_gradients(lambda x, i: np.exp(x[i]), X.astype("float16"), [1, 1], backend="reference")
     with pytest.raises(GradientMismatchError, match="nan"):
         check_gradients(np.sqrt, X, backend="reference")

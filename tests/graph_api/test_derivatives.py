@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import samediff
 from samediff import SameDiff
-from samediff.ops.control import while_loop
+from samediff.graph_api.control import while_loop
 
 X = np.array([[0.1, -0.2], [0.5, 0.25], [1.0, -0.75]])
 W = np.array([0.5, 2.0])
@@ -35,11 +35,11 @@ def test_an_output_gradient_is_held_fixed_but_can_be_differentiated_later(sd):
 
 def test_jvp(sd):
     v = np.array([1.0, -3.0])
-    slope = sd.jvp("y", "w", v)
-    assert (slope.name, slope.shape) == ("y-jvp", ("batch",))
-    assert_allclose(run(slope), Y * (X @ v))
-    assert_allclose(run(sd.jvp(slope, "w", v)), Y * (X @ v) ** 2)
-    assert_allclose(run(sd.grad(slope, "w")), (Y * (X @ v)) @ X)
+    tangent = sd.jvp("y", "w", v)
+    assert (tangent.name, tangent.shape) == ("y-jvp", ("batch",))
+    assert_allclose(run(tangent), Y * (X @ v))
+    assert_allclose(run(sd.jvp(tangent, "w", v)), Y * (X @ v) ** 2)
+    assert_allclose(run(sd.grad(tangent, "w")), (Y * (X @ v)) @ X)
     both, unrelated = sd.jvp(["y", sd.var("z", 1.0)], ["w", "x"], [v, "x"])
     assert_allclose(run(both), Y * (X @ (v + W)))
     assert run(unrelated) == 0

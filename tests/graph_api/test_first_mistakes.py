@@ -1,4 +1,4 @@
-"""What a user of NumPy, PyTorch or onnxruntime tries first gets an answer that says what to do."""
+"""The first mistakes of a NumPy, PyTorch or onnxruntime user get errors that say what to do."""
 
 import math
 from types import SimpleNamespace
@@ -124,5 +124,5 @@ def test_reprs_show_how_to_call(sd):
     assert repr(samediff.sort) == "<op sort(x, axis=-1, *, descending=False)>"
 
 
-def test_an_open_size_is_none(sd):
+def test_a_dynamic_size_is_none(sd):
     assert (sd["w"].size, sd["x"].size) == (12, None)

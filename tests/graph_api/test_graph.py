@@ -261,7 +261,7 @@ def test_gradients_with_respect_to_every_kind_of_value(sd):
     assert [each.tolist() for each in got.values()] == [113, 2, 3, 10, [0], 1]
 
 
-def test_gradient_when_an_open_size_turns_out_to_be_one(sd):
+def test_gradient_when_a_dynamic_size_turns_out_to_be_one(sd):
     x, y = (sd.placeholder(name, "float64", (None,)) for name in "xy")
     function = sd.function([x, y], sd.grad(x * y, [x, y]))
     assert [g.tolist() for g in function([1, 2], [3, 4])] == [[3, 4], [1, 2]]
@@ -269,7 +269,7 @@ def test_gradient_when_an_open_size_turns_out_to_be_one(sd):
     assert [g.tolist() for g in function([], [3])] == [[], [0]]
 
 
-def test_ties_share_the_gradient(sd):
+def test_ties_split_the_gradient(sd):
     x = sd.var("x", [1.0, 3.0, 3.0])
     assert sd.grad(x.max(), x).eval().tolist() == [0, 0.5, 0.5]
     assert sd.grad(math.max(x, 1), x).eval().tolist() == [0.5, 1, 1]
@@ -338,7 +338,7 @@ def test_a_finite_number_never_becomes_infinite_on_the_way_in(dtype, value):
     np.testing.assert_array_equal(x.eval({x: special}).astype(float), special)
 
 
-def test_shapes_follow_an_assignment_to_the_constant_that_gave_them():
+def test_shapes_are_inferred_again_when_a_shape_constant_is_assigned():
     sd = SameDiff()
     x, shape = sd.placeholder("x", "float32", (12,)), sd.constant("shape", [3, 4])
     y = samediff.reshape(x, shape).T + 1

@@ -1,4 +1,4 @@
-"""Whatever a name holds, it stays text."""
+"""Names with markup or control characters are shown as plain text."""
 
 import zipfile
 from xml.etree import ElementTree

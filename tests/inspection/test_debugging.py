@@ -56,7 +56,7 @@ def test_what_an_op_masks_is_not_blamed(sd):
 
 
 @pytest.mark.parametrize("source", ["placeholder", "variable", "constant"])
-def test_a_nan_that_was_given_is_not_put_on_an_op(sd, source):
+def test_a_nan_in_an_input_is_not_blamed_on_an_op(sd, source):
     def value(kind):
         return np.float32([1, np.nan if kind == source else 2])
 

@@ -12,7 +12,7 @@ _generators = {}
 
 
 def uniform(*shape, low=-2.0, high=2.0):
-    """Each module draws from its own stream, so its rows do not change with the others."""
+    """Random inputs, from a stream of the calling module's own, which no other module affects."""
     frame = inspect.currentframe()
     while frame.f_code.co_filename == __file__:
         frame = frame.f_back
@@ -32,8 +32,8 @@ class Case:
     args: tuple
     expected: Callable
     kwargs: dict = field(default_factory=dict)
-    # Its derivative is zero by definition, so finite differences say nothing.
-    flat: bool = False
+    # The op's derivative is zero by definition, so finite differences cannot check it.
+    zero_gradient: bool = False
     # Some sizes of the result depend on the values of the inputs.
     sized_by_data: bool = False
     # The op refuses the inputs with an empty first axis, although `expected` takes them.

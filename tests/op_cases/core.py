@@ -121,6 +121,7 @@ CASES = [
     Case("identity", X, np.array),
     Case("checked", (*X, np.array([True, True])), lambda x, condition: x),
     Case("cast", (*X, "int16"), np.ndarray.astype),
+    Case("cast", (*X, "float32"), np.ndarray.astype),
     Case("shape_of", BLOCK, lambda x: np.array(x.shape)),
     Case("size", BLOCK, np.size),
     Case("size_at", (*BLOCK, -1), np.size),
@@ -169,5 +170,5 @@ CASES = [
         (*X, np.array([4, 0, 2])),
         lambda x, labels: -special.log_softmax(x, -1)[np.arange(3), labels],
     ),
-    Case("stop_gradient", X, np.array, flat=True),
+    Case("stop_gradient", X, np.array, zero_gradient=True),
 ]

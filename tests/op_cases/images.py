@@ -75,7 +75,6 @@ CROPS = np.array([[0.1, 0.2, 0.8, 0.93], [0.9, -0.3, 0.2, 0.7], [0.4, 0.1, 1.3, 
 OUTLINES = np.array([[[0.1, 0.1, 0.7, 0.8], [0.4, -0.6, 1.4, 0.6]], [[0.9, 0.1, 0.2, 0.9]] * 2])
 
 
-# The second overlaps the first by 9/11, and the fourth by 1/3.
 def softly_kept(boxes, scores):
     """Soft-NMS with sigma 0.5, of boxes whose low corner comes first."""
     scores, waiting, kept = scores.copy(), list(range(len(boxes))), []
@@ -90,6 +89,7 @@ def softly_kept(boxes, scores):
     return np.array(kept, np.int64), scores[kept]
 
 
+# The first box overlaps the second by 9/11, and the fourth by 1/3.
 RIVALS = np.array([[0, 0, 1, 1], [0, 0.1, 1, 1.1], [3, 3, 2, 2], [0, 0.5, 1, 1.5]])
 
 CASES = [

@@ -17,9 +17,9 @@ def threefry(key, counter):
     keys = [key & mask, key >> 32, (key & mask) ^ (key >> 32) ^ 0x1BD11BDA]
     x, y = (counter + keys[0]) & mask, ((counter >> 32) + keys[1]) & mask
     for number in range(20):
-        turn = [13, 15, 26, 6, 17, 29, 16, 24][number % 8]
+        rotation = [13, 15, 26, 6, 17, 29, 16, 24][number % 8]
         x = (x + y) & mask
-        y = ((y << turn | y >> 32 - turn) & mask) ^ x
+        y = ((y << rotation | y >> 32 - rotation) & mask) ^ x
         if number % 4 == 3:
             n = number // 4 + 1
             x, y = (x + keys[n % 3]) & mask, (y + keys[(n + 1) % 3] + n) & mask
@@ -63,7 +63,13 @@ CASES = [
     Case("distribution_lognormal", MOMENTS, lambda *x: np.exp(normal(*x)), SEEDED),
     Case("distribution_truncated", MOMENTS, truncated, SEEDED),
     Case("random_exponential", (positive(2, 3),), lambda x: -np.log(unit(x, odd=1)) / x, SEEDED),
-    Case("distribution_bernoulli", (CHANCES,), lambda x: 1.0 * (unit(x) < x), SEEDED, flat=True),
+    Case(
+        "distribution_bernoulli",
+        (CHANCES,),
+        lambda x: 1.0 * (unit(x) < x),
+        SEEDED,
+        zero_gradient=True,
+    ),
     Case(
         "distribution_binomial",
         (12, CHANCES),

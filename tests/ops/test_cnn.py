@@ -87,19 +87,19 @@ def test_ceil_mode(backend):
     assert_array_equal(padded, line(6 / 4, 9 / 3))
 
 
-def test_padding_never_wins(backend):
+def test_max_pooling_ignores_padding(backend):
     settings = {"stride": 1, "padding": 1}
     x = line(-5, -128, dtype="int8")
     assert_array_equal(cnn.max_pooling1d(x, 2, **settings, backend=backend), line(-5, -5, -128))
-    slopes = gradient(lambda x: cnn.max_pooling1d(x, 2, **settings), line(-np.inf), backend)
-    assert_array_equal(slopes, line(2))
+    grads = gradient(lambda x: cnn.max_pooling1d(x, 2, **settings), line(-np.inf), backend)
+    assert_array_equal(grads, line(2))
 
 
 def test_the_first_maximum_or_nan_takes_the_gradient(backend):
     x = line(3, 3, 1, np.nan, np.inf, np.inf)
     assert_array_equal(cnn.max_pooling1d(x, 2, backend=backend), line(3, np.nan, np.inf))
-    slopes = gradient(lambda x: cnn.max_pooling1d(x, 2), x, backend)
-    assert_array_equal(slopes, line(1, 0, 0, 1, 1, 0))
+    grads = gradient(lambda x: cnn.max_pooling1d(x, 2), x, backend)
+    assert_array_equal(grads, line(1, 0, 0, 1, 1, 0))
 
 
 @pytest.mark.parametrize("data_format", ["NCHW", "NHWC"])
@@ -122,8 +122,8 @@ def test_only_the_result_has_to_fit_the_dtype():
     assert cnn.avg_pooling1d(line(huge, huge, dtype="float32"), 2) == huge
     x = np.array([[3e30, 4e30]], "float32")
     assert_allclose(cnn.local_response_normalization(x, 1), [[0.6, 0.8]], rtol=1e-6)
-    slopes = gradient(lambda x: cnn.local_response_normalization(x, 1), x)
-    assert_allclose(slopes, [[0.032e-30, -0.024e-30]], rtol=1e-5)
+    grads = gradient(lambda x: cnn.local_response_normalization(x, 1), x)
+    assert_allclose(grads, [[0.032e-30, -0.024e-30]], rtol=1e-5)
 
 
 def test_overlapping_half_floats_are_added_in_float32(backend):

@@ -168,6 +168,12 @@ def test_float64_rounds_to_float16_only_once():
     assert samediff.cast_to(just_above_a_tie, "float16")[0] == 1 + 2.0**-10
 
 
+def test_a_gradient_passes_through_a_cast_between_floats(backend):
+    sd = SameDiff(backend=backend)
+    x = sd.var("x", [1.5, -2.0])
+    assert_identical(sd.grad(samediff.cast_to(x, "float32") ** 2, x).eval(), np.array([3.0, -4.0]))
+
+
 class TestOut:
     def test_fills_and_returns_the_array(self, backend):
         out = np.empty(3)
@@ -235,7 +241,7 @@ def test_division_has_a_gradient_where_the_divisors_square_overflows():
     np.testing.assert_allclose(gradient, [-7.5e24, -3.125e-25], rtol=1e-6)
 
 
-def test_power_has_finite_slopes_at_zero():
+def test_power_has_finite_gradients_at_zero():
     sd = SameDiff()
     x, y = sd.var("x", [0.0, 0.0, 0.0, 2.0]), sd.var("y", [0.0, 1.0, 2.0, 0.0])
     dx, dy = sd.grad(x**y, [x, y])

@@ -45,7 +45,7 @@ def test_bad_arguments(call, error, cause):
         call()
 
 
-def test_irfft_does_not_judge_its_length_by_an_axis_that_is_yet_to_be_fed():
+def test_irfft_takes_its_length_from_an_axis_that_is_fed():
     sd = samediff.SameDiff()
     x, axis = sd.placeholder("x", "float64", (1, 3, 2)), sd.placeholder("axis", "int64", ())
     spectrum = np.arange(6.0).reshape(1, 3, 2)

@@ -69,7 +69,7 @@ def resize_matrix(old, new, method, coordinates, antialias):
         ("lanczos3", "asymmetric", False),
     ],
 )
-def test_resize_and_its_gradient_at_open_sizes(method, coordinates, antialias):
+def test_resize_and_its_gradient_at_dynamic_sizes(method, coordinates, antialias):
     sd = SameDiff()
     x, like = (sd.placeholder(name, "float64", (None, None, 1)) for name in ("x", "like"))
     settings = {"method": method, "coordinates": coordinates, "antialias": antialias}
@@ -124,8 +124,8 @@ def test_colour_gradients_at_ties():
     sd = SameDiff()
     x, weights = sd.var("x", TIES), np.array([1.0, 2.0, 4.0])
     round_trip = image.hsv_to_rgb(image.rgb_to_hsv(x))
-    slopes = [sd.grad(y * weights, [x])[0] for y in (round_trip, image.adjust_saturation(x, 1))]
-    through_hsv, unchanged = sd.function([], slopes)()
+    grads = [sd.grad(y * weights, [x])[0] for y in (round_trip, image.adjust_saturation(x, 1))]
+    through_hsv, unchanged = sd.function([], grads)()
     assert np.isfinite(through_hsv).all()
     np.testing.assert_allclose(through_hsv[np.ptp(TIES, axis=1) > 0] - weights, 0, atol=1e-14)
     np.testing.assert_allclose(unchanged - weights, 0, atol=1e-14)
@@ -146,7 +146,7 @@ def test_crops_at_and_beyond_the_border(method, order, size):
     assert not image.crop_and_resize(IMAGES, [[np.nan, 0, np.inf, 1]], [0], size).any()
 
 
-def test_random_crop_reaches_every_place():
+def test_random_crop_reaches_every_position():
     samediff.random.seed(0)
     x = np.arange(12).reshape(3, 4)
     assert {image.random_crop(x, (2, 2))[0, 0] for _ in range(100)} == {0, 1, 2, 4, 5, 6}

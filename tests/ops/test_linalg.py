@@ -130,8 +130,8 @@ def test_derivatives_of_the_determinant_of_a_singular_matrix(rank, order):
     for place in np.ndindex(3, 3):
         unit = np.zeros((3, 3))
         unit[place] = 1
-        slopes = [leibniz(a + t * direction + unit) - leibniz(a + t * direction) for t in steps]
-        expected[place] = np.polynomial.Polynomial.fit(steps, slopes, 3).deriv(order - 1)(0)
+        grads = [leibniz(a + t * direction + unit) - leibniz(a + t * direction) for t in steps]
+        expected[place] = np.polynomial.Polynomial.fit(steps, grads, 3).deriv(order - 1)(0)
     assert_allclose(gradient(linalg.det, a, order, direction), expected, atol=1e-12)
 
 

@@ -32,21 +32,21 @@ def test_reductions_count_the_broadcast_weights(reduction, expected):
 
 @pytest.mark.parametrize("reduction", ["mean", "mean_by_weight"])
 def test_a_zero_divisor_gives_zero(reduction):
-    value, slope = value_and_gradient(
+    value, grad = value_and_gradient(
         lambda x: loss.mean_squared_error(0, x, np.zeros(2), reduction=reduction), [1.0, 2.0]
     )
-    assert (value, slope.tolist()) == (0, [0, 0])
+    assert (value, grad.tolist()) == (0, [0, 0])
 
 
 def test_a_zero_weight_drops_missing_data_and_keeps_its_own_gradient():
-    value, slope = value_and_gradient(
+    value, grad = value_and_gradient(
         lambda x: loss.mean_squared_error([nan, 1, 0], x, [0, 1, 0]), [5, 4, inf]
     )
-    assert (value, slope.tolist()) == (9, [0, 6, 0])
-    _, slope = value_and_gradient(
+    assert (value, grad.tolist()) == (9, [0, 6, 0])
+    _, grad = value_and_gradient(
         lambda w: loss.mean_squared_error(0, [2.0, 3.0], w, reduction="sum"), [0.0, 1.0]
     )
-    assert slope.tolist() == [4, 9]
+    assert grad.tolist() == [4, 9]
 
 
 def test_only_the_mean_has_to_fit_a_half_float():
@@ -54,27 +54,27 @@ def test_only_the_mean_has_to_fit_a_half_float():
 
 
 def test_sigmoid_cross_entropy_at_extreme_logits():
-    value, slope = value_and_gradient(
+    value, grad = value_and_gradient(
         lambda x: loss.sigmoid_cross_entropy([1, 0, 1, 0, 1, 0, 1], x, reduction="none"),
         np.float32([50, -50, -1e30, 1e30, inf, -inf, 0]),
     )
     tiny = np.exp(-50)
     np.testing.assert_allclose(value, [tiny, tiny, 1e30, 1e30, 0, 0, np.log(2)], rtol=1e-6)
-    np.testing.assert_allclose(slope, [-tiny, tiny, -1, 1, 0, 0, -0.5], rtol=1e-6)
+    np.testing.assert_allclose(grad, [-tiny, tiny, -1, 1, 0, 0, -0.5], rtol=1e-6)
 
 
 def test_softmax_cross_entropy_with_a_masked_class():
-    value, slope = value_and_gradient(
+    value, grad = value_and_gradient(
         lambda x: loss.softmax_cross_entropy([[0], [1], [0]], x, axis=0), [[-inf], [0], [2000]]
     )
-    assert (value, slope.ravel().tolist()) == (2000, [0, -1, 1])
+    assert (value, grad.ravel().tolist()) == (2000, [0, -1, 1])
 
 
 def test_log_loss_and_log_poisson_at_their_poles():
-    value, slope = value_and_gradient(
+    value, grad = value_and_gradient(
         lambda q: loss.log_loss([0, 1, 0], q, epsilon=0, reduction="none"), [0, 1, 1e-30]
     )
-    assert (value.tolist(), slope.tolist()) == ([0, 0, 1e-30], [1, -1, 1])
+    assert (value.tolist(), grad.tolist()) == ([0, 0, 1e-30], [1, -1, 1])
     assert loss.log_poisson([0, 2], [-inf, inf], reduction="none").tolist() == [0, inf]
 
 

@@ -12,22 +12,22 @@ def value_and_derivatives(function, array):
     sd = SameDiff()
     x = sd.placeholder("x", array.dtype, array.shape)
     y = function(x)
-    (slope,) = sd.grad(y, [x])
-    return sd.function([x], [y, slope, *sd.grad(slope, [x])])(array)
+    (grad,) = sd.grad(y, [x])
+    return sd.function([x], [y, grad, *sd.grad(grad, [x])])(array)
 
 
 @pytest.mark.parametrize(
     ("dtype", "exponent"),
     [("float16", 12), ("float32", 100), ("float32", -140), ("float64", 1000), ("float64", -1070)],
 )
-def test_squares_may_leave_the_range(dtype, exponent):
+def test_squares_may_overflow_or_underflow(dtype, exponent):
     scale = 2.0**exponent
     x = (np.array([3.0, -4.0]) * scale).astype(dtype)
-    length, slope, _ = value_and_derivatives(samediff.norm2, x)
+    length, grad, _ = value_and_derivatives(samediff.norm2, x)
     assert length == math.euclidean_distance(x, 0) == 5 * scale
     assert samediff.standard_deviation(x) == 3.5 * scale
     tolerance = 2 * np.finfo(dtype).eps
-    np.testing.assert_allclose(slope, [0.6, -0.8], rtol=tolerance)
+    np.testing.assert_allclose(grad, [0.6, -0.8], rtol=tolerance)
     np.testing.assert_allclose(math.cosine_similarity(x, -x), -1, rtol=tolerance)
     np.testing.assert_allclose(math.standardize(x), [1, -1], rtol=tolerance)
 
@@ -55,7 +55,7 @@ def test_a_short_vector_is_not_clipped(x, limit):
     assert np.array(found).tolist() == [[x, x], [1, 1], [0, 0]]
 
 
-def test_a_negative_limit_does_not_turn_a_vector_round():
+def test_a_negative_limit_does_not_reverse_a_vector():
     assert math.clip_by_norm([3.0, 4.0], -1).tolist() == [0, 0]
 
 
@@ -67,9 +67,9 @@ def test_infinities_and_nan_reach_the_norm():
 
 def test_rational_tanh_near_zero_and_far_from_it():
     x = np.float32([0, 1e-20, 1e30, -np.inf])
-    value, slope, _ = value_and_derivatives(math.rational_tanh, x)
+    value, grad, _ = value_and_derivatives(math.rational_tanh, x)
     np.testing.assert_allclose(value / 1.7159, [0, 2e-20 / 3, 1, -1], rtol=1e-6)
-    np.testing.assert_allclose(slope / 1.7159, [2 / 3, 2 / 3, 0, 0], rtol=1e-6)
+    np.testing.assert_allclose(grad / 1.7159, [2 / 3, 2 / 3, 0, 0], rtol=1e-6)
 
 
 def test_the_least_integer_has_the_greatest_magnitude():
@@ -79,9 +79,9 @@ def test_the_least_integer_has_the_greatest_magnitude():
     assert math.iamax(np.array([5, -(2**63)])) == 1
 
 
-def test_merge_max_shares_a_tie_evenly():
-    _, slope, _ = value_and_derivatives(lambda x: math.merge_max(list(x)), np.ones(4))
-    assert slope.tolist() == [0.25] * 4
+def test_merge_max_splits_a_tie_evenly():
+    _, grad, _ = value_and_derivatives(lambda x: math.merge_max(list(x)), np.ones(4))
+    assert grad.tolist() == [0.25] * 4
 
 
 def test_conditions():

@@ -31,11 +31,11 @@ def test_activations_reach_their_asymptotes(activation, left, right):
     variable = sd.var("x", x)
     result = activation(variable)
     (first,) = sd.grad(result, [variable])
-    value, slope, curvature = sd.function([], [result, first, *sd.grad(first, [variable])])()
+    value, grad, curvature = sd.function([], [result, first, *sd.grad(first, [variable])])()
     assert value.tolist() == [
         own if tail is None else tail for own, tail in zip(x, tails, strict=True)
     ]
-    assert slope.tolist() == [tail is None for tail in tails]
+    assert grad.tolist() == [tail is None for tail in tails]
     assert not curvature.any()
     assert np.isnan(activation(np.full(4, np.nan, "float32"))).all()
 
@@ -52,7 +52,7 @@ def test_prelu_shares_slopes_along_axes():
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_pad_with_open_sizes_and_widths_beyond_them(mode):
+def test_pad_with_dynamic_sizes_and_widths_beyond_them(mode):
     sd = SameDiff()
     x = sd.placeholder("x", "int32", ("rows", "columns"))
     function = sd.function([x], [nn.pad(x, [(4, 1), (samediff.size_at(x, 0), 5)], mode)])

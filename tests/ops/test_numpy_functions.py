@@ -6,7 +6,7 @@ import scipy.special
 
 import samediff
 from samediff import SameDiff
-from samediff.ops.numpy_functions import COMPOSED_UFUNCS, FUNCTIONS, SPECIAL, UFUNCS
+from samediff.graph_api.numpy_functions import COMPOSED_UFUNCS, FUNCTIONS, SPECIAL, UFUNCS
 
 X = np.array([[0.9, -0.2, 0.3], [0.1, 0.8, -0.75], [0.25, 0.0, 0.6]])
 CUBE = np.arange(27.0).reshape(3, 3, 3)
@@ -124,6 +124,6 @@ def test_an_array_on_the_left_of_an_operator():
         (lambda x: np.linalg.norm(x, 1), "numpy.linalg.norm on Variables takes only"),
     ],
 )
-def test_the_rest_is_refused_by_name(call, message):
+def test_an_unsupported_function_is_named_in_the_error(call, message):
     with pytest.raises(samediff.UnsupportedError, match=message):
         call(SameDiff().constant("x", X))

@@ -1,4 +1,4 @@
-"""Runs every row of `op_cases` eagerly, in a graph with open sizes, and through derivatives."""
+"""Runs every row of `op_cases` eagerly, in a graph with dynamic sizes, and through derivatives."""
 
 import warnings
 
@@ -24,7 +24,7 @@ def test_eager(case, backend):
     ("dtype", "tolerance"), [("float32", 4e-6), ("float16", 4e-3), ("bfloat16", 3e-2)]
 )
 @pytest.mark.parametrize("case", CASES, ids=str)
-def test_narrow_floats(case, dtype, tolerance):
+def test_low_precision_floats(case, dtype, tolerance):
     narrow = map_inputs(case.args, lambda x: x.astype(dtype) if x.dtype == float else x)
     wide = map_inputs(narrow, lambda x: x.astype(float) if x.dtype == dtype else x)
     has_floats = repr(narrow) != repr(wide)
@@ -38,7 +38,7 @@ def test_narrow_floats(case, dtype, tolerance):
 @pytest.mark.parametrize(
     "shape_of",
     [lambda x: x.shape, lambda x: (None,) * x.ndim, lambda x: None],
-    ids=["fixed", "open sizes", "open rank"],
+    ids=["fixed", "dynamic sizes", "unknown rank"],
 )
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_graph_and_inferred_type(case, shape_of):
@@ -90,7 +90,7 @@ def test_empty_input(case):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             expected = case.expected(*args)
-    except Exception:  # the formula is not one for empty arrays, so it has nothing to add
+    except Exception:  # the reference formula does not handle empty arrays
         return
     assert isinstance(results, tuple) != case.refuses_empty
     if not case.refuses_empty:
@@ -106,8 +106,8 @@ def test_derivatives_to_third_order(case, backend):
     weights = [numbers.uniform(0.5, 1.5, np.shape(y)) for y in as_tuple(case.expected(*case.args))]
     orders = [sum((y * weight).sum() for y, weight in zip(outputs, weights, strict=True))]
     for _ in range(3):
-        slopes = sd.grad(orders[-1], list(directions))
-        orders.append(sum((g * d).sum() for g, d in zip(slopes, directions.values(), strict=True)))
+        grads = sd.grad(orders[-1], list(directions))
+        orders.append(sum((g * d).sum() for g, d in zip(grads, directions.values(), strict=True)))
     function = sd.function(list(feeds), orders, backend=backend)
 
     def at(step):
@@ -118,5 +118,5 @@ def test_derivatives_to_third_order(case, backend):
         )
 
     step = 1e-6
-    expected = np.zeros(3) if case.flat else (at(step) - at(-step))[:3] / (2 * step)
+    expected = np.zeros(3) if case.zero_gradient else (at(step) - at(-step))[:3] / (2 * step)
     np.testing.assert_allclose(at(0)[1:], expected, rtol=2e-6, atol=2e-7)

@@ -47,12 +47,12 @@ def test_unique_by_first_occurrence_and_by_slices(backend):
         np.testing.assert_array_equal(got, want, strict=True)
 
 
-def test_sizes_and_gradients_follow_the_data(backend):
+def test_sizes_and_gradients_depend_on_the_data(backend):
     sd = SameDiff()
     x = sd.placeholder("x", "float64", (None,))
     distinct, (kept, _) = execute("unique", x), execute("list_diff", x, np.array([3.0]))
-    slopes = [sd.grad(y * y, [x])[0] for y in (distinct, kept)]
-    function = sd.function([x], [execute("nonzero", x), *slopes], backend=backend)
+    grads = [sd.grad(y * y, [x])[0] for y in (distinct, kept)]
+    function = sd.function([x], [execute("nonzero", x), *grads], backend=backend)
     for feed, expected in [
         ([3, 0, 3, 1], [[[0, 2, 3]], [6, 0, 0, 2], [0, 0, 0, 2]]),
         ([0, 0, 2, 2], [[[2, 3]], [0, 0, 4, 0], [0, 0, 4, 4]]),

@@ -87,11 +87,11 @@ def test_ctc_with_impossible_and_empty_labels(zero_infinity):
     settings = {"blank": -1, "zero_infinity": zero_infinity, "reduction": "none"}
     losses = loss.ctc_loss(labels, x, [2, 2, 0, 0], [2, 2, 2, 0], **settings)
     (first,) = sd.grad(losses, [x])
-    values, *slopes = sd.function([], [losses, first, *sd.grad(first * first, [x])])()
+    values, *grads = sd.function([], [losses, first, *sd.grad(first * first, [x])])()
     possible = [plain.ctc([0, 1], logits[:, 1], blank=2), plain.ctc([], logits[:, 2], blank=2), 0]
     np.testing.assert_allclose(values, [0 if zero_infinity else np.inf, *possible], rtol=1e-13)
-    assert np.isfinite(slopes).all()
-    assert slopes[0].any((0, 2)).tolist() == [False, True, True, False]
+    assert np.isfinite(grads).all()
+    assert grads[0].any((0, 2)).tolist() == [False, True, True, False]
 
 
 def test_ctc_where_probabilities_underflow():

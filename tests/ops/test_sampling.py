@@ -143,8 +143,13 @@ def test_dropout_rates_and_modes():
     rate, training = sd.placeholder("rate", "float32", ()), sd.placeholder("training", "bool", ())
     x = np.full(COUNT, np.inf)
     function = sd.function([rate, training], [dropout(x, rate, training=training, seed=6)])
-    for arguments, share in [((0.3, True), 0.3), ((0.3, False), 0), ((1, True), 1), ((0, True), 0)]:
-        assert (function(*arguments)[0] == 0).mean() == pytest.approx(share, rel=0.03)
+    for arguments, fraction in [
+        ((0.3, True), 0.3),
+        ((0.3, False), 0),
+        ((1, True), 1),
+        ((0, True), 0),
+    ]:
+        assert (function(*arguments)[0] == 0).mean() == pytest.approx(fraction, rel=0.03)
     np.testing.assert_array_equal(dropout(x, training=False), x)
 
 

@@ -1,4 +1,4 @@
-"""Running totals and products: directions, long axes, drift, and slopes at zeros."""
+"""Running totals and products: directions, long axes, drift, and gradients at zeros."""
 
 import itertools
 
@@ -48,7 +48,7 @@ def test_a_long_product_is_taken_in_blocks():
 
 
 @pytest.mark.parametrize(
-    ("name", "x", "slopes"),
+    ("name", "x", "grads"),
     [
         ("cumprod", [3, -2, 0, 5, 4], [-1, 3, -156, 0, 0]),
         ("prod", [[4, 0], [-1.5, 2]], [[0, -12], [0, 0]]),
@@ -57,13 +57,13 @@ def test_a_long_product_is_taken_in_blocks():
         ("prod", [2.0**-600, 2.0**-600, 4], [2.0**-598, 2.0**-598, 0]),
     ],
 )
-def test_slopes_do_not_divide_by_a_factor(name, x, slopes, backend):
+def test_gradients_do_not_divide_by_a_factor(name, x, grads, backend):
     sd = SameDiff()
     variable = sd.placeholder("x", "float64", (None,) * np.ndim(x))
     function = sd.function(
         [variable], sd.grad(execute(name, variable), [variable]), backend=backend
     )
-    assert function(np.array(x, float))[0].tolist() == slopes
+    assert function(np.array(x, float))[0].tolist() == grads
 
 
 def test_scans_and_their_gradients_are_native():

@@ -8,7 +8,7 @@ import samediff
 from samediff import SameDiff, execute
 
 
-def slopes(build, *arrays, backend=None):
+def gradients_of(build, *arrays, backend=None):
     sd = SameDiff()
     inputs = [sd.placeholder(f"x{i}", "float64", np.shape(a)) for i, a in enumerate(arrays)]
     function = sd.function(inputs, sd.grad(build(*inputs), inputs), backend=backend)
@@ -32,9 +32,9 @@ def test_one_index_repeated_by_broadcasting_counts_each_time():
     assert sd.function([x], [y])(np.ones(2))[0].tolist() == [1, 2.0**40]
 
 
-def test_ties_share_the_gradient(backend):
+def test_ties_split_the_gradient(backend):
     indices = np.array([0, 0, 0, 1, 1])
-    got = slopes(
+    got = gradients_of(
         lambda x, updates: execute("scatter_max", x, indices, updates),
         [2, 0, 7],
         [2, 2, 2, 5, 1],
@@ -42,14 +42,14 @@ def test_ties_share_the_gradient(backend):
     )
     assert got == [[0.25, 0, 1], [0.25, 0.25, 0.25, 1, 0]]
     data = [1, 3, 3, -np.inf, -np.inf]
-    got = slopes(lambda x: execute("segment_max", x, indices), data, backend=backend)
+    got = gradients_of(lambda x: execute("segment_max", x, indices), data, backend=backend)
     assert got == [[0, 0.5, 0.5, 0.5, 0.5]]
 
 
 def test_an_infinity_stays_in_its_own_segment(backend):
     ids = np.array([0, 1, 0, 1, 1])
     data = [np.inf, 0, 2, 3, 5]
-    got = slopes(lambda x: execute("unsorted_segment_prod", x, ids), data, backend=backend)
+    got = gradients_of(lambda x: execute("unsorted_segment_prod", x, ids), data, backend=backend)
     assert got == [[2, 15, np.inf, 0, 0]]
 
 
@@ -76,7 +76,7 @@ def test_gradients_pass_through_partition_and_stitch(backend):
         rows = execute("dynamic_stitch", [np.array([2]), np.array([0, 0, 3])], [low, high])
         return rows * np.array([1.0, 2, 3, 4])
 
-    assert slopes(build, np.ones((2, 2)), backend=backend) == [[[0, 3], [1, 4]]]
+    assert gradients_of(build, np.ones((2, 2)), backend=backend) == [[[0, 3], [1, 4]]]
 
 
 X = np.ones(3)

@@ -61,7 +61,7 @@ def test_only_the_gradient_in_the_order_of_polygamma_is_refused():
         derivative("polygamma", [(0, 1)], 1, 0)
 
 
-def test_the_order_of_polygamma_is_not_rounded_to_a_narrow_float():
+def test_the_order_of_polygamma_is_not_rounded_to_a_half_float():
     got = samediff.execute("polygamma", np.int32(257), np.array(96, "bfloat16"))
     assert float(got) == pytest.approx(float(mpmath.polygamma(257, 96)), rel=1e-2)
 
@@ -104,7 +104,7 @@ def test_huge_shapes_approach_the_normal_distribution(backend):
         np.testing.assert_allclose(got, [want], rtol=1e-6)
 
 
-def test_slopes_at_the_ends_of_the_range(backend):
+def test_derivatives_at_the_ends_of_the_range(backend):
     ends = [(0.5, 0), (1, 0), (2, 0), (3, 0), (2, inf)]
     assert derivative("igamma", ends, 0, backend=backend).tolist() == [0] * 5
     assert derivative("igamma", ends, 1, backend=backend).tolist() == [inf, 1, 0, 0, 0]
@@ -121,6 +121,6 @@ def test_slopes_at_the_ends_of_the_range(backend):
         ("betainc", [(-1, 1, 0.5), (1, 0, 0.5), (2, 2, 1.5), (2, 2, -0.5), (2, 2, nan)]),
     ],
 )
-def test_outside_the_domain_values_and_slopes_are_nan(op, rows):
+def test_outside_the_domain_values_and_derivatives_are_nan(op, rows):
     for wrt in [(), (0,), (len(rows[0]) - 1,)]:
         assert np.isnan(derivative(op, rows, *wrt)).all()

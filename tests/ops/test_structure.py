@@ -104,9 +104,9 @@ def test_a_bool_variable_is_a_mask(index):
     x = sd.placeholder("x", "float64", ("n", 3, 4))
     function = sd.function([x], [index(x), *sd.grad(index(x), [x])])
     for array in (X, -1 - X):
-        picked, slope = function(array)
+        picked, grad = function(array)
         assert_same(picked, index(array))
-        assert_same(slope, np.isin(array, index(array)).astype(float))
+        assert_same(grad, np.isin(array, index(array)).astype(float))
 
 
 def test_a_range_of_floats_in_a_graph():

@@ -1,4 +1,4 @@
-"""Many threads, forked and spawned processes, small stacks, and leaving with calls in flight."""
+"""Many threads, forked and spawned processes, small stacks, and exiting with calls in flight."""
 
 import contextlib
 import multiprocessing
@@ -16,7 +16,7 @@ import samediff
 from samediff import SameDiff, math, nn
 from samediff.backends.executable import compiling
 from samediff.graph import random_state
-from samediff.runtime import snapshot
+from samediff.runtime import cache, snapshot
 from samediff.training import Sgd
 
 THREADS = 8
@@ -91,9 +91,9 @@ def test_a_call_sees_an_assigned_weight_whole_and_never_an_older_one():
     function = sd.function([x], [x @ w])
 
     def work(number):
-        for turn in range(1, 60):
+        for version in range(1, 60):
             if number == 0:
-                w.value = np.full((100, 100), turn)
+                w.value = np.full((100, 100), version)
             least = w.value[0, 0]
             (y,) = function(np.eye(100)[: 1 + number])
             assert y.min() == y.max() >= least
@@ -116,16 +116,16 @@ def test_a_call_sees_the_weights_of_one_training_step(monkeypatch):
 
     race(work)
     assert set(function()[0]) == {-101}
-    # The worst that another thread can do: a step after each weight that the call takes up.
-    take_up, _ = snapshot.Snapshot.__getitem__, step()
-    monkeypatch.setattr(snapshot.Snapshot, "__getitem__", lambda *x: (take_up(*x), step())[0])
+    # The worst that another thread can do: a step after each weight that the call reads.
+    read, _ = snapshot.Snapshot.__getitem__, step()
+    monkeypatch.setattr(snapshot.Snapshot, "__getitem__", lambda *x: (read(*x), step())[0])
     assert set(function()[0]) == {-102}
 
 
 @pytest.mark.parametrize(
     "lock",
-    [compiling, llvmlite.binding.ffi.lib._lock, random_state._counting],
-    ids=["compiler", "LLVM", "random state"],
+    [compiling, llvmlite.binding.ffi.lib._lock, random_state._counting, cache._lock],
+    ids=["compiler", "LLVM", "random state", "cache"],
 )
 @forked
 def test_a_fork_waits_for_a_lock_that_another_thread_holds(lock):
@@ -183,7 +183,7 @@ def test_threads_with_small_stacks(monkeypatch):
     assert threading.stack_size() == 128 * 1024
 
 
-def test_the_interpreter_can_leave_with_calls_in_flight():
+def test_the_interpreter_can_exit_with_calls_in_flight():
     leaving = """
 import threading, numpy as np, samediff
 sd, started = samediff.SameDiff(), threading.Barrier(5)

@@ -1,4 +1,4 @@
-"""A small call that comes again enters native code directly, and must notice every change."""
+"""A repeated small call takes the native fast path, which must notice every change."""
 
 import sys
 import threading
@@ -24,7 +24,7 @@ def warm():
     return sd, function
 
 
-def test_it_runs_hardly_any_python_and_gives_new_arrays(warm):
+def test_the_fast_path_runs_hardly_any_python_and_gives_new_arrays(warm):
     calls = []
     sys.setprofile(lambda frame, event, _: calls.append(event))
     try:
@@ -82,7 +82,7 @@ def test_no_reference_is_lost_or_leaked(warm):
     assert counts() == before
 
 
-def test_random_draws_go_on():
+def test_repeated_calls_make_new_random_draws():
     sd = SameDiff()
     function = sd.function([], [sd.random.normal(shape=(2,))])
     assert len({function()[0].tobytes() for _ in range(5)}) == 5

@@ -24,7 +24,7 @@ def frequent_switches():
     sys.setswitchinterval(usual)
 
 
-def beside(background, action, times):
+def while_repeating(background, action, times):
     """What `action` gives each time, while another thread repeats `background`."""
     is_over = threading.Event()
 
@@ -56,7 +56,7 @@ def steps_in(sd):
 
 @pytest.mark.parametrize("length", [10, 10_000], ids=["fresh memory", "recycled memory"])
 @pytest.mark.parametrize("how", ["copy", "cut", "pickle", "samediff"])
-def test_a_copy_or_a_file_is_of_one_step(how, length, tmp_path):
+def test_a_copy_or_a_file_holds_the_state_of_one_step(how, length, tmp_path):
     sd, step = counters(length)
     path = tmp_path / "m.samediff"
     take = {
@@ -65,11 +65,11 @@ def test_a_copy_or_a_file_is_of_one_step(how, length, tmp_path):
         "pickle": lambda: pickle.loads(pickle.dumps(sd)),
         "samediff": lambda: sd.save(path) or samediff.load(path),
     }[how]
-    assert {len(steps_in(twin)) for twin in beside(step, take, 8)} == {1}
+    assert {len(steps_in(twin)) for twin in while_repeating(step, take, 8)} == {1}
 
 
 @pytest.mark.parametrize("suffix", ["onnx", "fb"])
-def test_an_exported_file_is_of_one_step(suffix, tmp_path):
+def test_an_exported_file_holds_the_state_of_one_step(suffix, tmp_path):
     sd, step = counters()
 
     def weights():
@@ -77,7 +77,7 @@ def test_an_exported_file_is_of_one_step(suffix, tmp_path):
         loaded = samediff.load(tmp_path / f"m.{suffix}")
         return {loaded[f"w{i}"].value[0] for i in range(8)}
 
-    assert set(map(len, beside(step, weights, 4))) == {1}
+    assert set(map(len, while_repeating(step, weights, 4))) == {1}
 
 
 def test_a_copy_made_during_a_fit_has_the_position_of_its_weights():
@@ -85,7 +85,7 @@ def test_a_copy_made_during_a_fit_has_the_position_of_its_weights():
     loss = (sd.placeholder("x", "float64", ("n",)) * sd.var("w", 0.0)).sum()
     options = {"loss": loss, "updater": Sgd(1.0), "batch_size": 1}
     sd.fit({"x": np.ones(50)}, **options)
-    for twin in beside(lambda: sd.fit({"x": np.ones(50)}, **options), sd.copy, 20):
+    for twin in while_repeating(lambda: sd.fit({"x": np.ones(50)}, **options), sd.copy, 20):
         twin.fit({"x": np.ones(50)}, resume=True, backend="reference")
         assert twin["w"].value == -twin.iteration == -50 * twin.epoch
 
@@ -123,7 +123,7 @@ def test_a_size_and_its_elements_come_from_one_version_of_a_weight():
         versions.reverse()
         w.value = versions[0]
 
-    for kept, count in beside(assign, function, 200):
+    for kept, count in while_repeating(assign, function, 200):
         assert kept.tolist() == [1] * int(count)
 
 

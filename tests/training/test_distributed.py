@@ -17,7 +17,7 @@ from processes import run_python
 import samediff
 from samediff import SameDiff, loss, nn
 from samediff.training import Adam, Checkpoints, EarlyStopping, Listener, Metric, start_ray
-from samediff.training.distributed import cluster, driver, predictor, team
+from samediff.training.distributed import cluster, driver, predictor, ray_internals, worker_group
 from samediff.training.evaluation import Evaluation
 
 pytestmark = pytest.mark.xdist_group("ray")
@@ -37,21 +37,21 @@ def local_ray():
 
 
 @pytest.fixture
-def teams(monkeypatch):
+def groups(monkeypatch):
     """Each set of workers that is started."""
     started = []
 
-    class Noted(team.Team):
+    class Recorded(worker_group.WorkerGroup):
         def __init__(self, *arguments):
             super().__init__(*arguments)
             started.append(self)
 
-    monkeypatch.setattr(driver, "Team", Noted)
+    monkeypatch.setattr(driver, "WorkerGroup", Recorded)
     return started
 
 
 def model(features=8, activation=nn.relu):
-    """Its gradients are large enough to be summed in shards."""
+    """A classifier whose gradients are large enough to be summed by reduce-scatter."""
     sd, rng = SameDiff(), np.random.default_rng(0)
     x, y = sd.placeholder("x", "float32", ("n", features)), sd.placeholder("y", "int64", ("n",))
     hidden = activation(x @ sd.var("w", rng.normal(size=(features, 1000)) / features, "float32"))
@@ -61,7 +61,7 @@ def model(features=8, activation=nn.relu):
 
 
 def examples(rows=37, features=8):
-    """In batches of 9, the last has one row."""
+    """Training data. In batches of 9, the last batch has one row."""
     rng = np.random.default_rng(1)
     return {"x": rng.normal(size=(rows, features)).astype("f4"), "y": rng.integers(0, 3, rows)}
 
@@ -76,7 +76,7 @@ def dataset_of(data, blocks):
     return numbers.map_batches(block, num_cpus=0.5)
 
 
-def assert_alike(sd, expected, tolerance=1e-5):
+def assert_same_state(sd, expected, tolerance=1e-5):
     assert (sd.iteration, sd.epoch) == (expected.iteration, expected.epoch)
     for x in expected.variables(kind="variable"):
         np.testing.assert_allclose(sd[x.name].value, x.value, rtol=0, atol=tolerance)
@@ -85,7 +85,7 @@ def assert_alike(sd, expected, tolerance=1e-5):
 
 
 class After(Listener):
-    """Does something after each of some iterations."""
+    """Calls `actions[n]` after iteration n."""
 
     def __init__(self, actions):
         self._actions = actions
@@ -95,7 +95,7 @@ class After(Listener):
 
 
 @pytest.fixture(scope="module")
-def unbroken(tmp_path_factory):
+def baseline(tmp_path_factory):
     """A run of two workers and one of one process, each with its history and checkpoints."""
     runs = []
     for workers in (2, None):
@@ -112,22 +112,22 @@ def unbroken(tmp_path_factory):
     return runs
 
 
-def test_two_workers_match_one_process(unbroken):
-    (sd, history, _), (expected, wanted, _) = unbroken
-    assert_alike(sd, expected)
+def test_two_workers_match_one_process(baseline):
+    (sd, history, _), (expected, wanted, _) = baseline
+    assert_same_state(sd, expected)
     assert history.trained_parameters == wanted.trained_parameters
     for epoch, other in zip(history.epochs, wanted.epochs, strict=True):
         assert epoch.scores == pytest.approx(other.scores, abs=1e-5)
 
 
-def test_one_process_resumes_from_a_checkpoint_of_workers(unbroken):
-    (_, _, folder), (expected, _, _) = unbroken
+def test_one_process_resumes_from_a_checkpoint_of_workers(baseline):
+    (_, _, folder), (expected, _, _) = baseline
     resumed = samediff.load(folder / "checkpoint-000001.samediff")
     resumed.fit(examples(), resume=True)
-    assert_alike(resumed, expected)
+    assert_same_state(resumed, expected)
 
 
-def die_in_the_next_reduction(actor):
+def die_in_the_next_all_reduce(actor):
     def arm(worker):
         send = worker._exchange._send
 
@@ -140,20 +140,20 @@ def die_in_the_next_reduction(actor):
     ray.get(actor.__ray_call__.remote(arm))
 
 
-def test_lost_workers_are_replaced(unbroken, teams):
+def test_lost_workers_are_replaced(baseline, groups):
     sd = model()
     actions = {
-        2: lambda: ray.kill(teams[-1].actors[1]),
+        2: lambda: ray.kill(groups[-1].actors[1]),
         3: lambda: sd["w"].value,  # a snapshot
-        6: lambda: die_in_the_next_reduction(teams[-1].actors[0]),
-        10: lambda: list(map(ray.kill, teams[-1].actors)),
+        6: lambda: die_in_the_next_all_reduce(groups[-1].actors[0]),
+        10: lambda: list(map(ray.kill, groups[-1].actors)),
     }
     sd.fit(examples(), **OPTIONS, listeners=After(actions), workers=2)
-    assert len(teams) >= 3
-    assert_alike(sd, unbroken[0][0], tolerance=0)
+    assert len(groups) >= 3
+    assert_same_state(sd, baseline[0][0], tolerance=0)
 
 
-def test_workers_that_keep_dying_leave_a_run_that_resumes(unbroken, teams, monkeypatch, tmp_path):
+def test_workers_that_keep_dying_leave_a_run_that_resumes(baseline, groups, monkeypatch, tmp_path):
     fuse, driver_id = tmp_path / "fuse", os.getpid()
 
     @samediff.op("fatal_relu", result_type=lambda x: x, gradient=lambda g, out, x: g * (x > 0))
@@ -170,9 +170,9 @@ def test_workers_that_keep_dying_leave_a_run_that_resumes(unbroken, teams, monke
         pytest.raises(samediff.ClusterError, match="lost 2 times in a row"),
     ):
         sd.fit(examples(), **OPTIONS, listeners=saboteur, workers=2, backend="reference")
-    assert (len(teams), sd.iteration) == (2, 2)
+    assert (len(groups), sd.iteration) == (2, 2)
     sd.fit(examples(), resume=True)
-    assert_alike(sd, unbroken[1][0])
+    assert_same_state(sd, baseline[1][0])
 
 
 @pytest.mark.parametrize(
@@ -188,7 +188,7 @@ def test_a_step_that_fails_in_one_shard_changes_nothing(name, value, error):
     with pytest.raises(error):
         expected.fit(batches, **options)
     assert sd.iteration == 2
-    assert_alike(sd, expected)
+    assert_same_state(sd, expected)
 
 
 def test_listeners_change_the_graph_and_ctrl_c_ends_a_whole_step(monkeypatch):
@@ -199,9 +199,11 @@ def test_listeners_change_the_graph_and_ctrl_c_ends_a_whole_step(monkeypatch):
             sd["v"].value = sd["v"].value / 2
 
         def press():
-            work = team.Team.work
+            work = worker_group.WorkerGroup.work
             monkeypatch.setattr(
-                team.Team, "work", lambda *x: (signal.raise_signal(signal.SIGINT), work(*x))[1]
+                worker_group.WorkerGroup,
+                "work",
+                lambda *x: (signal.raise_signal(signal.SIGINT), work(*x))[1],
             )
 
         last = {7: press} if workers else {8: lambda: signal.raise_signal(signal.SIGINT)}
@@ -210,7 +212,7 @@ def test_listeners_change_the_graph_and_ctrl_c_ends_a_whole_step(monkeypatch):
             sd.fit(examples(), **OPTIONS, listeners=listener, workers=workers, backend="reference")
         return sd
 
-    assert_alike(run(2), run(None))
+    assert_same_state(run(2), run(None))
 
 
 class Traffic(Listener):
@@ -246,8 +248,8 @@ def test_a_dataset_trains_without_passing_through_the_driver(workers, monkeypatc
     monkeypatch.setattr(driver, "_SNAPSHOT_SECONDS", np.inf)
     sd.fit(dataset_of(data, 3), **options, listeners=traffic, workers=workers, backend="reference")
     expected.fit(data, **options, shuffle=False)
-    assert_alike(sd, expected)
-    # A batch has 130 kB, and the weights 1.6 MB. What is left is an order and a report for each.
+    assert_same_state(sd, expected)
+    # A batch has 130 kB, and the weights 1.6 MB. What is left is a request and a report for each.
     assert 0 < np.median(traffic.steps) < 2000 * workers
     assert np.mean(traffic.steps[1:]) < 30_000
 
@@ -258,7 +260,7 @@ def test_one_process_reads_a_dataset_of_lists():
     dataset = ray.data.from_items(rows, override_num_blocks=9)
     history = sd.fit(lambda epoch: dataset, **OPTIONS, validation_data=dataset)
     wanted = expected.fit(data, **OPTIONS, shuffle=False, validation_data=data)
-    assert_alike(sd, expected, tolerance=0)
+    assert_same_state(sd, expected, tolerance=0)
     assert history.validation_losses == wanted.validation_losses
 
 
@@ -266,8 +268,8 @@ def test_inference_streams_and_compiles_once(monkeypatch, tmp_path):
     class Counting(predictor.Predictor):
         def __call__(self, batch):
             results = super().__call__(batch)
-            facts = os.getpid(), self._function.compilations, samediff.get_num_threads()
-            return results | {"facts": np.tile(facts, (len(batch["id"]), 1))}
+            stats = os.getpid(), self._function.compilations, samediff.get_num_threads()
+            return results | {"stats": np.tile(stats, (len(batch["id"]), 1))}
 
     def rows(batch):
         (tmp_path / str(batch["id"][0])).touch()
@@ -278,15 +280,15 @@ def test_inference_streams_and_compiles_once(monkeypatch, tmp_path):
     (sd.placeholder("x", "float32", ("n", 1024)) * sd.var("w", np.float32(2))).rename("y")
     dataset = ray.data.range(count, override_num_blocks=blocks).map_batches(rows)
     mapped = sd.map_dataset(dataset, "y", keep="id", batch_size=300, workers=2)
-    seen, facts, ahead = [], set(), 0
+    seen, stats, ahead = [], set(), 0
     for batch in mapped.iter_batches(batch_size=None):
         assert (batch["y"] == 2 * batch["id"][:, None]).all()
         seen += batch["id"].tolist()
-        facts |= set(map(tuple, batch["facts"].tolist()))
+        stats |= set(map(tuple, batch["stats"].tolist()))
         ahead = max(ahead, len(list(tmp_path.iterdir())) / blocks - len(seen) / count)
     assert sorted(seen) == list(range(count))
-    assert len(facts) <= 2
-    assert {each[1:] for each in facts} == {(1, 1)}
+    assert len(stats) <= 2
+    assert {each[1:] for each in stats} == {(1, 1)}
     assert ahead < 0.5
 
 
@@ -322,7 +324,7 @@ def test_the_command_line_joins_a_cluster(tmp_path):
     run_python(code, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0)
     expected = model()
     expected.fit(data, **OPTIONS)
-    assert_alike(samediff.load(target), expected)
+    assert_same_state(samediff.load(target), expected)
     assert len(ray._private.state.jobs()) == jobs + 1
 
 
@@ -330,8 +332,8 @@ def test_the_command_line_joins_a_cluster(tmp_path):
     ("workers", "reads", "cpus"), [(1, False, 3), (1, True, 2), (2, False, 1), (3, True, 0)]
 )
 def test_workers_share_the_cpus(workers, reads, cpus):
-    allowance = cluster.allowance(workers, None, "cpu", reads=reads)
-    assert (allowance.cpus, allowance.threads) == (cpus, max(cpus, 1))
+    resources = cluster.worker_resources(workers, None, "cpu", reads=reads)
+    assert (resources.cpus, resources.threads) == (cpus, max(cpus, 1))
 
 
 @pytest.mark.parametrize(
@@ -370,16 +372,18 @@ def test_workers_apply_a_short_last_accumulation_and_keep_another_threads_assign
     def trained(workers):
         sd, copies = model(), []
 
-        def meddle():
+        def interfere():
             with ThreadPoolExecutor(1) as thread:
                 copies.append(thread.submit(sd.copy).result())
                 thread.submit(setattr, sd["v"], "value", np.zeros((1000, 3))).result()
 
-        sd.fit(examples(), **OPTIONS, accumulate=2, workers=workers, listeners=After({3: meddle}))
+        sd.fit(
+            examples(), **OPTIONS, accumulate=2, workers=workers, listeners=After({3: interfere})
+        )
         return sd, *copies
 
     for sd, expected in zip(trained(2), trained(None), strict=True):
-        assert_alike(sd, expected)
+        assert_same_state(sd, expected)
 
 
 @pytest.mark.parametrize(
@@ -396,9 +400,25 @@ def test_a_ray_that_a_dataset_started_on_the_network_is_refused(
     """Only what Ray reports is changed: nothing listens at the address, or is sent to it."""
     monkeypatch.setattr(ray, "get_runtime_context", lambda: SimpleNamespace(gcs_address=address))
     monkeypatch.setattr(ray._private.worker._global_node, "head", is_own)
-    monkeypatch.setattr(cluster, "_asked", {})
+    monkeypatch.setattr(cluster, "_requested_addresses", {})
     if is_refused:
         with pytest.raises(samediff.ClusterError, match=r"listens on the network.*start_ray\(\)"):
             model().fit(examples(), **OPTIONS, workers=2)
         start_ray("auto")
     start_ray()
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["ray._private.ray_constants.ENABLE_RAY_CLUSTER", "ray._private.node.Node.start_api_server"],
+)
+def test_ray_is_not_started_if_a_private_switch_has_gone(name, monkeypatch):
+    monkeypatch.delattr(name)
+    with pytest.raises(samediff.UnsupportedError, match="cannot be kept to this machine"):
+        ray_internals.loopback_only().__enter__()
+
+
+def test_a_dataset_without_the_private_block_iterator_is_refused(monkeypatch):
+    monkeypatch.delattr(ray.data.Dataset, "iter_internal_ref_bundles")
+    with pytest.raises(samediff.UnsupportedError, match="cannot list a Dataset's blocks"):
+        next(ray_internals.ordered_blocks(ray.data.range(1)))

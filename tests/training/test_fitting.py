@@ -87,7 +87,7 @@ def test_a_mapped_array_is_read_by_the_batch(tmp_path):
     assert peak < mapped.nbytes / 10
 
 
-def test_a_second_call_goes_on_with_the_stored_configuration():
+def test_a_second_call_continues_with_the_stored_configuration():
     sd, whole = regression(), fit(epochs=3, batch_size=4, seed=5)
     fit(sd, epochs=1, batch_size=4, seed=5)
     rest = sd.fit(DATA, epochs=2, batch_size=4, seed=5)

@@ -114,7 +114,7 @@ def test_ctrl_c_within_a_step_loses_nothing(monkeypatch):
     assert (sd.fit(DATA, resume=True).losses, state(sd)) == unbroken()
 
 
-def test_given_batches_resume_after_a_bad_one():
+def test_iterable_batches_resume_after_a_bad_one():
     good = [{name: x[start : start + 8] for name, x in DATA.items()} for start in (0, 8, 16)]
     bad = [good[0], {**good[1], "x": X[:8] * np.nan}, good[2]]
     sd, whole, options = classifier(), classifier(), {"updater": Adam(0.1), "epochs": 2, "seed": 0}

@@ -21,7 +21,7 @@ def linear(backend="cpu"):
     return sd
 
 
-def descended(w, x):
+def after_sgd(w, x):
     return w - 0.01 * x.T @ x @ w
 
 
@@ -35,7 +35,7 @@ def stateful(backend="cpu"):
     return sd
 
 
-def everything(sd):
+def full_state(sd):
     graph = sd._graph
     arrays = {x.name: x.array.tobytes() for x in graph.tensors.values() if x.array is not None}
     state = {
@@ -52,7 +52,7 @@ def test_one_program_serves_every_batch_and_others_see_its_updates(backend):
     for count in (8, 1, 5, 0, 8):
         x = X[:count]
         assert step({"x": x}) == pytest.approx(((x @ w) ** 2).sum() / 2)
-        w = descended(w, x)
+        w = after_sgd(w, x)
         np.testing.assert_allclose(predict(X)[0], X @ w)
     assert (step.compilations, predict.compilations, sd.iteration) == (1, 1, 5)
     assert backend != "cpu" or " 0 bytes of packed weights" in step.explain()
@@ -85,11 +85,11 @@ def test_assignments_between_steps_are_respected(backend):
         assert set(w.value) == {expected}
 
 
-def test_edits_are_followed():
+def test_a_step_sees_edits_of_the_graph():
     sd = linear()
     step = sd.train_step(updater=Sgd(0.01))
     step({"x": X})
-    w = descended(W, X)
+    w = after_sgd(W, X)
     sd.replace("y", lambda y: y + sd.var("b", np.zeros(3)))
     sd.replace("loss", lambda loss: 2 * loss)
     sd.convert_to_constants("w")
@@ -123,7 +123,7 @@ def test_several_losses_and_extra_outputs(backend):
     assert result.losses == pytest.approx({"loss": ((X @ W) ** 2).sum() / 2, "extra": 2 * W.sum()})
     assert result.loss == sum(result.losses.values())
     np.testing.assert_allclose(result.outputs["y"], X @ W)
-    np.testing.assert_allclose(sd["w"].value, descended(W, X) - 0.02)
+    np.testing.assert_allclose(sd["w"].value, after_sgd(W, X) - 0.02)
     assert (step.variables, sd.losses) == (["w"], ["loss", "extra"])
 
 
@@ -146,22 +146,22 @@ def test_a_step_goes_through_a_loop(backend):
 )
 def test_a_step_that_fails_changes_nothing(feeds, kind, message, backend):
     sd, twin = stateful(backend), stateful(backend)
-    step, unbroken = sd.train_step(updater=Adam()), twin.train_step(updater=Adam())
-    assert step({"x": X}) == unbroken({"x": X})
+    step, twin_step = sd.train_step(updater=Adam()), twin.train_step(updater=Adam())
+    assert step({"x": X}) == twin_step({"x": X})
     with pytest.raises(kind, match=message):
         step(feeds)
-    assert everything(sd) == everything(twin)
-    assert step({"x": X}) == unbroken({"x": X})
+    assert full_state(sd) == full_state(twin)
+    assert step({"x": X}) == twin_step({"x": X})
 
 
 @pytest.mark.parametrize("setting", [{}, {"clip_value": 1}, {"clip_global_norm": 1}])
 def test_a_gradient_that_is_not_finite_is_named(setting, backend):
     sd = SameDiff(backend=backend)
     loss = sd.var("fine", 1.0) + np.sqrt(sd.var("w", np.arange(37.0)[::-1])).sum()
-    step, before = sd.train_step(loss=loss, updater=Adam(), **setting), everything(sd)
+    step, before = sd.train_step(loss=loss, updater=Adam(), **setting), full_state(sd)
     with pytest.raises(NonFiniteError, match="the gradient of 'w' is not finite"):
         step()
-    assert everything(sd) == before
+    assert full_state(sd) == before
 
 
 def test_an_update_that_overflows_is_refused(backend):
@@ -188,8 +188,8 @@ def interrupt_at(line):
 
 def test_ctrl_c_at_any_line_leaves_a_whole_number_of_steps():
     sd, twin = stateful(), stateful()
-    step, unbroken = (x.train_step(updater=Adam(), accumulate=2) for x in (sd, twin))
-    assert step({"x": X}) == unbroken({"x": X})
+    step, twin_step = (x.train_step(updater=Adam(), accumulate=2) for x in (sd, twin))
+    assert step({"x": X}) == twin_step({"x": X})
     outcomes, tracer = set(), sys.gettrace()
     for line in itertools.count():
         sys.settrace(interrupt_at(line))
@@ -201,8 +201,8 @@ def test_ctrl_c_at_any_line_leaves_a_whole_number_of_steps():
         finally:
             sys.settrace(tracer)
         if sd.iteration > twin.iteration:
-            unbroken({"x": X})
-        assert everything(sd) == everything(twin)
+            twin_step({"x": X})
+        assert full_state(sd) == full_state(twin)
     assert outcomes == {0, 1}
 
 
@@ -250,19 +250,19 @@ def test_a_batch_norm_that_is_refused_adds_nothing():
     assert [sd.batch_norm(x).name for _ in range(2)] == ["batch_norm", "batch_norm_1"]
 
 
-def test_a_copy_or_a_cut_goes_on_as_the_original_does():
+def test_a_copy_or_a_cut_continues_training_like_the_original():
     sd = stateful()
     step = sd.train_step(updater=Adam(0.1))
     step({"x": X})
-    before, others = everything(sd), [sd.copy(), sd.cut(inputs=["x"], outputs=["loss"])]
+    before, others = full_state(sd), [sd.copy(), sd.cut(inputs=["x"], outputs=["loss"])]
     for other in others:
         other.train_step()({"x": X[:5]})
-    assert everything(sd) == before
+    assert full_state(sd) == before
     step({"x": X[:5]})
-    assert [everything(other) for other in others] == [everything(sd)] * 2
+    assert [full_state(other) for other in others] == [full_state(sd)] * 2
 
 
-def test_a_saved_graph_goes_on_as_the_original_does(tmp_path, backend):
+def test_a_saved_graph_continues_training_like_the_original(tmp_path, backend):
     sd = stateful(backend)
     sd.train_step(updater=Sgd())({"x": X})
     step = sd.train_step(updater=Adam(0.1), accumulate=2)
@@ -271,7 +271,7 @@ def test_a_saved_graph_goes_on_as_the_original_does(tmp_path, backend):
     sd.save(tmp_path / "model.samediff")
     loaded = samediff.load(tmp_path / "model.samediff", backend=backend)
     assert loaded.train_step()({"x": X}) == step({"x": X})
-    assert everything(loaded) == everything(sd)
+    assert full_state(loaded) == full_state(sd)
     np.testing.assert_array_equal(loaded["y"].eval({"x": X}), sd["y"].eval({"x": X}))
 
 
@@ -300,8 +300,8 @@ def test_a_short_last_accumulation_is_applied_in_each_epoch(backend):
     options = {"batch_size": 3, "accumulate": 2, "shuffle": False, "listeners": Updates()}
     sd.fit({"x": X}, updater=Sgd(0.01), epochs=2, **options)
     for _ in range(2):
-        w = descended(w, X[:6] / 2**0.5)  # the mean of two batches' gradients
-        w = descended(w, X[6:])
+        w = after_sgd(w, X[:6] / 2**0.5)  # the mean of two batches' gradients
+        w = after_sgd(w, X[6:])
     np.testing.assert_allclose(sd["w"].value, w)
     np.testing.assert_allclose(W + sum(changes), w)
     assert sd.iteration == 6

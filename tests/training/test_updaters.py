@@ -178,7 +178,7 @@ def test_regularisers_and_their_scores(scaled, backend):
     assert result.scores == pytest.approx(scores)
 
 
-def test_maximising_climbs_while_regularisers_still_shrink():
+def test_maximising_does_not_reverse_the_regularisers():
     w = trained(quadratic(), updater=tr.Sgd(0.1), maximize=True, regularization=tr.L2(0.5))
     assert_close(w, by_formula(lambda s, g, w, t: 0.1 * (0.5 * w - g), {}))
 

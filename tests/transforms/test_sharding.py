@@ -1,4 +1,4 @@
-"""A step that workers share gives what one process gives, however the loss combines the rows."""
+"""A data-parallel step gives what one process gives, however the loss combines the rows."""
 
 import contextlib
 
@@ -23,7 +23,7 @@ from samediff.training import (
     WeightDecay,
 )
 
-# Of the rows of the op suite, which has several for most ops.
+# Every fifth case of the op suite is enough, since most ops have several.
 STRIDE = 5
 SGD = TrainingConfig(Sgd(0.05))
 
@@ -35,7 +35,7 @@ class Model:
         self.sd, self._dtype, self._rng = SameDiff(), dtype, np.random.default_rng(0)
         self.sd.random.seed(7)
         self.x = self.sd.placeholder("x", dtype, ("n", 4, 6))
-        self.open = self.sd.placeholder("open", dtype, (None, None, None))
+        self.dynamic = self.sd.placeholder("dynamic", dtype, (None, None, None))
         self.pairs = self.sd.placeholder("pairs", dtype, ("n", "n"))
         self.labels = self.sd.placeholder("labels", "int64", (None,))
         self.mask = self.sd.placeholder("mask", dtype, ("n",))
@@ -59,7 +59,7 @@ def batch(rows):
     x = rng.normal(size=(rows, 4, 6))
     return {
         "x": x,
-        "open": x,
+        "dynamic": x,
         "pairs": rng.normal(size=(rows, rows)),
         "labels": rng.integers(0, 3, rows),
         "mask": mask,
@@ -72,8 +72,8 @@ def convolution(m):
     return m.head(cnn.max_pooling2d(maps, 2).reshape(-1, 24), 24)
 
 
-def open_convolution(m):
-    maps = cnn.conv2d(m.open[:, None], m.weight(2, 2, 1, 4), stride=2, padding="same")
+def dynamic_convolution(m):
+    maps = cnn.conv2d(m.dynamic[:, None], m.weight(2, 2, 1, 4), stride=2, padding="same")
     return m.head(maps.mean(axis=(2, 3)), 4)
 
 
@@ -96,8 +96,8 @@ def loss_in_a_loop(m):
 
 
 def repeated(m):
-    turn = m.weight(3, 3)
-    step = lambda i, h: (i + 1, nn.tanh(h @ turn))  # noqa: E731
+    transition = m.weight(3, 3)
+    step = lambda i, h: (i + 1, nn.tanh(h @ transition))  # noqa: E731
     return m.head(samediff.while_loop(lambda i, h: i < 3, step, (0, m.logits))[1], 3)
 
 
@@ -115,7 +115,7 @@ def unit_gradient(x):
     return x + 0
 
 
-# Each loss, and the rounds that its step takes. The last round is that of the gradients.
+# Each loss, and the all-reduce buckets that its step needs. The last holds the gradients.
 LOSSES = {
     "mean": (lambda m: m.losses.mean(), 1),
     "sum": (lambda m: m.losses.sum(), 1),
@@ -125,7 +125,7 @@ LOSSES = {
     "dropout": (lambda m: m.entropy(nn.dropout(m.logits, 0.4)).mean(), 1),
     "embedding": (lambda m: m.head(samediff.gather(m.weight(3, 5), m.labels), 5), 1),
     "convolution": (convolution, 1),
-    "open convolution": (open_convolution, 1),
+    "dynamic convolution": (dynamic_convolution, 1),
     "attention": (attention, 1),
     "time major": (time_major, 1),
     "lstm": (lstm, 1),
@@ -140,7 +140,7 @@ LOSSES = {
     "by count": (lambda m: loss.mean_squared_error(m.mask, m.logits[:, 0], m.mask), 2),
     "root": (lambda m: math.sqrt(m.losses.mean()), 2),
     "worst row": (lambda m: m.losses.max(), 3),
-    "own gradient": (lambda m: unit_gradient(m.losses).sum(), 1),
+    "custom gradient": (lambda m: unit_gradient(m.losses).sum(), 1),
     "batch norm": (lambda m: m.head(m.sd.batch_norm(m.logits), 3), 5),
     "picked": (lambda m: samediff.take_along_axis(m.logits**2, m.labels[:, None]).mean(), 2),
     "contrastive": (lambda m: nn.log_softmax(m.logits @ m.logits.transpose()).mean(), 3),
@@ -178,7 +178,7 @@ def test_losses(name, monkeypatch):
     m, (make, rounds) = Model(), LOSSES[name]
     workers, report = compare(m, [make(m)])
     assert len(workers.rounds) == rounds
-    assert bool(report.repeated) == (name == "over the batch")
+    assert bool(report.unsharded_ops) == (name == "over the batch")
 
 
 @pytest.mark.parametrize("name", ["attention", "lstm", "batch norm"])
@@ -204,7 +204,7 @@ def test_settings(config, monkeypatch):
 
 
 def check_outputs(sd, feeds, outputs, count=2):
-    """Compares the workers' results with one process's. False if they refuse by name."""
+    """Compares the workers' results with one process's. False if the op cannot be sharded."""
     names = list(dict.fromkeys(x.name for x in outputs))
     workers = ThreadedWorkers(sd, count, [], SGD, backend="reference")
     expected = sd.output(feeds, names, backend="reference")
@@ -221,7 +221,7 @@ def check_outputs(sd, feeds, outputs, count=2):
 
 
 def test_every_op_and_its_gradient_with_rows_along_the_first_axis():
-    shared = 0
+    sharded = 0
     for case in CASES[::STRIDE]:
         sd, feeds, outputs = build(case, lambda x: (None,) * x.ndim)
         targets = [np.sin(x) for x in outputs if x.dtype == float]
@@ -229,11 +229,11 @@ def test_every_op_and_its_gradient_with_rows_along_the_first_axis():
         with contextlib.suppress(samediff.GradientError):
             outputs += sd.grad(targets, inputs) if targets and inputs else ()
         try:
-            shared += check_outputs(sd, feeds, outputs)
+            sharded += check_outputs(sd, feeds, outputs)
         except Exception as error:
             error.add_note(case.op)
             raise
-    assert shared > 0.8 * len(CASES[::STRIDE])
+    assert sharded > 0.8 * len(CASES[::STRIDE])
 
 
 def test_half_floats():
@@ -241,7 +241,7 @@ def test_half_floats():
     compare(m, [m.losses.mean()], sizes=(7, 2), tolerance=2e-3)
 
 
-def test_outputs_of_every_form(monkeypatch):
+def test_outputs_of_every_placement(monkeypatch):
     monkeypatch.setenv("SAMEDIFF_BACKEND", "reference")
     m = Model()
     sideways = m.x.transpose(1, 0, 2)
@@ -266,7 +266,7 @@ def test_a_worker_sends_less_than_two_copies_of_the_gradients(count):
         (lambda m: (m.losses.reshape(6) * m.mask).mean(), "only for batches of 6 rows"),
     ],
 )
-def test_refusals(make, message):
+def test_unshardable_losses_are_rejected(make, message):
     m = Model()
     workers = ThreadedWorkers(m.sd, 2, [make(m).name], SGD, backend="reference")
     with pytest.raises(samediff.UnsupportedError, match=message):

@@ -5,35 +5,44 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from samediff.backends.executable import Executable
-from samediff.backends.type_legalisation import compile_coded
+from samediff.backends.executable import Device, Executable
+from samediff.backends.type_legalisation import compile_legalised
 from samediff.core import settings
 from samediff.core.errors import UnknownNameError
 from samediff.ir.program import Program
 
-__all__ = ["Executable", "compiler_for", "require", "resolve"]
+__all__ = ["Executable", "compiler_for", "gpus_needed", "open_device", "resolve"]
 
 _NAMES = ("cpu", "cuda", "reference")
 
 
 def resolve(name: str | None) -> str:
-    """The name of a back end that exists; None stands for the default."""
+    """Check a back end's name and return it. None means the default back end."""
     chosen = settings.default_backend() if name is None else name
     if chosen not in _NAMES:
         raise UnknownNameError(f"there is no back end {chosen!r}; choose from {', '.join(_NAMES)}")
     return chosen
 
 
-def require(name: str) -> None:
-    """Raises unless this machine can run the back end."""
-    if name == "cuda":
-        from samediff.backends.cuda.gpu import gpu
+def gpus_needed(name: str) -> int:
+    """How many GPUs a process needs for this back end. Asking does not need one."""
+    return int(name == "cuda")
 
-        gpu()
+
+def open_device(name: str) -> Device | None:
+    """The back end's device, or None if it computes in host memory.
+
+    Raises `DeviceError` if this machine cannot run the back end.
+    """
+    if name == "cuda":
+        from samediff.backends.cuda.arrays import CudaDevice
+
+        return CudaDevice()
+    return None
 
 
 def compiler_for(name: str) -> Callable[[Program], Executable]:
-    """Back ends are imported on first use, since LLVM takes a while to load."""
+    """The back end's compiler. It is imported on first use, since LLVM takes a while to load."""
     if name == "reference":
         from samediff.backends.reference.executable import ReferenceExecutable
 
@@ -41,7 +50,7 @@ def compiler_for(name: str) -> Callable[[Program], Executable]:
     if name == "cuda":
         from samediff.backends.cuda.executable import CudaExecutable
 
-        return functools.partial(compile_coded, CudaExecutable)
+        return functools.partial(compile_legalised, CudaExecutable)
     from samediff.backends.cpu.executable import CpuExecutable
 
-    return functools.partial(compile_coded, CpuExecutable)
+    return functools.partial(compile_legalised, CpuExecutable)

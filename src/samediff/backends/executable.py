@@ -1,4 +1,4 @@
-"""What every back end provides."""
+"""The interface between the runtime and the back ends."""
 
 from __future__ import annotations
 
@@ -14,18 +14,19 @@ from samediff.shapes.sizes import Symbol
 compiling = held_during_fork(threading.RLock(), OUTER)
 
 
-# Takes a tuple of anything, and gives the results, or None if those are not just the right feeds.
+# A native entry point. It takes the user's unchecked feeds and returns the results, or None if the
+# feeds are not exactly of the types and shapes that it was made for.
 FastCall: TypeAlias = Callable[[tuple[Any, ...]], tuple[Array, ...] | None]
 
 
-# A program's stored arrays in the form that its back end reads. It never changes once made.
+# A program's stored arrays in the form that its back end reads: packed, or on a device. Immutable.
 Resident: TypeAlias = Any
 
-# Offered for a result that is to stay on the GPU.
+# In `out`, asks for a result in a new array on the back end's device.
 ON_DEVICE: Any = object()
 
 
-class Stored(Protocol):
+class StoredArray(Protocol):
     """Holds one of a program's stored arrays."""
 
     @property
@@ -33,50 +34,70 @@ class Stored(Protocol):
 
     @property
     def version(self) -> object:
-        """The array, or what stands in for it, such as its place on a GPU."""
+        """The array, or the `LazyArray` that replaces it, such as its copy on a GPU."""
 
     def release(self, array: Array, rebuild: Callable[[], Array]) -> None:
-        """Says that the back end can give the array again, so it need not be held."""
+        """Let the graph drop `array`, since the back end can `rebuild` it from its packed form."""
 
 
-def arrays_of(weights: Sequence[Stored]) -> list[Array]:
+def arrays_of(weights: Sequence[StoredArray]) -> list[Array]:
     return [array for weight in weights if (array := weight.array) is not None]
+
+
+class Device(Protocol):
+    """The memory of a back end that does not compute in host memory."""
+
+    @property
+    def array_type(self) -> type:
+        """The back end's own arrays, which a `Run` takes as feeds and as output buffers."""
+
+    def holds(self, data: object) -> bool:
+        """Whether a user's feed is another library's array on this kind of device."""
+
+    def borrow(self, data: Any, what: str) -> Any:
+        """Such a feed as an `array_type`, without a copy if possible. `what` names it in errors."""
+
+    def export(self, result: Any) -> Any:
+        """A result that `ON_DEVICE` was requested for, as the array that the user gets."""
 
 
 class Run(Protocol):
     def __call__(
-        self, feeds: tuple[Array, ...], into: Sequence[Array | None] = ()
+        self, feeds: tuple[Array, ...], out: Sequence[Array | None] = (), /
     ) -> tuple[Array, ...]:
         """Run on dense, aligned feeds of the right types. The caller owns the results.
 
-        `into` may offer, for each result, a dense array of its type that overlaps nothing else.
-        A back end that uses one returns it. A run that fails may leave them half written.
-        The cuda back end also takes its own arrays, as feeds and as offers, and `ON_DEVICE`.
+        `out` may hold, for each result, a dense buffer of its type that overlaps nothing else.
+        A back end that uses a buffer returns it. A run that fails may leave buffers half written.
+        A back end with a `Device` also takes its own arrays, and `ON_DEVICE` in `out`.
         """
 
 
 class Launch(Protocol):
     def __call__(
-        self, resident: Resident, feeds: tuple[Array, ...], into: Sequence[Array | None] = ()
+        self, resident: Resident, feeds: tuple[Array, ...], out: Sequence[Array | None] = (), /
     ) -> tuple[Array, ...]:
-        """A `Run` that is yet to be given its weights."""
+        """A `Run` that also takes the weights."""
 
 
 class Executable(Protocol):
+    """A program that a back end has compiled."""
+
     @property
     def can_fail(self) -> bool:
-        """Whether a run could stop after it has written to an array that it was offered."""
+        """Whether a run could raise after it has written to a buffer in `out`."""
 
-    def prepare(self, weights: Sequence[Stored]) -> Resident:
+    def prepare(self, weights: Sequence[StoredArray]) -> Resident:
         """Pack or upload one version of the program's stored arrays."""
 
     def at(self, sizes: Mapping[Symbol, int]) -> Launch:
         """The program, ready to run at these sizes."""
 
-    def shortcut(self, resident: Resident, sizes: Mapping[Symbol, int]) -> FastCall | None:
-        """A quicker way to run with these weights, if there is one.
+    def bind_fast_call(self, resident: Resident, sizes: Mapping[Symbol, int]) -> FastCall | None:
+        """A native entry point for these weights and sizes, if the back end has one.
 
-        It is given all the feeds but the last, which the program must not read.
+        The entry point takes all feeds but the last, the random key, which the program must not
+        read.
         """
 
     def describe(self, sizes: Mapping[Symbol, int]) -> list[str]:

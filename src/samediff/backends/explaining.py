@@ -1,4 +1,4 @@
-"""What `explain` says of a compiled program."""
+"""Formats a compiled program's steps for `explain`."""
 
 from __future__ import annotations
 

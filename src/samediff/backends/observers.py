@@ -1,4 +1,4 @@
-"""How the profiler and the debug mode see the runs of their own thread or task."""
+"""Hooks through which the profiler and the debug mode observe the runs of their thread or task."""
 
 from __future__ import annotations
 
@@ -13,11 +13,12 @@ from samediff.shapes.sizes import Symbol
 if TYPE_CHECKING:
     from samediff.compiler.loop_ir.steps import Step
 
-# Is told of steps that ran: their positions among the given ones, in order, and the nanoseconds on
-# the clock before each and after the last.
-Timekeeper: TypeAlias = Callable[[Sequence["Step"], Array, Array], None]
-# Is shown a program that is about to run, with its feeds and then its stored arrays. It may raise.
-Previewer: TypeAlias = Callable[[Program, Sequence[Array], Mapping[Symbol, int]], None]
+# Called after a run, with the program's steps, the indices of those that ran in order, and the
+# clock in nanoseconds before each of those and after the last.
+StepTimer: TypeAlias = Callable[[Sequence["Step"], Array, Array], None]
+# Called before a run, with the program, its feeds followed by its stored arrays, and the sizes. It
+# may raise.
+PreRunHook: TypeAlias = Callable[[Program, Sequence[Array], Mapping[Symbol, int]], None]
 
-timekeeper: ContextVar[Timekeeper | None] = ContextVar("timekeeper", default=None)
-previewer: ContextVar[Previewer | None] = ContextVar("previewer", default=None)
+step_timer: ContextVar[StepTimer | None] = ContextVar("timekeeper", default=None)
+pre_run_hook: ContextVar[PreRunHook | None] = ContextVar("previewer", default=None)

@@ -12,7 +12,7 @@ __all__ = ["main"]
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command, by default that of `sys.argv`, and give its exit status."""
+    """Run a command, by default that of `sys.argv`, and return its exit status."""
     from samediff.cli.app import app
     from samediff.cli.reporting import note
 
@@ -30,7 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _explain(error: Exception) -> str:
     if isinstance(error, SameDiffError):
-        # Its own text ends with a line of Python, and the user of a command wrote none.
+        # Not str(error), which cites a line of Python that a command's user did not write.
         text = f"{error.op}: {error.cause}" if error.op else error.cause
         return f"{text} (in {error.origin})" if isinstance(error.origin, ImportedNode) else text
     if isinstance(error, OSError) and error.strerror:

@@ -16,7 +16,7 @@ import numpy as np
 from samediff.cli.csv_output import write_csv
 from samediff.cli.reporting import widened
 from samediff.core import limits
-from samediff.core.dtypes import BFLOAT16, NARROW, STRING, Array
+from samediff.core.dtypes import BFLOAT16, LOW_BIT, STRING, Array
 from samediff.core.errors import ArgumentError, FeedError, SameDiffError
 from samediff.formats.atomic import write_atomically
 from samediff.formats.reading import reading
@@ -74,7 +74,7 @@ def _read_arrays(path: Path) -> Array | dict[str, Array] | None:
 
 
 def _read_archive(path: Path) -> dict[str, Array]:
-    limits.tally().file_sizes[path] = path.stat().st_size
+    limits.current_usage().file_sizes[path] = path.stat().st_size
     with zipfile.ZipFile(path) as archive:
         members = archive.infolist()
         # The other methods, which NumPy never writes, can inflate past a member's stated size.
@@ -83,7 +83,7 @@ def _read_archive(path: Path) -> dict[str, Array]:
             raise FeedError(
                 f"cannot read {path}: it is a workbook or another archive; save it as CSV or .npz"
             )
-        limits.tally().add_bytes(sum(x.file_size for x in members))
+        limits.current_usage().add_bytes(sum(x.file_size for x in members))
         return {
             x.filename.removesuffix(".npy"): np.lib.format.read_array(archive.open(x))
             for x in members
@@ -91,7 +91,7 @@ def _read_archive(path: Path) -> dict[str, Array]:
 
 
 def check_target(target: Path, sources: Iterable[Path], *, force: bool) -> None:
-    """Refuse, before any work is done, a file that cannot or should not be written."""
+    """Check, before any work is done, that `target` can be written and is not an input."""
     if target.is_dir():
         raise ArgumentError(f"cannot write {target}: it is a folder")
     if not target.parent.is_dir():
@@ -101,7 +101,7 @@ def check_target(target: Path, sources: Iterable[Path], *, force: bool) -> None:
 
 
 def check_format(target: Path, count: int) -> None:
-    """Refuse a name that gives no format for `count` arrays."""
+    """Check that the suffix of `target` names a format that can hold `count` arrays."""
     suffix = target.suffix.lower()
     if suffix not in ARRAY_SUFFIXES:
         raise ArgumentError(f"{target} must end in one of {', '.join(ARRAY_SUFFIXES)}")
@@ -119,7 +119,7 @@ def write_arrays(target: Path, arrays: Mapping[str, Array]) -> None:
     if suffix == ".safetensors":
         if any(x.dtype == STRING for x in arrays.values()):
             raise ArgumentError(f"{target} cannot hold strings; use .npz")
-        plain = {name: widened(x) if x.dtype in NARROW else x for name, x in arrays.items()}
+        plain = {name: widened(x) if x.dtype in LOW_BIT else x for name, x in arrays.items()}
         if "__metadata__" in plain:
             raise ArgumentError(f"{target} cannot hold an array named __metadata__; use .npz")
         content.write(safetensors.numpy.save(plain))
@@ -135,15 +135,15 @@ def write_arrays(target: Path, arrays: Mapping[str, Array]) -> None:
 
 
 def _member_name(name: str) -> str:
-    """The name itself, unless a zip file cannot hold it or it would unpack outside its folder."""
-    climbs = ".." in re.split(r"[/\\]", name) or re.match(r"[/\\]|[A-Za-z]:[/\\]", name)
-    if climbs or not name.isprintable():
+    """`name`, percent-encoded if a zip cannot hold it or it would unpack outside its folder."""
+    escapes = ".." in re.split(r"[/\\]", name) or re.match(r"[/\\]|[A-Za-z]:[/\\]", name)
+    if escapes or not name.isprintable():
         return urllib.parse.quote(name, safe="", errors="surrogatepass")
     return name
 
 
 def _for_numpy(array: Array) -> Array:
-    """NumPy's format has no names for the types of ml_dtypes, and would pickle our strings."""
+    """An array that `np.save` can write: it has no ml_dtypes, and would pickle our strings."""
     if array.dtype == STRING:
         return np.array(array.tolist(), str).reshape(array.shape)
-    return widened(array) if array.dtype in NARROW | {BFLOAT16} else array
+    return widened(array) if array.dtype in LOW_BIT | {BFLOAT16} else array

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from samediff.cli.csv_headers import folded
+from samediff.cli.csv_headers import normalised
 from samediff.cli.csv_numbers import is_number
 from samediff.cli.names import Classes
 from samediff.cli.objective import Classifier
@@ -21,7 +21,7 @@ _MISSING = re.compile(r"|NA|(?i:n/a|nan|null|<na>|#[a-z/0]+[!?]|#n/a)|\?")
 
 
 class ClassNames:
-    """A classifier's class names. Training data may add to them while there are scores to spare."""
+    """A classifier's class names. Training data may add names while some scores have none."""
 
     def __init__(self, classifier: Classifier, known: Sequence[str]) -> None:
         self._classifier, self.names = classifier, list(known)
@@ -38,12 +38,12 @@ class ClassNames:
         counts: Counter[str] = Counter()
         for cell in cells():
             counts[cell] += 1
-            # A column of ids or measurements need not be held whole to be refused.
+            # Stop early on a column of ids or measurements, which will be rejected anyway.
             if len(counts) > 4 * self._classifier.count + 100:
                 break
         words = {x for x in counts if not (is_number(x) or _MISSING.fullmatch(x))}
         is_known = not words.isdisjoint(self.names) or counts.keys() <= set(self.names)
-        # A slip among class numbers is no class.
+        # A few words among class numbers are typing errors, not class names.
         if not is_known and 2 * sum(counts[x] for x in words) < counts.total():
             return None
 
@@ -75,22 +75,23 @@ class ClassNames:
     def _number(self, name: str) -> int | None:
         if name in self.names:
             return self.names.index(name)
-        alike = [i for i, each in enumerate(self.names) if folded(each) == folded(name)]
+        alike = [i for i, each in enumerate(self.names) if normalised(each) == normalised(name)]
         return alike[0] if len(alike) == 1 else None
 
     def _learn(self, counts: Counter[str], first: Callable[[str], str]) -> None:
         new = [name for name, _ in counts.most_common() if self._number(name) is None]
         room = self._classifier.count - len(self.names)
         # The commonest spelling of each.
-        spellings = {folded(name): name for name in reversed(new)}
+        spellings = {normalised(name): name for name in reversed(new)}
         if len(spellings) < len(new) < room:
-            rare = next(name for name in new if spellings[folded(name)] != name)
+            rare = next(name for name in new if spellings[normalised(name)] != name)
+            common = spellings[normalised(rare)]
             raise FeedError(
-                f"{first(rare)}: {rare!r} and {spellings[folded(rare)]!r} may be one class or two; "
+                f"{first(rare)}: {rare!r} and {common!r} may be one class or two; "
                 "spell them alike, or make them differ by more than letter case"
             )
         if len(new) > room:
-            new = [name for name in new if spellings[folded(name)] == name]
+            new = [name for name in new if spellings[normalised(name)] == name]
         if len(new) > room:
             raise FeedError(
                 f"{first(new[-1])}: {new[-1]!r} is an unknown class; the model scores "
@@ -98,12 +99,12 @@ class ClassNames:
                 f"{listed(map(repr, [*self.names, *new[:-1]]))}"
             )
         if new:
-            self.names += sorted(new, key=lambda name: (folded(name), name))
+            self.names += sorted(new, key=lambda name: (normalised(name), name))
             note(f"the classes are, from 0: {listed(self.names)}")
 
 
 def score_names(classes: Classes, count: int) -> list[str]:
-    """A name for each of `count` scores. Those that no class has taken go by their numbers."""
+    """A name for each of `count` scores. A score without a class name is named by its number."""
     if classes.threshold is not None:
         return _padded(classes.names, 2)[1:]
     return _padded(classes.names, count)
@@ -112,7 +113,7 @@ def score_names(classes: Classes, count: int) -> list[str]:
 def predicted_classes(classes: Classes, scores: Array) -> Array | None:
     """The name of each row's class, which is empty if a score is NaN.
 
-    None if these cannot be the scores of those classes, as after an edit of the model.
+    None if the shape of `scores` does not fit the classes, as after an edit of the model.
     """
     scores, is_binary = widened(scores), classes.threshold is not None
     if is_binary and scores.shape[-1:] != (1,):

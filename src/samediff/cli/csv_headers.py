@@ -20,19 +20,19 @@ _TITLE_ROWS = 6
 _FAULTY_VALUE = re.compile(r"\W*\d.*|n/?a|null|none|[-?]|#[a-z/0]+[!?]|#n/a", re.I)
 
 
-class Known(NamedTuple):
-    """What the model remembers, which helps to recognise a header."""
+class StoredNames(NamedTuple):
+    """The column and class names stored in the model, which help to recognise a header."""
 
     columns: Sequence[Sequence[str]] = ()
     classes: Sequence[str] = ()
 
 
-def folded(name: str) -> str:
+def normalised(name: str) -> str:
     """A name without the differences of letter case, blanks and Unicode spelling."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
-def find_header(file: CsvFile, stated: bool | None, known: Known) -> tuple[list[str], int]:
+def find_header(file: CsvFile, stated: bool | None, known: StoredNames) -> tuple[list[str], int]:
     """The names of the columns, if any, and the number of rows that come before the data."""
     width, holds_numbers = _survey(file)
     if holds_numbers:
@@ -42,14 +42,14 @@ def find_header(file: CsvFile, stated: bool | None, known: Known) -> tuple[list[
     # Up to the first row of data, and one more in case that is the header.
     rows = list(itertools.islice(file, start + 2))
     full = [i for i in range(start) if len(rows[i].cells) >= width]
-    remembered = [i for i, row in enumerate(rows[: start + 1]) if _has_names(row, file, known)]
-    header = max(remembered or full, default=None)
+    matching = [i for i, row in enumerate(rows[: start + 1]) if _has_names(row, file, known)]
+    header = max(matching or full, default=None)
     if stated is False:
         header, start = None, full[-1] if full else start
     elif header is None or header == start:
-        is_header = stated or _numbers_are_names(file, rows[start:], width, bool(remembered))
+        is_header = stated or _numbers_are_names(file, rows[start:], width, bool(matching))
         header, start = (start, start + 1) if is_header else (None, start)
-    elif stated is None and not remembered and holds_numbers and _may_be_a_value(rows[header]):
+    elif stated is None and not matching and holds_numbers and _may_be_a_value(rows[header]):
         raise FeedError(
             f"{file.path}, row {rows[header].line}: {rows[header].cells[0]!r} may be a name or a "
             "faulty number; correct it, or pass --header"
@@ -84,8 +84,8 @@ def _survey(file: CsvFile) -> tuple[int, bool]:
     return max(widths, key=lambda each: (widths[each], each)), not is_text
 
 
-def _start_of_text(file: CsvFile, width: int, known: Known) -> int:
-    """In a file of class names, the first full row is a header unless it names a class."""
+def _start_of_text(file: CsvFile, width: int, known: StoredNames) -> int:
+    """The first row of data in a file of class names. The first full row may be a header."""
     head = list(itertools.islice(file, _TITLE_ROWS))
     # A title has fewer cells, starts with #, or is set off by an empty row.
     starts = [i for i, (row, under) in enumerate(itertools.pairwise(head)) if row.gap > under.gap]
@@ -93,20 +93,20 @@ def _start_of_text(file: CsvFile, width: int, known: Known) -> int:
         rows = itertools.islice(enumerate(file), start, None)
         full = (x for x in rows if len(x[1].cells) >= width and not x[1].cells[0].startswith("# "))
         index, first = next(full, (0, head[0]))
-        cells = set(map(folded, first.cells))
-        if cells.isdisjoint(map(folded, known.classes)) and all(
-            cells.isdisjoint(map(folded, row.cells)) for _, row in rows
+        cells = set(map(normalised, first.cells))
+        if cells.isdisjoint(map(normalised, known.classes)) and all(
+            cells.isdisjoint(map(normalised, row.cells)) for _, row in rows
         ):
             return index + 1
     return index
 
 
-def _numbers_are_names(file: CsvFile, rows: list[Row], width: int, remembered: bool) -> bool:
+def _numbers_are_names(file: CsvFile, rows: list[Row], width: int, matching: bool) -> bool:
     """Whether the first of these rows is a header, although it looks like data."""
     cells, numbering = rows[0].cells, [str(column) for column in range(width)]
-    if cells == ["", *numbering[:-1]] or (remembered and not all(map(is_number, cells))):
+    if cells == ["", *numbering[:-1]] or (matching and not all(map(is_number, cells))):
         return True
-    if len(rows) > 1 and (remembered or (cells == numbering and width > 1)):
+    if len(rows) > 1 and (matching or (cells == numbering and width > 1)):
         raise FeedError(
             f"{file.path}, row {rows[0].line}: {', '.join(cells[:2])}, ... may be data or the "
             "names of the columns; pass --header or --no-header"
@@ -121,11 +121,11 @@ def _names(header: Row, file: CsvFile) -> list[str]:
     return others if is_bare else [first.removeprefix("# "), *others]
 
 
-def _has_names(row: Row, file: CsvFile, known: Known) -> bool:
-    cells = set(map(folded, _names(row, file)))
+def _has_names(row: Row, file: CsvFile, known: StoredNames) -> bool:
+    cells = set(map(normalised, _names(row, file)))
     # Data may well hold a few small integers, so those are no evidence.
-    telling = (x for x in known.columns if not all(name in "0123456789" for name in x))
-    return any(cells.issuperset(map(folded, names)) for names in telling)
+    distinctive = (x for x in known.columns if not all(name in "0123456789" for name in x))
+    return any(cells.issuperset(map(normalised, names)) for names in distinctive)
 
 
 def _may_be_a_value(row: Row) -> bool:

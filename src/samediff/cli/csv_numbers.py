@@ -1,4 +1,4 @@
-"""Numbers as spreadsheets spell them."""
+"""Parses numbers as spreadsheets write them, with decimal commas and grouped digits."""
 
 from __future__ import annotations
 
@@ -55,15 +55,15 @@ class NumberReader:
         convert = _floats if dtype in FLOATS else _integers
         for start in range(0, count, _CHUNK_CELLS):
             chunk = list(itertools.islice(cells, _CHUNK_CELLS))
-            values, misfit = convert(self._plain(chunk, start), dtype)
-            if misfit is not None:
-                where = self.place(start + misfit)
-                raise FeedError(f"{where}: {dtype} cannot hold {chunk[misfit]!r}")
+            values, bad_index = convert(self._plain(chunk, start), dtype)
+            if bad_index is not None:
+                where = self.place(start + bad_index)
+                raise FeedError(f"{where}: {dtype} cannot hold {chunk[bad_index]!r}")
             numbers[start : start + _CHUNK_CELLS] = values
         return numbers
 
     def _plain(self, chunk: list[str], start: int) -> list[str]:
-        """The cells as Python spells numbers."""
+        """The cells in Python's syntax for numbers."""
         joined = "".join(chunk)
         mark = self._mark[0] if "." in joined or "," in joined else "."
         if not all(map(_NUMBER[mark].fullmatch, chunk)):
@@ -81,17 +81,17 @@ class NumberReader:
         """The decimal mark, and the position of the first cell that shows it."""
         if self.stated_mark:
             return self.stated_mark, None
-        doubtful = None
+        ambiguous = None
         for position, cell in enumerate(self.cells()):
             if "." in cell or "," in cell:
                 fitting = [mark for mark, number in _NUMBER.items() if number.fullmatch(cell)]
                 if len(fitting) == 1:
                     return fitting[0], position
-                if fitting and not doubtful and (self.points_may_group or "," in cell):
-                    doubtful = position, cell
-        if doubtful:
+                if fitting and not ambiguous and (self.points_may_group or "," in cell):
+                    ambiguous = position, cell
+        if ambiguous:
             raise FeedError(
-                f"{self.place(doubtful[0])}: the mark in {doubtful[1]!r} may set off decimals or "
+                f"{self.place(ambiguous[0])}: the mark in {ambiguous[1]!r} may set off decimals or "
                 "thousands; pass --decimal . or --decimal ,"
             )
         return ".", None
@@ -106,20 +106,20 @@ class NumberReader:
         mark, shown = self._mark
         if shown is None:
             return f"{cell!r} has another decimal mark than --decimal {mark}"
-        rival = next(itertools.islice(self.cells(), shown, None))
-        return f"{cell!r} has another decimal mark than {rival!r} at {self.place(shown)}"
+        other = next(itertools.islice(self.cells(), shown, None))
+        return f"{cell!r} has another decimal mark than {other!r} at {self.place(shown)}"
 
 
 def _floats(texts: list[str], dtype: DType) -> tuple[Array, int | None]:
     """The values, and the position of the first that the dtype cannot hold."""
     with np.errstate(over="ignore"):
         values = np.fromiter(map(float, texts), np.float64, len(texts)).astype(dtype)
-    misfits = (int(i) for i in np.flatnonzero(np.isinf(values)) if "inf" not in texts[i])
-    return values, next(misfits, None)
+    overflows = (int(i) for i in np.flatnonzero(np.isinf(values)) if "inf" not in texts[i])
+    return values, next(overflows, None)
 
 
 def _integers(texts: list[str], dtype: DType) -> tuple[Array, int | None]:
-    """Like `_floats`, but not by way of floats, which round integers above 2**53."""
+    """Like `_floats`, but without going through floats, which round integers above 2**53."""
     low, high = extremes(dtype)
     with contextlib.suppress(ValueError):  # as for 1.0 or 1e3
         whole = list(map(int, texts))
@@ -127,5 +127,5 @@ def _integers(texts: list[str], dtype: DType) -> tuple[Array, int | None]:
             return np.array(whole, dtype), None
     exact = list(map(Decimal, texts))
     fits = (x.is_finite() and low <= x <= high and x == int(x) for x in exact)
-    misfit = next((i for i, fit in enumerate(fits) if not fit), None)
-    return np.array([int(x) for x in exact[:misfit]], dtype), misfit
+    bad_index = next((i for i, fit in enumerate(fits) if not fit), None)
+    return np.array([int(x) for x in exact[:bad_index]], dtype), bad_index

@@ -1,4 +1,4 @@
-"""Parts a text file into rows and cells. No more than one row is held at a time."""
+"""Splits a text file into rows and cells, holding one row at a time."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ SAMPLED_ROWS = 200
 
 @dataclass(frozen=True)
 class Dialect:
-    """What the user says of their files. The rest is found from the content."""
+    """The CSV options that the user gave. Those left as None are detected from the content."""
 
     separator: str | None = None
     decimal: str | None = None
@@ -40,9 +40,9 @@ class Dialect:
 
 class Row(NamedTuple):
     line: int
-    # Without the empty ones at its end.
+    # Trailing empty cells are dropped.
     cells: list[str]
-    # How many empty rows come just before it.
+    # The number of empty rows just before this one.
     gap: int = 0
 
     def cell(self, column: int) -> str:
@@ -89,10 +89,10 @@ class CsvFile:
                     raise FeedError(message) from None
 
     def _detect(self, decimal: str | None) -> str:
-        """The separator that parts the most numbers, or in a file of text the most rows."""
+        """The separator that splits the most numbers apart, or in a file of text the most rows."""
         candidates = _SEPARATORS
         if decimal == ",":
-            # Commas can do both jobs only in a file that quotes its numbers.
+            # A comma can be both separator and decimal mark only in a file that quotes its numbers.
             with self._open() as file:
                 if not any(re.search(r'\d",|,"-?\d', line) for line in file):
                     candidates = candidates.replace(",", "")
@@ -104,15 +104,15 @@ class CsvFile:
             for row in itertools.islice(self._parse(separator, strict=False), SAMPLED_ROWS)
             if separator != " " or _may_be_spaced_data(row)
         ]
-        parted = [numbers for width, numbers in counts if width > 1]
-        is_usual = 2 * len(parted) > len(counts)
+        split_rows = [numbers for width, numbers in counts if width > 1]
+        is_usual = 2 * len(split_rows) > len(counts)
         if separator == " " and not is_usual:  # Titles have spaces too.
             return 0, 0, 0
-        return sum(parted), sum(numbers for _, numbers in counts), len(parted) * is_usual
+        return sum(split_rows), sum(numbers for _, numbers in counts), len(split_rows) * is_usual
 
 
 def _may_be_spaced_data(row: Row) -> bool:
-    """Whether it is all numbers, or several numbers and some plain words."""
+    """Whether a row is all numbers, or several numbers and some plain words."""
     words = [cell for cell in row.cells if not is_number(cell)]
     are_plain = all(re.fullmatch(r"[\w-]+", word) for word in words)
     return not words or (are_plain and len(row.cells) - len(words) > 1)

@@ -1,4 +1,4 @@
-"""Finds the table in a CSV file, however it was saved, or says what is in the way."""
+"""Finds the table in a CSV file, and reports what is ambiguous or malformed."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from samediff.cli.csv_headers import Known, find_header, folded
+from samediff.cli.csv_headers import StoredNames, find_header, normalised
 from samediff.cli.csv_numbers import NumberReader, is_number
 from samediff.cli.csv_rows import SAMPLED_ROWS, CsvFile, Dialect, Row
 from samediff.cli.reporting import note
@@ -23,10 +23,10 @@ _TOTAL = re.compile(r"(grand )?(totals?|totale|totaal|sum|summe|suma|somme|gesam
 class Table:
     """The rows of data in a file, and the names of its columns if it has a header."""
 
-    def __init__(self, path: Path, dialect: Dialect, known: Known | None = None) -> None:
+    def __init__(self, path: Path, dialect: Dialect, known: StoredNames | None = None) -> None:
         self.path, self._dialect, self._file = path, dialect, CsvFile(path, dialect)
-        self.names, self._start = find_header(self._file, dialect.header, known or Known())
-        # Whether the first row is data only for want of a sign that it is a header.
+        self.names, self._start = find_header(self._file, dialect.header, known or StoredNames())
+        # Whether the first row was read as data only because nothing marks it as a header.
         self.may_have_header = not self.names and dialect.header is None
         widths: Counter[int] = Counter()
         filled = {i for i, name in enumerate(self.names) if name}
@@ -83,9 +83,9 @@ class Table:
             )
 
     def _refuse_totals(self, last: Row) -> None:
-        """The word would go unseen if its column, of ids say, is not read."""
+        """Reject a last row of totals. If its label's column is unused, nothing else would."""
         column, word = next((i, cell) for i, cell in enumerate(last.cells) if cell)
-        if _TOTAL.fullmatch(folded(word)) and sum(x == word for x in self.cells([column])) == 1:
+        if _TOTAL.fullmatch(normalised(word)) and sum(x == word for x in self.cells([column])) == 1:
             raise FeedError(
                 f"{self.path}, row {last.line}: {word!r} seems to start a row of totals; delete "
                 "the row, or change that word if it is an example"
@@ -97,7 +97,9 @@ class Table:
     def named(self, name: str) -> list[int]:
         """The columns with exactly this name, or else those that differ only in case and blanks."""
         exact = [i for i, each in enumerate(self.names) if each == name]
-        return exact or [i for i, each in enumerate(self.names) if folded(each) == folded(name)]
+        return exact or [
+            i for i, each in enumerate(self.names) if normalised(each) == normalised(name)
+        ]
 
     def select(self, part: str) -> list[int]:
         """The positions of the columns in a list of names, numbers from 1 and ranges of those."""
@@ -140,13 +142,13 @@ class Table:
             yield from map(row.cells.__getitem__, columns)
 
     def place(self, columns: Sequence[int], position: int) -> str:
-        """Where one of those cells is, for a message."""
+        """The file, row and column of the cell at `position` in `cells(columns)`, for a message."""
         index, column = divmod(position, len(columns))
         row = next(itertools.islice(self._rows(), index, None))
         return f"{self.path}, row {row.line}, column {columns[column] + 1}"
 
     def read(self, columns: Sequence[int], dtype: DType, expected_width: int | None) -> Array:
-        """A matrix of these columns. The width that the model expects can settle a doubt."""
+        """These columns as a matrix. `expected_width` tells if "1,5" is one number or two."""
         if dtype in FLOATS and expected_width != 2 and len(columns) == 2:
             self._refuse_lone_decimal_commas()
         reader = NumberReader(

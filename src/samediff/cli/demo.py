@@ -48,14 +48,14 @@ def demo(
     sd.save(model, outputs=["logits"])
 
     reloaded = samediff.load(model)
-    guesses = reloaded.output({"images": test_images})["logits"].argmax(axis=1)
-    accuracy = float(np.mean(guesses == test_labels))
-    # One digit of each class, whether or not the guess was right.
+    predictions = reloaded.output({"images": test_images})["logits"].argmax(axis=1)
+    accuracy = float(np.mean(predictions == test_labels))
+    # One digit of each class, whether or not it was classified correctly.
     shown = np.unique(test_labels, return_index=True)[1]
     best = reloaded["logits"].max(axis=1)
-    slopes = reloaded.calculate_gradients({"images": test_images[shown]}, ["images"], loss=best)
+    gradients = reloaded.calculate_gradients({"images": test_images[shown]}, ["images"], loss=best)
     if drawn := bool(find_spec("matplotlib")):
-        _draw(test_images[shown], slopes["images"], guesses[shown], picture)
+        _draw(test_images[shown], gradients["images"], predictions[shown], picture)
     gains = {"handwritten digits": source is digits.generated, "the picture": not drawn}
     if missed := " and ".join(gain for gain, is_missed in gains.items() if is_missed):
         note(f"for {missed}: pip install 'samediff[demo]'")
@@ -91,7 +91,7 @@ def _network() -> tuple[SameDiff, Variable]:
     return sd, sd.loss.sparse_softmax_cross_entropy(logits, labels).mean(name="loss")
 
 
-def _draw(images: Array, slopes: Array, guesses: Array, path: Path) -> None:
+def _draw(images: Array, gradients: Array, predictions: Array, path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(11, 3), layout="constrained")
@@ -99,9 +99,11 @@ def _draw(images: Array, slopes: Array, guesses: Array, path: Path) -> None:
         "Test digits, and where more ink would raise (red) or lower (blue) the top score"
     )
     grid = figure.subplots(2, len(images), subplot_kw={"xticks": [], "yticks": []})
-    for (above, below), image, slope, guess in zip(grid.T, images, slopes, guesses, strict=True):
+    for (above, below), image, gradient, prediction in zip(
+        grid.T, images, gradients, predictions, strict=True
+    ):
         above.imshow(image[..., 0], cmap="gray_r")
-        above.set_title(f"read as {guess}", fontsize=10)
-        limit = np.abs(slope).max()
-        below.imshow(slope[..., 0], cmap="RdBu_r", vmin=-limit, vmax=limit)
+        above.set_title(f"read as {prediction}", fontsize=10)
+        limit = np.abs(gradient).max()
+        below.imshow(gradient[..., 0], cmap="RdBu_r", vmin=-limit, vmax=limit)
     figure.savefig(path, dpi=110)

@@ -23,7 +23,7 @@ def handwritten() -> list[Array]:
 
 
 def generated(training: int = 1350, test: int = 450) -> list[Array]:
-    """The same, of seven-segment digits that are shifted, slanted, bent and noisy."""
+    """Like `handwritten`, but of seven-segment digits that are shifted, slanted, bent and noisy."""
     random, count = np.random.default_rng(0), training + test
     labels = np.arange(count) % 10
     corners = _CORNERS + random.normal(0, 0.4, (count, 1, 2)) + random.normal(0, 0.3, (count, 6, 2))

@@ -91,7 +91,7 @@ def evaluate(
 
 
 def _implied_loss(sd: SameDiff) -> str | None:
-    """An ONNX file keeps no loss, but its class names show which it was."""
+    """The loss that the stored class names imply, for an ONNX file, which keeps no loss."""
     classes = list(Names.of(sd).classes.values())
     if sd.losses or not classes:
         return None

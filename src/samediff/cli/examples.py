@@ -53,7 +53,7 @@ def read_examples(
 
 
 def _has_label_columns(reader: FeedReader, source: Source) -> bool:
-    """Whether it has the columns that held the labels when the model was trained."""
+    """Whether a source has the columns that held the labels when the model was trained."""
     table, names = reader.open(source.path), reader.names.labels
     # Only names can keep those columns out of the other placeholders.
     is_safe = bool(names and reader.names.columns)
@@ -74,7 +74,7 @@ def _check_class_numbers(sd: SameDiff, losses: list[str], labels: Array, source:
 
 
 def split(data: Mapping[str, Array], fraction: float, seed: int) -> tuple[dict[str, Array], ...]:
-    """The rows to train on, and that fraction of them held out at random."""
+    """Split the rows at random into training data, and a `fraction` for validation."""
     count = ArrayBatches(data, None, None, "the data").examples
     held = round(count * fraction) if 0 < fraction < 1 else 0
     if not 0 < held < count:

@@ -14,7 +14,7 @@ from samediff import SameDiff
 from samediff.cli.array_files import read_arrays
 from samediff.cli.classes import ClassNames
 from samediff.cli.columns import match_columns, read_columns, spans
-from samediff.cli.csv_headers import Known
+from samediff.cli.csv_headers import StoredNames
 from samediff.cli.csv_rows import Dialect
 from samediff.cli.csv_tables import Table
 from samediff.cli.names import Names
@@ -28,7 +28,7 @@ from samediff.runtime.function import required_placeholders
 
 
 class FeedReader:
-    """Reads feeds for one model, by the names of columns and classes that it remembers.
+    """Reads feeds for one model, matching the column and class names that the model stores.
 
     `labels` names the placeholder of labels, which may be class names if there is a `classifier`.
     """
@@ -47,7 +47,7 @@ class FeedReader:
 
     @contextmanager
     def learning_names(self) -> Iterator[None]:
-        """The model remembers the names of the columns and classes that are read within this."""
+        """A block after which the model stores the column and class names that were read in it."""
         self._is_learning = True
         try:
             yield
@@ -92,12 +92,12 @@ class FeedReader:
         if path not in self._files:
             arrays = read_arrays(path)
             headers = [*self.names.columns.values(), self.names.labels]
-            known = Known(headers, self._class_names())
+            known = StoredNames(headers, self._class_names())
             self._files[path] = Table(path, self._dialect, known) if arrays is None else arrays
         return self._files[path]
 
     def _is_for_all(self, source: Source, placeholders: Sequence[Tensor]) -> bool:
-        """Whether it is a table in which each placeholder can find its columns by name."""
+        """Whether a source is a table in which each placeholder can find its columns by name."""
         table = self.open(source.path)
         has_names = isinstance(table, Table) and table.names and source.part is None
         return bool(has_names and placeholders and all(map(self._column_names, placeholders)))
@@ -117,7 +117,7 @@ class FeedReader:
         return {}
 
     def _array(self, source: Source, placeholder: Tensor, others: Sequence[Source]) -> Array:
-        """The array in a source. Without a PART, it leaves out the parts that `others` took."""
+        """The array in a source. If it names no PART, the parts that `others` name are left out."""
         content = self.open(source.path)
         taken = [x.part for x in others if x.part and x.path.samefile(source.path)]
         if isinstance(content, Table):
@@ -136,11 +136,11 @@ class FeedReader:
     ) -> Array:
         left_out = {column for part in taken for column in table.select(part)}
         rest = [column for column in table.columns if column not in left_out]
-        offered = table.select(source.part) if source.part else rest
-        remembered, are_labels = self._column_names(placeholder), placeholder.name == self.labels
-        # A file that holds nothing but labels may call them what it likes.
-        chosen = bool(source.part) or (are_labels and len(offered) == len(remembered))
-        columns = match_columns(table, offered, remembered, source, chosen=chosen)
+        candidates = table.select(source.part) if source.part else rest
+        stored, are_labels = self._column_names(placeholder), placeholder.name == self.labels
+        # In a file that holds only labels, the columns may have any names.
+        chosen = bool(source.part) or (are_labels and len(candidates) == len(stored))
+        columns = match_columns(table, candidates, stored, source, chosen=chosen)
         array = None
         if are_labels and len(columns) == 1:
             array = self._class_labels(table, table.path, columns)
@@ -150,7 +150,7 @@ class FeedReader:
             array = read_columns(table, columns, placeholder, source)
         if table.names:
             names = [table.name(column) for column in columns]
-            if len(names) > 1 and names != remembered and (chosen or not remembered):
+            if len(names) > 1 and names != stored and (chosen or not stored):
                 note(f"{table.path}: {placeholder.name!r} gets, in this order, {listed(names)}")
             if self._is_learning and are_labels:
                 self.names.labels = names
@@ -195,13 +195,13 @@ class FeedReader:
 def _refuse_names_among_others(
     table: Table, columns: Sequence[int], source: Source, classes: int
 ) -> None:
-    def misfit(column: int) -> int:
+    def distance(column: int) -> int:
         return abs(len(set(itertools.islice(table.cells([column]), 10 * classes))) - classes)
 
     if text := [column for column in table.text_columns() if column in columns]:
         raise FeedError(
             f"{table.path} has {len(columns)} columns, and class names take one; "
-            f"pick it as in {source.spelled(spans([min(text, key=misfit)]))}"
+            f"pick it as in {source.spelled(spans([min(text, key=distance)]))}"
         )
 
 

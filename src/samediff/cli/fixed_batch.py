@@ -1,4 +1,4 @@
-"""Fits any number of rows to a model whose batch size is fixed."""
+"""Runs any number of rows through a model whose batch size is fixed."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from samediff.runtime.function import required_placeholders
 from samediff.training.batches import ArrayBatches
 
 _DEFAULT_BATCH_SIZE = 32
-# Relative to a row's largest value. A row's place in its batch may change the order of a sum.
+# A tolerance, relative to a row's largest value. A row's position in its batch may change the order
+# of a sum.
 _ROUNDING = 1e-5
 
 Compute = Callable[[Mapping[str, Array]], dict[str, Array]]
@@ -36,11 +37,11 @@ class FixedBatch:
         """None if the feeds fit as they are, or if cutting them up would not make them fit."""
         sizes = _fixed_sizes(sd, feeds)
         batched = [name for name, size in sizes.items() if len(feeds[name]) != size]
-        misfits = {(sizes[name], len(feeds[name])) for name in batched}
-        if len(misfits) != 1:
+        mismatches = {(sizes[name], len(feeds[name])) for name in batched}
+        if len(mismatches) != 1:
             return None
-        ((size, rows),) = misfits
-        # A feed of any length, which has that many rows too, may or may not be one of examples.
+        ((size, rows),) = mismatches
+        # A feed with a dynamic first axis and the same length may or may not hold examples.
         is_unclear = any(x.shape[:1] == (rows,) for name, x in feeds.items() if name not in sizes)
         return None if is_unclear or not (size and rows) else cls(size, rows, feeds, batched)
 
@@ -103,7 +104,7 @@ def outputs_in_batches(
 def training_batch_size(
     sd: SameDiff, asked: int | None, data: Mapping[str, Array], held_out: Mapping[str, Array] | None
 ) -> int:
-    """The rows of each update. A fixed batch must be filled exactly: padding would be learnt."""
+    """The batch size for training. A fixed batch must be full, since padding would be learnt."""
     sizes = set(_fixed_sizes(sd, data).values())
     if len(sizes) != 1 or 0 in sizes:
         return asked or _DEFAULT_BATCH_SIZE
@@ -125,7 +126,7 @@ def training_batch_size(
 
 
 def _fixed_sizes(sd: SameDiff, feeds: Mapping[str, Array]) -> dict[str, int]:
-    """The first size of each placeholder that insists on one."""
+    """The first size of each fed placeholder in which that size is static and enforced."""
     sizes = {}
     for name, array in feeds.items():
         shape = sd[name].shape

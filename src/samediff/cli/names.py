@@ -26,14 +26,14 @@ class Classes:
 class Names:
     # The columns that fill each placeholder, in order.
     columns: dict[str, list[str]] = field(default_factory=dict)
-    # Not by placeholder, since each loss has its own and an ONNX file has none.
+    # The label columns. Not keyed by placeholder: each loss has its own, and ONNX files have none.
     labels: list[str] = field(default_factory=list)
-    # By the name of each value that scores them.
+    # Keyed by the name of each Variable that holds class scores.
     classes: dict[str, Classes] = field(default_factory=dict)
 
     @classmethod
     def of(cls, sd: SameDiff) -> Names:
-        """Those for values that the model still has: it may have been cut or edited since."""
+        """The names stored in a model, without those of Variables that an edit has removed."""
         if KEY not in sd.metadata:
             return cls()
         try:

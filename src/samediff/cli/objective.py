@@ -1,4 +1,4 @@
-"""Gives a model the loss that the user asks for."""
+"""Adds a standard loss to a model, and recognises the loss that a model already has."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def choose_loss(sd: SameDiff, name: str | None, prediction: str | None) -> list[
 
 
 def labels_placeholder(sd: SameDiff, losses: list[str]) -> str | None:
-    """What `--labels` feeds: the one that this module added, or else the model's own."""
+    """The placeholder that `--labels` feeds: the one added with the loss, or the model's own."""
     names = [x.name for x in required_placeholders([sd[name].tensor for name in losses])]
     candidates = (*(f"{each.rpartition('/')[0]}/{LABELS}" for each in losses), LABELS)
     return next((name for name in candidates if name in names), None)
@@ -68,7 +68,7 @@ class Classifier:
     count: int
     # One score decides between two classes.
     is_binary: bool
-    # Whether the loss has no weights, which could excuse a label that is no class.
+    # Whether the loss has no weights. A weight of zero could mask an out-of-range label.
     is_plain: bool
     # The values that score the classes. A single score comes with its threshold.
     scores: dict[str, float | None]
@@ -85,7 +85,7 @@ class Classifier:
 
 
 def find_classifier(sd: SameDiff, losses: list[str]) -> Classifier | None:
-    """The one cross-entropy that reads the labels, if it has one row of scores for each."""
+    """The only cross-entropy that reads the labels, if it has one row of scores for each label."""
     name = labels_placeholder(sd, losses)
     found = [
         node
@@ -137,7 +137,7 @@ def compared_values(sd: SameDiff, losses: list[str]) -> tuple[str, str, str] | N
 
 
 def class_metrics(sd: SameDiff, losses: list[str]) -> list[Metric]:
-    """Accuracy and its like, if the loss is that of one classifier without a mask."""
+    """Classification metrics, if the loss is that of one classifier without a mask."""
     nodes = toposort_nodes(sd[name].tensor for name in losses)
     found = [x for x in nodes if x.definition.name == loss.sparse_softmax_cross_entropy.name]
     if len(found) != 1 or len(found[0].inputs) != 2:
@@ -185,14 +185,14 @@ def _add_loss(sd: SameDiff, name: str, prediction: Variable) -> Variable:
     return total
 
 
-def _logits(sd: SameDiff, prediction: Variable, squashing: str) -> Variable:
-    """Logits for a prediction that may be probabilities, which must not be squashed again."""
+def _logits(sd: SameDiff, prediction: Variable, activation: str) -> Variable:
+    """The logits of `prediction`: itself, or the input of its final softmax or sigmoid."""
     node = prediction.tensor.producer
     while node is not None and node.definition.name in _REARRANGING:
         node = node.inputs[0].producer
     if node is None or node.definition.name not in ("softmax", "sigmoid"):
         return prediction
-    direct = node is prediction.tensor.producer and node.definition.name == squashing
+    direct = node is prediction.tensor.producer and node.definition.name == activation
     axis = node.arguments.get("axis", -1)
     if axis not in (-1, len(sd[node.inputs[0].name].shape or ()) - 1):
         raise ArgumentError(

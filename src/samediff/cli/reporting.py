@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from samediff.core.dtypes import HALVES, NARROW, Array, name_of
+from samediff.core.dtypes import HALVES, LOW_BIT, Array, name_of
 from samediff.core.text import printable, printable_lines
 
 
@@ -29,7 +29,7 @@ def print_json(report: Mapping[str, Any]) -> None:
 
 
 def _plain(item: Any) -> Any:
-    """JSON has no NaN or infinity, so those are the strings that `float` and `Number` read."""
+    """`item` as JSON data. NaN and infinity become strings that Python and JavaScript can parse."""
     if isinstance(item, Mapping):
         return {key: _plain(each) for key, each in item.items()}
     if isinstance(item, list | tuple):
@@ -70,4 +70,4 @@ def _description(array: Array, with_values: bool) -> dict[str, Any]:
 
 def widened(array: Array) -> Array:
     """Half and narrow types as float32, which holds them exactly and which every tool reads."""
-    return array.astype(np.float32) if array.dtype in HALVES | NARROW else array
+    return array.astype(np.float32) if array.dtype in HALVES | LOW_BIT else array

@@ -13,17 +13,17 @@ from samediff.core.errors import FeedError
 
 @dataclass(frozen=True)
 class Source:
-    """`[NAME=]FILE[:PART]`."""
+    """A data argument of the form `[NAME=]FILE[:PART]`."""
 
     name: str | None
     path: Path
     part: str | None
-    # The option that gave it, if any, which then stands for the name.
+    # The option, such as --labels, that it was given with in place of a name.
     option: str | None = None
 
     @classmethod
     def parse(cls, text: str) -> Source:
-        """Names and paths may hold either mark, so the split is the one that finds a file."""
+        """Names and paths may hold "=" or ":", so use the first split that finds a file."""
         starts = [0, *(i + 1 for i, mark in enumerate(text) if mark == "=")]
         ends = [len(text), *(i for i, mark in enumerate(text) if mark == ":")]
         for start in starts:
@@ -38,7 +38,7 @@ class Source:
         raise FeedError(f"there is no file {text[starts[-1] :]}")
 
     def spelled(self, part: str | None) -> str:
-        """What to type in its place for another part of the file."""
+        """The command-line text that selects another part of the same file, for hints."""
         named = f"{self.name}=" if self.name and not self.option else ""
         text = shlex.quote(f"{named}{self.path}{f':{part}' if part else ''}")
         return f"{self.option} {text}" if self.option else text

@@ -1,1 +1,1 @@
-"""Dtypes, symbolic sizes, the graph, errors and settings."""
+"""Dtypes, errors, limits, settings and small utilities. It imports no other part of the package."""

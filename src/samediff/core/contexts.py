@@ -1,4 +1,4 @@
-"""Settings that hold for a block of one thread or task."""
+"""Sets a context variable for the length of a `with` block."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
-Setting = TypeVar("Setting")
+T = TypeVar("T")
 
 
 @contextmanager
-def holding(variable: ContextVar[Setting], value: Setting) -> Iterator[None]:
+def scoped_value(variable: ContextVar[T], value: T) -> Iterator[None]:
     token = variable.set(value)
     try:
         yield

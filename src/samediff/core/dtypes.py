@@ -39,10 +39,10 @@ FLOATS = HALVES | {FLOAT32, FLOAT64}
 NUMBERS = INTEGERS | FLOATS
 ALL = NUMBERS | {BOOL}
 
-# Model files also hold the following, which can be stored, moved and cast, but not computed with.
+# Storage-only dtypes, from model files. They can be moved and cast, but not computed on.
 STRING: DType = np.dtype(np.dtypes.StringDType())
 FLOAT8_E8M0: DType = np.dtype(ml_dtypes.float8_e8m0fnu)
-NARROW_FLOATS = frozenset[DType](
+LOW_BIT_FLOATS = frozenset[DType](
     np.dtype(f"float{bits}_{layout}")
     for bits, layouts in [
         (8, ["e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu"]),
@@ -51,10 +51,10 @@ NARROW_FLOATS = frozenset[DType](
     ]
     for layout in layouts
 )
-NARROW_INTEGERS = frozenset[DType](map(np.dtype, ["int2", "int4", "uint2", "uint4"]))
-# An element of any of these takes one byte.
-NARROW = NARROW_FLOATS | NARROW_INTEGERS
-STORAGE_ONLY = NARROW | {STRING}
+LOW_BIT_INTEGERS = frozenset[DType](map(np.dtype, ["int2", "int4", "uint2", "uint4"]))
+# In memory, each element of a low-bit dtype takes one whole byte.
+LOW_BIT = LOW_BIT_FLOATS | LOW_BIT_INTEGERS
+STORAGE_ONLY = LOW_BIT | {STRING}
 
 
 def name_of(dtype: DType) -> str:
@@ -66,7 +66,7 @@ _BY_NAME = {name_of(dtype): dtype for dtype in _CANONICAL}
 
 
 def as_dtype(spec: object) -> DType:
-    """The supported dtype, in native byte order, that a name, type or dtype stands for."""
+    """The supported dtype, in native byte order, for a name, a type or a dtype."""
     if isinstance(spec, np.dtype) and spec in _CANONICAL:
         return _CANONICAL[spec]
     try:
@@ -81,8 +81,8 @@ def as_dtype(spec: object) -> DType:
     return _BY_NAME[name]
 
 
-def refusal(dtype: DType) -> DTypeError:
-    """The error of an op that would have to compute with a dtype that is only carried."""
+def storage_only_error(dtype: DType) -> DTypeError:
+    """The error for an attempt to compute with a storage-only dtype."""
     return DTypeError(f"cannot compute with {name_of(dtype)}; use astype to cast to or from it")
 
 
@@ -93,7 +93,7 @@ def promote_types(a: DType, b: DType) -> DType:
     if a == BOOL:
         return b
     if a in STORAGE_ONLY or b in STORAGE_ONLY:
-        raise refusal(a if a in STORAGE_ONLY else b)
+        raise storage_only_error(a if a in STORAGE_ONLY else b)
     if (a in FLOATS) != (b in FLOATS):
         return a if a in FLOATS else b
     if a in HALVES and b in HALVES:
@@ -112,7 +112,7 @@ def working_type(dtype: DType) -> DType:
 
 def limits_of(dtype: DType) -> Any:
     """NumPy's `finfo` or `iinfo`, for every type of number."""
-    describe: Any = ml_dtypes.finfo if dtype in FLOATS | NARROW_FLOATS else ml_dtypes.iinfo
+    describe: Any = ml_dtypes.finfo if dtype in FLOATS | LOW_BIT_FLOATS else ml_dtypes.iinfo
     return describe(dtype)
 
 
@@ -122,14 +122,14 @@ def extremes(dtype: DType) -> tuple[Scalar, Scalar]:
         return -np.inf, np.inf
     if dtype == BOOL:
         return False, True
-    if dtype == STRING or dtype in NARROW_FLOATS:
-        raise refusal(dtype)
+    if dtype == STRING or dtype in LOW_BIT_FLOATS:
+        raise storage_only_error(dtype)
     limits = limits_of(dtype)
     return int(limits.min), int(limits.max)
 
 
 def bit_width(dtype: DType) -> int:
-    """How many bits of an element count."""
+    """The bits in one element, without the padding that fills a low-bit element's byte."""
     if dtype == STRING:
         raise DTypeError("a string has no bit pattern")
-    return int(limits_of(dtype).bits) if dtype in NARROW else 8 * dtype.itemsize
+    return int(limits_of(dtype).bits) if dtype in LOW_BIT else 8 * dtype.itemsize

@@ -3,15 +3,34 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 from samediff.core.origin import Origin, user_line
 from samediff.core.text import printable_lines
-from samediff.shapes.sizes import Symbol
 
 
 class SameDiffError(Exception):
-    """The base of all errors. Its text gives the op, the cause and the user's line."""
+    """The base class of every error that the package raises.
+
+    The message gives the op that failed, the cause, and the line of the user's code. Each subclass
+    also derives from the closest built-in exception, so `except ValueError` works too.
+
+    Args:
+        cause: What went wrong.
+
+    Attributes:
+        cause: What went wrong, without the op and the locations.
+        op: The op that failed, or None if no single op did.
+        origin: The line of code, or the node of a model file, that created that op. It may be None.
+
+    Examples:
+        >>> sd = samediff.SameDiff()
+        >>> x = sd.placeholder("x", "float32", (2, 3))
+        >>> try:
+        ...     x @ x
+        ... except samediff.SameDiffError as error:
+        ...     print(type(error).__name__)
+        ShapeError
+    """
 
     def __init__(self, cause: str) -> None:
         super().__init__(cause)
@@ -21,7 +40,12 @@ class SameDiffError(Exception):
         self._raised_at = user_line()
 
     def blame(self, op: str, origin: Origin | None) -> None:
-        """Name the op that failed and where it was made. The outermost op has the last word."""
+        """Record which op failed. The last call wins, so the outermost op is the one named.
+
+        Args:
+            op: The op's name, as the message should show it.
+            origin: Where the op was created, if that is known.
+        """
         self.op, self.origin = op, origin
 
     def __str__(self) -> str:
@@ -32,8 +56,8 @@ class SameDiffError(Exception):
         return printable_lines("\n".join(lines))
 
 
-def raised_again(error: SameDiffError) -> None:
-    """It has come from another process, which did not know the user's line."""
+def reset_user_line(error: SameDiffError) -> None:
+    """Point an error that came from another process at the user's current line in this one."""
     error._raised_at = user_line()
 
 
@@ -42,15 +66,15 @@ class ArgumentError(SameDiffError, TypeError, ValueError):
 
 
 class DTypeError(SameDiffError, TypeError):
-    """A dtype that the op or the placeholder does not take."""
+    """A dtype that the op or the placeholder does not accept."""
 
 
 class ShapeError(SameDiffError, ValueError):
-    """A rank, size or axis that does not fit."""
+    """A rank, size or axis that is invalid, or incompatible with another."""
 
 
 class FeedError(SameDiffError, ValueError):
-    """A feed that is missing, or that no placeholder asks for."""
+    """A feed that is missing, or that matches no placeholder."""
 
 
 class GraphError(SameDiffError, ValueError):
@@ -62,7 +86,7 @@ class UnknownNameError(SameDiffError, KeyError, ValueError):
 
 
 class GradientError(SameDiffError, TypeError):
-    """A gradient that does not exist or that we cannot compute."""
+    """A gradient that does not exist, or that is not implemented."""
 
 
 class ExecutionError(SameDiffError, ValueError):
@@ -78,11 +102,11 @@ class DivisionByZeroError(ExecutionError, ZeroDivisionError):
 
 
 class NonFiniteError(ExecutionError):
-    """A loss, gradient or update that is NaN or infinite. The step has changed nothing."""
+    """A loss, gradient or update that is NaN or infinite. The training step changed nothing."""
 
 
 class AllocationError(SameDiffError, MemoryError):
-    """More memory than the machine can give."""
+    """A request for more memory than the process can have."""
 
 
 class DeviceError(SameDiffError, RuntimeError):
@@ -102,7 +126,7 @@ class ModelNotFoundError(SameDiffError, FileNotFoundError):
 
 
 class SaveError(SameDiffError, OSError):
-    """A file that the system would not let us write. `errno` gives the reason."""
+    """A file that could not be written. `errno` gives the operating system's reason."""
 
 
 class ClusterError(SameDiffError, RuntimeError):
@@ -115,7 +139,7 @@ class UnsupportedError(SameDiffError, NotImplementedError):
 
 @dataclass(frozen=True)
 class Failure:
-    """An error that a program may raise while it runs; `{}` stands for the offending value."""
+    """A check that a program makes at run time. `{}` in the message is the offending value."""
 
     kind: type[ExecutionError]
     message: str
@@ -124,28 +148,8 @@ class Failure:
         return self.kind(self.message.replace("{}", str(value)))
 
 
-class CapacityError(ExecutionError):
-    """A loop outran the memory set aside for its gradient. The runtime catches this and retries."""
-
-    def __init__(self, capacity: Symbol, needed: int) -> None:
-        super().__init__(f"a loop took {needed} iterations")
-        self.capacity, self.needed = capacity, needed
-
-
-@dataclass(frozen=True)
-class CapacityFailure(Failure):
-    capacity: Symbol
-
-    @classmethod
-    def of(cls, capacity: Symbol) -> CapacityFailure:
-        return cls(CapacityError, "", capacity)
-
-    def error(self, value: Any) -> ExecutionError:
-        return CapacityError(self.capacity, int(value))
-
-
 def suggestion(name: str, known: list[str]) -> str:
-    """A clause that offers the nearest of the `known` names, or nothing."""
+    """A "did you mean" clause with the closest of the `known` names, or an empty string."""
     import difflib
 
     close = difflib.get_close_matches(name, known, n=3)

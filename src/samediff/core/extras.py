@@ -1,4 +1,4 @@
-"""Imports what the extras install."""
+"""Imports optional dependencies, and names the extra to install if one is missing."""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""A forked child has only the thread that forked, so it must inherit no lock that another holds."""
+"""Fork-safe locks.
+
+A forked child has only the thread that forked, so a lock held by any other thread would never be
+released there. Registered locks are therefore all acquired before a fork and released after it.
+"""
 
 from __future__ import annotations
 
@@ -14,42 +18,45 @@ T = TypeVar("T")
 Lock = TypeVar("Lock", bound=AbstractContextManager[Any])
 
 
-# The order in which a fork takes locks. Whoever holds one may wait only for a later one.
+# The lock order. A thread that holds a lock may only wait for one of a later rank.
 OUTER, INNER, GRAPH_STATE, INNERMOST = range(4)
 
-# By id, and weak, since each graph has a lock.
+# For each rank, the locks by id. The references are weak, since every graph has a lock.
 _locks: list[weakref.WeakValueDictionary[int, Any]] = [
     weakref.WeakValueDictionary() for _ in range(INNERMOST + 1)
 ]
-_taken: defaultdict[int, list[Any]] = defaultdict(list)
+_acquired: defaultdict[int, list[Any]] = defaultdict(list)
 
 
 def held_during_fork(lock: Lock, rank: int = INNER) -> Lock:
+    """Register a lock to be held across every fork, and return it."""
     _locks[rank][id(lock)] = lock
     return lock
 
 
-def _take_all() -> None:
-    taken = _taken[threading.get_ident()]
+def _acquire_all() -> None:
+    acquired = _acquired[threading.get_ident()]
     for of_rank in _locks:
-        # While this waits for one lock, its holder may import a module that adds another.
-        while waiting := {x for ref in of_rank.valuerefs() if (x := ref())}.difference(taken):
+        # While we wait for one lock, its holder may import a module that registers another.
+        while waiting := {x for ref in of_rank.valuerefs() if (x := ref())}.difference(acquired):
             for lock in waiting:
                 lock.__enter__()
-                taken.append(lock)
+                acquired.append(lock)
 
 
 def _release_all() -> None:
-    for lock in reversed(_taken.pop(threading.get_ident(), [])):
+    for lock in reversed(_acquired.pop(threading.get_ident(), [])):
         lock.__exit__(None, None, None)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_take_all, after_in_parent=_release_all, after_in_child=_release_all)
+    os.register_at_fork(
+        before=_acquire_all, after_in_parent=_release_all, after_in_child=_release_all
+    )
 
 
 class cached_property(Generic[T]):  # noqa: N801
-    """Unlike that of Python 3.11, it takes no lock. Threads that race all get the first value."""
+    """A cached property without Python 3.11's lock. Threads that race all get the first value."""
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
         self._compute, self.__doc__ = compute, compute.__doc__

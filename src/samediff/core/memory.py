@@ -1,4 +1,4 @@
-"""Refuses memory that cannot be had. A system that overcommits would grant it, and then kill."""
+"""Rejects allocations that cannot succeed. An overcommitting OS would grant them, then kill us."""
 
 from __future__ import annotations
 
@@ -12,21 +12,22 @@ from pathlib import Path
 
 from samediff.core.errors import AllocationError
 
-# Less than this is not worth asking the system about.
-SURELY_FITS = 1 << 26
+# Allocations up to this many bytes are not checked.
+UNCHECKED_BYTES = 1 << 26
 # A container's limit under cgroup v2, and under v1.
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 
 
 def require(count: int) -> None:
-    if count > SURELY_FITS and count > capacity():
+    """Raise `AllocationError` if the process can never have `count` bytes."""
+    if count > UNCHECKED_BYTES and count > capacity():
         raise AllocationError(
             f"cannot allocate {count:,} bytes: the process can have at most {capacity():,}"
         )
 
 
 def require_addressable(shape: Sequence[int], item_size: int) -> None:
-    """Even an array that is empty, or never stored, has offsets of 64 bits."""
+    """Check that offsets fit 64 bits, as they must even for an empty or unmaterialised array."""
     if (count := math.prod(filter(None, shape)) * item_size) > sys.maxsize:
         raise AllocationError(f"cannot allocate {count:,} bytes or more: sizes have 64 bits")
 
@@ -35,7 +36,7 @@ def require_addressable(shape: Sequence[int], item_size: int) -> None:
 def allocating(
     shape: Sequence[int], item_size: int, *, may_be_view: bool = False
 ) -> Iterator[None]:
-    """For code that makes such an array."""
+    """Wraps code that allocates an array: checks its size, and translates `MemoryError`."""
     count = math.prod(shape) * item_size
     if not may_be_view:
         require(count)
@@ -51,7 +52,7 @@ def allocating(
 
 @functools.cache
 def capacity() -> int:
-    """Memory and swap together, whoever is using them now."""
+    """The bytes of memory and swap that the process could have, whether or not they are free."""
     try:
         lines = Path("/proc/meminfo").read_text(encoding="ascii").splitlines()
         kibibytes = {name: int(amount) for name, amount, *_ in map(str.split, lines)}

@@ -1,4 +1,4 @@
-"""Lists and tuples that may hold more of themselves, as the arguments of an op do."""
+"""Trees of nested lists and tuples, such as the arguments of an op."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    """Nested lists and tuples as nested tuples, with `function` applied to what they hold."""
+    """The same tree as nested tuples, with `function` applied to each leaf."""
     if isinstance(tree, list | tuple):
         return tuple(map_leaves(function, item) for item in tree)
     return function(tree)

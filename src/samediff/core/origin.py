@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from types import FrameType
 
-from samediff.core.contexts import holding
+from samediff.core.contexts import scoped_value
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -46,8 +46,8 @@ _importing: ContextVar[ImportedNode | None] = ContextVar("importing", default=No
 
 
 def importing(node: ImportedNode) -> contextlib.AbstractContextManager[None]:
-    """Within this, what is added to a graph has `node` as its origin."""
-    return holding(_importing, node)
+    """Within this context, everything added to a graph has `node` as its origin."""
+    return scoped_value(_importing, node)
 
 
 def current_origin() -> Origin:

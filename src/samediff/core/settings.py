@@ -16,16 +16,33 @@ _num_threads: int | None = None
 
 
 def set_num_threads(count: int | None) -> None:
-    """Set how many threads compiled code may use; None restores the default.
+    """Set how many threads compiled code may use, for the whole process.
 
-    Results do not depend on the count.
+    Results do not depend on the number of threads.
+
+    Args:
+        count: From 1 to 256, or None to restore the default.
+
+    Raises:
+        ArgumentError: If `count` is not an integer in that range.
+
+    Examples:
+        >>> samediff.set_num_threads(1)
+        >>> samediff.get_num_threads()
+        1
+        >>> samediff.set_num_threads(None)
     """
     global _num_threads
     _num_threads = None if count is None else _checked_threads(count, "the number of threads")
 
 
 def get_num_threads() -> int:
-    """How many threads compiled code may use: by default, the CPUs that the process may use."""
+    """How many threads compiled code may use.
+
+    Returns:
+        The count given to `set_num_threads`. The default is `SAMEDIFF_NUM_THREADS` if that is set,
+        or else the number of CPUs that the process may use.
+    """
     return _num_threads or _default_threads()
 
 
@@ -34,7 +51,7 @@ def default_backend() -> str:
 
 
 def cache_directory() -> Path | None:
-    """Where object code is kept between runs, or None if it is not."""
+    """Where object code is cached between runs, or None if the cache is off."""
     chosen = os.environ.get("SAMEDIFF_CACHE_DIR")
     if chosen is not None:
         return Path(chosen) if chosen else None
@@ -44,7 +61,7 @@ def cache_directory() -> Path | None:
 
 
 def cache_bytes() -> int:
-    """How much object code is kept on disk."""
+    """The size limit of the object code cache."""
     chosen = os.environ.get("SAMEDIFF_CACHE_MIB") or "256"
     if not chosen.isdecimal():
         raise ArgumentError(f"SAMEDIFF_CACHE_MIB must be a whole number, got {chosen!r}")
@@ -82,7 +99,7 @@ def _default_threads() -> int:
 
 
 def _container_quota() -> int | None:
-    """The CPUs that a cgroup v2 quota pays for. Spinning on more gets the process throttled."""
+    """The CPUs that a cgroup v2 quota allows. Spinning on more gets the process throttled."""
     try:
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text(encoding="ascii").split()
         return math.ceil(int(quota) / int(period))

@@ -1,4 +1,4 @@
-"""Shows names, which come from files and may hold anything."""
+"""Makes text safe to display. Names come from files, so they may contain any character."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Changes the dtype of a graph's sources, or whether they are trained."""
+"""Changes the dtypes of placeholders and stored tensors, or whether stored tensors are trained."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 
 from samediff.core.dtypes import FLOATS, DType, as_dtype
 from samediff.core.errors import ArgumentError, DTypeError, UnknownNameError
-from samediff.editing.narrowing import converted, kept_from_zero
+from samediff.editing.downcasting import converted, without_underflow
 from samediff.editing.retyping import retype
 from samediff.editing.transaction import all_nodes, transaction
 from samediff.editing.uses import Uses
@@ -24,7 +24,7 @@ def convert_kind(
     kind: Literal["variable", "constant"],
     selection: Selection | None,
 ) -> list[Tensor]:
-    """Make the selected tensors of this kind, and give them."""
+    """Make the selected tensors variables or constants, and return them."""
 
     def is_eligible(x: Tensor) -> bool:
         return x.array is not None and (kind == "constant" or x.type.dtype in FLOATS)
@@ -44,7 +44,7 @@ def convert_kind(
 
 
 def convert_dtypes(graph: Graph, dtypes: Any) -> None:
-    """`dtypes` maps selections to dtypes, or is one dtype for all that is floating."""
+    """See `SameDiff.convert_dtypes`."""
     with transaction(graph) as changes:
         setting = None
         if isinstance(dtypes, Mapping):
@@ -74,7 +74,7 @@ def _convert_sources(graph: Graph, wanted: Mapping[Tensor, DType]) -> None:
             what = f"{tensor.kind} {tensor.name!r}"
             result = converted(array, dtype, what)
             if tensor.kind == "constant" and dtype in FLOATS and tensor not in weights:
-                result = kept_from_zero(array, result, uses[tensor], what)
+                result = without_underflow(array, result, uses[tensor], what)
             tensor.array = result
         tensor.type = StaticType(dtype, tensor.type.shape)
 
@@ -86,7 +86,10 @@ def select(
     what: str,
     only_by_name: Container[Tensor] = (),
 ) -> list[Tensor]:
-    """What one or more Variables, names or glob patterns stand for, without repeats."""
+    """The tensors that Variables, names or glob patterns select, without repeats.
+
+    `what` describes the eligible tensors in errors. Glob patterns skip those in `only_by_name`.
+    """
     single = isinstance(selection, Variable | str) or not isinstance(selection, Iterable)
     listed: Any = [selection] if single else selection
     found = (x for each in listed for x in _select(graph, each, is_eligible, what, only_by_name))
@@ -100,7 +103,7 @@ def _select(
     what: str,
     only_by_name: Container[Tensor] = (),
 ) -> list[Tensor]:
-    """A Variable or a name must be eligible. A glob pattern picks those that are."""
+    """A Variable or a name must be eligible. A glob pattern selects only its eligible matches."""
     unknown = isinstance(selector, str) and selector not in graph.tensors
     if isinstance(selector, str) and unknown and any(mark in selector for mark in "*?["):
         matching = (x for x in graph.tensors.values() if fnmatchcase(x.name, selector))

@@ -12,8 +12,8 @@ from samediff.core.dtypes import FLOATS
 from samediff.core.errors import ArgumentError, DTypeError, GraphError, ShapeError
 from samediff.editing.transaction import Changes, all_nodes, transaction
 from samediff.graph.graph import Graph, Node, Tensor, toposort_nodes
+from samediff.graph_api.derivatives import targets_and_sources
 from samediff.graph_api.variable import variable_of
-from samediff.ops.derivatives import targets_and_sources
 from samediff.ops.shapes import identity
 
 
@@ -24,8 +24,8 @@ def copy_into(graph: Graph, source: Graph) -> None:
 
 
 def snapshot(source: Graph) -> Graph:
-    """A quick copy, to be written to a file while `source` goes on training."""
-    if source.newcomers is not None:
+    """A copy without type inference, to write to a file while `source` goes on training."""
+    if source.body_tensors is not None:
         raise GraphError("a graph cannot be saved from the body of a branch or loop")
     graph = Graph()
     _copy_whole(graph, source, Changes())
@@ -35,10 +35,10 @@ def snapshot(source: Graph) -> Graph:
 def _copy_whole(graph: Graph, source: Graph, changes: Changes) -> None:
     tensors = list(source.tensors.values())
     nodes = toposort_nodes(tensors)
-    with source.state_held():
+    with source.frozen_state():
         copies = _copy(graph, source, tensors, nodes, {}, changes)
         graph.declared_outputs = [copies[x] for x in source.declared_outputs]
-        _carry_state(graph, source, copies)
+        _copy_state(graph, source, copies)
         graph.kept_weights = {
             label: {copies[x]: array for x, array in kept.items() if x in copies}
             for label, kept in source.kept_weights.items()
@@ -53,30 +53,30 @@ def cut_into(
     nodes = _nodes_between(fed, outputs)
     _check_derivatives(nodes, fed)
     kept = {*outputs, *(x for node in nodes for x in (*node.inputs, *node.outputs))}
-    with transaction(graph) as changes, source.state_held():
+    with transaction(graph) as changes, source.frozen_state():
         given = {x: _placeholder_like(graph, x) for x in fed}
         tensors = [x for x in source.tensors.values() if x in kept and x not in fed]
         copies = _copy(graph, source, tensors, nodes, given, changes)
         graph.declared_outputs = [copies[x] for x in dict.fromkeys(outputs)]
-        _carry_state(graph, source, copies)
+        _copy_state(graph, source, copies)
 
 
 def join(
     graph: Graph, other: Graph, connections: Mapping[Tensor, Tensor], prefix: str | None
 ) -> dict[str, Tensor]:
-    """Copy `other` into `graph`, with placeholders fed by its tensors. Gives the new outputs."""
+    """Copy `other` into `graph`, which feeds its connected placeholders. Returns its outputs."""
     for placeholder, feed in connections.items():
         _check_connection(placeholder, feed)
     tensors = [x for x in other.tensors.values() if x not in connections]
     nodes, outputs, losses = all_nodes(other), other.outputs(), list(other.losses)
     remaining = [x for x in graph.outputs() if x not in connections.values()]
     with transaction(graph) as changes, nullcontext() if prefix is None else graph.scope(prefix):
-        # An alias keeps the placeholder's name, and the meaning of derivatives by it.
+        # An identity op keeps the placeholder's name, and derivatives with respect to it.
         given = {
             x: identity(variable_of(feed), name=x.name).tensor for x, feed in connections.items()
         }
-        with other.state_held():
-            copies = _copy(graph, other, tensors, nodes, given, changes, apart=True)
+        with other.frozen_state():
+            copies = _copy(graph, other, tensors, nodes, given, changes, new_streams=True)
         if graph.declared_outputs or other.declared_outputs:
             graph.declared_outputs = remaining + [copies[x] for x in outputs]
         graph.losses += [copies[x] for x in losses]
@@ -92,30 +92,34 @@ def _copy(
     given: Mapping[Tensor, Tensor],
     changes: Changes,
     *,
-    apart: bool = False,
+    new_streams: bool = False,
 ) -> dict[Tensor, Tensor]:
-    """What stands for each tensor in `graph`. Nodes kept `apart` share no stream with others."""
+    """Copy tensors and nodes into `graph`, and return the copy of each tensor.
+
+    `given` holds tensors that already have a counterpart. With `new_streams`, the copied nodes
+    share no random stream with those already in `graph`.
+    """
     count = source.streams
-    first = graph.streams if apart else 0
+    first = graph.streams if new_streams else 0
     copies = dict(given)
     for tensor in tensors:
         if tensor.kind == "placeholder":
             copies[tensor] = _placeholder_like(graph, tensor)
         else:
-            # By its version, so that a packed weight is not unpacked until it is needed.
+            # Copy `version`, not `array`, so that a prepacked weight is not unpacked.
             version: Any = tensor.version
             copies[tensor] = dataclasses.replace(tensor, graph=graph, array=version, handle=None)
             graph.register([copies[tensor]], tensor.name)
     for node in nodes:
         inputs = tuple(copies[x] for x in node.inputs)
-        twin = dataclasses.replace(node, inputs=inputs, stream=first + node.stream)
-        twin.outputs = tuple(
+        clone = dataclasses.replace(node, inputs=inputs, stream=first + node.stream)
+        clone.outputs = tuple(
             _unused_like(graph, x) if x in given else copies[x] for x in node.outputs
         )
-        twin.move_to_end()
-        for result in twin.outputs:
-            result.producer = twin
-        changes.nodes.add(twin)
+        clone.move_to_end()
+        for result in clone.outputs:
+            result.producer = clone
+        changes.nodes.add(clone)
     graph.streams = first + count
     graph.superseded |= {copies[x] for x in source.superseded if x in copies and x not in given}
     return copies
@@ -127,14 +131,14 @@ def _placeholder_like(graph: Graph, tensor: Tensor) -> Tensor:
 
 
 def _unused_like(graph: Graph, tensor: Tensor) -> Tensor:
-    """Takes the place of a result that is now fed, in a node whose other results are needed."""
+    """A dummy output for a node that is still needed, although this result of it is now fed."""
     unused = dataclasses.replace(tensor, graph=graph, handle=None)
     graph.register([unused], None, f"{tensor.name}-replaced")
     graph.superseded.add(unused)
     return unused
 
 
-def _carry_state(graph: Graph, source: Graph, copies: Mapping[Tensor, Tensor]) -> None:
+def _copy_state(graph: Graph, source: Graph, copies: Mapping[Tensor, Tensor]) -> None:
     graph.backend = source.backend
     graph.checks_feed_shapes = source.checks_feed_shapes
     graph.metadata = dict(source.metadata)
@@ -154,7 +158,7 @@ def _step_updates(source: Graph, copies: Mapping[Tensor, Tensor]) -> dict[Tensor
 
 
 def _is_stored(tensor: Tensor, copies: Mapping[Tensor, Tensor]) -> bool:
-    """Whether it was copied with its value, and not cut off or made a placeholder."""
+    """Whether `tensor` was copied with its value, rather than dropped or made a placeholder."""
     return tensor in copies and copies[tensor].version is not None
 
 
@@ -169,15 +173,15 @@ def _nodes_between(inputs: Collection[Tensor], outputs: Sequence[Tensor]) -> lis
 
 
 def _check_derivatives(nodes: Sequence[Node], inputs: Collection[Tensor]) -> None:
-    """Refuse a cut across the path of a derivative, which would lose that path's share."""
+    """Reject a cut across the path of a derivative, which would lose that path's contribution."""
     for derivative in nodes:
         targets, sources = targets_and_sources(derivative)
         if sources and not targets:
             targets = list(derivative.inputs)
-        behind = toposort_nodes(targets)
-        read = {*targets, *(x for node in behind for x in node.inputs)}
+        ancestors = toposort_nodes(targets)
+        read = {*targets, *(x for node in ancestors for x in node.inputs)}
         reached = set(sources)
-        for node in behind:
+        for node in ancestors:
             if any(x in reached for x in node.inputs):
                 results = [x for x in node.outputs if x.type.dtype in FLOATS and x in read]
                 if crossed := [x for x in results if x in inputs]:
@@ -191,9 +195,9 @@ def _check_derivatives(nodes: Sequence[Node], inputs: Collection[Tensor]) -> Non
 def _check_connection(placeholder: Tensor, feed: Tensor) -> None:
     if placeholder.kind != "placeholder":
         raise ArgumentError(f"{placeholder.name!r} is not a placeholder, so it cannot be connected")
-    misfit = f"{placeholder.name!r} takes {placeholder.type}, but {feed.name!r} is {feed.type}"
+    mismatch = f"{placeholder.name!r} takes {placeholder.type}, but {feed.name!r} is {feed.type}"
     if placeholder.type.dtype != feed.type.dtype:
-        raise DTypeError(misfit)
+        raise DTypeError(mismatch)
     wanted, found = placeholder.type.shape, feed.type.shape
     if wanted is None or found is None:
         return
@@ -201,4 +205,4 @@ def _check_connection(placeholder: Tensor, feed: Tensor) -> None:
         isinstance(m, int) and isinstance(n, int) and m != n
         for m, n in zip(wanted, found, strict=True)
     ):
-        raise ShapeError(misfit)
+        raise ShapeError(mismatch)

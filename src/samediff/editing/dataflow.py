@@ -1,4 +1,4 @@
-"""Families of ops, and what lies before or after a tensor when views are looked through."""
+"""Families of ops, and queries about a tensor's producers and consumers that look through views."""
 
 from __future__ import annotations
 
@@ -28,11 +28,11 @@ LAYERS = op_names(
     "lstmBlockCell lstmBlock lstmLayer gruCell gru sruCell sru "
     "dot_product_attention multi_head_dot_product_attention"
 )
-# What may lie between attention scores and their softmax.
+# The ops that may lie between attention scores and their softmax.
 _SCORE_STEPS = VIEWS | ARITHMETIC | op_names("select maximum tanh")
 
 
-def readers(node: Node, uses: Uses, through: Collection[str]) -> Iterator[Use]:
+def consumers(node: Node, uses: Uses, through: Collection[str]) -> Iterator[Use]:
     """The uses of a node's results, looking past the ops in `through`."""
     pending, seen = list(node.outputs), {node}
     while pending:
@@ -45,7 +45,7 @@ def readers(node: Node, uses: Uses, through: Collection[str]) -> Iterator[Use]:
 
 
 def origin(tensor: Tensor) -> Tensor:
-    """What a tensor is a view of."""
+    """The tensor that `tensor` is a view of, through any number of view ops."""
     while tensor.producer is not None and tensor.producer.definition.name in VIEWS:
         inner = operand(tensor.producer, "x")
         if inner is None:
@@ -54,8 +54,8 @@ def origin(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def made_by(tensor: Tensor) -> str | None:
-    """The op that computes what a tensor is a view of."""
+def producer_op(tensor: Tensor) -> str | None:
+    """The name of the op that computes a tensor, looking through views."""
     node = origin(tensor).producer
     return None if node is None else node.definition.name
 
@@ -66,7 +66,7 @@ def is_scalar(tensor: Tensor) -> bool:
 
 
 def _float_ancestors(tensor: Tensor, through: Collection[str] | None = None) -> Iterator[Node]:
-    """The nodes behind a tensor along floating values, looking past only the ops in `through`."""
+    """The nodes upstream of a tensor along floating edges. With `through`, stop at other ops."""
     pending, seen = [tensor], set()
     while pending:
         node = pending.pop().producer
@@ -78,7 +78,7 @@ def _float_ancestors(tensor: Tensor, through: Collection[str] | None = None) -> 
 
 
 def is_activation(tensor: Tensor, uses: Uses) -> bool:
-    """Whether it has been through a layer, unlike a position or a time step."""
+    """Whether a tensor has been through a layer, unlike a position or a time step."""
     return uses.varies(tensor) and any(
         x.definition.name in LAYERS or x.definition.name in PRODUCTS
         for x in _float_ancestors(tensor)
@@ -86,30 +86,30 @@ def is_activation(tensor: Tensor, uses: Uses) -> bool:
 
 
 def is_on_attention_scores(use: Use, uses: Uses) -> bool:
-    """Whether it lies between a product of two activations and a softmax."""
+    """Whether a use lies between a product of two activations and a softmax."""
     return any(
         node.definition.name in PRODUCTS and all(map(uses.varies, node.inputs))
         for x in use.others
         for node in _float_ancestors(x, _SCORE_STEPS)
     ) and any(
-        x.op in ("softmax", "log_softmax", "exp") for x in readers(use.node, uses, _SCORE_STEPS)
+        x.op in ("softmax", "log_softmax", "exp") for x in consumers(use.node, uses, _SCORE_STEPS)
     )
 
 
 def is_quantised(tensor: Tensor, uses: Uses) -> bool:
-    """Whether it holds stored integers, or their product with data, less any zero point."""
+    """Whether a tensor holds stored integers or their product with data, less any zero point."""
     tensor = origin(tensor)
     if tensor.producer is not None and tensor.producer.definition.name == "subtract":
         tensor = origin(tensor.producer.inputs[0])
     if tensor.type.dtype in FLOATS or tensor.type.dtype.kind == "b":
         return False
-    name = made_by(tensor)
+    name = producer_op(tensor)
     is_unpacked = not uses.varies(tensor) and name not in ("range", "fill")
     return is_unpacked or name in PRODUCTS or name in LAYERS
 
 
 def is_raw_input(tensor: Tensor, uses: Uses, steps: Collection[str]) -> bool:
-    """Whether it is a feed, but for arithmetic with scalars and `steps` with other constants."""
+    """Whether a tensor is a feed, up to arithmetic with scalars and `steps` with constants."""
     while (node := (tensor := origin(tensor)).producer) is not None:
         data = [x for x in node.inputs if uses.varies(x)]
         name = node.definition.name

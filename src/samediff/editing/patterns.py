@@ -21,24 +21,52 @@ from samediff.tracing.decompose import differentiated_tensors
 
 @dataclass(frozen=True)
 class Match:
-    """A Variable that fits a pattern, and what the pattern's labels stand for: `match["x"]`."""
+    """One place where a `Pattern` matches.
+
+    Attributes:
+        output: The Variable that the whole pattern matched.
+        labelled: The Variable that each of the pattern's labels matched.
+    """
 
     output: Variable
     labelled: Mapping[str, Variable]
 
     def __getitem__(self, label: str) -> Variable:
+        """Look up a label: `match["x"]`.
+
+        Args:
+            label: A label in the pattern.
+
+        Returns:
+            The Variable that it matched.
+        """
         if label not in self.labelled:
             raise ArgumentError(f"the pattern's labels are {list(self.labelled)}, not {label!r}")
         return self.labelled[label]
 
 
 class Pattern:
-    """Conditions on a Variable, all of which must hold. With none, anything fits.
+    """Conditions on a Variable, for `SameDiff.find_matches` and `SameDiff.replace_matches`.
 
-    `op` is the op that computes it, or any name of that op. `inputs` are its operands in order:
-    patterns, Python numbers, or labels, which stand for anything. `name` is a name or a glob
-    pattern, `settings` are values that the op's settings must have, and `where` is a predicate on
-    the Variable. A label that is used twice must stand for the same Variable.
+    All conditions must hold, so a pattern without any matches everything.
+
+    Args:
+        op: The op that computes the Variable, or any name of that op.
+        *inputs: The op's operands in order. Each is a pattern, a Python number, or a label, which
+            matches any Variable.
+        name: The Variable's name, or a glob pattern for it.
+        settings: Values that the op's settings must have, such as `{"axis": 1}`.
+        where: A predicate on the Variable.
+        label: A label under which the `Match` holds the Variable. A label that is used twice must
+            match the same Variable.
+
+    Examples:
+        >>> sd = samediff.SameDiff()
+        >>> x = sd.placeholder("x", "float32")
+        >>> y = (x * sd.nn.sigmoid(x)).rename("y")
+        >>> swish = samediff.Pattern("multiply", "a", samediff.Pattern("sigmoid", "a"))
+        >>> [(match.output.name, match["a"].name) for match in sd.find_matches(swish)]
+        [('y', 'x')]
     """
 
     def __init__(
@@ -60,21 +88,21 @@ class Pattern:
         self._inputs = [Pattern(label=x) if isinstance(x, str) else x for x in inputs]
         self._name, self._settings, self._where, self._label = name, settings or {}, where, label
 
-    def _fits(self, tensor: Tensor, labelled: dict[str, Tensor], inner: list[Tensor]) -> bool:
-        """Also notes the labels, and in `inner` the tensors whose inputs were looked at."""
+    def _match(self, tensor: Tensor, labelled: dict[str, Tensor], inner: list[Tensor]) -> bool:
+        """Whether `tensor` matches. Fills `labelled`, and `inner` with the interior tensors."""
         node = tensor.producer
         if self._label is not None and labelled.setdefault(self._label, tensor) is not tensor:
             return False
         if self._name not in (None, tensor.name) and not fnmatchcase(tensor.name, self._name or ""):
             return False
         needs_node = self._op is not None or self._inputs or self._settings
-        if needs_node and (node is None or not self._node_fits(node, labelled, inner)):
+        if needs_node and (node is None or not self._match_node(node, labelled, inner)):
             return False
         if self._inputs:
             inner.append(tensor)
         return self._where is None or bool(self._where(variable_of(tensor)))
 
-    def _node_fits(self, node: Node, labelled: dict[str, Tensor], inner: list[Tensor]) -> bool:
+    def _match_node(self, node: Node, labelled: dict[str, Tensor], inner: list[Tensor]) -> bool:
         if self._op not in (None, node.definition.name):
             return False
         if not all(_setting(node, key) == _plain(x) for key, x in self._settings.items()):
@@ -83,7 +111,7 @@ class Pattern:
         if self._inputs and len(operands) != len(self._inputs):
             return False
         return all(
-            isinstance(x, Tensor) and wanted._fits(x, labelled, inner)
+            isinstance(x, Tensor) and wanted._match(x, labelled, inner)
             if isinstance(wanted, Pattern)
             else _is_number(x, wanted)
             for wanted, x in zip(self._inputs, operands, strict=False)
@@ -129,7 +157,7 @@ def _matches(graph: Graph, pattern: Pattern) -> list[tuple[Match, list[Tensor]]]
         for tensor in node.outputs:
             labelled: dict[str, Tensor] = {}
             inner: list[Tensor] = []
-            if tensor not in unused and pattern._fits(tensor, labelled, inner):
+            if tensor not in unused and pattern._match(tensor, labelled, inner):
                 variables = {label: variable_of(x) for label, x in labelled.items()}
                 inside = [x for x in inner if x is not tensor]
                 found.append((Match(variable_of(tensor), variables), inside))
@@ -149,14 +177,14 @@ def find_matches(graph: Graph, pattern: Pattern) -> list[Match]:
 def replace_matches(
     graph: Graph, pattern: Pattern, replacement: Callable[[Match], Variable | None]
 ) -> list[Variable]:
-    """Compute the output of each match as `replacement` does. Gives those outputs."""
+    """See `SameDiff.replace_matches`."""
     replaced: dict[Tensor, None] = {}
     with transaction(graph) as changes:
         sources = differentiated_tensors(all_nodes(graph))
         matches = _matches(graph, pattern)
         known = set(graph.tensors.values())
         for match, inside in matches:
-            # Bypassing what a derivative is taken by would turn that derivative to zero.
+            # Bypassing a tensor would zero any derivative with respect to it.
             if any(x in replaced or x in sources for x in inside):
                 continue
             known.update(_added(graph, known))
@@ -166,19 +194,21 @@ def replace_matches(
             new = tensor_of(graph, result)
             if new.producer is None or new in known:
                 new = identity(variable_of(new)).tensor
-            _take_over(match.output.tensor, new, _added(graph, known), changes)
+            _replace_producer(match.output.tensor, new, _added(graph, known), changes)
             replaced[match.output.tensor] = None
     return list(map(variable_of, replaced))
 
 
 def _added(graph: Graph, known: set[Tensor]) -> list[Tensor]:
-    """The tensors that are not yet known. They are near the end, so this looks at few others."""
+    """The tensors added since `known`. They are near the end, so the search starts there."""
     unknown = (x for x in reversed(graph.tensors.values()) if x not in known)
     return list(itertools.islice(unknown, len(graph.tensors) - len(known)))
 
 
-def _take_over(output: Tensor, new: Tensor, added: Sequence[Tensor], changes: Changes) -> None:
-    """`output` keeps its name and readers, and becomes the result of the node that made `new`."""
+def _replace_producer(
+    output: Tensor, new: Tensor, added: Sequence[Tensor], changes: Changes
+) -> None:
+    """Make `output` the result of the node that made `new`. It keeps its name and consumers."""
     graph = output.graph
     former = dataclasses.replace(output, handle=None)
     graph.register([former], None, f"{output.name}-replaced")

@@ -1,4 +1,4 @@
-"""Makes the readers of one value read another."""
+"""Redirects the consumers of one tensor to another."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from samediff.core.errors import GraphError
 from samediff.editing.transaction import all_nodes, transaction
 from samediff.graph.graph import Graph, Node, Tensor, toposort_nodes
+from samediff.graph_api.derivatives import targets_and_sources
 from samediff.graph_api.variable import Variable, tensor_of, variable_of
-from samediff.ops.derivatives import targets_and_sources
 from samediff.ops.shapes import identity
 from samediff.tracing.decompose import differentiated_tensors
 
@@ -16,16 +16,16 @@ from samediff.tracing.decompose import differentiated_tensors
 def replace(
     graph: Graph, old: Tensor, new: Variable | str | Callable[[Variable], Variable]
 ) -> Tensor:
-    """Nodes that a function `new` adds go on reading `old`. Gives the replacement."""
+    """See `SameDiff.replace`. If `new` is a function, the nodes that it adds still read `old`."""
     old.require_changeable()
     with transaction(graph) as changes:
         outputs = graph.outputs()
-        readers = [node for node in all_nodes(graph) if old in node.inputs]
+        consumers = [node for node in all_nodes(graph) if old in node.inputs]
         tensor = tensor_of(graph, new(variable_of(old)) if callable(new) else new)
         if tensor is old:
             return old
-        _redirect(readers, old, tensor)
-        changes.nodes.update(readers)
+        _redirect(consumers, old, tensor)
+        changes.nodes.update(consumers)
         graph.superseded.discard(tensor)
         graph.superseded.add(old)
         graph.losses = _swapped(graph.losses, old, tensor)
@@ -34,13 +34,13 @@ def replace(
     return tensor
 
 
-def _redirect(readers: Sequence[Node], old: Tensor, new: Tensor) -> None:
-    # A derivative by `old` stays that if the value still flows through `old`. Otherwise it is
-    # taken by an alias, so that other uses of the replacement do not count towards it.
+def _redirect(consumers: Sequence[Node], old: Tensor, new: Tensor) -> None:
+    # A derivative with respect to `old` is kept if the value still flows through `old`. Otherwise
+    # it moves to an identity of `new`, so that other uses of `new` do not contribute to it.
     source = old
-    if old in differentiated_tensors(readers) and not _depends_on(new, old):
+    if old in differentiated_tensors(consumers) and not _depends_on(new, old):
         new = source = identity(variable_of(new)).tensor
-    for node in readers:
+    for node in consumers:
         targets, sources = targets_and_sources(node)
         if source is old and old in sources and not targets:
             raise GraphError(

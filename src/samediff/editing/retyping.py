@@ -1,4 +1,4 @@
-"""Carries a change of dtypes through nodes, and through the bodies of branches and loops."""
+"""Propagates a change of dtypes through nodes, and into the bodies of branches and loops."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 
 from samediff.core.dtypes import FLOATS, DType, as_dtype
-from samediff.editing.narrowing import fitted_arguments, refusing_lost_numbers
+from samediff.editing.downcasting import arguments_in_range, checking_user_op_numbers
 from samediff.editing.transaction import Changes
+from samediff.editing.uses import bodies_of
 from samediff.graph.graph import Node, Tensor, toposort_nodes
 from samediff.graph_api.subgraphs import Subgraph
 from samediff.tracing.infer import infer
@@ -21,7 +22,7 @@ def retype(
 ) -> None:
     """Update the nodes that read `changes.tensors`. Floating `dtype` settings become `setting`.
 
-    In a body, `stored` gives the variables and constants that its inputs stand for.
+    In a body, `stored` maps the tensors that capture a constant to that constant.
     """
     for node in nodes:
         before = node.arguments
@@ -29,20 +30,17 @@ def retype(
         if setting is not None and own is not None and as_dtype(own) in FLOATS:
             node.arguments = {**node.arguments, "dtype": setting}
         inputs = [stored.get(x, x) for x in node.inputs]
-        # An op that was saved expanded has a body too, but one that fits only its own types.
+        # A user's op that was saved decomposed has a body too, but it cannot be retyped.
         has_bodies = "outer" in node.arguments
         if has_bodies:
-            node.arguments = {
-                key: _retyped_body(x, node, inputs, setting) if isinstance(x, Subgraph) else x
-                for key, x in node.arguments.items()
-            }
+            _retype_bodies(node, inputs, setting)
         if node.arguments is before and changes.tensors.isdisjoint(node.inputs):
             continue
         changes.nodes.add(node)
         _infer_dtypes(node, inputs, changes)
-        node.arguments = fitted_arguments(node, inputs)
+        node.arguments = arguments_in_range(node, inputs)
         if not has_bodies:
-            with refusing_lost_numbers(node):
+            with checking_user_op_numbers(node):
                 infer(node.definition, node.arguments, inputs, node.origin)
 
 
@@ -54,30 +52,26 @@ def _infer_dtypes(node: Node, inputs: Sequence[Tensor], changes: Changes) -> Non
 
 def _set_dtype(tensor: Tensor, dtype: DType, changes: Changes) -> None:
     if tensor.type.dtype != dtype:
-        tensor.type = dataclasses.replace(tensor.type, dtype=dtype, contents=None)
+        tensor.type = dataclasses.replace(tensor.type, dtype=dtype, known_value=None)
         changes.tensors.add(tensor)
 
 
-def _retyped_body(
-    body: Subgraph, owner: Node, inputs: Sequence[Tensor], setting: DType | None
-) -> Subgraph:
-    """A new body, since copies of a graph share theirs."""
-
-    def given(parameter: str) -> list[Tensor]:
-        return [inputs[x.position] for x in owner.arguments.get(parameter, ())]
-
-    body, changes, outer = _copied(body), Changes(), given("outer")
-    for parameter, first in zip(
-        body.parameters, given("init") + given("xs") + given("results"), strict=False
-    ):
-        # An unrolled loop's first parameter is its counter, and its first value a condition.
-        if first.type.dtype in FLOATS or parameter.type.dtype in FLOATS:
-            _set_dtype(parameter, first.type.dtype, changes)
-    for stand_in, position in body.outer.items():
-        _set_dtype(stand_in, outer[position].type.dtype, changes)
-    stored = {x: outer[i] for x, i in body.outer.items() if outer[i].kind == "constant"}
-    retype(toposort_nodes(body.results), changes, setting, stored)
-    return body
+def _retype_bodies(node: Node, inputs: Sequence[Tensor], setting: DType | None) -> None:
+    # Copies of a graph share their bodies, so change copies of the bodies.
+    node.arguments = {**node.arguments, **{k: _copied(x) for k, x, _ in bodies_of(node, inputs)}}
+    initial = [
+        inputs[x.position] for key in ("init", "xs", "results") for x in node.arguments.get(key, ())
+    ]
+    for _, body, captures in bodies_of(node, inputs):
+        changes = Changes()
+        for parameter, first in zip(body.parameters, initial, strict=False):
+            # An unrolled loop's first parameter is its counter, and its first value a condition.
+            if first.type.dtype in FLOATS or parameter.type.dtype in FLOATS:
+                _set_dtype(parameter, first.type.dtype, changes)
+        for capture, outer in captures.items():
+            _set_dtype(capture, outer.type.dtype, changes)
+        stored = {capture: outer for capture, outer in captures.items() if outer.kind == "constant"}
+        retype(toposort_nodes(body.results), changes, setting, stored)
 
 
 def _copied(body: Subgraph) -> Subgraph:
@@ -89,10 +83,10 @@ def _copied(body: Subgraph) -> Subgraph:
         return copies[tensor]
 
     for node in toposort_nodes(body.results):
-        twin = dataclasses.replace(
+        clone = dataclasses.replace(
             node, inputs=tuple(map(copy, node.inputs)), outputs=tuple(map(copy, node.outputs))
         )
-        for result in twin.outputs:
-            result.producer = twin
+        for result in clone.outputs:
+            result.producer = clone
     outer = {copy(x): position for x, position in body.outer.items()}
     return Subgraph(tuple(map(copy, body.parameters)), outer, tuple(map(copy, body.results)))

@@ -1,4 +1,4 @@
-"""Recognises by their values the fixed tables that ops read just as they read weights."""
+"""Recognises, by their values, fixed tables that ops read in the same way as weights."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _BASIS_ROWS, _BASIS_TOLERANCE = 32, 0.004
 
 
 def is_fixed(array: Array) -> bool:
-    """An additive mask, positions, a position code, a Fourier basis, a filter bank or a filter."""
+    """Whether an array is an additive mask, positions or their encoding, a basis or a filter."""
     table = np.squeeze(array)
     if float(array.min()) <= _MASK_FILL:
         return True
@@ -33,7 +33,7 @@ def is_uniform(array: Array) -> bool:
 
 
 def is_position_code(array: Array) -> bool:
-    """Sines and cosines of positions, as in a rotary table."""
+    """Whether an array holds sines and cosines of positions, as a rotary table does."""
     table = np.squeeze(array)
     if table.ndim < 2 or not table.size or not np.isin(table[0], (0, 1)).all():
         return False
@@ -50,14 +50,14 @@ def is_position_bias(array: Array) -> bool:
     if is_uniform(array):
         return array.ndim > 2 and array.shape[-3] > 1 and array.flat[0] == 0
     row = array.reshape(-1, array.shape[-1])[-1].astype(np.float64)
-    # Those two change by steps of one size, where they change at all.
+    # A mask and ALiBi change by steps of one size, where they change at all.
     steps = abs(np.diff(row[np.isfinite(row)]))
     largest = steps.max(initial=0)
     return bool(((steps > 0.02 * largest) & (steps < 0.9 * largest)).any())
 
 
 def is_binary(array: Array) -> bool:
-    """Whether it holds zeros and ones, and nothing else."""
+    """Whether an array holds both zeros and ones, and nothing else."""
     zeros, ones = np.count_nonzero(array == 0), np.count_nonzero(array == 1)
     return bool(zeros and ones and zeros + ones == array.size)
 
@@ -70,7 +70,7 @@ def _cosines(rows: Array, tolerance: Array | float) -> Array | None:
 
 
 def _is_basis(table: Array) -> bool:
-    """A DFT or DCT with a row for each frequency. A window scales only whole columns."""
+    """Whether a table is a DFT or DCT with a row for each frequency, possibly windowed."""
     # The first row may have its own scale, and the second half may hold the imaginary parts.
     rows = table[1 : max(6, min(len(table) // 2, _BASIS_ROWS))].astype(np.float64)
     if len(rows) < 5 or rows.shape[1] < 4 or not np.isfinite(rows).all():
@@ -80,19 +80,22 @@ def _is_basis(table: Array) -> bool:
 
 
 def _is_filter_bank(table: Array) -> bool:
-    """Each row is one band of positive gains, and the bands move along the columns."""
+    """Whether each row is one band of positive gains, and the bands move along the columns."""
     if table[0].min() < 0 or table.min() < 0 or np.count_nonzero(table) > table.size * 0.7:
         return False
     passed = table[table.any(axis=1)] > 0
     first, last = passed.argmax(axis=1), table.shape[1] - 1 - passed[:, ::-1].argmax(axis=1)
     widths = passed.sum(axis=1)
     is_banded = (widths == last - first + 1).all() and (np.diff([first, last]) >= 0).all()
-    # Not so a diagonal or a triangle, which a weight may start as.
+    # Exclude diagonal and triangular matrices, which may be a weight's initial value.
     return bool(is_banded and len(passed) > 2 and widths.max() > 2 and last[0] < first[-1])
 
 
 def _is_designed_filter(array: Array) -> bool:
-    """A window, or a kernel that blurs, resamples or pre-emphasises. Training breaks symmetry."""
+    """Whether an array is a window, or a kernel that blurs, resamples or pre-emphasises.
+
+    Apart from pre-emphasis these are exactly symmetric, which trained weights are not.
+    """
     taps = array.ravel()
     if array.ndim > 2 and array.shape[-1] == array.size == 2:
         return bool(taps.max() == 1 and -1 <= taps.min() < 0)

@@ -1,4 +1,4 @@
-"""Makes an edit whole or undone: order, types and caches follow it, or nothing changes."""
+"""Makes edits atomic: node order, types and caches are brought up to date, or nothing changes."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from samediff.core.dtypes import FLOATS
 from samediff.core.errors import DTypeError, GraphError
 from samediff.graph.graph import Graph, Node, Tensor, toposort_nodes
-from samediff.ops.derivatives import check_differentiable, targets_and_sources
+from samediff.graph_api.derivatives import check_differentiable, targets_and_sources
 from samediff.tracing.infer import infer
 
 
 @dataclass
 class Changes:
-    """What an edit has touched: tensors of another type or kind, and nodes with other inputs."""
+    """The tensors whose type or kind an edit changed, and the nodes whose inputs it changed."""
 
     tensors: set[Tensor] = field(default_factory=set)
     nodes: set[Node] = field(default_factory=set)
@@ -23,21 +23,24 @@ class Changes:
 
 @contextmanager
 def transaction(graph: Graph) -> Iterator[Changes]:
-    """Within this, tensors and nodes may be changed in place, so that Variables stay valid."""
-    if graph.newcomers is not None:
+    """A block that may mutate tensors and nodes in place, so that Variables stay valid.
+
+    Record the mutations in the yielded `Changes`. Any exception rolls the graph back.
+    """
+    if graph.body_tensors is not None:
         raise GraphError("a graph cannot be edited from the body of a branch or loop")
-    parts = [(x, vars(x).copy()) for x in (*graph.tensors.values(), *all_nodes(graph))]
-    own = {k: v.copy() for k, v in vars(graph).items() if isinstance(v, dict | list | set)}
+    saved = [(x, vars(x).copy()) for x in (*graph.tensors.values(), *all_nodes(graph))]
+    containers = {k: v.copy() for k, v in vars(graph).items() if isinstance(v, dict | list | set)}
     streams = graph.streams
     changes = Changes()
     try:
         graph.kept_weights = {}
         yield changes
-        _settle(graph, changes)
+        _commit(graph, changes)
     except BaseException:
-        for part, fields in parts:
-            vars(part).update({k: v for k, v in fields.items() if k != "handle"})
-        vars(graph).update(own)
+        for item, fields in saved:
+            vars(item).update({k: v for k, v in fields.items() if k != "handle"})
+        vars(graph).update(containers)
         graph.streams = streams
         raise
     finally:
@@ -49,7 +52,8 @@ def all_nodes(graph: Graph) -> list[Node]:
     return toposort_nodes(graph.tensors.values())
 
 
-def _settle(graph: Graph, changes: Changes) -> None:
+def _commit(graph: Graph, changes: Changes) -> None:
+    """Restore the topological order, infer the changed types again, and validate the result."""
     nodes = _in_dependency_order(all_nodes(graph))
     for node in nodes:
         node.move_to_end()
@@ -78,7 +82,7 @@ def _infer_again(node: Node, changes: Changes) -> None:
 
 
 def _in_dependency_order(nodes: Sequence[Node]) -> list[Node]:
-    """Depth first, so nodes that are in order already stay as they are."""
+    """A depth-first topological sort, which keeps the order of nodes that are sorted already."""
     done: dict[Node, None] = {}
     for start in nodes:
         # The path from `start`, with the inputs of each node that are still to be visited.

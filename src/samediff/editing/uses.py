@@ -1,9 +1,9 @@
-"""Who reads each tensor, and as which parameter."""
+"""Use lists: the nodes that read each tensor, and as which parameter."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from samediff.editing.transaction import all_nodes
 from samediff.graph.graph import Graph, Input, Node, Tensor, toposort_nodes
 from samediff.graph_api.subgraphs import Subgraph
 
-# Their results do not depend on the values of their inputs.
+# Ops whose results do not depend on the values of their inputs.
 _SHAPE_READERS = {"shape_of", "size", "size_at", "rank", "zeroslike", "ones_as"}
 
 
@@ -37,8 +37,8 @@ class Uses:
 
     def __init__(self, graph: Graph) -> None:
         self._uses: dict[Tensor, list[Use]] = defaultdict(list)
-        self._outside: dict[Tensor, Tensor] = {}
-        # What changes from call to call.
+        self._captures: dict[Tensor, Tensor] = {}
+        # The tensors whose values change from call to call.
         self._varying = {x for x in graph.tensors.values() if x.kind == "placeholder"}
         self._add(all_nodes(graph))
 
@@ -46,25 +46,33 @@ class Uses:
         return self._uses.get(tensor, [])
 
     def varies(self, tensor: Tensor) -> bool:
-        """Whether it depends on the values of feeds or of a loop's variables."""
-        return self._outside.get(tensor, tensor) in self._varying
+        """Whether a tensor depends on the values of feeds or of a loop's variables."""
+        return self._captures.get(tensor, tensor) in self._varying
 
     def _add(self, nodes: list[Node]) -> None:
         for node in nodes:
             if node.definition.name in _SHAPE_READERS:
                 continue
-            inputs = [self._outside.get(x, x) for x in node.inputs]
+            inputs = [self._captures.get(x, x) for x in node.inputs]
             for parameter, argument in node.arguments.items():
                 for position in _positions(argument):
                     self._uses[inputs[position]].append(Use(node, parameter, position))
-                if isinstance(argument, Subgraph):
-                    for stand_in, index in argument.outer.items():
-                        self._outside[stand_in] = inputs[node.arguments["outer"][index].position]
-                    self._varying.update(argument.parameters)
-                    self._varying.update(node.outputs)
-                    self._add(toposort_nodes(argument.results))
+            for _, body, captures in bodies_of(node, inputs):
+                self._captures |= captures
+                self._varying.update(body.parameters, node.outputs)
+                self._add(toposort_nodes(body.results))
             if any(x in self._varying for x in inputs):
                 self._varying.update(node.outputs)
+
+
+def bodies_of(
+    node: Node, inputs: Sequence[Tensor]
+) -> Iterator[tuple[str, Subgraph, dict[Tensor, Tensor]]]:
+    """Each body of a node: its parameter name, itself, and which of `inputs` each capture reads."""
+    for parameter, body in node.arguments.items():
+        if isinstance(body, Subgraph):
+            outer = [inputs[x.position] for x in node.arguments.get("outer", ())]
+            yield parameter, body, {x: outer[index] for x, index in body.outer.items()}
 
 
 def operand(node: Node, parameter: str) -> Tensor | None:

@@ -1,4 +1,4 @@
-"""Tells a model's weights from its other constants: by its file's word, else by how ops read it."""
+"""Tells a model's weights from its other constants, by the file's marks or by how ops read them."""
 
 from __future__ import annotations
 
@@ -12,18 +12,18 @@ from samediff.editing.dataflow import (
     LOOKUPS,
     PRODUCTS,
     VIEWS,
+    consumers,
     is_scalar,
-    made_by,
     op_names,
     origin,
-    readers,
+    producer_op,
 )
 from samediff.editing.uses import Use, Uses, operand
 from samediff.graph.graph import Graph, Node, Tensor
 
 # The parameters of layers that are not learned.
 _LAYER_INPUTS = op_names("x c h lengths mask mean variance eps epsilon")
-# Where a running statistic goes, in a batch norm that is whole or spelled out.
+# The (op, parameter) pairs that take a running statistic, in a fused or decomposed batch norm.
 _STATISTICS = {
     *((op, name) for op in ("batchnorm", "fused_batch_norm") for name in ("mean", "variance")),
     ("subtract", "y"),
@@ -31,18 +31,21 @@ _STATISTICS = {
     ("sqrt", "x"),
     ("rsqrt", "x"),
 }
-# What an epsilon keeps away from zero.
-_GUARDED = {("divide", "y"), *((op, "x") for op in op_names("sqrt rsqrt log reciprocal pow"))}
-# What keeps a parameter within a range, as exp does for one that is stored as its logarithm.
+# The (op, parameter) pairs whose operand an epsilon keeps away from zero.
+_EPSILON_CONSUMERS = {
+    ("divide", "y"),
+    *((op, "x") for op in op_names("sqrt rsqrt log reciprocal pow")),
+}
+# Ops that keep a parameter within a range, as exp does for one that is stored as its logarithm.
 _CONSTRAINTS = op_names("exp neg abs softplus sigmoid tanh softmax relu minimum clip_by_value")
 
 
 @dataclass(frozen=True)
-class _Trail:
+class _Path:
     """A tensor that a constant flows into, and how it got there."""
 
     tensor: Tensor
-    # It has met no other array on the way.
+    # Whether the constant has not been combined with another array.
     alone: bool = True
     looked_up: bool = False
     computed: bool = False
@@ -61,64 +64,64 @@ def find_weights(graph: Graph) -> list[Tensor]:
 
 
 def _is_weight(constant: Tensor, uses: Uses) -> bool:
-    """Whether some op reads it as a weight, and none as a running statistic."""
+    """Whether some op reads the constant as a weight, and none as a running statistic."""
     array = constant.array
     if array is None or not array.ndim or not array.size:
         return False
-    found, pending = False, [_Trail(constant)]
+    found, pending = False, [_Path(constant)]
     seen = set(pending)
     while pending:
-        trail = pending.pop()
-        found |= not uses[trail.tensor] and (trail.looked_up or trail.computed)
-        for use in uses[trail.tensor]:
+        path = pending.pop()
+        found |= not uses[path.tensor] and (path.looked_up or path.computed)
+        for use in uses[path.tensor]:
             results = [x for x in use.node.outputs if x.type.dtype in FLOATS]
             if not results or use.node.definition.differentiates_by or use.op == "stop_gradient":
                 continue
             if use.op == "multiply" and (tables.is_binary(array) or _dequantises(use, uses)):
                 continue
-            if onward := _passed_on(trail, use, array, uses):
-                new = {replace(onward, tensor=x) for x in results} - seen
+            if extended := _extend(path, use, array, uses):
+                new = {replace(extended, tensor=x) for x in results} - seen
                 seen |= new
                 pending += new
-            elif trail.alone and not trail.looked_up and _is_statistic(trail, use, uses):
+            elif path.alone and not path.looked_up and _is_statistic(path, use, uses):
                 return False
             else:
-                found |= trail.looked_up or _is_learned(trail, use, array, uses)
+                found |= path.looked_up or _is_learned(path, use, array, uses)
     return found and not tables.is_fixed(array)
 
 
-def _is_statistic(trail: _Trail, use: Use, uses: Uses) -> bool:
+def _is_statistic(path: _Path, use: Use, uses: Uses) -> bool:
     # Snake is x + sin(alpha * x) ** 2 / alpha, and only there does a weight divide the data.
     if any(map(_is_squared_sine, use.others)) or _is_affine_flow(use.node, uses):
         return False
-    return trail.inverted or (use.op, use.parameter) in _STATISTICS
+    return path.inverted or (use.op, use.parameter) in _STATISTICS
 
 
-def _passed_on(trail: _Trail, use: Use, array: Array, uses: Uses) -> _Trail | None:
-    """The trail beyond an op that only prepares a constant, before it meets the data."""
+def _extend(path: _Path, use: Use, array: Array, uses: Uses) -> _Path | None:
+    """The path beyond an op that only preprocesses the constant, or None for any other op."""
     floats = [x for x in use.others if x.type.dtype in FLOATS]
     if use.op in LOOKUPS and use.parameter in ("x", "table"):
         is_table = array.ndim > 1 and any(x.type.shape != () or uses.varies(x) for x in use.others)
-        return replace(trail, looked_up=trail.looked_up or is_table)
+        return replace(path, looked_up=path.looked_up or is_table)
     if any(map(uses.varies, floats)):
         return None
     if use.op in VIEWS and use.parameter in ("x", "inputs"):
-        return trail
-    if trail.looked_up:
+        return path
+    if path.looked_up:
         return None
     if use.op in _CONSTRAINTS and use.parameter == "x":
-        return trail
+        return path
     arrays = [x for x in use.others if not is_scalar(x)]
     if use.op == "reciprocal" or ((use.op, use.parameter) == ("divide", "y") and not arrays):
-        return replace(trail, inverted=True)
+        return replace(path, inverted=True)
     if use.op not in ARITHMETIC or (use.op, use.parameter) in _STATISTICS:
         return None
-    if arrays and (array.size == 1 or trail.inverted):
+    if arrays and (array.size == 1 or path.inverted):
         return None  # the scale of another array
-    return replace(trail, alone=trail.alone and not arrays, computed=True)
+    return replace(path, alone=path.alone and not arrays, computed=True)
 
 
-def _is_learned(trail: _Trail, use: Use, array: Array, uses: Uses) -> bool:
+def _is_learned(path: _Path, use: Use, array: Array, uses: Uses) -> bool:
     if use.op in LAYERS:
         return use.parameter not in _LAYER_INPUTS
     if use.op in ("concat", "stack", "select"):
@@ -130,7 +133,7 @@ def _is_learned(trail: _Trail, use: Use, array: Array, uses: Uses) -> bool:
         return True
     if use.op not in PRODUCTS and use.op not in ("add", "multiply"):
         return False
-    after = list(readers(use.node, uses, VIEWS))
+    after = list(consumers(use.node, uses, VIEWS))
     if use.op != "add" and after and all(x.op in ("sin", "cos") for x in after):
         # Otherwise these are the frequencies of a position code.
         return any(dataflow.is_activation(x, uses) for x in use.others)
@@ -141,56 +144,57 @@ def _is_learned(trail: _Trail, use: Use, array: Array, uses: Uses) -> bool:
     if dataflow.is_on_attention_scores(use, uses):
         is_per_head = array.size > 1 and array.shape[-2:] == (1, 1)
         return tables.is_position_bias(array) if use.op == "add" else is_per_head
-    if trail.alone and _scales_input(use, array, uses):
+    if path.alone and _scales_input(use, array, uses):
         return False
-    return (
-        _is_bias(trail, use, array, uses) if use.op == "add" else _is_gain(trail, use, array, uses)
-    )
+    return _is_bias(path, use, array, uses) if use.op == "add" else _is_gain(path, use, array, uses)
 
 
-def _is_bias(trail: _Trail, use: Use, array: Array, uses: Uses) -> bool:
+def _is_bias(path: _Path, use: Use, array: Array, uses: Uses) -> bool:
     (data,) = use.others
-    source, is_projection = origin(data).producer, made_by(data) in PRODUCTS | LAYERS
+    source, is_projection = origin(data).producer, producer_op(data) in PRODUCTS | LAYERS
     if array.size == 1:
         return is_projection and _has_one_output(data, source, uses)
-    if trail.computed and _is_scaled_moment(source):
+    if path.computed and _is_scaled_statistic(source):
         return False  # a moving average
-    after = list(readers(use.node, uses, VIEWS))
-    is_epsilon = after and all((x.op, x.parameter) in _GUARDED for x in after)
+    after = list(consumers(use.node, uses, VIEWS))
+    is_epsilon = after and all((x.op, x.parameter) in _EPSILON_CONSUMERS for x in after)
     return is_projection or not is_epsilon
 
 
-def _is_gain(trail: _Trail, use: Use, array: Array, uses: Uses) -> bool:
+def _is_gain(path: _Path, use: Use, array: Array, uses: Uses) -> bool:
     (data,) = use.others
     source = origin(data).producer
     if array.size == 1:
         return False
-    if trail.alone and source is not None and made_by(data) == "subtract":
+    if path.alone and source is not None and producer_op(data) == "subtract":
         mean = operand(source, "y")
         if mean is not None and not uses.varies(mean) and not _is_affine_flow(source, uses):
             return False  # the reciprocal of a standard deviation
     # A gain is a vector, unless it follows a normalisation over several axes.
-    return array.size in array.shape or made_by(data) in ("divide", "multiply", "standardize")
+    return array.size in array.shape or producer_op(data) in ("divide", "multiply", "standardize")
 
 
 def _scales_input(use: Use, array: Array, uses: Uses) -> bool:
-    """Whether it is a or b of `x * a + b` or `(x + b) * a`, between a feed and the first layer."""
+    """Whether the array is a or b in an input normalisation, `x * a + b` or `(x + b) * a`."""
     is_new = tables.is_uniform(array) and array.flat[0] == (use.op == "multiply")
     other_step = "multiply" if use.op == "add" else "add"
     return (
         array.size in array.shape
         and not is_new
         and dataflow.is_raw_input(use.others[0], uses, [other_step])
-        and any(x.op in LAYERS | PRODUCTS for x in readers(use.node, uses, VIEWS | ARITHMETIC))
+        and any(x.op in LAYERS | PRODUCTS for x in consumers(use.node, uses, VIEWS | ARITHMETIC))
     )
 
 
 def _is_affine_flow(node: Node, uses: Uses) -> bool:
-    """The subtraction in `(x - shift) * exp(-log_scale)`. No statistic is kept as a logarithm."""
+    """Whether a node is the subtraction in `(x - shift) * exp(-log_scale)`.
+
+    That shift is learned: a running statistic is never stored as a logarithm.
+    """
     if node.definition.name != "subtract":
         return False
-    factors = (y for x in readers(node, uses, VIEWS) if x.op == "multiply" for y in x.others)
-    return any(made_by(x) == "exp" and not uses.varies(x) for x in factors)
+    factors = (y for x in consumers(node, uses, VIEWS) if x.op == "multiply" for y in x.others)
+    return any(producer_op(x) == "exp" and not uses.varies(x) for x in factors)
 
 
 def _is_squared_sine(tensor: Tensor) -> bool:
@@ -198,20 +202,20 @@ def _is_squared_sine(tensor: Tensor) -> bool:
     if node is None or node.definition.name not in ("pow", "square", "multiply"):
         return False
     bases = node.inputs if node.definition.name == "multiply" else node.inputs[:1]
-    return all(made_by(x) == "sin" for x in bases)
+    return all(producer_op(x) == "sin" for x in bases)
 
 
-def _is_scaled_moment(node: Node | None) -> bool:
+def _is_scaled_statistic(node: Node | None) -> bool:
     if node is None or node.definition.name != "multiply":
         return False
-    return any(made_by(x) in ("reduce_mean", "var", "moments") for x in node.inputs)
+    return any(producer_op(x) in ("reduce_mean", "var", "moments") for x in node.inputs)
 
 
 def _dequantises(use: Use, uses: Uses) -> bool:
-    """Whether it scales integers, at once or after it has met the scale of the data."""
+    """Whether a multiplication scales quantised integers, directly or after the data's scale."""
     steps = [use]
     if all(map(is_scalar, use.others)):
-        steps += [x for x in readers(use.node, uses, VIEWS) if x.op == "multiply"]
+        steps += [x for x in consumers(use.node, uses, VIEWS) if x.op == "multiply"]
     others = (x for step in steps for x in step.others)
     return any(dataflow.is_quantised(x, uses) and not is_scalar(x) for x in others)
 

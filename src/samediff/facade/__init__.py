@@ -1,6 +1,6 @@
-"""`SameDiff`: the graph as users meet it. Each module here holds one group of its methods.
+"""`SameDiff`, the public face of a graph. Each module here holds one group of its methods.
 
-Those import the packages for files, training and inspection when called, to keep start-up short.
+The methods import the formats, training and inspection packages lazily, to keep start-up short.
 """
 
 from samediff.facade.graph import SameDiff, load

@@ -1,4 +1,4 @@
-"""What every part of `SameDiff` builds on: making, finding and running Variables."""
+"""The base class of `SameDiff`: creating, finding and evaluating Variables."""
 
 from __future__ import annotations
 
@@ -6,9 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, TypeAlias, get_args
 
-from samediff import (
-    backends,
-)
+from samediff import backends
 from samediff.core.dtypes import FLOATS, Array, as_dtype
 from samediff.core.errors import ArgumentError, DTypeError, GraphError
 from samediff.core.origin import user_line
@@ -30,15 +28,68 @@ class GraphFacade:
     def placeholder(
         self, name: str, dtype: Any, shape: Sequence[int | str | None] | None = None
     ) -> Variable:
-        """An input. A size is an int, a name or None. With no shape, it takes any rank."""
+        """Add an input, whose value is fed at each call.
+
+        Args:
+            name: A name that is new to the graph.
+            dtype: The element type, such as "float32".
+            shape: For each axis an int, None for a dynamic size, or a name for a dynamic size that
+                is the same wherever the name is used. With no shape, any rank is accepted.
+
+        Returns:
+            The placeholder.
+
+        Raises:
+            GraphError: The name is taken.
+
+        Examples:
+            >>> sd = samediff.SameDiff()
+            >>> sd.placeholder("x", "float32", ("batch", 3)).shape
+            ('batch', 3)
+        """
         return variable_of(self._graph.add_placeholder(name, as_dtype(dtype), shape, user_line()))
 
     def var(self, name: str, value: Any, dtype: Any = None) -> Variable:
-        """A trainable variable, which holds a copy of a floating `value`."""
+        """Add a trainable variable.
+
+        Args:
+            name: A name that is new to the graph.
+            value: The initial value, which is copied. See `samediff.training.initializers`.
+            dtype: A floating dtype to convert the value to. By default the value's own.
+
+        Returns:
+            The variable.
+
+        Raises:
+            DTypeError: The dtype is not floating.
+            GraphError: The name is taken.
+
+        Examples:
+            >>> sd = samediff.SameDiff()
+            >>> sd.var("w", [1, 2], "float32").value
+            array([1., 2.], dtype=float32)
+        """
         return self._stored("variable", name, value, dtype)
 
     def constant(self, name: str, value: Any, dtype: Any = None) -> Variable:
-        """A copy of `value` that is not trained."""
+        """Add a constant: a stored array that is not trained.
+
+        Args:
+            name: A name that is new to the graph.
+            value: The value, which is copied.
+            dtype: A dtype to convert the value to. By default the value's own.
+
+        Returns:
+            The constant.
+
+        Raises:
+            GraphError: The name is taken.
+
+        Examples:
+            >>> sd = samediff.SameDiff()
+            >>> sd.constant("classes", [3, 1], "int32").value
+            array([3, 1], dtype=int32)
+        """
         return self._stored("constant", name, value, dtype)
 
     def _stored(self, kind: Kind, name: str, value: Any, dtype: Any) -> Variable:
@@ -54,23 +105,57 @@ class GraphFacade:
         return variable_of(self._graph.add_stored(name, kind, array, user_line()))
 
     def name_scope(self, name: str) -> AbstractContextManager[None]:
-        """Within `with sd.name_scope("a"):`, new names start with `a/`. Scopes nest."""
+        """Prefix the names of new Variables with `name/`. Scopes can be nested.
+
+        Args:
+            name: The prefix, without a slash.
+
+        Returns:
+            A context manager, within which the prefix applies.
+
+        Examples:
+            >>> sd = samediff.SameDiff()
+            >>> with sd.name_scope("dense"):
+            ...     sd.var("bias", np.zeros(2)).name
+            'dense/bias'
+        """
         return self._graph.scope(name)
 
     def __getitem__(self, name: Named) -> Variable:
+        """Look up a Variable: `sd["logits"]`.
+
+        Args:
+            name: A full name, or a Variable of this graph.
+
+        Returns:
+            The Variable.
+
+        Raises:
+            UnknownNameError: The graph has no such name.
+        """
         return variable_of(tensor_of(self._graph, name))
 
     def __contains__(self, name: object) -> bool:
+        """Whether a name or a Variable belongs to this graph."""
         if isinstance(name, Variable):
             return name.tensor.graph is self._graph
         return name in self._graph.tensors
 
     def __iter__(self) -> Iterator[str]:
-        """The names of everything in the graph."""
+        """Iterate over the names of all Variables in the graph."""
         return iter(list(self._graph.tensors))
 
     def variables(self, *, kind: Kind | None = None, scope: str | None = None) -> list[Variable]:
-        """All Variables, or those of one kind or within one name scope."""
+        """List the graph's Variables.
+
+        Args:
+            kind: Keep only one kind: "placeholder", "variable" (trainable), "constant", or "array"
+                (the result of an op).
+            scope: Keep only the Variables within this name scope.
+
+        Returns:
+            The Variables that match.
+        """
         if kind is not None and kind not in get_args(Kind):
             raise ArgumentError(f"kind must be one of {get_args(Kind)}, got {kind!r}")
         prefix = "" if scope is None else scope.rstrip("/") + "/"
@@ -84,7 +169,11 @@ class GraphFacade:
 
     @property
     def outputs(self) -> list[str]:
-        """The names of the outputs that you or a file declared, or else of unused results."""
+        """The names of the graph's outputs. Assign Variables or names to declare them.
+
+        Until outputs are declared, by you or by a model file, they are the results that no op
+        reads.
+        """
         return [x.name for x in self._graph.outputs()]
 
     @outputs.setter
@@ -104,11 +193,32 @@ class GraphFacade:
         backend: str | None = None,
         training: bool = False,
     ) -> dict[str, Array]:
-        """Compute `outputs`, by default the graph's own, and nothing that they do not need.
+        """Evaluate the graph, computing only what `outputs` need.
 
-        With `training`, dropout and batch norm act as in a training step, but nothing is updated.
+        The first call compiles, and later calls reuse the code. For many small calls, `function`
+        has less overhead.
+
+        Args:
+            feeds: An array for each placeholder that is needed, keyed by its name or Variable.
+            outputs: One or more Variables or names. By default `sd.outputs`.
+            backend: "cpu", "cuda" or "reference". By default the graph's back end.
+            training: Whether dropout and batch norm act as in a training step. No weight or running
+                statistic is updated.
+
+        Returns:
+            An array for each output, keyed by its name.
+
+        Raises:
+            FeedError: A placeholder that is needed has no feed.
+
+        Examples:
+            >>> sd = samediff.SameDiff()
+            >>> x = sd.placeholder("x", "float32", (None,))
+            >>> y = (2 * x + 1).rename("y")
+            >>> sd.output({"x": [0.0, 1.0]})
+            {'y': array([1., 3.], dtype=float32)}
         """
-        wanted = self._graph.outputs() if outputs is None else self._tensors(outputs)
+        wanted = self._outputs(outputs)
         fed = fed_tensors(self._graph, feeds)
         results = evaluate(self._graph, fed, wanted, backend, training=training)
         return {x.name: result for x, result in zip(wanted, results, strict=True)}
@@ -121,13 +231,36 @@ class GraphFacade:
         backend: str | None = None,
         training: bool = False,
     ) -> Function:
-        """The fast call: it takes one array for each input, and returns a tuple."""
+        """Make a callable with positional arguments, which is the fastest way to run the graph.
+
+        Args:
+            inputs: The placeholders, as Variables or names, in the order of the arguments.
+            outputs: The Variables or names to compute.
+            backend: "cpu", "cuda" or "reference". By default the graph's back end.
+            training: Whether dropout and batch norm act as in a training step. No weight or running
+                statistic is updated.
+
+        Returns:
+            A `Function` that takes one array for each input, and returns a tuple with one array for
+            each output.
+
+        Examples:
+            >>> sd = samediff.SameDiff()
+            >>> x = sd.placeholder("x", "float32", (None,))
+            >>> square = sd.function([x], [x * x])
+            >>> square(np.float32([2, 3]))
+            (array([4., 9.], dtype=float32),)
+        """
         return Function(
             self._graph, self._tensors(inputs), self._tensors(outputs), backend, training=training
         )
 
     def summary(self) -> str:
-        """A table of everything in the graph, with types and inputs."""
+        """Describe the graph.
+
+        Returns:
+            A text table of all Variables, with their types and inputs.
+        """
         return summarise(self._graph)
 
     def __repr__(self) -> str:
@@ -136,7 +269,12 @@ class GraphFacade:
     if not TYPE_CHECKING:
         __getattr__ = staticmethod(hints.missing_from_graph)
 
-    def _stored_losses(self) -> list[Tensor]:
+    def _outputs(self, outputs: Named | Sequence[Named] | None) -> list[Tensor]:
+        return self._graph.outputs() if outputs is None else self._tensors(outputs)
+
+    def _losses(self, loss: Named | Sequence[Named] | None) -> list[Tensor]:
+        if loss is not None:
+            return self._tensors(loss)
         if self._graph.losses:
             return self._graph.losses
         outputs = self._graph.outputs()

@@ -1,4 +1,4 @@
-"""Derivatives."""
+"""The methods of `SameDiff` that take derivatives."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from samediff.core.dtypes import Array
 from samediff.core.errors import GraphError
 from samediff.facade.base import Feeds, GraphFacade, Named, is_single
 from samediff.graph.graph import Definition, Tensor
+from samediff.graph_api import derivatives
 from samediff.graph_api.variable import Variable, fed_tensors, tensor_of
-from samediff.ops import derivatives
 from samediff.runtime.function import evaluate
 
 
@@ -30,10 +30,25 @@ class Derivatives(GraphFacade):
         *,
         output_gradient: Any = None,
     ) -> Variable | tuple[Variable, ...]:
-        """The gradients of the sum of all elements of `target`, as Variables named `x-grad`.
+        """Add the gradient of the sum of all elements of `target` to the graph.
 
-        `wrt` is any floating value, or a list of them. Gradients can be differentiated again.
-        `output_gradient` weights that sum: a Variable or an array, or a list for a list of targets.
+        A gradient is an ordinary Variable, so it can be differentiated again.
+
+        Args:
+            target: One or more floating Variables or names.
+            wrt: What to differentiate with respect to: any floating Variable, or a list of them.
+            output_gradient: Weights for the elements of `target`, which make the result a
+                vector-Jacobian product. A Variable or an array, or a list for a list of targets.
+
+        Returns:
+            For each x in `wrt`, a Variable of x's shape named `x-grad`. A tuple if `wrt` is a list.
+
+        Examples:
+            >>> sd = samediff.SameDiff()
+            >>> x = sd.placeholder("x", "float32", (None,))
+            >>> dx = sd.grad(x * x, x)
+            >>> sd.output({"x": [1.0, 3.0]}, dx)
+            {'x-grad': array([2., 6.], dtype=float32)}
         """
         targets, seeds = self._tensors(target), {}
         if output_gradient is not None:
@@ -50,9 +65,16 @@ class Derivatives(GraphFacade):
     def jvp(
         self, target: Named | Sequence[Named], wrt: Named | Sequence[Named], tangent: Any
     ) -> Variable | tuple[Variable, ...]:
-        """The derivative of each target as `wrt` moves along `tangent`, named `y-jvp`.
+        """Add a Jacobian-vector product: the derivative of `target` in the direction `tangent`.
 
-        `tangent` is a Variable or an array, or a list of them if `wrt` is a list.
+        Args:
+            target: One or more floating Variables or names.
+            wrt: What to differentiate with respect to: a floating Variable, or a list of them.
+            tangent: The direction, of the shape of `wrt`: a Variable or an array, or a list of them
+                if `wrt` is a list.
+
+        Returns:
+            For each target y, a Variable of y's shape named `y-jvp`. A tuple if `target` is a list.
         """
         targets, sources = self._tensors(target), self._tensors(wrt)
         seeds = derivatives.seeds_for(sources, [tangent] if is_single(wrt) else tangent, "tangent")
@@ -69,7 +91,16 @@ class Derivatives(GraphFacade):
     def jacobian(
         self, target: Named, wrt: Named | Sequence[Named]
     ) -> Variable | tuple[Variable, ...]:
-        """The gradient of each element of `target`, with shape `target.shape + x.shape`."""
+        """Add the Jacobian: the gradient of each element of `target`.
+
+        Args:
+            target: A floating Variable or its name.
+            wrt: What to differentiate with respect to: a floating Variable, or a list of them.
+
+        Returns:
+            For each x in `wrt`, a Variable of shape `target.shape + x.shape` named `x-jacobian`. A
+            tuple if `wrt` is a list.
+        """
         targets = [tensor_of(self._graph, target)]
         return self._derivative(derivatives.JACOBIAN, "jacobian", wrt, targets=targets)
 
@@ -80,9 +111,15 @@ class Derivatives(GraphFacade):
     def hessian(
         self, target: Named, wrt: Named | Sequence[Named]
     ) -> Variable | tuple[tuple[Variable, ...], ...]:
-        """The second derivatives of the sum of `target`, with shape `x.shape + x.shape`.
+        """Add the Hessian: the second derivatives of the sum of `target`.
 
-        For a list, `result[i][j]` is the block for `wrt[i]` and `wrt[j]`.
+        Args:
+            target: A floating Variable or its name.
+            wrt: What to differentiate with respect to: a floating Variable, or a list of them.
+
+        Returns:
+            A Variable of shape `wrt.shape + wrt.shape`. For a list, nested tuples in which
+            `result[i][j]` is the block for `wrt[i]` and `wrt[j]`.
         """
         sources = self._tensors(wrt)
         names = [f"{x.name}-hessian" for x in sources for _ in sources]
@@ -102,7 +139,17 @@ class Derivatives(GraphFacade):
     def per_example_gradients(
         self, losses: Named, wrt: Named | Sequence[Named]
     ) -> Variable | tuple[Variable, ...]:
-        """The gradient of the sum of `losses[i]` for each i, stacked along a new first axis."""
+        """Add the gradient of each example's loss separately.
+
+        Args:
+            losses: A floating Variable or its name, whose first axis runs over examples. Example
+                i's loss is the sum of `losses[i]`.
+            wrt: What to differentiate with respect to: a floating Variable, or a list of them.
+
+        Returns:
+            For each x in `wrt`, a Variable named `x-grads` that stacks the gradients along a new
+            first axis. A tuple if `wrt` is a list.
+        """
         targets = [tensor_of(self._graph, losses)]
         return self._derivative(derivatives.PER_EXAMPLE, "grads", wrt, targets=targets)
 
@@ -127,10 +174,29 @@ class Derivatives(GraphFacade):
         backend: str | None = None,
         training: bool = False,
     ) -> dict[str, Array]:
-        """Compute gradients, keyed by the names in `wrt`, without adding to the graph.
+        """Evaluate gradients without adding them to the graph.
 
-        `wrt` defaults to the trainable variables, and `loss` to the marked losses or else the
-        graph's only output. With `training`, dropout and batch norm act as in a training step.
+        Args:
+            feeds: An array for each placeholder that is needed, keyed by its name or Variable.
+            wrt: The Variables or names to differentiate with respect to. By default all trainable
+                variables.
+            loss: The Variables or names whose sum is differentiated. By default the marked losses,
+                or else the graph's only output.
+            backend: "cpu", "cuda" or "reference". By default the graph's back end.
+            training: Whether dropout and batch norm act as in a training step. No weight or running
+                statistic is updated.
+
+        Returns:
+            An array for each Variable in `wrt`, keyed by that Variable's name.
+
+        Raises:
+            GraphError: `wrt` or `loss` was left out, and the graph offers no default.
+
+        Examples:
+            >>> sd = samediff.SameDiff()
+            >>> w = sd.var("w", [1.0, 2.0])
+            >>> sd.calculate_gradients(loss=(w * w).sum())
+            {'w': array([2., 4.])}
         """
         sources = self._tensors(self.variables(kind="variable") if wrt is None else wrt)
         if wrt is None and not sources:
@@ -138,15 +204,15 @@ class Derivatives(GraphFacade):
                 "the graph has no trainable variables; pass wrt=, such as the names of its inputs, "
                 "or call convert_to_variables() first"
             )
-        targets = self._stored_losses() if loss is None else self._tensors(loss)
-        # Kept beside the functions that are compiled from them, which an edit drops too.
-        key, kept = (tuple(targets), tuple(sources)), self._graph.compiled
-        if key not in kept:
-            kept[key] = derivatives.derivative_node(
+        targets = self._losses(loss)
+        # The gradient node lives in the compile cache, so an edit drops it with its compiled code.
+        key, cache = (tuple(targets), tuple(sources)), self._graph.compiled
+        if key not in cache:
+            cache[key] = derivatives.derivative_node(
                 self._graph, derivatives.GRADIENT, targets=targets, wrt=sources
             ).outputs
-            for gradient, source in zip(kept[key], sources, strict=True):
+            for gradient, source in zip(cache[key], sources, strict=True):
                 gradient.name = f"{source.name}-grad"
         fed = fed_tensors(self._graph, feeds)
-        results = evaluate(self._graph, fed, kept[key], backend, training=training)
+        results = evaluate(self._graph, fed, cache[key], backend, training=training)
         return {x.name: result for x, result in zip(sources, results, strict=True)}

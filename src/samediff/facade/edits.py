@@ -1,13 +1,11 @@
-"""Editing."""
+"""The methods of `SameDiff` that copy and edit graphs. An edit that fails changes nothing."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
-from samediff import (
-    editing,
-)
+from samediff import editing
 from samediff.core.errors import ArgumentError
 from samediff.editing import Match, Pattern
 from samediff.facade.base import GraphFacade, Named
@@ -16,10 +14,14 @@ from samediff.graph_api.variable import Variable, tensor_of, variable_of
 
 class Editing(GraphFacade):
     def copy(self) -> Self:
-        """An independent graph with the same names, values and random state."""
-        twin = type(self)()
-        editing.copy_into(twin._graph, self._graph)
-        return twin
+        """Copy the graph.
+
+        Returns:
+            An independent graph with the same names, values, training state and random state.
+        """
+        clone = type(self)()
+        editing.copy_into(clone._graph, self._graph)
+        return clone
 
     def __copy__(self) -> Self:
         return self.copy()
@@ -30,8 +32,26 @@ class Editing(GraphFacade):
     def cut(
         self, inputs: Named | Sequence[Named] = (), outputs: Named | Sequence[Named] | None = None
     ) -> Self:
-        """A new graph with only what `outputs` need, in which `inputs` are placeholders."""
-        wanted = self._graph.outputs() if outputs is None else self._tensors(outputs)
+        """Extract a part of the graph. The original is left unchanged.
+
+        Args:
+            inputs: Variables or names that become placeholders in the new graph.
+            outputs: One or more Variables or names. By default `sd.outputs`.
+
+        Returns:
+            A new graph with only what computes `outputs` from `inputs` and any other placeholders.
+
+        Raises:
+            GraphError: A derivative that is kept is taken through one of `inputs`.
+
+        Examples:
+            >>> sd = samediff.SameDiff()
+            >>> hidden = (sd.placeholder("x", "float32") * 2).rename("hidden")
+            >>> head = sd.cut(inputs=hidden, outputs=hidden + 1)
+            >>> head.inputs
+            ['hidden']
+        """
+        wanted = self._outputs(outputs)
         part = type(self)()
         editing.cut_into(part._graph, self._graph, self._tensors(inputs), wanted)
         return part
@@ -43,10 +63,20 @@ class Editing(GraphFacade):
         *,
         prefix: str | None = None,
     ) -> dict[str, Variable]:
-        """Add a copy of `other`, whose names start with `prefix/`, and give its outputs.
+        """Add a copy of another graph to this one.
 
-        `connections` maps placeholders of `other` to the Variables of this graph that feed them.
-        The result is keyed by the names that the outputs have in `other`.
+        Args:
+            other: The graph to copy. It is left unchanged.
+            connections: Maps placeholders of `other` to the Variables of this graph that feed them.
+                The remaining placeholders become inputs of this graph.
+            prefix: A name scope for the copied Variables, which avoids clashes of names.
+
+        Returns:
+            The copies of the outputs of `other`, keyed by the names that they have in `other`.
+
+        Raises:
+            DTypeError: A connected Variable has another dtype than its placeholder.
+            ShapeError: A connected Variable does not fit its placeholder's shape.
         """
         if not isinstance(other, GraphFacade) or not isinstance(connections, Mapping | None):
             raise ArgumentError("join takes a SameDiff, and a mapping from its placeholders")
@@ -58,40 +88,137 @@ class Editing(GraphFacade):
         return {name: variable_of(x) for name, x in outputs.items()}
 
     def replace(self, old: Named, new: Named | Callable[[Variable], Variable]) -> Variable:
-        """Make everything that reads `old` read `new`, and return that.
+        """Make every op that reads `old` read `new` instead.
 
-        To put ops after `old`, give a function that builds the replacement from it.
+        Args:
+            old: The Variable to replace, or its name.
+            new: The replacement. To insert ops after `old`, give a function that takes `old` and
+                builds the replacement.
+
+        Returns:
+            The Variable that those ops now read.
+
+        Raises:
+            GraphError: The edit would make a cycle.
         """
         return variable_of(editing.replace(self._graph, tensor_of(self._graph, old), new))
 
     def find_matches(self, pattern: Pattern) -> list[Match]:
-        """The results of ops that fit `pattern`, in dependency order."""
+        """Find the results of ops that match a pattern.
+
+        Args:
+            pattern: The structure to look for.
+
+        Returns:
+            The matches, in dependency order.
+        """
         return editing.find_matches(self._graph, pattern)
 
     def replace_matches(
         self, pattern: Pattern, replacement: Callable[[Match], Variable | None]
     ) -> list[Variable]:
-        """Compute each match's output as `replacement(match)`, unless that is None.
+        """Rewrite each match of a pattern. The matched outputs keep their names and consumers.
 
-        The outputs keep their names and readers. Returns those that were replaced.
+        Args:
+            pattern: The structure to look for.
+            replacement: Takes a `Match`, and builds the new value of its output. It may return None
+                to leave that match alone.
+
+        Returns:
+            The outputs that were rewritten.
+
+        Examples:
+            >>> sd = samediff.SameDiff()
+            >>> y = sd.nn.relu(sd.placeholder("x", "float32"), name="y")
+            >>> relu = samediff.Pattern(sd.nn.relu, "input")
+            >>> [x.name for x in sd.replace_matches(relu, lambda match: -match["input"])]
+            ['y']
+            >>> sd.output({"x": [2.0]})
+            {'y': array([-2.], dtype=float32)}
         """
         return editing.replace_matches(self._graph, pattern, replacement)
 
     def convert_dtypes(self, dtypes: Any) -> None:
-        """Give placeholders, variables and constants other dtypes, which results then follow.
+        """Change the dtypes of placeholders, variables and constants, and so of the ops' results.
 
-        `dtypes` maps Variables, names or glob patterns to dtypes. A single floating dtype converts
-        all that is floating, the `dtype` settings of ops included.
+        Args:
+            dtypes: A mapping from Variables, names or glob patterns to dtypes. Or one floating
+                dtype for everything floating, including the `dtype` settings of ops.
+
+        Raises:
+            DTypeError: A stored value or an op's numeric argument does not fit the new dtype.
         """
         editing.convert_dtypes(self._graph, dtypes)
 
     def convert_to_variables(self, which: Named | Sequence[Named] | None = None) -> list[Variable]:
-        """Make constants trainable: by default those that ops read as weights.
+        """Make floating constants trainable, for example to fine-tune an imported model.
 
-        `which` holds Variables, names or glob patterns. Returns what it selected.
+        Args:
+            which: Variables, names or glob patterns. By default the constants that the model's file
+                marks as parameters, or that ops read as weights.
+
+        Returns:
+            The selected Variables.
         """
         return list(map(variable_of, editing.convert_kind(self._graph, "variable", which)))
 
     def convert_to_constants(self, which: Named | Sequence[Named] | None = None) -> list[Variable]:
-        """Freeze variables, by default all of them. See `convert_to_variables`."""
+        """Freeze variables, so that training leaves them unchanged.
+
+        Args:
+            which: Variables, names or glob patterns. By default all trainable variables.
+
+        Returns:
+            The selected Variables.
+        """
         return list(map(variable_of, editing.convert_kind(self._graph, "constant", which)))
+
+    def add_lora(
+        self,
+        targets: Named | Sequence[Named],
+        *,
+        rank: int,
+        alpha: float | None = None,
+        seed: int = 0,
+    ) -> list[Variable]:
+        """Freeze weight matrices, and add trainable low-rank adapters (LoRA) to them.
+
+        Each weight W then acts as `W + alpha / rank * A @ B`. B starts at zero, so the model's
+        results are unchanged until it is trained.
+
+        Args:
+            targets: Variables, names or glob patterns. A weight selects every matmul that reads it,
+                and the result of a matmul selects only that one.
+            rank: The inner size of `A @ B`.
+            alpha: Scales the update. By default `rank`, which gives a scale of 1.
+            seed: Seeds the initial values of A.
+
+        Returns:
+            A and then B, for each weight.
+
+        Raises:
+            GraphError: A selected matmul already has an adapter.
+
+        Examples:
+            >>> sd = samediff.SameDiff()
+            >>> x = sd.placeholder("x", "float32", (None, 8))
+            >>> y = x @ sd.var("w", np.ones((8, 4)), "float32")
+            >>> [(factor.name, factor.shape) for factor in sd.add_lora("w", rank=2)]
+            [('w/lora_a', (8, 2)), ('w/lora_b', (2, 4))]
+            >>> [weight.name for weight in sd.merge_lora()]
+            ['w']
+        """
+        return list(map(variable_of, editing.add_lora(self._graph, targets, rank, alpha, seed)))
+
+    def merge_lora(self) -> list[Variable]:
+        """Fold all adapters into their weights, and remove the adapters.
+
+        If other ops read a weight too, the adapted matmuls get an updated copy, `name/merged`.
+
+        Returns:
+            The updated weights.
+
+        Raises:
+            GraphError: The graph has no adapters, or other ops depend on a part of one.
+        """
+        return list(map(variable_of, editing.merge_lora(self._graph)))

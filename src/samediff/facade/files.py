@@ -1,8 +1,7 @@
-"""Saving."""
+"""The methods of `SameDiff` that save graphs, and support for pickling."""
 
 from __future__ import annotations
 
-import copy
 import copyreg
 from collections.abc import Sequence
 from os import PathLike
@@ -17,7 +16,7 @@ from samediff.graph.graph import Graph
 class Files(GraphFacade):
     @property
     def metadata(self) -> dict[str, str]:
-        """Notes on the model, such as its licence, which `.samediff` and ONNX files keep."""
+        """Strings about the model, such as its licence. `.samediff` and ONNX files store them."""
         return self._graph.metadata
 
     def save(
@@ -27,21 +26,46 @@ class Files(GraphFacade):
         outputs: Named | Sequence[Named] | None = None,
         opset: int | None = None,
     ) -> None:
-        """Write the graph and its training state, in the format that the extension names.
+        """Write the graph and its training state to a file. A failed save keeps the old file.
 
-        With `outputs`, write a file for inference: only what they need, and no updater state.
-        A save that fails leaves the old file whole.
-        An `.onnx` file holds only what the outputs need, in the operators of `opset`.
+        Args:
+            path: The file. Its extension selects the format: `.samediff`, `.onnx` or `.fb`. An ONNX
+                file always holds only what the outputs need.
+            outputs: Write a file for inference: only what these Variables or names need, and no
+                updater state.
+            opset: For ONNX, the version of the operator set to write.
+
+        Raises:
+            ArgumentError: The extension names no format.
+            SaveError: The file cannot be written.
+
+        Examples:
+            >>> import pathlib, tempfile
+            >>> sd = samediff.SameDiff()
+            >>> y = (sd.placeholder("x", "float32", (None,)) + 1).rename("y")
+            >>> with tempfile.TemporaryDirectory() as folder:
+            ...     sd.save(pathlib.Path(folder, "model.samediff"))
+            ...     samediff.load(pathlib.Path(folder, "model.samediff")).outputs
+            ['y']
         """
         from samediff import formats
 
-        formats.write(self._part(outputs), path, opset=opset, for_inference=outputs is not None)
+        formats.write(
+            self._graph_to_save(outputs), path, opset=opset, for_inference=outputs is not None
+        )
 
     def to_bytes(self, *, outputs: Named | Sequence[Named] | None = None) -> bytes:
-        """The content of the `.samediff` file that `save` would write."""
+        """Serialise the graph in memory.
+
+        Args:
+            outputs: Keep only what these Variables or names need, and no updater state.
+
+        Returns:
+            The content of the `.samediff` file that `save` would write.
+        """
         from samediff import formats
 
-        return formats.to_bytes(self._part(outputs), for_inference=outputs is not None)
+        return formats.to_bytes(self._graph_to_save(outputs), for_inference=outputs is not None)
 
     @classmethod
     def from_bytes(
@@ -51,23 +75,32 @@ class Files(GraphFacade):
         verify: bool = True,
         backend: str | None = None,
     ) -> Self:
-        """The graph in the content of a `.samediff` file. See `samediff.load`."""
+        """Read a graph from memory. See also `samediff.load`.
+
+        Args:
+            data: The content of a `.samediff` file.
+            verify: Whether to check the checksums.
+            backend: The graph's default back end: "cpu", "cuda" or "reference".
+
+        Returns:
+            The graph.
+
+        Raises:
+            FormatError: The data is damaged, or is not a `.samediff` file.
+        """
         from samediff import formats
 
         sd = cls(backend=backend)
         formats.read_bytes_into(sd._graph, data, verify=verify)
         return sd
 
-    def __copy__(self) -> Self:
-        return copy.deepcopy(self)
-
-    def _part(self, outputs: Named | Sequence[Named] | None) -> Graph:
+    def _graph_to_save(self, outputs: Named | Sequence[Named] | None) -> Graph:
         _check_metadata(self._graph)
         if outputs is None:
             return self._graph
         part = Graph()
         editing.cut_into(part, self._graph, [], self._tensors(outputs))
-        # Updater state tells much about the last batches, so a file for inference must not hold it.
+        # Updater state leaks information about recent batches, so inference files omit it.
         part.updater_state, part.training_progress = {}, {}
         return part
 
@@ -94,5 +127,5 @@ def _unpickled(data: bytes, backend: str | None) -> Graph:
     return graph
 
 
-# A graph travels as its file, once for all the Variables and functions that are pickled with it.
+# A graph is pickled as its `.samediff` bytes, once for all Variables and functions that share it.
 copyreg.pickle(Graph, _pickled)

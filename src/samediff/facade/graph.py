@@ -4,18 +4,7 @@ from __future__ import annotations
 
 from os import PathLike
 
-from samediff import (
-    bitwise,
-    cnn,
-    fft,
-    image,
-    linalg,
-    loss,
-    math,
-    nn,
-    rnn,
-)
-from samediff.facade.adapting import Adapting
+from samediff import bitwise, cnn, fft, image, linalg, loss, math, nn, rnn
 from samediff.facade.control import ControlFlow
 from samediff.facade.derivatives import Derivatives
 from samediff.facade.edits import Editing
@@ -26,12 +15,23 @@ from samediff.facade.steps import TrainingSteps
 from samediff.random import GraphRandom
 
 
-class SameDiff(
-    Derivatives, ControlFlow, Editing, TrainingSteps, Fitting, Adapting, Files, Inspection
-):
-    """A typed computation graph. Its methods take a Variable or its name.
+class SameDiff(Derivatives, ControlFlow, Editing, TrainingSteps, Fitting, Files, Inspection):
+    """A typed computation graph, which can be run, differentiated, trained, edited and saved.
 
-    `backend` is the default for everything that the graph runs: "cpu", "cuda" or "reference".
+    Add inputs with `placeholder` and weights with `var`, and apply ops to them. Methods that take a
+    Variable also take its name. The op namespaces are attributes, as in `sd.nn.relu(x)`.
+
+    Args:
+        backend: The default back end for everything that the graph runs: "cpu", "cuda" or
+            "reference" (NumPy). If None, the process's default applies.
+
+    Examples:
+        >>> sd = samediff.SameDiff()
+        >>> x = sd.placeholder("x", "float32", ("batch", 2))
+        >>> w = sd.var("w", [[1], [-1]], "float32")
+        >>> y = sd.nn.relu(x @ w, name="y")
+        >>> sd.output({"x": [[3.0, 1.0]]})
+        {'y': array([[2.]], dtype=float32)}
     """
 
     bitwise, linalg, loss, math, nn = bitwise, linalg, loss, math, nn
@@ -51,14 +51,37 @@ def load(
     signature: str | None = None,
     mmap: bool = False,
 ) -> SameDiff:
-    """Open a model file, whose format is recognised by its content.
+    """Read a model: a `.samediff`, ONNX, TensorFlow or SameDiff `.fb` file, or a SavedModel.
 
-    The graph does not depend on the file afterwards, unless `mmap` asks for the weights of a
-    `.samediff` file to be views of it. Checksums are checked unless `verify` is False.
+    The format is recognised by the content. The weights of an ONNX file or a frozen TensorFlow
+    graph become constants; `convert_to_variables` makes them trainable. A `.samediff` or `.fb` file
+    keeps its variables and its training state.
 
-    The weights of an ONNX file or a frozen TensorFlow graph become constants. Of a
-    SavedModel folder, one `signature` is read: by default `serving_default`, or the only one.
-    A SameDiff `.fb` file keeps its variables and its training state.
+    Args:
+        path: The model file, or a SavedModel's folder.
+        verify: Whether to check the checksums.
+        backend: The graph's default back end: "cpu", "cuda" or "reference".
+        signature: For a SavedModel, the signature to read. By default `serving_default`, or the
+            only one.
+        mmap: For a `.samediff` file, map the weights into memory instead of reading them. Only then
+            does the graph depend on the file afterwards.
+
+    Returns:
+        The graph.
+
+    Raises:
+        ModelNotFoundError: There is no such file.
+        FormatError: The file is damaged, or is not a model.
+
+    Examples:
+        >>> import pathlib, tempfile
+        >>> sd = samediff.SameDiff()
+        >>> y = (sd.placeholder("x", "float32", (None,)) * 2).rename("y")
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     sd.save(pathlib.Path(folder, "model.samediff"))
+        ...     model = samediff.load(pathlib.Path(folder, "model.samediff"))
+        >>> model.output({"x": [4.0]})
+        {'y': array([8.], dtype=float32)}
     """
     from samediff import formats
 

@@ -1,4 +1,4 @@
-"""Profiling, debugging and drawing."""
+"""The methods of `SameDiff` that profile, debug and draw graphs."""
 
 from __future__ import annotations
 
@@ -19,7 +19,16 @@ class Inspection(GraphFacade):
     def profile(
         self, feeds: Feeds = None, outputs: Named | Sequence[Named] | None = None, *, runs: int = 10
     ) -> Profile:
-        """Time each op over `runs` runs of the compiled code, after one run to warm up."""
+        """Time each op in the compiled CPU code, after one run to warm up.
+
+        Args:
+            feeds: An array for each placeholder that is needed, keyed by its name or Variable.
+            outputs: One or more Variables or names. By default `sd.outputs`.
+            runs: The number of runs to average over.
+
+        Returns:
+            A `Profile`. Print it for a table of the slowest ops.
+        """
         from samediff.inspection import Profile
         from samediff.inspection.profiler import recording
 
@@ -37,7 +46,23 @@ class Inspection(GraphFacade):
         *,
         infinity: bool = False,
     ) -> NanFinding | None:
-        """Where NaN, or `infinity` if set, first appears on the way to `outputs`, if anywhere."""
+        """Run the graph on the reference back end, and find where NaN first appears.
+
+        Args:
+            feeds: An array for each placeholder that is needed, keyed by its name or Variable.
+            outputs: One or more Variables or names. By default `sd.outputs`.
+            infinity: Whether to look for infinity as well.
+
+        Returns:
+            The op or input where it first appears, or None if it never does.
+
+        Examples:
+            >>> sd = samediff.SameDiff()
+            >>> y = sd.math.log(sd.placeholder("x", "float32"), name="y")
+            >>> finding = sd.find_nan({"x": [-1.0]})
+            >>> finding.op, finding.name
+            ('log', 'y')
+        """
         from samediff.inspection import NanError, detect_nan
 
         try:
@@ -54,9 +79,16 @@ class Inspection(GraphFacade):
         outputs: Named | Sequence[Named] | None = None,
         max_boxes: int = 120,
     ) -> str:
-        """The graph, or what `outputs` need of it, as SVG, which is also written to any `path`.
+        """Draw the graph as SVG.
 
-        To fit in `max_boxes`, name scopes are collapsed, and then the middle is left out.
+        Args:
+            path: A file to write the drawing to as well.
+            outputs: Draw only what these Variables or names need. By default the whole graph.
+            max_boxes: The most boxes to draw. To fit, name scopes are collapsed, and then the
+                middle of the graph is left out.
+
+        Returns:
+            The SVG text.
         """
         from samediff.inspection.diagram import diagram_of
         from samediff.inspection.reports import write_text

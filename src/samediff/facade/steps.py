@@ -1,4 +1,4 @@
-"""Training one step at a time."""
+"""The methods of `SameDiff` for single training steps and the training state."""
 
 from __future__ import annotations
 
@@ -26,21 +26,41 @@ class TrainingSteps(GraphFacade):
         backend: str | None = None,
         **settings: Unpack[Settings],
     ) -> TrainStep:
-        """A compiled step: `step(feeds)` updates the weights and returns the loss before that.
+        """Make a compiled training step, for writing your own training loop.
 
-        `settings` are fields of `TrainingConfig`. What is left out comes from `config`, or else
-        from the graph, which then stores the result. `step.run(feeds)` also returns `outputs`.
+        The graph stores the resulting configuration, so later calls may leave it out.
+
+        Args:
+            loss: The Variables or names whose sum is minimised. By default the marked losses, or
+                else the graph's only output.
+            updater: The optimiser, such as `Adam(1e-3)`. By default that of the configuration.
+            config: The training configuration. By default the one stored in the graph.
+            outputs: Further Variables or names, whose values `step.run(feeds)` returns.
+            backend: "cpu", "cuda" or "reference". By default the graph's back end.
+            **settings: Fields of `TrainingConfig` to override, such as `clip_norm=1.0`.
+
+        Returns:
+            A `TrainStep`. `step(feeds)` updates the weights, and returns the loss from before the
+            update.
+
+        Examples:
+            >>> sd = samediff.SameDiff()
+            >>> w = sd.var("w", 0.0, "float32")
+            >>> loss = (w - sd.placeholder("target", "float32", ())) ** 2
+            >>> step = sd.train_step(loss=loss, updater=samediff.training.Sgd(0.25))
+            >>> [step({"target": 4.0}) for _ in range(3)]
+            [16.0, 4.0, 1.0]
         """
         from samediff.training.config import resolve_config
         from samediff.training.step import TrainStep
 
         resolved = resolve_config(self._graph, config, updater, settings)
-        losses = self._stored_losses() if loss is None else self._tensors(loss)
+        losses = self._losses(loss)
         return TrainStep(self._graph, losses, resolved, self._tensors(outputs), backend)
 
     @property
     def training_config(self) -> TrainingConfig | None:
-        """What `train_step` and `fit` fall back on. It can be assigned, and is saved."""
+        """The default configuration of `train_step` and `fit`. It can be assigned, and is saved."""
         from samediff.training.config import stored_config
 
         return stored_config(self._graph)
@@ -64,8 +84,15 @@ class TrainingSteps(GraphFacade):
         return int(self._graph.training_progress.get("epoch", 0))
 
     def updater_state(self, variable: Named) -> dict[str, Array]:
-        """Read-only snapshots of what the updater keeps for a variable, such as "M" and "V"."""
-        with self._graph.state_held():
+        """Read the updater's state for one variable.
+
+        Args:
+            variable: A trainable variable, or its name.
+
+        Returns:
+            Read-only snapshots by key, such as Adam's "M" and "V". Empty if there is no state.
+        """
+        with self._graph.frozen_state():
             state = self._graph.updater_state.get(tensor_of(self._graph, variable), {})
             snapshots = {key: array.view() for key, array in state.items()}
         for snapshot in snapshots.values():
@@ -73,9 +100,9 @@ class TrainingSteps(GraphFacade):
         return snapshots
 
     def reset_training(self) -> None:
-        """Forget the updater state and the counters. Weights and the configuration stay."""
+        """Clear the updater state and the counters. The weights and the configuration are kept."""
         graph = self._graph
-        with graph.step_queue(), graph.lock:
+        with graph.step_lock(), graph.lock:
             graph.updater_state, graph.training_progress, graph.kept_weights = {}, {}, {}
 
     def batch_norm(
@@ -87,10 +114,26 @@ class TrainingSteps(GraphFacade):
         epsilon: float = 1e-5,
         name: str | None = None,
     ) -> Variable:
-        """A batch-norm layer over the channel `axis`, which trains `name/gamma` and `name/beta`.
+        """Add a batch normalisation layer, with its weights and running statistics.
 
-        A training step normalises by the batch's statistics, and moves `name/running_mean` and
-        `name/running_variance` towards them by the fraction `momentum`. Elsewhere those are used.
+        A training step normalises with the batch's statistics, trains `name/gamma` and `name/beta`,
+        and updates `name/running_mean` and `name/running_variance`. Inference normalises with the
+        running statistics.
+
+        Args:
+            x: A floating Variable, or its name.
+            axis: The channel axis, whose size must be static.
+            momentum: The fraction by which each step moves the running statistics towards the
+                batch's.
+            epsilon: Added to the variance.
+            name: The name of the result, and the scope of the weights. By default `batch_norm`,
+                numbered if that is taken.
+
+        Returns:
+            The normalised `x`.
+
+        Raises:
+            UnsupportedError: Called in the body of a branch or loop.
         """
         from samediff.training.batch_norm import add_batch_norm
 

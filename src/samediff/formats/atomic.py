@@ -1,4 +1,4 @@
-"""Replaces a file in one step, so that it is always either the old one or the new one."""
+"""Replaces a file atomically: a reader sees the whole old file or the whole new one."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from samediff.core.errors import SaveError
 
 def write_atomically(path: Path, pieces: Iterable[bytes | memoryview]) -> None:
     try:
-        # A link stays a link, and its target is replaced.
+        # A symbolic link is kept, and its target is replaced.
         _replace(Path(os.path.realpath(path)), pieces)
     except OSError as error:
         failure = SaveError(f"cannot save {path}: {error.strerror or error}")
@@ -43,7 +43,7 @@ def _replace(target: Path, pieces: Iterable[bytes | memoryview]) -> None:
 
 
 def _sync_folder(folder: Path) -> None:
-    """Make the rename outlast a power cut, on the systems that can."""
+    """Make the rename survive a power cut, where the system allows it."""
     with contextlib.suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:

@@ -1,4 +1,4 @@
-"""Constants, as importers make and read them."""
+"""Adds constants to an imported graph, and reads values that are known at import time."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from samediff.core.dtypes import Array, as_dtype
 from samediff.core.origin import current_origin
 from samediff.graph.graph import Graph, Node, StaticType, Tensor
 from samediff.graph_api.variable import Variable, variable_of
-from samediff.ir.value import is_tracked
+from samediff.ir.value import is_foldable
 from samediff.ops import shapes
 from samediff.runtime.arrays import frozen
 
 
 def add_constant(graph: Graph, value: Array | np.generic, stem: str = "constant") -> Variable:
-    """A constant under a default name. A dense, read-only array is not copied."""
+    """Add a constant with a default name. A dense, read-only array is not copied."""
     array = np.asarray(value)
     array = frozen(array) if array.flags.writeable or not array.flags.c_contiguous else array
     static = StaticType(as_dtype(array.dtype), array.shape)
@@ -24,7 +24,7 @@ def add_constant(graph: Graph, value: Array | np.generic, stem: str = "constant"
 
 
 def source_of(tensor: Tensor, last: Tensor | None = None) -> Tensor:
-    """What a chain of identities copies. The search ends early if it meets `last`."""
+    """The tensor at the start of a chain of identities. The search stops early at `last`."""
     while tensor is not last and (node := tensor.producer) and node.inputs:
         if node.definition is not shapes.identity.definition:
             break
@@ -33,21 +33,22 @@ def source_of(tensor: Tensor, last: Tensor | None = None) -> Tensor:
 
 
 def present_value(x: Variable) -> Array | None:
-    """The elements of a constant, or of a small integer or bool tensor that constants decide.
+    """The value of a constant, or of a small integer or bool tensor computed from constants.
 
-    The user may assign others later, so what is converted must be right for any value.
+    The user may assign other values later, so use this only as a hint: the converted graph must be
+    right for any value. Use `known_value` if the conversion depends on the value.
     """
     tensor = source_of(x.tensor)
     if tensor.kind == "constant":
         return tensor.array
-    contents = x.tensor.type.contents
+    contents = x.tensor.type.known_value
     if contents is None or not all(isinstance(n, int) for n in contents):
         return None
     return np.array(contents, x.dtype).reshape(x.shape or ())
 
 
 def known_value(x: Variable) -> Array | None:
-    """`present_value`, for a conversion that depends on it. Its constants can no longer change."""
+    """Like `present_value`, but also freezes the constants that the value came from."""
     if (value := present_value(x)) is not None:
         pending, seen = [source_of(x.tensor)], set()
         while pending:
@@ -55,7 +56,7 @@ def known_value(x: Variable) -> Array | None:
             tensor.is_folded |= tensor.kind == "constant"
             if (node := tensor.producer) and node not in seen and not _reads_only_shapes(node):
                 seen.add(node)
-                pending += [y for y in node.inputs if _is_followed(y)]
+                pending += [y for y in node.inputs if _has_static_value(y)]
     return value
 
 
@@ -63,9 +64,9 @@ def _reads_only_shapes(node: Node) -> bool:
     return node.definition.name in ("shape_of", "size", "size_at", "rank")
 
 
-def _is_followed(tensor: Tensor) -> bool:
-    """Whether type inference sees its elements."""
+def _has_static_value(tensor: Tensor) -> bool:
+    """Whether type inference propagates the tensor's value."""
     static = tensor.type
-    return static.contents is not None or (
-        tensor.kind == "constant" and is_tracked(static.shape or ())
+    return static.known_value is not None or (
+        tensor.kind == "constant" and is_foldable(static.shape or ())
     )

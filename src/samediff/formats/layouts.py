@@ -1,4 +1,4 @@
-"""Checks that JSON from a file has the layout that its reader goes on to rely on."""
+"""Checks that JSON from a file has the structure that its reader relies on."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from samediff.core.errors import FormatError
 
 
 def check_layout(item: Any, layout: Any, where: str) -> None:
-    """A layout is a type or a union of them, or one of these:
+    """Raise FormatError unless `item` fits `layout`: a type, a union of types, or one of these:
 
     `[x]`, a list of any length; `(x, y)`, a list of that length; `{str: x}`, a map with any keys;
     `{"a": x, "b?": y}`, a map that has "a", and may have "b" or hold null there.

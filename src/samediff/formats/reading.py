@@ -1,4 +1,4 @@
-"""What every reader does around a file, a node and the files that a model refers to."""
+"""Limits, error translation and data-file checks that all readers share."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from samediff.core import limits
-from samediff.core.error_translation import as_own_error
+from samediff.core.error_translation import translate_error
 from samediff.core.errors import AllocationError, FormatError, LimitError, SameDiffError
 from samediff.core.origin import ImportedNode, importing
 from samediff.formats.sniffing import START, failed_download
@@ -16,15 +16,15 @@ from samediff.formats.sniffing import START, failed_download
 
 @contextmanager
 def reading(label: object, kind: type[SameDiffError] = FormatError) -> Iterator[None]:
-    """Within this the limits are counted, and only our own errors get out."""
+    """Enforce the resource limits while a file is read, and turn foreign errors into `kind`."""
     try:
         try:
-            with limits.tallying():
+            with limits.tracking_usage():
                 yield
         except (SameDiffError, Warning):
             raise
         except Exception as error:
-            raise as_own_error(error, kind, f"{label} is malformed") from error
+            raise translate_error(error, kind, f"{label} is malformed") from error
     except (LimitError, AllocationError) as error:
         error.cause = f"cannot read {label}: {error.cause}"
         raise
@@ -32,25 +32,25 @@ def reading(label: object, kind: type[SameDiffError] = FormatError) -> Iterator[
 
 @contextmanager
 def converting(origin: ImportedNode, op_type: str) -> Iterator[None]:
-    """Within this, what is added to a graph and what goes wrong are put down to one node."""
+    """Attribute the tensors added and the errors raised in this block to one node of a file."""
     try:
         try:
             with importing(origin):
-                limits.tally().add_node()
+                limits.current_usage().add_node()
                 yield
         except (SameDiffError, Warning):
             raise
         except Exception as error:
-            raise as_own_error(error, FormatError, "the node is malformed") from error
+            raise translate_error(error, FormatError, "the node is malformed") from error
     except SameDiffError as error:
-        # A node inside a sub-graph or function says more than the one that holds it.
+        # A node inside a sub-graph or function is a more precise origin than its parent.
         inner = error.origin if isinstance(error.origin, ImportedNode) else origin
         error.blame(error.op or op_type, inner)
         raise
 
 
 def companion(model_file: Path, location: str) -> Path:
-    """The file of weights that a model names. It must be a regular one in the model's folder."""
+    """The path of a data file that a model names: a regular file in the model's folder."""
     folder, relative = model_file.parent, Path(location)
     outside = FormatError(f"its data, {location!r}, is outside the model's folder")
     if "\0" in location or relative.is_absolute() or ".." in relative.parts:
@@ -64,5 +64,5 @@ def companion(model_file: Path, location: str) -> Path:
     with file.open("rb") as stream:
         if found := failed_download(stream.read(START)):
             raise FormatError(f"{folder / relative} is {found}")
-        limits.tally().file_sizes[file] = stream.seek(0, os.SEEK_END)
+        limits.current_usage().file_sizes[file] = stream.seek(0, os.SEEK_END)
     return file

@@ -9,7 +9,7 @@ import os
 import re
 from pathlib import Path
 
-# How many of a file's first bytes are enough.
+# The number of leading bytes that sniffing looks at.
 START = 512
 
 _KERAS = (
@@ -73,7 +73,7 @@ _NAMES = {
 _MODEL_NAME = r".*\.(samediff|onnx|fb|pb|pbtxt)"
 
 
-def _first(table: dict[bytes, str], start: bytes) -> str | None:
+def _by_start(table: dict[bytes, str], start: bytes) -> str | None:
     return next((x for pattern, x in table.items() if re.match(pattern, start, re.DOTALL)), None)
 
 
@@ -83,18 +83,19 @@ def _by_name(table: dict[str, str], names: list[str]) -> str | None:
 
 
 def failed_download(start: bytes) -> str | None:
-    return _first(_DOWNLOADS, start[:START])
+    """Describe a file that is a pointer or an error page in place of the real download."""
+    return _by_start(_DOWNLOADS, start[:START])
 
 
 def other_format(file: Path, start: bytes) -> str | None:
-    """What the first bytes prove the file to be."""
+    """Describe a file whose first bytes prove that it is in a format that we do not read."""
     if start.startswith(b"PK\3\4"):
         return _zip_file(file)
-    return failed_download(start) or _first(_FORMATS, start[:START])
+    return failed_download(start) or _by_start(_FORMATS, start[:START])
 
 
 def _zip_file(file: Path) -> str:
-    """Nothing is unpacked but the first bytes of a few members."""
+    """Describe a zip file. Only the first bytes of a few members are unpacked."""
     import zipfile
 
     if not file.is_file():
@@ -113,7 +114,7 @@ def _zip_file(file: Path) -> str:
 
 
 def unrecognised(file: Path, content: bytes) -> str:
-    """For a file that every reader has declined."""
+    """Describe a file that no format has recognised."""
     from samediff.formats.wire import missing_bytes
 
     if named := _by_name(_NAMES, [file.name.lower()]):
@@ -122,7 +123,7 @@ def unrecognised(file: Path, content: bytes) -> str:
         return "all zeros, as a download or a copy that never finished leaves it"
     # An ONNX model starts with its version, and a GraphDef with a node, which starts with its name.
     starts = {rb"\x08[\x01-\x1f]": "an ONNX model", rb"\n[\x80-\xff]*.\n": "a TensorFlow graph"}
-    if (kind := _first(starts, content[:START])) and (missing := missing_bytes(content)):
+    if (kind := _by_start(starts, content[:START])) and (missing := missing_bytes(content)):
         length = f"{len(content):,} bytes of at least {len(content) + missing:,}"
         return f"{kind} that is cut short or damaged: it has {length}"
     if content.startswith(b"\x08\x01\x12"):

@@ -10,7 +10,7 @@ VARINT, DELIMITED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}
 
 
 def read_varints(content: bytes, start: int, count: int) -> tuple[list[int], int]:
-    """`count` numbers of seven bits a byte, and the position after them."""
+    """Read `count` varints. Returns them and the position after them."""
     numbers, number, shift = [], 0, 0
     for position in range(start, min(len(content), start + 10 * count)):
         number, shift = number | (content[position] & 0x7F) << shift, shift + 7
@@ -23,7 +23,7 @@ def read_varints(content: bytes, start: int, count: int) -> tuple[list[int], int
 
 
 def fields(content: bytes, message: range) -> Iterator[tuple[int, int, range]]:
-    """Where each field starts, its tag, and where its value is. The last may overrun the end."""
+    """Yield each field's offset, tag and value span. The last span may overrun the message."""
     start = message.start
     while start < message.stop:
         (tag,), at = read_varints(content, start, 1)

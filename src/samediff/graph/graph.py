@@ -40,18 +40,18 @@ class Definition:
 
 @dataclass(frozen=True)
 class Input:
-    """Stands, among a node's arguments, for one of its input tensors."""
+    """Among a node's arguments, a reference to one of its input tensors."""
 
     position: int
 
 
 @dataclass(frozen=True, eq=False)
 class Number:
-    """Stands for an operand given as a Python number, which takes its neighbour's dtype."""
+    """An operand that is a Python number. Being weakly typed, it takes another's dtype."""
 
     value: Scalar
 
-    # By text, since 1, 1.0 and True are different operands, and so are 0.0 and -0.0.
+    # Compared by repr, since 1, 1.0 and True are different operands, and so are 0.0 and -0.0.
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Number) and repr(self.value) == repr(other.value)
 
@@ -66,7 +66,7 @@ class StaticType:
     dtype: DType
     shape: Shape | None
     # The elements of a small integer tensor, such as a shape vector, in row-major order.
-    contents: tuple[Size, ...] | None = None
+    known_value: tuple[Size, ...] | None = None
 
     @property
     def declared_shape(self) -> DeclaredShape | None:
@@ -97,20 +97,20 @@ class Tensor:
     producer: Node | None = None
     # Read-only, and replaced rather than changed, so its identity serves as its version.
     array: ArrayField = ArrayField()  # noqa: RUF009
-    # The one object through which users see this tensor.
+    # The `Variable` through which users see this tensor.
     handle: Any = None
     # Whether a stored array is a learned parameter, if its model file or its importer says.
     is_parameter: bool | None = None
-    # Training has changed the array, so a save must not leave it out unasked.
+    # Training has changed the array, so a save must not silently omit it.
     is_trained: bool = False
-    # The importer chose what to convert by this constant's value, so it cannot take another.
+    # The importer chose what to convert by this constant's value, so the value is fixed.
     is_folded: bool = False
 
     @property
     def version(self) -> Array | LazyArray | None:
-        """Stands for the array without rebuilding one that was released."""
-        held: Array | LazyArray | None = vars(self)["array"]
-        return held
+        """The stored array or its lazy form, for comparing by identity without materialising."""
+        stored: Array | LazyArray | None = vars(self)["array"]
+        return stored
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Graph.find, (self.graph, self.name)
@@ -123,13 +123,16 @@ class Tensor:
             )
 
     def release(self, array: Array, rebuild: Callable[[], Array]) -> Array | PrepackedArray:
-        """Let go of a constant's array, if it is still this one. Gives what now stands for it."""
+        """Replace a constant's array by a lazy one that `rebuild` restores, and return the latter.
+
+        If the tensor is not a fixed constant, or no longer holds `array`, this returns `array`.
+        """
         is_fixed = self.kind == "constant" and self not in self.graph.step_updates
         with self.graph.lock:
             if not is_fixed or self.version is not array:
                 return array
-            released = vars(self)["array"] = PrepackedArray(array, rebuild)
-        return released
+            lazy = vars(self)["array"] = PrepackedArray(array, rebuild)
+        return lazy
 
 
 @dataclass(eq=False, repr=False)
@@ -141,26 +144,27 @@ class Node:
     arguments: Mapping[str, Any]
     origin: Origin
     outputs: tuple[Tensor, ...] = ()
-    # The primitive, if any, that stops gradients from being computed through this node.
+    # The name of a primitive in this node that has no VJP rule, if a gradient would reach one.
     underivable: str | None = None
-    # Its number within the graph, which keys its random draws.
+    # The node's random stream: a number, unique in the graph, that is mixed into its random key.
     stream: int = 0
     serial: int = field(default_factory=lambda: next(_serials))
 
     def move_to_end(self) -> None:
+        """Order this node after all existing ones."""
         self.serial = next(_serials)
 
 
 class Graph:
-    """Owns the names. Tensors link to their producers, so programs are found from outputs."""
+    """Owns the names and the state. Each tensor links to its producer, so there is no node list."""
 
     def __init__(self, backend: str | None = None) -> None:
         self.backend = backend
         # Guards the stored arrays and the training state. It is held only to read or replace them,
         # never while compiling or running, so a call does not wait for a step.
         self.lock = held_during_fork(threading.RLock(), GRAPH_STATE)
-        self._step_queues: dict[int, threading.RLock] = {}
-        # Brings the state back while other processes are training it.
+        self._step_locks: dict[int, threading.RLock] = {}
+        # While workers train the graph: copies their weights and training state into this process.
         self.fetch_state: Callable[[], None] | None = None
         self.random_state = RandomState()
         # The runtime's compiled functions, which live as long as the graph.
@@ -171,15 +175,15 @@ class Graph:
         # ND4J never checks feeds against declared shapes, and its models rely on that.
         self.checks_feed_shapes = True
         self.metadata: dict[str, str] = {}
-        # Counts assignments to stored arrays, so that a compiled function can tell cheaply.
+        # Counts assignments to stored arrays, so a compiled function can cheaply detect a change.
         self.assignments = 0
-        # While the body of a branch or loop is recorded: the tensors that have been added.
-        self.newcomers: list[Tensor] | None = None
+        # While the body of a branch or loop is recorded: the tensors added to it so far.
+        self.body_tensors: list[Tensor] | None = None
         # Counts edits, after which whatever was compiled is out of date.
         self.edits = 0
         # Results that an edit left unused. They can still be computed, but are not outputs.
         self.superseded: set[Tensor] = set()
-        # What training keeps. The configuration and the progress are plain JSON data.
+        # The training state. The configuration and the progress are plain JSON data.
         self.training_config: dict[str, Any] | None = None
         self.training_progress: dict[str, Any] = {}
         self.updater_state: dict[Tensor, Mapping[str, Array]] = {}
@@ -187,7 +191,7 @@ class Graph:
         self.kept_weights: dict[str, dict[Tensor, Array]] = {}
         # Stored tensors, such as running statistics, and what each training step sets them to.
         self.step_updates: dict[Tensor, Tensor] = {}
-        # The stream that the next node takes.
+        # The random stream of the next node.
         self.streams = 0
         self._symbols: dict[str, Symbol] = {}
         self._prefix = ""
@@ -215,14 +219,14 @@ class Graph:
             and not isinstance(declared, bool)
             and int(declared) >= -1
         ):
-            # -1 is upstream's way to write an unknown size.
+            # -1 is ND4J's way to write an unknown size.
             return sizes.unknown() if int(declared) == -1 else int(declared)
         raise ShapeError(
             f"placeholder {owner!r}: a size is an int, a name or None, got {declared!r}"
         )
 
     def add_stored(self, name: str, kind: Kind, array: Array, origin: Origin) -> Tensor:
-        """A variable or constant. The array must be dense, read-only and nobody else's."""
+        """Add a variable or constant. The array must be contiguous, read-only and not shared."""
         tensor = Tensor(self, "", kind, StaticType(array.dtype, array.shape), origin, array=array)
         self.register([tensor], name)
         return tensor
@@ -254,8 +258,8 @@ class Graph:
         for tensor, each in zip(tensors, names, strict=True):
             tensor.name = each
             self.tensors[each] = tensor
-        if self.newcomers is not None:
-            self.newcomers += tensors
+        if self.body_tensors is not None:
+            self.body_tensors += tensors
 
     def _default_names(self, stem: str, count: int) -> list[str]:
         while True:
@@ -287,23 +291,23 @@ class Graph:
 
     def assign(self, tensor: Tensor, array: Array) -> None:
         with self.lock:
-            # First, so that whoever sees the new array also sees that compiled calls are stale.
+            # Counted first, so a thread that sees the new array also sees that calls are stale.
             self.assignments += 1
             tensor.array = array
 
-    def step_queue(self) -> AbstractContextManager[Any]:
-        """Training steps take turns within this. A forked child does not wait for its parent's."""
-        process, queues = os.getpid(), self._step_queues
-        return queues.get(process) or queues.setdefault(process, threading.RLock())
+    def step_lock(self) -> AbstractContextManager[Any]:
+        """The lock that serialises training steps. A forked child gets a lock of its own."""
+        process, locks = os.getpid(), self._step_locks
+        return locks.get(process) or locks.setdefault(process, threading.RLock())
 
     @contextmanager
-    def state_held(self) -> Iterator[None]:
-        """Within this, the weights and the training state are here, and do not change."""
+    def frozen_state(self) -> Iterator[None]:
+        """Within this context, the weights and training state are in this process and fixed."""
         with self.lock:
             if self.fetch_state is None:
                 yield
                 return
-        with self.step_queue():
+        with self.step_lock():
             if self.fetch_state is not None:
                 self.fetch_state()
             with self.lock:

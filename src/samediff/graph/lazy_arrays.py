@@ -1,4 +1,4 @@
-"""Weights that are held only as compiled code reads them: packed, or on a GPU."""
+"""Lazy weights, kept only in the form that compiled code reads: prepacked, or on a GPU."""
 
 from __future__ import annotations
 
@@ -11,22 +11,22 @@ from samediff.core.dtypes import Array
 
 
 class LazyArray(ABC):
-    """Takes the place of a stored array, and gives it when asked."""
+    """Replaces a stored array, and materialises it on demand."""
 
     @abstractmethod
-    def stands_for(self, array: object) -> bool: ...
+    def represents(self, array: object) -> bool: ...
 
     @abstractmethod
     def array(self) -> Array: ...
 
 
 class PrepackedArray(LazyArray):
-    """Stands for an array. It gives the same object for as long as anything else holds that."""
+    """An array that is rebuilt from its packed form. A weak reference caches the latest copy."""
 
     def __init__(self, array: Array, rebuild: Callable[[], Array]) -> None:
         self._latest, self._rebuild = weakref.ref(array), rebuild
 
-    def stands_for(self, array: object) -> bool:
+    def represents(self, array: object) -> bool:
         return self._latest() is array
 
     def array(self) -> Array:
@@ -38,12 +38,12 @@ class PrepackedArray(LazyArray):
         return array
 
 
-def materialise(held: Array | LazyArray) -> Array:
-    return held.array() if isinstance(held, LazyArray) else held
+def materialise(stored: Array | LazyArray) -> Array:
+    return stored.array() if isinstance(stored, LazyArray) else stored
 
 
-class HeldArrays(Mapping[str, Array]):
-    """Arrays by name. Their entries in `held` may be stand-ins."""
+class LazyArrayDict(Mapping[str, Array]):
+    """Arrays by name. An entry of `held` may be lazy, and is materialised when it is read."""
 
     def __init__(self, arrays: Mapping[str, Array]) -> None:
         self.held: dict[str, Array | LazyArray] = dict(arrays)
@@ -62,15 +62,15 @@ class HeldArrays(Mapping[str, Array]):
 
 
 class ArrayField:
-    """An attribute called `array`, whose entry in its owner's dict may be a stand-in."""
+    """The descriptor of an `array` attribute, which materialises a lazy array when it is read."""
 
     @overload
     def __get__(self, owner: None, kind: type) -> None: ...
     @overload
     def __get__(self, owner: object, kind: type) -> Array | None: ...
     def __get__(self, owner: Any, kind: type) -> Array | None:
-        held = None if owner is None else owner.__dict__["array"]
-        return None if held is None else materialise(held)
+        stored = None if owner is None else owner.__dict__["array"]
+        return None if stored is None else materialise(stored)
 
     def __set__(self, owner: object, array: Array | None) -> None:
         owner.__dict__["array"] = array

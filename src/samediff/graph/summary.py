@@ -1,4 +1,4 @@
-"""A graph as a table, and in one line."""
+"""Describes a graph in text: as a table of its tensors, or in one line."""
 
 from __future__ import annotations
 

@@ -1,1 +1,3 @@
-"""What builds a graph: `Op`, `Variable`, the registry, and the recording of sub-graphs."""
+"""The machinery that builds a graph from ops: `Op`, `Variable`, the registry, control flow and
+derivative nodes. The ops themselves are in `samediff.ops`.
+"""

@@ -1,4 +1,4 @@
-"""Checks a user's function before we call it, since Python's own error names no call of theirs."""
+"""Checks the signature of a user's function, since Python's own error would not name their call."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from typing import Any
 from samediff.core.errors import ArgumentError
 
 
-def check_takes(
+def check_signature(
     function: Any, what: str, meaning: str, count: int, keywords: Sequence[str] = ()
 ) -> None:
-    """Refuse what cannot be called with `count` arguments and these keywords."""
+    """Raise unless `function` can be called with `count` arguments and these keywords."""
     if not callable(function):
         raise ArgumentError(f"{what} must be a function that takes {meaning}, got {function!r}")
     try:

@@ -1,4 +1,4 @@
-"""Says what to write here, for a name that a user knows from another library or namespace."""
+"""Error hints for names that users know from other libraries, or seek in the wrong namespace."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from samediff.core.errors import suggestion
 
 _NAMESPACES = "math nn cnn rnn loss image linalg bitwise random fft"
 
-_OF_TENSORS = {
+_VARIABLE_HINTS = {
     "numpy": "eval(feeds) computes it, and value is the array that it stores",
     "item": "use eval(feeds).item()",
     "tolist": "use eval(feeds).tolist()",
@@ -24,7 +24,7 @@ _OF_TENSORS = {
     "to": "use astype",
     "float": 'use astype("float32")',
 }
-_OF_GRAPHS = {
+_GRAPH_HINTS = {
     "run": "use output(feeds, names), or function(inputs, outputs) for many calls",
     "predict": "use output(feeds, names), or function(inputs, outputs) for many calls",
     "parameters": 'use variables(kind="variable")',
@@ -33,7 +33,7 @@ _OF_GRAPHS = {
     "train": "use fit or train_step, which run in training mode",
     "eval": "use output(feeds, names), which runs in inference mode",
 }
-_OF_MODULES = {
+_MODULE_HINTS = {
     "grad": "gradients are made by a graph: sd.grad(y, x)",
     "jit": "functions are made by a graph: sd.function(inputs, outputs)",
     "cross_entropy": "use samediff.loss.sparse_softmax_cross_entropy(logits, labels)",
@@ -43,7 +43,7 @@ _KEYWORDS = {"dim": "axis", "dims": "axes"}
 
 
 def unknown_keyword(given: Iterable[str], known: Collection[str]) -> str:
-    """A clause on the first keyword that an op lacks, or nothing."""
+    """The part of an error message that names the first unknown keyword, or an empty string."""
     for name in given:
         if name not in known:
             return f"has no argument {name!r}{suggestion(_KEYWORDS.get(name, name), list(known))}"
@@ -51,19 +51,19 @@ def unknown_keyword(given: Iterable[str], known: Collection[str]) -> str:
 
 
 def missing_from_variable(name: str) -> NoReturn:
-    _refuse("'Variable' object", name, _OF_TENSORS)
+    _raise_missing("'Variable' object", name, _VARIABLE_HINTS)
 
 
 def missing_from_graph(name: str) -> NoReturn:
-    _refuse("'SameDiff' object", name, _OF_GRAPHS)
+    _raise_missing("'SameDiff' object", name, _GRAPH_HINTS)
 
 
 def missing_from_module(module: str, name: str) -> NoReturn:
-    _refuse(f"module {module!r}", name, _OF_MODULES)
+    _raise_missing(f"module {module!r}", name, _MODULE_HINTS)
 
 
 def add_to_namespaces() -> None:
-    """Make each namespace say where an op is that it lacks."""
+    """Give each namespace module a `__getattr__` that says where a missing op is."""
     for module in _namespaces():
         vars(module)["__getattr__"] = functools.partial(missing_from_module, module.__name__)
 
@@ -72,7 +72,7 @@ def _namespaces() -> list[ModuleType]:
     return [sys.modules[f"samediff.{name}"] for name in _NAMESPACES.split()]
 
 
-def _refuse(owner: str, name: str, hints: dict[str, str]) -> NoReturn:
+def _raise_missing(owner: str, name: str, hints: dict[str, str]) -> NoReturn:
     modules = [sys.modules["samediff"], *_namespaces()]
     homes = (f"use {x.__name__}.{name}" for x in modules if name in x.__all__)
     hint = hints.get(name) or next(homes, "")

@@ -17,7 +17,7 @@ from samediff.core.nesting import leaves
 from samediff.core.origin import Origin, current_origin
 from samediff.graph.graph import Definition, Graph, Input, Node, Number, StaticType, Tensor
 from samediff.graph_api.parameters import Parameters
-from samediff.graph_api.variable import DefinitionGraph, Variable, variable_of
+from samediff.graph_api.variable import DefinitionGraph, Variable, dispatch, variable_of
 from samediff.primitives import Value
 from samediff.runtime.arrays import frozen
 from samediff.runtime.eager import run_eagerly
@@ -26,7 +26,7 @@ from samediff.tracing.infer import infer
 
 Result = TypeVar("Result", covariant=True)
 
-# An eager call compiles these in, as they allow cheaper code, and passes other numbers as data.
+# An eager call specialises on these numbers, which allow cheaper code. Others are passed as data.
 _SIMPLE_NUMBERS = (-1, 0, 1, 2, 3)
 
 # The graph into which the body of a branch, a loop or a user's op is being recorded.
@@ -34,9 +34,19 @@ recording: ContextVar[Graph | None] = ContextVar("recording", default=None)
 
 
 class Op(Generic[Result]):
-    """Call it on Variables to add a node, named by `name=`; on arrays, it runs at once.
+    """An operation, which runs on NumPy arrays and on Variables.
 
-    An eager call also takes `out=`, one array or a tuple to write the results into, and `backend=`.
+    Called with a Variable, an op adds a node to that Variable's graph and returns Variables;
+    `name=` names the results. Called with arrays and numbers only, it runs at once and returns
+    arrays; `out=`, an array or a tuple of them, then receives the results, and `backend=` chooses
+    the back end. Declare a new op with `samediff.op`.
+
+    Examples:
+        >>> samediff.math.add(np.array([1, 2]), 10)
+        array([11, 12])
+        >>> x = samediff.SameDiff().var("x", [1.0, 2.0])
+        >>> samediff.math.add(x, 10, name="y").name
+        'y'
     """
 
     def __init__(
@@ -54,11 +64,25 @@ class Op(Generic[Result]):
         functools.update_wrapper(self, definition.function)
 
     def tensorflow_name(self) -> str:
-        """The name of TensorFlow's op with the same meaning. Raises if there is none."""
+        """Look up TensorFlow's op with the same meaning.
+
+        Returns:
+            That op's name, or the first if there are several.
+
+        Raises:
+            UnknownNameError: If TensorFlow has no such op.
+        """
         return self._foreign_name(self.tensorflow_names, "TensorFlow")
 
     def onnx_name(self) -> str:
-        """The name of ONNX's op with the same meaning. Raises if there is none."""
+        """Look up ONNX's op with the same meaning.
+
+        Returns:
+            That op's name, or the first if there are several.
+
+        Raises:
+            UnknownNameError: If ONNX has no such op.
+        """
         return self._foreign_name(self.onnx_names, "ONNX")
 
     def _foreign_name(self, names: Sequence[str], source: str) -> str:
@@ -92,9 +116,9 @@ class Op(Generic[Result]):
             return self._inline(given)
         graphs = {leaf.tensor.graph for leaf in items if isinstance(leaf, Variable)}
         if not graphs:
-            # A draw that was made now would be one constant for all iterations and calls.
-            if (body := recording.get()) is None or not self._draws_anew(given):
-                return self._run(given, out, backend)
+            # Run eagerly inside a body, a random op would repeat one draw in every iteration.
+            if (body := recording.get()) is None or not self._is_unseeded_random(given):
+                return self._run_eagerly(given, out, backend)
             graphs = {body}
         if len(graphs) > 1:
             if any(isinstance(graph, DefinitionGraph) for graph in graphs):
@@ -107,7 +131,7 @@ class Op(Generic[Result]):
             )
         if out is not None or backend is not None:
             raise ArgumentError(f"{self.name}: out= and backend= are for arrays, not Variables")
-        return self._add(graphs.pop(), given, name)
+        return self._add_node(graphs.pop(), given, name)
 
     def add_to(
         self, graph: Graph, /, *args: Any, name: str | Sequence[str] | None = None, **kwargs: Any
@@ -117,22 +141,23 @@ class Op(Generic[Result]):
         items = leaves(tuple(given.values()))
         if any(isinstance(x, Variable) and x.tensor.graph is not graph for x in items):
             raise GraphError(f"{self.name}: an input belongs to another graph")
-        return self._add(graph, given, name)
+        return self._add_node(graph, given, name)
 
     @cached_property
     def parameters(self) -> Parameters:
         return Parameters(self.definition)
 
-    def _draws_anew(self, given: Mapping[str, Any]) -> bool:
+    def _is_unseeded_random(self, given: Mapping[str, Any]) -> bool:
         takes_seed = "seed" in inspect.signature(self.definition.function).parameters
         return takes_seed and given.get("seed") is None
 
     def _inline(self, given: Mapping[str, Any]) -> Any:
+        """Apply the definition to primitive Values, as one op does when it calls another."""
         arguments, inputs = self.parameters.encode(given)
         values = [x if isinstance(x, Value) else p.constant(frozen(x)) for x in inputs]
         return call_definition(self.definition, arguments, values)
 
-    def _run(self, given: Mapping[str, Any], out: Any, backend: str | None) -> Any:
+    def _run_eagerly(self, given: Mapping[str, Any], out: Any, backend: str | None) -> Any:
         arguments, inputs = self.parameters.encode(given)
         among_floats = bool(inputs) and all(x.dtype in FLOATS for x in inputs)
         for name, item in arguments.items():
@@ -143,9 +168,11 @@ class Op(Generic[Result]):
                 arguments[name] = Input(len(inputs) - 1)
         return run_eagerly(self.definition, arguments, inputs, out, backend)
 
-    def _add(self, graph: Graph, given: Mapping[str, Any], name: str | Sequence[str] | None) -> Any:
+    def _add_node(
+        self, graph: Graph, given: Mapping[str, Any], name: str | Sequence[str] | None
+    ) -> Any:
         origin = current_origin()
-        named_size = functools.partial(_unnamed_size, graph, leaves(tuple(given.values())))
+        named_size = functools.partial(_size_by_name, graph, leaves(tuple(given.values())))
         arguments, items = self.parameters.encode(self.parameters.with_sizes(given, named_size))
         inputs = [
             x.tensor if isinstance(x, Variable) else unnamed_constant(graph, x, origin)
@@ -187,15 +214,14 @@ def unnamed_constant(graph: Graph, array: Array, origin: Origin) -> Tensor:
     return Tensor(graph, "", "constant", static, origin, array=frozen(array))
 
 
-def _unnamed_size(graph: Graph, arguments: Sequence[Any], name: str) -> Variable:
-    """The size of this name, read from one of an op's own arguments or else from a placeholder."""
-    from samediff.ops.shapes import size_at  # the catalogue is built on this module
-
+def _size_by_name(graph: Graph, arguments: Sequence[Any], name: str) -> Variable:
+    """A `size_at` node for a named size, read from `arguments` or else from a placeholder."""
+    size_at = dispatch.get_op("size_at").definition
     own = (x.tensor for x in arguments if isinstance(x, Variable))
     placeholders = (x for x in graph.tensors.values() if x.kind == "placeholder")
     for tensor in itertools.chain(own, placeholders):
         if name in (shape := tensor.type.declared_shape or ()):
             where = {"x": Input(0), "axis": shape.index(name)}
-            node, _ = make_node(graph, size_at.definition, where, [tensor], current_origin())
+            node, _ = make_node(graph, size_at, where, [tensor], current_origin())
             return variable_of(node.outputs[0])
     raise UnknownNameError(f"no placeholder has a size named {name!r}")

@@ -12,8 +12,8 @@ import numpy as np
 from samediff.core.errors import ArgumentError
 from samediff.graph.graph import Definition, Input, Number
 from samediff.graph_api import hints
+from samediff.graph_api.settings import Axes, Sizes
 from samediff.graph_api.variable import Variable
-from samediff.ops.settings import Axes, Sizes
 from samediff.primitives import Value
 from samediff.runtime.arrays import as_array
 
@@ -31,6 +31,8 @@ _ROLES: list[tuple[Any, Role]] = [
 
 
 class Parameters:
+    """An op's signature, with the role of each parameter: tensor, sizes, number or setting."""
+
     def __init__(self, definition: Definition) -> None:
         self._op = definition.name
         self._signature = inspect.signature(definition.function)
@@ -47,7 +49,7 @@ class Parameters:
         return str(full.replace(parameters=bare, return_annotation=full.empty))
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        """The arguments by name, without those that are None by default and in the call."""
+        """The arguments by name. A None is dropped if the parameter's default is None too."""
         try:
             given = self._signature.bind(*args, **kwargs).arguments
         except TypeError as error:
@@ -59,7 +61,7 @@ class Parameters:
         return {k: v for k, v in given.items() if v is not None or declared[k].default is not None}
 
     def gathered(self, args: Sequence[Any]) -> Sequence[Any]:
-        """If the only tensor parameter is a list, tensors that are given one by one make it up."""
+        """Collect tensors passed one by one, if the op's only tensor parameter is a list."""
         first, *rest = self.roles.values() or ["setting"]
         spread = len(args) > 1 and all(isinstance(x, Variable | np.ndarray) for x in args)
         return (
@@ -79,7 +81,7 @@ class Parameters:
         return {k: resolved(v) if self.roles[k] == "sizes" else v for k, v in given.items()}
 
     def encode(self, given: Mapping[str, Any]) -> tuple[dict[str, Any], list[Any]]:
-        """The arguments as a node holds them, and the Variables and arrays that they refer to."""
+        """The arguments as a node stores them, and the Variables and arrays that they refer to."""
         inputs: list[Any] = []
 
         def as_input(item: Any) -> Input:

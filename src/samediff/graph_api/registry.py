@@ -10,12 +10,13 @@ from typing import Any, TypeVar
 from samediff.core.errors import ArgumentError, GraphError, UnknownNameError, suggestion
 from samediff.graph.graph import Definition
 from samediff.graph_api.custom.definition import user_definition
+from samediff.graph_api.docstrings import complete_docstring
 from samediff.graph_api.op import Op
 
 Result = TypeVar("Result")
 
 _BY_SOURCE: dict[str, dict[str, Op[Any]]] = {"samediff": {}, "TensorFlow": {}, "ONNX": {}}
-# The user's own ops, each with the means to declare it in another process.
+# User-defined ops, each with a function that declares it again in another process.
 USERS: dict[Op[Any], Callable[[], object]] = {}
 
 
@@ -29,27 +30,50 @@ def op(
 ) -> Callable[[Callable[..., Result]], Op[Result]]:
     """Declare an op, which then runs on arrays and on Variables, and by name through `execute`.
 
-    The function composes other ops or, given `result_type`, computes on NumPy arrays. Its tensor
-    inputs are the positional parameters with neither annotation nor default, and those annotated
-    as tensors. The rest are settings.
+    The decorated function composes other ops or, given `result_type`, computes on NumPy arrays. Its
+    tensor inputs are the positional parameters with neither annotation nor default, and those
+    annotated as tensors. The other parameters are settings. Declaring a name again replaces your
+    earlier op of that name.
 
-    `gradient(grad, out, *arguments)` gives one gradient for each tensor input, written in ops.
-    `result_type(*arguments)` gives a `(dtype, shape)`, or a list of them for several results.
+    Args:
+        name: The op's name, which saved files record.
+        *aliases: Further names by which `get_op` and `execute` find the op.
+        tensorflow: The name or names of TensorFlow's op with the same meaning.
+        onnx: The name or names of ONNX's op with the same meaning.
+        gradient: `gradient(grad, out, *arguments)` returns one gradient for each tensor input,
+            written in ops. Without it, a composition of ops is differentiated automatically.
+        result_type: `result_type(*arguments)` returns the result's `(dtype, shape)`, or a list of
+            them for several results.
+
+    Returns:
+        A decorator that turns the function into an `Op`.
+
+    Raises:
+        GraphError: If one of the names belongs to another op.
+
+    Examples:
+        ```python
+        @samediff.op("squared_error")
+        def squared_error(x, y):
+            return (x - y) ** 2
+        ```
     """
     for each in (name, *aliases):
         if not isinstance(each, str) or not each:
             raise ArgumentError(f'an op needs a name, as in @op("name"), got {each!r}')
 
     def declare(function: Callable[..., Result]) -> Op[Result]:
-        ours = inspect.isfunction(function) and str(function.__module__).startswith("samediff.")
-        body = function if ours else user_definition(name, function, gradient, result_type)
-        made: Op[Result] = Op(Definition(name, body), aliases, _listed(tensorflow), _listed(onnx))
-        _register(made)
-        if not ours:
+        builtin = inspect.isfunction(function) and str(function.__module__).startswith("samediff.")
+        if builtin and function.__doc__:
+            function.__doc__ = complete_docstring(function)
+        body = function if builtin else user_definition(name, function, gradient, result_type)
+        entry: Op[Result] = Op(Definition(name, body), aliases, _listed(tensorflow), _listed(onnx))
+        _register(entry)
+        if not builtin:
             options = {"tensorflow": tensorflow, "onnx": onnx}
             rules = {"gradient": gradient, "result_type": result_type}
-            USERS[made] = functools.partial(_declare, function, name, *aliases, **options, **rules)
-        return made
+            USERS[entry] = functools.partial(_declare, function, name, *aliases, **options, **rules)
+        return entry
 
     return declare
 
@@ -65,19 +89,19 @@ def _names(entry: Op[Any]) -> list[tuple[dict[str, Op[Any]], str]]:
     return [(table, name) for table, names in tables for name in names]
 
 
-def _register(made: Op[Any]) -> None:
-    """A user's op of the same name gives way, so that a notebook's cell can run again."""
-    earlier = _BY_SOURCE["samediff"].get(made.name)
-    replaced = earlier if earlier in USERS and earlier.name == made.name else None
-    for table, name in _names(made):
+def _register(entry: Op[Any]) -> None:
+    """Add an op. It replaces a user's op of the same name, so a notebook's cell can run again."""
+    earlier = _BY_SOURCE["samediff"].get(entry.name)
+    replaced = earlier if earlier in USERS and earlier.name == entry.name else None
+    for table, name in _names(entry):
         if name in table and table[name] is not replaced:
             raise GraphError(f"duplicate op name {name!r}: it belongs to {table[name]!r}")
     if replaced is not None:
         del USERS[replaced]
         for table, name in _names(replaced):
             table.pop(name, None)
-    for table, name in _names(made):
-        table[name] = made
+    for table, name in _names(entry):
+        table[name] = entry
 
 
 def _listed(names: str | Sequence[str]) -> Sequence[str]:
@@ -87,7 +111,23 @@ def _listed(names: str | Sequence[str]) -> Sequence[str]:
 def get_op(
     name: str | None = None, *, tensorflow: str | None = None, onnx: str | None = None
 ) -> Op[Any]:
-    """The op with this name or alias, or with this name in TensorFlow or in ONNX."""
+    """Find an op by exactly one name.
+
+    Args:
+        name: The op's own name, or an alias.
+        tensorflow: The op's name in TensorFlow.
+        onnx: The op's name in ONNX.
+
+    Returns:
+        The op.
+
+    Raises:
+        UnknownNameError: If no op has that name.
+
+    Examples:
+        >>> samediff.get_op(tensorflow="DivNoNan").name
+        'divide_no_nan'
+    """
     asked = [
         (s, n) for s, n in zip(_BY_SOURCE, (name, tensorflow, onnx), strict=True) if n is not None
     ]
@@ -105,14 +145,29 @@ def get_op(
 
 
 def list_ops() -> list[Op[Any]]:
-    """Every op of the catalogue, once, sorted by name. Users' ops are left out."""
+    """List the built-in ops. User-defined ops are left out.
+
+    Returns:
+        Each op once, sorted by name.
+    """
     return sorted(set(_BY_SOURCE["samediff"].values()) - set(USERS), key=lambda each: each.name)
 
 
 def execute(op_name: str, /, *args: Any, **kwargs: Any) -> Any:
     """Call an op by name: at once on arrays, or as a new node on Variables.
 
-    An op that takes a list of tensors, such as `concat`, also takes them one by one.
+    Args:
+        op_name: The op's own name, or an alias.
+        *args: The op's arguments. An op that takes a list of tensors, such as `concat`, also takes
+            them one by one.
+        **kwargs: The op's keyword arguments, and `name`, `out` or `backend` (see `Op`).
+
+    Returns:
+        What the op returns.
+
+    Examples:
+        >>> samediff.execute("divide_no_nan", np.array([1.0, 2.0]), np.array([0.0, 4.0]))
+        array([0. , 0.5])
     """
     found = get_op(op_name)
     return found(*found.parameters.gathered(args), **kwargs)

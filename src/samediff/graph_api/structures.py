@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from samediff.ops.tensor_array import TensorArray
+from samediff.graph_api.tensor_array import TensorArray
 
 
 def leaves(structure: Any) -> list[Any]:
-    """The tensors of a structure, in order. None holds nothing."""
+    """The tensors in a structure, in order. None counts as an empty structure."""
     if isinstance(structure, TensorArray):
         return [structure.stack()]
     if isinstance(structure, dict):
@@ -19,8 +19,8 @@ def leaves(structure: Any) -> list[Any]:
     return [] if structure is None else [structure]
 
 
-def rebuilt(structure: Any, values: Sequence[Any]) -> Any:
-    """The same structure, with these leaves."""
+def unflatten(structure: Any, values: Sequence[Any]) -> Any:
+    """A structure like `structure`, with `values` as its leaves."""
     return _filled(structure, iter(values))
 
 

@@ -17,7 +17,10 @@ from samediff.tracing.decompose import decompose, differentiated_tensors
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Subgraph:
-    """Nodes that read only `parameters` and `outer`, which stand for their owner's inputs."""
+    """A body whose nodes read only `parameters` and the captured tensors in `outer`.
+
+    `outer` maps each captured tensor to its position among the owning node's `outer` inputs.
+    """
 
     parameters: tuple[Tensor, ...]
     outer: dict[Tensor, int]
@@ -31,7 +34,7 @@ class Subgraph:
         return decompose(self.results, known.__getitem__, marked=self.outer)
 
     def result_shapes(self, arguments: Sequence[Shape], outer: Sequence[Shape]) -> list[Shape]:
-        """The results' declared shapes for inputs of these shapes, with 0 for what stays open."""
+        """The results' shapes for inputs of these shapes, with 0 for a size that stays unknown."""
         given = dict(zip(self.parameters, arguments, strict=True))
         given |= {tensor: outer[position] for tensor, position in self.outer.items()}
         known = {
@@ -51,12 +54,12 @@ class Subgraph:
 
 
 class Recorder:
-    """Records the sub-graphs of one node, and the tensors that they take from around them."""
+    """Records the sub-graphs of one node, and the tensors that they capture from outside."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._positions: dict[Tensor, int] = {}
-        # Those that a gradient inside is taken with respect to.
+        # The captured Variables with respect to which a sub-graph takes a gradient.
         self.differentiated: dict[Variable, None] = {}
 
     @property
@@ -66,8 +69,9 @@ class Recorder:
     def record(
         self, types: Sequence[StaticType], function: Callable[[list[Variable]], Sequence[Variable]]
     ) -> Subgraph:
+        """Call `function` on new Variables of these types, and return its nodes as a sub-graph."""
         graph = self._graph
-        around, graph.newcomers = graph.newcomers, []
+        enclosing, graph.body_tensors = graph.body_tensors, []
         parameters = tuple(Tensor(graph, "", "array", each, current_origin()) for each in types)
         try:
             graph.register(parameters, None, "loop_variable")
@@ -77,35 +81,36 @@ class Recorder:
                     raise GraphError(f"{tensor.name!r} is not of this graph, or is of another body")
         finally:
             # Weights that were made inside belong to the graph. Results do not.
-            inside = {x for x in graph.newcomers or () if x.kind == "array"}
-            graph.newcomers = around
+            inside = {x for x in graph.body_tensors or () if x.kind == "array"}
+            graph.body_tensors = enclosing
             for tensor in inside:
                 del graph.tensors[tensor.name]
-        return self._closed(parameters, results, inside)
+        return self._close_over(parameters, results, inside)
 
-    def _closed(
+    def _close_over(
         self, parameters: tuple[Tensor, ...], results: Sequence[Tensor], inside: set[Tensor]
     ) -> Subgraph:
-        stand_ins: dict[Tensor, Tensor] = {}
+        """Replace each tensor that the body reads from outside with a capture."""
+        captures: dict[Tensor, Tensor] = {}
 
-        def within(tensor: Tensor) -> Tensor:
-            if tensor not in inside and tensor not in stand_ins:
-                stand_ins[tensor] = Tensor(
+        def captured(tensor: Tensor) -> Tensor:
+            if tensor not in inside and tensor not in captures:
+                captures[tensor] = Tensor(
                     self._graph, tensor.name, "array", tensor.type, tensor.origin
                 )
-            return stand_ins.get(tensor, tensor)
+            return captures.get(tensor, tensor)
 
         nodes: set[Node] = {x.producer for x in inside if x.producer}
         for node in sorted(nodes, key=lambda node: node.serial):
-            node.inputs = tuple(map(within, node.inputs))
-        closed = tuple(map(within, results))
+            node.inputs = tuple(map(captured, node.inputs))
+        closed = tuple(map(captured, results))
         nodes_used = toposort_nodes(closed)
         read = {*closed, *(x for node in nodes_used for x in node.inputs)}
         differentiated = differentiated_tensors(nodes_used)
         outer = {}
-        for tensor, stand_in in stand_ins.items():
-            if stand_in in read:
-                outer[stand_in] = self._positions.setdefault(tensor, len(self._positions))
-            if stand_in in differentiated:
+        for tensor, capture in captures.items():
+            if capture in read:
+                outer[capture] = self._positions.setdefault(tensor, len(self._positions))
+            if capture in differentiated:
                 self.differentiated[variable_of(tensor)] = None
         return Subgraph(parameters, outer, closed)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import numpy as np
 
-from samediff.core.dtypes import FLOATS, STRING, Array, DType
+from samediff.core.dtypes import BOOL, FLOATS, INT64, STRING, Array, DType
 from samediff.core.errors import (
     ArgumentError,
     DTypeError,
@@ -20,37 +21,57 @@ from samediff.core.errors import (
 from samediff.graph.graph import Graph, Kind, Tensor
 from samediff.graph.lazy_arrays import materialise
 from samediff.graph_api import hints
-from samediff.runtime.arrays import convert, frozen
+from samediff.runtime.arrays import as_array, convert, frozen
 from samediff.runtime.function import evaluate
-from samediff.tracing.infer import infer_readers_again
+from samediff.tracing.infer import reinfer_consumers
 
 Axes = int | Sequence[int] | None
 
-_OPEN_SIZE = "samediff.size_at(x, axis) gives a size that is not fixed"
+_SIZE_HINT = "samediff.size_at(x, axis) gives a size that is not fixed"
+
+
+class _Dispatch:
+    """The functions through which a Variable reaches the ops, which are built on this module.
+
+    `samediff.ops` sets them once it has registered the catalogue.
+    """
+
+    execute: Callable[..., Any]
+    get_op: Callable[[str], Any]
+    call_ufunc: Callable[[np.ufunc, str, Sequence[Any], Mapping[str, Any]], Any]
+    call_function: Callable[[Any, Sequence[Any], Mapping[str, Any]], Any]
+
+
+dispatch = _Dispatch()
 
 
 def _call(op: str, *args: Any, **kwargs: Any) -> Variable:
-    # Imported late, since the catalogue is built on this module.
-    from samediff.graph_api.registry import execute
-
-    result: Variable = execute(op, *args, **kwargs)
+    result: Variable = dispatch.execute(op, *args, **kwargs)
     return result
 
 
 def _operator(op: str, *, reflected: bool = False) -> Callable[[Variable, Any], Variable]:
     def method(self: Variable, other: Any) -> Variable:
         if isinstance(other, str) and self.dtype != STRING:
-            raise DTypeError(f"{op}: {other!r} is a string, not a number; {_OPEN_SIZE}")
+            raise DTypeError(f"{op}: {other!r} is a string, not a number; {_SIZE_HINT}")
         return _call(op, other, self) if reflected else _call(op, self, other)
 
     return method
 
 
-def _reduction(op: str) -> Callable[..., Variable]:
+def _axis_method(op: str) -> Callable[..., Variable]:
     def method(self: Variable, axis: Axes = None, **options: Any) -> Variable:
         return _call(op, self, axis, **options)
 
-    method.__doc__ = f"See `samediff.{op}`."
+    method.__doc__ = f"""`samediff.{op}` of this variable.
+
+    Args:
+        axis: The axis or axes, as for `samediff.{op}`.
+        **options: The other keyword arguments of `samediff.{op}`, and `name`.
+
+    Returns:
+        A new Variable.
+    """
     return method
 
 
@@ -59,9 +80,19 @@ class DefinitionGraph(Graph):
 
 
 class Variable:
-    """A placeholder, trainable variable, constant or result in a graph.
+    """A placeholder, trainable variable, constant or op result in a graph.
 
     Operators, indexing and NumPy's common functions follow NumPy, and add nodes to the graph.
+    Variables come from the methods of `SameDiff` and from ops; do not construct one directly.
+
+    Examples:
+        >>> sd = samediff.SameDiff()
+        >>> x = sd.placeholder("x", "float32", ("batch", 2))
+        >>> y = (x * 2).sum(axis=1)
+        >>> y.shape
+        ('batch',)
+        >>> y.eval({"x": [[1, 2], [3, 4]]})
+        array([ 6., 14.], dtype=float32)
     """
 
     __slots__ = ("__weakref__", "tensor")
@@ -74,6 +105,7 @@ class Variable:
 
     @property
     def name(self) -> str:
+        """The name, which is unique in the graph."""
         return self.tensor.name
 
     @property
@@ -83,6 +115,7 @@ class Variable:
 
     @property
     def dtype(self) -> DType:
+        """The NumPy dtype of the elements."""
         return self.tensor.type.dtype
 
     @property
@@ -100,6 +133,7 @@ class Variable:
 
     @property
     def ndim(self) -> int | None:
+        """The number of axes, or None if it is unknown."""
         shape = self.tensor.type.shape
         return None if shape is None else len(shape)
 
@@ -125,7 +159,7 @@ class Variable:
         if self.tensor.is_folded and not np.array_equal(array, self._stored()):
             self.tensor.require_changeable()
         self.tensor.graph.assign(self.tensor, frozen(array))
-        infer_readers_again(self.tensor)
+        reinfer_consumers(self.tensor)
 
     def _stored(self) -> Array:
         with self.tensor.graph.lock:
@@ -135,12 +169,26 @@ class Variable:
         return materialise(version)
 
     def rename(self, name: str) -> Variable:
-        """Give this variable another name, and return it."""
+        """Give this variable another name.
+
+        Args:
+            name: The new name, which no other variable of the graph may have.
+
+        Returns:
+            This variable.
+        """
         self.tensor.graph.rename(self.tensor, name)
         return self
 
     def mark_as_loss(self) -> Variable:
-        """Add this variable to the graph's stored losses, and return it."""
+        """Add this variable to the graph's stored losses.
+
+        Returns:
+            This variable.
+
+        Raises:
+            DTypeError: If the variable is not floating.
+        """
         if self.dtype not in FLOATS:
             raise DTypeError(f"a loss must be floating, but {self.name!r} is {self.dtype}")
         if self.tensor not in self.tensor.graph.losses:
@@ -148,21 +196,58 @@ class Variable:
         return self
 
     def eval(self, feeds: Mapping[Any, Any] | None = None, *, backend: str | None = None) -> Array:
-        """Compute this variable."""
+        """Compute this variable.
+
+        Args:
+            feeds: An array for each placeholder that is needed, keyed by the placeholder or its
+                name.
+            backend: The back end to run on; by default the graph's.
+
+        Returns:
+            The value, as a NumPy array.
+        """
         graph = self.tensor.graph
         return evaluate(graph, fed_tensors(graph, feeds), [self.tensor], backend)[0]
 
     def astype(self, dtype: Any, *, name: str | None = None) -> Variable:
+        """Convert the elements to another dtype, as `samediff.cast_to` does.
+
+        Args:
+            dtype: The new dtype.
+            name: The name of the result.
+
+        Returns:
+            A new Variable of the same shape.
+        """
         return _call("cast", self, dtype, name=name)
 
     def reshape(self, *shape: Any, name: str | None = None) -> Variable:
+        """Arrange the elements, in row-major order, in another shape.
+
+        Args:
+            *shape: The sizes, one by one or as one list. One of them may be -1.
+            name: The name of the result.
+
+        Returns:
+            A new Variable with the same elements.
+        """
         return _call("reshape", self, shape[0] if len(shape) == 1 else shape, name=name)
 
     def transpose(self, *axes: Any, name: str | None = None) -> Variable:
+        """Permute the axes.
+
+        Args:
+            *axes: The new order of the axes, one by one or as one list; by default reversed.
+            name: The name of the result.
+
+        Returns:
+            A new Variable, whose axis i is axis `axes[i]` of this one.
+        """
         return _call("transpose", self, axes[0] if len(axes) == 1 else axes or None, name=name)
 
     @property
     def T(self) -> Variable:  # noqa: N802
+        """This variable with its axes reversed."""
         return self.transpose()
 
     @property
@@ -171,37 +256,79 @@ class Variable:
         return self.swapaxes(-1, -2)
 
     def swapaxes(self, axis1: int, axis2: int) -> Variable:
+        """Exchange two axes. The rank must be known.
+
+        Args:
+            axis1: One axis.
+            axis2: The other axis.
+
+        Returns:
+            A new Variable with the same elements.
+        """
         return cast(Variable, np.swapaxes(self, axis1, axis2))
 
     def flatten(self, *, name: str | None = None) -> Variable:
+        """Reshape to a vector, in row-major order.
+
+        Args:
+            name: The name of the result.
+
+        Returns:
+            A new Variable of rank 1.
+        """
         return self.reshape(-1, name=name)
 
     ravel = flatten
 
     def dot(self, other: Any) -> Variable:
-        """NumPy's `dot`."""
+        """NumPy's `dot`, which for two matrices is the matrix product.
+
+        Args:
+            other: The right operand, a Variable or an array.
+
+        Returns:
+            A new Variable.
+        """
         return cast(Variable, np.dot(self, other))
 
     def round(self, *, name: str | None = None) -> Variable:
+        """Round to the nearest whole number, and to the even one in a tie.
+
+        Args:
+            name: The name of the result.
+
+        Returns:
+            A new Variable of the same shape and dtype.
+        """
         return _call("round", self, name=name)
 
     def clip(self, min: Any = None, max: Any = None, *, name: str | None = None) -> Variable:
+        """Limit the elements to a range.
+
+        Args:
+            min: The lower bound, or None for none.
+            max: The upper bound, or None for none.
+            name: The name of the result.
+
+        Returns:
+            A new Variable, in the broadcast shape of this one and the bounds.
+        """
         return _call("clip_by_value", self, min, max, name=name)
 
-    sum = _reduction("sum")
-    prod = _reduction("prod")
-    cumsum = _reduction("cumsum")
-    cumprod = _reduction("cumprod")
-    mean = _reduction("mean")
-    max = _reduction("max")
-    min = _reduction("min")
-    var = _reduction("variance")
-    std = _reduction("standard_deviation")
-    all = _reduction("all")
-    any = _reduction("any")
-    argmax = _reduction("argmax")
-    argmin = _reduction("argmin")
-    squeeze = _reduction("squeeze")
+    sum = _axis_method("sum")
+    prod = _axis_method("prod")
+    cumsum = _axis_method("cumsum")
+    cumprod = _axis_method("cumprod")
+    mean = _axis_method("mean")
+    max = _axis_method("max")
+    min = _axis_method("min")
+    var = _axis_method("variance")
+    std = _axis_method("standard_deviation")
+    all = _axis_method("all")
+    any = _axis_method("any")
+    argmax = _axis_method("argmax")
+    argmin = _axis_method("argmin")
+    squeeze = _axis_method("squeeze")
 
     __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
@@ -243,9 +370,7 @@ class Variable:
         return _call("toggle_bits", self)
 
     def __getitem__(self, key: Any) -> Variable:
-        from samediff.ops.indexing import encode_key
-
-        return _call("get_item", self, *encode_key(key))
+        return _call("get_item", self, *_encode_key(key))
 
     def __setitem__(self, key: Any, item: Any) -> NoReturn:
         raise ArgumentError(
@@ -264,7 +389,7 @@ class Variable:
         if shape == ():
             raise ArgumentError(f"cannot {use} {self!r}: it is a scalar")
         if shape is None or not isinstance(shape[0], int):
-            raise ArgumentError(f"cannot {use} {self!r}: its first size is open; {_OPEN_SIZE}")
+            raise ArgumentError(f"cannot {use} {self!r}: its first size is dynamic; {_SIZE_HINT}")
         return shape[0]
 
     def __float__(self) -> NoReturn:
@@ -282,16 +407,12 @@ class Variable:
         raise ArgumentError(f"{self!r} is not an array; use eval, or samediff.stack to join some")
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        from samediff.ops.numpy_functions import call_ufunc
-
-        return call_ufunc(ufunc, method, inputs, options)
+        return dispatch.call_ufunc(ufunc, method, inputs, options)
 
     def __array_function__(
         self, function: Any, types: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
-        from samediff.ops.numpy_functions import call_function
-
-        return call_function(function, args, kwargs)
+        return dispatch.call_function(function, args, kwargs)
 
     def __repr__(self) -> str:
         return f"<{self.kind} {self.name!r}: {self.tensor.type}>"
@@ -300,7 +421,41 @@ class Variable:
         __getattr__ = staticmethod(hints.missing_from_variable)
 
 
+def _encode_key(key: Any) -> tuple[list[Any], list[Any]]:
+    """Encode a Python index as the `key` and `arrays` arguments of the op `get_item`."""
+    items: list[Any] = []
+    arrays: list[Any] = []
+    for item in key if isinstance(key, tuple) else (key,):
+        if item is None or item is Ellipsis:
+            items.append("newaxis" if item is None else "...")
+        elif isinstance(item, slice):
+            items.append(("slice", item.start, item.stop, item.step))
+        elif isinstance(item, int | np.integer) and not isinstance(item, bool):
+            items.append(operator.index(item))
+        else:
+            for array, masked in _index_arrays(item):
+                items.append(("array", len(arrays), masked))
+                arrays.append(array)
+    return items, arrays
+
+
+def _index_arrays(item: Any) -> list[tuple[Any, int | None]]:
+    """The index arrays for one item of a key, each with the size of its mask's axis or None.
+
+    A constant mask is converted to positions now, so that the result has a fixed shape.
+    """
+    if isinstance(item, Variable):
+        return [(item, None)]
+    array = as_array(item, "an index")
+    if array.dtype != BOOL:
+        return [(array.astype(INT64) if array.size == 0 else array, None)]
+    if array.ndim == 0:
+        return [(array, None)]
+    return list(zip(np.nonzero(array), array.shape, strict=True))
+
+
 def variable_of(tensor: Tensor) -> Variable:
+    """The one Variable that wraps this tensor."""
     if tensor.handle is None:
         tensor.handle = Variable(tensor)
     handle: Variable = tensor.handle
@@ -308,6 +463,7 @@ def variable_of(tensor: Tensor) -> Variable:
 
 
 def tensor_of(graph: Graph, variable: Variable | str) -> Tensor:
+    """The tensor of `graph` that a Variable or a name refers to."""
     if isinstance(variable, str):
         return graph.find(variable)
     if not isinstance(variable, Variable):
@@ -318,6 +474,7 @@ def tensor_of(graph: Graph, variable: Variable | str) -> Tensor:
 
 
 def fed_tensors(graph: Graph, feeds: Mapping[Any, Any] | None) -> dict[Tensor, Any]:
+    """A user's feeds, keyed by tensor."""
     if feeds is None:
         return {}
     if not isinstance(feeds, Mapping):

@@ -1,4 +1,4 @@
-"""The debug mode: a program is first interpreted, and what passes between ops is looked at."""
+"""NaN detection: each program is interpreted before it runs, and each op's results are checked."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from samediff import primitives as p
-from samediff.backends.observers import previewer
+from samediff.backends.observers import pre_run_hook
 from samediff.backends.reference.control_flow import Arrays
 from samediff.backends.reference.executable import Interpreter
 from samediff.compiler.passes.dead_code import eliminate_dead_results
-from samediff.core.contexts import holding
+from samediff.core.contexts import scoped_value
 from samediff.core.dtypes import Array
 from samediff.inspection.findings import NanError, NanFinding, ValueRange
 from samediff.ir.program import Program
@@ -22,27 +22,47 @@ from samediff.primitives.control_flow import COND, INDEX
 from samediff.primitives.markers import IDENTITY
 from samediff.shapes.sizes import Symbol
 
-_MAX_PREPARED = 32
+_MAX_CHECKERS = 32
 
 
 @contextmanager
 def detect_nan(*, infinity: bool = False) -> Iterator[None]:
-    """Within this, a call in which an op gives NaN, or `infinity` if set, raises `NanError`."""
-    prepared: dict[int, _Checker] = {}
+    """Check every call of a graph for NaN, within a `with` block.
+
+    Each call is first run on the reference interpreter, so it is much slower.
+
+    Args:
+        infinity: Whether to reject infinity as well. Infinite constants, such as masks, are
+            allowed.
+
+    Raises:
+        NanError: From a call within the block, in which an input or an op's result holds NaN.
+
+    Examples:
+        >>> sd = samediff.SameDiff()
+        >>> y = sd.math.sqrt(sd.placeholder("x", "float32"), name="y")
+        >>> try:
+        ...     with samediff.inspection.detect_nan():
+        ...         sd.output({"x": [-1.0]})
+        ... except samediff.inspection.NanError as error:
+        ...     print(error.finding.name)
+        y
+    """
+    checkers: dict[int, _Checker] = {}
 
     def preview(program: Program, arrays: Sequence[Array], sizes: Mapping[Symbol, int]) -> None:
-        if id(program) not in prepared:
-            if len(prepared) >= _MAX_PREPARED:
-                prepared.clear()
-            prepared[id(program)] = _Checker(program)
-        prepared[id(program)].check(arrays, sizes, infinity)
+        if id(program) not in checkers:
+            if len(checkers) >= _MAX_CHECKERS:
+                checkers.clear()
+            checkers[id(program)] = _Checker(program)
+        checkers[id(program)].check(arrays, sizes, infinity)
 
-    with holding(previewer, preview):
+    with scoped_value(pre_run_hook, preview):
         yield
 
 
 def _op_of(value: Value) -> Blame | None:
-    """The same for an op's forward and backward passes."""
+    """The graph op that a value came from. An op's backward pass counts as that op."""
     return value.blame and (value.blame.forward or value.blame)
 
 
@@ -50,14 +70,14 @@ def _is_backward(value: Value) -> bool:
     return value.blame is not None and value.blame.forward is not None
 
 
-def _unmarked(value: Value) -> Value:
+def _skip_identities(value: Value) -> Value:
     while value.primitive is IDENTITY and value.tensor is None:
         value = value.inputs[0]
     return value
 
 
-class _Borders:
-    """Of a program or one of its regions: which values leave the op that computes them."""
+class _OpBoundaries:
+    """The values of a program or region that are used outside the op that computes them."""
 
     def __init__(self, outputs: Sequence[Value], control: Value | None = None) -> None:
         values = toposort(outputs)
@@ -66,13 +86,14 @@ class _Borders:
             x for reader in values for x in reader.inputs if _op_of(x) is not _op_of(reader)
         }
         named = {x for x in values if x.tensor}
-        # Derivatives also read an op's internal values, so in the forward pass only names count.
+        # Derivatives also read an op's internal values, so of forward values only the named ones
+        # are checked.
         self.results = named | leaving | set(filter(_is_backward, crossing))
         self.measured = self.results | crossing
-        self.measured |= set(map(_unmarked, self.measured))
+        self.measured |= set(map(_skip_identities, self.measured))
         self.parameters = [x for x in values if x.primitive is p.PARAMETER]
         self.regions = {
-            region: _Borders(list(region.results.values()), x)
+            region: _OpBoundaries(list(region.results.values()), x)
             for x in values
             for region in x.regions
         }
@@ -82,24 +103,24 @@ class _Checker:
     def __init__(self, program: Program) -> None:
         outputs = eliminate_dead_results(program.outputs)
         self._program = program
-        self._interpreter, self._borders = Interpreter(outputs), _Borders(outputs)
+        self._interpreter, self._boundaries = Interpreter(outputs), _OpBoundaries(outputs)
 
     def check(self, arrays: Sequence[Array], sizes: Mapping[Symbol, int], infinity: bool) -> None:
         known = dict(zip((*self._program.feeds, *self._program.stored), arrays, strict=True))
-        watch = _Watch(self._borders, infinity)
-        for value in self._borders.parameters:
-            watch.given(value, known[value])
-        self._interpreter.run(known, sizes, watch)
+        observer = _Observer(self._boundaries, infinity)
+        for value in self._boundaries.parameters:
+            observer.given(value, known[value])
+        self._interpreter.run(known, sizes, observer)
 
 
 @dataclass
-class _Watch:
-    """Follows one run of a program, or of a region."""
+class _Observer:
+    """Receives each value of one interpreted run of a program or region."""
 
-    borders: _Borders
+    boundaries: _OpBoundaries
     rejects_infinity: bool
     iterations: tuple[int, ...] = ()
-    # Where each infinite value's infinity began, the latest last. All regions share this.
+    # Where each infinite value first became infinite, newest last. Shared by all regions.
     infinities: dict[Value, NanFinding] = field(default_factory=dict)
     ranges: dict[Value, ValueRange] = field(default_factory=dict)
 
@@ -116,30 +137,34 @@ class _Watch:
                 raise NanError(finding)
             self.infinities[value] = finding
 
-    def inside(self, control: Value, region: Region, arguments: Arrays) -> _Watch:
-        turn = () if control.primitive is COND else (int(arguments[INDEX]),)
-        borders, inputs = self.borders.regions[region], inputs_of(control)
-        watch = replace(self, borders=borders, iterations=self.iterations + turn, ranges={})
+    def inside(self, control: Value, region: Region, arguments: Arrays) -> _Observer:
+        iteration = () if control.primitive is COND else (int(arguments[INDEX]),)
+        boundaries, inputs = self.boundaries.regions[region], inputs_of(control)
+        observer = replace(
+            self, boundaries=boundaries, iterations=self.iterations + iteration, ranges={}
+        )
         for label, value in region.parameters.items():
-            outer = self.ranges.get(_unmarked(inputs[label])) if label[0] == "outer" else None
+            outer = (
+                self.ranges.get(_skip_identities(inputs[label])) if label[0] == "outer" else None
+            )
             name = value.tensor.name if value.tensor else "loop variable"
-            watch.ranges[value] = outer or ValueRange.of(name, arguments[label])
-        return watch
+            observer.ranges[value] = outer or ValueRange.of(name, arguments[label])
+        return observer
 
     def computed(self, value: Value, array: Array) -> None:
-        if value not in self.borders.measured:
+        if value not in self.boundaries.measured:
             return
         if value.tensor and value.tensor.kind == "constant":
             self.given(value, array)
             return
         found = self.ranges[value] = ValueRange.of(_name(value), array)
-        if value not in self.borders.results or not (found.nans or found.infinities):
+        if value not in self.boundaries.results or not (found.nans or found.infinities):
             return
         inputs = self._inputs(value)
         infinite = [x for x in inputs if self.ranges[x].infinities]
         earlier = None
         if infinite and self.infinities:
-            # What a loop carries has lost its history, and is put down to the latest infinity.
+            # A loop-carried value has no recorded source, so blame the newest infinity.
             earlier = self.infinities.get(infinite[0]) or next(reversed(self.infinities.values()))
         blame = value.blame
         finding = NanFinding(
@@ -160,11 +185,11 @@ class _Watch:
         self.infinities[value] = earlier or finding
 
     def _inputs(self, result: Value) -> list[Value]:
-        """What the op read from outside itself on the way to `result`."""
+        """The values from outside its op that `result` was computed from."""
         inputs: set[Value] = set()
         seen, pending = {result}, [result]
         while pending:
-            for x in set(map(_unmarked, pending.pop().inputs)) - seen:
+            for x in set(map(_skip_identities, pending.pop().inputs)) - seen:
                 seen.add(x)
                 if x.primitive is not p.PARAMETER and _op_of(x) is _op_of(result):
                     pending.append(x)

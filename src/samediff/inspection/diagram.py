@@ -1,4 +1,4 @@
-"""What a drawing of a graph shows: boxes, and the arrows between them."""
+"""Turns a graph into the boxes and arrows of a drawing."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 from samediff.core.origin import ImportedNode
 from samediff.graph.graph import Graph, Node, Tensor, toposort_nodes
 
-# An op, or a tensor that is not folded beside one.
+# An op, or a tensor that gets its own box rather than a chip.
 _Item: TypeAlias = Node | Tensor
 Style: TypeAlias = Literal["placeholder", "variable", "constant", "op", "output", "scope"]
 
@@ -43,7 +43,7 @@ class Diagram:
 
 
 def diagram_of(graph: Graph, outputs: Sequence[Tensor] | None, max_boxes: int) -> Diagram:
-    """Without `outputs`, of the whole graph."""
+    """The diagram of what `outputs` need, or of the whole graph if that is None."""
     ends = set(graph.outputs() if outputs is None else outputs)
     items = _items(_unread(graph, ends) if outputs is None else outputs)
     groups, notes = _grouped(items, max_boxes)
@@ -69,7 +69,7 @@ def _unread(graph: Graph, outputs: set[Tensor]) -> list[Tensor]:
 
 
 def _items(ends: Sequence[Tensor]) -> list[_Item]:
-    """Each after those that it reads."""
+    """The ops and inputs that `ends` need, in topological order."""
     nodes = toposort_nodes(ends)
     fed = (x for node in nodes for x in node.inputs if x.kind == "placeholder")
     return [*dict.fromkeys([*fed, *(x for x in ends if x.producer is None)]), *nodes]
@@ -92,7 +92,7 @@ def _scope(item: _Item) -> list[str]:
 
 
 def _grouped(items: Sequence[_Item], max_boxes: int) -> tuple[list[_Group], list[str]]:
-    """The finest grouping by name scope that fits, or else the coarsest without its middle."""
+    """Group by the deepest name scopes that fit in `max_boxes`. If none do, hide the middle."""
     groups, notes = [_Group("", [x]) for x in items], []
     scopes = [_scope(x) for x in items]
     for depth in range(max(map(len, scopes), default=0), 0, -1):

@@ -1,4 +1,4 @@
-"""What the debug mode reports."""
+"""The reports of NaN detection."""
 
 from __future__ import annotations
 
@@ -8,13 +8,23 @@ from typing import Literal
 
 import numpy as np
 
-from samediff.core.dtypes import HALVES, NARROW, STRING, Array
+from samediff.core.dtypes import HALVES, LOW_BIT, STRING, Array
 from samediff.core.errors import SameDiffError
 
 
 @dataclass(frozen=True)
 class ValueRange:
-    """A summary of an array. `low` and `high` are of its finite elements, or None without any."""
+    """A summary of an array's values.
+
+    Attributes:
+        name: The name of the Variable, or a description of an unnamed value.
+        dtype: The name of the array's dtype.
+        shape: The array's shape.
+        low: The least finite element, or None if there is none.
+        high: The greatest finite element, or None if there is none.
+        nans: The number of NaN elements.
+        infinities: The number of infinite elements.
+    """
 
     name: str
     dtype: str
@@ -28,7 +38,7 @@ class ValueRange:
     def of(cls, name: str, array: Array) -> ValueRange:
         if array.dtype == STRING:
             return cls(name, "string", array.shape, None, None, 0, 0)
-        numbers = array.astype(np.float32) if array.dtype in HALVES | NARROW else array
+        numbers = array.astype(np.float32) if array.dtype in HALVES | LOW_BIT else array
         nans = infinities = 0
         low, high = _extremes(numbers)
         if not (math.isfinite(low or 0) and math.isfinite(high or 0)):
@@ -52,20 +62,30 @@ def _extremes(array: Array) -> tuple[float | None, float | None]:
 
 @dataclass(frozen=True)
 class NanFinding:
-    """Where NaN or infinity first appeared: in an op's result, or in what the run was given."""
+    """Where NaN or infinity first appeared. Print it for a report.
+
+    Attributes:
+        kind: What appeared.
+        source: "op" if an op computed it, or else the kind of input that already held it.
+        name: The name of the op's result, or of that input.
+        op: The type of the op, such as "log", if there is one.
+        backward: Whether it appeared in the op's backward pass.
+        origin: The line of code or imported node that made the op or input, if it is known.
+        result: A summary of the offending value.
+        inputs: Summaries of the op's inputs.
+        iterations: The iteration of each enclosing loop, from 0, outermost first.
+        infinity_from: If an input was infinite, as in `inf - inf`, where that infinity appeared.
+    """
 
     kind: Literal["nan", "infinity"]
     source: Literal["op", "placeholder", "variable", "constant", "input"]
-    # The Variable that the op makes, or the one that already held it.
     name: str
     op: str | None
     backward: bool
     origin: str | None
     result: ValueRange
     inputs: tuple[ValueRange, ...] = ()
-    # Of each loop around the op, the outermost first, counted from 0.
     iterations: tuple[int, ...] = ()
-    # If an input was infinite, as in inf - inf: where that began.
     infinity_from: NanFinding | None = None
 
     def _headline(self) -> str:
@@ -91,7 +111,11 @@ class NanFinding:
 
 
 class NanError(SameDiffError, FloatingPointError):
-    """Raised under `detect_nan`, before the run has changed anything."""
+    """Raised under `detect_nan`, before the call has changed any weight.
+
+    Attributes:
+        finding: The `NanFinding` that says where NaN or infinity appeared.
+    """
 
     def __init__(self, finding: NanFinding) -> None:
         super().__init__(str(finding))

@@ -16,36 +16,36 @@ _BEND_PULL = 6.0
 
 
 @dataclass(eq=False)
-class Spot:
-    """A box, or a bend: a place where a long arrow passes through a layer."""
+class Vertex:
+    """A box, or a bend (dummy vertex) where a long arrow crosses a layer."""
 
     layer: int
-    # The room that it takes on each side of `x`.
+    # The extent on each side of `x`.
     left: float = 0.0
     right: float = 0.0
     is_bend: bool = False
     x: float = 0.0
-    above: list[Spot] = field(default_factory=list)
-    below: list[Spot] = field(default_factory=list)
+    above: list[Vertex] = field(default_factory=list)
+    below: list[Vertex] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Layout:
-    boxes: list[Spot]
-    layers: list[list[Spot]]
-    # For each arrow, its spots from the top down, and whether it points up.
-    routes: list[tuple[list[Spot], bool]]
+    boxes: list[Vertex]
+    layers: list[list[Vertex]]
+    # For each arrow, its vertices from the top down, and whether it points up.
+    routes: list[tuple[list[Vertex], bool]]
 
 
 def lay_out(extents: Sequence[tuple[float, float]], arrows: Sequence[tuple[int, int]]) -> Layout:
     """`extents` are how far each box reaches to the left and right of where its arrows attach."""
     ranks = _ranks(len(extents), arrows)
-    boxes = [Spot(rank, *extent) for rank, extent in zip(ranks, extents, strict=True)]
-    layers: list[list[Spot]] = [[] for _ in range(max(ranks, default=-1) + 1)]
+    boxes = [Vertex(rank, *extent) for rank, extent in zip(ranks, extents, strict=True)]
+    layers: list[list[Vertex]] = [[] for _ in range(max(ranks, default=-1) + 1)]
     for box in boxes:
         layers[box.layer].append(box)
     # The long arrows that leave one box share their bends, so they run as one line.
-    bends: dict[tuple[Spot, int, bool], Spot] = {}
+    bends: dict[tuple[Vertex, int, bool], Vertex] = {}
     routes = []
     for source, target in arrows:
         points_up = ranks[source] > ranks[target]
@@ -53,7 +53,7 @@ def lay_out(extents: Sequence[tuple[float, float]], arrows: Sequence[tuple[int, 
         route = [top]
         for layer in range(top.layer + 1, bottom.layer):
             if (top, layer, points_up) not in bends:
-                bends[top, layer, points_up] = Spot(layer, is_bend=True)
+                bends[top, layer, points_up] = Vertex(layer, is_bend=True)
                 layers[layer].append(bends[top, layer, points_up])
             route.append(bends[top, layer, points_up])
         route.append(bottom)
@@ -78,7 +78,7 @@ def _ranks(count: int, arrows: Sequence[tuple[int, int]]) -> list[int]:
     ranks = [0] * count
     for box in place:
         ranks[box] = max((ranks[x] + 1 for x in above[box]), default=0)
-    # A box sinks to its readers unless that lengthens more arrows than it shortens.
+    # Move a box down next to its successors, unless that lengthens more arrows than it shortens.
     for box in reversed(place):
         if below[box] and len(below[box]) >= len(above[box]):
             ranks[box] = min(ranks[x] for x in below[box]) - 1
@@ -86,7 +86,7 @@ def _ranks(count: int, arrows: Sequence[tuple[int, int]]) -> list[int]:
 
 
 def _topological_order(count: int, arrows: Sequence[tuple[int, int]]) -> list[int]:
-    """A cycle is entered at its earliest box."""
+    """The boxes in topological order. A cycle is broken at its lowest-numbered box."""
     waiting = [0] * count
     readers: list[list[int]] = [[] for _ in range(count)]
     for source, target in arrows:
@@ -105,78 +105,78 @@ def _topological_order(count: int, arrows: Sequence[tuple[int, int]]) -> list[in
     return list(order)
 
 
-def _ordered(layers: list[list[Spot]]) -> list[list[Spot]]:
-    """Sort each layer by the mean place of its neighbours, down and up, and keep the best."""
+def _ordered(layers: list[list[Vertex]]) -> list[list[Vertex]]:
+    """Reduce crossings by barycentre sweeps, down and up, and keep the best order found."""
     best, fewest = [list(layer) for layer in layers], crossings(layers)
     for sweep in range(_ORDER_SWEEPS):
         if not fewest:
             break
         down = sweep % 2 == 0
         for fixed, layer in itertools.pairwise(layers if down else layers[::-1]):
-            places = {spot: number for number, spot in enumerate(fixed)}
+            places = {vertex: number for number, vertex in enumerate(fixed)}
             means = {
-                spot: statistics.fmean([places[x] for x in near])
-                for spot in layer
-                if (near := spot.above if down else spot.below)
+                vertex: statistics.fmean([places[x] for x in near])
+                for vertex in layer
+                if (near := vertex.above if down else vertex.below)
             }
-            # Ties are turned over now and then, to get out of a local minimum.
+            # Reverse ties in some sweeps, to escape a local minimum.
             movable = list(means)[:: -1 if sweep % 4 > 1 else 1]
             moved = iter(sorted(movable, key=means.__getitem__))
-            layer[:] = [next(moved) if spot in means else spot for spot in layer]
+            layer[:] = [next(moved) if vertex in means else vertex for vertex in layer]
         if (count := crossings(layers)) < fewest:
             best, fewest = [list(layer) for layer in layers], count
     return best
 
 
-def crossings(layers: Sequence[Sequence[Spot]]) -> int:
+def crossings(layers: Sequence[Sequence[Vertex]]) -> int:
     count = 0
     for upper, lower in itertools.pairwise(layers):
-        places = {spot: number for number, spot in enumerate(lower)}
+        places = {vertex: number for number, vertex in enumerate(lower)}
         ends: list[int] = []
-        for spot in upper:
-            for end in sorted(places[x] for x in spot.below):
+        for vertex in upper:
+            for end in sorted(places[x] for x in vertex.below):
                 count += len(ends) - bisect.bisect_right(ends, end)
                 bisect.insort(ends, end)
     return count
 
 
-def _position(layers: Sequence[Sequence[Spot]]) -> None:
+def _position(layers: Sequence[Sequence[Vertex]]) -> None:
     for sweep in range(_POSITION_SWEEPS):
         down = sweep % 2 == 0
         for layer in layers if down else layers[::-1]:
-            _settle(layer, [_wish(spot, down) for spot in layer])
-    leftmost = min((spot.x - spot.left for layer in layers for spot in layer), default=0)
-    for spot in itertools.chain(*layers):
-        spot.x -= leftmost
+            _place_layer(layer, [_target(vertex, down) for vertex in layer])
+    leftmost = min((vertex.x - vertex.left for layer in layers for vertex in layer), default=0)
+    for vertex in itertools.chain(*layers):
+        vertex.x -= leftmost
 
 
-def _wish(spot: Spot, down: bool) -> tuple[float, float]:
-    """Where a spot would like to be, and how strongly. Boxes follow boxes, and bends bends."""
-    near = spot.above if down else spot.below
-    alike = [x for x in near if x.is_bend == spot.is_bend]
+def _target(vertex: Vertex, down: bool) -> tuple[float, float]:
+    """The preferred x of a vertex, and its weight. Boxes align with boxes, and bends with bends."""
+    near = vertex.above if down else vertex.below
+    alike = [x for x in near if x.is_bend == vertex.is_bend]
     if not near:
-        return spot.x, 0.1
-    pull = (_BEND_PULL if spot.is_bend else 1.0) if alike else 0.1
-    wish = statistics.median(x.x for x in alike or near)
-    if spot.is_bend and len(near) > len(alike):
+        return vertex.x, 0.1
+    pull = (_BEND_PULL if vertex.is_bend else 1.0) if alike else 0.1
+    target = statistics.median(x.x for x in alike or near)
+    if vertex.is_bend and len(near) > len(alike):
         # A shared line keeps near the boxes that it branches off to.
-        wish = statistics.fmean(x.x for x in near)
-    return wish, pull
+        target = statistics.fmean(x.x for x in near)
+    return target, pull
 
 
-def _settle(layer: Sequence[Spot], wishes: Sequence[tuple[float, float]]) -> None:
+def _place_layer(layer: Sequence[Vertex], targets: Sequence[tuple[float, float]]) -> None:
     """The least-squares positions without overlap, by pooling adjacent violators."""
     offsets = [0.0]
     for a, b in itertools.pairwise(layer):
         offsets.append(offsets[-1] + a.right + b.left + (_BEND_GAP if a.is_bend else _GAP))
     pools: list[tuple[float, float, int]] = []
-    for (wish, weight), offset in zip(wishes, offsets, strict=False):
-        mean, total, size = wish - offset, weight, 1
+    for (target, weight), offset in zip(targets, offsets, strict=False):
+        mean, total, size = target - offset, weight, 1
         while pools and pools[-1][0] > mean:
             other, its_weight, its_size = pools.pop()
             mean = (mean * total + other * its_weight) / (total + its_weight)
             total, size = total + its_weight, size + its_size
         pools.append((mean, total, size))
     shifts = (mean for mean, _, size in pools for _ in range(size))
-    for spot, offset, shift in zip(layer, offsets, shifts, strict=False):
-        spot.x = offset + shift
+    for vertex, offset, shift in zip(layer, offsets, shifts, strict=False):
+        vertex.x = offset + shift

@@ -12,25 +12,33 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samediff.backends.observers import timekeeper
+from samediff.backends.observers import step_timer
 from samediff.compiler.loop_ir.steps import Step
-from samediff.core.contexts import holding
+from samediff.core.contexts import scoped_value
 from samediff.core.dtypes import Array
 from samediff.core.text import printable
 from samediff.inspection.reports import write_text
 from samediff.ir.value import Blame
 
-# Beyond this, times still add up but the trace grows no more.
+# Further steps still count towards the totals, but are left out of the trace.
 _MAX_TRACED_STEPS = 200_000
-_LISTED_PARTNERS = 2
+_MAX_LISTED = 2
 
 
 @dataclass(frozen=True)
 class OpTime:
     """The time of one op's forward or backward pass, per run.
 
-    `shared_seconds` is the part of `seconds` that is an estimate: the op's share of kernels into
-    which it was fused with the ops in `shared_with`.
+    Attributes:
+        name: The name of the op's result.
+        op: The type of the op, such as "matmul".
+        backward: Whether this is the backward pass.
+        seconds: The time.
+        shared_seconds: The part of `seconds` that is an estimate: this op's portion of fused
+            kernels.
+        shared_with: The other ops in those kernels.
+        steps: How many kernels and host steps ran for the op, counting each iteration of a loop.
+        origin: The line of code or imported node that made the op, if it is known.
     """
 
     name: str
@@ -39,14 +47,20 @@ class OpTime:
     seconds: float
     shared_seconds: float
     shared_with: tuple[str, ...]
-    # How many kernels and host steps ran for it, counting each iteration of a loop.
     steps: float
     origin: str | None
 
 
 @dataclass(frozen=True)
 class OpTypeTime:
-    """The time of all `count` ops of one type, per run."""
+    """The total time of all ops of one type, per run.
+
+    Attributes:
+        op: The type, such as "matmul".
+        count: The number of such ops.
+        forward_seconds: The time of their forward passes.
+        backward_seconds: The time of their backward passes.
+    """
 
     op: str
     count: int
@@ -55,17 +69,18 @@ class OpTypeTime:
 
     @property
     def seconds(self) -> float:
+        """The time of the forward and backward passes together."""
         return self.forward_seconds + self.backward_seconds
 
 
-class _Pass(NamedTuple):
+class _OpPass(NamedTuple):
     name: str
     op: str
     backward: bool
     origin: str | None
 
     @classmethod
-    def of(cls, blame: Blame | None) -> _Pass:
+    def of(cls, blame: Blame | None) -> _OpPass:
         if blame is None:
             return cls("(no op)", "(no op)", False, None)
         origin = None if blame.origin is None else str(blame.origin)
@@ -75,14 +90,14 @@ class _Pass(NamedTuple):
         return f"{self.name} (backward)" if self.backward else self.name
 
 
-def _shares(step: Step) -> dict[_Pass, float]:
+def _fractions(step: Step) -> dict[_OpPass, float]:
     """The fraction of a step's time that each op is charged, the largest first."""
     work = step.ops or {None: 1}
     total = sum(work.values())
-    shares: defaultdict[_Pass, float] = defaultdict(float)
+    fractions: defaultdict[_OpPass, float] = defaultdict(float)
     for blame, weight in work.items():
-        shares[_Pass.of(blame)] += weight / total if total else 1 / len(work)
-    return dict(sorted(shares.items(), key=lambda item: -item[1]))
+        fractions[_OpPass.of(blame)] += weight / total if total else 1 / len(work)
+    return dict(sorted(fractions.items(), key=lambda item: -item[1]))
 
 
 @dataclass(frozen=True)
@@ -95,7 +110,13 @@ class _Totals:
 
 
 class Profile:
-    """Measured times of compiled steps. Print it for a table. Times are means over `runs`."""
+    """The measured times of compiled code, from `SameDiff.profile` or `profiling`.
+
+    Print it for a table.
+
+    Args:
+        runs: The number of runs that are recorded. All times are means over them.
+    """
 
     def __init__(self, runs: int = 1) -> None:
         self.runs = runs
@@ -123,24 +144,24 @@ class Profile:
 
     @property
     def ops(self) -> list[OpTime]:
-        """The slowest first. An op that was optimised away has no entry."""
-        charges: defaultdict[_Pass, list[tuple[float, float, dict[_Pass, float]]]]
+        """The time of each op, slowest first. An op that was optimised away has no entry."""
+        charges: defaultdict[_OpPass, list[tuple[float, float, dict[_OpPass, float]]]]
         charges = defaultdict(list)
         for totals in self._totals.values():
             for number in np.flatnonzero(totals.counts).tolist():
-                shares = _shares(totals.steps[number])
+                fractions = _fractions(totals.steps[number])
                 seconds = float(totals.nanoseconds[number]) / 1e9 / self.runs
                 count = float(totals.counts[number]) / self.runs
-                for each, share in shares.items():
-                    charges[each].append((seconds * share, count, shares))
+                for each, fraction in fractions.items():
+                    charges[each].append((seconds * fraction, count, fractions))
         ops = [
             OpTime(
                 each.name,
                 each.op,
                 each.backward,
                 sum(seconds for seconds, _, _ in own),
-                sum((seconds for seconds, _, shares in own if len(shares) > 1), 0.0),
-                tuple({str(x): None for _, _, shares in own for x in shares if x != each}),
+                sum((seconds for seconds, _, fractions in own if len(fractions) > 1), 0.0),
+                tuple({str(x): None for _, _, fractions in own for x in fractions if x != each}),
                 sum(count for _, count, _ in own),
                 each.origin,
             )
@@ -150,7 +171,7 @@ class Profile:
 
     @property
     def op_types(self) -> list[OpTypeTime]:
-        """The slowest first."""
+        """The time of each type of op, slowest first."""
         by_type: defaultdict[str, list[OpTime]] = defaultdict(list)
         for each in self.ops:
             by_type[each.op].append(each)
@@ -166,7 +187,14 @@ class Profile:
         return sorted(types, key=lambda x: -x.seconds)
 
     def table(self, limit: int | None = 20) -> str:
-        """The slowest `limit` ops, and the slowest `limit` types of op."""
+        """Format the slowest ops, and the slowest types of op.
+
+        Args:
+            limit: The most rows in each of the two tables, or None for all.
+
+        Returns:
+            The tables as text.
+        """
         total, ops = self.seconds, self.ops
         if not ops:
             return "no compiled code ran"
@@ -175,7 +203,7 @@ class Profile:
             return [_duration(seconds), f"{seconds / (total or 1):.1%}"]
 
         op_rows = [
-            [*cost(x.seconds), x.name, x.op, "backward" if x.backward else "forward", _partners(x)]
+            [*cost(x.seconds), x.name, x.op, "backward" if x.backward else "forward", _fused(x)]
             for x in ops
         ]
         type_rows = [
@@ -205,7 +233,11 @@ class Profile:
     __repr__ = __str__
 
     def write_trace(self, path: str | os.PathLike[str]) -> None:
-        """Write an event for each step that ran, for chrome://tracing or Perfetto."""
+        """Write a trace with an event for each step that ran, for chrome://tracing or Perfetto.
+
+        Args:
+            path: The JSON file to write.
+        """
         described: dict[Step, dict[str, Any]] = {}
         events = []
         zero = self._timeline[0][2][0] if self._timeline else 0
@@ -223,26 +255,38 @@ class Profile:
 
 @contextmanager
 def profiling() -> Iterator[Profile]:
-    """Time all the compiled code that this thread runs within, training steps included."""
+    """Time all compiled code that this thread runs in a `with` block, training steps included.
+
+    Yields:
+        The `Profile`, which fills as the code runs.
+
+    Examples:
+        >>> sd = samediff.SameDiff(backend="cpu")
+        >>> y = sd.math.exp(sd.placeholder("x", "float32"), name="y")
+        >>> with samediff.inspection.profiling() as profile:
+        ...     results = sd.output({"x": np.ones(100, "float32")})
+        >>> [op.name for op in profile.ops]
+        ['y']
+    """
     with recording(Profile()) as profile:
         yield profile
 
 
 @contextmanager
 def recording(profile: Profile) -> Iterator[Profile]:
-    outer = timekeeper.get()
+    outer = step_timer.get()
 
     def record(steps: Sequence[Step], numbers: Array, times: Array) -> None:
         profile._record(steps, numbers, times)
         if outer:
             outer(steps, numbers, times)
 
-    with holding(timekeeper, record):
+    with scoped_value(step_timer, record):
         yield profile
 
 
 def _event(step: Step) -> dict[str, Any]:
-    main, *others = _shares(step)
+    main, *others = _fractions(step)
     return {
         "name": f"{main} + {len(others)} fused" if others else str(main),
         "cat": "backward" if main.backward else "forward",
@@ -257,8 +301,8 @@ def _event(step: Step) -> dict[str, Any]:
     }
 
 
-def _partners(op: OpTime) -> str:
-    listed, more = op.shared_with[:_LISTED_PARTNERS], len(op.shared_with) - _LISTED_PARTNERS
+def _fused(op: OpTime) -> str:
+    listed, more = op.shared_with[:_MAX_LISTED], len(op.shared_with) - _MAX_LISTED
     return ", ".join(printable(x, 32) for x in listed) + (f" and {more} more" if more > 0 else "")
 
 
@@ -270,7 +314,7 @@ def _duration(seconds: float) -> str:
 
 
 def _columns(heading: list[str], rows: list[list[str]], limit: int | None) -> list[str]:
-    """The first two columns are numbers."""
+    """The lines of a table, whose first two columns are numbers and are aligned right."""
     shown = [[printable(cell, 80) for cell in row] for row in (heading, *rows[:limit])]
     widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
     lines = [

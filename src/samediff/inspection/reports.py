@@ -1,4 +1,4 @@
-"""Writes reports."""
+"""Writes drawings and traces to files."""
 
 from __future__ import annotations
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from samediff.core.text import printable
 from samediff.inspection.diagram import Box, Chip, Diagram, Style
-from samediff.inspection.layout import Layout, Spot, lay_out
+from samediff.inspection.layout import Layout, Vertex, lay_out
 
 # Fill and border.
 _COLOURS: dict[Style, tuple[str, str]] = {
@@ -39,7 +39,7 @@ def to_svg(diagram: Diagram) -> str:
     layout = lay_out(extents, diagram.arrows)
     boxes = dict(zip(layout.boxes, diagram.boxes, strict=True))
     page = _Page(layout, boxes, len(diagram.notes) * _LINE + _PADDING * bool(diagram.notes))
-    rights = (spot.x + spot.right for layer in layout.layers for spot in layer)
+    rights = (vertex.x + vertex.right for layer in layout.layers for vertex in layer)
     width = max([*rights, *(_width(note, _TEXT_SIZE) for note in diagram.notes)]) + 2 * _MARGIN
     size = f'width="{width:.0f}" height="{page.height + 2 * _MARGIN:.0f}"'
     return "\n".join(
@@ -53,7 +53,7 @@ def to_svg(diagram: Diagram) -> str:
                 for number, note in enumerate(map(_escaped, diagram.notes), 1)
             ),
             *dict.fromkeys(page.arrows()),
-            *("".join(_box(box, spot.x, page.middle(spot))) for spot, box in boxes.items()),
+            *("".join(_box(box, vertex.x, page.middle(vertex))) for vertex, box in boxes.items()),
             "</g>",
             "</svg>\n",
         ]
@@ -61,25 +61,25 @@ def to_svg(diagram: Diagram) -> str:
 
 
 class _Page:
-    """The vertical placing. Arrows bend only between layers, so they never cross a box."""
+    """The vertical positions. Arrows bend only between layers, so they never cross a box."""
 
-    def __init__(self, layout: Layout, boxes: dict[Spot, Box], top: float) -> None:
+    def __init__(self, layout: Layout, boxes: dict[Vertex, Box], top: float) -> None:
         self._layout, self._boxes = layout, boxes
         self._bands: list[tuple[float, float]] = []
         self.height = top
         for layer in layout.layers:
-            own = [boxes[spot] for spot in layer if spot in boxes]
+            own = [boxes[vertex] for vertex in layer if vertex in boxes]
             tallest = max((max(_height(x), len(x.chips) * _CHIP_PITCH) for x in own), default=0)
             self._bands.append((top, top + tallest))
             self.height = top + tallest
             reach = max((abs(a.x - b.x) for a in layer for b in a.below), default=0)
             top += tallest + _LAYER_GAP + min(reach / 12, 2 * _LAYER_GAP)
 
-    def middle(self, spot: Spot) -> float:
-        return sum(self._bands[spot.layer]) / 2
+    def middle(self, vertex: Vertex) -> float:
+        return sum(self._bands[vertex.layer]) / 2
 
-    def _half_height(self, spot: Spot) -> float:
-        return _height(self._boxes[spot]) / 2 if spot in self._boxes else 0
+    def _half_height(self, vertex: Vertex) -> float:
+        return _height(self._boxes[vertex]) / 2 if vertex in self._boxes else 0
 
     def arrows(self) -> Iterator[str]:
         for route, points_up in self._layout.routes:
@@ -100,8 +100,8 @@ class _Page:
                     yield _head(x1, y1, -_HEAD)
 
 
-def _port(upper: Spot, lower: Spot) -> float:
-    """Where an arrow enters: side by side with the others, in the order that they come from."""
+def _port(upper: Vertex, lower: Vertex) -> float:
+    """The x at which an arrow enters a vertex. Arrows enter in the order of their sources."""
     count = len(lower.above)
     place = sum(other.x < upper.x for other in lower.above)
     return lower.x + (place - (count - 1) / 2) * min(_PORT_PITCH, 1.6 * lower.right / count)

@@ -58,7 +58,7 @@ class Printer:
             operands = self._labelled(zip(value.attributes["labels"], value.inputs, strict=True))
         shown = {key: x for key, x in value.attributes.items() if key not in _IMPLIED}
         attributes = (
-            _attribute(x) if key in ("contents", "label") else f"{key}={_attribute(x)}"
+            _attribute(x) if key in ("known_value", "label") else f"{key}={_attribute(x)}"
             for key, x in shown.items()
         )
         operation = self.roles.get(value, value.primitive.name)

@@ -1,10 +1,10 @@
-"""What a back end is given to compile."""
+"""A program: the unit that a back end compiles."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
-from samediff.primitives import Value
+from samediff.ir.value import Value
 
 
 @dataclass(frozen=True)

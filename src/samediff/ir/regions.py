@@ -1,7 +1,8 @@
-"""Regions: the closed primitive graphs that branches and loops hold.
+"""Builds regions, the closed primitive graphs that are the bodies of branches and loops.
 
-Parameters, results and a control value's inputs go by labels rather than positions, so that what
-is unused can be dropped without renumbering the rest.
+A branch or loop is one *control value*, which holds its regions. Each of its outputs is a `result`
+value that reads it. Parameters, results and the control value's inputs are identified by labels
+rather than positions, so unused ones can be dropped without renumbering the rest.
 """
 
 from __future__ import annotations
@@ -11,16 +12,17 @@ from typing import Any, NoReturn
 
 from samediff.core.dtypes import FLOAT64, DType
 from samediff.ir.value import (
+    PARAMETER,
     Label,
     Labelled,
     Primitive,
     Region,
     Value,
     next_serial,
+    parameter,
     replay,
     toposort,
 )
-from samediff.primitives.sources import PARAMETER, parameter
 from samediff.shapes.sizes import Shape
 
 
@@ -32,8 +34,8 @@ def of_kind(kind: str, values: Mapping[Label, Value]) -> Labelled:
     return {label: value for label, value in values.items() if label[0] == kind}
 
 
-def made_from(sources: Sequence[Value], results: Iterable[Value]) -> dict[Value, None]:
-    """The sources, and all between them and the results, inputs before their users."""
+def values_between(sources: Sequence[Value], results: Iterable[Value]) -> dict[Value, None]:
+    """The sources, and the values on any path from them to the results, in topological order."""
     found = dict.fromkeys(sources)
     for value in toposort(results, since=min((x.serial for x in sources), default=0)):
         if any(x in found for x in value.inputs):
@@ -41,13 +43,13 @@ def made_from(sources: Sequence[Value], results: Iterable[Value]) -> dict[Value,
     return found
 
 
-def substituted(results: Labelled, replaced: Mapping[Value, Value]) -> Labelled:
-    """The results, computed from other values in place of some of those behind them."""
-    return replay(results, list(made_from(list(replaced), results.values())), dict(replaced))
+def substitute(results: Labelled, replaced: Mapping[Value, Value]) -> Labelled:
+    """The results, rebuilt with each key of `replaced` swapped for its value."""
+    return replay(results, list(values_between(list(replaced), results.values())), dict(replaced))
 
 
 class Tracer:
-    """Traces the regions of one control value. What they close over becomes its "outer" inputs."""
+    """Traces the regions of one control value. Captured values become its "outer" inputs."""
 
     def __init__(self) -> None:
         self._labels: dict[Value, Label] = {}
@@ -62,13 +64,14 @@ class Tracer:
         start = next_serial()
         parameters = {label: parameter(*each) for label, each in types.items()}
         results = build(dict(parameters))
-        own = set(parameters.values())
-        # What was made inside stays inside, so a branch not taken can neither cost nor fail.
-        made = toposort(results.values(), since=start)
-        inside = [x for x in made if x.primitive is not PARAMETER or x in own]
-        # But a result of an outer loop, as a derivative rule may ask for, stays with that loop.
+        own_parameters = set(parameters.values())
+        # Values created by `build` stay in the region, so a branch not taken costs nothing and
+        # cannot fail.
+        created = toposort(results.values(), since=start)
+        inside = [x for x in created if x.primitive is not PARAMETER or x in own_parameters]
+        # The exception is a new result of an outer loop, which a VJP rule may create.
         inside = [x for x in inside if x.primitive is not RESULT or x.inputs[0].serial >= start]
-        replaced = {x: x for x in own}
+        replaced = {x: x for x in own_parameters}
         known = set(inside)
         for x in (*(x for value in inside for x in value.inputs), *results.values()):
             is_literal = x.primitive.role == "source" and x.primitive is not PARAMETER
@@ -78,13 +81,13 @@ class Tracer:
         return Region(parameters, replay(results, inside, replaced))
 
 
-def _interpreted(*arrays: Any, **attributes: Any) -> NoReturn:
+def _no_reference(*arrays: Any, **attributes: Any) -> NoReturn:
     raise AssertionError("control flow is run by the back ends")
 
 
 def control_primitive(name: str) -> Primitive:
-    """Its derivative rule is in `autodiff`, since that differentiates its regions."""
-    return Primitive(name, "control", _interpreted, None)
+    """A primitive with regions. Its VJP rule, if any, is in `transforms/autodiff`."""
+    return Primitive(name, "control", _no_reference, None)
 
 
 # One result of a control value, which has no elements of its own.
@@ -92,10 +95,11 @@ RESULT = control_primitive("result")
 
 
 def control(
-    primitive: Primitive, inputs: Labelled, regions: Sequence[Region], **more: Any
+    primitive: Primitive, inputs: Labelled, regions: Sequence[Region], **extra: Any
 ) -> Value:
-    attributes = {"labels": tuple(inputs), "regions": tuple(regions), **more}
-    # Typed as a float, so that gradients are followed through it.
+    """A control value, with its labelled inputs and its regions."""
+    attributes = {"labels": tuple(inputs), "regions": tuple(regions), **extra}
+    # Typed as a float, so that autodiff treats it as differentiable.
     return Value(primitive, tuple(inputs.values()), FLOAT64, (), attributes)
 
 

@@ -9,12 +9,12 @@ from samediff.ir.value import Region, Value, toposort
 
 # From the outputs of a graph to those of an equivalent one, over the same parameters.
 GraphPass: TypeAlias = Callable[[Sequence[Value]], list[Value]]
-# Gives what earlier values have become in the graph that is being rebuilt.
+# Maps values of the old graph to their replacements in the graph that is being rebuilt.
 Remap: TypeAlias = Callable[[Iterable[Value]], list[Value]]
 
 
 def walk(outputs: Iterable[Value]) -> Iterator[Value]:
-    """Every value behind the outputs, at any depth: operands first, and a body before its owner."""
+    """The outputs and their ancestors, regions included. Operands and bodies precede their user."""
     for value in toposort(outputs):
         for region in value.regions:
             yield from walk([*region.parameters.values(), *region.results.values()])
@@ -24,15 +24,15 @@ def walk(outputs: Iterable[Value]) -> Iterator[Value]:
 def rebuild(
     order: Iterable[Value], outputs: Iterable[Value], remake: Callable[[Value, Remap], Value]
 ) -> list[Value]:
-    """The outputs, once each value in `order` that has operands is replaced by `remake` of it."""
-    made: dict[Value, Value] = {}
+    """The outputs, after replacing each value in `order` that has operands by `remake` of it."""
+    replacements: dict[Value, Value] = {}
 
     def remap(values: Iterable[Value]) -> list[Value]:
-        return [made.get(x, x) for x in values]
+        return [replacements.get(x, x) for x in values]
 
     for value in order:
         if value.inputs:
-            made[value] = remake(value, remap)
+            replacements[value] = remake(value, remap)
     return remap(outputs)
 
 

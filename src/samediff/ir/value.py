@@ -1,4 +1,4 @@
-"""The primitive graph: each `Value` is one primitive applied to other values."""
+"""The primitive IR: each `Value` is one primitive applied to other values, or is a leaf."""
 
 from __future__ import annotations
 
@@ -8,14 +8,29 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, NoReturn, TypeAlias
 
 import numpy as np
 
-from samediff import primitives as p
-from samediff.core.contexts import holding
-from samediff.core.dtypes import FLOATS, INTEGERS, STORAGE_ONLY, Array, DType, Scalar, refusal
-from samediff.core.errors import ArgumentError, ExecutionError, SameDiffError
+from samediff.core.contexts import scoped_value
+from samediff.core.dtypes import (
+    FLOATS,
+    INT64,
+    INTEGERS,
+    STORAGE_ONLY,
+    UINT64,
+    Array,
+    DType,
+    Scalar,
+    storage_only_error,
+)
+from samediff.core.errors import (
+    ArgumentError,
+    DTypeError,
+    ExecutionError,
+    SameDiffError,
+    ShapeError,
+)
 from samediff.core.locks import cached_property
 from samediff.core.memory import require_addressable
 from samediff.core.origin import Origin
@@ -23,33 +38,36 @@ from samediff.graph.graph import Node, Tensor
 from samediff.shapes import guards, sizes
 from samediff.shapes.sizes import Shape, Size, SymbolicSize
 
-# Tensors up to this many elements have their contents followed at compile time.
-MAX_TRACKED_ELEMENTS = 64
+# Constant folding and shape-value propagation apply to tensors of up to this many elements.
+MAX_FOLDED_ELEMENTS = 64
 
-Role: TypeAlias = Literal["source", "elementwise", "view", "assembled", "control", "other"]
+# How a primitive is lowered. A source has no inputs, a view only changes which element is read,
+# a custom lowering writes its result by its own loops, and a control primitive holds regions.
+Role: TypeAlias = Literal["source", "elementwise", "view", "custom_lowering", "control", "other"]
 Gradients: TypeAlias = Sequence["Value | None"]
 
 PRIMITIVES: dict[str, Primitive] = {}
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Primitive:
-    """An operation that back ends implement. The function that applies it is its type rule.
+    """An operation that back ends implement. The function that calls `apply` is its type rule.
 
     `reference(*arrays, **attributes)` computes it with NumPy. `vjp(grad, out, *inputs,
-    **attributes)` gives one gradient per input, None for zero. `on_sizes` is like `reference`
-    for object arrays of sizes, and returns None if it cannot tell.
+    **attributes)` takes the cotangent of `out`, and returns one for each input, or None for zero.
+    `symbolic_eval` is like `reference` for object arrays of symbolic sizes, and returns None if
+    the result cannot be determined.
     """
 
     name: str
     role: Role
     reference: Callable[..., Any]
     vjp: Callable[..., Gradients] | None
-    on_sizes: Callable[..., Any] | None = None
+    symbolic_eval: Callable[..., Any] | None = None
     # The position of the input that holds indices into the first.
     indexed_by: int | None = None
-    # Whether it takes strings and the narrow types. Views do, and elementwise ones have own rules.
-    carries: bool = False
+    # Whether it accepts storage-only dtypes. Views always do; elementwise ones check their own.
+    accepts_storage_only: bool = False
 
     def __post_init__(self) -> None:
         PRIMITIVES[self.name] = self
@@ -57,20 +75,20 @@ class Primitive:
     def apply(
         self, inputs: Sequence[Value], dtype: DType, shape: Shape, /, **attributes: Any
     ) -> Value:
-        """A new value, already computed if it is small, discrete and made of known inputs.
+        """A new value. A small integer or bool result of known inputs is constant-folded at once.
 
         Floats are left for `simplify`: folding one here could cut the path of a gradient.
         """
-        if self.role in ("assembled", "other") and not self.carries:
+        if self.role in ("custom_lowering", "other") and not self.accepts_storage_only:
             for x in inputs:
                 if x.dtype in STORAGE_ONLY:
-                    raise refusal(x.dtype)
+                    raise storage_only_error(x.dtype)
         value = Value(self, tuple(inputs), dtype, shape, attributes)
         return value if dtype in FLOATS else value.folded()
 
 
-class Unlisted(Primitive):
-    """A primitive that stays out of the table of the package's own."""
+class UnregisteredPrimitive(Primitive):
+    """A primitive that is not registered in `PRIMITIVES`, such as a user's host callback."""
 
     def __post_init__(self) -> None:
         pass
@@ -78,32 +96,32 @@ class Unlisted(Primitive):
 
 @dataclass(frozen=True, eq=False)
 class Blame:
-    """The user's op that a value was expanded from."""
+    """The user's op that a value was decomposed from, for error messages and profiles."""
 
     op: str
     origin: Origin | None
-    # An eager call has none.
+    # None in an eager call.
     node: Node | None = None
-    # Set if the value belongs to the op's derivative.
+    # For a value of the backward pass: the blame of the forward op.
     forward: Blame | None = None
 
     @property
     def name(self) -> str:
-        """That of the op's first result."""
+        """The name of the op's first result, or else of the op."""
         return self.node.outputs[0].name if self.node and self.node.outputs else self.op
 
     @cached_property
     def backward(self) -> Blame:
         return self if self.forward else Blame(self.op, self.origin, self.node, self)
 
-    def accuse(self, error: SameDiffError) -> None:
-        """Make an error that came up while running name this op."""
+    def annotate(self, error: SameDiffError) -> None:
+        """Add this op's name and origin to an error that was raised at run time."""
         error.blame(self.op, self.origin)
         if self.node:
             error.cause += f" (in {'the gradient of ' if self.forward else ''}{self.name!r})"
 
     def active(self) -> AbstractContextManager[None]:
-        return holding(_blame, self)
+        return scoped_value(_blame, self)
 
 
 _blame: ContextVar[Blame | None] = ContextVar("blame", default=None)
@@ -126,6 +144,24 @@ class Value:
     )
     __array_ufunc__ = None
 
+    # The operators apply primitives, so `primitives/elementwise.py` attaches them.
+    __neg__: ClassVar[Callable[[Value], Value]]
+    __invert__: ClassVar[Callable[[Value], Value]]
+    __add__: ClassVar[Callable[[Value, Operand], Value]]
+    __radd__: ClassVar[Callable[[Value, Scalar], Value]]
+    __sub__: ClassVar[Callable[[Value, Operand], Value]]
+    __rsub__: ClassVar[Callable[[Value, Scalar], Value]]
+    __mul__: ClassVar[Callable[[Value, Operand], Value]]
+    __rmul__: ClassVar[Callable[[Value, Scalar], Value]]
+    __truediv__: ClassVar[Callable[[Value, Operand], Value]]
+    __rtruediv__: ClassVar[Callable[[Value, Scalar], Value]]
+    __lt__: ClassVar[Callable[[Value, Operand], Value]]
+    __le__: ClassVar[Callable[[Value, Operand], Value]]
+    __gt__: ClassVar[Callable[[Value, Operand], Value]]
+    __ge__: ClassVar[Callable[[Value, Operand], Value]]
+    __and__: ClassVar[Callable[[Value, Operand], Value]]
+    __or__: ClassVar[Callable[[Value, Operand], Value]]
+
     def __init__(
         self,
         primitive: Primitive,
@@ -141,10 +177,10 @@ class Value:
         self.dtype = dtype
         self.shape = shape
         self.attributes = attributes
-        # A weak value stands for a Python number: in promotion it takes its neighbour's dtype.
+        # A weak value came from a Python number: in promotion it takes the other operand's dtype.
         self.weak = weak
         self.blame = _blame.get()
-        # The tensor of the user's graph that it stands for: none, if it is internal to an op.
+        # The tensor of the user's graph that this value computes, or None if it is internal.
         self.tensor: Tensor | None = None
         self.serial = next(_serials)
 
@@ -157,9 +193,9 @@ class Value:
         return sizes.product(self.shape)
 
     @property
-    def contents(self) -> Array | None:
+    def known_value(self) -> Array | None:
         """The elements, if known: an array of this dtype, or an object array of sizes."""
-        return self.attributes.get("contents")
+        return self.attributes.get("known_value")
 
     @property
     def regions(self) -> tuple[Region, ...]:
@@ -182,9 +218,9 @@ class Value:
         return value
 
     def folded(self) -> Value:
-        """A constant or a tensor of sizes with this value's contents, if they can be known."""
-        known = [x.contents for x in self.inputs if x.contents is not None]
-        if not known or len(known) < len(self.inputs) or not is_tracked(self.shape):
+        """This value as a constant or a tensor of sizes, if its inputs are known; else itself."""
+        known = [x.known_value for x in self.inputs if x.known_value is not None]
+        if not known or len(known) < len(self.inputs) or not is_foldable(self.shape):
             return self
         if self.primitive.role == "control" or any(map(_has_symbols, self.attributes.values())):
             return self
@@ -192,21 +228,23 @@ class Value:
             require_addressable([sizes.evaluate(n, {}) for n in self.shape], self.dtype.itemsize)
         try:
             if all(array.dtype != object for array in known):
-                return p.constant(self.compute(known, self.attributes))
-            if self.primitive.on_sizes is None or self.dtype in FLOATS:
+                return constant(self.compute(known, self.attributes))
+            if self.primitive.symbolic_eval is None or self.dtype in FLOATS:
                 return self
-            result = self.primitive.on_sizes(*(a.astype(object) for a in known), **self.attributes)
+            result = self.primitive.symbolic_eval(
+                *(a.astype(object) for a in known), **self.attributes
+            )
         except ExecutionError:  # it is an error only if this value is ever needed
             return self
         if result is None:
             return self
-        # Sizes never wrap around, so a result that would is left to a kernel.
-        computes = self.primitive.role != "view" and self.dtype in INTEGERS
-        if computes and not all(
+        # Sizes never wrap around, so a result that overflows is left to a kernel.
+        may_overflow = self.primitive.role != "view" and self.dtype in INTEGERS
+        if may_overflow and not all(
             guards.fits(n, self.dtype) for n in np.asarray(result, object).flat
         ):
             return self
-        return p.from_sizes(result, self.dtype)
+        return from_sizes(result, self.dtype)
 
     def compute(self, arrays: Sequence[Array], attributes: Mapping[str, Any]) -> Array:
         """Run the NumPy reference, given attributes without symbols."""
@@ -220,57 +258,9 @@ class Value:
     def __bool__(self) -> bool:
         raise ArgumentError("a tensor was given where a fixed setting or a truth value is needed")
 
-    def __neg__(self) -> Value:
-        return p.neg(self)
-
-    def __add__(self, other: Operand) -> Value:
-        return p.add(self, other)
-
-    def __radd__(self, other: Scalar) -> Value:
-        return p.add(other, self)
-
-    def __sub__(self, other: Operand) -> Value:
-        return p.sub(self, other)
-
-    def __rsub__(self, other: Scalar) -> Value:
-        return p.sub(other, self)
-
-    def __mul__(self, other: Operand) -> Value:
-        return p.mul(self, other)
-
-    def __rmul__(self, other: Scalar) -> Value:
-        return p.mul(other, self)
-
-    def __truediv__(self, other: Operand) -> Value:
-        return p.div(self, other)
-
-    def __rtruediv__(self, other: Scalar) -> Value:
-        return p.div(other, self)
-
-    def __lt__(self, other: Operand) -> Value:
-        return p.less(self, other)
-
-    def __le__(self, other: Operand) -> Value:
-        return p.less_equal(self, other)
-
-    def __gt__(self, other: Operand) -> Value:
-        return p.less(other, self)
-
-    def __ge__(self, other: Operand) -> Value:
-        return p.less_equal(other, self)
-
-    def __and__(self, other: Operand) -> Value:
-        return p.bit_and(self, other)
-
-    def __or__(self, other: Operand) -> Value:
-        return p.bit_or(self, other)
-
-    def __invert__(self) -> Value:
-        return p.bit_not(self)
-
 
 Operand: TypeAlias = Value | Scalar
-# A kind and a number, such as ("carry", 0). Unlike a position, it survives the loss of another.
+# A kind and a number, such as ("carry", 0). Unlike a position, it survives removing others.
 Label: TypeAlias = tuple[str, int]
 Labelled: TypeAlias = dict[Label, Value]
 
@@ -288,6 +278,46 @@ class Region:
         return replay(self.results, toposort(self.results.values()), replaced)
 
 
+def _unbound() -> NoReturn:
+    raise AssertionError("a parameter has no value of its own")
+
+
+PARAMETER = Primitive("parameter", "source", _unbound, None)
+CONSTANT = Primitive("constant", "source", lambda known_value: known_value, None)
+SIZES = Primitive("sizes", "source", lambda known_value: known_value.astype(np.int64), None)
+
+
+def parameter(dtype: DType, shape: Shape, *, weak: bool = False) -> Value:
+    """An input of a program or a region."""
+    return Value(PARAMETER, (), dtype, shape, {}, weak=weak)
+
+
+def constant(elements: Array | Scalar, dtype: DType | None = None) -> Value:
+    """A value whose elements are fixed."""
+    if dtype is not None and dtype in STORAGE_ONLY and not isinstance(elements, np.ndarray):
+        # Ops use 0 as a fill value. For strings, that means the empty string.
+        if elements != 0:
+            raise storage_only_error(dtype)
+        elements = np.zeros((), dtype)
+    try:
+        with np.errstate(over="ignore"):
+            array = np.asarray(elements, dtype)
+    except OverflowError:
+        raise DTypeError(f"{dtype} cannot hold {elements}") from None
+    return Value(CONSTANT, (), array.dtype, array.shape, {"known_value": array})
+
+
+def from_sizes(elements: Any, dtype: DType = INT64) -> Value:
+    """An integer tensor whose elements are sizes: one size, or an array or list of them."""
+    array = np.asarray(elements, object)
+    if any(isinstance(size, SymbolicSize) for size in array.flat):
+        return Value(SIZES, (), dtype, array.shape, {"known_value": array})
+    try:
+        return constant(array.astype(dtype if dtype == UINT64 else INT64).astype(dtype))
+    except OverflowError:
+        raise ShapeError(f"{array.tolist()} does not fit 64 bits") from None
+
+
 def current_blame() -> Blame | None:
     """The op that new values belong to."""
     return _blame.get()
@@ -298,14 +328,14 @@ def next_serial() -> int:
     return next(_serials)
 
 
-def is_tracked(shape: Shape) -> bool:
-    """Whether a tensor of this shape is small enough for its contents to be followed."""
+def is_foldable(shape: Shape) -> bool:
+    """Whether the shape is static, and small enough for constant folding."""
     static = [size for size in shape if isinstance(size, int)]
-    return len(static) == len(shape) and math.prod(static) <= MAX_TRACKED_ELEMENTS
+    return len(static) == len(shape) and math.prod(static) <= MAX_FOLDED_ELEMENTS
 
 
 def toposort(outputs: Iterable[Value], *, since: int = 0) -> list[Value]:
-    """All that `outputs` depend on, from serial number `since` on, inputs before their users."""
+    """The outputs and their ancestors with serial numbers from `since` on, inputs first."""
     found: set[Value] = set()
     pending = list(outputs)
     while pending:
@@ -317,7 +347,7 @@ def toposort(outputs: Iterable[Value], *, since: int = 0) -> list[Value]:
 
 
 def replay(results: Labelled, order: Sequence[Value], replaced: dict[Value, Value]) -> Labelled:
-    """The results, with each value in `order` made again from the `replaced` operands."""
+    """The results, after copying each value in `order` onto the `replaced` operands."""
     for value in order:
         if value not in replaced:
             inputs = [replaced.get(x, x) for x in value.inputs]

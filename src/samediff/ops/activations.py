@@ -1,4 +1,11 @@
-"""Activation functions."""
+"""Activation functions.
+
+Args:
+    eps: The gradient with respect to the activation's result. It broadcasts to x.
+
+Returns:
+    A floating tensor in the shape of x. Integers give float64.
+"""
 
 from __future__ import annotations
 
@@ -9,11 +16,11 @@ from typing import Literal
 
 from samediff import primitives as p
 from samediff.core.errors import ArgumentError
+from samediff.graph_api.promotion import promote, promote_to_float, to_float, widen
 from samediff.graph_api.registry import op
+from samediff.graph_api.settings import Axes, Sizes, read_axes, read_axis
 from samediff.ops.arithmetic import clip_by_value
-from samediff.ops.promotion import promote, promote_to_float, to_float, widen
-from samediff.ops.reductions import peak
-from samediff.ops.settings import Axes, Sizes, read_axes, read_axis
+from samediff.ops.reductions import detached_max
 from samediff.primitives import Value
 from samediff.transforms.autodiff import gradients
 
@@ -27,7 +34,18 @@ SELU_SCALE = 1.0507009873554805
 
 @op("relu", tensorflow="Relu", onnx="Relu")
 def relu(x: Value, cutoff: float = 0) -> Value:
-    """max(x, cutoff). Its slope at the cutoff is 0."""
+    """max(x, cutoff). Its gradient at the cutoff is 0.
+
+    Args:
+        cutoff: The lower limit.
+
+    Returns:
+        A tensor in the shape of x.
+
+    Examples:
+        >>> samediff.nn.relu(np.array([-1.0, 0.0, 2.0]))
+        array([0., 0., 2.])
+    """
     if cutoff == 0:
         return p.select(x <= 0, 0, x)
     x, floor = promote(x, p.number(cutoff))
@@ -36,28 +54,50 @@ def relu(x: Value, cutoff: float = 0) -> Value:
 
 @op("relu6", tensorflow="Relu6")
 def relu6(x: Value, cutoff: float = 0) -> Value:
-    """min(max(x, cutoff), 6). Its slope at both corners is 0."""
+    """min(max(x, cutoff), 6). Its gradient at both limits is 0.
+
+    Args:
+        cutoff: The lower limit.
+
+    Returns:
+        A tensor in the shape of x.
+    """
     x, ceiling = promote(relu(x, cutoff), p.number(6))
     return p.select(x >= ceiling, ceiling, x)
 
 
 @op("crelu")
 def crelu(x: Value, axis: Sizes = -1) -> Value:
-    """relu(x) and relu(-x), joined along an axis."""
+    """Concatenated ReLU: relu(x) and relu(-x), joined along an axis.
+
+    Args:
+        axis: The axis to join along.
+
+    Returns:
+        A floating tensor, twice as long as x along `axis`.
+    """
     x = to_float(x)
     return p.concat([relu(x), relu(-x)], read_axis(axis, x.ndim))
 
 
 @op("leakyrelu", "leaky_relu", tensorflow="LeakyRelu", onnx="LeakyRelu")
 def leaky_relu(x: Value, alpha: float = 0.01) -> Value:
-    """x where it is positive, and alpha * x elsewhere."""
+    """x where it is positive, and alpha * x elsewhere.
+
+    Args:
+        alpha: The slope where x is not positive.
+    """
     x = to_float(x)
     return p.select(x > 0, x, p.cast(widen(x) * alpha, x.dtype))
 
 
 @op("leakyreluderivative", "leaky_relu_derivative")
 def leaky_relu_derivative(x: Value, alpha: float = 0.01) -> Value:
-    """The slope of leaky_relu: 1 where x is positive, and alpha elsewhere."""
+    """The derivative of `leaky_relu`: 1 where x is positive, and alpha elsewhere.
+
+    Args:
+        alpha: The slope where x is not positive.
+    """
     x = to_float(x)
     return p.select(x > 0, p.constant(1, x.dtype), alpha)
 
@@ -66,8 +106,10 @@ def leaky_relu_derivative(x: Value, alpha: float = 0.01) -> Value:
 def prelu(x: Value, alpha: Value, shared_axes: Axes = None) -> Value:
     """x where it is positive, and alpha * x elsewhere, with an alpha that can be trained.
 
-    Alpha broadcasts to x. Given `shared_axes`, it instead holds one slope for each position along
-    the axes of x other than those and the first, which is the batch.
+    Args:
+        alpha: The slopes, which broadcast to x.
+        shared_axes: The axes that share a slope. If given, alpha instead holds one slope for each
+            position along the axes of x other than these and the first, which is the batch.
     """
     x, alpha = promote_to_float(x, alpha)
     if shared_axes is not None:
@@ -83,7 +125,11 @@ def _exponential_linear(x: Value, alpha: float) -> Value:
 
 @op("elu", tensorflow="Elu", onnx="Elu")
 def elu(x: Value, alpha: float = 1.0) -> Value:
-    """x where it is positive, and alpha * (exp(x) - 1) elsewhere."""
+    """x where it is positive, and alpha * (exp(x) - 1) elsewhere.
+
+    Args:
+        alpha: The scale of the negative part.
+    """
     x = to_float(x)
     return p.cast(_exponential_linear(widen(x), alpha), x.dtype)
 
@@ -97,34 +143,39 @@ def selu(x: Value) -> Value:
 
 @op("hard_sigmoid", tensorflow="HardSigmoid", onnx="HardSigmoid")
 def hard_sigmoid(x: Value, alpha: float = 0.2, beta: float = 0.5) -> Value:
-    """alpha * x + beta, limited to [0, 1]. PyTorch's has an alpha of 1/6."""
+    """alpha * x + beta, limited to [0, 1]. PyTorch's has an alpha of 1/6.
+
+    Args:
+        alpha: The slope.
+        beta: The value at 0.
+    """
     x = to_float(x)
     return p.cast(clip_by_value(widen(x) * alpha + beta, 0, 1), x.dtype)
 
 
 @op("hardtanh", "hard_tanh", tensorflow="HardTanh")
 def hard_tanh(x: Value) -> Value:
-    """x, limited to [-1, 1]. Its slope at both corners is 1."""
+    """x, limited to [-1, 1]. Its gradient at both limits is 1."""
     return clip_by_value(to_float(x), -1, 1)
 
 
 @op("hardtanhderivative", "hard_tanh_derivative")
 def hard_tanh_derivative(x: Value) -> Value:
-    """The slope of hard_tanh: 0 where |x| > 1, and 1 elsewhere."""
+    """The derivative of `hard_tanh`: 0 where |x| > 1, and 1 elsewhere."""
     x = to_float(x)
     return p.cast(~(p.absolute(x) > 1), x.dtype)
 
 
-def _softsign_slope(x: Value) -> Value:
+def _softsign_gradient(x: Value) -> Value:
     root = 1 / (p.absolute(x) + 1)
     return root * root
 
 
-# These rules have names so that a writer of files can find their ops inside others.
+# These VJP rules are named so that an exporter can recognise their ops inside other ops.
 
 
 def softsign_rule(grad: Value, out: Value, x: Value) -> list[Value]:
-    return [grad * _softsign_slope(x)]
+    return [grad * _softsign_gradient(x)]
 
 
 def sigmoid_rule(grad: Value, out: Value, x: Value) -> list[Value]:
@@ -137,7 +188,7 @@ def softplus_rule(grad: Value, out: Value, x: Value) -> list[Value]:
 
 def _is_fully_masked(x: Value, axes: list[int]) -> Value:
     """Whether a row is all minus infinity. Its softmax is 0 / 0, which no gradient should see."""
-    return p.equal(peak(x, axes), -math.inf)
+    return p.equal(detached_max(x, axes), -math.inf)
 
 
 def softmax_rule(axes: list[int], grad: Value, out: Value, x: Value) -> list[Value]:
@@ -163,13 +214,13 @@ def softsign(x: Value) -> Value:
 
 @op("softsignderivative", "softsign_derivative")
 def softsign_derivative(x: Value) -> Value:
-    """The slope of softsign: 1 / (1 + |x|)**2."""
+    """The derivative of `softsign`: 1 / (1 + |x|)**2."""
     x = to_float(x)
-    return p.cast(_softsign_slope(widen(x)), x.dtype)
+    return p.cast(_softsign_gradient(widen(x)), x.dtype)
 
 
 def _logistic(x: Value) -> Value:
-    # exp(-|x|) cannot overflow, and the slope as a product of both tails does not cancel.
+    # exp(-|x|) cannot overflow, and the gradient as a product of both tails does not cancel.
     decayed = p.exp(-p.absolute(x))
     result = p.select(x < 0, decayed, 1) / (decayed + 1)
     return p.custom_vjp(result, [x], sigmoid_rule)
@@ -177,15 +228,20 @@ def _logistic(x: Value) -> Value:
 
 @op("sigmoid", tensorflow="Sigmoid", onnx="Sigmoid")
 def sigmoid(x: Value) -> Value:
-    """1 / (1 + exp(-x))."""
+    """The logistic function, 1 / (1 + exp(-x)).
+
+    Examples:
+        >>> samediff.nn.sigmoid(np.array([-np.inf, 0.0, np.inf]))
+        array([0. , 0.5, 1. ])
+    """
     x = to_float(x)
     return p.cast(_logistic(widen(x)), x.dtype)
 
 
 @op("sigmoid_bp", "sigmoid_derivative")
 def sigmoid_derivative(x: Value, eps: Value) -> Value:
-    """The gradient of sum(eps * sigmoid(x)) for x. Eps broadcasts to x."""
-    return _pulled_back(sigmoid, x, eps)
+    """The gradient of sum(eps * sigmoid(x)) with respect to x."""
+    return _vjp(sigmoid, x, eps)
 
 
 @op("softplus", tensorflow="Softplus", onnx="Softplus")
@@ -205,7 +261,7 @@ def log_sigmoid(x: Value) -> Value:
 
 
 def _gated(x: Value, gate: Callable[[Value], Value]) -> Value:
-    """x * gate(x), for a gate that rises from 0 to 1, without 0 * inf in it or in its slopes."""
+    """x * gate(x), for a gate that rises from 0 to 1. Neither it nor its gradient meets 0 * inf."""
     x = to_float(x)
     wide = widen(x)
     factor = p.select(wide < -_SATURATION, -_SATURATION, wide)
@@ -214,7 +270,7 @@ def _gated(x: Value, gate: Callable[[Value], Value]) -> Value:
 
 @op("swish", "silu", tensorflow="Swish")
 def swish(x: Value) -> Value:
-    """x * sigmoid(x)."""
+    """x * sigmoid(x), also known as SiLU."""
     return _gated(x, _logistic)
 
 
@@ -228,9 +284,11 @@ _GELU_GATES: dict[str, Callable[[Value], Value]] = {
 
 @op("gelu", onnx="Gelu")
 def gelu(x: Value, *, approximate: Literal["none", "tanh", "sigmoid"] = "none") -> Value:
-    """x times the standard normal distribution function, or one of two approximations to that.
+    """The Gaussian error linear unit: x times the standard normal distribution function.
 
-    All three are from Hendrycks and Gimpel (2016).
+    Args:
+        approximate: "none" for the exact function, or "tanh" or "sigmoid" for an approximation. All
+            three are from Hendrycks and Gimpel (2016).
     """
     if approximate not in _GELU_GATES:
         raise ArgumentError(f"approximate must be 'none', 'tanh' or 'sigmoid', got {approximate!r}")
@@ -248,10 +306,18 @@ def softmax(x: Value, axis: Axes = -1) -> Value:
     """exp(x) / sum(exp(x)) over the given axes, without overflow. Minus infinity gives 0.
 
     A row that is all minus infinity gives NaN, and has a gradient of 0.
+
+    Args:
+        axis: The axis or axes to normalise over; None for all.
+
+    Examples:
+        >>> samediff.nn.softmax(np.array([[0.0, 0.0], [1.0, -np.inf]]))
+        array([[0.5, 0.5],
+               [1. , 0. ]])
     """
     x = to_float(x)
     axes, wide = read_axes(axis, x.ndim), widen(x)
-    weights = p.exp(wide - peak(wide, axes))
+    weights = p.exp(wide - detached_max(wide, axes))
     result = p.custom_vjp(
         weights * (1 / p.reduce("sum", weights, axes)),
         [wide],
@@ -262,17 +328,25 @@ def softmax(x: Value, axis: Axes = -1) -> Value:
 
 @op("softmax_bp", "softmax_derivative")
 def softmax_derivative(x: Value, eps: Value, axis: Axes = -1) -> Value:
-    """The gradient of sum(eps * softmax(x, axis)) for x. Eps broadcasts to x."""
-    return _pulled_back(lambda x: softmax(x, axis), x, eps)
+    """The gradient of sum(eps * softmax(x, axis)) with respect to x.
+
+    Args:
+        axis: The axis or axes to normalise over; None for all.
+    """
+    return _vjp(lambda x: softmax(x, axis), x, eps)
 
 
 @op("log_softmax", tensorflow="LogSoftmax", onnx="LogSoftmax")
 def log_softmax(x: Value, axis: Axes = -1) -> Value:
-    """log(softmax(x)), which stays finite where the softmax underflows."""
+    """log(softmax(x)), which stays finite where the softmax underflows.
+
+    Args:
+        axis: The axis or axes to normalise over; None for all.
+    """
     x = to_float(x)
     axes, wide = read_axes(axis, x.ndim), widen(x)
-    shifted = wide - peak(wide, axes)
-    # A peak adds exactly 1 to the sum. Leaving one of those to log1p keeps a small remainder.
+    shifted = wide - detached_max(wide, axes)
+    # Each maximum adds exactly 1 to the sum. Leaving one 1 to log1p keeps a small remainder.
     at_peak = p.equal(shifted, 0)
     peaks = p.reduce("sum", p.cast(at_peak, wide.dtype), axes)
     excess = p.reduce("sum", p.select(at_peak, 0, p.exp(shifted)), axes) + (peaks - 1)
@@ -284,7 +358,7 @@ def log_softmax(x: Value, axis: Axes = -1) -> Value:
     return p.cast(result, x.dtype)
 
 
-def _pulled_back(activation: Callable[[Value], Value], x: Value, eps: Value) -> Value:
+def _vjp(activation: Callable[[Value], Value], x: Value, eps: Value) -> Value:
     x, eps = promote_to_float(x, eps)
     marked = p.identity(widen(x))
     (found,) = gradients([(activation(marked), p.broadcast_to(widen(eps), x.shape))], [marked])

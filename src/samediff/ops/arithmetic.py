@@ -1,4 +1,8 @@
-"""Elementwise arithmetic. Pairwise ops broadcast and promote."""
+"""Elementwise arithmetic. Pairwise ops broadcast and promote.
+
+Returns:
+    The elementwise result, in the broadcast shape of the inputs.
+"""
 
 from __future__ import annotations
 
@@ -7,15 +11,27 @@ from collections.abc import Callable, Sequence
 
 from samediff import primitives as p
 from samediff.core.dtypes import BOOL, FLOATS
+from samediff.graph_api.promotion import (
+    promote,
+    promote_to_float,
+    promote_to_number,
+    to_float,
+    widen,
+)
 from samediff.graph_api.registry import op
-from samediff.ops.promotion import promote, promote_to_float, promote_to_number, to_float, widen
 from samediff.ops.shapes import at_least_one
 from samediff.primitives import Value
 
 
 @op("add", "add_scalar", tensorflow=("AddV2", "Add"), onnx="Add")
 def add(x: Value, y: Value) -> Value:
-    """x + y. For two bools, logical or."""
+    """x + y. For two bools, logical or.
+
+    Examples:
+        >>> samediff.math.add(np.array([[10], [20]]), np.array([1, 2]))
+        array([[11, 12],
+               [21, 22]])
+    """
     x, y = promote(x, y)
     return x | y if x.dtype == BOOL else x + y
 
@@ -53,7 +69,12 @@ def rdiv(x: Value, y: Value) -> Value:
 
 @op("divide_no_nan", tensorflow="DivNoNan")
 def divide_no_nan(x: Value, y: Value) -> Value:
-    """x / y, except that where y is 0 the result and every derivative are 0."""
+    """x / y, except that where y is 0 the result and every derivative are 0.
+
+    Examples:
+        >>> samediff.math.divide_no_nan(np.array([1.0, 1.0]), np.array([0.0, 4.0]))
+        array([0.  , 0.25])
+    """
     x, y = p.broadcast(*promote_to_float(x, y))
     is_zero = p.equal(y, 0)
     # Masking the inputs keeps 0 / 0 out of derivatives of every order. Masking the result as well
@@ -100,19 +121,28 @@ def squared_difference(x: Value, y: Value) -> Value:
 
 @op("maximum", "math.max", "max_scalar", "scalar_max", tensorflow="Maximum", onnx="Max")
 def maximum(x: Value, y: Value) -> Value:
-    """The greater of each pair, or NaN if either is. A tie shares the gradient."""
+    """The greater of x and y, or NaN if either is NaN. A tie splits the gradient evenly."""
     return p.maximum(*promote(x, y))
 
 
 @op("minimum", "math.min", "scalar_min", tensorflow="Minimum", onnx="Min")
 def minimum(x: Value, y: Value) -> Value:
-    """The lesser of each pair, or NaN if either is. A tie shares the gradient."""
+    """The lesser of x and y, or NaN if either is NaN. A tie splits the gradient evenly."""
     return p.minimum(*promote(x, y))
 
 
 @op("clip_by_value", "ClipByValue", "clip", tensorflow="ClipByValue", onnx="Clip")
 def clip_by_value(x: Value, min: Value | None = None, max: Value | None = None) -> Value:
-    """x, limited to the bounds that are given. On a bound, the gradient goes to x."""
+    """x, limited to the bounds that are given. On a bound, the gradient goes to x.
+
+    Args:
+        min: The lower bound, which broadcasts with x; None for none.
+        max: The upper bound, likewise. It wins if it is below `min`.
+
+    Examples:
+        >>> samediff.math.clip_by_value(np.array([-2, 3, 9]), 0, 5)
+        array([0, 3, 5])
+    """
     if min is not None:
         x, min = promote(x, min)
         x = p.select((x < min) | ~p.equal(min, min), min, x)
@@ -124,7 +154,11 @@ def clip_by_value(x: Value, min: Value | None = None, max: Value | None = None) 
 
 @op("mergeadd", "merge_add", tensorflow=("AddN", "AccumulateNV2"), onnx="Sum")
 def merge_add(inputs: Sequence[Value]) -> Value:
-    """The sum of all the inputs."""
+    """The elementwise sum of a list of tensors.
+
+    Args:
+        inputs: One or more tensors, which broadcast and promote.
+    """
     return functools.reduce(add, promote(*at_least_one(inputs)))
 
 
@@ -136,13 +170,13 @@ def neg(x: Value) -> Value:
 
 @op("abs", tensorflow="Abs", onnx="Abs")
 def absolute(x: Value) -> Value:
-    """|x|. Its slope at 0 is 0."""
+    """|x|. Its gradient at 0 is 0."""
     return x if x.dtype == BOOL else p.absolute(x)
 
 
 @op("sign", tensorflow="Sign", onnx="Sign")
 def sign(x: Value) -> Value:
-    """-1, 0 or 1, and NaN for NaN."""
+    """The sign of x: -1, 0 or 1, and NaN for NaN."""
     return p.sign(x)
 
 
@@ -195,5 +229,5 @@ def ceil(x: Value) -> Value:
 
 @op("round", tensorflow=("Round", "Rint"), onnx="Round")
 def rint(x: Value) -> Value:
-    """The nearest whole number; from halfway, the even one."""
+    """x rounded to the nearest whole number, and to the even one in a tie."""
     return _rounded(p.rint, x)

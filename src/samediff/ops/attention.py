@@ -1,4 +1,13 @@
-"""Attention, on shapes (..., length, features)."""
+"""Attention, on shapes (..., length, features).
+
+Args:
+    queries: A tensor of shape (..., query length, features).
+    keys: A tensor of shape (..., key length, features).
+    values: A tensor of shape (..., key length, value features).
+    mask: Non-zero where a query may attend to a key. It broadcasts to (..., query length, key
+        length). A query that may attend to no key gives zeros.
+    scaled: Whether to divide the scores by the square root of the size of a query vector.
+"""
 
 from __future__ import annotations
 
@@ -7,10 +16,10 @@ import math
 from samediff import primitives as p
 from samediff.core.dtypes import BOOL, FLOAT64
 from samediff.core.errors import ShapeError
+from samediff.graph_api.promotion import promote_to_float, widen
 from samediff.graph_api.registry import op
 from samediff.ops.activations import softmax
 from samediff.ops.products import matmul
-from samediff.ops.promotion import promote_to_float, widen
 from samediff.primitives import Value
 from samediff.shapes import guards
 
@@ -24,10 +33,15 @@ def _check_sequences(*sequences: Value) -> None:
 def dot_product_attention(
     queries: Value, keys: Value, values: Value, mask: Value | None = None, *, scaled: bool = True
 ) -> Value:
-    """softmax(queries @ keys.T / sqrt(features)) @ values, on shapes (..., length, features).
+    """softmax(queries @ keys.T / sqrt(features)) @ values.
 
-    The mask broadcasts to (..., queries, keys), and is non-zero where a query may see a key.
-    A query that may see none gives zeros.
+    Returns:
+        A tensor of shape (..., query length, value features).
+
+    Examples:
+        >>> queries, keys, values = np.ones((1, 4)), np.ones((2, 4)), np.array([[1.0], [3.0]])
+        >>> samediff.nn.dot_product_attention(queries, keys, values)
+        array([[2.]])
     """
     _check_sequences(queries, keys, values)
     queries, keys, values = promote_to_float(queries, keys, values)
@@ -59,8 +73,16 @@ def multi_head_dot_product_attention(
 ) -> Value:
     """The sum over heads h of attention(queries @ wq[h], keys @ wk[h], values @ wv[h]) @ wo[h].
 
-    Wq, wk and wv have shapes (heads, features, head size), and wo (heads, head size, outputs).
-    The rest is as for `dot_product_attention`, and every head has the same mask.
+    Each head is a `dot_product_attention`, and all heads have the same mask.
+
+    Args:
+        wq: The query projections, of shape (heads, features, head size).
+        wk: The key projections, of shape (heads, features, head size).
+        wv: The value projections, of shape (heads, value features, head size).
+        wo: The output projections, of shape (heads, head size, outputs).
+
+    Returns:
+        A tensor of shape (..., query length, outputs).
     """
     _check_sequences(queries, keys, values)
     if any(

@@ -1,4 +1,11 @@
-"""The `*_bp` ops: the gradients of an arithmetic op, derived from that op's own definition."""
+"""The `*_bp` ops: the gradients of an arithmetic op, derived from that op's own definition.
+
+Args:
+    eps: The gradient with respect to the forward op's result, to whose shape it broadcasts.
+
+Returns:
+    A tuple with the gradient for each input, in that input's shape and dtype.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +15,7 @@ from samediff import primitives as p
 from samediff.core.dtypes import BOOL, NUMBERS
 from samediff.core.errors import DTypeError
 from samediff.graph_api.op import Op
+from samediff.graph_api.promotion import common_type, convert, promote
 from samediff.graph_api.registry import op
 from samediff.ops.arithmetic import (
     add,
@@ -22,28 +30,27 @@ from samediff.ops.arithmetic import (
     squared_difference,
     sub,
 )
-from samediff.ops.promotion import common_type, convert, promote
 from samediff.primitives import Value
 from samediff.transforms.autodiff import gradients
 
 
-def _pull_back(
+def _vjp(
     forward: Callable[[Sequence[Value]], Value], inputs: Sequence[Value], eps: Value
 ) -> tuple[Value, ...]:
     if any(x.dtype == BOOL for x in inputs):
         raise DTypeError("a bool input has no gradient")
     dtype = common_type([*inputs, eps])
-    own_types = [common_type(inputs) if x.weak else x.dtype for x in inputs]
+    input_dtypes = [common_type(inputs) if x.weak else x.dtype for x in inputs]
     marked = [p.identity(convert(x, dtype)) for x in inputs]
     result = forward(marked)
     seed = p.broadcast_to(promote(eps, result)[0], result.shape)
     found = gradients([(result, seed)], marked, through=NUMBERS)
-    return tuple(p.cast(x, own) for x, own in zip(found, own_types, strict=True))
+    return tuple(p.cast(x, input_dtype) for x, input_dtype in zip(found, input_dtypes, strict=True))
 
 
 def _backprop(forward: Op[Value], python_name: str) -> Op[tuple[Value, ...]]:
     def definition(x: Value, y: Value, eps: Value) -> tuple[Value, ...]:
-        return _pull_back(lambda inputs: forward(inputs[0], inputs[1]), (x, y), eps)
+        return _vjp(lambda inputs: forward(inputs[0], inputs[1]), (x, y), eps)
 
     definition.__name__ = definition.__qualname__ = python_name
     definition.__doc__ = (
@@ -67,5 +74,9 @@ squared_difference_bp = _backprop(squared_difference, "squared_difference_bp")
 
 @op("mergeadd_bp", "merge_add_bp")
 def merge_add_bp(inputs: Sequence[Value], eps: Value) -> tuple[Value, ...]:
-    """The gradients of sum(eps * merge_add(inputs)), each in its input's shape and dtype."""
-    return _pull_back(merge_add, inputs, eps)
+    """The gradients of sum(eps * merge_add(inputs)) with respect to the inputs.
+
+    Args:
+        inputs: One or more tensors, which broadcast and promote.
+    """
+    return _vjp(merge_add, inputs, eps)

@@ -1,4 +1,12 @@
-"""Shifts, rotations, and the counting, packing and reinterpreting of bits."""
+"""Shifts, rotations, and the counting, packing and reinterpreting of bits.
+
+Args:
+    x: Integers.
+    shift: The number of bit positions, which broadcasts with x.
+
+Returns:
+    Integers, in the broadcast shape of the inputs.
+"""
 
 from __future__ import annotations
 
@@ -10,9 +18,9 @@ from samediff import primitives as p
 from samediff.core import dtypes
 from samediff.core.dtypes import BOOL, INT64, INTEGERS, UINT8, UINT64, DType, as_dtype
 from samediff.core.errors import DTypeError, ShapeError
+from samediff.graph_api.promotion import convert, promote_to_number
 from samediff.graph_api.registry import op
 from samediff.ops.logic import bitwise_xor, gt
-from samediff.ops.promotion import convert, promote_to_number
 from samediff.primitives import Value, bits
 from samediff.primitives.bits import shift_left, shift_right, unsigned_type
 from samediff.shapes import guards
@@ -67,7 +75,11 @@ def _count_ones(x: Value) -> Value:
 
 @op("bits_hamming_distance")
 def bits_hamming_distance(x: Value, y: Value) -> Value:
-    """The number of bits in which x and y differ over all their elements, as an int64 scalar."""
+    """The number of bits in which x and y differ, over all their elements.
+
+    Returns:
+        An int64 scalar.
+    """
     counts = _count_ones(bitwise_xor(x, y))
     return p.reshape(p.reduce("sum", counts, range(counts.ndim)), ())
 
@@ -83,6 +95,13 @@ def compare_and_bitpack(x: Value, threshold: Value) -> Value:
     """x > threshold, with each eight results along the last axis packed into a uint8.
 
     The first of the eight is the highest bit, as in `numpy.packbits`.
+
+    Args:
+        x: Numbers, with a last size that is a multiple of 8.
+        threshold: The bound, which broadcasts with x.
+
+    Returns:
+        A uint8 tensor, whose last axis is an eighth as long.
     """
     above = p.cast(gt(x, threshold), UINT8)
     if not above.ndim or not guards.equal(above.shape[-1] % 8, 0, assume=True):
@@ -99,10 +118,15 @@ def _piece_positions(whole: DType, piece: DType) -> Value:
 
 @op("bitcast", tensorflow="Bitcast")
 def bitcast(x: Value, dtype: Any) -> Value:
-    """The bits of x read as another dtype, other than bool. No gradient passes between dtypes.
+    """Reinterpret the bits of x as another dtype. No gradient passes between dtypes.
 
-    A dtype that is n times smaller adds a last axis of size n, with the lowest bits first. One
-    that is n times larger needs such an axis, and removes it.
+    Args:
+        x: Numbers; not bools.
+        dtype: The new dtype, which must not be bool.
+
+    Returns:
+        A tensor of that dtype. A dtype that is n times smaller adds a last axis of size n, with the
+        lowest bits first. One that is n times larger needs such an axis, and removes it.
     """
     target = as_dtype(dtype)
     if BOOL in (x.dtype, target):

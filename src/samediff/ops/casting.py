@@ -1,6 +1,8 @@
-"""Casts to and from strings and the narrow types.
+"""Casts to and from strings and the narrow types (the floats and integers of 8 bits or fewer that
+have no arithmetic).
 
-A narrow element is a byte. It is packed and unpacked with integer primitives, which fuse.
+A narrow element is stored in one byte. It is packed and unpacked with integer primitives, which
+fuse.
 """
 
 from __future__ import annotations
@@ -22,9 +24,9 @@ from samediff.core.dtypes import (
     INT32,
     INT64,
     INTEGERS,
-    NARROW,
-    NARROW_FLOATS,
-    NARROW_INTEGERS,
+    LOW_BIT,
+    LOW_BIT_FLOATS,
+    LOW_BIT_INTEGERS,
     STRING,
     UINT8,
     DType,
@@ -36,23 +38,25 @@ from samediff.primitives.bits import bitcast, shift_left, shift_right
 _NO_EXPONENT = 255
 
 
-def converted(x: Value, dtype: DType) -> Value:
+def cast_any(x: Value, dtype: DType) -> Value:
     """`p.cast`, for every dtype."""
     if x.dtype == dtype:
         return p.cast(x, dtype)
-    if x.dtype in NARROW:
-        return converted(_unpacked(x), dtype)
+    if x.dtype in LOW_BIT:
+        return cast_any(_unpacked(x), dtype)
     if x.dtype == STRING:
-        read_as = dtype if dtype in INTEGERS else INT64 if dtype in NARROW_INTEGERS else FLOAT64
-        return converted(text.parse_numbers(x, read_as), dtype)
+        read_as = dtype if dtype in INTEGERS else INT64 if dtype in LOW_BIT_INTEGERS else FLOAT64
+        return cast_any(text.parse_numbers(x, read_as), dtype)
     if dtype == STRING:
         return text.format_numbers(x)
-    return bitcast(p.cast(_packed(x, dtype), UINT8), dtype) if dtype in NARROW else p.cast(x, dtype)
+    return (
+        bitcast(p.cast(_packed(x, dtype), UINT8), dtype) if dtype in LOW_BIT else p.cast(x, dtype)
+    )
 
 
 @dataclass(frozen=True)
 class _Layout:
-    """A narrow float. A code is its bits, and those of the three special values are positive's."""
+    """The encoding of a narrow float. `largest`, `overflow` and `nan` are bit patterns (codes)."""
 
     fraction_bits: int
     least_exponent: int
@@ -77,13 +81,13 @@ def _layout(dtype: DType) -> _Layout:
 
 
 def _unpacked(x: Value) -> Value:
-    """As float32 or int8, which hold every value."""
-    if x.dtype in NARROW_FLOATS:
+    """Narrow elements as float32 or 8-bit integers, which hold every value exactly."""
+    if x.dtype in LOW_BIT_FLOATS:
         code = p.cast(bitcast(x, UINT8), INT32)
         return _power_of_two(code) if x.dtype == FLOAT8_E8M0 else _float(code, _layout(x.dtype))
-    spare = 8 - dtypes.bit_width(x.dtype)
+    unused_bits = 8 - dtypes.bit_width(x.dtype)
     byte = bitcast(x, INT8 if dtypes.extremes(x.dtype)[0] else UINT8)
-    return shift_right(shift_left(byte, spare), spare)
+    return shift_right(shift_left(byte, unused_bits), unused_bits)
 
 
 def _power_of_two(code: Value) -> Value:
@@ -108,8 +112,8 @@ def _float(code: Value, layout: _Layout) -> Value:
 
 
 def _packed(x: Value, dtype: DType) -> Value:
-    """The codes, as integers."""
-    if dtype in NARROW_INTEGERS:
+    """The bit patterns of x in a narrow dtype, as integers."""
+    if dtype in LOW_BIT_INTEGERS:
         low, high = dtypes.extremes(dtype)
         whole = p.cast(x, INT32)
         if x.dtype in FLOATS:
@@ -123,13 +127,13 @@ def _packed(x: Value, dtype: DType) -> Value:
 
 
 def _exponent_code(x: Value) -> Value:
-    """The nearest power of two, and the greater on a tie."""
+    """The code of the nearest power of two, and of the greater one in a tie."""
     code = p.maximum(shift_right(bitcast(x, INT64) + (1 << 51), 52) - (1023 - 127), 0)
     return p.select(x > 0, p.minimum(code, _NO_EXPONENT), _NO_EXPONENT)
 
 
 def _float_code(x: Value, layout: _Layout) -> Value:
-    """The nearest value, and the even one on a tie."""
+    """The code of the nearest narrow float, and the even code in a tie."""
     wide, whole = np.finfo(x.dtype), INT32 if x.dtype == FLOAT32 else INT64
     dropped = wide.nmant - layout.fraction_bits
     size = p.absolute(x)

@@ -11,7 +11,18 @@ from samediff.primitives import Value
 
 @op("checked")
 def checked(x: Value, condition: Value, message: str = "a check failed") -> Value:
-    """x, but computing its elements raises `ExecutionError` unless all of `condition` is true."""
+    """Pass x through, and check a condition whenever its elements are computed.
+
+    Args:
+        condition: Bools, which must all be true.
+        message: The text of the error.
+
+    Returns:
+        x.
+
+    Raises:
+        ExecutionError: At run time, if an element of `condition` is false.
+    """
     if condition.dtype != BOOL:
         raise DTypeError(f"the condition must be bool, got {condition.dtype}")
     holds = p.cast(condition, INT32)
@@ -19,7 +30,7 @@ def checked(x: Value, condition: Value, message: str = "a check failed") -> Valu
         holds = p.reshape(p.reduce("min", holds, range(holds.ndim)), ())
     failure = Failure(ExecutionError, str(message).replace("{}", "{ }"))
     passed = p.checked(holds, holds > 0, failure) > 0
-    if passed.contents is not None:
+    if passed.known_value is not None:
         return x
     x = p.cast(x, x.dtype)
     return p.select(passed, x, p.full((), 0, x.dtype))

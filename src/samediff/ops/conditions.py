@@ -1,4 +1,13 @@
-"""Ops that test elements, and count, find or replace those that pass."""
+"""Ops that test elements, and count, find or replace those that pass.
+
+Args:
+    condition: "eq", "neq", "lt", "lte", "gt" or "gte" compares x with `value`, and with the prefix
+        "abs_" compares |x|. "is_nan", "is_infinite", "is_finite" and "not_finite" take no value.
+    value: What to compare with; by default 0. It broadcasts with x.
+
+Returns:
+    The counts, in int64.
+"""
 
 from __future__ import annotations
 
@@ -7,11 +16,12 @@ from collections.abc import Callable
 from samediff import primitives as p
 from samediff.core.dtypes import BOOL, INT64, SIGNED, UINT64
 from samediff.core.errors import ArgumentError
+from samediff.graph_api.promotion import to_float
 from samediff.graph_api.registry import op
+from samediff.graph_api.settings import Axes, Sizes, read_axis
 from samediff.ops import logic
 from samediff.ops.arithmetic import absolute
 from samediff.ops.indexing import slice_axis
-from samediff.ops.promotion import to_float
 from samediff.ops.reductions import (
     argmax,
     reduce_all,
@@ -20,7 +30,6 @@ from samediff.ops.reductions import (
     reduce_min,
     reduce_sum,
 )
-from samediff.ops.settings import Axes, Sizes, read_axis
 from samediff.primitives import Value
 from samediff.shapes import guards
 
@@ -45,9 +54,8 @@ _CONDITIONS = (*_COMPARISONS, *(f"abs_{name}" for name in _COMPARISONS), *_PROPE
 def match_condition(x: Value, condition: str, value: Value | None = None) -> Value:
     """Whether each element meets a condition.
 
-    "eq", "neq", "lt", "lte", "gt" and "gte" compare x with `value`, by default 0, and with the
-    prefix "abs_" they compare |x|. "is_nan", "is_infinite", "is_finite" and "not_finite" take no
-    value.
+    Returns:
+        Bools, in the broadcast shape of x and `value`.
     """
     if condition not in _CONDITIONS:
         raise ArgumentError(f"no condition {condition!r}; choose from {', '.join(_CONDITIONS)}")
@@ -69,7 +77,7 @@ def match_condition_count(
     *,
     keepdims: bool = False,
 ) -> Value:
-    """How many elements meet a condition of `match_condition`, in int64."""
+    """The number of elements that meet a condition."""
     return reduce_sum(match_condition(x, condition, value), axis, keepdims=keepdims)
 
 
@@ -77,7 +85,14 @@ def match_condition_count(
 def replace_where(
     x: Value, replacement: Value, condition: str, value: Value | None = None
 ) -> Value:
-    """`replacement` where x meets a condition of `match_condition`, and x elsewhere."""
+    """`replacement` where x meets a condition, and x elsewhere.
+
+    Args:
+        replacement: The new elements, which broadcast and promote with x.
+
+    Returns:
+        A tensor in the broadcast shape of the inputs.
+    """
     return logic.where(match_condition(x, condition, value), replacement, x)
 
 
@@ -102,9 +117,13 @@ def first_index(
     *,
     keepdims: bool = False,
 ) -> Value:
-    """The position of the first element that meets a condition of `match_condition`, or -1.
+    """The position of the first element that meets a condition.
 
-    With no axis, it is a position in the flattened array.
+    Args:
+        axis: The axis to search along; None for the flattened tensor.
+
+    Returns:
+        The int64 positions, with -1 where no element meets the condition.
     """
     return _index_of(match_condition(x, condition, value), axis, keepdims, last=False)
 
@@ -118,37 +137,62 @@ def last_index(
     *,
     keepdims: bool = False,
 ) -> Value:
-    """As `first_index`, for the last such element."""
+    """The position of the last element that meets a condition.
+
+    Args:
+        axis: The axis to search along; None for the flattened tensor.
+
+    Returns:
+        The int64 positions, with -1 where no element meets the condition.
+    """
     return _index_of(match_condition(x, condition, value), axis, keepdims, last=True)
 
 
 @op("countNonZero", "count_non_zero", "count_nonzero")
 def count_non_zero(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
-    """How many elements are not 0, in int64."""
+    """The number of elements that are not 0."""
     return reduce_sum(p.cast(x, BOOL), axis, keepdims=keepdims)
 
 
 @op("countZero", "count_zero", tensorflow="count_zero")
 def count_zero(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
-    """How many elements are 0, in int64."""
+    """The number of elements that are 0."""
     return reduce_sum(logic.logical_not(x), axis, keepdims=keepdims)
 
 
 @op("zero_fraction")
 def zero_fraction(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
-    """The share of the elements that are 0, which is float64 for integers. Of nothing, NaN."""
+    """The fraction of the elements that are 0.
+
+    Returns:
+        The fractions, which are float64 for integers, and NaN for an empty reduction.
+    """
     return p.cast(reduce_mean(logic.logical_not(x), axis, keepdims=keepdims), to_float(x).dtype)
 
 
 @op("step")
 def step(x: Value, cutoff: Value | None = None) -> Value:
-    """1 where x is above the cutoff, by default 0, and 0 elsewhere, in the dtype of x."""
+    """The step function: 1 where x is above the cutoff, and 0 elsewhere.
+
+    Args:
+        cutoff: The threshold; by default 0. It broadcasts with x.
+
+    Returns:
+        Zeros and ones, in the dtype of x.
+    """
     return p.cast(match_condition(x, "gt", cutoff), x.dtype)
 
 
 @op("ismax", "is_max")
 def is_max(x: Value, axis: Sizes | None = None) -> Value:
-    """True only where `argmax` points: at the first maximum along an axis, or of all elements."""
+    """Whether each element is the first maximum, to which `argmax` points.
+
+    Args:
+        axis: The axis to search along; None for the whole tensor.
+
+    Returns:
+        Bools in the shape of x.
+    """
     if axis is None:
         return p.reshape(is_max(p.reshape(x, (x.size,)), 0), x.shape)
     along = read_axis(axis, x.ndim)
@@ -167,11 +211,19 @@ def _neighbours(x: Value) -> tuple[Value, Value]:
 
 @op("is_non_decreasing")
 def is_non_decreasing(x: Value) -> Value:
-    """Whether each element, in row-major order, is at least the one before."""
+    """Whether each element, in row-major order, is at least the one before.
+
+    Returns:
+        A bool scalar.
+    """
     return reduce_all(p.less_equal(*_neighbours(x)))
 
 
 @op("is_strictly_increasing")
 def is_strictly_increasing(x: Value) -> Value:
-    """Whether each element, in row-major order, is greater than the one before."""
+    """Whether each element, in row-major order, is greater than the one before.
+
+    Returns:
+        A bool scalar.
+    """
     return reduce_all(p.less(*_neighbours(x)))

@@ -1,4 +1,12 @@
-"""Ops that make a tensor from sizes and bounds."""
+"""Ops that make a tensor from sizes and bounds.
+
+Args:
+    x: The tensor whose shape is copied.
+    dtype: The dtype of the result; by default that of x.
+
+Returns:
+    A tensor in the shape of x.
+"""
 
 from __future__ import annotations
 
@@ -8,9 +16,9 @@ from typing import Any, TypeAlias
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT64, FLOATS, INT64, as_dtype
 from samediff.core.errors import ArgumentError, ExecutionError, Failure, ShapeError
+from samediff.graph_api.promotion import common_type, convert, promote_to_float
 from samediff.graph_api.registry import op
-from samediff.ops.promotion import common_type, convert, promote_to_float
-from samediff.ops.settings import Sizes, read_shape, read_size
+from samediff.graph_api.settings import Sizes, read_shape, read_size
 from samediff.ops.shapes import at_least_one
 from samediff.primitives import Value
 from samediff.shapes import guards, shape_env, sizes
@@ -23,7 +31,16 @@ _ENDLESS = Failure(ExecutionError, "a range needs finite bounds and a step that 
 
 @op("fill", "full", tensorflow="Fill")
 def fill(shape: Sizes, value: Value, dtype: Any = None) -> Value:
-    """Copies of a value, by default in the value's own dtype."""
+    """A tensor of the given shape, filled with a value.
+
+    Args:
+        shape: The shape of the result.
+        value: A scalar, or a tensor that broadcasts to the shape.
+        dtype: The dtype of the result; by default that of the value.
+
+    Returns:
+        The filled tensor.
+    """
     typed = convert(value, value.dtype if dtype is None else as_dtype(dtype))
     return p.broadcast_to(typed, read_shape(shape))
 
@@ -42,7 +59,11 @@ def ones_like(x: Value, dtype: Any = None) -> Value:
 
 @op("set_scalar", "scalar_set")
 def scalar_set(x: Value, value: Value) -> Value:
-    """Copies of a value, in the shape and the dtype of x."""
+    """Copies of a value, in the shape and the dtype of x.
+
+    Args:
+        value: A scalar, or a tensor that broadcasts to x.
+    """
     return p.broadcast_to(convert(value, x.dtype), x.shape)
 
 
@@ -86,10 +107,21 @@ def _float_range(start: Value, stop: Value, step: Value) -> Value:
 
 @op("range", "arange", tensorflow="Range", onnx="Range")
 def arange(start: Bound, stop: Bound | None = None, step: Bound = 1, dtype: Any = None) -> Value:
-    """start, start + step and so on, short of `stop`. Given one bound, from 0 up to that.
+    """The numbers start, start + step and so on, up to but not including `stop`.
 
-    By default integers give int64, and floats their promoted dtype. Only Variables have a dtype
-    here: a NumPy scalar counts as a Python number.
+    Args:
+        start: The first number. Without `stop`, it is the end, and the range starts at 0.
+        stop: The end of the range.
+        step: The difference between neighbours, which must not be 0.
+        dtype: The dtype of the result. By default integers give int64, and floats their promoted
+            dtype. Only Variables have a dtype here: a NumPy scalar counts as a Python number.
+
+    Returns:
+        A vector.
+
+    Examples:
+        >>> samediff.range(2, 10, 3)
+        array([2, 5, 8])
     """
     given = (0, start, step) if stop is None else (start, stop, step)
     if any(map(_is_floating, given)):
@@ -104,9 +136,18 @@ def arange(start: Bound, stop: Bound | None = None, step: Bound = 1, dtype: Any 
 def linspace(
     start: Value, stop: Value, num: Sizes, dtype: Any = None, *, endpoint: bool = True
 ) -> Value:
-    """`num` evenly spaced values from start to stop, along a new first axis.
+    """Evenly spaced values from start to stop.
 
-    The bounds broadcast. As in NumPy, an integer `dtype` rounds down.
+    Args:
+        start: The first value, a scalar or a tensor.
+        stop: The last value, which broadcasts with `start`.
+        num: The number of values.
+        dtype: The dtype of the result; by default the bounds' floating dtype, or float64. As in
+            NumPy, an integer dtype rounds down.
+        endpoint: Whether `stop` itself is included.
+
+    Returns:
+        A tensor with a new first axis of size `num`.
     """
     result = promote_to_float(start, stop)[0].dtype if dtype is None else as_dtype(dtype)
     start, stop = p.broadcast(p.cast(start, FLOAT64), p.cast(stop, FLOAT64))
@@ -120,9 +161,14 @@ def linspace(
 
 @op("meshgrid")
 def meshgrid(inputs: Sequence[Value], *, indexing: str = "xy") -> tuple[Value, ...]:
-    """Each vector of a list, stretched over the grid that they span together.
+    """Coordinate grids: each vector of a list, broadcast over the grid that they span together.
 
-    With "ij" indexing, vector i runs along axis i. "xy" swaps the first two axes.
+    Args:
+        inputs: One or more vectors.
+        indexing: With "ij", vector i runs along axis i. "xy" swaps the first two axes.
+
+    Returns:
+        A tuple with one grid for each vector.
     """
     if indexing not in ("xy", "ij"):
         raise ArgumentError(f"indexing must be 'xy' or 'ij', got {indexing!r}")

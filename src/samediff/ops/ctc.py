@@ -9,11 +9,11 @@ from samediff.core.dtypes import INT64, INTEGERS
 from samediff.core.errors import DTypeError, Failure, OutOfRangeError, ShapeError
 from samediff.graph_api.registry import op
 from samediff.ops.activations import log_softmax
-from samediff.ops.layers import float_type, working
-from samediff.ops.loss_reduction import LossReduction, harmless, reduce_losses
-from samediff.ops.recurrent.operands import laid_out, live_steps, valid_lengths
-from samediff.ops.recurrent.sequences import Values, recur, without_padding
-from samediff.ops.reductions import peak
+from samediff.ops.layers import float_type, widen_as
+from samediff.ops.loss_reduction import LossReduction, mask_unused, reduce_losses
+from samediff.ops.recurrent.operands import step_mask, swap_layout, valid_lengths
+from samediff.ops.recurrent.sequences import Values, masked_scan, without_padding
+from samediff.ops.reductions import detached_max
 from samediff.primitives import Value
 from samediff.shapes import guards
 from samediff.shapes.sizes import Size
@@ -34,19 +34,31 @@ def ctc_loss(
     zero_infinity: bool = False,
     reduction: LossReduction = "mean_by_nonzero_weight_count",
 ) -> Value:
-    """For each sequence, -log of the probability of all the alignments that spell its labels.
+    """The CTC loss: for each sequence, -log of the probability of all alignments of its labels.
 
-    Labels are integers of shape (batch, length). Logits are (time, batch, classes), or (batch,
-    time, classes) with `batch_first`. What lies beyond the given lengths is ignored. `blank` is a
-    class, counted from the end if negative. Labels that no alignment spells give a gradient of 0
-    and a loss of infinity, or of 0 with `zero_infinity`. No mean divides by the lengths.
+    What lies beyond the given lengths is ignored. No mean divides by the lengths.
+
+    Args:
+        labels: Integers of shape (batch, length).
+        logits: Scores of shape (time, batch, classes).
+        label_lengths: The number of labels of each sequence; by default all.
+        logit_lengths: The number of time steps of each sequence; by default all.
+        weights: Factors for the losses, which broadcast to (batch,).
+        blank: The blank class, counted from the end if negative.
+        batch_first: Whether the logits are (batch, time, classes).
+        zero_infinity: Whether labels that have no alignment give a loss of 0, rather than infinity.
+            Their gradient is 0 either way.
+        reduction: How the weighted losses are combined; see `samediff.loss`.
+
+    Returns:
+        A scalar or, with `reduction="none"`, a loss for each sequence.
     """
     if labels.dtype not in INTEGERS:
         raise DTypeError(f"labels must be integers, got {labels.dtype}")
     if labels.ndim != 2 or logits.ndim != 3:
         raise ShapeError("labels must have the shape (batch, length), and logits three axes")
     dtype = float_type(logits, weights)
-    logits = laid_out(working(logits, dtype), batch_first)
+    logits = swap_layout(widen_as(logits, dtype), batch_first)
     time, batch, classes = logits.shape
     if not guards.equal(labels.shape[0], batch, assume=True):
         found = f"{guards.show(labels.shape[0])} and {guards.show(batch)}"
@@ -58,12 +70,12 @@ def ctc_loss(
     counts = p.from_sizes(longest) if label_lengths is None else label_lengths
     counts = valid_lengths(counts, (batch, 1), longest)
     path = _with_blanks(labels, counts, blank if blank >= 0 else classes + blank, classes)
-    live = live_steps(logit_lengths, time, batch)
+    live = step_mask(logit_lengths, time, batch)
     if weights is not None:
-        logits = harmless(logits, p.reshape(p.broadcast_to(weights, (batch,)), (batch, 1)))
+        logits = mask_unused(logits, p.reshape(p.broadcast_to(weights, (batch,)), (batch, 1)))
     table = p.reshape(log_softmax(without_padding(logits, live)), (time, batch * classes))
     rows = p.reshape(p.iota(batch), (batch, 1)) * p.from_sizes(classes)
-    reached = _forward(p.gather(table, rows + path, 1), path, live)
+    reached = _forward_recursion(p.gather(table, rows + path, 1), path, live)
 
     # An alignment ends on the last label or on the blank after it.
     beyond = p.iota(path.shape[1]) - counts * 2
@@ -81,17 +93,17 @@ def _with_blanks(labels: Value, counts: Value, blank: Size, classes: Size) -> Va
     used = p.iota(longest) < counts
     valid = (labels >= 0) & (labels < p.from_sizes(classes)) & ~p.equal(labels, filler)
     labels = p.select(used, p.checked(labels, valid | ~used, _BAD_LABEL), filler)
-    return p.embed(labels - filler, (0, 1), (1, 2), (batch, 2 * longest + 1)) + filler
+    return p.pad(labels - filler, (0, 1), (1, 2), (batch, 2 * longest + 1)) + filler
 
 
-def _forward(emissions: Value, path: Value, live: Value | None) -> Value:
-    """For each position of the path, the log of the probability that time runs out there."""
+def _forward_recursion(emissions: Value, path: Value, live: Value | None) -> Value:
+    """The forward recursion: for each position of the path, the log probability of ending there."""
     width = path.shape[1]
     # A blank may be skipped only between labels that differ.
-    may_skip = ~p.equal(path, p.narrow(_after_two(path, -1), 1, 0, width))
+    may_skip = ~p.equal(path, p.narrow(_pad_two_columns(path, -1), 1, 0, width))
 
     def step(states: Values, slices: Values) -> tuple[Values, Values]:
-        padded = _after_two(states[0], -math.inf)
+        padded = _pad_two_columns(states[0], -math.inf)
         skip, advance = (p.narrow(padded, 1, start, width) for start in (0, 1))
         stay, skip = states[0], p.select(may_skip, skip, -math.inf)
         shift = _finite(p.stop_gradient(p.maximum(p.maximum(stay, advance), skip)))
@@ -99,16 +111,16 @@ def _forward(emissions: Value, path: Value, live: Value | None) -> Value:
         return [_log(total) + shift + slices[0]], []
 
     start = p.select(p.equal(p.iota(width), 0), p.constant(0, emissions.dtype), -math.inf)
-    (reached,), _ = recur(step, [p.broadcast_to(start, path.shape)], [emissions], live)
+    (reached,), _ = masked_scan(step, [p.broadcast_to(start, path.shape)], [emissions], live)
     return reached
 
 
-def _after_two(x: Value, filler: float) -> Value:
+def _pad_two_columns(x: Value, filler: float) -> Value:
     return p.concat([p.full((x.shape[0], 2), filler, x.dtype), x], 1)
 
 
 def _log_sum_along_rows(x: Value) -> Value:
-    shift = _finite(peak(x, [1]))
+    shift = _finite(detached_max(x, [1]))
     return _log(p.reduce("sum", p.exp(x - shift), [1])) + shift
 
 
@@ -117,6 +129,6 @@ def _finite(shift: Value) -> Value:
 
 
 def _log(probability: Value) -> Value:
-    """The logarithm, with slopes of 0 where nothing is possible."""
+    """The logarithm, with a gradient of 0 where the probability is 0."""
     impossible = p.equal(probability, 0)
     return p.select(impossible, -math.inf, p.log(p.select(impossible, 1, probability)))

@@ -1,15 +1,26 @@
-"""Running sums, running products, and the product. Floats accumulate in float64."""
+"""Running sums, running products, and the product. Floats accumulate in float64.
+
+Args:
+    axis: The axis to accumulate along; None for the flattened tensor.
+    exclusive: Whether each element is left out of its own result.
+    reverse: Whether to accumulate from the end.
+    dtype: The dtype of the terms and the result. By default floats keep theirs, and integers and
+        bools take 64 bits, as in NumPy.
+
+Returns:
+    A tensor in the shape of x, or a vector if `axis` is None.
+"""
 
 from __future__ import annotations
 
 from typing import Any
 
 from samediff import primitives as p
+from samediff.graph_api.promotion import to_sum_type
 from samediff.graph_api.registry import op
+from samediff.graph_api.settings import Axes, Sizes, read_axes
 from samediff.ops.ordering import flat_along
-from samediff.ops.promotion import as_terms
-from samediff.ops.reductions import shaped
-from samediff.ops.settings import Axes, Sizes, read_axes
+from samediff.ops.reductions import drop_axes
 from samediff.primitives import Value
 from samediff.primitives.cumulative import cumulate
 
@@ -23,12 +34,13 @@ def cumsum(
     reverse: bool = False,
     dtype: Any = None,
 ) -> Value:
-    """The sum up to each element; with no axis, in the flattened array.
+    """The cumulative sum: the sum up to each element.
 
-    `exclusive` leaves the element itself out, and `reverse` starts from the end. As in NumPy,
-    integers and bools are summed in 64 bits, unless given `dtype`.
+    Examples:
+        >>> samediff.cumsum(np.array([1, 2, 3]))
+        array([1, 3, 6])
     """
-    x, along = flat_along(as_terms(x, dtype), axis)
+    x, along = flat_along(to_sum_type(x, dtype), axis)
     return cumulate("sum", x, along, exclusive=exclusive, reverse=reverse)
 
 
@@ -41,13 +53,20 @@ def cumprod(
     reverse: bool = False,
     dtype: Any = None,
 ) -> Value:
-    """The product up to each element, with the settings of `cumsum`."""
-    x, along = flat_along(as_terms(x, dtype), axis)
+    """The cumulative product: the product up to each element."""
+    x, along = flat_along(to_sum_type(x, dtype), axis)
     return cumulate("prod", x, along, exclusive=exclusive, reverse=reverse)
 
 
 @op("reduce_prod", "prod", tensorflow="Prod", onnx="ReduceProd")
 def reduce_prod(x: Value, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False) -> Value:
-    """The product; of nothing, 1. Integers and bools take 64 bits, unless given `dtype`."""
+    """The product of the elements. An empty product is 1.
+
+    Args:
+        axis: The axis or axes to reduce; None for all.
+
+    Returns:
+        The products.
+    """
     axes = read_axes(axis, x.ndim)
-    return shaped(p.reduce("prod", as_terms(x, dtype), axes), axes, keepdims)
+    return drop_axes(p.reduce("prod", to_sum_type(x, dtype), axes), axes, keepdims)

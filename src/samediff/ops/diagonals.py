@@ -7,10 +7,10 @@ from typing import Any
 from samediff import primitives as p
 from samediff.core.dtypes import as_dtype
 from samediff.core.errors import ShapeError
+from samediff.graph_api.promotion import promote
 from samediff.graph_api.registry import op
-from samediff.ops.promotion import promote
+from samediff.graph_api.settings import Sizes, read_shape, read_size
 from samediff.ops.reductions import reduce_sum
-from samediff.ops.settings import Sizes, read_shape, read_size
 from samediff.primitives import Value
 from samediff.shapes import guards, sizes
 from samediff.shapes.guards import show_shape
@@ -46,7 +46,17 @@ def diagonal_matrix(x: Value) -> Value:
 def eye(
     rows: Sizes, columns: Sizes | None = None, dtype: Any = "float32", *, batch_shape: Sizes = ()
 ) -> Value:
-    """Ones on the diagonal and zeros elsewhere, in the shape (*batch_shape, rows, columns)."""
+    """An identity matrix: ones on the diagonal and zeros elsewhere.
+
+    Args:
+        rows: The number of rows.
+        columns: The number of columns; by default `rows`.
+        dtype: The dtype of the result.
+        batch_shape: Leading axes, along which the matrix is repeated.
+
+    Returns:
+        A tensor of shape (*batch_shape, rows, columns).
+    """
     height = read_size(rows, "rows")
     width = height if columns is None else read_size(columns, "columns")
     shape = read_shape(batch_shape) + read_shape([height, width])
@@ -55,13 +65,24 @@ def eye(
 
 @op("diag", tensorflow="Diag")
 def diag(x: Value) -> Value:
-    """The matrix whose diagonal is the vector x. A matrix gives out[i, j, i, j], and so on."""
+    """The matrix whose diagonal is the vector x. A matrix gives out[i, j, i, j] = x[i, j].
+
+    Returns:
+        A tensor of shape x.shape + x.shape, which is 0 off the diagonal.
+    """
     return p.reshape(diagonal_matrix(p.reshape(x, (x.size,))), x.shape + x.shape)
 
 
 @op("diag_part", tensorflow="DiagPart")
 def diag_part(x: Value) -> Value:
-    """The diagonal of a matrix, which need not be square. At other ranks, the inverse of `diag`."""
+    """The diagonal of a matrix, which need not be square. At other ranks, the inverse of `diag`.
+
+    Args:
+        x: A matrix, or a tensor whose shape has two equal halves.
+
+    Returns:
+        The diagonal, with half as many axes as x.
+    """
     if x.ndim == 2:
         return diagonal_of(x)
     half = x.shape[: x.ndim // 2]
@@ -72,17 +93,32 @@ def diag_part(x: Value) -> Value:
 
 @op("matrix_set_diag", "set_diag", tensorflow=("MatrixSetDiag", "BatchMatrixSetDiag"))
 def set_diag(x: Value, diagonal: Value) -> Value:
-    """x with another diagonal in its last two axes. `diagonal` broadcasts to (..., its length)."""
+    """x with the diagonal of its last two axes replaced.
+
+    Args:
+        x: A matrix, or a batch of them.
+        diagonal: The new elements, which broadcast to (..., min(rows, columns)).
+
+    Returns:
+        A tensor in the shape of x.
+    """
     x, diagonal = promote(x, diagonal)
     rows, columns = _matrix_shape(x)
     batch, length = x.shape[:-2], guards.smaller(rows, columns)
     entries = p.broadcast_to(diagonal, (*batch, length))
     if length != columns:
-        entries = p.embed(entries, [0] * entries.ndim, [1] * entries.ndim, (*batch, columns))
+        entries = p.pad(entries, [0] * entries.ndim, [1] * entries.ndim, (*batch, columns))
     return p.select(on_diagonal(rows, columns), p.reshape(entries, (*batch, 1, columns)), x)
 
 
 @op("trace")
 def trace(x: Value) -> Value:
-    """The sum of the diagonal of the last two axes. Integers are summed in 64 bits."""
+    """The sum of the diagonal of the last two axes. Integers are summed in 64 bits.
+
+    Args:
+        x: A matrix, or a batch of them.
+
+    Returns:
+        A tensor without the last two axes of x.
+    """
     return reduce_sum(diagonal_of(x), -1)

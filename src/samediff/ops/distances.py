@@ -1,4 +1,13 @@
-"""Distances between vectors. The inputs broadcast, and integers give float64."""
+"""Distances between vectors. The inputs broadcast, and integers give float64.
+
+Args:
+    x: The first vectors.
+    y: The second vectors, which broadcast with x.
+    axis: The axis or axes along which the vectors run; None for all.
+
+Returns:
+    One floating value for each pair of vectors. Integers give float64.
+"""
 
 from __future__ import annotations
 
@@ -6,13 +15,13 @@ from collections.abc import Callable, Sequence
 
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT64
+from samediff.graph_api.promotion import promote_to_float, widen
 from samediff.graph_api.registry import op
+from samediff.graph_api.settings import Axes, read_axes
 from samediff.ops.arithmetic import clip_by_value, divide_no_nan
 from samediff.ops.euclidean import direction, euclidean_length
 from samediff.ops.logic import neq
-from samediff.ops.promotion import promote_to_float, widen
-from samediff.ops.reductions import reduce_all, reduce_mean, shaped
-from samediff.ops.settings import Axes, read_axes
+from samediff.ops.reductions import drop_axes, reduce_all, reduce_mean
 from samediff.primitives import Value
 
 _Measure = Callable[[Value, Value, Sequence[int]], Value]
@@ -21,7 +30,7 @@ _Measure = Callable[[Value, Value, Sequence[int]], Value]
 def _measured(measure: _Measure, x: Value, y: Value, axis: Axes, keepdims: bool) -> Value:
     x, y = p.broadcast(*promote_to_float(x, y))
     axes = read_axes(axis, x.ndim)
-    return shaped(p.cast(measure(widen(x), widen(y), axes), x.dtype), axes, keepdims)
+    return drop_axes(p.cast(measure(widen(x), widen(y), axes), x.dtype), axes, keepdims)
 
 
 def _euclidean(x: Value, y: Value, axes: Sequence[int]) -> Value:
@@ -74,15 +83,21 @@ def jaccard_distance(x: Value, y: Value, axis: Axes = None, *, keepdims: bool = 
 
 @op("hammingdistance", "hamming_distance")
 def hamming_distance(x: Value, y: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
-    """The share of the positions at which x and y differ, as in SciPy."""
+    """The fraction of the positions at which x and y differ, as in SciPy."""
     return p.cast(reduce_mean(neq(x, y), axis, keepdims=keepdims), promote_to_float(x, y)[0].dtype)
 
 
 @op("knn_mindistance", "knn_min_distance")
 def knn_min_distance(point: Value, lowest: Value, highest: Value) -> Value:
-    """The distance from a point to the box between two corners, which is 0 inside it.
+    """The Euclidean distance from a point to an axis-aligned box, which is 0 inside the box.
 
-    Coordinates run along the last axis.
+    Args:
+        point: The point, with its coordinates along the last axis.
+        lowest: The box's least coordinates.
+        highest: The box's greatest coordinates.
+
+    Returns:
+        One distance for each point.
     """
     return euclidean_distance(point, clip_by_value(point, lowest, highest), -1)
 
@@ -91,7 +106,13 @@ def knn_min_distance(point: Value, lowest: Value, highest: Value) -> Value:
 def sp_tree_cell(centre: Value, half_width: Value, point: Value) -> Value:
     """Whether a point is in the box centre ± half_width, faces included.
 
-    Coordinates run along the last axis.
+    Args:
+        centre: The centre of the box, with its coordinates along the last axis.
+        half_width: Half of the box's extent in each coordinate.
+        point: The point.
+
+    Returns:
+        One bool for each point.
     """
     centre, half_width, point = map(widen, promote_to_float(centre, half_width, point))
     return reduce_all((centre - half_width <= point) & (point <= centre + half_width), -1)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from samediff import primitives as p
 from samediff.core.dtypes import BOOL, FLOAT64
 from samediff.core.errors import ArgumentError
+from samediff.graph_api.promotion import to_float, widen
 from samediff.graph_api.registry import op
-from samediff.ops.promotion import to_float, widen
-from samediff.ops.sampling.draws import draw_unit, key_for, positions, requiring, result_shape
+from samediff.ops.sampling.draws import draw_unit, key_for, positions, result_shape, with_check
 from samediff.primitives import Value
 from samediff.tracing.mode import is_training
 
@@ -24,8 +24,14 @@ def dropout(
 ) -> Value:
     """Zeroes each element with probability `rate`, and divides the others by 1 - rate.
 
-    ND4J takes the probability of keeping an element, which is 1 - rate. Outside training the
-    result is x. `training` overrides the mode of the program; it and the rate may be Variables.
+    Args:
+        rate: The probability of dropping an element, from 0 to 1; it may be a Variable. ND4J takes
+            the probability of keeping one, which is 1 - rate.
+        training: Whether to drop anything; it may be a Variable. By default, whether the program
+            runs in training mode.
+
+    Returns:
+        A floating tensor in the shape of x. Outside training it equals x.
     """
     x = to_float(x)
     training = is_training() if training is None else training
@@ -39,7 +45,7 @@ def dropout(
     if isinstance(training, Value):
         chance = p.select(p.cast(training, BOOL), chance, 0)
     wide = widen(x)
-    key = requiring(key_for(seed), (chance >= 0) & (chance <= 1), _BAD_RATE)
+    key = with_check(key_for(seed), (chance >= 0) & (chance <= 1), _BAD_RATE)
     unit = draw_unit(key, positions(result_shape(x.shape, chance)), wide.dtype)
     scale = p.cast(1 / p.select(chance < 1, 1 - chance, 1), wide.dtype)
     return p.cast(p.select(unit < p.cast(chance, wide.dtype), 0, wide) * scale, x.dtype)

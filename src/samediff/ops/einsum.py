@@ -13,16 +13,16 @@ from typing import Any
 from samediff import primitives as p
 from samediff.core.dtypes import BOOL, INT64
 from samediff.core.errors import ArgumentError, ShapeError
+from samediff.graph_api.promotion import promote, widen
 from samediff.graph_api.registry import op
+from samediff.graph_api.settings import Sizes, read_axes, read_size
 from samediff.ops.diagonals import diagonal_of
-from samediff.ops.promotion import promote, widen
-from samediff.ops.settings import Sizes, read_axes, read_size
 from samediff.primitives import Value
 from samediff.shapes import guards, shape_env, sizes
 from samediff.shapes.sizes import Size
 
 _SUBSCRIPTS = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
-# Stands for a symbolic size when products are ordered, so that the order needs no guard.
+# The size assumed for a dynamic axis when ordering products, so that the order needs no guard.
 _TYPICAL_SIZE = 64
 
 
@@ -64,26 +64,26 @@ def _parse(equation: str, ranks: Sequence[int]) -> tuple[list[list[str]], list[s
     terms = left.split(",")
     if len(terms) != len(ranks):
         raise ArgumentError(f"{equation!r} is for {len(terms)} operands, but got {len(ranks)}")
-    inputs, most_spare = [], 0
+    inputs, max_ellipsis_rank = [], 0
     for term, rank in zip(terms, ranks, strict=True):
         before, has_ellipsis, after = _split(term)
-        spare = rank - len(before + after)
-        if spare < 0 or (spare and not has_ellipsis):
+        ellipsis_rank = rank - len(before + after)
+        if ellipsis_rank < 0 or (ellipsis_rank and not has_ellipsis):
             raise ShapeError(f"the subscripts {term!r} do not fit an operand of rank {rank}")
-        inputs.append([*before, *_ellipsis_labels(spare), *after])
-        most_spare = max(most_spare, spare)
+        inputs.append([*before, *_ellipsis_labels(ellipsis_rank), *after])
+        max_ellipsis_rank = max(max_ellipsis_rank, ellipsis_rank)
     if not arrow:
         right = "..." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
     before, has_ellipsis, after = _split(right)
-    if most_spare and not has_ellipsis:
+    if max_ellipsis_rank and not has_ellipsis:
         raise ShapeError(f"the result of {equation!r} needs an ellipsis too")
     for label in before + after:
         if label not in left or right.count(label) > 1:
             raise ArgumentError(f"the result's label {label!r} is repeated, or in no operand")
-    return inputs, [*before, *_ellipsis_labels(most_spare), *after]
+    return inputs, [*before, *_ellipsis_labels(max_ellipsis_rank), *after]
 
 
-def _unequal(label: str, a: Size, b: Size) -> ShapeError:
+def _size_mismatch(label: str, a: Size, b: Size) -> ShapeError:
     return ShapeError(f"the label {label!r} has sizes {guards.show(a)} and {guards.show(b)}")
 
 
@@ -92,7 +92,7 @@ def _without_repeats(x: Value, labels: Sequence[str]) -> _Factor:
     for i, j in itertools.combinations(range(x.ndim), 2):
         if labels[i] == labels[j]:
             if not guards.equal(x.shape[i], x.shape[j], assume=True):
-                raise _unequal(labels[i], x.shape[i], x.shape[j])
+                raise _size_mismatch(labels[i], x.shape[i], x.shape[j])
             others = [axis for axis in range(x.ndim) if axis not in (i, j)]
             diagonal = diagonal_of(p.transpose(x, [*others, i, j]))
             return _without_repeats(diagonal, [labels[axis] for axis in (*others, i)])
@@ -100,14 +100,14 @@ def _without_repeats(x: Value, labels: Sequence[str]) -> _Factor:
 
 
 def _broadcast(factors: Sequence[_Factor]) -> tuple[list[_Factor], dict[str, Size]]:
-    """Factors that agree on the size of each label. An axis that would be stretched is dropped."""
+    """Make the factors agree on each label's size, by dropping the axes that would broadcast."""
     size_of: dict[str, Size] = {}
     for factor in factors:
         for label, size in zip(factor.labels, factor.value.shape, strict=True):
             try:
                 (size_of[label],) = guards.broadcast_shapes((size_of.get(label, 1),), (size,))
             except ShapeError:
-                raise _unequal(label, size_of[label], size) from None
+                raise _size_mismatch(label, size_of[label], size) from None
     fitted = []
     for factor in factors:
         kept = [
@@ -176,9 +176,20 @@ def _variadic(function: Callable[..., Value]) -> Callable[..., Value]:
 @op("einsum", tensorflow="Einsum", onnx="Einsum")
 @_variadic
 def einsum(equation: str, operands: Sequence[Value] = ()) -> Value:
-    """A sum of products in NumPy's notation, such as `einsum("...ij,jk->...ik", a, b)`.
+    """A sum of products in NumPy's Einstein notation.
 
     Operands are multiplied in pairs, each time the pair with the smallest result.
+
+    Args:
+        equation: The subscripts, such as "...ij,jk->...ik".
+        operands: One tensor for each term of the equation, passed one by one.
+
+    Returns:
+        A tensor with the axes that the equation's right side names.
+
+    Examples:
+        >>> samediff.einsum("ij,j->i", np.array([[1.0, 2.0], [3.0, 4.0]]), np.array([1.0, 10.0]))
+        array([21., 43.])
     """
     if not isinstance(equation, str):
         raise ArgumentError("the first argument must be an equation, such as 'ij,jk->ik'")
@@ -196,9 +207,15 @@ def _paired_axes(axes: Any, x: Value, y: Value) -> tuple[list[int], list[int]]:
 
 @op("tensordot", "tensor_mmul")
 def tensor_mmul(x: Value, y: Value, axes: int | tuple[Sizes, Sizes] = 2) -> Value:
-    """NumPy's `tensordot`: products, summed over pairs of axes. x's other axes come before y's.
+    """NumPy's `tensordot`: products of x and y, summed over pairs of axes.
 
-    `axes` is (axes of x, axes of y), or a count of the last axes of x and the first of y.
+    Args:
+        x: The first tensor.
+        y: The second tensor.
+        axes: A pair (axes of x, axes of y), or a count of the last axes of x and the first of y.
+
+    Returns:
+        A tensor with the other axes of x, followed by the other axes of y.
     """
     of_x, of_y = _paired_axes(axes, x, y)
     summed = tuple(x.shape[axis] for axis in of_x), tuple(y.shape[axis] for axis in of_y)

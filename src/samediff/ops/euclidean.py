@@ -1,4 +1,4 @@
-"""The length and the direction of vectors, right even where their squares leave the range."""
+"""The length and direction of vectors, correct even if their squares overflow or underflow."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from samediff.primitives import Value
 
 # Beyond this magnitude or its inverse, a vector is scaled. A power of two scales exactly.
 _EXTREME = 2.0**400
-_RESCUE = 2.0**600
+_RESCALE = 2.0**600
 
 
 def _scaled(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
@@ -20,8 +20,8 @@ def _scaled(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
     if x.dtype != FLOAT64:
         return p.cast(x, FLOAT64), one
     largest = p.reduce("max", p.absolute(x), axes)
-    enlarging = p.select(largest < 1 / _EXTREME, _RESCUE, one)
-    factor = p.select(largest > _EXTREME, 1 / _RESCUE, enlarging)
+    enlarging = p.select(largest < 1 / _EXTREME, _RESCALE, one)
+    factor = p.select(largest > _EXTREME, 1 / _RESCALE, enlarging)
     return x * factor, factor
 
 

@@ -1,12 +1,27 @@
-"""Discrete Fourier transforms. `samediff.fft` describes how complex arrays are held."""
+"""Discrete Fourier transforms. `samediff.fft` describes how complex arrays are held.
+
+Args:
+    x: A complex tensor, which has a last axis of size 2 for the real and imaginary parts.
+    n: The length of the signal, to which the input is cut or padded with zeros; by default its own.
+    axis: The axis to transform. The axis of real and imaginary parts is not counted.
+    s: The signal's length along each of `axes`, to which the input is cut or padded with zeros; by
+        default its own.
+    axes: The axes to transform: by default the last len(s), or all. The axis of real and imaginary
+        parts is not counted.
+    norm: Which direction divides by the number of points: "backward" (the default), "forward", or
+        "ortho" for both by its square root.
+
+Returns:
+    A complex tensor, which has a last axis of size 2.
+"""
 
 from __future__ import annotations
 
 from samediff import primitives as p
 from samediff.core.errors import ArgumentError, ShapeError
+from samediff.graph_api.promotion import to_float, widen
 from samediff.graph_api.registry import op
-from samediff.ops.promotion import to_float, widen
-from samediff.ops.settings import Axes, Sizes, read_axes, read_axis, read_size, read_sizes
+from samediff.graph_api.settings import Axes, Sizes, read_axes, read_axis, read_size, read_sizes
 from samediff.primitives import Value
 from samediff.primitives.fourier import OPPOSITE_NORM, Kind, dft
 from samediff.shapes import guards, shape_env, sizes
@@ -28,7 +43,7 @@ def _resized(x: Value, axis: int, length: Size) -> Value:
     """x cut off, or followed by zeros."""
     kept = p.narrow(x, axis, 0, sizes.minimum(x.shape[axis], length))
     shape = (*x.shape[:axis], length, *x.shape[axis + 1 :])
-    return kept if kept.shape == shape else p.embed(kept, [0] * x.ndim, [1] * x.ndim, shape)
+    return kept if kept.shape == shape else p.pad(kept, [0] * x.ndim, [1] * x.ndim, shape)
 
 
 def _transform(
@@ -40,7 +55,7 @@ def _transform(
     if not axes:
         raise ShapeError("there is no axis to transform")
     if lengths is None:
-        # While a graph is built, an axis that is fed is a guess, and says nothing of the length.
+        # During type inference, an axis given as a tensor is a guess, so the length is unknown.
         lengths = [
             sizes.unknown() if shape_env.current().guessed else x.shape[axis] for axis in axes
         ]
@@ -72,12 +87,7 @@ def _along_axes(x: Value, kind: Kind, s: Sizes | None, axes: Axes, norm: str | N
 
 @op("fft")
 def fft(x: Value, n: Sizes | None = None, axis: Sizes = -1, norm: str | None = None) -> Value:
-    """The spectrum of a complex signal, which is first cut or padded to n points.
-
-    A complex array has a last axis of size 2, which `axis` does not count. `norm` names the
-    direction that divides by n: "backward" (the default), "forward", or "ortho" for both by its
-    square root.
-    """
+    """The discrete Fourier transform of a complex signal."""
     return _along_axis(x, "fft", n, axis, norm)
 
 
@@ -89,19 +99,34 @@ def ifft(x: Value, n: Sizes | None = None, axis: Sizes = -1, norm: str | None = 
 
 @op("rfft")
 def rfft(x: Value, n: Sizes | None = None, axis: Sizes = -1, norm: str | None = None) -> Value:
-    """The first n // 2 + 1 terms of a real signal's spectrum, with a new last axis of size 2."""
+    """The discrete Fourier transform of a real signal: the first n // 2 + 1 terms.
+
+    Args:
+        x: A real tensor.
+
+    Examples:
+        >>> samediff.fft.rfft(np.array([1.0, 1.0]))[:, 0]  # the real parts
+        array([2., 0.])
+    """
     return _along_axis(x, "rfft", n, axis, norm)
 
 
 @op("irfft")
 def irfft(x: Value, n: Sizes | None = None, axis: Sizes = -1, norm: str | None = None) -> Value:
-    """The inverse of `rfft`: n real points, by default 2 * (m - 1) for m terms."""
+    """The inverse of `rfft`.
+
+    Args:
+        n: The length of the result; by default 2 * (m - 1) for m terms.
+
+    Returns:
+        A real tensor.
+    """
     return _along_axis(x, "irfft", n, axis, norm)
 
 
 @op("fftn")
 def fftn(x: Value, s: Sizes | None = None, axes: Axes = None, norm: str | None = None) -> Value:
-    """`fft` with lengths s along `axes`: by default the last len(s) axes, or all."""
+    """`fft` along several axes."""
     return _along_axes(x, "fft", s, axes, norm)
 
 
@@ -113,11 +138,23 @@ def ifftn(x: Value, s: Sizes | None = None, axes: Axes = None, norm: str | None 
 
 @op("rfftn")
 def rfftn(x: Value, s: Sizes | None = None, axes: Axes = None, norm: str | None = None) -> Value:
-    """`rfft` along the last of `axes`, and `fft` along the others."""
+    """`rfft` along the last of `axes`, and `fft` along the others.
+
+    Args:
+        x: A real tensor.
+    """
     return _along_axes(x, "rfft", s, axes, norm)
 
 
 @op("irfftn")
 def irfftn(x: Value, s: Sizes | None = None, axes: Axes = None, norm: str | None = None) -> Value:
-    """The inverse of `rfftn`. s is the shape of the real result along `axes`."""
+    """The inverse of `rfftn`.
+
+    Args:
+        s: The shape of the result along `axes`. By default it is the input's, but with 2 * (m - 1)
+            for the m terms of the last of them.
+
+    Returns:
+        A real tensor.
+    """
     return _along_axes(x, "irfft", s, axes, norm)

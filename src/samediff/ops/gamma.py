@@ -1,11 +1,18 @@
-"""The gamma function's relatives. Integers are taken as float64."""
+"""Functions related to the gamma function.
+
+Args:
+    a: The shape parameter, which broadcasts with x.
+
+Returns:
+    The elementwise result, in the broadcast shape of the inputs. Integers give float64.
+"""
 
 from __future__ import annotations
 
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT64
+from samediff.graph_api.promotion import promote_to_float, to_float
 from samediff.graph_api.registry import op
-from samediff.ops.promotion import promote_to_float, to_float
 from samediff.primitives import Value, gamma, incomplete
 
 
@@ -31,7 +38,8 @@ def digamma(x: Value) -> Value:
 def polygamma(n: Value, x: Value) -> Value:
     """The n-th derivative of `digamma`. It is NaN unless n is a whole number from 0 up.
 
-    n may be of an integer or a floating dtype, but asking for its gradient raises.
+    Args:
+        n: The order, of an integer or a floating dtype. Asking for its gradient raises.
     """
     dtype = promote_to_float(n, x)[0].dtype
     # A narrow float may not hold n, and the kernel works in float64 anyway.
@@ -40,9 +48,10 @@ def polygamma(n: Value, x: Value) -> Value:
 
 @op("igamma", tensorflow="Igamma")
 def igamma(a: Value, x: Value) -> Value:
-    """P(a, x): the integral of t ** (a - 1) * e ** -t from 0 to x, divided by gamma(a).
+    """The regularised lower incomplete gamma function, P(a, x).
 
-    It is NaN if either is negative. It runs as a host step, as do its derivatives in a.
+    It is the integral of t ** (a - 1) * e ** -t from 0 to x, divided by gamma(a), and NaN if a or x
+    is negative. It runs on the host, as do its derivatives in a.
     """
     return incomplete.igamma(*promote_to_float(a, x), order=0)
 
@@ -55,10 +64,14 @@ def igammac(a: Value, x: Value) -> Value:
 
 @op("betainc", tensorflow="Betainc")
 def betainc(a: Value, b: Value, x: Value) -> Value:
-    """The integral of t ** (a - 1) * (1 - t) ** (b - 1) from 0 to x, divided by that from 0 to 1.
+    """The regularised incomplete beta function.
 
-    It is NaN unless a and b are positive and finite and x is in [0, 1]. It runs as a host step, as
-    do its derivatives in a and b. Where one shape is far below 1, the error of the derivative in
-    the other is small in absolute terms only.
+    It is the integral of t ** (a - 1) * (1 - t) ** (b - 1) from 0 to x, divided by that from 0 to
+    1, and NaN unless a and b are positive and finite and x is in [0, 1]. It runs on the host, as do
+    its derivatives in a and b. Where one shape parameter is far below 1, the error of the
+    derivative in the other is small in absolute terms only.
+
+    Args:
+        b: The second shape parameter.
     """
     return incomplete.betainc(*promote_to_float(a, b, x), orders=(0, 0))

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from typing import Any
-
-import numpy as np
 
 from samediff import primitives as p
 from samediff.core.dtypes import BOOL, INT64
 from samediff.core.errors import ArgumentError, OutOfRangeError, ShapeError, UnsupportedError
-from samediff.graph_api.registry import op
-from samediff.graph_api.variable import Variable
-from samediff.ops.settings import (
+from samediff.graph_api.registry import execute, op
+from samediff.graph_api.settings import (
     Axes,
     Sizes,
     read_axes,
@@ -23,7 +19,6 @@ from samediff.ops.settings import (
     read_sizes_of_rank,
 )
 from samediff.primitives import Value
-from samediff.runtime.arrays import as_array
 from samediff.shapes import guards, shape_env, sizes
 from samediff.shapes.sizes import Size
 
@@ -60,9 +55,14 @@ def slice_axis(x: Value, axis: int, start: Size | None, stop: Size | None, step:
 
 @op("slice", tensorflow="Slice")
 def slice_block(x: Value, begin: Sizes, size: Sizes) -> Value:
-    """The block of this size that starts at `begin`, which must lie inside x.
+    """Take a block of x, which must lie inside it.
 
-    A size of -1 takes the rest of its axis.
+    Args:
+        begin: The block's first index along each axis.
+        size: The block's size along each axis. -1 takes the rest of the axis.
+
+    Returns:
+        The block.
     """
     starts = read_sizes_of_rank(begin, x.ndim, "begin")
     counts = read_sizes_of_rank(size, x.ndim, "size")
@@ -73,14 +73,14 @@ def slice_block(x: Value, begin: Sizes, size: Sizes) -> Value:
         count = length - start if guards.equal(wanted, -1, assume=False) else wanted
         if shape_env.current().is_export and not isinstance(wanted, int):
             count = wanted + sizes.one_if_at_most(wanted, -1) * (length - start + 1)
-        spare = (start, count, length - start - count)
-        if not all(guards.at_most(0, each, assume=True) for each in spare):
+        remaining = (start, count, length - start - count)
+        if not all(guards.at_most(0, each, assume=True) for each in remaining):
             raise OutOfRangeError(
                 f"a block of size {guards.show(wanted)} from {guards.show(start)} "
                 f"does not fit an axis of size {guards.show(length)}"
             )
         shape.append(count)
-    return p.strided(x, starts, [1] * x.ndim, shape)
+    return p.strided_slice(x, starts, [1] * x.ndim, shape)
 
 
 @op("strided_slice", tensorflow="StridedSlice", onnx="Slice")
@@ -99,9 +99,22 @@ def strided_slice(
 ) -> Value:
     """x[begin:end:strides] along the given axes, by default the first ones.
 
-    The masks are TensorFlow's, where bit i is about entry i of the bounds. `begin_mask` and
-    `end_mask` leave that bound open. The others make the entry `...`, a new axis, or the single
-    index begin[i], in that order of precedence, and cannot be used with `axes`.
+    The masks are TensorFlow's, where bit i is about entry i of the bounds. The last three take
+    precedence in their order here, and cannot be used with `axes`.
+
+    Args:
+        begin: The start of each slice.
+        end: The exclusive end of each slice.
+        strides: The step of each slice; by default 1.
+        axes: The axis of each slice.
+        begin_mask: The entries whose start is left open.
+        end_mask: The entries whose end is left open.
+        ellipsis_mask: The entry that stands for `...`.
+        new_axis_mask: The entries that insert an axis of size 1.
+        shrink_axis_mask: The entries that are the single index begin[i], which removes the axis.
+
+    Returns:
+        The selected elements.
     """
     starts, stops = read_sizes(begin, "begin"), read_sizes(end, "end")
     steps = [1] * len(starts) if strides is None else read_sizes(strides, "strides")
@@ -132,48 +145,28 @@ def strided_slice(
 
 @op("gather", "take", tensorflow=("GatherV2", "Gather"), onnx="Gather")
 def gather(x: Value, indices: Value, axis: Sizes = 0) -> Value:
-    """NumPy's `take`. Negative indices count from the end, and one out of range raises."""
+    """Take the slices of x at the given indices along an axis, as NumPy's `take` does.
+
+    Args:
+        indices: Integers of any shape. A negative one counts from the end.
+        axis: The axis to index.
+
+    Returns:
+        A tensor in which the axes of `indices` replace `axis`.
+
+    Raises:
+        OutOfRangeError: If an index is out of range.
+
+    Examples:
+        >>> samediff.gather(np.array([10, 20, 30]), np.array([2, 0, -1]))
+        array([30, 10, 30])
+    """
     along = read_axis(axis, x.ndim)
     return p.gather(x, p.valid_indices(indices, x.shape[along]), along)
 
 
-def encode_key(key: Any) -> tuple[list[Any], list[Any]]:
-    """A Python index as the `key` and `arrays` of `get_item`."""
-    items: list[Any] = []
-    arrays: list[Any] = []
-    for item in key if isinstance(key, tuple) else (key,):
-        if item is None or item is Ellipsis:
-            items.append("newaxis" if item is None else "...")
-        elif isinstance(item, slice):
-            items.append(("slice", item.start, item.stop, item.step))
-        elif isinstance(item, int | np.integer) and not isinstance(item, bool):
-            items.append(operator.index(item))
-        else:
-            for array, masked in _index_arrays(item):
-                items.append(("array", len(arrays), masked))
-                arrays.append(array)
-    return items, arrays
-
-
-def _index_arrays(item: Any) -> list[tuple[Any, int | None]]:
-    """The arrays for one index, each with the size of the mask's axis that it came from.
-
-    A mask that is known now becomes positions now, so that the result has a fixed shape.
-    """
-    if isinstance(item, Variable):
-        return [(item, None)]
-    array = as_array(item, "an index")
-    if array.dtype != BOOL:
-        return [(array.astype(INT64) if array.size == 0 else array, None)]
-    if array.ndim == 0:
-        return [(array, None)]
-    return list(zip(np.nonzero(array), array.shape, strict=True))
-
-
 def _without_masks(key: Sequence[Any], arrays: Sequence[Value]) -> tuple[list[Any], list[Value]]:
     """The same index, with each bool array replaced by its positions along each of its axes."""
-    from samediff.ops.ordering import nonzero  # that module is built on this one
-
     items, indices = [], list(arrays)
     for item in key:
         if isinstance(item, Size) or item[0] != "array" or arrays[item[1]].dtype != BOOL:
@@ -182,7 +175,7 @@ def _without_masks(key: Sequence[Any], arrays: Sequence[Value]) -> tuple[list[An
         mask = arrays[item[1]]
         if mask.ndim == 0:
             raise UnsupportedError("indexing by a single bool is not supported")
-        positions = nonzero(mask)
+        positions = execute("nonzero", mask)  # by name, since `ordering` imports this module
         for axis, size in enumerate(mask.shape):
             items.append(("array", len(indices), size))
             indices.append(drop_axis(positions, 0, axis))
@@ -193,9 +186,13 @@ def _without_masks(key: Sequence[Any], arrays: Sequence[Value]) -> tuple[list[An
 def get_item(x: Value, key: Sequence[Any], arrays: Sequence[Value] = ()) -> Value:
     """The op behind `x[...]`, which follows NumPy.
 
-    Each item of `key` is an integer, "newaxis", "...", ("slice", start, stop, step), or
-    ("array", its position in `arrays`, the size that its axis must have or None). A bool array is a
-    mask over as many axes as it has.
+    Args:
+        key: The index. Each item is an integer, "newaxis", "...", ("slice", start, stop, step), or
+            ("array", its position in `arrays`, the size that its axis must have or None).
+        arrays: The index arrays. A bool array is a mask over as many axes as it has.
+
+    Returns:
+        The selected elements.
     """
     if not isinstance(key, tuple) or not all(_is_item(item, len(arrays)) for item in key):
         raise ArgumentError(f"{key!r} is not an index")
@@ -236,12 +233,12 @@ def _is_item(item: Any, arrays: int) -> bool:
 
 
 def _without_ellipsis(key: Sequence[Any], rank: int) -> list[Any]:
-    spare = rank - sum(item not in ("newaxis", "...") for item in key)
-    if spare < 0:
+    remaining = rank - sum(item not in ("newaxis", "...") for item in key)
+    if remaining < 0:
         raise ShapeError(f"too many indices for rank {rank}")
     if list(key).count("...") > 1:
         raise ArgumentError("an index can have only one ellipsis")
-    whole = [_WHOLE_AXIS] * spare
+    whole = [_WHOLE_AXIS] * remaining
     return [each for item in key for each in (whole if item == "..." else [item])]
 
 
@@ -260,7 +257,9 @@ def drop_axis(x: Value, axis: int, index: Size) -> Value:
 
 
 def pick(x: Value, picks: dict[int, Value], *, in_place: bool) -> Value:
-    """Index several axes together. The result's axes replace them, or else come first."""
+    """NumPy's advanced indexing. The index axes replace the picked ones if `in_place`, and
+    otherwise come first.
+    """
     others = [axis for axis in range(x.ndim) if axis not in picks]
     at = min(picks) if in_place else 0
     flat = p.constant(0, INT64)

@@ -1,4 +1,13 @@
-"""Dense and normalisation layers."""
+"""Dense and normalisation layers.
+
+Args:
+    weights: A matrix of shape (inputs, outputs).
+    gain: The scale, which broadcasts to x; by default 1.
+    epsilon: What is added under the square root, to avoid dividing by 0.
+
+Returns:
+    A floating tensor in the shape of x.
+"""
 
 from __future__ import annotations
 
@@ -7,13 +16,13 @@ from collections.abc import Sequence
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT64, DType
 from samediff.core.errors import ArgumentError, ShapeError
+from samediff.graph_api.promotion import promote_to_float, widen
 from samediff.graph_api.registry import op
+from samediff.graph_api.settings import Axes, Sizes, read_axes, read_axis
 from samediff.ops.activations import relu
 from samediff.ops.arithmetic import add
 from samediff.ops.products import matmul
-from samediff.ops.promotion import promote_to_float, widen
 from samediff.ops.reductions import average
-from samediff.ops.settings import Axes, Sizes, read_axes, read_axis
 from samediff.primitives import Value
 from samediff.shapes import guards, sizes
 from samediff.tracing.mode import is_training
@@ -24,21 +33,37 @@ def float_type(*values: Value | None) -> DType:
     return promote_to_float(*(x for x in values if x is not None))[0].dtype
 
 
-def working(x: Value, dtype: DType) -> Value:
-    """x as an operand of a composite whose result has this dtype."""
+def widen_as(x: Value, dtype: DType) -> Value:
+    """x in the dtype in which a result of `dtype` is computed: float32 for half floats."""
     return widen(p.cast(x, dtype))
 
 
 @op("xw_plus_b", "linear")
 def linear(x: Value, weights: Value, bias: Value | None = None) -> Value:
-    """x @ weights + bias, with weights of shape (inputs, outputs)."""
+    """A dense layer: x @ weights + bias.
+
+    Args:
+        x: A tensor of shape (..., inputs).
+        bias: An offset, which broadcasts with the product; by default none.
+
+    Returns:
+        A tensor of shape (..., outputs).
+    """
     product = matmul(x, weights)
     return product if bias is None else add(product, bias)
 
 
 @op("relu_layer")
 def relu_layer(x: Value, weights: Value, bias: Value | None = None) -> Value:
-    """relu(x @ weights + bias)."""
+    """relu(x @ weights + bias).
+
+    Args:
+        x: A tensor of shape (..., inputs).
+        bias: An offset, which broadcasts with the product; by default none.
+
+    Returns:
+        A tensor of shape (..., outputs).
+    """
     return relu(linear(x, weights, bias))
 
 
@@ -53,15 +78,23 @@ def _along(parameter: Value, x: Value, axes: Sequence[int], what: str) -> Value:
 
 @op("biasadd", "bias_add", tensorflow=("BiasAdd", "BiasAddV1"))
 def bias_add(x: Value, bias: Value, axis: Sizes = -1) -> Value:
-    """x plus a vector that runs along one axis, which is 1 for channels first."""
+    """Add a vector along one axis of x.
+
+    Args:
+        bias: A vector as long as that axis.
+        axis: The channel axis, which is 1 for channels first.
+
+    Returns:
+        A tensor in the shape of x.
+    """
     return add(x, _along(bias, x, [read_axis(axis, x.ndim)], "the bias"))
 
 
 def _affine(x: Value, gain: Value | None, bias: Value | None, dtype: DType) -> Value:
     if gain is not None:
-        x = x * p.broadcast_to(working(gain, dtype), x.shape)
+        x = x * p.broadcast_to(widen_as(gain, dtype), x.shape)
     if bias is not None:
-        x = x + p.broadcast_to(working(bias, dtype), x.shape)
+        x = x + p.broadcast_to(widen_as(bias, dtype), x.shape)
     return p.cast(x, dtype)
 
 
@@ -71,7 +104,7 @@ def _mean_square(x: Value, axes: Sequence[int]) -> Value:
     return average(wide * wide, axes)
 
 
-def _over_root(x: Value, square: Value, epsilon: float) -> Value:
+def _normalise(x: Value, square: Value, epsilon: float) -> Value:
     return x * p.cast(1 / p.sqrt(square + epsilon), x.dtype)
 
 
@@ -84,21 +117,34 @@ def layer_norm(
     *,
     epsilon: float = 1e-5,
 ) -> Value:
-    """(x - mean) / sqrt(variance + epsilon) * gain + bias. Gain and bias broadcast to x."""
+    """Layer normalisation: (x - mean) / sqrt(variance + epsilon) * gain + bias.
+
+    Args:
+        bias: The offset, which broadcasts to x; by default 0.
+        axis: The axis or axes over which the mean and variance are taken.
+
+    Examples:
+        >>> samediff.nn.layer_norm(np.array([[1.0, 3.0]]), epsilon=0.0)
+        array([[-1.,  1.]])
+    """
     dtype = float_type(x, gain, bias)
-    axes, wide = read_axes(axis, x.ndim), working(x, dtype)
+    axes, wide = read_axes(axis, x.ndim), widen_as(x, dtype)
     centred = wide - average(wide, axes)
-    return _affine(_over_root(centred, _mean_square(centred, axes), epsilon), gain, bias, dtype)
+    return _affine(_normalise(centred, _mean_square(centred, axes), epsilon), gain, bias, dtype)
 
 
 @op("rms_norm", onnx="RMSNormalization")
 def rms_norm(
     x: Value, gain: Value | None = None, axis: Axes = -1, *, epsilon: float = 1e-5
 ) -> Value:
-    """x / sqrt(mean(x**2) + epsilon) * gain. The gain broadcasts to x."""
+    """Root mean square normalisation: x / sqrt(mean(x**2) + epsilon) * gain.
+
+    Args:
+        axis: The axis or axes over which the mean is taken.
+    """
     dtype = float_type(x, gain)
-    axes, wide = read_axes(axis, x.ndim), working(x, dtype)
-    return _affine(_over_root(wide, _mean_square(wide, axes), epsilon), gain, None, dtype)
+    axes, wide = read_axes(axis, x.ndim), widen_as(x, dtype)
+    return _affine(_normalise(wide, _mean_square(wide, axes), epsilon), gain, None, dtype)
 
 
 @op("batchnorm", "batch_norm", tensorflow="FusedBatchNorm", onnx="BatchNormalization")
@@ -112,16 +158,22 @@ def batch_norm(
     *,
     epsilon: float = 1e-5,
 ) -> Value:
-    """(x - mean) / sqrt(variance + epsilon) * gamma + beta, with statistics that are given.
+    """Batch normalisation by given statistics: (x - mean) / sqrt(variance + epsilon) * gamma +
+    beta.
 
-    `axis` is the channel axis, or several. The other inputs have the shape of x along those.
+    Args:
+        mean: The mean of each channel.
+        variance: The variance of each channel.
+        gamma: The scale of each channel; by default 1.
+        beta: The offset of each channel; by default 0.
+        axis: The channel axis, or several. The four inputs above have the shape of x along those.
     """
     dtype, channels = float_type(x, mean, variance, gamma, beta), read_axes(axis, x.ndim)
-    centred = working(x, dtype) - working(_along(mean, x, channels, "the mean"), dtype)
-    variance = working(_along(variance, x, channels, "the variance"), dtype)
+    centred = widen_as(x, dtype) - widen_as(_along(mean, x, channels, "the mean"), dtype)
+    variance = widen_as(_along(variance, x, channels, "the variance"), dtype)
     gamma = None if gamma is None else _along(gamma, x, channels, "gamma")
     beta = None if beta is None else _along(beta, x, channels, "beta")
-    return _affine(_over_root(centred, variance, epsilon), gamma, beta, dtype)
+    return _affine(_normalise(centred, variance, epsilon), gamma, beta, dtype)
 
 
 @op("fused_batch_norm", tensorflow=("FusedBatchNormV2", "FusedBatchNormV3"))
@@ -137,12 +189,22 @@ def fused_batch_norm(
     momentum: float = 0.1,
     epsilon: float = 1e-5,
 ) -> tuple[Value, Value, Value]:
-    """Batch normalisation along the channel `axis`: (result, mean, variance).
+    """Batch normalisation that, in training, uses and returns the batch's own statistics.
 
-    In training, x is normalised by its own statistics, which are returned, the variance with
-    Bessel's correction. Given a running mean and variance, it returns those instead, moved towards
-    the batch's by the fraction `momentum`. Outside training they are used and returned as they are.
-    With `training=None`, the mode is that of the program.
+    Args:
+        scale: The scale of each channel.
+        offset: The offset of each channel.
+        mean: The running mean of each channel. It is optional in training.
+        variance: The running variance of each channel, given together with `mean`.
+        axis: The channel axis.
+        training: Whether to normalise by the batch's statistics, rather than by the running ones.
+            None takes the mode of the program.
+        momentum: The fraction by which the running statistics move towards the batch's.
+
+    Returns:
+        (result, mean, variance). In training, the statistics are the batch's, the variance with
+        Bessel's correction, or the updated running ones if those were given. Outside training they
+        are the running ones, unchanged.
     """
     training = is_training() if training is None else training
     if (mean is None) != (variance is None) or (mean is None and not training):
@@ -158,17 +220,17 @@ def fused_batch_norm(
             batch = running * (1 - momentum) + batch * momentum
         return p.reshape(p.cast(batch, dtype), [x.shape[each] for each in sorted(channels)])
 
-    others, wide = [i for i in range(x.ndim) if i not in channels], working(x, dtype)
+    others, wide = [i for i in range(x.ndim) if i not in channels], widen_as(x, dtype)
     centre = average(wide, others)
     centred = wide - centre
-    spread = _mean_square(centred, others)
+    batch_variance = _mean_square(centred, others)
     scale, offset = (
         _along(scale, x, channels, "the scale"),
         _along(offset, x, channels, "the offset"),
     )
     count = p.cast(p.from_sizes(sizes.product(x.shape[each] for each in others)), FLOAT64)
     return (
-        _affine(_over_root(centred, spread, epsilon), scale, offset, dtype),
+        _affine(_normalise(centred, batch_variance, epsilon), scale, offset, dtype),
         reported(centre, mean, "the mean"),
-        reported(spread * (count / p.maximum(count - 1, 1)), variance, "the variance"),
+        reported(batch_variance * (count / p.maximum(count - 1, 1)), variance, "the variance"),
     )

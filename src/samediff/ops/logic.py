@@ -1,4 +1,8 @@
-"""Comparisons, logic, bitwise operations and selection."""
+"""Comparisons, logic, bitwise operations and selection.
+
+Returns:
+    Bools, in the broadcast shape of the inputs.
+"""
 
 from __future__ import annotations
 
@@ -7,8 +11,8 @@ import math
 from samediff import primitives as p
 from samediff.core import dtypes
 from samediff.core.dtypes import BOOL, FLOATS, INT64, INTEGERS
+from samediff.graph_api.promotion import promote
 from samediff.graph_api.registry import op
-from samediff.ops.promotion import promote
 from samediff.primitives import Value
 
 
@@ -17,10 +21,13 @@ def _comparable(x: Value, y: Value) -> list[Value]:
     for number, other in ((x, y), (y, x)):
         if number.weak and number.dtype == INT64 and other.dtype in INTEGERS:
             lowest, highest = dtypes.extremes(other.dtype)
-            if number.contents is not None and not lowest <= number.contents.item() <= highest:
-                # Every element is on one side of the number, so any one of them stands for all.
-                stand_in = p.full(other.shape, 0, INT64)
-                return promote(number, stand_in) if number is x else promote(stand_in, number)
+            if (
+                number.known_value is not None
+                and not lowest <= number.known_value.item() <= highest
+            ):
+                # Every element is on the same side of the number as 0, so compare with 0.
+                zeros = p.full(other.shape, 0, INT64)
+                return promote(number, zeros) if number is x else promote(zeros, number)
     return promote(x, y)
 
 
@@ -110,29 +117,58 @@ def logical_not(x: Value) -> Value:
 
 @op("bitwise_and", "bitwise.and_", tensorflow="BitwiseAnd", onnx="BitwiseAnd")
 def bitwise_and(x: Value, y: Value) -> Value:
-    """x & y, for integers and bools."""
+    """x & y, for integers and bools.
+
+    Returns:
+        Integers or bools, in the broadcast shape of the inputs.
+    """
     return p.bit_and(*promote(x, y))
 
 
 @op("bitwise_or", "bitwise.or_", tensorflow="BitwiseOr", onnx="BitwiseOr")
 def bitwise_or(x: Value, y: Value) -> Value:
-    """x | y, for integers and bools."""
+    """x | y, for integers and bools.
+
+    Returns:
+        Integers or bools, in the broadcast shape of the inputs.
+    """
     return p.bit_or(*promote(x, y))
 
 
 @op("bitwise_xor", "bitwise.xor", tensorflow="BitwiseXor", onnx="BitwiseXor")
 def bitwise_xor(x: Value, y: Value) -> Value:
-    """x ^ y, for integers and bools."""
+    """x ^ y, for integers and bools.
+
+    Returns:
+        Integers or bools, in the broadcast shape of the inputs.
+    """
     return p.bit_xor(*promote(x, y))
 
 
 @op("toggle_bits", tensorflow="Invert", onnx="BitwiseNot")
 def toggle_bits(x: Value) -> Value:
-    """~x, for integers and bools."""
+    """~x, for integers and bools.
+
+    Returns:
+        Integers or bools, in the broadcast shape of the inputs.
+    """
     return ~x
 
 
 @op("select", "where", tensorflow="SelectV2", onnx="Where")
 def where(condition: Value, x: Value, y: Value) -> Value:
-    """x where the condition is non-zero, else y. The one not chosen gets no gradient."""
+    """x where the condition is non-zero, and y elsewhere. The element not chosen gets no gradient.
+
+    Args:
+        condition: The selector.
+        x: The elements for where it is true.
+        y: The elements for where it is false.
+
+    Returns:
+        A tensor in the broadcast shape of all three, and the promoted dtype of x and y.
+
+    Examples:
+        >>> samediff.where(np.array([True, False]), np.array([1, 2]), 0)
+        array([1, 0])
+    """
     return p.select(p.cast(condition, BOOL), *promote(x, y))

@@ -7,10 +7,10 @@ from typing import Any
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT32, INT64, INTEGERS, as_dtype
 from samediff.core.errors import DTypeError, ShapeError
+from samediff.graph_api.promotion import common_type, convert
 from samediff.graph_api.registry import op
+from samediff.graph_api.settings import Sizes, read_axis, read_shape, read_size
 from samediff.ops.indexing import drop_axis, gather, pick
-from samediff.ops.promotion import common_type, convert
-from samediff.ops.settings import Sizes, read_axis, read_shape, read_size
 from samediff.primitives import Value
 from samediff.shapes import guards
 from samediff.shapes.guards import show_shape
@@ -20,7 +20,14 @@ from samediff.shapes.guards import show_shape
 def gather_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
     """x[i, j, ...] for each vector (i, j, ...) in the last axis of `indices`.
 
-    The first `batch_dims` axes are shared by x and `indices`, and the vectors index those after.
+    Args:
+        indices: Integers, whose last axis holds the index vectors.
+        batch_dims: The number of leading axes that x and `indices` share. The vectors index the
+            axes after those.
+
+    Returns:
+        A tensor with the axes of `indices` but the last, followed by the axes of x that are not
+        indexed.
     """
     rank = indices.ndim - 1
     batch_dims = guards.concrete(read_size(batch_dims, "batch_dims"), guess=0)
@@ -42,7 +49,15 @@ def gather_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
 
 @op("take_along_axis")
 def take_along_axis(x: Value, indices: Value, axis: Sizes | None = -1) -> Value:
-    """As in NumPy: out[i, j, k] = x[i, indices[i, j, k], k] for axis 1. Other axes broadcast."""
+    """As in NumPy: out[i, j, k] = x[i, indices[i, j, k], k] for axis 1. Other axes broadcast.
+
+    Args:
+        indices: Integers, of the same rank as x.
+        axis: The axis to index; None for the flattened x.
+
+    Returns:
+        A tensor in the shape of `indices`, broadcast with x along the other axes.
+    """
     if axis is None:
         x, axis = p.reshape(x, (x.size,)), 0
     if indices.ndim != x.ndim:
@@ -54,7 +69,15 @@ def take_along_axis(x: Value, indices: Value, axis: Sizes | None = -1) -> Value:
 
 @op("embedding_lookup")
 def embedding_lookup(table: Value, indices: Value) -> Value:
-    """The rows of a table, in the shape (*indices.shape, *table.shape[1:])."""
+    """The rows of a table at the given indices.
+
+    Args:
+        table: A tensor with one row for each id.
+        indices: Integer ids, of any shape.
+
+    Returns:
+        A tensor of shape (*indices.shape, *table.shape[1:]).
+    """
     return gather(table, indices)
 
 
@@ -67,10 +90,25 @@ def one_hot(
     off: Value | None = None,
     dtype: Any = None,
 ) -> Value:
-    """A new axis of size `depth` that holds `on` (1) at each index, and `off` (0) elsewhere.
+    """Encode indices as vectors that hold `on` at the index, and `off` elsewhere.
 
-    As in TensorFlow, an index outside 0 to depth - 1, such as -1, gives only `off`. The dtype is
-    by default that of `on` and `off` if either is a tensor, and otherwise float32.
+    Args:
+        indices: Integers. As in TensorFlow, one outside 0 to depth - 1, such as -1, gives only
+            `off`.
+        depth: The length of each vector.
+        axis: The position of the new axis in the result.
+        on: The value at the index; by default 1.
+        off: The value elsewhere; by default 0.
+        dtype: The dtype of the result: by default that of `on` and `off` if either is a tensor, and
+            otherwise float32.
+
+    Returns:
+        A tensor in the shape of `indices`, with a new axis of size `depth`.
+
+    Examples:
+        >>> samediff.one_hot(np.array([2, 0]), 3)
+        array([[0., 0., 1.],
+               [1., 0., 0.]], dtype=float32)
     """
     if indices.dtype not in INTEGERS:
         raise DTypeError(f"indices must be integers, got {indices.dtype}")

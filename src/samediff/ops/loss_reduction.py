@@ -16,17 +16,17 @@ LossReduction: TypeAlias = Literal[
 ]
 
 
-def harmless(x: Value, factor: Value) -> Value:
+def mask_unused(x: Value, factor: Value) -> Value:
     """x, but 0 where it is not finite and `factor` is 0.
 
-    Finite elements stay, since they are the slope of factor * x for the factor.
+    Finite elements stay, since they are the derivative of factor * x with respect to the factor.
     """
     return p.select(p.equal(factor, 0) & ~(p.absolute(x) < math.inf), 0, x)
 
 
-def times(factor: Value, x: Value) -> Value:
-    """factor * x, where a factor of 0 wins over infinity and NaN."""
-    return factor * harmless(x, factor)
+def mul_no_nan(factor: Value, x: Value) -> Value:
+    """factor * x, but 0 where the factor is 0, even if x is infinite or NaN."""
+    return factor * mask_unused(x, factor)
 
 
 def reduce_losses(
@@ -38,7 +38,7 @@ def reduce_losses(
         raise ArgumentError(f"reduction must be one of {modes}, got {reduction!r}")
     if weights is not None:
         weights = p.broadcast_to(p.cast(weights, losses.dtype), losses.shape)
-        losses = times(weights, losses)
+        losses = mul_no_nan(weights, losses)
     if reduction == "none":
         return p.cast(losses, dtype)
     if reduction == "sum":

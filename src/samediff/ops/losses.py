@@ -1,4 +1,16 @@
-"""Loss functions. `samediff.loss` describes their weights and reduction modes."""
+"""Loss functions. `samediff.loss` describes their weights and reduction modes.
+
+Args:
+    labels: The targets: a scalar, or a tensor in the shape of the predictions or logits.
+    predictions: The model's outputs.
+    logits: The model's outputs, before any sigmoid or softmax.
+    weights: Factors for the losses, which broadcast to them; by default 1.
+    reduction: "none", "sum", "mean_by_weight", or "mean_by_nonzero_weight_count" ("mean" for
+        short); see `samediff.loss`.
+
+Returns:
+    A floating scalar or, with `reduction="none"`, the weighted losses.
+"""
 
 from __future__ import annotations
 
@@ -9,12 +21,12 @@ from samediff import primitives as p
 from samediff.core.dtypes import FLOAT64, INT64, INTEGERS
 from samediff.core.errors import ArgumentError, DTypeError, Failure, OutOfRangeError, ShapeError
 from samediff.graph_api.registry import op
+from samediff.graph_api.settings import Sizes, read_axis
 from samediff.ops.activations import log_softmax, relu, softplus
 from samediff.ops.arithmetic import clip_by_value
-from samediff.ops.layers import float_type, working
-from samediff.ops.loss_reduction import LossReduction, harmless, reduce_losses, times
+from samediff.ops.layers import float_type, widen_as
+from samediff.ops.loss_reduction import LossReduction, mask_unused, mul_no_nan, reduce_losses
 from samediff.ops.reductions import average
-from samediff.ops.settings import Sizes, read_axis
 from samediff.primitives import Value
 from samediff.shapes import guards, sizes
 
@@ -35,12 +47,12 @@ def _loss(
         shapes = f"{guards.show_shape(labels.shape)} and {guards.show_shape(predictions.shape)}"
         raise ShapeError(f"labels and predictions must have one shape, got {shapes}")
     dtype, shape = float_type(labels, predictions, weights), predictions.shape
-    labels, predictions = (p.broadcast_to(working(x, dtype), shape) for x in (labels, predictions))
+    labels, predictions = (p.broadcast_to(widen_as(x, dtype), shape) for x in (labels, predictions))
     examples = [size for axis, size in enumerate(shape) if axis not in axes]
     if weights is not None:
         kept = [1 if axis in axes else size for axis, size in enumerate(shape)]
-        spread = p.reshape(p.broadcast_to(weights, examples), kept)
-        labels, predictions = harmless(labels, spread), harmless(predictions, spread)
+        factors = p.reshape(p.broadcast_to(weights, examples), kept)
+        labels, predictions = (mask_unused(labels, factors), mask_unused(predictions, factors))
     losses = p.reshape(p.reduce("sum", formula(labels, predictions), axes), examples)
     return reduce_losses(losses, weights, reduction, dtype)
 
@@ -69,7 +81,12 @@ def mean_squared_error(
     *,
     reduction: LossReduction = "mean_by_nonzero_weight_count",
 ) -> Value:
-    """(predictions - labels)**2 for each element."""
+    """(predictions - labels)**2 for each element.
+
+    Examples:
+        >>> float(samediff.loss.mean_squared_error(np.array([1.0, 2.0]), np.array([1.0, 4.0])))
+        2.0
+    """
     return _loss(lambda y, x: _square(x - y), labels, predictions, weights, reduction)
 
 
@@ -106,7 +123,11 @@ def huber_loss(
     delta: float = 1.0,
     reduction: LossReduction = "mean_by_nonzero_weight_count",
 ) -> Value:
-    """For each element's error d: d**2 / 2 if |d| <= delta, or else delta * (|d| - delta / 2)."""
+    """For each element's error d: d**2 / 2 if |d| <= delta, or else delta * (|d| - delta / 2).
+
+    Args:
+        delta: The size of error at which the loss turns from quadratic to linear.
+    """
     if not delta > 0:
         raise ArgumentError(f"delta must be positive, got {delta!r}")
 
@@ -139,7 +160,11 @@ def cosine_distance(
     axis: Sizes = -1,
     reduction: LossReduction = "mean_by_nonzero_weight_count",
 ) -> Value:
-    """1 - sum(labels * predictions, axis), for vectors that already have a length of 1."""
+    """1 - sum(labels * predictions, axis), for vectors that already have a length of 1.
+
+    Args:
+        axis: The axis along which the vectors run.
+    """
     along = [read_axis(axis, predictions.ndim)]
 
     def formula(y: Value, x: Value) -> Value:
@@ -166,6 +191,10 @@ def log_loss(
     """-y log(q + epsilon) - (1 - y) log(1 - q + epsilon) for each label y and probability q.
 
     A term whose factor is 0 is 0. Given logits, `sigmoid_cross_entropy` is more accurate.
+
+    Args:
+        predictions: Probabilities.
+        epsilon: What is added inside each logarithm.
     """
 
     def formula(y: Value, q: Value) -> Value:
@@ -192,13 +221,14 @@ def log_poisson(
     full: bool = False,
     reduction: LossReduction = "mean_by_nonzero_weight_count",
 ) -> Value:
-    """exp(x) - y * x for each count y and predicted log of the rate x.
+    """The Poisson loss: exp(x) - y * x, for each count y and predicted logarithm x of the rate.
 
-    With `full`, Stirling's approximation to log(y!) is added where y > 1.
+    Args:
+        full: Whether to add Stirling's approximation to log(y!) where y > 1.
     """
 
     def formula(y: Value, x: Value) -> Value:
-        loss = p.exp(x) - times(y, p.select(p.equal(x, math.inf), 0, x))
+        loss = p.exp(x) - mul_no_nan(y, p.select(p.equal(x, math.inf), 0, x))
         if not full:
             return loss
         n = p.select(y > 1, y, 1)
@@ -217,8 +247,8 @@ def _smoothed(labels: Value, smoothing: float, classes: Value) -> Value:
 
 
 def _binary_cross_entropy(positive: Value, negative: Value, logits: Value) -> Value:
-    # The two terms have one sign, so neither the loss nor its slope cancels at a confident logit.
-    return times(positive, softplus(-logits)) + times(negative, softplus(logits))
+    # The terms have one sign, so neither the loss nor its gradient cancels at a confident logit.
+    return mul_no_nan(positive, softplus(-logits)) + mul_no_nan(negative, softplus(logits))
 
 
 @op("sigm_cross_entropy_loss", "sigmoid_cross_entropy")
@@ -232,7 +262,8 @@ def sigmoid_cross_entropy(
 ) -> Value:
     """-y log(sigmoid(x)) - (1 - y) log(sigmoid(-x)) for each label y and logit x.
 
-    `label_smoothing` moves the labels by that fraction towards 1/2.
+    Args:
+        label_smoothing: The fraction by which the labels move towards 1/2.
     """
 
     def formula(y: Value, x: Value) -> Value:
@@ -253,12 +284,13 @@ def weighted_cross_entropy_with_logits(
 ) -> Value:
     """`sigmoid_cross_entropy` with its first term scaled by `positive_weights`.
 
-    These broadcast to the logits, and trade precision for recall. By default nothing is reduced.
+    Args:
+        positive_weights: Factors that broadcast to the logits, and trade precision for recall.
     """
     dtype = float_type(labels, logits, positive_weights, weights)
 
     def formula(y: Value, x: Value) -> Value:
-        scale = p.broadcast_to(working(positive_weights, dtype), x.shape)
+        scale = p.broadcast_to(widen_as(positive_weights, dtype), x.shape)
         return _binary_cross_entropy(y * scale, 1 - y, x)
 
     return _loss(formula, labels, p.cast(logits, dtype), weights, reduction)
@@ -276,14 +308,17 @@ def softmax_cross_entropy(
 ) -> Value:
     """-sum(labels * log_softmax(logits), axis) for each example. Labels are probabilities.
 
-    `label_smoothing` moves the labels by that fraction towards the uniform distribution. A class
-    whose label is 0 may have a logit of minus infinity.
+    A class whose label is 0 may have a logit of minus infinity.
+
+    Args:
+        axis: The axis of the classes.
+        label_smoothing: The fraction by which the labels move towards the uniform distribution.
     """
     along = read_axis(axis, logits.ndim)
 
     def formula(y: Value, x: Value) -> Value:
         y = _smoothed(y, label_smoothing, p.from_sizes(x.shape[along]))
-        return times(y, 0 - log_softmax(x, along))
+        return mul_no_nan(y, 0 - log_softmax(x, along))
 
     return _loss(formula, labels, logits, weights, reduction, [along])
 
@@ -296,9 +331,16 @@ def softmax_cross_entropy(
 def sparse_softmax_cross_entropy(
     logits: Value, labels: Value, weights: Value | None = None, *, reduction: LossReduction = "none"
 ) -> Value:
-    """-log_softmax(logits)[label] for each example. The classes are the last axis of the logits.
+    """-log_softmax(logits)[label] for each example. By default nothing is reduced.
 
-    By default nothing is reduced. A label that is not a class raises, unless its weight is 0.
+    Args:
+        logits: Scores, with the classes along the last axis.
+        labels: Integer classes, in the shape of the logits without their last axis. One that is not
+            a class raises, unless its weight is 0.
+
+    Examples:
+        >>> samediff.loss.sparse_softmax_cross_entropy(np.zeros((1, 2)), np.array([1])).round(4)
+        array([0.6931])
     """
     if labels.dtype not in INTEGERS:
         raise DTypeError(f"labels must be integers, got {labels.dtype}")
@@ -306,11 +348,11 @@ def sparse_softmax_cross_entropy(
         raise ShapeError("labels must have the shape of the logits without their last axis")
     *examples, classes = logits.shape
     dtype = float_type(logits, weights)
-    logits, wanted = working(logits, dtype), p.reshape(p.cast(labels, INT64), (*examples, 1))
+    logits, wanted = (widen_as(logits, dtype), p.reshape(p.cast(labels, INT64), (*examples, 1)))
     valid = (wanted >= 0) & (wanted < p.from_sizes(classes))
     if weights is not None:
-        spread = p.reshape(p.broadcast_to(weights, examples), wanted.shape)
-        logits, valid = harmless(logits, spread), valid | p.equal(spread, 0)
+        factors = p.reshape(p.broadcast_to(weights, examples), wanted.shape)
+        logits, valid = (mask_unused(logits, factors), valid | p.equal(factors, 0))
     chosen = p.equal(p.iota(classes), p.checked(wanted, valid, _BAD_LABEL))
     picked = p.reduce("sum", p.select(chosen, log_softmax(logits), 0), [logits.ndim - 1])
     return reduce_losses(p.reshape(0 - picked, examples), weights, reduction, dtype)

@@ -1,23 +1,27 @@
-"""Norms and other reductions of magnitudes. `axis` is an axis, a list of them, or None for all."""
+"""Norms and other reductions of magnitudes.
+
+Returns:
+    One value for each position along the axes that are not reduced.
+"""
 
 from __future__ import annotations
 
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT64, FLOATS, UINT64
+from samediff.graph_api.promotion import promote_to_float, sum_type, to_float
 from samediff.graph_api.registry import op
+from samediff.graph_api.settings import Axes, Sizes, read_axes
 from samediff.ops.euclidean import direction, euclidean_length
-from samediff.ops.promotion import promote_to_float, sum_type, to_float
 from samediff.ops.reductions import (
     argmax,
     argmin,
     count_along,
+    drop_axes,
     reduce_max,
     reduce_mean,
     reduce_min,
     reduce_sum,
-    shaped,
 )
-from samediff.ops.settings import Axes, Sizes, read_axes
 from samediff.primitives import Value
 
 
@@ -40,14 +44,14 @@ def amean(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
 
 @op("amax")
 def amax(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
-    """max(|x|), in 64 bits for integers. Of nothing, 0. Ties share the gradient."""
+    """max(|x|), in 64 bits for integers, and 0 if empty. Ties split the gradient."""
     largest = reduce_max(_magnitude(x), axis, keepdims=keepdims)
     return p.select(largest < 0, 0, largest)
 
 
 @op("amin")
 def amin(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
-    """min(|x|), in 64 bits for integers. Ties share the gradient."""
+    """min(|x|), in 64 bits for integers. Ties split the gradient."""
     return reduce_min(_magnitude(x), axis, keepdims=keepdims)
 
 
@@ -58,13 +62,27 @@ def _ordered_by_magnitude(x: Value) -> Value:
 
 @op("iamax")
 def iamax(x: Value, axis: Sizes | None = None, *, keepdims: bool = False) -> Value:
-    """argmax(|x|)."""
+    """argmax(|x|).
+
+    Args:
+        axis: The axis to search along; None for the flattened tensor.
+
+    Returns:
+        The int64 positions.
+    """
     return argmax(_ordered_by_magnitude(x), axis, keepdims=keepdims)
 
 
 @op("iamin")
 def iamin(x: Value, axis: Sizes | None = None, *, keepdims: bool = False) -> Value:
-    """argmin(|x|)."""
+    """argmin(|x|).
+
+    Args:
+        axis: The axis to search along; None for the flattened tensor.
+
+    Returns:
+        The int64 positions.
+    """
     return argmin(_ordered_by_magnitude(x), axis, keepdims=keepdims)
 
 
@@ -79,12 +97,12 @@ def norm2(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
     """sqrt(sum(x ** 2)), without overflow or underflow. Its gradient at a zero vector is 0."""
     x = to_float(x)
     axes = read_axes(axis, x.ndim)
-    return shaped(p.cast(euclidean_length(x, axes), x.dtype), axes, keepdims)
+    return drop_axes(p.cast(euclidean_length(x, axes), x.dtype), axes, keepdims)
 
 
 @op("reduce_normmax", "normmax")
 def normmax(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
-    """max(|x|), which is float64 for integers. Of nothing, 0. Ties share the gradient."""
+    """max(|x|), in float64 for integers, and 0 if empty. Ties split the gradient."""
     return amax(to_float(x), axis, keepdims=keepdims)
 
 
@@ -112,14 +130,27 @@ def _clipped(x: Value, limit: Value, axis: Axes, *, per_element: bool) -> Value:
 
 @op("clipbynorm", "clip_by_norm")
 def clip_by_norm(x: Value, limit: Value, axis: Axes = None) -> Value:
-    """x, scaled down wherever its `norm2` over these axes is above the limit.
+    """Scale x down wherever its `norm2` is above a limit.
 
-    A negative limit counts as 0.
+    Args:
+        limit: The upper bound. A negative one counts as 0.
+        axis: The axis or axes over which the norm is taken; None for all.
+
+    Returns:
+        A floating tensor in the shape of x.
     """
     return _clipped(x, limit, axis, per_element=False)
 
 
 @op("clipbyavgnorm", "clip_by_avg_norm")
 def clip_by_avg_norm(x: Value, limit: Value, axis: Axes = None) -> Value:
-    """As `clip_by_norm`, but the limit is on the norm divided by the number of its elements."""
+    """As `clip_by_norm`, but the limit is on the norm divided by the number of its elements.
+
+    Args:
+        limit: The upper bound. A negative one counts as 0.
+        axis: The axis or axes over which the norm is taken; None for all.
+
+    Returns:
+        A floating tensor in the shape of x.
+    """
     return _clipped(x, limit, axis, per_element=True)

@@ -8,10 +8,10 @@ from __future__ import annotations
 from samediff import primitives as p
 from samediff.core.dtypes import BOOL, INT64
 from samediff.core.errors import ShapeError
+from samediff.graph_api.promotion import promote
 from samediff.graph_api.registry import op
+from samediff.graph_api.settings import Sizes, read_axis, read_size
 from samediff.ops.lookups import take_along_axis
-from samediff.ops.promotion import promote
-from samediff.ops.settings import Sizes, read_axis, read_size
 from samediff.primitives import Value
 from samediff.primitives.cumulative import cumulate
 from samediff.primitives.ordering import is_in, row_order, sorted_positions
@@ -26,11 +26,11 @@ def flat_along(x: Value, axis: Sizes | None) -> tuple[Value, int]:
 
 
 def true_positions(mask: Value) -> Value:
-    """Where a bool array is true, once flattened. Their number depends on the data."""
+    """The flat positions at which a bool tensor is true. Their number depends on the data."""
     mask = p.reshape(mask, (mask.size,))
     ones = p.cast(mask, INT64)
     count = p.size_from_data(p.reduce("sum", ones, [0]))
-    # The false ones all go to a spare place at the end.
+    # The false elements are all written to one extra slot at the end.
     places = p.select(mask, cumulate("sum", ones, 0, exclusive=True), p.from_sizes(mask.size))
     packed = scatter("update", p.full((mask.size + 1,), 0, INT64), places, p.iota(mask.size), 0)
     return p.narrow(packed, 0, 0, count)
@@ -38,22 +38,50 @@ def true_positions(mask: Value) -> Value:
 
 @op("argsort")
 def argsort(x: Value, axis: Sizes | None = -1, *, descending: bool = False) -> Value:
-    """The positions that `sort` takes its elements from. Equal elements keep their order."""
+    """The positions that sort x. Equal elements keep their order.
+
+    Args:
+        axis: The axis to sort along; None for the flattened tensor.
+        descending: Whether the greatest comes first.
+
+    Returns:
+        The int64 positions, in the shape of x, or a vector if `axis` is None.
+    """
     return sorted_positions(*flat_along(x, axis), descending=descending)
 
 
 @op("sort")
 def sort(x: Value, axis: Sizes | None = -1, *, descending: bool = False) -> Value:
-    """x sorted along an axis, or flattened if that is None. NaN is last, or first if descending."""
+    """Sort x along an axis. NaN counts as the greatest.
+
+    Args:
+        axis: The axis to sort along; None for the flattened tensor.
+        descending: Whether the greatest comes first.
+
+    Returns:
+        A tensor in the shape of x, or a vector if `axis` is None.
+    """
     x, along = flat_along(x, axis)
     return take_along_axis(x, sorted_positions(x, along, descending=descending), along)
 
 
 @op("top_k", tensorflow=("TopKV2", "TopK"), onnx="TopK")
 def top_k(x: Value, k: Sizes, axis: Sizes = -1, *, largest: bool = True) -> tuple[Value, Value]:
-    """The k largest elements along an axis, or the smallest, in order; and their positions.
+    """The k largest or smallest elements along an axis, in order.
 
     Of equal elements the earlier comes first. NaN counts as the largest.
+
+    Args:
+        k: The number of elements, at most the size of the axis.
+        axis: The axis to search along.
+        largest: Whether to take the largest, rather than the smallest.
+
+    Returns:
+        The elements, and their int64 positions.
+
+    Examples:
+        >>> samediff.top_k(np.array([1, 9, 4]), 2)
+        (array([9, 4]), array([1, 2]))
     """
     along, count = read_axis(axis, x.ndim), read_size(k, "k")
     length = x.shape[along]
@@ -67,10 +95,10 @@ def top_k(x: Value, k: Sizes, axis: Sizes = -1, *, largest: bool = True) -> tupl
 
 def _starts_a_run(rows: Value) -> Value:
     """Whether each row of a matrix differs from the one before. NaNs count as equal."""
-    turn = p.iota(rows.shape[0])
-    previous = p.gather(rows, p.maximum(turn - 1, 0), 0)
+    row_numbers = p.iota(rows.shape[0])
+    previous = p.gather(rows, p.maximum(row_numbers - 1, 0), 0)
     differs = ~p.equal(rows, previous) & (p.equal(rows, rows) | p.equal(previous, previous))
-    return p.reshape(p.reduce("max", differs, [1]), turn.shape) | p.equal(turn, 0)
+    return p.reshape(p.reduce("max", differs, [1]), row_numbers.shape) | p.equal(row_numbers, 0)
 
 
 @op("unique", tensorflow=("Unique", "UniqueWithCounts"), onnx="Unique")
@@ -85,9 +113,17 @@ def unique(
 ) -> Value | tuple[Value, ...]:
     """The distinct elements of x, or its distinct slices along `axis`. All NaNs count as one.
 
-    They are sorted or, with `sorted=False`, in order of first occurrence. As in NumPy, there may
-    follow where each first occurs, which of them each element of x is, and how often each occurs.
     The gradient goes to the first occurrence.
+
+    Args:
+        axis: The axis whose slices are compared; None for single elements.
+        sorted: Whether the result is sorted, rather than in order of first occurrence.
+        return_index: Whether to return where each distinct element first occurs.
+        return_inverse: Whether to return each element's position among the distinct ones.
+        return_counts: Whether to return how often each distinct element occurs.
+
+    Returns:
+        The distinct elements or, as in NumPy, a tuple of those and the int64 tensors asked for.
     """
     table, along = flat_along(x, axis)
     length, others = table.shape[along], [each for each in range(table.ndim) if each != along]
@@ -116,9 +152,11 @@ def unique(
 
 @op("nonzero", onnx="NonZero")
 def nonzero(x: Value) -> Value:
-    """Where x is not zero, in row-major order: a row for each axis, a column for each element.
+    """The indices of the elements that are not zero, in row-major order.
 
-    The rows are the vectors that NumPy's `nonzero` gives.
+    Returns:
+        An int64 matrix with a row for each axis and a column for each element. The rows are the
+        vectors that NumPy's `nonzero` gives.
     """
     flat = true_positions(p.cast(x, BOOL))
     strides = p.reshape(p.from_sizes(list(sizes.row_major_strides(x.shape))), (x.ndim, 1))
@@ -128,7 +166,15 @@ def nonzero(x: Value) -> Value:
 
 @op("listdiff", "list_diff", tensorflow="ListDiff")
 def list_diff(x: Value, y: Value) -> tuple[Value, Value]:
-    """The elements of the vector x that are not in y, with their order and repeats; and where."""
+    """The elements of x that are not in y, with their order and repeats.
+
+    Args:
+        x: A vector.
+        y: The elements to leave out.
+
+    Returns:
+        The remaining elements, and their int64 positions in x.
+    """
     if x.ndim != 1:
         raise ShapeError(f"x must be a vector, got shape {show_shape(x.shape)}")
     positions = true_positions(~is_in(*promote(x, y)))

@@ -7,9 +7,9 @@ from typing import Literal, TypeAlias, get_args
 
 from samediff import primitives as p
 from samediff.core.errors import ArgumentError, ShapeError
+from samediff.graph_api.promotion import convert
 from samediff.graph_api.registry import op
-from samediff.ops.promotion import convert
-from samediff.ops.settings import Axes, Sizes, read_axes, read_sizes
+from samediff.graph_api.settings import Axes, Sizes, read_axes, read_sizes
 from samediff.primitives import Value
 from samediff.shapes import guards
 from samediff.shapes.sizes import Size
@@ -26,11 +26,21 @@ def pad(
     *,
     axes: Axes = None,
 ) -> Value:
-    """NumPy's `pad`, along the given axes, by default all.
+    """Pad or crop x, as NumPy's `pad` does.
 
-    `padding` is a (before, after) pair for each axis, one pair for all, or one width. A negative
-    width crops, before anything is added. `mode` is "constant", "reflect", "symmetric", "edge" or
-    "wrap". The constant is a scalar, by default 0, and takes x's dtype.
+    Args:
+        padding: A (before, after) pair for each of `axes`, one pair for all, or one width. A
+            negative width crops, before anything is added.
+        mode: "constant", "reflect", "symmetric", "edge" or "wrap".
+        constant: The scalar that "constant" pads with; by default 0. It takes the dtype of x.
+        axes: The axes to pad; by default all.
+
+    Returns:
+        The padded tensor.
+
+    Examples:
+        >>> samediff.execute("pad", np.array([1, 2, 3]), (1, 2), "edge")
+        array([1, 1, 2, 3, 3, 3])
     """
     if mode not in get_args(PadMode):
         raise ArgumentError(f"mode must be one of {get_args(PadMode)}, got {mode!r}")
@@ -41,12 +51,12 @@ def pad(
     shape = list(x.shape)
     for axis, (before, after) in zip(chosen, read_pairs(padding, len(chosen)), strict=True):
         shape[axis] = before + x.shape[axis] + after
-        x = _cropped(x, axis, _excess(before), _excess(after))
-        starts[axis] = before + _excess(before)
+        x = _cropped(x, axis, _crop_width(before), _crop_width(after))
+        starts[axis] = before + _crop_width(before)
     if mode == "constant":
-        return _framed(x, starts, shape, constant)
+        return _pad_constant(x, starts, shape, constant)
     for axis in chosen:
-        x = _extended(x, axis, starts[axis], shape[axis], mode)
+        x = _pad_from_input(x, axis, starts[axis], shape[axis], mode)
     return x
 
 
@@ -63,7 +73,7 @@ def read_pairs(padding: Sizes | Sequence[Sizes], count: int) -> list[tuple[Size,
     return [(row[0], row[-1]) for row in (rows * count if len(rows) == 1 else rows)]
 
 
-def _excess(width: Size) -> Size:
+def _crop_width(width: Size) -> Size:
     """How much a width crops."""
     return guards.if_at_most(0, width, lambda: 0, lambda: -width, assume=True)
 
@@ -76,10 +86,10 @@ def _cropped(x: Value, axis: int, front: Size, back: Size) -> Value:
     return p.narrow(x, axis, front, x.shape[axis] - front - back)
 
 
-def _framed(x: Value, starts: list[Size], shape: list[Size], constant: Value | None) -> Value:
+def _pad_constant(x: Value, starts: list[Size], shape: list[Size], constant: Value | None) -> Value:
     if tuple(shape) == x.shape:
         return x
-    embedded = p.embed(x, starts, [1] * x.ndim, shape)
+    embedded = p.pad(x, starts, [1] * x.ndim, shape)
     if constant is None:
         return embedded
     inside = p.constant(True)
@@ -90,8 +100,8 @@ def _framed(x: Value, starts: list[Size], shape: list[Size], constant: Value | N
     return p.select(inside, embedded, p.reshape(convert(constant, x.dtype), ()))
 
 
-def _extended(x: Value, axis: int, start: Size, size: Size, mode: PadMode) -> Value:
-    """x continued along one axis. Every position is folded back into it, so none is invalid."""
+def _pad_from_input(x: Value, axis: int, start: Size, size: Size, mode: PadMode) -> Value:
+    """Pad one axis with elements of x. Each position is mapped into x, so no index is invalid."""
     if size == x.shape[axis]:
         return x
     if guards.equal(x.shape[axis], 0, assume=False):

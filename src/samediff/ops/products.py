@@ -1,4 +1,9 @@
-"""Products of matrices and of vectors."""
+"""Products of matrices and of vectors.
+
+Args:
+    transpose_a: Whether to swap the last two axes of a first.
+    transpose_b: Whether to swap the last two axes of b first.
+"""
 
 from __future__ import annotations
 
@@ -7,10 +12,10 @@ from collections.abc import Sequence
 from samediff import primitives as p
 from samediff.core.dtypes import BOOL, INT64, working_type
 from samediff.core.errors import ArgumentError, ShapeError
+from samediff.graph_api.promotion import promote, promote_to_number, sum_type, widen
 from samediff.graph_api.registry import op
-from samediff.ops.promotion import promote, promote_to_number, sum_type, widen
+from samediff.graph_api.settings import Axes, Sizes, read_axis
 from samediff.ops.reductions import reduce_sum
-from samediff.ops.settings import Axes, Sizes, read_axis
 from samediff.ops.shapes import at_least_one
 from samediff.primitives import Value
 from samediff.shapes import guards
@@ -18,7 +23,19 @@ from samediff.shapes import guards
 
 @op("matmul", "mmul", tensorflow=("MatMul", "BatchMatMul", "BatchMatMulV2"), onnx="MatMul")
 def matmul(a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool = False) -> Value:
-    """a @ b, as in NumPy: leading axes broadcast, and a vector is a row or a column."""
+    """The matrix product a @ b, as in NumPy. Leading axes broadcast.
+
+    Args:
+        a: A tensor of shape (..., m, k), or a vector, which counts as a row.
+        b: A tensor of shape (..., k, n), or a vector, which counts as a column.
+
+    Returns:
+        A tensor of shape (..., m, n), without the axis that a vector lacks.
+
+    Examples:
+        >>> samediff.matmul(np.array([[1.0, 2.0], [3.0, 4.0]]), np.array([1.0, 10.0]))
+        array([21., 43.])
+    """
     if a.ndim < 1 + transpose_a or b.ndim < 1 + transpose_b:
         raise ShapeError(f"ranks {a.ndim} and {b.ndim} are too low for this matrix product")
     a, b = promote(a, b)
@@ -32,7 +49,7 @@ def matmul(a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool =
     left = p.reshape(a, (1, *a.shape)) if a.ndim == 1 else a
     right = p.reshape(b, (*b.shape, 1)) if b.ndim == 1 else b
     batch = guards.broadcast_shapes(left.shape[:-2], right.shape[:-2])
-    # A batch of one on both sides stays a batch, so that attention is found in it.
+    # A batch of one on both sides stays a batch, so that the attention pass can match it.
     is_shared = right.shape[:-2] != batch and all(size == 1 for size in right.shape[:-2])
     left = p.broadcast_to(left, batch + left.shape[-2:])
     if is_shared:
@@ -48,7 +65,15 @@ def matmul(a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool =
 def batch_mmul(
     a: Sequence[Value], b: Sequence[Value], *, transpose_a: bool = False, transpose_b: bool = False
 ) -> tuple[Value, ...]:
-    """`matmul` of each pair from two lists. The pairs may differ in shape."""
+    """`matmul` of each pair from two lists. The pairs may differ in shape.
+
+    Args:
+        a: A list of left operands.
+        b: A list of as many right operands.
+
+    Returns:
+        A tuple with the product of each pair.
+    """
     if len(at_least_one(a)) != len(b):
         raise ArgumentError(f"the lists must have one length, got {len(a)} and {len(b)}")
     return tuple(
@@ -62,6 +87,9 @@ def dot(x: Value, y: Value, axis: Axes = None, *, keepdims: bool = False) -> Val
     """sum(x * y) over these axes, by default all. Unlike NumPy's, it is no matrix product.
 
     The inputs broadcast, and integers are multiplied and summed in 64 bits.
+
+    Returns:
+        One value for each position along the axes that are not reduced.
     """
     x, y = promote(x, y)
     wide = working_type(sum_type(x.dtype))
@@ -71,7 +99,16 @@ def dot(x: Value, y: Value, axis: Axes = None, *, keepdims: bool = False) -> Val
 
 @op("cross", tensorflow="Cross")
 def cross(a: Value, b: Value, axis: Sizes = -1) -> Value:
-    """The cross product of the vectors of size 3 along an axis. The other axes broadcast."""
+    """The cross product of the vectors of size 3 along an axis. The other axes broadcast.
+
+    Args:
+        a: The first vectors.
+        b: The second vectors.
+        axis: The axis along which the vectors run, counted in the broadcast shape.
+
+    Returns:
+        A tensor in the broadcast shape of a and b.
+    """
     a, b = promote_to_number(a, b)
     rank = max(a.ndim, b.ndim)
     along = read_axis(axis, rank)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from samediff import primitives as p
 from samediff.core.dtypes import INT64
 from samediff.core.errors import ArgumentError, ExecutionError, Failure
+from samediff.graph_api.promotion import promote_to_float, widen
 from samediff.graph_api.registry import op
 from samediff.ops.arithmetic import clip_by_value
-from samediff.ops.promotion import promote_to_float, widen
 from samediff.primitives import Value
 
 _CROSSED_BOUNDS = Failure(ExecutionError, "min must not be greater than max")
@@ -23,14 +23,22 @@ def fake_quant_with_min_max_vars_per_channel(
     narrow_range: bool = False,
     divide: bool = False,
 ) -> Value:
-    """x, rounded to the nearest of 2**num_bits even levels, or one fewer with `narrow_range`.
+    """Round x to the nearest of 2**num_bits evenly spaced levels.
 
-    The levels span [min, max], shifted so that 0 is one of them. The bounds broadcast to x, so
-    vectors run along its last axis. The gradient is the straight-through estimate: it goes to x
-    within the levels, to min below them and to max above them.
+    The levels span [min, max], shifted so that 0 is one of them. The gradient is the
+    straight-through estimate: it goes to x within the levels, to min below them and to max above
+    them.
 
-    x is multiplied by the reciprocal of the step or, with `divide`, divided by the step, as in
-    TensorFlow's `FakeQuantWithMinMaxVars`. That matters only halfway between two levels.
+    Args:
+        min: The lower bounds. They broadcast to x, so a vector runs along its last axis.
+        max: The upper bounds, likewise.
+        num_bits: The number of bits, from 2 to 16.
+        narrow_range: Whether to use one level fewer.
+        divide: Whether x is divided by the step, as in TensorFlow's `FakeQuantWithMinMaxVars`,
+            rather than multiplied by its reciprocal. That matters only halfway between two levels.
+
+    Returns:
+        A floating tensor in the shape of x.
     """
     if not isinstance(num_bits, int) or not 2 <= num_bits <= 16:
         raise ArgumentError(f"num_bits must be an integer from 2 to 16, got {num_bits!r}")

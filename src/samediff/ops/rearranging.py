@@ -6,15 +6,23 @@ from samediff import primitives as p
 from samediff.core.dtypes import INT64, INTEGERS, UINT64
 from samediff.core.errors import DTypeError, ShapeError
 from samediff.graph_api.registry import op
+from samediff.graph_api.settings import Axes, Sizes, read_axes, read_axis, read_shape, read_sizes
 from samediff.ops.indexing import drop_axis
-from samediff.ops.settings import Axes, Sizes, read_axes, read_axis, read_shape, read_sizes
 from samediff.primitives import Value
 from samediff.shapes import guards, sizes
 
 
 @op("tile", tensorflow="Tile", onnx="Tile")
 def tile(x: Value, repeats: Sizes) -> Value:
-    """x, repeated along each axis. As in NumPy, leading 1s pad its shape or `repeats`."""
+    """Repeat the whole of x along each axis.
+
+    Args:
+        repeats: The number of copies along each axis. As in NumPy, leading 1s pad it or the shape
+            of x, whichever is shorter.
+
+    Returns:
+        A tensor whose sizes are those of x times `repeats`.
+    """
     counts = read_shape(repeats)
     shape = [*[1] * (len(counts) - x.ndim), *x.shape]
     pairs = list(zip([*[1] * (x.ndim - len(counts)), *counts], shape, strict=True))
@@ -25,7 +33,14 @@ def tile(x: Value, repeats: Sizes) -> Value:
 
 @op("reverse", "flip", tensorflow=("ReverseV2", "Reverse"))
 def reverse(x: Value, axis: Axes = None) -> Value:
-    """x with the order of its elements reversed along these axes, by default along all."""
+    """Reverse the order of the elements along some axes.
+
+    Args:
+        axis: The axis or axes to reverse; None for all.
+
+    Returns:
+        A tensor in the shape of x.
+    """
     for each in read_axes(axis, x.ndim):
         x = p.narrow(x, each, x.shape[each] - 1, x.shape[each], -1)
     return x
@@ -33,9 +48,14 @@ def reverse(x: Value, axis: Axes = None) -> Value:
 
 @op("roll", tensorflow="Roll")
 def roll(x: Value, shift: Value, axis: Axes = None) -> Value:
-    """x with its elements moved forward, the last ones coming round to the front.
+    """Shift the elements forward, with the last ones wrapping round to the front.
 
-    `shift` is one integer, or one for each axis. With no axis, the flattened array is rolled.
+    Args:
+        shift: The distance: one integer, or one for each of `axis`.
+        axis: The axis or axes to roll along; None for the flattened tensor.
+
+    Returns:
+        A tensor in the shape of x.
     """
     if axis is None:
         return p.reshape(roll(p.reshape(x, (x.size,)), shift, 0), x.shape)

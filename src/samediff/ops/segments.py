@@ -1,8 +1,15 @@
-"""Ops over groups of elements that are given by number. A negative number raises.
+"""Ops over groups of elements that are identified by integers. A negative id raises.
 
-A segment op reduces the slices of `data` that have one id to that row of the result. The ids of
-the `segment_` ops are a sorted vector; those of the others have the leading shape of `data`.
-Without `num_segments`, the result has a row for each id up to the greatest.
+A segment op reduces the slices of `data` that have one id to that row of the result.
+
+Args:
+    data: The values to reduce.
+    segment_ids: The segment of each slice of `data`: integers in the shape of its leading axes. For
+        a sorted op, a non-decreasing vector.
+    num_segments: The number of segments; by default the greatest id plus 1.
+
+Returns:
+    A tensor with one row for each segment.
 """
 
 from __future__ import annotations
@@ -23,9 +30,9 @@ from samediff.core.errors import (
     OutOfRangeError,
     ShapeError,
 )
+from samediff.graph_api.promotion import promote, to_float
 from samediff.graph_api.registry import op
-from samediff.ops.promotion import promote, to_float
-from samediff.ops.settings import Sizes, read_size
+from samediff.graph_api.settings import Sizes, read_size
 from samediff.primitives import Value
 from samediff.primitives.ordering import sorted_positions
 from samediff.primitives.reductions import Reduction, accumulator_type, neutral_element
@@ -34,7 +41,7 @@ from samediff.shapes import guards
 from samediff.shapes.guards import show_shape
 from samediff.shapes.sizes import Shape, Size
 
-_Summary: TypeAlias = Reduction | Literal["mean", "sqrt_n"]
+_Kind: TypeAlias = Reduction | Literal["mean", "sqrt_n"]
 
 _UNSORTED = Failure(ExecutionError, "the segment ids must be sorted, but {} follows a greater one")
 _MISSING = Failure(ExecutionError, "this is not a permutation: {} is missing")
@@ -80,8 +87,8 @@ def _group_sizes(ids: Value, count: Size) -> Value:
     return p.scatter_add(p.full((count,), 0, INT64), ids, p.constant(1, INT64), 0)
 
 
-def _summarise(
-    summary: _Summary, data: Value, ids: Value, given: Sizes | None, *, is_sorted: bool = False
+def _reduce(
+    reduction: _Kind, data: Value, ids: Value, given: Sizes | None, *, is_sorted: bool = False
 ) -> Value:
     trailing = _slice_shape(data, ids)
     count = _group_count(given, "segment id", ids)
@@ -95,16 +102,16 @@ def _summarise(
         start = p.full((count, *trailing), neutral_element(kind, wide), wide)
         return scatter(kind, start, ids, p.cast(x, wide), 0)
 
-    if summary == "mean" or summary == "sqrt_n":
+    if reduction == "mean" or reduction == "sqrt_n":
         data, divisor = to_float(data), p.cast(p.maximum(members, 1), FLOAT64)
-        divisor = divisor if summary == "mean" else p.sqrt(divisor)
+        divisor = divisor if reduction == "mean" else p.sqrt(divisor)
         return p.cast(reduced("sum", data) / divisor, data.dtype)
-    result = p.cast(reduced(summary, data), data.dtype)
-    if summary in ("sum", "prod"):
+    result = p.cast(reduced(reduction, data), data.dtype)
+    if reduction in ("sum", "prod"):
         return result
     lowest, highest = _finite_extremes(data.dtype)
     return p.select(
-        members > 0, result, 0 if is_sorted else lowest if summary == "max" else highest
+        members > 0, result, 0 if is_sorted else lowest if reduction == "max" else highest
     )
 
 
@@ -124,32 +131,37 @@ def _checked_order(ids: Value) -> Value:
 
 @op("segment_sum", tensorflow="SegmentSum")
 def segment_sum(data: Value, segment_ids: Value, num_segments: Sizes | None = None) -> Value:
-    """The sum of each sorted segment, in the dtype of `data`. An empty one gives 0."""
-    return _summarise("sum", data, segment_ids, num_segments, is_sorted=True)
+    """The sum of each sorted segment, in the dtype of `data`. An empty one gives 0.
+
+    Examples:
+        >>> samediff.segment_sum(np.array([1, 2, 4]), np.array([0, 0, 2]))
+        array([3, 0, 4])
+    """
+    return _reduce("sum", data, segment_ids, num_segments, is_sorted=True)
 
 
 @op("segment_mean", tensorflow="SegmentMean")
 def segment_mean(data: Value, segment_ids: Value, num_segments: Sizes | None = None) -> Value:
     """The mean of each sorted segment, which is float64 for integers. An empty one gives 0."""
-    return _summarise("mean", data, segment_ids, num_segments, is_sorted=True)
+    return _reduce("mean", data, segment_ids, num_segments, is_sorted=True)
 
 
 @op("segment_prod", tensorflow="SegmentProd")
 def segment_prod(data: Value, segment_ids: Value, num_segments: Sizes | None = None) -> Value:
     """The product of each sorted segment, in the dtype of `data`. An empty one gives 1."""
-    return _summarise("prod", data, segment_ids, num_segments, is_sorted=True)
+    return _reduce("prod", data, segment_ids, num_segments, is_sorted=True)
 
 
 @op("segment_max", tensorflow="SegmentMax")
 def segment_max(data: Value, segment_ids: Value, num_segments: Sizes | None = None) -> Value:
     """The maximum of each sorted segment. An empty one gives 0."""
-    return _summarise("max", data, segment_ids, num_segments, is_sorted=True)
+    return _reduce("max", data, segment_ids, num_segments, is_sorted=True)
 
 
 @op("segment_min", tensorflow="SegmentMin")
 def segment_min(data: Value, segment_ids: Value, num_segments: Sizes | None = None) -> Value:
     """The minimum of each sorted segment. An empty one gives 0."""
-    return _summarise("min", data, segment_ids, num_segments, is_sorted=True)
+    return _reduce("min", data, segment_ids, num_segments, is_sorted=True)
 
 
 @op("unsorted_segment_sum", tensorflow="UnsortedSegmentSum")
@@ -157,7 +169,7 @@ def unsorted_segment_sum(
     data: Value, segment_ids: Value, num_segments: Sizes | None = None
 ) -> Value:
     """The sum of each segment, in the dtype of `data`. An empty one gives 0."""
-    return _summarise("sum", data, segment_ids, num_segments)
+    return _reduce("sum", data, segment_ids, num_segments)
 
 
 @op("unsorted_segment_mean")
@@ -165,7 +177,7 @@ def unsorted_segment_mean(
     data: Value, segment_ids: Value, num_segments: Sizes | None = None
 ) -> Value:
     """The mean of each segment, which is float64 for integers. An empty one gives 0."""
-    return _summarise("mean", data, segment_ids, num_segments)
+    return _reduce("mean", data, segment_ids, num_segments)
 
 
 @op("unsorted_segment_prod", tensorflow="UnsortedSegmentProd")
@@ -173,7 +185,7 @@ def unsorted_segment_prod(
     data: Value, segment_ids: Value, num_segments: Sizes | None = None
 ) -> Value:
     """The product of each segment, in the dtype of `data`. An empty one gives 1."""
-    return _summarise("prod", data, segment_ids, num_segments)
+    return _reduce("prod", data, segment_ids, num_segments)
 
 
 @op("unsorted_segment_max", tensorflow="UnsortedSegmentMax")
@@ -181,7 +193,7 @@ def unsorted_segment_max(
     data: Value, segment_ids: Value, num_segments: Sizes | None = None
 ) -> Value:
     """The maximum of each segment. An empty one gives the dtype's least finite value."""
-    return _summarise("max", data, segment_ids, num_segments)
+    return _reduce("max", data, segment_ids, num_segments)
 
 
 @op("unsorted_segment_min", tensorflow="UnsortedSegmentMin")
@@ -189,7 +201,7 @@ def unsorted_segment_min(
     data: Value, segment_ids: Value, num_segments: Sizes | None = None
 ) -> Value:
     """The minimum of each segment. An empty one gives the dtype's greatest finite value."""
-    return _summarise("min", data, segment_ids, num_segments)
+    return _reduce("min", data, segment_ids, num_segments)
 
 
 @op("unsorted_segment_sqrt_n")
@@ -197,12 +209,20 @@ def unsorted_segment_sqrt_n(
     data: Value, segment_ids: Value, num_segments: Sizes | None = None
 ) -> Value:
     """The sum of each segment over the square root of its size. An empty one gives 0."""
-    return _summarise("sqrt_n", data, segment_ids, num_segments)
+    return _reduce("sqrt_n", data, segment_ids, num_segments)
 
 
 @op("dynamic_partition", tensorflow="DynamicPartition")
 def dynamic_partition(x: Value, partitions: Value, num_partitions: int) -> tuple[Value, ...]:
-    """For each number below `num_partitions`, the slices of x with that number, in their order."""
+    """Split the slices of x into groups.
+
+    Args:
+        partitions: The group of each slice: integers in the shape of the leading axes of x.
+        num_partitions: The number of groups, a fixed integer.
+
+    Returns:
+        A tuple with each group's slices, stacked in their original order.
+    """
     if type(num_partitions) is not int or num_partitions < 1:
         raise ArgumentError(f"num_partitions must be a positive integer, got {num_partitions!r}")
     slices = p.reshape(x, (partitions.size, *_slice_shape(x, partitions)))
@@ -218,7 +238,16 @@ def dynamic_partition(x: Value, partitions: Value, num_partitions: int) -> tuple
 
 @op("dynamic_stitch", tensorflow=("DynamicStitch", "ParallelDynamicStitch"))
 def dynamic_stitch(indices: Sequence[Value], data: Sequence[Value]) -> Value:
-    """One array with out[indices[k][i]] = data[k][i]. The last write wins; other rows are 0."""
+    """Interleave several tensors into one: out[indices[k][i]] = data[k][i].
+
+    Args:
+        indices: A list of integer tensors.
+        data: A list of as many tensors, each with a shape that starts with that of its indices.
+
+    Returns:
+        A tensor with a row for each index up to the greatest. The last write to a row wins, and a
+        row that is not written is 0.
+    """
     if not data or len(indices) != len(data):
         raise ArgumentError(
             f"there must be as many indices as data, and some: got {len(indices)} and {len(data)}"
@@ -233,13 +262,20 @@ def dynamic_stitch(indices: Sequence[Value], data: Sequence[Value]) -> Value:
 
 @op("invert_permutation", tensorflow="InvertPermutation")
 def invert_permutation(x: Value) -> Value:
-    """The vector y with y[x[i]] = i, in x's dtype. x must hold each of 0 to n - 1 once."""
+    """The inverse of a permutation.
+
+    Args:
+        x: An integer vector that holds each of 0 to n - 1 once.
+
+    Returns:
+        The vector y with y[x[i]] = i, in the dtype of x.
+    """
     if x.ndim != 1:
         raise ShapeError(f"a permutation must be a vector, got shape {show_shape(x.shape)}")
-    turns, places = p.iota(x.size), _valid_ids(x, x.size, "index")
-    inverse = scatter("update", p.full(x.shape, -1, INT64), places, turns, 0)
+    positions, places = p.iota(x.size), _valid_ids(x, x.size, "index")
+    inverse = scatter("update", p.full(x.shape, -1, INT64), places, positions, 0)
     found = inverse >= 0
-    return p.cast(p.checked(p.select(found, inverse, turns), found, _MISSING), x.dtype)
+    return p.cast(p.checked(p.select(found, inverse, positions), found, _MISSING), x.dtype)
 
 
 @op("confusion_matrix", tensorflow="ConfusionMatrix")
@@ -251,10 +287,17 @@ def confusion_matrix(
     *,
     dtype: Any = None,
 ) -> Value:
-    """Element (i, j) counts the examples with label i and prediction j, or sums their weights.
+    """Count the examples with each pair of true and predicted class.
 
-    Without `num_classes`, the greatest class decides the size. The dtype is by default that of
-    float weights, and otherwise int64.
+    Args:
+        labels: The true classes, as integers.
+        predictions: The predicted classes, in the same shape.
+        weights: What each example adds to its count; by default 1.
+        num_classes: The number of classes; by default the greatest class plus 1.
+        dtype: The dtype of the result: by default that of floating weights, and otherwise int64.
+
+    Returns:
+        A square matrix, whose element (i, j) is for label i and prediction j.
     """
     if not guards.same_shape(labels.shape, predictions.shape):
         shapes = show_shape(labels.shape), show_shape(predictions.shape)

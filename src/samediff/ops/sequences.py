@@ -8,8 +8,8 @@ from samediff import primitives as p
 from samediff.core.dtypes import INT64, INTEGERS, UINT64, as_dtype, extremes
 from samediff.core.errors import DTypeError, Failure, OutOfRangeError, ShapeError
 from samediff.graph_api.registry import op
+from samediff.graph_api.settings import Sizes, read_axes, read_shape, read_size
 from samediff.ops.lookups import take_along_axis
-from samediff.ops.settings import Sizes, read_axes, read_shape, read_size
 from samediff.primitives import Value
 from samediff.shapes import guards
 
@@ -26,7 +26,16 @@ def _as_lengths(lengths: Value) -> Value:
 
 @op("sequence_mask")
 def sequence_mask(lengths: Value, max_length: Sizes | None = None, dtype: Any = "bool") -> Value:
-    """out[..., t] = t < lengths[...], for t below `max_length`, by default the greatest length."""
+    """A mask of the steps within each sequence: out[..., t] = t < lengths[...].
+
+    Args:
+        lengths: Integers, of any shape.
+        max_length: The size of the new axis; by default the greatest length.
+        dtype: The dtype of the result.
+
+    Returns:
+        A tensor of shape (*lengths.shape, max_length).
+    """
     lengths = _as_lengths(lengths)
     if max_length is None:
         longest = p.reduce("max", lengths, range(lengths.ndim))
@@ -37,7 +46,16 @@ def sequence_mask(lengths: Value, max_length: Sizes | None = None, dtype: Any = 
 
 @op("reverse_sequence", tensorflow="ReverseSequence", onnx="ReverseSequence")
 def reverse_sequence(x: Value, lengths: Value, seq_axis: Sizes = 1, batch_axis: Sizes = 0) -> Value:
-    """x with the first lengths[i] steps of sequence i reversed, and its padding left in place."""
+    """x with the first lengths[i] steps of sequence i reversed, and its padding left in place.
+
+    Args:
+        lengths: A vector with each sequence's number of steps.
+        seq_axis: The axis of the steps.
+        batch_axis: The axis of the sequences.
+
+    Returns:
+        A tensor in the shape of x.
+    """
     along, across = read_axes(
         [read_size(seq_axis, "seq_axis"), read_size(batch_axis, "batch_axis")], x.ndim
     )

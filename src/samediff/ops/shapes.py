@@ -1,4 +1,11 @@
-"""Ops that read shapes, or rearrange elements without changing them."""
+"""Ops that read shapes, or rearrange elements without changing them.
+
+Args:
+    inputs: One or more tensors, which promote to one dtype.
+
+Returns:
+    A tensor with the elements of x, in the new shape.
+"""
 
 from __future__ import annotations
 
@@ -11,11 +18,9 @@ from samediff import primitives as p
 from samediff.core import limits
 from samediff.core.dtypes import BOOL, INT32, INT64, INTEGERS, UINT32, as_dtype
 from samediff.core.errors import ArgumentError, DTypeError, ExecutionError, Failure, ShapeError
+from samediff.graph_api.promotion import promote
 from samediff.graph_api.registry import op
-from samediff.ops.casting import converted
-from samediff.ops.indexing import drop_axis, slice_axis
-from samediff.ops.promotion import promote
-from samediff.ops.settings import (
+from samediff.graph_api.settings import (
     Axes,
     Sizes,
     read_axes,
@@ -26,6 +31,8 @@ from samediff.ops.settings import (
     read_sizes,
     read_sizes_of_rank,
 )
+from samediff.ops.casting import cast_any
+from samediff.ops.indexing import drop_axis, slice_axis
 from samediff.primitives import Value
 from samediff.shapes import guards, shape_env, sizes
 from samediff.shapes.guards import show_shape
@@ -34,43 +41,81 @@ from samediff.shapes.sizes import Size
 
 @op("identity", tensorflow=("Identity", "DeepCopy", "CopyHost"), onnx="Identity")
 def identity(x: Value) -> Value:
-    """x itself, under another name."""
+    """x itself, under another name.
+
+    Returns:
+        x.
+    """
     return x
 
 
 @op("cast", "cast_to", tensorflow="Cast", onnx="Cast")
 def cast_to(x: Value, dtype: Any) -> Value:
-    """x in another dtype. Floats become integers by truncating and saturating; NaN gives 0."""
-    return converted(x, as_dtype(dtype))
+    """Convert x to another dtype. Floats become integers by truncating and saturating; NaN gives 0.
+
+    Args:
+        dtype: The new dtype.
+
+    Returns:
+        A tensor in the shape of x. The gradient passes between floating dtypes.
+
+    Examples:
+        >>> samediff.cast_to(np.array([-1.9, 2.5, 300.0]), "int8")
+        array([ -1,   2, 127], dtype=int8)
+    """
+    return cast_any(x, as_dtype(dtype))
 
 
 @op("shape_of", "shape", tensorflow="Shape", onnx="Shape")
 def shape_of(x: Value) -> Value:
-    """The shape, as an int64 vector."""
+    """The shape of x, as a tensor.
+
+    Returns:
+        An int64 vector.
+    """
     return p.from_sizes(x.shape)
 
 
 @op("size", tensorflow="Size", onnx="Size")
 def size_of(x: Value) -> Value:
-    """The number of elements, as an int64 scalar."""
+    """The number of elements of x.
+
+    Returns:
+        An int64 scalar.
+    """
     return p.from_sizes(x.size)
 
 
 @op("size_at")
 def size_at(x: Value, axis: Sizes) -> Value:
-    """The size of one axis, as an int64 scalar."""
+    """The size of one axis of x.
+
+    Args:
+        axis: The axis.
+
+    Returns:
+        An int64 scalar.
+    """
     return p.from_sizes(x.shape[read_axis(axis, x.ndim)])
 
 
 @op("rank", tensorflow="Rank")
 def rank(x: Value) -> Value:
-    """The number of axes, as an int64 scalar."""
+    """The number of axes of x.
+
+    Returns:
+        An int64 scalar.
+    """
     return p.from_sizes(x.ndim)
 
 
 @op("is_numeric_tensor")
 def is_numeric_tensor(x: Value) -> Value:
-    """Whether x holds numbers rather than bools, as a bool scalar."""
+    """Whether x holds numbers rather than bools.
+
+    Returns:
+        A bool scalar.
+    """
     return p.constant(x.dtype != BOOL)
 
 
@@ -79,7 +124,15 @@ _NO_BROADCAST = Failure(ExecutionError, "the shapes do not broadcast, at a size 
 
 @op("broadcast_dynamic_shape", tensorflow="BroadcastArgs")
 def broadcast_dynamic_shape(x: Value, y: Value) -> Value:
-    """The shape that two shape vectors broadcast to: int32, or int64 if an input needs that."""
+    """The shape to which two shapes broadcast.
+
+    Args:
+        x: A shape, as an integer vector.
+        y: Another shape.
+
+    Returns:
+        An int32 vector, or int64 if the dtype of an input needs that.
+    """
     for each in (x, y):
         if each.dtype not in INTEGERS:
             raise DTypeError(f"a shape must be made of integers, got {each.dtype}")
@@ -95,10 +148,18 @@ def broadcast_dynamic_shape(x: Value, y: Value) -> Value:
 
 @op("reshape", tensorflow="Reshape", onnx="Reshape")
 def reshape(x: Value, shape: Sizes, *, copy_zeros: bool = False, skip_zeros: bool = False) -> Value:
-    """The same elements, in row-major order, in another shape. One size may be -1.
+    """Arrange the elements of x, in row-major order, in another shape.
 
-    With `copy_zeros`, a 0 stands for x's own size at that axis, as in ONNX. With
-    `skip_zeros`, a -1 beside a 0 is worked out from the sizes that are not 0, as in TensorFlow.
+    Args:
+        shape: The new shape. One size may be -1, and is then inferred.
+        copy_zeros: Whether a 0 stands for the size of x at that axis, as in ONNX.
+        skip_zeros: Whether a -1 beside a 0 is inferred from the sizes that are not 0, as in
+            TensorFlow.
+
+    Examples:
+        >>> samediff.reshape(np.arange(6), (2, -1))
+        array([[0, 1, 2],
+               [3, 4, 5]])
     """
     wanted = read_sizes(shape, "the shape")
     if shape_env.current().is_export and any(sizes.bounds(n)[0] == -math.inf for n in wanted):
@@ -107,21 +168,21 @@ def reshape(x: Value, shape: Sizes, *, copy_zeros: bool = False, skip_zeros: boo
         for axis, own in enumerate(x.shape[: len(wanted)]):
             if wanted[axis] != own and guards.equal(wanted[axis], 0, assume=False):
                 wanted[axis] = own
-    open_axes = [i for i, size in enumerate(wanted) if guards.equal(size, -1, assume=False)]
-    known = sizes.product(read_shape([n for i, n in enumerate(wanted) if i not in open_axes]))
-    if skip_zeros and len(open_axes) == 1 and guards.equal(known, 0, assume=False):
+    inferred_axes = [i for i, size in enumerate(wanted) if guards.equal(size, -1, assume=False)]
+    known = sizes.product(read_shape([n for i, n in enumerate(wanted) if i not in inferred_axes]))
+    if skip_zeros and len(inferred_axes) == 1 and guards.equal(known, 0, assume=False):
         own, others = (
             sizes.product(n for n in each if not guards.equal(n, 0, assume=False))
-            for each in (x.shape, [n for i, n in enumerate(wanted) if i not in open_axes])
+            for each in (x.shape, [n for i, n in enumerate(wanted) if i not in inferred_axes])
         )
-        wanted[open_axes[0]] = own // others
-    elif open_axes:
+        wanted[inferred_axes[0]] = own // others
+    elif inferred_axes:
         divides = not guards.equal(known, 0, assume=False) and guards.equal(
             x.size % known, 0, assume=True
         )
-        if len(open_axes) > 1 or not divides:
+        if len(inferred_axes) > 1 or not divides:
             raise ShapeError(f"cannot reshape {show_shape(x.shape)} to {show_shape(tuple(wanted))}")
-        wanted[open_axes[0]] = x.size // known
+        wanted[inferred_axes[0]] = x.size // known
     return p.reshape(x, wanted)
 
 
@@ -143,14 +204,25 @@ def _resolved_at_run_time(
 
 @op("flatten_2d", onnx="Flatten")
 def flatten_2d(x: Value, axis: int = 1) -> Value:
-    """A matrix whose rows run over the axes before `axis`, and its columns over the rest."""
+    """Reshape x to a matrix.
+
+    Args:
+        axis: The first of the axes that make up the columns. Those before it make up the rows.
+    """
     split = x.ndim if axis == x.ndim else read_axis(axis, x.ndim)
     return p.reshape(x, (sizes.product(x.shape[:split]), sizes.product(x.shape[split:])))
 
 
 @op("flatten")
 def flatten(inputs: Sequence[Value], order: str = "C") -> Value:
-    """One vector of the elements of a list of tensors, each read by rows ("C") or columns ("F")."""
+    """Join the elements of a list of tensors into one vector.
+
+    Args:
+        order: "C" reads each tensor in row-major order, and "F" in column-major order.
+
+    Returns:
+        A vector.
+    """
     if order not in ("C", "F"):
         raise ArgumentError(f"order must be 'C' or 'F', got {order!r}")
     ordered = [transpose(x) if order == "F" else x for x in promote(*at_least_one(inputs))]
@@ -159,7 +231,15 @@ def flatten(inputs: Sequence[Value], order: str = "C") -> Value:
 
 @op("transpose", "permute", tensorflow="Transpose", onnx="Transpose")
 def transpose(x: Value, axes: Axes = None) -> Value:
-    """Axis i of the result is axis `axes[i]` of x. By default the axes are reversed."""
+    """Permute the axes of x.
+
+    Args:
+        axes: Axis i of the result is axis `axes[i]` of x. By default the axes are reversed.
+
+    Examples:
+        >>> samediff.transpose(np.zeros((2, 3, 4)), (2, 0, 1)).shape
+        (4, 2, 3)
+    """
     if axes is None:
         return p.transpose(x, range(x.ndim)[::-1])
     return p.transpose(x, read_axes(read_sizes_of_rank(axes, x.ndim, "the axis"), x.ndim))
@@ -167,7 +247,11 @@ def transpose(x: Value, axes: Axes = None) -> Value:
 
 @op("expand_dims", tensorflow="ExpandDims", onnx="Unsqueeze")
 def expand_dims(x: Value, axis: Sizes) -> Value:
-    """x with new axes of size 1, at these positions of the result."""
+    """Insert axes of size 1.
+
+    Args:
+        axis: The position or positions of the new axes in the result.
+    """
     added = read_sizes(axis, "the axis")
     axes, own = read_axes(added, x.ndim + len(added)), iter(x.shape)
     return p.reshape(x, [1 if i in axes else next(own) for i in range(x.ndim + len(added))])
@@ -175,7 +259,11 @@ def expand_dims(x: Value, axis: Sizes) -> Value:
 
 @op("squeeze", tensorflow="Squeeze", onnx="Squeeze")
 def squeeze(x: Value, axis: Axes = None) -> Value:
-    """x without these axes of size 1; by default, without all such axes."""
+    """Remove axes of size 1.
+
+    Args:
+        axis: The axis or axes to remove; by default all of size 1.
+    """
     if axis is None:
         return p.reshape(x, [size for size in x.shape if not guards.equal(size, 1)])
     axes = read_axes(axis, x.ndim)
@@ -187,7 +275,15 @@ def squeeze(x: Value, axis: Axes = None) -> Value:
 
 @op("broadcast_to", tensorflow="BroadcastTo", onnx="Expand")
 def broadcast_to(x: Value, shape: Sizes, *, both_ways: bool = False) -> Value:
-    """x stretched to a shape. With `both_ways`, x may stretch the shape too, as in ONNX."""
+    """Broadcast x to a shape.
+
+    Args:
+        shape: The shape of the result.
+        both_ways: Whether the shape may broadcast to that of x too, as in ONNX's Expand.
+
+    Returns:
+        A tensor that repeats x along the broadcast axes.
+    """
     wanted = tuple(read_shape_of_rank(shape, x.ndim))
     return p.broadcast_to(x, guards.broadcast_shapes(x.shape, wanted) if both_ways else wanted)
 
@@ -200,14 +296,37 @@ def at_least_one(inputs: Sequence[Value]) -> Sequence[Value]:
 
 @op("concat", "concatenate", tensorflow=("ConcatV2", "Concat"), onnx="Concat")
 def concat(inputs: Sequence[Value], axis: Sizes = 0) -> Value:
-    """The inputs, joined along an axis that they have."""
+    """Join tensors along an existing axis.
+
+    Args:
+        axis: The axis to join along. The inputs' other sizes must agree.
+
+    Returns:
+        A tensor of the same rank as the inputs.
+
+    Examples:
+        >>> samediff.concat([np.array([1, 2]), np.array([3])])
+        array([1, 2, 3])
+    """
     parts = promote(*at_least_one(inputs))
     return p.concat(parts, read_axis(axis, parts[0].ndim))
 
 
 @op("stack", tensorflow=("Pack", "Stack"))
 def stack(inputs: Sequence[Value], axis: Sizes = 0) -> Value:
-    """The inputs, which have one shape, joined along a new axis."""
+    """Join tensors of one shape along a new axis.
+
+    Args:
+        axis: The position of the new axis in the result.
+
+    Returns:
+        A tensor with one axis more than the inputs.
+
+    Examples:
+        >>> samediff.stack([np.array([1, 2]), np.array([3, 4])], axis=1)
+        array([[1, 3],
+               [2, 4]])
+    """
     parts = promote(*at_least_one(inputs))
     new = read_axis(axis, parts[0].ndim + 1)
     for part in parts:
@@ -220,7 +339,15 @@ def stack(inputs: Sequence[Value], axis: Sizes = 0) -> Value:
 
 @op("unstack", tensorflow=("Unpack", "Unstack"))
 def unstack(x: Value, axis: Sizes = 0, num: int | None = None) -> tuple[Value, ...]:
-    """The inverse of `stack`. In a graph, `num` must give the axis's size if that is not fixed."""
+    """Split x into its slices along an axis: the inverse of `stack`.
+
+    Args:
+        axis: The axis to remove.
+        num: The size of that axis. A graph needs it if the size is dynamic.
+
+    Returns:
+        A tuple of tensors, each with one axis fewer than x.
+    """
     along = read_axis(axis, x.ndim)
     length = x.shape[along]
     count = guards.concrete(length, guess=-1) if num is None else read_size(num, "num")
@@ -234,7 +361,15 @@ def unstack(x: Value, axis: Sizes = 0, num: int | None = None) -> tuple[Value, .
 
 @op("split", tensorflow="Split")
 def split(x: Value, sections: int | Sequence[int], axis: Sizes = 0) -> tuple[Value, ...]:
-    """As in NumPy: this many equal parts or, given a list, the parts between these positions."""
+    """Split x into parts along an axis, as NumPy's `split` does.
+
+    Args:
+        sections: The number of equal parts, or a list of the positions at which to cut.
+        axis: The axis to split.
+
+    Returns:
+        A tuple of the parts.
+    """
     along = read_axis(axis, x.ndim)
     length = x.shape[along]
     if isinstance(sections, int):

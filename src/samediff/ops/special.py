@@ -1,4 +1,8 @@
-"""Exponentials, logarithms and special functions. Integers are taken as float64."""
+"""Exponentials, logarithms and special functions.
+
+Returns:
+    The elementwise result, in the broadcast shape of the inputs. Integers give float64.
+"""
 
 from __future__ import annotations
 
@@ -8,8 +12,8 @@ from collections.abc import Callable
 from samediff import primitives as p
 from samediff.core.dtypes import BOOL, FLOATS
 from samediff.core.errors import DTypeError
+from samediff.graph_api.promotion import promote_to_float, to_float, widen
 from samediff.graph_api.registry import op
-from samediff.ops.promotion import promote_to_float, to_float, widen
 from samediff.primitives import Value
 
 
@@ -27,7 +31,11 @@ def expm1(x: Value) -> Value:
 
 @op("log", "log_x", tensorflow="Log", onnx="Log")
 def log(x: Value, base: Value | None = None) -> Value:
-    """The logarithm, by default the natural one."""
+    """The logarithm, by default the natural one.
+
+    Args:
+        base: The base, which broadcasts with x; by default e.
+    """
     if base is None:
         return p.log(to_float(x))
     x, base = promote_to_float(x, base)
@@ -41,7 +49,7 @@ def log1p(x: Value) -> Value:
 
 
 def _times_logarithm(x: Value, y: Value, logarithm: Callable[[Value], Value], root: int) -> Value:
-    """x * logarithm(y). y is masked only where it must be, which keeps the slope in x at x = 0."""
+    """x * logarithm(y). y is masked only where it must be, which keeps the gradient at x = 0."""
     x, y = promote_to_float(x, y)
     regular = (y > root - 1) & (y < math.inf)
     masked = p.select(p.equal(x, 0) & ~regular, root, y)
@@ -52,7 +60,7 @@ def _times_logarithm(x: Value, y: Value, logarithm: Callable[[Value], Value], ro
 def xlogy(x: Value, y: Value) -> Value:
     """x * log(y), but 0 where x is 0, whatever y is.
 
-    The slope in x there is log(y) if that is finite, and otherwise 0.
+    The derivative in x there is log(y) if that is finite, and otherwise 0.
     """
     return _times_logarithm(x, y, p.log, 1)
 
@@ -61,7 +69,7 @@ def xlogy(x: Value, y: Value) -> Value:
 def xlog1py(x: Value, y: Value) -> Value:
     """x * log(1 + y), but 0 where x is 0, whatever y is.
 
-    The slope in x there is log(1 + y) if that is finite, and otherwise 0.
+    The derivative in x there is log(1 + y) if that is finite, and otherwise 0.
     """
     return _times_logarithm(x, y, p.log1p, 0)
 
@@ -70,7 +78,7 @@ def xlog1py(x: Value, y: Value) -> Value:
 def xdivy(x: Value, y: Value) -> Value:
     """x / y, but 0 where x is 0, whatever y is.
 
-    The slope in x there is 1 / y, or 0 if y is 0 or NaN.
+    The derivative in x there is 1 / y, or 0 if y is 0 or NaN.
     """
     x, y = promote_to_float(x, y)
     return x / p.select(p.equal(x, 0) & ~(p.absolute(y) > 0), math.inf, y)
@@ -100,6 +108,17 @@ def zeta(x: Value, q: Value) -> Value:
 
     Both inputs must be floating and of one dtype. The result is infinite at x = 1 and where q is
     0 or a negative integer, and NaN for x < 1 and for a negative q unless x is whole.
+
+    Args:
+        x: The exponent.
+        q: The offset, which broadcasts with x.
+
+    Returns:
+        The elementwise result, in the broadcast shape and the dtype of the inputs.
+
+    Examples:
+        >>> round(float(samediff.math.zeta(2.0, 1.0)), 6)  # pi**2 / 6
+        1.644934
     """
     found = {each.dtype for each in (x, q) if not each.weak}
     if len(found) > 1 or not found <= FLOATS or BOOL in (x.dtype, q.dtype):

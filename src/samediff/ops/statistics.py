@@ -1,4 +1,8 @@
-"""Moments and entropies. `axis` is an axis, a list of them, or None for all."""
+"""Moments and entropies.
+
+Returns:
+    One floating value for each position along the axes that are not reduced.
+"""
 
 from __future__ import annotations
 
@@ -7,17 +11,28 @@ from collections.abc import Callable
 
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT64
+from samediff.graph_api.promotion import promote_to_float, to_float, widen
 from samediff.graph_api.registry import op
+from samediff.graph_api.settings import Axes, read_axes
 from samediff.ops.euclidean import direction
-from samediff.ops.promotion import promote_to_float, to_float, widen
-from samediff.ops.reductions import average, count_along, peak, reduce_mean, reduce_sum, variance
-from samediff.ops.settings import Axes, read_axes
+from samediff.ops.reductions import (
+    average,
+    count_along,
+    detached_max,
+    reduce_mean,
+    reduce_sum,
+    variance,
+)
 from samediff.primitives import Value
 
 
 @op("moments")
 def moments(x: Value, axis: Axes = None, *, keepdims: bool = False) -> tuple[Value, Value]:
-    """The mean and the variance."""
+    """The mean and the variance of x.
+
+    Returns:
+        (mean, variance), where the variance has no Bessel's correction.
+    """
     return reduce_mean(x, axis, keepdims=keepdims), variance(x, axis, keepdims=keepdims)
 
 
@@ -25,7 +40,17 @@ def moments(x: Value, axis: Axes = None, *, keepdims: bool = False) -> tuple[Val
 def normalize_moments(
     count: Value, total: Value, total_of_squares: Value, shift: Value | None = None
 ) -> tuple[Value, Value]:
-    """The mean and the variance of x, from its count and the sums of x - shift and its square."""
+    """The mean and the variance of some values x, from their sufficient statistics.
+
+    Args:
+        count: The number of values.
+        total: The sum of x - shift.
+        total_of_squares: The sum of (x - shift)**2.
+        shift: What was subtracted from the values; by default 0.
+
+    Returns:
+        (mean, variance), in the broadcast shape of the inputs.
+    """
     given = [count, total, total_of_squares, p.number(0) if shift is None else shift]
     dtype = promote_to_float(*given)[0].dtype
     count, total, total_of_squares, shift = p.broadcast(*(p.cast(x, FLOAT64) for x in given))
@@ -35,11 +60,18 @@ def normalize_moments(
 
 @op("standardize")
 def standardize(x: Value, axis: Axes = None) -> Value:
-    """(x - mean) / standard deviation. Where all elements are equal, it and its gradient are 0."""
+    """(x - mean) / standard deviation. Where all elements are equal, it and its gradient are 0.
+
+    Args:
+        axis: The axis or axes over which the statistics are taken; None for all.
+
+    Returns:
+        A floating tensor in the shape of x.
+    """
     x = to_float(x)
     axes, wide = read_axes(axis, x.ndim), p.cast(x, FLOAT64)
     # The mean of equal elements may be rounded away from them, unless they are all 0.
-    shifted = wide - peak(wide, axes)
+    shifted = wide - detached_max(wide, axes)
     unit = direction(shifted - average(shifted, axes), axes)
     return p.cast(unit * p.sqrt(count_along(x, axes)), x.dtype)
 

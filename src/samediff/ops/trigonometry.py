@@ -1,9 +1,13 @@
-"""The circular and hyperbolic functions. Angles are in radians, and integers become float64."""
+"""The circular and hyperbolic functions. Angles are in radians.
+
+Returns:
+    The elementwise result, in the broadcast shape of the inputs. Integers give float64.
+"""
 
 from __future__ import annotations
 
+from samediff.graph_api.promotion import promote_to_float, to_float
 from samediff.graph_api.registry import op
-from samediff.ops.promotion import promote_to_float, to_float
 from samediff.primitives import Value, trigonometry
 
 
@@ -75,5 +79,10 @@ def atanh(x: Value) -> Value:
 
 @op("tf_atan2", "atan2", tensorflow="Atan2")
 def atan2(y: Value, x: Value) -> Value:
-    """The angle of the point (x, y), from -pi to pi. Its gradient at the origin is zero."""
+    """The angle of the point (x, y), from -pi to pi. Its gradient at the origin is zero.
+
+    Args:
+        y: The vertical coordinate.
+        x: The horizontal coordinate, which broadcasts with y.
+    """
     return trigonometry.atan2(*promote_to_float(y, x))

@@ -1,7 +1,10 @@
-"""Steps of Barnes-Hut t-SNE.
+"""Steps of Barnes-Hut t-SNE. The sparse square matrix P is given in compressed sparse rows.
 
-A sparse square matrix comes as compressed rows: `columns[offsets[i]:offsets[i + 1]]` are the
-columns of row i, and the same slice of `values` holds its entries.
+Args:
+    offsets: Where each row of P starts in `columns` and `values`, and where the last ends: SciPy's
+        `indptr`.
+    columns: The column of each entry: SciPy's `indices`.
+    values: The entries: SciPy's `data`.
 """
 
 from __future__ import annotations
@@ -11,10 +14,10 @@ from typing import cast
 from samediff import primitives as p
 from samediff.core.dtypes import INT64, INTEGERS
 from samediff.core.errors import DTypeError, ExecutionError, Failure, ShapeError
+from samediff.graph_api.promotion import promote_to_float, to_float, widen
 from samediff.graph_api.registry import op
 from samediff.ops.cumulative import cumsum
 from samediff.ops.ordering import unique
-from samediff.ops.promotion import promote_to_float, to_float, widen
 from samediff.primitives import Value
 from samediff.shapes import guards
 from samediff.shapes.guards import show_shape
@@ -52,9 +55,15 @@ def _coordinates(offsets: Value, columns: Value, values: Value) -> tuple[Value, 
 
 @op("barnes_edge_forces")
 def barnes_edge_forces(offsets: Value, columns: Value, values: Value, points: Value) -> Value:
-    """The pull on each point: the sum over j of P[i, j] d / (1 + |d|²), d = points[i] - points[j].
+    """t-SNE's attractive force on each point i, for a sparse matrix P of similarities.
 
-    The sparse matrix P comes as compressed rows, like SciPy's `indptr`, `indices` and `data`.
+    It is the sum over j of P[i, j] d / (1 + |d|²), where d = points[i] - points[j].
+
+    Args:
+        points: A matrix with a row of coordinates for each point.
+
+    Returns:
+        The forces, in the shape of `points`.
     """
     rows, columns, count = _coordinates(offsets, columns, values)
     if points.ndim != 2 or not guards.equal(points.shape[0], count, assume=True):
@@ -71,9 +80,10 @@ def barnes_edge_forces(offsets: Value, columns: Value, values: Value, points: Va
 def barnes_hut_symmetrize(
     offsets: Value, columns: Value, values: Value
 ) -> tuple[Value, Value, Value]:
-    """(P + P.T) / 2, as offsets, columns and values. The columns of each row are sorted.
+    """(P + P.T) / 2, for a sparse square matrix P.
 
-    Both matrices are compressed rows, like SciPy's `indptr`, `indices` and `data`.
+    Returns:
+        The result's offsets, columns and values. The columns of each row are sorted.
     """
     values = to_float(values)
     rows, columns, count = _coordinates(offsets, columns, values)
@@ -93,10 +103,18 @@ def barnes_hut_symmetrize(
 
 @op("barnes_gains", "barnes_hut_gains")
 def barnes_hut_gains(gains: Value, gradient: Value, update: Value) -> Value:
-    """The next gains, which are at least 0.01.
+    """Update t-SNE's adaptive gains.
 
-    A gain grows by 0.2 where the gradient and the last update differ in sign, and else shrinks
+    A gain grows by 0.2 where the gradient and the last update differ in sign, and otherwise shrinks
     by a fifth.
+
+    Args:
+        gains: The current gains.
+        gradient: The current gradient.
+        update: The last update of the points.
+
+    Returns:
+        The next gains, which are at least 0.01.
     """
     gains, gradient, update = promote_to_float(gains, gradient, update)
     overshot = p.equal(p.sign(gradient), p.sign(update))

@@ -1,9 +1,10 @@
-"""The primitives, each with its type rule, NumPy reference and derivative rule.
+"""The primitives, each with its type rule, NumPy reference and VJP rule.
 
-Import the package as `p`. Its own modules do too, since the rules refer to one another.
+Import the package as `p` for the common ones. The modules that are gathered here import their
+siblings directly. The others, such as `control_flow` and `linalg`, are built on `p`.
 """
 
-from samediff.ir.value import Value
+from samediff.ir.value import CONSTANT, PARAMETER, SIZES, Value, constant, from_sizes, parameter
 from samediff.primitives.elementwise import (
     CAST,
     CHECKED,
@@ -28,7 +29,6 @@ from samediff.primitives.elementwise import (
     minimum,
     mul,
     neg,
-    power,
     rint,
     select,
     sign,
@@ -47,42 +47,27 @@ from samediff.primitives.markers import (
 )
 from samediff.primitives.movement import (
     CONCAT,
-    EMBED,
     GATHER,
     SCATTER_ADD,
     concat,
-    embed,
     gather,
     scatter_add,
     valid_indices,
 )
 from samediff.primitives.reductions import MATMUL, REDUCE, matmul, reduce
-from samediff.primitives.sources import (
-    CONSTANT,
-    IOTA,
-    PARAMETER,
-    SIZES,
-    constant,
-    from_sizes,
-    iota,
-    number,
-    parameter,
-    read_sizes,
-    size_from_data,
-)
-from samediff.primitives.special import erf, erfc, exp, expm1, log, log1p, tanh, zeta
+from samediff.primitives.shape_values import read_sizes, size_from_data
+from samediff.primitives.slicing import PAD, STRIDED_SLICE, narrow, pad, strided_slice
+from samediff.primitives.sources import IOTA, iota, number
+from samediff.primitives.special import erf, erfc, exp, expm1, log, log1p, power, tanh, zeta
 from samediff.primitives.views import (
     BROADCAST,
     RESHAPE,
-    STRIDED,
     TRANSPOSE,
     broadcast,
     broadcast_to,
     full,
-    narrow,
     positions_along,
     reshape,
-    strided,
     swap_last_axes,
     transpose,
     zeros_like,
@@ -95,11 +80,11 @@ __all__ = [
     "CONCAT",
     "CONSTANT",
     "CUSTOM_VJP",
-    "EMBED",
     "GATHER",
     "IDENTITY",
     "IOTA",
     "MATMUL",
+    "PAD",
     "PARAMETER",
     "REDUCE",
     "RESHAPE",
@@ -107,7 +92,7 @@ __all__ = [
     "SELECT",
     "SIZES",
     "STOP_GRADIENT",
-    "STRIDED",
+    "STRIDED_SLICE",
     "TRANSPOSE",
     "Value",
     "absolute",
@@ -125,7 +110,6 @@ __all__ = [
     "constant",
     "custom_vjp",
     "div",
-    "embed",
     "equal",
     "erf",
     "erfc",
@@ -150,6 +134,7 @@ __all__ = [
     "narrow",
     "neg",
     "number",
+    "pad",
     "parameter",
     "positions_along",
     "power",
@@ -163,7 +148,7 @@ __all__ = [
     "size_from_data",
     "sqrt",
     "stop_gradient",
-    "strided",
+    "strided_slice",
     "sub",
     "swap_last_axes",
     "tanh",

@@ -1,4 +1,4 @@
-"""Shifts, and the reading of one type's bits as another's."""
+"""Bit shifts and bitcasts."""
 
 from __future__ import annotations
 

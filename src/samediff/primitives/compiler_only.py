@@ -10,8 +10,8 @@ import numpy as np
 from samediff.core.dtypes import Array
 from samediff.ir.regions import control_primitive
 from samediff.ir.value import Primitive
-from samediff.primitives.movement import EMBED
 from samediff.primitives.reductions import MATMUL
+from samediff.primitives.slicing import PAD
 from samediff.shapes.sizes import Shape, Symbol
 
 
@@ -22,12 +22,12 @@ def _contract_reference(a: Array, b: Array, batch: int, depth: int, shape: Seque
     return np.reshape(MATMUL.reference(*matrices), shape)
 
 
-# (batch..., M..., K...) times (batch..., K..., N). The M axes come out in any shape.
+# (batch..., M..., K...) times (batch..., K..., N). The result may reshape the M axes.
 CONTRACT = Primitive("contract", "other", _contract_reference, None)
 
-# Pads like EMBED, but leaves the rest of its buffer to the other operands of one CONCAT_IN_PLACE.
-CONCAT_PART = Primitive("concat_part", "assembled", EMBED.reference, None)
-CONCAT_IN_PLACE = Primitive("concat_in_place", "assembled", lambda *parts: sum(parts), None)
+# Pads like PAD, but leaves the rest of its buffer to the other operands of one CONCAT_IN_PLACE.
+CONCAT_PART = Primitive("concat_part", "custom_lowering", PAD.reference, None)
+CONCAT_IN_PLACE = Primitive("concat_in_place", "custom_lowering", lambda *parts: sum(parts), None)
 
 # Runs its region once for each tile of a `Tiling`. An `OutputTile` places each of its results.
 TILED_REGION = control_primitive("tiled_region")
@@ -35,7 +35,7 @@ TILED_REGION = control_primitive("tiled_region")
 
 @dataclass(frozen=True)
 class Tiling:
-    """Cuts a batch of matrices into tiles. A tile is a run of the rows of one matrix."""
+    """Divides a batch of matrices into tiles. A tile is consecutive rows of one matrix."""
 
     # The sizes of the batch axes, and then the number of rows.
     extents: Shape

@@ -1,14 +1,15 @@
-"""Branches and loops. Their functions are called once, on parameters, and may use outer values.
+"""Branches and loops. Their functions are traced once, on parameters, and may capture values.
 
-| Primitive | Inputs, besides "outer" | Regions | Results |
+| Primitive | Inputs, besides the captured "outer" | Regions | Results |
 |---|---|---|---|
 | cond | test | then, else | value |
 | while | carry | test, step | carry, count |
-| scan | count, carry, slice | step | carry, row, history, product |
+| scan | count, carry, slice | step | carry, row, residual, matmul |
 
-A scan visits the first `count` of its `length` rows, and leaves the others undefined. A history
-holds a carry as each iteration found it, which is what a gradient needs, and the products of each
-iteration spare it computing them again.
+A scan runs `count` iterations. A "slice" input gives each iteration one entry of its first axis.
+Every result but a carry is stacked to `length` rows, and the rows past `count` are undefined. Two
+kinds exist for the backward pass: a "residual" is a carry as it was at the start of each iteration,
+and a "matmul" is a product that is saved so as not to be recomputed.
 """
 
 from __future__ import annotations
@@ -31,9 +32,9 @@ from samediff.ir.regions import (
     control,
     control_primitive,
     labelled,
-    made_from,
     of_kind,
     result,
+    values_between,
 )
 from samediff.ir.value import Label, Labelled, Region, Value
 from samediff.primitives.randomness import in_iteration, reserve_key
@@ -43,13 +44,13 @@ from samediff.shapes.sizes import Size
 
 COND, WHILE, SCAN = map(control_primitive, ("cond", "while", "scan"))
 TEST, COUNT, INDEX = ("test", 0), ("count", 0), ("index", 0)
-# What an op raises for sizes that it cannot take.
-MISFITS = ShapeError, OutOfRangeError
+# What an op raises for input sizes that are invalid.
+SIZE_ERRORS = ShapeError, OutOfRangeError
 
 Values = Sequence[Value]
 
 
-def _truth(x: Value) -> Value:
+def _as_predicate(x: Value) -> Value:
     if x.dtype != BOOL:
         raise DTypeError(f"a condition must be bool, got {x.dtype}")
     if not guards.equal(x.size, 1, assume=True):
@@ -60,32 +61,34 @@ def _truth(x: Value) -> Value:
 def branch(
     test: Value, then: Callable[[], Labelled], otherwise: Callable[[], Labelled]
 ) -> Labelled:
-    """A native branch. Both sides give the same labels and types."""
+    """A `cond` primitive. Both sides must return the same labels and types."""
     tracer = Tracer()
     regions = [tracer.trace({}, lambda _: then()), tracer.trace({}, lambda _: otherwise())]
     return _branch_results(test, tracer, regions)
 
 
 def _branch_results(test: Value, tracer: Tracer, regions: Sequence[Region]) -> Labelled:
-    made = control(COND, {TEST: test, **tracer.outer}, regions)
-    return {label: result(made, label, x.dtype, x.shape) for label, x in regions[0].results.items()}
+    op = control(COND, {TEST: test, **tracer.outer}, regions)
+    return {label: result(op, label, x.dtype, x.shape) for label, x in regions[0].results.items()}
 
 
 def cond(test: Value, then: Callable[[], Values], otherwise: Callable[[], Values]) -> list[Value]:
     """Only the side that `test` chooses is computed."""
-    test = _truth(test)
-    if test.contents is not None and (shape_env.compiling_env() or shape_env.current().is_export):
-        return list(then() if test.contents else otherwise())
+    test = _as_predicate(test)
+    if test.known_value is not None and (
+        shape_env.compiling_env() or shape_env.current().is_export
+    ):
+        return list(then() if test.known_value else otherwise())
     try:
         return _native_cond(test, then, otherwise)
     except SameDiffError as error:
-        # The sides differ in shape, or one does not fit these sizes: compile the one that is taken.
-        taken = _observed(lambda: test, error)
+        # The sides differ in shape, or one is invalid for these sizes: compile only the taken one.
+        taken = _specialise_predicate(lambda: test, error)
     return list(then() if taken else otherwise())
 
 
-def _observed(test: Callable[[], Value], error: SameDiffError) -> bool:
-    """The condition's value in this call, which becomes a guard. Failing that, raises `error`."""
+def _specialise_predicate(test: Callable[[], Value], error: SameDiffError) -> bool:
+    """Specialise on the condition's value in this call. If that is impossible, raise `error`."""
     if (env := shape_env.compiling_env()) is None:
         raise error
     try:
@@ -102,21 +105,21 @@ def _native_cond(test: Value, *sides: Callable[[], Values]) -> list[Value]:
         raise ArgumentError(f"the branches give {len(first)} and {len(second)} results")
     results = list(_branch_results(test, tracer, regions).values())
     env = shape_env.current()
-    for a, b, made in zip(first, second, results, strict=True):
+    for a, b, output in zip(first, second, results, strict=True):
         if a.dtype != b.dtype:
             raise DTypeError(f"the branches give {a.dtype} and {b.dtype}")
         if env.hints is None:
             env.guessed |= a.ndim != b.ndim
             pairs = zip(a.shape, b.shape, strict=False)
-            made.shape = tuple(m if m == n else sizes.unknown() for m, n in pairs)
+            output.shape = tuple(m if m == n else sizes.unknown() for m, n in pairs)
         elif not guards.same_shape(a.shape, b.shape):
             shapes = f"{show_shape(a.shape)} and {show_shape(b.shape)}"
             raise ShapeError(f"the branches give shapes {shapes}")
     return results
 
 
-def _following(carries: Labelled, values: Values) -> Labelled:
-    """What an iteration hands to the next. Types cannot change on the way."""
+def _next_carries(carries: Labelled, values: Values) -> Labelled:
+    """The carries for the next iteration, which must have the same types as this one's."""
     if len(values) != len(carries):
         raise ArgumentError(f"the loop has {len(carries)} variables, but got {len(values)} back")
     for number, (old, new) in enumerate(zip(carries.values(), values, strict=True)):
@@ -138,11 +141,11 @@ def _trace_iteration(
     }
     key = reserve_key()
 
-    def keyed(parameters: Labelled) -> Labelled:
+    def keyed_body(parameters: Labelled) -> Labelled:
         with in_iteration(key, lambda: p.cast(parameters[INDEX], UINT64)):
             return build(parameters)
 
-    return tracer.trace({INDEX: (INT64, ()), **types}, keyed)
+    return tracer.trace({INDEX: (INT64, ()), **types}, keyed_body)
 
 
 def while_loop(
@@ -150,52 +153,52 @@ def while_loop(
 ) -> list[Value]:
     """`while test(carries): carries = step(carries)`."""
 
-    def tested(parameters: Labelled) -> Labelled:
-        return {TEST: _truth(test(list(of_kind("carry", parameters).values())))}
+    def test_body(parameters: Labelled) -> Labelled:
+        return {TEST: _as_predicate(test(list(of_kind("carry", parameters).values())))}
 
-    def stepped(parameters: Labelled) -> Labelled:
+    def step_body(parameters: Labelled) -> Labelled:
         carries = of_kind("carry", parameters)
-        return _following(carries, step(list(carries.values())))
+        return _next_carries(carries, step(list(carries.values())))
 
     tracer, inputs = Tracer(), labelled("carry", init)
-    regions = [_trace_iteration(tracer, inputs, tested)]
+    regions = [_trace_iteration(tracer, inputs, test_body)]
     try:
-        regions.append(_trace_iteration(tracer, inputs, stepped))
-    except MISFITS as error:
-        # The body does not fit these sizes, as with x[0] of an empty x, but it may never run.
-        if _observed(lambda: _truth(test(init)), error):
+        regions.append(_trace_iteration(tracer, inputs, step_body))
+    except SIZE_ERRORS as error:
+        # The body is invalid for these sizes, like x[0] of an empty x, but it may never run.
+        if _specialise_predicate(lambda: _as_predicate(test(init)), error):
             raise
         return list(init)
-    made = control(WHILE, inputs | tracer.outer, regions)
-    return [result(made, label, x.dtype, x.shape) for label, x in inputs.items()]
+    op = control(WHILE, inputs | tracer.outer, regions)
+    return [result(op, label, x.dtype, x.shape) for label, x in inputs.items()]
 
 
-def counted_loop(
+def labelled_scan(
     step: Callable[[Labelled], Labelled],
     inputs: Labelled,
     count: Value,
     length: Size,
     reverse: bool,
 ) -> Labelled:
-    """A scan over labelled carries and slices. `step` gives each carry, and any rows."""
+    """A scan over labelled carries and slices. `step` returns the next carries, and any rows."""
 
-    def with_histories(parameters: Labelled) -> Labelled:
+    def with_residuals(parameters: Labelled) -> Labelled:
         carries = of_kind("carry", parameters)
-        return step(parameters) | {history_of(label): x for label, x in carries.items()}
+        return step(parameters) | {residual_label(label): x for label, x in carries.items()}
 
     tracer = Tracer()
-    region = _trace_iteration(tracer, inputs, with_histories)
-    region = Region(region.parameters, region.results | labelled("product", _products(region)))
-    made = control(
+    region = _trace_iteration(tracer, inputs, with_residuals)
+    region = Region(region.parameters, region.results | labelled("matmul", _saved_matmuls(region)))
+    op = control(
         SCAN, {COUNT: count} | inputs | tracer.outer, [region], length=length, reverse=reverse
     )
-    return {label: scan_result(made, label) for label in region.results}
+    return {label: scan_result(op, label) for label in region.results}
 
 
-def _products(region: Region) -> list[Value]:
-    """The matmuls that change with the iteration, each with whatever is only added to it."""
-    moving = [x for label, x in region.parameters.items() if label[0] != "outer"]
-    values = made_from(moving, region.results.values())
+def _saved_matmuls(region: Region) -> list[Value]:
+    """The matmuls to save: those that vary by iteration, each with any bias added to it."""
+    varying = [x for label, x in region.parameters.items() if label[0] != "outer"]
+    values = values_between(varying, region.results.values())
     reads = Counter(x for value in values for x in value.inputs)
     found: dict[Value, None] = {}
     for value in values:
@@ -209,14 +212,15 @@ def _products(region: Region) -> list[Value]:
     return list(found)
 
 
-def history_of(carry: Label) -> Label:
-    return "history", carry[1]
+def residual_label(carry: Label) -> Label:
+    return "residual", carry[1]
 
 
-def scan_result(made: Value, label: Label) -> Value:
-    x = made.regions[0].results[label]
-    stacked = () if label[0] == "carry" else (made.attributes["length"],)
-    return result(made, label, x.dtype, stacked + x.shape)
+def scan_result(op: Value, label: Label) -> Value:
+    """One result of a scan. All but the carries are stacked over the iterations."""
+    x = op.regions[0].results[label]
+    stacked = () if label[0] == "carry" else (op.attributes["length"],)
+    return result(op, label, x.dtype, stacked + x.shape)
 
 
 def scan(
@@ -229,7 +233,7 @@ def scan(
 ) -> tuple[list[Value], list[Value]]:
     """`carries, ys = body(carries, slices)` along the first axis of `xs`; the ys are stacked.
 
-    In reverse, the last slices come first, and each y stays in the place of its slices.
+    In reverse, the last slices come first, and each y keeps the index of its slices.
     """
     if any(x.ndim == 0 for x in xs) or (length is None and not xs):
         raise ShapeError("a scan needs a length, or arrays with a first axis to go along")
@@ -240,10 +244,10 @@ def scan(
 
     def step(parameters: Labelled) -> Labelled:
         carries, slices = of_kind("carry", parameters), of_kind("slice", parameters)
-        following, ys = body(list(carries.values()), list(slices.values()))
-        return _following(carries, following) | labelled("row", ys)
+        updated, ys = body(list(carries.values()), list(slices.values()))
+        return _next_carries(carries, updated) | labelled("row", ys)
 
     slices = [p.reshape(x, (length, *x.shape[1:])) for x in xs]
     inputs = labelled("carry", init) | labelled("slice", slices)
-    results = counted_loop(step, inputs, p.from_sizes(length), length, reverse)
+    results = labelled_scan(step, inputs, p.from_sizes(length), length, reverse)
     return list(of_kind("carry", results).values()), list(of_kind("row", results).values())

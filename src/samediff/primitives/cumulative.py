@@ -35,7 +35,8 @@ def _cumulate_vjp(
 ) -> Gradients:
     if kind == "sum":
         return (cumulate("sum", grad, axis, exclusive=exclusive, reverse=not reverse),)
-    # The factors before an element, times each later gradient scaled by the factors up to it.
+    # The product of the factors before an element, times the sum of the later cotangents, each
+    # scaled by the factors in between.
     grad, factors = p.cast(grad, FLOAT64), p.cast(x, FLOAT64)
     before = cumulate("prod", factors, axis, exclusive=True, reverse=reverse)
     if exclusive:
@@ -45,7 +46,7 @@ def _cumulate_vjp(
     return (p.cast(before * after, x.dtype),)
 
 
-CUMULATE = Primitive("cumulate", "assembled", _cumulate_reference, _cumulate_vjp)
+CUMULATE = Primitive("cumulate", "custom_lowering", _cumulate_reference, _cumulate_vjp)
 
 
 def cumulate(

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from samediff import primitives as p
 from samediff.core import dtypes
 from samediff.core.dtypes import ALL, BOOL, FLOATS, INT32, INT64, INTEGERS, NUMBERS, Array, DType
 from samediff.core.errors import DivisionByZeroError, DTypeError, ExecutionError, Failure
-from samediff.ir.value import Gradients, Operand, Primitive, Value
+from samediff.ir.value import Gradients, Operand, Primitive, Value, constant
+from samediff.primitives.views import broadcast
 from samediff.shapes import sizes
 from samediff.shapes.sizes import Size
 
@@ -31,22 +31,22 @@ class Elementwise:
         vjp: Callable[..., Gradients] | None,
         *,
         result: DType | None = None,
-        on_sizes: Callable[..., Size | None] | None = None,
+        symbolic_eval: Callable[..., Size | None] | None = None,
     ) -> None:
         def widened(*arrays: Array, **attributes: Any) -> Any:
             working = dtypes.working_type(arrays[0].dtype)
             return reference(*(x.astype(working, copy=False) for x in arrays), **attributes)
 
         self.accepts, self.result = accepts, result
-        folder = _each_size(on_sizes) if on_sizes else None
-        self.primitive = Primitive(name, "elementwise", widened, vjp, folder)
+        on_arrays = _map_over_sizes(symbolic_eval) if symbolic_eval else None
+        self.primitive = Primitive(name, "elementwise", widened, vjp, on_arrays)
 
     def __call__(self, *operands: Operand, **attributes: Any) -> Value:
-        inputs = p.broadcast(*_of_one_dtype(operands))
+        inputs = broadcast(*_of_one_dtype(operands))
         dtype = inputs[0].dtype
         if dtype not in self.accepts:
             if dtype in dtypes.STORAGE_ONLY:
-                raise dtypes.refusal(dtype)
+                raise dtypes.storage_only_error(dtype)
             raise DTypeError(f"{self.primitive.name} is not defined for {dtype}")
         result = dtype if self.result is None else self.result
         return self.primitive.apply(inputs, result, inputs[0].shape, **attributes)
@@ -56,10 +56,10 @@ def _of_one_dtype(operands: Sequence[Operand]) -> list[Value]:
     found = list(dict.fromkeys(x.dtype for x in operands if isinstance(x, Value)))
     if len(found) != 1:
         raise DTypeError(f"operands must have one dtype, got {' and '.join(map(str, found))}")
-    return [x if isinstance(x, Value) else p.constant(x, found[0]) for x in operands]
+    return [x if isinstance(x, Value) else constant(x, found[0]) for x in operands]
 
 
-def _each_size(function: Callable[..., Size | None]) -> Callable[..., Array | None]:
+def _map_over_sizes(function: Callable[..., Size | None]) -> Callable[..., Array | None]:
     def apply(*arrays: Array) -> Array | None:
         results = [function(*row) for row in zip(*(x.flat for x in arrays), strict=True)]
         return None if None in results else np.array(results, object).reshape(arrays[0].shape)
@@ -68,7 +68,7 @@ def _each_size(function: Callable[..., Size | None]) -> Callable[..., Array | No
 
 
 def zero_vjp(grad: Value, out: Value, *inputs: Value) -> Gradients:
-    """The derivative rule of a step function."""
+    """The VJP rule of a piecewise constant function."""
     return [None] * len(inputs)
 
 
@@ -78,13 +78,15 @@ def _div_vjp(grad: Value, out: Value, x: Value, y: Value) -> Gradients:
     return scaled, -(scaled * out)
 
 
-add = Elementwise("add", NUMBERS, np.add, lambda g, out, x, y: (g, g), on_sizes=operator.add)
-sub = Elementwise("sub", NUMBERS, np.subtract, lambda g, out, x, y: (g, -g), on_sizes=operator.sub)
+add = Elementwise("add", NUMBERS, np.add, lambda g, out, x, y: (g, g), symbolic_eval=operator.add)
+sub = Elementwise(
+    "sub", NUMBERS, np.subtract, lambda g, out, x, y: (g, -g), symbolic_eval=operator.sub
+)
 mul = Elementwise(
-    "mul", NUMBERS, np.multiply, lambda g, out, x, y: (g * y, g * x), on_sizes=operator.mul
+    "mul", NUMBERS, np.multiply, lambda g, out, x, y: (g * y, g * x), symbolic_eval=operator.mul
 )
 div = Elementwise("div", FLOATS, np.divide, _div_vjp)
-neg = Elementwise("neg", NUMBERS, np.negative, lambda g, out, x: (-g,), on_sizes=operator.neg)
+neg = Elementwise("neg", NUMBERS, np.negative, lambda g, out, x: (-g,), symbolic_eval=operator.neg)
 sign = Elementwise("sign", NUMBERS, np.sign, zero_vjp)
 absolute = Elementwise("abs", NUMBERS, np.abs, lambda g, out, x: (g * sign(x),))
 sqrt = Elementwise("sqrt", FLOATS, np.sqrt, lambda g, out, x: (g * 0.5 / out,))
@@ -93,7 +95,7 @@ ceil = Elementwise("ceil", FLOATS, np.ceil, zero_vjp)
 rint = Elementwise("rint", FLOATS, np.rint, zero_vjp)
 
 
-def _dividing(function: Callable[[Array, Array], Any]) -> Callable[[Array, Array], Any]:
+def _checking_divisor(function: Callable[[Array, Array], Any]) -> Callable[[Array, Array], Any]:
     def reference(x: Array, y: Array) -> Any:
         if y.dtype in INTEGERS and not y.all():
             raise DIVISION_BY_ZERO.error(0)
@@ -118,52 +120,39 @@ def _size_remainder(a: Size, b: Size) -> Size | None:
 
 
 floor_div = Elementwise(
-    "floor_div", NUMBERS, _dividing(np.floor_divide), zero_vjp, on_sizes=_size_quotient
+    "floor_div", NUMBERS, _checking_divisor(np.floor_divide), zero_vjp, symbolic_eval=_size_quotient
 )
 truncate_div = Elementwise(
-    "truncate_div", NUMBERS, _dividing(_truncated_quotient), zero_vjp, on_sizes=_size_quotient
+    "truncate_div",
+    NUMBERS,
+    _checking_divisor(_truncated_quotient),
+    zero_vjp,
+    symbolic_eval=_size_quotient,
 )
 floor_mod = Elementwise(
     "floor_mod",
     NUMBERS,
-    _dividing(np.mod),
+    _checking_divisor(np.mod),
     lambda g, out, x, y: (g, -(g * floor_div(x, y))),
-    on_sizes=_size_remainder,
+    symbolic_eval=_size_remainder,
 )
 truncate_mod = Elementwise(
     "truncate_mod",
     NUMBERS,
-    _dividing(np.fmod),
+    _checking_divisor(np.fmod),
     lambda g, out, x, y: (g, -(g * truncate_div(x, y))),
-    on_sizes=_size_remainder,
+    symbolic_eval=_size_remainder,
 )
 
 
-def _pow_reference(x: Array, y: Array) -> Any:
-    if y.dtype in INTEGERS and (y < 0).any():
-        raise NEGATIVE_POWER.error(y[y < 0].flat[0])
-    # Copies, since NumPy takes a square root for a stretched 0.5, which differs at -inf.
-    return np.power(x.flatten(), y.flatten()).reshape(x.shape)
-
-
-def _pow_vjp(grad: Value, out: Value, x: Value, y: Value) -> Gradients:
-    # x**0 is constant in x, and 0**y in y. Other bases there keep 0 * inf out of the slopes.
-    at_zero = equal(x, 0)
-    slope = y * power(select(at_zero & equal(y, 0), 1, x), y - 1)
-    return grad * slope, grad * out * p.log(select(at_zero, 1, x))
-
-
-power = Elementwise("pow", NUMBERS, _pow_reference, _pow_vjp)
-
-
 def _extremum_vjp(grad: Value, out: Value, x: Value, y: Value) -> Gradients:
-    """The winner takes the gradient, and a tie shares it."""
-    share = select(equal(x, y), grad * 0.5, grad)
-    return select(equal(x, out), share, 0), select(equal(y, out), share, 0)
+    """The selected operand gets the cotangent. In a tie, each gets half."""
+    cotangent = select(equal(x, y), grad * 0.5, grad)
+    return select(equal(x, out), cotangent, 0), select(equal(y, out), cotangent, 0)
 
 
-maximum = Elementwise("maximum", ALL, np.maximum, _extremum_vjp, on_sizes=sizes.maximum)
-minimum = Elementwise("minimum", ALL, np.minimum, _extremum_vjp, on_sizes=sizes.minimum)
+maximum = Elementwise("maximum", ALL, np.maximum, _extremum_vjp, symbolic_eval=sizes.maximum)
+minimum = Elementwise("minimum", ALL, np.minimum, _extremum_vjp, symbolic_eval=sizes.minimum)
 
 
 def _sizes_less(a: Size, b: Size) -> bool | None:
@@ -176,16 +165,16 @@ def _sizes_equal(a: Size, b: Size) -> bool | None:
 
 
 equal = Elementwise(
-    "equal", ALL | {dtypes.STRING}, np.equal, zero_vjp, result=BOOL, on_sizes=_sizes_equal
+    "equal", ALL | {dtypes.STRING}, np.equal, zero_vjp, result=BOOL, symbolic_eval=_sizes_equal
 )
-less = Elementwise("less", ALL, np.less, zero_vjp, result=BOOL, on_sizes=_sizes_less)
+less = Elementwise("less", ALL, np.less, zero_vjp, result=BOOL, symbolic_eval=_sizes_less)
 less_equal = Elementwise(
     "less_equal",
     ALL,
     np.less_equal,
     zero_vjp,
     result=BOOL,
-    on_sizes=lambda a, b: _sizes_less(a, b + 1),
+    symbolic_eval=lambda a, b: _sizes_less(a, b + 1),
 )
 
 _BITS = INTEGERS | {BOOL}
@@ -200,14 +189,14 @@ SELECT = Primitive(
     "elementwise",
     np.where,
     lambda g, out, condition, x, y: (None, select(condition, g, 0), select(condition, 0, g)),
-    on_sizes=np.where,
+    symbolic_eval=np.where,
 )
 
 
 def select(condition: Value, x: Operand, y: Operand) -> Value:
     if condition.dtype != BOOL:
         raise DTypeError(f"the condition must be bool, got {condition.dtype}")
-    inputs = p.broadcast(condition, *_of_one_dtype((x, y)))
+    inputs = broadcast(condition, *_of_one_dtype((x, y)))
     return SELECT.apply(inputs, inputs[1].dtype, inputs[0].shape)
 
 
@@ -227,7 +216,7 @@ CAST = Primitive(
     "elementwise",
     _cast_reference,
     lambda grad, out, x, dtype: (cast(grad, x.dtype),),
-    on_sizes=lambda x, dtype: x if dtype in (INT32, INT64) else None,
+    symbolic_eval=lambda x, dtype: x if dtype in (INT32, INT64) else None,
 )
 
 
@@ -235,7 +224,7 @@ def cast(x: Value, dtype: DType) -> Value:
     if x.dtype == dtype and not x.weak:
         return x
     if x.dtype in dtypes.STORAGE_ONLY or dtype in dtypes.STORAGE_ONLY:
-        raise dtypes.refusal(x.dtype if x.dtype in dtypes.STORAGE_ONLY else dtype)
+        raise dtypes.storage_only_error(x.dtype if x.dtype in dtypes.STORAGE_ONLY else dtype)
     return CAST.apply((x,), dtype, x.shape, dtype=dtype)
 
 
@@ -250,11 +239,30 @@ CHECKED = Primitive(
     "elementwise",
     _checked_reference,
     lambda grad, out, x, valid, failure: (grad, None),
-    on_sizes=lambda x, valid, failure: x if valid.all() else None,
+    symbolic_eval=lambda x, valid, failure: x if valid.all() else None,
 )
 
 
 def checked(x: Value, valid: Value, failure: Failure) -> Value:
-    """The integers x, but computing an element where `valid` is false raises."""
-    x, valid = p.broadcast(x, valid)
+    """The integers x, with a run-time check that raises `failure` where `valid` is false."""
+    x, valid = broadcast(x, valid)
     return CHECKED.apply((x, valid), x.dtype, x.shape, failure=failure)
+
+
+# The operators that `Value` declares. An `Elementwise` is no function, so it would not bind `self`.
+Value.__neg__ = lambda x: neg(x)
+Value.__invert__ = lambda x: bit_not(x)
+Value.__add__ = lambda x, y: add(x, y)
+Value.__radd__ = lambda x, y: add(y, x)
+Value.__sub__ = lambda x, y: sub(x, y)
+Value.__rsub__ = lambda x, y: sub(y, x)
+Value.__mul__ = lambda x, y: mul(x, y)
+Value.__rmul__ = lambda x, y: mul(y, x)
+Value.__truediv__ = lambda x, y: div(x, y)
+Value.__rtruediv__ = lambda x, y: div(y, x)
+Value.__lt__ = lambda x, y: less(x, y)
+Value.__le__ = lambda x, y: less_equal(x, y)
+Value.__gt__ = lambda x, y: less(y, x)
+Value.__ge__ = lambda x, y: less_equal(y, x)
+Value.__and__ = lambda x, y: bit_and(x, y)
+Value.__or__ = lambda x, y: bit_or(x, y)

@@ -1,4 +1,4 @@
-"""The discrete Fourier transform, on real arrays whose last axis pairs up complex numbers."""
+"""The discrete Fourier transform. Complex numbers are (real, imaginary) pairs on the last axis."""
 
 from __future__ import annotations
 
@@ -30,12 +30,12 @@ def _dft_reference(
     return result if kind == "irfft" else result[..., None].view(result.real.dtype)
 
 
-def _copies(spectrum: Value, axis: int, length: Size) -> Value:
-    """How many terms of a real signal's whole spectrum each term of its half stands for."""
+def _multiplicity(spectrum: Value, axis: int, length: Size) -> Value:
+    """How often each term of a real signal's half spectrum occurs in the full spectrum: 1 or 2."""
     count = spectrum.shape[axis]
     terms = p.positions_along(count, axis, spectrum.ndim)
-    alone = p.equal(terms, 0) | p.equal(terms * 2, p.from_sizes(length))
-    return 2 - p.cast(alone, spectrum.dtype)
+    is_unpaired = p.equal(terms, 0) | p.equal(terms * 2, p.from_sizes(length))
+    return 2 - p.cast(is_unpaired, spectrum.dtype)
 
 
 def _dft_vjp(
@@ -48,9 +48,9 @@ def _dft_vjp(
     norm: str,
 ) -> Gradients:
     if kind == "rfft":
-        grad = grad / _copies(grad, axes[-1], lengths[-1])
+        grad = grad / _multiplicity(grad, axes[-1], lengths[-1])
     result = dft(grad, _OPPOSITE[kind], axes, lengths, OPPOSITE_NORM[norm])
-    return (result * _copies(result, axes[-1], lengths[-1]) if kind == "irfft" else result,)
+    return (result * _multiplicity(result, axes[-1], lengths[-1]) if kind == "irfft" else result,)
 
 
 DFT = Primitive("dft", "other", _dft_reference, _dft_vjp)

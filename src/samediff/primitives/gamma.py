@@ -18,14 +18,14 @@ from samediff.primitives.special import euler_maclaurin_weights, from_scipy, zet
 # on (DLMF 5.11.1). They are enough for float64 from `STIRLING_FROM` on.
 STIRLING = [float(w * math.factorial(2 * j)) for j, w in enumerate(euler_maclaurin_weights(8))]
 STIRLING_FROM = 10
-# The last factorial that an 80-bit float holds.
+# The largest n whose factorial fits an 80-bit float.
 _LARGEST_ORDER = 1754
 
 
 def _lgamma_reference(x: Array) -> Array:
     # SciPy overflows for subnormal numbers, and differs from C99 at minus infinity.
-    size = abs(x.astype(np.float64))
-    result = np.where(size < 1e-20, -np.log(size), from_scipy("gammaln")(x))
+    magnitude = abs(x.astype(np.float64))
+    result = np.where(magnitude < 1e-20, -np.log(magnitude), from_scipy("gammaln")(x))
     return np.where(np.isinf(x), np.inf, result)
 
 
@@ -68,11 +68,11 @@ log_gamma_weight = Elementwise(
 )
 
 
-def _refuse_order(*_: Value) -> NoReturn:
+def _order_vjp(*_: Value) -> NoReturn:
     raise GradientError("polygamma has no derivative in n, which must be a whole number")
 
 
 def as_order(n: Value) -> Value:
-    """n in float64, such that a gradient raises only if it has to reach n."""
+    """The order n in float64. Differentiating with respect to it raises `GradientError`."""
     n = p.cast(n, FLOAT64)
-    return p.custom_vjp(n, (n,), _refuse_order)
+    return p.custom_vjp(n, (n,), _order_vjp)

@@ -1,10 +1,11 @@
-"""The derivatives of the incomplete gamma and beta functions in their shape parameters.
+"""The derivatives of the incomplete gamma and beta functions in their parameters a and b.
 
-Each function integrates a density, so its derivatives integrate those of the density. These have
-the integral 0 over the whole range, so either tail will do, and the one without the peak is taken.
-In log t for gamma, and in log(t / (1 - t)) for beta, that tail is smooth and log-concave, which
-lets one fixed rule serve all shapes from 1 up. A recurrence raises smaller shapes by 1.
+Each function integrates a density, so its derivatives integrate the density's derivatives. Those
+integrate to 0 over the whole range, so either tail will do, and we take the one without the peak.
+In log t for gamma, and in log(t / (1 - t)) for beta, that tail is smooth and log-concave, so one
+fixed quadrature rule serves all a and b from 1 up. A recurrence raises smaller ones by 1.
 
+"Shape" in this module means a or b, the distribution's shape parameters, and not a tensor's shape.
 The method needs only the functions of a `Library`, so it runs on arrays and on primitives alike.
 """
 
@@ -27,14 +28,14 @@ Number = TypeVar("Number", Array, Value)
 # How often a function is differentiated in a, and how often in b.
 Orders: TypeAlias = tuple[int, int]
 
-# In widths of the tail, each of which takes a factor of about e off the density.
+# In units of the tail's width, over which the density falls by a factor of about e.
 _PANEL_EDGES = (0, 0.5, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 _NODES_PER_PANEL = 12
 
 
 @dataclass(frozen=True)
 class Library:
-    """Functions on float64 tensors of one kind."""
+    """The functions that the method needs, on either float64 arrays or float64 values."""
 
     select: Callable[..., Any]
     equal: Callable[..., Any]
@@ -62,19 +63,19 @@ def derivative_of_exp(
     value: Number, of_logarithm: Callable[[int, int], Number], orders: Orders
 ) -> Number:
     """A derivative of exp(f) from its value and those of f: Leibniz's rule for f' exp(f)."""
-    slope = functools.cache(of_logarithm)
-    found = {(0, 0): value}
+    partial = functools.cache(of_logarithm)
+    derivatives = {(0, 0): value}
     for i, j in list(itertools.product(range(orders[0] + 1), range(orders[1] + 1)))[1:]:
         m, n = (i - 1, j) if i else (i, j - 1)
         terms = [
-            found[k, h] * slope(i - k, j - h) * (math.comb(m, k) * math.comb(n, h))
+            derivatives[k, h] * partial(i - k, j - h) * (math.comb(m, k) * math.comb(n, h))
             for k, h in itertools.product(range(m + 1), range(n + 1))
         ]
-        found[i, j] = sum(terms[1:], terms[0])
-    return found[orders]
+        derivatives[i, j] = sum(terms[1:], terms[0])
+    return derivatives[orders]
 
 
-def log_density_slopes(
+def log_density_partials(
     polygamma: Callable[[int, Number], Number], *sides: tuple[Number, Number], total: Number | None
 ) -> Callable[[int, int], Number]:
     """The derivatives of lgamma(total) + the sum of shape * logarithm - lgamma(shape).
@@ -82,15 +83,15 @@ def log_density_slopes(
     A gamma density has one (shape, logarithm) and no total. A beta density has two, and their sum.
     """
 
-    def slope(i: int, j: int) -> Number:
+    def partial(i: int, j: int) -> Number:
         terms = [] if total is None else [polygamma(i + j - 1, total)]
         if not (i and j):
             shape, logarithm = sides[0 if i else 1]
-            own = polygamma(i + j - 1, shape)
-            terms.append(logarithm - own if i + j == 1 else -own)
+            psi = polygamma(i + j - 1, shape)
+            terms.append(logarithm - psi if i + j == 1 else -psi)
         return sum(terms[1:], terms[0])
 
-    return slope
+    return partial
 
 
 def _polygamma(order: int, x: Array) -> Any:
@@ -129,8 +130,8 @@ def _differentiated(
     total: Number | None = None,
 ) -> Any:
     value = lib.exp(log_value)
-    slopes = log_density_slopes(lib.polygamma, *sides, total=total)
-    return lib.select(lib.equal(value, 0), 0, derivative_of_exp(value, slopes, orders))
+    partials = log_density_partials(lib.polygamma, *sides, total=total)
+    return lib.select(lib.equal(value, 0), 0, derivative_of_exp(value, partials, orders))
 
 
 def from_tail(
@@ -156,16 +157,18 @@ def of_gamma(a: Number, x: Number, order: int, lib: Library = _NUMPY) -> Any:
         return _differentiated(lib, log_value, (order, 0), (raised, log_x + step))
 
     # P(a, x) = P(a + 1, x) + x**a exp(-x) / gamma(a + 1), by DLMF 8.8.5.
-    lost = _differentiated(lib, start - log_x, (order, 0), (raised, log_x))
-    result = from_tail(lib, integrand, raised - x, x, int(not order)) + lib.select(small, lost, 0)
-    level = lib.equal(x, 0) | lib.equal(x, math.inf) | lib.equal(a, math.inf)
-    return lib.select((a >= 0) & (x >= 0), lib.select(level, 0, result), math.nan)
+    split_term = _differentiated(lib, start - log_x, (order, 0), (raised, log_x))
+    result = from_tail(lib, integrand, raised - x, x, int(not order)) + lib.select(
+        small, split_term, 0
+    )
+    is_constant = lib.equal(x, 0) | lib.equal(x, math.inf) | lib.equal(a, math.inf)
+    return lib.select((a >= 0) & (x >= 0), lib.select(is_constant, 0, result), math.nan)
 
 
-def _log_mixture(lib: Library, share: Number, rest: Number, step: Number) -> Any:
-    """log(share exp(step) + rest), where share + rest = 1."""
-    change = share * lib.expm1(step)
-    return lib.select(change > -0.5, lib.log1p(change), lib.log(share * lib.exp(step) + rest))
+def _log_mixture(lib: Library, weight: Number, rest: Number, step: Number) -> Any:
+    """log(weight exp(step) + rest), where weight + rest = 1."""
+    change = weight * lib.expm1(step)
+    return lib.select(change > -0.5, lib.log1p(change), lib.log(weight * lib.exp(step) + rest))
 
 
 def of_beta(a: Number, b: Number, x: Number, orders: Orders, lib: Library = _NUMPY) -> Any:
@@ -177,7 +180,7 @@ def of_beta(a: Number, b: Number, x: Number, orders: Orders, lib: Library = _NUM
         n, weight = a + b, lib.log_gamma_weight
         return weight(a, x * n) + weight(b, y * n) - weight(n, n)
 
-    def lost(log_value: Number, a: Number, b: Number, n: Number) -> Any:
+    def split_term(log_value: Number, a: Number, b: Number, n: Number) -> Any:
         """The term that DLMF 8.17.20 or 8.17.21 splits off, from the new shapes and the old sum."""
         return _differentiated(lib, log_value - lib.log(n), orders, (a, log_x), (b, log_y), total=n)
 
@@ -196,8 +199,10 @@ def of_beta(a: Number, b: Number, x: Number, orders: Orders, lib: Library = _NUM
 
     slope = raised_a * y - raised_b * x
     result = from_tail(lib, integrand, slope, total * x * y, int(not any(orders)))
-    gained = lost(log_weight(raised_a, b) - log_x, raised_a, b, a + b)
-    result = result + lib.select(lift_a, gained, 0)
-    result = result - lib.select(lift_b, lost(start - log_y, raised_a, raised_b, raised_a + b), 0)
+    term_of_a = split_term(log_weight(raised_a, b) - log_x, raised_a, b, a + b)
+    result = result + lib.select(lift_a, term_of_a, 0)
+    result = result - lib.select(
+        lift_b, split_term(start - log_y, raised_a, raised_b, raised_a + b), 0
+    )
     result = lib.select(lib.equal(x, 0) | lib.equal(x, 1), 0, result)
     return lib.select((a > 0) & (b > 0) & (x >= 0) & (x <= 1), result, math.nan)

@@ -10,7 +10,7 @@ from samediff.ir.value import Gradients, Primitive, Value
 IDENTITY = Primitive("identity", "elementwise", lambda x: x, lambda grad, out, x: (grad,))
 STOP_GRADIENT = Primitive("stop_gradient", "elementwise", lambda x: x, lambda *_: (None,))
 CUSTOM_VJP = Primitive(
-    "own_gradient",
+    "custom_vjp",
     "other",
     lambda result, *inputs, rule: result,
     lambda grad, out, result, *inputs, rule: (None, *rule(grad, out, *inputs)),

@@ -1,4 +1,4 @@
-"""Primitives that pick elements by index, or assemble an array from parts."""
+"""Gather, scatter-add and concatenation."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from samediff import primitives as p
 from samediff.core import dtypes
 from samediff.core.dtypes import INT64, INTEGERS, UINT64, Array
 from samediff.core.errors import DTypeError, Failure, OutOfRangeError, ShapeError
-from samediff.ir.value import Gradients, Primitive, Value
-from samediff.primitives.views import numpy_slices
+from samediff.ir.value import Gradients, Primitive, Value, from_sizes
+from samediff.primitives.elementwise import cast, checked, select
+from samediff.primitives.slicing import narrow
+from samediff.primitives.views import broadcast_to, full
 from samediff.shapes import guards
 from samediff.shapes.guards import show_shape
 from samediff.shapes.sizes import Size, SymbolicSize
@@ -24,10 +25,10 @@ def valid_indices(indices: Value, size: Size) -> Value:
         raise DTypeError(f"indices must be integers, got {indices.dtype}")
     of_size = f" of size {size}" if isinstance(size, int) else ""
     failure = Failure(OutOfRangeError, f"index {{}} is out of range for an axis{of_size}")
-    wide, limit = p.cast(indices, INT64), p.from_sizes(size)
+    wide, limit = cast(indices, INT64), from_sizes(size)
     lowest = 0 if indices.dtype == UINT64 else -limit
-    wide = p.checked(wide, (wide >= lowest) & (wide < limit), failure)
-    return p.select(wide < 0, wide + limit, wide)
+    wide = checked(wide, (wide >= lowest) & (wide < limit), failure)
+    return select(wide < 0, wide + limit, wide)
 
 
 def _gather_sizes(x: Array, indices: Array, axis: int) -> Any:
@@ -38,12 +39,12 @@ def _gather_sizes(x: Array, indices: Array, axis: int) -> Any:
 
 def _gather_vjp(grad: Value, out: Value, x: Value, indices: Value, axis: int) -> Gradients:
     working = dtypes.working_type(x.dtype)
-    total = scatter_add(p.full(x.shape, 0, working), indices, p.cast(grad, working), axis)
-    return p.cast(total, x.dtype), None
+    total = scatter_add(full(x.shape, 0, working), indices, cast(grad, working), axis)
+    return cast(total, x.dtype), None
 
 
 GATHER = Primitive(
-    "gather", "other", np.take, _gather_vjp, _gather_sizes, indexed_by=1, carries=True
+    "gather", "other", np.take, _gather_vjp, _gather_sizes, indexed_by=1, accepts_storage_only=True
 )
 
 
@@ -65,7 +66,7 @@ def scatter_reference(ufunc: np.ufunc) -> Callable[..., Array]:
 
 SCATTER_ADD = Primitive(
     "scatter_add",
-    "assembled",
+    "custom_lowering",
     scatter_reference(np.add),
     lambda grad, out, x, indices, updates, axis: (grad, None, gather(grad, indices, axis)),
     indexed_by=1,
@@ -74,7 +75,7 @@ SCATTER_ADD = Primitive(
 
 def scatter_add(x: Value, indices: Value, updates: Value, axis: int) -> Value:
     """x, with `updates` added in order where `gather` would read them. Not for half types."""
-    updates = p.broadcast_to(updates, x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
+    updates = broadcast_to(updates, x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
     return SCATTER_ADD.apply((x, indices, updates), x.dtype, x.shape, axis=axis)
 
 
@@ -86,13 +87,18 @@ def _concat_vjp(grad: Value, out: Value, *parts: Value, axis: int) -> Gradients:
     gradients = []
     start: Size = 0
     for part in parts:
-        gradients.append(p.narrow(grad, axis, start, part.shape[axis]))
+        gradients.append(narrow(grad, axis, start, part.shape[axis]))
         start = start + part.shape[axis]
     return gradients
 
 
 CONCAT = Primitive(
-    "concat", "assembled", _concat_reference, _concat_vjp, _concat_reference, carries=True
+    "concat",
+    "custom_lowering",
+    _concat_reference,
+    _concat_vjp,
+    _concat_reference,
+    accepts_storage_only=True,
 )
 
 
@@ -111,27 +117,3 @@ def concat(parts: Sequence[Value], axis: int) -> Value:
     if len(parts) == 1:
         return first
     return CONCAT.apply(parts, first.dtype, (*before, length, *after), axis=axis)
-
-
-def _embed_reference(
-    x: Array, starts: Sequence[int], steps: Sequence[int], shape: Sequence[int]
-) -> Array:
-    result = np.zeros(shape, x.dtype)
-    result[numpy_slices(starts, steps, x.shape)] = x
-    return result
-
-
-EMBED = Primitive(
-    "embed",
-    "assembled",
-    _embed_reference,
-    lambda grad, out, x, starts, steps, shape: (p.strided(grad, starts, steps, x.shape),),
-    on_sizes=_embed_reference,
-    carries=True,
-)
-
-
-def embed(x: Value, starts: Sequence[Size], steps: Sequence[int], shape: Sequence[Size]) -> Value:
-    """Zeros of `shape`, except that out[starts + i * steps] = x[i]: the transpose of `strided`."""
-    starts, steps, shape = tuple(starts), tuple(steps), tuple(shape)
-    return EMBED.apply((x,), x.dtype, shape, starts=starts, steps=steps, shape=shape)

@@ -1,4 +1,4 @@
-"""Sorting and searching, on the host. The results are discrete: values follow by a gather.
+"""Sorting and searching, on the host. The results are indices; a gather gives the values.
 
 NaN counts as greater than every number, and the two zeros as equal.
 """
@@ -12,12 +12,12 @@ from samediff.core.dtypes import BOOL, FLOATS, INT64, Array
 from samediff.ir.value import Primitive, Value
 from samediff.shapes.sizes import Size
 
-# Choosing the first few before sorting them pays when they are at most this share of a row.
-_FEW = 1 / 8
+# Selecting the top k before sorting is faster when k is at most this fraction of a row.
+_PARTITION_FRACTION = 1 / 8
 
 
 def _sort_keys(x: Array) -> Array:
-    """Integers in the same order as x, which `~` reverses."""
+    """Integer keys that sort like x. Their bitwise complements sort in reverse."""
     if x.dtype not in FLOATS:
         return x
     x = x.astype(dtypes.working_type(x.dtype)) + 0  # -0.0 + 0 is 0.0
@@ -37,7 +37,7 @@ def _least_positions(keys: Array, count: int) -> Array:
 def _argsort_reference(x: Array, axis: int, descending: bool, count: int) -> Array:
     keys = _sort_keys(np.moveaxis(x, axis, -1))
     keys = ~keys if descending else keys
-    if 0 < count <= keys.shape[-1] * _FEW:
+    if 0 < count <= keys.shape[-1] * _PARTITION_FRACTION:
         chosen = _least_positions(keys, count)
         order = np.argsort(np.take_along_axis(keys, chosen, -1), kind="stable")
         return np.moveaxis(np.take_along_axis(chosen, order, -1), -1, axis)
@@ -64,18 +64,18 @@ ROW_ORDER = Primitive("row_order", "other", _row_order_reference, None)
 
 
 def row_order(rows: Value) -> Value:
-    """The positions that sort a matrix's rows stably, as a dictionary sorts words."""
+    """The positions that sort a matrix's rows stably, in lexicographic order."""
     return ROW_ORDER.apply((rows,), INT64, rows.shape[:1])
 
 
-def _is_in_reference(x: Array, pool: Array) -> Array:
+def _is_in_reference(x: Array, candidates: Array) -> Array:
     working = dtypes.working_type(x.dtype)
-    return np.isin(x.astype(working, copy=False), pool.astype(working, copy=False))
+    return np.isin(x.astype(working, copy=False), candidates.astype(working, copy=False))
 
 
 IS_IN = Primitive("is_in", "other", _is_in_reference, None)
 
 
-def is_in(x: Value, pool: Value) -> Value:
-    """Whether each element equals one of `pool`, which has the same dtype. NaN equals nothing."""
-    return IS_IN.apply((x, pool), BOOL, x.shape)
+def is_in(x: Value, candidates: Value) -> Value:
+    """Whether each element equals one of `candidates`, of the same dtype. NaN equals nothing."""
+    return IS_IN.apply((x, candidates), BOOL, x.shape)

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from samediff import primitives as p
-from samediff.core.contexts import holding
+from samediff.core.contexts import scoped_value
 from samediff.core.dtypes import UINT32, UINT64, Array
 from samediff.ir.value import Value
 from samediff.primitives.elementwise import Elementwise, zero_vjp
@@ -29,9 +29,9 @@ def threefry_rounds(key: tuple[Word, Word], counter: tuple[Word, Word]) -> tuple
     keys.append(keys[0] ^ keys[1] ^ 0x1BD11BDA)
     a, b = keys[0] + counter[0], keys[1] + counter[1]
     for block in range(5):
-        for turn in ((13, 15, 26, 6), (17, 29, 16, 24))[block % 2]:
+        for rotation in ((13, 15, 26, 6), (17, 29, 16, 24))[block % 2]:
             a = a + b
-            b = ((b << turn) | (b >> (32 - turn))) ^ a
+            b = ((b << rotation) | (b >> (32 - rotation))) ^ a
         a, b = a + keys[(block + 1) % 3], b + keys[(block + 2) % 3] + (block + 1)
     return a, b
 
@@ -57,32 +57,35 @@ class _Stream:
 
 _stream: ContextVar[_Stream | None] = ContextVar("stream", default=None)
 # The number of the call, mixed with the iterations of the loops around the node.
-_position: ContextVar[Callable[[], Value] | None] = ContextVar("position", default=None)
+_call_counter: ContextVar[Callable[[], Value] | None] = ContextVar("call_counter", default=None)
 
 
 def keyed_by(key: Callable[[], Value]) -> AbstractContextManager[None]:
-    """Within this, `fresh_key` derives from the given key."""
-    return holding(_stream, _Stream(key))
+    """Within this context, `fresh_key` derives its keys from `key`."""
+    return scoped_value(_stream, _Stream(key))
 
 
 @contextmanager
 def in_call(key: Callable[[], Value], number: Callable[[], Value]) -> Iterator[None]:
-    """Within this, draws follow from the call's key, or from its number and a node's own seed."""
-    with keyed_by(key), holding(_position, number):
+    """Within this context, random ops derive their keys from the call's `key`.
+
+    A node with a seed of its own combines that seed with the call's `number` instead.
+    """
+    with keyed_by(key), scoped_value(_call_counter, number):
         yield
 
 
 def in_iteration(
     key: Callable[[], Value], index: Callable[[], Value]
 ) -> AbstractContextManager[None]:
-    """Within this, draws are those of one iteration of a loop that has reserved `key`."""
-    around = _position.get() or key
-    return in_call(lambda: random_bits(key(), index()), lambda: random_bits(around(), index()))
+    """Within this context, random keys belong to one iteration of the loop that reserved `key`."""
+    outer = _call_counter.get() or key
+    return in_call(lambda: random_bits(key(), index()), lambda: random_bits(outer(), index()))
 
 
-def position_in_series() -> Value:
+def call_counter() -> Value:
     """A uint64 scalar that differs in each call and iteration, but not between nodes."""
-    return (_position.get() or current_key())()
+    return (_call_counter.get() or current_key())()
 
 
 def current_key() -> Callable[[], Value]:
@@ -91,7 +94,7 @@ def current_key() -> Callable[[], Value]:
 
 
 def reserve_key() -> Callable[[], Value]:
-    """A `fresh_key` that is computed only if it is asked for."""
+    """A lazy `fresh_key`: its place in the stream is fixed now, and its value on demand."""
     stream = _stream.get() or _Stream(current_key())
     stream.drawn += 1
     number = stream.drawn

@@ -1,6 +1,6 @@
-"""The first-order linear recurrence. Its derivative is another one, so it serves every order.
+"""The first-order linear recurrence. Its VJP is also a recurrence, so it has every derivative.
 
-It gives the slopes of products without dividing by a factor, which may be 0.
+It gives the partial derivatives of a product without dividing by a factor, which may be 0.
 """
 
 from __future__ import annotations
@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samediff import primitives as p
 from samediff.core.dtypes import Array
-from samediff.ir.value import Gradients, Operand, Primitive, Value
+from samediff.ir.value import Gradients, Operand, Primitive, Value, constant
+from samediff.primitives.views import broadcast_to
 from samediff.shapes.sizes import Size
 
 
 class Keys(NamedTuple):
-    """For each position along an axis, its group: a trusted int64 from 0 to `groups` - 1."""
+    """The group of each position along an axis: unchecked int64 values from 0 to `groups` - 1."""
 
     vector: Value
     groups: Size
@@ -46,11 +46,11 @@ def _recurrence_vjp(
     grad: Value, out: Value, scale: Value, shift: Value, *keys: Value, **attributes: Any
 ) -> Gradients:
     backwards = attributes | {"reverse": not attributes["reverse"], "start": 0}
-    carried = RECURRENCE.apply((scale, grad, *keys), out.dtype, out.shape, **backwards)
-    return carried * out, carried, *[None] * len(keys)
+    adjoint = RECURRENCE.apply((scale, grad, *keys), out.dtype, out.shape, **backwards)
+    return adjoint * out, adjoint, *[None] * len(keys)
 
 
-RECURRENCE = Primitive("recurrence", "assembled", _recurrence_reference, _recurrence_vjp)
+RECURRENCE = Primitive("recurrence", "custom_lowering", _recurrence_reference, _recurrence_vjp)
 
 
 def recurrence(
@@ -66,8 +66,8 @@ def recurrence(
 
     A y of 0 is not scaled, even by an infinity. With `keys`, each group has its own recurrence.
     """
-    shift = shift if isinstance(shift, Value) else p.constant(shift, scale.dtype)
-    inputs = [scale, p.broadcast_to(shift, scale.shape), *([keys.vector] if keys else [])]
+    shift = shift if isinstance(shift, Value) else constant(shift, scale.dtype)
+    inputs = [scale, broadcast_to(shift, scale.shape), *([keys.vector] if keys else [])]
     attributes = {"axis": axis, "reverse": reverse, "start": start}
     key_count = keys.groups if keys else None
     return RECURRENCE.apply(inputs, scale.dtype, scale.shape, key_count=key_count, **attributes)

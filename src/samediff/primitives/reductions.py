@@ -7,14 +7,23 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from samediff import primitives as p
 from samediff.core import dtypes
 from samediff.core.dtypes import BOOL, FLOAT64, FLOATS, Array, DType, Scalar
 from samediff.core.errors import DTypeError, ShapeError
 from samediff.ir.value import Gradients, Primitive, Value
+from samediff.primitives.elementwise import cast, equal, maximum, select
 from samediff.primitives.recurrence import product_of_others
-from samediff.shapes import guards, sizes
+from samediff.primitives.views import (
+    BROADCAST,
+    RESHAPE,
+    TRANSPOSE,
+    broadcast_to,
+    reshape,
+    swap_last_axes,
+)
+from samediff.shapes import guards, shape_env, sizes
 from samediff.shapes.guards import show_shape
+from samediff.shapes.sizes import Shape, Size
 
 Reduction: TypeAlias = Literal["sum", "prod", "max", "min"]
 
@@ -32,7 +41,7 @@ def neutral_element(kind: Reduction, dtype: DType) -> Scalar:
 
 
 def accumulator_type(kind: Reduction, dtype: DType) -> DType:
-    """Floats are summed and multiplied in float64, so a long run does not drift in any order."""
+    """Floats are summed and multiplied in float64, so the order of the terms barely matters."""
     return FLOAT64 if kind in ("sum", "prod") and dtype in FLOATS else dtypes.working_type(dtype)
 
 
@@ -51,25 +60,25 @@ def _reduce_vjp(
     grad: Value, out: Value, x: Value, kind: Reduction, axes: tuple[int, ...]
 ) -> Gradients:
     if kind == "sum":
-        return (p.broadcast_to(grad, x.shape),)
+        return (broadcast_to(grad, x.shape),)
     if kind == "prod":
-        slope, factors = p.cast(grad, FLOAT64), p.cast(x, FLOAT64)
+        cotangent, factors = cast(grad, FLOAT64), cast(x, FLOAT64)
         for axis in axes:
-            slope = slope * product_of_others(factors, axis)
+            cotangent = cotangent * product_of_others(factors, axis)
             factors = reduce("prod", factors, [axis])
-        return (p.cast(slope, x.dtype),)
-    # Ties share the gradient. They are counted in a type that holds the count.
-    wins = p.equal(x, out)
+        return (cast(cotangent, x.dtype),)
+    # Ties split the cotangent evenly. They are counted in a type wide enough for the count.
+    is_extreme = equal(x, out)
     working = dtypes.working_type(x.dtype)
-    ties = p.maximum(reduce("sum", p.cast(wins, working), axes), 1)
-    return (p.select(wins, p.cast(p.cast(grad, working) / ties, x.dtype), 0),)
+    ties = maximum(reduce("sum", cast(is_extreme, working), axes), 1)
+    return (select(is_extreme, cast(cast(grad, working) / ties, x.dtype), 0),)
 
 
 def _reduce_sizes(x: Array, kind: Reduction, axes: tuple[int, ...]) -> Any:
     return UFUNCS[kind].reduce(x, axes, keepdims=True) if kind in ("sum", "prod") else None
 
 
-REDUCE = Primitive("reduce", "other", _reduce_reference, _reduce_vjp, on_sizes=_reduce_sizes)
+REDUCE = Primitive("reduce", "other", _reduce_reference, _reduce_vjp, symbolic_eval=_reduce_sizes)
 
 
 def reduce(kind: Reduction, x: Value, axes: Iterable[int]) -> Value:
@@ -82,23 +91,48 @@ def reduce(kind: Reduction, x: Value, axes: Iterable[int]) -> Value:
     return REDUCE.apply((x,), x.dtype, shape, kind=kind, axes=axes)
 
 
+def _broadcast_vjp(grad: Value, out: Value, x: Value, shape: Shape) -> Gradients:
+    broadcast_axes = [axis for axis in range(x.ndim) if x.shape[axis] == 1 and shape[axis] != 1]
+    grad = reduce("sum", grad, broadcast_axes)
+    if shape_env.current().is_export:
+        for axis in range(x.ndim):
+            grad = _sum_to_size(grad, axis, x.shape[axis])
+    return (grad,)
+
+
+def _sum_to_size(x: Value, axis: int, size: Size) -> Value:
+    """x, summed along an axis if `size` turns out to be 1 when an exported file runs."""
+    if x.shape[axis] == size:
+        return x
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    is_one = sizes.one_if_at_most(size, 1) * sizes.one_if_at_most(1, size)
+    copies = is_one * (x.shape[axis] - 1) + 1
+    split = (*before, copies, size, *after)
+    total = reduce("sum", RESHAPE.apply((x,), x.dtype, split, shape=split), [axis])
+    return reshape(total, (*before, size, *after))
+
+
+# Broadcasting and summing are each other's transposes, so one rule has to be attached late.
+BROADCAST.vjp = _broadcast_vjp
+
+
 def _matmul_reference(a: Array, b: Array) -> Any:
     wide = accumulator_type("sum", a.dtype)
     return np.matmul(a.astype(wide, copy=False), b.astype(wide, copy=False))
 
 
 def _matmul_vjp(grad: Value, out: Value, a: Value, b: Value) -> Gradients:
-    da = _laid_out_like(a, grad, p.swap_last_axes(b))
+    da = _laid_out_like(a, grad, swap_last_axes(b))
     if b.ndim < a.ndim:
         rows = sizes.product(a.shape[:-1])
-        a, grad = p.reshape(a, (rows, a.shape[-1])), p.reshape(grad, (rows, grad.shape[-1]))
-    return da, _laid_out_like(b, p.swap_last_axes(a), grad)
+        a, grad = reshape(a, (rows, a.shape[-1])), reshape(grad, (rows, grad.shape[-1]))
+    return da, _laid_out_like(b, swap_last_axes(a), grad)
 
 
 def _laid_out_like(x: Value, a: Value, b: Value) -> Value:
-    """a @ b. If x is a transpose, so is this, and the two cancel on the way to x's own source."""
-    if x.primitive is p.TRANSPOSE and x.attributes["axes"][-2] == x.ndim - 1 and a.ndim == b.ndim:
-        return p.swap_last_axes(matmul(p.swap_last_axes(b), p.swap_last_axes(a)))
+    """a @ b as the cotangent of x. If x is a transpose, so is the result, and the two cancel."""
+    if x.primitive is TRANSPOSE and x.attributes["axes"][-2] == x.ndim - 1 and a.ndim == b.ndim:
+        return swap_last_axes(matmul(swap_last_axes(b), swap_last_axes(a)))
     return matmul(a, b)
 
 
@@ -116,5 +150,5 @@ def matmul(a: Value, b: Value) -> Value:
         )
     if a.dtype in dtypes.HALVES:
         working = dtypes.working_type(a.dtype)
-        return p.cast(matmul(p.cast(a, working), p.cast(b, working)), a.dtype)
+        return cast(matmul(cast(a, working), cast(b, working)), a.dtype)
     return MATMUL.apply((a, b), a.dtype, (*a.shape[:-1], b.shape[-1]))

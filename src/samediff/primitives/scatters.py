@@ -20,11 +20,11 @@ Combiner: TypeAlias = Reduction | Literal["div", "update"]
 
 
 def _update_reference(x: Array, indices: Array, updates: Array, axis: int) -> Array:
-    # NumPy does not promise which of several assignments to one place lasts.
-    places, from_end = np.unique(indices.ravel()[::-1], return_index=True)
+    # NumPy does not promise which of several assignments to one element wins.
+    targets, from_end = np.unique(indices.ravel()[::-1], return_index=True)
     flat = updates.reshape(*x.shape[:axis], indices.size, *x.shape[axis + 1 :])
     result = x.copy()
-    where: Any = (*[slice(None)] * axis, places)
+    where: Any = (*[slice(None)] * axis, targets)
     result[where] = flat.take(indices.size - 1 - from_end, axis)
     return result
 
@@ -32,12 +32,12 @@ def _update_reference(x: Array, indices: Array, updates: Array, axis: int) -> Ar
 def _update_vjp(
     grad: Value, out: Value, x: Value, indices: Value, updates: Value, axis: int
 ) -> Gradients:
-    turns = p.reshape(p.iota(indices.size), indices.shape)
-    last = scatter("update", p.full((x.shape[axis],), -1, INT64), indices, turns, 0)
+    order = p.reshape(p.iota(indices.size), indices.shape)
+    last = scatter("update", p.full((x.shape[axis],), -1, INT64), indices, order, 0)
     trailing = (1,) * (x.ndim - axis - 1)
     untouched = p.reshape(last < 0, last.shape + trailing)
-    lasts = p.reshape(p.equal(p.gather(last, indices, 0), turns), indices.shape + trailing)
-    return p.select(untouched, grad, 0), None, p.select(lasts, p.gather(grad, indices, axis), 0)
+    is_last = p.reshape(p.equal(p.gather(last, indices, 0), order), indices.shape + trailing)
+    return p.select(untouched, grad, 0), None, p.select(is_last, p.gather(grad, indices, axis), 0)
 
 
 def _product_vjp(
@@ -47,35 +47,39 @@ def _product_vjp(
     factors = p.reshape(updates, (*x.shape[:axis], indices.size, *x.shape[axis + 1 :]))
     others = product_of_others(p.cast(factors, FLOAT64), axis, keys)
     scale = p.gather(p.cast(grad, FLOAT64) * p.cast(x, FLOAT64), keys.vector, axis)
-    slope = p.reshape(p.cast(scale * others, x.dtype), updates.shape)
-    return scatter("prod", grad, indices, updates, axis), None, slope
+    d_updates = p.reshape(p.cast(scale * others, x.dtype), updates.shape)
+    return scatter("prod", grad, indices, updates, axis), None, d_updates
 
 
 def _quotient_vjp(
     grad: Value, out: Value, x: Value, indices: Value, updates: Value, axis: int
 ) -> Gradients:
-    slope = p.gather(grad, indices, axis) / updates * p.gather(out, indices, axis)
-    return scatter("div", grad, indices, updates, axis), None, -slope
+    d_updates = p.gather(grad, indices, axis) / updates * p.gather(out, indices, axis)
+    return scatter("div", grad, indices, updates, axis), None, -d_updates
 
 
 def _extremum_vjp(
     kind: Reduction, grad: Value, out: Value, x: Value, indices: Value, updates: Value, axis: int
 ) -> Gradients:
-    """Ties share the gradient. A neutral element in x stands for nothing, so it yields to them."""
-    wins = p.equal(updates, p.gather(out, indices, axis))
-    ties = p.scatter_add(p.full(x.shape, 0, INT64), indices, p.cast(wins, INT64), axis)
-    yields = p.equal(x, neutral_element(kind, x.dtype)) & (ties > 0)
-    stays = p.equal(x, out) & ~yields
-    share = grad / p.cast(p.maximum(ties + p.cast(stays, INT64), 1), x.dtype)
-    return p.select(stays, share, 0), None, p.select(wins, p.gather(share, indices, axis), 0)
+    """Ties split the cotangent evenly. A neutral element in x is only a fill, and loses ties."""
+    update_wins = p.equal(updates, p.gather(out, indices, axis))
+    ties = p.scatter_add(p.full(x.shape, 0, INT64), indices, p.cast(update_wins, INT64), axis)
+    x_loses = p.equal(x, neutral_element(kind, x.dtype)) & (ties > 0)
+    x_wins = p.equal(x, out) & ~x_loses
+    per_tie = grad / p.cast(p.maximum(ties + p.cast(x_wins, INT64), 1), x.dtype)
+    return (
+        p.select(x_wins, per_tie, 0),
+        None,
+        p.select(update_wins, p.gather(per_tie, indices, axis), 0),
+    )
 
 
-_scatter_primitive = functools.partial(Primitive, role="assembled", indexed_by=1)
+_scatter_primitive = functools.partial(Primitive, role="custom_lowering", indexed_by=1)
 
 SCATTERS: dict[Combiner, Primitive] = {
     "sum": SCATTER_ADD,
     "update": _scatter_primitive(
-        "scatter_update", reference=_update_reference, vjp=_update_vjp, carries=True
+        "scatter_update", reference=_update_reference, vjp=_update_vjp, accepts_storage_only=True
     ),
     "prod": _scatter_primitive(
         "scatter_mul", reference=scatter_reference(np.multiply), vjp=_product_vjp

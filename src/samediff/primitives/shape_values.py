@@ -1,8 +1,8 @@
-"""Works out, as sizes, the elements of a small integer tensor that a shape depends on.
+"""Shape-value propagation: evaluates, as symbolic sizes, a small tensor that is used as a shape.
 
-Folding leaves a value alone if its contents hang on a question about sizes, such as whether a
-difference is negative. Once a shape needs them, the question is worth a guard: that still serves
-many sizes, where a guard on the value itself would serve one.
+Constant folding cannot simplify `abs(n - 3)` without the sign of `n - 3`. When a shape needs that
+value, we guard on `n >= 3`. The program then serves all such n, whereas a guard on the value itself
+would recompile for each n.
 """
 
 from __future__ import annotations
@@ -13,11 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from samediff import primitives as p
-from samediff.core.dtypes import BOOL, INT32, INT64, Array
-from samediff.core.errors import ExecutionError
-from samediff.ir.value import Value, is_tracked, toposort
-from samediff.shapes import guards, shape_env
+from samediff.core import limits
+from samediff.core.dtypes import BOOL, INT32, INT64, INTEGERS, Array
+from samediff.core.errors import DTypeError, ExecutionError, ShapeError
+from samediff.ir.value import CONSTANT, PARAMETER, Value, from_sizes, is_foldable, toposort
+from samediff.primitives.elementwise import cast, maximum
+from samediff.primitives.slicing import narrow
+from samediff.primitives.views import reshape
+from samediff.shapes import guards, shape_env, sizes
 from samediff.shapes.sizes import Size
 
 
@@ -26,12 +29,12 @@ def _sign(a: Size) -> int:
 
 
 def _truncated(a: Size, b: Size) -> Size:
-    of_a, of_b = _sign(a), _sign(b)
-    return (a * of_a) // (b * of_b) * (of_a * of_b)
+    sign_a, sign_b = _sign(a), _sign(b)
+    return (a * sign_a) // (b * sign_b) * (sign_a * sign_b)
 
 
-# Each takes one element of each input.
-_DECIDED: dict[str, Callable[..., Any]] = {
+# Scalar rules on symbolic sizes, which may add guards.
+_GUARDED_RULES: dict[str, Callable[..., Any]] = {
     "equal": guards.equal,
     "less": lambda a, b: guards.at_most(a + 1, b),
     "less_equal": guards.at_most,
@@ -46,68 +49,105 @@ _DIVISIONS = ("truncate_div", "truncate_mod", "floor_div", "floor_mod")
 _WRAPPING = ("add", "sub", "mul", "neg", "abs", "cast", *_DIVISIONS)
 
 
-def followed(x: Value) -> Array | None:
-    """The elements, or None if they cannot be had as sizes. Only for use while compiling."""
+def size_from_data(count: Value) -> Size:
+    """A non-negative integer scalar that depends on data, as a symbolic size."""
+    env = shape_env.current()
+    is_inferring = env.hints is None and not env.is_export
+    return (
+        read_sizes(count)[0]
+        if is_inferring or count.known_value is not None
+        else env.bind_symbol(count)
+    )
+
+
+def read_sizes(x: Value) -> list[Size]:
+    """The elements of an integer scalar or vector that shapes depend on."""
+    if x.dtype not in INTEGERS:
+        raise DTypeError(f"sizes, axes and bounds must be integers, got {x.dtype}")
+    if x.ndim > 1:
+        raise ShapeError(f"expected a scalar or a vector, got shape {guards.show_shape(x.shape)}")
+    if x.known_value is not None:
+        return list(x.known_value.ravel().tolist())
+    if env := shape_env.compiling_env():
+        found = symbolic_value(x)
+        return list((env.evaluator.specialise(x) if found is None else found).ravel().tolist())
+    count = guards.concrete(x.size, guess=1)
+    limits.check_parts(count)
+    if not shape_env.current().is_export:
+        return [sizes.unknown() for _ in range(count)]
+    # A symbol is never negative, so each number is the difference of two.
+    vector = maximum(cast(reshape(x, (count,)), INT64), -(2**62))
+    numbers = [narrow(vector, 0, position, 1) for position in range(count)]
+    return [size_from_data(number) - size_from_data(-number) for number in numbers]
+
+
+def symbolic_value(x: Value) -> Array | None:
+    """The elements as symbolic sizes, or None if that is impossible. Only valid while compiling."""
     env = shape_env.compiling_env()
     assert env is not None
-    known = env.shape_values
-    if x not in known:
-        found = x.contents
-        if found is None and is_tracked(x.shape):
+    memo = env.shape_values
+    if x not in memo:
+        found = x.known_value
+        if found is None and is_foldable(x.shape):
             try:
                 found = _from_inputs(x)
             except ExecutionError:  # computing it will raise the error, and name its op
                 found = None
-            found = _measured(x) if found is None else found
-        known[x] = found
-    return known[x]
+            found = _bind_to_symbol(x) if found is None else found
+        memo[x] = found
+    return memo[x]
 
 
 def _from_inputs(x: Value) -> Array | None:
-    behind, name = toposort([x]), x.primitive.name
-    sources = {value.primitive for value in behind if not value.inputs}
-    if sources == {p.CONSTANT} and (found := _computed(behind)) is not None:
+    ancestors, name = toposort([x]), x.primitive.name
+    sources = {value.primitive for value in ancestors if not value.inputs}
+    if sources == {CONSTANT} and (found := _fold_constants(ancestors)) is not None:
         return found
     is_widening = name == "cast" and x.dtype == INT64
-    if p.PARAMETER in sources and name in _WRAPPING and not is_widening:
+    if PARAMETER in sources and name in _WRAPPING and not is_widening:
         return None
     if any(value.dtype not in (BOOL, INT32, INT64) for value in (x, *x.inputs)):
         return None
-    if not x.inputs or (x.primitive.role != "elementwise" and not x.primitive.on_sizes):
+    if not x.inputs or (x.primitive.role != "elementwise" and not x.primitive.symbolic_eval):
         return None
-    parts = []
+    operands = []
     for value in x.inputs:
-        if (part := followed(value)) is None:
+        if (operand := symbolic_value(value)) is None:
             return None
-        parts.append(part if part.dtype == object else part.astype(value.dtype))
-    return _applied(x, parts)
+        operands.append(operand if operand.dtype == object else operand.astype(value.dtype))
+    return _apply_with_guards(x, operands)
 
 
-def _computed(behind: list[Value]) -> Array | None:
-    """The last of these values, which have only constants behind them. They may be floats."""
-    made: dict[Value, Value] = {}
-    for value in behind:
-        made[value] = value.with_inputs([made[x] for x in value.inputs]).folded()
-    return made[behind[-1]].contents
+def _fold_constants(ancestors: list[Value]) -> Array | None:
+    """Constant-folds values, floats included, that depend only on constants. Returns the last."""
+    folded_values: dict[Value, Value] = {}
+    for value in ancestors:
+        folded_values[value] = value.with_inputs([folded_values[x] for x in value.inputs]).folded()
+    return folded_values[ancestors[-1]].known_value
 
 
-def _applied(x: Value, parts: list[Array]) -> Array | None:
+def _apply_with_guards(x: Value, operands: list[Array]) -> Array | None:
+    """Applies the primitive of x to symbolic operands, adding guards where it needs them."""
     name = x.primitive.name
-    inputs = [p.from_sizes(part, value.dtype) for part, value in zip(parts, x.inputs, strict=True)]
-    if (found := x.with_inputs(inputs).folded().contents) is not None:
+    inputs = [
+        from_sizes(operand, value.dtype) for operand, value in zip(operands, x.inputs, strict=True)
+    ]
+    if (found := x.with_inputs(inputs).folded().known_value) is not None:
         return found
-    rows = list(zip(*(part.astype(object).flat for part in parts), strict=False))
+    rows = list(zip(*(operand.astype(object).flat for operand in operands), strict=False))
     if name == "cast" and x.dtype == BOOL:
         results = [not guards.equal(a, 0) for (a,) in rows]
-    elif name not in _DECIDED or (name in _DIVISIONS and any(guards.equal(b, 0) for _, b in rows)):
+    elif name not in _GUARDED_RULES or (
+        name in _DIVISIONS and any(guards.equal(b, 0) for _, b in rows)
+    ):
         return None
     else:
-        results = [_DECIDED[name](*row) for row in rows]
-    return p.from_sizes(np.array(results, object).reshape(parts[0].shape), x.dtype).contents
+        results = [_GUARDED_RULES[name](*row) for row in rows]
+    return from_sizes(np.array(results, object).reshape(operands[0].shape), x.dtype).known_value
 
 
-def _measured(x: Value) -> Array | None:
-    """One computed integer becomes a symbol, which cannot stand for a negative number."""
+def _bind_to_symbol(x: Value) -> Array | None:
+    """Binds a data-dependent integer to a symbol. None if it is not positive in this call."""
     if x.size != 1 or x.dtype not in (INT32, INT64) or not x.inputs:
         return None
     size = shape_env.current().bind_symbol(x)

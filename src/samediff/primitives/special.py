@@ -6,12 +6,20 @@ import functools
 import math
 from collections.abc import Callable
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
-from samediff.core.dtypes import FLOAT64, FLOATS, Array
+from samediff.core.dtypes import FLOAT64, FLOATS, INTEGERS, NUMBERS, Array
 from samediff.ir.value import Gradients, Value
-from samediff.primitives.elementwise import Elementwise, absolute, cast, select
+from samediff.primitives.elementwise import (
+    NEGATIVE_POWER,
+    Elementwise,
+    absolute,
+    cast,
+    equal,
+    select,
+)
 
 
 def from_scipy(name: str) -> Callable[..., Array]:
@@ -29,11 +37,11 @@ def _gaussian(x: Value) -> Value:
 
 def _tanh_vjp(grad: Value, out: Value, x: Value) -> Gradients:
     # 1 - out**2 cancels once out nears 1, where 4 e / (1 + e)**2 with e = exp(-2|x|) does not.
-    # That form has a kink in its derivation at 0, so it serves only away from there.
-    size = absolute(x)
-    e = exp(size * -2)
+    # That form uses |x|, whose derivative jumps at 0, so it is used only away from 0.
+    magnitude = absolute(x)
+    e = exp(magnitude * -2)
     far = e * 4 / ((e + 1) * (e + 1))
-    return (grad * select(size < 0.5, 1 - out * out, far),)
+    return (grad * select(magnitude < 0.5, 1 - out * out, far),)
 
 
 exp = Elementwise("exp", FLOATS, np.exp, lambda g, out, x: (g * out,))
@@ -43,6 +51,23 @@ log1p = Elementwise("log1p", FLOATS, np.log1p, lambda g, out, x: (g / (x + 1),))
 tanh = Elementwise("tanh", FLOATS, np.tanh, _tanh_vjp)
 erf = Elementwise("erf", FLOATS, from_scipy("erf"), lambda g, out, x: (g * _gaussian(x),))
 erfc = Elementwise("erfc", FLOATS, from_scipy("erfc"), lambda g, out, x: (-g * _gaussian(x),))
+
+
+def _pow_reference(x: Array, y: Array) -> Any:
+    if y.dtype in INTEGERS and (y < 0).any():
+        raise NEGATIVE_POWER.error(y[y < 0].flat[0])
+    # Copies, since NumPy takes a square root for a broadcast 0.5, which differs at -inf.
+    return np.power(x.flatten(), y.flatten()).reshape(x.shape)
+
+
+def _pow_vjp(grad: Value, out: Value, x: Value, y: Value) -> Gradients:
+    # x**0 is constant in x, and 0**y in y. Using a base of 1 there avoids 0 * inf.
+    at_zero = equal(x, 0)
+    partial = y * power(select(at_zero & equal(y, 0), 1, x), y - 1)
+    return grad * partial, grad * out * log(select(at_zero, 1, x))
+
+
+power = Elementwise("pow", NUMBERS, _pow_reference, _pow_vjp)
 
 
 @functools.cache
@@ -61,7 +86,7 @@ def _zeta_series(x: Array, q: Array, order: int) -> Array:
     terms = 24 + order
     total = sum((-np.log(q + k)) ** order * (q + k) ** -x for k in range(terms))
     a = q + terms
-    # The tail is a**(1 - x) times a factor, whose Taylor coefficients in x are followed.
+    # The tail is a**(1 - x) times a factor, whose Taylor coefficients in x are in `factor`.
     factor = [(-1) ** m / (x - 1) ** (m + 1) for m in range(order + 1)]
     factor[0] = factor[0] + 0.5 / a
     rising = [1 / a] + [np.zeros_like(a)] * order
@@ -70,9 +95,11 @@ def _zeta_series(x: Array, q: Array, order: int) -> Array:
             lower = [np.zeros_like(a), *rising]
             rising = [(c * (x + shift) + d) / a for c, d in zip(rising, lower, strict=False)]
         factor = [f + float(weight) * c for f, c in zip(factor, rising, strict=True)]
-    slope = sum(math.perm(order, m) * (-np.log(a)) ** (order - m) * f for m, f in enumerate(factor))
+    derivative = sum(
+        math.perm(order, m) * (-np.log(a)) ** (order - m) * f for m, f in enumerate(factor)
+    )
     scale = a ** (1 - x)
-    return np.where(np.isposinf(q), 0, total + np.where(scale == 0, 0, scale * slope))
+    return np.where(np.isposinf(q), 0, total + np.where(scale == 0, 0, scale * derivative))
 
 
 def zeta_reference(x: Array, q: Array, order: int) -> Array:
@@ -94,10 +121,10 @@ def _zeta_vjp(grad: Value, out: Value, x: Value, q: Value, order: int) -> Gradie
     # d/dq zeta(x, q) = -x zeta(x + 1, q), and Leibniz's rule for the derivatives in x.
     # It is evaluated in float64, since x + 1 rounds and the two terms can cancel.
     grad, x, q = (cast(value, FLOAT64) for value in (grad, x, q))
-    slope = -x * zeta(x + 1, q, order=order)
+    derivative = -x * zeta(x + 1, q, order=order)
     if order:
-        slope = slope - order * zeta(x + 1, q, order=order - 1)
-    return cast(grad * zeta(x, q, order=order + 1), out.dtype), cast(grad * slope, out.dtype)
+        derivative = derivative - order * zeta(x + 1, q, order=order - 1)
+    return cast(grad * zeta(x, q, order=order + 1), out.dtype), cast(grad * derivative, out.dtype)
 
 
 # The Hurwitz zeta function, differentiated `order` times in x.

@@ -17,12 +17,12 @@ class _Boxes:
         self._high = np.maximum(corners[:, :2], corners[:, 2:])
         self._areas = (self._high - self._low).prod(1)
 
-    def overlaps(self, one: int, others: Array) -> Array:
+    def iou(self, one: int, others: Array) -> Array:
         """Intersection over union, which is NaN for two boxes without area."""
         low, high, areas = self._low, self._high, self._areas
         sides = np.minimum(high[others], high[one]) - np.maximum(low[others], low[one])
-        shared = np.maximum(sides, 0).prod(1)
-        return np.asarray(shared / (areas[others] + areas[one] - shared))
+        intersection = np.maximum(sides, 0).prod(1)
+        return np.asarray(intersection / (areas[others] + areas[one] - intersection))
 
 
 def _suppress_reference(
@@ -32,15 +32,15 @@ def _suppress_reference(
         raise ExecutionError(f"iou_threshold must be from 0 to 1, got {threshold}")
     if limit < 0:
         raise ExecutionError(f"max_output_size must not be negative, got {limit}")
-    measured, order = _Boxes(boxes), np.argsort(-scores, kind="stable")
-    waiting = order[eligible[order]]
+    geometry, order = _Boxes(boxes), np.argsort(-scores, kind="stable")
+    candidates = order[eligible[order]]
     chosen = np.full(len(scores), -1, INT64)
-    for rank in range(min(int(limit), len(waiting))):
-        if not waiting.size:
+    for rank in range(min(int(limit), len(candidates))):
+        if not candidates.size:
             break
-        best, waiting = waiting[0], waiting[1:]
+        best, candidates = candidates[0], candidates[1:]
         chosen[rank] = best
-        waiting = waiting[~(measured.overlaps(best, waiting) > threshold)]
+        candidates = candidates[~(geometry.iou(best, candidates) > threshold)]
     return chosen
 
 
@@ -53,25 +53,26 @@ def suppress(boxes: Value, scores: Value, eligible: Value, limit: Value, thresho
 
 
 def _soft_reference(
-    boxes: Array, scores: Array, least: Array, limit: Array, threshold: Array, sigma: Array
+    boxes: Array, scores: Array, min_score: Array, limit: Array, threshold: Array, sigma: Array
 ) -> Array:
     if not sigma >= 0:
         raise ExecutionError(f"sigma must not be negative, got {sigma}")
     if sigma == 0 or limit < 0:
-        return _suppress_reference(boxes, scores, scores > least, limit, threshold)
-    measured, chosen, count = _Boxes(boxes), np.full(len(scores), -1, INT64), 0
-    # A score is brought up to date only when it leads: the last item counts the boxes it has met.
-    waiting = [(-scores[box], box, 0) for box in np.flatnonzero(scores > least).tolist()]
-    heapq.heapify(waiting)
-    while waiting and count < limit:
-        negated, box, met = heapq.heappop(waiting)
-        overlaps = measured.overlaps(box, chosen[met:count])
-        score = -negated * np.exp(np.nansum(overlaps * overlaps) / (-2 * sigma))
+        return _suppress_reference(boxes, scores, scores > min_score, limit, threshold)
+    geometry, chosen, count = _Boxes(boxes), np.full(len(scores), -1, INT64), 0
+    # Scores decay lazily, on reaching the top of the heap. An entry's last item is the number of
+    # chosen boxes that its score already accounts for.
+    candidates = [(-scores[box], box, 0) for box in np.flatnonzero(scores > min_score).tolist()]
+    heapq.heapify(candidates)
+    while candidates and count < limit:
+        negated, box, applied = heapq.heappop(candidates)
+        iou = geometry.iou(box, chosen[applied:count])
+        score = -negated * np.exp(np.nansum(iou * iou) / (-2 * sigma))
         if score == -negated:
             chosen[count] = box
             count += 1
-        elif score > least:
-            heapq.heappush(waiting, (-score, box, count))
+        elif score > min_score:
+            heapq.heappush(candidates, (-score, box, count))
     return chosen
 
 
@@ -79,5 +80,5 @@ SOFT_SUPPRESS = Primitive("soft_non_max_suppression", "other", _soft_reference, 
 
 
 def suppress_softly(boxes: Value, scores: Value, *settings: Value) -> Value:
-    """As `suppress`, given the least score, the limit, the threshold and sigma."""
+    """Soft-NMS. The settings are the minimum score, the limit, the threshold and sigma."""
     return SOFT_SUPPRESS.apply((boxes, scores, *settings), INT64, scores.shape)

@@ -16,7 +16,7 @@ from samediff.ir.value import Primitive, Value
 
 def host_primitive(name: str, reference: Callable[..., Any]) -> Primitive:
     """A host step without a derivative, which may take and give strings."""
-    return Primitive(name, "other", reference, None, carries=True)
+    return Primitive(name, "other", reference, None, accepts_storage_only=True)
 
 
 def shaped(items: Iterable[Any], dtype: DType, shape: tuple[int, ...]) -> Array:
@@ -71,8 +71,8 @@ def _look_up_reference(x: Array, keys: Array) -> Array:
     def hashable(array: Array) -> list[Any]:
         return [item if item == item else None for item in array.ravel().tolist()]
 
-    places = {key: place for place, key in enumerate(hashable(keys))}
-    return shaped((places.get(item, -1) for item in hashable(x)), INT64, x.shape)
+    positions = {key: position for position, key in enumerate(hashable(keys))}
+    return shaped((positions.get(item, -1) for item in hashable(x)), INT64, x.shape)
 
 
 LOOK_UP = host_primitive("look_up", _look_up_reference)
@@ -80,6 +80,6 @@ LOOK_UP = host_primitive("look_up", _look_up_reference)
 
 def look_up(x: Value, keys: Value) -> Value:
     """The last position of each element among the keys, or -1. NaN finds NaN."""
-    if x.dtype != keys.dtype or x.dtype in dtypes.NARROW:
+    if x.dtype != keys.dtype or x.dtype in dtypes.LOW_BIT:
         raise DTypeError(f"cannot look {x.dtype} up among keys of {keys.dtype}")
     return LOOK_UP.apply((x, keys), INT64, x.shape)

@@ -19,19 +19,19 @@ def _one_minus_square(x: Value) -> Value:
 
 def _atan2_vjp(grad: Value, out: Value, y: Value, x: Value) -> Gradients:
     # Scaled, since the squares may leave the range. At the origin and at infinity it is zero.
-    size = p.stop_gradient(p.maximum(p.absolute(x), p.absolute(y)))
-    level = p.equal(size, 0) | p.equal(size, math.inf)
-    size = p.select(level, 1, size)
-    y, x = p.select(level, 1, y) / size, p.select(level, 1, x) / size
-    share = p.select(level, 0, grad) / (x * x + y * y)
-    return share * x / size, -(share * y) / size
+    magnitude = p.stop_gradient(p.maximum(p.absolute(x), p.absolute(y)))
+    is_singular = p.equal(magnitude, 0) | p.equal(magnitude, math.inf)
+    magnitude = p.select(is_singular, 1, magnitude)
+    y, x = p.select(is_singular, 1, y) / magnitude, p.select(is_singular, 1, x) / magnitude
+    scaled = p.select(is_singular, 0, grad) / (x * x + y * y)
+    return scaled * x / magnitude, -(scaled * y) / magnitude
 
 
 def _asinh_vjp(grad: Value, out: Value, x: Value) -> Gradients:
     # sqrt(1 + x**2) is |x| long before the square overflows, even in float16.
-    size = p.absolute(x)
-    far = size > 1
-    ratio = p.select(far, 1 / p.select(far, size, 1), x)
+    magnitude = p.absolute(x)
+    far = magnitude > 1
+    ratio = p.select(far, 1 / p.select(far, magnitude, 1), x)
     return (grad * p.select(far, p.absolute(ratio), 1) / p.sqrt(1 + ratio * ratio),)
 
 

@@ -1,4 +1,4 @@
-"""Turns what users pass into arrays that native code can read."""
+"""Converts what users pass into arrays that native code can read."""
 
 from __future__ import annotations
 
@@ -6,22 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from samediff.core.dtypes import (
-    DENSE,
-    FLOAT32,
-    FLOATS,
-    NARROW,
-    STRING,
-    Array,
-    DType,
-    as_dtype,
-    name_of,
-)
+from samediff.core.dtypes import FLOAT32, FLOATS, LOW_BIT, STRING, Array, DType, as_dtype, name_of
 from samediff.core.errors import DTypeError, SameDiffError, ShapeError
 from samediff.core.memory import allocating
 
-# Copying these takes less time than asking whether they fit.
-_FEW_ELEMENTS = 1 << 16
+# Copying an array this small is faster than checking that the memory is available.
+_SMALL_ARRAY_SIZE = 1 << 16
 
 
 def as_array(data: Any, what: str) -> Array:
@@ -33,7 +23,7 @@ def as_array(data: Any, what: str) -> Array:
             raise DTypeError("masked elements have no value; fill them first")
         array = np.asarray(data)
         if array.dtype.kind in "OSUT":
-            array = _strings(data)
+            array = _as_strings(data)
         as_dtype(array.dtype)
     except SameDiffError as error:
         raise type(error)(f"{what}: {error.cause}") from None
@@ -43,8 +33,11 @@ def as_array(data: Any, what: str) -> Array:
     return array
 
 
-def _strings(data: Any) -> Array:
-    """Bytes are read as UTF-8. NumPy alone would make strings of numbers, and drop final NULs."""
+def _as_strings(data: Any) -> Array:
+    """Convert to the string dtype, reading bytes as UTF-8.
+
+    NumPy's own conversion would turn numbers into strings, and drop trailing NULs.
+    """
     if isinstance(data, np.ndarray) and data.dtype == STRING:
         return np.asarray(data)
     items = np.asarray(data, object)
@@ -60,22 +53,26 @@ def _strings(data: Any) -> Array:
 
 
 def dense(array: Array, dtype: DType) -> Array:
-    """The array as C-contiguous, aligned `dtype`, copied only if need be."""
-    if array.dtype == dtype and array.flags.num & DENSE == DENSE:
+    """The array as C-contiguous, aligned `dtype`, copied only if necessary."""
+    if array.dtype == dtype and (flags := array.flags).c_contiguous and flags.aligned:
         return array
     return _copy(array, dtype)
 
 
 def _copy(array: Array, dtype: DType) -> Array:
-    """A broadcast array may stand for far more memory than it has."""
-    if array.size < _FEW_ELEMENTS:
+    """A dense copy. Its size is checked, since a broadcast array may expand to far more memory."""
+    if array.size < _SMALL_ARRAY_SIZE:
         return np.array(array, dtype, order="C")
     with allocating(array.shape, dtype.itemsize):
         return np.array(array, dtype, order="C")
 
 
 def convert(data: Any, dtype: DType, what: str) -> Array:
-    """A dense array of `dtype`, cast if nothing is lost or rounded from a wider float that fits."""
+    """`data` as a dense array of `dtype`. `what` names it in errors.
+
+    A cast must be exact, except that a float is rounded to a narrower float if it does not
+    overflow.
+    """
     array = as_array(data, what)
     source = as_dtype(array.dtype)
     if source == dtype:
@@ -86,22 +83,22 @@ def convert(data: Any, dtype: DType, what: str) -> Array:
         return np.zeros(array.shape, dtype)
     with np.errstate(all="ignore"):
         # The narrow types cannot all be cast to one another, but float32 holds each of them.
-        array = dense(array, FLOAT32) if source in NARROW else array
+        array = dense(array, FLOAT32) if source in LOW_BIT else array
         result = dense(array, dtype)
         if source in FLOATS and dtype in FLOATS and source.itemsize != dtype.itemsize:
-            if source.itemsize < dtype.itemsize or (kept := np.isfinite(result)).all():
+            if source.itemsize < dtype.itemsize or (is_preserved := np.isfinite(result)).all():
                 return result
-            kept = kept | ~np.isfinite(array)
+            is_preserved = is_preserved | ~np.isfinite(array)
         else:
             # The round trip alone misses a wrapped sign, and the comparison a rounded integer.
-            kept = (result.astype(array.dtype) == array) & (
+            is_preserved = (result.astype(array.dtype) == array) & (
                 result.astype(np.float64) == array.astype(np.float64)
             )
-            kept |= (result != result) & (array != array)
-    if not kept.all():
+            is_preserved |= (result != result) & (array != array)
+    if not is_preserved.all():
         raise DTypeError(
             f"{what} is {dtype}, but got {source} values that it cannot hold, "
-            f"such as {array[~kept].flat[0]}"
+            f"such as {array[~is_preserved].flat[0]}"
         )
     return result
 

@@ -10,6 +10,7 @@ from samediff import backends
 from samediff.backends.executable import FastCall, compiling
 from samediff.core.dtypes import UINT64, Array, DType
 from samediff.graph.graph import Graph
+from samediff.runtime.cache import Cache
 from samediff.runtime.snapshot import Snapshot
 from samediff.runtime.variant import Build, Feed, Variant
 from samediff.shapes.sizes import Symbol, evaluate
@@ -20,31 +21,36 @@ _NO_KEY = np.zeros(2, UINT64)
 
 
 class Call:
-    """A variant at particular sizes, with one version of the weights."""
+    """A variant bound to particular sizes and to one version of the weights."""
 
     def __init__(
-        self, variant: Variant, sizes: dict[Symbol, int], snapshot: Snapshot, excused: int
+        self, variant: Variant, sizes: dict[Symbol, int], snapshot: Snapshot, ignored_versions: int
     ) -> None:
-        self.variant, self.sizes, self.assignments = variant, sizes, snapshot.assignments - excused
+        self.variant, self.sizes, self.assignments = (
+            variant,
+            sizes,
+            snapshot.assignments - ignored_versions,
+        )
         self._resident = variant.loaded.resident(snapshot)
         self.run = variant.loaded.at(sizes, self._resident)
         self._has_run = False
-        self._shortcuts: dict[int, FastCall | None] = {}
+        self._fast_calls: dict[int, FastCall | None] = {}
 
-    def shortcut(self, threads: int) -> FastCall | None:
-        """One is made only for a call that comes again."""
+    def fast_call(self, threads: int) -> FastCall | None:
+        """The back end's native entry point for this call, built on the call's second run."""
         variant, is_repeated, self._has_run = self.variant, self._has_run, True
-        if not is_repeated or variant.probes or variant.draws or variant.loaded.capacities:
+        if (
+            not is_repeated
+            or variant.probes
+            or variant.uses_random_key
+            or variant.loaded.capacities
+        ):
             return None
-        if threads not in self._shortcuts:
-            self._shortcuts[threads] = variant.loaded.executable.shortcut(
+        if threads not in self._fast_calls:
+            self._fast_calls[threads] = variant.loaded.executable.bind_fast_call(
                 self._resident, self.sizes
             )
-        return self._shortcuts[threads]
-
-    @property
-    def result_count(self) -> int:
-        return len(self.variant.loaded.program.outputs)
+        return self._fast_calls[threads]
 
     def result_types(self) -> list[tuple[DType, tuple[int, ...]]]:
         outputs = self.variant.loaded.program.outputs
@@ -52,7 +58,10 @@ class Call:
 
 
 class Dispatcher:
-    """`check` sees the feeds of each call with new shapes, and may reject them."""
+    """Holds the variants of one computation, and picks one for each call's feeds.
+
+    `check` is given the feeds whenever a call is not in the cache, and may raise to reject them.
+    """
 
     def __init__(
         self,
@@ -62,39 +71,38 @@ class Dispatcher:
         graph: Graph,
         check: Callable[[tuple[Array, ...]], None] = lambda arrays: None,
     ) -> None:
-        backends.require(backend)
+        self.device = backends.open_device(backend)
         self._build, self._graph, self._check = build, graph, check
         self._feeds = [*feeds, Feed("the random key", (2,))]
-        self._draws = False
+        self._uses_random_key = False
         self.backend = backend
         self.compilations = 0
-        # How many of the graph's assignments are known to concern no array that is stored here.
-        self.excused = 0
+        # How many of the graph's assignments changed no array that these variants store.
+        self.ignored_versions = 0
         self.latest: Call | None = None
         self._variants: list[Variant] = []
-        self._by_shapes: dict[tuple[tuple[int, ...], ...], Call] = {}
+        self._by_shapes: Cache[tuple[tuple[int, ...], ...], Call] = Cache(_MAX_SHAPES)
 
     def find(self, feeds: tuple[Array, ...]) -> tuple[Call, tuple[Array, ...]]:
-        """The call for these feeds, and the arrays to run it on."""
+        """The call for these feeds, and the arrays to run it on: the feeds and the random key."""
         shapes = tuple([array.shape for array in feeds])
-        call = self._by_shapes.get(shapes)
-        # Asked only now, since another thread may just have compiled a call that draws.
-        arrays = (*feeds, self._graph.random_state.next_key() if self._draws else _NO_KEY)
-        if call is None or call.assignments != self._graph.assignments - self.excused:
-            call = self._find_again(arrays)
-            if call.variant.draws and arrays[-1] is _NO_KEY:
-                self._draws = True
+        call = self._by_shapes[shapes]
+        # Read after the lookup: another thread may just have compiled a call that needs a key.
+        arrays = (*feeds, self._graph.random_state.next_key() if self._uses_random_key else _NO_KEY)
+        if call is None or call.assignments != self._graph.assignments - self.ignored_versions:
+            call = self._find_or_compile(arrays)
+            if call.variant.uses_random_key and arrays[-1] is _NO_KEY:
+                self._uses_random_key = True
                 return self.find(feeds)
             # Calls from before an assignment would keep the old weights alive.
-            is_stale = self.latest and self.latest.assignments != call.assignments
-            if is_stale or len(self._by_shapes) >= _MAX_SHAPES:
+            if self.latest and self.latest.assignments != call.assignments:
                 self._by_shapes.clear()
             if not call.variant.probes:
-                self._by_shapes[shapes] = call
+                self._by_shapes.put(shapes, call)
         self.latest = call
         return call, arrays
 
-    def _find_again(self, arrays: tuple[Array, ...]) -> Call:
+    def _find_or_compile(self, arrays: tuple[Array, ...]) -> Call:
         self._check(arrays[:-1])
         searched = self._variants
         if call := self._search(searched, arrays):
@@ -110,9 +118,9 @@ class Dispatcher:
                 variant = Variant(self._build, self._feeds, arrays, snapshot, compiler)
                 self.compilations += 1
                 self._variants = [variant, *self._variants[: _MAX_VARIANTS - 1]]
-                return Call(variant, variant.first_sizes, snapshot, self.excused)
+                return Call(variant, variant.first_sizes, snapshot, self.ignored_versions)
             finally:
-                # The trace is in a cycle, and would keep old weights until the next collection.
+                # The trace is in a reference cycle, and would keep old weights until the next GC.
                 snapshot.clear()
 
     def _search(self, variants: Sequence[Variant], arrays: tuple[Array, ...]) -> Call | None:
@@ -121,5 +129,5 @@ class Dispatcher:
             if variant.is_outdated(snapshot):
                 self._variants = [each for each in self._variants if each is not variant]
             elif (sizes := variant.sizes_for(arrays, snapshot)) is not None:
-                return Call(variant, sizes, snapshot, self.excused)
+                return Call(variant, sizes, snapshot, self.ignored_versions)
         return None

@@ -1,4 +1,4 @@
-"""Runs one op at once. It is compiled like any graph, for all sizes of the same ranks."""
+"""Runs one op eagerly. The op is compiled like any graph, once for all sizes of the same ranks."""
 
 from __future__ import annotations
 
@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from samediff import backends
-from samediff.core.dtypes import DENSE, Array, DType, as_dtype
+from samediff.core.dtypes import Array, DType, as_dtype
 from samediff.core.errors import ArgumentError, DTypeError, ShapeError
 from samediff.graph.graph import Definition, Graph, Tensor
 from samediff.primitives import Value
 from samediff.runtime.arrays import dense
+from samediff.runtime.cache import Cache
 from samediff.runtime.dispatch import Dispatcher
 from samediff.runtime.variant import Feed
 from samediff.tracing.decompose import as_tuple, run_definition
@@ -40,7 +41,7 @@ class _EagerOp:
         return as_tuple(results)
 
 
-_ops: dict[Hashable, _EagerOp] = {}
+_ops: Cache[Hashable, _EagerOp] = Cache(_MAX_CACHED_OPS)
 
 
 def run_eagerly(
@@ -50,19 +51,18 @@ def run_eagerly(
     out: Any,
     backend: str | None,
 ) -> Array | tuple[Array, ...]:
-    """An input that is a Python number is weak, like a `Number`, but is not compiled in."""
+    """Run an op on arrays. A Python number is weakly typed, like a `Number`, but is fed."""
     weak = tuple(not isinstance(x, np.ndarray) for x in inputs)
     arrays = tuple(dense(a, as_dtype(a.dtype)) for a in map(np.asarray, inputs))
-    # Axes of size 1 are compiled in, so that lanes are not spent on them.
+    # Axes of size 1 are compiled in, so that vector lanes are not wasted on them.
     shapes = tuple(tuple([1 if size == 1 else None for size in a.shape]) for a in arrays)
-    chosen = backends.resolve(backend)
-    key = definition, repr(arguments), tuple(a.dtype for a in arrays), shapes, weak, chosen
-    op = _ops.get(key)
+    backend_name = backends.resolve(backend)
+    key = definition, repr(arguments), tuple(a.dtype for a in arrays), shapes, weak, backend_name
+    op = _ops[key]
     if op is None:
-        if len(_ops) >= _MAX_CACHED_OPS:
-            _ops.clear()
         feeds = [Feed(f"input{i}", shapes[i], weak[i]) for i in range(len(inputs))]
-        op = _ops[key] = _EagerOp(definition, arguments, feeds, chosen)
+        op = _EagerOp(definition, arguments, feeds, backend_name)
+        _ops.put(key, op)
 
     call, arrays = op.dispatcher.find(arrays)
     if out is None:
@@ -71,8 +71,10 @@ def run_eagerly(
         results = _checked_outputs(definition.name, out, call.result_types())
         # A run that can fail must not leave the caller's arrays half written.
         is_safe = not call.variant.loaded.executable.can_fail
-        offers = [x if is_safe and _can_fill(x, arrays, results) else None for x in results]
-        for target, result in zip(results, call.run(arrays, offers), strict=True):
+        buffers = [
+            x if is_safe and _can_write_directly(x, arrays, results) else None for x in results
+        ]
+        for target, result in zip(results, call.run(arrays, buffers), strict=True):
             if result is not target:
                 target[...] = result
     return results if op.returns_tuple else results[0]
@@ -94,8 +96,8 @@ def _checked_outputs(
     return outputs
 
 
-def _can_fill(output: Array, inputs: Sequence[Array], outputs: Sequence[Array]) -> bool:
+def _can_write_directly(output: Array, inputs: Sequence[Array], outputs: Sequence[Array]) -> bool:
     """Whether native code may write straight into `output`."""
-    if not output.dtype.isnative or ~output.flags.num & DENSE:
+    if not (output.dtype.isnative and output.flags.carray):
         return False
     return sum(np.may_share_memory(output, other) for other in (*inputs, *outputs)) <= 1

@@ -9,30 +9,42 @@ from typing import Any
 import numpy as np
 
 from samediff import backends
-from samediff.backends.executable import FastCall
-from samediff.backends.observers import previewer, timekeeper
-from samediff.core.dtypes import DENSE, Array
+from samediff.backends.executable import ON_DEVICE, FastCall
+from samediff.backends.observers import pre_run_hook, step_timer
+from samediff.core.dtypes import STORAGE_ONLY, Array
 from samediff.core.errors import ArgumentError, FeedError, ShapeError
 from samediff.core.origin import warn
 from samediff.core.settings import get_num_threads
 from samediff.graph.graph import Graph, Tensor, toposort_nodes
 from samediff.primitives import Value
 from samediff.runtime.arrays import convert
+from samediff.runtime.cache import Cache
 from samediff.runtime.dispatch import Dispatcher
 from samediff.runtime.variant import Feed
 from samediff.tracing.decompose import decompose
 from samediff.tracing.mode import training_mode
 
 _MAX_CACHED_FUNCTIONS = 128
-_NOTHING_TO_REPEAT: tuple[object, FastCall] = (None, lambda feeds: None)
+_NO_FAST_CALL: tuple[object, FastCall] = (None, lambda feeds: None)
 
 
 class Function:
-    """A part of a graph, compiled: `function(*feeds)` returns a tuple of new arrays.
+    """A compiled part of a graph: `function(*feeds)` returns a tuple of new arrays.
 
-    It compiles when first called, and again only for feeds that break one of its guards. It reads
-    the current values of variables, and may be called from several threads at once. On the cuda
-    back end, the results are CuPy arrays if any feed is on the GPU.
+    Make one with `SameDiff.function`. It compiles on the first call, and again only after an edit
+    of the graph or for feeds that break one of its guards. It reads the current values of
+    variables, and may be called from several threads at once.
+
+    Examples:
+        >>> sd = samediff.SameDiff()
+        >>> x = sd.placeholder("x", "float64", (None,))
+        >>> double = sd.function([x], [2 * x])
+        >>> double([1.0, 2.0])
+        (array([2., 4.]),)
+        >>> double([1.0, 2.0, 3.0])
+        (array([2., 4., 6.]),)
+        >>> double.compilations
+        1
     """
 
     def __init__(
@@ -45,39 +57,62 @@ class Function:
         training: bool = False,
     ) -> None:
         self._training = bool(training)
-        # The feeds of other shapes than declared that have been warned of.
-        self._misfits: set[str] = set()
+        # The shape mismatches that have already been warned about.
+        self._shape_warnings: set[str] = set()
         self._graph, self._inputs, self._outputs = graph, tuple(inputs), tuple(outputs)
         self._backend = backends.resolve(graph.backend if backend is None else backend)
-        self._read_graph()
+        self._reset()
 
-    def _read_graph(self) -> None:
-        """Start afresh from the graph as it is now."""
+    def _reset(self) -> None:
+        """Drop all that was compiled, and read the graph as it is now."""
         _check_inputs(self._inputs, self._outputs)
         self._dtypes = [x.type.dtype for x in self._inputs]
         self._dispatcher = Dispatcher(
             self._build, self._feeds(), self._backend, self._graph, self._check_shapes
         )
-        self._edits = self._graph.edits
-        # A quicker way to make the last call again, and all that must be as it was then.
-        self._repeat = _NOTHING_TO_REPEAT
+        self._device, self._edits = self._dispatcher.device, self._graph.edits
+        # The state in which the last call was made, and a native entry point that repeats that
+        # call. The entry point is valid only while the state is the same.
+        self._fast_call = _NO_FAST_CALL
 
     def _feeds(self) -> list[Feed]:
         return [Feed(x.name, x.type.declared_shape) for x in self._inputs]
 
     def __call__(self, *feeds: Any) -> tuple[Array, ...]:
-        graph, (moment, shortcut) = self._graph, self._repeat
-        now = graph.edits, graph.assignments, get_num_threads(), timekeeper.get(), previewer.get()
-        if now == moment and (results := shortcut(feeds)) is not None:
+        """Compute the outputs.
+
+        Args:
+            *feeds: An array for each input, in order. It is cast to the placeholder's dtype if that
+                is exact, or only rounds a float to a narrower one.
+
+        Returns:
+            A new array for each output, in order. On the cuda back end, these are CuPy arrays if
+            any feed is on the GPU.
+
+        Raises:
+            ArgumentError: The number of feeds is wrong.
+            DTypeError: A feed has values that its placeholder's dtype cannot hold.
+            ShapeError: A feed does not have its placeholder's shape.
+        """
+        graph, (last_state, fast_call) = self._graph, self._fast_call
+        state = (
+            graph.edits,
+            graph.assignments,
+            get_num_threads(),
+            step_timer.get(),
+            pre_run_hook.get(),
+        )
+        if state == last_state and (results := fast_call(feeds)) is not None:
             return results
         if self._edits != graph.edits:
-            self._read_graph()
+            self._reset()
         call, arrays = self._dispatcher.find(self._arrays(feeds))
-        if self._backend == "cuda":
-            return tuple(_gpu_calls().run(call, feeds, arrays))
+        if (device := self._device) is not None and any(map(device.holds, feeds)):
+            return tuple(map(device.export, call.run(arrays, [ON_DEVICE] * len(self._outputs))))
         results = call.run(arrays)
-        quicker = call.shortcut(now[2]) if now[3:] == (None, None) else None
-        self._repeat = _NOTHING_TO_REPEAT if quicker is None else (now, quicker)
+        # A fast call would bypass the profiler's and the debug mode's hooks.
+        new_fast_call = call.fast_call(state[2]) if state[3:] == (None, None) else None
+        self._fast_call = _NO_FAST_CALL if new_fast_call is None else (state, new_fast_call)
         return results
 
     @property
@@ -86,13 +121,24 @@ class Function:
         return self._dispatcher.compilations
 
     def explain(self, *feeds: Any) -> str:
-        """The guards, kernels, host steps and memory for these feeds, or else for the last call."""
+        """Describe the compiled program, compiling it if necessary.
+
+        Args:
+            *feeds: The feeds to describe the program for. Without them, it is the program of the
+                last call, or else the one for zeros with 2 for each dynamic dimension.
+
+        Returns:
+            Text that lists the sizes, guards, kernels, host steps and memory.
+
+        Raises:
+            ArgumentError: There are no feeds and no earlier call, and an input's rank is unknown.
+        """
         if self._edits != self._graph.edits:
-            self._read_graph()
+            self._reset()
         call = self._dispatcher.latest
         if feeds or call is None:
             call, _ = self._dispatcher.find(self._arrays(feeds or self._example_feeds()))
-            self._repeat = _NOTHING_TO_REPEAT
+            self._fast_call = _NO_FAST_CALL
         heading = f"{self!r} on {self._dispatcher.backend}, compilations: {self.compilations}"
         return "\n".join([heading, *call.variant.describe(call.sizes)])
 
@@ -100,7 +146,7 @@ class Function:
         return f"Function({_names(self._inputs)} -> {_names(self._outputs)})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """It is pickled with its graph, and compiles again where it is next called."""
+        """A function is pickled with its graph, and compiles again on its next call."""
         make = functools.partial(Function, training=self._training)
         return make, (self._graph, self._inputs, self._outputs, self._backend)
 
@@ -112,11 +158,22 @@ class Function:
                 f"({_names(self._inputs)}), but got {len(feeds)}"
             )
         for feed, dtype in zip(feeds, self._dtypes, strict=False):
-            if type(feed) is not np.ndarray or feed.dtype is not dtype or ~feed.flags.num & DENSE:
-                pairs = zip(feeds, self._inputs, strict=True)
-                take = _gpu_calls().convert if self._backend == "cuda" else convert
-                return tuple(take(a, x.type.dtype, f"placeholder {x.name!r}") for a, x in pairs)
+            if (
+                type(feed) is not np.ndarray
+                or feed.dtype is not dtype
+                or not ((flags := feed.flags).c_contiguous and flags.aligned)
+            ):
+                return tuple(map(self._convert, feeds, self._inputs))
         return feeds
+
+    def _convert(self, feed: Any, placeholder: Tensor) -> Any:
+        dtype, what = placeholder.type.dtype, f"placeholder {placeholder.name!r}"
+        if self._device is not None and self._device.holds(feed):
+            feed = self._device.borrow(feed, what)
+            # A feed of another dtype is cast on the host, which checks that nothing is lost.
+            if feed.dtype == dtype and dtype not in STORAGE_ONLY:
+                return feed
+        return convert(feed, dtype, what)
 
     def _build(self, feeds: Sequence[Value], read: Callable[[Tensor], Value]) -> list[Value]:
         fed = dict(zip(self._inputs, feeds, strict=True))
@@ -130,8 +187,8 @@ class Function:
             names = (size for x in self._inputs for size in x.type.declared_shape or ())
             if self._graph.checks_feed_shapes or any(isinstance(size, str) for size in names):
                 raise
-            if error.cause not in self._misfits:
-                self._misfits.add(error.cause)
+            if error.cause not in self._shape_warnings:
+                self._shape_warnings.add(error.cause)
                 warn(f"{error.cause}; it is run as it is, as SameDiff would")
 
     def _require_declared_shapes(self, arrays: tuple[Array, ...]) -> None:
@@ -140,19 +197,19 @@ class Function:
             declared = tensor.type.declared_shape
             if declared is None:
                 continue
-            misfit = f"placeholder {tensor.name!r} has shape {declared}, but got {array.shape}"
+            mismatch = f"placeholder {tensor.name!r} has shape {declared}, but got {array.shape}"
             if len(declared) != array.ndim:
-                raise ShapeError(f"{misfit}: rank {array.ndim} instead of {len(declared)}")
+                raise ShapeError(f"{mismatch}: rank {array.ndim} instead of {len(declared)}")
             for wanted, size in zip(declared, array.shape, strict=True):
                 if isinstance(wanted, int) and wanted != size:
-                    raise ShapeError(misfit)
+                    raise ShapeError(mismatch)
                 if isinstance(wanted, str):
                     first, owner = named.setdefault(wanted, (size, tensor.name))
                     if size != first:
-                        raise ShapeError(f"{misfit}, while {wanted!r} is {first} in {owner!r}")
+                        raise ShapeError(f"{mismatch}, while {wanted!r} is {first} in {owner!r}")
 
     def _example_feeds(self) -> tuple[Array, ...]:
-        """Zeros, with 2 for every size that is left open."""
+        """Zeros, with 2 for every dynamic dimension."""
         shapes = [x.type.declared_shape for x in self._inputs]
         if None in shapes:
             raise ArgumentError("a placeholder's rank is unknown; pass example feeds to explain")
@@ -170,23 +227,24 @@ def evaluate(
     *,
     training: bool = False,
 ) -> tuple[Array, ...]:
-    """Compute `outputs` with a function that is kept for the next such call."""
-    chosen = backends.resolve(graph.backend if backend is None else backend)
-    key = frozenset(feeds), tuple(outputs), chosen, bool(training)
-    # Looked up only once, since another thread may drop it.
-    if (kept := graph.compiled.get(key)) is None:
+    """Compute `outputs` with a `Function` that is cached on the graph."""
+    backend_name = backends.resolve(graph.backend if backend is None else backend)
+    key = frozenset(feeds), tuple(outputs), backend_name, bool(training)
+    # The cache is kept in `graph.compiled`, so that an edit of the graph drops it.
+    if (functions := graph.compiled.get(Function)) is None:
+        functions = graph.compiled.setdefault(Function, Cache(_MAX_CACHED_FUNCTIONS))
+    if (cached := functions[key]) is None:
         _check_inputs(list(feeds), outputs)
         inputs = required_placeholders(outputs)
-        if len(graph.compiled) >= _MAX_CACHED_FUNCTIONS:
-            graph.compiled.pop(next(iter(graph.compiled.copy())), None)
-        kept = Function(graph, inputs, outputs, chosen, training=training), inputs
-        graph.compiled[key] = kept
-    function, inputs = kept
+        cached = Function(graph, inputs, outputs, backend_name, training=training), inputs
+        functions.put(key, cached)
+    function, inputs = cached
     results: tuple[Array, ...] = function(*(feeds[tensor] for tensor in inputs))
     return results
 
 
 def required_placeholders(outputs: Sequence[Tensor]) -> list[Tensor]:
+    """The placeholders that `outputs` depend on."""
     read = (tensor for node in toposort_nodes(outputs) for tensor in node.inputs)
     return list(dict.fromkeys(x for x in (*read, *outputs) if x.kind == "placeholder"))
 
@@ -202,12 +260,6 @@ def _check_inputs(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
     if missing := [x for x in required_placeholders(outputs) if x not in inputs]:
         listed = ", ".join(f"{x.name!r} ({x.type})" for x in missing)
         raise FeedError(f"missing feed for placeholder {listed}, needed for {_names(outputs)}")
-
-
-def _gpu_calls() -> Any:
-    from samediff.runtime import gpu_calls
-
-    return gpu_calls
 
 
 def _names(tensors: Iterable[Tensor]) -> str:

@@ -8,18 +8,24 @@ from collections.abc import Mapping, Sequence
 from samediff.backends import Executable
 from samediff.backends.executable import Launch, Resident, Run, compiling
 from samediff.core.dtypes import Array
-from samediff.core.errors import AllocationError, CapacityError
+from samediff.core.errors import AllocationError
 from samediff.graph.graph import Tensor
 from samediff.ir.program import Program
-from samediff.runtime.snapshot import Snapshot, Weight
+from samediff.runtime.cache import Cache
+from samediff.runtime.snapshot import Snapshot, WeightVersion
+from samediff.shapes.capacity import CapacityError
 from samediff.shapes.sizes import Symbol
 
 _FIRST_CAPACITY = 32
 _MAX_LAUNCHES = 256
 
 
-class Loaded:
-    """An executable, and the graph's tensors that it reads."""
+class LoadedProgram:
+    """An executable, and the graph's stored tensors that it reads.
+
+    `capacities` sizes the buffers whose length is known only after a run, such as a loop's
+    residuals.
+    """
 
     def __init__(
         self,
@@ -30,54 +36,56 @@ class Loaded:
     ) -> None:
         self.executable, self.program, self.tensors = executable, program, tensors
         self.capacities = dict.fromkeys(capacities, _FIRST_CAPACITY)
-        self._latest: tuple[list[Weight], Resident] | None = None
-        self._launches: dict[tuple[int, ...], Launch] = {}
+        self._latest: tuple[list[WeightVersion], Resident] | None = None
+        self._launches: Cache[tuple[int, ...], Launch] = Cache(_MAX_LAUNCHES)
 
     def resident(self, snapshot: Snapshot) -> Resident:
-        """The snapshot's weights as the back end reads them, prepared again only if they differ."""
+        """The snapshot's weights in the back end's form, prepared again only if they changed."""
         weights = [snapshot[x] for x in self.tensors]
-        if (latest := self._latest_if_of(weights)) is None:
+        if (latest := self._latest_for(weights)) is None:
             # One thread at a time, so that several do not pack the same weights.
             with compiling:
-                if (latest := self._latest_if_of(weights)) is None:
+                if (latest := self._latest_for(weights)) is None:
                     latest = self._latest = weights, self.executable.prepare(weights)
         return latest[1]
 
-    def _latest_if_of(self, weights: list[Weight]) -> tuple[list[Weight], Resident] | None:
+    def _latest_for(
+        self, weights: list[WeightVersion]
+    ) -> tuple[list[WeightVersion], Resident] | None:
         latest = self._latest
-        return latest if latest and all(map(Weight.is_same, latest[0], weights)) else None
+        return latest if latest and all(map(WeightVersion.is_same, latest[0], weights)) else None
 
     def at(self, values: Mapping[Symbol, int], resident: Resident) -> Run:
+        """The program, bound to these sizes and weights."""
         if self.capacities:
-            return functools.partial(self._run_until_it_fits, values, resident)
-        return functools.partial(self._at(values), resident)
+            return functools.partial(self._run_growing_capacities, values, resident)
+        return functools.partial(self._launch_for(values), resident)
 
-    def _at(self, values: Mapping[Symbol, int]) -> Launch:
+    def _launch_for(self, values: Mapping[Symbol, int]) -> Launch:
         key = tuple(values.values())
-        launch = self._launches.get(key)
+        launch = self._launches[key]
         if launch is None:
-            if len(self._launches) >= _MAX_LAUNCHES:
-                self._launches.clear()
-            launch = self._launches[key] = self.executable.at(dict(values))
+            launch = self.executable.at(dict(values))
+            self._launches.put(key, launch)
         return launch
 
-    def _run_until_it_fits(
+    def _run_growing_capacities(
         self,
         values: Mapping[Symbol, int],
         resident: Resident,
         feeds: tuple[Array, ...],
-        into: Sequence[Array | None] = (),
+        out: Sequence[Array | None] = (),
     ) -> tuple[Array, ...]:
-        """A program changes nothing but its results, so it can simply be started again."""
-        is_inherited = any(x != _FIRST_CAPACITY for x in self.capacities.values())
+        """Run, and on overflow run again with more capacity: a program changes only its results."""
+        grew_earlier = any(x != _FIRST_CAPACITY for x in self.capacities.values())
         while True:
             try:
-                return self._at({**values, **self.capacities})(resident, feeds, into)
+                return self._launch_for({**values, **self.capacities})(resident, feeds, out)
             except CapacityError as error:
                 self.capacities[error.capacity] = error.needed + error.needed // 2
             except AllocationError:
                 # One call's long loop must not make every later call too large.
                 self.capacities = dict.fromkeys(self.capacities, _FIRST_CAPACITY)
-                if not is_inherited:
+                if not grew_earlier:
                     raise
-                is_inherited = False
+                grew_earlier = False

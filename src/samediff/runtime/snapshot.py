@@ -1,4 +1,4 @@
-"""The stored arrays that a call reads, as of one moment."""
+"""A consistent view of the stored arrays that a call reads."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from samediff.graph.graph import Graph, Tensor
 from samediff.graph.lazy_arrays import LazyArray, materialise
 
 
-class Weight:
+class WeightVersion:
     """One version of a tensor's array. Later assignments to the tensor do not change it."""
 
     def __init__(self, tensor: Tensor) -> None:
@@ -23,23 +23,23 @@ class Weight:
         if self.version is array:
             self.version = self._tensor.release(array, rebuild)
 
-    def is_same(self, other: Weight) -> bool:
+    def is_same(self, other: WeightVersion) -> bool:
         mine, theirs = self.version, other.version
         return (
             mine is theirs
-            or (isinstance(mine, LazyArray) and mine.stands_for(theirs))
-            or (isinstance(theirs, LazyArray) and theirs.stands_for(mine))
+            or (isinstance(mine, LazyArray) and mine.represents(theirs))
+            or (isinstance(theirs, LazyArray) and theirs.represents(mine))
         )
 
 
-class Snapshot(dict[Tensor, Weight]):
-    """Weights that were read under the graph's lock, so no assignment or step lies between them."""
+class Snapshot(dict[Tensor, WeightVersion]):
+    """Weights that were read under the graph's lock, so no assignment or step splits them."""
 
     def __init__(self, graph: Graph, tensors: Iterable[Tensor]) -> None:
         with graph.lock:
-            super().__init__({x: Weight(x) for x in tensors if x.version is not None})
+            super().__init__({x: WeightVersion(x) for x in tensors if x.version is not None})
             self.assignments = graph.assignments
 
-    def __missing__(self, tensor: Tensor) -> Weight:
+    def __missing__(self, tensor: Tensor) -> WeightVersion:
         """A tensor that the graph does not list, such as a gradient's seed, is never assigned."""
-        return self.setdefault(tensor, Weight(tensor))
+        return self.setdefault(tensor, WeightVersion(tensor))

@@ -5,21 +5,24 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from samediff.backends.executable import ON_DEVICE
 from samediff.core.dtypes import Array
 from samediff.graph.graph import Graph, Tensor
+from samediff.graph.lazy_arrays import materialise
 from samediff.primitives import Value
 from samediff.runtime.function import Function
 from samediff.runtime.variant import Feed
 from samediff.tracing.mode import training_mode
 
-# Builds the results from the state, and from a way to read the tensors that no node makes.
+# Builds the results from the state, and from a function that reads placeholders and stored tensors.
 BuildResults = Callable[[Sequence[Value], Callable[[Tensor], Value]], list[Value]]
 
 
 class StatefulFunction(Function):
-    """State is fed like a placeholder, since a stored array is packed again whenever it changes.
+    """A function whose state is fed like a placeholder.
 
-    It is compiled for training, and its owner replaces it after an edit of the graph.
+    A stored array would be packed again after every change. The function is compiled in training
+    mode, and its owner replaces it after an edit of the graph.
     """
 
     def __init__(
@@ -35,20 +38,31 @@ class StatefulFunction(Function):
         super().__init__(graph, inputs, outputs, backend, training=True)
 
     def run(
-        self, feeds: tuple[Any, ...], state: Sequence[Array], into: Sequence[Array | None] = ()
+        self,
+        feeds: tuple[Any, ...],
+        state: Sequence[Array],
+        donated: Sequence[Array | None] = (),
+        other_results: int = 0,
     ) -> tuple[Array, ...]:
-        """The state is trusted to be dense, and of the types that it had in the first run."""
+        """Run on `state`, which must be dense and of the same types as in the first run.
+
+        The first results are the new state, and stay on the back end's device, if it has one.
+        `donated` holds a buffer to overwrite, or None, for each of them. `other_results` counts the
+        results after those.
+        """
         call, arrays = self._dispatcher.find((*self._arrays(feeds), *state))
-        return call.run(arrays, into)
+        if self._device is not None:
+            donated = [ON_DEVICE if x is None else x for x in donated]
+        return call.run(arrays, (*donated, *[None] * other_results))
 
-    @property
-    def is_on_gpu(self) -> bool:
-        """If so, the state may be arrays of the GPU, and `into` can leave results there."""
-        return self._backend == "cuda"
+    def readable(self, state: Sequence[Any]) -> list[Array]:
+        """The state as `run` takes it: lazy arrays are materialised, unless on this device."""
+        native: Any = () if self._device is None else self._device.array_type
+        return [x if isinstance(x, native) else materialise(x) for x in state]
 
-    def excuse_assignment(self) -> None:
-        """The graph's latest assignment was to state alone, so nothing needs to be refreshed."""
-        self._dispatcher.excused += 1
+    def ignore_last_assignment(self) -> None:
+        """The graph's last assignment changed only state, so keep the cached calls."""
+        self._dispatcher.ignored_versions += 1
 
     def _feeds(self) -> list[Feed]:
         return [*super()._feeds(), *self._state]

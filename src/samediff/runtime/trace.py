@@ -1,4 +1,4 @@
-"""What an expansion may ask of the call that it is made for."""
+"""Gives a trace its weights, its random key, and the data that its shapes depend on."""
 
 from __future__ import annotations
 
@@ -15,23 +15,24 @@ from samediff.core.dtypes import Array
 from samediff.core.errors import UnsupportedError
 from samediff.graph.graph import Tensor
 from samediff.ir.program import Program
-from samediff.ir.value import Value, is_tracked, toposort
-from samediff.runtime.loaded import Loaded
-from samediff.runtime.snapshot import Snapshot, Weight
+from samediff.ir.value import Value, is_foldable, toposort
+from samediff.runtime.loaded import LoadedProgram
+from samediff.runtime.snapshot import Snapshot, WeightVersion
 from samediff.shapes.shape_env import CompileEnv
 from samediff.shapes.sizes import Size, Symbol
 
 
 @dataclass(frozen=True)
 class Probe:
-    """Data that shapes depend on: a feed, given by position, or a value that is computed first.
+    """Data that shapes depend on: a feed, by position, or a program that runs before the call.
 
-    It either gives a symbol its value, or must have the contents that were compiled for.
+    If `outcome` is a symbol, the data is bound to it. Otherwise the data must equal `outcome`, the
+    value that the program was specialised on.
     """
 
-    source: int | Loaded
+    source: int | LoadedProgram
     outcome: Symbol | Array
-    # How many of the variant's guards it relies on.
+    # How many of the variant's guards must hold before the probe can be read.
     guards: int
 
     def read(
@@ -44,30 +45,34 @@ class Probe:
 
 
 class Trace:
-    """One expansion, for the arrays of one call."""
+    """One trace of a computation into primitives, for the arrays of one call.
+
+    It is the `Evaluator` of its shape environment: data that a shape needs becomes a `Probe`.
+    """
 
     def __init__(
         self,
         parameters: tuple[Value, ...],
         arrays: tuple[Array, ...],
-        seen: dict[Symbol, int],
+        size_hints: dict[Symbol, int],
         snapshot: Snapshot,
         compiler: Callable[[Program], Executable],
     ) -> None:
         self._parameters, self._arrays, self._compiler = parameters, arrays, compiler
         self._snapshot = snapshot
         self._stored: dict[Value, Tensor] = {}
-        self.seen = seen
-        self.env = CompileEnv(seen, self)
-        self.inlined: dict[Tensor, Weight] = {}
+        self.size_hints = size_hints
+        self.env = CompileEnv(size_hints, self)
+        self.inlined: dict[Tensor, WeightVersion] = {}
         self.probes: dict[tuple[Value, bool], Probe] = {}
-        self.draws = False
+        self.uses_random_key = False
 
     def read(self, tensor: Tensor) -> Value:
+        """A stored tensor's value: inlined if it is a small constant, and otherwise a parameter."""
         dtype, shape = tensor.type.dtype, tensor.type.shape
         assert shape is not None
         is_fixed = tensor.kind == "constant" and tensor not in tensor.graph.step_updates
-        if is_fixed and is_tracked(shape):
+        if is_fixed and is_foldable(shape):
             self.inlined[tensor] = self._snapshot[tensor]
             return p.constant(arrays_of([self.inlined[tensor]])[0])
         value = p.parameter(dtype, shape)
@@ -81,26 +86,27 @@ class Trace:
         return self._random_word(1)
 
     def _random_word(self, position: int) -> Value:
-        self.draws = True
+        self.uses_random_key = True
         return p.reshape(p.narrow(self._parameters[-1], 0, position, 1), ())
 
-    def load(self, outputs: Sequence[Value]) -> Loaded:
+    def load(self, outputs: Sequence[Value]) -> LoadedProgram:
+        """Compile the program that computes `outputs`."""
         read = [x for x in toposort(outputs) if x.primitive is p.PARAMETER]
         if not set(read) <= {*self._stored, *self._parameters}:
             raise UnsupportedError("a shape or axis cannot depend on the variables of a loop")
         used = tuple(x for x in read if x in self._stored)
         program = Program(self._parameters, used, tuple(outputs))
         tensors = [self._stored[x] for x in used]
-        return Loaded(self._compiler(program), program, tensors, self.env.capacities)
+        return LoadedProgram(self._compiler(program), program, tensors, self.env.capacities)
 
     def _probe(self, value: Value, *, binds: bool) -> Symbol | Array:
         if (value, binds) not in self.probes:
             is_feed = value in self._parameters
             source = self._parameters.index(value) if is_feed else self.load([value])
             probe = Probe(source, Symbol(f"measured{len(self.probes)}"), len(self.env.guards))
-            found = probe.read(self._arrays, self.seen, self._snapshot).copy()
+            found = probe.read(self._arrays, self.size_hints, self._snapshot).copy()
             if binds and isinstance(probe.outcome, Symbol):
-                self.seen[probe.outcome] = int(found)
+                self.size_hints[probe.outcome] = int(found)
             self.probes[value, binds] = probe if binds else replace(probe, outcome=found)
         return self.probes[value, binds].outcome
 

@@ -1,4 +1,4 @@
-"""One compiled form of a computation, and the conditions under which it is right."""
+"""One compiled form of a computation, and the guards under which it is valid."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ from samediff.graph.graph import DeclaredShape, Tensor
 from samediff.ir.program import Program
 from samediff.ir.value import Value
 from samediff.primitives.randomness import in_call
-from samediff.runtime.loaded import Loaded
+from samediff.runtime.loaded import LoadedProgram
 from samediff.runtime.snapshot import Snapshot
 from samediff.runtime.trace import Trace
 from samediff.shapes import sizes
 from samediff.shapes.shape_env import Guard
 from samediff.shapes.sizes import Size, Symbol
 
-# Builds the outputs from the feeds and from a way to read variables and constants.
+# Builds the outputs from the feeds, and from a function that reads variables and constants.
 Build = Callable[[Sequence[Value], Callable[[Tensor], Value]], Sequence[Value]]
 
 
@@ -32,7 +32,10 @@ class Feed:
 
 
 class Variant:
-    """The last feed is for random ops: see `RandomState.next_key`."""
+    """A computation, traced and compiled for all calls that satisfy its guards.
+
+    The last feed is the key for random ops: see `RandomState.next_key`.
+    """
 
     def __init__(
         self,
@@ -44,31 +47,34 @@ class Variant:
     ) -> None:
         self._feeds = feeds
         self._pattern = _symbolic_shapes(feeds, arrays)
-        seen = self._read_sizes(arrays)
-        assert seen is not None
-        # When an op needs two sizes to be equal, expand again with one name for both.
+        size_hints = self._read_sizes(arrays)
+        assert size_hints is not None
+        # When an op needs two sizes to be equal, trace again with one symbol for both.
         equal: dict[Symbol, Size] = {}
         while True:
             parameters = tuple(
                 p.parameter(array.dtype, tuple(_size(n, equal) for n in shape), weak=feed.weak)
                 for feed, shape, array in zip(feeds, self._pattern, arrays, strict=True)
             )
-            trace = Trace(parameters, arrays, dict(seen), snapshot, compiler)
+            trace = Trace(parameters, arrays, dict(size_hints), snapshot, compiler)
             with trace.env.active():
                 with in_call(trace.random_key, trace.call_number):
                     outputs = build(parameters[:-1], trace.read)
-                if not _solve(list(trace.env.guards), equal, set(seen)):
+                if not _unify_sizes(list(trace.env.guards), equal, set(size_hints)):
                     self.loaded = trace.load(outputs)
                     break
         self._equalities = [Guard(x.size, "==", size) for x, size in equal.items()]
         self._guards = list(trace.env.guards)
-        self.probes, self.draws, self._inlined = (
+        self.probes, self.uses_random_key, self._inlined = (
             list(trace.probes.values()),
-            trace.draws,
+            trace.uses_random_key,
             trace.inlined,
         )
-        self.first_sizes = trace.seen
-        programs = [self.loaded, *(x.source for x in self.probes if isinstance(x.source, Loaded))]
+        self.first_sizes = trace.size_hints
+        programs = [
+            self.loaded,
+            *(x.source for x in self.probes if isinstance(x.source, LoadedProgram)),
+        ]
         # Every stored tensor that a call depends on.
         self.tensors = {*self._inlined, *(x for program in programs for x in program.tensors)}
 
@@ -108,7 +114,7 @@ class Variant:
 
     def describe(self, values: Mapping[Symbol, int]) -> list[str]:
         values = {**values, **self.loaded.capacities}
-        guards = [str(x) for x in (*self._equalities, *self._guards) if not x.is_routine]
+        guards = [str(x) for x in (*self._equalities, *self._guards) if not x.is_overflow_check]
         for probe in self.probes:
             if not isinstance(probe.outcome, Symbol):
                 what = (
@@ -117,11 +123,15 @@ class Variant:
                     else "a computed value"
                 )
                 guards.append(f"{what} is {probe.outcome.tolist()}")
-        ahead = sum(isinstance(probe.source, Loaded) for probe in self.probes)
+        shape_programs = sum(isinstance(probe.source, LoadedProgram) for probe in self.probes)
         return [
             f"sizes: {', '.join(f'{symbol} = {n}' for symbol, n in values.items()) or 'all fixed'}",
             f"guards: {'; '.join(guards) or 'none'}",
-            *([f"programs that run ahead to find shapes: {ahead}"] if ahead else []),
+            *(
+                [f"programs that run ahead to find shapes: {shape_programs}"]
+                if shape_programs
+                else []
+            ),
             *self.loaded.executable.describe(values),
         ]
 
@@ -137,12 +147,12 @@ def _symbolic_shapes(feeds: Sequence[Feed], arrays: Sequence[Array]) -> list[lis
 
     return [
         [size(declared, f"{feed.name}.shape[{axis}]") for axis, declared in enumerate(shape)]
-        for feed, shape in zip(feeds, map(_as_fed, feeds, arrays), strict=True)
+        for feed, shape in zip(feeds, map(_effective_shape, feeds, arrays), strict=True)
     ]
 
 
-def _as_fed(feed: Feed, array: Array) -> DeclaredShape:
-    """The declared shape. It counts for nothing if it is broken, which some graphs allow."""
+def _effective_shape(feed: Feed, array: Array) -> DeclaredShape:
+    """The declared shape, or a dynamic one if the feed violates it, as some graphs allow."""
     shape = feed.shape
     if shape is not None and len(shape) == array.ndim:
         pairs = zip(shape, array.shape, strict=True)
@@ -155,8 +165,8 @@ def _size(size: int | Symbol, equal: Mapping[Symbol, Size]) -> Size:
     return size if isinstance(size, int) else equal.get(size, size.size)
 
 
-def _solve(guards: Sequence[Guard], equal: dict[Symbol, Size], fed: set[Symbol]) -> bool:
-    """Add to `equal` each size of a feed that a guard equates with others."""
+def _unify_sizes(guards: Sequence[Guard], equal: dict[Symbol, Size], fed: set[Symbol]) -> bool:
+    """Add to `equal` each fed size that a guard equates with others. True if any was added."""
     before = len(equal)
     for guard in (guard for guard in guards if guard.relation == "=="):
         left, right = (sizes.substitute(side, equal) for side in (guard.left, guard.right))

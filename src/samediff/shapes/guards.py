@@ -39,9 +39,9 @@ def fits(size: Size, dtype: DType) -> bool:
         return True
     if dtype == INT64 and isinstance(sizes.as_atom(size), Symbol):
         return True
-    questions = [Guard(size, "<=", limits.max, is_routine=True)] * (high > limits.max)
-    questions += [Guard(limits.min, "<=", size, is_routine=True)] * (low < limits.min)
-    return all(env.decide(question, None) for question in questions)
+    conditions = [Guard(size, "<=", limits.max, is_overflow_check=True)] * (high > limits.max)
+    conditions += [Guard(limits.min, "<=", size, is_overflow_check=True)] * (low < limits.min)
+    return all(env.decide(condition, None) for condition in conditions)
 
 
 def if_at_most(
@@ -52,9 +52,12 @@ def if_at_most(
     *,
     assume: bool | None = None,
 ) -> Size:
-    """`then() if a <= b else otherwise()`, where both answers are valid. An export keeps both."""
+    """`then() if a <= b else otherwise()`, for a choice between two valid results.
+
+    An export has no guards, so it keeps both results and selects between them by arithmetic.
+    """
     holds = sizes.one_if_at_most(a, b)
-    # A guess would cost a graph that is being built the rank of its result.
+    # During type inference, a guess would leave even the rank of the op's result unknown.
     would_guess = current().hints is None and assume is None
     if isinstance(holds, int) or not (would_guess or current().is_export):
         return then() if at_most(a, b, assume=assume) else otherwise()
@@ -62,21 +65,21 @@ def if_at_most(
 
 
 def smaller(a: Size, b: Size) -> Size:
-    """min(a, b), as one of the two wherever a guard can tell which."""
+    """min(a, b). While compiling, a guard picks a or b, which keeps the expression simple."""
     if current().hints is None:
         return sizes.minimum(a, b)
     return a if at_most(a, b) else b
 
 
 def larger(a: Size, b: Size) -> Size:
-    """max(a, b), as one of the two wherever a guard can tell which."""
+    """max(a, b). While compiling, a guard picks a or b, which keeps the expression simple."""
     if current().hints is None:
         return sizes.maximum(a, b)
     return a if at_most(b, a) else b
 
 
 def concrete(size: Size, *, guess: int) -> int:
-    """The value of a size that the structure of the program depends on."""
+    """A size as an int, with a guard on its value. Without size hints, it is `guess`."""
     if isinstance(size, int):
         return size
     env = current()
@@ -89,7 +92,7 @@ def concrete(size: Size, *, guess: int) -> int:
 
 
 def same_shape(a: Shape, b: Shape) -> bool:
-    """Whether two shapes are equal, or may be."""
+    """Whether two shapes are equal. Without size hints, sizes that could be equal match."""
     return len(a) == len(b) and all(equal(m, n, assume=True) for m, n in zip(a, b, strict=True))
 
 

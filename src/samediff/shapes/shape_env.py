@@ -19,7 +19,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
-from samediff.core.contexts import holding
+from samediff.core.contexts import scoped_value
 from samediff.core.dtypes import Array
 from samediff.shapes import sizes
 from samediff.shapes.sizes import Size, Symbol
@@ -32,8 +32,8 @@ class Guard:
     left: Size
     relation: Literal["==", "!=", "<=", ">"]
     right: Size
-    # It holds for any but enormous sizes, so `explain` leaves it out.
-    is_routine: bool = field(default=False, compare=False)
+    # An overflow check holds for all but enormous sizes, so `explain` leaves it out.
+    is_overflow_check: bool = field(default=False, compare=False)
 
     def holds(self, values: Mapping[Symbol, int]) -> bool:
         gap = sizes.evaluate(self.left, values) - sizes.evaluate(self.right, values)
@@ -69,26 +69,27 @@ class RuntimeSizes(Protocol):
 class ShapeEnv:
     """The environment of type inference, in which no size has a value."""
 
-    # The value of each symbol in the call that is being compiled.
+    # The size hints: the value of each symbol in the call that is being compiled.
     hints: Mapping[Symbol, int] | None = None
     is_export = False
 
     def __init__(self, likely_axis: int = 0) -> None:
         # Whether any answer was a guess, so that the shapes of the results cannot be trusted.
         self.guessed = False
-        # The first axis to guess, where one is not known.
+        # The axis to try first for an op whose axis is a tensor of unknown value.
         self.likely_axis = likely_axis
-        # The lengths of loops' tapes, which the runtime raises when a loop needs more.
+        # The lengths of while loops' residuals; see `capacity.py`.
         self.capacities: list[Symbol] = []
 
     def active(self) -> AbstractContextManager[None]:
-        return holding(_current, self)
+        return scoped_value(_current, self)
 
     def new_capacity(self) -> Symbol:
         self.capacities.append(Symbol(f"capacity{len(self.capacities)}"))
         return self.capacities[-1]
 
-    def decide(self, question: Guard, assume: bool | None) -> bool:
+    def decide(self, condition: Guard, assume: bool | None) -> bool:
+        """Whether a condition on sizes holds. With nothing to `assume`, the answer is a guess."""
         self.guessed |= assume is None
         return bool(assume)
 
@@ -113,9 +114,9 @@ class CompileEnv(ShapeEnv):
         # The memo of shape-value propagation: each value's elements as sizes, or None.
         self.shape_values: dict[Any, Array | None] = {}
 
-    def decide(self, question: Guard, assume: bool | None) -> bool:
-        answer = question.holds(self.hints)
-        self.guards[question if answer else question.negated()] = None
+    def decide(self, condition: Guard, assume: bool | None) -> bool:
+        answer = condition.holds(self.hints)
+        self.guards[condition if answer else condition.negated()] = None
         return answer
 
     def bind_symbol(self, count: Any) -> Size:

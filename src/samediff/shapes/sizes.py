@@ -12,7 +12,10 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypeAlias
 
-_SHORT = 1000
+from samediff.core import limits
+
+# Expressions up to this length are not checked against the limits.
+_UNCHECKED_LENGTH = 1000
 _serials = itertools.count()
 
 
@@ -72,7 +75,9 @@ class SymbolicSize:
         # How many numbers and symbols it takes to write out.
         self.length: int = len(terms) + sum(x.length for atoms, _ in terms for x in atoms)
         _check_length(self.length)
-        self.key = tuple((tuple(atom.key for atom in atoms), scale) for atoms, scale in terms)
+        self.key = tuple(
+            (tuple(atom.key for atom in atoms), coefficient) for atoms, coefficient in terms
+        )
         self._hash = hash(self.key)
 
     def __eq__(self, other: object) -> bool:
@@ -120,8 +125,8 @@ class SymbolicSize:
 
     def __repr__(self) -> str:
         parts = [
-            "*".join(map(str, atoms if scale == 1 and atoms else (scale, *atoms)))
-            for atoms, scale in reversed(self.terms)
+            "*".join(map(str, atoms if coefficient == 1 and atoms else (coefficient, *atoms)))
+            for atoms, coefficient in reversed(self.terms)
         ]
         return " + ".join(parts).replace("+ -1*", "- ").replace("+ -", "- ")
 
@@ -131,10 +136,8 @@ Shape: TypeAlias = tuple[Size, ...]
 
 
 def _check_length(length: int) -> None:
-    """A formula can double with each op that a file applies to it."""
-    if length > _SHORT:
-        from samediff.core import limits  # errors are built on this module
-
+    """Bounds an expression's growth, since a hostile file can double its length with each op."""
+    if length > _UNCHECKED_LENGTH:
         limits.check_formula(length)
 
 
@@ -143,9 +146,9 @@ def terms_of(size: Size) -> Terms:
 
 
 def as_atom(size: Size) -> Atom | None:
-    """The atom that `size` consists of, if it is nothing more."""
-    (atoms, scale), *rest = terms_of(size)
-    return atoms[0] if not rest and scale == 1 and len(atoms) == 1 else None
+    """The atom, if `size` is exactly one symbol or one opaque function."""
+    (atoms, coefficient), *rest = terms_of(size)
+    return atoms[0] if not rest and coefficient == 1 and len(atoms) == 1 else None
 
 
 def symbols_in(size: Size) -> set[Symbol]:
@@ -158,7 +161,7 @@ def symbols_in(size: Size) -> set[Symbol]:
 
 
 def unknown() -> SymbolicSize:
-    """A size that is equal to no other."""
+    """A new anonymous symbol, which equals no other size."""
     return Symbol().size
 
 
@@ -206,12 +209,12 @@ def bounds(size: Size) -> tuple[float, float]:
         return size, size
     total_low: float = 0
     total_high: float = 0
-    for atoms, scale in size.terms:
-        low: float = scale
-        high: float = scale
+    for atoms, coefficient in size.terms:
+        low: float = coefficient
+        high: float = coefficient
         for atom in atoms:
-            own = (0, math.inf) if isinstance(atom, Symbol) else atom.bounds
-            corners = [a * b if a and b else 0 for a in (low, high) for b in own]
+            interval = (0, math.inf) if isinstance(atom, Symbol) else atom.bounds
+            corners = [a * b if a and b else 0 for a in (low, high) for b in interval]
             low, high = min(corners), max(corners)
         total_low, total_high = total_low + low, total_high + high
     return total_low, total_high
@@ -222,8 +225,8 @@ def substitute(size: Size, values: Mapping[Symbol, Size]) -> Size:
     if isinstance(size, int):
         return size
     total: Size = 0
-    for atoms, scale in size.terms:
-        total = total + math.prod((_substitute_atom(x, values) for x in atoms), start=scale)
+    for atoms, coefficient in size.terms:
+        total = total + math.prod((_substitute_atom(x, values) for x in atoms), start=coefficient)
     return total
 
 
@@ -232,10 +235,12 @@ def evaluate(size: Size, values: Mapping[Symbol, int]) -> int:
     if isinstance(size, int):
         return size
     total = 0
-    for atoms, scale in size.terms:
+    for atoms, coefficient in size.terms:
         for atom in atoms:
-            scale *= values[atom] if isinstance(atom, Symbol) else _evaluate_opaque(atom, values)
-        total += scale
+            coefficient *= (
+                values[atom] if isinstance(atom, Symbol) else _evaluate_opaque(atom, values)
+            )
+        total += coefficient
     return total
 
 
@@ -277,31 +282,31 @@ def _quotient(a: Size, b: Size) -> Size:
         exact = _exact_quotient(a, b)
         return _opaque("//", a, b) if exact is None else exact
     # (b q + r) // b = q + r // b
-    ((divisor_atoms, divisor_scale),) = terms_of(b)
+    ((divisor_atoms, divisor_coefficient),) = terms_of(b)
     whole, rest = [], []
-    for atoms, scale in terms_of(a):
+    for atoms, coefficient in terms_of(a):
         remaining = _without(atoms, divisor_atoms)
-        if remaining is None or scale % divisor_scale:
-            rest.append((atoms, scale))
+        if remaining is None or coefficient % divisor_coefficient:
+            rest.append((atoms, coefficient))
         else:
-            whole.append((remaining, scale // divisor_scale))
+            whole.append((remaining, coefficient // divisor_coefficient))
     return _collect(whole) + _quotient(_collect(rest), b) if whole else _opaque("//", a, b)
 
 
 def _exact_quotient(a: Size, b: Size) -> Size | None:
-    """The polynomial q with b q = a, if there is one: long division, by the highest terms."""
+    """The polynomial q with b q = a, if there is one, by long division on the leading terms."""
 
-    def highest(size: Size) -> tuple[Monomial, int]:
+    def leading_term(size: Size) -> tuple[Monomial, int]:
         return max(terms_of(size), key=lambda term: (len(term[0]), [x.key for x in term[0]]))
 
-    divisor_atoms, divisor_scale = highest(b)
+    divisor_atoms, divisor_coefficient = leading_term(b)
     quotient: Size = 0
     while a != 0:
-        atoms, scale = highest(a)
+        atoms, coefficient = leading_term(a)
         remaining = _without(atoms, divisor_atoms)
-        if remaining is None or scale % divisor_scale:
+        if remaining is None or coefficient % divisor_coefficient:
             return None
-        term = _collect([(remaining, scale // divisor_scale)])
+        term = _collect([(remaining, coefficient // divisor_coefficient)])
         quotient, a = quotient + term, a - term * b
     return quotient
 
@@ -320,10 +325,10 @@ def _opaque(kind: Literal["//", "min", "max"], left: Size, right: Size) -> Symbo
 
 
 def _collect(terms: Iterable[tuple[Monomial, int]]) -> Size:
-    scales: dict[Monomial, int] = {}
-    for atoms, scale in terms:
-        scales[atoms] = scales.get(atoms, 0) + scale
-    kept = [term for term in scales.items() if term[1]]
+    coefficients: dict[Monomial, int] = {}
+    for atoms, coefficient in terms:
+        coefficients[atoms] = coefficients.get(atoms, 0) + coefficient
+    kept = [term for term in coefficients.items() if term[1]]
     if not any(atoms for atoms, _ in kept):
         return kept[0][1] if kept else 0
     return SymbolicSize(tuple(sorted(kept, key=lambda term: [atom.key for atom in term[0]])))

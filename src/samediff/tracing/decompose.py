@@ -10,9 +10,9 @@ from typing import Any
 
 from samediff import primitives as p
 from samediff.core import limits
-from samediff.core.contexts import holding
+from samediff.core.contexts import scoped_value
 from samediff.core.dtypes import name_of
-from samediff.core.error_translation import as_own_error, misfit_argument
+from samediff.core.error_translation import find_bad_argument, translate_error
 from samediff.core.errors import ArgumentError, SameDiffError
 from samediff.core.origin import ImportedNode, Origin
 from samediff.graph.graph import Definition, Input, Node, Number, Tensor, toposort_nodes
@@ -22,26 +22,26 @@ from samediff.shapes import guards, shape_env
 from samediff.shapes.sizes import Size, Symbol, evaluate
 
 Results = Value | tuple[Value, ...]
-Expander = Callable[[Node, Sequence[Value]], Results]
+Decomposer = Callable[[Node, Sequence[Value]], Results]
 
 _within_op: ContextVar[bool] = ContextVar("within_op", default=False)
 
 
 def within_op() -> AbstractContextManager[None]:
-    """Nodes that are expanded within this are parts of the current op, and go by its name."""
-    return holding(_within_op, True)
+    """Nodes decomposed within this context are parts of the current op, and take its name."""
+    return scoped_value(_within_op, True)
 
 
-def decomposing_with(expander: Expander) -> AbstractContextManager[None]:
-    """Within this, `expander` stands in for `decompose_node`, in branches and loops too."""
-    return holding(_expander, expander)
+def decomposing_with(decomposer: Decomposer) -> AbstractContextManager[None]:
+    """Within this context, `decomposer` replaces `decompose_node`, in branches and loops too."""
+    return scoped_value(_decomposer, decomposer)
 
 
 def decompose_node(node: Node, inputs: Sequence[Value]) -> Results:
     return run_definition(node.definition, node.arguments, inputs, node.origin, node)
 
 
-_expander: ContextVar[Expander] = ContextVar("expander", default=decompose_node)
+_decomposer: ContextVar[Decomposer] = ContextVar("decomposer", default=decompose_node)
 
 
 def call_definition(
@@ -59,7 +59,7 @@ def run_definition(
     origin: Origin | None,
     node: Node | None = None,
 ) -> Results:
-    """Expand one op. An error is made to name the op, its input types and its origin."""
+    """Decompose one op. Any error is annotated with the op, its input types and its origin."""
     try:
         with nullcontext() if _within_op.get() else Blame(definition.name, origin, node).active():
             call = _call_imported if isinstance(origin, ImportedNode) else call_definition
@@ -75,7 +75,7 @@ def run_definition(
 def _call_imported(
     definition: Definition, arguments: Mapping[str, Any], inputs: Sequence[Value]
 ) -> Results:
-    """A file chose the arguments, so they may be anything, and the limits apply."""
+    """`call_definition` for an op from a file: its arguments are untrusted, and limits apply."""
     first = next_serial()
     try:
         results = call_definition(definition, arguments, inputs)
@@ -83,22 +83,22 @@ def _call_imported(
         raise
     except Exception as error:
         bound = {name: _bind(argument, inputs) for name, argument in arguments.items()}
-        if misfit := misfit_argument(definition.function, bound):
-            raise ArgumentError(misfit) from error
-        raise as_own_error(error, ArgumentError, "its arguments do not fit it") from error
-    seen = shape_env.current().hints
+        if problem := find_bad_argument(definition.function, bound):
+            raise ArgumentError(problem) from error
+        raise translate_error(error, ArgumentError, "its arguments do not fit it") from error
+    hints = shape_env.current().hints
     for x in as_tuple(results):
         limits.check_rank(x.ndim, "its result")
-    # A padding, say, may be far larger than the result.
+    # An intermediate, such as a padded input, may be far larger than the result.
     for shape, dtype in {(x.shape, x.dtype) for x in toposort(as_tuple(results), since=first)}:
-        known = [_seen_size(n, seen) for n in shape] if seen else shape
+        known = [_size_hint(n, hints) for n in shape] if hints else shape
         limits.check_bytes(known, dtype.itemsize, "what it computes")
     return results
 
 
-def _seen_size(size: Size, seen: Mapping[Symbol, int]) -> int | None:
+def _size_hint(size: Size, hints: Mapping[Symbol, int]) -> int | None:
     try:
-        return evaluate(size, seen)
+        return evaluate(size, hints)
     except KeyError:  # a loop's capacity
         return None
 
@@ -110,9 +110,10 @@ def as_tuple(results: Results) -> tuple[Value, ...]:
 def decompose(
     outputs: Sequence[Tensor], leaf: Callable[[Tensor], Value], marked: Iterable[Tensor] = ()
 ) -> list[Value]:
-    """The primitives for `outputs`. `leaf` gives the tensors that no node makes.
+    """The primitive values for `outputs`. `leaf` gives the value of each tensor with no producer.
 
-    The values of the `marked` ones are already fit to be differentiated by.
+    A tensor that is differentiated with respect to gets an `identity` marker, unless it is in
+    `marked`, which means that its value already has one.
     """
     nodes = toposort_nodes(outputs)
     differentiated = differentiated_tensors(nodes).difference(marked)
@@ -122,7 +123,7 @@ def decompose(
     def define(tensor: Tensor, value: Value) -> None:
         if value.tensor is None and not _within_op.get():
             value.tensor = tensor
-        # Two tensors may expand to one value, and yet have different gradients.
+        # Two tensors may decompose to one value, and yet have different gradients.
         values[tensor] = p.identity(value) if tensor in differentiated else value
 
     def node_key(node: Node) -> Value:
@@ -136,7 +137,7 @@ def decompose(
     for node in nodes:
         inputs = [value_of(tensor) for tensor in node.inputs]
         with keyed_by(functools.partial(node_key, node)):
-            results = _expander.get()(node, inputs)
+            results = _decomposer.get()(node, inputs)
         for tensor, value in zip(node.outputs, as_tuple(results), strict=True):
             define(tensor, value)
     return [value_of(tensor) for tensor in outputs]
@@ -163,4 +164,5 @@ def _bind(argument: Any, inputs: Sequence[Value]) -> Any:
 
 
 def _strong(value: Value) -> Value:
+    """The value without its weak type."""
     return p.cast(value, value.dtype)

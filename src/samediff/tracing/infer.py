@@ -1,4 +1,4 @@
-"""Result types while a graph is built: the op's definition is run on stand-in inputs."""
+"""Type inference while a graph is built: the op's definition is traced on abstract values."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from samediff.core.dtypes import BOOL, INTEGERS
 from samediff.core.errors import SameDiffError, ShapeError
 from samediff.core.origin import Origin
 from samediff.graph.graph import Definition, StaticType, Tensor, toposort_nodes
-from samediff.ir.value import Value, is_tracked
+from samediff.ir.value import Value, is_foldable
 from samediff.shapes import sizes
 from samediff.shapes.shape_env import ShapeEnv
 from samediff.tracing.decompose import Results, as_tuple, run_definition
@@ -42,9 +42,9 @@ def infer(
     def trials(choices: Iterable[Sequence[int]]) -> Iterator[Inferred]:
         for ranks in choices:
             rank_of = dict(zip(unranked, ranks, strict=True))
-            stand_ins = [_stand_in(x, rank_of.get(x, 0)) for x in inputs]
+            abstract = [_abstract_value(x, rank_of.get(x, 0)) for x in inputs]
             try:
-                yield _trial(definition, arguments, stand_ins, origin)
+                yield _trial(definition, arguments, abstract, origin)
             except SameDiffError as error:
                 errors.append(error)
 
@@ -65,12 +65,12 @@ def infer(
     if not unranked:
         return found[0]
     columns = zip(*(trial.types for trial in found), strict=False)
-    return replace(found[0], types=tuple(map(_agreed, columns)))
+    return replace(found[0], types=tuple(map(_join_types, columns)))
 
 
-def infer_readers_again(constant: Tensor) -> None:
-    """Update the types that followed from a small constant's old value, such as a shape vector."""
-    if constant.kind != "constant" or not is_tracked(constant.type.shape or ()):
+def reinfer_consumers(constant: Tensor) -> None:
+    """Re-infer the types that depend on a small constant, such as a shape, after it changed."""
+    if constant.kind != "constant" or not is_foldable(constant.type.shape or ()):
         return
     changed = {constant}
     for node in toposort_nodes(list(constant.graph.tensors.values())):
@@ -101,7 +101,7 @@ def _trial(
 def _run_with_guesses(
     definition: Definition, arguments: Mapping[str, Any], inputs: Sequence[Value], origin: Origin
 ) -> tuple[ShapeEnv, Results]:
-    """An axis that is fed is guessed, and shapes that do not fit one guess may fit another."""
+    """Traces the op. If its axis is a tensor of unknown value, tries each axis until one fits."""
     errors = []
     for axis in range(max([1, *(x.ndim for x in inputs)])):
         env = ShapeEnv(likely_axis=axis)
@@ -115,26 +115,28 @@ def _run_with_guesses(
     raise errors[0]
 
 
-def _stand_in(tensor: Tensor, rank: int) -> Value:
+def _abstract_value(tensor: Tensor, rank: int) -> Value:
+    """A value of the tensor's type, with its elements if known. `rank` is for an unranked one."""
     static = tensor.type
     if static.shape is None:
         return p.parameter(static.dtype, tuple(sizes.unknown() for _ in range(rank)))
-    if tensor.kind == "constant" and tensor.array is not None and is_tracked(static.shape):
+    if tensor.kind == "constant" and tensor.array is not None and is_foldable(static.shape):
         return p.constant(tensor.array)
-    if static.contents is not None:
+    if static.known_value is not None:
         shape = [sizes.evaluate(size, {}) for size in static.shape]
-        contents = np.array(static.contents, object).reshape(shape)
+        contents = np.array(static.known_value, object).reshape(shape)
         return p.from_sizes(contents, static.dtype)
     return p.parameter(static.dtype, static.shape)
 
 
 def _type_of(value: Value) -> StaticType:
-    if value.contents is None or value.dtype not in _DISCRETE or not is_tracked(value.shape):
+    if value.known_value is None or value.dtype not in _DISCRETE or not is_foldable(value.shape):
         return StaticType(value.dtype, value.shape)
-    return StaticType(value.dtype, value.shape, tuple(value.contents.ravel().tolist()))
+    return StaticType(value.dtype, value.shape, tuple(value.known_value.ravel().tolist()))
 
 
-def _agreed(types: Sequence[StaticType]) -> StaticType:
+def _join_types(types: Sequence[StaticType]) -> StaticType:
+    """The most specific type that covers all of `types`."""
     first = types[0]
     shapes = [each.shape for each in types if each.shape is not None]
     if len(shapes) < len(types) or len(set(map(len, shapes))) > 1:

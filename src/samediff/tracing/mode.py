@@ -1,11 +1,11 @@
-"""Whether a program is compiled for training. Ops ask as they expand, so a graph serves both."""
+"""Whether a program is compiled for training. Ops ask when traced, so a graph serves both modes."""
 
 from __future__ import annotations
 
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 
-from samediff.core.contexts import holding
+from samediff.core.contexts import scoped_value
 
 _training: ContextVar[bool] = ContextVar("training", default=False)
 
@@ -15,4 +15,4 @@ def is_training() -> bool:
 
 
 def training_mode(training: bool) -> AbstractContextManager[None]:
-    return holding(_training, training)
+    return scoped_value(_training, training)

@@ -1,4 +1,4 @@
-"""Updaters, the training loop, listeners and evaluation."""
+"""Updaters (optimisers), schedules, the training loop, listeners and evaluation."""
 
 from samediff.core.errors import NonFiniteError
 from samediff.training import evaluation, initializers

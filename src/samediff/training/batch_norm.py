@@ -15,7 +15,7 @@ from samediff.graph_api.variable import Variable, variable_of
 from samediff.ops.layers import fused_batch_norm
 from samediff.training.records import is_number
 
-# Each part's name, kind and first value.
+# The name, kind and initial value of each of the layer's stored tensors.
 _PARTS: list[tuple[str, Kind, int]] = [
     ("gamma", "variable", 1),
     ("beta", "variable", 0),
@@ -28,7 +28,7 @@ def add_batch_norm(
     x: Tensor, axis: int, momentum: float, epsilon: float, name: str | None
 ) -> Variable:
     graph = x.graph
-    if graph.newcomers is not None:
+    if graph.body_tensors is not None:
         raise UnsupportedError("batch_norm cannot keep running statistics in a branch or loop")
     if not (is_number(momentum) and 0 <= momentum <= 1 and is_number(epsilon) and epsilon >= 0):
         raise ArgumentError(
@@ -44,7 +44,7 @@ def add_batch_norm(
         return tensor
 
     parts = [part(kind, value) for _, kind, value in _PARTS]
-    stem = _register(parts, name)
+    prefix = _register(parts, name)
     results: tuple[Variable, ...] = fused_batch_norm(
         variable_of(x),
         *map(variable_of, parts),
@@ -52,7 +52,7 @@ def add_batch_norm(
         training=None,
         momentum=momentum,
         epsilon=epsilon,
-        name=_result_names(stem),
+        name=_result_names(prefix),
     )
     result, mean, variance = results
     graph.step_updates |= {parts[2]: mean.tensor, parts[3]: variance.tensor}
@@ -70,17 +70,17 @@ def _channels(x: Tensor, axis: int) -> int:
     return size
 
 
-def _result_names(stem: str) -> list[str]:
-    return [stem, f"{stem}/next_mean", f"{stem}/next_variance"]
+def _result_names(prefix: str) -> list[str]:
+    return [prefix, f"{prefix}/next_mean", f"{prefix}/next_variance"]
 
 
 def _register(parts: list[Tensor], name: str | None) -> str:
-    """Name the parts under the first stem for which all of the layer's names are free."""
+    """Name the parts under the first prefix for which all of the layer's names are free."""
     graph = parts[0].graph
     for count in itertools.count():
-        stem = (f"batch_norm_{count}" if count else "batch_norm") if name is None else name
+        prefix = (f"batch_norm_{count}" if count else "batch_norm") if name is None else name
         results = [Tensor(graph, "", "array", parts[0].type, parts[0].origin) for _ in range(3)]
-        names = [*_result_names(stem), *(f"{stem}/{part}" for part, _, _ in _PARTS)]
+        names = [*_result_names(prefix), *(f"{prefix}/{part}" for part, _, _ in _PARTS)]
         try:
             graph.register([*results, *parts], names)
         except GraphError:
@@ -90,4 +90,4 @@ def _register(parts: list[Tensor], name: str | None) -> str:
         for reserved in results:
             del graph.tensors[reserved.name]
         break
-    return stem
+    return prefix

@@ -25,10 +25,10 @@ class CountedBatch(Mapping[Any, Any]):
 
 
 class ArrayBatches:
-    """Cuts arrays along their first axis. Only the rows of one batch are read at a time."""
+    """Slices arrays along their first axis. Only the rows of one batch are read at a time."""
 
     def __init__(self, data: Batch, batch_size: int | None, seed: int | None, what: str) -> None:
-        """Without a seed, the rows keep their order."""
+        """`seed` shuffles the rows, unless it is None. `what` names the data in errors."""
         self._arrays = {key: as_array(x, f"{what} {_name(key)!r}") for key, x in data.items()}
         lengths = {_name(key): len(x) for key, x in self._arrays.items() if x.ndim}
         if len(set(lengths.values())) > 1:
@@ -47,10 +47,10 @@ class ArrayBatches:
             yield {key: x[rows] if x.ndim else x for key, x in self._arrays.items()}
 
 
-class GivenBatches:
-    """The user's own batches: an iterable, or a function from the epoch's number to one.
+class IterableBatches:
+    """Data that is already batched: an iterable, or a function from the epoch's number to one.
 
-    `prepare` sees each epoch's source first, and cuts it up if it is a Ray Dataset.
+    `prepare` is applied to each epoch's source first, and batches it if it is a Ray Dataset.
     """
 
     def __init__(
@@ -98,7 +98,7 @@ class GivenBatches:
             raise FeedError(f"{self._what} gave no batches in epoch {number}")
 
 
-Batches: TypeAlias = ArrayBatches | GivenBatches
+Batches: TypeAlias = ArrayBatches | IterableBatches
 
 
 def rows_in(batch: Batch) -> int:
@@ -109,7 +109,7 @@ def rows_in(batch: Batch) -> int:
 
 
 def is_dataset(data: object) -> bool:
-    """Whether it is a Ray Dataset, which it cannot be unless Ray Data has been imported."""
+    """Whether `data` is a Ray Dataset. This does not import Ray: a Dataset implies it is loaded."""
     return isinstance(data, getattr(sys.modules.get("ray.data"), "Dataset", ()))
 
 

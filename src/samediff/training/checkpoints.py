@@ -1,4 +1,4 @@
-"""Saves a run as it goes, so that it can be resumed."""
+"""A listener that saves checkpoints, from which a run can be resumed."""
 
 from __future__ import annotations
 
@@ -23,11 +23,19 @@ _FILE_NAME = re.compile(r"checkpoint-(\d+)\.samediff")
 
 
 class Checkpoints(Listener):
-    """Writes `checkpoint-000001.samediff` and so on, by default after each epoch.
+    """Saves `checkpoint-000001.samediff` and so on, by default after each epoch.
 
-    All are kept, or the last `keep_last` and those whose number is a multiple of `keep_every`.
-    Numbering goes on from the files in the directory. It deletes only files that it wrote for
-    the same graph, or that the run wrote before the point from which it was resumed.
+    Numbering continues from the files already in the directory. The listener deletes only files
+    that it wrote for the same graph, or that the run wrote before the point from which it was
+    resumed. To resume, load a checkpoint and call `fit` with `resume=True`.
+
+    Args:
+        directory: Where to write. It is created if necessary.
+        every_epochs: Save once in this many epochs.
+        every_iterations: Save once in this many training steps.
+        every_seconds: Save after a step if this long has passed since the last checkpoint.
+        keep_last: Keep only this many of the newest checkpoints. By default all are kept.
+        keep_every: With `keep_last`, also keep those whose number is a multiple of this.
     """
 
     def __init__(
@@ -55,12 +63,19 @@ class Checkpoints(Listener):
         self._keep_last = _optional_count(keep_last, "keep_last")
         self._keep_every = _optional_count(keep_every, "keep_every")
         # The token of each file that may be deleted, by its number.
-        self._own: dict[int, str] = {}
+        self._deletable: dict[int, str] = {}
         self._graph: weakref.ref[Graph] | None = None
 
     @staticmethod
     def latest(directory: str | PathLike[str]) -> Path | None:
-        """The newest checkpoint in a directory, if there is one."""
+        """Find the newest checkpoint in a directory.
+
+        Args:
+            directory: The directory to look in.
+
+        Returns:
+            The file with the highest number, or None if there is none.
+        """
         found = _numbered_files(Path(directory))
         return found[max(found)] if found else None
 
@@ -71,10 +86,10 @@ class Checkpoints(Listener):
             raise ArgumentError(f"cannot keep checkpoints in {self.directory}: {error}") from None
         graph = graph_of(run)
         if self._graph is None or self._graph() is not graph:
-            self._graph, self._own = weakref.ref(graph), {}
+            self._graph, self._deletable = weakref.ref(graph), {}
         if self._keep_last and (tokens := set(graph.training_progress.get(CHECKPOINTS, ()))):
             found = {n: _token_in(x, run) for n, x in _numbered_files(self.directory).items()}
-            self._own |= {n: token for n, token in found.items() if token and token in tokens}
+            self._deletable |= {n: token for n, token in found.items() if token and token in tokens}
         self._saved_at = time.monotonic()
 
     def on_iteration_end(self, run: Run, loss: float, values: Mapping[str, Array]) -> None:
@@ -87,7 +102,8 @@ class Checkpoints(Listener):
             self._save(run)
 
     def _save(self, run: Run) -> None:
-        # A file's own token is the last in its list, so a resumed run can tell its ancestors.
+        # A file lists the tokens of its run's checkpoints, its own last. A resumed run uses that
+        # list to recognise the files that it may delete.
         graph, token = graph_of(run), os.urandom(8).hex()
         with graph.lock:
             progress = graph.training_progress
@@ -96,8 +112,8 @@ class Checkpoints(Listener):
             run.save(self._path(number))
         self._saved_at = time.monotonic()
         if self._keep_last:
-            self._own[number] = token
-            for old in sorted(self._own)[: -self._keep_last]:
+            self._deletable[number] = token
+            for old in sorted(self._deletable)[: -self._keep_last]:
                 if not (self._keep_every and old % self._keep_every == 0):
                     self._delete(old, run)
 
@@ -106,7 +122,7 @@ class Checkpoints(Listener):
 
     @contextmanager
     def _next_number(self) -> Iterator[int]:
-        """It is claimed while its file is written, since another run may share the directory."""
+        """Reserve a free number while its file is written, since runs may share the directory."""
         for number in itertools.count(max(_numbered_files(self.directory), default=0) + 1):
             claim = self.directory / f".{self._path(number).name}.claim"
             try:
@@ -124,7 +140,7 @@ class Checkpoints(Listener):
                     claim.unlink()
 
     def _delete(self, number: int, run: Run) -> None:
-        graph, token = graph_of(run), self._own.pop(number)
+        graph, token = graph_of(run), self._deletable.pop(number)
         if _token_in(self._path(number), run) == token:
             self._path(number).unlink(missing_ok=True)
         with graph.lock:
@@ -133,7 +149,7 @@ class Checkpoints(Listener):
 
 
 def _token_in(path: Path, run: Run) -> str | None:
-    """What tells this checkpoint from all others, if the file is readable and has it."""
+    """The random token that identifies a checkpoint, or None if it cannot be read."""
     try:
         tokens = files_of(run).read_progress(path).get(CHECKPOINTS)
     except SameDiffError:

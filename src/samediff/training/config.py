@@ -1,4 +1,4 @@
-"""How a graph is trained."""
+"""`TrainingConfig`, and how keyword arguments combine with a graph's stored configuration."""
 
 from __future__ import annotations
 
@@ -27,11 +27,25 @@ class Settings(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class TrainingConfig(Record):
-    """An updater, and what is done to the gradients around it.
+    """An updater, and how the gradients are processed around it.
 
-    The gradients of `accumulate` steps are averaged for one update. They are then clipped: each
-    element to `clip_value`, each weight's Euclidean norm to `clip_norm`, and the norm of all of
-    them together to `clip_global_norm`. Regularisation comes after that.
+    Gradients are accumulated, then clipped in the order of the arguments below, then regularised.
+
+    Args:
+        updater: The optimiser, such as `Adam(1e-3)`.
+        regularization: One or more of `L1`, `L2` and `WeightDecay`.
+        maximize: Whether to maximise the loss instead of minimising it.
+        clip_value: The limit on the magnitude of each gradient element.
+        clip_norm: The limit on the Euclidean norm of each weight's gradient.
+        clip_global_norm: The limit on the Euclidean norm of all gradients together.
+        accumulate: The number of steps whose gradients are averaged for one update.
+
+    Examples:
+        >>> from samediff.training import Adam, TrainingConfig
+        >>> sd = samediff.SameDiff()
+        >>> sd.training_config = TrainingConfig(Adam(3e-4), clip_global_norm=1.0)
+        >>> sd.training_config.updater.learning_rate
+        0.0003
     """
 
     updater: Updater
@@ -74,7 +88,8 @@ def stored_config(graph: Graph) -> TrainingConfig | None:
         raise
 
 
-_KNOWN_ELSEWHERE = {
+# Keywords that other frameworks use, and what to pass here instead.
+_KEYWORD_HINTS = {
     **dict.fromkeys(["optimizer", "learning_rate", "lr"], "; pass updater=, such as Adam(1e-3)"),
     "callbacks": "; fit takes listeners=",
     "validation_split": "; fit takes validation_data=",
@@ -84,11 +99,11 @@ _KNOWN_ELSEWHERE = {
 def resolve_config(
     graph: Graph, config: TrainingConfig | None, updater: Updater | None, given: Mapping[str, Any]
 ) -> TrainingConfig:
-    """`config`, or else the graph's, with the updater and the settings that are given."""
+    """`config`, or else the graph's, overridden by `updater` and the `given` settings."""
     known = list(Settings.__annotations__)
     for name in given:
         if name not in known:
-            hint = _KNOWN_ELSEWHERE.get(name) or suggestion(name, known)
+            hint = _KEYWORD_HINTS.get(name) or suggestion(name, known)
             hint = hint or f"; the settings are {', '.join(known)}"
             raise ArgumentError(f"there is no training setting {name!r}{hint}")
     if not isinstance(config, TrainingConfig | None):

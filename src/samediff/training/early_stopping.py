@@ -22,10 +22,19 @@ _HIGHER_IS_BETTER = re.compile(
 
 
 class EarlyStopping(Listener):
-    """Stops once `patience` scores in a row have not beaten the best by more than `min_delta`.
+    """Stops training once a score has stopped improving.
 
-    With `mode="auto"` the best is the highest for accuracy and its like, and otherwise the lowest.
-    With `restore_best`, the run ends with the weights of its best epoch.
+    Args:
+        score: The name of the score to watch, as in `Epoch.scores`.
+        patience: Stop after this many scores in a row that are no improvement.
+        min_delta: A score must beat the best by more than this to be an improvement.
+        mode: Whether the lowest ("min") or the highest ("max") score is best. "auto" means "max"
+            for accuracy, precision, recall, f1, auc, r2 and pearson, and otherwise "min".
+        restore_best: Whether to end the run with the weights of its best epoch.
+
+    Attributes:
+        best_epoch: The number of the best epoch so far, or None.
+        best_score: That epoch's score, or None.
     """
 
     def __init__(
@@ -57,20 +66,20 @@ class EarlyStopping(Listener):
             raise ArgumentError(f"EarlyStopping needs validation_data to watch {self._score!r}")
         self._partial_epoch = run.epoch if run.batch else None
         self.best_epoch = self.best_score = None
-        self._failures = 0
+        self._epochs_without_gain = 0
         self._best_weights: dict[Tensor, Array] = {}
-        # A resumed run stops where the unbroken one would have.
+        # Replay the history, so that a resumed run stops where an uninterrupted one would.
         for epoch in run.history.epochs:
-            self._judge(run, epoch)
+            self._track(run, epoch)
         if self._restores and self.best_epoch is not None:
-            self._recover(run)
+            self._recover_weights(run)
 
-    def _recover(self, run: Run) -> None:
+    def _recover_weights(self, run: Run) -> None:
         """Find the best weights of a resumed run."""
         if kept := graph_of(run).kept_weights.get(f"{self._label}{self.best_epoch}"):
             self._best_weights = kept
         elif self.best_epoch == run.epoch - 1 and not run.batch:
-            self._remember(run)
+            self._keep_weights(run)
         else:
             raise ArgumentError(
                 f"restore_best needs the weights of epoch {self.best_epoch}, which this run "
@@ -84,39 +93,36 @@ class EarlyStopping(Listener):
             raise ArgumentError(
                 f"EarlyStopping watches {self._score!r}, but the scores are {list(epoch.scores)}"
             )
-        self._judge(run, epoch)
+        self._track(run, epoch)
         if self.best_epoch == epoch.number:
-            self._remember(run)
+            self._keep_weights(run)
 
     def on_fit_end(self, run: Run) -> None:
         if run.error is None:
-            with graph_of(run).state_held():
+            with graph_of(run).frozen_state():
                 for tensor, array in self._best_weights.items():
                     # An edit during the run may have changed a weight's dtype.
                     dtype = tensor.type.dtype
-                    fitting = (
-                        array
-                        if array.dtype == dtype
-                        else frozen(convert(array, dtype, tensor.name))
-                    )
-                    tensor.graph.assign(tensor, fitting)
+                    if array.dtype != dtype:
+                        array = frozen(convert(array, dtype, tensor.name))
+                    tensor.graph.assign(tensor, array)
         self._best_weights = {}
 
-    def _judge(self, run: Run, epoch: Epoch) -> None:
+    def _track(self, run: Run, epoch: Epoch) -> None:
         if (score := epoch.scores.get(self._score)) is None:
             return
         to_beat = math.inf if self.best_score is None else self._sign * self.best_score
         if self._sign * score < to_beat - self._min_delta:
-            self.best_epoch, self.best_score, self._failures = epoch.number, score, 0
+            self.best_epoch, self.best_score, self._epochs_without_gain = epoch.number, score, 0
         else:
-            self._failures += 1
-        if self._failures >= self._patience:
+            self._epochs_without_gain += 1
+        if self._epochs_without_gain >= self._patience:
             run.stop()
 
-    def _remember(self, run: Run) -> None:
-        """The graph keeps the weights too, so that they are in the run's checkpoints."""
+    def _keep_weights(self, run: Run) -> None:
+        """Keep the current weights as the best, in the graph too so that checkpoints hold them."""
         if self._restores:
-            with (graph := graph_of(run)).state_held():
+            with (graph := graph_of(run)).frozen_state():
                 self._best_weights = {
                     x.tensor: array for x in run.weights if (array := x.tensor.array) is not None
                 }

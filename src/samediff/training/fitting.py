@@ -12,7 +12,7 @@ from samediff import backends
 from samediff.core.dtypes import Array
 from samediff.core.errors import ArgumentError
 from samediff.graph.graph import Graph, Tensor
-from samediff.graph.random_state import Draws
+from samediff.graph.random_state import RandomSnapshot
 from samediff.graph_api.variable import Variable, fed_tensors, tensor_of
 from samediff.runtime.function import Function, evaluate
 from samediff.training.batches import (
@@ -20,23 +20,23 @@ from samediff.training.batches import (
     Batch,
     Batches,
     Data,
-    GivenBatches,
+    IterableBatches,
     checked_count,
     is_dataset,
 )
 from samediff.training.config import TrainingConfig
-from samediff.training.distributed.cluster import allowance, start_ray
+from samediff.training.distributed.cluster import start_ray, worker_resources
 from samediff.training.history import History
 from samediff.training.listener import CHECKPOINTS, Listener, RunFiles
 from samediff.training.loop import Loop, Validation
 from samediff.training.metrics import Metric
-from samediff.training.position import Order, Position, continued, no_sums
+from samediff.training.position import Order, Position, continued, empty_sums
 from samediff.training.scores import ProgressBar
 from samediff.training.step import TrainStep
 
 Item = TypeVar("Item")
 
-_IDLE_SIZE = "batch_size applies to a dict of arrays or a Dataset, but data is already batches"
+_UNUSED_SIZE = "batch_size applies to a dict of arrays or a Dataset, but data is already batches"
 
 
 def fit(
@@ -75,26 +75,26 @@ def fit(
 
     order = _order(graph, data, stored, batch_size, shuffle, seed)
     sources = [data, validation_data]
-    is_size_idle = bool(batch_size) and not any(
+    size_unused = bool(batch_size) and not any(
         isinstance(x, Mapping) or is_dataset(x) for x in sources
     )
-    # What a function returns is known only once it is called.
-    if is_size_idle and not (callable(data) and "ray.data" in sys.modules):
-        raise ArgumentError(_IDLE_SIZE)
-    prepare = functools.partial(_prepared, graph, order["batch_size"], workers or 1, is_size_idle)
+    # A function may still return a Dataset, which is checked when it is called.
+    if size_unused and not (callable(data) and "ray.data" in sys.modules):
+        raise ArgumentError(_UNUSED_SIZE)
+    prepare = functools.partial(_prepared, graph, order["batch_size"], workers or 1, size_unused)
     batches = _batches(data, order, remaining, "data", prepare)
     order["examples"] = batches.examples
-    position = Position(epochs=epochs, order=order, finished=[], current=no_sums())
+    position = Position(epochs=epochs, order=order, finished=[], current=empty_sums())
     if stored:
         position = continued(stored, epochs, order)
 
-    hearers = _listed(listeners, Listener, "listeners")
+    callbacks = _as_list(listeners, Listener, "listeners")
     if verbose or (verbose is None and sys.stderr is not None and sys.stderr.isatty()):
-        hearers.insert(0, ProgressBar())
-    wishes = [(listener, _wanted_by(listener, graph)) for listener in hearers]
-    scored = _listed(metrics, Metric, "metrics")
+        callbacks.insert(0, ProgressBar())
+    subscriptions = [(listener, _requested_tensors(listener, graph)) for listener in callbacks]
+    scored = _as_list(metrics, Metric, "metrics")
     wanted = [x for metric in scored for x in metric.tensors(graph)]
-    wanted = list(dict.fromkeys(wanted + [x for _, tensors in wishes for x in tensors]))
+    wanted = list(dict.fromkeys(wanted + [x for _, tensors in subscriptions for x in tensors]))
 
     held_out, frequency = None, checked_count(validation_frequency, "validation_frequency")
     outputs = list(dict.fromkeys([*losses, *wanted]))
@@ -111,30 +111,30 @@ def fit(
 
     with ExitStack() as stack:
         loop: Loop | None = None
-        undo = _undoer(graph)
+        undo = _rollback(graph)
         stack.callback(lambda: None if loop and loop.has_advanced else undo())
         if workers is None:
             step = TrainStep(graph, losses, config, wanted, backend)
         else:
             start_ray(address)
-            from samediff.training.distributed.driver import TeamStep
+            from samediff.training.distributed.driver import DistributedStep
 
             chosen = backends.resolve(graph.backend if backend is None else backend)
             reads = any(is_dataset(x) or callable(x) for x in sources) and "ray.data" in sys.modules
-            each = allowance(workers, cpus_per_worker, chosen, reads=reads)
-            team = TeamStep(graph, losses, config, wanted, chosen, workers, each)
+            each = worker_resources(workers, cpus_per_worker, chosen, reads=reads)
+            team = DistributedStep(graph, losses, config, wanted, chosen, workers, each)
             step, compute = stack.enter_context(team), team.evaluate  # type: ignore[assignment]
         if seed is not None and not stored:
-            # So that a second call with the same seed does not repeat the first one's draws.
+            # Start from the iteration, so that a second call with this seed draws new numbers.
             calls = graph.training_progress.get("iteration", 0)
-            graph.random_state.draws = Draws.starting_at(seed)._replace(calls=calls)
+            graph.random_state.draws = RandomSnapshot.starting_at(seed)._replace(calls=calls)
         validation = None if held_out is None else Validation(held_out, frequency, outputs, compute)
-        loop = Loop(graph, step, batches, position, validation, scored, wishes)
+        loop = Loop(graph, step, batches, position, validation, scored, subscriptions)
         return loop.fit(files, bool(stored))
 
 
-def _undoer(graph: Graph) -> Callable[[], None]:
-    """What takes back the settings that a run stores on the graph before its first step."""
+def _rollback(graph: Graph) -> Callable[[], None]:
+    """A function that undoes what a run stores on the graph before its first step."""
     with graph.lock:
         losses, config, kept = graph.losses, graph.training_config, graph.kept_weights
         progress, draws = dict(graph.training_progress), graph.random_state.draws
@@ -142,7 +142,7 @@ def _undoer(graph: Graph) -> Callable[[], None]:
     def undo() -> None:
         with graph.lock:
             graph.losses, graph.training_config, graph.kept_weights = losses, config, kept
-            # Only the run's own entries, since another thread's steps may have moved the counters.
+            # Restore only the run's own entries: another thread may have advanced the counters.
             for key in ("fit", CHECKPOINTS):
                 if key in progress:
                     graph.training_progress[key] = progress[key]
@@ -167,20 +167,20 @@ def _order(
         raise ArgumentError(
             f"shuffle applies to a dict of arrays, but data is already batches{hint}"
         )
-    usual = Order(examples=None, batch_size=None, shuffle=True, seed=graph.random_state.draws.seed)
-    usual = stored["order"] if stored else usual
+    new = Order(examples=None, batch_size=None, shuffle=True, seed=graph.random_state.draws.seed)
+    defaults = stored["order"] if stored else new
     return Order(
         examples=None,
-        batch_size=batch_size or usual["batch_size"],
-        shuffle=arrays and bool(usual["shuffle"] if shuffle is None else shuffle),
-        seed=usual["seed"] if seed is None else seed,
+        batch_size=batch_size or defaults["batch_size"],
+        shuffle=arrays and bool(defaults["shuffle"] if shuffle is None else shuffle),
+        seed=defaults["seed"] if seed is None else seed,
     )
 
 
-def _prepared(graph: Graph, size: int | None, workers: int, is_size_idle: bool, source: Any) -> Any:
+def _prepared(graph: Graph, size: int | None, workers: int, size_unused: bool, source: Any) -> Any:
     if not is_dataset(source):
-        if is_size_idle:
-            raise ArgumentError(_IDLE_SIZE)
+        if size_unused:
+            raise ArgumentError(_UNUSED_SIZE)
         return source
     if size is None:
         raise ArgumentError("a Ray Dataset needs a batch_size")
@@ -195,13 +195,13 @@ def _batches(
     data: Data, order: Order, passes: int, what: str, prepare: Callable[[Any], Any]
 ) -> Batches:
     if not isinstance(data, Mapping):
-        return GivenBatches(data, passes, what, prepare)
+        return IterableBatches(data, passes, what, prepare)
     return ArrayBatches(
         data, order["batch_size"], order["seed"] if order["shuffle"] else None, what
     )
 
 
-def _listed(given: Any, kind: type[Item], what: str) -> list[Item]:
+def _as_list(given: Any, kind: type[Item], what: str) -> list[Item]:
     items = list(given) if isinstance(given, Iterable) else [given]
     for item in items:
         if not isinstance(item, kind):
@@ -209,6 +209,6 @@ def _listed(given: Any, kind: type[Item], what: str) -> list[Item]:
     return items
 
 
-def _wanted_by(listener: Listener, graph: Graph) -> list[Tensor]:
+def _requested_tensors(listener: Listener, graph: Graph) -> list[Tensor]:
     named = listener.variables
     return [tensor_of(graph, x) for x in ([named] if isinstance(named, Variable | str) else named)]

@@ -13,22 +13,35 @@ from samediff.core.text import printable
 
 @dataclass
 class Epoch:
-    """One finished epoch. Its scores are "loss", "validation_loss" and those of evaluations."""
+    """The results of one finished epoch.
+
+    Attributes:
+        number: The epoch's number, counted from 0 over all of the graph's runs.
+        scores: "loss" and the scores of metrics and regularisers, by name. The names of scores on
+            validation data start with "validation_".
+        seconds: The time spent on training.
+        validation_seconds: The time spent on validation.
+        evaluations: The evaluation of each `Metric` on the training data. Empty for an epoch that
+            began before the run was resumed.
+        validation_evaluations: The same for the validation data. Empty for an epoch that ended
+            before the run was resumed.
+    """
 
     number: int
     scores: dict[str, float]
     seconds: float
     validation_seconds: float = 0.0
-    # Filled evaluations in the order of the metrics. A resumed run has only their scores.
     evaluations: list[Any] = field(default_factory=list)
     validation_evaluations: list[Any] = field(default_factory=list)
 
     @property
     def loss(self) -> float:
+        """The mean training loss, with batches weighted by their size."""
         return self.scores["loss"]
 
     @property
     def validation_loss(self) -> float | None:
+        """The mean validation loss, or None if the epoch was not validated."""
         return self.scores.get("validation_loss")
 
     def __str__(self) -> str:
@@ -38,7 +51,15 @@ class Epoch:
 
 @dataclass
 class History:
-    """The finished epochs of a run, those before it was resumed included."""
+    """The record of a run, which `SameDiff.fit` returns.
+
+    Attributes:
+        trained_parameters: The number of weight elements that the run trains.
+        frozen_parameters: The number of weight elements that the loss uses but the run does not
+            train.
+        epochs: The finished epochs, including those from before the run was resumed.
+        stopped_early: Whether a listener stopped the run.
+    """
 
     trained_parameters: int
     frozen_parameters: int
@@ -46,9 +67,19 @@ class History:
     stopped_early: bool = False
 
     def scores(self, name: str) -> dict[int, float]:
-        """A score by epoch number, for the epochs that have it."""
+        """Collect one score over the epochs.
+
+        Args:
+            name: A key of `Epoch.scores`, such as "validation_accuracy".
+
+        Returns:
+            The score by epoch number, for the epochs that have it.
+
+        Raises:
+            UnknownNameError: No epoch has this score, for either training or validation.
+        """
         known = list(dict.fromkeys(each for epoch in self.epochs for each in epoch.scores))
-        # A score that has not been validated yet is no mistake.
+        # A validation score is a valid name even before the first validation.
         kinds = {each.removeprefix("validation_") for each in known}
         if known and name not in known and str(name).removeprefix("validation_") not in kinds:
             raise UnknownNameError(f"no epoch has the score {name!r}; the scores are {known}")
@@ -61,15 +92,23 @@ class History:
 
     @property
     def validation_losses(self) -> list[float]:
-        """The same for the validation data, for each epoch that was validated."""
+        """The mean validation loss of each epoch that was validated."""
         return list(self.scores("validation_loss").values())
 
     @property
     def seconds(self) -> float:
+        """The total time of training and validation."""
         return sum(epoch.seconds + epoch.validation_seconds for epoch in self.epochs)
 
     def plot(self, path: str | PathLike[str] | None = None) -> Any:
-        """A Matplotlib figure with a panel for each score, which is saved if a path is given."""
+        """Plot the scores against the epochs. This needs Matplotlib.
+
+        Args:
+            path: A file to save the figure to.
+
+        Returns:
+            A Matplotlib figure with a panel for each score.
+        """
         names = dict.fromkeys(name for epoch in self.epochs for name in epoch.scores)
         panels = list(dict.fromkeys(["loss", *(x.removeprefix("validation_") for x in names)]))
         # Not through pyplot, which would pick a window system and keep the figure alive.

@@ -1,7 +1,7 @@
-"""First values for weights: `sd.var("w", xavier_uniform((784, 10), seed=0))`.
+"""Initial values for weights: `sd.var("w", xavier_uniform((784, 10), seed=0))`.
 
-A weight's inputs lie along `in_axis` and its outputs along `out_axis`, by default the last two.
-Any other axes are a convolution's window, whose size multiplies both fans.
+A weight's inputs lie along `in_axis` and its outputs along `out_axis`, by default the last two. Any
+other axes are a convolution's window, whose size multiplies both the fan-in and the fan-out.
 """
 
 from __future__ import annotations
@@ -49,20 +49,59 @@ class Options(TypedDict, total=False):
 
 
 def zeros(shape: Shape, *, dtype: Any = "float32") -> Array:
+    """Initialise with zeros.
+
+    Args:
+        shape: The shape of the array.
+        dtype: A floating dtype.
+
+    Returns:
+        A new array.
+    """
     return constant(shape, 0, dtype=dtype)
 
 
 def ones(shape: Shape, *, dtype: Any = "float32") -> Array:
+    """Initialise with ones.
+
+    Args:
+        shape: The shape of the array.
+        dtype: A floating dtype.
+
+    Returns:
+        A new array.
+    """
     return constant(shape, 1, dtype=dtype)
 
 
 def constant(shape: Shape, value: float, *, dtype: Any = "float32") -> Array:
+    """Initialise every element with the same value.
+
+    Args:
+        shape: The shape of the array.
+        value: The value.
+        dtype: A floating dtype.
+
+    Returns:
+        A new array.
+    """
     with allocating(_sizes(shape), _floating(dtype).itemsize):
         return np.full(_sizes(shape), value, _floating(dtype))
 
 
 def identity(shape: Shape, *, dtype: Any = "float32") -> Array:
-    """A square identity matrix."""
+    """Initialise with an identity matrix.
+
+    Args:
+        shape: Two equal sizes.
+        dtype: A floating dtype.
+
+    Returns:
+        A new array.
+
+    Raises:
+        ShapeError: The shape is not that of a square matrix.
+    """
     sizes = _sizes(shape)
     if len(sizes) != 2 or sizes[0] != sizes[1]:
         raise ShapeError(f"an identity matrix must be square, got the shape {sizes}")
@@ -77,7 +116,17 @@ def from_distribution(
     seed: Seed = None,
     dtype: Any = "float32",
 ) -> Array:
-    """What `draw(generator, shape)` gives. A Generator as `seed` can serve many weights."""
+    """Initialise from a distribution of your own.
+
+    Args:
+        shape: The shape of the array.
+        draw: Takes a NumPy `Generator` and the shape, and returns values of that shape.
+        seed: An int, a NumPy `Generator` to share among weights, or None for fresh entropy.
+        dtype: A floating dtype.
+
+    Returns:
+        The drawn values, as a new array of `dtype`.
+    """
     sizes = _sizes(shape)
     try:
         generator = np.random.default_rng(seed)
@@ -91,7 +140,21 @@ def from_distribution(
 
 
 def fans(shape: Shape, *, in_axis: int = -2, out_axis: int = -1) -> tuple[int, int]:
-    """How many inputs reach an output, and the reverse. For a vector, both are its length."""
+    """Compute a weight's fan-in and fan-out.
+
+    Args:
+        shape: The weight's shape.
+        in_axis: The axis of the inputs.
+        out_axis: The axis of the outputs.
+
+    Returns:
+        How many inputs reach each output, and how many outputs each input reaches. For a vector,
+        both are its length.
+
+    Examples:
+        >>> samediff.training.initializers.fans((3, 3, 16, 32))
+        (144, 288)
+    """
     sizes = _sizes(shape)
     rank, count = len(sizes), math.prod(sizes)
     if rank < 2:
@@ -112,7 +175,21 @@ def variance_scaling(
     in_axis: int = -2,
     out_axis: int = -1,
 ) -> Array:
-    """Values of mean 0 and variance `scale / fan`. The normal distribution is not truncated."""
+    """Initialise with random values of mean 0 and variance `scale / fan`.
+
+    Args:
+        shape: The shape of the array.
+        scale: A positive factor of the variance.
+        mode: The fan to divide by: the fan-in, the fan-out, or their mean.
+        distribution: The distribution to draw from. The normal one is not truncated.
+        seed: An int, a NumPy `Generator` to share among weights, or None for fresh entropy.
+        dtype: A floating dtype.
+        in_axis: The axis of the inputs.
+        out_axis: The axis of the outputs.
+
+    Returns:
+        A new array.
+    """
     fan_in, fan_out = fans(shape, in_axis=in_axis, out_axis=out_axis)
     choices = {"fan_in": fan_in, "fan_out": fan_out, "fan_avg": (fan_in + fan_out) / 2}
     if mode not in choices:
@@ -132,42 +209,111 @@ def variance_scaling(
 
 
 def uniform(shape: Shape, **options: Unpack[Options]) -> Array:
-    """Uniform within 1 / sqrt(fan_in) of zero."""
+    """Initialise uniformly within `1 / sqrt(fan_in)` of zero.
+
+    Args:
+        shape: The shape of the array.
+        **options: `seed`, `dtype`, `in_axis` and `out_axis`, as for `variance_scaling`.
+
+    Returns:
+        A new array.
+    """
     return variance_scaling(shape, 1 / 3, "fan_in", "uniform", **options)
 
 
 def xavier_normal(shape: Shape, **options: Unpack[Options]) -> Array:
-    """Glorot's: normal, with variance 2 / (fan_in + fan_out)."""
+    """Glorot initialisation: normal, with variance `2 / (fan_in + fan_out)`.
+
+    Args:
+        shape: The shape of the array.
+        **options: `seed`, `dtype`, `in_axis` and `out_axis`, as for `variance_scaling`.
+
+    Returns:
+        A new array.
+    """
     return variance_scaling(shape, 1, "fan_avg", "normal", **options)
 
 
 def xavier_uniform(shape: Shape, **options: Unpack[Options]) -> Array:
-    """Glorot's: uniform, with variance 2 / (fan_in + fan_out)."""
+    """Glorot initialisation: uniform, with variance `2 / (fan_in + fan_out)`.
+
+    Args:
+        shape: The shape of the array.
+        **options: `seed`, `dtype`, `in_axis` and `out_axis`, as for `variance_scaling`.
+
+    Returns:
+        A new array.
+
+    Examples:
+        >>> from samediff.training.initializers import xavier_uniform
+        >>> samediff.SameDiff().var("w", xavier_uniform((784, 10), seed=0)).shape
+        (784, 10)
+    """
     return variance_scaling(shape, 1, "fan_avg", "uniform", **options)
 
 
 def xavier_fan_in(shape: Shape, **options: Unpack[Options]) -> Array:
-    """Normal, with variance 1 / fan_in."""
+    """Initialise from a normal distribution with variance `1 / fan_in`.
+
+    Args:
+        shape: The shape of the array.
+        **options: `seed`, `dtype`, `in_axis` and `out_axis`, as for `variance_scaling`.
+
+    Returns:
+        A new array.
+    """
     return variance_scaling(shape, 1, "fan_in", "normal", **options)
 
 
 def relu_normal(shape: Shape, **options: Unpack[Options]) -> Array:
-    """He's: normal, with variance 2 / fan_in."""
+    """He initialisation: normal, with variance `2 / fan_in`.
+
+    Args:
+        shape: The shape of the array.
+        **options: `seed`, `dtype`, `in_axis` and `out_axis`, as for `variance_scaling`.
+
+    Returns:
+        A new array.
+    """
     return variance_scaling(shape, 2, "fan_in", "normal", **options)
 
 
 def relu_uniform(shape: Shape, **options: Unpack[Options]) -> Array:
-    """He's: uniform, with variance 2 / fan_in."""
+    """He initialisation: uniform, with variance `2 / fan_in`.
+
+    Args:
+        shape: The shape of the array.
+        **options: `seed`, `dtype`, `in_axis` and `out_axis`, as for `variance_scaling`.
+
+    Returns:
+        A new array.
+    """
     return variance_scaling(shape, 2, "fan_in", "uniform", **options)
 
 
 def lecun_uniform(shape: Shape, **options: Unpack[Options]) -> Array:
-    """Uniform, with variance 1 / fan_in."""
+    """LeCun initialisation: uniform, with variance `1 / fan_in`.
+
+    Args:
+        shape: The shape of the array.
+        **options: `seed`, `dtype`, `in_axis` and `out_axis`, as for `variance_scaling`.
+
+    Returns:
+        A new array.
+    """
     return variance_scaling(shape, 1, "fan_in", "uniform", **options)
 
 
 def sigmoid_uniform(shape: Shape, **options: Unpack[Options]) -> Array:
-    """Four times `xavier_uniform`, since the sigmoid's slope at zero is a quarter."""
+    """Four times `xavier_uniform`, since the sigmoid's slope at zero is a quarter.
+
+    Args:
+        shape: The shape of the array.
+        **options: `seed`, `dtype`, `in_axis` and `out_axis`, as for `variance_scaling`.
+
+    Returns:
+        A new array.
+    """
     return variance_scaling(shape, 16, "fan_avg", "uniform", **options)
 
 

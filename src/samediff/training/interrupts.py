@@ -1,4 +1,4 @@
-"""Holds Ctrl-C back while a step and the record of it are written."""
+"""Defers Ctrl-C while a training step and its progress are committed."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from types import FrameType
 
 
 class Interrupts:
-    """Within `with`, Ctrl-C acts as usual, except that `postponed` delays the first one."""
+    """A SIGINT handler, installed by `with`. Within `postponed()`, it defers the first Ctrl-C."""
 
     def __init__(self) -> None:
         self._previous: Callable[[int, FrameType | None], object] | None = None
@@ -39,7 +39,7 @@ class Interrupts:
                 self._receive(signal.SIGINT, None)
 
     def _receive(self, number: int, frame: FrameType | None) -> None:
-        # A second Ctrl-C goes through, so that a long compilation can be given up.
+        # A second Ctrl-C goes through, so that a long compilation can be aborted.
         self._pending = self._holding and not self._pending
         if not self._pending and self._previous is not None:
             self._previous(number, frame)

@@ -16,8 +16,8 @@ from samediff.training.batches import Batch, Batches, rows_in
 from samediff.training.history import Epoch, History
 from samediff.training.interrupts import Interrupts
 from samediff.training.listener import CHECKPOINTS, Listener, Run, RunFiles
-from samediff.training.metrics import Metric, Tally
-from samediff.training.position import Position, epoch_of, means, no_sums, record_of, with_batch
+from samediff.training.metrics import Metric, MetricAccumulator
+from samediff.training.position import Position, empty_sums, epoch_of, means, record_of, with_batch
 from samediff.training.step import StepResult, TrainStep
 
 
@@ -25,7 +25,7 @@ from samediff.training.step import StepResult, TrainStep
 class Validation:
     data: Batches
     frequency: int
-    # The losses, and then what evaluations and listeners want.
+    # The losses, and then the tensors that metrics and listeners read.
     outputs: Sequence[Tensor]
     compute: Callable[[Batch, Sequence[Tensor]], Sequence[Array]]
 
@@ -38,9 +38,9 @@ class Loop:
     position: Position
     validation: Validation | None
     metrics: Sequence[Metric]
-    # Each with the tensors whose values it wants.
+    # Each listener, with the tensors of its `variables`.
     listeners: Sequence[tuple[Listener, Sequence[Tensor]]]
-    # Whether it has made a step, or finished an epoch.
+    # Whether the loop has made a step or finished an epoch, after which nothing is rolled back.
     has_advanced: bool = False
 
     def fit(self, files: RunFiles, resumed: bool) -> History:
@@ -51,8 +51,8 @@ class Loop:
         run.epochs = range(first, first + self.position["epochs"])
         run.batch, run.batches = self.position["current"]["batches"], self.data.count
         run.resumed, run.validates = resumed, self.validation is not None
-        self._hearers = [listener for listener, _ in self.listeners]
-        self._wants_changes = [x for x in self._hearers if _overrides_on_update(x)]
+        self._callbacks = [listener for listener, _ in self.listeners]
+        self._update_callbacks = [x for x in self._callbacks if _overrides_on_update(x)]
         with self.graph.lock:
             self.graph.training_progress["fit"] = self.position
             if not resumed:
@@ -61,7 +61,7 @@ class Loop:
         with ExitStack() as stack:
             self._interrupts = stack.enter_context(Interrupts())
             try:
-                for listener in self._hearers:
+                for listener in self._callbacks:
                     listener.on_fit_start(run)
                     stack.callback(listener.on_fit_end, run)
                 while run.epoch < run.epochs.stop and not history.stopped_early:
@@ -73,15 +73,15 @@ class Loop:
 
     def _epoch(self) -> None:
         run, sums = self._run, self.position["current"]
-        # The batches from before a resumption are not seen again, and a part would mislead.
-        tally = Tally(self.graph, () if sums["batches"] else self.metrics)
-        began = time.perf_counter() - sums["seconds"]
-        for listener in self._hearers:
+        # An epoch resumed in the middle gets no metrics: they would cover only some of its batches.
+        accumulator = MetricAccumulator(self.graph, () if sums["batches"] else self.metrics)
+        started = time.perf_counter() - sums["seconds"]
+        for listener in self._callbacks:
             listener.on_epoch_start(run)
         if run.history.stopped_early:
             return
         for batch in self.data.epoch(run.epoch, skip=run.batch):
-            self._iteration(batch, tally, began)
+            self._iteration(batch, accumulator, started)
             if run.history.stopped_early and run.batch != run.batches:
                 return
         before = self._weights_now()
@@ -91,33 +91,31 @@ class Loop:
         if is_updated:
             self._report_update(before)
         sums = self.position["current"]
-        epoch = Epoch(run.epoch, tally.scores(means(sums)), sums["seconds"])
-        epoch.evaluations = tally.evaluations
+        epoch = Epoch(run.epoch, accumulator.scores(means(sums)), sums["seconds"])
+        epoch.evaluations = accumulator.evaluations
         if self.validation and (len(run.history.epochs) + 1) % self.validation.frequency == 0:
             self._validate(self.validation, epoch)
         finished = [*self.position["finished"], record_of(epoch)]
         with self._interrupts.postponed(), self.graph.lock:
-            self.position = {**self.position, "finished": finished, "current": no_sums()}
+            self.position = {**self.position, "finished": finished, "current": empty_sums()}
             self.graph.training_progress.update(epoch=epoch.number + 1, fit=self.position)
             run.batch, self.has_advanced = 0, True
             run.history.epochs.append(epoch)
         if epoch.validation_loss is not None:
-            for listener in self._hearers:
+            for listener in self._callbacks:
                 listener.on_validation_end(run, epoch)
-        for listener in self._hearers:
+        for listener in self._callbacks:
             listener.on_epoch_end(run, epoch)
 
-    def _iteration(self, batch: Batch, tally: Tally, began: float) -> None:
+    def _iteration(self, batch: Batch, accumulator: MetricAccumulator, started: float) -> None:
         run = self._run
-        for listener in self._hearers:
+        for listener in self._callbacks:
             listener.on_iteration_start(run, batch)
         rows, before = rows_in(batch), self._weights_now()
 
         def advance(result: StepResult) -> dict[str, Position]:
-            scores, seconds = (
-                _loss_scores(result.losses) | result.scores,
-                time.perf_counter() - began,
-            )
+            scores = _loss_scores(result.losses) | result.scores
+            seconds = time.perf_counter() - started
             sums = with_batch(self.position["current"], rows, scores, seconds)
             self.position, self.has_advanced = {**self.position, "current": sums}, True
             return {"fit": self.position}
@@ -125,24 +123,25 @@ class Loop:
         with self._interrupts.postponed():
             result = self.step.run_with_progress(batch, advance)
             run.batch = self.position["current"]["batches"]
-        tally.add(result.outputs)
+        accumulator.add(result.outputs)
         self._report_update(before)
         for listener, wanted in self.listeners:
             listener.on_iteration_end(run, result.loss, _picked(result.outputs, wanted))
 
     def _weights_now(self) -> list[tuple[Variable, Array]]:
-        return [(x, x.value) for x in self._run.weights] if self._wants_changes else []
+        return [(x, x.value) for x in self._run.weights] if self._update_callbacks else []
 
     def _report_update(self, before: list[tuple[Variable, Array]]) -> None:
         changes = {x.name: np.subtract(x.value, y, dtype=working_type(y.dtype)) for x, y in before}
-        for listener in self._wants_changes:
+        for listener in self._update_callbacks:
             listener.on_update(self._run, changes)
 
     def _validate(self, validation: Validation, epoch: Epoch) -> None:
-        graph, began = self.graph, time.perf_counter()
-        sums, tally, loss_names = no_sums(), Tally(graph, self.metrics), self.step.losses
+        graph, started = self.graph, time.perf_counter()
+        sums, loss_names = empty_sums(), self.step.losses
+        accumulator = MetricAccumulator(graph, self.metrics)
         for batch in validation.data.epoch(epoch.number):
-            # Validating must not change what training draws next.
+            # Validation must not advance the random state of training.
             calls = graph.random_state.draws.calls
             try:
                 results = validation.compute(batch, validation.outputs)
@@ -151,12 +150,13 @@ class Loop:
             values = {x.name: y for x, y in zip(validation.outputs, results, strict=True)}
             scores = _loss_scores({x: float(values[x].sum(dtype=np.float64)) for x in loss_names})
             sums = with_batch(sums, rows_in(batch), scores)
-            tally.add(values)
+            accumulator.add(values)
             for listener, wanted in self.listeners:
                 listener.on_validation_batch(self._run, scores["loss"], _picked(values, wanted))
-        epoch.scores |= {f"validation_{name}": x for name, x in tally.scores(means(sums)).items()}
-        epoch.validation_evaluations = tally.evaluations
-        epoch.validation_seconds = time.perf_counter() - began
+        scores = accumulator.scores(means(sums))
+        epoch.scores |= {f"validation_{name}": x for name, x in scores.items()}
+        epoch.validation_evaluations = accumulator.evaluations
+        epoch.validation_seconds = time.perf_counter() - started
 
 
 def _loss_scores(losses: Mapping[str, float]) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""Evaluations that `fit` fills as it goes."""
+"""Metrics that `fit` computes in each epoch."""
 
 from __future__ import annotations
 
@@ -15,9 +15,14 @@ from samediff.training.evaluation import BaseEvaluation
 
 @dataclass(frozen=True, eq=False)
 class Metric:
-    """Scores `output` against `labels` in each epoch, with a fresh copy of `evaluation`.
+    """Tells `fit` to score a Variable in each epoch, on the training and the validation data.
 
-    With a `name`, its scores are called `name/accuracy` and so on.
+    Args:
+        evaluation: An evaluation such as `Evaluation()`. Each epoch uses an empty copy of it.
+        output: The Variable that holds the predictions, or its name.
+        labels: The Variable that holds the labels, or its name.
+        mask: A Variable of zeros and ones that selects what to score, or its name.
+        name: A prefix for the scores, which are then called `name/accuracy` and so on.
     """
 
     evaluation: BaseEvaluation
@@ -38,7 +43,7 @@ class Metric:
         return [tensor_of(graph, x) for x in (self.labels, self.output, self.mask) if x is not None]
 
 
-class Tally:
+class MetricAccumulator:
     """The evaluations of one pass over the data."""
 
     def __init__(self, graph: Graph, metrics: Sequence[Metric]) -> None:

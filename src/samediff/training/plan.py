@@ -7,12 +7,13 @@ from collections.abc import Iterable, Sequence
 from samediff.core.dtypes import FLOATS
 from samediff.core.errors import ArgumentError, GraphError
 from samediff.graph.graph import Graph, Tensor, toposort_nodes
-from samediff.ops.derivatives import check_differentiable, stop_gradient
+from samediff.graph_api.derivatives import check_differentiable
+from samediff.ops.derivatives import stop_gradient
 from samediff.runtime.function import required_placeholders
 
 
 class Plan:
-    """It holds until the graph is edited."""
+    """The tensors that a step reads, trains and updates. Valid until the graph is edited."""
 
     def __init__(self, graph: Graph, losses: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         if not losses:
@@ -27,7 +28,7 @@ class Plan:
         ]
         check_differentiable(self.losses, self.weights)
         nodes = set(toposort_nodes(self.losses))
-        # A layer that the losses do not use keeps its statistics.
+        # The running statistics of a layer that the losses do not use are not updated.
         self.statistics = {x: new for x, new in graph.step_updates.items() if new.producer in nodes}
         self.computed = [*self.losses, *self.outputs, *self.statistics.values()]
         self.inputs = required_placeholders(self.computed)

@@ -1,6 +1,6 @@
-"""Where a run of `fit` stands. It is plain data in the graph, so it is saved with the weights.
+"""The progress of a run of `fit`. It is plain data in the graph, so it is saved with the weights.
 
-A position is replaced, never changed, so a step can commit it together with the weights.
+A `Position` is replaced, never mutated, so a step can commit it together with the weights.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from samediff.training.history import Epoch
 
 
 class Order(TypedDict):
-    """All that decides which examples make up each batch."""
+    """The settings that determine which examples make up each batch."""
 
     examples: int | None
     batch_size: int | None
@@ -23,7 +23,7 @@ class Order(TypedDict):
 
 
 class Sums(TypedDict):
-    """The batches of an epoch so far. Each total adds up a score times the rows of its batch."""
+    """Running sums over an epoch's batches. Each total adds up score times rows."""
 
     batches: int
     rows: int
@@ -32,6 +32,8 @@ class Sums(TypedDict):
 
 
 class Finished(TypedDict):
+    """An `Epoch` as JSON data."""
+
     number: int
     scores: dict[str, float | str]
     seconds: float
@@ -45,7 +47,7 @@ class Position(TypedDict):
     current: Sums
 
 
-def no_sums() -> Sums:
+def empty_sums() -> Sums:
     return Sums(batches=0, rows=0, totals={}, seconds=0.0)
 
 
@@ -79,7 +81,7 @@ def epoch_of(record: Finished) -> Epoch:
 
 
 def continued(stored: Position, epochs: int, order: Order) -> Position:
-    """An epoch can be finished only in the order in which it began."""
+    """The position to resume from. A partial epoch must continue with the same batch order."""
     before = dict(stored["order"])
     changes = [
         f"{key} was {before[key]} and is {x}" for key, x in order.items() if x != before[key]

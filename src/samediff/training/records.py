@@ -1,4 +1,4 @@
-"""Settings that are stored as JSON data: a dict of a dataclass's fields, and its "type"."""
+"""Dataclasses that are stored as JSON: a dict of their fields, with the class name as "type"."""
 
 from __future__ import annotations
 
@@ -19,12 +19,27 @@ class Record:
         TYPES[cls.__name__] = cls
 
     def to_json(self) -> dict[str, Any]:
-        """Plain data, from which `from_json` makes an equal object."""
+        """Convert to JSON data.
+
+        Returns:
+            A dict of plain data, from which `from_json` makes an equal object.
+        """
         fields = {x.name: _encoded(getattr(self, x.name)) for x in dataclasses.fields(self)}
         return {"type": type(self).__name__, **fields}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
+        """Rebuild an object from JSON data.
+
+        Args:
+            data: A dict from `to_json`, of this class or a subclass.
+
+        Returns:
+            The object.
+
+        Raises:
+            ArgumentError: The type is unknown, or the fields do not fit it.
+        """
         if not isinstance(data, Mapping):
             raise ArgumentError(f"a {cls.__name__} is stored as a mapping, got {data!r}")
         name = str(data.get("type", cls.__name__))

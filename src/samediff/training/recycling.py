@@ -1,4 +1,4 @@
-"""A step writes the new state over that of the step before last, where nobody still holds it."""
+"""Buffer donation: a step overwrites the state of two steps ago, if nothing refers to it."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ import numpy as np
 from samediff.core.dtypes import Array
 
 # Below this, malloc recycles memory faster than we can.
-_RECYCLED_FROM = 1 << 16
+_MIN_RECYCLED_BYTES = 1 << 16
 
 
 class _Lease:
-    """The base of a read-only array and of all its views, so it lives as long as any of them."""
+    """The base object of a read-only array and its views, so it lives as long as any of them."""
 
     def __init__(self, buffer: Array) -> None:
         self._buffer, interface = buffer, buffer.__array_interface__
@@ -24,10 +24,10 @@ class _Lease:
 
 
 class Recycler:
-    """It keeps the buffers, and hands out leases on them.
+    """Owns the state's buffers, and hands out leases on them.
 
-    A buffer is written again only once a weak reference shows that its lease is gone. A lease that
-    is collected late costs an allocation, and never a wrong weight.
+    A buffer is overwritten only once a weak reference shows that its lease is gone. A lease that is
+    collected late costs an allocation, and never a wrong weight.
     """
 
     def __init__(self) -> None:
@@ -37,30 +37,30 @@ class Recycler:
 
     def take(self, count: int) -> list[Array | None]:
         """A free buffer, or None, for each of the `count` arrays of the state."""
-        spare: list[Array | None] = [None] * count
+        free: list[Array | None] = [None] * count
         older, self._older = self._older, {}
         for position, (buffer, lease) in older.items():
             if lease() is None:
-                spare[position] = buffer
-        return spare
+                free[position] = buffer
+        return free
 
     def lend(self, buffers: Sequence[Array]) -> list[Array]:
         """A step's results, as the read-only arrays that the graph will hold."""
-        lent, made = list(buffers), {}
+        lent, leased = list(buffers), {}
         for position, buffer in enumerate(buffers):
             lease: Any
             if not isinstance(buffer, np.ndarray):
-                # An array on a GPU has no views, so a second handle on its memory is the lease.
+                # A device array has no views, so a second handle on its memory is the lease.
                 lent[position] = lease = copy.copy(buffer)
-            elif buffer.nbytes >= _RECYCLED_FROM:
+            elif buffer.nbytes >= _MIN_RECYCLED_BYTES:
                 lease = _Lease(buffer)
                 # The array interface cannot name the types of ml_dtypes.
                 lent[position] = np.asarray(lease).view(buffer.dtype)
             else:
                 _freeze(buffer)
                 continue
-            made[position] = buffer, weakref.ref(lease)
-        self._older, self._newer = self._newer, made
+            leased[position] = buffer, weakref.ref(lease)
+        self._older, self._newer = self._newer, leased
         return lent
 
 

@@ -1,4 +1,4 @@
-"""Penalties on all trained weights. Their scores are reported beside the loss, not added to it."""
+"""Penalties on all trained weights. They are reported as scores, and not added to the loss."""
 
 from __future__ import annotations
 
@@ -12,10 +12,14 @@ from samediff.training.schedules import HasSchedules, Scheduled
 
 @dataclass(frozen=True)
 class Regularizer(HasSchedules):
-    """The base of all regularisers. The coefficient c may be a schedule."""
+    """The base class of all regularisers. Pass them to training as `regularization=`.
+
+    Args:
+        coefficient: The strength c: a number or a `Schedule`.
+    """
 
     coefficient: Scheduled
-    # Whether its term bypasses the updater.
+    # Whether the term is added to the update rather than to the gradient.
     is_decoupled: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
@@ -25,16 +29,21 @@ class Regularizer(HasSchedules):
         return coefficient
 
     def penalty(self, w: Value) -> Value:
-        """Each element's share of the score, for a coefficient of 1."""
+        """Each element's contribution to the score, for a coefficient of 1."""
         return 0.5 * w * w
 
     def slope(self, w: Value) -> Value:
+        """The derivative of `penalty`."""
         return w
 
 
 @dataclass(frozen=True)
 class L1(Regularizer):
-    """Adds c * sign(w) to the gradient. Its score is c * sum(abs(w))."""
+    """Adds `c * sign(w)` to each weight's gradient, and reports the score `c * sum(abs(w))`.
+
+    Args:
+        coefficient: The strength c: a number or a `Schedule`.
+    """
 
     def penalty(self, w: Value) -> Value:
         return p.absolute(w)
@@ -45,12 +54,21 @@ class L1(Regularizer):
 
 @dataclass(frozen=True)
 class L2(Regularizer):
-    """Adds c * w to the gradient. Its score is c / 2 * sum(w ** 2)."""
+    """Adds `c * w` to each weight's gradient, and reports the score `c / 2 * sum(w ** 2)`.
+
+    Args:
+        coefficient: The strength c: a number or a `Schedule`.
+    """
 
 
 @dataclass(frozen=True)
 class WeightDecay(Regularizer):
-    """Adds c * w, by default times the learning rate, to the update. Its score is that of L2."""
+    """Subtracts `c * w` from each weight, bypassing the updater. It reports the score of `L2`.
+
+    Args:
+        coefficient: The strength c: a number or a `Schedule`.
+        apply_learning_rate: Whether to multiply the decay by the learning rate.
+    """
 
     apply_learning_rate: bool = field(default=True, kw_only=True)
     is_decoupled = True

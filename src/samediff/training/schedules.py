@@ -13,7 +13,13 @@ from samediff.training.records import Record, is_number
 
 @dataclass(frozen=True)
 class Schedule(Record):
-    """A function of i, which counts updates or, with `per="epoch"`, epochs. Both start at 0."""
+    """The base class of schedules: functions of a counter i, which starts at 0.
+
+    A schedule can be given in place of a learning rate, a momentum or a regulariser's coefficient.
+
+    Args:
+        per: What i counts: "iteration" (updates) or "epoch".
+    """
 
     per: Literal["iteration", "epoch"] = field(default="iteration", kw_only=True)
 
@@ -23,16 +29,33 @@ class Schedule(Record):
         self._check()
 
     def __call__(self, iteration: int, epoch: int = 0) -> float:
+        """Evaluate the schedule at a point in training.
+
+        Args:
+            iteration: The number of updates made so far.
+            epoch: The number of epochs finished so far.
+
+        Returns:
+            The value at whichever of the two `per` selects.
+        """
         return self.at(self._count(iteration, epoch))
 
     def at(self, i: int) -> float:
+        """Evaluate the schedule's formula.
+
+        Args:
+            i: The counter, from 0.
+
+        Returns:
+            The value.
+        """
         raise ArgumentError(f"{type(self).__name__} gives no values; use one of its subclasses")
 
     def _count(self, iteration: int, epoch: int) -> int:
         return epoch if self.per == "epoch" else iteration
 
     def _check(self) -> None:
-        """Refuse fields that make no sense."""
+        """Validate the fields, and fill in their defaults."""
 
 
 Scheduled: TypeAlias = float | Schedule
@@ -61,7 +84,12 @@ def value_of(scheduled: Scheduled, iteration: int, epoch: int) -> float:
 
 @dataclass(frozen=True)
 class FixedSchedule(Schedule):
-    """Always `value`."""
+    """A constant.
+
+    Args:
+        value: The value at every i.
+        per: What i counts: "iteration" (updates) or "epoch".
+    """
 
     value: float
 
@@ -74,7 +102,13 @@ class FixedSchedule(Schedule):
 
 @dataclass(frozen=True)
 class ExponentialSchedule(Schedule):
-    """initial_value * gamma ** i."""
+    """Exponential decay: `initial_value * gamma ** i`.
+
+    Args:
+        initial_value: The value at i = 0.
+        gamma: The factor for each increment of i.
+        per: What i counts: "iteration" (updates) or "epoch".
+    """
 
     initial_value: float
     gamma: float
@@ -88,7 +122,14 @@ class ExponentialSchedule(Schedule):
 
 @dataclass(frozen=True)
 class InverseSchedule(Schedule):
-    """initial_value / (1 + gamma * i) ** power."""
+    """Inverse decay: `initial_value / (1 + gamma * i) ** power`.
+
+    Args:
+        initial_value: The value at i = 0.
+        gamma: The rate at which the denominator grows.
+        power: The denominator's exponent.
+        per: What i counts: "iteration" (updates) or "epoch".
+    """
 
     initial_value: float
     gamma: float
@@ -103,9 +144,14 @@ class InverseSchedule(Schedule):
 
 @dataclass(frozen=True)
 class PolySchedule(Schedule):
-    """initial_value * (1 + i / max_iter) ** power, and 0 from `max_iter` on.
+    """Polynomial: `initial_value * (1 + i / max_iter) ** power`, and 0 from `max_iter` on.
 
-    The plus is ND4J's, so it takes a negative power to decay.
+    Args:
+        initial_value: The value at i = 0.
+        power: The exponent. The plus sign in the formula is ND4J's, so only a negative power
+            decays.
+        max_iter: The i from which the value is 0.
+        per: What i counts: "iteration" (updates) or "epoch".
     """
 
     initial_value: float
@@ -125,7 +171,14 @@ class PolySchedule(Schedule):
 
 @dataclass(frozen=True)
 class SigmoidSchedule(Schedule):
-    """initial_value / (1 + exp(-gamma * (i - step_size))). A negative gamma decays."""
+    """A sigmoid curve: `initial_value / (1 + exp(-gamma * (i - step_size)))`.
+
+    Args:
+        initial_value: The curve's upper limit.
+        gamma: The steepness. A negative gamma decays.
+        step_size: The i at which the value is half the upper limit.
+        per: What i counts: "iteration" (updates) or "epoch".
+    """
 
     initial_value: float
     gamma: float
@@ -143,7 +196,19 @@ class SigmoidSchedule(Schedule):
 
 @dataclass(frozen=True)
 class StepSchedule(Schedule):
-    """initial_value * decay_rate ** floor(i / step)."""
+    """Stepwise decay: `initial_value * decay_rate ** floor(i / step)`.
+
+    Args:
+        initial_value: The value at i = 0.
+        decay_rate: The factor at each drop.
+        step: The interval between drops.
+        per: What i counts: "iteration" (updates) or "epoch".
+
+    Examples:
+        >>> schedule = samediff.training.StepSchedule(1.0, 0.5, step=2)
+        >>> [schedule(i) for i in range(5)]
+        [1.0, 1.0, 0.5, 0.5, 0.25]
+    """
 
     initial_value: float
     decay_rate: float
@@ -160,7 +225,12 @@ class StepSchedule(Schedule):
 
 @dataclass(frozen=True)
 class MapSchedule(Schedule):
-    """The entry of `values` with the greatest key that is not above i."""
+    """A piecewise constant schedule.
+
+    Args:
+        values: Maps each i at which the value changes to the new value. It must have the key 0.
+        per: What i counts: "iteration" (updates) or "epoch".
+    """
 
     values: Mapping[int, float]
 
@@ -178,7 +248,18 @@ class MapSchedule(Schedule):
 
 @dataclass(frozen=True)
 class RampSchedule(Schedule, HasSchedules):
-    """A warm-up: the base value times min(1, (i + 1) / num_iter)."""
+    """A linear warm-up: the base value times `min(1, (i + 1) / num_iter)`.
+
+    Args:
+        base_schedule: The base value: a number or another schedule.
+        num_iter: The length of the warm-up.
+        per: What i counts: "iteration" (updates) or "epoch".
+
+    Examples:
+        >>> schedule = samediff.training.RampSchedule(1.0, num_iter=4)
+        >>> [schedule(i) for i in range(5)]
+        [0.25, 0.5, 0.75, 1.0, 1.0]
+    """
 
     base_schedule: Scheduled
     num_iter: int
@@ -188,8 +269,8 @@ class RampSchedule(Schedule, HasSchedules):
         self._require_counts("num_iter")
 
     def __call__(self, iteration: int, epoch: int = 0) -> float:
-        share = min(1, (self._count(iteration, epoch) + 1) / self.num_iter)
-        return share * value_of(self.base_schedule, iteration, epoch)
+        fraction = min(1, (self._count(iteration, epoch) + 1) / self.num_iter)
+        return fraction * value_of(self.base_schedule, iteration, epoch)
 
     def at(self, i: int) -> float:
         return self(i, i)
@@ -197,9 +278,15 @@ class RampSchedule(Schedule, HasSchedules):
 
 @dataclass(frozen=True)
 class CycleSchedule(Schedule):
-    """Linear up to the maximum and back, then an exponential decay, in each cycle.
+    """A cyclical schedule: linear up to a maximum and back, and then an exponential decay.
 
-    By default it starts from a tenth of the maximum, and decays for a tenth of the cycle.
+    Args:
+        max_learning_rate: The peak of each cycle.
+        cycle_length: The length of a cycle, including the decay.
+        initial_learning_rate: The value at the start of a cycle. By default a tenth of the peak.
+        annealing_length: The length of the decay. By default a tenth of the cycle.
+        annealing_decay: The factor for each increment of i during the decay.
+        per: What i counts: "iteration" (updates) or "epoch".
     """
 
     max_learning_rate: float
@@ -221,17 +308,29 @@ class CycleSchedule(Schedule):
             raise self._refusal("cycle_length", "at least 2 more than annealing_length")
 
     def at(self, i: int) -> float:
-        low, climbing = self.initial_learning_rate or 0.0, self.cycle_length
-        climbing -= self.annealing_length or 0
-        position, half = i % self.cycle_length, climbing // 2
+        low, ramp_length = self.initial_learning_rate or 0.0, self.cycle_length
+        ramp_length -= self.annealing_length or 0
+        position, half = i % self.cycle_length, ramp_length // 2
         if position >= 2 * half:
-            return low * self.annealing_decay ** max(position - climbing, 0)
+            return low * self.annealing_decay ** max(position - ramp_length, 0)
         return low + (self.max_learning_rate - low) * (1 - abs(position - half) / half)
 
 
 @dataclass(frozen=True)
 class CosineSchedule(Schedule):
-    """Half a cosine wave from `initial_value` to `final_value`, which holds from `max_iter` on."""
+    """Cosine decay: half a cosine wave from `initial_value` to `final_value`.
+
+    Args:
+        initial_value: The value at i = 0.
+        max_iter: The i at which the wave ends.
+        final_value: The value from `max_iter` on.
+        per: What i counts: "iteration" (updates) or "epoch".
+
+    Examples:
+        >>> schedule = samediff.training.CosineSchedule(1.0, max_iter=100)
+        >>> schedule(0), schedule(50), schedule(100)
+        (1.0, 0.5, 0.0)
+    """
 
     initial_value: float
     max_iter: int
@@ -242,5 +341,5 @@ class CosineSchedule(Schedule):
         self._require_counts("max_iter")
 
     def at(self, i: int) -> float:
-        share = (1 + math.cos(math.pi * min(i / self.max_iter, 1))) / 2
-        return self.final_value + (self.initial_value - self.final_value) * share
+        fraction = (1 + math.cos(math.pi * min(i / self.max_iter, 1))) / 2
+        return self.final_value + (self.initial_value - self.final_value) * fraction

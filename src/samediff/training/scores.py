@@ -17,7 +17,12 @@ from samediff.training.listener import Listener, Run
 
 
 class ScoreListener(Listener):
-    """Writes a line for each epoch and, unless `every` is None, the loss every so many steps."""
+    """Writes a line of scores for each epoch, and the loss at regular steps.
+
+    Args:
+        every: Write the loss once in this many steps. None writes only the epochs.
+        write: The function that receives each line.
+    """
 
     def __init__(self, every: int | None = 10, *, write: Callable[[str], object] = print) -> None:
         self._period = None if every is None else checked_count(every, "every")
@@ -35,9 +40,15 @@ class ScoreListener(Listener):
 
 
 class TensorBoard(Listener):
-    """Logs each epoch's scores, and every so many steps the loss and `variables`.
+    """Logs each epoch's scores, and at regular steps the loss, for TensorBoard.
 
-    A scalar is logged as a curve, and any other variable as a histogram.
+    This needs the `tensorboardX` package.
+
+    Args:
+        directory: Where to write the event files.
+        every: Log the loss and `variables` once in this many steps.
+        variables: Further Variables or names to log: a scalar as a curve, and any other as a
+            histogram.
     """
 
     def __init__(
@@ -52,7 +63,7 @@ class TensorBoard(Listener):
         self.variables = variables
 
     def on_fit_start(self, run: Run) -> None:
-        # What a killed run logged after its checkpoint is about to be logged again.
+        # Purge what a killed run logged after its checkpoint, since those steps run again.
         purge = run.iteration + 1 if run.resumed else None
         self._writer = self._writer_class(self._directory, purge_step=purge)
 
@@ -73,7 +84,7 @@ class TensorBoard(Listener):
 
 
 class ProgressBar(Listener):
-    """A bar for the current epoch on standard error, under a line for each finished one."""
+    """Shows a line for each finished epoch, and a bar for the current one, on standard error."""
 
     def on_fit_start(self, run: Run) -> None:
         from rich import progress

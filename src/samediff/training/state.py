@@ -14,12 +14,12 @@ from samediff.training.config import TrainingConfig
 from samediff.training.records import TYPES
 from samediff.training.updaters import Updater
 
-# Keys beside the updater's own.
+# Keys of a weight's state, besides the updater's own.
 # The sum of the gradients since the last update.
 ACCUMULATED = "accumulated"
-# A half-float weight in float32, without which updates below its precision would be lost.
-PRECISE = "precise"
-# How many updates came before this state began, if any did. Bias corrections count from there.
+# The float32 master copy of a half-float weight, without which small updates would be lost.
+MASTER_WEIGHT = "precise"
+# The number of updates made before this state began, if any. Bias corrections count from there.
 SINCE = "since"
 
 
@@ -29,30 +29,36 @@ def updates_made(progress: Mapping[str, Any]) -> int:
 
 
 def state_for(weight: Tensor, config: TrainingConfig) -> dict[str, Array]:
-    """A new dict of the state to go on from: the graph's if it fits, and else a fresh one."""
+    """A new dict of a weight's state: the graph's if it suits the updater, or else a fresh one."""
     graph, updater = weight.graph, config.updater
     assert weight.array is not None
     shape, dtype = weight.array.shape, working_type(weight.array.dtype)
     stored = graph.updater_state.get(weight, {})
-    kept = {key: dense(x, dtype) for key, x in stored.items() if key != SINCE and x.shape == shape}
-    fits = set(kept) - {ACCUMULATED, PRECISE} == set(updater.state_keys)
-    if fits and not _misreads(updater, graph.training_progress.get("updater")):
-        state = {key: kept[key] for key in updater.state_keys}
+    usable = {
+        key: dense(x, dtype) for key, x in stored.items() if key != SINCE and x.shape == shape
+    }
+    fits = set(usable) - {ACCUMULATED, MASTER_WEIGHT} == set(updater.state_keys)
+    if fits and not _has_other_meaning(updater, graph.training_progress.get("updater")):
+        state = {key: usable[key] for key in updater.state_keys}
         since = int(stored.get(SINCE, 0))
     else:
         state = {key: np.full(shape, x, dtype) for key, x in updater.initial_state().items()}
         since = updates_made(graph.training_progress)
     if config.accumulate > 1:
-        state[ACCUMULATED] = kept[ACCUMULATED] if ACCUMULATED in kept else np.zeros(shape, dtype)
+        state[ACCUMULATED] = (
+            usable[ACCUMULATED] if ACCUMULATED in usable else np.zeros(shape, dtype)
+        )
     if dtype != weight.array.dtype:
-        state[PRECISE] = kept[PRECISE] if PRECISE in kept else dense(weight.array, dtype)
+        state[MASTER_WEIGHT] = (
+            usable[MASTER_WEIGHT] if MASTER_WEIGHT in usable else dense(weight.array, dtype)
+        )
     if since and updater.state_keys:
         state[SINCE] = np.array(since, np.int64)
     return state
 
 
-def _misreads(updater: Updater, previous: str | None) -> bool:
-    """Whether the updater of that name kept something else under the same keys."""
+def _has_other_meaning(updater: Updater, previous: str | None) -> bool:
+    """Whether the `previous` updater stored different quantities under the same keys."""
     other = TYPES.get(previous or "")
     return (
         other is not None

@@ -1,4 +1,4 @@
-"""One step of training: it runs the program, checks the results and commits them."""
+"""One training step: runs the step's program, checks the results and commits them to the graph."""
 
 from __future__ import annotations
 
@@ -12,15 +12,15 @@ from typing import Any, NamedTuple, TypeAlias
 from samediff.core.dtypes import Array
 from samediff.core.errors import FeedError, GraphError, NonFiniteError
 from samediff.graph.graph import Graph, Tensor
-from samediff.graph.lazy_arrays import HeldArrays, LazyArray, PrepackedArray
+from samediff.graph.lazy_arrays import LazyArrayDict
 from samediff.graph_api.variable import fed_tensors
 from samediff.training.config import TrainingConfig
 from samediff.training.plan import Plan
 from samediff.training.program import (
     BAD_GRADIENT,
-    Layout,
+    NonFiniteStepError,
     Results,
-    SpoiltStepError,
+    StateLayout,
     StepProgram,
     layout_of,
 )
@@ -31,18 +31,24 @@ from samediff.training.state import state_for, updates_made
 
 @dataclass(frozen=True)
 class StepResult:
-    """What a step computed, from the weights as they were before its update."""
+    """What a step computed, from the weights as they were before its update.
 
-    # The sum of all elements of all losses, and of each by name.
+    Attributes:
+        loss: The sum of all elements of all losses.
+        losses: The sum of each loss, by name.
+        scores: The penalty of each kind of regulariser, such as "L2". It is not part of `loss`.
+        outputs: The extra outputs that the step was made with, by name.
+        learning_rate: The updater's learning rate at this step.
+    """
+
     loss: float
     losses: dict[str, float]
-    # Each kind of regulariser's score, such as "L2". They are not part of the loss.
     scores: dict[str, float]
     outputs: dict[str, Array]
     learning_rate: float
 
 
-ProgressNote: TypeAlias = Callable[[StepResult], Mapping[str, Any]]
+ExtraProgress: TypeAlias = Callable[[StepResult], Mapping[str, Any]]
 
 
 class _StateRead(NamedTuple):
@@ -50,17 +56,27 @@ class _StateRead(NamedTuple):
 
     program: StepProgram
     assignments: int
-    # What the graph held, and the same in the form that the program takes.
+    # What the graph held, and the same arrays in the form that the program takes.
     versions: list[Any]
     arrays: list[Array]
 
 
 class TrainStep:
-    """`step(feeds)` trains on one batch, and returns the loss from before the update.
+    """A compiled training step: `step(feeds)` trains on one batch.
 
-    A step that raises, or is interrupted, has either changed nothing or been made in full.
-    Steps from several threads take turns.
-    Making a `TrainStep` stores its losses and its configuration on the graph.
+    Make one with `SameDiff.train_step`, which also stores its losses and its configuration on the
+    graph. A step is atomic: if it raises or is interrupted, it has either changed nothing or been
+    made in full. Steps from several threads run one at a time.
+
+    Examples:
+        >>> sd = samediff.SameDiff()
+        >>> w = sd.var("w", 1.0)
+        >>> x = sd.placeholder("x", "float64", ())
+        >>> step = sd.train_step(loss=(w - x) ** 2, updater=samediff.training.Sgd(0.25))
+        >>> step({"x": 3.0})
+        4.0
+        >>> float(w.value)
+        2.0
     """
 
     def __init__(
@@ -74,49 +90,79 @@ class TrainStep:
         self._graph, self._config, self._backend = graph, config, backend
         self._plan = Plan(graph, losses, outputs)
         self._program: StepProgram | None = None
-        self._take_up_state()
+        self._load_state()
         self._stored_config = config.to_json()
         with graph.lock:
             graph.losses, graph.training_config = list(self._plan.losses), self._stored_config
 
     def __call__(self, feeds: Mapping[Any, Any] | None = None) -> float:
-        with self._graph.step_queue():
+        """Train on one batch.
+
+        Args:
+            feeds: An array for each placeholder in `inputs`, by name or by variable.
+
+        Returns:
+            The sum of all losses, from before the update.
+
+        Raises:
+            FeedError: A feed is missing, or is not for a placeholder.
+            NonFiniteError: A loss, a gradient or an update is NaN or infinite. Nothing has changed.
+        """
+        with self._graph.step_lock():
             return sum(map(float, self._step(feeds).losses))
 
     def run(self, feeds: Mapping[Any, Any] | None = None) -> StepResult:
-        """Make a step, and tell all that it computed."""
+        """Train on one batch, as calling the step does, and return all that it computed.
+
+        Args:
+            feeds: An array for each placeholder in `inputs`, by name or by variable.
+
+        Returns:
+            The losses, regularisation scores, extra outputs and learning rate.
+        """
         return self.run_with_progress(feeds, lambda result: {})
 
-    def run_with_progress(self, feeds: Mapping[Any, Any] | None, note: ProgressNote) -> StepResult:
-        """`run`, where the entries that `note` gives enter the graph's progress with the update."""
-        described: list[StepResult] = []
+    def run_with_progress(
+        self, feeds: Mapping[Any, Any] | None, extra: ExtraProgress
+    ) -> StepResult:
+        """`run`, which also commits more entries to the graph's progress, with the update.
 
-        def describe(results: Results) -> Mapping[str, Any]:
-            described.append(self._described(results))
-            return note(described[0])
+        `extra` computes those entries from the step's result.
+        """
+        reported: list[StepResult] = []
 
-        with self._graph.step_queue():
-            self._step(feeds, describe)
-        return described[0]
+        def report(results: Results) -> Mapping[str, Any]:
+            reported.append(self._step_result(results))
+            return extra(reported[0])
+
+        with self._graph.step_lock():
+            self._step(feeds, report)
+        return reported[0]
 
     def flush(self) -> bool:
-        """Update from the gradients accumulated so far, and tell whether there were any.
+        """Update the weights from the gradients that have been accumulated so far.
 
         With `accumulate=n`, call it after a last group of fewer than n steps. `fit` does so at the
         end of each epoch.
+
+        Returns:
+            Whether there were any accumulated gradients.
+
+        Raises:
+            NonFiniteError: The update is NaN or infinite. Nothing has changed.
         """
-        with self._graph.step_queue():
+        with self._graph.step_lock():
             progress = self._graph.training_progress
             if not self._has_accumulated():
                 return False
             program, updates = self._current_program(), updates_made(progress)
             epoch, summed = progress.get("epoch", 0), progress["accumulated"]
-            numbers = program.numbers(updates, epoch, summed, is_due=True)
+            scalars = program.scalars(updates, epoch, summed, is_due=True)
             before = self._read_state(program)
             try:
-                state = program.flush(before.arrays, numbers, self._recycler.take(len(self._keys)))
-            except SpoiltStepError:
-                raise self._not_finite([], [], progress["iteration"]) from None
+                state = program.flush(before.arrays, scalars, self._recycler.take(len(self._keys)))
+            except NonFiniteStepError:
+                raise self._non_finite_error([], [], progress["iteration"]) from None
             self._commit(before, state, {"accumulated": 0, "deferred": progress["deferred"] - 1})
         return True
 
@@ -124,8 +170,8 @@ class TrainStep:
         progress = self._graph.training_progress
         return self._config.accumulate > 1 and bool(progress.get("accumulated"))
 
-    def _described(self, results: Results) -> StepResult:
-        """Called before the commit, since schedules go by the counters from before the step."""
+    def _step_result(self, results: Results) -> StepResult:
+        """Call this before the commit, since schedules use the counters from before the step."""
         plan, progress = self._plan, self._graph.training_progress
         counters = updates_made(progress), progress.get("epoch", 0)
         losses = {x.name: float(y) for x, y in zip(plan.losses, results.losses, strict=True)}
@@ -139,6 +185,7 @@ class TrainStep:
 
     @property
     def config(self) -> TrainingConfig:
+        """The updater, regularisers and other settings of the step."""
         return self._config
 
     @property
@@ -158,23 +205,33 @@ class TrainStep:
 
     @property
     def trained_parameters(self) -> int:
-        """How many numbers are trained."""
+        """The number of elements in the trained variables."""
         return self._current_plan().trained
 
     @property
     def frozen_parameters(self) -> int:
-        """How many stored floats the losses use untrained, besides scalars and statistics."""
+        """The number of stored floats that the losses use but that are not trained.
+
+        Scalars and running statistics are not counted.
+        """
         return self._current_plan().frozen
 
     @property
     def compilations(self) -> int:
         """How many times the step has been compiled since the graph was last edited."""
-        with self._graph.step_queue():
+        with self._graph.step_lock():
             return self._current_program().function.compilations
 
     def explain(self) -> str:
-        """The guards, kernels, host steps and memory of the last step."""
-        with self._graph.step_queue():
+        """Describe the compiled program of the last step.
+
+        Returns:
+            Text that lists the sizes, guards, kernels, host steps and memory.
+
+        Raises:
+            GraphError: No step has been made since the graph was last edited.
+        """
+        with self._graph.step_lock():
             function = self._current_program().function
         if not function.compilations:
             raise GraphError("there is nothing to explain until a step has been made")
@@ -189,10 +246,13 @@ class TrainStep:
     def _current_plan(self) -> Plan:
         graph, plan = self._graph, self._plan
         if plan.edits != graph.edits:
-            # Replacing a loss changes the graph's, which are ours until another step is made.
+            # An edit that replaces a loss updates `graph.losses`. Those are this step's losses
+            # until another `TrainStep` is created.
             replaced = not graph.superseded.isdisjoint(plan.losses)
-            follows = replaced and graph.training_config is self._stored_config
-            self._plan = Plan(graph, graph.losses if follows else plan.losses, plan.outputs)
+            uses_graph_losses = replaced and graph.training_config is self._stored_config
+            self._plan = Plan(
+                graph, graph.losses if uses_graph_losses else plan.losses, plan.outputs
+            )
         return self._plan
 
     def _current_program(self) -> StepProgram:
@@ -200,12 +260,12 @@ class TrainStep:
         kept = map(self._graph.updater_state.get, plan.weights)
         if program and program.plan is plan and all(map(operator.is_, kept, self._states)):
             return program
-        return self._take_up_state()
+        return self._load_state()
 
-    def _take_up_state(self) -> StepProgram:
-        """Go on from the graph's state. Ours takes its place with the next commit."""
+    def _load_state(self) -> StepProgram:
+        """Copy the graph's updater state. The copy replaces the graph's at the next commit."""
         plan, program, self._program = self._plan, self._program, None
-        self._states = [HeldArrays(state_for(x, self._config)) for x in plan.weights]
+        self._states = [LazyArrayDict(state_for(x, self._config)) for x in plan.weights]
         layout = layout_of(self._states)
         if program is None or program.plan is not plan or program.layout != layout:
             program = self._new_program(plan, layout)
@@ -219,32 +279,36 @@ class TrainStep:
         self._program, self._recycler = program, Recycler()
         return program
 
-    def _new_program(self, plan: Plan, layout: Layout) -> StepProgram:
+    def _new_program(self, plan: Plan, layout: StateLayout) -> StepProgram:
         return StepProgram(plan, self._config, layout, self._backend)
 
     def _step(
         self,
         feeds: Mapping[Any, Any] | None,
-        note: Callable[[Results], Mapping[str, Any]] | None = None,
+        extra: Callable[[Results], Mapping[str, Any]] | None = None,
     ) -> Results:
         graph, program = self._graph, self._current_program()
         progress, calls = graph.training_progress, graph.random_state.draws.calls
         iteration, epoch = progress.get("iteration", 0), progress.get("epoch", 0)
         summed = progress.get("accumulated", 0) + 1 if self._config.accumulate > 1 else 1
         is_due = summed >= self._config.accumulate
-        numbers = program.numbers(updates_made(progress), epoch, summed, is_due=is_due)
+        scalars = program.scalars(updates_made(progress), epoch, summed, is_due=is_due)
         before = self._read_state(program)
         try:
-            given = self._ordered(feeds), before.arrays, numbers
+            given = self._ordered_feeds(feeds), before.arrays, scalars
             try:
                 results = program.run(*given, self._recycler.take(len(self._keys)))
-            except SpoiltStepError:
+            except NonFiniteStepError:
                 graph.random_state.rewind(calls)
-                raise self._not_finite(*program.faults(*given), iteration) from None
+                raise self._non_finite_error(*program.faults(*given), iteration) from None
             if not all(map(math.isfinite, results.losses)):
-                raise self._not_finite(results.losses, [], iteration)
+                raise self._non_finite_error(results.losses, [], iteration)
             changes = self._next_progress(iteration, epoch, summed)
-            self._commit(before, results.state, {**changes, **note(results)} if note else changes)
+            self._commit(
+                before,
+                results.state,
+                {**changes, **extra(results)} if extra else changes,
+            )
         except BaseException:
             if progress.get("iteration", 0) == iteration:
                 graph.random_state.rewind(calls)
@@ -256,12 +320,11 @@ class TrainStep:
             assignments = self._graph.assignments
             arrays = versions = list(map(operator.getitem, self._holders, self._keys))
         if assignments != self._assignments:
-            # A constant's array may have been released, and any may have been left on a GPU.
-            unreadable = PrepackedArray if program.function.is_on_gpu else LazyArray
-            arrays = [x.array() if isinstance(x, unreadable) else x for x in versions]
+            # An array may be held only in packed form, or on another back end's device.
+            arrays = program.function.readable(versions)
         return _StateRead(program, assignments, versions, arrays)
 
-    def _ordered(self, feeds: Mapping[Any, Any] | None) -> tuple[Any, ...]:
+    def _ordered_feeds(self, feeds: Mapping[Any, Any] | None) -> tuple[Any, ...]:
         fed, inputs = fed_tensors(self._graph, feeds), self._plan.inputs
         for tensor in fed:
             if tensor.kind != "placeholder":
@@ -272,7 +335,7 @@ class TrainStep:
             listed = ", ".join(f"{x.name!r} ({x.type})" for x in inputs if x not in fed)
             raise FeedError(f"missing feed for placeholder {listed}, needed to train") from None
 
-    def _not_finite(
+    def _non_finite_error(
         self, losses: Sequence[Array], faults: Sequence[Array], iteration: int
     ) -> NonFiniteError:
         plan, worst = self._plan, max(faults, default=0)
@@ -283,7 +346,7 @@ class TrainStep:
             x for x, fault in zip(plan.weights, faults, strict=False) if fault == worst != 0
         )
         causes += [f"the {what} of {x.name!r} is not finite" for x in culprits]
-        # A callback need not give the same again.
+        # The fallback: a Python callback may give other results in the diagnostic run.
         causes.append("a gradient or an update is not finite")
         return NonFiniteError(
             f"{causes[0]} at iteration {iteration}; "
@@ -318,7 +381,7 @@ class TrainStep:
             holders += [graph.training_progress] * len(progress)
             keys = ("assignments", *self._keys, *weights, *progress)
             values = (assignments, *state, *self._states, *progress.values())
-            # One call that runs no bytecode, so Ctrl-C cannot come between.
+            # One call that runs no bytecode, so Ctrl-C cannot split the commit.
             collections.deque(map(operator.setitem, holders, keys, values), maxlen=0)
-        before.program.function.excuse_assignment()
+        before.program.function.ignore_last_assignment()
         self._assignments = assignments

@@ -1,7 +1,7 @@
-"""Updaters turn a gradient into the amount that is subtracted from a weight.
+"""Updaters (optimisers) turn a gradient into the amount that is subtracted from a weight.
 
-The formulas, defaults and state keys are ND4J's. What changes from step to step is worked out in
-Python by `factors` and fed to the program as data; `update` is compiled into it.
+The formulas, defaults and state keys are ND4J's. `factors` computes in Python the scalars that
+change from step to step, which are inputs of the compiled step. `update` is traced into that step.
 """
 
 from __future__ import annotations
@@ -21,24 +21,33 @@ State: TypeAlias = dict[str, Value]
 
 @dataclass(frozen=True)
 class Updater(HasSchedules):
-    """The base of all updaters."""
+    """The base class of all updaters. Pass one to `SameDiff.fit` or `SameDiff.train_step`."""
 
     state_keys: ClassVar[tuple[str, ...]] = ()
-    # Tells apart updaters that keep different things under the same keys.
+    # Distinguishes updaters that store different quantities under the same keys.
     state_meaning: ClassVar[str] = ""
 
     def rate(self, iteration: int, epoch: int) -> float:
-        """The learning rate, or 1 for an updater without one."""
+        """Evaluate the learning rate and its schedule.
+
+        Args:
+            iteration: The number of updates made so far.
+            epoch: The number of epochs finished so far.
+
+        Returns:
+            The learning rate, or 1 for an updater without one.
+        """
         return 1.0
 
     def initial_state(self) -> Mapping[str, float]:
         return dict.fromkeys(self.state_keys, 0.0)
 
     def factors(self, iteration: int, epoch: int, t: int) -> tuple[float, ...]:
-        """The numbers for the `t`-th update of a weight's state, counted from 1."""
+        """The scalars that `update` needs for the `t`-th update of a weight, counted from 1."""
         return (self.rate(iteration, epoch),)
 
     def update(self, g: Value, w: Value, state: State, factors: Sequence[Value]) -> Value:
+        """The amount to subtract from the weight `w`, whose gradient is `g`. Updates `state`."""
         return factors[0] * g
 
 
@@ -48,7 +57,7 @@ def _average(old: Value, new: Value, decay: float) -> Value:
 
 @dataclass(frozen=True)
 class NoOp(Updater):
-    """Subtracts the gradient as it is."""
+    """Subtracts the unscaled gradient."""
 
 
 @dataclass(frozen=True)
@@ -64,12 +73,21 @@ class _WithRate(Updater):
 
 @dataclass(frozen=True)
 class Sgd(_WithRate):
-    """Gradient descent."""
+    """Stochastic gradient descent: subtracts the gradient times the learning rate.
+
+    Args:
+        learning_rate: The step size: a number or a `Schedule`.
+    """
 
 
 @dataclass(frozen=True)
 class Nesterovs(_WithRate):
-    """Gradient descent with Nesterov's momentum, which may be a schedule too."""
+    """Gradient descent with Nesterov momentum.
+
+    Args:
+        learning_rate: The step size: a number or a `Schedule`.
+        momentum: The decay of the velocity, from 0 to below 1: a number or a `Schedule`.
+    """
 
     learning_rate: Scheduled = 0.1
     momentum: Scheduled = 0.9
@@ -84,14 +102,28 @@ class Nesterovs(_WithRate):
 
     def update(self, g: Value, w: Value, state: State, factors: Sequence[Value]) -> Value:
         rate, momentum = factors
-        carried = momentum * state["V"]
-        state["V"] = carried - rate * g
-        return carried - (1 + momentum) * state["V"]
+        decayed = momentum * state["V"]
+        state["V"] = decayed - rate * g
+        return decayed - (1 + momentum) * state["V"]
 
 
 @dataclass(frozen=True)
 class Adam(_WithRate):
-    """Kingma and Ba (2015). Unlike PyTorch's, it adds epsilon before correcting the bias."""
+    """Adam (Kingma and Ba, 2015). Unlike PyTorch's, it adds epsilon before the bias correction.
+
+    Args:
+        learning_rate: The step size: a number or a `Schedule`.
+        beta1: The decay of the moving average of gradients, from 0 to below 1.
+        beta2: The decay of the moving average of squared gradients, from 0 to below 1.
+        epsilon: Added to the denominator, to avoid dividing by zero.
+
+    Examples:
+        >>> sd = samediff.SameDiff()
+        >>> w = sd.var("w", 1.0, "float32")
+        >>> step = sd.train_step(loss=w * w, updater=samediff.training.Adam(0.1))
+        >>> step({}), round(float(w.value), 3)
+        (1.0, 0.9)
+    """
 
     _: KW_ONLY
     beta1: float = 0.9
@@ -122,7 +154,16 @@ class Adam(_WithRate):
 
 @dataclass(frozen=True, kw_only=True)
 class AdamW(Adam):
-    """Adam with decoupled weight decay (Loshchilov and Hutter, 2019), as PyTorch computes it."""
+    """Adam with decoupled weight decay (Loshchilov and Hutter, 2019), as PyTorch computes it.
+
+    Args:
+        learning_rate: The step size: a number or a `Schedule`.
+        beta1: The decay of the moving average of gradients, from 0 to below 1.
+        beta2: The decay of the moving average of squared gradients, from 0 to below 1.
+        epsilon: Added to the denominator, to avoid dividing by zero.
+        weight_decay: Each update also subtracts the weight times this and the learning rate. A
+            number or a `Schedule`.
+    """
 
     weight_decay: Scheduled = 0.01
 
@@ -143,7 +184,14 @@ class AdamW(Adam):
 
 @dataclass(frozen=True)
 class AMSGrad(Adam):
-    """Adam that divides by the greatest second moment so far (Reddi et al., 2018)."""
+    """Adam that divides by the greatest second moment so far (Reddi et al., 2018).
+
+    Args:
+        learning_rate: The step size: a number or a `Schedule`.
+        beta1: The decay of the moving average of gradients, from 0 to below 1.
+        beta2: The decay of the moving average of squared gradients, from 0 to below 1.
+        epsilon: Added to the denominator, to avoid dividing by zero.
+    """
 
     state_keys = ("M", "V", "V_HAT")
 
@@ -155,7 +203,14 @@ class AMSGrad(Adam):
 
 @dataclass(frozen=True)
 class AdaMax(Adam):
-    """Adam with a decaying maximum in place of the second moment. It does not use epsilon."""
+    """Adam with a decaying maximum of the gradient's magnitude in place of the second moment.
+
+    Args:
+        learning_rate: The step size: a number or a `Schedule`.
+        beta1: The decay of the moving average of gradients, from 0 to below 1.
+        beta2: The decay of the maximum, from 0 to below 1.
+        epsilon: Not used.
+    """
 
     state_meaning = "maximum"
 
@@ -170,7 +225,14 @@ class AdaMax(Adam):
 
 @dataclass(frozen=True)
 class Nadam(Adam):
-    """Adam with Nesterov's momentum. As in ND4J, the second moment's bias is not corrected."""
+    """Adam with Nesterov momentum. As in ND4J, the second moment's bias is not corrected.
+
+    Args:
+        learning_rate: The step size: a number or a `Schedule`.
+        beta1: The decay of the moving average of gradients, from 0 to below 1.
+        beta2: The decay of the moving average of squared gradients, from 0 to below 1.
+        epsilon: Added to the denominator, to avoid dividing by zero.
+    """
 
     def factors(self, iteration: int, epoch: int, t: int) -> tuple[float, ...]:
         return (self._corrected_rate(iteration, epoch, t),)
@@ -182,21 +244,33 @@ class Nadam(Adam):
 
 @dataclass(frozen=True, kw_only=True)
 class AdaBelief(Adam):
-    """Adam that divides by the gradient's spread about its mean (Zhuang et al., 2020)."""
+    """Adam that divides by the gradient's deviation from its mean (Zhuang et al., 2020).
+
+    Args:
+        learning_rate: The step size: a number or a `Schedule`.
+        beta1: The decay of the moving average of gradients, from 0 to below 1.
+        beta2: The decay of the moving average of squared deviations, from 0 to below 1.
+        epsilon: Added to that average at each update, and to the denominator.
+    """
 
     epsilon: float = 1e-14
     state_keys = ("M", "S")
 
     def update(self, g: Value, w: Value, state: State, factors: Sequence[Value]) -> Value:
         state["M"] = _average(state["M"], g, self.beta1)
-        surprise = g - state["M"]
-        state["S"] = _average(state["S"], surprise * surprise, self.beta2) + self.epsilon
+        deviation = g - state["M"]
+        state["S"] = _average(state["S"], deviation * deviation, self.beta2) + self.epsilon
         return factors[0] * state["M"] / (p.sqrt(state["S"]) + self.epsilon)
 
 
 @dataclass(frozen=True)
 class AdaGrad(_WithRate):
-    """Divides by the root of the sum of all squared gradients (Duchi et al., 2011)."""
+    """Divides by the square root of the sum of all squared gradients (Duchi et al., 2011).
+
+    Args:
+        learning_rate: The step size: a number or a `Schedule`.
+        epsilon: Added to the denominator, to avoid dividing by zero.
+    """
 
     learning_rate: Scheduled = 0.1
     _: KW_ONLY
@@ -217,7 +291,13 @@ class AdaGrad(_WithRate):
 
 @dataclass(frozen=True)
 class RmsProp(_WithRate):
-    """Divides by the root of a decaying mean of squared gradients."""
+    """Divides by the square root of a moving average of squared gradients.
+
+    Args:
+        learning_rate: The step size: a number or a `Schedule`.
+        rms_decay: The decay of the moving average, from 0 to below 1.
+        epsilon: Added to the denominator. It is also the average's initial value.
+    """
 
     learning_rate: Scheduled = 0.1
     _: KW_ONLY
@@ -240,7 +320,12 @@ class RmsProp(_WithRate):
 
 @dataclass(frozen=True, kw_only=True)
 class AdaDelta(Updater):
-    """Scales by the size of earlier updates, so it has no learning rate (Zeiler, 2012)."""
+    """Scales by the size of earlier updates, so it needs no learning rate (Zeiler, 2012).
+
+    Args:
+        rho: The decay of the moving averages of squared gradients and updates, from 0 to below 1.
+        epsilon: Added to both averages under their square roots.
+    """
 
     rho: float = 0.95
     epsilon: float = 1e-6

@@ -1,4 +1,4 @@
-"""The guards catch what they are for, and kernels that random graphs lack stay within them."""
+"""Guard pages catch out-of-bounds accesses, and the kernels of common layers make none."""
 
 import faulthandler
 import resource
@@ -27,13 +27,13 @@ ELEMENTS = {"feed": 5 * 7, "constant": 7 * 21, "temporary": 5 * 21, "result": 5 
     ],
 )
 @forked
-def test_an_access_one_element_astray_crashes(buffer, side, shift, monkeypatch):
-    def astray(point, access, beyond=0):
+def test_an_access_one_element_out_of_bounds_crashes(buffer, side, shift, monkeypatch):
+    def shifted_address(point, access, extra_offset=0):
         is_chosen = access.buffer.count == ELEMENTS[buffer]
-        return address(point, access, point.code.int(beyond) + shift * is_chosen)
+        return address(point, access, point.code.int(extra_offset) + shift * is_chosen)
 
     address = Point.address
-    monkeypatch.setattr(Point, "address", astray)
+    monkeypatch.setattr(Point, "address", shifted_address)
     monkeypatch.setenv("SAMEDIFF_CACHE_DIR", "")
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     faulthandler.disable()

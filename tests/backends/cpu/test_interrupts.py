@@ -22,7 +22,7 @@ def signal_soon(handler):
 
 
 def assert_stops(action):
-    """Within a second of each thread's time."""
+    """Assert that Ctrl-C stops the action within one second of CPU time per thread."""
     began = time.process_time()
     signal_soon(signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
@@ -78,36 +78,36 @@ def grid_sum(sd, length):
 
 
 @forked
-def test_a_repeated_call_stops_and_is_not_made_again():
+def test_a_fast_call_raises_the_interrupt_instead_of_falling_back():
     sd = SameDiff(backend="cpu")
     x, total = grid_sum(sd, 1_000_000)
     function, feed = sd.function([x], [total]), np.ones(1_000_000)
     function.explain(feed)
     call = function._dispatcher.latest
-    assert math.add(1.0, 1.0, backend="cpu") == 2  # this thread has now been let in
-    shortcut = call.variant.loaded.executable.shortcut(call._resident, call.sizes)
-    assert_stops(lambda: shortcut((feed,)))
+    assert math.add(1.0, 1.0, backend="cpu") == 2  # this thread's stack has now been checked
+    bind_fast_call = call.variant.loaded.executable.bind_fast_call(call._resident, call.sizes)
+    assert_stops(lambda: bind_fast_call((feed,)))
 
 
 @forked
 def test_a_handler_that_returns_lets_the_work_go_on_and_may_compute():
     sd, feed, seen = SameDiff(backend="cpu"), np.array([0]), []
     flag = sd.placeholder("flag", "int64", (1,))
-    turns = sd.while_loop(lambda i: flag[i // 2**62] == 0, lambda i: i + 1, 0)
+    iterations = sd.while_loop(lambda i: flag[i // 2**62] == 0, lambda i: i + 1, 0)
 
     def handler(*_):
         seen.append(math.add(np.ones(300_000), 1.0).sum())
         feed[0] = 1
 
-    assert turns.eval({flag: [1]}) == 0
+    assert iterations.eval({flag: [1]}) == 0
     signal_soon(handler)
-    assert turns.eval({flag: feed}) > 0
+    assert iterations.eval({flag: feed}) > 0
     assert seen == [600_000]
 
 
 @forked
 def test_llvm_works_where_no_signal_is_handled(monkeypatch):
-    """A handler that raised between two of them could free a context before its module."""
+    """A handler that raised between two LLVM calls could free a context before its module."""
     callers = set()
     note = lambda: callers.add(threading.current_thread())  # noqa: E731
     host()

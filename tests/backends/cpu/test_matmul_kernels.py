@@ -1,4 +1,4 @@
-"""Matmul at the edges of its tiles, blocks and slices, and the work that is done on weights."""
+"""Matmul at the edges of its tiles, blocks and K slices; weight constant folding and prepacking."""
 
 import itertools
 import weakref
@@ -15,19 +15,19 @@ SHAPES = [(2, 0, 3), (0, 2, 3), (5, 17, 15), (13, 33, 65), (151, 1030, 330), (1,
 SHAPES += [(3, 4200, 9), (4, 21, 4200), (300, 5, 20)]
 
 
-def whole_numbers(shape, dtype):
+def small_integers(shape, dtype):
     return numbers.integers(-4, 5, shape).astype(dtype)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "int8"])
-@pytest.mark.parametrize("flip_b", [False, True])
-@pytest.mark.parametrize("flip_a", [False, True])
-def test_sizes_that_are_fed(dtype, flip_a, flip_b):
+@pytest.mark.parametrize("transpose_b", [False, True])
+@pytest.mark.parametrize("transpose_a", [False, True])
+def test_dynamic_sizes(dtype, transpose_a, transpose_b):
     for (m, k, n), threads in zip(SHAPES, itertools.cycle([1, 2, 5]), strict=False):
         samediff.set_num_threads(threads)
-        a, b = whole_numbers((m, k), dtype), whole_numbers((k, n), dtype)
-        left, right = a.T.copy() if flip_a else a, b.T.copy() if flip_b else b
-        got = samediff.matmul(left, right, transpose_a=flip_a, transpose_b=flip_b)
+        a, b = small_integers((m, k), dtype), small_integers((k, n), dtype)
+        left, right = a.T.copy() if transpose_a else a, b.T.copy() if transpose_b else b
+        got = samediff.matmul(left, right, transpose_a=transpose_a, transpose_b=transpose_b)
         np.testing.assert_array_equal(got, a @ b, strict=True)
 
 
@@ -35,52 +35,60 @@ def test_sizes_that_are_fed(dtype, flip_a, flip_b):
 @pytest.mark.parametrize("view", [lambda b: b[:530], lambda b: b.T, lambda b: b[::2, ::-1]])
 def test_fixed_widths_of_weights_and_feeds(columns, view):
     shape = (columns, 530) if view(np.ones((2, 3))).shape == (3, 2) else (1060, columns)
-    sd, b = SameDiff(), whole_numbers(shape, "float32")
+    sd, b = SameDiff(), small_integers(shape, "float32")
     a, fed = sd.placeholder("a", "float32", (None, 530)), sd.placeholder("b", "float32", shape)
     function = sd.function([a, fed], [a @ view(fed), a @ view(sd.var("w", b))])
     for rows in (1, 4, 23):
-        x = whole_numbers((rows, 530), "float32")
+        x = small_integers((rows, 530), "float32")
         for got in function(x, b):
             np.testing.assert_array_equal(got, x @ view(b), strict=True)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int32"])
-def test_a_long_depth_is_shared_out(dtype):
+def test_a_long_k_axis_is_split(dtype):
     sd = SameDiff()
     a, b = sd.placeholder("a", dtype, ("n", 7)), sd.placeholder("b", dtype, ("n", 70))
     function = sd.function([a, b], [math.abs(a.T @ b) + 1])
     for length in (0, 3, 2047, 5001, 70_001):
-        x, y = whole_numbers((length, 7), dtype), whole_numbers((length, 70), dtype)
+        x, y = small_integers((length, 7), dtype), small_integers((length, 70), dtype)
         np.testing.assert_array_equal(function(x, y)[0], abs(x.T @ y) + 1, strict=True)
     assert "in parts" in function.explain()
 
 
-def test_work_on_weights_alone_is_done_when_they_change():
+def test_weight_constant_folding_reruns_when_weights_change():
     sd = SameDiff()
     x = sd.placeholder("x", "float64", (None, 100))
     w, bias = sd.var("w", np.zeros((100, 100))), sd.var("bias", np.zeros(100))
     function = sd.function([x], [x @ (w @ w.T + 1) + math.square(bias).sum(), bias * 2])
     for _ in range(3):
-        w.value, bias.value, rows = (whole_numbers(n, float) for n in [(100, 100), 100, (3, 100)])
+        w.value, bias.value, rows = (small_integers(n, float) for n in [(100, 100), 100, (3, 100)])
         want = rows @ (w.value @ w.value.T + 1) + (bias.value**2).sum(), bias.value * 2
         for _ in range(3):
             np.testing.assert_equal(function(rows), want)
     assert "kernels: 2 " in function.explain()
 
 
-def test_a_weight_that_a_branch_or_a_loop_picks_is_not_taken_for_fixed():
+def test_a_weight_chosen_by_control_flow_is_not_prepacked():
     sd = SameDiff()
-    x, turns = sd.placeholder("x", "float64", (2, 9)), sd.placeholder("turns", "int64", ())
-    first, second = (sd.var(name, whole_numbers((9, 9), float)) for name in "ab")
-    chosen = samediff.cond(turns > 0, lambda: second * 2, lambda: first * 2)
-    last = samediff.while_loop(lambda n, w: n > 0, lambda n, w: (n - 1, second), (turns, first))[1]
-    function, rows = sd.function([x, turns], [x @ chosen, x @ last]), whole_numbers((2, 9), float)
+    x, iterations = (
+        sd.placeholder("x", "float64", (2, 9)),
+        sd.placeholder("iterations", "int64", ()),
+    )
+    first, second = (sd.var(name, small_integers((9, 9), float)) for name in "ab")
+    chosen = samediff.cond(iterations > 0, lambda: second * 2, lambda: first * 2)
+    last = samediff.while_loop(
+        lambda n, w: n > 0, lambda n, w: (n - 1, second), (iterations, first)
+    )[1]
+    function, rows = (
+        sd.function([x, iterations], [x @ chosen, x @ last]),
+        small_integers((2, 9), float),
+    )
     for count, w in [(0, first), (2, second), (0, first)]:
         np.testing.assert_equal(function(rows, count), (rows @ w.value * 2, rows @ w.value))
 
 
 @pytest.mark.parametrize("reverse", [False, True])
-def test_a_scan_multiplies_for_its_weights_gradient_once(reverse):
+def test_a_scans_weight_gradient_is_computed_outside_the_loop(reverse):
     def recur(start, xs, w):
         def step(state, x):
             inner = math.tanh(state @ w + x)
@@ -107,7 +115,7 @@ def test_a_scan_multiplies_for_its_weights_gradient_once(reverse):
     ],
 )
 def test_a_packed_constant_is_not_held_twice_and_can_still_be_read_and_trained(shape, use):
-    sd, array, rows = SameDiff(), whole_numbers(shape, float), whole_numbers((5, 300), float)
+    sd, array, rows = SameDiff(), small_integers(shape, float), small_integers((5, 300), float)
     x, w = sd.placeholder("x", "float64", (None, 300)), sd.constant("w", array)
     original, y = weakref.ref(w.tensor.array), use(x, w)
     first, second = sd.function([x], [y]), sd.function([x], [y * 2, w.sum()])

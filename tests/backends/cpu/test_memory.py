@@ -1,4 +1,4 @@
-"""Who owns an array, what is freed, and what is refused. benchmarks/soak.py measures the bytes."""
+"""Ownership, freeing and refusal of memory. benchmarks/soak.py measures the bytes."""
 
 import ctypes
 import gc
@@ -41,7 +41,7 @@ def test_a_result_is_not_changed_while_anything_holds_a_part_of_it(length, holde
 
 
 def test_a_results_memory_is_used_again_without_running_a_finaliser():
-    """A Ctrl-C that fell in one would be swallowed."""
+    """A finaliser would swallow a Ctrl-C that arrived while it ran."""
     x, calls = np.zeros(123_456), []
     first = math.add(x, 1, backend="cpu")
     address = first.ctypes.data
@@ -165,15 +165,15 @@ def test_results_of_ever_new_sizes_are_not_all_kept(monkeypatch):
 
 
 LONG = np.ones(2**20)
-STRETCHED = np.broadcast_to(1.0, (2**20, 2**20))
+BROADCAST = np.broadcast_to(1.0, (2**20, 2**20))
 TOO_LARGE = {
     "result": lambda sd, x: (x[:, None] * x).eval({x: LONG}),
     "temporary": lambda sd, x: samediff.cumsum(x[:, None] * x, 0)[-1].eval({x: LONG}),
     "rows of a scan": lambda sd, x: sd.scan(lambda y, row: (y, y * row), x, x)[1].eval({x: LONG}),
-    "constant": lambda sd, x: samediff.broadcast_to(sd.constant("c", 1.0), STRETCHED.shape).eval(),
+    "constant": lambda sd, x: samediff.broadcast_to(sd.constant("c", 1.0), BROADCAST.shape).eval(),
     "feed": lambda sd, x: x.eval({x: np.broadcast_to(1.0, 2**40)}),
-    "weight": lambda sd, x: sd.var("w", STRETCHED),
-    "initialiser": lambda sd, x: initializers.zeros(STRETCHED.shape, dtype="float64"),
+    "weight": lambda sd, x: sd.var("w", BROADCAST),
+    "initialiser": lambda sd, x: initializers.zeros(BROADCAST.shape, dtype="float64"),
     "eager op": lambda sd, x: math.add(LONG[:, None], LONG, backend=sd._graph.backend),
 }
 
@@ -207,14 +207,17 @@ def test_results_that_fit_one_by_one_are_refused_together(monkeypatch):
 def test_a_tape_that_cannot_fit_leaves_the_function_usable(monkeypatch):
     monkeypatch.setattr(memory, "capacity", lambda: 100_000_000)
     sd = SameDiff(backend="cpu")
-    x, turns = sd.placeholder("x", "float64", (None,)), sd.placeholder("turns", "int64", ())
-    _, y = sd.while_loop(lambda i, y: i < turns, lambda i, y: (i + 1, math.sin(y)), (0, x))
-    slope = sd.function([x, turns], sd.grad(y, [x]))
+    x, iterations = (
+        sd.placeholder("x", "float64", (None,)),
+        sd.placeholder("iterations", "int64", ()),
+    )
+    _, y = sd.while_loop(lambda i, y: i < iterations, lambda i, y: (i + 1, math.sin(y)), (0, x))
+    gradient = sd.function([x, iterations], sd.grad(y, [x]))
     with pytest.raises(AllocationError, match=r"cannot allocate 120,\d+,\d+ bytes"):
-        slope(np.zeros(1000), 10_000)
+        gradient(np.zeros(1000), 10_000)
     # The first is a long loop of little data, whose tape would be too large for the second.
     for length, count in ((1000, 3), (1, 10_000), (1000, 3)):
-        assert (slope(np.zeros(length), count)[0] == 1).all()
+        assert (gradient(np.zeros(length), count)[0] == 1).all()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on address space")

@@ -1,4 +1,4 @@
-"""Calls and training on the cuda back end. What crosses the bus is counted if it is simulated."""
+"""Calls and training on the cuda back end. The simulated GPU also counts the transfers."""
 
 import gc
 import pickle
@@ -16,8 +16,8 @@ from samediff.backends.cuda.gpu import Gpu
 from samediff.backends.llvm import jit, object_cache
 from samediff.training import Adam
 
-NUMBERS = np.random.default_rng(0)
-ROWS, LABELS = NUMBERS.normal(size=(48, 20)).astype("f4"), NUMBERS.integers(0, 3, 48)
+RNG = np.random.default_rng(0)
+ROWS, LABELS = RNG.normal(size=(48, 20)).astype("f4"), RNG.integers(0, 3, 48)
 DATA = {"x": ROWS, "labels": LABELS}
 
 
@@ -46,7 +46,7 @@ def classifier(backend):
     return sd
 
 
-def steps_of(sd, **options):
+def adam_step(sd, **options):
     return sd.train_step(loss="loss", updater=Adam(0.01), **options)
 
 
@@ -144,7 +144,7 @@ def test_fitting_gives_what_the_reference_does(gpu):
 
 
 def test_a_repeated_step_is_one_graph_and_its_state_stays(counts):
-    step = steps_of(classifier("cuda"))
+    step = adam_step(classifier("cuda"))
     for _ in range(8):
         step(DATA)
     counts.clear()
@@ -156,7 +156,7 @@ def test_a_repeated_step_is_one_graph_and_its_state_stays(counts):
 
 def test_other_functions_read_trained_weights_where_they_are(counts):
     sd = classifier("cuda")
-    step, predict = steps_of(sd), sd.function(["x"], ["logits"])
+    step, predict = adam_step(sd), sd.function(["x"], ["logits"])
     predict(ROWS)
     step(DATA)
     counts.clear()
@@ -168,7 +168,7 @@ def test_other_functions_read_trained_weights_where_they_are(counts):
 
 def test_strings_in_a_program_leave_its_weights_where_they_are(counts):
     sd = classifier("cuda")
-    step, tag = steps_of(sd), sd.placeholder("tag", "string", ())
+    step, tag = adam_step(sd), sd.placeholder("tag", "string", ())
     predict = sd.function(["x", tag], ["logits", tag])
     predict(ROWS, "a"), step(DATA)
     counts.clear()
@@ -186,7 +186,7 @@ def test_programs_share_one_copy_of_a_weight(counts):
 
 def test_snapshots_assignments_and_other_back_ends_between_steps(gpu):
     sd, oracle = classifier("cuda"), classifier("reference")
-    on_gpu, on_cpu, want = steps_of(sd), steps_of(sd, backend="cpu"), steps_of(oracle)
+    on_gpu, on_cpu, want = adam_step(sd), adam_step(sd, backend="cpu"), adam_step(oracle)
     snapshots = []
     for number, step in enumerate([on_gpu] * 5 + [on_cpu, on_gpu, on_cpu] + [on_gpu] * 4):
         assert step(DATA) == pytest.approx(want(DATA), rel=1e-4)
@@ -210,7 +210,7 @@ def test_each_replay_draws_anew(gpu):
 
 def test_a_step_that_fails_changes_nothing(gpu):
     sd, oracle = classifier("cuda"), classifier("reference")
-    step, want = steps_of(sd), steps_of(oracle)
+    step, want = adam_step(sd), adam_step(oracle)
     for _ in range(6):
         step(DATA), want(DATA)
         with pytest.raises(samediff.NonFiniteError):
@@ -255,7 +255,7 @@ def test_feeds_that_the_gpu_cannot_read(gpu, counts):
 def test_training_on_arrays_of_the_gpu(cupy):
     sd, oracle = classifier("cuda"), classifier("reference")
     batch = {name: cupy.asarray(x) for name, x in DATA.items()}
-    assert steps_of(sd)(batch) == pytest.approx(steps_of(oracle)(DATA), rel=1e-5)
+    assert adam_step(sd)(batch) == pytest.approx(adam_step(oracle)(DATA), rel=1e-5)
     sd.fit([batch, batch]), oracle.fit([DATA, DATA])
     assert_same_state(sd, oracle)
 
@@ -271,19 +271,29 @@ def test_a_shape_that_is_fed_on_the_gpu(cupy):
 
 def test_kernels_after_a_failed_check_touch_no_stray_memory(gpu):
     sd = SameDiff(backend="cuda")
-    table, picks = sd.placeholder("table", "f4", (48, 20)), sd.placeholder("picks", "int64", (9,))
-    function = sd.function([table, picks], sd.grad(samediff.gather(table, picks, 0) ** 2, [table]))
+    table, indices = (
+        sd.placeholder("table", "f4", (48, 20)),
+        sd.placeholder("indices", "int64", (9,)),
+    )
+    function = sd.function(
+        [table, indices], sd.grad(samediff.gather(table, indices, 0) ** 2, [table])
+    )
     for _ in range(3):
         with pytest.raises(samediff.OutOfRangeError, match=str(2**40)):
             function(ROWS, [*range(8), 2**40])
-        (slopes,) = function(ROWS, range(9))
-        np.testing.assert_array_equal(slopes, np.r_[2 * ROWS[:9], np.zeros((39, 20))])
+        (gradient,) = function(ROWS, range(9))
+        np.testing.assert_array_equal(gradient, np.r_[2 * ROWS[:9], np.zeros((39, 20))])
 
 
 def test_each_kernel_reports_its_own_check(gpu):
     sd = SameDiff(backend="cuda")
-    picks, divisors = sd.placeholder("picks", "int64", (2,)), sd.placeholder("by", "int64", (3,))
-    function = sd.function([picks, divisors], [samediff.gather(divisors, picks, 0), 6 // divisors])
+    indices, divisors = (
+        sd.placeholder("indices", "int64", (2,)),
+        sd.placeholder("by", "int64", (3,)),
+    )
+    function = sd.function(
+        [indices, divisors], [samediff.gather(divisors, indices, 0), 6 // divisors]
+    )
     with pytest.raises(samediff.OutOfRangeError, match="index 9"):
         function([0, 9], [1, 2, 3])
     with pytest.raises(samediff.ExecutionError, match="zero"):
@@ -309,7 +319,7 @@ def test_loops_branches_and_host_steps(gpu):
         np.testing.assert_allclose(got, want, atol=1e-10, strict=True)
 
 
-def test_a_spoilt_capture_costs_only_time(gpu, counts, monkeypatch):
+def test_a_failed_capture_falls_back_to_plain_launches(gpu, counts, monkeypatch):
     monkeypatch.setattr(gpu, "spoils_captures", True)
     predict = classifier("cuda").function(["x"], ["logits"])
     first, *later = (predict(ROWS) for _ in range(3))
@@ -351,7 +361,7 @@ def outer_total():
     return lambda side: function(np.ones((side, 1), "f4"))
 
 
-def test_runs_share_one_arena_which_goes_with_its_function(gpu, counts):
+def test_runs_share_one_arena_which_is_freed_with_its_function(gpu, counts):
     small, large, square = outer_total(), outer_total(), 4 * 1000**2
     small(9), gc.collect()
     before = gpu.bytes_lent()
@@ -365,7 +375,7 @@ def test_runs_share_one_arena_which_goes_with_its_function(gpu, counts):
     assert gpu.bytes_lent() <= before
 
 
-def test_an_idle_arena_gives_way_to_a_weight(gpu, counts, monkeypatch):
+def test_an_idle_arena_is_freed_to_make_room_for_a_weight(gpu, counts, monkeypatch):
     total, sd = outer_total(), SameDiff(backend="cuda")
     total(1000), gc.collect()
     monkeypatch.setattr(gpu, "capacity", gpu.bytes_lent())

@@ -20,7 +20,7 @@ import samediff
 from samediff import SameDiff, cnn, nn
 
 SEEDS = range(*map(int, os.environ.get("SAMEDIFF_TEST_SEEDS", "0:40").split(":")))
-NUMBERS = np.random.default_rng(0)
+RNG = np.random.default_rng(0)
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -75,31 +75,31 @@ SHAPES = [(0, 5), (5, 0), (1, 1), (3, 2), (257, 33), (2, 3000), (3000, 3), (1, 7
 
 
 @pytest.mark.parametrize("axis", [0, 1, None])
-def test_teams_of_every_size_reduce(axis):
+def test_thread_groups_of_every_size_reduce(axis):
     function = on_gpu(lambda x: [x.sum(axis), samediff.any(x > 2, axis)], np.ones((1, 1)))
     for shape in SHAPES:
-        x = NUMBERS.normal(size=shape)
+        x = RNG.normal(size=shape)
         total, any_large = function(x)
         np.testing.assert_allclose(total, x.sum(axis), atol=1e-10, strict=True)
         np.testing.assert_array_equal(any_large, (x > 2).any(axis), strict=True)
 
 
 @pytest.mark.parametrize("axis", [0, 1])
-def test_teams_of_every_size_make_several_passes(axis):
+def test_thread_groups_of_every_size_make_several_passes(axis):
     function = on_gpu(lambda x: nn.softmax(x, axis), np.ones((1, 1)))
     for shape in SHAPES[2:]:
-        x = NUMBERS.normal(size=shape)
+        x = RNG.normal(size=shape)
         np.testing.assert_allclose(function(x)[0], np.exp(x) / np.exp(x).sum(axis, keepdims=True))
 
 
 @pytest.mark.parametrize("axis", [0, 1])
-def test_teams_of_every_size_scan(axis):
+def test_thread_groups_of_every_size_scan(axis):
     def scans(x):
         return [samediff.cumsum(x, axis), samediff.cumsum(x, axis, exclusive=True, reverse=True)]
 
     function = on_gpu(scans, np.ones((1, 1), "int64"))
     for shape in SHAPES:
-        x = NUMBERS.integers(-9, 9, shape)
+        x = RNG.integers(-9, 9, shape)
         sums, rest = function(x)
         np.testing.assert_array_equal(sums, x.cumsum(axis), strict=True)
         np.testing.assert_array_equal(rest, x.sum(axis, keepdims=True) - sums, strict=True)
@@ -111,16 +111,16 @@ def test_scatters_keep_their_order():
 
     function = on_gpu(scatters, np.ones((1, 1), "f4"), np.ones(1, int), np.ones((1, 1), "f4"))
     for rows, count, width in [(3, 0, 4), (1, 9, 1), (7, 300, 1), (40, 100, 37), (600, 50, 3)]:
-        table, updates = (NUMBERS.normal(size=(n, width)).astype("f4") for n in (rows, count))
-        picks = NUMBERS.integers(0, rows, count)
+        table, updates = (RNG.normal(size=(n, width)).astype("f4") for n in (rows, count))
+        indices = RNG.integers(0, rows, count)
         added, replaced = table.copy(), table.copy()
-        for pick, update in zip(picks, updates, strict=True):
-            added[pick] += update
-            replaced[pick] = update
-        np.testing.assert_array_equal(function(table, picks, updates), [added, replaced])
+        for index, update in zip(indices, updates, strict=True):
+            added[index] += update
+            replaced[index] = update
+        np.testing.assert_array_equal(function(table, indices, updates), [added, replaced])
 
 
-PRODUCTS = {
+MATMULS = {
     "plain": (lambda a, b: a @ b, (5, 7), (7, 3), 0),
     "transposed": (lambda a, b: a.T @ b.T, (7, 5), (3, 7), 0),
     "parts of rows": (lambda a, b: a[1:, 2:9] @ b[:7, 1:4], (6, 11), (9, 5), 0),
@@ -131,14 +131,14 @@ PRODUCTS = {
 }
 
 
-@pytest.mark.parametrize("name", PRODUCTS)
+@pytest.mark.parametrize("name", MATMULS)
 def test_cublas_reads_operands_in_place_where_it_can(name):
-    product, *shapes, copies = PRODUCTS[name]
+    product, *shapes, copies = MATMULS[name]
 
     def function(sd, a, b):
         return product(a, b)
 
-    arrays = [NUMBERS.normal(size=shape) for shape in shapes]
+    arrays = [RNG.normal(size=shape) for shape in shapes]
     report = agrees_with_reference(function, *arrays, fixed=True)
     assert report.count("cuBLAS") == 1
     assert f"kernels: {copies} " in report
@@ -146,7 +146,7 @@ def test_cublas_reads_operands_in_place_where_it_can(name):
     agrees_with_reference(function, *((9 * x).astype("int8") for x in arrays), fixed=True)
 
 
-def test_products_with_an_empty_axis():
+def test_matmuls_with_an_empty_axis():
     function = on_gpu(lambda a, b: a @ b + 1, *np.ones((2, 1, 1, 1), "f4"))
     for empty in range(4):
         batch, rows, depth, columns = (0 if axis == empty else 3 for axis in range(4))
@@ -157,7 +157,7 @@ def test_products_with_an_empty_axis():
 @pytest.mark.parametrize("fixed", [True, False])
 @pytest.mark.parametrize(("stride", "dilation"), [(1, 1), (2, 1), (3, 2)])
 def test_convolution_and_pooling_with_gradients(stride, dilation, fixed):
-    weights, images = NUMBERS.normal(size=(3, 2, 3, 4)), NUMBERS.normal(size=(2, 3, 9, 11))
+    weights, images = RNG.normal(size=(3, 2, 3, 4)), RNG.normal(size=(2, 3, 9, 11))
 
     def network(sd, x):
         kernel = sd.var("kernel", weights)
@@ -178,7 +178,7 @@ def test_ptx_rounds_as_the_host_does(gpu):
 def test_a_gather_reads_the_status_through_the_cache(gpu):
     if gpu is None:
         pytest.skip("only the simulated GPU keeps the PTX")
-    known, table, picks = set(gpu.ptx), np.arange(5, dtype="uint16"), np.array([3, 1], "int8")
-    assert on_gpu(samediff.gather, table, picks)(table, picks)[0].tolist() == [3, 1]
+    known, table, indices = set(gpu.ptx), np.arange(5, dtype="uint16"), np.array([3, 1], "int8")
+    assert on_gpu(samediff.gather, table, indices)(table, indices)[0].tolist() == [3, 1]
     (name,) = gpu.ptx.keys() - known
     assert b"volatile" not in gpu.ptx[name]

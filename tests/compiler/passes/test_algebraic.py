@@ -96,7 +96,7 @@ def test_padded_neighbours_become_a_concat():
         %2: int32[5] = concat %0 %1 axis=0
         return %2
     """
-    assert_becomes(simplify, p.embed(x, [0], [1], [5]) + p.embed(y, [2], [1], [5]), expected)
+    assert_becomes(simplify, p.pad(x, [0], [1], [5]) + p.pad(y, [2], [1], [5]), expected)
 
 
 def test_a_transpose_of_unit_axes_becomes_a_reshape():

@@ -98,7 +98,7 @@ def test_a_feed_of_another_shape_warns_and_runs(tmp_path):
         assert caught[0].filename == __file__
 
 
-def test_training_goes_on_from_the_stored_state(tmp_path):
+def test_training_resumes_from_the_stored_state(tmp_path):
     file = dense_file()
     rate = {"scheduleType": "EPOCH", "initialValue": 0.4, "decayRate": 0.5, "step": 1.0}
     fixed = {"@class": JAVA + "schedule.FixedSchedule", "value": 0.1}

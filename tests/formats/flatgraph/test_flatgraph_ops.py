@@ -1,4 +1,4 @@
-"""Upstream's ops as its files hold them, and the catalogue's written and read again."""
+"""ND4J's ops as its files hold them, and the catalogue's written and read again."""
 
 import numpy as np
 import pytest
@@ -62,7 +62,7 @@ LSTM = plain.lstm_layer(STEPS, C, H, [5] * 3, *LAYER)
 LSTM_INPUTS = [*LAYER[:3], H, C, LAYER[3]]
 LSTM_FLAGS = [True, False, True, True, True, True, False, True]
 
-# Upstream's name, the inputs, the node's other fields, and the result.
+# ND4J's name, the inputs, the node's other fields, and the result.
 FILED = [
     ("rsub_scalar", [X], legacy(scalar=2.0), 2 - X),
     ("pow", [UNIT], legacy(scalar=1.5, floats=[1.5]), UNIT**1.5),
@@ -326,12 +326,12 @@ def computed(op, inputs, fields, dtypes, folder):
 
 
 @pytest.mark.parametrize(("op", "inputs", "fields", "expected"), FILED, ids=[x[0] for x in FILED])
-def test_an_op_of_upstream(op, inputs, fields, expected, tmp_path):
+def test_an_op_of_nd4j(op, inputs, fields, expected, tmp_path):
     dtypes = [x.dtype for x in (expected if isinstance(expected, tuple) else [expected])]
     assert_results(computed(op, inputs, fields, dtypes, tmp_path), expected, 1e-12)
 
 
-# As above, with the cause: upstream's result is not reproduced, or its parts or releases disagree.
+# As above, with the cause: ND4J's result is not reproduced, or its parts or releases disagree.
 UNSURE = [
     ("max_pool_with_argmax", [IMAGES], {"ints": [*WINDOW, 0, 1]}, "indices"),
     ("shannonentropy", [UNIT], legacy(), "older releases"),
@@ -351,7 +351,7 @@ UNSURE = [
 
 
 @pytest.mark.parametrize(("op", "inputs", "fields", "cause"), UNSURE, ids=[x[0] for x in UNSURE])
-def test_a_disputed_op_of_upstream_is_refused(op, inputs, fields, cause, tmp_path):
+def test_a_disputed_op_of_nd4j_is_refused(op, inputs, fields, cause, tmp_path):
     with pytest.raises(samediff.UnsupportedError, match=f"{op} .*{cause}"):
         computed(op, inputs, fields, ["float64"], tmp_path)
 
@@ -366,7 +366,7 @@ def round_trip(case, shape_of, path):
     return sd, samediff.load(path, backend="reference"), feeds, [x.name for x in results]
 
 
-# Upstream has no such op, or one that gives other signs or takes fewer arguments than these rows.
+# ND4J has no such op, or one that gives other signs or takes fewer arguments than these rows.
 REFUSED = {
     *("fft", "ifft", "rfft", "irfft", "fftn", "ifftn", "rfftn", "irfftn"),
     *("pinv", "slogdet", "lu", "qr", "svd", "eigh", "eigvalsh", "unique", "barnes_symmetrized"),
@@ -394,7 +394,7 @@ SOME |= {"layer_norm", "einsum", "reduce_logsumexp", "lstmLayer", "sort", "take_
 
 
 @pytest.mark.parametrize("case", [x for x in CASES if x.op in SOME], ids=str)
-def test_open_sizes_and_gradients_are_kept(case, tmp_path):
+def test_dynamic_sizes_and_gradients_are_kept(case, tmp_path):
     *graphs, feeds, names = round_trip(case, lambda x: (None,) * x.ndim, tmp_path / "m.fb")
     floats = [name for name, x in feeds.items() if x.dtype == float]
     want, got = (
@@ -423,7 +423,7 @@ def test_open_sizes_and_gradients_are_kept(case, tmp_path):
     ],
     ids=["skip_zeros", "exact", "divide"],
 )
-def test_a_setting_that_upstream_lacks_is_kept(op, x, arguments, setting, tmp_path):
+def test_a_setting_that_nd4j_lacks_is_kept(op, x, arguments, setting, tmp_path):
     sd = samediff.SameDiff(backend="reference")
     samediff.get_op(op)(sd.placeholder("x", x.dtype, x.shape), *arguments, **setting, name="y")
     # Its straight-through gradient cannot be written with this setting.
@@ -443,7 +443,7 @@ def written(path, function, *arrays):
     return nodes, samediff.load(path, backend="reference").output(feeds, "y")["y"]
 
 
-# Uses for which upstream's op gives something else: its name, the use, its inputs and the result.
+# Uses for which ND4J's op gives something else: its name, the use, its inputs and the result.
 AVOIDED = [
     (
         "maxpool2d",
@@ -485,7 +485,7 @@ AVOIDED = [
 
 
 @pytest.mark.parametrize(("op", "use", "inputs", "expected"), AVOIDED, ids=[x[0] for x in AVOIDED])
-def test_an_op_that_differs_upstream_is_not_written(op, use, inputs, expected, tmp_path):
+def test_an_op_that_differs_nd4j_is_not_written(op, use, inputs, expected, tmp_path):
     nodes, result = written(tmp_path / "m.fb", use, *inputs)
     assert op not in nodes
     assert_results([result], expected, 1e-12)
@@ -496,13 +496,13 @@ def test_suppression_is_written_as_the_version_that_drops_boxes(tmp_path):
     suppress = samediff.get_op("non_max_suppression")
     nodes, kept = written(tmp_path / "m.fb", lambda *x: suppress(*x, 3, 0.5, 0.25), boxes, scores)
     node = nodes["non_max_suppression_v3"]
-    # Upstream drops an overlap of exactly its threshold, so that is the next float.
+    # ND4J drops an overlap of exactly its threshold, so that is the next float.
     assert (node.ints, node.floats, kept.tolist()) == ([3], [0.5 + 2**-53, 0.25], [0, 2])
 
 
 @pytest.mark.parametrize("is_fed", [False, True])
 @pytest.mark.parametrize(("threshold", "kept"), [(0.5, [0, 2]), (0.51, [0, 1, 2])])
-def test_upstream_suppresses_an_overlap_equal_to_the_threshold(threshold, kept, is_fed, tmp_path):
+def test_nd4j_suppresses_an_overlap_equal_to_the_threshold(threshold, kept, is_fed, tmp_path):
     file = FlatFile()
     boxes = file.stored("boxes", [[0.0, 0, 1, 1], [0, 0, 1, 0.5], [2, 2, 3, 3]])
     limit = file.placeholder("t", "float64", ()) if is_fed else file.stored("t", threshold)
@@ -526,7 +526,7 @@ def test_a_uniform_draw_is_written_with_its_type(tmp_path):
 
 
 @pytest.mark.parametrize("length", [1, 2, 7])
-def test_a_quotient_of_open_sizes_rounds_down(length, tmp_path):
+def test_a_quotient_of_dynamic_sizes_rounds_down(length, tmp_path):
     sd = samediff.SameDiff()
     x = sd.placeholder("x", "float64", (None,))
     count = (samediff.get_op("size_at")(x, 0) - 4) // 2 + 3

@@ -106,7 +106,7 @@ def test_any_name_works():
 
 
 def test_the_header_does_not_grow_with_the_graph(monkeypatch):
-    monkeypatch.setattr("samediff.formats.native.arrays._MOST_ENTRIES", 5)
+    monkeypatch.setattr("samediff.formats.native.arrays._MAX_ENTRIES", 5)
     sd = SameDiff()
     total = sd.placeholder("x", "float64", ())
     for i in range(100):
@@ -233,18 +233,18 @@ def test_a_malformed_graph_is_explained(old, new, message):
         load_with_graph(data, text.replace(old, new))
 
 
-def places(tree):
+def field_paths(tree):
     if isinstance(tree, dict | list):
         for key in tree if isinstance(tree, dict) else range(len(tree)):
             yield tree, key
-            yield from places(tree[key])
+            yield from field_paths(tree[key])
 
 
 def test_any_wrong_field_gives_one_of_our_errors_or_a_graph_that_runs():
     data = model().to_bytes()
     document = json.loads(safetensors.numpy.load(data)[GRAPH].tobytes())
     refused = 0
-    for holder, key in list(places(document)):
+    for holder, key in list(field_paths(document)):
         right = holder[key]
         for holder[key] in (None, -1, 1, 2**70, "x", [], {}):
             try:

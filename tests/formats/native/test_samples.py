@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import samediff
-from samediff.formats.native.operations import defaults_of, own_definitions
+from samediff.formats.native.operations import builtin_definitions, defaults_of
 from samediff.training import Adam, ExponentialSchedule
 
 SAMPLES = Path(__file__).parents[2] / "samples"
@@ -48,7 +48,7 @@ def test_version_1_computes(backend):
     assert sd["called"].eval(FEEDS).tolist() == [[2, 4], [6, -2]]
 
 
-def test_version_1_goes_on_training():
+def test_version_1_resumes_training():
     sd = samediff.load(VERSION_1)
     assert (sd.iteration, sd.losses) == (1, ["loss"])
     assert sd.training_config.updater == Adam(ExponentialSchedule(0.5, 0.5), epsilon=0.0)
@@ -65,7 +65,7 @@ def test_version_1_goes_on_training():
 
 
 def test_every_op_of_version_1_takes_the_arguments_that_it_took():
-    definitions = own_definitions()
+    definitions = builtin_definitions()
     for line in (SAMPLES / "version-1-ops.txt").read_text().splitlines():
         name, *saved = line.split()
         parameters = set(inspect.signature(definitions[name].function).parameters)

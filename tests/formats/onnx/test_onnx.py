@@ -163,7 +163,7 @@ def test_integer_division_keeps_onnxs_type_and_rounding(load):
     )
 
 
-# What the standard's cases lack: open sizes, constant settings, old versions and compiled code.
+# What the standard's cases lack: dynamic sizes, constant settings, old versions and compiled code.
 ON_IMAGES = [
     (11, "y = Conv<pads = [1, 0, 2, 1], dilations = [2, 1]>(x, w)"),
     (11, "y = ConvTranspose<strides = [2, 3], pads = [1, 0, 0, 1]>(x, w)"),
@@ -177,7 +177,7 @@ ON_IMAGES = [
 
 
 @pytest.mark.parametrize(("opset", "body"), ON_IMAGES)
-def test_images_of_open_size(opset, body, load):
+def test_images_of_dynamic_size(opset, body, load):
     numbers = np.random.default_rng(3)
     model = tiny(body, opset, "(float[n, 2, h, v] x) => (float[?, ?, ?, ?] y)")
     weights = numbers.normal(size=(2, 2, 3, 3)).astype("f4")

@@ -44,7 +44,7 @@ def test_local_functions_take_references_defaults_and_missing_inputs(load):
 
 
 @pytest.mark.parametrize(("attributes", "slope"), [("", 0.01), ("<alpha = 0.5>", 0.5)])
-def test_the_standards_body_stands_in_for_a_converter(attributes, slope, load, monkeypatch):
+def test_the_standards_body_is_used_without_a_converter(attributes, slope, load, monkeypatch):
     monkeypatch.delitem(CONVERTERS, "LeakyRelu", raising=False)
     sd = load(f"g (float[2] x) => (float[2] y) {{ y = LeakyRelu{attributes}(x) }}")
     np.testing.assert_allclose(sd.output({"x": [-2, 3]})["y"], [-2 * slope, 3], 1e-6)

@@ -153,7 +153,7 @@ def test_a_loop_may_gather_a_number_of_elements_that_data_decides(load, tmp_path
         assert_matches_onnxruntime(tmp_path, compiled(sd), np.float32(x))
 
 
-def test_sequences_of_open_length(load, tmp_path):
+def test_sequences_of_dynamic_length(load, tmp_path):
     sd = load("""
         g (float[2, n] x) => (float[?, ?] joined, float[?, ?, ?] stacked, int64 length, float[?] y)
             <int64 last = {-1}, bool go = {1}, float[2, 1] first = {8, 9}> {

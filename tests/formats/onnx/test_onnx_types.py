@@ -1,6 +1,7 @@
 """ONNX's narrow types, strings and rarer operators, against its evaluator and onnxruntime."""
 
 import io
+import sys
 
 import numpy as np
 import onnx
@@ -141,6 +142,7 @@ def test_split_and_normalised_strings_take_their_size_from_each_call(compare, ba
 
 PATTERNS = [r"\d+", r"\w+\s?", r"a$\n?", r"(?m)a$\nb", r"[[:alpha:]\d]+", r"[^\W\d]+", r"a{,2}"]
 PATTERNS += [r"(?i)É\S*", r"\Qa.\E.*", r"[]a-b]+", r"\x{e9}\b.", r"(?P<n>a|b)*\z", r"a.\B.?"]
+PATTERNS += [r"\pL+", r"[[:^alpha:]]+", r"(?U)a+", r"\C\C"]
 
 
 @pytest.mark.parametrize("pattern", PATTERNS)
@@ -237,7 +239,7 @@ def test_a_half_softmax_rounds_as_its_body_does_but_does_not_overflow(compare, b
 @pytest.mark.parametrize(
     ("op_type", "x", "attributes", "message"),
     [
-        ("RegexFullMatch", strings("a"), {"pattern": r"\pL"}, r"\\p is not supported"),
+        ("RegexFullMatch", strings("a"), {"pattern": r"(a)\1"}, r"\\1 is not supported"),
         ("RegexFullMatch", strings("a"), {"pattern": "(?=a)a"}, r"\(\?= is not supported"),
         ("RegexFullMatch", strings("a"), {"pattern": "a("}, "cannot use the pattern"),
         ("StringNormalizer", strings("a"), {"locale": "tr_TR"}, "'tr_TR' is not supported"),
@@ -249,6 +251,18 @@ def test_a_half_softmax_rounds_as_its_body_does_but_does_not_overflow(compare, b
 def test_refusals(op_type, x, attributes, message, load):
     with pytest.raises(samediff.SameDiffError, match=message):
         load(model_of(op_type, x, opset=29, **attributes))
+
+
+def test_re2_logs_nothing(load, capfd):
+    with pytest.raises(samediff.ArgumentError, match="missing \\)"):
+        load(model_of("RegexFullMatch", strings("a"), pattern="a("))
+    assert capfd.readouterr().err == ""
+
+
+def test_a_pattern_without_re2_names_the_extra(load, monkeypatch):
+    monkeypatch.setitem(sys.modules, "re2", None)
+    with pytest.raises(samediff.UnsupportedError, match=r"samediff\[regex\]"):
+        load(model_of("RegexFullMatch", strings("a"), pattern="without re2"))
 
 
 def test_the_one_error_covers_bodies_that_depend_on_input_types(monkeypatch, load):
@@ -298,7 +312,9 @@ SIGNAL = np.random.default_rng(0).uniform(-1, 1, (2, 4, 3, 2)).astype("f4")
         ("QuantizeLinear", [SIGNAL.ravel() + 1, np.float32([0.125])], {}),
     ],
 )
-def test_a_size_that_the_operator_implies_may_be_open(op_type, inputs, attributes, load, tmp_path):
+def test_a_size_that_the_operator_implies_may_be_dynamic(
+    op_type, inputs, attributes, load, tmp_path
+):
     model = model_of(op_type, inputs, **attributes)
     sd, expected = load(model, "reference"), by_onnxruntime(model, inputs)
     feeds = dict(zip(sd.inputs, inputs, strict=True))

@@ -75,7 +75,7 @@ def test_a_rule_reads_forward_values_at_every_order_and_is_kept(tmp_path, backen
         assert_allclose(each["y"].eval({"x": X}), X**2)
         first = each.grad((each["y"] ** 2).sum(), each["x"])
         assert_allclose(first.eval({"x": X}), 2 * X**2 * np.exp(X))
-        # The rule also stands for the slope of y within the first gradient.
+        # The rule also gives the derivative of y within the first gradient.
         assert_allclose(gradient(each, of=first), 2 * np.exp(2 * X) + 2 * X**2 * np.exp(X))
     (got,) = exported(sd, [sd.grad(sd["y"].sum(), sd["x"])], tmp_path)({"x": X})
     assert_allclose(got, np.exp(X))

@@ -369,7 +369,7 @@ def test_a_read_that_would_miss_a_write_is_refused(m, tmp_path, through):
         sd.output({"x": 3.0}, "stale")
 
 
-def test_a_scatter_exports_with_all_its_sizes_open(m, tmp_path):
+def test_a_scatter_exports_with_all_its_sizes_dynamic(m, tmp_path):
     x, rows = m.input("x", (None, None)), m.input("rows", (None, None))
     m("TensorScatterAdd", x, m.input("at", (None, None), I32), rows, name="y")
     sd = m.load(tmp_path)

@@ -2,23 +2,23 @@
 
 Each run has a frame of 64-bit words at the start of its arena: the header below, and then every
 address and size that the program uses. A step is `void step(ptr frame, ptr arguments)`, where
-`arguments` lists the frame entries that it takes. It may share its work out as
+`arguments` lists the frame entries that it takes. A step may split its work into parallel tasks,
 `void task(ptr frame, ptr arguments, i64 number, i64 count)`.
 """
 
-# Zero while all is well. A kernel that fails sets it to 1 + the number of its check.
+# Zero until a kernel fails, and then the number of the failed check, counted from 1.
 FAILURE = 0
 FAILED_VALUE = 1
 POOL = 2
 # How many threads may share a step's work.
 THREADS = 3
-# The run's own frame, since a nest makes others. The words after this are used only in that one.
-OUTERMOST = 4
-# What gives the GIL back to the caller, and when it last looked for signals.
-THREAD_STATE, LAST_LOOK = 5, 6
+# The run's own frame, since a tiled region makes inner ones. Only the root has the next two words.
+ROOT_FRAME = 4
+# The caller's PyThreadState, for taking the GIL back, and the time of the last check for signals.
+THREAD_STATE, LAST_SIGNAL_CHECK = 5, 6
 HEADER_WORDS = 7
 
-# The failure of a run in which a signal handler has raised.
+# The value of FAILURE after a signal handler has raised.
 INTERRUPTED = -1
 
 STEP_PARAMETERS = "ptr %frame, ptr %arguments"

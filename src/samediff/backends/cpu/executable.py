@@ -6,16 +6,16 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from samediff.backends.cpu.kernels.tiled_regions import nest_kernel
+from samediff.backends.cpu.kernels.tiled_regions import tiled_region_kernel
 from samediff.backends.cpu.python.fast_call import ArrayType
 from samediff.backends.cpu.runtime import allocation
-from samediff.backends.cpu.runtime.prepacking import Phases, split_setup
+from samediff.backends.cpu.runtime.prepacking import Phases, fold_weight_constants
 from samediff.backends.cpu.runtime.sequence import StepSequence
 from samediff.backends.cpu.runtime.weights import Weights
-from samediff.backends.executable import FastCall, Launch, Stored, arrays_of
+from samediff.backends.executable import FastCall, Launch, StoredArray, arrays_of
 from samediff.backends.explaining import describe_steps
 from samediff.backends.llvm.target import Target, host
-from samediff.backends.observers import previewer
+from samediff.backends.observers import pre_run_hook
 from samediff.compiler.capabilities import Capabilities
 from samediff.compiler.loop_ir.steps import Schedule
 from samediff.compiler.lowering.tiled_regions import TiledRegion
@@ -28,13 +28,16 @@ from samediff.shapes.sizes import Symbol, evaluate
 
 
 def native_phases(scheduled: Schedule, target: Target) -> Phases:
-    steps = [nest_kernel(x, target) if isinstance(x, TiledRegion) else x for x in scheduled.steps]
+    """Turn tiled regions into kernels, add packing steps, and split off the work on weights."""
+    steps = [
+        tiled_region_kernel(x, target) if isinstance(x, TiledRegion) else x for x in scheduled.steps
+    ]
     given = [*scheduled.stored, *scheduled.constants]
-    return split_setup(steps, given, scheduled.outputs, target)
+    return fold_weight_constants(steps, given, scheduled.outputs, target)
 
 
 class _Resident(NamedTuple):
-    stored: Sequence[Stored]
+    stored: Sequence[StoredArray]
     # What the kernels read: stored arrays, constants and packed weights.
     arrays: tuple[Array, ...]
 
@@ -50,7 +53,7 @@ class CpuExecutable:
         )
         self.can_fail = self._main.can_fail
 
-    def prepare(self, weights: Sequence[Stored]) -> _Resident:
+    def prepare(self, weights: Sequence[StoredArray]) -> _Resident:
         return _Resident(weights, self._weights.prepare(weights))
 
     def at(self, sizes: Mapping[Symbol, int]) -> Launch:
@@ -58,20 +61,19 @@ class CpuExecutable:
         needed = sum(math.prod(shape) * dtype.itemsize for shape, dtype in types)
         memory.require_addressable([needed], 1)
         launch, allocators = self._main.at(sizes), [allocation.result_allocator(*x) for x in types]
-        # The system would grant each part, if it fitted by itself.
-        if is_large := needed > memory.SURELY_FITS:
+        # Check the total, since the system may grant each allocation though they do not fit
+        # together.
+        if is_large := needed > memory.UNCHECKED_BYTES:
             needed += self._main.arena_offsets(sizes)[-1]
 
         def run(
             resident: _Resident, feeds: tuple[Array, ...], into: Sequence[Array | None] = ()
         ) -> tuple[Array, ...]:
-            if preview := previewer.get():
+            if preview := pre_run_hook.get():
                 preview(self._program, (*feeds, *arrays_of(resident.stored)), sizes)
             if into:
-                offers = zip(into, allocators, strict=True)
-                results = tuple(
-                    [allocate() if offer is None else offer for offer, allocate in offers]
-                )
+                outs = zip(into, allocators, strict=True)
+                results = tuple([allocate() if out is None else out for out, allocate in outs])
             else:
                 if is_large:
                     memory.require(needed)
@@ -81,13 +83,13 @@ class CpuExecutable:
 
         return run
 
-    def shortcut(self, resident: _Resident, sizes: Mapping[Symbol, int]) -> FastCall | None:
+    def bind_fast_call(self, resident: _Resident, sizes: Mapping[Symbol, int]) -> FastCall | None:
         feeds, results = (
             _types(x, sizes) for x in (self._program.feeds[:-1], self._program.outputs)
         )
-        if any(allocation.is_recycled(*x) or x[1].hasobject for x in results):
+        if any(allocation.is_pooled(*x) or x[1].hasobject for x in results):
             return None
-        return self._main.shortcut(sizes, resident.arrays, feeds, results)
+        return self._main.bind_fast_call(sizes, resident.arrays, feeds, results)
 
     def describe(self, sizes: Mapping[Symbol, int]) -> list[str]:
         main, packed = self._main, f"{self._weights.kept_bytes:,} bytes of packed weights"

@@ -1,1 +1,1 @@
-"""The back end for NVIDIA GPUs: our kernels as PTX, with CuPy for memory and cuBLAS for matmul."""
+"""The NVIDIA GPU back end: kernels compile to PTX, CuPy manages memory, and cuBLAS does matmul."""

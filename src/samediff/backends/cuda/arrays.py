@@ -1,4 +1,4 @@
-"""Arrays in the GPU's memory, and the ways in and out."""
+"""Arrays in GPU memory, and their transfer to and from the host and other libraries."""
 
 from __future__ import annotations
 
@@ -13,16 +13,16 @@ from samediff.graph.lazy_arrays import LazyArray
 
 # DLPack's device types kDLCUDA and kDLCUDAManaged.
 _CUDA_DEVICE_TYPES = 2, 13
-_REFUSALS = BufferError, RuntimeError, TypeError, ValueError
+_DLPACK_ERRORS = BufferError, RuntimeError, TypeError, ValueError
 
 
 class DeviceArray(LazyArray):
-    """A dense array on the GPU. It is copied to the host only when someone asks for that."""
+    """A dense array on the GPU. It is copied to the host only on demand."""
 
     def __init__(self, shape: tuple[int, ...], dtype: DType, address: int, owner: Any) -> None:
         self.shape, self.ndim, self.dtype = shape, len(shape), dtype
-        self.address, self._owner = address, owner
-        # Whoever writes to the array again resets this.
+        self.address, self.owner = address, owner
+        # The cached host copy. Code that overwrites the array must reset it.
         self.on_host: Array | None = None
 
     @classmethod
@@ -30,7 +30,7 @@ class DeviceArray(LazyArray):
         memory = gpu().allocate(math.prod(shape) * dtype.itemsize)
         return cls(shape, dtype, memory.ptr, memory)
 
-    def stands_for(self, array: object) -> bool:
+    def represents(self, array: object) -> bool:
         return self.on_host is array
 
     def array(self) -> Array:
@@ -46,17 +46,13 @@ class DeviceArray(LazyArray):
     def __array__(self, dtype: None = None, copy: None = None) -> Array:
         return self.array()
 
-    def to_cupy(self) -> Any:
-        """For an array that `empty` made."""
-        return gpu().cupy.ndarray(self.shape, self.dtype, self._owner)
 
-
-# Each keeps its source alive, so no other array can have that id.
+# By the id of the host array. Each upload keeps that array alive, so the id cannot be reused.
 _uploads: weakref.WeakValueDictionary[int, DeviceArray] = weakref.WeakValueDictionary()
 
 
 def uploaded(array: Array) -> DeviceArray:
-    """One copy, for all programs, of a dense array that never changes."""
+    """The GPU's copy of a dense, immutable array. All programs share that copy."""
     copy = _uploads.get(id(array))
     if copy is None:
         with gpu().in_use() as stream:
@@ -67,26 +63,45 @@ def uploaded(array: Array) -> DeviceArray:
     return copy
 
 
-def is_on_gpu(data: Any) -> bool:
-    try:
-        return data.__dlpack_device__()[0] in _CUDA_DEVICE_TYPES
-    except (AttributeError, *_REFUSALS):  # as for an array that is spread over several devices
-        return False
+class CudaDevice:
+    """The `Device` of the cuda back end. Feeds arrive through DLPack, and results go to CuPy."""
 
+    array_type = DeviceArray
 
-def borrowed(data: Any, what: str) -> DeviceArray:
-    """Another library's array, which is copied only if it is not dense."""
-    device, number = gpu(), data.__dlpack_device__()[1]
-    if number != device.number:
-        raise DeviceError(f"{what} is on GPU {number}, but this process uses GPU {device.number}")
-    with device.in_use():
+    def __init__(self) -> None:
+        gpu()  # raises if there is none
+
+    def holds(self, data: Any) -> bool:
         try:
-            array = device.cupy.from_dlpack(data)
-        except _REFUSALS as error:
-            raise DTypeError(f"{what} cannot be read through DLPack: {error}") from None
-        # A kernel would fault on it, after which the process could not use the GPU again.
-        if array.data.ptr % array.dtype.itemsize:
-            raise DTypeError(f"{what} is on the GPU at an address that is not aligned to its dtype")
-        if not array.flags.c_contiguous:
-            array = array.copy()
-    return DeviceArray(array.shape, as_dtype(array.dtype), array.data.ptr, array)
+            return data.__dlpack_device__()[0] in _CUDA_DEVICE_TYPES
+        except (
+            AttributeError,
+            *_DLPACK_ERRORS,
+        ):  # as for an array that is spread over several devices
+            return False
+
+    def borrow(self, data: Any, what: str) -> DeviceArray:
+        device, number = gpu(), data.__dlpack_device__()[1]
+        if number != device.number:
+            raise DeviceError(
+                f"{what} is on GPU {number}, but this process uses GPU {device.number}"
+            )
+        with device.in_use():
+            try:
+                array = device.cupy.from_dlpack(data)
+            except _DLPACK_ERRORS as error:
+                raise DTypeError(f"{what} cannot be read through DLPack: {error}") from None
+            # A kernel would fault on it, after which the process could not use the GPU again.
+            if array.data.ptr % array.dtype.itemsize:
+                raise DTypeError(
+                    f"{what} is on the GPU at an address that is not aligned to its dtype"
+                )
+            if not array.flags.c_contiguous:
+                array = array.copy()
+        return DeviceArray(array.shape, as_dtype(array.dtype), array.data.ptr, array)
+
+    def export(self, result: Any) -> Any:
+        # Results of a storage-only dtype, such as strings, are decoded on the host.
+        if not isinstance(result, DeviceArray):
+            return result
+        return gpu().cupy.ndarray(result.shape, result.dtype, result.owner)

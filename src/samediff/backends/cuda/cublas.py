@@ -1,6 +1,7 @@
-"""cuBLAS's batched matrix product.
+"""cuBLAS's strided batched GEMM.
 
-It is called directly, since CuPy's own wrappers refuse to run while a stream is being captured.
+The library is called directly, since CuPy's wrappers refuse to run while a stream is being
+captured.
 """
 
 from __future__ import annotations
@@ -19,13 +20,13 @@ WORKSPACE_BYTES = 32 << 20
 @dataclass(frozen=True)
 class Operand:
     is_transposed: bool
-    leading: int
+    leading_dimension: int
     batch_stride: int
 
 
 @dataclass(frozen=True)
-class Product:
-    """Row-major operands, of which no size is 0, and a dense result."""
+class GemmShape:
+    """The sizes and strides of a GEMM with row-major operands and a dense result. No size is 0."""
 
     itemsize: int
     batch: int
@@ -68,18 +69,26 @@ class Cublas:
         _check(library.cublasCreate_v2(ctypes.pointer(self._handle)))
 
     def use(self, stream: int, workspace: int) -> None:
-        """Setting the stream resets the workspace, which must be aligned to 256 bytes."""
+        """Set the stream, then the workspace (256-byte aligned), since the first resets it."""
         _check(self._library.cublasSetStream_v2(self._handle, stream))
         _check(self._library.cublasSetWorkspace_v2(self._handle, workspace, WORKSPACE_BYTES))
 
-    def multiply(self, product: Product, a_address: int, b_address: int, result: int) -> None:
+    def multiply(self, shape: GemmShape, a_address: int, b_address: int, result: int) -> None:
         """cuBLAS is column-major, so it is asked for the transpose: b' times a'."""
-        routine, one, zero = self._routines[product.itemsize]
-        a, b, rows, columns = product.a, product.b, product.rows, product.columns
+        routine, one, zero = self._routines[shape.itemsize]
+        a, b, rows, columns = shape.a, shape.b, shape.rows, shape.columns
         status = routine(
-            *(self._handle, b.is_transposed, a.is_transposed, columns, rows, product.depth),
-            *(one, b_address, b.leading, b.batch_stride, a_address, a.leading, a.batch_stride),
-            *(zero, result, columns, rows * columns, product.batch),
+            *(self._handle, b.is_transposed, a.is_transposed, columns, rows, shape.depth),
+            *(
+                one,
+                b_address,
+                b.leading_dimension,
+                b.batch_stride,
+                a_address,
+                a.leading_dimension,
+                a.batch_stride,
+            ),
+            *(zero, result, columns, rows * columns, shape.batch),
         )
         _check(status)
 

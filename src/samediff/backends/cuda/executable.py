@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from samediff.backends.cuda.arrays import DeviceArray, uploaded
 from samediff.backends.cuda.gpu import Arena, empty_on_host, gpu
 from samediff.backends.cuda.ptx import gpu_schedule
-from samediff.backends.cuda.sequence import ARENA, FIRST_GIVEN, Plan, StepSequence, Walk
-from samediff.backends.executable import ON_DEVICE, Launch, Stored, arrays_of
+from samediff.backends.cuda.sequence import ARENA, FIRST_GIVEN, Execution, Plan, StepSequence
+from samediff.backends.executable import ON_DEVICE, Launch, StoredArray, arrays_of
 from samediff.backends.explaining import describe_steps
-from samediff.backends.observers import previewer
+from samediff.backends.observers import pre_run_hook
 from samediff.compiler.loop_ir.steps import HostStep
 from samediff.compiler.lowering.control_flow import Jump
 from samediff.core.dtypes import Array
@@ -21,7 +21,7 @@ from samediff.shapes.sizes import Symbol, evaluate
 
 
 class _Resident(NamedTuple):
-    stored: Sequence[Stored]
+    stored: Sequence[StoredArray]
     # The arrays keep the memory at the addresses alive.
     arrays: list[DeviceArray]
     addresses: list[int]
@@ -36,10 +36,10 @@ class CudaExecutable:
         self._is_read = [x in read for x in scheduled.feeds]
         self._constants = [uploaded(x.copy()) for x in scheduled.constants.values()]
         self._arenas: list[Arena] = []
-        pauses = any(isinstance(step, HostStep | Jump) for step in scheduled.steps)
-        self.can_fail = pauses or bool(self._sequence.checks)
+        needs_host = any(isinstance(step, HostStep | Jump) for step in scheduled.steps)
+        self.can_fail = needs_host or bool(self._sequence.checks)
 
-    def prepare(self, weights: Sequence[Stored]) -> _Resident:
+    def prepare(self, weights: Sequence[StoredArray]) -> _Resident:
         arrays = [*map(_on_device, weights), *self._constants]
         return _Resident(weights, arrays, [x.address for x in arrays])
 
@@ -48,14 +48,14 @@ class CudaExecutable:
         types = [(tuple(evaluate(n, sizes) for n in x.shape), x.dtype) for x in program.outputs]
 
         def run(
-            resident: _Resident, feeds: tuple[Any, ...], into: Sequence[Any] = ()
+            resident: _Resident, feeds: tuple[Any, ...], out: Sequence[Any] = ()
         ) -> tuple[Any, ...]:
-            if preview := previewer.get():
+            if hook := pre_run_hook.get():
                 given = *(x.__array__() for x in feeds), *arrays_of(resident.stored)
-                preview(program, given, sizes)
+                hook(program, given, sizes)
             with gpu().in_use() as stream:
-                offers = itertools.zip_longest(into, types)
-                results = tuple([_result(offer, *kind) for offer, kind in offers])
+                buffers = itertools.zip_longest(out, types)
+                results = tuple([_result(buffer, *kind) for buffer, kind in buffers])
                 self._run(plan, resident.addresses, feeds, results, stream)
             return results
 
@@ -70,10 +70,10 @@ class CudaExecutable:
         stream: int,
     ) -> None:
         device = gpu()
-        # The pool hands out the same memory call after call, so graphs are found again.
+        # The pool returns the same addresses call after call, so cached CUDA graphs are reused.
         bases, staged = [0] * FIRST_GIVEN, []
-        given: list[tuple[Array, int]] = []
-        wanted: list[tuple[Array, int]] = []
+        uploads: list[tuple[Array, int]] = []
+        downloads: list[tuple[Array, int]] = []
         for number, array in enumerate((*feeds, *results)):
             if type(array) is DeviceArray:
                 bases.append(array.address)
@@ -82,23 +82,23 @@ class CudaExecutable:
             else:
                 staged.append(device.allocate(array.nbytes))
                 bases.append(staged[-1].ptr)
-                (given if number < len(feeds) else wanted).append((array, bases[-1]))
-        with device.arena(plan.arena_bytes, self._keep) as bases[ARENA]:
+                (uploads if number < len(feeds) else downloads).append((array, bases[-1]))
+        with device.arena(plan.arena_bytes, self._own_arena) as bases[ARENA]:
             try:
-                for array, address in given:
+                for array, address in uploads:
                     device.upload(address, array, stream)
-                walk = Walk(plan, bases + resident, stream)
-                walk.run()
-                walk.fetch(wanted)
+                execution = Execution(plan, bases + resident, stream)
+                execution.run()
+                execution.fetch(downloads)
             except BaseException:
-                # Nothing may still be in use when this call's memory is given up.
+                # Queued work must finish before this call's memory is freed.
                 device.wait(stream)
                 raise
 
-    def _keep(self, arena: Arena) -> None:
+    def _own_arena(self, arena: Arena) -> None:
         self._arenas = [*(x for x in self._arenas if x.memory is not None), arena]
 
-    def shortcut(self, resident: _Resident, sizes: Mapping[Symbol, int]) -> None:
+    def bind_fast_call(self, resident: _Resident, sizes: Mapping[Symbol, int]) -> None:
         return None
 
     def describe(self, sizes: Mapping[Symbol, int]) -> list[str]:
@@ -107,17 +107,17 @@ class CudaExecutable:
         return describe_steps(self._sequence.steps, len(kernels), len(set(kernels)), memory)
 
 
-def _on_device(weight: Stored) -> DeviceArray:
+def _on_device(weight: StoredArray) -> DeviceArray:
     if isinstance(weight.version, DeviceArray):
         return weight.version
     return uploaded(*arrays_of([weight]))
 
 
-def _result(offer: Any, shape: tuple[int, ...], dtype: Any) -> Any:
-    if type(offer) is DeviceArray:
-        offer.on_host = None
-    elif offer is None:
+def _result(buffer: Any, shape: tuple[int, ...], dtype: Any) -> Any:
+    if type(buffer) is DeviceArray:
+        buffer.on_host = None
+    elif buffer is None:
         return empty_on_host(shape, dtype)
-    elif offer is ON_DEVICE:
+    elif buffer is ON_DEVICE:
         return DeviceArray.empty(shape, dtype)
-    return offer
+    return buffer

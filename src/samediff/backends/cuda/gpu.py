@@ -1,4 +1,4 @@
-"""All that is asked of CuPy. Work goes to its current stream, on the device of the first use."""
+"""The wrapper around CuPy. Work goes to CuPy's current stream, on the device of the first use."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ from samediff.core.dtypes import Array
 from samediff.core.errors import AllocationError, DeviceError
 from samediff.core.memory import allocating
 
-_LEAST_CAPABILITY = 70
+_MIN_CAPABILITY = 70
 # CUDA 13 dropped Volta, so its cuBLAS has no code for anything older than Turing.
-_CUDA_13, _LEAST_CAPABILITY_OF_CUDA_13 = 13000, 75
+_CUDA_13, _MIN_CAPABILITY_OF_CUDA_13 = 13000, 75
 
 
 @functools.cache
 def gpu() -> Gpu:
-    """The GPU of this process, or an error that says why there is none."""
+    """The GPU of this process. Raises a `DeviceError` that says why, if there is none."""
     try:
         import cupy
     except ImportError as error:
@@ -50,23 +50,23 @@ class Arena:
 class Gpu:
     def __init__(self, cupy: Any) -> None:
         self.cupy, self._runtime, self._driver = cupy, cupy.cuda.runtime, cupy.cuda.driver
-        self._faults = self._runtime.CUDARuntimeError, self._driver.CUDADriverError
+        self._errors = self._runtime.CUDARuntimeError, self._driver.CUDADriverError
         self.number: int = self._runtime.getDevice()
         capability = int(cupy.cuda.Device(self.number).compute_capability)
-        if capability < _LEAST_CAPABILITY:
+        if capability < _MIN_CAPABILITY:
             raise DeviceError(
-                f"the cuda back end needs compute capability {_LEAST_CAPABILITY / 10} or later, "
+                f"the cuda back end needs compute capability {_MIN_CAPABILITY / 10} or later, "
                 f"but this GPU has {capability / 10}"
             )
         is_too_new = self._runtime.runtimeGetVersion() >= _CUDA_13
-        if capability < _LEAST_CAPABILITY_OF_CUDA_13 and is_too_new:
+        if capability < _MIN_CAPABILITY_OF_CUDA_13 and is_too_new:
             raise DeviceError(
                 f"this GPU has compute capability {capability / 10}, which CUDA 13 does not serve: "
                 "uninstall cupy-cuda13x, and pip install 'samediff[cuda12]'"
             )
         # The default stream cannot be captured.
-        self._recorder = cupy.cuda.Stream(non_blocking=True)
-        # Held while work is queued, since the recorder and cuBLAS's handle are shared.
+        self._capture_stream = cupy.cuda.Stream(non_blocking=True)
+        # Held while work is queued, since the capture stream and cuBLAS's handle are shared.
         self.queueing = threading.RLock()
         self._idle: list[weakref.ref[Arena]] = []
 
@@ -76,7 +76,7 @@ class Gpu:
 
     @contextmanager
     def in_use(self) -> Iterator[int]:
-        """Every other method is called within this. It gives the stream."""
+        """Make this GPU current, and yield the stream. Call every other method inside this."""
         try:
             before, context = self._runtime.getDevice(), self._driver.ctxGetCurrent()
             # This also gives a new thread the context that launching needs.
@@ -87,11 +87,11 @@ class Gpu:
                 if before != self.number:
                     # A new thread reports GPU 0, where setDevice would make a context.
                     self._driver.ctxSetCurrent(context)
-        except self._faults as error:
+        except self._errors as error:
             raise DeviceError(f"the GPU reported {error}") from error
 
     def allocate(self, size: int) -> Any:
-        """Memory from CuPy's pool, at `.ptr`. It goes back there when it is dropped."""
+        """Memory from CuPy's pool, at `.ptr`. It returns to the pool when it is dropped."""
         while size < 2**62:
             with suppress(MemoryError):
                 return self.cupy.cuda.alloc(max(size, 1))
@@ -102,9 +102,11 @@ class Gpu:
 
     @contextmanager
     def arena(self, size: int, keep: Callable[[Arena], None]) -> Iterator[int]:
-        """The address of memory that all runs use in turn, for as long as `keep` holds it.
+        """Yield the address of temporary memory, which successive runs of all programs reuse.
 
-        In the pool, the next small array would be cut from it, and the next run need as much again.
+        A new arena is passed to `keep`, and lives as long as that holds it. If it returned to the
+        pool after each run, the next small array would split it, and the next run would allocate it
+        again.
         """
         arena = self._take_idle()
         if arena is None or arena.size < size:
@@ -125,13 +127,13 @@ class Gpu:
         return None
 
     def upload(self, address: int, array: Array, stream: int) -> None:
-        """The array is dense, and must be kept until the stream is waited for."""
+        """Queue a copy to the GPU. The array must be dense, and stay alive until `wait`."""
         if array.size:
             kind = self._runtime.memcpyHostToDevice
             self._runtime.memcpyAsync(address, array.ctypes.data, array.nbytes, kind, stream)
 
     def download(self, array: Array, address: int, stream: int) -> None:
-        """The array is filled once the stream has been waited for."""
+        """Queue a copy to the host. The array is filled after `wait`."""
         if array.size:
             kind = self._runtime.memcpyDeviceToHost
             self._runtime.memcpyAsync(array.ctypes.data, address, array.nbytes, kind, stream)
@@ -143,30 +145,30 @@ class Gpu:
         self._runtime.streamSynchronize(stream)
 
     def load(self, ptx: bytes, name: str) -> Any:
-        """A kernel, at `.ptr`. It is unloaded when it is dropped."""
+        """Load a kernel, whose handle is `.ptr`. It is unloaded when the result is dropped."""
         module = self.cupy.cuda.Module()
         module.load(ptx)
         return module.get_function(name)
 
     def launch(self, kernel: int, blocks: int, parameters: int, stream: int) -> None:
-        """`parameters` is the address of a list of their addresses. They are read at once."""
+        """Queue a kernel. `parameters` points to its parameters' addresses, which are read now."""
         self._driver.launchKernel(
             kernel, blocks, 1, 1, BLOCK_THREADS, 1, 1, 0, stream, parameters, 0
         )
 
-    def record(self, queue: Callable[[int], None]) -> Callable[[], None] | None:
-        """What `queue` puts on a stream, as one CUDA graph, or None if it cannot be captured.
+    def capture(self, queue: Callable[[int], None]) -> Callable[[], None] | None:
+        """Capture what `queue` puts on a stream as a CUDA graph, and return its launch function.
 
-        Another thread can spoil a capture, for instance by synchronising the device.
+        Returns None if the capture fails, as when another thread synchronises the device.
         """
         try:
             try:
-                # Begun in here, so that not even Ctrl-C leaves the capture open.
-                self._recorder.begin_capture()
-                queue(self._recorder.ptr)
+                # Inside the `try`, so that not even Ctrl-C leaves the capture open.
+                self._capture_stream.begin_capture()
+                queue(self._capture_stream.ptr)
             finally:
-                graph = self._recorder.end_capture()
-        except (*self._faults, DeviceError):
+                graph = self._capture_stream.end_capture()
+        except (*self._errors, DeviceError):
             return None
         replay: Callable[[], None] = graph.launch
         return replay

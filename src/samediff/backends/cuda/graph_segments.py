@@ -1,4 +1,4 @@
-"""Runs of steps that the GPU does without the host's help. One that is repeated becomes a graph."""
+"""Segments: consecutive steps that run without the host. A repeated one becomes a CUDA graph."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from samediff.backends.cuda.cublas import Operand, Product
+from samediff.backends.cuda.cublas import GemmShape, Operand
 from samediff.backends.cuda.gpu import gpu
 from samediff.backends.cuda.grids import Kernel, grid_of
 from samediff.backends.cuda.matmul import Gemm
@@ -19,13 +19,13 @@ from samediff.compiler.loop_ir.steps import Step
 from samediff.core.dtypes import Array
 from samediff.shapes.sizes import Symbol, evaluate
 
-# A run has a list of base addresses. This is the number of one, and what to add to it.
-Place: TypeAlias = tuple[int, int]
-# The first base is 0, so a number is a place too.
+# An address, as an index into the run's list of base addresses and an offset from that base.
+Location: TypeAlias = tuple[int, int]
+# The first base is 0, so a plain integer parameter is a location too.
 ZERO = 0
 
 _MAX_GRAPHS = 128
-_SHORTEST_GRAPH = 3
+_MIN_GRAPH_LAUNCHES = 3
 
 
 @dataclass(frozen=True)
@@ -37,82 +37,87 @@ class LoadedKernel:
 
 
 @dataclass(frozen=True)
-class Places:
-    buffers: Mapping[Buffer, Place]
-    status: Place
-    workspace: Place
+class Locations:
+    buffers: Mapping[Buffer, Location]
+    status: Location
+    workspace: Location
 
 
-class Stretch:
-    """The launches of some steps, at given sizes. Their parameters are one list of words."""
+class GraphSegment:
+    """The launches of consecutive steps, at given sizes.
+
+    Their parameters are one list of 64-bit words, each of which is a `Location`.
+    """
 
     def __init__(
         self,
         steps: Sequence[Kernel | Gemm],
         kernels: Mapping[Step, LoadedKernel],
-        places: Places,
+        locations: Locations,
         sizes: Mapping[Symbol, int],
     ) -> None:
-        self._gpu, self._places, self._sizes = gpu(), places, sizes
-        self._words = [places.workspace]
-        # Each takes the words, the address of a list of their addresses, and the stream.
+        self._gpu, self._locations, self._sizes = gpu(), locations, sizes
+        self._words = [locations.workspace]
+        # Each launch takes the words, the address of a list of their addresses, and the stream.
         self._launches: list[Callable[[Array, int, int], None]] = []
-        self._multiplies = False
+        self._uses_cublas = False
         for step in steps:
             if isinstance(step, Gemm):
-                self._add_product(step)
+                self._add_gemm(step)
             else:
                 self._add_kernel(step, kernels[step])
         self._bases, self._offsets = np.array(self._words, np.int64).T.copy()
         self._distinct_bases = np.unique(self._bases)
-        # A graph holds addresses, so each set of them has its own. None marks one seen only once.
+        # A CUDA graph has its addresses built in, so there is one for each set of bases. None marks
+        # a set that has not been captured yet.
         self._graphs: dict[bytes, Callable[[], None] | None] = {}
 
     def _add_kernel(self, kernel: Kernel, loaded: LoadedKernel) -> None:
-        blocks, team_shift = grid_of(kernel, self._sizes)
+        blocks, group_shift = grid_of(kernel, self._sizes)
         if not blocks:
             return
         first, launch, function = len(self._words), self._gpu.launch, loaded.function
-        self._words += [self._places.status, (ZERO, loaded.checks_before), (ZERO, team_shift)]
+        self._words += [self._locations.status, (ZERO, loaded.checks_before), (ZERO, group_shift)]
+        buffers = self._locations.buffers
         self._words += [
-            self._places.buffers[x] if isinstance(x, Buffer) else (ZERO, evaluate(x, self._sizes))
+            buffers[x] if isinstance(x, Buffer) else (ZERO, evaluate(x, self._sizes))
             for x in loaded.signature.arguments
         ]
         self._launches.append(
             lambda _, pointers, stream: launch(function.ptr, blocks, pointers + 8 * first, stream)
         )
 
-    def _add_product(self, gemm: Gemm) -> None:
+    def _add_gemm(self, gemm: Gemm) -> None:
         device, value = self._gpu, functools.partial(evaluate, values=self._sizes)
         batch, rows, depth, columns = map(value, (gemm.batch, gemm.rows, gemm.depth, gemm.columns))
         itemsize, first = gemm.result.buffer.dtype.itemsize, len(self._words)
         result_bytes = batch * rows * columns * itemsize
         for matrices in (gemm.a, gemm.b, gemm.result):
-            base, offset = self._places.buffers[matrices.buffer]
+            base, offset = self._locations.buffers[matrices.buffer]
             self._words.append((base, offset + value(matrices.offset) * itemsize))
         a, b = (
-            Operand(x.is_transposed, value(x.leading), value(x.batch_stride))
+            Operand(x.is_transposed, value(x.leading_dimension), value(x.batch_stride))
             for x in (gemm.a, gemm.b)
         )
-        product = Product(itemsize, batch, rows, depth, columns, a, b)
+        shape = GemmShape(itemsize, batch, rows, depth, columns, a, b)
 
         def multiply(words: Array, pointers: int, stream: int) -> None:
             if depth:
-                device.cublas.multiply(product, *words[first : first + 3].tolist())
+                device.cublas.multiply(shape, *words[first : first + 3].tolist())
             else:
                 device.clear(int(words[first + 2]), result_bytes, stream)
 
         if result_bytes:
-            self._multiplies = True
+            self._uses_cublas = True
             self._launches.append(multiply)
 
     def queue(self, bases: Array, stream: int) -> None:
         key = bases[self._distinct_bases].tobytes()
         with self._gpu.queueing:
             replay = self._graphs.get(key)
-            if replay is None and len(self._launches) >= _SHORTEST_GRAPH:
+            if replay is None and len(self._launches) >= _MIN_GRAPH_LAUNCHES:
                 if key in self._graphs:
-                    replay = self._gpu.record(functools.partial(self._launch_all, bases))
+                    replay = self._gpu.capture(functools.partial(self._launch_all, bases))
                 elif len(self._graphs) >= _MAX_GRAPHS:
                     self._graphs.clear()
                 self._graphs[key] = replay
@@ -124,7 +129,7 @@ class Stretch:
     def _launch_all(self, bases: Array, stream: int) -> None:
         words = bases[self._bases] + self._offsets
         pointers = words.ctypes.data + 8 * np.arange(len(words), dtype=np.int64)
-        if self._multiplies:
+        if self._uses_cublas:
             self._gpu.cublas.use(stream, int(words[0]))
         address = pointers.ctypes.data
         for launch in self._launches:

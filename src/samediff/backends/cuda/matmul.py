@@ -1,4 +1,4 @@
-"""Turns matmul kernels into calls of cuBLAS, and loop kernels for what it cannot do."""
+"""Lowers matmul kernels to cuBLAS calls, and to loop kernels for what cuBLAS cannot do."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from samediff.compiler.loop_ir.steps import (
     Axis,
     LoopKernel,
     MatmulKernel,
+    Provenance,
     Stage,
     Step,
     Store,
-    Work,
     map_kernel,
     merge_axes,
 )
@@ -25,24 +25,26 @@ from samediff.shapes.sizes import Size
 
 @dataclass(frozen=True)
 class Matrices:
-    """A batch of matrices that are contiguous along their rows, or if transposed their columns."""
+    """A batch of matrices with contiguous rows or, if transposed, contiguous columns."""
 
     buffer: Buffer
     offset: Size
     batch_stride: Size
     # The distance between those rows or columns, which is at least their length.
-    leading: Size
+    leading_dimension: Size
     is_transposed: bool = False
 
     def at(self, batch: Index, row: Index, column: Index) -> Access:
         outer, inner = (column, row) if self.is_transposed else (row, column)
-        index = Index(self.offset) + batch * self.batch_stride + outer * self.leading + inner
+        index = (
+            Index(self.offset) + batch * self.batch_stride + outer * self.leading_dimension + inner
+        )
         return Access(self.buffer, index)
 
 
 @dataclass(frozen=True, eq=False)
 class Gemm(Step):
-    """`result`, which is dense, becomes a times b."""
+    """A cuBLAS call: `result = a @ b`, where `result` is dense."""
 
     batch: Size
     rows: Size
@@ -63,12 +65,12 @@ class Gemm(Step):
         return f"cuBLAS [{', '.join(map(str, shape))}] over {self.depth}"
 
 
-def product_steps(kernel: MatmulKernel) -> list[Step]:
-    """The kernel only stores its product, densely."""
+def matmul_steps(kernel: MatmulKernel) -> list[Step]:
+    """The steps for a matmul kernel that has no epilogue, and stores its product densely."""
     ops, (store,) = kernel.ops, kernel.stores
-    a, before_a = _operand(ops, kernel.a, kernel.batch, kernel.a_rows, kernel.a_depth)
-    b, before_b = _operand(ops, kernel.b, kernel.batch, kernel.b_depth, [kernel.columns])
-    batch, rows, depth = map(_count, (kernel.batch, kernel.rows, kernel.a_depth))
+    a, before_a = _operand(ops, kernel.a, kernel.batch, kernel.a_m_axes, kernel.a_k_axes)
+    b, before_b = _operand(ops, kernel.b, kernel.batch, kernel.b_k_axes, [kernel.columns])
+    batch, rows, depth = map(_count, (kernel.batch, kernel.rows, kernel.a_k_axes))
     columns = kernel.columns.size
     result = Matrices(store.access.buffer, 0, rows * columns, columns)
     gemm = Gemm(ops, batch, rows, depth, columns, a, b, result)
@@ -80,9 +82,12 @@ def _count(axes: Sequence[Axis]) -> Size:
 
 
 def _operand(
-    ops: Work, access: Access, *parts: Sequence[Axis]
+    ops: Provenance, access: Access, *parts: Sequence[Axis]
 ) -> tuple[Matrices, list[LoopKernel]]:
-    """The batch, rows and columns as they lie, or else a copy, such as a convolution's patches."""
+    """An operand as cuBLAS reads it, and the kernel that copies it there, if one is needed.
+
+    `parts` are the batch, row and column axes. A convolution's patches, for instance, need a copy.
+    """
     if in_place := _in_place(access, *parts):
         return in_place, []
     batch, rows, columns = parts
@@ -104,9 +109,11 @@ def _in_place(access: Access, *parts: Sequence[Axis]) -> Matrices | None:
     batch, rows, columns = ([index.stride(axis.number) for axis in axes] for axes in merged)
     choices = (rows, columns, _count(parts[2]), False), (columns, rows, _count(parts[1]), True)
     for outer, inner, length, is_transposed in choices:
-        leading, batch_stride = (*outer, length)[0], (*batch, 0)[0]
-        if inner in ([], [1]) and _never_negative(leading - length, batch_stride):
-            return Matrices(access.buffer, index.offset, batch_stride, leading, is_transposed)
+        leading_dimension, batch_stride = (*outer, length)[0], (*batch, 0)[0]
+        if inner in ([], [1]) and _never_negative(leading_dimension - length, batch_stride):
+            return Matrices(
+                access.buffer, index.offset, batch_stride, leading_dimension, is_transposed
+            )
     return None
 
 
@@ -115,7 +122,7 @@ def _never_negative(*numbers: Size) -> bool:
 
 
 def _as_reduction(gemm: Gemm) -> LoopKernel:
-    """cuBLAS has no products of integers that wrap around."""
+    """The GEMM as a loop kernel, since cuBLAS has no integer GEMM that wraps around."""
     axes = list(map(Axis, range(4), (gemm.batch, gemm.rows, gemm.columns, gemm.depth)))
     batch, row, column, step = map(Index.along, range(4))
     term = ir.load(gemm.a.at(batch, row, step)) * ir.load(gemm.b.at(batch, step, column))

@@ -1,4 +1,4 @@
-"""From a program to steps for a GPU, and from its kernels to PTX. Neither needs a GPU."""
+"""Compiles a program to steps for a GPU, and its kernels to PTX. Neither needs a GPU."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from samediff.backends.cuda.grids import Kernel
 from samediff.backends.cuda.loops import write_loop
-from samediff.backends.cuda.matmul import product_steps
+from samediff.backends.cuda.matmul import matmul_steps
 from samediff.backends.cuda.scans import write_scan
 from samediff.backends.cuda.threads import Thread
 from samediff.backends.llvm import jit
@@ -19,8 +19,8 @@ from samediff.compiler.loop_ir.steps import MatmulKernel, ScanKernel, Schedule, 
 from samediff.compiler.pipeline import compile_program
 from samediff.ir.program import Program
 
-# The driver compiles this for any later GPU. From sm_70 on, a thread may leave before a barrier
-# that its warp comes to; from PTX 8.1 (CUDA 12.1), a kernel may take more than 512 parameters.
+# The driver compiles this for any later GPU. From sm_70 on, a thread may exit before a barrier
+# that its warp reaches; from PTX 8.1 (CUDA 12.1), a kernel may take more than 512 parameters.
 TARGET = Target("nvptx64-nvidia-cuda", "sm_70", "+ptx81")
 _CAPABILITIES = Capabilities(matmul_epilogues=False, tiled_regions=False, ordered_stores=False)
 
@@ -29,7 +29,7 @@ def gpu_schedule(program: Program) -> Schedule:
     scheduled = compile_program(program, _CAPABILITIES)
     steps: list[Step] = []
     for step in scheduled.steps:
-        steps += product_steps(step) if isinstance(step, MatmulKernel) else [step]
+        steps += matmul_steps(step) if isinstance(step, MatmulKernel) else [step]
     return replace(scheduled, steps=steps)
 
 

@@ -1,1 +1,1 @@
-"""What the compiled back ends share in turning kernels into LLVM text, and that into code."""
+"""The LLVM layer of the compiled back ends: writes LLVM IR, then compiles and caches it."""

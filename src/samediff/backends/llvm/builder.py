@@ -1,6 +1,6 @@
-"""Writes LLVM assembly text, with structured control flow.
+"""A builder of LLVM IR as text, with structured control flow.
 
-Mutable state lives in stack slots, which LLVM turns into registers.
+Mutable variables live in stack slots, which LLVM promotes to registers.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ class Module:
             self._declarations[f"declare {returns} @{name}({', '.join(types)})"] = None
 
     def array(self, kind: str, count: int, *, address_space: int) -> str:
-        """A global without a starting value."""
+        """Declare an uninitialised global array, and return its name."""
         name, where = f"@g{len(self._declarations)}", f"addrspace({address_space})"
         self._declarations[f"{name} = internal {where} global [{count} x {kind}] undef"] = None
         return name
@@ -46,7 +46,7 @@ class Module:
 
 
 class Code:
-    """The body of one function."""
+    """Builds the body of one function. Values are their LLVM names, such as `%v3`."""
 
     def __init__(self, module: Module, header: str) -> None:
         self.module, self.header = module, header
@@ -55,9 +55,11 @@ class Code:
         self._numbers = itertools.count()
 
     def do(self, instruction: str) -> None:
+        """Emit an instruction that has no result."""
         self._lines.append("  " + instruction)
 
     def let(self, instruction: str) -> str:
+        """Emit an instruction, and return the name of its result."""
         name = f"%v{next(self._numbers)}"
         self.do(f"{name} = {instruction}")
         return name
@@ -76,8 +78,8 @@ class Code:
     def stack(self, kind: str, count: int = 1) -> str:
         name = f"%s{next(self._numbers)}"
         # LLVM would leave an array of one bool in memory.
-        held = kind if count == 1 else f"[{count} x {kind}]"
-        self._slots.append(f"  {name} = alloca {held}, align 64")
+        allocated = kind if count == 1 else f"[{count} x {kind}]"
+        self._slots.append(f"  {name} = alloca {allocated}, align 64")
         return name
 
     def variable(self, kind: str, initial: object) -> Variable:
@@ -85,27 +87,29 @@ class Code:
         variable.set(initial)
         return variable
 
-    def int(self, value: Whole | str) -> Int:
+    def int(self, value: IntLike | str) -> Int:
         return value if isinstance(value, Int) else Int(self, value)
 
-    def at(self, kind: str, pointer: str, offset: Whole) -> str:
+    def at(self, kind: str, pointer: str, offset: IntLike) -> str:
         """The address of element `offset`."""
         return self.let(f"getelementptr {kind}, ptr {pointer}, i64 {offset}")
 
-    def word(self, pointer: str, offset: Whole) -> Int:
+    def word(self, pointer: str, offset: IntLike) -> Int:
+        """Load the i64 at `pointer[offset]`."""
         return Int(self, self.let(f"load i64, ptr {self.at('i64', pointer, offset)}"))
 
-    def set_word(self, pointer: str, offset: Whole, value: Whole) -> None:
+    def set_word(self, pointer: str, offset: IntLike, value: IntLike) -> None:
         self.do(f"store i64 {value}, ptr {self.at('i64', pointer, offset)}")
 
-    def pointer(self, pointer: str, offset: Whole) -> str:
+    def pointer(self, pointer: str, offset: IntLike) -> str:
         return self.let(f"load ptr, ptr {self.at('i64', pointer, offset)}")
 
     def prefetch(self, address: str) -> None:
-        """Ask for a line in the second-level cache. Any address will do."""
+        """Prefetch into the L2 cache. An invalid address is harmless."""
         self.call("void", "llvm.prefetch.p0", ("ptr", address), ("i32", 0), ("i32", 2), ("i32", 1))
 
     def leave(self, result: str = "void") -> None:
+        """Emit a return."""
         self.do(f"ret {result}")
         self._start(self._label())
 
@@ -129,7 +133,7 @@ class Code:
             self._start(self._label())
 
     @contextmanager
-    def range(self, start: Whole, stop: Whole, step: Whole = 1) -> Iterator[Int]:
+    def range(self, start: IntLike, stop: IntLike, step: IntLike = 1) -> Iterator[Int]:
         counter = self.variable("i64", start)
         with self.loop(lambda: self.int(counter.get()) < stop):
             position = self.int(counter.get())
@@ -137,8 +141,8 @@ class Code:
             counter.set(position + step)
 
     @contextmanager
-    def grid(self, extents: Sequence[Int], start: Whole, stop: Whole) -> Iterator[list[Int]]:
-        """Walk the row-major positions from `start` to `stop`, dividing only at the outset."""
+    def grid(self, extents: Sequence[Int], start: IntLike, stop: IntLike) -> Iterator[list[Int]]:
+        """Loop over the row-major positions from `start` to `stop`, dividing only on entry."""
         moving = [axis for axis, extent in enumerate(extents) if extent.value != 1]
         counters: dict[int, Variable] = {}
         rest = self.int(start)
@@ -153,12 +157,12 @@ class Code:
             yield position
             carry = self.int(1)
             for axis, counter in counters.items():
-                following = position[axis] + carry
-                wraps = following.equals(extents[axis])
-                counter.set(self.choose(wraps, 0, following))
+                incremented = position[axis] + carry
+                wraps = incremented.equals(extents[axis])
+                counter.set(self.choose(wraps, 0, incremented))
                 carry = self.choose(wraps, 1, 0)
 
-    def choose(self, condition: str, a: Whole, b: Whole) -> Int:
+    def choose(self, condition: str, a: IntLike, b: IntLike) -> Int:
         return Int(self, self.let(f"select i1 {condition}, i64 {a}, i64 {b}"))
 
     def _label(self) -> str:
@@ -189,7 +193,7 @@ class Int:
     def __init__(self, code: Code, value: int | str) -> None:
         self.code, self.value = code, value
 
-    def _binary(self, instruction: str, other: Whole, fold: Callable[[int, int], int]) -> Int:
+    def _binary(self, instruction: str, other: IntLike, fold: Callable[[int, int], int]) -> Int:
         right = self.code.int(other).value
         if isinstance(self.value, int) and isinstance(right, int):
             return Int(self.code, fold(self.value, right))
@@ -197,58 +201,58 @@ class Int:
             return Int(self.code, self.code.call("i64", instruction, ("i64", self), ("i64", other)))
         return Int(self.code, self.code.let(f"{instruction} i64 {self}, {other}"))
 
-    def __add__(self, other: Whole) -> Int:
+    def __add__(self, other: IntLike) -> Int:
         return (
             self.code.int(other) if self.value == 0 else self._binary("add nsw", other, int.__add__)
         )
 
-    def __sub__(self, other: Whole) -> Int:
+    def __sub__(self, other: IntLike) -> Int:
         return self._binary("sub nsw", other, int.__sub__)
 
-    def __mul__(self, other: Whole) -> Int:
+    def __mul__(self, other: IntLike) -> Int:
         return self if self.value == 0 else self._binary("mul nsw", other, int.__mul__)
 
-    def __floordiv__(self, other: Whole) -> Int:
+    def __floordiv__(self, other: IntLike) -> Int:
         return self._binary("udiv", other, int.__floordiv__)
 
-    def __mod__(self, other: Whole) -> Int:
+    def __mod__(self, other: IntLike) -> Int:
         return self._binary("urem", other, int.__mod__)
 
-    def __and__(self, other: Whole) -> Int:
+    def __and__(self, other: IntLike) -> Int:
         return self._binary("and", other, int.__and__)
 
-    def __lshift__(self, other: Whole) -> Int:
+    def __lshift__(self, other: IntLike) -> Int:
         return self._binary("shl", other, int.__lshift__)
 
-    def __rshift__(self, other: Whole) -> Int:
+    def __rshift__(self, other: IntLike) -> Int:
         return self._binary("lshr", other, int.__rshift__)
 
-    def ceil_div(self, other: Whole) -> Int:
+    def ceil_div(self, other: IntLike) -> Int:
         return (self + other - 1) // other
 
-    def minimum(self, other: Whole) -> Int:
+    def minimum(self, other: IntLike) -> Int:
         return self._binary("llvm.smin.i64", other, min)
 
-    def maximum(self, other: Whole) -> Int:
+    def maximum(self, other: IntLike) -> Int:
         return self._binary("llvm.smax.i64", other, max)
 
-    def __lt__(self, other: Whole) -> str:
+    def __lt__(self, other: IntLike) -> str:
         return self.code.let(f"icmp slt i64 {self}, {other}")
 
-    def __gt__(self, other: Whole) -> str:
+    def __gt__(self, other: IntLike) -> str:
         return self.code.let(f"icmp sgt i64 {self}, {other}")
 
-    def equals(self, other: Whole) -> str:
+    def equals(self, other: IntLike) -> str:
         return self.code.let(f"icmp eq i64 {self}, {other}")
 
-    def differs(self, other: Whole) -> str:
+    def differs(self, other: IntLike) -> str:
         return self.code.let(f"icmp ne i64 {self}, {other}")
 
     def __str__(self) -> str:
         return str(self.value)
 
 
-Whole: TypeAlias = Int | int
+IntLike: TypeAlias = Int | int
 
 
 def product(code: Code, factors: Sequence[Int]) -> Int:

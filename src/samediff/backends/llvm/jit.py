@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import llvmlite
 import llvmlite.binding as llvm
 
 from samediff.backends.executable import compiling
@@ -16,18 +17,31 @@ from samediff.backends.llvm.builder import Module
 from samediff.backends.llvm.stacks import in_own_thread
 from samediff.backends.llvm.target import Target, host
 from samediff.core import settings
+from samediff.core.errors import UnsupportedError
 from samediff.core.locks import INNERMOST, held_during_fork
 
-# A JIT instance keeps a little of every library that it has linked, so it is retired after these.
+# A JIT instance leaks a little for each library that it links, so it is replaced after this many.
 _LIBRARIES_PER_JIT = 64
 
-# Any thread may be inside LLVM, since dropping a function unloads its code.
-held_during_fork(llvm.ffi.lib._lock, INNERMOST)
+
+def _llvmlite_lock() -> Any:
+    """The private lock that llvmlite holds during each call into LLVM."""
+    try:
+        return llvm.ffi.lib._lock
+    except AttributeError:
+        raise UnsupportedError(
+            f"llvmlite {llvmlite.__version__} lacks the lock that makes forking safe; "
+            "install llvmlite 0.50, or use backend='reference'"
+        ) from None
+
+
+# Any thread may be inside LLVM at a fork, since dropping a function unloads its code.
+held_during_fork(_llvmlite_lock(), INNERMOST)
 
 
 @dataclass(frozen=True)
 class Unit:
-    """A module that is written only if its code is not cached. Its name identifies its contents."""
+    """A compilation unit. `name` is its cache key, and `write` is called only on a cache miss."""
 
     name: str
     write: Callable[[], Module]
@@ -35,7 +49,7 @@ class Unit:
 
 
 class Library:
-    """Linked code, which is unloaded when this is dropped."""
+    """Linked code, which is unloaded when this object is dropped."""
 
     def __init__(self, tracker: Any, engine: Any) -> None:
         self._tracker, self._engine = tracker, engine
@@ -51,6 +65,7 @@ class Library:
 
 
 def compile_module(module: Module, target: Target, name: str) -> bytes:
+    """Object code for a CPU target, or PTX text for a GPU."""
     # A Ctrl-C between two calls of llvmlite could free its objects in the wrong order, and crash.
     return in_own_thread(lambda: _compile(module, target, name))
 
@@ -72,16 +87,21 @@ def _compile(module: Module, target: Target, name: str) -> bytes:
         return bytes(machine.emit_object(parsed))
 
 
-class _Passes(llvm.ModulePassManager):  # type: ignore[misc]
-    def _dispose(self) -> None:
-        # llvmlite 0.50 inherits an empty method ahead of this one, and so never frees the passes.
-        llvm.newpassmanagers.NewPassManager._dispose(self)
+@functools.cache
+def _pass_manager_class() -> Any:
+    """A module pass manager that frees its passes, or else llvmlite's own, which may leak them."""
+    try:
+        dispose = llvm.newpassmanagers.NewPassManager._dispose
+    except AttributeError:
+        return llvm.ModulePassManager
+    # In llvmlite 0.50, an inherited empty method hides this one.
+    return type("PassManager", (llvm.ModulePassManager,), {"_dispose": dispose})
 
 
 def _optimise(parsed: Any, machine: Any) -> None:
     """The code is written already vectorised and hoisted, so a few cheap passes suffice."""
     options = llvm.create_pipeline_tuning_options()
-    with llvm.create_pass_builder(machine, options) as builder, _Passes() as passes:
+    with llvm.create_pass_builder(machine, options) as builder, _pass_manager_class()() as passes:
         passes.add_sroa_pass()
         passes.add_simplify_cfg_pass()
         passes.add_instruction_combine_pass()
@@ -111,6 +131,7 @@ def _engine(generation: int) -> Any:
 
 
 def link(units: Sequence[Unit], imports: Mapping[str, int]) -> Library:
+    """Compile the units, or fetch them from the cache, and load them into this process."""
     builder = llvm.JITLibraryBuilder().add_current_process()
     for symbol, address in imports.items():
         builder.import_symbol(symbol, address)
@@ -129,6 +150,7 @@ def _link(builder: Any) -> Library:
 
 
 def code_of(unit: Unit, target: Target) -> bytes:
+    """A unit's object code, from the disk cache if possible."""
     code = None if settings.dump_directory() else object_cache.fetch(unit.name, target)
     if code is None:
         code = compile_module(unit.write(), target, unit.name)

@@ -8,6 +8,7 @@ import hashlib
 import os
 import re
 import stat
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -20,17 +21,18 @@ from samediff.core import settings
 from samediff.core.origin import warn
 
 _DIGEST_BYTES = 32
-# Entries, and what a writer that was killed left behind. Nothing else is ever deleted.
-_OURS = re.compile(r"[0-9a-f]{40}\.o(\.\w+\.part)?")
-# An entry's time says when it was last used, to within this many seconds.
-_USE_NOTED_AFTER = 3600
-# Files take whole blocks. The tally has a byte for each block written since the last trim.
+# Matches entries, and the partial files of killed writers. No other file is ever deleted.
+_ENTRY_NAME = re.compile(r"[0-9a-f]{40}\.o(\.\w+\.part)?")
+# An entry's mtime is its time of last use, to within this many seconds.
+_TOUCH_AFTER_SECONDS = 3600
+# Files take whole disk blocks. The tally file has one byte per block written since the last trim.
 _BLOCK_BYTES, _TALLY = 4096, "samediff-tally"
-# The folder is listed only after this part of its limit has been written.
-_SLACK = 1 / 8
+# The folder is trimmed each time that this fraction of its limit has been written.
+_TRIM_FRACTION = 1 / 8
 
 
 def fetch(name: str, target: Target) -> bytes | None:
+    """The cached object code, or None if it is missing, damaged or not to be trusted."""
     path = _path(name, target)
     try:
         if path is None or not _is_safe(path.parent):
@@ -43,13 +45,14 @@ def fetch(name: str, target: Target) -> bytes | None:
     digest, code = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
     if digest != _digest(path, code):
         return None
-    if time.time() - status.st_mtime > _USE_NOTED_AFTER:
+    if time.time() - status.st_mtime > _TOUCH_AFTER_SECONDS:
         with contextlib.suppress(OSError):
             os.utime(path)
     return code
 
 
 def keep(name: str, target: Target, code: bytes) -> None:
+    """Store object code in the cache, ignoring I/O errors."""
     path, limit = _path(name, target), settings.cache_bytes()
     if path is None:
         return
@@ -61,13 +64,13 @@ def keep(name: str, target: Target, code: bytes) -> None:
         _write(path, entry)
         with (path.parent / _TALLY).open("ab") as tally:
             tally.write(b"." * _blocks(len(entry)))
-            if tally.tell() * _BLOCK_BYTES > limit * _SLACK:
+            if tally.tell() * _BLOCK_BYTES > limit * _TRIM_FRACTION:
                 tally.truncate(0)
-                _trim(path.parent, int(limit * (1 - _SLACK)))
+                _trim(path.parent, int(limit * (1 - _TRIM_FRACTION)))
 
 
 def _write(path: Path, entry: bytes) -> None:
-    """Renamed into place, so that another process never sees half an entry."""
+    """Write and then rename, so that another process never sees half an entry."""
     handle, temporary = tempfile.mkstemp(dir=path.parent, prefix=f"{path.name}.", suffix=".part")
     try:
         with os.fdopen(handle, "wb") as file:
@@ -77,16 +80,16 @@ def _write(path: Path, entry: bytes) -> None:
         Path(temporary).unlink(missing_ok=True)
 
 
-def _trim(directory: Path, room: int) -> None:
-    """Keep what was used last. Other processes may be deleting the same files."""
+def _trim(directory: Path, budget: int) -> None:
+    """Evict the least recently used entries. Other processes may be deleting the same files."""
     entries = []
-    for name in filter(_OURS.fullmatch, os.listdir(directory)):
+    for name in filter(_ENTRY_NAME.fullmatch, os.listdir(directory)):
         with contextlib.suppress(OSError):
             status = os.stat(os.path.join(directory, name))
             entries.append((status.st_mtime_ns, status.st_size, name))
     for _, size, name in sorted(entries, reverse=True):
-        room -= _blocks(size) * _BLOCK_BYTES
-        if room < 0:
+        budget -= _blocks(size) * _BLOCK_BYTES
+        if budget < 0:
             with contextlib.suppress(OSError):
                 (directory / name).unlink()
 
@@ -96,23 +99,23 @@ def _blocks(size: int) -> int:
 
 
 def _is_safe(directory: Path) -> bool:
-    """Whoever can write there could make this process run any code."""
+    """Whether to trust the folder. Anyone who can write there can run code in this process."""
     status = directory.stat()
     if stat.S_ISDIR(status.st_mode) and not _is_private(status):
-        _warn_of(directory)
+        _warn_unsafe(directory)
         return False
     return True
 
 
 def _is_private(status: os.stat_result) -> bool:
-    """Root can do anything anyway. On Windows, the user's cache folder has its own protection."""
+    """Whether only this user or root can write the file. On Windows, the folder's ACL decides."""
     if not hasattr(os, "geteuid"):
         return True
     return status.st_uid in (os.geteuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
 @functools.cache
-def _warn_of(directory: Path) -> None:
+def _warn_unsafe(directory: Path) -> None:
     warn(
         f"compiled code is not cached, since another user can write to {str(directory)!r}; "
         "make it yours alone (chmod 700), or set SAMEDIFF_CACHE_DIR"
@@ -131,11 +134,9 @@ def _path(name: str, target: Target) -> Path | None:
 
 @functools.cache
 def _generator_version() -> str:
-    """Changes with anything that could change the code for a kernel of the same name."""
+    """A hash of everything that could change the code for a kernel of the same name."""
     package = Path(samediff.core.__file__).parents[1]
-    digest = hashlib.sha256(
-        f"{llvmlite.__version__} {tuple.__basicsize__} {object.__basicsize__}".encode()
-    )
+    digest = hashlib.sha256(f"{llvmlite.__version__} {sys.version}".encode())
     for layer in ("core", "shapes", "ir", "primitives", "compiler", "backends"):
         for source in sorted((package / layer).rglob("*.py")):
             digest.update(source.read_bytes())

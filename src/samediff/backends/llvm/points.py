@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 
-from samediff.backends.llvm.builder import Code, Int, Whole
+from samediff.backends.llvm.builder import Code, Int, IntLike
 from samediff.backends.llvm.signature import Signature
 from samediff.backends.llvm.vectors import Vectors, scalar_type
 from samediff.compiler.loop_ir.expr import Access, Buffer, Expr, Index, postorder, storage_type
@@ -18,7 +18,7 @@ def memory_type(dtype: DType) -> DType:
 
 
 class Arguments:
-    """One function of a kernel, with the kernel's arguments at hand. A back end fetches them."""
+    """The addresses and sizes that a kernel takes. Each back end's subclass emits their loads."""
 
     def __init__(self, code: Code, signature: Signature) -> None:
         self.code, self.signature = code, signature
@@ -32,11 +32,11 @@ class Arguments:
         return self.code.int(0) if index.offset == 0 else self._sizes[index.offset]
 
     def fail(self, number: int, value: Int) -> None:
-        """Report the check of this number, counted from 1, and leave the function."""
+        """Emit code that reports a failed check, numbered from 1, and returns."""
         raise NotImplementedError
 
-    def _claim(self, slot: str, failure: Whole, value: Int) -> None:
-        """The first failure is written to the slot, and its value to the next word."""
+    def _record_failure(self, slot: str, failure: IntLike, value: Int) -> None:
+        """Atomically record the first failure in `slot` and its value in the next word; return."""
         code = self.code
         claim = code.let(f"cmpxchg ptr {slot}, i64 0, i64 {failure} monotonic monotonic")
         with code.when(code.let(f"extractvalue {{i64, i1}} {claim}, 1")):
@@ -45,7 +45,10 @@ class Arguments:
 
 
 class Point(Vectors):
-    """Scalar values at given positions of the loops. Other axes count as being at 0."""
+    """Emits scalar code at one point of a kernel's iteration space.
+
+    `positions` maps axis numbers to loop counters. Any other axis is at 0.
+    """
 
     def __init__(
         self,
@@ -60,7 +63,7 @@ class Point(Vectors):
         self._offsets: dict[Index, Int] = {}
 
     def moved(self, axes: Sequence[Axis], positions: Sequence[Int]) -> Point:
-        """The same point within further loops."""
+        """This point inside further loops, whose axes are at `positions`."""
         added = {axis.number: at for axis, at in zip(axes, positions, strict=True)}
         return Point(self.kernel, {**self.positions, **added}, self.known)
 
@@ -77,10 +80,10 @@ class Point(Vectors):
             self._offsets[index] = total
         return self._offsets[index]
 
-    def address(self, access: Access, beyond: Whole = 0) -> str:
+    def address(self, access: Access, extra_offset: IntLike = 0) -> str:
         kind = scalar_type(memory_type(access.buffer.dtype))
         return self.code.at(
-            kind, self.kernel.addresses[access.buffer], self.offset(access.index) + beyond
+            kind, self.kernel.addresses[access.buffer], self.offset(access.index) + extra_offset
         )
 
     def run(self, stores: Sequence[Store]) -> None:
@@ -134,7 +137,7 @@ class Point(Vectors):
 def varying(
     roots: Sequence[Expr], axes: Collection[int], supplied: Sequence[Expr] = ()
 ) -> dict[Expr, bool]:
-    """For each expression, arguments first, whether it changes along any of the axes."""
+    """Maps each expression, in postorder, to whether it varies along any of the axes."""
     result = dict.fromkeys(supplied, True)
     for expr in postorder(roots, lambda expr: expr.op in ("reduce", "product", "state")):
         index = index_of(expr)

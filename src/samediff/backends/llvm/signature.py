@@ -1,4 +1,4 @@
-"""What a kernel's code depends on, apart from its arguments. Equal kernels compile once."""
+"""Kernel signatures: the cache key of a kernel's code, so that equal kernels compile once."""
 
 from __future__ import annotations
 
@@ -11,43 +11,47 @@ from samediff.compiler.loop_ir.steps import BLOCK_AXIS, Axis, Step
 from samediff.shapes.sizes import Size, SymbolicSize
 
 
-def _bears_on_code(field: dataclasses.Field[Any]) -> bool:
+def _affects_code(field: dataclasses.Field[Any]) -> bool:
     return field.compare and field.name != "ops"
 
 
 class Signature:
-    """Buffers, symbolic sizes and offsets become arguments, numbered as they are met."""
+    """A kernel's name and argument list.
+
+    Buffers, symbolic sizes and offsets become arguments, numbered in order of first use. The name
+    is a hash of everything else that affects the generated code.
+    """
 
     def __init__(self, kernel: Step) -> None:
         self.arguments: dict[Buffer | Size, int] = {}
         self.checks: dict[Check, int] = {}
         self._expressions: dict[Expr, int] = {}
         self._parts: list[str] = []
-        fields = [getattr(kernel, f.name) for f in dataclasses.fields(kernel) if _bears_on_code(f)]
+        fields = [getattr(kernel, f.name) for f in dataclasses.fields(kernel) if _affects_code(f)]
         flat = [x for field in fields for x in (field if isinstance(field, list) else [field])]
         self._axes = {x.number for x in flat if isinstance(x, Axis)}
         if getattr(kernel, "blocks", None) is not None:
             self._axes.add(BLOCK_AXIS)
-        self._parts.append(type(kernel).__name__ + self._spell(fields))
-        # No text of the user's enters generated code: a kernel is named by a hash.
+        self._parts.append(type(kernel).__name__ + self._serialise(fields))
+        # Naming by hash also keeps the user's text out of generated code.
         self.name = "kernel_" + hashlib.sha256("\n".join(self._parts).encode()).hexdigest()[:32]
 
     @property
     def is_static(self) -> bool:
-        """Whether all its sizes are the same in every call."""
+        """Whether all the kernel's sizes are the same in every call."""
         return not any(isinstance(x, SymbolicSize) for x in self.arguments)
 
     def _argument(self, item: Buffer | Size) -> str:
         return f"${self.arguments.setdefault(item, len(self.arguments))}"
 
-    def _spell(self, item: Any) -> str:
+    def _serialise(self, item: Any) -> str:
         match item:
             case Expr():
                 return self._expression(item)
             case Index():
                 offset = "0" if item.offset == 0 else self._argument(item.offset)
                 strides = [(axis, item.stride(axis)) for axis in sorted(self._axes)]
-                return offset + self._spell([strides, item.computed])
+                return offset + self._serialise([strides, item.computed])
             case Buffer():
                 return f"{self._argument(item)}:{item.dtype.str}"
             case SymbolicSize():
@@ -57,14 +61,14 @@ class Signature:
             case Routine():
                 return item.name
             case list() | tuple():
-                return f"({' '.join(map(self._spell, item))})"
+                return f"({' '.join(map(self._serialise, item))})"
             case None | int() | float() | str():
                 return repr(item)
-        return self._spell([getattr(item, field.name) for field in dataclasses.fields(item)])
+        return self._serialise([getattr(item, field.name) for field in dataclasses.fields(item)])
 
     def _expression(self, root: Expr) -> str:
         for expr in postorder([root], self._expressions.__contains__):
             args = [self._expressions[arg] for arg in expr.args]
-            self._parts.append(f"{expr.op} {expr.dtype.str} {args} {self._spell(expr.detail)}")
+            self._parts.append(f"{expr.op} {expr.dtype.str} {args} {self._serialise(expr.detail)}")
             self._expressions[expr] = len(self._expressions)
         return f"#{self._expressions[root]}"

@@ -1,7 +1,7 @@
-"""Which threads have the stack for kernels, whose blocks take several hundred KiB.
+"""Makes sure that kernels, which keep several hundred KiB on the stack, have enough of it.
 
-A thread is looked at once, and marked in storage that native code can read. The driver turns away
-a thread without a mark.
+Each thread's stack is checked once, and the result goes into thread-local storage that native code
+can read. The driver refuses to run in an unchecked thread.
 """
 
 from __future__ import annotations
@@ -14,47 +14,51 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from samediff.backends.cpu.python.objects import python_address, python_function
 from samediff.backends.llvm.builder import Code, Int
+from samediff.backends.llvm.cpython import python_address, python_function
 from samediff.core.locks import held_during_fork
 
 T = TypeVar("T")
 
-UNMARKED, ROOMY, MAIN = range(3)
+STACK_UNCHECKED, STACK_OK, MAIN_THREAD = range(3)
 _NEEDED_STACK = 1 << 20
 # Only the pages that are touched take memory.
 _GIVEN_STACK = 1 << 23
 
-_starting = held_during_fork(threading.RLock())
+_stack_size_lock = held_during_fork(threading.RLock())
 _key: int = python_function("PyThread_tss_alloc", ctypes.c_void_p)()
 python_function("PyThread_tss_create", ctypes.c_int, ctypes.c_void_p)(_key)
-_set = python_function("PyThread_tss_set", ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
+_set_status = python_function("PyThread_tss_set", ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
 if hasattr(os, "register_at_fork"):
     # The thread that forks becomes the main one.
-    os.register_at_fork(after_in_child=lambda: _set(_key, UNMARKED))
+    os.register_at_fork(after_in_child=lambda: _set_status(_key, STACK_UNCHECKED))
 
 
 def symbols() -> dict[str, int]:
     return {"samediff_mark_key": _key, "samediff_get_mark": python_address("PyThread_tss_get")}
 
 
-def mark_of_thread(code: Code) -> Int:
+def thread_status(code: Code) -> Int:
+    """Emit a read of this thread's status: STACK_UNCHECKED, STACK_OK or MAIN_THREAD."""
     code.module.declare("void", "samediff_mark_key", [])
     return code.int(code.call("i64", "samediff_get_mark", ("ptr", "@samediff_mark_key")))
 
 
 def with_enough_stack(action: Callable[[], T]) -> T:
-    """Run in this thread, which is then marked, or else in one that has the room."""
+    """Run `action` in this thread if its stack is large enough, or else in a new thread."""
     # The main thread's stack grows as needed, and only that thread can handle signals.
     is_main = threading.get_ident() == threading.main_thread().ident
     if is_main or _stack_bytes() >= _NEEDED_STACK:
-        _set(_key, MAIN if is_main else ROOMY)
+        _set_status(_key, MAIN_THREAD if is_main else STACK_OK)
         return action()
-    return in_own_thread(lambda: (_set(_key, ROOMY), action())[1])
+    return in_own_thread(lambda: (_set_status(_key, STACK_OK), action())[1])
 
 
 def in_own_thread(action: Callable[[], T]) -> T:
-    """It has room, and sees no signal. If the wait is interrupted, it finishes by itself."""
+    """Run `action` in a new thread, which has a large stack and receives no signals.
+
+    If the caller is interrupted while waiting, the thread still finishes.
+    """
     outcome: Future[T] = Future()
 
     def run() -> None:
@@ -63,7 +67,7 @@ def in_own_thread(action: Callable[[], T]) -> T:
         except BaseException as error:
             outcome.set_exception(error)
 
-    if (thread := start_roomy(run, "samediff-call")) is None:
+    if (thread := start_with_large_stack(run, "samediff-call")) is None:
         return action()
     # Python 3.11 does not wait at exit for a thread whose `join` was interrupted.
     outcome.exception()
@@ -71,28 +75,28 @@ def in_own_thread(action: Callable[[], T]) -> T:
     return outcome.result()
 
 
-def start_roomy(
+def start_with_large_stack(
     action: Callable[[], object], name: str, *, daemon: bool | None = None
 ) -> threading.Thread | None:
-    """A thread with a large stack. None if the system has no more, or Python is shutting down."""
-    has_room: Future[bool] = Future()
+    """Start a thread with a large stack. None if the system refuses, or Python is exiting."""
+    is_large: Future[bool] = Future()
 
-    def run_if_roomy() -> None:
-        has_room.set_result(_stack_bytes() >= _GIVEN_STACK // 2)
-        if has_room.result():
+    def run_if_large() -> None:
+        is_large.set_result(_stack_bytes() >= _GIVEN_STACK // 2)
+        if is_large.result():
             action()
 
     try:
-        (thread := threading.Thread(target=run_if_roomy, name=name, daemon=daemon)).start()
-        if has_room.result():
+        (thread := threading.Thread(target=run_if_large, name=name, daemon=daemon)).start()
+        if is_large.result():
             return thread
-        # Python can choose a stack only through a setting of the whole process, so this comes last.
-        with _starting:
-            usual = threading.stack_size(_GIVEN_STACK)
+        # Python's stack size is a process-wide setting, so changing it is the last resort.
+        with _stack_size_lock:
+            previous = threading.stack_size(_GIVEN_STACK)
             try:
                 (thread := threading.Thread(target=action, name=name, daemon=daemon)).start()
             finally:
-                threading.stack_size(usual)
+                threading.stack_size(previous)
     except RuntimeError:
         return None
     return thread

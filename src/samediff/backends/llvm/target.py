@@ -39,7 +39,7 @@ class Target:
 
     @property
     def lanes(self) -> int:
-        """Elements per step of a loop. Wider types take two registers, which hides latency."""
+        """Elements per loop iteration. 64-bit types take two registers, which hides latency."""
         return self.vector_bytes // 4
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from samediff.backends.llvm.builder import Code, Int, Whole
+from samediff.backends.llvm.builder import Code, Int, IntLike
 from samediff.compiler.loop_ir.expr import Expr, Loop, Routine, postorder
 from samediff.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, SIGNED, DType, Scalar
 
@@ -44,7 +44,7 @@ def scalar_type(dtype: DType) -> str:
 
 
 class Vectors:
-    """Evaluates expressions, remembering what it has. With one lane, values are scalars."""
+    """Emits expressions as vector code, memoised in `known`. With one lane, values are scalars."""
 
     def __init__(self, code: Code, lanes: int, known: dict[Expr, str] | None = None) -> None:
         self.code, self.lanes = code, lanes
@@ -57,7 +57,7 @@ class Vectors:
         return scalar if self.lanes == 1 else f"<{self.lanes} x {scalar}>"
 
     def suffix(self, dtype: DType) -> str:
-        """How intrinsics spell a type."""
+        """The type's suffix in the names of intrinsics, such as `v8f32`."""
         scalar = f"{'f' if dtype in FLOATS else 'i'}{8 * dtype.itemsize}"
         return scalar if self.lanes == 1 else f"v{self.lanes}{scalar}"
 
@@ -85,37 +85,37 @@ class Vectors:
         first = self.code.let(f"insertelement {vector} poison, {kind} {scalar}, i32 0")
         return self.shuffle(vector, first, "poison", [0] * self.lanes)
 
-    def shuffle(self, vector: str, a: str, b: str, picks: Sequence[int]) -> str:
-        listed = ", ".join(f"i32 {pick}" for pick in picks)
+    def shuffle(self, vector: str, a: str, b: str, order: Sequence[int]) -> str:
+        listed = ", ".join(f"i32 {lane}" for lane in order)
         return self.code.let(
-            f"shufflevector {vector} {a}, {vector} {b}, <{len(picks)} x i32> <{listed}>"
+            f"shufflevector {vector} {a}, {vector} {b}, <{len(order)} x i32> <{listed}>"
         )
 
     def lane_numbers(self, kind: str) -> str:
         return f"<{', '.join(f'{kind} {lane}' for lane in range(self.lanes))}>"
 
-    def first_lanes(self, count: Whole) -> str:
+    def first_lanes(self, count: IntLike) -> str:
         """The mask of the lanes below a count that is not negative."""
         limit = self.code.let(f"trunc i64 {self.code.int(count).minimum(self.lanes)} to i32")
         limits = self.splat(limit, "i32")
         return self.code.let(f"icmp slt {self.of('i32')} {self.lane_numbers('i32')}, {limits}")
 
     def strips(self, length: Int) -> Iterator[tuple[Int, str | None]]:
-        """Writes a loop over the whole vectors of a length, and then the masked rest."""
-        whole = length // self.lanes * self.lanes
-        with self.code.range(0, whole, self.lanes) as start:
+        """Strip-mine a loop: yield (start, mask) for the full vectors, then for the masked tail."""
+        full_length = length // self.lanes * self.lanes
+        with self.code.range(0, full_length, self.lanes) as start:
             yield start, None
-        with self.code.when(whole < length):
-            yield whole, self.first_lanes(length - whole)
+        with self.code.when(full_length < length):
+            yield full_length, self.first_lanes(length - full_length)
 
     def transposed(self, rows: list[str], dtype: DType) -> list[str]:
-        """Interleaving the two halves of the rows, log2(n) times over, transposes a square."""
+        """Transpose a square of vectors, by interleaving its two halves log2(n) times."""
         half, kind = len(rows) // 2, self.type(dtype)
         low = [lane + offset for lane in range(half) for offset in (0, len(rows))]
         high = [lane + half for lane in low]
         for _ in range(half.bit_length()):
             pairs = zip(rows[:half], rows[half:], strict=True)
-            rows = [self.shuffle(kind, a, b, picks) for a, b in pairs for picks in (low, high)]
+            rows = [self.shuffle(kind, a, b, order) for a, b in pairs for order in (low, high)]
         return rows
 
     def multiply_add(self, dtype: DType, a: str, b: str, c: str) -> str:
@@ -138,7 +138,7 @@ class Vectors:
         return self.code.let(f"select {self.of('i1')} {mask}, {kind} {a}, {kind} {b}")
 
     def load(self, address: str, dtype: DType, mask: str | None = None) -> str:
-        """Neighbouring elements. Lanes outside the mask are 0, and their memory is not touched."""
+        """Load contiguous elements. Masked-off lanes are 0, and their memory is not touched."""
         kind = self.type(dtype)
         if mask is None:
             return self.code.let(f"load {kind}, ptr {address}, align {dtype.itemsize}")
@@ -161,12 +161,12 @@ class Vectors:
         wanted = (self.of("i1"), mask or self.literal(True, BOOL))
         return self.code.call(kind, name, where, wanted, (kind, "zeroinitializer"))
 
-    def picked(self, address: str, stride: Int, dtype: DType) -> str:
-        """Evenly spaced elements. Loading them one by one beats most processors' gathers."""
+    def strided_load(self, address: str, stride: Int, dtype: DType) -> str:
+        """Load evenly spaced elements one by one, which beats most processors' gathers."""
         kind, vector = scalar_type(dtype), "poison"
         for lane in range(self.lanes):
-            place = self.code.at(kind, address, stride * lane)
-            element = Vectors(self.code, 1).load(place, dtype)
+            element_address = self.code.at(kind, address, stride * lane)
+            element = Vectors(self.code, 1).load(element_address, dtype)
             vector = self.code.let(
                 f"insertelement {self.type(dtype)} {vector}, {kind} {element}, i32 {lane}"
             )
@@ -239,12 +239,14 @@ class Vectors:
             for x, value in zip(loop.state, initial, strict=True)
         }
 
-        def some_lane_goes_on() -> str:
+        def any_lane_active() -> str:
             inside.known.update((x, variable.get()) for x, variable in state.items())
             return self.any(inside.value(loop.condition))
 
-        with self.code.loop(some_lane_goes_on):
+        with self.code.loop(any_lane_active):
             active = inside.value(loop.condition)
-            for x, following in zip(loop.state, loop.following, strict=True):
-                state[x].set(self.select(active, inside.value(following), inside.known[x], x.dtype))
+            for x, next_value in zip(loop.state, loop.next_state, strict=True):
+                state[x].set(
+                    self.select(active, inside.value(next_value), inside.known[x], x.dtype)
+                )
         return [variable.get() for variable in state.values()]

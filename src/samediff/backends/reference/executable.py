@@ -9,8 +9,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from samediff import primitives as p
-from samediff.backends.executable import Launch, Stored, arrays_of
-from samediff.backends.observers import previewer
+from samediff.backends.executable import Launch, StoredArray, arrays_of
+from samediff.backends.observers import pre_run_hook
 from samediff.backends.reference.control_flow import Arrays, run_control
 from samediff.compiler.passes.dead_code import eliminate_dead_results
 from samediff.core.dtypes import Array
@@ -27,7 +27,7 @@ class ReferenceExecutable:
         self._program = program
         self._graph = Interpreter(eliminate_dead_results(program.outputs))
 
-    def prepare(self, weights: Sequence[Stored]) -> list[Array]:
+    def prepare(self, weights: Sequence[StoredArray]) -> list[Array]:
         return arrays_of(weights)
 
     def at(self, sizes: Mapping[Symbol, int]) -> Launch:
@@ -37,7 +37,7 @@ class ReferenceExecutable:
     def can_fail(self) -> bool:
         return True
 
-    def shortcut(self, resident: list[Array], sizes: Mapping[Symbol, int]) -> None:
+    def bind_fast_call(self, resident: list[Array], sizes: Mapping[Symbol, int]) -> None:
         return None
 
     def describe(self, sizes: Mapping[Symbol, int]) -> list[str]:
@@ -51,7 +51,7 @@ class ReferenceExecutable:
         into: Sequence[Array | None] = (),
     ) -> tuple[Array, ...]:
         program = self._program
-        if preview := previewer.get():
+        if preview := pre_run_hook.get():
             preview(program, (*feeds, *resident), sizes)
         arrays = dict(zip((*program.feeds, *program.stored), (*feeds, *resident), strict=True))
         return tuple(map(_copy, self._graph.run(arrays, sizes)))
@@ -63,15 +63,17 @@ def _copy(array: Array) -> Array:
 
 
 class Watch(Protocol):
-    """Follows one run of an `Interpreter`."""
+    """Observes one run of an `Interpreter`."""
 
     def computed(self, value: Value, array: Array) -> None: ...
 
     def inside(self, control: Value, region: Region, arguments: Arrays) -> Watch:
-        """What follows one run of a region of `control`."""
+        """The observer for one run of a region of `control`."""
 
 
 class Interpreter:
+    """Evaluates primitives in topological order, and frees each array after its last use."""
+
     def __init__(self, outputs: Sequence[Value]) -> None:
         self._outputs = outputs
         self.order = [x for x in toposort(outputs) if x.primitive is not p.PARAMETER]
@@ -109,6 +111,7 @@ class Interpreter:
 
 
 def run_primitive(value: Value, inputs: Sequence[Array], sizes: Mapping[Symbol, int]) -> Array:
+    """Run a primitive's NumPy reference. Errors name the user's op."""
     attributes = {name: _concrete(each, sizes) for name, each in value.attributes.items()}
     shape, is_view = [evaluate(size, sizes) for size in value.shape], value.primitive.role == "view"
     try:
@@ -116,7 +119,7 @@ def run_primitive(value: Value, inputs: Sequence[Array], sizes: Mapping[Symbol, 
             return value.compute(inputs, attributes)
     except SameDiffError as error:
         if value.blame:
-            value.blame.accuse(error)
+            value.blame.annotate(error)
         raise
 
 

@@ -1,8 +1,11 @@
-"""Groups roots into kernels.
+"""Groups fusion roots into kernels.
 
-Roots share a kernel when they are computed by the same loops and each reads the others only at
-the element that those are writing. Loops are numbered alike in all groups, so that this is a
-comparison of two indices.
+In `e = exp(x); y = e / sum(e, axis=1)`, all three roots form one group. Its kernel makes two passes
+over each row: the first computes `e` and the sum, and the second divides.
+
+Roots can share a kernel when they have the same loops, and each reads the others only at the
+element that those are writing. All groups number their loops alike, so the test is a comparison of
+two indices.
 """
 
 from __future__ import annotations
@@ -12,10 +15,21 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from samediff import primitives as p
-from samediff.compiler.fusion.roots import is_given, is_inlinable, is_looped_reduction, is_padding
+from samediff.compiler.fusion.roots import (
+    is_inlinable,
+    is_looped_reduction,
+    is_padding,
+    is_program_input,
+)
 from samediff.compiler.loop_ir import expr as ir
 from samediff.compiler.loop_ir.expr import Expr, Index
-from samediff.compiler.loop_ir.indexing import Position, flatten, loop_sizes, position_in, spread
+from samediff.compiler.loop_ir.indexing import (
+    Position,
+    flatten,
+    loop_sizes,
+    position_in,
+    strided_position,
+)
 from samediff.compiler.lowering.elements import Lowering
 from samediff.primitives import Value
 from samediff.primitives.compiler_only import CONTRACT
@@ -25,35 +39,42 @@ from samediff.shapes.sizes import Shape, Size
 # Larger kernels spill registers and compile slowly.
 _MAX_OPERATIONS = 192
 _MAX_REDUCTIONS = 8
-# Readers of so few slices of one array, such as the gates of a cell, count as reading the same.
+# Readers of up to this many slices of one array, such as an LSTM's gates, may fuse as siblings.
 _MAX_SLICES = 4
 
 
 @dataclass(eq=False)
 class Statement:
-    """How a root is computed: `subject` at `position`, which is element `index` of the root."""
+    """How a fusion root is computed: `iterated` at `position` gives element `index` of the root."""
 
     root: Value
-    subject: Value
+    iterated: Value
     position: Position
     index: Index
     reads: list[tuple[Value, Index]]
     operations: int
-    # Whether it has one value for all the reduced positions.
+    # Whether the root has one value for all the reduced positions, as a reduction's result does.
     per_result: bool
-    # The pass that computes it or, if it is per result, the first pass that can use it.
+    # The pass that computes the root or, if it is per result, the first pass that can use it.
     stage: int = 0
 
 
 @dataclass(eq=False)
 class Group:
+    """The fusion roots of one kernel, whose loops have the sizes in `domain`.
+
+    A "loop" group has elementwise ops and reductions. A "matmul" group has a matmul and its
+    epilogue. An "alone" group has one root that fuses with nothing: a custom lowering, control flow
+    or a host step.
+    """
+
     kind: Literal["loop", "matmul", "alone"]
     domain: Shape
     statements: list[Statement] = field(default_factory=list)
     reduced: tuple[int, ...] = ()
     needs: set[Group] = field(default_factory=set)
     needed_by: set[Group] = field(default_factory=set)
-    # Greater than that of every group it needs, which rules out cycles.
+    # Greater than the level of every group in `needs`, which rules out cycles.
     level: int = 0
     operations: int = 0
 
@@ -63,7 +84,10 @@ class Group:
 
 
 def reduction_blocks(domain: Shape, reduced: Sequence[int]) -> Size:
-    """Into how many parts a reduction is cut so that threads can share it: by shape alone."""
+    """How many parts a reduction is split into, so that threads can share it.
+
+    This depends on the shape alone, so results do not depend on the number of threads.
+    """
     length = sizes.product(domain[axis] for axis in reduced)
     results = sizes.product(size for axis, size in enumerate(domain) if axis not in reduced)
     if len(domain) - 1 in reduced:
@@ -78,10 +102,10 @@ def reduction_blocks(domain: Shape, reduced: Sequence[int]) -> Size:
 
 
 def fuse(roots: Sequence[Value]) -> list[Group]:
-    """The groups, in an order in which they can run."""
+    """Group the fusion roots, and return the groups in an order in which they can run."""
     fuser = _Fuser(set(roots))
     for root in roots:
-        fuser.place(root)
+        fuser.add_root(root)
     return _in_program_order([group for group in fuser.groups if group.statements])
 
 
@@ -89,15 +113,15 @@ class _Fuser:
     def __init__(self, roots: set[Value]) -> None:
         self.groups: list[Group] = []
         self._roots = roots
-        self._home: dict[Value, tuple[Group, Statement]] = {}
+        self._owner: dict[Value, tuple[Group, Statement]] = {}
         self._last_reader: dict[Value, Group] = {}
 
-    def place(self, root: Value) -> None:
+    def add_root(self, root: Value) -> None:
         if not (is_inlinable(root) or is_looped_reduction(root) or is_padding(root)):
             kind: Literal["matmul", "alone"] = "matmul" if root.primitive is CONTRACT else "alone"
-            self._add(self._new_group(kind, loop_sizes(root.shape)), self._whole_statement(root))
+            self._add(self._new_group(kind, loop_sizes(root.shape)), self._opaque_statement(root))
             return
-        domain = loop_sizes(_subject(root).shape)
+        domain = loop_sizes(_iterated_value(root).shape)
         statement = self._statement(root, range(len(domain)))
         for group in self._candidates(statement):
             if self._join(group, statement, domain):
@@ -105,14 +129,14 @@ class _Fuser:
         self._add(self._new_group("loop", domain), statement)
 
     def _candidates(self, statement: Statement) -> list[Group]:
-        """The latest groups that it reads from, then those that read the same arrays."""
+        """The groups to try: the statement's latest producers, then readers of the same arrays."""
         producers = sorted(self._needs(statement), key=lambda group: -group.level)
         latest = [group for group in producers if group.level == producers[0].level]
-        subject = statement.subject
+        iterated = statement.iterated
         siblings = [
             self._last_reader[value]
             for value, _ in statement.reads
-            if value in self._last_reader and _is_multiple(value.size, subject.size)
+            if value in self._last_reader and _is_multiple(value.size, iterated.size)
         ]
         return [group for group in dict.fromkeys(latest + siblings) if group.statements]
 
@@ -142,16 +166,16 @@ class _Fuser:
         return True
 
     def _stage_in(self, group: Group, statement: Statement) -> int | None:
-        """The first pass of `group` in which all that the statement reads from it is at hand."""
+        """The first pass of `group` that can compute the statement, or None if none can."""
         stage = 0
         for value, index in statement.reads:
-            home, source = self._home.get(value, (None, statement))
-            if home is group:
+            owner, source = self._owner.get(value, (None, statement))
+            if owner is group:
                 if index != source.index:
                     return None
                 stage = max(stage, source.stage)
-        makes_a_pass = is_looped_reduction(statement.root) or not statement.per_result
-        if stage and makes_a_pass and reduction_blocks(group.domain, group.reduced) != 1:
+        runs_in_a_pass = is_looped_reduction(statement.root) or not statement.per_result
+        if stage and runs_in_a_pass and reduction_blocks(group.domain, group.reduced) != 1:
             return None
         return stage
 
@@ -186,13 +210,13 @@ class _Fuser:
                 group.level = max(group.level, needed.level + 1)
         group.statements.append(statement)
         group.operations += statement.operations
-        self._home[statement.root] = group, statement
+        self._owner[statement.root] = group, statement
         if group.kind == "loop":
             self._last_reader.update((value, group) for value, _ in statement.reads)
 
     def _needs(self, statement: Statement) -> list[Group]:
-        homes = (self._home[value][0] for value, _ in statement.reads if value in self._home)
-        return list(dict.fromkeys(homes))
+        owners = (self._owner[value][0] for value, _ in statement.reads if value in self._owner)
+        return list(dict.fromkeys(owners))
 
     def _statement(
         self, root: Value, axes: Sequence[int], *, per_result: bool = False
@@ -203,17 +227,19 @@ class _Fuser:
             reads.append((value, index))
             return Expr("argument", ir.storage_type(value.dtype))
 
-        subject = _subject(root)
-        position = written = position_in(subject.shape, axes)
+        iterated = _iterated_value(root)
+        position = written = position_in(iterated.shape, axes)
         lowering = Lowering(self._roots, read)
-        if subject is root:
+        if iterated is root:
             lowering.compute(root, position)
         else:
-            lowering.element(subject, position)
+            lowering.element(iterated, position)
             if root.primitive is p.TRANSPOSE:
                 written = tuple(position[axis] for axis in root.attributes["axes"])
             elif is_padding(root):
-                written = spread(position, root.attributes["starts"], root.attributes["steps"])
+                written = strided_position(
+                    position, root.attributes["starts"], root.attributes["steps"]
+                )
             else:
                 per_result = True
                 written = tuple(
@@ -221,16 +247,16 @@ class _Fuser:
                 )
         operations = len(lowering.inlined) + len(reads) + 1
         index = flatten(written, root.shape)
-        return Statement(root, subject, position, index, reads, operations, per_result)
+        return Statement(root, iterated, position, index, reads, operations, per_result)
 
-    def _whole_statement(self, root: Value) -> Statement:
-        """A root with loops of its own, of which only the inputs matter here."""
+    def _opaque_statement(self, root: Value) -> Statement:
+        """The statement of a root that has loops of its own. Only its inputs matter to fusion."""
         reads = []
         seen = set(root.inputs)
         pending = list(root.inputs)
         while pending:
             value = pending.pop()
-            if value in self._roots or is_given(value):
+            if value in self._roots or is_program_input(value):
                 reads.append((value, Index()))
             else:
                 pending.extend(x for x in value.inputs if x not in seen)
@@ -243,8 +269,8 @@ def _is_multiple(whole: Size, part: Size) -> bool:
     return whole == part or (part not in (0, 1) and whole // part in range(2, _MAX_SLICES + 1))
 
 
-def _subject(root: Value) -> Value:
-    """The value whose shape the loops follow. Reordering rows and padding are left to the store."""
+def _iterated_value(root: Value) -> Value:
+    """The value whose shape the loops have. The store does any padding or outer-axis transpose."""
     moves_rows = root.primitive is p.TRANSPOSE and root.attributes["axes"][-1] == root.ndim - 1
     return root.inputs[0] if moves_rows or is_looped_reduction(root) or is_padding(root) else root
 
@@ -255,10 +281,10 @@ def _reduced_axes(reduction: Value) -> tuple[int, ...]:
 
 
 def _in_program_order(groups: Sequence[Group]) -> list[Group]:
-    """As near as may be to the order of the user's program, which tends to keep lifetimes short."""
+    """Sort topologically, staying close to program order, which tends to keep lifetimes short."""
     number = {group: position for position, group in enumerate(groups)}
     order: dict[Group, None] = {}
-    # A group that needs a later one brings that forward, rather than wait with all that it reads.
+    # If a group needs a later one, move that one forward: waiting would keep the inputs alive.
     pending = list(reversed(groups))
     while pending:
         missing = [group for group in pending[-1].needs if group not in order]

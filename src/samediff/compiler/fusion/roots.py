@@ -1,4 +1,9 @@
-"""Chooses the roots: the values that are computed once, rather than wherever they are read."""
+"""Chooses the fusion roots: the values that are computed once, not inlined into each reader.
+
+In `e = exp(x * 2); y = e / sum(e)`, the roots are `e` (read twice), the sum (not inlinable) and `y`
+(an output). `x * 2` is inlined into `e`. A root gets a buffer only if something needs it in memory:
+`grouping` may put a root in the same kernel as all its readers.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +11,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from samediff import primitives as p
-from samediff.compiler.loop_ir.indexing import is_affine, moves_lanes
+from samediff.compiler.loop_ir.indexing import changes_minor_axis, is_affine
 from samediff.compiler.lowering import maths
 from samediff.core.dtypes import FLOATS
 from samediff.ir.value import Value, toposort
@@ -18,12 +23,12 @@ from samediff.shapes import sizes
 _MAX_INLINED = 48
 _MAX_UNROLLED_INLINED = 320
 # Arithmetic this short on scalars and indices is cheaper to repeat than to load.
-_MAX_REPEATED = 8
+_MAX_RECOMPUTED = 8
 _MAX_UNROLLED = 25
-_RESCALINGS = [f.primitive for f in (p.add, p.sub, p.mul, p.div)]
+_ARITHMETIC = [f.primitive for f in (p.add, p.sub, p.mul, p.div)]
 
 
-def is_given(value: Value) -> bool:
+def is_program_input(value: Value) -> bool:
     """Whether the value is in memory before the program starts."""
     return value.primitive is p.PARAMETER or (value.primitive is p.CONSTANT and value.size != 1)
 
@@ -33,8 +38,8 @@ def is_looped_reduction(value: Value) -> bool:
 
 
 def is_padding(value: Value) -> bool:
-    """Whether it only surrounds its input, which can therefore be stored straight into it."""
-    return value.primitive in (p.EMBED, CONCAT_PART) and set(value.attributes["steps"]) <= {1}
+    """Whether the value only pads its input, which can then be stored straight into it."""
+    return value.primitive in (p.PAD, CONCAT_PART) and set(value.attributes["steps"]) <= {1}
 
 
 def is_inlinable(value: Value) -> bool:
@@ -46,30 +51,31 @@ def is_inlinable(value: Value) -> bool:
 
 
 def unrolled_terms(reduction: Value) -> int:
-    """The length of a reduction that is written out term by term, as a pooling's is; or else 0."""
+    """The number of terms of a reduction that is fully unrolled, as in pooling; or else 0."""
     shape, axes = reduction.inputs[0].shape, reduction.attributes["axes"]
     terms = sizes.product(shape[axis] for axis in axes)
-    keeps_lanes = any(size != 1 for size in shape[axes[-1] + 1 :])
-    return terms if isinstance(terms, int) and terms <= _MAX_UNROLLED and keeps_lanes else 0
+    keeps_minor_axis = any(size != 1 for size in shape[axes[-1] + 1 :])
+    return terms if isinstance(terms, int) and terms <= _MAX_UNROLLED and keeps_minor_axis else 0
 
 
 def runs_on_host(value: Value) -> bool:
+    """Whether the primitive has no kernel, so that its NumPy reference runs as a host step."""
     if value.primitive in (p.REDUCE, p.MATMUL, CONTRACT):
         return False
-    return value.primitive.role not in ("assembled", "control") and not is_inlinable(value)
+    return value.primitive.role not in ("custom_lowering", "control") and not is_inlinable(value)
 
 
-def choose_roots(outputs: Sequence[Value]) -> list[Value]:
-    """The roots, each after those that it reads."""
-    order = [value for value in toposort(outputs) if not is_given(value)]
+def choose_fusion_roots(outputs: Sequence[Value]) -> list[Value]:
+    """The fusion roots, in topological order."""
+    order = [value for value in toposort(outputs) if not is_program_input(value)]
     roots = set(outputs)
     for value in order:
         if not is_inlinable(value):
             roots.add(value)
         roots.update(_needed_in_memory(value))
     required = set(roots)
-    _add_shared(order, roots)
-    _drop_derivable(order, roots, required)
+    _add_reused(order, roots)
+    _drop_cheap_roots(order, roots, required)
     _add_oversized(order, roots)
     return [value for value in order if value in roots]
 
@@ -90,43 +96,43 @@ def _under_views(value: Value) -> Value:
     return value
 
 
-def _add_shared(order: Sequence[Value], roots: set[Value]) -> None:
-    """Add what inlining would compute more than once for an element."""
-    repeatable = _repeatable(order)
+def _add_reused(order: Sequence[Value], roots: set[Value]) -> None:
+    """Add the values whose elements inlining would compute more than once."""
+    cheap = _cheap_to_recompute(order)
     reads: Counter[Value] = Counter()
     for value in reversed(order):
         is_view = value.primitive.role == "view"
-        if reads[value] > 1 and not is_view and value not in repeatable:
+        if reads[value] > 1 and not is_view and value not in cheap:
             roots.add(value)
-        # Picking elements one by one is slow enough to be done only once.
-        if value.primitive is WINDOWS and moves_lanes(value.inputs[0]):
+        # Strided loads are slow, so transpose once rather than in every window.
+        if value.primitive is WINDOWS and changes_minor_axis(value.inputs[0]):
             roots.add(value.inputs[0])
         times = 1 if value in roots else reads[value]
         for x in set(value.inputs):
-            reads[x] += times + _is_stretched(x, value)
+            reads[x] += times + _is_read_repeatedly(x, value)
 
 
-def _drop_derivable(order: Sequence[Value], roots: set[Value], required: set[Value]) -> None:
-    """One instruction on another root is not worth an array of its own."""
+def _drop_cheap_roots(order: Sequence[Value], roots: set[Value], required: set[Value]) -> None:
+    """Inline optional roots that are a single arithmetic instruction on another root."""
     for value in order:
         is_optional = value in roots and value not in required
-        if is_optional and value.primitive in _RESCALINGS and value.dtype in FLOATS:
+        if is_optional and value.primitive in _ARITHMETIC and value.dtype in FLOATS:
             arrays = [x for x in value.inputs if _under_views(x).size != 1]
             if len(arrays) == 1 and arrays[0] in roots:
                 roots.remove(value)
 
 
-def _is_stretched(x: Value, reader: Value) -> bool:
+def _is_read_repeatedly(x: Value, reader: Value) -> bool:
     if reader.primitive.indexed_by is not None:
         return x is reader.inputs[reader.primitive.indexed_by] and reader.inputs[0].ndim > 1
     return reader.primitive in (p.BROADCAST, WINDOWS)
 
 
-def _repeatable(order: Sequence[Value]) -> dict[Value, int]:
-    """The short expressions of scalars and indices, with their lengths."""
+def _cheap_to_recompute(order: Sequence[Value]) -> dict[Value, int]:
+    """The short expressions of scalars and indices, with their numbers of operations."""
     lengths: dict[Value, int] = {}
     for value in order:
-        known = [0 if is_given(x) and x.size == 1 else lengths.get(x) for x in value.inputs]
+        known = [0 if is_program_input(x) and x.size == 1 else lengths.get(x) for x in value.inputs]
         is_cheap = value.size == 1 or maths.is_simple(value.primitive)
         if (
             is_inlinable(value)
@@ -135,12 +141,13 @@ def _repeatable(order: Sequence[Value]) -> dict[Value, int]:
             and None not in known
         ):
             length = sum(filter(None, known)) + (value.primitive.role not in ("source", "view"))
-            if length <= _MAX_REPEATED:
+            if length <= _MAX_RECOMPUTED:
                 lengths[value] = length
     return lengths
 
 
 def _add_oversized(order: Sequence[Value], roots: set[Value]) -> None:
+    """Add roots wherever an inlined expression would grow too large."""
     inlined: dict[Value, int] = {}
     for value in order:
         size = sum(inlined.get(x, 0) for x in set(value.inputs))

@@ -9,12 +9,12 @@ from samediff.shapes.sizes import Size
 _SMALL_RESULT = 1 << 15
 
 
-def depth_blocks(contraction: Value) -> Size:
+def split_k_parts(contraction: Value) -> Size:
     """The number of parts, which is 1 where splitting would not pay."""
     (_, b), count = contraction.inputs, contraction.size
     if contraction.attributes["batch"] or not isinstance(count, int) or count > _SMALL_RESULT:
         return 1
-    columns, depth = contraction.shape[-1], sizes.product(b.shape[:-1])
+    n, k = contraction.shape[-1], sizes.product(b.shape[:-1])
     # The parts' results must stay small beside the operands.
-    worthwhile = depth * (count // columns + columns) // (8 * count)
-    return sizes.maximum(sizes.minimum(sizes.minimum(depth // 2048, worthwhile // 2), 32) * 2, 1)
+    worthwhile = k * (count // n + n) // (8 * count)
+    return sizes.maximum(sizes.minimum(sizes.minimum(k // 2048, worthwhile // 2), 32) * 2, 1)

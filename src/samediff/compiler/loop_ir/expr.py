@@ -18,7 +18,10 @@ from samediff.shapes.sizes import Size
 
 
 class Expr:
-    """One operation. Operators wrap around and follow IEEE 754; `>>` follows the signedness."""
+    """One scalar operation.
+
+    Integers wrap, floats follow IEEE 754, and `>>` follows the dtype.
+    """
 
     __slots__ = ("args", "detail", "dtype", "op")
 
@@ -155,15 +158,17 @@ def rint(x: Expr) -> Expr:
 
 
 def when(condition: Expr, value: Expr, otherwise: Expr) -> Expr:
-    """Like `select`, but what only `value` needs is skipped if no lane asks for it."""
+    """Like `select`, but skips the work that only `value` needs if no lane selects it."""
     return Expr("when", value.dtype, (condition, otherwise), value)
 
 
 @dataclass(frozen=True, eq=False)
 class Loop:
+    """The detail of a `loop` expression: its state, its condition and its next state."""
+
     state: tuple[Expr, ...]
     condition: Expr
-    following: tuple[Expr, ...]
+    next_state: tuple[Expr, ...]
 
 
 def iterate(
@@ -186,6 +191,7 @@ class Routine:
 
 
 def call(function: Callable[..., Expr], *args: Expr, **options: Any) -> Expr:
+    """Call `function` as a `Routine`, which is traced once for each set of dtypes and options."""
     routine = _trace(function, tuple(x.dtype for x in args), tuple(options.items()))
     return Expr("call", routine.result.dtype, args, routine)
 
@@ -250,6 +256,8 @@ class Index:
 
 @dataclass(frozen=True)
 class Access:
+    """An element of a buffer, which is loaded or stored."""
+
     buffer: Buffer
     index: Index
 
@@ -264,13 +272,15 @@ def index_value(index: Index) -> Expr:
 
 @dataclass(frozen=True)
 class Check:
+    """A run-time check: the error that it raises, and the user's op to name in that error."""
+
     failure: Failure
     blame: Blame | None
 
     def error(self, value: object) -> ExecutionError:
         error = self.failure.error(value)
         if self.blame:
-            self.blame.accuse(error)
+            self.blame.annotate(error)
         return error
 
 
@@ -280,13 +290,16 @@ def check(x: Expr, valid: Expr, failure: Failure, blame: Blame | None) -> Expr:
 
 
 def postorder(roots: Iterable[Expr], stop: Callable[[Expr], bool] = lambda _: False) -> list[Expr]:
-    """All under `roots`, arguments first. What `stop` accepts is left out and not entered."""
+    """The expressions under `roots`, arguments first, without those that `stop` accepts.
+
+    The search does not go below an expression that `stop` accepts.
+    """
     order = []
     seen: set[Expr] = set()
     pending = [(root, False) for root in roots][::-1]
     while pending:
-        expr, entered = pending.pop()
-        if entered:
+        expr, is_expanded = pending.pop()
+        if is_expanded:
             order.append(expr)
         elif expr not in seen and not stop(expr):
             seen.add(expr)
@@ -300,13 +313,13 @@ _TYPICAL_TRIPS = 8
 
 
 def cost(roots: Iterable[Expr]) -> int:
-    """Roughly how many simple operations one element takes, given its reductions."""
+    """Estimate the simple operations per element, counting reductions as already computed."""
     total = 0
     for expr in postorder(roots, lambda expr: expr.op == "reduce"):
         if expr.op == "call":
             total += expr.detail.cost
         elif expr.op == "loop":
-            total += _TYPICAL_TRIPS * cost(expr.detail.following)
+            total += _TYPICAL_TRIPS * cost(expr.detail.next_state)
         else:
             total += _COSTS.get(expr.op, 1)
     return total

@@ -9,13 +9,13 @@ from typing import TypeAlias
 from samediff import primitives as p
 from samediff.compiler.loop_ir.expr import Index
 from samediff.ir.value import Primitive, Value
-from samediff.primitives.windows import WINDOWS, Walks
+from samediff.primitives.windows import WINDOWS, WindowSpec
 from samediff.shapes import sizes
 from samediff.shapes.sizes import Shape, Size
 
 Position: TypeAlias = tuple[Index, ...]
 
-# Unlike an identity it is never erased, so a rewrite can ask for an array in a new layout.
+# Unlike an identity, a copy is never simplified away, so a rewrite can use it to force a layout.
 COPY = Primitive("copy", "elementwise", lambda x: x, None)
 
 
@@ -25,7 +25,7 @@ def loop_sizes(shape: Shape) -> Shape:
 
 @functools.lru_cache(maxsize=256)
 def position_in(shape: Shape, axes: Sequence[int]) -> Position:
-    """The position that walks the axes of `shape`, but for those of size 1, with these loops."""
+    """The position in `shape` at which these loops are. Axes of size 1 take no loop."""
     numbers = iter(axes)
     return tuple(Index() if size == 1 else Index.along(next(numbers)) for size in shape)
 
@@ -39,18 +39,18 @@ def flatten(position: Position, shape: Shape) -> Index:
     return total
 
 
-def spread(position: Position, starts: Sequence[Size], steps: Sequence[int]) -> Position:
+def strided_position(position: Position, starts: Sequence[Size], steps: Sequence[int]) -> Position:
     """starts + position * steps."""
     parts = zip(position, starts, steps, strict=True)
     return tuple(index * step + Index(start) for index, start, step in parts)
 
 
-def walked(position: Position, walks: Walks, rank: int) -> Position:
-    """The position in the whole, of this rank, for one in its windows."""
-    whole = [Index()] * rank
-    for index, (axis, step) in zip(position, walks, strict=True):
-        whole[axis] = whole[axis] + index * step
-    return tuple(whole)
+def window_source_position(position: Position, window_spec: WindowSpec, rank: int) -> Position:
+    """Map a position in the windows of an array to the position in that array, of this rank."""
+    source = [Index()] * rank
+    for index, (axis, step) in zip(position, window_spec, strict=True):
+        source[axis] = source[axis] + index * step
+    return tuple(source)
 
 
 def source_position(view: Value, position: Position) -> Position:
@@ -61,24 +61,24 @@ def source_position(view: Value, position: Position) -> Position:
         return tuple(position[axes.index(axis)] for axis in range(source.ndim))
     if view.primitive is p.BROADCAST:
         return tuple(Index() if n == 1 else i for n, i in zip(source.shape, position, strict=True))
-    if view.primitive is p.STRIDED:
-        return spread(position, view.attributes["starts"], view.attributes["steps"])
+    if view.primitive is p.STRIDED_SLICE:
+        return strided_position(position, view.attributes["starts"], view.attributes["steps"])
     if view.primitive is WINDOWS:
-        return walked(position, view.attributes["walks"], source.ndim)
-    runs = split_axes(source.shape, view.shape)
-    assert runs is not None, "the input of a reshape that merges axes is read from memory"
-    return tuple(flatten(position[run], view.shape[run]) for run in runs)
+        return window_source_position(position, view.attributes["window_spec"], source.ndim)
+    groups = split_axes(source.shape, view.shape)
+    assert groups is not None, "the input of a reshape that merges axes is read from memory"
+    return tuple(flatten(position[group], view.shape[group]) for group in groups)
 
 
-def reorders_lanes(shape: Shape, axes: Sequence[int]) -> bool:
+def permutation_changes_minor_axis(shape: Shape, axes: Sequence[int]) -> bool:
     """Whether transposing an array of this shape changes which axis is contiguous."""
     longer = [axis for axis in axes if shape[axis] != 1]
     return bool(longer) and longer[-1] != max(longer)
 
 
-def moves_lanes(value: Value) -> bool:
-    """Whether it is a transpose whose last axis is not contiguous in memory."""
-    return value.primitive is p.TRANSPOSE and reorders_lanes(
+def changes_minor_axis(value: Value) -> bool:
+    """Whether the value is a transpose that changes which axis is contiguous."""
+    return value.primitive is p.TRANSPOSE and permutation_changes_minor_axis(
         value.inputs[0].shape, value.attributes["axes"]
     )
 
@@ -89,8 +89,8 @@ def is_affine(reshape: Value) -> bool:
 
 
 def split_axes(source: Shape, target: Shape) -> list[slice] | None:
-    """For each source axis, the run of target axes that it is split into."""
-    runs = []
+    """For each source axis, the target axes that it is split into. None if axes are merged."""
+    groups = []
     end = 0
     for size in source:
         start = end
@@ -98,5 +98,5 @@ def split_axes(source: Shape, target: Shape) -> list[slice] | None:
             if end == len(target):
                 return None
             end += 1
-        runs.append(slice(start, end))
-    return runs if all(size == 1 for size in target[end:]) else None
+        groups.append(slice(start, end))
+    return groups if all(size == 1 for size in target[end:]) else None

@@ -87,15 +87,15 @@ class _StepPrinter:
 
     def _scan_body(self, kernel: ScanKernel) -> Iterator[str]:
         self._names[kernel.state] = "state"
-        yield from self._statements([kernel.store], [kernel.following])
-        yield f"state = {self._names[kernel.following]}, from {kernel.start}"
+        yield from self._statements([kernel.store], [kernel.next_state])
+        yield f"state = {self._names[kernel.next_state]}, from {kernel.start}"
 
     def _matmul_body(self, kernel: MatmulKernel) -> Iterator[str]:
-        self._axes.update(x.number for x in (*kernel.a_rows, *kernel.a_depth, *kernel.b_depth))
+        self._axes.update(x.number for x in (*kernel.a_m_axes, *kernel.a_k_axes, *kernel.b_k_axes))
         self._names[kernel.product] = "product"
         m, k = (
             " ".join(dict.fromkeys(_axis_name(x.number) for x in axes))
-            for axes in (kernel.a_rows, [*kernel.a_depth, *kernel.b_depth])
+            for axes in (kernel.a_m_axes, [*kernel.a_k_axes, *kernel.b_k_axes])
         )
         terms = f"{self._access(kernel.a)} * {self._access(kernel.b)}"
         yield f"product = sum of {terms} with M: {m}; K: {k}"

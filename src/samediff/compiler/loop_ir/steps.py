@@ -1,4 +1,4 @@
-"""The steps that a program is scheduled into."""
+"""The steps that a program is scheduled into: loop, scan and matmul kernels, and host steps."""
 
 from __future__ import annotations
 
@@ -14,18 +14,18 @@ from samediff.primitives.reductions import Reduction
 from samediff.shapes import sizes
 from samediff.shapes.sizes import Size
 
-# The user's ops that a step works for, each weighted by how many primitives it computes there.
-Work: TypeAlias = Mapping[Blame | None, int]
+# A step's provenance: the user's ops that it came from, weighted by their primitives in the step.
+Provenance: TypeAlias = Mapping[Blame | None, int]
 _MATMUL_WEIGHT = 100
 
-# Loop axes are numbered from 0. These belong to no result's shape. A matmul's operands
-# number their own axes from DEPTH_AXIS down.
-BLOCK_AXIS, ABSENT_AXIS, DEPTH_AXIS = -1, -2, -3
+# Loop axes are numbered from 0. Negative numbers are for axes that are in no result's shape. A
+# matmul's operands number their own axes from K_AXIS down.
+BLOCK_AXIS, ABSENT_AXIS, K_AXIS = -1, -2, -3
 
 
 @dataclass(frozen=True)
 class Axis:
-    """A loop. An index's stride for an axis that its kernel lacks is ignored."""
+    """One loop of a kernel. An index's stride for an axis that the kernel lacks is ignored."""
 
     number: int
     size: Size
@@ -38,12 +38,12 @@ NO_AXIS = Axis(ABSENT_AXIS, 1)
 class Store:
     access: Access
     value: Expr
-    # Addresses may repeat, so the kernel runs in order. Only then may `current` read this place.
+    # If set, addresses may repeat, so the kernel runs in order. Only then may `current` read here.
     in_order: bool = False
 
 
 def current(access: Access) -> Expr:
-    """What a place holds just before the store to it. Unlike a load, it is read every time."""
+    """The value in memory just before the store to `access`. Unlike a load, it is never hoisted."""
     return Expr("current", storage_type(access.buffer.dtype), access.index.positions, access)
 
 
@@ -57,10 +57,12 @@ class Stage:
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    ops: Work
+    """One entry of a schedule. `ops` is its provenance, for errors and profiles."""
+
+    ops: Provenance
 
     def accesses(self) -> list[Access]:
-        """Every place that the step reads or writes."""
+        """Every load and store of the step."""
         raise NotImplementedError
 
     def written(self) -> list[Buffer]:
@@ -83,9 +85,10 @@ class LoopKernel(Step):
     results: Sequence[Store]
     # Whether memory is contiguous along the last reduced axis, rather than the last kept one.
     along_reduced: bool = False
-    # If set, the reduced positions are shared out, in any way, among this many of BLOCK_AXIS.
+    # If set, the reduction is split: its positions are divided, in any way, among this many
+    # positions of BLOCK_AXIS.
     blocks: Size | None = None
-    # How many of the first kept axes never repeat an address, though the stores are in order.
+    # With in-order stores: how many leading kept axes never repeat an address, and so are parallel.
     independent: int = 0
 
     @property
@@ -114,7 +117,7 @@ class LoopKernel(Step):
 class ScanKernel(Step):
     """For each position of `outer` and `across`: walk `along` in order, carrying one number.
 
-    `state` is `start` at first, and then what `following` was at the position before.
+    `state` is `start` at the first position, and then the `next_state` of the position before.
     """
 
     outer: Sequence[Axis]
@@ -123,13 +126,13 @@ class ScanKernel(Step):
     across: Axis
     state: Expr
     start: Scalar
-    following: Expr
+    next_state: Expr
     store: Store
-    # If set, `following` is this reduction of the state and an element, and `start` is neutral.
+    # If set, `next_state` is this reduction of the state and an element, and `start` is neutral.
     reduction: Reduction | None = None
 
     def expressions(self) -> list[Expr]:
-        return [self.following, *store_expressions([self.store])]
+        return [self.next_state, *store_expressions([self.store])]
 
     def accesses(self) -> list[Access]:
         return [*loads(self.expressions()), self.store.access]
@@ -144,25 +147,25 @@ class ScanKernel(Step):
 
 @dataclass(frozen=True, eq=False)
 class MatmulKernel(Step):
-    """`product` is the sum over the depth of a * b, and `stores` are what is made of it.
+    """A matmul with an epilogue: `product` is the sum over K of a * b, and `stores` use it.
 
-    All rows share b. The rows and the depth are each walked in row-major order, through as few
-    axes as their user needs.
+    `rows` is M and `columns` is N. M and K may each be several axes, walked in row-major order.
+    Each operand has its own list of them, merged as far as its strides allow. All rows share b.
     """
 
     batch: Sequence[Axis]
     rows: Sequence[Axis]
     columns: Axis
-    a_rows: Sequence[Axis]
-    a_depth: Sequence[Axis]
-    b_depth: Sequence[Axis]
+    a_m_axes: Sequence[Axis]
+    a_k_axes: Sequence[Axis]
+    b_k_axes: Sequence[Axis]
     a: Access
     b: Access
     product: Expr
     stores: Sequence[Store]
-    # If set, the only batch axis is BLOCK_AXIS, and each of its positions sums a part of the depth.
-    splits_depth: bool = False
-    # Whether a back end has laid b out in a way of its own.
+    # Split-K: the only batch axis is BLOCK_AXIS, and each of its positions sums a part of K.
+    is_split_k: bool = False
+    # Whether a back end has packed b into a layout of its own.
     is_packed: bool = False
 
     def accesses(self) -> list[Access]:
@@ -173,8 +176,8 @@ class MatmulKernel(Step):
         return _buffers_of(self.stores)
 
     def describe(self) -> str:
-        depth = sizes.product(axis.size for axis in self.a_depth)
-        batch, parts = ([], " in parts") if self.splits_depth else (self.batch, "")
+        depth = sizes.product(axis.size for axis in self.a_k_axes)
+        batch, parts = ([], " in parts") if self.is_split_k else (self.batch, "")
         return f"matmul {_extents([*batch, *self.rows, self.columns])} over {depth}{parts}"
 
 
@@ -225,7 +228,7 @@ def indices(stores: Sequence[Store], others: Sequence[Expr] = ()) -> list[Index]
 
 
 def merge_axes(axes: Sequence[Axis], used: Sequence[Index]) -> list[Axis]:
-    """Join neighbouring axes that every index walks as if they were one."""
+    """Coalesce neighbouring axes that every index walks as if they were one."""
     merged: list[Axis] = []
     for axis in axes:
         if merged and all(
@@ -238,26 +241,27 @@ def merge_axes(axes: Sequence[Axis], used: Sequence[Index]) -> list[Axis]:
     return merged
 
 
-def map_kernel(ops: Work, axes: Sequence[Axis], stores: Sequence[Store]) -> LoopKernel:
+def map_kernel(ops: Provenance, axes: Sequence[Axis], stores: Sequence[Store]) -> LoopKernel:
+    """A kernel with no reduction."""
     return LoopKernel(ops, merge_axes(axes, indices(stores)), (), (), stores)
 
 
-def work_of(values: Iterable[Value]) -> Work:
-    """The user's ops behind these values, in order."""
-    work: Counter[Blame | None] = Counter()
+def provenance_of(values: Iterable[Value]) -> Provenance:
+    """The user's ops that these values came from, in program order."""
+    weights: Counter[Blame | None] = Counter()
     for value in sorted(values, key=lambda x: x.serial):
         if value.primitive.name == "contract":
-            work[value.blame] += _MATMUL_WEIGHT
+            weights[value.blame] += _MATMUL_WEIGHT
         elif value.primitive.role not in ("source", "view"):
-            work[value.blame] += 1
+            weights[value.blame] += 1
         elif value.blame:
-            work[value.blame] += 0
-    return work
+            weights[value.blame] += 0
+    return weights
 
 
-def op_names(work: Work) -> list[str]:
+def op_names(weights: Provenance) -> list[str]:
     """The types of the ops, with counts."""
-    counts = Counter(blame.op for blame in dict.fromkeys(x.forward or x for x in work if x))
+    counts = Counter(blame.op for blame in dict.fromkeys(x.forward or x for x in weights if x))
     return [op if count == 1 else f"{count} {op}" for op, count in counts.items()] or ["copy"]
 
 

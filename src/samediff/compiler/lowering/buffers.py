@@ -1,4 +1,4 @@
-"""The buffers of a program's roots."""
+"""The buffers of a program's fusion roots."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from samediff.primitives import Value
 
 
 class Storage:
+    """Maps values to buffers, making each buffer on first use."""
+
     def __init__(
         self, roots: Iterable[Value], written: Iterable[Value], given: Mapping[Value, Buffer]
     ) -> None:

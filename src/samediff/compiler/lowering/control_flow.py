@@ -1,4 +1,8 @@
-"""Branches and loops as a flat list of steps with jumps."""
+"""Lowers branches and loops to a flat list of steps with jumps.
+
+cond:   Jump(else, unless=test); then steps; Jump(end); else: else steps; end:
+loop:   start: test steps; Jump(end, unless=test); body steps; Jump(start); end:
+"""
 
 from __future__ import annotations
 
@@ -9,7 +13,7 @@ from dataclasses import dataclass
 from samediff import primitives as p
 from samediff.compiler.loop_ir import expr as ir
 from samediff.compiler.loop_ir.expr import Access, Buffer, Index
-from samediff.compiler.loop_ir.steps import Axis, Step, Store, map_kernel, work_of
+from samediff.compiler.loop_ir.steps import Axis, Step, Store, map_kernel, provenance_of
 from samediff.core.dtypes import INT64
 from samediff.ir.regions import inputs_of, of_kind
 from samediff.ir.value import Label, Labelled, Region
@@ -26,11 +30,11 @@ _COPIES_PER_LOOP = 8
 
 
 @dataclass(frozen=True, eq=False)
-class Mark(Step):
-    """A place to jump to. It does nothing."""
+class JumpTarget(Step):
+    """A label to jump to. It does nothing."""
 
     text: str
-    # Buffers that later steps fill in parts or by turns, and that must be kept from here on.
+    # Buffers that are live from here on, since several branches or iterations write them.
     claims: Sequence[Buffer] = ()
 
     def accesses(self) -> list[Access]:
@@ -44,17 +48,17 @@ class Mark(Step):
 
 
 @dataclass(frozen=True, eq=False)
-class LoopStart(Mark):
-    # What the loop reads from outside and does not change.
+class LoopStart(JumpTarget):
+    # The loop-invariant buffers: those from outside that the loop only reads.
     invariant: frozenset[Buffer] = frozenset()
 
 
 @dataclass(frozen=True, eq=False)
 class Jump(Step):
-    """Go on at `target`: always, or only if the bool in `unless` is false."""
+    """Continue at `target`: always, or only if the bool in `unless` is false."""
 
     text: str
-    target: Mark
+    target: JumpTarget
     unless: Buffer | None = None
 
     def accesses(self) -> list[Access]:
@@ -69,7 +73,7 @@ class Jump(Step):
 
 @dataclass(frozen=True, eq=False)
 class RowPointer(Step):
-    """Make `row` the row of `whole` whose number is in `index`. It has no memory of its own."""
+    """Point `row`, which has no memory of its own, at row number `index` of `whole`."""
 
     row: Buffer
     whole: Buffer
@@ -92,11 +96,11 @@ def control_steps(
     results: Mapping[Label, Buffer],
     schedule: ScheduleValues,
 ) -> list[Step]:
-    builder = _Builder(control, inputs, results, schedule)
+    builder = _ControlFlowBuilder(control, inputs, results, schedule)
     return builder.branch() if control.primitive is COND else builder.loop()
 
 
-class _Builder:
+class _ControlFlowBuilder:
     def __init__(
         self,
         control: Value,
@@ -105,10 +109,10 @@ class _Builder:
         schedule: ScheduleValues,
     ) -> None:
         self._control, self._results, self._schedule = control, results, schedule
-        self._ops = work_of([control])
+        self._ops = provenance_of([control])
         self._regions: Sequence[Region] = control.regions
         self._inputs = dict(zip(inputs_of(control), inputs, strict=True))
-        # What the regions are computed from, and where each of those values is.
+        # The parameters that the regions are inlined with, and the buffer of each.
         self._arguments = {
             label: p.parameter(x.dtype, x.shape) for label, x in inputs_of(control).items()
         }
@@ -116,19 +120,19 @@ class _Builder:
 
     def branch(self) -> list[Step]:
         ops = self._ops
-        middle, end = Mark(ops, "else"), Mark(ops, "end if")
-        then, otherwise = (self._side(region) for region in self._regions)
+        middle, end = JumpTarget(ops, "else"), JumpTarget(ops, "end if")
+        then, otherwise = (self._branch_steps(region) for region in self._regions)
         start = [
-            Mark(ops, "branch", list(self._results.values())),
+            JumpTarget(ops, "branch", list(self._results.values())),
             Jump(ops, "if", middle, self._inputs[TEST]),
         ]
         return [*start, *then, Jump(ops, "skip else", end), middle, *otherwise, end]
 
-    def _side(self, region: Region) -> list[Step]:
-        steps, made = self._compute(region.inline(self._arguments))
+    def _branch_steps(self, region: Region) -> list[Step]:
+        steps, buffers = self._compute(region.inline(self._arguments))
         return [
             *steps,
-            *self._copies({target: made[label] for label, target in self._results.items()}),
+            *self._copies({target: buffers[label] for label, target in self._results.items()}),
         ]
 
     def loop(self) -> list[Step]:
@@ -146,7 +150,7 @@ class _Builder:
             {x: self._inputs[label] for label, x in state.items() if label != COUNT}
         )
 
-        test_steps, flags = self._compute(self._heading(counter))
+        test_steps, flags = self._compute(self._loop_header(counter))
         rows = {label: x for label, x in self._results.items() if label not in state}
         given, pointers = {INDEX: counter}, []
         if INDEX in flags:
@@ -156,14 +160,17 @@ class _Builder:
             given[label] = p.parameter(x.dtype, x.shape[1:])
             row = self._buffers[given[label]] = Buffer(x.dtype, given[label].size)
             pointers.append(RowPointer(ops, row, self._inputs[label], flags[INDEX], False))
-        following = self._regions[-1].inline(arguments | given)
-        work, made = self._compute(following | {COUNT: counter + 1})
-        pointers += [RowPointer(ops, made[x], rows[x], flags[INDEX], True) for x in rows]
+        next_values = self._regions[-1].inline(arguments | given)
+        body_steps, buffers = self._compute(next_values | {COUNT: counter + 1})
+        pointers += [RowPointer(ops, buffers[x], rows[x], flags[INDEX], True) for x in rows]
         # Every new value has a buffer of its own, so the order of these copies does not matter.
-        work += self._copies({x: made[label] for label, x in state.items()})
+        body_steps += self._copies({x: buffers[label] for label, x in state.items()})
 
         invariant = frozenset(x for label, x in self._inputs.items() if label not in state)
-        start, end = LoopStart(ops, "loop", list(rows.values()), invariant), Mark(ops, "end loop")
+        start, end = (
+            LoopStart(ops, "loop", list(rows.values()), invariant),
+            JumpTarget(ops, "end loop"),
+        )
         leave = Jump(ops, "while", end, flags[TEST])
         return [
             *steps,
@@ -171,13 +178,13 @@ class _Builder:
             *test_steps,
             leave,
             *pointers,
-            *work,
+            *body_steps,
             Jump(ops, "repeat", start),
             end,
         ]
 
-    def _heading(self, counter: Value) -> Labelled:
-        """Whether to go on after `counter` iterations, and for a scan the row that comes next."""
+    def _loop_header(self, counter: Value) -> Labelled:
+        """Whether to continue after `counter` iterations and, for a scan, the next row's index."""
         if self._control.primitive is WHILE:
             return self._regions[0].inline(self._arguments | {INDEX: counter})
         count = self._arguments[COUNT]
@@ -190,12 +197,12 @@ class _Builder:
 
     def _copies(self, sources: Mapping[Buffer, Buffer]) -> list[Step]:
         """Fill each buffer from its source. Those of one length share a loop."""
-        alike: defaultdict[Size, list[Store]] = defaultdict(list)
+        by_length: defaultdict[Size, list[Store]] = defaultdict(list)
         for target, source in sources.items():
-            place, origin = (Access(buffer, Index.along(0)) for buffer in (target, source))
-            alike[source.count].append(Store(place, ir.load(origin)))
+            destination, origin = (Access(buffer, Index.along(0)) for buffer in (target, source))
+            by_length[source.count].append(Store(destination, ir.load(origin)))
         return [
             map_kernel(self._ops, [Axis(0, count)], stores[first : first + _COPIES_PER_LOOP])
-            for count, stores in alike.items()
+            for count, stores in by_length.items()
             for first in range(0, len(stores), _COPIES_PER_LOOP)
         ]

@@ -1,4 +1,4 @@
-"""Writes one element of a value as a loop IR expression."""
+"""Lowers one element of a value to a loop IR expression, inlining its producers."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Container
 
 from samediff import primitives as p
-from samediff.compiler.fusion.roots import is_given
+from samediff.compiler.fusion.roots import is_program_input
 from samediff.compiler.loop_ir import expr as ir
 from samediff.compiler.loop_ir.expr import Expr, Index
 from samediff.compiler.loop_ir.indexing import Position, flatten, source_position
@@ -20,7 +20,7 @@ from samediff.shapes.sizes import evaluate
 
 
 class Lowering:
-    """Inlines all but the roots, whose elements `read(root, flat index)` supplies."""
+    """Inlines every value but the fusion roots, which `read(root, flat index)` supplies."""
 
     def __init__(self, roots: Container[Value], read: Callable[[Value, Index], Expr]) -> None:
         self._roots, self._read = roots, read
@@ -30,14 +30,14 @@ class Lowering:
     def element(self, value: Value, position: Position) -> Expr:
         value, where = self.locate(value, position)
         if (value, where) not in self._elements:
-            made = (
+            expr = (
                 self._read(value, where) if isinstance(where, Index) else self.compute(value, where)
             )
-            self._elements[value, where] = made
+            self._elements[value, where] = expr
         return self._elements[value, where]
 
     def locate(self, value: Value, position: Position) -> tuple[Value, Position | Index]:
-        """Look through views. What is in memory comes with a flat index."""
+        """Look through views to their source. A source in memory comes with a flat index."""
         while not self._in_memory(value):
             if value.primitive.role != "view":
                 return value, position
@@ -70,30 +70,30 @@ class Lowering:
             reduction.attributes["kind"],
             reduction.attributes["axes"],
         )
-        wide = accumulator_type(kind, x.dtype)
+        acc_type = accumulator_type(kind, x.dtype)
         if kind == "sum" and _is_convolution(x):
-            wide = working_type(x.dtype)  # as in a matmul
+            acc_type = working_type(x.dtype)  # as in a matmul
         choices = [
             [Index(i) for i in range(evaluate(x.shape[axis], {}))] if axis in axes else [at]
             for axis, at in enumerate(position)
         ]
         terms = [
-            maths.cast(self.element(x, at), x.dtype, wide) for at in itertools.product(*choices)
+            maths.cast(self.element(x, at), x.dtype, acc_type) for at in itertools.product(*choices)
         ]
         # Starting from 0 makes a sum of negative zeros positive, as in the loops.
-        start = [ir.literal(0, wide)] * (kind == "sum")
+        start = [ir.literal(0, acc_type)] * (kind == "sum")
         total = functools.reduce(functools.partial(maths.combine, kind), [*start, *terms])
-        return maths.cast(total, wide, x.dtype)
+        return maths.cast(total, acc_type, x.dtype)
 
     def indexed(self, value: Value, indices: Value, position: Position) -> Position:
-        """The position in the table of a gather or scatter, for one among the picked elements."""
+        """Map a position in the gathered or scattered elements to its position in the table."""
         start = value.attributes["axis"]
         end = start + indices.ndim
         picked = Index(computed=((self.element(indices, position[start:end]), 1),))
         return (*position[:start], picked, *position[end:])
 
     def _in_memory(self, value: Value) -> bool:
-        return value in self._roots or is_given(value)
+        return value in self._roots or is_program_input(value)
 
 
 def _is_convolution(terms: Value) -> bool:
@@ -104,14 +104,14 @@ def _is_convolution(terms: Value) -> bool:
 def _source_element(value: Value, position: Position) -> Expr:
     if value.primitive is p.IOTA:
         return ir.index_value(position[0])
-    contents = value.attributes["contents"]
+    contents = value.attributes["known_value"]
     if value.primitive is p.CONSTANT:
         storage = ir.storage_type(value.dtype)
         if storage == FLOAT32 and contents != contents:  # a Python float would change its bits
             return ir.literal(contents.view(UINT32).item(), UINT32).bits_as(FLOAT32)
         return ir.literal(contents.reshape(1).view(storage).item(), storage)
     chosen, *others = (ir.index_value(Index(size)) for size in contents.flat)
-    place = ir.index_value(flatten(position, value.shape))
+    flat_index = ir.index_value(flatten(position, value.shape))
     for number, other in enumerate(others, 1):
-        chosen = ir.select(place.equals(number), other, chosen)
+        chosen = ir.select(flat_index.equals(number), other, chosen)
     return chosen.to(value.dtype)

@@ -1,4 +1,8 @@
-"""Builds the kernels of one fused group."""
+"""Lowers one fusion group to kernels.
+
+A group usually becomes one kernel. A split reduction or a split-K matmul becomes two: the first
+stores partial results, and the second combines them.
+"""
 
 from __future__ import annotations
 
@@ -9,24 +13,24 @@ from dataclasses import replace
 from samediff.compiler.capabilities import Capabilities
 from samediff.compiler.fusion.grouping import Group, Statement, reduction_blocks
 from samediff.compiler.fusion.roots import is_looped_reduction
-from samediff.compiler.fusion.split_k import depth_blocks
+from samediff.compiler.fusion.split_k import split_k_parts
 from samediff.compiler.loop_ir import expr as ir
 from samediff.compiler.loop_ir.expr import Access, Buffer, Expr, Index
 from samediff.compiler.loop_ir.indexing import Position, loop_sizes, position_in
 from samediff.compiler.loop_ir.steps import (
     BLOCK_AXIS,
-    DEPTH_AXIS,
+    K_AXIS,
     Axis,
     LoopKernel,
     MatmulKernel,
+    Provenance,
     Stage,
     Step,
     Store,
-    Work,
     indices,
     map_kernel,
     merge_axes,
-    work_of,
+    provenance_of,
 )
 from samediff.compiler.lowering import maths
 from samediff.compiler.lowering.buffers import Storage
@@ -36,8 +40,8 @@ from samediff.primitives.compiler_only import CONTRACT
 from samediff.primitives.reductions import accumulator_type
 from samediff.shapes.sizes import Shape
 
-# A later pass reloads a value that costs more than this, and computes a cheaper one again.
-_RELOAD_COST = 14
+# A value that costs more than this is spilled for later passes. A cheaper one is recomputed.
+_SPILL_COST = 14
 
 
 def _own_axes(shape: Shape, numbers: Iterator[int]) -> tuple[list[Axis], Position]:
@@ -47,32 +51,32 @@ def _own_axes(shape: Shape, numbers: Iterator[int]) -> tuple[list[Axis], Positio
 
 class GroupBuilder:
     def __init__(
-        self, group: Group, storage: Storage, is_nested: bool, capabilities: Capabilities
+        self, group: Group, storage: Storage, in_tiled_region: bool, capabilities: Capabilities
     ) -> None:
         self._group, self._storage = group, storage
-        self._is_nested, self._has_epilogue = is_nested, capabilities.matmul_epilogues
+        self._in_tiled_region, self._has_epilogue = in_tiled_region, capabilities.matmul_epilogues
         self._statements = {
             s.root: s for s in sorted(group.statements, key=lambda s: s.root.serial)
         }
         self._axes = [Axis(number, size) for number, size in enumerate(group.domain)]
         self._blocks = reduction_blocks(group.domain, group.reduced) if group.reduced else 1
         self._values: dict[Value, Expr] = {}
-        self._places = {
+        self._accesses = {
             root: Access(storage.buffer(root), statement.index)
             for root, statement in self._statements.items()
             if root in storage.written
         }
-        self._lent: set[Access] = set()
+        self._spill_slots: set[Access] = set()
         self._lowerings: dict[int, Lowering] = {}
         self._reductions: list[tuple[int, Expr]] = []
-        # For a reduction that is cut into blocks: the store of each block's share, and its total.
+        # For each split reduction: the store of a block's partial result, and the total of those.
         self._partials: list[tuple[Store, Expr]] = []
         for statement in self._statements.values():
             self._values[statement.root] = self._compute(statement)
 
     def steps(self) -> list[Step]:
         inlined = [value for lowering in self._lowerings.values() for value in lowering.inlined]
-        ops = work_of([*inlined, *self._statements])
+        ops = provenance_of([*inlined, *self._statements])
         if self._group.kind == "matmul":
             return self._matmul_kernels(ops)
         if not self._group.reduced:
@@ -86,24 +90,24 @@ class GroupBuilder:
         if is_looped_reduction(root):
             return self._reduce(statement)
         lowering = self._lowering(statement.stage)
-        if statement.subject is root:
+        if statement.iterated is root:
             return lowering.compute(root, statement.position)
-        return lowering.element(statement.subject, statement.position)
+        return lowering.element(statement.iterated, statement.position)
 
     def _multiply(self, statement: Statement) -> Expr:
         root = statement.root
         product = Expr("product", root.dtype)
         if not self._has_epilogue:
-            self._places.pop(root, None)
+            self._accesses.pop(root, None)
             return self._storage.load(root, statement.index)
-        # Threads already share the units of a nest.
-        self._blocks = 1 if self._is_nested else depth_blocks(root)
+        # A tiled region is already parallel over its tiles.
+        self._blocks = 1 if self._in_tiled_region else split_k_parts(root)
         if self._blocks == 1:
             return product
-        wide, index = accumulator_type("sum", root.dtype), Index.along(BLOCK_AXIS) * root.size
-        place = Access(Buffer(root.dtype, root.size * self._blocks), statement.index + index)
-        total = Expr("reduce", wide, (ir.load(place).to(wide),), "sum")
-        self._partials.append((Store(place, product), total))
+        acc_type, index = (accumulator_type("sum", root.dtype), Index.along(BLOCK_AXIS) * root.size)
+        access = Access(Buffer(root.dtype, root.size * self._blocks), statement.index + index)
+        total = Expr("reduce", acc_type, (ir.load(access).to(acc_type),), "sum")
+        self._partials.append((Store(access, product), total))
         return total.to(root.dtype)
 
     def _lowering(self, stage: int) -> Lowering:
@@ -112,39 +116,41 @@ class GroupBuilder:
             if source is None:
                 return self._storage.load(value, index)
             earlier = not source.per_result and source.stage < stage
-            if earlier and (value in self._places or ir.cost([self._values[value]]) > _RELOAD_COST):
-                return ir.load(self._parked(source))
+            if earlier and (
+                value in self._accesses or ir.cost([self._values[value]]) > _SPILL_COST
+            ):
+                return ir.load(self._spill(source))
             return self._values[value]
 
         if stage not in self._lowerings:
             self._lowerings[stage] = Lowering(self._storage.roots, read)
         return self._lowerings[stage]
 
-    def _parked(self, statement: Statement) -> Access:
-        """Where a value waits for a later pass: if possible, where the last pass will write."""
+    def _spill(self, statement: Statement) -> Access:
+        """Where to spill a value for a later pass: if possible, in an output of the last pass."""
         root = statement.root
-        if root not in self._places:
+        if root not in self._accesses:
             last = max(s.stage - s.per_result for s in self._statements.values())
             free = [
-                place
-                for other, place in self._places.items()
+                access
+                for other, access in self._accesses.items()
                 if other.dtype == root.dtype
-                and place not in self._lent
+                and access not in self._spill_slots
                 and not self._statements[other].per_result
                 and self._statements[other].stage == last
             ]
-            self._places[root] = (
+            self._accesses[root] = (
                 free[0] if free else Access(self._storage.buffer(root), statement.index)
             )
-            self._lent.add(self._places[root])
-        return self._places[root]
+            self._spill_slots.add(self._accesses[root])
+        return self._accesses[root]
 
     def _reduce(self, statement: Statement) -> Expr:
         root, stage = statement.root, statement.stage - 1
         kind = root.attributes["kind"]
-        wide = accumulator_type(kind, root.dtype)
-        element = self._lowering(stage).element(statement.subject, statement.position)
-        total = Expr("reduce", wide, (maths.cast(element, root.dtype, wide),), kind)
+        acc_type = accumulator_type(kind, root.dtype)
+        element = self._lowering(stage).element(statement.iterated, statement.position)
+        total = Expr("reduce", acc_type, (maths.cast(element, root.dtype, acc_type),), kind)
         self._reductions.append((stage, total))
         if self._blocks != 1:
             block = Index.along(BLOCK_AXIS)
@@ -152,10 +158,10 @@ class GroupBuilder:
                 index = statement.index * self._blocks + block
             else:
                 index = statement.index + block * root.size
-            place = Access(Buffer(wide, root.size * self._blocks), index)
-            share, total = total, Expr("reduce", wide, (ir.load(place),), kind)
-            self._partials.append((Store(place, share), total))
-        return maths.cast(total, wide, root.dtype)
+            access = Access(Buffer(acc_type, root.size * self._blocks), index)
+            partial, total = total, Expr("reduce", acc_type, (ir.load(access),), kind)
+            self._partials.append((Store(access, partial), total))
+        return maths.cast(total, acc_type, root.dtype)
 
     @property
     def _along_reduced(self) -> bool:
@@ -163,21 +169,21 @@ class GroupBuilder:
 
     def _stores(self, wanted: Callable[[Statement], bool]) -> list[Store]:
         return [
-            Store(self._places[root], self._values[root])
+            Store(self._accesses[root], self._values[root])
             for root, statement in self._statements.items()
-            if root in self._places and wanted(statement)
+            if root in self._accesses and wanted(statement)
         ]
 
     def _stage(self, number: int) -> Stage:
         stores = self._stores(lambda s: not s.per_result and s.stage == number)
         return Stage(stores, [total for stage, total in self._reductions if stage == number])
 
-    def _reduction_kernels(self, ops: Work) -> list[Step]:
+    def _reduction_kernels(self, ops: Provenance) -> list[Step]:
         count = max(s.stage + (not s.per_result) for s in self._statements.values())
         stages = [self._stage(number) for number in range(count)]
         results = self._stores(lambda s: s.per_result)
-        shares = [store for store, _ in self._partials]
-        stores = [*results, *shares, *(store for stage in stages for store in stage.stores)]
+        partials = [store for store, _ in self._partials]
+        stores = [*results, *partials, *(store for stage in stages for store in stage.stores)]
         used = indices(stores, [total for _, total in self._reductions])
         kept = merge_axes([self._axes[axis] for axis in self._group.kept], used)
         reduced = merge_axes([self._axes[axis] for axis in self._group.reduced], used)
@@ -186,49 +192,49 @@ class GroupBuilder:
         blocks = [Axis(BLOCK_AXIS, self._blocks)]
         totals = [Stage([], [total for _, total in self._partials])]
         return [
-            LoopKernel(ops, kept, reduced, stages, shares, self._along_reduced, self._blocks),
+            LoopKernel(ops, kept, reduced, stages, partials, self._along_reduced, self._blocks),
             LoopKernel(ops, kept, blocks, totals, results, self._along_reduced),
         ]
 
-    def _matmul_kernels(self, ops: Work) -> list[Step]:
+    def _matmul_kernels(self, ops: Provenance) -> list[Step]:
         stores, root = self._stores(lambda _: True), self._group.statements[0].root
         if not self._has_epilogue:
-            product, place = Expr("product", root.dtype), self._values[root].detail
+            product, access = Expr("product", root.dtype), self._values[root].detail
             after = [map_kernel(ops, self._axes, stores)] if stores else []
-            return [self._matmul(work_of([root]), product, [Store(place, product)]), *after]
+            return [self._matmul(provenance_of([root]), product, [Store(access, product)]), *after]
         if self._blocks == 1:
             return [self._matmul(ops, self._values[root], stores)]
-        ((share, total),), blocks = self._partials, [Axis(BLOCK_AXIS, self._blocks)]
+        ((partial, total),), blocks = self._partials, [Axis(BLOCK_AXIS, self._blocks)]
         kept = merge_axes(self._axes, indices(stores, [total]))
         return [
-            replace(self._matmul(ops, share.value, [share]), batch=blocks, splits_depth=True),
+            replace(self._matmul(ops, partial.value, [partial]), batch=blocks, is_split_k=True),
             LoopKernel(ops, kept, blocks, [Stage([], [total])], stores),
         ]
 
-    def _matmul(self, ops: Work, product: Expr, stores: list[Store]) -> MatmulKernel:
+    def _matmul(self, ops: Provenance, product: Expr, stores: list[Store]) -> MatmulKernel:
         statement = self._group.statements[0]
         a, b = statement.root.inputs
-        batch, summed = (statement.root.attributes[name] for name in ("batch", "depth"))
+        batch, k_rank = (statement.root.attributes[name] for name in ("batch", "depth"))
         leading, column = statement.position[:batch], statement.position[-1]
         # The operands have axes of their own, which the result lacks or has merged.
-        numbers = itertools.count(DEPTH_AXIS, -1)
-        depth, along = _own_axes(a.shape[-summed:], numbers)
-        a_rows, down = _own_axes(a.shape[batch:-summed], numbers)
-        left = self._operand(a, (*leading, *down, *along))
-        right = self._operand(b, (*leading, *along, column))
+        numbers = itertools.count(K_AXIS, -1)
+        k_axes, k_position = _own_axes(a.shape[-k_rank:], numbers)
+        a_m_axes, m_position = _own_axes(a.shape[batch:-k_rank], numbers)
+        left = self._operand(a, (*leading, *m_position, *k_position))
+        right = self._operand(b, (*leading, *k_position, column))
         split = len(loop_sizes(a.shape[:batch]))
         outer, rows, columns = self._axes[:split], self._axes[split:-1], self._axes[-1]
         while outer and right.index.stride(outer[-1].number) == 0:
             shared = outer.pop()
-            rows, a_rows = [shared, *rows], [shared, *a_rows]
+            rows, a_m_axes = [shared, *rows], [shared, *a_m_axes]
         return MatmulKernel(
             ops,
             merge_axes(outer, [left.index, right.index, *indices(stores)]),
             merge_axes(rows, indices(stores)),
             columns,
-            merge_axes(a_rows, [left.index]),
-            merge_axes(depth, [left.index]),
-            merge_axes(depth, [right.index]),
+            merge_axes(a_m_axes, [left.index]),
+            merge_axes(k_axes, [left.index]),
+            merge_axes(k_axes, [right.index]),
             left,
             right,
             product,

@@ -11,14 +11,14 @@ from samediff.compiler.capabilities import Capabilities
 from samediff.compiler.dumps import Dumps
 from samediff.compiler.fusion.grouping import Group, fuse
 from samediff.compiler.fusion.printer import format_groups
-from samediff.compiler.fusion.roots import choose_roots, is_given, runs_on_host
+from samediff.compiler.fusion.roots import choose_fusion_roots, is_program_input, runs_on_host
 from samediff.compiler.loop_ir.expr import Buffer
-from samediff.compiler.loop_ir.steps import HostStep, Schedule, Step, work_of
+from samediff.compiler.loop_ir.steps import HostStep, Schedule, Step, provenance_of
 from samediff.compiler.lowering.buffers import Storage
 from samediff.compiler.lowering.control_flow import control_steps
-from samediff.compiler.lowering.custom import assemble, borders
+from samediff.compiler.lowering.custom import lower_custom, padding_border_steps
 from samediff.compiler.lowering.groups import GroupBuilder
-from samediff.compiler.lowering.tiled_regions import nest_steps
+from samediff.compiler.lowering.tiled_regions import tiled_region_steps
 from samediff.core.dtypes import Array
 from samediff.ir.program import Program
 from samediff.ir.regions import RESULT
@@ -41,10 +41,14 @@ class _Scheduler:
         self.constants: dict[Buffer, Array] = {}
 
     def schedule_values(
-        self, values: Sequence[Value], given: Mapping[Value, Buffer], *, is_nested: bool = False
+        self,
+        values: Sequence[Value],
+        given: Mapping[Value, Buffer],
+        *,
+        in_tiled_region: bool = False,
     ) -> tuple[list[Step], list[Buffer]]:
         outputs = _with_own_buffers(values)
-        roots = choose_roots(outputs)
+        roots = choose_fusion_roots(outputs)
         groups = fuse(roots)
         self._dumps.write("fusion", functools.partial(format_groups, outputs, groups))
         storage = Storage(roots, [*outputs, *_read_across(groups)], given)
@@ -59,21 +63,26 @@ class _Scheduler:
         for group in groups:
             root = group.statements[0].root
             if group.kind != "alone":
-                padded = [x.root for x in group.statements if x.root.primitive is p.EMBED]
-                steps += [y for x in padded if x in storage.written for y in borders(x, storage)]
-                steps += GroupBuilder(group, storage, is_nested, self._capabilities).steps()
+                padded = [x.root for x in group.statements if x.root.primitive is p.PAD]
+                steps += [
+                    y
+                    for x in padded
+                    if x in storage.written
+                    for y in padding_border_steps(x, storage)
+                ]
+                steps += GroupBuilder(group, storage, in_tiled_region, self._capabilities).steps()
             elif root in results:
                 inputs = [storage.buffer(x) for x in root.inputs]
-                build = nest_steps if root.primitive is TILED_REGION else control_steps
+                build = tiled_region_steps if root.primitive is TILED_REGION else control_steps
                 inner = functools.partial(
-                    self.schedule_values, is_nested=root.primitive is TILED_REGION
+                    self.schedule_values, in_tiled_region=root.primitive is TILED_REGION
                 )
                 steps += build(root, inputs, results[root], inner)
             elif root.primitive not in (RESULT, CONCAT_IN_PLACE):
                 steps += _lone_steps(root, storage, self._capabilities)
         for x, buffer in storage.buffers.items():
-            if x.primitive is p.CONSTANT and is_given(x):
-                self.constants[buffer] = x.attributes["contents"]
+            if x.primitive is p.CONSTANT and is_program_input(x):
+                self.constants[buffer] = x.attributes["known_value"]
         return steps, [storage.buffer(x) for x in outputs]
 
 
@@ -82,7 +91,7 @@ def _with_own_buffers(outputs: Sequence[Value]) -> list[Value]:
     results: dict[Value, None] = {}
     for output in outputs:
         value = output.inputs[0] if output.primitive is p.RESHAPE else output
-        results[p.identity(value) if is_given(value) or value in results else value] = None
+        results[p.identity(value) if is_program_input(value) or value in results else value] = None
     return list(results)
 
 
@@ -96,5 +105,5 @@ def _read_across(groups: Sequence[Group]) -> Iterator[Value]:
 def _lone_steps(root: Value, storage: Storage, capabilities: Capabilities) -> list[Step]:
     if runs_on_host(root):
         inputs = [storage.buffer(x) for x in root.inputs]
-        return [HostStep(work_of([root]), root, inputs, storage.buffer(root))]
-    return assemble(root, storage, capabilities)
+        return [HostStep(provenance_of([root]), root, inputs, storage.buffer(root))]
+    return lower_custom(root, storage, capabilities)

@@ -1,4 +1,8 @@
-"""Memory planning: temporaries whose lifetimes do not overlap share a slot of one arena."""
+"""Memory planning: temporaries whose lifetimes do not overlap share a slot of one arena.
+
+In a chain of kernels `x -> a -> b -> c -> y`, `a` is dead by the time that `c` is written, so `a`
+and `c` share a slot if they have the same size.
+"""
 
 from __future__ import annotations
 
@@ -16,11 +20,11 @@ from samediff.shapes.sizes import Size
 ALIGNMENT = 64
 # How many of the slots freed last are considered, which keeps planning linear.
 _WINDOW = 32
-# A smaller buffer never lies over several slots.
-_SPANNING_FROM = 1 << 20
-# Threads share out buffers of one size alike. In a slot of another size, a thread would write to
-# what is in another's cache, so up to this much is spent on avoiding that.
-_SPARE_BYTES = 1 << 24
+# A smaller buffer never spans several slots.
+_MIN_SPANNING_BYTES = 1 << 20
+# Threads divide buffers of equal size in the same way. Reusing a slot of another size would make a
+# thread write to lines in another's cache, so up to this many bytes go on new slots instead.
+_EXACT_FIT_BUDGET = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -44,35 +48,36 @@ class MemoryPlan:
 
 
 def plan_memory(steps: Sequence[Step], external: Container[Buffer]) -> MemoryPlan:
-    touched = [
+    """Assign a slot to each buffer of the steps, except for the `external` ones."""
+    used = [
         list(dict.fromkeys(a.buffer for a in step.accesses() if a.buffer not in external))
         for step in steps
     ]
-    released = _release_points(steps, touched)
-    plan, slots = MemoryPlan(), _Slots()
+    released = _release_points(steps, used)
+    plan, slots = MemoryPlan(), _SlotAllocator()
     taken: dict[Buffer, range] = {}
-    for number, buffers in enumerate(touched):
+    for number, buffers in enumerate(used):
         for buffer in (x for x in buffers if x not in taken):
-            first, *_ = run = taken[buffer] = slots.take(buffer.bytes)
-            plan.slots.extend(set() for _ in range(len(plan.slots), run.stop))
-            plan.slots[run[-1]].add((first, buffer.bytes))
+            first, *_ = span = taken[buffer] = slots.take(buffer.bytes)
+            plan.slots.extend(set() for _ in range(len(plan.slots), span.stop))
+            plan.slots[span[-1]].add((first, buffer.bytes))
             plan.slot_of[buffer] = first
         slots.free += [slot for buffer in released[number] for slot in taken[buffer]]
     return plan
 
 
-def _release_points(steps: Sequence[Step], touched: Sequence[list[Buffer]]) -> list[list[Buffer]]:
+def _release_points(steps: Sequence[Step], used: Sequence[list[Buffer]]) -> list[list[Buffer]]:
     """For each step, the buffers that are not needed after it."""
     first_use: dict[Buffer, int] = {}
     last_use: dict[Buffer, int] = {}
     loop_starts: dict[Step, int] = {}
-    for number, (step, buffers) in enumerate(zip(steps, touched, strict=True)):
+    for number, (step, buffers) in enumerate(zip(steps, used, strict=True)):
         if isinstance(step, LoopStart):
             loop_starts[step] = number
         if isinstance(step, Jump) and step.target in loop_starts:
-            # The next iteration needs again whatever this one took from before the loop.
+            # Buffers from before the loop stay alive for the next iteration.
             start = loop_starts[step.target]
-            buffers = [x for each in touched[start:number] for x in each if first_use[x] <= start]
+            buffers = [x for each in used[start:number] for x in each if first_use[x] <= start]
         for buffer in buffers:
             first_use.setdefault(buffer, number)
             last_use[buffer] = number
@@ -82,52 +87,52 @@ def _release_points(steps: Sequence[Step], touched: Sequence[list[Buffer]]) -> l
     return released
 
 
-class _Slots:
+class _SlotAllocator:
     def __init__(self) -> None:
         self.free: list[int] = []
         self._lengths: list[int] = []
-        self._spare = _SPARE_BYTES
+        self._budget = _EXACT_FIT_BUDGET
 
     def take(self, size: Size) -> range:
-        """The free slot nearest in size, and among equals the warmest; or else a new one."""
-        wanted = _typical(size)
+        """Take the free slot nearest in size, most recently freed first; or else a new slot."""
+        wanted = _nominal_size(size)
 
-        def misfit(slot: int) -> float:
+        def fit_cost(slot: int) -> float:
             length = self._lengths[slot]
-            # Growing a slot costs memory, while leaving part of one unused only may.
+            # Growing a slot always costs memory, while leaving part of one unused may not.
             return length / wanted if length >= wanted else 8 * wanted / length
 
         recent = self.free[-_WINDOW:]
-        is_odd = wanted <= self._spare and all(self._lengths[slot] != wanted for slot in recent)
-        if is_odd or not recent:
-            self._spare -= wanted if recent else 0
+        is_new = wanted <= self._budget and all(self._lengths[slot] != wanted for slot in recent)
+        if is_new or not recent:
+            self._budget -= wanted if recent else 0
             self._lengths.append(wanted)
             return range(len(self._lengths) - 1, len(self._lengths))
-        slot = min(reversed(recent), key=misfit)
-        run = range(slot, slot + 1)
-        if isinstance(size, int) and size >= max(_SPANNING_FROM, self._lengths[slot] + 1):
-            run = max(run, self._longest_run(), key=self._length_of)
-            # Slots of open sizes may prove much shorter than they are taken to be.
-            while self._length_of(run[:-1]) >= 16 * wanted:
-                run = run[:-1]
-        self._lengths[run[-1]] += max(wanted - self._length_of(run), 0)
-        for slot in run:
+        slot = min(reversed(recent), key=fit_cost)
+        span = range(slot, slot + 1)
+        if isinstance(size, int) and size >= max(_MIN_SPANNING_BYTES, self._lengths[slot] + 1):
+            span = max(span, self._longest_free_span(), key=self._length_of)
+            # Slots of dynamic size may turn out much shorter than their nominal size.
+            while self._length_of(span[:-1]) >= 16 * wanted:
+                span = span[:-1]
+        self._lengths[span[-1]] += max(wanted - self._length_of(span), 0)
+        for slot in span:
             self.free.remove(slot)
-        return run
+        return span
 
-    def _longest_run(self) -> range:
-        """Such as the activations of a network leave, for the gradient of its embedding."""
-        runs: list[range] = []
+    def _longest_free_span(self) -> range:
+        """The longest span of free slots, such as dead activations leave for a large gradient."""
+        spans: list[range] = []
         for slot in sorted(self.free):
-            first = runs.pop().start if runs and runs[-1].stop == slot else slot
-            runs.append(range(first, slot + 1))
-        return max(runs, key=self._length_of)
+            first = spans.pop().start if spans and spans[-1].stop == slot else slot
+            spans.append(range(first, slot + 1))
+        return max(spans, key=self._length_of)
 
-    def _length_of(self, run: range) -> int:
-        return sum(self._lengths[run.start : run.stop])
+    def _length_of(self, span: range) -> int:
+        return sum(self._lengths[span.start : span.stop])
 
 
 @functools.lru_cache(maxsize=256)
-def _typical(size: Size) -> int:
-    """A size to plan by. It ignores the sizes seen, so that equal programs get equal plans."""
+def _nominal_size(size: Size) -> int:
+    """The size to plan with. It ignores size hints, so that equal programs get equal plans."""
     return max(1, sizes.evaluate(size, dict.fromkeys(sizes.symbols_in(size), 64)))

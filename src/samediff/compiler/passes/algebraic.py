@@ -45,7 +45,7 @@ def _splat_constant(value: Value) -> Any:
     source = _splat_source(value)
     if source is None or source.primitive is not p.CONSTANT:
         return None
-    return source.attributes["contents"].item()
+    return source.attributes["known_value"].item()
 
 
 @ALGEBRAIC.on()
@@ -71,7 +71,7 @@ def erase_marker(value: Value) -> Value:
     return value.inputs[0]
 
 
-@ALGEBRAIC.on(p.RESHAPE, p.TRANSPOSE, p.STRIDED)
+@ALGEBRAIC.on(p.RESHAPE, p.TRANSPOSE, p.STRIDED_SLICE)
 def view_of_splat(value: Value) -> Value | None:
     """view(splat(x)) = splat(x)."""
     source = _splat_source(value)
@@ -101,20 +101,20 @@ def merge_transposes(value: Value) -> Value | None:
     return p.transpose(inner.inputs[0], [first[axis] for axis in value.attributes["axes"]])
 
 
-@ALGEBRAIC.on(p.EMBED)
+@ALGEBRAIC.on(p.PAD)
 def merge_paddings(value: Value) -> Value | None:
     """pad(pad(x)) = pad(x)."""
     (inner,), outer = value.inputs, value.attributes
-    if inner.primitive is not p.EMBED or set(outer["steps"]) != {1}:
+    if inner.primitive is not p.PAD or set(outer["steps"]) != {1}:
         return None
     starts = [a + b for a, b in zip(outer["starts"], inner.attributes["starts"], strict=True)]
-    return p.embed(inner.inputs[0], starts, inner.attributes["steps"], value.shape)
+    return p.pad(inner.inputs[0], starts, inner.attributes["steps"], value.shape)
 
 
 @ALGEBRAIC.on(p.add.primitive)
 def join_padded_neighbours(value: Value) -> Value | None:
     """pad(x) + pad(y) = pad(concat(x + 0, y + 0)), as in the gradient of a split."""
-    if any(x.primitive is not p.EMBED or set(x.attributes["steps"]) != {1} for x in value.inputs):
+    if any(x.primitive is not p.PAD or set(x.attributes["steps"]) != {1} for x in value.inputs):
         return None
     for first, second in (value.inputs, value.inputs[::-1]):
         (x,), (y,) = first.inputs, second.inputs
@@ -125,9 +125,7 @@ def join_padded_neighbours(value: Value) -> Value | None:
             joined = p.concat(parts, axes[0])
             steps = first.attributes["steps"]
             return (
-                joined
-                if joined.shape == value.shape
-                else p.embed(joined, starts, steps, value.shape)
+                joined if joined.shape == value.shape else p.pad(joined, starts, steps, value.shape)
             )
     return None
 
@@ -305,7 +303,7 @@ def degenerate_matmul(value: Value) -> Value | None:
 @ALGEBRAIC.on(p.CONSTANT)
 def constant_as_splat(value: Value) -> Value | None:
     """constant([c, c, c]) = splat(c)."""
-    contents = value.attributes["contents"]
+    contents = value.attributes["known_value"]
     if contents.size < 2 or contents.tobytes() != contents.flat[0].tobytes() * contents.size:
         return None
     return broadcast_view(p.constant(np.full((1,) * value.ndim, contents.flat[0])), value.shape)

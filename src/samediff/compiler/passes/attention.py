@@ -18,7 +18,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from samediff import primitives as p
-from samediff.compiler.loop_ir.indexing import is_affine, moves_lanes
+from samediff.compiler.loop_ir.indexing import changes_minor_axis, is_affine
 from samediff.compiler.lowering import maths
 from samediff.compiler.passes.algebraic import broadcast_view, can_raise
 from samediff.compiler.passes.attention_batches import merges_batch, unmerge_batch_axes
@@ -160,7 +160,7 @@ def _regions_for(scores: _Scores, users: Users) -> dict[Value, _RegionBuilder]:
         )
         # A transpose of the result that keeps its minor axis becomes part of the tile's store.
         if user is not None and not others and user.primitive is p.TRANSPOSE:
-            output = product if moves_lanes(user) else user
+            output = product if changes_minor_axis(user) else user
         alone.add(product, output)
         if builder is None or any(x.serial >= builder.start for x in alone.parameters):
             builder = alone
@@ -239,7 +239,7 @@ class _RegionBuilder:
         if is_square and is_cheap and _is_safe_elementwise(value) and depth < _MAX_MASK_DEPTH:
             return self._for_tile(value, [self._tile(x, axis, depth) for x in value.inputs], axis)
         starts = self._tiling.starts(value.shape, axis)
-        return p.strided(self._operand(value), starts, [1] * value.ndim, shape)
+        return p.strided_slice(self._operand(value), starts, [1] * value.ndim, shape)
 
     def _operand(self, value: Value) -> Value:
         """The same chain of views, on a region's parameter for the array beneath them."""

@@ -16,7 +16,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from samediff import primitives as p
-from samediff.compiler.loop_ir.indexing import COPY, moves_lanes, reorders_lanes
+from samediff.compiler.loop_ir.indexing import (
+    COPY,
+    changes_minor_axis,
+    permutation_changes_minor_axis,
+)
 from samediff.compiler.passes.algebraic import broadcast_view
 from samediff.compiler.passes.rewriting import RewriteSet
 from samediff.primitives import Value
@@ -43,7 +47,9 @@ def _is_broadcast(x: Value) -> bool:
 def transpose_before_broadcast(value: Value) -> Value | None:
     """transpose(broadcast(x)) = broadcast(transpose(x)), where that keeps x's contiguous axis."""
     (wide,), axes = value.inputs, value.attributes["axes"]
-    if wide.primitive is not p.BROADCAST or reorders_lanes(wide.inputs[0].shape, axes):
+    if wide.primitive is not p.BROADCAST or permutation_changes_minor_axis(
+        wide.inputs[0].shape, axes
+    ):
         return None
     return broadcast_view(p.transpose(wide.inputs[0], axes), value.shape)
 
@@ -52,7 +58,7 @@ def transpose_before_broadcast(value: Value) -> Value | None:
 def broadcast_before_transposing(value: Value) -> Value | None:
     """broadcast(transpose(x)) = transpose(broadcast(x))."""
     (x,) = value.inputs
-    if not moves_lanes(x):
+    if not changes_minor_axis(x):
         return None
     axes = x.attributes["axes"]
     return p.transpose(broadcast_view(x.inputs[0], _permuted(value.shape, _inverse(axes))), axes)
@@ -66,7 +72,7 @@ def compute_before_transposing(value: Value) -> Value | None:
     if value.primitive is COPY:
         return None
     whole = [x for x in value.inputs if not _is_broadcast(x)]
-    moved = [x for x in whole or value.inputs if moves_lanes(x)]
+    moved = [x for x in whole or value.inputs if changes_minor_axis(x)]
     if not moved or len(moved) < len(whole):
         return None
     axes = moved[0].attributes["axes"]
@@ -88,7 +94,7 @@ def transpose_small_operands_once(value: Value) -> Value | None:
     """
 
     def reordered(x: Value) -> Value:
-        if not (moves_lanes(x) and _is_broadcast(x)):
+        if not (changes_minor_axis(x) and _is_broadcast(x)):
             return x
         small = p.transpose(x.inputs[0].inputs[0], x.attributes["axes"])
         return broadcast_view(Value(COPY, (small,), small.dtype, small.shape, {}), x.shape)
@@ -101,14 +107,16 @@ def _reorders_after(x: Value, axes: Sequence[int]) -> bool:
     """Whether transposing x by `axes` would change the minor axis of the array that it views."""
     if x.primitive is p.TRANSPOSE:
         x, axes = x.inputs[0], _permuted(x.attributes["axes"], axes)
-    return reorders_lanes((x.inputs[0] if x.primitive is p.BROADCAST else x).shape, axes)
+    return permutation_changes_minor_axis(
+        (x.inputs[0] if x.primitive is p.BROADCAST else x).shape, axes
+    )
 
 
-@LAYOUT.on(p.STRIDED, p.EMBED)
+@LAYOUT.on(p.STRIDED_SLICE, p.PAD)
 def slice_before_transposing(value: Value) -> Value | None:
     """slice(transpose(x)) = transpose(slice(x)), and the same for padding."""
     (x,) = value.inputs
-    if not moves_lanes(x):
+    if not changes_minor_axis(x):
         return None
     back = _inverse(x.attributes["axes"])
     attributes = {name: _permuted(each, back) for name, each in value.attributes.items()}
@@ -120,7 +128,7 @@ def slice_before_transposing(value: Value) -> Value | None:
 def gather_before_transposing(value: Value) -> Value | None:
     """gather(transpose(x), indices) = transpose(gather(x, indices)), for a vector of indices."""
     x, indices = value.inputs
-    if not moves_lanes(x) or indices.ndim != 1:
+    if not changes_minor_axis(x) or indices.ndim != 1:
         return None
     axes = x.attributes["axes"]
     return p.transpose(p.gather(x.inputs[0], indices, axes[value.attributes["axis"]]), axes)
@@ -129,10 +137,13 @@ def gather_before_transposing(value: Value) -> Value | None:
 @LAYOUT.on(WINDOWS)
 def windows_before_transposing(value: Value) -> Value | None:
     """windows(transpose(x)) = transpose(windows(x)), if they slide along the last axis too."""
-    (x,), walks = value.inputs, value.attributes["walks"]
-    if not moves_lanes(x) or [axis for axis, _ in walks].count(walks[-1][0]) == 1:
+    (x,), window_spec = value.inputs, value.attributes["window_spec"]
+    if (
+        not changes_minor_axis(x)
+        or [axis for axis, _ in window_spec].count(window_spec[-1][0]) == 1
+    ):
         return None
-    moved = [(x.attributes["axes"][axis], step) for axis, step in walks]
+    moved = [(x.attributes["axes"][axis], step) for axis, step in window_spec]
     order = sorted(range(value.ndim), key=lambda i: moved[i][0] == x.ndim - 1)
     inner = windows(x.inputs[0], _permuted(moved, order), _permuted(value.shape, order))
     return p.transpose(inner, _inverse(order))
@@ -142,11 +153,11 @@ def windows_before_transposing(value: Value) -> Value | None:
 def overlap_add_before_transposing(value: Value) -> Value | None:
     """overlap_add(transpose(x)) = transpose(overlap_add(x))."""
     (x,) = value.inputs
-    if not moves_lanes(x):
+    if not changes_minor_axis(x):
         return None
-    walks = _permuted(value.attributes["walks"], _inverse(x.attributes["axes"]))
-    order = sorted(range(value.ndim), key=lambda axis: axis == walks[-1][0])
-    moved = tuple((order.index(axis), step) for axis, step in walks)
+    window_spec = _permuted(value.attributes["window_spec"], _inverse(x.attributes["axes"]))
+    order = sorted(range(value.ndim), key=lambda axis: axis == window_spec[-1][0])
+    moved = tuple((order.index(axis), step) for axis, step in window_spec)
     return p.transpose(
         overlap_add(x.inputs[0], moved, _permuted(value.shape, order)), _inverse(order)
     )
@@ -156,7 +167,7 @@ def overlap_add_before_transposing(value: Value) -> Value | None:
 def reshape_before_transposing(value: Value) -> Value | None:
     """reshape(transpose(x)) = transpose(reshape(x)), if the merged axes are adjacent in memory."""
     (x,) = value.inputs
-    if not moves_lanes(x) or 0 in x.shape:
+    if not changes_minor_axis(x) or 0 in x.shape:
         return None
     axes = [axis for axis, size in zip(x.attributes["axes"], x.shape, strict=True) if size != 1]
     places = [sorted(axes).index(axis) for axis in axes]

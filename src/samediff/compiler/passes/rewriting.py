@@ -82,7 +82,7 @@ class _Driver:
 
 
 def _expression_key(value: Value) -> Hashable:
-    contents = value.contents
+    contents = value.known_value
     if contents is None:
         details: Hashable = tuple(value.attributes.items())
     else:

@@ -13,7 +13,7 @@ from samediff.core.dtypes import Array
 from samediff.core.errors import ArgumentError, DTypeError, GraphError
 from samediff.core.origin import current_origin
 from samediff.editing.conversion import Selection, select
-from samediff.editing.lora.structure import Product, find_adapters, products_of
+from samediff.editing.lora.structure import WeightMatmul, find_adapters, weight_matmuls
 from samediff.editing.transaction import Changes, all_nodes, transaction
 from samediff.editing.weights import find_weights
 from samediff.graph.graph import Graph, Tensor
@@ -26,7 +26,7 @@ from samediff.ops.products import matmul
 def add_lora(
     graph: Graph, targets: Selection, rank: int, alpha: float | None, seed: int
 ) -> list[Tensor]:
-    """The chosen products of one weight share one pair of factors. Gives the factors."""
+    """Attach adapters and return their factors. The selected matmuls of one weight share a pair."""
     for name, value, least in ("rank", rank, 1), ("seed", seed, 0):
         if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
             raise ArgumentError(f"{name} must be an integer of at least {least}, got {value!r}")
@@ -43,7 +43,7 @@ def add_lora(
             a = _factor(first, "lora_a", random)
             b = _factor(first, "lora_b", np.zeros((rank, outputs)))
             for product in products:
-                # A product with the weight's transpose takes that of A @ B.
+                # A matmul that reads the weight transposed needs the transpose of A @ B.
                 mirrored = product.flipped != first.flipped
                 _attach(product, (b, a) if mirrored else (a, b), mirrored, scale, changes)
             weight.kind = "constant"
@@ -53,25 +53,25 @@ def add_lora(
     return factors
 
 
-def _chosen(graph: Graph, targets: Selection) -> dict[Tensor, list[Product]]:
+def _chosen(graph: Graph, targets: Selection) -> dict[Tensor, list[WeightMatmul]]:
     adapters = find_adapters(graph)
     added = {node for adapter in adapters for node in adapter.nodes}
     adapted = {adapter.base.node: adapter.total.outputs[0] for adapter in adapters}
-    named_by: dict[Tensor, list[Product]] = {}
+    named_by: dict[Tensor, list[WeightMatmul]] = {}
     for node in all_nodes(graph):
         if node not in added:
-            for product in products_of(node):
+            for product in weight_matmuls(node):
                 named_by.setdefault(product.weight, []).append(product)
                 named_by.setdefault(adapted.get(node, node.outputs[0]), [product])
     what = "a matmul with a stored floating matrix, or such a matrix"
-    # A pattern passes over fixed matrices, such as a filter bank.
+    # A glob pattern skips fixed matrices, such as a filter bank.
     weights = {*find_weights(graph), *(x for x in graph.tensors.values() if x.kind == "variable")}
     fixed = {x for x, products in named_by.items() if products[0].weight not in weights}
     selected = select(graph, targets, named_by.__contains__, what, only_by_name=fixed)
     chosen = {x.node: x for y in selected for x in named_by[y]}
     if not chosen:
         raise ArgumentError("add_lora needs at least one target")
-    by_weight: dict[Tensor, list[Product]] = {}
+    by_weight: dict[Tensor, list[WeightMatmul]] = {}
     for node in sorted(chosen, key=lambda node: node.serial):
         if node in adapted:
             raise GraphError(f"{adapted[node].name!r} already has an adapter; merge it first")
@@ -79,7 +79,7 @@ def _chosen(graph: Graph, targets: Selection) -> dict[Tensor, list[Product]]:
     return by_weight
 
 
-def _factor(product: Product, name: str, values: Array) -> Variable:
+def _factor(product: WeightMatmul, name: str, values: Array) -> Variable:
     graph, dtype = product.weight.graph, product.node.outputs[0].type.dtype
     tensor = unnamed_constant(graph, values.astype(dtype), current_origin())
     tensor.kind = "variable"
@@ -88,9 +88,13 @@ def _factor(product: Product, name: str, values: Array) -> Variable:
 
 
 def _attach(
-    product: Product, factors: Sequence[Variable], mirrored: bool, scale: float, changes: Changes
+    product: WeightMatmul,
+    factors: Sequence[Variable],
+    mirrored: bool,
+    scale: float,
+    changes: Changes,
 ) -> None:
-    """The product's result keeps its name and readers, and becomes the sum."""
+    """Add the adapter's output to the matmul's. The sum takes over the name and the consumers."""
     (result,) = product.node.outputs
     graph, (down, up) = result.graph, factors
     if down.dtype != result.type.dtype:
@@ -111,8 +115,8 @@ def _attach(
     graph.register([base], None, f"{result.name}/lora/base")
     product.node.outputs = (base,)
     with graph.scope(f"{result.name}/lora"):
-        narrow = times(variable_of(product.data), product.data_transposed, down)
-        total = add(variable_of(base), times(narrow * scale, False, up)).tensor
+        low_rank = times(variable_of(product.data), product.data_transposed, down)
+        total = add(variable_of(base), times(low_rank * scale, False, up)).tensor
     del graph.tensors[total.name]
     assert total.producer is not None
     result.producer, total.producer.outputs = total.producer, (result,)

@@ -9,17 +9,17 @@ import numpy as np
 
 from samediff.core.dtypes import Array, DType
 from samediff.core.errors import GraphError
+from samediff.editing.downcasting import converted
 from samediff.editing.lora.structure import Adapter, find_adapters, view_transposes
-from samediff.editing.narrowing import converted
 from samediff.editing.transaction import Changes, all_nodes, transaction
 from samediff.graph.graph import Graph, Node, Tensor, toposort_nodes
+from samediff.graph_api.derivatives import targets_and_sources
 from samediff.graph_api.op import unnamed_constant
-from samediff.ops.derivatives import targets_and_sources
 from samediff.tracing.decompose import differentiated_tensors
 
 
 def merge_lora(graph: Graph) -> list[Tensor]:
-    """Gives the weights that now hold the updates."""
+    """Merge all adapters, and return the weights that now hold their updates."""
     with transaction(graph) as changes:
         adapters = find_adapters(graph)
         if not adapters:
@@ -67,13 +67,13 @@ class _Folder:
         self._graph = graph
         nodes = all_nodes(graph)
         self._differentiated = differentiated_tensors(nodes)
-        self._readers: dict[Tensor, set[tuple[Node, int]]] = defaultdict(set)
+        self._consumers: dict[Tensor, set[tuple[Node, int]]] = defaultdict(set)
         for node in nodes:
-            # To take a derivative by a weight is not to read it.
+            # A derivative with respect to a weight does not count as a consumer of it.
             targets, sources = targets_and_sources(node)
             for position, tensor in enumerate(node.inputs):
                 if not targets or tensor not in sources:
-                    self._readers[tensor].add((node, position))
+                    self._consumers[tensor].add((node, position))
         self._results = {*graph.outputs(), *graph.losses, *graph.step_updates}
 
     def fold(self, group: Sequence[Adapter]) -> list[Tensor]:
@@ -83,7 +83,7 @@ class _Folder:
         update = first.scale * down @ up
         merged = first.base.array.astype(np.float64) + (update.T if first.base.flipped else update)
         for base in (adapter.base for adapter in group):
-            self._readers[base.node.inputs[base.position]].discard((base.node, base.position))
+            self._consumers[base.node.inputs[base.position]].discard((base.node, base.position))
         if self._is_read(weight):
             return self._copies(group, merged)
         self._graph.assign(weight, converted(merged, weight.type.dtype, repr(weight.name)))
@@ -93,11 +93,11 @@ class _Folder:
     def _is_read(self, tensor: Tensor) -> bool:
         return tensor in self._results or any(
             view_transposes(node) is None or self._is_read(node.outputs[0])
-            for node, _ in self._readers[tensor]
+            for node, _ in self._consumers[tensor]
         )
 
     def _copies(self, group: Sequence[Adapter], merged: Array) -> list[Tensor]:
-        """One for each orientation and dtype in which the products take the weight."""
+        """Copy the merged weight, once for each orientation and dtype in which it is read."""
         copies: dict[tuple[bool, DType], Tensor] = {}
         for base in (adapter.base for adapter in group):
             name, inputs = base.weight.name, list(base.node.inputs)

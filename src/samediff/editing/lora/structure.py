@@ -1,4 +1,4 @@
-"""Finds the products that can take an adapter, and the adapters that a graph already has."""
+"""Finds the matmuls that can take an adapter, and the adapters that a graph already has."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _FACTOR_NAME = re.compile(r"(?:^|/)lora_[ab](?:_\d+)?$")
 
 
 @dataclass(frozen=True)
-class Product:
+class WeightMatmul:
     """A node that multiplies data by a stored matrix."""
 
     node: Node
@@ -45,20 +45,20 @@ class Adapter:
     """`total` computes `base + up(scale * down(data))`."""
 
     total: Node
-    base: Product
-    down: Product
+    base: WeightMatmul
+    down: WeightMatmul
     scaling: Node
-    up: Product
+    up: WeightMatmul
     scale: float
 
     @property
     def nodes(self) -> tuple[Node, ...]:
-        """Those that the adapter added."""
+        """The nodes that the adapter added."""
         return self.down.node, self.scaling, self.up.node, self.total
 
 
-def products_of(node: Node | None) -> list[Product]:
-    """One for each operand that is a stored floating matrix, the right one first."""
+def weight_matmuls(node: Node | None) -> list[WeightMatmul]:
+    """A match for each operand that is a stored floating matrix, the right operand first."""
     if node is None:
         return []
     found = []
@@ -76,7 +76,7 @@ def products_of(node: Node | None) -> list[Product]:
             where = node.arguments[own].position, transposed
             flipped = transposed ^ flag ^ on_left
             found.append(
-                Product(node, weight, weight.array, *where, flipped, on_left, data, data_flag)
+                WeightMatmul(node, weight, weight.array, *where, flipped, on_left, data, data_flag)
             )
     return found
 
@@ -106,7 +106,7 @@ def _adapter_ending_in(total: Node) -> Adapter | None:
     scale, down = _scalar(scaling, "y"), _factor(scaling.inputs[0])
     if scale is None or down is None or down.on_left != up.on_left:
         return None
-    for base in products_of(total.inputs[0].producer):
+    for base in weight_matmuls(total.inputs[0].producer):
         same_data = base.data is down.data and base.data_transposed == down.data_transposed
         fits = base.matrix.shape == (down.matrix.shape[0], up.matrix.shape[1])
         if same_data and fits and base.on_left == down.on_left:
@@ -114,10 +114,10 @@ def _adapter_ending_in(total: Node) -> Adapter | None:
     return None
 
 
-def _factor(result: Tensor) -> Product | None:
+def _factor(result: Tensor) -> WeightMatmul | None:
     if result.producer is None or result.producer.definition.name != "matmul":
         return None
-    named = (x for x in products_of(result.producer) if _FACTOR_NAME.search(x.weight.name))
+    named = (x for x in weight_matmuls(result.producer) if _FACTOR_NAME.search(x.weight.name))
     return next(named, None)
 
 

@@ -1,14 +1,14 @@
-"""Flat dataflow graphs, as TensorFlow and SameDiff store them, to ordinary graphs.
+"""Converts flat dataflow graphs, as TensorFlow and `.fb` files store them, to structured ones.
 
-An importer describes its nodes as `FlowNode`s, and gives a `Walk` a function that converts an
-ordinary node. The walk rebuilds branches and loops, keeps assertions alive, and puts a stand-in
-where a node cannot be converted:
+These files spell control flow with switch, merge, enter and exit nodes. An importer describes its
+nodes as `FlowNode`s, and gives a `Walk` a function that converts one ordinary node. The walk
+rebuilds branches and loops, keeps assertions alive, and adds a stub for each unsupported node:
 
-    stand_ins = StandIns(graph, file)
+    stubs = Stubs(graph, file)
     with graph.scope(prefix):
-        Walk(Structure(nodes), convert, stand_ins).everything(give_name)
+        Walk(Structure(nodes), convert, stubs).convert_all(give_name)
     drop_unused(graph, named_tensors)
-    stand_ins.finish()
+    stubs.finish()
 """
 
 from samediff.formats.dataflow.branches import branch, choose
@@ -16,8 +16,8 @@ from samediff.formats.dataflow.lists import TensorList
 from samediff.formats.dataflow.loops import loop
 from samediff.formats.dataflow.records import FlowNode, Opaque, Outcome, Port, Role
 from samediff.formats.dataflow.structure import Structure, reachable
-from samediff.formats.dataflow.unsupported import StandIns, refuse_stand_ins
-from samediff.formats.dataflow.walk import Walk, drop_unused, mark_fixed
+from samediff.formats.dataflow.stubs import Stubs, refuse_stubs
+from samediff.formats.dataflow.walk import Walk, drop_unused, mark_non_parameters
 
 __all__ = [
     "FlowNode",
@@ -25,15 +25,15 @@ __all__ = [
     "Outcome",
     "Port",
     "Role",
-    "StandIns",
     "Structure",
+    "Stubs",
     "TensorList",
     "Walk",
     "branch",
     "choose",
     "drop_unused",
     "loop",
-    "mark_fixed",
+    "mark_non_parameters",
     "reachable",
-    "refuse_stand_ins",
+    "refuse_stubs",
 ]

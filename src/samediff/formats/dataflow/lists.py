@@ -23,20 +23,20 @@ def _known(x: Variable) -> int | None:
     return None if found is None or found.size != 1 else int(found.item())
 
 
-def _scalar(x: Variable) -> Any:
+def _scalar(x: Variable) -> Variable:
     x = x if x.shape == () else x.reshape(())
     return x if x.dtype == INT32 else x.astype(INT32)
 
 
-def _positions(count: Variable) -> Any:
-    # The length of a floating range is measured while running, and needs no new compile.
-    is_sizes = count.tensor.type.contents is not None or _known(count) is not None
+def _positions(count: Variable) -> Variable:
+    # A floating range's length is computed at run time, so a new count causes no recompile.
+    is_sizes = count.tensor.type.known_value is not None or _known(count) is not None
     stop = count if is_sizes else count.astype(FLOAT64)
     return creation.arange(stop, dtype=INT64)
 
 
 def _sizes(x: Variable, first: int, others: Sequence[Variable]) -> list[Any]:
-    """The sizes of x from axis `first` on. Where one of `others` has a size, it is read there."""
+    """The sizes of x from axis `first` on. A size that one of `others` shares is read from that."""
     shape = x.tensor.type.shape
     if shape is None:
         return [shapes.shape_of(x)[first:]]
@@ -46,10 +46,11 @@ def _sizes(x: Variable, first: int, others: Sequence[Variable]) -> list[Any]:
 
 @dataclass(frozen=True, eq=False)
 class TensorList:
-    """A list of tensors that never changes: a write gives a new list. What is unwritten is zeros.
+    """An immutable list of tensors: a write returns a new list. Unwritten elements are zeros.
 
-    While every position written is a constant, the elements are kept apart as `items`, and may
-    differ in shape. Otherwise they are the `rows` of one tensor, which a loop can carry.
+    While every index written is a constant, the elements are separate `items` and may differ in
+    shape. Otherwise the list is dense: its elements are the `rows` of one tensor, which a loop can
+    carry.
     """
 
     dtype: DType
@@ -59,12 +60,12 @@ class TensorList:
     element_shape: Any = None
     items: Mapping[int, Variable] = field(default_factory=dict)
     rows: Variable | None = None
-    # In a loop that changes the size: `rows` has room for all that will be written.
-    has_room: bool = False
-    # In the pass that measures how much room that is: only the size is followed.
-    is_hollow: bool = False
-    # In a scan: the row that it hands out, by the tensors of `rows` and of a counter.
-    at_hand: Mapping[tuple[Tensor, Tensor], Variable] = field(default_factory=dict)
+    # In a loop that resizes the list: `rows` is allocated for the largest size.
+    is_preallocated: bool = False
+    # In the first pass of such a loop, which finds the largest size: only `size` is computed.
+    is_size_only: bool = False
+    # In a scan: the current slice, keyed by the `rows` tensor and a counter that indexes it.
+    scan_slices: Mapping[tuple[Tensor, Tensor], Variable] = field(default_factory=dict)
 
     def __str__(self) -> str:
         return "a tensor list"
@@ -82,11 +83,11 @@ class TensorList:
         return self.rows is not None or bool(self.items)
 
     def shaped(self, element_shape: Any) -> TensorList:
-        """The same list, with what a reader declares about its elements."""
+        """The same list, with the element shape that a reading op declares."""
         return self if element_shape is None else replace(self, element_shape=element_shape)
 
     def element_sizes(self, others: Sequence[Variable] = ()) -> Any:
-        if self.is_hollow:
+        if self.is_size_only:
             raise UnsupportedError("the end of a loop cannot depend on a list that it resizes")
         if self.rows is not None:
             return _sizes(self.rows, 1, others)
@@ -97,31 +98,33 @@ class TensorList:
         return self.element_shape
 
     def packed(self, element_sizes: Any = None) -> TensorList:
-        """The same list in rows. The sizes are for one that is not yet written."""
+        """The same list in dense form. An unwritten list takes its shape from `element_sizes`."""
         if self.rows is not None:
             return self
         count = _known(self.size)
         if self.items and count == len(self.items) and max(self.items) < count:
             rows = shapes.stack([self.items[i] for i in range(count)])
         else:
-            is_given = element_sizes is not None and not self.items and not self.is_hollow
+            is_given = element_sizes is not None and not self.items and not self.is_size_only
             rows = self._zeros(self.size, element_sizes if is_given else self.element_sizes())
             if self.items:
-                places = np.array(list(self.items))
-                rows = scatters.scatter_update(rows, places, shapes.stack([*self.items.values()]))
+                indices_at = np.array(list(self.items))
+                rows = scatters.scatter_update(
+                    rows, indices_at, shapes.stack([*self.items.values()])
+                )
         return replace(self, items={}, rows=rows)
 
-    def with_room(self, count: Variable, element_sizes: Any = None) -> TensorList:
-        """The same list, in `count` rows, which are no fewer than it has."""
-        own = self.packed(element_sizes)
-        old = own.stack()
-        rows = self._zeros(count, own.element_sizes())
+    def with_capacity(self, count: Variable, element_sizes: Any = None) -> TensorList:
+        """The same list in dense form with `count` rows, which must be at least its size."""
+        dense = self.packed(element_sizes)
+        old = dense.stack()
+        rows = self._zeros(count, dense.element_sizes())
         rows = scatters.scatter_update(rows, creation.arange(shapes.size_at(old, 0)), old)
-        return replace(own, rows=rows, has_room=True)
+        return replace(dense, rows=rows, is_preallocated=True)
 
     def stack(self) -> Any:
         rows = self.packed().rows
-        return indexing.gather(rows, _positions(self.size)) if self.has_room else rows
+        return indexing.gather(rows, _positions(self.size)) if self.is_preallocated else rows
 
     def read(self, index: Variable) -> Any:
         position = _known(index)
@@ -129,9 +132,9 @@ class TensorList:
             return self.items[position]
         if (
             self.rows is not None
-            and (key := (self.rows.tensor, source_of(index.tensor))) in self.at_hand
+            and (key := (self.rows.tensor, source_of(index.tensor))) in self.scan_slices
         ):
-            return self.at_hand[key]
+            return self.scan_slices[key]
         return self.gather(_scalar(index))
 
     def gather(self, indices: Variable) -> Any:
@@ -154,7 +157,7 @@ class TensorList:
         """With `grow`, a position beyond the end makes the list longer."""
         self._check_dtype(value)
         index, position, count = _scalar(index), _known(index), _known(self.size)
-        if position is None or self.rows is not None or self.is_hollow:
+        if position is None or self.rows is not None or self.is_size_only:
             return self._written(index, value, index + 1 if grow else None)
         if position < 0 or (count is not None and position >= count and not grow):
             raise OutOfRangeError(f"position {position} is outside the list")
@@ -189,36 +192,39 @@ class TensorList:
         return result
 
     def resized(self, size: Variable) -> TensorList:
-        """Cut short, or filled up with zeros."""
+        """The list truncated, or padded with zeros, to this size."""
         size, count = _scalar(size), _known(size)
-        if self.is_hollow or (not self.is_written and not self.has_room):
+        if self.is_size_only or (not self.is_written and not self.is_preallocated):
             return replace(self, size=size)
         if self.rows is None and count is not None:
             return replace(
                 self, size=size, items={i: x for i, x in self.items.items() if i < count}
             )
-        if self.has_room:
+        if self.is_preallocated:
             return replace(self, size=size)
-        roomy = self.with_room(arithmetic.maximum(self.size, size))
-        return replace(roomy, size=size).trimmed()
+        grown = self.with_capacity(arithmetic.maximum(self.size, size))
+        return replace(grown, size=size).trimmed()
 
     def trimmed(self) -> TensorList:
+        """The same list without its unused capacity."""
         return replace(self.of_rows(self.stack()), element_shape=self.element_shape)
 
-    def _written(self, places: Variable, values: Variable, end: Any, axes: int = 0) -> TensorList:
+    def _written(
+        self, indices_at: Variable, values: Variable, end: Any, axes: int = 0
+    ) -> TensorList:
         size = self.size if end is None else arithmetic.maximum(self.size, end)
-        if self.is_hollow:
+        if self.is_size_only:
             return replace(self, size=size)
         sizes = None if self.is_written else _sizes(values, axes, ())
-        if end is None or self.has_room:
-            own = self.packed(sizes)
+        if end is None or self.is_preallocated:
+            dense = self.packed(sizes)
         else:
-            own = replace(self.with_room(size, sizes), has_room=False)
-        rows = scatters.scatter_update(own.rows, nonnegative(places), values)
-        return replace(own, size=size, rows=rows)
+            dense = replace(self.with_capacity(size, sizes), is_preallocated=False)
+        rows = scatters.scatter_update(dense.rows, nonnegative(indices_at), values)
+        return replace(dense, size=size, rows=rows)
 
     def _zeros(self, count: Variable, element_sizes: Any) -> Any:
-        if count.tensor.type.contents is None and _known(count) is None:
+        if count.tensor.type.known_value is None and _known(count) is None:
             count = shapes.size_at(_positions(count), 0)
         return creation.fill([count, element_sizes], 0, self.dtype)
 

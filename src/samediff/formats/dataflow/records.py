@@ -1,4 +1,4 @@
-"""The nodes of a flat dataflow graph, and what converting one gives."""
+"""The nodes of a flat dataflow graph, and the results of converting them."""
 
 from __future__ import annotations
 
@@ -26,19 +26,19 @@ class FlowNode:
     inputs: Sequence[Port] = ()
     # The nodes that must run first.
     controls: Sequence[str] = ()
-    # A node with a role is never given to the importer's converter.
+    # The node's part in control flow. Such a node never reaches the importer's converter.
     role: Role | None = None
     # The loop that an "enter" node leads into.
     frame: str = ""
-    # Those of the outputs, for a stand-in. The last serves for any more, and float32 for none.
+    # The output types, for a stub. The last is repeated as needed; the default is float32.
     dtypes: Sequence[DType] = ()
-    # The importer's own record.
+    # The node as the file stores it.
     source: Any = None
 
 
 @dataclass(frozen=True, eq=False)
 class Opaque:
-    """A value that can be handed on, but that no op computes with, such as a string."""
+    """A value that can be passed along but not computed with, such as a string or a handle."""
 
     description: str
 
@@ -48,9 +48,9 @@ class Opaque:
 
 @dataclass(frozen=True)
 class Outcome:
-    """Values, each a Variable, a `TensorList` or an `Opaque`, and the checks that go with them.
+    """Converted values (Variables, `TensorList`s or `Opaque`s) and their pending assertions.
 
-    A check is a bool that is true, or raises when it is computed.
+    Each of `checks` is a bool tensor that is true, or raises an error when it is computed.
     """
 
     values: Sequence[Any] = ()
@@ -61,6 +61,6 @@ def all_of(checks: Sequence[Variable]) -> Variable:
     return functools.reduce(operator.and_, checks)
 
 
-def after(x: Variable, checks: Sequence[Variable]) -> Variable:
-    """x, made to depend on the checks."""
+def with_checks(x: Variable, checks: Sequence[Variable]) -> Variable:
+    """x with a data dependency on the checks, so that computing x runs them."""
     return checked(x, all_of(checks)) if checks else x

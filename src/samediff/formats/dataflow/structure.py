@@ -1,8 +1,10 @@
 """Finds the branches and loops in a flat dataflow graph.
 
-A switch sends its input to output 1 if its predicate is true, and otherwise to output 0; an
-integer chooses among any number. What reads another output is dead, as far as the next merge.
-A loop variable is `merge(enter(first), next_iteration(following))`, and then a switch between an
+A switch sends its input to output 1 if its predicate is true, and otherwise to output 0. An integer
+predicate chooses among any number of outputs. Nodes that read another output are dead, up to the
+next merge.
+
+A loop variable is `merge(enter(initial), next_iteration(updated))`, followed by a switch between an
 exit and the body.
 """
 
@@ -17,7 +19,7 @@ from typing import TypeAlias
 from samediff.core import limits
 from samediff.core.errors import FormatError
 from samediff.formats.dataflow.records import FlowNode, Port
-from samediff.formats.expansion import LOOP_PASSES
+from samediff.formats.node_counts import LOOP_PASSES
 
 # The loops around a node, from the outermost on.
 Frame: TypeAlias = tuple[str, ...]
@@ -33,18 +35,18 @@ class Branch:
 
     predicate: Port
     sides: dict[FlowNode, Sequence[Port]] = field(default_factory=dict)
-    # What the branch reads from around it.
-    needs: dict[FlowNode, None] = field(default_factory=dict)
+    # The outer nodes that the branch reads, as an ordered set.
+    dependencies: dict[FlowNode, None] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
 class Loop:
     predicate: Port | None = None
-    # The merge of each variable, with its first and its following value.
+    # Each variable's merge node, with the variable's initial and next values.
     variables: dict[FlowNode, tuple[Port, Port]] = field(default_factory=dict)
     # Each exit, and the merge of the variable that it gives.
     exits: dict[FlowNode, FlowNode] = field(default_factory=dict)
-    needs: dict[FlowNode, None] = field(default_factory=dict)
+    dependencies: dict[FlowNode, None] = field(default_factory=dict)
 
 
 def reachable(nodes: Sequence[FlowNode], targets: Iterable[str]) -> list[FlowNode]:
@@ -59,7 +61,7 @@ def reachable(nodes: Sequence[FlowNode], targets: Iterable[str]) -> list[FlowNod
 
 
 class Structure:
-    """The nodes in an order that ignores the loops' back edges, and the regions that they form."""
+    """The nodes in topological order (ignoring back edges), and their branches and loops."""
 
     def __init__(self, nodes: Sequence[FlowNode]) -> None:
         self.nodes = {node.name: node for node in nodes}
@@ -67,25 +69,27 @@ class Structure:
         self.counts = dict.fromkeys(nodes, 0)
         self._check(nodes)
         self.order = self._sorted(nodes)
-        # What gives each exit, and each merge that is not a loop variable, where that is plain.
+        # The loop of each exit and the branch of each merge, where these have the usual form.
         self.regions: dict[FlowNode, Branch | Loop] = {}
         self._loops: defaultdict[Frame, Loop] = defaultdict(Loop)
         self._frames: dict[FlowNode, Frame] = {}
         self._conditions: dict[FlowNode, Conditions] = {}
         self._loop_switches: set[FlowNode] = set()
         self._find_loops()
-        limits.tally().expect_nodes(sum(LOOP_PASSES ** len(x) for x in self._frames.values()))
+        limits.current_usage().expect_nodes(
+            sum(LOOP_PASSES ** len(x) for x in self._frames.values())
+        )
         self._find_branches()
 
     def sources(self, node: FlowNode) -> list[FlowNode]:
         return [self.nodes[x] for x in (*(name for name, _ in node.inputs), *node.controls)]
 
-    def needs(self, node: FlowNode) -> Iterable[FlowNode]:
-        """What must be converted first, leaving out the inside of the node's own region."""
-        return self.regions[node].needs if node in self.regions else self.sources(node)
+    def dependencies(self, node: FlowNode) -> Iterable[FlowNode]:
+        """The nodes to convert before this one, other than those inside its own region."""
+        return self.regions[node].dependencies if node in self.regions else self.sources(node)
 
     def controls(self, branch: Branch, side: int) -> list[str]:
-        """A merge does not wait for a control input that is dead."""
+        """The merges' control inputs that are live on this side. A merge ignores dead ones."""
         names = [name for merge in branch.sides for name in merge.controls]
         found = (dict(self._conditions[self.nodes[name]]) for name in names)
         return [
@@ -135,11 +139,11 @@ class Structure:
                 if self._frames[source] != frame[: len(self._frames[source])]:
                     raise FormatError(f"{node.name!r} reads from two different loops")
                 for depth in range(len(self._frames[source]), len(frame)):
-                    self._loops[frame[: depth + 1]].needs[source] = None
+                    self._loops[frame[: depth + 1]].dependencies[source] = None
             if node.role == "enter":
                 frame = (*frame, node.frame)
                 limits.check_depth(len(frame))
-                self._loops[frame].needs |= dict.fromkeys(sources)
+                self._loops[frame].dependencies |= dict.fromkeys(sources)
             elif node.role == "merge" and len(sources) < len(self.sources(node)):
                 self._add_variable(node, frame)
             elif node.role == "exit":
@@ -199,28 +203,32 @@ class Structure:
         self._join(decided)
 
     def _join(self, decided: dict[FlowNode, Branch]) -> None:
-        """Merges that share work become one branch, so a random draw in it is made only once."""
+        """Join merges that share nodes into one branch, so that a random draw is made only once."""
         owners: dict[tuple[Port, FlowNode], FlowNode] = {}
         for merge, own in decided.items():
             for node in self._inside(merge, own):
-                # Identities only tie constants to a side, or hand on a value from outside.
+                # These only tie a constant to a side or forward an outer value, so they are not
+                # shared work.
                 if node.role in ("identity", "switch"):
                     continue
                 other = self.regions[owners.setdefault((own.predicate, node), merge)]
                 if other is not own and isinstance(other, Branch):
-                    own.sides, own.needs = other.sides | own.sides, other.needs | own.needs
+                    own.sides, own.dependencies = (
+                        other.sides | own.sides,
+                        other.dependencies | own.dependencies,
+                    )
                     self.regions |= dict.fromkeys(other.sides, own)
 
     def _inside(self, merge: FlowNode, branch: Branch) -> dict[FlowNode, None]:
-        """The nodes that only the branch needs. Those around them are added to its needs."""
+        """The nodes inside a branch. The outer nodes that they read become its dependencies."""
         either = {(branch.predicate, value) for value in range(len(branch.sides[merge]))}
         inside: dict[FlowNode, None] = {}
         pending = [self.nodes[branch.predicate[0]], *self.sources(merge)]
         while pending:
             node = pending.pop()
             if self._conditions[node].isdisjoint(either):
-                branch.needs[node] = None
+                branch.dependencies[node] = None
             elif node not in inside:
                 inside[node] = None
-                pending += self.needs(node)
+                pending += self.dependencies(node)
         return inside

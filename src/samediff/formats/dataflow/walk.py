@@ -16,32 +16,32 @@ from samediff.core.origin import ImportedNode
 from samediff.formats.constants import present_value
 from samediff.formats.dataflow import branches, loops
 from samediff.formats.dataflow.lists import TensorList
-from samediff.formats.dataflow.records import FlowNode, Outcome, Port, after
+from samediff.formats.dataflow.records import FlowNode, Outcome, Port, with_checks
 from samediff.formats.dataflow.structure import Branch, Loop, Structure
-from samediff.formats.dataflow.unsupported import StandIns
+from samediff.formats.dataflow.stubs import Stubs
 from samediff.formats.reading import converting
 from samediff.graph.graph import Graph, Tensor, toposort_nodes
 from samediff.graph_api.variable import Variable
 from samediff.ops import indexing
 
-# Gives a node's outputs from its inputs. It is called more than once for a node in a branch or
-# loop. It raises `UnsupportedError`, with an empty cause for an unknown op, to ask for a stand-in.
+# Converts one node, given its inputs. It may be called more than once for a node in a branch or
+# loop. Raising `UnsupportedError` asks for a stub; the cause is empty for an unknown op.
 Convert = Callable[[FlowNode, list[Any]], Outcome | Sequence[Any]]
-# Is given an output of a node that is outside every branch and loop, and returns it or a copy.
-Name = Callable[[FlowNode, int, Variable], Variable]
+# Names one output of a top-level node. Returns that Variable, or a named copy.
+Namer = Callable[[FlowNode, int, Variable], Variable]
 
 
 @dataclass(frozen=True)
-class _Done:
+class _NodeResult:
     values: Sequence[Any]
     checks: Sequence[Variable] = ()
-    # Whether the values do not yet depend on the checks, so that their readers must.
+    # True if some values lack a dependency on the checks, so that their consumers must add it.
     is_pending: bool = False
 
 
-def _is_computed(x: Any) -> bool:
-    """False for a value that a check would hide from converters, which need to know it."""
-    if not isinstance(x, Variable) or x.tensor.type.contents is not None:
+def _is_run_time(x: Any) -> bool:
+    """False for a value known at import time, which a check would hide from converters."""
+    if not isinstance(x, Variable) or x.tensor.type.known_value is not None:
         return False
     return present_value(x) is None
 
@@ -51,28 +51,33 @@ def _unique(checks: Iterable[Variable]) -> list[Variable]:
 
 
 class Walk:
-    """One conversion. `given` has outputs that replace nodes, such as a function's arguments."""
+    """Converts a graph or a function body on demand, remembering each node's outputs.
+
+    `given` replaces some nodes with these outputs, such as a function's arguments.
+    """
 
     def __init__(
         self,
         structure: Structure,
         convert: Convert,
-        stand_ins: StandIns,
+        stubs: Stubs,
         given: Mapping[str, Sequence[Any]] | None = None,
     ) -> None:
-        self._structure, self._convert, self._stand_ins = structure, convert, stand_ins
-        self._done = ChainMap({structure.nodes[k]: _Done(x) for k, x in (given or {}).items()})
-        self._name: Name | None = None
+        self._structure, self._convert, self._stubs = structure, convert, stubs
+        self._done = ChainMap(
+            {structure.nodes[k]: _NodeResult(x) for k, x in (given or {}).items()}
+        )
+        self._name: Namer | None = None
 
-    def everything(self, name: Name) -> None:
-        """Convert and name all that is outside every branch and loop."""
+    def convert_all(self, name: Namer) -> None:
+        """Convert and name every node that is outside all branches and loops."""
         self._name = name
         self._require(filter(self._structure.is_always_live, self._structure.order))
 
     def results(
-        self, ports: Sequence[Port], controls: Sequence[str] = (), name: Name | None = None
+        self, ports: Sequence[Port], controls: Sequence[str] = (), name: Namer | None = None
     ) -> Outcome:
-        """Convert only what these outputs and nodes need."""
+        """Convert only the nodes that these outputs and control dependencies need."""
         self._name = name
         nodes = self._structure.nodes
         for each in (*(port[0] for port in ports), *controls):
@@ -84,8 +89,8 @@ class Walk:
         self._require([*(nodes[port[0]] for port in ports), *(nodes[x] for x in controls)])
         return Outcome(list(map(self._value, ports)), self._checks(ports, controls))
 
-    def _inner(self, given: Mapping[FlowNode, _Done]) -> Walk:
-        inner = Walk(self._structure, self._convert, self._stand_ins)
+    def _inner(self, given: Mapping[FlowNode, _NodeResult]) -> Walk:
+        inner = Walk(self._structure, self._convert, self._stubs)
         inner._done = self._done.new_child(dict(given))
         return inner
 
@@ -102,7 +107,7 @@ class Walk:
         return _unique(check for source in sources for check in source.checks)
 
     def _require(self, targets: Iterable[FlowNode]) -> None:
-        """Depth first, with a stack of our own, since a graph may be thousands of nodes deep."""
+        """Convert the targets depth first. The stack is explicit, as graphs can be very deep."""
         pending, open_nodes = [(node, False) for node in targets][::-1], set()
         while pending:
             node, is_ready = pending.pop()
@@ -115,46 +120,46 @@ class Walk:
             else:
                 open_nodes.add(node)
                 pending.append((node, True))
-                pending += [(x, False) for x in self._structure.needs(node)][::-1]
+                pending += [(x, False) for x in self._structure.dependencies(node)][::-1]
 
     def _visit(self, node: FlowNode) -> None:
-        origin = ImportedNode(self._stand_ins.file.name, node.op_type, node.name)
+        origin = ImportedNode(self._stubs.file.name, node.op_type, node.name)
         with converting(origin, node.op_type):
             for member, done in self._converted(node).items():
                 self._done[member] = self._named(member, done)
 
-    def _converted(self, node: FlowNode) -> dict[FlowNode, _Done]:
+    def _converted(self, node: FlowNode) -> dict[FlowNode, _NodeResult]:
         region = self._structure.regions.get(node)
         if region is None:
             inputs = list(map(self._value, node.inputs))
         else:
-            inputs = [x for source in region.needs for x in self._done[source].values]
+            inputs = [x for source in region.dependencies for x in self._done[source].values]
         try:
             if isinstance(region, Branch):
                 made = self._branch(region)
             elif isinstance(region, Loop):
                 made = self._loop(region)
             else:
-                made = {node: self._ordinary(node, inputs)}
+                made = {node: self._convert_op(node, inputs)}
         except SameDiffError as error:
             count = max(self._structure.counts[node], 1)
-            outcome = self._stand_ins.replace(node, inputs, count, error)
-            return {node: _Done(outcome.values, outcome.checks)}
-        if self._stand_ins.affect(inputs):
+            outcome = self._stubs.replace(node, inputs, count, error)
+            return {node: _NodeResult(outcome.values, outcome.checks)}
+        if self._stubs.any_tainted(inputs):
             results = [x for each in made.values() for x in each.values]
-            self._stand_ins.mark([x for x in results if not any(x is y for y in inputs)])
-        return {member: self._settled(outcome) for member, outcome in made.items()}
+            self._stubs.taint([x for x in results if not any(x is y for y in inputs)])
+        return {member: self._attach_checks(outcome) for member, outcome in made.items()}
 
-    def _settled(self, outcome: Outcome) -> _Done:
-        """The values, made to depend on the checks where that hides nothing."""
+    def _attach_checks(self, outcome: Outcome) -> _NodeResult:
+        """Make each value depend on the checks, unless it is known at import time."""
         if not outcome.checks:
-            return _Done(outcome.values)
-        values = [after(x, outcome.checks) if _is_computed(x) else x for x in outcome.values]
+            return _NodeResult(outcome.values)
+        values = [with_checks(x, outcome.checks) if _is_run_time(x) else x for x in outcome.values]
         pairs = zip(outcome.values, values, strict=True)
-        self._stand_ins.mark([new for old, new in pairs if self._stand_ins.affect([old])])
-        return _Done(values, outcome.checks, not all(map(_is_computed, outcome.values)))
+        self._stubs.taint([new for old, new in pairs if self._stubs.any_tainted([old])])
+        return _NodeResult(values, outcome.checks, not all(map(_is_run_time, outcome.values)))
 
-    def _ordinary(self, node: FlowNode, inputs: list[Any]) -> Outcome:
+    def _convert_op(self, node: FlowNode, inputs: list[Any]) -> Outcome:
         if node.role == "exit" or (node.role == "merge" and len(inputs) > 1):
             raise UnsupportedError("it is not part of a branch or loop of the usual form")
         if node.role is None:
@@ -176,7 +181,7 @@ class Walk:
             return self._inner({}).results(ports, controls)
 
         count = max(map(len, region.sides.values()))
-        outcome = branches.choose(self._stand_ins, test, [partial(side, k) for k in range(count)])
+        outcome = branches.choose(self._stubs, test, [partial(side, k) for k in range(count)])
         made = {}
         for (merge, ports), value in zip(region.sides.items(), outcome.values, strict=True):
             values = [value]
@@ -188,47 +193,49 @@ class Walk:
         return made
 
     def _loop(self, region: Loop) -> dict[FlowNode, Outcome]:
-        # A list from outside becomes a variable that never changes, so that a scan can read it.
-        lists = [x for x in region.needs if list(map(type, self._done[x].values)) == [TensorList]]
+        # An outer list becomes a loop-invariant variable, so that a scan can slice it.
+        lists = [
+            x for x in region.dependencies if list(map(type, self._done[x].values)) == [TensorList]
+        ]
         variables = region.variables | {x: ((x.name, 0), (x.name, 0)) for x in lists}
-        first, following = zip(*variables.values(), strict=True)
+        first, next_values = zip(*variables.values(), strict=True)
 
         def within(ports: Sequence[Any]) -> loops.Step:
             def step(values: list[Any]) -> Outcome:
-                given = {node: _Done([x]) for node, x in zip(variables, values, strict=True)}
+                given = {node: _NodeResult([x]) for node, x in zip(variables, values, strict=True)}
                 return self._inner(given).results(ports)
 
             return step
 
         init = list(map(self._value, first))
-        outcome = loops.loop(self._stand_ins, within([region.predicate]), within(following), init)
+        outcome = loops.loop(self._stubs, within([region.predicate]), within(next_values), init)
         finals = dict(zip(variables, outcome.values, strict=True))
         checks = [*outcome.checks, *self._checks(first, ())]
         return {node: Outcome([finals[merge]], checks) for node, merge in region.exits.items()}
 
-    def _named(self, node: FlowNode, done: _Done) -> _Done:
+    def _named(self, node: FlowNode, done: _NodeResult) -> _NodeResult:
         if self._name is None or not self._structure.is_always_live(node):
             return done
         values = list(done.values)
         for position, x in enumerate(values):
-            if isinstance(x, Variable) and done.is_pending and not _is_computed(x):
-                self._name(node, position, after(x, done.checks))
+            if isinstance(x, Variable) and done.is_pending and not _is_run_time(x):
+                self._name(node, position, with_checks(x, done.checks))
             elif isinstance(x, Variable):
                 values[position] = self._name(node, position, x)
-                if self._stand_ins.affect([x]):
-                    self._stand_ins.mark([values[position]])
+                if self._stubs.any_tainted([x]):
+                    self._stubs.taint([values[position]])
         return replace(done, values=values)
 
 
 def drop_unused(graph: Graph, kept: Iterable[Tensor]) -> None:
-    """Remove all that `kept` does not need, such as what trial conversions made."""
+    """Remove the tensors that `kept` does not depend on, such as those of trial conversions."""
     used = set(kept)
     used.update(x for node in toposort_nodes(used) for x in (*node.inputs, *node.outputs))
     graph.tensors = {name: x for name, x in graph.tensors.items() if x in used}
 
 
-def mark_fixed(graph: Graph, but: Collection[Tensor] = ()) -> None:
-    """Record that the constants are no parameters, except those of `but`, which may be."""
+def mark_non_parameters(graph: Graph, but: Collection[Tensor] = ()) -> None:
+    """Record that the constants are not learned parameters. Those in `but` stay undecided."""
     for tensor in graph.tensors.values():
         if tensor.kind == "constant" and tensor.is_parameter is None and tensor not in but:
             tensor.is_parameter = False

@@ -1,1 +1,4 @@
-"""SameDiff's `.fb` files, whose root is a FlatGraph."""
+"""The `.fb` files of ND4J's SameDiff, in Java: FlatBuffers whose root table is a FlatGraph.
+
+Error messages call ND4J "upstream".
+"""

@@ -50,7 +50,7 @@ def code_of(dtype: DType) -> int:
 
 
 def read_array(flat: FlatArray, owner_type: int | None = None) -> Array:
-    """A dense, read-only copy. An empty array may have the wrong type, so it takes its owner's."""
+    """A dense, read-only copy. An empty array's dtype may be wrong, so it takes `owner_type`."""
     info = flat.shape_info
     if not info or len(info) != 2 * info[0] + 4 or min(info[: info[0] + 1]) < 0:
         raise FormatError(f"an array has the malformed shape information {info}")
@@ -103,7 +103,7 @@ def write_array(array: Array) -> FlatArray:
     code, shape = code_of(array.dtype), array.shape
     flags = _TYPES[array.dtype][1] | (0 if array.size else _EMPTY)
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    # Java copies these two without looking at the byte order, and the rest as upstream writes them.
+    # Java ignores the byte order of these two dtypes. The rest are big-endian, as ND4J writes them.
     is_big = array.dtype not in (dtypes.UINT16, dtypes.BFLOAT16)
     if array.dtype == dtypes.STRING:
         buffer = _string_bytes(array)

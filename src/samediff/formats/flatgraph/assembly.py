@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from samediff.formats.flatgraph.arrays import code_of, write_array
-from samediff.formats.flatgraph.emitter import Ref, Step
+from samediff.formats.flatgraph.emitter import Operation, Ref
 from samediff.formats.flatgraph.schema import (
     FlatConfiguration,
     FlatGraph,
@@ -19,13 +19,15 @@ from samediff.formats.flatgraph.schema import (
 _ALL_VARIABLES = 3
 
 
-def assemble(steps: Sequence[Step], named: Sequence[Ref], outputs: Sequence[Ref]) -> FlatGraph:
-    """The named variables, and all that they need."""
-    needed = _behind(named)
-    steps = [step for step in steps if step in needed]
-    sources = [*named, *(x for step in steps for x in step.inputs)]
+def assemble(
+    operations: Sequence[Operation], named: Sequence[Ref], outputs: Sequence[Ref]
+) -> FlatGraph:
+    """The FlatGraph of the named variables and everything that they depend on."""
+    needed = _ancestors(named)
+    operations = [op for op in operations if op in needed]
+    sources = [*named, *(x for op in operations for x in op.inputs)]
     groups = [[x] for x in dict.fromkeys(sources) if x.producer is None]
-    groups += [step.outputs for step in steps]
+    groups += [op.outputs for op in operations]
     _give_names(groups, {x.name for x in named})
 
     flat = FlatGraph(
@@ -40,31 +42,31 @@ def assemble(steps: Sequence[Step], named: Sequence[Ref], outputs: Sequence[Ref]
     def variable(x: Ref) -> FlatVariable:
         return flat.variables[positions[x]]
 
-    for step in steps:
-        node, first = step.node, variable(step.outputs[0])
+    for op in operations:
+        node, first = op.node, variable(op.outputs[0])
         node.id, node.name, node.device = first.id.first, first.name, -1
-        node.inputs = [variable(x).id for x in step.inputs]
-        node.outputs = [positions[x] for x in step.outputs]
-        node.output_names = [variable(x).name for x in step.outputs]
+        node.inputs = [variable(x).id for x in op.inputs]
+        node.outputs = [positions[x] for x in op.outputs]
+        node.output_names = [variable(x).name for x in op.outputs]
         if node.op_name == "enter":
             node.ints = [len(groups) + 1 + node.ints[0]]
-        if step.waits_for is not None:
-            node.control_deps = [variable(step.waits_for).name]
-            variable(step.waits_for).control_deps_for_op.append(node.name)
+        if op.control_input is not None:
+            node.control_deps = [variable(op.control_input).name]
+            variable(op.control_input).control_deps_for_op.append(node.name)
         flat.nodes.append(node)
     flat.placeholders = [x.name for x in flat.variables if x.kind == VarType.PLACEHOLDER]
     flat.outputs = [variable(x).id for x in outputs]
     return flat
 
 
-def _behind(refs: Sequence[Ref]) -> set[Step]:
-    found: set[Step] = set()
+def _ancestors(refs: Sequence[Ref]) -> set[Operation]:
+    found: set[Operation] = set()
     pending = list(refs)
     while pending:
-        step = pending.pop().producer
-        if step is not None and step not in found:
-            found.add(step)
-            pending += [*step.inputs, *filter(None, [step.waits_for])]
+        op = pending.pop().producer
+        if op is not None and op not in found:
+            found.add(op)
+            pending += [*op.inputs, *filter(None, [op.control_input])]
     return found
 
 
@@ -78,9 +80,9 @@ def _give_names(groups: Sequence[Sequence[Ref]], taken: set[str | None]) -> None
 
 
 def _variable(x: Ref, identity: IntPair) -> FlatVariable:
-    made = FlatVariable(identity, x.name or "", code_of(x.dtype), device=-1, kind=x.kind)
+    result = FlatVariable(identity, x.name or "", code_of(x.dtype), device=-1, kind=x.kind)
     if x.array is not None:
-        made.array = write_array(x.array)
+        result.array = write_array(x.array)
     elif x.kind == VarType.PLACEHOLDER and x.shape is not None:
-        made.shape = [size if isinstance(size, int) else -1 for size in x.shape]
-    return made
+        result.shape = [size if isinstance(size, int) else -1 for size in x.shape]
+    return result

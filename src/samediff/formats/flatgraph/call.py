@@ -1,29 +1,43 @@
-"""A node of a file while it is read."""
+"""The node that the readers of `.fb` ops are given."""
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from samediff.core.dtypes import DType
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.flatgraph.arrays import read_array
 from samediff.formats.flatgraph.schema import FlatNode, OpType
+from samediff.formats.node import MISSING, SourceNode
 from samediff.graph.graph import Graph
 from samediff.graph_api.registry import get_op
 
-# Stands among a reduction's axes for all of them.
+# Among a reduction's axes, this value means all of them.
 ALL_AXES = 2**31 - 1
 
 
-@dataclass(frozen=True)
-class Call:
+@dataclasses.dataclass(slots=True, eq=False)
+class Call(SourceNode):
+    """A node of a `.fb` file, whose arguments are positional lists rather than named attributes.
+
+    `operands`, `ints`, `floats` and `bools` each refuse a node that has more arguments than were
+    asked for. The named attributes are the fields of Java's op object, which need not be read.
+    """
+
     graph: Graph
     node: FlatNode
-    inputs: Sequence[Any]
+    # Unlike the inputs of other nodes, these may be tensor arrays.
+    inputs: list[Any] = dataclasses.field()
     # The declared type of each output, if it has one.
     dtypes: Sequence[DType | None]
+
+    def __post_init__(self) -> None:
+        SourceNode.__init__(self, self.graph, self.node.name, self.node.op_name, self.inputs)
+
+    def _attribute(self, name: str) -> Any:
+        return field_of(self.node, name, MISSING)
 
     @property
     def dtype(self) -> DType | None:
@@ -39,16 +53,16 @@ class Call:
 
     def operands(self, required: int, optional: int = 0) -> list[Any]:
         """The inputs, with None for those that are left out."""
-        return _filled(self.inputs, "inputs", required, [None] * optional)
+        return _with_defaults(self.inputs, "inputs", required, [None] * optional)
 
     def ints(self, required: int, *defaults: Any) -> list[Any]:
-        return _filled(self.node.ints, "integer arguments", required, defaults)
+        return _with_defaults(self.node.ints, "integer arguments", required, defaults)
 
     def floats(self, required: int, *defaults: Any) -> list[Any]:
-        return _filled(self.node.floats, "float arguments", required, defaults)
+        return _with_defaults(self.node.floats, "float arguments", required, defaults)
 
     def bools(self, required: int, *defaults: Any) -> list[Any]:
-        return _filled(self.node.bools, "boolean arguments", required, defaults)
+        return _with_defaults(self.node.bools, "boolean arguments", required, defaults)
 
     def scalar(self) -> Any:
         """The second operand of a scalar op."""
@@ -58,10 +72,10 @@ class Call:
         return array.item()
 
     def field(self, name: str, default: Any = None) -> Any:
-        return field_of(self.node, name, default)
+        return self.take(name, default)
 
     def reduced_axes(self, operands: int = 1) -> dict[str, Any]:
-        """The `axis` and `keepdims` of a reduction of so many tensors."""
+        """The `axis` and `keepdims` of a reduction with this many tensor operands."""
         node, axis = self.node, self.operands(operands, 1)[-1]
         if axis is None and self.field("isEmptyReduce"):
             axis = ()
@@ -81,26 +95,22 @@ def field_of(node: FlatNode, name: str, default: Any = None) -> Any:
     return default
 
 
-def _filled(given: Sequence[Any], what: str, required: int, defaults: Sequence[Any]) -> list[Any]:
+def _with_defaults(
+    given: Sequence[Any], what: str, required: int, defaults: Sequence[Any]
+) -> list[Any]:
     if len(given) < required:
         raise FormatError(f"it needs {required} {what}, but has {len(given)}")
-    # An argument that was ignored could be a wrong result.
+    # Ignoring an argument could give a wrong result.
     if len(given) > required + len(defaults):
         raise UnsupportedError(f"with {len(given)} {what}")
     return [*given, *defaults[len(given) - required :]]
 
 
 def chosen(options: Sequence[Any], code: int, what: str) -> Any:
-    """The option that an enum's value stands for."""
+    """The option that an enum value selects."""
     if not 0 <= code < len(options):
         raise UnsupportedError(f"with the {what} {code}")
     return options[code]
-
-
-def rank_of(x: Any) -> int:
-    if x.ndim is None:
-        raise UnsupportedError("on an input of unknown rank")
-    return int(x.ndim)
 
 
 def as_vector(x: Any) -> Any:

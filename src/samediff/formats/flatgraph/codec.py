@@ -38,8 +38,8 @@ def decode(content: bytes) -> FlatGraph | None:
 class _Decoder:
     def __init__(self, content: bytes) -> None:
         self._content = content
-        # Offsets may lead to one place many times, so a small file could unfold without end.
-        self._allowance = 16 * len(content)
+        # Offsets may lead to one place many times, so a small file could decode to any size.
+        self._budget = 16 * len(content)
 
     def table(self, kind: Any, position: int) -> Any:
         table, found = Table(self._content, position), {}
@@ -75,8 +75,8 @@ class _Decoder:
         return text.decode()
 
     def _spend(self, amount: int) -> None:
-        self._allowance -= amount
-        if self._allowance < 0:
+        self._budget -= amount
+        if self._budget < 0:
             raise ValueError("the tables hold more than the file can")
 
 

@@ -1,4 +1,4 @@
-"""Collects upstream's ops while a graph is written."""
+"""Collects ND4J's ops while a graph is written."""
 
 from __future__ import annotations
 
@@ -14,25 +14,29 @@ import numpy as np
 from samediff.core.dtypes import ALL, BOOL, FLOATS, INT64, Array, DType
 from samediff.core.errors import UnsupportedError
 from samediff.core.nesting import leaves
+from samediff.formats.export.size_arithmetic import SizeArithmetic
 from samediff.formats.flatgraph.arrays import ROW_MAJOR, code_of, write_array
-from samediff.formats.flatgraph.numbering import type_and_number
+from samediff.formats.flatgraph.op_numbers import type_and_number
 from samediff.formats.flatgraph.schema import FlatNode, FlatProperty, VarType
 from samediff.shapes import sizes
-from samediff.shapes.sizes import Atom, Shape, Size, Symbol
+from samediff.shapes.sizes import Shape, Size, Symbol
+
+_SIZE_OPS = {"add": "add", "sub": "subtract", "mul": "multiply", "div": "divide"}
+_SIZE_OPS |= {"mod": "floormod", "min": "minimum", "max": "maximum"}
 
 
 @dataclass(eq=False)
 class Frame:
-    """A branch or a loop. `bring_in` makes a value of the frame around it usable inside."""
+    """A branch or a loop. `capture` makes a value of the enclosing frame usable inside."""
 
     parent: Frame | None
-    bring_in: Callable[[Ref], Ref]
-    brought: dict[Ref, Ref] = field(default_factory=dict)
+    capture: Callable[[Ref], Ref]
+    captured: dict[Ref, Ref] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
 class Ref:
-    """A variable of the file. Those that have no name by the end are given one."""
+    """A variable of the file. `assemble` names those that have no name."""
 
     dtype: DType
     kind: VarType = VarType.ARRAY
@@ -41,30 +45,31 @@ class Ref:
     array: Array | None = None
     # Its elements, if they are fixed.
     known: Array | None = None
-    producer: Step | None = None
+    producer: Operation | None = None
     frame: Frame | None = None
 
 
 @dataclass(eq=False)
-class Step:
+class Operation:
     node: FlatNode
     inputs: list[Ref]
     outputs: list[Ref]
-    # The name of the graph's value that it helps to compute.
+    # The name of the user's tensor that this node helps to compute.
     owner: str
-    waits_for: Ref | None = None
+    control_input: Ref | None = None
 
 
 class Emitter:
-    """What no named variable depends on is not written, so an attempt that fails does no harm."""
+    """Collects nodes. Those that no named variable needs are dropped, so a writer may give up."""
 
     def __init__(self) -> None:
         self.owner = ""
         self.frame: Frame | None = None
-        self.steps: list[Step] = []
+        self.operations: list[Operation] = []
         self.frame_numbers = itertools.count()
+        self.arithmetic = SizeArithmetic(self.constant, self._symbol, self._binary, self._if_equal)
         self._constants: dict[Any, Ref] = {}
-        self._sizes: dict[tuple[Frame | None, Size], Ref] = {}
+        self._size_ops: dict[tuple[Frame | None, str, Ref, Ref], Ref] = {}
         self._sources: dict[Symbol, list[tuple[Frame | None, Callable[[], Ref]]]] = {}
 
     def op(self, name: str, inputs: Sequence[Ref], dtype: DType, **arguments: Any) -> Ref:
@@ -77,23 +82,30 @@ class Emitter:
         dtypes: Sequence[DType],
         *,
         properties: dict[str, Any] | None = None,
-        waits_for: Ref | None = None,
-        crosses: bool = False,
+        control_input: Ref | None = None,
+        crosses_frames: bool = False,
         **arguments: Any,
     ) -> list[Ref]:
-        """`arguments` are fields of a `FlatNode`. An op that `crosses` reads from other frames."""
+        """Adds a node, and gives its outputs. `arguments` are fields of a `FlatNode`.
+
+        Inputs are captured into the current frame, unless the op `crosses_frames`.
+        """
         listed = [_property(*each) for each in (properties or {}).items()]
         op_type, number = type_and_number(name)
         node = FlatNode(
             op_name=name, op_type=op_type, op_num=number, properties=listed, **arguments
         )
         node.output_types = list(map(code_of, dtypes))
-        step = Step(
-            node, [x if crosses else self.here(x) for x in inputs], [], self.owner, waits_for
+        operation = Operation(
+            node,
+            [x if crosses_frames else self.in_frame(x) for x in inputs],
+            [],
+            self.owner,
+            control_input,
         )
-        step.outputs = [Ref(dtype, producer=step, frame=self.frame) for dtype in dtypes]
-        self.steps.append(step)
-        return step.outputs
+        operation.outputs = [Ref(dtype, producer=operation, frame=self.frame) for dtype in dtypes]
+        self.operations.append(operation)
+        return operation.outputs
 
     @contextmanager
     def inside(self, frame: Frame | None) -> Iterator[None]:
@@ -103,24 +115,24 @@ class Emitter:
         finally:
             self.frame = outer
 
-    def here(self, x: Ref) -> Ref:
-        """The same value, in the current frame."""
+    def in_frame(self, x: Ref) -> Ref:
+        """The same value, captured into the current frame if it comes from outside."""
         frame = self.frame
         if frame is None or x.frame is frame:
             return x
-        if x not in frame.brought:
+        if x not in frame.captured:
             with self.inside(frame.parent):
-                inner = frame.brought[x] = frame.bring_in(self.here(x))
+                inner = frame.captured[x] = frame.capture(self.in_frame(x))
             inner.frame = frame
-        return frame.brought[x]
+        return frame.captured[x]
 
     def constant(self, value: Any, dtype: DType = INT64) -> Ref:
         with np.errstate(over="ignore"):
             array = np.asarray(value, dtype)
-        made = Ref(dtype, VarType.CONSTANT, array.shape, array=array, known=array)
+        result = Ref(dtype, VarType.CONSTANT, array.shape, array=array, known=array)
         if dtype not in ALL:
-            return made
-        return self._constants.setdefault((dtype, array.shape, array.tobytes()), made)
+            return result
+        return self._constants.setdefault((dtype, array.shape, array.tobytes()), result)
 
     def cast(self, x: Any, dtype: DType) -> Ref:
         """A variable or a number, in this dtype."""
@@ -128,9 +140,9 @@ class Emitter:
             return self.constant(x, dtype)
         if x.dtype == dtype:
             return x
-        made = self.op("cast", [x], dtype, ints=[code_of(dtype)], properties=_cast_to(dtype))
-        made.shape = x.shape
-        return made
+        result = self.op("cast", [x], dtype, ints=[code_of(dtype)], properties=_cast_to(dtype))
+        result.shape = x.shape
+        return result
 
     def floor_divide(self, x: Ref, y: Ref) -> Ref:
         """On integers, `floordiv` truncates in some releases, and uses float32 in others."""
@@ -174,16 +186,17 @@ class Emitter:
             return self.vector(x)
         return self.cast(x if len(x.shape or ()) == 1 else self.reshape(x, (-1,)), INT64)
 
-    def note_sizes(self, x: Ref, shape: Shape | None) -> None:
-        """The symbols in this shape can be read from x at run time."""
+    def record_sizes(self, x: Ref, shape: Shape | None) -> None:
+        """Records that the symbols in this shape can be read from x at run time."""
         for axis, size in enumerate(shape or ()):
             if isinstance(symbol := sizes.as_atom(size), Symbol):
                 self.define(symbol, functools.partial(self.op, "size_at", [x], INT64, ints=[axis]))
 
     def define(self, symbol: Symbol, compute: Callable[[], Ref]) -> None:
-        self._sources.setdefault(symbol, []).append((self.frame, _once(self, compute)))
+        """Records how to compute a symbol, for the current frame and those inside it."""
+        self._sources.setdefault(symbol, []).append((self.frame, _lazy_in_frame(self, compute)))
 
-    def knows(self, size: Size) -> bool:
+    def can_compute(self, size: Size) -> bool:
         return all(self._source(symbol) for symbol in sizes.symbols_in(size))
 
     def _source(self, symbol: Symbol) -> Callable[[], Ref] | None:
@@ -194,42 +207,27 @@ class Emitter:
 
     def size(self, size: Size) -> Ref:
         """A size as an int64 scalar."""
-        if (self.frame, size) not in self._sizes:
-            self._sizes[self.frame, size] = self._polynomial(size)
-        return self._sizes[self.frame, size]
+        return self.arithmetic.size(size)
 
-    def _polynomial(self, size: Size) -> Ref:
-        terms = []
-        for atoms, scale in sizes.terms_of(size):
-            factors = [self.constant(scale)] if scale != 1 or not atoms else []
-            terms.append(self._combined("multiply", [*factors, *map(self._atom, atoms)]))
-        return self._combined("add", terms)
+    def _binary(self, kind: str, a: Ref, b: Ref) -> Ref:
+        if (key := (self.frame, kind, a, b)) not in self._size_ops:
+            self._size_ops[key] = self.op(_SIZE_OPS[kind], [a, b], INT64)
+        return self._size_ops[key]
 
-    def _combined(self, name: str, parts: Sequence[Ref]) -> Ref:
-        return functools.reduce(lambda a, b: self.op(name, [a, b], INT64), parts)
+    def _if_equal(self, a: Ref, b: Ref, then: Ref, otherwise: Ref) -> Ref:
+        """As arithmetic, so that the size is still symbolic when the file is loaded again."""
+        op = self._binary
+        differs = op("min", op("max", op("sub", a, b), op("sub", b, a)), self.constant(1))
+        return op("add", then, op("mul", differs, op("sub", otherwise, then)))
 
-    def _quotient(self, left: Size, right: Size) -> Ref:
-        # A quotient of sizes is 0 where the divisor is.
-        if sizes.bounds(right)[0] == 0:
-            left, right = left * sizes.minimum(right, 1), sizes.maximum(right, 1)
-        x, y = self.size(left), self.size(right)
-        if min(sizes.bounds(left)[0], sizes.bounds(right)[0]) < 0:
-            x = self._combined("subtract", [x, self._combined("floormod", [x, y])])
-        return self._combined("divide", [x, y])
-
-    def _atom(self, atom: Atom) -> Ref:
-        if not isinstance(atom, Symbol):
-            if atom.kind == "//":
-                return self._quotient(atom.left, atom.right)
-            name = {"min": "minimum", "max": "maximum"}[atom.kind]
-            return self._combined(name, [self.size(atom.left), self.size(atom.right)])
-        if (source := self._source(atom)) is None:
+    def _symbol(self, symbol: Symbol) -> Ref:
+        if (source := self._source(symbol)) is None:
             raise UnsupportedError("a size in it is known only once it has run")
         return source()
 
 
-def _once(out: Emitter, compute: Callable[[], Ref]) -> Callable[[], Ref]:
-    """Computes when first asked, in the frame that is current now."""
+def _lazy_in_frame(out: Emitter, compute: Callable[[], Ref]) -> Callable[[], Ref]:
+    """Defers `compute` until its first use, and runs it in the frame that is current now."""
     frame = out.frame
 
     @functools.cache
@@ -254,9 +252,9 @@ def _property(name: str, value: Any) -> FlatProperty:
     if isinstance(value, np.ndarray):
         return FlatProperty(name, arrays=[write_array(value)])
     items = value if isinstance(value, list) else [value]
-    made = FlatProperty(name, shape=[len(items)] if isinstance(value, list) else [])
-    vectors: dict[type, list[Any]] = {bool: made.bools, int: made.ints, Long: made.longs}
-    vectors |= {float: made.doubles, str: made.strings}
+    result = FlatProperty(name, shape=[len(items)] if isinstance(value, list) else [])
+    vectors: dict[type, list[Any]] = {bool: result.bools, int: result.ints, Long: result.longs}
+    vectors |= {float: result.doubles, str: result.strings}
     for item in items:
         vectors[type(item)].append(item)
-    return made
+    return result

@@ -1,21 +1,22 @@
-"""Writes an op as its primitives, where upstream has no op that means the same."""
+"""Writes an op as its primitives, where ND4J has no op that means the same."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from samediff import primitives as p
-from samediff.core.dtypes import FLOATS, INT64
-from samediff.core.errors import CapacityFailure, UnsupportedError
-from samediff.formats.flatgraph import flow
+from samediff.core.dtypes import FLOATS, INT64, Array
+from samediff.core.errors import UnsupportedError
+from samediff.formats.export.lowering import Lowering
+from samediff.formats.export.symbols import SymbolTable
+from samediff.formats.flatgraph.control_flow import branch, loop, row_at, scan
 from samediff.formats.flatgraph.emitter import Emitter, Ref
-from samediff.formats.flatgraph.rewrites import REWRITES
-from samediff.formats.flatgraph.rules import RULES, activation, activation_of
-from samediff.formats.flatgraph.training_only import refuse_custom_gradient, refuse_two_modes
+from samediff.formats.flatgraph.rules import DECOMPOSITIONS, RULES, activation, activation_of
+from samediff.formats.flatgraph.training_only import refuse_custom_gradient, refuse_mode_dependence
 from samediff.graph.graph import Node, Tensor
 from samediff.ir.regions import RESULT, inputs_of, of_kind
-from samediff.ir.value import Label, Region, Value, is_tracked, toposort
+from samediff.ir.value import Label, Region, Value, is_foldable
 from samediff.primitives.control_flow import COND, COUNT, INDEX, SCAN, TEST
 from samediff.shapes import sizes
 from samediff.shapes.shape_env import ExportEnv
@@ -25,209 +26,169 @@ from samediff.tracing.mode import training_mode
 
 Labelled = Mapping[Label, Ref]
 
-# Upstream has its own checks, and differentiates what is written.
-_PASSED_ON = (p.IDENTITY, p.CUSTOM_VJP, p.CHECKED)
-
 
 def lower(
     out: Emitter, node: Node, refs: Mapping[Tensor, Ref], *, for_inference: bool
 ) -> list[Ref]:
-    """The node's results, for all the sizes that its inputs may have."""
+    """Writes the node's primitives, valid for all input sizes, and gives its results."""
     lowering = _Lowering(out, refs, for_inference)
-    env = ExportEnv(lowering)
+    env = ExportEnv(lowering.symbols)
     is_derivative = "targets" in node.arguments and node.definition.differentiates_by
 
-    def expanded(inputs: Sequence[Value]) -> Sequence[Value]:
+    def decomposed(inputs: Sequence[Value]) -> Sequence[Value]:
         return as_tuple(run_definition(node.definition, node.arguments, inputs, node.origin))
 
     with env.active():
         inputs = [] if is_derivative else list(map(lowering.leaf, node.inputs))
-        values = decompose(node.outputs, lowering.leaf) if is_derivative else expanded(inputs)
+        values = decompose(node.outputs, lowering.leaf) if is_derivative else decomposed(inputs)
         if env.guessed:
             raise UnsupportedError("it depends on an axis, a step or a size that is not fixed")
-        written = lowering.write(values)
+        lowering.define_symbols()
+        written = lowering.emit(values)
         if not (for_inference or is_derivative):
             with training_mode(True):
-                refuse_two_modes(values, expanded(inputs))
+                refuse_mode_dependence(values, decomposed(inputs))
         return written
 
 
-class _Lowering:
+class _Lowering(Lowering[Ref]):
+    """Writes the primitives of one node."""
+
+    # ND4J has its own checks, and differentiates what is written.
+    pass_through = (p.IDENTITY, p.CUSTOM_VJP, p.CHECKED)
+    direction = -1
+
     def __init__(self, out: Emitter, tensors: Mapping[Tensor, Ref], for_inference: bool) -> None:
+        super().__init__({})
         self._out, self._tensors, self._for_inference = out, tensors, for_inference
-        self._refs: dict[Value, Ref] = {}
-        self._results: dict[Value, Labelled] = {}
-        self._joined: dict[frozenset[Size], Size] = {}
+        self.symbols = SymbolTable(size_shape=())
         self._renamed: dict[Size, Size] = {}
 
     def leaf(self, tensor: Tensor) -> Value:
         ref, static = self._tensors[tensor], tensor.type
         if static.shape is None:
             raise UnsupportedError("the rank of an input is unknown")
-        if ref.known is not None and ref.dtype not in FLOATS and is_tracked(static.shape):
+        if ref.known is not None and ref.dtype not in FLOATS and is_foldable(static.shape):
             value = p.constant(ref.known)
-        elif static.contents is not None and all(map(self._out.knows, static.contents)):
-            value = p.reshape(p.from_sizes(list(static.contents), ref.dtype), static.shape)
+        elif static.known_value is not None and all(map(self._out.can_compute, static.known_value)):
+            value = p.reshape(p.from_sizes(list(static.known_value), ref.dtype), static.shape)
         else:
-            value = p.parameter(ref.dtype, tuple(map(self._readable, static.shape)))
-            self._out.note_sizes(ref, value.shape)
-        self._refs[value] = ref
+            value = p.parameter(ref.dtype, tuple(map(self._computable, static.shape)))
+            self._out.record_sizes(ref, value.shape)
+        self.refs[value] = ref
         return value
 
-    def _readable(self, size: Size) -> Size:
-        """A new symbol, in place of a size whose own symbols the file cannot compute."""
-        return size if self._out.knows(size) else self._renamed.setdefault(size, sizes.unknown())
+    def _computable(self, size: Size) -> Size:
+        """The size, or a new symbol for it if the file cannot compute the symbols in it."""
+        return (
+            size if self._out.can_compute(size) else self._renamed.setdefault(size, sizes.unknown())
+        )
 
-    def _symbol(self, compute: Callable[[], Ref]) -> Size:
-        symbol = Symbol()
-        self._out.define(symbol, compute)
-        return symbol.size
+    def define_symbols(self) -> None:
+        """Tell the emitter how to compute the symbols that the decomposition created."""
+        for symbol, count in self.symbols.counts.items():
+            self._define_size(symbol, count)
+        for symbol, members in self.symbols.broadcasts.items():
+            self._out.define(symbol, functools.partial(self._out.arithmetic.broadcast, members))
 
-    def bind_symbol(self, count: Value) -> Size:
-        value = p.maximum(p.cast(p.reshape(count, ()), INT64), 0)
-        return self._symbol(lambda: self.write([value])[0])
+    def _define_size(self, symbol: Symbol, count: Value) -> None:
+        self._out.define(symbol, lambda: self.emit([count])[0])
 
-    def broadcast(self, a: Size, b: Size) -> Size:
-        key = frozenset((a, b))
-        if key not in self._joined:
-            is_one = sizes.one_if_at_most(a, 1) * sizes.one_if_at_most(1, a)
-            joined = self._joined[key] = self._symbol(lambda: self._out.size(a + is_one * (b - a)))
-            self._joined |= {frozenset((joined, each)): joined for each in key}
-        return self._joined[key]
+    def _operands(self, value: Value) -> Sequence[Value]:
+        if value.tensor in self._tensors:
+            return ()
+        return value.inputs[1:] if activation_of(value) else super()._operands(value)
 
-    def write(self, values: Sequence[Value]) -> list[Ref]:
-        for value in toposort(values):
-            # A gradient's tape is exactly as long as its loop.
-            if isinstance(failure := value.attributes.get("failure"), CapacityFailure):
-                self._out.define(failure.capacity, functools.partial(self._one, value.inputs[0]))
-        pending = list(values)
-        while pending:
-            value = pending[-1]
-            if value in self._refs:
-                pending.pop()
-            elif value.tensor and value.tensor in self._tensors:
-                self._refs[value] = self._tensors[value.tensor]
-            elif missing := [x for x in self._needs(value) if x not in self._refs]:
-                pending += missing
-            else:
-                self._refs[value] = self._written(value)
-        return [self._refs[x] for x in values]
-
-    def _one(self, value: Value) -> Ref:
-        return self.write([value])[0]
-
-    def _needs(self, value: Value) -> Sequence[Value]:
-        if value.primitive is RESULT:
-            return value.inputs[0].inputs
+    def _write(self, value: Value, operands: Sequence[Ref]) -> Ref:
+        if value.tensor and value.tensor in self._tensors:
+            return self._tensors[value.tensor]
         if activation_of(value):
-            return value.inputs[1:]
-        return value.inputs[:1] if value.primitive in _PASSED_ON else value.inputs
-
-    def _written(self, value: Value) -> Ref:
-        out, name, contents = self._out, value.primitive.name, value.contents
-        if contents is not None and contents.dtype == object:
-            if value.ndim == 0:
-                return out.cast(out.size(contents.item()), value.dtype)
-            vector = out.cast(out.vector(contents.ravel().tolist()), value.dtype)
-            return vector if value.ndim == 1 else out.reshape(vector, value.shape)
-        if contents is not None:
-            return out.constant(contents, value.dtype)
-        if activation_of(value):
-            return activation(out, value, self._refs[value.inputs[1]])
+            return activation(self._out, value, operands[0])
         if value.primitive is p.CUSTOM_VJP and not self._for_inference:
             refuse_custom_gradient(value.attributes["rule"])
-        if value.primitive in _PASSED_ON:
-            return self._refs[value.inputs[0]]
+        ref = super()._write(value, operands)
         if value.primitive is RESULT:
-            return self._result(value)
-        inputs = [self._refs[x] for x in value.inputs]
-        if (folded := _folded(value, inputs)) is not None:
-            return out.constant(folded.contents, value.dtype)
-        rewrite = REWRITES.get(name)
-        simpler = rewrite(*value.inputs, **value.attributes) if rewrite else None
+            self._out.record_sizes(ref, value.shape)
+        return ref
+
+    def _write_literal(self, value: Value, contents: Array) -> Ref:
+        out = self._out
+        if contents.dtype != object:
+            return out.constant(contents, value.dtype)
+        if value.ndim == 0:
+            return out.cast(out.size(contents.item()), value.dtype)
+        vector = out.cast(out.vector(contents.ravel().tolist()), value.dtype)
+        return vector if value.ndim == 1 else out.reshape(vector, value.shape)
+
+    def _write_primitive(self, value: Value, operands: Sequence[Ref]) -> Ref:
+        name = value.primitive.name
+        decomposition = DECOMPOSITIONS.get(name)
+        simpler = decomposition(*value.inputs, **value.attributes) if decomposition else None
         if simpler is not None:
-            return self._one(simpler)
+            return self.emit([simpler])[0]
         if name not in RULES:
             what = "random draws of this kind" if name in ("random_bits", "parameter") else name
             raise UnsupportedError(f"upstream has no op for {what}")
-        if value.primitive.role == "elementwise" and name != "select" and len(inputs) == 2:
-            inputs = self._unstretched(value)
-        return RULES[name](out, value, *inputs, **value.attributes)
+        if value.primitive.role == "elementwise" and name != "select" and len(operands) == 2:
+            operands = self._before_broadcast(value)
+        return RULES[name](self._out, value, *operands, **value.attributes)
 
-    def _unstretched(self, value: Value) -> list[Ref]:
-        """Arithmetic broadcasts, so one operand need not be stretched first."""
+    def _before_broadcast(self, value: Value) -> list[Ref]:
+        """The two operands, one of them from before its broadcast: ND4J's arithmetic broadcasts."""
         a, b = value.inputs
         if value.primitive.name not in ("zeta", "polygamma", "igamma", "igammac"):
             if b.primitive is p.BROADCAST:
                 b = b.inputs[0]
             elif a.primitive is p.BROADCAST:
                 a = a.inputs[0]
-        return self.write([a, b])
+        return self.emit([a, b])
 
-    def _result(self, value: Value) -> Ref:
-        (made,) = value.inputs
-        if made not in self._results:
-            given = {label: self._refs[x] for label, x in inputs_of(made).items()}
-            write = {COND: self._cond, SCAN: self._scan}.get(made.primitive, self._while)
-            self._results[made] = write(made, given)
-        ref = self._results[made][value.attributes["label"]]
-        self._out.note_sizes(ref, value.shape)
-        return ref
+    def _write_control(self, control: Value, label: Label) -> Labelled:
+        given = {each: self.refs[x] for each, x in inputs_of(control).items()}
+        write = {COND: self._cond, SCAN: self._scan}.get(control.primitive, self._while)
+        return write(control, given)
 
     def _region(self, region: Region, given: Labelled, labels: Sequence[Label]) -> list[Ref]:
-        outer = self._refs, self._results
-        self._refs = self._refs | {x: given[label] for label, x in region.parameters.items()}
-        self._results = dict(self._results)
+        """Write a region's results. What is written inside is not visible outside."""
+        outer = self.refs, self._control_results
+        self.refs = {**self.refs, **{x: given[label] for label, x in region.parameters.items()}}
+        self._control_results = dict(self._control_results)
         try:
-            return self.write([region.results[label] for label in labels])
+            return self.emit([region.results[label] for label in labels])
         finally:
-            self._refs, self._results = outer
+            self.refs, self._control_results = outer
 
-    def _cond(self, made: Value, given: Labelled) -> Labelled:
-        labels = list(made.regions[0].results)
-        sides = (functools.partial(self._region, x, given, labels) for x in made.regions)
-        return dict(zip(labels, flow.branch(self._out, given[TEST], *sides), strict=True))
+    def _cond(self, control: Value, given: Labelled) -> Labelled:
+        labels = list(control.regions[0].results)
+        sides = (functools.partial(self._region, x, given, labels) for x in control.regions)
+        return dict(zip(labels, branch(self._out, given[TEST], *sides), strict=True))
 
-    def _while(self, made: Value, given: Labelled) -> Labelled:
-        out, (test, step) = self._out, made.regions
-        labels = list(of_kind("carry", inputs_of(made)))
+    def _while(self, control: Value, given: Labelled) -> Labelled:
+        out, (test, step) = self._out, control.regions
+        labels = list(of_kind("carry", inputs_of(control)))
 
         def run(region: Region, state: Sequence[Ref], wanted: Sequence[Label]) -> list[Ref]:
-            return self._region(
-                region, {**given, **dict(zip([INDEX, *labels], state, strict=True))}, wanted
-            )
+            own = dict(zip([INDEX, *labels], state, strict=True))
+            return self._region(region, {**given, **own}, wanted)
 
-        finals = flow.loop(
-            out,
-            [out.constant(0), *(given[label] for label in labels)],
-            lambda state: run(test, state, [TEST])[0],
-            lambda state: [
-                out.op("add", [state[0], out.constant(1)], INT64),
-                *run(step, state, labels),
-            ],
-        )
+        def body(state: Sequence[Ref]) -> list[Ref]:
+            return [out.op("add", [state[0], out.constant(1)], INT64), *run(step, state, labels)]
+
+        init = [out.constant(0), *(given[label] for label in labels)]
+        finals = loop(out, init, lambda state: run(test, state, [TEST])[0], body)
         return dict(zip([COUNT, *labels], finals, strict=True))
 
-    def _scan(self, made: Value, given: Labelled) -> Labelled:
-        out, (region,), length = self._out, made.regions, made.attributes["length"]
-        carries = list(of_kind("carry", inputs_of(made)))
+    def _scan(self, control: Value, given: Labelled) -> Labelled:
+        out, (region,), length = self._out, control.regions, control.attributes["length"]
+        carries = list(of_kind("carry", inputs_of(control)))
         rows = {label: x for label, x in region.results.items() if label not in carries}
 
         def step(position: Ref, state: Sequence[Ref]) -> list[Ref]:
-            slices = {k: flow.row_at(out, x, position) for k, x in given.items() if k[0] == "slice"}
+            slices = {k: row_at(out, x, position) for k, x in given.items() if k[0] == "slice"}
             own = {INDEX: position, **slices, **dict(zip(carries, state, strict=True))}
             return self._region(region, {**given, **own}, [*carries, *rows])
 
         empty = [(out.constant(0, x.dtype), (length, *x.shape)) for x in rows.values()]
-        init, reverse = [given[label] for label in carries], made.attributes["reverse"]
-        finals = flow.scan(out, given[COUNT], init, empty, step, reverse=reverse)
+        init, reverse = [given[label] for label in carries], control.attributes["reverse"]
+        finals = scan(out, given[COUNT], init, empty, step, reverse=reverse)
         return dict(zip([*carries, *rows], finals, strict=True))
-
-
-def _folded(value: Value, inputs: Sequence[Ref]) -> Value | None:
-    """A small value that is made of the op's own numbers. The graph's constants stay in use."""
-    arrays = [x.array for x in inputs if x.array is not None and x.name is None]
-    if not inputs or len(arrays) < len(inputs) or value.primitive is p.BROADCAST:
-        return None
-    folded = value.with_inputs(list(map(p.constant, arrays))).folded()
-    return None if folded.contents is None else folded

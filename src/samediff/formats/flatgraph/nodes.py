@@ -1,4 +1,4 @@
-"""A file's variables and nodes, as dataflow records."""
+"""Describes the variables and nodes of a `.fb` file as `FlowNode`s."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def _check_references(flat: FlatGraph, variables: Mapping[str, FlatVariable]) ->
 
 
 class Nodes:
-    """A variable that no node makes is a node too, with the variable as its `source`."""
+    """An index of a file. A variable that no op produces becomes a node whose `source` it is."""
 
     def __init__(self, flat: FlatGraph) -> None:
         self._variables = {x.name: x for x in flat.variables}
@@ -40,7 +40,7 @@ class Nodes:
             raise FormatError("two variables or two nodes have one name")
         _check_references(flat, self._variables)
         self.by_id = {x.id: x for x in flat.variables}
-        # The variables that each node gives.
+        # Each node's output variables.
         self.outputs = {node.name: self._outputs(flat, node) for node in flat.nodes}
         self._ports: dict[str, Port] = {
             x.name: (name, position)
@@ -105,13 +105,13 @@ class Nodes:
         return self._ports[variable.name]
 
     def _named(self, names: Sequence[str]) -> list[str]:
-        """The nodes that have or give these names."""
+        """The nodes that have these names, or that produce variables with these names."""
         if missing := [x for x in names if x not in self._ops and x not in self._ports]:
             raise FormatError(f"a node waits for {missing[0]!r}, which nothing defines")
         return list(dict.fromkeys(x if x in self._ops else self._ports[x][0] for x in names))
 
     def _array_of(self, node: FlatNode) -> str:
-        """The node that made the tensor array whose handle this one takes."""
+        """The node that created the tensor array whose handle this node takes."""
         name = self._port(node.inputs[0])[0]
         for _ in self._ops:
             if name not in self._ops or self._ops[name].op_name not in get_args(Role):
@@ -120,15 +120,15 @@ class Nodes:
         return name
 
     def _last_flow(self, node: FlatNode, controls: list[str]) -> list[Port]:
-        """A read that Java built has no flow. It follows the write it waits for, or the last."""
+        """The flow input that a read built in Java lacks: the write it waits for, or the last."""
         writes = self._writes.get(self._array_of(node), [])
         chosen = [x for x in writes if x.name in controls] or writes
-        followed = {self._port(x.inputs[-1])[0] for x in chosen}
-        last = [(x.name, 0) for x in chosen if x.name not in followed]
+        superseded = {self._port(x.inputs[-1])[0] for x in chosen}
+        last = [(x.name, 0) for x in chosen if x.name not in superseded]
         return last if len(last) == 1 else []
 
     def element_type(self, array: FlatNode) -> DType:
-        """That of what is written to a tensor array. The node that makes one does not say."""
+        """A tensor array's element type, taken from a write. The creating node does not say."""
         for write in self._writes.get(array.name, ()):
             value = write.inputs[1 if ACTIONS[write.op_name] == "split" else 2]
             return DTYPES.get(self.by_id[value].dtype, FLOAT32)

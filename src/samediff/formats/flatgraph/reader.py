@@ -21,11 +21,11 @@ from samediff.formats.constants import add_constant
 from samediff.formats.dataflow import (
     FlowNode,
     Outcome,
-    StandIns,
     Structure,
+    Stubs,
     Walk,
     drop_unused,
-    mark_fixed,
+    mark_non_parameters,
 )
 from samediff.formats.flatgraph import tensor_arrays
 from samediff.formats.flatgraph.arrays import DTYPES, dtype_of, read_array
@@ -56,30 +56,30 @@ class _Reader:
     def __init__(self, flat: FlatGraph, graph: Graph, file: Path) -> None:
         self._flat, self._graph, self._file = flat, graph, file
         self._nodes = Nodes(flat)
-        # What is made on the way is named under this, as no variable is.
+        # Intermediate tensors are named under this prefix, which no variable of the file has.
         self._prefix = "flatgraph"
         while any(x.name.startswith(self._prefix + "/") for x in flat.variables):
             self._prefix += "_"
 
     def read(self) -> None:
-        graph, stand_ins = self._graph, StandIns(self._graph, self._file)
+        graph, stubs = self._graph, Stubs(self._graph, self._file)
         graph.checks_feed_shapes = False
         for variable in self._nodes.sources:
             self._add_source(variable)
         structure = Structure(self._nodes.flow_nodes())
-        # A stand-in must give the outputs that nothing reads, too.
+        # A stub must also provide the outputs that nothing reads.
         structure.counts |= {x: len(x.dtypes) for x in structure.order if x.dtypes and not x.role}
         with graph.scope(self._prefix):
-            Walk(structure, self._convert, stand_ins).everything(self._name)
+            Walk(structure, self._convert, stubs).convert_all(self._name)
         names = {x.name for x in self._flat.variables}
         drop_unused(graph, [x for name, x in graph.tensors.items() if name in names])
-        stand_ins.finish()
+        stubs.finish()
         graph.superseded = {x for name, x in graph.tensors.items() if name not in names}
         outputs = [self._nodes.by_id[x].name for x in self._flat.outputs]
         graph.declared_outputs = [graph.tensors[x] for x in outputs if x in graph.tensors]
         # A file without variables, such as a converted frozen graph, has constants for weights.
         sources = [graph.tensors[x.name] for x in self._nodes.sources]
-        mark_fixed(graph, but=() if any(x.is_parameter for x in sources) else set(sources))
+        mark_non_parameters(graph, but=() if any(x.is_parameter for x in sources) else set(sources))
         configured = read_training(self._flat, graph)
         for name in self._flat.losses or configured:
             variable_of(graph.find(name)).mark_as_loss()
@@ -130,7 +130,7 @@ class _Reader:
         results = made if isinstance(made, tuple) else (made,)
         if len(results) < len(dtypes):
             raise UnsupportedError(f"with {len(dtypes)} outputs")
-        # Upstream computes each output in the type that its variable declares.
+        # Java's SameDiff computes each output in the type that its variable declares.
         return [
             x.astype(dtype)
             if isinstance(x, Variable) and dtype is not None and dtype != x.dtype

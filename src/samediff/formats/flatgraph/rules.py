@@ -1,17 +1,18 @@
-"""Each primitive as upstream's ops."""
+"""How each primitive is written: as ND4J's ops, or as simpler primitives."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from samediff.core.dtypes import BOOL, INT64, DType
+from samediff.core.dtypes import BOOL, FLOATS, INT64, DType
+from samediff.formats.export import decompositions
+from samediff.formats.export.decompositions import inverse_order
 from samediff.formats.flatgraph.arrays import code_of
 from samediff.formats.flatgraph.emitter import Emitter, Ref
 from samediff.formats.flatgraph.operations.linalg import matmul
 from samediff.formats.flatgraph.operations.reductions import reduction
 from samediff.formats.flatgraph.operations.slices import strided_slice
-from samediff.formats.flatgraph.rewrites import axis_first, inverse_order
 from samediff.ops import activations
 from samediff.primitives import Value
 from samediff.primitives.scatters import SCATTERS
@@ -20,6 +21,29 @@ from samediff.shapes.sizes import Shape, Size
 
 # By the primitive's name. `rule(out, value, *refs, **attributes)` writes it.
 RULES: dict[str, Callable[..., Ref]] = {}
+
+# By the primitive's name, and tried before `RULES`. Each takes the primitive's inputs and
+# attributes, and gives simpler primitives, or None to leave the primitive as it is.
+DECOMPOSITIONS: dict[str, Callable[..., Value | None]] = {
+    "maximum": lambda x, y: x | y if x.dtype == BOOL else None,
+    "minimum": lambda x, y: x & y if x.dtype == BOOL else None,
+    "truncate_mod": decompositions.truncate_mod,
+    # ND4J's `truncatediv` truncates float operands too.
+    "truncate_div": lambda x, y: decompositions.truncate_div(x, y) if x.dtype in FLOATS else None,
+    "pad": lambda x, starts, steps, shape: (
+        None if set(steps) <= {1} else decompositions.interior_pad(x, starts, steps, shape)
+    ),
+    "windows": decompositions.windows,
+    "overlap_add": decompositions.overlap_add,
+    "recurrence": lambda scale, shift, *keys, **attributes: (
+        None if keys else decompositions.recurrence(scale, shift, **attributes)
+    ),
+    "matmul": lambda a, b: None if a.ndim == b.ndim else decompositions.matmul_by_rows(a, b),
+    "argsort": lambda x, axis, descending, count: (
+        None if descending else decompositions.ascending_argsort(x, axis, count)
+    ),
+    "is_in": decompositions.is_in,
+}
 
 
 def _rule(*names: str) -> Callable[[Any], Any]:
@@ -69,7 +93,7 @@ def _logic(out: Emitter, value: Value, *inputs: Ref) -> Ref:
     return out.op(name.replace("bitwise_not", "toggle_bits"), inputs, value.dtype)
 
 
-# Their primitives alone would have other slopes, so they are written whole.
+# These have custom derivatives that their primitives would lose, so each is written as one op.
 _ACTIVATIONS: dict[Any, str] = {
     activations.sigmoid_rule: "sigmoid",
     activations.softplus_rule: "softplus",
@@ -94,8 +118,8 @@ def activation(out: Emitter, value: Value, x: Ref) -> Ref:
     order = [*(axis for axis in range(value.ndim) if axis not in axes), *axes]
     shape, kept = [value.shape[axis] for axis in order], value.ndim - len(axes)
     rows = out.reshape(out.permute(x, order), [*shape[:kept], sizes.product(shape[kept:])])
-    made = out.reshape(out.op(name, [rows], x.dtype, ints=[-1]), shape)
-    return out.permute(made, inverse_order(order))
+    result = out.reshape(out.op(name, [rows], x.dtype, ints=[-1]), shape)
+    return out.permute(result, inverse_order(order))
 
 
 @_rule("cast")
@@ -133,7 +157,7 @@ def _concat(out: Emitter, value: Value, *parts: Ref, axis: int) -> Ref:
     return out.op("concat", parts, value.dtype, ints=[axis], properties={"concatDimension": axis})
 
 
-@_rule("strided")
+@_rule("strided_slice")
 def _strided(
     out: Emitter, value: Value, x: Ref, starts: Shape, steps: list[int], shape: Shape
 ) -> Ref:
@@ -141,12 +165,12 @@ def _strided(
     cuts = list(zip(starts, steps, shape, strict=True))
     begins = [start + min(step, 0) * (count - 1) for start, step, count in cuts]
     ends = [begin + abs(step) * count for begin, (_, step, count) in zip(begins, cuts, strict=True)]
-    made = strided_slice(out, x, [begins, ends, list(map(abs, steps))], [0] * 5)
+    result = strided_slice(out, x, [begins, ends, list(map(abs, steps))], [0] * 5)
     backward = [axis for axis, step in enumerate(steps) if step < 0]
-    return out.op("reverse", [made], x.dtype, ints=backward) if backward else made
+    return out.op("reverse", [result], x.dtype, ints=backward) if backward else result
 
 
-@_rule("embed")
+@_rule("pad")
 def _embed(
     out: Emitter, value: Value, x: Ref, starts: Shape, steps: list[int], shape: Shape
 ) -> Ref:
@@ -166,15 +190,15 @@ def _gather(out: Emitter, value: Value, x: Ref, indices: Ref, axis: int) -> Ref:
 
 @_rule(*(primitive.name for primitive in SCATTERS.values()))
 def _scatter(out: Emitter, value: Value, x: Ref, indices: Ref, updates: Ref, axis: int) -> Ref:
-    """Upstream scatters rows, at a vector of indices."""
-    count, order = value.inputs[1].size, axis_first(value.ndim, axis)
+    """ND4J scatters rows, at a vector of indices."""
+    count, order = value.inputs[1].size, [axis, *(i for i in range(value.ndim) if i != axis)]
     if value.inputs[1].ndim != 1:
         indices = out.reshape(indices, (count,))
         updates = out.reshape(updates, (*value.shape[:axis], count, *value.shape[axis + 1 :]))
     inputs = [out.permute(x, order), indices, out.permute(updates, order)]
     # The lock makes repeated indices count in order.
-    made = out.op(value.primitive.name.replace("update", "upd"), inputs, x.dtype, bools=[True])
-    return out.permute(made, inverse_order(order))
+    result = out.op(value.primitive.name.replace("update", "upd"), inputs, x.dtype, bools=[True])
+    return out.permute(result, inverse_order(order))
 
 
 @_rule("reduce")
@@ -203,7 +227,7 @@ def _triangular_solve(out: Emitter, value: Value, a: Ref, b: Ref, lower: bool) -
 
 @_rule("argsort")
 def _argsort(out: Emitter, value: Value, x: Ref, axis: int, descending: bool, count: Size) -> Ref:
-    order = [*axis_first(value.ndim, axis)[1:], axis]
+    order = [*(i for i in range(value.ndim) if i != axis), axis]
     inputs = [out.permute(x, order), out.size(count)]
     _, positions = out.ops("top_k", inputs, [x.dtype, INT64], bools=[True])
     return out.permute(positions, inverse_order(order))

@@ -1,4 +1,4 @@
-"""Tensor arrays. An op takes the array's handle first and its flow last, which here is the list."""
+"""Reads tensor array ops. Each takes a handle first, and last a flow, here a `TensorList`."""
 
 from __future__ import annotations
 
@@ -40,12 +40,13 @@ def create(call: Call, dtype: DType) -> tuple[Any, ...]:
 
 
 def use(call: Call) -> tuple[Any, ...]:
+    """Converts any tensor array op other than the one that creates the array."""
     action, (handle, *operands, array) = ACTIONS[call.node.op_name], call.inputs
     if not isinstance(array, TensorList) or not isinstance(handle, _Handle):
         raise UnsupportedError("it is not plain which writes come before it")
     known = known_value(operands[0]) if operands else None
     if action in WRITES:
-        # A list that may grow in a loop takes two passes, so one that was given a size keeps it.
+        # A list that may grow in a loop takes two passes, so one created with a size stays fixed.
         return (getattr(array, action)(*operands, grow=handle.starts_empty or known is not None),)
     if action == "size":
         return (call.add("identity", array.size),)

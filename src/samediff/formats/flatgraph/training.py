@@ -1,4 +1,4 @@
-"""Training configurations and updater state, to and from upstream's JSON and arrays."""
+"""Training configurations and updater state, to and from ND4J's JSON and arrays."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from samediff.graph.graph import Graph
 from samediff.training.config import TrainingConfig, stored_config
 from samediff.training.records import TYPES, Record
 from samediff.training.schedules import FixedSchedule, Schedule
-from samediff.training.state import PRECISE, SINCE, state_for, updates_made
+from samediff.training.state import MASTER_WEIGHT, SINCE, state_for, updates_made
 from samediff.training.updaters import Updater
 
 _UPDATERS = "Sgd NoOp Nesterovs Adam AMSGrad AdaMax Nadam AdaBelief AdaGrad RmsProp AdaDelta"
@@ -52,7 +52,7 @@ def _java_key(kind: str, field: str) -> str:
 
 
 class _UnknownClassError(Exception):
-    """Its argument is the name of a Java class that is not upstream's."""
+    """A Java class that ND4J does not have. The argument is its name."""
 
 
 def _our_name(data: Mapping[str, Any]) -> str | None:
@@ -65,8 +65,8 @@ def _read_config(data: Mapping[str, Any]) -> dict[str, Any]:
         updater: Updater = _read_record(data["updater"])
         regularizers = [_read_record(each) for each in data.get("regularization") or ()]
     except _UnknownClassError as error:
-        # The model runs. Training names the class, and refuses until it is given a whole
-        # configuration: with only a new updater it would lose the rest of this one.
+        # The model still runs. Training raises an error that names the class until it is given a
+        # whole new configuration: a new updater alone would lose the rest of this one.
         return {"updater": {"type": str(error)}}
     maximize = not data.get("minimize", True)
     return TrainingConfig(updater, regularization=regularizers, maximize=maximize).to_json()
@@ -123,7 +123,7 @@ def read_training(flat: FlatGraph, graph: Graph) -> list[str]:
         if name := _our_name(data["updater"]):
             graph.training_progress["updater"] = name
         else:
-            # Only the class that wrote it knows what it means.
+            # The state of an unknown updater cannot be interpreted.
             states = []
     graph.training_progress |= {
         "iteration": data.get("iterationCount") or 0,
@@ -177,7 +177,7 @@ def write_training(graph: Graph, flat: FlatGraph) -> None:
     for x in filter(graph.updater_state.__contains__, weights):
         if SINCE in states[x]:
             raise UnsupportedError(f"the updater's state for {x.name!r} began after the first step")
-        if PRECISE in states[x]:
+        if MASTER_WEIGHT in states[x]:
             raise UnsupportedError(f"{x.name!r} is {x.type.dtype}, but is trained in float32")
     flat.updater_state = [
         UpdaterState(x.name, keys, [write_array(state[key].astype(x.type.dtype)) for key in keys])

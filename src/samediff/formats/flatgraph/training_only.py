@@ -1,6 +1,6 @@
 """Refuses what matters only in training, where a `.fb` file cannot keep it.
 
-Upstream's ops have no mode, and its gradients follow from the ops that are written.
+ND4J's ops have no mode, and its gradients follow from the ops that are written.
 """
 
 from __future__ import annotations
@@ -14,22 +14,22 @@ from samediff.graph_api.custom import definition
 from samediff.ir.value import Value, toposort
 from samediff.ops import quantization
 
-# The package's other rules are derivatives in a more accurate form.
-_NO_DERIVATIVES = {x.__name__ for x in (definition, gradients, quantization)}
+# Rules from these modules differ from the true derivative. Our others only compute it better.
+_CUSTOM_GRADIENT_MODULES = {x.__name__ for x in (definition, gradients, quantization)}
 
 
 class TrainingOnlyError(UnsupportedError):
-    """A file for inference would not need this."""
+    """A refusal that would not apply to a file for inference."""
 
 
 def refuse_custom_gradient(rule: Any) -> None:
     module = str(getattr(getattr(rule, "func", rule), "__module__", ""))
-    if module in _NO_DERIVATIVES or not module.startswith("samediff."):
+    if module in _CUSTOM_GRADIENT_MODULES or not module.startswith("samediff."):
         raise TrainingOnlyError("its custom gradient")
 
 
-def refuse_two_modes(inference: Sequence[Value], training: Sequence[Value]) -> None:
-    """Each is the expansion of one op."""
+def refuse_mode_dependence(inference: Sequence[Value], training: Sequence[Value]) -> None:
+    """Raises if an op decomposes into different primitives in the two modes."""
     if list(_primitives(inference)) != list(_primitives(training)):
         raise TrainingOnlyError("what it does in training")
 

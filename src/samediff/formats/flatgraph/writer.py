@@ -11,10 +11,11 @@ import numpy as np
 from samediff.core.dtypes import BOOL, INT64
 from samediff.core.errors import GraphError, SameDiffError, UnsupportedError
 from samediff.formats.atomic import write_atomically
-from samediff.formats.flatgraph import flow
 from samediff.formats.flatgraph.arrays import code_of
 from samediff.formats.flatgraph.assembly import assemble
+from samediff.formats.flatgraph.bound_node import BoundNode, require
 from samediff.formats.flatgraph.codec import encode
+from samediff.formats.flatgraph.control_flow import branch, loop, row_at, scan
 from samediff.formats.flatgraph.emitter import Emitter, Ref
 from samediff.formats.flatgraph.lowering import lower
 from samediff.formats.flatgraph.operations import WRITERS
@@ -22,8 +23,7 @@ from samediff.formats.flatgraph.operations.reductions import reduction
 from samediff.formats.flatgraph.schema import FlatGraph, VarType
 from samediff.formats.flatgraph.training import write_training
 from samediff.formats.flatgraph.training_only import TrainingOnlyError
-from samediff.formats.flatgraph.use import Use, require
-from samediff.formats.native.operations import own_definitions
+from samediff.formats.native.operations import builtin_definitions
 from samediff.formats.native.writer import types_fit
 from samediff.graph.graph import Graph, Node, Tensor, toposort_nodes
 from samediff.graph_api.subgraphs import Subgraph
@@ -34,12 +34,16 @@ _KINDS = {
     "variable": VarType.VARIABLE,
     "constant": VarType.CONSTANT,
 }
-_WAY_FORWARD = "\nSave as .samediff to keep all of it, or pass outputs= for a file for inference."
+_ADVICE = "\nSave as .samediff to keep all of it, or pass outputs= for a file for inference."
 
 
 def write(graph: Graph, file: Path, *, for_inference: bool = False) -> None:
-    """`for_inference` leaves out what only training needs, which is otherwise kept or refused."""
-    if graph.newcomers is not None:
+    """Writes the graph to `file`.
+
+    `for_inference` leaves out what only training needs. Otherwise that is kept, or the graph is
+    refused.
+    """
+    if graph.body_tensors is not None:
         raise GraphError("a graph cannot be saved from the body of a branch or loop")
     writer, refs = _Writer(for_inference), {}
     for tensor in graph.tensors.values():
@@ -50,17 +54,19 @@ def write(graph: Graph, file: Path, *, for_inference: bool = False) -> None:
     if not for_inference:
         writer.add_training(graph, trained)
     if writer.refusals:
-        listed = "".join(f"\n  {_described(*key, names)}" for key, names in writer.refusals.items())
-        hint = _WAY_FORWARD if writer.has_training_refusals else ""
+        listed = "".join(
+            f"\n  {_refusal_line(*key, names)}" for key, names in writer.refusals.items()
+        )
+        hint = _ADVICE if writer.has_training_refusals else ""
         raise UnsupportedError(f"cannot save {file}, since a .fb file cannot hold:{listed}{hint}")
     named = [refs[x] for x in graph.tensors.values()]
-    flat = assemble(writer.out.steps, named, [refs[x] for x in graph.outputs()])
+    flat = assemble(writer.out.operations, named, [refs[x] for x in graph.outputs()])
     flat.losses = [x.name for x in graph.losses]
     flat.training_config, flat.updater_state = trained.training_config, trained.updater_state
     write_atomically(file, [encode(flat)])
 
 
-def _described(what: str, cause: str, names: Sequence[str]) -> str:
+def _refusal_line(what: str, cause: str, names: Sequence[str]) -> str:
     return f"{what} ({len(names)}, such as {names[0]!r}): {cause}" if names else f"{what}: {cause}"
 
 
@@ -70,14 +76,14 @@ class _Writer:
         # The names of what cannot be written, by its kind and the cause.
         self.refusals: dict[tuple[str, str], list[str]] = {}
         self.has_training_refusals = False
-        self._own = own_definitions()
-        self._structural: dict[str, Callable[[Use], Ref | Sequence[Ref]]] = {
+        self._builtin = builtin_definitions()
+        self._structural: dict[str, Callable[[BoundNode], Ref | Sequence[Ref]]] = {
             "cond": self._cond,
             "while_loop": self._while_loop,
             "scan": self._scan,
             "checked": self._checked,
             "nonnegative_indices": self._nonnegative,
-            "seed_series": lambda use: self.out.constant(use["start"], use.dtype),
+            "seed_series": lambda node: self.out.constant(node["start"], node.dtype),
         }
 
     def source(self, tensor: Tensor) -> Ref:
@@ -100,25 +106,25 @@ class _Writer:
         self.has_training_refusals |= len(self.refusals) > count
 
     def _typed(self, ref: Ref, tensor: Tensor) -> Ref:
-        static, contents = tensor.type, tensor.type.contents
+        static, contents = tensor.type, tensor.type.known_value
         ref.shape = static.shape
         if tensor.kind == "constant" and tensor not in tensor.graph.step_updates:
             ref.known = tensor.array
         elif contents is not None and all(isinstance(x, int) for x in contents):
             shape = [sizes.evaluate(size, {}) for size in static.shape or ()]
             ref.known = np.array(contents, static.dtype).reshape(shape)
-        self.out.note_sizes(ref, static.shape)
+        self.out.record_sizes(ref, static.shape)
         return ref
 
     def add_nodes(self, nodes: Iterable[Node], refs: dict[Tensor, Ref], *, named: bool) -> None:
         out = self.out
         for node in nodes:
-            out.owner, start = node.outputs[0].name, len(out.steps)
+            out.owner, start = node.outputs[0].name, len(out.operations)
             try:
                 results = self._results(node, refs)
-                fresh = {x for step in out.steps[start:] for x in step.outputs}
+                fresh = {x for each in out.operations[start:] for x in each.outputs}
                 for tensor, ref in zip(node.outputs, results, strict=True):
-                    # A value that is handed on keeps its own name and frame.
+                    # A result that only passes a value on needs its own variable, in this frame.
                     if ref not in fresh or ref.frame is not out.frame:
                         ref = out.op("identity", [ref], ref.dtype)
                     fresh.discard(ref)
@@ -134,13 +140,13 @@ class _Writer:
         name = node.definition.name
         writer = self._structural.get(name) or WRITERS.get(name)
         bodies = (x for x in node.arguments.values() if isinstance(x, Subgraph))
-        is_own = self._own.get(name) is node.definition
-        if writer is not None and is_own and all(types_fit(body, node) for body in bodies):
-            use = Use(self.out, node, [refs[x] for x in node.inputs])
+        is_builtin = self._builtin.get(name) is node.definition
+        if writer is not None and is_builtin and all(types_fit(body, node) for body in bodies):
+            bound = BoundNode(self.out, node, [refs[x] for x in node.inputs])
             try:
-                made = writer(use)
-                use.check_all_read()
-                return [made] if isinstance(made, Ref) else made
+                result = writer(bound)
+                bound.check_all_read()
+                return [result] if isinstance(result, Ref) else result
             except UnsupportedError:
                 pass
         return lower(self.out, node, refs, for_inference=self._for_inference)
@@ -155,39 +161,43 @@ class _Writer:
         self.out.owner = owner
         return [refs[x] for x in body.results]
 
-    def _cond(self, use: Use) -> list[Ref]:
-        sides = (functools.partial(self._body, use[x], use["outer"]) for x in ("then", "otherwise"))
-        return flow.branch(self.out, use["test"], *sides)
+    def _cond(self, node: BoundNode) -> list[Ref]:
+        sides = (
+            functools.partial(self._body, node[x], node["outer"]) for x in ("then", "otherwise")
+        )
+        return branch(self.out, node["test"], *sides)
 
-    def _while_loop(self, use: Use) -> list[Ref]:
-        test, body = (functools.partial(self._body, use[x], use["outer"]) for x in ("test", "body"))
-        return flow.loop(self.out, use["init"], lambda state: test(state)[0], body)
+    def _while_loop(self, node: BoundNode) -> list[Ref]:
+        test, body = (
+            functools.partial(self._body, node[x], node["outer"]) for x in ("test", "body")
+        )
+        return loop(self.out, node["init"], lambda state: test(state)[0], body)
 
-    def _scan(self, use: Use) -> list[Ref]:
-        out, init, xs = self.out, use["init"], use["xs"]
-        stacked = [x.type for x in use.node.outputs[len(init) :]]
+    def _scan(self, node: BoundNode) -> list[Ref]:
+        out, init, xs = self.out, node["init"], node["xs"]
+        stacked = [x.type for x in node.source.outputs[len(init) :]]
         require(all(x.shape is not None for x in stacked))
-        length = use["length"]
+        length = node["length"]
         count = out.op("size_at", xs[:1], INT64, ints=[0]) if xs else out.scalar(length)
 
         def step(position: Ref, carries: Sequence[Ref]) -> list[Ref]:
-            slices = [flow.row_at(out, x, position) for x in xs]
-            return self._body(use["body"], use["outer"], [*carries, *slices])
+            slices = [row_at(out, x, position) for x in xs]
+            return self._body(node["body"], node["outer"], [*carries, *slices])
 
         count.shape = ()
         rows = [(out.constant(0, x.dtype), (count, *(x.shape or ())[1:])) for x in stacked]
-        return flow.scan(out, count, init, rows, step, reverse=use["reverse"])
+        return scan(out, count, init, rows, step, reverse=node["reverse"])
 
-    def _checked(self, use: Use) -> Ref:
-        (x,) = use.operands("x")
-        return self._asserting(x, self.out.cast(use["condition"], BOOL))
+    def _checked(self, node: BoundNode) -> Ref:
+        (x,) = node.operands("x")
+        return self._asserting(x, self.out.cast(node["condition"], BOOL))
 
-    def _nonnegative(self, use: Use) -> Ref:
-        indices = use.tensor("indices")
+    def _nonnegative(self, node: BoundNode) -> Ref:
+        indices = node.tensor("indices")
         zero = self.out.constant(0, indices.dtype)
         return self._asserting(indices, self.out.op("greater_equal", [indices, zero], BOOL))
 
     def _asserting(self, x: Ref, condition: Ref) -> Ref:
         out = self.out
         holds = reduction(out, "all", [condition], [], keepdims=False)
-        return out.op("identity", [x], x.dtype, waits_for=out.op("Assert", [holds], BOOL))
+        return out.op("identity", [x], x.dtype, control_input=out.op("Assert", [holds], BOOL))

@@ -1,4 +1,4 @@
-"""Ops that only model files use. They are outside the catalogue, and most are named host steps."""
+"""Ops that only imported models use. They are outside the catalogue; most run in Python."""
 
 from samediff.formats.host_ops import gradients, images, indices, seeds, text
 

@@ -1,4 +1,4 @@
-"""Ops that give a model file's own gradient rules to values that are already computed."""
+"""Ops that attach a model file's own gradient rules to values that are already computed."""
 
 from __future__ import annotations
 
@@ -25,14 +25,14 @@ def custom_gradient(
 
     # A loop's gradient rebuilds its body, so the rule takes its values as arguments.
     def pull_back(cotangents: Sequence[Value], values: Sequence[Value]) -> Gradients:
-        shares = map(_fitted, rule(cotangents, values[count:]), values)
-        return [*shares, *[None] * len(outer)]
+        gradients = map(_checked_gradient, rule(cotangents, values[count:]), values)
+        return [*gradients, *[None] * len(outer)]
 
     if len(results) == 1:
         return [p.custom_vjp(results[0], [*inputs, *outer], lambda g, _, *x: pull_back([g], x))]
 
-    # A rule need not be linear (it may clip by a global norm), so it must see all the cotangents
-    # at once. They meet in one vector, whose own elements are never computed.
+    # A rule need not be linear (it may clip by a global norm), so it must see all the cotangents at
+    # once. They are concatenated into one vector, whose forward value is never computed.
     joined = p.concat([p.reshape(p.cast(x, FLOAT64), (x.size,)) for x in results], 0)
     joined = p.custom_vjp(
         joined, [*inputs, *outer], lambda g, _, *x: pull_back(_split_like(g, results), x)
@@ -41,17 +41,17 @@ def custom_gradient(
     return [p.custom_vjp(x, [part], lambda g, *_: [g]) for x, part in pairs]
 
 
-def _fitted(share: Value, x: Value) -> Value:
-    if not guards.same_shape(share.shape, x.shape):
-        shapes = guards.show_shape(share.shape), guards.show_shape(x.shape)
+def _checked_gradient(gradient: Value, x: Value) -> Value:
+    if not guards.same_shape(gradient.shape, x.shape):
+        shapes = guards.show_shape(gradient.shape), guards.show_shape(x.shape)
         raise GradientError("the rule gives shape {} for an input of shape {}".format(*shapes))
-    return p.cast(share, x.dtype)
+    return p.cast(gradient, x.dtype)
 
 
-def _split_like(vector: Value, models: Sequence[Value]) -> list[Value]:
+def _split_like(vector: Value, templates: Sequence[Value]) -> list[Value]:
     parts = []
     start: Size = 0
-    for x in models:
+    for x in templates:
         parts.append(p.cast(p.reshape(p.narrow(vector, 0, start, x.size), x.shape), x.dtype))
         start = start + x.size
     return parts
@@ -61,7 +61,7 @@ def _split_like(vector: Value, models: Sequence[Value]) -> list[Value]:
 def unread_gradient(
     x: Value, inputs: Sequence[Value] = (), reason: str = "the file does not hold its rule"
 ) -> Value:
-    """x, whose gradient by itself or by `inputs` is refused, since the model has its own rule."""
+    """x, but differentiating through it raises, because the model's own rule could not be read."""
 
     def refuse(*_: Value) -> Gradients:
         raise GradientError(

@@ -12,7 +12,7 @@ from samediff.core.extras import plot_module
 from samediff.formats.host_ops.steps import on_host, unlisted_op
 from samediff.primitives import Value
 
-# Those of the ONNX standard. Pillow hands some of its other formats to outside programs.
+# The formats in the ONNX standard. Pillow passes some of its others to external programs.
 _FORMATS = ("BMP", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP")
 _CHANNELS = {"RGB": 3, "BGR": 3, "Grayscale": 1}
 
@@ -37,7 +37,7 @@ def _decoded(stream: Array, pixel_format: str) -> Array:
 
 @unlisted_op
 def decode_image(stream: Value, pixel_format: str = "RGB") -> Value:
-    """The (height, width, channels) pixels of a file's bytes. There are none if it is damaged."""
+    """Decode a file's bytes to (height, width, channels) pixels. A damaged file gives no pixels."""
     if stream.dtype != UINT8:
         raise DTypeError(f"an encoded image is uint8, got {stream.dtype}")
     if pixel_format not in _CHANNELS:

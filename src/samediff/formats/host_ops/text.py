@@ -31,7 +31,7 @@ def look_up(x: Value, keys: Value) -> Value:
 
 @unlisted_op
 def string_concat(x: Value, y: Value) -> Value:
-    """Each string of x, followed by that of y."""
+    """Concatenate the strings of x and y, element by element."""
     _require_strings(x, y)
     inputs = p.broadcast(x, y)
     return on_host("string_concat", np.add, inputs, STRING, inputs[0].shape)
@@ -85,7 +85,7 @@ def string_normalize(
     is_case_sensitive: bool = False,
     case_change_action: str = "NONE",
 ) -> Value:
-    """A row of strings without the stop words, in one case. If none is left, one empty string."""
+    """Drop the stop words from a row, and change its case. An empty result becomes [""]."""
     _require_strings(x)
     if x.ndim != 1 and not (x.ndim == 2 and guards.equal(x.shape[0], 1, assume=True)):
         raise ShapeError(f"it takes one row of strings, got {guards.show_shape(x.shape)}")
@@ -114,9 +114,9 @@ def _ngram_columns(
     return dict(zip(grams, columns, strict=True))
 
 
-def _ngrams(row: Sequence[Any], lengths: range, most_skipped: int) -> Iterator[tuple[Any, ...]]:
+def _ngrams(row: Sequence[Any], lengths: range, max_skip: int) -> Iterator[tuple[Any, ...]]:
     for length in range(lengths.start, min(lengths.stop, len(row) + 1)):
-        for step in range(1, min(most_skipped, len(row)) + 2) if length > 1 else [1]:
+        for step in range(1, min(max_skip, len(row)) + 2) if length > 1 else [1]:
             yield from zip(*(row[i * step :] for i in range(length)), strict=False)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from samediff.core import limits
-from samediff.core.dtypes import BOOL, INT64, NARROW, STRING, UINT8, Array
+from samediff.core.dtypes import BOOL, INT64, LOW_BIT, STRING, UINT8, Array
 from samediff.core.errors import FormatError
 from samediff.formats.native.container import METADATA, RESERVED, Entry
 from samediff.formats.native.literals import read_count, read_dtype
@@ -20,10 +20,10 @@ GRAPH = RESERVED + "graph"
 _PACKED = RESERVED + "packed"
 
 # These limits keep the header to a few megabytes, whatever the graph.
-_MOST_ENTRIES = 10_000
-_LONGEST_NAME = 200
-_WIDEST_ITEM = 8
-_COPIED_BELOW = 1 << 12
+_MAX_ENTRIES = 10_000
+_MAX_NAME_LENGTH = 200
+_MAX_ITEM_SIZE = 8
+_COPY_THRESHOLD = 1 << 12
 
 
 class ArrayWriter:
@@ -33,17 +33,17 @@ class ArrayWriter:
         self._packed_length = 0
 
     def add(self, array: Array, name: str | None) -> dict[str, Any]:
-        """Store an array, under `name` if that can be, and say where it is."""
+        """Stores an array, in an entry called `name` if possible, and gives its location."""
         if array.dtype == BOOL and array.view(UINT8).max(initial=0) > 1:
             array = np.asarray(array.view(UINT8) != 0)
         if array.dtype == STRING:
             array, name = _string_bytes(array), None
-        elif array.dtype in NARROW:
+        elif array.dtype in LOW_BIT:
             array = array.view(UINT8)  # safetensors has names for few of them
         if name is not None and self._can_name(name):
             self._entries[name] = Entry(array.dtype, array.shape, [array])
             return {"entry": name, "offset": 0}
-        offset, padding = self._packed_length, -array.nbytes % _WIDEST_ITEM
+        offset, padding = self._packed_length, -array.nbytes % _MAX_ITEM_SIZE
         self._packed += [array, np.zeros(padding, UINT8)] if padding else [array]
         self._packed_length += array.nbytes + padding
         return {"entry": _PACKED, "offset": offset}
@@ -54,8 +54,8 @@ class ArrayWriter:
 
     def _can_name(self, name: str) -> bool:
         return (
-            len(self._entries) < _MOST_ENTRIES
-            and len(name) <= _LONGEST_NAME
+            len(self._entries) < _MAX_ENTRIES
+            and len(name) <= _MAX_NAME_LENGTH
             and name.isprintable()
             and name != METADATA
             and not name.startswith(RESERVED)
@@ -83,7 +83,7 @@ def _read_strings(entries: Mapping[str, Array], record: Mapping[str, Any]) -> Ar
 
 
 def read_array(entries: Mapping[str, Array], record: Mapping[str, Any]) -> Array:
-    """A dense, read-only array that has this record's dtype, shape and place."""
+    """The dense, read-only array that this record describes."""
     dtype, shape = read_dtype(record["dtype"]), tuple(map(read_count, record["shape"]))
     limits.check_tensor(shape, dtype.itemsize, "an array")
     if dtype == STRING:
@@ -97,8 +97,8 @@ def read_array(entries: Mapping[str, Array], record: Mapping[str, Any]) -> Array
     if dtype == BOOL and data.max(initial=0) > 1:
         raise FormatError(f"a bool in {entry!r} is neither 0 nor 1")
     # Any number of records may name the same bytes.
-    limits.tally().add_bytes(length)
+    limits.current_usage().add_bytes(length)
     array = data.view(dtype).reshape(shape)
     # A small constant must not keep all the updater state that is packed with it alive.
-    is_minor_part = length < min(_COPIED_BELOW, len(entries[entry]))
+    is_minor_part = length < min(_COPY_THRESHOLD, len(entries[entry]))
     return array if array.flags.aligned and not is_minor_part else frozen(array)

@@ -30,7 +30,7 @@ _VERSION_KEY = "samediff_version"
 _CHECKSUMS = RESERVED + "checksums"
 _HEADER_LIMIT = 100_000_000
 _ALIGNMENT = 64
-_PIECE = 1 << 24
+_CHUNK = 1 << 24
 
 _CODES = {
     dtype: dtype.name.upper().replace("FLOAT", "F").replace("UINT", "U").replace("INT", "I")
@@ -87,7 +87,7 @@ def recognises(start: bytes) -> bool:
 
 def pieces(entries: Mapping[str, Entry]) -> Iterator[bytes | memoryview]:
     """The bytes of a file, in order, without copying its arrays."""
-    # Safetensors allows no gaps, so the order has to align: the roundest lengths go first.
+    # Safetensors allows no gaps, so the order has to align: the most aligned lengths go first.
     names = sorted(entries, key=lambda name: -math.gcd(entries[name].length, _ALIGNMENT))
     listed = {name: entries[name] for name in names}
     header = _header({**listed, _CHECKSUMS: Entry(UINT8, (4 * (1 + len(names)),), ())})
@@ -97,9 +97,9 @@ def pieces(entries: Mapping[str, Entry]) -> Iterator[bytes | memoryview]:
         checksum = 0
         for part in entry.parts:
             data = np.ascontiguousarray(part).reshape(-1).view(UINT8).data
-            for start in range(0, len(data), _PIECE):
-                checksum = zlib.crc32(data[start : start + _PIECE], checksum)
-                yield data[start : start + _PIECE]
+            for start in range(0, len(data), _CHUNK):
+                checksum = zlib.crc32(data[start : start + _CHUNK], checksum)
+                yield data[start : start + _CHUNK]
         checksums.append(checksum)
     yield struct.pack(f"<{len(checksums)}I", *checksums)
 
@@ -150,7 +150,7 @@ def _corrupted(label: str, cause: str) -> FormatError:
 
 
 def _read_header(content: Content, label: str) -> tuple[dict[str, Any], int]:
-    """The header, and where the data starts."""
+    """The parsed header, and the offset at which the data starts."""
     if len(content) <= 8:
         raise FormatError(f"{label} is truncated: it has only {len(content)} bytes")
     if not recognises(content[:_ALIGNMENT].tobytes()):

@@ -1,4 +1,4 @@
-"""Numbers, strings, dtypes and nests of them as JSON, with nothing lost."""
+"""Lossless JSON for numbers, strings, dtypes, and lists and dicts of them."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def read_literal(record: Any) -> Any:
 
 
 def write_data(item: Any) -> Any:
-    """Plain data: literals, lists, and dicts whose keys are strings."""
+    """The JSON form of plain data: literals, lists, and dicts whose keys are strings."""
     if isinstance(item, list | tuple):
         return list(map(write_data, item))
     if isinstance(item, dict) and all(type(key) is str for key in item):
@@ -81,6 +81,7 @@ def read_count(record: Any) -> int:
 
 
 def pick(items: Sequence[Item], position: int) -> Item:
+    """`items[position]`, for a position that was read from a file."""
     if read_count(position) >= len(items):
         raise FormatError(f"position {position} is beyond a list of {len(items)}")
     return items[position]

@@ -9,9 +9,9 @@ from samediff.ops.shapes import identity
 
 
 def migrate(node: Node) -> None:
-    """The first release marked TensorFlow's silu as having a rule that could not be read.
+    """Removes the unreadable-gradient marker that the first release put on TensorFlow's silu.
 
-    Such a mark now refuses gradients, but silu's rule is its plain derivative.
+    That marker now refuses gradients, but silu's rule is its plain derivative.
     """
     is_old_mark = node.definition is unread_gradient.definition and "reason" not in node.arguments
     if is_old_mark and len(node.inputs) == 1 and _is_silu(node.inputs[0]):

@@ -1,4 +1,4 @@
-"""The package's own ops, by the names that they have in a file."""
+"""The built-in ops, by the names that they have in a file."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from typing import Any
 
 from samediff.formats import host_ops
 from samediff.graph.graph import Definition
+from samediff.graph_api import control, derivatives
 from samediff.graph_api.registry import list_ops
-from samediff.ops import control, derivatives
 
 _STRUCTURAL = (
     control._cond.definition,
@@ -23,8 +23,8 @@ _STRUCTURAL = (
 )
 
 
-def own_definitions() -> dict[str, Definition]:
-    """Aliases count, so an op that is renamed still opens if it keeps its old name as one."""
+def builtin_definitions() -> dict[str, Definition]:
+    """Every built-in op by name and by alias, so that a renamed op can still be loaded."""
     catalogue = {name: op.definition for op in list_ops() for name in (op.name, *op.aliases)}
     return catalogue | {
         definition.name: definition for definition in (*_STRUCTURAL, *host_ops.DEFINITIONS)
@@ -32,5 +32,6 @@ def own_definitions() -> dict[str, Definition]:
 
 
 def defaults_of(definition: Definition) -> dict[str, Any]:
+    """The default value of each of an op's parameters that has one."""
     parameters = inspect.signature(definition.function).parameters
     return {name: x.default for name, x in parameters.items() if x.default is not x.empty}

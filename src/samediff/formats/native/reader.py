@@ -17,10 +17,10 @@ from samediff.formats.native import container, user_ops
 from samediff.formats.native.arrays import GRAPH, read_array
 from samediff.formats.native.literals import pick, read_count, read_data, read_dtype, read_literal
 from samediff.formats.native.migrations import migrate
-from samediff.formats.native.operations import defaults_of, own_definitions
+from samediff.formats.native.operations import builtin_definitions, defaults_of
 from samediff.formats.native.writer import FLAGS, write_default
 from samediff.graph.graph import Definition, Graph, Input, Node, Number, StaticType, Tensor
-from samediff.graph.random_state import Draws
+from samediff.graph.random_state import RandomSnapshot
 from samediff.graph_api.subgraphs import Subgraph
 from samediff.graph_api.variable import variable_of
 from samediff.shapes import sizes
@@ -50,7 +50,7 @@ _DOCUMENT = _PART | {
 }
 
 
-class _NewerError(FormatError):
+class _TooNewError(FormatError):
     """An op or an argument that this release does not have."""
 
 
@@ -61,7 +61,7 @@ def read_into(graph: Graph, content: container.Content, label: str, *, verify: b
         _Reader(graph, entries, PurePath(label).name).read(_document(entries))
     except (LimitError, AllocationError):
         raise
-    except _NewerError as error:
+    except _TooNewError as error:
         raise FormatError(
             f"{label} is from a newer release: {error.cause}; upgrade samediff"
         ) from None
@@ -73,17 +73,18 @@ def read_into(graph: Graph, content: container.Content, label: str, *, verify: b
 
 
 def read_progress(content: container.Content, label: str) -> Mapping[str, Any]:
-    """The training progress alone. No weight is read."""
+    """Reads only the training progress, and no weights."""
     entries = container.open_entries(content, label, verify=False, only=GRAPH)
     progress = read_data(_document(entries)["training"]["progress"])
     return progress if isinstance(progress, dict) else {}
 
 
-def _draws(record: _Record) -> Draws:
-    draws = Draws.starting_at(read_literal(record["seed"]))
-    # A file may not say. Entropy gives a seed this small once in four billion times.
+def _draws(record: _Record) -> RandomSnapshot:
+    draws = RandomSnapshot.starting_at(read_literal(record["seed"]))
+    # If the file does not say, a small seed is the user's: a random one is this small only once in
+    # four billion times.
     is_seeded = record.get("is_seeded", draws.seed < 2**32)
-    return Draws(draws.seed, read_count(read_literal(record["calls"])), bool(is_seeded))
+    return RandomSnapshot(draws.seed, read_count(read_literal(record["calls"])), bool(is_seeded))
 
 
 def _document(entries: Mapping[str, Array]) -> _Record:
@@ -98,7 +99,7 @@ def _document(entries: Mapping[str, Array]) -> _Record:
 class _Reader:
     def __init__(self, graph: Graph, entries: Mapping[str, Array], file: str) -> None:
         self._graph, self._entries, self._file = graph, entries, file
-        self._own = own_definitions()
+        self._builtin = builtin_definitions()
         self._named_sizes: dict[str, Size] = {}
         self._old_defaults: dict[str, dict[str, Any]] = {}
         self._depth = 0
@@ -110,9 +111,9 @@ class _Reader:
             self._compare_defaults(name, saved)
         values = [self._named_value(record) for record in document["values"]]
         self._add_nodes(document["nodes"], values, nested=False)
-        graph.declared_outputs = _picked(values, document["outputs"])
-        graph.superseded = set(_picked(values, document["superseded"]))
-        for loss in _picked(values, document["losses"]):
+        graph.declared_outputs = _pick_all(values, document["outputs"])
+        graph.superseded = set(_pick_all(values, document["superseded"]))
+        for loss in _pick_all(values, document["losses"]):
             variable_of(loss).mark_as_loss()
         graph.checks_feed_shapes = bool(document.get("checks_feed_shapes", True))
         random = document["random"]
@@ -150,10 +151,10 @@ class _Reader:
         return array
 
     def _compare_defaults(self, name: str, saved: _Record) -> None:
-        """Keep the defaults of the saving release that are no longer the op's."""
-        if name not in self._own:
-            raise _NewerError(f"it uses the op {name!r}, which this release lacks")
-        definition = self._own[name]
+        """Records the defaults of the saving release that have since changed."""
+        if name not in self._builtin:
+            raise _TooNewError(f"it uses the op {name!r}, which this release lacks")
+        definition = self._builtin[name]
         self._parameters[name] = frozenset(inspect.signature(definition.function).parameters)
         # As text, since 1, 1.0 and True are equal.
         now = {key: json.dumps(write_default(x)) for key, x in defaults_of(definition).items()}
@@ -206,11 +207,11 @@ class _Reader:
         nested: bool,
         given: Sequence[Tensor] = (),
     ) -> None:
-        limits.tally().expect_nodes(len(records))
+        limits.current_usage().expect_nodes(len(records))
         pending = {x for x in values if x.kind == "array"}.difference(given)
         for record in records:
-            limits.tally().add_node()
-            inputs, outputs = _picked(values, record["inputs"]), _picked(values, record["outputs"])
+            limits.current_usage().add_node()
+            inputs, outputs = (_pick_all(values, record[key]) for key in ("inputs", "outputs"))
             for tensor in inputs:
                 if tensor in pending:
                     raise FormatError(f"{tensor.name!r} is used before anything defines it")
@@ -232,9 +233,9 @@ class _Reader:
             case {"op": str(name)}:
                 if name not in self._parameters:
                     raise FormatError(f"the op {name!r} has no defaults")
-                definition, arguments = self._own[name], self._old_defaults[name] | arguments
+                definition, arguments = self._builtin[name], self._old_defaults[name] | arguments
                 if unknown := arguments.keys() - self._parameters[name]:
-                    raise _NewerError(f"it gives {name} the unknown argument {min(unknown)!r}")
+                    raise _TooNewError(f"it gives {name} the unknown argument {min(unknown)!r}")
             case {"expanded_op": str(name)}:
                 definition = Definition(name, user_ops.run_body)
             case {"user_op": str(name)}:
@@ -266,19 +267,19 @@ class _Reader:
         self._depth += 1
         limits.check_depth(self._depth)
         values = [self._value(x, ("parameter", "constant", "result")) for x in record["values"]]
-        parameters = _picked(values, record["parameters"])
+        parameters = _pick_all(values, record["parameters"])
         outer = {pick(values, x): read_count(position) for x, position in record["captures"]}
         self._add_nodes(record["nodes"], values, nested=True, given=[*parameters, *outer])
         self._depth -= 1
-        return Subgraph(tuple(parameters), outer, tuple(_picked(values, record["results"])))
+        return Subgraph(tuple(parameters), outer, tuple(_pick_all(values, record["results"])))
 
 
-def _picked(values: Sequence[Tensor], positions: Sequence[Any]) -> list[Tensor]:
+def _pick_all(values: Sequence[Tensor], positions: Sequence[Any]) -> list[Tensor]:
     return [pick(values, position) for position in positions]
 
 
 def _check_references(node: Node) -> None:
-    """A derivative is of inputs and by inputs, and a sub-graph captures its owner's."""
+    """Checks that a derivative's targets and sources, and a sub-graph's captures, are inputs."""
     arguments, by = node.arguments, node.definition.differentiates_by
     for name in ("targets", by) if by else ():
         listed = arguments.get(name, None if name == by else ())
@@ -291,7 +292,7 @@ def _check_references(node: Node) -> None:
 
 
 def _infer_types(node: Node) -> None:
-    """Inference knows more than a file's types can say, such as the contents of a shape vector."""
+    """Infers the types again, which recovers what a file omits, such as a shape's contents."""
     try:
         inferred = infer(node.definition, node.arguments, node.inputs, node.origin)
     except user_ops.UnregisteredError:

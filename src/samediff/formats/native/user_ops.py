@@ -19,10 +19,10 @@ from samediff.core.nesting import leaves
 from samediff.graph.graph import Definition, Input, Node, Number, Tensor
 from samediff.graph_api.custom.definition import user_definition
 from samediff.graph_api.op import unnamed_constant
+from samediff.graph_api.promotion import convert
 from samediff.graph_api.registry import get_op
 from samediff.graph_api.subgraphs import Subgraph
 from samediff.graph_api.variable import Variable
-from samediff.ops.promotion import convert
 from samediff.primitives import Value
 from samediff.primitives.randomness import keyed_by, reserve_key
 from samediff.runtime.arrays import as_array
@@ -35,52 +35,53 @@ class UnregisteredError(UnknownNameError):
     """A user's op that a file names, and that this process has not declared."""
 
 
-def is_users(definition: Definition) -> bool:
+def is_user_op(definition: Definition) -> bool:
+    """Whether a user defined the op, with `@samediff.op`."""
     return hasattr(definition.function, "is_composed")
 
 
 def run_body(operands: Sequence[Value], body: Subgraph) -> list[Value]:
-    """The definition of every op that was saved expanded."""
+    """The definition of every user's op that was saved as a body of catalogue ops."""
     pairs = zip(body.parameters, operands, strict=True)
-    fed = {parameter: _fitted(operand, parameter) for parameter, operand in pairs}
+    fed = {parameter: _checked_operand(operand, parameter) for parameter, operand in pairs}
     # Keyed as the op itself was, so its random draws are the same.
     with keyed_by(reserve_key()), within_op():
         return decompose(body.results, lambda x: fed[x] if x.array is None else p.constant(x.array))
 
 
-def _fitted(operand: Value, parameter: Tensor) -> Value:
-    """The user's function may have looked at dtypes and sizes, so its body fits only those."""
+def _checked_operand(operand: Value, parameter: Tensor) -> Value:
+    """Checks an operand against the type that the body was traced for, and is only valid for."""
     static = parameter.type
-    misfit = f"this op was saved expanded for an input of {static}, and takes no other"
+    message = f"this op was saved expanded for an input of {static}, and takes no other"
     if operand.weak:
         return convert(operand, static.dtype)
     if operand.dtype != static.dtype:
-        raise DTypeError(misfit)
+        raise DTypeError(message)
     if static.shape is None or len(static.shape) != operand.ndim:
-        raise ShapeError(misfit)
+        raise ShapeError(message)
     for saved, size in zip(static.shape, operand.shape, strict=True):
         if isinstance(saved, int) and not guards.equal(saved, size, assume=True):
-            raise ShapeError(misfit)
+            raise ShapeError(message)
     return operand
 
 
 def expanded_arguments(node: Node) -> dict[str, Any] | None:
-    """The arguments of `run_body` that mean what the node means, if there are such."""
+    """Traces a user's op into the arguments of `run_body`. None if it cannot be traced."""
     definition: Any = node.definition.function
     if not definition.is_composed or any(x.type.shape is None for x in node.inputs):
         return None
     function, traced = definition.__wrapped__, []
 
     @functools.wraps(function)
-    def watched(*args: Any, **kwargs: Any) -> Any:
+    def recorded(*args: Any, **kwargs: Any) -> Any:
         results = function(*args, **kwargs)
         traced.append((leaves([args, list(kwargs.values())]), leaves(results)))
         return results
 
     name = node.definition.name
-    watching = Definition(name, user_definition(name, watched, None, None))
+    recording = Definition(name, user_definition(name, recorded, None, None))
     try:
-        infer(watching, node.arguments, node.inputs, node.origin)
+        infer(recording, node.arguments, node.inputs, node.origin)
     except SameDiffError:
         return None
     ((given, returned),) = traced
@@ -97,7 +98,7 @@ def expanded_arguments(node: Node) -> dict[str, Any] | None:
 
 
 def by_name(name: str, result_count: int) -> Definition:
-    """Stands for the user's op of this name, which is bound as soon as it has been declared."""
+    """A definition that forwards to the user's op of this name, once that is registered."""
     bound = _declared(name)
 
     def definition(**arguments: Any) -> tuple[Value, ...]:
@@ -129,4 +130,4 @@ def _declared(name: str) -> Definition | None:
     except UnknownNameError:
         return None
     # A later catalogue may have taken the name for something else.
-    return found if is_users(found) else None
+    return found if is_user_op(found) else None

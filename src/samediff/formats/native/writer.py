@@ -13,21 +13,21 @@ from samediff.editing.transaction import all_nodes
 from samediff.formats.native import container, user_ops
 from samediff.formats.native.arrays import ArrayWriter
 from samediff.formats.native.literals import write_data, write_literal
-from samediff.formats.native.operations import defaults_of, own_definitions
+from samediff.formats.native.operations import builtin_definitions, defaults_of
 from samediff.graph.graph import Graph, Input, Node, Number, Tensor, toposort_nodes
 from samediff.graph_api.subgraphs import Subgraph
 from samediff.runtime.arrays import as_array, dense
 
 _Record = dict[str, Any]
 
-# Constants of up to this many bytes are too numerous, and too dull, to be listed in the header.
-_SMALL = 64
+# Constants of up to this many bytes are too numerous to be listed in the header, so are packed.
+_SMALL_BYTES = 64
 # Fields of a stored tensor that are written where they are true.
 FLAGS = "is_trained", "is_folded"
 
 
 def pieces(graph: Graph, *, for_inference: bool = False) -> Iterator[bytes | memoryview]:
-    """The bytes of the file. What cannot be saved is refused before the first is given."""
+    """The bytes of the file, in chunks. Whatever cannot be saved raises before the first chunk."""
     writer = _Writer()
     document = writer.document(graph, for_inference)
     text = json.dumps(document, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
@@ -41,15 +41,15 @@ def write_default(item: Any) -> Any:
 class _Writer:
     def __init__(self) -> None:
         self.arrays = ArrayWriter()
-        self._own = own_definitions()
+        self._builtin = builtin_definitions()
         self._defaults: dict[str, _Record] = {}
 
     def document(self, graph: Graph, for_inference: bool) -> _Record:
-        ids = _numbered(graph.tensors.values())
+        ids = _positions(graph.tensors.values())
         seed, calls, is_seeded = graph.random_state.draws
         return {
             "values": [self._value(x, nested=False) for x in ids],
-            "nodes": [self._node(node, ids, typed=True) for node in all_nodes(graph)],
+            "nodes": [self._node(node, ids, types_valid=True) for node in all_nodes(graph)],
             "defaults": self._defaults,
             "outputs": [ids[x] for x in graph.declared_outputs],
             "losses": [ids[x] for x in graph.losses],
@@ -77,7 +77,7 @@ class _Writer:
             "config": config,
             "progress": progress,
             "updater_state": [
-                [ids[x], {slot: self._slot(x, slot, array) for slot, array in slots.items()}]
+                [ids[x], {slot: self._state_array(x, slot, array) for slot, array in slots.items()}]
                 for x, slots in graph.updater_state.items()
             ],
             "kept_weights": {
@@ -88,10 +88,10 @@ class _Writer:
         }
 
     def _kept(self, owner: Tensor, array: Array) -> _Record | None:
-        """None stands for the weight's present value."""
-        return None if array is owner.array else self._slot(owner, "kept", array)
+        """The record of a kept weight, or None if it is the weight's current value."""
+        return None if array is owner.array else self._state_array(owner, "kept", array)
 
-    def _slot(self, owner: Tensor, slot: str, state: Array) -> _Record:
+    def _state_array(self, owner: Tensor, slot: str, state: Array) -> _Record:
         array = as_array(state, f"the state {slot!r} of {owner.name!r}")
         array = dense(array, array.dtype.newbyteorder("="))
         return {"dtype": array.dtype.name, "shape": array.shape} | self.arrays.add(array, None)
@@ -105,17 +105,17 @@ class _Writer:
         record: _Record = {"name": tensor.name, "kind": kind, "dtype": name_of(tensor.type.dtype)}
         record["shape"] = tensor.type.declared_shape
         if tensor.array is not None:
-            listed = not nested and (kind == "variable" or tensor.array.nbytes > _SMALL)
+            listed = not nested and (kind == "variable" or tensor.array.nbytes > _SMALL_BYTES)
             record |= self.arrays.add(tensor.array, tensor.name if listed else None)
         if tensor.is_parameter is not None:
             record["is_parameter"] = tensor.is_parameter
         record |= {flag: True for flag in FLAGS if getattr(tensor, flag)}
         return record
 
-    def _node(self, node: Node, ids: Mapping[Tensor, int], *, typed: bool) -> _Record:
-        """`typed` tells that the types of the node's inputs are up to date."""
+    def _node(self, node: Node, ids: Mapping[Tensor, int], *, types_valid: bool) -> _Record:
+        """A node's record. `types_valid` says whether its inputs' types are up to date."""
         try:
-            record = self._operation(node, typed)
+            record = self._operation(node, types_valid)
         except UnsupportedError as error:
             refusal = UnsupportedError(f"cannot save {node.outputs[0].name!r}: {error.cause}")
             refusal.blame(error.op or node.definition.name, error.origin or node.origin)
@@ -125,23 +125,23 @@ class _Writer:
         record["stream"] = node.stream
         return record
 
-    def _operation(self, node: Node, typed: bool) -> _Record:
+    def _operation(self, node: Node, types_valid: bool) -> _Record:
         definition = node.definition
         name = definition.name
 
         def written(arguments: Mapping[str, Any]) -> _Record:
-            return {key: self._argument(item, node, typed) for key, item in arguments.items()}
+            return {key: self._argument(x, node, types_valid) for key, x in arguments.items()}
 
-        if self._own.get(name) is definition:
+        if self._builtin.get(name) is definition:
             if name not in self._defaults:
                 defaults = defaults_of(definition)
                 self._defaults[name] = {key: write_default(x) for key, x in defaults.items()}
             return {"op": name, "arguments": written(node.arguments)}
         if definition.function is user_ops.run_body:
             return {"expanded_op": name, "arguments": written(node.arguments)}
-        if not user_ops.is_users(definition):
+        if not user_ops.is_user_op(definition):
             raise UnsupportedError("its op is not in the catalogue")
-        if typed and (expanded := user_ops.expanded_arguments(node)):
+        if types_valid and (expanded := user_ops.expanded_arguments(node)):
             return {"expanded_op": name, "arguments": written(expanded)}
         arguments = written(node.arguments)
         for key, default in defaults_of(definition).items():
@@ -150,39 +150,38 @@ class _Writer:
                 arguments.setdefault(key, write_default(default))
         return {"user_op": name, "arguments": arguments}
 
-    def _argument(self, item: Any, owner: Node, typed: bool) -> Any:
+    def _argument(self, item: Any, owner: Node, types_valid: bool) -> Any:
         if isinstance(item, Input):
             return {"input": item.position}
         if isinstance(item, Number):
             return {"number": write_literal(item.value)}
         if isinstance(item, Subgraph):
-            is_expansion = self._own.get(owner.definition.name) is not owner.definition
-            return {
-                "graph": self._subgraph(item, is_expansion or (typed and types_fit(item, owner)))
-            }
+            is_expansion = self._builtin.get(owner.definition.name) is not owner.definition
+            is_valid = is_expansion or (types_valid and types_fit(item, owner))
+            return {"graph": self._subgraph(item, is_valid)}
         if type(item) is tuple:
-            return [self._argument(each, owner, typed) for each in item]
+            return [self._argument(each, owner, types_valid) for each in item]
         return write_literal(item)
 
-    def _subgraph(self, body: Subgraph, typed: bool) -> _Record:
+    def _subgraph(self, body: Subgraph, types_valid: bool) -> _Record:
         nodes = toposort_nodes(body.results)
         touched = (x for node in nodes for x in (*node.inputs, *node.outputs))
-        ids = _numbered([*body.parameters, *body.outer, *touched, *body.results])
+        ids = _positions([*body.parameters, *body.outer, *touched, *body.results])
         return {
             "values": [self._value(x, nested=True) for x in ids],
-            "nodes": [self._node(node, ids, typed=typed) for node in nodes],
+            "nodes": [self._node(node, ids, types_valid=types_valid) for node in nodes],
             "parameters": [ids[x] for x in body.parameters],
             "captures": [[ids[x], position] for x, position in body.outer.items()],
             "results": [ids[x] for x in body.results],
         }
 
 
-def _numbered(tensors: Iterable[Tensor]) -> dict[Tensor, int]:
+def _positions(tensors: Iterable[Tensor]) -> dict[Tensor, int]:
     return {tensor: position for position, tensor in enumerate(dict.fromkeys(tensors))}
 
 
 def types_fit(body: Subgraph, owner: Node) -> bool:
-    """Whether the types in a branch or loop are still true: edits do not reach into it."""
+    """Whether a body's types still match its owner's inputs. Edits do not update bodies."""
 
     def types(parameter: str) -> Sequence[tuple[Any, Any]]:
         return [_declared(owner.inputs[x.position]) for x in owner.arguments.get(parameter, ())]

@@ -1,6 +1,6 @@
-"""What our exporter notes in doc strings for our importer, where ONNX has no field for it.
+"""Training information that our exporter stores in doc strings, as ONNX has no field for it.
 
-Runtimes ignore these, and compute the nodes as for inference.
+Other runtimes ignore these, and compute the nodes as for inference.
 """
 
 from __future__ import annotations

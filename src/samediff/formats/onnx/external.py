@@ -16,12 +16,12 @@ from samediff.formats.onnx.tensors import array_of, code_of, dtype_of
 from samediff.formats.reading import companion
 from samediff.runtime.arrays import dense
 
-# The element types whose bytes are an array as they stand.
+# The element types whose raw bytes NumPy can view directly.
 _PLAIN = {code_of(dtype) for dtype in NUMBERS}
 
 
 class TensorReader:
-    """Reads the tensors of one model. Each is read into memory of its own."""
+    """Reads the tensors of one model, copying each so that it does not depend on the file."""
 
     def __init__(self, model_file: Path) -> None:
         self._model_file = model_file
@@ -36,7 +36,7 @@ class TensorReader:
         limits.check_tensor(shape, dtype_of(tensor.data_type).itemsize, what)
         array = self._read(tensor)
         # Any number of tensors may name the same bytes, and a function's are read for each call.
-        limits.tally().add_bytes(array.nbytes)
+        limits.current_usage().add_bytes(array.nbytes)
         return array
 
     def _read(self, tensor: onnx.TensorProto) -> Array:

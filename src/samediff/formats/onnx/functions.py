@@ -1,4 +1,4 @@
-"""Function bodies: a model's own, and those that the standard gives its operators."""
+"""Function bodies: a model's local functions, and those that define standard operators."""
 
 from __future__ import annotations
 
@@ -9,10 +9,17 @@ from typing import Any
 import onnx
 
 from samediff.core.errors import FormatError, UnsupportedError
-from samediff.formats.onnx.converters.table import plain_domain
 from samediff.formats.onnx.tensors import type_proto
 
 Opsets = Mapping[str, int]
+
+
+def plain_domain(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain
+
+
+def operator_name(domain: str, op_type: str) -> str:
+    return f"{domain}.{op_type}" if plain_domain(domain) else op_type
 
 
 def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
@@ -32,6 +39,7 @@ def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
 
 
 def given_names(graph: onnx.GraphProto) -> list[str]:
+    """The names that a graph defines without a node: its inputs and initializers."""
     return [x.name for x in graph.input] + [x.name for x in graph.initializer]
 
 
@@ -55,9 +63,9 @@ def schema_with_body(node: onnx.NodeProto, opsets: Opsets) -> Any:
 def standard_body(
     schema: Any, node: onnx.NodeProto, opsets: Opsets, inputs: Sequence[Any] | None
 ) -> onnx.FunctionProto | None:
-    """The body for this node. None if it depends on the `inputs`, and they are not given.
+    """The standard's function body for this node. Each of `inputs` is a Variable or a type.
 
-    An input is a Variable or its type.
+    Returns None if the body depends on the input types and `inputs` is None.
     """
     fixed = schema.function_opset_versions
     versions = sorted({*fixed, *schema.context_dependent_function_opset_versions})
@@ -90,7 +98,7 @@ def standard_body(
 
 
 def typical_body(schema: Any, node: onnx.NodeProto, opsets: Opsets) -> onnx.FunctionProto | None:
-    """The body for inputs of types that the operator allows, before the real ones are known."""
+    """The body for some allowed input types, for checks made before the real types are known."""
     if len(node.input) < schema.min_input or not all(node.input[: schema.min_input]):
         return None
     formals = (schema.inputs[min(i, len(schema.inputs) - 1)] for i in range(len(node.input)))
@@ -109,7 +117,7 @@ def _typical_type(allowed: Collection[str]) -> int:
 
 
 def _refuse_captures(node: onnx.NodeProto) -> None:
-    """A sub-graph is pasted into the body, where outer names would mean something else."""
+    """Refuse a sub-graph that reads outer values, whose names mean nothing inside the body."""
     inner = [each for graph in subgraphs(node) for each in nested_nodes(graph.node)]
     graphs = [graph for each in (node, *inner) for graph in subgraphs(each)]
     defined = {name for graph in graphs for name in given_names(graph)}

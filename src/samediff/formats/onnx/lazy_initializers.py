@@ -1,7 +1,7 @@
-"""Takes the weights' bytes out of a model before protobuf sees them, which spares two copies.
+"""Parses a model without the bytes of its large initializers, which avoids two copies.
 
-Each is left as external data that lies in the model's own file. The field numbers are those of
-onnx.proto.
+Each such initializer is rewritten as external data that points into the model's own file. The field
+numbers are those of onnx.proto.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ _SMALLEST_LEFT_OUT = 1 << 12
 
 
 def parse_without_weights(content: bytes, file_name: str) -> onnx.ModelProto:
-    """Raises FormatError, ValueError or protobuf's DecodeError for what it cannot follow."""
+    """Parse a model. Malformed bytes raise FormatError, ValueError or protobuf's DecodeError."""
     rest, graphs = _split(content, range(len(content)), _GRAPH)
     model = onnx.ModelProto.FromString(rest)
     for graph in graphs:
@@ -36,7 +36,7 @@ def parse_without_weights(content: bytes, file_name: str) -> onnx.ModelProto:
 
 
 def _split(content: bytes, message: range, number: int) -> tuple[bytes, list[range]]:
-    """The message without one of its fields, and where that field's values are."""
+    """The message without field `number`, and the spans of that field's values."""
     rest, values = [], []
     for start, tag, value in fields(content, message):
         if value.stop > message.stop:

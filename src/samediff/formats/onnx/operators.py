@@ -11,14 +11,15 @@ from typing import Any
 import onnx
 
 from samediff.core.errors import FormatError, UnsupportedError
-from samediff.formats.expansion import LOOP_PASSES, Body, Expansion
+from samediff.formats.node_counts import LOOP_PASSES, Body, NodeCounter
 from samediff.formats.onnx.converters import CONVERTERS
-from samediff.formats.onnx.converters.table import operator_name, plain_domain
 from samediff.formats.onnx.functions import (
     Opsets,
     given_names,
     nested_nodes,
+    operator_name,
     opsets_of,
+    plain_domain,
     schema_with_body,
     standard_body,
     subgraphs,
@@ -74,7 +75,7 @@ def _tests_for_nan(node: onnx.NodeProto) -> bool:
 
 
 class Operators:
-    """A converter comes first, then a function of the model, then the standard's body."""
+    """Resolves a model's operators: to a converter, else a local function, else a standard body."""
 
     def __init__(self, model: onnx.ModelProto, file: Path) -> None:
         self._file = file
@@ -86,11 +87,11 @@ class Operators:
         return self._functions.get((plain_domain(node.domain), node.op_type, node.overload))
 
     def check_model(self, model: onnx.ModelProto) -> None:
-        """All that can be refused before a node is converted."""
+        """Run every check that needs no conversion: names, size limits and unknown operators."""
         for opsets in (model.opset_import, *(x.opset_import for x in model.functions)):
             self._require_text(x.domain for x in opsets)
         self._require_names(model.graph)
-        Expansion(self._bodies, self._recursive).count(Body(model.graph.node))
+        NodeCounter(self._bodies, self._recursive).count(Body(model.graph.node))
         self.check(model.graph.node, opsets_of(model))
 
     def _bodies(self, node: onnx.NodeProto) -> Iterator[Body]:
@@ -132,17 +133,21 @@ class Operators:
     def leaves(self, nodes: Iterable[onnx.NodeProto], opsets: Opsets) -> Iterator[tuple[str, str]]:
         """The operator and name of each node that is not a call, in sub-graphs and functions too.
 
-        A model's function is entered once.
+        Each local function is visited once.
         """
         return self._leaves(nodes, opsets, set())
 
     def _body(self, schema: Any, node: onnx.NodeProto, opsets: Opsets) -> onnx.FunctionProto | None:
         body = standard_body(schema, node, opsets, None)
-        return typical_body(schema, node, opsets) if body is None and self._has_gaps else body
+        return (
+            typical_body(schema, node, opsets)
+            if body is None and self._any_standard_op_missing
+            else body
+        )
 
     @functools.cached_property
-    def _has_gaps(self) -> bool:
-        """Whether the standard's bodies, which hold only its own operators, can lack one."""
+    def _any_standard_op_missing(self) -> bool:
+        """Whether any standard operator lacks both a converter and a function body."""
         schemas: Any = onnx.defs.get_all_schemas()
         return not all(
             x.name in CONVERTERS or x.has_function or x.has_context_dependent_function

@@ -45,7 +45,7 @@ _FLOAT_CODES = {
 
 
 class ParameterEvidence:
-    """Gives `Tensor.is_parameter` for the initializers and Constant nodes of one model."""
+    """Decides `Tensor.is_parameter` for the initializers and Constant nodes of one model."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
         self._pytorch = PyTorchExport(model) if model.producer_name == "pytorch" else None
@@ -72,9 +72,9 @@ class ParameterEvidence:
         if tensor.doc_string in (PARAMETER, NOT_A_PARAMETER):
             return tensor.doc_string == PARAMETER
         if self._pytorch is not None:
-            said = self._pytorch.is_parameter(name, array, self._readers[name])
-            if said is not None:
-                return said
+            recorded = self._pytorch.is_parameter(name, array, self._readers[name])
+            if recorded is not None:
+                return recorded
         if self._is_fixed(name, array):
             return False
         return name in self._trained if self._trained else None
@@ -93,7 +93,11 @@ class ParameterEvidence:
         )
 
     def _may_be_filler(self, node: onnx.NodeProto, position: int) -> bool:
-        """An initial state, or the scale or bias of an instance norm that spells a group norm."""
+        """Whether the input is an initial state, or the affine part of an emulated group norm.
+
+        Exporters fill these with zeros or ones. They emulate a group norm as an instance norm
+        between two reshapes.
+        """
         if node.op_type != "InstanceNormalization":
             return position in _INITIAL_STATES.get(node.op_type, ())
         after = {reader.op_type for name in node.output for reader, _ in self._readers[name]}

@@ -58,7 +58,8 @@ class PyTorchExport:
             if (sources := _metadata(x, _FOLDED_FROM))
         }
         self._inputs = {x.name for x in graph.input} - {x.name for x in graph.initializer}
-        # Python numbers are then Constant nodes, so a scalar initializer is the module's own.
+        # The TorchScript exporter writes Python numbers as Constant nodes, so a scalar initializer
+        # belongs to the module.
         self._is_traced = not lines and any(x.op_type == "Constant" for x in graph.node)
 
     def is_parameter(
@@ -67,8 +68,8 @@ class PyTorchExport:
         if self._kinds and (name in self._kinds or name in self._folded):
             if not self.parameters_in(name):
                 return False
-            # The signature does not tell of requires_grad=False, as on a table of sinusoids.
-            # And a fold may have read only a parameter's shape, to make ones or zeros.
+            # The signature does not record requires_grad=False, as on a table of sinusoids. Also,
+            # constant folding may have read only a parameter's shape, to make ones or zeros.
             is_filled = name not in self._kinds and tables.is_uniform(array) and _is_0_or_1(array)
             return None if is_filled or tables.is_position_code(array) else True
         if _CONSTANT_RESULT.search(name):
@@ -118,7 +119,7 @@ def _add_copy(graph: onnx.GraphProto, source: onnx.TensorProto, name: str) -> on
 def _replace_identities(
     graph: onnx.GraphProto, stored: dict[str, onnx.TensorProto], is_uniform: Callable[[str], bool]
 ) -> None:
-    """The TorchScript exporter leaves a merged tensor's name on an Identity of the one it kept."""
+    """Undo the TorchScript exporter's merging, which leaves an Identity of the kept tensor."""
     outputs = {x.name for x in graph.output}
     for index, node in reversed(list(enumerate(graph.node))):
         if node.op_type != "Identity" or len(node.input) != 1 or len(node.output) != 1:
@@ -138,7 +139,7 @@ def _split_by_reader(
     stored: dict[str, onnx.TensorProto],
     is_uniform: Callable[[str], bool],
 ) -> None:
-    """The dynamo exporter leaves no trace but the arguments of each reader's FX node."""
+    """Undo the dynamo exporter's merging, which shows only in each consumer's FX arguments."""
     counts = Counter(name for node in graph.node for name in node.input)
     taken = {*stored, *(x.name for x in graph.input), *(x for n in graph.node for x in n.output)}
     copies: dict[object, str] = {}

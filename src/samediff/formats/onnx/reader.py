@@ -26,7 +26,7 @@ from samediff.graph_api.variable import Variable, variable_of
 def parse(content: bytes, file: Path) -> onnx.ModelProto | None:
     """The model, or None if these bytes are not one."""
     try:
-        # A pipe cannot be read again for the weights, and their place must have a name in UTF-8.
+        # Lazy weights need a file that can be read again (not a pipe) and has a UTF-8 name.
         if file.is_file() and file.name.isprintable():
             model = parse_without_weights(content, file.name)
         else:

@@ -19,13 +19,14 @@ from samediff.core.origin import ImportedNode, importing
 from samediff.formats.constants import add_constant
 from samediff.formats.onnx.annotated import ANNOTATED
 from samediff.formats.onnx.converters import CONVERTERS
-from samediff.formats.onnx.converters.table import operator_name, plain_domain
 from samediff.formats.onnx.external import TensorReader
 from samediff.formats.onnx.functions import (
     Opsets,
     bound_nodes,
     given_names,
+    operator_name,
     opsets_of,
+    plain_domain,
     schema_with_body,
     standard_body,
 )
@@ -53,18 +54,20 @@ def _half_type(inputs: Sequence[Any]) -> DType | None:
 
 @dataclass(frozen=True)
 class Scope:
+    """The named values of one graph or body. Converters see it as a `ConversionContext`."""
+
     graph: Graph
     file: Path
     operators: Operators
     opsets: Opsets
     tensors: TensorReader
     evidence: ParameterEvidence
-    # The names of the main graph, which alone are kept. What is made on the way is named under
-    # `prefix`, which none of them is.
+    # Only the main graph's names are kept. Intermediate tensors are named under `prefix`, which
+    # none of those names has.
     kept_names: frozenset[str]
     prefix: str
     is_main: bool = True
-    # Inside a body that the standard gives: the file's own node, which errors should name.
+    # Inside a standard operator's body: the file's node, which errors should name.
     caller: ImportedNode | None = None
     values: ChainMap[str, Any] = field(default_factory=ChainMap)
     # A sub-graph may be converted several times, but its weights are stored once.
@@ -84,6 +87,15 @@ class Scope:
         tensors, evidence = TensorReader(file), ParameterEvidence(model)
         return cls(graph, file, operators, opsets, tensors, evidence, frozenset(names), prefix)
 
+    @property
+    def handles_nan(self) -> bool:
+        """Whether the model tests for NaN anywhere, or this is a function body of the standard."""
+        return self.operators.has_nan_test or self.caller is not None
+
+    def operators_in(self, proto: onnx.GraphProto) -> list[str]:
+        """The operators that a sub-graph uses, including those in the functions that it calls."""
+        return [operator for operator, _ in self.operators.leaves(proto.node, self.opsets)]
+
     def find(self, name: str) -> Any:
         if name not in self.values:
             raise FormatError(f"{name!r} is used in {self.file.name} before anything defines it")
@@ -93,7 +105,7 @@ class Scope:
         return add_constant(self.graph, value, stem)
 
     def file_constant(self, array: Array, name: str) -> Variable:
-        """The result of a Constant node. The standard's own function bodies hold no weights."""
+        """Add the value of a Constant node. One in a standard function body is never a weight."""
         constant = self.constant(array)
         if self.caller is None:
             constant.tensor.is_parameter = self.evidence.of_constant(name, array)
@@ -179,7 +191,7 @@ class Scope:
     def _inline_in_float32(
         self, call: onnx.NodeProto, inputs: list[Any], origin: ImportedNode
     ) -> tuple[Any, ...]:
-        """Half types accumulate in float32, where the body would round after every step."""
+        """Inline a body in float32, since in a half type it would round after every step."""
         half = _half_type(inputs)
         wide = [x.astype(FLOAT32) if x is not None and x.dtype == half else x for x in inputs]
         return tuple(x if x is None else x.astype(half) for x in self._inline(call, wide, origin))
@@ -192,7 +204,7 @@ class Scope:
             schema = schema_with_body(call, self.opsets)
             if any(x is None for x in inputs[: schema.min_input]) or len(inputs) < schema.min_input:
                 raise FormatError(f"it needs {schema.min_input} inputs")
-            # A body is chosen by which inputs are named, and a function's may be left out.
+            # The body depends on which inputs have names, so clear those that a caller left out.
             names = [x * (value is not None) for x, value in zip(call.input, inputs, strict=True)]
             given = onnx.NodeProto()
             given.CopyFrom(call)

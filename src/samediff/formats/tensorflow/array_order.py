@@ -1,6 +1,8 @@
-"""Finds the reads of a TensorArray that wait for a write which their flow does not come from.
+"""Finds TensorArray reads that would wrongly miss an earlier write.
 
-TensorFlow's array is changed in place, so such a read sees the write. Here the flow is the array.
+TensorFlow changes an array in place, so a read sees any write that it waits for, even through a
+control edge. We treat the flow value as the array itself, so a read sees only the writes that its
+flow comes from.
 """
 
 from __future__ import annotations
@@ -34,7 +36,7 @@ def reads_that_miss_a_write(structure: Structure) -> set[FlowNode]:
             ports = node.inputs[:1] if node.role == "switch" else node.inputs
         return [structure.nodes[name] for name, _ in ports]
 
-    before, seen = (_behind(structure, bits, x) for x in (structure.sources, flows_from))
+    before, seen = (_upstream_writes(structure, bits, x) for x in (structure.sources, flows_from))
     return {
         node
         for node, array in reads.items()
@@ -47,10 +49,10 @@ def _is_read(node: FlowNode) -> bool:
     return node.op_type in _READS and bool(node.inputs)
 
 
-def _may_grow(maker: FlowNode) -> bool:
-    if maker.op_type != "TensorArrayV3":
+def _may_grow(creator: FlowNode) -> bool:
+    if creator.op_type != "TensorArrayV3":
         return True
-    return "dynamic_size" in maker.source.attr and bool(maker.source.attr["dynamic_size"].b)
+    return "dynamic_size" in creator.source.attr and bool(creator.source.attr["dynamic_size"].b)
 
 
 def _array_at(structure: Structure, port: Port) -> Port:
@@ -60,12 +62,12 @@ def _array_at(structure: Structure, port: Port) -> Port:
     return port
 
 
-def _behind(
+def _upstream_writes(
     structure: Structure,
     bits: dict[FlowNode, int],
     sources: Callable[[FlowNode], Iterable[FlowNode]],
 ) -> dict[FlowNode, int]:
-    """The bits that reach each node. A loop's back edges take further passes."""
+    """For each node, the mask of the writes upstream of it. Back edges need several passes."""
     found, previous = {node: bits.get(node, 0) for node in structure.order}, None
     while found != previous:
         previous = dict(found)

@@ -1,6 +1,6 @@
-"""The kinds of attributes, which no schema in a file gives.
+"""The expected kind of each attribute, since a file has no schemas.
 
-Among the ops that we convert, a name has the same kind wherever TensorFlow declares it.
+Among the ops that we convert, an attribute name always has the same kind.
 """
 
 from __future__ import annotations

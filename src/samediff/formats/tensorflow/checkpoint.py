@@ -28,7 +28,7 @@ _PREFIX = "variables/variables"
 
 @contextmanager
 def _reading(file: Path) -> Iterator[None]:
-    """Whatever goes wrong is a fault of the file, and not of the op that needs it."""
+    """Report any failure as a fault of this file, rather than of the op that needs it."""
     try:
         yield
     except LimitError:
@@ -39,24 +39,24 @@ def _reading(file: Path) -> Iterator[None]:
 
 
 def _ordered(number: int) -> bytes:
-    """A signed number in the form that sorts as bytes: its length in unary, then its digits."""
+    """Encode a signed number so that it sorts as bytes: its length in unary, then its digits."""
     size = max(number, ~number).bit_length() // 7 + 1
     return ((number % (1 << 8 * size)) ^ (((1 << size) - 1) << 7 * size)).to_bytes(size, "big")
 
 
 def _slice_key(name: bytes, extents: Sequence[tuple[int, int]]) -> bytes:
-    """A name in UTF-8 has neither of the two bytes that would have to be escaped."""
+    """The index key of one slice. A UTF-8 name needs no escaping."""
     rank = bytes([1, len(extents)]) if extents else b"\0"
     return b"\0" + name + b"\0\1" + rank + b"".join(_ordered(n) for x in extents for n in x)
 
 
 def _region(extents: Sequence[tuple[int, int]]) -> tuple[slice, ...]:
-    """A length of -1 stands for the whole axis."""
+    """Slices for (start, length) pairs. A length of -1 means the whole axis."""
     return tuple(slice(None) if n < 0 else slice(start, start + n) for start, n in extents)
 
 
 class Checkpoint:
-    """That of the SavedModel whose main file is `model_file`."""
+    """The checkpoint of the SavedModel whose main file is `model_file`."""
 
     def __init__(self, model_file: Path, *, verify: bool) -> None:
         self._verify = verify
@@ -68,7 +68,7 @@ class Checkpoint:
         if header.endianness:
             raise UnsupportedError(f"{self._index} is big-endian, which is not supported")
         self._shards = header.num_shards
-        # The parts of a partitioned variable are read one after another.
+        # The last tensor read, since the parts of a partitioned variable are read in a row.
         self._latest: dict[bytes, Array] = {}
 
     def read(self, name: bytes, part: bytes = b"") -> Array:
@@ -83,7 +83,7 @@ class Checkpoint:
             pairs = [(0, -1) if x == b"-" else x.split(b",") for x in spans.split(b":")]
             if tuple(map(int, shape)) == whole.shape:
                 view = whole[_region([(int(start), int(n)) for start, n in pairs])]
-                limits.tally().add_bytes(view.nbytes)
+                limits.current_usage().add_bytes(view.nbytes)
                 return frozen(view)
         except LimitError:
             raise
@@ -106,16 +106,16 @@ class Checkpoint:
             extents = [(x.start, x.length if x.HasField("length") else -1) for x in each.extent]
             parts.append((_region(extents), self._stored(self._entry(_slice_key(name, extents)))))
         shape = fixed_shape(entry.shape, dtype_of(entry.dtype))
-        misfit = FormatError(f"the slices of {name!r} in {self._index} do not make up the whole")
+        mismatch = FormatError(f"the slices of {name!r} in {self._index} do not make up the whole")
         if sum(array.size for _, array in parts) != math.prod(shape):
-            raise misfit
+            raise mismatch
         whole, is_filled = np.empty(shape, dtype_of(entry.dtype)), np.zeros(shape, bool)
         for region, array in parts:
             if len(region) != whole.ndim or whole[region].shape != array.shape:
-                raise misfit
+                raise mismatch
             whole[region], is_filled[region] = array, True
         if not is_filled.all():
-            raise misfit
+            raise mismatch
         whole.flags.writeable = False
         return whole
 
@@ -126,7 +126,7 @@ class Checkpoint:
             if not 0 <= entry.offset <= entry.offset + entry.size <= stream.seek(0, os.SEEK_END):
                 raise FormatError("it is cut short")
             # Any number of entries may name the same bytes.
-            limits.tally().add_bytes(entry.size)
+            limits.current_usage().add_bytes(entry.size)
             stream.seek(entry.offset)
             content = stream.read(entry.size)
             if self._verify and masked_crc(content) != entry.crc32c:

@@ -1,4 +1,4 @@
-"""Gives the outputs of a node the gradient rule that the file names for it, or else a refusal."""
+"""Attaches a file's custom gradient rules. A rule that cannot be read raises when it is used."""
 
 from __future__ import annotations
 
@@ -6,33 +6,31 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeGuard
+from typing import Any, TypeGuard
 
 from samediff.core import limits
 from samediff.core.dtypes import FLOATS
 from samediff.core.errors import LimitError, SameDiffError, UnsupportedError
-from samediff.formats.dataflow import FlowNode, Outcome, StandIns, Structure, TensorList
-from samediff.formats.dataflow.carried import is_affected, packed, tensors_of
-from samediff.formats.dataflow.records import after
+from samediff.formats.dataflow import FlowNode, Outcome, Structure, Stubs, TensorList
+from samediff.formats.dataflow.flatten import flatten_value, is_tainted, packed
+from samediff.formats.dataflow.records import with_checks
 from samediff.formats.host_ops.gradients import custom_gradient, unread_gradient
 from samediff.formats.tensorflow import wrappers
 from samediff.formats.tensorflow.gradient_rules import Capture, Rule, rule_name
-from samediff.formats.tensorflow.nodes import graph_port
+from samediff.formats.tensorflow.graph_def import graph_port
+from samediff.formats.tensorflow.node import ConversionContext
 from samediff.graph.graph import StaticType
 from samediff.graph_api.subgraphs import Recorder
 from samediff.graph_api.variable import Variable
 from samediff.ops import creation
-
-if TYPE_CHECKING:
-    from samediff.formats.tensorflow.importer import Importer
 
 # From the cotangents of a node's outputs to those of its inputs, with None for one that has none.
 _PullBack = Callable[[list[Any]], Outcome]
 
 
 class CustomGradients:
-    def __init__(self, importer: Importer) -> None:
-        self._importer = importer
+    def __init__(self, context: ConversionContext) -> None:
+        self._context = context
         # The forward values that rules may use, from the functions that are being converted.
         self._captured: Mapping[Capture, Any] = {}
         # The functions of the rules that are being converted.
@@ -40,23 +38,23 @@ class CustomGradients:
 
     @contextlib.contextmanager
     def capturing(self, values: Mapping[Capture, Any]) -> Iterator[None]:
-        around = self._captured
-        self._captured = {**around, **values}
+        saved = self._captured
+        self._captured = {**saved, **values}
         try:
             yield
         finally:
-            self._captured = around
+            self._captured = saved
 
     def attach(
         self, node: FlowNode, structure: Structure, inputs: Sequence[Any], outputs: Sequence[Any]
     ) -> Sequence[Any]:
         """The node's outputs, with its custom gradient if it has one."""
-        library = self._importer.library
+        library = self._context.library
         name, rule = rule_name(node.source), library.rules.of(node.source)
         if not name and rule is None:
             return outputs
-        # IdentityN also hands on the arguments, which nothing in a function reads.
-        count = len(outputs) if structure is self._importer.structure else structure.counts[node]
+        # IdentityN also outputs the arguments, which nothing in a function reads.
+        count = len(outputs) if structure is self._context.structure else structure.counts[node]
         try:
             function = functools.partial(library.function, rule.function) if rule else None
             if wrappers.is_plain(node, structure, function):
@@ -92,16 +90,16 @@ class CustomGradients:
             if len(outcome.values) != len(inputs):
                 counts = len(outcome.values), len(inputs)
                 raise UnsupportedError("it gives {} gradients for {} inputs".format(*counts))
-            shares = []
-            for x, share in zip(map(_stored, inputs), outcome.values, strict=True):
-                if _is_float(x) and share is not None:
-                    if not isinstance(share, Variable):
-                        raise UnsupportedError(f"one of its gradients is {share}")
+            gradients = []
+            for x, gradient in zip(map(_stored, inputs), outcome.values, strict=True):
+                if _is_float(x) and gradient is not None:
+                    if not isinstance(gradient, Variable):
+                        raise UnsupportedError(f"one of its gradients is {gradient}")
                     sources.append(x)
-                    shares.append(after(share, outcome.checks))
-            return shares
+                    gradients.append(with_checks(gradient, outcome.checks))
+            return gradients
 
-        recorder = Recorder(self._importer.graph)
+        recorder = Recorder(self._context.graph)
         types = [StaticType(x.dtype, x.tensor.type.shape) for x in results.values()]
         body = recorder.record(types, record)
         made = custom_gradient([*results.values()], sources, body, recorder.outer)
@@ -116,37 +114,37 @@ class CustomGradients:
         limits.check_depth(len(self.open_rules) + 1)
         leading = inputs if rule.takes_inputs else ()
         arguments = [*leading, *cotangents, *map(self._value, rule.captures)]
-        with self._apart(rule) as stand_ins:
-            outcome = self._importer.call(rule.function, arguments)
-        if is_affected(stand_ins, outcome):
-            raise UnsupportedError(f"it has ops that are not supported: {stand_ins.listed()}")
+        with self._isolated(rule) as stubs:
+            outcome = self._context.call(rule.function, arguments)
+        if is_tainted(stubs, outcome):
+            raise UnsupportedError(f"it has ops that are not supported: {stubs.listed()}")
         if rule.returned is None:
             return outcome
         if rule.returned.count("tensor") != len(outcome.values):
             raise UnsupportedError("its results do not fit its signature")
-        shares = iter(outcome.values)
-        values = [next(shares) if x == "tensor" else None for x in rule.returned]
+        gradients = iter(outcome.values)
+        values = [next(gradients) if x == "tensor" else None for x in rule.returned]
         return Outcome(values, outcome.checks)
 
     @contextlib.contextmanager
-    def _apart(self, rule: Rule) -> Iterator[StandIns]:
-        """What a rule lacks or assigns to must not keep the forward pass from running."""
-        importer = self._importer
-        around = importer.stand_ins, importer.assigned
-        importer.stand_ins, importer.assigned = StandIns(importer.graph, around[0].file), None
+    def _isolated(self, rule: Rule) -> Iterator[Stubs]:
+        """Keep a rule's unsupported ops and assignments from stopping the forward pass."""
+        context = self._context
+        saved = context.stubs, context.assigned
+        context.stubs, context.assigned = Stubs(context.graph, saved[0].file), None
         self.open_rules.append(rule.function)
         try:
-            yield importer.stand_ins
+            yield context.stubs
         finally:
             self.open_rules.pop()
-            importer.stand_ins, importer.assigned = around
+            context.stubs, context.assigned = saved
 
     def _value(self, capture: Capture) -> Any:
         if capture.function:
             value = self._captured.get(capture)
         else:
-            value = self._importer.source(graph_port(capture.tensor)[0])
-        if value is None or self._importer.stand_ins.affect([value]):
+            value = self._context.source(graph_port(capture.tensor)[0])
+        if value is None or self._context.stubs.any_tainted([value]):
             raise UnsupportedError(f"it uses {capture.tensor!r}, which cannot be computed first")
         return value
 
@@ -165,12 +163,16 @@ def _zeros(x: Any) -> Any:
 
 
 def _refusing(inputs: Sequence[Any], outputs: Sequence[Any], reason: str) -> list[Any]:
-    """The rule may reach an input that the ops do not, as that of a step function does."""
-    sources = [x for each in inputs for x in tensors_of(_stored(each)) if _is_float(x)]
+    """The outputs, made to raise when differentiated.
+
+    They are tied to every float input, since a rule may give a gradient where the ops give none, as
+    for a step function.
+    """
+    sources = [x for each in inputs for x in flatten_value(_stored(each)) if _is_float(x)]
 
     def marked(x: Any) -> Any:
         if isinstance(x, TensorList) and x.is_written:
-            return replace(packed(x), rows=marked(packed(x).rows), at_hand={})
+            return replace(packed(x), rows=marked(packed(x).rows), scan_slices={})
         if not _is_float(x):
             return x
         return unread_gradient(x, [each for each in sources if each is not x], reason)

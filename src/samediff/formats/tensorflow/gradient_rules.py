@@ -23,25 +23,25 @@ class Capture(NamedTuple):
 
 @dataclass(frozen=True)
 class Rule:
-    """A function from a node's cotangents, and then the captures, to those of its inputs."""
+    """A library function from a node's output cotangents and captures to its input cotangents."""
 
     function: str
     captures: Sequence[Capture] = ()
-    # What the Python function returned for each input. The library's gives only the tensors.
+    # What the Python rule returned for each input. The library function returns only the tensors.
     returned: Sequence[Returned] | None = None
     # The `grad_func` of a TensorFlow 1 function is given that function's inputs first.
     takes_inputs: bool = False
 
 
 def rule_name(node: Any) -> str:
-    """The name of a node's gradient rule, or "" for that of its op. Calls mark their usual one."""
+    """The name of a node's custom gradient, or "" if it uses its op's usual one."""
     mark = node.attr["_gradient_op_type"].s if "_gradient_op_type" in node.attr else b""
     name = mark.decode(errors="replace")
     return "" if name == node.op or name.startswith("PartitionedCall") else name
 
 
 class Rules:
-    """The rules of a library. `variables` has the name of the node of each variable's object."""
+    """The rules of a library. `variables` maps each variable's object number to its node's name."""
 
     def __init__(
         self, library: Any, object_graph: Any = None, variables: Mapping[int, str] | None = None

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from samediff.core.dtypes import FLOATS
-from samediff.core.error_translation import as_own_error
+from samediff.core.error_translation import translate_error
 from samediff.core.errors import FormatError, SameDiffError, UnsupportedError
 from samediff.core.origin import current_origin
 from samediff.formats.constants import add_constant
@@ -16,19 +16,19 @@ from samediff.formats.dataflow import (
     FlowNode,
     Opaque,
     Outcome,
-    StandIns,
     Structure,
+    Stubs,
     TensorList,
     Walk,
     drop_unused,
-    mark_fixed,
+    mark_non_parameters,
 )
 from samediff.formats.tensorflow.array_order import reads_that_miss_a_write
 from samediff.formats.tensorflow.converters import CONVERTERS
 from samediff.formats.tensorflow.custom_gradients import CustomGradients
 from samediff.formats.tensorflow.gradient_rules import Rules
+from samediff.formats.tensorflow.graph_def import OUTPUT_NAMES, Function, Library
 from samediff.formats.tensorflow.node import TensorFlowNode
-from samediff.formats.tensorflow.nodes import OUTPUT_NAMES, Function, Library
 from samediff.graph.graph import Graph, Tensor
 from samediff.graph_api.variable import Variable, variable_of
 from samediff.ops import shapes
@@ -40,6 +40,8 @@ _SOURCES = frozenset(
 
 
 class Importer:
+    """The state of one import. Converters see it as a `ConversionContext`."""
+
     def __init__(
         self,
         graph: Graph,
@@ -50,17 +52,17 @@ class Importer:
         reserved: Iterable[str] = (),
         rules: Rules | None = None,
     ) -> None:
-        """`weights` add saved variables to the graph. No node gets a `reserved` name."""
+        """Each of `weights` adds a saved variable to the graph. No node gets a `reserved` name."""
         self.graph, self.definition = graph, definition
-        self.stand_ins = StandIns(graph, file)
+        self.stubs = Stubs(graph, file)
         self.library = Library(definition.library, rules)
         self.library.check_expansion(nodes)
         self.structure = Structure(nodes)
         self.weights = weights
-        # While this is a set, an assignment is left out, and the variable is noted here.
+        # If this is a set, assignments are skipped and their targets recorded. If None, refused.
         self.assigned: set[Tensor] | None = None
         self._reserved = frozenset(reserved)
-        # What is made on the way is named under this, as no node is.
+        # Intermediate tensors are named under this prefix, which no node of the file has.
         self.prefix = "tensorflow"
         while any(
             x.startswith(self.prefix + "/") for x in (*self.structure.nodes, *self._reserved)
@@ -69,13 +71,13 @@ class Importer:
         self._sources: dict[FlowNode, Outcome] = {}
         self._callers: list[str] = []
         self._gradients = CustomGradients(self)
-        # What may be a weight: the variables, and the Const nodes of the forward pass.
+        # Candidates for parameters: the variables, and the Const nodes of the forward pass.
         self._variables: set[Tensor] = set()
         self._constants: set[Tensor] = set()
         self._stale_reads = reads_that_miss_a_write(self.structure)
 
     def walk(self, given: Mapping[str, Sequence[Any]] | None = None) -> Walk:
-        return Walk(self.structure, self._convert, self.stand_ins, given)
+        return Walk(self.structure, self._convert, self.stubs, given)
 
     def source(self, name: str) -> Any:
         """The value of a variable or constant of the main graph, or None if there is none."""
@@ -83,12 +85,13 @@ class Importer:
         return self._convert(node, []).values[0] if node and node.op_type in _SOURCES else None
 
     def call(self, name: str, arguments: Sequence[Any]) -> Outcome:
+        """Inline a function of the library."""
         function = self.library.function(name)
         if len(arguments) != len(function.parameters):
             raise FormatError(f"{name} has {len(function.parameters)} inputs, not {len(arguments)}")
         given = {each: [x] for each, x in zip(function.parameters, arguments, strict=True)}
         convert = functools.partial(self._convert_in, function)
-        walk = Walk(function.structure, convert, self.stand_ins, given)
+        walk = Walk(function.structure, convert, self.stubs, given)
         self._stale_reads |= function.stale_reads
         self._callers.append(name)
         try:
@@ -97,7 +100,7 @@ class Importer:
             self._callers.pop()
 
     def placeholder(self, dtype: Any, shape: Any) -> Variable:
-        """One under a name of no meaning, like all that a converter makes."""
+        """Add a placeholder with a temporary name, like any other result of a converter."""
         name = f"placeholder_{len(self.graph.tensors)}"
         return variable_of(self.graph.add_placeholder(name, dtype, shape, current_origin()))
 
@@ -119,10 +122,10 @@ class Importer:
         self.graph.declared_outputs = list(outputs)
         tensors = self.graph.tensors.values()
         drop_unused(self.graph, [x for x in tensors if not x.name.startswith(self.prefix + "/")])
-        self.stand_ins.finish()
+        self.stubs.finish()
         # A model that has variables keeps its weights in them.
         has_variables = any(x.type.dtype in FLOATS for x in self._variables)
-        mark_fixed(self.graph, but=self._variables if has_variables else self._constants)
+        mark_non_parameters(self.graph, but=self._variables if has_variables else self._constants)
 
     def _convert_in(self, function: Function, flow: FlowNode, inputs: list[Any]) -> Outcome:
         captures = function.captures.get(flow.name, [])
@@ -165,7 +168,7 @@ class Importer:
         except Exception as error:
             # Not a FormatError, so that the rest of the graph still opens.
             lead = "its inputs or attributes do not fit it"
-            raise as_own_error(error, UnsupportedError, lead) from error
+            raise translate_error(error, UnsupportedError, lead) from error
         node.check_all_read()
         results = made if isinstance(made, tuple) else (made,)
         if len(results) > 1 and self._callers and flow.op_type not in OUTPUT_NAMES:

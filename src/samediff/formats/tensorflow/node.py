@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from samediff.core.dtypes import Array
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.constants import add_constant, known_value
+from samediff.formats.dataflow import Opaque, Outcome, Structure, Stubs, TensorList
+from samediff.formats.node import MISSING, SourceNode
 from samediff.formats.tensorflow.attributes import check_kind
+from samediff.formats.tensorflow.graph_def import Library
 from samediff.formats.tensorflow.tensors import array_of, dtype_of, shape_of
+from samediff.graph.graph import Graph, Tensor
 from samediff.graph_api.variable import Variable
-
-if TYPE_CHECKING:
-    from samediff.formats.tensorflow.importer import Importer
-
-_REQUIRED: Any = object()
 
 # Attributes that only repeat the number or the types of the inputs, or that choose a kernel.
 _DESCRIPTIVE = frozenset({"N", "Index", "SrcT", "use_cudnn_on_gpu", "grad_a", "grad_b"})
@@ -29,39 +28,49 @@ _DECODERS: dict[str, Any] = {
 }
 
 
-class TensorFlowNode:
-    """A node's inputs, without those for control, and its attributes."""
+_Output: TypeAlias = Variable | Array | TensorList | Opaque
+# What a converter returns: the node's output, or a tuple of all its outputs in order.
+Converted: TypeAlias = _Output | tuple[_Output, ...]
 
-    def __init__(self, proto: Any, values: Sequence[Any], importer: Importer) -> None:
-        self.op_type: str = proto.op
-        self.name: str = proto.name
-        self.graph, self.importer = importer.graph, importer
-        # The inputs of any kind: tensors, tensor lists and handles.
-        self.values = list(values)
-        # What must hold before anything that waits for this node may run.
-        self.checks: list[Variable] = []
+
+class ConversionContext(Protocol):
+    """What converters and custom gradients may ask of the import in progress.
+
+    `importer.Importer` implements and documents it.
+    """
+
+    graph: Graph
+    definition: Any
+    library: Library
+    structure: Structure
+    stubs: Stubs
+    weights: Mapping[str, Callable[[], Variable]]
+    assigned: set[Tensor] | None
+
+    def call(self, name: str, arguments: Sequence[Any]) -> Outcome: ...
+    def placeholder(self, dtype: Any, shape: Any) -> Variable: ...
+    def source(self, name: str) -> Any: ...
+
+
+class TensorFlowNode(SourceNode):
+    """A node's data inputs and attributes. Control inputs are left to the dataflow walk.
+
+    `take` gives a number, bool, str, dtype, shape or array, or a list of them. A file may leave
+    out an attribute that has its default value, so pass TensorFlow's default.
+    """
+
+    def __init__(self, proto: Any, values: Sequence[Any], context: ConversionContext) -> None:
         self.attributes: Mapping[str, Any] = proto.attr
-        self._unread = {name for name in proto.attr if not name.startswith("_")}
-
-    @property
-    def inputs(self) -> list[Variable]:
-        return [self.input(position) for position in range(len(self.values))]
+        names = sorted(name for name, x in self.attributes.items() if _must_be_read(name, x))
+        super().__init__(context.graph, proto.name, proto.op, values, names)
+        self.context = context
+        # Assertions that must pass before any node with a control edge from this one may run.
+        self.checks: list[Variable] = []
 
     def exactly(self, count: int) -> list[Variable]:
         if len(self.values) != count:
             raise FormatError(f"it takes {count} inputs, not {len(self.values)}")
         return self.inputs
-
-    def value(self, position: int) -> Any:
-        if not -len(self.values) <= position < len(self.values):
-            raise FormatError(f"input {position} is missing")
-        return self.values[position]
-
-    def input(self, position: int) -> Variable:
-        found = self.value(position)
-        if not isinstance(found, Variable):
-            raise UnsupportedError(f"input {position} is {found}, where a tensor is needed")
-        return found
 
     def known(self, position: int) -> Array | None:
         """The value of an input that constants decide, or None for what is fed or computed."""
@@ -70,17 +79,10 @@ class TensorFlowNode:
     def constant(self, value: Any, dtype: Any = None) -> Variable:
         return add_constant(self.graph, np.asarray(value, dtype))
 
-    def take(self, name: str, default: Any = _REQUIRED) -> Any:
-        """An attribute, as a number, bool, str, dtype, shape or array, or a list of them.
-
-        A file may leave out an attribute that has its default, so give TensorFlow's default.
-        """
-        self._unread.discard(name)
+    def _attribute(self, name: str) -> Any:
         kind = self.attributes[name].WhichOneof("value") if name in self.attributes else None
         if kind is None:
-            if default is _REQUIRED:
-                raise FormatError(f"the attribute {name!r} is missing")
-            return default
+            return MISSING
         if kind == "placeholder":
             raise UnsupportedError(f"the attribute {name!r} is a parameter of its function")
         check_kind(name, self.attributes[name])
@@ -96,20 +98,11 @@ class TensorFlowNode:
             raise FormatError(f"the attribute {attribute!r} must name a function")
         return str(found.name)
 
-    def ignore(self, *names: str) -> None:
-        """Mark attributes that cannot change the result."""
-        self._unread.difference_update(names)
 
-    def check_all_read(self) -> None:
-        """An attribute that a converter does not know may change the result.
-
-        Types whose names start with T are those of inputs, and need not be taken.
-        """
-        for name in sorted(self._unread - _DESCRIPTIVE):
-            attribute = self.attributes[name]
-            is_type = attribute.HasField("type") or attribute.HasField("list")
-            if not (name.startswith("T") and is_type):
-                raise UnsupportedError(f"the attribute {name!r} is not supported")
+def _must_be_read(name: str, attribute: Any) -> bool:
+    """False for internal attributes, and for those such as `T` that only describe the inputs."""
+    is_type = attribute.HasField("type") or attribute.HasField("list")
+    return not (name.startswith("_") or name in _DESCRIPTIVE or (name.startswith("T") and is_type))
 
 
 def _decoded(kind: str, value: Any) -> Any:

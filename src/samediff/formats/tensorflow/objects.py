@@ -22,8 +22,8 @@ def object_at(objects: Any, key: bytes) -> int | None:
 def trainable_objects(objects: Any) -> set[int]:
     """The variables that are marked trainable, less those of frozen layers.
 
-    Freezing a Keras layer leaves the marks of its variables as they were. It shows in the lists
-    of the layer, and of every model around it.
+    Freezing a Keras layer does not change its variables' marks. It shows only in the variable lists
+    of the layer and of each model that contains it.
     """
     trainable = {i for i, x in enumerate(objects) if x.variable.trainable}
     for owner in range(len(objects)):

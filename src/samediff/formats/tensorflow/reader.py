@@ -10,9 +10,9 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
 from samediff.core.errors import FormatError
+from samediff.formats.tensorflow.graph_def import flow_nodes
 from samediff.formats.tensorflow.importer import Importer
 from samediff.formats.tensorflow.messages import GraphDef
-from samediff.formats.tensorflow.nodes import flow_nodes
 from samediff.graph.graph import Graph
 
 _TEXT_START = re.compile(rb"(?:\s|#[^\n]*+)*+(?:node|library|versions)\s*:?\s*[{<\[]")
@@ -40,7 +40,7 @@ def import_all(importer: Importer) -> None:
     """Convert every node. The outputs are those of the nodes that nothing reads."""
     graph, structure = importer.graph, importer.structure
     with graph.scope(importer.prefix):
-        importer.walk().everything(importer.name_output)
+        importer.walk().convert_all(importer.name_output)
     read = {x for node in structure.order for x in structure.sources(node)}
     last = [x for x in structure.nodes.values() if x not in read and x.name in graph.tensors]
     # A loop has an exit for each of its variables, wanted or not.

@@ -10,13 +10,13 @@ from google.protobuf.message import DecodeError
 
 from samediff.core.errors import FormatError
 from samediff.formats.dataflow import FlowNode, Port, Structure, reachable
+from samediff.formats.tensorflow.graph_def import Library, graph_port
 from samediff.formats.tensorflow.messages import VariableDef
-from samediff.formats.tensorflow.nodes import Library, graph_port
 from samediff.formats.tensorflow.objects import object_at, trainable_objects
 
 
 @dataclass(frozen=True)
-class Saved:
+class SavedVariable:
     key: bytes
     # Empty, unless the variable is a partition of a larger tensor.
     part: bytes
@@ -26,8 +26,8 @@ class Saved:
     object_number: int | None
 
 
-def saved_variables(meta_graph: Any, nodes: Sequence[FlowNode]) -> dict[str, Saved]:
-    """By the name of each variable's node."""
+def saved_variables(meta_graph: Any, nodes: Sequence[FlowNode]) -> dict[str, SavedVariable]:
+    """The checkpoint entry of each variable, by the name of the variable's node."""
     structure = Structure(reachable(nodes, [graph_port(meta_graph.saver_def.restore_op_name)[0]]))
     library = Library(meta_graph.graph_def.library)
     library.check_expansion(structure.order)
@@ -46,14 +46,17 @@ def saved_variables(meta_graph: Any, nodes: Sequence[FlowNode]) -> dict[str, Sav
             is_trainable = name in trainable if has_lists else None
         else:
             is_trainable = number in trainable_numbers
-        found[name] = Saved(key, part, is_trainable, number)
+        found[name] = SavedVariable(key, part, is_trainable, number)
     return found
 
 
 def _assignments(
     library: Library, structure: Structure, handles: Mapping[str, str]
 ) -> Iterator[tuple[str, bytes, bytes]]:
-    """`handles` gives the name that the main graph has for a node or a parameter."""
+    """Yield (variable, checkpoint key, slice spec) for each restore.
+
+    `handles` maps a node or a parameter to its name in the main graph.
+    """
 
     def source(port: Port) -> tuple[FlowNode, int]:
         name, position = structure.original(port)

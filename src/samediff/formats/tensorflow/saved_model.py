@@ -18,16 +18,16 @@ from samediff.core.origin import ImportedNode, importing
 from samediff.formats import sniffing
 from samediff.formats.constants import add_constant
 from samediff.formats.dataflow import FlowNode, Opaque, Port, reachable
-from samediff.formats.dataflow.records import after
+from samediff.formats.dataflow.records import with_checks
 from samediff.formats.tensorflow import SAVED_MODEL_FILES
 from samediff.formats.tensorflow.checkpoint import Checkpoint
 from samediff.formats.tensorflow.converters.sources import opaque
 from samediff.formats.tensorflow.gradient_rules import Rules
+from samediff.formats.tensorflow.graph_def import flow_nodes, graph_port
 from samediff.formats.tensorflow.importer import Importer
 from samediff.formats.tensorflow.messages import SavedModel
-from samediff.formats.tensorflow.nodes import flow_nodes, graph_port
 from samediff.formats.tensorflow.reader import import_all
-from samediff.formats.tensorflow.restoring import Saved, saved_variables
+from samediff.formats.tensorflow.restoring import SavedVariable, saved_variables
 from samediff.formats.tensorflow.tensors import dtype_of, is_supported, shape_of
 from samediff.graph.graph import Graph, Tensor, toposort_nodes
 from samediff.graph_api.variable import Variable
@@ -45,7 +45,7 @@ def import_folder(folder: Path, graph: Graph, signature: str | None, *, verify: 
     nodes = flow_nodes(meta_graph.graph_def.node)
     checkpoint = functools.cache(lambda: Checkpoint(file, verify=verify))
 
-    def add(saved: Saved) -> Variable:
+    def add(saved: SavedVariable) -> Variable:
         weight = add_constant(graph, checkpoint().read(saved.key, saved.part))
         weight.tensor.is_parameter = weight.dtype in FLOATS and saved.is_trainable
         if weight.tensor.is_parameter:
@@ -59,7 +59,7 @@ def import_folder(folder: Path, graph: Graph, signature: str | None, *, verify: 
     if chosen is None:
         import_all(Importer(graph, file, meta_graph.graph_def, nodes, weights, rules=rules))
         return
-    nodes, keys = _part(nodes, chosen, rules), [*chosen.inputs, *chosen.outputs]
+    nodes, keys = _signature_nodes(nodes, chosen, rules), [*chosen.inputs, *chosen.outputs]
     # Keras advances its seeds even where it draws nothing. So assignments are left out, and are
     # refused in a second pass only if the outputs turn out to read what is assigned.
     for assigned in (set[Tensor](), None):
@@ -73,8 +73,8 @@ def import_folder(folder: Path, graph: Graph, signature: str | None, *, verify: 
     importer.finish(outputs)
 
 
-def _part(nodes: Sequence[FlowNode], signature: Any, rules: Rules) -> list[FlowNode]:
-    """What lies between the inputs and the outputs: no training, not even within a loop."""
+def _signature_nodes(nodes: Sequence[FlowNode], signature: Any, rules: Rules) -> list[FlowNode]:
+    """The nodes between a signature's inputs and outputs, which leaves out all training ops."""
     fed = {graph_port(x.name)[0] for x in signature.inputs.values()}
     cut = [FlowNode(x.name, "Placeholder") if x.name in fed else x for x in nodes]
     needed = [x.name for x in signature.outputs.values()]
@@ -89,7 +89,7 @@ def _meta_graph(file: Path) -> Any:
         raise FormatError(f"cannot read {file}: {error.strerror}") from None
     if found := sniffing.failed_download(content) if content else "empty":
         raise FormatError(f"{file} is {found}")
-    limits.tally().file_sizes[file.resolve()] = len(content)
+    limits.current_usage().file_sizes[file.resolve()] = len(content)
     try:
         if file.suffix == ".pb":
             model = SavedModel.FromString(content)
@@ -104,7 +104,7 @@ def _meta_graph(file: Path) -> Any:
 
 
 def _signature(meta_graph: Any, wanted: str | None, file: Path) -> Any:
-    """None for a TensorFlow 1 model that has no signature."""
+    """The chosen signature, or None for a TensorFlow 1 model that has none."""
     names = sorted(x for x in meta_graph.signature_def if not x.startswith("__saved_model_"))
     if wanted is None and not names:
         if meta_graph.object_graph_def.nodes:
@@ -126,12 +126,12 @@ def _port(key: str, info: Any, importer: Importer) -> Port:
 
 
 def _inputs(importer: Importer, signature: Any) -> dict[str, list[Any]]:
-    """Any tensor can be an input, and then a placeholder replaces its node."""
+    """Add a placeholder for each input of the signature. Any tensor of the graph can be one."""
     fed: defaultdict[str, dict[int, Any]] = defaultdict(dict)
     for key, info in sorted(signature.inputs.items()):
         name, position = _port(key, info, importer)
         value: Any = opaque(info.dtype)
-        with importing(ImportedNode(importer.stand_ins.file.name, "input", key)):
+        with importing(ImportedNode(importer.stubs.file.name, "input", key)):
             if is_supported(info.dtype):
                 shape = shape_of(info.tensor_shape) if info.HasField("tensor_shape") else None
                 value = importer.placeholder(dtype_of(info.dtype), shape).rename(key)
@@ -150,16 +150,14 @@ def _convert(importer: Importer, signature: Any) -> list[Tensor]:
     walk = importer.walk(_inputs(importer, signature))
     outputs = []
     for key, port in ports.items():
-        with importing(ImportedNode(importer.stand_ins.file.name, "output", key)):
+        with importing(ImportedNode(importer.stubs.file.name, "output", key)):
             outcome = walk.results([port], name=importer.name_output)
             (value,) = outcome.values
             if not isinstance(value, Variable):
                 refusal = UnsupportedError(f"it is {value}")
-                (value,) = importer.stand_ins.replace(
-                    FlowNode(key, "output"), [], 1, refusal
-                ).values
+                (value,) = importer.stubs.replace(FlowNode(key, "output"), [], 1, refusal).values
             name = key
             while name in importer.graph.tensors or (name != key and name in ports):
                 name += "_output"
-            outputs.append(shapes.identity(after(value, outcome.checks)).rename(name).tensor)
+            outputs.append(shapes.identity(with_checks(value, outcome.checks)).rename(name).tensor)
     return outputs

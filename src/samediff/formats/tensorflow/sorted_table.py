@@ -25,25 +25,25 @@ def read_table(content: bytes) -> dict[bytes, bytes]:
 
 
 def _block(content: bytes, start: int, size: int) -> bytes:
-    """A block is followed by a byte that names its compression, and a checksum of both."""
+    """Read a block. It is followed by a compression byte and a checksum of both."""
     end = start + size
     checksum = content[end + 1 : end + 5]
     if masked_crc(content[start : end + 1]).to_bytes(4, "little") != checksum:
         raise FormatError("it is damaged: a checksum is wrong")
-    limits.tally().add_bytes(size)
+    limits.current_usage().add_bytes(size)
     if content[end]:
         raise UnsupportedError("it is compressed, which is not supported")
     return content[start:end]
 
 
 def _entries(block: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """A key shares a prefix with the one before. The block ends with offsets, and their number."""
+    """A block's entries. Keys are prefix-compressed; restart offsets and their count come last."""
     end = len(block) - 4 * (int.from_bytes(block[-4:], "little") + 1)
     key, position = b"", 0
     while position < end:
         (shared, own, size), start = read_varints(block, position, 3)
         key, position = key[:shared] + block[start : start + own], start + own + size
-        limits.tally().add_bytes(len(key))
+        limits.current_usage().add_bytes(len(key))
         yield key, block[start + own : position]
     if position != end:
         raise FormatError("an entry runs past the end of its block")

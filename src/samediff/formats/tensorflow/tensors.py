@@ -79,7 +79,7 @@ def array_of(tensor: Any) -> Array:
         values = np.array(list(tensor.uint64_val), dtype)
     # The last element that is listed fills the rest, and with none they are all 0.
     count = math.prod(shape)
-    limits.tally().add_bytes(count * dtype.itemsize)
+    limits.current_usage().add_bytes(count * dtype.itemsize)
     flat = np.full(count, values[-1] if len(values) else 0, dtype)
     flat[: len(values)] = values[:count]
     return _finished(flat, shape)

@@ -1,6 +1,6 @@
 """Recognises TensorFlow's own uses of `tf.custom_gradient`, whose rules are plain derivatives.
 
-They are there to save memory or precision, and say nothing that differentiating the ops does not.
+These rules only save memory or precision, so differentiating the ops gives the same result.
 """
 
 from __future__ import annotations
@@ -10,22 +10,22 @@ from typing import Any, TypeAlias
 
 from samediff.core.dtypes import FLOAT64
 from samediff.formats.dataflow import FlowNode, Port, Structure
-from samediff.formats.tensorflow.nodes import Function
+from samediff.formats.tensorflow.graph_def import Function
 from samediff.formats.tensorflow.tensors import array_of
 
-# An op type and its operands, a label that stands for one tensor throughout, or a constant.
-_Formula: TypeAlias = tuple[Any, ...] | str | int
+# A pattern: (op type, *operands), a label that binds one tensor, or an integer constant.
+_Pattern: TypeAlias = tuple[Any, ...] | str | int
 
 
-def _silu_rules(logits: _Formula) -> list[_Formula]:
-    """As different releases spell the derivative of x * sigmoid(logits)."""
+def _silu_rules(logits: _Pattern) -> list[_Pattern]:
+    """The derivative of x * sigmoid(logits), in the forms that TensorFlow's releases write."""
     sigmoid = ("Sigmoid", logits)
     rest = ("Sub", 1, sigmoid)
-    slopes = (
+    derivatives = (
         ("AddV2", sigmoid, ("Mul", logits, ("Mul", sigmoid, rest))),
         ("Mul", sigmoid, ("AddV2", 1, ("Mul", logits, rest))),
     )
-    return [("Mul", "grad", slope) for slope in slopes]
+    return [("Mul", "grad", derivative) for derivative in derivatives]
 
 
 def is_plain(node: FlowNode, structure: Structure, rule: Callable[[], Function] | None) -> bool:
@@ -38,11 +38,11 @@ def is_plain(node: FlowNode, structure: Structure, rule: Callable[[], Function] 
     count = sum(not x.startswith("^") for x in node.source.input)
     result, *arguments = map(structure.original, node.inputs[:count])
 
-    def wraps(formula: _Formula, *labels: str) -> bool:
+    def wraps(pattern: _Pattern, *labels: str) -> bool:
         known = dict(zip(labels, arguments, strict=False))
-        return 0 < len(arguments) <= len(labels) and _fits(structure, result, formula, known)
+        return 0 < len(arguments) <= len(labels) and _matches(structure, result, pattern, known)
 
-    logits: _Formula = ("Mul", "beta", "x") if len(arguments) == 2 else "x"
+    logits: _Pattern = ("Mul", "beta", "x") if len(arguments) == 2 else "x"
     is_silu = wraps(("Mul", "x", ("Sigmoid", logits)), "x", "beta")
     if rule is None:
         return is_silu or (wraps(("Tanh", "x"), "x") and node.dtypes[:1] == [FLOAT64])
@@ -51,22 +51,22 @@ def is_plain(node: FlowNode, structure: Structure, rule: Callable[[], Function] 
         return False
     function = rule()
     return any(
-        _fits(function.structure, gradient, formula, {"grad": (cotangent, 0)})
+        _matches(function.structure, gradient, pattern, {"grad": (cotangent, 0)})
         for cotangent, gradient in zip(function.parameters[:1], function.results, strict=False)
-        for formula in _silu_rules(logits)
+        for pattern in _silu_rules(logits)
     )
 
 
-def _fits(structure: Structure, port: Port, formula: _Formula, known: dict[str, Port]) -> bool:
+def _matches(structure: Structure, port: Port, pattern: _Pattern, known: dict[str, Port]) -> bool:
     port = structure.original(port)
-    if isinstance(formula, str):
-        return known.setdefault(formula, port) == port
+    if isinstance(pattern, str):
+        return known.setdefault(pattern, port) == port
     node = structure.nodes[port[0]]
-    if isinstance(formula, int):
+    if isinstance(pattern, int):
         value = array_of(node.source.attr["value"].tensor) if node.op_type == "Const" else None
-        return value is not None and value.shape == () and value.item() == formula
-    op_type, *operands = formula
+        return value is not None and value.shape == () and value.item() == pattern
+    op_type, *operands = pattern
     return (node.op_type, len(node.inputs)) == (op_type, len(operands)) and all(
-        _fits(structure, x, operand, known)
+        _matches(structure, x, operand, known)
         for x, operand in zip(node.inputs, operands, strict=True)
     )

@@ -12,14 +12,14 @@ import numpy as np
 from samediff.core.dtypes import STRING, UINT8, Array, DType, as_dtype
 from samediff.core.errors import ArgumentError, DTypeError, ShapeError
 from samediff.core.nesting import map_leaves
-from samediff.ir.value import Unlisted, Value
-from samediff.ops.settings import read_shape
+from samediff.graph_api.settings import read_shape
+from samediff.ir.value import UnregisteredPrimitive, Value
 from samediff.runtime.arrays import as_array
 from samediff.shapes import sizes
 from samediff.shapes.sizes import Shape
 
 # Types with the sizes of one call.
-_Known = Sequence[tuple[DType, tuple[int, ...]]]
+_ConcreteTypes = Sequence[tuple[DType, tuple[int, ...]]]
 
 
 class TensorType(NamedTuple):
@@ -34,16 +34,16 @@ class TensorType(NamedTuple):
 
 
 class Callback:
-    """`function` and `result_type` take one argument for each tensor input."""
+    """Calls a NumPy function on the host. `function` and `result_type` take the tensor inputs."""
 
     def __init__(
         self, name: str, function: Callable[..., Any], result_type: Callable[..., Any]
     ) -> None:
         self._function, self._result_type = function, result_type
         label = f"the callback {name!r}"
-        self._single = Unlisted(label, "other", self._run_single, None)
-        self._packed = Unlisted(label, "other", self._run_packed, None)
-        self._unpacked = Unlisted(label, "other", _unpack, None)
+        self._single = UnregisteredPrimitive(label, "other", self._run_single, None)
+        self._packed = UnregisteredPrimitive(label, "other", self._run_packed, None)
+        self._unpacked = UnregisteredPrimitive(label, "other", _unpack, None)
 
     def __call__(self, inputs: Sequence[Value]) -> Value | tuple[Value, ...]:
         declared = self._result_type(*(TensorType(x.dtype, x.shape) for x in inputs))
@@ -66,10 +66,10 @@ class Callback:
         # Copies, since the function may keep or change memory that the program uses again.
         return self._function(*map(np.array, arrays))
 
-    def _run_single(self, *arrays: Array, types: _Known) -> Array:
+    def _run_single(self, *arrays: Array, types: _ConcreteTypes) -> Array:
         return _checked(self._run(arrays), *types[0], "the result")
 
-    def _run_packed(self, *arrays: Array, types: _Known) -> Array:
+    def _run_packed(self, *arrays: Array, types: _ConcreteTypes) -> Array:
         results = self._run(arrays)
         if not isinstance(results, list | tuple) or len(results) != len(types):
             raise ArgumentError(f"the callback must return a tuple of {len(types)} arrays")
@@ -78,7 +78,7 @@ class Callback:
 
 
 def with_tensors(function: Callable[..., Any], args: Any, kwargs: Any) -> Callable[..., Any]:
-    """`function` as a function of the Values among these arguments, in their order."""
+    """`function` as a function of only the Values in `args` and `kwargs`, in their order."""
 
     def call(*tensors: Any) -> Any:
         remaining = iter(tensors)
@@ -115,8 +115,8 @@ def _checked(result: Any, dtype: DType, shape: tuple[int, ...], what: str) -> Ar
     return array.astype(dtype, copy=False)
 
 
-def _unpack(packed: Array, *inputs: Array, types: _Known) -> Array:
-    """The last of `types`, whose bytes follow those of the others."""
+def _unpack(packed: Array, *inputs: Array, types: _ConcreteTypes) -> Array:
+    """Extract the result whose type is the last of `types`. The earlier types give its offset."""
     *before, length = (math.prod(shape) * dtype.itemsize for dtype, shape in types)
     dtype, shape = types[-1]
     return packed[sum(before) :][:length].copy().view(dtype).reshape(shape)

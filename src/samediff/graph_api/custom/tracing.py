@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from samediff import primitives as p
-from samediff.core.contexts import holding
+from samediff.core.contexts import scoped_value
 from samediff.core.errors import GraphError
 from samediff.core.nesting import leaves, map_leaves
 from samediff.core.origin import current_origin
@@ -20,9 +20,9 @@ from samediff.tracing.decompose import decompose, within_op
 
 
 def trace(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """Call `function` with a Variable for each Value, and give a Value for each result.
+    """Call `function` with a Variable for each Value, and return a Value for each result.
 
-    A Value's own operators neither promote nor compare elements, which would be a trap for users.
+    Users get Variables because a Value's operators neither promote nor compare elements.
     """
     graph = DefinitionGraph()
     fed: dict[Tensor, Value] = {}
@@ -42,9 +42,9 @@ def trace(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str
         return fed[tensor] if tensor.array is None else p.constant(tensor.array)
 
     keywords = {name: map_leaves(as_variable, item) for name, item in kwargs.items()}
-    # First, since checking the body's random ops reserves keys too.
+    # Reserve the key first, since type inference of the body's random ops reserves keys too.
     key = reserve_key()
-    with holding(recording, graph):
+    with scoped_value(recording, graph):
         results = function(*map_leaves(as_variable, args), **keywords)
     with keyed_by(key), within_op():
         values = iter(

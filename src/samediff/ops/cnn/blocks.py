@@ -1,4 +1,12 @@
-"""Ops that repeat pixels, or move blocks of them to the channels or the batch and back."""
+"""Ops that repeat pixels, or move blocks of them to the channels or the batch and back.
+
+Args:
+    scale: How often each element is repeated: one integer, or one for each spatial axis.
+    block_size: The side of a square block.
+    mode: The order of the stacked channels: (row, column, channel) for "DCR", as in TensorFlow, or
+        (channel, row, column) for "CRD", as in PyTorch.
+    blocks: The block size for each spatial axis, or one size for two spatial axes.
+"""
 
 from __future__ import annotations
 
@@ -8,9 +16,9 @@ from collections.abc import Iterable
 from samediff import primitives as p
 from samediff.core.errors import ArgumentError, ShapeError
 from samediff.graph_api.registry import op
+from samediff.graph_api.settings import Sizes, read_size, read_sizes
 from samediff.ops.cnn.layout import Layout, reorder
 from samediff.ops.cnn.window import Margins, fixed_per_axis, per_axis, read_margins
-from samediff.ops.settings import Sizes, read_size, read_sizes
 from samediff.primitives import Value
 from samediff.shapes import guards
 from samediff.shapes.guards import show, show_shape
@@ -38,13 +46,21 @@ def _upsample(x: Value, scale: Sizes, layout: Layout) -> Value:
 
 @op("upsampling2d")
 def upsampling2d(x: Value, scale: Sizes = 2, *, data_format: str = "NCHW") -> Value:
-    """Each pixel of "NCHW" or "NHWC" images repeated by `scale`: one integer, or one an axis."""
+    """Nearest-neighbour upsampling of "NCHW" or "NHWC" images by whole factors.
+
+    Returns:
+        The images, `scale` times as large along each spatial axis.
+    """
     return _upsample(x, scale, Layout.of(x, "HW", data_format))
 
 
 @op("upsampling3d")
 def upsampling3d(x: Value, scale: Sizes = 2, *, data_format: str = "NCDHW") -> Value:
-    """`upsampling2d` along three axes, of "NCDHW" or "NDHWC" volumes."""
+    """`upsampling2d` along three axes, of "NCDHW" or "NDHWC" volumes.
+
+    Returns:
+        The volumes, `scale` times as large along each spatial axis.
+    """
     return _upsample(x, scale, Layout.of(x, "DHW", data_format))
 
 
@@ -68,10 +84,11 @@ def _regroup(x: Value, split: dict[str, Size], letters: str, wanted: str) -> Val
 def space_to_depth(
     x: Value, block_size: Sizes, *, mode: str = "DCR", data_format: str = "NCHW"
 ) -> Value:
-    """Each square block of "NCHW" or "NHWC" images as one pixel, with more channels.
+    """Turn each square block of an image into one pixel. With "CRD", PyTorch's `pixel_unshuffle`.
 
-    Those run over (row, column, channel) with "DCR", as in TensorFlow, and over (channel, row,
-    column) with "CRD", as in PyTorch's `pixel_unshuffle`.
+    Returns:
+        Images with the height and width divided by `block_size`, and `block_size`**2 times as many
+        channels.
     """
     layout, block = Layout.of(x, "HW", data_format), _read_block(block_size)
     in_space, in_depth = _block_orders(layout, mode)
@@ -87,7 +104,12 @@ def space_to_depth(
 def depth_to_space(
     x: Value, block_size: Sizes, *, mode: str = "DCR", data_format: str = "NCHW"
 ) -> Value:
-    """The inverse of `space_to_depth`. With "CRD", it is PyTorch's `pixel_shuffle`."""
+    """The inverse of `space_to_depth`. With "CRD", it is PyTorch's `pixel_shuffle`.
+
+    Returns:
+        Images with the height and width multiplied by `block_size`, and the number of channels
+        divided by `block_size`**2.
+    """
     layout, block = Layout.of(x, "HW", data_format), _read_block(block_size)
     in_space, in_depth = _block_orders(layout, mode)
     size = dict(zip(data_format, x.shape, strict=True))
@@ -113,11 +135,15 @@ def _blocks_first(spatial: int, rank: int) -> list[int]:
 
 @op("space_to_batch", tensorflow=("SpaceToBatch", "SpaceToBatchND"))
 def space_to_batch(x: Value, blocks: Sizes, padding: Margins = 0) -> Value:
-    """An image for each place in a block, made of that pixel of every block, after zero padding.
+    """Pad with zeros, cut into blocks, and make one image for each position within a block.
 
-    x is (batch, spatial..., rest...), as NHWC is, and the new batch runs over (place, batch).
-    `blocks` has a size for each spatial axis, or is one size for two. `padding` is one amount, or
-    for each of them an amount or a pair (before, after).
+    Args:
+        x: A tensor of shape (batch, spatial..., rest...), such as NHWC images.
+        padding: One amount, or for each spatial axis an amount or a pair (before, after).
+
+    Returns:
+        A tensor whose padded spatial sizes are divided by `blocks`. Its first axis runs over
+        (position in the block, batch).
     """
     block = _read_blocks(x, blocks)
     margins = read_margins(padding, len(block), "padding")
@@ -126,7 +152,7 @@ def space_to_batch(x: Value, blocks: Sizes, padding: Margins = 0) -> Value:
     counts = [_divided(n, b, "a padded size") for n, b in zip(padded, block, strict=True)]
     if (batch, *padded, *rest) != x.shape:
         corner = [0, *(before for before, _ in margins), *[0] * len(rest)]
-        x = p.embed(x, corner, [1] * x.ndim, (batch, *padded, *rest))
+        x = p.pad(x, corner, [1] * x.ndim, (batch, *padded, *rest))
     split = p.reshape(x, (batch, *_interleaved(counts, block), *rest))
     moved = p.transpose(split, _blocks_first(len(block), x.ndim))
     return p.reshape(moved, (math.prod(block) * batch, *counts, *rest))
@@ -134,7 +160,17 @@ def space_to_batch(x: Value, blocks: Sizes, padding: Margins = 0) -> Value:
 
 @op("batch_to_space", tensorflow=("BatchToSpace", "BatchToSpaceND"))
 def batch_to_space(x: Value, blocks: Sizes, crops: Margins = 0) -> Value:
-    """The inverse of `space_to_batch`, where `crops` takes off what its `padding` adds."""
+    """The inverse of `space_to_batch`.
+
+    Args:
+        x: A tensor of shape (batch, spatial..., rest...), such as NHWC images.
+        crops: What to cut off the result: one amount, or for each spatial axis an amount or a pair
+            (before, after).
+
+    Returns:
+        A tensor whose spatial sizes are multiplied by `blocks` and then cropped, and whose batch is
+        divided by the number of elements in a block.
+    """
     block = _read_blocks(x, blocks)
     margins = read_margins(crops, len(block), "crops")
     batch = _divided(x.shape[0], math.prod(block), "the batch size")

@@ -14,12 +14,12 @@ from samediff.shapes import guards, sizes
 from samediff.shapes.guards import show
 from samediff.shapes.sizes import Size
 
-# Too few to fill the lanes of a vector.
+# Fewer channels than this do not fill the lanes of a vector.
 _FEW_CHANNELS = 8
 
 
 def grouped(x: Value, weights: Value, window: Window, groups: int) -> Value:
-    """Each group of input channels gives its own group of output channels."""
+    """Grouped convolution: each group of input channels gives its own group of output channels."""
     *kernel, inputs, outputs = weights.shape
     _require_channels(x, inputs * groups)
     each = _per_group(outputs, groups, "output")
@@ -28,12 +28,12 @@ def grouped(x: Value, weights: Value, window: Window, groups: int) -> Value:
         return p.reshape(result, (*result.shape[:-1], outputs))
     if groups == 1:
         return _dense(x, weights, window)
-    depth, places = sizes.product(kernel) * inputs, (x.shape[0], *window.counts)
+    depth, output_shape = sizes.product(kernel) * inputs, (x.shape[0], *window.counts)
     matrix = p.reshape(weights, (depth, outputs))
     patches = window.view(_split(x, groups, inputs), 2, taps_last=True)
-    rows = p.reshape(patches, (groups, sizes.product(places), depth))
+    rows = p.reshape(patches, (groups, sizes.product(output_shape), depth))
     product = p.matmul(rows, _split(matrix, groups, each))
-    return _join(p.reshape(product, (groups, *places, each)))
+    return _join(p.reshape(product, (groups, *output_shape, each)))
 
 
 def _dense(x: Value, weights: Value, window: Window) -> Value:
@@ -45,12 +45,12 @@ def _dense(x: Value, weights: Value, window: Window) -> Value:
         assert backward is not None
         rank = len(window.kernel)
         starts, steps = [taps - 1 for taps in window.kernel] + [0, 0], [-1] * rank + [1, 1]
-        flipped = p.swap_last_axes(p.strided(weights, starts, steps, weights.shape))
-        slopes = p.matmul(p.swap_last_axes(_as_matrix(patches(x))), _as_matrix(grad))
-        return _dense(grad, flipped, backward), p.reshape(slopes, weights.shape)
+        flipped = p.swap_last_axes(p.strided_slice(weights, starts, steps, weights.shape))
+        weight_grad = p.matmul(p.swap_last_axes(_as_matrix(patches(x))), _as_matrix(grad))
+        return _dense(grad, flipped, backward), p.reshape(weight_grad, weights.shape)
 
     result, backward = p.matmul(patches(x), _as_matrix(weights)), window.mirrored()
-    # Otherwise the gradient for x is a product for each tap, and those are added up.
+    # Without the custom rule, the gradient for x is one product for each tap, added up.
     if backward is None or sizes.bounds(x.shape[-1])[1] < _FEW_CHANNELS:
         return result
     return p.custom_vjp(result, [x, weights], rule)
@@ -61,7 +61,7 @@ def _as_matrix(x: Value) -> Value:
 
 
 def depthwise(x: Value, weights: Value, window: Window) -> Value:
-    """Each input channel gives `outputs` channels of its own."""
+    """Depthwise convolution: each input channel gives `outputs` channels of its own."""
     *kernel, channels, multiplier = weights.shape
     _require_channels(x, channels)
     # The multiplier goes first, which leaves the channels to fill the vector lanes.
@@ -74,15 +74,17 @@ def depthwise(x: Value, weights: Value, window: Window) -> Value:
 
 
 def transposed(x: Value, weights: Value, window: Window, groups: int) -> Value:
-    """Each position of x gives a window of the result, which has `outputs` channels a group."""
+    """Transposed convolution: each position of x adds a window to the result, which has `outputs`
+    channels for each group.
+    """
     *kernel, inputs, outputs = weights.shape
     _require_channels(x, inputs)
-    each, places = _per_group(inputs, groups, "input"), x.shape[:-1]
+    each, output_shape = _per_group(inputs, groups, "input"), x.shape[:-1]
     width = sizes.product(kernel) * outputs
     by_input = p.transpose(weights, (len(kernel), *range(len(kernel)), len(kernel) + 1))
-    rows = _split(p.reshape(x, (sizes.product(places), x.shape[-1])), groups, each)
+    rows = _split(p.reshape(x, (sizes.product(output_shape), x.shape[-1])), groups, each)
     product = p.matmul(rows, p.reshape(by_input, (groups, each, width)))
-    parts = p.reshape(product, (groups, *places, *kernel, outputs))
+    parts = p.reshape(product, (groups, *output_shape, *kernel, outputs))
     return _join(window.add_up(parts, 2, taps_last=True))
 
 

@@ -1,16 +1,28 @@
-"""Convolutions: plain, grouped, depthwise, separable and transposed."""
+"""Convolutions: plain, grouped, depthwise, separable and transposed.
+
+Args:
+    weights: The kernel, laid out as `weights_format` says.
+    bias: A vector with one element for each output channel.
+    groups: The number of groups into which the input and output channels are split.
+    weights_format: The order of the kernel's axes: any order of the default's letters, such as
+        PyTorch's 2-D "OIHW". O counts output channels, and I the input channels of one group.
+    output_padding: How much to lengthen the end of each spatial axis of the result.
+
+Returns:
+    The feature maps, laid out as `data_format` says.
+"""
 
 from __future__ import annotations
 
 from samediff import primitives as p
 from samediff.core.dtypes import BOOL, DType
 from samediff.core.errors import DTypeError, ShapeError
+from samediff.graph_api.promotion import common_type, widen
 from samediff.graph_api.registry import op
+from samediff.graph_api.settings import Sizes, read_size
 from samediff.ops.cnn import contraction
 from samediff.ops.cnn.layout import Layout
 from samediff.ops.cnn.window import Padding, Window, fixed_per_axis
-from samediff.ops.promotion import common_type, widen
-from samediff.ops.settings import Sizes, read_size
 from samediff.primitives import Value
 from samediff.shapes import guards
 from samediff.shapes.guards import show, show_shape
@@ -56,25 +68,25 @@ def _read_groups(groups: Sizes) -> int:
 
 
 def _convolve(
-    given: _Operands, stride: Sizes, padding: Padding, dilation: Sizes, groups: Sizes
+    inputs: _Operands, stride: Sizes, padding: Padding, dilation: Sizes, groups: Sizes
 ) -> Value:
-    window = Window.over(given.image, given.kernel, stride, padding, dilation)
-    return given.finish(
-        contraction.grouped(given.x, given.weights[0], window, _read_groups(groups))
+    window = Window.over(inputs.image, inputs.kernel, stride, padding, dilation)
+    return inputs.finish(
+        contraction.grouped(inputs.x, inputs.weights[0], window, _read_groups(groups))
     )
 
 
 def _deconvolve(
-    given: _Operands,
+    inputs: _Operands,
     stride: Sizes,
     padding: Padding,
     output_padding: Sizes,
     dilation: Sizes,
     groups: Sizes,
 ) -> Value:
-    window = Window.giving(given.image, given.kernel, stride, padding, dilation, output_padding)
-    return given.finish(
-        contraction.transposed(given.x, given.weights[0], window, _read_groups(groups))
+    window = Window.giving(inputs.image, inputs.kernel, stride, padding, dilation, output_padding)
+    return inputs.finish(
+        contraction.transposed(inputs.x, inputs.weights[0], window, _read_groups(groups))
     )
 
 
@@ -92,8 +104,8 @@ def conv1d(
     weights_format: str = "WIO",
 ) -> Value:
     """`conv2d` along one axis, of "NCW" or "NWC" sequences."""
-    given = _Operands("W", x, [weights], bias, data_format, weights_format)
-    return _convolve(given, stride, padding, dilation, groups)
+    inputs = _Operands("W", x, [weights], bias, data_format, weights_format)
+    return _convolve(inputs, stride, padding, dilation, groups)
 
 
 @op("conv2d", tensorflow="Conv2D")
@@ -109,18 +121,16 @@ def conv2d(
     data_format: str = "NCHW",
     weights_format: str = "HWIO",
 ) -> Value:
-    """The cross-correlation of "NCHW" or "NHWC" images with weights, plus a bias per channel.
+    """2-D convolution (cross-correlation) of "NCHW" or "NHWC" images, padded with zeros.
 
-    `stride` and `dilation` are one integer, or one for each spatial axis. `padding` adds zeros:
-    "valid" none; "same" enough for ceil(size / stride) outputs, the odd one at the end, or with
-    "same_lower" at the start; "causal" all at the start, so that no output sees a later input.
-    It may also be one amount, or for each axis an amount or a pair (before, after).
-
-    `weights_format` is any order of its letters, such as PyTorch's "OIHW". O counts the output
-    channels, and I the input channels of one of the `groups`.
+    Examples:
+        >>> images, kernel = np.ones((1, 1, 3, 3)), np.ones((2, 2, 1, 1))
+        >>> samediff.cnn.conv2d(images, kernel)[0, 0]
+        array([[4., 4.],
+               [4., 4.]])
     """
-    given = _Operands("HW", x, [weights], bias, data_format, weights_format)
-    return _convolve(given, stride, padding, dilation, groups)
+    inputs = _Operands("HW", x, [weights], bias, data_format, weights_format)
+    return _convolve(inputs, stride, padding, dilation, groups)
 
 
 @op("conv3dnew", "conv3d", tensorflow="Conv3D")
@@ -137,8 +147,8 @@ def conv3d(
     weights_format: str = "DHWIO",
 ) -> Value:
     """`conv2d` along three axes, of "NCDHW" or "NDHWC" volumes."""
-    given = _Operands("DHW", x, [weights], bias, data_format, weights_format)
-    return _convolve(given, stride, padding, dilation, groups)
+    inputs = _Operands("DHW", x, [weights], bias, data_format, weights_format)
+    return _convolve(inputs, stride, padding, dilation, groups)
 
 
 @op("depthwise_conv2d", "depth_wise_conv2d", tensorflow="DepthwiseConv2dNative")
@@ -153,10 +163,15 @@ def depth_wise_conv2d(
     data_format: str = "NCHW",
     weights_format: str = "HWIO",
 ) -> Value:
-    """`conv2d` of each of the I channels on its own, giving O neighbouring channels for each."""
-    given = _Operands("HW", x, [weights], bias, data_format, weights_format)
-    window = Window.over(given.image, given.kernel, stride, padding, dilation)
-    return given.finish(contraction.depthwise(given.x, given.weights[0], window))
+    """Depthwise convolution: `conv2d` of each input channel on its own.
+
+    Args:
+        weights_format: The order of the kernel's axes: any order of "HWIO". I counts the input
+            channels, and O the neighbouring output channels that each of them gives.
+    """
+    inputs = _Operands("HW", x, [weights], bias, data_format, weights_format)
+    window = Window.over(inputs.image, inputs.kernel, stride, padding, dilation)
+    return inputs.finish(contraction.depthwise(inputs.x, inputs.weights[0], window))
 
 
 @op("sconv2d", "separable_conv2d", tensorflow="separable_conv2d")
@@ -172,15 +187,24 @@ def separable_conv2d(
     data_format: str = "NCHW",
     weights_format: str = "HWIO",
 ) -> Value:
-    """`depth_wise_conv2d`, then a `conv2d` with `point_weights`, whose kernel is 1 x 1."""
-    given = _Operands("HW", x, [depth_weights, point_weights], bias, data_format, weights_format)
-    window = Window.over(given.image, given.kernel, stride, padding, dilation)
-    spread, mixing = contraction.depthwise(given.x, given.weights[0], window), given.weights[1]
+    """`depth_wise_conv2d`, then a `conv2d` with `point_weights`, whose kernel is 1 x 1.
+
+    Args:
+        depth_weights: The kernel of the depthwise convolution.
+        point_weights: The 1 x 1 kernel, which mixes the depthwise convolution's channels.
+        weights_format: The order of both kernels' axes: any order of "HWIO".
+    """
+    inputs = _Operands("HW", x, [depth_weights, point_weights], bias, data_format, weights_format)
+    window = Window.over(inputs.image, inputs.kernel, stride, padding, dilation)
+    spatial, mixing = (
+        contraction.depthwise(inputs.x, inputs.weights[0], window),
+        inputs.weights[1],
+    )
     if not guards.same_shape(mixing.shape[:2], (1, 1)):
         raise ShapeError(f"the pointwise kernel must be 1 x 1, got {show_shape(mixing.shape[:2])}")
-    points = Window.over(window.counts, (1, 1), 1, "valid", 1)
-    return given.finish(
-        contraction.grouped(spread, p.reshape(mixing, (1, 1, *mixing.shape[2:])), points, 1)
+    pointwise = Window.over(window.counts, (1, 1), 1, "valid", 1)
+    return inputs.finish(
+        contraction.grouped(spatial, p.reshape(mixing, (1, 1, *mixing.shape[2:])), pointwise, 1)
     )
 
 
@@ -198,9 +222,17 @@ def deconv1d(
     data_format: str = "NCW",
     weights_format: str = "WOI",
 ) -> Value:
-    """`deconv2d` along one axis, of "NCW" or "NWC" sequences."""
-    given = _Operands("W", x, [weights], bias, data_format, weights_format)
-    return _deconvolve(given, stride, padding, output_padding, dilation, groups)
+    """`deconv2d` along one axis, of "NCW" or "NWC" sequences.
+
+    Args:
+        padding: What to cut off the result: nothing for "valid", one amount, or for each spatial
+            axis an amount or a pair (before, after). With "same", "same_lower" and "causal" (which
+            cuts at the end), an output size is size * stride.
+        weights_format: The order of the kernel's axes: any order of the default's letters, such as
+            PyTorch's 2-D "IOHW". I counts x's channels, and O the output channels of one group.
+    """
+    inputs = _Operands("W", x, [weights], bias, data_format, weights_format)
+    return _deconvolve(inputs, stride, padding, output_padding, dilation, groups)
 
 
 @op("deconv2d")
@@ -217,17 +249,19 @@ def deconv2d(
     data_format: str = "NCHW",
     weights_format: str = "HWOI",
 ) -> Value:
-    """Transposed convolution: the gradient of `conv2d` by its input, plus a bias per channel.
+    """2-D transposed convolution: the gradient of `conv2d` with respect to its input, plus a bias.
 
-    An output size is (size - 1) * stride + (kernel - 1) * dilation + 1, less the `padding`, which
-    is cut off. With "same", "same_lower" and "causal" (which cuts at the end) it is size * stride.
-    `output_padding` lengthens the end.
+    An output size is (size - 1) * stride + (kernel - 1) * dilation + 1, less the padding.
 
-    `weights_format` is any order of its letters, such as PyTorch's "IOHW". I counts the channels
-    of x, and O the output channels of one of the `groups`.
+    Args:
+        padding: What to cut off the result: nothing for "valid", one amount, or for each spatial
+            axis an amount or a pair (before, after). With "same", "same_lower" and "causal" (which
+            cuts at the end), an output size is size * stride.
+        weights_format: The order of the kernel's axes: any order of the default's letters, such as
+            PyTorch's 2-D "IOHW". I counts x's channels, and O the output channels of one group.
     """
-    given = _Operands("HW", x, [weights], bias, data_format, weights_format)
-    return _deconvolve(given, stride, padding, output_padding, dilation, groups)
+    inputs = _Operands("HW", x, [weights], bias, data_format, weights_format)
+    return _deconvolve(inputs, stride, padding, output_padding, dilation, groups)
 
 
 @op("deconv3d")
@@ -244,6 +278,14 @@ def deconv3d(
     data_format: str = "NCDHW",
     weights_format: str = "DHWOI",
 ) -> Value:
-    """`deconv2d` along three axes, of "NCDHW" or "NDHWC" volumes."""
-    given = _Operands("DHW", x, [weights], bias, data_format, weights_format)
-    return _deconvolve(given, stride, padding, output_padding, dilation, groups)
+    """`deconv2d` along three axes, of "NCDHW" or "NDHWC" volumes.
+
+    Args:
+        padding: What to cut off the result: nothing for "valid", one amount, or for each spatial
+            axis an amount or a pair (before, after). With "same", "same_lower" and "causal" (which
+            cuts at the end), an output size is size * stride.
+        weights_format: The order of the kernel's axes: any order of the default's letters, such as
+            PyTorch's 2-D "IOHW". I counts x's channels, and O the output channels of one group.
+    """
+    inputs = _Operands("DHW", x, [weights], bias, data_format, weights_format)
+    return _deconvolve(inputs, stride, padding, output_padding, dilation, groups)

@@ -1,4 +1,4 @@
-"""The order of the axes of images and weights, which settings spell with a letter for each."""
+"""The order of the axes of images and weights, written with one letter for each axis."""
 
 from __future__ import annotations
 

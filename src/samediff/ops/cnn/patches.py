@@ -1,13 +1,13 @@
-"""Windows of images as arrays of their own, and back."""
+"""Ops that copy the windows of images into a tensor, and add them back up."""
 
 from __future__ import annotations
 
 from samediff import primitives as p
 from samediff.core.errors import ShapeError
 from samediff.graph_api.registry import op
+from samediff.graph_api.settings import Sizes
 from samediff.ops.cnn.layout import require_axes
 from samediff.ops.cnn.window import Padding, Window, per_axis
-from samediff.ops.settings import Sizes
 from samediff.primitives import Value
 from samediff.shapes import guards, sizes
 from samediff.shapes.guards import show_shape
@@ -22,9 +22,13 @@ def extract_image_patches(
     padding: Padding = "valid",
     dilation: Sizes = 1,
 ) -> Value:
-    """The windows of NHWC images, each flattened: (batch, rows, columns, kH * kW * channels).
+    """The windows of NHWC images, each flattened. Padding is zeros.
 
-    The settings are those of `conv2d`.
+    Args:
+        x: Images of shape (batch, height, width, channels).
+
+    Returns:
+        A tensor of shape (batch, rows, columns, kH * kW * channels).
     """
     require_axes(x, "NHWC", "the input")
     kernel = per_axis(kernel_size, 2, "kernel_size")
@@ -42,9 +46,13 @@ def im2col(
     padding: Padding = "valid",
     dilation: Sizes = 1,
 ) -> Value:
-    """The windows of NCHW images, as (batch, channels, kH, kW, rows, columns).
+    """The windows of NCHW images. Padding is zeros.
 
-    The settings are those of `conv2d`.
+    Args:
+        x: Images of shape (batch, channels, height, width).
+
+    Returns:
+        A tensor of shape (batch, channels, kH, kW, rows, columns).
     """
     require_axes(x, "NCHW", "the input")
     kernel = per_axis(kernel_size, 2, "kernel_size")
@@ -60,7 +68,15 @@ def col2im(
     padding: Padding = "valid",
     dilation: Sizes = 1,
 ) -> Value:
-    """The transpose of `im2col`: NCHW images of this (height, width), where windows add up."""
+    """The transpose of `im2col`: adds windows up into images.
+
+    Args:
+        columns: Windows of shape (batch, channels, kH, kW, rows, columns).
+        image_size: The height and width of the result.
+
+    Returns:
+        Images of shape (batch, channels, height, width).
+    """
     if columns.ndim != 6:
         raise ShapeError(
             "the input must have the shape (batch, channels, kH, kW, rows, columns), "

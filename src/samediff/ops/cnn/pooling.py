@@ -1,4 +1,16 @@
-"""Reductions over windows: pooling, morphological dilation and local response normalisation."""
+"""Reductions over windows: pooling, morphological dilation and local response normalisation.
+
+Args:
+    stride: The step between windows: one integer, or one for each spatial axis. By default,
+        `kernel_size`.
+    ceil_mode: Whether to keep a last window that reaches beyond the padding, unless it would start
+        beyond the input.
+    count_include_pad: Whether padding counts as zeros in the mean, rather than not at all. What
+        `ceil_mode` adds never counts.
+
+Returns:
+    One element for each window and channel, laid out as `data_format` says.
+"""
 
 from __future__ import annotations
 
@@ -9,12 +21,12 @@ from samediff import primitives as p
 from samediff.core import dtypes
 from samediff.core.dtypes import BOOL, FLOAT64, INT32, INT64, Scalar
 from samediff.core.errors import ArgumentError, ShapeError
+from samediff.graph_api.promotion import promote_to_number, to_float, widen
 from samediff.graph_api.registry import op
+from samediff.graph_api.settings import Sizes, read_axis
 from samediff.ops.cnn.layout import Layout, require_axes
 from samediff.ops.cnn.window import Padding, Slide, Window, per_axis
-from samediff.ops.promotion import promote_to_number, to_float, widen
-from samediff.ops.reductions import peak
-from samediff.ops.settings import Sizes, read_axis
+from samediff.ops.reductions import detached_max
 from samediff.primitives import Value
 from samediff.shapes import guards, sizes
 from samediff.shapes.guards import show
@@ -36,38 +48,38 @@ def _pooling_window(
     return Window.over(layout.image(x), kernel, stride, padding, dilation, ceil_mode=ceil_mode)
 
 
-def _places(window: Window, start: int, rank: int) -> Value:
+def _image_positions(window: Window, start: int, rank: int) -> Value:
     """For each tap, its row-major position in the image. It broadcasts to windows of this rank."""
     trailing = [1] * (rank - start - 2 * len(window.slides))
     positions = p.reshape(p.iota(sizes.product(window.image)), (*window.image, *trailing))
     return window.view(positions, 0, fill=_IN_PADDING)
 
 
-def _tap_numbers(window: Window, start: int, rank: int) -> Value:
-    """Like `_places`, but within the window, which takes a narrower type."""
+def _tap_positions(window: Window, start: int, rank: int) -> Value:
+    """For each tap, its int32 position within the window; the greatest int32 in the padding."""
     trailing = [1] * (rank - start - 2 * len(window.slides))
     inside = window.view(p.full((*window.image, *trailing), True, BOOL), 0, fill=False)
     numbers = p.cast(p.iota(sizes.product(window.kernel)), INT32)
     numbers = p.reshape(numbers, (*window.kernel, *[1] * (rank - start - len(window.slides))))
-    return numbers if window.padded == window.image else p.select(inside, numbers, _last(numbers))
+    return numbers if window.padded == window.image else p.select(inside, numbers, _limit(numbers))
 
 
-def _last(x: Value) -> Scalar:
+def _limit(x: Value) -> Scalar:
     return dtypes.extremes(x.dtype)[1]
 
 
-def _first_winner(taps: Value, highest: Value, places: Value, window: Window, start: int) -> Value:
+def _first_max(taps: Value, highest: Value, places: Value, window: Window, start: int) -> Value:
     wins = p.equal(taps, highest) | ~p.equal(taps, taps)
-    places = p.select(wins, places, _last(places))
+    places = p.select(wins, places, _limit(places))
     return p.reduce("min", places, window.tap_axes(start))
 
 
-def _highest(taps: Value, window: Window, start: int) -> Value:
-    """The maximum of each window, keeping the axes. The first that wins takes the gradient."""
+def _window_max(taps: Value, window: Window, start: int) -> Value:
+    """The maximum of each window, keeping the axes. The first maximum takes the gradient."""
 
     def rule(grad: Value, out: Value, taps: Value) -> tuple[Value]:
-        numbers = _tap_numbers(window, start, taps.ndim)
-        first = _first_winner(taps, out, numbers, window, start)
+        numbers = _tap_positions(window, start, taps.ndim)
+        first = _first_max(taps, out, numbers, window, start)
         return (p.select(p.equal(numbers, first), grad, 0),)
 
     return p.custom_vjp(p.reduce("max", taps, window.tap_axes(start)), [taps], rule)
@@ -75,7 +87,7 @@ def _highest(taps: Value, window: Window, start: int) -> Value:
 
 def _max_pool(x: Value, window: Window, start: int) -> Value:
     taps = window.view(x, start, fill=dtypes.extremes(x.dtype)[0])
-    return window.drop_taps(_highest(taps, window, start), start)
+    return window.drop_taps(_window_max(taps, window, start), start)
 
 
 def _average_pool(x: Value, window: Window, start: int, count_include_pad: bool) -> Value:
@@ -124,11 +136,14 @@ def max_pooling2d(
     ceil_mode: bool = False,
     data_format: str = "NCHW",
 ) -> Value:
-    """The maximum of each window of "NCHW" or "NHWC" images. Padding never wins.
+    """The maximum of each window of "NCHW" or "NHWC" images, ignoring padding.
 
-    The settings are those of `conv2d`, but `stride` defaults to `kernel_size`. With `ceil_mode`,
-    a last window may reach beyond the padding, unless it would start beyond the image. The first
-    maximum or NaN of a window takes the whole gradient.
+    The first maximum or NaN of a window takes the whole gradient.
+
+    Examples:
+        >>> images = np.arange(8.0).reshape(1, 1, 2, 4)
+        >>> samediff.cnn.max_pooling2d(images, 2)[0, 0]
+        array([[5., 7.]])
     """
     layout = Layout.of(x, "HW", data_format)
     window = _pooling_window(layout, x, kernel_size, stride, padding, dilation, ceil_mode)
@@ -164,18 +179,22 @@ def max_pool_with_argmax(
     include_batch_in_index: bool = False,
     data_format: str = "NCHW",
 ) -> tuple[Value, Value]:
-    """`max_pooling2d`, and the int64 position of each first maximum in its flattened example.
+    """`max_pooling2d`, together with the position of each window's first maximum.
 
-    With `include_batch_in_index`, positions are in the whole of x, flattened. A window that holds
-    only padding gives -1.
+    Args:
+        include_batch_in_index: Whether positions are in the whole of x, flattened, rather than in
+            the flattened example.
+
+    Returns:
+        The maxima, and their int64 positions. A window that holds only padding has position -1.
     """
     layout = Layout.of(x, "HW", data_format)
     window = _pooling_window(layout, x, kernel_size, stride, padding, dilation, ceil_mode)
     start = layout.start
     taps = window.view(x, start, fill=dtypes.extremes(x.dtype)[0])
-    highest = _highest(taps, window, start)
-    places = _places(window, start, taps.ndim)
-    place = window.drop_taps(_first_winner(taps, highest, places, window, start), start)
+    highest = _window_max(taps, window, start)
+    places = _image_positions(window, start, taps.ndim)
+    place = window.drop_taps(_first_max(taps, highest, places, window, start), start)
     strides = sizes.row_major_strides(x.shape)
     index = place * p.from_sizes(strides[start + 1])
     for axis in (0, layout.channel_axis) if include_batch_in_index else (layout.channel_axis,):
@@ -214,10 +233,9 @@ def avg_pooling2d(
     count_include_pad: bool = False,
     data_format: str = "NCHW",
 ) -> Value:
-    """The mean of each window, with the settings of `max_pooling2d`. Integers give float64.
+    """The mean of each window of "NCHW" or "NHWC" images. Integers give float64.
 
-    Padding counts as zeros with `count_include_pad`, and otherwise not at all. What `ceil_mode`
-    adds never counts. A window in which nothing counts gives 0.
+    A window in which no element counts gives 0.
     """
     layout = Layout.of(x, "HW", data_format)
     window = _pooling_window(layout, x, kernel_size, stride, padding, dilation, ceil_mode)
@@ -246,9 +264,17 @@ def avg_pooling3d(
 def dilation2d(
     x: Value, weights: Value, *, stride: Sizes = 1, padding: Padding = "valid", dilation: Sizes = 1
 ) -> Value:
-    """Greyscale dilation of NHWC images: the maximum of window + weights, which are HWC.
+    """Greyscale morphological dilation: the maximum of window + weights, for each window.
 
-    The settings are those of `conv2d`, and padding and ties are as in `max_pooling2d`.
+    Padding and ties are treated as in `max_pooling2d`.
+
+    Args:
+        x: Images of shape (batch, height, width, channels).
+        weights: The structuring element, of shape (kH, kW, channels).
+        stride: The step between windows: one integer, or one for each spatial axis.
+
+    Returns:
+        Images of shape (batch, rows, columns, channels).
     """
     require_axes(x, "NHWC", "the input")
     require_axes(weights, "HWC", "the weights")
@@ -260,9 +286,9 @@ def dilation2d(
     x, weights = promote_to_number(x, weights)
     window = Window.over(x.shape[1:3], kernel, stride, padding, dilation)
     sums = window.view(widen(x), 1) + p.reshape(widen(weights), (*kernel, 1, 1, x.shape[3]))
-    inside = _places(window, 1, sums.ndim) < _IN_PADDING
+    inside = _image_positions(window, 1, sums.ndim) < _IN_PADDING
     taps = p.select(inside, sums, dtypes.extremes(sums.dtype)[0])
-    return p.cast(window.drop_taps(_highest(taps, window, 1), 1), x.dtype)
+    return p.cast(window.drop_taps(_window_max(taps, window, 1), 1), x.dtype)
 
 
 @op("lrn", "local_response_normalization", tensorflow="LRN")
@@ -275,10 +301,19 @@ def local_response_normalization(
     beta: float = 0.5,
     axis: Sizes = 1,
 ) -> Value:
-    """x / (bias + alpha * s) ** beta, where s sums x ** 2 over nearby channels of `axis`.
+    """x / (bias + alpha * s) ** beta, where s is the sum of x ** 2 over nearby channels.
 
-    `depth_radius` is how far the sum reaches each way, or a pair (before, after). ONNX and PyTorch
-    take a mean, so divide their alpha by their size.
+    Args:
+        x: The input.
+        depth_radius: How many channels the sum reaches each way, or a pair (before, after).
+        bias: The offset in the divisor.
+        alpha: The scale of the sum. ONNX and PyTorch take a mean, so divide their alpha by their
+            size.
+        beta: The exponent.
+        axis: The channel axis.
+
+    Returns:
+        A floating tensor in the shape of x.
     """
     if not all(isinstance(setting, int | float) for setting in (bias, alpha, beta)):
         raise ArgumentError(f"bias, alpha and beta must be numbers, got {(bias, alpha, beta)}")
@@ -288,8 +323,8 @@ def local_response_normalization(
     length = x.shape[along]
     window = Window([Slide(length, before + 1 + after, 1, 1, before, after, length)])
     taps = window.view(wide, along)
-    # Each window is measured in a unit in which its squares cannot overflow.
-    largest = peak(p.absolute(taps), [along])
+    # Each window is scaled by its largest magnitude, so that its squares cannot overflow.
+    largest = detached_max(p.absolute(taps), [along])
     unit = p.select((largest > 1) & (largest < math.inf), largest, 1)
     scaled = taps / unit
     total = window.drop_taps(p.reduce("sum", scaled * scaled, [along]), along)

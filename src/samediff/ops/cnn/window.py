@@ -1,4 +1,7 @@
-"""The geometry of a sliding window, read from an op's settings."""
+"""The geometry of a sliding window, read from an op's settings.
+
+A tap is one element of a window.
+"""
 
 from __future__ import annotations
 
@@ -9,9 +12,9 @@ from typing import TypeAlias
 from samediff import primitives as p
 from samediff.core.dtypes import Scalar
 from samediff.core.errors import ArgumentError, ShapeError
-from samediff.ops.settings import Sizes, read_sizes
+from samediff.graph_api.settings import Sizes, read_sizes
 from samediff.primitives import Value
-from samediff.primitives.windows import Walks, overlap_add, windows
+from samediff.primitives.windows import WindowSpec, overlap_add, windows
 from samediff.shapes import guards, sizes
 from samediff.shapes.guards import show, show_shape
 from samediff.shapes.sizes import Shape, Size
@@ -77,7 +80,7 @@ def _span(taps: Size, dilation: int) -> Size:
 
 @dataclass(frozen=True)
 class Slide:
-    """One axis: tap k of window i is at i * stride + k * dilation - before."""
+    """The windows along one axis: tap k of window i is at i * stride + k * dilation - before."""
 
     length: Size
     taps: Size
@@ -124,7 +127,7 @@ def _slide(
     return Slide(length, taps, stride, dilation, before, after, count, overhang)
 
 
-def _slide_back(
+def _transposed_slide(
     count: Size,
     taps: Size,
     stride: int,
@@ -166,6 +169,7 @@ class Window:
         *,
         ceil_mode: bool = False,
     ) -> Window:
+        """The windows of a convolution or a pooling over an image of this shape."""
         rows = zip(image, *_read_settings(kernel, stride, padding, dilation), strict=True)
         return cls([_slide(n, k, s, d, pad, ceil_mode) for n, k, s, d, pad in rows])
 
@@ -179,10 +183,10 @@ class Window:
         dilation: Sizes,
         output_padding: Sizes,
     ) -> Window:
-        """The windows of a transposed convolution, whose number is known but not their image."""
+        """The windows of a transposed convolution, whose counts determine the image size."""
         extras = per_axis(output_padding, len(counts), "output_padding", least=0)
         settings = _read_settings(kernel, stride, padding, dilation)
-        return cls([_slide_back(*row) for row in zip(counts, *settings, extras, strict=True)])
+        return cls([_transposed_slide(*row) for row in zip(counts, *settings, extras, strict=True)])
 
     @property
     def image(self) -> Shape:
@@ -201,9 +205,9 @@ class Window:
         return tuple(slide.padded for slide in self.slides)
 
     def mirrored(self) -> Window | None:
-        """For each element, the windows that hold it, last first.
+        """The windows that give the input's gradient, as a convolution with the flipped kernel.
 
-        None unless these windows move by 1 and are about as many as the elements.
+        None unless the stride is 1 and there are about as many windows as elements.
         """
         slides = []
         for x in self.slides:
@@ -223,14 +227,14 @@ class Window:
         return range(start, start + len(self.slides))
 
     def drop_taps(self, reduced: Value, start: int) -> Value:
-        """A reduction over `tap_axes`, without them."""
+        """Remove the tap axes from the result of a reduction over them."""
         shape = reduced.shape
         return p.reshape(reduced, shape[:start] + shape[start + len(self.slides) :])
 
     def pad(self, x: Value, start: int, fill: Scalar = 0) -> Value:
         """A padded copy of x, in row-major order."""
         shape = x.shape[:start] + self.padded + x.shape[start + len(self.slides) :]
-        padded = p.embed(x, self._corner(start, x.ndim), [1] * x.ndim, shape)
+        padded = p.pad(x, self._corner(start, x.ndim), [1] * x.ndim, shape)
         if fill == 0:
             return padded
         for axis, slide in enumerate(self.slides, start):
@@ -245,28 +249,28 @@ class Window:
             x = self.pad(x, start, fill)
         inner = self.counts + self.kernel if taps_last else self.kernel + self.counts
         shape = x.shape[:start] + inner + x.shape[start + len(self.slides) :]
-        return windows(x, self._walks(start, x.ndim, taps_last), shape)
+        return windows(x, self._window_strides(start, x.ndim, taps_last), shape)
 
     def add_up(self, parts: Value, start: int, *, taps_last: bool = False) -> Value:
         """The transpose of `view`: each element is the sum of the taps that fall on it."""
         leading, trailing = parts.shape[:start], parts.shape[start + 2 * len(self.slides) :]
         rank = parts.ndim - len(self.slides)
-        walks = self._walks(start, rank, taps_last)
-        total = overlap_add(parts, walks, leading + self.padded + trailing)
+        strides = self._window_strides(start, rank, taps_last)
+        total = overlap_add(parts, strides, leading + self.padded + trailing)
         shape = leading + self.image + trailing
-        return p.strided(total, self._corner(start, rank), [1] * rank, shape)
+        return p.strided_slice(total, self._corner(start, rank), [1] * rank, shape)
 
     def _corner(self, start: int, rank: int) -> list[Size]:
         corner: list[Size] = [0] * rank
         corner[start : start + len(self.slides)] = [slide.before for slide in self.slides]
         return corner
 
-    def _walks(self, start: int, rank: int, taps_last: bool) -> Walks:
+    def _window_strides(self, start: int, rank: int, taps_last: bool) -> WindowSpec:
         moves = [(axis, slide.stride) for axis, slide in enumerate(self.slides, start)]
         taps = [(axis, slide.dilation) for axis, slide in enumerate(self.slides, start)]
-        walks = [(axis, 1) for axis in range(rank)]
-        walks[start : start + len(self.slides)] = moves + taps if taps_last else taps + moves
-        return tuple(walks)
+        strides = [(axis, 1) for axis in range(rank)]
+        strides[start : start + len(self.slides)] = moves + taps if taps_last else taps + moves
+        return tuple(strides)
 
 
 def _read_settings(

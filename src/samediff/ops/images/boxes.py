@@ -1,4 +1,12 @@
-"""Bounding boxes, each given as (y1, x1, y2, x2)."""
+"""Bounding boxes, each given as (y1, x1, y2, x2).
+
+Args:
+    boxes: A matrix with a row (y1, x1, y2, x2) for each box. Either pair of opposite corners may
+        describe a box.
+    scores: A score for each box.
+    max_output_size: The most boxes to keep; by default no limit.
+    score_threshold: A box is dropped unless its score exceeds this.
+"""
 
 from __future__ import annotations
 
@@ -9,10 +17,10 @@ import numpy as np
 from samediff import primitives as p
 from samediff.core.dtypes import FLOATS, INT64, DType, extremes
 from samediff.core.errors import ArgumentError, ShapeError
+from samediff.graph_api.promotion import to_float, widen
 from samediff.graph_api.registry import op
+from samediff.graph_api.settings import Sizes, read_size
 from samediff.ops.images.layout import check_shape, columns
-from samediff.ops.promotion import to_float, widen
-from samediff.ops.settings import Sizes, read_size
 from samediff.primitives import Value
 from samediff.primitives.suppression import suppress, suppress_softly
 from samediff.shapes import guards
@@ -50,12 +58,17 @@ def non_max_suppression(
     *,
     padded: bool = False,
 ) -> Value:
-    """The int64 indices of the boxes that greedy selection keeps, by falling score.
+    """Greedily select boxes by falling score, dropping those that overlap a selected one.
 
-    A box is dropped unless its score exceeds `score_threshold`, or if its intersection over union
-    with a kept box exceeds `iou_threshold`. Of equal scores the first wins. Either pair of opposite
-    corners may describe a box. It runs on the host. With `padded`, -1 fills the result up to the
-    number of boxes: its size is then fixed, so it can be used in a loop.
+    Of equal scores the first wins. It runs on the host.
+
+    Args:
+        iou_threshold: A box is dropped if its intersection over union with a kept box exceeds this.
+        padded: Whether -1 fills the result up to the number of boxes. Its size is then fixed, so it
+            can be used in a loop.
+
+    Returns:
+        The int64 indices of the kept boxes, by falling score.
     """
     boxes, scores, most = _candidates(boxes, scores, max_output_size)
     eligible = scores > _scalar(score_threshold, scores.dtype, "score_threshold")
@@ -73,10 +86,15 @@ def soft_non_max_suppression(
     score_threshold: float | Value = -math.inf,
     sigma: float | Value = 0.5,
 ) -> tuple[Value, Value]:
-    """The indices that Soft-NMS (Bodla et al., 2017) keeps, and their lowered scores.
+    """Soft-NMS (Bodla et al., 2017), which lowers the scores of overlapping boxes.
 
-    Each kept box multiplies the remaining scores by exp(-iou**2 / (2 * sigma)). `iou_threshold`
-    counts only with a sigma of 0, which gives `non_max_suppression`.
+    Args:
+        iou_threshold: As for `non_max_suppression`. It counts only if `sigma` is 0.
+        sigma: Each kept box multiplies the remaining scores by exp(-iou**2 / (2 * sigma)). 0 gives
+            `non_max_suppression`.
+
+    Returns:
+        The int64 indices of the kept boxes, and their lowered scores.
     """
     boxes, scores, most = _candidates(boxes, scores, max_output_size)
     least = widen(_scalar(score_threshold, scores.dtype, "score_threshold"))
@@ -95,13 +113,13 @@ def _overlaps(boxes: Value) -> Value:
     y1, x1, y2, x2 = columns(boxes, 4)
     areas = p.absolute((y2 - y1) * (x2 - x1))
 
-    def shared_length(one_end: Value, other_end: Value) -> Value:
+    def overlap_length(one_end: Value, other_end: Value) -> Value:
         low, high = p.minimum(one_end, other_end), p.maximum(one_end, other_end)
         length = p.minimum(high, p.swap_last_axes(high)) - p.maximum(low, p.swap_last_axes(low))
         return p.select(length > 0, length, 0)
 
-    shared = shared_length(y1, y2) * shared_length(x1, x2)
-    return shared / p.select(shared > 0, areas + p.swap_last_axes(areas) - shared, 1)
+    common = overlap_length(y1, y2) * overlap_length(x1, x2)
+    return common / p.select(common > 0, areas + p.swap_last_axes(areas) - common, 1)
 
 
 def _candidates(boxes: Value, scores: Value, limit: Sizes | None) -> tuple[Value, Value, Value]:
@@ -131,11 +149,17 @@ def _span_and_ends(start: Value, stop: Value, length: Size) -> tuple[Value, Valu
 
 @op("draw_bounding_boxes", tensorflow=("DrawBoundingBoxesV2", "DrawBoundingBoxes"))
 def draw_bounding_boxes(images: Value, boxes: Value, colors: Value | None = None) -> Value:
-    """The images with one-pixel outlines of boxes of shape (batch, boxes, 4), later ones on top.
+    """Draw one-pixel outlines of boxes on images, later boxes on top.
 
-    0 and 1 are the first and the last pixel, and what lies outside is not drawn. The boxes cycle
-    through the rows of `colors`, whose surplus channels are ignored. The default is ten bright
-    colours, or white for one channel.
+    Args:
+        images: A tensor of shape (batch, height, width, channels).
+        boxes: Corners (y1, x1, y2, x2), of shape (batch, boxes, 4). 0 and 1 are the first and the
+            last pixel, and what lies outside is not drawn.
+        colors: A matrix whose rows the boxes cycle through; surplus channels are ignored. The
+            default is ten bright colours, or white for one channel.
+
+    Returns:
+        A copy of the images with the outlines.
     """
     check_shape(images, "the images", "batch", "height", "width", "channels")
     batch, height, width, channels = images.shape

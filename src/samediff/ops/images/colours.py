@@ -1,4 +1,11 @@
-"""Colour spaces and adjustments."""
+"""Colour spaces and adjustments.
+
+Args:
+    images: Floating pixels, with three channels in the last axis.
+
+Returns:
+    Pixels in the shape and dtype of `images`.
+"""
 
 from __future__ import annotations
 
@@ -9,9 +16,9 @@ import numpy as np
 from samediff import primitives as p
 from samediff.core.dtypes import BOOL, FLOATS
 from samediff.core.errors import DTypeError
+from samediff.graph_api.promotion import to_float, widen
 from samediff.graph_api.registry import op
 from samediff.ops.images.layout import check_shape, columns
-from samediff.ops.promotion import to_float, widen
 from samediff.ops.reductions import average
 from samediff.primitives import Value
 
@@ -42,7 +49,7 @@ def _intensities(images: Value) -> Value:
     return widen(to_float(images))
 
 
-def _like(images: Value, result: Value) -> Value:
+def _cast_like(images: Value, result: Value) -> Value:
     """The result in the images' dtype. Integers are rounded, and saturate."""
     return p.cast(result if images.dtype in FLOATS else p.rint(result), images.dtype)
 
@@ -68,32 +75,39 @@ def _mixed(x: Value, matrix: Sequence[Sequence[float]]) -> Value:
 
 @op("rgb_to_grs", "rgb_to_grayscale")
 def rgb_to_grayscale(images: Value) -> Value:
-    """The luma of RGB pixels, as one channel. Integers are rounded."""
-    return _like(images, _mixed(_intensities(images), _RGB_TO_GREY))
+    """Convert RGB pixels to their luma.
+
+    Args:
+        images: Floats or integers, with three channels in the last axis.
+
+    Returns:
+        Pixels with one channel, in the dtype of `images`. Integers are rounded.
+    """
+    return _cast_like(images, _mixed(_intensities(images), _RGB_TO_GREY))
 
 
 @op("rgb_to_yiq")
 def rgb_to_yiq(images: Value) -> Value:
     """RGB pixels as NTSC's luma and two chroma channels."""
-    return _like(images, _mixed(_floating(images), _RGB_TO_YIQ))
+    return _cast_like(images, _mixed(_floating(images), _RGB_TO_YIQ))
 
 
 @op("yiq_to_rgb")
 def yiq_to_rgb(images: Value) -> Value:
     """The inverse of `rgb_to_yiq`. The result is not clipped."""
-    return _like(images, _mixed(_floating(images), _YIQ_TO_RGB))
+    return _cast_like(images, _mixed(_floating(images), _YIQ_TO_RGB))
 
 
 @op("rgb_to_yuv")
 def rgb_to_yuv(images: Value) -> Value:
     """RGB pixels as PAL's luma and two chroma channels."""
-    return _like(images, _mixed(_floating(images), _RGB_TO_YUV))
+    return _cast_like(images, _mixed(_floating(images), _RGB_TO_YUV))
 
 
 @op("yuv_to_rgb")
 def yuv_to_rgb(images: Value) -> Value:
     """The inverse of `rgb_to_yuv`. The result is not clipped."""
-    return _like(images, _mixed(_floating(images), _YUV_TO_RGB))
+    return _cast_like(images, _mixed(_floating(images), _YUV_TO_RGB))
 
 
 def _quotient_where(defined: Value, x: Value, y: Value) -> Value:
@@ -101,42 +115,43 @@ def _quotient_where(defined: Value, x: Value, y: Value) -> Value:
 
 
 def _hue_chroma_and_brightest(x: Value) -> tuple[Value, Value, Value]:
-    """The hue is in turns from -1/6 to 5/6, and 0 for grey.
+    """The hue, the chroma and the brightest channel. The hue is from -1/6 to 5/6, and 0 for grey.
 
-    Where channels tie, the slopes are those of the sector that starts there, as in `_shortfall`.
+    Where channels tie, the gradient is that of the sector that starts there, as in
+    `_deficits`.
     """
     red, green, blue = _channels(x)
 
-    def with_slope_of(extreme: Value, channel: Value) -> Value:
+    def with_gradient_of(extreme: Value, channel: Value) -> Value:
         return p.custom_vjp(extreme, [channel], lambda grad, out, channel: [grad])
 
     red_leads, green_leads = (red > green) & (red >= blue), (green >= red) & (green > blue)
     blue_trails, red_trails = (blue <= green) & (blue < red), (red <= blue) & (red < green)
-    brightest = with_slope_of(
+    brightest = with_gradient_of(
         p.maximum(p.maximum(red, green), blue),
         p.select(red_leads, red, p.select(green_leads, green, blue)),
     )
-    darkest = with_slope_of(
+    darkest = with_gradient_of(
         p.minimum(p.minimum(red, green), blue),
         p.select(blue_trails, blue, p.select(red_trails, red, green)),
     )
     chroma = brightest - darkest
-    lean = p.select(red_leads, green - blue, p.select(green_leads, blue - red, red - green))
+    difference = p.select(red_leads, green - blue, p.select(green_leads, blue - red, red - green))
     primary = p.select(red_leads, 0, p.select(green_leads, p.constant(2, x.dtype), 4))
     coloured = ~p.equal(chroma, 0)
-    hue = p.select(coloured, (primary + _quotient_where(coloured, lean, chroma)) / 6, 0)
+    hue = p.select(coloured, (primary + _quotient_where(coloured, difference, chroma)) / 6, 0)
     return hue, chroma, brightest
 
 
-def _shortfall(hue: Value) -> Value:
-    """How far red, green and blue lie below the brightest of them, as shares of the chroma."""
-    # Each is a trapezoid over six sectors. All three take a corner's slope from the same side,
+def _deficits(hue: Value) -> Value:
+    """How far red, green and blue lie below the brightest of them, as fractions of the chroma."""
+    # Each is a trapezoid over six sectors. All three take a corner's gradient from the same side,
     # so that the derivative of a round trip is right at pure colours too.
     sixths = (hue - p.floor(hue)) * 6
     sector = p.floor(sixths)
     part = sixths - sector
-    turned = sector + p.constant(np.array([5, 3, 1]), hue.dtype)
-    phase = p.select(turned >= 6, turned - 6, turned)
+    rotated = sector + p.constant(np.array([5, 3, 1]), hue.dtype)
+    phase = p.select(rotated >= 6, rotated - 6, rotated)
     return p.select(phase >= 4, 0, p.select(phase < 1, part, p.select(phase < 3, 1, 1 - part)))
 
 
@@ -146,14 +161,14 @@ def rgb_to_hsv(images: Value) -> Value:
     x = _floating(images)
     hue, chroma, brightest = _hue_chroma_and_brightest(x)
     saturation = _quotient_where(~(brightest <= 0), chroma, brightest)
-    return _like(images, p.concat([hue - p.floor(hue), saturation, brightest], x.ndim - 1))
+    return _cast_like(images, p.concat([hue - p.floor(hue), saturation, brightest], x.ndim - 1))
 
 
 @op("hsv_to_rgb", tensorflow="HSVToRGB")
 def hsv_to_rgb(images: Value) -> Value:
-    """The inverse of `rgb_to_hsv`. The hue is in turns, and wraps around."""
+    """The inverse of `rgb_to_hsv`. The hue wraps around, with a period of 1."""
     hue, saturation, value = _channels(_floating(images))
-    return _like(images, value * (1 - saturation * _shortfall(hue)))
+    return _cast_like(images, value * (1 - saturation * _deficits(hue)))
 
 
 def _for_each_pixel(amount: Value, x: Value) -> Value:
@@ -162,15 +177,25 @@ def _for_each_pixel(amount: Value, x: Value) -> Value:
 
 @op("adjust_hue", tensorflow="AdjustHue")
 def adjust_hue(images: Value, delta: Value) -> Value:
-    """Turns the hue of RGB pixels by `delta` turns, which broadcasts to one channel."""
+    """Rotate the hue of RGB pixels.
+
+    Args:
+        images: Floats or integers, with three channels in the last axis.
+        delta: The rotation, where 1 is a full circle. It broadcasts to the images with one channel.
+    """
     x = _intensities(images)
     hue, chroma, brightest = _hue_chroma_and_brightest(x)
-    return _like(images, brightest - chroma * _shortfall(hue + _for_each_pixel(delta, x)))
+    return _cast_like(images, brightest - chroma * _deficits(hue + _for_each_pixel(delta, x)))
 
 
 @op("adjust_saturation", tensorflow="AdjustSaturation")
 def adjust_saturation(images: Value, factor: Value) -> Value:
-    """Multiplies the saturation of RGB pixels, up to 1. The factor broadcasts to one channel."""
+    """Multiply the saturation of RGB pixels, limiting it to 1.
+
+    Args:
+        images: Floats or integers, with three channels in the last axis.
+        factor: The multiplier, which broadcasts to the images with one channel.
+    """
     # Hue and value stay, so each channel's distance from the brightest is scaled alike.
     x = _intensities(images)
     _, chroma, brightest = _hue_chroma_and_brightest(x)
@@ -178,13 +203,18 @@ def adjust_saturation(images: Value, factor: Value) -> Value:
     wanted = p.select((wanted < 0) | (brightest < 0), 0, wanted)
     full = (wanted * chroma > brightest) & (brightest >= 0)
     scale = p.select(full, _quotient_where(full, brightest, chroma), wanted)
-    return _like(images, brightest - (brightest - x) * scale)
+    return _cast_like(images, brightest - (brightest - x) * scale)
 
 
 @op("adjust_contrast_v2", "adjust_contrast", tensorflow=("AdjustContrastv2", "AdjustContrast"))
 def adjust_contrast(images: Value, factor: Value) -> Value:
-    """(x - mean) * factor + mean, with a mean for each channel of each image."""
+    """(images - mean) * factor + mean, with a mean for each channel of each image.
+
+    Args:
+        images: Floats or integers, of shape (..., height, width, channels).
+        factor: The multiplier, which broadcasts to the images.
+    """
     check_shape(images, "the images", "...", "height", "width", "channels")
     x = _intensities(images)
     mean = average(x, [x.ndim - 3, x.ndim - 2])
-    return _like(images, (x - mean) * p.broadcast_to(p.cast(factor, x.dtype), x.shape) + mean)
+    return _cast_like(images, (x - mean) * p.broadcast_to(p.cast(factor, x.dtype), x.shape) + mean)

@@ -8,6 +8,7 @@ from samediff import primitives as p
 from samediff.core.dtypes import FLOAT32, FLOAT64, INT64, UINT64, working_type
 from samediff.core.errors import ArgumentError, ShapeError
 from samediff.graph_api.registry import op
+from samediff.graph_api.settings import Sizes, read_shape_of_rank
 from samediff.ops.images.layout import (
     check_has_pixels,
     check_shape,
@@ -16,7 +17,6 @@ from samediff.ops.images.layout import (
     read_height_and_width,
 )
 from samediff.ops.sampling.draws import draw_below, key_for
-from samediff.ops.settings import Sizes, read_shape_of_rank
 from samediff.primitives import Value
 from samediff.shapes import guards
 from samediff.shapes.sizes import Size
@@ -27,9 +27,9 @@ def _sample_positions(
 ) -> tuple[Value, Value]:
     """Even steps across each box in pixels, 0 where outside the image, and which are inside."""
     gaps, last = (p.cast(p.from_sizes(n - 1), FLOAT64) for n in (count, length))
-    share = p.select(gaps > 0, p.cast(p.iota(count), FLOAT64) / gaps, 0.5)
+    fraction = p.select(gaps > 0, p.cast(p.iota(count), FLOAT64) / gaps, 0.5)
     # Exact at both ends, so a box that touches the border is not taken to cross it.
-    positions = (start * (1 - share) + stop * share) * last
+    positions = (start * (1 - fraction) + stop * fraction) * last
     if not exact:
         first, final, end = (p.cast(v, FLOAT32) for v in (start, stop, last))
         step = (final - first) * end / p.cast(p.maximum(gaps, 1), FLOAT32)
@@ -50,14 +50,23 @@ def crop_and_resize(
     extrapolation_value: float = 0.0,
     exact: bool = True,
 ) -> Value:
-    """Samples each box of image `box_indices[i]` on a grid of `size`, a height and a width.
+    """Cut boxes out of images, and resample each to one size.
 
-    A box is (y1, x1, y2, x2), where 0 and 1 are the centres of the first and last pixels; corners
-    in the other order flip the crop. Samples outside the image are `extrapolation_value`. Integer
-    images give float32. The result is differentiable in the images and in the boxes.
+    The result is differentiable in the images and in the boxes.
 
-    Without `exact`, positions are stepped in float32 as in TensorFlow, whose rounding can choose
-    another nearest pixel, or push a sample on the border outside.
+    Args:
+        images: A tensor of shape (batch, height, width, channels).
+        boxes: A row (y1, x1, y2, x2) for each box, where 0 and 1 are the centres of the first and
+            last pixels. Corners in the other order flip the crop.
+        box_indices: For each box, the position of its image in the batch.
+        size: The height and width of a crop.
+        method: "bilinear" or "nearest".
+        extrapolation_value: The value of samples outside the image.
+        exact: If false, positions are stepped in float32 as in TensorFlow, whose rounding can
+            choose another nearest pixel, or push a sample on the border outside.
+
+    Returns:
+        A tensor of shape (boxes, *size, channels). Integer images give float32.
     """
     if method not in ("bilinear", "nearest"):
         raise ArgumentError(f"method must be 'bilinear' or 'nearest', got {method!r}")
@@ -89,8 +98,8 @@ def crop_and_resize(
         return p.cast(p.gather(pixels, index, 0), working)
 
     def between(before: Value, after: Value, position: Value) -> Value:
-        share = for_channels(p.cast(position - p.floor(position), working))
-        return before + (after - before) * share
+        fraction = for_channels(p.cast(position - p.floor(position), working))
+        return before + (after - before) * fraction
 
     if method == "nearest":
         samples = read(p.floor(y + 0.5), p.floor(x + 0.5))
@@ -106,9 +115,13 @@ def crop_and_resize(
 
 @op("random_crop", tensorflow="RandomCrop")
 def random_crop(x: Value, shape: Sizes, *, seed: Value | None = None) -> Value:
-    """A block of the given shape, which has a size for every axis, from a uniformly random place.
+    """Cut a block out of x, at a uniformly random position.
 
-    `seed` is as for the ops of `random`.
+    Args:
+        shape: The shape of the block, with a size for every axis.
+
+    Returns:
+        The block.
     """
     wanted, key = read_shape_of_rank(shape, x.ndim), key_for(seed)
     if len(wanted) != x.ndim or not all(

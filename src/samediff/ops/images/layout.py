@@ -5,7 +5,7 @@ from __future__ import annotations
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT32, FLOATS, DType
 from samediff.core.errors import ShapeError
-from samediff.ops.settings import Sizes, read_shape_of_rank
+from samediff.graph_api.settings import Sizes, read_shape_of_rank
 from samediff.primitives import Value
 from samediff.shapes import guards
 from samediff.shapes.sizes import Size

@@ -1,4 +1,4 @@
-"""Resizing, one axis at a time: each output pixel is a weighted sum of a few input pixels.
+"""`image_resize`: where the output pixels lie, and which input pixels each one reads.
 
 Positions are integers over a common denominator, so no rounding decides which pixels are read.
 """
@@ -12,9 +12,9 @@ from samediff import primitives as p
 from samediff.core.dtypes import FLOAT64, working_type
 from samediff.core.errors import ArgumentError
 from samediff.graph_api.registry import op
-from samediff.ops.images.filters import FILTERS, cubic
+from samediff.graph_api.settings import Sizes
+from samediff.ops.images import resampling
 from samediff.ops.images.layout import check_has_pixels, interpolated_type, read_height_and_width
-from samediff.ops.settings import Sizes
 from samediff.primitives import Value
 from samediff.shapes import sizes
 from samediff.shapes.sizes import Size
@@ -23,6 +23,15 @@ Method: TypeAlias = Literal[
     "nearest", "bilinear", "bicubic", "area", "lanczos3", "lanczos5", "gaussian", "mitchellcubic"
 ]
 Coordinates: TypeAlias = Literal["half_pixel", "align_corners", "asymmetric"]
+
+_FILTERS = {
+    "bilinear": resampling.TRIANGLE,
+    "bicubic": resampling.keys_cubic(-0.5),
+    "lanczos3": resampling.lanczos(3),
+    "lanczos5": resampling.lanczos(5),
+    "gaussian": resampling.GAUSSIAN,
+    "mitchellcubic": resampling.MITCHELL_CUBIC,
+}
 
 
 @dataclass(frozen=True)
@@ -71,20 +80,20 @@ def _area_taps(axis: _Axis) -> tuple[Value, Value]:
 
 
 def _filter_taps(axis: _Axis, method: Method, antialias: bool) -> tuple[Value, Value]:
-    """The pixels within the filter's reach of each output pixel, and their weights."""
+    """The pixels within the filter's radius of each output pixel, and their weights."""
     repeats_edge = method == "bicubic" and axis.coordinates != "half_pixel" and not antialias
-    chosen = cubic(0, 0.75) if repeats_edge else FILTERS[method]
-    stretched = sizes.maximum(axis.step, axis.unit) if antialias else axis.unit
-    count = sizes.ceil_div(chosen.width * stretched, axis.unit) if antialias else chosen.width
-    pixel, reach = p.from_sizes(2 * axis.unit), p.from_sizes(chosen.width * stretched)
+    kernel = resampling.keys_cubic(-0.75) if repeats_edge else _FILTERS[method]
+    spacing = sizes.maximum(axis.step, axis.unit) if antialias else axis.unit
+    count = sizes.ceil_div(kernel.width * spacing, axis.unit) if antialias else kernel.width
+    pixel, radius = p.from_sizes(2 * axis.unit), p.from_sizes(kernel.width * spacing)
     centres = axis.centres()
-    pixels = p.floor_div(centres - reach, pixel) + 1 + p.iota(count)
+    pixels = p.floor_div(centres - radius, pixel) + 1 + p.iota(count)
     distance = p.absolute(pixels * pixel - centres)
-    counts = distance < reach
+    is_tap = distance < radius
     if not repeats_edge:
-        counts = counts & p.equal(pixels, axis.clamped(pixels))
-    scaled = p.cast(distance, FLOAT64) / p.cast(p.from_sizes(2 * stretched), FLOAT64)
-    return pixels, p.select(counts, chosen.weight(scaled), 0)
+        is_tap = is_tap & p.equal(pixels, axis.clamped(pixels))
+    scaled = p.cast(distance, FLOAT64) / p.cast(p.from_sizes(2 * spacing), FLOAT64)
+    return pixels, p.select(is_tap, kernel.weight(scaled), 0)
 
 
 def _resampled(x: Value, along: int, axis: _Axis, method: Method, antialias: bool) -> Value:
@@ -93,12 +102,8 @@ def _resampled(x: Value, along: int, axis: _Axis, method: Method, antialias: boo
     pixels, weights = (
         _area_taps(axis) if method == "area" else _filter_taps(axis, method, antialias)
     )
-    weights = p.cast(weights / p.reduce("sum", weights, [1]), x.dtype)
-    weights = p.reshape(weights, (*weights.shape, *[1] * (x.ndim - along - 1)))
-    # A pixel without weight must not spread its NaN or infinity.
-    taps = p.select(p.equal(weights, 0), 0, p.gather(x, axis.clamped(pixels), along))
-    total = p.reduce("sum", taps * weights, [along + 1])
-    return p.reshape(total, (*x.shape[:along], axis.new, *x.shape[along + 1 :]))
+    weights = p.cast(resampling.normalised(weights), x.dtype)
+    return resampling.sum_taps(x, axis.clamped(pixels), weights, along, x.ndim)
 
 
 def _rounded_quotient(a: Size, b: Size) -> Size:
@@ -108,7 +113,7 @@ def _rounded_quotient(a: Size, b: Size) -> Size:
     return up - is_tie * (up % 2)
 
 
-def _fitted(limit: Size, old: Size, other_limit: Size, other_old: Size) -> Size:
+def _fit_within(limit: Size, old: Size, other_limit: Size, other_old: Size) -> Size:
     """One side of the largest image of the old proportions within the limits."""
     return sizes.maximum(sizes.minimum(limit, _rounded_quotient(old * other_limit, other_old)), 1)
 
@@ -123,17 +128,36 @@ def image_resize(
     preserve_aspect_ratio: bool = False,
     coordinates: Coordinates = "half_pixel",
 ) -> Value:
-    """Resamples images of shape (..., height, width, channels) to `size`, a height and a width.
+    """Resamples images to a new height and width.
 
-    "nearest" keeps the dtype, and the other methods give float32 for integers. `antialias` widens
-    the filter when shrinking, and does not affect "nearest" or "area". With
-    `preserve_aspect_ratio`, the result is the largest that fits within `size`.
-
-    Output pixel i is sampled at (i + 1/2) old / new - 1/2 for "half_pixel", at
-    i (old - 1) / (new - 1) for "align_corners", and at i old / new for "asymmetric", where
-    "nearest" rounds down. Weights that fall outside the image are shared among the rest.
-    "bicubic" is Keys's kernel with a = -0.5; but as in TensorFlow, without half pixels or
+    Filter weights that fall outside the image are dropped, and the rest are scaled to sum to 1.
+    "bicubic" is Keys's kernel with a = -0.5; but as in TensorFlow, with neither half pixels nor
     `antialias` it has a = -0.75 and repeats the edge.
+
+    Args:
+        images: A tensor of shape (..., height, width, channels).
+        size: The new height and width.
+        method: "nearest", "bilinear", "bicubic", "area", "lanczos3", "lanczos5", "gaussian" or
+            "mitchellcubic".
+        antialias: Whether to widen the filter when shrinking. It does not affect "nearest" or
+            "area".
+        preserve_aspect_ratio: Whether to give the largest image of the old proportions that fits
+            within `size`.
+        coordinates: Where output pixel i is sampled: at (i + 1/2) old / new - 1/2 for
+            "half_pixel", at i (old - 1) / (new - 1) for "align_corners", and at i old / new for
+            "asymmetric", where "nearest" rounds down.
+
+    Returns:
+        The resized images. "nearest" keeps the dtype, and the other methods give float32 for
+        integers.
+
+    Raises:
+        ArgumentError: If `method` or `coordinates` is not one of those listed.
+
+    Examples:
+        >>> image = np.array([0.0, 4.0]).reshape(1, 2, 1)
+        >>> samediff.image.image_resize(image, (1, 4)).ravel()
+        array([0., 1., 3., 4.])
     """
     for what, given, kind in (
         ("method", method, Method),
@@ -145,8 +169,8 @@ def image_resize(
     (old_height, old_width), (height, width) = images.shape[-3:-1], read_height_and_width(size)
     if preserve_aspect_ratio:
         height, width = (
-            _fitted(height, old_height, width, old_width),
-            _fitted(width, old_width, height, old_height),
+            _fit_within(height, old_height, width, old_width),
+            _fit_within(width, old_width, height, old_height),
         )
     dtype = images.dtype if method == "nearest" else interpolated_type(images)
     x = p.cast(images, working_type(dtype))

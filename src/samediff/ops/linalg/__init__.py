@@ -1,1 +1,6 @@
-"""Linear algebra on the matrices in the last two axes."""
+"""Linear algebra on the matrices in the last two axes.
+
+Args:
+    a: A matrix, or a batch of them in the last two axes.
+    x: A matrix, or a batch of them in the last two axes.
+"""

@@ -1,4 +1,9 @@
-"""Matrix factorisations."""
+"""Matrix factorisations.
+
+Args:
+    symmetrize: Whether a is averaged with its transpose, which makes the gradient symmetric.
+        Otherwise only its lower triangle is read.
+"""
 
 from __future__ import annotations
 
@@ -20,10 +25,10 @@ def _symmetric(a: Value, symmetrize: bool) -> tuple[Value, DType]:
 
 @op("cholesky", tensorflow="Cholesky")
 def cholesky(a: Value, *, symmetrize: bool = True) -> Value:
-    """The lower triangular L with a positive diagonal for which L @ transpose(L) = a.
+    """The Cholesky factorisation. A matrix that is not positive definite raises.
 
-    a is averaged with its transpose, so the gradient is symmetric; without `symmetrize`, only its
-    lower triangle is read. A matrix that is not positive definite raises.
+    Returns:
+        The lower triangular L with a positive diagonal for which L @ transpose(L) = a.
     """
     a, dtype = _symmetric(a, symmetrize)
     return p.cast(triangular_factors.cholesky(a), dtype)
@@ -31,10 +36,13 @@ def cholesky(a: Value, *, symmetrize: bool = True) -> Value:
 
 @op("lu", tensorflow="Lu")
 def lu(a: Value) -> tuple[Value, Value]:
-    """The factors in one matrix, and the int64 order of rows for which a[order] = L @ U.
+    """The LU factorisation with row pivoting: a[order] = L @ U.
 
-    L is below the diagonal, with its ones left out, and U is the rest. a may be rectangular or
-    singular, but the gradient raises at a zero pivot.
+    a may be rectangular or singular, but the gradient raises at a zero pivot.
+
+    Returns:
+        Both factors in one matrix, and the int64 `order`. L is below the diagonal, with its ones
+        left out, and U is the rest.
     """
     a, dtype = for_lapack(matrices(a))
     factors, order = triangular_factors.lu(a)
@@ -43,10 +51,16 @@ def lu(a: Value) -> tuple[Value, Value]:
 
 @op("qr", tensorflow="Qr")
 def qr(a: Value, mode: str = "reduced") -> tuple[Value, Value]:
-    """Q with orthonormal columns and upper triangular R, whose diagonal is not negative.
+    """The QR factorisation: a = Q @ R.
 
-    For m by n, Q has min(m, n) columns, or m if `mode` is "complete". A Q with more than n columns
-    has no gradient, and a zero on the diagonal of R makes the gradient raise.
+    A Q with more columns than a has no gradient, and a zero on the diagonal of R makes the gradient
+    raise.
+
+    Args:
+        mode: For m by n, "reduced" gives Q min(m, n) columns, and "complete" gives it m.
+
+    Returns:
+        Q, with orthonormal columns, and the upper triangular R, whose diagonal is not negative.
     """
     if mode not in ("reduced", "complete"):
         raise ArgumentError(f"mode must be 'reduced' or 'complete', got {mode!r}")
@@ -59,10 +73,18 @@ def qr(a: Value, mode: str = "reduced") -> tuple[Value, Value]:
 def svd(
     a: Value, *, full_matrices: bool = True, compute_uv: bool = True
 ) -> Value | tuple[Value, Value, Value]:
-    """u, s and vh, for which a = u @ diag(s) @ vh and s descends; without `compute_uv`, s alone.
+    """The singular value decomposition: a = u @ diag(s) @ vh.
 
-    The largest element of each column of u is positive. With `full_matrices`, u and vh are square,
-    and one that has more vectors than s has values has no gradient. See `eigh` for repeated values.
+    See `eigh` for the gradient at repeated values.
+
+    Args:
+        full_matrices: Whether u and vh are square. One that has more vectors than s has values has
+            no gradient.
+        compute_uv: Whether to compute the vectors too.
+
+    Returns:
+        (u, s, vh), or s alone without `compute_uv`. s descends, and the largest element of each
+        column of u is positive.
     """
     a, dtype = for_lapack(matrices(a))
     if not compute_uv:
@@ -73,11 +95,15 @@ def svd(
 
 @op("eigh", tensorflow="SelfAdjointEigV2")
 def eigh(a: Value, *, symmetrize: bool = True) -> tuple[Value, Value]:
-    """The ascending eigenvalues of a symmetric matrix, and its eigenvectors as columns.
+    """The eigendecomposition of a symmetric matrix.
 
-    The largest element of each vector is positive. `symmetrize` is as in `cholesky`. Where a value
-    repeats, the values and the other values' vectors still have gradients. The rest, and all second
-    derivatives, are not finite there, and lose accuracy nearby.
+    Where an eigenvalue repeats, the eigenvalues and the other eigenvalues' vectors still have
+    gradients. The remaining gradients, and all second derivatives, are not finite there, and lose
+    accuracy nearby.
+
+    Returns:
+        The ascending eigenvalues, and the eigenvectors as columns. The largest element of each
+        vector is positive.
     """
     a, dtype = _symmetric(a, symmetrize)
     values, vectors = spectra.eigh(a)
@@ -86,6 +112,10 @@ def eigh(a: Value, *, symmetrize: bool = True) -> tuple[Value, Value]:
 
 @op("eigvalsh")
 def eigvalsh(a: Value, *, symmetrize: bool = True) -> Value:
-    """The eigenvalues of `eigh`, without the cost of the vectors."""
+    """The eigenvalues of a symmetric matrix, without the cost of `eigh`'s vectors.
+
+    Returns:
+        The eigenvalues, ascending.
+    """
     a, dtype = _symmetric(a, symmetrize)
     return p.cast(spectra.eigenvalues(a), dtype)

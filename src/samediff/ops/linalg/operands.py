@@ -5,7 +5,7 @@ from __future__ import annotations
 from samediff import primitives as p
 from samediff.core.dtypes import DType
 from samediff.core.errors import ShapeError
-from samediff.ops.promotion import to_float, widen
+from samediff.graph_api.promotion import to_float, widen
 from samediff.primitives import Value
 from samediff.shapes import guards
 from samediff.shapes.guards import show_shape
@@ -18,7 +18,7 @@ def matrices(x: Value) -> Value:
 
 
 def square(x: Value) -> Value:
-    """x, with one spelling for both of its last sizes."""
+    """x, checked to be square, with the same expression for both of its last sizes."""
     rows, columns = matrices(x).shape[-2:]
     if not guards.equal(rows, columns, assume=True):
         raise ShapeError(f"expected square matrices, got shape {show_shape(x.shape)}")

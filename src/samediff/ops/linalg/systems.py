@@ -1,4 +1,15 @@
-"""Linear systems, inverses and determinants."""
+"""Linear systems, inverses and determinants.
+
+Args:
+    b: The right-hand sides, as columns; a vector only if its rank is 1. Its leading axes broadcast
+        with those of a.
+    adjoint: Whether to solve with the transpose of a.
+    rcond: Singular values up to this times the largest count as zero; by default, those that
+        rounding could explain.
+
+Returns:
+    The solution x, which is a vector for each matrix if b is a vector.
+"""
 
 from __future__ import annotations
 
@@ -8,9 +19,9 @@ from collections.abc import Callable
 
 from samediff import primitives as p
 from samediff.core.errors import ArgumentError, ShapeError
+from samediff.graph_api.promotion import promote_to_float, widen
 from samediff.graph_api.registry import op
 from samediff.ops.linalg.operands import for_lapack, matrices, square
-from samediff.ops.promotion import promote_to_float, widen
 from samediff.primitives import Value
 from samediff.primitives.linalg import determinants, solvers
 from samediff.primitives.linalg.matrices import diagonals_of, identity_matrix, pad_rows
@@ -49,9 +60,11 @@ def _solve_broadcast(solver: _Solver, a: Value, b: Value) -> Value:
 
 @op("solve", tensorflow="MatrixSolve")
 def solve(a: Value, b: Value, *, adjoint: bool = False) -> Value:
-    """The x for which a @ x = b, or transpose(a) @ x = b with `adjoint`.
+    """Solve a @ x = b for a square matrix a. A zero pivot raises.
 
-    Leading axes broadcast, and b is a vector only if its rank is 1. A zero pivot raises.
+    Examples:
+        >>> samediff.linalg.solve(np.array([[2.0, 0.0], [0.0, 4.0]]), np.array([2.0, 2.0]))
+        array([1. , 0.5])
     """
     a = square(a)
     return _solve_with(solvers.solve, p.swap_last_axes(a) if adjoint else a, b)
@@ -61,7 +74,12 @@ def solve(a: Value, b: Value, *, adjoint: bool = False) -> Value:
 def triangular_solve(
     a: Value, b: Value, *, lower: bool = True, adjoint: bool = False, unit_diagonal: bool = False
 ) -> Value:
-    """As `solve`, reading one triangle of a. With `unit_diagonal`, its diagonal counts as ones."""
+    """Solve a @ x = b, reading only one triangle of the square matrix a.
+
+    Args:
+        lower: Whether to read the lower triangle, rather than the upper.
+        unit_diagonal: Whether the diagonal counts as ones.
+    """
     a = square(a)
     if unit_diagonal:
         a = p.select(p.equal(diagonals_of(a), 0), 1, a)
@@ -81,9 +99,12 @@ def _pseudo_inverse(a: Value, rcond: float | None) -> Value:
 
 @op("lstsq")
 def lstsq(a: Value, b: Value, *, l2_regularizer: float = 0.0, rcond: float | None = None) -> Value:
-    """The shortest x that minimises |a @ x - b|**2 + l2_regularizer * |x|**2.
+    """Least squares: the shortest x that minimises |a @ x - b|**2 + l2_regularizer * |x|**2.
 
-    a may have any shape and rank; see `pinv` for `rcond` and the gradient, and `solve` for b.
+    a may have any shape and rank. See `pinv` for the gradient.
+
+    Args:
+        l2_regularizer: The weight of the penalty, which must not be negative.
     """
     damping = math.sqrt(_non_negative(l2_regularizer, "l2_regularizer"))
 
@@ -101,8 +122,8 @@ def lstsq(a: Value, b: Value, *, l2_regularizer: float = 0.0, rcond: float | Non
 def pinv(a: Value, *, rcond: float | None = None) -> Value:
     """The Moore-Penrose inverse. Its gradient is that among matrices of the same rank.
 
-    Singular values up to `rcond` times the largest count as zero; by default, those that rounding
-    could explain.
+    Returns:
+        A matrix in the shape of the transpose of each matrix.
     """
     a, dtype = for_lapack(matrices(a))
     return p.cast(_pseudo_inverse(a, rcond), dtype)
@@ -110,7 +131,11 @@ def pinv(a: Value, *, rcond: float | None = None) -> Value:
 
 @op("matrix_inverse", "inv", tensorflow=("MatrixInverse", "BatchMatrixInverse"))
 def matrix_inverse(a: Value) -> Value:
-    """The inverse of each matrix. A zero pivot raises."""
+    """The inverse of each matrix. A zero pivot raises.
+
+    Returns:
+        The inverses, in the shape of a.
+    """
     a, dtype = for_lapack(square(a))
     return p.cast(solvers.inverse(a), dtype)
 
@@ -122,7 +147,11 @@ def matrix_inverse(a: Value) -> Value:
     onnx="Det",
 )
 def matrix_determinant(a: Value) -> Value:
-    """The determinant of each matrix. Its derivatives hold for singular matrices too."""
+    """The determinant of each matrix. Its derivatives hold for singular matrices too.
+
+    Returns:
+        One value for each matrix.
+    """
     a, dtype = for_lapack(square(a))
     return p.cast(determinants.determinant(a), dtype)
 
@@ -132,6 +161,9 @@ def slogdet(a: Value) -> tuple[Value, Value]:
     """The sign of the determinant and the log of its absolute value.
 
     A singular matrix gives 0 and -inf, and its gradient raises.
+
+    Returns:
+        The signs and the logarithms, with one of each for each matrix.
     """
     a, dtype = for_lapack(square(a))
     sign, logarithm = determinants.log_determinant(a, positive=False)
@@ -140,6 +172,10 @@ def slogdet(a: Value) -> tuple[Value, Value]:
 
 @op("logdet")
 def logdet(a: Value) -> Value:
-    """The log of the determinant, without overflow. A determinant that is not positive raises."""
+    """The log of the determinant, without overflow. A determinant that is not positive raises.
+
+    Returns:
+        One value for each matrix.
+    """
     a, dtype = for_lapack(square(a))
     return p.cast(determinants.log_determinant(a, positive=True)[1], dtype)

@@ -1,4 +1,11 @@
-"""Triangles and bands of matrices."""
+"""Triangles and bands of matrices.
+
+Args:
+    k: The diagonal: 0 is the main one, and those above it are positive.
+
+Returns:
+    A tensor in the shape and dtype of x.
+"""
 
 from __future__ import annotations
 
@@ -7,10 +14,10 @@ from typing import Any
 from samediff import primitives as p
 from samediff.core.dtypes import BOOL, as_dtype
 from samediff.core.errors import DTypeError
+from samediff.graph_api.promotion import convert
 from samediff.graph_api.registry import op
+from samediff.graph_api.settings import Sizes, read_shape, read_size
 from samediff.ops.linalg.operands import matrices
-from samediff.ops.promotion import convert
-from samediff.ops.settings import Sizes, read_shape, read_size
 from samediff.primitives import Value
 from samediff.primitives.linalg.matrices import (
     diagonal_numbers,
@@ -22,7 +29,16 @@ from samediff.primitives.linalg.matrices import (
 
 @op("tri")
 def tri(rows: Sizes, columns: Sizes | None = None, k: Sizes = 0, dtype: Any = "float32") -> Value:
-    """A matrix with ones on and below diagonal k, and zeros above. It is square by default."""
+    """A matrix with ones on and below diagonal k, and zeros above.
+
+    Args:
+        rows: The number of rows.
+        columns: The number of columns; by default `rows`.
+        dtype: The dtype of the result.
+
+    Returns:
+        A matrix of shape (rows, columns).
+    """
     height = read_size(rows, "rows")
     width = height if columns is None else read_size(columns, "columns")
     inside = diagonal_numbers(*read_shape([height, width])) <= p.from_sizes(read_size(k, "k"))
@@ -31,19 +47,23 @@ def tri(rows: Sizes, columns: Sizes | None = None, k: Sizes = 0, dtype: Any = "f
 
 @op("tril")
 def tril(x: Value, k: Sizes = 0) -> Value:
-    """x with zeros above diagonal k. The main diagonal is 0, and those above it are positive."""
+    """The lower triangle: x with zeros above diagonal k."""
     return lower_triangle(matrices(x), read_size(k, "k"))
 
 
 @op("triu")
 def triu(x: Value, k: Sizes = 0) -> Value:
-    """x with zeros below diagonal k. The main diagonal is 0, and those above it are positive."""
+    """The upper triangle: x with zeros below diagonal k."""
     return upper_triangle(matrices(x), read_size(k, "k"))
 
 
 @op("triu_bp")
 def triu_bp(x: Value, eps: Value, k: Sizes = 0) -> Value:
-    """The gradient of sum(eps * triu(x, k)) for x, in its shape and dtype."""
+    """The gradient of sum(eps * triu(x, k)) with respect to x.
+
+    Args:
+        eps: The gradient with respect to the result of `triu`. It broadcasts to x.
+    """
     if x.dtype == BOOL:
         raise DTypeError("a bool input has no gradient")
     return triu(p.broadcast_to(convert(eps, x.dtype), x.shape), k)
@@ -51,9 +71,11 @@ def triu_bp(x: Value, eps: Value, k: Sizes = 0) -> Value:
 
 @op("matrix_band_part", tensorflow="MatrixBandPart")
 def matrix_band_part(x: Value, lower: Sizes, upper: Sizes) -> Value:
-    """x with zeros outside the main diagonal, `lower` diagonals below it and `upper` above.
+    """x with zeros outside a band around the main diagonal.
 
-    A negative count keeps that whole triangle.
+    Args:
+        lower: The number of diagonals to keep below the main one; all if negative.
+        upper: The number of diagonals to keep above the main one; all if negative.
     """
     diagonals = diagonals_of(matrices(x))
     below, above = p.from_sizes(read_size(lower, "lower")), p.from_sizes(read_size(upper, "upper"))

@@ -1,4 +1,10 @@
-"""Single time steps."""
+"""Recurrent cells, which compute a single time step.
+
+Args:
+    x: The input, of shape (..., features).
+    c: The cell state, which broadcasts to (..., n).
+    h: The hidden state, which broadcasts to (..., n).
+"""
 
 from __future__ import annotations
 
@@ -22,11 +28,17 @@ def lstm_cell(
     cell_clip: float | None = None,
     return_gates: bool = False,
 ) -> tuple[Value, ...]:
-    """One step of an LSTM with n units: the next (c, h).
+    """One step of an LSTM with n units.
 
-    `concat([x, h]) @ weights + bias`, with weights of shape (features + n, 4 n), splits into the
-    sums for **i, g, f, o**, as in TensorFlow. `forget_bias` is added to f's. The rest is as for
-    `lstm_layer`. With `return_gates`, the result is (i, c, f, o, g, tanh(c), h).
+    `concat([x, h]) @ weights + bias` splits into the sums for **i, g, f, o**, as in TensorFlow. See
+    `lstm_layer` for the equations.
+
+    Args:
+        weights: A matrix of shape (features + n, 4 n).
+        bias: A vector of shape (4 n,); by default zeros.
+
+    Returns:
+        The next (c, h) or, with `return_gates`, (i, c, f, o, g, tanh(c), h).
     """
     operands = Operands(x, c, h, weights, bias, peepholes)
     x = operands.step(x)
@@ -50,8 +62,16 @@ def gru_cell(
     """One step of a GRU with n units: the next h, which is u * h + (1 - u) * c.
 
     The gates are **r, u** = sigmoid(concat([x, h]) @ gate_weights + gate_bias), and the candidate
-    is c = tanh(concat([x, r * h]) @ candidate_weights + candidate_bias). The weights have shapes
-    (features + n, 2 n) and (features + n, n). With `return_gates`, the result is (r, u, c, h).
+    is c = tanh(concat([x, r * h]) @ candidate_weights + candidate_bias).
+
+    Args:
+        gate_weights: A matrix of shape (features + n, 2 n).
+        candidate_weights: A matrix of shape (features + n, n).
+        gate_bias: A vector of shape (2 n,); by default zeros.
+        candidate_bias: A vector of shape (n,); by default zeros.
+
+    Returns:
+        The next h or, with `return_gates`, (r, u, c, h).
     """
     operands = Operands(x, h, gate_weights, candidate_weights, gate_bias, candidate_bias)
     x = operands.step(x)
@@ -71,7 +91,15 @@ def gru_cell(
 
 @op("sruCell", "sru_cell")
 def sru_cell(x: Value, c: Value, weights: Value, bias: Value | None = None) -> tuple[Value, ...]:
-    """One step of `sru`: the next (h, c)."""
+    """One step of `sru`, a simple recurrent unit for each of the n features of x.
+
+    Args:
+        weights: A matrix of shape (n, 3 n).
+        bias: A vector of shape (2 n,); by default zeros.
+
+    Returns:
+        The next (h, c).
+    """
     operands = Operands(x, c, weights, bias)
     x = operands.step(x)
     unit = Sru(operands, x, weights, bias)

@@ -1,4 +1,16 @@
-"""Whole sequences. Inputs are projected for all time steps at once, outside the loop."""
+"""Recurrent layers over whole sequences. Inputs are projected for all steps outside the loop.
+
+Args:
+    x: Sequences of shape (time, batch, features).
+    c: The initial cell state, which broadcasts to (batch, n); by default zeros.
+    h: The initial hidden state, which broadcasts to (batch, n); by default zeros.
+    lengths: The number of steps: one integer, or one for each sequence. Beyond it the input is
+        ignored, the output is 0 and the state is held.
+    direction: "forward", "reverse" or "bidirectional". With both directions, weights and states
+        gain a first axis of size 2.
+    merge: How the outputs of both directions are joined: "concat", "sum" or "stack".
+    batch_first: Whether sequences are (batch, time, ...), in x and in the results.
+"""
 
 from __future__ import annotations
 
@@ -10,13 +22,13 @@ from samediff.core.errors import ArgumentError
 from samediff.graph_api.registry import op
 from samediff.ops import activations
 from samediff.ops.products import matmul
-from samediff.ops.recurrent.operands import Operands, columns, laid_out, live_steps, matrix_shape
+from samediff.ops.recurrent.operands import Operands, columns, matrix_shape, step_mask, swap_layout
 from samediff.ops.recurrent.sequences import (
     Direction,
     Directions,
     Merge,
     Values,
-    recur,
+    masked_scan,
     without_padding,
 )
 from samediff.ops.recurrent.steps import Activation, BlockLstm, Lstm, Sru, gru_step
@@ -43,19 +55,19 @@ _PARAMETERISED: dict[tuple[str, int], Callable[..., Value]] = {
     ("scaled_tanh", 2): lambda x, alpha, beta: p.tanh(x * beta) * alpha,
     ("thresholded_relu", 1): lambda x, alpha: p.select(x <= alpha, 0, x),
 }
-Chosen: TypeAlias = str | tuple[str, float] | tuple[str, float, float]
+ActivationSpec: TypeAlias = str | tuple[str, float] | tuple[str, float, float]
 
 
-def _activation(chosen: Chosen) -> Activation:
-    if isinstance(chosen, tuple) and chosen and (chosen[0], len(chosen) - 1) in _PARAMETERISED:
-        name, *numbers = chosen
+def _activation(spec: ActivationSpec) -> Activation:
+    if isinstance(spec, tuple) and spec and (spec[0], len(spec) - 1) in _PARAMETERISED:
+        name, *numbers = spec
         return lambda x: _PARAMETERISED[name, len(numbers)](x, *numbers)
-    if not isinstance(chosen, str) or chosen not in _ACTIVATIONS:
+    if not isinstance(spec, str) or spec not in _ACTIVATIONS:
         raise ArgumentError(
             f"an activation must be one of {tuple(_ACTIVATIONS)}, or a name with its parameters, "
-            f"got {chosen!r}"
+            f"got {spec!r}"
         )
-    return _ACTIVATIONS[chosen]
+    return _ACTIVATIONS[spec]
 
 
 @op("lstmLayer", "lstm_layer")
@@ -73,9 +85,9 @@ def lstm_layer(
     merge: Merge = "concat",
     batch_first: bool = False,
     cell_clip: float | None = None,
-    gate_activation: Chosen = "sigmoid",
-    cell_activation: Chosen = "tanh",
-    output_activation: Chosen = "tanh",
+    gate_activation: ActivationSpec = "sigmoid",
+    cell_activation: ActivationSpec = "tanh",
+    output_activation: ActivationSpec = "tanh",
 ) -> tuple[Value, ...]:
     """An LSTM with n units: (h at every step, the last h, the last c). Wx and wh must be given.
 
@@ -89,6 +101,17 @@ def lstm_layer(
     "softplus" or "softsign". Some take parameters: ("leaky_relu", a), ("elu", a), ("affine", a, b)
     for a * x + b, ("scaled_tanh", a, b) for a * tanh(b * x), and ("thresholded_relu", a), which is
     0 up to a. `samediff.rnn` describes layouts, states, lengths and directions.
+
+    Args:
+        wx: The input weights, of shape (features, 4 n). Required.
+        wh: The recurrent weights, of shape (n, 4 n). Required.
+        bias: A vector of shape (4 n,); by default zeros.
+        gate_activation: The function `gate` above.
+        cell_activation: The function `cell` above.
+        output_activation: The function `output` above.
+
+    Returns:
+        h at every step, the last h, and the last c.
     """
     directions = Directions(direction, merge)
     lstm = Lstm(cell_clip, *map(_activation, (gate_activation, cell_activation, output_activation)))
@@ -100,22 +123,22 @@ def lstm_layer(
     bias = operands.bias(bias, 4 * units, "the bias")
     peepholes = operands.optional(peepholes, 3 * units, "the peepholes")
     initial = [operands.state(h, (batch, units), "h"), operands.state(c, (batch, units), "c")]
-    live = live_steps(lengths, time, batch)
+    live = step_mask(lengths, time, batch)
     x = without_padding(x, live)
 
-    def layer(own: Callable[[Value], Value], reverse: bool) -> tuple[Values, Values]:
-        recurrent, peeping = own(wh), None if peepholes is None else own(peepholes)
+    def layer(select: Callable[[Value], Value], reverse: bool) -> tuple[Values, Values]:
+        recurrent, to_gates = (select(wh), None if peepholes is None else select(peepholes))
 
         def step(states: Values, slices: Values) -> tuple[Values, Values]:
             sums = columns(slices[0] + matmul(states[0], recurrent), units, 1, 1, 1, 1)
-            _, c, *_, h = lstm.step(sums, states[1], peeping)
+            _, c, *_, h = lstm.step(sums, states[1], to_gates)
             return [h, c], [h]
 
-        projected = matmul(x, own(wx)) + own(bias)
-        return recur(step, list(map(own, initial)), [projected], live, reverse=reverse)
+        projected = matmul(x, select(wx)) + select(bias)
+        return masked_scan(step, list(map(select, initial)), [projected], live, reverse=reverse)
 
     output, states = directions.run(layer)
-    return operands.results([laid_out(output, batch_first), *states])
+    return operands.results([swap_layout(output, batch_first), *states])
 
 
 @op("lstmBlock", "lstm_block", tensorflow="BlockLSTM")
@@ -133,15 +156,20 @@ def lstm_block(
     cell_clip: float | None = None,
     return_gates: bool = False,
 ) -> tuple[Value, ...]:
-    """`lstm_cell` over sequences: each of its results at every step. The weights must be given.
+    """`lstm_cell` over sequences.
 
-    `lengths` is one length for the whole batch, or one for each sequence.
+    Args:
+        weights: A matrix of shape (features + n, 4 n). Required.
+        bias: A vector of shape (4 n,); by default zeros.
+
+    Returns:
+        (c, h) or, with `return_gates`, (i, c, f, o, g, tanh(c), h); each at every step.
     """
     operands = Operands(x, c, h, weights, bias, peepholes)
     x = operands.sequence(x, batch_first)
     cell = BlockLstm(operands, x, weights, bias, peepholes, forget_bias, cell_clip)
     time, batch, _ = x.shape
-    shape, live = (batch, cell.units), live_steps(lengths, time, batch)
+    shape, live = (batch, cell.units), step_mask(lengths, time, batch)
 
     def step(states: Values, slices: Values) -> tuple[Values, Values]:
         found = cell.step(slices[0], *states)
@@ -149,8 +177,8 @@ def lstm_block(
         return states, found if return_gates else states
 
     initial = [operands.state(c, shape, "c"), operands.state(h, shape, "h")]
-    _, outputs = recur(step, initial, [cell.project(without_padding(x, live))], live)
-    return operands.results([laid_out(output, batch_first) for output in outputs])
+    _, outputs = masked_scan(step, initial, [cell.project(without_padding(x, live))], live)
+    return operands.results([swap_layout(output, batch_first) for output in outputs])
 
 
 @op("gru")
@@ -178,6 +206,16 @@ def gru(
         h = u * h + (1 - u) * c
 
     `samediff.rnn` describes layouts, states, lengths and directions.
+
+    Args:
+        wx: The input weights, of shape (features, 3 n). Required.
+        wh: The recurrent weights, of shape (n, 3 n). Required.
+        bias: The input bias, of shape (3 n,); by default zeros.
+        recurrent_bias: The recurrent bias, of shape (3 n,); by default zeros.
+        reset_after: Whether the reset gate applies after the recurrent product, as in PyTorch.
+
+    Returns:
+        h at every step, and the last h.
     """
     directions = Directions(direction, merge)
     operands = Operands(x, h, wx, wh, bias, recurrent_bias, stacked=directions.stacked)
@@ -187,23 +225,23 @@ def gru(
     wh = operands.weights(wh, (units, 3 * units), "wh")
     bias = operands.bias(bias, 3 * units, "the bias")
     recurrent_bias = operands.bias(recurrent_bias, 3 * units, "recurrent_bias")
-    initial, live = operands.state(h, (batch, units), "h"), live_steps(lengths, time, batch)
+    initial, live = operands.state(h, (batch, units), "h"), step_mask(lengths, time, batch)
     x = without_padding(x, live)
 
-    def layer(own: Callable[[Value], Value], reverse: bool) -> tuple[Values, Values]:
-        gate_bias, inner_bias = columns(own(recurrent_bias), units, 2, 1)
-        gates, candidate = columns(matmul(x, own(wx)) + own(bias), units, 2, 1)
+    def layer(select: Callable[[Value], Value], reverse: bool) -> tuple[Values, Values]:
+        gate_bias, inner_bias = columns(select(recurrent_bias), units, 2, 1)
+        gates, candidate = columns(matmul(x, select(wx)) + select(bias), units, 2, 1)
         sums = [gates + gate_bias, candidate if reset_after else candidate + inner_bias]
-        recurrent = columns(own(wh), units, 2, 1)
+        recurrent = columns(select(wh), units, 2, 1)
 
         def step(states: Values, slices: Values) -> tuple[Values, Values]:
             *_, h = gru_step(slices, states[0], recurrent, inner_bias if reset_after else None)
             return [h], [h]
 
-        return recur(step, [own(initial)], sums, live, reverse=reverse)
+        return masked_scan(step, [select(initial)], sums, live, reverse=reverse)
 
     output, states = directions.run(layer)
-    return operands.results([laid_out(output, batch_first), *states])
+    return operands.results([swap_layout(output, batch_first), *states])
 
 
 @op("sru")
@@ -225,6 +263,14 @@ def sru(
         h = r * tanh(c) + (1 - r) * x
 
     The mask, (batch, n), multiplies x at every step first, as for dropout.
+
+    Args:
+        mask: Factors for x, which broadcast to (batch, n); by default none.
+        weights: A matrix of shape (n, 3 n). Required.
+        bias: A vector of shape (2 n,); by default zeros.
+
+    Returns:
+        h and c, both at every step.
     """
     operands = Operands(x, c, mask, weights, bias)
     x = operands.sequence(x, batch_first)
@@ -234,9 +280,11 @@ def sru(
 
     def step(states: Values, slices: Values) -> tuple[Values, Values]:
         forget, fresh = slices
-        following = [states[0] * forget + fresh]
-        return following, following
+        next_states = [states[0] * forget + fresh]
+        return next_states, next_states
 
     initial = operands.state(c, x.shape[1:], "c")
-    _, (cells,) = recur(step, [initial], [unit.forget, unit.fresh], None)
-    return operands.results([laid_out(each, batch_first) for each in (unit.output(cells), cells)])
+    _, (cells,) = masked_scan(step, [initial], [unit.forget, unit.fresh], None)
+    return operands.results(
+        [swap_layout(each, batch_first) for each in (unit.output(cells), cells)]
+    )

@@ -8,7 +8,7 @@ from samediff import primitives as p
 from samediff.core import dtypes
 from samediff.core.dtypes import INT64, INTEGERS
 from samediff.core.errors import ArgumentError, DTypeError, Failure, OutOfRangeError, ShapeError
-from samediff.ops.layers import float_type, working
+from samediff.ops.layers import float_type, widen_as
 from samediff.primitives import Value
 from samediff.shapes import guards
 from samediff.shapes.sizes import Shape, Size
@@ -16,7 +16,7 @@ from samediff.shapes.sizes import Shape, Size
 _BAD_LENGTH = Failure(OutOfRangeError, "the length {} is negative, or more than there is room for")
 
 
-def _fitted(value: Value, shape: Shape, what: str) -> Value:
+def _with_shape(value: Value, shape: Shape, what: str) -> Value:
     """The value, which must have this shape. Leading axes of size 1 may come before that."""
     padded = (1,) * (value.ndim - len(shape)) + shape
     if not guards.same_shape(value.shape, padded):
@@ -25,9 +25,9 @@ def _fitted(value: Value, shape: Shape, what: str) -> Value:
     return p.reshape(value, shape)
 
 
-def _stretched(value: Value, shape: Shape, what: str) -> Value:
+def _broadcast(value: Value, shape: Shape, what: str) -> Value:
     if value.ndim > len(shape):
-        value = _fitted(value, value.shape[-len(shape) :], what)
+        value = _with_shape(value, value.shape[-len(shape) :], what)
     try:
         return p.broadcast_to(value, shape)
     except ShapeError:
@@ -44,15 +44,15 @@ def matrix_shape(weights: Value | None, what: str) -> Shape:
 
 
 def valid_lengths(lengths: Value, shape: Shape, limit: Size) -> Value:
-    """Each sequence's length as int64, stretched to (..., batch, 1). One beyond `limit` raises."""
+    """Each sequence's length as int64, broadcast to (..., batch, 1). One beyond `limit` raises."""
     if lengths.dtype not in INTEGERS:
         raise DTypeError(f"lengths must be integers, got {lengths.dtype}")
-    wide = _stretched(p.cast(lengths, INT64), shape[-2:-1], "the lengths")
+    wide = _broadcast(p.cast(lengths, INT64), shape[-2:-1], "the lengths")
     wide = p.broadcast_to(p.reshape(wide, shape[-2:]), shape)
     return p.checked(wide, (wide >= 0) & (wide <= p.from_sizes(limit)), _BAD_LENGTH)
 
 
-def live_steps(lengths: Value | None, time: Size, batch: Size) -> Value | None:
+def step_mask(lengths: Value | None, time: Size, batch: Size) -> Value | None:
     """A mask of shape (time, batch, 1) that is false in the padding; None if there is none."""
     if lengths is None:
         return None
@@ -73,7 +73,7 @@ def split_rows(weights: Value, features: Size) -> tuple[Value, Value]:
 
 
 class Operands:
-    """The floating inputs of one op. `stacked` comes before the shapes of all but x."""
+    """Checks and casts one op's floating inputs. `stacked` prefixes every shape but that of x."""
 
     def __init__(self, *inputs: Value | None, stacked: Shape = ()) -> None:
         self._dtype = float_type(*inputs)
@@ -82,7 +82,7 @@ class Operands:
     def step(self, x: Value) -> Value:
         if x.ndim == 0:
             raise ShapeError("x must have the shape (..., features)")
-        return working(x, self._dtype)
+        return widen_as(x, self._dtype)
 
     def sequence(self, x: Value, batch_first: bool) -> Value:
         """x as (time, batch, features)."""
@@ -90,12 +90,12 @@ class Operands:
             axes = "batch, time" if batch_first else "time, batch"
             shapes = f"({axes}, features), got {guards.show_shape(x.shape)}"
             raise ShapeError(f"x must have the shape {shapes}")
-        return laid_out(working(x, self._dtype), batch_first)
+        return swap_layout(widen_as(x, self._dtype), batch_first)
 
     def weights(self, value: Value | None, shape: Shape, what: str) -> Value:
         if value is None:
             raise ArgumentError(f"{what} must be given")
-        return _fitted(working(value, self._dtype), self._stacked + shape, what)
+        return _with_shape(widen_as(value, self._dtype), self._stacked + shape, what)
 
     def bias(self, value: Value | None, size: Size, what: str) -> Value:
         """A vector of weights that are zeros if absent."""
@@ -108,7 +108,7 @@ class Operands:
         """A value that broadcasts to the shape, and is zeros if absent."""
         if value is None:
             return self._zeros(shape)
-        return _stretched(working(value, self._dtype), self._stacked + shape, what)
+        return _broadcast(widen_as(value, self._dtype), self._stacked + shape, what)
 
     def results(self, values: Sequence[Value]) -> tuple[Value, ...]:
         return tuple(p.cast(value, self._dtype) for value in values)
@@ -117,6 +117,6 @@ class Operands:
         return p.full(self._stacked + shape, 0, dtypes.working_type(self._dtype))
 
 
-def laid_out(sequence: Value, batch_first: bool) -> Value:
-    """Between time first and the caller's layout, in either direction."""
+def swap_layout(sequence: Value, batch_first: bool) -> Value:
+    """Convert between the time-major layout and the caller's, in either direction."""
     return p.transpose(sequence, (1, 0, *range(2, sequence.ndim))) if batch_first else sequence

@@ -24,7 +24,7 @@ def without_padding(x: Value, live: Value | None) -> Value:
     return x if live is None else p.select(live, x, 0)
 
 
-def recur(
+def masked_scan(
     step: Step, states: Values, inputs: Values, live: Value | None, *, reverse: bool = False
 ) -> tuple[Values, Values]:
     """`scan`, except that where `live` is false the states are held and the outputs are 0."""
@@ -32,8 +32,8 @@ def recur(
         return scan(step, states, inputs, reverse=reverse)
 
     def masked(old: Values, slices: Values) -> tuple[Values, Values]:
-        *own, alive = slices
-        new, outputs = step(old, own)
+        *step_inputs, alive = slices
+        new, outputs = step(old, step_inputs)
         held = [p.select(alive, a, b) for a, b in zip(new, old, strict=True)]
         return held, [without_padding(output, alive) for output in outputs]
 
@@ -52,15 +52,15 @@ class Directions:
 
     @property
     def stacked(self) -> Shape:
-        """What comes before the shape of each weight and state."""
+        """The prefix of the shape of each weight and state: (2,) for both directions."""
         return (2,) if self.direction == "bidirectional" else ()
 
     def run(
         self, layer: Callable[[Callable[[Value], Value], bool], tuple[Values, Values]]
     ) -> tuple[Value, Values]:
-        """The output and last states of `layer(own, reverse)`, over all the directions.
+        """The output and last states of `layer(select, reverse)`, over all the directions.
 
-        `own` gives one direction's part of a weight or a state.
+        `select` takes one direction's part of a weight or a state.
         """
         if not self.stacked:
             states, (output,) = layer(lambda x: x, self.direction == "reverse")

@@ -1,4 +1,4 @@
-"""The arithmetic of one time step, given the input's share of each gate."""
+"""The arithmetic of one time step, given the input's projection for each gate."""
 
 from __future__ import annotations
 

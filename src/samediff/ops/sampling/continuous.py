@@ -1,4 +1,11 @@
-"""Distributions that are a differentiable function of their parameters and a fixed draw."""
+"""Distributions that are a differentiable function of their parameters and a fixed draw.
+
+Args:
+    mean: The mean of the underlying normal distribution.
+    stddev: Its standard deviation, which must not be negative.
+    rate: The rate, which must be positive.
+    dtype: The dtype of the result; by default the parameters' floating dtype, or float64.
+"""
 
 from __future__ import annotations
 
@@ -20,17 +27,17 @@ from samediff.core.dtypes import (
 )
 from samediff.core.errors import DTypeError
 from samediff.graph_api.registry import op
+from samediff.graph_api.settings import Sizes
 from samediff.ops.sampling.draws import (
     draw_below,
     draw_open_unit,
     draw_unit,
     key_for,
     positions,
-    requiring,
     result_float,
     result_shape,
+    with_check,
 )
-from samediff.ops.settings import Sizes
 from samediff.primitives import Value
 from samediff.primitives.incomplete import igamma_inverse
 from samediff.primitives.trigonometry import cos
@@ -56,7 +63,12 @@ def uniform(
     dtype: Any = None,
     seed: Value | None = None,
 ) -> Value:
-    """Uniform from `low` up to, but not including, `high`. An integer `dtype` draws integers."""
+    """Sample a uniform distribution. An integer `dtype` draws integers.
+
+    Args:
+        low: The inclusive lower bound.
+        high: The exclusive upper bound.
+    """
     low, high = _tensors(low, high)
     key, counter = key_for(seed), positions(result_shape(shape, low, high))
     if dtype is not None and as_dtype(dtype) in INTEGERS:
@@ -64,7 +76,7 @@ def uniform(
     chosen = result_float(dtype, low, high)
     working = working_type(chosen)
     low, high = p.cast(low, chosen), p.cast(high, chosen)
-    key = requiring(key, ~(high < low), "low must not exceed high")
+    key = with_check(key, ~(high < low), "low must not exceed high")
     # Halved, since high - low may overflow.
     start, stop = p.cast(low, working) * 0.5, p.cast(high, working) * 0.5
     unit = p.cast(draw_unit(key, counter, chosen), working)
@@ -82,8 +94,8 @@ def _uniform_integers(key: Value, counter: Value, low: Value, high: Value, dtype
     # A bound that changes its sign in the cast is out of range.
     kept = p.equal(first > 0, low > 0) & p.equal(stop > 0, high > 0)
     fits = kept & (first >= least) & (stop - 1 <= greatest)
-    key = requiring(key, first < stop, "low must be less than high")
-    key = requiring(key, fits, f"the range from low to high must fit {dtype}")
+    key = with_check(key, first < stop, "low must be less than high")
+    key = with_check(key, fits, f"the range from low to high must fit {dtype}")
     offset = draw_below(key, counter, p.cast(stop - first, UINT64))
     return p.cast(first + p.cast(offset, wide), dtype)
 
@@ -119,7 +131,7 @@ def _shifted_and_scaled(
     mean, stddev = _tensors(mean, stddev)
     chosen = result_float(dtype, mean, stddev)
     working = working_type(chosen)
-    key = requiring(key_for(seed), ~(stddev < 0), "stddev must not be negative")
+    key = with_check(key_for(seed), ~(stddev < 0), "stddev must not be negative")
     draw = standard(key, positions(result_shape(shape, mean, stddev)), working)
     return p.cast(finish(p.cast(mean, working) + p.cast(stddev, working) * draw), chosen)
 
@@ -133,7 +145,12 @@ def normal(
     dtype: Any = None,
     seed: Value | None = None,
 ) -> Value:
-    """Normal, with the given mean and standard deviation."""
+    """Sample a normal distribution.
+
+    Examples:
+        >>> samediff.random.normal(0, 1, (2, 3), dtype="float32", seed=0).shape
+        (2, 3)
+    """
     return _shifted_and_scaled(_standard_normal, mean, stddev, shape, dtype, seed)
 
 
@@ -146,7 +163,7 @@ def log_normal(
     dtype: Any = None,
     seed: Value | None = None,
 ) -> Value:
-    """exp of a normal draw. The mean and standard deviation are those of the logarithm."""
+    """Sample a log-normal distribution: the exponential of a normal sample."""
     return _shifted_and_scaled(_standard_normal, mean, stddev, shape, dtype, seed, p.exp)
 
 
@@ -159,7 +176,10 @@ def normal_truncated(
     dtype: Any = None,
     seed: Value | None = None,
 ) -> Value:
-    """Normal, given that it is within 2 `stddev` of the mean. Its own deviation is 0.88 of that."""
+    """Sample a normal distribution, truncated to within 2 `stddev` of the mean.
+
+    The samples' own standard deviation is 0.88 `stddev`.
+    """
     return _shifted_and_scaled(_standard_truncated, mean, stddev, shape, dtype, seed)
 
 
@@ -171,11 +191,11 @@ def exponential(
     dtype: Any = None,
     seed: Value | None = None,
 ) -> Value:
-    """Exponential, with mean 1 / rate. NumPy's `scale` is that mean."""
+    """Sample an exponential distribution with mean 1 / rate. NumPy's `scale` is that mean."""
     (rate,) = _tensors(rate)
     chosen = result_float(dtype, rate)
     working = working_type(chosen)
-    key = requiring(key_for(seed), ~(rate <= 0), "the rate must be positive")
+    key = with_check(key_for(seed), ~(rate <= 0), "the rate must be positive")
     # In float64, since a narrower draw near 1 would leave few digits in a small result.
     standard = -p.log(draw_open_unit(key, positions(result_shape(shape, rate))))
     return p.cast(p.cast(standard, working) / p.cast(rate, working), chosen)
@@ -190,14 +210,16 @@ def gamma(
     dtype: Any = None,
     seed: Value | None = None,
 ) -> Value:
-    """Gamma, with mean concentration / rate. It runs as a host step.
+    """Sample a gamma distribution with mean concentration / rate. It runs on the host.
 
-    NumPy calls the concentration `shape`, and takes 1 / rate as its `scale`.
+    Args:
+        concentration: The shape parameter, which must be positive. NumPy calls it `shape`.
+        rate: The rate, which must be positive. NumPy's `scale` is 1 / rate.
     """
     concentration, rate = _tensors(concentration, rate)
     chosen = result_float(dtype, concentration, rate)
     valid = ~(concentration <= 0) & ~(rate <= 0)
-    key = requiring(key_for(seed), valid, "the concentration and the rate must be positive")
+    key = with_check(key_for(seed), valid, "the concentration and the rate must be positive")
     level = draw_open_unit(key, positions(result_shape(shape, concentration, rate)))
     standard = igamma_inverse(p.cast(concentration, FLOAT64), level)
     return p.cast(standard / p.cast(rate, FLOAT64), chosen)

@@ -1,4 +1,9 @@
-"""Distributions of counts. A draw is a step function of the parameters, so its gradient is 0."""
+"""Distributions of counts. A draw is a step function of the parameters, so its gradient is 0.
+
+Args:
+    probability: The probability of a success, from 0 to 1.
+    dtype: The dtype of the result; by default int64.
+"""
 
 from __future__ import annotations
 
@@ -9,17 +14,17 @@ import numpy as np
 
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT64, FLOATS, INT64, as_dtype, extremes
+from samediff.graph_api.promotion import to_float
 from samediff.graph_api.registry import op
-from samediff.ops.promotion import to_float
+from samediff.graph_api.settings import Sizes
 from samediff.ops.sampling.draws import (
     draw_open_unit,
     draw_unit,
     key_for,
     positions,
-    requiring,
     result_shape,
+    with_check,
 )
-from samediff.ops.settings import Sizes
 from samediff.primitives import Value
 
 # Below this mean a binomial is drawn by inversion, over so many outcomes that less than 1e-17 of
@@ -36,7 +41,7 @@ _STIRLING_ERRORS = np.array(
 def _chance_and_key(probability: Value, seed: Value | None) -> tuple[Value, Value]:
     chance = p.stop_gradient(p.cast(probability, FLOAT64))
     valid = (chance >= 0) & (chance <= 1)
-    return chance, requiring(key_for(seed), valid, "a probability must be from 0 to 1")
+    return chance, with_check(key_for(seed), valid, "a probability must be from 0 to 1")
 
 
 @op("distribution_bernoulli", "bernoulli", onnx="Bernoulli")
@@ -47,7 +52,11 @@ def bernoulli(
     dtype: Any = None,
     seed: Value | None = None,
 ) -> Value:
-    """1 with the given probability and otherwise 0, by default in the probability's dtype."""
+    """Sample a Bernoulli distribution: 1 with the given probability, and otherwise 0.
+
+    Args:
+        dtype: The dtype of the result; by default the probability's floating dtype, or float64.
+    """
     chance, key = _chance_and_key(probability, seed)
     hit = draw_unit(key, positions(result_shape(shape, chance))) < chance
     return p.cast(hit, to_float(probability).dtype if dtype is None else as_dtype(dtype))
@@ -62,13 +71,17 @@ def binomial(
     dtype: Any = None,
     seed: Value | None = None,
 ) -> Value:
-    """The number of successes in up to 2**53 independent trials, by default as int64."""
+    """Sample a binomial distribution: the number of successes in independent trials.
+
+    Args:
+        trials: The number of trials: a whole number up to 2**53, which must fit `dtype`.
+    """
     chosen = INT64 if dtype is None else as_dtype(dtype)
     chance, key = _chance_and_key(probability, seed)
     n, chance = p.broadcast(p.stop_gradient(p.cast(trials, FLOAT64)), chance)
     most = 2**53 if chosen in FLOATS else min(int(extremes(chosen)[1]), 2**53)
     whole = (n >= 0) & (n <= most) & p.equal(n, p.floor(n))
-    key = requiring(key, whole, f"for {chosen}, trials must be a whole number from 0 to {most}")
+    key = with_check(key, whole, f"for {chosen}, trials must be a whole number from 0 to {most}")
     counter = positions(result_shape(shape, n))
     count = _successes(key, counter, n, p.minimum(chance, 1 - chance))
     return p.cast(p.select(chance > 0.5, n - count, count), chosen)
@@ -78,10 +91,14 @@ def binomial(
 def poisson(
     rate: Value, shape: Sizes | None = None, *, dtype: Any = None, seed: Value | None = None
 ) -> Value:
-    """A count whose mean and variance are `rate`, which is at most 2**40. By default, int64."""
+    """Sample a Poisson distribution.
+
+    Args:
+        rate: The mean and the variance, from 0 to 2**40.
+    """
     rate = p.cast(rate, FLOAT64)
     valid = (rate >= 0) & (rate <= 2**40)
-    key = requiring(key_for(seed), valid, "the rate must be from 0 to 2**40")
+    key = with_check(key_for(seed), valid, "the rate must be from 0 to 2**40")
     # The limit of the binomial. Their variances differ by the fraction `chance`.
     chance = p.stop_gradient(rate) * 2.0**-53
     trials = p.full(rate.shape, 2.0**53, FLOAT64)

@@ -8,8 +8,8 @@ from typing import Any
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT64, FLOATS, INT32, INT64, INTEGERS, UINT64, DType, as_dtype
 from samediff.core.errors import DTypeError, ExecutionError, Failure, ShapeError
-from samediff.ops.promotion import promote_to_float
-from samediff.ops.settings import Sizes, read_shape_of_rank
+from samediff.graph_api.promotion import promote_to_float
+from samediff.graph_api.settings import Sizes, read_shape_of_rank
 from samediff.primitives import Value
 from samediff.primitives.randomness import fresh_key, random_bits
 from samediff.shapes import guards, sizes
@@ -30,8 +30,8 @@ def key_for(seed: Value | None) -> Value:
     return p.cast(p.checked(seed, seed >= 0, _NEGATIVE_SEED), UINT64)
 
 
-def requiring(key: Value, valid: Value, message: str) -> Value:
-    """The key, but drawing from it raises where `valid` is false."""
+def with_check(key: Value, valid: Value, message: str) -> Value:
+    """The key, with a check that raises when it is used if `valid` is false anywhere."""
     return p.checked(key, valid, Failure(ExecutionError, message))
 
 

@@ -1,4 +1,4 @@
-"""Solvers and factorisations: host steps through LAPACK, whose derivatives are ordinary graph.
+"""Solvers and factorisations. They run on the host through LAPACK; their VJPs are primitives.
 
 They take stacks of float32 or float64 matrices, with equal batch sizes.
 """

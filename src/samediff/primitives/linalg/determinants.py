@@ -45,7 +45,7 @@ def _log_determinant_vjp(grad: Value, out: Value, a: Value) -> Gradients:
 
 
 def log_determinant(a: Value, *, positive: bool) -> tuple[Value, Value]:
-    """The sign of the determinant and the log of its size. With `positive`, other signs raise."""
+    """The sign of the determinant and its log magnitude. With `positive`, other signs raise."""
     sign, logarithm = unpacked(LOG_DETERMINANT, a, [(), ()], positive=positive)
     return p.stop_gradient(sign), p.custom_vjp(logarithm, [a], _log_determinant_vjp)
 
@@ -92,7 +92,7 @@ def _diagonal_cofactors(values: Array, directions: list[Array]) -> Array:
 def _cofactors_stack(a: Array, *directions: Array) -> Array:
     if not a.size:
         return a
-    # Singular values are accurate only beside the largest, so rows and columns are scaled first.
+    # Singular values are accurate only relative to the largest, so equilibrate the matrix first.
     by_row = np.frexp(np.abs(a).max(2, keepdims=True))[1]
     by_column = np.frexp(np.abs(np.ldexp(a, -by_row)).max(1, keepdims=True))[1]
     exponents = by_row + by_column

@@ -20,25 +20,26 @@ DIVERGED = "the factorisation did not converge"
 
 
 def on_stacks(routine: Callable[..., Any], failure: str) -> Callable[..., Array]:
-    """`routine` gets float64 arrays with one batch axis, and only finite matrices in the first.
+    """A reference that calls `routine` on float64 arrays with one batch axis.
 
-    LAPACK may loop for ever on other matrices, so their results are NaN without asking it.
-    A tuple of results is packed into one vector per matrix, for `unpacked`.
+    LAPACK may never return on a non-finite matrix. So such a matrix in the first operand is
+    replaced by the identity, and its results by NaN. A tuple of results is packed into one vector
+    per matrix, which `unpacked` splits again.
     """
 
     def reference(a: Array, *others: Array, **attributes: Any) -> Array:
         batch = a.shape[:-2]
         count = math.prod(batch)
         stacks = [x.astype(np.float64).reshape(count, *x.shape[-2:]) for x in (a, *others)]
-        spoiled = ~np.isfinite(stacks[0]).all((1, 2))
-        stacks[0][spoiled] = np.eye(*a.shape[-2:])
+        non_finite = ~np.isfinite(stacks[0]).all((1, 2))
+        stacks[0][non_finite] = np.eye(*a.shape[-2:])
         try:
             result = routine(*stacks, **attributes)
         except np.linalg.LinAlgError:
             raise ExecutionError(failure) from None
         if isinstance(result, tuple):
             result = np.hstack([x.reshape(count, math.prod(x.shape[1:])) for x in result])
-        result[spoiled] = np.nan
+        result[non_finite] = np.nan
         return np.reshape(result, batch + result.shape[1:])
 
     return reference

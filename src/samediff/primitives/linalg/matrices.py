@@ -51,7 +51,7 @@ def pad_rows(x: Value, rows: Size) -> Value:
     """x above as many rows of zeros as make `rows`."""
     if rows == x.shape[-2]:
         return x
-    return p.embed(x, [0] * x.ndim, [1] * x.ndim, (*x.shape[:-2], rows, x.shape[-1]))
+    return p.pad(x, [0] * x.ndim, [1] * x.ndim, (*x.shape[:-2], rows, x.shape[-1]))
 
 
 def as_row(vectors: Value) -> Value:

@@ -73,7 +73,7 @@ def inverse(a: Value) -> Value:
 
 def _pseudo_inverse_stack(a: Array, rcond: float | None, epsilon: float) -> Array:
     if rcond is None:
-        # What LAPACK's rounding, or that of the input's elements, can make of a zero.
+        # The largest value that rounding, in LAPACK or in the input, can turn a zero into.
         shape = a.shape[1:]
         rcond = max(math.ulp(1.0) * max(shape), epsilon * math.sqrt(min(shape)))
     return np.linalg.pinv(a, rcond)

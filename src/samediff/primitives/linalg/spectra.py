@@ -1,7 +1,7 @@
 """Eigenvalues of symmetric matrices, and singular values.
 
 Each factor has a rule of its own, so a gradient that needs only the values never divides by the
-gaps between them. A rule asks for the factorisation again, and the compiler shares the two.
+gaps between them. A rule requests the factorisation again, and CSE merges the two.
 """
 
 from __future__ import annotations
@@ -20,15 +20,15 @@ from samediff.primitives.linalg.triangular_factors import full_factor
 from samediff.shapes import guards
 
 # Elements this close to the largest tie with it, so that rounding does not choose a sign.
-_NEARLY = 1 - 1e-6
+_TIE_RATIO = 1 - 1e-6
 
 
 def _leading_signs(vectors: Array) -> Array:
     """For each column, the sign of the first of its largest elements."""
     if not vectors.size:
         return np.ones((len(vectors), 1, vectors.shape[2]))
-    size = np.abs(vectors)
-    first = np.argmax(size >= _NEARLY * size.max(1, keepdims=True), 1, keepdims=True)
+    magnitude = np.abs(vectors)
+    first = np.argmax(magnitude >= _TIE_RATIO * magnitude.max(1, keepdims=True), 1, keepdims=True)
     signs: Array = np.sign(np.take_along_axis(vectors, first, 1))
     return signs
 
@@ -43,16 +43,20 @@ def _unused(grad: Value, strict: bool) -> Value:
     return p.zeros_like(is_zero) if strict else is_zero
 
 
-def _turning(grad: Value, vectors: Value, values: Value, unused: Value) -> tuple[Value, Value]:
-    """The gradient for turning each pair of vectors, over the gap between their values.
+def _rotation_cotangent(
+    grad: Value, vectors: Value, values: Value, unused: Value
+) -> tuple[Value, Value]:
+    """The cotangent of rotating each pair of vectors, divided by the gap between their values.
 
-    Also gives the pairs that play no part: a vector with itself, and two unused vectors of one
-    value. At any other tie the vectors have no derivative, and the quotient is not finite.
+    Also returns a mask of the pairs to ignore: a vector with itself, and two unused vectors with
+    equal values. At any other tie the vectors have no derivative, and the quotient is not finite.
     """
     overlaps = matmul(transposed(vectors), grad)
     gaps = values - transposed(values)
-    idle = p.equal(diagonals_of(gaps), 0) | (p.equal(gaps, 0) & unused & transposed(unused))
-    return p.select(idle, 0, (overlaps - transposed(overlaps)) / p.select(idle, 1, gaps)), idle
+    ignored = p.equal(diagonals_of(gaps), 0) | (p.equal(gaps, 0) & unused & transposed(unused))
+    return p.select(
+        ignored, 0, (overlaps - transposed(overlaps)) / p.select(ignored, 1, gaps)
+    ), ignored
 
 
 def _eigh_stack(a: Array) -> tuple[Array, Array]:
@@ -66,8 +70,8 @@ def _eigenvalues_vjp(grad: Value, out: Value, a: Value) -> Gradients:
 
 
 def _eigenvectors_vjp(grad: Value, out: Value, a: Value, strict: bool) -> Gradients:
-    turning, _ = _turning(grad, out, as_row(eigh(a)[0]), _unused(grad, strict))
-    return (matmul(matmul(out, turning * 0.5), transposed(out)),)
+    rotation, _ = _rotation_cotangent(grad, out, as_row(eigh(a)[0]), _unused(grad, strict))
+    return (matmul(matmul(out, rotation * 0.5), transposed(out)),)
 
 
 EIGH = Primitive("eigh", "other", on_stacks(_eigh_stack, DIVERGED), None)
@@ -103,8 +107,8 @@ def _left_vectors_gradient(
     # Townsend, "Differentiating the singular value decomposition" (2016), without the squares
     # of the values, which could overflow.
     values, unused = as_row(values), _unused(grad, strict)
-    turning, idle = _turning(grad, u, values, unused)
-    result = matmul(u, turning * (values / p.select(idle, 1, values + transposed(values))))
+    rotation, ignored = _rotation_cotangent(grad, u, values, unused)
+    result = matmul(u, rotation * (values / p.select(ignored, 1, values + transposed(values))))
     if not guards.equal(*u.shape[-2:], assume=False):
         outside = grad - matmul(u, matmul(transposed(u), grad))
         result = result + outside / p.select(p.equal(values, 0) & unused, 1, values)
@@ -133,7 +137,7 @@ SINGULAR_VALUES = Primitive(
 )
 
 
-def _underivable_svd(a: Value, full: bool) -> list[Value]:
+def _svd_without_vjp(a: Value, full: bool) -> list[Value]:
     rows, columns = a.shape[-2:]
     size = guards.smaller(rows, columns)
     shapes = [(rows, rows if full else size), (size,), (columns, columns if full else size)]
@@ -142,7 +146,7 @@ def _underivable_svd(a: Value, full: bool) -> list[Value]:
 
 def _reduced_svd(a: Value, full: bool, *, strict: bool = False) -> list[Value]:
     """The reduced factors, which are cut from the full ones if those are computed anyway."""
-    u, values, v = _underivable_svd(a, full)
+    u, values, v = _svd_without_vjp(a, full)
     size = values.shape[-1]
     left = functools.partial(_left_vjp, full=full, strict=strict)
     right = functools.partial(_right_vjp, full=full, strict=strict)
@@ -158,7 +162,7 @@ def svd(a: Value, *, full: bool) -> tuple[Value, Value, Value]:
     u, values, v = _reduced_svd(a, full)
     if not full:
         return u, values, v
-    whole_u, _, whole_v = _underivable_svd(a, full)
+    whole_u, _, whole_v = _svd_without_vjp(a, full)
     return full_factor(whole_u, u, a), values, full_factor(whole_v, v, a)
 
 

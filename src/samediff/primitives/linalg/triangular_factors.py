@@ -62,10 +62,10 @@ LU = Primitive("lu", "other", on_stacks(_lu_stack, SINGULAR), None)
 def _unpermute_rows(x: Value, order: Value) -> Value:
     """The matrices y for which y[order] = x."""
     count, (rows, columns) = sizes.product(x.shape[:-2]), x.shape[-2:]
-    firsts = p.reshape(p.iota(count) * p.from_sizes(rows), (*x.shape[:-2], 1))
-    places = p.valid_indices(firsts + order, count * rows)
+    offsets = p.reshape(p.iota(count) * p.from_sizes(rows), (*x.shape[:-2], 1))
+    indices = p.valid_indices(offsets + order, count * rows)
     zeros = p.full((count * rows, columns), 0, x.dtype)
-    return p.reshape(p.scatter_add(zeros, places, x, 0), x.shape)
+    return p.reshape(p.scatter_add(zeros, indices, x, 0), x.shape)
 
 
 def _lu_vjp(grad: Value, out: Value, a: Value, order: Value) -> Gradients:

@@ -1,4 +1,4 @@
-"""Cuts a Ray Dataset into batches, whose rows go from its blocks to the workers directly."""
+"""Splits a Ray Dataset into batches, whose rows go from its blocks straight to the workers."""
 
 from __future__ import annotations
 
@@ -16,19 +16,20 @@ from samediff.core.errors import FeedError, SameDiffError
 from samediff.graph.graph import Tensor
 from samediff.runtime.arrays import as_array
 from samediff.training.batches import CountedBatch
+from samediff.training.distributed.ray_internals import block_columns, ordered_blocks
 from samediff.training.distributed.shards import (
     Piece,
     Shard,
-    assembled,
     boundaries,
-    fixed_rows,
-    has_open_rows,
+    concatenate_pieces,
+    fixed_batch_error,
+    has_dynamic_batch,
 )
-from samediff.training.distributed.worker import fetched
+from samediff.training.distributed.worker import fetch_pieces
 
 
 class _Block(NamedTuple):
-    """The rows from `start` to `stop` of the Dataset, dealt out as one object for each worker."""
+    """The Dataset's rows from `start` to `stop`, split into one object for each worker."""
 
     start: int
     stop: int
@@ -38,29 +39,31 @@ class _Block(NamedTuple):
 
 
 class DatasetBatch(CountedBatch):
-    """Its rows are fetched only if they are read here, as a listener may do."""
+    """A batch in Ray's object store. The driver fetches it only if a listener reads it."""
 
-    def __init__(self, blocks: Sequence[_Block], start: int, stop: int, cuts: list[int]) -> None:
+    def __init__(self, blocks: Sequence[_Block], start: int, stop: int, bounds: list[int]) -> None:
         self.rows, self._columns = stop - start, blocks[0].columns
         self.size = blocks[-1].size * self.rows // (blocks[-1].stop - blocks[-1].start)
-        self._cuts = cuts
+        self._bounds = bounds
         self._pieces = [
-            tuple(Piece(x.parts[rank], _span(x, start, stop, cuts, rank)) for x in blocks)
-            for rank in range(len(cuts) - 1)
+            tuple(Piece(x.parts[rank], _span(x, start, stop, bounds, rank)) for x in blocks)
+            for rank in range(len(bounds) - 1)
         ]
 
     def shards(self, inputs: Sequence[Tensor]) -> list[Shard]:
-        for x in itertools.filterfalse(has_open_rows, inputs):
-            raise fixed_rows(x)
-        if self.rows == 1:  # it is not cut: see `dealt`
+        for x in itertools.filterfalse(has_dynamic_batch, inputs):
+            raise fixed_batch_error(x)
+        if self.rows == 1:  # a single row is not sharded: see `shard_batch`
             return [Shard(1, 0, frozenset(), self._pieces[0])] * len(self._pieces)
-        cut = frozenset(x.name for x in inputs)
-        pairs = zip(self._cuts, self._pieces, strict=False)
-        return [Shard(self.rows, min(start, self.rows), cut, pieces) for start, pieces in pairs]
+        sharded = frozenset(x.name for x in inputs)
+        pairs = zip(self._bounds, self._pieces, strict=False)
+        return [Shard(self.rows, min(start, self.rows), sharded, pieces) for start, pieces in pairs]
 
     @functools.cached_property
     def _arrays(self) -> dict[str, Array]:
-        return assembled([Piece(fetched(pieces), slice(None)) for pieces in self._pieces])
+        return concatenate_pieces(
+            [Piece(fetch_pieces(pieces), slice(None)) for pieces in self._pieces]
+        )
 
     def __getitem__(self, name: Any) -> Array:
         return self._arrays[getattr(name, "name", name)]
@@ -75,74 +78,70 @@ class DatasetBatch(CountedBatch):
 def batches_of(
     dataset: Any, names: Sequence[str], batch_size: int, workers: int
 ) -> Iterator[DatasetBatch]:
-    """The rows in their order, with the columns that have one of these names."""
-    cuts, start = boundaries(batch_size, workers), 0
-    held: collections.deque[_Block] = collections.deque()
-    for block in itertools.chain(_blocks(dataset, names, cuts), [None]):
-        # A block is dealt out while the batches before it are trained on.
-        while held and (start + batch_size <= held[-1].stop or block is None):
-            stop = min(start + batch_size, held[-1].stop)
-            yield DatasetBatch([x for x in held if x.start < stop], start, stop, cuts)
+    """The Dataset's rows in order, in batches, with the columns that are in `names`."""
+    bounds, start = boundaries(batch_size, workers), 0
+    pending: collections.deque[_Block] = collections.deque()
+    for block in itertools.chain(_blocks(dataset, names, bounds), [None]):
+        # The next block is being split while the batches before it are trained on.
+        while pending and (start + batch_size <= pending[-1].stop or block is None):
+            stop = min(start + batch_size, pending[-1].stop)
+            yield DatasetBatch([x for x in pending if x.start < stop], start, stop, bounds)
             start = stop
-            while held and held[0].stop <= start:
-                held.popleft()
+            while pending and pending[0].stop <= start:
+                pending.popleft()
         if block is not None:
-            held.append(block)
+            pending.append(block)
 
 
-def _blocks(dataset: Any, names: Sequence[str], cuts: list[int]) -> Iterator[_Block]:
-    dataset = type(dataset).copy(dataset, _deep_copy=True)
-    dataset.context.execution_options.preserve_order = True
-    dataset.context.enable_progress_bars = False
-    deal: Any = ray.remote(_deal)
-    # It must not wait for a CPU that the Dataset's own tasks hold.
-    deal, start = deal.options(num_cpus=0, num_returns=len(cuts)), 0
-    for bundle in dataset.iter_internal_ref_bundles():
-        for block, facts in zip(bundle.block_refs, bundle.metadata, strict=True):
-            if facts.num_rows:
-                columns = [name for name in bundle.schema.names if name in names]
-                if not columns:
-                    raise _no_columns(bundle.schema.names, names)
-                stop = start + facts.num_rows
-                *parts, _ = deal.remote(block, columns, start, stop, cuts)
-                yield _Block(start, stop, parts, facts.size_bytes, columns)
-                start = stop
+def _blocks(dataset: Any, names: Sequence[str], bounds: list[int]) -> Iterator[_Block]:
+    split: Any = ray.remote(_split_block)
+    # The task must not wait for a CPU that the Dataset's own tasks hold.
+    split, start = split.options(num_cpus=0, num_returns=len(bounds)), 0
+    for block in ordered_blocks(dataset):
+        columns = [name for name in block.columns if name in names]
+        if not columns:
+            raise FeedError(
+                f"the Dataset's columns are {list(block.columns)}, and the placeholders {names}"
+            )
+        stop = start + block.rows
+        *parts, _ = split.remote(block.reference, columns, start, stop, bounds)
+        yield _Block(start, stop, parts, block.size_bytes, columns)
+        start = stop
 
 
-def _no_columns(columns: Sequence[str], names: Sequence[str]) -> FeedError:
-    return FeedError(f"the Dataset's columns are {list(columns)}, and the placeholders {names}")
+def _split_block(
+    block: Any, columns: list[str], start: int, stop: int, bounds: list[int]
+) -> list[object]:
+    """Each worker's rows of a block, or the error in place of each.
 
-
-def _deal(block: Any, columns: list[str], start: int, stop: int, cuts: list[int]) -> list[object]:
-    """Each worker's rows, or the error. With None after them, Ray unpacks even one worker's."""
-    from ray.data.block import BlockAccessor  # slow, and not needed to train on arrays
-
+    A last item follows them, so that Ray unpacks the list even for one worker.
+    """
     try:
-        arrays = arrays_of(BlockAccessor.for_block(block).to_numpy(columns), columns)  # type: ignore[arg-type]
+        arrays = arrays_of(block_columns(block, columns), columns)
     except SameDiffError as error:
-        return [error] * len(cuts)
-    ranks = np.searchsorted(cuts, np.arange(start, stop) % cuts[-1], side="right") - 1
-    workers = range(len(cuts) - 1)
+        return [error] * len(bounds)
+    ranks = np.searchsorted(bounds, np.arange(start, stop) % bounds[-1], side="right") - 1
+    workers = range(len(bounds) - 1)
     return [*({name: x[ranks == rank] for name, x in arrays.items()} for rank in workers), None]
 
 
-def _span(block: _Block, start: int, stop: int, cuts: list[int], rank: int) -> slice:
+def _span(block: _Block, start: int, stop: int, bounds: list[int], rank: int) -> slice:
     """Where a batch's rows lie in a worker's part of a block."""
 
     def before(row: int) -> int:
-        batches, rest = divmod(min(max(row, block.start), block.stop), cuts[-1])
-        own = cuts[rank + 1] - cuts[rank]
-        return batches * own + min(max(rest - cuts[rank], 0), own)
+        batches, rest = divmod(min(max(row, block.start), block.stop), bounds[-1])
+        shard_rows = bounds[rank + 1] - bounds[rank]
+        return batches * shard_rows + min(max(rest - bounds[rank], 0), shard_rows)
 
     return slice(before(start) - before(block.start), before(stop) - before(block.start))
 
 
 def arrays_of(columns: Mapping[str, Array], names: Sequence[str]) -> dict[str, Array]:
-    """Ray gives a column of lists as an array of arrays."""
-    return {name: as_array(_unnested(columns[name]), f"column {name!r}") for name in names}
+    """The named columns as arrays. Ray gives a column of lists as an array of arrays."""
+    return {name: as_array(_as_lists(columns[name]), f"column {name!r}") for name in names}
 
 
-def _unnested(column: Any) -> Any:
+def _as_lists(column: Any) -> Any:
     if isinstance(column, np.ndarray) and column.dtype == object:
-        return [_unnested(item) for item in column]
+        return [_as_lists(item) for item in column]
     return column

@@ -10,7 +10,7 @@ from samediff.core.errors import ArgumentError
 from samediff.core.extras import extra_module
 from samediff.graph.graph import Graph, Tensor
 from samediff.training.batches import checked_count, is_dataset
-from samediff.training.distributed.cluster import allowance, start_ray
+from samediff.training.distributed.cluster import start_ray, worker_resources
 
 
 def map_dataset(
@@ -33,28 +33,29 @@ def map_dataset(
         checked_count(batch_size, "batch_size"),
         backends.resolve(backend or graph.backend),
     )
-    part = Graph()
-    editing.cut_into(part, graph, [], outputs)
-    part.updater_state = {}
+    subgraph = Graph()
+    editing.cut_into(subgraph, graph, [], outputs)
+    subgraph.updater_state = {}
     start_ray()
     import ray
 
+    from samediff.training.distributed.payload import Payload
     from samediff.training.distributed.predictor import Predictor
-    from samediff.training.distributed.shipping import Parcel
 
     if workers is None:
-        found = ray.cluster_resources()
-        spare = (found.get("CPU", 0) - 1) // (cpus_per_worker or 1)
-        workers = max(int(found.get("GPU", 0) if backend == "cuda" else spare), 1)
+        available = ray.cluster_resources()
+        cpu_workers = (available.get("CPU", 0) - 1) // (cpus_per_worker or 1)
+        fitting = available.get("GPU", 0) if backends.gpus_needed(backend) else cpu_workers
+        workers = max(int(fitting), 1)
     workers = checked_count(workers, "workers")
-    each = allowance(workers, cpus_per_worker, backend, reads=True)
+    resources = worker_resources(workers, cpus_per_worker, backend, reads=True)
     return dataset.map_batches(
         Predictor,
-        fn_constructor_args=(Parcel(part), keep, backend, each.threads),
+        fn_constructor_args=(Payload(subgraph), keep, backend, resources.threads),
         batch_size=batch_size,
         batch_format="numpy",
         compute=ray.data.ActorPoolStrategy(size=workers),
         # Ray Data schedules by CPUs, and cannot take a request for none.
-        num_cpus=each.cpus or 0.001,
-        num_gpus=each.gpus,
+        num_cpus=resources.cpus or 0.001,
+        num_gpus=resources.gpus,
     )

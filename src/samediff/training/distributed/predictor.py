@@ -1,4 +1,4 @@
-"""What a worker does with each batch of a Dataset that is mapped."""
+"""Runs the graph on each batch of a Dataset, in a worker of `map_dataset`."""
 
 from __future__ import annotations
 
@@ -10,16 +10,16 @@ from samediff.core.settings import set_num_threads
 from samediff.graph.graph import Graph
 from samediff.runtime.function import Function, required_placeholders
 from samediff.training.distributed.datasets import arrays_of
-from samediff.training.distributed.shipping import Parcel
+from samediff.training.distributed.payload import Payload
 
 
 class Predictor:
-    """Lives as long as its worker, and so does its compiled function."""
+    """A callable for `map_batches`. It keeps its compiled function for the life of the worker."""
 
-    def __init__(self, parcel: Parcel, keep: Sequence[str], backend: str, threads: int) -> None:
+    def __init__(self, payload: Payload, keep: Sequence[str], backend: str, threads: int) -> None:
         set_num_threads(threads)
-        graph: Graph = parcel.opened()
-        # Or every worker would make the same random draws.
+        graph: Graph = payload.unpickle()
+        # Otherwise every worker would make the same random draws.
         graph.random_state.reseed(None)
         outputs = graph.outputs()
         inputs = required_placeholders(outputs)

@@ -1,4 +1,4 @@
-"""A training step, and a function, that compute one worker's share of a batch."""
+"""A training step and a function that compute one worker's shard of a batch."""
 
 from __future__ import annotations
 
@@ -18,28 +18,29 @@ from samediff.shapes import guards, shape_env, sizes
 from samediff.shapes.shape_env import Evaluator
 from samediff.shapes.sizes import Size, Symbol
 from samediff.training.config import TrainingConfig
-from samediff.training.distributed.exchange import Exchange
+from samediff.training.distributed.collectives import Communicator
 from samediff.training.plan import Plan
-from samediff.training.program import Layout, StepProgram
+from samediff.training.program import StateLayout, StepProgram
 from samediff.training.step import TrainStep
-from samediff.transforms.sharding.all_reduce import scheduled
-from samediff.transforms.sharding.partitioner import Placed, Splitter
-from samediff.transforms.sharding.rules import Rows, Share
+from samediff.transforms.sharding.all_reduce import bucket_all_reduces
+from samediff.transforms.sharding.partitioner import DistributedValue, Partitioner
+from samediff.transforms.sharding.rules import LocalBatch, RowSharding
 
 Leaf = Callable[[Tensor], Value]
 
 
-class Sharing:
-    """What a worker's programs have in common, for batches in which the same feeds are cut."""
+class BatchSharding:
+    """Partitions a worker's programs, for batches whose `sharded` feeds are split by rows."""
 
-    def __init__(self, graph: Graph, cut: Collection[Tensor], exchange: Exchange) -> None:
-        self._cut, self._exchange = cut, exchange
-        self.repeated: set[str] = set()
-        # A name for the batch's size goes on meaning all of it, as on the last axis of (n, n).
-        for x in cut:
+    def __init__(self, graph: Graph, sharded: Collection[Tensor], exchange: Communicator) -> None:
+        self._sharded, self._exchange = sharded, exchange
+        self.unsharded_ops: set[str] = set()
+        # A named batch size still means the whole batch elsewhere, as on the last axis of (n, n).
+        for x in sharded:
             if x.type.shape:
                 x.type = StaticType(x.type.dtype, (sizes.unknown(), *x.type.shape[1:]))
-        # The first has no elements. Its shape tells the worker's place, so that is a size too.
+        # The first input is empty, with shape (0, batch size, first row, rank), so that those are
+        # symbolic sizes. All-reduce steps read the second, to avoid folding.
         self.inputs = [
             graph.add_placeholder(f"workers/{len(graph.tensors)}", INT64, shape, user_line())
             for shape in ((0, None, None, None), ())
@@ -50,55 +51,68 @@ class Sharing:
         return {x.name: array for x, array in zip(self.inputs, arrays, strict=True)}
 
     def split(self, build: Callable[[Leaf], list[list[Value]]], leaf: Leaf) -> list[list[Value]]:
-        """What `build` makes of the whole batch. The last group is in the form for `joined`."""
-        place, anchor = map(leaf, self.inputs)
-        _, batch, start, rank = place.shape
-        own = {x: leaf(x) for x in self._cut}
-        count = next((x.shape[0] for x in own.values()), batch)
-        for x in own.values():
+        """Trace `build` for the whole batch, and partition the result for this worker.
+
+        Values of all groups but the last are replicated. The last holds parts for `merge_output`.
+        """
+        position, anchor = map(leaf, self.inputs)
+        _, batch, start, rank = position.shape
+        local = {x: leaf(x) for x in self._sharded}
+        count = next((x.shape[0] for x in local.values()), batch)
+        for x in local.values():
             guards.equal(x.shape[0], count)
         symbol = sizes.as_atom(batch)
         if not isinstance(symbol, Symbol):
-            if own:
+            if local:
                 raise UnsupportedError(
                     f"the graph holds only for batches of {batch} rows, so workers cannot share "
                     "one; leave the size open in its shapes, as -1 or a name"
                 )
             symbol = Symbol("batch")
-        whole = {x: p.parameter(y.dtype, (batch, *y.shape[1:])) for x, y in own.items()}
+        unsharded = {x: p.parameter(y.dtype, (batch, *y.shape[1:])) for x, y in local.items()}
         env = shape_env.compiling_env()
         assert env is not None
-        env.evaluator = _RefusingRows(env.evaluator, whole.values())
-        *groups, outputs = build(lambda x: whole[x] if x in whole else leaf(x))
+        env.evaluator = _BatchFreeEvaluator(env.evaluator, unsharded.values())
+        *groups, outputs = build(lambda x: unsharded[x] if x in unsharded else leaf(x))
 
-        share = Share(symbol, start, count, rank, self._exchange.workers)
-        fed = {x: p.reshape(y, (count, *y.shape[1:])) for x, y in own.items()}
-        splitter = Splitter(share, {whole[x]: Placed.of(fed[x], Rows(0)) for x in own})
-        splitter.place(itertools.chain(*groups, outputs))
-        groups = [list(map(splitter.whole, group)) for group in groups]
-        groups.append([_part(x, splitter, share) for x in outputs])
-        self.repeated |= splitter.repeated
-        made = iter(scheduled([*itertools.chain(*groups)], self._exchange.all_reduce, anchor))
-        return [list(itertools.islice(made, len(group))) for group in groups]
-
-
-def _part(x: Value, splitter: Splitter, share: Share) -> Value:
-    """Along a new first axis: each worker's rows, or else the whole from the first worker alone."""
-    placed = splitter.placed[x]
-    if placed.own is not None and placed.rows == Rows(0, share.per_row(x.shape[0]) or 0):
-        return p.reshape(placed.own, (1, *placed.own.shape))
-    whole = p.reshape(splitter.whole(x), (1, *x.shape))
-    return p.narrow(whole, 0, 0, sizes.one_if_at_most(share.rank, 0))
+        share = LocalBatch(symbol, start, count, rank, self._exchange.workers)
+        fed = {x: p.reshape(y, (count, *y.shape[1:])) for x, y in local.items()}
+        splitter = Partitioner(
+            share, {unsharded[x]: DistributedValue.of(fed[x], RowSharding(0)) for x in local}
+        )
+        splitter.propagate(itertools.chain(*groups, outputs))
+        groups = [list(map(splitter.replicated, group)) for group in groups]
+        groups.append([_output_part(x, splitter, share) for x in outputs])
+        self.unsharded_ops |= splitter.repeated
+        results = iter(
+            bucket_all_reduces([*itertools.chain(*groups)], self._exchange.all_reduce, anchor)
+        )
+        return [list(itertools.islice(results, len(group))) for group in groups]
 
 
-def joined(parts: Sequence[Array]) -> Array:
-    """An output, from each worker's part of it."""
+def _output_part(x: Value, splitter: Partitioner, share: LocalBatch) -> Value:
+    """This worker's part of an output, under a new first axis of size 1 or 0.
+
+    The part is the worker's rows, if the output is sharded by rows. Otherwise the first worker
+    gives the whole output, and the others give nothing.
+    """
+    placed = splitter.distributed[x]
+    if placed.local is not None and placed.sharding == RowSharding(
+        0, share.per_row(x.shape[0]) or 0
+    ):
+        return p.reshape(placed.local, (1, *placed.local.shape))
+    replicated = p.reshape(splitter.replicated(x), (1, *x.shape))
+    return p.narrow(replicated, 0, 0, sizes.one_if_at_most(share.rank, 0))
+
+
+def merge_output(parts: Sequence[Array]) -> Array:
+    """An output, merged from each worker's part of it."""
     given = [part[0, ...] for part in parts if len(part)]
     return np.concatenate(given) if len(given) > 1 else np.array(given[0])
 
 
-class _RefusingRows:
-    """An `Evaluator` for values that do not depend on the batch, which no worker has in full."""
+class _BatchFreeEvaluator:
+    """An `Evaluator` that refuses values which depend on the batch, as no worker has all of it."""
 
     def __init__(self, evaluator: Evaluator, rows: Collection[Value]) -> None:
         self._evaluator, self._rows = evaluator, set(rows)
@@ -118,7 +132,7 @@ class _RefusingRows:
         return value
 
 
-class SharedStep(TrainStep):
+class ShardedStep(TrainStep):
     """Every worker makes the same update, from gradients that are summed over all of them."""
 
     def __init__(
@@ -128,35 +142,37 @@ class SharedStep(TrainStep):
         config: TrainingConfig,
         outputs: Sequence[Tensor],
         backend: str | None,
-        sharing: Sharing,
+        sharding: BatchSharding,
     ) -> None:
-        self._sharing = sharing
+        self._sharding = sharding
         super().__init__(graph, losses, config, outputs, backend)
 
-    def _new_program(self, plan: Plan, layout: Layout) -> StepProgram:
-        plan.inputs = list(dict.fromkeys([*plan.inputs, *self._sharing.inputs]))
-        program = _SharedProgram(plan, self._config, layout, self._backend)
-        program.sharing = self._sharing
+    def _new_program(self, plan: Plan, layout: StateLayout) -> StepProgram:
+        plan.inputs = list(dict.fromkeys([*plan.inputs, *self._sharding.inputs]))
+        program = _ShardedProgram(plan, self._config, layout, self._backend)
+        program.sharding = self._sharding
         return program
 
 
-class _SharedProgram(StepProgram):
-    sharing: Sharing
+class _ShardedProgram(StepProgram):
+    sharding: BatchSharding
 
-    def _derive(self, stored: Mapping[Tensor, Value], leaf: Leaf) -> list[list[Value]]:
-        derive = super()._derive
-        return self.sharing.split(lambda whole: derive(stored, whole), leaf)
+    def _forward_and_backward(
+        self, stored: Mapping[Tensor, Value], leaf: Leaf
+    ) -> list[list[Value]]:
+        build = super()._forward_and_backward
+        return self.sharding.split(lambda unsharded: build(stored, unsharded), leaf)
 
 
-class SharedFunction(Function):
+class ShardedFunction(Function):
     def __init__(
-        self, graph: Graph, outputs: Sequence[Tensor], backend: str | None, sharing: Sharing
+        self, graph: Graph, outputs: Sequence[Tensor], backend: str | None, sharding: BatchSharding
     ) -> None:
-        self._sharing, self.inputs = sharing, [*required_placeholders(outputs), *sharing.inputs]
+        self._sharding, self.inputs = sharding, [*required_placeholders(outputs), *sharding.inputs]
         super().__init__(graph, self.inputs, outputs, backend)
 
     def _build(self, feeds: Sequence[Value], read: Leaf) -> list[Value]:
         fed, build = dict(zip(self.inputs, feeds, strict=True)), super()._build
-        return self._sharing.split(
-            lambda whole: [build(list(map(whole, self.inputs)), read)], fed.__getitem__
+        return self._sharding.split(
+            lambda leaf: [build(list(map(leaf, self.inputs)), read)], fed.__getitem__
         )[0]

@@ -1,4 +1,4 @@
-"""A worker's copy of the graph, and the work that it does on it. Nothing here needs Ray."""
+"""A worker's copy of the graph, and the requests that it runs. Nothing here needs Ray."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ import numpy as np
 
 from samediff.core.dtypes import Array
 from samediff.graph.graph import Graph, Tensor
-from samediff.graph.random_state import Draws
+from samediff.graph.random_state import RandomSnapshot
 from samediff.training.config import TrainingConfig
-from samediff.training.distributed.exchange import Exchange
-from samediff.training.distributed.programs import SharedFunction, SharedStep, Sharing
+from samediff.training.distributed.collectives import Communicator
+from samediff.training.distributed.programs import BatchSharding, ShardedFunction, ShardedStep
 from samediff.training.distributed.shards import Shard
 from samediff.training.step import StepResult
 
@@ -29,47 +29,48 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Order:
-    """A step, with all that it depends on besides the batch, the weights and the updater state."""
+class StepRequest:
+    """A request for a step, with all that it needs besides the batch, weights and updater state."""
 
     counters: dict[str, Any]
-    draws: Draws
-    # To compute these in place of a step.
+    draws: RandomSnapshot
+    # If given, these outputs are computed instead of a step.
     outputs: tuple[str, ...] | None = None
-    # To update from the accumulated gradients in place of a step, ignoring the batch.
+    # If set, the accumulated gradients are applied instead, and the batch is ignored.
     flushes: bool = False
 
     @classmethod
-    def of(cls, graph: Graph, outputs: tuple[str, ...] | None = None) -> Order:
+    def of(cls, graph: Graph, outputs: tuple[str, ...] | None = None) -> StepRequest:
         counters = {key: x for key, x in graph.training_progress.items() if np.isscalar(x)}
         return cls(counters, graph.random_state.draws, outputs)
 
 
 @dataclass(frozen=True)
-class Report:
-    # Its outputs are this worker's parts.
+class WorkerReport:
+    # The result's outputs are this worker's parts: see `merge_output`.
     result: StepResult
-    following: Order
-    repeated: set[str]
+    next_request: StepRequest
+    # The ops that could not be sharded, which every worker computes for the whole batch.
+    unsharded_ops: set[str]
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class StateSnapshot:
     """Stored arrays and updater state, by name."""
 
     arrays: dict[str, Array]
     states: dict[str, dict[str, Array]]
 
     @classmethod
-    def of(cls, graph: Graph, tensors: Iterable[Tensor]) -> Snapshot:
+    def of(cls, graph: Graph, tensors: Iterable[Tensor]) -> StateSnapshot:
         return cls(
             {x.name: x.array for x in tensors if x.array is not None},
             {x.name: dict(state) for x, state in graph.updater_state.items()},
         )
 
-    def copied(self) -> Snapshot:
-        """One that does not keep Ray's object store, or need it."""
-        return Snapshot(_copied(self.arrays), {k: _copied(x) for k, x in self.states.items()})
+    def copied(self) -> StateSnapshot:
+        """A copy in this process's own memory, which does not depend on Ray's object store."""
+        return StateSnapshot(_copied(self.arrays), {k: _copied(x) for k, x in self.states.items()})
 
 
 def _copied(arrays: Mapping[str, Array]) -> dict[str, Array]:
@@ -80,51 +81,57 @@ def _copied(arrays: Mapping[str, Array]) -> dict[str, Array]:
 
 
 class Replica:
-    def __init__(self, job: Job, exchange: Exchange) -> None:
+    def __init__(self, job: Job, exchange: Communicator) -> None:
         self._job, self._graph, self._exchange = job, job.graph, exchange
-        self._programs: dict[object, tuple[Sharing, SharedStep | SharedFunction]] = {}
+        self._programs: dict[object, tuple[BatchSharding, ShardedStep | ShardedFunction]] = {}
 
-    def restore(self, snapshot: Snapshot) -> None:
+    def restore(self, snapshot: StateSnapshot) -> None:
         graph, snapshot = self._graph, snapshot.copied()
         for name, array in snapshot.arrays.items():
             graph.assign(graph.find(name), array)
         graph.updater_state = {graph.find(name): x for name, x in snapshot.states.items()}
 
-    def snapshot(self, names: Iterable[str]) -> Snapshot:
-        return Snapshot.of(self._graph, map(self._graph.find, names))
+    def snapshot(self, names: Iterable[str]) -> StateSnapshot:
+        return StateSnapshot.of(self._graph, map(self._graph.find, names))
 
-    def work(self, ticket: int, order: Order, shard: Shard, feeds: dict[str, Array]) -> Report:
+    def work(
+        self, call_id: int, request: StepRequest, shard: Shard, feeds: dict[str, Array]
+    ) -> WorkerReport:
         graph = self._graph
-        graph.training_progress = dict(order.counters)
-        graph.random_state.draws = order.draws
-        sharing, program = self._program(order.outputs, shard.cut)
-        feeds = feeds | sharing.feeds(shard.batch, shard.start)
-        self._exchange.begin(ticket)
-        if isinstance(program, SharedStep) and order.flushes:
+        graph.training_progress = dict(request.counters)
+        graph.random_state.draws = request.draws
+        sharding, program = self._program(request.outputs, shard.sharded)
+        feeds = feeds | sharding.feeds(shard.batch, shard.start)
+        self._exchange.begin(call_id)
+        if isinstance(program, ShardedStep) and request.flushes:
             program.flush()
             result = StepResult(0, {}, {}, {}, 0)
-        elif isinstance(program, SharedStep):
+        elif isinstance(program, ShardedStep):
             result = program.run(feeds)
         else:
             parts = program(*(feeds[x.name] for x in program.inputs))
-            result = StepResult(0, {}, {}, dict(zip(order.outputs or (), parts, strict=True)), 0)
+            result = StepResult(0, {}, {}, dict(zip(request.outputs or (), parts, strict=True)), 0)
         outputs = {name: np.asarray(x) for name, x in result.outputs.items()}
-        return Report(
-            dataclasses.replace(result, outputs=outputs), Order.of(graph), sharing.repeated
+        return WorkerReport(
+            dataclasses.replace(result, outputs=outputs),
+            StepRequest.of(graph),
+            sharding.unsharded_ops,
         )
 
     def _program(
-        self, outputs: tuple[str, ...] | None, cut: frozenset[str]
-    ) -> tuple[Sharing, SharedStep | SharedFunction]:
-        if (outputs, cut) not in self._programs:
+        self, outputs: tuple[str, ...] | None, sharded: frozenset[str]
+    ) -> tuple[BatchSharding, ShardedStep | ShardedFunction]:
+        if (outputs, sharded) not in self._programs:
             job, graph = self._job, self._graph
-            sharing = Sharing(graph, [graph.find(name) for name in sorted(cut)], self._exchange)
+            sharding = BatchSharding(
+                graph, [graph.find(name) for name in sorted(sharded)], self._exchange
+            )
             wanted = list(map(graph.find, job.outputs if outputs is None else outputs))
-            program: SharedStep | SharedFunction
+            program: ShardedStep | ShardedFunction
             if outputs is None:
                 losses = list(map(graph.find, job.losses))
-                program = SharedStep(graph, losses, job.config, wanted, job.backend, sharing)
+                program = ShardedStep(graph, losses, job.config, wanted, job.backend, sharding)
             else:
-                program = SharedFunction(graph, wanted, job.backend, sharing)
-            self._programs[outputs, cut] = sharing, program
-        return self._programs[outputs, cut]
+                program = ShardedFunction(graph, wanted, job.backend, sharding)
+            self._programs[outputs, sharded] = sharding, program
+        return self._programs[outputs, sharded]

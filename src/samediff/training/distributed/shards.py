@@ -1,4 +1,4 @@
-"""Deals the rows of a batch out to the workers."""
+"""Splits the rows of a batch among the workers."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from samediff.runtime.function import Function, required_placeholders
 
 
 class Piece(NamedTuple):
-    """Some rows of the arrays that a reference into Ray's object store stands for."""
+    """Some rows of a dict of arrays, or of a reference to one in Ray's object store."""
 
     arrays: Any
     rows: slice
@@ -24,17 +24,17 @@ class Piece(NamedTuple):
 
 @dataclass(frozen=True)
 class Shard:
-    """One worker's part of a batch of `batch` rows, of which its own begin at `start`."""
+    """One worker's part of a batch of `batch` rows. Its first row is row `start` of the batch."""
 
     batch: int
     start: int
-    # The names of the feeds that are cut. The others are the same for all workers.
-    cut: frozenset[str]
+    # The names of the feeds that are split by rows. The others are replicated.
+    sharded: frozenset[str]
     pieces: tuple[Piece, ...]
 
 
 class FeedChecker(Function):
-    """Checks a whole batch as one process would, since no worker sees it. It is never compiled."""
+    """Checks a whole batch as one process would, since no worker sees all of it. Never compiled."""
 
     def __init__(self, graph: Graph, fed: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         Function(graph, fed, outputs, "reference")  # reports a feed that is missing
@@ -52,39 +52,39 @@ def boundaries(rows: int, workers: int) -> list[int]:
     return [-(-rows * rank // workers) for rank in range(workers + 1)]
 
 
-def has_open_rows(placeholder: Tensor) -> bool:
+def has_dynamic_batch(placeholder: Tensor) -> bool:
     shape = placeholder.type.declared_shape
     return shape is None or (len(shape) > 0 and not isinstance(shape[0], int))
 
 
-def fixed_rows(placeholder: Tensor) -> UnsupportedError:
+def fixed_batch_error(placeholder: Tensor) -> UnsupportedError:
     return UnsupportedError(
         f"workers share a batch along its first axis, which placeholder {placeholder.name!r} "
         f"({placeholder.type}) does not leave open; declare that size as a name or None"
     )
 
 
-def dealt(arrays: Mapping[Tensor, Array], workers: int, put: Any) -> tuple[list[Shard], int]:
-    """The shards of a batch of arrays, which `put` stores, and their bytes.
+def shard_batch(arrays: Mapping[Tensor, Array], workers: int, put: Any) -> tuple[list[Shard], int]:
+    """Split a batch into shards, stored with `put`. Also returns their total size in bytes.
 
-    A feed is cut if its first size is open, and equal to that of the first such feed.
+    A feed is sharded if its first dimension is dynamic, and equal to that of the first such feed.
     """
-    lengths = {x.name: len(a) for x, a in arrays.items() if a.ndim and has_open_rows(x)}
+    lengths = {x.name: len(a) for x, a in arrays.items() if a.ndim and has_dynamic_batch(x)}
     if not lengths and (fixed := [x for x, a in arrays.items() if a.ndim]):
-        raise fixed_rows(fixed[0])
+        raise fixed_batch_error(fixed[0])
     batch = next(iter(lengths.values()), 1)
-    # A graph may treat one row unlike several, as squeeze does, and there is nothing to share.
-    cut = frozenset(name for name, length in lengths.items() if length == batch > 1)
+    # A single row is replicated: a graph may treat it differently, as squeeze does.
+    sharded = frozenset(name for name, length in lengths.items() if length == batch > 1)
     starts, shards, size = boundaries(batch, workers), [], 0
     for start, stop in itertools.pairwise(starts):
-        own = {x.name: a[start:stop] if x.name in cut else a for x, a in arrays.items()}
-        shards.append(Shard(batch, start, cut, (Piece(put(own), slice(None)),)))
-        size += sum(a.nbytes for a in own.values())
+        local = {x.name: a[start:stop] if x.name in sharded else a for x, a in arrays.items()}
+        shards.append(Shard(batch, start, sharded, (Piece(put(local), slice(None)),)))
+        size += sum(a.nbytes for a in local.values())
     return shards, size
 
 
-def assembled(pieces: list[Piece]) -> dict[str, Array]:
-    """The rows of pieces whose arrays have been fetched."""
+def concatenate_pieces(pieces: list[Piece]) -> dict[str, Array]:
+    """Concatenate the rows of pieces whose arrays have been fetched."""
     if not pieces:
         return {}
     if len(pieces) == 1:

@@ -9,38 +9,38 @@ import ray
 
 from samediff.core.dtypes import Array
 from samediff.core.settings import set_num_threads
-from samediff.training.distributed.exchange import Exchange
-from samediff.training.distributed.replica import Order, Replica, Report, Snapshot
-from samediff.training.distributed.shards import Piece, Shard, assembled
-from samediff.training.distributed.shipping import Parcel
+from samediff.training.distributed.collectives import Communicator
+from samediff.training.distributed.payload import Payload
+from samediff.training.distributed.replica import Replica, StateSnapshot, StepRequest, WorkerReport
+from samediff.training.distributed.shards import Piece, Shard, concatenate_pieces
 
 
 class Worker:
-    """It runs in several threads, so that arrays are delivered while a step waits for them."""
+    """A multi-threaded actor, so that arrays can be delivered while a step waits for them."""
 
-    def load(self, parcel: Parcel, rank: int, peers: list[Any], threads: int) -> None:
+    def load(self, payload: Payload, rank: int, peers: list[Any], threads: int) -> None:
         set_num_threads(threads)
-        self._peers, self._exchange = peers, Exchange(rank, len(peers), self._send)
-        self._receipts: list[Any] = []
-        self._replica = Replica(parcel.opened(), self._exchange)
+        self._peers, self._exchange = peers, Communicator(rank, len(peers), self._send)
+        self._pending_sends: list[Any] = []
+        self._replica = Replica(payload.unpickle(), self._exchange)
 
-    def restore(self, snapshot: Snapshot) -> None:
+    def restore(self, snapshot: StateSnapshot) -> None:
         self._replica.restore(snapshot)
 
-    def snapshot(self, names: list[str]) -> Snapshot:
+    def snapshot(self, names: list[str]) -> StateSnapshot:
         return self._replica.snapshot(names)
 
-    def work(self, ticket: int, order: Order, shard: Shard) -> Report | Exception:
-        """An error of the step's own is returned, and only those of Ray are raised."""
+    def work(self, call_id: int, request: StepRequest, shard: Shard) -> WorkerReport | Exception:
+        """Run a request. The step's own errors are returned, and only Ray's are raised."""
         try:
-            report = self._replica.work(ticket, order, shard, fetched(shard.pieces))
+            report = self._replica.work(call_id, request, shard, fetch_pieces(shard.pieces))
         except Exception as error:
             if isinstance(error, ray.exceptions.RayError):
                 raise
             return error
-        # If we died after reporting, a worker could wait for ever for what we sent.
-        receipts, self._receipts = self._receipts, []
-        ray.get(receipts)
+        # Finish the sends first: if this worker died after reporting, a peer could wait for ever.
+        sends, self._pending_sends = self._pending_sends, []
+        ray.get(sends)
         return report
 
     def deliver(self, key: Hashable, arrays: Sequence[Array]) -> None:
@@ -48,12 +48,14 @@ class Worker:
 
     def _send(self, ranks: Sequence[int], key: Hashable, arrays: Sequence[Array]) -> None:
         stored = ray.put(arrays) if len(ranks) > 1 else arrays
-        self._receipts += [self._peers[rank].deliver.remote(key, stored) for rank in ranks]
+        self._pending_sends += [self._peers[rank].deliver.remote(key, stored) for rank in ranks]
 
 
-def fetched(pieces: Sequence[Piece]) -> dict[str, Array]:
+def fetch_pieces(pieces: Sequence[Piece]) -> dict[str, Array]:
     found = ray.get([piece.arrays for piece in pieces])
     for arrays in found:
         if isinstance(arrays, Exception):
             raise arrays
-    return assembled([Piece(x, piece.rows) for x, piece in zip(found, pieces, strict=True)])
+    return concatenate_pieces(
+        [Piece(x, piece.rows) for x, piece in zip(found, pieces, strict=True)]
+    )

@@ -1,4 +1,4 @@
-"""What all evaluations share: totals that accumulate, merge and convert to JSON."""
+"""The base class of evaluations: totals that accumulate, merge and convert to JSON."""
 
 from __future__ import annotations
 
@@ -22,7 +22,11 @@ _MAX_PARTS = 256
 
 
 class BaseEvaluation(ABC):
-    """Gives the same scores however the examples are split into batches."""
+    """The base class of evaluations, which accumulate scores over batches.
+
+    The scores do not depend on how the examples are split into batches. Print an evaluation for a
+    table of its scores.
+    """
 
     def __init__(self, **settings: Any) -> None:
         self._settings = settings
@@ -34,7 +38,19 @@ class BaseEvaluation(ABC):
         self._columns: int | None = None
 
     def update(self, labels: Any, predictions: Any, mask: Any = None) -> Self:
-        """Add a batch, leaving out what lies under a zero of `mask`."""
+        """Add a batch of examples.
+
+        Args:
+            labels: The true values. The first axis runs over examples.
+            predictions: The model's outputs for the same examples.
+            mask: Zeros and ones. Examples or outputs under a zero are left out.
+
+        Returns:
+            This evaluation.
+
+        Raises:
+            ShapeError: The shapes do not fit one another, or earlier batches.
+        """
         kept = None if mask is None else _numbers(mask, "the mask")
         if kept is not None and not ((kept == 0) | (kept == 1)).all():
             raise ArgumentError("an evaluation's mask must hold only 0 and 1")
@@ -47,7 +63,14 @@ class BaseEvaluation(ABC):
         return self
 
     def merge(self, other: Self) -> Self:
-        """Add the examples of another evaluation of the same class and settings."""
+        """Add the examples of another evaluation.
+
+        Args:
+            other: An evaluation of the same class and settings. It is left unchanged.
+
+        Returns:
+            This evaluation.
+        """
         if type(other) is not type(self) or other._settings != self._settings:
             raise ArgumentError(f"cannot merge {other!r} into {self!r}")
         if other._columns is not None:
@@ -56,10 +79,18 @@ class BaseEvaluation(ABC):
 
     @abstractmethod
     def metrics(self) -> dict[str, float]:
-        """The main scores, by name."""
+        """Compute the main scores.
+
+        Returns:
+            The scores by name.
+        """
 
     def to_json(self) -> str:
-        """The settings and totals, from which `from_json` can go on."""
+        """Serialise the settings and totals.
+
+        Returns:
+            JSON text for `from_json`.
+        """
         totals = self._totals if self._parts else {}
         arrays = {k: [x.dtype.name, x.shape, x.ravel().tolist()] for k, x in totals.items()}
         about = {"class": type(self).__name__, "settings": self._settings}
@@ -67,10 +98,20 @@ class BaseEvaluation(ABC):
 
     @classmethod
     def from_json(cls, text: str) -> Self:
-        """What `to_json` was called on, which must be of this class or of one below it."""
+        """Rebuild an evaluation, which can then take more batches.
+
+        Args:
+            text: The result of `to_json`, on an object of this class or a subclass.
+
+        Returns:
+            The evaluation.
+
+        Raises:
+            FormatError: The text is not the JSON of such an evaluation.
+        """
         try:
             saved = json.loads(text)
-            kind = {each.__name__: each for each in cls._family()}[saved["class"]]
+            kind = {each.__name__: each for each in cls._class_and_subclasses()}[saved["class"]]
             result = kind._from_settings(saved["settings"])
             if saved["totals"]:
                 totals = {
@@ -117,10 +158,10 @@ class BaseEvaluation(ABC):
         return cls(**settings)
 
     @classmethod
-    def _family(cls) -> Iterator[type[Self]]:
+    def _class_and_subclasses(cls) -> Iterator[type[Self]]:
         yield cls
         for child in cls.__subclasses__():
-            yield from child._family()
+            yield from child._class_and_subclasses()
 
     def _add(self, columns: int, parts: Sequence[Totals]) -> None:
         if self._columns not in (None, columns):

@@ -10,7 +10,15 @@ from samediff.training.evaluation.base import BaseEvaluation, Totals, positive_i
 
 
 class EvaluationCalibration(BaseEvaluation):
-    """For class probabilities along `axis`. Bins divide 0 to 1 evenly, and hold their top edge."""
+    """Measures how well predicted class probabilities match the observed frequencies.
+
+    Bins divide the range from 0 to 1 evenly, and include their upper edge.
+
+    Args:
+        reliability_bins: The number of bins for reliability diagrams and the calibration error.
+        histogram_bins: The number of bins for histograms.
+        axis: The class axis of the predictions.
+    """
 
     def __init__(
         self, *, reliability_bins: int = 10, histogram_bins: int = 50, axis: int = -1
@@ -22,34 +30,73 @@ class EvaluationCalibration(BaseEvaluation):
         )
 
     def reliability_diagram(self, index: int) -> tuple[Array, Array]:
-        """The mean probability of a class and its frequency, in each bin that is not empty."""
+        """Compute the points of one class's reliability diagram.
+
+        Args:
+            index: The class.
+
+        Returns:
+            The mean predicted probability and the observed frequency, in each bin that is not
+            empty.
+        """
         count, predicted, actual = self._totals["reliability"][:, self._column(index)]
         used = count > 0
         return predicted[used] / count[used], actual[used] / count[used]
 
     def probability_histogram(self, index: int | None = None) -> Array:
-        """Counts of the probabilities given to one class, or to all."""
+        """Compute a histogram of the predicted probabilities.
+
+        Args:
+            index: The class. By default all classes together.
+
+        Returns:
+            The count in each bin.
+        """
         return self._histogram("probabilities", index)
 
     def residual_histogram(self, index: int | None = None) -> Array:
-        """Counts of `abs(label - probability)` for one class, or for all."""
+        """Compute a histogram of `abs(label - probability)`.
+
+        Args:
+            index: The class. By default all classes together.
+
+        Returns:
+            The count in each bin.
+        """
         return self._histogram("residuals", index)
 
     def label_counts(self) -> Array:
-        """How many examples are of each class."""
+        """Count the labels.
+
+        Returns:
+            The number of examples of each class.
+        """
         return np.asarray(self._totals["reliability"][2].sum(axis=1), np.int64)
 
     def prediction_counts(self) -> Array:
-        """How often each class is the most probable."""
+        """Count the predicted classes.
+
+        Returns:
+            How often each class is the most probable.
+        """
         return self._totals["chosen"].copy()
 
     def expected_calibration_error(self) -> float:
-        """The mean gap between the top probability and the accuracy of its bin."""
+        """Compute the expected calibration error, with examples binned by their top probability.
+
+        Returns:
+            The gap between a bin's mean probability and its accuracy, averaged with bins weighted
+            by their size.
+        """
         gaps = abs(self._totals["gaps"]).sum()
         return float(ratio(gaps, self._totals["chosen"].sum(), np.nan))
 
     def brier_score(self) -> float:
-        """The mean over examples of the squared residuals, summed over classes."""
+        """Compute the Brier score.
+
+        Returns:
+            The squared residuals, summed over classes and averaged over examples.
+        """
         return float(ratio(self._totals["squares"], self._totals["chosen"].sum(), np.nan))
 
     def metrics(self) -> dict[str, float]:

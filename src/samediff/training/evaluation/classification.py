@@ -1,4 +1,4 @@
-"""Scores that follow from counting right and wrong decisions."""
+"""Classification scores, computed from counts of true and false positives and negatives."""
 
 from __future__ import annotations
 
@@ -19,37 +19,100 @@ _Formula: TypeAlias = Callable[[Array, Array, Array, Array], Array]
 _MAX_PRINTED_CLASSES = 20
 
 
-class _Decisions(BaseEvaluation):
-    """A score is of the class or output `index`, or else an average. Zero over zero is 0."""
+class _ConfusionScores(BaseEvaluation):
+    """Scores computed from `counts`, for one class or as an average. 0 / 0 counts as 0."""
 
     @abstractmethod
     def counts(self) -> Array:
-        """True positives, false positives, false negatives and true negatives, as four rows."""
+        """Count the outcomes for each class or output.
+
+        Returns:
+            An array with a column for each, and four rows: true positives (tp), false positives
+            (fp), false negatives (fn) and true negatives (tn).
+        """
 
     def precision(self, index: int | None = None, *, average: Average = "macro") -> float:
+        """Compute the fraction of predicted positives that are correct.
+
+        Args:
+            index: The class or output to score. By default the result is an average over all.
+            average: "macro" weights classes equally, "weighted" by their number of examples, and
+                "micro" pools their counts. Unused with an `index`.
+
+        Returns:
+            `tp / (tp + fp)`.
+        """
         return self._score(lambda tp, fp, fn, tn: ratio(tp, tp + fp), index, average)
 
     def recall(self, index: int | None = None, *, average: Average = "macro") -> float:
+        """Compute the fraction of actual positives that are found.
+
+        Args:
+            index: The class or output to score. By default the result is an average over all.
+            average: "macro" weights classes equally, "weighted" by their number of examples, and
+                "micro" pools their counts. Unused with an `index`.
+
+        Returns:
+            `tp / (tp + fn)`.
+        """
         return self._score(lambda tp, fp, fn, tn: ratio(tp, tp + fn), index, average)
 
     def f1(self, index: int | None = None, *, average: Average = "macro") -> float:
+        """Compute the F1 score.
+
+        Args:
+            index: The class or output to score. By default the result is an average over all.
+            average: "macro" weights classes equally, "weighted" by their number of examples, and
+                "micro" pools their counts. Unused with an `index`.
+
+        Returns:
+            The harmonic mean of precision and recall.
+        """
         return self.f_beta(1, index, average=average)
 
     def f_beta(self, beta: float, index: int | None = None, *, average: Average = "macro") -> float:
-        """The harmonic mean of precision and recall, with recall `beta` times as important."""
+        """Compute the F-beta score.
+
+        Args:
+            beta: How many times as important recall is as precision.
+            index: The class or output to score. By default the result is an average over all.
+            average: "macro" weights classes equally, "weighted" by their number of examples, and
+                "micro" pools their counts. Unused with an `index`.
+
+        Returns:
+            The weighted harmonic mean of precision and recall.
+        """
         b = beta**2
         return self._score(
             lambda tp, fp, fn, tn: ratio((1 + b) * tp, (1 + b) * tp + b * fn + fp), index, average
         )
 
     def g_measure(self, index: int | None = None, *, average: Average = "macro") -> float:
-        """The geometric mean of precision and recall."""
+        """Compute the G-measure.
+
+        Args:
+            index: The class or output to score. By default the result is an average over all.
+            average: "macro" weights classes equally, "weighted" by their number of examples, and
+                "micro" pools their counts. Unused with an `index`.
+
+        Returns:
+            The geometric mean of precision and recall.
+        """
         return self._score(
             lambda tp, fp, fn, tn: ratio(tp, np.sqrt((tp + fp) * (tp + fn))), index, average
         )
 
     def mcc(self, index: int | None = None, *, average: Average = "macro") -> float:
-        """Matthews' correlation coefficient of each class against the rest."""
+        """Compute the Matthews correlation coefficient of each class against the rest.
+
+        Args:
+            index: The class or output to score. By default the result is an average over all.
+            average: "macro" weights classes equally, "weighted" by their number of examples, and
+                "micro" pools their counts. Unused with an `index`.
+
+        Returns:
+            A number from -1 to 1.
+        """
 
         def correlation(tp: Array, fp: Array, fn: Array, tn: Array) -> Array:
             return ratio(tp * tn - fp * fn, np.sqrt((tp + fp) * (tp + fn) * (tn + fp) * (tn + fn)))
@@ -57,13 +120,42 @@ class _Decisions(BaseEvaluation):
         return self._score(correlation, index, average)
 
     def false_positive_rate(self, index: int | None = None, *, average: Average = "macro") -> float:
+        """Compute the fraction of actual negatives that are predicted as positive.
+
+        Args:
+            index: The class or output to score. By default the result is an average over all.
+            average: "macro" weights classes equally, "weighted" by their number of examples, and
+                "micro" pools their counts. Unused with an `index`.
+
+        Returns:
+            `fp / (fp + tn)`.
+        """
         return self._score(lambda tp, fp, fn, tn: ratio(fp, fp + tn), index, average)
 
     def false_negative_rate(self, index: int | None = None, *, average: Average = "macro") -> float:
+        """Compute the fraction of actual positives that are missed.
+
+        Args:
+            index: The class or output to score. By default the result is an average over all.
+            average: "macro" weights classes equally, "weighted" by their number of examples, and
+                "micro" pools their counts. Unused with an `index`.
+
+        Returns:
+            `fn / (fn + tp)`.
+        """
         return self._score(lambda tp, fp, fn, tn: ratio(fn, fn + tp), index, average)
 
     def false_alarm_rate(self, index: int | None = None, *, average: Average = "macro") -> float:
-        """The mean of the false positive and false negative rates."""
+        """Compute the false alarm rate.
+
+        Args:
+            index: The class or output to score. By default the result is an average over all.
+            average: "macro" weights classes equally, "weighted" by their number of examples, and
+                "micro" pools their counts. Unused with an `index`.
+
+        Returns:
+            The mean of the false positive and false negative rates.
+        """
         rates = self.false_positive_rate, self.false_negative_rate
         return sum(rate(index, average=average) for rate in rates) / 2
 
@@ -103,11 +195,27 @@ class _Decisions(BaseEvaluation):
         return [table([("", "precision", "recall", "f1", "examples"), *each])]
 
 
-class Evaluation(_Decisions):
-    """For one class in each example. Predictions score each class along `axis`.
+class Evaluation(_ConfusionScores):
+    """Scores a classifier that gives each example one class.
 
-    `classes` is their number or their names, and is needed only if the predictions are a vector
-    of class numbers. A single column scores class 1, which is chosen above `threshold`.
+    Predictions are a score for each class, or a vector of class numbers. Labels are class numbers,
+    or one-hot rows.
+
+    Args:
+        classes: The number of classes, or their names. Required only if the predictions are class
+            numbers.
+        top_n: The n of `top_n_accuracy`.
+        threshold: For predictions with a single column, which scores class 1: the value above which
+            that class is chosen. By default they must be probabilities, and it is 0.5.
+        axis: The class axis of the predictions.
+
+    Examples:
+        >>> evaluation = samediff.training.evaluation.Evaluation()
+        >>> evaluation.update([0, 1], [[0.9, 0.1], [0.6, 0.4]]).accuracy()
+        0.5
+        >>> evaluation.confusion_matrix
+        array([[1, 0],
+               [1, 0]])
     """
 
     def __init__(
@@ -143,10 +251,19 @@ class Evaluation(_Decisions):
         return np.stack([tp, fp, fn, counts.sum() - tp - fp - fn]).astype(np.int64)
 
     def accuracy(self) -> float:
+        """Compute the accuracy.
+
+        Returns:
+            The fraction of examples whose predicted class is the actual one.
+        """
         return float(ratio(self.counts()[0].sum(), self._totals["counts"].sum(), np.nan))
 
     def top_n_accuracy(self) -> float:
-        """How often the actual class is among the `top_n` best. Ties go to the lower class."""
+        """Compute the top-n accuracy. Of two equal scores, the lower class ranks first.
+
+        Returns:
+            The fraction of examples whose actual class is among the `top_n` best scores.
+        """
         return float(ratio(self._totals["in_top"], self._totals["counts"].sum(), np.nan))
 
     def metrics(self) -> dict[str, float]:
@@ -203,11 +320,13 @@ class Evaluation(_Decisions):
         return [*super()._details(), table([("actual \\ predicted", *names), *matrix])]
 
 
-class EvaluationBinary(_Decisions):
-    """For independent yes-or-no outputs along `axis`.
+class EvaluationBinary(_ConfusionScores):
+    """Scores independent yes-or-no outputs, as in multi-label classification.
 
-    A prediction above `threshold` means yes. With none given, predictions must be probabilities,
-    and it is 0.5.
+    Args:
+        threshold: A prediction above this means yes. By default predictions must be probabilities,
+            and it is 0.5.
+        axis: The axis of the predictions that runs over outputs.
     """
 
     def __init__(self, *, threshold: float | None = None, axis: int = -1) -> None:
@@ -217,6 +336,16 @@ class EvaluationBinary(_Decisions):
         return self._totals["counts"].copy()
 
     def accuracy(self, index: int | None = None, *, average: Average = "macro") -> float:
+        """Compute the fraction of decisions that are correct.
+
+        Args:
+            index: The class or output to score. By default the result is an average over all.
+            average: "macro" weights classes equally, "weighted" by their number of examples, and
+                "micro" pools their counts. Unused with an `index`.
+
+        Returns:
+            `(tp + tn) / (tp + fp + fn + tn)`.
+        """
         return self._score(lambda tp, fp, fn, tn: ratio(tp + tn, tp + fp + fn + tn), index, average)
 
     def metrics(self) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""Scores from a function of the user's."""
+"""An evaluation defined by a function."""
 
 from __future__ import annotations
 
@@ -20,10 +20,21 @@ _REDUCTIONS: dict[str, Callable[..., Any]] = {
 
 
 class CustomEvaluation(BaseEvaluation):
-    """`function(labels, predictions)` gives a batch's score, or a dict of scores.
+    """Scores batches with a function of your own.
 
-    A mean weights each batch by its length. With a mask, the function gets `labels[mask]` and
-    `predictions[mask]`. JSON holds no code: to go on after `from_json`, assign to `function`.
+    JSON holds no code, so after `from_json`, assign to `function` before adding more batches.
+
+    Args:
+        function: Takes a batch's labels and predictions, and returns a score or a dict of scores.
+            With a mask, it receives `labels[mask]` and `predictions[mask]`.
+        name: The name of the score, if the function returns a single one.
+        reduction: How to combine the batches' scores. "mean" weights each batch by its length.
+
+    Examples:
+        >>> from samediff.training.evaluation import CustomEvaluation
+        >>> worst = CustomEvaluation(lambda y, p: abs(y - p).max(), name="worst", reduction="max")
+        >>> worst.update([1.0, 2.0], [1.5, 4.0]).metrics()
+        {'worst': 2.0}
     """
 
     def __init__(

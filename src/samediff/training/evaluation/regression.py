@@ -12,32 +12,86 @@ from samediff.training.evaluation.base import BaseEvaluation, Totals, ratio, sta
 
 
 class RegressionEvaluation(BaseEvaluation):
-    """For outputs along `axis`. A score is of the output `index`, or else the mean of all."""
+    """Scores real-valued predictions, for each output or as a mean over outputs.
+
+    Args:
+        axis: The axis of the predictions that runs over outputs.
+
+    Examples:
+        >>> evaluation = samediff.training.evaluation.RegressionEvaluation()
+        >>> evaluation.update([1.0, 3.0], [1.0, 5.0]).mse()
+        2.0
+    """
 
     def __init__(self, *, axis: int = -1) -> None:
         super().__init__(axis=int(axis))
 
     def mse(self, index: int | None = None) -> float:
+        """Compute the mean squared error.
+
+        Args:
+            index: The output to score. By default the result is the mean over all outputs.
+
+        Returns:
+            The mean of `(label - prediction) ** 2`.
+        """
         return self._score(ratio(self._totals["squared"], self._totals["count"], np.nan), index)
 
     def mae(self, index: int | None = None) -> float:
+        """Compute the mean absolute error.
+
+        Args:
+            index: The output to score. By default the result is the mean over all outputs.
+
+        Returns:
+            The mean of `abs(label - prediction)`.
+        """
         return self._score(ratio(self._totals["absolute"], self._totals["count"], np.nan), index)
 
     def rmse(self, index: int | None = None) -> float:
+        """Compute the root mean squared error.
+
+        Args:
+            index: The output to score. By default the result is the mean over all outputs.
+
+        Returns:
+            The square root of the mean squared error, taken before any mean over outputs.
+        """
         mse = ratio(self._totals["squared"], self._totals["count"], np.nan)
         return self._score(np.sqrt(mse), index)
 
     def relative_squared_error(self, index: int | None = None) -> float:
-        """The squared error over that of the labels' mean. For equal labels, 0 if exact, else 1."""
+        """Compute the squared error, relative to that of always predicting the labels' mean.
+
+        Args:
+            index: The output to score. By default the result is the mean over all outputs.
+
+        Returns:
+            The ratio. If all labels are equal, it is 0 for exact predictions and otherwise 1.
+        """
         squared, spread = self._totals["squared"], self._totals["products"][0, 0]
         return self._score(ratio(squared, spread, np.sign(squared)), index)
 
     def r2(self, index: int | None = None) -> float:
-        """The coefficient of determination."""
+        """Compute the coefficient of determination.
+
+        Args:
+            index: The output to score. By default the result is the mean over all outputs.
+
+        Returns:
+            One minus `relative_squared_error`.
+        """
         return 1 - self.relative_squared_error(index)
 
     def pearson(self, index: int | None = None) -> float:
-        """The correlation of labels and predictions, which is NaN if either is constant."""
+        """Compute the Pearson correlation of labels and predictions.
+
+        Args:
+            index: The output to score. By default the result is the mean over all outputs.
+
+        Returns:
+            A number from -1 to 1, or NaN if the labels or the predictions are constant.
+        """
         products = self._totals["products"]
         scale = np.sqrt(products[0, 0]) * np.sqrt(products[1, 1])
         return self._score(ratio(products[0, 1], scale, np.nan), index)
@@ -79,7 +133,7 @@ class RegressionEvaluation(BaseEvaluation):
 def _moments(pairs: Array, weights: Array) -> Totals:
     """Counts, means and centred products of (row, label or prediction, column) values."""
     count, weights = weights.sum(axis=0), weights[:, None]
-    # Measured from one of the values, equal values have a spread of exactly zero.
+    # Shift by one of the values, so that equal values have a variance of exactly zero.
     origin = np.where(count > 0, np.where(weights > 0, pairs, -np.inf).max(0, initial=-np.inf), 0)
     with np.errstate(invalid="ignore"):
         means = origin + ratio((weights * (pairs - origin)).sum(axis=0), count)

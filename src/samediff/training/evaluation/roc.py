@@ -17,34 +17,72 @@ class _Ranking(BaseEvaluation):
     """Holds the number of positives and negatives at each distinct score of each column."""
 
     def __init__(self, *, threshold_steps: int | None = None, axis: int = -1) -> None:
-        """Exact by default. `threshold_steps` bounds memory by rounding probabilities down."""
         if threshold_steps is not None:
             threshold_steps = positive_int(threshold_steps, "threshold_steps")
         super().__init__(threshold_steps=threshold_steps, axis=int(axis))
 
     def auc(self, index: int | None = None) -> float:
-        """The area under the ROC curve of one column, or the mean of those that have one."""
+        """Compute the area under the ROC curve.
+
+        Args:
+            index: The class or output to score. By default the result is the mean over those for
+                which the score is defined.
+
+        Returns:
+            A number from 0 to 1, or NaN without both positive and negative examples.
+        """
         areas = [np.trapezoid(tpr, fpr) for fpr, tpr, _ in map(self.roc_curve, self._all())]
         return self._one_or_mean(np.array(areas), index)
 
     def auc_pr(self, index: int | None = None) -> float:
-        """The area under the precision-recall curve, by the trapezoidal rule."""
+        """Compute the area under the precision-recall curve, by the trapezoidal rule.
+
+        Args:
+            index: The class or output to score. By default the result is the mean over those for
+                which the score is defined.
+
+        Returns:
+            A number from 0 to 1, or NaN without positive examples.
+        """
         curves = map(self.precision_recall_curve, self._all())
         return self._one_or_mean(np.array([np.trapezoid(p, r) for p, r, _ in curves]), index)
 
     def average_precision(self, index: int | None = None) -> float:
-        """The area under the precision-recall curve, taken as steps."""
+        """Compute the area under the precision-recall curve, taken as steps.
+
+        Args:
+            index: The class or output to score. By default the result is the mean over those for
+                which the score is defined.
+
+        Returns:
+            A number from 0 to 1, or NaN without positive examples.
+        """
         curves = map(self.precision_recall_curve, self._all())
         areas = [p[1:] @ np.diff(r) if len(r) > 1 else np.nan for p, r, _ in curves]
         return self._one_or_mean(np.array(areas), index)
 
     def roc_curve(self, index: int = 0) -> tuple[Array, Array, Array]:
-        """False and true positive rates of `score >= threshold`, and the falling thresholds."""
+        """Compute the ROC curve of the rule `score >= threshold`.
+
+        Args:
+            index: The class or output.
+
+        Returns:
+            The false positive rates, the true positive rates, and the thresholds, which decrease
+            from infinity.
+        """
         tp, fp, thresholds = self._sweep(index)
         return ratio(fp, fp[-1], np.nan), ratio(tp, tp[-1], np.nan), thresholds
 
     def precision_recall_curve(self, index: int = 0) -> tuple[Array, Array, Array]:
-        """Precision and recall of `score >= threshold`, and the falling thresholds."""
+        """Compute the precision-recall curve of the rule `score >= threshold`.
+
+        Args:
+            index: The class or output.
+
+        Returns:
+            The precisions, the recalls, and the thresholds, which decrease from infinity.
+        """
         tp, fp, thresholds = self._sweep(index)
         return ratio(tp, tp + fp, 1.0), ratio(tp, tp[-1], np.nan), thresholds
 
@@ -55,7 +93,7 @@ class _Ranking(BaseEvaluation):
     def _rows(
         self, labels: Array, predictions: Array, mask: Array | None
     ) -> tuple[Array, Array, Array]:
-        """Matrices of which elements are positive, of their scores, and of which count."""
+        """Three matrices: whether each element is positive, its score, and whether it is kept."""
 
     def _all(self) -> range:
         return range(self._columns or 1)
@@ -105,7 +143,19 @@ class _Ranking(BaseEvaluation):
 
 
 class ROC(_Ranking):
-    """For two classes. Predictions are the score of class 1, or two probabilities."""
+    """ROC and precision-recall curves for two classes.
+
+    Predictions are the score of class 1, or the probabilities of both classes.
+
+    Args:
+        threshold_steps: Round probabilities down to multiples of `1 / threshold_steps`, which
+            bounds memory. By default the curves are exact.
+        axis: The class axis of the predictions.
+
+    Examples:
+        >>> samediff.training.evaluation.ROC().update([0, 1, 0, 1], [0.1, 0.4, 0.5, 0.9]).auc()
+        0.75
+    """
 
     def _rows(
         self, labels: Array, predictions: Array, mask: Array | None
@@ -120,7 +170,13 @@ class ROC(_Ranking):
 
 
 class ROCBinary(_Ranking):
-    """For independent yes-or-no outputs along `axis`."""
+    """ROC and precision-recall curves for each of several independent yes-or-no outputs.
+
+    Args:
+        threshold_steps: Round probabilities down to multiples of `1 / threshold_steps`, which
+            bounds memory. By default the curves are exact.
+        axis: The axis of the predictions that runs over outputs.
+    """
 
     def _rows(
         self, labels: Array, predictions: Array, mask: Array | None
@@ -129,7 +185,13 @@ class ROCBinary(_Ranking):
 
 
 class ROCMultiClass(_Ranking):
-    """Each class against the rest, from probabilities along `axis`."""
+    """ROC and precision-recall curves for each class against the rest, from probabilities.
+
+    Args:
+        threshold_steps: Round probabilities down to multiples of `1 / threshold_steps`, which
+            bounds memory. By default the curves are exact.
+        axis: The class axis of the predictions.
+    """
 
     def _rows(
         self, labels: Array, predictions: Array, mask: Array | None

@@ -16,21 +16,21 @@ _ROW_SUM_TOLERANCE = 0.02
 def class_rows(
     labels: Array, predictions: Array, mask: Array | None, axis: int
 ) -> tuple[Array, Array]:
-    """The class numbers and rows of scores that the mask keeps. One column scores class 1."""
+    """The class numbers and score rows of the unmasked examples. A single column scores class 1."""
     scores, examples = _rows(predictions, axis)
     width = scores.shape[1]
     kept = _kept_examples(mask, predictions, examples)
     scores = without_nan(scores[kept])
     if labels.shape == predictions.shape and width > 1:
-        hot = _rows(labels, axis)[0][kept]
-        if not ((hot >= 0).all() and (abs(hot.sum(axis=1) - 1) < _ROW_SUM_TOLERANCE).all()):
+        one_hot = _rows(labels, axis)[0][kept]
+        if not ((one_hot >= 0).all() and (abs(one_hot.sum(axis=1) - 1) < _ROW_SUM_TOLERANCE).all()):
             raise ArgumentError(
                 "labels of the predictions' shape must be one-hot; mask the rows that have no "
                 "class, or use EvaluationBinary or ROCBinary for independent outputs"
             )
-        return hot.argmax(axis=1), scores
-    if not _one_each(labels, examples):
-        raise _misfit("labels", labels, predictions)
+        return one_hot.argmax(axis=1), scores
+    if not _has_one_per_example(labels, examples):
+        raise _shape_error("labels", labels, predictions)
     return class_numbers(labels.ravel()[kept], max(width, 2), "labels"), scores
 
 
@@ -51,10 +51,10 @@ def output_rows(
     values, examples = _rows(predictions, axis)
     if labels.shape == predictions.shape:
         wanted = _rows(labels, axis)[0]
-    elif values.shape[1] == 1 and _one_each(labels, examples):
+    elif values.shape[1] == 1 and _has_one_per_example(labels, examples):
         wanted = labels.reshape(-1, 1)
     else:
-        raise _misfit("labels", labels, predictions)
+        raise _shape_error("labels", labels, predictions)
     if mask is not None and mask.shape == predictions.shape:
         kept = _rows(mask, axis)[0]
     else:
@@ -93,7 +93,7 @@ def probabilities(scores: Array, remedy: str = "apply softmax or sigmoid") -> Ar
 
 
 def _rows(array: Array, axis: int) -> tuple[Array, tuple[int, ...]]:
-    """A matrix with `axis` as its columns, and the shape that its rows had."""
+    """`array` as a matrix with `axis` as its columns, and the shape of the remaining axes."""
     if array.ndim == 1:
         return array[:, None], array.shape
     if not -array.ndim <= axis < array.ndim or array.shape[axis] == 0:
@@ -105,16 +105,16 @@ def _rows(array: Array, axis: int) -> tuple[Array, tuple[int, ...]]:
 def _kept_examples(mask: Array | None, predictions: Array, examples: tuple[int, ...]) -> Array:
     if mask is None:
         return np.ones(math.prod(examples), bool)
-    if not _one_each(mask, examples):
-        raise _misfit("a mask", mask, predictions)
+    if not _has_one_per_example(mask, examples):
+        raise _shape_error("a mask", mask, predictions)
     return mask.ravel()
 
 
-def _one_each(array: Array, examples: tuple[int, ...]) -> bool:
+def _has_one_per_example(array: Array, examples: tuple[int, ...]) -> bool:
     return [n for n in array.shape if n != 1] == [n for n in examples if n != 1]
 
 
-def _misfit(what: str, array: Array, predictions: Array) -> ShapeError:
+def _shape_error(what: str, array: Array, predictions: Array) -> ShapeError:
     return ShapeError(
         f"cannot use {what} of shape {array.shape} with predictions of shape {predictions.shape}"
     )

@@ -1,4 +1,4 @@
-"""Fills evaluations from a graph's predictions on a data set."""
+"""Updates evaluations with a graph's predictions on a data set."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from samediff.core.errors import ArgumentError, FeedError
 from samediff.graph.graph import Graph, Tensor
 from samediff.graph_api.variable import Variable, fed_tensors, tensor_of
 from samediff.runtime.function import evaluate
-from samediff.training.batches import ArrayBatches, Batches, Data, GivenBatches, checked_count
+from samediff.training.batches import ArrayBatches, Batches, Data, IterableBatches, checked_count
 from samediff.training.evaluation.base import BaseEvaluation
 
 
@@ -27,7 +27,7 @@ def fill_evaluations(
     listed = evaluations if isinstance(evaluations, Sequence) else [evaluations]
     if not listed or not all(isinstance(each, BaseEvaluation) for each in listed):
         raise ArgumentError(f"expected evaluations, such as Evaluation(), got {evaluations!r}")
-    # What `update` takes: tensors of the graph, or keys that only the data has.
+    # The arguments of `update`: tensors of the graph, or keys that only the data has.
     sources: list[Tensor | str] = [
         x if isinstance(x, str) and x not in graph.tensors else tensor_of(graph, x)
         for x in (labels, mask)
@@ -36,7 +36,7 @@ def fill_evaluations(
     sources.insert(1, output)
     keys = [x for x in sources if isinstance(x, str)]
     tensors = list(dict.fromkeys(x for x in sources if isinstance(x, Tensor)))
-    # Copies are filled, so that a bad batch leaves the caller's evaluations as they were.
+    # Update copies, so that a bad batch leaves the caller's evaluations unchanged.
     fresh = [copy.copy(each) for each in listed]
     for each in fresh:
         each.reset()
@@ -59,4 +59,4 @@ def _batches(data: Data, batch_size: int | None) -> Batches:
         return ArrayBatches(data, size, None, "data")
     if batch_size is not None:
         raise ArgumentError("batch_size is for a dict of arrays; other data comes in batches")
-    return GivenBatches(data, 1, "data")
+    return IterableBatches(data, 1, "data")

@@ -1,4 +1,4 @@
-"""Derivative rules of branches and loops. Each computes most of its region again."""
+"""VJP rules of branches and loops. Each recomputes most of its region in the backward pass."""
 
 from __future__ import annotations
 
@@ -7,8 +7,7 @@ from typing import Protocol
 
 from samediff import primitives as p
 from samediff.core.dtypes import FLOATS, INT64, working_type
-from samediff.core.errors import CapacityFailure
-from samediff.ir.regions import inputs_of, labelled, made_from, of_kind, result, substituted
+from samediff.ir.regions import inputs_of, labelled, of_kind, result, substitute, values_between
 from samediff.ir.value import Label, Labelled, Primitive, Region, Value
 from samediff.primitives.control_flow import (
     COND,
@@ -18,47 +17,54 @@ from samediff.primitives.control_flow import (
     TEST,
     WHILE,
     branch,
-    counted_loop,
-    history_of,
+    labelled_scan,
+    residual_label,
     scan_result,
 )
 from samediff.shapes import shape_env
+from samediff.shapes.capacity import CapacityFailure
 from samediff.transforms.autodiff.weight_gradients import split_products, summed_over_iterations
 
 
-class Gradients(Protocol):
+class GradientFunction(Protocol):
+    """The type of `reverse.gradients`, which is passed in so that the rules can recurse."""
+
     def __call__(
-        self, seeds: Sequence[tuple[Value, Value]], wrt: Sequence[Value]
+        self, cotangents: Sequence[tuple[Value, Value]], wrt: Sequence[Value], /
     ) -> list[Value]: ...
 
 
 def _pull_back(
-    gradients: Gradients,
+    gradients: GradientFunction,
     region: Region,
     arguments: Labelled,
-    seeds: Labelled,
+    cotangents: Labelled,
     wanted: Collection[Label],
-    known: Labelled,
+    saved: Labelled,
 ) -> Labelled:
-    """`known` has those results of the region that need not be computed again."""
+    """The cotangents of a region's `wanted` arguments. `saved` results are not recomputed."""
     marked = arguments | {label: p.identity(arguments[label]) for label in wanted}
     results = region.inline(marked)
-    pairs = [(results[label], seed) for label, seed in seeds.items()]
-    shares = dict(zip(wanted, gradients(pairs, [marked[label] for label in wanted]), strict=True))
+    pairs = [(results[label], cotangent) for label, cotangent in cotangents.items()]
+    input_cotangents = dict(
+        zip(wanted, gradients(pairs, [marked[label] for label in wanted]), strict=True)
+    )
     return (
-        substituted(shares, {results[label]: x for label, x in known.items()}) if known else shares
+        substitute(input_cotangents, {results[label]: x for label, x in saved.items()})
+        if saved
+        else input_cotangents
     )
 
 
-def _cond_rule(
-    gradients: Gradients, made: Value, seeds: Labelled, wanted: Collection[Label]
+def _cond_vjp(
+    gradients: GradientFunction, op: Value, cotangents: Labelled, wanted: Collection[Label]
 ) -> Labelled:
-    inputs = inputs_of(made)
+    inputs = inputs_of(op)
 
     def side(region: Region) -> Callable[[], Labelled]:
-        return lambda: _pull_back(gradients, region, inputs, seeds, wanted, {})
+        return lambda: _pull_back(gradients, region, inputs, cotangents, wanted, {})
 
-    then, otherwise = map(side, made.regions)
+    then, otherwise = map(side, op.regions)
     return branch(inputs[TEST], then, otherwise)
 
 
@@ -78,15 +84,15 @@ def _float_sources(region: Region) -> dict[Label, set[Label]]:
     return sources
 
 
-def _on_the_path(
-    region: Region, seeded: Collection[Label], wanted: Collection[Label]
+def _active_inputs(
+    region: Region, differentiated: Collection[Label], wanted: Collection[Label]
 ) -> set[Label]:
-    """The inputs that depend on a wanted one and reach a seeded result, over any iterations.
+    """The inputs on a path, over any iterations, from a wanted input to a differentiated result.
 
-    Others must be left out: pulling a zero back through an infinite slope would give NaN.
+    Others must be left out: a zero cotangent times an infinite partial derivative would give NaN.
     """
     sources = _float_sources(region)
-    active, reaching = set(wanted), set(seeded)
+    active, reaching = set(wanted), set(differentiated)
     while more := {x for x in of_kind("carry", region.results) if sources[x] & active} - active:
         active |= more
     while more := {x for label in reaching for x in sources.get(label, ())} - reaching:
@@ -94,46 +100,55 @@ def _on_the_path(
     return active & reaching
 
 
-def _scan_rule(
-    gradients: Gradients, made: Value, seeds: Labelled, wanted: Collection[Label]
+def _scan_vjp(
+    gradients: GradientFunction, op: Value, cotangents: Labelled, wanted: Collection[Label]
 ) -> Labelled:
-    """A scan the other way, which carries the gradients of the carries and sums those of outers."""
-    inputs = inputs_of(made)
-    (region,) = made.regions
-    path = _on_the_path(region, seeds, wanted)
-    moving = [label for label in inputs if label in path]
-    # The new scan's labels for the gradients that it carries, the forward values and the seeds.
-    carried = {x: ("carry", i) for i, x in enumerate(moving) if x[0] != "slice"}
-    given = {x: scan_result(made, history_of(x)) for x in of_kind("carry", inputs)} | of_kind(
+    """A reversed scan that carries the carries' cotangents, and sums those of captured values."""
+    inputs = inputs_of(op)
+    (region,) = op.regions
+    path = _active_inputs(region, cotangents, wanted)
+    active = [label for label in inputs if label in path]
+    # The backward scan carries the cotangents of carries and captured values. Its slices are the
+    # forward inputs of each iteration, the saved matmuls, and the cotangents of stacked results.
+    carry_labels = {x: ("carry", i) for i, x in enumerate(active) if x[0] != "slice"}
+    primals = {x: scan_result(op, residual_label(x)) for x in of_kind("carry", inputs)} | of_kind(
         "slice", inputs
     )
-    products = {x: scan_result(made, x) for x in of_kind("product", region.results)}
-    stacked_seeds = {label: seed for label, seed in seeds.items() if label[0] != "carry"}
-    stacks = [*given.values(), *products.values(), *stacked_seeds.values()]
+    matmuls = {x: scan_result(op, x) for x in of_kind("matmul", region.results)}
+    stacked_cotangents = {
+        label: cotangent for label, cotangent in cotangents.items() if label[0] != "carry"
+    }
+    stacks = [*primals.values(), *matmuls.values(), *stacked_cotangents.values()]
     slices = labelled("slice", stacks)
-    length, reverse = made.attributes["length"], made.attributes["reverse"]
-    # Otherwise some rows are undefined.
-    visits_all = (count := inputs[COUNT].contents) is not None and count.item() == length
-    # The outer value that each pair of stacked factors belongs to.
+    length, reverse = op.attributes["length"], op.attributes["reverse"]
+    # A matmul can be hoisted only if every row is visited, since the other rows are undefined.
+    visits_all = (count := inputs[COUNT].known_value) is not None and count.item() == length
+    # The captured value that each pair of stacked factors belongs to.
     owners: list[Label] = []
 
     def step(parameters: Labelled) -> Labelled:
         rows = (parameters[label] for label in slices)
-        own, known, own_seeds = (
-            {x: next(rows) for x in each} for each in (given, products, stacked_seeds)
+        step_primals, saved, step_cotangents = (
+            {x: next(rows) for x in each} for each in (primals, matmuls, stacked_cotangents)
         )
-        own_seeds |= {x: parameters[new] for x, new in carried.items() if x[0] == "carry"}
-        arguments = inputs | own | {INDEX: parameters[INDEX]}
-        shares = _pull_back(gradients, region, arguments, own_seeds, moving, known)
-        varying = made_from(list(parameters.values()), shares.values()) if visits_all else {}
+        step_cotangents |= {
+            x: parameters[new] for x, new in carry_labels.items() if x[0] == "carry"
+        }
+        arguments = inputs | step_primals | {INDEX: parameters[INDEX]}
+        input_cotangents = _pull_back(gradients, region, arguments, step_cotangents, active, saved)
+        varying = (
+            values_between(list(parameters.values()), input_cotangents.values())
+            if visits_all
+            else {}
+        )
         results = {}
-        for x, share in shares.items():
+        for x, cotangent in input_cotangents.items():
             if x[0] != "outer":
-                results[carried.get(x, ("row", x[1]))] = share
+                results[carry_labels.get(x, ("row", x[1]))] = cotangent
                 continue
-            terms, hoisted = split_products(share, varying)
-            total = parameters[carried[x]]
-            results[carried[x]] = sum((p.cast(term, total.dtype) for term in terms), total)
+            terms, hoisted = split_products(cotangent, varying)
+            total = parameters[carry_labels[x]]
+            results[carry_labels[x]] = sum((p.cast(term, total.dtype) for term in terms), total)
             for product in hoisted:
                 results |= {
                     ("left", len(owners)): product.left,
@@ -142,47 +157,50 @@ def _scan_rule(
                 owners.append(x)
         return results
 
-    start = {
-        new: seeds[x] if x in seeds else _nothing_yet(x, inputs[x]) for x, new in carried.items()
+    init = {
+        new: cotangents[x] if x in cotangents else _zero_cotangent(x, inputs[x])
+        for x, new in carry_labels.items()
     }
-    found = counted_loop(step, start | slices, inputs[COUNT], length, not reverse)
+    outputs = labelled_scan(step, init | slices, inputs[COUNT], length, not reverse)
     for number, x in enumerate(owners):
-        found[carried[x]] += summed_over_iterations(found["left", number], found["right", number])
+        outputs[carry_labels[x]] += summed_over_iterations(
+            outputs["left", number], outputs["right", number]
+        )
     return {
-        x: p.cast(found[carried.get(x, ("row", x[1]))], inputs[x].dtype)
-        for x in moving
+        x: p.cast(outputs[carry_labels.get(x, ("row", x[1]))], inputs[x].dtype)
+        for x in active
         if x in wanted
     }
 
 
-def _nothing_yet(label: Label, x: Value) -> Value:
-    """The sum over iterations for an outer half float is kept in float32."""
+def _zero_cotangent(label: Label, x: Value) -> Value:
+    """The initial zero cotangent. That of a captured half float accumulates in float32."""
     return p.full(x.shape, 0, working_type(x.dtype) if label[0] == "outer" else x.dtype)
 
 
-def _while_rule(
-    gradients: Gradients, made: Value, seeds: Labelled, wanted: Collection[Label]
+def _while_vjp(
+    gradients: GradientFunction, op: Value, cotangents: Labelled, wanted: Collection[Label]
 ) -> Labelled:
-    """Run the loop again as a scan of as many steps, and differentiate that.
+    """Runs the loop again as a scan with the same trip count, and differentiates that scan.
 
-    Its histories have a length that the runtime raises, and then starts over, when it is too small.
+    The residuals' length is a capacity symbol; see `shapes/capacity.py`.
     """
-    inputs = inputs_of(made)
+    inputs = inputs_of(op)
     capacity = shape_env.current().new_capacity()
-    count = result(made, COUNT, INT64, ())
+    count = result(op, COUNT, INT64, ())
     count = p.checked(count, count <= p.from_sizes(capacity.size), CapacityFailure.of(capacity))
     marked = inputs | {label: p.identity(inputs[label]) for label in wanted}
-    _, region = made.regions
-    finals = counted_loop(
+    _, region = op.regions
+    finals = labelled_scan(
         lambda parameters: region.inline(marked | parameters),
         of_kind("carry", marked),
         count,
         capacity.size,
         False,
     )
-    pairs = [(finals[label], seed) for label, seed in seeds.items()]
+    pairs = [(finals[label], cotangent) for label, cotangent in cotangents.items()]
     return dict(zip(wanted, gradients(pairs, [marked[label] for label in wanted]), strict=True))
 
 
-Rule = Callable[[Gradients, Value, Labelled, Collection[Label]], Labelled]
-RULES: Mapping[Primitive, Rule] = {COND: _cond_rule, SCAN: _scan_rule, WHILE: _while_rule}
+Rule = Callable[[GradientFunction, Value, Labelled, Collection[Label]], Labelled]
+CONTROL_VJPS: Mapping[Primitive, Rule] = {COND: _cond_vjp, SCAN: _scan_vjp, WHILE: _while_vjp}

@@ -10,7 +10,7 @@ from samediff.core.dtypes import FLOATS, DType
 from samediff.core.errors import GradientError
 from samediff.ir.regions import RESULT, inputs_of
 from samediff.ir.value import Labelled, Value, toposort
-from samediff.transforms.autodiff.control_flow import RULES
+from samediff.transforms.autodiff.control_flow import CONTROL_VJPS
 
 
 def gradients(
@@ -19,64 +19,68 @@ def gradients(
     *,
     through: Collection[DType] = FLOATS,
 ) -> list[Value]:
-    """The gradient of the sum of target * seed, over (target, fixed seed) pairs, for each of `wrt`.
+    """The vector-Jacobian product: one cotangent for each of `wrt`.
 
-    Gradients flow only through values whose dtype is in `through`.
+    `seeds` pairs each output with its cotangent. The result is the gradient of the sum of
+    output * cotangent, with the cotangents held fixed. Gradients flow only through values whose
+    dtype is in `through`.
     """
     active = set(wrt)
     path = []
     for value in toposort(
-        (target for target, _ in seeds), since=min((x.serial for x in wrt), default=0)
+        (output for output, _ in seeds), since=min((x.serial for x in wrt), default=0)
     ):
         if value.dtype in through and any(x in active for x in value.inputs):
             active.add(value)
             path.append(value)
 
-    found: dict[Value, Value] = {}
-    for target, seed in seeds:
-        _accumulate(found, target, seed)
-    # The gradients of each branch's or loop's results, which are pulled back together.
-    of_results: dict[Value, Labelled] = {}
+    cotangents: dict[Value, Value] = {}
+    for output, cotangent in seeds:
+        _accumulate(cotangents, output, cotangent)
+    # The cotangents of each branch's or loop's results, which are pulled back together.
+    result_cotangents: dict[Value, Labelled] = {}
     for value in reversed(path):
         with value.blame.backward.active() if value.blame else nullcontext():
-            if value in of_results:
-                _pull_back_control(value, of_results[value], found, active)
-            elif value in found and value.primitive is RESULT:
-                seeds_of = of_results.setdefault(value.inputs[0], {})
-                label, share = value.attributes["label"], found[value]
-                seeds_of[label] = seeds_of[label] + share if label in seeds_of else share
-            elif value in found:
-                _pull_back(value, found, active)
-    return [found[x] if x in found else p.zeros_like(x) for x in wrt]
+            if value in result_cotangents:
+                _pull_back_control(value, result_cotangents[value], cotangents, active)
+            elif value in cotangents and value.primitive is RESULT:
+                by_label = result_cotangents.setdefault(value.inputs[0], {})
+                label, cotangent = value.attributes["label"], cotangents[value]
+                by_label[label] = by_label[label] + cotangent if label in by_label else cotangent
+            elif value in cotangents:
+                _pull_back(value, cotangents, active)
+    return [cotangents[x] if x in cotangents else p.zeros_like(x) for x in wrt]
 
 
 def _pull_back_control(
-    value: Value, seeds: Labelled, found: dict[Value, Value], active: set[Value]
+    value: Value, of_results: Labelled, cotangents: dict[Value, Value], active: set[Value]
 ) -> None:
     inputs = inputs_of(value)
     wanted = [label for label, x in inputs.items() if x in active and x.dtype in FLOATS]
-    for label, share in RULES[value.primitive](gradients, value, seeds, wanted).items():
-        _accumulate(found, inputs[label], share)
+    for label, cotangent in CONTROL_VJPS[value.primitive](
+        gradients, value, of_results, wanted
+    ).items():
+        _accumulate(cotangents, inputs[label], cotangent)
 
 
-def _pull_back(value: Value, found: dict[Value, Value], active: set[Value]) -> None:
+def _pull_back(value: Value, cotangents: dict[Value, Value], active: set[Value]) -> None:
     rule = value.primitive.vjp
     if rule is None:
         raise GradientError(f"{value.primitive.name} has no derivative")
-    shares = rule(found[value], value, *value.inputs, **value.attributes)
-    for x, share in zip(value.inputs, shares, strict=True):
-        if share is not None and x in active:
-            _accumulate(found, x, share)
+    input_cotangents = rule(cotangents[value], value, *value.inputs, **value.attributes)
+    for x, cotangent in zip(value.inputs, input_cotangents, strict=True):
+        if cotangent is not None and x in active:
+            _accumulate(cotangents, x, cotangent)
 
 
-def _accumulate(found: dict[Value, Value], x: Value, share: Value) -> None:
+def _accumulate(cotangents: dict[Value, Value], x: Value, cotangent: Value) -> None:
     # Sizes that a guard found equal may still be spelled differently.
-    share = p.reshape(share, x.shape)
-    found[x] = found[x] + share if x in found else share
+    cotangent = p.reshape(cotangent, x.shape)
+    cotangents[x] = cotangents[x] + cotangent if x in cotangents else cotangent
 
 
 def underivable_primitive(outputs: Sequence[Value]) -> str | None:
-    """The name of a primitive without a rule that a gradient of `outputs` would have to cross."""
+    """The name of a primitive with no VJP rule that a gradient of `outputs` would reach, if any."""
     seen = set(outputs)
     pending = [x for x in outputs if x.dtype in FLOATS]
     while pending:

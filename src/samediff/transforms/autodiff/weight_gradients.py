@@ -1,7 +1,8 @@
-"""Takes the gradient of a weight out of the loop that uses it.
+"""Hoists the gradient of a weight out of the loop that uses it.
 
-Adding a small product to the gradient in each iteration is far slower than keeping the factors and
-multiplying them all at once.
+    for t in steps: dw += x[t].T @ dy[t]    becomes    dw = concat(x).T @ concat(dy)
+
+One large matmul of the stacked factors is far faster than a small one in each iteration.
 """
 
 from __future__ import annotations
@@ -23,26 +24,26 @@ class Product:
 
 
 def split_products(total: Value, varying: Container[Value]) -> tuple[list[Value], list[Product]]:
-    """The terms of a sum: any others, and the products of two `varying` matrices."""
+    """Splits a sum into its other terms, and its products of two `varying` matrices."""
     others, products, pending = [], [], [(total, False)]
-    # A sum that is met again stays whole, or else each level of sharing would double the terms.
-    opened: set[Value] = set()
+    # Each sum is expanded only once, or else every level of reuse would double the terms.
+    expanded: set[Value] = set()
     while pending:
-        term, is_swapped = pending.pop()
+        term, is_transposed = pending.pop()
         if (
             term.ndim == 2
             and term.primitive in (p.add.primitive, p.TRANSPOSE)
-            and term not in opened
+            and term not in expanded
         ):
-            opened.add(term)
-            pending += [(x, is_swapped != (term.primitive is p.TRANSPOSE)) for x in term.inputs]
+            expanded.add(term)
+            pending += [(x, is_transposed != (term.primitive is p.TRANSPOSE)) for x in term.inputs]
         elif (
             term.ndim == 2 and term.primitive is p.MATMUL and all(x in varying for x in term.inputs)
         ):
             left, right = p.swap_last_axes(term.inputs[0]), term.inputs[1]
-            products.append(Product(right, left) if is_swapped else Product(left, right))
+            products.append(Product(right, left) if is_transposed else Product(left, right))
         else:
-            others.append(p.swap_last_axes(term) if is_swapped else term)
+            others.append(p.swap_last_axes(term) if is_transposed else term)
     return (others, products) if products else ([total], [])
 
 

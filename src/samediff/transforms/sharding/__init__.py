@@ -1,1 +1,1 @@
-"""Rewrites the primitives for a whole batch into those for one worker's shard of it."""
+"""Data parallelism: rewrites a program for a whole batch into one for a worker's shard."""

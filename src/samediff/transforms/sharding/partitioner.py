@@ -1,7 +1,13 @@
-"""Rewrites the primitives for a whole batch into those for one worker's share of it.
+"""The SPMD partitioner: rewrites the primitives for a whole batch into those for one worker.
 
-It runs after differentiation, and sizes keep their meaning: a mean still divides by the whole
-batch, and a random draw still depends on its position in it. So the results are one process's.
+    sum(x * w, axis=0) / n    becomes    all_reduce(sum(x_shard * w, axis=0) / n)
+
+Each value has a placement: replicated on every worker, sharded by the rows of the batch, or a
+partial sum that still needs an all-reduce.
+
+The pass runs after differentiation, and sizes keep their global meaning: a mean still divides by
+the whole batch, and a random draw still depends on the row's position in the whole batch. So the
+results are those of a single process.
 """
 
 from __future__ import annotations
@@ -17,246 +23,299 @@ from samediff.ir.regions import RESULT, inputs_of
 from samediff.ir.value import Label, Labelled, Region, Value, toposort
 from samediff.primitives.control_flow import SCAN
 from samediff.shapes.sizes import Shape
-from samediff.transforms.sharding.all_reduce import total
-from samediff.transforms.sharding.rules import Rows, Share, course_of, linear_inputs
+from samediff.transforms.sharding.all_reduce import all_reduce
+from samediff.transforms.sharding.rules import LocalBatch, RowSharding, linear_inputs, sharded_axes
 
 _MARKERS = (p.IDENTITY, p.STOP_GRADIENT, p.CUSTOM_VJP)
 
-Form: TypeAlias = Rows | Literal["whole", "term"]
+Placement: TypeAlias = RowSharding | Literal["replicate", "partial"]
 
 
 @dataclass
-class Placed:
-    """What a worker has of a value without asking the others. It may have several of these."""
+class DistributedValue:
+    """The forms of one value that a worker has without communicating. It may have several."""
 
-    whole: Value | None = None
-    # Its own rows, and where they lie.
-    own: Value | None = None
-    rows: Rows | None = None
-    # Its term of a sum over the workers.
-    term: Value | None = None
-    # For a branch or a loop that is split: how each of its results is held.
-    results: dict[Label, Form] = field(default_factory=dict)
+    replicated: Value | None = None
+    # The worker's shard, and how the value is sharded.
+    local: Value | None = None
+    sharding: RowSharding | None = None
+    # The worker's term of a sum over all workers.
+    partial: Value | None = None
+    # For a branch or a loop that is partitioned: the placement of each result.
+    results: dict[Label, Placement] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, x: Value, form: Form) -> Placed:
-        if isinstance(form, Rows):
-            return cls(own=x, rows=form)
-        return cls(term=x) if form == "term" else cls(whole=x)
+    def of(cls, x: Value, placement: Placement) -> DistributedValue:
+        if isinstance(placement, RowSharding):
+            return cls(local=x, sharding=placement)
+        return cls(partial=x) if placement == "partial" else cls(replicated=x)
 
 
-class _NeedsOthersError(Exception):
+class _NeedsCommunicationError(Exception):
     """Workers cannot exchange values within a branch or a loop."""
 
 
-class Splitter:
-    def __init__(self, share: Share, placed: dict[Value, Placed], *, nested: bool = False) -> None:
-        self.placed, self._share, self._nested = placed, share, nested
-        self._exchanged: dict[Value, Value] = {}
+class Partitioner:
+    """Propagates placements through a graph, and adds all-reduces where they are needed."""
+
+    def __init__(
+        self, batch: LocalBatch, distributed: dict[Value, DistributedValue], *, nested: bool = False
+    ) -> None:
+        self.distributed, self._batch, self._nested = distributed, batch, nested
+        self._all_reduced: dict[Value, Value] = {}
         # The costly ops that each worker computes for the whole batch.
         self.repeated: set[str] = set()
 
-    def place(self, outputs: Iterable[Value]) -> None:
+    def propagate(self, outputs: Iterable[Value]) -> None:
+        """Place the outputs and all of their ancestors."""
         for value in toposort(outputs):
-            if value not in self.placed:
-                self.placed[value] = self._place(value)
+            if value not in self.distributed:
+                self.distributed[value] = self._place(value)
 
-    def whole(self, x: Value) -> Value:
-        placed = self.placed[x]
-        if placed.whole is not None:
-            return placed.whole
+    def replicated(self, x: Value) -> Value:
+        """The full value of x, by an all-reduce if this worker has only a part of it."""
+        distributed = self.distributed[x]
+        if distributed.replicated is not None:
+            return distributed.replicated
         if self._nested:
-            raise _NeedsOthersError
-        if x not in self._exchanged:
-            term = placed.term
-            if term is None:
-                assert placed.own is not None
-                assert placed.rows is not None
-                term = self._share.padded(placed.own, x.shape, placed.rows)
-            self._exchanged[x] = total(term)
-        return self._exchanged[x]
+            raise _NeedsCommunicationError
+        if x not in self._all_reduced:
+            partial = distributed.partial
+            if partial is None:
+                assert distributed.local is not None
+                assert distributed.sharding is not None
+                partial = self._batch.pad_shard(distributed.local, x.shape, distributed.sharding)
+            self._all_reduced[x] = all_reduce(partial)
+        return self._all_reduced[x]
 
-    def _own(self, x: Value, rows: Rows) -> Value:
-        placed = self.placed[x]
-        if placed.own is not None and placed.rows == rows:
-            return placed.own
-        return self._share.cut(self.whole(x), rows)
+    def _local(self, x: Value, sharding: RowSharding) -> Value:
+        distributed = self.distributed[x]
+        if distributed.local is not None and distributed.sharding == sharding:
+            return distributed.local
+        return self._batch.take_shard(self.replicated(x), sharding)
 
-    def _term(self, x: Value) -> Value:
-        """What all workers have, such as a penalty on the weights, is counted by the first."""
-        term = self.placed[x].term
-        if term is not None:
-            return term
-        return p.select(p.equal(p.from_sizes(self._share.rank), 0), self.whole(x), 0)
+    def _partial(self, x: Value) -> Value:
+        """x as a partial sum. A replicated value, like a penalty, counts on rank 0 only."""
+        partial = self.distributed[x].partial
+        if partial is not None:
+            return partial
+        return p.select(p.equal(p.from_sizes(self._batch.rank), 0), self.replicated(x), 0)
 
-    def _place(self, value: Value) -> Placed:
+    def _place(self, value: Value) -> DistributedValue:
         if value.primitive in _MARKERS:
-            return self.placed[value.inputs[0]]
-        if value.primitive is RESULT and self.placed[value.inputs[0]].results:
-            return self._result(value)
-        inputs = [self.placed[x] for x in value.inputs]
+            return self.distributed[value.inputs[0]]
+        if value.primitive is RESULT and self.distributed[value.inputs[0]].results:
+            return self._place_result(value)
+        inputs = [self.distributed[x] for x in value.inputs]
         if value.regions:
-            placed = self._control(value) if any(x.whole is None for x in inputs) else None
+            distributed = (
+                self._place_control(value) if any(x.replicated is None for x in inputs) else None
+            )
         else:
-            placed = self._linear(value) or self._by_rows(value)
-        if placed is None:
-            return self._in_full(value)
-        wholes = [x.whole for x in inputs if x.whole is not None]
-        if len(wholes) == len(inputs):
-            placed.whole = _remade(value, wholes)
-        return placed
+            distributed = self._place_partial(value) or self._place_sharded(value)
+        if distributed is None:
+            return self._replicate(value)
+        full_inputs = [x.replicated for x in inputs if x.replicated is not None]
+        if len(full_inputs) == len(inputs):
+            distributed.replicated = _with_inputs(value, full_inputs)
+        return distributed
 
-    def _in_full(self, value: Value) -> Placed:
-        inputs = [self.placed[x] for x in value.inputs]
+    def _replicate(self, value: Value) -> DistributedValue:
+        """The fallback: replicate the inputs, and compute the whole value on every worker."""
+        inputs = [self.distributed[x] for x in value.inputs]
         is_costly = value.primitive.role in ("control", "other") and value.primitive is not p.GATHER
-        if is_costly and value.blame and any(x.rows and x.whole is None for x in inputs):
+        if is_costly and value.blame and any(x.sharding and x.replicated is None for x in inputs):
             self.repeated.add(value.blame.name)
-        wholes = [self.whole(x) for x in value.inputs]
-        whole, rows = _remade(value, wholes), self._share.likely_rows(value.shape)
-        if rows is None:
-            return Placed(whole)
-        if value.primitive is p.BROADCAST and wholes[0].shape[rows.axis] == 1:
-            return Placed(whole, _remade(value, wholes, self._share.shape(value.shape, rows)), rows)
-        return Placed(whole, self._share.cut(whole, rows), rows)
+        full_inputs = [self.replicated(x) for x in value.inputs]
+        replicated, sharding = (
+            _with_inputs(value, full_inputs),
+            self._batch.default_sharding(value.shape),
+        )
+        if sharding is None:
+            return DistributedValue(replicated)
+        if value.primitive is p.BROADCAST and full_inputs[0].shape[sharding.axis] == 1:
+            return DistributedValue(
+                replicated,
+                _with_inputs(value, full_inputs, self._batch.shape(value.shape, sharding)),
+                sharding,
+            )
+        return DistributedValue(replicated, self._batch.take_shard(replicated, sharding), sharding)
 
-    def _linear(self, value: Value) -> Placed | None:
-        """Puts off a sum over the workers, so that most of a step's are made at once."""
-        inputs = [self.placed[x] for x in value.inputs]
-        summed = {i for i, x in enumerate(inputs) if x.term is not None}
-        is_known = all(value.inputs[i] in self._exchanged for i in summed)
-        if is_known or self._share.likely_rows(value.shape):
+    def _place_partial(self, value: Value) -> DistributedValue | None:
+        """Keeps a linear op of partial sums partial, so that their all-reduces are deferred."""
+        inputs = [self.distributed[x] for x in value.inputs]
+        partials = {i for i, x in enumerate(inputs) if x.partial is not None}
+        is_reduced = all(value.inputs[i] in self._all_reduced for i in partials)
+        if is_reduced or self._batch.default_sharding(value.shape):
             return None
-        if any(x.term is None and x.whole is None for x in inputs):
+        if any(x.partial is None and x.replicated is None for x in inputs):
             return None
-        if any(x.dtype not in FLOATS for x in (value, *(value.inputs[i] for i in summed))):
+        if any(x.dtype not in FLOATS for x in (value, *(value.inputs[i] for i in partials))):
             return None
         for linear in linear_inputs(value):
-            if summed <= set(linear):
-                parts = (self._term if i in linear else self.whole for i in range(len(inputs)))
-                terms = [part(x) for part, x in zip(parts, value.inputs, strict=True)]
-                return Placed(term=_remade(value, terms))
+            if partials <= set(linear):
+                parts = (
+                    self._partial if i in linear else self.replicated for i in range(len(inputs))
+                )
+                operands = [part(x) for part, x in zip(parts, value.inputs, strict=True)]
+                return DistributedValue(partial=_with_inputs(value, operands))
         return None
 
-    def _by_rows(self, value: Value) -> Placed | None:
-        # An input that the worker has in full can be cut to fit the others.
-        inputs = sorted(enumerate(value.inputs), key=lambda x: self.placed[x[1]].whole is not None)
+    def _place_sharded(self, value: Value) -> DistributedValue | None:
+        # Try the sharded inputs first, since a replicated one can be sliced to match them.
+        inputs = sorted(
+            enumerate(value.inputs), key=lambda x: self.distributed[x[1]].replicated is not None
+        )
         for position, x in inputs:
-            rows = self.placed[x].rows
-            if rows is not None and (placed := self._following(value, position, rows)):
-                return placed
+            sharding = self.distributed[x].sharding
+            if sharding is not None and (
+                distributed := self._apply_rule(value, position, sharding)
+            ):
+                return distributed
         return None
 
-    def _following(self, value: Value, position: int, rows: Rows) -> Placed | None:
-        result: Rows | None
+    def _apply_rule(
+        self, value: Value, position: int, sharding: RowSharding
+    ) -> DistributedValue | None:
+        """Computes the value on shards, given one input's sharding. None if no rule allows it."""
+        result: RowSharding | None
         if value.primitive is p.RESHAPE:
-            result = self._share.reshaped(value.inputs[0].shape, rows, value.shape)
+            result = self._batch.reshaped(value.inputs[0].shape, sharding, value.shape)
             if result is None:
                 return None
-            inputs = [self._own(value.inputs[0], rows)]
+            inputs = [self._local(value.inputs[0], sharding)]
         else:
-            course = course_of(value, position, rows.axis)
-            if course is None:
+            axes = sharded_axes(value, position, sharding.axis)
+            if axes is None:
                 return None
-            result = None if course.result is None else rows._replace(axis=course.result)
-            # What a scatter adds its rows to must be counted once.
-            other = self._term if result is None else self.whole
+            result = None if axes.result is None else sharding._replace(axis=axes.result)
+            # If the result is a partial sum, the base of a scatter must be counted only once.
+            other = self._partial if result is None else self.replicated
             inputs = [
-                other(x) if axis is None else self._own(x, rows._replace(axis=axis))
-                for x, axis in zip(value.inputs, course.inputs, strict=True)
+                other(x) if axis is None else self._local(x, sharding._replace(axis=axis))
+                for x, axis in zip(value.inputs, axes.inputs, strict=True)
             ]
         if result is not None:
-            own = _remade(value, inputs, self._share.shape(value.shape, result))
-            return Placed(own=own, rows=result)
+            local = _with_inputs(value, inputs, self._batch.shape(value.shape, result))
+            return DistributedValue(local=local, sharding=result)
         if value.attributes.get("kind", "sum") == "sum":
-            return Placed(term=_remade(value, inputs))
-        return Placed(self._extreme(value, _remade(value, inputs)))
+            return DistributedValue(partial=_with_inputs(value, inputs))
+        return DistributedValue(self._reduce_across_workers(value, _with_inputs(value, inputs)))
 
-    def _extreme(self, value: Value, own: Value) -> Value:
-        """A maximum, minimum or product: each worker's goes into a slot of its own."""
-        if (whole := self.placed[value.inputs[0]].whole) is not None:
-            return _remade(value, [whole])
+    def _reduce_across_workers(self, value: Value, local: Value) -> Value:
+        """A max, min or product across workers: all-gather the local results, then reduce them."""
+        if (replicated := self.distributed[value.inputs[0]].replicated) is not None:
+            return _with_inputs(value, [replicated])
         if self._nested:
-            raise _NeedsOthersError
-        starts, shape = [self._share.rank, *[0] * own.ndim], (self._share.workers, *own.shape)
-        slots = total(p.embed(p.reshape(own, (1, *own.shape)), starts, [1] * len(shape), shape))
-        return p.reshape(p.reduce(value.attributes["kind"], slots, [0]), own.shape)
+            raise _NeedsCommunicationError
+        starts, shape = [self._batch.rank, *[0] * local.ndim], (self._batch.workers, *local.shape)
+        slots = all_reduce(
+            p.pad(p.reshape(local, (1, *local.shape)), starts, [1] * len(shape), shape)
+        )
+        return p.reshape(p.reduce(value.attributes["kind"], slots, [0]), local.shape)
 
-    def _control(self, value: Value) -> Placed | None:
-        """A branch or a loop is split if its rows stay apart, and all workers take one path."""
+    def _place_control(self, value: Value) -> DistributedValue | None:
+        """Partitions a branch or loop, unless its regions would need to communicate."""
         outer, regions = inputs_of(value), value.regions
-        given: dict[Label, Form] = {
-            label: self.placed[x].rows or self._share.likely_rows(x.shape) or "whole"
+        of_inputs: dict[Label, Placement] = {
+            label: self.distributed[x].sharding
+            or self._batch.default_sharding(x.shape)
+            or "replicate"
             for label, x in outer.items()
         }
         try:
             while True:
-                entered = [self._enter(region, given) for region in regions]
-                made = _result_forms(regions, [inner for inner, _ in entered])
-                # A loop variable that starts out the same everywhere may come to be a sum.
-                grown = [x for x in made if (given.get(x), made[x]) == ("whole", "term")]
-                if not grown:
+                entered = [self._enter(region, of_inputs) for region in regions]
+                of_results = _result_placements(regions, [inner for inner, _ in entered])
+                # A carry that starts out replicated may become a partial sum.
+                now_partial = [
+                    x
+                    for x in of_results
+                    if (of_inputs.get(x), of_results[x]) == ("replicate", "partial")
+                ]
+                if not now_partial:
                     break
-                given |= dict.fromkeys(grown, "term")
-            made |= {label: form for label, form in given.items() if label in made}
-            split = [
-                Region(parameters, {k: inner._as(x, made[k]) for k, x in old.results.items()})
+                of_inputs |= dict.fromkeys(now_partial, "partial")
+            of_results |= {
+                label: placement for label, placement in of_inputs.items() if label in of_results
+            }
+            partitioned = [
+                Region(
+                    parameters,
+                    {k: inner._redistribute(x, of_results[k]) for k, x in old.results.items()},
+                )
                 for old, (inner, parameters) in zip(regions, entered, strict=True)
             ]
-        except _NeedsOthersError:
+        except _NeedsCommunicationError:
             return None
-        own = _remade(value, [self._as(x, given[label]) for label, x in outer.items()], ())
-        own.attributes = {**value.attributes, "regions": tuple(split)}
-        return Placed(own=own, results=made)
+        local = _with_inputs(
+            value, [self._redistribute(x, of_inputs[label]) for label, x in outer.items()], ()
+        )
+        return DistributedValue(local=local.with_regions(partitioned), results=of_results)
 
-    def _enter(self, region: Region, given: dict[Label, Form]) -> tuple[Splitter, Labelled]:
-        parameters, placed = {}, {}
+    def _enter(
+        self, region: Region, of_inputs: dict[Label, Placement]
+    ) -> tuple[Partitioner, Labelled]:
+        parameters, distributed = {}, {}
         for label, x in region.parameters.items():
-            form = given.get(label, "whole")
-            if label[0] == "slice" and isinstance(form, Rows):
-                if not form.axis:
-                    raise _NeedsOthersError
-                form = form._replace(axis=form.axis - 1)
-            parameters[label] = p.parameter(x.dtype, self._shape(x, form))
-            placed[x] = Placed.of(parameters[label], form)
-        inner = Splitter(self._share, placed, nested=True)
-        inner.place(region.results.values())
+            placement = of_inputs.get(label, "replicate")
+            if label[0] == "slice" and isinstance(placement, RowSharding):
+                if not placement.axis:
+                    raise _NeedsCommunicationError
+                placement = placement._replace(axis=placement.axis - 1)
+            parameters[label] = p.parameter(x.dtype, self._shape(x, placement))
+            distributed[x] = DistributedValue.of(parameters[label], placement)
+        inner = Partitioner(self._batch, distributed, nested=True)
+        inner.propagate(region.results.values())
         return inner, parameters
 
-    def _result(self, value: Value) -> Placed:
-        control, label = self.placed[value.inputs[0]], value.attributes["label"]
-        assert control.own is not None
-        form = control.results.get(label, "whole")
-        if control.own.primitive is SCAN and label[0] != "carry" and isinstance(form, Rows):
-            form = form._replace(axis=form.axis + 1)
-        return Placed.of(_remade(value, [control.own], self._shape(value, form)), form)
+    def _place_result(self, value: Value) -> DistributedValue:
+        control, label = self.distributed[value.inputs[0]], value.attributes["label"]
+        assert control.local is not None
+        placement = control.results.get(label, "replicate")
+        if (
+            control.local.primitive is SCAN
+            and label[0] != "carry"
+            and isinstance(placement, RowSharding)
+        ):
+            placement = placement._replace(axis=placement.axis + 1)
+        return DistributedValue.of(
+            _with_inputs(value, [control.local], self._shape(value, placement)), placement
+        )
 
-    def _as(self, x: Value, form: Form) -> Value:
-        if isinstance(form, Rows):
-            return self._own(x, form)
-        return self._term(x) if form == "term" else self.whole(x)
+    def _redistribute(self, x: Value, placement: Placement) -> Value:
+        if isinstance(placement, RowSharding):
+            return self._local(x, placement)
+        return self._partial(x) if placement == "partial" else self.replicated(x)
 
-    def _shape(self, x: Value, form: Form) -> Shape:
-        return self._share.shape(x.shape, form) if isinstance(form, Rows) else x.shape
+    def _shape(self, x: Value, placement: Placement) -> Shape:
+        return (
+            self._batch.shape(x.shape, placement) if isinstance(placement, RowSharding) else x.shape
+        )
 
 
-def _result_forms(regions: Sequence[Region], inside: Sequence[Splitter]) -> dict[Label, Form]:
-    """One for each label, since both sides of a branch must give the same."""
-    forms: dict[Label, Form] = {}
+def _result_placements(
+    regions: Sequence[Region], inside: Sequence[Partitioner]
+) -> dict[Label, Placement]:
+    """The placement of each result label, on which both sides of a branch must agree."""
+    placements: dict[Label, Placement] = {}
     for region, inner in zip(regions, inside, strict=True):
         for label, x in region.results.items():
-            placed = inner.placed[x]
-            if forms.get(label, "whole") == "whole":
-                is_term = placed.whole is None and x.dtype in FLOATS
-                forms[label] = placed.rows or ("term" if is_term else "whole")
-    return forms
+            distributed = inner.distributed[x]
+            if placements.get(label, "replicate") == "replicate":
+                is_partial = distributed.replicated is None and x.dtype in FLOATS
+                placements[label] = distributed.sharding or (
+                    "partial" if is_partial else "replicate"
+                )
+    return placements
 
 
-def _remade(value: Value, inputs: Sequence[Value], shape: Shape | None = None) -> Value:
+def _with_inputs(value: Value, inputs: Sequence[Value], shape: Shape | None = None) -> Value:
     if shape is None and all(map(operator.is_, inputs, value.inputs)):
         return value
-    made = value.with_inputs(inputs)
+    copy = value.with_inputs(inputs)
     if shape is not None:
-        made.shape = shape
-        if "shape" in made.attributes:
-            made.attributes = {**made.attributes, "shape": shape}
-    return made
+        copy.shape = shape
+        if "shape" in copy.attributes:
+            copy.attributes = {**copy.attributes, "shape": shape}
+    return copy

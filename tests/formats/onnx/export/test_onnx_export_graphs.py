@@ -1,4 +1,4 @@
-"""Exported graphs in onnxruntime: open sizes, control flow, derivatives and awkward numbers."""
+"""Exported graphs in onnxruntime: dynamic sizes, control flow, derivatives and edge values."""
 
 import itertools
 
@@ -154,7 +154,7 @@ def test_control_flow_to_the_second_derivative(build, tmp_path):
     dx, dw = sd.grad(y * y, [x, w])
     feeds = [{"x": normal(rows, 3), "n": steps} for rows, steps in [(4, 3), (1, 1), (2, 0), (0, 2)]]
     outputs = [y, dx, dw, *sd.grad(dw * dw, [x])]
-    # Loaded, the length of an inner loop's tape would be a size that an outer loop decides.
+    # Loaded, the length of an inner loop's residuals would depend on an outer loop.
     assert_exports(sd, outputs, tmp_path, *feeds, tolerance=1e-4, loads=build is not nesting)
 
 
@@ -178,7 +178,7 @@ def test_draws_without_a_seed_differ_and_the_gradient_sees_the_same_one(tmp_path
     assert np.abs(np.corrcoef([first, second, again]) - np.eye(3)).max() < 0.05
 
 
-def awkward(dtype):
+def edge_values(dtype):
     if dtype == "bool":
         return np.array([False, True, True])
     if "int" not in dtype:
@@ -192,8 +192,8 @@ def awkward(dtype):
     ["bool", "float16", "bfloat16", "float32", "float64"]
     + [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)],
 )
-def test_every_dtype_at_its_awkward_values(dtype, tmp_path):
-    numbers, sd = awkward(dtype), SameDiff()
+def test_every_dtype_at_its_edge_values(dtype, tmp_path):
+    numbers, sd = edge_values(dtype), SameDiff()
     # onnxruntime's Python interface has no bfloat16.
     outside = "float32" if dtype == "bfloat16" else dtype
     a, b = (grid.astype(outside) for grid in np.meshgrid(numbers, numbers))

@@ -224,7 +224,7 @@ def test_other_opsets(operator, function, x, opset, tmp_path):
 
 
 @pytest.mark.parametrize(("operator", "function", "x"), ROWS)
-def test_open_sizes(operator, function, x, tmp_path):
+def test_dynamic_sizes(operator, function, x, tmp_path):
     sd, feeds, outputs = built(function, x, [None] * x.ndim)
     assert_right_at_other_sizes(exported(sd, outputs, tmp_path), sd, feeds, outputs, 1e-5)
 

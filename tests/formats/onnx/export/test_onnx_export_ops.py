@@ -26,7 +26,7 @@ def with_floats_as(dtype, case):
     return replace(case, args=args)
 
 
-def with_open_sizes(case):
+def with_dynamic_sizes(case):
     def shape_of(x):
         kept = x.shape[-1:] if case.op in INDEXED_BY_ROWS and x.dtype.kind == "i" else ()
         return (None,) * (x.ndim - len(kept)) + kept
@@ -59,19 +59,19 @@ def test_fixed_sizes_and_loading_back(case, tmp_path):
 
 
 @pytest.mark.parametrize("case", EXPORTED, ids=str)
-def test_open_sizes(case, tmp_path):
-    sd, feeds, outputs = with_open_sizes(with_floats_as("float32", case))
+def test_dynamic_sizes(case, tmp_path):
+    sd, feeds, outputs = with_dynamic_sizes(with_floats_as("float32", case))
     assert_right_at_other_sizes(exported(sd, outputs, tmp_path), sd, feeds, outputs, 1e-5)
 
 
 @pytest.mark.parametrize(
     "case",
-    # A determinant's slopes are cofactors, which come from a factorisation.
+    # A determinant's derivatives are cofactors, which come from a factorisation.
     [x for x in EXPORTED if is_differentiable(x) and x.op != "matrix_determinant"],
     ids=str,
 )
-def test_gradients_at_open_sizes(case, tmp_path):
-    sd, feeds, outputs = with_open_sizes(with_floats_as("float32", case))
+def test_gradients_at_dynamic_sizes(case, tmp_path):
+    sd, feeds, outputs = with_dynamic_sizes(with_floats_as("float32", case))
     total = sum(samediff.math.sin(y).sum() for y in outputs if y.dtype.kind == "f")
     gradients = sd.grad(total, [x for x in feeds if x.dtype.kind == "f"])
     assert_right_at_other_sizes(exported(sd, gradients, tmp_path), sd, feeds, gradients, 5e-5)

@@ -13,7 +13,7 @@ from samediff import SameDiff, execute
 rng = np.random.default_rng(11)
 
 
-def spread(low, high, count=300):
+def log_spaced(low, high, count=300):
     """Evenly in the logarithm, and exact in float32."""
     return np.exp(rng.uniform(np.log(low), np.log(high), count)).astype("float32").astype(float)
 
@@ -25,8 +25,8 @@ def computed(function, arrays, folder):
     return run(dict(zip(inputs, arrays, strict=True)))[0]
 
 
-ANY = np.concatenate([spread(1e-9, 9), -spread(1e-9, 9), spread(1, 80)])
-FRACTIONS, SHAPES = spread(1e-9, 1), spread(1e-2, 1e3)
+ANY = np.concatenate([log_spaced(1e-9, 9), -log_spaced(1e-9, 9), log_spaced(1, 80)])
+FRACTIONS, SHAPES = log_spaced(1e-9, 1), log_spaced(1e-2, 1e3)
 ORDERS = rng.integers(0, 40, 300).astype(float)
 # Each has its expected values, its arguments, and its relative error in float64.
 FUNCTIONS = {
@@ -41,16 +41,16 @@ FUNCTIONS = {
     "atan2": (np.arctan2, [ANY, rng.permutation(ANY)], 1e-15),
     "sinh": (np.sinh, [ANY], 1e-15),
     "cosh": (np.cosh, [ANY], 1e-15),
-    "asinh": (np.arcsinh, [np.concatenate([ANY, spread(1, 1e30)])], 1e-15),
-    "acosh": (np.arccosh, [spread(1, 1e12)], 1e-15),
+    "asinh": (np.arcsinh, [np.concatenate([ANY, log_spaced(1, 1e30)])], 1e-15),
+    "acosh": (np.arccosh, [log_spaced(1, 1e12)], 1e-15),
     "atanh": (np.arctanh, [-FRACTIONS], 1e-15),
     "lgamma": (special.gammaln, [ANY], 1e-12),
     "digamma": (special.digamma, [ANY], 1e-12),
-    "polygamma": (special.polygamma, [ORDERS, spread(1, 50)], 1e-13),
-    "zeta": (special.zeta, [spread(1.001, 9), SHAPES], 1e-14),
-    "igamma": (special.gammainc, [SHAPES, SHAPES * spread(0.7, 1.4)], 1e-12),
-    "igammac": (special.gammaincc, [spread(1e-20, 9), spread(1e-9, 40)], 1e-12),
-    "betainc": (special.betainc, [spread(0.01, 9), SHAPES, spread(1e-4, 1)], 1e-11),
+    "polygamma": (special.polygamma, [ORDERS, log_spaced(1, 50)], 1e-13),
+    "zeta": (special.zeta, [log_spaced(1.001, 9), SHAPES], 1e-14),
+    "igamma": (special.gammainc, [SHAPES, SHAPES * log_spaced(0.7, 1.4)], 1e-12),
+    "igammac": (special.gammaincc, [log_spaced(1e-20, 9), log_spaced(1e-9, 40)], 1e-12),
+    "betainc": (special.betainc, [log_spaced(0.01, 9), SHAPES, log_spaced(1e-4, 1)], 1e-11),
 }
 EDGES = [0.0, -0.0, 1, -1, 2, 3, 0.5, -2.25, 710, np.inf, -np.inf, np.nan]
 

@@ -135,7 +135,7 @@ def test_a_seeded_dropout_keeps_its_mask(path):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_batch_norm_goes_on_learning_its_statistics(dtype, path):
+def test_batch_norm_keeps_learning_its_statistics(dtype, path):
     sd, rows = SameDiff(), ROWS.astype(dtype).reshape(2, 4, 2)
     sd.batch_norm(sd.placeholder("x", dtype, ("n", 4, 2)), axis=-1, momentum=0.25, name="y")
     back = twice_saved(sd, path)

@@ -1,4 +1,4 @@
-"""What all kernels for a CPU share: their tasks, and the loop over strips of lanes."""
+"""What all CPU kernels share: the split into parallel tasks, and the vectorised inner loop."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ from samediff.compiler.loop_ir.steps import Axis, Store, store_expressions
 from samediff.core.dtypes import BOOL, INT64, DType
 from samediff.shapes.sizes import Size
 
-# A task should take a few microseconds at least: this many simple operations on elements.
+# Work is counted in simple operations on elements. A task should take a few microseconds at least.
 _TASK_WORK = 1 << 17
-# Less is still worth a thread of its own, which is likely to have the data in its cache.
+# One task per thread pays off sooner, since each thread probably has its data in its cache.
 _THREAD_WORK = 1 << 14
 _MAX_TASKS = 1024
-# A kernel looks out for Ctrl-C after about this much work, which takes milliseconds.
-_POLLED_WORK, _MAX_POLLS = 1 << 24, 1 << 20
+# A kernel polls for Ctrl-C after about this much work, which takes milliseconds.
+_WORK_PER_POLL, _MAX_POLLS = 1 << 24, 1 << 20
 # What a load or a store is taken to cost, in simple operations, when sizing tasks.
 ACCESS_COST = 2
 _SHORT_BODY = 16
@@ -34,7 +34,7 @@ def lanes_for(size: Size, target: Target) -> int:
 
 
 class KernelCode(Arguments):
-    """Takes a kernel's arguments from the frame."""
+    """One function of a CPU kernel, with the kernel's arguments loaded from the frame."""
 
     def __init__(self, code: Code, signature: Signature, target: Target) -> None:
         super().__init__(code, signature)
@@ -47,10 +47,10 @@ class KernelCode(Arguments):
                 self._sizes[item] = code.word("%frame", entry)
 
     def fail(self, number: int, value: Int) -> None:
-        self._claim(self.code.at("i64", "%frame", abi.FAILURE), number, value)
+        self._record_failure(self.code.at("i64", "%frame", abi.FAILURE), number, value)
 
-    def share(self, units: Int) -> tuple[Int, Int]:
-        """This task's part of the units."""
+    def task_range(self, units: Int) -> tuple[Int, Int]:
+        """The start and stop of the work units that this task runs."""
         number, count = self.code.int("%number"), self.code.int("%count")
         return units * number // count, units * (number + 1) // count
 
@@ -59,24 +59,27 @@ def define_kernel(
     name: str,
     signature: Signature,
     target: Target,
-    measure: Callable[[KernelCode], tuple[Int, Int]],
+    estimate: Callable[[KernelCode], tuple[Int, Int]],
     task: Callable[[KernelCode], None],
 ) -> Module:
-    """A kernel whose tasks share independent units. `measure` gives their number and total work."""
+    """Define a kernel whose independent units of work are divided among parallel tasks.
+
+    `estimate` emits the number of units and their total work. `task` emits the body of a task.
+    """
     module = Module()
     task(KernelCode(module.function("task", abi.TASK_PARAMETERS, export=False), signature, target))
     code = module.function(name, abi.STEP_PARAMETERS)
-    units, work = measure(KernelCode(code, signature, target))
-    one_each = (work // _THREAD_WORK).minimum(code.word("%frame", abi.THREADS))
-    count = (work // _TASK_WORK).maximum(one_each).maximum(1).minimum(units).minimum(_MAX_TASKS)
-    polled = (work // _POLLED_WORK).minimum(units).minimum(_MAX_POLLS)
+    units, work = estimate(KernelCode(code, signature, target))
+    threads = (work // _THREAD_WORK).minimum(code.word("%frame", abi.THREADS))
+    count = (work // _TASK_WORK).maximum(threads).maximum(1).minimum(units).minimum(_MAX_TASKS)
+    polled = (work // _WORK_PER_POLL).minimum(units).minimum(_MAX_POLLS)
     frame = ("ptr", "%frame"), ("ptr", "%arguments")
     code.call("void", abi.PARALLEL_FOR, *frame, ("ptr", "@task"), ("i64", count), ("i64", polled))
     return module
 
 
 class Strip(Point):
-    """Vector values at neighbouring positions of one axis, beside a point that lacks the axis."""
+    """Emits vector code for `lanes` consecutive positions of one axis, at `point` in the others."""
 
     def __init__(
         self,
@@ -106,8 +109,8 @@ class Strip(Point):
             total = self.operation("add", INT64, total, step)
         return total
 
-    def _place(self, access: Access) -> tuple[str, bool]:
-        """One address if the lanes are neighbours in memory, or else a vector of them."""
+    def _addresses(self, access: Access) -> tuple[str, bool]:
+        """(address, True) if the lanes are contiguous, or else (vector of addresses, False)."""
         if access.index.stride(self.axis) == 1 and not self._varying(access.index):
             return self.point.address(access, self.start), True
         kind, base = (
@@ -124,19 +127,19 @@ class Strip(Point):
             lowest = self.point.address(access, self.start * -1 - (self.lanes - 1))
             mask = self.mask and self._reversed(self.mask, BOOL)
             return self._reversed(self.load(lowest, dtype, mask), dtype)
-        if self.lanes > 1 and self.mask is None and _is_spaced(index, self.axis):
+        if self.lanes > 1 and self.mask is None and _is_strided(index, self.axis):
             stride = self._stride(index)
-            return self.picked(self.point.address(access, self.start * stride), stride, dtype)
-        place, is_dense = self._place(access)
-        return (self.load if is_dense else self.gather)(place, dtype, self.mask)
+            return self.strided_load(self.point.address(access, self.start * stride), stride, dtype)
+        addresses, is_dense = self._addresses(access)
+        return (self.load if is_dense else self.gather)(addresses, dtype, self.mask)
 
     def _reversed(self, vector: str, dtype: DType) -> str:
         return self.shuffle(self.type(dtype), vector, "poison", range(self.lanes)[::-1])
 
     def _write(self, access: Access, value: str) -> None:
-        place, is_dense = self._place(access)
+        addresses, is_dense = self._addresses(access)
         write = self.store if is_dense else self.scatter
-        write(value, place, memory_type(access.buffer.dtype), self.mask)
+        write(value, addresses, memory_type(access.buffer.dtype), self.mask)
 
 
 def vector_loop(
@@ -149,39 +152,39 @@ def vector_loop(
     values: Sequence[Expr] = (),
     supplied: Sequence[Expr] = (),
 ) -> None:
-    """Run `body`, which may evaluate `stores` and `values`, for each strip of a span of the axis.
+    """Emit a vectorised loop over a span of the axis, calling `body` for each strip.
 
-    The span starts at a multiple of `lanes`. What does not change along it is computed once.
-    The body itself provides the `supplied` expressions.
+    The span must start at a multiple of `lanes`. `body` may evaluate `stores` and `values`, whose
+    loop-invariant parts are hoisted. `body` itself provides the `supplied` expressions.
     """
     code = point.code
     point = point.moved([], [])
     roots = [*values, *store_expressions(stores)]
     changes = varying(roots, [axis.number], supplied)
     changing = [expr for expr in changes if changes[expr] and expr not in supplied]
-    wide = Vectors(code, lanes)
+    vec = Vectors(code, lanes)
     for expr in (*roots, *(arg for each in changing for arg in each.args)):
-        if not changes.get(expr) and expr not in wide.known:
-            wide.known[expr] = wide.splat(point.value(expr), scalar_type(expr.dtype))
+        if not changes.get(expr) and expr not in vec.known:
+            vec.known[expr] = vec.splat(point.value(expr), scalar_type(expr.dtype))
     for index in (*(store.access.index for store in stores), *map(index_of, changing)):
         if index is not None:
             point.offset(index)
 
     start, stop = span
-    is_whole = lanes == 1 or (isinstance(axis.size, int) and axis.size % lanes == 0)
-    # Making a mask for every strip costs a short body more than a second copy of it does.
+    is_exact = lanes == 1 or (isinstance(axis.size, int) and axis.size % lanes == 0)
+    # For a short body, a separate masked tail loop is cheaper than a mask on every strip.
     is_short = isinstance(axis.size, int) and len(changing) <= _SHORT_BODY
-    picks = any(x.op == "load" and _is_spaced(x.detail.index, axis.number) for x in changing)
+    strided = any(x.op == "load" and _is_strided(x.detail.index, axis.number) for x in changing)
     assert isinstance(point.kernel, KernelCode)
-    if not is_whole and (is_short or picks or not point.kernel.target.has_mask_registers):
-        whole_stop = stop // lanes * lanes
-        with code.range(start, whole_stop, lanes) as at:
-            body(Strip(point, axis.number, at, lanes, None, wide.known))
-        start = whole_stop
+    if not is_exact and (is_short or strided or not point.kernel.target.has_mask_registers):
+        tail_start = stop // lanes * lanes
+        with code.range(start, tail_start, lanes) as at:
+            body(Strip(point, axis.number, at, lanes, None, vec.known))
+        start = tail_start
     with code.range(start, stop, lanes) as at:
-        mask = None if is_whole else wide.first_lanes(stop - at)
-        body(Strip(point, axis.number, at, lanes, mask, wide.known))
+        mask = None if is_exact else vec.first_lanes(stop - at)
+        body(Strip(point, axis.number, at, lanes, mask, vec.known))
 
 
-def _is_spaced(index: Index, axis: int) -> bool:
+def _is_strided(index: Index, axis: int) -> bool:
     return index.stride(axis) not in (-1, 0, 1) and not index.computed

@@ -18,12 +18,12 @@ from samediff.backends.cpu.kernels.elements import (
     lanes_for,
     vector_loop,
 )
-from samediff.backends.cpu.python.interrupts import stretches
+from samediff.backends.cpu.python.interrupts import poll_chunks
+from samediff.backends.llvm.accumulators import emit_combine, emit_neutral
 from samediff.backends.llvm.builder import Int, Module, Variable, product
 from samediff.backends.llvm.points import Point, memory_type, varying
 from samediff.backends.llvm.signature import Signature
 from samediff.backends.llvm.target import Target
-from samediff.backends.llvm.totals import combined, neutral
 from samediff.backends.llvm.vectors import Vectors, scalar_type
 from samediff.compiler.loop_ir import expr as ir
 from samediff.compiler.loop_ir.expr import Expr
@@ -38,25 +38,25 @@ from samediff.compiler.loop_ir.steps import (
 )
 from samediff.shapes import sizes
 
-# Small enough for a chunk of totals to stay in the first-level cache.
+# Small enough for a chunk of accumulators to stay in the L1 cache.
 _CHUNK = 1024
-# A transpose takes a line for each element of a chunk, and goes down the rows while those last.
+# A transpose touches one cache line per element of a chunk, and reuses those lines for later rows.
 _TRANSPOSED_CHUNK = 32
 _CHUNKS_PER_POLL = 1024
 
 
 def loop_module(name: str, kernel: LoopKernel, signature: Signature, target: Target) -> Module:
-    nest = _AlongRows if kernel.along_reduced else _AcrossRows
+    emitter = _InnerReduction if kernel.along_reduced else _OuterReduction
     return define_kernel(
         name,
         signature,
         target,
-        measure=lambda code: nest(kernel, code).measure(),
-        task=lambda code: nest(kernel, code).run(),
+        estimate=lambda code: emitter(kernel, code).estimate(),
+        task=lambda code: emitter(kernel, code).run(),
     )
 
 
-class _Nest:
+class _LoopEmitter:
     def __init__(self, kernel: LoopKernel, code: KernelCode) -> None:
         self.kernel, self.context, self.code = kernel, code, code.code
         self.outer, self.inner = list(kernel.kept), list(kernel.reduced)
@@ -66,6 +66,7 @@ class _Nest:
         self.blocks = code.size(1 if kernel.blocks is None else kernel.blocks)
         self.in_order = any(store.in_order for store in kernel.stores)
         self.lanes = self._choose_lanes()
+        self.vec = Vectors(self.code, self.lanes)
         self.transposes = not (kernel.stages or self.in_order) and any(
             x.index.stride(self.axis.number) not in (-1, 0, 1)
             and any(x.index.stride(axis.number) == 1 for axis in self.outer)
@@ -76,9 +77,9 @@ class _Nest:
 
     def _choose_lanes(self) -> int:
         for index in (store.access.index for store in self.kernel.stores if store.in_order):
-            picks_vary = any(varying(index.positions, [self.axis.number]).values())
-            if picks_vary or index.stride(self.axis.number) == 0:
-                return 1  # two lanes could aim at one address
+            indices_vary = any(varying(index.positions, [self.axis.number]).values())
+            if indices_vary or index.stride(self.axis.number) == 0:
+                return 1  # two lanes could store to one address
         return lanes_for(self.axis.size, self.context.target)
 
     def extents(self, axes: Sequence[Axis]) -> list[Int]:
@@ -88,26 +89,28 @@ class _Nest:
         chunks = self.code.int(1) if self.kernel.along_reduced else self.chunks
         return [self.blocks, *self.extents(self.outer), chunks]
 
-    def measure(self) -> tuple[Int, Int]:
+    def estimate(self) -> tuple[Int, Int]:
         kernel = self.kernel
-        bodies = [total.args[0] for stage in kernel.stages for total in stage.reductions]
+        bodies = [reduction.args[0] for stage in kernel.stages for reduction in stage.reductions]
         cost = ir.cost([*bodies, *store_expressions(kernel.stores)])
         cost += ACCESS_COST * (len(kernel.accesses()) + len(bodies))
         elements = product(self.code, self.extents([*kernel.kept, *kernel.reduced]))
-        return self._shares(), elements * cost
+        return self._parallel_units(), elements * cost
 
-    def _shares(self) -> Int:
-        """How many runs of units may be done in any order."""
-        apart = self.outer[: self.kernel.independent]
-        return product(self.code, self.extents(apart) if self.in_order else self.unit_extents())
+    def _parallel_units(self) -> Int:
+        """How many groups of units may run in any order."""
+        axes = self.outer[: self.kernel.independent]
+        return product(self.code, self.extents(axes) if self.in_order else self.unit_extents())
 
     @contextmanager
     def units(self) -> Iterator[tuple[Point, Int]]:
         extents = self.unit_extents()
-        start, stop = self.context.share(self._shares())
+        start, stop = self.context.task_range(self._parallel_units())
         if self.in_order:
-            each = product(self.code, extents[1 + len(self.outer[: self.kernel.independent]) :])
-            start, stop = start * each, stop * each
+            per_group = product(
+                self.code, extents[1 + len(self.outer[: self.kernel.independent]) :]
+            )
+            start, stop = start * per_group, stop * per_group
         order = extents[-1:] + extents[:-1] if self.transposes else extents
         with self._grid(order, start, stop, is_long=self.in_order) as position:
             block, *outer, chunk = position[1:] + position[:1] if self.transposes else position
@@ -116,12 +119,12 @@ class _Nest:
 
     @contextmanager
     def reduced_positions(self, point: Point, chunks: Int) -> Iterator[tuple[Point, Int]]:
-        """The part of the reduced positions that belongs to this unit's block."""
+        """Loop over the reduced positions that belong to this unit's block."""
         extents = [*self.extents(self.inner), chunks]
         count = product(self.code, extents)
         block = self.code.int(0) if self.kernel.blocks is None else point.positions[BLOCK_AXIS]
         start, stop = count * block // self.blocks, count * (block + 1) // self.blocks
-        # A whole row is no longer than memory allows, and polls come between rows.
+        # One row is bounded by memory, so it needs no polls within it. Polls come between rows.
         most = sizes.bounds(sizes.product(axis.size for axis in self.kernel.reduced))[1]
         is_long = most > _CHUNKS_PER_POLL and (bool(self.inner) or self.kernel.blocks is not None)
         with self._grid(extents, start, stop, is_long=is_long) as position:
@@ -131,10 +134,10 @@ class _Nest:
     def _grid(
         self, extents: Sequence[Int], start: Int, stop: Int, *, is_long: bool
     ) -> Iterator[list[Int]]:
-        polled = stretches(self.code, start, stop, _CHUNKS_PER_POLL)
+        polled = poll_chunks(self.code, start, stop, _CHUNKS_PER_POLL)
         with (
-            polled if is_long else nullcontext((start, stop)) as stretch,
-            self.code.grid(extents, *stretch) as position,
+            polled if is_long else nullcontext((start, stop)) as poll_chunk,
+            self.code.grid(extents, *poll_chunk) as position,
         ):
             yield position
 
@@ -142,60 +145,58 @@ class _Nest:
         return chunk * self.chunk, (chunk * self.chunk + self.chunk).minimum(self.length)
 
 
-class _AcrossRows(_Nest):
-    """Lanes hold different results. Their running totals are rows on the stack."""
+class _OuterReduction(_LoopEmitter):
+    """A map, or a reduction over outer axes.
+
+    Each lane has its own result, kept on the stack.
+    """
 
     def run(self) -> None:
         with self.units() as (point, chunk):
             self._span = self.span(chunk)
-            self._totals: dict[Expr, str] = {}
+            self._accumulators: dict[Expr, str] = {}
             for stage in self.kernel.stages:
                 self._run_stage(point, stage)
             self._sweep(point, self.kernel.results, {})
 
     def _run_stage(self, point: Point, stage: Stage) -> None:
-        wide = Vectors(self.code, self.lanes)
-        rows = {
+        accumulators = {
             x: self.code.stack(scalar_type(memory_type(x.dtype)), _CHUNK) for x in stage.reductions
         }
         with self.code.range(*self._span, self.lanes) as at:
-            for total, row in rows.items():
-                self._set(row, at, total, neutral(wide, total.detail, total.dtype))
+            for reduction, array in accumulators.items():
+                self._set(array, at, reduction, _neutral(self.vec, reduction))
         with self.reduced_positions(point, self.code.int(1)) as (inside, _):
-            self._sweep(inside, stage.stores, rows)
-        self._totals |= rows
+            self._sweep(inside, stage.stores, accumulators)
+        self._accumulators |= accumulators
 
-    def _sweep(self, point: Point, stores: Sequence[Store], rows: dict[Expr, str]) -> None:
+    def _sweep(self, point: Point, stores: Sequence[Store], accumulators: dict[Expr, str]) -> None:
         def body(strip: Strip) -> None:
-            for total, row in self._totals.items():
-                strip.known[total] = self._get(row, strip.start, total)
-            for total, row in rows.items():
-                so_far = self._get(row, strip.start, total)
-                self._set(
-                    row,
-                    strip.start,
-                    total,
-                    combined(strip, total.detail, total.dtype, so_far, strip.value(total.args[0])),
-                )
+            for reduction, array in self._accumulators.items():
+                strip.known[reduction] = self._get(array, strip.start, reduction)
+            for reduction, array in accumulators.items():
+                total = self._get(array, strip.start, reduction)
+                total = _combine(strip, reduction, total, strip.value(reduction.args[0]))
+                self._set(array, strip.start, reduction, total)
             strip.run(stores)
 
-        bodies = [total.args[0] for total in rows]
+        bodies = [reduction.args[0] for reduction in accumulators]
         vector_loop(
-            point, self.axis, self._span, self.lanes, body, stores, bodies, list(self._totals)
+            point, self.axis, self._span, self.lanes, body, stores, bodies, list(self._accumulators)
         )
 
-    def _slot(self, row: str, at: Int, total: Expr) -> str:
-        return self.code.at(scalar_type(memory_type(total.dtype)), row, at - self._span[0])
+    def _slot(self, array: str, at: Int, reduction: Expr) -> str:
+        return self.code.at(scalar_type(memory_type(reduction.dtype)), array, at - self._span[0])
 
-    def _get(self, row: str, at: Int, total: Expr) -> str:
-        return Vectors(self.code, self.lanes).load(self._slot(row, at, total), total.dtype)
+    def _get(self, array: str, at: Int, reduction: Expr) -> str:
+        return self.vec.load(self._slot(array, at, reduction), reduction.dtype)
 
-    def _set(self, row: str, at: Int, total: Expr, value: str) -> None:
-        Vectors(self.code, self.lanes).store(value, self._slot(row, at, total), total.dtype)
+    def _set(self, array: str, at: Int, reduction: Expr, value: str) -> None:
+        self.vec.store(value, self._slot(array, at, reduction), reduction.dtype)
 
 
-class _AlongRows(_Nest):
-    """Lanes hold parts of one result, and are folded together at the end of each stage."""
+class _InnerReduction(_LoopEmitter):
+    """A reduction along the contiguous axis. The lanes are combined at the end of each stage."""
 
     def run(self) -> None:
         with self.units() as (point, _):
@@ -204,46 +205,51 @@ class _AlongRows(_Nest):
             point.run(self.kernel.results)
 
     def _run_stage(self, point: Point, stage: Stage) -> None:
-        wide = Vectors(self.code, self.lanes)
+        vec = self.vec
 
         def accumulators() -> dict[Expr, Variable]:
             return {
-                x: self.code.variable(wide.type(x.dtype), neutral(wide, x.detail, x.dtype))
-                for x in stage.reductions
+                x: self.code.variable(vec.type(x.dtype), _neutral(vec, x)) for x in stage.reductions
             }
 
         def body(strip: Strip) -> None:
-            for total, variable in of_chunk.items():
-                part = strip.value(total.args[0])
+            for reduction, variable in per_chunk.items():
+                part = strip.value(reduction.args[0])
                 if strip.mask is not None:
-                    part = wide.select(
-                        strip.mask, part, neutral(wide, total.detail, total.dtype), total.dtype
-                    )
-                variable.set(combined(wide, total.detail, total.dtype, variable.get(), part))
+                    empty = _neutral(vec, reduction)
+                    part = vec.select(strip.mask, part, empty, reduction.dtype)
+                variable.set(_combine(vec, reduction, variable.get(), part))
             strip.run(stage.stores)
 
-        # Each chunk has totals of its own, which keeps the rounding error of long sums small.
+        # Each chunk has its own accumulators, which keeps the rounding error of long sums small.
         overall = accumulators()
         with self.reduced_positions(point, self.chunks) as (inside, chunk):
-            of_chunk = accumulators()
-            bodies = [total.args[0] for total in stage.reductions]
+            per_chunk = accumulators()
+            bodies = [reduction.args[0] for reduction in stage.reductions]
             vector_loop(inside, self.axis, self.span(chunk), self.lanes, body, stage.stores, bodies)
-            for total, variable in overall.items():
-                variable.set(
-                    combined(wide, total.detail, total.dtype, variable.get(), of_chunk[total].get())
-                )
-        for total, variable in overall.items():
-            point.known[total] = _fold_lanes(wide, total, variable.get())
+            for reduction, variable in overall.items():
+                total = _combine(vec, reduction, variable.get(), per_chunk[reduction].get())
+                variable.set(total)
+        for reduction, variable in overall.items():
+            point.known[reduction] = _fold_lanes(vec, reduction, variable.get())
 
 
-def _fold_lanes(vectors: Vectors, total: Expr, value: str) -> str:
-    lanes, kind = vectors.lanes, vectors.type(total.dtype)
+def _fold_lanes(vec: Vectors, reduction: Expr, value: str) -> str:
+    lanes, kind = vec.lanes, vec.type(reduction.dtype)
     if lanes == 1:
         return value
     if lanes == 2:
-        halves = [vectors.code.let(f"extractelement {kind} {value}, i32 {i}") for i in (0, 1)]
+        halves = [vec.code.let(f"extractelement {kind} {value}, i32 {i}") for i in (0, 1)]
     else:
-        picks = range(lanes // 2), range(lanes // 2, lanes)
-        halves = [vectors.shuffle(kind, value, "poison", half) for half in picks]
-    narrower = Vectors(vectors.code, lanes // 2)
-    return _fold_lanes(narrower, total, combined(narrower, total.detail, total.dtype, *halves))
+        lane_ranges = range(lanes // 2), range(lanes // 2, lanes)
+        halves = [vec.shuffle(kind, value, "poison", half) for half in lane_ranges]
+    narrower = Vectors(vec.code, lanes // 2)
+    return _fold_lanes(narrower, reduction, _combine(narrower, reduction, *halves))
+
+
+def _neutral(vec: Vectors, reduction: Expr) -> str:
+    return emit_neutral(vec, reduction.detail, reduction.dtype)
+
+
+def _combine(vec: Vectors, reduction: Expr, a: str, b: str) -> str:
+    return emit_combine(vec, reduction.detail, reduction.dtype, a, b)

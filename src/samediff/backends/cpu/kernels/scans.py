@@ -1,7 +1,8 @@
 """Code for scan kernels.
 
-Lanes hold different scans, whose states are a row on the stack. A unit of work is one chunk of
-them, from one end of the scanned axis to the other. A scan along the contiguous axis has one lane.
+Each lane holds an independent scan, and the states are an array on the stack. A unit of work runs
+one chunk of these scans along the whole scanned axis. A scan along the contiguous axis has one
+lane.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from samediff.backends.cpu.kernels.elements import (
     lanes_for,
     vector_loop,
 )
-from samediff.backends.cpu.python.interrupts import stretches
+from samediff.backends.cpu.python.interrupts import poll_chunks
 from samediff.backends.llvm.builder import Int, Module, product
 from samediff.backends.llvm.points import Point
 from samediff.backends.llvm.signature import Signature
@@ -33,7 +34,7 @@ def scan_module(name: str, kernel: ScanKernel, signature: Signature, target: Tar
         name,
         signature,
         target,
-        measure=lambda context: _measure(kernel, context),
+        estimate=lambda context: _measure(kernel, context),
         task=lambda context: _run(kernel, context),
     )
 
@@ -52,7 +53,7 @@ def _measure(kernel: ScanKernel, context: KernelCode) -> tuple[Int, Int]:
 
 def _run(kernel: ScanKernel, context: KernelCode) -> None:
     code, extents = context.code, _unit_extents(kernel, context)
-    with code.grid(extents, *context.share(product(code, extents))) as (*outer, chunk):
+    with code.grid(extents, *context.task_range(product(code, extents))) as (*outer, chunk):
         start = chunk * _CHUNK
         stop = (start + _CHUNK).minimum(context.size(kernel.across.size))
         point = Point(context, {}).moved(kernel.outer, outer)
@@ -61,21 +62,21 @@ def _run(kernel: ScanKernel, context: KernelCode) -> None:
 
 def _scan_chunk(kernel: ScanKernel, point: Point, span: tuple[Int, Int], lanes: int) -> None:
     context, code, dtype = point.kernel, point.code, kernel.state.dtype
-    wide = Vectors(code, lanes)
+    vec = Vectors(code, lanes)
     states = code.stack(scalar_type(dtype), _CHUNK)
 
     def slot(at: Int) -> str:
         return code.at(scalar_type(dtype), states, at - span[0])
 
     def advance(strip: Strip) -> None:
-        strip.known[kernel.state] = wide.load(slot(strip.start), dtype)
-        wide.store(strip.value(kernel.following), slot(strip.start), dtype)
+        strip.known[kernel.state] = vec.load(slot(strip.start), dtype)
+        vec.store(strip.value(kernel.next_state), slot(strip.start), dtype)
         strip.run([kernel.store])
 
-    with code.range(*span, wide.lanes) as at:
-        wide.store(wide.literal(kernel.start, dtype), slot(at), dtype)
+    with code.range(*span, vec.lanes) as at:
+        vec.store(vec.literal(kernel.start, dtype), slot(at), dtype)
     length = context.size(kernel.along.size)
-    with stretches(code, 0, length, _STEPS_PER_POLL) as stretch, code.range(*stretch) as step:
+    with poll_chunks(code, 0, length, _STEPS_PER_POLL) as bounds, code.range(*bounds) as step:
         inside = point.moved([kernel.along], [step])
-        needs = [kernel.store], [kernel.following], [kernel.state]
-        vector_loop(inside, kernel.across, span, wide.lanes, advance, *needs)
+        roots = [kernel.store], [kernel.next_state], [kernel.state]
+        vector_loop(inside, kernel.across, span, vec.lanes, advance, *roots)

@@ -1,4 +1,8 @@
-"""Code for nests. Each thread fills in a frame of its own, and calls the inner kernels with it."""
+"""Code for tiled regions (fused attention).
+
+A unit of work is one tile of rows of one matrix. Each thread fills in a frame of its own for the
+tile, and calls the region's inner kernels with that frame.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +12,7 @@ from dataclasses import dataclass, field
 from samediff.backends.cpu import abi
 from samediff.backends.cpu.kernels.elements import KernelCode, define_kernel
 from samediff.backends.cpu.kernels.gemm.packing import with_packing
-from samediff.backends.cpu.python.interrupts import stretches
+from samediff.backends.cpu.python.interrupts import poll_chunks
 from samediff.backends.llvm.builder import Int, Module, product
 from samediff.backends.llvm.signature import Signature
 from samediff.backends.llvm.target import Target
@@ -22,16 +26,16 @@ from samediff.shapes.sizes import Size, Symbol
 
 # How many threads a launch sets memory aside for.
 PLANNED_THREADS = Symbol("threads")
-# Enough to repay packing the keys and values, and few enough for their scores to stay in the cache.
-_MAX_ROWS = 128
-# A unit is never too small to share out.
+# Enough rows to repay packing the keys and values, and few enough to keep the scores in cache.
+_MAX_TILE_ROWS = 128
+# The nominal work of a tile, which is always enough to be worth a thread.
 _UNIT_WORK = 1 << 16
 _UNITS_PER_POLL = 8
 
 
 @dataclass(frozen=True)
 class _Entry:
-    """A word of the inner frame: an address or 0, plus a linear function of the unit."""
+    """A word of the inner frame: a buffer's address or 0, plus a linear function of the tile."""
 
     base: Buffer | None
     # The constant, and then the factors of the positions, the rows and the thread's number.
@@ -47,27 +51,28 @@ class TiledRegionKernel(Step):
     # Each inner kernel's name, and the entries that it takes.
     calls: Sequence[tuple[str, Sequence[int]]]
     scratch: Buffer
-    # These do not bear on the code.
-    nest: TiledRegion = field(compare=False)
+    # These do not affect the generated code.
+    region: TiledRegion = field(compare=False)
     inner: dict[Step, Signature] = field(compare=False)
 
     def accesses(self) -> list[Access]:
-        return [*self.nest.accesses(), Access(self.scratch, Index())]
+        return [*self.region.accesses(), Access(self.scratch, Index())]
 
     def written(self) -> list[Buffer]:
-        return self.nest.written()
+        return self.region.written()
 
     def describe(self) -> str:
-        return self.nest.describe()
+        return self.region.describe()
 
 
-def nest_kernel(nest: TiledRegion, target: Target) -> TiledRegionKernel:
-    cut, steps = nest.cut, with_packing(nest.steps, (), target)
+def tiled_region_kernel(region: TiledRegion, target: Target) -> TiledRegionKernel:
+    tiling, steps = region.tiling, with_packing(region.steps, (), target)
     inner = {step: Signature(step) for step in steps}
-    memory = plan_memory(steps, {*nest.inputs, *nest.outputs})
-    most_rows = {cut.rows: sizes.minimum(cut.extents[-1], _MAX_ROWS)}
+    memory = plan_memory(steps, {*region.inputs, *region.outputs})
+    most_rows = {tiling.rows: sizes.minimum(tiling.extents[-1], _MAX_TILE_ROWS)}
     offsets = memory.offsets(lambda size: sizes.substitute(size, most_rows))
-    scratch, symbols = Buffer(UINT8, offsets[-1] * PLANNED_THREADS.size), (*cut.positions, cut.rows)
+    scratch = Buffer(UINT8, offsets[-1] * PLANNED_THREADS.size)
+    symbols = *tiling.positions, tiling.rows
 
     def entry(item: Buffer | Size) -> _Entry:
         if not isinstance(item, Buffer):
@@ -80,7 +85,7 @@ def nest_kernel(nest: TiledRegion, target: Target) -> TiledRegionKernel:
     calls = [(x.name, [items.index(item) for item in x.arguments]) for x in inner.values()]
     entries, threads = list(map(entry, items)), PLANNED_THREADS.size
     return TiledRegionKernel(
-        nest.ops, cut.extents, nest.in_order, threads, entries, calls, scratch, nest, inner
+        region.ops, tiling.extents, region.in_order, threads, entries, calls, scratch, region, inner
     )
 
 
@@ -89,54 +94,54 @@ def _linear_parts(size: Size, symbols: Sequence[Symbol]) -> list[Size]:
     constant = sizes.substitute(size, origin)
     factors = [sizes.substitute(size, origin | {x: 1}) - constant for x in symbols]
     terms = (factor * x.size for factor, x in zip(factors, symbols, strict=True))
-    assert sum(terms, constant) == size, "a kernel in a nest takes only strides and extents"
+    assert sum(terms, constant) == size, "a kernel in a tiled region takes only strides and extents"
     return [constant, *factors]
 
 
-def nest_module(
+def tiled_region_module(
     name: str, kernel: TiledRegionKernel, signature: Signature, target: Target
 ) -> Module:
     return define_kernel(
         name,
         signature,
         target,
-        measure=lambda context: _Units(kernel, context).measure(),
-        task=lambda context: _Units(kernel, context).run(),
+        estimate=lambda context: _TileEmitter(kernel, context).estimate(),
+        task=lambda context: _TileEmitter(kernel, context).run(),
     )
 
 
-class _Units:
+class _TileEmitter:
     def __init__(self, kernel: TiledRegionKernel, context: KernelCode) -> None:
         self.kernel, self.context, self.code = kernel, context, context.code
         *self.batch, self.rows = map(context.size, kernel.extents)
-        self.runs = self.rows.ceil_div(_MAX_ROWS).maximum(int(kernel.in_order))
+        self.row_tiles = self.rows.ceil_div(_MAX_TILE_ROWS).maximum(int(kernel.in_order))
         self.threads = self.code.word("%frame", abi.THREADS)
         self.matrices = product(self.code, self.batch)
-        self.shares = self.matrices if kernel.in_order else self.matrices * self.runs
+        self.units = self.matrices if kernel.in_order else self.matrices * self.row_tiles
 
-    def measure(self) -> tuple[Int, Int]:
-        tasks = self.shares.minimum(self.threads).minimum(self.context.size(self.kernel.threads))
-        return tasks, self.matrices * self.runs * _UNIT_WORK
+    def estimate(self) -> tuple[Int, Int]:
+        tasks = self.units.minimum(self.threads).minimum(self.context.size(self.kernel.threads))
+        return tasks, self.matrices * self.row_tiles * _UNIT_WORK
 
     def run(self) -> None:
         code, kernel = self.code, self.kernel
         frame = code.stack("i64", abi.HEADER_WORDS + len(kernel.entries))
-        for word in (abi.POOL, abi.OUTERMOST):
+        for word in (abi.POOL, abi.ROOT_FRAME):
             code.set_word(frame, word, code.word("%frame", word))
-        # If there is only one task, its kernels can share their work instead.
+        # With only one task, the inner kernels may use the threads instead.
         code.set_word(frame, abi.THREADS, code.choose(code.int("%count") > 1, 1, self.threads))
-        tables = [code.stack("i64", max(len(taken), 1)) for _, taken in kernel.calls]
-        for table, (_, taken) in zip(tables, kernel.calls, strict=True):
-            for number, entry in enumerate(taken):
+        tables = [code.stack("i64", max(len(arguments), 1)) for _, arguments in kernel.calls]
+        for table, (_, arguments) in zip(tables, kernel.calls, strict=True):
+            for number, entry in enumerate(arguments):
                 code.set_word(table, number, abi.HEADER_WORDS + entry)
-        each = self.runs if kernel.in_order else 1
-        start, stop = (x * each for x in self.context.share(self.shares))
-        height = self.rows.ceil_div(self.runs.maximum(1))
+        per_unit = self.row_tiles if kernel.in_order else 1
+        start, stop = (x * per_unit for x in self.context.task_range(self.units))
+        height = self.rows.ceil_div(self.row_tiles.maximum(1))
         with (
-            stretches(code, start, stop, _UNITS_PER_POLL) as stretch,
-            code.grid([*self.batch, self.runs], *stretch) as (*batch, run),
+            poll_chunks(code, start, stop, _UNITS_PER_POLL) as poll_chunk,
+            code.grid([*self.batch, self.row_tiles], *poll_chunk) as (*batch, tile),
         ):
-            first = run * height
+            first = tile * height
             unit = [code.int(1), *batch, first, (self.rows - first).minimum(height).maximum(0)]
             for number, each_entry in enumerate(kernel.entries, abi.HEADER_WORDS):
                 code.set_word(frame, number, self._value(each_entry, [*unit, code.int("%number")]))

@@ -1,85 +1,77 @@
-"""A native entry point for small calls, in which Python's share would outweigh the arithmetic.
+"""The fast call: a native entry point for small calls, where Python's overhead would dominate.
 
-It checks the feeds, makes the results and runs the steps over an arena on the stack. If anything
-is amiss it returns None, and the usual way converts the feeds or raises the error.
+It checks the feeds, allocates the results and runs the steps with the arena on the stack. On any
+mismatch or failed check it returns None, and the normal path then converts the feeds or raises the
+error.
 """
 
 from __future__ import annotations
 
-import ctypes
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from samediff.backends.cpu import abi
 from samediff.backends.cpu.python import objects
-from samediff.backends.cpu.python.objects import python_address, python_function
 from samediff.backends.cpu.runtime.driver import FILL, WALK, driver
 from samediff.backends.executable import FastCall
 from samediff.backends.llvm import jit, stacks
 from samediff.backends.llvm.builder import Code, Int, Module
+from samediff.backends.llvm.cpython import make_immortal, python_address
 from samediff.core.dtypes import DENSE, Array, DType
 
 ArrayType: TypeAlias = tuple[tuple[int, ...], DType]
 
 MAX_ARENA_BYTES = 1 << 16
 _ENTRY = "samediff_shortcut"
-# The types begin with these. Each array then has its dtype, its rank and its sizes.
+# The header of the `types` array. Each feed and result then has its dtype, rank and sizes.
 _POOL, _FEEDS, _RESULTS, _FIRST_ARRAY = range(4)
-# From CPython's methodobject.h, and NumPy's __multiarray_api.h.
-_METH_O, _NEW_FROM_DESCR = 8, 94
 
 
-def make_shortcut(
+def make_fast_call(
     table: Array,
     plan: Array,
     resident: tuple[Array, ...],
     feeds: Sequence[ArrayType],
     results: Sequence[ArrayType],
     *,
-    keeps: object,
-) -> FastCall:
-    """`keeps` owns the kernels in the table."""
+    owner: object,
+) -> FastCall | None:
+    """A fast call, if this Python and NumPy allow one. `owner` keeps the kernels loaded."""
+    if (bind := _binder()) is None:
+        return None
     arrays = [*feeds, *results]
     described = (word for shape, dtype in arrays for word in (id(dtype), len(shape), *shape))
     types = np.array([driver().pool.address, len(feeds), len(results), *described], np.int64)
-    return _binder()((table, plan, resident, types, arrays, keeps))
+    return bind((table, plan, resident, types, arrays, owner))
 
 
 @functools.cache
-def _binder() -> Callable[[tuple[Any, ...]], FastCall]:
-    capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
-    open_capsule = python_function(
-        "PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
-    )
-    functions = (ctypes.c_int64 * (_NEW_FROM_DESCR + 1)).from_address(open_capsule(capsule, None))
+def _binder() -> Callable[[object], FastCall] | None:
+    """Link the entry point, once. None if a self-test of CPython's or NumPy's internals fails."""
+    if not objects.has_fast_call_layouts() or (new_array := objects.array_constructor()) is None:
+        return None
     used = ("PyTuple_New", "Py_IncRef", "Py_DecRef")
     imports = {f"samediff_{name}": python_address(name) for name in used} | stacks.symbols()
     imports |= {name: driver().library[name] for name in (FILL, WALK)}
-    imports |= {"samediff_new_array": functions[_NEW_FROM_DESCR]}
+    imports |= {"samediff_new_array": new_array}
     imports |= {"samediff_none": id(None), "samediff_ndarray": id(np.ndarray)}
-    library = jit.link([jit.Unit(_ENTRY, shortcut_module, [_ENTRY])], imports)
-    name = ctypes.create_string_buffer(b"shortcut")
-    # A PyMethodDef. Functions point into it, and may outlive Python's own clean-up.
-    method = (ctypes.c_int64 * 4)(ctypes.addressof(name), library[_ENTRY], _METH_O, 0)
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object((library, name, method)))
-    new = python_function(
-        "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
-    )
-    return lambda binding: new(ctypes.addressof(method), binding, None)
+    library = jit.link([jit.Unit(_ENTRY, fast_call_module, [_ENTRY])], imports)
+    make_immortal(library)
+    return objects.builtin_factory(b"fast_call", library[_ENTRY])
 
 
-def shortcut_module() -> Module:
+def fast_call_module() -> Module:
     module = Module()
     for symbol in ("samediff_none", "samediff_ndarray"):
         module.declare("void", symbol, [])
     parameters = "ptr %self, ptr %feeds"
     _define_call(module.function("call", parameters, returns="ptr", export=False))
-    # A function of its own, since the other takes its arena from the stack on entry.
+    # Check the stack in a separate function, since `call` reserves its arena on entry.
     code = module.function(_ENTRY, parameters, returns="ptr")
-    _decline_if(code, stacks.mark_of_thread(code).equals(stacks.UNMARKED))
+    _decline_if(code, stacks.thread_status(code).equals(stacks.STACK_UNCHECKED))
     code.leave(f"ptr {code.call('ptr', 'call', ('ptr', '%self'), ('ptr', '%feeds'))}")
     return module
 
@@ -140,6 +132,7 @@ def _new_array(code: Code, dtype: str, rank: Int, shape: str) -> str:
 
 
 def _decline_if(code: Code, condition: str, dropped: str = "null") -> None:
+    """Emit: if the condition holds, release `dropped` and return None."""
     with code.when(condition):
         code.call("void", "samediff_Py_DecRef", ("ptr", dropped))
         code.call("void", "samediff_Py_IncRef", ("ptr", "@samediff_none"))
@@ -147,6 +140,7 @@ def _decline_if(code: Code, condition: str, dropped: str = "null") -> None:
 
 
 def _raise_if(code: Code, condition: str, dropped: str) -> None:
+    """Emit: if the condition holds, release `dropped` and propagate the pending exception."""
     with code.when(condition):
         code.call("void", "samediff_Py_DecRef", ("ptr", dropped))
         code.leave("ptr null")

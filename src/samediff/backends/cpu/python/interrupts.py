@@ -1,8 +1,9 @@
-"""How long native work lets Python see Ctrl-C.
+"""Lets Ctrl-C interrupt long native work.
 
-Whatever can take long polls now and then. In the main thread, a poll takes the GIL five times a
-second and runs Python's signal handlers. If one raises, the run fails, and every thread that works
-on it leaves at its next poll. The exception stays set, and surfaces when the driver returns.
+Any code that can run long polls at intervals. In the main thread, a poll takes the GIL up to five
+times a second and runs Python's signal handlers. If a handler raises, the run fails, and each of
+its threads returns at its next poll. The exception stays set, and is raised when the driver
+returns.
 """
 
 from __future__ import annotations
@@ -11,13 +12,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from samediff.backends.cpu import abi
-from samediff.backends.cpu.python.objects import python_address
 from samediff.backends.cpu.runtime.timing import nanoseconds
 from samediff.backends.llvm import stacks
-from samediff.backends.llvm.builder import Code, Int, Module, Whole
+from samediff.backends.llvm.builder import Code, Int, IntLike, Module
+from samediff.backends.llvm.cpython import python_address
 
 POLL = "samediff_poll"
-_PERIOD_NS = 200_000_000
+_SIGNAL_CHECK_PERIOD_NS = 200_000_000
 
 
 def symbols() -> dict[str, int]:
@@ -26,7 +27,7 @@ def symbols() -> dict[str, int]:
 
 
 def has_stopped(code: Code, frame: str = "%frame") -> str:
-    """Polls, and gives whether the run has failed."""
+    """Emit a poll. Its result says whether the run has failed."""
     return code.call("i1", POLL, ("ptr", frame))
 
 
@@ -36,8 +37,10 @@ def leave_if_stopped(code: Code) -> None:
 
 
 @contextmanager
-def stretches(code: Code, start: Whole, stop: Whole, length: int) -> Iterator[tuple[Int, Int]]:
-    """Cuts a range up, with a poll between each two parts. The loop within stays free of calls."""
+def poll_chunks(
+    code: Code, start: IntLike, stop: IntLike, length: int
+) -> Iterator[tuple[Int, Int]]:
+    """Split a range into chunks with a poll between them, so that the inner loop has no calls."""
     with code.range(start, stop, length) as first:
         with code.when(first > start):
             leave_if_stopped(code)
@@ -54,19 +57,19 @@ def take_gil(code: Code, frame: str) -> None:
 
 def define_poll(module: Module) -> None:
     code = module.function(POLL, "ptr %own", returns="i1")
-    frame = code.pointer("%own", abi.OUTERMOST)
+    frame = code.pointer("%own", abi.ROOT_FRAME)
     failure = code.at("i64", frame, abi.FAILURE)
     with code.when(
         code.int(code.let(f"load atomic i64, ptr {failure} monotonic, align 8")).differs(0)
     ):
         code.leave("i1 true")
-    with code.when(stacks.mark_of_thread(code).differs(stacks.MAIN)):
+    with code.when(stacks.thread_status(code).differs(stacks.MAIN_THREAD)):
         code.leave("i1 false")
-    now, last = nanoseconds(code), code.word(frame, abi.LAST_LOOK)
-    # Unsigned, so that a clock that was set back is no reason to wait.
-    with code.when(code.let(f"icmp ult i64 {now - last}, {_PERIOD_NS}")):
+    now, last = nanoseconds(code), code.word(frame, abi.LAST_SIGNAL_CHECK)
+    # The comparison is unsigned, so that a clock that was set back does not delay the check.
+    with code.when(code.let(f"icmp ult i64 {now - last}, {_SIGNAL_CHECK_PERIOD_NS}")):
         code.leave("i1 false")
-    code.set_word(frame, abi.LAST_LOOK, now)
+    code.set_word(frame, abi.LAST_SIGNAL_CHECK, now)
     with code.when(last.equals(0)):
         code.leave("i1 false")
     take_gil(code, frame)

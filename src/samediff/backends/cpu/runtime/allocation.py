@@ -19,11 +19,12 @@ from samediff.core import memory
 from samediff.core.dtypes import Array, DType
 
 # Below this, malloc recycles memory by itself.
-_RECYCLED_FROM = 1 << 16
+_MIN_POOLED_BYTES = 1 << 16
 _MAX_POOLED_BYTES = 1 << 29
 _TRIMMED_EVERY = 1 << 24
-# A load can be held up by an earlier store to the same place in another page. NumPy's large arrays
-# start 16 bytes into one, so a result that started at 64 would be stored just ahead of each load.
+# Large arrays are page-aligned to avoid 4K aliasing, where a load waits for an earlier store to the
+# same offset in another page. NumPy's large arrays start 16 bytes into a page, so a result that
+# started at 64 would be stored just ahead of each load.
 _PAGE_BYTES = 4096
 
 _idle_arenas: list[Array] = []
@@ -31,7 +32,7 @@ _idle_arenas: list[Array] = []
 
 def aligned_bytes(count: int) -> Array:
     memory.require(count)
-    alignment = _PAGE_BYTES if count >= _RECYCLED_FROM else ALIGNMENT
+    alignment = _PAGE_BYTES if count >= _MIN_POOLED_BYTES else ALIGNMENT
     try:
         raw = np.empty(count + alignment, np.uint8)
     except MemoryError:
@@ -58,12 +59,12 @@ def take_arena(count: int) -> Array:
 return_arena = _idle_arenas.append
 
 
-def is_recycled(shape: tuple[int, ...], dtype: DType) -> bool:
-    return math.prod(shape) * dtype.itemsize >= _RECYCLED_FROM
+def is_pooled(shape: tuple[int, ...], dtype: DType) -> bool:
+    return math.prod(shape) * dtype.itemsize >= _MIN_POOLED_BYTES
 
 
 def result_allocator(shape: tuple[int, ...], dtype: DType) -> Callable[[], Array]:
-    if not is_recycled(shape, dtype):
+    if not is_pooled(shape, dtype):
         memory.require_addressable(shape, dtype.itemsize)
         return functools.partial(np.empty, shape, dtype)
     count = capacity = math.prod(shape) * dtype.itemsize
@@ -84,7 +85,7 @@ class _Block:
 
 
 class _Lease:
-    """The base of a result and of all its views. Its block is free again when the last one goes."""
+    """The base object of a result and its views. Its block is free once they are all dropped."""
 
     def __init__(self, capacity: int, shape: tuple[int, ...], kind: str) -> None:
         self._block = _blocks.lend(self, capacity)
@@ -97,10 +98,11 @@ class _Lease:
 
 
 class _Blocks:
-    """The blocks that were lent last, in use or not. One that is forgotten goes with its lease.
+    """A pool of the most recently lent blocks, in use or not.
 
-    No bytecode runs when a lease ends, since a finaliser would swallow a Ctrl-C that fell there.
-    Nor is there a lock: a block belongs to whoever pops it.
+    An evicted block is freed with its lease. No bytecode runs when a lease ends, since a finaliser
+    would swallow a Ctrl-C that arrived during it. There is no lock: a block belongs to the thread
+    that pops it.
     """
 
     def __init__(self) -> None:
@@ -123,11 +125,11 @@ class _Blocks:
         self._by_lease[weakref.ref(lease, ended.append)] = block
         return block
 
-    def trim(self, room: int) -> None:
+    def trim(self, budget: int) -> None:
         self._new_bytes = 0
         for lease, block in reversed(self._by_lease.copy().items()):
-            room -= block.capacity
-            if room < 0:
+            budget -= block.capacity
+            if budget < 0:
                 self._by_lease.pop(lease, None)
 
 

@@ -1,7 +1,7 @@
-"""The one native call of a run: it fills in the frame and walks a table of steps.
+"""The driver: the one native call of a run, which fills in the frame and walks a table of steps.
 
-The driver is the same code for every program, so only kernels are ever compiled. It hands control
-back to Python, and can be resumed, at a host step.
+The driver is the same code for every program, so only kernels are compiled per program. At a host
+step it returns to Python, which then resumes it.
 """
 
 from __future__ import annotations
@@ -17,18 +17,20 @@ from samediff.backends.cpu import abi
 from samediff.backends.cpu.python import interrupts, objects
 from samediff.backends.cpu.runtime import pool, timing
 from samediff.backends.llvm import jit, stacks
-from samediff.backends.llvm.builder import Code, Module, Whole
+from samediff.backends.llvm.builder import Code, IntLike, Module
+from samediff.backends.llvm.cpython import make_immortal
 from samediff.backends.llvm.target import Target, host
 from samediff.core.dtypes import Array
 
 _RUN, FILL, WALK = "samediff_run", "samediff_fill", "samediff_walk"
 _PLAN_HEADER_WORDS = 5
 
-# A record of the table is an address, a number of arguments and those. No code has these addresses.
-END, HOST, JUMP, POINT, JUMP_UNLESS = range(5)
+# A record in the table is a kernel's address, an argument count and the arguments. These opcodes
+# take the place of the address, since no code lies so low.
+END, HOST, JUMP, ROW_POINTER, JUMP_UNLESS = range(5)
 RECORD_HEADER_WORDS = 2
-# In place of where it stopped: the thread has no mark, so nothing was run.
-TURNED_AWAY = -1
+# The driver returns this, having run nothing, if the thread's stack has not been checked.
+NEEDS_STACK_CHECK = -1
 # A long kernel polls by itself. Polling after each short one would slow a small program.
 _STEPS_PER_POLL = 16
 
@@ -49,11 +51,12 @@ class Driver:
 
 @functools.cache
 def driver() -> Driver:
+    objects.require_driver_layouts()
     exports = _RUN, FILL, WALK, abi.PARALLEL_FOR, pool.WORKER, timing.STAMP, interrupts.POLL
     unit = jit.Unit("samediff_driver", lambda: driver_module(host()), exports)
     library = jit.link([unit], driver_imports())
     # Workers run this code until the process ends, so it must outlive Python's own clean-up.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
+    make_immortal(library)
     prototype = ctypes.PYFUNCTYPE(ctypes.c_int64, *[ctypes.py_object] * 6, *[ctypes.c_int64] * 2)
     return Driver(library, pool.Pool(library[pool.WORKER]), prototype(library[_RUN]))
 
@@ -72,8 +75,8 @@ def driver_module(target: Target) -> Module:
     _define_walk(module.function(WALK, "ptr %table, ptr %frame, i64 %resume", returns="i64"))
     parameters = f"ptr %table, ptr %plan, ptr %arena, {arrays}, i64 %resume"
     code = module.function(_RUN, parameters, returns="i64")
-    with code.when(stacks.mark_of_thread(code).equals(stacks.UNMARKED)):
-        code.leave(f"i64 {TURNED_AWAY}")
+    with code.when(stacks.thread_status(code).equals(stacks.STACK_UNCHECKED)):
+        code.leave(f"i64 {NEEDS_STACK_CHECK}")
     table, plan, frame = (objects.data(code, array) for array in ("%table", "%plan", "%arena"))
     with code.when(code.int("%resume").equals(0)):
         code.do(f"call void @{FILL}(ptr {plan}, ptr {frame}, {arrays})")
@@ -82,13 +85,13 @@ def driver_module(target: Target) -> Module:
 
 
 def _define_walk(code: Code) -> None:
-    """It is entered and left with the GIL, and releases it in between."""
+    """Define the loop over the table. It releases the GIL on entry and takes it back on exit."""
     table, frame = "%table", "%frame"
     cursor, steps = code.variable("i64", code.int("%resume").maximum(1)), code.variable("i64", 0)
 
-    def stop(place: Whole) -> None:
+    def stop(position: IntLike) -> None:
         interrupts.take_gil(code, frame)
-        code.leave(f"i64 {place}")
+        code.leave(f"i64 {position}")
 
     interrupts.release_gil(code, frame)
     with code.loop(lambda: "true"):
@@ -105,10 +108,10 @@ def _define_walk(code: Code) -> None:
                 stop(at)
         with code.when(kind < JUMP):
             stop(code.choose(kind.equals(END), 0, at))
-        with code.when(kind.equals(POINT)):
-            row, whole, index, length = (code.word(arguments, i) for i in range(4))
+        with code.when(kind.equals(ROW_POINTER)):
+            row, array, index, length = (code.word(arguments, i) for i in range(4))
             offset = code.word(code.pointer(frame, index), 0) * code.word(frame, length)
-            code.set_word(frame, row, code.word(frame, whole) + offset)
+            code.set_word(frame, row, code.word(frame, array) + offset)
         with code.when(kind.equals(JUMP_UNLESS)):
             flag = code.let(f"load i8, ptr {code.pointer(frame, code.word(arguments, 1))}")
             with code.when(code.let(f"icmp eq i8 {flag}, 0")):
@@ -120,9 +123,9 @@ def _define_walk(code: Code) -> None:
 def _define_fill(code: Code) -> None:
     plan, frame = "%plan", "%frame"
     code.set_word(frame, abi.FAILURE, 0)
-    code.set_word(frame, abi.LAST_LOOK, 0)
+    code.set_word(frame, abi.LAST_SIGNAL_CHECK, 0)
     base = code.int(code.let(f"ptrtoint ptr {frame} to i64"))
-    code.set_word(frame, abi.OUTERMOST, base)
+    code.set_word(frame, abi.ROOT_FRAME, base)
     code.set_word(frame, abi.POOL, code.int("%pool"))
     allowed = code.word(code.pointer(frame, abi.POOL), pool.THREADS)
     code.set_word(frame, abi.THREADS, allowed.maximum(1))

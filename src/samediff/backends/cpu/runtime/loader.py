@@ -11,7 +11,7 @@ from samediff.backends.cpu.kernels.gemm.matmul import Routine, matmul_module, ma
 from samediff.backends.cpu.kernels.gemm.packing import PackKernel, pack_module, packer_of
 from samediff.backends.cpu.kernels.loops import loop_module
 from samediff.backends.cpu.kernels.scans import scan_module
-from samediff.backends.cpu.kernels.tiled_regions import TiledRegionKernel, nest_module
+from samediff.backends.cpu.kernels.tiled_regions import TiledRegionKernel, tiled_region_module
 from samediff.backends.cpu.python import interrupts
 from samediff.backends.cpu.runtime.driver import driver
 from samediff.backends.llvm import jit
@@ -26,7 +26,7 @@ _loaded: weakref.WeakValueDictionary[str, jit.Library] = weakref.WeakValueDictio
 def kernel_module(kernel: Step, signature: Signature, target: Target) -> Module:
     name = signature.name
     if isinstance(kernel, TiledRegionKernel):
-        return nest_module(name, kernel, signature, target)
+        return tiled_region_module(name, kernel, signature, target)
     if isinstance(kernel, MatmulKernel):
         return matmul_module(name, kernel, signature, target)
     if isinstance(kernel, PackKernel):
@@ -38,7 +38,7 @@ def kernel_module(kernel: Step, signature: Signature, target: Target) -> Module:
 
 
 def load_kernels(kernels: Mapping[Step, Signature]) -> dict[Step, tuple[int, jit.Library]]:
-    """Each kernel's address, and the library that has to be kept for as long as it is used."""
+    """Each kernel's address, with the library that must stay alive while the kernel is in use."""
     names = {kernel: signature.name for kernel, signature in kernels.items()}
     libraries = {name: library for name in names.values() if (library := _loaded.get(name))}
     missing = {name: kernel for kernel, name in names.items() if name not in libraries}
@@ -49,10 +49,10 @@ def load_kernels(kernels: Mapping[Step, Signature]) -> dict[Step, tuple[int, jit
             )
             for name, kernel in missing.items()
         ]
-        nests = [x for x in missing.values() if isinstance(x, TiledRegionKernel)]
-        parts = {step: signature for nest in nests for step, signature in nest.inner.items()}
-        inner = load_kernels(parts)
-        imports = {parts[step].name: address for step, (address, _) in inner.items()}
+        regions = [x for x in missing.values() if isinstance(x, TiledRegionKernel)]
+        nested = {step: signature for region in regions for step, signature in region.inner.items()}
+        inner = load_kernels(nested)
+        imports = {nested[step].name: address for step, (address, _) in inner.items()}
         defined = {unit.name for unit in units}
         imports = {name: address for name, address in imports.items() if name not in defined}
         library = jit.link(units, imports | _imports(list(missing.values())))

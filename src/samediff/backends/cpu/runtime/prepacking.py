@@ -1,4 +1,9 @@
-"""Finds the steps that depend on weights alone. They run when those change, not in each call."""
+"""Weight constant folding and prepacking.
+
+Steps that depend only on weights move to a setup phase, which runs when the weights change rather
+than in every call. In `x @ (w * 2)`, the setup computes `w * 2` and packs it into panels, and each
+call runs only the matmul.
+"""
 
 from __future__ import annotations
 
@@ -11,49 +16,49 @@ from samediff.backends.llvm.signature import Signature
 from samediff.backends.llvm.target import Target
 from samediff.compiler.loop_ir.expr import Buffer
 from samediff.compiler.loop_ir.steps import LoopKernel, MatmulKernel, ScanKernel, Step
-from samediff.compiler.lowering.control_flow import Jump, Mark
+from samediff.compiler.lowering.control_flow import Jump, JumpTarget
 from samediff.shapes import sizes
 
-# Besides packed matrices, results up to this size are worth the memory that keeping them takes.
+# Setup results are kept if they are packed matrices or at most this large. Others are recomputed.
 _MAX_KEPT_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
 class Phases:
     setup: list[Step]
-    # What the setup leaves for the main steps.
+    # The results of the setup that the main steps read.
     kept: list[Buffer]
     main: list[Step]
 
 
-def split_setup(
-    steps: Sequence[Step], given: Collection[Buffer], outputs: Collection[Buffer], target: Target
+def fold_weight_constants(
+    steps: Sequence[Step], weights: Collection[Buffer], outputs: Collection[Buffer], target: Target
 ) -> Phases:
-    derived = {x for step in _steady_steps(steps, given, outputs) for x in step.written()}
-    steps = with_packing(steps, {*given, *derived}, target)
-    steady = _steady_steps(steps, given, outputs)
-    bulky = {x for step in steady if not _is_worth_keeping(step) for x in step.written()}
-    lasting = {step for step in steady if bulky.isdisjoint(step.written())}
-    made = {x for step in lasting for x in step.written()}
-    main = _without_unread([step for step in steps if step not in lasting], steady, set())
-    kept = list(dict.fromkeys(a.buffer for x in main for a in x.accesses() if a.buffer in made))
-    setup = _without_unread([step for step in steps if step in steady], steady, set(kept))
+    derived = {x for step in _constant_steps(steps, weights, outputs) for x in step.written()}
+    steps = with_packing(steps, {*weights, *derived}, target)
+    constant = _constant_steps(steps, weights, outputs)
+    too_large = {x for step in constant if not _is_worth_keeping(step) for x in step.written()}
+    folded = {step for step in constant if too_large.isdisjoint(step.written())}
+    computed = {x for step in folded for x in step.written()}
+    main = _without_dead_steps([step for step in steps if step not in folded], constant, set())
+    kept = list(dict.fromkeys(a.buffer for x in main for a in x.accesses() if a.buffer in computed))
+    setup = _without_dead_steps([step for step in steps if step in constant], constant, set(kept))
     return Phases(setup, kept, main)
 
 
-def _steady_steps(
-    steps: Sequence[Step], given: Collection[Buffer], outputs: Collection[Buffer]
+def _constant_steps(
+    steps: Sequence[Step], weights: Collection[Buffer], outputs: Collection[Buffer]
 ) -> set[Step]:
     """The kernels that cannot fail, and that give the same results in every run."""
     writers: defaultdict[Buffer, list[Step]] = defaultdict(list)
-    stretch_of, stretch = {}, 0
+    block_of, basic_block = {}, 0
     for step in steps:
-        stretch += isinstance(step, Mark | Jump)
-        stretch_of[step] = stretch
+        basic_block += isinstance(step, JumpTarget | Jump)
+        block_of[step] = basic_block
         for buffer in step.written():
             writers[buffer].append(step)
 
-    def is_steady(step: Step) -> bool:
+    def is_constant(step: Step) -> bool:
         if not isinstance(step, LoopKernel | MatmulKernel | ScanKernel | PackKernel):
             return False
         if not known.issuperset(_touched(step).difference(step.written())):
@@ -61,20 +66,20 @@ def _steady_steps(
         signature = Signature(step)
         return signature.is_static and not signature.checks
 
-    known, steady, passed = set(given), set(), set(outputs)
+    known, constant, output_set = set(weights), set(), set(outputs)
     for step in steps:
         written = step.written()
-        # A buffer that is filled in parts is judged as a whole, after its last part.
-        team = writers[written[0]] if written else []
+        # A buffer with several writers is constant only if all are. Decide at the last one.
+        co_writers = writers[written[0]] if written else []
         if (
-            team[-1:] == [step]
-            and stretch_of[team[0]] == stretch_of[step]
-            and all(x not in passed and writers[x] == team for x in written)
-            and all(x.written() == written and is_steady(x) for x in team)
+            co_writers[-1:] == [step]
+            and block_of[co_writers[0]] == block_of[step]
+            and all(x not in output_set and writers[x] == co_writers for x in written)
+            and all(x.written() == written and is_constant(x) for x in co_writers)
         ):
             known.update(written)
-            steady.update(team)
-    return steady
+            constant.update(co_writers)
+    return constant
 
 
 def _is_worth_keeping(step: Step) -> bool:
@@ -82,7 +87,9 @@ def _is_worth_keeping(step: Step) -> bool:
     return is_small or isinstance(step, PackKernel)
 
 
-def _without_unread(steps: Sequence[Step], optional: set[Step], read: set[Buffer]) -> list[Step]:
+def _without_dead_steps(
+    steps: Sequence[Step], optional: set[Step], read: set[Buffer]
+) -> list[Step]:
     needed = []
     for step in reversed(steps):
         if step not in optional or not read.isdisjoint(step.written()):

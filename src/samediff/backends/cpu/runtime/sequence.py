@@ -10,7 +10,7 @@ import numpy as np
 
 from samediff.backends.cpu import abi
 from samediff.backends.cpu.kernels.tiled_regions import PLANNED_THREADS
-from samediff.backends.cpu.python.fast_call import MAX_ARENA_BYTES, ArrayType, make_shortcut
+from samediff.backends.cpu.python.fast_call import MAX_ARENA_BYTES, ArrayType, make_fast_call
 from samediff.backends.cpu.python.host_steps import run_on_host
 from samediff.backends.cpu.runtime import allocation
 from samediff.backends.cpu.runtime.driver import (
@@ -18,9 +18,9 @@ from samediff.backends.cpu.runtime.driver import (
     HOST,
     JUMP,
     JUMP_UNLESS,
-    POINT,
+    NEEDS_STACK_CHECK,
     RECORD_HEADER_WORDS,
-    TURNED_AWAY,
+    ROW_POINTER,
     driver,
     make_plan,
 )
@@ -29,10 +29,10 @@ from samediff.backends.cpu.runtime.timing import STAMP, Stopwatch
 from samediff.backends.executable import FastCall
 from samediff.backends.llvm.signature import Signature
 from samediff.backends.llvm.stacks import with_enough_stack
-from samediff.backends.observers import timekeeper
+from samediff.backends.observers import step_timer
 from samediff.compiler.loop_ir.expr import Buffer
 from samediff.compiler.loop_ir.steps import HostStep, LoopKernel, MatmulKernel, Step
-from samediff.compiler.lowering.control_flow import Jump, Mark, RowPointer
+from samediff.compiler.lowering.control_flow import Jump, JumpTarget, RowPointer
 from samediff.compiler.memory.planning import ALIGNMENT, plan_memory
 from samediff.core import memory, settings
 from samediff.core.dtypes import Array
@@ -45,23 +45,26 @@ Launch = Callable[[Arrays, Arrays, Arrays], None]
 
 @dataclass(frozen=True)
 class _Table:
-    """What the driver walks, and the places of its records."""
+    """The table of steps that the driver walks, and the step at each record's position."""
 
     words: Array
     step_at: dict[int, Step]
-    # Where the clock readings hold the address of their log, which each launch fills in.
-    log_places: list[int]
+    # The words that must hold the address of the timing log, which each launch fills in.
+    log_positions: list[int]
 
 
-def _span(step: Step) -> Size:
-    """How many positions it walks that no buffer need hold, as in the sum of a broadcast."""
+def _iteration_count(step: Step) -> Size:
+    """The size of the loops that no buffer bounds, as in the sum of a broadcast.
+
+    It may overflow.
+    """
     if isinstance(step, LoopKernel):
         return product(axis.size for axis in (*step.kept, *step.reduced))
-    return product(axis.size for axis in step.a_depth) if isinstance(step, MatmulKernel) else 0
+    return product(axis.size for axis in step.a_k_axes) if isinstance(step, MatmulKernel) else 0
 
 
 class StepSequence:
-    """A launch is given the feeds, results and resident arrays; other buffers are in the arena."""
+    """Loaded steps. A launch takes feeds, results and resident arrays; the rest is in the arena."""
 
     def __init__(
         self,
@@ -76,7 +79,9 @@ class StepSequence:
         rows = [step.row for step in steps if isinstance(step, RowPointer)]
         self._memory = plan_memory(steps, {*passed, *resident, *rows})
         self._signatures = {
-            x: Signature(x) for x in steps if not isinstance(x, HostStep | Mark | Jump | RowPointer)
+            x: Signature(x)
+            for x in steps
+            if not isinstance(x, HostStep | JumpTarget | Jump | RowPointer)
         }
         self._kernels = load_kernels(self._signatures)
         checks = any(signature.checks for signature in self._signatures.values())
@@ -92,7 +97,7 @@ class StepSequence:
         self._entries = entries | {x: first_slot + slot for x, slot in self._memory.slot_of.items()}
         self._frame_bytes = -(-8 * (first_slot + len(self._memory.slots)) // ALIGNMENT) * ALIGNMENT
         self._table = self._make_table(timed=False)
-        self._spans = {_span(step) for step in self._signatures}
+        self._iteration_counts = {_iteration_count(step) for step in self._signatures}
 
     @cached_property
     def _timed_table(self) -> _Table:
@@ -101,34 +106,34 @@ class StepSequence:
     def _make_table(self, *, timed: bool) -> _Table:
         """If `timed`, the clock is read before each step and after the last."""
         words = [0]  # so that no record is at 0
-        places: dict[Step, int] = {}
+        positions: dict[Step, int] = {}
         step_at: dict[int, Step] = {}
-        log_places: list[int] = []
+        log_positions: list[int] = []
 
         def read_clock(number: int) -> None:
             if timed:
-                log_places.append(len(words) + RECORD_HEADER_WORDS)
+                log_positions.append(len(words) + RECORD_HEADER_WORDS)
                 words.extend([driver().library[STAMP], 2, 0, number])
 
         for number, step in enumerate(self.steps):
-            places[step] = len(words)
-            if not isinstance(step, Mark):
+            positions[step] = len(words)
+            if not isinstance(step, JumpTarget):
                 read_clock(number)
                 step_at[len(words)] = step
                 address, arguments = self._record(step)
                 words += [address, len(arguments), *arguments]
         read_clock(len(self.steps))
-        for place, step in step_at.items():
+        for position, step in step_at.items():
             if isinstance(step, Jump):
-                words[place + RECORD_HEADER_WORDS] = places[step.target]
-        return _Table(np.array([*words, END, 0], np.int64), step_at, log_places)
+                words[position + RECORD_HEADER_WORDS] = positions[step.target]
+        return _Table(np.array([*words, END, 0], np.int64), step_at, log_positions)
 
     def _record(self, step: Step) -> tuple[int, list[int]]:
         if isinstance(step, HostStep):
             return HOST, []
         if isinstance(step, RowPointer):
             taken = (step.row, step.whole, step.index, step.row.bytes)
-            return POINT, [self._entries[x] for x in taken]
+            return ROW_POINTER, [self._entries[x] for x in taken]
         if isinstance(step, Jump):
             return (
                 (JUMP, [0])
@@ -156,11 +161,11 @@ class StepSequence:
         sizes = {**sizes, PLANNED_THREADS: settings.get_num_threads()}
         *offsets, arena_bytes = self.arena_offsets(sizes)
         values = [evaluate(size, sizes) for size in self._sizes]
-        spans = [evaluate(size, sizes) for size in self._spans]
-        memory.require_addressable([max([arena_bytes, *values, *spans])], 1)
+        counts = [evaluate(size, sizes) for size in self._iteration_counts]
+        memory.require_addressable([max([arena_bytes, *values, *counts])], 1)
         return make_plan(self._array_counts, values, offsets), arena_bytes
 
-    def shortcut(
+    def bind_fast_call(
         self,
         sizes: Mapping[Symbol, int],
         resident: Arrays,
@@ -172,7 +177,7 @@ class StepSequence:
         plan, arena_bytes = self._plan(sizes)
         if arena_bytes > MAX_ARENA_BYTES:
             return None
-        return make_shortcut(self._table.words, plan, resident, feeds, results, keeps=self)
+        return make_fast_call(self._table.words, plan, resident, feeds, results, owner=self)
 
     def at(self, sizes: Mapping[Symbol, int]) -> Launch:
         run, pool = driver().run, driver().pool
@@ -185,39 +190,41 @@ class StepSequence:
             if threads not in planned:
                 planned[threads] = self._plan(sizes)
             plan, arena_bytes = planned[threads]
-            table, words, watch = self._table, self._table.words, None
-            if keeper := timekeeper.get():
-                table, watch = self._timed_table, Stopwatch(self.steps, keeper)
+            table, words, stopwatch = self._table, self._table.words, None
+            if keeper := step_timer.get():
+                table, stopwatch = self._timed_table, Stopwatch(self.steps, keeper)
                 words = table.words.copy()
-                words[table.log_places] = watch.address
+                words[table.log_positions] = stopwatch.address
             arena = allocation.take_arena(arena_bytes)
             try:
                 resume = 0
-                while place := run(words, plan, arena, *arrays, pool.address, resume):
-                    if place == TURNED_AWAY:
+                while position := run(words, plan, arena, *arrays, pool.address, resume):
+                    if position == NEEDS_STACK_CHECK:
                         given = words, plan, arena, *arrays, pool.address, resume
-                        if not (place := with_enough_stack(functools.partial(run, *given))):
+                        if not (position := with_enough_stack(functools.partial(run, *given))):
                             break
-                    frame, resume = arena[: self._frame_bytes].view(np.int64), place
-                    if watch and watch.is_full:
-                        watch.report()
+                    frame, resume = arena[: self._frame_bytes].view(np.int64), position
+                    if stopwatch and stopwatch.is_full:
+                        stopwatch.report()
                         frame[abi.FAILURE] = 0
                     else:
-                        resume = self._attend(table, place, frame, sizes)
+                        resume = self._handle_stop(table, position, frame, sizes)
             finally:
                 allocation.return_arena(arena)
-                if watch:
-                    watch.report()
+                if stopwatch:
+                    stopwatch.report()
 
         return launch
 
-    def _attend(self, table: _Table, place: int, frame: Array, sizes: Mapping[Symbol, int]) -> int:
-        """Deal with what the driver stopped for, and say where it should go on."""
-        step = table.step_at[place]
+    def _handle_stop(
+        self, table: _Table, position: int, frame: Array, sizes: Mapping[Symbol, int]
+    ) -> int:
+        """Raise a failed check's error, or run a host step and return where the driver resumes."""
+        step = table.step_at[position]
         if frame[abi.FAILURE]:
             check = list(self._signatures[step].checks)[int(frame[abi.FAILURE]) - 1]
             raise check.error(frame[abi.FAILED_VALUE])
         assert isinstance(step, HostStep)
         addresses = [int(frame[self._entries[x]]) for x in (*step.inputs, step.output)]
         run_on_host(step.value, addresses, sizes)
-        return place + RECORD_HEADER_WORDS
+        return position + RECORD_HEADER_WORDS

@@ -10,7 +10,7 @@ import numpy as np
 
 from samediff.backends.cpu import abi
 from samediff.backends.llvm.builder import Code, Int, Module
-from samediff.backends.observers import Timekeeper
+from samediff.backends.observers import StepTimer
 from samediff.compiler.loop_ir.steps import Step
 
 STAMP = "samediff_stamp"
@@ -36,7 +36,10 @@ def nanoseconds(code: Code) -> Int:
 
 
 def define_stamp(module: Module) -> None:
-    """Its arguments are a log and the next step's number. A full log stops the driver."""
+    """Define the step that logs the time and the next step's number.
+
+    A full log stops the driver.
+    """
     code = module.function(STAMP, abi.STEP_PARAMETERS)
     log, now = code.pointer("%arguments", 0), nanoseconds(code)
     count = code.word(log, 0) + 1
@@ -48,9 +51,9 @@ def define_stamp(module: Module) -> None:
 
 
 class Stopwatch:
-    """The log of one launch."""
+    """The timing log of one launch."""
 
-    def __init__(self, steps: Sequence[Step], keeper: Timekeeper) -> None:
+    def __init__(self, steps: Sequence[Step], keeper: StepTimer) -> None:
         self._steps, self._keeper = steps, keeper
         self._log = np.empty(1 + 2 * _READINGS, np.int64)
         self._log[0] = 0
@@ -61,7 +64,7 @@ class Stopwatch:
         return bool(self._log[0] == _READINGS)
 
     def report(self) -> None:
-        """Hand over the finished steps. A driver that resumes reads the clock again first."""
+        """Report the finished steps and empty the log. A resumed driver reads the clock first."""
         numbers, times = self._log[1 : 1 + 2 * self._log[0]].reshape(-1, 2).T
         self._log[0] = 0
         if len(times) > 1:

@@ -1,4 +1,4 @@
-"""Prepares a program's stored arrays for its main steps."""
+"""Runs a program's setup phase on its weights: constant folding and prepacking."""
 
 from __future__ import annotations
 
@@ -12,41 +12,44 @@ from samediff.backends.cpu.kernels.gemm.packing import PackKernel, is_reversible
 from samediff.backends.cpu.runtime import allocation
 from samediff.backends.cpu.runtime.prepacking import Phases
 from samediff.backends.cpu.runtime.sequence import StepSequence
-from samediff.backends.executable import Stored
+from samediff.backends.executable import StoredArray
 from samediff.backends.llvm.target import host
 from samediff.compiler.loop_ir.expr import Buffer
 from samediff.core.dtypes import Array
 from samediff.shapes.sizes import evaluate
 
-_RELEASED_FROM = 1 << 16
+_MIN_FREED_BYTES = 1 << 16
 _UNREAD = np.empty(0)
 
 
 class Weights:
-    """A matrix that is read only through its packed copy is released as soon as it has that."""
+    """Builds the resident arrays.
+
+    A matrix that is read only in packed form is freed once packed.
+    """
 
     def __init__(
         self, phases: Phases, stored: Sequence[Buffer], constants: Mapping[Buffer, Array]
     ) -> None:
         self._stored, self._kept = stored, phases.kept
         self._constants = {x: np.ascontiguousarray(array) for x, array in constants.items()}
-        # What the main steps are given, in order.
+        # The resident buffers of the main steps, in order.
         self.buffers = [*stored, *constants, *phases.kept]
         self.kept_bytes = sum(evaluate(buffer.bytes, {}) for buffer in phases.kept)
         steps = [*phases.setup, *phases.main]
         uses = Counter(x for step in steps for x in {access.buffer for access in step.accesses()})
-        alone = {x for x in stored if uses[x] == 1 and evaluate(x.bytes, {}) >= _RELEASED_FROM}
+        sole_use = {x for x in stored if uses[x] == 1 and evaluate(x.bytes, {}) >= _MIN_FREED_BYTES}
         kept = set(phases.kept)
         packs = [x for x in phases.setup if isinstance(x, PackKernel) and x.packed.buffer in kept]
         self._packers = {
             x.source.buffer: (x, StepSequence([x], [], [x.packed.buffer], [x.source.buffer]))
             for x in packs
-            if x.source.buffer in alone and is_reversible(x)
+            if x.source.buffer in sole_use and is_reversible(x)
         }
         done = {pack for pack, _ in self._packers.values()}
         self._rest = StepSequence([x for x in phases.setup if x not in done], [], [], self.buffers)
 
-    def prepare(self, weights: Sequence[Stored]) -> tuple[Array, ...]:
+    def prepare(self, weights: Sequence[StoredArray]) -> tuple[Array, ...]:
         """An array for each of `buffers`."""
         arrays = dict(self._constants)
         for buffer, weight in zip(self._stored, weights, strict=True):

@@ -1,4 +1,7 @@
-"""Roots that are not one expression of their index, but are written by loops of their own."""
+"""Custom lowerings: primitives whose elements are not one expression of their index.
+
+Each module maps its primitives to functions that build their kernels, in `LOWERINGS`.
+"""
 
 from __future__ import annotations
 
@@ -9,18 +12,18 @@ from samediff.compiler.lowering.custom import concat, overlap_add, scans, scatte
 from samediff.compiler.lowering.custom.store_builder import StoreBuilder
 from samediff.primitives import Value
 
-__all__ = ["assemble", "borders"]
+__all__ = ["lower_custom", "padding_border_steps"]
 
-_BUILDERS = concat.BUILDERS | scans.BUILDERS | scatters.BUILDERS | overlap_add.BUILDERS
-_GPU_BUILDERS = _BUILDERS | overlap_add.GPU_BUILDERS
-
-
-def assemble(root: Value, storage: Storage, capabilities: Capabilities) -> list[Step]:
-    """The steps of a root whose primitive has the role "assembled"."""
-    builders = _BUILDERS if capabilities.ordered_stores else _GPU_BUILDERS
-    return builders[root.primitive](root, StoreBuilder(root, storage))
+_LOWERINGS = concat.LOWERINGS | scans.LOWERINGS | scatters.LOWERINGS | overlap_add.LOWERINGS
+_UNORDERED_LOWERINGS = _LOWERINGS | overlap_add.UNORDERED_LOWERINGS
 
 
-def borders(padded: Value, storage: Storage) -> list[Step]:
-    """The steps that write the zeros of a padding, whose inside is some other kernel's work."""
-    return concat.borders(padded, StoreBuilder(padded, storage))
+def lower_custom(root: Value, storage: Storage, capabilities: Capabilities) -> list[Step]:
+    """The steps of a fusion root whose primitive has a custom lowering."""
+    lowerings = _LOWERINGS if capabilities.ordered_stores else _UNORDERED_LOWERINGS
+    return lowerings[root.primitive](root, StoreBuilder(root, storage))
+
+
+def padding_border_steps(padded: Value, storage: Storage) -> list[Step]:
+    """The steps that write the zeros around a padded value. Another kernel writes the interior."""
+    return concat.border_steps(padded, StoreBuilder(padded, storage))

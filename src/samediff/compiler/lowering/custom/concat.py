@@ -1,4 +1,4 @@
-"""Arrays made of parts at known places."""
+"""Lowers concat and pad, which store their inputs at known offsets of the result."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from samediff import primitives as p
 from samediff.compiler.loop_ir.steps import Step
-from samediff.compiler.lowering.custom.store_builder import Builder, StoreBuilder
+from samediff.compiler.lowering.custom.store_builder import CustomLowering, StoreBuilder
 from samediff.compiler.passes.algebraic import broadcast_view
 from samediff.ir.value import Primitive, Value
 from samediff.shapes.sizes import Shape, Size
@@ -16,7 +16,7 @@ from samediff.shapes.sizes import Shape, Size
 _PARTS_PER_LOOP = 4
 
 
-def _concat(root: Value, placer: StoreBuilder) -> list[Step]:
+def _concat(root: Value, builder: StoreBuilder) -> list[Step]:
     axis = root.attributes["axis"]
     starts: list[Size] = [0] * root.ndim
     alike: defaultdict[Shape, list[tuple[Value, Shape]]] = defaultdict(list)
@@ -24,19 +24,19 @@ def _concat(root: Value, placer: StoreBuilder) -> list[Step]:
         alike[part.shape].append((part, tuple(starts)))
         starts[axis] = starts[axis] + part.shape[axis]
     return [
-        placer.place_together(parts[first : first + _PARTS_PER_LOOP], [1] * root.ndim)
+        builder.store_parts(parts[first : first + _PARTS_PER_LOOP], [1] * root.ndim)
         for parts in alike.values()
         for first in range(0, len(parts), _PARTS_PER_LOOP)
     ]
 
 
-def _embed(root: Value, placer: StoreBuilder) -> list[Step]:
+def _pad(root: Value, builder: StoreBuilder) -> list[Step]:
     starts, steps = root.attributes["starts"], root.attributes["steps"]
-    part = placer.place_together([(root.inputs[0], starts)], steps)
-    return [placer.fill(p.zeros_like(root)), part]
+    part = builder.store_parts([(root.inputs[0], starts)], steps)
+    return [builder.fill(p.zeros_like(root)), part]
 
 
-def borders(root: Value, placer: StoreBuilder) -> list[Step]:
+def border_steps(root: Value, builder: StoreBuilder) -> list[Step]:
     (inside,), zero, steps = root.inputs, p.constant(np.zeros((), root.dtype)), []
     for axis, start in enumerate(root.attributes["starts"]):
         end = start + inside.shape[axis]
@@ -48,9 +48,9 @@ def borders(root: Value, placer: StoreBuilder) -> list[Step]:
             )
             alike[width].append((slab, tuple(first if i == axis else 0 for i in range(root.ndim))))
         steps += [
-            placer.place_together(x, [1] * root.ndim) for width, x in alike.items() if width != 0
+            builder.store_parts(x, [1] * root.ndim) for width, x in alike.items() if width != 0
         ]
     return steps
 
 
-BUILDERS: dict[Primitive, Builder] = {p.CONCAT: _concat, p.EMBED: _embed}
+LOWERINGS: dict[Primitive, CustomLowering] = {p.CONCAT: _concat, p.PAD: _pad}

@@ -1,4 +1,4 @@
-"""Arrays that are updated in order, at places that depend on data."""
+"""Lowers scatters: copy the base, then apply the updates in order at data-dependent indices."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import operator
 
 from samediff.compiler.loop_ir.steps import Step
 from samediff.compiler.lowering import maths
-from samediff.compiler.lowering.custom.store_builder import Builder, Combine, StoreBuilder
+from samediff.compiler.lowering.custom.store_builder import Combine, CustomLowering, StoreBuilder
 from samediff.ir.value import Primitive, Value
 from samediff.primitives.scatters import SCATTERS, Combiner
 
@@ -18,12 +18,14 @@ def _combine(kind: Combiner) -> Combine:
     return operator.truediv if kind == "div" else functools.partial(maths.combine, kind)
 
 
-def _scatter(combine: Combine, root: Value, placer: StoreBuilder) -> list[Step]:
-    base, picks, updates = root.inputs
-    updated = placer.place(updates, lambda lowering, at: lowering.indexed(root, picks, at), combine)
-    return [placer.fill(base), updated]
+def _scatter(combine: Combine, root: Value, builder: StoreBuilder) -> list[Step]:
+    base, indices, updates = root.inputs
+    updated = builder.store_part(
+        updates, lambda lowering, at: lowering.indexed(root, indices, at), combine
+    )
+    return [builder.fill(base), updated]
 
 
-BUILDERS: dict[Primitive, Builder] = {
+LOWERINGS: dict[Primitive, CustomLowering] = {
     primitive: functools.partial(_scatter, _combine(kind)) for kind, primitive in SCATTERS.items()
 }

@@ -1,29 +1,35 @@
-"""Makes the kernels that copy values into parts of one buffer."""
+"""Builds kernels that store values into parts of one fusion root's buffer."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
 from samediff.compiler.loop_ir.expr import Access, Expr
-from samediff.compiler.loop_ir.indexing import Position, flatten, loop_sizes, position_in, spread
+from samediff.compiler.loop_ir.indexing import (
+    Position,
+    flatten,
+    loop_sizes,
+    position_in,
+    strided_position,
+)
 from samediff.compiler.loop_ir.steps import (
     Axis,
     LoopKernel,
+    Provenance,
     Step,
     Store,
-    Work,
     current,
     indices,
     map_kernel,
     merge_axes,
-    work_of,
+    provenance_of,
 )
 from samediff.compiler.lowering.buffers import Storage
 from samediff.compiler.lowering.elements import Lowering
 from samediff.primitives import Value
 from samediff.shapes.sizes import Shape
 
-# What a place becomes, from what it holds and the element that is aimed at it.
+# Computes an element's new value from its current value and an update.
 Combine = Callable[[Expr, Expr], Expr]
 
 
@@ -41,10 +47,10 @@ class StoreBuilder:
     def access(self, position: Position) -> Access:
         return Access(self.storage.buffer(self.root), flatten(position, self.root.shape))
 
-    def ops(self, lowering: Lowering) -> Work:
-        return work_of([*lowering.inlined, self.root])
+    def ops(self, lowering: Lowering) -> Provenance:
+        return provenance_of([*lowering.inlined, self.root])
 
-    def place(
+    def store_part(
         self,
         part: Value,
         where: Callable[[Lowering, Position], Position],
@@ -67,21 +73,24 @@ class StoreBuilder:
         axes, split = loop_axes(part.shape), len(loop_sizes(part.shape[:independent]))
         if combine is None or not split:
             return map_kernel(self.ops(lowering), axes, [store])
-        apart, rest = (merge_axes(x, indices([store])) for x in (axes[:split], axes[split:]))
-        return LoopKernel(self.ops(lowering), apart + rest, (), (), [store], independent=len(apart))
+        outer, rest = (merge_axes(x, indices([store])) for x in (axes[:split], axes[split:]))
+        return LoopKernel(self.ops(lowering), outer + rest, (), (), [store], independent=len(outer))
 
-    def place_together(self, parts: Sequence[tuple[Value, Shape]], steps: Sequence[int]) -> Step:
+    def store_parts(self, parts: Sequence[tuple[Value, Shape]], steps: Sequence[int]) -> Step:
         """Write parts of one shape, each from its own start."""
         lowering, shape = self.lowering(), parts[0][0].shape
         position = position_in(shape, range(len(shape)))
         stores = [
-            Store(self.access(spread(position, starts, steps)), lowering.element(part, position))
+            Store(
+                self.access(strided_position(position, starts, steps)),
+                lowering.element(part, position),
+            )
             for part, starts in parts
         ]
         return map_kernel(self.ops(lowering), loop_axes(shape), stores)
 
     def fill(self, whole: Value) -> Step:
-        return self.place(whole, lambda _, position: position)
+        return self.store_part(whole, lambda _, position: position)
 
 
-Builder = Callable[[Value, StoreBuilder], list[Step]]
+CustomLowering = Callable[[Value, StoreBuilder], list[Step]]

@@ -96,11 +96,12 @@ _UNWIDENED = (p.IDENTITY, COPY, p.SELECT, p.CAST, BITCAST, p.CHECKED)
 
 
 def covers(primitive: Primitive) -> bool:
+    """Whether `element` can lower the primitive."""
     return primitive.name in _FUNCTIONS or primitive in _UNWIDENED
 
 
 def is_simple(primitive: Primitive) -> bool:
-    """Whether it takes an instruction or two, and not a routine."""
+    """Whether the primitive takes an instruction or two, rather than a routine."""
     return not isinstance(_FUNCTIONS.get(primitive.name), functools.partial)
 
 

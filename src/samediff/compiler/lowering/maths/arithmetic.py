@@ -40,7 +40,7 @@ def minimum(x: Expr, y: Expr) -> Expr:
 
 
 def _safe_divisor(y: Expr) -> Expr:
-    """The machine traps on 0, which idle lanes hold, and on the least integer over -1."""
+    """Avoid the divisors that trap: 0, which masked lanes hold, and -1, as in INT_MIN / -1."""
     return select(y.equals(0) if y.dtype in UNSIGNED else y.equals(0) | y.equals(-1), 1, y)
 
 
@@ -87,14 +87,16 @@ def _fmod(x: Expr, y: Expr) -> Expr:
     limit = 2.0**layout.fraction_bits
     normal = select(divisor < layout.smallest_normal, divisor * limit, divisor).bits_as(layout.bits)
 
-    def step(rest: Expr) -> list[Expr]:
+    def step(remainder: Expr) -> list[Expr]:
         # The divisor times a power of two, large enough for the quotient to be a whole float.
-        aligned = (rest.bits_as(layout.bits) & ~layout.fraction_mask) | (
+        aligned = (remainder.bits_as(layout.bits) & ~layout.fraction_mask) | (
             normal & layout.fraction_mask
         )
-        multiple = select(rest / divisor < limit, divisor, aligned.bits_as(x.dtype) * (2 / limit))
-        left = fma(-floor(rest / multiple), multiple, rest)
+        multiple = select(
+            remainder / divisor < limit, divisor, aligned.bits_as(x.dtype) * (2 / limit)
+        )
+        left = fma(-floor(remainder / multiple), multiple, remainder)
         return [select(left < 0, left + multiple, left)]
 
-    (rest,) = iterate([select(defined, abs(x), 0)], lambda rest: rest >= divisor, step)
-    return select(defined, copysign(rest, x), math.nan)
+    (remainder,) = iterate([select(defined, abs(x), 0)], lambda r: r >= divisor, step)
+    return select(defined, copysign(remainder, x), math.nan)

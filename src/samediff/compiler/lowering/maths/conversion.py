@@ -67,19 +67,19 @@ def _to_bfloat16(x: Expr) -> Expr:
 
 def _from_float16(x: Expr) -> Expr:
     bits = x.to(UINT32)
-    size = bits & 0x7FFF
-    normal = (size << 13) + ((127 - 15) << 23)
-    subnormal = (size.to(dtypes.INT32).to(FLOAT32) * 2.0**-24).bits_as(UINT32)
-    result = select(size < 0x0400, subnormal, select(size < 0x7C00, normal, normal | _INFINITY))
+    abs_x = bits & 0x7FFF
+    normal = (abs_x << 13) + ((127 - 15) << 23)
+    subnormal = (abs_x.to(dtypes.INT32).to(FLOAT32) * 2.0**-24).bits_as(UINT32)
+    result = select(abs_x < 0x0400, subnormal, select(abs_x < 0x7C00, normal, normal | _INFINITY))
     return (result | ((bits & 0x8000) << 16)).bits_as(FLOAT32)
 
 
 def _to_float16(x: Expr) -> Expr:
-    size = abs(x)
-    bits = size.bits_as(UINT32)
+    abs_x = abs(x)
+    bits = abs_x.bits_as(UINT32)
     normal = (bits - ((127 - 15) << 23) + 0x0FFF + ((bits >> 13) & 1)) >> 13
-    # Beside 0.5, float32 has the spacing of float16's subnormals, so the sum does the rounding.
-    subnormal = (size + 0.5).bits_as(UINT32) - int(np.float32(0.5).view(np.uint32))
-    result = select(size < 2.0**-14, subnormal, select(size < 2.0**16, normal, 0x7C00))
+    # Near 0.5, float32 has the spacing of float16's subnormals, so the addition does the rounding.
+    subnormal = (abs_x + 0.5).bits_as(UINT32) - int(np.float32(0.5).view(np.uint32))
+    result = select(abs_x < 2.0**-14, subnormal, select(abs_x < 2.0**16, normal, 0x7C00))
     result = select(x.is_nan(), 0x7E00, result)
     return (result | ((x.bits_as(UINT32) >> 16) & 0x8000)).to(UINT16)

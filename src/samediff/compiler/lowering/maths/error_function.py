@@ -21,17 +21,17 @@ def _erfc_of_positive(x: Expr) -> Expr:
     table = coefficients.ERFC_32 if x.dtype == FLOAT32 else coefficients.ERFC_64
     scaled = polynomial((x - 3) / (x + 3), table) / mad(x, 2, 1)
     square = x * x
-    lost = fma(x, x, -square)
-    return mad(-scaled, lost, scaled) * exp(-square)
+    rounding_error = fma(x, x, -square)
+    return mad(-scaled, rounding_error, scaled) * exp(-square)
 
 
 def erf(x: Expr) -> Expr:
-    size = abs(x)
+    abs_x = abs(x)
     if x.dtype == FLOAT32:
-        complement = exp_in_range(polynomial(at_most(size, 4) - 1, coefficients.LOG_ERFC_32), 6)
+        complement = exp_in_range(polynomial(at_most(abs_x, 4) - 1, coefficients.LOG_ERFC_32), 6)
     else:
-        complement = _erfc_of_positive(at_most(size, 6))
-    return select(size < 1, _erf_below_one(x), copysign(1 - complement, x))
+        complement = _erfc_of_positive(at_most(abs_x, 6))
+    return select(abs_x < 1, _erf_below_one(x), copysign(1 - complement, x))
 
 
 def erfc(x: Expr) -> Expr:

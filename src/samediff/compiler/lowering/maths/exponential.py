@@ -31,7 +31,7 @@ EXP_RANGE = {FLOAT32: (-104.0, 89.0), FLOAT64: (-746.0, 710.0)}
 def multiple_of_log2(x: Expr) -> tuple[Expr, Expr]:
     """round(x / log 2), as a float and as an integer."""
     layout = FORMATS[x.dtype]
-    # Adding this leaves no fraction, and the rounded number in the lowest bits.
+    # Adding this constant rounds to an integer, which ends up in the low bits of the sum.
     shift = np.array(1.5 * 2.0**layout.fraction_bits, x.dtype)
     shifted = mad(x, 1 / math.log(2), float(shift))
     return shifted - float(shift), shifted.bits_as(layout.bits) - int(shift.view(layout.bits))
@@ -119,5 +119,5 @@ def log(x: Expr) -> Expr:
 
 def log1p(x: Expr) -> Expr:
     rounded = x + 1
-    lost = select((rounded > 0) & (rounded < math.inf), (x - (rounded - 1)) / rounded, 0)
-    return select(rounded.equals(1), x, log(rounded) + lost)
+    rounding_error = select((rounded > 0) & (rounded < math.inf), (x - (rounded - 1)) / rounded, 0)
+    return select(rounded.equals(1), x, log(rounded) + rounding_error)

@@ -25,18 +25,18 @@ _REFLECTED = -0.75
 _EXACT_FACTORIAL = 22
 
 
-def _stirling_rest(x: Expr) -> Expr:
+def _stirling_correction(x: Expr) -> Expr:
     """lgamma(x) - (x - 1/2) log x + x - log(2 pi) / 2."""
     inverse = 1 / x
     return inverse * polynomial(inverse * inverse, STIRLING)
 
 
-def _descend(x: Expr, start: float, absorb: Callable[[Expr, Expr], Expr]) -> Expr:
-    """`absorb(total, z)` over z = x - 1, x - 2 and so on down to 1.25, for an x below 10."""
+def _recur_down(x: Expr, start: float, combine: Callable[[Expr, Expr], Expr]) -> Expr:
+    """Fold `combine(total, z)` over z = x - 1, x - 2 and so on down to 1.25, for an x below 10."""
     return iterate(
         [select(x < STIRLING_FROM, x, 0), literal(start, FLOAT64)],
         lambda z, total: z >= 2.25,
-        lambda z, total: [z - 1, absorb(total, z - 1)],
+        lambda z, total: [z - 1, combine(total, z - 1)],
     )[1]
 
 
@@ -61,9 +61,9 @@ def lgamma(x: Expr) -> Expr:
     t = _offset(z)
     raised, large = z < 1.25, z >= STIRLING_FROM
     product = select(z < 0.25, abs(mad(z, z, z)), z)
-    logarithm = log(select(raised | large, product, _descend(z, 1, lambda total, z: total * z)))
+    logarithm = log(select(raised | large, product, _recur_down(z, 1, lambda total, z: total * z)))
     near = mad(t, polynomial(t + 0.25, coefficients.LGAMMA), select(raised, -logarithm, logarithm))
-    far = mad(z - 0.5, logarithm - 1, _stirling_rest(z) + (math.log(2 * math.pi) - 1) / 2)
+    far = mad(z - 0.5, logarithm - 1, _stirling_correction(z) + (math.log(2 * math.pi) - 1) / 2)
     result = select(large, far, near)
     sine, _ = _sine_and_cosine_of_pi(x)
     mirrored = select(sine.equals(0), math.inf, -log(abs(sine * x) / math.pi) - result)
@@ -79,7 +79,7 @@ def digamma(x: Expr) -> Expr:
     steps = select(
         z < 1.25,
         -1 / z - select(z < 0.25, 1 / (z + 1), 0),
-        _descend(z, 0, lambda total, z: total + 1 / z),
+        _recur_down(z, 0, lambda total, z: total + 1 / z),
     )
     near = mad(t - (root - 2) - root_rest, polynomial(t + 0.25, coefficients.DIGAMMA), steps)
     inverse = 1 / z
@@ -98,7 +98,7 @@ def _log_factorial(n: Expr) -> Pair:
         lambda k, product: [k - 1, product * k],
     )
     logarithm = precise_log(pairs.pair(select(small, factorial, n)))
-    rest = pairs.exact_sum(-n, _stirling_rest(n) + math.log(2 * math.pi) / 2)
+    rest = pairs.exact_sum(-n, _stirling_correction(n) + math.log(2 * math.pi) / 2)
     stirling = pairs.add(pairs.times(logarithm, n + 0.5), rest)
     return Pair(*(select(small, a, b) for a, b in zip(logarithm, stirling, strict=True)))
 
@@ -106,15 +106,15 @@ def _log_factorial(n: Expr) -> Pair:
 def polygamma(n: Expr, x: Expr) -> Expr:
     """(-1)**(n + 1) n! zeta(n + 1, x), where either factor alone may be out of range."""
     dtype, n, x = x.dtype, n.to(FLOAT64), x.to(FLOAT64)
-    size = scaled_zeta(n + 1, x, _log_factorial(n))
-    result = when(n.equals(0), digamma(x), select(floor(n * 0.5).equals(n * 0.5), -size, size))
+    value = scaled_zeta(n + 1, x, _log_factorial(n))
+    result = when(n.equals(0), digamma(x), select(floor(n * 0.5).equals(n * 0.5), -value, value))
     return select((n >= 0) & (n < math.inf) & floor(n).equals(n), result, math.nan).to(dtype)
 
 
 def log_gamma_weight(a: Expr, x: Expr) -> Expr:
-    """As its reference, in `primitives/gamma.py`."""
+    """log(x**a exp(-x) / gamma(a)), computed like its reference in `primitives/gamma.py`."""
     dtype, a, x = a.dtype, a.to(FLOAT64), x.to(FLOAT64)
     log_ratio = select(x > a * 0.5, log1p((x - a) / a), log(x / a))
-    far = mad(a, log_ratio, a - x) + mad(log(a / (2 * math.pi)), 0.5, -_stirling_rest(a))
+    far = mad(a, log_ratio, a - x) + mad(log(a / (2 * math.pi)), 0.5, -_stirling_correction(a))
     near = mad(a, log(x), -x) - lgamma(a)
     return select(a < 0, math.nan, select(a < STIRLING_FROM, near, far)).to(dtype)

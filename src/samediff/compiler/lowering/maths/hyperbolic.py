@@ -34,8 +34,8 @@ def _log_of_sum(x: Expr, excess: Expr) -> Expr:
 
 
 def asinh(x: Expr) -> Expr:
-    size = abs(x)
-    return copysign(_log_of_sum(size, mad(size, size / (1 + sqrt(mad(x, x, 1))), size)), x)
+    abs_x = abs(x)
+    return copysign(_log_of_sum(abs_x, mad(abs_x, abs_x / (1 + sqrt(mad(x, x, 1))), abs_x)), x)
 
 
 def acosh(x: Expr) -> Expr:
@@ -44,7 +44,7 @@ def acosh(x: Expr) -> Expr:
 
 
 def atanh(x: Expr) -> Expr:
-    size = abs(x)
-    twice = size * 2
-    excess = select(size < 0.5, mad(twice, size / (1 - size), twice), twice / (1 - size))
+    abs_x = abs(x)
+    twice = abs_x * 2
+    excess = select(abs_x < 0.5, mad(twice, abs_x / (1 - abs_x), twice), twice / (1 - abs_x))
     return copysign(log1p(excess) * 0.5, x)

@@ -1,4 +1,4 @@
-"""Numbers held as the sum of two float64s, for about twice the precision (Dekker, 1971)."""
+"""Double-double arithmetic: two float64s for about twice the precision (Dekker, 1971)."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Powers. exp(y log x) magnifies the error of the logarithm, so that needs extra precision."""
+"""Powers. exp(y log x) magnifies the logarithm's error, so the logarithm needs extra precision."""
 
 from __future__ import annotations
 
@@ -68,19 +68,19 @@ def precise_exp(x: Pair) -> Pair:
 def power(x: Expr, y: Expr) -> Expr:
     if x.dtype in INTEGERS:
         return _integer_power(x, y)
-    size = abs(x)
+    magnitude = abs(x)
     if x.dtype == FLOAT32:
-        result = short_power(size.to(FLOAT64), y.to(FLOAT64)).to(FLOAT32)
+        result = short_power(magnitude.to(FLOAT64), y.to(FLOAT64)).to(FLOAT32)
     else:
-        result = precise_exp(pairs.times(precise_log(pairs.pair(size)), y)).high
+        result = precise_exp(pairs.times(precise_log(pairs.pair(magnitude)), y)).high
     # The special cases are those of C99's pow, Annex F.
-    extreme = size.equals(0) | size.equals(math.inf) | abs(y).equals(math.inf)
-    limit = select((size > 1) ^ (y < 0), math.inf, literal(0, x.dtype))
-    result = select(size.equals(1), 1, select(extreme, limit, result))
+    extreme = magnitude.equals(0) | magnitude.equals(math.inf) | abs(y).equals(math.inf)
+    limit = select((magnitude > 1) ^ (y < 0), math.inf, literal(0, x.dtype))
+    result = select(magnitude.equals(1), 1, select(extreme, limit, result))
     whole = floor(y).equals(y)
     odd = whole & ~floor(y * 0.5).equals(y * 0.5)
     result = select(odd, copysign(result, x), result)
-    undefined = ((x < 0) & (size < math.inf) & ~whole) | x.is_nan() | y.is_nan()
+    undefined = ((x < 0) & (magnitude < math.inf) & ~whole) | x.is_nan() | y.is_nan()
     return select(y.equals(0) | x.equals(1), 1, select(undefined, math.nan, result))
 
 

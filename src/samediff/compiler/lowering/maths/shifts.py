@@ -1,4 +1,4 @@
-"""Shifts by any count. The machine's own are undefined outside the width of the type."""
+"""Shifts by any count. LLVM's shifts are undefined for counts outside the width of the type."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Random bits."""
+"""Random bits from the counter-based Threefry generator."""
 
 from __future__ import annotations
 

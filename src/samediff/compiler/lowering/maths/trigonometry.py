@@ -11,14 +11,14 @@ from samediff.compiler.loop_ir.expr import Expr, copysign, fma, literal, mad, se
 from samediff.compiler.lowering.maths import coefficients
 from samediff.compiler.lowering.maths.floats import FORMATS, polynomial
 from samediff.compiler.lowering.maths.pairs import Pair
-from samediff.compiler.lowering.maths.turns import MODERATE, reduce_huge, reduce_moderate
+from samediff.compiler.lowering.maths.range_reduction import MODERATE, reduce_huge, reduce_moderate
 from samediff.core.dtypes import FLOAT32, FLOAT64, DType
 
 _TAYLOR_TERMS = {FLOAT32: 4, FLOAT64: 8}
 
 
 def sine_and_cosine(angle: Pair, dtype: DType) -> tuple[Expr, Expr]:
-    """Both, in the type of an angle up to pi / 4. Only a float64 needs the low part."""
+    """The sine and cosine of an angle up to pi / 4. Only float64 uses the angle's low part."""
     r, low = angle
     square = r * r
     terms = range(1, _TAYLOR_TERMS[dtype] + 1)
@@ -30,41 +30,41 @@ def sine_and_cosine(angle: Pair, dtype: DType) -> tuple[Expr, Expr]:
     return r + mad(r * square, odd, low), 1 + mad(square, even, -(r * low))
 
 
-def _of_size(x: Expr, function: Callable[[Expr, Expr, Expr], Expr]) -> Expr:
-    """`function(quarter turns, sine, cosine)`, with the sine and cosine of the rest of |x|."""
+def _with_reduced_angle(x: Expr, function: Callable[[Expr, Expr, Expr], Expr]) -> Expr:
+    """`function(quadrant, sine, cosine)`, where the last two are of |x| after range reduction."""
 
-    def finish(turns: Expr, rest: Pair) -> Expr:
+    def finish(quadrant: Expr, remainder: Pair) -> Expr:
         if x.dtype == FLOAT32:
-            rest = Pair(rest.high.to(FLOAT32), rest.low)
-        return function(turns, *sine_and_cosine(rest, x.dtype))
+            remainder = Pair(remainder.high.to(FLOAT32), remainder.low)
+        return function(quadrant, *sine_and_cosine(remainder, x.dtype))
 
-    size = abs(x).to(FLOAT64)
+    magnitude = abs(x).to(FLOAT64)
     moderate, finite = abs(x) < MODERATE, abs(x) < math.inf
-    near = finish(*reduce_moderate(select(moderate, size, 0), precise=x.dtype == FLOAT64))
-    far = finish(*reduce_huge(size, FORMATS[x.dtype].bias))
+    near = finish(*reduce_moderate(select(moderate, magnitude, 0), precise=x.dtype == FLOAT64))
+    far = finish(*reduce_huge(magnitude, FORMATS[x.dtype].bias))
     return select(finite, when(finite & ~moderate, far, near), math.nan)
 
 
-def _turned_sine(turns: Expr, sine: Expr, cosine: Expr) -> Expr:
-    result = select((turns & 1).equals(0), sine, cosine)
-    return select((turns & 2).equals(0), result, -result)
+def _sine_in_quadrant(quadrant: Expr, sine: Expr, cosine: Expr) -> Expr:
+    result = select((quadrant & 1).equals(0), sine, cosine)
+    return select((quadrant & 2).equals(0), result, -result)
 
 
-def _turned_tangent(turns: Expr, sine: Expr, cosine: Expr) -> Expr:
-    even = (turns & 1).equals(0)
+def _tangent_in_quadrant(quadrant: Expr, sine: Expr, cosine: Expr) -> Expr:
+    even = (quadrant & 1).equals(0)
     return select(even, sine, -cosine) / select(even, cosine, sine)
 
 
 def sin(x: Expr) -> Expr:
-    return _of_size(x, _turned_sine) * copysign(1, x)
+    return _with_reduced_angle(x, _sine_in_quadrant) * copysign(1, x)
 
 
 def cos(x: Expr) -> Expr:
-    return _of_size(x, lambda turns, sine, cosine: _turned_sine(turns + 1, sine, cosine))
+    return _with_reduced_angle(x, lambda q, sine, cosine: _sine_in_quadrant(q + 1, sine, cosine))
 
 
 def tan(x: Expr) -> Expr:
-    return _of_size(x, _turned_tangent) * copysign(1, x)
+    return _with_reduced_angle(x, _tangent_in_quadrant) * copysign(1, x)
 
 
 def atan2(y: Expr, x: Expr) -> Expr:
@@ -81,16 +81,16 @@ def atan2(y: Expr, x: Expr) -> Expr:
     both_infinite = less.equals(math.inf)
     t = select(more.equals(0) & less.equals(0) | both_infinite & more.equals(less), 0, t)
     table = coefficients.ATAN_32 if x.dtype == FLOAT32 else coefficients.ATAN_64
-    rest = mad(t * (t * t), polynomial(t * t, table), t)
+    remainder = mad(t * (t * t), polynomial(t * t, table), t)
 
     eighths = (diagonal | both_infinite).to(x.dtype)
     backwards = copysign(1, x) < 0
     eighths = select(steep, 2 - eighths, eighths)
     eighths = select(backwards, 4 - eighths, eighths)
-    rest = select(steep ^ backwards, -rest, rest)
+    remainder = select(steep ^ backwards, -remainder, remainder)
     high = float(np.array(math.pi / 4, x.dtype))
     low = math.pi / 4 - high + coefficients.HALF_PI_PARTS[1] / 2
-    return copysign(mad(eighths, high, mad(eighths, low, rest)), y)
+    return copysign(mad(eighths, high, mad(eighths, low, remainder)), y)
 
 
 def atan(x: Expr) -> Expr:

@@ -84,10 +84,10 @@ def _short_series(x: Expr, q: Expr) -> Expr:
     for k in range(1, _SHORT_TERMS):
         total = total + short_power(q + k, -x)
     a = q + _SHORT_TERMS
-    size = short_power(a, 1 - x)
+    magnitude = short_power(a, 1 - x)
     (corrections,) = _corrections(x, 1 / a, _SHORT_CORRECTIONS, 0)
     # Where a**(1 - x) is nothing in float32, the corrections may have overflowed.
-    return total + select(size < 1e-100, 0, size * (1 / (x - 1) + corrections))
+    return total + select(magnitude < 1e-100, 0, magnitude * (1 / (x - 1) + corrections))
 
 
 def _precise_series(x: Expr, q: Pair, order: int, log_scale: Pair | None = None) -> Pair:
@@ -109,7 +109,7 @@ def _precise_series(x: Expr, q: Pair, order: int, log_scale: Pair | None = None)
 
     total = _sum(terms, term)
     a = _shifted(q, literal(terms, FLOAT64))
-    size, minus_log = signed_power(precise_log(a), 1 - x)
+    magnitude, minus_log = signed_power(precise_log(a), 1 - x)
     corrections = _corrections(x, 1 / a.high, _PRECISE_CORRECTIONS, order)
     # Leibniz's rule for a**(1 - x) times the bracket, by Horner's rule in -log a.
     pole = inverse = pairs.divide(literal(1, FLOAT64), pairs.pair(x - 1))
@@ -119,8 +119,8 @@ def _precise_series(x: Expr, q: Pair, order: int, log_scale: Pair | None = None)
         coefficient = pairs.add(pole, pairs.pair(corrections[m])) if m < len(corrections) else pole
         weighted = pairs.times(coefficient, literal(float(math.perm(order, m)), FLOAT64))
         bracket = pairs.add(pairs.multiply(bracket, minus_log), weighted)
-    tail = pairs.multiply(size, bracket)
-    negligible = size.high.equals(0) | abs(total.high).equals(math.inf)
+    tail = pairs.multiply(magnitude, bracket)
+    negligible = magnitude.high.equals(0) | abs(total.high).equals(math.inf)
     return pairs.add(total, Pair(*(select(negligible, 0, part) for part in tail)))
 
 

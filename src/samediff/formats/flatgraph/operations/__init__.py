@@ -1,4 +1,4 @@
-"""Upstream's ops, each with how it is read and, if it is the same as one of ours, written."""
+"""A reader for each ND4J op, and a writer for each of our ops that has an ND4J equivalent."""
 
 from samediff.formats.flatgraph.operations import (  # noqa: F401
     elementwise,

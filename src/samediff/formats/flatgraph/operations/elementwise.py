@@ -9,105 +9,112 @@ from typing import Any
 from samediff.core.dtypes import BOOL, FLOATS, INT64, INTEGERS
 from samediff.core.errors import UnsupportedError
 from samediff.formats.flatgraph.arrays import code_of, dtype_of
+from samediff.formats.flatgraph.bound_node import BoundNode, require
 from samediff.formats.flatgraph.call import Call, chosen
 from samediff.formats.flatgraph.emitter import Ref
-from samediff.formats.flatgraph.operations.table import Row, reads, refuses, row, rows, writes
-from samediff.formats.flatgraph.use import Use, require
+from samediff.formats.flatgraph.operations.table import (
+    OpMapping,
+    map_op,
+    map_ops,
+    reads,
+    refuses,
+    writes,
+)
 
 
-def _on_numbers(use: Use) -> bool:
-    return use.dtype != BOOL
+def _on_numbers(node: BoundNode) -> bool:
+    return node.dtype != BOOL
 
 
-def _on_floats(use: Use) -> bool:
-    return use.dtype in FLOATS
+def _on_floats(node: BoundNode) -> bool:
+    return node.dtype in FLOATS
 
 
-def _of_floats(use: Use) -> bool:
-    return getattr(use["x"], "dtype", None) in FLOATS
+def _of_floats(node: BoundNode) -> bool:
+    return getattr(node["x"], "dtype", None) in FLOATS
 
 
-rows("abs sign neg cube square", when=_on_numbers)
-rows("ceil floor", when=_on_floats)
-rows("isinf isnan isfinite", when=_of_floats)
-rows("sqrt rsqrt Reciprocal exp expm1 log log1p erf erfc lgamma digamma")
-rows("sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh")
-rows("sigmoid logsigmoid softplus softsign swish selu hardtanh hard_sigmoid")
-rows("rational_tanh rectified_tanh hardtanhderivative softsignderivative")
-rows("identity stop_gradient")
-row("rint", "round", when=_on_floats)
-row("gelu", always={"approximate": "sigmoid"})
-row("elu", floats="alpha?")
-row("relu", scalar="cutoff", floats="cutoff?")
-row("relu6", scalar="cutoff", floats="cutoff?")
-row("step", scalar="cutoff")
-row("leakyrelu", scalar="alpha", floats="alpha?")
-row("log_x", "log", scalar="base", written=False)
-row("set_scalar", scalar="value", written=False)
-row(
+map_ops("abs sign neg cube square", when=_on_numbers)
+map_ops("ceil floor", when=_on_floats)
+map_ops("isinf isnan isfinite", when=_of_floats)
+map_ops("sqrt rsqrt Reciprocal exp expm1 log log1p erf erfc lgamma digamma")
+map_ops("sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh")
+map_ops("sigmoid logsigmoid softplus softsign swish selu hardtanh hard_sigmoid")
+map_ops("rational_tanh rectified_tanh hardtanhderivative softsignderivative")
+map_ops("identity stop_gradient")
+map_op("rint", "round", when=_on_floats)
+map_op("gelu", always={"approximate": "sigmoid"})
+map_op("elu", floats="alpha?")
+map_op("relu", scalar="cutoff", floats="cutoff?")
+map_op("relu6", scalar="cutoff", floats="cutoff?")
+map_op("step", scalar="cutoff")
+map_op("leakyrelu", scalar="alpha", floats="alpha?")
+map_op("log_x", "log", scalar="base", written=False)
+map_op("set_scalar", scalar="value", written=False)
+map_op(
     "ClipByValue clipbyvalue",
     "clip_by_value",
     inputs="x min? max?",
     floats="min? max?",
-    when=lambda use: use.is_fixed("min") and use.is_fixed("max") and _on_floats(use),
+    when=lambda node: node.is_fixed("min") and node.is_fixed("max") and _on_floats(node),
 )
 
 _PAIR = "x y"
-rows(
+map_ops(
     "add subtract multiply reversesubtract squaredsubtract floormod", inputs=_PAIR, when=_on_numbers
 )
-rows("maximum minimum Pow divide_no_nan", inputs=_PAIR, when=_on_numbers)
-rows("equals not_equals less less_equal greater greater_equal", inputs=_PAIR)
-rows("bitwise_and bitwise_or bitwise_xor", inputs=_PAIR, when=_on_numbers)
-rows("shift_bits rshift_bits cyclic_shift_bits cyclic_rshift_bits", inputs="x shift")
-rows("igamma igammac", inputs="a x")
-row("toggle_bits", when=_on_numbers)
-row("bits_hamming_distance", inputs="#x #y")
-row("compare_and_bitpack", inputs="x threshold", written=False)
-row("floordiv", inputs=_PAIR, written=False)
-# Upstream's `truncatediv` has only 32 bits, and its `divide` truncates integers as well.
+map_ops("maximum minimum Pow divide_no_nan", inputs=_PAIR, when=_on_numbers)
+map_ops("equals not_equals less less_equal greater greater_equal", inputs=_PAIR)
+map_ops("bitwise_and bitwise_or bitwise_xor", inputs=_PAIR, when=_on_numbers)
+map_ops("shift_bits rshift_bits cyclic_shift_bits cyclic_rshift_bits", inputs="x shift")
+map_ops("igamma igammac", inputs="a x")
+map_op("toggle_bits", when=_on_numbers)
+map_op("bits_hamming_distance", inputs="#x #y")
+map_op("compare_and_bitpack", inputs="x threshold", written=False)
+map_op("floordiv", inputs=_PAIR, written=False)
+# ND4J's `truncatediv` has only 32 bits, and its `divide` truncates integers as well.
 writes("truncatediv")(
-    Row("divide", "truncatediv", _PAIR, when=lambda use: use.dtype in INTEGERS).write
+    OpMapping("divide", "truncatediv", _PAIR, when=lambda node: node.dtype in INTEGERS).write
 )
-row("divide realdiv", inputs=_PAIR)
-row("reversedivide", inputs=_PAIR)
-row("tf_atan2", inputs="y x")
-row("zeta", inputs="x q")
-row("polygamma", inputs="n x")
-row("betainc", inputs="a b x")
-row("max_pairwise", "maximum", inputs=_PAIR, written=False)
-row("min_pairwise", "minimum", inputs=_PAIR, written=False)
-row("pow_pairwise", "pow", inputs=_PAIR, written=False)
-row("fmod", "mod", inputs=_PAIR, written=False)
-row("boolean_not bool_not not", "not", operand_type=BOOL)
+map_op("divide realdiv", inputs=_PAIR)
+map_op("reversedivide", inputs=_PAIR)
+map_op("tf_atan2", inputs="y x")
+map_op("zeta", inputs="x q")
+map_op("polygamma", inputs="n x")
+map_op("betainc", inputs="a b x")
+map_op("max_pairwise", "maximum", inputs=_PAIR, written=False)
+map_op("min_pairwise", "minimum", inputs=_PAIR, written=False)
+map_op("pow_pairwise", "pow", inputs=_PAIR, written=False)
+map_op("fmod", "mod", inputs=_PAIR, written=False)
+map_op("boolean_not bool_not not", "not", operand_type=BOOL)
 for _name in ("and", "or", "xor"):
     # The legacy op's float argument is the number that counts as false.
-    row(f"boolean_{_name} {_name}", _name, inputs=_PAIR, floats="0?", operand_type=BOOL)
+    map_op(f"boolean_{_name} {_name}", _name, inputs=_PAIR, floats="0?", operand_type=BOOL)
 for _name in ("add", "subtract", "multiply", "divide", "reversedivide", "reversesubtract"):
-    row(f"{_name}_bp", inputs="x y eps", written=False)
-rows("floordiv_bp squaredsubtract_bp", inputs="x y eps", written=False)
-rows("mergeadd mergeavg mergemax", inputs="*inputs", written=False)
-row("mergemaxindex", inputs="*inputs", ints="_?", written=False)
+    map_op(f"{_name}_bp", inputs="x y eps", written=False)
+map_ops("floordiv_bp squaredsubtract_bp", inputs="x y eps", written=False)
+map_ops("mergeadd mergeavg mergemax", inputs="*inputs", written=False)
+map_op("mergemaxindex", inputs="*inputs", ints="_?", written=False)
 for _name in ("mod_bp", "floormod_bp"):
     refuses(_name, "which upstream does not compute as the gradient")
-row("sigmoid_bp", inputs="x eps", written=False)
+map_op("sigmoid_bp", inputs="x eps", written=False)
 
 
 @reads("truncatediv")
 def _truncated(call: Call) -> Any:
-    """Upstream truncates the operands too."""
+    """ND4J truncates the operands too."""
     operands = (x.astype(INT64) if x.dtype in FLOATS else x for x in call.operands(2))
     return call.add("truncatediv", *operands)
 
 
 @writes("floordiv")
-def _write_floor_quotient(use: Use) -> Ref:
-    require(_on_numbers(use))
-    return use.out.floor_divide(*use.operands("x", "y"))
+def _write_floor_quotient(node: BoundNode) -> Ref:
+    require(_on_numbers(node))
+    return node.out.floor_divide(*node.operands("x", "y"))
 
 
 def _binary(call: Call, op: str, x: Any, y: Any) -> Any:
-    """Upstream divides integers as C does."""
+    """ND4J divides integers as C does."""
     if op == "reversedivide":
         op, x, y = "divide", y, x
     return call.add("truncatediv" if op == "divide" and call.dtype in INTEGERS else op, x, y)
@@ -153,7 +160,7 @@ def _mod(call: Call) -> Any:
 
 @reads("remainder", "remainder_scalar")
 def _remainder(call: Call) -> Any:
-    """As in IEEE 754: what is left beside the nearest multiple."""
+    """As in IEEE 754: x minus the nearest multiple of y."""
     x, y = call.operands(1, 1)
     y = call.scalar() if y is None else y
     return x - y * call.add("round", x / y)
@@ -172,11 +179,11 @@ def _half_away(call: Call, x: Any) -> Any:
 
 
 def _precise_gelu(call: Call, x: Any) -> Any:
-    # Upstream cubes the coefficient too, and its models were trained so.
+    # ND4J cubes the coefficient too, and its models were trained so.
     return x / 2 * (1 + call.add("tanh", math.sqrt(2 / math.pi) * (x + (0.044715 * x) ** 3)))
 
 
-def _swish_slope(call: Call, x: Any) -> Any:
+def _swish_derivative(call: Call, x: Any) -> Any:
     return call.add("sigmoid", x) * (1 + x * call.add("sigmoid", -x))
 
 
@@ -199,8 +206,8 @@ _COMPOSED: dict[str, Callable[[Call, Any], Any]] = {
     "leakyreluderivative": lambda call, x: call.add(
         "select", x >= 0, call.add("ones_as", x), call.scalar()
     ),
-    "_swishderivative": _swish_slope,
-    "_geluderivative": lambda call, x: _swish_slope(call, 1.702 * x),
+    "_swishderivative": _swish_derivative,
+    "_geluderivative": lambda call, x: _swish_derivative(call, 1.702 * x),
     "_powderivative": lambda call, x: call.scalar() * x ** (call.scalar() - 1),
     "replace_nans": lambda call, x: call.add("select", call.add("isnan", x), call.scalar(), x),
     "thresholdedrelu": lambda call, x: call.add("select", x > call.floats(0, 0)[0], x, 0),
@@ -219,8 +226,8 @@ def _cast(call: Call) -> Any:
 
 
 @writes("cast")
-def _write_cast(use: Use) -> Ref:
-    return use.out.cast(use.tensor("x"), use.dtype)
+def _write_cast(node: BoundNode) -> Ref:
+    return node.out.cast(node.tensor("x"), node.dtype)
 
 
 @reads("bitcast")
@@ -229,8 +236,8 @@ def _bitcast(call: Call) -> Any:
 
 
 @writes("bitcast")
-def _write_bitcast(use: Use) -> Ref:
-    return use.out.op("bitcast", [use.tensor("x")], use.dtype, ints=[code_of(use.dtype)])
+def _write_bitcast(node: BoundNode) -> Ref:
+    return node.out.op("bitcast", [node.tensor("x")], node.dtype, ints=[code_of(node.dtype)])
 
 
 @reads("select", "Where")
@@ -267,7 +274,7 @@ def _match(call: Call) -> Any:
 @reads("car", "cas")
 def _replace(call: Call) -> Any:
     (x, y), (value, number, epsilon, mode) = call.operands(1, 1), call.floats(4)
-    # Upstream's `cas` tests y, except for the two conditions numbered last.
+    # ND4J's `cas` tests y, except for the two conditions numbered last.
     tested = y if call.node.op_name == "cas" and y is not None and mode < 12 else x
     if mode > 13:
         raise UnsupportedError(f"with the condition {int(mode)}")

@@ -10,10 +10,11 @@ import numpy as np
 from samediff.core.dtypes import FLOATS, DType
 from samediff.core.errors import UnsupportedError
 from samediff.formats.constants import known_value
-from samediff.formats.flatgraph.call import Call, rank_of
+from samediff.formats.flatgraph.bound_node import BoundNode, require
+from samediff.formats.flatgraph.call import Call
 from samediff.formats.flatgraph.emitter import Ref
-from samediff.formats.flatgraph.operations.table import reads, row, writes
-from samediff.formats.flatgraph.use import Use, require
+from samediff.formats.flatgraph.operations.table import map_op, reads, writes
+from samediff.formats.operands import rank_of
 from samediff.graph_api.variable import Variable
 
 # The integer argument, where there is one, is the axis of the channels.
@@ -30,15 +31,15 @@ _RESIZES = {
     "resize_area": "area",
 }
 
-row("draw_bounding_boxes", inputs="images boxes colors?")
-row(
+map_op("draw_bounding_boxes", inputs="images boxes colors?")
+map_op(
     "crop_and_resize",
     inputs="images boxes #box_indices size",
     ints="method?",
     floats="extrapolation_value?",
     codes={"method": ("bilinear", "nearest")},
 )
-row(
+map_op(
     "non_max_suppression",
     inputs="#boxes #scores max_output_size? #iou_threshold? #score_threshold?",
     ints="max_output_size?",
@@ -49,7 +50,7 @@ row(
 
 @reads("non_max_suppression_v3")
 def _suppression(call: Call) -> Any:
-    """It also drops a box whose overlap equals the threshold, so ours takes the float below."""
+    """ND4J also drops a box whose overlap equals the threshold, so ours gets the float below."""
     boxes, scores, *given = call.operands(2, 3)
     fixed = *call.ints(0, None), *call.floats(0, 0.5, -math.inf)
     count, overlap, score = (b if a is None else a for a, b in zip(given, fixed, strict=True))
@@ -66,15 +67,16 @@ def _suppression(call: Call) -> Any:
 
 
 @writes("non_max_suppression")
-def _write_suppression(use: Use) -> Ref:
-    """The first version does not shorten its result by the boxes that it suppresses."""
-    boxes, scores, count = use.tensor("boxes"), use.tensor("scores"), use.fixed("max_output_size")
+def _write_suppression(node: BoundNode) -> Ref:
+    """Written as version 3, since version 1 does not shorten its result by suppressed boxes."""
+    boxes, scores = node.tensor("boxes"), node.tensor("scores")
+    count = node.fixed("max_output_size")
     require(isinstance(count, int) and boxes.dtype in FLOATS)
-    above = _next_float(use.fixed("iou_threshold"), boxes.dtype, math.inf)
+    above = _next_float(node.fixed("iou_threshold"), boxes.dtype, math.inf)
     require(above <= 1)
-    floats = [above, float(use.fixed("score_threshold"))]
+    floats = [above, float(node.fixed("score_threshold"))]
     name = "non_max_suppression_v3"
-    return use.out.op(name, [boxes, scores], use.dtype, ints=[count], floats=floats)
+    return node.out.op(name, [boxes, scores], node.dtype, ints=[count], floats=floats)
 
 
 def _next_float(number: Any, dtype: DType, towards: float) -> float:

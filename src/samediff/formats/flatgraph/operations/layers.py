@@ -5,19 +5,20 @@ from __future__ import annotations
 from typing import Any
 
 from samediff.core.errors import UnsupportedError
-from samediff.formats.flatgraph.call import Call, as_vector, rank_of
+from samediff.formats.flatgraph.bound_node import BoundNode, require
+from samediff.formats.flatgraph.call import Call, as_vector
 from samediff.formats.flatgraph.emitter import Ref
 from samediff.formats.flatgraph.operations.linalg import swap_last_axes
-from samediff.formats.flatgraph.operations.table import reads, row, writes
-from samediff.formats.flatgraph.use import Use, require
+from samediff.formats.flatgraph.operations.table import map_op, reads, writes
+from samediff.formats.operands import rank_of
 
-row("softmax", ints="axis?", when=lambda use: len(use.integers("axis")) == 1)
-row("log_softmax", ints="axis?", when=lambda use: len(use.integers("axis")) == 1)
-row("softmax_bp", inputs="x eps", ints="axis?", written=False)
-row("crelu", written=False)
-row("lrn", ints="depth_radius", floats="bias alpha beta", always={"axis": -1})
+map_op("softmax", ints="axis?", when=lambda node: len(node.integers("axis")) == 1)
+map_op("log_softmax", ints="axis?", when=lambda node: len(node.integers("axis")) == 1)
+map_op("softmax_bp", inputs="x eps", ints="axis?", written=False)
+map_op("crelu", written=False)
+map_op("lrn", ints="depth_radius", floats="bias alpha beta", always={"axis": -1})
 _QUANTISATIONS = [
-    row(
+    map_op(
         f"fake_quant_with_min_max_vars{suffix}",
         "fake_quant_with_min_max_vars_per_channel",
         inputs="x min max",
@@ -29,13 +30,13 @@ _QUANTISATIONS = [
 
 
 @writes("fake_quant_with_min_max_vars_per_channel")
-def _write_quantisation(use: Use) -> list[Ref]:
-    return _QUANTISATIONS[bool(getattr(use["min"], "shape", ()))].write(use)
+def _write_quantisation(node: BoundNode) -> list[Ref]:
+    return _QUANTISATIONS[bool(getattr(node["min"], "shape", ()))].write(node)
 
 
 @reads("prelu")
 def _prelu(call: Call) -> Any:
-    """Upstream counts a shared axis that is not positive from the last, which is 0."""
+    """ND4J counts a shared axis that is not positive from the end: 0 is the last axis."""
     x, alpha = call.operands(2)
     return call.add("prelu", x, alpha, [axis if axis > 0 else axis - 1 for axis in call.node.ints])
 
@@ -47,10 +48,10 @@ def _bias_add(call: Call) -> Any:
 
 
 @writes("biasadd")
-def _write_bias_add(use: Use) -> Ref:
-    require(use.fixed("axis") in (1, -1))
-    return use.out.op(
-        "biasadd", use.operands("x", "bias"), use.dtype, bools=[use.fixed("axis") == 1]
+def _write_bias_add(node: BoundNode) -> Ref:
+    require(node.fixed("axis") in (1, -1))
+    return node.out.op(
+        "biasadd", node.operands("x", "bias"), node.dtype, bools=[node.fixed("axis") == 1]
     )
 
 
@@ -64,10 +65,10 @@ def _dense(call: Call) -> Any:
 
 
 @writes("xw_plus_b", "relu_layer")
-def _write_dense(use: Use) -> Ref:
-    inputs = use.operands("x", "weights", "bias")
+def _write_dense(node: BoundNode) -> Ref:
+    inputs = node.operands("x", "weights", "bias")
     require([len(x.shape or ()) for x in inputs] == [2, 2, 1])
-    return use.out.op(use.node.definition.name, inputs, use.dtype)
+    return node.out.op(node.name, inputs, node.dtype)
 
 
 @reads("batchnorm", "batchnorm_new")
@@ -80,16 +81,14 @@ def _batch_norm(call: Call) -> Any:
 
 
 @writes("batchnorm")
-def _write_batch_norm(use: Use) -> Ref:
-    inputs, (axis,) = (
-        use.operands("x", "mean", "variance", "gamma", "beta"),
-        use.integers("axis", 1),
-    )
+def _write_batch_norm(node: BoundNode) -> Ref:
+    inputs = node.operands("x", "mean", "variance", "gamma", "beta")
+    (axis,) = node.integers("axis", 1)
     shape = inputs[0].shape
     require(all(len(x.shape or ()) == 1 for x in inputs[1:]) and (shape or axis >= -1))
     axes = [axis % len(shape)] if shape else [axis] if axis >= 0 else []
-    ints = [use["gamma"] is not None, use["beta"] is not None, *axes]
-    return use.out.op("batchnorm", inputs, use.dtype, ints=ints, floats=[use.fixed("epsilon")])
+    ints = [node["gamma"] is not None, node["beta"] is not None, *axes]
+    return node.out.op("batchnorm", inputs, node.dtype, ints=ints, floats=[node.fixed("epsilon")])
 
 
 @reads("fused_batch_norm")
@@ -98,22 +97,22 @@ def _fused_batch_norm(call: Call) -> Any:
     settings = {"axis": 1 if first else -1, "epsilon": max(call.floats(0, 1e-3)[0], 1.001e-5)}
     if training:
         return call.add("fused_batch_norm", x, scale, offset, **settings)
-    # Outside training, upstream gives zeros for the statistics.
-    made = call.add("batchnorm", x, mean, variance, scale, offset, **settings)
-    return made, call.add("zeroslike", scale), call.add("zeroslike", scale)
+    # Outside training, ND4J gives zeros for the statistics.
+    result = call.add("batchnorm", x, mean, variance, scale, offset, **settings)
+    return result, call.add("zeroslike", scale), call.add("zeroslike", scale)
 
 
 @reads("layer_norm")
 def _layer_norm(call: Call) -> Any:
-    """It has no epsilon, and its gain runs along the channels whichever axes it is taken over."""
+    """ND4J's has no epsilon, and its gain is per channel whichever axes are normalised."""
     (x, gain, bias), (channels_first,) = call.operands(2, 1), call.bools(0, True)
     along = (-1, *[1] * (rank_of(x) - 2)) if channels_first else (-1,)
-    made = call.add("standardize", x, call.node.ints) * gain.reshape(along)
-    return made if bias is None else made + bias.reshape(along)
+    result = call.add("standardize", x, call.node.ints) * gain.reshape(along)
+    return result if bias is None else result + bias.reshape(along)
 
 
 def _attended(call: Call, queries: Any, keys: Any, values: Any, mask: Any) -> tuple[Any, Any]:
-    """The result and the weights, on upstream's shapes: (batch, [heads,] features, length)."""
+    """The result and the weights, on ND4J's shapes: (batch, [heads,] features, length)."""
     scores = call.add("matmul", keys, queries, transpose_a=True)
     if call.ints(1, 0)[0]:
         scores = scores / call.add("sqrt", call.add("size_at", keys, -2).astype(scores.dtype))

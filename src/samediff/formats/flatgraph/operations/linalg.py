@@ -6,29 +6,30 @@ from typing import Any
 
 from samediff.core.dtypes import BOOL
 from samediff.core.errors import FormatError, UnsupportedError
-from samediff.formats.flatgraph.call import Call, rank_of
+from samediff.formats.flatgraph.bound_node import BoundNode, require
+from samediff.formats.flatgraph.call import Call
 from samediff.formats.flatgraph.emitter import Emitter, Ref
-from samediff.formats.flatgraph.operations.table import reads, row, rows, writes
-from samediff.formats.flatgraph.use import Use, require
+from samediff.formats.flatgraph.operations.table import map_op, map_ops, reads, writes
+from samediff.formats.operands import rank_of
 
-rows("matrix_determinant matrix_inverse logdet", inputs="a")
-row("cholesky", inputs="a", written=False)
-row("lu", inputs="a", ints="_?", when=lambda use: _is_square(use.tensor("a")))
-row("solve", inputs="a b", bools="adjoint?", written=False)
-row("triangular_solve", inputs="a b", bools="lower? adjoint?", written=False)
-row(
+map_ops("matrix_determinant matrix_inverse logdet", inputs="a")
+map_op("cholesky", inputs="a", written=False)
+map_op("lu", inputs="a", ints="_?", when=lambda node: _is_square(node.tensor("a")))
+map_op("solve", inputs="a b", bools="adjoint?", written=False)
+map_op("triangular_solve", inputs="a b", bools="lower? adjoint?", written=False)
+map_op(
     "lstsq solve_ls",
     inputs="a b",
     floats="l2_regularizer?",
     bools="_?",
-    when=lambda use: _are_matrices(use.tensor("a"), use.tensor("b")),
+    when=lambda node: _are_matrices(node.tensor("a"), node.tensor("b")),
 )
-rows("diag diag_part trace", written=False)
-row("triu", ints="k?", written=False)
-row("triu_bp", inputs="x eps", ints="k?", written=False)
-row("matrix_set_diag", inputs="x diagonal", written=False)
-row("matrix_band_part", inputs="x lower? upper?", ints="lower? upper?", written=False)
-row("cross", inputs="a b", written=False)
+map_ops("diag diag_part trace", written=False)
+map_op("triu", ints="k?", written=False)
+map_op("triu_bp", inputs="x eps", ints="k?", written=False)
+map_op("matrix_set_diag", inputs="x diagonal", written=False)
+map_op("matrix_band_part", inputs="x lower? upper?", ints="lower? upper?", written=False)
+map_op("cross", inputs="a b", written=False)
 
 
 def _is_square(a: Ref) -> bool:
@@ -36,7 +37,7 @@ def _is_square(a: Ref) -> bool:
 
 
 def _are_matrices(a: Ref, b: Ref) -> bool:
-    """Whether they are stacks of as many matrices, as far as is known."""
+    """Whether both are matrices with the same batch shape, as far as is known."""
     if a.shape is None or b.shape is None:
         return True
     return len(a.shape) == len(b.shape) > 1 and a.shape[:-2] == b.shape[:-2]
@@ -64,15 +65,15 @@ def matmul(out: Emitter, a: Ref, b: Ref, flip_a: bool = False, flip_b: bool = Fa
 
 
 @writes("matmul")
-def _write_matmul(use: Use) -> Ref:
-    a, b = use.operands("a", "b")
-    require(_are_matrices(a, b) and use.dtype != BOOL)
-    return matmul(use.out, a, b, bool(use["transpose_a"]), bool(use["transpose_b"]))
+def _write_matmul(node: BoundNode) -> Ref:
+    a, b = node.operands("a", "b")
+    require(_are_matrices(a, b) and node.dtype != BOOL)
+    return matmul(node.out, a, b, bool(node["transpose_a"]), bool(node["transpose_b"]))
 
 
 @reads("tensordot", "tensormmul")
 def _tensordot(call: Call) -> Any:
-    """Each operand's axes come after their count."""
+    """The integer arguments hold, for each operand, a count and then that many axes."""
     count, *rest = call.node.ints or [-1]
     if count < 0 or len(rest) != 2 * count + 1:
         raise FormatError(f"{call.node.ints} are not two lists of axes")
@@ -108,13 +109,13 @@ def _qr(call: Call) -> Any:
 @reads("svd")
 def _svd(call: Call) -> Any:
     (a,), (full, vectors, _) = call.operands(1), call.ints(2, 0)
-    made = call.add("svd", a, full_matrices=bool(full), compute_uv=bool(vectors))
-    return (made[1], made[0], swap_last_axes(call, made[2])) if vectors else made
+    result = call.add("svd", a, full_matrices=bool(full), compute_uv=bool(vectors))
+    return (result[1], result[0], swap_last_axes(call, result[2])) if vectors else result
 
 
 @writes("svd")
-def _write_svd(use: Use) -> list[Ref]:
-    """The vectors' signs would be upstream's own, so only the values are written."""
-    require(not use["compute_uv"])
-    ints = [bool(use["full_matrices"]), 0, 16]
-    return use.out.ops("svd", use.operands("a"), use.dtypes, ints=ints)
+def _write_svd(node: BoundNode) -> list[Ref]:
+    """The vectors' signs would be ND4J's own, so only the values are written."""
+    require(not node["compute_uv"])
+    ints = [bool(node["full_matrices"]), 0, 16]
+    return node.out.ops("svd", node.operands("a"), node.dtypes, ints=ints)

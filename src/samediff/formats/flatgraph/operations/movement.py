@@ -8,53 +8,56 @@ from typing import Any
 from samediff.core.dtypes import INT64
 from samediff.core.errors import UnsupportedError
 from samediff.formats.flatgraph.arrays import COLUMN_MAJOR, ROW_MAJOR
-from samediff.formats.flatgraph.call import Call, chosen, rank_of
+from samediff.formats.flatgraph.bound_node import BoundNode, require
+from samediff.formats.flatgraph.call import Call, chosen
 from samediff.formats.flatgraph.emitter import Ref
-from samediff.formats.flatgraph.operations.table import reads, row, rows, writes
-from samediff.formats.flatgraph.use import Use, require
+from samediff.formats.flatgraph.operations.table import map_op, map_ops, reads, writes
+from samediff.formats.operands import rank_of
 
-rows("shape_of", inputs="#x", ints="_?")
-rows("size rank", inputs="#x")
-row("size_at", inputs="#x", ints="axis")
-row("broadcast_to", inputs="x shape")
-row("broadcast_dynamic_shape", inputs="x y")
-row("permute transpose", "transpose", inputs="x axes?", ints="*axes")
-row(
+map_ops("shape_of", inputs="#x", ints="_?")
+map_ops("size rank", inputs="#x")
+map_op("size_at", inputs="#x", ints="axis")
+map_op("broadcast_to", inputs="x shape")
+map_op("broadcast_dynamic_shape", inputs="x y")
+map_op("permute transpose", "transpose", inputs="x axes?", ints="*axes")
+map_op(
     "expand_dims",
     inputs="x axis?",
     ints="axis?",
     prefers_ints=True,
-    when=lambda use: use.is_fixed("axis"),
+    when=lambda node: node.is_fixed("axis"),
 )
-row("squeeze", inputs="x axis?", ints="*axis", prefers_ints=True)
-row("stack parallel_stack", inputs="*inputs", ints="axis?", fields={"axis": "jaxis"})
-row("reverse", inputs="x axis?", ints="*axis", defaults={"axis": ()})
-_TILE = row("tile", inputs="x repeats?", ints="*repeats", when=lambda use: _tiles_each_axis(use))
-row("reverse_sequence", inputs="x #lengths", ints="seq_axis batch_axis?")
-row("invert_permutation")
-row(
+map_op("squeeze", inputs="x axis?", ints="*axis", prefers_ints=True)
+map_op("stack parallel_stack", inputs="*inputs", ints="axis?", fields={"axis": "jaxis"})
+map_op("reverse", inputs="x axis?", ints="*axis", defaults={"axis": ()})
+_TILE = map_op(
+    "tile", inputs="x repeats?", ints="*repeats", when=lambda node: _tiles_each_axis(node)
+)
+map_op("reverse_sequence", inputs="x #lengths", ints="seq_axis batch_axis?")
+map_op("invert_permutation")
+map_op(
     "flatten", inputs="*inputs", ints="order", codes={"order": [*[None] * 99, "C", None, None, "F"]}
 )
-row("flatten_2d", ints="axis", written=False)
-row("gather_nd", inputs="x #indices", bools="_?")
-row("scatter_nd", inputs="#indices updates shape", bools="_? _?")
-row("dynamic_partition", inputs="x #partitions", ints="num_partitions")
-row("embedding_lookup", inputs="table #indices", ints="_", written=False)
+map_op("flatten_2d", ints="axis", written=False)
+map_op("gather_nd", inputs="x #indices", bools="_?")
+map_op("scatter_nd", inputs="#indices updates shape", bools="_? _?")
+map_op("dynamic_partition", inputs="x #partitions", ints="num_partitions")
+map_op("embedding_lookup", inputs="table #indices", ints="_", written=False)
 for _name in ("add", "sub", "mul", "div", "max", "min", "upd", "nd_add", "nd_update"):
     # The flags ask for a lock and for checked indices. Primitives are preferred, since they
     # broadcast the updates and take negative indices.
-    row(
+    map_op(
         f"scatter_{_name}",
         inputs="x #indices updates",
         bools="_? _?",
-        when=lambda use: any(x.type.shape is None for x in use.node.inputs),
+        when=lambda node: any(x.type.shape is None for x in node.source.inputs),
     )
 
 
-def _tiles_each_axis(use: Use) -> bool:
-    shape = use.tensor("x").shape
+def _tiles_each_axis(node: BoundNode) -> bool:
+    shape = node.tensor("x").shape
     return (
-        shape is None or not use.is_fixed("repeats") or len(use.integers("repeats")) == len(shape)
+        shape is None or not node.is_fixed("repeats") or len(node.integers("repeats")) == len(shape)
     )
 
 
@@ -107,27 +110,28 @@ def _reshape(call: Call) -> Any:
 
 
 @writes("reshape")
-def _write_reshape(use: Use) -> Ref:
-    out, (x,) = use.out, use.operands("x")
-    if not use.is_fixed("shape"):
-        return out.op("reshape", [x, out.vector(use["shape"])], use.dtype)
-    require(not use["copy_zeros"] or 0 not in use.integers("shape"))
-    return out.reshape(x, use.integers("shape"))
+def _write_reshape(node: BoundNode) -> Ref:
+    out, (x,) = node.out, node.operands("x")
+    if not node.is_fixed("shape"):
+        return out.op("reshape", [x, out.vector(node["shape"])], node.dtype)
+    require(not node["copy_zeros"] or 0 not in node.integers("shape"))
+    return out.reshape(x, node.integers("shape"))
 
 
 @reads("concat")
 def _concat(call: Call) -> Any:
     (axis,), (axis_is_input,) = call.ints(0, 0), call.bools(0, False)
     parts, axis = (call.inputs[:-1], call.inputs[-1]) if axis_is_input else (call.inputs, axis)
-    # Upstream joins scalars as vectors of one, and passes over empty arrays of any rank.
+    # ND4J joins scalars as vectors of one, and skips empty arrays of any rank.
     parts = [x.reshape((1,)) if x.ndim == 0 else x for x in parts]
     return call.add("concat", [x for x in parts if x.shape != (0,)] or parts, axis)
 
 
 @writes("concat")
-def _write_concat(use: Use) -> Ref:
-    (axis,), parts = use.integers("axis", 1), [use.out.cast(x, use.dtype) for x in use["inputs"]]
-    return use.out.op("concat", parts, use.dtype, ints=[axis], properties={"concatDimension": axis})
+def _write_concat(node: BoundNode) -> Ref:
+    out, (axis,) = node.out, node.integers("axis", 1)
+    parts = [out.cast(x, node.dtype) for x in node["inputs"]]
+    return out.op("concat", parts, node.dtype, ints=[axis], properties={"concatDimension": axis})
 
 
 @reads("unstack")
@@ -136,10 +140,10 @@ def _unstack(call: Call) -> Any:
 
 
 @writes("unstack")
-def _write_unstack(use: Use) -> list[Ref]:
-    (axis,), count = use.integers("axis", 1), use["num"] or len(use.dtypes)
+def _write_unstack(node: BoundNode) -> list[Ref]:
+    (axis,), count = node.integers("axis", 1), node["num"] or len(node.dtypes)
     fields = {"jaxis": axis, "num": count}
-    return use.out.ops("unstack", [use.tensor("x")], use.dtypes, ints=[axis], properties=fields)
+    return node.out.ops("unstack", [node.tensor("x")], node.dtypes, ints=[axis], properties=fields)
 
 
 @reads("split")
@@ -151,11 +155,11 @@ def _split(call: Call) -> Any:
 
 
 @writes("split")
-def _write_split(use: Use) -> list[Ref]:
-    require(isinstance(use["sections"], int))
-    ints = [use["sections"], *use.integers("axis", 1)]
+def _write_split(node: BoundNode) -> list[Ref]:
+    require(isinstance(node["sections"], int))
+    ints = [node["sections"], *node.integers("axis", 1)]
     fields = {"numSplit": ints[0], "splitDim": ints[1]}
-    return use.out.ops("split", [use.tensor("x")], use.dtypes, ints=ints, properties=fields)
+    return node.out.ops("split", [node.tensor("x")], node.dtypes, ints=ints, properties=fields)
 
 
 @reads("split_v")
@@ -178,10 +182,10 @@ def _gather(call: Call) -> Any:
 
 
 @writes("gather")
-def _write_gather(use: Use) -> Ref:
-    """Upstream has no negative indices."""
-    out, x, (axis,) = use.out, use.tensor("x"), use.integers("axis", 1)
-    indices = use["indices"] if isinstance(use["indices"], Ref) else out.constant(use["indices"])
+def _write_gather(node: BoundNode) -> Ref:
+    """ND4J has no negative indices."""
+    out, x, (axis,) = node.out, node.tensor("x"), node.integers("axis", 1)
+    indices = node["indices"] if isinstance(node["indices"], Ref) else out.constant(node["indices"])
     if indices.known is None or (indices.known < 0).any():
         # As primitives, fixed indices stay fixed, and so may the sizes that they pick.
         require(indices.known is None or x.shape is None)
@@ -189,7 +193,7 @@ def _write_gather(use: Use) -> Ref:
         # -1 for a negative index, and 0 for others.
         below = out.op("minimum", [out.op("sign", [indices], INT64), out.constant(0)], INT64)
         indices = out.op("subtract", [indices, out.op("multiply", [below, length], INT64)], INT64)
-    return out.op("gather", [x, indices], use.dtype, ints=[axis], properties={"jaxis": axis})
+    return out.op("gather", [x, indices], node.dtype, ints=[axis], properties={"jaxis": axis})
 
 
 @reads("dynamic_stitch")
@@ -199,10 +203,10 @@ def _stitch(call: Call) -> Any:
 
 
 @writes("dynamic_stitch")
-def _write_stitch(use: Use) -> Ref:
-    indices = [use.out.cast(x, INT64) for x in use["indices"]]
-    data = [use.out.cast(x, use.dtype) for x in use["data"]]
-    return use.out.op("dynamic_stitch", indices + data, use.dtype)
+def _write_stitch(node: BoundNode) -> Ref:
+    indices = [node.out.cast(x, INT64) for x in node["indices"]]
+    data = [node.out.cast(x, node.dtype) for x in node["data"]]
+    return node.out.op("dynamic_stitch", indices + data, node.dtype)
 
 
 _PAD_MODES = ("constant", "reflect", "symmetric")
@@ -217,18 +221,18 @@ def _pad(call: Call) -> Any:
 
 
 @writes("pad")
-def _write_pad(use: Use) -> Ref:
-    out, padding, mode = use.out, use["padding"], use["mode"]
-    if use.is_fixed("padding"):
-        padding = out.constant(use.fixed("padding"))
+def _write_pad(node: BoundNode) -> Ref:
+    out, padding, mode = node.out, node["padding"], node["mode"]
+    if node.is_fixed("padding"):
+        padding = out.constant(node.fixed("padding"))
         require(padding.known is not None and (padding.known >= 0).all())
-        shape = use.tensor("x").shape
+        shape = node.tensor("x").shape
         require(shape is None or padding.shape == (len(shape), 2))
     require(isinstance(padding, Ref) and len(padding.shape or ()) == 2)
-    # Upstream mirrors no further than the array reaches, where primitives go round again.
-    require(mode == "constant" or (mode in _PAD_MODES and use.tensor("x").shape is None))
-    inputs = [*use.operands("x"), padding, *use.operands("constant")]
-    return out.op("pad", inputs, use.dtype, ints=[_PAD_MODES.index(mode)])
+    # ND4J mirrors no further than the array reaches, where primitives reflect again.
+    require(mode == "constant" or (mode in _PAD_MODES and node.tensor("x").shape is None))
+    inputs = [*node.operands("x"), padding, *node.operands("constant")]
+    return out.op("pad", inputs, node.dtype, ints=[_PAD_MODES.index(mode)])
 
 
 @reads("tile")

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from samediff.core.errors import FormatError
+from samediff.formats.flatgraph.bound_node import BoundNode, require
 from samediff.formats.flatgraph.call import Call, as_vector, chosen
 from samediff.formats.flatgraph.emitter import Ref
-from samediff.formats.flatgraph.operations.table import reads, row, writes
-from samediff.formats.flatgraph.use import Use, require
+from samediff.formats.flatgraph.operations.table import map_op, reads, writes
 
-# By upstream's number: our name, and how many float arguments it takes.
+# By ND4J's number: our name, and how many float arguments it takes.
 _ACTIVATIONS = (
     *(("tanh", 0), ("relu", 0), ("sigmoid", 0), ("affine", 2), ("leaky_relu", 1)),
     *(("thresholded_relu", 1), ("scaled_tanh", 2), ("hard_sigmoid", 0), ("elu", 1)),
@@ -58,25 +58,25 @@ def _lstm_layer(call: Call) -> Any:
 
 
 @writes("lstmLayer")
-def _write_lstm_layer(use: Use) -> list[Ref]:
-    out, direction, merge = use.out, use["direction"], use["merge"]
+def _write_lstm_layer(node: BoundNode) -> list[Ref]:
+    out, direction, merge = node.out, node["direction"], node["merge"]
     is_double = direction == "bidirectional"
     mode = _DIRECTIONS.index((direction, merge if is_double else "concat"))
-    require(mode != 4 or not use["batch_first"])
-    inputs = use.operands("x", "wx", "wh")
+    require(mode != 4 or not node["batch_first"])
+    inputs = node.operands("x", "wx", "wh")
     require(all(len(w.shape or ()) == 2 + is_double for w in inputs[1:]))
-    for name in (name for name in _OPTIONAL if use[name] is not None):
-        # Upstream does not broadcast states or lengths.
-        given = use[name] if name == "lengths" else out.cast(use[name], use.dtype)
+    for name in (name for name in _OPTIONAL if node[name] is not None):
+        # ND4J does not broadcast states or lengths.
+        given = node[name] if name == "lengths" else out.cast(node[name], node.dtype)
         rank = {"lengths": 1, "h": 2 + is_double, "c": 2 + is_double}.get(name, 1 + is_double)
         require(isinstance(given, Ref) and (given.shape is None or len(given.shape) == rank))
-        batch = inputs[0].shape and inputs[0].shape[not use["batch_first"]]
+        batch = inputs[0].shape and inputs[0].shape[not node["batch_first"]]
         require(name in ("bias", "peepholes") or 1 not in (given.shape or ()) or batch == 1)
         inputs.append(given)
-    layout = 3 if mode == 4 else int(bool(use["batch_first"]))
-    floats, fields = [float(use["cell_clip"] or 0)], {}
+    layout = 3 if mode == 4 else int(bool(node["batch_first"]))
+    floats, fields = [float(node["cell_clip"] or 0)], {}
     for role, java in _ROLES.items():
-        setting = _IMPLIED.get(use[role], use[role])
+        setting = _IMPLIED.get(node[role], node[role])
         name, *numbers = (setting,) if isinstance(setting, str) else setting
         require((name, len(numbers)) in _ACTIVATIONS)
         fields[java] = _ACTIVATIONS.index((name, len(numbers)))
@@ -84,10 +84,10 @@ def _write_lstm_layer(use: Use) -> list[Ref]:
     sequence, *states = out.ops(
         "lstmLayer",
         inputs,
-        use.dtypes,
+        node.dtypes,
         ints=[layout, mode, *fields.values()],
         floats=floats,
-        bools=[*(use[name] is not None for name in _OPTIONAL), True, True, True],
+        bools=[*(node[name] is not None for name in _OPTIONAL), True, True, True],
         properties=fields
         | {"LSTMDataFormat": layout, "LSTMDirectionMode": mode, "cellClip": floats[0]}
         | dict.fromkeys(("retFullSequence", "retLastH", "retLastC"), True),
@@ -114,21 +114,19 @@ def _lstm_cell(call: Call) -> Any:
 
 @reads("lstmBlock")
 def _lstm_block(call: Call) -> Any:
-    """Upstream runs every step, whatever its first input gives as the length."""
+    """ND4J runs every step, whatever its first input gives as the length."""
     (_, x, *parts), (has_peepholes, layout) = call.operands(9), call.ints(2)
     batch_first = chosen((False, True, True), layout, "layout")
     x = call.add("transpose", x, _TIME_LAST) if layout == 1 else x
-    length, settings = (
-        call.add("size_at", x, int(batch_first)),
-        _block_settings(call, parts, has_peepholes),
-    )
-    made = call.add("lstmBlock", length, x, batch_first=batch_first, **settings)
-    return tuple(call.add("transpose", each, _TIME_LAST) for each in made) if layout == 1 else made
+    length = call.add("size_at", x, int(batch_first))
+    settings = _block_settings(call, parts, has_peepholes)
+    result = call.add("lstmBlock", length, x, batch_first=batch_first, **settings)
+    return tuple(call.add("transpose", y, _TIME_LAST) for y in result) if layout == 1 else result
 
 
 @reads("gru")
 def _gru(call: Call) -> Any:
-    """Unlike `gruCell` and its own comments, it applies the reset gate after the product."""
+    """ND4J's `gru` applies the reset gate after the product, unlike `gruCell` and its comments."""
     x, h, wx, wh, bias = call.operands(5)
     call.bools(0)
     return call.add("gru", x, h, wx, wh, as_vector(bias), reset_after=True)[0]
@@ -136,15 +134,15 @@ def _gru(call: Call) -> Any:
 
 @reads("sru")
 def _sru(call: Call) -> Any:
-    """Upstream has time last, and its weights the other way round."""
+    """ND4J has time last, and its weights transposed."""
     x, weights, bias, c, mask = call.operands(4, 1)
     x, weights = call.add("transpose", x, _TIME_LAST), call.add("transpose", weights)
-    made = call.add("sru", x, c, mask, weights, as_vector(bias), batch_first=True)
-    return tuple(call.add("transpose", each, _TIME_LAST) for each in made)
+    result = call.add("sru", x, c, mask, weights, as_vector(bias), batch_first=True)
+    return tuple(call.add("transpose", y, _TIME_LAST) for y in result)
 
 
-row("sruCell", inputs="x c weights bias", written=False)
-row(
+map_op("sruCell", inputs="x c weights bias", written=False)
+map_op(
     "gruCell",
     inputs="x h gate_weights candidate_weights gate_bias candidate_bias",
     always={"return_gates": True},

@@ -9,45 +9,45 @@ import numpy as np
 
 from samediff.core.dtypes import BOOL, INT32
 from samediff.core.errors import UnsupportedError
+from samediff.formats.flatgraph.bound_node import BoundNode, require
 from samediff.formats.flatgraph.call import ALL_AXES, Call
 from samediff.formats.flatgraph.emitter import Emitter, Ref
 from samediff.formats.flatgraph.operations.elementwise import matches
-from samediff.formats.flatgraph.operations.table import reads, refuses, row, rows, writes
-from samediff.formats.flatgraph.use import Use, require
+from samediff.formats.flatgraph.operations.table import map_op, map_ops, reads, refuses, writes
 
-_OF_ONE = (
+_UNARY = (
     *("reduce_sum", "reduce_prod", "reduce_max", "reduce_min", "reduce_mean", "reduce_sqnorm"),
     *("reduce_norm1", "reduce_norm2", "reduce_normmax", "asum", "amax", "amin", "amean"),
     *("any", "all", "countNonZero", "countZero"),
 )
-_OF_TWO = ("manhattan", "euclidean", "cosinesimilarity", "cosinedistance", "dot", "jaccarddistance")
-# Upstream's differ at 0 or between its releases, so these are written as primitives.
+_BINARY = ("manhattan", "euclidean", "cosinesimilarity", "cosinedistance", "dot", "jaccarddistance")
+# ND4J's differ at 0 or between its releases, so these are written as primitives.
 _ONLY_READ = ("entropy", "logentropy", "reduce_logsumexp", "zero_fraction")
 
 refuses("shannonentropy", "which older releases take of the squares, and not in bits")
 refuses("confusion_matrix", "in which older releases do not add up the examples")
 
 
-@reads(*_OF_ONE, *_ONLY_READ, "reduce_norm_max")
-def _of_one(call: Call) -> Any:
+@reads(*_UNARY, *_ONLY_READ, "reduce_norm_max")
+def _unary(call: Call) -> Any:
     axes = call.reduced_axes()
     return call.add(call.node.op_name.replace("norm_max", "normmax"), call.inputs[0], **axes)
 
 
 @reads("moments")
 def _moments(call: Call) -> Any:
-    """Unlike other reductions, it reads an input of axes only if it has no integer arguments."""
-    return _of_one(replace(call, inputs=call.inputs[:1]) if call.node.ints else call)
+    """Unlike other reductions, `moments` reads an axes input only without integer arguments."""
+    return _unary(replace(call, inputs=call.inputs[:1]) if call.node.ints else call)
 
 
-@reads(*_OF_TWO, "hammingdistance")
-def _of_two(call: Call) -> Any:
+@reads(*_BINARY, "hammingdistance")
+def _binary(call: Call) -> Any:
     axes = call.reduced_axes(2)
     return call.add(call.node.op_name, *call.inputs[:2], **axes)
 
 
 @reads("var", "std")
-def _spread(call: Call) -> Any:
+def _variance(call: Call) -> Any:
     axes, ddof = call.reduced_axes(), int(call.field("biasCorrected", False))
     return call.add(call.node.op_name, call.inputs[0], ddof=ddof, **axes)
 
@@ -78,7 +78,7 @@ def _one_axis(call: Call) -> dict[str, Any]:
 def _position(call: Call) -> Any:
     axes, name = _one_axis(call), call.node.op_name
     if name in ("argmax", "argmin") and call.reduced_axes()["axis"] is None:
-        # With no axes, upstream gives a scalar whatever the flag says.
+        # With no axes, ND4J gives a scalar whatever the flag says.
         axes["keepdims"] = False
     stem = "ia" if name.endswith(("amax", "amin")) else "arg"
     return call.add(stem + name[-3:], call.inputs[0], **axes)
@@ -118,49 +118,50 @@ def reduction(
     )
 
 
-def _axes(use: Use) -> tuple[list[int], bool]:
-    axes = [] if use["axis"] is None else use.integers("axis")
-    require(axes or use["axis"] is None)
-    return axes, bool(use["keepdims"])
+def _axes(node: BoundNode) -> tuple[list[int], bool]:
+    axes = [] if node["axis"] is None else node.integers("axis")
+    require(axes or node["axis"] is None)
+    return axes, bool(node["keepdims"])
 
 
-@writes(*_OF_ONE)
-def _write_of_one(use: Use) -> Ref:
-    name, out = use.node.definition.name, use.out
-    require(use.dtype != BOOL or name in ("any", "all"))
-    x = use.tensor("x") if name.startswith("count") else out.cast(use.tensor("x"), use.dtype)
-    if use.is_fixed("axis"):
-        return reduction(out, name, [x], *_axes(use), dtype=use.dtype)
-    return reduction(out, name, [x, out.vector(use["axis"])], [], use["keepdims"], dtype=use.dtype)
+@writes(*_UNARY)
+def _write_unary(node: BoundNode) -> Ref:
+    name, out = node.name, node.out
+    require(node.dtype != BOOL or name in ("any", "all"))
+    x = node.tensor("x") if name.startswith("count") else out.cast(node.tensor("x"), node.dtype)
+    if node.is_fixed("axis"):
+        return reduction(out, name, [x], *_axes(node), dtype=node.dtype)
+    axes = out.vector(node["axis"])
+    return reduction(out, name, [x, axes], [], node["keepdims"], dtype=node.dtype)
 
 
-@writes(*_OF_TWO)
-def _write_of_two(use: Use) -> Ref:
-    x, y = use.operands("x", "y")
-    require(x.shape is not None and x.shape == y.shape and use.dtype.kind not in "iub")
-    return reduction(use.out, use.node.definition.name, [x, y], *_axes(use))
+@writes(*_BINARY)
+def _write_binary(node: BoundNode) -> Ref:
+    x, y = node.operands("x", "y")
+    require(x.shape is not None and x.shape == y.shape and node.dtype.kind not in "iub")
+    return reduction(node.out, node.name, [x, y], *_axes(node))
 
 
 @writes("var", "std")
-def _write_spread(use: Use) -> Ref:
-    require(use.fixed("ddof") in (0, 1))
-    name, fields = use.node.definition.name, {"biasCorrected": bool(use.fixed("ddof"))}
-    return reduction(use.out, name, use.operands("x"), *_axes(use), fields=fields)
+def _write_variance(node: BoundNode) -> Ref:
+    require(node.fixed("ddof") in (0, 1))
+    name, fields = node.name, {"biasCorrected": bool(node.fixed("ddof"))}
+    return reduction(node.out, name, node.operands("x"), *_axes(node), fields=fields)
 
 
 @writes("argmax", "argmin")
-def _write_position(use: Use) -> Ref:
-    (axes, keepdims), name = _axes(use), use.node.definition.name
+def _write_position(node: BoundNode) -> Ref:
+    (axes, keepdims), name = _axes(node), node.name
     require(axes or not keepdims)
-    return use.out.op(name, [use.tensor("x")], use.dtype, ints=axes, bools=[keepdims])
+    return node.out.op(name, [node.tensor("x")], node.dtype, ints=axes, bools=[keepdims])
 
 
 @reads("cumsum", "cumprod")
 def _cumulative(call: Call) -> Any:
     (x, given), (exclusive, reverse, axis) = call.operands(1, 1), call.ints(2, None)
     axis = axis if given is None else given
-    made = call.add(call.node.op_name, x, axis, exclusive=bool(exclusive), reverse=bool(reverse))
-    return made if axis is not None else call.add("reshape", made, call.add("shape_of", x))
+    result = call.add(call.node.op_name, x, axis, exclusive=bool(exclusive), reverse=bool(reverse))
+    return result if axis is not None else call.add("reshape", result, call.add("shape_of", x))
 
 
 @reads("top_k")
@@ -183,23 +184,27 @@ def _unique(call: Call) -> Any:
 
 
 @writes("unique")
-def _write_unique(use: Use) -> list[Ref]:
-    require(len(use.tensor("x").shape or ()) == 1 and not use["sorted"] and use["return_inverse"])
-    name = "unique_with_counts" if use["return_counts"] else "unique"
-    return use.out.ops(name, [use.tensor("x")], use.dtypes)
+def _write_unique(node: BoundNode) -> list[Ref]:
+    require(
+        len(node.tensor("x").shape or ()) == 1 and not node["sorted"] and node["return_inverse"]
+    )
+    name = "unique_with_counts" if node["return_counts"] else "unique"
+    return node.out.ops(name, [node.tensor("x")], node.dtypes)
 
 
 for _kind in ("sum", "prod", "max", "min", "mean"):
-    row(f"segment_{_kind}", inputs="data #segment_ids")
+    map_op(f"segment_{_kind}", inputs="data #segment_ids")
 for _kind in ("sum", "prod", "max", "min", "mean", "sqrt_n"):
-    row(f"unsorted_segment_{_kind}", inputs="data #segment_ids num_segments?", ints="num_segments?")
-rows("is_non_decreasing is_strictly_increasing is_numeric_tensor", inputs="#x")
-row("standardize", inputs="x axis?", ints="*axis")
-row("clipbynorm", floats="limit", ints="*axis")
-row("clipbyavgnorm", floats="limit", ints="*axis")
-row("normalize_moments", inputs="count total total_of_squares", floats="shift?", written=False)
-row("listdiff", inputs="x y")
-row("knn_mindistance", inputs="point lowest highest")
-row("cell_contains", inputs="centre half_width point", ints="_", written=False)
-row("barnes_edge_forces", inputs="offsets columns values points", ints="_", written=False)
-row("barnes_gains", inputs="gains gradient update", written=False)
+    map_op(
+        f"unsorted_segment_{_kind}", inputs="data #segment_ids num_segments?", ints="num_segments?"
+    )
+map_ops("is_non_decreasing is_strictly_increasing is_numeric_tensor", inputs="#x")
+map_op("standardize", inputs="x axis?", ints="*axis")
+map_op("clipbynorm", floats="limit", ints="*axis")
+map_op("clipbyavgnorm", floats="limit", ints="*axis")
+map_op("normalize_moments", inputs="count total total_of_squares", floats="shift?", written=False)
+map_op("listdiff", inputs="x y")
+map_op("knn_mindistance", inputs="point lowest highest")
+map_op("cell_contains", inputs="centre half_width point", ints="_", written=False)
+map_op("barnes_edge_forces", inputs="offsets columns values points", ints="_", written=False)
+map_op("barnes_gains", inputs="gains gradient update", written=False)

@@ -7,10 +7,10 @@ from typing import Any
 
 from samediff.core.dtypes import INT64
 from samediff.core.errors import FormatError
+from samediff.formats.flatgraph.bound_node import BoundNode, require
 from samediff.formats.flatgraph.call import Call
 from samediff.formats.flatgraph.emitter import Emitter, Long, Ref
 from samediff.formats.flatgraph.operations.table import reads, writes
-from samediff.formats.flatgraph.use import Use, require
 
 
 @reads("slice")
@@ -23,12 +23,12 @@ def _slice(call: Call) -> Any:
 
 
 @writes("slice")
-def _write_slice(use: Use) -> Ref:
-    bounds = [use.out.vector(use[name]) for name in ("begin", "size")]
-    return use.out.op("slice", [use.tensor("x"), *bounds], use.dtype)
+def _write_slice(node: BoundNode) -> Ref:
+    bounds = [node.out.vector(node[name]) for name in ("begin", "size")]
+    return node.out.op("slice", [node.tensor("x"), *bounds], node.dtype)
 
 
-# Our name for each mask, in upstream's order, with Java's.
+# Our name for each mask, in ND4J's order, with Java's.
 _MASKS = {
     "begin_mask": "beginMask",
     "ellipsis_mask": "ellipsisMask",
@@ -62,18 +62,18 @@ def strided_slice(out: Emitter, x: Ref, bounds: list[Any], masks: list[int]) -> 
 
 
 @writes("strided_slice")
-def _write_strided_slice(use: Use) -> Ref:
+def _write_strided_slice(node: BoundNode) -> Ref:
     """With `axes`, the other axes are taken whole."""
-    out, masks = use.out, [use.fixed(name) for name in _MASKS]
-    bounds = [use.integers(name) if use.is_fixed(name) else use[name] for name in ("begin", "end")]
-    if use["strides"] is not None:
-        bounds.append(use.integers("strides") if use.is_fixed("strides") else use["strides"])
+    out, masks = node.out, [node.fixed(name) for name in _MASKS]
+    bounds = [node.integers(x) if node.is_fixed(x) else node[x] for x in ("begin", "end")]
+    if node["strides"] is not None:
+        bounds.append(node.integers("strides") if node.is_fixed("strides") else node["strides"])
     elif isinstance(bounds[0], list):
         bounds.append([1] * len(bounds[0]))
     else:
         bounds.append(out.op("ones_as", [out.vector(bounds[0])], INT64))
-    if use["axes"] is not None:
-        axes, rank = use.integers("axes"), len(use.tensor("x").shape or ())
+    if node["axes"] is not None:
+        axes, rank = node.integers("axes"), len(node.tensor("x").shape or ())
         require((rank or min(axes, default=0) >= 0) and axes and not any(masks))
         axes = [axis % rank if rank else axis for axis in axes]
         places = [axes.index(i) if i in axes else 0 for i in range(max(axes) + 1)]
@@ -82,10 +82,10 @@ def _write_strided_slice(use: Use) -> Ref:
         require(isinstance(bounds[2], list))
         bounds[2] = [1 if flag else bounds[2][i] for i, flag in zip(places, whole, strict=True)]
         bounds[:2] = [_picked(out, each, places) for each in bounds[:2]]
-    # Upstream reads bounds as 32-bit integers, and ONNX has larger ones for "to the end".
+    # ND4J reads bounds as 32-bit integers, and ONNX has larger ones for "to the end".
     limit = 2**31 - 1
     bounds = [[max(-limit, min(n, limit)) for n in x] if isinstance(x, list) else x for x in bounds]
-    return strided_slice(out, use.tensor("x"), bounds, masks)
+    return strided_slice(out, node.tensor("x"), bounds, masks)
 
 
 def _picked(out: Emitter, bounds: Any, places: list[int]) -> Any:

@@ -9,24 +9,24 @@ import numpy as np
 from samediff.core.dtypes import FLOATS, INT64, INTEGERS
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.flatgraph.arrays import COLUMN_MAJOR, ROW_MAJOR, code_of
+from samediff.formats.flatgraph.bound_node import BoundNode, require
 from samediff.formats.flatgraph.call import Call
 from samediff.formats.flatgraph.emitter import Long, Ref
-from samediff.formats.flatgraph.operations.table import reads, row, writes
-from samediff.formats.flatgraph.use import Use, require
+from samediff.formats.flatgraph.operations.table import map_op, reads, writes
 
-row("zeroslike zeros_as", inputs="#x", ints="_?")
-row("ones_as", inputs="#x", ints="_?")
-row("fill", inputs="shape value?", floats="value?", ints="_?", written=False)
-row("tri", inputs="", ints="rows columns? k?", written=False)
-row("random_crop", inputs="x shape", ints="_?")
+map_op("zeroslike zeros_as", inputs="#x", ints="_?")
+map_op("ones_as", inputs="#x", ints="_?")
+map_op("fill", inputs="shape value?", floats="value?", ints="_?", written=False)
+map_op("tri", inputs="", ints="rows columns? k?", written=False)
+map_op("random_crop", inputs="x shape", ints="_?")
 
 
 @writes("fill")
-def _write_fill(use: Use) -> Ref:
-    out, (value,) = use.out, use.operands("value")
+def _write_fill(node: BoundNode) -> Ref:
+    out, (value,) = node.out, node.operands("value")
     require(value.shape == ())
-    inputs = [out.vector(use["shape"]), value]
-    return out.op("fill", inputs, use.dtype, types=[code_of(use.dtype)])
+    inputs = [out.vector(node["shape"]), value]
+    return out.op("fill", inputs, node.dtype, types=[code_of(node.dtype)])
 
 
 @reads("range")
@@ -38,15 +38,15 @@ def _range(call: Call) -> Any:
 
 
 @writes("range")
-def _write_range(use: Use) -> Ref:
-    bounds = [use[name] for name in ("start", "stop", "step")]
+def _write_range(node: BoundNode) -> Ref:
+    bounds = [node[name] for name in ("start", "stop", "step")]
     bounds = [0, bounds[0], bounds[2]] if bounds[1] is None else bounds
     # Casting a bound must not change the count.
     is_whole = [isinstance(x, int) or getattr(x, "dtype", None) in INTEGERS for x in bounds]
-    is_own = [isinstance(x, int) or getattr(x, "dtype", None) is use.dtype for x in bounds]
-    require(all(is_own) or (all(is_whole) and use.dtype == INT64))
-    inputs = [use.out.cast(x, use.dtype) for x in bounds]
-    return use.out.op("range", inputs, use.dtype, types=[code_of(use.dtype)])
+    is_own = [isinstance(x, int) or getattr(x, "dtype", None) is node.dtype for x in bounds]
+    require(all(is_own) or (all(is_whole) and node.dtype == INT64))
+    inputs = [node.out.cast(x, node.dtype) for x in bounds]
+    return node.out.op("range", inputs, node.dtype, types=[code_of(node.dtype)])
 
 
 @reads("lin_space", "linspace", "linspace_random")
@@ -84,22 +84,22 @@ def _one_hot(call: Call) -> Any:
 
 
 @writes("onehot")
-def _write_one_hot(use: Use) -> Ref:
-    on, off = (use.fixed(x) if use[x] is not None else n for x, n in (("on", 1), ("off", 0)))
+def _write_one_hot(node: BoundNode) -> Ref:
+    on, off = (node.fixed(x) if node[x] is not None else n for x, n in (("on", 1), ("off", 0)))
     require(isinstance(on, int | float) and isinstance(off, int | float))
-    return use.out.op(
+    return node.out.op(
         "onehot",
-        [use.out.cast(use["indices"], INT64)],
-        use.dtype,
-        ints=[*use.integers("axis", 1), *use.integers("depth", 1)],
+        [node.out.cast(node["indices"], INT64)],
+        node.dtype,
+        ints=[*node.integers("axis", 1), *node.integers("depth", 1)],
         floats=[float(on), float(off)],
-        types=[code_of(use.dtype)],
+        types=[code_of(node.dtype)],
     )
 
 
 @reads("sequence_mask")
 def _sequence_mask(call: Call) -> Any:
-    """Upstream lengthens the mask to hold the longest sequence."""
+    """ND4J lengthens the mask to hold the longest sequence."""
     (lengths, given), (listed, _) = call.operands(1, 1), call.ints(0, 0, 0)
     lengths = lengths.astype(INT64)
     longest = call.add("maximum", lengths.max(), listed if given is None else given.astype(INT64))
@@ -134,27 +134,27 @@ def _distribution(call: Call) -> Any:
 
 
 @writes(*_DISTRIBUTIONS)
-def _write_distribution(use: Use) -> Ref:
-    name = use.node.definition.name
-    numbers = [use.fixed(each) for each in _DISTRIBUTIONS[name]]
+def _write_distribution(node: BoundNode) -> Ref:
+    name = node.name
+    numbers = [node.fixed(each) for each in _DISTRIBUTIONS[name]]
     require(all(isinstance(x, int | float) for x in numbers))
-    require(use.dtype in FLOATS or name != "distribution_uniform")
+    require(node.dtype in FLOATS or name != "distribution_uniform")
     # A legacy op has no input, so its shape is fixed and it would not be part of a branch or loop.
-    if use.out.frame is not None or not use.is_fixed("shape"):
+    if node.out.frame is not None or not node.is_fixed("shape"):
         require(name in _WITH_SHAPE_INPUT)
-        shape, floats = use.out.vector(use["shape"] or ()), list(map(float, numbers))
+        shape, floats = node.out.vector(node["shape"] or ()), list(map(float, numbers))
         # Without its type among the integers, a uniform draw is float32.
-        ints = [code_of(use.dtype)] if name == "distribution_uniform" else []
-        return use.out.op(_WITH_SHAPE_INPUT[name], [shape], use.dtype, ints=ints, floats=floats)
-    fields = {"shape": [] if use["shape"] is None else list(map(Long, use.integers("shape")))}
-    return use.out.op(name, [], use.dtype, floats=list(map(float, numbers)), properties=fields)
+        ints = [code_of(node.dtype)] if name == "distribution_uniform" else []
+        return node.out.op(_WITH_SHAPE_INPUT[name], [shape], node.dtype, ints=ints, floats=floats)
+    fields = {"shape": [] if node["shape"] is None else list(map(Long, node.integers("shape")))}
+    return node.out.op(name, [], node.dtype, floats=list(map(float, numbers)), properties=fields)
 
 
 # The integer argument is a seed or a type.
-row("random_exponential", inputs="shape", floats="rate", ints="_?")
-row("random_bernoulli", "bernoulli", inputs="shape", floats="probability", written=False)
-row("random_normal randomnormal", "normal", inputs="shape", floats="mean stddev", written=False)
-row(
+map_op("random_exponential", inputs="shape", floats="rate", ints="_?")
+map_op("random_bernoulli", "bernoulli", inputs="shape", floats="probability", written=False)
+map_op("random_normal randomnormal", "normal", inputs="shape", floats="mean stddev", written=False)
+map_op(
     "randomuniform",
     "uniform",
     inputs="shape low? high?",
@@ -166,7 +166,7 @@ row(
 
 @reads("dropout_inverted")
 def _dropout(call: Call) -> Any:
-    """Upstream gives the share that is kept, and has no mode in which nothing is dropped."""
+    """ND4J gives the probability of keeping an element, and has no inference mode."""
     return call.add("dropout", *call.operands(1), 1 - call.floats(1)[0], training=True)
 
 

@@ -1,4 +1,4 @@
-"""The tables of readers and writers, and the rows that give both for an op."""
+"""The tables of readers and writers, and `OpMapping`, which declares both for an op."""
 
 from __future__ import annotations
 
@@ -9,16 +9,16 @@ from typing import Any, TypeAlias
 from samediff.core.dtypes import BOOL, FLOAT64, INT64, DType
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.flatgraph.arrays import write_array
+from samediff.formats.flatgraph.bound_node import BoundNode, require
 from samediff.formats.flatgraph.call import Call, chosen
 from samediff.formats.flatgraph.emitter import Ref
-from samediff.formats.flatgraph.use import Use, require
 from samediff.formats.native.operations import defaults_of
 from samediff.graph_api.registry import get_op
 
 Reader: TypeAlias = Callable[[Call], Any]
-Writer: TypeAlias = Callable[[Use], Ref | Sequence[Ref]]
+Writer: TypeAlias = Callable[[BoundNode], Ref | Sequence[Ref]]
 
-# By upstream's name.
+# By ND4J's name.
 READERS: dict[str, Reader] = {}
 # By the catalogue's name. An op without one is written as its primitives.
 WRITERS: dict[str, Writer] = {}
@@ -33,7 +33,7 @@ def reads(*names: str) -> Callable[[Reader], Reader]:
 
 
 def refuses(name: str, cause: str) -> None:
-    """For an op whose result upstream is not that of the catalogue's op of the same name."""
+    """Refuses to read an ND4J op that differs from our op of the same name."""
 
     def refuse(call: Call) -> Any:
         raise UnsupportedError(cause)
@@ -50,10 +50,10 @@ def writes(*names: str) -> Callable[[Writer], Writer]:
 
 
 @dataclass(frozen=True)
-class Row:
-    """One of upstream's ops, as the catalogue's op with its arguments in other places.
+class OpMapping:
+    """Maps an ND4J op to one of ours that differs only in where its arguments are stored.
 
-    `inputs`, `ints`, `floats` and `bools` list our parameters in upstream's order. `*name` takes
+    `inputs`, `ints`, `floats` and `bools` list our parameters in ND4J's order. `*name` takes
     all that are left, `name:2` takes two, and `name?` may be missing. `#name` is an input that
     keeps its dtype, where the others are cast to one. `0` must be 0, and `_` does not matter. A
     parameter that is listed twice is an input only if it is not fixed.
@@ -66,27 +66,27 @@ class Row:
     floats: str = ""
     bools: str = ""
     scalar: str | None = None
-    # For an enum: our setting for each of upstream's values.
+    # For an enum: our setting for each of ND4J's values.
     codes: Mapping[str, Sequence[Any]] = field(default_factory=dict)
-    # Our settings that upstream's op always has.
+    # Our settings that ND4J's op always has.
     always: Mapping[str, Any] = field(default_factory=dict)
-    # Upstream's defaults, where they are not ours.
+    # ND4J's defaults, where they are not ours.
     defaults: Mapping[str, Any] = field(default_factory=dict)
     # Java's field for a parameter, from which it builds the gradient.
     fields: Mapping[str, str] = field(default_factory=dict)
     operand_type: DType | None = None
-    # Whether upstream takes a parameter from the integers where an input gives it too.
+    # Whether ND4J takes a parameter from the integers where an input gives it too.
     prefers_ints: bool = False
-    # What must be true of a use for upstream's op to mean the same.
-    when: Callable[[Use], object] = lambda use: True
+    # What must be true of a node for ND4J's op to mean the same.
+    when: Callable[[BoundNode], object] = lambda node: True
 
     def read(self, call: Call) -> Any:
         node, defaults = call.node, defaults_of(get_op(self.ours).definition)
-        given = _taken(self.ints, node.ints, "integer arguments")
+        given = _parse_arguments(self.ints, node.ints, "integer arguments")
         # A legacy op's float arguments repeat its scalar, or are scratch space.
         if call.is_custom or self.floats:
-            given |= _taken(self.floats, node.floats, "float arguments")
-        given |= _taken(self.bools, node.bools, "boolean arguments")
+            given |= _parse_arguments(self.floats, node.floats, "float arguments")
+        given |= _parse_arguments(self.bools, node.bools, "boolean arguments")
         for name, value in given.items():
             if name in self.codes:
                 given[name] = chosen(self.codes[name], value, name)
@@ -96,48 +96,48 @@ class Row:
             given[self.scalar] = call.scalar()
         if "dtype" in get_op(self.ours).parameters.roles and call.dtype is not None:
             given["dtype"] = call.dtype
-        inputs = _taken(self.inputs, call.inputs, "inputs")
+        inputs = _parse_arguments(self.inputs, call.inputs, "inputs")
         given = inputs | given if self.prefers_ints else given | inputs
         return call.add(self.ours, **{**self.defaults, **self.always, **given})
 
-    def write(self, use: Use) -> list[Ref]:
-        require(self.when(use) and all(use.fixed(k) == x for k, x in self.always.items()))
-        inputs, placed = self._inputs(use)
+    def write(self, node: BoundNode) -> list[Ref]:
+        require(self.when(node) and all(node.fixed(k) == x for k, x in self.always.items()))
+        inputs, placed = self._inputs(node)
         arguments: dict[str, Any] = {
-            place: list(map(kind, self._settings(use, getattr(self, place), placed)))
+            place: list(map(kind, self._settings(node, getattr(self, place), placed)))
             for place, kind in (("ints", int), ("floats", float), ("bools", bool))
         }
         if self.scalar:
-            value = use.fixed(self.scalar) or 0
+            value = node.fixed(self.scalar) or 0
             require(isinstance(value, int | float))
-            array = use.out.constant(value, inputs[0].dtype).array
+            array = node.out.constant(value, inputs[0].dtype).array
             assert array is not None
             require(isinstance(value, int) or array.dtype.kind not in "iub")
             arguments["scalar"] = write_array(array)
-        fields = {java: use.fixed(ours) for ours, java in self.fields.items()}
-        return use.out.ops(self.name, inputs, use.dtypes, properties=fields, **arguments)
+        fields = {java: node.fixed(ours) for ours, java in self.fields.items()}
+        return node.out.ops(self.name, inputs, node.dtypes, properties=fields, **arguments)
 
-    def _inputs(self, use: Use) -> tuple[list[Ref], set[str]]:
+    def _inputs(self, node: BoundNode) -> tuple[list[Ref], set[str]]:
         elsewhere = set(map(_parameter, f"{self.ints} {self.floats}".split()))
         roles, placed = get_op(self.ours).parameters.roles, set()
         items: list[tuple[Any, bool]] = []
         for token in self.inputs.split():
             name = _parameter(token)
-            if name in elsewhere and use.is_fixed(name):
+            if name in elsewhere and node.is_fixed(name):
                 continue
             placed.add(name)
-            value = use[name]
+            value = node[name]
             if roles[name] == "sizes" and value is not None:
                 is_single = isinstance(value, int) or getattr(value, "shape", None) == ()
-                items.append(((use.out.scalar if is_single else use.out.vector)(value), True))
+                items.append(((node.out.scalar if is_single else node.out.vector)(value), True))
             elif value is not None or not token.endswith("?"):
                 require(value is not None)
                 items += [(x, "#" in token) for x in (value if "*" in token else [value])]
-        common = self.operand_type or use.common_type([x for x, keeps in items if not keeps])
-        inputs = [use.out.cast(x, _own_type(x) if keeps else common) for x, keeps in items]
+        common = self.operand_type or node.common_type([x for x, keeps in items if not keeps])
+        inputs = [node.out.cast(x, _own_type(x) if keeps else common) for x, keeps in items]
         return inputs, placed
 
-    def _settings(self, use: Use, tokens: str, placed: set[str]) -> list[Any]:
+    def _settings(self, node: BoundNode, tokens: str, placed: set[str]) -> list[Any]:
         values: list[Any] = []
         for token in tokens.split():
             name = _parameter(token)
@@ -146,14 +146,14 @@ class Row:
             elif name in placed:
                 continue
             elif name in self.codes:
-                require(use.fixed(name) in self.codes[name])
-                values.append(self.codes[name].index(use.fixed(name)))
+                require(node.fixed(name) in self.codes[name])
+                values.append(self.codes[name].index(node.fixed(name)))
             elif "*" in token or ":" in token:
                 count = int(token.rstrip("?").partition(":")[2] or 0) or None
-                values += use.integers(name, count)
-                require(use.integers(name))
+                values += node.integers(name, count)
+                require(node.integers(name))
             else:
-                value = use.fixed(name)
+                value = node.fixed(name)
                 value = value[0] if isinstance(value, tuple) and len(value) == 1 else value
                 require(isinstance(value, int | float))
                 values.append(value)
@@ -168,7 +168,7 @@ def _parameter(token: str) -> str:
     return token.strip("*#?").partition(":")[0]
 
 
-def _taken(tokens: str, values: Sequence[Any], what: str) -> dict[str, Any]:
+def _parse_arguments(tokens: str, values: Sequence[Any], what: str) -> dict[str, Any]:
     found: dict[str, Any] = {}
     rest = list(values)
     for token in tokens.split():
@@ -188,17 +188,19 @@ def _taken(tokens: str, values: Sequence[Any], what: str) -> dict[str, Any]:
     return found
 
 
-def row(names: str, ours: str | None = None, *, written: bool = True, **places: Any) -> Row:
-    """Add a row, which is read under each of `names` and written under the first."""
+def map_op(
+    names: str, ours: str | None = None, *, written: bool = True, **layout: Any
+) -> OpMapping:
+    """Registers a mapping, which is read under each of `names` and written under the first."""
     first, *_ = listed = names.split()
-    made = Row(first, ours or first, **places)
-    reads(*listed)(made.read)
+    result = OpMapping(first, ours or first, **layout)
+    reads(*listed)(result.read)
     if written:
-        writes(made.ours)(made.write)
-    return made
+        writes(result.ours)(result.write)
+    return result
 
 
-def rows(names: str, **places: Any) -> None:
-    """Add rows for ops that have the same names here, and the same places for arguments."""
+def map_ops(names: str, **layout: Any) -> None:
+    """Registers mappings for ops that have our names, and all the same argument layout."""
     for name in names.split():
-        row(name, **places)
+        map_op(name, **layout)

@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 from samediff.core.errors import UnsupportedError
+from samediff.formats.flatgraph.bound_node import BoundNode, require
 from samediff.formats.flatgraph.call import Call, as_vector, chosen
 from samediff.formats.flatgraph.emitter import Long, Ref
-from samediff.formats.flatgraph.operations.table import reads, refuses, row, writes
-from samediff.formats.flatgraph.use import Use, require
+from samediff.formats.flatgraph.operations.table import map_op, reads, refuses, writes
 
 # The spatial axes of each op, and its layouts of weights, where * stands for those axes.
 _PLAIN, _TRANSPOSED = ("*IO", "OI*", "O*I"), ("*OI", "IO*", "I*O")
@@ -38,7 +38,7 @@ def _read_window(call: Call, axes: str, *more: int) -> tuple[list[int], dict[str
 
 
 def _skips_start(kernel: Sequence[Any], stride: Sequence[int], dilation: Sequence[int]) -> bool:
-    """Whether upstream's "same" padding can be negative, where ours stops at 0."""
+    """Whether ND4J's "same" padding can be negative, where ours stops at 0."""
     taps = (size if isinstance(size, int) and size > 0 else 1 for size in kernel)
     return any(s > (k - 1) * d + 2 for k, s, d in zip(taps, stride, dilation, strict=True))
 
@@ -82,16 +82,16 @@ def _convolution(call: Call) -> Any:
 
 @reads("deconv2d_tf")
 def _backward_convolution(call: Call) -> Any:
-    """Upstream requires the shape that it is given to be the one that `deconv2d` gives."""
+    """ND4J requires the shape that it is given to be the one that `deconv2d` gives."""
     (shape, weights, x), (_, settings, (last,)) = call.operands(3), _read_window(call, "HW", 0)
     _check_padding(_kernel_of(weights, "HWOI", "HW"), settings)
-    made = call.add("deconv2d", x, weights, data_format=_data_format("HW", last), **settings)
-    fits = call.add("shape_of", made) == shape
-    return call.add("checked", made, fits, "the result does not have the shape that is asked for")
+    result = call.add("deconv2d", x, weights, data_format=_data_format("HW", last), **settings)
+    fits = call.add("shape_of", result) == shape
+    return call.add("checked", result, fits, "the result does not have the shape that is asked for")
 
 
-def _margins(use: Use, rank: int) -> list[tuple[int, int]]:
-    padding = use.fixed("padding")
+def _margins(node: BoundNode, rank: int) -> list[tuple[int, int]]:
+    padding = node.fixed("padding")
     if isinstance(padding, str):
         require(padding in ("valid", "same") or (padding == "causal" and rank == 1))
         return [(0, 0)] * rank
@@ -101,13 +101,13 @@ def _margins(use: Use, rank: int) -> list[tuple[int, int]]:
 
 
 def _write_window(
-    use: Use, axes: str, kernel: list[Any], padding: list[int]
+    node: BoundNode, axes: str, kernel: list[Any], padding: list[int]
 ) -> tuple[list[int], dict[str, Any]]:
     """The integer arguments up to the padding mode, and Java's fields."""
     require(all(isinstance(size, int) for size in kernel))
-    rank, mode = len(axes), use["padding"]
-    stride = kernel if use["stride"] is None else use.integers("stride", rank)
-    groups = {"k": kernel, "s": stride, "p": padding, "d": use.integers("dilation", rank)}
+    rank, mode = len(axes), node["padding"]
+    stride = kernel if node["stride"] is None else node.integers("stride", rank)
+    groups = {"k": kernel, "s": stride, "p": padding, "d": node.integers("dilation", rank)}
     require(mode != "same" or not _skips_start(kernel, stride, groups["d"]))
     fields: dict[str, Any] = {
         letter + axis * (rank > 1): Long(size)
@@ -119,29 +119,29 @@ def _write_window(
 
 
 @writes(*_CONVOLUTIONS)
-def _write_convolution(use: Use) -> Ref:
-    name, out = use.node.definition.name, use.out
+def _write_convolution(node: BoundNode) -> Ref:
+    name, out = node.name, node.out
     axes, layouts = _CONVOLUTIONS[name]
-    x, *weights = use.operands(
+    x, *weights = node.operands(
         "x", *(("depth_weights", "point_weights") if name == "sconv2d" else ("weights",))
     )
-    given, wanted = use["weights_format"], layouts[0].replace("*", axes)
+    given, wanted = node["weights_format"], layouts[0].replace("*", axes)
     require(weights[0].shape is not None)
     size = dict(zip(given, weights[0].shape or (), strict=True))
     weights = [out.permute(w, [given.index(letter) for letter in wanted]) for w in weights]
-    is_last, margins = use["data_format"].endswith("C"), _margins(use, len(axes))
+    is_last, margins = node["data_format"].endswith("C"), _margins(node, len(axes))
     if any(before != after for before, after in margins):
         require(layouts is _PLAIN)
         rows = [(0, 0), *margins, (0, 0)] if is_last else [(0, 0), (0, 0), *margins]
         x = out.op("pad", [x, out.constant(rows)], x.dtype, ints=[0])
         margins = [(0, 0)] * len(axes)
-    ints, fields = _write_window(use, axes, [size[x] for x in axes], [x for x, _ in margins])
-    fields["dataFormat"] = use["data_format"]
+    ints, fields = _write_window(node, axes, [size[x] for x in axes], [x for x, _ in margins])
+    fields["dataFormat"] = node["data_format"]
 
     def convolved(op: str, inputs: list[Ref]) -> Ref:
-        return out.op(op, inputs, use.dtype, ints=[*ints, is_last], properties=fields)
+        return out.op(op, inputs, node.dtype, ints=[*ints, is_last], properties=fields)
 
-    bias, groups = use.operands("bias"), use.fixed("groups") if name.startswith("conv") else 1
+    bias, groups = node.operands("bias"), node.fixed("groups") if name.startswith("conv") else 1
     if groups == 1:
         return convolved(name, [x, *weights, *bias])
     if name == "conv2d" and size["I"] == 1:
@@ -149,11 +149,11 @@ def _write_convolution(use: Use) -> Ref:
         return convolved("depthwise_conv2d", [x, split, *bias])
     channels = len(axes) + 1 if is_last else 1
     parts = [
-        out.ops("split", [each], [use.dtype] * groups, ints=[groups, axis])
+        out.ops("split", [each], [node.dtype] * groups, ints=[groups, axis])
         for each, axis in zip([x, *weights, *bias], (channels, len(axes) + 1, 0), strict=False)
     ]
     results = [convolved(name, list(inputs)) for inputs in zip(*parts, strict=True)]
-    return out.op("concat", results, use.dtype, ints=[channels])
+    return out.op("concat", results, node.dtype, ints=[channels])
 
 
 refuses("max_pool_with_argmax", "whose indices upstream fills with a count")
@@ -173,28 +173,31 @@ def _pool(call: Call) -> Any:
 
 
 @writes(*_POOLS)
-def _write_pool(use: Use) -> Ref:
-    name = use.node.definition.name
+def _write_pool(node: BoundNode) -> Ref:
+    name = node.name
     axes, is_mean = _POOLS[name], name.startswith("avg")
-    margins, is_last = _margins(use, len(axes)), use["data_format"].endswith("C")
+    margins, is_last = _margins(node, len(axes)), node["data_format"].endswith("C")
     require(all(before == after for before, after in margins))
-    kernel = use.integers("kernel_size", len(axes))
-    ints, fields = _write_window(use, axes, kernel, [x for x, _ in margins])
-    ints += [is_mean and bool(use["count_include_pad"]), is_last]
+    kernel = node.integers("kernel_size", len(axes))
+    ints, fields = _write_window(node, axes, kernel, [x for x, _ in margins])
+    ints += [is_mean and bool(node["count_include_pad"]), is_last]
     fields |= {"type": "AVG" if is_mean else "MAX"}
     fields |= (
         {"isNHWC": is_last, "extra": float(ints[-2])} if axes == "HW" else {"isNCDHW": not is_last}
     )
-    return use.out.op(name, use.operands("x"), use.dtype, ints=ints, properties=fields)
+    return node.out.op(name, node.operands("x"), node.dtype, ints=ints, properties=fields)
 
 
 def _same_patches(
     call: Call, kernel: list[int], before: list[int], settings: dict[str, Any], start: int
 ) -> Any:
-    """As many windows as "same" gives over the axes from `start`, but with this padding first."""
+    """As many patches as "same" padding gives, but padded by `before` at the start.
+
+    `start` is the first spatial axis.
+    """
     (x,), name = call.operands(1), call.node.op_name
     spans = [(k - 1) * d for k, d in zip(kernel, settings["dilation"], strict=True)]
-    made = call.add(
+    result = call.add(
         name, x, kernel, **settings | {"padding": list(zip(before, spans, strict=True))}
     )
     counts = [
@@ -202,12 +205,12 @@ def _same_patches(
         for axis, step in enumerate(settings["stride"], start)
     ]
     size = [*[-1] * 4, *counts] if name == "im2col" else [-1, *counts, -1]
-    return call.add("slice", made, [0] * len(size), size)
+    return call.add("slice", result, [0] * len(size), size)
 
 
 @reads("im2col")
 def _im2col(call: Call) -> Any:
-    """In "same" mode, upstream still pads by the amounts that it is given."""
+    """In "same" mode, ND4J still pads by the amounts that it is given."""
     kernel, settings, _ = _read_window(call, "HW", 0)
     if any(call.node.floats):
         raise UnsupportedError("that pads with another number than 0")
@@ -216,7 +219,7 @@ def _im2col(call: Call) -> Any:
     return call.add("im2col", *call.operands(1), kernel, **settings)
 
 
-_PATCHES = row(
+_PATCHES = map_op(
     "extract_image_patches",
     ints="kernel_size:2 stride:2 dilation:2 padding",
     codes={"padding": ("valid",)},
@@ -225,7 +228,7 @@ _PATCHES = row(
 
 @reads("extract_image_patches")
 def _patches(call: Call) -> Any:
-    """Upstream's "same" pads by one pixel or none at the start, whatever the sizes are."""
+    """ND4J's "same" pads by one pixel or none at the start, whatever the sizes are."""
     ints = call.ints(7)
     if not ints[6]:
         return _PATCHES.read(call)
@@ -248,22 +251,24 @@ def _dilation(call: Call) -> Any:
 
 
 _LAST = {"data_format": ("NCHW", "NHWC")}
-row("depth_to_space", ints="block_size data_format", codes=_LAST)
-row("space_to_depth", ints="block_size data_format", codes=_LAST)
-row(
+map_op("depth_to_space", ints="block_size data_format", codes=_LAST)
+map_op("space_to_depth", ints="block_size data_format", codes=_LAST)
+map_op(
     "upsampling2d",
     ints="scale:2 data_format?",
     codes={"data_format": ("NHWC", "NCHW")},
     defaults={"data_format": "NHWC"},
 )
-row(
+map_op(
     "upsampling3d",
     ints="scale:3 data_format?",
     codes={"data_format": ("NDHWC", "NCDHW")},
     defaults={"data_format": "NDHWC"},
 )
-row("col2im", inputs="columns", ints="stride:2 padding:2 image_size:2 dilation:2 _", written=False)
-row("space_to_batch", inputs="x padding", ints="blocks", written=False)
-row("batch_to_space", inputs="x crops", ints="blocks", written=False)
-row("space_to_batch_nd", "space_to_batch", inputs="x blocks padding", written=False)
-row("batch_to_space_nd", "batch_to_space", inputs="x blocks crops", written=False)
+map_op(
+    "col2im", inputs="columns", ints="stride:2 padding:2 image_size:2 dilation:2 _", written=False
+)
+map_op("space_to_batch", inputs="x padding", ints="blocks", written=False)
+map_op("batch_to_space", inputs="x crops", ints="blocks", written=False)
+map_op("space_to_batch_nd", "space_to_batch", inputs="x blocks padding", written=False)
+map_op("batch_to_space_nd", "batch_to_space", inputs="x blocks crops", written=False)

@@ -10,24 +10,24 @@ from samediff.formats.onnx.functions import nested_nodes, subgraphs
 
 
 def with_rows_for(body: onnx.GraphProto, carries: list[int]) -> onnx.GraphProto | None:
-    """The body without these carries, and with a last output for what each gains.
+    """The body with these sequence carries replaced by trailing scan outputs.
 
-    None unless each gains one element at its end, and is not otherwise used.
+    Returns None unless each of them gains one element at its end and is not otherwise used.
     """
-    every = list(nested_nodes(body.node))
-    graphs = [body, *(graph for node in every for graph in subgraphs(node))]
-    uses = Counter(name for node in every for name in node.input)
+    all_nodes = list(nested_nodes(body.node))
+    graphs = [body, *(graph for node in all_nodes for graph in subgraphs(node))]
+    uses = Counter(name for node in all_nodes for name in node.input)
     uses.update(info.name for graph in graphs for info in graph.output)
-    makers = {node.output[0]: node for node in body.node if node.output}
+    producers = {node.output[0]: node for node in body.node if node.output}
     dropped, rows = set(), []
     for carry in carries:
         name = body.output[1 + carry].name
-        while uses[name] == 1 and name in makers and makers[name].op_type == "Identity":
+        while uses[name] == 1 and name in producers and producers[name].op_type == "Identity":
             dropped.add(name)
-            name = makers.pop(name).input[0]
-        if uses[name] != 1 or name not in makers or makers[name].op_type != "SequenceInsert":
+            name = producers.pop(name).input[0]
+        if uses[name] != 1 or name not in producers or producers[name].op_type != "SequenceInsert":
             return None
-        old, *elements = filter(None, makers[name].input)
+        old, *elements = filter(None, producers[name].input)
         if old != body.input[2 + carry].name or uses[old] != 1 or len(elements) != 1:
             return None
         dropped.add(name)

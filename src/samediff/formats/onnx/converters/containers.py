@@ -13,9 +13,10 @@ from samediff.core import limits
 from samediff.core.errors import ExecutionError, FormatError, OutOfRangeError, UnsupportedError
 from samediff.formats.constants import known_value, present_value
 from samediff.formats.onnx.converters.control_flow import moved_axis
-from samediff.formats.onnx.converters.operands import axis_of, rank_of, sizes_in
+from samediff.formats.onnx.converters.operands import axis_of, sizes_in
 from samediff.formats.onnx.converters.table import converts
-from samediff.formats.onnx.node import OnnxNode, Stacked
+from samediff.formats.onnx.node import Converted, OnnxNode, Stacked
+from samediff.formats.operands import rank_of
 from samediff.graph_api.variable import Variable
 from samediff.ops import indexing, shapes
 
@@ -31,7 +32,7 @@ def _position(x: Variable, length: int, *, may_append: bool = False) -> int:
 
 
 def _rows(node: OnnxNode) -> Variable | None:
-    """The elements of the first input, if that is a sequence of open length."""
+    """The stacked elements of the first input, if it is a sequence of dynamic length."""
     return node.values[0].rows if node.values and isinstance(node.values[0], Stacked) else None
 
 
@@ -47,13 +48,13 @@ def _construct(node: OnnxNode) -> list[Variable]:
 
 
 @converts("SequenceLength")
-def _length(node: OnnxNode) -> Any:
+def _length(node: OnnxNode) -> Converted:
     rows = _rows(node)
     return np.int64(len(node.sequence(0))) if rows is None else shapes.size_at(rows, 0)
 
 
 @converts("SequenceAt")
-def _at(node: OnnxNode) -> Any:
+def _at(node: OnnxNode) -> Converted:
     if (rows := _rows(node)) is not None:
         return indexing.gather(rows, node.input(1).reshape(()))
     items, position = node.sequence(0), node.input(1)
@@ -80,7 +81,7 @@ def _erase(node: OnnxNode) -> list[Variable]:
 
 
 @converts("ConcatFromSequence")
-def _join(node: OnnxNode) -> Any:
+def _join(node: OnnxNode) -> Converted:
     axis, is_new, rows = node.take("axis"), node.take("new_axis", 0), _rows(node)
     if rows is None:
         return (shapes.stack if is_new else shapes.concat)(node.sequence(0), axis)
@@ -141,18 +142,18 @@ def _element(node: OnnxNode) -> Any:
 
 
 @converts("Optional")
-def _optional(node: OnnxNode) -> Any:
+def _optional(node: OnnxNode) -> Converted:
     node.take("type", None)
     return _element(node)
 
 
 @converts("OptionalHasElement")
-def _has_element(node: OnnxNode) -> Any:
+def _has_element(node: OnnxNode) -> Converted:
     return np.bool_(_element(node) is not None)
 
 
 @converts("OptionalGetElement")
-def _get_element(node: OnnxNode) -> Any:
+def _get_element(node: OnnxNode) -> Converted:
     if _element(node) is None:
         raise ExecutionError("the optional is empty")
     return _element(node)

@@ -11,8 +11,9 @@ from samediff.core.errors import FormatError, ShapeError, UnsupportedError
 from samediff.formats.constants import known_value
 from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode, Stacked
+from samediff.graph_api import control
 from samediff.graph_api.variable import Variable
-from samediff.ops import control, rearranging, shapes
+from samediff.ops import rearranging, shapes
 
 
 @converts("If")
@@ -32,7 +33,7 @@ def _if(node: OnnxNode) -> tuple[Any, ...]:
             )
         return results
 
-    graph = node.scope.graph
+    graph = node.graph
     return tuple(
         control.add_cond(graph, test, lambda: side(branches[0]), lambda: side(branches[1]), None)
     )
@@ -44,7 +45,7 @@ def tensors_only(values: Sequence[Any]) -> list[Variable]:
     return list(values)
 
 
-def moved_axis(x: Variable, source: int, target: int) -> Any:
+def moved_axis(x: Variable, source: int, target: int) -> Variable:
     if source == target:
         return x
     if x.ndim is None:
@@ -56,11 +57,11 @@ def moved_axis(x: Variable, source: int, target: int) -> Any:
     return shapes.transpose(x, order)
 
 
-def _directed(x: Variable, backwards: int) -> Any:
+def _reverse_if(x: Variable, backwards: int) -> Variable:
     return rearranging.reverse(x, 0) if backwards else x
 
 
-def _one_each(node: OnnxNode, attribute: str, count: int) -> list[int]:
+def _list_attribute(node: OnnxNode, attribute: str, count: int) -> list[int]:
     found: list[int] = node.take(attribute, [0] * count)
     if len(found) != count:
         raise FormatError(f"{attribute} must have {count} entries, got {len(found)}")
@@ -69,7 +70,7 @@ def _one_each(node: OnnxNode, attribute: str, count: int) -> list[int]:
 
 @converts("Scan")
 def _scan(node: OnnxNode) -> tuple[Variable, ...]:
-    body, scanned, graph = node.take("body"), node.take("num_scan_inputs"), node.scope.graph
+    body, scanned, graph = node.take("body"), node.take("num_scan_inputs"), node.graph
     # In opset 8 the first input held lengths, and every other began with a batch axis.
     batched = node.opset < 9
     if batched and node.optional(0) is not None:
@@ -79,10 +80,12 @@ def _scan(node: OnnxNode) -> tuple[Variable, ...]:
     if not 0 <= carried < len(inputs) or len(body.output) < carried:
         raise FormatError(f"num_scan_inputs cannot be {scanned}")
     stacked = len(body.output) - carried
-    axes = _one_each(node, "scan_input_axes", scanned)
-    directions = _one_each(node, "directions" if batched else "scan_input_directions", scanned)
-    output_axes = _one_each(node, "scan_output_axes", stacked)
-    output_directions = _one_each(node, "scan_output_directions", stacked)
+    axes = _list_attribute(node, "scan_input_axes", scanned)
+    directions = _list_attribute(
+        node, "directions" if batched else "scan_input_directions", scanned
+    )
+    output_axes = _list_attribute(node, "scan_output_axes", stacked)
+    output_directions = _list_attribute(node, "scan_output_directions", stacked)
 
     def step(carries: list[Variable], slices: list[Variable]) -> tuple[Any, Any]:
         results = tensors_only(node.scope.run_subgraph(body, [*carries, *slices]))
@@ -90,10 +93,10 @@ def _scan(node: OnnxNode) -> tuple[Variable, ...]:
 
     def run(values: list[Variable]) -> list[Variable]:
         along = zip(values[carried:], axes, directions, strict=True)
-        xs = [_directed(moved_axis(x, axis, 0), back) for x, axis, back in along]
+        xs = [_reverse_if(moved_axis(x, axis, 0), back) for x, axis, back in along]
         finals, ys = control.add_scan(graph, step, values[:carried], xs, None, False, None)
         along = zip(ys, output_axes, output_directions, strict=True)
-        return [*finals, *(moved_axis(_directed(y, back), 0, axis) for y, axis, back in along)]
+        return [*finals, *(moved_axis(_reverse_if(y, back), 0, axis) for y, axis, back in along)]
 
     if not batched:
         return tuple(run(inputs))

@@ -5,22 +5,16 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from samediff.core.dtypes import FLOAT32, FLOATS, NARROW_FLOATS
+from samediff.core.dtypes import FLOAT32, FLOATS, LOW_BIT_FLOATS
 from samediff.core.errors import FormatError
 from samediff.formats.onnx.converters.arctan2 import arctan2_operands
 from samediff.formats.onnx.converters.operands import widened
 from samediff.formats.onnx.converters.table import converts
-from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.onnx.node import Converted, OnnxNode
 from samediff.formats.operands import in_dtype
 from samediff.graph_api.registry import execute, get_op
 from samediff.graph_api.variable import Variable
-from samediff.ops import (
-    activations,
-    arithmetic,
-    bits,
-    logic,
-    trigonometry,
-)
+from samediff.ops import activations, arithmetic, bits, logic, trigonometry
 
 # An operator without attributes needs only its name here: the registry knows its op.
 _DIRECT = """
@@ -37,70 +31,70 @@ def _direct(node: OnnxNode) -> Any:
 
 
 @converts("Where")
-def _where(node: OnnxNode) -> Any:
+def _where(node: OnnxNode) -> Converted:
     point = arctan2_operands(*map(node.input, range(3)))
     return _direct(node) if point is None else trigonometry.atan2(*point)
 
 
 @converts("Erf", "Pow")
-def _in_type_of_first(node: OnnxNode) -> Any:
+def _in_type_of_first(node: OnnxNode) -> Variable:
     return in_dtype(_direct(node), node.input(0).dtype)
 
 
 @converts("Div")
-def _div(node: OnnxNode) -> Any:
+def _div(node: OnnxNode) -> Variable:
     divide = arithmetic.div if node.input(0).dtype in FLOATS else arithmetic.truncate_div
     return divide(*node.inputs)
 
 
 @converts("Mod")
-def _mod(node: OnnxNode) -> Any:
+def _mod(node: OnnxNode) -> Variable:
     return (arithmetic.mod if node.take("fmod", 0) else arithmetic.floor_mod)(*node.inputs)
 
 
 @converts("Max", "Min")
-def _extremum(node: OnnxNode) -> Any:
+def _extremum(node: OnnxNode) -> Variable:
     return functools.reduce(get_op(onnx=node.op_type), node.inputs[1:], node.input(0))
 
 
 @converts("Sum")
-def _sum(node: OnnxNode) -> Any:
+def _sum(node: OnnxNode) -> Variable:
     return in_dtype(arithmetic.merge_add([widened(x) for x in node.inputs]), node.input(0).dtype)
 
 
 @converts("Clip")
-def _clip(node: OnnxNode) -> Any:
+def _clip(node: OnnxNode) -> Variable:
     bounds = node.moved("min", 1, 11, None), node.moved("max", 2, 11, None)
     return arithmetic.clip_by_value(node.input(0), *bounds)
 
 
 @converts("Gelu")
-def _gelu(node: OnnxNode) -> Any:
+def _gelu(node: OnnxNode) -> Variable:
     return activations.gelu(node.input(0), approximate=node.take("approximate", "none"))
 
 
 @converts("Mean")
-def _mean(node: OnnxNode) -> Any:
+def _mean(node: OnnxNode) -> Converted:
     return get_op(onnx="Mean")(node.inputs)
 
 
 @converts("Expm1", "Log1p")
-def _by_lower_case_name(node: OnnxNode) -> Any:
+def _by_lower_case_name(node: OnnxNode) -> Converted:
     return execute(node.op_type.lower(), *node.inputs)
 
 
-def _unpacked(x: Variable) -> Variable:
-    return x.astype(FLOAT32) if x.dtype in NARROW_FLOATS else x
+def _computable(x: Variable) -> Variable:
+    return x.astype(FLOAT32) if x.dtype in LOW_BIT_FLOATS else x
 
 
 @converts("IsNaN")
-def _is_nan(node: OnnxNode) -> Any:
-    return logic.is_nan(_unpacked(node.input(0)))
+def _is_nan(node: OnnxNode) -> Variable:
+    return logic.is_nan(_computable(node.input(0)))
 
 
 @converts("IsInf")
-def _is_inf(node: OnnxNode) -> Any:
-    x = _unpacked(node.input(0))
+def _is_inf(node: OnnxNode) -> Variable:
+    x = _computable(node.input(0))
     found = logic.is_infinite(x)
     if not node.take("detect_negative", 1):
         found = found & (x > 0)
@@ -108,7 +102,7 @@ def _is_inf(node: OnnxNode) -> Any:
 
 
 @converts("BitShift")
-def _bit_shift(node: OnnxNode) -> Any:
+def _bit_shift(node: OnnxNode) -> Variable:
     shift = {"LEFT": bits.left_shift, "RIGHT": bits.right_shift}.get(node.take("direction"))
     if shift is None:
         raise FormatError("the direction must be LEFT or RIGHT")
@@ -116,23 +110,23 @@ def _bit_shift(node: OnnxNode) -> Any:
 
 
 @converts("Elu", "LeakyRelu")
-def _with_alpha(node: OnnxNode) -> Any:
+def _with_alpha(node: OnnxNode) -> Converted:
     alpha = node.take("alpha", 1.0 if node.op_type == "Elu" else 0.01)
     return get_op(onnx=node.op_type)(node.input(0), alpha)
 
 
 @converts("Selu")
-def _selu(node: OnnxNode) -> Any:
+def _selu(node: OnnxNode) -> Converted:
     alpha, gamma = node.take("alpha", 1.6732631921768188), node.take("gamma", 1.0507010221481323)
     return activations.elu(node.input(0), alpha) * gamma
 
 
 @converts("HardSigmoid")
-def _hard_sigmoid(node: OnnxNode) -> Any:
+def _hard_sigmoid(node: OnnxNode) -> Variable:
     return activations.hard_sigmoid(node.input(0), node.take("alpha", 0.2), node.take("beta", 0.5))
 
 
 @converts("PRelu")
-def _prelu(node: OnnxNode) -> Any:
+def _prelu(node: OnnxNode) -> Variable:
     x, slope = node.input(0), node.input(1)
     return activations.prelu(x, slope) if x.dtype in FLOATS else logic.where(x < 0, x * slope, x)

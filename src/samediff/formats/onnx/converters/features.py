@@ -2,30 +2,28 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from samediff.core.dtypes import FLOAT32, FLOATS, INT64, STRING, Array
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.host_ops.text import look_up
-from samediff.formats.onnx.converters.operands import rank_of
 from samediff.formats.onnx.converters.table import converts
-from samediff.formats.onnx.node import OnnxNode
-from samediff.formats.operands import in_dtype
+from samediff.formats.onnx.node import Converted, OnnxNode
+from samediff.formats.operands import in_dtype, rank_of
+from samediff.graph_api.variable import Variable
 from samediff.ops import indexing
 
 _KINDS = {"float": FLOAT32, "int64": INT64, "string": STRING}
 
 
 @converts("ai.onnx.ml.ArrayFeatureExtractor")
-def _array_feature_extractor(node: OnnxNode) -> Any:
+def _array_feature_extractor(node: OnnxNode) -> Variable:
     x = node.input(0)
     return indexing.gather(x[None] if rank_of(x) == 1 else x, node.input(1).reshape(-1), -1)
 
 
 @converts("ai.onnx.ml.Binarizer")
-def _binarizer(node: OnnxNode) -> Any:
+def _binarizer(node: OnnxNode) -> Variable:
     return in_dtype(node.input(0) > node.take("threshold", 0.0), node.input(0).dtype)
 
 
@@ -43,7 +41,7 @@ def _listed(node: OnnxNode, name: str) -> Array:
 
 
 @converts("ai.onnx.ml.LabelEncoder")
-def _label_encoder(node: OnnxNode) -> Any:
+def _label_encoder(node: OnnxNode) -> Converted:
     if node.opset < 2:
         raise UnsupportedError("its version 1 is not supported")
     keys, values = _listed(node, "keys"), _listed(node, "values")

@@ -19,23 +19,24 @@ from samediff.formats.onnx.converters.control_flow import tensors_only
 from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode, Stacked
 from samediff.graph.graph import StaticType
+from samediff.graph_api import control
 from samediff.graph_api.subgraphs import Recorder
 from samediff.graph_api.variable import Variable
-from samediff.ops import control, creation, logic, shapes
-from samediff.primitives.unrolling import MOST_UNROLLED, changing_axes, with_open_axes
+from samediff.ops import creation, logic, shapes
+from samediff.primitives.unrolling import MAX_UNROLLED, changing_axes, with_dynamic_axes
 from samediff.shapes.sizes import Shape, Size, bounds
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 
 
 @dataclass(frozen=True)
-class _Survey:
-    """What one trial conversion of the body shows."""
+class _Trial:
+    """What a trial conversion of the body shows."""
 
     may_stop: bool
-    # False if a shape changes, or may, from one iteration to the next.
-    steady: bool
-    # The shapes of the carries afterwards.
+    # False if a shape changes, or may change, from one iteration to the next.
+    keeps_shapes: bool
+    # The shapes of the carries after the iteration.
     shapes: list[Shape | None]
 
 
@@ -54,7 +55,7 @@ def _is_fixed(x: Variable, outer_sizes: set[Size]) -> bool:
 
 
 def _surely_changes(old: Shape | None, new: Shape | None) -> bool:
-    """Sizes that merely differ in form, as after broadcasting, usually turn out to be equal."""
+    """Whether a size provably changes. Sizes that only differ in form are usually equal."""
     gaps = [bounds(b - a) for a, b in zip(old or (), new or (), strict=False) if a != b]
     return any(low >= 0 or high < 0 for low, high in gaps)
 
@@ -66,7 +67,7 @@ def _loop(node: OnnxNode) -> tuple[Any, ...]:
 
 class _Loop:
     def __init__(self, node: OnnxNode) -> None:
-        self._scope, self._graph, self._body = node.scope, node.scope.graph, node.take("body")
+        self._scope, self._graph, self._body = node.scope, node.graph, node.take("body")
         self._limit, test = _scalar(node.optional(0)), _scalar(node.optional(1))
         # Without a condition, the standard ignores the body's too. But that is how onnxscript
         # writes `for ... break`, and onnxruntime stops there.
@@ -75,58 +76,58 @@ class _Loop:
         self._init = node.values[2:]
         if len(self._body.output) <= len(self._init) or len(self._body.input) < 2:
             raise FormatError("the body has too few inputs or outputs")
-        self._stacks = len(self._body.output) > 1 + len(self._init)
+        self._has_scan_outputs = len(self._body.output) > 1 + len(self._init)
 
     def convert(self) -> list[Any]:
-        is_short = self._is_short()
+        can_unroll = self._can_unroll()
         lists = [i for i, x in enumerate(self._init) if isinstance(x, list)]
         appending = with_rows_for(self._body, lists) if lists and self._fits_body() else None
         if appending is not None:
-            if is_short:
+            if can_unroll:
                 with suppress(UnsupportedError):
                     return self._unrolled()
             return self._appending(appending, lists)
         try:
             first = [x.tensor.type.shape for x in tensors_only(self._init)]
-            survey = self._survey(first)
+            observed = self._try_body(first)
         except UnsupportedError as error:
-            if not is_short:
+            if not can_unroll:
                 raise UnsupportedError(
                     f"{error.cause}, and the loop is not unrolled, since its trip count is not a "
-                    f"constant of at most {MOST_UNROLLED}"
+                    f"constant of at most {MAX_UNROLLED}"
                 ) from None
             return self._unrolled()
-        if not (self._has_bound or survey.may_stop):
+        if not (self._has_bound or observed.may_stop):
             raise UnsupportedError("with neither a trip count nor a condition, it never ends")
-        is_irregular = is_short and not (survey.steady or survey.may_stop)
+        is_irregular = can_unroll and not (observed.keeps_shapes or observed.may_stop)
         if is_irregular and _known(self._limit) > 0 and _known(self._test):
             return self._unrolled()
-        if any(map(_surely_changes, first, survey.shapes)):
+        if any(map(_surely_changes, first, observed.shapes)):
             return self._of_changing_shapes(first)
-        if self._limit is not None and not survey.may_stop:
+        if self._limit is not None and not observed.may_stop:
             count = logic.where(self._test & (self._limit > 0), self._limit, 0)
-            if _known(self._test) and self._limit.tensor.type.contents is not None:
+            if _known(self._test) and self._limit.tensor.type.known_value is not None:
                 count = self._limit
-            if self._stacks or is_short:
-                return self._counted(count)
-        if self._stacks:
+            if self._has_scan_outputs or can_unroll:
+                return self._as_scan(count)
+        if self._has_scan_outputs:
             self._refuse_draws()
-        count, _, *finals = self._until_false()
+        count, _, *finals = self._as_while()
         # The number of rows has to be known first, so the loop is run once to count them.
-        return self._counted(count) if self._stacks else finals
+        return self._as_scan(count) if self._has_scan_outputs else finals
 
-    def _is_short(self) -> bool:
-        """Whether it could be unrolled."""
+    def _can_unroll(self) -> bool:
+        """Whether the trip count is a small constant, so that the loop could be unrolled."""
         limit = None if self._limit is None else present_value(self._limit)
-        is_begun = present_value(self._test) is not None
-        return limit is not None and limit.item() <= MOST_UNROLLED and is_begun
+        test_is_known = present_value(self._test) is not None
+        return limit is not None and limit.item() <= MAX_UNROLLED and test_is_known
 
     def _fits_body(self) -> bool:
         return len(self._body.input) >= 2 + len(self._init)
 
     def _appending(self, body: Any, lists: list[int]) -> list[Any]:
         """The results, given a body that has scan outputs in place of these carries."""
-        init, self._body, self._stacks = self._init, body, True
+        init, self._body, self._has_scan_outputs = self._init, body, True
         self._init = [x for i, x in enumerate(init) if i not in lists]
         results = self.convert()
         stacks = [results.pop() for _ in lists]
@@ -137,31 +138,31 @@ class _Loop:
         return results
 
     def _step(self, index: Variable, test: Variable, carries: list[Any]) -> tuple[Any, Any, Any]:
-        """The condition, the carries and the rows after one iteration."""
+        """The condition, the carries and the scan outputs after one iteration."""
         declared = (len(x.type.tensor_type.shape.dim) for x in self._body.input)
         first = [
             x.reshape(1) if rank else x for x, rank in zip((index, test), declared, strict=False)
         ]
-        goes_on, *rest = self._scope.run_subgraph(self._body, [*first, *carries])
-        goes_on = test if goes_on is first[1] else _scalar(tensors_only([goes_on])[0])
-        return goes_on, rest[: len(carries)], rest[len(carries) :]
+        keep_going, *rest = self._scope.run_subgraph(self._body, [*first, *carries])
+        keep_going = test if keep_going is first[1] else _scalar(tensors_only([keep_going])[0])
+        return keep_going, rest[: len(carries)], rest[len(carries) :]
 
     def _types(self, sizes: Sequence[Shape | None]) -> list[StaticType]:
         return [StaticType(x.dtype, shape) for x, shape in zip(self._init, sizes, strict=True)]
 
-    def _survey(self, carried: Sequence[Shape | None]) -> _Survey:
-        found: list[_Survey] = []
+    def _try_body(self, carried: Sequence[Shape | None]) -> _Trial:
+        found: list[_Trial] = []
         outer_sizes = {n for x in self._graph.tensors.values() for n in x.type.shape or ()}
 
         def trial(parameters: list[Variable]) -> list[Variable]:
             index, test, *old = parameters
-            goes_on, new, rows = self._step(index, test, old)
+            keep_going, new, rows = self._step(index, test, old)
             tensors_only([*new, *rows])
             pairs = zip(old, new, strict=True)
-            steady = all(a.tensor.type.shape == b.tensor.type.shape for a, b in pairs)
-            steady &= all(_is_fixed(row, outer_sizes) for row in rows)
-            may_stop = goes_on is not test and not _known(goes_on)
-            found.append(_Survey(may_stop, steady, [x.tensor.type.shape for x in new]))
+            keeps_shapes = all(a.tensor.type.shape == b.tensor.type.shape for a, b in pairs)
+            keeps_shapes &= all(_is_fixed(row, outer_sizes) for row in rows)
+            may_stop = keep_going is not test and not _known(keep_going)
+            found.append(_Trial(may_stop, keeps_shapes, [x.tensor.type.shape for x in new]))
             return []
 
         types = self._types(carried)
@@ -176,26 +177,26 @@ class _Loop:
         return found[0]
 
     def _refuse_draws(self) -> None:
-        for operator, _ in self._scope.operators.leaves(self._body.node, self._scope.opsets):
+        for operator in self._scope.operators_in(self._body):
             if operator.startswith(_RANDOM):
                 raise UnsupportedError(
                     f"{operator} cannot be in a loop that has scan outputs and may stop early"
                 )
 
-    def _until_false(self) -> list[Variable]:
-        def test(index: Variable, goes_on: Variable, *_: Variable) -> Variable:
-            return goes_on if self._limit is None else goes_on & (index < self._limit)
+    def _as_while(self) -> list[Variable]:
+        def test(index: Variable, keep_going: Variable, *_: Variable) -> Variable:
+            return keep_going if self._limit is None else keep_going & (index < self._limit)
 
-        def step(index: Variable, goes_on: Variable, *carries: Variable) -> list[Variable]:
-            goes_on, following, _ = self._step(index, goes_on, list(carries))
-            return [index + 1, goes_on, *following]
+        def step(index: Variable, keep_going: Variable, *carries: Variable) -> list[Variable]:
+            keep_going, next_values, _ = self._step(index, keep_going, list(carries))
+            return [index + 1, keep_going, *next_values]
 
         init = [0, self._test, *self._init]
         return list(control.add_while_loop(self._graph, test, step, init, None))
 
-    def _counted(self, count: Variable) -> list[Variable]:
-        # The length of a floating range is measured while running, and needs no new compile.
-        stop = count.astype(FLOAT64) if count.tensor.type.contents is None else count
+    def _as_scan(self, count: Variable) -> list[Variable]:
+        # A floating range's length is computed at run time, so a new count causes no recompile.
+        stop = count.astype(FLOAT64) if count.tensor.type.known_value is None else count
         indices, true = creation.arange(stop, dtype=INT64), self._scope.constant(np.True_)
         finals, rows = control.add_scan(
             self._graph,
@@ -209,24 +210,24 @@ class _Loop:
         return [*finals, *rows]
 
     def _of_changing_shapes(self, carried: Any) -> list[Variable]:
-        """Unrolled when it is compiled, since only a call knows the number of iterations."""
-        open_axes: set[tuple[int, int]] = set()
+        """A loop that is unrolled at compile time, since only a call knows its trip count."""
+        dynamic_axes: set[tuple[int, int]] = set()
         while True:
-            following: Any = self._survey(carried).shapes
-            if None in carried or None in following:
+            next_values: Any = self._try_body(carried).shapes
+            if None in carried or None in next_values:
                 raise UnsupportedError("its values change shape, so their ranks must be known")
-            if not (changed := changing_axes(carried, following) - open_axes):
+            if not (changed := changing_axes(carried, next_values) - dynamic_axes):
                 break
-            carried, open_axes = with_open_axes(carried, changed), open_axes | changed
+            carried, dynamic_axes = with_dynamic_axes(carried, changed), dynamic_axes | changed
         true = self._scope.constant(np.True_)
 
-        def within_limit(goes_on: Variable, index: Any) -> Any:
-            return goes_on if self._limit is None else goes_on & (index < self._limit)
+        def within_limit(keep_going: Variable, index: Any) -> Any:
+            return keep_going if self._limit is None else keep_going & (index < self._limit)
 
         def step(parameters: list[Variable]) -> list[Variable]:
             index, *old = parameters
-            goes_on, new, rows = self._step(index, true, old)
-            return [within_limit(goes_on, index + 1), *new, *rows]
+            keep_going, new, rows = self._step(index, true, old)
+            return [within_limit(keep_going, index + 1), *new, *rows]
 
         init = [within_limit(self._test, 0), *self._init]
         return list(control.add_unrolled_loop(init, self._types(carried), step))
@@ -234,15 +235,15 @@ class _Loop:
     def _unrolled(self) -> list[Any]:
         limit, test, carries, rows = _known(self._limit), self._test, self._init, []
         for index in range(limit):
-            if (goes_on := _known(test)) is None:
+            if (keep_going := _known(test)) is None:
                 raise UnsupportedError("it must be unrolled, but its condition depends on data")
-            if not goes_on:
+            if not keep_going:
                 break
-            tally, before = limits.tally(), limits.tally().nodes
+            tally, before = limits.current_usage(), limits.current_usage().nodes
             test, carries, row = self._step(self._scope.constant(np.int64(index)), test, carries)
-            # Loops within loops multiply, so the rest is foreseen from this iteration.
+            # Nested loops multiply, so check the node limit early by extrapolating this iteration.
             tally.expect_nodes((tally.nodes - before) * (limit - index - 1))
             rows.append(tensors_only(row))
-        if self._stacks and not rows:
+        if self._has_scan_outputs and not rows:
             raise UnsupportedError("the scan outputs of an unrolled loop cannot be empty")
         return [*carries, *(shapes.stack(column) for column in zip(*rows, strict=True))]

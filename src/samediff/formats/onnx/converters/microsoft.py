@@ -6,25 +6,17 @@ from typing import Any
 
 from samediff.core.dtypes import FLOAT32, INT32
 from samediff.core.errors import UnsupportedError
-from samediff.formats.onnx.converters.operands import axes_from, rank_of, widened
+from samediff.formats.onnx.converters.operands import axes_from, widened
 from samediff.formats.onnx.converters.recurrent import activation_named
 from samediff.formats.onnx.converters.table import CONVERTERS, converts
 from samediff.formats.onnx.converters.windows import convolve
-from samediff.formats.onnx.node import OnnxNode
-from samediff.formats.operands import in_dtype
+from samediff.formats.onnx.node import Converted, OnnxNode
+from samediff.formats.operands import in_dtype, rank_of
 from samediff.graph_api.variable import Variable
-from samediff.ops import (
-    activations,
-    arithmetic,
-    creation,
-    indexing,
-    layers,
-    products,
-    shapes,
-)
+from samediff.ops import activations, arithmetic, creation, indexing, layers, products, shapes
 
 
-def plus(x: Any, bias: Variable | None) -> Any:
+def add_optional(x: Any, bias: Variable | None) -> Any:
     return x if bias is None else x + bias
 
 
@@ -35,13 +27,13 @@ def refuse_inputs(node: OnnxNode, **positions: int) -> None:
 
 
 @converts("com.microsoft.Gelu", "com.microsoft.BiasGelu", "com.microsoft.FastGelu")
-def _gelu(node: OnnxNode) -> Any:
-    x = plus(node.input(0), node.optional(1))
+def _gelu(node: OnnxNode) -> Variable:
+    x = add_optional(node.input(0), node.optional(1))
     return activations.gelu(x, approximate="tanh" if node.op_type == "FastGelu" else "none")
 
 
 @converts("com.microsoft.QuickGelu")
-def _quick_gelu(node: OnnxNode) -> Any:
+def _quick_gelu(node: OnnxNode) -> Converted:
     x = node.input(0)
     return x * activations.sigmoid(x * node.take("alpha", 1.702))
 
@@ -49,19 +41,19 @@ def _quick_gelu(node: OnnxNode) -> Any:
 @converts("com.microsoft.SkipLayerNormalization")
 def _skip_layer_normalization(node: OnnxNode) -> tuple[Any, ...]:
     x, epsilon = node.input(0), node.take("epsilon", 1e-12)
-    wide = plus(widened(x) + node.input(1), node.optional(4))
+    wide = add_optional(widened(x) + node.input(1), node.optional(4))
     result = layers.layer_norm(wide, node.input(2), node.optional(3), [-1], epsilon=epsilon)
     result, total = in_dtype(result, x.dtype), in_dtype(wide, x.dtype)
     if not any(node.output_names[1:3]):
         return result, None, None, total
-    single = in_dtype(wide, FLOAT32)
-    scale = arithmetic.rsqrt(single.var(-1, keepdims=True) + epsilon)
-    return result, single.mean(-1, keepdims=True), scale, total
+    float32_x = in_dtype(wide, FLOAT32)
+    scale = arithmetic.rsqrt(float32_x.var(-1, keepdims=True) + epsilon)
+    return result, float32_x.mean(-1, keepdims=True), scale, total
 
 
-def _inverse_root_mean_square(x: Variable, axes: list[int], epsilon: float) -> Any:
-    single = in_dtype(x, FLOAT32)
-    return arithmetic.rsqrt((single * single).mean(axes, keepdims=True) + epsilon)
+def _inverse_root_mean_square(x: Variable, axes: list[int], epsilon: float) -> Variable:
+    float32_x = in_dtype(x, FLOAT32)
+    return arithmetic.rsqrt((float32_x * float32_x).mean(axes, keepdims=True) + epsilon)
 
 
 # onnxruntime puts this one in the default domain.
@@ -81,7 +73,7 @@ def _skip_simplified_layer_normalization(node: OnnxNode) -> tuple[Any, ...]:
     if any(node.output_names[1:3]):
         raise UnsupportedError("the statistics are not given")
     x = node.input(0)
-    total = plus(widened(x) + node.input(1), node.optional(3))
+    total = add_optional(widened(x) + node.input(1), node.optional(3))
     result = layers.rms_norm(total, node.input(2), [-1], epsilon=node.take("epsilon", 1e-12))
     return in_dtype(result, x.dtype), None, None, in_dtype(total, x.dtype)
 
@@ -108,8 +100,8 @@ def _embed_layer_normalization(node: OnnxNode) -> tuple[Any, ...]:
 
 
 @converts("com.microsoft.FusedMatMul")
-def _fused_matmul(node: OnnxNode) -> Any:
-    def operand(x: Variable, letter: str) -> Any:
+def _fused_matmul(node: OnnxNode) -> Variable:
+    def operand(x: Variable, letter: str) -> Variable:
         if node.take(f"transBatch{letter}", 0):
             x = x.transpose(*range(1, rank_of(x) - 1), 0, -1)
         if node.take(f"trans{letter}", 0) and rank_of(x) > 1:
@@ -122,20 +114,22 @@ def _fused_matmul(node: OnnxNode) -> Any:
     return in_dtype(products.matmul(widened(a), widened(b)) * alpha, a.dtype)
 
 
-def _activated(node: OnnxNode, x: Variable, name: str, parameters: list[float]) -> Any:
+def _activated(node: OnnxNode, x: Variable, name: str, parameters: list[float]) -> Variable:
     if name == "Clip" and len(parameters) == 2:
         return x.clip(*parameters)
     return activation_named(name, iter(parameters[:1]), iter(parameters[1:]))(x) if name else x
 
 
 @converts("com.microsoft.FusedConv")
-def _fused_conv(node: OnnxNode) -> Any:
-    total = plus(convolve(node, node.input(0), node.input(1), node.optional(2)), node.optional(3))
+def _fused_conv(node: OnnxNode) -> Variable:
+    total = add_optional(
+        convolve(node, node.input(0), node.input(1), node.optional(2)), node.optional(3)
+    )
     return _activated(node, total, node.take("activation", ""), node.take("activation_params", []))
 
 
 @converts("com.microsoft.FusedGemm")
-def _fused_gemm(node: OnnxNode) -> Any:
+def _fused_gemm(node: OnnxNode) -> Variable:
     given = [node.take(f"activation_{name}", None) for name in ("alpha", "beta")]
     if given[0] is None and given[1] is not None:
         raise UnsupportedError("activation_beta needs activation_alpha")

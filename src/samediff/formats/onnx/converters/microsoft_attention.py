@@ -9,23 +9,18 @@ import numpy as np
 
 from samediff.core.dtypes import FLOAT32, FLOAT64, INT64
 from samediff.core.errors import FormatError, UnsupportedError
-from samediff.formats.onnx.converters.microsoft import plus, refuse_inputs
+from samediff.formats.onnx.converters.microsoft import add_optional, refuse_inputs
 from samediff.formats.onnx.converters.microsoft_quantized import scaled_product
-from samediff.formats.onnx.converters.operands import (
-    fixed_size,
-    length_of,
-    rank_of,
-    sizes_in,
-    steps,
-)
+from samediff.formats.onnx.converters.operands import fixed_size, sizes_in
 from samediff.formats.onnx.converters.softmax import safe_softmax
 from samediff.formats.onnx.converters.table import converts
-from samediff.formats.onnx.node import OnnxNode
-from samediff.formats.operands import in_dtype, with_last_size
+from samediff.formats.onnx.node import Converted, OnnxNode
+from samediff.formats.operands import in_dtype, iota, rank_of, with_last_size
 from samediff.graph_api.registry import execute
 from samediff.graph_api.variable import Variable
 from samediff.ops import activations, arithmetic, indexing, logic, products, shapes
 from samediff.ops.padding import pad
+from samediff.ops.shapes import size_at
 
 
 def _head_count(node: OnnxNode, name: str = "num_heads") -> int:
@@ -41,32 +36,32 @@ def _refuse_flags(node: OnnxNode, *names: str) -> None:
             raise UnsupportedError(f"{name} is not supported")
 
 
-def _in_heads(x: Variable, heads: int | Variable) -> Any:
+def _split_heads(x: Variable, heads: int | Variable) -> Variable:
     if rank_of(x) != 3:
         raise UnsupportedError(f"{x.name!r} must be (batch, length, width), got rank {x.ndim}")
     batch, length, width = sizes_in(x)
     return x.reshape([batch, length, heads, width // heads]).transpose(0, 2, 1, 3)
 
 
-def _joined(x: Variable) -> Any:
+def _merge_heads(x: Variable) -> Variable:
     batch, heads, length, size = sizes_in(x)
     return x.transpose(0, 2, 1, 3).reshape([batch, length, heads * size])
 
 
-def _scores(node: OnnxNode, queries: Variable, keys: Variable) -> Any:
+def _scores(node: OnnxNode, queries: Variable, keys: Variable) -> Variable:
     # The filter value of a mask need not fit a half type.
     wide = FLOAT64 if queries.dtype == FLOAT64 else FLOAT32
-    scale = node.take("scale", 0.0) or arithmetic.rsqrt(length_of(queries, -1).astype(wide))
+    scale = node.take("scale", 0.0) or arithmetic.rsqrt(size_at(queries, -1).astype(wide))
     return products.matmul(in_dtype(queries, wide), in_dtype(keys, wide), transpose_b=True) * scale
 
 
-def _weighted(scores: Variable, values: Variable, *, may_mask_rows: bool) -> Any:
+def _weighted(scores: Variable, values: Variable, *, may_mask_rows: bool) -> Variable:
     """A query that sees no key gives zeros, as in the standard's Attention."""
     weights = safe_softmax(scores, -1) if may_mask_rows else activations.softmax(scores)
     return products.matmul(in_dtype(weights, values.dtype), values)
 
 
-def _visible_keys(mask: Variable, batch: Variable, keys: Variable) -> Any:
+def _visible_keys(mask: Variable, batch: Variable, keys: Variable) -> Variable:
     """Bools that broadcast to (batch, heads, queries, keys)."""
     if mask.ndim == 1:
         # Where each row's keys end and then, in a mask of twice the length, where they start.
@@ -78,26 +73,30 @@ def _visible_keys(mask: Variable, batch: Variable, keys: Variable) -> Any:
     return shapes.expand_dims(mask > 0, [1, 2] if mask.ndim == 2 else 1)
 
 
-def _attended(
+def _attend(
     node: OnnxNode, heads: list[Variable], past: Any, mask: Variable | None, bias: Variable | None
 ) -> tuple[Any, ...]:
-    """The result, and all the keys and values. `past` holds earlier ones, or is None."""
+    """The attention output, and all keys and values. `past` holds earlier ones, or is None."""
     queries, keys, values = heads
     if past is not None:
         keys, values = shapes.concat([past[0], keys], 2), shapes.concat([past[1], values], 2)
-    scores = plus(_scores(node, queries, keys), bias)
-    positions, hidden = steps(keys, length_of(keys, 2)), node.take("mask_filter_value", -1e4)
+    scores = add_optional(_scores(node, queries, keys), bias)
+    positions, mask_value = iota(keys, size_at(keys, 2)), node.take("mask_filter_value", -1e4)
     if mask is not None:
-        visible = _visible_keys(mask, length_of(queries, 0), positions)
+        visible = _visible_keys(mask, size_at(queries, 0), positions)
         wide = scores.dtype
-        scores = scores + logic.where(visible, np.zeros((), wide), np.array(hidden, wide))
+        scores = scores + logic.where(visible, np.zeros((), wide), np.array(mask_value, wide))
     if node.take("unidirectional", 0):
-        count, earlier = length_of(queries, 2), length_of(keys, 2) - length_of(heads[1], 2)
-        own = steps(keys, count)[:, None]
+        count, earlier = size_at(queries, 2), size_at(keys, 2) - size_at(heads[1], 2)
+        query_positions = iota(keys, count)[:, None]
         # In onnxruntime the last query sees every key, even if there are more keys than queries.
-        scores = logic.where((positions <= own + earlier) | (own == count - 1), scores, -math.inf)
-    attended = _weighted(scores, values, may_mask_rows=bias is not None or hidden == -math.inf)
-    return _joined(attended), keys, values
+        scores = logic.where(
+            (positions <= query_positions + earlier) | (query_positions == count - 1),
+            scores,
+            -math.inf,
+        )
+    attended = _weighted(scores, values, may_mask_rows=bias is not None or mask_value == -math.inf)
+    return _merge_heads(attended), keys, values
 
 
 @converts("com.microsoft.Attention", "com.microsoft.QAttention")
@@ -116,8 +115,11 @@ def _attention(node: OnnxNode) -> tuple[Any, ...]:
     if widths and len(widths) != 3:
         raise FormatError("qkv_hidden_sizes must have three entries")
     cuts = [widths[0], widths[0] + widths[1]] if widths else 3
-    heads = [_in_heads(x, count) for x in shapes.split(plus(packed, node.optional(2)), cuts, -1)]
-    result, *present = _attended(node, heads, past, mask, bias)
+    heads = [
+        _split_heads(x, count)
+        for x in shapes.split(add_optional(packed, node.optional(2)), cuts, -1)
+    ]
+    result, *present = _attend(node, heads, past, mask, bias)
     return (result, shapes.stack(present)) if any(node.output_names[1:]) else (result,)
 
 
@@ -129,29 +131,29 @@ def _multi_head_attention(node: OnnxNode) -> tuple[Any, ...]:
     count, parts = _head_count(node), [node.input(i) for i in range(3)]
     biases = [None] * 3
     if (bias := node.optional(3)) is not None:
-        width = length_of(parts[0], 2)
+        width = size_at(parts[0], 2)
         biases = shapes.split(bias, [width, width * 2])
-    # Keys and values that are in heads already come from a cache, and have had their bias.
+    # Keys and values that are already split into heads come from a cache, and include their bias.
     heads = [
-        x if i and x.ndim == 4 else _in_heads(plus(x, bias), count)
+        x if i and x.ndim == 4 else _split_heads(add_optional(x, bias), count)
         for i, (x, bias) in enumerate(zip(parts, biases, strict=True))
     ]
     past = None if node.optional(6) is None else (node.input(6), node.input(7))
-    return _attended(node, heads, past, node.optional(4), node.optional(5))
+    return _attend(node, heads, past, node.optional(4), node.optional(5))
 
 
-def _rotated(x: Variable, positions: Any, cos: Variable, sin: Variable, interleaved: int) -> Any:
-    """The leading pairs of each head, turned by the angles of positions (batch or 1, length)."""
-    half = length_of(cos, 1)
-    turning, rest = shapes.split(x, [half * 2], -1)
+def _rotate(x: Variable, positions: Any, cos: Variable, sin: Variable, interleaved: int) -> Any:
+    """Rotary embedding: rotate each head's leading pairs by `positions` (batch or 1, length)."""
+    half = size_at(cos, 1)
+    rotary, rest = shapes.split(x, [half * 2], -1)
     cos, sin = (indexing.gather(table, positions)[:, None] for table in (cos, sin))
-    a, b = (turning[..., ::2], turning[..., 1::2]) if interleaved else shapes.split(turning, 2, -1)
-    turned = shapes.stack([a * cos - b * sin, a * sin + b * cos], -1 if interleaved else -2)
-    return shapes.concat([turned.reshape([*sizes_in(x)[:3], half * 2]), rest], -1)
+    a, b = (rotary[..., ::2], rotary[..., 1::2]) if interleaved else shapes.split(rotary, 2, -1)
+    rotated = shapes.stack([a * cos - b * sin, a * sin + b * cos], -1 if interleaved else -2)
+    return shapes.concat([rotated.reshape([*sizes_in(x)[:3], half * 2]), rest], -1)
 
 
 @converts("com.microsoft.RotaryEmbedding")
-def _rotary_embedding(node: OnnxNode) -> Any:
+def _rotary_embedding(node: OnnxNode) -> Converted:
     _refuse_flags(node, "is_packed_batching")
     if node.take("scale", 1.0) != 1:
         raise UnsupportedError("a scale is not supported")
@@ -163,24 +165,24 @@ def _rotary_embedding(node: OnnxNode) -> Any:
         if fixed_size(cos, -1) != width // 2:
             raise UnsupportedError("the tables must have rotary_embedding_dim / 2 columns")
     is_flat = rank_of(x) == 3
-    heads = _in_heads(x, count or length_of(x, 2) // (length_of(cos, 1) * 2)) if is_flat else x
+    heads = _split_heads(x, count or size_at(x, 2) // (size_at(cos, 1) * 2)) if is_flat else x
     if rank_of(positions) < 2:
         # One number is the position of the first token.
-        positions = (positions.reshape(()) + steps(x, length_of(heads, 2)))[None]
-    result = _rotated(heads, positions, cos, sin, node.take("interleaved", 0))
-    return _joined(result) if is_flat else result
+        positions = (positions.reshape(()) + iota(x, size_at(heads, 2)))[None]
+    result = _rotate(heads, positions, cos, sin, node.take("interleaved", 0))
+    return _merge_heads(result) if is_flat else result
 
 
-def _cached(past: Variable | None, new: Variable, starts: Any, total: Any) -> Any:
-    """For each row, the past up to its start, then what is new, then zeros."""
+def _update_cache(past: Variable | None, new: Variable, starts: Any, total: Any) -> Any:
+    """The updated KV cache: for each row, the past up to its start, the new entries, then zeros."""
     if past is None:
         return new
-    held, count = length_of(past, 2), length_of(new, 2)
-    places = steps(new, arithmetic.maximum(held, total))
-    sources = logic.where(places < starts, places, places - starts + held)
-    is_filled = sources < held + count
+    past_length, count = size_at(past, 2), size_at(new, 2)
+    places = iota(new, arithmetic.maximum(past_length, total))
+    sources = logic.where(places < starts, places, places - starts + past_length)
+    is_filled = sources < past_length + count
     by_position = shapes.concat([past, new], 2).transpose(0, 2, 1, 3)
-    picked = by_position[steps(new, length_of(new, 0))[:, None], logic.where(is_filled, sources, 0)]
+    picked = by_position[iota(new, size_at(new, 0))[:, None], logic.where(is_filled, sources, 0)]
     return logic.where(is_filled[..., None, None], picked, 0).transpose(0, 2, 1, 3)
 
 
@@ -195,44 +197,46 @@ def _group_query_attention(node: OnnxNode) -> tuple[Any, ...]:
     if count % groups:
         raise FormatError(f"{count} heads cannot be in {groups} groups")
     if node.optional(1) is None:
-        packed = _in_heads(node.input(0), count + 2 * groups)
+        packed = _split_heads(node.input(0), count + 2 * groups)
         queries, keys, values = shapes.split(packed, [count, count + groups], 1)
     else:
-        queries, keys, values = map(_in_heads, map(node.input, range(3)), (count, groups, groups))
+        queries, keys, values = map(
+            _split_heads, map(node.input, range(3)), (count, groups, groups)
+        )
     batch, _, length, size = sizes_in(queries)
     ends = in_dtype(node.input(5), INT64).reshape(-1, 1) + 1
     total = in_dtype(node.input(6), INT64).reshape(())
     # A first prompt is padded on the right. Later, each row goes on from its own end.
     is_first = total == length
     starts = logic.where(is_first, 0, ends - length)
-    own = starts + steps(queries, length)
+    query_positions = starts + iota(queries, length)
     interleaved = node.take("rotary_interleaved", 0)
     if node.take("do_rotary", 0):
-        positions = own
+        positions = query_positions
         if (given := node.optional(9)) is not None:
             # A first prompt counts on from the first of these, and ignores the others.
-            positions = logic.where(is_first, given.flatten()[0] + own, given)
-        turn = positions, node.input(7), node.input(8), interleaved
-        queries, keys = _rotated(queries, *turn), _rotated(keys, *turn)
+            positions = logic.where(is_first, given.flatten()[0] + query_positions, given)
+        rotation = positions, node.input(7), node.input(8), interleaved
+        queries, keys = _rotate(queries, *rotation), _rotate(keys, *rotation)
     keys, values = (
-        _cached(node.optional(position), new, starts, total)
+        _update_cache(node.optional(position), new, starts, total)
         for position, new in ((3, keys), (4, values))
     )
 
     # The heads of a group are rows of one product with its keys.
-    rows, places = count // groups * length, length_of(keys, 2)
+    rows, places = count // groups * length, size_at(keys, 2)
     scores = _scores(node, queries.reshape([batch, groups, rows, size]), keys)
     scores = scores.reshape([batch, count, length, places])
     if cap := node.take("softcap", 0.0):
         scores = execute("tanh", scores / cap) * cap
     if (bias := node.optional(10)) is not None:
         # A cache may have room for more keys than the bias covers.
-        scores = scores + pad(bias, [(0, places - length_of(bias, -1))], axes=-1)
-    ages = own[:, None, :, None] - steps(keys, places)
-    is_visible = (ages >= 0) & (steps(keys, places) < ends[:, None, None])
+        scores = scores + pad(bias, [(0, places - size_at(bias, -1))], axes=-1)
+    distances = query_positions[:, None, :, None] - iota(keys, places)
+    is_visible = (distances >= 0) & (iota(keys, places) < ends[:, None, None])
     if (window := node.take("local_window_size", -1)) >= 0:
-        is_visible = is_visible & (ages < window)
+        is_visible = is_visible & (distances < window)
     scores = logic.where(is_visible, scores, -math.inf)
     scores = scores.reshape([batch, groups, rows, places])
     attended = _weighted(scores, values, may_mask_rows=True)
-    return _joined(attended.reshape([batch, count, length, size])), keys, values
+    return _merge_heads(attended.reshape([batch, count, length, size])), keys, values

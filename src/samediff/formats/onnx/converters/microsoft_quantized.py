@@ -8,13 +8,13 @@ import numpy as np
 
 from samediff.core.dtypes import FLOAT32, INT32, UINT8
 from samediff.core.errors import FormatError, UnsupportedError
-from samediff.formats.onnx.converters.microsoft import plus, refuse_inputs
-from samediff.formats.onnx.converters.operands import axes_from, rank_of
+from samediff.formats.onnx.converters.microsoft import add_optional, refuse_inputs
+from samediff.formats.onnx.converters.operands import axes_from
 from samediff.formats.onnx.converters.recurrent import recurrent_layer
 from samediff.formats.onnx.converters.table import CONVERTERS, converts
 from samediff.formats.onnx.converters.windows import average_pool
-from samediff.formats.onnx.node import OnnxNode
-from samediff.formats.operands import in_dtype
+from samediff.formats.onnx.node import Converted, OnnxNode
+from samediff.formats.operands import in_dtype, rank_of
 from samediff.graph_api.variable import Variable
 from samediff.ops import activations, bits, products
 
@@ -24,15 +24,15 @@ def _standard(node: OnnxNode, op_type: str, *inputs: Variable | None) -> Any:
     return CONVERTERS[op_type](node.plain(op_type, inputs))
 
 
-def _restored(node: OnnxNode, *positions: int) -> Any:
-    """Floats, from the inputs that are the integers, their scale and their zero point."""
+def _dequantized(node: OnnxNode, *positions: int) -> Any:
+    """Dequantise, given the positions of the integers, their scale and their zero point."""
     x, scale, zero = positions
     inputs = node.input(x), node.input(scale), node.optional(zero)
     return _standard(node, "DequantizeLinear", *inputs)
 
 
 def _operand(node: OnnxNode, first: int) -> Any:
-    return _restored(node, first, first + 1, first + 2)
+    return _dequantized(node, first, first + 1, first + 2)
 
 
 def _quantized(node: OnnxNode, x: Variable, scale: int, like: Variable) -> Any:
@@ -42,7 +42,7 @@ def _quantized(node: OnnxNode, x: Variable, scale: int, like: Variable) -> Any:
 
 
 @converts(*(f"com.microsoft.QLinear{name}" for name in ("Add", "Mul")))
-def _binary(node: OnnxNode) -> Any:
+def _binary(node: OnnxNode) -> Converted:
     op_type = node.op_type.removeprefix("QLinear")
     result = _standard(node, op_type, _operand(node, 0), _operand(node, 3))
     return _quantized(node, result, 6, node.input(0))
@@ -52,7 +52,7 @@ _UNARY = ("Sigmoid", "LeakyRelu", "Softmax", "AveragePool", "GlobalAveragePool")
 
 
 @converts(*(f"com.microsoft.QLinear{name}" for name in _UNARY))
-def _unary(node: OnnxNode) -> Any:
+def _unary(node: OnnxNode) -> Converted:
     x, op_type = _operand(node, 0), node.op_type.removeprefix("QLinear")
     if channels_last := node.take("channels_last", 0):
         x = x.transpose(0, -1, *range(1, rank_of(x) - 1))
@@ -72,85 +72,86 @@ def _unary(node: OnnxNode) -> Any:
 
 
 @converts("com.microsoft.QLinearConcat")
-def _concat(node: OnnxNode) -> Any:
+def _concat(node: OnnxNode) -> Converted:
     parts = [_operand(node, first) for first in range(2, len(node.values), 3)]
     return _quantized(node, CONVERTERS["Concat"](node.recast("Concat", parts)), 0, node.input(2))
 
 
 @converts("com.microsoft.QLinearWhere")
-def _where(node: OnnxNode) -> Any:
+def _where(node: OnnxNode) -> Converted:
     result = _standard(node, "Where", node.input(0), _operand(node, 1), _operand(node, 4))
     return _quantized(node, result, 7, node.input(1))
 
 
 def scaled_product(
     node: OnnxNode, a: Variable, b: Variable, a_scale: Any, b_scale: Any, *zeros: Variable | None
-) -> Any:
+) -> Variable:
     """The exact product of integers, as floats. b may have a scale and zero for each column."""
     total = in_dtype(_standard(node, "MatMulInteger", a, b, *zeros), FLOAT32)
     return in_dtype(total * (a_scale * b_scale), b_scale.dtype)
 
 
-def _dynamic_product(node: OnnxNode, a: Variable, b: Variable, scale: Any, zero: Any) -> Any:
+def _dynamic_product(node: OnnxNode, a: Variable, b: Variable, scale: Any, zero: Any) -> Variable:
     integers, a_scale, a_zero = _standard(node, "DynamicQuantizeLinear", a)
     return scaled_product(node, integers, b, a_scale, scale, a_zero, zero)
 
 
 @converts("com.microsoft.MatMulIntegerToFloat")
-def _matmul_to_float(node: OnnxNode) -> Any:
+def _matmul_to_float(node: OnnxNode) -> Converted:
     a, b, a_scale, b_scale = map(node.input, range(4))
     zeros = node.optional(4), node.optional(5)
-    return plus(scaled_product(node, a, b, a_scale, b_scale, *zeros), node.optional(6))
+    return add_optional(scaled_product(node, a, b, a_scale, b_scale, *zeros), node.optional(6))
 
 
 @converts("com.microsoft.DynamicQuantizeMatMul")
-def _dynamic_matmul(node: OnnxNode) -> Any:
+def _dynamic_matmul(node: OnnxNode) -> Converted:
     a, b, scale = map(node.input, range(3))
-    return plus(_dynamic_product(node, a, b, scale, node.optional(3)), node.optional(4))
+    return add_optional(_dynamic_product(node, a, b, scale, node.optional(3)), node.optional(4))
 
 
 @converts("com.microsoft.DynamicQuantizeLSTM")
-def _dynamic_lstm(node: OnnxNode) -> Any:
-    def product(position: int, direction: int, x: Variable) -> Any:
+def _dynamic_lstm(node: OnnxNode) -> Converted:
+    def product(position: int, direction: int, x: Variable) -> Variable:
         own = (position, 6 + 2 * position, 7 + 2 * position)
         return _dynamic_product(node, x, *(node.input(i)[direction] for i in own))
 
-    # The layer reads only the sizes of these weights, which it expects the other way round.
-    turned = [node.input(position).transpose(0, 2, 1) for position in (1, 2)]
-    layer = node.recast("LSTM", [node.input(0), *turned, *node.values[3:8]])
+    # The layer reads only the sizes of these weights, and expects them transposed.
+    transposed = [node.input(position).transpose(0, 2, 1) for position in (1, 2)]
+    layer = node.recast("LSTM", [node.input(0), *transposed, *node.values[3:8]])
     return recurrent_layer(layer, product)
 
 
 @converts("com.microsoft.QGemm")
-def _gemm(node: OnnxNode) -> Any:
+def _gemm(node: OnnxNode) -> Converted:
     a, a_scale, a_zero, b, b_scale, b_zero = map(node.input, range(6))
     a, b = a.T if node.take("transA", 0) else a, b.T if node.take("transB", 0) else b
-    total = plus(_standard(node, "MatMulInteger", a, b, a_zero, b_zero), node.optional(6))
+    total = add_optional(_standard(node, "MatMulInteger", a, b, a_zero, b_zero), node.optional(6))
     result = in_dtype(total, FLOAT32) * (a_scale * b_scale * node.take("alpha", 1.0))
     return result if node.optional(7) is None else _quantized(node, result, 7, a)
 
 
 @converts("com.microsoft.QEmbedLayerNormalization")
-def _embed_layer_normalization(node: OnnxNode) -> Any:
+def _embed_layer_normalization(node: OnnxNode) -> Converted:
     tables = [
-        None if node.optional(i) is None else _restored(node, i, i + 6, i + 11) for i in range(2, 7)
+        None if node.optional(i) is None else _dequantized(node, i, i + 6, i + 11)
+        for i in range(2, 7)
     ]
     inputs = [node.input(0), node.optional(1), *tables, node.optional(7)]
     op_type = "EmbedLayerNormalization"
     return CONVERTERS[f"com.microsoft.{op_type}"](node.recast(op_type, inputs))
 
 
-def _unpacked(packed: Variable, width: int, rows: int) -> Any:
-    """A matrix of the numbers of this many bits in each byte, the lowest first."""
+def _unpacked(packed: Variable, width: int, rows: int) -> Variable:
+    """Unpack the `width`-bit numbers in each byte, lowest first, into a matrix."""
     shifts = np.arange(0, 8, width, dtype=UINT8)
     numbers = bits.right_shift(packed.reshape(rows, -1, 1), shifts) & np.uint8(2**width - 1)
     return numbers.reshape(rows, -1)
 
 
 @converts("com.microsoft.MatMulNBits")
-def _matmul_n_bits(node: OnnxNode) -> Any:
+def _matmul_n_bits(node: OnnxNode) -> Converted:
     refuse_inputs(node, g_idx=4)
-    # This lets the input be rounded, which it is not.
+    # This attribute permits rounding the input, which we never do.
     node.take("accuracy_level", None)
     depth, columns, block = map(node.take, ("K", "N", "block_size"))
     width, x, zeros = node.take("bits", 4), node.input(0), node.optional(3)
@@ -168,4 +169,4 @@ def _matmul_n_bits(node: OnnxNode) -> Any:
         centred = in_dtype(levels, FLOAT32) - in_dtype(zeros, FLOAT32).reshape(columns, blocks, 1)
     weights = in_dtype(centred, FLOAT32) * node.input(2).reshape(columns, blocks, 1)
     weights = in_dtype(weights, x.dtype).reshape(columns, -1)[:, :depth]
-    return plus(products.matmul(x, weights.T), node.optional(5))
+    return add_optional(products.matmul(x, weights.T), node.optional(5))

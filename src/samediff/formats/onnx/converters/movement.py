@@ -11,60 +11,55 @@ import numpy as np
 from samediff.core.dtypes import INT64, Array
 from samediff.core.errors import FormatError
 from samediff.formats.constants import present_value
-from samediff.formats.onnx.converters.operands import axis_of, known, length_of, steps
+from samediff.formats.onnx.converters.operands import axis_of, known
 from samediff.formats.onnx.converters.table import converts
-from samediff.formats.onnx.node import OnnxNode
-from samediff.formats.operands import choice, in_dtype
+from samediff.formats.onnx.node import Converted, OnnxNode
+from samediff.formats.operands import choice, in_dtype, iota
 from samediff.graph_api.registry import get_op
 from samediff.graph_api.variable import Variable
-from samediff.ops import (
-    arithmetic,
-    indexing,
-    logic,
-    sequences,
-    shapes,
-)
+from samediff.ops import arithmetic, indexing, logic, sequences, shapes
 from samediff.ops.linalg import triangles
 from samediff.ops.padding import pad
+from samediff.ops.shapes import size_at
 
 # onnxruntime reads these as "to the end", whichever way a slice runs.
-_OPEN_ENDS = (2**31 - 1, 2**63 - 1)
+_UNBOUNDED_ENDS = (2**31 - 1, 2**63 - 1)
 
 
 @converts("Shape")
-def _shape(node: OnnxNode) -> Any:
+def _shape(node: OnnxNode) -> Variable:
     start, end = node.take("start", 0), node.take("end", None)
     shape = shapes.shape_of(node.input(0))
     return shape if (start, end) == (0, None) else shape[start:end]
 
 
 @converts("Reshape")
-def _reshape(node: OnnxNode) -> Any:
+def _reshape(node: OnnxNode) -> Variable:
     return shapes.reshape(*node.inputs, copy_zeros=not node.take("allowzero", 0))
 
 
 @converts("Flatten")
-def _flatten(node: OnnxNode) -> Any:
+def _flatten(node: OnnxNode) -> Variable:
     return shapes.flatten_2d(node.input(0), node.take("axis", 1))
 
 
 @converts("Expand")
-def _expand(node: OnnxNode) -> Any:
+def _expand(node: OnnxNode) -> Variable:
     return shapes.broadcast_to(*node.inputs, both_ways=True)
 
 
 @converts("Transpose")
-def _transpose(node: OnnxNode) -> Any:
+def _transpose(node: OnnxNode) -> Variable:
     return shapes.transpose(node.input(0), node.take("perm", None))
 
 
 @converts("Unsqueeze")
-def _unsqueeze(node: OnnxNode) -> Any:
+def _unsqueeze(node: OnnxNode) -> Variable:
     return shapes.expand_dims(node.input(0), node.moved("axes", 1, 13))
 
 
 @converts("Squeeze")
-def _squeeze(node: OnnxNode) -> Any:
+def _squeeze(node: OnnxNode) -> Variable:
     axes = node.moved("axes", 1, 13, None)
     # onnxruntime takes an empty list for one that is left out.
     is_empty = axes.shape == (0,) if isinstance(axes, Variable) else not axes
@@ -72,12 +67,12 @@ def _squeeze(node: OnnxNode) -> Any:
 
 
 @converts("Concat")
-def _concat(node: OnnxNode) -> Any:
+def _concat(node: OnnxNode) -> Converted:
     return shapes.concat(node.inputs, node.take("axis"))
 
 
 @converts("Slice")
-def _slice(node: OnnxNode) -> Any:
+def _slice(node: OnnxNode) -> Variable:
     x, starts, ends = node.input(0), node.moved("starts", 1, 10), node.moved("ends", 2, 10)
     axes, strides = node.moved("axes", 3, 10, None), node.optional(4)
     if strides is not None and _may_hold(strides, lambda stride: stride < 0):
@@ -97,18 +92,18 @@ def _backward_bounds(
     """Python's bounds for a Slice. With a negative step, two cases would otherwise be empty."""
     if _may_hold(starts, lambda start: start < -1):
         # A start before the first element is clamped to that element.
-        chosen = steps(x, length_of(starts, 0)) if axes is None else axes
+        chosen = iota(x, size_at(starts, 0)) if axes is None else axes
         lengths = indexing.gather(shapes.shape_of(x), chosen)
         starts = arithmetic.maximum(in_dtype(starts, INT64), -lengths)
-    if _may_hold(ends, lambda end: np.isin(end, _OPEN_ENDS)):
+    if _may_hold(ends, lambda end: np.isin(end, _UNBOUNDED_ENDS)):
         ends = in_dtype(ends, INT64)
-        is_open = (ends == _OPEN_ENDS[0]) | (ends == _OPEN_ENDS[1])
-        ends = logic.where(is_open & (strides < 0), -_OPEN_ENDS[1], ends)
+        is_open = (ends == _UNBOUNDED_ENDS[0]) | (ends == _UNBOUNDED_ENDS[1])
+        ends = logic.where(is_open & (strides < 0), -_UNBOUNDED_ENDS[1], ends)
     return starts, ends
 
 
 @converts("Split")
-def _split(node: OnnxNode) -> Any:
+def _split(node: OnnxNode) -> Converted:
     x, axis, count = node.input(0), node.take("axis", 0), len(node.output_names)
     lengths, parts = node.moved("split", 1, 13, None), node.take("num_outputs", None)
     if lengths is None and parts is None:
@@ -116,7 +111,7 @@ def _split(node: OnnxNode) -> Any:
     if lengths is None:
         if parts != count:
             raise FormatError(f"num_outputs is {parts}, but it has {count} outputs")
-        longest = (length_of(x, axis) + (parts - 1)) // parts
+        longest = (size_at(x, axis) + (parts - 1)) // parts
         return shapes.split(x, [longest * part for part in range(1, parts)], axis)
     if (fixed := known(lengths)) is not None:
         lengths = fixed.tolist()
@@ -128,7 +123,7 @@ def _split(node: OnnxNode) -> Any:
 
 
 @converts("Pad")
-def _pad(node: OnnxNode) -> Any:
+def _pad(node: OnnxNode) -> Variable:
     x, widths = node.input(0), node.moved("pads", 1, 11)
     fixed = known(widths)
     if fixed is not None and fixed.size % 2:
@@ -144,18 +139,18 @@ def _pad(node: OnnxNode) -> Any:
 
 
 @converts("Trilu")
-def _trilu(node: OnnxNode) -> Any:
+def _trilu(node: OnnxNode) -> Variable:
     triangle, k = triangles.triu if node.take("upper", 1) else triangles.tril, node.optional(1)
     return triangle(node.input(0), 0 if k is None else k)
 
 
 @converts("DepthToSpace", "SpaceToDepth")
-def _blocks(node: OnnxNode) -> Any:
+def _blocks(node: OnnxNode) -> Converted:
     mode = choice(node, "mode", "DCR", "CRD")
     return get_op(onnx=node.op_type)(node.input(0), node.take("blocksize"), mode=mode)
 
 
 @converts("ReverseSequence")
-def _reverse_sequence(node: OnnxNode) -> Any:
+def _reverse_sequence(node: OnnxNode) -> Variable:
     axes = node.take("time_axis", 0), node.take("batch_axis", 1)
     return sequences.reverse_sequence(node.input(0), node.input(1), *axes)

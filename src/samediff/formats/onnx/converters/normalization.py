@@ -5,34 +5,22 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from samediff.core.dtypes import (
-    BOOL,
-    FLOAT32,
-    working_type,
-)
+from samediff.core.dtypes import BOOL, FLOAT32, working_type
 from samediff.core.errors import FormatError, UnsupportedError
-from samediff.formats.onnx.converters.operands import (
-    axes_from,
-    rank_of,
-    widened,
-)
+from samediff.formats.onnx.converters.operands import axes_from, widened
 from samediff.formats.onnx.converters.sources import seed_of
 from samediff.formats.onnx.converters.table import converts
-from samediff.formats.onnx.node import OnnxNode
-from samediff.formats.operands import in_dtype
+from samediff.formats.onnx.node import Converted, OnnxNode
+from samediff.formats.operands import in_dtype, rank_of
 from samediff.graph_api.registry import get_op
 from samediff.graph_api.variable import Variable
-from samediff.ops import (
-    arithmetic,
-    creation,
-    layers,
-)
+from samediff.ops import arithmetic, creation, layers
 from samediff.ops.cnn import pooling
 from samediff.ops.dropout import dropout
 
 
 @converts("LayerNormalization")
-def _layer_normalization(node: OnnxNode) -> Any:
+def _layer_normalization(node: OnnxNode) -> Converted:
     # The statistics are taken in float32 or better, whichever type this asks for.
     node.take("stash_type", None)
     x = node.input(0)
@@ -46,7 +34,7 @@ def _layer_normalization(node: OnnxNode) -> Any:
 
 
 @converts("RMSNormalization")
-def _rms_normalization(node: OnnxNode) -> Any:
+def _rms_normalization(node: OnnxNode) -> Variable:
     node.take("stash_type", None)
     x, gain = node.input(0), node.input(1)
     axes, epsilon = axes_from(node.take("axis", -1), x), node.take("epsilon", 1e-5)
@@ -54,16 +42,16 @@ def _rms_normalization(node: OnnxNode) -> Any:
 
 
 @converts("BatchNormalization")
-def _batch_normalization(node: OnnxNode) -> Any:
+def _batch_normalization(node: OnnxNode) -> Converted:
     x, gain, bias, mean, variance = map(node.input, range(5))
     epsilon, momentum = node.take("epsilon", 1e-5), node.take("momentum", 0.9)
     channels = 1 if node.take("spatial", 1) else axes_from(1, x)
 
-    def normalized(mean: Variable, variance: Variable) -> Any:
+    def normalized(mean: Variable, variance: Variable) -> Variable:
         result = layers.batch_norm(x, mean, variance, gain, bias, channels, epsilon=epsilon)
         return in_dtype(result, x.dtype)
 
-    def moved(running: Variable, batch: Variable) -> Any:
+    def moved(running: Variable, batch: Variable) -> Variable:
         return in_dtype(widened(running) * momentum + batch * (1 - momentum), running.dtype)
 
     if not node.take("training_mode", 0):
@@ -76,7 +64,7 @@ def _batch_normalization(node: OnnxNode) -> Any:
 
 
 @converts("InstanceNormalization")
-def _instance_normalization(node: OnnxNode) -> Any:
+def _instance_normalization(node: OnnxNode) -> Variable:
     x = node.input(0)
     spatial = list(range(2, rank_of(x)))
     gain, bias = (node.input(i)[(..., *[None] * len(spatial))] for i in (1, 2))
@@ -84,7 +72,7 @@ def _instance_normalization(node: OnnxNode) -> Any:
 
 
 @converts("LpNormalization")
-def _lp_normalization(node: OnnxNode) -> Any:
+def _lp_normalization(node: OnnxNode) -> Variable:
     x, order = node.input(0), node.take("p", 2)
     if order not in (1, 2):
         raise FormatError(f"p must be 1 or 2, got {order}")
@@ -94,7 +82,7 @@ def _lp_normalization(node: OnnxNode) -> Any:
 
 
 @converts("LRN")
-def _lrn(node: OnnxNode) -> Any:
+def _lrn(node: OnnxNode) -> Variable:
     size = node.take("size")
     if size < 1:
         raise FormatError(f"the size must be positive, got {size}")
@@ -108,7 +96,7 @@ def _lrn(node: OnnxNode) -> Any:
 
 
 @converts("Dropout")
-def _dropout(node: OnnxNode) -> Any:
+def _dropout(node: OnnxNode) -> Converted:
     x, rate, training = node.input(0), node.moved("ratio", 1, 12, 0.5), node.optional(2)
     wants_mask = any(node.output_names[1:])
     if training is None:
@@ -116,8 +104,8 @@ def _dropout(node: OnnxNode) -> Any:
         return (
             (x, creation.ones_like(x, BOOL if node.opset >= 10 else x.dtype)) if wants_mask else x
         )
-    drop = functools.partial(dropout, rate=rate, training=training, seed=seed_of(node))
+    drop: Any = functools.partial(dropout, rate=rate, training=training, seed=seed_of(node))
     if not wants_mask:
         return drop(x)
-    factors: Any = drop(creation.ones_like(x, working_type(x.dtype)))
+    factors = drop(creation.ones_like(x, working_type(x.dtype)))
     return in_dtype(x * factors, x.dtype), factors != 0

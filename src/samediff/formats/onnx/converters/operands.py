@@ -1,4 +1,4 @@
-"""What converters ask of their inputs and attributes."""
+"""Helpers for the inputs and attributes of ONNX converters."""
 
 from __future__ import annotations
 
@@ -6,27 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from samediff.core.dtypes import (
-    INT64,
-    Array,
-    DType,
-    working_type,
-)
+from samediff.core.dtypes import Array, DType, working_type
 from samediff.core.errors import FormatError, UnsupportedError
-from samediff.formats.operands import in_dtype
+from samediff.formats.operands import in_dtype, iota, rank_of
 from samediff.graph.graph import Tensor
 from samediff.graph_api.registry import get_op
 from samediff.graph_api.variable import Variable
-from samediff.ops import (
-    creation,
-    shapes,
-)
-
-
-def rank_of(x: Variable) -> int:
-    if x.ndim is None:
-        raise UnsupportedError(f"the rank of {x.name!r} must be known")
-    return x.ndim
+from samediff.ops import shapes
+from samediff.ops.shapes import size_at
 
 
 def axis_of(x: Variable, axis: int) -> int:
@@ -51,16 +38,11 @@ def fixed_size(x: Variable, axis: int) -> int:
     return size
 
 
-def length_of(x: Variable, axis: int) -> Any:
-    """The size of an axis, as an int64 scalar."""
-    return shapes.size_at(x, axis)
-
-
 def sizes_in(x: Variable) -> list[Any]:
-    return [length_of(x, axis) for axis in range(rank_of(x))]
+    return [size_at(x, axis) for axis in range(rank_of(x))]
 
 
-def widened(x: Variable) -> Any:
+def widened(x: Variable) -> Variable:
     """x in float32 if it has a half type, so that the steps within an operator cannot overflow."""
     return in_dtype(x, working_type(x.dtype))
 
@@ -79,16 +61,11 @@ def is_made_by(tensor: Tensor, *ops: str) -> bool:
 
 
 def constant(beside: Variable, value: Any, dtype: DType) -> Any:
-    """A Variable in the graph of another, so that arithmetic on it adds nodes."""
+    """A constant in the graph of `beside`, as a Variable, so that arithmetic on it adds nodes."""
     return shapes.identity.add_to(beside.tensor.graph, np.asarray(value, dtype))
 
 
-def steps(beside: Variable, count: Any, dtype: DType = INT64) -> Any:
-    """0 to count - 1."""
-    return in_dtype(creation.arange.add_to(beside.tensor.graph, count, dtype=INT64), dtype)
-
-
-def positions(x: Variable, axis: int) -> Any:
+def positions(x: Variable, axis: int) -> Variable:
     """The positions along one axis of x, shaped to broadcast to it."""
     later = rank_of(x) - 1 - axis_of(x, axis)
-    return steps(x, length_of(x, axis))[(slice(None), *[None] * later)]
+    return iota(x, size_at(x, axis))[(slice(None), *[None] * later)]

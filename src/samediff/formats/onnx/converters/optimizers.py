@@ -8,7 +8,7 @@ from typing import Any
 from samediff.core.dtypes import FLOAT64
 from samediff.core.errors import FormatError
 from samediff.formats.onnx.converters.table import converts
-from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.onnx.node import Converted, OnnxNode
 from samediff.formats.operands import choice, in_dtype
 from samediff.ops import arithmetic, logic
 
@@ -34,7 +34,7 @@ def _updated(node: OnnxNode, rate: Any, slots: int, update: Callable[..., Any]) 
 
 
 @converts(f"{_DOMAIN}.Adagrad")
-def _adagrad(node: OnnxNode) -> Any:
+def _adagrad(node: OnnxNode) -> Converted:
     (rate, count), epsilon = _rate_and_count(node), node.take("epsilon", _EPSILON)
 
     def update(rate: Any, x: Any, gradient: Any, squares: Any) -> Any:
@@ -45,7 +45,7 @@ def _adagrad(node: OnnxNode) -> Any:
 
 
 @converts(f"{_DOMAIN}.Momentum")
-def _momentum(node: OnnxNode) -> Any:
+def _momentum(node: OnnxNode) -> Converted:
     (rate, count), alpha = _rate_and_count(node), node.take("alpha")
     beta = logic.where(count > 0, node.take("beta"), 1.0)
     looks_ahead = choice(node, "mode", "standard", "nesterov") == "nesterov"
@@ -58,7 +58,7 @@ def _momentum(node: OnnxNode) -> Any:
 
 
 @converts(f"{_DOMAIN}.Adam")
-def _adam(node: OnnxNode) -> Any:
+def _adam(node: OnnxNode) -> Converted:
     (rate, count), epsilon = _rate_and_count(node), node.take("epsilon", _EPSILON)
     alpha, beta = node.take("alpha", _ALPHA), node.take("beta", _BETA)
     kept = 1 - node.take("norm_coefficient_post", 0.0)

@@ -39,7 +39,7 @@ class _Blocks:
     data: Variable
     count: int
 
-    def numbers(self, start: int, length: int = 1, dtype: DType = FLOAT16) -> Any:
+    def numbers(self, start: int, length: int = 1, dtype: DType = FLOAT16) -> Variable:
         field = self.data[:, start : start + length * dtype.itemsize]
         if dtype.itemsize > 1:
             field = field.reshape(self.count, length, dtype.itemsize)
@@ -52,15 +52,17 @@ class _Blocks:
         planes = bits.right_shift(runs, np.arange(0, 8, width, dtype=UINT8)[:, None])
         return (planes & (2**width - 1)).astype(INT32).reshape(self.count, length * 8 // width)
 
-    def trits(self, start: int, length: int, digits: int) -> Any:
+    def trits(self, start: int, length: int, digits: int) -> Variable:
         """A byte is a fraction of 256, whose digits in base 3 are the codes."""
         shifted = self.data[:, None, start : start + length] * 3 ** np.arange(digits)[:, None]
         return ((shifted & 255) * 3 // 256).reshape(self.count, length * digits)
 
     def scaled(self, codes: Any, scales: Any, minima: Any = None) -> Any:
-        """Each scale and minimum serves an equal share of a block."""
-        shares = scales.shape[1]
-        values = in_dtype(codes, FLOAT32).reshape(self.count, shares, codes.shape[1] // shares)
+        """Apply each scale and minimum to its own sub-block. Sub-blocks have equal lengths."""
+        sub_blocks = scales.shape[1]
+        values = in_dtype(codes, FLOAT32).reshape(
+            self.count, sub_blocks, codes.shape[1] // sub_blocks
+        )
         values = values * scales[:, :, None]
         return values if minima is None else values - minima[:, :, None]
 
@@ -69,7 +71,7 @@ def _levels(table: Array, codes: Any) -> Any:
     return indexing.gather(table, codes, 0)
 
 
-def _five_bits(b: _Blocks, start: int) -> Any:
+def _five_bits(b: _Blocks, start: int) -> Variable:
     return b.codes(start + 4, 16, 4) + 16 * b.codes(start, 4, 1, run=1)
 
 
@@ -111,9 +113,9 @@ def _tq1_0(b: _Blocks) -> Any:
     return b.numbers(52) * (codes - 1)
 
 
-def _fp4(b: _Blocks, scales: Array, shares: int, length: int) -> Any:
-    codes = b.codes(shares, length, 4, run=length // shares)
-    return b.scaled(_levels(_FP4_LEVELS, codes), _levels(scales, b.codes(0, shares, 8)))
+def _fp4(b: _Blocks, scales: Array, sub_blocks: int, length: int) -> Any:
+    codes = b.codes(sub_blocks, length, 4, run=length // sub_blocks)
+    return b.scaled(_levels(_FP4_LEVELS, codes), _levels(scales, b.codes(0, sub_blocks, 8)))
 
 
 # The elements and the bytes of a block, and its values.
@@ -146,7 +148,7 @@ _FORMATS: dict[str, tuple[int, int, Callable[[_Blocks], Any]]] = {
 
 
 @converts("DequantizePacked")
-def _dequantize_packed(node: OnnxNode) -> Any:
+def _dequantize_packed(node: OnnxNode) -> Variable:
     x, name, shape = node.input(0), node.take("format"), node.take("shape")
     dtype = dtype_of(node.take("output_dtype", 1))
     family, _, own_name = name.partition(":")

@@ -10,22 +10,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from samediff.core.dtypes import (
-    working_type,
-)
+from samediff.core.dtypes import working_type
 from samediff.core.errors import FormatError, UnsupportedError
-from samediff.formats.onnx.converters.operands import length_of, steps
 from samediff.formats.onnx.converters.table import converts
-from samediff.formats.onnx.node import OnnxNode
-from samediff.formats.operands import choice, in_dtype
+from samediff.formats.onnx.node import Converted, OnnxNode
+from samediff.formats.operands import choice, in_dtype, iota
+from samediff.graph_api import control
 from samediff.graph_api.registry import execute, get_op
-from samediff.ops import (
-    activations,
-    control,
-    creation,
-    logic,
-    shapes,
-)
+from samediff.ops import activations, creation, logic, shapes
+from samediff.ops.shapes import size_at
 
 Activation = Callable[[Any], Any]
 
@@ -47,7 +40,7 @@ _DEFAULTS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "T
 
 
 def activation_named(name: str | bytes, *supplies: Iterator[float]) -> Activation:
-    """It draws its alpha and beta, if it has them, from the two supplies."""
+    """The activation of this name. Its alpha and beta, if any, are the next of `supplies`."""
     name = name.decode(errors="replace") if isinstance(name, bytes) else name
     if name.lower() not in _ACTIVATIONS:
         raise UnsupportedError(f"the activation {name!r} is not supported")
@@ -57,7 +50,7 @@ def activation_named(name: str | bytes, *supplies: Iterator[float]) -> Activatio
 
 
 def _activations(node: OnnxNode, directions: int) -> list[list[Activation]]:
-    """For each direction, its functions. Those that have parameters take them in turn."""
+    """Each direction's activations. They consume the alpha and beta attributes in order."""
     each = len(_DEFAULTS[node.op_type])
     names = node.take("activations", _DEFAULTS[node.op_type] * directions)
     supplies = [iter(node.take(f"activation_{name}", [])) for name in ("alpha", "beta")]
@@ -70,7 +63,7 @@ def _activations(node: OnnxNode, directions: int) -> list[list[Activation]]:
 
 @dataclass(frozen=True)
 class _Cell:
-    """One direction's step, from the input's share of each gate and the states to new states."""
+    """One direction's cell: maps the input's projection and the states to new states."""
 
     weights: Any
     bias: Any
@@ -85,21 +78,21 @@ class _Cell:
     def activate(self, which: int, x: Any) -> Any:
         return self.functions[which](x if self.clip is None else x.clip(-self.clip, self.clip))
 
-    def rnn(self, given: Any, h: Any) -> list[Any]:
-        return [self.activate(0, given + h @ self.weights + self.bias)]
+    def rnn(self, projected: Any, h: Any) -> list[Any]:
+        return [self.activate(0, projected + h @ self.weights + self.bias)]
 
-    def gru(self, given: Any, h: Any) -> list[Any]:
-        units = length_of(self.weights, 0)
+    def gru(self, projected: Any, h: Any) -> list[Any]:
+        units = size_at(self.weights, 0)
         (gates, new), (gate_weights, weights), (gate_bias, bias) = (
-            shapes.split(each, [units * 2], -1) for each in (given, self.weights, self.bias)
+            shapes.split(each, [units * 2], -1) for each in (projected, self.weights, self.bias)
         )
         z, r = shapes.split(self.activate(0, gates + h @ gate_weights + gate_bias), 2, -1)
         kept = r * (h @ weights + bias) if self.resets_after else (r * h) @ weights + bias
         return [(1 - z) * self.activate(1, new + kept) + z * h]
 
-    def lstm(self, given: Any, h: Any, c: Any) -> list[Any]:
+    def lstm(self, projected: Any, h: Any, c: Any) -> list[Any]:
         own = h @ self.weights if self.product is None else self.product(h)
-        i, o, f, new = shapes.split(given + own + self.bias, 4, -1)
+        i, o, f, new = shapes.split(projected + own + self.bias, 4, -1)
         if self.peepholes is not None:
             to_i, to_o, to_f = shapes.split(self.peepholes, 3)
             i, f = i + to_i * c, f + to_f * c
@@ -110,9 +103,9 @@ class _Cell:
 
 
 def _run(
-    step: Callable[..., list[Any]], given: Any, states: list[Any], live: Any, reverse: bool
+    step: Callable[..., list[Any]], projected: Any, states: list[Any], live: Any, reverse: bool
 ) -> list[Any]:
-    """h at every step, and the last states. Where `live` is false, they are held and h is 0."""
+    """h at every step, and the last states. Where `live` is false, states are held and h is 0."""
 
     def body(old: list[Any], slices: list[Any]) -> tuple[list[Any], Any]:
         new = step(slices[0], *old)
@@ -122,7 +115,7 @@ def _run(
         return held, logic.where(slices[1], new[0], 0)
 
     last, outputs = control.scan(
-        body, states, [given] if live is None else [given, live], reverse=reverse
+        body, states, [projected] if live is None else [projected, live], reverse=reverse
     )
     if live is not None:
         # The standard is silent on a sequence of length 0, for which onnxruntime gives zeros.
@@ -131,12 +124,12 @@ def _run(
 
 
 @converts("RNN", "GRU", "LSTM")
-def _recurrent(node: OnnxNode) -> Any:
+def _recurrent(node: OnnxNode) -> Converted:
     return recurrent_layer(node)
 
 
 def recurrent_layer(node: OnnxNode, product: Callable[[int, int, Any], Any] | None = None) -> Any:
-    """`product(position, direction, x)` may stand for multiplying x by an LSTM's weights."""
+    """Convert a layer. `product(position, direction, x)` may replace an LSTM's weight matmuls."""
     dtype, batch_first = node.input(0).dtype, node.take("layout", 0)
 
     def operand(position: int, *, has_batch: bool = False) -> Any:
@@ -153,25 +146,25 @@ def recurrent_layer(node: OnnxNode, product: Callable[[int, int, Any], Any] | No
     initial = [operand(i, has_batch=True) for i in ((5, 6) if node.op_type == "LSTM" else (5,))]
     # The weights have this size too.
     node.take("hidden_size", None)
-    shape = [length_of(x, 1), length_of(recurrent, 2)]
+    shape = [size_at(x, 1), size_at(recurrent, 2)]
     direction = choice(node, "direction", "forward", "reverse", "bidirectional")
     reversals = [False, True] if direction == "bidirectional" else [direction == "reverse"]
     functions = _activations(node, len(reversals))
     couples, resets = (bool(node.take(x, 0)) for x in ("input_forget", "linear_before_reset"))
     clip, live = node.take("clip", None), None
     if (lengths := node.optional(4)) is not None:
-        live = steps(x, length_of(x, 0))[:, None, None] < lengths[:, None]
+        live = iota(x, size_at(x, 0))[:, None, None] < lengths[:, None]
         x = logic.where(live, x, 0)
     if biases is None:
-        biases = creation.fill([len(reversals), length_of(weights, 1) * 2], 0, x.dtype)
+        biases = creation.fill([len(reversals), size_at(weights, 1) * 2], 0, x.dtype)
 
     runs = []
     for i, reverse in enumerate(reversals):
         bias, recurrent_bias = shapes.split(biases[i], 2)
-        peeping = None if peepholes is None else peepholes[i]
+        peephole = None if peepholes is None else peepholes[i]
         own = product and functools.partial(product, 2, i)
         cell = _Cell(
-            recurrent[i].T, recurrent_bias, peeping, functions[i], clip, couples, resets, own
+            recurrent[i].T, recurrent_bias, peephole, functions[i], clip, couples, resets, own
         )
         states = [
             creation.fill(shape, 0, x.dtype)
@@ -180,8 +173,8 @@ def recurrent_layer(node: OnnxNode, product: Callable[[int, int, Any], Any] | No
             for each in initial
         ]
         step = getattr(cell, node.op_type.lower())
-        given = x @ weights[i].T if product is None else product(1, i, x)
-        runs.append(_run(step, given + bias, states, live, reverse))
+        projected = x @ weights[i].T if product is None else product(1, i, x)
+        runs.append(_run(step, projected + bias, states, live, reverse))
     outputs, *last = zip(*runs, strict=True)
     every = shapes.stack(outputs, 1)
     results = [every.transpose(2, 0, 1, 3) if batch_first else every]

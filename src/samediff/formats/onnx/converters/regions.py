@@ -7,37 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from samediff.core.dtypes import (
-    FLOATS,
-    INT64,
-    working_type,
-)
+from samediff.core.dtypes import FLOATS, INT64, working_type
 from samediff.core.errors import FormatError, UnsupportedError
-from samediff.formats.onnx.converters.operands import (
-    fixed_size,
-    length_of,
-    positions,
-    rank_of,
-    sizes_in,
-    steps,
-)
+from samediff.formats.onnx.converters.operands import fixed_size, positions, sizes_in
 from samediff.formats.onnx.converters.resizing import filter_weights
 from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.converters.windows import read_window
-from samediff.formats.onnx.node import OnnxNode
-from samediff.formats.operands import choice, in_dtype, with_last_size
+from samediff.formats.onnx.node import Converted, OnnxNode
+from samediff.formats.operands import choice, in_dtype, iota, rank_of, with_last_size
+from samediff.graph_api import control
 from samediff.graph_api.variable import Variable
-from samediff.ops import (
-    arithmetic,
-    control,
-    creation,
-    indexing,
-    layers,
-    logic,
-    ordering,
-    shapes,
-)
+from samediff.ops import arithmetic, creation, indexing, layers, logic, ordering, shapes
 from samediff.ops.images.boxes import non_max_suppression
+from samediff.ops.shapes import size_at
 
 
 def _reflected(at: Any, size: Any, aligned: bool) -> Any:
@@ -56,10 +38,10 @@ def _taps(at: Any, size: Any, mode: str, padding: str, aligned: bool) -> tuple[A
     else:
         below = arithmetic.floor(at)
         if mode == "cubic":
-            pixels = below + (steps(at, 4) - 1)
+            pixels = below + (iota(at, 4) - 1)
             weights = filter_weights(pixels - at, -0.75)
         else:
-            pixels = below + steps(at, 2)
+            pixels = below + iota(at, 2)
             weights = shapes.concat([below + 1 - at, at - below], -1)
         if padding == "reflection":
             pixels = _reflected(pixels, size, aligned)
@@ -68,7 +50,7 @@ def _taps(at: Any, size: Any, mode: str, padding: str, aligned: bool) -> tuple[A
     return in_dtype(pixels, INT64).clip(0, size - 1), weights
 
 
-def _pixel_rows(x: Variable) -> Any:
+def _pixel_rows(x: Variable) -> Variable:
     """Images as a matrix with a row of channels for each pixel."""
     batch, channels, *image = sizes_in(x)
     return x.transpose(0, *range(2, rank_of(x)), 1).reshape([batch * math.prod(image), channels])
@@ -95,7 +77,7 @@ def _sampled(
 
 
 @converts("GridSample")
-def _grid_sample(node: OnnxNode) -> Any:
+def _grid_sample(node: OnnxNode) -> Variable:
     x, grid = node.input(0), node.input(1)
     mode = choice(node, "mode", "linear", "nearest", "cubic", "bilinear", "bicubic").removeprefix(
         "bi"
@@ -118,7 +100,7 @@ def _grid_sample(node: OnnxNode) -> Any:
 
 
 @converts("DeformConv")
-def _deform_conv(node: OnnxNode) -> Any:
+def _deform_conv(node: OnnxNode) -> Variable:
     x, weights, offsets = map(node.input, range(3))
     bias, mask, rank = node.optional(3), node.optional(4), rank_of(x) - 2
     # The weights have this shape too.
@@ -153,24 +135,24 @@ def _bin_taps(start: Any, extent: Any, bins: int, samples: int, size: Any) -> tu
     """Pixels and weights as (boxes, bins, samples, 2), and which samples each box has."""
     start, step = start[:, None, None], (extent / bins)[:, None, None]
     count = creation.ones_like(step) * samples if samples > 0 else arithmetic.ceil(step)
-    most = samples if samples > 0 else in_dtype(arithmetic.maximum(count.max(), 1), INT64)
-    turn = steps(start, most, start.dtype)
+    max_count = samples if samples > 0 else in_dtype(arithmetic.maximum(count.max(), 1), INT64)
+    sample_index = iota(start, max_count, start.dtype)
     at = (
         start
-        + steps(start, bins)[:, None] * step
-        + (turn + 0.5) * step / arithmetic.maximum(count, 1)
+        + iota(start, bins)[:, None] * step
+        + (sample_index + 0.5) * step / arithmetic.maximum(count, 1)
     )
-    counted = turn < count
+    counted = sample_index < count
     inside = counted & (at >= -1) & (at <= size)
     at = at.clip(0, size - 1)[..., None]
     below = arithmetic.floor(at)
     weights = logic.where(inside[..., None], shapes.concat([below + 1 - at, at - below], -1), 0)
-    pixels = arithmetic.minimum(in_dtype(below, INT64) + steps(start, 2), size - 1)
+    pixels = arithmetic.minimum(in_dtype(below, INT64) + iota(start, 2), size - 1)
     return pixels, weights, counted
 
 
 @converts("RoiAlign")
-def _roi_align(node: OnnxNode) -> Any:
+def _roi_align(node: OnnxNode) -> Variable:
     x, boxes, images = map(node.input, range(3))
     mode, samples = choice(node, "mode", "avg", "max"), node.take("sampling_ratio", 0)
     transform = choice(node, "coordinate_transformation_mode", "half_pixel", "output_half_pixel")
@@ -178,7 +160,7 @@ def _roi_align(node: OnnxNode) -> Any:
     boxes = in_dtype(boxes, working_type(x.dtype)) * node.take("spatial_scale", 1.0) - 0.5 * centred
     extents = boxes[:, 2:] - boxes[:, :2]
     extents = extents if centred else arithmetic.maximum(extents, 1)
-    height, width = length_of(x, 2), length_of(x, 3)
+    height, width = size_at(x, 2), size_at(x, 3)
     down = _bin_taps(boxes[:, 1], extents[:, 1], node.take("output_height", 1), samples, height)
     across = _bin_taps(boxes[:, 0], extents[:, 0], node.take("output_width", 1), samples, width)
     # The axes are the box, (bin, sample, neighbour) down, the same across, and the channel.
@@ -203,20 +185,22 @@ def _roi_align(node: OnnxNode) -> Any:
 
 
 @converts("NonMaxSuppression")
-def _non_max_suppression(node: OnnxNode) -> Any:
+def _non_max_suppression(node: OnnxNode) -> Converted:
     boxes, scores = node.input(0), node.input(1)
-    most, overlap, least = (
+    max_count, overlap, min_score = (
         default if (given := node.optional(position)) is None else given.reshape(())
         for position, default in ((2, 0), (3, 0.0), (4, -math.inf))
     )
-    most = arithmetic.minimum(length_of(boxes, 1), most).clip(0)
+    max_count = arithmetic.minimum(size_at(boxes, 1), max_count).clip(0)
     if node.take("center_point_box", 0):
         centres, halves = boxes[..., :2], boxes[..., 2:] / 2
         boxes = shapes.concat([centres - halves, centres + halves], -1)
 
     def of_image(_: None, image: list[Variable]) -> Any:
         def of_class(_: None, own: Variable) -> Any:
-            return None, non_max_suppression(image[0], own, most, overlap, least, padded=True)
+            return None, non_max_suppression(
+                image[0], own, max_count, overlap, min_score, padded=True
+            )
 
         return control.scan(of_class, None, image[1])
 

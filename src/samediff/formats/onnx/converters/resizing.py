@@ -1,4 +1,4 @@
-"""Resize and Upsample, one axis at a time: an output is a weighted sum of a few inputs."""
+"""Resize and Upsample: ONNX's rules for the output sizes, and for where output pixels lie."""
 
 from __future__ import annotations
 
@@ -10,35 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from samediff.core.dtypes import (
-    FLOAT32,
-    FLOAT64,
-    FLOATS,
-    INT64,
-    NUMBERS,
-    working_type,
-)
+from samediff.core.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, NUMBERS, working_type
 from samediff.core.errors import FormatError, UnsupportedError
-from samediff.formats.onnx.converters.operands import (
-    axis_of,
-    constant,
-    fixed_size,
-    known,
-    length_of,
-    rank_of,
-    steps,
-)
+from samediff.formats.onnx.converters.operands import axis_of, constant, fixed_size, known
 from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
-from samediff.formats.operands import choice, in_dtype
+from samediff.formats.operands import choice, in_dtype, iota, rank_of
 from samediff.graph_api.variable import Variable
-from samediff.ops import (
-    arithmetic,
-    creation,
-    indexing,
-    logic,
-    shapes,
-)
+from samediff.ops import arithmetic, creation, indexing, logic, shapes
+from samediff.ops.images import resampling
+from samediff.ops.shapes import size_at
 
 _ROUNDINGS: dict[str, Callable[[Any], Any]] = {
     "round_prefer_floor": lambda at: arithmetic.ceil(at - 0.5),
@@ -48,36 +29,26 @@ _ROUNDINGS: dict[str, Callable[[Any], Any]] = {
 }
 _CROP = "tf_crop_and_resize"
 _TRANSFORMS = (
-    "half_pixel",
-    "half_pixel_symmetric",
-    "pytorch_half_pixel",
-    "align_corners",
-    "asymmetric",
-    "tf_half_pixel_for_nn",
-    _CROP,
+    *("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"),
+    *("tf_half_pixel_for_nn", _CROP),
 )
 
 
 def filter_weights(distance: Any, cubic_a: float | None) -> Any:
-    """The triangle, or Keys's cubic (1981, equation 4)."""
-    d = abs(distance)
-    if cubic_a is None:
-        return arithmetic.maximum(1 - d, 0)
-    near = (d * (cubic_a + 2) - (cubic_a + 3)) * d * d + 1
-    far = (((d - 5) * d + 8) * d - 4) * cubic_a
-    return logic.where(d < 1, near, logic.where(d < 2, far, 0))
+    """The weights of linear interpolation, or of Keys's cubic if it has a coefficient."""
+    return (resampling.TRIANGLE if cubic_a is None else resampling.keys_cubic(cubic_a))(distance)
 
 
 @dataclass(frozen=True)
 class _Axis:
-    """An axis goes from `old` to `new`. Its scale is over / under, which keeps ties exact."""
+    """An axis that is resized from `old` to `new`. The scale is a fraction, to keep ties exact."""
 
     axis: int
     old: Any
     new: Any
-    over: Any
-    under: Any
-    # Where its start and its end are in the region of interest.
+    numerator: Any
+    denominator: Any
+    # The axis's position in the node's scales, sizes and region of interest.
     entry: int
 
 
@@ -90,7 +61,7 @@ def _scaled_size(old: Any, scale: Any, fixed: float | None) -> Any:
     return in_dtype(in_dtype(old, FLOAT32) * scale, INT64)
 
 
-def _by_scales(x: Variable, axes: Sequence[int], scales: Any, every: bool) -> list[_Axis]:
+def _by_scales(x: Variable, axes: Sequence[int], scales: Any, keep_unscaled: bool) -> list[_Axis]:
     fixed = known(scales)
     if fixed is not None:
         if fixed.shape != (len(axes),) or not (fixed > 0).all():
@@ -99,8 +70,8 @@ def _by_scales(x: Variable, axes: Sequence[int], scales: Any, every: bool) -> li
     found = []
     for entry, axis in enumerate(axes):
         value = None if fixed is None else float(fixed[entry])
-        if every or value != 1:
-            old, scale = length_of(x, axis), scales[entry]
+        if keep_unscaled or value != 1:
+            old, scale = size_at(x, axis), scales[entry]
             size = (x.shape or ())[axis]
             if value is not None and isinstance(size, int):
                 new = constant(x, np.float32(size) * np.float32(value), INT64)
@@ -111,9 +82,9 @@ def _by_scales(x: Variable, axes: Sequence[int], scales: Any, every: bool) -> li
 
 
 def _by_sizes(
-    x: Variable, axes: Sequence[int], sizes: Variable, policy: str, every: bool
+    x: Variable, axes: Sequence[int], sizes: Variable, policy: str, keep_unscaled: bool
 ) -> list[_Axis]:
-    olds = [length_of(x, axis) for axis in axes]
+    olds = [size_at(x, axis) for axis in axes]
     if policy != "stretch":
         ratios = sizes / shapes.stack(olds)
         scale = ratios.min() if policy == "not_larger" else ratios.max()
@@ -127,15 +98,15 @@ def _by_sizes(
     found = []
     for entry, (axis, old) in enumerate(zip(axes, olds, strict=True)):
         size = (wanted.shape or ())[entry]
-        if every or size is None or size != (x.shape or ())[axis]:
-            new = length_of(wanted, entry)
+        if keep_unscaled or size is None or size != (x.shape or ())[axis]:
+            new = size_at(wanted, entry)
             found.append(_Axis(axis, old, new, in_dtype(new, FLOAT64), old, entry))
     return found
 
 
-def _sources(axis: _Axis, transform: str, region: Any, *, is_nearest: bool) -> Any:
-    """The input position of each output."""
-    at, last = steps(axis.old, axis.new, FLOAT64), axis.old - 1
+def _source_positions(axis: _Axis, transform: str, region: Any, *, is_nearest: bool) -> Any:
+    """The position in the input of each output pixel."""
+    at, last = iota(axis.old, axis.new, FLOAT64), axis.old - 1
     if transform in ("align_corners", _CROP):
         spread = at * last / arithmetic.maximum(axis.new - 1, 1)
         if transform != _CROP:
@@ -143,40 +114,39 @@ def _sources(axis: _Axis, transform: str, region: Any, *, is_nearest: bool) -> A
         start, end = region[0, axis.entry], region[1, axis.entry]
         return start * last + (end - start) * logic.where(axis.new > 1, spread, last / 2)
     if transform == "asymmetric":
-        return at * axis.under / axis.over
-    centres = (at + 0.5) * axis.under / axis.over
+        return at * axis.denominator / axis.numerator
+    centres = (at + 0.5) * axis.denominator / axis.numerator
     if is_nearest:
-        # Scales are float32, so centres are no finer: 1.5 / 0.6 is 2.5, and not just below it.
+        # Scales are float32, so centres are rounded to that: 1.5 / 0.6 is exactly 2.5.
         centres = centres.astype(FLOAT32).astype(FLOAT64)
     if transform == "tf_half_pixel_for_nn":
         return centres
     if transform == "half_pixel_symmetric":
-        centres = centres + (axis.old - axis.new * axis.under / axis.over) / 2
+        centres = centres + (axis.old - axis.new * axis.denominator / axis.numerator) / 2
     if transform == "pytorch_half_pixel":
         return logic.where(axis.new > 1, centres - 0.5, 0)
     return centres - 0.5
 
 
-def _picked(x: Variable, axis: _Axis, pixels: Any) -> Any:
-    return indexing.gather(x, in_dtype(pixels, INT64).clip(0, axis.old - 1), axis.axis)
+def _clamped(axis: _Axis, pixels: Any) -> Any:
+    return in_dtype(pixels, INT64).clip(0, axis.old - 1)
 
 
 def _filtered(
-    x: Variable, axis: _Axis, at: Any, cubic_a: float | None, antialias: bool, excludes: bool
+    x: Variable, axis: _Axis, at: Any, cubic_a: float | None, antialias: bool, exclude_outside: bool
 ) -> Any:
-    reach: Any = 1 if cubic_a is None else 2
-    stretch = arithmetic.maximum(axis.under / axis.over, 1) if antialias else 1
+    radius: Any = 1 if cubic_a is None else 2
+    widening = arithmetic.maximum(axis.denominator / axis.numerator, 1) if antialias else 1
     if antialias:
-        reach = in_dtype(arithmetic.ceil(stretch * reach), INT64)
-    pixels = arithmetic.floor(at)[:, None] + (steps(x, reach * 2) + 1 - reach)
-    weights = filter_weights((pixels - at[:, None]) / stretch, cubic_a)
-    if excludes:
+        radius = in_dtype(arithmetic.ceil(widening * radius), INT64)
+    pixels = arithmetic.floor(at)[:, None] + (iota(x, radius * 2) + 1 - radius)
+    weights = filter_weights((pixels - at[:, None]) / widening, cubic_a)
+    if exclude_outside:
         weights = logic.where((pixels >= 0) & (pixels < axis.old), weights, 0)
-    if excludes or antialias:
-        weights = arithmetic.divide_no_nan(weights, weights.sum(1, keepdims=True))
-    weights = in_dtype(weights, x.dtype)[(..., *[None] * (rank_of(x) - axis.axis - 1))]
-    # A pixel without weight must not spread its NaN or infinity.
-    return (logic.where(weights == 0, 0, _picked(x, axis, pixels)) * weights).sum(axis.axis + 1)
+    if exclude_outside or antialias:
+        weights = resampling.normalised(weights)
+    weights = in_dtype(weights, x.dtype)
+    return resampling.sum_taps(x, _clamped(axis, pixels), weights, axis.axis, rank_of(x))
 
 
 def _given(node: OnnxNode, position: int) -> Variable | None:
@@ -185,26 +155,26 @@ def _given(node: OnnxNode, position: int) -> Variable | None:
     return None if found is None or found.shape == (0,) else found
 
 
-def _resized_axes(node: OnnxNode, every: bool) -> list[_Axis]:
+def _resized_axes(node: OnnxNode, keep_unscaled: bool) -> list[_Axis]:
     x = node.input(0)
     axes = [axis_of(x, axis) for axis in node.take("axes", range(rank_of(x)))]
     policy = choice(node, "keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
     if node.opset < 11:
-        return _by_scales(x, axes, node.moved("scales", 1, 9), every)
+        return _by_scales(x, axes, node.moved("scales", 1, 9), keep_unscaled)
     scales, sizes = _given(node, 2), _given(node, 3)
     if sizes is not None:
-        return _by_sizes(x, axes, sizes, policy, every)
+        return _by_sizes(x, axes, sizes, policy, keep_unscaled)
     if scales is None:
         raise FormatError("there must be either scales or sizes")
-    return _by_scales(x, axes, scales, every)
+    return _by_scales(x, axes, scales, keep_unscaled)
 
 
 @converts("Resize", "Upsample")
 def _resize(node: OnnxNode) -> Any:
-    x, is_old = node.input(0), node.opset < 11
+    x, is_legacy = node.input(0), node.opset < 11
     mode = choice(node, "mode", "nearest", "linear", "cubic")
     transform = (
-        "asymmetric" if is_old else choice(node, "coordinate_transformation_mode", *_TRANSFORMS)
+        "asymmetric" if is_legacy else choice(node, "coordinate_transformation_mode", *_TRANSFORMS)
     )
     rounding = _ROUNDINGS[choice(node, "nearest_mode", *_ROUNDINGS)]
     cubic_a, outside = node.take("cubic_coeff_a", -0.75), node.take("extrapolation_value", 0.0)
@@ -215,28 +185,27 @@ def _resize(node: OnnxNode) -> Any:
     rounds = mode != "nearest" and x.dtype not in FLOATS
     result = x if mode == "nearest" else in_dtype(x, FLOAT64 if rounds else working_type(x.dtype))
     inside = None
-    axes = _resized_axes(node, every=transform == _CROP)
+    axes = _resized_axes(node, keep_unscaled=transform == _CROP)
     keeps_shape = functools.reduce(operator.and_, (axis.new == axis.old for axis in axes), True)
     for axis in axes:
-        at = _sources(axis, transform, region, is_nearest=mode == "nearest")
+        at = _source_positions(axis, transform, region, is_nearest=mode == "nearest")
         if transform != _CROP:
             # PyTorch and onnxruntime copy the input if the scales are too small to change a size.
-            at = logic.where(keeps_shape, steps(x, axis.new, FLOAT64), at)
+            at = logic.where(keeps_shape, iota(x, axis.new, FLOAT64), at)
         if mode != "nearest":
             result = _filtered(result, axis, at, cubic_a if mode == "cubic" else None, *flags)
         else:
-            # Scales are float32, so positions are no finer: 1 / 0.33333334 is 3.
+            # Scales are float32, so positions are rounded to that: 1 / 0.33333334 is 3.
             near = in_dtype(at, FLOAT32)
-            if is_old:
-                shrinks = axis.over < axis.under
+            if is_legacy:
+                shrinks = axis.numerator < axis.denominator
                 pixels = logic.where(shrinks, arithmetic.ceil(near), arithmetic.floor(near))
             else:
                 pixels = rounding(near)
-            result = _picked(result, axis, pixels)
+            result = indexing.gather(result, _clamped(axis, pixels), axis.axis)
         if transform == _CROP:
-            within = ((at >= 0) & (at <= axis.old - 1))[
-                (..., *[None] * (rank_of(x) - axis.axis - 1))
-            ]
+            trailing = [None] * (rank_of(x) - axis.axis - 1)
+            within = ((at >= 0) & (at <= axis.old - 1))[(..., *trailing)]
             inside = within if inside is None else inside & within
     if inside is not None:
         result = logic.where(inside, result, in_dtype(constant(x, outside, FLOAT32), result.dtype))

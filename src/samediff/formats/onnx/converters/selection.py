@@ -5,46 +5,28 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from samediff.core.dtypes import (
-    FLOAT64,
-    FLOATS,
-    INT64,
-    UINT64,
-)
-from samediff.formats.onnx.converters.operands import (
-    axis_of,
-    length_of,
-    positions,
-    rank_of,
-    sizes_in,
-    steps,
-)
+from samediff.core.dtypes import FLOAT64, FLOATS, INT64, UINT64
+from samediff.formats.onnx.converters.operands import axis_of, positions, sizes_in
 from samediff.formats.onnx.converters.table import converts
-from samediff.formats.onnx.node import OnnxNode
-from samediff.formats.operands import choice, in_dtype, index_vectors
+from samediff.formats.onnx.node import Converted, OnnxNode
+from samediff.formats.operands import choice, in_dtype, index_vectors, iota, rank_of
 from samediff.graph_api.variable import Variable
-from samediff.ops import (
-    creation,
-    indexing,
-    lookups,
-    ordering,
-    scatters,
-    shapes,
-)
+from samediff.ops import creation, indexing, lookups, ordering, scatters, shapes
+from samediff.ops.shapes import size_at
 
 
 @converts("Gather")
-def _gather(node: OnnxNode) -> Any:
+def _gather(node: OnnxNode) -> Variable:
     return indexing.gather(*node.inputs, axis=node.take("axis", 0))
 
 
 @converts("GatherND")
-def _gather_nd(node: OnnxNode) -> Any:
+def _gather_nd(node: OnnxNode) -> Variable:
     return lookups.gather_nd(*node.inputs, batch_dims=node.take("batch_dims", 0))
 
 
 def _coordinates(indices: Variable, axis: int) -> list[Any]:
-    """For each axis, where an element of `indices` points: along `axis` by value, else in place."""
+    """Full coordinates for `indices`: its values along `axis`, and its own position elsewhere."""
     along = axis_of(indices, axis)
     return [
         in_dtype(indices, INT64) if each == along else positions(indices, each)
@@ -53,7 +35,7 @@ def _coordinates(indices: Variable, axis: int) -> list[Any]:
 
 
 @converts("GatherElements")
-def _gather_elements(node: OnnxNode) -> Any:
+def _gather_elements(node: OnnxNode) -> Variable:
     # Unlike `take_along_axis`, the other axes of the indices may be shorter, and do not broadcast.
     return node.input(0)[tuple(_coordinates(node.input(1), node.take("axis", 0)))]
 
@@ -62,7 +44,7 @@ def _reduction(node: OnnxNode) -> str:
     return choice(node, "reduction", "none", "add", "mul", "max", "min", "mean")
 
 
-def _at_vectors(x: Variable, vectors: Variable, updates: Variable, reduction: str) -> Any:
+def _at_vectors(x: Variable, vectors: Variable, updates: Variable, reduction: str) -> Variable:
     if reduction != "mean":
         mode = "update" if reduction == "none" else reduction
         return scatters.scatter_nd_update(x, vectors, updates, mode=mode)
@@ -73,39 +55,41 @@ def _at_vectors(x: Variable, vectors: Variable, updates: Variable, reduction: st
     return in_dtype(total / count if x.dtype in FLOATS else total // count, x.dtype)
 
 
-def _scattered(x: Variable, coordinates: Sequence[Any], updates: Variable, reduction: str) -> Any:
+def _scattered(
+    x: Variable, coordinates: Sequence[Any], updates: Variable, reduction: str
+) -> Variable:
     shape = sizes_in(updates)[: len(coordinates)]
     vectors = shapes.stack([shapes.broadcast_to(each, shape) for each in coordinates], -1)
     return _at_vectors(x, vectors, updates, reduction)
 
 
 @converts("ScatterND")
-def _scatter_nd(node: OnnxNode) -> Any:
+def _scatter_nd(node: OnnxNode) -> Variable:
     x, indices, updates = map(node.input, range(3))
     return _at_vectors(x, index_vectors(x, indices, updates), updates, _reduction(node))
 
 
 @converts("Scatter", "ScatterElements")
-def _scatter_elements(node: OnnxNode) -> Any:
+def _scatter_elements(node: OnnxNode) -> Variable:
     coordinates = _coordinates(node.input(1), node.take("axis", 0))
     return _scattered(node.input(0), coordinates, node.input(2), _reduction(node))
 
 
 @converts("TensorScatter")
-def _tensor_scatter(node: OnnxNode) -> Any:
+def _tensor_scatter(node: OnnxNode) -> Variable:
     cache, update, starts = node.input(0), node.input(1), node.optional(2)
     axis = axis_of(cache, node.take("axis", -2))
-    grid = [steps(update, size) for size in sizes_in(update)[: axis + 1]]
+    grid = [iota(update, size) for size in sizes_in(update)[: axis + 1]]
     *leading, places = (each[(..., *[None] * (axis - i))] for i, each in enumerate(grid))
     if starts is not None:
         places = places + starts[(..., *[None] * axis)]
     if choice(node, "mode", "linear", "circular") == "circular":
-        places = places % length_of(cache, axis)
+        places = places % size_at(cache, axis)
     return _scattered(cache, [*leading, places], update, "none")
 
 
 @converts("TopK")
-def _top_k(node: OnnxNode) -> Any:
+def _top_k(node: OnnxNode) -> Converted:
     # Without `sorted`, any order will do.
     node.take("sorted", None)
     k, largest = node.moved("k", 1, 10), bool(node.take("largest", 1))
@@ -113,13 +97,13 @@ def _top_k(node: OnnxNode) -> Any:
 
 
 @converts("Compress")
-def _compress(node: OnnxNode) -> Any:
+def _compress(node: OnnxNode) -> Variable:
     x, axis, kept = node.input(0), node.take("axis", None), ordering.nonzero(node.input(1))[0]
     return indexing.gather(x.flatten(), kept) if axis is None else indexing.gather(x, kept, axis)
 
 
 @converts("Unique")
-def _unique(node: OnnxNode) -> Any:
+def _unique(node: OnnxNode) -> Converted:
     values, firsts, inverse, counts = ordering.unique(
         node.input(0),
         node.take("axis", None),

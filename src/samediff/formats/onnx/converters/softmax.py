@@ -8,7 +8,7 @@ from typing import Any
 from samediff.core.dtypes import FLOAT32, HALVES
 from samediff.formats.onnx.converters.operands import axes_from, is_made_by
 from samediff.formats.onnx.converters.table import converts
-from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.onnx.node import Converted, OnnxNode
 from samediff.graph_api.registry import execute
 from samediff.graph_api.variable import Variable
 from samediff.ops import activations, logic
@@ -22,17 +22,16 @@ def _axes(node: OnnxNode) -> Any:
 
 
 @converts("LogSoftmax")
-def _log_softmax(node: OnnxNode) -> Any:
+def _log_softmax(node: OnnxNode) -> Variable:
     return activations.log_softmax(node.input(0), _axes(node))
 
 
 @converts("Softmax")
-def _softmax(node: OnnxNode) -> Any:
+def _softmax(node: OnnxNode) -> Converted:
     x, axes = node.input(0), _axes(node)
     # PyTorch's attention gives zeros for a query that sees no key, but with a float mask it is
     # exported as a bare Softmax. The standard's body, or a test for NaN, deals with it already.
-    is_guarded = node.scope.operators.has_nan_test or node.scope.caller is not None
-    gives_zeros = not is_guarded and _is_masked_attention(x)
+    gives_zeros = not node.scope.handles_nan and _is_masked_attention(x)
     if x.dtype in HALVES:
         return _half_softmax(x, axes, 0 if gives_zeros else math.nan)
     return safe_softmax(x, axes) if gives_zeros else activations.softmax(x, axes)
@@ -46,7 +45,7 @@ def _is_masked_attention(x: Variable) -> bool:
     return (x.ndim is None or x.ndim > 2) and is_made_by(tensor, "add", "where")
 
 
-def safe_softmax(x: Variable, axes: Any) -> Any:
+def safe_softmax(x: Variable, axes: Any) -> Variable:
     """Softmax, with zeros for a row that is all minus infinity."""
     return logic.where(x.max(axes, keepdims=True) == -math.inf, 0, activations.softmax(x, axes))
 

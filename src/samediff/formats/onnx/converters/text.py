@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from typing import Any
 
 import numpy as np
 
@@ -12,8 +11,9 @@ from samediff.core.dtypes import FLOAT32
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.host_ops import images, text
 from samediff.formats.onnx.converters.table import converts
-from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.onnx.node import Converted, OnnxNode
 from samediff.formats.operands import choice
+from samediff.graph_api.variable import Variable
 from samediff.ops import arithmetic
 
 # The languages whose letters change case in a way of their own: SpecialCasing.txt of Unicode.
@@ -21,22 +21,22 @@ _OWN_CASES = re.compile(r"(az|lt|tr)([-_.].*)?|(Azer|Lithuanian|Turkish).*", re.
 
 
 @converts("StringConcat")
-def _string_concat(node: OnnxNode) -> Any:
+def _string_concat(node: OnnxNode) -> Variable:
     return text.string_concat(*node.inputs)
 
 
 @converts("StringSplit")
-def _string_split(node: OnnxNode) -> Any:
+def _string_split(node: OnnxNode) -> Converted:
     return text.string_split(node.input(0), node.take("delimiter", ""), node.take("maxsplit", -1))
 
 
 @converts("RegexFullMatch")
-def _regex_full_match(node: OnnxNode) -> Any:
+def _regex_full_match(node: OnnxNode) -> Variable:
     return text.regex_full_match(node.input(0), node.take("pattern"))
 
 
 @converts("StringNormalizer")
-def _string_normalizer(node: OnnxNode) -> Any:
+def _string_normalizer(node: OnnxNode) -> Variable:
     if _OWN_CASES.fullmatch(locale := node.take("locale", "")):
         raise UnsupportedError(f"the locale {locale!r} is not supported")
     return text.string_normalize(
@@ -48,7 +48,7 @@ def _string_normalizer(node: OnnxNode) -> Any:
 
 
 @converts("TfIdfVectorizer")
-def _tf_idf_vectorizer(node: OnnxNode) -> Any:
+def _tf_idf_vectorizer(node: OnnxNode) -> Variable:
     words, numbers = node.take_strings("pool_strings"), node.take("pool_int64s", [])
     if bool(words) == bool(numbers):
         raise FormatError("it needs either pool_strings or pool_int64s")
@@ -61,7 +61,7 @@ def _tf_idf_vectorizer(node: OnnxNode) -> Any:
     if not weights or mode == "TF":
         return counts
     columns = settings["ngram_indexes"]
-    limits.tally().add_bytes((max(columns) + 1) * FLOAT32.itemsize)
+    limits.current_usage().add_bytes((max(columns) + 1) * FLOAT32.itemsize)
     factors = np.ones(max(columns) + 1, FLOAT32)
     if len(weights) != len(columns):
         raise FormatError("it needs a weight for each n-gram")
@@ -72,5 +72,5 @@ def _tf_idf_vectorizer(node: OnnxNode) -> Any:
 
 
 @converts("ImageDecoder")
-def _image_decoder(node: OnnxNode) -> Any:
+def _image_decoder(node: OnnxNode) -> Variable:
     return images.decode_image(node.input(0), node.take("pixel_format", "RGB"))

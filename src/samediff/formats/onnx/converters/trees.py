@@ -9,13 +9,13 @@ import numpy as np
 
 from samediff.core.dtypes import BOOL, FLOAT64, INT64, Array
 from samediff.core.errors import FormatError, UnsupportedError
-from samediff.formats.onnx.converters.operands import length_of, steps
 from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.node import OnnxNode
-from samediff.formats.operands import in_dtype
+from samediff.formats.operands import in_dtype, iota
 from samediff.graph_api.registry import execute
 from samediff.graph_api.variable import Variable
 from samediff.ops import indexing, logic, lookups
+from samediff.ops.shapes import size_at
 
 # By `nodes_modes`. The last mode, which follows these, tests for membership of a set.
 _TESTS = (logic.lte, logic.lt, logic.gte, logic.gt, logic.eq, logic.neq)
@@ -24,7 +24,7 @@ _TRANSFORMS = {0: "identity", 1: "softmax", 2: "sigmoid"}
 
 
 class _Forest:
-    """A place is the number of a branching node, or -1 minus that of a leaf."""
+    """The trees as arrays. A `place` is the index of a branch node, or -1 minus that of a leaf."""
 
     def __init__(self, node: OnnxNode) -> None:
         self._node = node
@@ -80,7 +80,7 @@ class _Forest:
             stored, (self._modes, self._features, self._splits, self._members, *self._next)
         )
         missing = stored(self._missing.astype(BOOL))
-        place: Any = steps(x, length_of(x, 0))[:, None] * 0 + self._roots
+        place: Any = iota(x, size_at(x, 0))[:, None] * 0 + self._roots
         for _ in range(self._depth()):
             at = logic.where(place < 0, 0, place)
             value = lookups.take_along_axis(x, features[at], 1)
@@ -92,20 +92,20 @@ class _Forest:
         return -1 - place
 
 
-def _aggregated(weights: Any, counts_for: Any, function: int) -> Any:
-    """Over the trees, which are axis 1. A target that no leaf counts for gets 0."""
+def _aggregated(weights: Any, contributes: Any, function: int) -> Any:
+    """Aggregate over the trees, which are axis 1. A target that no leaf contributes to gets 0."""
     if function in (_AVERAGE, _SUM):
-        shares = logic.where(counts_for, weights, 0)
-        return shares.sum(1) if function == _SUM else shares.mean(1)
+        contributions = logic.where(contributes, weights, 0)
+        return contributions.sum(1) if function == _SUM else contributions.mean(1)
     if function not in (_MIN, _MAX):
         raise FormatError(f"{function} is not an aggregate_function")
     sign = 1 if function == _MAX else -1
-    best = sign * logic.where(counts_for, sign * weights, -math.inf).max(1)
-    return logic.where(counts_for.any(1), best, 0)
+    best = sign * logic.where(contributes, sign * weights, -math.inf).max(1)
+    return logic.where(contributes.any(1), best, 0)
 
 
 @converts("ai.onnx.ml.TreeEnsemble")
-def _tree_ensemble(node: OnnxNode) -> Any:
+def _tree_ensemble(node: OnnxNode) -> Variable:
     x, transform = node.input(0), node.take("post_transform", 0)
     if transform not in _TRANSFORMS:
         raise UnsupportedError(f"the post_transform {transform} is not supported")
@@ -114,7 +114,7 @@ def _tree_ensemble(node: OnnxNode) -> Any:
     targets, count = np.array(node.take("leaf_targetids"), INT64), node.take("n_targets")
     if ((targets < 0) | (targets >= count)).any():
         raise FormatError(f"leaf_targetids must be from 0 to {count - 1}")
-    counts_for = indexing.gather(targets, leaves, 0)[..., None] == steps(x, count)
+    contributes = indexing.gather(targets, leaves, 0)[..., None] == iota(x, count)
     function = node.take("aggregate_function", _SUM)
-    scores = _aggregated(in_dtype(weights, FLOAT64)[..., None], counts_for, function)
+    scores = _aggregated(in_dtype(weights, FLOAT64)[..., None], contributes, function)
     return in_dtype(execute(_TRANSFORMS[transform], scores), x.dtype)

@@ -5,35 +5,18 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from samediff.core.dtypes import (
-    FLOAT64,
-    INT64,
-    DType,
-)
+from samediff.core.dtypes import FLOAT64, INT64, DType
 from samediff.core.errors import FormatError, ShapeError, UnsupportedError
-from samediff.formats.onnx.converters.operands import (
-    constant,
-    fixed_size,
-    length_of,
-    rank_of,
-    sizes_in,
-    steps,
-)
+from samediff.formats.onnx.converters.operands import constant, fixed_size, sizes_in
 from samediff.formats.onnx.converters.table import converts
-from samediff.formats.onnx.node import OnnxNode
-from samediff.formats.operands import choice, in_dtype
+from samediff.formats.onnx.node import Converted, OnnxNode
+from samediff.formats.operands import choice, in_dtype, iota, rank_of
 from samediff.graph_api.registry import execute, get_op
 from samediff.graph_api.variable import Variable
-from samediff.ops import (
-    arithmetic,
-    creation,
-    layers,
-    logic,
-    scatters,
-    shapes,
-)
+from samediff.ops import arithmetic, creation, layers, logic, scatters, shapes
 from samediff.ops.cnn import pooling
 from samediff.ops.padding import pad
+from samediff.ops.shapes import size_at
 
 _SAME = {"SAME_UPPER": "same", "SAME_LOWER": "same_lower"}
 
@@ -52,7 +35,7 @@ def _per_axis(node: OnnxNode, name: str, count: int, default: int) -> list[int]:
 
 
 def read_window(node: OnnxNode, rank: int) -> dict[str, Any]:
-    """The stride, dilation and padding. With auto_pad, the last is a word."""
+    """The stride, dilation and padding. With auto_pad, the padding is a string."""
     mode = choice(node, "auto_pad", "NOTSET", "VALID", *_SAME)
     pads = _per_axis(node, "pads", 2 * rank, 0)
     pairs = list(zip(pads[:rank], pads[rank:], strict=True))
@@ -77,12 +60,12 @@ def convolve(node: OnnxNode, x: Variable, weights: Variable, bias: Variable | No
 
 
 @converts("Conv")
-def _conv(node: OnnxNode) -> Any:
+def _conv(node: OnnxNode) -> Converted:
     return convolve(node, node.input(0), node.input(1), node.optional(2))
 
 
 @converts("ConvTranspose")
-def _conv_transpose(node: OnnxNode) -> Any:
+def _conv_transpose(node: OnnxNode) -> Converted:
     x, weights, bias = node.input(0), node.input(1), node.optional(2)
     rank, settings = _convolution(node, weights, "IO")
     settings["output_padding"] = _per_axis(node, "output_padding", rank, 0)
@@ -91,14 +74,14 @@ def _conv_transpose(node: OnnxNode) -> Any:
         return execute(f"deconv{rank}d", x, weights, bias, **settings)
     spatial = range(2, 2 + rank)
     if wanted is None:
-        wanted = [length_of(x, axis) * settings["stride"][axis - 2] for axis in spatial]
+        wanted = [size_at(x, axis) * settings["stride"][axis - 2] for axis in spatial]
     if len(wanted) < rank:
         raise FormatError(f"output_shape must have {rank} elements, got {len(wanted)}")
     whole = execute(f"deconv{rank}d", x, weights, **settings | {"padding": "valid"})
     # An excess is cut from both ends, and a shortfall is made up at the far one.
     widths = []
     for axis, size in zip(spatial, wanted[-rank:], strict=True):
-        excess = length_of(whole, axis) - size
+        excess = size_at(whole, axis) - size
         before = (arithmetic.maximum(excess, 0) + int(padding != "same")) // 2
         widths.append((-before, before - excess))
     result = pad(whole, widths, axes=spatial)
@@ -129,7 +112,7 @@ def _means_over_kernel(x: Variable, kernel: list[int], settings: dict[str, Any])
 
 
 @converts("AveragePool")
-def _average_pool(node: OnnxNode) -> Any:
+def _average_pool(node: OnnxNode) -> Converted:
     return average_pool(node, counts_overhang=False)
 
 
@@ -145,14 +128,14 @@ def average_pool(node: OnnxNode, *, counts_overhang: bool) -> Any:
 
 
 @converts("MaxPool")
-def _max_pool(node: OnnxNode) -> Any:
+def _max_pool(node: OnnxNode) -> Converted:
     x, by_columns = node.input(0), node.take("storage_order", 0)
     kernel, settings = _pooling(node)
     if not any(node.output_names[1:]):
         return execute(f"max_pooling{len(kernel)}d", x, kernel, **settings)
     if x.shape is not None and len(x.shape) != len(kernel) + 2:
         raise ShapeError(f"a kernel of {len(kernel)} axes does not fit the shape {x.shape}")
-    values, at = _maxima_and_places(x, kernel, settings)
+    values, at = _max_with_indices(x, kernel, settings)
     if not by_columns:
         return values, at
     image = sizes_in(x)[2:]
@@ -163,30 +146,30 @@ def _max_pool(node: OnnxNode) -> Any:
     return values, at + place
 
 
-def _maxima_and_places(x: Variable, kernel: list[int], settings: dict[str, Any]) -> Any:
+def _max_with_indices(x: Variable, kernel: list[int], settings: dict[str, Any]) -> Any:
     """Each window's first maximum, and its position in the whole of x."""
     if len(kernel) == 2:
         return pooling.max_pool_with_argmax(x, kernel, include_batch_in_index=True, **settings)
 
-    def along(axes: slice, *, then_idle: bool) -> tuple[list[int], dict[str, Any]]:
+    def along(axes: slice, *, add_unit_axis: bool) -> tuple[list[int], dict[str, Any]]:
         lists = {
-            name: [*settings[name][axes], *[idle] * then_idle]
-            for name, idle in (("stride", 1), ("dilation", 1), ("padding", (0, 0)))
+            name: [*settings[name][axes], *[neutral] * add_unit_axis]
+            for name, neutral in (("stride", 1), ("dilation", 1), ("padding", (0, 0)))
             if isinstance(settings[name], list)
         }
-        return [*kernel[axes], *[1] * then_idle], settings | lists
+        return [*kernel[axes], *[1] * add_unit_axis], settings | lists
 
     if len(kernel) == 1:
-        found = _maxima_and_places(x[..., None], *along(slice(1), then_idle=True))
+        found = _max_with_indices(x[..., None], *along(slice(1), add_unit_axis=True))
         return tuple(each[..., 0] for each in found)
     # Each plane is pooled, and then the depth.
     batch, channels, depth, height, width = sizes_in(x)
     planes = x.reshape([batch, channels * depth, height, width])
-    inner, places = _maxima_and_places(planes, *along(slice(1, 3), then_idle=False))
+    inner, places = _max_with_indices(planes, *along(slice(1, 3), add_unit_axis=False))
     rows, columns = sizes_in(inner)[2:]
     inner = inner.reshape([batch, channels, depth, rows * columns])
-    values, at = _maxima_and_places(inner, *along(slice(1), then_idle=True))
-    shape = [batch, channels, length_of(values, 2), rows, columns]
+    values, at = _max_with_indices(inner, *along(slice(1), add_unit_axis=True))
+    shape = [batch, channels, size_at(values, 2), rows, columns]
     return values.reshape(shape), places.flatten()[at].reshape(shape)
 
 
@@ -198,21 +181,21 @@ def _powers(node: OnnxNode) -> tuple[Any, int]:
     return abs(in_dtype(node.input(0), FLOAT64)) ** order, order
 
 
-def _root(total: Variable, order: int, dtype: DType) -> Any:
-    """Its gradient at 0 is 0, as for the norms of the catalogue."""
+def _root(total: Variable, order: int, dtype: DType) -> Variable:
+    """The p-th root, with a gradient of 0 at 0, as for the norms of the catalogue."""
     is_zero = total == 0
     return in_dtype(logic.where(is_zero, 0, logic.where(is_zero, 1, total) ** (1 / order)), dtype)
 
 
 @converts("LpPool")
-def _lp_pool(node: OnnxNode) -> Any:
+def _lp_pool(node: OnnxNode) -> Variable:
     (powers, order), (kernel, settings) = _powers(node), _pooling(node)
     means = _means_over_kernel(powers, kernel, settings)
     return _root(means * math.prod(kernel), order, node.input(0).dtype)
 
 
 @converts("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
-def _global_pool(node: OnnxNode) -> Any:
+def _global_pool(node: OnnxNode) -> Variable:
     x = node.input(0)
     spatial = list(range(2, rank_of(x)))
     if node.op_type == "GlobalLpPool":
@@ -222,7 +205,7 @@ def _global_pool(node: OnnxNode) -> Any:
 
 
 @converts("MaxUnpool")
-def _max_unpool(node: OnnxNode) -> Any:
+def _max_unpool(node: OnnxNode) -> Variable:
     x, kernel = node.input(0), node.take("kernel_shape")
     settings, shape = read_window(node, len(kernel)), node.optional(2)
     rows = zip(sizes_in(x)[2:], kernel, settings["stride"], settings["padding"], strict=False)
@@ -233,7 +216,7 @@ def _max_unpool(node: OnnxNode) -> Any:
 
 
 @converts("Col2Im")
-def _col2im(node: OnnxNode) -> Any:
+def _col2im(node: OnnxNode) -> Converted:
     columns, image, kernel = map(node.input, range(3))
     rank = fixed_size(image, 0)
     settings = read_window(node, rank)
@@ -244,11 +227,11 @@ def _col2im(node: OnnxNode) -> Any:
         size = image[axis] + before + after
         stride, dilation = settings["stride"][axis], settings["dilation"][axis]
         count = (size - (kernel[axis] - 1) * dilation - 1) // stride + 1
-        taps = (taps[:, None] * size + steps(columns, kernel[axis]) * dilation).flatten()
-        windows = (windows[:, None] * size + steps(columns, count) * stride).flatten()
+        taps = (taps[:, None] * size + iota(columns, kernel[axis]) * dilation).flatten()
+        windows = (windows[:, None] * size + iota(columns, count) * stride).flatten()
         padded.append(size)
-    leading = [length_of(columns, 0), length_of(columns, 1) // length_of(taps, 0)]
-    parts = columns.reshape([*leading, length_of(taps, 0), length_of(windows, 0)])
+    leading = [size_at(columns, 0), size_at(columns, 1) // size_at(taps, 0)]
+    parts = columns.reshape([*leading, size_at(taps, 0), size_at(windows, 0)])
     zeros = creation.fill([*leading, math.prod(padded)], 0, columns.dtype)
     total = scatters.scatter_add(zeros, taps[:, None] + windows, parts, 2)
     crops = [(-before, -after) for before, after in settings["padding"]]

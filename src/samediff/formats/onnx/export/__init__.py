@@ -13,7 +13,11 @@ __all__ = ["write"]
 
 
 def write(graph: Graph, path: Path, opset: int | None, *, for_inference: bool = False) -> None:
-    """Only a file `for_inference` may leave out trained weights, or what ops do in training."""
+    """Writes the graph to `path`. An `opset` of None takes the default, or a newer one if needed.
+
+    Unless `for_inference`, a graph is refused if the file would lose trained weights or training
+    behaviour.
+    """
     try:
         if not for_inference:
             _refuse_dropped_weights(graph)
@@ -25,7 +29,7 @@ def write(graph: Graph, path: Path, opset: int | None, *, for_inference: bool = 
 
 
 def _refuse_dropped_weights(graph: Graph) -> None:
-    """A new head is trained beside the outputs that a loaded model declares."""
+    """Refuses to drop trained weights, such as a new head that no declared output reads."""
     outputs = graph.outputs()
     read = {*outputs, *(x for node in toposort_nodes(outputs) for x in node.inputs)}
     trained = (x for x in graph.tensors.values() if x.is_trained or x in graph.updater_state)

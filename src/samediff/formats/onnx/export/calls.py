@@ -9,9 +9,9 @@ from typing import Any, NoReturn
 
 import onnx
 
-from samediff.core.contexts import holding
+from samediff.core.contexts import scoped_value
 from samediff.core.dtypes import DType
-from samediff.ir.value import Unlisted, Value
+from samediff.ir.value import UnregisteredPrimitive, Value
 from samediff.shapes.sizes import Shape
 
 
@@ -19,9 +19,9 @@ def _never_run(*arrays: Any, **attributes: Any) -> NoReturn:
     raise AssertionError("an ONNX operator is written, not run")
 
 
-OPERATOR = Unlisted("operator", "control", _never_run, None)
+OPERATOR = UnregisteredPrimitive("operator", "control", _never_run, None)
 # The second or a later result of an operator.
-FURTHER_RESULT = Unlisted("further_result", "control", _never_run, None)
+EXTRA_RESULT = UnregisteredPrimitive("extra_result", "control", _never_run, None)
 
 _opset: ContextVar[int] = ContextVar("opset")
 
@@ -32,7 +32,7 @@ def opset() -> int:
 
 
 def writing_opset(version: int) -> AbstractContextManager[None]:
-    return holding(_opset, version)
+    return scoped_value(_opset, version)
 
 
 def has_operator(name: str) -> bool:
@@ -45,7 +45,7 @@ def operator(
     """The result of an ONNX operator, whose type the caller gives. None is an omitted input.
 
     A size that only the operator knows is a new `sizes.unknown()`. An attribute that is None is
-    left out. Dtypes that onnxruntime lacks are widened as `kernels.py` lists.
+    left out. Dtypes that onnxruntime lacks are widened as `dtype_legalisation.py` lists.
     """
     return operator_results(name, inputs, [(dtype, shape)], **attributes)[0]
 
@@ -66,11 +66,11 @@ def operator_results(
     }
     (dtype, shape), *others = types
     first = Value(OPERATOR, tuple(x for x in inputs if x is not None), dtype, tuple(shape), call)
-    further = (
-        Value(FURTHER_RESULT, (first,), dtype, tuple(shape), {"position": position})
+    extras = (
+        Value(EXTRA_RESULT, (first,), dtype, tuple(shape), {"position": position})
         for position, (dtype, shape) in enumerate(others, 1)
     )
-    return first, *further
+    return first, *extras
 
 
 def like(result: Value, name: str, /, *inputs: Value | None, **attributes: Any) -> Value:

@@ -16,7 +16,7 @@ import onnx
 
 from samediff.core.errors import SaveError
 
-# Ends each data file that we write. No tensor covers it, so runtimes do not see it.
+# The last bytes of each data file that we write. No tensor includes them, so runtimes ignore them.
 SIGNATURE = b"external data written by samediff\n"
 _CHUNK = 1 << 22
 # The tag of `ir_version`, with which protobuf starts a serialised model.
@@ -51,7 +51,7 @@ def written_for(model: Path) -> list[Path]:
 
 
 def remove_if_unused(data: Path) -> None:
-    """A neighbour that cannot be read may be a model that needs the file, which then stays."""
+    """Deletes a data file, unless a file beside it refers to it or cannot be read."""
     with contextlib.suppress(OSError):
         if not any(_refers_to(x, data) for x in data.parent.iterdir()):
             data.unlink()

@@ -1,4 +1,4 @@
-"""The dtypes that an operator lacks, in ONNX or in onnxruntime, and wider ones that can serve."""
+"""Widens the dtypes that an operator lacks, in ONNX or in onnxruntime: int16 Max runs in int32."""
 
 from __future__ import annotations
 
@@ -12,15 +12,15 @@ from samediff.core.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, INT32, INT64,
 from samediff.formats.onnx.tensors import code_of
 
 # The operators that only move elements, and take every dtype.
-_MOVING = {
+_DATA_MOVEMENT = {
     *("Cast", "BitCast", "Identity", "Shape", "Reshape", "Squeeze", "Unsqueeze", "Transpose"),
     *("Slice", "Concat", "Split", "Gather", "GatherElements", "GatherND", "If", "Loop"),
 }
 
 _ARITHMETIC = "int8 int16 int32 int64 uint8 uint16 uint32 uint64"
 
-# The integers and bools that each operator runs in. Those that are not listed are left alone.
-_DISCRETE = {
+# The integer and bool dtypes that each operator supports. Unlisted operators are left alone.
+_INTEGER_KERNELS = {
     name: frozenset(dtypes.split())
     for names, dtypes in {
         "Less LessOrEqual Greater GreaterOrEqual": _ARITHMETIC,
@@ -36,63 +36,64 @@ _DISCRETE = {
     for name in names.split()
 }
 
-# These have no float64 kernel. Nothing wider exists, so it takes a series to do without them.
+# These have no float64 kernel, so in float64 they are written with `series/`.
 SINGLE_PRECISION_ONLY = frozenset(
     {"Erf", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"}
 )
 
 
-def _running_type(operator: str, dtype: DType) -> DType:
+def _compute_type(operator: str, dtype: DType) -> DType:
     """The dtype to compute in. uint64 may wrap into int64, which changes its order."""
-    if operator in _MOVING:
+    if operator in _DATA_MOVEMENT:
         return dtype
     # onnxruntime widens float16 by itself, except where a kernel takes it and then refuses.
     if dtype == BFLOAT16 or (dtype == FLOAT16 and operator == "ScatterElements"):
         return FLOAT32
-    if operator not in _DISCRETE or dtype.name in _DISCRETE[operator]:
+    if operator not in _INTEGER_KERNELS or dtype.name in _INTEGER_KERNELS[operator]:
         return dtype
     if dtype in INTEGERS or dtype == BOOL:
         return INT32 if dtype.itemsize < 4 else INT64
     return dtype
 
 
-class RunningTypes(NamedTuple):
+class LegalTypes(NamedTuple):
     opset: int
     inputs: list[Any]
     outputs: list[DType]
 
 
 @functools.lru_cache(maxsize=4096)
-def running_types(
+def legal_types(
     operator: str,
     inputs: Sequence[DType | None],
     outputs: Sequence[DType],
     attributes: frozenset[str],
     lowest: int,
-) -> RunningTypes | None:
+) -> LegalTypes | None:
     """The dtypes to call an operator with, in the first opset from `lowest` on that allows it."""
     for version in range(lowest, onnx.defs.onnx_opset_version() + 1):
         schema = (
             onnx.defs.get_schema(operator, version) if onnx.defs.has(operator, version) else None
         )
         if schema and attributes <= schema.attributes.keys():
-            taken = _fitted(operator, inputs, schema.inputs)
-            given = _fitted(operator, outputs, schema.outputs)
+            taken = _legalised(operator, inputs, schema.inputs)
+            given = _legalised(operator, outputs, schema.outputs)
             if taken is not None and given is not None:
-                return RunningTypes(version, taken, given)
+                return LegalTypes(version, taken, given)
     return None
 
 
-def _fitted(
+def _legalised(
     operator: str, dtypes: Sequence[DType | None], formals: Sequence[Any]
 ) -> list[Any] | None:
-    fitted = []
+    """The dtype to use for each formal parameter, or None if one has no legal dtype."""
+    legal = []
     for position, dtype in enumerate(dtypes):
         # The last formal parameter may be variadic.
         allowed = formals[min(position, len(formals) - 1)].types
         if dtype is not None:
-            dtype = dtype if len(allowed) == 1 else _running_type(operator, dtype)
+            dtype = dtype if len(allowed) == 1 else _compute_type(operator, dtype)
             if f"tensor({onnx.TensorProto.DataType.Name(code_of(dtype)).lower()})" not in allowed:
                 return None
-        fitted.append(dtype)
-    return fitted
+        legal.append(dtype)
+    return legal

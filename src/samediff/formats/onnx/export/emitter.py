@@ -1,27 +1,29 @@
-"""Writes values into a graph under construction, each by its primitive's rule."""
+"""Writes primitive values as ONNX nodes, applying `rules/` until only operators are left."""
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections import ChainMap
 from collections.abc import Sequence
 from contextlib import nullcontext
 
 from samediff import primitives as p
-from samediff.core.dtypes import INT64
-from samediff.core.errors import CapacityFailure, UnsupportedError
-from samediff.formats.onnx.export import control
-from samediff.formats.onnx.export.builder import Builder, Refusal, Term
-from samediff.formats.onnx.export.calls import FURTHER_RESULT, OPERATOR
-from samediff.formats.onnx.export.expansion import Expansion, through_expansion
-from samediff.formats.onnx.export.rules import lowered
-from samediff.formats.onnx.export.run_time_sizes import RunTimeSizes
+from samediff.core.dtypes import INT64, Array
+from samediff.core.errors import UnsupportedError
+from samediff.formats.export.lowering import Lowering
+from samediff.formats.export.size_arithmetic import SizeArithmetic
+from samediff.formats.onnx.export.builder import Builder, Ref, Refusal
+from samediff.formats.onnx.export.calls import EXTRA_RESULT, OPERATOR
+from samediff.formats.onnx.export.control_flow import branch_dependent_axes, write_control
+from samediff.formats.onnx.export.decomposition import Decomposition, through_decomposition
+from samediff.formats.onnx.export.rules import lower_once
 from samediff.ir.regions import RESULT
-from samediff.ir.value import Label, Value, current_blame, is_tracked, next_serial, toposort
+from samediff.ir.value import Label, Value, current_blame, next_serial
 from samediff.shapes import guards, sizes
-from samediff.shapes.sizes import Shape, Symbol
+from samediff.shapes.sizes import Shape, Size, Symbol
 
-_MARKERS = (p.IDENTITY, p.STOP_GRADIENT, p.CUSTOM_VJP)
-# The operators that broadcast their inputs, or have one and treat each element alike.
+# Elementwise operators, which broadcast their inputs.
 _ELEMENTWISE = {
     *("Add", "Sub", "Mul", "Div", "Mod", "Pow", "Max", "Min", "Neg", "Abs", "Cast", "Where"),
     *("Equal", "Less", "LessOrEqual", "And", "Or", "Xor", "Not"),
@@ -29,166 +31,148 @@ _ELEMENTWISE = {
 }
 
 
-class Emitter:
-    """Fills one graph or sub-graph, and sees what the graphs around it have."""
+class Emitter(Lowering[Ref]):
+    """Fills one graph or sub-graph. A sub-graph can use the tensors of the graphs around it."""
 
-    def __init__(self, expansion: Expansion, outer: Emitter | None = None) -> None:
+    pass_through = (p.IDENTITY, p.STOP_GRADIENT, p.CUSTOM_VJP)
+
+    def __init__(self, decomposition: Decomposition, outer: Emitter | None = None) -> None:
+        super().__init__(ChainMap({}, outer.refs) if outer else {})
         self.builder: Builder = Builder(outer.builder if outer else None)
-        self.sizes = RunTimeSizes(self.builder, self._symbol)
-        self.terms: ChainMap[Value, Term] = outer.terms.new_child() if outer else ChainMap()
-        self._expansion = expansion
-        self._counts: ChainMap[Symbol, Value] = (
-            outer._counts if outer else ChainMap(expansion.counts)
-        ).new_child()
-        self._axes: ChainMap[Symbol, tuple[Value, int]] = (
-            outer._axes if outer else ChainMap(expansion.axes)
-        ).new_child()
-        # A size that was guessed may be needed for the very value that it would be read from.
-        self._sought: set[Symbol] = set()
-        # For a term that only repeats a smaller one: that one, and its shape.
-        self._unstretched: dict[Term, tuple[Term, Shape]] = outer._unstretched if outer else {}
-        # The whole operator that gives the value of an expansion, which a gradient may read.
-        self._whole: dict[Value, Value] = {}
+        self._decomposition, op = decomposition, self.builder.op
+        # A size is an int64 vector of one element.
+        self._sizes = SizeArithmetic(
+            constant=lambda number: self.builder.constant([number]),
+            symbol=functools.cache(self._symbol),
+            binary=lambda kind, a, b: op(kind.capitalize(), a, b),
+            if_equal=lambda a, b, *sides: op("Where", op("Equal", a, b), *sides),
+        )
+        counts = outer._counts if outer else decomposition.symbols.counts
+        axes = outer._axes if outer else decomposition.axes
+        self._counts: ChainMap[Symbol, Value] = ChainMap({}, counts)
+        self._axes: ChainMap[Symbol, tuple[Value, int]] = ChainMap({}, axes)
+        # Symbols being resolved. A guessed size may be needed by the value that it is read from.
+        self._resolving: set[Symbol] = set()
+        # For the result of a broadcast: its input, and that input's shape.
+        self._unbroadcast: dict[Ref, tuple[Ref, Shape]] = outer._unbroadcast if outer else {}
+        # For an op's decomposed result, which gradients may read: the operator that replaces it.
+        self._replaced: dict[Value, Value] = {}
         self._wanted: dict[Value, set[Label]] = {}
-        self._results: dict[Value, dict[Label, Term]] = {}
-        self._further: dict[Term, list[Term]] = outer._further if outer else {}
+        self._all_results: dict[Ref, list[Ref]] = outer._all_results if outer else {}
 
     def inner(self) -> Emitter:
-        return Emitter(self._expansion, self)
+        return Emitter(self._decomposition, self)
 
-    def emit(self, values: Sequence[Value], *, since: int = 0) -> list[Term]:
-        """The terms for values. All before the serial number `since` have been through here."""
-        for value in toposort(values, since=since):
-            self._survey(value)
-        pending = list(reversed(values))
-        while pending:
-            value = pending[-1]
-            needs = self._needs(value)
-            if value in self.terms:
-                pending.pop()
-            elif missing := [x for x in needs if x not in self.terms]:
-                pending += reversed(missing)
-            else:
-                with value.blame.active() if value.blame else nullcontext():
-                    term = self.terms[value] = self._term(value, needs)
-                if value.tensor and term.name is None and term.step:
-                    term.name = value.tensor.name
-        return [self.terms[x] for x in values]
+    def _define_size(self, symbol: Symbol, count: Value) -> None:
+        self._counts[symbol] = p.reshape(count, (1,))
 
-    def _survey(self, value: Value) -> None:
-        """Note what must be known before the value's turn comes."""
-        if value.attributes.get("rule") is through_expansion:
-            self._whole.setdefault(value.inputs[1], value.inputs[0])
-        elif isinstance(failure := value.attributes.get("failure"), CapacityFailure):
-            # ONNX's loops allocate as they go, so a tape is exactly as long as its loop.
-            self._counts[failure.capacity] = p.reshape(value.inputs[0], (1,))
+    def _prepare(self, value: Value) -> None:
+        """Note the results that are used, and the values that sizes can be read from."""
+        if value.attributes.get("rule") is through_decomposition:
+            self._replaced.setdefault(value.inputs[1], value.inputs[0])
         elif value.primitive is RESULT:
             self._wanted.setdefault(value.inputs[0], set()).add(value.attributes["label"])
-            for axis in control.axes_that_vary(value):
+            for axis in branch_dependent_axes(value):
                 symbol = sizes.as_atom(value.shape[axis])
                 assert isinstance(symbol, Symbol)
                 self._axes[symbol] = value, axis
-        elif value.primitive in (OPERATOR, FURTHER_RESULT):
+        elif value.primitive in (OPERATOR, EXTRA_RESULT):
             for axis, size in enumerate(value.shape):
                 if isinstance(atom := sizes.as_atom(size), Symbol):
                     self._axes.setdefault(atom, (value, axis))
 
-    def _needs(self, value: Value) -> Sequence[Value]:
-        if value in self._whole:
-            return [self._whole[value]]
-        if value.primitive is RESULT:
-            return value.inputs[0].inputs
-        return value.inputs[:1] if value.primitive in _MARKERS else value.inputs
+    def _operands(self, value: Value) -> Sequence[Value]:
+        return [self._replaced[value]] if value in self._replaced else super()._operands(value)
 
-    def _term(self, value: Value, needs: Sequence[Value]) -> Term:
-        primitive, inputs = value.primitive, [self.terms[x] for x in needs]
-        if value in self._whole or primitive in _MARKERS:
-            return inputs[0]
-        if value.contents is not None:
-            return self._literal(value)
-        if primitive is OPERATOR:
-            return self._call(value, inputs)
-        if primitive is FURTHER_RESULT:
-            position: int = value.attributes["position"]
-            return self._further[inputs[0]][position]
-        if primitive is RESULT:
-            return self._result(value)
-        if primitive is p.BROADCAST:
-            return self._stretched(*self._compact(value.inputs[0]), value.shape)
-        try:
-            return self._computed(value, inputs)
-        except UnsupportedError as error:
-            return self.builder.refuse(Refusal(error.cause, value.blame), inputs, [value.dtype])[0]
+    def _write(self, value: Value, operands: Sequence[Ref]) -> Ref:
+        with value.blame.active() if value.blame else nullcontext():
+            ref = operands[0] if value in self._replaced else super()._write(value, operands)
+        if value.tensor and ref.name is None and ref.producer:
+            ref.name = value.tensor.name
+        return ref
 
-    def _literal(self, value: Value) -> Term:
-        contents, builder = value.attributes["contents"], self.builder
+    def _write_literal(self, value: Value, contents: Array) -> Ref:
+        builder = self.builder
         if contents.dtype != object:
             return builder.constant(contents, value.dtype)
-        term = self.sizes.vector(contents.ravel().tolist())
+        ref = self._size_vector(contents.ravel().tolist())
         if value.ndim != 1:
-            term = builder.op("Reshape", term, builder.constant(value.shape))
-        return builder.cast(term, value.dtype)
+            ref = builder.op("Reshape", ref, builder.constant(value.shape))
+        return builder.cast(ref, value.dtype)
 
-    def _computed(self, value: Value, inputs: Sequence[Term]) -> Term:
-        arrays = [x.array for x in inputs if x.array is not None and x.name is None]
-        start, better = next_serial(), value
-        if inputs and len(arrays) == len(inputs) and is_tracked(value.shape):
-            better = value.with_inputs(list(map(p.constant, arrays))).folded()
-        if better.contents is None:
-            better = lowered(value)
-        (term,) = self.emit([better], since=start)
-        if _only_adds_leading_ones(value) and term.step:
-            self._unstretched[term] = self._compact(value.inputs[0])
-        return term
+    def _write_primitive(self, value: Value, operands: Sequence[Ref]) -> Ref:
+        if value.primitive is OPERATOR:
+            return self._call(value, operands)
+        if value.primitive is EXTRA_RESULT:
+            position: int = value.attributes["position"]
+            return self._all_results[operands[0]][position]
+        if value.primitive is p.BROADCAST:
+            return self._broadcast(*self._before_broadcast(value.inputs[0]), value.shape)
+        try:
+            start = next_serial()
+            (ref,) = self.emit([lower_once(value)], since=start)
+        except UnsupportedError as error:
+            refusal = Refusal(error.cause, value.blame)
+            return self.builder.refuse(refusal, operands, [value.dtype])[0]
+        if _only_adds_leading_ones(value) and ref.producer:
+            self._unbroadcast[ref] = self._before_broadcast(value.inputs[0])
+        return ref
 
-    def _call(self, value: Value, inputs: Sequence[Term]) -> Term:
+    def _write_control(self, control: Value, label: Label) -> dict[Label, Ref]:
+        return write_control(self, control, self._wanted.get(control, set()) | {label})
+
+    def _call(self, value: Value, inputs: Sequence[Ref]) -> Ref:
+        """Writes an operator. An elementwise one reads its inputs from before their broadcast."""
         call, shape = value.attributes, value.shape
         if call["name"] in _ELEMENTWISE:
-            inputs, shapes = zip(*map(self._compact, value.inputs), strict=True)
+            inputs, shapes = zip(*map(self._before_broadcast, value.inputs), strict=True)
             shape = guards.broadcast_shapes(*shapes)
         remaining = iter(inputs)
         operands = [next(remaining) if is_given else None for is_given in call["given"]]
         results = self.builder.call(call["name"], operands, call["dtypes"], **call["settings"])
-        self._further[results[0]] = results
-        return self._stretched(results[0], shape, value.shape)
+        self._all_results[results[0]] = results
+        return self._broadcast(results[0], shape, value.shape)
 
-    def _compact(self, value: Value) -> tuple[Term, Shape]:
-        term = self.terms[value]
-        return self._unstretched.get(term, (term, value.shape))
+    def _before_broadcast(self, value: Value) -> tuple[Ref, Shape]:
+        """The smaller tensor that a value is a broadcast of, or else the value's own."""
+        ref = self.refs[value]
+        return self._unbroadcast.get(ref, (ref, value.shape))
 
-    def _stretched(self, term: Term, shape: Shape, wanted: Shape) -> Term:
+    def _broadcast(self, ref: Ref, shape: Shape, wanted: Shape) -> Ref:
         if shape == wanted:
-            return term
+            return ref
         if 0 in wanted:
             # onnxruntime drops an Expand from 1 to a fixed 0, as if it did nothing.
-            nothing = self.builder.constant([], term.dtype)
-            return self.builder.op("Reshape", nothing, self.sizes.vector(wanted), allowzero=1)
-        target = [
-            1 if a == b else b
-            for a, b in zip((1,) * (len(wanted) - len(shape)) + shape, wanted, strict=True)
-        ]
-        result = self.builder.op("Expand", term, self.sizes.vector(target))
-        self._unstretched[result] = term, shape
+            nothing = self.builder.constant([], ref.dtype)
+            return self.builder.op("Reshape", nothing, self._size_vector(wanted), allowzero=1)
+        aligned = (1,) * (len(wanted) - len(shape)) + shape
+        target = [1 if a == b else b for a, b in zip(aligned, wanted, strict=True)]
+        result = self.builder.op("Expand", ref, self._size_vector(target))
+        self._unbroadcast[result] = ref, shape
         return result
 
-    def _result(self, value: Value) -> Term:
-        made, label = value.inputs[0], value.attributes["label"]
-        if label not in self._results.get(made, ()):
-            wanted = self._wanted.get(made, set()) | {label}
-            self._results[made] = control.write(self, made, wanted)
-        return self._results[made][label]
+    def _size_vector(self, items: Sequence[Size]) -> Ref:
+        """An int64 vector of these sizes."""
+        parts: list[Ref] = []
+        for is_fixed, group in itertools.groupby(items, lambda size: isinstance(size, int)):
+            run = list(group)
+            parts += [self.builder.constant(run)] if is_fixed else map(self._sizes.size, run)
+        if len(parts) > 1:
+            return self.builder.op("Concat", *parts, axis=0)
+        return parts[0] if parts else self.builder.constant([])
 
-    def _symbol(self, symbol: Symbol) -> Term:
-        if symbol in self._expansion.joined:
-            return self.sizes.broadcast(self._expansion.joined[symbol])
+    def _symbol(self, symbol: Symbol) -> Ref:
+        if members := self._decomposition.symbols.broadcasts.get(symbol):
+            return self._sizes.broadcast(members)
         if symbol in self._counts:
             return self.emit([self._counts[symbol]])[0]
-        if symbol in self._axes and symbol not in self._sought:
+        if symbol in self._axes and symbol not in self._resolving:
             value, axis = self._axes[symbol]
-            self._sought.add(symbol)
-            (term,) = self.emit([value])
-            self._sought.remove(symbol)
-            return self.sizes.of_axis(term, axis)
+            self._resolving.add(symbol)
+            (ref,) = self.emit([value])
+            self._resolving.remove(symbol)
+            (shape,) = self.builder.call("Shape", [ref], [INT64])
+            return self.builder.op("Gather", shape, self.builder.constant([axis]))
         refusal = Refusal("one of its sizes cannot be computed", current_blame())
         return self.builder.refuse(refusal, [], [INT64])[0]
 

@@ -1,4 +1,4 @@
-"""A user's graph as an ONNX model, or one error that lists all that stands in the way."""
+"""Converts a graph to an ONNX model, or raises one error that lists every obstacle."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ import onnx
 from onnx import helper
 
 from samediff.core.errors import ArgumentError, GraphError, SameDiffError, UnsupportedError
-from samediff.formats.onnx.export.builder import Builder, Refusal, Term
+from samediff.formats.onnx.export.builder import Builder, Ref, Refusal
 from samediff.formats.onnx.export.calls import writing_opset
+from samediff.formats.onnx.export.decomposition import Decomposition
 from samediff.formats.onnx.export.emitter import Emitter
-from samediff.formats.onnx.export.expansion import Expansion
 from samediff.formats.onnx.export.protos import GraphWriter
 from samediff.formats.onnx.export.training import TrainingBehaviour
 from samediff.formats.onnx.metadata import write_metadata
@@ -28,8 +28,8 @@ DEFAULT_OPSET = 21
 
 def to_model(
     graph: Graph, opset: int | None, for_inference: bool
-) -> tuple[onnx.ModelProto, dict[str, Term]]:
-    """The model without its initializers, and those."""
+) -> tuple[onnx.ModelProto, dict[str, Ref]]:
+    """The model without its initializers, and the initializers by name."""
     newest = onnx.defs.onnx_opset_version()
     if opset is not None and not (isinstance(opset, Integral) and OLDEST_OPSET <= opset <= newest):
         raise ArgumentError(f"opset must be from {OLDEST_OPSET} to {newest}, got {opset!r}")
@@ -39,7 +39,7 @@ def to_model(
         chosen = max(needed)
         main, refusals = _build(graph, chosen, for_inference)
     if refusals:
-        raise UnsupportedError(_listing(refusals))
+        raise UnsupportedError(_refusal_message(refusals))
 
     writer = GraphWriter(main)
     imports = [helper.make_opsetid("", chosen)]
@@ -58,37 +58,37 @@ def _build(graph: Graph, opset: int, for_inference: bool) -> tuple[Builder, list
     outputs = list(dict.fromkeys(graph.outputs()))
     if not outputs:
         raise GraphError("the graph computes nothing, and an ONNX model needs an output")
-    expansion = Expansion(None if for_inference else TrainingBehaviour(graph))
-    emitter, inputs = Emitter(expansion), _inputs(graph, outputs)
+    decomposition = Decomposition(None if for_inference else TrainingBehaviour(graph))
+    emitter, inputs = Emitter(decomposition), _inputs(graph, outputs)
     main = emitter.builder
     unranked = [x for x in inputs if x.type.shape is None]
     if unranked:
         reason = "an input of an ONNX model needs a rank"
         return main, [Refusal(reason, Blame(f"placeholder {x.name!r}", x.origin)) for x in unranked]
 
-    with writing_opset(opset), expansion.env.active():
+    with writing_opset(opset), decomposition.env.active():
         for tensor in inputs:
-            term = main.add_input(tensor.type.dtype, tensor.type.declared_shape or (), tensor.name)
-            emitter.terms[expansion.leaf(tensor)] = term
+            ref = main.add_input(tensor.type.dtype, tensor.type.declared_shape or (), tensor.name)
+            emitter.refs[decomposition.leaf(tensor)] = ref
         try:
-            values = expansion.expand(outputs)
+            values = decomposition.decompose_outputs(outputs)
         except SameDiffError:
-            # What follows a guess may not fit it.
-            if not expansion.refusals:
+            # After a wrong guess at a rank or an axis, later ops may fail. Report the guess.
+            if not decomposition.refusals:
                 raise
-            return main, expansion.refusals
-        for tensor, value in expansion.leaves.items():
+            return main, decomposition.refusals
+        for tensor, value in decomposition.leaves.items():
             if tensor.array is not None:
                 is_trained = tensor.kind == "variable" and tensor not in graph.step_updates
-                emitter.terms[value] = Term(
+                emitter.refs[value] = Ref(
                     value.dtype, None, tensor.array, tensor.name, is_trained or tensor.is_parameter
                 )
-        # First, so that every sub-graph sees the same one. It is dropped if nothing draws.
-        emitter.emit([expansion.key])
-        for tensor, value, term in zip(outputs, values, emitter.emit(values), strict=True):
-            main.add_output(term, _output_shape(tensor, value, inputs), tensor.name)
-    main.drop_unused(set())
-    return main, expansion.refusals + [x.refusal for x in main.all_steps() if x.refusal]
+        # The random key comes first, so that all sub-graphs share it. If unused, it is dropped.
+        emitter.emit([decomposition.key])
+        for tensor, value, ref in zip(outputs, values, emitter.emit(values), strict=True):
+            main.add_output(ref, _output_shape(tensor, value, inputs), tensor.name)
+    main.eliminate_dead_code(set())
+    return main, decomposition.refusals + [x.refusal for x in main.all_operations() if x.refusal]
 
 
 def _inputs(graph: Graph, outputs: Sequence[Tensor]) -> list[Tensor]:
@@ -98,7 +98,7 @@ def _inputs(graph: Graph, outputs: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _output_shape(tensor: Tensor, value: Value, inputs: Sequence[Tensor]) -> DeclaredShape:
-    """A size has a name only if it is that of an input."""
+    """An output's declared shape. A dynamic size is named only if an input has it too."""
     known = {size for x in inputs for size in x.type.shape or ()}
     shape = [
         next((n for n in both if isinstance(n, int) or n in known), sizes.unknown())
@@ -107,15 +107,11 @@ def _output_shape(tensor: Tensor, value: Value, inputs: Sequence[Tensor]) -> Dec
     return StaticType(value.dtype, tuple(shape)).declared_shape or ()
 
 
-def _listing(refusals: Sequence[Refusal]) -> str:
+def _refusal_message(refusals: Sequence[Refusal]) -> str:
     groups: dict[tuple[str, str], dict[object, Blame | None]] = {}
     for refusal in refusals:
         blame = refusal.blame
-        op = (
-            "the graph"
-            if blame is None
-            else f"{'the gradient of ' * bool(blame.forward)}{blame.op}"
-        )
+        op = f"{'the gradient of ' * bool(blame.forward)}{blame.op}" if blame else "the graph"
         groups.setdefault((op, refusal.reason), {})[blame and blame.node] = blame
     lines = ["ONNX cannot express all of this graph:"]
     for (op, reason), nodes in groups.items():

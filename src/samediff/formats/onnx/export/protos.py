@@ -1,4 +1,4 @@
-"""A finished graph as protobuf messages, with a name of its own for each tensor and node."""
+"""Converts a finished graph to protobuf messages, giving each tensor and node a unique name."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from samediff.formats.onnx.export.builder import Builder, Step, Term
+from samediff.formats.onnx.export.builder import Builder, Operation, Ref
 from samediff.formats.onnx.tensors import code_of
 from samediff.graph.graph import DeclaredShape
 
@@ -30,46 +30,46 @@ class _Names:
 
 
 class GraphWriter:
-    """`stored` lists the initializers that it met. Their data is left to the caller."""
+    """Collects the graph's initializers in `stored`, for the caller to write."""
 
     def __init__(self, main: Builder) -> None:
-        self.stored: dict[str, Term] = {}
+        self.stored: dict[str, Ref] = {}
         self._tensor_names, self._node_names = _Names(), _Names()
-        self._names: dict[Term, str] = {}
-        # The user's names are claimed first, and those of the model's own interface before all.
-        steps = list(main.all_steps())
-        read = (x for step in steps for x in step.inputs if x and x.array is not None)
-        made = (x for step in (*main.steps, *steps) for x in step.outputs)
-        for term in (*main.inputs, *main.outputs, *read, *made):
-            if term.name:
-                self._name(term, "")
+        self._names: dict[Ref, str] = {}
+        # The user's names are claimed first, starting with the model's inputs and outputs.
+        operations = list(main.all_operations())
+        read = (x for op in operations for x in op.inputs if x and x.array is not None)
+        produced = (x for op in (*main.operations, *operations) for x in op.outputs)
+        for ref in (*main.inputs, *main.outputs, *read, *produced):
+            if ref.name:
+                self._name(ref, "")
 
     def graph(self, builder: Builder, name: str) -> onnx.GraphProto:
-        inputs = [self._info(term, shape) for term, shape in builder.inputs.items()]
-        nodes = list(map(self._node, builder.steps))
-        outputs = [self._info(term, shape) for term, shape in builder.outputs.items()]
+        inputs = [self._info(ref, shape) for ref, shape in builder.inputs.items()]
+        nodes = list(map(self._node, builder.operations))
+        outputs = [self._info(ref, shape) for ref, shape in builder.outputs.items()]
         return helper.make_graph(nodes, name, inputs, outputs)
 
-    def _name(self, term: Term | None, stem: str) -> str:
-        if term is None:
+    def _name(self, ref: Ref | None, stem: str) -> str:
+        if ref is None:
             return ""
-        if term not in self._names:
-            self._names[term] = self._tensor_names.fresh(term.name or stem)
-            if term.array is not None:
-                self.stored[self._names[term]] = term
-        return self._names[term]
+        if ref not in self._names:
+            self._names[ref] = self._tensor_names.fresh(ref.name or stem)
+            if ref.array is not None:
+                self.stored[self._names[ref]] = ref
+        return self._names[ref]
 
-    def _info(self, term: Term, shape: DeclaredShape) -> onnx.ValueInfoProto:
-        code = code_of(term.dtype)
-        return helper.make_tensor_value_info(self._name(term, "carried"), code, shape)
+    def _info(self, ref: Ref, shape: DeclaredShape) -> onnx.ValueInfoProto:
+        code = code_of(ref.dtype)
+        return helper.make_tensor_value_info(self._name(ref, "carried"), code, shape)
 
-    def _node(self, step: Step) -> onnx.NodeProto:
-        stem = f"{step.blame.name}/{step.operator}" if step.blame else step.operator
+    def _node(self, op: Operation) -> onnx.NodeProto:
+        stem = f"{op.blame.name}/{op.operator}" if op.blame else op.operator
         name = self._node_names.fresh(stem)
-        inputs = [self._name(x, "constant") for x in step.inputs]
-        outputs = [self._name(x, name) for x in step.outputs]
-        attributes = {key: self._attribute(key, item) for key, item in step.attributes.items()}
-        return helper.make_node(step.operator, inputs, outputs, name, **attributes)
+        inputs = [self._name(x, "constant") for x in op.inputs]
+        outputs = [self._name(x, name) for x in op.outputs]
+        attributes = {key: self._attribute(key, item) for key, item in op.attributes.items()}
+        return helper.make_node(op.operator, inputs, outputs, name, **attributes)
 
     def _attribute(self, name: str, item: Any) -> Any:
         if isinstance(item, Builder):

@@ -1,4 +1,4 @@
-"""Keeps what ops do in training as annotated operators, and refuses what cannot be kept."""
+"""Exports training behaviour as annotated operators, and refuses what cannot be kept."""
 
 from __future__ import annotations
 
@@ -9,57 +9,59 @@ from samediff import primitives as p
 from samediff.core.dtypes import BFLOAT16, FLOAT64, FLOATS
 from samediff.core.errors import UnsupportedError
 from samediff.editing.uses import operand
-from samediff.formats.native.user_ops import is_users
+from samediff.formats.native.user_ops import is_user_op
 from samediff.formats.onnx.annotations import FOLLOWS_MODE, STOP_GRADIENT
 from samediff.formats.onnx.export.calls import like
 from samediff.formats.onnx.export.operators import WRITERS
-from samediff.formats.onnx.export.operators.operands import are_numbers, typed
+from samediff.formats.onnx.export.operators.operands import are_numbers, cast_like
 from samediff.graph.graph import Graph, Node, toposort_nodes
+from samediff.graph_api.derivatives import targets_and_sources
 from samediff.graph_api.registry import list_ops
+from samediff.graph_api.settings import read_axes
 from samediff.ir.value import Value, toposort
-from samediff.ops.derivatives import stop_gradient, targets_and_sources
+from samediff.ops.derivatives import stop_gradient
 from samediff.ops.dropout import dropout
 from samediff.ops.layers import fused_batch_norm
 from samediff.ops.quantization import fake_quant_with_min_max_vars_per_channel
-from samediff.ops.settings import read_axes
 from samediff.tracing.decompose import Results, as_tuple
 
-WAY_FORWARD = "pass outputs= to save for inference only, or save as .samediff"
+_ADVICE = "pass outputs= to save for inference only, or save as .samediff"
 
 
-def _lost(what: str) -> UnsupportedError:
-    return UnsupportedError(f"{what}; {WAY_FORWARD}")
+def _refusal(what: str) -> UnsupportedError:
+    return UnsupportedError(f"{what}; {_ADVICE}")
 
 
 class TrainingBehaviour:
-    """Sees each node of one export, those in bodies and in users' ops included."""
+    """Checks each node of one export, including those in loop bodies and users' ops."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         outputs = graph.outputs()
         self._read = {*outputs, *(x for node in toposort_nodes(outputs) for x in node.inputs)}
-        # The catalogue's own gradient rules are the derivatives of what is written, but for one.
-        self._catalogue = {x.definition for x in list_ops() if not is_users(x.definition)}
+        # A catalogue op's gradient rule is the derivative of what is written, so nothing is lost.
+        # Fake quantisation, with its straight-through gradient, is the exception.
+        self._catalogue = {x.definition for x in list_ops() if not is_user_op(x.definition)}
         self._catalogue.update(WRITERS)
         self._catalogue.remove(fake_quant_with_min_max_vars_per_channel.definition)
         self._harmless_markers: set[Value] = set()
-        self._follows_mode = False
+        self._depends_on_mode = False
 
     def writer(self, node: Node) -> Callable[..., Value | None] | None:
-        """The writer of an op that differs in training, which gives its first result, annotated."""
+        """The writer of an op that differs in training. It annotates the op's first result."""
         if node.definition is stop_gradient.definition:
             return _stop_gradient
         if node.definition is dropout.definition and node.arguments.get("training") is None:
-            self._follows_mode = True
+            self._depends_on_mode = True
             return _dropout
         is_batch_norm = node.definition is fused_batch_norm.definition
         if is_batch_norm and node.arguments.get("training", True) is None:
-            self._follows_mode = True
+            self._depends_on_mode = True
             return _batch_norm
         return None
 
     def check(self, node: Node, results: Results, since: int) -> None:
-        """Raises if the values that a node became, from serial number `since`, lose anything."""
+        """Raises if the node's values, from serial number `since` on, lose training behaviour."""
         is_derivative = bool(targets_and_sources(node)[0])
         markers = {
             x
@@ -68,37 +70,39 @@ class TrainingBehaviour:
         } - self._harmless_markers
         self._harmless_markers |= markers
         if markers and not is_derivative and node.definition not in self._catalogue:
-            raise _lost("its custom gradient would be lost")
-        if is_derivative and self._follows_mode:
-            raise _lost("it would not follow dropout or batch normalisation into training mode")
+            raise _refusal("its custom gradient would be lost")
+        if is_derivative and self._depends_on_mode:
+            raise _refusal("it would not follow dropout or batch normalisation into training mode")
         updates, is_layer = self._graph.step_updates, self.writer(node) is _batch_norm
         statistics = [operand(node, name) for name in ("mean", "variance")]
         if is_layer and not (
             [x and updates.get(x) for x in statistics] == list(node.outputs[1:])
             and self._read.isdisjoint(node.outputs[1:])
         ):
-            raise _lost("its training mode can be kept only for a layer made by sd.batch_norm")
+            raise _refusal("its training mode can be kept only for a layer made by sd.batch_norm")
 
 
 def _stop_gradient(result: Value, x: Value) -> Value | None:
     if result.dtype not in FLOATS:
         return None
-    return like(result, "Identity", *typed(result, x), doc_string=STOP_GRADIENT)
+    return like(result, "Identity", *cast_like(result, x), doc_string=STOP_GRADIENT)
 
 
 def _dropout(
     result: Value, x: Value, rate: float | Value, training: None, seed: Value | None
 ) -> Value:
     ratio = p.cast(rate, FLOAT64) if isinstance(rate, Value) else p.constant(rate, FLOAT64)
-    known = rate.contents if isinstance(rate, Value) else rate
+    known = rate.known_value if isinstance(rate, Value) else rate
     if ratio.ndim or known == 1:
-        raise _lost("ONNX's Dropout takes one rate, below 1")
+        raise _refusal("ONNX's Dropout takes one rate, below 1")
     number = None
     if seed is not None:
-        if seed.contents is None or seed.ndim or not -(2**63) <= seed.contents.item() < 2**63:
-            raise _lost("ONNX's Dropout takes a fixed seed of 63 bits")
-        number = int(seed.contents.item())
-    return like(result, "Dropout", *typed(result, x), ratio, seed=number, doc_string=FOLLOWS_MODE)
+        if seed.known_value is None or seed.ndim or not -(2**63) <= seed.known_value.item() < 2**63:
+            raise _refusal("ONNX's Dropout takes a fixed seed of 63 bits")
+        number = int(seed.known_value.item())
+    return like(
+        result, "Dropout", *cast_like(result, x), ratio, seed=number, doc_string=FOLLOWS_MODE
+    )
 
 
 def _batch_norm(
@@ -115,13 +119,15 @@ def _batch_norm(
 ) -> Value:
     result, channels = results[0], read_axes(axis, x.ndim)
     if x.ndim < 2 or len(channels) != 1 or not are_numbers(momentum, epsilon):
-        raise _lost("ONNX's BatchNormalization takes a batch, one channel axis and fixed settings")
+        raise _refusal(
+            "ONNX's BatchNormalization takes a batch, one channel axis and fixed settings"
+        )
     # A Cast would hide the initializers that hold the statistics from the importer.
     if result.dtype == BFLOAT16 or {mean.dtype, variance.dtype} != {result.dtype}:
-        raise _lost("its running statistics cannot be kept in these dtypes")
+        raise _refusal("its running statistics cannot be kept in these dtypes")
     order = [each for each in range(x.ndim) if each not in channels]
     order.insert(1, channels[0])
-    x, scale, offset = typed(result, p.transpose(x, order), scale, offset)
+    x, scale, offset = cast_like(result, p.transpose(x, order), scale, offset)
     settings = {"epsilon": float(epsilon), "momentum": 1.0 - momentum, "doc_string": FOLLOWS_MODE}
     normalized = like(x, "BatchNormalization", x, scale, offset, mean, variance, **settings)
     return p.transpose(normalized, [order.index(each) for each in range(x.ndim)])

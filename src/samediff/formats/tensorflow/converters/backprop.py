@@ -8,28 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from samediff.formats.operands import in_dtype
-from samediff.formats.tensorflow.converters.operands import channel_axis, elements, length_of, steps
+from samediff.formats.operands import in_dtype, iota
+from samediff.formats.tensorflow.converters.operands import channel_axis, elements, length_of
 from samediff.formats.tensorflow.converters.resizing import resize
 from samediff.formats.tensorflow.converters.slicing import strided_slice
 from samediff.formats.tensorflow.converters.table import converts
 from samediff.formats.tensorflow.converters.windows import convolve, pool
-from samediff.formats.tensorflow.node import TensorFlowNode
+from samediff.formats.tensorflow.node import Converted, TensorFlowNode
+from samediff.graph_api import derivatives
 from samediff.graph_api.variable import Variable
-from samediff.ops import (
-    activations,
-    creation,
-    derivatives,
-    layers,
-    logic,
-    ordering,
-    shapes,
-)
+from samediff.ops import activations, creation, layers, logic, ordering, shapes
 from samediff.ops.activations import SELU_ALPHA, SELU_SCALE
 from samediff.ops.einsum import einsum
 
-# The slope of each function, from its result.
-_SLOPES: dict[str, Callable[[Any], Any]] = {
+# The derivative of each function, in terms of its result.
+_DERIVATIVES: dict[str, Callable[[Any], Any]] = {
     "InvGrad": lambda y: -(y * y),
     "ReciprocalGrad": lambda y: -(y * y),
     "RsqrtGrad": lambda y: -0.5 * y * y * y,
@@ -48,7 +41,7 @@ _ACTIVATION_GRADIENTS: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
-def _pulled_back(forward: Callable[..., Variable], grad: Variable, *at: Variable) -> Any:
+def _vjp(forward: Callable[..., Variable], grad: Variable, *at: Variable) -> Any:
     """The gradients of sum(grad * forward(*at))."""
     sources = [shapes.identity(x) for x in at]
     return derivatives.add_derivative(
@@ -61,37 +54,37 @@ def _pulled_back(forward: Callable[..., Variable], grad: Variable, *at: Variable
     )
 
 
-def _transposed(forward: Callable[..., Variable], grad: Variable, shape: Any) -> Any:
+def _linear_transpose(forward: Callable[..., Variable], grad: Variable, shape: Any) -> Any:
     """The transpose of a linear function whose input has this shape, applied to `grad`."""
     zeros = creation.fill.add_to(grad.tensor.graph, shape, np.zeros((), grad.dtype))
-    return _pulled_back(forward, grad, zeros)
+    return _vjp(forward, grad, zeros)
 
 
-@converts(*_SLOPES)
-def _by_slope(node: TensorFlowNode) -> Any:
-    return node.input(1) * _SLOPES[node.op_type](node.input(0))
+@converts(*_DERIVATIVES)
+def _elementwise_gradient(node: TensorFlowNode) -> Converted:
+    return node.input(1) * _DERIVATIVES[node.op_type](node.input(0))
 
 
 @converts(*_ACTIVATION_GRADIENTS)
-def _of_activation(node: TensorFlowNode) -> Any:
+def _of_activation(node: TensorFlowNode) -> Converted:
     return _ACTIVATION_GRADIENTS[node.op_type](node.input(0), node.input(1))
 
 
 @converts("LeakyReluGrad")
-def _of_leaky_relu(node: TensorFlowNode) -> Any:
+def _of_leaky_relu(node: TensorFlowNode) -> Variable:
     return node.input(0) * activations.leaky_relu_derivative(node.input(1), node.take("alpha", 0.2))
 
 
 @converts("BiasAddGrad")
-def _of_bias(node: TensorFlowNode) -> Any:
+def _of_bias(node: TensorFlowNode) -> Variable:
     grad, axis = node.input(0), channel_axis(node)
     channels_last = einsum("bc...->...bc", grad) if axis == 1 else grad
     return channels_last.reshape(-1, length_of(grad, axis)).sum(0)
 
 
 @converts("BroadcastGradientArgs")
-def _stretched_axes(node: TensorFlowNode) -> Any:
-    """For each shape, the axes along which broadcasting may have stretched it."""
+def _broadcast_axes(node: TensorFlowNode) -> Converted:
+    """For each shape, the axes along which it may have been broadcast."""
     first, second, dtype = node.input(0), node.input(1), node.input(0).dtype
     ones = creation.ones_like(shapes.broadcast_dynamic_shape(first, second))
     padded = [shapes.broadcast_dynamic_shape(shape, ones) for shape in (first, second)]
@@ -100,53 +93,55 @@ def _stretched_axes(node: TensorFlowNode) -> Any:
 
 
 @converts("ConcatOffset")
-def _concat_offsets(node: TensorFlowNode) -> Any:
+def _concat_offsets(node: TensorFlowNode) -> Converted:
     node.ignore("shape_type")
     table = shapes.stack(node.inputs[1:])
     rank = length_of(table, 1)
     starts = table.cumsum(0, exclusive=True, dtype=table.dtype)
-    offsets = logic.where(steps(node, rank) == node.input(0) % rank, starts, 0)
+    offsets = logic.where(iota(node, rank) == node.input(0) % rank, starts, 0)
     return shapes.unstack(offsets, 0, len(node.inputs) - 1)
 
 
 @converts("StridedSliceGrad")
-def _of_slice(node: TensorFlowNode) -> Any:
-    return _transposed(functools.partial(strided_slice, node), node.input(4), node.input(0))
+def _of_slice(node: TensorFlowNode) -> Converted:
+    return _linear_transpose(functools.partial(strided_slice, node), node.input(4), node.input(0))
 
 
 @converts("DepthwiseConv2dNativeBackpropInput")
-def _of_depthwise_input(node: TensorFlowNode) -> Any:
-    return _transposed(lambda x: convolve(node, x, node.input(1)), node.input(2), node.input(0))
+def _of_depthwise_input(node: TensorFlowNode) -> Converted:
+    return _linear_transpose(
+        lambda x: convolve(node, x, node.input(1)), node.input(2), node.input(0)
+    )
 
 
 @converts("Conv2DBackpropFilter", "Conv3DBackpropFilterV2", "DepthwiseConv2dNativeBackpropFilter")
-def _of_filter(node: TensorFlowNode) -> Any:
+def _of_filter(node: TensorFlowNode) -> Converted:
     forward = functools.partial(convolve, node, node.input(0))
-    return _transposed(forward, node.input(2), node.input(1))
+    return _linear_transpose(forward, node.input(2), node.input(1))
 
 
 @converts("AvgPoolGrad", "AvgPool3DGrad")
-def _of_average_pool(node: TensorFlowNode) -> Any:
-    return _transposed(functools.partial(pool, node), node.input(1), node.input(0))
+def _of_average_pool(node: TensorFlowNode) -> Converted:
+    return _linear_transpose(functools.partial(pool, node), node.input(1), node.input(0))
 
 
 @converts("MaxPoolGrad", "MaxPoolGradV2", "MaxPool3DGrad")
-def _of_max_pool(node: TensorFlowNode) -> Any:
-    return _pulled_back(functools.partial(pool, node), node.input(2), node.input(0))
+def _of_max_pool(node: TensorFlowNode) -> Converted:
+    return _vjp(functools.partial(pool, node), node.input(2), node.input(0))
 
 
 @converts("ResizeBilinearGrad", "ResizeBicubicGrad", "ResizeNearestNeighborGrad")
-def _of_resize(node: TensorFlowNode) -> Any:
+def _of_resize(node: TensorFlowNode) -> Converted:
     grad, original = node.input(0), node.input(1)
     forward = functools.partial(resize, node, size=[length_of(grad, 1), length_of(grad, 2)])
     if "Nearest" not in node.op_type:
-        return _pulled_back(forward, grad, original)
+        return _vjp(forward, grad, original)
     shape = [length_of(grad, 0), *elements(original, 2), length_of(grad, 3)]
-    return _transposed(forward, grad, shape)
+    return _linear_transpose(forward, grad, shape)
 
 
 @converts("FusedBatchNormGrad", "FusedBatchNormGradV2", "FusedBatchNormGradV3")
-def _of_batch_norm(node: TensorFlowNode) -> Any:
+def _of_batch_norm(node: TensorFlowNode) -> Converted:
     node.ignore("U")
     grad, x, scale, mean, variance = map(node.input, range(5))
     options = {"axis": channel_axis(node), "epsilon": node.take("epsilon", 1e-4)}
@@ -156,4 +151,4 @@ def _of_batch_norm(node: TensorFlowNode) -> Any:
         return layers.fused_batch_norm(*inputs, *running, training=not running, **options)[0]
 
     unused = np.zeros(0, scale.dtype)
-    return *_pulled_back(forward, grad, x, scale, creation.zeros_like(scale)), unused, unused
+    return *_vjp(forward, grad, x, scale, creation.zeros_like(scale)), unused, unused

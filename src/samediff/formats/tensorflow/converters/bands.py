@@ -8,7 +8,7 @@ import numpy as np
 
 from samediff.core import limits
 from samediff.core.errors import FormatError
-from samediff.formats.operands import choice
+from samediff.formats.operands import choice, iota
 from samediff.formats.tensorflow.converters.operands import (
     Extent,
     elements,
@@ -16,14 +16,11 @@ from samediff.formats.tensorflow.converters.operands import (
     larger,
     length_of,
     smaller,
-    steps,
 )
 from samediff.formats.tensorflow.converters.table import converts, converts_directly
-from samediff.formats.tensorflow.node import TensorFlowNode
+from samediff.formats.tensorflow.node import Converted, TensorFlowNode
 from samediff.graph_api.variable import Variable
-from samediff.ops import (
-    logic,
-)
+from samediff.ops import logic
 
 converts_directly("Diag DiagPart MatrixBandPart MatrixSetDiag")
 
@@ -54,17 +51,17 @@ class _Band:
         if self._is_single:
             return 0
         length = smaller(rows + smaller(number, 0), columns - larger(number, 0))
-        spare = self._longest(rows, columns) - length
-        above, below = (spare * int(side == "RIGHT") for side in self._align)
+        slack = self._longest(rows, columns) - length
+        above, below = (slack * int(side == "RIGHT") for side in self._align)
         return logic.where(number > 0, above, below)
 
     def packed(self, x: Variable, padding: Any) -> Any:
         rows, columns = length_of(x, -2), length_of(x, -1)
         number = self.high
         if not self._is_single:
-            limits.tally().add_bytes(8 * (self.high - self.low))
+            limits.current_usage().add_bytes(8 * (self.high - self.low))
             number = self._node.constant(np.arange(self.high, self.low - 1, -1)[:, None])
-        along = steps(self._node, self._longest(rows, columns))
+        along = iota(self._node, self._longest(rows, columns))
         along = along - self._offset(number, rows, columns)
         row, column = along - smaller(number, 0), along + larger(number, 0)
         if self._is_single:
@@ -72,8 +69,8 @@ class _Band:
         inside = (along >= 0) & (row < rows) & (column < columns)
         return logic.where(inside, x[..., row * inside, column * inside], padding)
 
-    def unpacked(self, band: Variable, rows: Extent, columns: Extent, outside: Any) -> Any:
-        row, column = steps(self._node, rows)[:, None], steps(self._node, columns)
+    def unpacked(self, band: Variable, rows: Extent, columns: Extent, outside: Any) -> Variable:
+        row, column = iota(self._node, rows)[:, None], iota(self._node, columns)
         number = column - row
         inside = (number >= self.low) & (number <= self.high)
         along = (smaller(row, column) + self._offset(number, rows, columns)) * inside
@@ -82,18 +79,18 @@ class _Band:
 
 
 @converts("MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3")
-def _diagonals_of(node: TensorFlowNode) -> Any:
+def _diagonals_of(node: TensorFlowNode) -> Converted:
     return _Band(node, 1).packed(node.input(0), node.input(-1))
 
 
 @converts("MatrixSetDiagV2", "MatrixSetDiagV3")
-def _set_diagonals(node: TensorFlowNode) -> Any:
+def _set_diagonals(node: TensorFlowNode) -> Variable:
     x = node.input(0)
     return _Band(node, 2).unpacked(node.input(1), length_of(x, -2), length_of(x, -1), x)
 
 
 @converts("MatrixDiag", "MatrixDiagV2", "MatrixDiagV3")
-def _from_diagonals(node: TensorFlowNode) -> Any:
+def _from_diagonals(node: TensorFlowNode) -> Variable:
     x, band = node.input(0), _Band(node, 1)
     length = length_of(x, -1)
     if node.op_type == "MatrixDiag":

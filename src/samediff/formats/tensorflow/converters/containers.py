@@ -13,6 +13,7 @@ from samediff.core.errors import UnsupportedError
 from samediff.formats.dataflow import Opaque, TensorList
 from samediff.formats.tensorflow.converters.table import converts
 from samediff.formats.tensorflow.node import TensorFlowNode
+from samediff.graph_api.variable import Variable
 from samediff.ops import shapes
 from samediff.ops.checks import checked
 
@@ -53,16 +54,16 @@ def _array_write(node: TensorFlowNode) -> TensorList:
     array = _list(node, 3)
     writers = {"Write": array.write, "Scatter": array.scatter, "Split": array.split}
     write: Any = writers[node.op_type.removeprefix("TensorArray").removesuffix("V3")]
-    return write(node.input(1), node.input(2), grow=_grows(node))  # type: ignore[no-any-return]
+    return write(node.input(1), node.input(2), grow=_grows(node))
 
 
 @converts("TensorArrayReadV3")
-def _array_read(node: TensorFlowNode) -> Any:
+def _array_read(node: TensorFlowNode) -> Variable:
     return _declared(node, 2).read(node.input(1))
 
 
 @converts("TensorArrayGatherV3")
-def _array_gather(node: TensorFlowNode) -> Any:
+def _array_gather(node: TensorFlowNode) -> Variable:
     return _declared(node, 2).gather(node.input(1))
 
 
@@ -76,7 +77,7 @@ def _array_concat(node: TensorFlowNode) -> tuple[Any, ...]:
 
 
 @converts("TensorArraySizeV3", "TensorListLength")
-def _size(node: TensorFlowNode) -> Any:
+def _size(node: TensorFlowNode) -> Variable:
     return shapes.identity(_list(node, -1).size)
 
 
@@ -89,7 +90,7 @@ def _element_shape(node: TensorFlowNode, position: int) -> Any:
     """An input that has -1 for an unknown size, and is a scalar if the rank is unknown."""
     node.ignore("shape_type")
     shape, known = node.input(position), node.known(position)
-    contents = shape.tensor.type.contents if known is None else known.ravel().tolist()
+    contents = shape.tensor.type.known_value if known is None else known.ravel().tolist()
     return None if shape.ndim != 1 or -1 in (contents or ()) else shape
 
 
@@ -158,17 +159,17 @@ def _resize(node: TensorFlowNode) -> TensorList:
 
 
 @converts("TensorListGetItem")
-def _get_item(node: TensorFlowNode) -> Any:
+def _get_item(node: TensorFlowNode) -> Variable:
     return _shaped(node, 2).read(node.input(1))
 
 
 @converts("TensorListGather")
-def _gather(node: TensorFlowNode) -> Any:
+def _gather(node: TensorFlowNode) -> Variable:
     return _shaped(node, 2).gather(node.input(1))
 
 
 @converts("TensorListStack")
-def _stack(node: TensorFlowNode) -> Any:
+def _stack(node: TensorFlowNode) -> Variable:
     return _shaped(node, 1).stack()
 
 

@@ -24,7 +24,7 @@ def _outputs(node: TensorFlowNode, outcome: Outcome) -> tuple[Any, ...]:
     return tuple(outcome.values)
 
 
-def _truth(x: Any) -> Any:
+def _truth(x: Any) -> Variable:
     """A scalar is true unless it is 0, and any other tensor unless it is empty."""
     if not isinstance(x, Variable):
         raise FormatError(f"a condition cannot be {x}")
@@ -36,16 +36,16 @@ def _truth(x: Any) -> Any:
 
 @converts("PartitionedCall", "StatefulPartitionedCall")
 def _call(node: TensorFlowNode) -> tuple[Any, ...]:
-    return _outputs(node, node.importer.call(node.function("f"), node.values))
+    return _outputs(node, node.context.call(node.function("f"), node.values))
 
 
 @converts("If", "StatelessIf")
 def _if(node: TensorFlowNode) -> tuple[Any, ...]:
     then, otherwise = (
-        functools.partial(node.importer.call, node.function(name), node.values[1:])
+        functools.partial(node.context.call, node.function(name), node.values[1:])
         for name in ("then_branch", "else_branch")
     )
-    return _outputs(node, branch(node.importer.stand_ins, _truth(node.input(0)), then, otherwise))
+    return _outputs(node, branch(node.context.stubs, _truth(node.input(0)), then, otherwise))
 
 
 @converts("Case", "StatelessCase")
@@ -54,21 +54,21 @@ def _case(node: TensorFlowNode) -> tuple[Any, ...]:
     if not names:
         raise FormatError("it has no branches")
     node.ignore("branches")
-    sides = [functools.partial(node.importer.call, name, node.values[1:]) for name in names]
-    return _outputs(node, choose(node.importer.stand_ins, node.input(0), sides))
+    sides = [functools.partial(node.context.call, name, node.values[1:]) for name in names]
+    return _outputs(node, choose(node.context.stubs, node.input(0), sides))
 
 
 @converts("While", "StatelessWhile")
 def _while(node: TensorFlowNode) -> tuple[Any, ...]:
     test, body = (
-        functools.partial(node.importer.call, node.function(name)) for name in ("cond", "body")
+        functools.partial(node.context.call, node.function(name)) for name in ("cond", "body")
     )
 
-    def goes_on(values: list[Any]) -> Outcome:
+    def keep_going(values: list[Any]) -> Outcome:
         outcome = test(values)
         return Outcome(list(map(_truth, outcome.values)), outcome.checks)
 
-    return _outputs(node, loop(node.importer.stand_ins, goes_on, body, node.values))
+    return _outputs(node, loop(node.context.stubs, keep_going, body, node.values))
 
 
 @converts("Assert")

@@ -6,39 +6,31 @@ from typing import Any
 
 import numpy as np
 
-from samediff.core.dtypes import (
-    FLOATS,
-    INT64,
-)
-from samediff.formats.operands import in_dtype
-from samediff.formats.tensorflow.converters.operands import length_of, steps
+from samediff.core.dtypes import FLOATS, INT64
+from samediff.formats.operands import in_dtype, iota
+from samediff.formats.tensorflow.converters.operands import length_of
 from samediff.formats.tensorflow.converters.table import converts, converts_directly, direct
-from samediff.formats.tensorflow.node import TensorFlowNode
-from samediff.ops import (
-    arithmetic,
-    creation,
-    lookups,
-    segments,
-    shapes,
-)
+from samediff.formats.tensorflow.node import Converted, TensorFlowNode
+from samediff.graph_api.variable import Variable
+from samediff.ops import arithmetic, creation, lookups, segments, shapes
 
 converts_directly("LinSpace OnesLike ZerosLike")
 
 
 @converts("Fill")
-def _fill(node: TensorFlowNode) -> Any:
+def _fill(node: TensorFlowNode) -> Converted:
     node.ignore("index_type")
     return direct(node)
 
 
 @converts("Empty")
-def _empty(node: TensorFlowNode) -> Any:
+def _empty(node: TensorFlowNode) -> Variable:
     node.ignore("init")
     return creation.fill(node.input(0), np.zeros((), node.take("dtype")))
 
 
 @converts("Range")
-def _range(node: TensorFlowNode) -> Any:
+def _range(node: TensorFlowNode) -> Variable:
     start, limit, delta = map(node.input, range(3))
     if start.dtype not in FLOATS:
         return creation.arange(start, limit, delta, start.dtype)
@@ -49,11 +41,11 @@ def _range(node: TensorFlowNode) -> Any:
         with np.errstate(all="ignore"):
             count = float(((last - first) / step).sum())
     count = (limit - start) / delta if count is None else count
-    return start + steps(node, count, start.dtype) * delta
+    return start + iota(node, count, start.dtype) * delta
 
 
 @converts("RaggedRange")
-def _ragged_range(node: TensorFlowNode) -> Any:
+def _ragged_range(node: TensorFlowNode) -> Converted:
     starts, limits, deltas = (node.input(position).flatten() for position in range(3))
     if starts.dtype in FLOATS:
         counts = arithmetic.ceil((limits - starts) / deltas).astype(INT64)
@@ -63,12 +55,12 @@ def _ragged_range(node: TensorFlowNode) -> Any:
     splits = shapes.concat([np.zeros(1, INT64), counts.clip(0).cumsum()])
     # Each value's row is the number of rows that end at or before it.
     rows = segments.unsorted_segment_sum(creation.ones_like(splits), splits).cumsum()[:-1] - 1
-    within = steps(node, length_of(rows, 0)) - splits[rows]
+    within = iota(node, length_of(rows, 0)) - splits[rows]
     values = starts[rows] + in_dtype(within, starts.dtype) * deltas[rows]
     return in_dtype(splits, node.take("Tsplits", INT64)), values
 
 
 @converts("OneHot")
-def _one_hot(node: TensorFlowNode) -> Any:
+def _one_hot(node: TensorFlowNode) -> Variable:
     indices, depth, on, off = map(node.input, range(4))
     return lookups.one_hot(indices, depth, node.take("axis", -1), on, off)

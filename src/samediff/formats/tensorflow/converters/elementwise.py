@@ -3,30 +3,18 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
-from samediff.core.dtypes import (
-    FLOAT32,
-    FLOAT64,
-    FLOATS,
-    INT32,
-)
+from samediff.core.dtypes import FLOAT32, FLOAT64, FLOATS, INT32
 from samediff.core.errors import ShapeError
 from samediff.formats.constants import present_value
 from samediff.formats.tensorflow.converters.operands import fraction_bits
 from samediff.formats.tensorflow.converters.table import converts, converts_directly, direct
-from samediff.formats.tensorflow.node import TensorFlowNode
+from samediff.formats.tensorflow.node import Converted, TensorFlowNode
 from samediff.graph_api.registry import get_op
-from samediff.ops import (
-    activations,
-    arithmetic,
-    bits,
-    derivatives,
-    logic,
-    shapes,
-)
+from samediff.graph_api.variable import Variable
+from samediff.ops import activations, arithmetic, bits, derivatives, logic, shapes
 from samediff.ops.checks import checked
 
 converts_directly("""
@@ -40,20 +28,20 @@ converts_directly("""
 
 
 @converts("AddN", "AccumulateNV2")
-def _sum(node: TensorFlowNode) -> Any:
+def _sum(node: TensorFlowNode) -> Converted:
     node.ignore("shape")
     return arithmetic.merge_add(node.inputs)
 
 
 @converts("Div", "RealDiv", "Reciprocal", "Inv")
-def _divide(node: TensorFlowNode) -> Any:
+def _divide(node: TensorFlowNode) -> Converted:
     if node.input(0).dtype in FLOATS:
         return direct(node)
     return arithmetic.truncate_div(node.input(0) if "Div" in node.op_type else 1, node.input(-1))
 
 
 @converts("FloorDiv", "TruncateDiv")
-def _whole_quotient(node: TensorFlowNode) -> Any:
+def _whole_quotient(node: TensorFlowNode) -> Converted:
     if node.input(0).dtype not in FLOATS:
         return direct(node)
     # The quotient is rounded first, so 1 // 0.1 is 10, where NumPy's is 9.
@@ -64,7 +52,7 @@ def _whole_quotient(node: TensorFlowNode) -> Any:
 
 
 @converts("Pow")
-def _power(node: TensorFlowNode) -> Any:
+def _power(node: TensorFlowNode) -> Variable:
     x, y = node.input(0), node.input(1)
     if x.dtype in FLOATS and present_value(node.input(1)) is None:
         # A negative base gives the exponent a gradient of 0, rather than NaN.
@@ -73,20 +61,20 @@ def _power(node: TensorFlowNode) -> Any:
 
 
 @converts("Igamma", "Igammac")
-def _incomplete_gamma(node: TensorFlowNode) -> Any:
+def _incomplete_gamma(node: TensorFlowNode) -> Variable:
     a, x = node.input(0), node.input(1)
     result = logic.where(a <= 0, math.nan, direct(node))
     return logic.where(x == 0, 0, result) if node.op_type == "Igamma" else result
 
 
 @converts("MulNoNan")
-def _mul_no_nan(node: TensorFlowNode) -> Any:
+def _mul_no_nan(node: TensorFlowNode) -> Variable:
     x, y = node.input(0), node.input(1)
     return logic.where((y == 0) & ~logic.is_finite(x), 0, x) * y
 
 
 @converts("Maximum", "Minimum")
-def _extremum(node: TensorFlowNode) -> Any:
+def _extremum(node: TensorFlowNode) -> Converted:
     if node.input(0).dtype not in FLOATS:
         return direct(node)
     # In a tie the first input takes the whole gradient, as what is clipped does.
@@ -95,7 +83,7 @@ def _extremum(node: TensorFlowNode) -> Any:
 
 
 @converts("Equal", "NotEqual")
-def _equal(node: TensorFlowNode) -> Any:
+def _equal(node: TensorFlowNode) -> Converted:
     if node.take("incompatible_shape_error", True):
         return direct(node)
     try:
@@ -105,12 +93,12 @@ def _equal(node: TensorFlowNode) -> Any:
 
 
 @converts("ApproximateEqual")
-def _approximate_equal(node: TensorFlowNode) -> Any:
+def _approximate_equal(node: TensorFlowNode) -> Converted:
     return abs(node.input(0) - node.input(1)) < node.take("tolerance", 1e-5)
 
 
 @converts("Select")
-def _select(node: TensorFlowNode) -> Any:
+def _select(node: TensorFlowNode) -> Variable:
     """The condition is a scalar, has the shape of the values, or chooses their rows."""
     condition, x, y = map(node.input, range(3))
     rank = y.ndim if x.ndim is None else x.ndim
@@ -122,13 +110,13 @@ def _select(node: TensorFlowNode) -> Any:
 
 
 @converts("LeftShift", "RightShift")
-def _shift(node: TensorFlowNode) -> Any:
+def _shift(node: TensorFlowNode) -> Converted:
     x = node.input(0)
     return get_op(tensorflow=node.op_type)(x, node.input(1).clip(0, 8 * x.dtype.itemsize - 1))
 
 
 @converts("Cast")
-def _cast(node: TensorFlowNode) -> Any:
+def _cast(node: TensorFlowNode) -> Variable:
     x, dtype = node.input(0), node.take("DstT")
     if node.take("Truncate", False) and {x.dtype, dtype} <= FLOATS:
         dropped = fraction_bits(x.dtype) - fraction_bits(dtype)
@@ -140,37 +128,37 @@ def _cast(node: TensorFlowNode) -> Any:
 
 
 @converts("Bitcast")
-def _bitcast(node: TensorFlowNode) -> Any:
+def _bitcast(node: TensorFlowNode) -> Variable:
     return bits.bitcast(node.input(0), node.take("type"))
 
 
 @converts("Selu")
-def _selu(node: TensorFlowNode) -> Any:
-    # The slope at 0 is that on the positive side.
+def _selu(node: TensorFlowNode) -> Variable:
+    # The derivative at 0 is that of the positive side.
     x = node.input(0)
     return logic.where(x == 0, x * activations.SELU_SCALE, direct(node))
 
 
 @converts("LeakyRelu")
-def _leaky_relu(node: TensorFlowNode) -> Any:
+def _leaky_relu(node: TensorFlowNode) -> Variable:
     return activations.leaky_relu(node.input(0), node.take("alpha", 0.2))
 
 
 @converts("CheckNumerics", "CheckNumericsV2")
-def _check_numerics(node: TensorFlowNode) -> Any:
+def _check_numerics(node: TensorFlowNode) -> Variable:
     x = node.input(0)
     return checked(x, logic.is_finite(x), f"{node.take('message')}: a value is NaN or infinite")
 
 
 @converts("PreventGradient")
-def _prevent_gradient(node: TensorFlowNode) -> Any:
-    # It marks derivatives that TensorFlow would get wrong, which ours do not.
+def _prevent_gradient(node: TensorFlowNode) -> Variable:
+    # This op blocks derivatives that TensorFlow would get wrong. Ours are right, so it is a no-op.
     node.ignore("message")
     return node.input(0)
 
 
 @converts("Bucketize")
-def _bucketize(node: TensorFlowNode) -> Any:
+def _bucketize(node: TensorFlowNode) -> Variable:
     x = node.input(0)
     boundaries = np.array(node.take("boundaries"), FLOAT64 if x.dtype == FLOAT64 else FLOAT32)
     return (~(x[..., None] < boundaries)).sum(-1, dtype=INT32)

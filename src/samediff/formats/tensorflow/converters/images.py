@@ -7,22 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from samediff.core.dtypes import (
-    FLOAT32,
-    FLOATS,
-    INT32,
-)
+from samediff.core.dtypes import FLOAT32, FLOATS, INT32
 from samediff.core.errors import DTypeError
 from samediff.formats.host_ops.indices import nonnegative
 from samediff.formats.operands import choice, in_dtype
 from samediff.formats.tensorflow.converters.operands import elements, with_gradient_of
 from samediff.formats.tensorflow.converters.table import converts, converts_directly
-from samediff.formats.tensorflow.node import TensorFlowNode
+from samediff.formats.tensorflow.node import Converted, TensorFlowNode
 from samediff.graph_api.variable import Variable
-from samediff.ops import (
-    derivatives,
-    shapes,
-)
+from samediff.ops import derivatives, shapes
 from samediff.ops.images import boxes, colours, crops
 from samediff.ops.padding import pad
 
@@ -30,7 +23,7 @@ converts_directly("AdjustContrastv2 AdjustHue AdjustSaturation RGBToHSV")
 
 
 @converts("HSVToRGB")
-def _hsv_to_rgb(node: TensorFlowNode) -> Any:
+def _hsv_to_rgb(node: TensorFlowNode) -> Variable:
     # A hue outside 0 to 1 does not wrap around: it is red.
     x = node.input(0)
     if x.dtype not in FLOATS:
@@ -40,7 +33,7 @@ def _hsv_to_rgb(node: TensorFlowNode) -> Any:
 
 
 @converts("CropAndResize")
-def _crop_and_resize(node: TensorFlowNode) -> Any:
+def _crop_and_resize(node: TensorFlowNode) -> Converted:
     x, method = in_dtype(node.input(0), FLOAT32), choice(node, "method", "bilinear", "nearest")
     node.values[2] = nonnegative(node.input(2))
     outside = node.take("extrapolation_value", 0.0)
@@ -53,7 +46,7 @@ def _crop_and_resize(node: TensorFlowNode) -> Any:
 
 
 @converts("DrawBoundingBoxes", "DrawBoundingBoxesV2")
-def _draw_boxes(node: TensorFlowNode) -> Any:
+def _draw_boxes(node: TensorFlowNode) -> Variable:
     # An empty table asks for the default colours.
     colors = [x for x in node.inputs[2:] if 0 not in (x.shape or ())]
     return boxes.draw_bounding_boxes(node.input(0), node.input(1), *colors)
@@ -65,13 +58,13 @@ def _boxes_and_settings(node: TensorFlowNode) -> list[Variable]:
 
 
 @converts("NonMaxSuppression", "NonMaxSuppressionV2", "NonMaxSuppressionV3")
-def _suppress(node: TensorFlowNode) -> Any:
+def _suppress(node: TensorFlowNode) -> Variable:
     threshold = [] if "V" in node.op_type else [node.take("iou_threshold", 0.5)]
     return boxes.non_max_suppression(*_boxes_and_settings(node), *threshold).astype(INT32)
 
 
 @converts("NonMaxSuppressionV4", "NonMaxSuppressionV5")
-def _suppress_and_count(node: TensorFlowNode) -> Any:
+def _suppress_and_count(node: TensorFlowNode) -> Converted:
     if node.op_type.endswith("V5") and np.any(node.known(5) != 0):
         kept, *scores = boxes.soft_non_max_suppression(*_boxes_and_settings(node))
     else:

@@ -13,16 +13,9 @@ from samediff.formats.tensorflow.converters.operands import (
     with_gradient_of,
 )
 from samediff.formats.tensorflow.converters.table import converts, converts_directly
-from samediff.formats.tensorflow.node import TensorFlowNode
+from samediff.formats.tensorflow.node import Converted, TensorFlowNode
 from samediff.graph_api.variable import Variable
-from samediff.ops import (
-    activations,
-    layers,
-    logic,
-    lookups,
-    losses,
-    shapes,
-)
+from samediff.ops import activations, layers, logic, lookups, losses, shapes
 from samediff.ops.cnn.pooling import local_response_normalization
 from samediff.ops.quantization import fake_quant_with_min_max_vars_per_channel as fake_quant
 from samediff.ops.recurrent.cells import gru_cell, lstm_cell
@@ -32,12 +25,12 @@ converts_directly("BiasAddV1 L2Loss")
 
 
 @converts("BiasAdd")
-def _bias_add(node: TensorFlowNode) -> Any:
+def _bias_add(node: TensorFlowNode) -> Variable:
     return layers.bias_add(*node.inputs, axis=channel_axis(node))
 
 
 @converts("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
-def _batch_norm(node: TensorFlowNode) -> Any:
+def _batch_norm(node: TensorFlowNode) -> Converted:
     node.ignore("U")
     x, scale, offset, mean, variance = map(node.input, range(5))
     axis, epsilon = channel_axis(node), node.take("epsilon", 1e-4)
@@ -50,42 +43,43 @@ def _batch_norm(node: TensorFlowNode) -> Any:
         pairs = zip((mean, variance), batch, strict=True)
         moved = batch if momentum == 1 else [old + (new - old) * momentum for old, new in pairs]
         # What is reserved for the gradient has the variance without Bessel's correction.
-        share = in_dtype(1 - shapes.size_of(scale) / shapes.size_of(x), scale.dtype)
-        statistics = [*moved, batch[0], batch[1] * share]
-    spare = [np.zeros((), scale.dtype)] if node.op_type.endswith("V3") else []
-    return in_dtype(result, x.dtype), *statistics, *spare
+        bessel_inverse = in_dtype(1 - shapes.size_of(scale) / shapes.size_of(x), scale.dtype)
+        statistics = [*moved, batch[0], batch[1] * bessel_inverse]
+    reserved = [np.zeros((), scale.dtype)] if node.op_type.endswith("V3") else []
+    outputs: list[Any] = [in_dtype(result, x.dtype), *statistics, *reserved]
+    return tuple(outputs)
 
 
 @converts("BatchNormWithGlobalNormalization")
-def _global_batch_norm(node: TensorFlowNode) -> Any:
+def _global_batch_norm(node: TensorFlowNode) -> Variable:
     x, mean, variance, offset, scale = map(node.input, range(5))
     gain = scale if node.take("scale_after_normalization") else None
     return layers.batch_norm(x, mean, variance, gain, offset, epsilon=node.take("variance_epsilon"))
 
 
 @converts("LRN")
-def _lrn(node: TensorFlowNode) -> Any:
+def _lrn(node: TensorFlowNode) -> Variable:
     options = {k: node.take(k, v) for k, v in {"bias": 1.0, "alpha": 1.0, "beta": 0.5}.items()}
     radius = node.take("depth_radius", 5)
     return local_response_normalization(node.input(0), radius, axis=-1, **options)
 
 
 @converts("SoftmaxCrossEntropyWithLogits")
-def _cross_entropy(node: TensorFlowNode) -> Any:
+def _cross_entropy(node: TensorFlowNode) -> Converted:
     logits, labels = node.input(0), node.input(1)
     loss = (labels * -activations.log_softmax(logits)).sum(-1)
     return loss, activations.softmax(logits) - labels
 
 
 @converts("SparseSoftmaxCrossEntropyWithLogits")
-def _sparse_cross_entropy(node: TensorFlowNode) -> Any:
+def _sparse_cross_entropy(node: TensorFlowNode) -> Converted:
     logits, labels = node.input(0), node.input(1)
     hot = lookups.one_hot(labels, length_of(logits, -1), dtype=logits.dtype)
     return losses.sparse_softmax_cross_entropy(logits, labels), activations.softmax(logits) - hot
 
 
 @converts("FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
-def _fake_quant(node: TensorFlowNode) -> Any:
+def _fake_quant(node: TensorFlowNode) -> Variable:
     bounds = node.inputs[1:] or [node.take("min", -6.0), node.take("max", 6.0)]
     num_bits, narrow = node.take("num_bits", 8), node.take("narrow_range", False)
     x, is_per_tensor = node.input(0), node.op_type == "FakeQuantWithMinMaxVars"
@@ -98,7 +92,7 @@ def _fake_quant(node: TensorFlowNode) -> Any:
 
 
 @converts("LSTMBlockCell", "BlockLSTM", "BlockLSTMV2")
-def _lstm(node: TensorFlowNode) -> Any:
+def _lstm(node: TensorFlowNode) -> Converted:
     *leading, weights, to_i, to_f, to_o, bias = map(node.input, range(8 + (node.op_type[0] == "B")))
     is_first_version = node.op_type != "BlockLSTMV2"
     if not is_first_version:
@@ -121,5 +115,5 @@ def _swap_middle_gates(x: Variable) -> Any:
 
 
 @converts("GRUBlockCell")
-def _gru(node: TensorFlowNode) -> Any:
+def _gru(node: TensorFlowNode) -> Converted:
     return gru_cell(*node.inputs, return_gates=True)

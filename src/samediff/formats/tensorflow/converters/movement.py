@@ -3,26 +3,19 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any
 
 import numpy as np
 
-from samediff.core.dtypes import (
-    INT32,
-)
+from samediff.core.dtypes import INT32
 from samediff.core.errors import ShapeError
 from samediff.formats.constants import present_value
 from samediff.formats.host_ops.indices import nonnegative
 from samediff.formats.operands import choice, in_dtype
 from samediff.formats.tensorflow.converters.operands import elements, fixed, length_of
 from samediff.formats.tensorflow.converters.table import converts, converts_directly, direct
-from samediff.formats.tensorflow.node import TensorFlowNode
-from samediff.ops import (
-    logic,
-    rearranging,
-    sequences,
-    shapes,
-)
+from samediff.formats.tensorflow.node import Converted, TensorFlowNode
+from samediff.graph_api.variable import Variable
+from samediff.ops import logic, rearranging, sequences, shapes
 from samediff.ops.padding import pad
 
 converts_directly("""
@@ -32,17 +25,17 @@ converts_directly("""
 
 
 @converts("Shape", "Size", "Rank")
-def _measure(node: TensorFlowNode) -> Any:
+def _measure(node: TensorFlowNode) -> Variable:
     return in_dtype(direct(node), node.take("out_type", INT32))
 
 
 @converts("ShapeN")
-def _shapes(node: TensorFlowNode) -> Any:
+def _shapes(node: TensorFlowNode) -> Converted:
     return tuple(in_dtype(shapes.shape_of(x), node.take("out_type", INT32)) for x in node.inputs)
 
 
 @converts("Reshape")
-def _reshape(node: TensorFlowNode) -> Any:
+def _reshape(node: TensorFlowNode) -> Converted:
     shape = present_value(node.input(1))
     if shape is not None and shape.all():
         return direct(node)
@@ -50,7 +43,7 @@ def _reshape(node: TensorFlowNode) -> Any:
 
 
 @converts("EnsureShape")
-def _ensure_shape(node: TensorFlowNode) -> Any:
+def _ensure_shape(node: TensorFlowNode) -> Variable:
     x, shape = node.input(0), node.take("shape")
     if shape is None:
         return x
@@ -63,22 +56,22 @@ def _ensure_shape(node: TensorFlowNode) -> Any:
 
 
 @converts("Squeeze")
-def _squeeze(node: TensorFlowNode) -> Any:
+def _squeeze(node: TensorFlowNode) -> Variable:
     return shapes.squeeze(node.input(0), sorted(set(node.take("squeeze_dims", []))) or None)
 
 
 @converts("Pack")
-def _pack(node: TensorFlowNode) -> Any:
+def _pack(node: TensorFlowNode) -> Converted:
     return shapes.stack(node.inputs, node.take("axis", 0))
 
 
 @converts("Unpack")
-def _unpack(node: TensorFlowNode) -> Any:
+def _unpack(node: TensorFlowNode) -> Converted:
     return shapes.unstack(node.input(0), node.take("axis", 0), node.take("num"))
 
 
 @converts("ConcatV2", "Concat")
-def _concat(node: TensorFlowNode) -> Any:
+def _concat(node: TensorFlowNode) -> Converted:
     parts, axis = node.inputs, -1 if node.op_type == "ConcatV2" else 0
     along = node.input(axis)
     del parts[axis]
@@ -86,18 +79,18 @@ def _concat(node: TensorFlowNode) -> Any:
 
 
 @converts("ParallelConcat")
-def _parallel_concat(node: TensorFlowNode) -> Any:
+def _parallel_concat(node: TensorFlowNode) -> Converted:
     node.ignore("shape")
     return shapes.concat(node.inputs)
 
 
 @converts("Split")
-def _split(node: TensorFlowNode) -> Any:
+def _split(node: TensorFlowNode) -> Converted:
     return shapes.split(node.input(1), node.take("num_split"), node.input(0))
 
 
 @converts("SplitV")
-def _split_by_lengths(node: TensorFlowNode) -> Any:
+def _split_by_lengths(node: TensorFlowNode) -> Converted:
     x, (axis,) = node.input(0), elements(node.input(2), 1)
     lengths = elements(node.input(1), node.take("num_split"))
     total = length_of(x, axis) if isinstance(axis, int) else shapes.size_at(x, axis)
@@ -114,28 +107,28 @@ def _split_by_lengths(node: TensorFlowNode) -> Any:
     return shapes.split(x, list(itertools.accumulate(lengths[:-1])), axis)
 
 
-def _widths(node: TensorFlowNode) -> Any:
-    """A negative width, which would crop, raises. Those that sizes decide must stay sizes."""
+def _widths(node: TensorFlowNode) -> Variable:
+    """The pad widths, with a check that none is negative, unless they are symbolic sizes."""
     widths = node.input(1)
-    return nonnegative(widths) if widths.tensor.type.contents is None else widths
+    return nonnegative(widths) if widths.tensor.type.known_value is None else widths
 
 
 @converts("Pad", "PadV2")
-def _pad(node: TensorFlowNode) -> Any:
+def _pad(node: TensorFlowNode) -> Variable:
     return pad(node.input(0), _widths(node), "constant", *node.inputs[2:])
 
 
 @converts("MirrorPad")
-def _mirror_pad(node: TensorFlowNode) -> Any:
+def _mirror_pad(node: TensorFlowNode) -> Variable:
     return pad(node.input(0), _widths(node), choice(node, "mode", "REFLECT", "SYMMETRIC").lower())
 
 
 @converts("Reverse")
-def _reverse(node: TensorFlowNode) -> Any:
+def _reverse(node: TensorFlowNode) -> Variable:
     return rearranging.reverse(node.input(0), np.flatnonzero(fixed(node, 1)))
 
 
 @converts("ReverseSequence")
-def _reverse_sequence(node: TensorFlowNode) -> Any:
+def _reverse_sequence(node: TensorFlowNode) -> Variable:
     axes = node.take("seq_dim"), node.take("batch_dim", 0)
     return sequences.reverse_sequence(node.input(0), node.input(1), *axes)

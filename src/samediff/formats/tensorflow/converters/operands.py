@@ -1,4 +1,4 @@
-"""What converters ask of their inputs and attributes."""
+"""Helpers for the inputs and attributes of TensorFlow converters."""
 
 from __future__ import annotations
 
@@ -7,22 +7,13 @@ from typing import Any
 import ml_dtypes
 
 from samediff.core import limits
-from samediff.core.dtypes import (
-    INT64,
-    DType,
-)
+from samediff.core.dtypes import DType
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.constants import known_value
 from samediff.formats.operands import choice
 from samediff.formats.tensorflow.node import TensorFlowNode
 from samediff.graph_api.variable import Variable, variable_of
-from samediff.ops import (
-    arithmetic,
-    creation,
-    derivatives,
-    logic,
-    shapes,
-)
+from samediff.ops import arithmetic, derivatives, logic, shapes
 from samediff.ops.einsum import einsum
 
 # An int if it is known while the graph is built, and otherwise an integer scalar Variable.
@@ -34,7 +25,7 @@ def channel_axis(node: TensorFlowNode) -> int:
 
 
 def fixed(node: TensorFlowNode, position: int) -> Any:
-    """An input that decides which ops are made, as Python numbers."""
+    """An input that must be known at import time, as Python numbers."""
     value = node.known(position)
     if value is None:
         raise UnsupportedError(f"input {position} must be a constant")
@@ -53,14 +44,14 @@ def elements(vector: Variable, count: int | None = None) -> list[Extent]:
         found = value.ravel().tolist()
     elif vector.ndim == 0:
         found = [vector]
-    elif (maker := vector.tensor.producer) and maker.definition is shapes.stack.definition:
-        found = [each for x in maker.inputs for each in elements(variable_of(x))]
+    elif (producer := vector.tensor.producer) and producer.definition is shapes.stack.definition:
+        found = [each for x in producer.inputs for each in elements(variable_of(x))]
     else:
         length = length_of(vector, 0) if count is None else count
         if not isinstance(length, int):
             raise UnsupportedError(f"the length of {vector.name!r} must be fixed")
         limits.check_parts(length)
-        contents = vector.tensor.type.contents
+        contents = vector.tensor.type.known_value
         if contents is None or len(contents) != length:
             vector, contents = vector.reshape(length), None
         sizes = enumerate(contents or [None] * length)
@@ -78,11 +69,6 @@ def smaller(a: Extent, b: Extent) -> Extent:
     return min(a, b) if isinstance(a, int) and isinstance(b, int) else arithmetic.minimum(a, b)
 
 
-def steps(node: TensorFlowNode, count: Extent, dtype: DType = INT64) -> Any:
-    """0 to count - 1."""
-    return creation.arange.add_to(node.graph, count, dtype=dtype)
-
-
 def transposed(matrices: Variable) -> Any:
     rank = matrices.ndim
     if rank is None or rank < 2:
@@ -92,8 +78,8 @@ def transposed(matrices: Variable) -> Any:
 
 def with_gradient_of(value: Any, surrogate: Variable) -> Any:
     """`value`, with the gradient of `surrogate` added to its own."""
-    nothing = surrogate - derivatives.stop_gradient(surrogate)
-    return value + logic.where(logic.is_finite(surrogate), nothing, 0)
+    zero = surrogate - derivatives.stop_gradient(surrogate)
+    return value + logic.where(logic.is_finite(surrogate), zero, 0)
 
 
 def fraction_bits(dtype: DType) -> int:

@@ -2,26 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from samediff.core.dtypes import (
-    FLOAT64,
-    INT32,
-    INT64,
-)
+from samediff.core.dtypes import FLOAT64, INT32, INT64
 from samediff.formats.host_ops.indices import nonnegative
-from samediff.formats.operands import in_dtype
-from samediff.formats.tensorflow.converters.operands import elements, length_of, smaller, steps
+from samediff.formats.operands import in_dtype, iota
+from samediff.formats.tensorflow.converters.operands import elements, length_of, smaller
 from samediff.formats.tensorflow.converters.table import converts, direct
-from samediff.formats.tensorflow.node import TensorFlowNode
+from samediff.formats.tensorflow.node import Converted, TensorFlowNode
 from samediff.graph_api.registry import get_op
-from samediff.ops import (
-    creation,
-    indexing,
-    logic,
-    segments,
-    shapes,
-)
+from samediff.graph_api.variable import Variable
+from samediff.ops import creation, indexing, logic, segments, shapes
 
 _SPARSE_SUMMARIES = {
     "Sum": segments.unsorted_segment_sum,
@@ -31,7 +20,7 @@ _SPARSE_SUMMARIES = {
 
 
 @converts("Sum", "Prod", "Mean", "Max", "Min", "All", "Any", "EuclideanNorm")
-def _reduce(node: TensorFlowNode) -> Any:
+def _reduce(node: TensorFlowNode) -> Variable:
     x, reduce = node.input(0), get_op(tensorflow=node.op_type)
     typed = {"dtype": x.dtype} if "dtype" in reduce.parameters.roles else {}
     result = reduce(x, node.input(1), keepdims=node.take("keep_dims", False), **typed)
@@ -39,33 +28,33 @@ def _reduce(node: TensorFlowNode) -> Any:
 
 
 @converts("ArgMax", "ArgMin")
-def _position(node: TensorFlowNode) -> Any:
+def _position(node: TensorFlowNode) -> Variable:
     return in_dtype(direct(node), node.take("output_type", INT64))
 
 
 @converts("Cumsum", "Cumprod")
-def _cumulate(node: TensorFlowNode) -> Any:
+def _cumulate(node: TensorFlowNode) -> Converted:
     options = {name: node.take(name, False) for name in ("exclusive", "reverse")}
     return get_op(tensorflow=node.op_type)(*node.inputs, dtype=node.input(0).dtype, **options)
 
 
 @converts("SegmentSum", "SegmentMean", "SegmentProd", "SegmentMax", "SegmentMin")
-def _sorted_segments(node: TensorFlowNode) -> Any:
+def _sorted_segments(node: TensorFlowNode) -> Variable:
     return in_dtype(direct(node), node.input(0).dtype)
 
 
 @converts("UnsortedSegmentSum", "UnsortedSegmentProd", "UnsortedSegmentMax", "UnsortedSegmentMin")
-def _unsorted_segments(node: TensorFlowNode) -> Any:
+def _unsorted_segments(node: TensorFlowNode) -> Converted:
     known = node.known(1)
     if known is not None and (known >= 0).all():
         return direct(node)
-    # What has a negative id is left out: it goes to a spare segment at the front.
+    # A row with a negative id is dropped: it goes to an extra segment at the front.
     ids, count = in_dtype(node.input(1), INT64).clip(-1) + 1, node.input(2) + 1
     return get_op(tensorflow=node.op_type)(node.input(0), ids, count)[1:]
 
 
 @converts(*(f"SparseSegment{x}{y}" for x in _SPARSE_SUMMARIES for y in ("", "WithNumSegments")))
-def _sparse_segments(node: TensorFlowNode) -> Any:
+def _sparse_segments(node: TensorFlowNode) -> Variable:
     node.ignore("sparse_gradient")
     kind = node.op_type.removeprefix("SparseSegment").removesuffix("WithNumSegments")
     rows = indexing.gather(node.input(0), nonnegative(node.input(1)))
@@ -73,16 +62,16 @@ def _sparse_segments(node: TensorFlowNode) -> Any:
 
 
 @converts("Bincount", "DenseBincount")
-def _bincount(node: TensorFlowNode) -> Any:
+def _bincount(node: TensorFlowNode) -> Variable:
     values, weights = in_dtype(node.input(0), INT64), node.input(2).flatten()
     (size,), binary = elements(node.input(1), 1), node.take("binary_output", False)
     # Empty weights stand for ones, and only the call may tell whether they are.
     ones = creation.ones_like(values.flatten(), weights.dtype)
     weights = ones if binary else shapes.concat([weights, ones])[: length_of(ones, 0)]
-    # Each row has bins of its own. Values from `size` up go to a spare one at its end.
+    # Each row has its own bins. Values from `size` up go to an extra bin at the row's end.
     values = values if node.op_type == "DenseBincount" else values.flatten()
     leading = shapes.shape_of(values)[:-1]
-    rows = steps(node, leading.prod()).reshape(leading)[..., None]
+    rows = iota(node, leading.prod()).reshape(leading)[..., None]
     bins = logic.where(values < 0, values, smaller(values, size) + rows * (size + 1))
     totals = segments.unsorted_segment_sum(weights, bins.flatten(), leading.prod() * (size + 1))
     totals = totals.reshape([leading, size + 1])[..., :size]
@@ -90,7 +79,7 @@ def _bincount(node: TensorFlowNode) -> Any:
 
 
 @converts("HistogramFixedWidth")
-def _histogram(node: TensorFlowNode) -> Any:
+def _histogram(node: TensorFlowNode) -> Variable:
     values, limits, count = node.input(0).flatten(), node.input(1), node.input(2)
     width = in_dtype(limits[1] - limits[0], FLOAT64) / count
     place = in_dtype(values.clip(limits[0]) - limits[0], FLOAT64) / width

@@ -2,30 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from samediff.core.dtypes import (
-    FLOAT64,
-    FLOATS,
-    INT32,
-    extremes,
-)
+from samediff.core.dtypes import FLOAT64, FLOATS, INT32, extremes
 from samediff.formats.host_ops.indices import nonnegative
-from samediff.formats.operands import choice, in_dtype, index_vectors
-from samediff.formats.tensorflow.converters.operands import Extent, elements, length_of, steps
+from samediff.formats.operands import choice, in_dtype, index_vectors, iota
+from samediff.formats.tensorflow.converters.operands import Extent, elements, length_of
 from samediff.formats.tensorflow.converters.table import converts, direct
-from samediff.formats.tensorflow.node import TensorFlowNode
+from samediff.formats.tensorflow.node import Converted, TensorFlowNode
 from samediff.graph_api.variable import Variable
-from samediff.ops import (
-    creation,
-    indexing,
-    logic,
-    lookups,
-    ordering,
-    scatters,
-    segments,
-    shapes,
-)
+from samediff.ops import creation, indexing, logic, lookups, ordering, scatters, segments, shapes
 from samediff.ops.checks import checked
 
 _SCATTER_MODES = {f"TensorScatter{x}": x.lower() for x in ("Update", "Add", "Sub", "Max", "Min")}
@@ -36,7 +20,7 @@ def _refuses_bad_indices(node: TensorFlowNode) -> None:
 
 
 @converts("Gather", "GatherV2")
-def _gather(node: TensorFlowNode) -> Any:
+def _gather(node: TensorFlowNode) -> Converted:
     node.ignore("validate_indices")
     node.values[1] = nonnegative(node.input(1))
     batch_dims = node.take("batch_dims", 0)
@@ -45,7 +29,7 @@ def _gather(node: TensorFlowNode) -> Any:
     return gather_in_batches(node.input(0), node.input(1), node.input(2), batch_dims)
 
 
-def gather_in_batches(x: Variable, indices: Variable, axis: Extent, batch_dims: int) -> Any:
+def gather_in_batches(x: Variable, indices: Variable, axis: Extent, batch_dims: int) -> Variable:
     """The first `batch_dims` axes are shared by x and the indices."""
     outer, inner = shapes.shape_of(x), shapes.shape_of(indices)
     shared = batch_dims + shapes.rank(indices) if batch_dims < 0 else batch_dims
@@ -58,7 +42,7 @@ def gather_in_batches(x: Variable, indices: Variable, axis: Extent, batch_dims: 
 
 
 @converts("GatherNd", "ScatterNd")
-def _by_index_vectors(node: TensorFlowNode) -> Any:
+def _by_index_vectors(node: TensorFlowNode) -> Converted:
     _refuses_bad_indices(node)
     position = int(node.op_type == "GatherNd")
     node.values[position] = nonnegative(node.input(position))
@@ -66,7 +50,7 @@ def _by_index_vectors(node: TensorFlowNode) -> Any:
 
 
 @converts(*_SCATTER_MODES)
-def _scatter(node: TensorFlowNode) -> Any:
+def _scatter(node: TensorFlowNode) -> Variable:
     _refuses_bad_indices(node)
     x, indices, updates = node.exactly(3)
     vectors = index_vectors(x, nonnegative(indices), updates)
@@ -74,23 +58,23 @@ def _scatter(node: TensorFlowNode) -> Any:
 
 
 @converts("DynamicPartition")
-def _partition(node: TensorFlowNode) -> Any:
+def _partition(node: TensorFlowNode) -> Converted:
     return segments.dynamic_partition(node.input(0), node.input(1), node.take("num_partitions"))
 
 
 @converts("DynamicStitch", "ParallelDynamicStitch")
-def _stitch(node: TensorFlowNode) -> Any:
+def _stitch(node: TensorFlowNode) -> Converted:
     half = len(node.inputs) // 2
     return segments.dynamic_stitch(node.inputs[:half], node.inputs[half:])
 
 
 @converts("SparseTensorDenseAdd")
-def _add_sparse(node: TensorFlowNode) -> Any:
+def _add_sparse(node: TensorFlowNode) -> Variable:
     return scatters.scatter_nd_add(node.input(3), nonnegative(node.input(0)), node.input(1))
 
 
 @converts("SparseToDense")
-def _to_dense(node: TensorFlowNode) -> Any:
+def _to_dense(node: TensorFlowNode) -> Variable:
     node.ignore("validate_indices")
     indices, shape, values, default = map(node.input, range(4))
     vectors = nonnegative(indices).reshape(-1, length_of(shape, 0))
@@ -98,7 +82,7 @@ def _to_dense(node: TensorFlowNode) -> Any:
 
 
 @converts("SparseTensorDenseMatMul")
-def _multiply_sparse(node: TensorFlowNode) -> Any:
+def _multiply_sparse(node: TensorFlowNode) -> Variable:
     indices, values, shape, dense = map(node.input, range(4))
     outer = int(node.take("adjoint_a", False))
     dense = dense.T if node.take("adjoint_b", False) else dense
@@ -107,12 +91,12 @@ def _multiply_sparse(node: TensorFlowNode) -> Any:
 
 
 @converts("Where")
-def _where(node: TensorFlowNode) -> Any:
+def _where(node: TensorFlowNode) -> Variable:
     return ordering.nonzero(node.input(0)).T
 
 
 @converts("UnravelIndex")
-def _unravel(node: TensorFlowNode) -> Any:
+def _unravel(node: TensorFlowNode) -> Variable:
     indices, shape = node.input(0), node.input(1)
     is_inside = (indices >= 0) & (indices < shape.prod())
     indices = checked(indices, is_inside, "an index is out of range for the shape")
@@ -121,7 +105,7 @@ def _unravel(node: TensorFlowNode) -> Any:
 
 
 @converts("TopK", "TopKV2")
-def _top_k(node: TensorFlowNode) -> Any:
+def _top_k(node: TensorFlowNode) -> Converted:
     node.ignore("sorted")
     count = node.take("k") if node.op_type == "TopK" else node.input(1)
     values, positions = ordering.top_k(node.input(0), count)
@@ -129,16 +113,16 @@ def _top_k(node: TensorFlowNode) -> Any:
 
 
 @converts("InTopK", "InTopKV2")
-def _in_top_k(node: TensorFlowNode) -> Any:
+def _in_top_k(node: TensorFlowNode) -> Variable:
     scores, targets = node.input(0), node.input(1)
     count = node.take("k") if node.op_type == "InTopK" else node.input(2)
-    is_target = steps(node, length_of(scores, 1)) == targets[:, None]
+    is_target = iota(node, length_of(scores, 1)) == targets[:, None]
     own = logic.where(is_target, scores, 0).sum(1, keepdims=True)
     return ((scores > own).sum(1) < count) & is_target.any(1) & logic.is_finite(scores).all(1)
 
 
 @converts("NthElement")
-def _nth_element(node: TensorFlowNode) -> Any:
+def _nth_element(node: TensorFlowNode) -> Converted:
     x = node.input(0)
     leading, _ = ordering.top_k(x, node.input(1) + 1, largest=node.take("reverse", False))
     # As the greatest of the elements that do not exceed it, it shares its gradient among ties.
@@ -146,19 +130,19 @@ def _nth_element(node: TensorFlowNode) -> Any:
 
 
 @converts("LowerBound", "UpperBound")
-def _search(node: TensorFlowNode) -> Any:
+def _search(node: TensorFlowNode) -> Variable:
     rows, values = node.input(0)[:, None, :], node.input(1)[:, :, None]
     before = rows < values if node.op_type == "LowerBound" else ~(values < rows)
     return before.sum(2, dtype=node.take("out_type", INT32))
 
 
 @converts("Unique", "UniqueWithCounts", "UniqueV2", "UniqueWithCountsV2")
-def _unique(node: TensorFlowNode) -> Any:
+def _unique(node: TensorFlowNode) -> Converted:
     x = keys = node.input(0)
     axes = elements(node.input(1)) if node.op_type.endswith("V2") else []
     if x.dtype in FLOATS and not axes:
         # No NaN equals another, so each is told apart by its position.
-        places = steps(node, length_of(x, 0), FLOAT64)
+        places = iota(node, length_of(x, 0), FLOAT64)
         keys = shapes.stack([x, logic.where(logic.is_nan(x), places, 0)], 1)
     axis, counted = axes[0] if axes else 0, "Counts" in node.op_type
     _, firsts, *rest = ordering.unique(
@@ -169,6 +153,6 @@ def _unique(node: TensorFlowNode) -> Any:
 
 
 @converts("ListDiff")
-def _list_diff(node: TensorFlowNode) -> Any:
+def _list_diff(node: TensorFlowNode) -> Converted:
     values, positions = direct(node)
     return values, in_dtype(positions, node.take("out_idx", INT32))

@@ -1,4 +1,4 @@
-"""Slices. A position that is data is gathered, so that it can change in a loop."""
+"""Slices. A data-dependent position becomes a gather, so that it can change in a loop."""
 
 from __future__ import annotations
 
@@ -9,28 +9,21 @@ import numpy as np
 
 from samediff.formats.constants import present_value
 from samediff.formats.host_ops.indices import nonnegative
-from samediff.formats.tensorflow.converters.operands import (
-    Extent,
-    elements,
-    steps,
-)
+from samediff.formats.operands import iota
+from samediff.formats.tensorflow.converters.operands import Extent, elements
 from samediff.formats.tensorflow.converters.table import converts, direct
-from samediff.formats.tensorflow.node import TensorFlowNode
+from samediff.formats.tensorflow.node import Converted, TensorFlowNode
 from samediff.graph_api.variable import Variable
-from samediff.ops import (
-    indexing,
-    scatters,
-    shapes,
-)
+from samediff.ops import indexing, scatters, shapes
 
 _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 
 
 def _is_data(bound: Extent) -> bool:
-    """Whether neither constants nor shapes decide it."""
+    """Whether a bound depends on data, rather than only on constants and shapes."""
     return (
         isinstance(bound, Variable)
-        and bound.tensor.type.contents is None
+        and bound.tensor.type.known_value is None
         and present_value(bound) is None
     )
 
@@ -40,7 +33,7 @@ def _common_length(vectors: Sequence[Variable]) -> int | None:
     return next((length for length in lengths if isinstance(length, int)), None)
 
 
-def strided_slice(node: TensorFlowNode, x: Variable) -> Any:
+def strided_slice(node: TensorFlowNode, x: Variable) -> Variable:
     """x, sliced by the node's masks and its inputs 1 to 3."""
     bounds, masks = list(map(node.input, (1, 2, 3))), {name: node.take(name, 0) for name in _MASKS}
     count = _common_length(bounds)
@@ -62,20 +55,20 @@ def strided_slice(node: TensorFlowNode, x: Variable) -> Any:
 
 
 @converts("StridedSlice")
-def _strided_slice(node: TensorFlowNode) -> Any:
+def _strided_slice(node: TensorFlowNode) -> Variable:
     return strided_slice(node, node.input(0))
 
 
 @converts("TensorStridedSliceUpdate")
-def _update_slice(node: TensorFlowNode) -> Any:
+def _update_slice(node: TensorFlowNode) -> Variable:
     x = node.input(0)
     shape = shapes.shape_of(x)
-    places = strided_slice(node, steps(node, shapes.size_of(x)).reshape(shape))
+    places = strided_slice(node, iota(node, shapes.size_of(x)).reshape(shape))
     return scatters.scatter_update(x.flatten(), places, node.input(4)).reshape(shape)
 
 
 @converts("Slice")
-def _slice(node: TensorFlowNode) -> Any:
+def _slice(node: TensorFlowNode) -> Converted:
     x, begin, size = map(node.input, range(3))
     rank = _common_length([begin, size])
     if rank is None or not _is_data(begin):

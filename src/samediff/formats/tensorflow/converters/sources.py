@@ -9,7 +9,7 @@ from typing import Any
 from samediff.core.errors import UnsupportedError
 from samediff.formats.dataflow import Opaque
 from samediff.formats.tensorflow.converters.table import CONVERTERS, converts
-from samediff.formats.tensorflow.node import TensorFlowNode
+from samediff.formats.tensorflow.node import Converted, TensorFlowNode
 from samediff.formats.tensorflow.tensors import is_supported, shape_of, type_name
 from samediff.graph_api.variable import Variable
 from samediff.ops import shapes
@@ -27,7 +27,7 @@ class Resource(Opaque):
 
 @functools.cache
 def opaque(code: int) -> Opaque:
-    """Any tensor of a type that we lack. It does no harm where, as in a message, it is not read."""
+    """The value of any tensor of an unsupported type. It is harmless until an op reads it."""
     return Opaque(f"of type {type_name(code).lower()}")
 
 
@@ -40,13 +40,16 @@ def _unsupported_type(node: TensorFlowNode) -> Opaque | None:
 
 
 @converts("Const")
-def _const(node: TensorFlowNode) -> Any:
+def _const(node: TensorFlowNode) -> Converted:
     node.ignore("dtype")
     return _unsupported_type(node) or node.take("value")
 
 
 def _has_partial_shapes(definition: Any) -> bool:
-    """Freezing a graph dropped its version, so its placeholders are evidence too."""
+    """Whether the file can express partial shapes.
+
+    Freezing used to drop a graph's version, so its placeholders count as evidence too.
+    """
     placeholders = (x for x in definition.node if x.op == "Placeholder" and "shape" in x.attr)
     declared = (shape_of(x.attr["shape"].shape) for x in placeholders)
     is_recent: bool = definition.versions.producer > _LAST_WITHOUT_PARTIAL_SHAPES
@@ -54,26 +57,26 @@ def _has_partial_shapes(definition: Any) -> bool:
 
 
 @converts("Placeholder", "PlaceholderV2")
-def _placeholder(node: TensorFlowNode) -> Any:
+def _placeholder(node: TensorFlowNode) -> Converted:
     shape = node.take("shape", None)
-    if shape == [] and not _has_partial_shapes(node.importer.definition):
+    if shape == [] and not _has_partial_shapes(node.context.definition):
         shape = None
-    return _unsupported_type(node) or node.importer.placeholder(node.take("dtype"), shape)
+    return _unsupported_type(node) or node.context.placeholder(node.take("dtype"), shape)
 
 
 @converts("PlaceholderWithDefault")
-def _with_default(node: TensorFlowNode) -> Any:
+def _with_default(node: TensorFlowNode) -> Converted:
     node.ignore("dtype", "shape")
     known = node.known(0) if isinstance(node.value(0), Variable) else None
     return node.value(0) if known is None else known
 
 
 @converts("Variable", "VariableV2", "VarHandleOp")
-def _variable(node: TensorFlowNode) -> Any:
-    if node.name not in node.importer.weights:
+def _variable(node: TensorFlowNode) -> Converted:
+    if node.name not in node.context.weights:
         raise UnsupportedError("its value was not saved; use a SavedModel or a frozen graph")
     node.ignore(*node.attributes)
-    variable = node.importer.weights[node.name]()
+    variable = node.context.weights[node.name]()
     return Resource("a variable's handle", variable) if node.op_type == "VarHandleOp" else variable
 
 
@@ -84,27 +87,27 @@ def variable_in(node: TensorFlowNode) -> Variable:
 
 
 @converts("ReadVariableOp")
-def _read_variable(node: TensorFlowNode) -> Any:
+def _read_variable(node: TensorFlowNode) -> Variable:
     node.ignore("dtype")
     return variable_in(node)
 
 
 @converts("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp")
-def _assign(node: TensorFlowNode) -> Any:
-    if node.importer.assigned is None:
+def _assign(node: TensorFlowNode) -> Converted:
+    if node.context.assigned is None:
         raise UnsupportedError("running a graph never changes its variables")
     node.ignore("dtype", "validate_shape")
-    node.importer.assigned.add(variable_in(node).tensor)
+    node.context.assigned.add(variable_in(node).tensor)
     return ()
 
 
 @converts("VariableShape")
-def _variable_shape(node: TensorFlowNode) -> Any:
+def _variable_shape(node: TensorFlowNode) -> Variable:
     return shapes.shape_of(variable_in(node)).astype(node.take("out_type", "int32"))
 
 
 @converts("ResourceGather", "ResourceGatherNd")
-def _resource_gather(node: TensorFlowNode) -> Any:
+def _resource_gather(node: TensorFlowNode) -> Converted:
     node.ignore("dtype", "validate_indices")
     node.values[0] = variable_in(node)
     if node.op_type == "ResourceGatherNd":
@@ -116,5 +119,5 @@ def _resource_gather(node: TensorFlowNode) -> Any:
 
 
 @converts("Identity", "IdentityN", "NoOp", "Snapshot", "DisableCopyOnRead")
-def _identity(node: TensorFlowNode) -> Any:
+def _identity(node: TensorFlowNode) -> Converted:
     return tuple(node.values)

@@ -8,27 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from samediff.core.dtypes import (
-    FLOAT32,
-    FLOAT64,
-    FLOATS,
-    INT32,
-    INT64,
-    UINT64,
-    DType,
-)
+from samediff.core.dtypes import FLOAT32, FLOAT64, FLOATS, INT32, INT64, UINT64, DType
 from samediff.core.errors import FormatError, UnsupportedError
-from samediff.formats.operands import in_dtype
-from samediff.formats.tensorflow.converters.operands import Extent, fixed, fraction_bits, steps
+from samediff.formats.operands import in_dtype, iota
+from samediff.formats.tensorflow.converters.operands import Extent, fixed, fraction_bits
 from samediff.formats.tensorflow.converters.table import converts
-from samediff.formats.tensorflow.node import TensorFlowNode
+from samediff.formats.tensorflow.node import Converted, TensorFlowNode
 from samediff.graph_api.variable import Variable
-from samediff.ops import (
-    arithmetic,
-    shapes,
-    special,
-    trigonometry,
-)
+from samediff.ops import arithmetic, shapes, special, trigonometry
 
 _WORD = 2**32 - 1
 # Philox-4x32-10 (Salmon et al., 2011).
@@ -67,7 +54,7 @@ def _stream(node: TensorFlowNode, count: Extent) -> Any:
         key, counter = node.input(1), node.input(2)
     else:
         raise UnsupportedError("the only random algorithm is Philox")
-    low = counter[0] + steps(node, (count + 3) // 4, UINT64)
+    low = counter[0] + iota(node, (count + 3) // 4, UINT64)
     high = counter[1] + (low < counter[0]).astype(UINT64)
     return shapes.stack(_philox(_words(key[0]), _words(low, high)), 1).flatten()[:count]
 
@@ -86,7 +73,7 @@ def _units(node: TensorFlowNode, count: Extent, dtype: DType) -> Any:
     return ((_patterns(node, count, dtype) & (levels - 1)) / levels).astype(dtype)
 
 
-def _count(node: TensorFlowNode) -> Any:
+def _count(node: TensorFlowNode) -> Variable:
     return node.input(0).prod()
 
 
@@ -98,7 +85,7 @@ def _float_type(node: TensorFlowNode) -> DType:
 
 
 @converts("StatelessRandomGetKeyCounter")
-def _get_key_and_counter(node: TensorFlowNode) -> Any:
+def _get_key_and_counter(node: TensorFlowNode) -> Converted:
     return _key_and_counter(node.input(0))
 
 
@@ -108,17 +95,17 @@ def _get_algorithm(node: TensorFlowNode) -> Any:
 
 
 @converts("StatelessRandomGetKeyCounterAlg")
-def _get_all(node: TensorFlowNode) -> Any:
+def _get_all(node: TensorFlowNode) -> Converted:
     return *_key_and_counter(node.input(0)), _get_algorithm(node)
 
 
 @converts("StatelessRandomUniform", "StatelessRandomUniformV2")
-def _uniform(node: TensorFlowNode) -> Any:
+def _uniform(node: TensorFlowNode) -> Variable:
     return _units(node, _count(node), _float_type(node)).reshape(node.input(0))
 
 
 @converts("StatelessRandomNormal", "StatelessRandomNormalV2")
-def _normal(node: TensorFlowNode) -> Any:
+def _normal(node: TensorFlowNode) -> Variable:
     """Box and Muller (1958): each pair of uniform draws gives two normal ones."""
     count, dtype = _count(node), _float_type(node)
     pairs = (count + 1) // 2
@@ -130,13 +117,13 @@ def _normal(node: TensorFlowNode) -> Any:
 
 
 @converts("StatelessRandomUniformInt", "StatelessRandomUniformIntV2")
-def _integers(node: TensorFlowNode) -> Any:
+def _integers(node: TensorFlowNode) -> Variable:
     low, high, dtype = node.input(-2), node.input(-1), node.take("dtype")
     span = (in_dtype(high, INT64) - low).astype(UINT64)
     return low + (_patterns(node, _count(node), dtype) % span).astype(dtype).reshape(node.input(0))
 
 
 @converts("StatelessRandomUniformFullInt", "StatelessRandomUniformFullIntV2")
-def _any_integers(node: TensorFlowNode) -> Any:
+def _any_integers(node: TensorFlowNode) -> Variable:
     dtype = node.take("dtype", UINT64)
     return _patterns(node, _count(node), dtype).astype(dtype).reshape(node.input(0))

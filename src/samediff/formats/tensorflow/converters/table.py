@@ -2,24 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
+from samediff.formats.node import ConverterTable
 from samediff.formats.tensorflow.node import TensorFlowNode
 from samediff.graph_api.registry import get_op
 
-# Returns the node's output, or a tuple of all its outputs in order: Variables or arrays.
-Converter = Callable[[TensorFlowNode], Any]
-
-CONVERTERS: dict[str, Converter] = {}
-
-
-def converts(*op_types: str) -> Callable[[Converter], Converter]:
-    def register(converter: Converter) -> Converter:
-        CONVERTERS.update(dict.fromkeys(op_types, converter))
-        return converter
-
-    return register
+CONVERTERS = ConverterTable[TensorFlowNode]()
+converts = CONVERTERS.register
 
 
 def direct(node: TensorFlowNode) -> Any:

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from samediff.core.dtypes import (
-    INT64,
-)
+from samediff.core.dtypes import INT64
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.operands import choice, in_dtype
 from samediff.formats.tensorflow.converters.operands import (
@@ -18,7 +16,7 @@ from samediff.formats.tensorflow.converters.operands import (
     length_of,
 )
 from samediff.formats.tensorflow.converters.table import converts, converts_directly
-from samediff.formats.tensorflow.node import TensorFlowNode
+from samediff.formats.tensorflow.node import Converted, TensorFlowNode
 from samediff.graph_api.registry import get_op
 from samediff.graph_api.variable import Variable
 from samediff.ops.cnn import convolution, patches, pooling
@@ -66,7 +64,9 @@ class Geometry:
         return {"stride": stride, "padding": self.padding(), "dilation": dilation}
 
 
-def convolve(node: TensorFlowNode, x: Variable, weights: Variable, rank: int | None = None) -> Any:
+def convolve(
+    node: TensorFlowNode, x: Variable, weights: Variable, rank: int | None = None
+) -> Variable:
     """The forward convolution of the node's kind, with its settings."""
     geometry = Geometry(node, rank)
     options = geometry.sliding() | {"data_format": geometry.data_format}
@@ -78,8 +78,8 @@ def convolve(node: TensorFlowNode, x: Variable, weights: Variable, rank: int | N
     return _with_channels(result, geometry, length_of(weights, -1))
 
 
-def _with_channels(x: Variable, geometry: Geometry, channels: Extent) -> Any:
-    """x with its rank known, which a number of groups that only the call tells would hide."""
+def _with_channels(x: Variable, geometry: Geometry, channels: Extent) -> Variable:
+    """x with a static rank, which a dynamic number of groups would otherwise hide."""
     if x.ndim is not None:
         return x
     axes = range(geometry.rank + 2)
@@ -87,12 +87,12 @@ def _with_channels(x: Variable, geometry: Geometry, channels: Extent) -> Any:
 
 
 @converts("Conv2D", "Conv3D", "DepthwiseConv2dNative")
-def _convolution(node: TensorFlowNode) -> Any:
+def _convolution(node: TensorFlowNode) -> Variable:
     return convolve(node, node.input(0), node.input(1))
 
 
 @converts("Conv")
-def _convolution_of_any_rank(node: TensorFlowNode) -> Any:
+def _convolution_of_any_rank(node: TensorFlowNode) -> Variable:
     node.ignore("groups")
     rank = len(node.take("strides")) - 2
     if node.take("batch_dims", 1) != 1 or rank not in (1, 2, 3):
@@ -101,7 +101,7 @@ def _convolution_of_any_rank(node: TensorFlowNode) -> Any:
 
 
 @converts("Conv2DBackpropInput", "Conv3DBackpropInputV2")
-def _transposed_convolution(node: TensorFlowNode) -> Any:
+def _transposed_convolution(node: TensorFlowNode) -> Variable:
     weights, x, geometry = node.input(1), node.input(2), Geometry(node)
     options, cuts, extras = geometry.sliding(), [], []
     # The shape of the result may be given without its batch and channels.
@@ -149,34 +149,34 @@ def pool(node: TensorFlowNode, x: Variable) -> Any:
 
 
 @converts("MaxPool", "MaxPoolV2", "MaxPool3D", "AvgPool", "AvgPool3D")
-def _pool(node: TensorFlowNode) -> Any:
+def _pool(node: TensorFlowNode) -> Converted:
     return pool(node, node.input(0))
 
 
 @converts("MaxPoolWithArgmax")
-def _pool_with_positions(node: TensorFlowNode) -> Any:
+def _pool_with_positions(node: TensorFlowNode) -> Converted:
     values, positions = pool(node, node.input(0))
     return values, in_dtype(positions, node.take("Targmax", INT64))
 
 
 @converts("Dilation2D")
-def _dilation(node: TensorFlowNode) -> Any:
+def _dilation(node: TensorFlowNode) -> Variable:
     return pooling.dilation2d(*node.inputs, **Geometry(node).sliding("rates"))
 
 
 @converts("ExtractImagePatches")
-def _patches(node: TensorFlowNode) -> Any:
+def _patches(node: TensorFlowNode) -> Variable:
     geometry = Geometry(node)
     kernel = geometry.setting("ksizes")
     return patches.extract_image_patches(node.input(0), kernel, **geometry.sliding("rates"))
 
 
 @converts("DepthToSpace", "SpaceToDepth")
-def _depth_blocks(node: TensorFlowNode) -> Any:
+def _depth_blocks(node: TensorFlowNode) -> Converted:
     move, data_format = get_op(tensorflow=node.op_type), Geometry(node).data_format
     return move(node.input(0), node.take("block_size"), data_format=data_format)
 
 
 @converts("BatchToSpace", "SpaceToBatch")
-def _batch_blocks(node: TensorFlowNode) -> Any:
+def _batch_blocks(node: TensorFlowNode) -> Converted:
     return get_op(tensorflow=node.op_type)(node.input(0), node.take("block_size"), node.input(1))

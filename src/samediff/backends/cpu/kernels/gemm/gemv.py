@@ -1,6 +1,6 @@
-"""Products of a few rows with a matrix that is read where it lies, since packing would not pay.
+"""GEMV: a matmul with so few rows (M) that packing B would not pay, so B is read in place.
 
-The operands are addressed as in `tiles` and `panels`.
+A is addressed as in `microkernel`, and B as in `panels`.
 """
 
 from __future__ import annotations
@@ -9,30 +9,30 @@ import functools
 from dataclasses import dataclass
 
 from samediff.backends.cpu.kernels.gemm.microkernel import lanes_of
-from samediff.backends.cpu.kernels.gemm.panels import Order
+from samediff.backends.cpu.kernels.gemm.panels import ContiguousAxis
 from samediff.backends.llvm.builder import Code, Int, Module
 from samediff.backends.llvm.target import Target
 from samediff.backends.llvm.vectors import Vectors, scalar_type
 from samediff.core.dtypes import DType
 
-THIN_ROWS = 4
-# The most columns and depth of one call. Both ways of summing keep their chains far shorter.
-THIN_COLUMNS = THIN_DEPTH = 2048
-# How many rows, or columns, of b are read side by side.
-_STREAMS = 8
+GEMV_M = 4
+# The largest N and K of one call. Both methods keep their chains of additions far shorter.
+GEMV_N = GEMV_K = 2048
+# How many rows, or columns, of B are read side by side.
+_UNROLL = 8
 
 
 @dataclass(frozen=True)
-class ThinProduct:
+class Gemv:
     """c = a @ b, or c += a @ b. Rows of c are padded to whole vectors."""
 
     dtype: DType
-    order: Order
+    contiguous: ContiguousAxis
     target: Target
 
     @property
     def name(self) -> str:
-        return f"samediff_thin_{self.dtype.name}_{self.order}"
+        return f"samediff_thin_{self.dtype.name}_{self.contiguous}"
 
     def module(self) -> Module:
         module = Module()
@@ -41,90 +41,93 @@ class ThinProduct:
             "ptr %a, ptr %row_offsets, ptr %depth_offsets, i64 %rows, i64 %depth, ptr %c, "
             "i64 %c_row, i1 %adds, ptr %b, ptr %b_offsets, i64 %column_stride, i64 %columns",
         )
-        writer = _Writer(code, self.dtype, lanes_of(self.dtype, self.target))
-        (writer.dot_products if self.order == "depth" else writer.sums_of_rows)()
+        emitter = _GemvEmitter(code, self.dtype, lanes_of(self.dtype, self.target))
+        (emitter.dot_products if self.contiguous == "depth" else emitter.sums_of_rows)()
         return module
 
 
-class _Writer:
+class _GemvEmitter:
     def __init__(self, code: Code, dtype: DType, lanes: int) -> None:
         self.code, self.dtype, self.kind = code, dtype, scalar_type(dtype)
-        self.wide, self.single = Vectors(code, lanes), Vectors(code, 1)
-        self.rows, self.columns, self.depth = map(code.int, ("%rows", "%columns", "%depth"))
+        self.vec, self.scalars = Vectors(code, lanes), Vectors(code, 1)
+        self.m, self.n, self.k = map(code.int, ("%rows", "%columns", "%depth"))
 
     def sums_of_rows(self) -> None:
-        code, wide, dtype = self.code, self.wide, self.dtype
-        scratch = code.stack(self.kind, THIN_ROWS * THIN_COLUMNS)
+        """Accumulate scaled rows of B, for a B that is contiguous along N."""
+        code, vec, dtype = self.code, self.vec, self.dtype
+        scratch = code.stack(self.kind, GEMV_M * GEMV_N)
 
         def total(row: Int, column: Int) -> str:
-            return code.at(self.kind, scratch, row * THIN_COLUMNS + column)
+            return code.at(self.kind, scratch, row * GEMV_N + column)
 
         def add_rows(k: Int, count: int) -> None:
             b_rows = [
                 code.at(self.kind, "%b", code.word("%b_offsets", k + i)) for i in range(count)
             ]
-            with code.range(0, self.rows) as row:
-                factors = [wide.splat(self._a(row, k + i), self.kind) for i in range(count)]
-                for column, mask in wide.strips(self.columns):
+            with code.range(0, self.m) as row:
+                factors = [vec.splat(self._a(row, k + i), self.kind) for i in range(count)]
+                for column, mask in vec.strips(self.n):
                     part = "zeroinitializer"
                     for factor, b_row in zip(factors, b_rows, strict=True):
-                        b = wide.load(code.at(self.kind, b_row, column), dtype, mask)
-                        part = wide.multiply_add(dtype, factor, b, part)
-                    self._add_to(wide, total(row, column), part, "true")
+                        b = vec.load(code.at(self.kind, b_row, column), dtype, mask)
+                        part = vec.multiply_add(dtype, factor, b, part)
+                    self._add_to(vec, total(row, column), part, "true")
 
-        with code.range(0, self.rows) as row, code.range(0, self.columns, wide.lanes) as column:
-            wide.store("zeroinitializer", total(row, column), dtype)
-        whole = self.depth // _STREAMS * _STREAMS
-        with code.range(0, whole, _STREAMS) as k:
-            add_rows(k, _STREAMS)
-        with code.range(whole, self.depth) as k:
+        with code.range(0, self.m) as row, code.range(0, self.n, vec.lanes) as column:
+            vec.store("zeroinitializer", total(row, column), dtype)
+        unrolled_k = self.k // _UNROLL * _UNROLL
+        with code.range(0, unrolled_k, _UNROLL) as k:
+            add_rows(k, _UNROLL)
+        with code.range(unrolled_k, self.k) as k:
             add_rows(k, 1)
-        with code.range(0, self.rows) as row, code.range(0, self.columns, wide.lanes) as column:
-            part = wide.load(total(row, column), dtype)
-            self._add_to(wide, self._c(row, column), part, "%adds")
+        with code.range(0, self.m) as row, code.range(0, self.n, vec.lanes) as column:
+            part = vec.load(total(row, column), dtype)
+            self._add_to(vec, self._c(row, column), part, "%adds")
 
     def dot_products(self) -> None:
-        code, wide, dtype = self.code, self.wide, self.dtype
-        scratch = code.stack(self.kind, THIN_ROWS * THIN_DEPTH)
-        with code.range(0, self.rows) as row, code.range(0, self.depth) as k:
-            place = code.at(self.kind, scratch, row * THIN_DEPTH + k)
-            self.single.store(self._a(row, k), place, dtype)
-        top, count = code.at(self.kind, "%b", code.word("%b_offsets", 0)), min(_STREAMS, wide.lanes)
-        with code.range(0, self.columns, count) as first, code.range(0, self.rows) as row:
-            picks = [(first + j).minimum(self.columns - 1) for j in range(count)]
-            sources = [code.at(self.kind, top, j * code.int("%column_stride")) for j in picks]
-            sums = [code.variable(wide.type(dtype), "zeroinitializer") for _ in sources]
-            for k, mask in wide.strips(self.depth):
-                a = wide.load(code.at(self.kind, scratch, row * THIN_DEPTH + k), dtype, mask)
+        """Take dot products with the columns of B, for a B that is contiguous along K."""
+        code, vec, dtype = self.code, self.vec, self.dtype
+        scratch = code.stack(self.kind, GEMV_M * GEMV_K)
+        with code.range(0, self.m) as row, code.range(0, self.k) as k:
+            address = code.at(self.kind, scratch, row * GEMV_K + k)
+            self.scalars.store(self._a(row, k), address, dtype)
+        top, count = (code.at(self.kind, "%b", code.word("%b_offsets", 0)), min(_UNROLL, vec.lanes))
+        with code.range(0, self.n, count) as first, code.range(0, self.m) as row:
+            columns = [(first + j).minimum(self.n - 1) for j in range(count)]
+            sources = [code.at(self.kind, top, j * code.int("%column_stride")) for j in columns]
+            sums = [code.variable(vec.type(dtype), "zeroinitializer") for _ in sources]
+            for k, mask in vec.strips(self.k):
+                a = vec.load(code.at(self.kind, scratch, row * GEMV_K + k), dtype, mask)
                 for source, total in zip(sources, sums, strict=True):
-                    b = wide.load(code.at(self.kind, source, k), dtype, mask)
-                    total.set(wide.multiply_add(dtype, a, b, total.get()))
+                    b = vec.load(code.at(self.kind, source, k), dtype, mask)
+                    total.set(vec.multiply_add(dtype, a, b, total.get()))
             part = self._lane_sums([total.get() for total in sums])
             self._add_to(Vectors(code, count), self._c(row, first), part, "%adds")
 
-    def _lane_sums(self, vectors: list[str]) -> str:
-        """One vector of the sum of each. Adding neighbouring lanes halves their number."""
-        count, wide = len(vectors), self.wide
-        while len(vectors) > 1 or wide.lanes > count:
-            kind = wide.type(self.dtype)
-            if len(vectors) == 1:
-                vectors, wide = [*vectors, "poison"], Vectors(self.code, wide.lanes // 2)
-            add = functools.partial(wide.operation, "add", self.dtype)
-            vectors = [
-                add(*(wide.shuffle(kind, a, b, range(odd, 2 * wide.lanes, 2)) for odd in (0, 1)))
-                for a, b in zip(vectors[::2], vectors[1::2], strict=True)
+    def _lane_sums(self, parts: list[str]) -> str:
+        """A vector of each part's horizontal sum, made by adding neighbouring lanes."""
+        count, vec = len(parts), self.vec
+        while len(parts) > 1 or vec.lanes > count:
+            kind = vec.type(self.dtype)
+            if len(parts) == 1:
+                parts, vec = [*parts, "poison"], Vectors(self.code, vec.lanes // 2)
+            add = functools.partial(vec.operation, "add", self.dtype)
+            even_and_odd = [range(first, 2 * vec.lanes, 2) for first in (0, 1)]
+            parts = [
+                add(*(vec.shuffle(kind, a, b, lanes) for lanes in even_and_odd))
+                for a, b in zip(parts[::2], parts[1::2], strict=True)
             ]
-        return vectors[0]
+        return parts[0]
 
     def _a(self, row: Int, k: Int) -> str:
         offset = self.code.word("%row_offsets", row) + self.code.word("%depth_offsets", k)
-        return self.single.load(self.code.at(self.kind, "%a", offset), self.dtype)
+        return self.scalars.load(self.code.at(self.kind, "%a", offset), self.dtype)
 
     def _c(self, row: Int, column: Int) -> str:
         return self.code.at(self.kind, "%c", row * self.code.int("%c_row") + column)
 
-    def _add_to(self, wide: Vectors, place: str, part: str, adds: str) -> None:
-        total = self.code.variable(wide.type(self.dtype), part)
-        with self.code.when(adds):
-            total.set(wide.operation("add", self.dtype, wide.load(place, self.dtype), part))
-        wide.store(total.get(), place, self.dtype)
+    def _add_to(self, vec: Vectors, address: str, part: str, accumulate: str) -> None:
+        total = self.code.variable(vec.type(self.dtype), part)
+        with self.code.when(accumulate):
+            total.set(vec.operation("add", self.dtype, vec.load(address, self.dtype), part))
+        vec.store(total.get(), address, self.dtype)

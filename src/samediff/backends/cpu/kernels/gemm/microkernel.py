@@ -1,7 +1,7 @@
-"""The register-tiled inner routine of matrix multiplication, shared by all matmul kernels.
+"""The microkernel: the register-tiled inner loop that all matmul kernels share.
 
-The left operand is never copied. Element (i, k) is at `a + row_offsets[i] + depth_offsets[k]`,
-which covers transposes and the windows of a convolution alike.
+A is never packed. Element (i, k) is at `a + row_offsets[i] + depth_offsets[k]`, which covers both
+transposes and the windows of a convolution.
 """
 
 from __future__ import annotations
@@ -9,27 +9,28 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from samediff.backends.cpu.kernels.gemm.prefetching import STEPS_PER_FETCH, fetcher
+from samediff.backends.cpu.kernels.gemm.prefetching import K_PER_PREFETCH, prefetcher
 from samediff.backends.llvm.builder import Code, Int, Module
 from samediff.backends.llvm.target import Target
 from samediff.backends.llvm.vectors import Vectors, scalar_type
 from samediff.core.dtypes import DType
 from samediff.shapes.sizes import Size
 
-TILE_ROWS = 6
+TILE_M = 6
 
 
 @dataclass(frozen=True)
-class Tile:
+class Microkernel:
     """c = a @ b, or c += a @ b, for one packed panel `b` of this width.
 
-    Meanwhile it fetches the places in a `Queue`, each as long as a row of the widest panel.
+    While it computes, the microkernel prefetches `prefetch_bytes` at each address in a
+    `PrefetchQueue`. That is the length of a row of the widest panel.
     """
 
     dtype: DType
     lanes: int
     width: int
-    run_bytes: int
+    prefetch_bytes: int
 
     @property
     def name(self) -> str:
@@ -42,18 +43,18 @@ class Tile:
             "ptr %a, ptr %row_offsets, ptr %depth_offsets, i64 %rows, i64 %depth, ptr %c, "
             "i64 %c_row, i1 %adds, ptr %b, ptr %queue, i64 %queued",
         )
-        rows, done = code.int("%rows"), code.variable("i64", 0)
-        turns = rows.ceil_div(TILE_ROWS) * code.int("%depth").ceil_div(STEPS_PER_FETCH)
-        fetch = fetcher(code, "%queue", code.int("%queued"), self.run_bytes, turns)
-        for height in (TILE_ROWS, 4, 2, 1):
-            with code.loop(lambda height=height: rows - code.int(done.get()) > height - 1):  # type: ignore[misc]
+        m, done = code.int("%rows"), code.variable("i64", 0)
+        calls = m.ceil_div(TILE_M) * code.int("%depth").ceil_div(K_PER_PREFETCH)
+        prefetch = prefetcher(code, "%queue", code.int("%queued"), self.prefetch_bytes, calls)
+        for height in (TILE_M, 4, 2, 1):
+            with code.loop(lambda height=height: m - code.int(done.get()) > height - 1):  # type: ignore[misc]
                 first = code.int(done.get())
-                self._multiply_rows(code, first, height, fetch)
+                self._multiply_rows(code, first, height, prefetch)
                 done.set(first + height)
         return module
 
     def _multiply_rows(
-        self, code: Code, first: Int, height: int, fetch: Callable[[], None]
+        self, code: Code, first: Int, height: int, prefetch: Callable[[], None]
     ) -> None:
         dtype, kind = self.dtype, scalar_type(self.dtype)
         parts = {
@@ -64,35 +65,37 @@ class Tile:
             {at: code.variable(part.type(dtype), "zeroinitializer") for at, part in parts.items()}
             for _ in range(height)
         ]
-        a_rows = [code.at(kind, "%a", code.word("%row_offsets", first + i)) for i in range(height)]
+        a_starts = [
+            code.at(kind, "%a", code.word("%row_offsets", first + i)) for i in range(height)
+        ]
 
         def step(k: Int) -> None:
             b = {
                 at: part.load(code.at(kind, "%b", k * self.width + at), dtype)
                 for at, part in parts.items()
             }
-            along = code.word("%depth_offsets", k)
-            for a_row, row_sums in zip(a_rows, sums, strict=True):
-                a = code.let(f"load {kind}, ptr {code.at(kind, a_row, along)}")
+            k_offset = code.word("%depth_offsets", k)
+            for a_row, row_sums in zip(a_starts, sums, strict=True):
+                a = code.let(f"load {kind}, ptr {code.at(kind, a_row, k_offset)}")
                 for at, part in parts.items():
                     total = row_sums[at]
                     total.set(part.multiply_add(dtype, part.splat(a, kind), b[at], total.get()))
 
-        depth = code.int("%depth")
-        with code.range(0, depth, STEPS_PER_FETCH) as start:
-            fetch()
-            with code.range(start, (start + STEPS_PER_FETCH).minimum(depth)) as k:
+        k_size = code.int("%depth")
+        with code.range(0, k_size, K_PER_PREFETCH) as start:
+            prefetch()
+            with code.range(start, (start + K_PER_PREFETCH).minimum(k_size)) as k:
                 step(k)
 
-        places = [
+        outputs = [
             (parts[at], total, code.at(kind, "%c", (first + row) * code.int("%c_row") + at))
             for row, row_sums in enumerate(sums)
             for at, total in row_sums.items()
         ]
         with code.when("%adds"):
-            for part, total, address in places:
+            for part, total, address in outputs:
                 total.set(part.operation("add", dtype, total.get(), part.load(address, dtype)))
-        for part, total, address in places:
+        for part, total, address in outputs:
             part.store(total.get(), address, dtype)
 
 
@@ -101,20 +104,23 @@ def lanes_of(dtype: DType, target: Target) -> int:
 
 
 def panel_width(dtype: DType, target: Target) -> int:
-    """The sums, a row of the panel and a copy of one element of a must fit the registers."""
-    return lanes_of(dtype, target) * ((target.vector_registers - 1) // (TILE_ROWS + 1))
+    """The widest panel whose accumulators fit in registers with a row of B and a splat of A."""
+    return lanes_of(dtype, target) * ((target.vector_registers - 1) // (TILE_M + 1))
 
 
-def width_unit(dtype: DType, columns: Size, target: Target) -> int:
+def panel_padding(dtype: DType, columns: Size, target: Target) -> int:
     """The last panel is padded to a multiple of this: half a vector, where those are wide."""
     lanes = lanes_of(dtype, target)
     return lanes // 2 if isinstance(columns, int) and target.has_mask_registers else lanes
 
 
-def tiles_for(dtype: DType, columns: Size, target: Target) -> list[Tile]:
-    """One for each width that a panel of a matrix with these columns can have."""
-    full, unit = panel_width(dtype, target), width_unit(dtype, columns, target)
+def microkernels_for(dtype: DType, columns: Size, target: Target) -> list[Microkernel]:
+    """A microkernel for each panel width that a matrix with this many columns can have."""
+    full, unit = panel_width(dtype, target), panel_padding(dtype, columns, target)
     widths = set(range(unit, full + 1, unit))
     if isinstance(columns, int):
         widths &= {full * (columns >= full), -(-(columns % full) // unit) * unit}
-    return [Tile(dtype, lanes_of(dtype, target), x, full * dtype.itemsize) for x in sorted(widths)]
+    return [
+        Microkernel(dtype, lanes_of(dtype, target), x, full * dtype.itemsize)
+        for x in sorted(widths)
+    ]

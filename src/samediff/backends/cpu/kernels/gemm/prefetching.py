@@ -1,7 +1,7 @@
-"""A queue of places that a matmul will soon read or write. Its tiles fetch them as they work.
+"""Software prefetch: a matmul queues addresses, and the microkernel prefetches them as it works.
 
-Hardware fetches ahead only along a stream that is being read. A block's next panel and the arrays
-of its fused work would otherwise be waited for, while the memory has been idle throughout.
+Hardware prefetches only along a stream that is already being read. Without this, the kernel would
+stall on the next panel and the epilogue operands, after leaving memory idle while it computed.
 """
 
 from __future__ import annotations
@@ -11,13 +11,13 @@ from collections.abc import Callable
 from samediff.backends.llvm.builder import Code, Int
 
 _CACHE_LINE = 64
-# A tile takes places off the queue once in this many steps of the depth, and at most this many
-# lines of them, since only a couple of dozen can be on their way at once.
-STEPS_PER_FETCH, _MAX_LINES_PER_FETCH = 16, 16
+# The microkernel prefetches once in this many steps of K, and at most this many cache lines, since
+# only a couple of dozen can be in flight.
+K_PER_PREFETCH, _MAX_LINES_PER_PREFETCH = 16, 16
 
 
-class Queue:
-    """Addresses of runs of bytes, all of one length."""
+class PrefetchQueue:
+    """The start addresses of byte ranges to prefetch, which all have one length."""
 
     def __init__(self, code: Code, capacity: int) -> None:
         self._code, self.address = code, code.stack("ptr", capacity)
@@ -27,24 +27,24 @@ class Queue:
     def count(self) -> Int:
         return self._code.int(self._count.get())
 
-    def add(self, place: str) -> None:
+    def add(self, address: str) -> None:
         count = self.count
-        self._code.do(f"store ptr {place}, ptr {self._code.at('ptr', self.address, count)}")
+        self._code.do(f"store ptr {address}, ptr {self._code.at('ptr', self.address, count)}")
         self._count.set(count + 1)
 
 
-def fetcher(code: Code, queue: str, count: Int, run_bytes: int, turns: Int) -> Callable[[], None]:
-    """A writer of code that fetches the next few runs, so that `turns` uses fetch all."""
-    lines = range(min(_CACHE_LINE, run_bytes) - 1, run_bytes, _CACHE_LINE)
-    pace = count.ceil_div(turns.maximum(1)).minimum(_MAX_LINES_PER_FETCH // len(lines))
+def prefetcher(code: Code, queue: str, count: Int, length: int, calls: Int) -> Callable[[], None]:
+    """A function that emits a prefetch of the next few ranges, paced to finish in `calls` runs."""
+    lines = range(min(_CACHE_LINE, length) - 1, length, _CACHE_LINE)
+    per_call = count.ceil_div(calls.maximum(1)).minimum(_MAX_LINES_PER_PREFETCH // len(lines))
     done = code.variable("i64", 0)
 
-    def fetch() -> None:
+    def prefetch() -> None:
         start = code.int(done.get())
-        done.set((start + pace).minimum(count))
+        done.set((start + per_call).minimum(count))
         with code.range(start, code.int(done.get())) as number:
-            # By each line's last byte: a run that straddles lines shares its first with another.
+            # Use each line's last byte: an unaligned range shares its first line with another.
             for offset in lines:
                 code.prefetch(code.at("i8", code.pointer(queue, number), offset))
 
-    return fetch
+    return prefetch

@@ -1,4 +1,4 @@
-"""Activations, clipping, and elementwise ops that their primitives would only spell out."""
+"""Activations, clipping, and other elementwise ops that ONNX has an operator for."""
 
 from __future__ import annotations
 
@@ -9,21 +9,21 @@ from typing import Any
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT32, FLOAT64, FLOATS, DType, extremes
 from samediff.formats.onnx.export.calls import has_operator, like
-from samediff.formats.onnx.export.operators.operands import UP_TO_SINGLE, are_numbers, typed
+from samediff.formats.onnx.export.operators.operands import UP_TO_FLOAT32, are_numbers, cast_like
 from samediff.formats.onnx.export.operators.registry import writes
-from samediff.formats.onnx.export.rules.table import only_value
+from samediff.formats.onnx.export.rules.table import splat_value
+from samediff.graph_api.promotion import promote
 from samediff.graph_api.registry import get_op
+from samediff.graph_api.settings import Axes, read_axes
 from samediff.ops import activations, arithmetic
-from samediff.ops.promotion import promote
-from samediff.ops.settings import Axes, read_axes
 from samediff.primitives import Value
 
-# From here on a gate is exactly 0, and softsign exactly 1, in float32.
-_CLOSED_GATE, _FLAT_SOFTSIGN = -1000, 2.0**30
+# Beyond these, the gate of swish or GELU is exactly 0, and softsign exactly 1, in float32.
+_GATE_UNDERFLOW, _SOFTSIGN_SATURATION = -1000, 2.0**30
 
 
 def _write_by_name(names: str, dtypes: Collection[DType]) -> None:
-    """For operators whose inputs have one of these dtypes, and whose attributes are numbers."""
+    """Registers writers for operators that take these dtypes, and numbers as attributes."""
 
     def write(name: str) -> None:
         @writes(get_op(onnx=name))
@@ -38,7 +38,7 @@ def _write_by_name(names: str, dtypes: Collection[DType]) -> None:
 
 
 _write_by_name("Greater GreaterOrEqual IsNaN Reciprocal", FLOATS)
-_write_by_name("Sigmoid Softplus Selu Elu LeakyRelu HardSigmoid", UP_TO_SINGLE)
+_write_by_name("Sigmoid Softplus Selu Elu LeakyRelu HardSigmoid", UP_TO_FLOAT32)
 
 
 def _clipped(x: Value, low: float, high: float) -> Value:
@@ -48,11 +48,8 @@ def _clipped(x: Value, low: float, high: float) -> Value:
 
 @writes(activations.relu)
 def _relu(result: Value, x: Value, cutoff: float) -> Value | None:
-    return (
-        like(result, "Relu", x)
-        if x.dtype in FLOATS and are_numbers(cutoff) and not cutoff
-        else None
-    )
+    is_plain = x.dtype in FLOATS and are_numbers(cutoff) and not cutoff
+    return like(result, "Relu", x) if is_plain else None
 
 
 @writes(activations.relu6)
@@ -72,23 +69,23 @@ def _clip(result: Value, x: Value, min: Value | None, max: Value | None) -> Valu
     if result.dtype not in FLOATS or x.dtype != result.dtype:
         return None
     low, high = (
-        default if bound is None else only_value(p.cast(bound, x.dtype))
+        default if bound is None else splat_value(p.cast(bound, x.dtype))
         for bound, default in zip((min, max), extremes(x.dtype), strict=True)
     )
     if result.shape == x.shape and are_numbers(low, high) and low <= high:
         return _clipped(x, low, high)
     # Clip takes only scalars, and ignores a bound that is NaN.
     limits = [p.maximum] * (min is not None) + [p.minimum] * (max is not None)
-    for limit, bound in zip(limits, typed(result, *bounds), strict=True):
+    for limit, bound in zip(limits, cast_like(result, *bounds), strict=True):
         x = limit(x, bound)
     return x
 
 
 @writes(activations.prelu)
 def _prelu(result: Value, x: Value, alpha: Value, shared_axes: Axes) -> Value | None:
-    if result.dtype not in UP_TO_SINGLE or shared_axes is not None:
+    if result.dtype not in UP_TO_FLOAT32 or shared_axes is not None:
         return None
-    return like(result, "PRelu", *typed(result, x, alpha))
+    return like(result, "PRelu", *cast_like(result, x, alpha))
 
 
 @writes(activations.softsign)
@@ -96,17 +93,17 @@ def _softsign(result: Value, x: Value) -> Value | None:
     # The operator gives NaN at infinity.
     if x.dtype != FLOAT32:
         return None
-    return like(result, "Softsign", _clipped(x, -_FLAT_SOFTSIGN, _FLAT_SOFTSIGN))
+    return like(result, "Softsign", _clipped(x, -_SOFTSIGN_SATURATION, _SOFTSIGN_SATURATION))
 
 
 def _before_gate(x: Value) -> Value:
-    """Without minus infinity, which times a gate of 0 would be NaN."""
-    return _clipped(x, _CLOSED_GATE, math.inf)
+    """Clips away minus infinity, which times a gate of 0 would be NaN."""
+    return _clipped(x, _GATE_UNDERFLOW, math.inf)
 
 
 @writes(activations.swish)
 def _swish(result: Value, x: Value) -> Value | None:
-    if x.dtype not in UP_TO_SINGLE:
+    if x.dtype not in UP_TO_FLOAT32:
         return None
     x = _before_gate(x)
     return x * like(x, "Sigmoid", x)
@@ -114,14 +111,14 @@ def _swish(result: Value, x: Value) -> Value | None:
 
 @writes(activations.gelu, activations.precise_gelu)
 def _gelu(result: Value, x: Value, approximate: str = "tanh") -> Value | None:
-    if x.dtype not in UP_TO_SINGLE or approximate == "sigmoid" or not has_operator("Gelu"):
+    if x.dtype not in UP_TO_FLOAT32 or approximate == "sigmoid" or not has_operator("Gelu"):
         return None
     return like(result, "Gelu", _before_gate(x), approximate=approximate)
 
 
 def _along_one_axis(result: Value, name: str, x: Value, axis: Axes) -> Value | None:
     axes = read_axes(axis, x.ndim)
-    return like(result, name, *typed(result, x), axis=axes[0]) if len(axes) == 1 else None
+    return like(result, name, *cast_like(result, x), axis=axes[0]) if len(axes) == 1 else None
 
 
 @writes(activations.softmax)

@@ -6,13 +6,18 @@ from dataclasses import replace
 from typing import Any
 
 from samediff import primitives as p
-from samediff.formats.onnx.export.operators.operands import UP_TO_SINGLE, fixed, on_images, typed
-from samediff.formats.onnx.export.operators.quantized import as_bytes
+from samediff.formats.onnx.export.operators.operands import (
+    UP_TO_FLOAT32,
+    cast_like,
+    fixed,
+    on_images,
+)
+from samediff.formats.onnx.export.operators.quantized import as_uint8
 from samediff.formats.onnx.export.operators.registry import writes
+from samediff.graph_api.settings import Sizes, read_size
 from samediff.ops.cnn import convolution
 from samediff.ops.cnn.layout import Layout, reorder
 from samediff.ops.cnn.window import Padding, Window
-from samediff.ops.settings import Sizes, read_size
 from samediff.primitives import Value
 
 _AUTO_PAD = {"same": "SAME_UPPER", "same_lower": "SAME_LOWER"}
@@ -23,7 +28,7 @@ def layout_of(data_format: str) -> Layout:
 
 
 def window_attributes(window: Window, padding: Padding) -> dict[str, Any] | None:
-    """None if the kernel or the padding depends on sizes in a way that ONNX has no word for."""
+    """A window's attributes, or None if ONNX cannot express its dynamic kernel or padding."""
     slides, kernel = window.slides, fixed(window.kernel)
     pads = fixed([*(x.before for x in slides), *(x.after for x in slides)])
     if kernel is None:
@@ -62,7 +67,7 @@ def _conv(
     weights_format: str,
 ) -> Value | None:
     layout = layout_of(data_format)
-    x, filters = typed(result, x, reorder(weights, weights_format, f"OI{layout.spatial}"))
+    x, filters = cast_like(result, x, reorder(weights, weights_format, f"OI{layout.spatial}"))
     window = Window.over(layout.image(x), filters.shape[2:], stride, padding, dilation)
     attributes = window_attributes(window, padding)
     if attributes is None:
@@ -72,8 +77,8 @@ def _conv(
     group = read_size(groups, "groups")
     if attributes is None or not isinstance(group, int):
         return None
-    if result.dtype not in UP_TO_SINGLE:
-        pixels, taps = as_bytes(x), as_bytes(filters)
+    if result.dtype not in UP_TO_FLOAT32:
+        pixels, taps = as_uint8(x), as_uint8(filters)
         if pixels is None or taps is None or bias is not None:
             return None
         quantized = pixels[0], taps[0], pixels[1], taps[1]
@@ -106,11 +111,11 @@ def _separable(
     bias: Value | None,
     **settings: Any,
 ) -> Value | None:
-    x, depth_weights = typed(result, x, depth_weights)
+    x, depth_weights = cast_like(result, x, depth_weights)
     expanded = convolution.depth_wise_conv2d(x, depth_weights, **settings)
-    spread = _depthwise(expanded, x, depth_weights, None, **settings)
+    depthwise = _depthwise(expanded, x, depth_weights, None, **settings)
     settings |= {"stride": 1, "padding": "valid", "dilation": 1, "groups": 1}
-    return None if spread is None else _conv(result, spread, point_weights, bias, **settings)
+    return None if depthwise is None else _conv(result, depthwise, point_weights, bias, **settings)
 
 
 @writes(convolution.deconv1d, convolution.deconv2d, convolution.deconv3d)
@@ -129,15 +134,15 @@ def _conv_transpose(
     weights_format: str,
 ) -> Value | None:
     layout = layout_of(data_format)
-    x, filters = typed(result, x, reorder(weights, weights_format, f"IO{layout.spatial}"))
+    x, filters = cast_like(result, x, reorder(weights, weights_format, f"IO{layout.spatial}"))
     image, kernel = layout.image(x), filters.shape[2:]
     slides = Window.giving(image, kernel, stride, padding, dilation, output_padding).slides
-    # What is cut from the far end of the whole output, or added there if it is negative.
+    # How much is cropped from the end of the full output. A negative amount is output padding.
     cuts = fixed(
         (s.count - 1) * s.stride + (s.taps - 1) * s.dilation + 1 - s.before - s.length
         for s in slides
     )
-    if result.dtype not in UP_TO_SINGLE or cuts is None:
+    if result.dtype not in UP_TO_FLOAT32 or cuts is None:
         return None
     pairs = list(zip(slides, cuts, strict=True))
     attributes = window_attributes(Window([replace(s, after=max(n, 0)) for s, n in pairs]), "valid")

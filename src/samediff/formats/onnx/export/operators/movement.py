@@ -16,12 +16,12 @@ from samediff.formats.onnx.export.operators.operands import (
     on_images,
 )
 from samediff.formats.onnx.export.operators.registry import writes
+from samediff.graph_api.promotion import convert
+from samediff.graph_api.settings import Axes, Sizes, read_axes, read_axis, read_size, read_sizes
 from samediff.ops import creation, indexing, rearranging, sequences, shapes
 from samediff.ops.cnn import blocks
 from samediff.ops.linalg import triangles
 from samediff.ops.padding import pad, read_pairs
-from samediff.ops.promotion import convert
-from samediff.ops.settings import Axes, Sizes, read_axes, read_axis, read_size, read_sizes
 from samediff.primitives import Value
 from samediff.shapes.sizes import Size
 
@@ -40,7 +40,7 @@ def _range(result: Value, start: Any, stop: Any, step: Any, dtype: Any) -> Value
 
 
 def _vector(setting: Sizes) -> Value:
-    """Bounds that are computed pass as they are, without becoming sizes."""
+    """Slice bounds as an int64 vector. Computed bounds stay tensors, and get no size symbols."""
     if isinstance(setting, Value) and setting.dtype in (INT32, INT64):
         return p.cast(p.reshape(setting, (setting.size,)), INT64)
     return p.from_sizes(read_sizes(setting, "a bound"))
@@ -71,7 +71,7 @@ def _strided_slice(
 
 @writes(indexing.get_item)
 def _get_item(result: Value, x: Value, key: Sequence[Any], arrays: Sequence[Value]) -> Value | None:
-    """For a key of slices alone."""
+    """Only for a key that holds nothing but slices."""
     cuts, axis = [], 0
     for item in key:
         if item == "...":
@@ -102,7 +102,7 @@ def _split(
 ) -> tuple[Value, ...] | None:
     along = read_axis(axis, x.ndim)
     lengths = [part.shape[along] for part in results]
-    # Positions that fall back give parts that overlap.
+    # Split points that decrease give overlapping parts, which Split cannot.
     if not isinstance(sections, int) and sum(lengths) != x.shape[along]:
         return None
     types = [(part.dtype, part.shape) for part in results]
@@ -123,20 +123,16 @@ def _pad(
     chosen = read_axes(axes, x.ndim)
     pairs = dict(zip(chosen, read_pairs(padding, len(chosen)), strict=True))
     pads = fixed(pairs.get(axis, (0, 0))[end] for end in (0, 1) for axis in range(x.ndim))
-    if (
-        not pads
-        or min(pads) < 0
-        or mode == "symmetric"
-        or (mode == "wrap" and opset() < _WRAP_FROM)
-    ):
+    lacks_mode = mode == "symmetric" or (mode == "wrap" and opset() < _WRAP_FROM)
+    if not pads or min(pads) < 0 or lacks_mode:
         return None
     if mode == "constant":
         fill = [] if constant is None else [p.reshape(convert(constant, x.dtype), ())]
         return like(result, "Pad", x, p.from_sizes(pads), *fill)
-    # onnxruntime goes round an axis only once.
-    reach = (max(pads[axis], pads[axis + x.ndim]) for axis in range(x.ndim))
+    # onnxruntime reflects or wraps by less than the length of the axis.
+    widths = (max(pads[axis], pads[axis + x.ndim]) for axis in range(x.ndim))
     if mode != "edge" and any(
-        n and may_be_zero(size - n) for n, size in zip(reach, x.shape, strict=True)
+        n and may_be_zero(size - n) for n, size in zip(widths, x.shape, strict=True)
     ):
         return None
     return like(result, "Pad", x, p.from_sizes(pads), mode=mode)

@@ -5,20 +5,20 @@ from __future__ import annotations
 from samediff import primitives as p
 from samediff.formats.onnx.export.calls import has_operator, like
 from samediff.formats.onnx.export.operators.operands import (
-    UP_TO_SINGLE,
+    UP_TO_FLOAT32,
     are_numbers,
+    cast_like,
     fixed,
     layout_with_channels_at,
     on_images,
-    typed,
 )
 from samediff.formats.onnx.export.operators.reductions import mean_over
 from samediff.formats.onnx.export.operators.registry import writes
+from samediff.graph_api.promotion import widen
+from samediff.graph_api.settings import Axes, Sizes, read_axes, read_axis
 from samediff.ops import layers
 from samediff.ops.cnn import pooling
 from samediff.ops.cnn.window import per_axis
-from samediff.ops.promotion import widen
-from samediff.ops.settings import Axes, Sizes, read_axes, read_axis
 from samediff.primitives import Value
 from samediff.shapes.sizes import Shape
 from samediff.tracing.mode import is_training
@@ -29,7 +29,7 @@ def _or_filled(given: Value | None, fill: int, shape: Shape, result: Value) -> V
 
 
 def _first_of_last_axes(x: Value, axis: Axes) -> int | None:
-    """Where the axes begin, if they are all those from there on."""
+    """The first of the axes, if they are the trailing axes of x."""
     axes = sorted(read_axes(axis, x.ndim))
     return axes[0] if axes and axes == list(range(axes[0], x.ndim)) else None
 
@@ -43,13 +43,13 @@ def _layer_norm(
     result: Value, x: Value, gain: Value | None, bias: Value | None, axis: Axes, epsilon: float
 ) -> Value | None:
     first = _first_of_last_axes(x, axis)
-    if result.dtype not in UP_TO_SINGLE or first is None or not are_numbers(epsilon):
+    if result.dtype not in UP_TO_FLOAT32 or first is None or not are_numbers(epsilon):
         return None
     x, shape, channels = p.cast(x, result.dtype), x.shape[first:], x.shape[1:2]
     per_channel = (*channels, *[1] * len(shape))
     if first == 2 and gain is not None and _have_shape(per_channel, gain, bias):
         shift = _or_filled(bias, 0, per_channel, result)
-        vectors = (p.reshape(each, channels) for each in typed(result, gain, shift))
+        vectors = (p.reshape(each, channels) for each in cast_like(result, gain, shift))
         return like(result, "InstanceNormalization", x, *vectors, epsilon=float(epsilon))
     # onnxruntime refuses an empty row, so a size that is not fixed is left to primitives.
     if not has_operator("LayerNormalization") or not fixed(shape):
@@ -57,7 +57,7 @@ def _layer_norm(
     settings = {"axis": first - x.ndim, "epsilon": float(epsilon)}
     if _have_shape(shape, gain, bias):
         scale = _or_filled(gain, 1, shape, result)
-        shifts = [] if bias is None else typed(result, bias)
+        shifts = [] if bias is None else cast_like(result, bias)
         return like(result, "LayerNormalization", x, scale, *shifts, **settings)
     x = like(result, "LayerNormalization", x, p.full(shape, 1, x.dtype), **settings)
     x = x if gain is None else x * p.cast(gain, x.dtype)
@@ -69,7 +69,7 @@ def _rms_norm(
     result: Value, x: Value, gain: Value | None, axis: Axes, epsilon: float
 ) -> Value | None:
     first = _first_of_last_axes(x, axis)
-    if result.dtype not in UP_TO_SINGLE or first is None or not are_numbers(epsilon):
+    if result.dtype not in UP_TO_FLOAT32 or first is None or not are_numbers(epsilon):
         return None
     x, shape = p.cast(x, result.dtype), x.shape[first:]
     if not fixed(shape):
@@ -97,10 +97,10 @@ def _batch_norm(
 ) -> Value | None:
     axes = read_axes(axis, x.ndim)
     layout = layout_with_channels_at(x, axes[0]) if len(axes) == 1 else None
-    if result.dtype not in UP_TO_SINGLE or layout is None or not are_numbers(epsilon):
+    if result.dtype not in UP_TO_FLOAT32 or layout is None or not are_numbers(epsilon):
         return None
     scale, shift = _or_filled(gamma, 1, mean.shape, result), _or_filled(beta, 0, mean.shape, result)
-    inputs = typed(result, x, scale, shift, mean, variance)
+    inputs = cast_like(result, x, scale, shift, mean, variance)
     return on_images(result, layout, "BatchNormalization", *inputs, epsilon=float(epsilon))
 
 
@@ -120,7 +120,7 @@ def _fused_batch_norm(
     if (is_training() if training is None else training) or mean is None or variance is None:
         return None
     normalized = _batch_norm(results[0], x, mean, variance, scale, offset, axis, epsilon)
-    return None if normalized is None else (normalized, *typed(normalized, mean, variance))
+    return None if normalized is None else (normalized, *cast_like(normalized, mean, variance))
 
 
 @writes(pooling.local_response_normalization)
@@ -136,9 +136,9 @@ def _lrn(
     layout = layout_with_channels_at(x, read_axis(axis, x.ndim))
     before, after = per_axis(depth_radius, 2, "depth_radius", least=0)
     # onnxruntime takes only images, an odd size and positive settings.
-    if x.dtype not in UP_TO_SINGLE or x.ndim != 4 or layout is None or min(bias, alpha, beta) <= 0:
+    if x.dtype not in UP_TO_FLOAT32 or x.ndim != 4 or layout is None:
         return None
-    if not isinstance(before, int) or before != after:
+    if min(bias, alpha, beta) <= 0 or not isinstance(before, int) or before != after:
         return None
     size = 2 * before + 1
     settings = {"alpha": float(alpha * size), "beta": float(beta), "bias": float(bias)}

@@ -1,4 +1,4 @@
-"""What writers ask of their operands."""
+"""Checks and conversions of operands, shared by the writers."""
 
 from __future__ import annotations
 
@@ -14,15 +14,16 @@ from samediff.shapes import sizes
 from samediff.shapes.sizes import Size
 
 # onnxruntime has most layers in float32 alone, and attributes are no wider than that.
-UP_TO_SINGLE = FLOATS - {FLOAT64}
+UP_TO_FLOAT32 = FLOATS - {FLOAT64}
 
 
-def typed(result: Value, *operands: Value) -> list[Value]:
+def cast_like(result: Value, *operands: Value) -> list[Value]:
+    """The operands, cast to the dtype of `result`."""
     return [p.cast(x, result.dtype) for x in operands]
 
 
 def are_numbers(*settings: object) -> bool:
-    """Whether each can be an attribute, which a tensor cannot."""
+    """Whether every setting is a Python number, and so can be an ONNX attribute."""
     return all(isinstance(setting, int | float) for setting in settings)
 
 
@@ -44,7 +45,7 @@ def channels_first(x: Value, layout: Layout) -> Value:
 def on_images(
     result: Value, layout: Layout, name: str, x: Value, *others: Value | None, **attributes: Any
 ) -> Value:
-    """An operator that needs the channels first, between images that have this layout."""
+    """Calls a channels-first operator, transposing from `layout` and back to it."""
     letters = f"NC{layout.spatial}"
     shape = [result.shape[layout.letters.index(letter)] for letter in letters]
     inputs: Sequence[Value | None] = [channels_first(x, layout), *others]

@@ -8,18 +8,18 @@ from samediff import primitives as p
 from samediff.core.dtypes import INT8, UINT8
 from samediff.formats.onnx.export.calls import like, opset
 from samediff.formats.onnx.export.operators.convolution import layout_of, window_attributes
-from samediff.formats.onnx.export.operators.operands import UP_TO_SINGLE, on_images
+from samediff.formats.onnx.export.operators.operands import UP_TO_FLOAT32, on_images
 from samediff.formats.onnx.export.operators.registry import writes
+from samediff.graph_api.settings import Sizes
 from samediff.ops.cnn import pooling
 from samediff.ops.cnn.layout import Layout
 from samediff.ops.cnn.window import Padding, Slide, Window, per_axis
-from samediff.ops.settings import Sizes
 from samediff.primitives import Value
 
 _DILATED_AVERAGE_FROM = 19
 
 
-def _meets_image(slide: Slide) -> bool:
+def _overlaps_image(slide: Slide) -> bool:
     """Whether every window has a tap in the image, and onnxruntime takes the padding."""
     if not isinstance(slide.before, int) or not isinstance(slide.after, int):
         return True  # "same", which is less than the kernel
@@ -31,11 +31,11 @@ def _meets_image(slide: Slide) -> bool:
 
 
 def _can_round_up(slide: Slide) -> bool:
-    """Whether the extra window starts in the image. If not, the opsets differ on keeping it."""
-    spare = (slide.taps - 1) * slide.dilation + 1 - slide.after - slide.stride
-    if isinstance(spare, int) and spare >= 0:
+    """Whether ceil mode's extra window starts in the image. If not, opsets disagree on it."""
+    slack = (slide.taps - 1) * slide.dilation + 1 - slide.after - slide.stride
+    if isinstance(slack, int) and slack >= 0:
         return True
-    room = slide.before + slide.length - spare - slide.stride
+    room = slide.before + slide.length - slack - slide.stride
     return isinstance(room, int) and slide.count == -(-room // slide.stride) + 1
 
 
@@ -52,7 +52,7 @@ def _attributes(
     stride = kernel if stride is None else stride
     window = Window.over(layout.image(x), kernel, stride, padding, dilation, ceil_mode=ceil_mode)
     attributes = window_attributes(window, padding)
-    if attributes is None or not all(map(_meets_image, window.slides)):
+    if attributes is None or not all(map(_overlaps_image, window.slides)):
         return None
     if all(slide.overhang == 0 for slide in window.slides):
         return attributes
@@ -61,7 +61,7 @@ def _attributes(
 
 def _can_average(x: Value, attributes: dict[str, Any]) -> bool:
     is_known = not attributes["dilations"] or opset() >= _DILATED_AVERAGE_FROM
-    return x.dtype in UP_TO_SINGLE and is_known
+    return x.dtype in UP_TO_FLOAT32 and is_known
 
 
 @writes(pooling.max_pooling1d, pooling.max_pooling2d, pooling.max_pooling3d)
@@ -75,10 +75,10 @@ def _max_pool(result: Value, x: Value, data_format: str, **settings: Any) -> Val
         return highest
     if not _can_average(x, attributes):
         return None
-    # onnxruntime's MaxPool passes over NaN. Clipping leaves zeros and NaN, and a mean keeps both.
+    # onnxruntime's MaxPool ignores NaN. Clipping leaves zeros and NaN, and a mean keeps both.
     zero = p.constant(0, x.dtype)
-    marks = like(x, "Clip", x, zero, zero)
-    return highest + on_images(result, layout, "AveragePool", marks, **attributes)
+    nan_mask = like(x, "Clip", x, zero, zero)
+    return highest + on_images(result, layout, "AveragePool", nan_mask, **attributes)
 
 
 @writes(pooling.avg_pooling1d, pooling.avg_pooling2d, pooling.avg_pooling3d)

@@ -1,4 +1,8 @@
-"""LSTM and GRU layers. ONNX has the directions first, and the gates in another order, as rows."""
+"""LSTM and GRU layers.
+
+ONNX's weights have the direction as their first axis, and the gates as rows, in another order than
+ours.
+"""
 
 from __future__ import annotations
 
@@ -11,14 +15,14 @@ import numpy as np
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT32, INT32, INT64
 from samediff.formats.onnx.export.calls import operator_results
-from samediff.formats.onnx.export.operators.operands import UP_TO_SINGLE, may_be_zero
+from samediff.formats.onnx.export.operators.operands import UP_TO_FLOAT32, may_be_zero
 from samediff.formats.onnx.export.operators.registry import writes
 from samediff.ops.recurrent import layers
 from samediff.primitives import Value
 from samediff.shapes import sizes
 from samediff.shapes.sizes import Shape
 
-# For each of ONNX's gates, its place in ours.
+# For each of ONNX's gates, its index among ours.
 _LSTM_GATES, _PEEPHOLES, _GRU_GATES = (0, 3, 1, 2), (0, 2, 1), (1, 0, 2)
 _ACTIVATIONS = {"sigmoid": "Sigmoid", "tanh": "Tanh", "relu": "Relu"}
 
@@ -38,13 +42,13 @@ class _Layer:
         shape = (self.directions, len(gates) * self.units)
         if given is None:
             return p.full(shape, 0, FLOAT32)
-        return self._in_order(p.reshape(given, shape), gates)
+        return self._reorder_gates(p.reshape(given, shape), gates)
 
     def matrix(self, given: Value, gates: Sequence[int]) -> Value:
         stacked = p.reshape(given, (self.directions, *given.shape[-2:]))
-        return self._in_order(p.swap_last_axes(stacked), gates)
+        return self._reorder_gates(p.swap_last_axes(stacked), gates)
 
-    def _in_order(self, x: Value, gates: Sequence[int]) -> Value:
+    def _reorder_gates(self, x: Value, gates: Sequence[int]) -> Value:
         rows = np.arange(len(gates) * self.units).reshape(len(gates), -1)[list(gates)]
         return p.gather(p.cast(x, FLOAT32), p.constant(rows.ravel()), 1)
 
@@ -59,7 +63,7 @@ class _Layer:
         *more: Value,
         **attributes: Any,
     ) -> tuple[Value, ...]:
-        x = self._laid_out(p.cast(x, FLOAT32))
+        x = self._swap_layout(p.cast(x, FLOAT32))
         time, batch, features = x.shape
         # onnxruntime aborts on an empty input, so it is given at least one step of one sequence.
         steps, rows = sizes.maximum(time, 1), sizes.maximum(batch, 1)
@@ -68,44 +72,48 @@ class _Layer:
         if lengths is not None:
             taken = p.reshape(p.cast(lengths, INT64), (lengths.size, 1))
             taken = p.broadcast_to(taken * p.from_sizes(sizes.minimum(time, 1)), (batch, 1))
-            counts = _filled_up(p.reshape(p.cast(taken, INT32), (batch,)), (rows,))
-        initial = [None if state is None else _stretched(state, shape) for state in states]
-        starts = [None if state is None else _filled_up(state, filled) for state in initial]
-        inputs = [_filled_up(x, (steps, rows, features)), *weights, counts, *starts, *more]
+            counts = _zero_padded(p.reshape(p.cast(taken, INT32), (batch,)), (rows,))
+        initial = [None if state is None else _broadcast_state(state, shape) for state in states]
+        starts = [None if state is None else _zero_padded(state, filled) for state in initial]
+        inputs = [_zero_padded(x, (steps, rows, features)), *weights, counts, *starts, *more]
         types = [(FLOAT32, (steps, *filled)), *[(FLOAT32, filled)] * len(states)]
         attributes |= {"hidden_size": self.units, "direction": self.direction}
-        every, *last = operator_results(name, inputs, types, **attributes)
-        found = [self._merged(p.strided(every, [0] * 4, [1] * 4, (time, *shape)))]
+        outputs, *last = operator_results(name, inputs, types, **attributes)
+        found = [self._merged(p.strided_slice(outputs, [0] * 4, [1] * 4, (time, *shape)))]
         for old, new in zip(initial, (p.narrow(y, 1, 0, batch) for y in last), strict=True):
-            # After no steps, a state is as it was.
-            may_idle = may_be_zero(time) if lengths is None else old is not None
-            found.append(p.select(taken > 0, new, 0 if old is None else old) if may_idle else new)
+            # With no steps, the final state is the initial one.
+            may_be_empty = may_be_zero(time) if lengths is None else old is not None
+            found.append(
+                p.select(taken > 0, new, 0 if old is None else old) if may_be_empty else new
+            )
         pairs = zip(found, results, strict=True)
         return tuple(p.cast(p.reshape(y, result.shape), result.dtype) for y, result in pairs)
 
-    def _merged(self, every: Value) -> Value:
+    def _merged(self, outputs: Value) -> Value:
         if self.merge == "sum":
-            every = p.reduce("sum", every, [1])
-        if every.shape[1] == 1:
-            return self._laid_out(p.reshape(every, (every.shape[0], *every.shape[2:])))
-        return p.transpose(every, (2, 0, 1, 3) if self.batch_first else (0, 2, 1, 3))
+            outputs = p.reduce("sum", outputs, [1])
+        if outputs.shape[1] == 1:
+            return self._swap_layout(p.reshape(outputs, (outputs.shape[0], *outputs.shape[2:])))
+        return p.transpose(outputs, (2, 0, 1, 3) if self.batch_first else (0, 2, 1, 3))
 
-    def _laid_out(self, sequence: Value) -> Value:
+    def _swap_layout(self, sequence: Value) -> Value:
         return p.transpose(sequence, (1, 0, 2)) if self.batch_first else sequence
 
 
-def _stretched(state: Value, shape: Shape) -> Value:
+def _broadcast_state(state: Value, shape: Shape) -> Value:
     return p.broadcast_to(p.reshape(p.cast(state, FLOAT32), state.shape[-3:]), shape)
 
 
-def _filled_up(x: Value, shape: Shape) -> Value:
-    return x if shape == x.shape else p.embed(x, [0] * x.ndim, [1] * x.ndim, shape)
+def _zero_padded(x: Value, shape: Shape) -> Value:
+    return x if shape == x.shape else p.pad(x, [0] * x.ndim, [1] * x.ndim, shape)
 
 
 def _layer(result: Value, wh: Value, **layout: Any) -> _Layer | None:
     units = wh.shape[-2]
     return (
-        _Layer(units, **layout) if result.dtype in UP_TO_SINGLE and isinstance(units, int) else None
+        _Layer(units, **layout)
+        if result.dtype in UP_TO_FLOAT32 and isinstance(units, int)
+        else None
     )
 
 

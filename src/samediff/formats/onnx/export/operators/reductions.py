@@ -1,4 +1,4 @@
-"""Sums, means and norms of floats, and the positions of extremes."""
+"""Float sums, means and norms, and argmax and argmin."""
 
 from __future__ import annotations
 
@@ -7,14 +7,14 @@ from typing import Any
 
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT32, FLOAT64, FLOATS, INT32, INT64
+from samediff.formats.export.decompositions import is_nan
 from samediff.formats.onnx.export.calls import like, operator, opset
 from samediff.formats.onnx.export.operators.operands import fixed, may_be_zero
 from samediff.formats.onnx.export.operators.registry import writes
-from samediff.formats.onnx.export.rules.table import is_nan
 from samediff.graph_api.op import Op
+from samediff.graph_api.promotion import widen
+from samediff.graph_api.settings import Axes, Sizes, read_axes, read_axis
 from samediff.ops import cumulative, norms, reductions
-from samediff.ops.promotion import widen
-from samediff.ops.settings import Axes, Sizes, read_axes, read_axis
 from samediff.primitives import Value
 from samediff.shapes import sizes
 
@@ -31,7 +31,7 @@ def _reduced(name: str, x: Value, axes: Sequence[int], keepdims: bool) -> Value:
 
 
 def mean_over(x: Value, axes: Sequence[int], keepdims: bool) -> Value:
-    """Right unless the axes are empty, where ONNX leaves the mean undefined."""
+    """The mean over the axes. ONNX leaves it undefined if they hold no elements."""
     is_pooling = x.ndim > 3 and keepdims and sorted(axes) == list(range(2, x.ndim))
     if is_pooling and x.dtype == FLOAT32 and fixed(x.shape[1:]):
         return operator("GlobalAveragePool", [x], x.dtype, (*x.shape[:2], *[1] * len(axes)))
@@ -46,7 +46,7 @@ def _mean(result: Value, x: Value, axis: Axes, dtype: Any, keepdims: bool) -> Va
     mean = mean_over(widen(p.cast(x, result.dtype)), axes, keepdims)
     count = sizes.product(x.shape[each] for each in axes)
     if may_be_zero(count):
-        # 0 / 0 makes the mean of nothing NaN.
+        # 0 / 0 makes the mean of no elements NaN.
         present = p.cast(p.from_sizes(count), mean.dtype)
         mean = mean * (present / present)
     return p.cast(mean, result.dtype)
@@ -78,10 +78,10 @@ def _position(name: str, result: Value, x: Value, axis: Sizes | None, keepdims: 
     position = like(result, name, x, **settings)
     if x.dtype not in FLOATS:
         return position
-    # ONNX has no rule for NaN, and onnxruntime passes over it.
-    marks = p.cast(is_nan(x), INT32)
-    has_nan = _reduced("ReduceMax", marks, [along], keepdims) > 0
-    return p.select(has_nan, like(result, "ArgMax", marks, **settings), position)
+    # ONNX has no rule for NaN, and onnxruntime ignores it.
+    nan_mask = p.cast(is_nan(x), INT32)
+    has_nan = _reduced("ReduceMax", nan_mask, [along], keepdims) > 0
+    return p.select(has_nan, like(result, "ArgMax", nan_mask, **settings), position)
 
 
 @writes(reductions.argmax)

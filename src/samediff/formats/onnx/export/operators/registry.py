@@ -1,4 +1,4 @@
-"""The table of whole-op writers."""
+"""The table of writers that export a whole op as ONNX operators."""
 
 from __future__ import annotations
 
@@ -29,14 +29,14 @@ def writes(*ops: Op[Any], always: bool = False) -> Callable[[Writer], Writer]:
     """
 
     def register(writer: Writer) -> Writer:
-        def if_ordinary(result: Any, **arguments: Any) -> Any:
+        def unless_special(result: Any, **arguments: Any) -> Any:
             items = leaves((result, *arguments.values()))
-            is_odd = any(
+            is_special = any(
                 isinstance(x, Value) and (x.size == 0 or x.dtype not in ALL) for x in items
             )
-            return None if is_odd else writer(result, **arguments)
+            return None if is_special else writer(result, **arguments)
 
-        WRITERS.update({op.definition: writer if always else if_ordinary for op in ops})
+        WRITERS.update({op.definition: writer if always else unless_special for op in ops})
         return writer
 
     return register

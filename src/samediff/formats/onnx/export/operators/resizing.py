@@ -9,12 +9,12 @@ import numpy as np
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT32, INT8, INT32, UINT8
 from samediff.formats.onnx.export.operators.convolution import layout_of
-from samediff.formats.onnx.export.operators.operands import UP_TO_SINGLE, fixed, on_images
+from samediff.formats.onnx.export.operators.operands import UP_TO_FLOAT32, fixed, on_images
 from samediff.formats.onnx.export.operators.registry import writes
+from samediff.graph_api.settings import Sizes
 from samediff.ops.cnn import blocks
 from samediff.ops.cnn.window import per_axis
 from samediff.ops.images import resize
-from samediff.ops.settings import Sizes
 from samediff.primitives import Value
 
 
@@ -22,7 +22,7 @@ from samediff.primitives import Value
 def _upsample(result: Value, x: Value, scale: Sizes, data_format: str) -> Value | None:
     layout = layout_of(data_format)
     factors = fixed(per_axis(scale, len(layout.spatial), "scale"))
-    if factors is None or x.dtype not in (*UP_TO_SINGLE, INT8, INT32, UINT8):
+    if factors is None or x.dtype not in (*UP_TO_FLOAT32, INT8, INT32, UINT8):
         return None
     scales = p.constant(np.array([1, 1, *factors], FLOAT32))
     settings = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
@@ -30,7 +30,7 @@ def _upsample(result: Value, x: Value, scale: Sizes, data_format: str) -> Value 
 
 
 def _repeated(result: Value, images: Value) -> Value | None:
-    """Only by whole factors: otherwise the rounding of a runtime's float32 decides ties."""
+    """Nearest-neighbour resizing by whole factors. Otherwise float32 rounding decides ties."""
     old, new = fixed(images.shape[1:3]), fixed(result.shape[1:3])
     if old is None or new is None or any(n % m for m, n in zip(old, new, strict=True)):
         return None

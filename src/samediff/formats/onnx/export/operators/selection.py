@@ -11,10 +11,10 @@ from samediff.core.dtypes import BOOL, FLOAT32, INT32, INT64, SIGNED
 from samediff.formats.onnx.export.calls import like, operator, operator_results
 from samediff.formats.onnx.export.operators.operands import are_numbers, may_be_zero
 from samediff.formats.onnx.export.operators.registry import writes
-from samediff.formats.onnx.export.rules.table import only_value
+from samediff.formats.onnx.export.rules.table import splat_value
+from samediff.graph_api.settings import Sizes, read_axis, read_size
 from samediff.ops import lookups, ordering, scatters
 from samediff.ops.images import boxes as box_ops
-from samediff.ops.settings import Sizes, read_axis, read_size
 from samediff.primitives import Value
 from samediff.primitives.ordering import sorted_positions
 from samediff.shapes import sizes
@@ -35,14 +35,14 @@ def _take_along_axis(result: Value, x: Value, indices: Value, axis: Sizes | None
     # GatherElements does not broadcast.
     if any(x.shape[i] != result.shape[i] for i in range(x.ndim) if i != along):
         return None
-    places = p.broadcast_to(p.cast(indices, INT64), result.shape)
-    return like(result, "GatherElements", x, places, axis=along)
+    targets = p.broadcast_to(p.cast(indices, INT64), result.shape)
+    return like(result, "GatherElements", x, targets, axis=along)
 
 
 @writes(scatters.scatter_nd_update)
 def _scatter_nd(result: Value, x: Value, indices: Value, updates: Value, mode: str) -> Value | None:
-    """Only at places that are known to differ, since ONNX gives repeated ones no order."""
-    known, depth = indices.contents, indices.shape[-1]
+    """Only for indices known to be distinct, since ONNX does not order repeated ones."""
+    known, depth = indices.known_value, indices.shape[-1]
     if mode != "update" or known is None or known.dtype not in SIGNED or not isinstance(depth, int):
         return None
     vectors = known.reshape(-1, depth)
@@ -78,7 +78,7 @@ def _top_k(
     if x.dtype in (INT32, INT64):
         types, settings = [(y.dtype, y.shape) for y in results], {"largest": int(bool(largest))}
         return operator_results("TopK", [x, p.from_sizes([count])], types, axis=along, **settings)
-    # The primitive's rule finds NaN a place.
+    # TopK does not order NaN, but the rule for the sort primitive does.
     positions = sorted_positions(x, along, descending=largest, count=count)
     return like(results[0], "GatherElements", x, positions, axis=along), positions
 
@@ -103,7 +103,7 @@ def _non_max_suppression(
         p.cast(x if isinstance(x, Value) else p.number(x), FLOAT32)
         for x in (iou_threshold, score_threshold)
     )
-    known = only_value(overlap)
+    known = splat_value(overlap)
     if not boxes.dtype == scores.dtype == FLOAT32 or known is None or not 0 <= known <= 1:
         return None
     most = scores.size if max_output_size is None else read_size(max_output_size, "the limit")
@@ -112,4 +112,4 @@ def _non_max_suppression(
     # Each row is an image, a class and a box.
     rows = operator("NonMaxSuppression", [*batch, *limits], INT64, (sizes.unknown(), 3))
     kept = p.gather(rows, p.from_sizes(2), 1)
-    return p.embed(kept + 1, [0], [1], result.shape) - 1 if padded else kept
+    return p.pad(kept + 1, [0], [1], result.shape) - 1 if padded else kept

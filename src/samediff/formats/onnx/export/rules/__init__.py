@@ -1,4 +1,4 @@
-"""How each primitive is written: as ONNX's operators, or as other primitives that are."""
+"""One rule for each primitive, which gives ONNX operators or simpler primitives."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ for _module in pkgutil.iter_modules(__path__, f"{__name__}."):
     importlib.import_module(_module.name)
 
 
-def lowered(value: Value) -> Value:
-    """The same elements, one step nearer to ONNX."""
+def lower_once(value: Value) -> Value:
+    """Applies one rule. The result may hold primitives that need further rules."""
     primitive = value.primitive
     if primitive is p.PARAMETER:
         raise UnsupportedError("a shape or axis cannot depend on the variables of a loop")

@@ -13,7 +13,7 @@ from samediff.core.dtypes import (
     FLOATS,
     INT32,
     INTEGERS,
-    NARROW_INTEGERS,
+    LOW_BIT_INTEGERS,
     SIGNED,
     UINT32,
     UINT64,
@@ -21,8 +21,9 @@ from samediff.core.dtypes import (
     DType,
 )
 from samediff.core.errors import UnsupportedError
+from samediff.formats.export.decompositions import is_nan
 from samediff.formats.onnx.export.calls import like, operator
-from samediff.formats.onnx.export.rules.table import is_nan, only_value, rule
+from samediff.formats.onnx.export.rules.table import rule, splat_value
 from samediff.formats.onnx.tensors import code_of
 from samediff.ir.value import Value
 from samediff.primitives.bits import shift_left, shift_right, unsigned_type
@@ -78,9 +79,9 @@ def _cast(out: Value, x: Value, dtype: DType) -> Value:
 
 @rule("bitcast")
 def _bitcast(out: Value, x: Value, dtype: DType) -> Value:
-    if {x.dtype, dtype} <= INTEGERS or dtype in NARROW_INTEGERS:
+    if {x.dtype, dtype} <= INTEGERS or dtype in LOW_BIT_INTEGERS:
         return _converted(x, dtype)
-    if x.dtype in NARROW_INTEGERS:
+    if x.dtype in LOW_BIT_INTEGERS:
         return p.cast(_converted(x, INT32) & (2 ** dtypes.bit_width(x.dtype) - 1), dtype)
     if dtypes.bit_width(x.dtype) != dtypes.bit_width(dtype):
         raise UnsupportedError("ONNX cannot read the bits of a float of less than a byte")
@@ -88,7 +89,7 @@ def _bitcast(out: Value, x: Value, dtype: DType) -> Value:
 
 
 def _is_positive(x: Value) -> bool:
-    return x.dtype in UNSIGNED or (only_value(x) or 0) > 0
+    return x.dtype in UNSIGNED or (splat_value(x) or 0) > 0
 
 
 def _safe_divisor(y: Value) -> Value:
@@ -101,7 +102,7 @@ def _truncate_div(out: Value, x: Value, y: Value) -> Value:
     if x.dtype in FLOATS:
         is_regular = (p.absolute(x) < np.inf) & ~p.equal(y, 0)
         return p.select(is_regular, p.rint((x - p.truncate_mod(x, y)) / y), x / y)
-    if only_value(x) == 1:
+    if splat_value(x) == 1:
         # onnxruntime would take 1 / y * z for z / y, even in integers.
         return p.select(p.equal(p.absolute(y), 1), y, 0)
     quotient = like(out, "Div", x, _safe_divisor(y))
@@ -143,7 +144,7 @@ def _power(out: Value, x: Value, y: Value) -> Value:
     if x.dtype in FLOATS:
         return like(out, "Pow", x, y)
     # By squaring, since onnxruntime takes an integer power through float64.
-    known, result = only_value(y), p.full(x.shape, 1, x.dtype)
+    known, result = splat_value(y), p.full(x.shape, 1, x.dtype)
     for bit in range(8 * x.dtype.itemsize - (x.dtype in SIGNED)):
         if known is None:
             result = p.select(p.equal(p.floor_mod(y, 2), 1), result * x, result)
@@ -163,7 +164,7 @@ def _shift(out: Value, x: Value, count: Value) -> Value:
         mask = -p.cast(x < 0, x.dtype)
         shifted = shift_right(p.cast(p.bit_xor(x, mask), unsigned), p.cast(count, unsigned))
         return p.bit_xor(p.cast(shifted, x.dtype), mask)
-    known = only_value(count)
+    known = splat_value(count)
     bits, count = p.cast(x, unsigned), p.cast(count, unsigned)
     shifted = like(bits, "BitShift", bits, count, direction=direction)
     if known is None or not 0 <= known < width:

@@ -8,21 +8,22 @@ import numpy as np
 
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT64, INT64
+from samediff.formats.export.decompositions import move_axis
 from samediff.formats.onnx.export.calls import like, opset
-from samediff.formats.onnx.export.rules.table import moved, rule
+from samediff.formats.onnx.export.rules.table import rule
 from samediff.ir.value import Value
 from samediff.shapes import sizes
 from samediff.shapes.sizes import Shape, Size
 
 
 def _transformed(x: Value, axis: int) -> Value:
-    lined_up = moved(x, axis, x.ndim - 2)
-    signals = p.reshape(lined_up, (sizes.product(lined_up.shape[:-2]), *lined_up.shape[-2:]))
+    axis_last = move_axis(x, axis, x.ndim - 2)
+    signals = p.reshape(axis_last, (sizes.product(axis_last.shape[:-2]), *axis_last.shape[-2:]))
     if opset() >= 20:
         result = like(signals, "DFT", signals, None, p.constant(1, INT64))
     else:
         result = like(signals, "DFT", signals)
-    return moved(p.reshape(result, lined_up.shape), x.ndim - 2, axis)
+    return move_axis(p.reshape(result, axis_last.shape), x.ndim - 2, axis)
 
 
 def _conjugate(x: Value) -> Value:

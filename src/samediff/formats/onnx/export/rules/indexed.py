@@ -6,11 +6,13 @@ import numpy as np
 
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT64, FLOATS, INT64, UINT64
-from samediff.core.errors import CapacityFailure, Failure
+from samediff.core.errors import Failure
+from samediff.formats.export.decompositions import is_nan
 from samediff.formats.onnx.export.calls import like
-from samediff.formats.onnx.export.rules.table import is_nan, rule
+from samediff.formats.onnx.export.rules.table import rule
 from samediff.ir.value import Value
 from samediff.primitives.scatters import scatter
+from samediff.shapes.capacity import CapacityFailure
 from samediff.shapes.sizes import Size
 
 
@@ -22,8 +24,8 @@ def _checked(out: Value, x: Value, valid: Value, failure: Failure) -> Value:
     return x + like(out, "Gather", p.full((1,), 0, x.dtype), p.cast(~valid, INT64))
 
 
-def _as_given(indices: Value, length: Size) -> Value:
-    """The input of `valid_indices`, since ONNX too counts from the end and refuses the rest."""
+def _unchecked_indices(indices: Value, length: Size) -> Value:
+    """Undoes `valid_indices`, since Gather itself wraps negative indices and checks bounds."""
     if indices.primitive is not p.SELECT:
         return indices
     _, wrapped, checked = indices.inputs
@@ -33,13 +35,13 @@ def _as_given(indices: Value, length: Size) -> Value:
     while limit.primitive in (p.BROADCAST, p.RESHAPE):
         (limit,) = limit.inputs
     was_unsigned = given.primitive is p.CAST and given.inputs[0].dtype == UINT64
-    fits = limit.contents is not None and all(size == length for size in limit.contents.flat)
+    fits = limit.known_value is not None and all(size == length for size in limit.known_value.flat)
     return given if same is checked and fits and not was_unsigned else indices
 
 
 @rule("gather")
 def _gather(out: Value, x: Value, indices: Value, axis: int) -> Value:
-    return like(out, "Gather", x, _as_given(indices, x.shape[axis]), axis=axis)
+    return like(out, "Gather", x, _unchecked_indices(indices, x.shape[axis]), axis=axis)
 
 
 def _along_one_axis(x: Value, indices: Value, updates: Value, axis: int) -> tuple[Value, Value]:
@@ -54,8 +56,8 @@ def _combine(out: Value, x: Value, indices: Value, updates: Value, axis: int) ->
     # Not ScatterND, whose threads in onnxruntime race where indices repeat.
     reduction = out.primitive.name.removeprefix("scatter_")
     column, rows = _along_one_axis(x, indices, updates, axis)
-    places = p.broadcast_to(column, rows.shape)
-    result = like(out, "ScatterElements", x, places, rows, axis=axis, reduction=reduction)
+    targets = p.broadcast_to(column, rows.shape)
+    result = like(out, "ScatterElements", x, targets, rows, axis=axis, reduction=reduction)
     if x.dtype in FLOATS and reduction in ("max", "min"):
         return p.select(scatter("max", is_nan(x), indices, is_nan(updates), axis), np.nan, result)
     return result
@@ -69,8 +71,8 @@ def _divide(out: Value, x: Value, indices: Value, updates: Value, axis: int) -> 
 
 @rule("scatter_update")
 def _update(out: Value, x: Value, indices: Value, updates: Value, axis: int) -> Value:
-    # ONNX does not say which of several updates to one place lasts, so each place picks its last.
+    # ONNX leaves the order of repeated indices undefined, so each index gathers its last update.
     length, count = x.shape[axis], indices.size
-    turns = p.iota(count) + p.from_sizes(length)
-    last = scatter("max", p.iota(length), p.reshape(indices, (count,)), turns, 0)
+    update_positions = p.iota(count) + p.from_sizes(length)
+    last = scatter("max", p.iota(length), p.reshape(indices, (count,)), update_positions, 0)
     return p.gather(p.concat([x, _along_one_axis(x, indices, updates, axis)[1]], axis), last, axis)

@@ -1,4 +1,4 @@
-"""Sorting, searching and non-maximum suppression."""
+"""Sorting and set membership."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ import numpy as np
 
 from samediff import primitives as p
 from samediff.core.dtypes import BOOL, FLOAT64, FLOATS, INT64, UINT64
+from samediff.formats.export.decompositions import ScanResults, is_nan
 from samediff.formats.onnx.export.calls import like, operator_results
-from samediff.formats.onnx.export.rules.reductions import Step, in_signed_order
-from samediff.formats.onnx.export.rules.table import is_nan, rule
+from samediff.formats.onnx.export.rules.reductions import in_signed_order
+from samediff.formats.onnx.export.rules.table import rule
 from samediff.ir.value import Value
 from samediff.primitives.control_flow import scan
 from samediff.primitives.cumulative import cumulate
@@ -27,7 +28,7 @@ def _argsort(out: Value, x: Value, axis: int, descending: bool, count: Size) -> 
 
     if x.dtype not in FLOATS:
         return first(in_signed_order(x) if x.dtype == UINT64 else x, count)
-    # TopK is stable, but has no place for NaN. In float64 there is room above any narrower float.
+    # TopK is stable, but does not order NaN. A narrower NaN can map to a float64 above all others.
     keys = p.cast(x, FLOAT64)
     if x.dtype != FLOAT64:
         return first(p.select(is_nan(x), np.inf, p.minimum(keys, 1e300)), count)
@@ -38,7 +39,7 @@ def _argsort(out: Value, x: Value, axis: int, descending: bool, count: Size) -> 
 
 @rule("row_order")
 def _row_order(out: Value, rows: Value) -> Value:
-    def by_column(carries: list[Value], columns: list[Value]) -> Step:
+    def by_column(carries: list[Value], columns: list[Value]) -> ScanResults:
         (order,) = carries
         return [p.gather(order, sorted_positions(p.gather(columns[0], order, 0), 0), 0)], []
 
@@ -48,7 +49,7 @@ def _row_order(out: Value, rows: Value) -> Value:
 
 @rule("is_in")
 def _is_in(out: Value, x: Value, pool: Value) -> Value:
-    # Sorted together, equal elements form a run, which either has one of the pool's or has not.
+    # Sorted together, equal elements form runs. An element is found if its run has a pool member.
     both = p.concat([p.reshape(x, (x.size,)), p.reshape(pool, (pool.size,))], 0)
     total, order = both.size, sorted_positions(both, 0)
     previous = p.gather(order, p.maximum(p.iota(total) - 1, 0), 0)

@@ -1,9 +1,10 @@
-"""Reductions, products and running totals."""
+"""Reductions, matmul and cumulative ops."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -20,24 +21,21 @@ from samediff.core.dtypes import (
     UINT64,
     working_type,
 )
+from samediff.formats.export.decompositions import ScanResults, is_nan, move_axis, recurrence
 from samediff.formats.onnx.export.calls import like, opset
-from samediff.formats.onnx.export.rules.table import is_nan, moved, rule
+from samediff.formats.onnx.export.rules.table import rule
 from samediff.ir.value import Value
 from samediff.primitives.control_flow import scan
 from samediff.primitives.cumulative import Cumulation, cumulate
 from samediff.primitives.reductions import Reduction, accumulator_type, neutral_element
-from samediff.primitives.scatters import scatter
-from samediff.shapes.sizes import Size
-
-Step = tuple[list[Value], list[Value]]
 
 _SMALL = (BOOL, INT8, INT16, UINT8, UINT16)
 # Up to this many integers, such as the sizes of a shape, are combined one by one.
-_FEW = 6
+_UNROLLED_LENGTH = 6
 
 
 def in_signed_order(x: Value) -> Value:
-    """uint64 as int64 in the same order, or the other way."""
+    """Maps uint64 to int64, or back, preserving order."""
     flipped = p.cast(x, UINT64) + 2**63
     return p.cast(flipped, INT64) if x.dtype == UINT64 else flipped
 
@@ -48,8 +46,9 @@ def _is_widened(x: Value) -> bool:
 
 
 def _exact_total(kind: Cumulation, x: Value, axis: int) -> Value:
+    """An integer sum or product along one axis, without ReduceSum or ReduceProd."""
     length = x.shape[axis]
-    if isinstance(length, int) and 0 < length <= _FEW:
+    if isinstance(length, int) and 0 < length <= _UNROLLED_LENGTH:
         parts = (p.narrow(x, axis, position, 1) for position in range(length))
         return functools.reduce(p.add if kind == "sum" else p.mul, parts)
     shape = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
@@ -69,7 +68,7 @@ def _reduce(out: Value, x: Value, kind: Reduction, axes: Sequence[int]) -> Value
         neutral = int(neutral_element(kind, x.dtype))
         return p.cast(bound(p.reduce(kind, p.cast(x, wide), axes), neutral), x.dtype)
     if x.dtype not in FLOATS and (kind == "prod" or (kind == "sum" and not _is_widened(x))):
-        # onnxruntime sums and multiplies integers in float64, which neither wraps nor holds them.
+        # onnxruntime sums and multiplies integers in float64, which rounds and does not wrap.
         return functools.reduce(functools.partial(_exact_total, kind), axes, x)
     if x.dtype != working_type(x.dtype):
         return p.cast(p.reduce(kind, p.cast(x, working_type(x.dtype)), axes), x.dtype)
@@ -97,34 +96,15 @@ def _cumulate(
         flags = {"exclusive": int(exclusive), "reverse": int(reverse)}
         return p.cast(like(wide, "CumSum", wide, p.from_sizes(axis), **flags), x.dtype)
 
-    def step(carries: list[Value], slices: list[Value]) -> Step:
+    def body(carries: list[Value], slices: list[Value]) -> ScanResults:
         total = carries[0] * slices[0]
         return [total], carries if exclusive else [total]
 
-    rows = moved(wide, axis, 0)
-    _, (totals,) = scan(step, [p.full(rows.shape[1:], 1, wide.dtype)], [rows], reverse=reverse)
-    return p.cast(moved(totals, 0, axis), x.dtype)
+    rows = move_axis(wide, axis, 0)
+    _, (totals,) = scan(body, [p.full(rows.shape[1:], 1, wide.dtype)], [rows], reverse=reverse)
+    return p.cast(move_axis(totals, 0, axis), x.dtype)
 
 
 @rule("recurrence")
-def _recurrence(
-    out: Value,
-    scale: Value,
-    shift: Value,
-    *keys: Value,
-    axis: int,
-    reverse: bool,
-    start: int,
-    key_count: Size | None,
-) -> Value:
-    def step(carries: list[Value], slices: list[Value]) -> Step:
-        (states,), (scale, shift, *key) = carries, slices
-        y = p.gather(states, key[0], 0) if key else states
-        following = p.select(p.equal(y, 0), shift, scale * y + shift)
-        return [scatter("update", states, key[0], following, 0) if key else following], [y]
-
-    rows = [moved(scale, axis, 0), moved(shift, axis, 0), *keys]
-    groups = () if key_count is None else (key_count,)
-    first = p.full((*groups, *rows[0].shape[1:]), start, out.dtype)
-    _, (result,) = scan(step, [first], rows, reverse=reverse)
-    return moved(result, 0, axis)
+def _recurrence(out: Value, *inputs: Value, **attributes: Any) -> Value:
+    return recurrence(*inputs, **attributes)

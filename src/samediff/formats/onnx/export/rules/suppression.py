@@ -8,7 +8,8 @@ import numpy as np
 
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT64, INT64
-from samediff.formats.onnx.export.rules.table import is_nan, rule
+from samediff.formats.export.decompositions import is_nan
+from samediff.formats.onnx.export.rules.table import rule
 from samediff.ir.value import Value
 from samediff.primitives.control_flow import cond, while_loop
 from samediff.primitives.suppression import suppress
@@ -23,38 +24,38 @@ def _overlaps(boxes: Value, one: Value) -> Value:
         return p.reshape(p.reduce("prod", sides, [1]), boxes.shape[:1])
 
     sides = p.minimum(high, p.gather(high, one, 0)) - p.maximum(low, p.gather(low, one, 0))
-    areas, shared = area(high - low), area(p.maximum(sides, 0))
-    return shared / (areas + p.gather(areas, one, 0) - shared)
+    areas, intersection = area(high - low), area(p.maximum(sides, 0))
+    return intersection / (areas + p.gather(areas, one, 0) - intersection)
 
 
-def _leader(scores: Value, waiting: Value) -> Value:
-    """The first of the waiting boxes that have the highest score."""
-    scores = p.select(waiting & ~is_nan(scores), scores, -np.inf)
-    leads = waiting & p.equal(scores, p.reduce("max", scores, [0]))
-    places = p.select(leads, p.iota(scores.size), p.from_sizes(scores.size))
-    return p.reshape(p.reduce("min", places, [0]), ())
+def _best_candidate(scores: Value, candidates: Value) -> Value:
+    """The index of the first candidate box that has the highest score."""
+    scores = p.select(candidates & ~is_nan(scores), scores, -np.inf)
+    is_best = candidates & p.equal(scores, p.reduce("max", scores, [0]))
+    indices = p.select(is_best, p.iota(scores.size), p.from_sizes(scores.size))
+    return p.reshape(p.reduce("min", indices, [0]), ())
 
 
-def _goes_on(limit: Value, carries: Sequence[Value]) -> Value:
-    _, count, waiting, *_ = carries
-    return (count < p.cast(limit, INT64)) & p.reduce("max", waiting, [0])
+def _should_continue(limit: Value, carries: Sequence[Value]) -> Value:
+    _, count, candidates, *_ = carries
+    return (count < p.cast(limit, INT64)) & p.reduce("max", candidates, [0])
 
 
 @rule("non_max_suppression")
 def _suppress(
     out: Value, boxes: Value, scores: Value, eligible: Value, limit: Value, threshold: Value
 ) -> Value:
-    places = p.iota(out.size)
+    indices = p.iota(out.size)
 
     def choose(carries: Sequence[Value]) -> list[Value]:
-        chosen, count, waiting = carries
-        best = _leader(scores, waiting)
-        hidden = p.cast(_overlaps(boxes, best), FLOAT64) > p.cast(threshold, FLOAT64)
-        waiting = waiting & ~hidden & ~p.equal(places, best)
-        return [p.select(p.equal(places, count), best, chosen), count + 1, waiting]
+        chosen, count, candidates = carries
+        best = _best_candidate(scores, candidates)
+        suppressed = p.cast(_overlaps(boxes, best), FLOAT64) > p.cast(threshold, FLOAT64)
+        candidates = candidates & ~suppressed & ~p.equal(indices, best)
+        return [p.select(p.equal(indices, count), best, chosen), count + 1, candidates]
 
     first = [p.full(out.shape, -1, INT64), p.constant(0, INT64), eligible]
-    return while_loop(lambda carries: _goes_on(limit, carries), choose, first)[0]
+    return while_loop(lambda carries: _should_continue(limit, carries), choose, first)[0]
 
 
 @rule("soft_non_max_suppression")
@@ -67,29 +68,29 @@ def _suppress_softly(
     threshold: Value,
     sigma: Value,
 ) -> Value:
-    places = p.iota(out.size)
+    indices = p.iota(out.size)
 
-    def update_leader(carries: Sequence[Value]) -> list[Value]:
-        chosen, count, waiting, scores, met = carries
-        best = _leader(scores, waiting)
+    def update_best(carries: Sequence[Value]) -> list[Value]:
+        chosen, count, candidates, scores, compared = carries
+        best = _best_candidate(scores, candidates)
         overlaps = p.cast(p.gather(_overlaps(boxes, best), p.maximum(chosen, 0), 0), scores.dtype)
-        is_new = (places >= p.gather(met, best, 0)) & (places < count) & ~is_nan(overlaps)
+        is_new = (indices >= p.gather(compared, best, 0)) & (indices < count) & ~is_nan(overlaps)
         total = p.reshape(p.reduce("sum", p.select(is_new, overlaps * overlaps, 0), [0]), ())
         old = p.gather(scores, best, 0)
         score = old * p.exp(total / (sigma * -2))
-        stays, is_best = p.equal(score, old), p.equal(places, best)
+        stays, is_best = p.equal(score, old), p.equal(indices, best)
         return [
-            p.select(p.equal(places, count) & stays, best, chosen),
+            p.select(p.equal(indices, count) & stays, best, chosen),
             count + p.cast(stays, INT64),
-            waiting & (~is_best | (~stays & (score > least))),
+            candidates & (~is_best | (~stays & (score > least))),
             p.select(is_best, score, scores),
-            p.select(is_best, count, met),
+            p.select(is_best, count, compared),
         ]
 
     def softly() -> Value:
         nothing, zeros = p.full(out.shape, -1, INT64), p.full(out.shape, 0, INT64)
         first = [nothing, p.constant(0, INT64), scores > least, scores, zeros]
-        return while_loop(lambda carries: _goes_on(limit, carries), update_leader, first)[0]
+        return while_loop(lambda carries: _should_continue(limit, carries), update_best, first)[0]
 
     def hard() -> Value:
         return suppress(boxes, scores, scores > least, limit, threshold)

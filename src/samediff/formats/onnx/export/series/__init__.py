@@ -1,7 +1,7 @@
 """Special functions as compositions of arithmetic, exp, log, pow, sin and cos.
 
 ONNX has no operator for most of them, and onnxruntime has the others in float32 only. The formulas
-are those of `compiler/maths/`, without its fused multiply-adds and bit casts.
+are those of `compiler/lowering/maths/`, without its fused multiply-adds and bit casts.
 """
 
 from __future__ import annotations
@@ -18,7 +18,10 @@ Series = Callable[..., Value]
 
 
 def _computed_in(dtype: DType | None, *functions: Series) -> dict[Primitive, Series]:
-    """Each function under the primitive of its name. By default only half floats are widened."""
+    """Maps primitives to the functions of the same names, computed in `dtype`.
+
+    With None, only half floats are widened.
+    """
 
     def widened(function: Series) -> Series:
         def series(*inputs: Value, **attributes: Any) -> Value:

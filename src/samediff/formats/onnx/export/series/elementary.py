@@ -55,16 +55,16 @@ def atan(x: Value) -> Value:
     return atan2(x, p.constant(1, x.dtype))
 
 
-def _other_side(x: Value) -> Value:
+def _complement(x: Value) -> Value:
     return p.sqrt((1 - x) * (1 + x))
 
 
 def asin(x: Value) -> Value:
-    return atan2(x, _other_side(x))
+    return atan2(x, _complement(x))
 
 
 def acos(x: Value) -> Value:
-    return atan2(_other_side(x), x)
+    return atan2(_complement(x), x)
 
 
 def _half_exp(x: Value) -> Value:

@@ -1,4 +1,4 @@
-"""What the series share: polynomials, signs, and terms that lie along an axis of their own."""
+"""Helpers for the series: polynomials, signs, and terms stacked along a new first axis."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from samediff.primitives.reductions import Reduction
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    """Horner's rule, from the first degree up. The constant term comes first."""
+    """Horner's rule, for degree 1 or more. The constant term comes first."""
     total = x * coefficients[-1]
     for coefficient in reversed(coefficients[1:-1]):
         total = (total + coefficient) * x
@@ -38,15 +38,11 @@ def is_whole(x: Value) -> Value:
     return p.equal(p.floor(x), x)
 
 
-def is_nan(x: Value) -> Value:
-    return ~p.equal(x, x)
-
-
-def in_front_of(x: Value, numbers: Value | Sequence[float]) -> Value:
-    """A vector that broadcasts with x to one more axis, which comes first."""
+def on_new_axis(x: Value, numbers: Value | Sequence[float]) -> Value:
+    """Reshapes a vector so that it broadcasts with x along a new first axis."""
     vector = numbers if isinstance(numbers, Value) else p.constant(np.array(numbers, x.dtype))
     return p.reshape(vector, (vector.shape[0], *(1,) * x.ndim))
 
 
-def along_first_axis(kind: Reduction, terms: Value) -> Value:
+def reduce_first_axis(kind: Reduction, terms: Value) -> Value:
     return p.reshape(p.reduce(kind, terms, (0,)), terms.shape[1:])

@@ -1,4 +1,4 @@
-"""log |gamma| and its derivatives, in float64, over the ranges of `maths/gamma.py`."""
+"""log |gamma| and its derivatives, in float64, on the same intervals as the compiler's."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from samediff import primitives as p
 from samediff.compiler.lowering.maths import coefficients
 from samediff.formats.onnx.export.series.elementary import log1p
 from samediff.formats.onnx.export.series.floats import (
-    along_first_axis,
-    in_front_of,
     is_whole,
+    on_new_axis,
     polynomial,
+    reduce_first_axis,
 )
 from samediff.formats.onnx.export.series.zeta import zeta
 from samediff.primitives import Value
@@ -32,7 +32,7 @@ def _steps(z: Value) -> tuple[Value, Value]:
     """The t in [-0.75, 0.25) that differs from z by a whole number; z - 1, z - 2 and so on."""
     t = z - p.floor(z)
     offset = p.select(z < 0.25, z, p.select(t < 0.25, t, t - 1))
-    return offset, z - in_front_of(z, range(1, STIRLING_FROM - 1))
+    return offset, z - on_new_axis(z, range(1, STIRLING_FROM - 1))
 
 
 def _sine_of_pi(x: Value) -> Value:
@@ -41,9 +41,9 @@ def _sine_of_pi(x: Value) -> Value:
 
 
 def _near_lgamma(z: Value) -> Value:
-    """From -0.75 to 10."""
+    """lgamma for z from -0.75 to 10."""
     t, below = _steps(z)
-    descent = p.log(along_first_axis("prod", p.select(below >= 1.25, below, 1)))
+    descent = p.log(reduce_first_axis("prod", p.select(below >= 1.25, below, 1)))
     ascent = p.log(p.select(z < 0.25, p.absolute(z * (z + 1)), z))
     return t * polynomial(t + 0.25, coefficients.LGAMMA) + p.select(z < 1.25, -ascent, descent)
 
@@ -59,10 +59,10 @@ def lgamma(x: Value) -> Value:
 
 
 def unreflected_digamma(z: Value) -> Value:
-    """From -0.75 on."""
+    """digamma for z of at least -0.75."""
     t, below = _steps(z)
     inverse = 1 / z
-    descent = along_first_axis("sum", p.select(below >= 1.25, 1 / below, 0))
+    descent = reduce_first_axis("sum", p.select(below >= 1.25, 1 / below, 0))
     steps = p.select(z < 1.25, -inverse - p.select(z < 0.25, 1 / (z + 1), 0), descent)
     root, root_rest = coefficients.DIGAMMA_ROOT_PARTS
     near = (t - (root - 2) - root_rest) * polynomial(t + 0.25, coefficients.DIGAMMA) + steps
@@ -81,8 +81,8 @@ def digamma(x: Value) -> Value:
 
 def polygamma(n: Value, x: Value) -> Value:
     """(-1)**(n + 1) n! zeta(n + 1, x). A large n! goes into the terms, to keep them in range."""
-    small, k = n <= _SMALL_FACTORIAL, in_front_of(n, range(2, _SMALL_FACTORIAL + 1))
-    factorial = along_first_axis("prod", p.select(small & (k <= n), k, 1))
+    small, k = n <= _SMALL_FACTORIAL, on_new_axis(n, range(2, _SMALL_FACTORIAL + 1))
+    factorial = reduce_first_axis("prod", p.select(small & (k <= n), k, 1))
     # The (n + 1)th root of n!, by Stirling's series.
     count = n + 1
     rest = (_stirling_rest(count) + p.log(2 * math.pi / count) * 0.5) / count
@@ -92,7 +92,7 @@ def polygamma(n: Value, x: Value) -> Value:
 
 
 def log_gamma_weight(a: Value, x: Value) -> Value:
-    """As its reference, in `primitives/gamma.py`."""
+    """The same formula as the primitive's reference, in `primitives/gamma.py`."""
     log_ratio = p.select(x > a * 0.5, log1p((x - a) / a), p.log(x / a))
     far = a * log_ratio + (a - x) + (p.log(a / (2 * math.pi)) * 0.5 - _stirling_rest(a))
     near = a * p.log(x) - x - _near_lgamma(a)

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from samediff import primitives as p
 from samediff.formats.onnx.export.series import gamma, zeta
 from samediff.formats.onnx.export.series.elementary import expm1, log1p
-from samediff.formats.onnx.export.series.floats import along_first_axis, at_most, in_front_of
+from samediff.formats.onnx.export.series.floats import at_most, on_new_axis, reduce_first_axis
 from samediff.primitives import Value, control_flow
 from samediff.primitives.incomplete_gradients import (
     Library,
@@ -23,7 +23,7 @@ from samediff.primitives.incomplete_gradients import (
     quadrature,
 )
 
-# Of the exponential series, up to 1.
+# Enough terms of the exponential series for arguments up to 1.
 _TAYLOR_TERMS = 20
 
 
@@ -35,11 +35,11 @@ def _polygamma(order: int, x: Value) -> Value:
 
 
 def _integrate(integrand: Callable[[Value], Value], width: Value) -> Value:
-    """One panel at a time, which bounds the memory."""
+    """Integrates one quadrature panel at a time, which bounds the memory."""
 
     def add_panel(totals: list[Value], panel: list[Value]) -> tuple[list[Value], list[Value]]:
-        nodes, weights = (in_front_of(width, row) for row in panel)
-        return [totals[0] + along_first_axis("sum", weights * integrand(nodes * width))], []
+        nodes, weights = (on_new_axis(width, row) for row in panel)
+        return [totals[0] + reduce_first_axis("sum", weights * integrand(nodes * width))], []
 
     (total,), _ = control_flow.scan(
         add_panel, [p.zeros_like(width)], [*map(p.constant, quadrature())]
@@ -62,13 +62,13 @@ _PRIMITIVES = Library(
 )
 
 
-def _with_limits(share: Value, a: Value, x: Value, at_zero: int) -> Value:
-    """A share of the gamma distribution, with SciPy's values where a or x is 0 or infinite."""
+def _with_limits(value: Value, a: Value, x: Value, at_zero: int) -> Value:
+    """Gives an incomplete gamma function SciPy's values where a or x is 0 or infinite."""
     none = p.equal(x, 0) | p.equal(a, math.inf)
     everything = p.equal(a, 0) | p.equal(x, math.inf)
-    share = p.select(none, at_zero, p.select(everything, 1 - at_zero, at_most(share, 1)))
+    value = p.select(none, at_zero, p.select(everything, 1 - at_zero, at_most(value, 1)))
     undecided = p.equal(a, x) & (none | everything)
-    return p.select((a >= 0) & (x >= 0) & ~undecided, share, math.nan)
+    return p.select((a >= 0) & (x >= 0) & ~undecided, value, math.nan)
 
 
 def igamma(a: Value, x: Value, order: int) -> Value:
@@ -86,9 +86,9 @@ def igammac(a: Value, x: Value) -> Value:
         return p.exp(start - a * step - edge * expm1(-step))
 
     tail: Value = from_tail(_PRIMITIVES, backwards, edge - a, edge, whole=1)
-    exponents = a + in_front_of(a, range(_TAYLOR_TERMS))
-    weights = in_front_of(a, [(-1) ** (n + 1) / math.factorial(n) for n in range(_TAYLOR_TERMS)])
-    rest = along_first_axis("sum", weights * expm1(exponents * p.log(x)) / exponents)
+    exponents = a + on_new_axis(a, range(_TAYLOR_TERMS))
+    weights = on_new_axis(a, [(-1) ** (n + 1) / math.factorial(n) for n in range(_TAYLOR_TERMS)])
+    rest = reduce_first_axis("sum", weights * expm1(exponents * p.log(x)) / exponents)
     return _with_limits(p.select(near, tail + rest * p.exp(start + 1), tail), a, x, at_zero=1)
 
 

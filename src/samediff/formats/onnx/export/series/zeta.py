@@ -9,12 +9,12 @@ import itertools
 import math
 
 from samediff import primitives as p
+from samediff.formats.export.decompositions import is_nan
 from samediff.formats.onnx.export.series.floats import (
-    along_first_axis,
     at_most,
-    in_front_of,
-    is_nan,
     is_whole,
+    on_new_axis,
+    reduce_first_axis,
 )
 from samediff.primitives import Value
 from samediff.primitives.special import euler_maclaurin_weights
@@ -49,21 +49,21 @@ def _off_the_poles(x: Value, q: Value, unit: Value | None) -> Value:
 
 
 def of_positive(x: Value, q: Value, order: int, unit: Value | None = None) -> Value:
-    """For x > 1 and a finite q > 0."""
+    """zeta, or its derivative of this order, for x > 1 and a finite q > 0."""
     x, count = at_most(x, 1e300), _TERMS + 3 * order
 
     def power(shift: Value, exponent: Value) -> tuple[Value, Value, Value]:
-        """q + shift, its power and minus its logarithm, with the sum's rounding made good."""
+        """q + shift, its power and minus its logarithm, corrected for the sum's rounding."""
         base = q + shift
         taken = base - q
         lost = ((q - (base - taken)) + (shift - taken)) / base
         value = p.power(base if unit is None else base / unit, exponent)
         return base, value * at_most(p.absolute(exponent * lost + 1), 2), -(p.log(base) + lost)
 
-    _, terms, slope = power(in_front_of(q, range(count)), -x)
+    _, terms, slope = power(on_new_axis(q, range(count)), -x)
     for _ in range(order):
         terms = terms * slope
-    total = along_first_axis("sum", terms)
+    total = reduce_first_axis("sum", terms)
 
     a, size, slope = power(p.constant(count, q.dtype), 1 - x)
     corrections = _corrections(x, 1 / a, order)
@@ -80,7 +80,7 @@ def of_positive(x: Value, q: Value, order: int, unit: Value | None = None) -> Va
 
 
 def _corrections(x: Value, inverse: Value, order: int) -> list[Value]:
-    """Their Taylor coefficients in x, up to `order`; `inverse` is 1 / a."""
+    """The Taylor coefficients in x of the correction terms, up to `order`. `inverse` is 1 / a."""
     *weights, last = 0.5, *map(float, euler_maclaurin_weights(_CORRECTIONS))
     series = [p.constant(last, x.dtype)]
     for shift in reversed(range(2 * _CORRECTIONS - 1)):

@@ -1,0 +1,145 @@
+"""The table of model formats: how each is recognised, read and written.
+
+To add a format, write its functions here and add a row to `FORMATS`. The functions import their
+reader or writer on first use, because onnx and protobuf are slow to import.
+"""
+
+from __future__ import annotations
+
+import mmap
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from io import BufferedReader
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from samediff.core import limits
+from samediff.core.dtypes import UINT8
+from samediff.core.errors import FormatError, UnsupportedError
+from samediff.formats import native, sniffing
+from samediff.formats.atomic import write_atomically
+from samediff.formats.tensorflow import is_saved_model
+from samediff.graph.graph import Graph
+
+# Adds a recognised model to an empty graph.
+Loader = Callable[[Graph], None]
+# An argument of `load` or `save` that only one format accepts.
+Option = Literal["mapped", "signature", "opset"]
+
+
+@dataclass
+class Source:
+    """A file or folder that is being loaded, and the caller's options."""
+
+    path: Path
+    # None for a folder.
+    stream: BufferedReader | None
+    verify: bool
+    signature: str | None
+    mapped: bool
+    # The result of `content`. It is released before the graph is built.
+    cached_content: bytes | None = None
+
+    def content(self) -> bytes:
+        """All the file's bytes. Raises early if its first bytes show that it is not a model."""
+        if self.cached_content is None:
+            file, stream = self.path, self.stream
+            assert stream is not None
+            if found := sniffing.failed_download(start := stream.peek()):
+                raise FormatError(f"{file} is {found}")
+            if found := sniffing.other_format(file, start):
+                raise UnsupportedError(f"{file} is {found}")
+            # Reading on from the peeked bytes would hold the file in memory twice.
+            self.cached_content = file.read_bytes() if stream.seekable() else stream.read()
+            if not self.cached_content:
+                raise FormatError(f"{file} is empty")
+            limits.current_usage().file_sizes[file.resolve()] = len(self.cached_content)
+        return self.cached_content
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    # `save` chooses a format by these. `load` goes by the content alone.
+    suffixes: tuple[str, ...]
+    # Returns the reader for a source in this format, and None for any other source.
+    recognise: Callable[[Source], Loader | None]
+    # Called as `write(graph, file, opset, for_inference)`. None for a read-only format.
+    write: Callable[[Graph, Path, int | None, bool], None] | None = None
+    option: Option | None = None
+
+
+def _recognise_native(source: Source) -> Loader | None:
+    if (stream := source.stream) is None or not native.recognises(stream.peek()):
+        return None
+    content: native.Content
+    if source.mapped:
+        content = np.frombuffer(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ), UINT8)
+    elif stream.seekable():
+        content = native.FileContent(stream)
+    else:
+        content = np.frombuffer(stream.read(), UINT8)
+    limits.current_usage().file_sizes[source.path.resolve()] = len(content)
+    return lambda graph: native.read_into(graph, content, str(source.path), verify=source.verify)
+
+
+def _write_native(graph: Graph, file: Path, opset: int | None, for_inference: bool) -> None:
+    write_atomically(file, native.pieces(graph, for_inference=for_inference))
+
+
+def _recognise_saved_model(source: Source) -> Loader | None:
+    if source.stream is not None and not is_saved_model(source.path, source.content()):
+        return None
+    from samediff.formats.tensorflow.saved_model import import_folder
+
+    folder = source.path if source.stream is None else source.path.parent
+    return partial(import_folder, folder, signature=source.signature, verify=source.verify)
+
+
+def _recognise_flatgraph(source: Source) -> Loader | None:
+    from samediff.formats.flatgraph.codec import decode
+
+    if (flat := decode(source.content())) is None:
+        return None
+    from samediff.formats.flatgraph.reader import import_graph
+
+    return partial(import_graph, flat, file=source.path)
+
+
+def _write_flatgraph(graph: Graph, file: Path, opset: int | None, for_inference: bool) -> None:
+    from samediff.formats.flatgraph import writer
+
+    writer.write(graph, file, for_inference=for_inference)
+
+
+def _recognise_onnx(source: Source) -> Loader | None:
+    from samediff.formats.onnx import reader
+
+    model = reader.parse(source.content(), source.path)
+    return None if model is None else partial(reader.import_model, model, file=source.path)
+
+
+def _write_onnx(graph: Graph, file: Path, opset: int | None, for_inference: bool) -> None:
+    from samediff.formats.onnx import export
+
+    export.write(graph, file, opset, for_inference=for_inference)
+
+
+def _recognise_graph_def(source: Source) -> Loader | None:
+    from samediff.formats.tensorflow import reader
+
+    proto = reader.parse(source.content(), source.path)
+    return None if proto is None else partial(reader.import_graph, proto, file=source.path)
+
+
+# `load` tries these in order. The first two need no parsing, and only the second takes folders.
+FORMATS = (
+    Format("a .samediff file", (native.EXTENSION,), _recognise_native, _write_native, "mapped"),
+    Format("a SavedModel", (), _recognise_saved_model, option="signature"),
+    Format("a SameDiff .fb file", (".fb",), _recognise_flatgraph, _write_flatgraph),
+    Format("an ONNX model", (".onnx",), _recognise_onnx, _write_onnx, "opset"),
+    Format("a TensorFlow graph", (".pb", ".pbtxt"), _recognise_graph_def),
+)
