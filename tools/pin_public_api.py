@@ -19,7 +19,13 @@ sys.path.append(str(ROOT / "tools"))
 
 import api_reference as api  # noqa: E402
 
-_INTERNALS_PAGES = {"architecture.md", "extending.md", "glossary.md"}
+_INTERNALS_PAGES = {
+    "architecture.md",
+    "back-ends.md",
+    "compiler.md",
+    "extending.md",
+    "importers.md",
+}
 
 
 def _user_docs():

@@ -1,11 +1,13 @@
 """Fusion and lowering, from the primitive IR to the text of the loop IR."""
 
+import numpy as np
 from ir_text import lines, program_of, tensor
 
+import samediff
 from samediff import primitives as p
 from samediff.compiler.capabilities import Capabilities
 from samediff.compiler.loop_ir.printer import format_schedule
-from samediff.compiler.pipeline import compile_program
+from samediff.compiler.pipeline import PASSES, compile_program
 
 
 def lowered(*outputs, **capabilities):
@@ -58,3 +60,14 @@ def test_work_on_a_product_becomes_its_epilogue_where_the_back_end_has_those():
     """)
     steps = [x for x in lowered(y, matmul_epilogues=False) if x.startswith("step")]
     assert steps == ["step 0: matmul [20, 40] over 30", "step 1: loop [800]"]
+
+
+def test_one_switch_dumps_every_stage(tmp_path, monkeypatch):
+    monkeypatch.setenv("SAMEDIFF_DUMP_DIR", str(tmp_path))
+    sd = samediff.SameDiff()
+    x = sd.placeholder("x", "float32", (6, 6))
+    sd.function([x], x @ x @ x, backend="cpu")(np.eye(6, dtype="float32"))
+    dumps = {path.stem[3:]: path.read_text() for path in sorted(tmp_path.glob("program-1/*"))}
+    assert list(dumps) == ["traced", *(x.name for x in PASSES), "fusion", "loop-ir", "memory"]
+    assert "temp0[i0 * 6 + i1] = product" in dumps["loop-ir"]
+    assert "temp0: float32[36] in slot 0" in dumps["memory"]

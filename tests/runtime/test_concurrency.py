@@ -124,7 +124,7 @@ def test_a_call_sees_the_weights_of_one_training_step(monkeypatch):
 
 @pytest.mark.parametrize(
     "lock",
-    [compiling, llvmlite.binding.ffi.lib._lock, random_state._counting, cache._lock],
+    [compiling, llvmlite.binding.ffi.lib._lock, random_state._lock, cache._lock],
     ids=["compiler", "LLVM", "random state", "cache"],
 )
 @forked

@@ -43,9 +43,11 @@ PASSES = (
 )
 
 
-def compile_program(program: Program, capabilities: Capabilities) -> Schedule:
+def compile_program(
+    program: Program, capabilities: Capabilities, dumps: Dumps | None = None
+) -> Schedule:
     """The steps that compute a program, for a back end with these capabilities."""
-    dumps = Dumps()
+    dumps = dumps or Dumps()
     _inspect(program, program, "traced", dumps)
     for each in PASSES:
         if each.is_supported(capabilities):

@@ -20,16 +20,16 @@ def test_attention_becomes_a_tiled_region():
 output_tiles=[[value0, store at [at, at, 0]]]
           {
             %4: float32[2, 300, 8] = outer0
-            %5: float32[1, rows, 8] = strided %4 starts=[at, at, 0] steps=[1, 1, 1]
+            %5: float32[1, rows, 8] = strided_slice %4 starts=[at, at, 0] steps=[1, 1, 1]
             %6: float32[2, 8, 50] = outer1
-            %7: float32[1, 8, 50] = strided %6 starts=[at, 0, 0] steps=[1, 1, 1]
+            %7: float32[1, 8, 50] = strided_slice %6 starts=[at, 0, 0] steps=[1, 1, 1]
             %8: float32[1, rows, 50] = matmul %5 %7
             %9: float32[1, rows, 50] = exp %8
             %10: float32[1, rows, 1] = reduce %9 kind=sum axes=[2]
             %11: float32[1, rows, 50] = broadcast %10
             %12: float32[1, rows, 50] = div %9 %11
             %13: float32[2, 50, 4] = outer2
-            %14: float32[1, 50, 4] = strided %13 starts=[at, 0, 0] steps=[1, 1, 1]
+            %14: float32[1, 50, 4] = strided_slice %13 starts=[at, 0, 0] steps=[1, 1, 1]
             %15: float32[1, rows, 4] = matmul %12 %14
             return value0=%15
           }
@@ -56,3 +56,8 @@ def test_a_reshape_that_merges_batch_axes_sinks():
         return %2
     """
     assert_becomes(unmerge_batch_axes, p.exp(p.reshape(tensor(2, 3, 4, 5), (6, 4, 5))), expected)
+
+
+def test_the_reshape_under_a_splat_stays():
+    splat = p.broadcast_to(p.reshape(tensor(1, 1, 1, 1), (1, 1, 1)), (1, 7, 18))
+    assert_unchanged(unmerge_batch_axes, splat)

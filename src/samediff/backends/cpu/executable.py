@@ -17,6 +17,8 @@ from samediff.backends.explaining import describe_steps
 from samediff.backends.llvm.target import Target, host
 from samediff.backends.observers import pre_run_hook
 from samediff.compiler.capabilities import Capabilities
+from samediff.compiler.dumps import Dumps
+from samediff.compiler.loop_ir.printer import format_slots
 from samediff.compiler.loop_ir.steps import Schedule
 from samediff.compiler.lowering.tiled_regions import TiledRegion
 from samediff.compiler.pipeline import compile_program
@@ -45,12 +47,14 @@ class _Resident(NamedTuple):
 class CpuExecutable:
     def __init__(self, program: Program) -> None:
         self._program = program
-        scheduled = compile_program(program, Capabilities())
+        dumps = Dumps()
+        scheduled = compile_program(program, Capabilities(), dumps)
         phases = native_phases(scheduled, host())
         self._weights = Weights(phases, scheduled.stored, scheduled.constants)
         self._main = StepSequence(
             phases.main, scheduled.feeds, scheduled.outputs, self._weights.buffers
         )
+        dumps.write("memory", lambda: format_slots(scheduled, self._main.memory_plan.slot_of))
         self.can_fail = self._main.can_fail
 
     def prepare(self, weights: Sequence[StoredArray]) -> _Resident:

@@ -9,7 +9,7 @@ step 0: loop [n]
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from samediff.compiler.loop_ir.expr import Access, Buffer, Expr, Index, Routine, postorder
 from samediff.compiler.loop_ir.steps import (
@@ -38,6 +38,13 @@ class BufferNames(dict[Buffer, str]):
 
 def format_schedule(schedule: Schedule) -> str:
     return "\n".join(_step_lines(schedule.steps, BufferNames(schedule)))
+
+
+def format_slots(schedule: Schedule, slot_of: Mapping[Buffer, int]) -> str:
+    """Each temporary's slot in the arena. One that the schedule lacks is a back end's own."""
+    buffers = BufferNames(schedule)
+    list(_step_lines(schedule.steps, buffers))  # numbers the buffers as `format_schedule` does
+    return "\n".join(f"{buffers[x]}: {x.dtype}[{x.count}] in slot {n}" for x, n in slot_of.items())
 
 
 def _step_lines(steps: Sequence[Step], buffers: BufferNames) -> Iterator[str]:

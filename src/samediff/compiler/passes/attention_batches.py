@@ -19,7 +19,8 @@ from samediff.shapes import sizes
 
 def merges_batch(value: Value) -> bool:
     """Whether it is a reshape that only merges the batch axes of a batch of matrices."""
-    if value.primitive is not p.RESHAPE:
+    # `view_of_splat` moves the reshape of one element the other way.
+    if value.primitive is not p.RESHAPE or value.size == 1:
         return False
     fine, coarse = value.inputs[0].shape, value.shape
     same_batch = sizes.product(fine[:-2]) == sizes.product(coarse[:-2])

@@ -77,7 +77,7 @@ class StepSequence:
         self._array_counts = len(feeds), len(results), len(resident)
         passed = [*feeds, *results]
         rows = [step.row for step in steps if isinstance(step, RowPointer)]
-        self._memory = plan_memory(steps, {*passed, *resident, *rows})
+        self.memory_plan = plan_memory(steps, {*passed, *resident, *rows})
         self._signatures = {
             x: Signature(x)
             for x in steps
@@ -94,8 +94,12 @@ class StepSequence:
         self._sizes = [0 if isinstance(x, Buffer) else x for x in filled]
         entries = {x: i for i, x in enumerate([*passed, *resident, *filled], abi.HEADER_WORDS)}
         first_slot = abi.HEADER_WORDS + len(entries)
-        self._entries = entries | {x: first_slot + slot for x, slot in self._memory.slot_of.items()}
-        self._frame_bytes = -(-8 * (first_slot + len(self._memory.slots)) // ALIGNMENT) * ALIGNMENT
+        self._entries = entries | {
+            x: first_slot + slot for x, slot in self.memory_plan.slot_of.items()
+        }
+        self._frame_bytes = (
+            -(-8 * (first_slot + len(self.memory_plan.slots)) // ALIGNMENT) * ALIGNMENT
+        )
         self._table = self._make_table(timed=False)
         self._iteration_counts = {_iteration_count(step) for step in self._signatures}
 
@@ -153,7 +157,7 @@ class StepSequence:
     def arena_offsets(self, sizes: Mapping[Symbol, int]) -> list[int]:
         """Where each slot starts, and then where the arena ends."""
         values = {PLANNED_THREADS: settings.get_num_threads(), **sizes}
-        offsets = self._memory.offsets(lambda size: evaluate(size, values))
+        offsets = self.memory_plan.offsets(lambda size: evaluate(size, values))
         return [self._frame_bytes + evaluate(offset, {}) for offset in offsets]
 
     def _plan(self, sizes: Mapping[Symbol, int]) -> tuple[Array, int]:
