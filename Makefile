@@ -11,7 +11,8 @@ demo: $(VENV)/.extra-demo
 test: $(VENV)/.group-test $(VENV)/.extra-plot $(VENV)/.extra-ray
 	$(BIN)/python -m pytest -q --numprocesses 2 --dist loadgroup
 
-QUICK_TESTS := tests/shapes tests/ir tests/compiler/passes tests/compiler/test_lowering.py
+QUICK_TESTS := tests/shapes tests/ir tests/compiler/passes tests/compiler/test_lowering.py \
+	tests/graph_api/test_graph.py tests/graph_api/test_control_flow.py tests/ops/test_ops.py::test_eager
 
 # A first answer within a minute: the IR and its passes, the graph API, and a value of every op.
 test-quick: $(VENV)/.group-test

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,11 @@ from onnx.backend import base
 
 from samediff.core import limits
 from samediff.core.dtypes import BOOL, INTEGERS, Array, as_dtype
-from samediff.core.errors import FeedError, UnsupportedError
+from samediff.core.errors import ArgumentError, FeedError, UnsupportedError
 from samediff.core.origin import ImportedNode
 from samediff.formats.onnx import reader
-from samediff.formats.onnx.converters.table import register_converter
+from samediff.formats.onnx.converters import CONVERTERS
+from samediff.formats.onnx.functions import operator_name
 from samediff.formats.onnx.node import OnnxNode
 from samediff.formats.onnx.operators import Operators
 from samediff.formats.onnx.tensors import code_of, declared_type
@@ -44,6 +45,44 @@ __all__ = [
 _FILE = Path("model")
 _MAX_SPECIALISED_SIZE = 64
 _MAX_CACHED_IMPORTS = 32
+# A user's converter, which need not be annotated.
+Converter = Callable[[OnnxNode], Any]
+
+
+def register_converter(
+    op_type: str, *, domain: str = "", replace: bool = False
+) -> Callable[[Converter], Converter]:
+    """Teach the ONNX importer an operator, for all models that this process loads afterwards.
+
+    Args:
+        op_type: The operator's name.
+        domain: The operator's domain. The default is that of the standard operators.
+        replace: Whether an existing converter may be replaced.
+
+    Returns:
+        A decorator for the converter. A converter takes an `OnnxNode` and returns the node's
+        output, or a tuple of outputs. An output is a Variable, an array, a list of Variables for
+        a sequence, or None for an empty optional.
+
+    Raises:
+        ArgumentError: `op_type` is not a name, or it has a converter and `replace` is false.
+
+    Examples:
+        >>> import onnx
+        >>> from samediff import onnx_backend
+        >>> @onnx_backend.register_converter("Times", domain="com.example", replace=True)
+        ... def times(node):
+        ...     return node.input(0) * node.take("factor", 1.0)
+        >>> node = onnx.helper.make_node("Times", ["x"], ["y"], domain="com.example", factor=3.0)
+        >>> float(onnx_backend.run_node(node, [np.float32(2)])["y"])
+        6.0
+    """
+    if not isinstance(op_type, str) or not op_type:
+        raise ArgumentError(f"register_converter takes an operator's name, got {op_type!r}")
+    name = operator_name(domain, op_type)
+    if name in CONVERTERS and not replace:
+        raise ArgumentError(f"{name} has a converter already; pass replace=True to replace it")
+    return CONVERTERS.register(name)
 
 
 def _without_optional(declared: onnx.TypeProto) -> onnx.TypeProto:
@@ -99,9 +138,8 @@ class BackendRep(base.BackendRep):
         listed = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
         if len(listed) != len(names):
             raise FeedError(f"the model's inputs are {names}, but got {len(listed)} values")
-        return [
-            _feed(x, info.name, info.type) for x, info in zip(listed, self._inputs, strict=True)
-        ]
+        pairs = zip(listed, self._inputs, strict=True)
+        return [_feed(x, info.name, info.type) for x, info in pairs]
 
     def _run(self, feeds: list[Any], specialises: bool) -> tuple[Any, ...]:
         layouts = tuple(_layout(feed, specialises) for feed in feeds)
@@ -151,11 +189,9 @@ def _feed(value: Any, name: str, declared: onnx.TypeProto) -> Any:
 
 def _can_specialise(feed: Array | list[Array] | None) -> bool:
     """Whether a feed is a small integer or bool tensor, which may be imported as a constant."""
-    return (
-        isinstance(feed, np.ndarray)
-        and feed.dtype in INTEGERS | {BOOL}
-        and feed.size <= _MAX_SPECIALISED_SIZE
-    )
+    if not isinstance(feed, np.ndarray):
+        return False
+    return feed.dtype in INTEGERS | {BOOL} and feed.size <= _MAX_SPECIALISED_SIZE
 
 
 def _layout(feed: Any, specialises: bool) -> tuple[Any, ...]:
@@ -183,6 +219,23 @@ class Backend(base.Backend):
             True for the CPU only.
         """
         return device.partition(":")[0] == "CPU"
+
+    @classmethod
+    def run_model(
+        cls, model: onnx.ModelProto, inputs: Any, device: str = "CPU", **kwargs: Any
+    ) -> tuple[Any, ...]:
+        """Prepare a model and run it once.
+
+        Args:
+            model: The ONNX model.
+            inputs: Its inputs, as `BackendRep.run` takes them.
+            device: The device to run on, which must be the CPU.
+            **kwargs: Ignored.
+
+        Returns:
+            The outputs, as a tuple that can also be indexed by output name.
+        """
+        return cls.prepare(model, device).run(inputs)
 
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:

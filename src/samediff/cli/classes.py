@@ -23,15 +23,14 @@ _MISSING = re.compile(r"|NA|(?i:n/a|nan|null|<na>|#[a-z/0]+[!?]|#n/a)|\?")
 class ClassNames:
     """A classifier's class names. Training data may add names while some scores have none."""
 
-    def __init__(self, classifier: Classifier, known: Sequence[str]) -> None:
-        self._classifier, self.names = classifier, list(known)
+    def __init__(self, classifier: Classifier, known: Sequence[str], *, may_learn: bool) -> None:
+        self._classifier, self.names, self._may_learn = classifier, list(known), may_learn
 
     def labels(
         self,
         cells: Callable[[], Iterator[str]],
         place: Callable[[int], str],
         *,
-        may_learn: bool,
         may_have_header: bool = False,
     ) -> Array | None:
         """The labels for a column of names, or None if it holds numbers."""
@@ -53,7 +52,7 @@ class ClassNames:
         if (missing := next(filter(_MISSING.fullmatch, counts), None)) is not None:
             shown = f"{missing!r} marks a missing label" if missing else "the cell is empty"
             raise FeedError(f"{first(missing)}: {shown}; fill it in or delete the row")
-        if may_learn:
+        if self._may_learn:
             top, *others = counts
             is_odd = counts[top] == 1 and others and all(counts[x] > 1 for x in others)
             if may_have_header and is_odd and self._number(top) is None:

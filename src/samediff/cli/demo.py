@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,6 +16,7 @@ from samediff.cli import digits
 from samediff.cli.options import Json
 from samediff.cli.reporting import note, print_json
 from samediff.core.dtypes import Array
+from samediff.training import Adam, initializers
 
 _EPOCHS = 20
 
@@ -28,8 +28,6 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Train a CNN on digits, save and reload it, and draw its saliency."""
-    from samediff.training import Adam
-
     started = time.perf_counter()
     folder.mkdir(parents=True, exist_ok=True)
     model, picture = folder / "digits.samediff", folder / "saliency.png"
@@ -75,9 +73,8 @@ def _network() -> tuple[SameDiff, Variable]:
     sd, numbers = SameDiff(), np.random.default_rng(0)
 
     def layer(name: str, *shape: int) -> tuple[Variable, Variable]:
-        deviation = math.sqrt(2 / math.prod(shape[:-1]))  # He's initialisation
         with sd.name_scope(name):
-            weights = sd.var("weights", numbers.normal(0, deviation, shape), "float32")
+            weights = sd.var("weights", initializers.relu_normal(shape, seed=numbers))
             return weights, sd.var("bias", np.zeros(shape[-1]), "float32")
 
     x = sd.placeholder("images", "float32", ("batch", 8, 8, 1))

@@ -8,30 +8,14 @@ from typer import Option
 
 import samediff
 from samediff import SameDiff
+from samediff.cli import options
 from samediff.cli.classes import score_names
 from samediff.cli.csv_rows import Dialect
 from samediff.cli.examples import read_examples
 from samediff.cli.feeds import FeedReader
 from samediff.cli.fixed_batch import outputs_in_batches
 from samediff.cli.names import Classes, Names
-from samediff.cli.objective import (
-    LOSSES,
-    choose_loss,
-    compared_values,
-    find_classifier,
-    labels_placeholder,
-)
-from samediff.cli.options import (
-    Decimal,
-    Header,
-    Inputs,
-    Json,
-    Labels,
-    Model,
-    Prediction,
-    Separator,
-    Signature,
-)
+from samediff.cli.objective import LOSSES, choose_loss, compared_values
 from samediff.cli.reporting import print_json
 from samediff.core.errors import ArgumentError
 from samediff.core.text import printable_lines
@@ -40,19 +24,19 @@ from samediff.training.evaluation import Evaluation, EvaluationBinary, Regressio
 
 
 def evaluate(
-    model: Model,
-    inputs: Inputs = None,
-    labels: Labels = None,
+    model: options.Model,
+    inputs: options.Inputs = None,
+    labels: options.Labels = None,
     loss: Annotated[
         str | None,
         Option(metavar="NAME", help=f"What it was trained by, if not stored: {', '.join(LOSSES)}."),
     ] = None,
-    prediction: Prediction = None,
-    signature: Signature = None,
-    as_json: Json = False,
-    separator: Separator = None,
-    decimal: Decimal = None,
-    header: Header = None,
+    prediction: options.Prediction = None,
+    signature: options.Signature = None,
+    as_json: options.Json = False,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    header: options.Header = None,
 ) -> None:
     """Score a classifier or a regression on labelled data.
 
@@ -67,13 +51,12 @@ def evaluate(
             "the nearest of those"
         )
     kind, scored, expected = compared
-    classifier, dialect = find_classifier(sd, losses), Dialect(separator, decimal, header)
-    reader = FeedReader(sd, dialect, labels_placeholder(sd, losses), classifier)
-    data = read_examples(sd, reader, losses, inputs, labels, "--labels")
+    reader = FeedReader(sd, Dialect(separator, decimal, header), losses)
+    data = read_examples(reader, inputs, labels, "--labels")
     ArrayBatches(data, None, None, "the data")  # refuses arrays that differ in their rows
     values = outputs_in_batches(sd, data, [scored, expected])
 
-    known = reader.names.classes.get(scored)
+    classifier, known = reader.classifier, reader.names.classes.get(scored)
     names = score_names(Classes(known.names), classifier.count) if known and classifier else None
     evaluation: Evaluation | EvaluationBinary | RegressionEvaluation
     if kind == "cross-entropy":

@@ -7,10 +7,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from samediff import SameDiff
 from samediff.cli.csv_tables import Table
 from samediff.cli.feeds import FeedReader
-from samediff.cli.objective import LABELS, find_classifier
+from samediff.cli.objective import LABELS, Classifier
 from samediff.cli.sources import Source, parse_sources
 from samediff.core.dtypes import INTEGERS, Array
 from samediff.core.errors import ArgumentError, FeedError
@@ -18,22 +17,17 @@ from samediff.training.batches import ArrayBatches
 
 
 def read_examples(
-    sd: SameDiff,
-    reader: FeedReader,
-    losses: list[str],
-    inputs: Sequence[str] | None,
-    labels: str | None,
-    option: str,
+    reader: FeedReader, inputs: Sequence[str] | None, labels: str | None, option: str
 ) -> dict[str, Array]:
-    """The feeds of the losses. `labels` is what the user gave for `option`."""
-    sources, name = parse_sources(inputs), reader.labels
+    """The feeds of the reader's losses. `labels` is what the user gave for `option`."""
+    sd, sources, name = reader.sd, parse_sources(inputs), reader.labels
     if name is None:
         if labels is not None:
             raise ArgumentError(
                 f"the loss reads no placeholder {LABELS!r}; in place of {option}, pass NAME=FILE "
                 f"for one of {', '.join(sd.inputs)}"
             )
-        return reader.read(sources, losses)
+        return reader.read(sources, reader.losses)
     given = None if labels is None else Source.parse(labels)
     if given is None and name not in (source.name for source in sources):
         given = next((x for x in sources if _has_label_columns(reader, x)), None)
@@ -42,13 +36,13 @@ def read_examples(
     if given is not None:
         part = given.part if labels else None
         sources.append(dataclasses.replace(given, name=name, part=part, option=option))
-    data = reader.read(sources, losses)
+    data = reader.read(sources, reader.losses)
     # One label for each row may come as a vector or as a column.
     shape = sd[name].shape
     if given and shape and shape[1:] in ((), (1,)) and data[name].shape[1:] in ((), (1,)):
         data[name] = data[name].reshape((-1, 1)[: len(shape)])
     if given:
-        _check_class_numbers(sd, losses, data[name], given)
+        _check_class_numbers(reader.classifier, data[name], given)
     return data
 
 
@@ -60,8 +54,7 @@ def _has_label_columns(reader: FeedReader, source: Source) -> bool:
     return is_safe and isinstance(table, Table) and all(map(table.named, names))
 
 
-def _check_class_numbers(sd: SameDiff, losses: list[str], labels: Array, source: Source) -> None:
-    classifier = find_classifier(sd, losses)
+def _check_class_numbers(classifier: Classifier | None, labels: Array, source: Source) -> None:
     if classifier is None or not classifier.is_plain or not labels.size:
         return
     last = classifier.count - 1

@@ -6,6 +6,7 @@ import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from samediff.cli.csv_headers import StoredNames
 from samediff.cli.csv_rows import Dialect
 from samediff.cli.csv_tables import Table
 from samediff.cli.names import Names
-from samediff.cli.objective import Classifier
+from samediff.cli.objective import find_classifier, labels_placeholder
 from samediff.cli.reporting import listed, note
 from samediff.cli.sources import Source
 from samediff.core.dtypes import Array
@@ -30,17 +31,14 @@ from samediff.runtime.function import required_placeholders
 class FeedReader:
     """Reads feeds for one model, matching the column and class names that the model stores.
 
-    `labels` names the placeholder of labels, which may be class names if there is a `classifier`.
+    With `losses`, it also reads their labels, which may be class names if they make a classifier.
     """
 
-    def __init__(
-        self,
-        sd: SameDiff,
-        dialect: Dialect,
-        labels: str | None = None,
-        classifier: Classifier | None = None,
-    ) -> None:
-        self._sd, self._dialect, self.labels, self._classifier = sd, dialect, labels, classifier
+    def __init__(self, sd: SameDiff, dialect: Dialect, losses: Sequence[str] = ()) -> None:
+        self.sd, self._dialect, self.losses = sd, dialect, losses
+        # The name of the placeholder of labels.
+        self.labels = labels_placeholder(sd, losses)
+        self.classifier = find_classifier(sd, losses)
         self._files: dict[Path, Array | dict[str, Array] | Table] = {}
         self.names = Names.of(sd)
         self._is_learning = False
@@ -53,11 +51,11 @@ class FeedReader:
             yield
         finally:
             self._is_learning = False
-        self.names.store(self._sd)
+        self.names.store(self.sd)
 
     def read(self, sources: Sequence[Source], outputs: Iterable[str]) -> dict[str, Array]:
         """The feeds that `outputs` need."""
-        needed = {x.name: x for x in required_placeholders([self._sd[x].tensor for x in outputs])}
+        needed = {x.name: x for x in required_placeholders([self.sd[x].tensor for x in outputs])}
         feeds: dict[str, Array] = {}
         unnamed = []
         for source in sources:
@@ -104,16 +102,16 @@ class FeedReader:
 
     def _by_name(self, source: Source, others: Sequence[Source]) -> dict[str, Array]:
         """The feeds whose placeholders are named by the user, or by an archive."""
-        inputs = self._sd.inputs
+        inputs = self.sd.inputs
         if source.name is not None:
             if source.name not in inputs:
                 hint = suggestion(source.name, inputs) or f"; it has {', '.join(inputs) or 'none'}"
                 raise FeedError(f"the model has no placeholder {source.name!r}{hint}")
-            return {source.name: self._array(source, self._sd[source.name].tensor, others)}
+            return {source.name: self._array(source, self.sd[source.name].tensor, others)}
         content = self.open(source.path)
         if isinstance(content, dict) and source.part is None:
             named = (name for name in content if name in inputs)
-            return {name: self._array(source, self._sd[name].tensor, ()) for name in named}
+            return {name: self._array(source, self.sd[name].tensor, ()) for name in named}
         return {}
 
     def _array(self, source: Source, placeholder: Tensor, others: Sequence[Source]) -> Array:
@@ -144,8 +142,8 @@ class FeedReader:
         array = None
         if are_labels and len(columns) == 1:
             array = self._class_labels(table, table.path, columns)
-        elif are_labels and self._classifier:
-            _refuse_names_among_others(table, columns, source, self._classifier.count)
+        elif are_labels and self.classifier:
+            _refuse_names_among_others(table, columns, source, self.classifier.count)
         if array is None:
             array = read_columns(table, columns, placeholder, source)
         if table.names:
@@ -164,31 +162,23 @@ class FeedReader:
         return self.names.columns.get(placeholder.name, [])
 
     def _class_names(self) -> list[str]:
-        scores = self._classifier.scores if self._classifier else {}
+        scores = self.classifier.scores if self.classifier else {}
         return next((self.names.classes[x].names for x in scores if x in self.names.classes), [])
 
     def _class_labels(
         self, content: Table | Array, path: Path, columns: Sequence[int] = ()
     ) -> Array | None:
         """The labels, if they are written as class names."""
-        if self._classifier is None:
+        if self.classifier is None:
             return None
-        classes = ClassNames(self._classifier, self._class_names())
+        classes = ClassNames(self.classifier, self._class_names(), may_learn=self._is_learning)
         if isinstance(content, Table):
-            labels = classes.labels(
-                lambda: content.cells(columns),
-                lambda position: content.place(columns, position),
-                may_learn=self._is_learning,
-                may_have_header=content.may_have_header,
-            )
+            cells, place = partial(content.cells, columns), partial(content.place, columns)
+            labels = classes.labels(cells, place, may_have_header=content.may_have_header)
         else:
-            labels = classes.labels(
-                lambda: map(str, content),
-                lambda position: f"{path}, index {position}",
-                may_learn=self._is_learning,
-            )
+            labels = classes.labels(lambda: map(str, content), lambda i: f"{path}, index {i}")
         if classes.names:
-            self.names.classes |= self._classifier.named(classes.names)
+            self.names.classes |= self.classifier.named(classes.names)
         return labels
 
 

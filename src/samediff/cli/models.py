@@ -47,9 +47,9 @@ def inspect(
             "columns": names.columns,
             "classes": classes,
         }
-        print_json(
-            report | ({"values": [*map(_description, sd.variables())]} if everything else {})
-        )
+        if everything:
+            report["values"] = list(map(_description, sd.variables()))
+        print_json(report)
         return
     print_table(
         ("role", "name", "type"),

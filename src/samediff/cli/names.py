@@ -9,6 +9,7 @@ from typing import Any
 
 from samediff import SameDiff
 from samediff.core.errors import FormatError
+from samediff.training.records import JSON_ERRORS
 
 KEY = "samediff.names"
 
@@ -43,7 +44,7 @@ class Names:
                 _strings(entry["labels"]),
                 _kept(sd, entry["classes"], _classes),
             )
-        except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
+        except JSON_ERRORS:
             raise FormatError(
                 f"the model's metadata entry {KEY!r} is damaged; "
                 "samediff convert with --drop-names saves a copy without it"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -52,7 +53,7 @@ def choose_loss(sd: SameDiff, name: str | None, prediction: str | None) -> list[
     return [name]
 
 
-def labels_placeholder(sd: SameDiff, losses: list[str]) -> str | None:
+def labels_placeholder(sd: SameDiff, losses: Sequence[str]) -> str | None:
     """The placeholder that `--labels` feeds: the one added with the loss, or the model's own."""
     names = [x.name for x in required_placeholders([sd[name].tensor for name in losses])]
     candidates = (*(f"{each.rpartition('/')[0]}/{LABELS}" for each in losses), LABELS)
@@ -84,7 +85,7 @@ class Classifier:
         return {value: Classes(names, threshold) for value, threshold in self.scores.items()}
 
 
-def find_classifier(sd: SameDiff, losses: list[str]) -> Classifier | None:
+def find_classifier(sd: SameDiff, losses: Sequence[str]) -> Classifier | None:
     """The only cross-entropy that reads the labels, if it has one row of scores for each label."""
     name = labels_placeholder(sd, losses)
     found = [
@@ -123,7 +124,7 @@ def _origin(labels: Tensor) -> Tensor:
     return labels
 
 
-def compared_values(sd: SameDiff, losses: list[str]) -> tuple[str, str, str] | None:
+def compared_values(sd: SameDiff, losses: Sequence[str]) -> tuple[str, str, str] | None:
     """If there is one standard loss without weights: its name, its prediction and its labels."""
     nodes = toposort_nodes(sd[name].tensor for name in losses)
     found = [node for node in nodes if node.definition.name in _KINDS]
@@ -136,7 +137,7 @@ def compared_values(sd: SameDiff, losses: list[str]) -> tuple[str, str, str] | N
     return _KINDS[node.definition.name], node.inputs[1 - position].name, node.inputs[position].name
 
 
-def class_metrics(sd: SameDiff, losses: list[str]) -> list[Metric]:
+def class_metrics(sd: SameDiff, losses: Sequence[str]) -> list[Metric]:
     """Classification metrics, if the loss is that of one classifier without a mask."""
     nodes = toposort_nodes(sd[name].tensor for name in losses)
     found = [x for x in nodes if x.definition.name == loss.sparse_softmax_cross_entropy.name]

@@ -11,6 +11,7 @@ from typer import Option
 
 import samediff
 from samediff import SameDiff, nn
+from samediff.cli import options
 from samediff.cli.array_files import ARRAY_SUFFIXES, check_format, check_target, write_arrays
 from samediff.cli.classes import predicted_classes, score_names
 from samediff.cli.csv_output import write_csv
@@ -18,18 +19,6 @@ from samediff.cli.csv_rows import Dialect
 from samediff.cli.feeds import FeedReader
 from samediff.cli.fixed_batch import FixedBatch, outputs_in_batches
 from samediff.cli.names import Classes
-from samediff.cli.options import (
-    Decimal,
-    Force,
-    Header,
-    Inputs,
-    Json,
-    Model,
-    Outputs,
-    Results,
-    Separator,
-    Signature,
-)
 from samediff.cli.reporting import listed, note, print_arrays, print_json
 from samediff.cli.sources import Source, parse_sources
 from samediff.core.dtypes import FLOATS, Array
@@ -38,16 +27,16 @@ from samediff.runtime.function import required_placeholders
 
 
 def run(
-    model: Model,
-    inputs: Inputs = None,
-    outputs: Outputs = None,
-    target: Results = None,
-    signature: Signature = None,
-    as_json: Json = False,
-    force: Force = False,
-    separator: Separator = None,
-    decimal: Decimal = None,
-    header: Header = None,
+    model: options.Model,
+    inputs: options.Inputs = None,
+    outputs: options.Outputs = None,
+    target: options.Results = None,
+    signature: options.Signature = None,
+    as_json: options.Json = False,
+    force: options.Force = False,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    header: options.Header = None,
 ) -> None:
     """Compute a model's outputs.
 
@@ -66,8 +55,8 @@ def run(
 
 
 def grad(
-    model: Model,
-    inputs: Inputs = None,
+    model: options.Model,
+    inputs: options.Inputs = None,
     of: Annotated[
         list[str] | None,
         Option(metavar="NAME", help="What to sum and differentiate: the loss or the only output."),
@@ -79,13 +68,13 @@ def grad(
         list[str] | None,
         Option(metavar="NAME", help="With respect to this, not the floating inputs. Repeats."),
     ] = None,
-    target: Results = None,
-    signature: Signature = None,
-    as_json: Json = False,
-    force: Force = False,
-    separator: Separator = None,
-    decimal: Decimal = None,
-    header: Header = None,
+    target: options.Results = None,
+    signature: options.Signature = None,
+    as_json: options.Json = False,
+    force: options.Force = False,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    header: options.Header = None,
 ) -> None:
     """Compute gradients by inputs, weights or any other value.
 
@@ -127,18 +116,18 @@ def _default_sources(sd: SameDiff, summed: Sequence[str]) -> list[str]:
 
 
 def profile(
-    model: Model,
-    inputs: Inputs = None,
-    outputs: Outputs = None,
+    model: options.Model,
+    inputs: options.Inputs = None,
+    outputs: options.Outputs = None,
     trace: Annotated[
         Path | None, Option(metavar="FILE", help="Write a Chrome trace, which Perfetto opens.")
     ] = None,
-    signature: Signature = None,
-    as_json: Json = False,
-    force: Force = False,
-    separator: Separator = None,
-    decimal: Decimal = None,
-    header: Header = None,
+    signature: options.Signature = None,
+    as_json: options.Json = False,
+    force: options.Force = False,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    header: options.Header = None,
 ) -> None:
     """Show which ops take the time."""
     sd, sources = _open(model, signature, inputs, trace, force)
@@ -152,19 +141,13 @@ def profile(
         timings.write_trace(trace)
         note(f"wrote {trace}")
     if as_json:
-        print_json(
-            {"seconds": timings.seconds, "ops": [dataclasses.asdict(op) for op in timings.ops]}
-        )
+        print_json({"seconds": timings.seconds, "ops": list(map(dataclasses.asdict, timings.ops))})
     else:
         print(timings)
 
 
 def _open(
-    model: Path,
-    signature: str | None,
-    inputs: Sequence[str] | None,
-    target: Path | None,
-    force: bool,
+    model: Path, signature: str | None, inputs: list[str] | None, target: Path | None, force: bool
 ) -> tuple[SameDiff, list[Source]]:
     sources = parse_sources(inputs)
     if target is not None:

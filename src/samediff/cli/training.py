@@ -11,30 +11,13 @@ from typer import Option
 
 import samediff
 from samediff import SameDiff
+from samediff.cli import options
 from samediff.cli.array_files import check_target
 from samediff.cli.csv_rows import Dialect
 from samediff.cli.examples import read_examples, split
 from samediff.cli.feeds import FeedReader
 from samediff.cli.fixed_batch import training_batch_size
-from samediff.cli.objective import (
-    LOSSES,
-    choose_loss,
-    class_metrics,
-    find_classifier,
-    labels_placeholder,
-)
-from samediff.cli.options import (
-    Decimal,
-    Force,
-    Header,
-    Inputs,
-    Json,
-    Labels,
-    Model,
-    Prediction,
-    Separator,
-    Signature,
-)
+from samediff.cli.objective import LOSSES, choose_loss, class_metrics
 from samediff.cli.reporting import note, print_json
 from samediff.cli.sources import parse_sources
 from samediff.core.errors import ArgumentError
@@ -50,17 +33,17 @@ _UPDATERS: dict[str, Any] = {
 
 
 def train(
-    model: Model,
+    model: options.Model,
     target: Annotated[
         Path, Option("--to", "-o", metavar="FILE", help=f"The {EXTENSION} file to write.")
     ],
-    inputs: Inputs = None,
-    labels: Labels = None,
+    inputs: options.Inputs = None,
+    labels: options.Labels = None,
     loss: Annotated[
         str | None,
         Option(metavar="NAME", help=f"{', '.join(LOSSES)}, or a value of the model."),
     ] = None,
-    prediction: Prediction = None,
+    prediction: options.Prediction = None,
     updater: Annotated[
         str | None,
         Option(metavar="NAME", help=f"{', '.join(_UPDATERS)}. The stored one, or else adam."),
@@ -96,12 +79,12 @@ def train(
     address: Annotated[
         str | None, Option(metavar="HOST:PORT", help="Their cluster, if not this machine.")
     ] = None,
-    signature: Signature = None,
-    as_json: Json = False,
-    force: Force = False,
-    separator: Separator = None,
-    decimal: Decimal = None,
-    header: Header = None,
+    signature: options.Signature = None,
+    as_json: options.Json = False,
+    force: options.Force = False,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    header: options.Header = None,
 ) -> None:
     """Train or fine-tune a model, and save the result.
 
@@ -123,15 +106,12 @@ def train(
     chosen = _choose_updater(sd, updater, learning_rate)
     losses = choose_loss(sd, loss, prediction)
 
-    dialect = Dialect(separator, decimal, header)
-    reader = FeedReader(sd, dialect, labels_placeholder(sd, losses), find_classifier(sd, losses))
+    reader = FeedReader(sd, Dialect(separator, decimal, header), losses)
     with reader.learning_names():
-        data = read_examples(sd, reader, losses, inputs, labels, "--labels")
+        data = read_examples(reader, inputs, labels, "--labels")
     held_out = None
     if validation or validation_labels:
-        held_out = read_examples(
-            sd, reader, losses, validation, validation_labels, "--validation-labels"
-        )
+        held_out = read_examples(reader, validation, validation_labels, "--validation-labels")
     elif validation_split is not None:
         data, held_out = split(data, validation_split, seed)
 
@@ -151,14 +131,13 @@ def train(
     sd.save(target)
     note(f"wrote {target}")
     if as_json:
-        print_json(
-            {
-                "file": str(target),
-                "trained_parameters": history.trained_parameters,
-                "frozen_parameters": history.frozen_parameters,
-                "epochs": [{"epoch": x.number, **x.scores} for x in history.epochs],
-            }
-        )
+        report = {
+            "file": str(target),
+            "trained_parameters": history.trained_parameters,
+            "frozen_parameters": history.frozen_parameters,
+            "epochs": [{"epoch": x.number, **x.scores} for x in history.epochs],
+        }
+        print_json(report)
 
 
 def _choose_weights(sd: SameDiff, patterns: Sequence[str] | None) -> None:

@@ -86,6 +86,11 @@ def storage_only_error(dtype: DType) -> DTypeError:
     return DTypeError(f"cannot compute with {name_of(dtype)}; use astype to cast to or from it")
 
 
+def require_integers(dtype: DType, what: str) -> None:
+    if dtype not in INTEGERS:
+        raise DTypeError(f"{what} must be integers, got {dtype}")
+
+
 def promote_types(a: DType, b: DType) -> DType:
     """The result type of a pairwise op. Unlike in NumPy, an integer never widens a float."""
     if a == b or b == BOOL:

@@ -25,7 +25,7 @@ _NODES_PER_TERM = 10
 class Limits:
     """The limits on what is read from files. Going past one raises `LimitError`.
 
-    Attributes:
+    Args:
         rank: The most axes that a tensor may have.
         nodes: The most nodes that a model may have once its functions are inlined. It also bounds
             the parts of a split, and the length of the formula of a symbolic size.

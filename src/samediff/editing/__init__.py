@@ -2,7 +2,8 @@
 
 from samediff.editing.conversion import convert_dtypes, convert_kind
 from samediff.editing.copying import copy_into, cut_into, join, snapshot
-from samediff.editing.lora import add_lora, merge_lora
+from samediff.editing.lora.attaching import add_lora
+from samediff.editing.lora.merging import merge_lora
 from samediff.editing.patterns import Match, Pattern, find_matches, replace_matches
 from samediff.editing.replacing import replace
 

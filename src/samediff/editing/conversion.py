@@ -20,9 +20,7 @@ Selection: TypeAlias = Variable | str | Iterable[Variable | str]
 
 
 def convert_kind(
-    graph: Graph,
-    kind: Literal["variable", "constant"],
-    selection: Selection | None,
+    graph: Graph, kind: Literal["variable", "constant"], selection: Selection | None
 ) -> list[Tensor]:
     """Make the selected tensors variables or constants, and return them."""
 
@@ -52,7 +50,7 @@ def convert_dtypes(graph: Graph, dtypes: Any) -> None:
             wanted = {
                 x: as_dtype(dtype)
                 for each, dtype in dtypes.items()
-                for x in _select(graph, each, lambda x: x.producer is None, what)
+                for x in select(graph, [each], lambda x: x.producer is None, what)
             }
         else:
             setting = as_dtype(dtypes)
@@ -88,30 +86,22 @@ def select(
 ) -> list[Tensor]:
     """The tensors that Variables, names or glob patterns select, without repeats.
 
-    `what` describes the eligible tensors in errors. Glob patterns skip those in `only_by_name`.
+    A Variable or a name must be eligible. A glob pattern selects only its eligible matches, and
+    skips those in `only_by_name`. `what` describes the eligible tensors in errors.
     """
     single = isinstance(selection, Variable | str) or not isinstance(selection, Iterable)
     listed: Any = [selection] if single else selection
-    found = (x for each in listed for x in _select(graph, each, is_eligible, what, only_by_name))
+    found: list[Tensor] = []
+    for each in listed:
+        if isinstance(each, str) and each not in graph.tensors and any(x in each for x in "*?["):
+            matching = (x for x in graph.tensors.values() if fnmatchcase(x.name, each))
+            eligible = [x for x in matching if x not in only_by_name and is_eligible(x)]
+            if not eligible:
+                raise UnknownNameError(f"nothing that matches {each!r} is {what}")
+            found += eligible
+        else:
+            tensor = tensor_of(graph, each)
+            if not is_eligible(tensor):
+                raise ArgumentError(f"{tensor.name!r} ({tensor.kind}, {tensor.type}) is not {what}")
+            found.append(tensor)
     return list(dict.fromkeys(found))
-
-
-def _select(
-    graph: Graph,
-    selector: Variable | str,
-    is_eligible: Callable[[Tensor], bool],
-    what: str,
-    only_by_name: Container[Tensor] = (),
-) -> list[Tensor]:
-    """A Variable or a name must be eligible. A glob pattern selects only its eligible matches."""
-    unknown = isinstance(selector, str) and selector not in graph.tensors
-    if isinstance(selector, str) and unknown and any(mark in selector for mark in "*?["):
-        matching = (x for x in graph.tensors.values() if fnmatchcase(x.name, selector))
-        found = [x for x in matching if x not in only_by_name]
-        if not any(map(is_eligible, found)):
-            raise UnknownNameError(f"nothing that matches {selector!r} is {what}")
-        return list(filter(is_eligible, found))
-    tensor = tensor_of(graph, selector)
-    if not is_eligible(tensor):
-        raise ArgumentError(f"{tensor.name!r} ({tensor.kind}, {tensor.type}) is not {what}")
-    return [tensor]

@@ -113,9 +113,8 @@ def _copy(
     for node in nodes:
         inputs = tuple(copies[x] for x in node.inputs)
         clone = dataclasses.replace(node, inputs=inputs, stream=first + node.stream)
-        clone.outputs = tuple(
-            _unused_like(graph, x) if x in given else copies[x] for x in node.outputs
-        )
+        outputs = (unused_like(graph, x) if x in given else copies[x] for x in node.outputs)
+        clone.outputs = tuple(outputs)
         clone.move_to_end()
         for result in clone.outputs:
             result.producer = clone
@@ -130,8 +129,8 @@ def _placeholder_like(graph: Graph, tensor: Tensor) -> Tensor:
     return graph.add_placeholder(tensor.name, static.dtype, static.declared_shape, tensor.origin)
 
 
-def _unused_like(graph: Graph, tensor: Tensor) -> Tensor:
-    """A dummy output for a node that is still needed, although this result of it is now fed."""
+def unused_like(graph: Graph, tensor: Tensor) -> Tensor:
+    """A dummy output for a node whose result `tensor` is now fed, or computed by another node."""
     unused = dataclasses.replace(tensor, graph=graph, handle=None)
     graph.register([unused], None, f"{tensor.name}-replaced")
     graph.superseded.add(unused)

@@ -17,6 +17,7 @@ import numpy as np
 from samediff import primitives as p
 from samediff.core.dtypes import FLOATS, Array, DType
 from samediff.core.errors import DTypeError, SameDiffError
+from samediff.editing.dataflow import op_names
 from samediff.editing.uses import Use
 from samediff.graph.graph import Definition, Node, Number, Tensor
 from samediff.ir.value import Value, next_serial, toposort
@@ -32,15 +33,7 @@ from samediff.tracing.infer import infer
 
 _SCALING = {"multiply", "divide"}
 # For these ops, a bound that overflows to infinity has the same effect as before.
-_BOUNDING = {
-    "clip_by_value",
-    "minimum",
-    "maximum",
-    "less",
-    "less_equal",
-    "greater",
-    "greater_equal",
-}
+_BOUNDING = op_names("clip_by_value minimum maximum less less_equal greater greater_equal")
 
 _Arguments = Mapping[str, Any]
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import inspect
 import itertools
 from collections.abc import Callable, Mapping, Sequence
@@ -11,6 +10,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from samediff.core.errors import ArgumentError
+from samediff.editing.copying import unused_like
 from samediff.editing.transaction import Changes, all_nodes, transaction
 from samediff.graph.graph import Graph, Input, Node, Number, Tensor, toposort_nodes
 from samediff.graph_api.registry import get_op
@@ -210,10 +210,7 @@ def _replace_producer(
 ) -> None:
     """Make `output` the result of the node that made `new`. It keeps its name and consumers."""
     graph = output.graph
-    former = dataclasses.replace(output, handle=None)
-    graph.register([former], None, f"{output.name}-replaced")
-    graph.superseded.add(former)
-    moved = {output: former, new: output}
+    moved = {output: unused_like(graph, output), new: output}
     for node in {x.producer for x in (output, *added) if x.producer is not None}:
         node.inputs = tuple(moved.get(x, x) for x in node.inputs)
         node.outputs = tuple(moved.get(x, x) for x in node.outputs)

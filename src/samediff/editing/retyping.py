@@ -15,10 +15,7 @@ from samediff.tracing.infer import infer
 
 
 def retype(
-    nodes: Sequence[Node],
-    changes: Changes,
-    setting: DType | None,
-    stored: Mapping[Tensor, Tensor],
+    nodes: Sequence[Node], changes: Changes, setting: DType | None, stored: Mapping[Tensor, Tensor]
 ) -> None:
     """Update the nodes that read `changes.tensors`. Floating `dtype` settings become `setting`.
 
@@ -37,17 +34,13 @@ def retype(
         if node.arguments is before and changes.tensors.isdisjoint(node.inputs):
             continue
         changes.nodes.add(node)
-        _infer_dtypes(node, inputs, changes)
+        types = infer(node.definition, node.arguments, inputs, node.origin).types
+        for tensor, static in zip(node.outputs, types, strict=False):
+            _set_dtype(tensor, static.dtype, changes)
         node.arguments = arguments_in_range(node, inputs)
         if not has_bodies:
             with checking_user_op_numbers(node):
                 infer(node.definition, node.arguments, inputs, node.origin)
-
-
-def _infer_dtypes(node: Node, inputs: Sequence[Tensor], changes: Changes) -> None:
-    types = infer(node.definition, node.arguments, inputs, node.origin).types
-    for tensor, static in zip(node.outputs, types, strict=False):
-        _set_dtype(tensor, static.dtype, changes)
 
 
 def _set_dtype(tensor: Tensor, dtype: DType, changes: Changes) -> None:

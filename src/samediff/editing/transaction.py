@@ -87,12 +87,12 @@ def _in_dependency_order(nodes: Sequence[Node]) -> list[Node]:
     for start in nodes:
         # The path from `start`, with the inputs of each node that are still to be visited.
         path = {start: iter(start.inputs)}
-        stack = [start]
-        while stack:
-            tensor = next(path[stack[-1]], None)
+        while path:
+            last = next(reversed(path))
+            tensor = next(path[last], None)
             if tensor is None:
-                del path[stack[-1]]
-                done[stack.pop()] = None
+                path.popitem()
+                done[last] = None
             elif tensor.producer in path:
                 raise GraphError(
                     f"the edit would make a cycle: {tensor.name!r} would depend on itself; "
@@ -100,5 +100,4 @@ def _in_dependency_order(nodes: Sequence[Node]) -> list[Node]:
                 )
             elif tensor.producer is not None and tensor.producer not in done:
                 path[tensor.producer] = iter(tensor.producer.inputs)
-                stack.append(tensor.producer)
     return list(done)

@@ -50,9 +50,8 @@ class Files(GraphFacade):
         """
         from samediff import formats
 
-        formats.write(
-            self._graph_to_save(outputs), path, opset=opset, for_inference=outputs is not None
-        )
+        graph = self._graph_to_save(outputs)
+        formats.write(graph, path, opset=opset, for_inference=outputs is not None)
 
     def to_bytes(self, *, outputs: Named | Sequence[Named] | None = None) -> bytes:
         """Serialise the graph in memory.

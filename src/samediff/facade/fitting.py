@@ -9,13 +9,10 @@ from samediff.facade.base import GraphFacade, Named
 from samediff.graph_api.variable import tensor_of
 
 if TYPE_CHECKING:
+    from samediff.training import History, Listener, Metric, TrainingConfig, Updater
     from samediff.training.batches import Data
-    from samediff.training.config import Settings, TrainingConfig
+    from samediff.training.config import Settings
     from samediff.training.evaluation import BaseEvaluation
-    from samediff.training.history import History
-    from samediff.training.listener import Listener
-    from samediff.training.metrics import Metric
-    from samediff.training.updaters import Updater
 
 Evaluations = TypeVar("Evaluations", bound="BaseEvaluation | Sequence[BaseEvaluation]")
 

@@ -29,12 +29,12 @@ class Inspection(GraphFacade):
         Returns:
             A `Profile`. Print it for a table of the slowest ops.
         """
-        from samediff.inspection import Profile
-        from samediff.inspection.profiler import recording
+        from samediff.inspection import profiling
 
         _check_count("runs", runs)
         names = list(self.output(feeds, outputs, backend="cpu"))
-        with recording(Profile(int(runs))) as profile:
+        with profiling() as profile:
+            profile.runs = int(runs)
             for _ in range(runs):
                 self.output(feeds, names, backend="cpu")
         return profile

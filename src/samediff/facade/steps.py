@@ -10,9 +10,8 @@ from samediff.facade.base import GraphFacade, Named
 from samediff.graph_api.variable import Variable, tensor_of
 
 if TYPE_CHECKING:
-    from samediff.training.config import Settings, TrainingConfig
-    from samediff.training.step import TrainStep
-    from samediff.training.updaters import Updater
+    from samediff.training import TrainingConfig, TrainStep, Updater
+    from samediff.training.config import Settings
 
 
 class TrainingSteps(GraphFacade):

@@ -10,7 +10,14 @@ from samediff.graph.graph import Graph, Node, StaticType, Tensor
 from samediff.graph_api.variable import Variable, variable_of
 from samediff.ir.value import is_foldable
 from samediff.ops import shapes
-from samediff.runtime.arrays import frozen
+from samediff.runtime.arrays import dense, frozen
+
+
+def read_only(array: Array) -> Array:
+    """A reader's own array, made dense and read-only. It is copied only if it is not dense."""
+    array = dense(array, array.dtype)
+    array.flags.writeable = False
+    return array
 
 
 def add_constant(graph: Graph, value: Array | np.generic, stem: str = "constant") -> Variable:
@@ -45,6 +52,13 @@ def present_value(x: Variable) -> Array | None:
     if contents is None or not all(isinstance(n, int) for n in contents):
         return None
     return np.array(contents, x.dtype).reshape(x.shape or ())
+
+
+def depends_on_data(x: object) -> bool:
+    """Whether x is a tensor whose value does not follow from constants and shapes alone."""
+    if not isinstance(x, Variable) or x.tensor.type.known_value is not None:
+        return False
+    return present_value(x) is None
 
 
 def known_value(x: Variable) -> Array | None:

@@ -5,6 +5,8 @@ A converter is a function that adds catalogue ops for one node of a file, and re
     @converts("LeakyRelu")
     def _leaky_relu(node: OnnxNode) -> Variable:
         return activations.leaky_relu(node.input(0), node.take("alpha", 0.01))
+
+Where a module has several such one-line converters, they are the rows of a `CONVERTERS.update`.
 """
 
 from __future__ import annotations
@@ -94,18 +96,16 @@ class SourceNode(ABC):
 
 
 _Node = TypeVar("_Node", bound=SourceNode)
-_Result = TypeVar("_Result")
+_Converter = TypeVar("_Converter", bound=Callable[..., Any])
 
 
 class ConverterTable(dict[str, Callable[[_Node], Any]]):
     """One format's converters, by op type."""
 
-    def register(
-        self, *op_types: str
-    ) -> Callable[[Callable[[_Node], _Result]], Callable[[_Node], _Result]]:
+    def register(self, *op_types: str) -> Callable[[_Converter], _Converter]:
         """A decorator that makes a function the converter of these op types."""
 
-        def decorate(converter: Callable[[_Node], _Result]) -> Callable[[_Node], _Result]:
+        def decorate(converter: _Converter) -> _Converter:
             self.update(dict.fromkeys(op_types, converter))
             return converter
 

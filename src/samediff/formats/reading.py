@@ -15,16 +15,22 @@ from samediff.formats.sniffing import START, failed_download
 
 
 @contextmanager
+def translating(kind: type[SameDiffError], lead: str) -> Iterator[None]:
+    """Turn an error that is not one of ours into `kind`, with a message that starts with `lead`."""
+    try:
+        yield
+    except (SameDiffError, Warning):
+        raise
+    except Exception as error:
+        raise translate_error(error, kind, lead) from error
+
+
+@contextmanager
 def reading(label: object, kind: type[SameDiffError] = FormatError) -> Iterator[None]:
     """Enforce the resource limits while a file is read, and turn foreign errors into `kind`."""
     try:
-        try:
-            with limits.tracking_usage():
-                yield
-        except (SameDiffError, Warning):
-            raise
-        except Exception as error:
-            raise translate_error(error, kind, f"{label} is malformed") from error
+        with translating(kind, f"{label} is malformed"), limits.tracking_usage():
+            yield
     except (LimitError, AllocationError) as error:
         error.cause = f"cannot read {label}: {error.cause}"
         raise
@@ -34,14 +40,9 @@ def reading(label: object, kind: type[SameDiffError] = FormatError) -> Iterator[
 def converting(origin: ImportedNode, op_type: str) -> Iterator[None]:
     """Attribute the tensors added and the errors raised in this block to one node of a file."""
     try:
-        try:
-            with importing(origin):
-                limits.current_usage().add_node()
-                yield
-        except (SameDiffError, Warning):
-            raise
-        except Exception as error:
-            raise translate_error(error, FormatError, "the node is malformed") from error
+        with translating(FormatError, "the node is malformed"), importing(origin):
+            limits.current_usage().add_node()
+            yield
     except SameDiffError as error:
         # A node inside a sub-graph or function is a more precise origin than its parent.
         inner = error.origin if isinstance(error.origin, ImportedNode) else origin

@@ -334,11 +334,8 @@ def add_scan(
 
     def step(parameters: list[Variable]) -> list[Variable]:
         returned = body(unflatten(init, parameters), unflatten(xs, parameters[len(first) :]))
-        if (
-            not isinstance(returned, tuple | list)
-            or len(returned) != 2
-            or len(leaves(returned[0])) != len(first)
-        ):
+        is_pair = isinstance(returned, tuple | list) and len(returned) == 2
+        if not is_pair or len(leaves(returned[0])) != len(first):
             raise ArgumentError(
                 "scan: body must return (carry, y), with a carry like the initial one"
             )

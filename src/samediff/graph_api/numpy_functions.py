@@ -68,15 +68,12 @@ def _forward_to(op: str, parameters: str) -> Callable[..., Any]:
     """
     leading, _, trailing = parameters.partition("*")
     kind = inspect.Parameter
-    signature = inspect.Signature(
-        [
-            kind(
-                x.rstrip("?"), kind.POSITIONAL_OR_KEYWORD, default=None if "?" in x else kind.empty
-            )
-            for x in leading.split()
-        ]
-        + [kind(name, kind.KEYWORD_ONLY, default=None) for name in trailing.split()]
-    )
+    positional = [
+        kind(x.rstrip("?"), kind.POSITIONAL_OR_KEYWORD, default=None if "?" in x else kind.empty)
+        for x in leading.split()
+    ]
+    keywords = [kind(name, kind.KEYWORD_ONLY, default=None) for name in trailing.split()]
+    signature = inspect.Signature(positional + keywords)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         given = signature.bind(*args, **kwargs)

@@ -58,9 +58,8 @@ class Op(Generic[Result]):
     ) -> None:
         self.definition = definition
         self.name = definition.name
-        self.aliases, self.tensorflow_names, self.onnx_names = map(
-            tuple, (aliases, tensorflow, onnx)
-        )
+        self.aliases = tuple(aliases)
+        self.tensorflow_names, self.onnx_names = tuple(tensorflow), tuple(onnx)
         functools.update_wrapper(self, definition.function)
 
     def tensorflow_name(self) -> str:
@@ -110,6 +109,18 @@ class Op(Generic[Result]):
         backend: str | None = None,
         **kwargs: Any,
     ) -> Any:
+        """Add a node to the graph if any input is a Variable, and otherwise compute at once.
+
+        Args:
+            *args: The op's inputs and settings.
+            name: The name of the node's result, or one name for each result.
+            out: For a call on arrays, the array or arrays to write the results into.
+            backend: For a call on arrays, the back end to run on.
+            **kwargs: Inputs and settings, by name.
+
+        Returns:
+            Variables for a node, or else arrays.
+        """
         given = self.parameters.bind(args, kwargs)
         items = leaves(tuple(given.values()))
         if any(isinstance(leaf, Value) for leaf in items):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import TypeAlias, get_args
 
 from samediff import primitives as p
 from samediff.core.errors import ArgumentError, ShapeError
@@ -74,3 +74,9 @@ def _fed_axis(size: Size, position: int) -> int:
 
 def read_axis(setting: Sizes, rank: int) -> int:
     return read_axes(read_size(setting, "the axis"), rank)[0]
+
+
+def require_literal(setting: object, literal: object, what: str) -> None:
+    """Raise unless the setting is one of the values of a `Literal` type."""
+    if setting not in get_args(literal):
+        raise ArgumentError(f"{what} must be one of {get_args(literal)}, got {setting!r}")

@@ -22,7 +22,7 @@ from samediff.primitives.control_flow import COND, INDEX
 from samediff.primitives.markers import IDENTITY
 from samediff.shapes.sizes import Symbol
 
-_MAX_CHECKERS = 32
+_MAX_PROGRAMS = 32
 
 
 @contextmanager
@@ -48,14 +48,21 @@ def detect_nan(*, infinity: bool = False) -> Iterator[None]:
         ...     print(error.finding.name)
         y
     """
-    checkers: dict[int, _Checker] = {}
+    # Keyed by the program's id, which cannot be reused while the entry holds the program.
+    prepared: dict[int, tuple[Program, Interpreter, _OpBoundaries]] = {}
 
     def preview(program: Program, arrays: Sequence[Array], sizes: Mapping[Symbol, int]) -> None:
-        if id(program) not in checkers:
-            if len(checkers) >= _MAX_CHECKERS:
-                checkers.clear()
-            checkers[id(program)] = _Checker(program)
-        checkers[id(program)].check(arrays, sizes, infinity)
+        if id(program) not in prepared:
+            if len(prepared) >= _MAX_PROGRAMS:
+                prepared.clear()
+            outputs = eliminate_dead_results(program.outputs)
+            prepared[id(program)] = program, Interpreter(outputs), _OpBoundaries(outputs)
+        _, interpreter, boundaries = prepared[id(program)]
+        known = dict(zip((*program.feeds, *program.stored), arrays, strict=True))
+        observer = _Observer(boundaries, infinity)
+        for value in boundaries.parameters:
+            observer.given(value, known[value])
+        interpreter.run(known, sizes, observer)
 
     with scoped_value(pre_run_hook, preview):
         yield
@@ -99,20 +106,6 @@ class _OpBoundaries:
         }
 
 
-class _Checker:
-    def __init__(self, program: Program) -> None:
-        outputs = eliminate_dead_results(program.outputs)
-        self._program = program
-        self._interpreter, self._boundaries = Interpreter(outputs), _OpBoundaries(outputs)
-
-    def check(self, arrays: Sequence[Array], sizes: Mapping[Symbol, int], infinity: bool) -> None:
-        known = dict(zip((*self._program.feeds, *self._program.stored), arrays, strict=True))
-        observer = _Observer(self._boundaries, infinity)
-        for value in self._boundaries.parameters:
-            observer.given(value, known[value])
-        self._interpreter.run(known, sizes, observer)
-
-
 @dataclass
 class _Observer:
     """Receives each value of one interpreted run of a program or region."""
@@ -144,9 +137,8 @@ class _Observer:
             self, boundaries=boundaries, iterations=self.iterations + iteration, ranges={}
         )
         for label, value in region.parameters.items():
-            outer = (
-                self.ranges.get(_skip_identities(inputs[label])) if label[0] == "outer" else None
-            )
+            is_captured = label[0] == "outer"
+            outer = self.ranges.get(_skip_identities(inputs[label])) if is_captured else None
             name = value.tensor.name if value.tensor else "loop variable"
             observer.ranges[value] = outer or ValueRange.of(name, arguments[label])
         return observer

@@ -103,7 +103,8 @@ def _grouped(items: Sequence[_Item], max_boxes: int) -> tuple[list[_Group], list
             title = "/".join(scope[:depth])
             found.setdefault(title or item, _Group(title + "/", [])).items.append(item)
         # A scope around everything would leave nothing to see.
-        if depth == 1 and len(found) < max_boxes // 10 and sum(map(_is_scope, found.values())) < 2:
+        collapsed = sum(len(group.items) > 1 for group in found.values())
+        if depth == 1 and len(found) < max_boxes // 10 and collapsed < 2:
             break
         groups = list(found.values())
         notes = [f"Name scopes are collapsed at depth {depth}."] * (len(groups) < len(items))
@@ -116,10 +117,6 @@ def _grouped(items: Sequence[_Item], max_boxes: int) -> tuple[list[_Group], list
     if notes:
         notes.append("To see more, raise max_boxes or choose outputs.")
     return groups, notes
-
-
-def _is_scope(group: _Group) -> bool:
-    return len(group.items) > 1
 
 
 def _item_box(item: _Item, ends: set[Tensor]) -> Box:
@@ -139,9 +136,8 @@ def _item_box(item: _Item, ends: set[Tensor]) -> Box:
 
 
 def _chip(tensor: Tensor) -> Chip:
-    return Chip(
-        tensor.name, str(tensor.type), "variable" if tensor.kind == "variable" else "constant"
-    )
+    style: Style = "variable" if tensor.kind == "variable" else "constant"
+    return Chip(tensor.name, str(tensor.type), style)
 
 
 def _group_box(group: _Group, leaving: set[Tensor]) -> Box:

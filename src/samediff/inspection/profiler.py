@@ -268,13 +268,7 @@ def profiling() -> Iterator[Profile]:
         >>> [op.name for op in profile.ops]
         ['y']
     """
-    with recording(Profile()) as profile:
-        yield profile
-
-
-@contextmanager
-def recording(profile: Profile) -> Iterator[Profile]:
-    outer = step_timer.get()
+    profile, outer = Profile(), step_timer.get()
 
     def record(steps: Sequence[Step], numbers: Array, times: Array) -> None:
         profile._record(steps, numbers, times)

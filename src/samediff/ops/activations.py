@@ -318,11 +318,8 @@ def softmax(x: Value, axis: Axes = -1) -> Value:
     x = to_float(x)
     axes, wide = read_axes(axis, x.ndim), widen(x)
     weights = p.exp(wide - detached_max(wide, axes))
-    result = p.custom_vjp(
-        weights * (1 / p.reduce("sum", weights, axes)),
-        [wide],
-        functools.partial(softmax_rule, axes),
-    )
+    result = weights * (1 / p.reduce("sum", weights, axes))
+    result = p.custom_vjp(result, [wide], functools.partial(softmax_rule, axes))
     return p.cast(result, x.dtype)
 
 
@@ -350,11 +347,8 @@ def log_softmax(x: Value, axis: Axes = -1) -> Value:
     at_peak = p.equal(shifted, 0)
     peaks = p.reduce("sum", p.cast(at_peak, wide.dtype), axes)
     excess = p.reduce("sum", p.select(at_peak, 0, p.exp(shifted)), axes) + (peaks - 1)
-    result = p.custom_vjp(
-        shifted - p.log1p(excess),
-        [wide],
-        functools.partial(log_softmax_rule, axes),
-    )
+    result = shifted - p.log1p(excess)
+    result = p.custom_vjp(result, [wide], functools.partial(log_softmax_rule, axes))
     return p.cast(result, x.dtype)
 
 

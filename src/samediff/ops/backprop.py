@@ -17,19 +17,7 @@ from samediff.core.errors import DTypeError
 from samediff.graph_api.op import Op
 from samediff.graph_api.promotion import common_type, convert, promote
 from samediff.graph_api.registry import op
-from samediff.ops.arithmetic import (
-    add,
-    div,
-    floor_div,
-    floor_mod,
-    merge_add,
-    mod,
-    mul,
-    rdiv,
-    rsub,
-    squared_difference,
-    sub,
-)
+from samediff.ops import arithmetic
 from samediff.primitives import Value
 from samediff.transforms.autodiff import gradients
 
@@ -60,16 +48,16 @@ def _backprop(forward: Op[Value], python_name: str) -> Op[tuple[Value, ...]]:
     return op(*dict.fromkeys([f"{forward.name}_bp", python_name]))(definition)
 
 
-add_bp = _backprop(add, "add_bp")
-sub_bp = _backprop(sub, "sub_bp")
-rsub_bp = _backprop(rsub, "rsub_bp")
-mul_bp = _backprop(mul, "mul_bp")
-div_bp = _backprop(div, "div_bp")
-rdiv_bp = _backprop(rdiv, "rdiv_bp")
-floor_div_bp = _backprop(floor_div, "floor_div_bp")
-floor_mod_bp = _backprop(floor_mod, "floor_mod_bp")
-mod_bp = _backprop(mod, "mod_bp")
-squared_difference_bp = _backprop(squared_difference, "squared_difference_bp")
+add_bp = _backprop(arithmetic.add, "add_bp")
+sub_bp = _backprop(arithmetic.sub, "sub_bp")
+rsub_bp = _backprop(arithmetic.rsub, "rsub_bp")
+mul_bp = _backprop(arithmetic.mul, "mul_bp")
+div_bp = _backprop(arithmetic.div, "div_bp")
+rdiv_bp = _backprop(arithmetic.rdiv, "rdiv_bp")
+floor_div_bp = _backprop(arithmetic.floor_div, "floor_div_bp")
+floor_mod_bp = _backprop(arithmetic.floor_mod, "floor_mod_bp")
+mod_bp = _backprop(arithmetic.mod, "mod_bp")
+squared_difference_bp = _backprop(arithmetic.squared_difference, "squared_difference_bp")
 
 
 @op("mergeadd_bp", "merge_add_bp")
@@ -79,4 +67,4 @@ def merge_add_bp(inputs: Sequence[Value], eps: Value) -> tuple[Value, ...]:
     Args:
         inputs: One or more tensors, which broadcast and promote.
     """
-    return _vjp(merge_add, inputs, eps)
+    return _vjp(arithmetic.merge_add, inputs, eps)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from samediff import primitives as p
-from samediff.core.dtypes import INT64, INTEGERS
-from samediff.core.errors import DTypeError, Failure, OutOfRangeError, ShapeError
+from samediff.core.dtypes import INT64, require_integers
+from samediff.core.errors import Failure, OutOfRangeError, ShapeError
 from samediff.graph_api.registry import op
 from samediff.ops.activations import log_softmax
 from samediff.ops.layers import float_type, widen_as
@@ -53,8 +53,7 @@ def ctc_loss(
     Returns:
         A scalar or, with `reduction="none"`, a loss for each sequence.
     """
-    if labels.dtype not in INTEGERS:
-        raise DTypeError(f"labels must be integers, got {labels.dtype}")
+    require_integers(labels.dtype, "labels")
     if labels.ndim != 2 or logits.ndim != 3:
         raise ShapeError("labels must have the shape (batch, length), and logits three axes")
     dtype = float_type(logits, weights)

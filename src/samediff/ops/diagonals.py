@@ -10,6 +10,7 @@ from samediff.core.errors import ShapeError
 from samediff.graph_api.promotion import promote
 from samediff.graph_api.registry import op
 from samediff.graph_api.settings import Sizes, read_shape, read_size
+from samediff.ops.linalg.operands import matrices
 from samediff.ops.reductions import reduce_sum
 from samediff.primitives import Value
 from samediff.shapes import guards, sizes
@@ -22,15 +23,9 @@ def on_diagonal(rows: Size, columns: Size) -> Value:
     return p.equal(p.positions_along(rows, 0, 2), p.iota(columns))
 
 
-def _matrix_shape(x: Value) -> tuple[Size, Size]:
-    if x.ndim < 2:
-        raise ShapeError(f"expected a matrix or a batch of them, got shape {show_shape(x.shape)}")
-    return x.shape[-2], x.shape[-1]
-
-
 def diagonal_of(x: Value) -> Value:
     """The diagonal of each matrix in the last two axes."""
-    rows, columns = _matrix_shape(x)
+    rows, columns = matrices(x).shape[-2:]
     flat = p.reshape(x, (*x.shape[:-2], rows * columns))
     positions = p.iota(sizes.minimum(rows, columns)) * p.from_sizes(columns + 1)
     return p.gather(flat, positions, x.ndim - 2)
@@ -103,7 +98,7 @@ def set_diag(x: Value, diagonal: Value) -> Value:
         A tensor in the shape of x.
     """
     x, diagonal = promote(x, diagonal)
-    rows, columns = _matrix_shape(x)
+    rows, columns = matrices(x).shape[-2:]
     batch, length = x.shape[:-2], guards.smaller(rows, columns)
     entries = p.broadcast_to(diagonal, (*batch, length))
     if length != columns:

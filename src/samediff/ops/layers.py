@@ -22,9 +22,9 @@ from samediff.graph_api.settings import Axes, Sizes, read_axes, read_axis
 from samediff.ops.activations import relu
 from samediff.ops.arithmetic import add
 from samediff.ops.products import matmul
-from samediff.ops.reductions import average
+from samediff.ops.reductions import average, count_along
 from samediff.primitives import Value
-from samediff.shapes import guards, sizes
+from samediff.shapes import guards
 from samediff.tracing.mode import is_training
 
 
@@ -224,11 +224,9 @@ def fused_batch_norm(
     centre = average(wide, others)
     centred = wide - centre
     batch_variance = _mean_square(centred, others)
-    scale, offset = (
-        _along(scale, x, channels, "the scale"),
-        _along(offset, x, channels, "the offset"),
-    )
-    count = p.cast(p.from_sizes(sizes.product(x.shape[each] for each in others)), FLOAT64)
+    scale = _along(scale, x, channels, "the scale")
+    offset = _along(offset, x, channels, "the offset")
+    count = count_along(x, others)
     return (
         _affine(_normalise(centred, batch_variance, epsilon), scale, offset, dtype),
         reported(centre, mean, "the mean"),

@@ -21,10 +21,8 @@ def _comparable(x: Value, y: Value) -> list[Value]:
     for number, other in ((x, y), (y, x)):
         if number.weak and number.dtype == INT64 and other.dtype in INTEGERS:
             lowest, highest = dtypes.extremes(other.dtype)
-            if (
-                number.known_value is not None
-                and not lowest <= number.known_value.item() <= highest
-            ):
+            known = number.known_value
+            if known is not None and not lowest <= known.item() <= highest:
                 # Every element is on the same side of the number as 0, so compare with 0.
                 zeros = p.full(other.shape, 0, INT64)
                 return promote(number, zeros) if number is x else promote(zeros, number)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from samediff import primitives as p
-from samediff.core.dtypes import FLOAT32, INT64, INTEGERS, as_dtype
-from samediff.core.errors import DTypeError, ShapeError
+from samediff.core.dtypes import FLOAT32, INT64, as_dtype, require_integers
+from samediff.core.errors import ShapeError
 from samediff.graph_api.promotion import common_type, convert
 from samediff.graph_api.registry import op
 from samediff.graph_api.settings import Sizes, read_axis, read_shape, read_size
@@ -110,8 +110,7 @@ def one_hot(
         array([[0., 0., 1.],
                [1., 0., 0.]], dtype=float32)
     """
-    if indices.dtype not in INTEGERS:
-        raise DTypeError(f"indices must be integers, got {indices.dtype}")
+    require_integers(indices.dtype, "indices")
     values = [p.number(True) if on is None else on, p.number(False) if off is None else off]
     if dtype is None:
         dtype = FLOAT32 if all(value.weak for value in values) else common_type(values)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, TypeAlias
 
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT64, DType
-from samediff.core.errors import ArgumentError
+from samediff.graph_api.settings import require_literal
 from samediff.ops.reductions import grand_total
 from samediff.primitives import Value
 
@@ -33,9 +33,7 @@ def reduce_losses(
     losses: Value, weights: Value | None, reduction: LossReduction, dtype: DType
 ) -> Value:
     """The losses, weighted and reduced, in the result's dtype. The weights broadcast to them."""
-    if reduction not in get_args(LossReduction):
-        modes = get_args(LossReduction)
-        raise ArgumentError(f"reduction must be one of {modes}, got {reduction!r}")
+    require_literal(reduction, LossReduction, "reduction")
     if weights is not None:
         weights = p.broadcast_to(p.cast(weights, losses.dtype), losses.shape)
         losses = mul_no_nan(weights, losses)

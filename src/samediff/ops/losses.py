@@ -18,8 +18,8 @@ import math
 from collections.abc import Callable, Sequence
 
 from samediff import primitives as p
-from samediff.core.dtypes import FLOAT64, INT64, INTEGERS
-from samediff.core.errors import ArgumentError, DTypeError, Failure, OutOfRangeError, ShapeError
+from samediff.core.dtypes import FLOAT64, INT64, require_integers
+from samediff.core.errors import ArgumentError, Failure, OutOfRangeError, ShapeError
 from samediff.graph_api.registry import op
 from samediff.graph_api.settings import Sizes, read_axis
 from samediff.ops.activations import log_softmax, relu, softplus
@@ -342,8 +342,7 @@ def sparse_softmax_cross_entropy(
         >>> samediff.loss.sparse_softmax_cross_entropy(np.zeros((1, 2)), np.array([1])).round(4)
         array([0.6931])
     """
-    if labels.dtype not in INTEGERS:
-        raise DTypeError(f"labels must be integers, got {labels.dtype}")
+    require_integers(labels.dtype, "labels")
     if logits.ndim == 0 or not guards.same_shape(labels.shape, logits.shape[:-1]):
         raise ShapeError("labels must have the shape of the logits without their last axis")
     *examples, classes = logits.shape

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, TypeAlias
 
 from samediff import primitives as p
-from samediff.core.errors import ArgumentError, ShapeError
+from samediff.core.errors import ShapeError
 from samediff.graph_api.promotion import convert
 from samediff.graph_api.registry import op
-from samediff.graph_api.settings import Axes, Sizes, read_axes, read_sizes
+from samediff.graph_api.settings import Axes, Sizes, read_axes, read_sizes, require_literal
 from samediff.primitives import Value
 from samediff.shapes import guards
 from samediff.shapes.sizes import Size
@@ -42,8 +42,7 @@ def pad(
         >>> samediff.execute("pad", np.array([1, 2, 3]), (1, 2), "edge")
         array([1, 1, 2, 3, 3, 3])
     """
-    if mode not in get_args(PadMode):
-        raise ArgumentError(f"mode must be one of {get_args(PadMode)}, got {mode!r}")
+    require_literal(mode, PadMode, "mode")
     if constant is not None and not guards.equal(constant.size, 1, assume=True):
         raise ShapeError(f"the constant must be a scalar, got {guards.show_shape(constant.shape)}")
     chosen = read_axes(axes, x.ndim)

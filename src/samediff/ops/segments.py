@@ -228,12 +228,7 @@ def dynamic_partition(x: Value, partitions: Value, num_partitions: int) -> tuple
     slices = p.reshape(x, (partitions.size, *_slice_shape(x, partitions)))
     ids = _valid_ids(p.reshape(partitions, (partitions.size,)), num_partitions, "partition")
     order, counts = sorted_positions(ids, 0), _group_sizes(ids, num_partitions)
-    parts = []
-    start: Size = 0
-    for count in p.read_sizes(counts):
-        parts.append(p.gather(slices, p.narrow(order, 0, start, count), 0))
-        start = start + count
-    return tuple(parts)
+    return tuple(p.gather(slices, part, 0) for part in p.split(order, 0, p.read_sizes(counts)))
 
 
 @op("dynamic_stitch", tensorflow=("DynamicStitch", "ParallelDynamicStitch"))

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from samediff import primitives as p
-from samediff.core.dtypes import INT64, INTEGERS, UINT64, as_dtype, extremes
-from samediff.core.errors import DTypeError, Failure, OutOfRangeError, ShapeError
+from samediff.core.dtypes import INT64, UINT64, as_dtype, extremes, require_integers
+from samediff.core.errors import Failure, OutOfRangeError, ShapeError
 from samediff.graph_api.registry import op
 from samediff.graph_api.settings import Sizes, read_axes, read_shape, read_size
 from samediff.ops.lookups import take_along_axis
@@ -17,8 +17,7 @@ _BAD_LENGTH = Failure(OutOfRangeError, "the length {} is negative, or longer tha
 
 
 def _as_lengths(lengths: Value) -> Value:
-    if lengths.dtype not in INTEGERS:
-        raise DTypeError(f"lengths must be integers, got {lengths.dtype}")
+    require_integers(lengths.dtype, "lengths")
     if lengths.dtype == UINT64:
         lengths = p.minimum(lengths, extremes(INT64)[1])
     return p.cast(lengths, INT64)

@@ -12,8 +12,8 @@ from __future__ import annotations
 from typing import cast
 
 from samediff import primitives as p
-from samediff.core.dtypes import INT64, INTEGERS
-from samediff.core.errors import DTypeError, ExecutionError, Failure, ShapeError
+from samediff.core.dtypes import INT64, require_integers
+from samediff.core.errors import ExecutionError, Failure, ShapeError
 from samediff.graph_api.promotion import promote_to_float, to_float, widen
 from samediff.graph_api.registry import op
 from samediff.ops.cumulative import cumsum
@@ -36,8 +36,7 @@ def _running_count(positions: Value, length: Size) -> Value:
 
 def _coordinates(offsets: Value, columns: Value, values: Value) -> tuple[Value, Value, Size]:
     """The row and the column of each entry, and the number of rows."""
-    if offsets.dtype not in INTEGERS:
-        raise DTypeError(f"offsets must be integers, got {offsets.dtype}")
+    require_integers(offsets.dtype, "offsets")
     if offsets.ndim != 1 or guards.equal(offsets.size, 0, assume=False):
         raise ShapeError("offsets must be a vector with one element more than there are rows")
     if columns.ndim != 1 or not guards.same_shape(columns.shape, values.shape):

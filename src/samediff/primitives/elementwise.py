@@ -119,30 +119,23 @@ def _size_remainder(a: Size, b: Size) -> Size | None:
     return None if _size_quotient(a, b) is None else a % b
 
 
-floor_div = Elementwise(
-    "floor_div", NUMBERS, _checking_divisor(np.floor_divide), zero_vjp, symbolic_eval=_size_quotient
-)
-truncate_div = Elementwise(
-    "truncate_div",
-    NUMBERS,
-    _checking_divisor(_truncated_quotient),
-    zero_vjp,
-    symbolic_eval=_size_quotient,
-)
-floor_mod = Elementwise(
-    "floor_mod",
-    NUMBERS,
-    _checking_divisor(np.mod),
-    lambda g, out, x, y: (g, -(g * floor_div(x, y))),
-    symbolic_eval=_size_remainder,
-)
-truncate_mod = Elementwise(
-    "truncate_mod",
-    NUMBERS,
-    _checking_divisor(np.fmod),
-    lambda g, out, x, y: (g, -(g * truncate_div(x, y))),
-    symbolic_eval=_size_remainder,
-)
+def _division(name: str, function: Callable[..., Any]) -> Elementwise:
+    reference = _checking_divisor(function)
+    return Elementwise(name, NUMBERS, reference, zero_vjp, symbolic_eval=_size_quotient)
+
+
+def _remainder(name: str, function: Callable[..., Any], quotient: Elementwise) -> Elementwise:
+    def vjp(grad: Value, out: Value, x: Value, y: Value) -> Gradients:
+        return grad, -(grad * quotient(x, y))
+
+    reference = _checking_divisor(function)
+    return Elementwise(name, NUMBERS, reference, vjp, symbolic_eval=_size_remainder)
+
+
+floor_div = _division("floor_div", np.floor_divide)
+truncate_div = _division("truncate_div", _truncated_quotient)
+floor_mod = _remainder("floor_mod", np.mod, floor_div)
+truncate_mod = _remainder("truncate_mod", np.fmod, truncate_div)
 
 
 def _extremum_vjp(grad: Value, out: Value, x: Value, y: Value) -> Gradients:

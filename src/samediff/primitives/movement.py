@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from samediff.core import dtypes
-from samediff.core.dtypes import INT64, INTEGERS, UINT64, Array
+from samediff.core.dtypes import INT64, UINT64, Array, require_integers
 from samediff.core.errors import DTypeError, Failure, OutOfRangeError, ShapeError
 from samediff.ir.value import Gradients, Primitive, Value, from_sizes
 from samediff.primitives.elementwise import cast, checked, select
-from samediff.primitives.slicing import narrow
+from samediff.primitives.slicing import split
 from samediff.primitives.views import broadcast_to, full
 from samediff.shapes import guards
 from samediff.shapes.guards import show_shape
@@ -21,8 +21,7 @@ from samediff.shapes.sizes import Size, SymbolicSize
 
 def valid_indices(indices: Value, size: Size) -> Value:
     """Indices as int64 from 0 to size - 1. Negative ones count from the end; others raise."""
-    if indices.dtype not in INTEGERS:
-        raise DTypeError(f"indices must be integers, got {indices.dtype}")
+    require_integers(indices.dtype, "indices")
     of_size = f" of size {size}" if isinstance(size, int) else ""
     failure = Failure(OutOfRangeError, f"index {{}} is out of range for an axis{of_size}")
     wide, limit = cast(indices, INT64), from_sizes(size)
@@ -84,12 +83,7 @@ def _concat_reference(*parts: Array, axis: int) -> Array:
 
 
 def _concat_vjp(grad: Value, out: Value, *parts: Value, axis: int) -> Gradients:
-    gradients = []
-    start: Size = 0
-    for part in parts:
-        gradients.append(narrow(grad, axis, start, part.shape[axis]))
-        start = start + part.shape[axis]
-    return gradients
+    return list(split(grad, axis, [part.shape[axis] for part in parts]))
 
 
 CONCAT = Primitive(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -67,36 +68,28 @@ def _extremum_vjp(
     x_loses = p.equal(x, neutral_element(kind, x.dtype)) & (ties > 0)
     x_wins = p.equal(x, out) & ~x_loses
     per_tie = grad / p.cast(p.maximum(ties + p.cast(x_wins, INT64), 1), x.dtype)
-    return (
-        p.select(x_wins, per_tie, 0),
-        None,
-        p.select(update_wins, p.gather(per_tie, indices, axis), 0),
-    )
+    dx = p.select(x_wins, per_tie, 0)
+    return dx, None, p.select(update_wins, p.gather(per_tie, indices, axis), 0)
 
 
-_scatter_primitive = functools.partial(Primitive, role="custom_lowering", indexed_by=1)
+def _combining(name: str, ufunc: np.ufunc, vjp: Callable[..., Gradients]) -> Primitive:
+    return Primitive(name, "custom_lowering", scatter_reference(ufunc), vjp, indexed_by=1)
+
 
 SCATTERS: dict[Combiner, Primitive] = {
     "sum": SCATTER_ADD,
-    "update": _scatter_primitive(
-        "scatter_update", reference=_update_reference, vjp=_update_vjp, accepts_storage_only=True
+    "update": Primitive(
+        "scatter_update",
+        "custom_lowering",
+        _update_reference,
+        _update_vjp,
+        indexed_by=1,
+        accepts_storage_only=True,
     ),
-    "prod": _scatter_primitive(
-        "scatter_mul", reference=scatter_reference(np.multiply), vjp=_product_vjp
-    ),
-    "div": _scatter_primitive(
-        "scatter_div", reference=scatter_reference(np.divide), vjp=_quotient_vjp
-    ),
-    "max": _scatter_primitive(
-        "scatter_max",
-        reference=scatter_reference(np.maximum),
-        vjp=functools.partial(_extremum_vjp, "max"),
-    ),
-    "min": _scatter_primitive(
-        "scatter_min",
-        reference=scatter_reference(np.minimum),
-        vjp=functools.partial(_extremum_vjp, "min"),
-    ),
+    "prod": _combining("scatter_mul", np.multiply, _product_vjp),
+    "div": _combining("scatter_div", np.divide, _quotient_vjp),
+    "max": _combining("scatter_max", np.maximum, functools.partial(_extremum_vjp, "max")),
+    "min": _combining("scatter_min", np.minimum, functools.partial(_extremum_vjp, "min")),
 }
 
 

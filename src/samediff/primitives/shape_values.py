@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from samediff.core import limits
-from samediff.core.dtypes import BOOL, INT32, INT64, INTEGERS, Array
-from samediff.core.errors import DTypeError, ExecutionError, ShapeError
+from samediff.core.dtypes import BOOL, INT32, INT64, Array, require_integers
+from samediff.core.errors import ExecutionError, ShapeError
 from samediff.ir.value import CONSTANT, PARAMETER, Value, from_sizes, is_foldable, toposort
 from samediff.primitives.elementwise import cast, maximum
 from samediff.primitives.slicing import narrow
@@ -53,17 +53,14 @@ def size_from_data(count: Value) -> Size:
     """A non-negative integer scalar that depends on data, as a symbolic size."""
     env = shape_env.current()
     is_inferring = env.hints is None and not env.is_export
-    return (
-        read_sizes(count)[0]
-        if is_inferring or count.known_value is not None
-        else env.bind_symbol(count)
-    )
+    if is_inferring or count.known_value is not None:
+        return read_sizes(count)[0]
+    return env.bind_symbol(count)
 
 
 def read_sizes(x: Value) -> list[Size]:
     """The elements of an integer scalar or vector that shapes depend on."""
-    if x.dtype not in INTEGERS:
-        raise DTypeError(f"sizes, axes and bounds must be integers, got {x.dtype}")
+    require_integers(x.dtype, "sizes, axes and bounds")
     if x.ndim > 1:
         raise ShapeError(f"expected a scalar or a vector, got shape {guards.show_shape(x.shape)}")
     if x.known_value is not None:

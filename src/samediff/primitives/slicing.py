@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -53,6 +53,14 @@ def narrow(x: Value, axis: int, start: Size, count: Size, step: int = 1) -> Valu
     steps, shape = [1] * x.ndim, list(x.shape)
     starts[axis], steps[axis], shape[axis] = start, step, count
     return strided_slice(x, starts, steps, shape)
+
+
+def split(x: Value, axis: int, lengths: Iterable[Size]) -> Iterator[Value]:
+    """Consecutive parts of x along one axis."""
+    start: Size = 0
+    for length in lengths:
+        yield narrow(x, axis, start, length)
+        start = start + length
 
 
 def _pad_reference(

@@ -171,10 +171,7 @@ def product(sizes: Iterable[Size]) -> Size:
 
 @functools.lru_cache(maxsize=1024)
 def _product(sizes: Shape) -> Size:
-    result: Size = 1
-    for size in sizes:
-        result = result * size
-    return result
+    return math.prod(sizes)
 
 
 def ceil_div(a: Size, b: Size) -> Size:

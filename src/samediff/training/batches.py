@@ -16,6 +16,7 @@ from samediff.runtime.arrays import as_array
 
 Batch: TypeAlias = Mapping[Any, Any]
 Data: TypeAlias = Batch | Iterable[Batch] | Callable[[int], Iterable[Batch]]
+Prepare: TypeAlias = Callable[[Any], Any]
 
 
 class CountedBatch(Mapping[Any, Any]):
@@ -53,13 +54,7 @@ class IterableBatches:
     `prepare` is applied to each epoch's source first, and batches it if it is a Ray Dataset.
     """
 
-    def __init__(
-        self,
-        data: Any,
-        passes: int,
-        what: str,
-        prepare: Callable[[Any], Any] = lambda source: source,
-    ) -> None:
+    def __init__(self, data: Any, passes: int, what: str, prepare: Prepare) -> None:
         if isinstance(data, str | bytes | np.ndarray) or not (_iterable(data) or callable(data)):
             raise ArgumentError(
                 f"{what} must be a dict of arrays, an iterable of such dicts, or a function from "
@@ -99,6 +94,14 @@ class IterableBatches:
 
 
 Batches: TypeAlias = ArrayBatches | IterableBatches
+
+
+def batched(
+    data: Data, size: int | None, seed: int | None, passes: int, what: str, prepare: Prepare
+) -> Batches:
+    if isinstance(data, Mapping):
+        return ArrayBatches(data, size, seed, what)
+    return IterableBatches(data, passes, what, prepare)
 
 
 def rows_in(batch: Batch) -> int:

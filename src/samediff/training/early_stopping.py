@@ -129,6 +129,5 @@ class EarlyStopping(Listener):
                 others = {
                     k: x for k, x in graph.kept_weights.items() if not k.startswith(self._label)
                 }
-                graph.kept_weights = others | {
-                    f"{self._label}{self.best_epoch}": self._best_weights
-                }
+                label = f"{self._label}{self.best_epoch}"
+                graph.kept_weights = others | {label: self._best_weights}

@@ -15,15 +15,7 @@ from samediff.graph.graph import Graph, Tensor
 from samediff.graph.random_state import RandomSnapshot
 from samediff.graph_api.variable import Variable, fed_tensors, tensor_of
 from samediff.runtime.function import Function, evaluate
-from samediff.training.batches import (
-    ArrayBatches,
-    Batch,
-    Batches,
-    Data,
-    IterableBatches,
-    checked_count,
-    is_dataset,
-)
+from samediff.training.batches import Batch, Data, batched, checked_count, is_dataset
 from samediff.training.config import TrainingConfig
 from samediff.training.distributed.cluster import start_ray, worker_resources
 from samediff.training.history import History
@@ -73,16 +65,17 @@ def fit(
     if workers is None and not (address is None and cpus_per_worker is None):
         raise ArgumentError("address and cpus_per_worker apply to workers; pass workers= too")
 
-    order = _order(graph, data, stored, batch_size, shuffle, seed)
+    new = Order(examples=None, batch_size=None, shuffle=True, seed=graph.random_state.draws.seed)
+    order = _order(data, stored["order"] if stored else new, batch_size, shuffle, seed)
     sources = [data, validation_data]
-    size_unused = bool(batch_size) and not any(
-        isinstance(x, Mapping) or is_dataset(x) for x in sources
-    )
+    takes_size = any(isinstance(x, Mapping) or is_dataset(x) for x in sources)
+    size_unused = bool(batch_size) and not takes_size
     # A function may still return a Dataset, which is checked when it is called.
     if size_unused and not (callable(data) and "ray.data" in sys.modules):
         raise ArgumentError(_UNUSED_SIZE)
-    prepare = functools.partial(_prepared, graph, order["batch_size"], workers or 1, size_unused)
-    batches = _batches(data, order, remaining, "data", prepare)
+    size, shuffling_seed = order["batch_size"], order["seed"] if order["shuffle"] else None
+    prepare = functools.partial(_prepared, graph, size, workers or 1, size_unused)
+    batches = batched(data, size, shuffling_seed, remaining, "data", prepare)
     order["examples"] = batches.examples
     position = Position(epochs=epochs, order=order, finished=[], current=empty_sums())
     if stored:
@@ -100,8 +93,7 @@ def fit(
     outputs = list(dict.fromkeys([*losses, *wanted]))
     if validation_data is not None:
         passes = epochs // frequency - (epochs - remaining) // frequency
-        in_order: Order = {**order, "shuffle": False}
-        held_out = _batches(validation_data, in_order, passes, "validation_data", prepare)
+        held_out = batched(validation_data, size, None, passes, "validation_data", prepare)
         if isinstance(validation_data, Mapping):
             # Reports a missing feed now, rather than after an epoch. It compiles nothing.
             Function(graph, list(fed_tensors(graph, validation_data)), outputs, "reference")
@@ -154,12 +146,7 @@ def _rollback(graph: Graph) -> Callable[[], None]:
 
 
 def _order(
-    graph: Graph,
-    data: Data,
-    stored: Position | None,
-    batch_size: int | None,
-    shuffle: bool | None,
-    seed: int | None,
+    data: Data, defaults: Order, batch_size: int | None, shuffle: bool | None, seed: int | None
 ) -> Order:
     arrays = isinstance(data, Mapping)
     if shuffle and not arrays:
@@ -167,8 +154,6 @@ def _order(
         raise ArgumentError(
             f"shuffle applies to a dict of arrays, but data is already batches{hint}"
         )
-    new = Order(examples=None, batch_size=None, shuffle=True, seed=graph.random_state.draws.seed)
-    defaults = stored["order"] if stored else new
     return Order(
         examples=None,
         batch_size=batch_size or defaults["batch_size"],
@@ -189,16 +174,6 @@ def _prepared(graph: Graph, size: int | None, workers: int, size_unused: bool, s
 
     names = [name for name, x in graph.tensors.items() if x.kind == "placeholder"]
     return batches_of(source, names, size, workers)
-
-
-def _batches(
-    data: Data, order: Order, passes: int, what: str, prepare: Callable[[Any], Any]
-) -> Batches:
-    if not isinstance(data, Mapping):
-        return IterableBatches(data, passes, what, prepare)
-    return ArrayBatches(
-        data, order["batch_size"], order["seed"] if order["shuffle"] else None, what
-    )
 
 
 def _as_list(given: Any, kind: type[Item], what: str) -> list[Item]:

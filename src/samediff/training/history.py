@@ -134,6 +134,5 @@ class History:
 
 
 def parameter_report(history: History) -> str:
-    return (
-        f"{history.trained_parameters:,} parameters trained, {history.frozen_parameters:,} frozen"
-    )
+    trained, frozen = history.trained_parameters, history.frozen_parameters
+    return f"{trained:,} parameters trained, {frozen:,} frozen"

@@ -7,7 +7,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from samediff.tracing.decompose import decompose
 from samediff.training.config import TrainingConfig
 from samediff.training.plan import Plan
 from samediff.training.schedules import value_of
-from samediff.training.state import ACCUMULATED, MASTER_WEIGHT, SINCE
+from samediff.training.state import ACCUMULATED, MASTER_WEIGHT, StateLayout
 from samediff.training.updaters import State
 from samediff.transforms.autodiff import gradients
 
@@ -38,13 +38,6 @@ class NonFiniteStepError(ExecutionError):
 
 
 _NON_FINITE = Failure(NonFiniteStepError, "a gradient or an update is not finite")
-
-# For each weight: the keys of its state, and the update at which that state began.
-StateLayout: TypeAlias = list[tuple[tuple[str, ...], int]]
-
-
-def layout_of(states: Iterable[Mapping[str, Array]]) -> StateLayout:
-    return [(tuple(key for key in x if key != SINCE), int(x.get(SINCE, 0))) for x in states]
 
 
 class Results(NamedTuple):
@@ -140,18 +133,14 @@ class StepProgram:
 
     def _build_flush(self, fed: Sequence[Value], leaf: Callable[[Tensor], Value]) -> list[Value]:
         stored, states, scalars = self._unpacked(fed)
-        weights, statistics = (
-            [stored[x] for x in each] for each in (self.plan.weights, self.plan.statistics)
-        )
+        weights = [stored[x] for x in self.plan.weights]
+        statistics = [stored[x] for x in self.plan.statistics]
         with Blame(type(self._config.updater).__name__, None).active():
             zeros = list(map(p.zeros_like, weights))
             new_weights, new_states = self._updated(weights, zeros, states, scalars)
             faults = map(_fault, zeros, weights, new_weights, new_states)
-            return [
-                *map(_checked_weight, new_weights, faults),
-                *statistics,
-                *_flattened(new_states),
-            ]
+            new_weights = list(map(_checked_weight, new_weights, faults))
+        return [*new_weights, *statistics, *_flattened(new_states)]
 
     def _unpacked(self, fed: Sequence[Value]) -> tuple[dict[Tensor, Value], list[State], Value]:
         """The weights and statistics, each weight's updater state, and the step's scalars."""
@@ -210,9 +199,8 @@ class StepProgram:
         w = widen(weight)
         if MASTER_WEIGHT in state:
             # The master copy is out of date wherever the weight has been assigned to.
-            w = p.select(
-                p.equal(p.cast(state[MASTER_WEIGHT], weight.dtype), weight), state[MASTER_WEIGHT], w
-            )
+            master = state[MASTER_WEIGHT]
+            w = p.select(p.equal(p.cast(master, weight.dtype), weight), master, w)
         terms = [
             (each.is_decoupled, p.cast(strength, w.dtype) * each.slope(w))
             for each, strength in zip(self._regularizers, strengths, strict=True)

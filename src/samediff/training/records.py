@@ -11,6 +11,8 @@ from typing import Any, Self
 from samediff.core.errors import ArgumentError, suggestion
 
 TYPES: dict[str, type[Record]] = {}
+# What reading JSON text may raise, if it is damaged or has another structure than expected.
+JSON_ERRORS = (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError)
 
 
 @dataclasses.dataclass(frozen=True)

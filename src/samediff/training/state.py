@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -21,6 +21,13 @@ ACCUMULATED = "accumulated"
 MASTER_WEIGHT = "precise"
 # The number of updates made before this state began, if any. Bias corrections count from there.
 SINCE = "since"
+
+# For each weight: the keys of its state, and the update at which that state began.
+StateLayout: TypeAlias = list[tuple[tuple[str, ...], int]]
+
+
+def layout_of(states: Iterable[Mapping[str, Array]]) -> StateLayout:
+    return [(tuple(key for key in x if key != SINCE), int(x.get(SINCE, 0))) for x in states]
 
 
 def updates_made(progress: Mapping[str, Any]) -> int:

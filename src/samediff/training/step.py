@@ -16,17 +16,10 @@ from samediff.graph.lazy_arrays import LazyArrayDict
 from samediff.graph_api.variable import fed_tensors
 from samediff.training.config import TrainingConfig
 from samediff.training.plan import Plan
-from samediff.training.program import (
-    BAD_GRADIENT,
-    NonFiniteStepError,
-    Results,
-    StateLayout,
-    StepProgram,
-    layout_of,
-)
+from samediff.training.program import BAD_GRADIENT, NonFiniteStepError, Results, StepProgram
 from samediff.training.recycling import Recycler
 from samediff.training.schedules import value_of
-from samediff.training.state import state_for, updates_made
+from samediff.training.state import StateLayout, layout_of, state_for, updates_made
 
 
 @dataclass(frozen=True)
@@ -250,9 +243,8 @@ class TrainStep:
             # until another `TrainStep` is created.
             replaced = not graph.superseded.isdisjoint(plan.losses)
             uses_graph_losses = replaced and graph.training_config is self._stored_config
-            self._plan = Plan(
-                graph, graph.losses if uses_graph_losses else plan.losses, plan.outputs
-            )
+            losses = graph.losses if uses_graph_losses else plan.losses
+            self._plan = Plan(graph, losses, plan.outputs)
         return self._plan
 
     def _current_program(self) -> StepProgram:
@@ -304,11 +296,7 @@ class TrainStep:
             if not all(map(math.isfinite, results.losses)):
                 raise self._non_finite_error(results.losses, [], iteration)
             changes = self._next_progress(iteration, epoch, summed)
-            self._commit(
-                before,
-                results.state,
-                {**changes, **extra(results)} if extra else changes,
-            )
+            self._commit(before, results.state, {**changes, **extra(results)} if extra else changes)
         except BaseException:
             if progress.get("iteration", 0) == iteration:
                 graph.random_state.rewind(calls)

@@ -50,6 +50,8 @@ class _Scores:
 
 def fuse_attention(outputs: Sequence[Value]) -> list[Value]:
     order = toposort(outputs)
+    if not any(x.primitive is p.MATMUL or x.regions for x in order):
+        return list(outputs)
     regions = _find_regions(order, outputs)
     if any(map(merges_batch, order)) and any(x.primitive is p.exp.primitive for x in order):
         finer = unmerge_batch_axes(outputs)

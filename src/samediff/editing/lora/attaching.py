@@ -14,9 +14,9 @@ from samediff.core.errors import ArgumentError, DTypeError, GraphError
 from samediff.core.origin import current_origin
 from samediff.editing.conversion import Selection, select
 from samediff.editing.lora.structure import WeightMatmul, find_adapters, weight_matmuls
-from samediff.editing.transaction import Changes, all_nodes, transaction
+from samediff.editing.transaction import all_nodes, transaction
 from samediff.editing.weights import find_weights
-from samediff.graph.graph import Graph, Tensor
+from samediff.graph.graph import Graph, Node, Tensor
 from samediff.graph_api.op import unnamed_constant
 from samediff.graph_api.variable import Variable, variable_of
 from samediff.ops.arithmetic import add
@@ -45,7 +45,7 @@ def add_lora(
             for product in products:
                 # A matmul that reads the weight transposed needs the transpose of A @ B.
                 mirrored = product.flipped != first.flipped
-                _attach(product, (b, a) if mirrored else (a, b), mirrored, scale, changes)
+                changes.nodes.add(_attach(product, (b, a) if mirrored else (a, b), mirrored, scale))
             weight.kind = "constant"
             graph.updater_state.pop(weight, None)
             changes.tensors.add(weight)
@@ -88,13 +88,9 @@ def _factor(product: WeightMatmul, name: str, values: Array) -> Variable:
 
 
 def _attach(
-    product: WeightMatmul,
-    factors: Sequence[Variable],
-    mirrored: bool,
-    scale: float,
-    changes: Changes,
-) -> None:
-    """Add the adapter's output to the matmul's. The sum takes over the name and the consumers."""
+    product: WeightMatmul, factors: Sequence[Variable], mirrored: bool, scale: float
+) -> Node:
+    """Add the adapter's output to the matmul's, in a node that takes over the matmul's result."""
     (result,) = product.node.outputs
     graph, (down, up) = result.graph, factors
     if down.dtype != result.type.dtype:
@@ -120,4 +116,4 @@ def _attach(
     del graph.tensors[total.name]
     assert total.producer is not None
     result.producer, total.producer.outputs = total.producer, (result,)
-    changes.nodes.add(total.producer)
+    return total.producer

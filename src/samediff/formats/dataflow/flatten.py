@@ -23,9 +23,8 @@ def flatten_value(value: Any) -> list[Any]:
 def unflatten_value(value: Any, tensors: Iterator[Variable]) -> Any:
     """The inverse of `flatten_value`: a value like this one, made of the next `tensors`."""
     if isinstance(value, TensorList):
-        return replace(
-            value, size=next(tensors), rows=None if value.rows is None else next(tensors)
-        )
+        size = next(tensors)
+        return replace(value, size=size, rows=None if value.rows is None else next(tensors))
     return next(tensors) if isinstance(value, Variable) else value
 
 
@@ -44,6 +43,5 @@ def check_same_kind(a: Any, b: Any) -> None:
 
 
 def is_tainted(stubs: Stubs, outcome: Outcome) -> bool:
-    return stubs.any_tainted(
-        [*outcome.checks, *(x for y in outcome.values for x in flatten_value(y))]
-    )
+    tensors = [x for value in outcome.values for x in flatten_value(value)]
+    return stubs.any_tainted([*outcome.checks, *tensors])

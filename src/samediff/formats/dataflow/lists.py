@@ -13,6 +13,7 @@ from samediff.core.dtypes import FLOAT64, INT32, INT64, DType
 from samediff.core.errors import DTypeError, OutOfRangeError, UnsupportedError
 from samediff.formats.constants import add_constant, known_value, source_of
 from samediff.formats.host_ops.indices import nonnegative
+from samediff.formats.operands import in_dtype
 from samediff.graph.graph import Tensor
 from samediff.graph_api.variable import Variable
 from samediff.ops import arithmetic, creation, indexing, scatters, shapes
@@ -24,8 +25,7 @@ def _known(x: Variable) -> int | None:
 
 
 def _scalar(x: Variable) -> Variable:
-    x = x if x.shape == () else x.reshape(())
-    return x if x.dtype == INT32 else x.astype(INT32)
+    return in_dtype(x if x.shape == () else x.reshape(()), INT32)
 
 
 def _positions(count: Variable) -> Variable:
@@ -108,10 +108,8 @@ class TensorList:
             is_given = element_sizes is not None and not self.items and not self.is_size_only
             rows = self._zeros(self.size, element_sizes if is_given else self.element_sizes())
             if self.items:
-                indices_at = np.array(list(self.items))
-                rows = scatters.scatter_update(
-                    rows, indices_at, shapes.stack([*self.items.values()])
-                )
+                written = shapes.stack([*self.items.values()])
+                rows = scatters.scatter_update(rows, np.array(list(self.items)), written)
         return replace(self, items={}, rows=rows)
 
     def with_capacity(self, count: Variable, element_sizes: Any = None) -> TensorList:
@@ -130,10 +128,8 @@ class TensorList:
         position = _known(index)
         if position is not None and position in self.items:
             return self.items[position]
-        if (
-            self.rows is not None
-            and (key := (self.rows.tensor, source_of(index.tensor))) in self.scan_slices
-        ):
+        key = None if self.rows is None else (self.rows.tensor, source_of(index.tensor))
+        if key and key in self.scan_slices:
             return self.scan_slices[key]
         return self.gather(_scalar(index))
 
@@ -194,14 +190,12 @@ class TensorList:
     def resized(self, size: Variable) -> TensorList:
         """The list truncated, or padded with zeros, to this size."""
         size, count = _scalar(size), _known(size)
-        if self.is_size_only or (not self.is_written and not self.is_preallocated):
+        # A preallocated list always has rows, with room for any size.
+        if self.is_size_only or self.is_preallocated or not self.is_written:
             return replace(self, size=size)
         if self.rows is None and count is not None:
-            return replace(
-                self, size=size, items={i: x for i, x in self.items.items() if i < count}
-            )
-        if self.is_preallocated:
-            return replace(self, size=size)
+            kept = {i: x for i, x in self.items.items() if i < count}
+            return replace(self, size=size, items=kept)
         grown = self.with_capacity(arithmetic.maximum(self.size, size))
         return replace(grown, size=size).trimmed()
 
@@ -209,9 +203,7 @@ class TensorList:
         """The same list without its unused capacity."""
         return replace(self.of_rows(self.stack()), element_shape=self.element_shape)
 
-    def _written(
-        self, indices_at: Variable, values: Variable, end: Any, axes: int = 0
-    ) -> TensorList:
+    def _written(self, indices: Variable, values: Variable, end: Any, axes: int = 0) -> TensorList:
         size = self.size if end is None else arithmetic.maximum(self.size, end)
         if self.is_size_only:
             return replace(self, size=size)
@@ -220,7 +212,7 @@ class TensorList:
             dense = self.packed(sizes)
         else:
             dense = replace(self.with_capacity(size, sizes), is_preallocated=False)
-        rows = scatters.scatter_update(dense.rows, nonnegative(indices_at), values)
+        rows = scatters.scatter_update(dense.rows, nonnegative(indices), values)
         return replace(dense, size=size, rows=rows)
 
     def _zeros(self, count: Variable, element_sizes: Any) -> Any:

@@ -39,10 +39,8 @@ class _Carry:
     changes: Sequence[bool]
 
     def changing(self, value: Any) -> list[Variable]:
-        old, new = (
-            flatten_value(self.first),
-            flatten_value(packed(value) if any(self.changes) else value),
-        )
+        old = flatten_value(self.first)
+        new = flatten_value(packed(value) if any(self.changes) else value)
         if len(new) < len(old):
             raise UnsupportedError("a loop cannot replace a list with one that is unwritten")
         # A size-only list carries just its size, whatever replaces it.

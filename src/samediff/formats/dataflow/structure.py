@@ -76,9 +76,8 @@ class Structure:
         self._conditions: dict[FlowNode, Conditions] = {}
         self._loop_switches: set[FlowNode] = set()
         self._find_loops()
-        limits.current_usage().expect_nodes(
-            sum(LOOP_PASSES ** len(x) for x in self._frames.values())
-        )
+        conversions = sum(LOOP_PASSES ** len(frame) for frame in self._frames.values())
+        limits.current_usage().expect_nodes(conversions)
         self._find_branches()
 
     def sources(self, node: FlowNode) -> list[FlowNode]:
@@ -91,10 +90,8 @@ class Structure:
     def controls(self, branch: Branch, side: int) -> list[str]:
         """The merges' control inputs that are live on this side. A merge ignores dead ones."""
         names = [name for merge in branch.sides for name in merge.controls]
-        found = (dict(self._conditions[self.nodes[name]]) for name in names)
-        return [
-            x for x, y in zip(names, found, strict=True) if y.get(branch.predicate, side) == side
-        ]
+        needs = {name: dict(self._conditions[self.nodes[name]]) for name in names}
+        return [name for name in names if needs[name].get(branch.predicate, side) == side]
 
     def is_always_live(self, node: FlowNode) -> bool:
         """Whether the node's outputs are outside every branch and loop."""
@@ -187,9 +184,8 @@ class Structure:
             found = [self._conditions_at(port) for port in node.inputs if port[0] in forward]
             if node.role == "merge" and len(found) == len(node.inputs) > 1:
                 for predicate, _ in sorted(found[0]):
-                    sides = {
-                        dict(x).get(predicate): y for x, y in zip(found, node.inputs, strict=True)
-                    }
+                    values = (dict(conditions).get(predicate) for conditions in found)
+                    sides = dict(zip(values, node.inputs, strict=True))
                     if set(sides) == set(range(len(found))):
                         ports = [sides[value] for value in range(len(found))]
                         decided[node] = Branch(predicate, {node: ports})
@@ -213,10 +209,8 @@ class Structure:
                     continue
                 other = self.regions[owners.setdefault((own.predicate, node), merge)]
                 if other is not own and isinstance(other, Branch):
-                    own.sides, own.dependencies = (
-                        other.sides | own.sides,
-                        other.dependencies | own.dependencies,
-                    )
+                    own.sides = other.sides | own.sides
+                    own.dependencies = other.dependencies | own.dependencies
                     self.regions |= dict.fromkeys(other.sides, own)
 
     def _inside(self, merge: FlowNode, branch: Branch) -> dict[FlowNode, None]:

@@ -65,9 +65,8 @@ class Stubs:
 
     def taint(self, values: Iterable[Any]) -> None:
         """Record that these values are computed from a stub."""
-        self._tainted.update(
-            x.tensor for x in values if isinstance(x, Variable) and x.kind == "array"
-        )
+        variables = (x for x in values if isinstance(x, Variable))
+        self._tainted.update(x.tensor for x in variables if x.kind == "array")
 
     def replace(
         self, node: FlowNode, inputs: Sequence[Any], count: int, error: SameDiffError
@@ -77,9 +76,8 @@ class Stubs:
         The error's cause is empty for an unknown op. A `LimitError` is raised again, and so is a
         `FormatError` unless a tainted input may have caused it.
         """
-        is_secondary = isinstance(error, SecondaryError) or bool(
-            error.cause and self.any_tainted(inputs)
-        )
+        has_tainted_input = bool(error.cause) and self.any_tainted(inputs)
+        is_secondary = isinstance(error, SecondaryError) or has_tainted_input
         if isinstance(error, LimitError) or (isinstance(error, FormatError) and not is_secondary):
             raise error
         known = node.dtypes or [FLOAT32]

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from samediff.core.dtypes import INT32, INT64
-from samediff.formats.constants import known_value, present_value, source_of
+from samediff.formats.constants import depends_on_data, known_value, source_of
 from samediff.formats.dataflow.flatten import flatten_value
 from samediff.graph.graph import Input, Tensor, toposort_nodes
 from samediff.graph_api.op import Op
@@ -80,8 +80,7 @@ def find_trip_count(
             return None
         limit = variable_of(sides[1])
         read = {sides[1], *(x for node in toposort_nodes(sides[1:]) for x in node.inputs)}
-        is_size = sides[1].type.known_value is not None or present_value(limit) is not None
-        if limit.shape != () or not is_size or read & changing:
+        if limit.shape != () or depends_on_data(limit) or read & changing:
             return None
         limits += shapes.identity(limit).tensor.type.known_value or ()
         steps = limit if steps is None else arithmetic.minimum(steps, limit)

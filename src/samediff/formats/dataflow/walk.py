@@ -13,7 +13,7 @@ import numpy as np
 from samediff.core.dtypes import INT32
 from samediff.core.errors import FormatError, SameDiffError, UnsupportedError
 from samediff.core.origin import ImportedNode
-from samediff.formats.constants import present_value
+from samediff.formats.constants import depends_on_data
 from samediff.formats.dataflow import branches, loops
 from samediff.formats.dataflow.lists import TensorList
 from samediff.formats.dataflow.records import FlowNode, Outcome, Port, with_checks
@@ -32,18 +32,9 @@ Namer = Callable[[FlowNode, int, Variable], Variable]
 
 
 @dataclass(frozen=True)
-class _NodeResult:
-    values: Sequence[Any]
-    checks: Sequence[Variable] = ()
+class _NodeResult(Outcome):
     # True if some values lack a dependency on the checks, so that their consumers must add it.
     is_pending: bool = False
-
-
-def _is_run_time(x: Any) -> bool:
-    """False for a value known at import time, which a check would hide from converters."""
-    if not isinstance(x, Variable) or x.tensor.type.known_value is not None:
-        return False
-    return present_value(x) is None
 
 
 def _unique(checks: Iterable[Variable]) -> list[Variable]:
@@ -64,9 +55,8 @@ class Walk:
         given: Mapping[str, Sequence[Any]] | None = None,
     ) -> None:
         self._structure, self._convert, self._stubs = structure, convert, stubs
-        self._done = ChainMap(
-            {structure.nodes[k]: _NodeResult(x) for k, x in (given or {}).items()}
-        )
+        done = {structure.nodes[name]: _NodeResult(x) for name, x in (given or {}).items()}
+        self._done = ChainMap(done)
         self._name: Namer | None = None
 
     def convert_all(self, name: Namer) -> None:
@@ -79,12 +69,11 @@ class Walk:
     ) -> Outcome:
         """Convert only the nodes that these outputs and control dependencies need."""
         self._name = name
-        nodes = self._structure.nodes
+        nodes, counts = self._structure.nodes, self._structure.counts
         for each in (*(port[0] for port in ports), *controls):
             if each not in nodes:
                 raise FormatError(f"no node is named {each!r}")
         for each, position in ports:
-            counts = self._structure.counts
             counts[nodes[each]] = max(counts[nodes[each]], position + 1)
         self._require([*(nodes[port[0]] for port in ports), *(nodes[x] for x in controls)])
         return Outcome(list(map(self._value, ports)), self._checks(ports, controls))
@@ -151,13 +140,14 @@ class Walk:
         return {member: self._attach_checks(outcome) for member, outcome in made.items()}
 
     def _attach_checks(self, outcome: Outcome) -> _NodeResult:
-        """Make each value depend on the checks, unless it is known at import time."""
-        if not outcome.checks:
-            return _NodeResult(outcome.values)
-        values = [with_checks(x, outcome.checks) if _is_run_time(x) else x for x in outcome.values]
-        pairs = zip(outcome.values, values, strict=True)
-        self._stubs.taint([new for old, new in pairs if self._stubs.any_tainted([old])])
-        return _NodeResult(values, outcome.checks, not all(map(_is_run_time, outcome.values)))
+        """Make each value depend on the checks, unless that would hide it from converters."""
+        old, checks = outcome.values, outcome.checks
+        if not checks:
+            return _NodeResult(old)
+        new = [with_checks(x, checks) if depends_on_data(x) else x for x in old]
+        pairs = zip(old, new, strict=True)
+        self._stubs.taint([y for x, y in pairs if self._stubs.any_tainted([x])])
+        return _NodeResult(new, checks, not all(map(depends_on_data, old)))
 
     def _convert_op(self, node: FlowNode, inputs: list[Any]) -> Outcome:
         if node.role == "exit" or (node.role == "merge" and len(inputs) > 1):
@@ -218,7 +208,7 @@ class Walk:
             return done
         values = list(done.values)
         for position, x in enumerate(values):
-            if isinstance(x, Variable) and done.is_pending and not _is_run_time(x):
+            if isinstance(x, Variable) and done.is_pending and not depends_on_data(x):
                 self._name(node, position, with_checks(x, done.checks))
             elif isinstance(x, Variable):
                 values[position] = self._name(node, position, x)

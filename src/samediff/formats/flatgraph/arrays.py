@@ -55,23 +55,21 @@ def read_array(flat: FlatArray, owner_type: int | None = None) -> Array:
     if not info or len(info) != 2 * info[0] + 4 or min(info[: info[0] + 1]) < 0:
         raise FormatError(f"an array has the malformed shape information {info}")
     shape = info[1 : 1 + info[0]]
-    limits.check_tensor(shape, dtype_of(owner_type or flat.dtype).itemsize, "an array")
+    declared = dtype_of(owner_type or flat.dtype)
+    limits.check_tensor(shape, declared.itemsize, "an array")
+    size = math.prod(shape)
     order: Literal["C", "F"] = "F" if info[-1] == COLUMN_MAJOR else "C"
+    data = np.empty(0, np.uint8) if flat.buffer is None else flat.buffer
     if info[-3] & _EMPTY or 0 in shape:
-        array = np.zeros(shape if 0 in shape else [0], dtype_of(owner_type or flat.dtype))
-    elif dtype_of(flat.dtype) == dtypes.STRING:
-        texts = _read_strings(
-            b"" if flat.buffer is None else flat.buffer.tobytes(), math.prod(shape)
-        )
-        array = np.array(texts, dtypes.STRING).reshape(shape, order=order).copy()
+        array = np.zeros(shape if 0 in shape else [0], declared)
+    elif (dtype := dtype_of(flat.dtype)) == dtypes.STRING:
+        texts = _read_strings(data.tobytes(), size)
+        array = np.array(texts, dtype).reshape(shape, order=order).copy()
     else:
-        dtype, size = dtype_of(flat.dtype), math.prod(shape)
-        if flat.buffer is None or len(flat.buffer) < size * dtype.itemsize:
+        if len(data) < size * dtype.itemsize:
             raise FormatError(f"an array of shape {tuple(shape)} has too few bytes")
         # As unsigned words, since bfloat16 has no byte order in NumPy.
-        words = np.frombuffer(
-            flat.buffer, f"{'>' if flat.byte_order else '<'}u{dtype.itemsize}", size
-        )
+        words = np.frombuffer(data, f"{'>' if flat.byte_order else '<'}u{dtype.itemsize}", size)
         words = words.reshape(shape, order=order)
         native = dtype if dtype == dtypes.BOOL else f"=u{dtype.itemsize}"
         array = words.astype(native, order="C").view(dtype)
@@ -88,9 +86,8 @@ def _read_strings(data: bytes, count: int) -> list[str]:
     offsets = np.frombuffer(data, ">i8" if is_old else "<i8", count + 1, 8 * is_old).tolist()
     if offsets != sorted(offsets):
         raise FormatError("the strings of an array overlap")
-    return [
-        data[start + a : start + b].decode(errors="replace") for a, b in itertools.pairwise(offsets)
-    ]
+    spans = itertools.pairwise(offsets)
+    return [data[start + a : start + b].decode(errors="replace") for a, b in spans]
 
 
 def _string_bytes(array: Array) -> Array:

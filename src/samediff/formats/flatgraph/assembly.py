@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
-from collections import defaultdict
 from collections.abc import Sequence
 
+from samediff.formats.export.names import Names
 from samediff.formats.flatgraph.arrays import code_of, write_array
 from samediff.formats.flatgraph.emitter import Operation, Ref
 from samediff.formats.flatgraph.schema import (
@@ -28,14 +27,13 @@ def assemble(
     sources = [*named, *(x for op in operations for x in op.inputs)]
     groups = [[x] for x in dict.fromkeys(sources) if x.producer is None]
     groups += [op.outputs for op in operations]
-    _give_names(groups, {x.name for x in named})
 
-    flat = FlatGraph(
-        configuration=FlatConfiguration(-1, output_mode=_ALL_VARIABLES, timestats=True)
-    )
+    flat, names = FlatGraph(), Names(x.name for x in named)
+    flat.configuration = FlatConfiguration(-1, output_mode=_ALL_VARIABLES, timestats=True)
     positions: dict[Ref, int] = {}
     for number, group in enumerate(groups, 1):
         for index, x in enumerate(group):
+            x.name = x.name or names.fresh(_stem(x.producer))
             positions[x] = len(flat.variables)
             flat.variables.append(_variable(x, IntPair(number, index)))
 
@@ -70,13 +68,8 @@ def _ancestors(refs: Sequence[Ref]) -> set[Operation]:
     return found
 
 
-def _give_names(groups: Sequence[Sequence[Ref]], taken: set[str | None]) -> None:
-    counters: defaultdict[str, itertools.count[int]] = defaultdict(itertools.count)
-    for x in (x for group in groups for x in group if x.name is None):
-        stem = f"{x.producer.owner}/{x.producer.node.op_name}" if x.producer else "sd_constant"
-        names = (f"{stem}_{number}" if number else stem for number in counters[stem])
-        x.name = next(name for name in names if name not in taken)
-        taken.add(x.name)
+def _stem(producer: Operation | None) -> str:
+    return f"{producer.owner}/{producer.node.op_name}" if producer else "sd_constant"
 
 
 def _variable(x: Ref, identity: IntPair) -> FlatVariable:

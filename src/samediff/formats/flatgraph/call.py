@@ -71,22 +71,19 @@ class Call(SourceNode):
             raise FormatError("its scalar is missing")
         return array.item()
 
-    def field(self, name: str, default: Any = None) -> Any:
-        return self.take(name, default)
-
     def reduced_axes(self, operands: int = 1) -> dict[str, Any]:
         """The `axis` and `keepdims` of a reduction with this many tensor operands."""
         node, axis = self.node, self.operands(operands, 1)[-1]
-        if axis is None and self.field("isEmptyReduce"):
+        if axis is None and self.take("isEmptyReduce", False):
             axis = ()
         elif axis is None:
             listed = node.ints if self.is_custom else node.dimensions
             axis = None if listed in ([], [ALL_AXES]) else tuple(listed)
         flags = node.bools or (node.floats if self.is_custom else [])
-        return {"axis": axis, "keepdims": bool(flags[0] if flags else self.field("keepDims"))}
+        return {"axis": axis, "keepdims": bool(flags[0] if flags else self.take("keepDims", 0))}
 
 
-def field_of(node: FlatNode, name: str, default: Any = None) -> Any:
+def field_of(node: FlatNode, name: str, default: Any) -> Any:
     """A field of the Java op object, which the file calls a property."""
     for each in node.properties:
         values = each.ints or each.longs or each.doubles or each.bools or each.strings

@@ -30,10 +30,8 @@ def branch(
 
         with out.inside(Frame(out.frame, capture)):
             sides.append([out.in_frame(x) for x in side()])
-    return [
-        out.op("merge", pair, pair[0].dtype, crosses_frames=True)
-        for pair in zip(*sides, strict=True)
-    ]
+    pairs = zip(*sides, strict=True)
+    return [out.op("merge", pair, pair[0].dtype, crosses_frames=True) for pair in pairs]
 
 
 def loop(
@@ -83,17 +81,11 @@ def scan(
         position = out.op("subtract", [count, updated], INT64) if reverse else done
         results = step(position, rest[: len(init)])
         index = out.reshape(position, (1,))
-        filled = [
-            out.op(
-                "scatter_upd", [x, index, out.op("expand_dims", [row], x.dtype, ints=[0])], x.dtype
-            )
-            for x, row in zip(rest[len(init) :], results[len(init) :], strict=True)
-        ]
-        return [updated, *results[: len(init)], *filled]
+        following = [updated, *results[: len(init)]]
+        for x, row in zip(rest[len(init) :], results[len(init) :], strict=True):
+            block = out.op("expand_dims", [row], x.dtype, ints=[0])
+            following.append(out.op("scatter_upd", [x, index, block], x.dtype))
+        return following
 
     start = [out.constant(0), *init, *empty]
     return loop(out, start, lambda state: out.op("less", [state[0], count], BOOL), counted)[1:]
-
-
-def row_at(out: Emitter, x: Ref, position: Ref) -> Ref:
-    return out.op("gather", [x, position], x.dtype, ints=[0], properties={"jaxis": 0})

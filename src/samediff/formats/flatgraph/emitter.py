@@ -90,19 +90,12 @@ class Emitter:
 
         Inputs are captured into the current frame, unless the op `crosses_frames`.
         """
-        listed = [_property(*each) for each in (properties or {}).items()]
         op_type, number = type_and_number(name)
-        node = FlatNode(
-            op_name=name, op_type=op_type, op_num=number, properties=listed, **arguments
-        )
+        node = FlatNode(op_name=name, op_type=op_type, op_num=number, **arguments)
+        node.properties = [_property(*each) for each in (properties or {}).items()]
         node.output_types = list(map(code_of, dtypes))
-        operation = Operation(
-            node,
-            [x if crosses_frames else self.in_frame(x) for x in inputs],
-            [],
-            self.owner,
-            control_input,
-        )
+        captured = [x if crosses_frames else self.in_frame(x) for x in inputs]
+        operation = Operation(node, captured, [], self.owner, control_input)
         operation.outputs = [Ref(dtype, producer=operation, frame=self.frame) for dtype in dtypes]
         self.operations.append(operation)
         return operation.outputs
@@ -159,6 +152,13 @@ class Emitter:
         order = list(axes)
         return self.op("permute", [x], x.dtype, ints=order, properties={"permuteDims": order})
 
+    def gather(self, x: Ref, indices: Ref, axis: int) -> Ref:
+        return self.op("gather", [x, indices], x.dtype, ints=[axis], properties={"jaxis": axis})
+
+    def concat(self, parts: Sequence[Ref], axis: int) -> Ref:
+        fields = {"concatDimension": axis}
+        return self.op("concat", parts, parts[0].dtype, ints=[axis], properties=fields)
+
     def reshape(self, x: Ref, shape: Sequence[Size]) -> Ref:
         if not shape or not all(isinstance(size, int) for size in shape):
             return self.op("reshape", [x, self.vector(shape)], x.dtype)
@@ -194,7 +194,9 @@ class Emitter:
 
     def define(self, symbol: Symbol, compute: Callable[[], Ref]) -> None:
         """Records how to compute a symbol, for the current frame and those inside it."""
-        self._sources.setdefault(symbol, []).append((self.frame, _lazy_in_frame(self, compute)))
+        # It runs once, when it is first used, but in the frame that is current now.
+        deferred = functools.cache(self.inside(self.frame)(compute))
+        self._sources.setdefault(symbol, []).append((self.frame, deferred))
 
     def can_compute(self, size: Size) -> bool:
         return all(self._source(symbol) for symbol in sizes.symbols_in(size))
@@ -224,18 +226,6 @@ class Emitter:
         if (source := self._source(symbol)) is None:
             raise UnsupportedError("a size in it is known only once it has run")
         return source()
-
-
-def _lazy_in_frame(out: Emitter, compute: Callable[[], Ref]) -> Callable[[], Ref]:
-    """Defers `compute` until its first use, and runs it in the frame that is current now."""
-    frame = out.frame
-
-    @functools.cache
-    def computed() -> Ref:
-        with out.inside(frame):
-            return compute()
-
-    return computed
 
 
 def _cast_to(dtype: DType) -> dict[str, str]:

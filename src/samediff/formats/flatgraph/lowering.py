@@ -10,7 +10,7 @@ from samediff.core.dtypes import FLOATS, INT64, Array
 from samediff.core.errors import UnsupportedError
 from samediff.formats.export.lowering import Lowering
 from samediff.formats.export.symbols import SymbolTable
-from samediff.formats.flatgraph.control_flow import branch, loop, row_at, scan
+from samediff.formats.flatgraph.control_flow import branch, loop, scan
 from samediff.formats.flatgraph.emitter import Emitter, Ref
 from samediff.formats.flatgraph.rules import DECOMPOSITIONS, RULES, activation, activation_of
 from samediff.formats.flatgraph.training_only import refuse_custom_gradient, refuse_mode_dependence
@@ -80,9 +80,8 @@ class _Lowering(Lowering[Ref]):
 
     def _computable(self, size: Size) -> Size:
         """The size, or a new symbol for it if the file cannot compute the symbols in it."""
-        return (
-            size if self._out.can_compute(size) else self._renamed.setdefault(size, sizes.unknown())
-        )
+        is_computable = self._out.can_compute(size)
+        return size if is_computable else self._renamed.setdefault(size, sizes.unknown())
 
     def define_symbols(self) -> None:
         """Tell the emitter how to compute the symbols that the decomposition created."""
@@ -184,7 +183,7 @@ class _Lowering(Lowering[Ref]):
         rows = {label: x for label, x in region.results.items() if label not in carries}
 
         def step(position: Ref, state: Sequence[Ref]) -> list[Ref]:
-            slices = {k: row_at(out, x, position) for k, x in given.items() if k[0] == "slice"}
+            slices = {k: out.gather(x, position, 0) for k, x in given.items() if k[0] == "slice"}
             own = {INDEX: position, **slices, **dict(zip(carries, state, strict=True))}
             return self._region(region, {**given, **own}, [*carries, *rows])
 

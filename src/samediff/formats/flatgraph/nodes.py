@@ -66,25 +66,16 @@ class Nodes:
         return [flat.variables[position] for position in node.outputs]
 
     def flow_nodes(self) -> list[FlowNode]:
-        sources = [
-            FlowNode(
-                self._ports[x.name][0],
-                VarType(x.kind).name,
-                controls=self._named(x.control_deps),
-                source=x,
-            )
-            for x in self.sources
-        ]
-        return [*sources, *map(self._flow_node, self._ops.values())]
+        return [*map(self._source_node, self.sources), *map(self._flow_node, self._ops.values())]
+
+    def _source_node(self, x: FlatVariable) -> FlowNode:
+        name, controls = self._ports[x.name][0], self._named(x.control_deps)
+        return FlowNode(name, VarType(x.kind).name, controls=controls, source=x)
 
     def _flow_node(self, node: FlatNode) -> FlowNode:
         outputs, inputs = self.outputs[node.name], list(map(self._port, node.inputs))
-        waits = [
-            *node.control_deps,
-            *node.var_control_deps,
-            *(y for x in outputs for y in x.control_deps),
-        ]
-        controls = self._named(waits)
+        output_deps = (name for x in outputs for name in x.control_deps)
+        controls = self._named([*node.control_deps, *node.var_control_deps, *output_deps])
         if len(inputs) == {"read": 2, "concat": 1}.get(ACTIONS.get(node.op_name, "")):
             inputs += self._last_flow(node, controls)
         return FlowNode(

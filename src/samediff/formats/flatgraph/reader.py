@@ -34,6 +34,7 @@ from samediff.formats.flatgraph.nodes import Nodes
 from samediff.formats.flatgraph.operations import READERS
 from samediff.formats.flatgraph.schema import FlatGraph, FlatVariable, VarType
 from samediff.formats.flatgraph.training import read_training
+from samediff.formats.operands import in_dtype
 from samediff.graph.graph import Graph, Kind
 from samediff.graph_api.variable import Variable, variable_of
 from samediff.ops import shapes
@@ -87,9 +88,8 @@ class _Reader:
     def _add_source(self, variable: FlatVariable) -> None:
         origin = ImportedNode(self._file.name, VarType(variable.kind).name, variable.name)
         if variable.kind == VarType.PLACEHOLDER:
-            self._graph.add_placeholder(
-                variable.name, dtype_of(variable.dtype), variable.shape, origin
-            )
+            dtype = dtype_of(variable.dtype)
+            self._graph.add_placeholder(variable.name, dtype, variable.shape, origin)
             return
         if variable.array is None:
             raise FormatError(f"{variable.name!r} has no value")
@@ -118,9 +118,8 @@ class _Reader:
         if node.op_name == "Assert":
             if not inputs:
                 raise FormatError("it has no condition")
-            holds = checked(
-                add_constant(graph, np.True_), inputs[0], f"the assertion {node.name!r} failed"
-            )
+            message = f"the assertion {node.name!r} failed"
+            holds = checked(add_constant(graph, np.True_), inputs[0], message)
             return Outcome([~holds], [holds])
         if action is None and node.op_name not in READERS:
             raise UnsupportedError("")
@@ -132,8 +131,6 @@ class _Reader:
             raise UnsupportedError(f"with {len(dtypes)} outputs")
         # Java's SameDiff computes each output in the type that its variable declares.
         return [
-            x.astype(dtype)
-            if isinstance(x, Variable) and dtype is not None and dtype != x.dtype
-            else x
+            in_dtype(x, dtype) if isinstance(x, Variable) and dtype is not None else x
             for x, dtype in zip(results, dtypes, strict=False)
         ]

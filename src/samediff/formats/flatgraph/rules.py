@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from samediff.core.dtypes import BOOL, FLOATS, INT64, DType
+from samediff.core.dtypes import BOOL, FLOATS, INT64
 from samediff.formats.export import decompositions
 from samediff.formats.export.decompositions import inverse_order
 from samediff.formats.flatgraph.arrays import code_of
@@ -19,8 +19,18 @@ from samediff.primitives.scatters import SCATTERS
 from samediff.shapes import sizes
 from samediff.shapes.sizes import Shape, Size
 
-# By the primitive's name. `rule(out, value, *refs, **attributes)` writes it.
-RULES: dict[str, Callable[..., Ref]] = {}
+# By the primitive's name. `rule(out, value, *refs, **attributes)` writes it. The longer rules are
+# added by `_rule`.
+RULES: dict[str, Callable[..., Ref]] = {
+    "floor_div": lambda out, value, x, y: out.floor_divide(x, y),
+    "cast": lambda out, value, x, dtype: out.cast(x, dtype),
+    "bitcast": lambda out, value, x, dtype: out.op("bitcast", [x], dtype, ints=[code_of(dtype)]),
+    "reshape": lambda out, value, x, shape: out.reshape(x, shape),
+    "transpose": lambda out, value, x, axes: out.permute(x, axes),
+    "concat": lambda out, value, *parts, axis: out.concat(parts, axis),
+    "gather": lambda out, value, x, indices, axis: out.gather(x, indices, axis),
+    "matmul": lambda out, value, a, b: matmul(out, a, b),
+}
 
 # By the primitive's name, and tried before `RULES`. Each takes the primitive's inputs and
 # attributes, and gives simpler primitives, or None to leave the primitive as it is.
@@ -82,11 +92,6 @@ def _one_op(out: Emitter, value: Value, *inputs: Ref) -> Ref:
     return out.op(_ONE_OP[value.primitive.name], inputs, value.dtype)
 
 
-@_rule("floor_div")
-def _floor_div(out: Emitter, value: Value, x: Ref, y: Ref) -> Ref:
-    return out.floor_divide(x, y)
-
-
 @_rule("and", "or", "xor", "not")
 def _logic(out: Emitter, value: Value, *inputs: Ref) -> Ref:
     name = f"{'boolean' if value.dtype == BOOL else 'bitwise'}_{value.primitive.name}"
@@ -122,39 +127,14 @@ def activation(out: Emitter, value: Value, x: Ref) -> Ref:
     return out.permute(result, inverse_order(order))
 
 
-@_rule("cast")
-def _cast(out: Emitter, value: Value, x: Ref, dtype: DType) -> Ref:
-    return out.cast(x, dtype)
-
-
-@_rule("bitcast")
-def _bitcast(out: Emitter, value: Value, x: Ref, dtype: DType) -> Ref:
-    return out.op("bitcast", [x], dtype, ints=[code_of(dtype)])
-
-
 @_rule("iota")
 def _iota(out: Emitter, value: Value, length: Size) -> Ref:
     return out.op("range", list(map(out.size, (0, length, 1))), INT64, types=[code_of(INT64)])
 
 
-@_rule("reshape")
-def _reshape(out: Emitter, value: Value, x: Ref, shape: Shape) -> Ref:
-    return out.reshape(x, shape)
-
-
-@_rule("transpose")
-def _transpose(out: Emitter, value: Value, x: Ref, axes: Sequence[int]) -> Ref:
-    return out.permute(x, axes)
-
-
 @_rule("broadcast")
 def _broadcast(out: Emitter, value: Value, x: Ref, shape: Shape) -> Ref:
     return out.op("broadcast_to", [x, out.vector(shape)], x.dtype)
-
-
-@_rule("concat")
-def _concat(out: Emitter, value: Value, *parts: Ref, axis: int) -> Ref:
-    return out.op("concat", parts, value.dtype, ints=[axis], properties={"concatDimension": axis})
 
 
 @_rule("strided_slice")
@@ -183,11 +163,6 @@ def _embed(
     return out.op("pad", [x, padding], x.dtype, ints=[0])
 
 
-@_rule("gather")
-def _gather(out: Emitter, value: Value, x: Ref, indices: Ref, axis: int) -> Ref:
-    return out.op("gather", [x, indices], x.dtype, ints=[axis], properties={"jaxis": axis})
-
-
 @_rule(*(primitive.name for primitive in SCATTERS.values()))
 def _scatter(out: Emitter, value: Value, x: Ref, indices: Ref, updates: Ref, axis: int) -> Ref:
     """ND4J scatters rows, at a vector of indices."""
@@ -213,11 +188,6 @@ def _cumulate(
 ) -> Ref:
     fields = {"exclusive": bool(exclusive), "reverse": bool(reverse), "jaxis": [axis]}
     return out.op(f"cum{kind}", [x], x.dtype, ints=[exclusive, reverse, axis], properties=fields)
-
-
-@_rule("matmul")
-def _matmul(out: Emitter, value: Value, a: Ref, b: Ref) -> Ref:
-    return matmul(out, a, b)
 
 
 @_rule("triangular_solve")

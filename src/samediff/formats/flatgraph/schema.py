@@ -21,19 +21,17 @@ class VarType(IntEnum):
 
 
 class OpType(IntEnum):
+    """The kinds of op that are written. A file may hold others, which are read by name."""
+
     TRANSFORM_FLOAT = 0
     TRANSFORM_SAME = 1
     TRANSFORM_BOOL = 2
     TRANSFORM_STRICT = 3
-    TRANSFORM_ANY = 4
     REDUCE_FLOAT = 5
     REDUCE_SAME = 6
     REDUCE_LONG = 7
     REDUCE_BOOL = 8
-    INDEX_REDUCE = 9
     SCALAR = 10
-    SCALAR_BOOL = 11
-    PAIRWISE_BOOL = 15
     REDUCE_3 = 16
     SUMMARYSTATS = 17
     RANDOM = 20

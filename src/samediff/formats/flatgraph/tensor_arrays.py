@@ -13,15 +13,13 @@ from samediff.formats.constants import add_constant, known_value
 from samediff.formats.dataflow import Opaque, TensorList
 from samediff.formats.flatgraph.call import Call
 
+# The actions that ND4J's list ops name otherwise than TensorFlow's.
+_LIST_NAMES = {"": "create", "concat": "stack"}
 # What each op does, under both of its names.
 ACTIONS = {
     name: action
-    for action, custom in {
-        "": "create",
-        **{each: each for each in ("read", "write", "size", "gather", "scatter", "split")},
-        "concat": "stack",
-    }.items()
-    for name in (f"tensorarray{action}v3", f"{custom}_list")
+    for action in ("", "read", "write", "size", "gather", "scatter", "split", "concat")
+    for name in (f"tensorarray{action}v3", f"{_LIST_NAMES.get(action, action)}_list")
 }
 WRITES = ("write", "scatter", "split")
 
@@ -34,14 +32,13 @@ class _Handle(Opaque):
 def create(call: Call, dtype: DType) -> tuple[Any, ...]:
     size = call.inputs[0] if call.inputs else add_constant(call.graph, np.int32(0))
     known = known_value(size)
-    return _Handle("a tensor array", known is not None and not known.any()), TensorList.empty(
-        size, dtype
-    )
+    handle = _Handle("a tensor array", known is not None and not known.any())
+    return handle, TensorList.empty(size, dtype)
 
 
 def use(call: Call) -> tuple[Any, ...]:
     """Converts any tensor array op other than the one that creates the array."""
-    action, (handle, *operands, array) = ACTIONS[call.node.op_name], call.inputs
+    action, (handle, *operands, array) = ACTIONS[call.op_type], call.inputs
     if not isinstance(array, TensorList) or not isinstance(handle, _Handle):
         raise UnsupportedError("it is not plain which writes come before it")
     known = known_value(operands[0]) if operands else None

@@ -29,6 +29,7 @@ _CLASSES = {
     "WeightDecay": "learning.regularization.WeightDecay",
 }
 _PACKAGE = "org.nd4j.linalg."
+_OUR_NAMES = {_PACKAGE + theirs: ours for ours, theirs in _CLASSES.items()}
 _COEFFICIENTS = {"L1": "l1", "L2": "l2", "WeightDecay": "coeff"}
 _IRREGULAR = {"apply_learning_rate": "applyLR", "per": "scheduleType"}
 # An updater has a number under one key, or a schedule under the other.
@@ -55,11 +56,6 @@ class _UnknownClassError(Exception):
     """A Java class that ND4J does not have. The argument is its name."""
 
 
-def _our_name(data: Mapping[str, Any]) -> str | None:
-    found = (ours for ours, theirs in _CLASSES.items() if _PACKAGE + theirs == data["@class"])
-    return next(found, None)
-
-
 def _read_config(data: Mapping[str, Any]) -> dict[str, Any]:
     try:
         updater: Updater = _read_record(data["updater"])
@@ -73,7 +69,7 @@ def _read_config(data: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _read_record(data: Mapping[str, Any]) -> Any:
-    name = _our_name(data)
+    name = _OUR_NAMES.get(str(data["@class"]))
     if name is None:
         raise _UnknownClassError(data["@class"])
     found = {}
@@ -120,7 +116,7 @@ def read_training(flat: FlatGraph, graph: Graph) -> list[str]:
     states = flat.updater_state
     if data.get("updater") is not None:
         graph.training_config = _read_config(data)
-        if name := _our_name(data["updater"]):
+        if name := _OUR_NAMES.get(data["updater"]["@class"]):
             graph.training_progress["updater"] = name
         else:
             # The state of an unknown updater cannot be interpreted.

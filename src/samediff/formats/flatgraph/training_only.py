@@ -5,13 +5,14 @@ ND4J's ops have no mode, and its gradients follow from the ops that are written.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from samediff.core.errors import UnsupportedError
 from samediff.formats.host_ops import gradients
 from samediff.graph_api.custom import definition
-from samediff.ir.value import Value, toposort
+from samediff.ir.traversal import walk
+from samediff.ir.value import Value
 from samediff.ops import quantization
 
 # Rules from these modules differ from the true derivative. Our others only compute it better.
@@ -30,12 +31,5 @@ def refuse_custom_gradient(rule: Any) -> None:
 
 def refuse_mode_dependence(inference: Sequence[Value], training: Sequence[Value]) -> None:
     """Raises if an op decomposes into different primitives in the two modes."""
-    if list(_primitives(inference)) != list(_primitives(training)):
+    if [x.primitive.name for x in walk(inference)] != [x.primitive.name for x in walk(training)]:
         raise TrainingOnlyError("what it does in training")
-
-
-def _primitives(results: Sequence[Value]) -> Iterator[str]:
-    for value in toposort(results):
-        yield value.primitive.name
-        for region in value.regions:
-            yield from _primitives(list(region.results.values()))

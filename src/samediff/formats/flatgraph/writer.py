@@ -15,7 +15,7 @@ from samediff.formats.flatgraph.arrays import code_of
 from samediff.formats.flatgraph.assembly import assemble
 from samediff.formats.flatgraph.bound_node import BoundNode, require
 from samediff.formats.flatgraph.codec import encode
-from samediff.formats.flatgraph.control_flow import branch, loop, row_at, scan
+from samediff.formats.flatgraph.control_flow import branch, loop, scan
 from samediff.formats.flatgraph.emitter import Emitter, Ref
 from samediff.formats.flatgraph.lowering import lower
 from samediff.formats.flatgraph.operations import WRITERS
@@ -29,11 +29,6 @@ from samediff.graph.graph import Graph, Node, Tensor, toposort_nodes
 from samediff.graph_api.subgraphs import Subgraph
 from samediff.shapes import sizes
 
-_KINDS = {
-    "placeholder": VarType.PLACEHOLDER,
-    "variable": VarType.VARIABLE,
-    "constant": VarType.CONSTANT,
-}
 _ADVICE = "\nSave as .samediff to keep all of it, or pass outputs= for a file for inference."
 
 
@@ -45,18 +40,14 @@ def write(graph: Graph, file: Path, *, for_inference: bool = False) -> None:
     """
     if graph.body_tensors is not None:
         raise GraphError("a graph cannot be saved from the body of a branch or loop")
-    writer, refs = _Writer(for_inference), {}
-    for tensor in graph.tensors.values():
-        if tensor.producer is None:
-            refs[tensor] = writer.source(tensor)
+    writer = _Writer(for_inference)
+    refs = {x: writer.source(x) for x in graph.tensors.values() if x.producer is None}
     writer.add_nodes(toposort_nodes(graph.tensors.values()), refs, named=True)
     trained = FlatGraph()
     if not for_inference:
         writer.add_training(graph, trained)
     if writer.refusals:
-        listed = "".join(
-            f"\n  {_refusal_line(*key, names)}" for key, names in writer.refusals.items()
-        )
+        listed = "".join(_refusal_line(*key, names) for key, names in writer.refusals.items())
         hint = _ADVICE if writer.has_training_refusals else ""
         raise UnsupportedError(f"cannot save {file}, since a .fb file cannot hold:{listed}{hint}")
     named = [refs[x] for x in graph.tensors.values()]
@@ -67,7 +58,8 @@ def write(graph: Graph, file: Path, *, for_inference: bool = False) -> None:
 
 
 def _refusal_line(what: str, cause: str, names: Sequence[str]) -> str:
-    return f"{what} ({len(names)}, such as {names[0]!r}): {cause}" if names else f"{what}: {cause}"
+    examples = f" ({len(names)}, such as {names[0]!r})" if names else ""
+    return f"\n  {what}{examples}: {cause}"
 
 
 class _Writer:
@@ -91,7 +83,8 @@ class _Writer:
             code_of(tensor.type.dtype)
         except UnsupportedError as error:
             self.refusals.setdefault((tensor.kind, error.cause), []).append(tensor.name)
-        ref = Ref(tensor.type.dtype, _KINDS[tensor.kind], name=tensor.name, array=tensor.array)
+        kind = VarType[tensor.kind.upper()]
+        ref = Ref(tensor.type.dtype, kind, name=tensor.name, array=tensor.array)
         return self._typed(ref, tensor)
 
     def add_training(self, graph: Graph, flat: FlatGraph) -> None:
@@ -151,9 +144,9 @@ class _Writer:
                 pass
         return lower(self.out, node, refs, for_inference=self._for_inference)
 
-    def _body(
-        self, body: Subgraph, outer: Sequence[Ref], arguments: Sequence[Ref] = ()
-    ) -> list[Ref]:
+    def _body(self, node: BoundNode, name: str, arguments: Sequence[Ref] = ()) -> list[Ref]:
+        """Writes the sub-graph that is the node's argument of this name."""
+        body, outer = node[name], node["outer"]
         refs = {x: self._typed(ref, x) for x, ref in zip(body.parameters, arguments, strict=True)}
         refs |= {x: outer[position] for x, position in body.outer.items()}
         owner = self.out.owner
@@ -162,15 +155,11 @@ class _Writer:
         return [refs[x] for x in body.results]
 
     def _cond(self, node: BoundNode) -> list[Ref]:
-        sides = (
-            functools.partial(self._body, node[x], node["outer"]) for x in ("then", "otherwise")
-        )
+        sides = (functools.partial(self._body, node, x) for x in ("then", "otherwise"))
         return branch(self.out, node["test"], *sides)
 
     def _while_loop(self, node: BoundNode) -> list[Ref]:
-        test, body = (
-            functools.partial(self._body, node[x], node["outer"]) for x in ("test", "body")
-        )
+        test, body = (functools.partial(self._body, node, x) for x in ("test", "body"))
         return loop(self.out, node["init"], lambda state: test(state)[0], body)
 
     def _scan(self, node: BoundNode) -> list[Ref]:
@@ -181,8 +170,7 @@ class _Writer:
         count = out.op("size_at", xs[:1], INT64, ints=[0]) if xs else out.scalar(length)
 
         def step(position: Ref, carries: Sequence[Ref]) -> list[Ref]:
-            slices = [row_at(out, x, position) for x in xs]
-            return self._body(node["body"], node["outer"], [*carries, *slices])
+            return self._body(node, "body", [*carries, *(out.gather(x, position, 0) for x in xs)])
 
         count.shape = ()
         rows = [(out.constant(0, x.dtype), (count, *(x.shape or ())[1:])) for x in stacked]

@@ -49,8 +49,9 @@ class ArrayWriter:
         return {"entry": _PACKED, "offset": offset}
 
     def entries(self, document: bytes) -> dict[str, Entry]:
-        own = {_PACKED: self._packed, GRAPH: [np.frombuffer(document, UINT8)]}
-        return self._entries | {name: Entry.of_bytes(parts) for name, parts in own.items()}
+        packed = Entry(UINT8, (self._packed_length,), self._packed)
+        graph = Entry(UINT8, (len(document),), [np.frombuffer(document, UINT8)])
+        return self._entries | {_PACKED: packed, GRAPH: graph}
 
     def _can_name(self, name: str) -> bool:
         return (

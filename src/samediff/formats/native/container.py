@@ -47,10 +47,6 @@ class Entry:
     shape: tuple[int, ...]
     parts: Sequence[Array]
 
-    @classmethod
-    def of_bytes(cls, parts: Sequence[Array]) -> Entry:
-        return cls(UINT8, (sum(part.nbytes for part in parts),), parts)
-
     @property
     def length(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize

@@ -26,9 +26,7 @@ _STRUCTURAL = (
 def builtin_definitions() -> dict[str, Definition]:
     """Every built-in op by name and by alias, so that a renamed op can still be loaded."""
     catalogue = {name: op.definition for op in list_ops() for name in (op.name, *op.aliases)}
-    return catalogue | {
-        definition.name: definition for definition in (*_STRUCTURAL, *host_ops.DEFINITIONS)
-    }
+    return catalogue | {x.name: x for x in (*_STRUCTURAL, *host_ops.DEFINITIONS)}
 
 
 def defaults_of(definition: Definition) -> dict[str, Any]:

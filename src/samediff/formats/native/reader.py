@@ -62,9 +62,8 @@ def read_into(graph: Graph, content: container.Content, label: str, *, verify: b
     except (LimitError, AllocationError):
         raise
     except _TooNewError as error:
-        raise FormatError(
-            f"{label} is from a newer release: {error.cause}; upgrade samediff"
-        ) from None
+        cause = f"{label} is from a newer release: {error.cause}; upgrade samediff"
+        raise FormatError(cause) from None
     except SameDiffError as error:
         malformed = FormatError(f"{label} holds a malformed graph: {error.cause}")
         if error.op:
@@ -110,7 +109,7 @@ class _Reader:
         for name, saved in document["defaults"].items():
             self._compare_defaults(name, saved)
         values = [self._named_value(record) for record in document["values"]]
-        self._add_nodes(document["nodes"], values, nested=False)
+        self._add_nodes(document["nodes"], values)
         graph.declared_outputs = _pick_all(values, document["outputs"])
         graph.superseded = set(_pick_all(values, document["superseded"]))
         for loss in _pick_all(values, document["losses"]):
@@ -200,12 +199,7 @@ class _Reader:
         return sizes.unknown() if record is None else read_count(record)
 
     def _add_nodes(
-        self,
-        records: Sequence[_Record],
-        values: Sequence[Tensor],
-        *,
-        nested: bool,
-        given: Sequence[Tensor] = (),
+        self, records: Sequence[_Record], values: Sequence[Tensor], given: Sequence[Tensor] = ()
     ) -> None:
         limits.current_usage().expect_nodes(len(records))
         pending = {x for x in values if x.kind == "array"}.difference(given)
@@ -222,7 +216,7 @@ class _Reader:
                 pending.remove(tensor)
                 tensor.producer, tensor.origin = node, node.origin
             # The nodes of a sub-graph are checked when their owner's definition runs them.
-            if not nested:
+            if self._depth == 0:
                 _infer_types(node)
         if pending:
             raise FormatError(f"nothing defines {min(x.name for x in pending)!r}")
@@ -269,7 +263,7 @@ class _Reader:
         values = [self._value(x, ("parameter", "constant", "result")) for x in record["values"]]
         parameters = _pick_all(values, record["parameters"])
         outer = {pick(values, x): read_count(position) for x, position in record["captures"]}
-        self._add_nodes(record["nodes"], values, nested=True, given=[*parameters, *outer])
+        self._add_nodes(record["nodes"], values, given=[*parameters, *outer])
         self._depth -= 1
         return Subgraph(tuple(parameters), outer, tuple(_pick_all(values, record["results"])))
 

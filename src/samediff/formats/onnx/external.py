@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 from pathlib import Path
@@ -12,9 +13,9 @@ import onnx
 from samediff.core import limits
 from samediff.core.dtypes import NUMBERS, Array
 from samediff.core.errors import FormatError
+from samediff.formats.constants import read_only
 from samediff.formats.onnx.tensors import array_of, code_of, dtype_of
 from samediff.formats.reading import companion
-from samediff.runtime.arrays import dense
 
 # The element types whose raw bytes NumPy can view directly.
 _PLAIN = {code_of(dtype) for dtype in NUMBERS}
@@ -24,8 +25,7 @@ class TensorReader:
     """Reads the tensors of one model, copying each so that it does not depend on the file."""
 
     def __init__(self, model_file: Path) -> None:
-        self._model_file = model_file
-        self._files: dict[str, Path] = {}
+        self._located = functools.cache(functools.partial(companion, model_file))
         self._versions: dict[Path, tuple[int, int, int]] = {}
 
     def array(self, tensor: onnx.TensorProto) -> Array:
@@ -55,10 +55,7 @@ class TensorReader:
         return array_of(inline)
 
     def _content(self, entries: dict[str, str]) -> bytes:
-        location = str(entries.get("location", ""))
-        if location not in self._files:
-            self._files[location] = companion(self._model_file, location)
-        file = self._files[location]
+        file = self._located(str(entries.get("location", "")))
         size, start = file.stat().st_size, int(entries.get("offset", 0))
         length = int(entries.get("length", size - start))
         if not 0 <= start <= start + length <= size:
@@ -80,6 +77,4 @@ def _viewed(content: bytes, tensor: onnx.TensorProto) -> Array:
     dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)
     if math.prod(shape) * dtype.itemsize != len(content):
         raise ValueError(f"{len(content)} bytes are not {dtype} of shape {shape}")
-    array = dense(np.frombuffer(content, dtype).reshape(shape), dtype)
-    array.flags.writeable = False
-    return array
+    return read_only(np.frombuffer(content, dtype).reshape(shape))

@@ -76,10 +76,8 @@ def standard_body(
         return None
     else:
         _refuse_captures(node)
-        types = [
-            (x if isinstance(x, onnx.TypeProto) else type_proto(x)).SerializeToString()
-            for x in inputs
-        ]
+        protos = (x if isinstance(x, onnx.TypeProto) else type_proto(x) for x in inputs)
+        types = [proto.SerializeToString() for proto in protos]
         try:
             content = schema.get_context_dependent_function_with_opset_version(
                 version, node.SerializeToString(), types

@@ -14,9 +14,8 @@ _VERSION = "onnx.model_version"
 def read_metadata(model: onnx.ModelProto) -> dict[str, str]:
     fields = {key: getattr(model, field) for key, field in _FIELDS.items()}
     fields[_VERSION] = str(model.model_version or "")
-    entries = {x.key: x.value for x in model.metadata_props} | {
-        k: x for k, x in fields.items() if x
-    }
+    entries = {x.key: x.value for x in model.metadata_props}
+    entries |= {key: value for key, value in fields.items() if value}
     return {_text(key): _text(value) for key, value in entries.items()}
 
 

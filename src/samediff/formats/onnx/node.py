@@ -1,4 +1,4 @@
-"""One ONNX node, as a converter sees it."""
+"""One ONNX node, as a converter sees it, and the table of converters."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import onnx
 
 from samediff.core.dtypes import Array
 from samediff.core.errors import FormatError, UnsupportedError
-from samediff.formats.node import MISSING, SourceNode
+from samediff.formats.node import MISSING, ConverterTable, SourceNode
 from samediff.formats.onnx.external import TensorReader
 from samediff.graph.graph import Graph
 from samediff.graph_api.variable import Variable
@@ -165,3 +165,8 @@ class OnnxNode(SourceNode):
     def plain(self, op_type: str, values: Sequence[Any]) -> OnnxNode:
         """As `recast`, but without attributes."""
         return OnnxNode(onnx.NodeProto(op_type=op_type), values, 13, self.scope)
+
+
+# The keys are given by `operator_name`. Importing the package `converters` fills it.
+CONVERTERS = ConverterTable[OnnxNode]()
+converts = CONVERTERS.register

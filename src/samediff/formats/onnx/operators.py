@@ -90,14 +90,14 @@ class Operators:
         """Run every check that needs no conversion: names, size limits and unknown operators."""
         for opsets in (model.opset_import, *(x.opset_import for x in model.functions)):
             self._require_text(x.domain for x in opsets)
-        self._require_names(model.graph)
+        self._require_text(given_names(model.graph))
         NodeCounter(self._bodies, self._recursive).count(Body(model.graph.node))
         self.check(model.graph.node, opsets_of(model))
 
     def _bodies(self, node: onnx.NodeProto) -> Iterator[Body]:
         self._require_text((node.op_type, node.domain, node.overload, *node.output))
         for graph in subgraphs(node):
-            self._require_names(graph)
+            self._require_text(given_names(graph))
             yield Body(graph.node, passes=LOOP_PASSES if node.op_type == "Loop" else 1)
         if self._functions and (function := self.local_function(node)) is not None:
             operator = operator_name(node.domain, node.op_type)
@@ -107,9 +107,6 @@ class Operators:
     def _recursive(self, name: str) -> FormatError:
         return FormatError(f"the function {name} of {self._file} is recursive")
 
-    def _require_names(self, graph: onnx.GraphProto) -> None:
-        self._require_text(given_names(graph))
-
     def _require_text(self, names: Iterable[str | bytes]) -> None:
         """Protobuf gives bytes for a string that is not UTF-8."""
         for name in names:
@@ -118,7 +115,7 @@ class Operators:
 
     def check(self, nodes: Iterable[onnx.NodeProto], opsets: Opsets) -> None:
         missing: defaultdict[str, list[str]] = defaultdict(list)
-        for operator, name in self.leaves(nodes, opsets):
+        for operator, name in self.leaves(nodes, opsets, set()):
             if operator not in CONVERTERS:
                 missing[operator].append(name)
         if missing:
@@ -130,20 +127,11 @@ class Operators:
                 f"{self._file} has ONNX operators that are not supported: {', '.join(listed)}"
             )
 
-    def leaves(self, nodes: Iterable[onnx.NodeProto], opsets: Opsets) -> Iterator[tuple[str, str]]:
-        """The operator and name of each node that is not a call, in sub-graphs and functions too.
-
-        Each local function is visited once.
-        """
-        return self._leaves(nodes, opsets, set())
-
     def _body(self, schema: Any, node: onnx.NodeProto, opsets: Opsets) -> onnx.FunctionProto | None:
         body = standard_body(schema, node, opsets, None)
-        return (
-            typical_body(schema, node, opsets)
-            if body is None and self._any_standard_op_missing
-            else body
-        )
+        if body is None and self._any_standard_op_missing:
+            return typical_body(schema, node, opsets)
+        return body
 
     @functools.cached_property
     def _any_standard_op_missing(self) -> bool:
@@ -155,9 +143,13 @@ class Operators:
             if not x.domain
         )
 
-    def _leaves(
+    def leaves(
         self, nodes: Iterable[onnx.NodeProto], opsets: Opsets, seen: set[str]
     ) -> Iterator[tuple[str, str]]:
+        """The operator and name of each node that is not a call, in sub-graphs and functions too.
+
+        Each local function is visited once, and added to `seen`.
+        """
         for node in nested_nodes(nodes):
             operator = operator_name(node.domain, node.op_type)
             if operator in CONVERTERS:
@@ -166,9 +158,9 @@ class Operators:
                 key = f"{operator}:{node.overload}".rstrip(":")
                 if key not in seen:
                     seen.add(key)
-                    yield from self._leaves(body.node, {**opsets, **opsets_of(body)}, seen)
+                    yield from self.leaves(body.node, {**opsets, **opsets_of(body)}, seen)
             elif (schema := schema_with_body(node, opsets)) is None:
                 yield operator, node_name(node)
             elif (body := self._body(schema, node, opsets)) is not None:
-                inner = self._leaves(body.node, {**opsets, **opsets_of(body)}, seen)
+                inner = self.leaves(body.node, {**opsets, **opsets_of(body)}, seen)
                 yield from ((each, node_name(node)) for each, _ in inner)

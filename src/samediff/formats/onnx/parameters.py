@@ -11,6 +11,7 @@ from samediff.core.dtypes import FLOATS, Array
 from samediff.editing import tables
 from samediff.formats.onnx.annotations import NOT_A_PARAMETER, PARAMETER
 from samediff.formats.onnx.pytorch import PyTorchExport
+from samediff.formats.onnx.tensors import code_of
 
 # The inputs that hold statistics, quantisation scales, tables, masks or settings, by position.
 _FIXED_INPUTS = {
@@ -39,9 +40,7 @@ _FIXED_INPUTS = {
     "SoftmaxCrossEntropyLoss": {2},
 }
 _INITIAL_STATES = {"LSTM": {5, 6}, "GRU": {5}, "RNN": {5}}
-_FLOAT_CODES = {
-    getattr(onnx.TensorProto, name) for name in ("FLOAT", "DOUBLE", "FLOAT16", "BFLOAT16")
-}
+_FLOAT_CODES = {code_of(dtype) for dtype in FLOATS}
 
 
 class ParameterEvidence:

@@ -6,6 +6,7 @@ trained as one. `separate_merged` gives each its own initializer again.
 
 from __future__ import annotations
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Callable, Container, Sequence
@@ -96,13 +97,11 @@ def separate_merged(model: onnx.ModelProto, read: Callable[[onnx.TensorProto], A
         return
     graph = model.graph
     stored = {x.name: x for x in graph.initializer}
-    uniform: dict[str, bool] = {}
 
+    @functools.cache
     def is_uniform(name: str) -> bool:
-        if name not in uniform:
-            array = read(stored[name])
-            uniform[name] = array.dtype in FLOATS and tables.is_uniform(array)
-        return uniform[name]
+        array = read(stored[name])
+        return array.dtype in FLOATS and tables.is_uniform(array)
 
     _replace_identities(graph, stored, is_uniform)
     _split_by_reader(graph, PyTorchExport(model), stored, is_uniform)

@@ -63,12 +63,8 @@ def read_model(
         else:
             scope.values[info.name] = add_input(graph, file, info.name, info.type)
     scope.convert_all(model.graph.node)
-    for tensor in graph.tensors.values():
-        if (
-            tensor.kind == "constant"
-            and tensor.type.dtype in FLOATS
-            and tensor not in scope.from_file
-        ):
+    for tensor in set(graph.tensors.values()) - scope.from_file:
+        if tensor.kind == "constant" and tensor.type.dtype in FLOATS:
             tensor.is_parameter = False
     for info in model.graph.output:
         if isinstance(scope.find(info.name), Stacked):

@@ -94,7 +94,7 @@ class Scope:
 
     def operators_in(self, proto: onnx.GraphProto) -> list[str]:
         """The operators that a sub-graph uses, including those in the functions that it calls."""
-        return [operator for operator, _ in self.operators.leaves(proto.node, self.opsets)]
+        return [operator for operator, _ in self.operators.leaves(proto.node, self.opsets, set())]
 
     def find(self, name: str) -> Any:
         if name not in self.values:

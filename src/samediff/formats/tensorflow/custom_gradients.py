@@ -84,9 +84,8 @@ class CustomGradients:
 
         def record(parameters: list[Variable]) -> list[Variable]:
             given = dict(zip(results, parameters, strict=True))
-            outcome = pull_back(
-                [given[i] if i in given else _zeros(x) for i, x in enumerate(outputs)]
-            )
+            cotangents = [given[i] if i in given else _zeros(x) for i, x in enumerate(outputs)]
+            outcome = pull_back(cotangents)
             if len(outcome.values) != len(inputs):
                 counts = len(outcome.values), len(inputs)
                 raise UnsupportedError("it gives {} gradients for {} inputs".format(*counts))

@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 Returned: TypeAlias = Literal["tensor", "none", "other"]
+# By the field of `StructuredValue` that is set.
+_RETURNED: dict[str, Returned] = {"tensor_spec_value": "tensor", "none_value": "none"}
 
 
 class Capture(NamedTuple):
@@ -83,6 +85,4 @@ def _leaves(structure: Any) -> Iterator[Returned]:
         for each in getattr(structure, kind).values:
             yield from _leaves(each)
     else:
-        yield (
-            "tensor" if kind == "tensor_spec_value" else "none" if kind == "none_value" else "other"
-        )
+        yield _RETURNED.get(kind, "other")

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from samediff.core.dtypes import FLOATS
-from samediff.core.error_translation import translate_error
-from samediff.core.errors import FormatError, SameDiffError, UnsupportedError
+from samediff.core.errors import FormatError, UnsupportedError
 from samediff.core.origin import current_origin
 from samediff.formats.constants import add_constant
 from samediff.formats.dataflow import (
@@ -23,6 +22,7 @@ from samediff.formats.dataflow import (
     drop_unused,
     mark_non_parameters,
 )
+from samediff.formats.reading import translating
 from samediff.formats.tensorflow.array_order import reads_that_miss_a_write
 from samediff.formats.tensorflow.converters import CONVERTERS
 from samediff.formats.tensorflow.custom_gradients import CustomGradients
@@ -37,6 +37,8 @@ from samediff.ops import shapes
 _SOURCES = frozenset(
     {"Const", "Placeholder", "PlaceholderV2", "VarHandleOp", "Variable", "VariableV2"}
 )
+# The nodes that give their names to inputs, weights and constants.
+_OWNERS = _SOURCES | {"PlaceholderWithDefault"}
 
 
 class Importer:
@@ -63,10 +65,8 @@ class Importer:
         self.assigned: set[Tensor] | None = None
         self._reserved = frozenset(reserved)
         # Intermediate tensors are named under this prefix, which no node of the file has.
-        self.prefix = "tensorflow"
-        while any(
-            x.startswith(self.prefix + "/") for x in (*self.structure.nodes, *self._reserved)
-        ):
+        self.prefix, names = "tensorflow", [*self.structure.nodes, *self._reserved]
+        while any(name.startswith(self.prefix + "/") for name in names):
             self.prefix += "_"
         self._sources: dict[FlowNode, Outcome] = {}
         self._callers: list[str] = []
@@ -112,10 +112,7 @@ class Importer:
         name = f"{node.name}:{position}" if position else node.name
         is_taken = name in self._reserved or name in self.graph.tensors
         # A weight or a constant that a list or a function holds must keep its own name.
-        is_borrowed = x.kind != "array" and node.op_type not in (
-            *_SOURCES,
-            "PlaceholderWithDefault",
-        )
+        is_borrowed = x.kind != "array" and node.op_type not in _OWNERS
         return x if is_taken else self.named(shapes.identity(x) if is_borrowed else x, name)
 
     def finish(self, outputs: Sequence[Tensor]) -> None:
@@ -161,14 +158,9 @@ class Importer:
         if flow.op_type not in CONVERTERS:
             raise UnsupportedError("")
         node = TensorFlowNode(flow.source, inputs, self)
-        try:
+        # Not a FormatError, so that the rest of the graph still opens.
+        with translating(UnsupportedError, "its inputs or attributes do not fit it"):
             made = CONVERTERS[flow.op_type](node)
-        except (SameDiffError, Warning):
-            raise
-        except Exception as error:
-            # Not a FormatError, so that the rest of the graph still opens.
-            lead = "its inputs or attributes do not fit it"
-            raise translate_error(error, UnsupportedError, lead) from error
         node.check_all_read()
         results = made if isinstance(made, tuple) else (made,)
         if len(results) > 1 and self._callers and flow.op_type not in OUTPUT_NAMES:

@@ -1,4 +1,4 @@
-"""One TensorFlow node, as a converter sees it."""
+"""One TensorFlow node, as a converter sees it, and the table of converters."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from samediff.core.dtypes import Array
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.constants import add_constant, known_value
 from samediff.formats.dataflow import Opaque, Outcome, Structure, Stubs, TensorList
-from samediff.formats.node import MISSING, SourceNode
+from samediff.formats.node import MISSING, ConverterTable, SourceNode
 from samediff.formats.tensorflow.attributes import check_kind
 from samediff.formats.tensorflow.graph_def import Library
 from samediff.formats.tensorflow.tensors import array_of, dtype_of, shape_of
@@ -107,3 +107,8 @@ def _must_be_read(name: str, attribute: Any) -> bool:
 
 def _decoded(kind: str, value: Any) -> Any:
     return _DECODERS[kind](value) if kind in _DECODERS else value
+
+
+# Importing the package `converters` fills it.
+CONVERTERS = ConverterTable[TensorFlowNode]()
+converts = CONVERTERS.register

@@ -10,8 +10,8 @@ import numpy as np
 from samediff.core import limits
 from samediff.core.dtypes import BOOL, HALVES, UINT8, UINT16, Array, DType, as_dtype
 from samediff.core.errors import FormatError, UnsupportedError
+from samediff.formats.constants import read_only
 from samediff.formats.tensorflow.messages import REFERENCE, TYPE_NAMES
-from samediff.runtime.arrays import dense
 
 # Each type that we have, and the field in which a tensor lists elements of that type.
 _TYPES = {
@@ -65,7 +65,7 @@ def from_content(content: Any, dtype: DType, shape: tuple[int, ...]) -> Array:
         raise FormatError(f"{len(content)} bytes are not a {dtype} tensor of shape {shape}")
     # Native code relies on a bool being 0 or 1.
     flat = np.frombuffer(content, UINT8) != 0 if dtype == BOOL else np.frombuffer(content, dtype)
-    return _finished(flat, shape)
+    return read_only(flat.reshape(shape))
 
 
 def array_of(tensor: Any) -> Array:
@@ -82,10 +82,4 @@ def array_of(tensor: Any) -> Array:
     limits.current_usage().add_bytes(count * dtype.itemsize)
     flat = np.full(count, values[-1] if len(values) else 0, dtype)
     flat[: len(values)] = values[:count]
-    return _finished(flat, shape)
-
-
-def _finished(flat: Array, shape: tuple[int, ...]) -> Array:
-    array = dense(flat.reshape(shape), flat.dtype)
-    array.flags.writeable = False
-    return array
+    return read_only(flat.reshape(shape))

@@ -16,9 +16,9 @@ from collections.abc import Iterable
 from samediff import primitives as p
 from samediff.core.errors import ArgumentError, ShapeError
 from samediff.graph_api.registry import op
-from samediff.graph_api.settings import Sizes, read_size, read_sizes
+from samediff.graph_api.settings import Sizes, read_sizes
 from samediff.ops.cnn.layout import Layout, reorder
-from samediff.ops.cnn.window import Margins, fixed_per_axis, per_axis, read_margins
+from samediff.ops.cnn.window import Margins, fixed_per_axis, fixed_size, per_axis, read_margins
 from samediff.primitives import Value
 from samediff.shapes import guards
 from samediff.shapes.guards import show, show_shape
@@ -72,10 +72,6 @@ def _block_orders(layout: Layout, mode: str) -> tuple[str, str]:
     return layout.letters.replace("HW", "HhWw"), layout.letters.replace("C", depth)
 
 
-def _read_block(block_size: Sizes) -> int:
-    return fixed_per_axis(read_size(block_size, "block_size"), 1, "block_size")[0]
-
-
 def _regroup(x: Value, split: dict[str, Size], letters: str, wanted: str) -> Value:
     return reorder(p.reshape(x, [split[letter] for letter in letters]), letters, wanted)
 
@@ -90,7 +86,7 @@ def space_to_depth(
         Images with the height and width divided by `block_size`, and `block_size`**2 times as many
         channels.
     """
-    layout, block = Layout.of(x, "HW", data_format), _read_block(block_size)
+    layout, block = Layout.of(x, "HW", data_format), fixed_size(block_size, "block_size")
     in_space, in_depth = _block_orders(layout, mode)
     size = dict(zip(data_format, x.shape, strict=True))
     size["H"] = _divided(size["H"], block, "the height")
@@ -110,7 +106,7 @@ def depth_to_space(
         Images with the height and width multiplied by `block_size`, and the number of channels
         divided by `block_size`**2.
     """
-    layout, block = Layout.of(x, "HW", data_format), _read_block(block_size)
+    layout, block = Layout.of(x, "HW", data_format), fixed_size(block_size, "block_size")
     in_space, in_depth = _block_orders(layout, mode)
     size = dict(zip(data_format, x.shape, strict=True))
     size["C"] = _divided(size["C"], block * block, "the number of channels")

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from samediff import primitives as p
 from samediff.core.errors import ShapeError
+from samediff.ops.cnn.layout import require_channels
 from samediff.ops.cnn.window import Window
 from samediff.primitives import Value
 from samediff.shapes import guards, sizes
@@ -21,7 +22,7 @@ _FEW_CHANNELS = 8
 def grouped(x: Value, weights: Value, window: Window, groups: int) -> Value:
     """Grouped convolution: each group of input channels gives its own group of output channels."""
     *kernel, inputs, outputs = weights.shape
-    _require_channels(x, inputs * groups)
+    require_channels(x, inputs * groups)
     each = _per_group(outputs, groups, "output")
     if groups > 1 and guards.equal(inputs, 1, assume=False):
         result = depthwise(x, p.reshape(weights, (*kernel, groups, each)), window)
@@ -63,7 +64,7 @@ def _as_matrix(x: Value) -> Value:
 def depthwise(x: Value, weights: Value, window: Window) -> Value:
     """Depthwise convolution: each input channel gives `outputs` channels of its own."""
     *kernel, channels, multiplier = weights.shape
-    _require_channels(x, channels)
+    require_channels(x, channels)
     # The multiplier goes first, which leaves the channels to fill the vector lanes.
     factors = p.transpose(weights, (weights.ndim - 1, *range(weights.ndim - 1)))
     factors = p.reshape(factors, (multiplier, 1, *kernel, *[1] * len(kernel), x.shape[-1]))
@@ -78,7 +79,7 @@ def transposed(x: Value, weights: Value, window: Window, groups: int) -> Value:
     channels for each group.
     """
     *kernel, inputs, outputs = weights.shape
-    _require_channels(x, inputs)
+    require_channels(x, inputs)
     each, output_shape = _per_group(inputs, groups, "input"), x.shape[:-1]
     width = sizes.product(kernel) * outputs
     by_input = p.transpose(weights, (len(kernel), *range(len(kernel)), len(kernel) + 1))
@@ -86,13 +87,6 @@ def transposed(x: Value, weights: Value, window: Window, groups: int) -> Value:
     product = p.matmul(rows, p.reshape(by_input, (groups, each, width)))
     parts = p.reshape(product, (groups, *output_shape, *kernel, outputs))
     return _join(window.add_up(parts, 2, taps_last=True))
-
-
-def _require_channels(x: Value, channels: Size) -> None:
-    if not guards.equal(x.shape[-1], channels, assume=True):
-        raise ShapeError(
-            f"the input has {show(x.shape[-1])} channels, but the weights take {show(channels)}"
-        )
 
 
 def _per_group(channels: Size, groups: int, what: str) -> Size:

@@ -19,10 +19,11 @@ from samediff.core.dtypes import BOOL, DType
 from samediff.core.errors import DTypeError, ShapeError
 from samediff.graph_api.promotion import common_type, widen
 from samediff.graph_api.registry import op
-from samediff.graph_api.settings import Sizes, read_size
+from samediff.graph_api.settings import Sizes
 from samediff.ops.cnn import contraction
 from samediff.ops.cnn.layout import Layout
-from samediff.ops.cnn.window import Padding, Window, fixed_per_axis
+from samediff.ops.cnn.window import Padding, Window, fixed_size
+from samediff.ops.families import OpFunction, defined_by
 from samediff.primitives import Value
 from samediff.shapes import guards
 from samediff.shapes.guards import show, show_shape
@@ -63,64 +64,36 @@ class _Operands:
         return widen(p.cast(x, self._dtype))
 
 
-def _read_groups(groups: Sizes) -> int:
-    return fixed_per_axis(read_size(groups, "groups"), 1, "groups")[0]
+def _convolution(spatial: str) -> OpFunction:
+    def definition(
+        x: Value,
+        weights: Value,
+        bias: Value | None = None,
+        *,
+        stride: Sizes = 1,
+        padding: Padding = "valid",
+        dilation: Sizes = 1,
+        groups: Sizes = 1,
+        data_format: str = f"NC{spatial}",
+        weights_format: str = f"{spatial}IO",
+    ) -> Value:
+        inputs = _Operands(spatial, x, [weights], bias, data_format, weights_format)
+        window = Window.over(inputs.image, inputs.kernel, stride, padding, dilation)
+        count = fixed_size(groups, "groups")
+        return inputs.finish(contraction.grouped(inputs.x, inputs.weights[0], window, count))
 
-
-def _convolve(
-    inputs: _Operands, stride: Sizes, padding: Padding, dilation: Sizes, groups: Sizes
-) -> Value:
-    window = Window.over(inputs.image, inputs.kernel, stride, padding, dilation)
-    return inputs.finish(
-        contraction.grouped(inputs.x, inputs.weights[0], window, _read_groups(groups))
-    )
-
-
-def _deconvolve(
-    inputs: _Operands,
-    stride: Sizes,
-    padding: Padding,
-    output_padding: Sizes,
-    dilation: Sizes,
-    groups: Sizes,
-) -> Value:
-    window = Window.giving(inputs.image, inputs.kernel, stride, padding, dilation, output_padding)
-    return inputs.finish(
-        contraction.transposed(inputs.x, inputs.weights[0], window, _read_groups(groups))
-    )
+    return definition
 
 
 @op("conv1d")
-def conv1d(
-    x: Value,
-    weights: Value,
-    bias: Value | None = None,
-    *,
-    stride: Sizes = 1,
-    padding: Padding = "valid",
-    dilation: Sizes = 1,
-    groups: Sizes = 1,
-    data_format: str = "NCW",
-    weights_format: str = "WIO",
-) -> Value:
+@defined_by(_convolution("W"))
+def conv1d() -> None:
     """`conv2d` along one axis, of "NCW" or "NWC" sequences."""
-    inputs = _Operands("W", x, [weights], bias, data_format, weights_format)
-    return _convolve(inputs, stride, padding, dilation, groups)
 
 
 @op("conv2d", tensorflow="Conv2D")
-def conv2d(
-    x: Value,
-    weights: Value,
-    bias: Value | None = None,
-    *,
-    stride: Sizes = 1,
-    padding: Padding = "valid",
-    dilation: Sizes = 1,
-    groups: Sizes = 1,
-    data_format: str = "NCHW",
-    weights_format: str = "HWIO",
-) -> Value:
+@defined_by(_convolution("HW"))
+def conv2d() -> None:
     """2-D convolution (cross-correlation) of "NCHW" or "NHWC" images, padded with zeros.
 
     Examples:
@@ -129,26 +102,12 @@ def conv2d(
         array([[4., 4.],
                [4., 4.]])
     """
-    inputs = _Operands("HW", x, [weights], bias, data_format, weights_format)
-    return _convolve(inputs, stride, padding, dilation, groups)
 
 
 @op("conv3dnew", "conv3d", tensorflow="Conv3D")
-def conv3d(
-    x: Value,
-    weights: Value,
-    bias: Value | None = None,
-    *,
-    stride: Sizes = 1,
-    padding: Padding = "valid",
-    dilation: Sizes = 1,
-    groups: Sizes = 1,
-    data_format: str = "NCDHW",
-    weights_format: str = "DHWIO",
-) -> Value:
+@defined_by(_convolution("DHW"))
+def conv3d() -> None:
     """`conv2d` along three axes, of "NCDHW" or "NDHWC" volumes."""
-    inputs = _Operands("DHW", x, [weights], bias, data_format, weights_format)
-    return _convolve(inputs, stride, padding, dilation, groups)
 
 
 @op("depthwise_conv2d", "depth_wise_conv2d", tensorflow="DepthwiseConv2dNative")
@@ -196,32 +155,42 @@ def separable_conv2d(
     """
     inputs = _Operands("HW", x, [depth_weights, point_weights], bias, data_format, weights_format)
     window = Window.over(inputs.image, inputs.kernel, stride, padding, dilation)
-    spatial, mixing = (
-        contraction.depthwise(inputs.x, inputs.weights[0], window),
-        inputs.weights[1],
-    )
+    depthwise, mixing = inputs.weights
+    spatial = contraction.depthwise(inputs.x, depthwise, window)
     if not guards.same_shape(mixing.shape[:2], (1, 1)):
         raise ShapeError(f"the pointwise kernel must be 1 x 1, got {show_shape(mixing.shape[:2])}")
     pointwise = Window.over(window.counts, (1, 1), 1, "valid", 1)
-    return inputs.finish(
-        contraction.grouped(spatial, p.reshape(mixing, (1, 1, *mixing.shape[2:])), pointwise, 1)
-    )
+    mixing = p.reshape(mixing, (1, 1, *mixing.shape[2:]))
+    return inputs.finish(contraction.grouped(spatial, mixing, pointwise, 1))
+
+
+def _transposed_convolution(spatial: str) -> OpFunction:
+    def definition(
+        x: Value,
+        weights: Value,
+        bias: Value | None = None,
+        *,
+        stride: Sizes = 1,
+        padding: Padding = "valid",
+        output_padding: Sizes = 0,
+        dilation: Sizes = 1,
+        groups: Sizes = 1,
+        data_format: str = f"NC{spatial}",
+        weights_format: str = f"{spatial}OI",
+    ) -> Value:
+        inputs = _Operands(spatial, x, [weights], bias, data_format, weights_format)
+        window = Window.giving(
+            inputs.image, inputs.kernel, stride, padding, dilation, output_padding
+        )
+        count = fixed_size(groups, "groups")
+        return inputs.finish(contraction.transposed(inputs.x, inputs.weights[0], window, count))
+
+    return definition
 
 
 @op("deconv1d")
-def deconv1d(
-    x: Value,
-    weights: Value,
-    bias: Value | None = None,
-    *,
-    stride: Sizes = 1,
-    padding: Padding = "valid",
-    output_padding: Sizes = 0,
-    dilation: Sizes = 1,
-    groups: Sizes = 1,
-    data_format: str = "NCW",
-    weights_format: str = "WOI",
-) -> Value:
+@defined_by(_transposed_convolution("W"))
+def deconv1d() -> None:
     """`deconv2d` along one axis, of "NCW" or "NWC" sequences.
 
     Args:
@@ -231,24 +200,11 @@ def deconv1d(
         weights_format: The order of the kernel's axes: any order of the default's letters, such as
             PyTorch's 2-D "IOHW". I counts x's channels, and O the output channels of one group.
     """
-    inputs = _Operands("W", x, [weights], bias, data_format, weights_format)
-    return _deconvolve(inputs, stride, padding, output_padding, dilation, groups)
 
 
 @op("deconv2d")
-def deconv2d(
-    x: Value,
-    weights: Value,
-    bias: Value | None = None,
-    *,
-    stride: Sizes = 1,
-    padding: Padding = "valid",
-    output_padding: Sizes = 0,
-    dilation: Sizes = 1,
-    groups: Sizes = 1,
-    data_format: str = "NCHW",
-    weights_format: str = "HWOI",
-) -> Value:
+@defined_by(_transposed_convolution("HW"))
+def deconv2d() -> None:
     """2-D transposed convolution: the gradient of `conv2d` with respect to its input, plus a bias.
 
     An output size is (size - 1) * stride + (kernel - 1) * dilation + 1, less the padding.
@@ -260,24 +216,11 @@ def deconv2d(
         weights_format: The order of the kernel's axes: any order of the default's letters, such as
             PyTorch's 2-D "IOHW". I counts x's channels, and O the output channels of one group.
     """
-    inputs = _Operands("HW", x, [weights], bias, data_format, weights_format)
-    return _deconvolve(inputs, stride, padding, output_padding, dilation, groups)
 
 
 @op("deconv3d")
-def deconv3d(
-    x: Value,
-    weights: Value,
-    bias: Value | None = None,
-    *,
-    stride: Sizes = 1,
-    padding: Padding = "valid",
-    output_padding: Sizes = 0,
-    dilation: Sizes = 1,
-    groups: Sizes = 1,
-    data_format: str = "NCDHW",
-    weights_format: str = "DHWOI",
-) -> Value:
+@defined_by(_transposed_convolution("DHW"))
+def deconv3d() -> None:
     """`deconv2d` along three axes, of "NCDHW" or "NDHWC" volumes.
 
     Args:
@@ -287,5 +230,3 @@ def deconv3d(
         weights_format: The order of the kernel's axes: any order of the default's letters, such as
             PyTorch's 2-D "IOHW". I counts x's channels, and O the output channels of one group.
     """
-    inputs = _Operands("DHW", x, [weights], bias, data_format, weights_format)
-    return _deconvolve(inputs, stride, padding, output_padding, dilation, groups)

@@ -7,14 +7,23 @@ from dataclasses import dataclass
 from samediff import primitives as p
 from samediff.core.errors import ArgumentError, ShapeError
 from samediff.primitives import Value
-from samediff.shapes.guards import show_shape
-from samediff.shapes.sizes import Shape
+from samediff.shapes import guards
+from samediff.shapes.guards import show, show_shape
+from samediff.shapes.sizes import Shape, Size
 
 
 def require_axes(x: Value, letters: str, what: str) -> None:
     if x.ndim != len(letters):
         raise ShapeError(
             f"{what} must have {len(letters)} axes ({letters}), got shape {show_shape(x.shape)}"
+        )
+
+
+def require_channels(x: Value, channels: Size) -> None:
+    """Checks the channels, which come last, against those that the weights take."""
+    if not guards.equal(x.shape[-1], channels, assume=True):
+        raise ShapeError(
+            f"the input has {show(x.shape[-1])} channels, but the weights take {show(channels)}"
         )
 
 

@@ -20,16 +20,16 @@ from dataclasses import replace
 from samediff import primitives as p
 from samediff.core import dtypes
 from samediff.core.dtypes import BOOL, FLOAT64, INT32, INT64, Scalar
-from samediff.core.errors import ArgumentError, ShapeError
+from samediff.core.errors import ArgumentError
 from samediff.graph_api.promotion import promote_to_number, to_float, widen
 from samediff.graph_api.registry import op
 from samediff.graph_api.settings import Sizes, read_axis
-from samediff.ops.cnn.layout import Layout, require_axes
+from samediff.ops.cnn.layout import Layout, require_axes, require_channels
 from samediff.ops.cnn.window import Padding, Slide, Window, per_axis
+from samediff.ops.families import OpFunction, defined_by
 from samediff.ops.reductions import detached_max
 from samediff.primitives import Value
-from samediff.shapes import guards, sizes
-from samediff.shapes.guards import show
+from samediff.shapes import sizes
 
 _IN_PADDING = dtypes.extremes(INT64)[1]
 
@@ -85,21 +85,15 @@ def _window_max(taps: Value, window: Window, start: int) -> Value:
     return p.custom_vjp(p.reduce("max", taps, window.tap_axes(start)), [taps], rule)
 
 
-def _max_pool(x: Value, window: Window, start: int) -> Value:
-    taps = window.view(x, start, fill=dtypes.extremes(x.dtype)[0])
-    return window.drop_taps(_window_max(taps, window, start), start)
+def _with_padding_inside(slide: Slide) -> Slide:
+    return replace(slide, length=slide.padded - slide.overhang, before=0, after=0)
 
 
 def _average_pool(x: Value, window: Window, start: int, count_include_pad: bool) -> Value:
     x = to_float(x)
     counted = window
     if count_include_pad:
-        counted = Window(
-            [
-                replace(slide, length=slide.padded - slide.overhang, before=0, after=0)
-                for slide in window.slides
-            ]
-        )
+        counted = Window([_with_padding_inside(slide) for slide in window.slides])
     trailing = [1] * (x.ndim - start - len(window.slides))
     ones = counted.view(p.full((*counted.image, *trailing), 1, FLOAT64), 0)
     count = p.maximum(p.reduce("sum", ones, window.tap_axes(0)), 1)
@@ -108,34 +102,34 @@ def _average_pool(x: Value, window: Window, start: int, count_include_pad: bool)
     return window.drop_taps(p.cast(total / count, x.dtype), start)
 
 
+def _max_pooling(spatial: str) -> OpFunction:
+    def definition(
+        x: Value,
+        kernel_size: Sizes,
+        *,
+        stride: Sizes | None = None,
+        padding: Padding = "valid",
+        dilation: Sizes = 1,
+        ceil_mode: bool = False,
+        data_format: str = f"NC{spatial}",
+    ) -> Value:
+        layout = Layout.of(x, spatial, data_format)
+        window = _pooling_window(layout, x, kernel_size, stride, padding, dilation, ceil_mode)
+        taps = window.view(x, layout.start, fill=dtypes.extremes(x.dtype)[0])
+        return window.drop_taps(_window_max(taps, window, layout.start), layout.start)
+
+    return definition
+
+
 @op("maxpool1d", "max_pooling1d")
-def max_pooling1d(
-    x: Value,
-    kernel_size: Sizes,
-    *,
-    stride: Sizes | None = None,
-    padding: Padding = "valid",
-    dilation: Sizes = 1,
-    ceil_mode: bool = False,
-    data_format: str = "NCW",
-) -> Value:
+@defined_by(_max_pooling("W"))
+def max_pooling1d() -> None:
     """`max_pooling2d` along one axis, of "NCW" or "NWC" sequences."""
-    layout = Layout.of(x, "W", data_format)
-    window = _pooling_window(layout, x, kernel_size, stride, padding, dilation, ceil_mode)
-    return _max_pool(x, window, layout.start)
 
 
 @op("maxpool2d", "max_pooling2d", tensorflow=("MaxPool", "MaxPoolV2"))
-def max_pooling2d(
-    x: Value,
-    kernel_size: Sizes,
-    *,
-    stride: Sizes | None = None,
-    padding: Padding = "valid",
-    dilation: Sizes = 1,
-    ceil_mode: bool = False,
-    data_format: str = "NCHW",
-) -> Value:
+@defined_by(_max_pooling("HW"))
+def max_pooling2d() -> None:
     """The maximum of each window of "NCHW" or "NHWC" images, ignoring padding.
 
     The first maximum or NaN of a window takes the whole gradient.
@@ -145,26 +139,12 @@ def max_pooling2d(
         >>> samediff.cnn.max_pooling2d(images, 2)[0, 0]
         array([[5., 7.]])
     """
-    layout = Layout.of(x, "HW", data_format)
-    window = _pooling_window(layout, x, kernel_size, stride, padding, dilation, ceil_mode)
-    return _max_pool(x, window, layout.start)
 
 
 @op("maxpool3dnew", "max_pooling3d", tensorflow="MaxPool3D")
-def max_pooling3d(
-    x: Value,
-    kernel_size: Sizes,
-    *,
-    stride: Sizes | None = None,
-    padding: Padding = "valid",
-    dilation: Sizes = 1,
-    ceil_mode: bool = False,
-    data_format: str = "NCDHW",
-) -> Value:
+@defined_by(_max_pooling("DHW"))
+def max_pooling3d() -> None:
     """`max_pooling2d` along three axes, of "NCDHW" or "NDHWC" volumes."""
-    layout = Layout.of(x, "DHW", data_format)
-    window = _pooling_window(layout, x, kernel_size, stride, padding, dilation, ceil_mode)
-    return _max_pool(x, window, layout.start)
 
 
 @op("max_pool_with_argmax", tensorflow="MaxPoolWithArgmax")
@@ -203,61 +183,44 @@ def max_pool_with_argmax(
     return window.drop_taps(highest, start), p.select(p.equal(place, _IN_PADDING), -1, index)
 
 
+def _avg_pooling(spatial: str) -> OpFunction:
+    def definition(
+        x: Value,
+        kernel_size: Sizes,
+        *,
+        stride: Sizes | None = None,
+        padding: Padding = "valid",
+        dilation: Sizes = 1,
+        ceil_mode: bool = False,
+        count_include_pad: bool = False,
+        data_format: str = f"NC{spatial}",
+    ) -> Value:
+        layout = Layout.of(x, spatial, data_format)
+        window = _pooling_window(layout, x, kernel_size, stride, padding, dilation, ceil_mode)
+        return _average_pool(x, window, layout.start, count_include_pad)
+
+    return definition
+
+
 @op("avgpool1d", "avg_pooling1d")
-def avg_pooling1d(
-    x: Value,
-    kernel_size: Sizes,
-    *,
-    stride: Sizes | None = None,
-    padding: Padding = "valid",
-    dilation: Sizes = 1,
-    ceil_mode: bool = False,
-    count_include_pad: bool = False,
-    data_format: str = "NCW",
-) -> Value:
+@defined_by(_avg_pooling("W"))
+def avg_pooling1d() -> None:
     """`avg_pooling2d` along one axis, of "NCW" or "NWC" sequences."""
-    layout = Layout.of(x, "W", data_format)
-    window = _pooling_window(layout, x, kernel_size, stride, padding, dilation, ceil_mode)
-    return _average_pool(x, window, layout.start, count_include_pad)
 
 
 @op("avgpool2d", "avg_pooling2d", tensorflow="AvgPool")
-def avg_pooling2d(
-    x: Value,
-    kernel_size: Sizes,
-    *,
-    stride: Sizes | None = None,
-    padding: Padding = "valid",
-    dilation: Sizes = 1,
-    ceil_mode: bool = False,
-    count_include_pad: bool = False,
-    data_format: str = "NCHW",
-) -> Value:
+@defined_by(_avg_pooling("HW"))
+def avg_pooling2d() -> None:
     """The mean of each window of "NCHW" or "NHWC" images. Integers give float64.
 
     A window in which no element counts gives 0.
     """
-    layout = Layout.of(x, "HW", data_format)
-    window = _pooling_window(layout, x, kernel_size, stride, padding, dilation, ceil_mode)
-    return _average_pool(x, window, layout.start, count_include_pad)
 
 
 @op("avgpool3dnew", "avg_pooling3d", tensorflow="AvgPool3D")
-def avg_pooling3d(
-    x: Value,
-    kernel_size: Sizes,
-    *,
-    stride: Sizes | None = None,
-    padding: Padding = "valid",
-    dilation: Sizes = 1,
-    ceil_mode: bool = False,
-    count_include_pad: bool = False,
-    data_format: str = "NCDHW",
-) -> Value:
+@defined_by(_avg_pooling("DHW"))
+def avg_pooling3d() -> None:
     """`avg_pooling2d` along three axes, of "NCDHW" or "NDHWC" volumes."""
-    layout = Layout.of(x, "DHW", data_format)
-    window = _pooling_window(layout, x, kernel_size, stride, padding, dilation, ceil_mode)
-    return _average_pool(x, window, layout.start, count_include_pad)
 
 
 @op("dilation2d", tensorflow="Dilation2D")
@@ -279,10 +242,7 @@ def dilation2d(
     require_axes(x, "NHWC", "the input")
     require_axes(weights, "HWC", "the weights")
     *kernel, channels = weights.shape
-    if not guards.equal(x.shape[3], channels, assume=True):
-        raise ShapeError(
-            f"the input has {show(x.shape[3])} channels, but the weights take {show(channels)}"
-        )
+    require_channels(x, channels)
     x, weights = promote_to_number(x, weights)
     window = Window.over(x.shape[1:3], kernel, stride, padding, dilation)
     sums = window.view(widen(x), 1) + p.reshape(widen(weights), (*kernel, 1, 1, x.shape[3]))

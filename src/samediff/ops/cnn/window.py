@@ -12,7 +12,7 @@ from typing import TypeAlias
 from samediff import primitives as p
 from samediff.core.dtypes import Scalar
 from samediff.core.errors import ArgumentError, ShapeError
-from samediff.graph_api.settings import Sizes, read_sizes
+from samediff.graph_api.settings import Sizes, read_size, read_sizes
 from samediff.primitives import Value
 from samediff.primitives.windows import WindowSpec, overlap_add, windows
 from samediff.shapes import guards, sizes
@@ -43,6 +43,10 @@ def fixed_per_axis(setting: Sizes, rank: int, what: str) -> list[int]:
     if max(found, default=1) > _LONGEST_STEP:
         raise ArgumentError(f"{what} must be at most {_LONGEST_STEP}, got {max(found)}")
     return found
+
+
+def fixed_size(setting: Sizes, what: str) -> int:
+    return fixed_per_axis(read_size(setting, what), 1, what)[0]
 
 
 def read_margins(setting: Margins, rank: int, what: str) -> list[tuple[Size, Size]]:
@@ -212,11 +216,8 @@ class Window:
         slides = []
         for x in self.slides:
             before, after = (_span(x.taps, x.dilation) - 1 - side for side in (x.before, x.after))
-            if (
-                x.stride != 1
-                or x.overhang != 0
-                or min(sizes.bounds(n)[0] for n in (before, after)) < 0
-            ):
+            may_crop = min(sizes.bounds(n)[0] for n in (before, after)) < 0
+            if x.stride != 1 or x.overhang != 0 or may_crop:
                 return None
             if sizes.bounds(5 * x.length - 6 * x.count)[0] > 0:
                 return None

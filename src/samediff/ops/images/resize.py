@@ -6,13 +6,12 @@ Positions are integers over a common denominator, so no rounding decides which p
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, TypeAlias
 
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT64, working_type
-from samediff.core.errors import ArgumentError
 from samediff.graph_api.registry import op
-from samediff.graph_api.settings import Sizes
+from samediff.graph_api.settings import Sizes, require_literal
 from samediff.ops.images import resampling
 from samediff.ops.images.layout import check_has_pixels, interpolated_type, read_height_and_width
 from samediff.primitives import Value
@@ -159,12 +158,8 @@ def image_resize(
         >>> samediff.image.image_resize(image, (1, 4)).ravel()
         array([0., 1., 3., 4.])
     """
-    for what, given, kind in (
-        ("method", method, Method),
-        ("coordinates", coordinates, Coordinates),
-    ):
-        if given not in get_args(kind):
-            raise ArgumentError(f"{what} must be one of {get_args(kind)}, got {given!r}")
+    require_literal(method, Method, "method")
+    require_literal(coordinates, Coordinates, "coordinates")
     check_has_pixels(images)
     (old_height, old_width), (height, width) = images.shape[-3:-1], read_height_and_width(size)
     if preserve_aspect_ratio:

@@ -10,9 +10,10 @@ from __future__ import annotations
 
 from samediff.graph_api.registry import op
 from samediff.ops.products import matmul
-from samediff.ops.recurrent.operands import Operands, matrix_shape, split_rows
+from samediff.ops.recurrent.operands import Operands, matrix_shape
 from samediff.ops.recurrent.steps import BlockLstm, Sru, gru_step
 from samediff.primitives import Value
+from samediff.primitives.linalg.matrices import split_rows
 
 
 @op("lstmBlockCell", "lstm_cell", tensorflow="LSTMBlockCell")

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from samediff import primitives as p
 from samediff.core import dtypes
-from samediff.core.dtypes import INT64, INTEGERS
-from samediff.core.errors import ArgumentError, DTypeError, Failure, OutOfRangeError, ShapeError
+from samediff.core.dtypes import INT64, require_integers
+from samediff.core.errors import ArgumentError, Failure, OutOfRangeError, ShapeError
 from samediff.ops.layers import float_type, widen_as
 from samediff.primitives import Value
 from samediff.shapes import guards
@@ -45,8 +45,7 @@ def matrix_shape(weights: Value | None, what: str) -> Shape:
 
 def valid_lengths(lengths: Value, shape: Shape, limit: Size) -> Value:
     """Each sequence's length as int64, broadcast to (..., batch, 1). One beyond `limit` raises."""
-    if lengths.dtype not in INTEGERS:
-        raise DTypeError(f"lengths must be integers, got {lengths.dtype}")
+    require_integers(lengths.dtype, "lengths")
     wide = _broadcast(p.cast(lengths, INT64), shape[-2:-1], "the lengths")
     wide = p.broadcast_to(p.reshape(wide, shape[-2:]), shape)
     return p.checked(wide, (wide >= 0) & (wide <= p.from_sizes(limit)), _BAD_LENGTH)
@@ -61,15 +60,7 @@ def step_mask(lengths: Value | None, time: Size, batch: Size) -> Value | None:
 
 def columns(x: Value, units: Size, *widths: int) -> list[Value]:
     """Consecutive parts of the last axis, each a multiple of `units` wide."""
-    starts = [sum(widths[:part]) for part in range(len(widths))]
-    spans = zip(starts, widths, strict=True)
-    return [p.narrow(x, x.ndim - 1, units * start, units * width) for start, width in spans]
-
-
-def split_rows(weights: Value, features: Size) -> tuple[Value, Value]:
-    """The parts for x and for h of a matrix that multiplies the two joined."""
-    rest = weights.shape[0] - features
-    return p.narrow(weights, 0, 0, features), p.narrow(weights, 0, features, rest)
+    return list(p.split(x, x.ndim - 1, [units * width for width in widths]))
 
 
 class Operands:

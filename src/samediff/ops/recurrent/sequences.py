@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, TypeAlias
 
 from samediff import primitives as p
-from samediff.core.errors import ArgumentError
+from samediff.graph_api.settings import require_literal
+from samediff.ops.indexing import drop_axis
 from samediff.ops.shapes import concat, stack
 from samediff.primitives import Value
 from samediff.primitives.control_flow import scan
@@ -46,9 +47,8 @@ class Directions:
     merge: Merge
 
     def __post_init__(self) -> None:
-        for name, choices in (("direction", get_args(Direction)), ("merge", get_args(Merge))):
-            if getattr(self, name) not in choices:
-                raise ArgumentError(f"{name} must be one of {choices}, got {getattr(self, name)!r}")
+        require_literal(self.direction, Direction, "direction")
+        require_literal(self.merge, Merge, "merge")
 
     @property
     def stacked(self) -> Shape:
@@ -65,13 +65,9 @@ class Directions:
         if not self.stacked:
             states, (output,) = layer(lambda x: x, self.direction == "reverse")
             return output, states
-        forward_states, (forward,) = layer(lambda x: _row(x, 0), False)
-        reverse_states, (reverse,) = layer(lambda x: _row(x, 1), True)
+        forward_states, (forward,) = layer(lambda x: drop_axis(x, 0, 0), False)
+        reverse_states, (reverse,) = layer(lambda x: drop_axis(x, 0, 1), True)
         states = [stack(pair) for pair in zip(forward_states, reverse_states, strict=True)]
         if self.merge == "sum":
             return forward + reverse, states
         return (concat if self.merge == "concat" else stack)([forward, reverse], 2), states
-
-
-def _row(x: Value, index: int) -> Value:
-    return p.reshape(p.narrow(x, 0, index, 1), x.shape[1:])

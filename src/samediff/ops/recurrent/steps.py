@@ -10,8 +10,9 @@ from samediff.core.errors import ArgumentError
 from samediff.ops.activations import sigmoid
 from samediff.ops.arithmetic import clip_by_value
 from samediff.ops.products import matmul
-from samediff.ops.recurrent.operands import Operands, columns, matrix_shape, split_rows
+from samediff.ops.recurrent.operands import Operands, columns, matrix_shape
 from samediff.primitives import Value
+from samediff.primitives.linalg.matrices import split_rows
 
 Activation = Callable[[Value], Value]
 

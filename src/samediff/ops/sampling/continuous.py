@@ -28,6 +28,7 @@ from samediff.core.dtypes import (
 from samediff.core.errors import DTypeError
 from samediff.graph_api.registry import op
 from samediff.graph_api.settings import Sizes
+from samediff.ops.families import OpFunction, defined_by
 from samediff.ops.sampling.draws import (
     draw_below,
     draw_open_unit,
@@ -119,77 +120,54 @@ def _standard_truncated(key: Value, counter: Value, dtype: DType) -> Value:
     return p.minimum(p.maximum(z * math.sqrt(2), -2), 2)
 
 
-def _shifted_and_scaled(
-    standard: _Standard,
-    mean: Value,
-    stddev: Value,
-    shape: Sizes | None,
-    dtype: Any,
-    seed: Value | None,
-    finish: Callable[[Value], Value] = lambda x: x,
-) -> Value:
-    mean, stddev = _tensors(mean, stddev)
-    chosen = result_float(dtype, mean, stddev)
-    working = working_type(chosen)
-    key = with_check(key_for(seed), ~(stddev < 0), "stddev must not be negative")
-    draw = standard(key, positions(result_shape(shape, mean, stddev)), working)
-    return p.cast(finish(p.cast(mean, working) + p.cast(stddev, working) * draw), chosen)
+def _shifted_and_scaled(standard: _Standard, finish: OpFunction = lambda x: x) -> OpFunction:
+    def definition(
+        mean: Value = _ZERO,
+        stddev: Value = _ONE,
+        shape: Sizes | None = None,
+        *,
+        dtype: Any = None,
+        seed: Value | None = None,
+    ) -> Value:
+        mean, stddev = _tensors(mean, stddev)
+        chosen = result_float(dtype, mean, stddev)
+        working = working_type(chosen)
+        key = with_check(key_for(seed), ~(stddev < 0), "stddev must not be negative")
+        draw = standard(key, positions(result_shape(shape, mean, stddev)), working)
+        return p.cast(finish(p.cast(mean, working) + p.cast(stddev, working) * draw), chosen)
+
+    return definition
 
 
 @op("distribution_gaussian", "normal", onnx="RandomNormal")
-def normal(
-    mean: Value = _ZERO,
-    stddev: Value = _ONE,
-    shape: Sizes | None = None,
-    *,
-    dtype: Any = None,
-    seed: Value | None = None,
-) -> Value:
+@defined_by(_shifted_and_scaled(_standard_normal))
+def normal() -> None:
     """Sample a normal distribution.
 
     Examples:
         >>> samediff.random.normal(0, 1, (2, 3), dtype="float32", seed=0).shape
         (2, 3)
     """
-    return _shifted_and_scaled(_standard_normal, mean, stddev, shape, dtype, seed)
 
 
 @op("distribution_lognormal", "log_normal")
-def log_normal(
-    mean: Value = _ZERO,
-    stddev: Value = _ONE,
-    shape: Sizes | None = None,
-    *,
-    dtype: Any = None,
-    seed: Value | None = None,
-) -> Value:
+@defined_by(_shifted_and_scaled(_standard_normal, finish=p.exp))
+def log_normal() -> None:
     """Sample a log-normal distribution: the exponential of a normal sample."""
-    return _shifted_and_scaled(_standard_normal, mean, stddev, shape, dtype, seed, p.exp)
 
 
 @op("distribution_truncated", "normal_truncated")
-def normal_truncated(
-    mean: Value = _ZERO,
-    stddev: Value = _ONE,
-    shape: Sizes | None = None,
-    *,
-    dtype: Any = None,
-    seed: Value | None = None,
-) -> Value:
+@defined_by(_shifted_and_scaled(_standard_truncated))
+def normal_truncated() -> None:
     """Sample a normal distribution, truncated to within 2 `stddev` of the mean.
 
     The samples' own standard deviation is 0.88 `stddev`.
     """
-    return _shifted_and_scaled(_standard_truncated, mean, stddev, shape, dtype, seed)
 
 
 @op("random_exponential", "exponential")
 def exponential(
-    rate: Value = _ONE,
-    shape: Sizes | None = None,
-    *,
-    dtype: Any = None,
-    seed: Value | None = None,
+    rate: Value = _ONE, shape: Sizes | None = None, *, dtype: Any = None, seed: Value | None = None
 ) -> Value:
     """Sample an exponential distribution with mean 1 / rate. NumPy's `scale` is that mean."""
     (rate,) = _tensors(rate)

@@ -46,11 +46,7 @@ def _chance_and_key(probability: Value, seed: Value | None) -> tuple[Value, Valu
 
 @op("distribution_bernoulli", "bernoulli", onnx="Bernoulli")
 def bernoulli(
-    probability: Value,
-    shape: Sizes | None = None,
-    *,
-    dtype: Any = None,
-    seed: Value | None = None,
+    probability: Value, shape: Sizes | None = None, *, dtype: Any = None, seed: Value | None = None
 ) -> Value:
     """Sample a Bernoulli distribution: 1 with the given probability, and otherwise 0.
 

@@ -13,7 +13,7 @@ from samediff.core.dtypes import Array
 from samediff.core.errors import ExecutionError
 from samediff.ir.value import Primitive, Value
 from samediff.shapes import sizes
-from samediff.shapes.sizes import Shape, Size
+from samediff.shapes.sizes import Shape
 
 SINGULAR = "the matrix is singular"
 DIVERGED = "the factorisation did not converge"
@@ -52,9 +52,5 @@ def unpacked(
     batch = a.shape[:-2]
     lengths = [sizes.product(shape) for shape in shapes]
     packed = primitive.apply((a,), a.dtype, (*batch, sum(lengths)), **attributes)
-    parts = []
-    start: Size = 0
-    for shape, length in zip(shapes, lengths, strict=True):
-        parts.append(p.reshape(p.narrow(packed, len(batch), start, length), batch + shape))
-        start = start + length
-    return parts
+    parts = p.split(packed, len(batch), lengths)
+    return [p.reshape(part, batch + shape) for part, shape in zip(parts, shapes, strict=True)]

@@ -61,9 +61,7 @@ class DatasetBatch(CountedBatch):
 
     @functools.cached_property
     def _arrays(self) -> dict[str, Array]:
-        return concatenate_pieces(
-            [Piece(fetch_pieces(pieces), slice(None)) for pieces in self._pieces]
-        )
+        return concatenate_pieces([Piece(fetch_pieces(pieces)) for pieces in self._pieces])
 
     def __getitem__(self, name: Any) -> Array:
         return self._arrays[getattr(name, "name", name)]

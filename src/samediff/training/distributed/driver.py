@@ -22,9 +22,9 @@ from samediff.training.config import TrainingConfig
 from samediff.training.distributed.cluster import WorkerResources
 from samediff.training.distributed.datasets import DatasetBatch
 from samediff.training.distributed.payload import Payload
-from samediff.training.distributed.programs import merge_output
+from samediff.training.distributed.programs import Job, merge_output
 from samediff.training.distributed.remote_state import RemoteState
-from samediff.training.distributed.replica import Job, StateSnapshot, StepRequest, WorkerReport
+from samediff.training.distributed.replica import StateSnapshot, StepRequest, WorkerReport
 from samediff.training.distributed.shards import FeedChecker, Shard, shard_batch
 from samediff.training.distributed.worker_group import WorkerGroup
 from samediff.training.step import ExtraProgress, StepResult, TrainStep
@@ -156,12 +156,12 @@ class DistributedStep(TrainStep):
         return dataclasses.replace(first, outputs=outputs)
 
     def _advance(self, next_request: StepRequest, progress: Mapping[str, Any]) -> None:
-        graph, plan = self._graph, self._plan
+        graph = self._graph
         with graph.lock:
             is_assigned = self._version() != self._synced_version
             graph.assignments += 1
             if self._remote is None:
-                self._remote = RemoteState(graph, plan.weights, list(plan.statistics), self._fetch)
+                self._remote = RemoteState(self._plan, self._fetch)
                 self._remote.install(self._snapshot)
             graph.training_progress.update(next_request.counters, **progress)
             graph.random_state.draws = next_request.draws

@@ -29,10 +29,8 @@ def map_dataset(
         raise ArgumentError(f"map_dataset takes a Ray Dataset, got {type(dataset).__name__}")
     if both := [x.name for x in outputs if x.name in keep]:
         raise ArgumentError(f"{both[0]!r} is both an output and a column to keep")
-    batch_size, backend = (
-        checked_count(batch_size, "batch_size"),
-        backends.resolve(backend or graph.backend),
-    )
+    batch_size = checked_count(batch_size, "batch_size")
+    backend = backends.resolve(backend or graph.backend)
     subgraph = Graph()
     editing.cut_into(subgraph, graph, [], outputs)
     subgraph.updater_state = {}

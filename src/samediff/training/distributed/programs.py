@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,13 +21,23 @@ from samediff.shapes.sizes import Size, Symbol
 from samediff.training.config import TrainingConfig
 from samediff.training.distributed.collectives import Communicator
 from samediff.training.plan import Plan
-from samediff.training.program import StateLayout, StepProgram
+from samediff.training.program import StepProgram
+from samediff.training.state import StateLayout
 from samediff.training.step import TrainStep
 from samediff.transforms.sharding.all_reduce import bucket_all_reduces
 from samediff.transforms.sharding.partitioner import DistributedValue, Partitioner
 from samediff.transforms.sharding.rules import LocalBatch, RowSharding
 
 Leaf = Callable[[Tensor], Value]
+
+
+@dataclass(frozen=True)
+class Job:
+    graph: Graph
+    losses: list[str]
+    outputs: list[str]
+    config: TrainingConfig
+    backend: str | None
 
 
 class BatchSharding:
@@ -135,17 +146,10 @@ class _BatchFreeEvaluator:
 class ShardedStep(TrainStep):
     """Every worker makes the same update, from gradients that are summed over all of them."""
 
-    def __init__(
-        self,
-        graph: Graph,
-        losses: Sequence[Tensor],
-        config: TrainingConfig,
-        outputs: Sequence[Tensor],
-        backend: str | None,
-        sharding: BatchSharding,
-    ) -> None:
+    def __init__(self, job: Job, sharding: BatchSharding) -> None:
         self._sharding = sharding
-        super().__init__(graph, losses, config, outputs, backend)
+        losses, outputs = (list(map(job.graph.find, names)) for names in (job.losses, job.outputs))
+        super().__init__(job.graph, losses, job.config, outputs, job.backend)
 
     def _new_program(self, plan: Plan, layout: StateLayout) -> StepProgram:
         plan.inputs = list(dict.fromkeys([*plan.inputs, *self._sharding.inputs]))
@@ -165,11 +169,10 @@ class _ShardedProgram(StepProgram):
 
 
 class ShardedFunction(Function):
-    def __init__(
-        self, graph: Graph, outputs: Sequence[Tensor], backend: str | None, sharding: BatchSharding
-    ) -> None:
+    def __init__(self, job: Job, names: Sequence[str], sharding: BatchSharding) -> None:
+        outputs = list(map(job.graph.find, names))
         self._sharding, self.inputs = sharding, [*required_placeholders(outputs), *sharding.inputs]
-        super().__init__(graph, self.inputs, outputs, backend)
+        super().__init__(job.graph, self.inputs, outputs, job.backend)
 
     def _build(self, feeds: Sequence[Value], read: Leaf) -> list[Value]:
         fed, build = dict(zip(self.inputs, feeds, strict=True)), super()._build

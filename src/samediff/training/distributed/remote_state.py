@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 
 from samediff.core.dtypes import Array
-from samediff.graph.graph import Graph, Tensor
 from samediff.graph.lazy_arrays import PrepackedArray
 from samediff.training.distributed.replica import StateSnapshot
+from samediff.training.plan import Plan
 
 
 class RemoteState:
@@ -16,17 +16,11 @@ class RemoteState:
     They are in the graph from `install` until `fill`. `fetch` must call `fill`.
     """
 
-    def __init__(
-        self,
-        graph: Graph,
-        weights: Sequence[Tensor],
-        statistics: Sequence[Tensor],
-        fetch: Callable[[], None],
-    ) -> None:
-        self._graph, self._fetch = graph, fetch
+    def __init__(self, plan: Plan, fetch: Callable[[], None]) -> None:
+        self._graph, self._fetch = plan.graph, fetch
         self._snapshot: StateSnapshot | None = None
-        self._arrays = {x: _RemoteArray(self, x.name) for x in (*weights, *statistics)}
-        self._states = {x: _RemoteUpdaterState(self, x.name) for x in weights}
+        self._arrays = {x: _RemoteArray(self, x.name) for x in (*plan.weights, *plan.statistics)}
+        self._states = {x: _RemoteUpdaterState(self, x.name) for x in plan.weights}
         self.names = [x.name for x in self._arrays]
 
     def install(self, sent: StateSnapshot) -> None:

@@ -12,20 +12,10 @@ import numpy as np
 from samediff.core.dtypes import Array
 from samediff.graph.graph import Graph, Tensor
 from samediff.graph.random_state import RandomSnapshot
-from samediff.training.config import TrainingConfig
 from samediff.training.distributed.collectives import Communicator
-from samediff.training.distributed.programs import BatchSharding, ShardedFunction, ShardedStep
+from samediff.training.distributed.programs import BatchSharding, Job, ShardedFunction, ShardedStep
 from samediff.training.distributed.shards import Shard
 from samediff.training.step import StepResult
-
-
-@dataclass(frozen=True)
-class Job:
-    graph: Graph
-    losses: list[str]
-    outputs: list[str]
-    config: TrainingConfig
-    backend: str | None
 
 
 @dataclass(frozen=True)
@@ -112,26 +102,19 @@ class Replica:
             parts = program(*(feeds[x.name] for x in program.inputs))
             result = StepResult(0, {}, {}, dict(zip(request.outputs or (), parts, strict=True)), 0)
         outputs = {name: np.asarray(x) for name, x in result.outputs.items()}
-        return WorkerReport(
-            dataclasses.replace(result, outputs=outputs),
-            StepRequest.of(graph),
-            sharding.unsharded_ops,
-        )
+        result = dataclasses.replace(result, outputs=outputs)
+        return WorkerReport(result, StepRequest.of(graph), sharding.unsharded_ops)
 
     def _program(
         self, outputs: tuple[str, ...] | None, sharded: frozenset[str]
     ) -> tuple[BatchSharding, ShardedStep | ShardedFunction]:
         if (outputs, sharded) not in self._programs:
-            job, graph = self._job, self._graph
-            sharding = BatchSharding(
-                graph, [graph.find(name) for name in sorted(sharded)], self._exchange
-            )
-            wanted = list(map(graph.find, job.outputs if outputs is None else outputs))
+            job, tensors = self._job, list(map(self._graph.find, sorted(sharded)))
+            sharding = BatchSharding(job.graph, tensors, self._exchange)
             program: ShardedStep | ShardedFunction
             if outputs is None:
-                losses = list(map(graph.find, job.losses))
-                program = ShardedStep(graph, losses, job.config, wanted, job.backend, sharding)
+                program = ShardedStep(job, sharding)
             else:
-                program = ShardedFunction(graph, wanted, job.backend, sharding)
+                program = ShardedFunction(job, outputs, sharding)
             self._programs[outputs, sharded] = sharding, program
         return self._programs[outputs, sharded]

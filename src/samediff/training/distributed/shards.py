@@ -19,7 +19,7 @@ class Piece(NamedTuple):
     """Some rows of a dict of arrays, or of a reference to one in Ray's object store."""
 
     arrays: Any
-    rows: slice
+    rows: slice = slice(None)
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def shard_batch(arrays: Mapping[Tensor, Array], workers: int, put: Any) -> tuple
     starts, shards, size = boundaries(batch, workers), [], 0
     for start, stop in itertools.pairwise(starts):
         local = {x.name: a[start:stop] if x.name in sharded else a for x, a in arrays.items()}
-        shards.append(Shard(batch, start, sharded, (Piece(put(local), slice(None)),)))
+        shards.append(Shard(batch, start, sharded, (Piece(put(local)),)))
         size += sum(a.nbytes for a in local.values())
     return shards, size
 

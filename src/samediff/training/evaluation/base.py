@@ -14,6 +14,8 @@ from samediff.core.dtypes import STRING, Array
 from samediff.core.errors import ArgumentError, DTypeError, FormatError, SameDiffError, ShapeError
 from samediff.core.text import printable
 from samediff.runtime.arrays import as_array
+from samediff.training.evaluation.rows import Examples
+from samediff.training.records import JSON_ERRORS
 
 Totals: TypeAlias = dict[str, Array]
 
@@ -26,6 +28,9 @@ class BaseEvaluation(ABC):
 
     The scores do not depend on how the examples are split into batches. Print an evaluation for a
     table of its scores.
+
+    Args:
+        **settings: A subclass's settings. Only evaluations with equal settings can be merged.
     """
 
     def __init__(self, **settings: Any) -> None:
@@ -54,11 +59,9 @@ class BaseEvaluation(ABC):
         kept = None if mask is None else _numbers(mask, "the mask")
         if kept is not None and not ((kept == 0) | (kept == 1)).all():
             raise ArgumentError("an evaluation's mask must hold only 0 and 1")
-        columns, totals = self._summarise(
-            _numbers(labels, "the labels"),
-            _numbers(predictions, "the predictions"),
-            None if kept is None else kept != 0,
-        )
+        actual, predicted = _numbers(labels, "the labels"), _numbers(predictions, "the predictions")
+        batch = Examples(actual, predicted, None if kept is None else kept != 0)
+        columns, totals = self._summarise(batch)
         self._add(columns, [totals])
         return self
 
@@ -119,15 +122,7 @@ class BaseEvaluation(ABC):
                     for name, (dtype, shape, values) in saved["totals"].items()
                 }
                 result._add(saved["columns"], [totals])
-        except (
-            SameDiffError,
-            ValueError,
-            TypeError,
-            KeyError,
-            AttributeError,
-            OverflowError,
-            RecursionError,
-        ) as error:
+        except (SameDiffError, *JSON_ERRORS) as error:
             raise FormatError(f"not the JSON of a {cls.__name__}: {error!r}") from None
         return result
 
@@ -142,9 +137,7 @@ class BaseEvaluation(ABC):
         return "\n\n".join([f"{type(self).__name__}\n{scores}", *self._details()])
 
     @abstractmethod
-    def _summarise(
-        self, labels: Array, predictions: Array, mask: Array | None
-    ) -> tuple[int, Totals]:
+    def _summarise(self, batch: Examples) -> tuple[int, Totals]:
         """The number of classes or outputs, and the totals of one batch."""
 
     def _combine(self, parts: Sequence[Totals]) -> Totals:

@@ -109,10 +109,8 @@ class EvaluationCalibration(BaseEvaluation):
         counts = self._totals[name]
         return np.array(counts.sum(axis=0) if index is None else counts[self._column(index)])
 
-    def _summarise(
-        self, labels: Array, predictions: Array, mask: Array | None
-    ) -> tuple[int, Totals]:
-        actual, scores = rows.class_probabilities(labels, predictions, mask, self._settings["axis"])
+    def _summarise(self, batch: rows.Examples) -> tuple[int, Totals]:
+        actual, scores = rows.class_probabilities(batch, self._settings["axis"])
         coarse, fine = self._settings["reliability_bins"], self._settings["histogram_bins"]
         chosen = scores.argmax(axis=1, keepdims=True)
         top, right = (np.take_along_axis(x, chosen, axis=1) for x in (scores, actual))

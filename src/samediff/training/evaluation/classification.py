@@ -271,20 +271,18 @@ class Evaluation(_ConfusionScores):
         top = {f"top_{top_n}_accuracy": self.top_n_accuracy()} if top_n > 1 else {}
         return {"accuracy": self.accuracy(), **top, **self._shared_metrics()}
 
-    def _summarise(
-        self, labels: Array, predictions: Array, mask: Array | None
-    ) -> tuple[int, Totals]:
+    def _summarise(self, batch: rows.Examples) -> tuple[int, Totals]:
         classes, top_n, axis = (self._settings[k] for k in ("classes", "top_n", "axis"))
         declared = len(classes) if isinstance(classes, list) else classes
-        if predictions.ndim == 1 and predictions.dtype.kind == "i":
+        if batch.predictions.ndim == 1 and batch.predictions.dtype.kind == "i":
             if declared is None or top_n > 1:
                 raise ArgumentError("predicted class numbers need classes=, and allow no top_n")
-            actual, chosen, kept = rows.output_rows(labels, predictions, mask, axis)
+            actual, chosen, kept = rows.output_rows(batch, axis)
             size, actual = declared, rows.class_numbers(actual[kept], declared, "labels")
             chosen = rows.class_numbers(chosen[kept], size, "predictions")
             in_top = chosen == actual
         else:
-            actual, scores = rows.class_rows(labels, predictions, mask, axis)
+            actual, scores = rows.class_rows(batch, axis)
             if scores.shape[1] == 1:
                 scores = np.eye(2)[self._positive(scores[:, 0]).astype(np.int64)]
             elif self._settings["threshold"] is not None:
@@ -351,10 +349,8 @@ class EvaluationBinary(_ConfusionScores):
     def metrics(self) -> dict[str, float]:
         return {"accuracy": self.accuracy(), **self._shared_metrics()}
 
-    def _summarise(
-        self, labels: Array, predictions: Array, mask: Array | None
-    ) -> tuple[int, Totals]:
-        actual, scores, kept = rows.binary_rows(labels, predictions, mask, self._settings["axis"])
+    def _summarise(self, batch: rows.Examples) -> tuple[int, Totals]:
+        actual, scores, kept = rows.binary_rows(batch, self._settings["axis"])
         chosen = self._positive(scores)
         cases = actual & chosen, ~actual & chosen, actual & ~chosen, ~actual & ~chosen
         return scores.shape[1], {"counts": (np.stack(cases) & kept).sum(axis=1)}

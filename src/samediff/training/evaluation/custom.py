@@ -10,6 +10,7 @@ import numpy as np
 from samediff.core.dtypes import Array
 from samediff.core.errors import ArgumentError, ShapeError
 from samediff.training.evaluation.base import BaseEvaluation, Totals, ratio, stacked
+from samediff.training.evaluation.rows import Examples
 
 _REDUCTIONS: dict[str, Callable[..., Any]] = {
     "mean": np.sum,
@@ -58,11 +59,10 @@ class CustomEvaluation(BaseEvaluation):
     def _from_settings(cls, settings: dict[str, Any]) -> Self:
         return cls(None, **settings)
 
-    def _summarise(
-        self, labels: Array, predictions: Array, mask: Array | None
-    ) -> tuple[int, Totals]:
+    def _summarise(self, batch: Examples) -> tuple[int, Totals]:
         if not callable(self.function):
             raise ArgumentError(f"a CustomEvaluation needs a function, but has {self.function!r}")
+        labels, predictions, mask = batch
         leading = labels.shape[:1] if mask is None else mask.shape
         if any(x.shape[: len(leading)] != leading for x in (labels, predictions)):
             raise ShapeError(

@@ -110,10 +110,8 @@ class RegressionEvaluation(BaseEvaluation):
             return float(scores[index]) if seen[self._column(index)] else np.nan
         return float(ratio(scores[seen].sum(), seen.sum(), np.nan))
 
-    def _summarise(
-        self, labels: Array, predictions: Array, mask: Array | None
-    ) -> tuple[int, Totals]:
-        actual, values, kept = rows.output_rows(labels, predictions, mask, self._settings["axis"])
+    def _summarise(self, batch: rows.Examples) -> tuple[int, Totals]:
+        actual, values, kept = rows.output_rows(batch, self._settings["axis"])
         pairs = np.stack([actual, values], axis=1).astype(np.float64)
         errors = pairs[:, 0] - pairs[:, 1]
         sums = {"squared": np.square(errors).sum(axis=0), "absolute": abs(errors).sum(axis=0)}

@@ -90,9 +90,7 @@ class _Ranking(BaseEvaluation):
         return {"auc": self.auc(), "average_precision": self.average_precision()}
 
     @abstractmethod
-    def _rows(
-        self, labels: Array, predictions: Array, mask: Array | None
-    ) -> tuple[Array, Array, Array]:
+    def _rows(self, batch: rows.Examples) -> tuple[Array, Array, Array]:
         """Three matrices: whether each element is positive, its score, and whether it is kept."""
 
     def _all(self) -> range:
@@ -105,19 +103,17 @@ class _Ranking(BaseEvaluation):
         # The first point selects nothing, and a column without examples has only that point.
         return np.append(0, tp).cumsum(), np.append(0, fp).cumsum(), np.append(np.inf, scores)
 
-    def _summarise(
-        self, labels: Array, predictions: Array, mask: Array | None
-    ) -> tuple[int, Totals]:
-        actual, scores, kept = self._rows(labels, predictions, mask)
+    def _summarise(self, batch: rows.Examples) -> tuple[int, Totals]:
+        actual, scores, kept = self._rows(batch)
         if steps := self._settings["threshold_steps"]:
             scores = np.floor(rows.probabilities(scores) * steps) / steps
-        batch = {
+        totals = {
             "columns": np.nonzero(kept)[1],
             "scores": scores[kept],
             "positives": actual[kept],
             "negatives": ~actual[kept],
         }
-        return scores.shape[1], self._combine([batch])
+        return scores.shape[1], self._combine([totals])
 
     def _combine(self, parts: Sequence[Totals]) -> Totals:
         joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
@@ -157,10 +153,8 @@ class ROC(_Ranking):
         0.75
     """
 
-    def _rows(
-        self, labels: Array, predictions: Array, mask: Array | None
-    ) -> tuple[Array, Array, Array]:
-        actual, scores = rows.class_rows(labels, predictions, mask, self._settings["axis"])
+    def _rows(self, batch: rows.Examples) -> tuple[Array, Array, Array]:
+        actual, scores = rows.class_rows(batch, self._settings["axis"])
         if scores.shape[1] > 2:
             raise ShapeError(f"ROC is for two classes, got {scores.shape[1]}; use ROCMultiClass")
         if scores.shape[1] == 2:
@@ -178,10 +172,8 @@ class ROCBinary(_Ranking):
         axis: The axis of the predictions that runs over outputs.
     """
 
-    def _rows(
-        self, labels: Array, predictions: Array, mask: Array | None
-    ) -> tuple[Array, Array, Array]:
-        return rows.binary_rows(labels, predictions, mask, self._settings["axis"])
+    def _rows(self, batch: rows.Examples) -> tuple[Array, Array, Array]:
+        return rows.binary_rows(batch, self._settings["axis"])
 
 
 class ROCMultiClass(_Ranking):
@@ -193,8 +185,6 @@ class ROCMultiClass(_Ranking):
         axis: The class axis of the predictions.
     """
 
-    def _rows(
-        self, labels: Array, predictions: Array, mask: Array | None
-    ) -> tuple[Array, Array, Array]:
-        actual, scores = rows.class_probabilities(labels, predictions, mask, self._settings["axis"])
+    def _rows(self, batch: rows.Examples) -> tuple[Array, Array, Array]:
+        actual, scores = rows.class_probabilities(batch, self._settings["axis"])
         return actual, scores, np.ones(scores.shape, bool)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,10 +14,17 @@ from samediff.core.errors import ArgumentError, ShapeError
 _ROW_SUM_TOLERANCE = 0.02
 
 
-def class_rows(
-    labels: Array, predictions: Array, mask: Array | None, axis: int
-) -> tuple[Array, Array]:
+class Examples(NamedTuple):
+    """One batch, as it was given to `update`. The mask is boolean."""
+
+    labels: Array
+    predictions: Array
+    mask: Array | None
+
+
+def class_rows(batch: Examples, axis: int) -> tuple[Array, Array]:
     """The class numbers and score rows of the unmasked examples. A single column scores class 1."""
+    labels, predictions, mask = batch
     scores, examples = _rows(predictions, axis)
     width = scores.shape[1]
     kept = _kept_examples(mask, predictions, examples)
@@ -34,20 +42,17 @@ def class_rows(
     return class_numbers(labels.ravel()[kept], max(width, 2), "labels"), scores
 
 
-def class_probabilities(
-    labels: Array, predictions: Array, mask: Array | None, axis: int
-) -> tuple[Array, Array]:
+def class_probabilities(batch: Examples, axis: int) -> tuple[Array, Array]:
     """As `class_rows`, with one-hot labels and a probability for each class."""
-    actual, scores = class_rows(labels, predictions, mask, axis)
+    actual, scores = class_rows(batch, axis)
     if probabilities(scores).shape[1] == 1:
         scores = np.hstack([1 - scores, scores])
     return actual[:, None] == np.arange(scores.shape[1]), scores
 
 
-def output_rows(
-    labels: Array, predictions: Array, mask: Array | None, axis: int
-) -> tuple[Array, Array, Array]:
+def output_rows(batch: Examples, axis: int) -> tuple[Array, Array, Array]:
     """Labels, predictions and mask with a column for each output. What is masked becomes zero."""
+    labels, predictions, mask = batch
     values, examples = _rows(predictions, axis)
     if labels.shape == predictions.shape:
         wanted = _rows(labels, axis)[0]
@@ -62,11 +67,9 @@ def output_rows(
     return np.where(kept, wanted, 0), np.where(kept, values, 0), kept
 
 
-def binary_rows(
-    labels: Array, predictions: Array, mask: Array | None, axis: int
-) -> tuple[Array, Array, Array]:
+def binary_rows(batch: Examples, axis: int) -> tuple[Array, Array, Array]:
     """As `output_rows`, with labels that are true or false."""
-    wanted, scores, kept = output_rows(labels, predictions, mask, axis)
+    wanted, scores, kept = output_rows(batch, axis)
     return class_numbers(wanted, 2, "labels") == 1, without_nan(scores), kept
 
 

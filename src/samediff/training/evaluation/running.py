@@ -10,7 +10,7 @@ from samediff.core.errors import ArgumentError, FeedError
 from samediff.graph.graph import Graph, Tensor
 from samediff.graph_api.variable import Variable, fed_tensors, tensor_of
 from samediff.runtime.function import evaluate
-from samediff.training.batches import ArrayBatches, Batches, Data, IterableBatches, checked_count
+from samediff.training.batches import Data, batched, checked_count
 from samediff.training.evaluation.base import BaseEvaluation
 
 
@@ -40,7 +40,10 @@ def fill_evaluations(
     fresh = [copy.copy(each) for each in listed]
     for each in fresh:
         each.reset()
-    for batch in _batches(data, batch_size).epoch(0):
+    if batch_size is not None and not isinstance(data, Mapping):
+        raise ArgumentError("batch_size is for a dict of arrays; other data comes in batches")
+    size = None if batch_size is None else checked_count(batch_size, "batch_size")
+    for batch in batched(data, size, None, 1, "data", lambda source: source).epoch(0):
         extra = {k: x for k, x in batch.items() if isinstance(k, str) and k in keys}
         if missing := [key for key in keys if key not in extra]:
             raise FeedError(f"{missing[0]!r} is neither in the graph nor in the data")
@@ -51,12 +54,3 @@ def fill_evaluations(
             each.update(*(values[x] for x in sources))
     for evaluation, filled in zip(listed, fresh, strict=True):
         evaluation.merge(filled)
-
-
-def _batches(data: Data, batch_size: int | None) -> Batches:
-    if isinstance(data, Mapping):
-        size = None if batch_size is None else checked_count(batch_size, "batch_size")
-        return ArrayBatches(data, size, None, "data")
-    if batch_size is not None:
-        raise ArgumentError("batch_size is for a dict of arrays; other data comes in batches")
-    return IterableBatches(data, 1, "data")

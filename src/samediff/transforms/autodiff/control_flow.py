@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Protocol
 
 from samediff import primitives as p
 from samediff.core.dtypes import FLOATS, INT64, working_type
@@ -25,13 +24,8 @@ from samediff.shapes import shape_env
 from samediff.shapes.capacity import CapacityFailure
 from samediff.transforms.autodiff.weight_gradients import split_products, summed_over_iterations
 
-
-class GradientFunction(Protocol):
-    """The type of `reverse.gradients`, which is passed in so that the rules can recurse."""
-
-    def __call__(
-        self, cotangents: Sequence[tuple[Value, Value]], wrt: Sequence[Value], /
-    ) -> list[Value]: ...
+# The type of `reverse.gradients`, which is passed in so that the rules can recurse.
+GradientFunction = Callable[[Sequence[tuple[Value, Value]], Sequence[Value]], list[Value]]
 
 
 def _pull_back(
@@ -46,14 +40,8 @@ def _pull_back(
     marked = arguments | {label: p.identity(arguments[label]) for label in wanted}
     results = region.inline(marked)
     pairs = [(results[label], cotangent) for label, cotangent in cotangents.items()]
-    input_cotangents = dict(
-        zip(wanted, gradients(pairs, [marked[label] for label in wanted]), strict=True)
-    )
-    return (
-        substitute(input_cotangents, {results[label]: x for label, x in saved.items()})
-        if saved
-        else input_cotangents
-    )
+    found = dict(zip(wanted, gradients(pairs, [marked[label] for label in wanted]), strict=True))
+    return substitute(found, {results[label]: x for label, x in saved.items()}) if saved else found
 
 
 def _cond_vjp(
@@ -111,13 +99,10 @@ def _scan_vjp(
     # The backward scan carries the cotangents of carries and captured values. Its slices are the
     # forward inputs of each iteration, the saved matmuls, and the cotangents of stacked results.
     carry_labels = {x: ("carry", i) for i, x in enumerate(active) if x[0] != "slice"}
-    primals = {x: scan_result(op, residual_label(x)) for x in of_kind("carry", inputs)} | of_kind(
-        "slice", inputs
-    )
+    residuals = {x: scan_result(op, residual_label(x)) for x in of_kind("carry", inputs)}
+    primals = residuals | of_kind("slice", inputs)
     matmuls = {x: scan_result(op, x) for x in of_kind("matmul", region.results)}
-    stacked_cotangents = {
-        label: cotangent for label, cotangent in cotangents.items() if label[0] != "carry"
-    }
+    stacked_cotangents = {label: x for label, x in cotangents.items() if label[0] != "carry"}
     stacks = [*primals.values(), *matmuls.values(), *stacked_cotangents.values()]
     slices = labelled("slice", stacks)
     length, reverse = op.attributes["length"], op.attributes["reverse"]
@@ -136,11 +121,8 @@ def _scan_vjp(
         }
         arguments = inputs | step_primals | {INDEX: parameters[INDEX]}
         input_cotangents = _pull_back(gradients, region, arguments, step_cotangents, active, saved)
-        varying = (
-            values_between(list(parameters.values()), input_cotangents.values())
-            if visits_all
-            else {}
-        )
+        sources = list(parameters.values())
+        varying = values_between(sources, input_cotangents.values()) if visits_all else {}
         results = {}
         for x, cotangent in input_cotangents.items():
             if x[0] != "outer":
@@ -149,11 +131,8 @@ def _scan_vjp(
             terms, hoisted = split_products(cotangent, varying)
             total = parameters[carry_labels[x]]
             results[carry_labels[x]] = sum((p.cast(term, total.dtype) for term in terms), total)
-            for product in hoisted:
-                results |= {
-                    ("left", len(owners)): product.left,
-                    ("right", len(owners)): product.right,
-                }
+            for left, right in hoisted:
+                results |= {("left", len(owners)): left, ("right", len(owners)): right}
                 owners.append(x)
         return results
 
@@ -163,9 +142,8 @@ def _scan_vjp(
     }
     outputs = labelled_scan(step, init | slices, inputs[COUNT], length, not reverse)
     for number, x in enumerate(owners):
-        outputs[carry_labels[x]] += summed_over_iterations(
-            outputs["left", number], outputs["right", number]
-        )
+        left, right = outputs["left", number], outputs["right", number]
+        outputs[carry_labels[x]] += summed_over_iterations(left, right)
     return {
         x: p.cast(outputs[carry_labels.get(x, ("row", x[1]))], inputs[x].dtype)
         for x in active
@@ -191,13 +169,11 @@ def _while_vjp(
     count = p.checked(count, count <= p.from_sizes(capacity.size), CapacityFailure.of(capacity))
     marked = inputs | {label: p.identity(inputs[label]) for label in wanted}
     _, region = op.regions
-    finals = labelled_scan(
-        lambda parameters: region.inline(marked | parameters),
-        of_kind("carry", marked),
-        count,
-        capacity.size,
-        False,
-    )
+
+    def step(parameters: Labelled) -> Labelled:
+        return region.inline(marked | parameters)
+
+    finals = labelled_scan(step, of_kind("carry", marked), count, capacity.size, reverse=False)
     pairs = [(finals[label], cotangent) for label, cotangent in cotangents.items()]
     return dict(zip(wanted, gradients(pairs, [marked[label] for label in wanted]), strict=True))
 

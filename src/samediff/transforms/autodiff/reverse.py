@@ -27,9 +27,8 @@ def gradients(
     """
     active = set(wrt)
     path = []
-    for value in toposort(
-        (output for output, _ in seeds), since=min((x.serial for x in wrt), default=0)
-    ):
+    earliest = min((x.serial for x in wrt), default=0)
+    for value in toposort((output for output, _ in seeds), since=earliest):
         if value.dtype in through and any(x in active for x in value.inputs):
             active.add(value)
             path.append(value)
@@ -57,9 +56,8 @@ def _pull_back_control(
 ) -> None:
     inputs = inputs_of(value)
     wanted = [label for label, x in inputs.items() if x in active and x.dtype in FLOATS]
-    for label, cotangent in CONTROL_VJPS[value.primitive](
-        gradients, value, of_results, wanted
-    ).items():
+    rule = CONTROL_VJPS[value.primitive]
+    for label, cotangent in rule(gradients, value, of_results, wanted).items():
         _accumulate(cotangents, inputs[label], cotangent)
 
 

@@ -8,19 +8,13 @@ One large matmul of the stacked factors is far faster than a small one in each i
 from __future__ import annotations
 
 from collections.abc import Container
-from dataclasses import dataclass
 
 from samediff import primitives as p
 from samediff.primitives import Value
 from samediff.shapes import sizes
 
-
-@dataclass(frozen=True)
-class Product:
-    """transpose(left) @ right, for two matrices with the same rows."""
-
-    left: Value
-    right: Value
+# The matrices (left, right), with the same rows, of transpose(left) @ right.
+Product = tuple[Value, Value]
 
 
 def split_products(total: Value, varying: Container[Value]) -> tuple[list[Value], list[Product]]:
@@ -30,18 +24,13 @@ def split_products(total: Value, varying: Container[Value]) -> tuple[list[Value]
     expanded: set[Value] = set()
     while pending:
         term, is_transposed = pending.pop()
-        if (
-            term.ndim == 2
-            and term.primitive in (p.add.primitive, p.TRANSPOSE)
-            and term not in expanded
-        ):
+        primitive = term.primitive if term.ndim == 2 else None
+        if primitive in (p.add.primitive, p.TRANSPOSE) and term not in expanded:
             expanded.add(term)
-            pending += [(x, is_transposed != (term.primitive is p.TRANSPOSE)) for x in term.inputs]
-        elif (
-            term.ndim == 2 and term.primitive is p.MATMUL and all(x in varying for x in term.inputs)
-        ):
+            pending += [(x, is_transposed != (primitive is p.TRANSPOSE)) for x in term.inputs]
+        elif primitive is p.MATMUL and all(x in varying for x in term.inputs):
             left, right = p.swap_last_axes(term.inputs[0]), term.inputs[1]
-            products.append(Product(right, left) if is_transposed else Product(left, right))
+            products.append((right, left) if is_transposed else (left, right))
         else:
             others.append(p.swap_last_axes(term) if is_transposed else term)
     return (others, products) if products else ([total], [])

@@ -14,7 +14,6 @@ from samediff import primitives as p
 from samediff.core.dtypes import FLOATS, INT64, STORAGE_ONLY, Array, DType, name_of, working_type
 from samediff.core.errors import UnsupportedError
 from samediff.ir.value import UnregisteredPrimitive, Value, toposort
-from samediff.shapes.sizes import Size
 
 # Takes a bucket's number and this worker's vectors, and gives their sums over all workers.
 AllReduce = Callable[[int, Sequence[Array]], Sequence[Array]]
@@ -61,10 +60,8 @@ def bucket_all_reduces(
         for part, (vector, group) in enumerate(zip(vectors, groups.values(), strict=True)):
             attributes = {"number": number, "part": part}
             sums = Value(exchange, (anchor, *vectors), vector.dtype, vector.shape, attributes)
-            start: Size = 0
-            for x in group:
-                rebuilt[x] = p.cast(p.reshape(p.narrow(sums, 0, start, x.size), x.shape), x.dtype)
-                start = start + x.size
+            for x, total in zip(group, p.split(sums, 0, [x.size for x in group]), strict=True):
+                rebuilt[x] = p.cast(p.reshape(total, x.shape), x.dtype)
         for x in (x for x in ready if x.primitive is not _ALL_REDUCE):
             rebuilt[x] = x.with_inputs([rebuilt[each] for each in x.inputs]) if number else x
     return [rebuilt[x] for x in outputs]
@@ -74,9 +71,8 @@ def _bucket_numbers(order: Sequence[Value], outputs: Collection[Value]) -> dict[
     """How many buckets each value waits for. An all-reduce that is only returned joins the last."""
     buckets: dict[Value, int] = {}
     for x in order:
-        buckets[x] = max((buckets[each] for each in x.inputs), default=0) + (
-            x.primitive is _ALL_REDUCE
-        )
+        awaited = max((buckets[each] for each in x.inputs), default=0)
+        buckets[x] = awaited + (x.primitive is _ALL_REDUCE)
     read = {each for x in order for each in x.inputs}
     final = [x for x in outputs if x.primitive is _ALL_REDUCE and x not in read]
     return buckets | dict.fromkeys(final, max(buckets.values(), default=0))

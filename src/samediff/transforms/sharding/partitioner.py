@@ -107,12 +107,11 @@ class Partitioner:
         if value.primitive is RESULT and self.distributed[value.inputs[0]].results:
             return self._place_result(value)
         inputs = [self.distributed[x] for x in value.inputs]
-        if value.regions:
-            distributed = (
-                self._place_control(value) if any(x.replicated is None for x in inputs) else None
-            )
-        else:
+        distributed = None
+        if not value.regions:
             distributed = self._place_partial(value) or self._place_sharded(value)
+        elif any(x.replicated is None for x in inputs):
+            distributed = self._place_control(value)
         if distributed is None:
             return self._replicate(value)
         full_inputs = [x.replicated for x in inputs if x.replicated is not None]
@@ -127,19 +126,15 @@ class Partitioner:
         if is_costly and value.blame and any(x.sharding and x.replicated is None for x in inputs):
             self.repeated.add(value.blame.name)
         full_inputs = [self.replicated(x) for x in value.inputs]
-        replicated, sharding = (
-            _with_inputs(value, full_inputs),
-            self._batch.default_sharding(value.shape),
-        )
+        replicated = _with_inputs(value, full_inputs)
+        sharding = self._batch.default_sharding(value.shape)
         if sharding is None:
             return DistributedValue(replicated)
         if value.primitive is p.BROADCAST and full_inputs[0].shape[sharding.axis] == 1:
-            return DistributedValue(
-                replicated,
-                _with_inputs(value, full_inputs, self._batch.shape(value.shape, sharding)),
-                sharding,
-            )
-        return DistributedValue(replicated, self._batch.take_shard(replicated, sharding), sharding)
+            local = _with_inputs(value, full_inputs, self._batch.shape(value.shape, sharding))
+        else:
+            local = self._batch.take_shard(replicated, sharding)
+        return DistributedValue(replicated, local, sharding)
 
     def _place_partial(self, value: Value) -> DistributedValue | None:
         """Keeps a linear op of partial sums partial, so that their all-reduces are deferred."""
@@ -154,10 +149,10 @@ class Partitioner:
             return None
         for linear in linear_inputs(value):
             if partials <= set(linear):
-                parts = (
-                    self._partial if i in linear else self.replicated for i in range(len(inputs))
-                )
-                operands = [part(x) for part, x in zip(parts, value.inputs, strict=True)]
+                operands = [
+                    self._partial(x) if i in linear else self.replicated(x)
+                    for i, x in enumerate(value.inputs)
+                ]
                 return DistributedValue(partial=_with_inputs(value, operands))
         return None
 
@@ -168,10 +163,8 @@ class Partitioner:
         )
         for position, x in inputs:
             sharding = self.distributed[x].sharding
-            if sharding is not None and (
-                distributed := self._apply_rule(value, position, sharding)
-            ):
-                return distributed
+            if sharding is not None and (placed := self._apply_rule(value, position, sharding)):
+                return placed
         return None
 
     def _apply_rule(
@@ -209,9 +202,8 @@ class Partitioner:
         if self._nested:
             raise _NeedsCommunicationError
         starts, shape = [self._batch.rank, *[0] * local.ndim], (self._batch.workers, *local.shape)
-        slots = all_reduce(
-            p.pad(p.reshape(local, (1, *local.shape)), starts, [1] * len(shape), shape)
-        )
+        own_slot = p.pad(p.reshape(local, (1, *local.shape)), starts, [1] * len(shape), shape)
+        slots = all_reduce(own_slot)
         return p.reshape(p.reduce(value.attributes["kind"], slots, [0]), local.shape)
 
     def _place_control(self, value: Value) -> DistributedValue | None:
@@ -228,17 +220,12 @@ class Partitioner:
                 entered = [self._enter(region, of_inputs) for region in regions]
                 of_results = _result_placements(regions, [inner for inner, _ in entered])
                 # A carry that starts out replicated may become a partial sum.
-                now_partial = [
-                    x
-                    for x in of_results
-                    if (of_inputs.get(x), of_results[x]) == ("replicate", "partial")
-                ]
+                partial = [label for label in of_results if of_results[label] == "partial"]
+                now_partial = [label for label in partial if of_inputs.get(label) == "replicate"]
                 if not now_partial:
                     break
                 of_inputs |= dict.fromkeys(now_partial, "partial")
-            of_results |= {
-                label: placement for label, placement in of_inputs.items() if label in of_results
-            }
+            of_results |= {label: of_inputs[label] for label in of_inputs if label in of_results}
             partitioned = [
                 Region(
                     parameters,
@@ -248,10 +235,9 @@ class Partitioner:
             ]
         except _NeedsCommunicationError:
             return None
-        local = _with_inputs(
-            value, [self._redistribute(x, of_inputs[label]) for label, x in outer.items()], ()
-        )
-        return DistributedValue(local=local.with_regions(partitioned), results=of_results)
+        inputs = [self._redistribute(x, of_inputs[label]) for label, x in outer.items()]
+        local = _with_inputs(value, inputs, ()).with_regions(partitioned)
+        return DistributedValue(local=local, results=of_results)
 
     def _enter(
         self, region: Region, of_inputs: dict[Label, Placement]
@@ -273,15 +259,11 @@ class Partitioner:
         control, label = self.distributed[value.inputs[0]], value.attributes["label"]
         assert control.local is not None
         placement = control.results.get(label, "replicate")
-        if (
-            control.local.primitive is SCAN
-            and label[0] != "carry"
-            and isinstance(placement, RowSharding)
-        ):
+        is_stacked = control.local.primitive is SCAN and label[0] != "carry"
+        if is_stacked and isinstance(placement, RowSharding):
             placement = placement._replace(axis=placement.axis + 1)
-        return DistributedValue.of(
-            _with_inputs(value, [control.local], self._shape(value, placement)), placement
-        )
+        local = _with_inputs(value, [control.local], self._shape(value, placement))
+        return DistributedValue.of(local, placement)
 
     def _redistribute(self, x: Value, placement: Placement) -> Value:
         if isinstance(placement, RowSharding):

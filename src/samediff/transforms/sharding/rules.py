@@ -104,14 +104,9 @@ class ShardedAxes(NamedTuple):
 
 def sharded_axes(value: Value, position: int, axis: int) -> ShardedAxes | None:
     """The rule for `value` if input `position` is sharded along `axis`. None if it mixes rows."""
-    rule = _RULES.get(value.primitive)
-    if value.primitive.role == "elementwise":
-        rule = _elementwise
-    elif (
-        rule is None
-        and value.primitive.indexed_by == 1
-        and value.primitive.role == "custom_lowering"
-    ):
+    primitive = value.primitive
+    rule = _elementwise if primitive.role == "elementwise" else _RULES.get(primitive)
+    if rule is None and primitive.indexed_by == 1 and primitive.role == "custom_lowering":
         rule = _scatter
     axes = rule(value, position, axis) if rule else None
     if axes is None:
@@ -178,11 +173,9 @@ def _gather(value: Value, position: int, axis: int) -> ShardedAxes | None:
     along, index_rank = value.attributes["axis"], value.inputs[1].ndim
     if position == 1:
         return ShardedAxes([None, axis], along + axis)
-    return (
-        None
-        if axis == along
-        else ShardedAxes([axis, None], axis + (axis > along) * (index_rank - 1))
-    )
+    if axis == along:
+        return None
+    return ShardedAxes([axis, None], axis + (axis > along) * (index_rank - 1))
 
 
 def _scatter(value: Value, position: int, axis: int) -> ShardedAxes | None:
@@ -222,16 +215,15 @@ def linear_inputs(value: Value) -> list[tuple[int, ...]]:
         return [tuple(range(len(value.inputs)))]
     if primitive is p.REDUCE:
         return [(0,)] if value.attributes["kind"] == "sum" else []
-    return [(0,)] if primitive.role == "view" else _LINEAR.get(primitive, [])
+    if primitive.role == "view" or primitive in _LINEAR_IN_FIRST:
+        return [(0,)]
+    return _LINEAR.get(primitive, [])
 
 
+_LINEAR_IN_FIRST = (p.neg.primitive, p.div.primitive, p.CAST, p.GATHER, p.PAD, OVERLAP_ADD)
 _LINEAR: dict[Primitive, list[tuple[int, ...]]] = {
     p.mul.primitive: [(0,), (1,)],
     p.MATMUL: [(0,), (1,)],
     p.SELECT: [(1, 2)],
     p.SCATTER_ADD: [(0, 2)],
-    **{
-        primitive: [(0,)]
-        for primitive in (p.neg.primitive, p.div.primitive, p.CAST, p.GATHER, p.PAD, OVERLAP_ADD)
-    },
 }

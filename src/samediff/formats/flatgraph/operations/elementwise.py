@@ -45,8 +45,7 @@ map_ops("identity stop_gradient")
 map_op("rint", "round", when=_on_floats)
 map_op("gelu", always={"approximate": "sigmoid"})
 map_op("elu", floats="alpha?")
-map_op("relu", scalar="cutoff", floats="cutoff?")
-map_op("relu6", scalar="cutoff", floats="cutoff?")
+map_ops("relu relu6", scalar="cutoff", floats="cutoff?")
 map_op("step", scalar="cutoff")
 map_op("leakyrelu", scalar="alpha", floats="alpha?")
 map_op("log_x", "log", scalar="base", written=False)
@@ -60,10 +59,8 @@ map_op(
 )
 
 _PAIR = "x y"
-map_ops(
-    "add subtract multiply reversesubtract squaredsubtract floormod", inputs=_PAIR, when=_on_numbers
-)
-map_ops("maximum minimum Pow divide_no_nan", inputs=_PAIR, when=_on_numbers)
+map_ops("add subtract multiply reversesubtract squaredsubtract", inputs=_PAIR, when=_on_numbers)
+map_ops("floormod maximum minimum Pow divide_no_nan", inputs=_PAIR, when=_on_numbers)
 map_ops("equals not_equals less less_equal greater greater_equal", inputs=_PAIR)
 map_ops("bitwise_and bitwise_or bitwise_xor", inputs=_PAIR, when=_on_numbers)
 map_ops("shift_bits rshift_bits cyclic_shift_bits cyclic_rshift_bits", inputs="x shift")
@@ -90,9 +87,8 @@ map_op("boolean_not bool_not not", "not", operand_type=BOOL)
 for _name in ("and", "or", "xor"):
     # The legacy op's float argument is the number that counts as false.
     map_op(f"boolean_{_name} {_name}", _name, inputs=_PAIR, floats="0?", operand_type=BOOL)
-for _name in ("add", "subtract", "multiply", "divide", "reversedivide", "reversesubtract"):
-    map_op(f"{_name}_bp", inputs="x y eps", written=False)
-map_ops("floordiv_bp squaredsubtract_bp", inputs="x y eps", written=False)
+map_ops("add_bp subtract_bp multiply_bp divide_bp floordiv_bp", inputs="x y eps", written=False)
+map_ops("reversedivide_bp reversesubtract_bp squaredsubtract_bp", inputs="x y eps", written=False)
 map_ops("mergeadd mergeavg mergemax", inputs="*inputs", written=False)
 map_op("mergemaxindex", inputs="*inputs", ints="_?", written=False)
 for _name in ("mod_bp", "floormod_bp"):
@@ -120,8 +116,7 @@ def _binary(call: Call, op: str, x: Any, y: Any) -> Any:
     return call.add("truncatediv" if op == "divide" and call.dtype in INTEGERS else op, x, y)
 
 
-for _name in ("divide", "reversedivide"):
-    reads(_name)(lambda call: _binary(call, call.node.op_name, *call.operands(2)))
+reads("divide", "reversedivide")(lambda call: _binary(call, call.op_type, *call.operands(2)))
 
 _WITH_SCALAR = {
     "add_scalar": "add",
@@ -149,7 +144,7 @@ _WITH_SCALAR = {
 @reads(*_WITH_SCALAR)
 def _with_scalar(call: Call) -> Any:
     x, y = call.operands(1, 1)
-    return _binary(call, _WITH_SCALAR[call.node.op_name], x, call.scalar() if y is None else y)
+    return _binary(call, _WITH_SCALAR[call.op_type], x, call.scalar() if y is None else y)
 
 
 @reads("mod")
@@ -169,7 +164,7 @@ def _remainder(call: Call) -> Any:
 @reads("amax_pairwise", "amin_pairwise")
 def _by_magnitude(call: Call) -> Any:
     x, y = call.operands(2)
-    order = "greater" if call.node.op_name == "amax_pairwise" else "less"
+    order = "greater" if call.op_type == "amax_pairwise" else "less"
     return call.add("select", call.add(order, abs(x), abs(y)), x, y)
 
 
@@ -216,7 +211,7 @@ _COMPOSED: dict[str, Callable[[Call, Any], Any]] = {
 
 @reads(*_COMPOSED)
 def _composed(call: Call) -> Any:
-    return _COMPOSED[call.node.op_name](call, *call.operands(1))
+    return _COMPOSED[call.op_type](call, *call.operands(1))
 
 
 @reads("cast")
@@ -242,7 +237,7 @@ def _write_bitcast(node: BoundNode) -> Ref:
 
 @reads("select", "Where")
 def _select(call: Call) -> Any:
-    if len(call.inputs) == 1 and call.node.op_name == "Where":
+    if len(call.inputs) == 1 and call.op_type == "Where":
         return call.add("transpose", call.add("nonzero", *call.inputs))
     condition, x, y = call.operands(3)
     # As in TensorFlow 1, a vector chooses whole rows.
@@ -275,9 +270,8 @@ def _match(call: Call) -> Any:
 def _replace(call: Call) -> Any:
     (x, y), (value, number, epsilon, mode) = call.operands(1, 1), call.floats(4)
     # ND4J's `cas` tests y, except for the two conditions numbered last.
-    tested = y if call.node.op_name == "cas" and y is not None and mode < 12 else x
+    tested = y if call.op_type == "cas" and y is not None and mode < 12 else x
     if mode > 13:
         raise UnsupportedError(f"with the condition {int(mode)}")
-    return call.add(
-        "select", matches(call, tested, value, epsilon, mode), number if y is None else y, x
-    )
+    replaced = matches(call, tested, value, epsilon, mode)
+    return call.add("select", replaced, number if y is None else y, x)

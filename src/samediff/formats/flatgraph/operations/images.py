@@ -85,7 +85,7 @@ def _next_float(number: Any, dtype: DType, towards: float) -> float:
 
 @reads(*_COLOURS)
 def _colours(call: Call) -> Any:
-    name, (axis,) = call.node.op_name, call.ints(0, -1)
+    name, (axis,) = call.op_type, call.ints(0, -1)
     images, *amount = call.inputs if name.startswith("adjust") else call.operands(1)
     if axis not in (-1, (images.ndim or 0) - 1):
         raise UnsupportedError(f"with the channels along axis {axis}")
@@ -100,11 +100,10 @@ def _colours(call: Call) -> Any:
 def _resize(call: Call) -> Any:
     (images, size), (aligned, half) = call.operands(1, 1), call.bools(0, False, False)
     # Older releases give the alignment as an integer.
-    size, aligned = (
-        (call.ints(2), aligned) if size is None else (size, aligned or call.ints(0, 0)[0])
-    )
+    aligned = aligned or (size is not None and call.ints(0, 0)[0])
+    size = call.ints(2) if size is None else size
     coordinates = "align_corners" if aligned else "half_pixel" if half else "asymmetric"
-    method = _RESIZES[call.node.op_name]
+    method = _RESIZES[call.op_type]
     return call.add("image_resize", images, size, method=method, coordinates=coordinates)
 
 

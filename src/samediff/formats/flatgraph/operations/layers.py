@@ -9,27 +9,21 @@ from samediff.formats.flatgraph.bound_node import BoundNode, require
 from samediff.formats.flatgraph.call import Call, as_vector
 from samediff.formats.flatgraph.emitter import Ref
 from samediff.formats.flatgraph.operations.linalg import swap_last_axes
-from samediff.formats.flatgraph.operations.table import map_op, reads, writes
+from samediff.formats.flatgraph.operations.table import map_op, map_ops, reads, writes
 from samediff.formats.operands import rank_of
 
-map_op("softmax", ints="axis?", when=lambda node: len(node.integers("axis")) == 1)
-map_op("log_softmax", ints="axis?", when=lambda node: len(node.integers("axis")) == 1)
+map_ops("softmax log_softmax", ints="axis?", when=lambda node: len(node.integers("axis")) == 1)
 map_op("softmax_bp", inputs="x eps", ints="axis?", written=False)
 map_op("crelu", written=False)
 map_op("lrn", ints="depth_radius", floats="bias alpha beta", always={"axis": -1})
+_PER_CHANNEL = "fake_quant_with_min_max_vars_per_channel"
 _QUANTISATIONS = [
-    map_op(
-        f"fake_quant_with_min_max_vars{suffix}",
-        "fake_quant_with_min_max_vars_per_channel",
-        inputs="x min max",
-        ints="num_bits?",
-        bools="narrow_range?",
-    )
-    for suffix in ("", "_per_channel")
+    map_op(name, _PER_CHANNEL, inputs="x min max", ints="num_bits?", bools="narrow_range?")
+    for name in ("fake_quant_with_min_max_vars", _PER_CHANNEL)
 ]
 
 
-@writes("fake_quant_with_min_max_vars_per_channel")
+@writes(_PER_CHANNEL)
 def _write_quantisation(node: BoundNode) -> list[Ref]:
     return _QUANTISATIONS[bool(getattr(node["min"], "shape", ()))].write(node)
 
@@ -49,10 +43,9 @@ def _bias_add(call: Call) -> Any:
 
 @writes("biasadd")
 def _write_bias_add(node: BoundNode) -> Ref:
-    require(node.fixed("axis") in (1, -1))
-    return node.out.op(
-        "biasadd", node.operands("x", "bias"), node.dtype, bools=[node.fixed("axis") == 1]
-    )
+    axis = node.fixed("axis")
+    require(axis in (1, -1))
+    return node.out.op("biasadd", node.operands("x", "bias"), node.dtype, bools=[axis == 1])
 
 
 @reads("xw_plus_b", "relu_layer")
@@ -61,7 +54,7 @@ def _dense(call: Call) -> Any:
     # Releases disagree on what these flags transpose.
     if any(call.node.ints) or any(call.node.floats):
         raise UnsupportedError("with arguments")
-    return call.add(call.node.op_name, x, weights, as_vector(bias))
+    return call.add(call.op_type, x, weights, as_vector(bias))
 
 
 @writes("xw_plus_b", "relu_layer")
@@ -133,7 +126,6 @@ def _multi_head_attention(call: Call) -> Any:
     *parts, wo, mask = call.operands(7, 1)
     queries, keys, values = (w @ x[:, None] for x, w in zip(parts[:3], parts[3:], strict=True))
     heads, weights = _attended(call, queries, keys, values, mask)
-    joined = call.add(
-        "reshape", heads, [call.add("size_at", heads, 0), -1, call.add("size_at", heads, 3)]
-    )
+    batch, length = (call.add("size_at", heads, axis) for axis in (0, 3))
+    joined = call.add("reshape", heads, [batch, -1, length])
     return (swap_last_axes(call, wo) @ joined, weights)[: len(call.dtypes)]

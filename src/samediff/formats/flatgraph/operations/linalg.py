@@ -12,35 +12,35 @@ from samediff.formats.flatgraph.emitter import Emitter, Ref
 from samediff.formats.flatgraph.operations.table import map_op, map_ops, reads, writes
 from samediff.formats.operands import rank_of
 
+
+def _is_square(node: BoundNode) -> bool:
+    shape = node.tensor("a").shape
+    return shape is None or shape[-1] == shape[-2]
+
+
+def _same_batch(a: Ref, b: Ref) -> bool:
+    """Whether both are matrices with the same batch shape, as far as is known."""
+    if a.shape is None or b.shape is None:
+        return True
+    return len(a.shape) == len(b.shape) > 1 and a.shape[:-2] == b.shape[:-2]
+
+
+def _are_matrices(node: BoundNode) -> bool:
+    return _same_batch(node.tensor("a"), node.tensor("b"))
+
+
 map_ops("matrix_determinant matrix_inverse logdet", inputs="a")
 map_op("cholesky", inputs="a", written=False)
-map_op("lu", inputs="a", ints="_?", when=lambda node: _is_square(node.tensor("a")))
+map_op("lu", inputs="a", ints="_?", when=_is_square)
 map_op("solve", inputs="a b", bools="adjoint?", written=False)
 map_op("triangular_solve", inputs="a b", bools="lower? adjoint?", written=False)
-map_op(
-    "lstsq solve_ls",
-    inputs="a b",
-    floats="l2_regularizer?",
-    bools="_?",
-    when=lambda node: _are_matrices(node.tensor("a"), node.tensor("b")),
-)
+map_op("lstsq solve_ls", inputs="a b", floats="l2_regularizer?", bools="_?", when=_are_matrices)
 map_ops("diag diag_part trace", written=False)
 map_op("triu", ints="k?", written=False)
 map_op("triu_bp", inputs="x eps", ints="k?", written=False)
 map_op("matrix_set_diag", inputs="x diagonal", written=False)
 map_op("matrix_band_part", inputs="x lower? upper?", ints="lower? upper?", written=False)
 map_op("cross", inputs="a b", written=False)
-
-
-def _is_square(a: Ref) -> bool:
-    return a.shape is None or a.shape[-1] == a.shape[-2]
-
-
-def _are_matrices(a: Ref, b: Ref) -> bool:
-    """Whether both are matrices with the same batch shape, as far as is known."""
-    if a.shape is None or b.shape is None:
-        return True
-    return len(a.shape) == len(b.shape) > 1 and a.shape[:-2] == b.shape[:-2]
 
 
 def swap_last_axes(call: Call, x: Any) -> Any:
@@ -67,7 +67,7 @@ def matmul(out: Emitter, a: Ref, b: Ref, flip_a: bool = False, flip_b: bool = Fa
 @writes("matmul")
 def _write_matmul(node: BoundNode) -> Ref:
     a, b = node.operands("a", "b")
-    require(_are_matrices(a, b) and node.dtype != BOOL)
+    require(_same_batch(a, b) and node.dtype != BOOL)
     return matmul(node.out, a, b, bool(node["transpose_a"]), bool(node["transpose_b"]))
 
 
@@ -83,9 +83,8 @@ def _tensordot(call: Call) -> Any:
 @reads("matrix_diag")
 def _matrix_diag(call: Call) -> Any:
     (x,) = call.operands(1)
-    return call.add(
-        "select", call.add("eye", call.add("size_at", x, -1), dtype="bool"), x[..., None], 0
-    )
+    diagonal = call.add("eye", call.add("size_at", x, -1), dtype="bool")
+    return call.add("select", diagonal, x[..., None], 0)
 
 
 @reads("matrix_diag_part")

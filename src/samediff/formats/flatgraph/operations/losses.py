@@ -32,14 +32,12 @@ map_op("sparse_softmax_cross_entropy_loss_with_logits", inputs="#labels logits")
 def _loss(call: Call, mode: int, weights: Any, **settings: Any) -> Any:
     predictions, _, labels = call.operands(3)
     reduction = chosen(_MODES, mode, "reduction")
-    return call.add(
-        call.node.op_name, labels, predictions, weights, reduction=reduction, **settings
-    )
+    return call.add(call.op_type, labels, predictions, weights, reduction=reduction, **settings)
 
 
 @reads(*_LOSSES)
 def _read(call: Call) -> Any:
-    setting = _LOSSES[call.node.op_name][1:2]
+    setting = _LOSSES[call.op_type][1:2]
     settings = dict(zip(setting, call.floats(len(setting)), strict=True))
     return _loss(call, call.ints(1)[0], call.operands(3)[1], **settings)
 
@@ -54,10 +52,8 @@ def _softmax_loss(call: Call) -> Any:
         # ND4J counts the classes along axis 1, though it sums over the last.
         classes = call.add("size_at", labels, 1).astype(logits.dtype)
         labels, smoothing = labels.astype(logits.dtype) * (1 - smoothing) + smoothing / classes, 0
-    reduction = chosen(_MODES, mode, "reduction")
-    result = call.add(
-        call.node.op_name, labels, logits, weights, label_smoothing=smoothing, reduction=reduction
-    )
+    settings = {"label_smoothing": smoothing, "reduction": chosen(_MODES, mode, "reduction")}
+    result = call.add(call.op_type, labels, logits, weights, **settings)
     # Losses that are not reduced have at least two axes.
     return result if mode or rank_of(logits) > 2 else result.reshape((-1, 1))
 

@@ -14,30 +14,38 @@ from samediff.formats.flatgraph.emitter import Ref
 from samediff.formats.flatgraph.operations.table import map_op, map_ops, reads, writes
 from samediff.formats.operands import rank_of
 
+
+def _has_fixed_axis(node: BoundNode) -> bool:
+    return node.is_fixed("axis")
+
+
+def _lacks_a_rank(node: BoundNode) -> bool:
+    return any(x.type.shape is None for x in node.source.inputs)
+
+
+def _tiles_each_axis(node: BoundNode) -> bool:
+    shape = node.tensor("x").shape
+    if shape is None or not node.is_fixed("repeats"):
+        return True
+    return len(node.integers("repeats")) == len(shape)
+
+
 map_ops("shape_of", inputs="#x", ints="_?")
 map_ops("size rank", inputs="#x")
 map_op("size_at", inputs="#x", ints="axis")
 map_op("broadcast_to", inputs="x shape")
 map_op("broadcast_dynamic_shape", inputs="x y")
 map_op("permute transpose", "transpose", inputs="x axes?", ints="*axes")
-map_op(
-    "expand_dims",
-    inputs="x axis?",
-    ints="axis?",
-    prefers_ints=True,
-    when=lambda node: node.is_fixed("axis"),
-)
+map_op("expand_dims", inputs="x axis?", ints="axis?", prefers_ints=True, when=_has_fixed_axis)
 map_op("squeeze", inputs="x axis?", ints="*axis", prefers_ints=True)
 map_op("stack parallel_stack", inputs="*inputs", ints="axis?", fields={"axis": "jaxis"})
 map_op("reverse", inputs="x axis?", ints="*axis", defaults={"axis": ()})
-_TILE = map_op(
-    "tile", inputs="x repeats?", ints="*repeats", when=lambda node: _tiles_each_axis(node)
-)
+_TILE = map_op("tile", inputs="x repeats?", ints="*repeats", when=_tiles_each_axis)
 map_op("reverse_sequence", inputs="x #lengths", ints="seq_axis batch_axis?")
 map_op("invert_permutation")
-map_op(
-    "flatten", inputs="*inputs", ints="order", codes={"order": [*[None] * 99, "C", None, None, "F"]}
-)
+# An order's code is that of its letter.
+_ORDERS = [*[None] * ROW_MAJOR, "C", None, None, "F"]
+map_op("flatten", inputs="*inputs", ints="order", codes={"order": _ORDERS})
 map_op("flatten_2d", ints="axis", written=False)
 map_op("gather_nd", inputs="x #indices", bools="_?")
 map_op("scatter_nd", inputs="#indices updates shape", bools="_? _?")
@@ -46,19 +54,7 @@ map_op("embedding_lookup", inputs="table #indices", ints="_", written=False)
 for _name in ("add", "sub", "mul", "div", "max", "min", "upd", "nd_add", "nd_update"):
     # The flags ask for a lock and for checked indices. Primitives are preferred, since they
     # broadcast the updates and take negative indices.
-    map_op(
-        f"scatter_{_name}",
-        inputs="x #indices updates",
-        bools="_? _?",
-        when=lambda node: any(x.type.shape is None for x in node.source.inputs),
-    )
-
-
-def _tiles_each_axis(node: BoundNode) -> bool:
-    shape = node.tensor("x").shape
-    return (
-        shape is None or not node.is_fixed("repeats") or len(node.integers("repeats")) == len(shape)
-    )
+    map_op(f"scatter_{_name}", inputs="x #indices updates", bools="_? _?", when=_lacks_a_rank)
 
 
 @reads("scatter_nd_sub")
@@ -130,8 +126,7 @@ def _concat(call: Call) -> Any:
 @writes("concat")
 def _write_concat(node: BoundNode) -> Ref:
     out, (axis,) = node.out, node.integers("axis", 1)
-    parts = [out.cast(x, node.dtype) for x in node["inputs"]]
-    return out.op("concat", parts, node.dtype, ints=[axis], properties={"concatDimension": axis})
+    return out.concat([out.cast(x, node.dtype) for x in node["inputs"]], axis)
 
 
 @reads("unstack")
@@ -193,7 +188,7 @@ def _write_gather(node: BoundNode) -> Ref:
         # -1 for a negative index, and 0 for others.
         below = out.op("minimum", [out.op("sign", [indices], INT64), out.constant(0)], INT64)
         indices = out.op("subtract", [indices, out.op("multiply", [below, length], INT64)], INT64)
-    return out.op("gather", [x, indices], node.dtype, ints=[axis], properties={"jaxis": axis})
+    return out.gather(x, indices, axis)
 
 
 @reads("dynamic_stitch")
@@ -215,7 +210,7 @@ _PAD_MODES = ("constant", "reflect", "symmetric")
 @reads("pad", "mirror_pad")
 def _pad(call: Call) -> Any:
     (x, padding, given), (value,) = call.operands(2, 1), call.floats(0, None)
-    modes = _PAD_MODES[call.node.op_name == "mirror_pad" :]
+    modes = _PAD_MODES[call.op_type == "mirror_pad" :]
     mode, value = chosen(modes, call.ints(1)[0], "mode"), value if given is None else given
     return call.add("pad", x, padding, mode, value if mode == "constant" else None)
 

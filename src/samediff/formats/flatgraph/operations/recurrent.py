@@ -74,23 +74,20 @@ def _write_lstm_layer(node: BoundNode) -> list[Ref]:
         require(name in ("bias", "peepholes") or 1 not in (given.shape or ()) or batch == 1)
         inputs.append(given)
     layout = 3 if mode == 4 else int(bool(node["batch_first"]))
-    floats, fields = [float(node["cell_clip"] or 0)], {}
+    floats = [float(node["cell_clip"] or 0)]
+    fields: dict[str, Any] = {}
     for role, java in _ROLES.items():
         setting = _IMPLIED.get(node[role], node[role])
         name, *numbers = (setting,) if isinstance(setting, str) else setting
         require((name, len(numbers)) in _ACTIVATIONS)
         fields[java] = _ACTIVATIONS.index((name, len(numbers)))
         floats += numbers
+    ints = [layout, mode, *fields.values()]
+    bools = [*(node[name] is not None for name in _OPTIONAL), True, True, True]
+    fields |= {"LSTMDataFormat": layout, "LSTMDirectionMode": mode, "cellClip": floats[0]}
+    fields |= dict.fromkeys(("retFullSequence", "retLastH", "retLastC"), True)
     sequence, *states = out.ops(
-        "lstmLayer",
-        inputs,
-        node.dtypes,
-        ints=[layout, mode, *fields.values()],
-        floats=floats,
-        bools=[*(node[name] is not None for name in _OPTIONAL), True, True, True],
-        properties=fields
-        | {"LSTMDataFormat": layout, "LSTMDirectionMode": mode, "cellClip": floats[0]}
-        | dict.fromkeys(("retFullSequence", "retLastH", "retLastC"), True),
+        "lstmLayer", inputs, node.dtypes, ints=ints, floats=floats, bools=bools, properties=fields
     )
     return [out.permute(sequence, (0, 2, 1, 3)) if mode == 4 else sequence, *states]
 
@@ -99,11 +96,8 @@ def _block_settings(call: Call, parts: list[Any], has_peepholes: int) -> dict[st
     (c, h, weights, *peepholes, bias), (forget_bias, clip) = parts, call.floats(2)
     joined = call.add("concat", list(map(as_vector, peepholes))) if has_peepholes else None
     arrays = {"c": c, "h": h, "weights": weights, "bias": as_vector(bias), "peepholes": joined}
-    return arrays | {
-        "forget_bias": forget_bias,
-        "cell_clip": clip if clip > 0 else None,
-        "return_gates": True,
-    }
+    cell_clip = clip if clip > 0 else None
+    return arrays | {"forget_bias": forget_bias, "cell_clip": cell_clip, "return_gates": True}
 
 
 @reads("lstmBlockCell")

@@ -31,7 +31,7 @@ refuses("confusion_matrix", "in which older releases do not add up the examples"
 @reads(*_UNARY, *_ONLY_READ, "reduce_norm_max")
 def _unary(call: Call) -> Any:
     axes = call.reduced_axes()
-    return call.add(call.node.op_name.replace("norm_max", "normmax"), call.inputs[0], **axes)
+    return call.add(call.op_type.replace("norm_max", "normmax"), call.inputs[0], **axes)
 
 
 @reads("moments")
@@ -43,19 +43,19 @@ def _moments(call: Call) -> Any:
 @reads(*_BINARY, "hammingdistance")
 def _binary(call: Call) -> Any:
     axes = call.reduced_axes(2)
-    return call.add(call.node.op_name, *call.inputs[:2], **axes)
+    return call.add(call.op_type, *call.inputs[:2], **axes)
 
 
 @reads("var", "std")
 def _variance(call: Call) -> Any:
-    axes, ddof = call.reduced_axes(), int(call.field("biasCorrected", False))
-    return call.add(call.node.op_name, call.inputs[0], ddof=ddof, **axes)
+    axes, ddof = call.reduced_axes(), int(call.take("biasCorrected", False))
+    return call.add(call.op_type, call.inputs[0], ddof=ddof, **axes)
 
 
 @reads("hasnan", "hasinf")
 def _has(call: Call) -> Any:
     axes = call.reduced_axes()
-    return call.add("any", call.add(call.node.op_name.replace("has", "is"), call.inputs[0]), **axes)
+    return call.add("any", call.add(call.op_type.replace("has", "is"), call.inputs[0]), **axes)
 
 
 @reads("match_condition")
@@ -76,7 +76,7 @@ def _one_axis(call: Call) -> dict[str, Any]:
 
 @reads("argmax", "argmin", "imax", "imin", "iamax", "iamin", "argamax", "argamin")
 def _position(call: Call) -> Any:
-    axes, name = _one_axis(call), call.node.op_name
+    axes, name = _one_axis(call), call.op_type
     if name in ("argmax", "argmin") and call.reduced_axes()["axis"] is None:
         # With no axes, ND4J gives a scalar whatever the flag says.
         axes["keepdims"] = False
@@ -87,9 +87,7 @@ def _position(call: Call) -> Any:
 @reads("first_index", "last_index")
 def _first(call: Call) -> Any:
     axes = _one_axis(call)
-    return call.add(
-        call.node.op_name, matches(call, call.inputs[0], *call.floats(3)), "neq", **axes
-    )
+    return call.add(call.op_type, matches(call, call.inputs[0], *call.floats(3)), "neq", **axes)
 
 
 @reads("ismax")
@@ -101,21 +99,15 @@ def _is_max(call: Call) -> Any:
 def reduction(
     out: Emitter, name: str, inputs: list[Ref], axes: list[int], keepdims: bool, **more: Any
 ) -> Ref:
-    """A legacy reduction over these axes, or over all if there are none."""
-    dimensions = axes or [ALL_AXES]
-    fields = {
-        "keepDims": keepdims,
-        "isEmptyReduce": False,
-        "dimensionz": np.array(dimensions, INT32),
-    }
-    return out.op(
-        name,
-        inputs,
-        more.get("dtype", inputs[0].dtype),
-        dimensions=dimensions,
-        bools=[keepdims, True] if len(inputs) == 1 and "fields" not in more else [],
-        properties=fields | more.get("fields", {}),
-    )
+    """A legacy reduction over these axes, or over all if there are none.
+
+    `more` may hold the `dtype` of the result, and further `fields` of Java's op.
+    """
+    listed, dtype = axes or [ALL_AXES], more.get("dtype", inputs[0].dtype)
+    fields = {"keepDims": keepdims, "isEmptyReduce": False, "dimensionz": np.array(listed, INT32)}
+    fields |= more.get("fields", {})
+    bools = [keepdims, True] if len(inputs) == 1 and "fields" not in more else []
+    return out.op(name, inputs, dtype, dimensions=listed, bools=bools, properties=fields)
 
 
 def _axes(node: BoundNode) -> tuple[list[int], bool]:
@@ -160,7 +152,7 @@ def _write_position(node: BoundNode) -> Ref:
 def _cumulative(call: Call) -> Any:
     (x, given), (exclusive, reverse, axis) = call.operands(1, 1), call.ints(2, None)
     axis = axis if given is None else given
-    result = call.add(call.node.op_name, x, axis, exclusive=bool(exclusive), reverse=bool(reverse))
+    result = call.add(call.op_type, x, axis, exclusive=bool(exclusive), reverse=bool(reverse))
     return result if axis is not None else call.add("reshape", result, call.add("shape_of", x))
 
 
@@ -177,19 +169,16 @@ def _top_k(call: Call) -> Any:
 
 @reads("unique", "unique_with_counts")
 def _unique(call: Call) -> Any:
-    counts = call.node.op_name != "unique"
-    return call.add(
-        "unique", *call.operands(1), sorted=False, return_inverse=True, return_counts=counts
-    )
+    (x,), counts = call.operands(1), call.op_type != "unique"
+    return call.add("unique", x, sorted=False, return_inverse=True, return_counts=counts)
 
 
 @writes("unique")
 def _write_unique(node: BoundNode) -> list[Ref]:
-    require(
-        len(node.tensor("x").shape or ()) == 1 and not node["sorted"] and node["return_inverse"]
-    )
+    x = node.tensor("x")
+    require(len(x.shape or ()) == 1 and not node["sorted"] and node["return_inverse"])
     name = "unique_with_counts" if node["return_counts"] else "unique"
-    return node.out.ops(name, [node.tensor("x")], node.dtypes)
+    return node.out.ops(name, [x], node.dtypes)
 
 
 for _kind in ("sum", "prod", "max", "min", "mean"):
@@ -200,8 +189,7 @@ for _kind in ("sum", "prod", "max", "min", "mean", "sqrt_n"):
     )
 map_ops("is_non_decreasing is_strictly_increasing is_numeric_tensor", inputs="#x")
 map_op("standardize", inputs="x axis?", ints="*axis")
-map_op("clipbynorm", floats="limit", ints="*axis")
-map_op("clipbyavgnorm", floats="limit", ints="*axis")
+map_ops("clipbynorm clipbyavgnorm", floats="limit", ints="*axis")
 map_op("normalize_moments", inputs="count total total_of_squares", floats="shift?", written=False)
 map_op("listdiff", inputs="x y")
 map_op("knn_mindistance", inputs="point lowest highest")

@@ -87,14 +87,9 @@ def _one_hot(call: Call) -> Any:
 def _write_one_hot(node: BoundNode) -> Ref:
     on, off = (node.fixed(x) if node[x] is not None else n for x, n in (("on", 1), ("off", 0)))
     require(isinstance(on, int | float) and isinstance(off, int | float))
-    return node.out.op(
-        "onehot",
-        [node.out.cast(node["indices"], INT64)],
-        node.dtype,
-        ints=[*node.integers("axis", 1), *node.integers("depth", 1)],
-        floats=[float(on), float(off)],
-        types=[code_of(node.dtype)],
-    )
+    indices, types = node.out.cast(node["indices"], INT64), [code_of(node.dtype)]
+    ints, floats = [*node.integers("axis", 1), *node.integers("depth", 1)], [float(on), float(off)]
+    return node.out.op("onehot", [indices], node.dtype, ints=ints, floats=floats, types=types)
 
 
 @reads("sequence_mask")
@@ -123,11 +118,11 @@ _WITH_SHAPE_INPUT = {
 
 @reads(*_DISTRIBUTIONS)
 def _distribution(call: Call) -> Any:
-    name, (shape,) = call.node.op_name, call.operands(0, 1)
+    name, (shape,) = call.op_type, call.operands(0, 1)
     given = dict(zip(_DISTRIBUTIONS[name], call.floats(len(_DISTRIBUTIONS[name])), strict=True))
     if "trials" in given:
         given["trials"] = int(given["trials"])
-    shape = call.field("shape") if shape is None else shape
+    shape = call.take("shape", None) if shape is None else shape
     if shape is None:
         raise FormatError("it has no shape")
     return call.add(name, **given, shape=shape, dtype=call.dtype)

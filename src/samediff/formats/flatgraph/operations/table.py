@@ -13,23 +13,16 @@ from samediff.formats.flatgraph.bound_node import BoundNode, require
 from samediff.formats.flatgraph.call import Call, chosen
 from samediff.formats.flatgraph.emitter import Ref
 from samediff.formats.native.operations import defaults_of
+from samediff.formats.node import ConverterTable
 from samediff.graph_api.registry import get_op
 
-Reader: TypeAlias = Callable[[Call], Any]
 Writer: TypeAlias = Callable[[BoundNode], Ref | Sequence[Ref]]
 
 # By ND4J's name.
-READERS: dict[str, Reader] = {}
+READERS: ConverterTable[Call] = ConverterTable()
+reads = READERS.register
 # By the catalogue's name. An op without one is written as its primitives.
 WRITERS: dict[str, Writer] = {}
-
-
-def reads(*names: str) -> Callable[[Reader], Reader]:
-    def register(reader: Reader) -> Reader:
-        READERS.update(dict.fromkeys(names, reader))
-        return reader
-
-    return register
 
 
 def refuses(name: str, cause: str) -> None:

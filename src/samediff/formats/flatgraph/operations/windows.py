@@ -10,7 +10,7 @@ from samediff.core.errors import UnsupportedError
 from samediff.formats.flatgraph.bound_node import BoundNode, require
 from samediff.formats.flatgraph.call import Call, as_vector, chosen
 from samediff.formats.flatgraph.emitter import Long, Ref
-from samediff.formats.flatgraph.operations.table import map_op, reads, refuses, writes
+from samediff.formats.flatgraph.operations.table import map_op, map_ops, reads, refuses, writes
 
 # The spatial axes of each op, and its layouts of weights, where * stands for those axes.
 _PLAIN, _TRANSPOSED = ("*IO", "OI*", "O*I"), ("*OI", "IO*", "I*O")
@@ -61,7 +61,7 @@ def _data_format(axes: str, channels_last: int) -> str:
 
 @reads(*_CONVOLUTIONS)
 def _convolution(call: Call) -> Any:
-    name = call.node.op_name
+    name = call.op_type
     axes, layouts = _CONVOLUTIONS[name]
     if name == "conv1d" and len(ints := call.node.ints) == 5:
         # Older releases have no dilation, and newer ones always give the layout.
@@ -122,9 +122,8 @@ def _write_window(
 def _write_convolution(node: BoundNode) -> Ref:
     name, out = node.name, node.out
     axes, layouts = _CONVOLUTIONS[name]
-    x, *weights = node.operands(
-        "x", *(("depth_weights", "point_weights") if name == "sconv2d" else ("weights",))
-    )
+    weight_names = ("depth_weights", "point_weights") if name == "sconv2d" else ("weights",)
+    x, *weights = node.operands("x", *weight_names)
     given, wanted = node["weights_format"], layouts[0].replace("*", axes)
     require(weights[0].shape is not None)
     size = dict(zip(given, weights[0].shape or (), strict=True))
@@ -161,15 +160,14 @@ refuses("max_pool_with_argmax", "whose indices upstream fills with a count")
 
 @reads(*_POOLS)
 def _pool(call: Call) -> Any:
-    name = call.node.op_name
+    name = call.op_type
     axes = _POOLS[name]
     kernel, settings, (divisor, last) = _read_window(call, axes, 0, 0)
     _check_padding(kernel, settings)
     if name.startswith("avg"):
         settings["count_include_pad"] = chosen((False, True), divisor, "divisor")
-    return call.add(
-        name, *call.operands(1), kernel, data_format=_data_format(axes, last), **settings
-    )
+    settings["data_format"] = _data_format(axes, last)
+    return call.add(name, *call.operands(1), kernel, **settings)
 
 
 @writes(*_POOLS)
@@ -181,10 +179,9 @@ def _write_pool(node: BoundNode) -> Ref:
     kernel = node.integers("kernel_size", len(axes))
     ints, fields = _write_window(node, axes, kernel, [x for x, _ in margins])
     ints += [is_mean and bool(node["count_include_pad"]), is_last]
-    fields |= {"type": "AVG" if is_mean else "MAX"}
-    fields |= (
-        {"isNHWC": is_last, "extra": float(ints[-2])} if axes == "HW" else {"isNCDHW": not is_last}
-    )
+    fields["type"] = "AVG" if is_mean else "MAX"
+    is_2d = axes == "HW"
+    fields |= {"isNHWC": is_last, "extra": float(ints[-2])} if is_2d else {"isNCDHW": not is_last}
     return node.out.op(name, node.operands("x"), node.dtype, ints=ints, properties=fields)
 
 
@@ -195,11 +192,10 @@ def _same_patches(
 
     `start` is the first spatial axis.
     """
-    (x,), name = call.operands(1), call.node.op_name
+    (x,), name = call.operands(1), call.op_type
     spans = [(k - 1) * d for k, d in zip(kernel, settings["dilation"], strict=True)]
-    result = call.add(
-        name, x, kernel, **settings | {"padding": list(zip(before, spans, strict=True))}
-    )
+    padding = list(zip(before, spans, strict=True))
+    result = call.add(name, x, kernel, **settings | {"padding": padding})
     counts = [
         (call.add("size_at", x, axis) + step - 1) // step
         for axis, step in enumerate(settings["stride"], start)
@@ -244,27 +240,19 @@ def _dilation(call: Call) -> Any:
     same, *listed = call.ints(9) if is_listed else call.ints(1, *[0] * 8)
     if is_listed:
         rates, strides = listed[:4], listed[4:]
-    padding = "same" if same else "valid"
-    return call.add(
-        "dilation2d", x, weights, stride=strides[1:3], dilation=rates[1:3], padding=padding
-    )
+    steps = {"stride": strides[1:3], "dilation": rates[1:3]}
+    return call.add("dilation2d", x, weights, **steps, padding="same" if same else "valid")
 
 
 _LAST = {"data_format": ("NCHW", "NHWC")}
-map_op("depth_to_space", ints="block_size data_format", codes=_LAST)
-map_op("space_to_depth", ints="block_size data_format", codes=_LAST)
-map_op(
-    "upsampling2d",
-    ints="scale:2 data_format?",
-    codes={"data_format": ("NHWC", "NCHW")},
-    defaults={"data_format": "NHWC"},
-)
-map_op(
-    "upsampling3d",
-    ints="scale:3 data_format?",
-    codes={"data_format": ("NDHWC", "NCDHW")},
-    defaults={"data_format": "NDHWC"},
-)
+map_ops("depth_to_space space_to_depth", ints="block_size data_format", codes=_LAST)
+for _rank, _axes in ((2, "HW"), (3, "DHW")):
+    map_op(
+        f"upsampling{_rank}d",
+        ints=f"scale:{_rank} data_format?",
+        codes={"data_format": (f"N{_axes}C", f"NC{_axes}")},
+        defaults={"data_format": f"N{_axes}C"},
+    )
 map_op(
     "col2im", inputs="columns", ints="stride:2 padding:2 image_size:2 dilation:2 _", written=False
 )

@@ -3,7 +3,7 @@
 import importlib
 import pkgutil
 
-from samediff.formats.onnx.converters.table import CONVERTERS
+from samediff.formats.onnx.node import CONVERTERS
 
 __all__ = ["CONVERTERS"]
 

@@ -17,8 +17,7 @@ from samediff.core.dtypes import (
     limits_of,
 )
 from samediff.core.errors import FormatError
-from samediff.formats.onnx.converters.table import converts
-from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.onnx.node import OnnxNode, converts
 from samediff.formats.onnx.tensors import dtype_of
 from samediff.formats.operands import choice, in_dtype
 from samediff.graph_api.variable import Variable
@@ -42,9 +41,8 @@ def _power_of_two(x: Variable, mode: str, saturate: bool) -> Variable:
     limits = limits_of(FLOAT8_E8M0)
     if saturate:
         size = within_range(size, FLOAT8_E8M0)
-    rounded = bits.bitcast(
-        (bits.bitcast(size, INT64) + _ROUNDING_OFFSETS[mode]) & ~_FRACTION, FLOAT64
-    )
+    pattern = (bits.bitcast(size, INT64) + _ROUNDING_OFFSETS[mode]) & ~_FRACTION
+    rounded = bits.bitcast(pattern, FLOAT64)
     is_valid = (size >= float(limits.min)) & (size <= float(limits.max))
     return logic.where(is_valid, rounded, float("nan"))
 

@@ -14,8 +14,7 @@ from samediff.core.errors import ExecutionError, FormatError, OutOfRangeError, U
 from samediff.formats.constants import known_value, present_value
 from samediff.formats.onnx.converters.control_flow import moved_axis
 from samediff.formats.onnx.converters.operands import axis_of, sizes_in
-from samediff.formats.onnx.converters.table import converts
-from samediff.formats.onnx.node import Converted, OnnxNode, Stacked
+from samediff.formats.onnx.node import Converted, OnnxNode, Stacked, converts
 from samediff.formats.operands import rank_of
 from samediff.graph_api.variable import Variable
 from samediff.ops import indexing, shapes
@@ -101,9 +100,7 @@ def _split(node: OnnxNode) -> list[Variable] | Stacked:
     lengths = np.int64(1) if split is None else known_value(split)
     if lengths is None:
         raise UnsupportedError("the lengths of the parts must be constants")
-    if x.shape is not None and not -len(x.shape) <= axis < len(x.shape):
-        raise FormatError(f"axis {axis} is out of range for rank {x.ndim}")
-    size = None if x.shape is None else x.shape[axis]
+    size = None if x.shape is None else x.shape[axis_of(x, axis)]
     if lengths.ndim:
         if (lengths < 0).any() or (isinstance(size, int) and lengths.sum() != size):
             raise FormatError(f"a size of {size} cannot be split into {lengths.tolist()}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,8 +10,7 @@ import onnx
 
 from samediff.core.errors import FormatError, ShapeError, UnsupportedError
 from samediff.formats.constants import known_value
-from samediff.formats.onnx.converters.table import converts
-from samediff.formats.onnx.node import OnnxNode, Stacked
+from samediff.formats.onnx.node import OnnxNode, Stacked, converts
 from samediff.graph_api import control
 from samediff.graph_api.variable import Variable
 from samediff.ops import rearranging, shapes
@@ -33,10 +33,8 @@ def _if(node: OnnxNode) -> tuple[Any, ...]:
             )
         return results
 
-    graph = node.graph
-    return tuple(
-        control.add_cond(graph, test, lambda: side(branches[0]), lambda: side(branches[1]), None)
-    )
+    then, otherwise = (functools.partial(side, branch) for branch in branches)
+    return tuple(control.add_cond(node.graph, test, then, otherwise, None))
 
 
 def tensors_only(values: Sequence[Any]) -> list[Variable]:
@@ -81,9 +79,8 @@ def _scan(node: OnnxNode) -> tuple[Variable, ...]:
         raise FormatError(f"num_scan_inputs cannot be {scanned}")
     stacked = len(body.output) - carried
     axes = _list_attribute(node, "scan_input_axes", scanned)
-    directions = _list_attribute(
-        node, "directions" if batched else "scan_input_directions", scanned
-    )
+    directions_name = "directions" if batched else "scan_input_directions"
+    directions = _list_attribute(node, directions_name, scanned)
     output_axes = _list_attribute(node, "scan_output_axes", stacked)
     output_directions = _list_attribute(node, "scan_output_directions", stacked)
 
@@ -100,6 +97,5 @@ def _scan(node: OnnxNode) -> tuple[Variable, ...]:
 
     if not batched:
         return tuple(run(inputs))
-    return tuple(
-        control.add_scan(graph, lambda _, row: ([], run(row)), [], inputs, None, False, None)[1]
-    )
+    _, rows = control.add_scan(graph, lambda _, row: ([], run(row)), [], inputs, None, False, None)
+    return tuple(rows)

@@ -9,8 +9,7 @@ from samediff.core.dtypes import FLOAT32, FLOATS, LOW_BIT_FLOATS
 from samediff.core.errors import FormatError
 from samediff.formats.onnx.converters.arctan2 import arctan2_operands
 from samediff.formats.onnx.converters.operands import widened
-from samediff.formats.onnx.converters.table import converts
-from samediff.formats.onnx.node import Converted, OnnxNode
+from samediff.formats.onnx.node import CONVERTERS, Converted, OnnxNode, converts
 from samediff.formats.operands import in_dtype
 from samediff.graph_api.registry import execute, get_op
 from samediff.graph_api.variable import Variable
@@ -30,15 +29,23 @@ def _direct(node: OnnxNode) -> Any:
     return get_op(onnx=node.op_type)(*node.inputs)
 
 
+CONVERTERS.update(
+    Elu=lambda node: activations.elu(node.input(0), node.take("alpha", 1.0)),
+    Erf=lambda node: in_dtype(_direct(node), node.input(0).dtype),
+    Expm1=lambda node: execute("expm1", *node.inputs),
+    Gelu=lambda node: activations.gelu(node.input(0), approximate=node.take("approximate", "none")),
+    IsNaN=lambda node: logic.is_nan(_computable(node.input(0))),
+    LeakyRelu=lambda node: activations.leaky_relu(node.input(0), node.take("alpha", 0.01)),
+    Log1p=lambda node: execute("log1p", *node.inputs),
+    Mean=lambda node: get_op(onnx="Mean")(node.inputs),
+    Pow=lambda node: in_dtype(_direct(node), node.input(0).dtype),
+)
+
+
 @converts("Where")
 def _where(node: OnnxNode) -> Converted:
     point = arctan2_operands(*map(node.input, range(3)))
     return _direct(node) if point is None else trigonometry.atan2(*point)
-
-
-@converts("Erf", "Pow")
-def _in_type_of_first(node: OnnxNode) -> Variable:
-    return in_dtype(_direct(node), node.input(0).dtype)
 
 
 @converts("Div")
@@ -68,28 +75,8 @@ def _clip(node: OnnxNode) -> Variable:
     return arithmetic.clip_by_value(node.input(0), *bounds)
 
 
-@converts("Gelu")
-def _gelu(node: OnnxNode) -> Variable:
-    return activations.gelu(node.input(0), approximate=node.take("approximate", "none"))
-
-
-@converts("Mean")
-def _mean(node: OnnxNode) -> Converted:
-    return get_op(onnx="Mean")(node.inputs)
-
-
-@converts("Expm1", "Log1p")
-def _by_lower_case_name(node: OnnxNode) -> Converted:
-    return execute(node.op_type.lower(), *node.inputs)
-
-
 def _computable(x: Variable) -> Variable:
     return x.astype(FLOAT32) if x.dtype in LOW_BIT_FLOATS else x
-
-
-@converts("IsNaN")
-def _is_nan(node: OnnxNode) -> Variable:
-    return logic.is_nan(_computable(node.input(0)))
 
 
 @converts("IsInf")
@@ -107,12 +94,6 @@ def _bit_shift(node: OnnxNode) -> Variable:
     if shift is None:
         raise FormatError("the direction must be LEFT or RIGHT")
     return shift(*node.inputs)
-
-
-@converts("Elu", "LeakyRelu")
-def _with_alpha(node: OnnxNode) -> Converted:
-    alpha = node.take("alpha", 1.0 if node.op_type == "Elu" else 0.01)
-    return get_op(onnx=node.op_type)(node.input(0), alpha)
 
 
 @converts("Selu")

@@ -7,8 +7,7 @@ import numpy as np
 from samediff.core.dtypes import FLOAT32, FLOATS, INT64, STRING, Array
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.host_ops.text import look_up
-from samediff.formats.onnx.converters.table import converts
-from samediff.formats.onnx.node import Converted, OnnxNode
+from samediff.formats.onnx.node import Converted, OnnxNode, converts
 from samediff.formats.operands import in_dtype, rank_of
 from samediff.graph_api.variable import Variable
 from samediff.ops import indexing
@@ -45,12 +44,9 @@ def _label_encoder(node: OnnxNode) -> Converted:
     if node.opset < 2:
         raise UnsupportedError("its version 1 is not supported")
     keys, values = _listed(node, "keys"), _listed(node, "values")
-    by_kind = (
-        node.take("default_string", "_Unused"),
-        node.take("default_float", -0.0),
-        node.take("default_int64", -1),
-    )
-    usual = by_kind[0 if values.dtype == STRING else 1 if values.dtype in FLOATS else 2]
+    text, number = node.take("default_string", "_Unused"), node.take("default_float", -0.0)
+    integer = node.take("default_int64", -1)
+    usual = text if values.dtype == STRING else number if values.dtype in FLOATS else integer
     default = node.take("default_tensor", np.array(usual).astype(values.dtype)).ravel()
     if len(keys) != len(values) or (default.dtype, default.size) != (values.dtype, 1):
         raise FormatError("it needs a value for each key, and one default of their type")

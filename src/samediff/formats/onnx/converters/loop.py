@@ -16,8 +16,7 @@ from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.constants import known_value, present_value
 from samediff.formats.onnx.converters.appending import with_rows_for
 from samediff.formats.onnx.converters.control_flow import tensors_only
-from samediff.formats.onnx.converters.table import converts
-from samediff.formats.onnx.node import OnnxNode, Stacked
+from samediff.formats.onnx.node import OnnxNode, Stacked, converts
 from samediff.graph.graph import StaticType
 from samediff.graph_api import control
 from samediff.graph_api.subgraphs import Recorder
@@ -81,7 +80,8 @@ class _Loop:
     def convert(self) -> list[Any]:
         can_unroll = self._can_unroll()
         lists = [i for i, x in enumerate(self._init) if isinstance(x, list)]
-        appending = with_rows_for(self._body, lists) if lists and self._fits_body() else None
+        fits_body = len(self._body.input) >= 2 + len(self._init)
+        appending = with_rows_for(self._body, lists) if lists and fits_body else None
         if appending is not None:
             if can_unroll:
                 with suppress(UnsupportedError):
@@ -122,9 +122,6 @@ class _Loop:
         test_is_known = present_value(self._test) is not None
         return limit is not None and limit.item() <= MAX_UNROLLED and test_is_known
 
-    def _fits_body(self) -> bool:
-        return len(self._body.input) >= 2 + len(self._init)
-
     def _appending(self, body: Any, lists: list[int]) -> list[Any]:
         """The results, given a body that has scan outputs in place of these carries."""
         init, self._body, self._has_scan_outputs = self._init, body, True
@@ -139,10 +136,8 @@ class _Loop:
 
     def _step(self, index: Variable, test: Variable, carries: list[Any]) -> tuple[Any, Any, Any]:
         """The condition, the carries and the scan outputs after one iteration."""
-        declared = (len(x.type.tensor_type.shape.dim) for x in self._body.input)
-        first = [
-            x.reshape(1) if rank else x for x, rank in zip((index, test), declared, strict=False)
-        ]
+        ranks = (len(x.type.tensor_type.shape.dim) for x in self._body.input)
+        first = [x.reshape(1) if rank else x for x, rank in zip((index, test), ranks, strict=False)]
         keep_going, *rest = self._scope.run_subgraph(self._body, [*first, *carries])
         keep_going = test if keep_going is first[1] else _scalar(tensors_only([keep_going])[0])
         return keep_going, rest[: len(carries)], rest[len(carries) :]
@@ -165,12 +160,10 @@ class _Loop:
             found.append(_Trial(may_stop, keeps_shapes, [x.tensor.type.shape for x in new]))
             return []
 
-        types = self._types(carried)
+        types = [StaticType(INT64, ()), StaticType(BOOL, ()), *self._types(carried)]
         before = len(self._graph.tensors)
         try:
-            Recorder(self._graph).record(
-                [StaticType(INT64, ()), StaticType(BOOL, ()), *types], trial
-            )
+            Recorder(self._graph).record(types, trial)
         finally:
             for name in list(itertools.islice(self._graph.tensors, before, None)):
                 del self._graph.tensors[name]
@@ -183,30 +176,27 @@ class _Loop:
                     f"{operator} cannot be in a loop that has scan outputs and may stop early"
                 )
 
+    def _within_limit(self, index: Any, keep_going: Variable, *_: Variable) -> Variable:
+        return keep_going if self._limit is None else keep_going & (index < self._limit)
+
     def _as_while(self) -> list[Variable]:
-        def test(index: Variable, keep_going: Variable, *_: Variable) -> Variable:
-            return keep_going if self._limit is None else keep_going & (index < self._limit)
 
         def step(index: Variable, keep_going: Variable, *carries: Variable) -> list[Variable]:
             keep_going, next_values, _ = self._step(index, keep_going, list(carries))
             return [index + 1, keep_going, *next_values]
 
         init = [0, self._test, *self._init]
-        return list(control.add_while_loop(self._graph, test, step, init, None))
+        return list(control.add_while_loop(self._graph, self._within_limit, step, init, None))
 
     def _as_scan(self, count: Variable) -> list[Variable]:
         # A floating range's length is computed at run time, so a new count causes no recompile.
         stop = count.astype(FLOAT64) if count.tensor.type.known_value is None else count
         indices, true = creation.arange(stop, dtype=INT64), self._scope.constant(np.True_)
-        finals, rows = control.add_scan(
-            self._graph,
-            lambda carries, index: self._step(index, true, carries)[1:],
-            self._init,
-            indices,
-            None,
-            False,
-            None,
-        )
+
+        def step(carries: list[Variable], index: Variable) -> tuple[Any, Any]:
+            return self._step(index, true, carries)[1:]
+
+        finals, rows = control.add_scan(self._graph, step, self._init, indices, None, False, None)
         return [*finals, *rows]
 
     def _of_changing_shapes(self, carried: Any) -> list[Variable]:
@@ -221,15 +211,12 @@ class _Loop:
             carried, dynamic_axes = with_dynamic_axes(carried, changed), dynamic_axes | changed
         true = self._scope.constant(np.True_)
 
-        def within_limit(keep_going: Variable, index: Any) -> Any:
-            return keep_going if self._limit is None else keep_going & (index < self._limit)
-
         def step(parameters: list[Variable]) -> list[Variable]:
             index, *old = parameters
             keep_going, new, rows = self._step(index, true, old)
-            return [within_limit(keep_going, index + 1), *new, *rows]
+            return [self._within_limit(index + 1, keep_going), *new, *rows]
 
-        init = [within_limit(self._test, 0), *self._init]
+        init = [self._within_limit(0, self._test), *self._init]
         return list(control.add_unrolled_loop(init, self._types(carried), step))
 
     def _unrolled(self) -> list[Any]:

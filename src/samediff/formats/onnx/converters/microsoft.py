@@ -6,11 +6,10 @@ from typing import Any
 
 from samediff.core.dtypes import FLOAT32, INT32
 from samediff.core.errors import UnsupportedError
-from samediff.formats.onnx.converters.operands import axes_from, widened
+from samediff.formats.onnx.converters.operands import widened
 from samediff.formats.onnx.converters.recurrent import activation_named
-from samediff.formats.onnx.converters.table import CONVERTERS, converts
 from samediff.formats.onnx.converters.windows import convolve
-from samediff.formats.onnx.node import Converted, OnnxNode
+from samediff.formats.onnx.node import CONVERTERS, Converted, OnnxNode, converts
 from samediff.formats.operands import in_dtype, rank_of
 from samediff.graph_api.variable import Variable
 from samediff.ops import activations, arithmetic, creation, indexing, layers, products, shapes
@@ -51,23 +50,6 @@ def _skip_layer_normalization(node: OnnxNode) -> tuple[Any, ...]:
     return result, float32_x.mean(-1, keepdims=True), scale, total
 
 
-def _inverse_root_mean_square(x: Variable, axes: list[int], epsilon: float) -> Variable:
-    float32_x = in_dtype(x, FLOAT32)
-    return arithmetic.rsqrt((float32_x * float32_x).mean(axes, keepdims=True) + epsilon)
-
-
-# onnxruntime puts this one in the default domain.
-@converts("SimplifiedLayerNormalization")
-def _simplified_layer_normalization(node: OnnxNode) -> tuple[Any, ...]:
-    node.take("stash_type", None)
-    x, gain = node.input(0), node.input(1)
-    axes, epsilon = axes_from(node.take("axis", -1), x), node.take("epsilon", 1e-5)
-    result = in_dtype(layers.rms_norm(x, gain, axes, epsilon=epsilon), gain.dtype)
-    if not any(node.output_names[1:]):
-        return (result,)
-    return result, _inverse_root_mean_square(x, axes, epsilon)
-
-
 @converts("com.microsoft.SkipSimplifiedLayerNormalization")
 def _skip_simplified_layer_normalization(node: OnnxNode) -> tuple[Any, ...]:
     if any(node.output_names[1:3]):
@@ -92,11 +74,8 @@ def _embed_layer_normalization(node: OnnxNode) -> tuple[Any, ...]:
     epsilon = node.take("epsilon", 1e-12)
     result = layers.layer_norm(total, node.input(5), node.input(6), [-1], epsilon=epsilon)
     visible = creation.zeros_like(ids) if mask is None else (mask == 1).astype(INT32)
-    return (
-        in_dtype(result, words.dtype),
-        in_dtype(visible.sum(1), INT32),
-        in_dtype(total, words.dtype),
-    )
+    lengths = in_dtype(visible.sum(1), INT32)
+    return in_dtype(result, words.dtype), lengths, in_dtype(total, words.dtype)
 
 
 @converts("com.microsoft.FusedMatMul")
@@ -122,9 +101,8 @@ def _activated(node: OnnxNode, x: Variable, name: str, parameters: list[float]) 
 
 @converts("com.microsoft.FusedConv")
 def _fused_conv(node: OnnxNode) -> Variable:
-    total = add_optional(
-        convolve(node, node.input(0), node.input(1), node.optional(2)), node.optional(3)
-    )
+    convolved = convolve(node, node.input(0), node.input(1), node.optional(2))
+    total = add_optional(convolved, node.optional(3))
     return _activated(node, total, node.take("activation", ""), node.take("activation_params", []))
 
 

@@ -13,8 +13,7 @@ from samediff.formats.onnx.converters.microsoft import add_optional, refuse_inpu
 from samediff.formats.onnx.converters.microsoft_quantized import scaled_product
 from samediff.formats.onnx.converters.operands import fixed_size, sizes_in
 from samediff.formats.onnx.converters.softmax import safe_softmax
-from samediff.formats.onnx.converters.table import converts
-from samediff.formats.onnx.node import Converted, OnnxNode
+from samediff.formats.onnx.node import Converted, OnnxNode, converts
 from samediff.formats.operands import in_dtype, iota, rank_of, with_last_size
 from samediff.graph_api.registry import execute
 from samediff.graph_api.variable import Variable
@@ -90,11 +89,8 @@ def _attend(
         count, earlier = size_at(queries, 2), size_at(keys, 2) - size_at(heads[1], 2)
         query_positions = iota(keys, count)[:, None]
         # In onnxruntime the last query sees every key, even if there are more keys than queries.
-        scores = logic.where(
-            (positions <= query_positions + earlier) | (query_positions == count - 1),
-            scores,
-            -math.inf,
-        )
+        is_visible = (positions <= query_positions + earlier) | (query_positions == count - 1)
+        scores = logic.where(is_visible, scores, -math.inf)
     attended = _weighted(scores, values, may_mask_rows=bias is not None or mask_value == -math.inf)
     return _merge_heads(attended), keys, values
 
@@ -115,10 +111,8 @@ def _attention(node: OnnxNode) -> tuple[Any, ...]:
     if widths and len(widths) != 3:
         raise FormatError("qkv_hidden_sizes must have three entries")
     cuts = [widths[0], widths[0] + widths[1]] if widths else 3
-    heads = [
-        _split_heads(x, count)
-        for x in shapes.split(add_optional(packed, node.optional(2)), cuts, -1)
-    ]
+    parts = shapes.split(add_optional(packed, node.optional(2)), cuts, -1)
+    heads = [_split_heads(part, count) for part in parts]
     result, *present = _attend(node, heads, past, mask, bias)
     return (result, shapes.stack(present)) if any(node.output_names[1:]) else (result,)
 
@@ -200,9 +194,8 @@ def _group_query_attention(node: OnnxNode) -> tuple[Any, ...]:
         packed = _split_heads(node.input(0), count + 2 * groups)
         queries, keys, values = shapes.split(packed, [count, count + groups], 1)
     else:
-        queries, keys, values = map(
-            _split_heads, map(node.input, range(3)), (count, groups, groups)
-        )
+        queries = _split_heads(node.input(0), count)
+        keys, values = _split_heads(node.input(1), groups), _split_heads(node.input(2), groups)
     batch, _, length, size = sizes_in(queries)
     ends = in_dtype(node.input(5), INT64).reshape(-1, 1) + 1
     total = in_dtype(node.input(6), INT64).reshape(())
@@ -218,11 +211,8 @@ def _group_query_attention(node: OnnxNode) -> tuple[Any, ...]:
             positions = logic.where(is_first, given.flatten()[0] + query_positions, given)
         rotation = positions, node.input(7), node.input(8), interleaved
         queries, keys = _rotate(queries, *rotation), _rotate(keys, *rotation)
-    keys, values = (
-        _update_cache(node.optional(position), new, starts, total)
-        for position, new in ((3, keys), (4, values))
-    )
-
+    keys = _update_cache(node.optional(3), keys, starts, total)
+    values = _update_cache(node.optional(4), values, starts, total)
     # The heads of a group are rows of one product with its keys.
     rows, places = count // groups * length, size_at(keys, 2)
     scores = _scores(node, queries.reshape([batch, groups, rows, size]), keys)

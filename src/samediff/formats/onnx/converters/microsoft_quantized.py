@@ -11,9 +11,8 @@ from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.onnx.converters.microsoft import add_optional, refuse_inputs
 from samediff.formats.onnx.converters.operands import axes_from
 from samediff.formats.onnx.converters.recurrent import recurrent_layer
-from samediff.formats.onnx.converters.table import CONVERTERS, converts
 from samediff.formats.onnx.converters.windows import average_pool
-from samediff.formats.onnx.node import Converted, OnnxNode
+from samediff.formats.onnx.node import CONVERTERS, Converted, OnnxNode, converts
 from samediff.formats.operands import in_dtype, rank_of
 from samediff.graph_api.variable import Variable
 from samediff.ops import activations, bits, products
@@ -59,9 +58,8 @@ def _unary(node: OnnxNode) -> Converted:
     if op_type == "Softmax":
         # Unlike Softmax's, its axis is the last by default in every opset.
         axis = node.take("axis", -1)
-        result = activations.softmax(
-            x, axis if node.take("opset", 13) >= 13 else axes_from(axis, x)
-        )
+        axes = axis if node.take("opset", 13) >= 13 else axes_from(axis, x)
+        result = activations.softmax(x, axes)
     elif op_type == "AveragePool":
         result = average_pool(node.recast(op_type, [x]), counts_overhang=True)
     else:

@@ -12,18 +12,26 @@ from samediff.core.dtypes import INT64, Array
 from samediff.core.errors import FormatError
 from samediff.formats.constants import present_value
 from samediff.formats.onnx.converters.operands import axis_of, known
-from samediff.formats.onnx.converters.table import converts
-from samediff.formats.onnx.node import Converted, OnnxNode
+from samediff.formats.onnx.node import CONVERTERS, Converted, OnnxNode, converts
 from samediff.formats.operands import choice, in_dtype, iota
 from samediff.graph_api.registry import get_op
 from samediff.graph_api.variable import Variable
 from samediff.ops import arithmetic, indexing, logic, sequences, shapes
 from samediff.ops.linalg import triangles
 from samediff.ops.padding import pad
-from samediff.ops.shapes import size_at
 
 # onnxruntime reads these as "to the end", whichever way a slice runs.
 _UNBOUNDED_ENDS = (2**31 - 1, 2**63 - 1)
+
+
+CONVERTERS.update(
+    Concat=lambda node: shapes.concat(node.inputs, node.take("axis")),
+    Expand=lambda node: shapes.broadcast_to(*node.inputs, both_ways=True),
+    Flatten=lambda node: shapes.flatten_2d(node.input(0), node.take("axis", 1)),
+    Reshape=lambda node: shapes.reshape(*node.inputs, copy_zeros=not node.take("allowzero", 0)),
+    Transpose=lambda node: shapes.transpose(node.input(0), node.take("perm", None)),
+    Unsqueeze=lambda node: shapes.expand_dims(node.input(0), node.moved("axes", 1, 13)),
+)
 
 
 @converts("Shape")
@@ -33,42 +41,12 @@ def _shape(node: OnnxNode) -> Variable:
     return shape if (start, end) == (0, None) else shape[start:end]
 
 
-@converts("Reshape")
-def _reshape(node: OnnxNode) -> Variable:
-    return shapes.reshape(*node.inputs, copy_zeros=not node.take("allowzero", 0))
-
-
-@converts("Flatten")
-def _flatten(node: OnnxNode) -> Variable:
-    return shapes.flatten_2d(node.input(0), node.take("axis", 1))
-
-
-@converts("Expand")
-def _expand(node: OnnxNode) -> Variable:
-    return shapes.broadcast_to(*node.inputs, both_ways=True)
-
-
-@converts("Transpose")
-def _transpose(node: OnnxNode) -> Variable:
-    return shapes.transpose(node.input(0), node.take("perm", None))
-
-
-@converts("Unsqueeze")
-def _unsqueeze(node: OnnxNode) -> Variable:
-    return shapes.expand_dims(node.input(0), node.moved("axes", 1, 13))
-
-
 @converts("Squeeze")
 def _squeeze(node: OnnxNode) -> Variable:
     axes = node.moved("axes", 1, 13, None)
     # onnxruntime takes an empty list for one that is left out.
     is_empty = axes.shape == (0,) if isinstance(axes, Variable) else not axes
     return shapes.squeeze(node.input(0), None if is_empty else axes)
-
-
-@converts("Concat")
-def _concat(node: OnnxNode) -> Converted:
-    return shapes.concat(node.inputs, node.take("axis"))
 
 
 @converts("Slice")
@@ -92,7 +70,7 @@ def _backward_bounds(
     """Python's bounds for a Slice. With a negative step, two cases would otherwise be empty."""
     if _may_hold(starts, lambda start: start < -1):
         # A start before the first element is clamped to that element.
-        chosen = iota(x, size_at(starts, 0)) if axes is None else axes
+        chosen = iota(x, shapes.size_at(starts, 0)) if axes is None else axes
         lengths = indexing.gather(shapes.shape_of(x), chosen)
         starts = arithmetic.maximum(in_dtype(starts, INT64), -lengths)
     if _may_hold(ends, lambda end: np.isin(end, _UNBOUNDED_ENDS)):
@@ -111,7 +89,7 @@ def _split(node: OnnxNode) -> Converted:
     if lengths is None:
         if parts != count:
             raise FormatError(f"num_outputs is {parts}, but it has {count} outputs")
-        longest = (size_at(x, axis) + (parts - 1)) // parts
+        longest = (shapes.size_at(x, axis) + (parts - 1)) // parts
         return shapes.split(x, [longest * part for part in range(1, parts)], axis)
     if (fixed := known(lengths)) is not None:
         lengths = fixed.tolist()

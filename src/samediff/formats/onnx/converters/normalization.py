@@ -9,8 +9,7 @@ from samediff.core.dtypes import BOOL, FLOAT32, working_type
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.onnx.converters.operands import axes_from, widened
 from samediff.formats.onnx.converters.sources import seed_of
-from samediff.formats.onnx.converters.table import converts
-from samediff.formats.onnx.node import Converted, OnnxNode
+from samediff.formats.onnx.node import Converted, OnnxNode, converts
 from samediff.formats.operands import in_dtype, rank_of
 from samediff.graph_api.registry import get_op
 from samediff.graph_api.variable import Variable
@@ -33,12 +32,17 @@ def _layer_normalization(node: OnnxNode) -> Converted:
     return result, single.mean(axes, keepdims=True), arithmetic.rsqrt(variance + epsilon)
 
 
-@converts("RMSNormalization")
-def _rms_normalization(node: OnnxNode) -> Variable:
+# The second is onnxruntime's, although it is in the default domain. Only it gives a statistic.
+@converts("RMSNormalization", "SimplifiedLayerNormalization")
+def _rms_normalization(node: OnnxNode) -> Converted:
     node.take("stash_type", None)
     x, gain = node.input(0), node.input(1)
     axes, epsilon = axes_from(node.take("axis", -1), x), node.take("epsilon", 1e-5)
-    return in_dtype(layers.rms_norm(x, gain, axes, epsilon=epsilon), gain.dtype)
+    result = in_dtype(layers.rms_norm(x, gain, axes, epsilon=epsilon), gain.dtype)
+    if node.op_type == "RMSNormalization" or not any(node.output_names[1:]):
+        return result
+    single = in_dtype(x, FLOAT32)
+    return result, arithmetic.rsqrt((single * single).mean(axes, keepdims=True) + epsilon)
 
 
 @converts("BatchNormalization")
@@ -101,9 +105,8 @@ def _dropout(node: OnnxNode) -> Converted:
     wants_mask = any(node.output_names[1:])
     if training is None:
         node.take("seed", None)
-        return (
-            (x, creation.ones_like(x, BOOL if node.opset >= 10 else x.dtype)) if wants_mask else x
-        )
+        mask_type = BOOL if node.opset >= 10 else x.dtype
+        return (x, creation.ones_like(x, mask_type)) if wants_mask else x
     drop: Any = functools.partial(dropout, rate=rate, training=training, seed=seed_of(node))
     if not wants_mask:
         return drop(x)

@@ -13,7 +13,6 @@ from samediff.graph.graph import Tensor
 from samediff.graph_api.registry import get_op
 from samediff.graph_api.variable import Variable
 from samediff.ops import shapes
-from samediff.ops.shapes import size_at
 
 
 def axis_of(x: Variable, axis: int) -> int:
@@ -39,7 +38,7 @@ def fixed_size(x: Variable, axis: int) -> int:
 
 
 def sizes_in(x: Variable) -> list[Any]:
-    return [size_at(x, axis) for axis in range(rank_of(x))]
+    return [shapes.size_at(x, axis) for axis in range(rank_of(x))]
 
 
 def widened(x: Variable) -> Variable:
@@ -68,4 +67,4 @@ def constant(beside: Variable, value: Any, dtype: DType) -> Any:
 def positions(x: Variable, axis: int) -> Variable:
     """The positions along one axis of x, shaped to broadcast to it."""
     later = rank_of(x) - 1 - axis_of(x, axis)
-    return iota(x, size_at(x, axis))[(slice(None), *[None] * later)]
+    return iota(x, shapes.size_at(x, axis))[(slice(None), *[None] * later)]

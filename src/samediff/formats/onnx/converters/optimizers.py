@@ -7,8 +7,7 @@ from typing import Any
 
 from samediff.core.dtypes import FLOAT64
 from samediff.core.errors import FormatError
-from samediff.formats.onnx.converters.table import converts
-from samediff.formats.onnx.node import Converted, OnnxNode
+from samediff.formats.onnx.node import Converted, OnnxNode, converts
 from samediff.formats.operands import choice, in_dtype
 from samediff.ops import arithmetic, logic
 

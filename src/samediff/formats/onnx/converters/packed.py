@@ -11,8 +11,7 @@ import numpy as np
 
 from samediff.core.dtypes import FLOAT16, FLOAT32, FLOATS, INT8, INT32, UINT8, Array, DType
 from samediff.core.errors import FormatError, UnsupportedError
-from samediff.formats.onnx.converters.table import converts
-from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.onnx.node import OnnxNode, converts
 from samediff.formats.onnx.tensors import dtype_of
 from samediff.formats.operands import in_dtype
 from samediff.graph_api.variable import Variable
@@ -59,11 +58,8 @@ class _Blocks:
 
     def scaled(self, codes: Any, scales: Any, minima: Any = None) -> Any:
         """Apply each scale and minimum to its own sub-block. Sub-blocks have equal lengths."""
-        sub_blocks = scales.shape[1]
-        values = in_dtype(codes, FLOAT32).reshape(
-            self.count, sub_blocks, codes.shape[1] // sub_blocks
-        )
-        values = values * scales[:, :, None]
+        shape = self.count, scales.shape[1], codes.shape[1] // scales.shape[1]
+        values = in_dtype(codes, FLOAT32).reshape(*shape) * scales[:, :, None]
         return values if minima is None else values - minima[:, :, None]
 
 
@@ -96,6 +92,10 @@ def _with_six_bit_scales(b: _Blocks, codes: Any) -> Any:
 
     scales, minima = unpacked(4, nibbles[:, :4]), unpacked(8, nibbles[:, 4:])
     return b.scaled(codes, b.numbers(0) * scales, b.numbers(2) * minima)
+
+
+def _q5_k(b: _Blocks) -> Any:
+    return _with_six_bit_scales(b, b.codes(48, 128, 4, run=32) + 16 * b.codes(16, 32, 1))
 
 
 def _q6_k(b: _Blocks) -> Any:
@@ -131,11 +131,7 @@ _FORMATS: dict[str, tuple[int, int, Callable[[_Blocks], Any]]] = {
     "q2_k": (256, 84, _q2_k),
     "q3_k": (256, 110, _q3_k),
     "q4_k": (256, 144, lambda b: _with_six_bit_scales(b, b.codes(16, 128, 4, run=32))),
-    "q5_k": (
-        256,
-        176,
-        lambda b: _with_six_bit_scales(b, b.codes(48, 128, 4, run=32) + 16 * b.codes(16, 32, 1)),
-    ),
+    "q5_k": (256, 176, _q5_k),
     "q6_k": (256, 210, _q6_k),
     "q8_k": (256, 292, lambda b: b.numbers(0, 1, FLOAT32) * b.numbers(4, 256, INT8)),
     "iq4_nl": (32, 18, lambda b: b.numbers(0) * _levels(_IQ4_LEVELS, b.codes(2, 16, 4))),

@@ -18,20 +18,18 @@ from samediff.core.dtypes import (
 from samediff.core.errors import FormatError
 from samediff.formats.onnx.converters.casts import within_range
 from samediff.formats.onnx.converters.operands import axis_of
-from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.converters.windows import convolve
-from samediff.formats.onnx.node import Converted, OnnxNode
+from samediff.formats.onnx.node import Converted, OnnxNode, converts
 from samediff.formats.onnx.tensors import dtype_of
 from samediff.formats.operands import in_dtype, iota, rank_of
 from samediff.graph_api.variable import Variable
-from samediff.ops import arithmetic, indexing, logic, products
-from samediff.ops.shapes import size_at
+from samediff.ops import arithmetic, indexing, logic, products, shapes
 
 
 def _along(parameter: Variable, x: Variable, axis: int, block: int = 0) -> Variable:
     """A per-tensor, per-axis or per-block scale or zero point, shaped to broadcast to x."""
     if block:
-        return indexing.gather(parameter, iota(x, size_at(x, axis)) // block, axis)
+        return indexing.gather(parameter, iota(x, shapes.size_at(x, axis)) // block, axis)
     # A vector has no axis 1, the default, so then the parameter can only be a single number.
     if parameter.shape in ((), (1,)) or x.ndim == axis == 1:
         return parameter.reshape(())

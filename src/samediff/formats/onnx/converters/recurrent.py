@@ -12,13 +12,11 @@ from typing import Any
 
 from samediff.core.dtypes import working_type
 from samediff.core.errors import FormatError, UnsupportedError
-from samediff.formats.onnx.converters.table import converts
-from samediff.formats.onnx.node import Converted, OnnxNode
+from samediff.formats.onnx.node import OnnxNode, converts
 from samediff.formats.operands import choice, in_dtype, iota
 from samediff.graph_api import control
 from samediff.graph_api.registry import execute, get_op
 from samediff.ops import activations, creation, logic, shapes
-from samediff.ops.shapes import size_at
 
 Activation = Callable[[Any], Any]
 
@@ -82,7 +80,7 @@ class _Cell:
         return [self.activate(0, projected + h @ self.weights + self.bias)]
 
     def gru(self, projected: Any, h: Any) -> list[Any]:
-        units = size_at(self.weights, 0)
+        units = shapes.size_at(self.weights, 0)
         (gates, new), (gate_weights, weights), (gate_bias, bias) = (
             shapes.split(each, [units * 2], -1) for each in (projected, self.weights, self.bias)
         )
@@ -114,9 +112,8 @@ def _run(
         held = [logic.where(slices[1], *pair) for pair in zip(new, old, strict=True)]
         return held, logic.where(slices[1], new[0], 0)
 
-    last, outputs = control.scan(
-        body, states, [projected] if live is None else [projected, live], reverse=reverse
-    )
+    sliced = [projected] if live is None else [projected, live]
+    last, outputs = control.scan(body, states, sliced, reverse=reverse)
     if live is not None:
         # The standard is silent on a sequence of length 0, for which onnxruntime gives zeros.
         last = [logic.where(live.any(0), state, 0) for state in last]
@@ -124,10 +121,6 @@ def _run(
 
 
 @converts("RNN", "GRU", "LSTM")
-def _recurrent(node: OnnxNode) -> Converted:
-    return recurrent_layer(node)
-
-
 def recurrent_layer(node: OnnxNode, product: Callable[[int, int, Any], Any] | None = None) -> Any:
     """Convert a layer. `product(position, direction, x)` may replace an LSTM's weight matmuls."""
     dtype, batch_first = node.input(0).dtype, node.take("layout", 0)
@@ -139,24 +132,22 @@ def recurrent_layer(node: OnnxNode, product: Callable[[int, int, Any], Any] | No
         found = in_dtype(found, working_type(dtype))
         return found.transpose(1, 0, 2) if has_batch and batch_first else found
 
-    x, weights, recurrent, biases, peepholes = (
-        operand(0, has_batch=True),
-        *map(operand, (1, 2, 3, 7)),
-    )
+    x = operand(0, has_batch=True)
+    weights, recurrent, biases, peepholes = map(operand, (1, 2, 3, 7))
     initial = [operand(i, has_batch=True) for i in ((5, 6) if node.op_type == "LSTM" else (5,))]
     # The weights have this size too.
     node.take("hidden_size", None)
-    shape = [size_at(x, 1), size_at(recurrent, 2)]
+    shape = [shapes.size_at(x, 1), shapes.size_at(recurrent, 2)]
     direction = choice(node, "direction", "forward", "reverse", "bidirectional")
     reversals = [False, True] if direction == "bidirectional" else [direction == "reverse"]
     functions = _activations(node, len(reversals))
     couples, resets = (bool(node.take(x, 0)) for x in ("input_forget", "linear_before_reset"))
     clip, live = node.take("clip", None), None
     if (lengths := node.optional(4)) is not None:
-        live = iota(x, size_at(x, 0))[:, None, None] < lengths[:, None]
+        live = iota(x, shapes.size_at(x, 0))[:, None, None] < lengths[:, None]
         x = logic.where(live, x, 0)
     if biases is None:
-        biases = creation.fill([len(reversals), size_at(weights, 1) * 2], 0, x.dtype)
+        biases = creation.fill([len(reversals), shapes.size_at(weights, 1) * 2], 0, x.dtype)
 
     runs = []
     for i, reverse in enumerate(reversals):

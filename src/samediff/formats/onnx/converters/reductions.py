@@ -6,13 +6,11 @@ from typing import Any
 
 from samediff.core.dtypes import INTEGERS
 from samediff.formats.onnx.converters.operands import fixed_size, widened
-from samediff.formats.onnx.converters.table import converts
-from samediff.formats.onnx.node import Converted, OnnxNode
+from samediff.formats.onnx.node import Converted, OnnxNode, converts
 from samediff.formats.operands import in_dtype
 from samediff.graph_api.registry import execute, get_op
 from samediff.graph_api.variable import Variable
 from samediff.ops import lookups, products, rearranging, shapes
-from samediff.ops.shapes import size_at
 
 
 @converts("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd")
@@ -42,14 +40,14 @@ def _position(node: OnnxNode) -> Converted:
     find = get_op(onnx=node.op_type)
     if not node.take("select_last_index", 0):
         return find(x, axis, keepdims=keepdims)
-    return size_at(x, axis) - 1 - find(rearranging.reverse(x, axis), axis, keepdims=keepdims)
+    return shapes.size_at(x, axis) - 1 - find(rearranging.reverse(x, axis), axis, keepdims=keepdims)
 
 
 @converts("Hardmax")
 def _hardmax(node: OnnxNode) -> Converted:
     def marked(x: Variable, axis: int) -> Any:
         first = execute("argmax", x, axis)
-        return lookups.one_hot(first, size_at(x, axis), axis, dtype=x.dtype)
+        return lookups.one_hot(first, shapes.size_at(x, axis), axis, dtype=x.dtype)
 
     x = node.input(0)
     if node.opset >= 13:
@@ -71,10 +69,7 @@ def _einsum(node: OnnxNode) -> Variable:
 
 @converts("Gemm")
 def _gemm(node: OnnxNode) -> Variable:
-    transposes = {
-        "transpose_a": bool(node.take("transA", 0)),
-        "transpose_b": bool(node.take("transB", 0)),
-    }
+    transposes = {f"transpose_{x.lower()}": bool(node.take(f"trans{x}", 0)) for x in "AB"}
     alpha, beta, bias = node.take("alpha", 1.0), node.take("beta", 1.0), node.optional(2)
     a, b = node.input(0), node.input(1)
     if alpha == 1:

@@ -7,12 +7,10 @@ from typing import Any
 
 from samediff.core.dtypes import FLOAT32, FLOAT64, INT64, working_type
 from samediff.core.errors import FormatError
-from samediff.formats.onnx.converters.table import converts
-from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.onnx.node import OnnxNode, converts
 from samediff.formats.operands import in_dtype, iota, rank_of
 from samediff.graph_api.variable import Variable
-from samediff.ops import arithmetic, indexing, logic
-from samediff.ops.shapes import size_at
+from samediff.ops import arithmetic, indexing, logic, shapes
 
 
 def _bins(first: Any, last: Any, count: int, length: Any) -> Any:
@@ -36,8 +34,8 @@ def _max_roi_pool(node: OnnxNode) -> Variable:
         raise FormatError("it needs images, a matrix of regions, and two positive pooled sizes")
     regions = in_dtype(regions, working_type(regions.dtype))
     corners = _nearest(regions[:, 1:] * node.take("spatial_scale", 1.0))
-    rows = _bins(corners[:, 1], corners[:, 3], pooled[0], size_at(x, 2))
-    columns = _bins(corners[:, 0], corners[:, 2], pooled[1], size_at(x, 3))
+    rows = _bins(corners[:, 1], corners[:, 3], pooled[0], shapes.size_at(x, 2))
+    columns = _bins(corners[:, 0], corners[:, 2], pooled[1], shapes.size_at(x, 3))
     # The axes are region, channel, bin, and then the pixels, whose columns are pooled first.
     images = indexing.gather(x, in_dtype(regions[:, 0], INT64), 0)
     strips = logic.where(columns[:, None, :, None], images[:, :, None], -math.inf).max(-1)

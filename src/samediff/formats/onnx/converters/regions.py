@@ -11,15 +11,13 @@ from samediff.core.dtypes import FLOATS, INT64, working_type
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.onnx.converters.operands import fixed_size, positions, sizes_in
 from samediff.formats.onnx.converters.resizing import filter_weights
-from samediff.formats.onnx.converters.table import converts
 from samediff.formats.onnx.converters.windows import read_window
-from samediff.formats.onnx.node import Converted, OnnxNode
+from samediff.formats.onnx.node import Converted, OnnxNode, converts
 from samediff.formats.operands import choice, in_dtype, iota, rank_of, with_last_size
 from samediff.graph_api import control
 from samediff.graph_api.variable import Variable
 from samediff.ops import arithmetic, creation, indexing, layers, logic, ordering, shapes
 from samediff.ops.images.boxes import non_max_suppression
-from samediff.ops.shapes import size_at
 
 
 def _reflected(at: Any, size: Any, aligned: bool) -> Any:
@@ -79,9 +77,8 @@ def _sampled(
 @converts("GridSample")
 def _grid_sample(node: OnnxNode) -> Variable:
     x, grid = node.input(0), node.input(1)
-    mode = choice(node, "mode", "linear", "nearest", "cubic", "bilinear", "bicubic").removeprefix(
-        "bi"
-    )
+    mode = choice(node, "mode", "linear", "nearest", "cubic", "bilinear", "bicubic")
+    mode = mode.removeprefix("bi")
     padding = choice(node, "padding_mode", "zeros", "border", "reflection")
     aligned, rank = bool(node.take("align_corners", 0)), rank_of(x) - 2
     if x.dtype not in FLOATS and mode != "nearest":
@@ -105,11 +102,8 @@ def _deform_conv(node: OnnxNode) -> Variable:
     bias, mask, rank = node.optional(3), node.optional(4), rank_of(x) - 2
     # The weights have this shape too.
     node.take("kernel_shape", None)
-    window, groups, sets = (
-        read_window(node, rank),
-        node.take("group", 1),
-        node.take("offset_group", 1),
-    )
+    window = read_window(node, rank)
+    groups, sets = node.take("group", 1), node.take("offset_group", 1)
     (batch, channels, *image), (filters, inputs, *kernel) = sizes_in(x), sizes_in(weights)
     counts, dtype = sizes_in(offsets)[2:], working_type(x.dtype)
     # Each set of channels that shares offsets is sampled as an image of its own.
@@ -137,11 +131,8 @@ def _bin_taps(start: Any, extent: Any, bins: int, samples: int, size: Any) -> tu
     count = creation.ones_like(step) * samples if samples > 0 else arithmetic.ceil(step)
     max_count = samples if samples > 0 else in_dtype(arithmetic.maximum(count.max(), 1), INT64)
     sample_index = iota(start, max_count, start.dtype)
-    at = (
-        start
-        + iota(start, bins)[:, None] * step
-        + (sample_index + 0.5) * step / arithmetic.maximum(count, 1)
-    )
+    bin_starts = start + iota(start, bins)[:, None] * step
+    at = bin_starts + (sample_index + 0.5) * step / arithmetic.maximum(count, 1)
     counted = sample_index < count
     inside = counted & (at >= -1) & (at <= size)
     at = at.clip(0, size - 1)[..., None]
@@ -160,20 +151,16 @@ def _roi_align(node: OnnxNode) -> Variable:
     boxes = in_dtype(boxes, working_type(x.dtype)) * node.take("spatial_scale", 1.0) - 0.5 * centred
     extents = boxes[:, 2:] - boxes[:, :2]
     extents = extents if centred else arithmetic.maximum(extents, 1)
-    height, width = size_at(x, 2), size_at(x, 3)
+    height, width = shapes.size_at(x, 2), shapes.size_at(x, 3)
     down = _bin_taps(boxes[:, 1], extents[:, 1], node.take("output_height", 1), samples, height)
     across = _bin_taps(boxes[:, 0], extents[:, 0], node.take("output_width", 1), samples, width)
     # The axes are the box, (bin, sample, neighbour) down, the same across, and the channel.
-    (top, y_weights), (left, x_weights) = (
-        [each[..., None, None, None] for each in down[:2]],
-        [each[:, None, None, None] for each in across[:2]],
-    )
+    top, y_weights = (each[..., None, None, None] for each in down[:2])
+    left, x_weights = (each[:, None, None, None] for each in across[:2])
     rows = (images[(..., *[None] * 6)] * height + top) * width + left
     taps = indexing.gather(_pixel_rows(x), rows) * (y_weights * x_weights)[..., None]
-    counted = (
-        down[2][..., None, None, None, None, None]
-        & across[2][:, None, None, None, :, :, None, None]
-    )
+    counted_down = down[2][..., None, None, None, None, None]
+    counted = counted_down & across[2][:, None, None, None, :, :, None, None]
     within = [2, 3, 5, 6]
     count = counted.sum(within)
     if mode == "avg":
@@ -191,16 +178,15 @@ def _non_max_suppression(node: OnnxNode) -> Converted:
         default if (given := node.optional(position)) is None else given.reshape(())
         for position, default in ((2, 0), (3, 0.0), (4, -math.inf))
     )
-    max_count = arithmetic.minimum(size_at(boxes, 1), max_count).clip(0)
+    max_count = arithmetic.minimum(shapes.size_at(boxes, 1), max_count).clip(0)
     if node.take("center_point_box", 0):
         centres, halves = boxes[..., :2], boxes[..., 2:] / 2
         boxes = shapes.concat([centres - halves, centres + halves], -1)
 
     def of_image(_: None, image: list[Variable]) -> Any:
         def of_class(_: None, own: Variable) -> Any:
-            return None, non_max_suppression(
-                image[0], own, max_count, overlap, min_score, padded=True
-            )
+            kept = non_max_suppression(image[0], own, max_count, overlap, min_score, padded=True)
+            return None, kept
 
         return control.scan(of_class, None, image[1])
 

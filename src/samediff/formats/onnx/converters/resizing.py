@@ -13,13 +13,11 @@ import numpy as np
 from samediff.core.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, NUMBERS, working_type
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.onnx.converters.operands import axis_of, constant, fixed_size, known
-from samediff.formats.onnx.converters.table import converts
-from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.onnx.node import OnnxNode, converts
 from samediff.formats.operands import choice, in_dtype, iota, rank_of
 from samediff.graph_api.variable import Variable
 from samediff.ops import arithmetic, creation, indexing, logic, shapes
 from samediff.ops.images import resampling
-from samediff.ops.shapes import size_at
 
 _ROUNDINGS: dict[str, Callable[[Any], Any]] = {
     "round_prefer_floor": lambda at: arithmetic.ceil(at - 0.5),
@@ -71,7 +69,7 @@ def _by_scales(x: Variable, axes: Sequence[int], scales: Any, keep_unscaled: boo
     for entry, axis in enumerate(axes):
         value = None if fixed is None else float(fixed[entry])
         if keep_unscaled or value != 1:
-            old, scale = size_at(x, axis), scales[entry]
+            old, scale = shapes.size_at(x, axis), scales[entry]
             size = (x.shape or ())[axis]
             if value is not None and isinstance(size, int):
                 new = constant(x, np.float32(size) * np.float32(value), INT64)
@@ -84,7 +82,7 @@ def _by_scales(x: Variable, axes: Sequence[int], scales: Any, keep_unscaled: boo
 def _by_sizes(
     x: Variable, axes: Sequence[int], sizes: Variable, policy: str, keep_unscaled: bool
 ) -> list[_Axis]:
-    olds = [size_at(x, axis) for axis in axes]
+    olds = [shapes.size_at(x, axis) for axis in axes]
     if policy != "stretch":
         ratios = sizes / shapes.stack(olds)
         scale = ratios.min() if policy == "not_larger" else ratios.max()
@@ -99,7 +97,7 @@ def _by_sizes(
     for entry, (axis, old) in enumerate(zip(axes, olds, strict=True)):
         size = (wanted.shape or ())[entry]
         if keep_unscaled or size is None or size != (x.shape or ())[axis]:
-            new = size_at(wanted, entry)
+            new = shapes.size_at(wanted, entry)
             found.append(_Axis(axis, old, new, in_dtype(new, FLOAT64), old, entry))
     return found
 

@@ -7,12 +7,10 @@ from typing import Any
 
 from samediff.core.dtypes import FLOAT64, FLOATS, INT64, UINT64
 from samediff.formats.onnx.converters.operands import axis_of, positions, sizes_in
-from samediff.formats.onnx.converters.table import converts
-from samediff.formats.onnx.node import Converted, OnnxNode
+from samediff.formats.onnx.node import Converted, OnnxNode, converts
 from samediff.formats.operands import choice, in_dtype, index_vectors, iota, rank_of
 from samediff.graph_api.variable import Variable
 from samediff.ops import creation, indexing, lookups, ordering, scatters, shapes
-from samediff.ops.shapes import size_at
 
 
 @converts("Gather")
@@ -84,7 +82,7 @@ def _tensor_scatter(node: OnnxNode) -> Variable:
     if starts is not None:
         places = places + starts[(..., *[None] * axis)]
     if choice(node, "mode", "linear", "circular") == "circular":
-        places = places % size_at(cache, axis)
+        places = places % shapes.size_at(cache, axis)
     return _scattered(cache, [*leading, places], update, "none")
 
 

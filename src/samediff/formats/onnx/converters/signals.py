@@ -7,15 +7,13 @@ from typing import Any
 from samediff.core.dtypes import FLOAT64, INT64
 from samediff.core.errors import FormatError
 from samediff.formats.onnx.converters.operands import fixed_size
-from samediff.formats.onnx.converters.table import converts
-from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.onnx.node import OnnxNode, converts
 from samediff.formats.onnx.tensors import dtype_of
 from samediff.formats.operands import in_dtype, iota, rank_of, with_last_size
 from samediff.graph_api.registry import execute
 from samediff.graph_api.variable import Variable
-from samediff.ops import arithmetic, fourier, indexing, logic
+from samediff.ops import arithmetic, fourier, indexing, logic, shapes
 from samediff.ops.padding import pad
-from samediff.ops.shapes import size_at
 
 
 def _transform(x: Variable, length: Any, axis: Any, *, inverse: bool, onesided: bool) -> Variable:
@@ -24,7 +22,7 @@ def _transform(x: Variable, length: Any, axis: Any, *, inverse: bool, onesided: 
         x = with_last_size(x, 2 if inverse else 1)
     elif x.shape and not isinstance(x.shape[-1], int):
         # Only the call tells whether there is an imaginary part.
-        x = with_last_size(pad(x, [(0, size_at(x, -1) % 2)], axes=-1), 2)
+        x = with_last_size(pad(x, [(0, shapes.size_at(x, -1) % 2)], axes=-1), 2)
     is_real = fixed_size(x, -1) == 1
     if is_real or onesided:
         # In float32, the mean of a real signal would leave noise in the empty bins of its spectrum.
@@ -47,7 +45,7 @@ def _with_real_ends(spectrum: Variable, rank: int, axis: Any) -> Variable:
 
     Rounding noise there would decide between phases of pi and -pi.
     """
-    count = size_at(spectrum, axis)
+    count = shapes.size_at(spectrum, axis)
     bins = iota(spectrum, count).reshape(logic.where(iota(spectrum, rank) == axis, count, 1))
     is_imaginary = iota(spectrum, 2) == 1
     return logic.where(((bins == 0) | (bins * 2 == count)) & is_imaginary, 0, spectrum)
@@ -65,11 +63,11 @@ def _stft(node: OnnxNode) -> Variable:
     x, step, window, given = node.input(0), node.input(1), node.optional(2), node.optional(3)
     # PyTorch's exporter leaves out the last axis of a real signal.
     x = x[..., None] if x.ndim == 2 else x
-    total, step = size_at(x, 1), in_dtype(step, INT64).reshape(())
+    total, step = shapes.size_at(x, 1), in_dtype(step, INT64).reshape(())
     if given is not None:
         length = in_dtype(given, INT64).reshape(())
     else:
-        length = total if window is None else size_at(window, 0)
+        length = total if window is None else shapes.size_at(window, 0)
     starts = iota(x, (total - length) // step + 1) * step
     frames = indexing.gather(x, starts[:, None] + iota(x, length), 1)
     if window is not None:

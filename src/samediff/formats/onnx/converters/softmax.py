@@ -7,8 +7,7 @@ from typing import Any
 
 from samediff.core.dtypes import FLOAT32, HALVES
 from samediff.formats.onnx.converters.operands import axes_from, is_made_by
-from samediff.formats.onnx.converters.table import converts
-from samediff.formats.onnx.node import Converted, OnnxNode
+from samediff.formats.onnx.node import Converted, OnnxNode, converts
 from samediff.graph_api.registry import execute
 from samediff.graph_api.variable import Variable
 from samediff.ops import activations, logic

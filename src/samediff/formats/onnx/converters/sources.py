@@ -9,15 +9,13 @@ import numpy as np
 from samediff.core.dtypes import FLOAT32, FLOAT64, INT64, STRING, DType
 from samediff.core.errors import UnsupportedError
 from samediff.formats.host_ops.seeds import seed_series
-from samediff.formats.onnx.converters.table import converts
-from samediff.formats.onnx.node import Converted, OnnxNode
+from samediff.formats.onnx.node import Converted, OnnxNode, converts
 from samediff.formats.onnx.tensors import dtype_of
 from samediff.formats.operands import in_dtype, iota
 from samediff.graph_api.registry import execute
 from samediff.graph_api.variable import Variable
 from samediff.ops import creation, logic, lookups, shapes
 from samediff.ops.sampling import continuous, discrete
-from samediff.ops.shapes import size_at
 
 
 @converts("Constant")
@@ -52,7 +50,7 @@ def _dtype_or_inputs(node: OnnxNode) -> DType:
 @converts("EyeLike")
 def _eye_like(node: OnnxNode) -> Variable:
     x = node.input(0)
-    rows, columns = iota(x, size_at(x, 0)), iota(x, size_at(x, 1))
+    rows, columns = iota(x, shapes.size_at(x, 0)), iota(x, shapes.size_at(x, 1))
     return in_dtype(rows[:, None] + node.take("k", 0) == columns, _dtype_or_inputs(node))
 
 
@@ -82,9 +80,8 @@ def _random(node: OnnxNode) -> Converted:
         draw, settings = continuous.normal, (node.take("mean", 0.0), node.take("scale", 1.0))
     else:
         draw, settings = continuous.uniform, (node.take("low", 0.0), node.take("high", 1.0))
-    return draw.add_to(
-        node.graph, *settings, shape, dtype=_dtype_or_inputs(node), seed=seed_of(node)
-    )
+    dtype = _dtype_or_inputs(node)
+    return draw.add_to(node.graph, *settings, shape, dtype=dtype, seed=seed_of(node))
 
 
 @converts("Bernoulli")
@@ -95,7 +92,7 @@ def _bernoulli(node: OnnxNode) -> Variable:
 @converts("Multinomial")
 def _multinomial(node: OnnxNode) -> Variable:
     logits = in_dtype(node.input(0), FLOAT64)
-    shape = [size_at(logits, 0), node.take("sample_size", 1), size_at(logits, 1)]
+    shape = [shapes.size_at(logits, 0), node.take("sample_size", 1), shapes.size_at(logits, 1)]
     # The Gumbel-max trick: -log of an exponential draw is Gumbel noise.
     exponentials = continuous.exponential(1.0, shape, dtype=FLOAT64, seed=seed_of(node))
     winners = execute("argmax", logits[:, None] - execute("log", exponentials), -1)

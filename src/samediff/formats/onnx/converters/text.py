@@ -10,8 +10,7 @@ from samediff.core import limits
 from samediff.core.dtypes import FLOAT32
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.host_ops import images, text
-from samediff.formats.onnx.converters.table import converts
-from samediff.formats.onnx.node import Converted, OnnxNode
+from samediff.formats.onnx.node import CONVERTERS, Converted, OnnxNode, converts
 from samediff.formats.operands import choice
 from samediff.graph_api.variable import Variable
 from samediff.ops import arithmetic
@@ -20,19 +19,16 @@ from samediff.ops import arithmetic
 _OWN_CASES = re.compile(r"(az|lt|tr)([-_.].*)?|(Azer|Lithuanian|Turkish).*", re.IGNORECASE)
 
 
-@converts("StringConcat")
-def _string_concat(node: OnnxNode) -> Variable:
-    return text.string_concat(*node.inputs)
+CONVERTERS.update(
+    ImageDecoder=lambda node: images.decode_image(node.input(0), node.take("pixel_format", "RGB")),
+    RegexFullMatch=lambda node: text.regex_full_match(node.input(0), node.take("pattern")),
+    StringConcat=lambda node: text.string_concat(*node.inputs),
+)
 
 
 @converts("StringSplit")
 def _string_split(node: OnnxNode) -> Converted:
     return text.string_split(node.input(0), node.take("delimiter", ""), node.take("maxsplit", -1))
-
-
-@converts("RegexFullMatch")
-def _regex_full_match(node: OnnxNode) -> Variable:
-    return text.regex_full_match(node.input(0), node.take("pattern"))
 
 
 @converts("StringNormalizer")
@@ -69,8 +65,3 @@ def _tf_idf_vectorizer(node: OnnxNode) -> Variable:
     if factors[columns].tolist() != weights:
         raise UnsupportedError("n-grams that share an index must have one weight")
     return counts * factors
-
-
-@converts("ImageDecoder")
-def _image_decoder(node: OnnxNode) -> Variable:
-    return images.decode_image(node.input(0), node.take("pixel_format", "RGB"))

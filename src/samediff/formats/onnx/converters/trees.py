@@ -9,13 +9,11 @@ import numpy as np
 
 from samediff.core.dtypes import BOOL, FLOAT64, INT64, Array
 from samediff.core.errors import FormatError, UnsupportedError
-from samediff.formats.onnx.converters.table import converts
-from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.onnx.node import OnnxNode, converts
 from samediff.formats.operands import in_dtype, iota
 from samediff.graph_api.registry import execute
 from samediff.graph_api.variable import Variable
-from samediff.ops import indexing, logic, lookups
-from samediff.ops.shapes import size_at
+from samediff.ops import indexing, logic, lookups, shapes
 
 # By `nodes_modes`. The last mode, which follows these, tests for membership of a set.
 _TESTS = (logic.lte, logic.lt, logic.gte, logic.gt, logic.eq, logic.neq)
@@ -80,7 +78,7 @@ class _Forest:
             stored, (self._modes, self._features, self._splits, self._members, *self._next)
         )
         missing = stored(self._missing.astype(BOOL))
-        place: Any = iota(x, size_at(x, 0))[:, None] * 0 + self._roots
+        place: Any = iota(x, shapes.size_at(x, 0))[:, None] * 0 + self._roots
         for _ in range(self._depth()):
             at = logic.where(place < 0, 0, place)
             value = lookups.take_along_axis(x, features[at], 1)

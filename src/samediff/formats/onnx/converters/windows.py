@@ -8,15 +8,13 @@ from typing import Any
 from samediff.core.dtypes import FLOAT64, INT64, DType
 from samediff.core.errors import FormatError, ShapeError, UnsupportedError
 from samediff.formats.onnx.converters.operands import constant, fixed_size, sizes_in
-from samediff.formats.onnx.converters.table import converts
-from samediff.formats.onnx.node import Converted, OnnxNode
+from samediff.formats.onnx.node import Converted, OnnxNode, converts
 from samediff.formats.operands import choice, in_dtype, iota, rank_of
 from samediff.graph_api.registry import execute, get_op
 from samediff.graph_api.variable import Variable
 from samediff.ops import arithmetic, creation, layers, logic, scatters, shapes
 from samediff.ops.cnn import pooling
 from samediff.ops.padding import pad
-from samediff.ops.shapes import size_at
 
 _SAME = {"SAME_UPPER": "same", "SAME_LOWER": "same_lower"}
 
@@ -74,14 +72,14 @@ def _conv_transpose(node: OnnxNode) -> Converted:
         return execute(f"deconv{rank}d", x, weights, bias, **settings)
     spatial = range(2, 2 + rank)
     if wanted is None:
-        wanted = [size_at(x, axis) * settings["stride"][axis - 2] for axis in spatial]
+        wanted = [shapes.size_at(x, axis) * settings["stride"][axis - 2] for axis in spatial]
     if len(wanted) < rank:
         raise FormatError(f"output_shape must have {rank} elements, got {len(wanted)}")
     whole = execute(f"deconv{rank}d", x, weights, **settings | {"padding": "valid"})
     # An excess is cut from both ends, and a shortfall is made up at the far one.
     widths = []
     for axis, size in zip(spatial, wanted[-rank:], strict=True):
-        excess = size_at(whole, axis) - size
+        excess = shapes.size_at(whole, axis) - size
         before = (arithmetic.maximum(excess, 0) + int(padding != "same")) // 2
         widths.append((-before, before - excess))
     result = pad(whole, widths, axes=spatial)
@@ -112,11 +110,7 @@ def _means_over_kernel(x: Variable, kernel: list[int], settings: dict[str, Any])
 
 
 @converts("AveragePool")
-def _average_pool(node: OnnxNode) -> Converted:
-    return average_pool(node, counts_overhang=False)
-
-
-def average_pool(node: OnnxNode, *, counts_overhang: bool) -> Any:
+def average_pool(node: OnnxNode, *, counts_overhang: bool = False) -> Any:
     kernel, settings = _pooling(node)
     counts_padding = bool(node.take("count_include_pad", 0))
     # The text leaves open whether an overhang counts. The standard's cases count it for dilated
@@ -169,7 +163,7 @@ def _max_with_indices(x: Variable, kernel: list[int], settings: dict[str, Any]) 
     rows, columns = sizes_in(inner)[2:]
     inner = inner.reshape([batch, channels, depth, rows * columns])
     values, at = _max_with_indices(inner, *along(slice(1), add_unit_axis=True))
-    shape = [batch, channels, size_at(values, 2), rows, columns]
+    shape = [batch, channels, shapes.size_at(values, 2), rows, columns]
     return values.reshape(shape), places.flatten()[at].reshape(shape)
 
 
@@ -230,8 +224,8 @@ def _col2im(node: OnnxNode) -> Converted:
         taps = (taps[:, None] * size + iota(columns, kernel[axis]) * dilation).flatten()
         windows = (windows[:, None] * size + iota(columns, count) * stride).flatten()
         padded.append(size)
-    leading = [size_at(columns, 0), size_at(columns, 1) // size_at(taps, 0)]
-    parts = columns.reshape([*leading, size_at(taps, 0), size_at(windows, 0)])
+    leading = [shapes.size_at(columns, 0), shapes.size_at(columns, 1) // shapes.size_at(taps, 0)]
+    parts = columns.reshape([*leading, shapes.size_at(taps, 0), shapes.size_at(windows, 0)])
     zeros = creation.fill([*leading, math.prod(padded)], 0, columns.dtype)
     total = scatters.scatter_add(zeros, taps[:, None] + windows, parts, 2)
     crops = [(-before, -after) for before, after in settings["padding"]]

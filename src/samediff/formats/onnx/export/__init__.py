@@ -7,7 +7,8 @@ from pathlib import Path
 from samediff.core.errors import UnsupportedError
 from samediff.formats.onnx.export.files import write_model
 from samediff.formats.onnx.export.model import to_model
-from samediff.graph.graph import Graph, toposort_nodes
+from samediff.formats.onnx.export.training import tensors_read
+from samediff.graph.graph import Graph
 
 __all__ = ["write"]
 
@@ -30,8 +31,7 @@ def write(graph: Graph, path: Path, opset: int | None, *, for_inference: bool = 
 
 def _refuse_dropped_weights(graph: Graph) -> None:
     """Refuses to drop trained weights, such as a new head that no declared output reads."""
-    outputs = graph.outputs()
-    read = {*outputs, *(x for node in toposort_nodes(outputs) for x in node.inputs)}
+    outputs, read = graph.outputs(), tensors_read(graph)
     trained = (x for x in graph.tensors.values() if x.is_trained or x in graph.updater_state)
     if dropped := [x for x in trained if x not in read]:
         others = f" and {len(dropped) - 1} more" if len(dropped) > 1 else ""

@@ -116,12 +116,10 @@ class Builder:
             reason = f"it needs {name} of opset {needed}" if needed else cannot
             return self.refuse(Refusal(reason, current_blame(), needed), inputs, dtypes)
         inputs = [x and self.cast(x, wide) for x, wide in zip(inputs, found.inputs, strict=True)]
-        wide = found.outputs
-        key = (name, *inputs, *wide, *map(_hashable, attributes.items()))
+        key = (name, *inputs, *found.outputs, *map(_hashable, attributes.items()))
         if key not in self._cse or name.startswith(_RANDOM_OPERATORS):
-            self._cse[key] = self._append(
-                Operation(name, inputs, attributes, current_blame()), wide
-            )
+            operation = Operation(name, inputs, attributes, current_blame())
+            self._cse[key] = self._append(operation, found.outputs)
         return list(map(self.cast, self._cse[key].outputs, dtypes))
 
     def refuse(

@@ -11,6 +11,7 @@ import onnx
 
 from samediff.core.contexts import scoped_value
 from samediff.core.dtypes import DType
+from samediff.formats.onnx.tensors import code_of
 from samediff.ir.value import UnregisteredPrimitive, Value
 from samediff.shapes.sizes import Shape
 
@@ -76,3 +77,8 @@ def operator_results(
 def like(result: Value, name: str, /, *inputs: Value | None, **attributes: Any) -> Value:
     """An `operator` with the dtype and shape of `result`."""
     return operator(name, inputs, result.dtype, result.shape, **attributes)
+
+
+def converted(x: Value, dtype: DType, **attributes: Any) -> Value:
+    """ONNX's Cast as it is, without the handling of NaN and overflow that `p.cast` gets."""
+    return operator("Cast", [x], dtype, x.shape, to=code_of(dtype), **attributes)

@@ -170,11 +170,6 @@ def through_decomposition(grad: Value, out: Value, decomposed: Value) -> Gradien
 
 def _with_gradient_of(written: Value, decomposed: Value) -> Value:
     """The operator's result, differentiated through the op's primitives."""
-    assert (written.dtype, written.ndim) == (decomposed.dtype, decomposed.ndim), (
-        written,
-        decomposed,
-    )
-    inputs = (written, decomposed)
-    return Value(
-        p.CUSTOM_VJP, inputs, decomposed.dtype, decomposed.shape, {"rule": through_decomposition}
-    )
+    dtype, shape = decomposed.dtype, decomposed.shape
+    assert (written.dtype, written.ndim) == (dtype, len(shape)), (written, decomposed)
+    return Value(p.CUSTOM_VJP, (written, decomposed), dtype, shape, {"rule": through_decomposition})

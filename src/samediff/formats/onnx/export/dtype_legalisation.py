@@ -72,9 +72,7 @@ def legal_types(
 ) -> LegalTypes | None:
     """The dtypes to call an operator with, in the first opset from `lowest` on that allows it."""
     for version in range(lowest, onnx.defs.onnx_opset_version() + 1):
-        schema = (
-            onnx.defs.get_schema(operator, version) if onnx.defs.has(operator, version) else None
-        )
+        schema = onnx.defs.has(operator, version) and onnx.defs.get_schema(operator, version)
         if schema and attributes <= schema.attributes.keys():
             taken = _legalised(operator, inputs, schema.inputs)
             given = _legalised(operator, outputs, schema.outputs)

@@ -15,9 +15,9 @@ from samediff.formats.onnx.export.calls import writing_opset
 from samediff.formats.onnx.export.decomposition import Decomposition
 from samediff.formats.onnx.export.emitter import Emitter
 from samediff.formats.onnx.export.protos import GraphWriter
-from samediff.formats.onnx.export.training import TrainingBehaviour
+from samediff.formats.onnx.export.training import TrainingBehaviour, tensors_read
 from samediff.formats.onnx.metadata import write_metadata
-from samediff.graph.graph import DeclaredShape, Graph, StaticType, Tensor, toposort_nodes
+from samediff.graph.graph import DeclaredShape, Graph, StaticType, Tensor
 from samediff.ir.value import Blame, Value
 from samediff.shapes import sizes
 
@@ -59,7 +59,8 @@ def _build(graph: Graph, opset: int, for_inference: bool) -> tuple[Builder, list
     if not outputs:
         raise GraphError("the graph computes nothing, and an ONNX model needs an output")
     decomposition = Decomposition(None if for_inference else TrainingBehaviour(graph))
-    emitter, inputs = Emitter(decomposition), _inputs(graph, outputs)
+    emitter, read = Emitter(decomposition), tensors_read(graph)
+    inputs = [x for x in graph.tensors.values() if x.kind == "placeholder" and x in read]
     main = emitter.builder
     unranked = [x for x in inputs if x.type.shape is None]
     if unranked:
@@ -89,12 +90,6 @@ def _build(graph: Graph, opset: int, for_inference: bool) -> tuple[Builder, list
             main.add_output(ref, _output_shape(tensor, value, inputs), tensor.name)
     main.eliminate_dead_code(set())
     return main, decomposition.refusals + [x.refusal for x in main.all_operations() if x.refusal]
-
-
-def _inputs(graph: Graph, outputs: Sequence[Tensor]) -> list[Tensor]:
-    """The placeholders that the outputs read, in the order that they were added."""
-    read = {*outputs, *(x for node in toposort_nodes(outputs) for x in node.inputs)}
-    return [x for x in graph.tensors.values() if x.kind == "placeholder" and x in read]
 
 
 def _output_shape(tensor: Tensor, value: Value, inputs: Sequence[Tensor]) -> DeclaredShape:

@@ -2,31 +2,16 @@
 
 from __future__ import annotations
 
-import itertools
-from collections import defaultdict
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from samediff.formats.export.names import Names
 from samediff.formats.onnx.export.builder import Builder, Operation, Ref
 from samediff.formats.onnx.tensors import code_of
 from samediff.graph.graph import DeclaredShape
-
-
-class _Names:
-    def __init__(self, taken: Iterable[str] = ()) -> None:
-        self._taken = set(taken)
-        self._counters: defaultdict[str, itertools.count[int]] = defaultdict(itertools.count)
-
-    def fresh(self, stem: str) -> str:
-        name = stem
-        while name in self._taken:
-            name = f"{stem}_{next(self._counters[stem]) + 1}"
-        self._taken.add(name)
-        return name
 
 
 class GraphWriter:
@@ -34,7 +19,7 @@ class GraphWriter:
 
     def __init__(self, main: Builder) -> None:
         self.stored: dict[str, Ref] = {}
-        self._tensor_names, self._node_names = _Names(), _Names()
+        self._tensor_names, self._node_names = Names(), Names()
         self._names: dict[Ref, str] = {}
         # The user's names are claimed first, starting with the model's inputs and outputs.
         operations = list(main.all_operations())

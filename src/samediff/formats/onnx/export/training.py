@@ -9,12 +9,13 @@ from samediff import primitives as p
 from samediff.core.dtypes import BFLOAT16, FLOAT64, FLOATS
 from samediff.core.errors import UnsupportedError
 from samediff.editing.uses import operand
+from samediff.formats.export.decompositions import inverse_order
 from samediff.formats.native.user_ops import is_user_op
 from samediff.formats.onnx.annotations import FOLLOWS_MODE, STOP_GRADIENT
 from samediff.formats.onnx.export.calls import like
 from samediff.formats.onnx.export.operators import WRITERS
 from samediff.formats.onnx.export.operators.operands import are_numbers, cast_like
-from samediff.graph.graph import Graph, Node, toposort_nodes
+from samediff.graph.graph import Graph, Node, Tensor, toposort_nodes
 from samediff.graph_api.derivatives import targets_and_sources
 from samediff.graph_api.registry import list_ops
 from samediff.graph_api.settings import read_axes
@@ -32,13 +33,18 @@ def _refusal(what: str) -> UnsupportedError:
     return UnsupportedError(f"{what}; {_ADVICE}")
 
 
+def tensors_read(graph: Graph) -> set[Tensor]:
+    """The graph's outputs, and every tensor that is read to compute them."""
+    outputs = graph.outputs()
+    return {*outputs, *(x for node in toposort_nodes(outputs) for x in node.inputs)}
+
+
 class TrainingBehaviour:
     """Checks each node of one export, including those in loop bodies and users' ops."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        outputs = graph.outputs()
-        self._read = {*outputs, *(x for node in toposort_nodes(outputs) for x in node.inputs)}
+        self._read = tensors_read(graph)
         # A catalogue op's gradient rule is the derivative of what is written, so nothing is lost.
         # Fake quantisation, with its straight-through gradient, is the exception.
         self._catalogue = {x.definition for x in list_ops() if not is_user_op(x.definition)}
@@ -100,9 +106,8 @@ def _dropout(
         if seed.known_value is None or seed.ndim or not -(2**63) <= seed.known_value.item() < 2**63:
             raise _refusal("ONNX's Dropout takes a fixed seed of 63 bits")
         number = int(seed.known_value.item())
-    return like(
-        result, "Dropout", *cast_like(result, x), ratio, seed=number, doc_string=FOLLOWS_MODE
-    )
+    x = p.cast(x, result.dtype)
+    return like(result, "Dropout", x, ratio, seed=number, doc_string=FOLLOWS_MODE)
 
 
 def _batch_norm(
@@ -130,4 +135,4 @@ def _batch_norm(
     x, scale, offset = cast_like(result, p.transpose(x, order), scale, offset)
     settings = {"epsilon": float(epsilon), "momentum": 1.0 - momentum, "doc_string": FOLLOWS_MODE}
     normalized = like(x, "BatchNormalization", x, scale, offset, mean, variance, **settings)
-    return p.transpose(normalized, [order.index(each) for each in range(x.ndim)])
+    return p.transpose(normalized, inverse_order(order))

@@ -3,7 +3,7 @@
 import importlib
 import pkgutil
 
-from samediff.formats.tensorflow.converters.table import CONVERTERS
+from samediff.formats.tensorflow.node import CONVERTERS
 
 __all__ = ["CONVERTERS"]
 

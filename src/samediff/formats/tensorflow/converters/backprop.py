@@ -12,9 +12,8 @@ from samediff.formats.operands import in_dtype, iota
 from samediff.formats.tensorflow.converters.operands import channel_axis, elements, length_of
 from samediff.formats.tensorflow.converters.resizing import resize
 from samediff.formats.tensorflow.converters.slicing import strided_slice
-from samediff.formats.tensorflow.converters.table import converts
 from samediff.formats.tensorflow.converters.windows import convolve, pool
-from samediff.formats.tensorflow.node import Converted, TensorFlowNode
+from samediff.formats.tensorflow.node import Converted, TensorFlowNode, converts
 from samediff.graph_api import derivatives
 from samediff.graph_api.variable import Variable
 from samediff.ops import activations, creation, layers, logic, ordering, shapes
@@ -109,9 +108,8 @@ def _of_slice(node: TensorFlowNode) -> Converted:
 
 @converts("DepthwiseConv2dNativeBackpropInput")
 def _of_depthwise_input(node: TensorFlowNode) -> Converted:
-    return _linear_transpose(
-        lambda x: convolve(node, x, node.input(1)), node.input(2), node.input(0)
-    )
+    forward = functools.partial(convolve, node, weights=node.input(1))
+    return _linear_transpose(forward, node.input(2), node.input(0))
 
 
 @converts("Conv2DBackpropFilter", "Conv3DBackpropFilterV2", "DepthwiseConv2dNativeBackpropFilter")

@@ -9,6 +9,7 @@ import numpy as np
 from samediff.core import limits
 from samediff.core.errors import FormatError
 from samediff.formats.operands import choice, iota
+from samediff.formats.tensorflow.converters.direct import converts_directly
 from samediff.formats.tensorflow.converters.operands import (
     Extent,
     elements,
@@ -17,8 +18,7 @@ from samediff.formats.tensorflow.converters.operands import (
     length_of,
     smaller,
 )
-from samediff.formats.tensorflow.converters.table import converts, converts_directly
-from samediff.formats.tensorflow.node import Converted, TensorFlowNode
+from samediff.formats.tensorflow.node import Converted, TensorFlowNode, converts
 from samediff.graph_api.variable import Variable
 from samediff.ops import logic
 

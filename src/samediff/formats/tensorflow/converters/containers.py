@@ -11,9 +11,7 @@ from typing import Any
 
 from samediff.core.errors import UnsupportedError
 from samediff.formats.dataflow import Opaque, TensorList
-from samediff.formats.tensorflow.converters.table import converts
-from samediff.formats.tensorflow.node import TensorFlowNode
-from samediff.graph_api.variable import Variable
+from samediff.formats.tensorflow.node import CONVERTERS, TensorFlowNode, converts
 from samediff.ops import shapes
 from samediff.ops.checks import checked
 
@@ -41,6 +39,20 @@ def _if_full(shape: Any) -> Any:
     return None if shape is None or None in shape else shape
 
 
+CONVERTERS.update(
+    TensorArrayCloseV3=lambda node: (),
+    TensorArrayConcatV3=lambda node: _list(node, 1).concat(),
+    TensorArrayGatherV3=lambda node: _declared(node, 2).gather(node.input(1)),
+    TensorArrayReadV3=lambda node: _declared(node, 2).read(node.input(1)),
+    TensorArraySizeV3=lambda node: shapes.identity(_list(node, -1).size),
+    TensorListGather=lambda node: _shaped(node, 2).gather(node.input(1)),
+    TensorListGetItem=lambda node: _shaped(node, 2).read(node.input(1)),
+    TensorListLength=lambda node: shapes.identity(_list(node, -1).size),
+    TensorListResize=lambda node: _list(node, 0).resized(node.input(1)),
+    TensorListStack=lambda node: _shaped(node, 1).stack(),
+)
+
+
 @converts("TensorArrayV3")
 def _array(node: TensorFlowNode) -> tuple[Any, ...]:
     node.ignore("clear_after_read", "identical_element_shapes", "tensor_array_name")
@@ -57,33 +69,8 @@ def _array_write(node: TensorFlowNode) -> TensorList:
     return write(node.input(1), node.input(2), grow=_grows(node))
 
 
-@converts("TensorArrayReadV3")
-def _array_read(node: TensorFlowNode) -> Variable:
-    return _declared(node, 2).read(node.input(1))
-
-
-@converts("TensorArrayGatherV3")
-def _array_gather(node: TensorFlowNode) -> Variable:
-    return _declared(node, 2).gather(node.input(1))
-
-
 def _declared(node: TensorFlowNode, position: int) -> TensorList:
     return _list(node, position).shaped(_if_full(node.take("element_shape", None)))
-
-
-@converts("TensorArrayConcatV3")
-def _array_concat(node: TensorFlowNode) -> tuple[Any, ...]:
-    return _list(node, 1).concat()
-
-
-@converts("TensorArraySizeV3", "TensorListLength")
-def _size(node: TensorFlowNode) -> Variable:
-    return shapes.identity(_list(node, -1).size)
-
-
-@converts("TensorArrayCloseV3")
-def _close(node: TensorFlowNode) -> tuple[Any, ...]:
-    return ()
 
 
 def _element_shape(node: TensorFlowNode, position: int) -> Any:
@@ -151,26 +138,6 @@ def _pop(node: TensorFlowNode) -> tuple[Any, ...]:
     items = _shaped(node, 1)
     last = items.size - 1
     return items.resized(last), items.read(last)
-
-
-@converts("TensorListResize")
-def _resize(node: TensorFlowNode) -> TensorList:
-    return _list(node, 0).resized(node.input(1))
-
-
-@converts("TensorListGetItem")
-def _get_item(node: TensorFlowNode) -> Variable:
-    return _shaped(node, 2).read(node.input(1))
-
-
-@converts("TensorListGather")
-def _gather(node: TensorFlowNode) -> Variable:
-    return _shaped(node, 2).gather(node.input(1))
-
-
-@converts("TensorListStack")
-def _stack(node: TensorFlowNode) -> Variable:
-    return _shaped(node, 1).stack()
 
 
 @converts("TensorListConcat", "TensorListConcatV2")

@@ -8,8 +8,7 @@ from typing import Any
 from samediff.core.dtypes import BOOL
 from samediff.core.errors import FormatError
 from samediff.formats.dataflow import Opaque, Outcome, branch, choose, loop
-from samediff.formats.tensorflow.converters.table import converts
-from samediff.formats.tensorflow.node import TensorFlowNode
+from samediff.formats.tensorflow.node import TensorFlowNode, converts
 from samediff.graph_api.variable import Variable
 from samediff.ops import shapes
 from samediff.ops.checks import checked

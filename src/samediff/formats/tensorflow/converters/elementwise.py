@@ -6,12 +6,11 @@ import math
 
 import numpy as np
 
-from samediff.core.dtypes import FLOAT32, FLOAT64, FLOATS, INT32
+from samediff.core.dtypes import FLOAT32, FLOAT64, FLOATS, INT32, limits_of
 from samediff.core.errors import ShapeError
 from samediff.formats.constants import present_value
-from samediff.formats.tensorflow.converters.operands import fraction_bits
-from samediff.formats.tensorflow.converters.table import converts, converts_directly, direct
-from samediff.formats.tensorflow.node import Converted, TensorFlowNode
+from samediff.formats.tensorflow.converters.direct import converts_directly, direct
+from samediff.formats.tensorflow.node import CONVERTERS, Converted, TensorFlowNode, converts
 from samediff.graph_api.registry import get_op
 from samediff.graph_api.variable import Variable
 from samediff.ops import activations, arithmetic, bits, derivatives, logic, shapes
@@ -25,6 +24,13 @@ converts_directly("""
     Round Rsqrt SelectV2 Sigmoid Sign Sin Sinh Softmax Softplus Softsign Sqrt Square
     SquaredDifference StopGradient Sub Tan Tanh TruncateMod Xdivy Xlog1py Xlogy Zeta
 """)
+
+
+CONVERTERS.update(
+    ApproximateEqual=lambda node: abs(node.input(0) - node.input(1)) < node.take("tolerance", 1e-5),
+    Bitcast=lambda node: bits.bitcast(node.input(0), node.take("type")),
+    LeakyRelu=lambda node: activations.leaky_relu(node.input(0), node.take("alpha", 0.2)),
+)
 
 
 @converts("AddN", "AccumulateNV2")
@@ -92,11 +98,6 @@ def _equal(node: TensorFlowNode) -> Converted:
         return np.array(node.op_type == "NotEqual")
 
 
-@converts("ApproximateEqual")
-def _approximate_equal(node: TensorFlowNode) -> Converted:
-    return abs(node.input(0) - node.input(1)) < node.take("tolerance", 1e-5)
-
-
 @converts("Select")
 def _select(node: TensorFlowNode) -> Variable:
     """The condition is a scalar, has the shape of the values, or chooses their rows."""
@@ -119,7 +120,7 @@ def _shift(node: TensorFlowNode) -> Converted:
 def _cast(node: TensorFlowNode) -> Variable:
     x, dtype = node.input(0), node.take("DstT")
     if node.take("Truncate", False) and {x.dtype, dtype} <= FLOATS:
-        dropped = fraction_bits(x.dtype) - fraction_bits(dtype)
+        dropped = int(limits_of(x.dtype).nmant - limits_of(dtype).nmant)
         if dropped > 0:
             pattern = bits.bitcast(x, f"int{8 * x.dtype.itemsize}") & -(2**dropped)
             excess = logic.where(logic.is_finite(x), x - bits.bitcast(pattern, x.dtype), 0)
@@ -127,21 +128,11 @@ def _cast(node: TensorFlowNode) -> Variable:
     return x.astype(dtype)
 
 
-@converts("Bitcast")
-def _bitcast(node: TensorFlowNode) -> Variable:
-    return bits.bitcast(node.input(0), node.take("type"))
-
-
 @converts("Selu")
 def _selu(node: TensorFlowNode) -> Variable:
     # The derivative at 0 is that of the positive side.
     x = node.input(0)
     return logic.where(x == 0, x * activations.SELU_SCALE, direct(node))
-
-
-@converts("LeakyRelu")
-def _leaky_relu(node: TensorFlowNode) -> Variable:
-    return activations.leaky_relu(node.input(0), node.take("alpha", 0.2))
 
 
 @converts("CheckNumerics", "CheckNumericsV2")

@@ -11,9 +11,9 @@ from samediff.core.dtypes import FLOAT32, FLOATS, INT32
 from samediff.core.errors import DTypeError
 from samediff.formats.host_ops.indices import nonnegative
 from samediff.formats.operands import choice, in_dtype
+from samediff.formats.tensorflow.converters.direct import converts_directly
 from samediff.formats.tensorflow.converters.operands import elements, with_gradient_of
-from samediff.formats.tensorflow.converters.table import converts, converts_directly
-from samediff.formats.tensorflow.node import Converted, TensorFlowNode
+from samediff.formats.tensorflow.node import Converted, TensorFlowNode, converts
 from samediff.graph_api.variable import Variable
 from samediff.ops import derivatives, shapes
 from samediff.ops.images import boxes, colours, crops

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from samediff.formats.operands import in_dtype
+from samediff.formats.tensorflow.converters.direct import converts_directly
 from samediff.formats.tensorflow.converters.operands import (
     channel_axis,
     length_of,
     with_gradient_of,
 )
-from samediff.formats.tensorflow.converters.table import converts, converts_directly
-from samediff.formats.tensorflow.node import Converted, TensorFlowNode
+from samediff.formats.tensorflow.node import Converted, TensorFlowNode, converts
 from samediff.graph_api.variable import Variable
 from samediff.ops import activations, layers, logic, lookups, losses, shapes
 from samediff.ops.cnn.pooling import local_response_normalization
@@ -46,8 +46,7 @@ def _batch_norm(node: TensorFlowNode) -> Converted:
         bessel_inverse = in_dtype(1 - shapes.size_of(scale) / shapes.size_of(x), scale.dtype)
         statistics = [*moved, batch[0], batch[1] * bessel_inverse]
     reserved = [np.zeros((), scale.dtype)] if node.op_type.endswith("V3") else []
-    outputs: list[Any] = [in_dtype(result, x.dtype), *statistics, *reserved]
-    return tuple(outputs)
+    return in_dtype(result, x.dtype), *statistics, *reserved
 
 
 @converts("BatchNormWithGlobalNormalization")

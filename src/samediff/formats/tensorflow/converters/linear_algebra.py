@@ -6,15 +6,22 @@ import numpy as np
 
 from samediff.core.dtypes import INT32
 from samediff.formats.operands import in_dtype
+from samediff.formats.tensorflow.converters.direct import converts_directly, direct
 from samediff.formats.tensorflow.converters.operands import fixed, transposed
-from samediff.formats.tensorflow.converters.table import converts, converts_directly, direct
-from samediff.formats.tensorflow.node import Converted, TensorFlowNode
+from samediff.formats.tensorflow.node import CONVERTERS, Converted, TensorFlowNode, converts
 from samediff.graph_api.variable import Variable
 from samediff.ops import products
 from samediff.ops.einsum import einsum
 from samediff.ops.linalg import factorisations, systems
 
 converts_directly("Cross LogMatrixDeterminant MatrixDeterminant")
+
+
+CONVERTERS.update(
+    Cholesky=lambda node: factorisations.cholesky(node.input(0), symmetrize=False),
+    Einsum=lambda node: in_dtype(einsum(node.take("equation"), *node.inputs), node.input(0).dtype),
+    MatrixSolve=lambda node: systems.solve(*node.inputs, adjoint=node.take("adjoint", False)),
+)
 
 
 @converts("MatMul")
@@ -27,26 +34,14 @@ def _matmul(node: TensorFlowNode) -> Variable:
 def _batch_matmul(node: TensorFlowNode) -> Variable:
     node.ignore("grad_x", "grad_y")
     dtype = node.take("Tout", node.input(0).dtype)
-    return products.matmul(
-        *(in_dtype(x, dtype) for x in node.inputs),
-        transpose_a=node.take("adj_x", False),
-        transpose_b=node.take("adj_y", False),
-    )
-
-
-@converts("Einsum")
-def _einsum(node: TensorFlowNode) -> Variable:
-    return in_dtype(einsum(node.take("equation"), *node.inputs), node.input(0).dtype)
+    operands = [in_dtype(x, dtype) for x in node.inputs]
+    adjoint_a, adjoint_b = node.take("adj_x", False), node.take("adj_y", False)
+    return products.matmul(*operands, transpose_a=adjoint_a, transpose_b=adjoint_b)
 
 
 @converts("MatrixInverse")
 def _inverse(node: TensorFlowNode) -> Converted:
     return transposed(direct(node)) if node.take("adjoint", False) else direct(node)
-
-
-@converts("MatrixSolve")
-def _solve(node: TensorFlowNode) -> Variable:
-    return systems.solve(*node.inputs, adjoint=node.take("adjoint", False))
 
 
 @converts("MatrixTriangularSolve")
@@ -59,11 +54,6 @@ def _triangular_solve(node: TensorFlowNode) -> Variable:
 def _least_squares(node: TensorFlowNode) -> Variable:
     penalty = fixed(node, 2) if node.take("fast", True) else 0.0
     return systems.lstsq(node.input(0), node.input(1), l2_regularizer=penalty)
-
-
-@converts("Cholesky")
-def _cholesky(node: TensorFlowNode) -> Variable:
-    return factorisations.cholesky(node.input(0), symmetrize=False)
 
 
 @converts("Lu")

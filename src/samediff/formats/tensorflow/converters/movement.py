@@ -11,9 +11,9 @@ from samediff.core.errors import ShapeError
 from samediff.formats.constants import present_value
 from samediff.formats.host_ops.indices import nonnegative
 from samediff.formats.operands import choice, in_dtype
+from samediff.formats.tensorflow.converters.direct import converts_directly, direct
 from samediff.formats.tensorflow.converters.operands import elements, fixed, length_of
-from samediff.formats.tensorflow.converters.table import converts, converts_directly, direct
-from samediff.formats.tensorflow.node import Converted, TensorFlowNode
+from samediff.formats.tensorflow.node import CONVERTERS, Converted, TensorFlowNode, converts
 from samediff.graph_api.variable import Variable
 from samediff.ops import logic, rearranging, sequences, shapes
 from samediff.ops.padding import pad
@@ -22,6 +22,14 @@ converts_directly("""
     BroadcastArgs BroadcastTo DeepCopy ExpandDims InvertPermutation ReverseV2 Roll Tile
     Transpose
 """)
+
+
+CONVERTERS.update(
+    Pack=lambda node: shapes.stack(node.inputs, node.take("axis", 0)),
+    Reverse=lambda node: rearranging.reverse(node.input(0), np.flatnonzero(fixed(node, 1))),
+    Split=lambda node: shapes.split(node.input(1), node.take("num_split"), node.input(0)),
+    Unpack=lambda node: shapes.unstack(node.input(0), node.take("axis", 0), node.take("num")),
+)
 
 
 @converts("Shape", "Size", "Rank")
@@ -60,16 +68,6 @@ def _squeeze(node: TensorFlowNode) -> Variable:
     return shapes.squeeze(node.input(0), sorted(set(node.take("squeeze_dims", []))) or None)
 
 
-@converts("Pack")
-def _pack(node: TensorFlowNode) -> Converted:
-    return shapes.stack(node.inputs, node.take("axis", 0))
-
-
-@converts("Unpack")
-def _unpack(node: TensorFlowNode) -> Converted:
-    return shapes.unstack(node.input(0), node.take("axis", 0), node.take("num"))
-
-
 @converts("ConcatV2", "Concat")
 def _concat(node: TensorFlowNode) -> Converted:
     parts, axis = node.inputs, -1 if node.op_type == "ConcatV2" else 0
@@ -82,11 +80,6 @@ def _concat(node: TensorFlowNode) -> Converted:
 def _parallel_concat(node: TensorFlowNode) -> Converted:
     node.ignore("shape")
     return shapes.concat(node.inputs)
-
-
-@converts("Split")
-def _split(node: TensorFlowNode) -> Converted:
-    return shapes.split(node.input(1), node.take("num_split"), node.input(0))
 
 
 @converts("SplitV")
@@ -121,11 +114,6 @@ def _pad(node: TensorFlowNode) -> Variable:
 @converts("MirrorPad")
 def _mirror_pad(node: TensorFlowNode) -> Variable:
     return pad(node.input(0), _widths(node), choice(node, "mode", "REFLECT", "SYMMETRIC").lower())
-
-
-@converts("Reverse")
-def _reverse(node: TensorFlowNode) -> Variable:
-    return rearranging.reverse(node.input(0), np.flatnonzero(fixed(node, 1)))
 
 
 @converts("ReverseSequence")

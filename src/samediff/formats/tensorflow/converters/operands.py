@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-import ml_dtypes
-
 from samediff.core import limits
-from samediff.core.dtypes import DType
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.constants import known_value
 from samediff.formats.operands import choice
@@ -80,8 +77,3 @@ def with_gradient_of(value: Any, surrogate: Variable) -> Any:
     """`value`, with the gradient of `surrogate` added to its own."""
     zero = surrogate - derivatives.stop_gradient(surrogate)
     return value + logic.where(logic.is_finite(surrogate), zero, 0)
-
-
-def fraction_bits(dtype: DType) -> int:
-    limits: Any = ml_dtypes.finfo
-    return int(limits(dtype).nmant)

@@ -17,8 +17,7 @@ from samediff.formats.tensorflow.converters.operands import (
     length_of,
     smaller,
 )
-from samediff.formats.tensorflow.converters.table import converts
-from samediff.formats.tensorflow.node import TensorFlowNode
+from samediff.formats.tensorflow.node import TensorFlowNode, converts
 from samediff.graph_api.variable import Variable
 from samediff.ops import arithmetic, derivatives, indexing, logic
 from samediff.ops.einsum import einsum

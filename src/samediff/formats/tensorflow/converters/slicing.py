@@ -7,25 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from samediff.formats.constants import present_value
+from samediff.formats.constants import depends_on_data
 from samediff.formats.host_ops.indices import nonnegative
 from samediff.formats.operands import iota
-from samediff.formats.tensorflow.converters.operands import Extent, elements
-from samediff.formats.tensorflow.converters.table import converts, direct
-from samediff.formats.tensorflow.node import Converted, TensorFlowNode
+from samediff.formats.tensorflow.converters.direct import direct
+from samediff.formats.tensorflow.converters.operands import elements
+from samediff.formats.tensorflow.node import Converted, TensorFlowNode, converts
 from samediff.graph_api.variable import Variable
 from samediff.ops import indexing, scatters, shapes
 
 _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
-
-
-def _is_data(bound: Extent) -> bool:
-    """Whether a bound depends on data, rather than only on constants and shapes."""
-    return (
-        isinstance(bound, Variable)
-        and bound.tensor.type.known_value is None
-        and present_value(bound) is None
-    )
 
 
 def _common_length(vectors: Sequence[Variable]) -> int | None:
@@ -37,12 +28,11 @@ def strided_slice(node: TensorFlowNode, x: Variable) -> Variable:
     """x, sliced by the node's masks and its inputs 1 to 3."""
     bounds, masks = list(map(node.input, (1, 2, 3))), {name: node.take(name, 0) for name in _MASKS}
     count = _common_length(bounds)
-    if count is None or not any(map(_is_data, bounds)):
+    if count is None or not any(map(depends_on_data, bounds)):
         return indexing.strided_slice(x, *bounds, **masks)
     key: list[Any] = []
-    for i, (start, stop, step) in enumerate(
-        zip(*(elements(v, count) for v in bounds), strict=True)
-    ):
+    columns = [elements(vector, count) for vector in bounds]
+    for i, (start, stop, step) in enumerate(zip(*columns, strict=True)):
         open_start, open_stop, ellipsis, new_axis, shrinks = (m >> i & 1 for m in masks.values())
         if ellipsis or new_axis:
             key.append(... if ellipsis else None)
@@ -71,10 +61,10 @@ def _update_slice(node: TensorFlowNode) -> Variable:
 def _slice(node: TensorFlowNode) -> Converted:
     x, begin, size = map(node.input, range(3))
     rank = _common_length([begin, size])
-    if rank is None or not _is_data(begin):
+    if rank is None or not depends_on_data(begin):
         return direct(node)
     starts, counts = elements(begin, rank), elements(size, rank)
     for axis, (start, count) in enumerate(zip(starts, counts, strict=True)):
-        if _is_data(start) and isinstance(count, int) and count >= 0:
+        if depends_on_data(start) and isinstance(count, int) and count >= 0:
             x, starts[axis] = indexing.gather(x, nonnegative(start) + np.arange(count), axis), 0
     return indexing.slice_block(x, starts, counts)

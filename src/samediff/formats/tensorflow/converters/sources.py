@@ -8,8 +8,7 @@ from typing import Any
 
 from samediff.core.errors import UnsupportedError
 from samediff.formats.dataflow import Opaque
-from samediff.formats.tensorflow.converters.table import CONVERTERS, converts
-from samediff.formats.tensorflow.node import Converted, TensorFlowNode
+from samediff.formats.tensorflow.node import CONVERTERS, Converted, TensorFlowNode, converts
 from samediff.formats.tensorflow.tensors import is_supported, shape_of, type_name
 from samediff.graph_api.variable import Variable
 from samediff.ops import shapes

@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from samediff.core.dtypes import FLOAT32, FLOAT64, FLOATS, INT32, INT64, UINT64, DType
+from samediff.core.dtypes import FLOAT32, FLOAT64, FLOATS, INT32, INT64, UINT64, DType, limits_of
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.operands import in_dtype, iota
-from samediff.formats.tensorflow.converters.operands import Extent, fixed, fraction_bits
-from samediff.formats.tensorflow.converters.table import converts
-from samediff.formats.tensorflow.node import Converted, TensorFlowNode
+from samediff.formats.tensorflow.converters.operands import Extent, fixed
+from samediff.formats.tensorflow.node import Converted, TensorFlowNode, converts
 from samediff.graph_api.variable import Variable
 from samediff.ops import arithmetic, shapes, special, trigonometry
 
@@ -69,7 +68,7 @@ def _patterns(node: TensorFlowNode, count: Extent, dtype: DType) -> Any:
 
 def _units(node: TensorFlowNode, count: Extent, dtype: DType) -> Any:
     """Uniform on [0, 1): the lowest bits of each pattern, as a fraction."""
-    levels = 2 ** fraction_bits(dtype)
+    levels = 2 ** int(limits_of(dtype).nmant)
     return ((_patterns(node, count, dtype) & (levels - 1)) / levels).astype(dtype)
 
 
@@ -96,7 +95,7 @@ def _get_algorithm(node: TensorFlowNode) -> Any:
 
 @converts("StatelessRandomGetKeyCounterAlg")
 def _get_all(node: TensorFlowNode) -> Converted:
-    return *_key_and_counter(node.input(0)), _get_algorithm(node)
+    return *_key_and_counter(node.input(0)), np.array(_PHILOX, INT32)
 
 
 @converts("StatelessRandomUniform", "StatelessRandomUniformV2")

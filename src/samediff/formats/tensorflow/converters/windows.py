@@ -8,6 +8,7 @@ from typing import Any
 from samediff.core.dtypes import INT64
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.operands import choice, in_dtype
+from samediff.formats.tensorflow.converters.direct import converts_directly
 from samediff.formats.tensorflow.converters.operands import (
     Extent,
     elements,
@@ -15,8 +16,7 @@ from samediff.formats.tensorflow.converters.operands import (
     larger,
     length_of,
 )
-from samediff.formats.tensorflow.converters.table import converts, converts_directly
-from samediff.formats.tensorflow.node import Converted, TensorFlowNode
+from samediff.formats.tensorflow.node import Converted, TensorFlowNode, converts
 from samediff.graph_api.registry import get_op
 from samediff.graph_api.variable import Variable
 from samediff.ops.cnn import convolution, patches, pooling

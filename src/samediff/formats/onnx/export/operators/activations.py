@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection
+from functools import partial
 from typing import Any
 
 from samediff import primitives as p
@@ -22,23 +23,18 @@ from samediff.primitives import Value
 _GATE_UNDERFLOW, _SOFTSIGN_SATURATION = -1000, 2.0**30
 
 
-def _write_by_name(names: str, dtypes: Collection[DType]) -> None:
-    """Registers writers for operators that take these dtypes, and numbers as attributes."""
-
-    def write(name: str) -> None:
-        @writes(get_op(onnx=name))
-        def writer(result: Value, **arguments: Any) -> Value | None:
-            operands = promote(*(arguments.pop(key) for key in ("x", "y") if key in arguments))
-            if operands[0].dtype not in dtypes or not are_numbers(*arguments.values()):
-                return None
-            return like(result, name, *operands, **{k: float(v) for k, v in arguments.items()})
-
-    for name in names.split():
-        write(name)
+def _by_name(name: str, dtypes: Collection[DType], result: Value, **arguments: Any) -> Value | None:
+    """The writer of an operator that takes these dtypes, and numbers as attributes."""
+    operands = promote(*(arguments.pop(key) for key in ("x", "y") if key in arguments))
+    if operands[0].dtype not in dtypes or not are_numbers(*arguments.values()):
+        return None
+    return like(result, name, *operands, **{k: float(v) for k, v in arguments.items()})
 
 
-_write_by_name("Greater GreaterOrEqual IsNaN Reciprocal", FLOATS)
-_write_by_name("Sigmoid Softplus Selu Elu LeakyRelu HardSigmoid", UP_TO_FLOAT32)
+for _name in ("Greater", "GreaterOrEqual", "IsNaN", "Reciprocal"):
+    writes(get_op(onnx=_name))(partial(_by_name, _name, FLOATS))
+for _name in ("Sigmoid", "Softplus", "Selu", "Elu", "LeakyRelu", "HardSigmoid"):
+    writes(get_op(onnx=_name))(partial(_by_name, _name, UP_TO_FLOAT32))
 
 
 def _clipped(x: Value, low: float, high: float) -> Value:
@@ -116,17 +112,13 @@ def _gelu(result: Value, x: Value, approximate: str = "tanh") -> Value | None:
     return like(result, "Gelu", _before_gate(x), approximate=approximate)
 
 
-def _along_one_axis(result: Value, name: str, x: Value, axis: Axes) -> Value | None:
+@writes(activations.softmax)
+def _softmax(result: Value, x: Value, axis: Axes, name: str = "Softmax") -> Value | None:
     axes = read_axes(axis, x.ndim)
     return like(result, name, *cast_like(result, x), axis=axes[0]) if len(axes) == 1 else None
-
-
-@writes(activations.softmax)
-def _softmax(result: Value, x: Value, axis: Axes) -> Value | None:
-    return _along_one_axis(result, "Softmax", x, axis)
 
 
 @writes(activations.log_softmax)
 def _log_softmax(result: Value, x: Value, axis: Axes) -> Value | None:
     # In float64, onnxruntime gives numbers for a row that holds NaN.
-    return None if result.dtype == FLOAT64 else _along_one_axis(result, "LogSoftmax", x, axis)
+    return None if result.dtype == FLOAT64 else _softmax(result, x, axis, "LogSoftmax")

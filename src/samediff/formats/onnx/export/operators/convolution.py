@@ -58,18 +58,15 @@ def _conv(
     x: Value,
     weights: Value,
     bias: Value | None,
-    *,
-    stride: Sizes,
-    padding: Padding,
-    dilation: Sizes,
     groups: Sizes,
     data_format: str,
     weights_format: str,
+    **geometry: Any,
 ) -> Value | None:
     layout = layout_of(data_format)
     x, filters = cast_like(result, x, reorder(weights, weights_format, f"OI{layout.spatial}"))
-    window = Window.over(layout.image(x), filters.shape[2:], stride, padding, dilation)
-    attributes = window_attributes(window, padding)
+    window = Window.over(layout.image(x), filters.shape[2:], **geometry)
+    attributes = window_attributes(window, geometry["padding"])
     if attributes is None:
         x = window.pad(x, layout.start)
         unpadded = Window([replace(slide, before=0, after=0) for slide in window.slides])
@@ -124,19 +121,14 @@ def _conv_transpose(
     x: Value,
     weights: Value,
     bias: Value | None,
-    *,
-    stride: Sizes,
-    padding: Padding,
-    output_padding: Sizes,
-    dilation: Sizes,
     groups: Sizes,
     data_format: str,
     weights_format: str,
+    **geometry: Any,
 ) -> Value | None:
     layout = layout_of(data_format)
     x, filters = cast_like(result, x, reorder(weights, weights_format, f"IO{layout.spatial}"))
-    image, kernel = layout.image(x), filters.shape[2:]
-    slides = Window.giving(image, kernel, stride, padding, dilation, output_padding).slides
+    slides = Window.giving(layout.image(x), filters.shape[2:], **geometry).slides
     # How much is cropped from the end of the full output. A negative amount is output padding.
     cuts = fixed(
         (s.count - 1) * s.stride + (s.taps - 1) * s.dilation + 1 - s.before - s.length

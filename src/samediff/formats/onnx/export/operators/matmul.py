@@ -41,9 +41,8 @@ def _integer_product(result: Value, a: Value, b: Value) -> Value | None:
 def _is_row(bias: Value, product: Value) -> bool:
     """Whether the bias is a row that Gemm can add to the product."""
     columns = product.shape[-1:]
-    return (
-        product.ndim == 2 and bias.dtype == product.dtype and bias.shape in (columns, (1, *columns))
-    )
+    fits = bias.dtype == product.dtype and bias.shape in (columns, (1, *columns))
+    return product.ndim == 2 and fits
 
 
 @writes(layers.linear)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from samediff import primitives as p
@@ -131,23 +132,20 @@ def _pad(
         return like(result, "Pad", x, p.from_sizes(pads), *fill)
     # onnxruntime reflects or wraps by less than the length of the axis.
     widths = (max(pads[axis], pads[axis + x.ndim]) for axis in range(x.ndim))
-    if mode != "edge" and any(
-        n and may_be_zero(size - n) for n, size in zip(widths, x.shape, strict=True)
-    ):
+    too_wide = (n and may_be_zero(size - n) for n, size in zip(widths, x.shape, strict=True))
+    if mode != "edge" and any(too_wide):
         return None
     return like(result, "Pad", x, p.from_sizes(pads), mode=mode)
 
 
-@writes(triangles.triu)
-def _upper_triangle(result: Value, x: Value, k: Sizes, upper: int = 1) -> Value | None:
+def _triangle(result: Value, x: Value, k: Sizes, upper: int) -> Value | None:
     if x.dtype not in (*FLOATS, BOOL, INT32, INT64):
         return None
     return like(result, "Trilu", x, p.from_sizes(read_size(k, "k")), upper=upper)
 
 
-@writes(triangles.tril)
-def _lower_triangle(result: Value, x: Value, k: Sizes) -> Value | None:
-    return _upper_triangle(result, x, k, upper=0)
+writes(triangles.triu)(partial(_triangle, upper=1))
+writes(triangles.tril)(partial(_triangle, upper=0))
 
 
 def _blocks(
@@ -159,9 +157,7 @@ def _blocks(
     return on_images(result, layout_of(data_format), name, x, blocksize=size, **attributes)
 
 
-@writes(blocks.depth_to_space)
-def _depth_to_space(result: Value, **arguments: Any) -> Value | None:
-    return _blocks("DepthToSpace", result, **arguments)
+writes(blocks.depth_to_space)(partial(_blocks, "DepthToSpace"))
 
 
 @writes(blocks.space_to_depth)
@@ -176,6 +172,5 @@ def _reverse_sequence(
     time, batch = read_axis(seq_axis, x.ndim), read_axis(batch_axis, x.ndim)
     if {time, batch} != {0, 1}:
         return None
-    return like(
-        result, "ReverseSequence", x, p.cast(lengths, INT64), time_axis=time, batch_axis=batch
-    )
+    lengths = p.cast(lengths, INT64)
+    return like(result, "ReverseSequence", x, lengths, time_axis=time, batch_axis=batch)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from samediff import primitives as p
 from samediff.formats.onnx.export.calls import has_operator, like
 from samediff.formats.onnx.export.operators.operands import (
@@ -106,20 +108,13 @@ def _batch_norm(
 
 @writes(layers.fused_batch_norm)
 def _fused_batch_norm(
-    results: tuple[Value, Value, Value],
-    x: Value,
-    scale: Value,
-    offset: Value,
-    mean: Value | None,
-    variance: Value | None,
-    axis: Sizes,
-    training: bool | None,
-    momentum: float,
-    epsilon: float,
+    results: tuple[Value, ...], training: bool | None, momentum: float, **arguments: Any
 ) -> tuple[Value, ...] | None:
+    mean, variance = arguments["mean"], arguments["variance"]
     if (is_training() if training is None else training) or mean is None or variance is None:
         return None
-    normalized = _batch_norm(results[0], x, mean, variance, scale, offset, axis, epsilon)
+    gamma, beta = arguments.pop("scale"), arguments.pop("offset")
+    normalized = _batch_norm(results[0], gamma=gamma, beta=beta, **arguments)
     return None if normalized is None else (normalized, *cast_like(normalized, mean, variance))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from samediff import primitives as p
@@ -38,17 +38,13 @@ def may_be_zero(size: Size) -> bool:
     return sizes.bounds(size)[0] <= 0
 
 
-def channels_first(x: Value, layout: Layout) -> Value:
-    return reorder(x, layout.letters, f"NC{layout.spatial}")
-
-
 def on_images(
     result: Value, layout: Layout, name: str, x: Value, *others: Value | None, **attributes: Any
 ) -> Value:
     """Calls a channels-first operator, transposing from `layout` and back to it."""
     letters = f"NC{layout.spatial}"
     shape = [result.shape[layout.letters.index(letter)] for letter in letters]
-    inputs: Sequence[Value | None] = [channels_first(x, layout), *others]
+    inputs = [reorder(x, layout.letters, letters), *others]
     made = operator(name, inputs, result.dtype, tuple(shape), **attributes)
     return reorder(made, letters, layout.letters)
 

@@ -13,7 +13,7 @@ from samediff.formats.onnx.export.operators.registry import writes
 from samediff.graph_api.settings import Sizes
 from samediff.ops.cnn import pooling
 from samediff.ops.cnn.layout import Layout
-from samediff.ops.cnn.window import Padding, Slide, Window, per_axis
+from samediff.ops.cnn.window import Slide, Window, per_axis
 from samediff.primitives import Value
 
 _DILATED_AVERAGE_FROM = 19
@@ -40,18 +40,12 @@ def _can_round_up(slide: Slide) -> bool:
 
 
 def _attributes(
-    x: Value,
-    layout: Layout,
-    kernel_size: Sizes,
-    stride: Sizes | None,
-    padding: Padding,
-    dilation: Sizes,
-    ceil_mode: bool,
+    x: Value, layout: Layout, kernel_size: Sizes, stride: Sizes | None, **settings: Any
 ) -> dict[str, Any] | None:
     kernel = per_axis(kernel_size, len(layout.spatial), "kernel_size")
     stride = kernel if stride is None else stride
-    window = Window.over(layout.image(x), kernel, stride, padding, dilation, ceil_mode=ceil_mode)
-    attributes = window_attributes(window, padding)
+    window = Window.over(layout.image(x), kernel, stride, **settings)
+    attributes = window_attributes(window, settings["padding"])
     if attributes is None or not all(map(_overlaps_image, window.slides)):
         return None
     if all(slide.overhang == 0 for slide in window.slides):

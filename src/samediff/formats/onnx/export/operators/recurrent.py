@@ -83,9 +83,8 @@ class _Layer:
         for old, new in zip(initial, (p.narrow(y, 1, 0, batch) for y in last), strict=True):
             # With no steps, the final state is the initial one.
             may_be_empty = may_be_zero(time) if lengths is None else old is not None
-            found.append(
-                p.select(taken > 0, new, 0 if old is None else old) if may_be_empty else new
-            )
+            first = 0 if old is None else old
+            found.append(p.select(taken > 0, new, first) if may_be_empty else new)
         pairs = zip(found, results, strict=True)
         return tuple(p.cast(p.reshape(y, result.shape), result.dtype) for y, result in pairs)
 
@@ -110,11 +109,9 @@ def _zero_padded(x: Value, shape: Shape) -> Value:
 
 def _layer(result: Value, wh: Value, **layout: Any) -> _Layer | None:
     units = wh.shape[-2]
-    return (
-        _Layer(units, **layout)
-        if result.dtype in UP_TO_FLOAT32 and isinstance(units, int)
-        else None
-    )
+    if result.dtype not in UP_TO_FLOAT32 or not isinstance(units, int):
+        return None
+    return _Layer(units, **layout)
 
 
 @writes(layers.lstm_layer)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from samediff import primitives as p
@@ -84,11 +85,5 @@ def _position(name: str, result: Value, x: Value, axis: Sizes | None, keepdims: 
     return p.select(has_nan, like(result, "ArgMax", nan_mask, **settings), position)
 
 
-@writes(reductions.argmax)
-def _argmax(result: Value, **arguments: Any) -> Any:
-    return _position("ArgMax", result, **arguments)
-
-
-@writes(reductions.argmin)
-def _argmin(result: Value, **arguments: Any) -> Any:
-    return _position("ArgMin", result, **arguments)
+writes(reductions.argmax)(partial(_position, "ArgMax"))
+writes(reductions.argmin)(partial(_position, "ArgMin"))

@@ -30,10 +30,8 @@ def writes(*ops: Op[Any], always: bool = False) -> Callable[[Writer], Writer]:
 
     def register(writer: Writer) -> Writer:
         def unless_special(result: Any, **arguments: Any) -> Any:
-            items = leaves((result, *arguments.values()))
-            is_special = any(
-                isinstance(x, Value) and (x.size == 0 or x.dtype not in ALL) for x in items
-            )
+            values = (x for x in leaves((result, *arguments.values())) if isinstance(x, Value))
+            is_special = any(x.size == 0 or x.dtype not in ALL for x in values)
             return None if is_special else writer(result, **arguments)
 
         WRITERS.update({op.definition: writer if always else unless_special for op in ops})

@@ -8,30 +8,12 @@ from typing import Any
 
 from samediff import primitives as p
 from samediff.core import dtypes
-from samediff.core.dtypes import (
-    FLOAT8_E8M0,
-    FLOAT32,
-    FLOAT64,
-    FLOATS,
-    INT8,
-    INT32,
-    INT64,
-    LOW_BIT,
-    LOW_BIT_FLOATS,
-    LOW_BIT_INTEGERS,
-    STRING,
-    DType,
-)
+from samediff.core.dtypes import FLOAT32, FLOAT64, FLOATS, INT8, INT32, INT64, STRING
 from samediff.formats.host_ops import images, text
-from samediff.formats.onnx.export.calls import like, operator, operator_results
+from samediff.formats.onnx.export.calls import converted, like, operator_results
 from samediff.formats.onnx.export.operators.registry import writes
-from samediff.formats.onnx.tensors import code_of
 from samediff.ops import shapes
 from samediff.primitives import Value
-
-
-def _cast(x: Value, dtype: DType, **attributes: Any) -> Value:
-    return operator("Cast", [x], dtype, x.shape, to=code_of(dtype), **attributes)
 
 
 @writes(shapes.cast_to, always=True)
@@ -39,22 +21,22 @@ def _cast_to(result: Value, x: Value, dtype: Any) -> Value | None:
     target = result.dtype
     if x.dtype == target or not {x.dtype, target} & dtypes.STORAGE_ONLY:
         return None
-    if x.dtype in LOW_BIT:
-        x = _cast(x, FLOAT32 if x.dtype in LOW_BIT_FLOATS else INT8)
+    if x.dtype in dtypes.LOW_BIT:
+        x = converted(x, FLOAT32 if x.dtype in dtypes.LOW_BIT_FLOATS else INT8)
     if STRING in (x.dtype, target):
-        return _cast(x, target) if target not in LOW_BIT else None
-    if target in LOW_BIT_INTEGERS:
+        return converted(x, target) if target not in dtypes.LOW_BIT else None
+    if target in dtypes.LOW_BIT_INTEGERS:
         whole, (low, high) = p.cast(x, INT32), dtypes.extremes(target)
         if x.dtype in FLOATS:
             whole = p.minimum(p.maximum(whole, low), high)
-        return _cast(whole, target)
-    if target == FLOAT8_E8M0:
+        return converted(whole, target)
+    if target == dtypes.FLOAT8_E8M0:
         wide = p.cast(x, FLOAT64)
         positive = p.select(wide > 0, p.maximum(wide, 2.0**-127), math.nan)
-        return _cast(positive, target, saturate=0, round_mode="nearest")
-    if target in LOW_BIT_FLOATS:
+        return converted(positive, target, saturate=0, round_mode="nearest")
+    if target in dtypes.LOW_BIT_FLOATS:
         # The floats of fewer than 8 bits have nothing to overflow into.
-        return _cast(x, target, saturate=0 if dtypes.bit_width(target) == 8 else None)
+        return converted(x, target, saturate=0 if dtypes.bit_width(target) == 8 else None)
     return p.cast(x, target)
 
 
@@ -92,11 +74,8 @@ def _string_normalize(result: Value, x: Value, stopwords: Sequence[str], **setti
 
 @writes(text.count_ngrams, always=True)
 def _count_ngrams(result: Value, x: Value, pool: Sequence[Any], **settings: Any) -> Value:
-    if x.dtype == STRING:
-        return like(result, "TfIdfVectorizer", x, mode="TF", pool_strings=pool, **settings)
-    return like(
-        result, "TfIdfVectorizer", p.cast(x, INT64), mode="TF", pool_int64s=pool, **settings
-    )
+    x, key = (x, "pool_strings") if x.dtype == STRING else (p.cast(x, INT64), "pool_int64s")
+    return like(result, "TfIdfVectorizer", x, mode="TF", **{key: pool}, **settings)
 
 
 @writes(images.decode_image, always=True)

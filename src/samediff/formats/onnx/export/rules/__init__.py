@@ -13,7 +13,7 @@ from samediff.formats.onnx.export.rules.table import RULES
 from samediff.formats.onnx.export.series import SERIES
 from samediff.ir.value import Value
 
-__all__ = ["lowered"]
+__all__ = ["lower_once"]
 
 for _module in pkgutil.iter_modules(__path__, f"{__name__}."):
     importlib.import_module(_module.name)

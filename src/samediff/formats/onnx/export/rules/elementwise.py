@@ -1,4 +1,4 @@
-"""Arithmetic, comparisons, logic and casts."""
+"""Arithmetic, comparisons, logic and casts, and other primitives that are one operator."""
 
 from __future__ import annotations
 
@@ -8,21 +8,10 @@ import numpy as np
 
 from samediff import primitives as p
 from samediff.core import dtypes
-from samediff.core.dtypes import (
-    BOOL,
-    FLOATS,
-    INT32,
-    INTEGERS,
-    LOW_BIT_INTEGERS,
-    SIGNED,
-    UINT32,
-    UINT64,
-    UNSIGNED,
-    DType,
-)
+from samediff.core.dtypes import BOOL, FLOATS, INT32, INTEGERS, SIGNED, UINT32, UINT64, DType
 from samediff.core.errors import UnsupportedError
 from samediff.formats.export.decompositions import is_nan
-from samediff.formats.onnx.export.calls import like, operator
+from samediff.formats.onnx.export.calls import converted, like
 from samediff.formats.onnx.export.rules.table import rule, splat_value
 from samediff.formats.onnx.tensors import code_of
 from samediff.ir.value import Value
@@ -41,6 +30,7 @@ _OPERATORS = {name: name.capitalize() for name in _SAME_NAME.split()} | {
     "less_equal": "LessOrEqual",
     "select": "Where",
     "determinant": "Det",
+    "matmul": "MatMul",
 }
 
 
@@ -60,36 +50,32 @@ def _sign(out: Value, x: Value) -> Value:
     return p.select(is_nan(x), x, sign) if x.dtype in FLOATS else sign
 
 
-def _converted(x: Value, dtype: DType) -> Value:
-    return operator("Cast", [x], dtype, x.shape, to=code_of(dtype))
-
-
 @rule("cast")
 def _cast(out: Value, x: Value, dtype: DType) -> Value:
     if x.dtype == dtype:
         return x
     if x.dtype not in FLOATS or dtype not in INTEGERS:
-        return _converted(x, dtype)
+        return converted(x, dtype)
     # ONNX leaves NaN and what is out of range undefined.
     x, (low, high) = p.cast(x, dtypes.working_type(x.dtype)), dtypes.extremes(dtype)
     too_high = x >= float(high + 1)
     inside = p.select(x < float(high + 1), p.maximum(x, float(low)), 0)
-    return p.select(too_high, high, _converted(inside, dtype))
+    return p.select(too_high, high, converted(inside, dtype))
 
 
 @rule("bitcast")
 def _bitcast(out: Value, x: Value, dtype: DType) -> Value:
-    if {x.dtype, dtype} <= INTEGERS or dtype in LOW_BIT_INTEGERS:
-        return _converted(x, dtype)
-    if x.dtype in LOW_BIT_INTEGERS:
-        return p.cast(_converted(x, INT32) & (2 ** dtypes.bit_width(x.dtype) - 1), dtype)
+    if {x.dtype, dtype} <= INTEGERS or dtype in dtypes.LOW_BIT_INTEGERS:
+        return converted(x, dtype)
+    if x.dtype in dtypes.LOW_BIT_INTEGERS:
+        return p.cast(converted(x, INT32) & (2 ** dtypes.bit_width(x.dtype) - 1), dtype)
     if dtypes.bit_width(x.dtype) != dtypes.bit_width(dtype):
         raise UnsupportedError("ONNX cannot read the bits of a float of less than a byte")
     return like(out, "BitCast", x, to=code_of(dtype))
 
 
 def _is_positive(x: Value) -> bool:
-    return x.dtype in UNSIGNED or (splat_value(x) or 0) > 0
+    return x.dtype in dtypes.UNSIGNED or (splat_value(x) or 0) > 0
 
 
 def _safe_divisor(y: Value) -> Value:
@@ -123,7 +109,7 @@ def _truncation_rounded_up(x: Value, y: Value) -> Value:
 @rule("floor_div")
 def _floor_div(out: Value, x: Value, y: Value) -> Value:
     quotient = p.truncate_div(x, y)
-    if x.dtype in UNSIGNED:
+    if x.dtype in dtypes.UNSIGNED:
         return quotient
     if x.dtype in FLOATS:
         # An infinite dividend has no remainder, and so no quotient unless the divisor is 0.

@@ -55,8 +55,7 @@ def _is_in(out: Value, x: Value, pool: Value) -> Value:
     previous = p.gather(order, p.maximum(p.iota(total) - 1, 0), 0)
     starts = ~p.equal(p.gather(both, order, 0), p.gather(both, previous, 0))
     runs = cumulate("sum", p.cast(starts, INT64), 0)
-    pooled = scatter(
-        "max", p.full((total + 1,), False, BOOL), runs, order >= p.from_sizes(x.size), 0
-    )
+    nothing = p.full((total + 1,), False, BOOL)
+    pooled = scatter("max", nothing, runs, order >= p.from_sizes(x.size), 0)
     found = scatter("max", p.full((total,), False, BOOL), order, p.gather(pooled, runs, 0), 0)
     return p.reshape(p.narrow(found, 0, 0, x.size), x.shape)

@@ -1,4 +1,4 @@
-"""Reductions, matmul and cumulative ops."""
+"""Reductions and cumulative ops."""
 
 from __future__ import annotations
 
@@ -9,18 +9,7 @@ from typing import Any
 import numpy as np
 
 from samediff import primitives as p
-from samediff.core.dtypes import (
-    BOOL,
-    FLOATS,
-    INT8,
-    INT16,
-    INT32,
-    INT64,
-    UINT8,
-    UINT16,
-    UINT64,
-    working_type,
-)
+from samediff.core.dtypes import BOOL, FLOATS, INT32, INT64, INTEGERS, UINT64, working_type
 from samediff.formats.export.decompositions import ScanResults, is_nan, move_axis, recurrence
 from samediff.formats.onnx.export.calls import like, opset
 from samediff.formats.onnx.export.rules.table import rule
@@ -29,7 +18,7 @@ from samediff.primitives.control_flow import scan
 from samediff.primitives.cumulative import Cumulation, cumulate
 from samediff.primitives.reductions import Reduction, accumulator_type, neutral_element
 
-_SMALL = (BOOL, INT8, INT16, UINT8, UINT16)
+_SMALL = {BOOL, *(dtype for dtype in INTEGERS if dtype.itemsize <= 2)}
 # Up to this many integers, such as the sizes of a shape, are combined one by one.
 _UNROLLED_LENGTH = 6
 
@@ -80,11 +69,6 @@ def _reduce(out: Value, x: Value, kind: Reduction, axes: Sequence[int]) -> Value
         # onnxruntime skips a NaN or not, depending on where it lies.
         return p.select(p.reduce("max", is_nan(x), axes), np.nan, result)
     return result
-
-
-@rule("matmul")
-def _matmul(out: Value, a: Value, b: Value) -> Value:
-    return like(out, "MatMul", a, b)
 
 
 @rule("cumulate")

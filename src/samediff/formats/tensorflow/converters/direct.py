@@ -1,15 +1,11 @@
-"""Where converters are registered."""
+"""Converts the op types that the catalogue knows by their TensorFlow names."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from samediff.formats.node import ConverterTable
-from samediff.formats.tensorflow.node import TensorFlowNode
+from samediff.formats.tensorflow.node import TensorFlowNode, converts
 from samediff.graph_api.registry import get_op
-
-CONVERTERS = ConverterTable[TensorFlowNode]()
-converts = CONVERTERS.register
 
 
 def direct(node: TensorFlowNode) -> Any:
