@@ -114,8 +114,8 @@ def fit(
             chosen = backends.resolve(graph.backend if backend is None else backend)
             reads = any(is_dataset(x) or callable(x) for x in sources) and "ray.data" in sys.modules
             each = worker_resources(workers, cpus_per_worker, chosen, reads=reads)
-            team = DistributedStep(graph, losses, config, wanted, chosen, workers, each)
-            step, compute = stack.enter_context(team), team.evaluate  # type: ignore[assignment]
+            remote = DistributedStep(graph, losses, config, wanted, chosen, workers, each)
+            step, compute = stack.enter_context(remote), remote.evaluate  # type: ignore[assignment]
         if seed is not None and not stored:
             # Start from the iteration, so that a second call with this seed draws new numbers.
             calls = graph.training_progress.get("iteration", 0)
