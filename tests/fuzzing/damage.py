@@ -100,7 +100,10 @@ def _native(content, donor, rng):
 
 def native_file(entries):
     """A `.samediff` file of these bytes, by name, with the right checksums."""
-    parts = {name: container.Entry.of_bytes([memoryview(x)]) for name, x in entries.items()}
+    parts = {
+        name: container.Entry(np.dtype("uint8"), (len(x),), [memoryview(x)])
+        for name, x in entries.items()
+    }
     return b"".join(container.pieces(parts))
 
 
