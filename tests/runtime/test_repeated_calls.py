@@ -1,7 +1,9 @@
 """A repeated small call takes the native fast path, which must notice every change."""
 
+import gc
 import sys
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -118,3 +120,18 @@ def test_a_slow_thread_does_not_bring_old_weights_back(monkeypatch):
     assert function() == (200,)
     is_checked.set()
     slow.join()
+
+
+def test_the_call_that_compiles_does_not_keep_its_arrays(backend):
+    sd = samediff.SameDiff()
+    x = sd.placeholder("x", "float32", (None, 4))
+    function = sd.function([x], [x * 2, sd.grad((x * x).sum(), x)], backend=backend)
+    fed = np.ones((100, 4), "float32")
+    is_alive = weakref.ref(fed)
+    gc.disable()
+    try:
+        function(fed)
+        del fed
+        assert is_alive() is None
+    finally:
+        gc.enable()

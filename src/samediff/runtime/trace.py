@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import cast
@@ -62,7 +63,8 @@ class Trace:
         self._snapshot = snapshot
         self._stored: dict[Value, Tensor] = {}
         self.size_hints = size_hints
-        self.env = CompileEnv(size_hints, self)
+        # A reference cycle would keep the call's arrays until the collector runs.
+        self.env = CompileEnv(size_hints, weakref.proxy(self))
         self.inlined: dict[Tensor, WeightVersion] = {}
         self.probes: dict[tuple[Value, bool], Probe] = {}
         self.uses_random_key = False
