@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from samediff.core.dtypes import DType
 from samediff.core.errors import FormatError, UnsupportedError
+from samediff.formats.backward import vjp
 from samediff.formats.flatgraph.arrays import read_array
 from samediff.formats.flatgraph.schema import FlatNode, OpType
 from samediff.formats.node import MISSING, SourceNode
@@ -50,6 +51,26 @@ class Call(SourceNode):
     def add(self, op: str, /, *args: Any, **kwargs: Any) -> Any:
         """Add the catalogue's op of this name."""
         return get_op(op).add_to(self.graph, *args, **kwargs)
+
+    def backward(
+        self,
+        reader: Callable[[Call], Any],
+        name: str,
+        inputs: Sequence[Any],
+        grad: Any,
+        wrt: Sequence[int] | None = None,
+    ) -> tuple[Any, ...]:
+        """The gradients of the op `name` on these inputs, with this node's arguments."""
+        positions = range(min(len(self.dtypes), len(inputs))) if wrt is None else wrt
+        if not positions or max(positions) >= len(inputs):
+            raise FormatError(f"{len(self.inputs)} inputs are too few")
+        node = dataclasses.replace(self.node, op_name=name)
+
+        def forward(*sources: Any) -> Any:
+            given = dict(enumerate(inputs)) | dict(zip(positions, sources, strict=True))
+            return reader(Call(self.graph, node, list(given.values()), [grad.dtype]))
+
+        return tuple(vjp(forward, grad, *(inputs[i] for i in positions)))
 
     def operands(self, required: int, optional: int = 0) -> list[Any]:
         """The inputs, with None for those that are left out."""

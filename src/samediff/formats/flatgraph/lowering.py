@@ -12,7 +12,8 @@ from samediff.formats.export.lowering import Lowering
 from samediff.formats.export.symbols import SymbolTable
 from samediff.formats.flatgraph.control_flow import branch, loop, scan
 from samediff.formats.flatgraph.emitter import Emitter, Ref
-from samediff.formats.flatgraph.rules import DECOMPOSITIONS, RULES, activation, activation_of
+from samediff.formats.flatgraph.rules import DECOMPOSITIONS, RULES
+from samediff.formats.flatgraph.rules.activations import activation, activation_of
 from samediff.formats.flatgraph.training_only import refuse_custom_gradient, refuse_mode_dependence
 from samediff.graph.graph import Node, Tensor
 from samediff.ir.regions import RESULT, inputs_of, of_kind

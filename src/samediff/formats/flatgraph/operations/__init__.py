@@ -3,9 +3,9 @@
 import importlib
 import pkgutil
 
-from samediff.formats.flatgraph.operations.table import READERS, WRITERS
+from samediff.formats.flatgraph.operations.table import READERS, REFUSED, WRITERS
 
-__all__ = ["READERS", "WRITERS"]
+__all__ = ["READERS", "REFUSED", "WRITERS"]
 
 for _module in pkgutil.iter_modules(__path__, f"{__name__}."):
     importlib.import_module(_module.name)

@@ -13,7 +13,14 @@ from samediff.formats.flatgraph.bound_node import BoundNode, require
 from samediff.formats.flatgraph.call import ALL_AXES, Call
 from samediff.formats.flatgraph.emitter import Emitter, Ref
 from samediff.formats.flatgraph.operations.elementwise import matches
-from samediff.formats.flatgraph.operations.table import map_op, map_ops, reads, refuses, writes
+from samediff.formats.flatgraph.operations.table import (
+    map_op,
+    map_ops,
+    reads,
+    reads_backward,
+    refuses,
+    writes,
+)
 
 _UNARY = (
     *("reduce_sum", "reduce_prod", "reduce_max", "reduce_min", "reduce_mean", "reduce_sqnorm"),
@@ -32,6 +39,9 @@ refuses("confusion_matrix", "in which older releases do not add up the examples"
 def _unary(call: Call) -> Any:
     axes = call.reduced_axes()
     return call.add(call.op_type.replace("norm_max", "normmax"), call.inputs[0], **axes)
+
+
+reads_backward("reduce_sum_bp", "reduce_sum")
 
 
 @reads("moments")

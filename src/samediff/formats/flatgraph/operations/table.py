@@ -21,17 +21,35 @@ Writer: TypeAlias = Callable[[BoundNode], Ref | Sequence[Ref]]
 # By ND4J's name.
 READERS: ConverterTable[Call] = ConverterTable()
 reads = READERS.register
+# Why some are not read.
+REFUSED: dict[str, str] = {}
 # By the catalogue's name. An op without one is written as its primitives.
 WRITERS: dict[str, Writer] = {}
 
 
 def refuses(name: str, cause: str) -> None:
-    """Refuses to read an ND4J op that differs from our op of the same name."""
+    """Refuses to read an ND4J op. `cause` follows its name in the error and in the manual."""
 
     def refuse(call: Call) -> Any:
         raise UnsupportedError(cause)
 
-    READERS[name] = refuse
+    READERS[name], REFUSED[name] = refuse, cause
+
+
+def reads_backward(name: str, forward: str, wrt: Sequence[int] | None = None) -> None:
+    """Reads a backward op as the derivative of the op that `forward` names.
+
+    It has that op's arguments and inputs, and then the gradient of its result. It gives the
+    gradients of the inputs at the positions `wrt`, by default as many as it has outputs.
+    """
+
+    def read(call: Call) -> Any:
+        if len(call.inputs) < 2:
+            raise FormatError(f"{len(call.inputs)} inputs are too few")
+        *inputs, grad = call.inputs
+        return call.backward(READERS[forward], forward, inputs, grad, wrt)
+
+    READERS[name] = read
 
 
 def writes(*names: str) -> Callable[[Writer], Writer]:

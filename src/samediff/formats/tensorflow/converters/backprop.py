@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from samediff.formats.backward import linear_transpose, vjp
 from samediff.formats.operands import in_dtype, iota
 from samediff.formats.tensorflow.converters.operands import channel_axis, elements, length_of
 from samediff.formats.tensorflow.converters.resizing import resize
 from samediff.formats.tensorflow.converters.slicing import strided_slice
 from samediff.formats.tensorflow.converters.windows import convolve, pool
 from samediff.formats.tensorflow.node import Converted, TensorFlowNode, converts
-from samediff.graph_api import derivatives
 from samediff.graph_api.variable import Variable
 from samediff.ops import activations, creation, layers, logic, ordering, shapes
 from samediff.ops.activations import SELU_ALPHA, SELU_SCALE
@@ -38,25 +38,6 @@ _ACTIVATION_GRADIENTS: dict[str, Callable[[Any, Any], Any]] = {
     "SoftplusGrad": lambda grad, x: grad * activations.sigmoid(x),
     "SoftsignGrad": lambda grad, x: grad * activations.softsign_derivative(x),
 }
-
-
-def _vjp(forward: Callable[..., Variable], grad: Variable, *at: Variable) -> Any:
-    """The gradients of sum(grad * forward(*at))."""
-    sources = [shapes.identity(x) for x in at]
-    return derivatives.add_derivative(
-        grad.tensor.graph,
-        derivatives.GRADIENT,
-        ["gradient"] * len(sources),
-        targets=[forward(*sources).tensor],
-        wrt=[x.tensor for x in sources],
-        seeds=[grad.tensor],
-    )
-
-
-def _linear_transpose(forward: Callable[..., Variable], grad: Variable, shape: Any) -> Any:
-    """The transpose of a linear function whose input has this shape, applied to `grad`."""
-    zeros = creation.fill.add_to(grad.tensor.graph, shape, np.zeros((), grad.dtype))
-    return _vjp(forward, grad, zeros)
 
 
 @converts(*_DERIVATIVES)
@@ -103,29 +84,29 @@ def _concat_offsets(node: TensorFlowNode) -> Converted:
 
 @converts("StridedSliceGrad")
 def _of_slice(node: TensorFlowNode) -> Converted:
-    return _linear_transpose(functools.partial(strided_slice, node), node.input(4), node.input(0))
+    return linear_transpose(functools.partial(strided_slice, node), node.input(4), node.input(0))
 
 
 @converts("DepthwiseConv2dNativeBackpropInput")
 def _of_depthwise_input(node: TensorFlowNode) -> Converted:
     forward = functools.partial(convolve, node, weights=node.input(1))
-    return _linear_transpose(forward, node.input(2), node.input(0))
+    return linear_transpose(forward, node.input(2), node.input(0))
 
 
 @converts("Conv2DBackpropFilter", "Conv3DBackpropFilterV2", "DepthwiseConv2dNativeBackpropFilter")
 def _of_filter(node: TensorFlowNode) -> Converted:
     forward = functools.partial(convolve, node, node.input(0))
-    return _linear_transpose(forward, node.input(2), node.input(1))
+    return linear_transpose(forward, node.input(2), node.input(1))
 
 
 @converts("AvgPoolGrad", "AvgPool3DGrad")
 def _of_average_pool(node: TensorFlowNode) -> Converted:
-    return _linear_transpose(functools.partial(pool, node), node.input(1), node.input(0))
+    return linear_transpose(functools.partial(pool, node), node.input(1), node.input(0))
 
 
 @converts("MaxPoolGrad", "MaxPoolGradV2", "MaxPool3DGrad")
 def _of_max_pool(node: TensorFlowNode) -> Converted:
-    return _vjp(functools.partial(pool, node), node.input(2), node.input(0))
+    return vjp(functools.partial(pool, node), node.input(2), node.input(0))
 
 
 @converts("ResizeBilinearGrad", "ResizeBicubicGrad", "ResizeNearestNeighborGrad")
@@ -133,9 +114,9 @@ def _of_resize(node: TensorFlowNode) -> Converted:
     grad, original = node.input(0), node.input(1)
     forward = functools.partial(resize, node, size=[length_of(grad, 1), length_of(grad, 2)])
     if "Nearest" not in node.op_type:
-        return _vjp(forward, grad, original)
+        return vjp(forward, grad, original)
     shape = [length_of(grad, 0), *elements(original, 2), length_of(grad, 3)]
-    return _linear_transpose(forward, grad, shape)
+    return linear_transpose(forward, grad, shape)
 
 
 @converts("FusedBatchNormGrad", "FusedBatchNormGradV2", "FusedBatchNormGradV3")
@@ -149,4 +130,4 @@ def _of_batch_norm(node: TensorFlowNode) -> Converted:
         return layers.fused_batch_norm(*inputs, *running, training=not running, **options)[0]
 
     unused = np.zeros(0, scale.dtype)
-    return *_vjp(forward, grad, x, scale, creation.zeros_like(scale)), unused, unused
+    return *vjp(forward, grad, x, scale, creation.zeros_like(scale)), unused, unused

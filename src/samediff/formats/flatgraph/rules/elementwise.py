@@ -1,0 +1,62 @@
+"""How elementwise primitives are written."""
+
+from __future__ import annotations
+
+from samediff.core.dtypes import BOOL, FLOATS
+from samediff.formats.export import decompositions
+from samediff.formats.flatgraph.arrays import code_of
+from samediff.formats.flatgraph.emitter import Emitter, Ref
+from samediff.formats.flatgraph.rules.table import DECOMPOSITIONS, RULES, rule
+from samediff.primitives import Value
+
+RULES.update(
+    {
+        "floor_div": lambda out, value, x, y: out.floor_divide(x, y),
+        "cast": lambda out, value, x, dtype: out.cast(x, dtype),
+        "bitcast": lambda out, value, x, dtype: out.op(
+            "bitcast", [x], dtype, ints=[code_of(dtype)]
+        ),
+    }
+)
+DECOMPOSITIONS.update(
+    {
+        "maximum": lambda x, y: x | y if x.dtype == BOOL else None,
+        "minimum": lambda x, y: x & y if x.dtype == BOOL else None,
+        "truncate_mod": decompositions.truncate_mod,
+        # ND4J's `truncatediv` truncates float operands too.
+        "truncate_div": lambda x, y: (
+            decompositions.truncate_div(x, y) if x.dtype in FLOATS else None
+        ),
+        "is_in": decompositions.is_in,
+    }
+)
+
+_SAME_NAME = (
+    *("add", "neg", "sign", "abs", "sqrt", "floor", "ceil", "rint", "maximum", "minimum", "less"),
+    *("less_equal", "select", "stop_gradient", "exp", "expm1", "log", "log1p", "erf", "erfc"),
+    *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh"),
+    *("atanh", "zeta", "lgamma", "digamma", "polygamma", "igamma", "igammac", "betainc"),
+)
+_ONE_OP = {name: name for name in _SAME_NAME} | {
+    "sub": "subtract",
+    "mul": "multiply",
+    "div": "divide",
+    "floor_mod": "floormod",
+    "truncate_div": "divide",
+    "pow": "Pow",
+    "equal": "equals",
+    "atan2": "tf_atan2",
+    "shift_left": "shift_bits",
+    "shift_right": "rshift_bits",
+}
+
+
+@rule(*_ONE_OP)
+def _one_op(out: Emitter, value: Value, *inputs: Ref) -> Ref:
+    return out.op(_ONE_OP[value.primitive.name], inputs, value.dtype)
+
+
+@rule("and", "or", "xor", "not")
+def _logic(out: Emitter, value: Value, *inputs: Ref) -> Ref:
+    name = f"{'boolean' if value.dtype == BOOL else 'bitwise'}_{value.primitive.name}"
+    return out.op(name.replace("bitwise_not", "toggle_bits"), inputs, value.dtype)
