@@ -1,0 +1,3 @@
+"""Checks against the real ND4J, which `make check-nd4j` runs. See "Checks against Java" in
+CONTRIBUTING.md.
+"""
