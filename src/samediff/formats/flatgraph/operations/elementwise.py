@@ -6,20 +6,14 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from samediff.core.dtypes import BOOL, FLOATS, INT64, INTEGERS
+from samediff.core.dtypes import BOOL, FLOATS
 from samediff.core.errors import UnsupportedError
 from samediff.formats.flatgraph.arrays import code_of, dtype_of
-from samediff.formats.flatgraph.bound_node import BoundNode, require
+from samediff.formats.flatgraph.bound_node import BoundNode
 from samediff.formats.flatgraph.call import Call, chosen
 from samediff.formats.flatgraph.emitter import Ref
-from samediff.formats.flatgraph.operations.table import (
-    OpMapping,
-    map_op,
-    map_ops,
-    reads,
-    refuses,
-    writes,
-)
+from samediff.formats.flatgraph.operations.pairwise import arithmetic
+from samediff.formats.flatgraph.operations.table import map_op, map_ops, reads, writes
 
 
 def _on_numbers(node: BoundNode) -> bool:
@@ -59,64 +53,22 @@ map_op(
 )
 
 _PAIR = "x y"
-map_ops("add subtract multiply reversesubtract squaredsubtract", inputs=_PAIR, when=_on_numbers)
-map_ops("floormod maximum minimum Pow divide_no_nan", inputs=_PAIR, when=_on_numbers)
-map_ops("equals not_equals less less_equal greater greater_equal", inputs=_PAIR)
 map_ops("bitwise_and bitwise_or bitwise_xor", inputs=_PAIR, when=_on_numbers)
 map_ops("shift_bits rshift_bits cyclic_shift_bits cyclic_rshift_bits", inputs="x shift")
 map_ops("igamma igammac", inputs="a x")
 map_op("toggle_bits", when=_on_numbers)
 map_op("bits_hamming_distance", inputs="#x #y")
 map_op("compare_and_bitpack", inputs="x threshold", written=False)
-map_op("floordiv", inputs=_PAIR, written=False)
-# ND4J's `truncatediv` has only 32 bits, and its `divide` truncates integers as well.
-writes("truncatediv")(
-    OpMapping("divide", "truncatediv", _PAIR, when=lambda node: node.dtype in INTEGERS).write
-)
-map_op("divide realdiv", inputs=_PAIR)
-map_op("reversedivide", inputs=_PAIR)
-map_op("tf_atan2", inputs="y x")
-map_op("zeta", inputs="x q")
 map_op("polygamma", inputs="n x")
 map_op("betainc", inputs="a b x")
-map_op("max_pairwise", "maximum", inputs=_PAIR, written=False)
-map_op("min_pairwise", "minimum", inputs=_PAIR, written=False)
-map_op("pow_pairwise", "pow", inputs=_PAIR, written=False)
-map_op("fmod", "mod", inputs=_PAIR, written=False)
 map_op("boolean_not bool_not not", "not", operand_type=BOOL)
 for _name in ("and", "or", "xor"):
     # The legacy op's float argument is the number that counts as false.
     map_op(f"boolean_{_name} {_name}", _name, inputs=_PAIR, floats="0?", operand_type=BOOL)
-map_ops("add_bp subtract_bp multiply_bp divide_bp floordiv_bp", inputs="x y eps", written=False)
-map_ops("reversedivide_bp reversesubtract_bp squaredsubtract_bp", inputs="x y eps", written=False)
 map_ops("mergeadd mergeavg mergemax", inputs="*inputs", written=False)
 map_op("mergemaxindex", inputs="*inputs", ints="_?", written=False)
-for _name in ("mod_bp", "floormod_bp"):
-    refuses(_name, "which upstream does not compute as the gradient")
 map_op("sigmoid_bp", inputs="x eps", written=False)
 
-
-@reads("truncatediv")
-def _truncated(call: Call) -> Any:
-    """ND4J truncates the operands too."""
-    operands = (x.astype(INT64) if x.dtype in FLOATS else x for x in call.operands(2))
-    return call.add("truncatediv", *operands)
-
-
-@writes("floordiv")
-def _write_floor_quotient(node: BoundNode) -> Ref:
-    require(_on_numbers(node))
-    return node.out.floor_divide(*node.operands("x", "y"))
-
-
-def _binary(call: Call, op: str, x: Any, y: Any) -> Any:
-    """ND4J divides integers as C does."""
-    if op == "reversedivide":
-        op, x, y = "divide", y, x
-    return call.add("truncatediv" if op == "divide" and call.dtype in INTEGERS else op, x, y)
-
-
-reads("divide", "reversedivide")(lambda call: _binary(call, call.op_type, *call.operands(2)))
 
 _WITH_SCALAR = {
     "add_scalar": "add",
@@ -144,28 +96,7 @@ _WITH_SCALAR = {
 @reads(*_WITH_SCALAR)
 def _with_scalar(call: Call) -> Any:
     x, y = call.operands(1, 1)
-    return _binary(call, _WITH_SCALAR[call.op_type], x, call.scalar() if y is None else y)
-
-
-@reads("mod")
-def _mod(call: Call) -> Any:
-    """x - y * floor(x / y), where a quotient of integers has been truncated already."""
-    return call.add("mod" if call.dtype in INTEGERS else "floormod", *call.operands(2))
-
-
-@reads("remainder", "remainder_scalar")
-def _remainder(call: Call) -> Any:
-    """As in IEEE 754: x minus the nearest multiple of y."""
-    x, y = call.operands(1, 1)
-    y = call.scalar() if y is None else y
-    return x - y * call.add("round", x / y)
-
-
-@reads("amax_pairwise", "amin_pairwise")
-def _by_magnitude(call: Call) -> Any:
-    x, y = call.operands(2)
-    order = "greater" if call.op_type == "amax_pairwise" else "less"
-    return call.add("select", call.add(order, abs(x), abs(y)), x, y)
+    return arithmetic(call, _WITH_SCALAR[call.op_type], x, call.scalar() if y is None else y)
 
 
 def _half_away(call: Call, x: Any) -> Any:
