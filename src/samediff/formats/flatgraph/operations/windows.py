@@ -10,7 +10,14 @@ from samediff.core.errors import UnsupportedError
 from samediff.formats.flatgraph.bound_node import BoundNode, require
 from samediff.formats.flatgraph.call import Call, as_vector, chosen
 from samediff.formats.flatgraph.emitter import Long, Ref
-from samediff.formats.flatgraph.operations.table import map_op, map_ops, reads, refuses, writes
+from samediff.formats.flatgraph.operations.table import (
+    map_op,
+    map_ops,
+    reads,
+    reads_backward,
+    refuses,
+    writes,
+)
 
 # The spatial axes of each op, and its layouts of weights, where * stands for those axes.
 _PLAIN, _TRANSPOSED = ("*IO", "OI*", "O*I"), ("*OI", "IO*", "I*O")
@@ -260,3 +267,6 @@ map_op("space_to_batch", inputs="x padding", ints="blocks", written=False)
 map_op("batch_to_space", inputs="x crops", ints="blocks", written=False)
 map_op("space_to_batch_nd", "space_to_batch", inputs="x blocks padding", written=False)
 map_op("batch_to_space_nd", "batch_to_space", inputs="x blocks crops", written=False)
+
+for _name in (*_CONVOLUTIONS, *_POOLS, "upsampling2d", "upsampling3d"):
+    reads_backward(f"{_name}_bp", _name)
