@@ -9,7 +9,13 @@ from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.flatgraph.bound_node import BoundNode, require
 from samediff.formats.flatgraph.call import Call
 from samediff.formats.flatgraph.emitter import Emitter, Ref
-from samediff.formats.flatgraph.operations.table import map_op, map_ops, reads, writes
+from samediff.formats.flatgraph.operations.table import (
+    map_op,
+    map_ops,
+    reads,
+    reads_backward,
+    writes,
+)
 from samediff.formats.operands import rank_of
 
 
@@ -78,6 +84,10 @@ def _tensordot(call: Call) -> Any:
     if count < 0 or len(rest) != 2 * count + 1:
         raise FormatError(f"{call.node.ints} are not two lists of axes")
     return call.add("tensordot", *call.operands(2), (rest[:count], rest[count + 1 :]))
+
+
+reads_backward("matmul_bp", "matmul")
+reads_backward("tensormmul_bp", "tensordot")
 
 
 @reads("matrix_diag")

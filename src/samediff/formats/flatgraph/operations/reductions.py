@@ -41,9 +41,6 @@ def _unary(call: Call) -> Any:
     return call.add(call.op_type.replace("norm_max", "normmax"), call.inputs[0], **axes)
 
 
-reads_backward("reduce_sum_bp", "reduce_sum")
-
-
 @reads("moments")
 def _moments(call: Call) -> Any:
     """Unlike other reductions, `moments` reads an axes input only without integer arguments."""
@@ -206,3 +203,5 @@ map_op("knn_mindistance", inputs="point lowest highest")
 map_op("cell_contains", inputs="centre half_width point", ints="_", written=False)
 map_op("barnes_edge_forces", inputs="offsets columns values points", ints="_", written=False)
 map_op("barnes_gains", inputs="gains gradient update", written=False)
+for _name in ("cumsum", "cumprod", "clipbynorm", "standardize"):
+    reads_backward(f"{_name}_bp", _name, wrt=[0])
