@@ -9,7 +9,13 @@ from samediff.formats.flatgraph.bound_node import BoundNode, require
 from samediff.formats.flatgraph.call import Call, as_vector
 from samediff.formats.flatgraph.emitter import Ref
 from samediff.formats.flatgraph.operations.linalg import swap_last_axes
-from samediff.formats.flatgraph.operations.table import map_op, map_ops, reads, writes
+from samediff.formats.flatgraph.operations.table import (
+    map_op,
+    map_ops,
+    reads,
+    reads_backward,
+    writes,
+)
 from samediff.formats.operands import rank_of
 
 map_ops("softmax log_softmax", ints="axis?", when=lambda node: len(node.integers("axis")) == 1)
@@ -129,3 +135,7 @@ def _multi_head_attention(call: Call) -> Any:
     batch, length = (call.add("size_at", heads, axis) for axis in (0, 3))
     joined = call.add("reshape", heads, [batch, -1, length])
     return (swap_last_axes(call, wo) @ joined, weights)[: len(call.dtypes)]
+
+
+for _name in ("biasadd", "batchnorm", "layer_norm", "log_softmax", "prelu", "crelu"):
+    reads_backward(f"{_name}_bp", _name)
