@@ -22,20 +22,22 @@ class Recording:
     gradients: dict = field(default_factory=dict)
     # None, where only the types and shapes are fixed, as for random ops.
     tolerance: float | None = 0.0
-    # The number of training steps on `feeds` that come before the outputs.
-    steps: int = 0
+    # Epochs of training that come before the outputs. Each has `feeds` for both of its batches.
+    epochs: int = 0
 
     def replay(self, folder, backend):
         (folder / "java.fb").write_bytes(self.file)
         sd = samediff.load(folder / "java.fb", backend=backend)
-        if self.steps:
-            step = sd.train_step()
-            for _ in range(self.steps):
-                step(self.feeds)
+        if self.epochs:
+            train(sd, self.feeds, self.epochs)
         assert_agree(sd.output(self.feeds, list(self.outputs)), self.outputs, self.tolerance)
         if self.gradients:
             found = sd.calculate_gradients(self.feeds, list(self.gradients), loss="loss")
             assert_agree(found, self.gradients, self.tolerance)
+
+
+def train(sd, feeds, epochs):
+    sd.fit([feeds, feeds], epochs=epochs, verbose=False)
 
 
 def assert_agree(results, expected, tolerance):

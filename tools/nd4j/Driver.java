@@ -175,6 +175,12 @@ public class Driver {
     OBJECTS.clear();
   }
 
+  public static void setField(Object target, String name, Object value) throws Exception {
+    Field field = target.getClass().getDeclaredField(name);
+    field.setAccessible(true);
+    field.set(target, value);
+  }
+
   /** An array from its elements' bytes, in row-major order and as hexadecimal digits. */
   public static INDArray array(DataType type, long[] shape, String hex) {
     byte[] bytes = HexFormat.of().parseHex(hex);

@@ -59,6 +59,16 @@ def gradients_in_java(sd, feeds, names):
     return {name: to_numpy(x) for name, x in found.items() if x is not None}
 
 
+def train_in_java(sd, feeds, epochs):
+    """As `nd4j_pack.train` does here."""
+    config = sd.getTrainingConfig()
+    config.setDataSetFeatureMapping(list(feeds))
+    config.setDataSetLabelMapping([])
+    batch = java["linalg.dataset.MultiDataSet"](list(feeds.values()), [])
+    batches = java.TestMultiDataSetIterator(1, batch, batch)
+    sd.fit(batches, epochs)
+
+
 def loss_weights(case, outputs):
     """The loss sums each float output times these. A case without a gradient has none."""
     has_input = any(is_float(x) and x.size for x in feeds_of(case).values())

@@ -138,7 +138,6 @@ def test_training_resumes_from_the_stored_state(tmp_path):
     [
         training.TrainingConfig(training.AMSGrad(0.1, beta1=0.5), maximize=True),
         training.TrainingConfig(training.RmsProp(training.MapSchedule({0: 0.1, 1: 0.2}))),
-        training.TrainingConfig(training.Sgd(training.RampSchedule(0.1, 3))),
         training.TrainingConfig(training.AdaGrad(training.CycleSchedule(0.1, 20, per="epoch"))),
         training.TrainingConfig(
             training.AdaDelta(), regularization=training.WeightDecay(0.1, apply_learning_rate=False)
@@ -154,6 +153,17 @@ def test_a_run_is_the_same_across_a_save(config, tmp_path):
     for graph in (sd, other):
         graph.train_step()({"x": -ROWS})
     np.testing.assert_array_equal(other["w"].value, sd["w"].value)
+
+
+def test_a_warm_up_is_written_as_a_table_or_refused(tmp_path):
+    sd = dense_file().load(tmp_path)
+    sd.training_config = training.TrainingConfig(training.Sgd(training.RampSchedule(1.0, 4)))
+    rate = again(sd, tmp_path).training_config.updater.learning_rate
+    assert rate == training.MapSchedule({0: 0.25, 1: 0.5, 2: 0.75, 3: 1.0})
+    decaying = training.RampSchedule(training.StepSchedule(1.0, 0.5, 2), 4)
+    sd.training_config = training.TrainingConfig(training.Sgd(decaying))
+    with pytest.raises(samediff.UnsupportedError, match="RampSchedule of a StepSchedule"):
+        again(sd, tmp_path)
 
 
 def test_a_loop_as_java_builds_it(tmp_path):

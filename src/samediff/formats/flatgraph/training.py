@@ -7,6 +7,9 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
+from samediff.core.dtypes import Array
 from samediff.core.errors import ArgumentError, FormatError, UnsupportedError
 from samediff.formats.flatgraph.arrays import read_array, write_array
 from samediff.formats.flatgraph.schema import FlatGraph, UpdaterState
@@ -14,9 +17,9 @@ from samediff.formats.layouts import check_layout
 from samediff.graph.graph import Graph
 from samediff.training.config import TrainingConfig, stored_config
 from samediff.training.records import TYPES, Record
-from samediff.training.schedules import FixedSchedule, Schedule
+from samediff.training.schedules import FixedSchedule, MapSchedule, RampSchedule, Schedule
 from samediff.training.state import MASTER_WEIGHT, SINCE, state_for, updates_made
-from samediff.training.updaters import Updater
+from samediff.training.updaters import AdaBelief, Updater
 
 _UPDATERS = "Sgd NoOp Nesterovs Adam AMSGrad AdaMax Nadam AdaBelief AdaGrad RmsProp AdaDelta"
 _SCHEDULES = "Fixed Exponential Inverse Poly Sigmoid Step Map Ramp Cycle"
@@ -85,23 +88,42 @@ def _read_record(data: Mapping[str, Any]) -> Any:
 
 
 def _write_record(record: Record) -> dict[str, Any]:
+    if isinstance(record, RampSchedule):
+        record = _as_map(record)
     name = type(record).__name__
     if name not in _CLASSES:
         raise UnsupportedError(f"upstream has no {name}")
     data: dict[str, Any] = {"@class": _PACKAGE + _CLASSES[name]}
     for field in dataclasses.fields(record):
         key, value = _java_key(name, field.name), getattr(record, field.name)
-        if field.name in ("coefficient", "base_schedule") and not isinstance(value, Schedule):
+        if field.name == "coefficient" and not isinstance(value, Schedule):
             value = FixedSchedule(value)
         if isinstance(value, Schedule):
             key, value = _SCHEDULE_KEYS.get(key, key), _write_record(value)
         if field.name != "per":
             data[key] = dict(value) if isinstance(value, Mapping) else value
-        elif name not in ("FixedSchedule", "RampSchedule"):
+        elif name != "FixedSchedule":
             data[key] = value.upper()
-        elif name == "RampSchedule" and value != "iteration":
-            raise UnsupportedError("upstream's RampSchedule counts only iterations")
     return data
+
+
+def _as_map(ramp: RampSchedule) -> MapSchedule:
+    """ND4J saves a RampSchedule, but then cannot load the file."""
+    base = ramp.base_schedule
+    is_map = isinstance(base, MapSchedule) and base.per == ramp.per
+    if isinstance(base, Schedule) and not (is_map or isinstance(base, FixedSchedule)):
+        raise UnsupportedError(f"upstream cannot load a RampSchedule of a {type(base).__name__}")
+    changes = {*range(ramp.num_iter), *getattr(base, "values", ())}
+    return MapSchedule({i: ramp.at(i) for i in sorted(changes)}, per=ramp.per)
+
+
+def _with_other_sign(state: Mapping[str, Array], data: Mapping[str, Any]) -> dict[str, Array]:
+    """To maximise, ND4J negates the update, and we the gradient. So the momentum's sign differs."""
+    if data.get("minimize", True):
+        return dict(state)
+    is_nesterov = (data.get("updater") or {}).get("@class") == _PACKAGE + _CLASSES["Nesterovs"]
+    momentum = "V" if is_nesterov else "M"
+    return {key: np.asarray(0 - x) if key == momentum else x for key, x in state.items()}
 
 
 def read_training(flat: FlatGraph, graph: Graph) -> list[str]:
@@ -134,7 +156,8 @@ def read_training(flat: FlatGraph, graph: Graph) -> list[str]:
         if [x.size for x in read] != [weight.array.size] * len(state.keys):
             raise FormatError(f"the updater state of {state.name!r} does not fit it")
         arrays = (each.reshape(weight.array.shape) for each in read)
-        graph.updater_state[weight] = dict(zip(state.keys, arrays, strict=True))
+        stored = dict(zip(state.keys, arrays, strict=True))
+        graph.updater_state[weight] = _with_other_sign(stored, data)
     return list(data.get("lossVariables") or ())
 
 
@@ -152,7 +175,7 @@ def write_training(graph: Graph, flat: FlatGraph) -> None:
     if extra := [key for key, x in config.to_json().items() if x != plain.to_json()[key]]:
         raise UnsupportedError(f"upstream has no {' or '.join(extra)}")
     mappings = progress.get(_KEPT_AS, {})
-    flat.training_config = json.dumps(
+    data: dict[str, Any] = (
         {
             "updater": _write_record(config.updater),
             "regularization": list(map(_write_record, config.regularizers)),
@@ -162,10 +185,11 @@ def write_training(graph: Graph, flat: FlatGraph) -> None:
             "iterationCount": updates_made(progress),
             "epochCount": progress.get("epoch", 0),
             **{f"{x}Evaluation{y}": {} for x in ("train", "validation") for y in ("s", "Labels")},
-        },
-        indent=2,
+        }
     )
-    if not graph.updater_state:
+    flat.training_config = json.dumps(data, indent=2)
+    # ND4J fails to make AdaBelief's first state, but goes on from a given one.
+    if not graph.updater_state and not isinstance(config.updater, AdaBelief):
         return
     # Java expects state for every weight, if for any.
     weights = [x for x in graph.tensors.values() if x.kind == "variable"]
@@ -175,10 +199,10 @@ def write_training(graph: Graph, flat: FlatGraph) -> None:
             raise UnsupportedError(f"the updater's state for {x.name!r} began after the first step")
         if MASTER_WEIGHT in states[x]:
             raise UnsupportedError(f"{x.name!r} is {x.type.dtype}, but is trained in float32")
-    flat.updater_state = [
-        UpdaterState(x.name, keys, [write_array(state[key].astype(x.type.dtype)) for key in keys])
-        for x, state in states.items()
-    ]
+    for x, state in states.items():
+        theirs = _with_other_sign(state, data)
+        arrays = [write_array(theirs[key].astype(x.type.dtype)) for key in keys]
+        flat.updater_state.append(UpdaterState(x.name, keys, arrays))
 
 
 def _if_present(graph: Graph, names: list[str] | None) -> list[str] | None:
