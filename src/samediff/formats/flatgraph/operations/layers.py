@@ -139,3 +139,12 @@ def _multi_head_attention(call: Call) -> Any:
 
 for _name in ("biasadd", "batchnorm", "layer_norm", "log_softmax", "prelu", "crelu"):
     reads_backward(f"{_name}_bp", _name)
+
+
+@reads("dot_product_attention_bp", "multi_head_dot_product_attention_bp")
+def _attention_gradients(call: Call) -> Any:
+    """The incoming gradient comes before the mask."""
+    name = call.op_type.removesuffix("_bp")
+    *parts, grad, mask = call.operands(4 if name == "dot_product_attention" else 8, 1)
+    inputs = parts if mask is None else [*parts, mask]
+    return call.backward(READERS[name], name, inputs, grad, range(len(parts)))
