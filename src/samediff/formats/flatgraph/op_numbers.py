@@ -23,7 +23,7 @@ _NUMBERS = {
     OpType.REDUCE_SAME: "reduce_sum 0 reduce_max 1 reduce_min 2 reduce_prod 3 asum 4 amax 5 amin 6",
     OpType.REDUCE_LONG: "countNonZero 0 countZero 1",
     OpType.REDUCE_BOOL: "any 0 all 1",
-    OpType.SCALAR: "leakyrelu 35 relu 39 relu6 40 step 41",
+    OpType.SCALAR: "leakyrelu 35 replace_nans 37 relu 39 relu6 40 step 41",
     OpType.REDUCE_3: (
         "manhattan 0 euclidean 1 cosinesimilarity 2 dot 3 cosinedistance 5 jaccarddistance 6"
     ),

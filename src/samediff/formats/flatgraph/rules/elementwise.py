@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from samediff.core.dtypes import BOOL, FLOATS
+from samediff.core.errors import UnsupportedError
 from samediff.formats.export import decompositions
+from samediff.formats.flatgraph import workarounds
 from samediff.formats.flatgraph.arrays import code_of
 from samediff.formats.flatgraph.emitter import Emitter, Ref
 from samediff.formats.flatgraph.rules.table import DECOMPOSITIONS, RULES, rule
@@ -12,7 +14,11 @@ from samediff.primitives import Value
 RULES.update(
     {
         "floor_div": lambda out, value, x, y: out.floor_divide(x, y),
-        "cast": lambda out, value, x, dtype: out.cast(x, dtype),
+        "cast": lambda out, value, x, dtype: workarounds.cast(out, x, dtype),
+        "sign": lambda out, value, x: workarounds.sign(out, x),
+        "asinh": lambda out, value, x: workarounds.asinh(out, x),
+        "shift_left": lambda out, value, x, y: workarounds.shift_left(out, x, y),
+        "shift_right": lambda out, value, x, y: workarounds.shift_right(out, x, y),
         "bitcast": lambda out, value, x, dtype: out.op(
             "bitcast", [x], dtype, ints=[code_of(dtype)]
         ),
@@ -32,10 +38,10 @@ DECOMPOSITIONS.update(
 )
 
 _SAME_NAME = (
-    *("add", "neg", "sign", "abs", "sqrt", "floor", "ceil", "rint", "maximum", "minimum", "less"),
+    *("add", "neg", "abs", "sqrt", "floor", "ceil", "rint", "maximum", "minimum", "less"),
     *("less_equal", "select", "stop_gradient", "exp", "expm1", "log", "log1p", "erf", "erfc"),
-    *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh"),
-    *("atanh", "zeta", "lgamma", "digamma", "polygamma", "igamma", "igammac", "betainc"),
+    *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "acosh"),
+    *("atanh", "lgamma", "digamma", "polygamma"),
 )
 _ONE_OP = {name: name for name in _SAME_NAME} | {
     "sub": "subtract",
@@ -46,8 +52,6 @@ _ONE_OP = {name: name for name in _SAME_NAME} | {
     "pow": "Pow",
     "equal": "equals",
     "atan2": "tf_atan2",
-    "shift_left": "shift_bits",
-    "shift_right": "rshift_bits",
 }
 
 
@@ -60,3 +64,18 @@ def _one_op(out: Emitter, value: Value, *inputs: Ref) -> Ref:
 def _logic(out: Emitter, value: Value, *inputs: Ref) -> Ref:
     name = f"{'boolean' if value.dtype == BOOL else 'bitwise'}_{value.primitive.name}"
     return out.op(name.replace("bitwise_not", "toggle_bits"), inputs, value.dtype)
+
+
+@rule("zeta", "betainc")
+def _special(
+    out: Emitter, value: Value, *inputs: Ref, order: int = 0, orders: tuple[int, ...] = ()
+) -> Ref:
+    name = value.primitive.name
+    if order or any(orders):
+        raise UnsupportedError(f"upstream has no op for this derivative of {name}")
+    return out.op(name, inputs, value.dtype)
+
+
+@rule("igamma", "igammac")
+def _incomplete_gamma(out: Emitter, value: Value, *inputs: Ref, **attributes: object) -> Ref:
+    raise UnsupportedError("upstream's incomplete gamma function is wrong unless x is small")
