@@ -7,7 +7,6 @@ from nd4j.case import Case, uniform
 X, W, ROWS = uniform(2, 3), uniform(3, 3, low=-1, high=1), uniform(4, 3)
 
 
-
 def _java_branch(sd, x, test):
     return sd.ifCond(lambda sd: test, lambda sd: sd.math().tanh(x), lambda sd: x.mul(x))
 
@@ -32,7 +31,9 @@ def _java_loop(step):
 
 def _loop(step):
     def build(sd, x, w, count):
-        return sd.while_loop(lambda i, x: i < count, lambda i, x: (i + 1, step(sd, i, x, w)), (0, x))[1]
+        return sd.while_loop(
+            lambda i, x: i < count, lambda i, x: (i + 1, step(sd, i, x, w)), (0, x)
+        )[1]
 
     return build
 
@@ -63,13 +64,18 @@ def _loop_gradient(sd, x, rows):
 
 
 CASES = [
-    *(Case("op.switch", f"branch-{x}", [X, np.array(x)], _java_branch, _branch) for x in (True, False)),
+    *(
+        Case("op.switch", f"branch-{x}", [X, np.array(x)], _java_branch, _branch)
+        for x in (True, False)
+    ),
     *(
         Case(
             "op.switch",
             f"constant-branch-{x}",
             [X, np.array(x)],
-            lambda sd, x, test: sd.ifCond(lambda sd: test, lambda sd: x, lambda sd: sd.constant(X * 2)),
+            lambda sd, x, test: sd.ifCond(
+                lambda sd: test, lambda sd: x, lambda sd: sd.constant(X * 2)
+            ),
             lambda sd, x, test: sd.cond(test, lambda: x, lambda: X * 2),
         )
         for x in (True, False)
@@ -93,6 +99,8 @@ for _count in (0, 1, 4):
 for _rows in (0, 1, 4):
     CASES += [
         Case("op.enter", f"scan-{_rows}", [X, ROWS[:_rows]], ours=lambda *x: _scan(*x, False)),
-        Case("op.enter", f"reverse-scan-{_rows}", [X, ROWS[:_rows]], ours=lambda *x: _scan(*x, True)),
+        Case(
+            "op.enter", f"reverse-scan-{_rows}", [X, ROWS[:_rows]], ours=lambda *x: _scan(*x, True)
+        ),
         Case("op.enter", f"scan-gradient-{_rows}", [X, ROWS[:_rows]], ours=_loop_gradient),
     ]

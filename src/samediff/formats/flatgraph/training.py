@@ -175,18 +175,16 @@ def write_training(graph: Graph, flat: FlatGraph) -> None:
     if extra := [key for key, x in config.to_json().items() if x != plain.to_json()[key]]:
         raise UnsupportedError(f"upstream has no {' or '.join(extra)}")
     mappings = progress.get(_KEPT_AS, {})
-    data: dict[str, Any] = (
-        {
-            "updater": _write_record(config.updater),
-            "regularization": list(map(_write_record, config.regularizers)),
-            "minimize": not config.maximize,
-            **{key: _if_present(graph, mappings.get(key)) for key in _MAPPINGS},
-            "lossVariables": None,
-            "iterationCount": updates_made(progress),
-            "epochCount": progress.get("epoch", 0),
-            **{f"{x}Evaluation{y}": {} for x in ("train", "validation") for y in ("s", "Labels")},
-        }
-    )
+    data: dict[str, Any] = {
+        "updater": _write_record(config.updater),
+        "regularization": list(map(_write_record, config.regularizers)),
+        "minimize": not config.maximize,
+        **{key: _if_present(graph, mappings.get(key)) for key in _MAPPINGS},
+        "lossVariables": None,
+        "iterationCount": updates_made(progress),
+        "epochCount": progress.get("epoch", 0),
+        **{f"{x}Evaluation{y}": {} for x in ("train", "validation") for y in ("s", "Labels")},
+    }
     flat.training_config = json.dumps(data, indent=2)
     # ND4J fails to make AdaBelief's first state, but goes on from a given one.
     if not graph.updater_state and not isinstance(config.updater, AdaBelief):

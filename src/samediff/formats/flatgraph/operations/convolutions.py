@@ -103,12 +103,12 @@ def _write_convolution(node: BoundNode) -> Ref:
     require(weights[0].shape is not None and node.dtype in FLOATS)
     size = dict(zip(given, weights[0].shape or (), strict=True))
     weights = [out.permute(w, [given.index(letter) for letter in wanted]) for w in weights]
-    is_last, margins = node["data_format"].endswith("C"), windows.margins_of(node, len(axes))
-    if any(before != after for before, after in margins):
+    is_last = node["data_format"].endswith("C")
+    window = windows.window_of(node, [size[axis] for axis in axes])
+    if any(before != after for before, after in window.margins):
         require(layouts is _PLAIN)
-        x, margins = windows.padded(node, x, margins, is_last), [(0, 0)] * len(axes)
-    kernel, padding = [size[x] for x in axes], [x for x, _ in margins]
-    ints, fields = windows.write_window(node, axes, kernel, padding, has_mode=layouts is _PLAIN)
+        x, window = windows.padded(out, x, window, is_last)
+    ints, fields = window.arguments(axes, has_mode=layouts is _PLAIN)
     fields["dataFormat"] = node["data_format"]
 
     def convolved(op: str, inputs: list[Ref]) -> Ref:

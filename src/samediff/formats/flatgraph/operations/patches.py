@@ -136,6 +136,7 @@ map_op(
     "col2im", inputs="columns", ints="stride:2 padding:2 image_size:2 dilation:2 _", written=False
 )
 map_op("space_to_batch", inputs="x padding", ints="blocks", written=False)
-map_op("batch_to_space", inputs="x crops", ints="blocks", written=False)
+# Java gives a block size for each axis, of which the kernel reads the first.
+map_op("batch_to_space", inputs="x crops", ints="blocks _?", written=False)
 map_op("space_to_batch_nd", "space_to_batch", inputs="x blocks padding", written=False)
 map_op("batch_to_space_nd", "batch_to_space", inputs="x blocks crops", written=False)

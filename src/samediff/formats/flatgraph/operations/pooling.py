@@ -11,7 +11,13 @@ from samediff.formats.flatgraph.bound_node import BoundNode, require
 from samediff.formats.flatgraph.call import Call, chosen
 from samediff.formats.flatgraph.emitter import Ref
 from samediff.formats.flatgraph.operations import windows
-from samediff.formats.flatgraph.operations.table import reads, reads_backward, refuses, writes
+from samediff.formats.flatgraph.operations.table import (
+    map_op,
+    reads,
+    reads_backward,
+    refuses,
+    writes,
+)
 
 _POOLS = {"maxpool2d": "HW", "avgpool2d": "HW", "maxpool3dnew": "DHW", "avgpool3dnew": "DHW"}
 
@@ -43,30 +49,43 @@ def _pool_with_argmax(call: Call) -> Any:
     """The indices are TensorFlow's. ND4J's kernel only counts upwards."""
     kernel, settings, (_, last) = windows.read_window(call, "HW", 0, 0)
     layout = windows.data_format("HW", last)
-    return call.add(call.op_type, *call.operands(1), kernel, data_format=layout, **settings)
+    maxima, places = call.add(
+        call.op_type, *call.operands(1), kernel, data_format=layout, **settings
+    )
+    return maxima, places.astype(call.dtypes[-1] or places.dtype)
 
 
-@writes(*_POOLS)
+# Not written, since Java's gradient of it is wrong.
+map_op("lrn", ints="depth_radius", floats="bias alpha beta", always={"axis": -1}, written=False)
+reads_backward("lrn_bp", "lrn")
+
+
+@writes(*_POOLS, "maxpool1d", "avgpool1d")
 def _write_pool(node: BoundNode) -> Ref:
-    name = node.name
-    axes, is_mean = _POOLS[name], name.startswith("avg")
-    margins, is_last = windows.margins_of(node, len(axes)), node["data_format"].endswith("C")
-    require(all(before == after for before, after in margins) and node.dtype in FLOATS)
-    (x,), kernel = node.operands("x"), node.integers("kernel_size", len(axes))
-    counts_padding = is_mean and bool(node["count_include_pad"])
-    if axes == "DHW" and counts_padding:
-        # In three dimensions, Java's gradient never counts the padding.
-        require(node["padding"] != "same")
-        x, margins = windows.padded(node, x, margins, is_last), [(0, 0)] * 3
-        counts_padding = False
-    padding = [before for before, _ in margins]
+    out, (x,), is_mean = node.out, node.operands("x"), node.name.startswith("avg")
+    rank, is_last = len(_POOLS.get(node.name, "W")), node["data_format"].endswith("C")
+    window = windows.window_of(node, node.integers("kernel_size", rank))
+    require(node.dtype in FLOATS and window.mode != "causal")
+    if is_mean and node["count_include_pad"]:
+        # Java's gradient never counts the padding, so it is made part of the input.
+        x, window = windows.padded(out, x, window, is_last)
+    for (before, after), size, step in zip(
+        window.margins, window.kernel, window.dilation, strict=True
+    ):
+        # For a window of padding alone, ND4J gives NaN or the lowest finite number.
+        require(before == after and before <= (size - 1) * step)
+    if rank > 1:
+        return _pooled(node, node.name, x, window, is_last)
+    axis = 1 if is_last else 2
+    rows = out.op("expand_dims", [x], x.dtype, ints=[axis], properties={"jaxis": axis})
+    result = _pooled(node, node.name.replace("1d", "2d"), rows, window.with_rows(), is_last)
+    return out.op("squeeze", [result], x.dtype, ints=[axis], properties={"squeezeDims": [axis]})
+
+
+def _pooled(node: BoundNode, name: str, x: Ref, window: windows.Window, is_last: bool) -> Ref:
+    is_2d = _POOLS[name] == "HW"
     # Java gives its three-dimensional kernels the width's fields before the height's.
-    names = "HW" if axes == "HW" else "DWH"
-    ints, fields = windows.write_window(node, names, kernel, padding, has_mode=axes == "HW")
-    fields["type"] = "AVG" if is_mean else "MAX"
-    if axes == "HW":
-        fields |= {"isNHWC": is_last, "extra": float(counts_padding)}
-    else:
-        fields["isNCDHW"] = not is_last
-    ints += [counts_padding, is_last]
-    return node.out.op(name, [x], node.dtype, ints=ints, properties=fields)
+    ints, fields = window.arguments("HW" if is_2d else "DWH", has_mode=is_2d)
+    fields["type"] = name[:3].upper()
+    fields |= {"isNHWC": is_last} if is_2d else {"isNCDHW": not is_last}
+    return node.out.op(name, [x], node.dtype, ints=[*ints, 0, is_last], properties=fields)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+from samediff.core.dtypes import INT32
 from samediff.core.errors import FormatError
 from samediff.formats.flatgraph.bound_node import BoundNode, require
 from samediff.formats.flatgraph.call import Call, chosen
-from samediff.formats.flatgraph.emitter import Long, Ref
+from samediff.formats.flatgraph.emitter import Emitter, Long, Ref
 
 _MODES = ("valid", "same", "causal")
 
@@ -55,40 +57,69 @@ def without_skipped(call: Call, x: Any, kernel: Sequence[Any], settings: dict[st
     return call.add("slice", x, begin, [-1] * len(layout))
 
 
-def margins_of(node: BoundNode, rank: int) -> list[tuple[int, int]]:
-    """The padding before and after each axis, other than that of a mode."""
-    padding = node.fixed("padding")
+@dataclass(frozen=True)
+class Window:
+    """The fixed settings of a node that is written."""
+
+    kernel: list[int]
+    stride: list[int]
+    dilation: list[int]
+    mode: str
+    # The padding before and after each axis, other than that of the mode.
+    margins: list[tuple[int, int]]
+
+    def with_rows(self) -> Window:
+        """The same over a further, leading axis of size 1."""
+        sizes = ([1, *x] for x in (self.kernel, self.stride, self.dilation))
+        kernel, stride, dilation = sizes
+        return Window(kernel, stride, dilation, self.mode, [(0, 0), *self.margins])
+
+    def arguments(self, axes: str, *, has_mode: bool) -> tuple[list[int], dict[str, Any]]:
+        """The integer arguments up to the padding mode, and the fields for Java's gradient.
+
+        Java's configuration either `has_mode`, or has a flag for "same".
+        """
+        settings = {"stride": self.stride, "dilation": self.dilation, "padding": self.mode}
+        require(max(gaps(self.kernel, settings)) < 2)
+        groups = self.kernel, self.stride, [x for x, _ in self.margins], self.dilation
+        fields: dict[str, Any] = {
+            letter + axis * (len(axes) > 1): Long(size)
+            for letter, sizes in zip("kspd", groups, strict=True)
+            for axis, size in zip(axes, sizes, strict=True)
+        }
+        ints = [*map(int, fields.values()), _MODES.index(self.mode)]
+        if has_mode:
+            return ints, fields | {"paddingMode": self.mode.upper()}
+        return ints, fields | {"isSameMode": self.mode == "same"}
+
+
+def window_of(node: BoundNode, kernel: list[Any]) -> Window:
+    require(all(isinstance(size, int) for size in kernel))
+    rank, padding = len(kernel), node.fixed("padding")
+    stride = kernel if node["stride"] is None else node.integers("stride", rank)
+    dilation = node.integers("dilation", rank)
     if isinstance(padding, str):
         require(padding in _MODES[: 3 if rank == 1 else 2])
-        return [(0, 0)] * rank
+        return Window(kernel, stride, dilation, padding, [(0, 0)] * rank)
     entries = padding if isinstance(padding, tuple) else (padding,)
     pairs = [x if isinstance(x, tuple) else (x,) for x in entries * (rank // len(entries))]
-    return [(pair[0], pair[-1]) for pair in pairs]
+    return Window(kernel, stride, dilation, "valid", [(pair[0], pair[-1]) for pair in pairs])
 
 
-def padded(node: BoundNode, x: Ref, margins: Sequence[tuple[int, int]], is_last: bool) -> Ref:
-    rows = [(0, 0), *margins, (0, 0)] if is_last else [(0, 0), (0, 0), *margins]
-    amounts = node.out.constant(rows)
-    return node.out.op("pad", [x, amounts], x.dtype, ints=[0], properties={"mode": "CONSTANT"})
-
-
-def write_window(
-    node: BoundNode, axes: str, kernel: list[Any], padding: list[int], *, has_mode: bool = True
-) -> tuple[list[int], dict[str, Any]]:
-    """The integer arguments up to the padding mode, and the fields for Java's gradient.
-
-    Java's configuration either `has_mode`, or has a flag for "same".
-    """
-    require(all(isinstance(size, int) for size in kernel))
-    rank, mode = len(axes), node["padding"] if node["padding"] in _MODES else "valid"
-    stride = kernel if node["stride"] is None else node.integers("stride", rank)
-    groups = {"k": kernel, "s": stride, "p": padding, "d": node.integers("dilation", rank)}
-    require(max(gaps(kernel, {"stride": stride, "dilation": groups["d"], "padding": mode})) < 2)
-    fields: dict[str, Any] = {
-        letter + axis * (rank > 1): Long(size)
-        for letter, sizes in groups.items()
-        for axis, size in zip(axes, sizes, strict=True)
-    }
-    ints = [*map(int, fields.values()), _MODES.index(mode)]
-    fields |= {"paddingMode": mode.upper()} if has_mode else {"isSameMode": mode == "same"}
-    return ints, fields
+def padded(out: Emitter, x: Ref, window: Window, is_last: bool) -> tuple[Ref, Window]:
+    """x with the window's padding as zeros, and the window that then needs none."""
+    margins, start = list(window.margins), 1 if is_last else 2
+    if window.mode == "same":
+        require(x.shape is not None)
+        rows = zip(
+            (x.shape or ())[start:], window.kernel, window.stride, window.dilation, strict=False
+        )
+        for axis, (length, size, stride, step) in enumerate(rows):
+            require(stride == 1 or isinstance(length, int))
+            unused = (length - 1) % stride if isinstance(length, int) else 0
+            total = max((size - 1) * step - unused, 0)
+            margins[axis] = total // 2, total - total // 2
+    if any(map(any, margins)):
+        amounts = out.constant([*[(0, 0)] * start, *margins, *[(0, 0)] * is_last], INT32)
+        x = out.op("pad", [x, amounts], x.dtype, ints=[0], properties={"mode": "CONSTANT"})
+    return x, replace(window, mode="valid", margins=[(0, 0)] * len(margins))
