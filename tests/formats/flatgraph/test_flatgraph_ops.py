@@ -344,7 +344,7 @@ UNSURE = [
     ("image_resize", [IMAGES, np.array([2, 2])], {"ints": [3]}, "method 3"),
     ("mean_pairwssqerr_loss", [CUBE, ONE, -CUBE], {"ints": [1]}, "rank 3"),
     ("top_k", [V], {"ints": [1, 3]}, "two integer"),
-    ("cas", [X], legacy(floats=[0, 9, 0, 14]), "condition 14"),
+    ("cas", [X], legacy(floats=[0, 9, 0, 16]), "condition 16"),
     ("or", [X, Y], legacy(floats=[1]), "float arguments"),
     ("lin_space", [], {"floats": [1, 2], "ints": [5]}, "some releases"),
 ]
@@ -368,6 +368,7 @@ def round_trip(case, shape_of, path):
 
 # ND4J has no such op, or one that gives other signs or takes fewer arguments than these rows.
 REFUSED = {
+    *("igamma", "igammac"),
     *("fft", "ifft", "rfft", "irfft", "fftn", "ifftn", "rfftn", "irfftn"),
     *("pinv", "slogdet", "lu", "qr", "svd", "eigh", "eigvalsh", "unique", "barnes_symmetrized"),
     *("non_max_suppression", "soft_non_max_suppression", "scatter_update_along", "dropout"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from samediff.core.dtypes import FLOAT32, FLOATS, SIGNED, promote_types
+from samediff.core.dtypes import FLOAT32, FLOATS, SIGNED, limits_of, promote_types
 from samediff.formats.flatgraph import workarounds
 from samediff.formats.flatgraph.bound_node import BoundNode, require
 from samediff.formats.flatgraph.call import Call
@@ -19,8 +19,8 @@ def _has_sign(node: BoundNode) -> bool:
     return node.dtype in FLOATS | SIGNED
 
 
-map_ops("sigmoid softsign swish selu hardtanh rational_tanh rectified_tanh")
-map_ops("softplus logsigmoid hard_sigmoid", written=False)
+map_ops("sigmoid selu hardtanh rational_tanh rectified_tanh")
+map_ops("softplus softsign swish logsigmoid hard_sigmoid", written=False)
 map_op("gelu", always={"approximate": "sigmoid"}, written=False)
 map_op("elu", floats="alpha?")
 map_op("relu", scalar="cutoff", floats="cutoff?", when=_has_sign)
@@ -88,18 +88,37 @@ def _write_hard_sigmoid(node: BoundNode) -> Ref:
     return clip(out, plus(out, times(out, x, alpha), beta), 0, 1)
 
 
-def _gelu(out: Emitter, x: Ref, approximate: str) -> Ref:
+@writes("softsign")
+def _write_softsign(node: BoundNode) -> Ref:
+    """ND4J's gives NaN for an infinity."""
+    largest = float(limits_of(node.dtype).max)
+    finite = clip(node.out, *node.operands("x"), -largest, largest)
+    return node.out.op("softsign", [finite], node.dtype)
+
+
+def _gated(out: Emitter, x: Ref, gate: Ref) -> Ref:
+    """The gate is 0 below the bound, where it must not meet an infinity."""
+    return times(out, clip(out, x, -1000, math.inf), gate)
+
+
+@writes("swish")
+def _write_swish(node: BoundNode) -> Ref:
+    """The gradient of ND4J's overflows, as does that of its `gelu`."""
+    (x,) = node.operands("x")
+    return _gated(node.out, x, node.out.op("sigmoid", [x], x.dtype))
+
+
+def _gelu_gate(out: Emitter, x: Ref, approximate: str) -> Ref:
     if approximate == "sigmoid":
-        return out.op("gelu", [x], x.dtype)
-    # The gate is 0 or 1 beyond these bounds, where 0 must not meet an infinity.
-    bounded = clip(out, x, -30, 30)
+        return out.op("sigmoid", [times(out, x, 1.702)], x.dtype)
     if approximate == "none":
-        centred = out.op("erf", [times(out, bounded, math.sqrt(0.5))], x.dtype)
+        centred = out.op("erf", [times(out, x, math.sqrt(0.5))], x.dtype)
     else:
+        # Beyond these bounds the gate is 0 or 1, and the cube may overflow.
+        bounded = clip(out, x, -30, 30)
         cubic = plus(out, bounded, times(out, out.op("cube", [bounded], x.dtype), _CUBIC))
         centred = out.op("tanh", [times(out, cubic, _ROOT_2_OVER_PI)], x.dtype)
-    gate = times(out, plus(out, centred, 1), 0.5)
-    return times(out, clip(out, x, -30, math.inf), gate)
+    return times(out, plus(out, centred, 1), 0.5)
 
 
 @writes("gelu", "precise_gelu")
@@ -108,4 +127,4 @@ def _write_gelu(node: BoundNode) -> Ref:
     out, (x,) = node.out, node.operands("x")
     approximate = node.fixed("approximate") if node.name == "gelu" else "tanh"
     wide = out.cast(x, promote_types(x.dtype, FLOAT32))
-    return out.cast(_gelu(out, wide, approximate), x.dtype)
+    return out.cast(_gated(out, wide, _gelu_gate(out, wide, approximate)), x.dtype)

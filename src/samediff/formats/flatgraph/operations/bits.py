@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from samediff.core.dtypes import BOOL, INT64
+from samediff.core.dtypes import BOOL, INT64, INTEGERS, promote_types
 from samediff.formats.flatgraph import workarounds
 from samediff.formats.flatgraph.bound_node import BoundNode, require
 from samediff.formats.flatgraph.emitter import Ref
@@ -41,8 +41,11 @@ def _write_rotation(node: BoundNode) -> Ref:
 
 @writes("bits_hamming_distance")
 def _write_hamming_distance(node: BoundNode) -> Ref:
-    """ND4J neither broadcasts nor promotes, and extends the sign to 64 bits."""
-    x, y = node.tensor("x"), node.tensor("y")
-    require(x.dtype == y.dtype != BOOL and len({x.type.shape for x in node.source.inputs}) == 1)
-    operands = [node.out.cast(each, unsigned_type(x.dtype)) for each in (x, y)]
-    return node.out.op("bits_hamming_distance", operands, INT64)
+    """ND4J's does not broadcast, and extends the sign to 64 bits."""
+    out, operands = node.out, [node.tensor("x"), node.tensor("y")]
+    dtype = promote_types(*(x.dtype for x in operands))
+    require(dtype in INTEGERS)
+    differing = out.op("bitwise_xor", [out.cast(x, dtype) for x in operands], dtype)
+    pattern = out.cast(differing, unsigned_type(dtype))
+    zeros = out.op("bitwise_xor", [pattern, pattern], pattern.dtype)
+    return out.op("bits_hamming_distance", [pattern, zeros], INT64)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from samediff.core.dtypes import BOOL, FLOATS
+from samediff.core.dtypes import BOOL, FLOAT32, FLOATS, promote_types
 from samediff.formats.constants import known_value
 from samediff.formats.flatgraph import workarounds
 from samediff.formats.flatgraph.bound_node import BoundNode, require
@@ -13,7 +13,7 @@ from samediff.formats.flatgraph.call import Call, chosen
 from samediff.formats.flatgraph.emitter import Ref
 from samediff.formats.flatgraph.operations.table import map_op, map_ops, reads, refuses, writes
 
-map_ops("isinf isnan isfinite", when=lambda node: getattr(node["x"], "dtype", None) in FLOATS)
+map_ops("isinf isnan isfinite", written=False)
 map_op("boolean_not bool_not not", "not", operand_type=BOOL)
 for _name in ("and", "or", "xor"):
     # The legacy op's float argument is the number that counts as false.
@@ -27,6 +27,14 @@ map_op(
 )
 for _name in ("choose", "where_np"):
     refuses(_name, "which upstream cannot add to a graph")
+
+
+@writes("isinf", "isnan", "isfinite")
+def _write_test(node: BoundNode) -> Ref:
+    """In 16 bits, ND4J knows only one of the patterns of NaN."""
+    x = node.tensor("x")
+    require(x.dtype in FLOATS)
+    return node.out.op(node.name, [node.out.cast(x, promote_types(x.dtype, FLOAT32))], BOOL)
 
 
 @writes("clip_by_value")

@@ -89,7 +89,7 @@ _COMPOSED: dict[str, Callable[[Call, Any], Any]] = {
     "setrange": _set_range,
     "old_assign": lambda call, x: x,
     # Java's `Angle`, which has no complex numbers to work on.
-    "zeros_like": lambda call, x: call.add("zeros_as", x),
+    "zeros_like": lambda call, x: call.add("zeros_like", x),
 }
 
 
