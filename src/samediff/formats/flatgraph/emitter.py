@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from samediff.core.dtypes import ALL, BOOL, FLOATS, INT64, Array, DType
+from samediff.core.dtypes import ALL, BOOL, FLOATS, INT8, INT64, Array, DType
 from samediff.core.errors import UnsupportedError
 from samediff.core.nesting import leaves
 from samediff.formats.export.size_arithmetic import SizeArithmetic
@@ -142,9 +142,25 @@ class Emitter:
         if x.dtype in FLOATS:
             return self.op("floordiv", [x, y], x.dtype)
         quotient = self.op("divide", [x, y], x.dtype)
-        left = self.op("subtract", [x, self.op("multiply", [quotient, y], x.dtype)], x.dtype)
-        is_above = self.op("not_equals", [left, self.op("floormod", [x, y], x.dtype)], BOOL)
-        return self.op("subtract", [quotient, self.cast(is_above, x.dtype)], x.dtype)
+        if x.dtype.kind == "u":
+            return quotient
+        return self.op("subtract", [quotient, self._overshoots(x, y)], x.dtype)
+
+    def floor_mod(self, x: Ref, y: Ref) -> Ref:
+        """On integers, `floormod` uses float32. `mod` is exact, but truncates."""
+        if x.dtype in FLOATS:
+            return self.op("floormod", [x, y], x.dtype)
+        left = self.op("mod", [x, y], x.dtype)
+        if x.dtype.kind == "u":
+            return left
+        correction = self.op("multiply", [self._overshoots(x, y), y], x.dtype)
+        return self.op("add", [left, correction], x.dtype)
+
+    def _overshoots(self, x: Ref, y: Ref) -> Ref:
+        """1 where the truncated quotient of signed integers exceeds the floored one, else 0."""
+        signs = [self.op("sign", [z], x.dtype) for z in (self.op("mod", [x, y], x.dtype), y)]
+        product = self.op("multiply", signs, x.dtype)
+        return self.cast(self.op("less", [product, self.constant(0, x.dtype)], BOOL), x.dtype)
 
     def permute(self, x: Ref, axes: Sequence[int]) -> Ref:
         if list(axes) == sorted(axes):
@@ -153,7 +169,23 @@ class Emitter:
         return self.op("permute", [x], x.dtype, ints=order, properties={"permuteDims": order})
 
     def gather(self, x: Ref, indices: Ref, axis: int) -> Ref:
-        return self.op("gather", [x, indices], x.dtype, ints=[axis], properties={"jaxis": axis})
+        """The indices must not be negative, nor the axis if x may be a vector."""
+        if x.dtype == BOOL:
+            return self.cast(self.gather(self.cast(x, INT8), indices, axis), BOOL)
+        if x.dtype not in ALL:
+            raise UnsupportedError("upstream cannot gather strings")
+        is_flat = indices.shape is not None and len(indices.shape) < 2
+        if axis != 0 or (is_flat and x.dtype not in FLOATS):
+            return self.op("gather", [x, indices], x.dtype, ints=[axis], properties={"jaxis": axis})
+        # On axis 0, `gather` has a wrong gradient, and crashes for a vector at a matrix of indices.
+        # `gather_nd` has no gradient, which Java reports.
+        return self.op("gather_nd", [x, self.index_vectors(indices)], x.dtype)
+
+    def index_vectors(self, indices: Ref) -> Ref:
+        """Each index as a vector of one, as the `_nd` ops take it."""
+        if indices.known is not None:
+            return self.constant(indices.known[..., None])
+        return self.op("expand_dims", [self.cast(indices, INT64)], INT64, ints=[-1])
 
     def concat(self, parts: Sequence[Ref], axis: int) -> Ref:
         fields = {"concatDimension": axis}

@@ -1,17 +1,19 @@
-"""Shapes, gathers and scatters."""
+"""Ops that rearrange all the elements of their inputs, or tell their sizes."""
 
 from __future__ import annotations
 
 import itertools
 from typing import Any
 
-from samediff.core.dtypes import INT64
+import numpy as np
+
+from samediff.core.dtypes import BOOL, INT64
 from samediff.core.errors import UnsupportedError
 from samediff.formats.flatgraph.arrays import COLUMN_MAJOR, ROW_MAJOR
 from samediff.formats.flatgraph.bound_node import BoundNode, require
 from samediff.formats.flatgraph.call import Call, chosen
 from samediff.formats.flatgraph.emitter import Ref
-from samediff.formats.flatgraph.operations.table import map_op, map_ops, reads, writes
+from samediff.formats.flatgraph.operations.table import map_op, map_ops, reads, refuses, writes
 from samediff.formats.operands import rank_of
 
 
@@ -19,15 +21,19 @@ def _has_fixed_axis(node: BoundNode) -> bool:
     return node.is_fixed("axis")
 
 
-def _lacks_a_rank(node: BoundNode) -> bool:
-    return any(x.type.shape is None for x in node.source.inputs)
-
-
 def _tiles_each_axis(node: BoundNode) -> bool:
     shape = node.tensor("x").shape
     if shape is None or not node.is_fixed("repeats"):
         return True
-    return len(node.integers("repeats")) == len(shape)
+    return len(node.integers("repeats")) == len(shape) and 0 not in node.integers("repeats")
+
+
+def _squeezes_in_order(node: BoundNode) -> bool:
+    """Java's gradient restores the axes one by one, as they are listed."""
+    if node.tensor("x").shape is None or not node.is_fixed("axis"):
+        return True
+    axes = [] if node["axis"] is None else node.integers("axis")
+    return len(axes) == 1 or (bool(axes) and axes == sorted(axes) and axes[0] >= 0)
 
 
 map_ops("shape_of", inputs="#x", ints="_?")
@@ -35,11 +41,11 @@ map_ops("size rank", inputs="#x")
 map_op("size_at", inputs="#x", ints="axis")
 map_op("broadcast_to", inputs="x shape")
 map_op("broadcast_dynamic_shape", inputs="x y")
-map_op("permute transpose", "transpose", inputs="x axes?", ints="*axes")
+_PERMUTE = map_op("permute transpose", "transpose", inputs="x axes?", ints="*axes", written=False)
 map_op("expand_dims", inputs="x axis?", ints="axis?", prefers_ints=True, when=_has_fixed_axis)
-map_op("squeeze", inputs="x axis?", ints="*axis", prefers_ints=True)
+map_op("squeeze", inputs="x axis?", ints="*axis", prefers_ints=True, when=_squeezes_in_order)
 map_op("stack parallel_stack", inputs="*inputs", ints="axis?", fields={"axis": "jaxis"})
-map_op("reverse", inputs="x axis?", ints="*axis", defaults={"axis": ()})
+map_op("reverse reverse_v2", inputs="x axis?", ints="*axis", defaults={"axis": ()})
 _TILE = map_op("tile", inputs="x repeats?", ints="*repeats", when=_tiles_each_axis)
 map_op("reverse_sequence", inputs="x #lengths", ints="seq_axis batch_axis?")
 map_op("invert_permutation")
@@ -47,30 +53,34 @@ map_op("invert_permutation")
 _ORDERS = [*[None] * ROW_MAJOR, "C", None, None, "F"]
 map_op("flatten", inputs="*inputs", ints="order", codes={"order": _ORDERS})
 map_op("flatten_2d", ints="axis", written=False)
-map_op("gather_nd", inputs="x #indices", bools="_?")
-map_op("scatter_nd", inputs="#indices updates shape", bools="_? _?")
-map_op("dynamic_partition", inputs="x #partitions", ints="num_partitions")
-map_op("embedding_lookup", inputs="table #indices", ints="_", written=False)
-for _name in ("add", "sub", "mul", "div", "max", "min", "upd", "nd_add", "nd_update"):
-    # The flags ask for a lock and for checked indices. Primitives are preferred, since they
-    # broadcast the updates and take negative indices.
-    map_op(f"scatter_{_name}", inputs="x #indices updates", bools="_? _?", when=_lacks_a_rank)
 
 
-@reads("scatter_nd_sub")
-def _scatter_nd_sub(call: Call) -> Any:
-    return call.add("scatter_nd_update", *call.operands(3), mode="sub")
+refuses("set_shape", "changes its input in place")
 
 
-@reads("scatter_update")
-def _scatter_along(call: Call) -> Any:
-    """The integers are a mode, and two lists after their counts: the other axes, and indices."""
-    (x, updates), (mode, count, *rest) = call.operands(2), call.node.ints
-    mode = chosen(("add", "sub", "mul", "div", "rsub", "rdiv", "update"), mode, "mode")
-    axes = set(range(rank_of(x))) - {axis % rank_of(x) for axis in rest[:count]}
-    if len(axes) != 1:
-        raise UnsupportedError(f"along the axes {sorted(axes)}")
-    return call.add("scatter_update_along", x, updates, rest[count + 1 :], *axes, mode=mode)
+@writes("transpose")
+def _write_transpose(node: BoundNode) -> Ref | list[Ref]:
+    """ND4J misreads negative axes."""
+    out, x = node.out, node.tensor("x")
+    if not node.is_fixed("axes"):
+        axes = out.vector(node["axes"])
+        axes = out.op("floormod", [axes, out.op("size", [axes], INT64)], INT64)
+        return out.op("permute", [x, axes], node.dtype)
+    if node["axes"] is None:
+        return out.op("transpose", [x], node.dtype)
+    listed = node.integers("axes")
+    if all(axis >= 0 for axis in listed):
+        return _PERMUTE.write(node)
+    return out.op("permute", [x], node.dtype, ints=[axis % len(listed) for axis in listed])
+
+
+@reads("evaluate_reduction_shape")
+def _reduced_shape(call: Call) -> Any:
+    (shape, axes), (keepdims,) = call.operands(2), call.bools(0, False)
+    rank = call.add("size", shape)
+    is_kept = call.add("not_equals", call.add("range", rank)[:, None], axes.reshape((-1,)) % rank)
+    is_kept = is_kept.all(1)
+    return call.add("select", is_kept, shape, 1) if keepdims else shape[is_kept]
 
 
 @reads("identity_n")
@@ -136,6 +146,7 @@ def _unstack(call: Call) -> Any:
 
 @writes("unstack")
 def _write_unstack(node: BoundNode) -> list[Ref]:
+    require(node.dtype != BOOL)
     (axis,), count = node.integers("axis", 1), node["num"] or len(node.dtypes)
     fields = {"jaxis": axis, "num": count}
     return node.out.ops("unstack", [node.tensor("x")], node.dtypes, ints=[axis], properties=fields)
@@ -151,7 +162,7 @@ def _split(call: Call) -> Any:
 
 @writes("split")
 def _write_split(node: BoundNode) -> list[Ref]:
-    require(isinstance(node["sections"], int))
+    require(isinstance(node["sections"], int) and node.dtype != BOOL)
     ints = [node["sections"], *node.integers("axis", 1)]
     fields = {"numSplit": ints[0], "splitDim": ints[1]}
     return node.out.ops("split", [node.tensor("x")], node.dtypes, ints=ints, properties=fields)
@@ -166,42 +177,6 @@ def _split_v(call: Call) -> Any:
     rest = call.add("size_at", x, axis) - call.add("maximum", lengths, 0).sum()
     each = call.add("unstack", call.add("select", lengths < 0, rest, lengths), 0, len(call.dtypes))
     return call.add("split", x, list(itertools.accumulate(each[:-1])), axis)
-
-
-@reads("gather")
-def _gather(call: Call) -> Any:
-    (x, indices, given), (axis, *listed) = call.operands(1, 2), call.node.ints or [0]
-    if indices is None:
-        indices = listed[0] if len(listed) == 1 else listed
-    return call.add("gather", x, indices, axis if given is None else given)
-
-
-@writes("gather")
-def _write_gather(node: BoundNode) -> Ref:
-    """ND4J has no negative indices."""
-    out, x, (axis,) = node.out, node.tensor("x"), node.integers("axis", 1)
-    indices = node["indices"] if isinstance(node["indices"], Ref) else out.constant(node["indices"])
-    if indices.known is None or (indices.known < 0).any():
-        # As primitives, fixed indices stay fixed, and so may the sizes that they pick.
-        require(indices.known is None or x.shape is None)
-        indices, length = out.cast(indices, INT64), out.op("size_at", [x], INT64, ints=[axis])
-        # -1 for a negative index, and 0 for others.
-        below = out.op("minimum", [out.op("sign", [indices], INT64), out.constant(0)], INT64)
-        indices = out.op("subtract", [indices, out.op("multiply", [below, length], INT64)], INT64)
-    return out.gather(x, indices, axis)
-
-
-@reads("dynamic_stitch")
-def _stitch(call: Call) -> Any:
-    half = len(call.inputs) // 2
-    return call.add("dynamic_stitch", call.inputs[:half], call.inputs[half:])
-
-
-@writes("dynamic_stitch")
-def _write_stitch(node: BoundNode) -> Ref:
-    indices = [node.out.cast(x, INT64) for x in node["indices"]]
-    data = [node.out.cast(x, node.dtype) for x in node["data"]]
-    return node.out.op("dynamic_stitch", indices + data, node.dtype)
 
 
 _PAD_MODES = ("constant", "reflect", "symmetric")
@@ -254,8 +229,15 @@ def _meshgrid(call: Call) -> Any:
 
 @reads("repeat")
 def _repeat(call: Call) -> Any:
-    (x,), (count, axis) = call.operands(1), call.ints(2)
-    if count < 1:
-        raise UnsupportedError(f"with the count {count}")
-    positions = call.add("range", call.add("size_at", x, axis) * count) // count
+    """The integers are one count, or one for each position, and then the axis."""
+    if len(call.inputs) > 1:
+        raise UnsupportedError("with its counts as an input, since Java does not save the axis")
+    (x,), (*counts, axis) = call.operands(1), call.ints(max(len(call.node.ints), 2))
+    if min(counts) < 0 or not any(counts):
+        raise UnsupportedError(f"with the counts {counts}")
+    if len(counts) == 1:
+        positions = call.add("range", call.add("size_at", x, axis) * counts[0]) // counts[0]
+    else:
+        ends = call.add("identity", np.cumsum(counts))
+        positions = (call.add("range", ends[-1])[:, None] >= ends).sum(1)
     return call.add("gather", x, positions, axis)

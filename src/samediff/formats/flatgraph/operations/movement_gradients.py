@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from samediff.formats.backward import vjp
 from samediff.formats.flatgraph.call import Call
 from samediff.formats.flatgraph.operations.table import READERS, reads, reads_backward
 
@@ -29,3 +30,12 @@ def _strided_slice_bp(call: Call) -> Any:
     if bounds and grad.dtype.kind in "iu":
         *bounds, grad = grad, *bounds
     return call.backward(READERS["strided_slice"], "strided_slice", [x, *bounds], grad, [0])
+
+
+@reads("dynamic_partition_bp")
+def _dynamic_partition_bp(call: Call) -> Any:
+    """It has a gradient for each part, and gives one for the partitions too."""
+    (count,) = call.ints(1)
+    x, partitions, *grads = call.operands(2 + max(count, 1))
+    (grad,) = vjp(lambda x: call.add("dynamic_partition", x, partitions, count), grads, x)
+    return grad, call.add("zeroslike", partitions)

@@ -1,4 +1,4 @@
-"""Blocks and strided slices."""
+"""Blocks, strided slices and views."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import itertools
 from typing import Any
 
 from samediff.core.dtypes import INT64
-from samediff.core.errors import FormatError
+from samediff.core.errors import FormatError, UnsupportedError
+from samediff.formats.constants import known_value
 from samediff.formats.flatgraph.bound_node import BoundNode, require
 from samediff.formats.flatgraph.call import Call
 from samediff.formats.flatgraph.emitter import Emitter, Long, Ref
@@ -49,6 +50,34 @@ def _strided_slice(call: Call) -> Any:
     return call.add("strided_slice", x, *bounds, **dict(zip(_MASKS, masks, strict=True)))
 
 
+# The first element of each index of a view is its kind.
+_ALL, _NEW_AXIS = 2, 3
+# A point's index and an interval's, which may be computed, are told apart by their lengths.
+_POINT_SHAPE, _INTERVAL_SHAPE = (5,), (7,)
+
+
+@reads("create_view")
+def _view(call: Call) -> Any:
+    """After three numbers, an index has a point, or a begin, end, step and "inclusive" flag."""
+    (x, *indices), axis = call.operands(max(len(call.inputs), 1)), 0
+    for index in indices:
+        known = known_value(index)
+        kind = None if known is None or not known.size else known.flat[0]
+        numbers = index if known is None else known
+        if index.shape == _POINT_SHAPE:
+            x = call.add("gather", x, numbers[3], axis)
+            continue
+        if index.shape == _INTERVAL_SHAPE:
+            end = numbers[4:5] + numbers[6:7]
+            x = call.add("strided_slice", x, numbers[3:4], end, numbers[5:6], axes=[axis])
+        elif kind == _NEW_AXIS:
+            x = call.add("expand_dims", x, axis)
+        elif kind != _ALL:
+            raise UnsupportedError("with an index whose kind is not fixed")
+        axis += 1
+    return call.add("identity", x)
+
+
 def strided_slice(out: Emitter, x: Ref, bounds: list[Any], masks: list[int]) -> Ref:
     """`bounds` are the begins, the ends and the strides."""
     fields: dict[str, Any] = dict(zip(_MASKS.values(), masks, strict=True))
@@ -63,19 +92,25 @@ def strided_slice(out: Emitter, x: Ref, bounds: list[Any], masks: list[int]) -> 
 
 @writes("strided_slice")
 def _write_strided_slice(node: BoundNode) -> Ref:
-    """With `axes`, the other axes are taken whole."""
+    """ND4J's op is for inputs of unknown rank. With `axes`, the other axes are taken whole.
+
+    It refuses a bound beyond the size, and is wrong for a negative stride, and for whatever follows
+    an ellipsis. Primitives have none of these.
+    """
     out, masks = node.out, [node.fixed(name) for name in _MASKS]
+    require(node.tensor("x").shape is None and node.is_fixed("strides"))
+    require(node["strides"] is None or min(node.integers("strides"), default=1) > 0)
     bounds = [node.integers(x) if node.is_fixed(x) else node[x] for x in ("begin", "end")]
     if node["strides"] is not None:
-        bounds.append(node.integers("strides") if node.is_fixed("strides") else node["strides"])
+        bounds.append(node.integers("strides"))
     elif isinstance(bounds[0], list):
         bounds.append([1] * len(bounds[0]))
     else:
         bounds.append(out.op("ones_as", [out.vector(bounds[0])], INT64))
+    require(not masks[1] or (isinstance(bounds[2], list) and masks[1] == 1 << len(bounds[2]) - 1))
     if node["axes"] is not None:
-        axes, rank = node.integers("axes"), len(node.tensor("x").shape or ())
-        require((rank or min(axes, default=0) >= 0) and axes and not any(masks))
-        axes = [axis % rank if rank else axis for axis in axes]
+        axes = node.integers("axes")
+        require(axes and min(axes) >= 0 and not any(masks))
         places = [axes.index(i) if i in axes else 0 for i in range(max(axes) + 1)]
         whole = [i not in axes for i in range(len(places))]
         masks[0] = masks[2] = sum(flag << i for i, flag in enumerate(whole))
@@ -84,6 +119,8 @@ def _write_strided_slice(node: BoundNode) -> Ref:
         bounds[:2] = [_picked(out, each, places) for each in bounds[:2]]
     # ND4J reads bounds as 32-bit integers, and ONNX has larger ones for "to the end".
     limit = 2**31 - 1
+    if isinstance(bounds[1], list):
+        masks[2] |= sum((end >= limit) << i for i, end in enumerate(bounds[1]))
     bounds = [[max(-limit, min(n, limit)) for n in x] if isinstance(x, list) else x for x in bounds]
     return strided_slice(out, node.tensor("x"), bounds, masks)
 

@@ -1,4 +1,4 @@
-"""Ops that make arrays, random ones too, and ops without a result."""
+"""Ops that make arrays, and ops without a result."""
 
 from __future__ import annotations
 
@@ -6,50 +6,57 @@ from typing import Any
 
 import numpy as np
 
-from samediff.core.dtypes import FLOATS, INT64, INTEGERS
+from samediff.core.dtypes import BOOL, FLOATS, INT64
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.flatgraph.arrays import COLUMN_MAJOR, ROW_MAJOR, code_of
 from samediff.formats.flatgraph.bound_node import BoundNode, require
 from samediff.formats.flatgraph.call import Call
-from samediff.formats.flatgraph.emitter import Long, Ref
-from samediff.formats.flatgraph.operations.table import map_op, reads, writes
+from samediff.formats.flatgraph.emitter import Ref
+from samediff.formats.flatgraph.operations.table import map_op, reads, refuses, writes
 
 map_op("zeroslike zeros_as", inputs="#x", ints="_?")
 map_op("ones_as", inputs="#x", ints="_?")
 map_op("fill", inputs="shape value?", floats="value?", ints="_?", written=False)
 map_op("tri", inputs="", ints="rows columns? k?", written=False)
-map_op("random_crop", inputs="x shape", ints="_?")
+for _name in ("compat_string_split", "print_affinity", "print_variable"):
+    refuses(_name, "cannot be put in a graph by Java")
+
+
+@reads("create")
+def _create(call: Call) -> Any:
+    """Java leaves the elements unset unless a flag asks for zeros."""
+    return call.add("fill", *call.operands(1), 0, call.dtype or "float32")
 
 
 @writes("fill")
 def _write_fill(node: BoundNode) -> Ref:
     out, (value,) = node.out, node.operands("value")
-    require(value.shape == ())
+    require(value.shape == () and node.dtype != BOOL)
     inputs = [out.vector(node["shape"]), value]
     return out.op("fill", inputs, node.dtype, types=[code_of(node.dtype)])
 
 
 @reads("range")
 def _range(call: Call) -> Any:
+    """It is written as primitives: ND4J miscounts large integers, and refuses crossed bounds."""
     bounds = call.inputs or call.node.ints or call.node.floats
     if not 1 <= len(bounds) <= 3:
         raise FormatError(f"it has {len(bounds)} bounds")
     return call.add("range", *bounds, dtype=call.dtype)
 
 
-@writes("range")
-def _write_range(node: BoundNode) -> Ref:
-    bounds = [node[name] for name in ("start", "stop", "step")]
-    bounds = [0, bounds[0], bounds[2]] if bounds[1] is None else bounds
-    # Casting a bound must not change the count.
-    is_whole = [isinstance(x, int) or getattr(x, "dtype", None) in INTEGERS for x in bounds]
-    is_own = [isinstance(x, int) or getattr(x, "dtype", None) is node.dtype for x in bounds]
-    require(all(is_own) or (all(is_whole) and node.dtype == INT64))
-    inputs = [node.out.cast(x, node.dtype) for x in bounds]
-    return node.out.op("range", inputs, node.dtype, types=[code_of(node.dtype)])
+@reads("linspace_random")
+def _legacy_linspace(call: Call) -> Any:
+    """A step other than 0 takes the place of the end."""
+    (start, stop, step), count = call.floats(2, 0.0), call.take("length", None)
+    if not isinstance(count, int):
+        raise FormatError("it has no length")
+    return call.add(
+        "lin_space", start, start + step * (count - 1) if step else stop, count, call.dtype
+    )
 
 
-@reads("lin_space", "linspace", "linspace_random")
+@reads("lin_space", "linspace")
 def _linspace(call: Call) -> Any:
     """A flag says whether the second number is the end or a step."""
     start, other, count = call.operands(3) if call.inputs else [*call.floats(2), *call.ints(1)]
@@ -87,6 +94,10 @@ def _one_hot(call: Call) -> Any:
 def _write_one_hot(node: BoundNode) -> Ref:
     on, off = (node.fixed(x) if node[x] is not None else n for x, n in (("on", 1), ("off", 0)))
     require(isinstance(on, int | float) and isinstance(off, int | float))
+    require(float(on) == on and float(off) == off and node.dtype != BOOL)
+    # ND4J crashes if there are no indices, which an open size allows.
+    shape = node.source.outputs[0].type.shape
+    require(shape is None or all(isinstance(size, int) and size for size in shape))
     indices, types = node.out.cast(node["indices"], INT64), [code_of(node.dtype)]
     ints, floats = [*node.integers("axis", 1), *node.integers("depth", 1)], [float(on), float(off)]
     return node.out.op("onehot", [indices], node.dtype, ints=ints, floats=floats, types=types)
@@ -99,64 +110,6 @@ def _sequence_mask(call: Call) -> Any:
     lengths = lengths.astype(INT64)
     longest = call.add("maximum", lengths.max(), listed if given is None else given.astype(INT64))
     return call.add("sequence_mask", lengths, longest, call.dtype or "bool")
-
-
-_DISTRIBUTIONS = {
-    "distribution_uniform": ("low", "high"),
-    "distribution_gaussian": ("mean", "stddev"),
-    "distribution_lognormal": ("mean", "stddev"),
-    "distribution_truncated": ("mean", "stddev"),
-    "distribution_bernoulli": ("probability",),
-    "distribution_binomial": ("trials", "probability"),
-}
-_WITH_SHAPE_INPUT = {
-    "distribution_uniform": "randomuniform",
-    "distribution_gaussian": "randomnormal",
-    "distribution_bernoulli": "random_bernoulli",
-}
-
-
-@reads(*_DISTRIBUTIONS)
-def _distribution(call: Call) -> Any:
-    name, (shape,) = call.op_type, call.operands(0, 1)
-    given = dict(zip(_DISTRIBUTIONS[name], call.floats(len(_DISTRIBUTIONS[name])), strict=True))
-    if "trials" in given:
-        given["trials"] = int(given["trials"])
-    shape = call.take("shape", None) if shape is None else shape
-    if shape is None:
-        raise FormatError("it has no shape")
-    return call.add(name, **given, shape=shape, dtype=call.dtype)
-
-
-@writes(*_DISTRIBUTIONS)
-def _write_distribution(node: BoundNode) -> Ref:
-    name = node.name
-    numbers = [node.fixed(each) for each in _DISTRIBUTIONS[name]]
-    require(all(isinstance(x, int | float) for x in numbers))
-    require(node.dtype in FLOATS or name != "distribution_uniform")
-    # A legacy op has no input, so its shape is fixed and it would not be part of a branch or loop.
-    if node.out.frame is not None or not node.is_fixed("shape"):
-        require(name in _WITH_SHAPE_INPUT)
-        shape, floats = node.out.vector(node["shape"] or ()), list(map(float, numbers))
-        # Without its type among the integers, a uniform draw is float32.
-        ints = [code_of(node.dtype)] if name == "distribution_uniform" else []
-        return node.out.op(_WITH_SHAPE_INPUT[name], [shape], node.dtype, ints=ints, floats=floats)
-    fields = {"shape": [] if node["shape"] is None else list(map(Long, node.integers("shape")))}
-    return node.out.op(name, [], node.dtype, floats=list(map(float, numbers)), properties=fields)
-
-
-# The integer argument is a seed or a type.
-map_op("random_exponential", inputs="shape", floats="rate", ints="_?")
-map_op("random_bernoulli", "bernoulli", inputs="shape", floats="probability", written=False)
-map_op("random_normal randomnormal", "normal", inputs="shape", floats="mean stddev", written=False)
-map_op(
-    "randomuniform",
-    "uniform",
-    inputs="shape low? high?",
-    floats="low? high?",
-    ints="_? _?",
-    written=False,
-)
 
 
 @reads("dropout_inverted")

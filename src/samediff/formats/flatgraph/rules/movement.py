@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from samediff.core.dtypes import INT64
+from samediff.core.dtypes import BOOL, INT8, INT64
 from samediff.formats.export import decompositions
 from samediff.formats.export.decompositions import inverse_order
 from samediff.formats.flatgraph.arrays import code_of
@@ -11,6 +11,7 @@ from samediff.formats.flatgraph.operations.slices import strided_slice
 from samediff.formats.flatgraph.rules.table import DECOMPOSITIONS, RULES, rule
 from samediff.primitives import Value
 from samediff.primitives.scatters import SCATTERS
+from samediff.shapes import sizes
 from samediff.shapes.sizes import Shape, Size
 
 RULES.update(
@@ -49,7 +50,9 @@ def _strided(
     """A backward slice is taken forwards and reversed, since an end of -1 means the last."""
     cuts = list(zip(starts, steps, shape, strict=True))
     begins = [start + min(step, 0) * (count - 1) for start, step, count in cuts]
-    ends = [begin + abs(step) * count for begin, (_, step, count) in zip(begins, cuts, strict=True)]
+    # ND4J refuses an end beyond the size.
+    spans = [sizes.maximum(abs(step) * (count - 1) + 1, 0) for _, step, count in cuts]
+    ends = [begin + span for begin, span in zip(begins, spans, strict=True)]
     result = strided_slice(out, x, [begins, ends, list(map(abs, steps))], [0] * 5)
     backward = [axis for axis, step in enumerate(steps) if step < 0]
     return out.op("reverse", [result], x.dtype, ints=backward) if backward else result
@@ -71,11 +74,17 @@ def _embed(
 @rule(*(primitive.name for primitive in SCATTERS.values()))
 def _scatter(out: Emitter, value: Value, x: Ref, indices: Ref, updates: Ref, axis: int) -> Ref:
     """ND4J scatters rows, at a vector of indices."""
+    if x.dtype == BOOL:
+        x, updates = out.cast(x, INT8), out.cast(updates, INT8)
     count, order = value.inputs[1].size, [axis, *(i for i in range(value.ndim) if i != axis)]
     if value.inputs[1].ndim != 1:
         indices = out.reshape(indices, (count,))
         updates = out.reshape(updates, (*value.shape[:axis], count, *value.shape[axis + 1 :]))
     inputs = [out.permute(x, order), indices, out.permute(updates, order)]
+    name = value.primitive.name
+    if name == "scatter_update":
+        # Java has no class for `scatter_upd`.
+        name, inputs[1] = "scatter_nd_update", out.index_vectors(indices)
     # The lock makes repeated indices count in order.
-    result = out.op(value.primitive.name.replace("update", "upd"), inputs, x.dtype, bools=[True])
-    return out.permute(result, inverse_order(order))
+    result = out.op(name, inputs, x.dtype, bools=[True])
+    return out.cast(out.permute(result, inverse_order(order)), value.dtype)

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
-from samediff.core.dtypes import FLOAT64, INT64
+from samediff.core.dtypes import INT64
+from samediff.formats import draws
 from samediff.formats.host_ops.seeds import seed_series
-from samediff.formats.operands import in_dtype
-from samediff.formats.tensorflow.converters.operands import length_of
 from samediff.formats.tensorflow.node import Converted, TensorFlowNode, converts
 from samediff.graph_api.variable import Variable
-from samediff.ops import activations, indexing, logic, ordering, shapes
+from samediff.ops import shapes
 from samediff.ops.sampling import continuous, discrete
 
 _STANDARD = {
@@ -62,18 +60,10 @@ def _poisson(node: TensorFlowNode) -> Variable:
 
 @converts("RandomShuffle")
 def _shuffle(node: TensorFlowNode) -> Variable:
-    seed, x = _seed(node), node.input(0)
-    if x.ndim == 0:
-        return x
-    keys = continuous.uniform.add_to(node.graph, shape=[length_of(x, 0)], seed=seed)
-    return indexing.gather(x, ordering.argsort(keys))
+    return draws.shuffled(node.input(0), _seed(node))
 
 
 @converts("Multinomial")
 def _multinomial(node: TensorFlowNode) -> Converted:
-    seed, logits = _seed(node), in_dtype(node.input(0), FLOAT64)
-    weights = activations.softmax(logic.where(logic.is_finite(logits), logits, -math.inf))
-    totals = weights.cumsum(1)[:, None, :]
-    levels = continuous.uniform(shape=[length_of(logits, 0), node.input(1), 1], seed=seed)
-    passed = totals[..., :-1] <= levels * totals[..., -1:]
-    return passed.sum(2, dtype=node.take("output_dtype", INT64))
+    dtype = node.take("output_dtype", INT64)
+    return draws.multinomial(node.input(0), node.input(1), dtype, _seed(node))
