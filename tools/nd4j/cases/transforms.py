@@ -150,7 +150,13 @@ for _name, _right in (("Igamma", special.gammainc), ("Igammac", special.gammainc
         _special(_name, "small", POSITIVE, abs(UNIT[0]), written=False, expected=_right),
         _special(_name, "large", POSITIVE, _OFFSETS * 8, written=False, **_wrong),
     ]
+_HALF = POSITIVE.astype("f2")
 CASES += [
+    ours_only("math.Lgamma", "float16", math.lgamma, _HALF * 9),
+    ours_only("math.Digamma", "float16", math.digamma, _HALF),
+    ours_only("math.Zeta", "float16", math.zeta, _HALF + 1, _HALF[::-1]),
+    ours_only("math.BetaInc", "float16", math.betainc, _HALF, _HALF[::-1], _HALF / 4),
+    ours_only("math.Lgamma", "negative", math.lgamma, np.float64([-2, 0, -0.5])),
     ours_only("math.Zeta", "broadcast", math.zeta, POSITIVE[:, :1] + 1, _OFFSETS[0]),
     ours_only("math.Zeta", "number", lambda q: math.zeta(2.5, q), _OFFSETS),
     ours_only("math.BetaInc", "broadcast", math.betainc, POSITIVE[:, :1], _OFFSETS[0], abs(UNIT)),

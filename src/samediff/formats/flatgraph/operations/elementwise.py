@@ -29,23 +29,25 @@ def _on_floats(node: BoundNode) -> bool:
     return node.dtype in FLOATS
 
 
-def _has_one_shape(node: BoundNode) -> bool:
-    """ND4J's special functions do not broadcast."""
-    shapes = {x.type.shape for x in node.source.inputs}
-    return len(shapes) == 1 and len(node.source.inputs) == len(node.source.arguments)
+def _suits_special_function(node: BoundNode) -> bool:
+    """ND4J's special functions do not broadcast, and are inexact in 16 bits."""
+    inputs = node.source.inputs
+    are_tensors = len(inputs) == len(node.source.arguments)
+    return are_tensors and len({x.type.shape for x in inputs}) == 1 and node.dtype.itemsize > 2
 
 
 map_ops("abs neg cube square", when=_on_numbers)
 map_ops("ceil floor", when=_on_floats)
 map_op("rint", "round", when=_on_floats)
-map_ops("sqrt rsqrt Reciprocal exp expm1 log log1p erf erfc lgamma digamma")
+map_ops("sqrt rsqrt Reciprocal exp expm1 log log1p erf erfc")
 map_ops("sin cos tan asin acos atan sinh cosh tanh acosh atanh")
 map_ops("sign asinh", written=False)
 # ND4J's importers add a flag that asks to compute in place.
 map_ops("identity stop_gradient", bools="_?")
-map_op("zeta", inputs="x q", bools="_?", when=_has_one_shape)
-map_op("polygamma", inputs="n x", when=_has_one_shape)
-map_op("betainc", inputs="a b x", when=_has_one_shape)
+map_ops("lgamma digamma", when=_suits_special_function)
+map_op("zeta", inputs="x q", bools="_?", when=_suits_special_function)
+map_op("polygamma", inputs="n x", when=_suits_special_function)
+map_op("betainc", inputs="a b x", when=_suits_special_function)
 map_ops("igamma igammac", inputs="a x", written=False)
 
 map_op("mergeadd mergesum", inputs="*inputs", bools="_?", written=False)

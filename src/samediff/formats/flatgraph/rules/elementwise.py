@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from samediff.core.dtypes import BOOL, FLOATS
+from samediff.core.dtypes import BOOL, FLOAT32, FLOATS, promote_types
 from samediff.core.errors import UnsupportedError
 from samediff.formats.export import decompositions
 from samediff.formats.flatgraph import workarounds
@@ -41,7 +41,7 @@ _SAME_NAME = (
     *("add", "neg", "abs", "sqrt", "floor", "ceil", "rint", "maximum", "minimum", "less"),
     *("less_equal", "select", "stop_gradient", "exp", "expm1", "log", "log1p", "erf", "erfc"),
     *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "acosh"),
-    *("atanh", "lgamma", "digamma", "polygamma"),
+    "atanh",
 )
 _ONE_OP = {name: name for name in _SAME_NAME} | {
     "sub": "subtract",
@@ -66,14 +66,16 @@ def _logic(out: Emitter, value: Value, *inputs: Ref) -> Ref:
     return out.op(name.replace("bitwise_not", "toggle_bits"), inputs, value.dtype)
 
 
-@rule("zeta", "betainc")
+@rule("lgamma", "digamma", "polygamma", "zeta", "betainc")
 def _special(
     out: Emitter, value: Value, *inputs: Ref, order: int = 0, orders: tuple[int, ...] = ()
 ) -> Ref:
     name = value.primitive.name
     if order or any(orders):
         raise UnsupportedError(f"upstream has no op for this derivative of {name}")
-    return out.op(name, inputs, value.dtype)
+    # In 16 bits, ND4J's series lose their digits or overflow.
+    wide = promote_types(value.dtype, FLOAT32)
+    return out.cast(out.op(name, [out.cast(x, wide) for x in inputs], wide), value.dtype)
 
 
 @rule("igamma", "igammac")
