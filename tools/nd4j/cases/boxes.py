@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from nd4j.case import Case, Fault, native, uniform
+from nd4j.cases.convolutions import with_strict_twin
 from nd4j.cases.images import constant
 from nd4j.jvm import java
 from samediff import image
@@ -23,6 +24,11 @@ ZERO_GRADIENT = Fault(
     "cropAndResize",
     "The gradient is zero.",
     "Its `doDiff` gives zeros for each input, though the crop is linear in the image.",
+)
+NO_BLOCK = Fault(
+    "randomCrop",
+    "The result is a run of the flattened input, and no block of it.",
+    "A crop of 2 x 3 x 3 from the numbers below 60 in the shape 4 x 5 x 3 gives 0 to 17.",
 )
 
 # The first and last boxes have an intersection over union of exactly 0.5.
@@ -124,20 +130,30 @@ CASES = [
     by_overlaps("plain", 4, 0.5),
     by_overlaps("limited", 2, 0.5),
     by_overlaps("none-suppressed", 4, 0.9375, [0, 1, 3, 2]),
-    crop("bilinear", "bilinear", (3, 4), 0.0),
+    *with_strict_twin(crop("bilinear", "bilinear", (3, 4), 0.0)),
     crop("filled", "bilinear", (1, 3), 2.5),
     crop("nearest", "nearest", (2, 3), -1.0),
     # Java takes only float32 images.
     replace(crop("float64", "bilinear", (3, 2), 0.0, "float64"), java=None),
     drawing("inside", [[0.1, 0.3, 0.8, 0.9], [0, 0, 1, 0.5]], [[7, 8, 9], [4, 5, 6]]),
     drawing("outside", [[-0.5, 0.3, 0.8, 1.5], [0.8, 0, 0.2, 1], [0, 0, 0.3, 0.3]], [[7, 8, 9]]),
+    # Each row is constant, so that every block of all the rows is the same.
+    Case(
+        "image.randomCrop",
+        "rows",
+        [np.float32([1, 2, 3]).repeat(8).reshape(3, 4, 2)],
+        lambda sd, x: sd.image().randomCrop(x, constant(sd, (3, 2, 2))),
+        lambda sd, x: image.random_crop(x, (3, 2, 2)),
+        fault=NO_BLOCK,
+        expected=lambda x: x[:, :2],
+        differentiable=False,
+    ),
     *(
         Case(
             "image.randomCrop",
             f"rank-{len(shape)}",
             [uniform(*shape, dtype="float32")],
-            lambda sd, x, size=size: sd.image().randomCrop(x, constant(sd, size)),
-            lambda sd, x, size=size: image.random_crop(x, size),
+            ours=lambda sd, x, size=size: image.random_crop(x, size),
             holds=_is_a_block,
         )
         for shape, size in (((4, 5, 3), (2, 3, 3)), ((6,), (4,)))

@@ -1,6 +1,6 @@
 """Convolutions, in each layout and padding mode."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -115,6 +115,11 @@ def written(op, label, shapes, dtype="float64", **keywords):
     return Case(name, label, inputs, ours=lambda sd, *x: getattr(cnn, op)(*x, **keywords))
 
 
+def with_strict_twin(case):
+    """A case whose gradient Java gets wrong, and a copy in which it must be right for our file."""
+    return case, replace(case, label=f"{case.label}-written", java=None, gradient_fault=None)
+
+
 def imported(name, label, inputs, ints, **options):
     return Case(
         f"op.{name}", label, inputs, lambda sd, *x: native(sd, name, x, ints=ints), **options
@@ -142,6 +147,7 @@ CASES += [
     written("conv2d", "group-per-channel", [X, (3, 2, 1, 8), (8,)], groups=4, padding="same"),
     written("conv2d", "uneven-padding", [X, W], padding=((1, 0), (0, 2))),
     written("conv2d", "same-lower", [X, W], padding="same_lower"),
+    written("conv2d", "causal", [X, W], padding="causal", stride=(2, 1)),
     written("conv2d", "integers", [X, W], "int32"),
     written("conv2d", "empty-batch", [(0, 4, 4, 5), W]),
     written("conv2d", "one-example", [(1, 4, 4, 5), W, (1, 2)]),

@@ -21,7 +21,8 @@ ADJUSTMENTS = {
     "adjustSaturation": ("adjust_saturation", 0.5, 3.0),
     "adjustContrast": ("adjust_contrast", 1.5, -0.25),
 }
-METHODS = ["Bilinear", "Nearest", "Bicubic", "Area", "Gaussian", "Lanczos3", "Lanczos5", "Mitchellcubic"]
+METHODS = "Bilinear", "Nearest", "Bicubic", "Area", "Gaussian", "Lanczos3", "Lanczos5"
+METHODS += ("Mitchellcubic",)
 GREY = Fault(
     "RgbToGrayscale",
     "It cannot be used in a SameDiff graph.",
@@ -160,6 +161,14 @@ CASES += [
         lambda sd, x: image.image_resize(x, (8, 5), method="nearest", preserve_aspect_ratio=True),
         fault=ASPECT,
         expected=lambda x: x,
+    ),
+    Case(
+        "op.image_resize",
+        "own-cubic",
+        [IMAGE],
+        lambda sd, x: java["image.ImageResize"](
+            sd, x, constant(sd, (8, 10)), -0.75, False, False
+        ).outputVariable(),
     ),
     Case(
         "op.resize_bilinear",

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nd4j.case import Case, Fault, native, uniform
-from nd4j.cases.convolutions import Window
+from nd4j.cases.convolutions import Window, with_strict_twin
 from samediff import cnn, image
 
 UPSAMPLING_SCALE = Fault(
@@ -152,7 +152,7 @@ CASES = [
     imported("batch_to_space_nd", cnn.batch_to_space, (6, 2, 2), [3], [[0, 1]]),
     upsampling("first", X, (2, 3), True),
     upsampling("float32", X.astype("float32"), (1, 2), True),
-    upsampling("last", X, (2, 3), False, gradient_fault=UPSAMPLING_GRADIENT),
+    *with_strict_twin(upsampling("last", X, (2, 3), False, gradient_fault=UPSAMPLING_GRADIENT)),
     upsampling("first", VOLUME, (2, 1, 3), True),
     upsampling(
         "last", VOLUME, (2, 1, 3), False, fault=UPSAMPLING_LAYOUT, expected=_repeated((2, 1, 3), 1)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from nd4j.case import Case, Fault, native, uniform
-from nd4j.cases.convolutions import SPARSE, WINDOWS, Window
+from nd4j.cases.convolutions import SPARSE, WINDOWS, Window, with_strict_twin
 from nd4j.jvm import java
 from samediff import cnn
 
@@ -59,14 +59,22 @@ for kind in ("max", "avg"):
         written(op, "ceil-mode", X, (2, 3), ceil_mode=True),
         written(op, "uneven-padding", X, 2, padding=((1, 0), (0, 1))),
         written(op, "only-padding", X, 2, padding=2),
+        written(op, "ceil-mode-padded", X, 3, stride=2, padding=(0, 1), ceil_mode=True),
+        written(op, "same-lower", X, 2, stride=(2, 1), padding="same_lower"),
+        written(op, "dilated-padding", X, 2, padding=2, dilation=2),
+        written(f"{kind}_pooling1d", "causal-last", X[0], 2, padding="causal", data_format="NWC"),
         written(op, "integers", (X * 20).astype("int32"), 2),
         written(op, "empty-batch", X[:0], 2),
         written(f"{kind}_pooling1d", "same", X[0], 3, stride=2, padding="same"),
     ]
-CASES += [
-    pool("avg", "HW", f"{x}-counting-padding", WINDOWS[x], counts_padding=True)
-    for x in ("padded-last", "same", "same-dilated-last")
-]
+DIVISOR = Fault(
+    "avgPooling2d",
+    "The gradient is wrong if the padding counts towards the mean.",
+    "The backward op is told so by `divisor`, which is lost when the graph is copied for it.",
+)
+for label in ("padded-last", "same", "same-dilated-last"):
+    options = {"counts_padding": True, "gradient_fault": DIVISOR}
+    CASES += with_strict_twin(pool("avg", "HW", f"{label}-counted", WINDOWS[label], **options))
 CASES += [
     written("avg_pooling3d", "counting-padding", X[None], 2, padding=1, count_include_pad=True),
     # Zeros after a ReLU tie often, and both sides must give the gradient to the first.
@@ -135,11 +143,6 @@ DILATION = Fault(
     "The namespace's method throws for any strides; only the op's class can be used.",
     "The method demands 2 strides, and the constructor that it calls demands 4.",
 )
-DIVISOR = Fault(
-    "avgPooling2d",
-    "The gradient is wrong if only one of `extra` and `divisor` says that the padding counts.",
-    "The forward op is given `extra`, and the backward op `divisor`, which no file holds.",
-)
 LRN = Fault(
     "localResponseNormalization",
     "The gradient is wrong.",
@@ -195,13 +198,6 @@ CASES += [
         ),
     ),
     Case(
-        "cnn.avgPooling2d",
-        "extra-alone",
-        [X],
-        lambda sd, x: sd.cnn().avgPooling2d(x, Window("same").config("Pooling2D", "HW", extra=1.0)),
-        gradient_fault=DIVISOR,
-    ),
-    Case(
         "op.lrn_bp",
         "plain",
         [uniform(1, 1, 2, 4), uniform(1, 1, 2, 4)],
@@ -212,7 +208,7 @@ CASES += [
         expected=_normalisation_gradient,
         differentiable=False,
     ),
-    normalisation("near", (2, 1, 2, 5), 1),
+    *with_strict_twin(normalisation("near", (2, 1, 2, 5), 1)),
     normalisation("far", (1, 2, 2, 3), 4),
     normalisation("float32", (1, 2, 2, 6), 2, "float32"),
     *(

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from samediff.core.dtypes import FLOATS, INT32, DType
+from samediff.core.dtypes import FLOAT64, FLOATS, INT32, INT64, DType
 from samediff.formats.constants import known_value
+from samediff.formats.flatgraph.arrays import code_of
 from samediff.formats.flatgraph.bound_node import BoundNode, require
 from samediff.formats.flatgraph.call import Call
 from samediff.formats.flatgraph.emitter import Ref
@@ -26,6 +27,19 @@ map_op(
     codes={"method": ("bilinear", "nearest")},
     written=False,
 )
+map_op("random_crop", inputs="x shape", ints="_?", written=False)
+
+
+@writes("random_crop")
+def _write_random_crop(node: BoundNode) -> Ref:
+    """As a slice from a random corner, since ND4J's op gives no block of its input."""
+    out, x, size = node.out, node.tensor("x"), node.out.vector(node["shape"])
+    room = out.op("subtract", [out.op("shape_of", [x], INT64), size], INT64)
+    places = out.cast(out.op("add", [room, out.constant(1)], INT64), FLOAT64)
+    rank = out.op("shape_of", [size], INT64)
+    draws = out.op("randomuniform", [rank], FLOAT64, ints=[code_of(FLOAT64)], floats=[0.0, 1.0])
+    corner = out.cast(out.op("multiply", [draws, places], FLOAT64), INT64)
+    return out.op("slice", [x, out.op("minimum", [corner, room], INT64), size], x.dtype)
 
 
 def _suppression_arguments(call: Call) -> list[Any]:

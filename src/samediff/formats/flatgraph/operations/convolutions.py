@@ -105,7 +105,10 @@ def _write_convolution(node: BoundNode) -> Ref:
     weights = [out.permute(w, [given.index(letter) for letter in wanted]) for w in weights]
     is_last = node["data_format"].endswith("C")
     window = windows.window_of(node, [size[axis] for axis in axes])
-    if any(before != after for before, after in window.margins):
+    if not window.is_known_to_nd4j():
+        require(layouts is _PLAIN)
+        window = window.with_margins(window.over(x, is_last))
+    if not window.is_even:
         require(layouts is _PLAIN)
         x, window = windows.padded(out, x, window, is_last)
     ints, fields = window.arguments(axes, has_mode=layouts is _PLAIN)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from samediff.core.dtypes import FLOAT64, INT64
 from samediff.core.errors import UnsupportedError
 from samediff.formats.flatgraph.call import Call, chosen
 from samediff.formats.flatgraph.operations.table import reads
-from samediff.formats.operands import rank_of
+from samediff.formats.operands import iota, rank_of
+from samediff.ops.images import resampling
 
 # The integer argument, where there is one, is the axis of the channels.
 _COLOURS = (
@@ -55,11 +57,27 @@ def _resize(call: Call) -> Any:
     return call.add("image_resize", images, size, method=method, coordinates=coordinates)
 
 
+def _cubic(call: Call, images: Any, size: Any, coefficient: float) -> Any:
+    """Bicubic resizing with half pixels, and with this coefficient for Keys's kernel."""
+    rank = rank_of(images)
+    for entry, axis in enumerate((rank - 3, rank - 2)):
+        old, new = call.add("size_at", images, axis), size[entry]
+        at = ((iota(images, new, FLOAT64) + 0.5) * old / new - 0.5)[:, None]
+        pixels = call.add("floor", at).astype(INT64) + iota(images, 4) - 1
+        inside = pixels.clip(0, old - 1)
+        weights = resampling.keys_cubic(coefficient)(pixels - at) * (pixels == inside)
+        weights = resampling.normalised(weights).astype(images.dtype)
+        images = resampling.sum_taps(images, inside, weights, axis, rank)
+    return images
+
+
 @reads("image_resize")
 def _image_resize(call: Call) -> Any:
     (code,), (keeps_ratio, antialias) = call.ints(0, 0), call.bools(0, False, False)
     method, (coefficient,) = chosen(_METHODS, code, "method"), call.floats(0, -0.5)
     if method == "bicubic" and coefficient != -0.5:
-        raise UnsupportedError(f"with the cubic coefficient {coefficient}")
+        if antialias or keeps_ratio:
+            raise UnsupportedError("with its own cubic, and antialiasing or the aspect ratio")
+        return _cubic(call, *call.operands(2), coefficient)
     settings = {"method": method, "antialias": antialias, "preserve_aspect_ratio": keeps_ratio}
     return call.add("image_resize", *call.operands(2), **settings)

@@ -9,8 +9,8 @@ from samediff.core.errors import UnsupportedError
 from samediff.formats.flatgraph.bound_node import BoundNode, require
 from samediff.formats.flatgraph.call import Call
 from samediff.formats.flatgraph.emitter import Long, Ref
+from samediff.formats.flatgraph.operations import windows
 from samediff.formats.flatgraph.operations.table import map_op, reads, reads_backward, writes
-from samediff.formats.flatgraph.operations.windows import data_format, read_window
 
 _UPSAMPLINGS = {"upsampling2d": "HW", "upsampling3d": "DHW"}
 
@@ -37,12 +37,21 @@ def _same_patches(
 @reads("im2col")
 def _im2col(call: Call) -> Any:
     """In "same" mode, ND4J still pads by the amounts that it is given."""
-    kernel, settings, _ = read_window(call, "HW", 0)
+    kernel, settings, _ = windows.read_window(call, "HW", 0)
     if any(call.node.floats):
         raise UnsupportedError("that pads with another number than 0")
     if settings["padding"] == "same":
         return _same_patches(call, kernel, call.node.ints[4:6], settings, 2)
     return call.add("im2col", *call.operands(1), kernel, **settings)
+
+
+@writes("im2col")
+def _write_im2col(node: BoundNode) -> Ref:
+    (x,), window = node.operands("x"), windows.window_of(node, node.integers("kernel_size", 2))
+    require(node.dtype in FLOATS)
+    x, window = windows.padded(node.out, x, window.with_margins(window.over(x, False)), False)
+    ints, fields = window.arguments("HW", has_mode=True)
+    return node.out.op("im2col", [x], node.dtype, ints=ints, properties=fields)
 
 
 reads_backward("im2col_bp", "im2col")
@@ -84,7 +93,7 @@ def _upsampling(call: Call) -> Any:
     # In three dimensions, Java repeats the first scale before the layout.
     call.ints(len(axes), *[0] * (len(axes) - 1))
     is_last = len(ints) == len(axes) or not ints[-1]
-    layout = data_format(axes, is_last)
+    layout = windows.data_format(axes, is_last)
     return call.add(call.op_type, *call.operands(1), ints[: len(axes)], data_format=layout)
 
 
@@ -97,7 +106,9 @@ def _upsampling_backward(call: Call) -> Any:
     scales = [call.add("size_at", grad, i) // call.add("size_at", x, i) for i in spatial]
 
     def forward(inner: Call) -> Any:
-        return inner.add(name, *inner.inputs, scales, data_format=data_format(axes, is_last))
+        return inner.add(
+            name, *inner.inputs, scales, data_format=windows.data_format(axes, is_last)
+        )
 
     return call.backward(forward, name, [x], grad)
 

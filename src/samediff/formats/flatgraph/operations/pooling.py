@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from samediff.core.dtypes import FLOATS
+from samediff.core.dtypes import FLOAT32, FLOAT64, FLOATS
 from samediff.core.errors import FormatError
 from samediff.formats.flatgraph.bound_node import BoundNode, require
 from samediff.formats.flatgraph.call import Call, chosen
@@ -55,9 +55,26 @@ def _pool_with_argmax(call: Call) -> Any:
     return maxima, places.astype(call.dtypes[-1] or places.dtype)
 
 
-# Not written, since Java's gradient of it is wrong.
 map_op("lrn", ints="depth_radius", floats="bias alpha beta", always={"axis": -1}, written=False)
 reads_backward("lrn_bp", "lrn")
+
+
+@writes("lrn")
+def _write_normalisation(node: BoundNode) -> Ref:
+    """As a pooling along the channels, since Java's gradient of its own op is wrong."""
+    out, dtype, (x,) = node.out, node.dtype, node.operands("x")
+    require(dtype in (FLOAT32, FLOAT64) and len(x.shape or ()) == 4)
+    (axis,), (before, after) = node.integers("axis", 1), node.integers("depth_radius", 2)
+    order, size = [0, 1, 2, 3], before + 1 + after
+    order[axis], order[3] = 3, order[axis]
+    window = windows.Window([1, size], [1, 1], [1, 1], "valid", [(0, 0), (before, after)])
+    squares = out.permute(out.op("multiply", [x, x], dtype), order)
+    means = _pooled(node, "avgpool2d", *windows.padded(out, squares, window, False), False)
+    factor = out.permute(means, order)
+    steps = {"multiply": node["alpha"] * size, "add": node["bias"], "Pow": -node["beta"]}
+    for name, number in steps.items():
+        factor = out.op(name, [factor, out.constant(number, dtype)], dtype)
+    return out.op("multiply", [x, factor], dtype)
 
 
 @writes(*_POOLS, "maxpool1d", "avgpool1d")
@@ -65,15 +82,32 @@ def _write_pool(node: BoundNode) -> Ref:
     out, (x,), is_mean = node.out, node.operands("x"), node.name.startswith("avg")
     rank, is_last = len(_POOLS.get(node.name, "W")), node["data_format"].endswith("C")
     window = windows.window_of(node, node.integers("kernel_size", rank))
-    require(node.dtype in FLOATS and window.mode != "causal")
-    if is_mean and node["count_include_pad"]:
-        # Java's gradient never counts the padding, so it is made part of the input.
-        x, window = windows.padded(out, x, window, is_last)
-    for (before, after), size, step in zip(
-        window.margins, window.kernel, window.dilation, strict=True
-    ):
-        # For a window of padding alone, ND4J gives NaN or the lowest finite number.
-        require(before == after and before <= (size - 1) * step)
+    counts_padding, ceil_mode = is_mean and node["count_include_pad"], node["ceil_mode"]
+    require(node.dtype in FLOATS)
+    if counts_padding or ceil_mode or window.mode == "causal" or not window.is_known_to_nd4j():
+        slides = window.over(x, is_last, ceil_mode=ceil_mode)
+        require(not (counts_padding and any(slide.overhang != 0 for slide in slides)))
+        window = window.with_margins(slides)
+    # For a window of padding alone, ND4J gives NaN or the lowest finite number.
+    rows = zip(window.margins, window.kernel, window.dilation, strict=True)
+    fits = all(max(pair) <= (size - 1) * step for pair, size, step in rows)
+    if fits and window.is_even and not counts_padding:
+        return _pooled_any_rank(node, x, window, is_last)
+    # The padding becomes part of the input. Java's gradient would never count it otherwise.
+    require(fits or counts_padding)
+
+    def pooled(images: Ref) -> Ref:
+        fill = 0.0 if is_mean else -math.inf
+        return _pooled_any_rank(node, *windows.padded(out, images, window, is_last, fill), is_last)
+
+    if counts_padding or not is_mean:
+        return pooled(x)
+    return out.op("divide", [pooled(x), pooled(out.op("ones_as", [x], x.dtype))], x.dtype)
+
+
+def _pooled_any_rank(node: BoundNode, x: Ref, window: windows.Window, is_last: bool) -> Ref:
+    """ND4J has no pooling along one axis."""
+    out, rank = node.out, len(window.kernel)
     if rank > 1:
         return _pooled(node, node.name, x, window, is_last)
     axis = 1 if is_last else 2

@@ -11,6 +11,7 @@ from samediff.core.errors import FormatError
 from samediff.formats.flatgraph.bound_node import BoundNode, require
 from samediff.formats.flatgraph.call import Call, chosen
 from samediff.formats.flatgraph.emitter import Emitter, Long, Ref
+from samediff.ops.cnn.window import Slide, Window as Geometry
 
 _MODES = ("valid", "same", "causal")
 
@@ -68,6 +69,10 @@ class Window:
     # The padding before and after each axis, other than that of the mode.
     margins: list[tuple[int, int]]
 
+    @property
+    def is_even(self) -> bool:
+        return all(before == after for before, after in self.margins)
+
     def with_rows(self) -> Window:
         """The same over a further, leading axis of size 1."""
         sizes = ([1, *x] for x in (self.kernel, self.stride, self.dilation))
@@ -79,8 +84,6 @@ class Window:
 
         Java's configuration either `has_mode`, or has a flag for "same".
         """
-        settings = {"stride": self.stride, "dilation": self.dilation, "padding": self.mode}
-        require(max(gaps(self.kernel, settings)) < 2)
         groups = self.kernel, self.stride, [x for x, _ in self.margins], self.dilation
         fields: dict[str, Any] = {
             letter + axis * (len(axes) > 1): Long(size)
@@ -92,6 +95,29 @@ class Window:
             return ints, fields | {"paddingMode": self.mode.upper()}
         return ints, fields | {"isSameMode": self.mode == "same"}
 
+    def is_known_to_nd4j(self) -> bool:
+        """Whether ND4J has this mode, and means the same by it."""
+        settings = {"stride": self.stride, "dilation": self.dilation, "padding": self.mode}
+        modes = _MODES[: 3 if len(self.kernel) == 1 else 2]
+        return self.mode in modes and max(gaps(self.kernel, settings)) < 2
+
+    def over(self, x: Ref, is_last: bool, *, ceil_mode: bool = False) -> list[Slide]:
+        """The windows along each axis of x. Its sizes must be fixed, where they matter."""
+        require(x.shape is not None)
+        image = (x.shape or ())[1 if is_last else 2 :][: len(self.kernel)]
+        sizes_matter = (ceil_mode or self.mode != "valid") and max(self.stride) > 1
+        require(not sizes_matter or all(isinstance(size, int) for size in image))
+        spans = [size * step for size, step in zip(self.kernel, self.dilation, strict=True)]
+        lengths = tuple(image if sizes_matter else spans)
+        padding = self.margins if self.mode == "valid" else self.mode
+        settings = self.kernel, self.stride, padding, self.dilation
+        return list(Geometry.over(lengths, *settings, ceil_mode=ceil_mode).slides)
+
+    def with_margins(self, slides: Sequence[Slide]) -> Window:
+        """The same windows, with all their padding as amounts."""
+        margins: list[Any] = [(x.before, x.after + x.overhang) for x in slides]
+        return replace(self, mode="valid", margins=margins)
+
 
 def window_of(node: BoundNode, kernel: list[Any]) -> Window:
     require(all(isinstance(size, int) for size in kernel))
@@ -99,27 +125,25 @@ def window_of(node: BoundNode, kernel: list[Any]) -> Window:
     stride = kernel if node["stride"] is None else node.integers("stride", rank)
     dilation = node.integers("dilation", rank)
     if isinstance(padding, str):
-        require(padding in _MODES[: 3 if rank == 1 else 2])
         return Window(kernel, stride, dilation, padding, [(0, 0)] * rank)
     entries = padding if isinstance(padding, tuple) else (padding,)
     pairs = [x if isinstance(x, tuple) else (x,) for x in entries * (rank // len(entries))]
     return Window(kernel, stride, dilation, "valid", [(pair[0], pair[-1]) for pair in pairs])
 
 
-def padded(out: Emitter, x: Ref, window: Window, is_last: bool) -> tuple[Ref, Window]:
-    """x with the window's padding as zeros, and the window that then needs none."""
-    margins, start = list(window.margins), 1 if is_last else 2
-    if window.mode == "same":
-        require(x.shape is not None)
-        rows = zip(
-            (x.shape or ())[start:], window.kernel, window.stride, window.dilation, strict=False
+def padded(
+    out: Emitter, x: Ref, window: Window, is_last: bool, fill: float = 0.0
+) -> tuple[Ref, Window]:
+    """x with the window's margins, and the window that then needs none."""
+    if any(map(any, window.margins)):
+        rows = [(0, 0), *window.margins, (0, 0)] if is_last else [(0, 0), (0, 0), *window.margins]
+        fields = {"mode": "CONSTANT", "constant": fill}
+        x = out.op(
+            "pad",
+            [x, out.constant(rows, INT32)],
+            x.dtype,
+            ints=[0],
+            floats=[fill],
+            properties=fields,
         )
-        for axis, (length, size, stride, step) in enumerate(rows):
-            require(stride == 1 or isinstance(length, int))
-            unused = (length - 1) % stride if isinstance(length, int) else 0
-            total = max((size - 1) * step - unused, 0)
-            margins[axis] = total // 2, total - total // 2
-    if any(map(any, margins)):
-        amounts = out.constant([*[(0, 0)] * start, *margins, *[(0, 0)] * is_last], INT32)
-        x = out.op("pad", [x, amounts], x.dtype, ints=[0], properties={"mode": "CONSTANT"})
-    return x, replace(window, mode="valid", margins=[(0, 0)] * len(margins))
+    return x, replace(window, margins=[(0, 0)] * len(window.margins))
