@@ -333,15 +333,10 @@ def test_an_op_of_nd4j(op, inputs, fields, expected, tmp_path):
 
 # As above, with the cause: ND4J's result is not reproduced, or its parts or releases disagree.
 UNSURE = [
-    ("max_pool_with_argmax", [IMAGES], {"ints": [*WINDOW, 0, 1]}, "indices"),
     ("shannonentropy", [UNIT], legacy(), "older releases"),
     ("confusion_matrix", [ROWS, ROWS], {"ints": [3]}, "older releases"),
     ("mod_bp", [X, Y, UNIT], {}, "gradient"),
     ("floormod_bp", [X, Y, UNIT], {}, "gradient"),
-    ("maxpool2d", [IMAGES], {"ints": [1, 1, 4, 4, 0, 0, 1, 1, 1, 0, 1]}, "stride"),
-    ("conv2d", [IMAGES, KERNEL], {"ints": [-1, -1, 1, 4, 0, 0, 1, 1, 1, 1]}, "stride"),
-    ("deconv2d", [IMAGES, KERNEL[..., :2]], {"ints": [2, 2, 4, 4, 0, 0, 1, 1, 1, 1]}, "stride"),
-    ("image_resize", [IMAGES, np.array([2, 2])], {"ints": [3]}, "method 3"),
     ("mean_pairwssqerr_loss", [CUBE, ONE, -CUBE], {"ints": [1]}, "rank 3"),
     ("top_k", [V], {"ints": [1, 3]}, "two integer"),
     ("cas", [X], legacy(floats=[0, 9, 0, 16]), "condition 16"),
@@ -446,12 +441,6 @@ def written(path, function, *arrays):
 
 # Uses for which ND4J's op gives something else: its name, the use, its inputs and the result.
 AVOIDED = [
-    (
-        "maxpool2d",
-        lambda x: samediff.get_op("maxpool2d")(x, 1, stride=4, padding="same"),
-        [IMAGES],
-        IMAGES[..., :1, :1],
-    ),
     (
         "confusion_matrix",
         lambda x: samediff.get_op("confusion_matrix")(x, x, None, 2),

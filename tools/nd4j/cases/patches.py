@@ -4,6 +4,7 @@ import numpy as np
 
 from nd4j.case import Case, Fault, native, uniform
 from nd4j.cases.convolutions import Window, with_strict_twin
+from nd4j.jvm import java
 from samediff import cnn, image
 
 UPSAMPLING_SCALE = Fault(
@@ -168,6 +169,15 @@ CASES = [
     ),
     Case(
         "cnn.upsampling2d", "integers", [np.int32(X * 64)], ours=lambda sd, x: cnn.upsampling2d(x)
+    ),
+    Case(
+        "op.upsampling2d_bp",
+        "last",
+        [X, uniform(2, 4, 9, 2)],
+        lambda sd, *x: java.Upsampling2dDerivative(sd, *x, False, 2, 3).outputVariable(),
+        fault=UPSAMPLING_GRADIENT,
+        expected=lambda x, grad: grad.reshape(2, 2, 2, 3, 3, 2).sum((2, 4)),
+        differentiable=False,
     ),
     Case(
         "cnn.spaceToDepth",

@@ -18,17 +18,8 @@ def _swapped(window):
 
 def pool(kind, axes, label, window, dtype="float64", counts_padding=False, **options):
     method, rank = f"{kind}Pooling{len(axes)}d", len(axes)
-    theirs, more = (
-        (
-            window,
-            {
-                "extra": float(counts_padding),
-                "divisor": "INCLUDE_PADDING" if counts_padding else "EXCLUDE_PADDING",
-            },
-        )
-        if rank == 2
-        else (_swapped(window), {})
-    )
+    theirs = window if rank == 2 else _swapped(window)
+    more = {"extra": 1.0, "divisor": "INCLUDE_PADDING"} if counts_padding else {}
     keywords = window.keywords(axes) | ({"count_include_pad": True} if counts_padding else {})
     return Case(
         f"cnn.{method}",
@@ -63,6 +54,7 @@ for kind in ("max", "avg"):
         written(op, "same-lower", X, 2, stride=(2, 1), padding="same_lower"),
         written(op, "dilated-padding", X, 2, padding=2, dilation=2),
         written(f"{kind}_pooling1d", "causal-last", X[0], 2, padding="causal", data_format="NWC"),
+        written(op, "between-taps", X[:, :, :1], 2, padding=1, dilation=2),
         written(op, "integers", (X * 20).astype("int32"), 2),
         written(op, "empty-batch", X[:0], 2),
         written(f"{kind}_pooling1d", "same", X[0], 3, stride=2, padding="same"),

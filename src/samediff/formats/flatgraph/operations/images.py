@@ -78,6 +78,7 @@ def _image_resize(call: Call) -> Any:
     if method == "bicubic" and coefficient != -0.5:
         if antialias or keeps_ratio:
             raise UnsupportedError("with its own cubic, and antialiasing or the aspect ratio")
-        return _cubic(call, *call.operands(2), coefficient)
+        images, size = call.operands(2)
+        return _cubic(call, images, size, coefficient)
     settings = {"method": method, "antialias": antialias, "preserve_aspect_ratio": keeps_ratio}
     return call.add("image_resize", *call.operands(2), **settings)

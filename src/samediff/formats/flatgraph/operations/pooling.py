@@ -91,6 +91,11 @@ def _write_pool(node: BoundNode) -> Ref:
     # For a window of padding alone, ND4J gives NaN or the lowest finite number.
     rows = zip(window.margins, window.kernel, window.dilation, strict=True)
     fits = all(max(pair) <= (size - 1) * step for pair, size, step in rows)
+    is_padded = window.mode == "same" or any(map(any, window.margins))
+    if max(window.dilation) > 1 and is_padded and not counts_padding:
+        # The taps of a window may also lie on both sides of a small image.
+        image = zip((x.shape or ())[1 if is_last else 2 :], window.dilation, strict=False)
+        require(x.shape and all(isinstance(size, int) and size >= step for size, step in image))
     if fits and window.is_even and not counts_padding:
         return _pooled_any_rank(node, x, window, is_last)
     # The padding becomes part of the input. Java's gradient would never count it otherwise.
