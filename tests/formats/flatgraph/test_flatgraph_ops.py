@@ -337,7 +337,6 @@ UNSURE = [
     ("confusion_matrix", [ROWS, ROWS], {"ints": [3]}, "older releases"),
     ("mod_bp", [X, Y, UNIT], {}, "gradient"),
     ("floormod_bp", [X, Y, UNIT], {}, "gradient"),
-    ("mean_pairwssqerr_loss", [CUBE, ONE, -CUBE], {"ints": [1]}, "rank 3"),
     ("top_k", [V], {"ints": [1, 3]}, "two integer"),
     ("cas", [X], legacy(floats=[0, 9, 0, 16]), "condition 16"),
     ("or", [X, Y], legacy(floats=[1]), "float arguments"),

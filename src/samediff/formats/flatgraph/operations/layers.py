@@ -1,15 +1,20 @@
-"""Dense layers, normalisation and attention."""
+"""Dense layers, normalisation and attention.
+
+Most are written as their primitives. ND4J's `relu_layer` refuses a batch of one, its `biasadd`
+crashes on an empty one, and Java cannot differentiate `batchnorm`, or `xw_plus_b` on one row.
+"""
 
 from __future__ import annotations
 
 from typing import Any
 
 from samediff.core.errors import UnsupportedError
-from samediff.formats.flatgraph.bound_node import BoundNode, require
+from samediff.formats.flatgraph.bound_node import BoundNode
 from samediff.formats.flatgraph.call import Call, as_vector
 from samediff.formats.flatgraph.emitter import Ref
 from samediff.formats.flatgraph.operations.linalg import swap_last_axes
 from samediff.formats.flatgraph.operations.table import (
+    READERS,
     map_op,
     map_ops,
     reads,
@@ -18,15 +23,25 @@ from samediff.formats.flatgraph.operations.table import (
 )
 from samediff.formats.operands import rank_of
 
-map_ops("softmax log_softmax", ints="axis?", when=lambda node: len(node.integers("axis")) == 1)
+map_ops("softmax log_softmax", ints="axis?", written=False)
 map_op("softmax_bp", inputs="x eps", ints="axis?", written=False)
 map_op("crelu", written=False)
-map_op("lrn", ints="depth_radius", floats="bias alpha beta", always={"axis": -1})
+for _name in ("biasadd", "batchnorm", "layer_norm", "log_softmax", "prelu", "crelu"):
+    reads_backward(f"{_name}_bp", _name)
+
 _PER_CHANNEL = "fake_quant_with_min_max_vars_per_channel"
 _QUANTISATIONS = [
     map_op(name, _PER_CHANNEL, inputs="x min max", ints="num_bits?", bools="narrow_range?")
     for name in ("fake_quant_with_min_max_vars", _PER_CHANNEL)
 ]
+map_op(
+    "fake_quant_with_min_max_args",
+    _PER_CHANNEL,
+    ints="num_bits?",
+    floats="min max",
+    bools="narrow_range?",
+    written=False,
+)
 
 
 @writes(_PER_CHANNEL)
@@ -47,47 +62,31 @@ def _bias_add(call: Call) -> Any:
     return call.add("biasadd", x, as_vector(bias), 1 if channels_first else -1)
 
 
-@writes("biasadd")
-def _write_bias_add(node: BoundNode) -> Ref:
-    axis = node.fixed("axis")
-    require(axis in (1, -1))
-    return node.out.op("biasadd", node.operands("x", "bias"), node.dtype, bools=[axis == 1])
-
-
 @reads("xw_plus_b", "relu_layer")
 def _dense(call: Call) -> Any:
-    x, weights, bias = call.operands(3)
-    # Releases disagree on what these flags transpose.
-    if any(call.node.ints) or any(call.node.floats):
+    (x, weights, bias), (transposed, *others) = call.operands(3), call.node.ints or [0]
+    # Releases disagree on what the further flags transpose.
+    if (others and (transposed or any(others))) or any(call.node.floats):
         raise UnsupportedError("with arguments")
+    if transposed == 1 and call.op_type == "xw_plus_b":
+        weights = swap_last_axes(call, weights)
     return call.add(call.op_type, x, weights, as_vector(bias))
-
-
-@writes("xw_plus_b", "relu_layer")
-def _write_dense(node: BoundNode) -> Ref:
-    inputs = node.operands("x", "weights", "bias")
-    require([len(x.shape or ()) for x in inputs] == [2, 2, 1])
-    return node.out.op(node.name, inputs, node.dtype)
 
 
 @reads("batchnorm", "batchnorm_new")
 def _batch_norm(call: Call) -> Any:
-    (has_gamma, has_beta, axis), (epsilon,) = call.ints(2, -1), call.floats(1)
+    (has_gamma, has_beta, *axes), (epsilon,) = (
+        call.ints(max(2, len(call.node.ints))),
+        call.floats(1),
+    )
     x, mean, variance, *rest = call.operands(3 + bool(has_gamma) + bool(has_beta))
-    gamma, beta = rest[0] if has_gamma else None, rest[-1] if has_beta else None
-    parts = map(as_vector, (mean, variance, gamma, beta))
-    return call.add("batchnorm", x, *parts, axis, epsilon=epsilon)
-
-
-@writes("batchnorm")
-def _write_batch_norm(node: BoundNode) -> Ref:
-    inputs = node.operands("x", "mean", "variance", "gamma", "beta")
-    (axis,) = node.integers("axis", 1)
-    shape = inputs[0].shape
-    require(all(len(x.shape or ()) == 1 for x in inputs[1:]) and (shape or axis >= -1))
-    axes = [axis % len(shape)] if shape else [axis] if axis >= 0 else []
-    ints = [node["gamma"] is not None, node["beta"] is not None, *axes]
-    return node.out.op("batchnorm", inputs, node.dtype, ints=ints, floats=[node.fixed("epsilon")])
+    parts = [mean, variance, rest[0] if has_gamma else None, rest[-1] if has_beta else None]
+    if len(axes) < 2:
+        return call.add("batchnorm", x, *map(as_vector, parts), *axes, epsilon=epsilon)
+    # With several axes, the parameters have the rank of x.
+    others = [i for i in range(rank_of(x)) if i not in axes and i - x.ndim not in axes]
+    parts = [None if each is None else call.add("squeeze", each, others) for each in parts]
+    return call.add("batchnorm", x, *parts, axes, epsilon=epsilon)
 
 
 @reads("fused_batch_norm")
@@ -135,10 +134,6 @@ def _multi_head_attention(call: Call) -> Any:
     batch, length = (call.add("size_at", heads, axis) for axis in (0, 3))
     joined = call.add("reshape", heads, [batch, -1, length])
     return (swap_last_axes(call, wo) @ joined, weights)[: len(call.dtypes)]
-
-
-for _name in ("biasadd", "batchnorm", "layer_norm", "log_softmax", "prelu", "crelu"):
-    reads_backward(f"{_name}_bp", _name)
 
 
 @reads("dot_product_attention_bp", "multi_head_dot_product_attention_bp")

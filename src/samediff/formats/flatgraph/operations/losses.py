@@ -1,32 +1,42 @@
-"""Losses, whose inputs ND4J orders as predictions, weights and labels."""
+"""Losses, whose inputs ND4J orders as predictions, weights and labels.
+
+All are written as their primitives, since Java's gradient of a loss op ignores whatever is done
+with the loss afterwards.
+"""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
-from samediff.core.errors import UnsupportedError
-from samediff.formats.flatgraph.bound_node import BoundNode, require
+import numpy as np
+
 from samediff.formats.flatgraph.call import Call, as_vector, chosen
-from samediff.formats.flatgraph.emitter import Ref
-from samediff.formats.flatgraph.operations.table import map_op, reads, writes
-from samediff.formats.operands import rank_of
+from samediff.formats.flatgraph.operations.table import READERS, map_op, reads, refuses
+from samediff.formats.operands import in_dtype, rank_of
 
 _MODES = ("none", "sum", "mean_by_weight", "mean_by_nonzero_weight_count")
 
-# For each loss: our name for its predictions, then our name and Java's for its float argument.
-_LOSSES: dict[str, tuple[str, ...]] = {
-    "absolute_difference_loss": ("predictions",),
-    "mean_sqerr_loss": ("predictions",),
-    "hinge_loss": ("predictions",),
-    "log_loss": ("predictions", "epsilon", "epsilon"),
-    "huber_loss": ("predictions", "delta", "delta"),
-    "sigm_cross_entropy_loss": ("logits", "label_smoothing", "labelSmoothing"),
-    "softmax_cross_entropy_loss": ("logits", "label_smoothing", "labelSmoothing"),
+# Our names for the float arguments of each elementwise loss.
+_ELEMENTWISE: dict[str, tuple[str, ...]] = {
+    "absolute_difference_loss": (),
+    "mean_sqerr_loss": (),
+    "hinge_loss": (),
+    "log_loss": ("epsilon",),
+    "huber_loss": ("delta",),
+    "sigm_cross_entropy_loss": ("label_smoothing",),
 }
+_OTHERS = (
+    *("softmax_cross_entropy_loss", "softmax_cross_entropy_loss_with_logits"),
+    *("log_poisson_loss", "cosine_distance_loss", "mean_pairwssqerr_loss"),
+)
+_SPARSE = "sparse_softmax_cross_entropy_loss_with_logits"
 
-map_op("l2_loss")
+map_op("l2_loss", written=False)
 map_op("weighted_cross_entropy_with_logits", inputs="labels logits positive_weights", written=False)
-map_op("sparse_softmax_cross_entropy_loss_with_logits", inputs="#labels logits")
+map_op(_SPARSE, inputs="#labels logits", written=False)
+for _name in ("ctc_loss", "ctc_loss_grad"):
+    refuses(_name, "which upstream cannot add to a graph")
 
 
 def _loss(call: Call, mode: int, weights: Any, **settings: Any) -> Any:
@@ -35,9 +45,9 @@ def _loss(call: Call, mode: int, weights: Any, **settings: Any) -> Any:
     return call.add(call.op_type, labels, predictions, weights, reduction=reduction, **settings)
 
 
-@reads(*_LOSSES)
+@reads(*_ELEMENTWISE)
 def _read(call: Call) -> Any:
-    setting = _LOSSES[call.op_type][1:2]
+    setting = _ELEMENTWISE[call.op_type]
     settings = dict(zip(setting, call.floats(len(setting)), strict=True))
     return _loss(call, call.ints(1)[0], call.operands(3)[1], **settings)
 
@@ -58,37 +68,23 @@ def _softmax_loss(call: Call) -> Any:
     return result if mode or rank_of(logits) > 2 else result.reshape((-1, 1))
 
 
-@writes(*_LOSSES)
-def _write(node: BoundNode) -> Ref:
-    name, out = node.name, node.out
-    first, *setting = _LOSSES[name]
-    predictions, labels = node.operands(first, "labels")
-    weights = out.cast(1 if node["weights"] is None else node["weights"], node.dtype)
-    # ND4J broadcasts only the weights, and only between equal ranks.
-    shapes = [x.shape for x in (predictions, labels) if x.shape is not None]
-    require(len(set(map(len, shapes))) < 2)
-    require(not any(sizes.count(1) == 1 for sizes in zip(*shapes, strict=True)) or len(shapes) < 2)
-    is_softmax = name == "softmax_cross_entropy_loss"
-    require(not shapes or len(weights.shape or ()) in (0, len(shapes[0]) - is_softmax))
-    if is_softmax:
-        # See `_softmax_loss` for where ND4J's differs.
-        rank = len(shapes[0]) if shapes else 0
-        require(rank == 2 or not node.fixed("label_smoothing"))
-        require(rank > 2 or node["reduction"] != "none")
-    mode = _MODES[3] if node["reduction"] == "mean" else node["reduction"]
-    fields: dict[str, Any] = {"lossReduce": mode.upper()}
-    floats = [float(node.fixed(each)) for each in setting[:1]]
-    fields |= dict(zip(setting[1:], floats, strict=True))
-    inputs, ints = [predictions, weights, labels], [_MODES.index(mode)]
-    return out.op(name, inputs, node.dtype, ints=ints, floats=floats, properties=fields)
-
-
 @reads("log_poisson_loss")
 def _poisson(call: Call) -> Any:
-    (mode, full), (_, weights, _) = call.ints(1, 0), call.operands(3)
-    if full:
-        raise UnsupportedError("with Stirling's term")
-    return _loss(call, mode, weights)
+    (mode, full), (predictions, weights, labels) = call.ints(1, 0), call.operands(3)
+    if not full:
+        return _loss(call, mode, weights)
+    # ND4J adds Stirling's term for every label, where ours does only for those above 1.
+    labels = in_dtype(labels, predictions.dtype)
+    stirling = (labels + 0.5) * call.add("log", labels) - labels + math.log(2 * math.pi) / 2
+    losses = call.add(call.op_type, labels, predictions, reduction="none")
+    return _reduced(call, losses + call.add("select", labels > 0, stirling, 0), weights, mode)
+
+
+def _reduced(call: Call, losses: Any, weights: Any, mode: int) -> Any:
+    """Losses of either sign, weighted and reduced: 1 - (1 - loss) is a cosine distance."""
+    vectors = call.add("expand_dims", 1 - losses, -1)
+    reduction = chosen(_MODES, mode, "reduction")
+    return call.add("cosine_distance_loss", 1, vectors, weights, reduction=reduction)
 
 
 @reads("cosine_distance_loss")
@@ -103,11 +99,15 @@ def _cosine(call: Call) -> Any:
 
 @reads("mean_pairwssqerr_loss")
 def _pairwise(call: Call) -> Any:
-    """Losses that are not reduced are a column."""
-    (mode,), (predictions, weights, _) = call.ints(1), call.operands(3)
+    """ND4J sums over all of an example, but counts only along axis 1. It keeps those axes."""
+    (mode,), (predictions, weights, labels) = call.ints(1), call.operands(3)
     if rank_of(predictions) != 2:
-        # ND4J sums over all of an example, but counts only along axis 1.
-        raise UnsupportedError(f"on an input of rank {predictions.ndim}")
+        within = list(range(1, predictions.ndim))
+        errors = predictions - in_dtype(labels, predictions.dtype)
+        count = call.add("size_at", errors, 1).astype(errors.dtype)
+        spread = (errors * errors).sum(within) * count - errors.sum(within) ** 2
+        losses = call.add("expand_dims", spread * 4 / (count * (count - 1)), within)
+        return _reduced(call, losses, weights, mode)
     result = _loss(call, mode, weights if weights.ndim == 0 else as_vector(weights))
     return result if mode else result.reshape((-1, 1))
 
@@ -116,3 +116,16 @@ def _pairwise(call: Call) -> Any:
 def _with_logits(call: Call) -> Any:
     (logits, labels), (axis,) = call.operands(2), call.ints(0, -1)
     return call.add("softmax_cross_entropy_loss", labels, logits, axis=axis, reduction="none")
+
+
+@reads(*(f"{name}_grad" for name in (*_ELEMENTWISE, *_OTHERS, _SPARSE)))
+def _gradients(call: Call) -> Any:
+    """Those of the sum of the losses: ND4J's ops take no incoming gradient."""
+    name, inputs, wrt = call.op_type.removesuffix("_grad"), call.inputs, None
+    if name == _SPARSE:
+        dtype, wrt = call.operands(2)[1].dtype, [1]
+    else:
+        dtype = call.operands(2, 1)[0].dtype
+        inputs = [in_dtype(x, dtype) for x in inputs]
+    one = call.add("identity", np.ones((), dtype))
+    return call.backward(lambda forward: READERS[name](forward).sum(), name, inputs, one, wrt)

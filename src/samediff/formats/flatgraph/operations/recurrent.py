@@ -4,11 +4,21 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
+from samediff.core.dtypes import BOOL
 from samediff.core.errors import FormatError
+from samediff.formats.backward import vjp
 from samediff.formats.flatgraph.bound_node import BoundNode, require
 from samediff.formats.flatgraph.call import Call, as_vector, chosen
-from samediff.formats.flatgraph.emitter import Ref
-from samediff.formats.flatgraph.operations.table import map_op, reads, writes
+from samediff.formats.flatgraph.emitter import Emitter, Ref
+from samediff.formats.flatgraph.operations.table import (
+    map_op,
+    reads,
+    reads_backward,
+    refuses,
+    writes,
+)
 
 # By ND4J's number: our name, and how many float arguments it takes.
 _ACTIVATIONS = (
@@ -27,7 +37,12 @@ _DIRECTIONS = (
     *(("bidirectional", merge) for merge in ("sum", "concat", "stack")),
 )
 _OPTIONAL = ("bias", "lengths", "h", "c", "peepholes")
-_ROLES = {"gate_activation": "gateAct", "cell_activation": "cellAct", "output_activation": "outAct"}
+# Java's fields, which build its backward op. It passes the last two in each other's place.
+_ROLES = {"gate_activation": "gateAct", "cell_activation": "outAct", "output_activation": "cellAct"}
+# The constants of Java's enums, as it spells them.
+_JAVA_LAYOUTS = ("TNS", "NTS", "NST", "T2NS")
+_JAVA_DIRECTIONS = ("FWD", "BWD", "BIDIR_SUM", "BIDIR_CONCAT", "BIDIR_EXTRA_DIM")
+_JAVA_SPELLINGS = {"thresholded_relu": "THRESHHOLD_RELU", "scaled_tanh": "SCALED_TAHN"}
 # Between (batch, feature, time) and (batch, time, feature).
 _TIME_LAST = (0, 2, 1)
 
@@ -47,14 +62,39 @@ def _lstm_layer(call: Call) -> Any:
     settings["direction"], settings["merge"] = chosen(_DIRECTIONS, direction, "direction")
     batch_first = chosen((False, True, True, False), layout, "layout")
     x = call.add("transpose", x, _TIME_LAST) if layout == 2 else x
+    # In reverse alone, ND4J has the padding before a sequence rather than after it.
+    is_flipped = settings["direction"] == "reverse" and "lengths" in settings
+    if is_flipped:
+        x, settings["direction"] = call.add("reverse", x, int(batch_first)), "forward"
     sequence, *states = call.add(
         "lstmLayer", x, wx=wx, wh=wh, batch_first=batch_first, cell_clip=clip or None, **settings
     )
+    if is_flipped:
+        sequence = call.add("reverse", sequence, int(batch_first))
     if settings["merge"] == "stack":
         sequence = call.add("transpose", sequence, (1, 2, 0, 3) if batch_first else (0, 2, 1, 3))
     elif layout == 2:
         sequence = call.add("transpose", sequence, _TIME_LAST)
     return tuple(x for x, wanted in zip((sequence, *states), flags[5:], strict=True) if wanted)
+
+
+@reads("lstmLayer_bp")
+def _lstm_layer_gradients(call: Call) -> Any:
+    """The inputs end with a gradient for each result. The lengths get zeros."""
+    flags = call.bools(8)
+    count = 3 + sum(flags[:5])
+    given = call.operands(count + max(1, sum(flags[5:])))
+    inputs, lengths = given[:count], 3 + flags[0] if flags[1] else None
+    wrt = [i for i in range(count) if i != lengths]
+
+    def forward(*sources: Any) -> Any:
+        moved = dict(enumerate(inputs)) | dict(zip(wrt, sources, strict=True))
+        return _lstm_layer(Call(call.graph, call.node, list(moved.values()), call.dtypes))
+
+    found = list(vjp(forward, given[count:], *(inputs[i] for i in wrt)))
+    if lengths is not None:
+        found.insert(lengths, call.add("zeroslike", inputs[lengths]))
+    return tuple(found)
 
 
 @writes("lstmLayer")
@@ -63,9 +103,13 @@ def _write_lstm_layer(node: BoundNode) -> list[Ref]:
     is_double = direction == "bidirectional"
     mode = _DIRECTIONS.index((direction, merge if is_double else "concat"))
     require(mode != 4 or not node["batch_first"])
+    require(direction != "reverse" or node["lengths"] is None)
     inputs = node.operands("x", "wx", "wh")
     require(all(len(w.shape or ()) == 2 + is_double for w in inputs[1:]))
-    for name in (name for name in _OPTIONAL if node[name] is not None):
+    present = [
+        name for name in _OPTIONAL if node[name] is not None and not _is_zero_state(node, name)
+    ]
+    for name in present:
         # ND4J does not broadcast states or lengths.
         given = node[name] if name == "lengths" else out.cast(node[name], node.dtype)
         rank = {"lengths": 1, "h": 2 + is_double, "c": 2 + is_double}.get(name, 1 + is_double)
@@ -75,21 +119,35 @@ def _write_lstm_layer(node: BoundNode) -> list[Ref]:
         inputs.append(given)
     layout = 3 if mode == 4 else int(bool(node["batch_first"]))
     floats = [float(node["cell_clip"] or 0)]
-    fields: dict[str, Any] = {}
+    ints = [layout, mode]
+    fields: dict[str, Any] = {"lstmdataformat": _JAVA_LAYOUTS[layout], "cellClip": floats[0]}
     for role, java in _ROLES.items():
         setting = _IMPLIED.get(node[role], node[role])
         name, *numbers = (setting,) if isinstance(setting, str) else setting
         require((name, len(numbers)) in _ACTIVATIONS)
-        fields[java] = _ACTIVATIONS.index((name, len(numbers)))
+        ints.append(_ACTIVATIONS.index((name, len(numbers))))
+        fields[java] = _JAVA_SPELLINGS.get(name, name.upper())
         floats += numbers
-    ints = [layout, mode, *fields.values()]
-    bools = [*(node[name] is not None for name in _OPTIONAL), True, True, True]
-    fields |= {"LSTMDataFormat": layout, "LSTMDirectionMode": mode, "cellClip": floats[0]}
+    bools = [*(name in present for name in _OPTIONAL), True, True, True]
+    fields["directionMode"] = _JAVA_DIRECTIONS[mode]
     fields |= dict.fromkeys(("retFullSequence", "retLastH", "retLastC"), True)
-    sequence, *states = out.ops(
+    results = out.ops(
         "lstmLayer", inputs, node.dtypes, ints=ints, floats=floats, bools=bools, properties=fields
     )
+    # Java's backward op loses the lengths and the states, and has a wrong slope for softplus.
+    if {"lengths", "h", "c"} & set(present) or "SOFTPLUS" in fields.values():
+        results = [_without_gradient(out, x) for x in results]
+    sequence, *states = results
     return [out.permute(sequence, (0, 2, 1, 3)) if mode == 4 else sequence, *states]
+
+
+def _is_zero_state(node: BoundNode, name: str) -> bool:
+    return name in ("h", "c") and node.is_fixed(name) and not np.any(node.fixed(name))
+
+
+def _without_gradient(out: Emitter, x: Ref) -> Ref:
+    """x, through an op that Java refuses to differentiate."""
+    return out.op("select", [out.cast(x, BOOL), x, x], x.dtype)
 
 
 def _block_settings(call: Call, parts: list[Any], has_peepholes: int) -> dict[str, Any]:
@@ -135,6 +193,8 @@ def _sru(call: Call) -> Any:
     return tuple(call.add("transpose", y, _TIME_LAST) for y in result)
 
 
+reads_backward("gru_bp", "gru")
+refuses("lstmCell", "which upstream cannot add to a graph")
 map_op("sruCell", inputs="x c weights bias", written=False)
 map_op(
     "gruCell",

@@ -5,7 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from samediff.formats.export.decompositions import inverse_order
+from samediff.formats.flatgraph import workarounds
 from samediff.formats.flatgraph.emitter import Emitter, Ref
+from samediff.formats.flatgraph.operations.reductions import reduction
+from samediff.formats.flatgraph.rules import selection  # noqa: F401
 from samediff.ops import activations
 from samediff.primitives import Value
 from samediff.shapes import sizes
@@ -26,13 +29,32 @@ def activation_of(value: Value) -> str | None:
 
 def activation(out: Emitter, value: Value, x: Ref) -> Ref:
     name, rule = activation_of(value) or "", value.attributes["rule"]
+    if name == "softplus":
+        return workarounds.softplus(out, x)
     if not name.endswith("softmax"):
         return out.op(name, [x], x.dtype)
     (axes,) = rule.args
+    # ND4J's softmax crashes on an empty array.
+    if 0 in value.shape:
+        return x
+    if name == "log_softmax":
+        return _log_softmax(out, x, list(axes))
     if len(axes) == 1:
-        return out.op(name, [x], x.dtype, ints=list(axes), properties={"dimension": axes[0]})
+        return _softmax(out, x, axes[0])
     order = [*(axis for axis in range(value.ndim) if axis not in axes), *axes]
     shape, kept = [value.shape[axis] for axis in order], value.ndim - len(axes)
     rows = out.reshape(out.permute(x, order), [*shape[:kept], sizes.product(shape[kept:])])
-    result = out.reshape(out.op(name, [rows], x.dtype, ints=[-1]), shape)
-    return out.permute(result, inverse_order(order))
+    return out.permute(out.reshape(_softmax(out, rows, kept), shape), inverse_order(order))
+
+
+def _softmax(out: Emitter, x: Ref, axis: int) -> Ref:
+    return out.op("softmax", [x], x.dtype, ints=[axis], properties={"dimension": axis})
+
+
+def _log_softmax(out: Emitter, x: Ref, axes: list[int]) -> Ref:
+    """ND4J's own underflows to minus infinity, and Java cannot load it with its axis."""
+    if not axes:
+        return out.op("subtract", [x, x], x.dtype)
+    shifted = out.op("subtract", [x, reduction(out, "reduce_max", [x], axes, True)], x.dtype)
+    total = reduction(out, "reduce_sum", [out.op("exp", [shifted], x.dtype)], axes, True)
+    return out.op("subtract", [shifted, out.op("log", [total], x.dtype)], x.dtype)
