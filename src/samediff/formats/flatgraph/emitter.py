@@ -11,7 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from samediff.core.dtypes import ALL, BOOL, FLOATS, INT8, INT64, Array, DType
+from samediff.core.dtypes import (
+    ALL,
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    FLOATS,
+    INT8,
+    INT64,
+    UINT16,
+    Array,
+    DType,
+)
 from samediff.core.errors import UnsupportedError
 from samediff.core.nesting import leaves
 from samediff.formats.export.size_arithmetic import SizeArithmetic
@@ -22,7 +33,7 @@ from samediff.shapes import sizes
 from samediff.shapes.sizes import Shape, Size, Symbol
 
 _SIZE_OPS = {"add": "add", "sub": "subtract", "mul": "multiply", "div": "divide"}
-_SIZE_OPS |= {"mod": "floormod", "min": "minimum", "max": "maximum"}
+_SIZE_OPS |= {"min": "minimum", "max": "maximum"}
 
 
 @dataclass(eq=False)
@@ -133,6 +144,9 @@ class Emitter:
             return self.constant(x, dtype)
         if x.dtype == dtype:
             return x
+        if (x.dtype, dtype) == (UINT16, FLOAT16):
+            # ND4J takes a uint16 for the bits of a float16.
+            x = self.cast(x, FLOAT32)
         result = self.op("cast", [x], dtype, ints=[code_of(dtype)], properties=_cast_to(dtype))
         result.shape = x.shape
         return result
@@ -244,9 +258,20 @@ class Emitter:
         return self.arithmetic.size(size)
 
     def _binary(self, kind: str, a: Ref, b: Ref) -> Ref:
+        if kind == "mod":
+            return self._size_mod(a, b)
         if (key := (self.frame, kind, a, b)) not in self._size_ops:
             self._size_ops[key] = self.op(_SIZE_OPS[kind], [a, b], INT64)
         return self._size_ops[key]
+
+    def _size_mod(self, a: Ref, b: Ref) -> Ref:
+        """`floormod` computes in float32, which sizes outgrow."""
+        op, zero = self._binary, self.constant(0)
+        left = op("sub", a, op("mul", op("div", a, b), b))
+        is_opposed = op(
+            "min", op("max", op("sub", zero, op("mul", left, b)), zero), self.constant(1)
+        )
+        return op("add", left, op("mul", is_opposed, b))
 
     def _if_equal(self, a: Ref, b: Ref, then: Ref, otherwise: Ref) -> Ref:
         """As arithmetic, so that the size is still symbolic when the file is loaded again."""

@@ -72,7 +72,6 @@ map_op(
     ints="_? _?",
     written=False,
 )
-map_op("random_crop", inputs="x shape", ints="_?")
 for _name in ("choice", "distribution_binomial_ex", "probablistic_merge"):
     refuses(_name, "cannot be put in a graph by Java")
 

@@ -42,6 +42,8 @@ def _write_update(node: BoundNode) -> Ref:
 @reads("compat_sparse_to_dense")
 def _sparse_to_dense(call: Call) -> Any:
     indices, shape, values, default = call.operands(3, 1)
+    if call.dtype not in (None, values.dtype):
+        raise UnsupportedError("whose result is declared with the type of its indices")
     background = call.add("fill", shape, 0 if default is None else default, values.dtype)
     return call.add("scatter_nd_update", background, indices, values)
 

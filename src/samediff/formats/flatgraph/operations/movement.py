@@ -124,7 +124,7 @@ def _write_reshape(node: BoundNode) -> Ref:
     return out.reshape(x, node.integers("shape"))
 
 
-@reads("concat")
+@reads("concat", "ParallelConcat")
 def _concat(call: Call) -> Any:
     (axis,), (axis_is_input,) = call.ints(0, 0), call.bools(0, False)
     parts, axis = (call.inputs[:-1], call.inputs[-1]) if axis_is_input else (call.inputs, axis)

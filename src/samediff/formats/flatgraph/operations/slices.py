@@ -117,12 +117,27 @@ def _write_strided_slice(node: BoundNode) -> Ref:
         require(isinstance(bounds[2], list))
         bounds[2] = [1 if flag else bounds[2][i] for i, flag in zip(places, whole, strict=True)]
         bounds[:2] = [_picked(out, each, places) for each in bounds[:2]]
+    if not all(isinstance(each, list) for each in bounds):
+        require(not masks[1] and not masks[3])
+        bounds[1] = _clamped(out, node.tensor("x"), out.vector(bounds[1]))
     # ND4J reads bounds as 32-bit integers, and ONNX has larger ones for "to the end".
     limit = 2**31 - 1
     if isinstance(bounds[1], list):
         masks[2] |= sum((end >= limit) << i for i, end in enumerate(bounds[1]))
     bounds = [[max(-limit, min(n, limit)) for n in x] if isinstance(x, list) else x for x in bounds]
     return strided_slice(out, node.tensor("x"), bounds, masks)
+
+
+def _clamped(out: Emitter, x: Ref, ends: Ref) -> Ref:
+    """Ends from 0 to the size. In an input, ND4J takes -1 for the size."""
+
+    def op(name: str, *inputs: Ref) -> Ref:
+        return out.op(name, inputs, INT64)
+
+    zero = out.constant(0)
+    sizes = op("slice", op("shape_of", x), out.constant([0]), op("shape_of", ends))
+    ends = op("subtract", ends, op("multiply", op("minimum", op("sign", ends), zero), sizes))
+    return op("minimum", op("maximum", ends, zero), sizes)
 
 
 def _picked(out: Emitter, bounds: Any, places: list[int]) -> Any:

@@ -18,7 +18,7 @@ map_op("zeroslike zeros_as", inputs="#x", ints="_?")
 map_op("ones_as", inputs="#x", ints="_?")
 map_op("fill", inputs="shape value?", floats="value?", ints="_?", written=False)
 map_op("tri", inputs="", ints="rows columns? k?", written=False)
-for _name in ("compat_string_split", "print_affinity", "print_variable"):
+for _name in ("applygradientdescent", "compat_string_split", "print_affinity", "print_variable"):
     refuses(_name, "cannot be put in a graph by Java")
 
 
@@ -110,12 +110,6 @@ def _sequence_mask(call: Call) -> Any:
     lengths = lengths.astype(INT64)
     longest = call.add("maximum", lengths.max(), listed if given is None else given.astype(INT64))
     return call.add("sequence_mask", lengths, longest, call.dtype or "bool")
-
-
-@reads("dropout_inverted")
-def _dropout(call: Call) -> Any:
-    """ND4J gives the probability of keeping an element, and has no inference mode."""
-    return call.add("dropout", *call.operands(1), 1 - call.floats(1)[0], training=True)
 
 
 @reads("noop")
