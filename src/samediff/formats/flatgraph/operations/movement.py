@@ -36,8 +36,9 @@ def _squeezes_in_order(node: BoundNode) -> bool:
     return len(axes) == 1 or (bool(axes) and axes == sorted(axes) and axes[0] >= 0)
 
 
-map_ops("shape_of", inputs="#x", ints="_?")
-map_ops("size rank", inputs="#x")
+# Importers add a flag that changes no value, such as "in place".
+map_ops("shape_of", inputs="#x", ints="_?", bools="_?")
+map_ops("size rank", inputs="#x", bools="_?")
 map_op("size_at", inputs="#x", ints="axis")
 map_op("broadcast_to", inputs="x shape")
 map_op("broadcast_dynamic_shape", inputs="x y")
@@ -46,9 +47,9 @@ map_op("expand_dims", inputs="x axis?", ints="axis?", prefers_ints=True, when=_h
 map_op("squeeze", inputs="x axis?", ints="*axis", prefers_ints=True, when=_squeezes_in_order)
 map_op("stack parallel_stack", inputs="*inputs", ints="axis?", fields={"axis": "jaxis"})
 map_op("reverse reverse_v2", inputs="x axis?", ints="*axis", defaults={"axis": ()})
-_TILE = map_op("tile", inputs="x repeats?", ints="*repeats", when=_tiles_each_axis)
+_TILE = map_op("tile", inputs="x repeats?", ints="*repeats", bools="_?", when=_tiles_each_axis)
 map_op("reverse_sequence", inputs="x #lengths", ints="seq_axis batch_axis?")
-map_op("invert_permutation")
+map_op("invert_permutation", bools="_?")
 # An order's code is that of its letter.
 _ORDERS = [*[None] * ROW_MAJOR, "C", None, None, "F"]
 map_op("flatten", inputs="*inputs", ints="order", codes={"order": _ORDERS})
@@ -126,7 +127,7 @@ def _write_reshape(node: BoundNode) -> Ref:
 
 @reads("concat", "ParallelConcat")
 def _concat(call: Call) -> Any:
-    (axis,), (axis_is_input,) = call.ints(0, 0), call.bools(0, False)
+    (axis, _), (axis_is_input,) = call.ints(0, 0, 0), call.bools(0, False)
     parts, axis = (call.inputs[:-1], call.inputs[-1]) if axis_is_input else (call.inputs, axis)
     # ND4J joins scalars as vectors of one, and skips empty arrays of any rank.
     parts = [x.reshape((1,)) if x.ndim == 0 else x for x in parts]

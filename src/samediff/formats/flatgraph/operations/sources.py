@@ -14,7 +14,7 @@ from samediff.formats.flatgraph.call import Call
 from samediff.formats.flatgraph.emitter import Ref
 from samediff.formats.flatgraph.operations.table import map_op, reads, refuses, writes
 
-map_op("zeroslike zeros_as", inputs="#x", ints="_?")
+map_op("zeroslike zeros_as", inputs="#x", ints="_?", bools="_?")
 map_op("ones_as", inputs="#x", ints="_?")
 map_op("fill", inputs="shape value?", floats="value?", ints="_?", written=False)
 map_op("tri", inputs="", ints="rows columns? k?", written=False)
