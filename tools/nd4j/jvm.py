@@ -24,7 +24,7 @@ import numpy as np
 
 HERE = Path(__file__).parent
 BUILD = Path(os.environ.get("ND4J_BUILD_DIR", HERE.parents[1] / "build" / "nd4j"))
-SECONDS_PER_CALL = 180
+SECONDS_PER_CALL = 40
 
 _NAMES = {"float16": "HALF", "float32": "FLOAT", "float64": "DOUBLE", "int8": "BYTE"}
 _NAMES |= {"int16": "SHORT", "int32": "INT", "int64": "LONG", "uint8": "UBYTE"}

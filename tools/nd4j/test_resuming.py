@@ -82,7 +82,9 @@ UPDATERS = {
     "Fixed": (_scheduled("FixedSchedule", 0.05), t.Sgd(t.FixedSchedule(0.05))),
     "Map": (_stepped, t.Sgd(t.MapSchedule({0: 0.1, 5: 0.02, 8: 0.05}))),
     "Ramp": (
-        lambda builder: builder.updater(java["config.Sgd"](java.RampSchedule(java.FixedSchedule(0.1), 9))),
+        lambda builder: builder.updater(
+            java["config.Sgd"](java.RampSchedule(java.FixedSchedule(0.1), 9))
+        ),
         t.Sgd(t.RampSchedule(0.1, 9)),
     ),
 }
@@ -155,7 +157,9 @@ def _ready_in_java(name):
         # What `fit` would do, if it could.
         updater = sd.getTrainingConfig().getUpdater()
         zeros = {k: {"M": np.zeros_like(x), "S": np.zeros_like(x)} for k, x in WEIGHTS.items()}
-        java.Driver.setField(sd, "updaterMap", {k: updater.instantiate(x, False) for k, x in zeros.items()})
+        java.Driver.setField(
+            sd, "updaterMap", {k: updater.instantiate(x, False) for k, x in zeros.items()}
+        )
         java.Driver.setField(sd, "initializedTraining", True)
     return sd
 

@@ -2,9 +2,16 @@
 
 import numpy as np
 
-from nd4j.case import Case, uniform
+from nd4j.case import Case, Fault, uniform
 
 X, W, ROWS = uniform(2, 3), uniform(3, 3, low=-1, high=1), uniform(4, 3)
+
+
+CONSTANT_SIDE = Fault(
+    "ifCond",
+    "A side that reads no variable from outside is chosen whatever the condition is.",
+    "With a true condition, `ifCond(test, x, constant)` gives the constant.",
+)
 
 
 def _java_branch(sd, x, test):
@@ -55,6 +62,11 @@ def _loop_in_branch(sd, x, w, count):
     return sd.cond(count > 1, lambda: _looping_step(sd, count, x, w), lambda: -x)
 
 
+def _numbered_names(sd, x, w, count):
+    """As TensorFlow's are."""
+    return _looping_step(sd, count, (x + 1).rename("a:0"), (w * 2).rename("a:1"))
+
+
 def _scan(sd, x, rows, reverse):
     return sd.scan(lambda c, row: (np.tanh(c + row), (c * row).sum(0)), x, rows, reverse=reverse)
 
@@ -71,12 +83,23 @@ CASES = [
     *(
         Case(
             "op.switch",
+            f"own-test-{x}",
+            [np.array(x)],
+            ours=lambda sd, x: sd.cond(x, lambda: ~x, lambda: x),
+        )
+        for x in (True, False)
+    ),
+    *(
+        Case(
+            "op.switch",
             f"constant-branch-{x}",
             [X, np.array(x)],
             lambda sd, x, test: sd.ifCond(
                 lambda sd: test, lambda sd: x, lambda sd: sd.constant(X * 2)
             ),
             lambda sd, x, test: sd.cond(test, lambda: x, lambda: X * 2),
+            fault=CONSTANT_SIDE if x else None,
+            expected=lambda x, test: np.where(test, x, X * 2),
         )
         for x in (True, False)
     ),
@@ -94,6 +117,16 @@ for _count in (0, 1, 4):
         Case("op.enter", f"branch-after-loop-{_count}", _inputs, _java_loop_in_branch),
         Case("op.enter", f"branch-in-loop-{_count}", _inputs, ours=_loop(_branching_step)),
         Case("op.enter", f"loop-in-loop-{_count}", _inputs, ours=_loop(_looping_step)),
+        Case("op.enter", f"names-{_count}", _inputs, ours=_numbered_names),
+        Case(
+            "op.enter",
+            f"invariant-work-{_count}",
+            _inputs,
+            ours=_loop(lambda sd, i, x, w: x @ (w * 2)),
+        ),
+        Case(
+            "op.enter", f"invariant-result-{_count}", _inputs, ours=_loop(lambda sd, i, x, w: w[:2])
+        ),
         Case("op.enter", f"loop-in-branch-{_count}", _inputs, ours=_loop_in_branch),
     ]
 for _rows in (0, 1, 4):

@@ -93,6 +93,13 @@ class Structure:
         needs = {name: dict(self._conditions[self.nodes[name]]) for name in names}
         return [name for name in names if needs[name].get(branch.predicate, side) == side]
 
+    def is_invariant(self, loop: Loop, merge: FlowNode) -> bool:
+        """Whether each iteration only passes this variable on."""
+        step = self.nodes[loop.variables[merge][1][0]]
+        name, position = self.original(step.inputs[0])
+        is_switch = self.nodes[name] in self._loop_switches and position == 1
+        return is_switch and self.original(self.nodes[name].inputs[0]) == (merge.name, 0)
+
     def is_always_live(self, node: FlowNode) -> bool:
         """Whether the node's outputs are outside every branch and loop."""
         return not (self._frames[node] or self._conditions[node] or node.role == "switch")
@@ -183,6 +190,7 @@ class Structure:
             forward = {x.name for x in self._forward_sources(node)}
             found = [self._conditions_at(port) for port in node.inputs if port[0] in forward]
             if node.role == "merge" and len(found) == len(node.inputs) > 1:
+                found = self._with_implied_side(found)
                 for predicate, _ in sorted(found[0]):
                     values = (dict(conditions).get(predicate) for conditions in found)
                     sides = dict(zip(values, node.inputs, strict=True))
@@ -197,6 +205,18 @@ class Structure:
                 limits.check_depth(len(self._conditions[node]))
         self.regions |= decided
         self._join(decided)
+
+    def _with_implied_side(self, found: list[Conditions]) -> list[Conditions]:
+        """A side that reads no outer value has no switch, and so is live where the other is not."""
+        if len(found) != 2 or not (found[0] < found[1] or found[1] < found[0]):
+            return found
+        fewer, more = sorted(found, key=len)
+        predicate, value = max(sorted(more - fewer), key=self._depth_of)
+        other = more - {(predicate, value)} | {(predicate, 1 - value)}
+        return [x if x is more else other for x in found]
+
+    def _depth_of(self, condition: tuple[Port, int]) -> int:
+        return len(self._conditions_at(condition[0]))
 
     def _join(self, decided: dict[FlowNode, Branch]) -> None:
         """Join merges that share nodes into one branch, so that a random draw is made only once."""

@@ -187,20 +187,30 @@ class Walk:
         lists = [
             x for x in region.dependencies if list(map(type, self._done[x].values)) == [TensorList]
         ]
-        variables = region.variables | {x: ((x.name, 0), (x.name, 0)) for x in lists}
+        # A tensor that is only passed on is read from outside, so a constant stays one.
+        fixed = {
+            merge: _NodeResult([x])
+            for merge, (start, _) in region.variables.items()
+            if isinstance(x := self._value(start), Variable)
+            and merge not in region.exits.values()
+            and self._structure.is_invariant(region, merge)
+        }
+        variables = {merge: x for merge, x in region.variables.items() if merge not in fixed}
+        variables |= {x: ((x.name, 0), (x.name, 0)) for x in lists}
         first, next_values = zip(*variables.values(), strict=True)
 
         def within(ports: Sequence[Any]) -> loops.Step:
             def step(values: list[Any]) -> Outcome:
                 given = {node: _NodeResult([x]) for node, x in zip(variables, values, strict=True)}
-                return self._inner(given).results(ports)
+                return self._inner(fixed | given).results(ports)
 
             return step
 
         init = list(map(self._value, first))
         outcome = loops.loop(self._stubs, within([region.predicate]), within(next_values), init)
         finals = dict(zip(variables, outcome.values, strict=True))
-        checks = [*outcome.checks, *self._checks(first, ())]
+        starts = [start for start, _ in region.variables.values()]
+        checks = [*outcome.checks, *self._checks([*first, *starts], ())]
         return {node: Outcome([finals[merge]], checks) for node, merge in region.exits.items()}
 
     def _named(self, node: FlowNode, done: _NodeResult) -> _NodeResult:

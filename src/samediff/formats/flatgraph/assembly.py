@@ -42,7 +42,10 @@ def assemble(
 
     for op in operations:
         node, first = op.node, variable(op.outputs[0])
-        node.id, node.name, node.device = first.id.first, first.name, -1
+        node.id, node.device = first.id.first, -1
+        # ND4J cuts a suffix such as ":1" from a node's name before it looks the node up.
+        has_suffix = first.name.rpartition(":")[2].isdecimal()
+        node.name = names.fresh(f"{first.name}/op") if has_suffix else first.name
         node.inputs = [variable(x).id for x in op.inputs]
         node.outputs = [positions[x] for x in op.outputs]
         node.output_names = [variable(x).name for x in op.outputs]

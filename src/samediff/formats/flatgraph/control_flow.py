@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 
 from samediff.core.dtypes import BOOL, INT64
@@ -12,6 +13,8 @@ Refs = Sequence[Ref]
 
 
 def _switch(out: Emitter, x: Ref, test: Ref) -> list[Ref]:
+    # ND4J tells a switch's outputs apart by the names of its inputs.
+    x = out.op("identity", [x], x.dtype) if x is test else x
     return out.ops("switch", [x, test], [x.dtype] * 2)
 
 
@@ -37,25 +40,49 @@ def branch(
 def loop(
     out: Emitter, init: Refs, test: Callable[[Refs], Ref], step: Callable[[Refs], Refs]
 ) -> list[Ref]:
+    """Writes a while loop, in which each outer value is a variable that does not change.
+
+    ND4J has constant `enter` nodes, but finds their values only in the first iteration for a
+    switch, an inner loop, or an op that reads nothing else.
+    """
     number = next(out.frame_numbers)
-    name = f"{out.owner}/frame_{number}"
+    fields = {"frameName": f"{out.owner}/frame_{number}", "isConstant": False}
 
-    def enter(x: Ref, is_constant: bool = True) -> Ref:
-        fields = {"frameName": name, "isConstant": is_constant}
-        return out.op("enter", [x], x.dtype, ints=[number], properties=fields)
+    def variable(x: Ref) -> Ref:
+        # ND4J would look the value up under its name without the ":1".
+        x = out.op("identity", [x], x.dtype) if ":" in (x.name or "") else x
+        entered = out.op("enter", [x], x.dtype, ints=[number], properties=fields)
+        return out.op("merge", [entered], x.dtype, crosses_frames=True)
 
-    frame, entered = Frame(out.frame, enter), [enter(x, False) for x in init]
-    with out.inside(frame):
-        merged = [out.op("merge", [x], x.dtype, crosses_frames=True) for x in entered]
+    def repeat(merge: Ref, x: Ref) -> None:
+        assert merge.producer is not None
+        merge.producer.inputs.append(out.op("next_iteration", [x], x.dtype, crosses_frames=True))
+
+    invariants: dict[Ref, Ref] = {}
+
+    def invariant(x: Ref) -> Ref:
+        if x not in invariants:
+            invariants[x] = variable(x)
+        return invariants[x]
+
+    merged, header = list(map(variable, init)), Frame(out.frame, invariant)
+    with out.inside(header):
+        for x in merged:
+            x.frame = header
         goes_on = out.op("loop_cond", [_as_scalar(out, test(merged))], BOOL)
-        switched = [_switch(out, x, goes_on) for x in merged]
-        carries = [out.op("identity", [x], x.dtype) for _, x in switched]
+
+    @functools.cache
+    def switched(merge: Ref) -> list[Ref]:
+        return out.ops("switch", [merge, goes_on], [merge.dtype] * 2, crosses_frames=True)
+
+    body = Frame(out.frame, lambda x: switched(invariant(x))[1])
+    with out.inside(body):
+        carries = [switched(x)[1] for x in merged]
         for merge, x in zip(merged, step(carries), strict=True):
-            # Without this dependency, a loop-invariant value would start one iteration too many.
-            updated = out.op("next_iteration", [x], x.dtype, control_input=carries[0])
-            assert merge.producer is not None
-            merge.producer.inputs.append(updated)
-    return [out.op("exit", [x], x.dtype, crosses_frames=True) for x, _ in switched]
+            repeat(merge, out.in_frame(x))
+    for merge in invariants.values():
+        repeat(merge, switched(merge)[1])
+    return [out.op("exit", [switched(x)[0]], x.dtype, crosses_frames=True) for x in merged]
 
 
 def scan(
@@ -80,11 +107,11 @@ def scan(
         updated = out.op("add", [done, one], INT64)
         position = out.op("subtract", [count, updated], INT64) if reverse else done
         results = step(position, rest[: len(init)])
-        index = out.reshape(position, (1,))
+        index = out.reshape(position, (1, 1))
         following = [updated, *results[: len(init)]]
         for x, row in zip(rest[len(init) :], results[len(init) :], strict=True):
             block = out.op("expand_dims", [row], x.dtype, ints=[0])
-            following.append(out.op("scatter_upd", [x, index, block], x.dtype))
+            following.append(out.op("scatter_nd_update", [x, index, block], x.dtype))
         return following
 
     start = [out.constant(0), *init, *empty]

@@ -74,6 +74,9 @@ class Nodes:
 
     def _flow_node(self, node: FlatNode) -> FlowNode:
         outputs, inputs = self.outputs[node.name], list(map(self._port, node.inputs))
+        if node.op_name == "merge":
+            # Each of Java's loops has an unused counter, which is merged with itself.
+            inputs = [x for x in inputs if x[0] != node.name]
         output_deps = (name for x in outputs for name in x.control_deps)
         controls = self._named([*node.control_deps, *node.var_control_deps, *output_deps])
         if len(inputs) == {"read": 2, "concat": 1}.get(ACTIONS.get(node.op_name, "")):
