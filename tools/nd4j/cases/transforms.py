@@ -1,5 +1,6 @@
 """Mathematical functions of each element, special functions, and merges of several tensors."""
 
+import ml_dtypes
 import numpy as np
 from scipy import special
 
@@ -83,6 +84,11 @@ for _names, _x in _DOMAINS.items():
 CASES += [_math(x, "int32", WHOLE) for x in _ANY_NUMBER.split()]
 CASES += [ours_only(f"math.{x}", "int32", getattr(math, x), WHOLE) for x in ("exp", "reciprocal")]
 CASES += [_math(x, "int64", np.int64([-(2**53) - 1, 2**31])) for x in ("abs", "neg", "sign")]
+_BRAIN = np.array([-2, 3], ml_dtypes.bfloat16)
+CASES += [
+    ours_only(f"math.{x}", "bfloat16", getattr(math, x), _BRAIN, differentiable=False)
+    for x in ("sqrt", "rsqrt")
+]
 CASES += [_math(x, "empty-from-java", EMPTY) for x in ("abs", "exp", "sqrt")]
 CASES += [
     _math("round", "halves", np.arange(-3, 3) + 0.5, same=False, differentiable=False),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from samediff.core.dtypes import BOOL, FLOATS
+from samediff.core.dtypes import BFLOAT16, BOOL, FLOATS
 from samediff.formats.flatgraph import workarounds
 from samediff.formats.flatgraph.bound_node import BoundNode, require
 from samediff.formats.flatgraph.call import Call
@@ -39,7 +39,8 @@ def _suits_special_function(node: BoundNode) -> bool:
 map_ops("abs neg cube square", when=_on_numbers)
 map_ops("ceil floor", when=_on_floats)
 map_op("rint", "round", when=_on_floats)
-map_ops("sqrt rsqrt Reciprocal exp expm1 log log1p erf erfc")
+map_ops("sqrt rsqrt", when=lambda node: node.dtype != BFLOAT16)
+map_ops("Reciprocal exp expm1 log log1p erf erfc")
 map_ops("sin cos tan asin acos atan sinh cosh tanh acosh atanh")
 map_ops("sign asinh", written=False)
 # ND4J's importers add a flag that asks to compute in place.

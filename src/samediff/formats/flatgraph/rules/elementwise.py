@@ -38,7 +38,7 @@ DECOMPOSITIONS.update(
 )
 
 _SAME_NAME = (
-    *("add", "neg", "abs", "sqrt", "floor", "ceil", "rint", "maximum", "minimum", "less"),
+    *("add", "neg", "abs", "floor", "ceil", "rint", "maximum", "minimum", "less"),
     *("less_equal", "select", "stop_gradient", "exp", "expm1", "log", "log1p", "erf", "erfc"),
     *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "acosh"),
     "atanh",
@@ -66,14 +66,14 @@ def _logic(out: Emitter, value: Value, *inputs: Ref) -> Ref:
     return out.op(name.replace("bitwise_not", "toggle_bits"), inputs, value.dtype)
 
 
-@rule("lgamma", "digamma", "polygamma", "zeta", "betainc")
+@rule("sqrt", "lgamma", "digamma", "polygamma", "zeta", "betainc")
 def _special(
     out: Emitter, value: Value, *inputs: Ref, order: int = 0, orders: tuple[int, ...] = ()
 ) -> Ref:
     name = value.primitive.name
     if order or any(orders):
         raise UnsupportedError(f"upstream has no op for this derivative of {name}")
-    # In 16 bits, ND4J's series lose their digits or overflow.
+    # In 16 bits, ND4J's series lose their digits, and the root of a negative number may be 0.
     wide = promote_types(value.dtype, FLOAT32)
     return out.cast(out.op(name, [out.cast(x, wide) for x in inputs], wide), value.dtype)
 
