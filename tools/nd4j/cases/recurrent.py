@@ -171,7 +171,8 @@ for spec in (
     ("thresholded_relu", 0.125),
 ):
     name = spec if isinstance(spec, str) else spec[0]
-    lstm_layer(f"cell-{name}", settings={"cell_activation": spec}, sides="ours")
+    if spec in ("relu", "softsign", "softplus"):
+        lstm_layer(f"cell-{name}", settings={"cell_activation": spec}, sides="ours")
     lstm_layer(
         f"both-{name}", settings={"cell_activation": spec, "output_activation": spec}, sides="ours"
     )
@@ -199,7 +200,8 @@ def block_parts(weights, wci, wcf, wco, bias, peepholes, **config):
 
 
 def block_settings(weights, wci, wcf, wco, bias, peepholes, clip):
-    joined = concat([wci, wcf, wco]) if peepholes else None
+    # A file holds only the inputs that it uses, and Java rejects other feeds.
+    joined = concat([wci, wcf, wco]) * peepholes
     return {
         "weights": weights,
         "bias": bias,

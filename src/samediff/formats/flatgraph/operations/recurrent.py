@@ -26,23 +26,17 @@ _ACTIVATIONS = (
     *(("thresholded_relu", 1), ("scaled_tanh", 2), ("hard_sigmoid", 0), ("elu", 1)),
     *(("softsign", 0), ("softplus", 0)),
 )
-_IMPLIED: dict[Any, tuple[Any, ...]] = {
-    "identity": ("affine", 1.0, 0.0),
-    "leaky_relu": ("leaky_relu", 0.01),
-    "elu": ("elu", 1.0),
-}
 _DIRECTIONS = (
     ("forward", "concat"),
     ("reverse", "concat"),
     *(("bidirectional", merge) for merge in ("sum", "concat", "stack")),
 )
 _OPTIONAL = ("bias", "lengths", "h", "c", "peepholes")
-# Java's fields, which build its backward op. It passes the last two in each other's place.
+# Java's fields, which replace the arguments. It passes the last two in each other's place.
 _ROLES = {"gate_activation": "gateAct", "cell_activation": "outAct", "output_activation": "cellAct"}
 # The constants of Java's enums, as it spells them.
 _JAVA_LAYOUTS = ("TNS", "NTS", "NST", "T2NS")
 _JAVA_DIRECTIONS = ("FWD", "BWD", "BIDIR_SUM", "BIDIR_CONCAT", "BIDIR_EXTRA_DIM")
-_JAVA_SPELLINGS = {"thresholded_relu": "THRESHHOLD_RELU", "scaled_tanh": "SCALED_TAHN"}
 # Between (batch, feature, time) and (batch, time, feature).
 _TIME_LAST = (0, 2, 1)
 
@@ -122,12 +116,10 @@ def _write_lstm_layer(node: BoundNode) -> list[Ref]:
     ints = [layout, mode]
     fields: dict[str, Any] = {"lstmdataformat": _JAVA_LAYOUTS[layout], "cellClip": floats[0]}
     for role, java in _ROLES.items():
-        setting = _IMPLIED.get(node[role], node[role])
-        name, *numbers = (setting,) if isinstance(setting, str) else setting
-        require((name, len(numbers)) in _ACTIVATIONS)
-        ints.append(_ACTIVATIONS.index((name, len(numbers))))
-        fields[java] = _JAVA_SPELLINGS.get(name, name.upper())
-        floats += numbers
+        # Java drops the parameters of an activation.
+        require((node[role], 0) in _ACTIVATIONS)
+        ints.append(_ACTIVATIONS.index((node[role], 0)))
+        fields[java] = node[role].upper()
     bools = [*(name in present for name in _OPTIONAL), True, True, True]
     fields["directionMode"] = _JAVA_DIRECTIONS[mode]
     fields |= dict.fromkeys(("retFullSequence", "retLastH", "retLastC"), True)
