@@ -9,7 +9,9 @@ from samediff.formats.flatgraph.schema import OpType
 # The legacy ops that are written. Every other name is that of a custom op.
 _NUMBERS = {
     OpType.TRANSFORM_FLOAT: "sqrt 1 rsqrt 3",
-    OpType.TRANSFORM_SAME: "abs 0 sign 1 neg 3 cube 6 Reciprocal 11 square 12 ceil 17 floor 18",
+    OpType.TRANSFORM_SAME: (
+        "abs 0 sign 1 neg 3 cube 6 Reciprocal 11 square 12 cas 13 ceil 17 floor 18"
+    ),
     OpType.TRANSFORM_BOOL: "isinf 1 isnan 2 isfinite 3",
     OpType.TRANSFORM_STRICT: (
         "hardtanhderivative 5 softsignderivative 7 cos 22 exp 23 log 24 sigmoid 26 sin 27 "

@@ -1,6 +1,14 @@
 """How each primitive is written: as ND4J's ops, or as simpler primitives."""
 
-from samediff.formats.flatgraph.rules import elementwise, linalg, movement, reductions
+from samediff.formats.flatgraph.rules import elementwise, linalg, movement, reductions, selection
 from samediff.formats.flatgraph.rules.table import DECOMPOSITIONS, RULES
 
-__all__ = ["DECOMPOSITIONS", "RULES", "elementwise", "linalg", "movement", "reductions"]
+__all__ = [
+    "DECOMPOSITIONS",
+    "RULES",
+    "elementwise",
+    "linalg",
+    "movement",
+    "reductions",
+    "selection",
+]

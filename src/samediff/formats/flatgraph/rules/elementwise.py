@@ -39,7 +39,7 @@ DECOMPOSITIONS.update(
 
 _SAME_NAME = (
     *("add", "neg", "abs", "floor", "ceil", "rint", "maximum", "minimum", "less"),
-    *("less_equal", "select", "stop_gradient", "exp", "expm1", "log", "log1p", "erf", "erfc"),
+    *("less_equal", "stop_gradient", "exp", "expm1", "log", "log1p", "erf", "erfc"),
     *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "acosh"),
     "atanh",
 )
