@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
-from samediff.core.dtypes import BOOL
-from samediff.core.errors import FormatError, UnsupportedError
+from samediff.core.dtypes import BOOL, INT32
+from samediff.core.errors import FormatError
 from samediff.formats.flatgraph.bound_node import BoundNode, require
 from samediff.formats.flatgraph.call import Call
 from samediff.formats.flatgraph.emitter import Emitter, Ref
+from samediff.formats.flatgraph.operations.reductions import reduction
 from samediff.formats.flatgraph.operations.table import (
     map_op,
     map_ops,
     reads,
     reads_backward,
+    refuses,
     writes,
 )
 from samediff.formats.operands import rank_of
@@ -35,12 +37,22 @@ def _are_matrices(node: BoundNode) -> bool:
     return _same_batch(node.tensor("a"), node.tensor("b"))
 
 
-map_ops("matrix_determinant matrix_inverse logdet", inputs="a")
+def _has_one_solution(node: BoundNode) -> bool:
+    """ND4J inverts the normal equations, which a wide matrix makes singular."""
+    rows, columns = (node.tensor("a").shape or (None, None))[-2:]
+    is_tall = isinstance(rows, int) and isinstance(columns, int) and rows >= columns
+    return _are_matrices(node) and bool(is_tall or node.fixed("l2_regularizer"))
+
+
+for _name in ("eig", "sqrtm"):
+    refuses(_name, "which declares no result type, so that Java cannot put it in a graph")
+map_op("matrix_determinant", inputs="a")
+map_ops("matrix_inverse logdet", inputs="a", written=False)
 map_op("cholesky", inputs="a", written=False)
 map_op("lu", inputs="a", ints="_?", when=_is_square)
 map_op("solve", inputs="a b", bools="adjoint?", written=False)
 map_op("triangular_solve", inputs="a b", bools="lower? adjoint?", written=False)
-map_op("lstsq solve_ls", inputs="a b", floats="l2_regularizer?", bools="_?", when=_are_matrices)
+map_op("lstsq solve_ls", inputs="a b", floats="l2_regularizer?", bools="_?", when=_has_one_solution)
 map_ops("diag diag_part trace", written=False)
 map_op("triu", ints="k?", written=False)
 map_op("triu_bp", inputs="x eps", ints="k?", written=False)
@@ -56,9 +68,8 @@ def swap_last_axes(call: Call, x: Any) -> Any:
 
 @reads("matmul", "mmul")
 def _matmul(call: Call) -> Any:
-    (a, b), flips, (alpha, beta) = call.operands(2), call.ints(0, 0, 0, 0), call.floats(0, 1, 0)
-    if beta:
-        raise UnsupportedError("that adds to its output")
+    """The second float scales what the output held before, which in a graph is zeros."""
+    (a, b), flips, (alpha, _) = call.operands(2), call.ints(0, 0, 0, 0), call.floats(0, 1, 0)
     flip_a, flip_b = (bool(flip) and x.ndim != 1 for flip, x in zip(flips, (a, b), strict=False))
     product = call.add("matmul", a, b, transpose_a=flip_a, transpose_b=flip_b)
     product = swap_last_axes(call, product) if flips[2] else product
@@ -73,8 +84,22 @@ def matmul(out: Emitter, a: Ref, b: Ref, flip_a: bool = False, flip_b: bool = Fa
 @writes("matmul")
 def _write_matmul(node: BoundNode) -> Ref:
     a, b = node.operands("a", "b")
-    require(_same_batch(a, b) and node.dtype != BOOL)
+    require(_same_batch(a, b) and node.dtype != BOOL and 0 not in (a.shape or ()))
     return matmul(node.out, a, b, bool(node["transpose_a"]), bool(node["transpose_b"]))
+
+
+@reads("batched_gemm")
+def _batched_gemm(call: Call) -> Any:
+    """The inputs are the factors alpha and beta, all left operands, and all right ones."""
+    count, odd = divmod(len(call.inputs) - 2, 2)
+    if count < 1 or odd or len(call.node.ints) < 2:
+        raise FormatError("it needs two factors, pairs of matrices and two flags")
+    (alphas, _, *matrices), (flip_a, flip_b) = call.inputs, map(bool, call.node.ints[:2])
+    alphas = call.add("broadcast_to", alphas.flatten(), [count])
+    return tuple(
+        call.add("matmul", a, b, transpose_a=flip_a, transpose_b=flip_b) * alphas[i]
+        for i, (a, b) in enumerate(zip(matrices[:count], matrices[count:], strict=True))
+    )
 
 
 @reads("tensordot", "tensormmul")
@@ -108,6 +133,15 @@ def _matrix_diag_part(call: Call) -> Any:
 @reads("log_matrix_determinant")
 def _log_absolute_determinant(call: Call) -> Any:
     return call.add("slogdet", *call.operands(1))[1]
+
+
+@writes("logdet")
+def _write_logdet(node: BoundNode) -> Ref:
+    """From the pivots, since ND4J's op takes only symmetric positive definite matrices."""
+    out, dtype = node.out, node.dtype
+    factors, _ = out.ops("lu", node.operands("a"), [dtype, INT32])
+    pivots = out.op("abs", [out.op("matrix_diag_part", [factors], dtype)], dtype)
+    return reduction(out, "reduce_sum", [out.op("log", [pivots], dtype)], [-1], keepdims=False)
 
 
 @reads("qr")

@@ -1,18 +1,19 @@
-"""Reductions, running totals and segments."""
+"""Reductions, statistics and distances."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from samediff.core.dtypes import BOOL, INT32
-from samediff.core.errors import UnsupportedError
+from samediff.core.dtypes import BOOL, FLOAT64, INT32, INT64
+from samediff.core.errors import FormatError
 from samediff.formats.flatgraph.bound_node import BoundNode, require
 from samediff.formats.flatgraph.call import ALL_AXES, Call
 from samediff.formats.flatgraph.emitter import Emitter, Ref
-from samediff.formats.flatgraph.operations.elementwise import matches
+from samediff.formats.flatgraph.operations.conditions import matches
 from samediff.formats.flatgraph.operations.table import (
     map_op,
     map_ops,
@@ -21,18 +22,22 @@ from samediff.formats.flatgraph.operations.table import (
     refuses,
     writes,
 )
+from samediff.formats.operands import rank_of
 
 _UNARY = (
-    *("reduce_sum", "reduce_prod", "reduce_max", "reduce_min", "reduce_mean", "reduce_sqnorm"),
-    *("reduce_norm1", "reduce_norm2", "reduce_normmax", "asum", "amax", "amin", "amean"),
-    *("any", "all", "countNonZero", "countZero"),
+    *("reduce_sum", "reduce_prod", "reduce_mean", "reduce_sqnorm", "reduce_norm1", "asum"),
+    *("any", "all", "countNonZero", "countZero", "reduce_max", "reduce_min", "reduce_norm2"),
 )
-_BINARY = ("manhattan", "euclidean", "cosinesimilarity", "cosinedistance", "dot", "jaccarddistance")
-# ND4J's differ at 0 or between its releases, so these are written as primitives.
-_ONLY_READ = ("entropy", "logentropy", "reduce_logsumexp", "zero_fraction")
+_BINARY = ("manhattan", "euclidean", "dot")
+# ND4J's differ at 0, at NaN or for an empty input, so these are written as primitives.
+_ONLY_READ = (
+    *("entropy", "logentropy", "shannonentropy", "reduce_logsumexp", "zero_fraction"),
+    *("amax", "amin", "amean", "reduce_normmax"),
+)
+_ONLY_READ_BINARY = ("cosinesimilarity", "cosinedistance", "jaccarddistance", "hammingdistance")
 
-refuses("shannonentropy", "which older releases take of the squares, and not in bits")
-refuses("confusion_matrix", "in which older releases do not add up the examples")
+for _name in ("hashcode", "histogram"):
+    refuses(_name, "which declares no result type, so that Java cannot put it in a graph")
 
 
 @reads(*_UNARY, *_ONLY_READ, "reduce_norm_max")
@@ -47,7 +52,7 @@ def _moments(call: Call) -> Any:
     return _unary(replace(call, inputs=call.inputs[:1]) if call.node.ints else call)
 
 
-@reads(*_BINARY, "hammingdistance")
+@reads(*_BINARY, *_ONLY_READ_BINARY)
 def _binary(call: Call) -> Any:
     axes = call.reduced_axes(2)
     return call.add(call.op_type, *call.inputs[:2], **axes)
@@ -71,36 +76,37 @@ def _count(call: Call) -> Any:
     return call.add("countNonZero", matches(call, call.inputs[0], *call.floats(3)), **axes)
 
 
-def _one_axis(call: Call) -> dict[str, Any]:
-    found = call.reduced_axes()
-    axis = found["axis"]
-    if isinstance(axis, tuple) and len(axis) != 1:
-        if len(axis) != call.inputs[0].ndim:
-            raise UnsupportedError(f"over the axes {axis}")
-        found["axis"] = None
-    return found
+@reads("equals_with_eps")
+def _all_close(call: Call) -> Any:
+    axes, (x, y) = call.reduced_axes(2), call.inputs[:2]
+    return call.add("all", abs(x - y) <= call.take("eps", 1e-5), **axes)
 
 
-@reads("argmax", "argmin", "imax", "imin", "iamax", "iamin", "argamax", "argamin")
-def _position(call: Call) -> Any:
-    axes, name = _one_axis(call), call.op_type
-    if name in ("argmax", "argmin") and call.reduced_axes()["axis"] is None:
-        # With no axes, ND4J gives a scalar whatever the flag says.
-        axes["keepdims"] = False
-    stem = "ia" if name.endswith(("amax", "amin")) else "arg"
-    return call.add(stem + name[-3:], call.inputs[0], **axes)
+@reads("sufficient_statistics")
+def _sufficient_statistics(call: Call) -> Any:
+    """ND4J does not subtract the shift, but passes it on."""
+    x, axes, shift = call.operands(2, 1)
+    total = call.add("reduce_sum", x, axes)
+    count = call.add("size", x) // call.add("maximum", call.add("size", total), 1)
+    results = count.astype(x.dtype), total, call.add("reduce_sum", x * x, axes), shift
+    return results[: 3 if shift is None else max(3, len(call.dtypes))]
 
 
-@reads("first_index", "last_index")
-def _first(call: Call) -> Any:
-    axes = _one_axis(call)
-    return call.add(call.op_type, matches(call, call.inputs[0], *call.floats(3)), "neq", **axes)
+def merge_axes(call: Call, x: Any, axes: Sequence[int]) -> tuple[Any, Callable[[Any], Any]]:
+    """x with these axes merged into a last one, and the function that undoes it."""
+    rank = rank_of(x)
+    if not all(-rank <= axis < rank for axis in axes):
+        raise FormatError(f"{list(axes)} are not axes of a tensor of rank {rank}")
+    last = sorted({axis % rank for axis in axes})
+    first = [axis for axis in range(rank) if axis not in last]
+    moved = call.add("transpose", x, first + last)
+    shape = call.add("shape_of", moved)
 
+    def restore(y: Any) -> Any:
+        order = np.argsort(first + last).tolist()
+        return call.add("transpose", call.add("reshape", y, shape), order)
 
-@reads("ismax")
-def _is_max(call: Call) -> Any:
-    axis = _one_axis(call)["axis"]
-    return call.add("ismax", call.inputs[0], axis)
+    return moved.reshape([shape[: len(first)], shape[len(first) :].prod()]), restore
 
 
 def reduction(
@@ -117,7 +123,7 @@ def reduction(
     return out.op(name, inputs, dtype, dimensions=listed, bools=bools, properties=fields)
 
 
-def _axes(node: BoundNode) -> tuple[list[int], bool]:
+def fixed_axes(node: BoundNode) -> tuple[list[int], bool]:
     axes = [] if node["axis"] is None else node.integers("axis")
     require(axes or node["axis"] is None)
     return axes, bool(node["keepdims"])
@@ -127,81 +133,74 @@ def _axes(node: BoundNode) -> tuple[list[int], bool]:
 def _write_unary(node: BoundNode) -> Ref:
     name, out = node.name, node.out
     require(node.dtype != BOOL or name in ("any", "all"))
-    x = node.tensor("x") if name.startswith("count") else out.cast(node.tensor("x"), node.dtype)
+    is_extreme = name in ("reduce_max", "reduce_min")
+    # In float64, narrower squares do not overflow.
+    require(name != "reduce_norm2" or node.dtype != FLOAT64 or not node.is_fixed("axis"))
+    dtype = FLOAT64 if name == "reduce_norm2" else node.dtype
+    x = node.tensor("x") if name.startswith("count") else out.cast(node.tensor("x"), dtype)
+    given: list[Ref] = []
     if node.is_fixed("axis"):
-        return reduction(out, name, [x], *_axes(node), dtype=node.dtype)
-    axes = out.vector(node["axis"])
-    return reduction(out, name, [x, axes], [], node["keepdims"], dtype=node.dtype)
+        axes, keepdims = fixed_axes(node)
+    else:
+        # Java does not find axes that are a placeholder.
+        given = [out.op("identity", [out.vector(node["axis"])], INT64)]
+        axes, keepdims = [], node["keepdims"]
+    if is_extreme:
+        return extreme(out, name, [x, *given], axes, keepdims)
+    return out.cast(reduction(out, name, [x, *given], axes, keepdims, dtype=dtype), node.dtype)
+
+
+def extreme(out: Emitter, name: str, inputs: list[Ref], axes: list[int], keepdims: bool) -> Ref:
+    """`reduce_max` or `reduce_min`, without the faults of ND4J's."""
+    (x, *given), dtype = inputs, inputs[0].dtype
+
+    def reduce(kind: str, y: Ref) -> Ref:
+        return reduction(out, kind, [y, *given], axes, keepdims)
+
+    if dtype.kind not in "iu":
+        # ND4J's passes over NaN. These terms are NaN at a NaN, and 0 even at an infinity.
+        terms = out.op("multiply", [out.op("atan", [x], dtype), out.constant(0, dtype)], dtype)
+        return out.op("add", [reduce(name, x), reduce("reduce_sum", terms)], dtype)
+    if name == "reduce_min":
+        return reduce(name, x)
+    # ND4J's maximum is never a dtype's least value, so this is the complement's minimum.
+    ones = out.cast(out.constant(-1), dtype)
+    least = reduce("reduce_min", out.op("subtract", [ones, x], dtype))
+    return out.op("subtract", [ones, least], dtype)
 
 
 @writes(*_BINARY)
 def _write_binary(node: BoundNode) -> Ref:
     x, y = node.operands("x", "y")
     require(x.shape is not None and x.shape == y.shape and node.dtype.kind not in "iub")
-    return reduction(node.out, node.name, [x, y], *_axes(node))
+    return reduction(node.out, node.name, [x, y], *fixed_axes(node))
 
 
-@writes("var", "std")
-def _write_variance(node: BoundNode) -> Ref:
+@writes("std")
+def _write_deviation(node: BoundNode) -> Ref:
+    """ND4J's is 0 for too few elements. Its `var` is not written: Java loads it as corrected."""
+    (x,), (axes, keepdims) = node.operands("x"), fixed_axes(node)
+    shape = x.shape or ()
+    sizes = [shape[axis] for axis in axes] if axes and shape else shape
+    require(sizes and all(isinstance(size, int) and size > 1 for size in sizes))
     require(node.fixed("ddof") in (0, 1))
-    name, fields = node.name, {"biasCorrected": bool(node.fixed("ddof"))}
-    return reduction(node.out, name, node.operands("x"), *_axes(node), fields=fields)
+    fields = {"biasCorrected": bool(node.fixed("ddof"))}
+    return reduction(node.out, "std", [x], axes, keepdims, fields=fields)
 
 
-@writes("argmax", "argmin")
-def _write_position(node: BoundNode) -> Ref:
-    (axes, keepdims), name = _axes(node), node.name
-    require(axes or not keepdims)
-    return node.out.op(name, [node.tensor("x")], node.dtype, ints=axes, bools=[keepdims])
-
-
-@reads("cumsum", "cumprod")
-def _cumulative(call: Call) -> Any:
-    (x, given), (exclusive, reverse, axis) = call.operands(1, 1), call.ints(2, None)
-    axis = axis if given is None else given
-    result = call.add(call.op_type, x, axis, exclusive=bool(exclusive), reverse=bool(reverse))
-    return result if axis is not None else call.add("reshape", result, call.add("shape_of", x))
-
-
-@reads("top_k")
-def _top_k(call: Call) -> Any:
-    (x, k), ints = call.operands(1, 1), call.ints(0, 1, 1)
-    # Java's older releases give `sorted` and then k, where libnd4j takes the first for k.
-    if k is None and len(call.node.ints) == 2:
-        raise UnsupportedError("with two integer arguments")
-    if not (call.node.bools or ints[(k is None) :])[0]:
-        raise UnsupportedError("without sorting")
-    return call.add("top_k", x, ints[0] if k is None else k)
-
-
-@reads("unique", "unique_with_counts")
-def _unique(call: Call) -> Any:
-    (x,), counts = call.operands(1), call.op_type != "unique"
-    return call.add("unique", x, sorted=False, return_inverse=True, return_counts=counts)
-
-
-@writes("unique")
-def _write_unique(node: BoundNode) -> list[Ref]:
-    x = node.tensor("x")
-    require(len(x.shape or ()) == 1 and not node["sorted"] and node["return_inverse"])
-    name = "unique_with_counts" if node["return_counts"] else "unique"
-    return node.out.ops(name, [x], node.dtypes)
-
-
-for _kind in ("sum", "prod", "max", "min", "mean"):
-    map_op(f"segment_{_kind}", inputs="data #segment_ids")
-for _kind in ("sum", "prod", "max", "min", "mean", "sqrt_n"):
-    map_op(
-        f"unsorted_segment_{_kind}", inputs="data #segment_ids num_segments?", ints="num_segments?"
-    )
 map_ops("is_non_decreasing is_strictly_increasing is_numeric_tensor", inputs="#x")
 map_op("standardize", inputs="x axis?", ints="*axis")
-map_ops("clipbynorm clipbyavgnorm", floats="limit", ints="*axis")
+# ND4J's gradient is wrong along axes, and its `clipbyavgnorm` fails there in float32.
+map_op("clipbynorm", floats="limit", ints="*axis", written=False)
+map_op("clipbyavgnorm", floats="limit", ints="*axis", written=False)
+reads_backward("clipbynorm_bp", "clipbynorm", wrt=[0])
+reads_backward("standardize_bp", "standardize", wrt=[0])
 map_op("normalize_moments", inputs="count total total_of_squares", floats="shift?", written=False)
-map_op("listdiff", inputs="x y")
-map_op("knn_mindistance", inputs="point lowest highest")
+# Java cannot put t-SNE's ops in a graph.
+map_op("knn_mindistance", inputs="point lowest highest", written=False)
 map_op("cell_contains", inputs="centre half_width point", ints="_", written=False)
 map_op("barnes_edge_forces", inputs="offsets columns values points", ints="_", written=False)
 map_op("barnes_gains", inputs="gains gradient update", written=False)
-for _name in ("cumsum", "cumprod", "clipbynorm", "standardize"):
-    reads_backward(f"{_name}_bp", _name, wrt=[0])
+refuses(
+    "barnes_symmetrized", "which declares no result type, so that Java cannot put it in a graph"
+)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from samediff.core.dtypes import FLOAT64, INT32, INT64
+from samediff.core.dtypes import INT32, INT64
+from samediff.formats import order_statistics
 from samediff.formats.host_ops.indices import nonnegative
 from samediff.formats.operands import in_dtype, iota
 from samediff.formats.tensorflow.converters.direct import direct
@@ -80,8 +81,6 @@ def _bincount(node: TensorFlowNode) -> Variable:
 
 @converts("HistogramFixedWidth")
 def _histogram(node: TensorFlowNode) -> Variable:
-    values, limits, count = node.input(0).flatten(), node.input(1), node.input(2)
-    width = in_dtype(limits[1] - limits[0], FLOAT64) / count
-    place = in_dtype(values.clip(limits[0]) - limits[0], FLOAT64) / width
-    ones = creation.ones_like(values, node.take("dtype", INT32))
-    return segments.unsorted_segment_sum(ones, place.clip(max=count - 1).astype(INT64), count)
+    return order_statistics.histogram(
+        node.input(0), node.input(1), node.input(2), node.take("dtype", INT32)
+    )

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from samediff.core.dtypes import FLOAT64, FLOATS, INT32, extremes
+from samediff.core.dtypes import FLOAT64, FLOATS, INT32
+from samediff.formats import order_statistics
 from samediff.formats.host_ops.indices import nonnegative
 from samediff.formats.operands import choice, in_dtype, index_vectors, iota
 from samediff.formats.tensorflow.converters.direct import direct
@@ -116,17 +117,12 @@ def _top_k(node: TensorFlowNode) -> Converted:
 def _in_top_k(node: TensorFlowNode) -> Variable:
     scores, targets = node.input(0), node.input(1)
     count = node.take("k") if node.op_type == "InTopK" else node.input(2)
-    is_target = iota(node, length_of(scores, 1)) == targets[:, None]
-    own = logic.where(is_target, scores, 0).sum(1, keepdims=True)
-    return ((scores > own).sum(1) < count) & is_target.any(1) & logic.is_finite(scores).all(1)
+    return order_statistics.in_top_k(scores, targets, count)
 
 
 @converts("NthElement")
 def _nth_element(node: TensorFlowNode) -> Converted:
-    x = node.input(0)
-    leading, _ = ordering.top_k(x, node.input(1) + 1, largest=node.take("reverse", False))
-    # As the greatest of the elements that do not exceed it, it shares its gradient among ties.
-    return logic.where(x > leading[..., -1:], extremes(x.dtype)[0], x).max(-1)
+    return order_statistics.nth_element(node.input(0), node.input(1), node.take("reverse", False))
 
 
 @converts("LowerBound", "UpperBound")
