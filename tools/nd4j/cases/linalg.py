@@ -70,8 +70,8 @@ both("linalg.matmul", "matrices", [A, B], linalg.matmul)
 for flips in np.ndindex(2, 2, 2):
     for label, (a, b) in {"matrices": (A, B), "batches": (SIDES.mT, CUBE)}.items():
 
-        def ours(a, b, flips=tuple(map(bool, flips))):
-            product = linalg.mmul(a, b, transpose_a=flips[0], transpose_b=flips[1])
+        def ours(a, b, flips=flips):
+            product = linalg.mmul(a, b, transpose_a=flips[0] > 0, transpose_b=flips[1] > 0)
             return samediff.permute(product, [*range(a.ndim - 2), -1, -2]) if flips[2] else product
 
         inputs = [a.mT if flips[0] else a, b.mT if flips[1] else b]

@@ -92,7 +92,7 @@ BINCOUNT = Fault(
 BATCH_MMUL = Fault(
     "batchMmul",
     "The products are wrong, and it may corrupt memory.",
-    "The first row of arange(6) as 2 by 3 times arange(12) as 3 by 4 is [20, 23, 26, 29], not [10, 13, 0, 34].",
+    "A row that NumPy gives as [20, 23, 26, 29] comes out as [10, 13, 0, 34].",
 )
 MIXED_RANKS = Fault(
     "mmul",

@@ -116,6 +116,15 @@ for kind in ("Sum", "Prod", "Max", "Min", "Mean", "SqrtN"):
             **first_segment(kind),
         )
         segment(kind, "gaps", ROWS, np.int32([1, 1, 3, 3, 3]))
+        for label, x, ids in [("column", ROWS[:3, :1], [0, 1, 1]), ("row", ROWS[:1], [0])]:
+            ours = getattr(samediff, f"segment_{kind.lower()}")
+            add(
+                f"samediff.segment{kind}",
+                label,
+                [x, np.int32(ids)],
+                None,
+                lambda sd, *a, f=ours: f(*a),
+            )
     segment(kind, "matrix", ROWS, np.int32([2, 0, 1, 2, 0]), 3)
     segment(kind, "vector", ROWS[:, 0].astype("float32"), np.int64([1, 0, 1, 1, 0]), 2)
     segment(kind, "gaps", ROWS, np.int32([3, 1, 3, 1, 1]), 5)
@@ -207,7 +216,7 @@ for label, x in SORTED.items():
         f"sort-{label}",
         [x],
         None,
-        lambda sd, x: [samediff.sort(x, 0), samediff.argsort(x)],
+        lambda sd, x: [samediff.sort(x), samediff.argsort(x)],
         **smooth,
     )
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from samediff.core.dtypes import BOOL
 from samediff.formats.backward import vjp
-from samediff.formats.flatgraph.bound_node import BoundNode
+from samediff.formats.flatgraph.bound_node import BoundNode, require
 from samediff.formats.flatgraph.call import Call
+from samediff.formats.flatgraph.emitter import Ref
 from samediff.formats.flatgraph.operations.reductions import merge_axes
-from samediff.formats.flatgraph.operations.table import map_op, reads, reads_backward
+from samediff.formats.flatgraph.operations.table import map_op, reads, reads_backward, writes
 
 _KINDS = ("sum", "prod", "max", "min", "mean")
 
@@ -33,14 +35,25 @@ reads_backward("cumsum_bp", "cumsum", wrt=[0])
 reads_backward("cumprod_bp", "cumprod", wrt=[0])
 
 
-def _has_rows(node: BoundNode) -> bool:
-    """In a vector, ND4J leaves out a first segment of one element, except from sums and means."""
-    shape = node.tensor("data").shape
-    return node.name in ("segment_sum", "segment_mean") or len(shape or ()) > 1
-
-
 for _kind in _KINDS:
-    map_op(f"segment_{_kind}", inputs="data #segment_ids", when=_has_rows)
+    map_op(f"segment_{_kind}", inputs="data #segment_ids", written=False)
+
+
+@writes(*(f"segment_{x}" for x in _KINDS))
+def _write_segments(node: BoundNode) -> Ref:
+    out, (data,), ids = node.out, node.operands("data"), node.tensor("segment_ids")
+    require(data.shape is not None and node.dtype != BOOL)
+    # In a vector, a row or a column, ND4J leaves out a first segment of one element.
+    added = range(len(data.shape or ()), 3)
+    for axis in added:
+        data = out.op("expand_dims", [data], node.dtype, ints=[axis])
+    result = out.op(node.name, [data, ids], node.dtype)
+    for axis in reversed(added):
+        fields = {"squeezeDims": [axis]}
+        result = out.op("squeeze", [result], node.dtype, ints=[axis], properties=fields)
+    return result
+
+
 for _kind in (*_KINDS, "sqrt_n"):
     map_op(
         f"unsorted_segment_{_kind}", inputs="data #segment_ids num_segments?", ints="num_segments?"

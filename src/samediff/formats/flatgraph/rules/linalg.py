@@ -7,8 +7,6 @@ from samediff.formats.export import decompositions
 from samediff.formats.flatgraph.emitter import Emitter, Ref
 from samediff.formats.flatgraph.operations.linalg import matmul
 from samediff.formats.flatgraph.rules.table import DECOMPOSITIONS, RULES, rule
-from samediff.ops.creation import ones_like, zeros_like
-from samediff.ops.diagonals import set_diag
 from samediff.ops.linalg.systems import solve
 from samediff.ops.reductions import reduce_sum
 from samediff.primitives import Value
@@ -27,7 +25,9 @@ def _matmul(a: Value, b: Value) -> Value | None:
 
 def _inverse(a: Value) -> Value:
     """ND4J's inverse fails at a small determinant, and its gradient is wrong."""
-    return solve(a, set_diag(zeros_like(a), ones_like(a[..., 0])))
+    places = p.iota(a.shape[-1])
+    identity = p.equal(p.reshape(places, (a.shape[-1], 1)), places)
+    return solve(a, p.broadcast_to(p.cast(identity, a.dtype), a.shape))
 
 
 DECOMPOSITIONS.update(matmul=_matmul, inverse=_inverse)

@@ -13,9 +13,9 @@ from samediff.formats.flatgraph.emitter import Emitter, Ref
 from samediff.formats.flatgraph.operations.reductions import extreme, reduction
 from samediff.formats.flatgraph.rules.table import DECOMPOSITIONS, rule
 from samediff.graph_api.registry import get_op
-from samediff.ops.creation import arange
 from samediff.ops.logic import where
 from samediff.primitives import Value
+from samediff.primitives.views import positions_along
 from samediff.shapes.sizes import Size
 
 # Up to this many positions are found one by one, where more need all pairs compared.
@@ -23,16 +23,23 @@ _FEW = 32
 
 
 def _argsort_otherwise(x: Value, axis: int, descending: bool, count: Size) -> Value | None:
-    if not descending:
-        return decompositions.ascending_argsort(x, axis, count)
+    if count == 0:
+        return p.broadcast_to(p.from_sizes(0), (*x.shape[:axis], 0, *x.shape[axis + 1 :]))
     if not (isinstance(count, int) and 0 < count <= _FEW):
         return None
     x, size = p.cast(x, INT8) if x.dtype == BOOL else x, x.shape[axis]
-    places = p.reshape(arange(size), [size if i == axis else 1 for i in range(x.ndim)])
+    places = positions_along(size, axis, x.ndim)
     is_nan, is_free, found = ~p.equal(x, x), places >= 0, []
+    lowest, highest = extremes(x.dtype)
     for _ in range(count):
-        best = p.reduce("max", where(is_free, x, extremes(x.dtype)[0]), [axis])
-        is_best = is_free & (p.equal(x, best) | is_nan)
+        # NaN counts as the greatest, and a maximum is NaN if any element is.
+        if descending:
+            best = p.reduce("max", where(is_free, x, lowest), [axis])
+            is_best = is_free & (p.equal(x, best) | is_nan)
+        else:
+            is_number = is_free & ~is_nan
+            best = p.reduce("min", where(is_number, x, highest), [axis])
+            is_best = is_free & (p.equal(x, best) | ~p.reduce("max", is_number, [axis]))
         found.append(p.reduce("min", where(is_best, places, p.from_sizes(size)), [axis]))
         is_free = is_free & ~p.equal(places, found[-1])
     return p.concat(found, axis)
@@ -108,11 +115,12 @@ def _argsort(out: Emitter, value: Value, x: Ref, axis: int, descending: bool, co
     own, other = out.reshape(x, [*batch, size, 1]), out.reshape(x, [*batch, 1, size])
     places = out.op("range", [out.constant(0), out.size(size), out.constant(1)], INT64)
     is_earlier = test("less", places, out.reshape(places, [size, 1]))
-    # Positive where the other element comes first: by being NaN, greater, or earlier.
+    # Positive where the other element is NaN or greater, and negative where this one is.
     lead = combine("subtract", test("greater", other, own), test("less", other, own))
     if x.dtype.kind not in "iu":
         lead = combine("add", lead, combine("subtract", test("isnan", other), test("isnan", own)))
-    is_ahead = out.op("greater", [combine("add", lead, is_earlier), out.constant(0, INT8)], BOOL)
+    ahead = combine("add" if descending else "subtract", is_earlier, lead)
+    is_ahead = out.op("greater", [ahead, out.constant(0, INT8)], BOOL)
     ranks = reduction(out, "countZero", [is_ahead], [value.ndim], False, dtype=INT64)
     # The integer argument is not used, but must be there.
     _, positions = out.ops("top_k", [ranks, out.size(count)], [INT64] * 2, ints=[1], bools=[True])
