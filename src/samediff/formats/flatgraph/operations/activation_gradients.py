@@ -47,7 +47,8 @@ def _slope(call: Call, x: Any, below_zero: Any) -> Any:
 
 @reads("leakyreluderivative")
 def _leaky_relu_derivative(call: Call) -> Any:
-    return _slope(call, *call.operands(1), call.scalar())
+    (x,) = call.operands(1)
+    return _slope(call, x, call.scalar())
 
 
 @reads("lrelu_bp")

@@ -92,7 +92,7 @@ def _write_hard_sigmoid(node: BoundNode) -> Ref:
 def _write_softsign(node: BoundNode) -> Ref:
     """ND4J's gives NaN for an infinity."""
     largest = float(limits_of(node.dtype).max)
-    finite = clip(node.out, *node.operands("x"), -largest, largest)
+    finite = clip(node.out, node.operands("x")[0], -largest, largest)
     return node.out.op("softsign", [finite], node.dtype)
 
 

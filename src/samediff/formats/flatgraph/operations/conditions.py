@@ -43,7 +43,7 @@ def _write_clip(node: BoundNode) -> Ref:
     low, high = -math.inf if low is None else low, math.inf if high is None else high
     require(isinstance(low, int | float) and isinstance(high, int | float))
     require(node.dtype in FLOATS and low < high)
-    return workarounds.clip(node.out, *node.operands("x"), low, high)
+    return workarounds.clip(node.out, node.operands("x")[0], low, high)
 
 
 @reads("select", "Where")

@@ -52,4 +52,5 @@ _COMPOSED: dict[str, Callable[[Call, Any, Any], Any]] = {
 
 @reads(*_COMPOSED)
 def _composed(call: Call) -> Any:
-    return _COMPOSED[call.op_type](call, *call.operands(1), call.scalar())
+    (x,) = call.operands(1)
+    return _COMPOSED[call.op_type](call, x, call.scalar())
