@@ -1,7 +1,8 @@
 """Whole models go from Java to us and back, and are trained on the way."""
 
+import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -76,20 +77,22 @@ def _mlp(sd, x, w, b, u, v, c):
 MEAN, VARIANCE = uniform(3), uniform(3, low=0.5)
 
 
-def _cnn_java(sd, x, k, b, gamma, beta, v, keep=1.0):
+def _cnn_java(sd, x, k, b, gamma, beta, v):
     x = sd.cnn().conv2d(x, k, b, java.Conv2DConfig.builder().kH(3).kW(2).build())
     x = sd.nn().batchNorm(x, sd.constant(MEAN), sd.constant(VARIANCE), gamma, beta, 1e-3, 1)
     pooling = java.Pooling2DConfig.builder().kH(2).kW(2).sH(2).sW(2).build()
     features = (
         sd.cnn().maxPooling2d(sd.nn().relu(x, 0), pooling).reshape([-1, 18]).rename("features")
     )
-    return sd.nn().dropout("dropped", features, keep).mmul(v)
+    # Java cannot differentiate its own dropout, so that is not on the way to the loss.
+    sd.nn().dropout("dropped", features.castTo("FLOAT"), 0.5)
+    return features.mmul(v)
 
 
-def _cnn(sd, x, k, b, gamma, beta, v, keep=1.0):
+def _cnn(sd, x, k, b, gamma, beta, v, rate=0.0):
     x = sd.nn.batch_norm(sd.cnn.conv2d(x, k, b), MEAN, VARIANCE, gamma, beta, 1, epsilon=1e-3)
     features = sd.cnn.max_pooling2d(sd.nn.relu(x), 2).reshape((-1, 18)).rename("features")
-    return sd.nn.dropout(features, 1 - keep, training=True, name="dropped") @ v
+    return sd.nn.dropout(features, rate, training=True, name="dropped") @ v
 
 
 def _lstm_java(sd, x, wx, wh, b, v):
@@ -110,6 +113,8 @@ def _attention_java(sd, x, wq, wk, wv, wo, gain, bias, v):
 
 
 def _attention(sd, x, wq, wk, wv, wo, gain, bias, v):
+    wq, wk, wv = (np.transpose(each, (0, 2, 1)) for each in (wq, wk, wv))
+    wo = wo.reshape((2, 3, 4))
     attended = sd.nn.multi_head_dot_product_attention(x, x, x, wq, wk, wv, wo)
     return sd.nn.layer_norm((x + attended).mean(1), gain, bias, epsilon=0) @ v
 
@@ -167,7 +172,8 @@ def test_from_java_and_back(name, tmp_path, ledger):
     original.save(theirs, True)
     outputs = graphs.run_in_java(original, feeds, RESULTS)
     recording = Recording(f"model-{name}", theirs.read_bytes(), feeds, outputs, {}, TOLERANCE)
-    if model.trains_in_java:
+    # Java throws on the gradient of its own batch norm. That of our file is checked below.
+    if model.trains_in_java and name != "CNN":
         recording.gradients = graphs.gradients_in_java(model.in_java(), feeds, model.weights)
         assert list(recording.gradients) and set(recording.gradients) == set(model.weights)
     recording.replay(tmp_path, "cpu")
@@ -204,6 +210,31 @@ def _resume_in_java(model, sd, file):
         names = [*RESULTS, *model.weights]
         assert_agree(graphs.run_in_java(loaded, feeds, names), sd.output(feeds, names), TOLERANCE)
     return loaded
+
+
+def test_dropout_from_java_and_back(tmp_path):
+    model, file = MODELS["CNN"], tmp_path / "cnn.fb"
+    model.in_java().save(file, True)
+    sd, names = samediff.load(file), ["features", "dropped"]
+    sd.save(file)
+    back = graphs.run_in_java(java.SameDiff.load(file, True), model.feeds, names)
+    for found in (sd.output(model.feeds, names), back):
+        features, dropped = (found[name][found["features"] > 0] for name in names)
+        assert 0.2 < (dropped > 0).mean() < 0.8
+        np.testing.assert_allclose(dropped[dropped != 0], features[dropped != 0], rtol=1e-6)
+
+
+def test_java_trains_through_our_dropout(tmp_path):
+    model, file = replace(MODELS["CNN"], ours=functools.partial(_cnn, rate=0.25)), tmp_path / "m.fb"
+    model.here().save(file)
+    loaded = java.SameDiff.load(file, True)
+    graphs.train_in_java(loaded, model.feeds, 40)
+    loaded.save(file, True)
+    losses = [
+        np.mean([sd["loss"].eval(model.feeds) for _ in range(20)])
+        for sd in (model.here(), samediff.load(file))
+    ]
+    assert losses[1] < losses[0] / 2
 
 
 def test_minilm_runs_in_java(tmp_path, ledger):

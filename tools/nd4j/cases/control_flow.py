@@ -129,11 +129,14 @@ for _count in (0, 1, 4):
         ),
         Case("op.enter", f"loop-in-branch-{_count}", _inputs, ours=_loop_in_branch),
     ]
-for _rows in (0, 1, 4):
-    CASES += [
-        Case("op.enter", f"scan-{_rows}", [X, ROWS[:_rows]], ours=lambda *x: _scan(*x, False)),
-        Case(
-            "op.enter", f"reverse-scan-{_rows}", [X, ROWS[:_rows]], ours=lambda *x: _scan(*x, True)
-        ),
-        Case("op.enter", f"scan-gradient-{_rows}", [X, ROWS[:_rows]], ours=_loop_gradient),
-    ]
+_SCANS = {
+    "scan": lambda *x: _scan(*x, False),
+    "reverse-scan": lambda *x: _scan(*x, True),
+    "scan-gradient": _loop_gradient,
+}
+# Asked for the gradient of these loops, Java never returns.
+CASES += [
+    Case("op.enter", f"{name}-{rows}", [X, ROWS[:rows]], ours=build, differentiable=False)
+    for name, build in _SCANS.items()
+    for rows in (0, 1, 4)
+]

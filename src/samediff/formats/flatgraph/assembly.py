@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from samediff.formats.export.names import Names
 from samediff.formats.flatgraph.arrays import code_of, write_array
 from samediff.formats.flatgraph.emitter import Operation, Ref
+from samediff.formats.flatgraph.op_numbers import type_and_number
 from samediff.formats.flatgraph.schema import (
     FlatConfiguration,
     FlatGraph,
+    FlatNode,
     FlatVariable,
     IntPair,
     VarType,
@@ -54,10 +57,22 @@ def assemble(
         if op.control_input is not None:
             node.control_deps = [variable(op.control_input).name]
             variable(op.control_input).control_deps_for_op.append(node.name)
+        if node.op_name == "lstmLayer":
+            flat.nodes.append(_forerunner(node))
         flat.nodes.append(node)
     flat.placeholders = [x.name for x in flat.variables if x.kind == VarType.PLACEHOLDER]
     flat.outputs = [variable(x).id for x in outputs]
     return flat
+
+
+def _forerunner(node: FlatNode) -> FlatNode:
+    """A `noop` with the name and inputs of an `lstmLayer`, which takes its place in Java.
+
+    Java's loader asks an `lstmLayer` for its inputs before it has set them, and throws, unless an
+    earlier node of that name has set them.
+    """
+    number = type_and_number("noop")[1]
+    return replace(node, op_name="noop", op_num=number, properties=[], ints=[], floats=[], bools=[])
 
 
 def _ancestors(refs: Sequence[Ref]) -> set[Operation]:

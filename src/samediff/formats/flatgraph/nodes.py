@@ -35,13 +35,15 @@ class Nodes:
 
     def __init__(self, flat: FlatGraph) -> None:
         self._variables = {x.name: x for x in flat.variables}
+        # As in Java, a node takes the place of a `noop` of its name. The writer relies on that.
         self._ops = {node.name: node for node in flat.nodes}
-        if len(self._variables) < len(flat.variables) or len(self._ops) < len(flat.nodes):
+        kept = [x for x in flat.nodes if x.op_name != "noop" or self._ops[x.name] is x]
+        if len(self._variables) < len(flat.variables) or len(self._ops) < len(kept):
             raise FormatError("two variables or two nodes have one name")
         _check_references(flat, self._variables)
         self.by_id = {x.id: x for x in flat.variables}
         # Each node's output variables.
-        self.outputs = {node.name: self._outputs(flat, node) for node in flat.nodes}
+        self.outputs = {node.name: self._outputs(flat, node) for node in kept}
         self._ports: dict[str, Port] = {
             x.name: (name, position)
             for name, made in self.outputs.items()

@@ -129,6 +129,9 @@ class _Reader:
         results = made if isinstance(made, tuple) else (made,)
         if len(results) < len(dtypes):
             raise UnsupportedError(f"with {len(dtypes)} outputs")
+        if action:
+            # Java declares an element of a tensor array with the type of the array's handle.
+            return results[: len(dtypes)]
         # Java's SameDiff computes each output in the type that its variable declares.
         return [
             in_dtype(x, dtype) if isinstance(x, Variable) and dtype is not None else x
