@@ -22,6 +22,22 @@ NO_OUTPUT_TYPES = Fault(
     "Java throws that the op did not override `calculateOutputDataTypes`.",
 )
 
+PAIR_COUNT = Fault(
+    "meanPairwiseSquaredError",
+    "It is wrong for more than two axes.",
+    "It sums over all of an example but counts only along axis 1, so it can be negative.",
+)
+ZERO_TIMES_LOG = Fault(
+    "logLoss logPoisson",
+    "The loss is NaN for a perfect prediction with no epsilon, or for a count of 0 with `full`.",
+    "It computes 0 log(0), whose limit is 0. `logLoss(label, predictions)` has no epsilon.",
+)
+SHUFFLED_INPUTS = Fault(
+    "weightedCrossEntropyWithLogits",
+    "The class `WeightedCrossEntropyLoss` throws, or gives a wrong loss.",
+    "It passes logits, weights and labels to a kernel that takes labels, logits and weights.",
+)
+
 MODES = "none", "sum", "mean_by_weight", "mean_by_nonzero_weight_count"
 SCORES, TARGETS = uniform(3, 4), uniform(3, 4)
 CHANCES, SOFT_LABELS = (uniform(3, 4, low=0, high=1) for _ in range(2))
@@ -141,6 +157,13 @@ for name, (_, _, labels, predictions, _) in LOSSES.items():
         add(name, "vector", MODES[3], FULL[0], sides="ours")
         add_gradient(name, "column", MODES[2], COLUMN)
 
+
+def pairwise(labels, predictions):
+    errors = (predictions - labels).reshape(len(labels), 1, -1)
+    count = errors.shape[2]
+    return ((errors - errors.mT) ** 2).sum((1, 2), keepdims=True) / (count * (count - 1) / 2)
+
+
 for mode in (MODES[0], MODES[3]):
     plain = {"label_smoothing": 0.0}
     add("softmaxCrossEntropy", "column", mode, COLUMN, settings=plain)
@@ -157,9 +180,39 @@ for mode in (MODES[0], MODES[3]):
     add("softmaxCrossEntropy", "vector", mode, None, pair=[ONE_HOT[0], SCORES[0]], settings=plain)
     add("cosineDistance", "first", mode, FULL[:1], settings={"axis": 0})
     add("cosineDistance", "negative", mode, None, pair=[SOFT_CUBE, CUBE], settings={"axis": -2})
-    add("meanPairwiseSquaredError", "cube", mode, None, pair=[SOFT_CUBE, CUBE], same=False)
+    add(
+        "meanPairwiseSquaredError",
+        "cube",
+        mode,
+        None,
+        pair=[SOFT_CUBE, CUBE],
+        fault=PAIR_COUNT,
+        expected=lambda *a, mode=mode: pairwise(*a) if mode == "none" else pairwise(*a).mean(),
+    )
     add("logPoisson", "full", mode, FULL, settings={"full": True}, same=False)
     add("meanSquaredError", "scalars", mode, None, pair=[SCALAR, SCALAR * 3])
+add(
+    "logPoisson",
+    "no-events",
+    "none",
+    None,
+    pair=[TARGETS * 0, SCORES],
+    settings={"full": True},
+    fault=ZERO_TIMES_LOG,
+    expected=lambda _, x: np.exp(x),
+    differentiable=False,
+)
+add(
+    "logLoss",
+    "certain",
+    "none",
+    None,
+    pair=[BINARY, BINARY],
+    settings={"epsilon": 0.0},
+    fault=ZERO_TIMES_LOG,
+    expected=lambda y, _: y * 0,
+    differentiable=False,
+)
 add_gradient("logPoisson", "full", MODES[1], FULL, settings={"full": True})
 for name in ("softmaxCrossEntropy", "sigmoidCrossEntropy"):
     add(name, "large", MODES[0], None, pair=[ONE_HOT, SCORES * 512], differentiable=False)
@@ -230,6 +283,8 @@ for axis in (0, -1):
                 sd, *a, axis
             ).outputVariables(),
             differentiable=False,
+            # Java adds 1e-6 to the denominator of the softmax.
+            tolerance=1e-5,
         ),
     ]
 for label, x in {"matrix": SCORES, "float32": CUBE.astype("f4"), "scalar": SCALAR}.items():
@@ -285,6 +340,14 @@ CASES += [
         [SOFT_LABELS, CHANCES],
         lambda sd, *a: sd.loss().logLoss(*a),
         gradient_fault=NO_CHAIN_RULE,
+    ),
+    Case(
+        "loss.weightedCrossEntropyWithLogits",
+        "class",
+        [SOFT_LABELS[0], SCORES[0], CHANCES[0]],
+        lambda sd, *a: java.WeightedCrossEntropyLoss(sd, *a).outputVariable(),
+        fault=SHUFFLED_INPUTS,
+        expected=lambda y, x, w: -w * y * special.log_expit(x) - (1 - y) * special.log_expit(-x),
     ),
     Case(
         "op.ctc_loss",

@@ -2,10 +2,15 @@
 
 import numpy as np
 
-from nd4j.case import Case, uniform
+from nd4j.case import Case, Fault, uniform
 from nd4j.jvm import java
 from samediff import nn
 
+ONLY_FLOAT32 = Fault(
+    "dropoutInverted",
+    "It gives nonsense for float64.",
+    "With a probability of 0.5, ones become 0 or 3.75, where they should become 0 or 2.",
+)
 ONES = np.ones((20, 30), "f4")
 X = uniform(3, 4, dtype="f4")
 LOW, HIGH = np.float32([-1, -0.3, 0.2, -1.5]), np.float32([1.1, 1.3, 1.7, -0.25])
@@ -36,6 +41,15 @@ CASES = [
         [ONES],
         lambda sd, x: sd.nn().dropoutInverted(x, 0.75),
         holds=keeps(0.75, 4 / 3),
+    ),
+    Case(
+        "op.dropout_inverted",
+        "float64",
+        [X.astype("f8")],
+        lambda sd, x: sd.nn().dropoutInverted(x, 1.0),
+        fault=ONLY_FLOAT32,
+        expected=np.float32,
+        differentiable=False,
     ),
     Case("nn.dropout", "inference", [X], ours=lambda sd, x: nn.dropout(x, 0.25)),
     Case("nn.dropout", "drop-none", [X], ours=lambda sd, x: nn.dropout(x, 0.0, training=True)),

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from samediff.core.dtypes import INT64
 from samediff.core.errors import UnsupportedError
-from samediff.formats.flatgraph.bound_node import BoundNode
+from samediff.formats.flatgraph.bound_node import BoundNode, require
 from samediff.formats.flatgraph.call import Call, as_vector
 from samediff.formats.flatgraph.emitter import Ref
 from samediff.formats.flatgraph.operations.linalg import swap_last_axes
@@ -23,17 +24,21 @@ from samediff.formats.flatgraph.operations.table import (
 )
 from samediff.formats.operands import rank_of
 
-map_ops("softmax log_softmax", ints="axis?", written=False)
+# The importers may add a flag that allows the result to overwrite the input.
+map_ops("softmax log_softmax", ints="axis?", bools="_?", written=False)
 map_op("softmax_bp", inputs="x eps", ints="axis?", written=False)
 map_op("crelu", written=False)
 for _name in ("biasadd", "batchnorm", "layer_norm", "log_softmax", "prelu", "crelu"):
     reads_backward(f"{_name}_bp", _name)
 
 _PER_CHANNEL = "fake_quant_with_min_max_vars_per_channel"
-_QUANTISATIONS = [
-    map_op(name, _PER_CHANNEL, inputs="x min max", ints="num_bits?", bools="narrow_range?")
-    for name in ("fake_quant_with_min_max_vars", _PER_CHANNEL)
-]
+map_op(
+    f"{_PER_CHANNEL} fake_quant_with_min_max_vars",
+    inputs="x min max",
+    ints="num_bits?",
+    bools="narrow_range?",
+    written=False,
+)
 map_op(
     "fake_quant_with_min_max_args",
     _PER_CHANNEL,
@@ -45,8 +50,14 @@ map_op(
 
 
 @writes(_PER_CHANNEL)
-def _write_quantisation(node: BoundNode) -> list[Ref]:
-    return _QUANTISATIONS[bool(getattr(node["min"], "shape", ()))].write(node)
+def _write_quantisation(node: BoundNode) -> Ref:
+    """Always per channel: for single bounds, Java's op has a gradient of 0."""
+    out, (x, *bounds) = node.out, node.operands("x", "min", "max")
+    require(x.shape and all(each.shape is not None and len(each.shape) < 2 for each in bounds))
+    channels = out.vector(out.op("size_at", [x], INT64, ints=[len(x.shape or ()) - 1]))
+    bounds = [out.op("broadcast_to", [each, channels], node.dtype) for each in bounds]
+    settings = {"ints": [node.fixed("num_bits")], "bools": [bool(node.fixed("narrow_range"))]}
+    return out.op(_PER_CHANNEL, [x, *bounds], node.dtype, **settings)
 
 
 @reads("prelu")

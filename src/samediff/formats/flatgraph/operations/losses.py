@@ -33,7 +33,6 @@ _OTHERS = (
 _SPARSE = "sparse_softmax_cross_entropy_loss_with_logits"
 
 map_op("l2_loss", written=False)
-map_op("weighted_cross_entropy_with_logits", inputs="labels logits positive_weights", written=False)
 map_op(_SPARSE, inputs="#labels logits", written=False)
 for _name in ("ctc_loss", "ctc_loss_grad"):
     refuses(_name, "which upstream cannot add to a graph")
@@ -75,15 +74,12 @@ def _poisson(call: Call) -> Any:
         return _loss(call, mode, weights)
     # ND4J adds Stirling's term for every label, where ours does only for those above 1.
     labels = in_dtype(labels, predictions.dtype)
-    stirling = (labels + 0.5) * call.add("log", labels) - labels + math.log(2 * math.pi) / 2
+    counts = call.add("select", labels > 0, labels, 1)
+    stirling = (counts + 0.5) * call.add("log", counts) - counts + math.log(2 * math.pi) / 2
     losses = call.add(call.op_type, labels, predictions, reduction="none")
-    return _reduced(call, losses + call.add("select", labels > 0, stirling, 0), weights, mode)
-
-
-def _reduced(call: Call, losses: Any, weights: Any, mode: int) -> Any:
-    """Losses of either sign, weighted and reduced: 1 - (1 - loss) is a cosine distance."""
-    vectors = call.add("expand_dims", 1 - losses, -1)
-    reduction = chosen(_MODES, mode, "reduction")
+    losses = losses + call.add("select", labels > 0, stirling, 0)
+    # The cosine distance of the vectors (1) and (1 - loss) weighs and reduces any loss.
+    vectors, reduction = call.add("expand_dims", 1 - losses, -1), chosen(_MODES, mode, "reduction")
     return call.add("cosine_distance_loss", 1, vectors, weights, reduction=reduction)
 
 
@@ -99,17 +95,18 @@ def _cosine(call: Call) -> Any:
 
 @reads("mean_pairwssqerr_loss")
 def _pairwise(call: Call) -> Any:
-    """ND4J sums over all of an example, but counts only along axis 1. It keeps those axes."""
-    (mode,), (predictions, weights, labels) = call.ints(1), call.operands(3)
-    if rank_of(predictions) != 2:
-        within = list(range(1, predictions.ndim))
-        errors = predictions - in_dtype(labels, predictions.dtype)
-        count = call.add("size_at", errors, 1).astype(errors.dtype)
-        spread = (errors * errors).sum(within) * count - errors.sum(within) ** 2
-        losses = call.add("expand_dims", spread * 4 / (count * (count - 1)), within)
-        return _reduced(call, losses, weights, mode)
+    """Losses that are not reduced have the rank of the predictions."""
+    (mode,), (predictions, weights, _) = call.ints(1), call.operands(3)
     result = _loss(call, mode, weights if weights.ndim == 0 else as_vector(weights))
-    return result if mode else result.reshape((-1, 1))
+    return result if mode else result.reshape((-1, *[1] * (rank_of(predictions) - 1)))
+
+
+@reads("weighted_cross_entropy_with_logits")
+def _weighted(call: Call) -> Any:
+    """Java's class adds a reduction, which does nothing, and orders the inputs as for a loss."""
+    (first, second, third), (mode,) = call.operands(3), call.ints(0, None)
+    inputs = (first, second, third) if mode is None else (third, first, second)
+    return call.add(call.op_type, *inputs)
 
 
 @reads("softmax_cross_entropy_loss_with_logits")
