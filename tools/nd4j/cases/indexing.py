@@ -28,6 +28,11 @@ ELLIPSIS = Fault(
     "The bounds that follow an ellipsis of two or more axes are lost.",
     "x[..., 1:3] of shape (2, 3, 4) has the shape (2, 3, 0).",
 )
+ELEMENT_GRADIENT = Fault(
+    "stridedSlice",
+    "The gradient of a single element of a matrix goes to another element.",
+    "For x[3:4, 2:3] of shape (4, 3), it is not at row 3, column 2.",
+)
 GATHER_GRADIENT = Fault(
     "gather",
     "On axis 0 the gradient is wrong unless the indices are 0, 1, 2 and so on.",
@@ -87,6 +92,7 @@ case(
     ours=lambda sd, x: samediff.strided_slice(x, [0, 0], [0, 0], [-1, 2], begin_mask=3, end_mask=3),
 )
 strided("beyond", X, [1, -9], [99, 2], [2, 1], fault=BEYOND, expected=lambda x: x[1::2, :2])
+strided("one-element", X, [3, 2], [4, 3], [1, 1], gradient_fault=ELEMENT_GRADIENT)
 strided("fewer", CUBE, [1], [2], [1])
 strided("none", X, [2, 0], [2, 3], [1, 1])
 strided("crossed", X, [3, 0], [1, 3], [1, 1])
@@ -162,6 +168,9 @@ for label, key in {
     "new-axis": np.s_[None, ..., 1:, None],
     "none": np.s_[:, 2:1],
     "beyond": np.s_[:, 5:, :9],
+    "one-element": np.s_[-1:, 2, 1:2],
+    "after-the-end": np.s_[2:, 1:],
+    "long-step": np.s_[:, :, 1 :: 2**30],
     "arrays": np.s_[[1, 0], :, [3, -1]],
 }.items():
     case("op.strided_slice", f"item-{label}", [CUBE], ours=lambda sd, x, key=key: x[key])

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from samediff.core.dtypes import BOOL, INT64
+from samediff.core.dtypes import BOOL, FLOATS, INT64
 from samediff.core.errors import UnsupportedError
 from samediff.formats.flatgraph.arrays import COLUMN_MAJOR, ROW_MAJOR
 from samediff.formats.flatgraph.bound_node import BoundNode, require
@@ -28,6 +28,15 @@ def _tiles_each_axis(node: BoundNode) -> bool:
     return len(node.integers("repeats")) == len(shape) and 0 not in node.integers("repeats")
 
 
+def _needs_no_gradient(node: BoundNode) -> bool:
+    """Java cannot differentiate such an op, but can its primitives, which need the ranks."""
+    return (
+        node.dtype not in FLOATS
+        or any(x.type.shape is None for x in node.source.inputs)
+        or node.source.outputs[0].type.shape is None
+    )
+
+
 def _squeezes_in_order(node: BoundNode) -> bool:
     """Java's gradient restores the axes one by one, as they are listed."""
     if node.tensor("x").shape is None or not node.is_fixed("axis"):
@@ -40,7 +49,7 @@ def _squeezes_in_order(node: BoundNode) -> bool:
 map_ops("shape_of", inputs="#x", ints="_?", bools="_?")
 map_ops("size rank", inputs="#x", bools="_?")
 map_op("size_at", inputs="#x", ints="axis")
-map_op("broadcast_to", inputs="x shape")
+map_op("broadcast_to", inputs="x shape", when=_needs_no_gradient)
 map_op("broadcast_dynamic_shape", inputs="x y")
 _PERMUTE = map_op("permute transpose", "transpose", inputs="x axes?", ints="*axes", written=False)
 map_op("expand_dims", inputs="x axis?", ints="axis?", prefers_ints=True, when=_has_fixed_axis)
@@ -52,7 +61,7 @@ map_op("reverse_sequence", inputs="x #lengths", ints="seq_axis batch_axis?")
 map_op("invert_permutation", bools="_?")
 # An order's code is that of its letter.
 _ORDERS = [*[None] * ROW_MAJOR, "C", None, None, "F"]
-map_op("flatten", inputs="*inputs", ints="order", codes={"order": _ORDERS})
+map_op("flatten", inputs="*inputs", ints="order", codes={"order": _ORDERS}, when=_needs_no_gradient)
 map_op("flatten_2d", ints="axis", written=False)
 
 

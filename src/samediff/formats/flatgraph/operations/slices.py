@@ -78,7 +78,7 @@ def _view(call: Call) -> Any:
     return call.add("identity", x)
 
 
-def strided_slice(out: Emitter, x: Ref, bounds: list[Any], masks: list[int]) -> Ref:
+def _emit(out: Emitter, x: Ref, bounds: list[Any], masks: list[int]) -> Ref:
     """`bounds` are the begins, the ends and the strides."""
     fields: dict[str, Any] = dict(zip(_MASKS.values(), masks, strict=True))
     if not all(isinstance(each, list | tuple) and set(map(type, each)) == {int} for each in bounds):
@@ -125,7 +125,7 @@ def _write_strided_slice(node: BoundNode) -> Ref:
     if isinstance(bounds[1], list):
         masks[2] |= sum((end >= limit) << i for i, end in enumerate(bounds[1]))
     bounds = [[max(-limit, min(n, limit)) for n in x] if isinstance(x, list) else x for x in bounds]
-    return strided_slice(out, node.tensor("x"), bounds, masks)
+    return _emit(out, node.tensor("x"), bounds, masks)
 
 
 def _clamped(out: Emitter, x: Ref, ends: Ref) -> Ref:

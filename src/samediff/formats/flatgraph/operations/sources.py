@@ -32,6 +32,12 @@ def _create(call: Call) -> Any:
 def _write_fill(node: BoundNode) -> Ref:
     out, (value,) = node.out, node.operands("value")
     require(value.shape == () and node.dtype != BOOL)
+    # Java has no gradient for the value, but has for the primitives.
+    require(
+        node.is_fixed("value")
+        or node.dtype not in FLOATS
+        or node.source.outputs[0].type.shape is None
+    )
     inputs = [out.vector(node["shape"]), value]
     return out.op("fill", inputs, node.dtype, types=[code_of(node.dtype)])
 

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from samediff.core.dtypes import BOOL, INT8, INT64
+from samediff.core.dtypes import BOOL, FLOATS, INT8, INT64
 from samediff.formats.export import decompositions
 from samediff.formats.export.decompositions import inverse_order
 from samediff.formats.flatgraph.arrays import code_of
 from samediff.formats.flatgraph.emitter import Emitter, Ref
-from samediff.formats.flatgraph.operations.slices import strided_slice
 from samediff.formats.flatgraph.rules.table import DECOMPOSITIONS, RULES, rule
 from samediff.primitives import Value
 from samediff.primitives.scatters import SCATTERS
 from samediff.shapes import sizes
 from samediff.shapes.sizes import Shape, Size
+
+# Filling a longer one could take far more memory than the input does.
+_LONGEST_GROUP = 1024
 
 RULES.update(
     {
@@ -40,22 +42,50 @@ def _iota(out: Emitter, value: Value, length: Size) -> Ref:
 
 @rule("broadcast")
 def _broadcast(out: Emitter, value: Value, x: Ref, shape: Shape) -> Ref:
-    return out.op("broadcast_to", [x, out.vector(shape)], x.dtype)
+    if x.dtype not in FLOATS or x.known is not None:
+        return out.op("broadcast_to", [x, out.vector(shape)], x.dtype)
+    # Java cannot differentiate `broadcast_to`.
+    ones = out.op("fill", [out.vector(shape)], x.dtype, floats=[1.0], types=[code_of(x.dtype)])
+    return out.op("multiply", [x, ones], x.dtype)
 
 
 @rule("strided_slice")
 def _strided(
     out: Emitter, value: Value, x: Ref, starts: Shape, steps: list[int], shape: Shape
 ) -> Ref:
-    """A backward slice is taken forwards and reversed, since an end of -1 means the last."""
-    cuts = list(zip(starts, steps, shape, strict=True))
-    begins = [start + min(step, 0) * (count - 1) for start, step, count in cuts]
-    # ND4J refuses an end beyond the size.
-    spans = [sizes.maximum(abs(step) * (count - 1) + 1, 0) for _, step, count in cuts]
-    ends = [begin + span for begin, span in zip(begins, spans, strict=True)]
-    result = strided_slice(out, x, [begins, ends, list(map(abs, steps))], [0] * 5)
+    """A block, thinned and reversed.
+
+    ND4J's `strided_slice` has a wrong gradient for some blocks, and a wrong shape for empty ones.
+    """
+    cuts = list(zip(starts, steps, shape, value.inputs[0].shape, strict=True))
+    # The block of an empty slice must begin inside x too.
+    begins = [
+        start if step == 1 else sizes.minimum(start + min(step, 0) * (count - 1), length)
+        for start, step, count, length in cuts
+    ]
+    spans = [sizes.maximum(abs(step) * (count - 1) + 1, 0) for _, step, count, _ in cuts]
+    if spans != list(value.inputs[0].shape):
+        x = out.op("slice", [x, out.vector(begins), out.vector(spans)], x.dtype)
+    for axis, (_, step, count, _) in enumerate(cuts):
+        if spans[axis] != count:
+            x = _thinned(out, x, spans, axis, abs(step), count)
+            spans[axis] = count
     backward = [axis for axis, step in enumerate(steps) if step < 0]
-    return out.op("reverse", [result], x.dtype, ints=backward) if backward else result
+    return out.op("reverse", [x], x.dtype, ints=backward) if backward else x
+
+
+def _thinned(out: Emitter, x: Ref, shape: list[Size], axis: int, step: int, count: Size) -> Ref:
+    """Every `step`th element along an axis: the first of each group, once the last is filled."""
+    if step > _LONGEST_GROUP and not isinstance(count, int):
+        bounds = map(out.size, (0, count, 1))
+        groups = out.op("range", list(bounds), INT64, types=[code_of(INT64)])
+        return out.gather(x, out.op("multiply", [groups, out.constant(step)], INT64), axis)
+    before, after = shape[:axis], shape[axis + 1 :]
+    margins: list[Size] = [0] * (2 * len(shape))
+    margins[2 * axis + 1] = count * step - shape[axis]
+    groups = out.reshape(_padded(out, x, margins), (*before, count, step, *after))
+    block = [out.vector([0] * (len(shape) + 1)), out.vector([*before, count, 1, *after])]
+    return out.reshape(out.op("slice", [groups, *block], x.dtype), (*before, count, *after))
 
 
 @rule("pad")
@@ -64,10 +94,14 @@ def _embed(
 ) -> Ref:
     spans = zip(starts, value.inputs[0].shape, shape, strict=True)
     margins = [size for start, own, whole in spans for size in (start, whole - start - own)]
+    return _padded(out, x, margins)
+
+
+def _padded(out: Emitter, x: Ref, margins: list[Size]) -> Ref:
     if all(isinstance(size, int) for size in margins):
         padding = out.constant(list(zip(margins[::2], margins[1::2], strict=True)))
     else:
-        padding = out.reshape(out.vector(margins), (len(shape), 2))
+        padding = out.reshape(out.vector(margins), (len(margins) // 2, 2))
     return out.op("pad", [x, padding], x.dtype, ints=[0])
 
 
