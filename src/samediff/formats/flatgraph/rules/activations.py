@@ -8,7 +8,6 @@ from samediff.formats.export.decompositions import inverse_order
 from samediff.formats.flatgraph import workarounds
 from samediff.formats.flatgraph.emitter import Emitter, Ref
 from samediff.formats.flatgraph.operations.reductions import reduction
-from samediff.formats.flatgraph.rules import selection  # noqa: F401
 from samediff.ops import activations
 from samediff.primitives import Value
 from samediff.shapes import sizes

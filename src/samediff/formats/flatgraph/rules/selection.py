@@ -10,7 +10,6 @@ import numpy as np
 from samediff.core.dtypes import BOOL, FLOAT32, FLOAT64, DType
 from samediff.formats.flatgraph.emitter import Emitter, Ref
 from samediff.formats.flatgraph.rules.table import rule
-from samediff.formats.flatgraph.schema import OpType
 from samediff.formats.flatgraph.workarounds import plus, times
 from samediff.primitives import BROADCAST, Value
 
@@ -18,8 +17,8 @@ _LAYERS = {
     *("relu_layer", "prelu", "crelu", "dot_product_attention", "multi_head_dot_product_attention"),
     *("sparse_softmax_cross_entropy_loss_with_logits", "weighted_cross_entropy_with_logits"),
 }
-# ND4J's numbers for the op `cas`, and for the condition.
-_COMPARE_AND_SET, _IS_NAN = 13, 9
+# ND4J's number for the condition.
+_IS_NAN = 9
 
 
 @rule("select")
@@ -50,11 +49,11 @@ def _nan_unless(out: Emitter, condition: Ref, dtype: DType) -> Ref:
 
 def _zero_unless(out: Emitter, condition: Ref, x: Ref) -> Ref:
     """x where the condition holds and x is not NaN, and elsewhere 0."""
+    # The sum broadcasts, and Java cannot differentiate `broadcast_to`.
+    if x.producer is not None and x.producer.node.op_name == "broadcast_to":
+        x = x.producer.inputs[0]
     marked = plus(out, x, _nan_unless(out, condition, x.dtype))
     fields = {"mode": _IS_NAN, "compare": 0.0}
     result = out.op("cas", [marked], x.dtype, floats=[0.0, 0.0, 0.0, _IS_NAN], properties=fields)
-    assert result.producer is not None
-    result.producer.node.op_type = OpType.TRANSFORM_SAME
-    result.producer.node.op_num = _COMPARE_AND_SET
     # Java's gradient of this `cas` reaches every element.
     return times(out, result, condition)
