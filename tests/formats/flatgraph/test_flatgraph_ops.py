@@ -333,8 +333,6 @@ def test_an_op_of_nd4j(op, inputs, fields, expected, tmp_path):
 
 # As above, with the cause: ND4J's result is not reproduced, or its parts or releases disagree.
 UNSURE = [
-    ("mod_bp", [X, Y, UNIT], {}, "gradient"),
-    ("floormod_bp", [X, Y, UNIT], {}, "gradient"),
     ("cas", [X], legacy(floats=[0, 9, 0, 16]), "condition 16"),
     ("or", [X, Y], legacy(floats=[1]), "float arguments"),
     ("lin_space", [], {"floats": [1, 2], "ints": [5]}, "some releases"),

@@ -1,6 +1,13 @@
 """How each primitive is written: as ND4J's ops, or as simpler primitives."""
 
-from samediff.formats.flatgraph.rules import elementwise, linalg, movement, reductions, selection
+from samediff.formats.flatgraph.rules import (
+    elementwise,
+    linalg,
+    movement,
+    pairwise,
+    reductions,
+    selection,
+)
 from samediff.formats.flatgraph.rules.table import DECOMPOSITIONS, RULES
 
 __all__ = [
@@ -9,6 +16,7 @@ __all__ = [
     "elementwise",
     "linalg",
     "movement",
+    "pairwise",
     "reductions",
     "selection",
 ]
