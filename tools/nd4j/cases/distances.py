@@ -54,6 +54,7 @@ for name in DISTANCES:
         distance(name, "zeros", [np.zeros((2, 3))] * 2, (1,), in_java=False, differentiable=False),
         distance(name, "empty", [np.zeros((0, 3))] * 2, (0,), in_java=False),
         distance(name, "no-rows", [np.zeros((0, 3))] * 2, (1,), in_java=False),
+        distance(name, "short-axis", [X[0, :1], Y[0, :1]], (0,), in_java=False),
         distance(name, "one-row", [X[0, :1], Y[0, :1]], (1,), in_java=False),
     ]
 CASES.append(

@@ -17,6 +17,11 @@ LOG_SUM_EXP_GRADIENT = Fault(
     "Along axes, the gradient is wrong.",
     "It is not the softmax, and finite differences disagree.",
 )
+SINGLE_LINE = Fault(
+    "sum mean max",
+    "A reduction of a single row or column along its short axis fails.",
+    "The sum of a 1 by 4 matrix along axis 0 throws a NullPointerException.",
+)
 FED_AXES = Fault(
     "sum",
     "A reduction fails if its axes are a placeholder.",

@@ -63,6 +63,8 @@ for op, ours in ARITHMETIC.items():
     reduce(op, "scalar", X[0, 0, 0], ours, sides="ours")
     reduce(op, "all-kept", X, ours, (), True, sides="ours")
     reduce(op, "single", X[:, :1], ours, (1,), sides="ours")
+    reduce(op, "row", X[0, :1], ours, (0,), sides="ours")
+    reduce(op, "column", X[0, :, :1], ours, (-1,), True, sides="ours")
     reduce(op, "empty", EMPTY, ours, (0,), sides="ours")
     reduce(op, "empty-all", EMPTY, ours, sides="ours")
     reduce(op, "empty-rows", EMPTY, ours, (1,), sides="ours")
@@ -81,6 +83,16 @@ for op, ours in ARITHMETIC.items():
         add(op, "fed-axes", [X, np.array([2, -3])], None, lambda sd, x, axes, f=ours: f(x, axes))
 for op in ("samediff.sum", "samediff.max", "samediff.mean"):
     reduce(op, "java-all-kept", X, ARITHMETIC[op], (), True, sides="java")
+    reduce(
+        op,
+        "java-row",
+        X[0, :1],
+        None,
+        (0,),
+        sides="java",
+        fault=faults.SINGLE_LINE,
+        expected=lambda x: x[0],
+    )
     reduce(op, "java-empty", EMPTY, ARITHMETIC[op], (0,), sides="java")
     reduce(op, "float16", X.astype("float16"), ARITHMETIC[op], (1,))
 reduce("samediff.sum", "large-int64", WHOLE.astype("int64") * (2**55 + 1), samediff.sum, (0,))

@@ -10,7 +10,6 @@ from samediff.formats.flatgraph import workarounds
 from samediff.formats.flatgraph.bound_node import BoundNode, require
 from samediff.formats.flatgraph.call import Call
 from samediff.formats.flatgraph.emitter import Ref
-from samediff.formats.flatgraph.operations.conditions import matches as matches
 from samediff.formats.flatgraph.operations.table import (
     map_op,
     map_ops,

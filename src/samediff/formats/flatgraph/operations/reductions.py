@@ -23,6 +23,7 @@ from samediff.formats.flatgraph.operations.table import (
     writes,
 )
 from samediff.formats.operands import rank_of
+from samediff.shapes.sizes import Shape
 
 _UNARY = (
     *("reduce_sum", "reduce_prod", "reduce_mean", "reduce_sqnorm", "reduce_norm1", "asum"),
@@ -114,8 +115,39 @@ def reduction(
 ) -> Ref:
     """A legacy reduction over these axes, or over all if there are none.
 
-    `more` may hold the `dtype` of the result, and further `fields` of Java's op.
+    `more` may hold the result's `dtype`, the operand's `shape`, and further `fields` of Java's op.
     """
+    is_fed = len(inputs) == 2 and name not in _BINARY
+    shape = more.pop("shape", inputs[0].shape)
+    if not (is_fed or len(axes) == 1) or not _may_be_single_line(shape, axes):
+        return _reduction(out, name, inputs, axes, keepdims, **more)
+    # Java fails along the short axis of a row or a column, but not with one more axis in front.
+    operands = [_with_first_axis(out, x) for x in inputs[: 1 if is_fed else 2]]
+    if is_fed:
+        is_shifted = out.op("greater_equal", [inputs[1], out.constant(0)], BOOL)
+        operands.append(out.op("add", [inputs[1], out.cast(is_shifted, INT64)], INT64))
+    shifted = [axis + (axis >= 0) for axis in axes]
+    if not (keepdims or is_fed):
+        return _reduction(out, name, operands, [0, *shifted], False, **more)
+    y = _reduction(out, name, operands, shifted, keepdims, **more)
+    return out.op("squeeze", [y], y.dtype, ints=[0], properties={"squeezeDims": [0]})
+
+
+def _may_be_single_line(shape: Shape | None, axes: list[int]) -> bool:
+    if shape is None or len(shape) != 2:
+        return shape is None
+    return any(shape[axis] == 1 or not isinstance(shape[axis], int) for axis in axes or (0, 1))
+
+
+def _with_first_axis(out: Emitter, x: Ref) -> Ref:
+    """By `reshape`, since `expand_dims` fails on an empty array."""
+    shape = out.concat([out.constant([1]), out.op("shape_of", [x], INT64)], 0)
+    return out.op("reshape", [x, shape], x.dtype)
+
+
+def _reduction(
+    out: Emitter, name: str, inputs: list[Ref], axes: list[int], keepdims: bool, **more: Any
+) -> Ref:
     listed, dtype = axes or [ALL_AXES], more.get("dtype", inputs[0].dtype)
     fields = {"keepDims": keepdims, "isEmptyReduce": False, "dimensionz": np.array(listed, INT32)}
     fields |= more.get("fields", {})
@@ -146,16 +178,18 @@ def _write_unary(node: BoundNode) -> Ref:
         given = [out.op("identity", [out.vector(node["axis"])], INT64)]
         axes, keepdims = [], node["keepdims"]
     if is_extreme:
-        return extreme(out, name, [x, *given], axes, keepdims)
+        return extreme(out, name, [x, *given], axes, keepdims, x.shape)
     return out.cast(reduction(out, name, [x, *given], axes, keepdims, dtype=dtype), node.dtype)
 
 
-def extreme(out: Emitter, name: str, inputs: list[Ref], axes: list[int], keepdims: bool) -> Ref:
+def extreme(
+    out: Emitter, name: str, inputs: list[Ref], axes: list[int], keepdims: bool, shape: Shape | None
+) -> Ref:
     """`reduce_max` or `reduce_min`, without the faults of ND4J's."""
     (x, *given), dtype = inputs, inputs[0].dtype
 
     def reduce(kind: str, y: Ref) -> Ref:
-        return reduction(out, kind, [y, *given], axes, keepdims)
+        return reduction(out, kind, [y, *given], axes, keepdims, shape=shape)
 
     if dtype.kind not in "iu":
         # ND4J's passes over NaN. These terms are NaN at a NaN, and 0 even at an infinity.

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from samediff.core.dtypes import BOOL
+from samediff.core.dtypes import BOOL, INT64
 from samediff.formats.backward import vjp
 from samediff.formats.flatgraph.bound_node import BoundNode, require
 from samediff.formats.flatgraph.call import Call
 from samediff.formats.flatgraph.emitter import Ref
-from samediff.formats.flatgraph.operations.reductions import merge_axes
+from samediff.formats.flatgraph.operations.reductions import merge_axes, reduction
 from samediff.formats.flatgraph.operations.table import map_op, reads, reads_backward, writes
 
 _KINDS = ("sum", "prod", "max", "min", "mean")
@@ -43,10 +43,15 @@ for _kind in _KINDS:
 def _write_segments(node: BoundNode) -> Ref:
     out, (data,), ids = node.out, node.operands("data"), node.tensor("segment_ids")
     require(data.shape is not None and node.dtype != BOOL)
+    if node.name == "segment_mean":
+        # ND4J's gives 0 for a single row.
+        last = reduction(out, "reduce_max", [out.cast(ids, INT64)], [], keepdims=False)
+        count = out.op("add", [last, out.constant(1)], INT64)
+        return out.op("unsorted_segment_mean", [data, ids, count], node.dtype)
     # In a vector, a row or a column, ND4J leaves out a first segment of one element.
     added = range(len(data.shape or ()), 3)
     for axis in added:
-        data = out.op("expand_dims", [data], node.dtype, ints=[axis])
+        data = out.op("expand_dims", [data], node.dtype, ints=[axis], properties={"jaxis": axis})
     result = out.op(node.name, [data, ids], node.dtype)
     for axis in reversed(added):
         fields = {"squeezeDims": [axis]}

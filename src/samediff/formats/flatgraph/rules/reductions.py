@@ -74,7 +74,7 @@ DECOMPOSITIONS["recurrence"] = _recurrence
 def _reduce(out: Emitter, value: Value, x: Ref, kind: str, axes: Sequence[int]) -> Ref:
     name = {"max": "any", "min": "all"}[kind] if x.dtype == BOOL else f"reduce_{kind}"
     write = extreme if name in ("reduce_max", "reduce_min") else reduction
-    return write(out, name, [x], list(axes), True)
+    return write(out, name, [x], list(axes), True, shape=value.inputs[0].shape)
 
 
 @rule("cumulate")
