@@ -24,11 +24,6 @@ FIRST_BOUND = Fault(
     "It uses only the first element of a bound that is a tensor.",
     "Clipping [5, 5] to the maxima [1, 2] gives [1, 1], where NumPy gives [1, 2].",
 )
-CLIP_GRADIENT = Fault(
-    "clipByValue",
-    "Its gradient is 0 where the bounds are tensors.",
-    "The gradient compares x with two fields of the op, which are then both 0.",
-)
 FINITE = Fault(
     "replaceWhere",
     "With `isFinite` or `notFinite`, it takes NaN for finite, and a number is not put in.",
@@ -125,7 +120,7 @@ CASES += [
     _clip("float32", X.astype("f4"), 0.25, 1.0),
     _clip("not-finite", MIXED, -1.0, 2.0, differentiable=False),
     _clip("empty", EMPTY, -1.0, 2.0),
-    _clip_to_tensors("scalars", np.array(-0.3), np.array(0.9), gradient_fault=CLIP_GRADIENT),
+    _clip_to_tensors("scalars", np.array(-0.3), np.array(0.9)),
     _clip_to_tensors("tensors", -abs(Y) / 2, abs(Y) / 4, fault=FIRST_BOUND, expected=np.clip),
     ours_only("math.clipByValue", "only-min", lambda x: math.clip_by_value(x, 0.3), X),
     ours_only("math.clipByValue", "only-max", lambda x: math.clip_by_value(x, None, 0.3), X),
