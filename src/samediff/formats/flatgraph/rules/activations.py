@@ -37,7 +37,7 @@ def activation(out: Emitter, value: Value, x: Ref) -> Ref:
     if 0 in value.shape:
         return x
     if name == "log_softmax":
-        return _log_softmax(out, x, list(axes))
+        return _log_softmax(out, x, list(axes), value.shape)
     if len(axes) == 1:
         return _softmax(out, x, axes[0])
     order = [*(axis for axis in range(value.ndim) if axis not in axes), *axes]
@@ -50,10 +50,12 @@ def _softmax(out: Emitter, x: Ref, axis: int) -> Ref:
     return out.op("softmax", [x], x.dtype, ints=[axis], properties={"dimension": axis})
 
 
-def _log_softmax(out: Emitter, x: Ref, axes: list[int]) -> Ref:
+def _log_softmax(out: Emitter, x: Ref, axes: list[int], shape: sizes.Shape) -> Ref:
     """ND4J's own underflows to minus infinity, and Java cannot load it with its axis."""
     if not axes:
         return out.op("subtract", [x, x], x.dtype)
-    shifted = out.op("subtract", [x, reduction(out, "reduce_max", [x], axes, True)], x.dtype)
-    total = reduction(out, "reduce_sum", [out.op("exp", [shifted], x.dtype)], axes, True)
+    peak = reduction(out, "reduce_max", [x], axes, True, shape=shape)
+    shifted = out.op("subtract", [x, peak], x.dtype)
+    weights = out.op("exp", [shifted], x.dtype)
+    total = reduction(out, "reduce_sum", [weights], axes, True, shape=shape)
     return out.op("subtract", [shifted, out.op("log", [total], x.dtype)], x.dtype)
