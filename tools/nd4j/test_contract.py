@@ -16,7 +16,7 @@ from nd4j_pack import Recording, assert_agree, is_float
 import samediff
 from nd4j import graphs
 from nd4j.case import Fault, native
-from nd4j.cases.pairwise import FLOOR_DIV, MOD_GRADIENT
+from nd4j.cases.pairwise import FLOOR_DIV, HALF_BITS, MOD_GRADIENT
 from nd4j.cases.pairwise_gradients import BACKWARD, add_in_java, gradients
 from nd4j.jvm import DATA_TYPES, JavaError, data_type, java, to_numpy
 from samediff import math
@@ -395,15 +395,16 @@ def test_divide_no_nan(dtype, tmp_path, backend, ledger):
     java.DivideNoNan(theirs, *inputs).outputVariable().rename("z")
     ours, inputs = _our_graph(feeds, backend)
     math.divide_no_nan(*inputs).rename("z")
-    for found in (
-        graphs.run_in_java(theirs, feeds, ["z"])["z"],
-        _execute("divide_no_nan", feeds.values())[0],
-        _through_java(ours, feeds, ["z"], tmp_path)["z"],
-        math.divide_no_nan(*feeds.values()),
+    for found in (_through_java(ours, feeds, ["z"], tmp_path), ours.output(feeds, ["z"])):
+        assert found["z"].dtype == dtype
+        np.testing.assert_array_equal(found["z"].astype(float), expected.astype(float))
+    ledger.agreed("to Java", "math.DivideNoNan")
+    for direction, found in (
+        ("from Java", graphs.run_in_java(theirs, feeds, ["z"])),
+        ("on arrays", {"z": _execute("divide_no_nan", feeds.values())[0]}),
     ):
-        assert found.dtype == dtype
-        np.testing.assert_array_equal(found.astype(float), expected.astype(float))
-    ledger.agreed("on arrays", "math.DivideNoNan")
+        fault = HALF_BITS if dtype.itemsize == 2 else None
+        _judge(ledger, direction, "math.DivideNoNan", found, {"z": expected}, 0, fault)
     _record(ledger, f"divide_no_nan-{dtype}", theirs, feeds, {"z": expected}, 0, tmp_path, backend)
 
 

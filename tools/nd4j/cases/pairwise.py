@@ -1,5 +1,6 @@
 """Arithmetic and comparisons of two tensors. test_contract.py tries every pair of dtypes."""
 
+import ml_dtypes
 import numpy as np
 
 import samediff
@@ -40,6 +41,11 @@ THROUGH_INT = Fault(
     "TruncateDivOp",
     "The operands are cast to int32.",
     "2^40 / 3 in int64 gives 0.",
+)
+HALF_BITS = Fault(
+    "samediff.eq samediff.neq math.DivideNoNan",
+    "Half floats are tested for equality by their bits.",
+    "In float16, -0 is not 0, and so 1.5 / -0 is -inf. In bfloat16, NaN equals NaN too.",
 )
 DROPS_NAN = Fault(
     "math.max math.min",
@@ -90,13 +96,14 @@ def _ours(op, label, function, *inputs, **settings):
     return Case(op, label, inputs, ours=lambda sd, *given: function(*given), **settings)
 
 
-def _comparison(name, label, inputs):
+def _comparison(name, label, inputs, **settings):
     return Case(
         f"samediff.{name}",
         f"pair-{label}",
         inputs,
         lambda sd, x, y: getattr(sd, name)(x, y),
         lambda sd, x, y: getattr(samediff, name)(x, y),
+        **settings,
     )
 
 
@@ -219,6 +226,18 @@ CASES += [
         ("large", [np.int64([2**62, 2**62 + 1, 2**62]), np.int64([2**62, 2**62, 2**62 + 1])]),
         ("close", [np.array([1e-9, 1, 1 + 1e-12]), np.array([0, 1 + 1e-12, 1])]),
     )
+]
+
+CASES += [
+    _comparison(
+        name,
+        np.dtype(dtype).name,
+        [np.array([-0.0, np.nan, 1, 2], dtype), np.array([0, np.nan, 1, 3], dtype)],
+        fault=HALF_BITS,
+        expected=right,
+    )
+    for name, right in (("eq", np.equal), ("neq", np.not_equal))
+    for dtype in ("float16", ml_dtypes.bfloat16)
 ]
 
 CASES += [

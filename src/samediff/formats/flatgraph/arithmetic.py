@@ -9,7 +9,7 @@ import functools
 
 import numpy as np
 
-from samediff.core.dtypes import BOOL, FLOATS
+from samediff.core.dtypes import BOOL, FLOATS, working_type
 from samediff.formats.flatgraph.emitter import Emitter, Ref
 
 
@@ -34,18 +34,33 @@ def _broadcast(out: Emitter, x: Ref, y: Ref) -> Ref:
     return x if _covers(x, y) else _op(out, "multiply", x, _op(out, "ones_as", y))
 
 
-def _must_swap(x: Ref, y: Ref) -> bool:
-    """ND4J gets some gradients wrong for a second operand of one element, but not for a first."""
+def _is_single(x: Ref, y: Ref) -> bool:
+    """Whether y may be one element, for which some gradients are wrong if it comes second."""
     may_be_single = all(size == 1 or not isinstance(size, int) for size in y.shape or ())
     return y.dtype in FLOATS and y.known is None and may_be_single and not _covers(y, x)
 
 
+def _widened(out: Emitter, *operands: Ref) -> list[Ref]:
+    """ND4J tests half floats for equality by their bits, so that -0 is not 0."""
+    return [out.cast(x, working_type(x.dtype)) for x in operands]
+
+
+def equality(name: str, out: Emitter, x: Ref, y: Ref) -> Ref:
+    return out.op(name, _widened(out, x, y), BOOL)
+
+
+def divide_no_nan(out: Emitter, x: Ref, y: Ref) -> Ref:
+    a, b = _widened(out, x, y)
+    b = _broadcast(out, b, a) if _is_single(a, b) else b
+    return out.cast(_op(out, "divide_no_nan", a, b), x.dtype)
+
+
 def divide(out: Emitter, x: Ref, y: Ref) -> Ref:
-    return _op(out, "reversedivide", y, x) if _must_swap(x, y) else _op(out, "divide", x, y)
+    return _op(out, "reversedivide", y, x) if _is_single(x, y) else _op(out, "divide", x, y)
 
 
 def squared_difference(out: Emitter, x: Ref, y: Ref) -> Ref:
-    return _op(out, "squaredsubtract", *((y, x) if _must_swap(x, y) else (x, y)))
+    return _op(out, "squaredsubtract", *((y, x) if _is_single(x, y) else (x, y)))
 
 
 def atan2(out: Emitter, y: Ref, x: Ref) -> Ref:

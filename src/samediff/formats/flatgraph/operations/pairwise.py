@@ -19,8 +19,8 @@ from samediff.formats.flatgraph.operations.table import (
 )
 from samediff.formats.operands import in_dtype
 
-_COMPARISONS = ("equals", "not_equals", "less", "less_equal", "greater", "greater_equal")
-_PLAIN = ("add", "subtract", "multiply", "reversesubtract", "divide_no_nan")
+_ORDERS = ("less", "less_equal", "greater", "greater_equal")
+_COMPARISONS = ("equals", "not_equals", *_ORDERS)
 
 
 def arithmetic(call: Call, op: str, x: Any, y: Any) -> Any:
@@ -118,10 +118,17 @@ map_ops("reversedivide_bp reversesubtract_bp squaredsubtract_bp", inputs="x y ep
 for _name in ("Pow", "maximum", "minimum", "mod", "floormod"):
     reads_backward(f"{_name}_bp", _name)
 
-for _name in _COMPARISONS:
+for _name in _ORDERS:
     writes(_name)(OpMapping(_name, _name, "x y").write)
-for _name in _PLAIN:
+for _name in ("add", "subtract", "multiply", "reversesubtract"):
     writes(_name)(OpMapping(_name, _name, "x y", when=lambda node: node.dtype != BOOL).write)
+
+
+@writes("equals", "not_equals")
+def _write_equality(node: BoundNode) -> Ref:
+    operands = node["x"], node["y"]
+    x, y = (node.out.cast(each, node.common_type(operands)) for each in operands)
+    return written.equality(node.name, node.out, x, y)
 
 
 def _writes(name: str, write: Callable[[Emitter, Ref, Ref], Ref], parameters: str = "x y") -> None:
@@ -133,6 +140,7 @@ def _writes(name: str, write: Callable[[Emitter, Ref, Ref], Ref], parameters: st
 
 _writes("divide", written.divide)
 _writes("reversedivide", written.divide, "y x")
+_writes("divide_no_nan", written.divide_no_nan)
 _writes("floordiv", written.floor_divide)
 _writes("truncatediv", written.truncate_divide)
 _writes("floormod", written.floor_mod)

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
+
 from samediff import primitives as p
 from samediff.formats.flatgraph import arithmetic
 from samediff.formats.flatgraph.emitter import Emitter, Ref
 from samediff.formats.flatgraph.rules.table import rule
 from samediff.primitives import Value
 
-_WRITERS = {
+_WRITERS: dict[str, Callable[[Emitter, Ref, Ref], Ref]] = {
     "div": arithmetic.divide,
     "floor_div": arithmetic.floor_divide,
     "truncate_div": arithmetic.truncate_divide,
     "floor_mod": arithmetic.floor_mod,
     "truncate_mod": arithmetic.truncate_mod,
+    "equal": functools.partial(arithmetic.equality, "equals"),
     "atan2": arithmetic.atan2,
     "pow": arithmetic.power,
     "maximum": arithmetic.maximum,
