@@ -505,7 +505,7 @@ def test_a_uniform_draw_is_written_with_its_type(tmp_path):
         return samediff.get_op("distribution_uniform")(1, 2, shape, dtype="float64")
 
     nodes, result = written(tmp_path / "m.fb", draw, np.array([2, 3]))
-    assert (nodes["randomuniform"].ints, nodes["randomuniform"].floats) == ([6], [1, 2])
+    assert (nodes["randomuniform"].ints, nodes["randomuniform"].floats) == ([6, 0], [0, 1])
     assert_results([np.floor(result)], np.ones((2, 3)), 0)
 
 

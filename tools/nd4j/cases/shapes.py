@@ -310,4 +310,11 @@ for label, inputs, build in [
     ("sizes", [CUBE], lambda sd, x: x.reshape((-1, 2))[1::5].reshape((-1,))),
 ]:
     case("op.floordiv", f"emitter-{label}", inputs, ours=build)
+for dtype in ("uint32", "uint64"):
+    case(
+        "op.add",
+        f"{dtype}-constant",
+        [np.array([1, 2], dtype)],
+        ours=lambda sd, x: x + int(np.iinfo(x.dtype).max - 2),
+    )
 UNTRIED = {"op.noop": "Java gives it an empty result that has no value to compare"}

@@ -87,7 +87,8 @@ def _removed(sd, sequence):
 
 
 CASES = [
-    Case(f"op.{name}", label, [X, Y], _after_writes(use))
+    # Java declares what it reads through the handle as bool, and so makes no loss of it.
+    Case(f"op.{name}", label, [X, Y], _after_writes(use), differentiable=label != "dependency")
     for name, label, use in [
         ("gather_list", "stack", lambda sd, array, flow: array.stack(flow)),
         ("gather_list", "gather", lambda sd, array, flow: array.gather(flow, [1, 0, 1])),

@@ -20,6 +20,8 @@ from samediff.core.dtypes import (
     INT8,
     INT64,
     UINT16,
+    UINT32,
+    UINT64,
     Array,
     DType,
 )
@@ -101,6 +103,7 @@ class Emitter:
 
         Inputs are captured into the current frame, unless the op `crosses_frames`.
         """
+        inputs = list(map(self._loadable, inputs))
         op_type, number = type_and_number(name)
         node = FlatNode(op_name=name, op_type=op_type, op_num=number, **arguments)
         node.properties = [_property(*each) for each in (properties or {}).items()]
@@ -110,6 +113,13 @@ class Emitter:
         operation.outputs = [Ref(dtype, producer=operation, frame=self.frame) for dtype in dtypes]
         self.operations.append(operation)
         return operation.outputs
+
+    def _loadable(self, x: Ref) -> Ref:
+        """Java cannot load a uint32 or uint64 array, but can cast to one. A name keeps its type."""
+        if x.array is None or x.name is not None or x.dtype not in (UINT32, UINT64):
+            return x
+        with self.inside(x.frame):
+            return self.cast(self.constant(x.array.astype(INT64)), x.dtype)
 
     @contextmanager
     def inside(self, frame: Frame | None) -> Iterator[None]:

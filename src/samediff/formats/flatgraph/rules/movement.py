@@ -77,8 +77,8 @@ def _strided(
 def _thinned(out: Emitter, x: Ref, shape: list[Size], axis: int, step: int, count: Size) -> Ref:
     """Every `step`th element along an axis: the first of each group, once the last is filled."""
     if step > _LONGEST_GROUP and not isinstance(count, int):
-        bounds = map(out.size, (0, count, 1))
-        groups = out.op("range", list(bounds), INT64, types=[code_of(INT64)])
+        bounds = out.size(0), out.size(count), out.size(1)
+        groups = out.op("range", bounds, INT64, types=[code_of(INT64)])
         return out.gather(x, out.op("multiply", [groups, out.constant(step)], INT64), axis)
     before, after = shape[:axis], shape[axis + 1 :]
     margins: list[Size] = [0] * (2 * len(shape))
