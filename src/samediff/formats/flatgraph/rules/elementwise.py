@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from samediff.core.dtypes import BOOL, FLOAT32, FLOATS, promote_types
+from samediff.core.dtypes import BOOL, FLOAT32, promote_types
 from samediff.core.errors import UnsupportedError
 from samediff.formats.export import decompositions
 from samediff.formats.flatgraph import workarounds
@@ -13,7 +13,6 @@ from samediff.primitives import Value
 
 RULES.update(
     {
-        "floor_div": lambda out, value, x, y: out.floor_divide(x, y),
         "cast": lambda out, value, x, dtype: workarounds.cast(out, x, dtype),
         "sign": lambda out, value, x: workarounds.sign(out, x),
         "asinh": lambda out, value, x: workarounds.asinh(out, x),
@@ -28,17 +27,12 @@ DECOMPOSITIONS.update(
     {
         "maximum": lambda x, y: x | y if x.dtype == BOOL else None,
         "minimum": lambda x, y: x & y if x.dtype == BOOL else None,
-        "truncate_mod": decompositions.truncate_mod,
-        # ND4J's `truncatediv` truncates float operands too.
-        "truncate_div": lambda x, y: (
-            decompositions.truncate_div(x, y) if x.dtype in FLOATS else None
-        ),
         "is_in": decompositions.is_in,
     }
 )
 
 _SAME_NAME = (
-    *("add", "neg", "abs", "floor", "ceil", "rint", "maximum", "minimum", "less"),
+    *("add", "neg", "abs", "floor", "ceil", "rint", "less"),
     *("less_equal", "stop_gradient", "exp", "expm1", "log", "log1p", "erf", "erfc"),
     *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "acosh"),
     "atanh",
@@ -46,12 +40,6 @@ _SAME_NAME = (
 _ONE_OP = {name: name for name in _SAME_NAME} | {
     "sub": "subtract",
     "mul": "multiply",
-    "div": "divide",
-    "floor_mod": "floormod",
-    "truncate_div": "divide",
-    "pow": "Pow",
-    "equal": "equals",
-    "atan2": "tf_atan2",
 }
 
 
