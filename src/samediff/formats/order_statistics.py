@@ -13,13 +13,15 @@ from samediff.ops import creation, logic, ordering, segments, shapes
 def in_top_k(scores: Variable, targets: Variable, count: Any) -> Variable:
     is_target = iota(scores, shapes.size_at(scores, 1)) == targets[:, None]
     own = logic.where(is_target, scores, 0).sum(1, keepdims=True)
-    return ((scores > own).sum(1) < count) & is_target.any(1) & logic.is_finite(scores).all(1)
+    is_within: Variable = (scores > own).sum(1) < count
+    return is_within & is_target.any(1) & logic.is_finite(scores).all(1)
 
 
 def nth_element(x: Variable, n: Variable, reverse: bool) -> Variable:
     leading, _ = ordering.top_k(x, n + 1, largest=reverse)
     # As the greatest of the elements that do not exceed it, it shares its gradient among ties.
-    return logic.where(x > leading[..., -1:], extremes(x.dtype)[0], x).max(-1)
+    candidates: Variable = logic.where(x > leading[..., -1:], extremes(x.dtype)[0], x)
+    return candidates.max(-1)
 
 
 def histogram(x: Variable, limits: Variable, count: Any, dtype: DType) -> Variable:

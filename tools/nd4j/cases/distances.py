@@ -39,7 +39,11 @@ for name in DISTANCES:
     CASES += [
         distance(name, "all", [X, Y]),
         distance(name, "kept", [X, Y], (0, 2), True, in_java=name != "dot"),
-        distance(name, "float32", [X.astype("float32"), Y.astype("float32")], (-2,)),
+        distance(name, "float32", [X.astype("float32"), Y.astype("float32")], (1,)),
+        # With a negative axis, Java's gradients of the cosine and Jaccard ops corrupt memory.
+        distance(
+            name, "negative", [X, Y], (-2,), differentiable=not name.startswith(("cos", "jac"))
+        ),
         distance(name, "whole", [x.astype(float) for x in WHOLE], (1,), differentiable=False),
         distance(name, "int32", WHOLE, (1,), same=False),
         distance(

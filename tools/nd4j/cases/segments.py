@@ -128,6 +128,15 @@ for kind in ("Sum", "Prod", "Max", "Min", "Mean", "SqrtN"):
     segment(kind, "matrix", ROWS, np.int32([2, 0, 1, 2, 0]), 3)
     segment(kind, "vector", ROWS[:, 0].astype("float32"), np.int64([1, 0, 1, 1, 0]), 2)
     segment(kind, "gaps", ROWS, np.int32([3, 1, 3, 1, 1]), 5)
+    for label, x, ids in [("column", ROWS[:3, :1], [1, 0, 1]), ("row", ROWS[:1], [1])]:
+        ours = getattr(samediff, f"unsorted_segment_{kind.replace('N', '_n').lower()}")
+        add(
+            f"samediff.unsortedSegment{kind}",
+            label,
+            [x, np.int32(ids)],
+            None,
+            lambda sd, *a, f=ours: f(*a, 2),
+        )
     if kind not in ("Mean", "SqrtN"):
         segment(kind, "int32", WHOLE, np.int32([0, 0, 1, 2, 2]))
         segment(kind, "int32", WHOLE, np.int32([2, 0, 1, 2, 0]), 3)

@@ -119,6 +119,8 @@ def reduction(
     """
     is_fed = len(inputs) == 2 and name not in _BINARY
     shape = more.pop("shape", inputs[0].shape)
+    # With a negative axis, some of Java's gradients corrupt memory.
+    axes = [axis % len(shape) for axis in axes] if shape else axes
     if not (is_fed or len(axes) == 1) or not _may_be_single_line(shape, axes):
         return _reduction(out, name, inputs, axes, keepdims, **more)
     # Java fails along the short axis of a row or a column, but not with one more axis in front.

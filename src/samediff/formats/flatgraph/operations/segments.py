@@ -13,6 +13,7 @@ from samediff.formats.flatgraph.operations.reductions import merge_axes, reducti
 from samediff.formats.flatgraph.operations.table import map_op, reads, reads_backward, writes
 
 _KINDS = ("sum", "prod", "max", "min", "mean")
+_UNSORTED = [f"unsorted_segment_{x}" for x in (*_KINDS, "sqrt_n")]
 
 
 @reads("cumsum", "cumprod")
@@ -37,36 +38,41 @@ reads_backward("cumprod_bp", "cumprod", wrt=[0])
 
 for _kind in _KINDS:
     map_op(f"segment_{_kind}", inputs="data #segment_ids", written=False)
+for _name in _UNSORTED:
+    map_op(_name, inputs="data #segment_ids num_segments?", ints="num_segments?", written=False)
 
 
-@writes(*(f"segment_{x}" for x in _KINDS))
+@writes(*(f"segment_{x}" for x in _KINDS), *_UNSORTED)
 def _write_segments(node: BoundNode) -> Ref:
-    out, (data,), ids = node.out, node.operands("data"), node.tensor("segment_ids")
-    require(data.shape is not None and node.dtype != BOOL)
-    if node.name == "segment_mean":
-        # ND4J's gives 0 for a single row.
+    out, name, (data,), ids = node.out, node.name, node.operands("data"), node.tensor("segment_ids")
+    require(data.shape is not None and len(ids.shape or ()) == 1 and node.dtype != BOOL)
+    shape, counts, ints = data.shape or (), [], []
+    if name in _UNSORTED and node["num_segments"] is not None:
+        if node.is_fixed("num_segments"):
+            ints = node.integers("num_segments", 1)
+        else:
+            counts = [out.scalar(node["num_segments"])]
+    elif name in _UNSORTED or name == "segment_mean":
+        # ND4J's sorted mean is 0 for a single row.
+        name = name if name in _UNSORTED else "unsorted_segment_mean"
         last = reduction(out, "reduce_max", [out.cast(ids, INT64)], [], keepdims=False)
-        count = out.op("add", [last, out.constant(1)], INT64)
-        return out.op("unsorted_segment_mean", [data, ids, count], node.dtype)
-    # In a vector, a row or a column, ND4J leaves out a first segment of one element.
-    added = range(len(data.shape or ()), 3)
-    for axis in added:
-        data = out.op("expand_dims", [data], node.dtype, ints=[axis], properties={"jaxis": axis})
-    result = out.op(node.name, [data, ids], node.dtype)
+        counts = [out.op("add", [last, out.constant(1)], INT64)]
+    # ND4J takes a row or a column for a vector, and loses a vector's first sorted segment.
+    is_matrix = len(shape) == 2 and all(isinstance(size, int) and size > 1 for size in shape)
+    is_safe = is_matrix or (len(shape) == 1 and name in _UNSORTED)
+    added = range(0) if is_safe else range(len(shape), 3)
+    if added:
+        sizes = [out.op("shape_of", [data], INT64), out.constant([1] * len(added))]
+        data = out.op("reshape", [data, out.concat(sizes, 0)], node.dtype)
+    result = out.op(name, [data, ids, *counts], node.dtype, ints=ints)
     for axis in reversed(added):
         fields = {"squeezeDims": [axis]}
         result = out.op("squeeze", [result], node.dtype, ints=[axis], properties=fields)
     return result
 
 
-for _kind in (*_KINDS, "sqrt_n"):
-    map_op(
-        f"unsorted_segment_{_kind}", inputs="data #segment_ids num_segments?", ints="num_segments?"
-    )
-
-
 @reads(*(f"segment_{x}_bp" for x in _KINDS))
-@reads(*(f"unsorted_segment_{x}_bp" for x in (*_KINDS, "sqrt_n")))
+@reads(*(f"{x}_bp" for x in _UNSORTED))
 def _segment_backward(call: Call) -> Any:
     """The second result only stands in for a gradient of the segment ids."""
     data, ids, grad = call.operands(3)
