@@ -247,14 +247,14 @@ def test_random_draws_are_written_with_their_parameters(tmp_path):
 
 def test_unsupported_ops_are_listed_and_the_rest_runs(tmp_path, capsys):
     file = dense_file()
-    file.ops("skipgram", [file.op("knn_unknown", ["y"])], ["float64"] * 2, name="beyond")
-    file.op("mmul", ["x", "w"], floats=[1.0, 1.0], name="adding")
+    file.ops("unheard", [file.op("knn_unknown", ["y"])], ["float64"] * 2, name="beyond")
+    file.op("mmul", ["x", "w"], ints=[0, 0, 0, 1], name="surplus")
     sd = file.load(tmp_path)
     np.testing.assert_allclose(sd["y"].eval({"x": ROWS}), ROWS @ WEIGHTS)
-    with pytest.raises(samediff.UnsupportedError, match=r"knn_unknown .* mmul .*adds.* skipgram"):
+    with pytest.raises(samediff.UnsupportedError, match=r"knn_unknown .* mmul .*4 int.* unheard"):
         sd["beyond:1"].eval({"x": ROWS})
     assert not main(["inspect", str(tmp_path / "model.fb")])
-    assert "skipgram (unsupported)" in capsys.readouterr().out
+    assert "unheard (unsupported)" in capsys.readouterr().out
 
 
 def test_what_cannot_be_written_is_listed_and_leaves_no_file(tmp_path):
