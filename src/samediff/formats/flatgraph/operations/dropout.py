@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from samediff.core.dtypes import BOOL, FLOAT32, FLOATS, INT64
-from samediff.formats.flatgraph.arrays import code_of
 from samediff.formats.flatgraph.bound_node import BoundNode, require
 from samediff.formats.flatgraph.call import Call
 from samediff.formats.flatgraph.emitter import Ref
+from samediff.formats.flatgraph.operations.draws import fresh_uniform
 from samediff.formats.flatgraph.operations.table import reads, refuses, writes
 from samediff.formats.flatgraph.workarounds import times
 
@@ -34,6 +34,6 @@ def _write(node: BoundNode) -> Ref:
     require(node.fixed("training") and isinstance(rate, int | float) and dtype in FLOATS)
     (x,) = node.operands("x")
     shape = out.op("shape_of", [x], INT64)
-    draws = out.op("randomuniform", [shape], FLOAT32, ints=[code_of(FLOAT32)], floats=[0.0, 1.0])
+    draws = fresh_uniform(out, shape, FLOAT32)
     is_kept = out.op("greater_equal", [draws, out.constant(rate, FLOAT32)], BOOL)
     return times(out, x, times(out, out.cast(is_kept, dtype), 1 / (1 - rate) if rate < 1 else 0))
