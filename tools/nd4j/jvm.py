@@ -24,7 +24,7 @@ import numpy as np
 
 HERE = Path(__file__).parent
 BUILD = Path(os.environ.get("ND4J_BUILD_DIR", HERE.parents[1] / "build" / "nd4j"))
-SECONDS_PER_CALL = 40
+SECONDS_PER_CALL = 120
 
 _NAMES = {"float16": "HALF", "float32": "FLOAT", "float64": "DOUBLE", "int8": "BYTE"}
 _NAMES |= {"int16": "SHORT", "int32": "INT", "int64": "LONG", "uint8": "UBYTE"}
@@ -67,6 +67,8 @@ class Jvm:
     def __init__(self, build="linux-x86_64", threads=1, options=()):
         self._build, self._threads, self._options = build, threads, options
         self._process, self._callbacks = None, []
+        # An object lasts only as long as this count stays the same.
+        self.stops = 0
         atexit.register(self.stop)
 
     @functools.cached_property
@@ -78,7 +80,7 @@ class Jvm:
         return [x.removesuffix(".class").replace("/", ".") for x in paths]
 
     def __getitem__(self, name):
-        if name == "Driver" or name.startswith("java."):
+        if name == "Driver" or name.startswith(("java.", "org.")):
             return JavaClass(self, name)
         found = [x for x in self.class_names if f".{x}".endswith(f".{name}")]
         if len(found) != 1:
@@ -126,7 +128,7 @@ class Jvm:
             self._process.kill()
             self._process.communicate()
             self._replies.close()
-            self._process = None
+            self._process, self.stops = None, self.stops + 1
 
     def call(self, target, name, args):
         """Calls a method, and meanwhile serves the Python functions that Java calls back."""
