@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo docs test test-quick test-lowest check-package test-gpu test-simulated-gpu bench-gpu lint format fuzz fuzz-graphs check-models bench clean
+.PHONY: demo docs test test-quick test-lowest check-package test-gpu test-simulated-gpu bench-gpu lint format fuzz fuzz-graphs check-models check-nd4j record-nd4j bench bench-nd4j clean
 .SECONDARY:
 
 demo: $(VENV)/.extra-demo
@@ -77,10 +77,21 @@ check-models: $(VENV)/.group-peers
 	$(BIN)/python benchmarks/check_onnx_models.py build/models
 	$(BIN)/python benchmarks/check_kokoro.py
 
+# Holds .fb files, ops and training against ND4J itself. It needs a JDK (17 or later) and Maven.
+check-nd4j: $(VENV)/.group-test $(VENV)/.group-examples
+	$(BIN)/python -m pytest -q tools/nd4j $(FLAGS)
+
+# The same, and then writes what the tests replay and the manual's list of ND4J's faults.
+record-nd4j:
+	$(MAKE) check-nd4j FLAGS=--record
+
 # Times us beside the peers. ONLY=zeta picks workloads by name.
 bench: $(VENV)/.group-peers $(VENV)/.extra-plot $(VENV)/.extra-ray
 	$(BIN)/python benchmarks/run.py $(ONLY)
 	$(if $(ONLY),,for each in matmul_shapes resources scaling workers; do $(BIN)/python benchmarks/$$each.py || exit; done)
+
+bench-nd4j: $(VENV)/.group-examples
+	BENCHMARK_PEERS=nd4j SAMEDIFF_DISABLE_CPU_FEATURES=avx512 PYTHONPATH=tools $(BIN)/python benchmarks/run.py $(ONLY)
 
 bench-gpu: $(VENV)/.group-gpu-peers $(VENV)/.extra-cuda
 	BENCHMARK_DEVICE=cuda $(BIN)/python benchmarks/run.py $(ONLY)

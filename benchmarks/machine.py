@@ -5,6 +5,7 @@ import platform
 import time
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
+from importlib.util import find_spec
 
 import numpy as np
 
@@ -22,7 +23,9 @@ TURNS = 20_000_000
 
 def describe():
     peers = ", ".join(
-        f"{x} {version(x)}" for x in ("jax", "numpy", "onnxruntime", "scipy", "torch")
+        f"{x} {version(x)}"
+        for x in ("jax", "numpy", "onnxruntime", "scipy", "torch")
+        if find_spec(x)
     )
     machine = f"{samediff.get_num_threads()} threads on {host().cpu} ({platform.machine()})"
     return f"{machine}, Python {platform.python_version()}, {peers}"

@@ -22,6 +22,9 @@ SHORTEST_TIMED = 1e-4
 
 def timed(call, repeats=1):
     """Seconds per call. A call's `prepare` comes first, and is not timed."""
+    if hasattr(call, "seconds"):
+        # It runs in another process, which times it.
+        return call.seconds(repeats)
     getattr(call, "prepare", int)()
     start = time.perf_counter()
     for _ in range(repeats):
@@ -55,6 +58,9 @@ def serve(workloads, name, contender, pipe):
         for _ in range(CALLS_COMPARED - 1):
             results = list(map(fetched, call()))
         take_turn(call)
+        end = time.perf_counter() + getattr(call, "warm_up_seconds", 0)
+        while time.perf_counter() < end:
+            take_turn(call)
     pipe.send(results)
     while pipe.recv():
         pipe.send(take_turn(call))

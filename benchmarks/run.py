@@ -1,7 +1,7 @@
 """Times us beside the peers: `python benchmarks/run.py [PART OF A WORKLOAD'S NAME ...]`.
 
-With BENCHMARK_DEVICE=cuda they all run on the GPU. Otherwise, a run of all the workloads also draws
-build/performance.svg.
+With BENCHMARK_DEVICE=cuda they all run on the GPU. With BENCHMARK_PEERS=nd4j the peer is ND4J.
+Otherwise, a run of all the workloads also draws build/performance.svg.
 """
 
 import importlib
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from racing import chosen, race
 from workloads import all_workloads
-from workloads.base import DEVICE
+from workloads.base import DEVICE, PEERS
 
 CHART = Path(__file__).parents[1] / "build" / "performance.svg"
 
@@ -59,7 +59,7 @@ def main(patterns):
             share = f"{workload.bytes / ours / bandwidth:.0%} of memory"
         cells = name, milliseconds(ours), listed, f"{ratios[name]:.2f}", f"{workload.mark:g}", share
         print(f"| {' | '.join(cells)} |", flush=True)
-    if not patterns and DEVICE == "cpu":
+    if not patterns and DEVICE == "cpu" and not PEERS:
         draw(ratios, [workload.mark for workload in workloads.values()])
 
 

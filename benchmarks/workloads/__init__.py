@@ -4,11 +4,13 @@ On a CPU we take and return NumPy arrays in every call. Peers keep their own arr
 best settings. Each imports its library itself, so that no process loads another's.
 """
 
-from workloads import elementwise, finetuning, inference, on_gpu, training
-from workloads.base import DEVICE
+from workloads import against_nd4j, elementwise, finetuning, inference, on_gpu, training
+from workloads.base import DEVICE, PEERS
 
 
 def all_workloads():
     if DEVICE == "cuda":
         return on_gpu.WORKLOADS
+    if PEERS == "nd4j":
+        return against_nd4j.WORKLOADS
     return elementwise.WORKLOADS | inference.WORKLOADS | training.WORKLOADS | finetuning.WORKLOADS

@@ -9,6 +9,8 @@ import numpy as np
 
 # "cpu" or "cuda": where every contender computes.
 DEVICE = os.environ.get("BENCHMARK_DEVICE", "cpu")
+# "nd4j" replaces the usual peers, since it needs Java.
+PEERS = os.environ.get("BENCHMARK_PEERS")
 os.environ.setdefault("JAX_PLATFORMS", DEVICE)
 if DEVICE == "cuda":
     # Left alone, JAX multiplies in TF32, and takes most of the memory.

@@ -8,6 +8,7 @@ LEDGER = Ledger()
 
 def pytest_addoption(parser):
     parser.addoption("--backend", default="reference", help="our back end for single ops")
+    parser.addoption("--record", action="store_true", help="write the pack and the manual's lists")
 
 
 @pytest.fixture

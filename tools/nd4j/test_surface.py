@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import get_args
 
 import pytest
+from nd4j_pack import read_pack, write_pack
 
+from nd4j import manual
 from nd4j.cases import CASES, UNTRIED
 from nd4j.jvm import JavaError, java
 from samediff.formats.dataflow import Role
@@ -51,3 +53,16 @@ def test_every_op_that_is_read_was_in_a_file_from_java(ledger):
     excused = {*REFUSED, *(x.removeprefix("op.") for x in UNTRIED)}
     missing = set(op_classes()) - {node.op_name for node in nodes} - excused
     assert not missing, _listed(missing)
+
+
+def test_the_manual_and_the_pack_are_current(ledger, request):
+    pages = manual.pages(ledger.faults)
+    if request.config.getoption("record"):
+        assert not request.session.testsfailed, "a run with failures is not recorded"
+        write_pack({"recordings": ledger.recordings, "ops": sorted(op_classes())})
+        for page, text in pages.items():
+            page.write_text(text, encoding="utf-8")
+    advice = "run `make record-nd4j`"
+    assert all(page.read_text(encoding="utf-8") == text for page, text in pages.items()), advice
+    recorded = {x.name for x in read_pack()["recordings"]}
+    assert recorded == {x.name for x in ledger.recordings}, advice
