@@ -14,7 +14,7 @@ def pages(faults):
     refused = defaultdict(list)
     for name, cause in sorted(REFUSED.items()):
         refused[cause].append(name)
-    refusals = [(_code(names), cause.removeprefix("which ")) for cause, names in refused.items()]
+    refusals = [(_code(names), f"An op {cause}.") for cause, names in refused.items()]
     wrong = [(_code(x.ops.split()), x.what, x.evidence) for x in faults]
     wrong.sort(key=lambda row: [cell.lower() for cell in row])
     return dict(

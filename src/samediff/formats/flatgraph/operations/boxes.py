@@ -9,10 +9,10 @@ import numpy as np
 
 from samediff.core.dtypes import FLOAT64, FLOATS, INT32, INT64, DType
 from samediff.formats.constants import known_value
-from samediff.formats.flatgraph.arrays import code_of
 from samediff.formats.flatgraph.bound_node import BoundNode, require
 from samediff.formats.flatgraph.call import Call
 from samediff.formats.flatgraph.emitter import Ref
+from samediff.formats.flatgraph.operations.draws import fresh_uniform
 from samediff.formats.flatgraph.operations.table import map_op, reads, writes
 from samediff.graph_api.control import while_loop
 from samediff.graph_api.variable import Variable
@@ -37,7 +37,7 @@ def _write_random_crop(node: BoundNode) -> Ref:
     room = out.op("subtract", [out.op("shape_of", [x], INT64), size], INT64)
     places = out.cast(out.op("add", [room, out.constant(1)], INT64), FLOAT64)
     rank = out.op("shape_of", [size], INT64)
-    draws = out.op("randomuniform", [rank], FLOAT64, ints=[code_of(FLOAT64)], floats=[0.0, 1.0])
+    draws = fresh_uniform(out, rank, FLOAT64)
     corner = out.cast(out.op("multiply", [draws, places], FLOAT64), INT64)
     return out.op("slice", [x, out.op("minimum", [corner, room], INT64), size], x.dtype)
 

@@ -26,7 +26,7 @@ map_op(
     written=False,
 )
 for _name in ("choose", "where_np"):
-    refuses(_name, "which upstream cannot add to a graph")
+    refuses(_name, "which Java cannot put in a graph")
 
 
 @writes("isinf", "isnan", "isfinite")

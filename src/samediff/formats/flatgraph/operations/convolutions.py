@@ -77,7 +77,7 @@ def _separable_backward(call: Call) -> Any:
     return call.backward(_convolution, "sconv2d", [x, *weights], grad)
 
 
-refuses("deconv3d_tf", "for which upstream has no kernel")
+refuses("deconv3d_tf", "which has no kernel in Java")
 
 
 @reads("deconv2d_tf")

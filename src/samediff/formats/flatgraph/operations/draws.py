@@ -107,7 +107,7 @@ map_op(
     written=False,
 )
 for _name in ("choice", "distribution_binomial_ex", "probablistic_merge"):
-    refuses(_name, "cannot be put in a graph by Java")
+    refuses(_name, "which Java cannot put in a graph")
 
 
 @reads("random_exponential")

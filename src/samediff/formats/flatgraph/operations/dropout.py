@@ -12,7 +12,7 @@ from samediff.formats.flatgraph.operations.draws import fresh_uniform
 from samediff.formats.flatgraph.operations.table import reads, refuses, writes
 from samediff.formats.flatgraph.workarounds import times
 
-refuses("alpha_dropout", "which upstream cannot add to a graph")
+refuses("alpha_dropout", "which Java cannot put in a graph")
 
 
 @reads("dropout_inverted")

@@ -18,7 +18,7 @@ OUTSIDE_GRAPHS = """
 NOT_SAVED = ("axpy", "RelativeError", "BinaryRelativeError", "BinaryMinimalRelativeError")
 
 for _name in OUTSIDE_GRAPHS:
-    refuses(_name, "which Java cannot add to a graph")
+    refuses(_name, "which Java cannot put in a graph")
 for _name in NOT_SAVED:
     refuses(_name, "which Java cannot save")
 refuses("broadcastgradientargs", "which has no kernel in Java")

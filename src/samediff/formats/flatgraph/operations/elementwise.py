@@ -56,7 +56,7 @@ map_op("mergemaxindex", inputs="*inputs", ints="_?", written=False)
 for _name in ("mergeadd", "mergeavg"):
     reads_backward(f"{_name}_bp", _name)
 
-refuses("maxout", "which upstream cannot add to a graph")
+refuses("maxout", "which Java cannot put in a graph")
 refuses("stabilize", "which crashes upstream, since Java never passes its argument")
 
 

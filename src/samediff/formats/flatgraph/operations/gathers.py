@@ -26,8 +26,8 @@ for _name in ("add", "sub", "mul", "div", "max", "min", "nd_add", "nd_update"):
     # The flags ask for a lock and for checked indices.
     map_op(f"scatter_{_name}", inputs="x #indices updates", bools="_? _?", when=_lacks_a_rank)
 _UPDATE = map_op("scatter_upd", inputs="x #indices updates", bools="_? _?", written=False)
-refuses("where_np", "cannot be put in a graph by Java")
-refuses("choose", "cannot be put in a graph by Java")
+refuses("where_np", "which Java cannot put in a graph")
+refuses("choose", "which Java cannot put in a graph")
 
 
 @writes("scatter_upd")

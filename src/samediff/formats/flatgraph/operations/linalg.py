@@ -45,7 +45,7 @@ def _has_one_solution(node: BoundNode) -> bool:
 
 
 for _name in ("eig", "sqrtm"):
-    refuses(_name, "which declares no result type, so that Java cannot put it in a graph")
+    refuses(_name, "which Java cannot put in a graph")
 map_op("matrix_determinant", inputs="a")
 map_ops("matrix_inverse logdet", inputs="a", written=False)
 map_op("cholesky", inputs="a", written=False)

@@ -35,7 +35,7 @@ _SPARSE = "sparse_softmax_cross_entropy_loss_with_logits"
 map_op("l2_loss", written=False)
 map_op(_SPARSE, inputs="#labels logits", written=False)
 for _name in ("ctc_loss", "ctc_loss_grad"):
-    refuses(_name, "which upstream cannot add to a graph")
+    refuses(_name, "which Java cannot put in a graph")
 
 
 def _loss(call: Call, mode: int, weights: Any, **settings: Any) -> Any:

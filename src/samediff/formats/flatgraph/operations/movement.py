@@ -65,7 +65,7 @@ map_op("flatten", inputs="*inputs", ints="order", codes={"order": _ORDERS}, when
 map_op("flatten_2d", ints="axis", written=False)
 
 
-refuses("set_shape", "changes its input in place")
+refuses("set_shape", "which changes its input in place")
 
 
 @writes("transpose")

@@ -186,7 +186,7 @@ def _sru(call: Call) -> Any:
 
 
 reads_backward("gru_bp", "gru")
-refuses("lstmCell", "which upstream cannot add to a graph")
+refuses("lstmCell", "which Java cannot put in a graph")
 map_op("sruCell", inputs="x c weights bias", written=False)
 map_op(
     "gruCell",

@@ -38,7 +38,7 @@ _ONLY_READ = (
 _ONLY_READ_BINARY = ("cosinesimilarity", "cosinedistance", "jaccarddistance", "hammingdistance")
 
 for _name in ("hashcode", "histogram"):
-    refuses(_name, "which declares no result type, so that Java cannot put it in a graph")
+    refuses(_name, "which Java cannot put in a graph")
 
 
 @reads(*_UNARY, *_ONLY_READ, "reduce_norm_max")
@@ -237,6 +237,4 @@ map_op("knn_mindistance", inputs="point lowest highest", written=False)
 map_op("cell_contains", inputs="centre half_width point", ints="_", written=False)
 map_op("barnes_edge_forces", inputs="offsets columns values points", ints="_", written=False)
 map_op("barnes_gains", inputs="gains gradient update", written=False)
-refuses(
-    "barnes_symmetrized", "which declares no result type, so that Java cannot put it in a graph"
-)
+refuses("barnes_symmetrized", "which Java cannot put in a graph")

@@ -19,7 +19,7 @@ map_op("ones_as", inputs="#x", ints="_?")
 map_op("fill", inputs="shape value?", floats="value?", ints="_?", written=False)
 map_op("tri", inputs="", ints="rows columns? k?", written=False)
 for _name in ("applygradientdescent", "compat_string_split", "print_affinity", "print_variable"):
-    refuses(_name, "cannot be put in a graph by Java")
+    refuses(_name, "which Java cannot put in a graph")
 
 
 @reads("create")
