@@ -175,7 +175,7 @@ def test_from_java_and_back(name, tmp_path, ledger):
     # Java throws on the gradient of its own batch norm. That of our file is checked below.
     if model.trains_in_java and name != "CNN":
         recording.gradients = graphs.gradients_in_java(model.in_java(), feeds, model.weights)
-        assert list(recording.gradients) and set(recording.gradients) == set(model.weights)
+        assert set(recording.gradients) == set(model.weights)
     recording.replay(tmp_path, "cpu")
     assert_agree(model.here().output(feeds, RESULTS), outputs, TOLERANCE)
 

@@ -214,7 +214,7 @@ def test_java_starts_ada_belief_only_from_our_file(tmp_path, ledger):
 
 def test_java_cannot_load_its_own_ramp(tmp_path, ledger):
     _in_java(CONFIGS["Ramp"][0]).save(tmp_path / "theirs.fb", True)
-    with pytest.raises(JavaError, match="Cannot construct instance of .*RampSchedule"):
+    with pytest.raises(JavaError, match=r"Cannot construct instance of .*RampSchedule"):
         java.SameDiff.load(tmp_path / "theirs.fb", True)
     ledger.found_wrong("RampSchedule", RAMP)
 
