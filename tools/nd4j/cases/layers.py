@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import special
 
+from nd4j import graphs
 from nd4j.case import Case, Fault, native, uniform
 from nd4j.jvm import java
 from samediff import nn
@@ -25,6 +26,16 @@ BATCH_NORM_GRADIENT = Fault(
     "The backward op treats the given mean and variance as if they were those of the batch.",
     "The result is linear in x, with the slope gamma / sqrt(variance + epsilon). Java's gradient "
     "has further terms, and is 0 for the mean and the variance.",
+)
+BATCH_NORM_NO_GRADIENT = Fault(
+    "batchNorm",
+    "Differentiating it throws.",
+    'The message is "Invalid axis argument", for an axis that the forward op accepts.',
+)
+LOG_SOFTMAX_NO_GRADIENT = Fault(
+    "logSoftmax",
+    "Differentiating it throws if it is given an axis.",
+    "For the gradient g of its result, that of x is g - softmax(x) * sum(g) along the axis.",
 )
 
 MATRIX, CUBE, IMAGES = uniform(3, 4), uniform(2, 3, 4), uniform(2, 3, 2, 4)
@@ -322,3 +333,31 @@ add("nn.prelu", "broadcast", [CUBE, uniform(3, 1)], ours=lambda sd, *a: nn.prelu
 for x in (MATRIX[0], MATRIX.astype("f4"), CUBE):
     add("nn.cReLU", f"rank{x.ndim}", [x], lambda sd, x: sd.nn().cReLU(x), lambda sd, x: nn.crelu(x))
 add("nn.cReLU", "first", [MATRIX], ours=lambda sd, x: nn.crelu(x, 0))
+
+
+def differentiated(op, inputs, layer, fault, expected):
+    """Java differentiates the layer while it builds the graph, so that a throw is the result."""
+
+    def build(sd, *x):
+        result = layer(sd, *x)
+        result.sum().rename("loss")
+        graphs.gradients_in_java(sd, {f"in{i}": x for i, x in enumerate(inputs)}, ["in0"])
+        return result
+
+    add(op, "differentiated", inputs, build, fault=fault, expected=expected, differentiable=False)
+
+
+differentiated(
+    "nn.batchNorm",
+    [MATRIX, *statistics(4)],
+    lambda sd, *a: sd.nn().batchNorm(*a, 0.125, [1]),
+    BATCH_NORM_NO_GRADIENT,
+    lambda x, mean, variance, gamma, beta: (x - mean) / np.sqrt(variance + 0.125) * gamma + beta,
+)
+differentiated(
+    "nn.logSoftmax",
+    [MATRIX],
+    lambda sd, x: sd.nn().logSoftmax(x, 0),
+    LOG_SOFTMAX_NO_GRADIENT,
+    lambda x: special.log_softmax(x, 0),
+)
