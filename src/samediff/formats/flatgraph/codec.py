@@ -31,7 +31,9 @@ def decode(content: bytes) -> FlatGraph | None:
         graph: FlatGraph = _Decoder(content).table(FlatGraph, Table(content, 0).Indirect(0))
     except (struct.error, ValueError, TypeError, IndexError):
         return None
-    is_named = all(x.name for x in graph.variables)
+    # Java's import from ONNX gives an omitted input a variable, whose name is empty.
+    names = [x.name for x in graph.variables]
+    is_named = all(names) or sum(map(bool, names)) == len(names) - 1 > 0
     return graph if is_named and (graph.variables or graph.configuration) else None
 
 

@@ -75,10 +75,10 @@ def use(call: Call) -> tuple[Any, ...]:
         return (_without(array, position, call),)
     if action == "scatter" and position == -1:
         operands[0], known = call.add("range", call.add("size_at", operands[1], 0)), None
-        starts_empty = True
     if action in WRITES:
         # A list that may grow in a loop takes two passes, so one created with a size stays fixed.
-        return (getattr(array, action)(*operands, grow=starts_empty or known is not None),)
+        grow = starts_empty or known is not None or action == "scatter"
+        return (getattr(array, action)(*operands, grow=grow),)
     if action == "size":
         return (call.add("identity", array.size),)
     if action == "concat":

@@ -22,6 +22,7 @@ map_op("draw_bounding_boxes", inputs="images boxes colors?", written=False)
 map_op(
     "crop_and_resize",
     inputs="images boxes #box_indices size",
+    vector="size",
     ints="method?",
     floats="extrapolation_value?",
     codes={"method": ("bilinear", "nearest")},

@@ -23,6 +23,7 @@ map_op(
     "clip_by_value",
     inputs="x min? max?",
     floats="min? max?",
+    bools="_?",
     written=False,
 )
 for _name in ("choose", "where_np"):

@@ -46,17 +46,18 @@ def _has_one_solution(node: BoundNode) -> bool:
 
 for _name in ("eig", "sqrtm"):
     refuses(_name, "which Java cannot put in a graph")
-map_op("matrix_determinant", inputs="a")
-map_ops("matrix_inverse logdet", inputs="a", written=False)
+# ND4J's importers add a flag that asks to compute in place.
+map_op("matrix_determinant", inputs="a", bools="_?")
+map_ops("matrix_inverse logdet", inputs="a", bools="_?", written=False)
 map_op("cholesky", inputs="a", written=False)
 map_op("lu", inputs="a", ints="_?", when=_is_square)
 map_op("solve", inputs="a b", bools="adjoint?", written=False)
 map_op("triangular_solve", inputs="a b", bools="lower? adjoint?", written=False)
 map_op("lstsq solve_ls", inputs="a b", floats="l2_regularizer?", bools="_?", when=_has_one_solution)
-map_ops("diag diag_part trace", written=False)
+map_ops("diag diag_part trace", bools="_?", written=False)
 map_op("triu", ints="k?", written=False)
 map_op("triu_bp", inputs="x eps", ints="k?", written=False)
-map_op("matrix_set_diag", inputs="x diagonal", written=False)
+map_op("matrix_set_diag", inputs="x diagonal", bools="_?", written=False)
 map_op("matrix_band_part", inputs="x lower? upper?", ints="lower? upper?", written=False)
 map_op("cross", inputs="a b", written=False)
 
@@ -68,12 +69,14 @@ def swap_last_axes(call: Call, x: Any) -> Any:
 
 @reads("matmul", "mmul")
 def _matmul(call: Call) -> Any:
-    """The second float scales what the output held before, which in a graph is zeros."""
-    (a, b), flips, (alpha, _) = call.operands(2), call.ints(0, 0, 0, 0), call.floats(0, 1, 0)
+    """The second float scales a third input, which only the import of ONNX's Gemm gives."""
+    (a, b, bias), flips = call.operands(2, 1), call.ints(0, 0, 0, 0)
+    alpha, beta = call.floats(0, 1, 0)
     flip_a, flip_b = (bool(flip) and x.ndim != 1 for flip, x in zip(flips, (a, b), strict=False))
     product = call.add("matmul", a, b, transpose_a=flip_a, transpose_b=flip_b)
     product = swap_last_axes(call, product) if flips[2] else product
-    return product if alpha == 1 else product * alpha
+    product = product if alpha == 1 else product * alpha
+    return product if bias is None or not beta else product + bias * beta
 
 
 def matmul(out: Emitter, a: Ref, b: Ref, flip_a: bool = False, flip_b: bool = False) -> Ref:

@@ -9,6 +9,7 @@ import numpy as np
 
 from samediff.core.dtypes import BOOL, FLOATS, INT64
 from samediff.core.errors import UnsupportedError
+from samediff.formats.constants import known_value
 from samediff.formats.flatgraph.arrays import COLUMN_MAJOR, ROW_MAJOR
 from samediff.formats.flatgraph.bound_node import BoundNode, require
 from samediff.formats.flatgraph.call import Call, chosen
@@ -51,7 +52,9 @@ map_ops("size rank", inputs="#x", bools="_?")
 map_op("size_at", inputs="#x", ints="axis")
 map_op("broadcast_to", inputs="x shape", when=_needs_no_gradient)
 map_op("broadcast_dynamic_shape", inputs="x y")
-_PERMUTE = map_op("permute transpose", "transpose", inputs="x axes?", ints="*axes", written=False)
+_PERMUTE = map_op(
+    "permute transpose", "transpose", inputs="x axes?", vector="axes", ints="*axes", written=False
+)
 map_op("expand_dims", inputs="x axis?", ints="axis?", prefers_ints=True, when=_has_fixed_axis)
 map_op("squeeze", inputs="x axis?", ints="*axis", prefers_ints=True, when=_squeezes_in_order)
 map_op("stack parallel_stack", inputs="*inputs", ints="axis?", fields={"axis": "jaxis"})
@@ -121,7 +124,10 @@ def _reshape(call: Call) -> Any:
     order = -sizes.pop(0) if sizes and -sizes[0] in (ROW_MAJOR, COLUMN_MAJOR) else ROW_MAJOR
     shape = sizes if shape is None else shape
     if order == ROW_MAJOR:
-        return call.add("reshape", x, shape)
+        # Beside a size of 0, a -1 stands for what the other sizes leave.
+        known = shape if isinstance(shape, list) else known_value(shape)
+        is_open = known is not None and 0 in known and -1 in known
+        return call.add("reshape", x, shape, skip_zeros=is_open)
     return call.add("transpose", call.add("reshape", call.add("transpose", x), shape[::-1]))
 
 
@@ -180,7 +186,8 @@ def _write_split(node: BoundNode) -> list[Ref]:
 
 @reads("split_v")
 def _split_v(call: Call) -> Any:
-    (x, lengths, given), (axis, _) = call.operands(2, 1), call.ints(0, 0, 0)
+    """The import from TensorFlow adds the count and the axis again, which the kernel ignores."""
+    (x, lengths, given), (axis, *_) = call.operands(2, 1), call.ints(0, 0, 0, 0)
     axis = axis if given is None or call.node.ints else given
     lengths = lengths.astype(INT64)
     # One length may be -1, for all that is left.

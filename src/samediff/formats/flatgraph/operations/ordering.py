@@ -123,6 +123,9 @@ def _histogram(call: Call) -> Any:
 def _bincount(call: Call) -> Any:
     """The bins reach to the greatest value, within a least and a greatest number of them."""
     (x, weights, *given), (least, most, _) = call.operands(1, 3), call.ints(0, 0, None, None)
+    if len(call.inputs) == 3 and weights.shape == () and given[0].shape != ():
+        # The import from TensorFlow keeps that op's order: the size, and then the weights.
+        weights, given[0] = given[0], weights
     if given[0] is not None:
         # TensorFlow's `size` is both.
         least, most = given[0], given[0] if given[1] is None else given[1]

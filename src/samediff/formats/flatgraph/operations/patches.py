@@ -58,6 +58,7 @@ reads_backward("im2col_bp", "im2col")
 _PATCHES = map_op(
     "extract_image_patches",
     ints="kernel_size:2 stride:2 dilation:2 padding",
+    bools="_?",
     codes={"padding": ("valid",)},
 )
 
@@ -149,5 +150,5 @@ map_op(
 map_op("space_to_batch", inputs="x padding", ints="blocks", written=False)
 # Java gives a block size for each axis, of which the kernel reads the first.
 map_op("batch_to_space", inputs="x crops", ints="blocks _?", written=False)
-map_op("space_to_batch_nd", "space_to_batch", inputs="x blocks padding", written=False)
-map_op("batch_to_space_nd", "batch_to_space", inputs="x blocks crops", written=False)
+map_op("space_to_batch_nd", "space_to_batch", inputs="x blocks padding", bools="_?", written=False)
+map_op("batch_to_space_nd", "batch_to_space", inputs="x blocks crops", bools="_?", written=False)

@@ -55,7 +55,14 @@ def _pool_with_argmax(call: Call) -> Any:
     return maxima, places.astype(call.dtypes[-1] or places.dtype)
 
 
-map_op("lrn", ints="depth_radius", floats="bias alpha beta", always={"axis": -1}, written=False)
+map_op(
+    "lrn",
+    ints="depth_radius",
+    floats="bias alpha beta",
+    bools="_?",
+    always={"axis": -1},
+    written=False,
+)
 reads_backward("lrn_bp", "lrn")
 
 

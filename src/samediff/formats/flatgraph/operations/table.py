@@ -10,7 +10,7 @@ from samediff.core.dtypes import BOOL, FLOAT64, INT64, DType
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.flatgraph.arrays import write_array
 from samediff.formats.flatgraph.bound_node import BoundNode, require
-from samediff.formats.flatgraph.call import Call, chosen
+from samediff.formats.flatgraph.call import Call, as_vector, chosen
 from samediff.formats.flatgraph.emitter import Ref
 from samediff.formats.native.operations import defaults_of
 from samediff.formats.node import ConverterTable
@@ -77,6 +77,8 @@ class OpMapping:
     floats: str = ""
     bools: str = ""
     scalar: str | None = None
+    # An input that is a vector, which Java may give as a matrix of one row.
+    vector: str = ""
     # For an enum: our setting for each of ND4J's values.
     codes: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     # Our settings that ND4J's op always has.
@@ -108,6 +110,8 @@ class OpMapping:
         if "dtype" in get_op(self.ours).parameters.roles and call.dtype is not None:
             given["dtype"] = call.dtype
         inputs = _parse_arguments(self.inputs, call.inputs, "inputs")
+        if self.vector in inputs and inputs[self.vector].ndim == 2:
+            inputs[self.vector] = as_vector(inputs[self.vector])
         given = inputs | given if self.prefers_ints else given | inputs
         return call.add(self.ours, **{**self.defaults, **self.always, **given})
 
