@@ -27,6 +27,11 @@ def forgotten_objects():
     java.forget_objects()
 
 
+def pytest_collection_modifyitems(items):
+    """The checks of coverage read what all the others recorded."""
+    items.sort(key=lambda item: item.path.name == "test_surface.py")
+
+
 def pytest_terminal_summary(terminalreporter):
     terminalreporter.section("against ND4J")
     for line in LEDGER.summary():

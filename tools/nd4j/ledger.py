@@ -22,7 +22,8 @@ class Ledger:
         self.faults[fault].add(op)
 
     def summary(self):
+        """What is counted is ops, or else models or training configurations."""
         for direction, ops in self.ops.items():
-            yield f"{direction}: {len(ops)} ops agree, in {self.counts[direction]} cases"
+            yield f"{direction}: {len(ops)} agree, in {self.counts[direction]} cases"
         wrong = set().union(*self.faults.values())
         yield f"upstream gets {len(wrong)} ops wrong in some case ({len(self.faults)} faults)"

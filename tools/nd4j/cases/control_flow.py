@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from nd4j.case import Case, Fault, uniform
+from nd4j.case import Case, Fault, native, uniform
+from nd4j.jvm import java
 
 X, W, ROWS = uniform(2, 3), uniform(3, 3, low=-1, high=1), uniform(4, 3)
 
@@ -65,6 +66,12 @@ def _loop_in_branch(sd, x, w, count):
 def _numbered_names(sd, x, w, count):
     """As TensorFlow's are."""
     return _looping_step(sd, count, (x + 1).rename("a:0"), (w * 2).rename("a:1"))
+
+
+def _asserted(sd, x, test):
+    y = x.add(1)
+    y.addControlDependency(java["transforms.Assert"](sd, test).outputVariable())
+    return y
 
 
 def _scan(sd, x, rows, reverse):
@@ -139,4 +146,8 @@ CASES += [
     Case("op.enter", f"{name}-{rows}", [X, ROWS[:rows]], ours=build, differentiable=False)
     for name, build in _SCANS.items()
     for rows in (0, 1, 4)
+]
+CASES += [
+    Case("op.loop_cond", "true", [np.array(True)], lambda sd, x: native(sd, "loop_cond", [x])),
+    Case("op.Assert", "true", [X, np.array(True)], _asserted),
 ]

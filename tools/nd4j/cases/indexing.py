@@ -359,3 +359,9 @@ case(
     [X, np.array([4, 3]), I32([9, -1])],
     ours=of_unknown_rank(lambda x, ends: samediff.strided_slice(x, [1, 0], ends)),
 )
+CASES.case(
+    "samediff.gather",
+    "one-index-in-a-matrix",
+    [uniform(5, 6), np.array([[3]])],
+    ours=lambda sd, x, indices: x[indices] + samediff.gather(x, indices),
+)

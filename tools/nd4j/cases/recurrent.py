@@ -174,7 +174,12 @@ for spec in (
     if spec in ("relu", "softsign", "softplus"):
         lstm_layer(f"cell-{name}", settings={"cell_activation": spec}, sides="ours")
     lstm_layer(
-        f"both-{name}", settings={"cell_activation": spec, "output_activation": spec}, sides="ours"
+        f"both-{name}",
+        settings={"cell_activation": spec, "output_activation": spec},
+        sides="ours",
+        # With parameters it is a loop, whose gradient Java may never finish.
+        differentiable=name
+        not in ("leaky_relu", "elu", "affine", "scaled_tanh", "thresholded_relu"),
     )
 
 BLOCK = [

@@ -22,3 +22,10 @@ for _name in OUTSIDE_GRAPHS:
 for _name in NOT_SAVED:
     refuses(_name, "which Java cannot save")
 refuses("broadcastgradientargs", "which has no kernel in Java")
+refuses("invoke", "which calls a function that Java does not save with the graph")
+refuses("ExternalErrorsFn", "which stands for gradients that a Java program supplies")
+for _name in (
+    *("While", "gradientbackwards", "grid_free", "meta_postulate", "meta_predicate"),
+    *("meta_predicate_inverted", "meta_reduce"),
+):
+    refuses(_name, "which has no kernel in Java")

@@ -84,7 +84,14 @@ def _write_gather(node: BoundNode) -> Ref:
     # As primitives, fixed indices stay fixed, and so may the sizes that they pick.
     require(indices.known is None or (indices.known >= 0).all() or x.shape is None)
     axis = axis % len(x.shape) if x.shape else axis
-    return out.gather(x, _from_the_start(out, x, indices, axis), axis)
+    result = out.gather(x, _from_the_start(out, x, indices, axis), axis)
+    if axis or x.shape is None or len(indices.shape or ()) < 2:
+        return result
+    # ND4J drops axes where a matrix holds only one index.
+    parts = [(indices, i) for i in range(len(indices.shape or ()))]
+    parts += [(x, i) for i in range(1, len(x.shape))]
+    shape = [out.op("size_at", [each], INT64, ints=[i]) for each, i in parts]
+    return out.op("reshape", [result, out.op("stack", shape, INT64, ints=[0])], x.dtype)
 
 
 def _from_the_start(out: Emitter, x: Ref, given: Any, axis: int) -> Ref:

@@ -21,7 +21,6 @@ RULES.update(
         "reshape": lambda out, value, x, shape: out.reshape(x, shape),
         "transpose": lambda out, value, x, axes: out.permute(x, axes),
         "concat": lambda out, value, *parts, axis: out.concat(parts, axis),
-        "gather": lambda out, value, x, indices, axis: out.gather(x, indices, axis),
     }
 )
 DECOMPOSITIONS.update(
@@ -33,6 +32,13 @@ DECOMPOSITIONS.update(
         "overlap_add": decompositions.overlap_add,
     }
 )
+
+
+@rule("gather")
+def _gather(out: Emitter, value: Value, x: Ref, indices: Ref, axis: int) -> Ref:
+    result = out.gather(x, indices, axis)
+    # ND4J drops axes where a matrix holds only one index.
+    return out.reshape(result, value.shape) if value.inputs[1].ndim > 1 else result
 
 
 @rule("iota")
