@@ -41,7 +41,7 @@ CASES = [
         "clipbynorm_bp",
         [X, EPS],
         lambda sd, *x: java.ClipByNormBp(sd, *x, 1.0, [1]),
-        fault=faults.,
+        fault=faults.CLIP_GRADIENT,
         expected=_clipped_gradient,
     ),
     _case(
