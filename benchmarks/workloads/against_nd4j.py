@@ -86,9 +86,10 @@ def shapes_samediff(*arrays):
 
 
 def _dense(sd, x, *weights):
+    """Not through `nn.linear`, which with oneDNN gives wrong results once memory is reused."""
     for w, b in zip(weights[:-2:2], weights[1:-2:2], strict=True):
-        x = sd.nn().relu(sd.nn().linear(x, w, b), 0)
-    return sd.nn().linear(x, *weights[-2:])
+        x = sd.nn().relu(x.mmul(w).add(b), 0)
+    return x.mmul(weights[-2]).add(weights[-1])
 
 
 def _lenet(java, sd, x, weights):
