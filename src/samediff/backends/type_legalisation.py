@@ -152,7 +152,7 @@ class _EncodedWeight:
 class _Legalised:
     def __init__(self, program: Program, legal: Executable, table: _StringTable) -> None:
         self._legalised, self._table, self.can_fail = legal, table, legal.can_fail
-        self._dtypes = [x.dtype for x in program.outputs]
+        self._dtypes = [x.dtype for x in program.results]
         self._stored_dtypes = [x.dtype for x in program.stored]
 
     def describe(self, sizes: Mapping[Symbol, int]) -> list[str]:

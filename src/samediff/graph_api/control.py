@@ -15,15 +15,14 @@ from samediff.core.contexts import scoped_value
 from samediff.core.dtypes import INT64
 from samediff.core.errors import ArgumentError, ShapeError, UnsupportedError
 from samediff.core.origin import current_origin
-from samediff.graph.graph import Definition, Graph, StaticType
+from samediff.graph.graph import Definition, Graph, StaticType, Tensor
 from samediff.graph_api.arity import check_signature
 from samediff.graph_api.op import Op, recording, unnamed_constant
 from samediff.graph_api.settings import Sizes, read_shape, read_size
 from samediff.graph_api.structures import leaves, unflatten
 from samediff.graph_api.subgraphs import Recorder, Subgraph
 from samediff.graph_api.variable import Variable, variable_of
-from samediff.primitives import Value, control_flow
-from samediff.primitives.unrolling import unrolled
+from samediff.primitives import Value, control_flow, loops
 from samediff.runtime.arrays import as_array, convert, frozen
 from samediff.runtime.eager import EAGER_GRAPH
 from samediff.runtime.function import evaluate
@@ -33,6 +32,16 @@ from samediff.shapes import guards, shape_env
 def _control_op(function: Callable[..., Sequence[Value]]) -> Op[Any]:
     """An unregistered op. Its `marked` lists the captures by which a body differentiates."""
     return Op(Definition(function.__name__.lstrip("_"), function, differentiates_by="marked"))
+
+
+def _open_axes(parameters: Sequence[Tensor], init: Sequence[Value]) -> set[tuple[int, int]]:
+    """The axes of a loop's variables that may change: those whose sizes its body did not know."""
+    return {
+        (number, axis)
+        for number, (parameter, x) in enumerate(zip(parameters, init, strict=False))
+        for axis, size in enumerate(parameter.type.shape or [None] * x.ndim)
+        if not isinstance(size, int)
+    }
 
 
 @_control_op
@@ -54,7 +63,12 @@ def _while_loop(
     outer: Sequence[Value],
     marked: Sequence[Value],
 ) -> list[Value]:
-    return control_flow.while_loop(lambda x: test(x, outer)[0], lambda x: body(x, outer), init)
+    return loops.while_loop(
+        lambda x: test(x, outer)[0],
+        lambda x: body(x, outer),
+        init,
+        open_axes=_open_axes(body.parameters, init),
+    )
 
 
 @_control_op
@@ -73,7 +87,14 @@ def _scan(
 
     steps = None if length is None else read_shape([read_size(length, "the length")])[0]
     try:
-        finals, ys = control_flow.scan(step, init, xs, length=steps, reverse=reverse)
+        finals, ys = loops.scan(
+            step,
+            init,
+            xs,
+            length=steps,
+            reverse=reverse,
+            open_axes=_open_axes(body.parameters, init),
+        )
     except control_flow.SIZE_ERRORS:
         counts = [*(x.shape[0] for x in xs if x.ndim), *([] if steps is None else [steps])]
         is_compiling = shape_env.current().hints is not None
@@ -91,7 +112,16 @@ def _scan(
 def _unrolled_loop(
     init: Sequence[Value], body: Subgraph, outer: Sequence[Value], marked: Sequence[Value]
 ) -> list[Value]:
-    return unrolled(lambda index, variables: body([index, *variables], outer), init)
+    """A while loop with rows. `init` starts with a condition, and `body` takes a counter first."""
+
+    def step(state: Sequence[Value]) -> list[Value]:
+        index, _, *variables = state
+        keep_going, *rest = body([index, *variables], outer)
+        return [index + 1, p.reshape(keep_going, ()), *rest]
+
+    start = [p.constant(0, INT64), p.reshape(init[0], ()), *init[1:]]
+    axes = {(number + 2, axis) for number, axis in _open_axes(body.parameters[1:], init[1:])}
+    return loops.while_loop(lambda x: x[1], step, start, open_axes=axes, with_rows=True)[2:]
 
 
 class _Builder:

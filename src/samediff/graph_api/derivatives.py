@@ -14,7 +14,7 @@ from samediff.graph_api.op import make_node, unnamed_constant
 from samediff.graph_api.registry import get_op
 from samediff.graph_api.variable import Variable, tensor_of, variable_of
 from samediff.primitives import Value
-from samediff.primitives.control_flow import scan
+from samediff.primitives.loops import scan
 from samediff.runtime.arrays import convert
 from samediff.transforms.autodiff import gradients
 

@@ -15,6 +15,7 @@ import numpy as np
 from samediff.core.dtypes import name_of
 from samediff.core.errors import Failure
 from samediff.ir.program import Program
+from samediff.ir.size_statements import is_statement
 from samediff.ir.value import Label, Region, Value, toposort
 
 _MAX_SHOWN_ELEMENTS = 8
@@ -52,7 +53,11 @@ class Printer:
 
     def line(self, value: Value) -> str:
         """One value's definition, without its bodies."""
-        head = self.name(value) if value.regions else f"{self.name(value)}: {format_type(value)}"
+        head = (
+            self.name(value)
+            if value.regions or is_statement(value)
+            else f"{self.name(value)}: {format_type(value)}"
+        )
         operands: Iterator[str] = map(self.name, value.inputs)
         if "labels" in value.attributes:
             operands = self._labelled(zip(value.attributes["labels"], value.inputs, strict=True))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from samediff.ir.size_statements import is_statement
 from samediff.ir.value import Value
 
 
@@ -13,4 +14,9 @@ class Program:
 
     feeds: tuple[Value, ...]
     stored: tuple[Value, ...]
+    # The results, and then any size statements.
     outputs: tuple[Value, ...]
+
+    @property
+    def results(self) -> tuple[Value, ...]:
+        return tuple(x for x in self.outputs if not is_statement(x))

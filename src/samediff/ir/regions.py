@@ -11,6 +11,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from samediff.core.dtypes import FLOAT64, DType
+from samediff.ir.size_statements import (
+    BIND_SIZE,
+    STATEMENT,
+    bound_symbols,
+    needed_statements,
+    substituted,
+    without_statements,
+)
 from samediff.ir.value import (
     PARAMETER,
     Label,
@@ -23,7 +31,8 @@ from samediff.ir.value import (
     replay,
     toposort,
 )
-from samediff.shapes.sizes import Shape
+from samediff.shapes import shape_env, sizes
+from samediff.shapes.sizes import Shape, Size, Symbol
 
 
 def labelled(kind: str, values: Iterable[Value]) -> Labelled:
@@ -32,6 +41,11 @@ def labelled(kind: str, values: Iterable[Value]) -> Labelled:
 
 def of_kind(kind: str, values: Mapping[Label, Value]) -> Labelled:
     return {label: value for label, value in values.items() if label[0] == kind}
+
+
+def with_statements(labels: Sequence[Label], outputs: Sequence[Value]) -> Labelled:
+    """A region's results: these labels for the first outputs, and then the size statements."""
+    return dict(zip(labels, outputs, strict=False)) | labelled(STATEMENT, outputs[len(labels) :])
 
 
 def values_between(sources: Sequence[Value], results: Iterable[Value]) -> dict[Value, None]:
@@ -61,9 +75,10 @@ class Tracer:
     def trace(
         self, types: Mapping[Label, tuple[DType, Shape]], build: Callable[[Labelled], Labelled]
     ) -> Region:
+        """`build` may put other parameters, of other shapes, into the dict that it is given."""
         start = next_serial()
         parameters = {label: parameter(*each) for label, each in types.items()}
-        results = build(dict(parameters))
+        results = _with_statements(lambda: build(parameters), parameters, start)
         own_parameters = set(parameters.values())
         # Values created by `build` stay in the region, so a branch not taken costs nothing and
         # cannot fail.
@@ -79,6 +94,85 @@ class Tracer:
                 label = self._labels.setdefault(x, ("outer", len(self._labels)))
                 replaced[x] = parameters[label] = parameter(x.dtype, x.shape)
         return Region(parameters, replay(results, inside, replaced))
+
+
+def _with_statements(build: Callable[[], Labelled], parameters: Labelled, start: int) -> Labelled:
+    """The results of a region, and the size statements that belong to it."""
+    env = shape_env.current()
+    first, variables, known = len(env.statements), env.loop_variables, env.shape_values
+    # What is found here may rest on a check that only this region makes.
+    env.loop_variables, env.shape_values = [*variables, *parameters.values()], dict(known)
+    try:
+        results = build()
+    finally:
+        env.loop_variables, env.shape_values = variables, known
+        own = [x for x in env.statements[first:] if not _binds_outer_value(x, start)]
+        env.statements[first:] = [x for x in env.statements[first:] if x not in own]
+    return results | labelled(STATEMENT, needed_statements(own, list(results.values())))
+
+
+def _binds_outer_value(statement: Value, start: int) -> bool:
+    """Such a binding stays outside, where its symbol serves all regions."""
+    if statement.primitive is not BIND_SIZE:
+        return False
+    (source,) = statement.inputs
+    while source.primitive.name == "cast" or source.primitive is RESULT:
+        (source,) = source.inputs
+    return source.serial < start
+
+
+def instantiate(region: Region, arguments: Mapping[Label, Value]) -> Labelled:
+    """Like `Region.inline`, but into the current trace, which takes over the size statements.
+
+    Each symbol that the region binds is renamed, since a trace may hold several copies of it. One
+    that is a size of a parameter becomes that size of the argument.
+    """
+    own = bound_symbols(region.results.values())
+    if not of_kind(STATEMENT, region.results):
+        return region.inline(arguments)
+    given: dict[Symbol, Size] = {
+        symbol: size
+        for label, x in region.parameters.items()
+        for declared, size in zip(x.shape, arguments[label].shape, strict=True)
+        if isinstance(symbol := sizes.as_atom(declared), Symbol) and symbol in own
+    }
+    copies = {x: arguments[label] for label, x in region.parameters.items()}
+    renamed = given | {symbol: symbol.fresh_copy().size for symbol in own - given.keys()}
+    results = _renamed(region.results, copies, renamed)
+    for label, statement in of_kind(STATEMENT, region.results).items():
+        if statement.attributes.get("symbol") not in given:
+            shape_env.current().statements.append(results[label])
+    return without_statements(results)
+
+
+def _renamed(
+    results: Labelled, copies: dict[Value, Value], names: Mapping[Symbol, Size]
+) -> Labelled:
+    """Copies of the results, with other symbols. `copies` holds those of the parameters."""
+    for value in toposort(results.values()):
+        if value not in copies:
+            copy = copies[value] = value.with_inputs([copies[x] for x in value.inputs])
+            copy.shape = substituted(value.shape, names)
+            copy.attributes = {key: substituted(x, names) for key, x in value.attributes.items()}
+            if value.primitive is BIND_SIZE and (symbol := value.attributes["symbol"]) in names:
+                copy.attributes["symbol"] = sizes.as_atom(names[symbol])
+            if value.regions:
+                copy.attributes["regions"] = tuple(_renamed_region(x, names) for x in value.regions)
+    return {label: copies[x] for label, x in results.items()}
+
+
+def with_own_symbols(region: Region) -> Region:
+    """The region with new symbols in place of those that it binds, which its copies share."""
+    names = {x: x.fresh_copy().size for x in bound_symbols(region.results.values())}
+    return _renamed_region(region, names) if names else region
+
+
+def _renamed_region(region: Region, names: Mapping[Symbol, Size]) -> Region:
+    copies = {
+        x: parameter(x.dtype, substituted(x.shape, names)) for x in region.parameters.values()
+    }
+    parameters = {label: copies[x] for label, x in region.parameters.items()}
+    return Region(parameters, _renamed(region.results, copies, names))
 
 
 def _no_reference(*arrays: Any, **attributes: Any) -> NoReturn:

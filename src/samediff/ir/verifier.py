@@ -24,9 +24,9 @@ def verify(program: Program, *, like: Program | None = None) -> None:
     """Raise unless the program is well formed, and has the result types of `like`."""
     _verify_graph(program.outputs, {*program.feeds, *program.stored})
     if like is not None:
-        if len(program.outputs) != len(like.outputs):
-            raise VerificationError(f"{len(like.outputs)} results became {len(program.outputs)}")
-        for old, new in zip(like.outputs, program.outputs, strict=True):
+        if len(program.results) != len(like.results):
+            raise VerificationError(f"{len(like.results)} results became {len(program.results)}")
+        for old, new in zip(like.results, program.results, strict=True):
             if not _same_type(old, new):
                 raise VerificationError(f"a result of {format_type(old)} is now {format_type(new)}")
 
@@ -64,9 +64,10 @@ def _control_fault(control: Value) -> str | None:
     if len(labels) != len(control.inputs):
         return "it needs one label for each operand"
     operands = dict(zip(labels, control.inputs, strict=True))
+    resized = control.attributes.get("resized", ())
     for region in control.regions:
         for label, parameter in region.parameters.items():
-            if label[0] == "index":
+            if label[0] == "index" or label in resized:
                 continue
             if label not in operands:
                 return f"no operand has the label {label}"
@@ -74,7 +75,11 @@ def _control_fault(control: Value) -> str | None:
             if operands[label].dtype != parameter.dtype or not _same_shape(shape, parameter.shape):
                 return f"the operand {label} does not fit the region's parameter"
         for label, result in region.results.items():
-            if label[0] == "carry" and not _same_type(operands[label], result):
+            if (
+                label[0] == "carry"
+                and label not in resized
+                and not _same_type(operands[label], result)
+            ):
                 return f"the loop changes the type of {label}"
     return None
 

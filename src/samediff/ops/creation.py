@@ -74,7 +74,7 @@ def _is_floating(bound: Bound) -> bool:
 def _integer_range(start: Any, stop: Any, step: Any) -> Value:
     first, last = read_size(start, "start"), read_size(stop, "stop")
     stride = read_size(step, "step")
-    if shape_env.current().is_export and not isinstance(stride, int):
+    if shape_env.current().has_no_guards(stride) and not isinstance(stride, int):
         count = sizes.maximum(-((first - last) // stride), 0)
         return p.iota(count) * p.from_sizes(stride) + p.from_sizes(first)
     stride = guards.concrete(stride, guess=1)

@@ -116,7 +116,7 @@ def _broadcast(factors: Sequence[_Factor]) -> tuple[list[_Factor], dict[str, Siz
             if guards.equal(size, size_of[label], assume=size != 1)
         ]
         value = factor.value
-        if shape_env.current().is_export:
+        if shape_env.current().has_no_guards(*value.shape):
             # A size that is not fixed may turn out to be 1.
             pairs = zip(factor.labels, value.shape, strict=True)
             value = p.broadcast_to(value, [size_of[x] if x in kept else n for x, n in pairs])

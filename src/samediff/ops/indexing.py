@@ -70,9 +70,10 @@ def slice_block(x: Value, begin: Sizes, size: Sizes) -> Value:
         raise ShapeError(f"begin and size must each have {x.ndim} elements, one for each axis")
     shape: list[Size] = []
     for start, wanted, length in zip(starts, counts, x.shape, strict=True):
-        count = length - start if guards.equal(wanted, -1, assume=False) else wanted
-        if shape_env.current().is_export and not isinstance(wanted, int):
+        if shape_env.current().has_no_guards(wanted) and not isinstance(wanted, int):
             count = wanted + sizes.one_if_at_most(wanted, -1) * (length - start + 1)
+        else:
+            count = length - start if guards.equal(wanted, -1, assume=False) else wanted
         remaining = (start, count, length - start - count)
         if not all(guards.at_most(0, each, assume=True) for each in remaining):
             raise OutOfRangeError(

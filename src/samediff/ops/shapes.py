@@ -162,7 +162,9 @@ def reshape(x: Value, shape: Sizes, *, copy_zeros: bool = False, skip_zeros: boo
                [3, 4, 5]])
     """
     wanted = read_sizes(shape, "the shape")
-    if shape_env.current().is_export and any(sizes.bounds(n)[0] == -math.inf for n in wanted):
+    env = shape_env.current()
+    is_open = not env.is_export or any(sizes.bounds(n)[0] == -math.inf for n in wanted)
+    if is_open and env.has_no_guards(*wanted):
         return p.reshape(x, _resolved_at_run_time(x, wanted, copy_zeros, skip_zeros))
     if copy_zeros:
         for axis, own in enumerate(x.shape[: len(wanted)]):

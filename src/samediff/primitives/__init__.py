@@ -68,6 +68,7 @@ from samediff.primitives.views import (
     full,
     positions_along,
     reshape,
+    respell,
     swap_last_axes,
     transpose,
     zeros_like,

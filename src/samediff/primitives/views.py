@@ -8,7 +8,7 @@ import numpy as np
 
 from samediff.core.dtypes import Array, DType, Scalar
 from samediff.core.errors import ShapeError
-from samediff.ir.value import Primitive, Value, constant
+from samediff.ir.value import PRIMITIVES, Primitive, Value, constant, from_sizes
 from samediff.primitives.sources import iota
 from samediff.shapes import guards, shape_env, sizes
 from samediff.shapes.guards import show_shape
@@ -23,7 +23,7 @@ RESHAPE = Primitive(
     "reshape",
     "view",
     _reshape_reference,
-    lambda grad, out, x, shape: (reshape(grad, x.shape),),
+    lambda grad, out, x, shape: (respell(grad, x.shape),),
     symbolic_eval=_reshape_reference,
 )
 
@@ -34,7 +34,13 @@ def reshape(x: Value, shape: Sequence[Size]) -> Value:
         return x
     if not guards.equal(x.size, sizes.product(shape), assume=True):
         raise ShapeError(f"cannot reshape {show_shape(x.shape)} to {show_shape(shape)}")
-    return RESHAPE.apply((x,), x.dtype, shape, shape=shape)
+    return respell(x, shape)
+
+
+def respell(x: Value, shape: Sequence[Size]) -> Value:
+    """A reshape without a guard, to sizes that are known to hold as many elements."""
+    shape = tuple(shape)
+    return x if shape == x.shape else RESHAPE.apply((x,), x.dtype, shape, shape=shape)
 
 
 TRANSPOSE = Primitive(
@@ -70,6 +76,9 @@ def broadcast_to(x: Value, shape: Sequence[Size]) -> Value:
     if x.shape == shape:
         return x
     padded = (1,) * (len(shape) - x.ndim) + x.shape
+    if x.ndim <= len(shape) and shape_env.compiling_env():
+        x = _repeated_if_one(reshape(x, padded), shape) if _may_be_one(padded, shape) else x
+        padded = (1,) * (len(shape) - x.ndim) + x.shape
     source = [_source_size(have, want) for have, want in zip(padded, shape, strict=False)]
     if x.ndim > len(shape) or None in source:
         raise ShapeError(f"cannot broadcast {show_shape(x.shape)} to {show_shape(shape)}")
@@ -77,9 +86,37 @@ def broadcast_to(x: Value, shape: Sequence[Size]) -> Value:
     return x if x.shape == shape else BROADCAST.apply((x,), x.dtype, shape, shape=shape)
 
 
+def _may_be_one(have: Sequence[Size], want: Sequence[Size]) -> list[int]:
+    """The axes whose size, in some iteration of a loop, may be 1 rather than the wanted one."""
+    return [
+        axis
+        for axis, (own, wanted) in enumerate(zip(have, want, strict=True))
+        if own != wanted and shape_env.current().has_no_guards(own)
+    ]
+
+
+def _repeated_if_one(x: Value, shape: Sequence[Size]) -> Value:
+    """x with the wanted sizes on those axes, by a gather whose step is 0 where a size is 1."""
+    for axis in _may_be_one(x.shape, shape):
+        own, wanted = x.shape[axis], shape[axis]
+        if not guards.equal((own - 1) * (own - wanted), 0, assume=True):
+            raise ShapeError(
+                f"cannot broadcast {show_shape(x.shape)} to {show_shape(tuple(shape))}"
+            )
+        indices = iota(wanted) * from_sizes(sizes.one_if_at_most(2, own))
+        repeated = (*x.shape[:axis], wanted, *x.shape[axis + 1 :])
+        # By name, since `movement` imports this module.
+        x = PRIMITIVES["gather"].apply((x, indices), x.dtype, repeated, axis=axis)
+    return x
+
+
 def _source_size(have: Size, want: Size) -> Size | None:
     if have in (1, want) or (not isinstance(have, int) and shape_env.current().is_export):
         return have
+    if sizes.when_known(have) != "per iteration" == sizes.when_known(want) and guards.equal(
+        have, 1
+    ):
+        return 1
     if guards.equal(have, want, assume=True):
         return have
     return 1 if guards.equal(have, 1, assume=True) else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -9,14 +10,17 @@ import numpy as np
 from samediff import backends
 from samediff.backends.executable import FastCall, compiling
 from samediff.core.dtypes import UINT64, Array, DType
+from samediff.core.errors import ExecutionError
 from samediff.graph.graph import Graph
 from samediff.runtime.cache import Cache
 from samediff.runtime.snapshot import Snapshot
 from samediff.runtime.variant import Build, Feed, Variant
+from samediff.shapes.shape_env import GuardError
 from samediff.shapes.sizes import Symbol, evaluate
 
 _MAX_VARIANTS = 64
 _MAX_SHAPES = 1024
+_MAX_RECOMPILES = 4
 _NO_KEY = np.zeros(2, UINT64)
 
 
@@ -39,12 +43,7 @@ class Call:
     def fast_call(self, threads: int) -> FastCall | None:
         """The back end's native entry point for this call, built on the call's second run."""
         variant, is_repeated, self._has_run = self.variant, self._has_run, True
-        if (
-            not is_repeated
-            or variant.probes
-            or variant.uses_random_key
-            or variant.loaded.capacities
-        ):
+        if not is_repeated or variant.fed_sizes or variant.uses_random_key:
             return None
         if threads not in self._fast_calls:
             self._fast_calls[threads] = variant.loaded.executable.bind_fast_call(
@@ -53,7 +52,8 @@ class Call:
         return self._fast_calls[threads]
 
     def result_types(self) -> list[tuple[DType, tuple[int, ...]]]:
-        outputs = self.variant.loaded.program.outputs
+        """Only for a program that has no size statements."""
+        outputs = self.variant.loaded.program.results
         return [(x.dtype, tuple(evaluate(size, self.sizes) for size in x.shape)) for x in outputs]
 
 
@@ -75,6 +75,7 @@ class Dispatcher:
         self._build, self._graph, self._check = build, graph, check
         self._feeds = [*feeds, Feed("the random key", (2,))]
         self._uses_random_key = False
+        self._speculates = True
         self.backend = backend
         self.compilations = 0
         # How many of the graph's assignments changed no array that these variants store.
@@ -85,27 +86,52 @@ class Dispatcher:
 
     def find(self, feeds: tuple[Array, ...]) -> tuple[Call, tuple[Array, ...]]:
         """The call for these feeds, and the arrays to run it on: the feeds and the random key."""
-        shapes = tuple([array.shape for array in feeds])
-        call = self._by_shapes[shapes]
+        call = self._by_shapes[tuple([array.shape for array in feeds])]
         # Read after the lookup: another thread may just have compiled a call that needs a key.
-        arrays = (*feeds, self._graph.random_state.next_key() if self._uses_random_key else _NO_KEY)
+        key = self._graph.random_state.next_key() if self._uses_random_key else _NO_KEY
         if call is None or call.assignments != self._graph.assignments - self.ignored_versions:
-            call = self._find_or_compile(arrays)
-            if call.variant.uses_random_key and arrays[-1] is _NO_KEY:
-                self._uses_random_key = True
-                return self.find(feeds)
-            # Calls from before an assignment would keep the old weights alive.
-            if self.latest and self.latest.assignments != call.assignments:
-                self._by_shapes.clear()
-            if not call.variant.probes:
-                self._by_shapes.put(shapes, call)
+            return self._find(feeds, key, ())
         self.latest = call
-        return call, arrays
+        return call, (*feeds, key)
 
-    def _find_or_compile(self, arrays: tuple[Array, ...]) -> Call:
+    def _find(
+        self, feeds: tuple[Array, ...], key: Array, failed: Sequence[Variant]
+    ) -> tuple[Call, tuple[Array, ...]]:
+        call = self._find_or_compile((*feeds, key), failed)
+        if call.variant.uses_random_key and key is _NO_KEY:
+            self._uses_random_key = True
+            return self._find(feeds, self._graph.random_state.next_key(), failed)
+        # Calls from before an assignment would keep the old weights alive.
+        if self.latest and self.latest.assignments != call.assignments:
+            self._by_shapes.clear()
+        if not call.variant.fed_sizes:
+            self._by_shapes.put(tuple([array.shape for array in feeds]), call)
+        self.latest = call
+        return call, (*feeds, key)
+
+    def run(
+        self, call: Call, arrays: tuple[Array, ...], out: Sequence[Array | None] = ()
+    ) -> tuple[Array, ...]:
+        """Run a call. If a guard on its data fails, run a variant whose guards hold."""
+        failed: list[Variant] = []
+        # Each variant may be tried, and then a few that are compiled for this very call.
+        for _ in range(len(self._variants) + _MAX_RECOMPILES):
+            try:
+                return call.run(arrays, out)
+            except GuardError as error:
+                failed.append(call.variant)
+                self._speculates &= not error.is_speculation
+                # One that failed is tried last from now on, and one that speculated never again.
+                others = [x for x in self._variants if x is not call.variant]
+                self._variants = others + [call.variant] * (not error.is_speculation)
+                self._by_shapes.clear()
+            call, arrays = self._find(arrays[:-1], arrays[-1], failed)
+        raise ExecutionError("the sizes that this call computes differ each time that it runs")
+
+    def _find_or_compile(self, arrays: tuple[Array, ...], failed: Sequence[Variant]) -> Call:
         self._check(arrays[:-1])
         searched = self._variants
-        if call := self._search(searched, arrays):
+        if call := self._search([x for x in searched if x not in failed], arrays):
             return call
         with compiling:
             # Another thread may have compiled it meanwhile.
@@ -115,7 +141,12 @@ class Dispatcher:
             compiler = backends.compiler_for(self.backend)
             snapshot = Snapshot(self._graph, list(self._graph.tensors.values()))
             try:
-                variant = Variant(self._build, self._feeds, arrays, snapshot, compiler)
+                make = functools.partial(Variant, self._build, self._feeds, arrays, snapshot)
+                try:
+                    variant = make(compiler, self._speculates)
+                except GuardError:
+                    self._speculates = False
+                    variant = make(compiler, False)
                 self.compilations += 1
                 self._variants = [variant, *self._variants[: _MAX_VARIANTS - 1]]
                 return Call(variant, variant.first_sizes, snapshot, self.ignored_versions)
@@ -128,6 +159,6 @@ class Dispatcher:
             snapshot = Snapshot(self._graph, variant.tensors)
             if variant.is_outdated(snapshot):
                 self._variants = [each for each in self._variants if each is not variant]
-            elif (sizes := variant.sizes_for(arrays, snapshot)) is not None:
+            elif (sizes := variant.sizes_for(arrays)) is not None:
                 return Call(variant, sizes, snapshot, self.ignored_versions)
         return None

@@ -66,15 +66,17 @@ def run_eagerly(
 
     call, arrays = op.dispatcher.find(arrays)
     if out is None:
-        results = call.run(arrays)
+        results = op.dispatcher.run(call, arrays)
     else:
-        results = _checked_outputs(definition.name, out, call.result_types())
         # A run that can fail must not leave the caller's arrays half written.
-        is_safe = not call.variant.loaded.executable.can_fail
-        buffers = [
-            x if is_safe and _can_write_directly(x, arrays, results) else None for x in results
-        ]
-        for target, result in zip(results, call.run(arrays, buffers), strict=True):
+        if call.variant.loaded.executable.can_fail:
+            computed = op.dispatcher.run(call, arrays)
+            results = _checked_outputs(definition.name, out, [(x.dtype, x.shape) for x in computed])
+        else:
+            results = _checked_outputs(definition.name, out, call.result_types())
+            buffers = [x if _can_write_directly(x, arrays, results) else None for x in results]
+            computed = call.run(arrays, buffers)
+        for target, result in zip(results, computed, strict=True):
             if result is not target:
                 target[...] = result
     return results if op.returns_tuple else results[0]

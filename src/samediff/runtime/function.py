@@ -108,8 +108,9 @@ class Function:
             self._reset()
         call, arrays = self._dispatcher.find(self._arrays(feeds))
         if (device := self._device) is not None and any(map(device.holds, feeds)):
-            return tuple(map(device.export, call.run(arrays, [ON_DEVICE] * len(self._outputs))))
-        results = call.run(arrays)
+            results = self._dispatcher.run(call, arrays, [ON_DEVICE] * len(self._outputs))
+            return tuple(map(device.export, results))
+        results = self._dispatcher.run(call, arrays)
         # A fast call would bypass the profiler's and the debug mode's hooks.
         new_fast_call = call.fast_call(state[2]) if state[3:] == (None, None) else None
         self._fast_call = _NO_FAST_CALL if new_fast_call is None else (state, new_fast_call)

@@ -53,7 +53,7 @@ class StatefulFunction(Function):
         call, arrays = self._dispatcher.find((*self._arrays(feeds), *state))
         if self._device is not None:
             donated = [ON_DEVICE if x is None else x for x in donated]
-        return call.run(arrays, (*donated, *[None] * other_results))
+        return self._dispatcher.run(call, arrays, (*donated, *[None] * other_results))
 
     def readable(self, state: Sequence[Any]) -> list[Array]:
         """The state as `run` takes it: lazy arrays are materialised, unless on this device."""

@@ -3,52 +3,38 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import cast
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from samediff import primitives as p
 from samediff.backends import Executable
 from samediff.backends.executable import arrays_of
-from samediff.core.dtypes import Array
+from samediff.core.dtypes import FLOATS, INT32, INT64, Array
 from samediff.core.errors import UnsupportedError
 from samediff.graph.graph import Tensor
 from samediff.ir.program import Program
+from samediff.ir.size_statements import BIND_SIZE, check_sizes, needed_statements, symbols_of
 from samediff.ir.value import Value, is_foldable, toposort
 from samediff.runtime.loaded import LoadedProgram
 from samediff.runtime.snapshot import Snapshot, WeightVersion
-from samediff.shapes.shape_env import CompileEnv
+from samediff.shapes.shape_env import CompileEnv, Guard, OnFailure
 from samediff.shapes.sizes import Size, Symbol
 
 
-@dataclass(frozen=True)
-class Probe:
-    """Data that shapes depend on: a feed, by position, or a program that runs before the call.
+class FedSize(NamedTuple):
+    """A feed that shapes depend on. It is bound to a symbol, or else must equal the array."""
 
-    If `outcome` is a symbol, the data is bound to it. Otherwise the data must equal `outcome`, the
-    value that the program was specialised on.
-    """
-
-    source: int | LoadedProgram
+    position: int
     outcome: Symbol | Array
-    # How many of the variant's guards must hold before the probe can be read.
-    guards: int
-
-    def read(
-        self, arrays: tuple[Array, ...], values: Mapping[Symbol, int], snapshot: Snapshot
-    ) -> Array:
-        source = self.source
-        if isinstance(source, int):
-            return np.asarray(arrays[source])  # it may be on a GPU
-        return source.at(values, source.resident(snapshot))(arrays)[0]
 
 
 class Trace:
     """One trace of a computation into primitives, for the arrays of one call.
 
-    It is the `Evaluator` of its shape environment: data that a shape needs becomes a `Probe`.
+    It is the `Evaluator` of its shape environment. A hint for a size that depends on data comes
+    from a program that runs only now, while compiling.
     """
 
     def __init__(
@@ -58,15 +44,17 @@ class Trace:
         size_hints: dict[Symbol, int],
         snapshot: Snapshot,
         compiler: Callable[[Program], Executable],
+        speculates: bool,
     ) -> None:
         self._parameters, self._arrays, self._compiler = parameters, arrays, compiler
         self._snapshot = snapshot
         self._stored: dict[Value, Tensor] = {}
         self.size_hints = size_hints
         # A reference cycle would keep the call's arrays until the collector runs.
-        self.env = CompileEnv(size_hints, weakref.proxy(self))
+        self.env = CompileEnv(size_hints, weakref.proxy(self), speculates)
         self.inlined: dict[Tensor, WeightVersion] = {}
-        self.probes: dict[tuple[Value, bool], Probe] = {}
+        self.fed_sizes: dict[Value, FedSize] = {}
+        self._computed: dict[Value, Array] = {}
         self.uses_random_key = False
 
     def read(self, tensor: Tensor) -> Value:
@@ -91,29 +79,65 @@ class Trace:
         self.uses_random_key = True
         return p.reshape(p.narrow(self._parameters[-1], 0, position, 1), ())
 
-    def load(self, outputs: Sequence[Value]) -> LoadedProgram:
-        """Compile the program that computes `outputs`."""
+    def load(self, results: Sequence[Value]) -> LoadedProgram:
+        """Compile the program that computes `results`."""
+        return self._load([*results, *needed_statements(self.env.statements, results)])
+
+    def _load(self, outputs: Sequence[Value]) -> LoadedProgram:
         read = [x for x in toposort(outputs) if x.primitive is p.PARAMETER]
         if not set(read) <= {*self._stored, *self._parameters}:
             raise UnsupportedError("a shape or axis cannot depend on the variables of a loop")
         used = tuple(x for x in read if x in self._stored)
         program = Program(self._parameters, used, tuple(outputs))
-        tensors = [self._stored[x] for x in used]
-        return LoadedProgram(self._compiler(program), program, tensors, self.env.capacities)
+        self.env.is_optimising = True
+        try:
+            return LoadedProgram(self._compiler(program), program, [self._stored[x] for x in used])
+        finally:
+            self.env.is_optimising = False
 
-    def _probe(self, value: Value, *, binds: bool) -> Symbol | Array:
-        if (value, binds) not in self.probes:
-            is_feed = value in self._parameters
-            source = self._parameters.index(value) if is_feed else self.load([value])
-            probe = Probe(source, Symbol(f"measured{len(self.probes)}"), len(self.env.guards))
-            found = probe.read(self._arrays, self.size_hints, self._snapshot).copy()
-            if binds and isinstance(probe.outcome, Symbol):
-                self.size_hints[probe.outcome] = int(found)
-            self.probes[value, binds] = probe if binds else replace(probe, outcome=found)
-        return self.probes[value, binds].outcome
+    def _compute(self, value: Value) -> Array:
+        """The value in this call. The sizes that it needs are given to its program, as hints."""
+        if value not in self._computed:
+            for symbol in sorted(symbols_of(toposort([value])), key=lambda x: x.key):
+                self.env.value_of(symbol.size)
+            loaded = self._load([value])
+            run = loaded.at(self.size_hints, loaded.resident(self._snapshot))
+            self._computed[value] = run(self._arrays)[0]
+        return self._computed[value]
+
+    def hint(self, symbol: Symbol) -> int:
+        for statement in self.env.statements:
+            if statement.primitive is BIND_SIZE and statement.attributes["symbol"] is symbol:
+                position = statement.attributes["position"]
+                return int(self._compute(statement.inputs[0]).flat[position])
+        raise UnsupportedError("a size that a branch or loop computes is needed outside it")
+
+    def require(self, guard: Guard, on_failure: OnFailure) -> None:
+        check_sizes(guard, on_failure)
+
+    def read_feed(self, value: Value) -> list[Size] | None:
+        if value not in self._parameters:
+            return None
+        if value not in self.fed_sizes and value.size == 1 and value.dtype in (INT32, INT64):
+            position = self._parameters.index(value)
+            symbol = Symbol(f"feed{position}", is_signed=True)
+            self.size_hints[symbol] = np.asarray(self._arrays[position]).item()
+            self.fed_sizes[value] = FedSize(position, symbol)
+        if (fed := self.fed_sizes.get(value)) and isinstance(fed.outcome, Symbol):
+            return [fed.outcome.size]
+        return list(self.specialise(value).ravel().tolist())
 
     def specialise(self, value: Value) -> Array:
-        return cast(Array, self._probe(value, binds=False))
-
-    def bind_symbol(self, value: Value) -> Size:
-        return cast(Symbol, self._probe(p.maximum(p.reshape(value, ()), 0), binds=True)).size
+        if value in self._parameters and not (value.size == 1 and value.dtype in (INT32, INT64)):
+            position = self._parameters.index(value)
+            found = np.array(self._arrays[position])  # it may be on a GPU
+            self.fed_sizes[value] = FedSize(position, found)
+            return found
+        found = self._compute(value)
+        fixed, now = p.constant(found), p.reshape(value, found.shape)
+        is_same = p.equal(now, fixed)
+        if value.dtype in FLOATS:
+            is_same = is_same | ~(p.equal(now, now) | p.equal(fixed, fixed))
+        count = p.size_from_data(p.reduce("sum", p.cast(~is_same, INT64), range(found.ndim)))
+        self.require(Guard(count, "==", 0), "recompile")
+        return found

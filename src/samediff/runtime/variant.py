@@ -5,19 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from samediff import primitives as p
 from samediff.backends import Executable
 from samediff.core.dtypes import Array
-from samediff.core.errors import ExecutionError
+from samediff.core.errors import SameDiffError
 from samediff.graph.graph import DeclaredShape, Tensor
 from samediff.ir.program import Program
 from samediff.ir.value import Value
 from samediff.primitives.randomness import in_call
-from samediff.runtime.loaded import LoadedProgram
 from samediff.runtime.snapshot import Snapshot
 from samediff.runtime.trace import Trace
 from samediff.shapes import sizes
-from samediff.shapes.shape_env import Guard
+from samediff.shapes.shape_env import Guard, GuardError
 from samediff.shapes.sizes import Size, Symbol
 
 # Builds the outputs from the feeds, and from a function that reads variables and constants.
@@ -44,6 +45,7 @@ class Variant:
         arrays: tuple[Array, ...],
         snapshot: Snapshot,
         compiler: Callable[[Program], Executable],
+        speculates: bool,
     ) -> None:
         self._feeds = feeds
         self._pattern = _symbolic_shapes(feeds, arrays)
@@ -56,47 +58,38 @@ class Variant:
                 p.parameter(array.dtype, tuple(_size(n, equal) for n in shape), weak=feed.weak)
                 for feed, shape, array in zip(feeds, self._pattern, arrays, strict=True)
             )
-            trace = Trace(parameters, arrays, dict(size_hints), snapshot, compiler)
+            trace = Trace(parameters, arrays, dict(size_hints), snapshot, compiler, speculates)
             with trace.env.active():
-                with in_call(trace.random_key, trace.call_number):
-                    outputs = build(parameters[:-1], trace.read)
+                try:
+                    with in_call(trace.random_key, trace.call_number):
+                        outputs = build(parameters[:-1], trace.read)
+                except SameDiffError:
+                    if trace.env.has_speculated:
+                        raise GuardError(is_speculation=True) from None
+                    raise
                 if not _unify_sizes(list(trace.env.guards), equal, set(size_hints)):
                     self.loaded = trace.load(outputs)
                     break
         self._equalities = [Guard(x.size, "==", size) for x, size in equal.items()]
         self._guards = list(trace.env.guards)
-        self.probes, self.uses_random_key, self._inlined = (
-            list(trace.probes.values()),
-            trace.uses_random_key,
-            trace.inlined,
-        )
-        self.first_sizes = trace.size_hints
-        programs = [
-            self.loaded,
-            *(x.source for x in self.probes if isinstance(x.source, LoadedProgram)),
-        ]
+        self.fed_sizes, self._inlined = list(trace.fed_sizes.values()), trace.inlined
+        self.uses_random_key = trace.uses_random_key
+        self.first_sizes = {x: n for x, n in trace.size_hints.items() if x.known == "before"}
         # Every stored tensor that a call depends on.
-        self.tensors = {*self._inlined, *(x for program in programs for x in program.tensors)}
+        self.tensors = {*self._inlined, *self.loaded.tensors}
 
-    def sizes_for(self, arrays: tuple[Array, ...], snapshot: Snapshot) -> dict[Symbol, int] | None:
-        """The symbols' values in a call, or None if it breaks a guard."""
+    def sizes_for(self, arrays: tuple[Array, ...]) -> dict[Symbol, int] | None:
+        """The values of the symbols that are known before a call, or None if it breaks a guard."""
         values = self._read_sizes(arrays)
         if values is None or not all(guard.holds(values) for guard in self._equalities):
             return None
-        checked = 0
-        for probe in self.probes:
-            if not all(guard.holds(values) for guard in self._guards[checked : probe.guards]):
+        for position, outcome in self.fed_sizes:
+            found = np.asarray(arrays[position])  # it may be on a GPU
+            if isinstance(outcome, Symbol):
+                values[outcome] = found.item()
+            elif found.tobytes() != outcome.tobytes():
                 return None
-            checked = probe.guards
-            try:
-                found = probe.read(arrays, values, snapshot)
-            except ExecutionError:  # it may lie in a branch that this call does not take
-                return None
-            if isinstance(probe.outcome, Symbol):
-                values[probe.outcome] = int(found)
-            elif found.tobytes() != probe.outcome.tobytes():
-                return None
-        return values if all(guard.holds(values) for guard in self._guards[checked:]) else None
+        return values if all(guard.holds(values) for guard in self._guards) else None
 
     def _read_sizes(self, arrays: Sequence[Array]) -> dict[Symbol, int] | None:
         values: dict[Symbol, int] = {}
@@ -113,25 +106,15 @@ class Variant:
         return not all(weight.is_same(snapshot[x]) for x, weight in self._inlined.items())
 
     def describe(self, values: Mapping[Symbol, int]) -> list[str]:
-        values = {**values, **self.loaded.capacities}
         guards = [str(x) for x in (*self._equalities, *self._guards) if not x.is_overflow_check]
-        for probe in self.probes:
-            if not isinstance(probe.outcome, Symbol):
-                what = (
-                    self._feeds[probe.source].name
-                    if isinstance(probe.source, int)
-                    else "a computed value"
-                )
-                guards.append(f"{what} is {probe.outcome.tolist()}")
-        shape_programs = sum(isinstance(probe.source, LoadedProgram) for probe in self.probes)
+        guards += [
+            f"{self._feeds[position].name} is {outcome.tolist()}"
+            for position, outcome in self.fed_sizes
+            if not isinstance(outcome, Symbol)
+        ]
         return [
             f"sizes: {', '.join(f'{symbol} = {n}' for symbol, n in values.items()) or 'all fixed'}",
             f"guards: {'; '.join(guards) or 'none'}",
-            *(
-                [f"programs that run ahead to find shapes: {shape_programs}"]
-                if shape_programs
-                else []
-            ),
             *self.loaded.executable.describe(values),
         ]
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from samediff.core.dtypes import INT64, DType
-from samediff.core.errors import ShapeError
+from samediff.core.errors import ShapeError, UnsupportedError
 from samediff.shapes import sizes
 from samediff.shapes.shape_env import Guard, compiling_env, current
 from samediff.shapes.sizes import Opaque, Shape, Size, Symbol
@@ -37,7 +37,9 @@ def fits(size: Size, dtype: DType) -> bool:
         return bool(limits.min <= size <= limits.max)
     if (env := compiling_env()) is None:
         return True
-    if dtype == INT64 and isinstance(sizes.as_atom(size), Symbol):
+    # A size from data that overflows fails when it is computed.
+    is_checked = isinstance(sizes.as_atom(size), Symbol) or sizes.when_known(size) != "before"
+    if dtype == INT64 and is_checked:
         return True
     conditions = [Guard(size, "<=", limits.max, is_overflow_check=True)] * (high > limits.max)
     conditions += [Guard(limits.min, "<=", size, is_overflow_check=True)] * (low < limits.min)
@@ -54,26 +56,30 @@ def if_at_most(
 ) -> Size:
     """`then() if a <= b else otherwise()`, for a choice between two valid results.
 
-    An export has no guards, so it keeps both results and selects between them by arithmetic.
+    Where there can be no guard, it keeps both results and selects between them by arithmetic.
     """
     holds = sizes.one_if_at_most(a, b)
     # During type inference, a guess would leave even the rank of the op's result unknown.
     would_guess = current().hints is None and assume is None
-    if isinstance(holds, int) or not (would_guess or current().is_export):
+    if isinstance(holds, int) or not (would_guess or current().has_no_guards(a, b)):
         return then() if at_most(a, b, assume=assume) else otherwise()
     return holds * then() + (1 - holds) * otherwise()
 
 
+def _is_undecided(a: Size, b: Size) -> bool:
+    return current().hints is None or current().has_no_guards(a, b)
+
+
 def smaller(a: Size, b: Size) -> Size:
     """min(a, b). While compiling, a guard picks a or b, which keeps the expression simple."""
-    if current().hints is None:
+    if _is_undecided(a, b):
         return sizes.minimum(a, b)
     return a if at_most(a, b) else b
 
 
 def larger(a: Size, b: Size) -> Size:
     """max(a, b). While compiling, a guard picks a or b, which keeps the expression simple."""
-    if current().hints is None:
+    if _is_undecided(a, b):
         return sizes.maximum(a, b)
     return a if at_most(b, a) else b
 
@@ -82,11 +88,12 @@ def concrete(size: Size, *, guess: int) -> int:
     """A size as an int, with a guard on its value. Without size hints, it is `guess`."""
     if isinstance(size, int):
         return size
-    env = current()
-    if env.hints is None:
-        env.guessed = True
+    if (env := compiling_env()) is None:
+        current().guessed = True
         return guess
-    value = sizes.evaluate(size, env.hints)
+    if sizes.when_known(size) == "per iteration":
+        raise UnsupportedError("an axis, a step or a count of results cannot change in a loop")
+    value = env.value_of(size)
     equal(size, value)
     return value
 
@@ -119,12 +126,20 @@ def _broadcast_sizes(a: Size, b: Size) -> Size | None:
         return b
     if isinstance(b, int):
         a, b = b, a
-    if current().hints is None and not isinstance(b, int):
+    if _is_undecided(a, b) and not isinstance(b, int):
         if isinstance(a, int) or _is_capped(b, a):
             return a
         if _is_capped(a, b):
             return b
         return current().broadcast(a, b)
+    if sizes.when_known(a, b) == "per iteration":
+        # A size that has a hint may be seen to be 1. Otherwise, speculate that they are equal.
+        fixed, varying = (b, a) if sizes.when_known(a) == "per iteration" else (a, b)
+        if sizes.when_known(fixed) != "per iteration" and equal(fixed, 1):
+            return varying
+        if equal(a, b, assume=True):
+            return fixed
+        return a if equal(b, 1, assume=True) else b if equal(a, 1, assume=True) else None
     if equal(a, b) or equal(b, 1):
         return a
     return b if equal(a, 1) else None

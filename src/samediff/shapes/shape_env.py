@@ -8,6 +8,10 @@ An op's definition is traced in one of three environments:
 | `CompileEnv` | a call is compiled | is answered from that call's sizes, and becomes a guard |
 | `ExportEnv` | a graph is exported | must become arithmetic, since a file cannot recompile |
 
+A guard on sizes that depend on data is checked while the program runs (`ir/size_statements.py`). A
+size that changes in a loop has no hint, so `CompileEnv` first speculates on the likely answer, such
+as that a slice lies within its array. If that fails, the call is compiled again with arithmetic.
+
 Primitives reach the runtime and the exporters only through the two protocols below.
 """
 
@@ -17,7 +21,7 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, TypeAlias
 
 from samediff.core.contexts import scoped_value
 from samediff.core.dtypes import Array
@@ -46,21 +50,36 @@ class Guard:
         return f"{self.left} {self.relation} {self.right}"
 
 
+# What a failed guard leads to: another variant, one that does not speculate, or the user's error.
+OnFailure: TypeAlias = Literal["recompile", "generalise", "raise"]
+
+
+class GuardError(Exception):
+    """A guard failed while the program ran. The runtime catches this, and runs another variant."""
+
+    def __init__(self, *, is_speculation: bool) -> None:
+        super().__init__("a guard on a size that depends on data has failed")
+        self.is_speculation = is_speculation
+
+
 class Evaluator(Protocol):
-    """Computes a value of the trace for the call that is being compiled. The runtime is one."""
+    """Computes values of the trace for the call that is being compiled. The runtime is one."""
 
     def specialise(self, value: Any) -> Array:
         """The value's elements in this call. The program is then valid only for those."""
 
-    def bind_symbol(self, count: Any) -> Size:
-        """A symbol that takes the value of an integer scalar anew in each call."""
+    def read_feed(self, value: Any) -> list[Size] | None:
+        """The elements of a fed integer tensor, as sizes. None for a computed one."""
+
+    def hint(self, symbol: Symbol) -> int:
+        """The value in this call of a symbol that is known "once"."""
+
+    def require(self, guard: Guard, on_failure: OnFailure) -> None:
+        """Have the program check a guard while it runs."""
 
 
 class RuntimeSizes(Protocol):
     """Makes symbols for sizes that an exported file computes while it runs."""
-
-    def bind_symbol(self, count: Any) -> Size:
-        """A symbol for the value of an integer scalar."""
 
     def broadcast(self, a: Size, b: Size) -> Size:
         """The size that a and b broadcast to, where either may turn out to be 1."""
@@ -78,15 +97,25 @@ class ShapeEnv:
         self.guessed = False
         # The axis to try first for an op whose axis is a tensor of unknown value.
         self.likely_axis = likely_axis
-        # The lengths of while loops' residuals; see `capacity.py`.
-        self.capacities: list[Symbol] = []
+        # The size statements of the program and of the regions that are being traced.
+        self.statements: list[Any] = []
+        # The parameters of those regions that change in each iteration.
+        self.loop_variables: list[Any] = []
+        # The memo of shape-value propagation: each value's elements as sizes, or None.
+        self.shape_values: dict[Any, Array | None] = {}
+        # Those of the values that a statement binds.
+        self.bound: dict[Any, list[Size]] = {}
+
+    @property
+    def is_inferring(self) -> bool:
+        return self.hints is None and not self.is_export
 
     def active(self) -> AbstractContextManager[None]:
         return scoped_value(_current, self)
 
-    def new_capacity(self) -> Symbol:
-        self.capacities.append(Symbol(f"capacity{len(self.capacities)}"))
-        return self.capacities[-1]
+    def has_no_guards(self, *asked: Size) -> bool:
+        """Whether the program must be right for all values of these sizes, by arithmetic."""
+        return self.is_export
 
     def decide(self, condition: Guard, assume: bool | None) -> bool:
         """Whether a condition on sizes holds. With nothing to `assume`, the answer is a guess."""
@@ -97,30 +126,52 @@ class ShapeEnv:
         """The size that two symbolic sizes broadcast to, where neither has a value."""
         return sizes.unknown()
 
-    def bind_symbol(self, count: Any) -> Size:
-        """A size that is the value of an integer scalar, which depends on data."""
-        return sizes.unknown()
-
 
 class CompileEnv(ShapeEnv):
     """The environment of one compile. It records a guard for each answer taken from the hints."""
 
-    hints: Mapping[Symbol, int]
+    hints: dict[Symbol, int]
 
-    def __init__(self, hints: Mapping[Symbol, int], evaluator: Evaluator) -> None:
+    def __init__(self, hints: dict[Symbol, int], evaluator: Evaluator, speculates: bool) -> None:
         super().__init__()
-        self.hints, self.evaluator = hints, evaluator
+        self.hints, self.evaluator, self._speculates = hints, evaluator, speculates
+        # Those that can be checked before the call.
         self.guards: dict[Guard, None] = {}
-        # The memo of shape-value propagation: each value's elements as sizes, or None.
-        self.shape_values: dict[Any, Array | None] = {}
+        self.has_speculated = False
+        # While passes run, it is too late to add a statement.
+        self.is_optimising = False
+
+    def has_no_guards(self, *asked: Size) -> bool:
+        return not self._speculates and sizes.when_known(*asked) == "per iteration"
+
+    def value_of(self, size: Size) -> int:
+        """The value in this call of a size that no loop changes."""
+        for symbol in sizes.symbols_in(size) - self.hints.keys():
+            self.hints[symbol] = self.evaluator.hint(symbol)
+        return sizes.evaluate(size, self.hints)
 
     def decide(self, condition: Guard, assume: bool | None) -> bool:
-        answer = condition.holds(self.hints)
-        self.guards[condition if answer else condition.negated()] = None
+        known = sizes.when_known(condition.left, condition.right)
+        if known == "before":
+            answer = condition.holds(self.hints)
+            self.guards[condition if answer else condition.negated()] = None
+            return answer
+        if self.is_optimising:
+            return bool(assume)
+        on_failure: OnFailure = "recompile"
+        if known == "per iteration" or (condition.is_overflow_check and self._speculates):
+            answer = condition.relation == "<=" if assume is None else assume
+            on_failure = "generalise" if self._speculates else "raise"
+            self.has_speculated |= self._speculates
+        else:
+            self.value_of(condition.left), self.value_of(condition.right)
+            answer = condition.holds(self.hints)
+        self.evaluator.require(condition if answer else condition.negated(), on_failure)
         return answer
 
-    def bind_symbol(self, count: Any) -> Size:
-        return self.evaluator.bind_symbol(count)
+    def broadcast(self, a: Size, b: Size) -> Size:
+        # b where a is 1, and otherwise a. `broadcast_to` checks that both fit that.
+        return a + (b - a) * sizes.one_if_at_most(a, 1) * sizes.one_if_at_most(1, a)
 
 
 class ExportEnv(ShapeEnv):
@@ -134,9 +185,6 @@ class ExportEnv(ShapeEnv):
 
     def broadcast(self, a: Size, b: Size) -> Size:
         return self._runtime_sizes.broadcast(a, b)
-
-    def bind_symbol(self, count: Any) -> Size:
-        return self._runtime_sizes.bind_symbol(count)
 
 
 _current: ContextVar[ShapeEnv] = ContextVar("shape_env")

@@ -18,20 +18,32 @@ from samediff.core import limits
 _UNCHECKED_LENGTH = 1000
 _serials = itertools.count()
 
+Known: TypeAlias = Literal["before", "once", "per iteration"]
+
 
 class Symbol:
-    """An unknown size. It is never negative."""
+    """An unknown size. It is never negative, unless it `is_signed`, as a computed bound may be.
 
-    __slots__ = ("key", "name")
+    `known` says when it gets its value: before the call, once from data while the call runs, or
+    anew in each iteration of a loop.
+    """
+
+    __slots__ = ("bounds", "key", "known", "name")
     length = 1
 
-    def __init__(self, name: str | None = None) -> None:
-        self.name = name
+    def __init__(
+        self, name: str | None = None, known: Known = "before", *, is_signed: bool = False
+    ) -> None:
+        self.name, self.known = name, known
+        self.bounds = -math.inf if is_signed else 0, math.inf
         self.key: tuple[Any, ...] = (0, next(_serials))
 
     @property
     def size(self) -> SymbolicSize:
         return SymbolicSize((((self,), 1),))
+
+    def fresh_copy(self) -> Symbol:
+        return Symbol(self.name, self.known, is_signed=self.bounds[0] < 0)
 
     def __repr__(self) -> str:
         return self.name or "?"
@@ -160,6 +172,12 @@ def symbols_in(size: Size) -> set[Symbol]:
     return found
 
 
+def when_known(*sizes: Size) -> Known:
+    """When the last of the symbols in these sizes gets its value."""
+    found = {x.known for size in sizes if not isinstance(size, int) for x in symbols_in(size)}
+    return "per iteration" if "per iteration" in found else "once" if "once" in found else "before"
+
+
 def unknown() -> SymbolicSize:
     """A new anonymous symbol, which equals no other size."""
     return Symbol().size
@@ -210,8 +228,7 @@ def bounds(size: Size) -> tuple[float, float]:
         low: float = coefficient
         high: float = coefficient
         for atom in atoms:
-            interval = (0, math.inf) if isinstance(atom, Symbol) else atom.bounds
-            corners = [a * b if a and b else 0 for a in (low, high) for b in interval]
+            corners = [a * b if a and b else 0 for a in (low, high) for b in atom.bounds]
             low, high = min(corners), max(corners)
         total_low, total_high = total_low + low, total_high + high
     return total_low, total_high

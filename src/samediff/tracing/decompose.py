@@ -19,6 +19,7 @@ from samediff.graph.graph import Definition, Input, Node, Number, Tensor, toposo
 from samediff.ir.value import Blame, Value, next_serial, toposort
 from samediff.primitives.randomness import current_key, keyed_by, random_bits
 from samediff.shapes import guards, shape_env
+from samediff.shapes.shape_env import GuardError
 from samediff.shapes.sizes import Size, Symbol, evaluate
 
 Results = Value | tuple[Value, ...]
@@ -79,7 +80,7 @@ def _call_imported(
     first = next_serial()
     try:
         results = call_definition(definition, arguments, inputs)
-    except (SameDiffError, Warning):
+    except (SameDiffError, GuardError, Warning):
         raise
     except Exception as error:
         bound = {name: _bind(argument, inputs) for name, argument in arguments.items()}
@@ -99,7 +100,7 @@ def _call_imported(
 def _size_hint(size: Size, hints: Mapping[Symbol, int]) -> int | None:
     try:
         return evaluate(size, hints)
-    except KeyError:  # a loop's capacity
+    except KeyError:  # it depends on data
         return None
 
 

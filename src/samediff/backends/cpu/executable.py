@@ -61,7 +61,7 @@ class CpuExecutable:
         return _Resident(weights, self._weights.prepare(weights))
 
     def at(self, sizes: Mapping[Symbol, int]) -> Launch:
-        types = _types(self._program.outputs, sizes)
+        types = _types(self._program.results, sizes)
         needed = sum(math.prod(shape) * dtype.itemsize for shape, dtype in types)
         memory.require_addressable([needed], 1)
         launch, allocators = self._main.at(sizes), [allocation.result_allocator(*x) for x in types]
@@ -89,7 +89,7 @@ class CpuExecutable:
 
     def bind_fast_call(self, resident: _Resident, sizes: Mapping[Symbol, int]) -> FastCall | None:
         feeds, results = (
-            _types(x, sizes) for x in (self._program.feeds[:-1], self._program.outputs)
+            _types(x, sizes) for x in (self._program.feeds[:-1], self._program.results)
         )
         if any(allocation.is_pooled(*x) or x[1].hasobject for x in results):
             return None

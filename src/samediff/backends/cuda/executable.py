@@ -45,7 +45,7 @@ class CudaExecutable:
 
     def at(self, sizes: Mapping[Symbol, int]) -> Launch:
         plan, program = Plan(self._sequence, sizes), self._program
-        types = [(tuple(evaluate(n, sizes) for n in x.shape), x.dtype) for x in program.outputs]
+        types = [(tuple(evaluate(n, sizes) for n in x.shape), x.dtype) for x in program.results]
 
         def run(
             resident: _Resident, feeds: tuple[Any, ...], out: Sequence[Any] = ()

@@ -8,6 +8,7 @@ import numpy as np
 
 from samediff.core.dtypes import Array
 from samediff.core.memory import allocating
+from samediff.ir.size_statements import without_statements
 from samediff.ir.value import Label, Region
 from samediff.primitives import Value
 from samediff.primitives.control_flow import COND, COUNT, INDEX, TEST, WHILE
@@ -26,25 +27,32 @@ def run_control(
     regions = control.regions
     if control.primitive is COND:
         return run(regions[0 if state[TEST] else 1], state)
-    if control.primitive is WHILE:
-        count = 0
-        while run(regions[0], state | {INDEX: np.array(count)})[TEST]:
-            state |= run(regions[1], state | {INDEX: np.array(count)})
-            count += 1
-        return state | {COUNT: np.array(count)}
-
-    length = evaluate(control.attributes["length"], sizes)
-    rows = {}
-    for label, row in regions[0].results.items():
-        if label[0] != "carry":
-            shape = [length, *(evaluate(size, sizes) for size in row.shape)]
-            with allocating(shape, row.dtype.itemsize):
-                rows[label] = np.zeros(shape, row.dtype)
-    for index in range(int(state[COUNT]))[:: -1 if control.attributes["reverse"] else 1]:
-        slices = {label: x[index, ...] for label, x in state.items() if label[0] == "slice"}
-        for label, x in run(regions[0], state | slices | {INDEX: np.array(index)}).items():
-            if label in rows:
-                rows[label][index] = x
+    stacked: dict[Label, list[Array]] = {
+        label: [] for label in without_statements(regions[-1].results) if label[0] != "carry"
+    }
+    count, reverse = 0, control.attributes.get("reverse", False)
+    while True:
+        index = int(state[COUNT]) - 1 - count if reverse else count
+        given = state | {INDEX: np.array(index)}
+        if not (
+            run(regions[0], given)[TEST] if control.primitive is WHILE else count < state[COUNT]
+        ):
+            break
+        given |= {label: x[index, ...] for label, x in state.items() if label[0] == "slice"}
+        for label, x in run(regions[-1], given).items():
+            if label in stacked:
+                stacked[label].append(x)
             else:
                 state[label] = x
-    return state | rows
+        count += 1
+    for label, rows in stacked.items():
+        element = regions[-1].results[label]
+        if label in control.attributes.get("ragged", ()):
+            state[label] = np.concatenate([np.empty(0, element.dtype), *map(np.ravel, rows)])
+            continue
+        shape = [count, *(evaluate(size, sizes) for size in element.shape)]
+        with allocating(shape, element.dtype.itemsize):
+            state[label] = np.empty(shape, element.dtype)
+        for position, row in enumerate(rows[:: -1 if reverse else 1]):
+            state[label][position] = row
+    return state | {COUNT: np.array(count)}

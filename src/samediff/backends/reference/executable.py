@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 
@@ -18,7 +18,15 @@ from samediff.core.errors import SameDiffError
 from samediff.core.memory import allocating
 from samediff.ir.program import Program
 from samediff.ir.regions import RESULT
-from samediff.ir.value import Region, Value, toposort
+from samediff.ir.size_statements import (
+    BIND_SIZE,
+    CHECK_SIZES,
+    failure_of,
+    is_statement,
+    phases,
+    without_statements,
+)
+from samediff.ir.value import Region, Value
 from samediff.shapes.sizes import Symbol, SymbolicSize, evaluate
 
 
@@ -75,8 +83,9 @@ class Interpreter:
     """Evaluates primitives in topological order, and frees each array after its last use."""
 
     def __init__(self, outputs: Sequence[Value]) -> None:
-        self._outputs = outputs
-        self.order = [x for x in toposort(outputs) if x.primitive is not p.PARAMETER]
+        self._outputs = [x for x in outputs if not is_statement(x)]
+        self.order = [x for each in phases(outputs) for x in each if x.primitive is not p.PARAMETER]
+        self._has_statements = any(map(is_statement, outputs))
         self._last_reader = {x: reader for reader in self.order for x in reader.inputs}
         for output in outputs:
             self._last_reader.pop(output, None)
@@ -90,11 +99,19 @@ class Interpreter:
             bound = {x: arguments[label] for label, x in region.parameters.items()}
             inner = watch.inside(control, region, arguments) if watch else None
             results = self._regions[region].run(bound, sizes, inner)
-            return dict(zip(region.results, results, strict=True))
+            return dict(zip(without_statements(region.results), results, strict=True))
 
+        if self._has_statements:
+            sizes = dict(sizes)
         for value in self.order:
             inputs = [known[x] for x in value.inputs]
-            if value.primitive is RESULT:
+            if value.primitive is BIND_SIZE:
+                count = int(inputs[0].flat[value.attributes["position"]])
+                cast(dict[Symbol, int], sizes)[value.attributes["symbol"]] = count
+            elif value.primitive is CHECK_SIZES:
+                if not value.attributes["guard"].holds(sizes):
+                    raise failure_of(value)
+            elif value.primitive is RESULT:
                 known[value] = inputs[0][value.attributes["label"]]
             elif value.primitive.role == "control":
                 known[value] = run_control(
@@ -102,7 +119,7 @@ class Interpreter:
                 )
             else:
                 known[value] = run_primitive(value, inputs, sizes)
-            if watch and not value.regions:
+            if watch and not value.regions and not is_statement(value):
                 watch.computed(value, known[value])
             for x in value.inputs:
                 if self._last_reader.get(x) is value:

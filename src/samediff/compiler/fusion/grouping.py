@@ -101,9 +101,12 @@ def reduction_blocks(domain: Shape, reduced: Sequence[int]) -> Size:
     )
 
 
-def fuse(roots: Sequence[Value]) -> list[Group]:
-    """Group the fusion roots, and return the groups in an order in which they can run."""
-    fuser = _Fuser(set(roots))
+def fuse(roots: Sequence[Value], in_memory: set[Value] | None = None) -> list[Group]:
+    """Group the fusion roots, and return the groups in an order in which they can run.
+
+    `in_memory` also has the roots that earlier groups have computed.
+    """
+    fuser = _Fuser(in_memory or set(roots))
     for root in roots:
         fuser.add_root(root)
     return _in_program_order([group for group in fuser.groups if group.statements])

@@ -208,10 +208,15 @@ def _trace(
 
 @dataclass(eq=False)
 class Buffer:
-    """Memory for `count` elements."""
+    """Memory for `count` elements, or if it `is_growable`, for as many as `Reserve` steps ask."""
 
     dtype: DType
     count: Size
+    is_growable: bool = False
+
+    @staticmethod
+    def growable(dtype: DType) -> Buffer:
+        return Buffer(dtype, 0, is_growable=True)
 
     @property
     def bytes(self) -> Size:

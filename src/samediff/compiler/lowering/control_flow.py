@@ -6,27 +6,28 @@ loop:   start: test steps; Jump(end, unless=test); body steps; Jump(start); end:
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from samediff import primitives as p
 from samediff.compiler.loop_ir import expr as ir
 from samediff.compiler.loop_ir.expr import Access, Buffer, Index
+from samediff.compiler.loop_ir.sizing import BindSize, Reserve
 from samediff.compiler.loop_ir.steps import Axis, Step, Store, map_kernel, provenance_of
+from samediff.compiler.lowering.copies import copy_steps
 from samediff.core.dtypes import INT64
-from samediff.ir.regions import inputs_of, of_kind
+from samediff.ir.regions import inputs_of, of_kind, with_own_symbols
+from samediff.ir.size_statements import without_statements
 from samediff.ir.value import Label, Labelled, Region
 from samediff.primitives import Value
 from samediff.primitives.control_flow import COND, COUNT, INDEX, TEST, WHILE
-from samediff.shapes.sizes import Size
+from samediff.shapes.sizes import Size, Symbol
 
-# Schedules values, given the buffers of their parameters. Each value gets a buffer of its own.
+# Schedules values, given the buffers of their parameters. Each value but a size statement gets a
+# buffer of its own.
 ScheduleValues = Callable[
     [Sequence[Value], Mapping[Value, Buffer]], tuple[list[Step], list[Buffer]]
 ]
-
-_COPIES_PER_LOOP = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +91,15 @@ class RowPointer(Step):
         return "pick a row"
 
 
+def result_buffer(value: Value) -> Buffer:
+    """The buffer for a result of a branch or loop, which grows if only the run tells its size."""
+    (control,), label = value.inputs, value.attributes["label"]
+    is_stack = control.primitive is WHILE and label[0] not in ("carry", "count")
+    if is_stack or any(label in control.attributes.get(x, ()) for x in ("resized", "ragged")):
+        return Buffer.growable(value.dtype)
+    return Buffer(value.dtype, value.size)
+
+
 def control_steps(
     control: Value,
     inputs: Sequence[Buffer],
@@ -110,13 +120,11 @@ class _ControlFlowBuilder:
     ) -> None:
         self._control, self._results, self._schedule = control, results, schedule
         self._ops = provenance_of([control])
-        self._regions: Sequence[Region] = control.regions
-        self._inputs = dict(zip(inputs_of(control), inputs, strict=True))
-        # The parameters that the regions are inlined with, and the buffer of each.
-        self._arguments = {
-            label: p.parameter(x.dtype, x.shape) for label, x in inputs_of(control).items()
-        }
-        self._buffers = {self._arguments[label]: x for label, x in self._inputs.items()}
+        self._regions = list(map(with_own_symbols, control.regions))
+        self._operands = inputs_of(control)
+        self._inputs = dict(zip(self._operands, inputs, strict=True))
+        # The buffer of each parameter that the regions are inlined with.
+        self._buffers: dict[Value, Buffer] = {}
 
     def branch(self) -> list[Step]:
         ops = self._ops
@@ -129,80 +137,107 @@ class _ControlFlowBuilder:
         return [*start, *then, Jump(ops, "skip else", end), middle, *otherwise, end]
 
     def _branch_steps(self, region: Region) -> list[Step]:
-        steps, buffers = self._compute(region.inline(self._arguments))
-        return [
-            *steps,
-            *self._copies({target: buffers[label] for label, target in self._results.items()}),
-        ]
+        values = self._inline(region, self._inputs)
+        steps, buffers = self._compute(values)
+        copies = ((x, buffers[label], values[label].size) for label, x in self._results.items())
+        return [*steps, *copy_steps(self._ops, copies)]
 
     def loop(self) -> list[Step]:
-        ops, arguments = self._ops, self._arguments
-        counter = p.parameter(INT64, ())
-        state = {COUNT: self._results.get(COUNT) or Buffer(INT64, 1)}
-        self._buffers[counter] = state[COUNT]
-        zero = Store(Access(state[COUNT], Index()), ir.literal(0, INT64))
-        steps: list[Step] = [map_kernel(ops, [], [zero])]
-        for label, first in self._inputs.items():
-            if label[0] == "carry":
-                state[label] = self._results.get(label) or Buffer(first.dtype, first.count)
-                self._buffers[arguments[label]] = state[label]
-        steps += self._copies(
-            {x: self._inputs[label] for label, x in state.items() if label != COUNT}
+        ops, step = self._ops, self._regions[-1]
+        state = {label: self._state_buffer(label) for label in of_kind("carry", self._operands)}
+        firsts = (
+            (x, self._inputs[label], self._operands[label].size) for label, x in state.items()
         )
+        counter = self._results.get(COUNT) or Buffer(INT64, 1)
+        stacks = {label: x for label, x in self._results.items() if label not in (*state, COUNT)}
+        # How many elements each ragged stack holds so far.
+        ends = {
+            x: Buffer(INT64, 1) for x in self._control.attributes.get("ragged", ()) if x in stacks
+        }
+        steps = [self._set(dict.fromkeys([counter, *ends.values()], 0)), *copy_steps(ops, firsts)]
 
-        test_steps, flags = self._compute(self._loop_header(counter))
-        rows = {label: x for label, x in self._results.items() if label not in state}
-        given, pointers = {INDEX: counter}, []
-        if INDEX in flags:
-            given[INDEX] = p.parameter(INT64, ())
-            self._buffers[given[INDEX]] = flags[INDEX]
-        for label, x in of_kind("slice", arguments).items():
-            given[label] = p.parameter(x.dtype, x.shape[1:])
-            row = self._buffers[given[label]] = Buffer(x.dtype, given[label].size)
-            pointers.append(RowPointer(ops, row, self._inputs[label], flags[INDEX], False))
-        next_values = self._regions[-1].inline(arguments | given)
-        body_steps, buffers = self._compute(next_values | {COUNT: counter + 1})
-        pointers += [RowPointer(ops, buffers[x], rows[x], flags[INDEX], True) for x in rows]
+        given, count = self._inputs | state, self._parameter(counter)
+        test_steps, flags = self._compute(self._loop_header(given | {INDEX: counter}, count))
+        index, pointers = flags.get(INDEX, counter), list[Step]()
+        for label, x in of_kind("slice", step.parameters).items():
+            given[label] = Buffer(x.dtype, x.size)
+            pointers.append(RowPointer(ops, given[label], self._inputs[label], index, False))
+        values = self._inline(step, given | {INDEX: index}) | {COUNT: count + 1}
+        for label, x in values.items():
+            # A row's buffer points into its stack, so it cannot be one that the step sizes.
+            if label in stacks and x.primitive is p.RESHAPE and x.inputs[0].size != x.size:
+                values[label] = p.identity(x)
+        body_steps, buffers = self._compute(values)
+        pointers += self._row_pointers(
+            {buffers[label]: x for label, x in stacks.items() if label not in ends}, index
+        )
+        for label, end in ends.items():
+            body_steps += self._append(stacks[label], end, buffers[label], values[label].size)
         # Every new value has a buffer of its own, so the order of these copies does not matter.
-        body_steps += self._copies({x: buffers[label] for label, x in state.items()})
+        state[COUNT] = counter
+        body_steps += copy_steps(ops, ((x, buffers[k], values[k].size) for k, x in state.items()))
 
         invariant = frozenset(x for label, x in self._inputs.items() if label not in state)
-        start, end = (
-            LoopStart(ops, "loop", list(rows.values()), invariant),
+        start, end_loop = (
+            LoopStart(ops, "loop", list(stacks.values()), invariant),
             JumpTarget(ops, "end loop"),
         )
-        leave = Jump(ops, "while", end, flags[TEST])
+        leave = Jump(ops, "while", end_loop, flags[TEST])
+        repeat = Jump(ops, "repeat", start)
+        return [*steps, start, *test_steps, leave, *pointers, *body_steps, repeat, end_loop]
+
+    def _state_buffer(self, label: Label) -> Buffer:
+        if label in self._results:
+            return self._results[label]
+        first = self._operands[label]
+        is_resized = label in self._control.attributes.get("resized", ())
+        return Buffer.growable(first.dtype) if is_resized else Buffer(first.dtype, first.size)
+
+    def _loop_header(self, given: Mapping[Label, Buffer], done: Value) -> Labelled:
+        """Whether to continue after `done` iterations and, in reverse, the next row's index."""
+        if self._control.primitive is WHILE:
+            return self._inline(self._regions[0], given)
+        count = self._parameter(given[COUNT])
+        is_reverse = self._control.attributes["reverse"]
+        return {TEST: done < count} | ({INDEX: count - 1 - done} if is_reverse else {})
+
+    def _row_pointers(self, stacks: Mapping[Buffer, Buffer], index: Buffer) -> list[Step]:
+        """Point each row into its stack. That of a while loop first grows by a row."""
+        ops, steps = self._ops, list[Step]()
+        if stacks and self._control.primitive is WHILE:
+            done = Symbol("iteration", "per iteration")
+            steps.append(BindSize(ops, done, index))
+            steps += [Reserve(ops, x, (done.size + 1) * row.count) for row, x in stacks.items()]
+        return [*steps, *(RowPointer(ops, row, x, index, True) for row, x in stacks.items())]
+
+    def _append(self, stack: Buffer, end: Buffer, source: Buffer, count: Size) -> list[Step]:
+        ops, start = self._ops, Symbol("end", "per iteration")
+        place = Access(stack, Index(start.size) + Index.along(0))
+        copy = Store(place, ir.load(Access(source, Index.along(0))))
         return [
-            *steps,
-            start,
-            *test_steps,
-            leave,
-            *pointers,
-            *body_steps,
-            Jump(ops, "repeat", start),
-            end,
+            BindSize(ops, start, end),
+            Reserve(ops, stack, start.size + count),
+            map_kernel(ops, [Axis(0, count)], [copy]),
+            self._set({end: start.size + count}),
         ]
 
-    def _loop_header(self, counter: Value) -> Labelled:
-        """Whether to continue after `counter` iterations and, for a scan, the next row's index."""
-        if self._control.primitive is WHILE:
-            return self._regions[0].inline(self._arguments | {INDEX: counter})
-        count = self._arguments[COUNT]
-        index = count - 1 - counter if self._control.attributes["reverse"] else counter
-        return {TEST: counter < count, INDEX: index}
+    def _set(self, numbers: Mapping[Buffer, Size]) -> Step:
+        stores = [
+            Store(Access(x, Index()), ir.literal(0, INT64) if n == 0 else ir.index_value(Index(n)))
+            for x, n in numbers.items()
+        ]
+        return map_kernel(self._ops, [], stores)
+
+    def _parameter(self, buffer: Buffer, like: Value | None = None) -> Value:
+        """A value that is read from this buffer: by default, an int64 scalar."""
+        value = p.parameter(INT64, ()) if like is None else p.parameter(like.dtype, like.shape)
+        self._buffers[value] = buffer
+        return value
+
+    def _inline(self, region: Region, given: Mapping[Label, Buffer]) -> Labelled:
+        pairs = region.parameters.items()
+        return region.inline({label: self._parameter(given[label], x) for label, x in pairs})
 
     def _compute(self, values: Labelled) -> tuple[list[Step], dict[Label, Buffer]]:
         steps, buffers = self._schedule(list(values.values()), self._buffers)
-        return steps, dict(zip(values, buffers, strict=True))
-
-    def _copies(self, sources: Mapping[Buffer, Buffer]) -> list[Step]:
-        """Fill each buffer from its source. Those of one length share a loop."""
-        by_length: defaultdict[Size, list[Store]] = defaultdict(list)
-        for target, source in sources.items():
-            destination, origin = (Access(buffer, Index.along(0)) for buffer in (target, source))
-            by_length[source.count].append(Store(destination, ir.load(origin)))
-        return [
-            map_kernel(self._ops, [Axis(0, count)], stores[first : first + _COPIES_PER_LOOP])
-            for count, stores in by_length.items()
-            for first in range(0, len(stores), _COPIES_PER_LOOP)
-        ]
+        return steps, dict(zip(without_statements(values), buffers, strict=True))

@@ -13,15 +13,18 @@ from samediff.compiler.fusion.grouping import Group, fuse
 from samediff.compiler.fusion.printer import format_groups
 from samediff.compiler.fusion.roots import choose_fusion_roots, is_program_input, runs_on_host
 from samediff.compiler.loop_ir.expr import Buffer
+from samediff.compiler.loop_ir.sizing import BindSize, CheckSizes
 from samediff.compiler.loop_ir.steps import HostStep, Schedule, Step, provenance_of
 from samediff.compiler.lowering.buffers import Storage
-from samediff.compiler.lowering.control_flow import control_steps
+from samediff.compiler.lowering.control_flow import control_steps, result_buffer
+from samediff.compiler.lowering.copies import with_copy_kernels
 from samediff.compiler.lowering.custom import lower_custom, padding_border_steps
 from samediff.compiler.lowering.groups import GroupBuilder
 from samediff.compiler.lowering.tiled_regions import tiled_region_steps
 from samediff.core.dtypes import Array
 from samediff.ir.program import Program
 from samediff.ir.regions import RESULT
+from samediff.ir.size_statements import BIND_SIZE, failure_of, is_statement, phases
 from samediff.ir.value import Label
 from samediff.primitives import Value
 from samediff.primitives.compiler_only import CONCAT_IN_PLACE, TILED_REGION
@@ -32,7 +35,7 @@ def schedule(program: Program, capabilities: Capabilities, dumps: Dumps) -> Sche
     scheduler = _Scheduler(capabilities, dumps)
     steps, outputs = scheduler.schedule_values(program.outputs, given)
     feeds, stored = ([given[x] for x in each] for each in (program.feeds, program.stored))
-    return Schedule(feeds, stored, scheduler.constants, outputs, steps)
+    return Schedule(feeds, stored, scheduler.constants, outputs, with_copy_kernels(steps))
 
 
 class _Scheduler:
@@ -47,9 +50,16 @@ class _Scheduler:
         *,
         in_tiled_region: bool = False,
     ) -> tuple[list[Step], list[Buffer]]:
-        outputs = _with_own_buffers(values)
-        roots = choose_fusion_roots(outputs)
-        groups = fuse(roots)
+        outputs = _with_own_buffers([x for x in values if not is_statement(x)])
+        statements = list(filter(is_statement, values))
+        roots = choose_fusion_roots([*outputs, *statements])
+        # A kernel may use only the sizes that are bound and checked before it.
+        in_memory = set(roots)
+        groups = [
+            group
+            for phase in (phases([*outputs, *statements]) if statements else [roots])
+            for group in fuse([x for x in phase if x in in_memory], in_memory)
+        ]
         self._dumps.write("fusion", functools.partial(format_groups, outputs, groups))
         storage = Storage(roots, [*outputs, *_read_across(groups)], given)
         results: defaultdict[Value, dict[Label, Buffer]] = defaultdict(dict)
@@ -57,7 +67,8 @@ class _Scheduler:
             if root.primitive is CONCAT_IN_PLACE:
                 storage.buffers |= dict.fromkeys(root.inputs, storage.buffer(root))
             if root.primitive is RESULT:
-                results[root.inputs[0]][root.attributes["label"]] = storage.buffer(root)
+                own, label = results[root.inputs[0]], root.attributes["label"]
+                storage.buffers[root] = own.setdefault(label, result_buffer(root))
 
         steps: list[Step] = []
         for group in groups:
@@ -78,6 +89,8 @@ class _Scheduler:
                     self.schedule_values, in_tiled_region=root.primitive is TILED_REGION
                 )
                 steps += build(root, inputs, results[root], inner)
+            elif is_statement(root):
+                steps.append(_statement_step(root, storage))
             elif root.primitive not in (RESULT, CONCAT_IN_PLACE):
                 steps += _lone_steps(root, storage, self._capabilities)
         for x, buffer in storage.buffers.items():
@@ -88,11 +101,27 @@ class _Scheduler:
 
 def _with_own_buffers(outputs: Sequence[Value]) -> list[Value]:
     """Values with the outputs' elements, of which none is given and no two are the same."""
-    results: dict[Value, None] = {}
+    results: list[Value] = []
+    taken: set[object] = set()
     for output in outputs:
         value = output.inputs[0] if output.primitive is p.RESHAPE else output
-        results[p.identity(value) if is_program_input(value) or value in results else value] = None
-    return list(results)
+        # One result of a loop may appear twice, with its sizes spelled differently.
+        key = (value.inputs, value.attributes["label"]) if value.primitive is RESULT else value
+        results.append(p.identity(value) if is_program_input(value) or key in taken else value)
+        taken.add(key)
+    return results
+
+
+def _statement_step(statement: Value, storage: Storage) -> Step:
+    ops, attributes = provenance_of([statement]), statement.attributes
+    if statement.primitive is BIND_SIZE:
+        source = storage.buffer(statement.inputs[0])
+        return BindSize(ops, attributes["symbol"], source, attributes["position"])
+    failure, restarts = (
+        functools.partial(failure_of, statement),
+        attributes["on_failure"] != "raise",
+    )
+    return CheckSizes(ops, attributes["guard"], failure, restarts)
 
 
 def _read_across(groups: Sequence[Group]) -> Iterator[Value]:

@@ -11,13 +11,31 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from samediff.ir.regions import RESULT, inputs_of
+from samediff.ir.regions import RESULT, inputs_of, of_kind, with_statements
+from samediff.ir.size_statements import CHECK_SIZES, STATEMENT, is_statement, symbols_of
 from samediff.ir.traversal import Remap, rebuild
 from samediff.ir.value import Label, Region, Value, toposort
 from samediff.primitives.control_flow import COUNT, TEST
 
 
 def eliminate_dead_results(outputs: Sequence[Value]) -> list[Value]:
+    """The same results, with the size statements that they still need."""
+    results = [x for x in outputs if not is_statement(x)]
+    if len(results) == len(outputs):
+        return _pruned(outputs)
+    # A symbol is needed only if a live value uses it, and its operand may make more values live.
+    needed = [x for x in outputs if x.primitive is CHECK_SIZES]
+    while True:
+        pruned = _pruned([*results, *needed])
+        used = symbols_of(toposort(pruned))
+        statements = filter(is_statement, outputs)
+        more = [x for x in statements if x in needed or x.attributes["symbol"] in used]
+        if len(more) == len(needed):
+            return pruned
+        needed = more
+
+
+def _pruned(outputs: Sequence[Value]) -> list[Value]:
     order = toposort(outputs)
     if not any(value.primitive is RESULT for value in order):
         return list(outputs)
@@ -59,7 +77,8 @@ def _with_results(control: Value, used: set[Label]) -> Value:
 
 def _region_with_results(region: Region, needed: set[Label]) -> Region:
     labels = [label for label in region.results if label in needed]
-    results = eliminate_dead_results([region.results[label] for label in labels])
-    read = set(toposort(results))
+    statements = of_kind(STATEMENT, region.results).values()
+    outputs = eliminate_dead_results([*(region.results[label] for label in labels), *statements])
+    read = set(toposort(outputs))
     parameters = {label: x for label, x in region.parameters.items() if x in read}
-    return Region(parameters, dict(zip(labels, results, strict=True)))
+    return Region(parameters, with_statements(labels, outputs))

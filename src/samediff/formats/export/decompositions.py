@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from samediff import primitives as p
 from samediff.core.dtypes import BOOL, FLOATS, INT8, INT64
 from samediff.primitives import Value
-from samediff.primitives.control_flow import scan
+from samediff.primitives.loops import scan
 from samediff.primitives.ordering import sorted_positions
 from samediff.primitives.scatters import SCATTERS, scatter
 from samediff.primitives.windows import WindowSpec

@@ -10,7 +10,6 @@ from samediff import primitives as p
 from samediff.core.dtypes import Array
 from samediff.ir.regions import RESULT
 from samediff.ir.value import Label, Primitive, Value, is_foldable, toposort
-from samediff.shapes.capacity import CapacityFailure
 from samediff.shapes.sizes import Symbol
 
 
@@ -40,11 +39,7 @@ class Lowering(ABC, Generic[Ref]):
     def emit(self, values: Sequence[Value], *, since: int = 0) -> list[Ref]:
         """Write the values. Those before the serial number `since` have been prepared already."""
         for value in toposort(values, since=since):
-            if isinstance(failure := value.attributes.get("failure"), CapacityFailure):
-                # A file allocates as it runs, so a residual buffer is as long as its loop.
-                self._define_size(failure.capacity, value.inputs[0])
-            else:
-                self._prepare(value)
+            self._prepare(value)
         pending = list(values[:: -self.direction])
         while pending:
             value = pending[-1]

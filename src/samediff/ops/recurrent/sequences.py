@@ -11,7 +11,7 @@ from samediff.graph_api.settings import require_literal
 from samediff.ops.indexing import drop_axis
 from samediff.ops.shapes import concat, stack
 from samediff.primitives import Value
-from samediff.primitives.control_flow import scan
+from samediff.primitives.loops import scan
 from samediff.shapes.sizes import Shape
 
 Direction: TypeAlias = Literal["forward", "reverse", "bidirectional"]

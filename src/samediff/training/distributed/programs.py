@@ -16,7 +16,7 @@ from samediff.graph.graph import Graph, StaticType, Tensor
 from samediff.ir.value import Value, toposort
 from samediff.runtime.function import Function, required_placeholders
 from samediff.shapes import guards, shape_env, sizes
-from samediff.shapes.shape_env import Evaluator
+from samediff.shapes.shape_env import CompileEnv, Guard, OnFailure
 from samediff.shapes.sizes import Size, Symbol
 from samediff.training.config import TrainingConfig
 from samediff.training.distributed.collectives import Communicator
@@ -83,8 +83,9 @@ class BatchSharding:
         unsharded = {x: p.parameter(y.dtype, (batch, *y.shape[1:])) for x, y in local.items()}
         env = shape_env.compiling_env()
         assert env is not None
-        env.evaluator = _BatchFreeEvaluator(env.evaluator, unsharded.values())
+        env.evaluator = evaluator = _BatchFreeEvaluator(env, unsharded.values())
         *groups, outputs = build(lambda x: unsharded[x] if x in unsharded else leaf(x))
+        evaluator.check()
 
         share = LocalBatch(symbol, start, count, rank, self._exchange.workers)
         fed = {x: p.reshape(y, (count, *y.shape[1:])) for x, y in local.items()}
@@ -125,22 +126,31 @@ def merge_output(parts: Sequence[Array]) -> Array:
 class _BatchFreeEvaluator:
     """An `Evaluator` that refuses values which depend on the batch, as no worker has all of it."""
 
-    def __init__(self, evaluator: Evaluator, rows: Collection[Value]) -> None:
-        self._evaluator, self._rows = evaluator, set(rows)
+    def __init__(self, env: CompileEnv, rows: Collection[Value]) -> None:
+        self._evaluator, self._statements, self._rows = env.evaluator, env.statements, set(rows)
 
     def specialise(self, value: Value) -> Array:
-        return self._evaluator.specialise(self._checked(value))
+        self.check(value)
+        return self._evaluator.specialise(value)
 
-    def bind_symbol(self, count: Value) -> Size:
-        return self._evaluator.bind_symbol(self._checked(count))
+    def read_feed(self, value: Value) -> list[Size] | None:
+        self.check(value)
+        return self._evaluator.read_feed(value)
 
-    def _checked(self, value: Value) -> Value:
-        if not self._rows.isdisjoint(toposort([value])):
+    def hint(self, symbol: Symbol) -> int:
+        self.check()
+        return self._evaluator.hint(symbol)
+
+    def require(self, guard: Guard, on_failure: OnFailure) -> None:
+        self._evaluator.require(guard, on_failure)
+
+    def check(self, *values: Value) -> None:
+        """Raise if these values, or a size that has been bound so far, depend on the batch."""
+        if not self._rows.isdisjoint(toposort([*values, *self._statements])):
             raise UnsupportedError(
                 "workers cannot share a batch whose contents decide a shape; "
                 "weigh the rows by a mask instead of dropping them"
             )
-        return value
 
 
 class ShardedStep(TrainStep):

@@ -5,23 +5,27 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from samediff import primitives as p
-from samediff.core.dtypes import FLOATS, INT64, working_type
-from samediff.ir.regions import inputs_of, labelled, of_kind, result, substitute, values_between
+from samediff.core.dtypes import FLOATS, working_type
+from samediff.ir.regions import (
+    inputs_of,
+    instantiate,
+    labelled,
+    of_kind,
+    substitute,
+    values_between,
+)
+from samediff.ir.size_statements import symbols_of
 from samediff.ir.value import Label, Labelled, Primitive, Region, Value
-from samediff.primitives.control_flow import (
-    COND,
-    COUNT,
-    INDEX,
-    SCAN,
-    TEST,
-    WHILE,
-    branch,
+from samediff.primitives.control_flow import COND, INDEX, SCAN, TEST, WHILE, branch
+from samediff.primitives.loops import (
+    final_carry,
+    iteration_count,
     labelled_scan,
     residual_label,
-    scan_result,
+    resized_axes,
 )
-from samediff.shapes import shape_env
-from samediff.shapes.capacity import CapacityFailure
+from samediff.primitives.stacking import Stack
+from samediff.shapes.sizes import Symbol, symbols_in
 from samediff.transforms.autodiff.weight_gradients import split_products, summed_over_iterations
 
 # The type of `reverse.gradients`, which is passed in so that the rules can recurse.
@@ -38,7 +42,7 @@ def _pull_back(
 ) -> Labelled:
     """The cotangents of a region's `wanted` arguments. `saved` results are not recomputed."""
     marked = arguments | {label: p.identity(arguments[label]) for label in wanted}
-    results = region.inline(marked)
+    results = instantiate(region, marked)
     pairs = [(results[label], cotangent) for label, cotangent in cotangents.items()]
     found = dict(zip(wanted, gradients(pairs, [marked[label] for label in wanted]), strict=True))
     return substitute(found, {results[label]: x for label, x in saved.items()}) if saved else found
@@ -88,33 +92,36 @@ def _active_inputs(
     return active & reaching
 
 
-def _scan_vjp(
+def _loop_vjp(
     gradients: GradientFunction, op: Value, cotangents: Labelled, wanted: Collection[Label]
 ) -> Labelled:
     """A reversed scan that carries the carries' cotangents, and sums those of captured values."""
     inputs = inputs_of(op)
-    (region,) = op.regions
+    region, length = op.regions[-1], iteration_count(op)
     path = _active_inputs(region, cotangents, wanted)
     active = [label for label in inputs if label in path]
     # The backward scan carries the cotangents of carries and captured values. Its slices are the
-    # forward inputs of each iteration, the saved matmuls, and the cotangents of stacked results.
+    # forward inputs of each iteration, the saved values, and the cotangents of stacked results.
     carry_labels = {x: ("carry", i) for i, x in enumerate(active) if x[0] != "slice"}
-    residuals = {x: scan_result(op, residual_label(x)) for x in of_kind("carry", inputs)}
-    primals = residuals | of_kind("slice", inputs)
-    matmuls = {x: scan_result(op, x) for x in of_kind("matmul", region.results)}
-    stacked_cotangents = {label: x for label, x in cotangents.items() if label[0] != "carry"}
-    stacks = [*primals.values(), *matmuls.values(), *stacked_cotangents.values()]
-    slices = labelled("slice", stacks)
-    length, reverse = op.attributes["length"], op.attributes["reverse"]
-    # A matmul can be hoisted only if every row is visited, since the other rows are undefined.
-    visits_all = (count := inputs[COUNT].known_value) is not None and count.item() == length
+    primals = {x: Stack(op, residual_label(x), length).scanned() for x in of_kind("carry", inputs)}
+    primals |= {label: ([x], next) for label, x in of_kind("slice", inputs).items()}
+    kept = {x: Stack(op, x, length).scanned() for x in of_kind("saved", region.results)}
+    stacked = {
+        label: Stack(op, label, length).scanned(x)
+        for label, x in cotangents.items()
+        if label[0] != "carry"
+    }
+    groups = primals, kept, stacked
+    slices = labelled("slice", (x for group in groups for own, _ in group.values() for x in own))
+    outer_symbols = symbols_of(op.inputs)
     # The captured value that each pair of stacked factors belongs to.
     owners: list[Label] = []
 
     def step(parameters: Labelled) -> Labelled:
+        owners.clear()
         rows = (parameters[label] for label in slices)
         step_primals, saved, step_cotangents = (
-            {x: next(rows) for x in each} for each in (primals, matmuls, stacked_cotangents)
+            {label: read(rows) for label, (_, read) in group.items()} for group in groups
         )
         step_cotangents |= {
             x: parameters[new] for x, new in carry_labels.items() if x[0] == "carry"
@@ -122,7 +129,8 @@ def _scan_vjp(
         arguments = inputs | step_primals | {INDEX: parameters[INDEX]}
         input_cotangents = _pull_back(gradients, region, arguments, step_cotangents, active, saved)
         sources = list(parameters.values())
-        varying = values_between(sources, input_cotangents.values()) if visits_all else {}
+        between = values_between(sources, input_cotangents.values())
+        varying = {x for x in between if _keeps_its_shape(x, outer_symbols)}
         results = {}
         for x, cotangent in input_cotangents.items():
             if x[0] != "outer":
@@ -137,10 +145,12 @@ def _scan_vjp(
         return results
 
     init = {
-        new: cotangents[x] if x in cotangents else _zero_cotangent(x, inputs[x])
+        new: cotangents[x] if x in cotangents else _zero_cotangent(op, x)
         for x, new in carry_labels.items()
     }
-    outputs = labelled_scan(step, init | slices, inputs[COUNT], length, not reverse)
+    open_axes = {(carry_labels[x], axis) for x, axis in resized_axes(op) if x in carry_labels}
+    reverse = not op.attributes.get("reverse", False)
+    outputs = labelled_scan(step, init | slices, length, reverse, open_axes)
     for number, x in enumerate(owners):
         left, right = outputs["left", number], outputs["right", number]
         outputs[carry_labels[x]] += summed_over_iterations(left, right)
@@ -151,32 +161,17 @@ def _scan_vjp(
     }
 
 
-def _zero_cotangent(label: Label, x: Value) -> Value:
+def _keeps_its_shape(x: Value, outer_symbols: set[Symbol]) -> bool:
+    """Whether a value in a loop has only sizes that are known outside it."""
+    own = (symbol for size in x.shape for symbol in symbols_in(size))
+    return all(symbol.known == "before" or symbol in outer_symbols for symbol in own)
+
+
+def _zero_cotangent(op: Value, label: Label) -> Value:
     """The initial zero cotangent. That of a captured half float accumulates in float32."""
+    x = final_carry(op, label) if label[0] == "carry" else inputs_of(op)[label]
     return p.full(x.shape, 0, working_type(x.dtype) if label[0] == "outer" else x.dtype)
 
 
-def _while_vjp(
-    gradients: GradientFunction, op: Value, cotangents: Labelled, wanted: Collection[Label]
-) -> Labelled:
-    """Runs the loop again as a scan with the same trip count, and differentiates that scan.
-
-    The residuals' length is a capacity symbol; see `shapes/capacity.py`.
-    """
-    inputs = inputs_of(op)
-    capacity = shape_env.current().new_capacity()
-    count = result(op, COUNT, INT64, ())
-    count = p.checked(count, count <= p.from_sizes(capacity.size), CapacityFailure.of(capacity))
-    marked = inputs | {label: p.identity(inputs[label]) for label in wanted}
-    _, region = op.regions
-
-    def step(parameters: Labelled) -> Labelled:
-        return region.inline(marked | parameters)
-
-    finals = labelled_scan(step, of_kind("carry", marked), count, capacity.size, reverse=False)
-    pairs = [(finals[label], cotangent) for label, cotangent in cotangents.items()]
-    return dict(zip(wanted, gradients(pairs, [marked[label] for label in wanted]), strict=True))
-
-
 Rule = Callable[[GradientFunction, Value, Labelled, Collection[Label]], Labelled]
-CONTROL_VJPS: Mapping[Primitive, Rule] = {COND: _cond_vjp, SCAN: _scan_vjp, WHILE: _while_vjp}
+CONTROL_VJPS: Mapping[Primitive, Rule] = {COND: _cond_vjp, SCAN: _loop_vjp, WHILE: _loop_vjp}

@@ -45,7 +45,9 @@ def gradients(
             elif value in cotangents and value.primitive is RESULT:
                 by_label = result_cotangents.setdefault(value.inputs[0], {})
                 label, cotangent = value.attributes["label"], cotangents[value]
-                by_label[label] = by_label[label] + cotangent if label in by_label else cotangent
+                if label in by_label:
+                    cotangent = by_label[label] + p.respell(cotangent, by_label[label].shape)
+                by_label[label] = cotangent
             elif value in cotangents:
                 _pull_back(value, cotangents, active)
     return [cotangents[x] if x in cotangents else p.zeros_like(x) for x in wrt]
@@ -72,8 +74,8 @@ def _pull_back(value: Value, cotangents: dict[Value, Value], active: set[Value])
 
 
 def _accumulate(cotangents: dict[Value, Value], x: Value, cotangent: Value) -> None:
-    # Sizes that a guard found equal may still be spelled differently.
-    cotangent = p.reshape(cotangent, x.shape)
+    # Sizes that are equal when the program runs may still be spelled differently.
+    cotangent = p.respell(cotangent, x.shape)
     cotangents[x] = cotangents[x] + cotangent if x in cotangents else cotangent
 
 

@@ -19,7 +19,8 @@ from typing import Literal, TypeAlias
 
 from samediff import primitives as p
 from samediff.core.dtypes import FLOATS
-from samediff.ir.regions import RESULT, inputs_of
+from samediff.ir.regions import RESULT, inputs_of, of_kind
+from samediff.ir.size_statements import STATEMENT
 from samediff.ir.value import Label, Labelled, Region, Value, toposort
 from samediff.primitives.control_flow import SCAN
 from samediff.shapes.sizes import Shape
@@ -209,6 +210,9 @@ class Partitioner:
     def _place_control(self, value: Value) -> DistributedValue | None:
         """Partitions a branch or loop, unless its regions would need to communicate."""
         outer, regions = inputs_of(value), value.regions
+        # Sizes that are bound inside, or a trip count that sizes its rows, are the whole batch's.
+        if "resized" in value.attributes or any(of_kind(STATEMENT, x.results) for x in regions):
+            return None
         of_inputs: dict[Label, Placement] = {
             label: self.distributed[x].sharding
             or self._batch.default_sharding(x.shape)

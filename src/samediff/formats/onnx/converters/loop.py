@@ -12,7 +12,7 @@ import numpy as np
 
 from samediff.core import limits
 from samediff.core.dtypes import BOOL, FLOAT64, INT64
-from samediff.core.errors import FormatError, UnsupportedError
+from samediff.core.errors import FormatError, ShapeError, UnsupportedError
 from samediff.formats.constants import known_value, present_value
 from samediff.formats.onnx.converters.appending import with_rows_for
 from samediff.formats.onnx.converters.control_flow import tensors_only
@@ -22,8 +22,28 @@ from samediff.graph_api import control
 from samediff.graph_api.subgraphs import Recorder
 from samediff.graph_api.variable import Variable
 from samediff.ops import creation, logic, shapes
-from samediff.primitives.unrolling import MAX_UNROLLED, changing_axes, with_dynamic_axes
-from samediff.shapes.sizes import Shape, Size, bounds
+from samediff.shapes.sizes import Shape, Size, bounds, unknown
+
+MAX_UNROLLED = 1024
+
+
+def changing_axes(old: Sequence[Shape], new: Sequence[Shape]) -> set[tuple[int, int]]:
+    """The (carry number, axis) pairs whose size an iteration may change."""
+    found = set()
+    for number, (before, after) in enumerate(zip(old, new, strict=True)):
+        if len(before) != len(after):
+            raise ShapeError(f"loop variable {number} changes its rank")
+        found |= {(number, axis) for axis, size in enumerate(before) if size != after[axis]}
+    return found
+
+
+def with_dynamic_axes(shapes: Sequence[Shape], axes: set[tuple[int, int]]) -> list[Shape]:
+    """The shapes, with a new dynamic dimension at each (carry number, axis) pair."""
+    return [
+        tuple(unknown() if (number, axis) in axes else n for axis, n in enumerate(shape))
+        for number, shape in enumerate(shapes)
+    ]
+
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 

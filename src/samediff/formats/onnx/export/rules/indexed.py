@@ -12,14 +12,11 @@ from samediff.formats.onnx.export.calls import like
 from samediff.formats.onnx.export.rules.table import rule
 from samediff.ir.value import Value
 from samediff.primitives.scatters import scatter
-from samediff.shapes.capacity import CapacityFailure
 from samediff.shapes.sizes import Size
 
 
 @rule("checked")
 def _checked(out: Value, x: Value, valid: Value, failure: Failure) -> Value:
-    if isinstance(failure, CapacityFailure):
-        return x
     # ONNX has no assertion, but an index that is out of range is an error.
     return x + like(out, "Gather", p.full((1,), 0, x.dtype), p.cast(~valid, INT64))
 

@@ -11,8 +11,8 @@ from samediff.formats.onnx.export.calls import like, operator_results
 from samediff.formats.onnx.export.rules.reductions import in_signed_order
 from samediff.formats.onnx.export.rules.table import rule
 from samediff.ir.value import Value
-from samediff.primitives.control_flow import scan
 from samediff.primitives.cumulative import cumulate
+from samediff.primitives.loops import scan
 from samediff.primitives.ordering import sorted_positions
 from samediff.primitives.scatters import scatter
 from samediff.shapes.sizes import Size

@@ -14,8 +14,8 @@ from samediff.formats.export.decompositions import ScanResults, is_nan, move_axi
 from samediff.formats.onnx.export.calls import like, opset
 from samediff.formats.onnx.export.rules.table import rule
 from samediff.ir.value import Value
-from samediff.primitives.control_flow import scan
 from samediff.primitives.cumulative import Cumulation, cumulate
+from samediff.primitives.loops import scan
 from samediff.primitives.reductions import Reduction, accumulator_type, neutral_element
 
 _SMALL = {BOOL, *(dtype for dtype in INTEGERS if dtype.itemsize <= 2)}

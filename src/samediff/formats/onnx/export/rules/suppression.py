@@ -11,7 +11,8 @@ from samediff.core.dtypes import FLOAT64, INT64
 from samediff.formats.export.decompositions import is_nan
 from samediff.formats.onnx.export.rules.table import rule
 from samediff.ir.value import Value
-from samediff.primitives.control_flow import cond, while_loop
+from samediff.primitives.control_flow import cond
+from samediff.primitives.loops import while_loop
 from samediff.primitives.suppression import suppress
 
 

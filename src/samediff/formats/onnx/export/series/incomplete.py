@@ -13,7 +13,7 @@ from samediff import primitives as p
 from samediff.formats.onnx.export.series import gamma, zeta
 from samediff.formats.onnx.export.series.elementary import expm1, log1p
 from samediff.formats.onnx.export.series.floats import at_most, on_new_axis, reduce_first_axis
-from samediff.primitives import Value, control_flow
+from samediff.primitives import Value, loops
 from samediff.primitives.incomplete_gradients import (
     Library,
     Orders,
@@ -41,9 +41,7 @@ def _integrate(integrand: Callable[[Value], Value], width: Value) -> Value:
         nodes, weights = (on_new_axis(width, row) for row in panel)
         return [totals[0] + reduce_first_axis("sum", weights * integrand(nodes * width))], []
 
-    (total,), _ = control_flow.scan(
-        add_panel, [p.zeros_like(width)], [*map(p.constant, quadrature())]
-    )
+    (total,), _ = loops.scan(add_panel, [p.zeros_like(width)], [*map(p.constant, quadrature())])
     return total
 
 
