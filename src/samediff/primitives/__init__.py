@@ -56,8 +56,17 @@ from samediff.primitives.movement import (
 )
 from samediff.primitives.reductions import MATMUL, REDUCE, matmul, reduce
 from samediff.primitives.shape_values import read_sizes, size_from_data
-from samediff.primitives.slicing import PAD, STRIDED_SLICE, narrow, pad, split, strided_slice
-from samediff.primitives.sources import IOTA, iota, number
+from samediff.primitives.slicing import (
+    PAD,
+    STRIDED_SLICE,
+    UPDATE_SLICE,
+    narrow,
+    pad,
+    split,
+    strided_slice,
+    update_slice,
+)
+from samediff.primitives.sources import IOTA, UNDEFINED, iota, number, undefined
 from samediff.primitives.special import erf, erfc, exp, expm1, log, log1p, power, tanh, zeta
 from samediff.primitives.views import (
     BROADCAST,

@@ -1,4 +1,4 @@
-"""The strided slice, and its transpose: zero padding at the edges and in the interior."""
+"""The strided slice, its update, and its transpose: zero padding at the edges and in between."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from samediff.core.dtypes import Array
-from samediff.ir.value import Primitive, Value
+from samediff.ir.value import Gradients, Primitive, Value
+from samediff.primitives.views import zeros_like
 from samediff.shapes.sizes import Size
 
 
@@ -88,3 +89,36 @@ def pad(x: Value, starts: Sequence[Size], steps: Sequence[int], shape: Sequence[
     """
     starts, steps, shape = tuple(starts), tuple(steps), tuple(shape)
     return PAD.apply((x,), x.dtype, shape, starts=starts, steps=steps, shape=shape)
+
+
+def _update_slice_reference(
+    x: Array, update: Array, starts: Sequence[int], steps: Sequence[int]
+) -> Array:
+    result = x.copy()
+    result[(*_numpy_slices(starts, steps, update.shape), ...)] = update
+    return result
+
+
+def _update_slice_vjp(
+    grad: Value, out: Value, x: Value, update: Value, starts: Sequence[Size], steps: Sequence[int]
+) -> Gradients:
+    overwritten = strided_slice(grad, starts, steps, update.shape)
+    return update_slice(grad, zeros_like(update), starts, steps), overwritten
+
+
+UPDATE_SLICE = Primitive(
+    "update_slice",
+    "custom_lowering",
+    _update_slice_reference,
+    _update_slice_vjp,
+    symbolic_eval=_update_slice_reference,
+    accepts_storage_only=True,
+)
+
+
+def update_slice(x: Value, update: Value, starts: Sequence[Size], steps: Sequence[int]) -> Value:
+    """x, except that out[starts + i * steps] = update[i]. These must all be in bounds."""
+    starts, steps = tuple(starts), tuple(steps)
+    if update.shape == x.shape and all(start == 0 for start in starts) and set(steps) <= {1}:
+        return update
+    return UPDATE_SLICE.apply((x, update), x.dtype, x.shape, starts=starts, steps=steps)

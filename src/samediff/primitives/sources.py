@@ -1,15 +1,18 @@
-"""Weak constants and `iota`. The other leaves are part of the IR, in `ir/value.py`."""
+"""Weak constants, `iota` and `undefined`. The other leaves are part of the IR, in `ir/value.py`."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from samediff.core.dtypes import BOOL, FLOAT64, INT64, UINT64, Scalar
+from samediff.core.dtypes import BOOL, FLOAT64, INT64, UINT64, DType, Scalar
 from samediff.core.errors import DTypeError
 from samediff.ir.value import Primitive, Value, constant
 from samediff.shapes.sizes import Size
 
 IOTA = Primitive("iota", "source", lambda length: np.arange(length), None)
+UNDEFINED = Primitive("undefined", "source", np.zeros, None)
 
 
 def number(value: Scalar) -> Value:
@@ -27,3 +30,12 @@ def number(value: Scalar) -> Value:
 def iota(length: Size) -> Value:
     """0, 1, ..., length - 1, in int64."""
     return IOTA.apply((), INT64, (length,), length=length)
+
+
+def undefined(shape: Sequence[Size], dtype: DType) -> Value:
+    """Scratch memory, whose elements must be written before they are read.
+
+    An update of it skips the fill, and so costs nothing for its size. Elsewhere it is zeros.
+    """
+    shape = tuple(shape)
+    return UNDEFINED.apply((), dtype, shape, shape=shape, dtype=dtype)

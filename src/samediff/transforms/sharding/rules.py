@@ -129,6 +129,10 @@ def _slice(value: Value, position: int, axis: int) -> ShardedAxes | None:
     return ShardedAxes([axis], axis) if keeps_axis else None
 
 
+def _update_slice(value: Value, position: int, axis: int) -> ShardedAxes | None:
+    return ShardedAxes([axis, axis], axis) if _slice(value, position, axis) else None
+
+
 def _along_another_axis(value: Value, position: int, axis: int) -> ShardedAxes | None:
     is_free = axis != value.attributes["axis"] and value.attributes.get("key_count") is None
     return ShardedAxes([axis] * len(value.inputs), axis) if is_free else None
@@ -195,6 +199,7 @@ _RULES: dict[Primitive, Callable[[Value, int, int], ShardedAxes | None]] = {
     p.TRANSPOSE: _transpose,
     p.STRIDED_SLICE: _slice,
     p.PAD: _slice,
+    p.UPDATE_SLICE: _update_slice,
     p.CONCAT: _along_another_axis,
     CUMULATE: _along_another_axis,
     RECURRENCE: _along_another_axis,
@@ -226,4 +231,5 @@ _LINEAR: dict[Primitive, list[tuple[int, ...]]] = {
     p.MATMUL: [(0,), (1,)],
     p.SELECT: [(1, 2)],
     p.SCATTER_ADD: [(0, 2)],
+    p.UPDATE_SLICE: [(0, 1)],
 }
