@@ -69,6 +69,8 @@ class Run(Protocol):
 
         `out` may hold, for each result, a dense buffer of its type that overlaps nothing else.
         A back end that uses a buffer returns it. A run that fails may leave buffers half written.
+        A donated feed may be overwritten, even by a run that fails, but not by one that raises
+        `GuardError`. If it comes back as a result, that result's buffer in `out` is not used.
         A back end with a `Device` also takes its own arrays, and `ON_DEVICE` in `out`.
         """
 

@@ -32,7 +32,8 @@ def compile_legalised(compiler: Callable[[Program], Executable], program: Progra
         return compiler(program)
     # Strings that constant folding makes go into the program's own table.
     with legaliser.table.active():
-        return _Legalised(program, compiler(Program(feeds, stored, outputs)), legaliser.table)
+        legal = Program(feeds, stored, outputs, program.donated)
+        return _Legalised(program, compiler(legal), legaliser.table)
 
 
 class _StringTable:

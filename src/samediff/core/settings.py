@@ -79,6 +79,11 @@ def verifies_ir() -> bool:
     return os.environ.get("SAMEDIFF_VERIFY_IR") == "1"
 
 
+def aliases_buffers() -> bool:
+    """Whether updates and loop carries reuse their operand's memory. Results do not change."""
+    return os.environ.get("SAMEDIFF_ALIASING") != "0"
+
+
 def disabled_cpu_features() -> list[str]:
     """Prefixes of LLVM's feature names, such as `avx512`, that generated code must not use."""
     return os.environ.get("SAMEDIFF_DISABLE_CPU_FEATURES", "").replace(",", " ").split()

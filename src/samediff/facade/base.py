@@ -230,6 +230,7 @@ class GraphFacade:
         *,
         backend: str | None = None,
         training: bool = False,
+        donate: Named | Sequence[Named] = (),
     ) -> Function:
         """Make a callable with positional arguments, which is the fastest way to run the graph.
 
@@ -239,10 +240,17 @@ class GraphFacade:
             backend: "cpu", "cuda" or "reference". By default the graph's back end.
             training: Whether dropout and batch norm act as in a training step. No weight or running
                 statistic is updated.
+            donate: Inputs whose arrays a call may overwrite and return as results, which saves a
+                copy of, say, a cache. Use only the results afterwards: even a call that fails may
+                have changed the array. One that is read-only, overlaps another feed or needs
+                converting is copied instead.
 
         Returns:
             A `Function` that takes one array for each input, and returns a tuple with one array for
             each output.
+
+        Raises:
+            ArgumentError: `donate` names something that is not among `inputs`, or names it twice.
 
         Examples:
             >>> sd = samediff.SameDiff()
@@ -251,9 +259,8 @@ class GraphFacade:
             >>> square(np.float32([2, 3]))
             (array([4., 9.], dtype=float32),)
         """
-        return Function(
-            self._graph, self._tensors(inputs), self._tensors(outputs), backend, training=training
-        )
+        fed, computed, donated = map(self._tensors, (inputs, outputs, donate))
+        return Function(self._graph, fed, computed, backend, donated, training=training)
 
     def summary(self) -> str:
         """Describe the graph.

@@ -16,6 +16,8 @@ class Program:
     stored: tuple[Value, ...]
     # The results, and then any size statements.
     outputs: tuple[Value, ...]
+    # The positions of the feeds that a run may overwrite, and return as results.
+    donated: tuple[int, ...] = ()
 
     @property
     def results(self) -> tuple[Value, ...]:

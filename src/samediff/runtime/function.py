@@ -20,6 +20,7 @@ from samediff.primitives import Value
 from samediff.runtime.arrays import convert
 from samediff.runtime.cache import Cache
 from samediff.runtime.dispatch import Dispatcher
+from samediff.runtime.donation import donated_positions, safe_to_overwrite
 from samediff.runtime.variant import Feed
 from samediff.tracing.decompose import decompose
 from samediff.tracing.mode import training_mode
@@ -53,10 +54,12 @@ class Function:
         inputs: Sequence[Tensor],
         outputs: Sequence[Tensor],
         backend: str | None,
+        donate: Sequence[Tensor] = (),
         *,
         training: bool = False,
     ) -> None:
         self._training = bool(training)
+        self._donated = donated_positions(inputs, donate)
         # The shape mismatches that have already been warned about.
         self._shape_warnings: set[str] = set()
         self._graph, self._inputs, self._outputs = graph, tuple(inputs), tuple(outputs)
@@ -76,7 +79,10 @@ class Function:
         self._fast_call = _NO_FAST_CALL
 
     def _feeds(self) -> list[Feed]:
-        return [Feed(x.name, x.type.declared_shape) for x in self._inputs]
+        return [
+            Feed(x.name, x.type.declared_shape, donated=position in self._donated)
+            for position, x in enumerate(self._inputs)
+        ]
 
     def __call__(self, *feeds: Any) -> tuple[Array, ...]:
         """Compute the outputs.
@@ -87,7 +93,7 @@ class Function:
 
         Returns:
             A new array for each output, in order. On the cuda back end, these are CuPy arrays if
-            any feed is on the GPU.
+            any feed is on the GPU. A donated feed may be overwritten, and be one of them.
 
         Raises:
             ArgumentError: The number of feeds is wrong.
@@ -106,13 +112,18 @@ class Function:
             return results
         if self._edits != graph.edits:
             self._reset()
-        call, arrays = self._dispatcher.find(self._arrays(feeds))
+        arrays = self._arrays(feeds)
+        if self._donated:
+            arrays = safe_to_overwrite(feeds, arrays, self._donated)
+        call, arrays = self._dispatcher.find(arrays)
         if (device := self._device) is not None and any(map(device.holds, feeds)):
             results = self._dispatcher.run(call, arrays, [ON_DEVICE] * len(self._outputs))
             return tuple(map(device.export, results))
         results = self._dispatcher.run(call, arrays)
-        # A fast call would bypass the profiler's and the debug mode's hooks.
-        new_fast_call = call.fast_call(state[2]) if state[3:] == (None, None) else None
+        # A fast call would bypass the profiler's and the debug mode's hooks, and the checks on
+        # donated feeds.
+        is_plain = state[3:] == (None, None) and not self._donated
+        new_fast_call = call.fast_call(state[2]) if is_plain else None
         self._fast_call = _NO_FAST_CALL if new_fast_call is None else (state, new_fast_call)
         return results
 
@@ -148,8 +159,9 @@ class Function:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A function is pickled with its graph, and compiles again on its next call."""
+        donate = [self._inputs[position] for position in self._donated]
         make = functools.partial(Function, training=self._training)
-        return make, (self._graph, self._inputs, self._outputs, self._backend)
+        return make, (self._graph, self._inputs, self._outputs, self._backend, donate)
 
     def _arrays(self, feeds: tuple[Any, ...]) -> tuple[Array, ...]:
         if len(feeds) != len(self._dtypes):

@@ -79,16 +79,16 @@ class Trace:
         self.uses_random_key = True
         return p.reshape(p.narrow(self._parameters[-1], 0, position, 1), ())
 
-    def load(self, results: Sequence[Value]) -> LoadedProgram:
+    def load(self, results: Sequence[Value], donated: tuple[int, ...] = ()) -> LoadedProgram:
         """Compile the program that computes `results`."""
-        return self._load([*results, *needed_statements(self.env.statements, results)])
+        return self._load([*results, *needed_statements(self.env.statements, results)], donated)
 
-    def _load(self, outputs: Sequence[Value]) -> LoadedProgram:
+    def _load(self, outputs: Sequence[Value], donated: tuple[int, ...] = ()) -> LoadedProgram:
         read = [x for x in toposort(outputs) if x.primitive is p.PARAMETER]
         if not set(read) <= {*self._stored, *self._parameters}:
             raise UnsupportedError("a shape or axis cannot depend on the variables of a loop")
         used = tuple(x for x in read if x in self._stored)
-        program = Program(self._parameters, used, tuple(outputs))
+        program = Program(self._parameters, used, tuple(outputs), donated)
         self.env.is_optimising = True
         try:
             return LoadedProgram(self._compiler(program), program, [self._stored[x] for x in used])

@@ -30,6 +30,8 @@ class Feed:
     name: str
     shape: DeclaredShape | None
     weak: bool = False
+    # Whether a run may overwrite the array, which must be writable and overlap no other.
+    donated: bool = False
 
 
 class Variant:
@@ -51,6 +53,7 @@ class Variant:
         self._pattern = _symbolic_shapes(feeds, arrays)
         size_hints = self._read_sizes(arrays)
         assert size_hints is not None
+        donated = tuple(position for position, feed in enumerate(feeds) if feed.donated)
         # When an op needs two sizes to be equal, trace again with one symbol for both.
         equal: dict[Symbol, Size] = {}
         while True:
@@ -68,7 +71,7 @@ class Variant:
                         raise GuardError(is_speculation=True) from None
                     raise
                 if not _unify_sizes(list(trace.env.guards), equal, set(size_hints)):
-                    self.loaded = trace.load(outputs)
+                    self.loaded = trace.load(outputs, donated)
                     break
         self._equalities = [Guard(x.size, "==", size) for x, size in equal.items()]
         self._guards = list(trace.env.guards)

@@ -209,6 +209,12 @@ class Schedule:
     outputs: Sequence[Buffer]
     steps: Sequence[Step]
 
+    @property
+    def donations(self) -> dict[int, int]:
+        """For each output that is the buffer of a donated feed, the position of that feed."""
+        fed = {x: position for position, x in enumerate(self.feeds)}
+        return {position: fed[x] for position, x in enumerate(self.outputs) if x in fed}
+
 
 def store_expressions(stores: Sequence[Store]) -> list[Expr]:
     return [expr for store in stores for expr in (store.value, *store.access.index.positions)]
