@@ -10,8 +10,8 @@ import numpy as np
 
 import samediff
 from samediff.backends.cpu.kernels.tiled_regions import PLANNED_THREADS
+from samediff.backends.cpu.runtime.blocks import Blocks
 from samediff.backends.cpu.runtime.sequence import StepSequence
-from samediff.compiler.lowering.control_flow import RowPointer
 from samediff.shapes.sizes import evaluate
 
 SIDES = ("after", "before")
@@ -47,21 +47,45 @@ def bytes_of(array):
     return array.reshape(-1).view(np.uint8)
 
 
+class GuardedBlocks(Blocks):
+    """Blocks of exactly the size that was reserved. None has capacity, so each `Reserve` stops."""
+
+    @classmethod
+    def take(cls):
+        return cls()
+
+    def give_back(self):
+        pass
+
+    def words(self, count):
+        self._held = [(None, guarded(0, GuardedSequence.side))] * count
+        return np.array([(array.ctypes.data, -1) for _, array in self._held]).reshape(-1)
+
+    def grow(self, number, count, buffer):
+        owner, old = self._held[number]
+        is_kept = len(old) >= count if buffer.is_growable else len(old) == count
+        if owner is not buffer or not is_kept:
+            array = guarded(count, GuardedSequence.side)
+            if owner is buffer and buffer.is_growable:
+                array[: len(old)] = old
+            self._held[number] = buffer, array
+        return self._held[number][1].ctypes.data, -1
+
+
 class GuardedSequence(StepSequence):
     """While `side` is set, it runs on guarded copies. What no step writes is read-only too."""
 
     side = None
 
-    def __init__(self, steps, feeds, results, resident):
-        super().__init__(steps, feeds, results, resident)
-        rows = [step.row for step in steps if isinstance(step, RowPointer)]
-        given = {*feeds, *results, *resident, *rows}
-        touched = dict.fromkeys(access.buffer for step in steps for access in step.accesses())
-        self._temporaries = [x for x in touched if x not in given]
+    def __init__(self, steps, feeds, results, resident, late_results=()):
+        super().__init__(steps, feeds, results, resident, late_results)
+        self._temporaries = list(self.frame.memory_plan.slot_of)
         written = {x for step in steps for x in step.written()}
-        self._is_written = [x in written for x in resident]
+        self._is_written = [[x in written for x in each] for each in (feeds, resident)]
         # Resident buffers are passed in one by one, and so need not share an arena.
-        self._apart = StepSequence(steps, feeds, results, [*self._temporaries, *resident])
+        apart = [*self._temporaries, *resident]
+        self._apart = StepSequence(steps, feeds, results, apart, late_results)
+        self._apart.blocks_type = GuardedBlocks
 
     def bind_fast_call(self, *arguments):
         return None
@@ -74,17 +98,16 @@ class GuardedSequence(StepSequence):
                 return together(feeds, results, resident)
             values = {**sizes, PLANNED_THREADS: samediff.get_num_threads()}
             temporaries = [guarded(evaluate(x.bytes, values), side) for x in self._temporaries]
-            read = tuple(guarded(x.nbytes, side, x, writable=False) for x in feeds)
             made = tuple(guarded(x.nbytes, side) for x in results)
-            kept = [
-                guarded(x.nbytes, side, x, writable=is_written)
-                for x, is_written in zip(resident, self._is_written, strict=True)
-            ]
-            apart(read, made, (*temporaries, *kept))
-            changed = compress(zip(resident, kept, strict=True), self._is_written)
-            for array, copy in (*zip(results, made, strict=True), *changed):
+            changed, copies = list(zip(results, made, strict=True)), []
+            for arrays, flags in zip((feeds, resident), self._is_written, strict=True):
+                pairs = zip(arrays, flags, strict=False)
+                copies.append(tuple(guarded(x.nbytes, side, x, writable=w) for x, w in pairs))
+                changed += compress(zip(arrays, copies[-1], strict=True), flags)
+            late = apart(copies[0], made, (*temporaries, *copies[1]))
+            for array, copy in changed:
                 bytes_of(array)[:] = copy
-            return None
+            return late
 
         return launch
 

@@ -12,9 +12,9 @@ import samediff
 from samediff import SameDiff, cnn, nn
 from samediff.backends.cpu.executable import native_phases
 from samediff.backends.cpu.kernels.tiled_regions import TiledRegionKernel
+from samediff.backends.cpu.python.entry import driver_imports, driver_module
 from samediff.backends.cpu.python.fast_call import fast_call_module
 from samediff.backends.cpu.runtime import loader, timing
-from samediff.backends.cpu.runtime.driver import driver_imports, driver_module
 from samediff.backends.llvm import jit
 from samediff.backends.llvm.signature import Signature
 from samediff.backends.llvm.target import Target

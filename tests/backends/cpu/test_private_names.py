@@ -13,7 +13,7 @@ from processes import forked
 
 from samediff import SameDiff, UnsupportedError
 from samediff.backends.cpu.python import fast_call, objects
-from samediff.backends.cpu.runtime.driver import driver
+from samediff.backends.cpu.python.entry import driver
 from samediff.backends.llvm import cpython, jit
 from samediff.backends.llvm.builder import Module
 from samediff.backends.llvm.target import host

@@ -24,3 +24,7 @@ INTERRUPTED = -1
 STEP_PARAMETERS = "ptr %frame, ptr %arguments"
 TASK_PARAMETERS = "ptr %frame, ptr %arguments, i64 %number, i64 %count"
 PARALLEL_FOR = "samediff_parallel_for"
+# `i1 poll(ptr frame)` says whether the run has failed or been interrupted. The embedder defines it.
+POLL = "samediff_poll"
+# The word of the pool's state that says how many threads it has.
+POOL_THREADS = 8

@@ -21,12 +21,13 @@ from samediff.compiler.dumps import Dumps
 from samediff.compiler.loop_ir.printer import format_slots
 from samediff.compiler.loop_ir.steps import Schedule
 from samediff.compiler.lowering.tiled_regions import TiledRegion
+from samediff.compiler.memory.reservations import late_symbols
 from samediff.compiler.pipeline import compile_program
 from samediff.core import memory
 from samediff.core.dtypes import Array
 from samediff.ir.program import Program
 from samediff.primitives import Value
-from samediff.shapes.sizes import Symbol, evaluate
+from samediff.shapes.sizes import Symbol, evaluate, symbols_in
 
 
 def native_phases(scheduled: Schedule, target: Target) -> Phases:
@@ -35,7 +36,7 @@ def native_phases(scheduled: Schedule, target: Target) -> Phases:
         tiled_region_kernel(x, target) if isinstance(x, TiledRegion) else x for x in scheduled.steps
     ]
     given = [*scheduled.stored, *scheduled.constants]
-    return fold_weight_constants(steps, given, scheduled.outputs, target)
+    return fold_weight_constants(steps, given, [*scheduled.feeds, *scheduled.outputs], target)
 
 
 class _Resident(NamedTuple):
@@ -51,24 +52,42 @@ class CpuExecutable:
         scheduled = compile_program(program, Capabilities(), dumps)
         phases = native_phases(scheduled, host())
         self._weights = Weights(phases, scheduled.stored, scheduled.constants)
+        symbols, outputs = late_symbols(phases.main), scheduled.outputs
+        feed_numbers = {x: number for number, x in enumerate(scheduled.feeds)}
+        # A result is a donated feed, or is copied out after the run, or is allocated before it.
+        late = {
+            n: (buffer, value)
+            for n, (buffer, value) in enumerate(zip(outputs, program.results, strict=True))
+            if buffer.is_growable
+            or any(symbols & symbols_in(size) for size in (buffer.count, *value.shape))
+        }
+        self._donated = {
+            n: feed_numbers[x] for n, x in enumerate(outputs) if x in feed_numbers and n not in late
+        }
+        self._late = list(late)
+        self._early = [n for n in range(len(outputs)) if n not in late and n not in self._donated]
+        early = [outputs[n] for n in self._early]
         self._main = StepSequence(
-            phases.main, scheduled.feeds, scheduled.outputs, self._weights.buffers
+            phases.main, scheduled.feeds, early, self._weights.buffers, list(late.values())
         )
-        dumps.write("memory", lambda: format_slots(scheduled, self._main.memory_plan.slot_of))
+        slots = self._main.frame.memory_plan.slot_of
+        dumps.write("memory", lambda: format_slots(scheduled, slots))
         self.can_fail = self._main.can_fail
 
     def prepare(self, weights: Sequence[StoredArray]) -> _Resident:
         return _Resident(weights, self._weights.prepare(weights))
 
     def at(self, sizes: Mapping[Symbol, int]) -> Launch:
-        types = _types(self._program.results, sizes)
+        values, early = self._program.results, self._early
+        types = _types([values[n] for n in early], sizes)
+        donated = [(n, x, _types([values[n]], sizes)[0][0]) for n, x in self._donated.items()]
         needed = sum(math.prod(shape) * dtype.itemsize for shape, dtype in types)
         memory.require_addressable([needed], 1)
         launch, allocators = self._main.at(sizes), [allocation.result_allocator(*x) for x in types]
         # Check the total, since the system may grant each allocation though they do not fit
         # together.
         if is_large := needed > memory.UNCHECKED_BYTES:
-            needed += self._main.arena_offsets(sizes)[-1]
+            needed += self._main.plan(sizes).arena_bytes
 
         def run(
             resident: _Resident, feeds: tuple[Array, ...], into: Sequence[Array | None] = ()
@@ -76,18 +95,26 @@ class CpuExecutable:
             if preview := pre_run_hook.get():
                 preview(self._program, (*feeds, *arrays_of(resident.stored)), sizes)
             if into:
-                outs = zip(into, allocators, strict=True)
+                outs = zip([into[n] for n in early], allocators, strict=True)
                 results = tuple([allocate() if out is None else out for out, allocate in outs])
             else:
                 if is_large:
                     memory.require(needed)
                 results = tuple([allocate() for allocate in allocators])
-            launch(feeds, results, resident.arrays)
-            return results
+            late = launch(feeds, results, resident.arrays)
+            if len(results) == len(values):
+                return results
+            found = dict(zip((*early, *self._late), (*results, *late), strict=True))
+            for number, feed, shape in donated:
+                array = feeds[feed]
+                found[number] = array if array.shape == shape else array.reshape(shape)
+            return tuple([found[n] for n in range(len(values))])
 
         return run
 
     def bind_fast_call(self, resident: _Resident, sizes: Mapping[Symbol, int]) -> FastCall | None:
+        if self._late or self._donated:
+            return None
         feeds, results = (
             _types(x, sizes) for x in (self._program.feeds[:-1], self._program.results)
         )
@@ -97,8 +124,11 @@ class CpuExecutable:
 
     def describe(self, sizes: Mapping[Symbol, int]) -> list[str]:
         main, packed = self._main, f"{self._weights.kept_bytes:,} bytes of packed weights"
-        memory = f"{main.arena_offsets(sizes)[-1]:,} bytes of arena, {packed}"
-        return describe_steps(main.steps, main.kernel_count, main.distinct_kernels, memory)
+        memory = f"{main.plan(sizes).arena_bytes:,} bytes of arena, {packed}"
+        if blocks := main.frame.memory_plan.block_count:
+            memory += f", {blocks} block{'s' * (blocks > 1)} reserved while running"
+        addresses = [address for address, _ in main.records.kernels.values()]
+        return describe_steps(main.steps, len(addresses), len(set(addresses)), memory)
 
 
 def _types(values: Sequence[Value], sizes: Mapping[Symbol, int]) -> list[ArrayType]:

@@ -5,8 +5,9 @@ Mutable variables live in stack slots, which LLVM promotes to registers.
 
 from __future__ import annotations
 
+import builtins
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
 
@@ -120,6 +121,25 @@ class Code:
         self._start(inside)
         yield
         self.do(f"br label %{after}")
+        self._start(after)
+
+    def switch(
+        self,
+        value: Int,
+        cases: Mapping[builtins.int, Callable[[], None]],
+        otherwise: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Emit a multi-way branch. Each function emits the code of one case."""
+        labels, default, after = {x: self._label() for x in cases}, self._label(), self._label()
+        listed = " ".join(f"i64 {number}, label %{label}" for number, label in labels.items())
+        self.do(f"switch i64 {value}, label %{default} [{listed}]")
+        for label, emit in (
+            *zip(labels.values(), cases.values(), strict=True),
+            (default, otherwise),
+        ):
+            self._start(label)
+            emit()
+            self.do(f"br label %{after}")
         self._start(after)
 
     @contextmanager

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from samediff.compiler.loop_ir.expr import Buffer
 from samediff.compiler.loop_ir.steps import Step
 from samediff.compiler.lowering.control_flow import Jump, LoopStart
+from samediff.core.locks import cached_property
 from samediff.shapes import sizes
 from samediff.shapes.sizes import Size
 
@@ -34,6 +35,12 @@ class MemoryPlan:
     # For each slot, the first slot and the bytes of every buffer that ends within it.
     slots: list[set[tuple[int, Size]]] = field(default_factory=list)
     slot_of: dict[Buffer, int] = field(default_factory=dict)
+    # The dynamic buffers share blocks instead, which are allocated while the program runs.
+    block_of: dict[Buffer, int] = field(default_factory=dict)
+
+    @cached_property
+    def block_count(self) -> int:
+        return max(self.block_of.values(), default=-1) + 1
 
     def offsets(self, value_of: Callable[[Size], Size]) -> list[Size]:
         """Where each slot starts, and then where the arena ends."""
@@ -47,22 +54,29 @@ class MemoryPlan:
         return offsets
 
 
-def plan_memory(steps: Sequence[Step], external: Container[Buffer]) -> MemoryPlan:
-    """Assign a slot to each buffer of the steps, except for the `external` ones."""
+def plan_memory(
+    steps: Sequence[Step], external: Container[Buffer], dynamic: Container[Buffer] = ()
+) -> MemoryPlan:
+    """Assign a block to each `dynamic` buffer, and a slot to each other that is not `external`."""
     used = [
         list(dict.fromkeys(a.buffer for a in step.accesses() if a.buffer not in external))
         for step in steps
     ]
     released = _release_points(steps, used)
-    plan, slots = MemoryPlan(), _SlotAllocator()
+    plan, slots, blocks = MemoryPlan(), _SlotAllocator(), _SlotAllocator()
     taken: dict[Buffer, range] = {}
     for number, buffers in enumerate(used):
         for buffer in (x for x in buffers if x not in taken):
+            if buffer in dynamic:
+                taken[buffer] = blocks.take(buffer.bytes, may_span=False)
+                plan.block_of[buffer] = taken[buffer][0]
+                continue
             first, *_ = span = taken[buffer] = slots.take(buffer.bytes)
             plan.slots.extend(set() for _ in range(len(plan.slots), span.stop))
             plan.slots[span[-1]].add((first, buffer.bytes))
             plan.slot_of[buffer] = first
-        slots.free += [slot for buffer in released[number] for slot in taken[buffer]]
+        for buffer in released[number]:
+            (blocks if buffer in dynamic else slots).free += taken[buffer]
     return plan
 
 
@@ -93,7 +107,7 @@ class _SlotAllocator:
         self._lengths: list[int] = []
         self._budget = _EXACT_FIT_BUDGET
 
-    def take(self, size: Size) -> range:
+    def take(self, size: Size, *, may_span: bool = True) -> range:
         """Take the free slot nearest in size, most recently freed first; or else a new slot."""
         wanted = _nominal_size(size)
 
@@ -110,7 +124,8 @@ class _SlotAllocator:
             return range(len(self._lengths) - 1, len(self._lengths))
         slot = min(reversed(recent), key=fit_cost)
         span = range(slot, slot + 1)
-        if isinstance(size, int) and size >= max(_MIN_SPANNING_BYTES, self._lengths[slot] + 1):
+        is_large = wanted >= max(_MIN_SPANNING_BYTES, self._lengths[slot] + 1)
+        if may_span and isinstance(size, int) and is_large:
             span = max(span, self._longest_free_span(), key=self._length_of)
             # Slots of dynamic size may turn out much shorter than their nominal size.
             while self._length_of(span[:-1]) >= 16 * wanted:

@@ -74,6 +74,11 @@ def define_kernel(
     count = (work // _TASK_WORK).maximum(threads).maximum(1).minimum(units).minimum(_MAX_TASKS)
     polled = (work // _WORK_PER_POLL).minimum(units).minimum(_MAX_POLLS)
     frame = ("ptr", "%frame"), ("ptr", "%arguments")
+    # A tiny kernel is spared the pool and the poll.
+    with code.when(work < 2 * _THREAD_WORK):
+        with code.when(units > 0):
+            code.call("void", "task", *frame, ("i64", 0), ("i64", 1))
+        code.leave()
     code.call("void", abi.PARALLEL_FOR, *frame, ("ptr", "@task"), ("i64", count), ("i64", polled))
     return module
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from samediff.backends.cpu import abi
 from samediff.backends.cpu.python import objects
-from samediff.backends.cpu.runtime.driver import FILL, WALK, driver
+from samediff.backends.cpu.python.entry import ENTER, driver
 from samediff.backends.executable import FastCall
 from samediff.backends.llvm import jit, stacks
 from samediff.backends.llvm.builder import Code, Int, Module
@@ -55,7 +55,7 @@ def _binder() -> Callable[[object], FastCall] | None:
         return None
     used = ("PyTuple_New", "Py_IncRef", "Py_DecRef")
     imports = {f"samediff_{name}": python_address(name) for name in used} | stacks.symbols()
-    imports |= {name: driver().library[name] for name in (FILL, WALK)}
+    imports |= {ENTER: driver().library[ENTER]}
     imports |= {"samediff_new_array": new_array}
     imports |= {"samediff_none": id(None), "samediff_ndarray": id(np.ndarray)}
     library = jit.link([jit.Unit(_ENTRY, fast_call_module, [_ENTRY])], imports)
@@ -99,9 +99,10 @@ def _define_call(code: Code) -> None:
         objects.set_item(code, results, number, array)
 
     frame = code.stack("i8", MAX_ARENA_BYTES)
-    given = (("ptr", x) for x in (plan, frame, "%feeds", results, resident))
-    code.call("void", FILL, *given, ("i64", code.word(types, _POOL)))
-    stopped = code.int(code.call("i64", WALK, ("ptr", table), ("ptr", frame), ("i64", 0)))
+    given = (("ptr", x) for x in (table, plan, frame, "%feeds", results, resident))
+    stopped = code.int(
+        code.call("i64", ENTER, *given, ("i64", code.word(types, _POOL)), ("i64", 0))
+    )
     _raise_if(code, code.word(frame, abi.FAILURE).equals(abi.INTERRUPTED), results)
     _decline_if(code, stopped.differs(0), results)
     code.leave(f"ptr {results}")

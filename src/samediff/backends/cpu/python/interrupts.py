@@ -17,7 +17,6 @@ from samediff.backends.llvm import stacks
 from samediff.backends.llvm.builder import Code, Int, IntLike, Module
 from samediff.backends.llvm.cpython import python_address
 
-POLL = "samediff_poll"
 _SIGNAL_CHECK_PERIOD_NS = 200_000_000
 
 
@@ -28,7 +27,7 @@ def symbols() -> dict[str, int]:
 
 def has_stopped(code: Code, frame: str = "%frame") -> str:
     """Emit a poll. Its result says whether the run has failed."""
-    return code.call("i1", POLL, ("ptr", frame))
+    return code.call("i1", abi.POLL, ("ptr", frame))
 
 
 def leave_if_stopped(code: Code) -> None:
@@ -56,7 +55,7 @@ def take_gil(code: Code, frame: str) -> None:
 
 
 def define_poll(module: Module) -> None:
-    code = module.function(POLL, "ptr %own", returns="i1")
+    code = module.function(abi.POLL, "ptr %own", returns="i1")
     frame = code.pointer("%own", abi.ROOT_FRAME)
     failure = code.at("i64", frame, abi.FAILURE)
     with code.when(

@@ -12,8 +12,7 @@ from samediff.backends.cpu.kernels.gemm.packing import PackKernel, pack_module, 
 from samediff.backends.cpu.kernels.loops import loop_module
 from samediff.backends.cpu.kernels.scans import scan_module
 from samediff.backends.cpu.kernels.tiled_regions import TiledRegionKernel, tiled_region_module
-from samediff.backends.cpu.python import interrupts
-from samediff.backends.cpu.runtime.driver import driver
+from samediff.backends.cpu.python.entry import driver
 from samediff.backends.llvm import jit
 from samediff.backends.llvm.builder import Module
 from samediff.backends.llvm.signature import Signature
@@ -72,7 +71,7 @@ def routines_of(kernel: Step, target: Target) -> list[Routine]:
 def _imports(kernels: Sequence[Step]) -> dict[str, int]:
     routines = {routine for kernel in kernels for routine in routines_of(kernel, host())}
     addresses = {routine.name: _library_of(routine)[routine.name] for routine in routines}
-    return addresses | {x: driver().library[x] for x in (abi.PARALLEL_FOR, interrupts.POLL)}
+    return addresses | {x: driver().library[x] for x in (abi.PARALLEL_FOR, abi.POLL)}
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""The thread pool: Python threads parked in a native loop, without the GIL.
+"""The thread pool: threads that are parked in a native loop.
 
 A job's tasks are split into one contiguous range per thread, so that a thread tends to see the same
 data in successive kernels. A thread that finishes its range steals from the others. The caller
@@ -7,77 +7,30 @@ works too, so it never waits for a sleeping thread. Idle threads spin briefly, t
 
 from __future__ import annotations
 
-import ctypes
-import functools
-import os
-import sys
-import threading
-
 from samediff.backends.cpu import abi
 from samediff.backends.cpu.python.interrupts import has_stopped, leave_if_stopped
 from samediff.backends.llvm.builder import Code, Int, IntLike, Module
-from samediff.backends.llvm.cpython import python_address, python_function
-from samediff.backends.llvm.stacks import start_with_large_stack
 from samediff.backends.llvm.target import Target
 from samediff.core.settings import MAX_THREADS
 
 WORKER = "samediff_worker"
 
 # Words of the shared state. Those that different threads write lie in different cache lines.
-_BUSY, THREADS, _EPOCH, _DONE = 0, 8, 16, 24
+_BUSY, _EPOCH, _DONE = 0, 16, 24
 _TASK, _FRAME, _ARGUMENTS, _COUNT, _RANGES, _POLLS = range(32, 38)
 # Each thread has a record: its range of tasks, and the lock that it sleeps on.
 _RECORDS, _RECORD_WORDS = 48, 16
 _REMAINING, _END, _ASLEEP, _LOCK = 0, 1, 8, 9
-_STATE_WORDS = _RECORDS + _RECORD_WORDS * MAX_THREADS
+STATE_WORDS = _RECORDS + _RECORD_WORDS * MAX_THREADS
 
 # About a third of a millisecond in all: longer than the gap between calls in a Python loop.
 _SPINS = 16384
 _SPINS_PER_YIELD = 256
 
 
-def system_symbols() -> dict[str, int]:
-    """Python's own locks and the system's yield are portable, and need no GIL."""
-    if sys.platform == "win32":
-        yielder = ctypes.windll.kernel32.SwitchToThread
-    else:
-        yielder = ctypes.CDLL(None).sched_yield
-    return {
-        "samediff_yield": ctypes.cast(yielder, ctypes.c_void_p).value or 0,
-        "samediff_acquire": python_address("PyThread_acquire_lock"),
-        "samediff_release": python_address("PyThread_release_lock"),
-    }
-
-
-class Pool:
-    """The process's one thread pool, which is never shut down."""
-
-    def __init__(self, worker_address: int) -> None:
-        self._worker = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(worker_address)
-        # Never freed: a worker may still be spinning on it while the interpreter shuts down.
-        allocate = python_function("PyMem_RawMalloc", ctypes.c_void_p, ctypes.c_size_t)
-        self.address = (allocate(8 * _STATE_WORDS + 128) + 127) // 128 * 128
-        self._state = (ctypes.c_int64 * _STATE_WORDS).from_address(self.address)
-        self._reset()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._reset)
-
-    def _reset(self) -> None:
-        ctypes.memset(self.address, 0, 8 * _STATE_WORDS)
-        self.threads = 0
-        self._started = 1
-        self._resizing = threading.Lock()
-
-    def resize(self, threads: int) -> None:
-        new_lock = python_function("PyThread_allocate_lock", ctypes.c_void_p)
-        with self._resizing:
-            for number in range(self._started, threads):
-                self._started = number + 1
-                self._state[_RECORDS + _RECORD_WORDS * number + _LOCK] = new_lock()
-                work = functools.partial(self._worker, self.address, number)
-                # If the system refuses a thread, the others take its tasks.
-                start_with_large_stack(work, f"samediff-{number}", daemon=True)
-            self.threads = self._state[THREADS] = threads
+def lock_word(thread: int) -> int:
+    """The word of the shared state that holds the lock that a thread sleeps on."""
+    return _RECORDS + _RECORD_WORDS * thread + _LOCK
 
 
 def define_pool(module: Module, target: Target) -> None:
@@ -154,6 +107,7 @@ def _run_task(code: Code, task: str, frame: str, arguments: str, number: Int, co
 def _define_parallel_for(state: _PoolState) -> None:
     """Run `count` tasks. If `polled` is not 0, run at least that many, with a poll before each."""
     code = state.code
+    leave_if_stopped(code)
     polled = code.int("%polled")
     count = code.int("%count").maximum(polled)
     ranges = code.word("%frame", abi.THREADS).minimum(count)

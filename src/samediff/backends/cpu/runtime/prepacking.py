@@ -32,11 +32,12 @@ class Phases:
 
 
 def fold_weight_constants(
-    steps: Sequence[Step], weights: Collection[Buffer], outputs: Collection[Buffer], target: Target
+    steps: Sequence[Step], weights: Collection[Buffer], passed: Collection[Buffer], target: Target
 ) -> Phases:
-    derived = {x for step in _constant_steps(steps, weights, outputs) for x in step.written()}
+    """`passed` are the buffers that differ in each call: the feeds and the outputs."""
+    derived = {x for step in _constant_steps(steps, weights, passed) for x in step.written()}
     steps = with_packing(steps, {*weights, *derived}, target)
-    constant = _constant_steps(steps, weights, outputs)
+    constant = _constant_steps(steps, weights, passed)
     too_large = {x for step in constant if not _is_worth_keeping(step) for x in step.written()}
     folded = {step for step in constant if too_large.isdisjoint(step.written())}
     computed = {x for step in folded for x in step.written()}
@@ -47,16 +48,21 @@ def fold_weight_constants(
 
 
 def _constant_steps(
-    steps: Sequence[Step], weights: Collection[Buffer], outputs: Collection[Buffer]
+    steps: Sequence[Step], weights: Collection[Buffer], passed: Collection[Buffer]
 ) -> set[Step]:
     """The kernels that cannot fail, and that give the same results in every run."""
     writers: defaultdict[Buffer, list[Step]] = defaultdict(list)
+    # Buffers that are updated in place after a step has read them.
+    reused: set[Buffer] = set()
+    read: set[Buffer] = set()
     block_of, basic_block = {}, 0
     for step in steps:
         basic_block += isinstance(step, JumpTarget | Jump)
         block_of[step] = basic_block
         for buffer in step.written():
             writers[buffer].append(step)
+        reused |= read.intersection(step.written())
+        read |= _touched(step).difference(step.written())
 
     def is_constant(step: Step) -> bool:
         if not isinstance(step, LoopKernel | MatmulKernel | ScanKernel | PackKernel):
@@ -66,7 +72,7 @@ def _constant_steps(
         signature = Signature(step)
         return signature.is_static and not signature.checks
 
-    known, constant, output_set = set(weights), set(), set(outputs)
+    known, constant, varying = set(weights), set(), {*passed, *reused}
     for step in steps:
         written = step.written()
         # A buffer with several writers is constant only if all are. Decide at the last one.
@@ -74,7 +80,7 @@ def _constant_steps(
         if (
             co_writers[-1:] == [step]
             and block_of[co_writers[0]] == block_of[step]
-            and all(x not in output_set and writers[x] == co_writers for x in written)
+            and all(x not in varying and writers[x] == co_writers for x in written)
             and all(x.written() == written and is_constant(x) for x in co_writers)
         ):
             known.update(written)

@@ -2,69 +2,49 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from samediff.backends.cpu import abi
 from samediff.backends.cpu.kernels.tiled_regions import PLANNED_THREADS
+from samediff.backends.cpu.python.entry import NEEDS_STACK_CHECK, driver
 from samediff.backends.cpu.python.fast_call import MAX_ARENA_BYTES, ArrayType, make_fast_call
 from samediff.backends.cpu.python.host_steps import run_on_host
-from samediff.backends.cpu.runtime import allocation
-from samediff.backends.cpu.runtime.driver import (
-    END,
-    HOST,
-    JUMP,
-    JUMP_UNLESS,
-    NEEDS_STACK_CHECK,
-    RECORD_HEADER_WORDS,
-    ROW_POINTER,
-    driver,
-    make_plan,
-)
-from samediff.backends.cpu.runtime.loader import load_kernels
-from samediff.backends.cpu.runtime.timing import STAMP, Stopwatch
+from samediff.backends.cpu.runtime import allocation, size_table
+from samediff.backends.cpu.runtime.blocks import Blocks
+from samediff.backends.cpu.runtime.driver import STOP
+from samediff.backends.cpu.runtime.frames import FrameLayout, Plan
+from samediff.backends.cpu.runtime.step_table import Records, StepTable
+from samediff.backends.cpu.runtime.timing import Stopwatch
 from samediff.backends.executable import FastCall
-from samediff.backends.llvm.signature import Signature
 from samediff.backends.llvm.stacks import with_enough_stack
 from samediff.backends.observers import step_timer
 from samediff.compiler.loop_ir.expr import Buffer
-from samediff.compiler.loop_ir.steps import HostStep, LoopKernel, MatmulKernel, Step
+from samediff.compiler.loop_ir.sizing import BindSize, CheckSizes, Reserve
+from samediff.compiler.loop_ir.steps import HostStep, Step
 from samediff.compiler.lowering.control_flow import Jump, JumpTarget, RowPointer
-from samediff.compiler.memory.planning import ALIGNMENT, plan_memory
+from samediff.compiler.memory.reservations import dynamic_buffers, with_reservations
 from samediff.core import memory, settings
 from samediff.core.dtypes import Array
 from samediff.core.locks import cached_property
-from samediff.shapes.sizes import Size, Symbol, evaluate, product
+from samediff.primitives import Value
+from samediff.shapes.sizes import Symbol, evaluate
 
 Arrays = tuple[Array, ...]
-Launch = Callable[[Arrays, Arrays, Arrays], None]
-
-
-@dataclass(frozen=True)
-class _Table:
-    """The table of steps that the driver walks, and the step at each record's position."""
-
-    words: Array
-    step_at: dict[int, Step]
-    # The words that must hold the address of the timing log, which each launch fills in.
-    log_positions: list[int]
-
-
-def _iteration_count(step: Step) -> Size:
-    """The size of the loops that no buffer bounds, as in the sum of a broadcast.
-
-    It may overflow.
-    """
-    if isinstance(step, LoopKernel):
-        return product(axis.size for axis in (*step.kept, *step.reduced))
-    return product(axis.size for axis in step.a_k_axes) if isinstance(step, MatmulKernel) else 0
+# Takes the feeds, the results to fill in and the resident arrays. Returns the late results.
+Launch = Callable[[Arrays, Arrays, Arrays], Sequence[Array]]
 
 
 class StepSequence:
-    """Loaded steps. A launch takes feeds, results and resident arrays; the rest is in the arena."""
+    """Loaded steps. A buffer that a launch is not given lies in the arena or in a block.
+
+    `late_results` are those whose size only the run tells. They are copied out at its end.
+    """
+
+    blocks_type = Blocks
 
     def __init__(
         self,
@@ -72,102 +52,39 @@ class StepSequence:
         feeds: Sequence[Buffer],
         results: Sequence[Buffer],
         resident: Sequence[Buffer],
+        late_results: Sequence[tuple[Buffer, Value]] = (),
     ) -> None:
-        self.steps = steps
-        self._array_counts = len(feeds), len(results), len(resident)
-        passed = [*feeds, *results]
+        self.late_results = late_results
+        if late_results:
+            steps = [*steps, JumpTarget({}, "results", [x for x, _ in late_results])]
         rows = [step.row for step in steps if isinstance(step, RowPointer)]
-        self.memory_plan = plan_memory(steps, {*passed, *resident, *rows})
-        self._signatures = {
-            x: Signature(x)
-            for x in steps
-            if not isinstance(x, HostStep | JumpTarget | Jump | RowPointer)
-        }
-        self._kernels = load_kernels(self._signatures)
-        checks = any(signature.checks for signature in self._signatures.values())
-        self._can_pause = any(isinstance(step, HostStep | Jump) for step in steps)
-        self.can_fail = checks or self._can_pause
-
-        arguments = (x for signature in self._signatures.values() for x in signature.arguments)
-        sizes = [*(x for x in arguments if not isinstance(x, Buffer)), *(x.bytes for x in rows)]
-        filled = [*dict.fromkeys(sizes), *rows]
-        self._sizes = [0 if isinstance(x, Buffer) else x for x in filled]
-        entries = {x: i for i, x in enumerate([*passed, *resident, *filled], abi.HEADER_WORDS)}
-        first_slot = abi.HEADER_WORDS + len(entries)
-        self._entries = entries | {
-            x: first_slot + slot for x, slot in self.memory_plan.slot_of.items()
-        }
-        self._frame_bytes = (
-            -(-8 * (first_slot + len(self.memory_plan.slots)) // ALIGNMENT) * ALIGNMENT
+        dynamic = dynamic_buffers(steps, {*feeds, *results, *resident, *rows})
+        self.steps = steps = with_reservations(steps, dynamic)
+        self.frame = FrameLayout(steps, (feeds, results, resident), rows, dynamic)
+        self.records = Records(steps, self.frame)
+        self._table = StepTable(self.records, timed=False)
+        # A fast call starts again on the normal path if the driver stops.
+        self._has_fast_call = not (
+            dynamic
+            or late_results
+            or any(isinstance(x, HostStep | Jump) for x in steps)
+            or not set(feeds).isdisjoint(x for step in steps for x in step.written())
         )
-        self._table = self._make_table(timed=False)
-        self._iteration_counts = {_iteration_count(step) for step in self._signatures}
+        self._is_straight = not any(isinstance(x, Jump | BindSize) for x in steps)
+        self.can_fail = any(x.checks for x in self.records.signatures.values()) or any(
+            isinstance(x, HostStep | Jump | BindSize | CheckSizes | Reserve) for x in steps
+        )
 
     @cached_property
-    def _timed_table(self) -> _Table:
-        return self._make_table(timed=True)
+    def _timed_table(self) -> StepTable:
+        return StepTable(self.records, timed=True)
 
-    def _make_table(self, *, timed: bool) -> _Table:
-        """If `timed`, the clock is read before each step and after the last."""
-        words = [0]  # so that no record is at 0
-        positions: dict[Step, int] = {}
-        step_at: dict[int, Step] = {}
-        log_positions: list[int] = []
-
-        def read_clock(number: int) -> None:
-            if timed:
-                log_positions.append(len(words) + RECORD_HEADER_WORDS)
-                words.extend([driver().library[STAMP], 2, 0, number])
-
-        for number, step in enumerate(self.steps):
-            positions[step] = len(words)
-            if not isinstance(step, JumpTarget):
-                read_clock(number)
-                step_at[len(words)] = step
-                address, arguments = self._record(step)
-                words += [address, len(arguments), *arguments]
-        read_clock(len(self.steps))
-        for position, step in step_at.items():
-            if isinstance(step, Jump):
-                words[position + RECORD_HEADER_WORDS] = positions[step.target]
-        return _Table(np.array([*words, END, 0], np.int64), step_at, log_positions)
-
-    def _record(self, step: Step) -> tuple[int, list[int]]:
-        if isinstance(step, HostStep):
-            return HOST, []
-        if isinstance(step, RowPointer):
-            taken = (step.row, step.whole, step.index, step.row.bytes)
-            return ROW_POINTER, [self._entries[x] for x in taken]
-        if isinstance(step, Jump):
-            return (
-                (JUMP, [0])
-                if step.unless is None
-                else (JUMP_UNLESS, [0, self._entries[step.unless]])
-            )
-        return self._kernels[step][0], [self._entries[x] for x in self._signatures[step].arguments]
-
-    @property
-    def kernel_count(self) -> int:
-        return len(self._kernels)
-
-    @property
-    def distinct_kernels(self) -> int:
-        return len({address for address, _ in self._kernels.values()})
-
-    def arena_offsets(self, sizes: Mapping[Symbol, int]) -> list[int]:
-        """Where each slot starts, and then where the arena ends."""
-        values = {PLANNED_THREADS: settings.get_num_threads(), **sizes}
-        offsets = self.memory_plan.offsets(lambda size: evaluate(size, values))
-        return [self._frame_bytes + evaluate(offset, {}) for offset in offsets]
-
-    def _plan(self, sizes: Mapping[Symbol, int]) -> tuple[Array, int]:
-        """How to fill the frame, and the size of the arena."""
-        sizes = {**sizes, PLANNED_THREADS: settings.get_num_threads()}
-        *offsets, arena_bytes = self.arena_offsets(sizes)
-        values = [evaluate(size, sizes) for size in self._sizes]
-        counts = [evaluate(size, sizes) for size in self._iteration_counts]
-        memory.require_addressable([max([arena_bytes, *values, *counts])], 1)
-        return make_plan(self._array_counts, values, offsets), arena_bytes
+    def plan(self, sizes: Mapping[Symbol, int]) -> Plan:
+        plan = self.frame.plan({**sizes, PLANNED_THREADS: settings.get_num_threads()})
+        if plan.exact and self._is_straight:
+            for words in self.records.sizes_of.values():
+                _require_fit(words, plan.exact)
+        return plan
 
     def bind_fast_call(
         self,
@@ -176,59 +93,135 @@ class StepSequence:
         feeds: Sequence[ArrayType],
         results: Sequence[ArrayType],
     ) -> FastCall | None:
-        if self._can_pause:
+        if not self._has_fast_call:
             return None
-        plan, arena_bytes = self._plan(sizes)
-        if arena_bytes > MAX_ARENA_BYTES:
+        plan = self.plan(sizes)
+        if plan.exact or plan.arena_bytes > MAX_ARENA_BYTES:
             return None
-        return make_fast_call(self._table.words, plan, resident, feeds, results, owner=self)
+        return make_fast_call(self._table.words, plan.words, resident, feeds, results, owner=self)
 
     def at(self, sizes: Mapping[Symbol, int]) -> Launch:
         run, pool = driver().run, driver().pool
-        planned = {settings.get_num_threads(): self._plan(sizes)}
+        planned = {settings.get_num_threads(): self.plan(sizes)}
+        is_simple = not (self.can_fail or self.late_results or self.frame.memory_plan.block_count)
 
-        def launch(*arrays: Arrays) -> None:
+        def launch(*arrays: Arrays) -> Sequence[Array]:
             threads = settings.get_num_threads()
             if pool.threads != threads:
                 pool.resize(threads)
             if threads not in planned:
-                planned[threads] = self._plan(sizes)
-            plan, arena_bytes = planned[threads]
-            table, words, stopwatch = self._table, self._table.words, None
-            if keeper := step_timer.get():
-                table, stopwatch = self._timed_table, Stopwatch(self.steps, keeper)
-                words = table.words.copy()
-                words[table.log_positions] = stopwatch.address
-            arena = allocation.take_arena(arena_bytes)
+                planned[threads] = self.plan(sizes)
+            plan, keeper = planned[threads], step_timer.get()
+            arena = allocation.take_arena(plan.arena_bytes)
             try:
-                resume = 0
-                while position := run(words, plan, arena, *arrays, pool.address, resume):
-                    if position == NEEDS_STACK_CHECK:
-                        given = words, plan, arena, *arrays, pool.address, resume
-                        if not (position := with_enough_stack(functools.partial(run, *given))):
-                            break
-                    frame, resume = arena[: self._frame_bytes].view(np.int64), position
-                    if stopwatch and stopwatch.is_full:
-                        stopwatch.report()
-                        frame[abi.FAILURE] = 0
-                    else:
-                        resume = self._handle_stop(table, position, frame, sizes)
+                # Such a run stops only before its first step, to have the stack checked.
+                words = self._table.words, plan.words
+                if is_simple and not keeper and not run(*words, arena, *arrays, pool.address, 0):
+                    return ()
+                table = self._timed_table if keeper else self._table
+                stopwatch = Stopwatch(self.steps, keeper) if keeper else None
+                given = {**sizes, PLANNED_THREADS: threads}
+                return _Run(self, table, arena, given, stopwatch).finish(plan, arrays)
             finally:
                 allocation.return_arena(arena)
-                if stopwatch:
-                    stopwatch.report()
 
         return launch
 
-    def _handle_stop(
-        self, table: _Table, position: int, frame: Array, sizes: Mapping[Symbol, int]
-    ) -> int:
-        """Raise a failed check's error, or run a host step and return where the driver resumes."""
-        step = table.step_at[position]
+
+class _Run:
+    """One launch. It does whatever the driver stops for."""
+
+    def __init__(
+        self,
+        sequence: StepSequence,
+        table: StepTable,
+        arena: Array,
+        sizes: Mapping[Symbol, int],
+        stopwatch: Stopwatch | None,
+    ) -> None:
+        self._sequence, self._layout, self._records = sequence, sequence.frame, sequence.records
+        self._table, self._words, self._stopwatch = table, table.words, stopwatch
+        self._arena, self._given = arena, sizes
+        self._frame = arena[: self._layout.bytes].view(np.int64)
+        self._size_words = self._frame[self._layout.first_size :][: len(self._layout.sizes)]
+        self._blocks = sequence.blocks_type.take()
+        if stopwatch:
+            self._words = table.words.copy()
+            self._words[table.log_positions] = stopwatch.address
+
+    def finish(self, plan: Plan, arrays: Sequence[Arrays]) -> list[Array]:
+        run, pool, layout = driver().run, driver().pool.address, self._layout
+        try:
+            if count := layout.memory_plan.block_count:
+                self._frame[layout.first_block : layout.first_slot] = self._blocks.words(count)
+            if plan.exact:
+                self._stop_at_overflows(plan.exact)
+            resume = 0
+            while True:
+                given = self._words, plan.words, self._arena, *arrays, pool, resume
+                if (position := run(*given)) == NEEDS_STACK_CHECK:
+                    position = with_enough_stack(functools.partial(run, *given))
+                if not position:
+                    return self._late_results()
+                resume = self._handle_stop(position)
+        finally:
+            self._blocks.give_back()
+            if self._stopwatch:
+                self._stopwatch.report()
+
+    def _handle_stop(self, position: int) -> int:
+        """Raise the error that the driver stopped for, or else return where it resumes."""
+        frame, layout = self._frame, self._layout
+        if self._stopwatch and self._stopwatch.is_full:
+            self._stopwatch.report()
+            frame[abi.FAILURE] = 0
+            return position
+        step = self._table.step_at[position]
         if frame[abi.FAILURE]:
-            check = list(self._signatures[step].checks)[int(frame[abi.FAILURE]) - 1]
+            check = list(self._records.signatures[step].checks)[int(frame[abi.FAILURE]) - 1]
             raise check.error(frame[abi.FAILED_VALUE])
-        assert isinstance(step, HostStep)
-        addresses = [int(frame[self._entries[x]]) for x in (*step.inputs, step.output)]
-        run_on_host(step.value, addresses, sizes)
-        return position + RECORD_HEADER_WORDS
+        if self._words[position] != self._table.words[position]:
+            # The size may have overflowed only in an earlier iteration.
+            exact = layout.sizes.exact(self._size_words, self._given)
+            _require_fit(self._records.sizes_of[step], exact)
+            self._words[position] = self._table.words[position]
+            return position
+        if isinstance(step, CheckSizes):
+            raise step.failure()
+        if isinstance(step, BindSize):
+            exact = layout.sizes.exact(self._size_words, self._given)
+            self._size_words[:] = size_table.as_words(exact)
+            self._stop_at_overflows(exact)
+        elif isinstance(step, Reserve):
+            count = self._size_words.item(self._records.sizes_of[step][0])
+            block, entry = layout.memory_plan.block_of[step.buffer], layout.entry(step.buffer)
+            frame[entry : entry + 2] = self._blocks.grow(block, count, step.buffer)
+        else:
+            assert isinstance(step, HostStep)
+            addresses = [frame.item(layout.entry(x)) for x in (*step.inputs, step.output)]
+            run_on_host(step.value, addresses, self._symbols())
+        return self._table.after(position)
+
+    def _stop_at_overflows(self, exact: Sequence[int]) -> None:
+        """A size that does not fit is an error only if the run reaches a step that uses it."""
+        self._words = self._words.copy()
+        for position, step in self._table.step_at.items():
+            if not all(size_table.fits(exact[x]) for x in self._records.sizes_of[step]):
+                self._words[position] = STOP
+
+    def _symbols(self) -> dict[Symbol, int]:
+        return {**self._given, **self._layout.sizes.late_values(self._size_words)}
+
+    def _late_results(self) -> list[Array]:
+        results, symbols = [], self._symbols() if self._sequence.late_results else {}
+        for buffer, value in self._sequence.late_results:
+            shape = tuple(evaluate(size, symbols) for size in value.shape)
+            results.append(result := allocation.result_allocator(shape, value.dtype)())
+            address = self._frame.item(self._layout.entry(buffer))
+            ctypes.memmove(result.ctypes.data, address, result.nbytes)
+        return results
+
+
+def _require_fit(words: Sequence[int], exact: Sequence[int]) -> None:
+    if unfit := [abs(exact[x]) for x in words if not size_table.fits(exact[x])]:
+        memory.require_addressable([max(unfit)], 1)

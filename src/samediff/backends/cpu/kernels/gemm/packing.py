@@ -30,11 +30,12 @@ from samediff.backends.llvm.target import Target
 from samediff.backends.llvm.vectors import scalar_type
 from samediff.compiler.loop_ir.expr import Access, Buffer, Index
 from samediff.compiler.loop_ir.indexing import flatten
+from samediff.compiler.loop_ir.sizing import BindSize
 from samediff.compiler.loop_ir.steps import Axis, MatmulKernel, Step
 from samediff.compiler.lowering.control_flow import Jump, JumpTarget, LoopStart
 from samediff.core.dtypes import Array
 from samediff.shapes import sizes
-from samediff.shapes.sizes import Size
+from samediff.shapes.sizes import Size, Symbol
 
 _COST_PER_ELEMENT = 8
 _MANY_ROWS = 256
@@ -68,26 +69,40 @@ def with_packing(steps: Sequence[Step], constant: Container[Buffer], target: Tar
     """Insert packing steps where they pay. The `constant` buffers are the same in every call."""
     packs_before: defaultdict[Step, list[Step]] = defaultdict(list)
     rewritten: dict[Step, Step] = {}
-    packed: dict[object, Access] = {}
-    loops: list[LoopStart] = []
+    packed: defaultdict[Buffer, dict[object, Access]] = defaultdict(dict)
+    # The loops around a step, each with the symbols that have been bound within it.
+    loops: dict[Step, set[Symbol]] = {}
     for step in steps:
         if isinstance(step, LoopStart):
-            loops.append(step)
-        elif isinstance(step, Jump) and step.target in loops:
-            loops.pop()
+            loops[step] = set()
+        elif isinstance(step, Jump):
+            loops.pop(step.target, None)
+        elif isinstance(step, BindSize):
+            for bound in loops.values():
+                bound.add(step.symbol)
         if isinstance(step, JumpTarget | Jump):
             packed.clear()  # a copy from before may be stale, or never have been made
         elif isinstance(step, MatmulKernel):
             pack = _pack_step(step, target)
-            outermost = next((x for x in loops if step.b.buffer in x.invariant), step)
+            outermost = next((x for x in loops if _is_invariant(pack, x, loops[x])), step)
             is_prepacked = step.b.buffer in constant and Signature(pack).is_static
             if is_prepacked or outermost is not step or _is_better_packed(step, pack, target):
                 key = (step.b, *pack.batch, *step.b_k_axes, step.columns)
-                if key not in packed:
+                copies = packed[step.b.buffer]
+                if key not in copies:
                     packs_before[outermost].append(pack)
-                    packed[key] = pack.packed
-                rewritten[step] = replace(step, b=packed[key], b_k_axes=[], is_packed=True)
+                    copies[key] = pack.packed
+                rewritten[step] = replace(step, b=copies[key], b_k_axes=[], is_packed=True)
+        for buffer in step.written():
+            packed.pop(buffer, None)
     return [x for step in steps for x in (*packs_before[step], rewritten.get(step, step))]
+
+
+def _is_invariant(pack: PackKernel, loop: Step, bound: set[Symbol]) -> bool:
+    if not (isinstance(loop, LoopStart) and pack.source.buffer in loop.invariant):
+        return False
+    used = (x for x in Signature(pack).arguments if not isinstance(x, Buffer))
+    return not bound or all(bound.isdisjoint(sizes.symbols_in(size)) for size in used)
 
 
 def _is_better_packed(matmul: MatmulKernel, pack: PackKernel, target: Target) -> bool:

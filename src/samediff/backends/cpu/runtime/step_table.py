@@ -1,0 +1,107 @@
+"""Encodes steps as the records that the driver walks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from samediff.backends.cpu.python.entry import driver
+from samediff.backends.cpu.runtime import driver as opcodes
+from samediff.backends.cpu.runtime.driver import RECORD_HEADER_WORDS
+from samediff.backends.cpu.runtime.frames import FrameLayout
+from samediff.backends.cpu.runtime.loader import load_kernels
+from samediff.backends.cpu.runtime.timing import STAMP
+from samediff.backends.llvm.signature import Signature
+from samediff.compiler.loop_ir.expr import Buffer
+from samediff.compiler.loop_ir.sizing import BindSize, CheckSizes, Reserve
+from samediff.compiler.loop_ir.steps import HostStep, LoopKernel, MatmulKernel, Step
+from samediff.compiler.lowering.control_flow import Jump, JumpTarget, RowPointer
+from samediff.shapes.sizes import Size, product
+
+_NOT_KERNELS = HostStep, JumpTarget, Jump, RowPointer, BindSize, CheckSizes, Reserve
+
+
+class Records:
+    """Loads the steps' kernels, and adds the sizes that the steps use to the frame."""
+
+    def __init__(self, steps: Sequence[Step], frame: FrameLayout) -> None:
+        self.steps, self._frame = steps, frame
+        self.signatures = {x: Signature(x) for x in steps if not isinstance(x, _NOT_KERNELS)}
+        self.kernels = load_kernels(self.signatures)
+        # The words of the size table that must not have overflowed when a step runs.
+        self.sizes_of = {x: list(map(frame.sizes.word, self._sizes(x))) for x in steps}
+        self._conditions = {
+            x: frame.sizes.condition(x.guard) for x in steps if isinstance(x, CheckSizes)
+        }
+
+    def _sizes(self, step: Step) -> Iterator[Size]:
+        if step in self.signatures:
+            yield from (x for x in self.signatures[step].arguments if not isinstance(x, Buffer))
+        # No buffer bounds the loops of some kernels, as in the sum of a broadcast.
+        if isinstance(step, LoopKernel):
+            yield product(axis.size for axis in (*step.kept, *step.reduced))
+        elif isinstance(step, MatmulKernel):
+            yield product(axis.size for axis in step.a_k_axes)
+        elif isinstance(step, RowPointer):
+            yield step.row.bytes
+        elif isinstance(step, Reserve):
+            yield reserved_bytes(step)
+
+    def record(self, step: Step) -> tuple[int, list[int]]:
+        """A step's address or opcode, and its arguments. A jump's target is left as 0."""
+        frame, entry = self._frame, self._frame.entry
+        match step:
+            case HostStep():
+                return opcodes.STOP, []
+            case RowPointer(row=row):
+                taken = row, step.whole, step.index, row.bytes
+                return opcodes.ROW_POINTER, [entry(x) for x in taken]
+            case Jump(unless=flag):
+                return (opcodes.JUMP_UNLESS, [0, entry(flag)]) if flag else (opcodes.JUMP, [0])
+            case BindSize(symbol=symbol):
+                arguments = entry(symbol.size), entry(step.source), step.position, frame.first_size
+                return opcodes.BIND_SIZE, [*arguments, *frame.sizes.operations_after(symbol)]
+            case CheckSizes():
+                return opcodes.CHECK_SIZES, [frame.first_size + self._conditions[step]]
+            case Reserve():
+                return opcodes.RESERVE, [entry(reserved_bytes(step)), entry(step.buffer) + 1]
+        return self.kernels[step][0], [entry(x) for x in self.signatures[step].arguments]
+
+
+def reserved_bytes(step: Reserve) -> Size:
+    return step.count * step.buffer.dtype.itemsize
+
+
+class StepTable:
+    """If `timed`, the clock is read before each step and after the last."""
+
+    def __init__(self, records: Records, *, timed: bool) -> None:
+        words = [0]  # so that no record is at 0
+        positions: dict[Step, int] = {}
+        step_at: dict[int, Step] = {}
+        # The words that must hold the address of the timing log, which each launch fills in.
+        self.log_positions: list[int] = []
+
+        def read_clock(number: int) -> None:
+            if timed:
+                self.log_positions.append(len(words) + RECORD_HEADER_WORDS)
+                words.extend([driver().library[STAMP], 2, 0, number])
+
+        for number, step in enumerate(records.steps):
+            positions[step] = len(words)
+            if not isinstance(step, JumpTarget):
+                read_clock(number)
+                step_at[len(words)] = step
+                address, arguments = records.record(step)
+                words += [address, len(arguments), *arguments]
+        read_clock(len(records.steps))
+        for position, step in step_at.items():
+            if isinstance(step, Jump):
+                words[position + RECORD_HEADER_WORDS] = positions[step.target]
+        self.words = np.array([*words, opcodes.END, 0], np.int64)
+        self.step_at: Mapping[int, Step] = step_at
+
+    def after(self, position: int) -> int:
+        """The position of the next record."""
+        return position + RECORD_HEADER_WORDS + int(self.words[position + 1])
