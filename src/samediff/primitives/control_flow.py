@@ -55,10 +55,10 @@ def as_predicate(x: Value) -> Value:
 
 
 def may_differ(a: Size, b: Size) -> bool:
-    """Whether two sizes may differ. Those from data get no guard, which could fail in any call."""
+    """Whether two sizes may differ. A guard on one from data could fail in any call."""
     if a == b:
         return False
-    is_open = shape_env.current().is_inferring or sizes.when_known(a, b) != "before"
+    is_open = shape_env.current().hints is None or sizes.when_known(a, b) != "before"
     return is_open or not guards.equal(a, b, assume=True)
 
 

@@ -54,6 +54,17 @@ def interior_pad(x: Value, starts: Shape, steps: Sequence[int], shape: Shape) ->
     return x
 
 
+def update_slice(x: Value, update: Value, starts: Shape, steps: Sequence[int]) -> Value:
+    """A scatter along the first axis that is cut, of rows that are updated along the others."""
+    for axis, (start, step) in enumerate(zip(starts, steps, strict=True)):
+        if (start, step, update.shape[axis]) != (0, 1, x.shape[axis]):
+            indices = p.iota(update.shape[axis]) * step + p.from_sizes(start)
+            rest = (*[0] * (axis + 1), *starts[axis + 1 :]), (*[1] * (axis + 1), *steps[axis + 1 :])
+            rows = update_slice(p.gather(x, indices, axis), update, *rest)
+            return SCATTERS["update"].apply((x, indices, rows), x.dtype, x.shape, axis=axis)
+    return update
+
+
 def matmul_by_rows(a: Value, b: Value) -> Value:
     """A batch of matrices times one matrix, as a single 2-D product."""
     rows = p.reshape(a, (sizes.product(a.shape[:-1]), a.shape[-1]))

@@ -10,7 +10,7 @@ from samediff import primitives as p
 from samediff.core.dtypes import Array
 from samediff.ir.regions import RESULT
 from samediff.ir.value import Label, Primitive, Value, is_foldable, toposort
-from samediff.shapes.sizes import Symbol
+from samediff.shapes import shape_env
 
 
 class FileTensor(Protocol):
@@ -37,8 +37,15 @@ class Lowering(ABC, Generic[Ref]):
         self._control_results: dict[Value, Mapping[Label, Ref]] = {}
 
     def emit(self, values: Sequence[Value], *, since: int = 0) -> list[Ref]:
-        """Write the values. Those before the serial number `since` have been prepared already."""
-        for value in toposort(values, since=since):
+        """Write the values. Those before the serial number `since` have been prepared already.
+
+        The size statements that were traced since the last call belong to the same graph or body.
+        """
+        env = shape_env.current()
+        bindings, env.statements = env.statements, []
+        for binding in bindings:
+            self._bind(binding)
+        for value in toposort([*values, *bindings], since=since):
             self._prepare(value)
         pending = list(values[:: -self.direction])
         while pending:
@@ -74,8 +81,8 @@ class Lowering(ABC, Generic[Ref]):
         return self._write_literal(value, contents)
 
     @abstractmethod
-    def _define_size(self, symbol: Symbol, count: Value) -> None:
-        """Record that the symbol is computed by `count`, an int64 scalar."""
+    def _bind(self, binding: Value) -> None:
+        """Record a `bind_size` statement, whose operand is written if its symbol is ever needed."""
 
     @abstractmethod
     def _write_literal(self, value: Value, contents: Array) -> Ref:

@@ -2,37 +2,48 @@
 
 from __future__ import annotations
 
+import functools
+
 from samediff import primitives as p
-from samediff.core.dtypes import INT64
 from samediff.ir.value import Value
 from samediff.shapes import sizes
 from samediff.shapes.sizes import Shape, Size, Symbol
 
+# Arithmetic on a bound must not overflow, and no array tells lower ones apart.
+_LOWEST_BOUND = -(2**62)
 
-class SymbolTable:
-    """Creates symbols for an `ExportEnv`, and records what each one means."""
 
-    def __init__(self, size_shape: Shape) -> None:
-        # The shape in which the format holds one size: () or (1,).
-        self._size_shape = size_shape
-        # Data-dependent sizes, with the int64 value that computes each.
-        self.counts: dict[Symbol, Value] = {}
-        # Results of broadcasting, with the sizes that were broadcast together.
-        self.broadcasts: dict[Symbol, tuple[Size, ...]] = {}
-        self._by_members: dict[frozenset[Size], Symbol] = {}
+def bound_element(binding: Value, shape: Shape) -> Value:
+    """The number that a `bind_size` statement gives its symbol, with the shape () or (1,)."""
+    (x,) = binding.inputs
+    if x.size != 1:
+        x = p.narrow(p.reshape(x, (x.size,)), 0, binding.attributes["position"], 1)
+    x = p.reshape(x, shape)
+    return p.maximum(x, _LOWEST_BOUND) if binding.attributes["symbol"].bounds[0] < 0 else x
 
-    def bind_symbol(self, count: Value) -> Size:
-        symbol = Symbol()
-        self.counts[symbol] = p.maximum(p.cast(p.reshape(count, self._size_shape), INT64), 0)
-        return symbol.size
+
+class Broadcasts:
+    """Gives an `ExportEnv` the results of broadcasting, and records what each one means."""
+
+    def __init__(self) -> None:
+        # The symbols that were made, with the sizes that were broadcast together.
+        self.symbols: dict[Symbol, tuple[Size, ...]] = {}
+        self._members: dict[Size, tuple[Size, ...]] = {}
+        self._results: dict[frozenset[Size], Size] = {}
 
     def broadcast(self, a: Size, b: Size) -> Size:
-        """One symbol for each set of sizes, so that broadcasting is associative and idempotent."""
-        members = tuple(dict.fromkeys((*self._members(a), *self._members(b))))
-        symbol = self._by_members.setdefault(frozenset(members), Symbol())
-        self.broadcasts.setdefault(symbol, members)
-        return symbol.size
+        """One result for each set of sizes, so that broadcasting is associative and idempotent."""
+        members = tuple(dict.fromkeys(x for n in (a, b) for x in self._members.get(n, (n,))))
+        if (key := frozenset(members)) not in self._results:
+            self._results[key] = self._new_size(members)
+            self._members.setdefault(self._results[key], members)
+        return self._results[key]
 
-    def _members(self, size: Size) -> tuple[Size, ...]:
-        atom = sizes.as_atom(size)
-        return self.broadcasts.get(atom, (size,)) if isinstance(atom, Symbol) else (size,)
+    def _new_size(self, members: tuple[Size, ...]) -> Size:
+        if sizes.when_known(*members) != "before":
+            # A symbol would hide these from the passes that rename and drop size statements.
+            largest = functools.reduce(sizes.maximum, members)
+            return largest * functools.reduce(sizes.minimum, members, 1)
+        symbol = Symbol()
+        self.symbols[symbol] = members
+        return symbol.size

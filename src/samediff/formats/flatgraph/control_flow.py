@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 
-from samediff.core.dtypes import BOOL, INT64
+from samediff.core.dtypes import BOOL, INT64, DType
 from samediff.formats.flatgraph.emitter import Emitter, Frame, Ref
-from samediff.shapes.sizes import Size
+from samediff.shapes import sizes
+from samediff.shapes.sizes import Shape, Size
 
 Refs = Sequence[Ref]
 
@@ -116,3 +117,27 @@ def scan(
 
     start = [out.constant(0), *init, *empty]
     return loop(out, start, lambda state: out.op("less", [state[0], count], BOOL), counted)[1:]
+
+
+class Growing:
+    """A stacked result whose length is not known before its loop, as a variable of that loop.
+
+    It starts with a row of zeros, since ND4J's ops lose the shape of an empty array.
+    """
+
+    def __init__(self, out: Emitter, dtype: DType, element: Shape, is_ragged: bool) -> None:
+        self._out = out
+        self._row: Shape = () if is_ragged else element
+        self._block = (sizes.product(element),) if is_ragged else (1, *element)
+        self.first = out.op("fill", [out.vector([1, *self._row]), out.constant(0, dtype)], dtype)
+
+    def appended(self, stack: Ref, element: Ref) -> Ref:
+        return self._out.concat([stack, self._out.reshape(element, self._block)], 0)
+
+    def finished(self, stack: Ref) -> Ref:
+        out = self._out
+        rows = out.op("size_at", [stack], INT64, ints=[0])
+        length = out.op("subtract", [rows, out.constant(1)], INT64)
+        length.shape = ()
+        block = out.vector([1, *[0] * len(self._row)]), out.vector([length, *self._row])
+        return out.op("slice", [stack, *block], stack.dtype)

@@ -8,7 +8,7 @@ from samediff.formats.export.decompositions import inverse_order
 from samediff.formats.flatgraph.arrays import code_of
 from samediff.formats.flatgraph.emitter import Emitter, Ref
 from samediff.formats.flatgraph.rules.table import DECOMPOSITIONS, RULES, rule
-from samediff.primitives import Value
+from samediff.primitives import Value, full
 from samediff.primitives.scatters import SCATTERS
 from samediff.shapes import sizes
 from samediff.shapes.sizes import Shape, Size
@@ -28,6 +28,8 @@ DECOMPOSITIONS.update(
         "pad": lambda x, starts, steps, shape: (
             None if set(steps) <= {1} else decompositions.interior_pad(x, starts, steps, shape)
         ),
+        "update_slice": decompositions.update_slice,
+        "undefined": lambda shape, dtype: full(shape, 0, dtype),
         "windows": decompositions.windows,
         "overlap_add": decompositions.overlap_add,
     }

@@ -11,10 +11,12 @@ from typing import Any
 
 from samediff import primitives as p
 from samediff.compiler.passes.dead_code import eliminate_dead_results
+from samediff.core.dtypes import INT64
 from samediff.core.errors import UnsupportedError
-from samediff.formats.export.symbols import SymbolTable
+from samediff.formats.export.symbols import Broadcasts
 from samediff.formats.native.operations import defaults_of
 from samediff.formats.onnx.export.builder import Refusal
+from samediff.formats.onnx.export.calls import operator
 from samediff.formats.onnx.export.operators import WRITERS
 from samediff.formats.onnx.export.operators.seeds import random_key
 from samediff.formats.onnx.export.training import TrainingBehaviour
@@ -46,8 +48,8 @@ class Decomposition:
     def __init__(self, training: TrainingBehaviour | None) -> None:
         # None in a file that is only for inference.
         self._training = training
-        self.symbols = SymbolTable(size_shape=(1,))
-        self.env = ExportEnv(self.symbols)
+        self.broadcasts = Broadcasts()
+        self.env = ExportEnv(self.broadcasts)
         # The values that stand for placeholders and weights.
         self.leaves: dict[Tensor, Value] = {}
         self.refusals: list[Refusal] = []
@@ -61,9 +63,8 @@ class Decomposition:
         with decomposing_with(self._decompose_node), keyed_by(lambda: self.key):
             values = decompose(outputs, self.leaf)
         # Pruned together, so that a loop which gives both a size and a result is not duplicated.
-        counts = self.symbols.counts
-        pruned = eliminate_dead_results([*values, *counts.values()])
-        counts.update(zip(list(counts), pruned[len(values) :], strict=True))
+        pruned = eliminate_dead_results([*values, *self.env.statements])
+        self.env.statements = pruned[len(values) :]
         return pruned[: len(values)]
 
     def leaf(self, tensor: Tensor) -> Value:
@@ -126,16 +127,19 @@ class Decomposition:
                 _with_gradient_of(new, old) if old in computed else old for new, old in pairs
             )
             for pair in pairs:
-                self._read_sizes_from(*pair)
+                self._read_sizes_from(*pair, start)
         return replaced if isinstance(results, tuple) else replaced[0]
 
-    def _read_sizes_from(self, written: Value, decomposed: Value) -> None:
+    def _read_sizes_from(self, written: Value, decomposed: Value, since: int) -> None:
         """A size that depends on data is read from the operator's result, not computed again."""
-        for own, size in zip(written.shape, decomposed.shape, strict=True):
-            symbol = sizes.as_atom(size)
-            if own != size and isinstance(symbol, Symbol) and symbol in self.symbols.counts:
-                self._record_size_sources(written)
-                self.symbols.counts[symbol] = p.from_sizes([own])
+        pairs = enumerate(zip(written.shape, decomposed.shape, strict=True))
+        axes = {sizes.as_atom(size): axis for axis, (own, size) in pairs if own != size}
+        statements = self.env.statements
+        for number, old in enumerate(statements if axes else ()):
+            if old.serial > since and (symbol := old.attributes["symbol"]) in axes:
+                shape = operator("Shape", [written], INT64, (written.ndim,))
+                statements[number] = old.with_inputs([shape])
+                statements[number].attributes = {"symbol": symbol, "position": axes[symbol]}
 
 
 def _call_writer(

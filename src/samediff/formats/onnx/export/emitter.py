@@ -13,9 +13,10 @@ from samediff.core.dtypes import INT64, Array
 from samediff.core.errors import UnsupportedError
 from samediff.formats.export.lowering import Lowering
 from samediff.formats.export.size_arithmetic import SizeArithmetic
+from samediff.formats.export.symbols import bound_element
 from samediff.formats.onnx.export.builder import Builder, Ref, Refusal
 from samediff.formats.onnx.export.calls import EXTRA_RESULT, OPERATOR
-from samediff.formats.onnx.export.control_flow import branch_dependent_axes, write_control
+from samediff.formats.onnx.export.control_flow import write_control
 from samediff.formats.onnx.export.decomposition import Decomposition, through_decomposition
 from samediff.formats.onnx.export.rules import lower_once
 from samediff.ir.regions import RESULT
@@ -39,7 +40,7 @@ class Emitter(Lowering[Ref]):
     def __init__(self, decomposition: Decomposition, outer: Emitter | None = None) -> None:
         super().__init__(ChainMap({}, outer.refs) if outer else {})
         self.builder: Builder = Builder(outer.builder if outer else None)
-        self._decomposition, op = decomposition, self.builder.op
+        self._decomposition, self._outer, op = decomposition, outer, self.builder.op
         # A size is an int64 vector of one element.
         self._sizes = SizeArithmetic(
             constant=lambda number: self.builder.constant([number]),
@@ -47,10 +48,9 @@ class Emitter(Lowering[Ref]):
             binary=lambda kind, a, b: op(kind.capitalize(), a, b),
             if_equal=lambda a, b, *sides: op("Where", op("Equal", a, b), *sides),
         )
-        counts = outer._counts if outer else decomposition.symbols.counts
-        axes = outer._axes if outer else decomposition.axes
-        self._counts: ChainMap[Symbol, Value] = ChainMap({}, counts)
-        self._axes: ChainMap[Symbol, tuple[Value, int]] = ChainMap({}, axes)
+        self._bindings: dict[Symbol, Value] = {}
+        # The sizes that only an operator of this graph knows, and where to read each.
+        self._axes: dict[Symbol, tuple[Value, int]] = {}
         # Symbols being resolved. A guessed size may be needed by the value that it is read from.
         self._resolving: set[Symbol] = set()
         # For the result of a broadcast: its input, and that input's shape.
@@ -63,8 +63,12 @@ class Emitter(Lowering[Ref]):
     def inner(self) -> Emitter:
         return Emitter(self._decomposition, self)
 
-    def _define_size(self, symbol: Symbol, count: Value) -> None:
-        self._counts[symbol] = p.reshape(count, (1,))
+    def _bind(self, binding: Value) -> None:
+        self._bindings[binding.attributes["symbol"]] = binding
+
+    def _binder(self, symbol: Symbol) -> Emitter | None:
+        """The emitter of the graph that binds this symbol, if any does."""
+        return self if symbol in self._bindings else self._outer and self._outer._binder(symbol)
 
     def _prepare(self, value: Value) -> None:
         """Note the results that are used, and the values that sizes can be read from."""
@@ -72,13 +76,10 @@ class Emitter(Lowering[Ref]):
             self._replaced.setdefault(value.inputs[1], value.inputs[0])
         elif value.primitive is RESULT:
             self._wanted.setdefault(value.inputs[0], set()).add(value.attributes["label"])
-            for axis in branch_dependent_axes(value):
-                symbol = sizes.as_atom(value.shape[axis])
-                assert isinstance(symbol, Symbol)
-                self._axes[symbol] = value, axis
         elif value.primitive in (OPERATOR, EXTRA_RESULT):
             for axis, size in enumerate(value.shape):
-                if isinstance(atom := sizes.as_atom(size), Symbol):
+                atom = sizes.as_atom(size)
+                if isinstance(atom, Symbol) and atom not in self._decomposition.axes:
                     self._axes.setdefault(atom, (value, axis))
 
     def _operands(self, value: Value) -> Sequence[Value]:
@@ -162,12 +163,16 @@ class Emitter(Lowering[Ref]):
         return parts[0] if parts else self.builder.constant([])
 
     def _symbol(self, symbol: Symbol) -> Ref:
-        if members := self._decomposition.symbols.broadcasts.get(symbol):
+        if members := self._decomposition.broadcasts.symbols.get(symbol):
             return self._sizes.broadcast(members)
-        if symbol in self._counts:
-            return self.emit([self._counts[symbol]])[0]
-        if symbol in self._axes and symbol not in self._resolving:
-            value, axis = self._axes[symbol]
+        if (binder := self._binder(symbol)) is self:
+            start = next_serial()
+            return self.emit([bound_element(self._bindings[symbol], (1,))], since=start)[0]
+        if binder:
+            return binder._sizes.symbol(symbol)
+        source = self._decomposition.axes.get(symbol) or self._axes.get(symbol)
+        if source and symbol not in self._resolving:
+            value, axis = source
             self._resolving.add(symbol)
             (ref,) = self.emit([value])
             self._resolving.remove(symbol)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from samediff import primitives as p
-from samediff.formats.export.decompositions import overlap_add, windows
+from samediff.core.dtypes import DType
+from samediff.formats.export.decompositions import overlap_add, update_slice, windows
 from samediff.formats.onnx.export.calls import like, operator
 from samediff.formats.onnx.export.rules.table import rule
 from samediff.ir.value import Value
@@ -21,6 +22,11 @@ _UNROLLED_TAPS = 16
 @rule("iota")
 def _iota(out: Value, length: Size) -> Value:
     return like(out, "Range", *map(p.from_sizes, (0, length, 1)))
+
+
+@rule("undefined")
+def _undefined(out: Value, shape: Shape, dtype: DType) -> Value:
+    return p.full(shape, 0, dtype)
 
 
 def _added_ones(shorter: Shape, longer: Shape) -> list[int] | None:
@@ -110,6 +116,11 @@ def _embed(out: Value, x: Value, starts: Shape, steps: Sequence[int], shape: Sha
             # An empty slice may start anywhere.
             before[axis] = sizes.minimum(sizes.maximum(before[axis], 0), shape[axis])
     return _padded(x, before, shape)
+
+
+@rule("update_slice")
+def _update(out: Value, x: Value, update: Value, starts: Shape, steps: Sequence[int]) -> Value:
+    return update_slice(x, update, starts, steps)
 
 
 @rule("windows")
