@@ -14,7 +14,7 @@ from guard_pages import POISON, bytes_of, guarded
 from samediff.backends.cuda.grids import BLOCK_THREADS
 from simulated_gpu.kernels import HostKernel
 
-TO_DEVICE, TO_HOST = 1, 2
+TO_DEVICE, TO_HOST, WITHIN = 1, 2, 3
 # The current stream is not the default one, which work must not stray to.
 CURRENT, RECORDER = 7, 8
 _POOLED_SIZES = 256
@@ -143,8 +143,9 @@ class Device:
 
     def _copy(self, target, source, size, kind, stream):
         assert stream == CURRENT, "a copy from or to pageable memory cannot be captured"
-        self.view(target if kind == TO_DEVICE else source, size)
-        name = {TO_DEVICE: "uploaded", TO_HOST: "downloaded"}[kind]
+        for address in {TO_DEVICE: [target], TO_HOST: [source], WITHIN: [target, source]}[kind]:
+            self.view(address, size)
+        name = {TO_DEVICE: "uploaded", TO_HOST: "downloaded", WITHIN: "copied"}[kind]
         self.queue(stream, name, lambda: ctypes.memmove(target, source, size), size)
 
     def _fill(self, address, value, size, stream):
@@ -198,6 +199,7 @@ class Device:
             setDevice=lambda number: setattr(self, "number", number),
             memcpyHostToDevice=TO_DEVICE,
             memcpyDeviceToHost=TO_HOST,
+            memcpyDeviceToDevice=WITHIN,
             memcpyAsync=self._copy,
             memsetAsync=self._fill,
             streamSynchronize=self._wait,

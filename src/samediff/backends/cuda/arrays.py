@@ -21,7 +21,9 @@ class DeviceArray(LazyArray):
 
     def __init__(self, shape: tuple[int, ...], dtype: DType, address: int, owner: Any) -> None:
         self.shape, self.ndim, self.dtype = shape, len(shape), dtype
+        # `owner` is CuPy's pointer to the memory, which keeps that alive.
         self.address, self.owner = address, owner
+        self.nbytes, self.is_writable = math.prod(shape) * dtype.itemsize, True
         # The cached host copy. Code that overwrites the array must reset it.
         self.on_host: Array | None = None
 
@@ -59,7 +61,7 @@ def uploaded(array: Array) -> DeviceArray:
             copy = DeviceArray.empty(array.shape, array.dtype)
             gpu().upload(copy.address, array, stream)
             gpu().wait(stream)
-        copy.on_host, _uploads[id(array)] = array, copy
+        copy.on_host, copy.is_writable, _uploads[id(array)] = array, False, copy
     return copy
 
 
@@ -98,7 +100,10 @@ class CudaDevice:
                 )
             if not array.flags.c_contiguous:
                 array = array.copy()
-        return DeviceArray(array.shape, as_dtype(array.dtype), array.data.ptr, array)
+        borrowed = DeviceArray(array.shape, as_dtype(array.dtype), array.data.ptr, array.data)
+        # CuPy does not tell whether another library's array is read-only, as JAX's are.
+        borrowed.is_writable = isinstance(data, device.cupy.ndarray)
+        return borrowed
 
     def export(self, result: Any) -> Any:
         # Results of a storage-only dtype, such as strings, are decoded on the host.

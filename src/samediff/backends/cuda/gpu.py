@@ -138,6 +138,12 @@ class Gpu:
             kind = self._runtime.memcpyDeviceToHost
             self._runtime.memcpyAsync(array.ctypes.data, address, array.nbytes, kind, stream)
 
+    def copy(self, target: int, source: int, size: int, stream: int) -> None:
+        """Queue a copy within the GPU."""
+        if size:
+            kind = self._runtime.memcpyDeviceToDevice
+            self._runtime.memcpyAsync(target, source, size, kind, stream)
+
     def clear(self, address: int, size: int, stream: int) -> None:
         self._runtime.memsetAsync(address, 0, size, stream)
 

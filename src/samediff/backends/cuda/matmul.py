@@ -57,6 +57,14 @@ class Gemm(Step):
     def accesses(self) -> list[Access]:
         return [Access(x.buffer, Index()) for x in (self.a, self.b, self.result)]
 
+    def sizes(self) -> list[Size]:
+        layouts = [
+            size
+            for x in (self.a, self.b, self.result)
+            for size in (x.offset, x.batch_stride, x.leading_dimension)
+        ]
+        return [self.batch, self.rows, self.depth, self.columns, *layouts]
+
     def written(self) -> list[Buffer]:
         return [self.result.buffer]
 

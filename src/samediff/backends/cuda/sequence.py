@@ -1,35 +1,36 @@
-"""A program's loaded steps. The host queues them, and waits for the GPU only where it must."""
+"""A program's loaded steps, and their plan at given sizes."""
 
 from __future__ import annotations
 
+import functools
 import itertools
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import cast
 
-import numpy as np
-
 from samediff.backends.cuda.cublas import WORKSPACE_BYTES
-from samediff.backends.cuda.gpu import empty_on_host, gpu
+from samediff.backends.cuda.gpu import gpu
 from samediff.backends.cuda.graph_segments import ZERO, GraphSegment, LoadedKernel, Locations
 from samediff.backends.cuda.grids import Kernel
 from samediff.backends.cuda.matmul import Gemm
 from samediff.backends.cuda.ptx import ptx_of
 from samediff.backends.llvm.signature import Signature
-from samediff.backends.reference.executable import run_primitive
 from samediff.compiler.loop_ir.expr import Buffer, Check
-from samediff.compiler.loop_ir.steps import HostStep, Step
-from samediff.compiler.lowering.control_flow import Jump, JumpTarget, RowPointer
+from samediff.compiler.loop_ir.steps import Step
+from samediff.compiler.lowering.control_flow import JumpTarget, RowPointer
 from samediff.compiler.memory.planning import plan_memory
-from samediff.core.dtypes import Array
+from samediff.compiler.memory.reservations import dynamic_buffers, late_symbols, with_reservations
 from samediff.core.errors import AllocationError
-from samediff.shapes.sizes import Symbol, evaluate
+from samediff.shapes.sizes import Size, Symbol, evaluate, symbols_in
 
-# A run's base addresses are 0, the arena's, the given buffers', and those of `RowPointer` rows.
+# A run's base addresses are 0, the arena's, the given buffers', those of `RowPointer` rows, and
+# the blocks'.
 ARENA = ZERO + 1
 FIRST_GIVEN = ARENA + 1
 # The arena starts with the status, padded to this size, which aligns cuBLAS's workspace after it.
 _STATUS_BYTES = 256
+_MAX_LATE_SEGMENTS = 256
 
 _functions: weakref.WeakValueDictionary[str, _Function] = weakref.WeakValueDictionary()
 
@@ -44,11 +45,35 @@ class _Function:
         _functions[signature.name] = self
 
 
-class StepSequence:
-    """The steps with their kernels loaded. Buffers that are not `given` are in the arena."""
+@dataclass(frozen=True, eq=False)
+class Segment:
+    """Consecutive steps that run without the host, and the late symbols that they use."""
 
-    def __init__(self, steps: Sequence[Step], given: Sequence[Buffer]) -> None:
-        self.steps = steps
+    steps: Sequence[Kernel | Gemm]
+    late: Sequence[Symbol]
+
+
+class StepSequence:
+    """The steps with their kernels loaded. A buffer that is not `given` is in the arena or a block.
+
+    The `late_results` are not given either, but last until the end of the run.
+    """
+
+    def __init__(
+        self, steps: Sequence[Step], given: Sequence[Buffer], late_results: Sequence[Buffer]
+    ) -> None:
+        if late_results:
+            steps = [*steps, JumpTarget({}, "results", late_results)]
+        rows = [step.row for step in steps if isinstance(step, RowPointer)]
+        self._bases = {x: base for base, x in enumerate([*given, *rows], FIRST_GIVEN)}
+        dynamic = dynamic_buffers(steps, self._bases)
+        self.steps = steps = with_reservations(steps, dynamic)
+        self._memory = plan_memory(steps, self._bases, dynamic)
+        first_block = FIRST_GIVEN + len(given) + len(rows)
+        self._bases |= {x: first_block + block for x, block in self._memory.block_of.items()}
+        self.base_count = first_block + self._memory.block_count
+        self._reserved = _STATUS_BYTES + WORKSPACE_BYTES * any(isinstance(x, Gemm) for x in steps)
+
         self.kernels: dict[Step, LoadedKernel] = {}
         self.checks: list[Check] = []
         for step in steps:
@@ -57,10 +82,23 @@ class StepSequence:
                 function = _functions.get(signature.name) or _Function(step, signature)
                 self.kernels[step] = LoadedKernel(signature, function, len(self.checks))
                 self.checks += signature.checks
-        self.rows = [step.row for step in steps if isinstance(step, RowPointer)]
-        self._bases = {x: base for base, x in enumerate([*given, *self.rows], FIRST_GIVEN)}
-        self._memory = plan_memory(steps, self._bases)
-        self._reserved = _STATUS_BYTES + WORKSPACE_BYTES * any(isinstance(x, Gemm) for x in steps)
+        self.parts = list(self._parts())
+        self.marks = {x: number for number, x in enumerate(self.parts) if isinstance(x, JumpTarget)}
+
+    def _parts(self) -> Iterator[Segment | Step]:
+        late = late_symbols(self.steps)
+        for is_queued, group in itertools.groupby(self.steps, _is_gpu_step):
+            if is_queued:
+                steps = cast(list[Kernel | Gemm], list(group))
+                sizes = {size for step in steps for size in self._sizes_of(step)} if late else ()
+                yield Segment(steps, list(late & set().union(*map(symbols_in, sizes))))
+            else:
+                yield from group
+
+    def _sizes_of(self, step: Kernel | Gemm) -> list[Size]:
+        if isinstance(step, Gemm):
+            return step.sizes()
+        return [x for x in self.kernels[step].signature.arguments if not isinstance(x, Buffer)]
 
     def places(self, sizes: Mapping[Symbol, int]) -> tuple[Locations, int]:
         """The location of every buffer, and the size of the arena."""
@@ -73,84 +111,29 @@ class StepSequence:
         return Locations(buffers, (ARENA, 0), (ARENA, _STATUS_BYTES)), end
 
 
-class Plan:
-    """A sequence at given sizes, split into graph segments and the steps that need the host."""
-
-    def __init__(self, sequence: StepSequence, sizes: Mapping[Symbol, int]) -> None:
-        self.checks, self.row_count, self.sizes = sequence.checks, len(sequence.rows), sizes
-        self.places, self.arena_bytes = sequence.places(sizes)
-        self.parts: list[GraphSegment | Step] = []
-        for is_queued, steps in itertools.groupby(sequence.steps, _is_gpu_step):
-            if is_queued:
-                queued = cast(list[Kernel | Gemm], list(steps))
-                self.parts.append(GraphSegment(queued, sequence.kernels, self.places, sizes))
-            else:
-                self.parts += steps
-        self.marks = {x: number for number, x in enumerate(self.parts) if isinstance(x, JumpTarget)}
-
-
 def _is_gpu_step(step: Step) -> bool:
     return isinstance(step, Kernel | Gemm)
 
 
-class Execution:
-    """One run of a plan."""
+class Plan:
+    """A sequence at the sizes that are known before a call.
 
-    def __init__(self, plan: Plan, bases: list[int], stream: int) -> None:
-        self._plan, self._stream, self._gpu = plan, stream, gpu()
-        self._bases = np.array(bases + [0] * plan.row_count, np.int64)
-        self._status = bases[ARENA]
-        # Branch flags and row indices by address. Valid until the GPU is given more work.
-        self._scalars: dict[int, int] = {}
+    A segment is planned when a run first reaches it, and again for new values of its late symbols.
+    """
 
-    def run(self) -> None:
-        """Run the plan. The last of the work is only queued: `fetch` waits for it."""
-        plan, number = self._plan, 0
-        self._gpu.clear(self._status, 16, self._stream)
-        while number < len(plan.parts):
-            part, number = plan.parts[number], number + 1
-            if isinstance(part, GraphSegment):
-                part.queue(self._bases, self._stream)
-                self._scalars.clear()
-            elif isinstance(part, HostStep):
-                self._run_on_host(part)
-                self._scalars.clear()
-            elif isinstance(part, RowPointer):
-                offset = self._scalar(part.index) * evaluate(part.row.bytes, plan.sizes)
-                self._bases[plan.places.buffers[part.row][0]] = self._address(part.whole) + offset
-            elif isinstance(part, Jump) and (part.unless is None or not self._scalar(part.unless)):
-                number = plan.marks[part.target]
+    def __init__(self, sequence: StepSequence, sizes: Mapping[Symbol, int]) -> None:
+        places, self.arena_bytes = sequence.places(sizes)
+        self.sequence, self.sizes, self.places = sequence, sizes, places
 
-    def fetch(self, downloads: Sequence[tuple[Array, int]]) -> None:
-        """Copy from each address to its array once the work is done. Raises if a check failed."""
-        status = np.zeros(2, np.int64)
-        for array, address in [*downloads, *[(status, self._status)] * bool(self._plan.checks)]:
-            self._gpu.download(array, address, self._stream)
-        self._gpu.wait(self._stream)
-        if status[0]:
-            raise self._plan.checks[status[0] - 1].error(status[1])
+        def plan(segment: Segment, *values: int) -> GraphSegment:
+            late = dict(zip(segment.late, values, strict=True))
+            return GraphSegment(segment.steps, sequence.kernels, places, {**sizes, **late})
 
-    def _address(self, buffer: Buffer) -> int:
-        base, offset = self._plan.places.buffers[buffer]
-        return int(self._bases[base]) + offset
+        # Two caches, so that a long loop's values do not push out the segments that never change.
+        self._fixed = functools.cache(plan)
+        self._late = functools.lru_cache(_MAX_LATE_SEGMENTS)(plan)
 
-    def _scalar(self, buffer: Buffer) -> int:
-        address = self._address(buffer)
-        if address not in self._scalars:
-            array = np.empty((), buffer.dtype)
-            self.fetch([(array, address)])
-            self._scalars[address] = int(array)
-        return self._scalars[address]
-
-    def _run_on_host(self, step: HostStep) -> None:
-        value, sizes = step.value, self._plan.sizes
-        *inputs, result = (
-            empty_on_host(tuple(evaluate(size, sizes) for size in x.shape), x.dtype)
-            for x in (*value.inputs, value)
-        )
-        self.fetch(list(zip(inputs, map(self._address, step.inputs), strict=True)))
-        for array in inputs:
-            array.flags.writeable = False
-        result[...] = run_primitive(value, inputs, sizes)
-        self._gpu.upload(self._address(step.output), result, self._stream)
-        self._gpu.wait(self._stream)
+    def launches(self, segment: Segment, sizes: Mapping[Symbol, int]) -> GraphSegment:
+        if not segment.late:
+            return self._fixed(segment)
+        return self._late(segment, *(sizes[x] for x in segment.late))
