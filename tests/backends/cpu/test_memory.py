@@ -213,9 +213,8 @@ def test_a_tape_that_cannot_fit_leaves_the_function_usable(monkeypatch):
     )
     _, y = sd.while_loop(lambda i, y: i < iterations, lambda i, y: (i + 1, math.sin(y)), (0, x))
     gradient = sd.function([x, iterations], sd.grad(y, [x]))
-    with pytest.raises(AllocationError, match=r"cannot allocate 120,\d+,\d+ bytes"):
-        gradient(np.zeros(1000), 10_000)
-    # The first is a long loop of little data, whose tape would be too large for the second.
+    with pytest.raises(AllocationError, match=r"cannot allocate 1\d\d,\d+,\d+ bytes"):
+        gradient(np.zeros(1000), 20_000)
     for length, count in ((1000, 3), (1, 10_000), (1000, 3)):
         assert (gradient(np.zeros(length), count)[0] == 1).all()
 

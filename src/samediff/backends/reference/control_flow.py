@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from samediff.core.dtypes import Array
-from samediff.core.memory import allocating
+from samediff.core.memory import allocating, require
 from samediff.ir.size_statements import without_statements
 from samediff.ir.value import Label, Region
 from samediff.primitives import Value
@@ -31,6 +31,7 @@ def run_control(
         label: [] for label in without_statements(regions[-1].results) if label[0] != "carry"
     }
     count, reverse = 0, control.attributes.get("reverse", False)
+    ragged = control.attributes.get("ragged", ())
     while True:
         index = int(state[COUNT]) - 1 - count if reverse else count
         given = state | {INDEX: np.array(index)}
@@ -42,12 +43,15 @@ def run_control(
         for label, x in run(regions[-1], given).items():
             if label in stacked:
                 stacked[label].append(x)
+                # A stack that cannot fit is refused before its rows fill the memory.
+                is_even = control.primitive is not WHILE and label not in ragged
+                require(x.nbytes * (int(state[COUNT]) if is_even else 1))
             else:
                 state[label] = x
         count += 1
     for label, rows in stacked.items():
         element = regions[-1].results[label]
-        if label in control.attributes.get("ragged", ()):
+        if label in ragged:
             state[label] = np.concatenate([np.empty(0, element.dtype), *map(np.ravel, rows)])
             continue
         shape = [count, *(evaluate(size, sizes) for size in element.shape)]
