@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from samediff.compiler.loop_ir.steps import HostStep, Step, op_names
+from samediff.compiler.loop_ir.steps import HostStep, LoopKernel, Step, op_names
 
 
 def describe_steps(steps: Sequence[Step], kernels: int, distinct: int, memory: str) -> list[str]:
@@ -12,6 +12,7 @@ def describe_steps(steps: Sequence[Step], kernels: int, distinct: int, memory: s
     return [
         f"kernels: {kernels} ({distinct} distinct)",
         f"host steps: {', '.join(on_host) or 'none'}",
+        f"copies: {sum(step.copies for step in steps if isinstance(step, LoopKernel))}",
         f"memory: {memory}",
         "steps:",
         *(

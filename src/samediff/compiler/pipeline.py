@@ -1,4 +1,4 @@
-"""The compiler's stages in order: the passes over the primitive IR, and then lowering."""
+"""The compiler's stages in order: the passes over the primitive IR, lowering and aliasing."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ from samediff.compiler.capabilities import Capabilities
 from samediff.compiler.dumps import Dumps
 from samediff.compiler.loop_ir.printer import format_schedule
 from samediff.compiler.loop_ir.steps import Schedule
+from samediff.compiler.lowering.copies import with_copy_kernels
+from samediff.compiler.lowering.outputs import donation_pairs
 from samediff.compiler.lowering.schedule import schedule
+from samediff.compiler.memory.aliasing import alias_buffers
 from samediff.compiler.passes.attention import fuse_attention
 from samediff.compiler.passes.concat_elimination import eliminate_concats
 from samediff.compiler.passes.contractions import form_contractions
@@ -54,6 +57,9 @@ def compile_program(
             before, program = program, replace(program, outputs=tuple(each.run(program.outputs)))
             _inspect(program, before, each.name, dumps)
     scheduled = schedule(program, capabilities, dumps)
+    if settings.aliases_buffers():
+        scheduled = alias_buffers(scheduled, program.donated, donation_pairs(program))
+    scheduled = replace(scheduled, steps=with_copy_kernels(scheduled.steps))
     dumps.write("loop-ir", functools.partial(format_schedule, scheduled))
     return scheduled
 

@@ -68,6 +68,8 @@ class Primitive:
     indexed_by: int | None = None
     # Whether it accepts storage-only dtypes. Views always do; elementwise ones check their own.
     accepts_storage_only: bool = False
+    # The position of the input that the result starts as, and whose memory it may therefore take.
+    overwrites: int | None = None
 
     def __post_init__(self) -> None:
         PRIMITIVES[self.name] = self

@@ -15,10 +15,12 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from samediff import primitives as p
+from samediff.compiler.fusion.overwrites import Overwrites
 from samediff.compiler.fusion.roots import (
     is_inlinable,
     is_looped_reduction,
     is_padding,
+    is_plain_copy,
     is_program_input,
 )
 from samediff.compiler.loop_ir import expr as ir
@@ -29,6 +31,7 @@ from samediff.compiler.loop_ir.indexing import (
     loop_sizes,
     position_in,
     strided_position,
+    under_prefixes,
 )
 from samediff.compiler.lowering.elements import Lowering
 from samediff.primitives import Value
@@ -101,26 +104,29 @@ def reduction_blocks(domain: Shape, reduced: Sequence[int]) -> Size:
     )
 
 
-def fuse(roots: Sequence[Value], in_memory: set[Value] | None = None) -> list[Group]:
-    """Group the fusion roots, and return the groups in an order in which they can run.
+def fuse(roots: Sequence[Value], in_memory: set[Value], overwrites: Overwrites) -> list[Group]:
+    """Group the fusion roots, and return the groups in the order of their first roots.
 
     `in_memory` also has the roots that earlier groups have computed.
     """
-    fuser = _Fuser(in_memory or set(roots))
+    fuser = _Fuser(in_memory, overwrites)
     for root in roots:
         fuser.add_root(root)
-    return _in_program_order([group for group in fuser.groups if group.statements])
+    return [group for group in fuser.groups if group.statements]
 
 
 class _Fuser:
-    def __init__(self, roots: set[Value]) -> None:
+    def __init__(self, roots: set[Value], overwrites: Overwrites) -> None:
         self.groups: list[Group] = []
-        self._roots = roots
+        self._roots, self._overwrites = roots, overwrites
+        # The group that may overwrite each array.
+        self._writer: dict[Value, Group] = {}
         self._owner: dict[Value, tuple[Group, Statement]] = {}
         self._last_reader: dict[Value, Group] = {}
 
     def add_root(self, root: Value) -> None:
-        if not (is_inlinable(root) or is_looped_reduction(root) or is_padding(root)):
+        is_loop = is_inlinable(root) or is_looped_reduction(root) or is_padding(root)
+        if not is_loop or is_plain_copy(root):
             kind: Literal["matmul", "alone"] = "matmul" if root.primitive is CONTRACT else "alone"
             self._add(self._new_group(kind, loop_sizes(root.shape)), self._opaque_statement(root))
             return
@@ -161,12 +167,23 @@ class _Fuser:
         others = [other for other in self._needs(statement) if other is not group]
         if stage is None or (group.needed_by and any(o.level >= group.level for o in others)):
             return False
+        if self._writer and self._delays_a_read(group, statement, others):
+            return False
         for other in others:
             if self._can_absorb(group, other, statement):
                 self._absorb(group, other)
         statement.stage = stage
         self._add(group, statement)
         return True
+
+    def _delays_a_read(self, group: Group, statement: Statement, others: Sequence[Group]) -> bool:
+        """Whether joining would make one side wait for the writer of an array that it reads."""
+        own_level = max((other.level + 1 for other in others), default=0)
+        early = group.statements if group.level < own_level else [statement]
+        lowest, highest = sorted((group.level, own_level))
+        read = (under_prefixes(value) for each in early for value, _ in each.reads)
+        writers = (self._writer[x] for x in read if x in self._writer)
+        return any(x is not group and lowest <= x.level < highest for x in writers)
 
     def _stage_in(self, group: Group, statement: Statement) -> int | None:
         """The first pass of `group` that can compute the statement, or None if none can."""
@@ -214,6 +231,7 @@ class _Fuser:
         group.statements.append(statement)
         group.operations += statement.operations
         self._owner[statement.root] = group, statement
+        self._writer.update((x, group) for x in self._overwrites.get(statement.root, ()))
         if group.kind == "loop":
             self._last_reader.update((value, group) for value, _ in statement.reads)
 
@@ -281,19 +299,3 @@ def _iterated_value(root: Value) -> Value:
 def _reduced_axes(reduction: Value) -> tuple[int, ...]:
     looped = [axis for axis, size in enumerate(reduction.inputs[0].shape) if size != 1]
     return tuple(looped.index(axis) for axis in reduction.attributes["axes"])
-
-
-def _in_program_order(groups: Sequence[Group]) -> list[Group]:
-    """Sort topologically, staying close to program order, which tends to keep lifetimes short."""
-    number = {group: position for position, group in enumerate(groups)}
-    order: dict[Group, None] = {}
-    # If a group needs a later one, move that one forward: waiting would keep the inputs alive.
-    pending = list(reversed(groups))
-    while pending:
-        missing = [group for group in pending[-1].needs if group not in order]
-        assert all(group.level < pending[-1].level for group in missing), "fusion made a cycle"
-        if missing:
-            pending += sorted(missing, key=number.__getitem__, reverse=True)
-        else:
-            order[pending.pop()] = None
-    return list(order)

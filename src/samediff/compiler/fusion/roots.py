@@ -11,7 +11,13 @@ from collections import Counter
 from collections.abc import Sequence
 
 from samediff import primitives as p
-from samediff.compiler.loop_ir.indexing import changes_minor_axis, is_affine
+from samediff.compiler.fusion.overwrites import Overwrites, add_early_reads
+from samediff.compiler.loop_ir.indexing import (
+    changes_minor_axis,
+    is_affine,
+    is_append,
+    under_prefixes,
+)
 from samediff.compiler.lowering import maths
 from samediff.core.dtypes import FLOATS
 from samediff.ir.value import Value, toposort
@@ -50,6 +56,16 @@ def is_inlinable(value: Value) -> bool:
     return primitive.role in ("source", "view") or primitive is p.GATHER or maths.covers(primitive)
 
 
+def is_plain_copy(root: Value) -> bool:
+    """Whether a root only views memory that no fused kernel writes, so aliasing can share that."""
+    source = under_prefixes(root)
+    if source.primitive is p.UNDEFINED:
+        return sizes.when_known(root.size) == "before"
+    has_own_steps = source.primitive.role == "control" or source.primitive.overwrites is not None
+    is_in_memory = has_own_steps or is_append(source) or is_program_input(source)
+    return source is not root and root.size != 1 and is_in_memory
+
+
 def unrolled_terms(reduction: Value) -> int:
     """The number of terms of a reduction that is fully unrolled, as in pooling; or else 0."""
     shape, axes = reduction.inputs[0].shape, reduction.attributes["axes"]
@@ -65,7 +81,7 @@ def runs_on_host(value: Value) -> bool:
     return value.primitive.role not in ("custom_lowering", "control") and not is_inlinable(value)
 
 
-def choose_fusion_roots(outputs: Sequence[Value]) -> list[Value]:
+def choose_fusion_roots(outputs: Sequence[Value], overwrites: Overwrites) -> list[Value]:
     """The fusion roots, in topological order."""
     order = [value for value in toposort(outputs) if not is_program_input(value)]
     roots = set(outputs)
@@ -77,6 +93,8 @@ def choose_fusion_roots(outputs: Sequence[Value]) -> list[Value]:
     _add_reused(order, roots)
     _drop_cheap_roots(order, roots, required)
     _add_oversized(order, roots)
+    if overwrites:
+        add_early_reads(order, roots, overwrites)
     return [value for value in order if value in roots]
 
 
@@ -101,8 +119,8 @@ def _add_reused(order: Sequence[Value], roots: set[Value]) -> None:
     cheap = _cheap_to_recompute(order)
     reads: Counter[Value] = Counter()
     for value in reversed(order):
-        is_view = value.primitive.role == "view"
-        if reads[value] > 1 and not is_view and value not in cheap:
+        is_free = value.primitive.role == "view" or value.primitive is p.UNDEFINED
+        if reads[value] > 1 and not is_free and value not in cheap:
             roots.add(value)
         # Strided loads are slow, so transpose once rather than in every window.
         if value.primitive is WINDOWS and changes_minor_axis(value.inputs[0]):

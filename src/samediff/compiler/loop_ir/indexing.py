@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import TypeAlias
 
 from samediff import primitives as p
@@ -100,3 +100,31 @@ def split_axes(source: Shape, target: Shape) -> list[slice] | None:
             end += 1
         groups.append(slice(start, end))
     return groups if all(size == 1 for size in target[end:]) else None
+
+
+def is_append(value: Value) -> bool:
+    """Whether a concat extends, at its end in memory, an array whose size changes in a loop."""
+    if value.primitive is not p.CONCAT:
+        return False
+    shape, axis = value.inputs[0].shape, value.attributes["axis"]
+    return not loop_sizes(shape[:axis]) and sizes.when_known(shape[axis]) == "per iteration"
+
+
+def is_prefix(value: Value) -> bool:
+    """Whether a view is all of its input, or the start in memory of one that a loop resizes."""
+    if value.primitive is not p.STRIDED_SLICE:
+        return value.primitive is p.RESHAPE
+    whole, starts, steps = value.inputs[0].shape, *map(value.attributes.get, ("starts", "steps"))
+    axis = next((i for i, size in enumerate(whole) if size != 1), 0)
+    return (
+        (starts, steps) == ((0,) * value.ndim, (1,) * value.ndim)
+        and (*whole[:axis], value.shape[axis], *whole[axis + 1 :]) == value.shape
+        and sizes.when_known(whole[axis]) == "per iteration"
+    )
+
+
+def under_prefixes(value: Value, stop: Container[Value] = ()) -> Value:
+    """The value whose memory starts with this one's elements. The search ends at any of `stop`."""
+    while value not in stop and is_prefix(value):
+        (value,) = value.inputs
+    return value

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from samediff.compiler.loop_ir.expr import Access, Buffer, Expr, Index, postorder, storage_type
@@ -90,6 +90,8 @@ class LoopKernel(Step):
     blocks: Size | None = None
     # With in-order stores: how many leading kept axes never repeat an address, and so are parallel.
     independent: int = 0
+    # How many of the stores are copies that aliasing could not remove.
+    copies: int = field(default=0, compare=False)
 
     @property
     def stores(self) -> list[Store]:
@@ -106,7 +108,7 @@ class LoopKernel(Step):
         return _buffers_of(self.stores)
 
     def describe(self) -> str:
-        text = f"loop {_extents(self.kept)}"
+        text = f"{'copy' if self.copies else 'loop'} {_extents(self.kept)}"
         if self.stages:
             passes = "" if len(self.stages) == 1 else f" in {len(self.stages)} passes"
             text += f" reducing {_extents(self.reduced)}{passes}"

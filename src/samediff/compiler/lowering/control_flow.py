@@ -14,7 +14,8 @@ from samediff.compiler.loop_ir import expr as ir
 from samediff.compiler.loop_ir.expr import Access, Buffer, Index
 from samediff.compiler.loop_ir.sizing import BindSize, Reserve
 from samediff.compiler.loop_ir.steps import Axis, Step, Store, map_kernel, provenance_of
-from samediff.compiler.lowering.copies import copy_steps
+from samediff.compiler.lowering.copies import Copy, parallel_copies
+from samediff.compiler.lowering.outputs import with_own_buffers, without_reshapes
 from samediff.core.dtypes import INT64
 from samediff.ir.regions import inputs_of, of_kind, with_own_symbols
 from samediff.ir.size_statements import without_statements
@@ -23,10 +24,12 @@ from samediff.primitives import Value
 from samediff.primitives.control_flow import COND, COUNT, INDEX, TEST, WHILE
 from samediff.shapes.sizes import Size, Symbol
 
-# Schedules values, given the buffers of their parameters. Each value but a size statement gets a
-# buffer of its own.
+# Schedules values, given the buffers of their parameters, and the parameter whose memory each of
+# some values should take. Gives the buffer of each value but a size statement, which may be a given
+# one, or repeat.
 ScheduleValues = Callable[
-    [Sequence[Value], Mapping[Value, Buffer]], tuple[list[Step], list[Buffer]]
+    [Sequence[Value], Mapping[Value, Buffer], Mapping[Value, Value]],
+    tuple[list[Step], list[Buffer]],
 ]
 
 
@@ -110,6 +113,11 @@ def control_steps(
     return builder.branch() if control.primitive is COND else builder.loop()
 
 
+def _as_row(value: Value) -> Value:
+    """A row's buffer points into its stack, so it cannot be one that the step sizes."""
+    return value if without_reshapes(value).size == value.size else p.identity(value)
+
+
 class _ControlFlowBuilder:
     def __init__(
         self,
@@ -139,49 +147,50 @@ class _ControlFlowBuilder:
     def _branch_steps(self, region: Region) -> list[Step]:
         values = self._inline(region, self._inputs)
         steps, buffers = self._compute(values)
-        copies = ((x, buffers[label], values[label].size) for label, x in self._results.items())
-        return [*steps, *copy_steps(self._ops, copies)]
+        results = self._results.items()
+        return steps + [Copy(self._ops, x, buffers[k], values[k].size) for k, x in results]
 
     def loop(self) -> list[Step]:
         ops, step = self._ops, self._regions[-1]
         state = {label: self._state_buffer(label) for label in of_kind("carry", self._operands)}
-        firsts = (
-            (x, self._inputs[label], self._operands[label].size) for label, x in state.items()
-        )
         counter = self._results.get(COUNT) or Buffer(INT64, 1)
         stacks = {label: x for label, x in self._results.items() if label not in (*state, COUNT)}
         # How many elements each ragged stack holds so far.
         ends = {
             x: Buffer(INT64, 1) for x in self._control.attributes.get("ragged", ()) if x in stacks
         }
-        steps = [self._set(dict.fromkeys([counter, *ends.values()], 0)), *copy_steps(ops, firsts)]
+        steps: list[Step] = [
+            *(Copy(ops, x, self._inputs[k], self._operands[k].size) for k, x in state.items()),
+            self._set(dict.fromkeys([counter, *ends.values()], 0)),
+        ]
 
-        given, count = self._inputs | state, self._parameter(counter)
-        test_steps, flags = self._compute(self._loop_header(given | {INDEX: counter}, count))
+        given = self._inputs | state
+        test_steps, flags = self._compute(self._loop_header(given | {INDEX: counter}))
         index, pointers = flags.get(INDEX, counter), list[Step]()
         for label, x in of_kind("slice", step.parameters).items():
             given[label] = Buffer(x.dtype, x.size)
             pointers.append(RowPointer(ops, given[label], self._inputs[label], index, False))
-        values = self._inline(step, given | {INDEX: index}) | {COUNT: count + 1}
-        for label, x in values.items():
-            # A row's buffer points into its stack, so it cannot be one that the step sizes.
-            if label in stacks and x.primitive is p.RESHAPE and x.inputs[0].size != x.size:
-                values[label] = p.identity(x)
-        body_steps, buffers = self._compute(values)
-        pointers += self._row_pointers(
-            {buffers[label]: x for label, x in stacks.items() if label not in ends}, index
+        arguments = self._arguments(step, given | {INDEX: index})
+        values = step.inline(arguments)
+        rows = {label: _as_row(values[label]) for label in stacks if label not in ends}
+        values |= zip(
+            rows, with_own_buffers(rows.values(), [values[k] for k in state]), strict=True
         )
+        body_steps, buffers = self._compute(
+            values, {k: arguments[k] for k in state if k in arguments}
+        )
+        pointers += self._row_pointers({buffers[label]: stacks[label] for label in rows}, index)
         for label, end in ends.items():
             body_steps += self._append(stacks[label], end, buffers[label], values[label].size)
-        # Every new value has a buffer of its own, so the order of these copies does not matter.
-        state[COUNT] = counter
-        body_steps += copy_steps(ops, ((x, buffers[k], values[k].size) for k, x in state.items()))
+        body_steps += parallel_copies(
+            [Copy(ops, x, buffers[label], values[label].size) for label, x in state.items()]
+        )
+        count = Access(counter, Index())
+        body_steps.append(map_kernel(ops, [], [Store(count, ir.load(count) + 1)]))
 
         invariant = frozenset(x for label, x in self._inputs.items() if label not in state)
-        start, end_loop = (
-            LoopStart(ops, "loop", list(stacks.values()), invariant),
-            JumpTarget(ops, "end loop"),
-        )
+        start = LoopStart(ops, "loop", [*state.values(), *stacks.values()], invariant)
+        end_loop = JumpTarget(ops, "end loop")
         leave = Jump(ops, "while", end_loop, flags[TEST])
         repeat = Jump(ops, "repeat", start)
         return [*steps, start, *test_steps, leave, *pointers, *body_steps, repeat, end_loop]
@@ -193,11 +202,11 @@ class _ControlFlowBuilder:
         is_resized = label in self._control.attributes.get("resized", ())
         return Buffer.growable(first.dtype) if is_resized else Buffer(first.dtype, first.size)
 
-    def _loop_header(self, given: Mapping[Label, Buffer], done: Value) -> Labelled:
-        """Whether to continue after `done` iterations and, in reverse, the next row's index."""
+    def _loop_header(self, given: Mapping[Label, Buffer]) -> Labelled:
+        """Whether to continue and, in reverse, the next row's index."""
         if self._control.primitive is WHILE:
             return self._inline(self._regions[0], given)
-        count = self._parameter(given[COUNT])
+        done, count = self._parameter(given[INDEX]), self._parameter(given[COUNT])
         is_reverse = self._control.attributes["reverse"]
         return {TEST: done < count} | ({INDEX: count - 1 - done} if is_reverse else {})
 
@@ -234,10 +243,17 @@ class _ControlFlowBuilder:
         self._buffers[value] = buffer
         return value
 
-    def _inline(self, region: Region, given: Mapping[Label, Buffer]) -> Labelled:
-        pairs = region.parameters.items()
-        return region.inline({label: self._parameter(given[label], x) for label, x in pairs})
+    def _arguments(self, region: Region, given: Mapping[Label, Buffer]) -> Labelled:
+        return {label: self._parameter(given[label], x) for label, x in region.parameters.items()}
 
-    def _compute(self, values: Labelled) -> tuple[list[Step], dict[Label, Buffer]]:
-        steps, buffers = self._schedule(list(values.values()), self._buffers)
+    def _inline(self, region: Region, given: Mapping[Label, Buffer]) -> Labelled:
+        return region.inline(self._arguments(region, given))
+
+    def _compute(
+        self, values: Labelled, replaced: Labelled | None = None
+    ) -> tuple[list[Step], dict[Label, Buffer]]:
+        """`replaced` has the parameters that the values of the same labels succeed."""
+        values = {label: without_reshapes(x) for label, x in values.items()}
+        successors = {values[label]: x for label, x in (replaced or {}).items()}
+        steps, buffers = self._schedule(list(values.values()), self._buffers, successors)
         return steps, dict(zip(without_statements(values), buffers, strict=True))

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from samediff.compiler.loop_ir import expr as ir
 from samediff.compiler.loop_ir.expr import Access, Buffer, Index
 from samediff.compiler.loop_ir.sizing import Reserve
-from samediff.compiler.loop_ir.steps import Axis, Provenance, Step, Store, map_kernel
+from samediff.compiler.loop_ir.steps import Axis, Step, Store, map_kernel
 from samediff.shapes.sizes import Size
 
 _COPIES_PER_LOOP = 8
@@ -33,18 +33,29 @@ class Copy(Step):
         return f"copy [{self.count}]"
 
 
-def copy_steps(ops: Provenance, copies: Iterable[tuple[Buffer, Buffer, Size]]) -> list[Step]:
-    """A `Copy` for each target, source and count, after room for those targets that can grow."""
-    steps = [Copy(ops, *each) for each in copies]
-    return [*(Reserve(ops, x.target, x.count) for x in steps if x.target.is_growable), *steps]
+def parallel_copies(copies: Sequence[Copy]) -> list[Step]:
+    """Steps that act as if every source were read before any target is written, as in a swap."""
+    moves = [x for x in copies if x.source is not x.target]
+    targets = {x.target for x in moves}
+    saved = {
+        x: Copy(x.ops, Buffer(x.source.dtype, x.count), x.source, x.count)
+        for x in moves
+        if x.source in targets
+    }
+    return [
+        *saved.values(),
+        *(replace(x, source=saved[x].target) if x in saved else x for x in moves),
+    ]
 
 
 def with_copy_kernels(steps: Sequence[Step]) -> list[Step]:
-    """The steps, with kernels in place of the copies."""
+    """The steps, with kernels in place of the copies, after room for the targets that can grow."""
     result: list[Step] = []
     for is_copy, run in itertools.groupby(steps, lambda step: isinstance(step, Copy)):
         group = list(run)
-        result += _kernels([x for x in group if isinstance(x, Copy)]) if is_copy else group
+        copies = [x for x in group if isinstance(x, Copy)]
+        result += [Reserve(x.ops, x.target, x.count) for x in copies if x.target.is_growable]
+        result += _kernels(copies) if is_copy else group
     return result
 
 
@@ -67,4 +78,5 @@ def _conflict(a: Copy, b: Copy) -> bool:
 
 def _kernel(copies: Sequence[Copy]) -> Step:
     stores = [Store(target, ir.load(source)) for source, target in (x.accesses() for x in copies)]
-    return map_kernel(copies[0].ops, [Axis(0, copies[0].count)], stores)
+    kernel = map_kernel(copies[0].ops, [Axis(0, copies[0].count)], stores)
+    return replace(kernel, copies=len(copies))

@@ -104,6 +104,8 @@ def _is_convolution(terms: Value) -> bool:
 def _source_element(value: Value, position: Position) -> Expr:
     if value.primitive is p.IOTA:
         return ir.index_value(position[0])
+    if value.primitive is p.UNDEFINED:
+        return ir.literal(0, ir.storage_type(value.dtype))
     contents = value.attributes["known_value"]
     if value.primitive is p.CONSTANT:
         storage = ir.storage_type(value.dtype)

@@ -10,55 +10,78 @@ from samediff import primitives as p
 from samediff.compiler.capabilities import Capabilities
 from samediff.compiler.dumps import Dumps
 from samediff.compiler.fusion.grouping import Group, fuse
+from samediff.compiler.fusion.ordering import in_running_order
+from samediff.compiler.fusion.overwrites import find_overwrites
 from samediff.compiler.fusion.printer import format_groups
-from samediff.compiler.fusion.roots import choose_fusion_roots, is_program_input, runs_on_host
+from samediff.compiler.fusion.roots import (
+    choose_fusion_roots,
+    is_plain_copy,
+    is_program_input,
+    runs_on_host,
+)
 from samediff.compiler.loop_ir.expr import Buffer
 from samediff.compiler.loop_ir.sizing import BindSize, CheckSizes
 from samediff.compiler.loop_ir.steps import HostStep, Schedule, Step, provenance_of
 from samediff.compiler.lowering.buffers import Storage
 from samediff.compiler.lowering.control_flow import control_steps, result_buffer
-from samediff.compiler.lowering.copies import with_copy_kernels
 from samediff.compiler.lowering.custom import lower_custom, padding_border_steps
+from samediff.compiler.lowering.custom.store_builder import StoreBuilder
 from samediff.compiler.lowering.groups import GroupBuilder
+from samediff.compiler.lowering.outputs import donation_pairs, with_own_buffers, without_reshapes
 from samediff.compiler.lowering.tiled_regions import tiled_region_steps
 from samediff.core.dtypes import Array
 from samediff.ir.program import Program
 from samediff.ir.regions import RESULT
 from samediff.ir.size_statements import BIND_SIZE, failure_of, is_statement, phases
-from samediff.ir.value import Label
+from samediff.ir.value import Label, toposort
 from samediff.primitives import Value
 from samediff.primitives.compiler_only import CONCAT_IN_PLACE, TILED_REGION
 
 
 def schedule(program: Program, capabilities: Capabilities, dumps: Dumps) -> Schedule:
+    """The steps of a program before aliasing: each value has its own buffer, and copies remain."""
     given = {x: Buffer(x.dtype, x.size) for x in (*program.feeds, *program.stored)}
-    scheduler = _Scheduler(capabilities, dumps)
-    steps, outputs = scheduler.schedule_values(program.outputs, given)
+    donated = {program.feeds[position] for position in program.donated}
+    scheduler = _Scheduler(capabilities, dumps, {given[x] for x in given if x not in donated})
+    results = with_own_buffers(program.results)
+    for position, x in enumerate(map(without_reshapes, program.results)):
+        if x in donated:  # a copy, unlike an identity, can be dropped
+            results[position] = p.RESHAPE.apply((x,), x.dtype, x.shape, shape=x.shape)
+    successors = {results[i]: program.feeds[j] for i, j in donation_pairs(program).items()}
+    statements = filter(is_statement, program.outputs)
+    steps, outputs = scheduler.schedule_values([*results, *statements], given, successors)
     feeds, stored = ([given[x] for x in each] for each in (program.feeds, program.stored))
-    return Schedule(feeds, stored, scheduler.constants, outputs, with_copy_kernels(steps))
+    return Schedule(feeds, stored, scheduler.constants, outputs, steps)
 
 
 class _Scheduler:
-    def __init__(self, capabilities: Capabilities, dumps: Dumps) -> None:
-        self._capabilities, self._dumps = capabilities, dumps
+    def __init__(self, capabilities: Capabilities, dumps: Dumps, read_only: set[Buffer]) -> None:
+        self._capabilities, self._dumps, self._read_only = capabilities, dumps, read_only
         self.constants: dict[Buffer, Array] = {}
 
     def schedule_values(
         self,
         values: Sequence[Value],
         given: Mapping[Value, Buffer],
+        successors: Mapping[Value, Value],
         *,
         in_tiled_region: bool = False,
     ) -> tuple[list[Step], list[Buffer]]:
-        outputs = _with_own_buffers([x for x in values if not is_statement(x)])
-        statements = list(filter(is_statement, values))
-        roots = choose_fusion_roots([*outputs, *statements])
+        """See `ScheduleValues`."""
+        outputs = [x for x in values if not is_statement(x)]
+        read_only = {x for x, buffer in given.items() if buffer in self._read_only}
+        overwrites = find_overwrites(toposort(values), read_only)
+        roots = choose_fusion_roots(values, overwrites)
+        for new, old in successors.items():
+            overwrites.setdefault(new, []).append(old)
         # A kernel may use only the sizes that are bound and checked before it.
         in_memory = set(roots)
         groups = [
             group
-            for phase in (phases([*outputs, *statements]) if statements else [roots])
-            for group in fuse([x for x in phase if x in in_memory], in_memory)
+            for phase in (phases(values) if len(outputs) < len(values) else [roots])
+            for group in in_running_order(
+                fuse([x for x in phase if x in in_memory], in_memory, overwrites), overwrites
+            )
         ]
         self._dumps.write("fusion", functools.partial(format_groups, outputs, groups))
         storage = Storage(roots, [*outputs, *_read_across(groups)], given)
@@ -93,23 +116,11 @@ class _Scheduler:
                 steps.append(_statement_step(root, storage))
             elif root.primitive not in (RESULT, CONCAT_IN_PLACE):
                 steps += _lone_steps(root, storage, self._capabilities)
+        buffers = [storage.buffer(x) for x in outputs]
         for x, buffer in storage.buffers.items():
             if x.primitive is p.CONSTANT and is_program_input(x):
                 self.constants[buffer] = x.attributes["known_value"]
-        return steps, [storage.buffer(x) for x in outputs]
-
-
-def _with_own_buffers(outputs: Sequence[Value]) -> list[Value]:
-    """Values with the outputs' elements, of which none is given and no two are the same."""
-    results: list[Value] = []
-    taken: set[object] = set()
-    for output in outputs:
-        value = output.inputs[0] if output.primitive is p.RESHAPE else output
-        # One result of a loop may appear twice, with its sizes spelled differently.
-        key = (value.inputs, value.attributes["label"]) if value.primitive is RESULT else value
-        results.append(p.identity(value) if is_program_input(value) or key in taken else value)
-        taken.add(key)
-    return results
+        return steps, buffers
 
 
 def _statement_step(statement: Value, storage: Storage) -> Step:
@@ -132,6 +143,8 @@ def _read_across(groups: Sequence[Group]) -> Iterator[Value]:
 
 
 def _lone_steps(root: Value, storage: Storage, capabilities: Capabilities) -> list[Step]:
+    if is_plain_copy(root):
+        return StoreBuilder(root, storage).start_from(root)
     if runs_on_host(root):
         inputs = [storage.buffer(x) for x in root.inputs]
         return [HostStep(provenance_of([root]), root, inputs, storage.buffer(root))]

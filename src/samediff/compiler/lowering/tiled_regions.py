@@ -20,7 +20,9 @@ from samediff.compiler.loop_ir.steps import (
     provenance_of,
 )
 from samediff.compiler.lowering.control_flow import ScheduleValues
+from samediff.compiler.lowering.copies import with_copy_kernels
 from samediff.compiler.lowering.custom.store_builder import loop_axes
+from samediff.compiler.lowering.outputs import with_own_buffers
 from samediff.ir.regions import inputs_of
 from samediff.ir.value import Label, Value, toposort
 from samediff.primitives.compiler_only import OutputTile, Tiling
@@ -56,7 +58,8 @@ def tiled_region_steps(
     given = {region.parameters[label]: x for label, x in zip(inputs_of(root), inputs, strict=True)}
     parts = [region.results[label] for label in results]
     ops = provenance_of(toposort(parts))
-    steps, buffers = schedule(parts, given)
+    steps, buffers = schedule(with_own_buffers(parts), given, {})
+    steps = with_copy_kernels(steps)
     for (label, whole), part, source in zip(results.items(), parts, buffers, strict=True):
         steps.append(_write_back(ops, part.shape, source, whole, tiles[label], tiling))
     written = {buffer for step in steps for buffer in step.written()}

@@ -8,13 +8,14 @@ from __future__ import annotations
 from samediff.compiler.capabilities import Capabilities
 from samediff.compiler.loop_ir.steps import Step
 from samediff.compiler.lowering.buffers import Storage
-from samediff.compiler.lowering.custom import concat, overlap_add, scans, scatters
+from samediff.compiler.lowering.custom import concat, overlap_add, scans, scatters, slice_updates
 from samediff.compiler.lowering.custom.store_builder import StoreBuilder
 from samediff.primitives import Value
 
 __all__ = ["lower_custom", "padding_border_steps"]
 
 _LOWERINGS = concat.LOWERINGS | scans.LOWERINGS | scatters.LOWERINGS | overlap_add.LOWERINGS
+_LOWERINGS |= slice_updates.LOWERINGS
 _UNORDERED_LOWERINGS = _LOWERINGS | overlap_add.UNORDERED_LOWERINGS
 
 

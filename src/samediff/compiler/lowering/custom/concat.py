@@ -7,6 +7,7 @@ from collections import defaultdict
 import numpy as np
 
 from samediff import primitives as p
+from samediff.compiler.loop_ir.indexing import is_append
 from samediff.compiler.loop_ir.steps import Step
 from samediff.compiler.lowering.custom.store_builder import CustomLowering, StoreBuilder
 from samediff.compiler.passes.algebraic import broadcast_view
@@ -20,13 +21,16 @@ def _concat(root: Value, builder: StoreBuilder) -> list[Step]:
     axis = root.attributes["axis"]
     starts: list[Size] = [0] * root.ndim
     alike: defaultdict[Shape, list[tuple[Value, Shape]]] = defaultdict(list)
-    for part in root.inputs:
-        alike[part.shape].append((part, tuple(starts)))
+    # Aliasing turns an append's copy of its first part into growth in place.
+    first = builder.start_from(root.inputs[0]) if is_append(root) else []
+    for number, part in enumerate(root.inputs):
+        if number or not is_append(root):
+            alike[part.shape].append((part, tuple(starts)))
         starts[axis] = starts[axis] + part.shape[axis]
-    return [
-        builder.store_parts(parts[first : first + _PARTS_PER_LOOP], [1] * root.ndim)
+    return first + [
+        builder.store_parts(parts[at : at + _PARTS_PER_LOOP], [1] * root.ndim)
         for parts in alike.values()
-        for first in range(0, len(parts), _PARTS_PER_LOOP)
+        for at in range(0, len(parts), _PARTS_PER_LOOP)
     ]
 
 

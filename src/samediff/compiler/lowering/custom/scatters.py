@@ -1,4 +1,4 @@
-"""Lowers scatters: copy the base, then apply the updates in order at data-dependent indices."""
+"""Lowers scatters: start from the base, then apply the updates in order at computed indices."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def _scatter(combine: Combine, root: Value, builder: StoreBuilder) -> list[Step]
     updated = builder.store_part(
         updates, lambda lowering, at: lowering.indexed(root, indices, at), combine
     )
-    return [builder.fill(base), updated]
+    return [*builder.start_from(base), updated]
 
 
 LOWERINGS: dict[Primitive, CustomLowering] = {

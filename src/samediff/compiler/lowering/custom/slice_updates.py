@@ -11,7 +11,7 @@ from samediff.ir.value import Primitive, Value
 def _update_slice(root: Value, builder: StoreBuilder) -> list[Step]:
     base, update = root.inputs
     part = builder.store_parts([(update, root.attributes["starts"])], root.attributes["steps"])
-    return [builder.fill(base), part]
+    return [*builder.start_from(base), part]
 
 
 LOWERINGS: dict[Primitive, CustomLowering] = {p.UPDATE_SLICE: _update_slice}

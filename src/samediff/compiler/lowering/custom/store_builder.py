@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from samediff import primitives as p
+from samediff.compiler.fusion.roots import is_program_input
 from samediff.compiler.loop_ir.expr import Access, Expr
 from samediff.compiler.loop_ir.indexing import (
     Position,
@@ -11,6 +13,7 @@ from samediff.compiler.loop_ir.indexing import (
     loop_sizes,
     position_in,
     strided_position,
+    under_prefixes,
 )
 from samediff.compiler.loop_ir.steps import (
     Axis,
@@ -25,6 +28,7 @@ from samediff.compiler.loop_ir.steps import (
     provenance_of,
 )
 from samediff.compiler.lowering.buffers import Storage
+from samediff.compiler.lowering.copies import Copy
 from samediff.compiler.lowering.elements import Lowering
 from samediff.primitives import Value
 from samediff.shapes.sizes import Shape
@@ -91,6 +95,16 @@ class StoreBuilder:
 
     def fill(self, whole: Value) -> Step:
         return self.store_part(whole, lambda _, position: position)
+
+    def start_from(self, base: Value) -> list[Step]:
+        """Put `base` at the root's start: if it is in memory, by a copy that aliasing may drop."""
+        if under_prefixes(base).primitive is p.UNDEFINED:
+            return []
+        source = under_prefixes(base.inputs[0] if base is self.root else base, self.storage.roots)
+        if source not in self.storage.roots and not is_program_input(source):
+            return [self.fill(base)]
+        buffer = self.storage.buffer
+        return [Copy(provenance_of([self.root]), buffer(self.root), buffer(source), base.size)]
 
 
 CustomLowering = Callable[[Value, StoreBuilder], list[Step]]
