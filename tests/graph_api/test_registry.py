@@ -51,7 +51,10 @@ def test_execute_takes_a_list_of_tensors_whole_or_one_by_one():
 
 def test_every_op_is_public_and_documented():
     public = {id(getattr(module, name)) for module in NAMESPACES for name in module.__all__}
-    assert [op.name for op in samediff.list_ops() if id(op) not in public] == ["get_item"]
+    assert [op.name for op in samediff.list_ops() if id(op) not in public] == [
+        "get_item",
+        "update_item",
+    ]
     assert all(op.__doc__ != samediff.Op.__doc__ and op.__doc__ for op in samediff.list_ops())
     assert list(inspect.signature(math.zeta).parameters)[:2] == ["x", "q"]
     assert SameDiff().math is math

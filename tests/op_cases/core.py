@@ -148,6 +148,12 @@ CASES = [
     Case("strided_slice", (*X, (2, 1), (0, 99), (-1, 2)), lambda x, *_: x[2:0:-1, 1::2]),
     Case("gather", (*BLOCK, np.array([[2, -1], [0, 2]]), 1), np.take),
     Case("get_item", (*BLOCK, ("...", -2, "newaxis")), lambda x, _: x[..., -2, None]),
+    Case(
+        "update_item",
+        (*BLOCK, np.linspace(-1.0, 1.0, 5), ("...", -2, ("slice", None, None, -1))),
+        lambda x, y, _: x + (np.arange(4) == 2)[:, None] * y[::-1],
+        {"mode": "add"},
+    ),
     Case("matmul", (uniform(2, 1, 3, 4), uniform(3, 4, 2)), np.matmul),
     Case("matmul", (*BLOCK, uniform(4, 5)), lambda a, b: a @ b.T, {"transpose_b": True}),
     Case("matmul", (uniform(3), *BLOCK), np.matmul),

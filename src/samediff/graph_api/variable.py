@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import numpy as np
@@ -372,9 +373,25 @@ class Variable:
     def __getitem__(self, key: Any) -> Variable:
         return _call("get_item", self, *_encode_key(key))
 
+    @property
+    def at(self) -> Indexer:
+        """Updates of the elements that an index selects, each of which gives a new Variable.
+
+        `x.at[index]` takes any index that `x[index]` does, and has the methods `set`, `add`,
+        `multiply`, `min` and `max`. Each takes values that broadcast to the shape of `x[index]`,
+        and converts them to x's dtype. If an index repeats, the last value wins in `set`, and all
+        count in the others. x itself never changes, but its memory is reused where that is safe.
+
+        Examples:
+            >>> x = samediff.SameDiff().constant("x", np.zeros(4))
+            >>> x.at[1:3].set(5).at[[0, 0]].add(1).eval()
+            array([2., 5., 5., 0.])
+        """
+        return Indexer(self)
+
     def __setitem__(self, key: Any, item: Any) -> NoReturn:
         raise ArgumentError(
-            f"{self!r} cannot be changed in place; use samediff.where or samediff.scatter_update, "
+            f"{self!r} cannot be changed in place; use x = x.at[index].set(values), "
             "or assign a whole array to a weight's value"
         )
 
@@ -419,6 +436,50 @@ class Variable:
 
     if not TYPE_CHECKING:
         __getattr__ = staticmethod(hints.missing_from_variable)
+
+
+class Indexer:
+    """`x.at`, which awaits an index."""
+
+    def __init__(self, x: Variable) -> None:
+        self._x = x
+
+    def __getitem__(self, key: Any) -> Updates:
+        return Updates(self._x, *_encode_key(key))
+
+    # Python would otherwise iterate by indexing, without end.
+    __iter__ = None
+
+
+def _update_method(mode: str, summary: str) -> Callable[..., Variable]:
+    def method(self: Updates, values: Any, *, name: str | None = None) -> Variable:
+        return _call("update_item", self.x, values, self.key, self.arrays, mode=mode, name=name)
+
+    method.__doc__ = f"""{summary}
+
+    Args:
+        values: What broadcasts to the shape of the selected elements.
+        name: The name of the result.
+
+    Returns:
+        A new Variable of the shape and dtype of x.
+    """
+    return method
+
+
+@dataclass(frozen=True, eq=False)
+class Updates:
+    """`x.at[index]`: the ways to update the selected elements."""
+
+    x: Variable
+    key: list[Any]
+    arrays: list[Any]
+
+    set = _update_method("set", "Replace the elements. If an index repeats, the last value wins.")
+    add = _update_method("add", "Add to the elements, as `np.add.at` does.")
+    multiply = _update_method("multiply", "Multiply the elements, as `np.multiply.at` does.")
+    min = _update_method("min", "Keep the lesser of each element and its values.")
+    max = _update_method("max", "Keep the greater of each element and its values.")
 
 
 def _encode_key(key: Any) -> tuple[list[Any], list[Any]]:

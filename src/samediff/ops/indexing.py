@@ -6,51 +6,26 @@ from collections.abc import Sequence
 from typing import Any
 
 from samediff import primitives as p
-from samediff.core.dtypes import BOOL, INT64
-from samediff.core.errors import ArgumentError, OutOfRangeError, ShapeError, UnsupportedError
-from samediff.graph_api.registry import execute, op
+from samediff.core.dtypes import INT64
+from samediff.core.errors import ArgumentError, OutOfRangeError, ShapeError
+from samediff.graph_api.registry import op
 from samediff.graph_api.settings import (
     Axes,
     Sizes,
     read_axes,
     read_axis,
-    read_size,
     read_sizes,
     read_sizes_of_rank,
 )
+from samediff.ops.selections import WHOLE_AXIS, read_key, slice_range, valid_position
 from samediff.primitives import Value
 from samediff.shapes import guards, shape_env, sizes
 from samediff.shapes.sizes import Size
 
-# Files write "to the end" as a huge bound. No size is near this, so it needs no guard.
-_BEYOND_ANY_SIZE = 2**62
-
-_WHOLE_AXIS = ("slice", None, None, None)
-
 
 def slice_axis(x: Value, axis: int, start: Size | None, stop: Size | None, step: Size) -> Value:
     """x[start:stop:step] along one axis, by Python's rules."""
-    length, stride = x.shape[axis], guards.concrete(step, guess=1)
-    if stride == 0:
-        raise ArgumentError("a slice's step must not be 0")
-    lowest, highest = (0, length) if stride > 0 else (-1, length - 1)
-
-    def clamp(bound: Size | None, default: Size) -> Size:
-        if bound is None:
-            return default
-        if isinstance(bound, int) and abs(bound) >= _BEYOND_ANY_SIZE:
-            return highest if bound > 0 else lowest
-        return guards.if_at_most(
-            0,
-            bound,
-            lambda: guards.smaller(bound, highest),
-            lambda: guards.larger(bound + length, lowest),
-        )
-
-    first = clamp(start, lowest if stride > 0 else highest)
-    last = clamp(stop, highest if stride > 0 else lowest)
-    span = last - first if stride > 0 else first - last
-    return p.narrow(x, axis, first, guards.larger(sizes.ceil_div(span, abs(stride)), 0), stride)
+    return p.narrow(x, axis, *slice_range(x.shape[axis], start, stop, step))
 
 
 @op("slice", tensorflow="Slice")
@@ -138,7 +113,7 @@ def strided_slice(
 
     if axes is None:
         return get_item(x, [entry(i) for i in chosen])
-    key = [_WHOLE_AXIS] * x.ndim
+    key = [WHOLE_AXIS] * x.ndim
     for i, axis in enumerate(chosen):
         key[axis] = entry(i)
     return get_item(x, key)
@@ -166,23 +141,6 @@ def gather(x: Value, indices: Value, axis: Sizes = 0) -> Value:
     return p.gather(x, p.valid_indices(indices, x.shape[along]), along)
 
 
-def _without_masks(key: Sequence[Any], arrays: Sequence[Value]) -> tuple[list[Any], list[Value]]:
-    """The same index, with each bool array replaced by its positions along each of its axes."""
-    items, indices = [], list(arrays)
-    for item in key:
-        if isinstance(item, Size) or item[0] != "array" or arrays[item[1]].dtype != BOOL:
-            items.append(item)
-            continue
-        mask = arrays[item[1]]
-        if mask.ndim == 0:
-            raise UnsupportedError("indexing by a single bool is not supported")
-        positions = execute("nonzero", mask)  # by name, since `ordering` imports this module
-        for axis, size in enumerate(mask.shape):
-            items.append(("array", len(indices), size))
-            indices.append(drop_axis(positions, 0, axis))
-    return items, indices
-
-
 @op("get_item")
 def get_item(x: Value, key: Sequence[Any], arrays: Sequence[Value] = ()) -> Value:
     """The op behind `x[...]`, which follows NumPy.
@@ -195,65 +153,20 @@ def get_item(x: Value, key: Sequence[Any], arrays: Sequence[Value] = ()) -> Valu
     Returns:
         The selected elements.
     """
-    if not isinstance(key, tuple) or not all(_is_item(item, len(arrays)) for item in key):
-        raise ArgumentError(f"{key!r} is not an index")
-    key, arrays = _without_masks(key, arrays)
-    # Beside an index array, integers count as arrays too.
-    picking = [isinstance(item, Size) or item[0] == "array" for item in key]
-    picks: dict[int, Value] = {}
-    axis = 0
-    for item in _without_ellipsis(key, x.ndim):
-        if item == "newaxis":
-            x = p.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
-        elif isinstance(item, Size) and not arrays:
-            x = drop_axis(x, axis, item)
-            continue
-        elif isinstance(item, Size):
-            picks[axis] = p.from_sizes(item)
-        elif item[0] == "array":
-            picks[axis] = arrays[item[1]]
-            if item[2] is not None and not guards.equal(item[2], x.shape[axis], assume=True):
-                raise ShapeError(f"a mask of size {guards.show(item[2])} does not fit axis {axis}")
-        else:
-            start, stop, step = (None if n is None else read_size(n, "a slice") for n in item[1:])
-            x = slice_axis(x, axis, start, stop, 1 if step is None else step)
-        axis += 1
+    selection = read_key(x, key, arrays)
+    picks = selection.picks
     if not picks:
-        return x
-    first = picking.index(True)
-    return pick(x, picks, in_place=all(picking[first : first + len(picks)]))
-
-
-def _is_item(item: Any, arrays: int) -> bool:
-    match item:
-        case ("array", int(position), _):
-            return 0 <= position < arrays
-        case "newaxis" | "..." | ("slice", _, _, _):
-            return True
-    return isinstance(item, Size)
-
-
-def _without_ellipsis(key: Sequence[Any], rank: int) -> list[Any]:
-    remaining = rank - sum(item not in ("newaxis", "...") for item in key)
-    if remaining < 0:
-        raise ShapeError(f"too many indices for rank {rank}")
-    if list(key).count("...") > 1:
-        raise ArgumentError("an index can have only one ellipsis")
-    whole = [_WHOLE_AXIS] * remaining
-    return [each for item in key for each in (whole if item == "..." else [item])]
+        return selection.shaped(selection.sliced())
+    # One gather from x itself never copies x, and its gradient touches only what was read.
+    if shape_env.current().loop_variables or all(each.ndim == 0 for each in picks.values()):
+        table, indices, axis, order = selection.lookup()
+        return selection.shaped(p.transpose(p.gather(table, indices, axis), order))
+    return selection.shaped(pick(selection.sliced(), picks, in_place=selection.is_adjacent))
 
 
 def drop_axis(x: Value, axis: int, index: Size) -> Value:
     """x at one position of an axis, without that axis."""
-    length = x.shape[axis]
-    position = guards.if_at_most(0, index, lambda: index, lambda: length + index, assume=True)
-    if not (
-        guards.at_most(0, position, assume=True)
-        and guards.at_most(position + 1, length, assume=True)
-    ):
-        raise OutOfRangeError(
-            f"index {guards.show(index)} is out of range for an axis of size {guards.show(length)}"
-        )
+    position = valid_position(index, x.shape[axis])
     return p.reshape(p.narrow(x, axis, position, 1), x.shape[:axis] + x.shape[axis + 1 :])
 
 

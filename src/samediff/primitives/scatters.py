@@ -16,6 +16,7 @@ from samediff.ir.value import Gradients, Primitive, Value
 from samediff.primitives.movement import SCATTER_ADD, scatter_reference
 from samediff.primitives.recurrence import Keys, product_of_others
 from samediff.primitives.reductions import Reduction, check_reducible, neutral_element
+from samediff.shapes.sizes import Size
 
 Combiner: TypeAlias = Reduction | Literal["div", "update"]
 
@@ -30,15 +31,21 @@ def _update_reference(x: Array, indices: Array, updates: Array, axis: int) -> Ar
     return result
 
 
+def _last_places(indices: Value, length: Size) -> Value:
+    """For each index, the place in row-major order of the last one that equals it."""
+    order = p.reshape(p.iota(indices.size), indices.shape)
+    return p.gather(scatter("update", p.undefined((length,), INT64), indices, order, 0), indices, 0)
+
+
 def _update_vjp(
     grad: Value, out: Value, x: Value, indices: Value, updates: Value, axis: int
 ) -> Gradients:
-    order = p.reshape(p.iota(indices.size), indices.shape)
-    last = scatter("update", p.full((x.shape[axis],), -1, INT64), indices, order, 0)
-    trailing = (1,) * (x.ndim - axis - 1)
-    untouched = p.reshape(last < 0, last.shape + trailing)
-    is_last = p.reshape(p.equal(p.gather(last, indices, 0), order), indices.shape + trailing)
-    return p.select(untouched, grad, 0), None, p.select(is_last, p.gather(grad, indices, axis), 0)
+    d_updates = p.gather(grad, indices, axis)
+    if indices.size != 1:
+        shape = indices.shape + (1,) * (x.ndim - axis - 1)
+        last = p.reshape(_last_places(indices, x.shape[axis]), shape)
+        d_updates = p.select(p.equal(last, p.reshape(p.iota(indices.size), shape)), d_updates, 0)
+    return scatter("update", grad, indices, p.zeros_like(updates), axis), None, d_updates
 
 
 def _product_vjp(
@@ -106,3 +113,16 @@ def scatter(kind: Combiner, x: Value, indices: Value, updates: Value, axis: int)
     shape = x.shape[:axis] + indices.shape + x.shape[axis + 1 :]
     inputs = p.cast(x, working), indices, p.broadcast_to(p.cast(updates, working), shape)
     return p.cast(SCATTERS[kind].apply(inputs, working, x.shape, axis=axis), x.dtype)
+
+
+def sparse_scatter(kind: Reduction, x: Value, indices: Value, updates: Value, axis: int) -> Value:
+    """As `scatter`, but it and its gradient touch only the indexed elements, for any dtype.
+
+    Those are gathered, combined at the last place of each index, and written back.
+    """
+    flat = p.reshape(indices, (indices.size,))
+    rows = p.cast(p.gather(x, flat, axis), updates.dtype)
+    places = p.reshape(_last_places(flat, x.shape[axis]), indices.shape)
+    return scatter(
+        "update", x, flat, p.cast(scatter(kind, rows, places, updates, axis), x.dtype), axis
+    )
