@@ -36,10 +36,11 @@ from samediff.primitives.control_flow import (
     may_differ,
     specialise_predicate,
 )
+from samediff.primitives.in_place import estimated_size, parts_read, unchanged_carries
 from samediff.primitives.randomness import in_iteration, reserve_key
 from samediff.primitives.shape_values import sizes_from_data
 from samediff.primitives.stacking import Stack, local_axes, with_ragged_shapes
-from samediff.shapes import guards
+from samediff.shapes import guards, shape_env
 from samediff.shapes.guards import show_shape
 from samediff.shapes.sizes import Size
 
@@ -142,8 +143,30 @@ class _LoopTracer:
 
 
 def _saved_values(region: Region) -> list[Value]:
-    """The matmuls to save: those that vary by iteration, each with any bias added to it."""
-    varying = [x for label, x in region.parameters.items() if label[0] != "outer"]
+    """What the backward pass reads from a stack, rather than compute again."""
+    return [*_saved_matmuls(region), *_saved_parts(region)]
+
+
+def _saved_parts(region: Region) -> list[Value]:
+    """The parts that are read of carries that are updated in place, where those are smaller.
+
+    The backward pass then needs no copy of the whole carry for each iteration.
+    """
+    found: list[Value] = []
+    for label, carry in of_kind("carry", region.parameters).items():
+        parts = parts_read(region, label)
+        # A file format may not be able to stack rows of different shapes.
+        if shape_env.current().is_export and any(local_axes(x, region) for x in parts):
+            continue
+        if local_axes(carry, region) or sum(map(estimated_size, parts)) < estimated_size(carry):
+            found += parts
+    return list(dict.fromkeys(found))
+
+
+def _saved_matmuls(region: Region) -> list[Value]:
+    """The matmuls that vary by iteration, each with any bias added to it."""
+    fixed = {*of_kind("outer", region.parameters), *unchanged_carries(region)}
+    varying = [x for label, x in region.parameters.items() if label not in fixed]
     values = values_between(varying, region.results.values())
     reads = Counter(x for value in values for x in value.inputs)
     found: dict[Value, None] = {}

@@ -243,14 +243,12 @@ def can_raise(value: Value) -> bool:
 
 @ALGEBRAIC.on(RESULT)
 def forward_scan_results(value: Value) -> Value | None:
-    """scan(x) = x where the body only hands x on, and equal rows are stacked only once."""
+    """scan(x) = x where each row is a slice of x, and equal rows are stacked only once."""
     (scan,), label = value.inputs, value.attributes["label"]
-    if scan.primitive is not SCAN:
+    if scan.primitive is not SCAN or label[0] == "carry":
         return None
     (region,) = scan.regions
     row = region.results[label]
-    if label[0] == "carry":
-        return inputs_of(scan)[label] if row is region.parameters.get(label) else None
     for source, parameter in of_kind("slice", region.parameters).items():
         if parameter is row:
             return inputs_of(scan)[source]

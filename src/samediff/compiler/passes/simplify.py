@@ -11,11 +11,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from samediff.compiler.passes.algebraic import ALGEBRAIC
+from samediff.compiler.passes.invariant_carries import INVARIANT_CARRIES
 from samediff.compiler.passes.layout import LAYOUT
 from samediff.compiler.passes.rewriting import RewriteSet, apply_rewrites
 from samediff.ir.value import Value
 
-_STANDARD = RewriteSet(ALGEBRAIC, LAYOUT)
+_STANDARD = RewriteSet(INVARIANT_CARRIES, ALGEBRAIC, LAYOUT)
 
 
 def simplify(outputs: Sequence[Value], *further: RewriteSet) -> list[Value]:

@@ -1,7 +1,11 @@
-"""VJP rules of branches and loops. Each recomputes most of its region in the backward pass."""
+"""VJP rules of branches and loops. Each recomputes most of its region in the backward pass.
+
+A rule's `totals` are the cotangents so far of some captured values, and its results include them.
+"""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from samediff import primitives as p
@@ -14,9 +18,10 @@ from samediff.ir.regions import (
     substitute,
     values_between,
 )
-from samediff.ir.size_statements import symbols_of
+from samediff.ir.size_statements import STATEMENT, symbols_of
 from samediff.ir.value import Label, Labelled, Primitive, Region, Value
 from samediff.primitives.control_flow import COND, INDEX, SCAN, TEST, WHILE, branch
+from samediff.primitives.in_place import unchanged_carries
 from samediff.primitives.loops import (
     final_carry,
     iteration_count,
@@ -25,7 +30,9 @@ from samediff.primitives.loops import (
     resized_axes,
 )
 from samediff.primitives.stacking import Stack
+from samediff.shapes import shape_env
 from samediff.shapes.sizes import Symbol, symbols_in
+from samediff.transforms.autodiff.accumulation import add_to_running_sum, indexed_further_in
 from samediff.transforms.autodiff.weight_gradients import split_products, summed_over_iterations
 
 # The type of `reverse.gradients`, which is passed in so that the rules can recurse.
@@ -38,23 +45,38 @@ def _pull_back(
     arguments: Labelled,
     cotangents: Labelled,
     wanted: Collection[Label],
+    totals: Labelled,
     saved: Labelled,
 ) -> Labelled:
     """The cotangents of a region's `wanted` arguments. `saved` results are not recomputed."""
+    statements = shape_env.current().statements
+    first = len(statements)
     marked = arguments | {label: p.identity(arguments[label]) for label in wanted}
     results = instantiate(region, marked)
-    pairs = [(results[label], cotangent) for label, cotangent in cotangents.items()]
+    pairs = [(marked[label], total) for label, total in totals.items()]
+    pairs += [(results[label], cotangent) for label, cotangent in cotangents.items()]
     found = dict(zip(wanted, gradients(pairs, [marked[label] for label in wanted]), strict=True))
-    return substitute(found, {results[label]: x for label, x in saved.items()}) if saved else found
+    if not saved:
+        return found
+    # A size statement that still read the recomputed value would keep all of its operands alive.
+    own = labelled(STATEMENT, statements[first:])
+    replaced = {results[label]: p.respell(x, results[label].shape) for label, x in saved.items()}
+    found = substitute(found | own, replaced)
+    statements[first:] = [found.pop(label) for label in own]
+    return found
 
 
 def _cond_vjp(
-    gradients: GradientFunction, op: Value, cotangents: Labelled, wanted: Collection[Label]
+    gradients: GradientFunction,
+    op: Value,
+    cotangents: Labelled,
+    wanted: Collection[Label],
+    totals: Labelled,
 ) -> Labelled:
     inputs = inputs_of(op)
 
     def side(region: Region) -> Callable[[], Labelled]:
-        return lambda: _pull_back(gradients, region, inputs, cotangents, wanted, {})
+        return lambda: _pull_back(gradients, region, inputs, cotangents, wanted, totals, {})
 
     then, otherwise = map(side, op.regions)
     return branch(inputs[TEST], then, otherwise)
@@ -93,7 +115,11 @@ def _active_inputs(
 
 
 def _loop_vjp(
-    gradients: GradientFunction, op: Value, cotangents: Labelled, wanted: Collection[Label]
+    gradients: GradientFunction,
+    op: Value,
+    cotangents: Labelled,
+    wanted: Collection[Label],
+    totals: Labelled,
 ) -> Labelled:
     """A reversed scan that carries the carries' cotangents, and sums those of captured values."""
     inputs = inputs_of(op)
@@ -103,7 +129,10 @@ def _loop_vjp(
     # The backward scan carries the cotangents of carries and captured values. Its slices are the
     # forward inputs of each iteration, the saved values, and the cotangents of stacked results.
     carry_labels = {x: ("carry", i) for i, x in enumerate(active) if x[0] != "slice"}
-    primals = {x: Stack(op, residual_label(x), length).scanned() for x in of_kind("carry", inputs)}
+    # A carry that the loop does not change counts as captured.
+    captured = {*of_kind("outer", inputs), *unchanged_carries(region)}
+    carries = [x for x in of_kind("carry", inputs) if x not in captured]
+    primals = {x: Stack(op, residual_label(x), length).scanned() for x in carries}
     primals |= {label: ([x], next) for label, x in of_kind("slice", inputs).items()}
     kept = {x: Stack(op, x, length).scanned() for x in of_kind("saved", region.results)}
     stacked = {
@@ -114,6 +143,9 @@ def _loop_vjp(
     groups = primals, kept, stacked
     slices = labelled("slice", (x for group in groups for own, _ in group.values() for x in own))
     outer_symbols = symbols_of(op.inputs)
+    # The sums that the step's own branches and loops continue.
+    tables = indexed_further_in(region)
+    continued = [x for x in active if x in captured and region.parameters.get(x) in tables]
     # The captured value that each pair of stacked factors belongs to.
     owners: list[Label] = []
 
@@ -123,29 +155,30 @@ def _loop_vjp(
         step_primals, saved, step_cotangents = (
             {label: read(rows) for label, (_, read) in group.items()} for group in groups
         )
-        step_cotangents |= {
-            x: parameters[new] for x, new in carry_labels.items() if x[0] == "carry"
-        }
+        step_cotangents |= {x: parameters[new] for x, new in carry_labels.items() if x in carries}
         arguments = inputs | step_primals | {INDEX: parameters[INDEX]}
-        input_cotangents = _pull_back(gradients, region, arguments, step_cotangents, active, saved)
+        sums = {x: parameters[carry_labels[x]] for x in continued}
+        input_cotangents = _pull_back(
+            gradients, region, arguments, step_cotangents, active, sums, saved
+        )
         sources = list(parameters.values())
         between = values_between(sources, input_cotangents.values())
         varying = {x for x in between if _keeps_its_shape(x, outer_symbols)}
         results = {}
         for x, cotangent in input_cotangents.items():
-            if x[0] != "outer":
+            if x not in captured:
                 results[carry_labels.get(x, ("row", x[1]))] = cotangent
                 continue
             terms, hoisted = split_products(cotangent, varying)
-            total = parameters[carry_labels[x]]
-            results[carry_labels[x]] = sum((p.cast(term, total.dtype) for term in terms), total)
+            total = terms.pop() if x in continued else parameters[carry_labels[x]]
+            results[carry_labels[x]] = functools.reduce(add_to_running_sum, terms, total)
             for left, right in hoisted:
                 results |= {("left", len(owners)): left, ("right", len(owners)): right}
                 owners.append(x)
         return results
 
     init = {
-        new: cotangents[x] if x in cotangents else _zero_cotangent(op, x)
+        new: _first_cotangent(op, x, cotangents | totals, x in captured)
         for x, new in carry_labels.items()
     }
     open_axes = {(carry_labels[x], axis) for x, axis in resized_axes(op) if x in carry_labels}
@@ -167,11 +200,14 @@ def _keeps_its_shape(x: Value, outer_symbols: set[Symbol]) -> bool:
     return all(symbol.known == "before" or symbol in outer_symbols for symbol in own)
 
 
-def _zero_cotangent(op: Value, label: Label) -> Value:
-    """The initial zero cotangent. That of a captured half float accumulates in float32."""
-    x = final_carry(op, label) if label[0] == "carry" else inputs_of(op)[label]
-    return p.full(x.shape, 0, working_type(x.dtype) if label[0] == "outer" else x.dtype)
+def _first_cotangent(op: Value, label: Label, cotangents: Labelled, is_captured: bool) -> Value:
+    """What the backward scan starts from. A captured half float's sum is kept in float32."""
+    x = inputs_of(op)[label]
+    dtype = working_type(x.dtype) if is_captured else x.dtype
+    if label in cotangents:
+        return p.cast(cotangents[label], dtype)
+    return p.full((x if is_captured else final_carry(op, label)).shape, 0, dtype)
 
 
-Rule = Callable[[GradientFunction, Value, Labelled, Collection[Label]], Labelled]
+Rule = Callable[[GradientFunction, Value, Labelled, Collection[Label], Labelled], Labelled]
 CONTROL_VJPS: Mapping[Primitive, Rule] = {COND: _cond_vjp, SCAN: _loop_vjp, WHILE: _loop_vjp}

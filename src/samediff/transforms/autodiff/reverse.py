@@ -10,6 +10,8 @@ from samediff.core.dtypes import FLOATS, DType
 from samediff.core.errors import GradientError
 from samediff.ir.regions import RESULT, inputs_of
 from samediff.ir.value import Labelled, Value, toposort
+from samediff.shapes import shape_env
+from samediff.transforms.autodiff.accumulation import accumulate, indexed_captures
 from samediff.transforms.autodiff.control_flow import CONTROL_VJPS
 
 
@@ -46,7 +48,9 @@ def gradients(
                 by_label = result_cotangents.setdefault(value.inputs[0], {})
                 label, cotangent = value.attributes["label"], cotangents[value]
                 if label in by_label:
-                    cotangent = by_label[label] + p.respell(cotangent, by_label[label].shape)
+                    cotangent = accumulate(
+                        by_label[label], p.respell(cotangent, by_label[label].shape)
+                    )
                 by_label[label] = cotangent
             elif value in cotangents:
                 _pull_back(value, cotangents, active)
@@ -58,8 +62,12 @@ def _pull_back_control(
 ) -> None:
     inputs = inputs_of(value)
     wanted = [label for label, x in inputs.items() if x in active and x.dtype in FLOATS]
-    rule = CONTROL_VJPS[value.primitive]
-    for label, cotangent in rule(gradients, value, of_results, wanted).items():
+    totals: Labelled = {}
+    for label in indexed_captures(value) if shape_env.current().loop_variables else ():
+        if label in wanted and inputs[label] in cotangents:
+            totals[label] = cotangents.pop(inputs[label])
+    found = CONTROL_VJPS[value.primitive](gradients, value, of_results, wanted, totals)
+    for label, cotangent in (totals | found).items():
         _accumulate(cotangents, inputs[label], cotangent)
 
 
@@ -76,7 +84,7 @@ def _pull_back(value: Value, cotangents: dict[Value, Value], active: set[Value])
 def _accumulate(cotangents: dict[Value, Value], x: Value, cotangent: Value) -> None:
     # Sizes that are equal when the program runs may still be spelled differently.
     cotangent = p.respell(cotangent, x.shape)
-    cotangents[x] = cotangents[x] + cotangent if x in cotangents else cotangent
+    cotangents[x] = accumulate(cotangents[x], cotangent) if x in cotangents else cotangent
 
 
 def underivable_primitive(outputs: Sequence[Value]) -> str | None:
