@@ -13,7 +13,7 @@ from samediff.core.errors import ArgumentError, OutOfRangeError, ShapeError, Uns
 from samediff.graph_api.registry import execute
 from samediff.graph_api.settings import read_size
 from samediff.primitives import Value
-from samediff.shapes import guards, sizes
+from samediff.shapes import guards, shape_env, sizes
 from samediff.shapes.sizes import Shape, Size
 
 # Files write "to the end" as a huge bound. No size is near this, so it needs no guard.
@@ -151,7 +151,7 @@ def read_key(x: Value, key: Sequence[Any], arrays: Sequence[Value]) -> Selection
             continue
         axis, length = next(axes)
         if not _is_pick(item):
-            start, stop, step = (None if n is None else read_size(n, "a slice") for n in item[1:])
+            start, stop, step = map(_read_bound, item[1:])
             ranges[axis] = slice_range(length, start, stop, 1 if step is None else step)
             shape.append(ranges[axis].length)
         elif arrays:  # beside an index array, integers count as arrays too
@@ -176,6 +176,16 @@ def _is_item(item: Any, arrays: int) -> bool:
 
 def _is_pick(item: Any) -> bool:
     return isinstance(item, Size) or item[0] == "array"
+
+
+def _read_bound(bound: Any) -> Size | None:
+    if bound is None:
+        return None
+    size = read_size(bound, "a slice")
+    # Type inference takes what it cannot know for a size, but a bound may be negative.
+    if isinstance(bound, Value) and bound.known_value is None and shape_env.current().is_inferring:
+        return sizes.Symbol(is_signed=True).size
+    return size
 
 
 def _index_array(item: Any, arrays: Sequence[Value], axis: int, length: Size) -> Value:
