@@ -95,7 +95,7 @@ def _update_slice_reference(
     x: Array, update: Array, starts: Sequence[int], steps: Sequence[int]
 ) -> Array:
     result = x.copy()
-    result[(*_numpy_slices(starts, steps, update.shape), ...)] = update
+    result[_numpy_slices(starts, steps, update.shape)] = update
     return result
 
 
