@@ -170,3 +170,19 @@ def test_an_unchanged_carry_is_neither_carried_nor_stacked(backend, programs):
     outputs = eliminate_dead_results(simplify(programs[-1].outputs))
     forward = next(v for v in walk(outputs) if v.regions)
     assert all(v.shape != at.shape for v in forward.regions[0].results.values())
+
+
+def test_a_loop_that_appends_keeps_only_the_rows_that_it_reads(programs):
+    def step(c):
+        return np.concatenate([c, np.sin(c[-1:] + c[0])])
+
+    at, direction = np.random.default_rng(0).normal(size=(2, 2, COLUMNS))
+    sd = SameDiff(backend="reference")
+    x = sd.placeholder("x", "float64", (None, COLUMNS))
+    y = samediff.while_loop(lambda c: samediff.size_at(c, 0) < 5, step, x)
+    got = sd.grad(np.sin(y).sum(), x).eval({x: at})
+    want = slope(lambda c: np.sin(step(step(step(c)))).sum(), at, direction)
+    assert (got * direction).sum() == pytest.approx(want, rel=1e-6)
+    loop = next(v for v in walk(eliminate_dead_results(programs[-1].outputs)) if v.regions)
+    stacked = [v for label, v in loop.regions[-1].results.items() if label[0] != "carry"]
+    assert all(isinstance(v.size, int) for v in stacked)

@@ -22,8 +22,7 @@ def under_reshapes(x: Value) -> Value:
 
 def is_update(x: Value) -> bool:
     """Whether x is its first operand with some elements changed: a scatter or a slice update."""
-    is_scatter = x.primitive.indexed_by is not None and x.primitive.role == "custom_lowering"
-    return is_scatter or x.primitive is p.UPDATE_SLICE
+    return x.primitive.overwrites == 0
 
 
 def estimated_size(x: Value) -> int:
@@ -55,15 +54,19 @@ def _is_handed_on(carry: Value, x: Value | None) -> bool:
     return True
 
 
+def _extends_or_updates(x: Value) -> bool:
+    return is_update(x) or x.primitive is p.CONCAT
+
+
 def parts_read(step: Region, label: Label) -> list[Value]:
-    """The gathers and slices that a step reads from a carry, if it only updates parts of that."""
+    """The gathers and slices that a step reads from a carry, if it only updates or extends that."""
     carry = step.parameters[label]
     # The carry in each of its versions, and the parts that are taken from them.
     wholes, parts = {carry}, set[Value]()
     used: dict[Value, None] = {}
     for value in values_between([carry], step.results.values()):
         source, primitive = next(iter(value.inputs), None), value.primitive
-        if source in wholes and (primitive in _WHOLE_VIEWS or is_update(value)):
+        if source in wholes and (primitive in _WHOLE_VIEWS or _extends_or_updates(value)):
             wholes.add(value)
         elif (source in wholes and primitive in _READS) or (
             source in parts and primitive in (*_READS, p.RESHAPE, p.TRANSPOSE)
@@ -71,4 +74,8 @@ def parts_read(step: Region, label: Label) -> list[Value]:
             parts.add(value)
         is_narrowed = value in parts
         used |= {x: None for x in value.inputs[is_narrowed:] if x in parts}
-    return list(used) if step.results[label] in wholes and any(map(is_update, wholes)) else []
+    return (
+        list(used)
+        if step.results[label] in wholes and any(map(_extends_or_updates, wholes))
+        else []
+    )

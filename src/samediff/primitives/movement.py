@@ -69,6 +69,7 @@ SCATTER_ADD = Primitive(
     scatter_reference(np.add),
     lambda grad, out, x, indices, updates, axis: (grad, None, gather(grad, indices, axis)),
     indexed_by=1,
+    overwrites=0,
 )
 
 

@@ -80,7 +80,9 @@ def _extremum_vjp(
 
 
 def _combining(name: str, ufunc: np.ufunc, vjp: Callable[..., Gradients]) -> Primitive:
-    return Primitive(name, "custom_lowering", scatter_reference(ufunc), vjp, indexed_by=1)
+    return Primitive(
+        name, "custom_lowering", scatter_reference(ufunc), vjp, indexed_by=1, overwrites=0
+    )
 
 
 SCATTERS: dict[Combiner, Primitive] = {
@@ -91,6 +93,7 @@ SCATTERS: dict[Combiner, Primitive] = {
         _update_reference,
         _update_vjp,
         indexed_by=1,
+        overwrites=0,
         accepts_storage_only=True,
     ),
     "prod": _combining("scatter_mul", np.multiply, _product_vjp),

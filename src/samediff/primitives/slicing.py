@@ -112,6 +112,7 @@ UPDATE_SLICE = Primitive(
     _update_slice_reference,
     _update_slice_vjp,
     symbolic_eval=_update_slice_reference,
+    overwrites=0,
     accepts_storage_only=True,
 )
 

@@ -12,6 +12,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from samediff import primitives as p
+from samediff.compiler.loop_ir.indexing import is_append
 from samediff.ir.traversal import Remap, rebuild, walk, with_bodies_rewritten
 from samediff.ir.value import Value, toposort
 from samediff.primitives.compiler_only import CONCAT_IN_PLACE, CONCAT_PART
@@ -33,7 +34,8 @@ def eliminate_concats(outputs: Sequence[Value]) -> list[Value]:
 
 
 def _is_short_concat(value: Value) -> bool:
-    return value.primitive is p.CONCAT and len(value.inputs) <= _MAX_PARTS
+    # An append is left to aliasing, which grows its first part in place.
+    return value.primitive is p.CONCAT and len(value.inputs) <= _MAX_PARTS and not is_append(value)
 
 
 def _in_place(concat: Value) -> Value:
