@@ -1,10 +1,13 @@
 """Holds a compiled back end against the reference, on random graphs."""
 
+import itertools
 import os
+from unittest import mock
 
 import numpy as np
 from guard_pages import SIDES, guard_pages
-from random_graphs import MAX_OPS, RandomGraph, is_float
+from random_graphs import MAX_OPS, RandomGraph, UpdateGraph, is_float
+from random_graphs.updates import assert_close
 
 import samediff
 
@@ -47,3 +50,45 @@ def check_against_reference(seed):
             assert variable.dtype == want.dtype
             for declared, size in zip(variable.shape, want.shape, strict=True):
                 assert not isinstance(declared, int) or declared == size
+
+
+def check_aliasing(seed, backend="cpu", guarded=guard_pages):
+    """Aliasing changes no bit and no feed that is kept, and the results are NumPy's."""
+    graph = UpdateGraph(seed)
+    try:
+        check_update_graph(graph, backend, lambda turn: guarded(SIDES[(seed // 2 + turn) % 2]))
+    except Exception as error:
+        error.add_note(str(graph))
+        raise
+
+
+def check_update_graph(graph, backend, guarded):
+    sd, inputs, outputs, donated = graph.build()
+    reference = sd.function(inputs, outputs, backend="reference")
+    aliased, plain = (sd.function(inputs, outputs, backend=backend, donate=donated) for _ in "10")
+    samediff.set_num_threads(2 if graph.large else 1)
+
+    def call(function, feeds, aliasing):
+        given = [x.copy() for x in feeds]
+        # Any call may compile.
+        with mock.patch.dict(os.environ, SAMEDIFF_ALIASING=aliasing):
+            results = function(*given)
+        for variable, before, after in zip(inputs, feeds, given, strict=True):
+            if not any(variable is x for x in donated):
+                assert before.tobytes() == after.tobytes(), f"the feed {variable.name} changed"
+                assert not any(np.shares_memory(after, x) for x in results)
+        assert not any(np.shares_memory(*pair) for pair in itertools.combinations(results, 2))
+        return results
+
+    for turn in range(2):
+        feeds = graph.feeds()
+        wanted = reference(*feeds)
+        graph.assert_matches_numpy(feeds, wanted)
+        with guarded(turn):
+            on, off = call(aliased, feeds, "1"), call(plain, feeds, "0")
+        # Without guard pages, buffers share the arena.
+        for *others, got, want in zip(on, call(aliased, feeds, "1"), off, wanted, strict=True):
+            assert_close(got, want)
+            for other in others:
+                assert_close(other, got)
+                assert other.tobytes() == got.tobytes(), "aliasing changed the last digits"

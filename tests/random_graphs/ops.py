@@ -1,4 +1,4 @@
-"""Seeded random graphs, for comparing back ends."""
+"""Random graphs of many ops, dtypes and shapes."""
 
 import random
 
