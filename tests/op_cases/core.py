@@ -151,7 +151,7 @@ CASES = [
     Case(
         "update_item",
         (*BLOCK, np.linspace(-1.0, 1.0, 5), ("...", -2, ("slice", None, None, -1))),
-        lambda x, y, _: x + (np.arange(4) == 2)[:, None] * y[::-1],
+        lambda x, y, _: x + (np.arange(3) == 1)[:, None] * y[::-1],
         {"mode": "add"},
     ),
     Case("matmul", (uniform(2, 1, 3, 4), uniform(3, 4, 2)), np.matmul),

@@ -139,7 +139,9 @@ def _is_half_cast(x: Value) -> bool:
 
 
 def _is_computed(pad: Value) -> bool:
-    return sizes.when_known(*pad.attributes["starts"], *pad.inputs[0].shape) != "before"
+    """Whether data or a loop decides where the operand goes, or a loop resizes the whole."""
+    place = (*pad.attributes["starts"], *pad.inputs[0].shape)
+    return sizes.when_known(*place) != "before" or sizes.when_known(*pad.shape) == "per iteration"
 
 
 def _is_small(pad: Value) -> bool:
