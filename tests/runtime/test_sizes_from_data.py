@@ -174,3 +174,11 @@ def test_a_while_loop_over_a_mask_inside_a_scan(check):
         return total + (c**2).sum() / 10
 
     check(build, lambda x: repeated(step, np.float64(0), x), [MATRIX])
+
+
+def test_a_computed_bound_may_be_negative(backend):
+    sd = SameDiff(backend=backend)
+    end = sd.placeholder("end", "int64", (1,))
+    y = samediff.strided_slice(sd.constant("x", VECTOR), [1], end, [-1])
+    assert y.shape == (None,)
+    assert y.eval({end: [-8]}).tolist() == VECTOR[1:-8:-1].tolist()

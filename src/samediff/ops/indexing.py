@@ -17,7 +17,7 @@ from samediff.graph_api.settings import (
     read_sizes,
     read_sizes_of_rank,
 )
-from samediff.ops.selections import WHOLE_AXIS, read_key, slice_range, valid_position
+from samediff.ops.selections import WHOLE_AXIS, read_bounds, read_key, slice_range, valid_position
 from samediff.primitives import Value
 from samediff.shapes import guards, shape_env, sizes
 from samediff.shapes.sizes import Size
@@ -92,7 +92,7 @@ def strided_slice(
     Returns:
         The selected elements.
     """
-    starts, stops = read_sizes(begin, "begin"), read_sizes(end, "end")
+    starts, stops = read_bounds(begin, "begin"), read_bounds(end, "end")
     steps = [1] * len(starts) if strides is None else read_sizes(strides, "strides")
     chosen = range(len(starts)) if axes is None else read_axes(axes, x.ndim)
     if not len(starts) == len(stops) == len(steps) == len(chosen):

@@ -11,7 +11,7 @@ from samediff import primitives as p
 from samediff.core.dtypes import BOOL
 from samediff.core.errors import ArgumentError, OutOfRangeError, ShapeError, UnsupportedError
 from samediff.graph_api.registry import execute
-from samediff.graph_api.settings import read_size
+from samediff.graph_api.settings import Sizes, read_size, read_sizes
 from samediff.primitives import Value
 from samediff.shapes import guards, shape_env, sizes
 from samediff.shapes.sizes import Shape, Size
@@ -178,14 +178,22 @@ def _is_pick(item: Any) -> bool:
     return isinstance(item, Size) or item[0] == "array"
 
 
+def read_bounds(bounds: Sizes, what: str) -> list[Size]:
+    """Like `read_sizes`, but what type inference cannot know may be negative."""
+    if isinstance(bounds, list | tuple):
+        return [size for item in bounds for size in read_bounds(item, what)]
+    found = read_sizes(bounds, what)
+    if (
+        isinstance(bounds, Value)
+        and bounds.known_value is None
+        and shape_env.current().is_inferring
+    ):
+        return [sizes.Symbol(is_signed=True).size for _ in found]
+    return found
+
+
 def _read_bound(bound: Any) -> Size | None:
-    if bound is None:
-        return None
-    size = read_size(bound, "a slice")
-    # Type inference takes what it cannot know for a size, but a bound may be negative.
-    if isinstance(bound, Value) and bound.known_value is None and shape_env.current().is_inferring:
-        return sizes.Symbol(is_signed=True).size
-    return size
+    return None if bound is None else read_size(read_bounds(bound, "a slice"), "a slice")
 
 
 def _index_array(item: Any, arrays: Sequence[Value], axis: int, length: Size) -> Value:
