@@ -11,7 +11,6 @@ from samediff.compiler.dumps import Dumps
 from samediff.compiler.loop_ir.printer import format_schedule
 from samediff.compiler.loop_ir.steps import Schedule
 from samediff.compiler.lowering.copies import with_copy_kernels
-from samediff.compiler.lowering.outputs import donation_pairs
 from samediff.compiler.lowering.schedule import schedule
 from samediff.compiler.memory.aliasing import alias_buffers
 from samediff.compiler.passes.attention import fuse_attention
@@ -58,7 +57,7 @@ def compile_program(
             _inspect(program, before, each.name, dumps)
     scheduled = schedule(program, capabilities, dumps)
     if settings.aliases_buffers():
-        scheduled = alias_buffers(scheduled, program.donated, donation_pairs(program))
+        scheduled = alias_buffers(scheduled, program.donated)
     scheduled = replace(scheduled, steps=with_copy_kernels(scheduled.steps))
     dumps.write("loop-ir", functools.partial(format_schedule, scheduled))
     return scheduled

@@ -243,7 +243,7 @@ class GraphFacade:
             donate: Inputs whose arrays a call may overwrite and return as results, which saves a
                 copy of, say, a cache. Use only the results afterwards: even a call that fails may
                 have changed the array. One that is read-only, overlaps another feed or needs
-                converting is copied instead.
+                converting is copied first.
 
         Returns:
             A `Function` that takes one array for each input, and returns a tuple with one array for

@@ -16,7 +16,8 @@ class Program:
     stored: tuple[Value, ...]
     # The results, and then any size statements.
     outputs: tuple[Value, ...]
-    # The positions of the feeds that a run may overwrite, and return as results.
+    # The positions of the feeds that a run may overwrite. Each comes back as the result that
+    # updates it, or else as the first result left of its dtype and shape, if there is one.
     donated: tuple[int, ...] = ()
 
     @property

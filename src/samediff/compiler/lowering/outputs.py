@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from samediff import primitives as p
 from samediff.compiler.fusion.roots import is_program_input
 from samediff.ir.program import Program
-from samediff.ir.regions import RESULT
+from samediff.ir.regions import RESULT, inputs_of
 from samediff.ir.value import Value
 
 
@@ -34,13 +34,35 @@ def _identity(value: Value) -> object:
     return (value.inputs, value.attributes["label"]) if value.primitive is RESULT else value
 
 
-def donation_pairs(program: Program) -> dict[int, int]:
-    """Pair the positions of results with those of donated feeds of the same type, in order."""
-    feeds: defaultdict[object, deque[int]] = defaultdict(deque)
-    for position in program.donated:
-        feeds[program.feeds[position].dtype, program.feeds[position].shape].append(position)
-    return {
-        position: alike.popleft()
-        for position, x in enumerate(program.results)
-        if (alike := feeds[x.dtype, x.shape])
-    }
+def donation_pairs(program: Program) -> dict[int, Value]:
+    """The donated feed that each of some results comes back in, by the result's position.
+
+    That is the feed which it updates, or else the first one left of its dtype and shape.
+    """
+    left = dict.fromkeys(program.feeds[position] for position in program.donated)
+    pairs: dict[int, Value] = {}
+    for position, x in enumerate(program.results if left else ()):
+        if (feed := _updated(x)) in left and feed.size == x.size:
+            pairs[position] = feed
+            del left[feed]
+    alike: defaultdict[object, deque[Value]] = defaultdict(deque)
+    for feed in left:
+        alike[feed.dtype, feed.shape].append(feed)
+    for position, x in enumerate(program.results if left else ()):
+        if position not in pairs and (feeds := alike[x.dtype, x.shape]):
+            pairs[position] = feeds.popleft()
+    return pairs
+
+
+def _updated(value: Value) -> Value | None:
+    """The start of the chain of updates and loops that ends in this value, if there is one."""
+    start = None
+    while True:
+        value = without_reshapes(value)
+        if value.primitive.overwrites is not None:
+            value = value.inputs[value.primitive.overwrites]
+        elif value.primitive is RESULT and value.attributes["label"][0] == "carry":
+            value = inputs_of(value.inputs[0])[value.attributes["label"]]
+        else:
+            return start
+        start = without_reshapes(value)

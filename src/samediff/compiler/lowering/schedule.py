@@ -24,6 +24,7 @@ from samediff.compiler.loop_ir.sizing import BindSize, CheckSizes
 from samediff.compiler.loop_ir.steps import HostStep, Schedule, Step, provenance_of
 from samediff.compiler.lowering.buffers import Storage
 from samediff.compiler.lowering.control_flow import control_steps, result_buffer
+from samediff.compiler.lowering.copies import Copy, parallel_copies
 from samediff.compiler.lowering.custom import lower_custom, padding_border_steps
 from samediff.compiler.lowering.custom.store_builder import StoreBuilder
 from samediff.compiler.lowering.groups import GroupBuilder
@@ -43,13 +44,19 @@ def schedule(program: Program, capabilities: Capabilities, dumps: Dumps) -> Sche
     given = {x: Buffer(x.dtype, x.size) for x in (*program.feeds, *program.stored)}
     donated = {program.feeds[position] for position in program.donated}
     scheduler = _Scheduler(capabilities, dumps, {given[x] for x in given if x not in donated})
-    results = with_own_buffers(program.results)
-    for position, x in enumerate(map(without_reshapes, program.results)):
-        if x in donated:  # a copy, unlike an identity, can be dropped
-            results[position] = p.RESHAPE.apply((x,), x.dtype, x.shape, shape=x.shape)
-    successors = {results[i]: program.feeds[j] for i, j in donation_pairs(program).items()}
+    pairs = donation_pairs(program)
+    results = list(map(without_reshapes, program.results))
+    successors = {results[position]: feed for position, feed in pairs.items()}
+    others = [position for position in range(len(results)) if position not in pairs]
+    own = with_own_buffers((results[position] for position in others), successors)
+    for position, x in zip(others, own, strict=True):
+        results[position] = x
     statements = filter(is_statement, program.outputs)
     steps, outputs = scheduler.schedule_values([*results, *statements], given, successors)
+    steps += parallel_copies(
+        [Copy({None: 1}, given[x], outputs[i], x.size) for i, x in pairs.items()]
+    )
+    outputs = [given[pairs[i]] if i in pairs else x for i, x in enumerate(outputs)]
     feeds, stored = ([given[x] for x in each] for each in (program.feeds, program.stored))
     return Schedule(feeds, stored, scheduler.constants, outputs, steps)
 

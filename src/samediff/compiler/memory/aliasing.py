@@ -10,7 +10,7 @@ temporary.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from samediff.compiler.loop_ir.expr import Access, Buffer
@@ -25,19 +25,14 @@ from samediff.shapes import sizes
 _EVERY_STEP: StepSet = -1
 
 
-def alias_buffers(schedule: Schedule, donated: Sequence[int], pairs: Mapping[int, int]) -> Schedule:
-    """`donated` has positions of feeds, and `pairs` the one that each of some outputs prefers."""
+def alias_buffers(schedule: Schedule, donated: Sequence[int]) -> Schedule:
+    """The schedule without the copies that it can do without. `donated` has positions of feeds."""
     copies = _innermost_first(schedule.steps)
-    if not copies and not donated:
+    if not copies:
         return schedule
-    feeds = [schedule.feeds[position] for position in donated]
-    coalescer = _Coalescer(schedule, copies, feeds)
+    coalescer = _Coalescer(schedule, copies, [schedule.feeds[position] for position in donated])
     for copy in copies:
         coalescer.merge(copy.target, copy.source)
-    for output, feed in pairs.items():
-        coalescer.merge(schedule.outputs[output], schedule.feeds[feed])
-    for output, feed in coalescer.outputs_computed_from(feeds):
-        coalescer.merge(output, feed)
     return coalescer.rewritten()
 
 
@@ -88,7 +83,6 @@ class _Coalescer:
         inputs = {*schedule.feeds, *schedule.stored, *schedule.constants}
         outputs = set(schedule.outputs)
         candidates = [x for copy in copies for x in (copy.target, copy.source)]
-        candidates += [*donated, *schedule.outputs] if donated else []
         self._memory = {
             x: _Memory(x, [x], x in inputs, x in outputs)
             for x in candidates
@@ -105,7 +99,9 @@ class _Coalescer:
         started: defaultdict[int, list[Buffer]] = defaultdict(list)
         for number, step in enumerate(self._steps):
             if isinstance(step, CheckSizes) and step.restarts:
-                used[number] = set(donated)  # the next variant starts from the same feeds
+                used[number] = (
+                    self._memory.keys() & donated
+                )  # the next variant starts from the same feeds
             elif isinstance(step, Copy) and step.target in self._memory:
                 started[number].append(step.target)
         for x, number in self._births.items():
@@ -190,14 +186,6 @@ class _Coalescer:
 
     def _memory_of(self, access: Access) -> _Memory | None:
         return self._memory.get(self._whole.get(access.buffer, access.buffer))
-
-    def outputs_computed_from(self, feeds: Sequence[Buffer]) -> Iterator[tuple[Buffer, Buffer]]:
-        """Each feed, with the outputs of the last step that uses it."""
-        for feed in feeds:
-            if used := self._memory[feed].used:
-                for x in self._steps[used.bit_length() - 1].written():
-                    if x in self._memory and self._memory[x].is_output:
-                        yield x, feed
 
     def rewritten(self) -> Schedule:
         renamed = {x: each.buffer for x, each in self._memory.items() if each.buffer is not x}
