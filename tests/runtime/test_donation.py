@@ -21,7 +21,7 @@ def test_a_decode_step_copies_no_cache():
     updated = cache.at[:, :, position].set(token)
     seen = updated[:, :, : position + 1]
     scores = token[:, :, None] @ seen.transpose(0, 1, 3, 2)
-    attended = samediff.softmax(scores, axis=-1) @ seen
+    attended = samediff.nn.softmax(scores, axis=-1) @ seen
     step = sd.function([token, position, cache], [attended, updated], donate=[cache])
     tokens = np.random.default_rng(0).standard_normal((1, 2, 6, 4), np.float32)
     array = np.zeros((1, 2, 16, 4), np.float32)
