@@ -16,6 +16,14 @@ from samediff.shapes.sizes import Shape, Size
 # Filling a longer one could take far more memory than the input does.
 _LONGEST_GROUP = 1024
 
+
+def _pad_by_scatters(x: Value, starts: Shape, steps: list[int], shape: Shape) -> Value | None:
+    """ND4J's `pad` has no steps. It crashes on an empty array, as one sized by data often is."""
+    if set(steps) <= {1} and sizes.when_known(*x.shape) == "before":
+        return None
+    return decompositions.interior_pad(x, starts, steps, shape)
+
+
 RULES.update(
     {
         "reshape": lambda out, value, x, shape: out.reshape(x, shape),
@@ -25,9 +33,7 @@ RULES.update(
 )
 DECOMPOSITIONS.update(
     {
-        "pad": lambda x, starts, steps, shape: (
-            None if set(steps) <= {1} else decompositions.interior_pad(x, starts, steps, shape)
-        ),
+        "pad": _pad_by_scatters,
         "update_slice": decompositions.update_slice,
         "undefined": lambda shape, dtype: full(shape, 0, dtype),
         "windows": decompositions.windows,
