@@ -85,8 +85,25 @@ def nested(lib, x, n):
     return lib.scan(step, 0.0, x)[0]
 
 
+def written(x, index, value):
+    if isinstance(x, samediff.Variable):
+        return x.at[index].set(value)
+    x = x.copy()
+    x[index] = value
+    return x
+
+
+def writing_rows(lib, x, n):
+    return repeated(lib, n, lambda i, c: written(c, i, np.sin(c[i - 1] * c[i])), x)
+
+
+def writing_blocks(lib, x, n):
+    return written(x, np.s_[n:, ::-2], np.sin(x[n:, :2]))
+
+
 PROGRAMS = {
     **dict.fromkeys([masks_in_a_scan, broadcasting, ragged_rows, nested], ROWS),
+    **dict.fromkeys([writing_rows, writing_blocks], ROWS),
     **dict.fromkeys([windows, growing, doubling, shrinking, broadcasting_masks], VECTOR),
     **dict.fromkeys([branches, mask_in_the_test], VECTOR),
 }

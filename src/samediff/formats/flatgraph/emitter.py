@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -84,6 +84,7 @@ class Emitter:
         self._constants: dict[Any, Ref] = {}
         self._size_ops: dict[tuple[Frame | None, str, Ref, Ref], Ref] = {}
         self._sources: dict[Symbol, list[tuple[Frame | None, Callable[[], Ref]]]] = {}
+        self._ambiguous: set[Symbol] = set()
 
     def op(self, name: str, inputs: Sequence[Ref], dtype: DType, **arguments: Any) -> Ref:
         return self.ops(name, inputs, [dtype], **arguments)[0]
@@ -254,10 +255,25 @@ class Emitter:
         deferred = functools.cache(self.inside(self.frame)(compute))
         self._sources.setdefault(symbol, []).append((self.frame, deferred))
 
+    @contextmanager
+    def ambiguous(self, symbols: Iterable[Symbol]) -> Iterator[None]:
+        """Within this context, these symbols may stand for another number in each shape."""
+        outer, self._ambiguous = self._ambiguous, self._ambiguous.union(symbols)
+        try:
+            yield
+        finally:
+            self._ambiguous = outer
+
+    def unambiguous(self, shape: Shape) -> Shape:
+        """The shape, with a new symbol for each size that is ambiguous."""
+        return tuple(sizes.unknown() if self._ambiguous & sizes.symbols_in(n) else n for n in shape)
+
     def can_compute(self, size: Size) -> bool:
         return all(self._source(symbol) for symbol in sizes.symbols_in(size))
 
     def _source(self, symbol: Symbol) -> Callable[[], Ref] | None:
+        if symbol in self._ambiguous:
+            return None
         visible = [frame := self.frame]
         while frame is not None:
             visible.append(frame := frame.parent)

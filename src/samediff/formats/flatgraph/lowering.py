@@ -80,7 +80,8 @@ class _Lowering(Lowering[Ref]):
         elif static.known_value is not None and all(map(self._out.can_compute, static.known_value)):
             value = p.reshape(p.from_sizes(list(static.known_value), ref.dtype), static.shape)
         else:
-            value = p.parameter(ref.dtype, tuple(map(self._computable, static.shape)))
+            shape = self._out.unambiguous(static.shape)
+            value = p.parameter(ref.dtype, tuple(map(self._computable, shape)))
             self._out.record_sizes(ref, value.shape)
         self.refs[value] = ref
         return value

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
@@ -28,6 +29,7 @@ from samediff.formats.native.writer import types_fit
 from samediff.graph.graph import Graph, Node, Tensor, toposort_nodes
 from samediff.graph_api.subgraphs import Subgraph
 from samediff.shapes import sizes
+from samediff.shapes.sizes import Symbol
 
 _ADVICE = "\nSave as .samediff to keep all of it, or pass outputs= for a file for inference."
 
@@ -60,6 +62,18 @@ def write(graph: Graph, file: Path, *, for_inference: bool = False) -> None:
 def _refusal_line(what: str, cause: str, names: Sequence[str]) -> str:
     examples = f" ({len(names)}, such as {names[0]!r})" if names else ""
     return f"\n  {what}{examples}: {cause}"
+
+
+def _symbols_of_resized_carries(node: Node) -> set[Symbol]:
+    """A body may be typed with its carries' first sizes, even those that an iteration changes."""
+    found: set[Symbol] = set()
+    for number, first in enumerate(node.arguments.get("init", ())):
+        body, own = node.arguments["body"], node.inputs[first.position].type.shape or ()
+        before, after = (x[number].type.shape or () for x in (body.parameters, body.results))
+        for old, new in itertools.zip_longest(before, after):
+            if old != new and old in own:
+                found |= sizes.symbols_in(old)
+    return found
 
 
 class _Writer:
@@ -100,13 +114,13 @@ class _Writer:
 
     def _typed(self, ref: Ref, tensor: Tensor) -> Ref:
         static, contents = tensor.type, tensor.type.known_value
-        ref.shape = static.shape
+        ref.shape = static.shape and self.out.unambiguous(static.shape)
         if tensor.kind == "constant" and tensor not in tensor.graph.step_updates:
             ref.known = tensor.array
         elif contents is not None and all(isinstance(x, int) for x in contents):
             shape = [sizes.evaluate(size, {}) for size in static.shape or ()]
             ref.known = np.array(contents, static.dtype).reshape(shape)
-        self.out.record_sizes(ref, static.shape)
+        self.out.record_sizes(ref, ref.shape)
         return ref
 
     def add_nodes(self, nodes: Iterable[Node], refs: dict[Tensor, Ref], *, named: bool) -> None:
@@ -147,10 +161,11 @@ class _Writer:
     def _body(self, node: BoundNode, name: str, arguments: Sequence[Ref] = ()) -> list[Ref]:
         """Writes the sub-graph that is the node's argument of this name."""
         body, outer = node[name], node["outer"]
-        refs = {x: self._typed(ref, x) for x, ref in zip(body.parameters, arguments, strict=True)}
-        refs |= {x: outer[position] for x, position in body.outer.items()}
-        owner = self.out.owner
-        self.add_nodes(toposort_nodes(body.results), refs, named=False)
+        owner, pairs = self.out.owner, zip(body.parameters, arguments, strict=True)
+        with self.out.ambiguous(_symbols_of_resized_carries(node.source)):
+            refs = {x: self._typed(ref, x) for x, ref in pairs}
+            refs |= {x: outer[position] for x, position in body.outer.items()}
+            self.add_nodes(toposort_nodes(body.results), refs, named=False)
         self.out.owner = owner
         return [refs[x] for x in body.results]
 
