@@ -12,11 +12,13 @@ FAILED_VALUE = 1
 POOL = 2
 # How many threads may share a step's work.
 THREADS = 3
-# The run's own frame, since a tiled region makes inner ones. Only the root has the next two words.
+# The run's own frame, since a tiled region makes inner ones. Only the root has the words after it.
 ROOT_FRAME = 4
 # The caller's PyThreadState, for taking the GIL back, and the time of the last check for signals.
 THREAD_STATE, LAST_SIGNAL_CHECK = 5, 6
-HEADER_WORDS = 7
+# The position in the table at which the driver goes on after a native loop.
+NEXT = 7
+HEADER_WORDS = 8
 
 # The value of FAILURE after a signal handler has raised.
 INTERRUPTED = -1

@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
 
+_RARE = ', !prof !{!"branch_weights", i32 1, i32 1000}'
+
 
 class Module:
     def __init__(self) -> None:
@@ -112,12 +114,21 @@ class Code:
     def leave(self, result: str = "void") -> None:
         """Emit a return."""
         self.do(f"ret {result}")
-        self._start(self._label())
+        self._start(self.new_label())
+
+    def place(self, label: str) -> None:
+        """Put a label here. The code before it falls through."""
+        self.do(f"br label %{label}")
+        self._start(label)
+
+    def go_to(self, label: str) -> None:
+        self.do(f"br label %{label}")
+        self._start(self.new_label())
 
     @contextmanager
-    def when(self, condition: str) -> Iterator[None]:
-        inside, after = self._label(), self._label()
-        self.do(f"br i1 {condition}, label %{inside}, label %{after}")
+    def when(self, condition: str, *, is_rare: bool = False) -> Iterator[None]:
+        inside, after = self.new_label(), self.new_label()
+        self.do(f"br i1 {condition}, label %{inside}, label %{after}{_RARE * is_rare}")
         self._start(inside)
         yield
         self.do(f"br label %{after}")
@@ -130,7 +141,11 @@ class Code:
         otherwise: Callable[[], None] = lambda: None,
     ) -> None:
         """Emit a multi-way branch. Each function emits the code of one case."""
-        labels, default, after = {x: self._label() for x in cases}, self._label(), self._label()
+        labels, default, after = (
+            {x: self.new_label() for x in cases},
+            self.new_label(),
+            self.new_label(),
+        )
         listed = " ".join(f"i64 {number}, label %{label}" for number, label in labels.items())
         self.do(f"switch i64 {value}, label %{default} [{listed}]")
         for label, emit in (
@@ -144,13 +159,13 @@ class Code:
 
     @contextmanager
     def loop(self, condition: Callable[[], str]) -> Iterator[None]:
-        head = self._label()
+        head = self.new_label()
         self.do(f"br label %{head}")
         self._start(head)
         with self.when(condition()):
             yield
             self.do(f"br label %{head}")
-            self._start(self._label())
+            self._start(self.new_label())
 
     @contextmanager
     def range(self, start: IntLike, stop: IntLike, step: IntLike = 1) -> Iterator[Int]:
@@ -185,7 +200,7 @@ class Code:
     def choose(self, condition: str, a: IntLike, b: IntLike) -> Int:
         return Int(self, self.let(f"select i1 {condition}, i64 {a}, i64 {b}"))
 
-    def _label(self) -> str:
+    def new_label(self) -> str:
         return f"b{next(self._numbers)}"
 
     def _start(self, label: str) -> None:

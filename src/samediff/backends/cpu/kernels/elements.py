@@ -19,6 +19,8 @@ from samediff.shapes.sizes import Size
 _TASK_WORK = 1 << 17
 # One task per thread pays off sooner, since each thread probably has its data in its cache.
 _THREAD_WORK = 1 << 14
+# A tiny kernel, of less work than this, runs at once: without the pool, and without a poll.
+TINY_WORK = 2 * _THREAD_WORK
 _MAX_TASKS = 1024
 # A kernel polls for Ctrl-C after about this much work, which takes milliseconds.
 _WORK_PER_POLL, _MAX_POLLS = 1 << 24, 1 << 20
@@ -74,8 +76,7 @@ def define_kernel(
     count = (work // _TASK_WORK).maximum(threads).maximum(1).minimum(units).minimum(_MAX_TASKS)
     polled = (work // _WORK_PER_POLL).minimum(units).minimum(_MAX_POLLS)
     frame = ("ptr", "%frame"), ("ptr", "%arguments")
-    # A tiny kernel is spared the pool and the poll.
-    with code.when(work < 2 * _THREAD_WORK):
+    with code.when(work < TINY_WORK):
         with code.when(units > 0):
             code.call("void", "task", *frame, ("i64", 0), ("i64", 1))
         code.leave()

@@ -7,7 +7,7 @@ thread takes it, so results do not depend on the number of threads.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
 from samediff.backends.cpu.kernels.elements import (
@@ -54,6 +54,17 @@ def loop_module(name: str, kernel: LoopKernel, signature: Signature, target: Tar
         estimate=lambda code: emitter(kernel, code).estimate(),
         task=lambda code: emitter(kernel, code).run(),
     )
+
+
+def emit_in_line(kernel: LoopKernel, code: KernelCode, check_work: Callable[[Int], None]) -> None:
+    """Emit the kernel's body within another function, after a check of its estimated work."""
+    if not kernel.stages and all(axis.size == 1 for axis in kernel.kept):
+        # With no loop, LLVM sees constant addresses, and can keep a scalar in a register.
+        Point(code, {}).run(kernel.results)
+        return
+    emitter = (_InnerReduction if kernel.along_reduced else _OuterReduction)(kernel, code)
+    check_work(emitter.estimate()[1])
+    emitter.run()
 
 
 class _LoopEmitter:

@@ -21,8 +21,8 @@ FILL, WALK = "samediff_fill", "samediff_walk"
 _FIRST_SLOT, _SLOTS, _SIZES, _PLAN_HEADER_WORDS = range(3, 7)
 
 # A record in the table is a kernel's address, an argument count and the arguments. These opcodes
-# take the place of the address, since no code lies so low. All arguments but positions are the
-# numbers of frame words.
+# take the place of the address, since no code lies so low. Arguments are the numbers of frame
+# words, but for positions and addresses.
 END = 0
 STOP = 1
 JUMP = 2  # position in the table
@@ -31,10 +31,11 @@ ROW_POINTER = 4  # row, array, index, bytes of a row
 BIND_SIZE = 5  # symbol, array, position in the array, first size; and operations on sizes
 CHECK_SIZES = 6  # condition
 RESERVE = 7  # bytes, capacity
+NATIVE_LOOP = 8  # position of the next record, the function's address; and its own arguments
 RECORD_HEADER_WORDS = 2
-_BIND_ARGUMENTS = 4
+_BIND_ARGUMENTS, LOOP_ARGUMENTS = 4, 2
 # A kernel polls by itself unless it is tiny, so only a loop of tiny steps needs this.
-_STEPS_PER_POLL = 1024
+_STEPS_PER_POLL, _STEPS_IN_NATIVE_LOOP = 1024, 64
 
 
 def make_plan(array_counts: Sequence[int], first_slot: int, offsets: Array, sizes: Array) -> Array:
@@ -67,6 +68,14 @@ def _define_walk(code: Code) -> None:
     def run_kernel() -> None:
         code.call("void", code.pointer(table, at), ("ptr", frame), ("ptr", arguments))
         stop_if(code.word(frame, abi.FAILURE).differs(0))
+
+    def run_native_loop() -> None:
+        code.set_word(frame, abi.NEXT, at)
+        code.call("void", code.pointer(arguments, 1), ("ptr", frame), ("ptr", arguments))
+        cursor.set(code.word(frame, abi.NEXT))
+        steps.set(code.int(steps.get()) + _STEPS_IN_NATIVE_LOOP)
+        with code.when(code.word(frame, abi.FAILURE).differs(0)):
+            code.leave(f"i64 {cursor.get()}")
 
     def jump() -> None:
         cursor.set(argument(0))
@@ -105,6 +114,7 @@ def _define_walk(code: Code) -> None:
             BIND_SIZE: bind_size,
             CHECK_SIZES: lambda: stop_if(entry(0).equals(0)),
             RESERVE: lambda: stop_if(entry(0) > entry(1)),
+            NATIVE_LOOP: run_native_loop,
         }
         code.switch(kind, cases, run_kernel)
 

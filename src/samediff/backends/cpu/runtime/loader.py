@@ -13,6 +13,7 @@ from samediff.backends.cpu.kernels.loops import loop_module
 from samediff.backends.cpu.kernels.scans import scan_module
 from samediff.backends.cpu.kernels.tiled_regions import TiledRegionKernel, tiled_region_module
 from samediff.backends.cpu.python.entry import driver
+from samediff.backends.cpu.runtime.native_loops import NativeLoop
 from samediff.backends.llvm import jit
 from samediff.backends.llvm.builder import Module
 from samediff.backends.llvm.signature import Signature
@@ -59,6 +60,13 @@ def load_kernels(kernels: Mapping[Step, Signature]) -> dict[Step, tuple[int, jit
         libraries |= dict.fromkeys(missing, library)
         _loaded.update(libraries)
     return {kernel: (libraries[name][name], libraries[name]) for kernel, name in names.items()}
+
+
+def load_loop(loop: NativeLoop) -> jit.Library:
+    if (library := _loaded.get(loop.name)) is None:
+        unit = jit.Unit(loop.name, functools.partial(loop.module, host()), [loop.name])
+        library = _loaded[loop.name] = jit.link([unit], _imports([]))
+    return library
 
 
 def routines_of(kernel: Step, target: Target) -> list[Routine]:

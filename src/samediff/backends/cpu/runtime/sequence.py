@@ -15,7 +15,7 @@ from samediff.backends.cpu.python.fast_call import MAX_ARENA_BYTES, ArrayType, m
 from samediff.backends.cpu.python.host_steps import run_on_host
 from samediff.backends.cpu.runtime import allocation, size_table
 from samediff.backends.cpu.runtime.blocks import Blocks
-from samediff.backends.cpu.runtime.driver import STOP
+from samediff.backends.cpu.runtime.driver import JUMP, STOP
 from samediff.backends.cpu.runtime.frames import FrameLayout, Plan
 from samediff.backends.cpu.runtime.step_table import Records, StepTable
 from samediff.backends.cpu.runtime.timing import Stopwatch
@@ -208,6 +208,8 @@ class _Run:
         for position, step in self._table.step_at.items():
             if not all(size_table.fits(exact[x]) for x in self._records.sizes_of[step]):
                 self._words[position] = STOP
+                # A native loop would not stop, so each is jumped over.
+                self._words[list(self._table.loop_at)] = JUMP
 
     def _symbols(self) -> dict[Symbol, int]:
         return {**self._given, **self._layout.sizes.late_values(self._size_words)}

@@ -167,29 +167,35 @@ def define_evaluate(module: Module) -> None:
         with code.when(condition):
             code.leave("i64 1")
 
+    def run(operation: int) -> None:
+        code.set_word("%words", result, emit_operation(operation, a, b, give_up_if))
+
+    with code.range(0, code.int("%length"), OPERATION_WORDS) as at:
+        kind, result, *operands = (code.word("%operations", at + i) for i in range(OPERATION_WORDS))
+        a, b = (code.word("%words", x) for x in operands)
+        code.switch(kind, {x: functools.partial(run, x) for x in range(len(_FUNCTIONS))})
+    code.leave("i64 0")
+
+
+def emit_operation(operation: int, a: Int, b: Int, give_up_if: Callable[[str], None]) -> Int:
+    code = a.code
+
     def checked(name: str) -> Int:
         pair = code.call("{i64, i1}", f"llvm.{name}.with.overflow.i64", ("i64", a), ("i64", b))
         give_up_if(code.let(f"extractvalue {{i64, i1}} {pair}, 1"))
         return code.int(code.let(f"extractvalue {{i64, i1}} {pair}, 0"))
 
-    def store(compute: Callable[[], Int]) -> Callable[[], None]:
-        return lambda: code.set_word("%words", result, compute())
-
-    with code.range(0, code.int("%length"), OPERATION_WORDS) as at:
-        operation, result, *operands = (code.word("%operations", at + i) for i in range(4))
-        a, b = (code.word("%words", x) for x in operands)
-        give_up_if(a.minimum(b).equals(_UNFIT))
-        cases = {
-            ADD: lambda: checked("sadd"),
-            MULTIPLY: lambda: checked("smul"),
-            DIVIDE: lambda: _floor_quotient(code, a, b),
-            MINIMUM: lambda: a.minimum(b),
-            MAXIMUM: lambda: a.maximum(b),
-            EQUAL: lambda: code.choose(a.equals(b), 1, 0),
-            LESS: lambda: code.choose(a < b, 1, 0),
-        }
-        code.switch(operation, {number: store(x) for number, x in cases.items()})
-    code.leave("i64 0")
+    give_up_if(a.minimum(b).equals(_UNFIT))
+    emitters: dict[int, Callable[[], Int]] = {
+        ADD: lambda: checked("sadd"),
+        MULTIPLY: lambda: checked("smul"),
+        DIVIDE: lambda: _floor_quotient(code, a, b),
+        MINIMUM: lambda: a.minimum(b),
+        MAXIMUM: lambda: a.maximum(b),
+        EQUAL: lambda: code.choose(a.equals(b), 1, 0),
+        LESS: lambda: code.choose(a < b, 1, 0),
+    }
+    return emitters[operation]()
 
 
 def _floor_quotient(code: Code, a: Int, b: Int) -> Int:

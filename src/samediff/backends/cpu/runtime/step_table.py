@@ -10,7 +10,8 @@ from samediff.backends.cpu.python.entry import driver
 from samediff.backends.cpu.runtime import driver as opcodes
 from samediff.backends.cpu.runtime.driver import RECORD_HEADER_WORDS
 from samediff.backends.cpu.runtime.frames import FrameLayout
-from samediff.backends.cpu.runtime.loader import load_kernels
+from samediff.backends.cpu.runtime.loader import load_kernels, load_loop
+from samediff.backends.cpu.runtime.native_loops import NativeLoop, tiny_loops
 from samediff.backends.cpu.runtime.timing import STAMP
 from samediff.backends.llvm.signature import Signature
 from samediff.compiler.loop_ir.expr import Buffer
@@ -34,6 +35,8 @@ class Records:
         self._conditions = {
             x: frame.sizes.condition(x.guard) for x in steps if isinstance(x, CheckSizes)
         }
+        loops = (NativeLoop(x, self.signatures, frame) for x in tiny_loops(steps))
+        self.native_loops = {x.steps[0]: (x, load_loop(x)) for x in loops}
 
     def _sizes(self, step: Step) -> Iterator[Size]:
         if step in self.signatures:
@@ -74,12 +77,13 @@ def reserved_bytes(step: Reserve) -> Size:
 
 
 class StepTable:
-    """If `timed`, the clock is read before each step and after the last."""
+    """If `timed`, the clock is read before each step and after the last, so no loop is native."""
 
     def __init__(self, records: Records, *, timed: bool) -> None:
         words = [0]  # so that no record is at 0
         positions: dict[Step, int] = {}
         step_at: dict[int, Step] = {}
+        self.loop_at: dict[int, NativeLoop] = {}
         # The words that must hold the address of the timing log, which each launch fills in.
         self.log_positions: list[int] = []
 
@@ -90,7 +94,12 @@ class StepTable:
 
         for number, step in enumerate(records.steps):
             positions[step] = len(words)
-            if not isinstance(step, JumpTarget):
+            if step in records.native_loops and not timed:
+                loop, library = records.native_loops[step]
+                self.loop_at[len(words)] = loop
+                arguments = [0, library[loop.name], *[0] * len(loop.steps), *loop.entries]
+                words += [opcodes.NATIVE_LOOP, len(arguments), *arguments]
+            elif not isinstance(step, JumpTarget):
                 read_clock(number)
                 step_at[len(words)] = step
                 address, arguments = records.record(step)
@@ -99,6 +108,11 @@ class StepTable:
         for position, step in step_at.items():
             if isinstance(step, Jump):
                 words[position + RECORD_HEADER_WORDS] = positions[step.target]
+        for position, loop in self.loop_at.items():
+            first = position + RECORD_HEADER_WORDS
+            words[first] = first + words[position + 1]
+            for at, step in enumerate(loop.steps, first + opcodes.LOOP_ARGUMENTS):
+                words[at] = positions[step]
         self.words = np.array([*words, opcodes.END, 0], np.int64)
         self.step_at: Mapping[int, Step] = step_at
 
