@@ -128,7 +128,9 @@ class CpuExecutable:
         if blocks := main.frame.memory_plan.block_count:
             memory += f", {blocks} block{'s' * (blocks > 1)} reserved while running"
         addresses = [address for address, _ in main.records.kernels.values()]
-        return describe_steps(main.steps, len(addresses), len(set(addresses)), memory)
+        first, *rest = describe_steps(main.steps, len(addresses), len(set(addresses)), memory)
+        loops = len(main.records.native_loops)
+        return [first, *[f"native loops: {loops}"] * bool(loops), *rest]
 
 
 def _types(values: Sequence[Value], sizes: Mapping[Symbol, int]) -> list[ArrayType]:
