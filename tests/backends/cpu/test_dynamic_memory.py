@@ -73,7 +73,7 @@ def growing_products(x):
     def turn(i, total):
         return i + 1, total + (x[:, :i] @ x.T[:i]).sum()
 
-    return samediff.while_loop(lambda i, _: i < 6, turn, (0, np.float64(0)))[1]
+    return samediff.while_loop(lambda i, _: i < 6, turn, (0, x[:0].sum()))[1]
 
 
 def appended(x):

@@ -91,15 +91,16 @@ def test_a_fast_call_raises_the_interrupt_instead_of_falling_back():
 
 @forked
 def test_a_handler_that_returns_lets_the_work_go_on_and_may_compute():
-    sd, feed, seen = SameDiff(backend="cpu"), np.array([0]), []
-    flag = sd.placeholder("flag", "int64", (1,))
+    # The handler ends the loop through its feed. A lone number would be read only once.
+    sd, feed, seen = SameDiff(backend="cpu"), np.array([0, 0]), []
+    flag = sd.placeholder("flag", "int64", (2,))
     iterations = sd.while_loop(lambda i: flag[i // 2**62] == 0, lambda i: i + 1, 0)
 
     def handler(*_):
         seen.append(math.add(np.ones(300_000), 1.0).sum())
         feed[0] = 1
 
-    assert iterations.eval({flag: [1]}) == 0
+    assert iterations.eval({flag: [1, 1]}) == 0
     signal_soon(handler)
     assert iterations.eval({flag: feed}) > 0
     assert seen == [600_000]

@@ -61,11 +61,11 @@ class CpuExecutable:
             if buffer.is_growable
             or any(symbols & symbols_in(size) for size in (buffer.count, *value.shape))
         }
-        self._donated = {
+        self.donations = {
             n: feed_numbers[x] for n, x in enumerate(outputs) if x in feed_numbers and n not in late
         }
         self._late = list(late)
-        self._early = [n for n in range(len(outputs)) if n not in late and n not in self._donated]
+        self._early = [n for n in range(len(outputs)) if n not in late and n not in self.donations]
         early = [outputs[n] for n in self._early]
         self._main = StepSequence(
             phases.main, scheduled.feeds, early, self._weights.buffers, list(late.values())
@@ -80,7 +80,7 @@ class CpuExecutable:
     def at(self, sizes: Mapping[Symbol, int]) -> Launch:
         values, early = self._program.results, self._early
         types = _types([values[n] for n in early], sizes)
-        donated = [(n, x, _types([values[n]], sizes)[0][0]) for n, x in self._donated.items()]
+        donated = [(n, x, _types([values[n]], sizes)[0][0]) for n, x in self.donations.items()]
         needed = sum(math.prod(shape) * dtype.itemsize for shape, dtype in types)
         memory.require_addressable([needed], 1)
         launch, allocators = self._main.at(sizes), [allocation.result_allocator(*x) for x in types]
@@ -113,7 +113,7 @@ class CpuExecutable:
         return run
 
     def bind_fast_call(self, resident: _Resident, sizes: Mapping[Symbol, int]) -> FastCall | None:
-        if self._late or self._donated:
+        if self._late or self.donations:
             return None
         feeds, results = (
             _types(x, sizes) for x in (self._program.feeds[:-1], self._program.results)
