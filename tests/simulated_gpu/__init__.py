@@ -58,13 +58,14 @@ def temporaries_apart(device, side):
 
     def places(self, sizes):
         found, arena_bytes = places_in_arena(self, sizes)
+        # A plan is cached, and so may outlive this block.
+        kept = vars(self).setdefault("temporaries", [])
         for buffer, (base, _) in found.buffers.items():
             if base == sequence.ARENA:
                 kept.append(device.register(guarded(evaluate(buffer.bytes, sizes), side)))
                 found.buffers[buffer] = ZERO, kept[-1].ctypes.data
         return found, arena_bytes
 
-    kept = []
     with mock.patch.object(sequence.StepSequence, "places", places):
         yield
 
