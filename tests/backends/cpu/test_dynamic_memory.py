@@ -80,7 +80,7 @@ def appended(x):
     def turn(i, rows):
         return i + 1, samediff.concat([rows, rows[-1:] * 2])
 
-    return samediff.while_loop(lambda i, _: i < 200, turn, (0, x[:1]))[1]
+    return samediff.while_loop(lambda i, _: i < 200, turn, (0, x))[1]
 
 
 @pytest.mark.parametrize("side", SIDES)
@@ -90,4 +90,4 @@ def test_blocks_against_guard_pages(side):
         products = sum((X[:, :i] @ X.T[:i]).sum() for i in range(6))
         np.testing.assert_allclose(function_of(growing_products, X.shape)(X)[0], products)
         rows = X[:1] * 2.0 ** np.arange(201)[:, None]
-        np.testing.assert_array_equal(function_of(appended, X.shape)(X)[0], rows)
+        np.testing.assert_array_equal(function_of(appended, (None, 6))(X[:1])[0], rows)
