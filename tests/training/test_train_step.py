@@ -58,7 +58,7 @@ def test_one_program_serves_every_batch_and_others_see_its_updates(backend):
     assert backend != "cpu" or " 0 bytes of packed weights" in step.explain()
 
 
-def test_snapshots_never_change_though_memory_is_recycled():
+def test_snapshots_never_change_though_results_share_a_pool():
     sd = SameDiff()
     w = sd.var("w", np.zeros(1 << 15))
     step, snapshots, addresses = sd.train_step(loss=w, updater=NoOp()), [], set()

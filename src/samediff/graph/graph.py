@@ -95,7 +95,7 @@ class Tensor:
     type: StaticType
     origin: Origin
     producer: Node | None = None
-    # Read-only, and replaced rather than changed, so its identity serves as its version.
+    # Read-only, and never changed while it is held, so its identity serves as its version.
     array: ArrayField = ArrayField()  # noqa: RUF009
     # The `Variable` through which users see this tensor.
     handle: Any = None
@@ -160,8 +160,8 @@ class Graph:
 
     def __init__(self, backend: str | None = None) -> None:
         self.backend = backend
-        # Guards the stored arrays and the training state. It is held only to read or replace them,
-        # never while compiling or running, so a call does not wait for a step.
+        # Guards the stored arrays and the training state. It is held only to read or write them,
+        # never while compiling or computing gradients, so a call waits at most for an update.
         self.lock = held_during_fork(threading.RLock(), GRAPH_STATE)
         self._step_locks: dict[int, threading.RLock] = {}
         # While workers train the graph: copies their weights and training state into this process.

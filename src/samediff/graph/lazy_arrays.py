@@ -1,4 +1,4 @@
-"""Lazy weights, kept only in the form that compiled code reads: prepacked, or on a GPU."""
+"""Lazy weights, kept only in the form that compiled code reads: prepacked, leased, or on a GPU."""
 
 from __future__ import annotations
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from samediff.backends.executable import ON_DEVICE
+from samediff.backends.executable import ON_DEVICE, Run
 from samediff.core.dtypes import Array
 from samediff.graph.graph import Graph, Tensor
 from samediff.graph.lazy_arrays import materialise
@@ -41,19 +41,29 @@ class StatefulFunction(Function):
         self,
         feeds: tuple[Any, ...],
         state: Sequence[Array],
-        donated: Sequence[Array | None] = (),
+        state_results: int = 0,
         other_results: int = 0,
     ) -> tuple[Array, ...]:
         """Run on `state`, which must be dense and of the same types as in the first run.
 
-        The first results are the new state, and stay on the back end's device, if it has one.
-        `donated` holds a buffer to overwrite, or None, for each of them. `other_results` counts the
-        results after those.
+        If the back end has a device, the first `state_results` results stay there, and
+        `other_results` must count those after them.
         """
         call, arrays = self._dispatcher.find((*self._arrays(feeds), *state))
-        if self._device is not None:
-            donated = [ON_DEVICE if x is None else x for x in donated]
-        return self._dispatcher.run(call, arrays, (*donated, *[None] * other_results))
+        if self._device is None:
+            return self._dispatcher.run(call, arrays)
+        out = [ON_DEVICE] * state_results + [None] * other_results
+        return self._dispatcher.run(call, arrays, out)
+
+    def bound(self, state: tuple[Array, ...]) -> Run:
+        """The program, compiled for state of these shapes. Running it takes no lock.
+
+        It must have no placeholders or guards, and read no stored tensor.
+        """
+        self._dispatcher.ignored_versions = self._graph.assignments
+        call, arrays = self._dispatcher.find(state)
+        key = arrays[-1]
+        return lambda feeds, out=(): call.run((*feeds, key), out)
 
     def readable(self, state: Sequence[Any]) -> list[Array]:
         """The state as `run` takes it: lazy arrays are materialised, unless on this device."""

@@ -1,36 +1,40 @@
-"""One program for a whole step: forward, backward, regularisation and update."""
+"""A step's first program: the forward and backward passes, and the checks. It writes no state."""
 
 from __future__ import annotations
 
 import functools
 import itertools
-import math
-import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from samediff import primitives as p
-from samediff.core.dtypes import FLOAT64, INT32, Array
+from samediff import backends, primitives as p
+from samediff.core.dtypes import INT32, Array
 from samediff.core.errors import ExecutionError, Failure
 from samediff.graph.graph import Tensor
 from samediff.graph_api.promotion import widen
-from samediff.ir.value import Blame
 from samediff.ops.reductions import grand_total
 from samediff.primitives import Value
+from samediff.primitives.scatters import scatter
 from samediff.runtime.stateful import StatefulFunction
 from samediff.runtime.variant import Feed
+from samediff.shapes import shape_env, sizes
 from samediff.tracing.decompose import decompose
 from samediff.training.config import TrainingConfig
 from samediff.training.plan import Plan
-from samediff.training.schedules import value_of
-from samediff.training.state import ACCUMULATED, MASTER_WEIGHT, StateLayout
-from samediff.training.updaters import State
+from samediff.training.row_gradients import Lookups, RowGradient, lookups_in
+from samediff.training.state import StateLayout
+from samediff.training.update_rule import UpdateRule, fault_codes, sum_of
+from samediff.training.updaters import LazyAdam, NoOp, Sgd
+from samediff.training.writes import FRESH, IN_PLACE, ROWS, Writer, Writes, take
 from samediff.transforms.autodiff import gradients
 
-# Fault codes of a weight. 0 means that its gradient and its update are finite.
-BAD_UPDATE, BAD_GRADIENT = 1, 2
+# A new array of fewer bytes costs less than the Python that it takes to overwrite the old one.
+MIN_OVERWRITTEN_BYTES = 1 << 16
+# To check an update before making it is to compute it twice. That makes an MLP's Adam step on 6 to
+# 97 MiB of state 10 to 25% slower, and MiniLM's, on 260 MiB, no slower.
+MIN_IN_PLACE_STATE_BYTES = 1 << 27
 
 
 class NonFiniteStepError(ExecutionError):
@@ -41,55 +45,72 @@ _NON_FINITE = Failure(NonFiniteStepError, "a gradient or an update is not finite
 
 
 class Results(NamedTuple):
-    # The weights, the running statistics and the updater state, in the order in which they are fed.
-    state: Sequence[Array]
+    writes: Writes
     losses: Sequence[Array]
     # For each regulariser, its score with a coefficient of 1.
     penalties: Sequence[Array]
     outputs: Sequence[Array]
 
 
+class Gradient(NamedTuple):
+    dense: Value
+    # If given, only the rows that were looked up are updated.
+    lookups: Lookups | None = None
+    # The same by a mask: a column that tells the rows of the weight, seen as a matrix.
+    is_looked_up: Value | None = None
+
+
+class Passes(NamedTuple):
+    """All that depends on the batch."""
+
+    losses: list[Value]
+    statistics: list[Value]
+    gradients: list[Gradient]
+    outputs: list[Value]
+
+
+class _Update(NamedTuple):
+    form: int
+    results: list[Value]
+    faults: Value
+
+
 class StepProgram:
-    """A step as a pure function: it takes the state, and returns the next state."""
+    """A step as a pure function: it takes the state, and returns what to write to it."""
 
     def __init__(
         self, plan: Plan, config: TrainingConfig, layout: StateLayout, backend: str | None
     ) -> None:
         self.plan, self.layout, self._config = plan, layout, config
-        self._regularizers = config.regularizers
-        self._starts = sorted({since for _, since in layout})
-        self._factor_count = len(config.updater.factors(0, 0, 1))
-        self.tensors = [*plan.weights, *plan.statistics]
-        owners = (x for x, (keys, _) in zip(plan.weights, layout, strict=True) for _ in keys)
-        state = [Feed(x.name, x.type.declared_shape) for x in (*self.tensors, *owners)]
-        count = 2 + len(self._regularizers) + self._factor_count * len(self._starts)
-        feeds = [*state, Feed("the step's scalars", (count,))]
+        self.rule = UpdateRule(config, layout)
+        ends = itertools.accumulate((1 + len(keys) for keys, _ in layout), initial=0)
+        self._slots = list(itertools.starmap(range, itertools.pairwise(ends)))
+        owners = [x for x, own in zip(plan.weights, self._slots, strict=True) for _ in own]
+        state = [Feed(x.name, x.type.declared_shape) for x in (*owners, *plan.statistics)]
+        feeds = self._feeds = [*state, Feed("the step's scalars", (self.rule.scalar_count,))]
         self.function, self._diagnosis = (
             StatefulFunction(plan.graph, plan.inputs, plan.computed, backend, feeds, build)
             for build in (self._build, functools.partial(self._build, diagnose=True))
         )
         self._flush = StatefulFunction(plan.graph, [], [], backend, feeds, self._build_flush)
-        groups: list[Sized] = [state, plan.losses, self._regularizers, plan.outputs]
-        self._other_results = sum(map(len, groups[1:]))
-        ends = itertools.accumulate(map(len, groups), initial=0)
-        self._split = operator.itemgetter(*itertools.starmap(slice, itertools.pairwise(ends)))
+        # Only there is the state in this process's memory, and an update sure not to fail.
+        self._overwrites = backends.resolve(backend or plan.graph.backend) == "cpu"
+        self._writers: dict[bytes, Writer] = {}
+        self.writer: Writer | None = None
+        counts = len(plan.losses), len(config.regularizers), len(plan.outputs)
+        self._other_results = sum(counts) + 1
+        ends = itertools.accumulate(counts, initial=-self._other_results)
+        self._reported = list(itertools.starmap(slice, itertools.pairwise(ends)))
 
-    def run(
-        self,
-        feeds: tuple[object, ...],
-        state: Sequence[Array],
-        scalars: Array,
-        donated: Sequence[Array | None],
-    ) -> Results:
-        """Run a step. `donated` holds a buffer to overwrite, or None, for each array of state."""
-        results = self.function.run(feeds, (*state, scalars), donated, self._other_results)
-        return Results(*self._split(results))
+    def run(self, feeds: tuple[object, ...], state: Sequence[Array], scalars: Array) -> Results:
+        results = self.function.run(feeds, (*state, scalars), len(state), self._other_results)
+        losses, penalties, outputs = self._reported
+        writes = self._writes(results, state, scalars)
+        return Results(writes, results[losses], results[penalties], results[outputs])
 
-    def flush(
-        self, state: Sequence[Array], scalars: Array, donated: Sequence[Array | None]
-    ) -> Sequence[Array]:
-        """The state after an update from the accumulated gradients alone."""
-        return self._flush.run((), (*state, scalars), donated)
+    def flush(self, state: Sequence[Array], scalars: Array) -> Writes:
+        """An update from the accumulated gradients alone."""
+        return self._writes(self._flush.run((), (*state, scalars), len(state), 1), state, scalars)
 
     def faults(
         self, feeds: tuple[object, ...], state: Sequence[Array], scalars: Array
@@ -98,64 +119,46 @@ class StepProgram:
         found, count = self._diagnosis.run(feeds, (*state, scalars)), len(self.plan.losses)
         return found[:count], found[count:]
 
-    def scalars(self, updates: int, epoch: int, summed: int, *, is_due: bool) -> Array:
-        """The scalars that vary from step to step, such as the learning rate, as one feed.
-
-        `summed` counts the accumulated gradients, including this step's. `is_due` says whether this
-        step applies them.
-        """
-        updater = self._config.updater
-        scalars = [float(is_due), 1 / summed]
-        for each in self._regularizers:
-            coefficient = value_of(each.coefficient, updates, epoch)
-            scalars.append(each.factor(coefficient, updater.rate(updates, epoch)))
-        for since in self._starts:
-            scalars += updater.factors(updates, epoch, max(updates - since, 0) + 1)
-        return np.array(scalars, FLOAT64)
+    def _writes(self, results: Sequence[Array], state: Sequence[Array], scalars: Array) -> Writes:
+        # The forms are a result, since each compiled variant chooses its own.
+        forms = results[-1].tobytes()
+        if (writer := self._writers.get(forms)) is None:
+            writer = Writer(
+                self.plan.graph, self.rule, self._feeds, self._slots, results[-1].tolist()
+            )
+            self._writers[forms] = writer
+        self.writer = writer
+        return writer.writes(results, state, scalars)
 
     def _build(
         self, fed: Sequence[Value], leaf: Callable[[Tensor], Value], *, diagnose: bool = False
     ) -> list[Value]:
-        stored, states, scalars = self._unpacked(fed)
+        plan = self.plan
+        weights = [fed[own[0]] for own in self._slots]
+        stored = dict(zip(plan.weights, weights, strict=True))
+        stored |= zip(plan.statistics, fed[self._slots[-1].stop : -1], strict=True)
         losses, statistics, grads, outputs = self._forward_and_backward(stored, leaf)
-        weights = [stored[x] for x in self.plan.weights]
-        with Blame(type(self._config.updater).__name__, None).active():
-            new_weights, new_states = self._updated(weights, grads, states, scalars)
-            faults = list(map(_fault, grads, weights, new_weights, new_states))
+        with self.rule.blame.active():
+            updates = self._updates(fed, grads)
             if diagnose:
-                return [*losses, *map(_worst, faults)]
-            new_weights = list(map(_checked_weight, new_weights, faults))
+                return [*losses, *(_worst(x.faults) for x in updates)]
             penalties = [
-                _sum(grand_total(each.penalty(widen(w))) for w in weights)
-                for each in self._regularizers
+                sum_of(grand_total(each.penalty(widen(w))) for w in weights)
+                for each in self._config.regularizers
             ]
-        return [*new_weights, *statistics, *_flattened(new_states), *losses, *penalties, *outputs]
+            return _results(updates, [*statistics, *losses, *penalties, *outputs])
 
     def _build_flush(self, fed: Sequence[Value], leaf: Callable[[Tensor], Value]) -> list[Value]:
-        stored, states, scalars = self._unpacked(fed)
-        weights = [stored[x] for x in self.plan.weights]
-        statistics = [stored[x] for x in self.plan.statistics]
-        with Blame(type(self._config.updater).__name__, None).active():
-            zeros = list(map(p.zeros_like, weights))
-            new_weights, new_states = self._updated(weights, zeros, states, scalars)
-            faults = map(_fault, zeros, weights, new_weights, new_states)
-            new_weights = list(map(_checked_weight, new_weights, faults))
-        return [*new_weights, *statistics, *_flattened(new_states)]
-
-    def _unpacked(self, fed: Sequence[Value]) -> tuple[dict[Tensor, Value], list[State], Value]:
-        """The weights and statistics, each weight's updater state, and the step's scalars."""
-        rest = iter(fed)
-        stored = {x: next(rest) for x in self.tensors}
-        states = [{key: next(rest) for key in keys} for keys, _ in self.layout]
-        return stored, states, next(rest)
+        with self.rule.blame.active():
+            zeros = [Gradient(p.zeros_like(fed[own[0]])) for own in self._slots]
+            return _results(self._updates(fed, zeros), fed[self._slots[-1].stop : -1])
 
     def _forward_and_backward(
         self, stored: Mapping[Tensor, Value], leaf: Callable[[Tensor], Value]
-    ) -> list[list[Value]]:
-        """All that depends on the batch: each loss's total, statistics, gradients and outputs."""
+    ) -> Passes:
         plan = self.plan
         values = iter(decompose(plan.computed, lambda x: stored[x] if x in stored else leaf(x)))
-        losses, outputs = _take(values, len(plan.losses)), _take(values, len(plan.outputs))
+        losses, outputs = take(values, len(plan.losses)), take(values, len(plan.outputs))
         statistics = [
             p.reshape(p.cast(next(values), stored[x].dtype), stored[x].shape)
             for x in plan.statistics
@@ -163,103 +166,99 @@ class StepProgram:
         weights = [stored[x] for x in plan.weights]
         direction = -1 if self._config.maximize else 1
         grads = gradients([(x, p.full(x.shape, direction, x.dtype)) for x in losses], weights)
-        with Blame(type(self._config.updater).__name__, None).active():
-            return [list(map(grand_total, losses)), statistics, grads, outputs]
+        with self.rule.blame.active():
+            totals = list(map(grand_total, losses))
+        return Passes(totals, statistics, [Gradient(g, self._lookups(g)) for g in grads], outputs)
 
-    def _updated(
-        self, weights: list[Value], grads: list[Value], states: list[State], scalars: Value
-    ) -> tuple[list[Value], list[State]]:
-        items = (p.reshape(p.narrow(scalars, 0, i, 1), ()) for i in itertools.count())
-        is_due, mean_scale = next(items) > 0, next(items)
-        strengths = _take(items, len(self._regularizers))
-        factors = {since: _take(items, self._factor_count) for since in self._starts}
+    def _lookups(self, gradient: Value) -> Lookups | None:
+        """The look-ups that a gradient comes from, if only their rows are to be updated."""
+        config = self._config
+        if config.regularizers or config.accumulate > 1:
+            return None
+        if isinstance(config.updater, LazyAdam):
+            return lookups_in(gradient)
+        # These leave a row alone if its gradient is zero, so the choice is only one of speed.
+        if type(config.updater) in (Sgd, NoOp) and self._is_large(gradient):
+            lookups, env = lookups_in(gradient), shape_env.compiling_env()
+            if lookups and env and env.value_of(lookups.length) < lookups.shape[0]:
+                return lookups
+        return None
 
-        sums = grads = list(map(widen, grads))
-        if self._config.accumulate > 1:
-            sums = [state[ACCUMULATED] + g for state, g in zip(states, grads, strict=True)]
-            grads = [x * p.cast(mean_scale, x.dtype) for x in sums]
-        grads = _clipped(grads, self._config)
+    def _is_large(self, weight: Value) -> bool:
+        return self._overwrites and _bytes(weight) >= MIN_OVERWRITTEN_BYTES
 
-        new_weights, new_states = [], []
-        for i, (w, old) in enumerate(zip(weights, states, strict=True)):
-            state = dict(old)
-            new = self._updated_weight(w, grads[i], state, strengths, factors[self.layout[i][1]])
-            if ACCUMULATED in state:
-                new = p.select(is_due, new, w)
-                state = {key: p.select(is_due, x, old[key]) for key, x in state.items()}
-                state[ACCUMULATED] = p.select(is_due, 0, sums[i])
-            new_weights.append(new)
-            new_states.append(state)
-        return new_weights, new_states
+    def _updates(self, fed: Sequence[Value], grads: Sequence[Gradient]) -> list[_Update]:
+        rule, scalars = self.rule, self.rule.unpacked(fed[-1])
+        arrays = [[fed[slot] for slot in own] for own in self._slots]
+        compact = [x.lookups.compact() if x.lookups else None for x in grads]
+        sums = [x.sums if x else g.dense for x, g in zip(compact, grads, strict=True)]
+        scales = rule.clipping_scales(sums, arrays, scalars)
+        dense = (x for own, rows in zip(arrays, compact, strict=True) if not rows for x in own)
+        in_place = sum(map(_bytes, dense)) >= MIN_IN_PLACE_STATE_BYTES
 
-    def _updated_weight(
-        self, weight: Value, g: Value, state: State, strengths: list[Value], factors: list[Value]
-    ) -> Value:
-        """The new weight. The entries of `state` are replaced in place."""
-        w = widen(weight)
-        if MASTER_WEIGHT in state:
-            # The master copy is out of date wherever the weight has been assigned to.
-            master = state[MASTER_WEIGHT]
-            w = p.select(p.equal(p.cast(master, weight.dtype), weight), master, w)
-        terms = [
-            (each.is_decoupled, p.cast(strength, w.dtype) * each.slope(w))
-            for each, strength in zip(self._regularizers, strengths, strict=True)
+        updates = []
+        for number, (old, gradient, rows) in enumerate(zip(arrays, grads, compact, strict=True)):
+            update = functools.partial(rule.updated, number, scales=scales[number], scalars=scalars)
+            if rows and gradient.lookups:
+                updates.append(self._row_update(update, old, gradient.lookups, rows))
+                continue
+            new = update(old, gradient.dense)
+            if (mask := gradient.is_looked_up) is not None:
+                new = [_where_rows(mask, x, y) for x, y in zip(new, old, strict=True)]
+            faults = fault_codes(gradient.dense, old[0], new)
+            if in_place and self._is_large(old[0]) and mask is None:
+                updates.append(_Update(IN_PLACE, [gradient.dense, *scales[number]], faults))
+            else:
+                updates.append(_Update(FRESH, [_checked(new[0], faults), *new[1:]], faults))
+        return updates
+
+    def _row_update(
+        self,
+        update: Callable[[Sequence[Value], Value], list[Value]],
+        tables: Sequence[Value],
+        lookups: Lookups,
+        rows: RowGradient,
+    ) -> _Update:
+        """Each look-up of a row computes the same new row, so it is no matter which is written."""
+        old = [lookups.rows_of(x, rows.ids) for x in tables]
+        gradient = p.gather(rows.sums, rows.slots, 0)
+        new = update(old, gradient)
+        faults = fault_codes(gradient, old[0], new)
+        new[0] = _checked(new[0], faults)
+        if self._is_large(tables[0]):
+            return _Update(ROWS, [rows.ids, *new], faults)
+        whole = [
+            p.reshape(scatter("update", p.reshape(x, lookups.shape), rows.ids, y, 0), x.shape)
+            for x, y in zip(tables, new, strict=True)
         ]
-        g = _sum([g, *(term for is_decoupled, term in terms if not is_decoupled)])
-        change = self._config.updater.update(g, w, state, [p.cast(x, w.dtype) for x in factors])
-        w = w - _sum([change, *(term for is_decoupled, term in terms if is_decoupled)])
-        if MASTER_WEIGHT in state:
-            state[MASTER_WEIGHT] = w
-        return p.cast(w, weight.dtype)
+        return _Update(FRESH, whole, faults)
 
 
-def _flattened(states: Iterable[State]) -> list[Value]:
-    return [x for state in states for x in state.values()]
+def _results(updates: Sequence[_Update], others: Sequence[Value]) -> list[Value]:
+    """Each weight's results, the others, and the forms, which carry the remaining checks."""
+    forms = p.constant(np.array([x.form for x in updates], INT32))
+    if unchecked := [_worst(x.faults) for x in updates if x.form == IN_PLACE]:
+        forms = _checked(forms, functools.reduce(p.maximum, unchecked))
+    return [*(y for x in updates for y in x.results), *others, forms]
 
 
-def _clipped(grads: list[Value], config: TrainingConfig) -> list[Value]:
-    if limit := config.clip_value:
-        grads = [p.minimum(p.maximum(g, -limit), limit) for g in grads]
-    if limit := config.clip_norm:
-        grads = [x for g in grads for x in _clipped_to_norm([g], limit)]
-    if limit := config.clip_global_norm:
-        grads = _clipped_to_norm(grads, limit)
-    return grads
-
-
-def _clipped_to_norm(grads: list[Value], limit: float) -> list[Value]:
-    # In float64, since the gradients that need clipping are those whose squares may overflow.
-    norm = p.sqrt(_sum(grand_total(x * x) for x in (p.cast(g, FLOAT64) for g in grads)))
-    scale = limit / p.maximum(norm, limit)
-    return [g * p.cast(scale, g.dtype) for g in grads]
-
-
-def _fault(gradient: Value, old: Value, new: Value, state: State) -> Value:
-    # A weight that is infinite to begin with, such as a mask, is no fault.
-    is_finite = functools.reduce(operator.and_, map(_is_finite, (new, *state.values())))
-    bad_update = p.cast(~is_finite & _is_finite(old), INT32) * BAD_UPDATE
-    return p.select(_is_finite(gradient), bad_update, BAD_GRADIENT)
-
-
-def _checked_weight(weight: Value, fault: Value) -> Value:
-    """The weight, with a check that `fault` is 0.
-
-    The check fuses into the update's loop, whereas a reduction would need a second pass.
-    """
-    return p.select(p.equal(p.checked(fault, p.equal(fault, 0), _NON_FINITE), 0), weight, 0)
+def _checked(x: Value, fault: Value) -> Value:
+    """x, with a check that `fault` is 0. It fuses into the loop that computes x."""
+    return p.select(p.equal(p.checked(fault, p.equal(fault, 0), _NON_FINITE), 0), x, 0)
 
 
 def _worst(fault: Value) -> Value:
     return p.maximum(p.reshape(p.reduce("max", fault, range(fault.ndim)), ()), 0)
 
 
-def _is_finite(x: Value) -> Value:
-    return p.absolute(widen(x)) < math.inf
+def _where_rows(mask: Value, new: Value, old: Value) -> Value:
+    shape = mask.shape[0], _count(old) // _count(mask)
+    return p.reshape(p.select(mask, p.reshape(new, shape), p.reshape(old, shape)), old.shape)
 
 
-def _sum(values: Iterable[Value]) -> Value:
-    return functools.reduce(p.add, values)
+def _count(stored: Value) -> int:
+    return sizes.evaluate(stored.size, {})
 
 
-def _take(values: Iterator[Value], count: int) -> list[Value]:
-    return list(itertools.islice(values, count))
+def _bytes(stored: Value) -> int:
+    return _count(stored) * stored.dtype.itemsize

@@ -1,13 +1,11 @@
-"""One training step: runs the step's program, checks the results and commits them to the graph."""
+"""One training step: runs the step's program, and commits its results to the graph."""
 
 from __future__ import annotations
 
-import collections
 import math
-import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from samediff.core.dtypes import Array
 from samediff.core.errors import FeedError, GraphError, NonFiniteError
@@ -16,10 +14,11 @@ from samediff.graph.lazy_arrays import LazyArrayDict
 from samediff.graph_api.variable import fed_tensors
 from samediff.training.config import TrainingConfig
 from samediff.training.plan import Plan
-from samediff.training.program import BAD_GRADIENT, NonFiniteStepError, Results, StepProgram
-from samediff.training.recycling import Recycler
+from samediff.training.program import NonFiniteStepError, Results, StepProgram
 from samediff.training.schedules import value_of
+from samediff.training.slots import Slots
 from samediff.training.state import StateLayout, layout_of, state_for, updates_made
+from samediff.training.update_rule import BAD_GRADIENT
 
 
 @dataclass(frozen=True)
@@ -42,16 +41,6 @@ class StepResult:
 
 
 ExtraProgress: TypeAlias = Callable[[StepResult], Mapping[str, Any]]
-
-
-class _StateRead(NamedTuple):
-    """The state that a step starts from. It keeps the old arrays alive until after the commit."""
-
-    program: StepProgram
-    assignments: int
-    # What the graph held, and the same arrays in the form that the program takes.
-    versions: list[Any]
-    arrays: list[Array]
 
 
 class TrainStep:
@@ -150,13 +139,15 @@ class TrainStep:
                 return False
             program, updates = self._current_program(), updates_made(progress)
             epoch, summed = progress.get("epoch", 0), progress["accumulated"]
-            scalars = program.scalars(updates, epoch, summed, is_due=True)
-            before = self._read_state(program)
+            scalars = program.rule.scalars(updates, epoch, summed, is_due=True)
+            before = self._slots.read(program.function.readable)
             try:
-                state = program.flush(before.arrays, scalars, self._recycler.take(len(self._keys)))
+                writes = program.flush(before.arrays, scalars)
             except NonFiniteStepError:
                 raise self._non_finite_error([], [], progress["iteration"]) from None
-            self._commit(before, state, {"accumulated": 0, "deferred": progress["deferred"] - 1})
+            changes = {"accumulated": 0, "deferred": progress["deferred"] - 1}
+            self._slots.commit(before, writes, changes)
+            program.function.ignore_last_assignment()
         return True
 
     def _has_accumulated(self) -> bool:
@@ -219,16 +210,20 @@ class TrainStep:
         """Describe the compiled program of the last step.
 
         Returns:
-            Text that lists the sizes, guards, kernels, host steps and memory.
+            Text that lists the sizes, guards, kernels, host steps and memory, and then the weights
+            that are updated in place.
 
         Raises:
             GraphError: No step has been made since the graph was last edited.
         """
         with self._graph.step_lock():
-            function = self._current_program().function
-        if not function.compilations:
+            program = self._current_program()
+        if not program.function.compilations:
             raise GraphError("there is nothing to explain until a step has been made")
-        return function.explain()
+        text = program.function.explain()
+        if program.writer:
+            text = "\n".join([text, *program.writer.describe()])
+        return text
 
     def __repr__(self) -> str:
         return (
@@ -249,26 +244,19 @@ class TrainStep:
 
     def _current_program(self) -> StepProgram:
         plan, program = self._current_plan(), self._program
-        kept = map(self._graph.updater_state.get, plan.weights)
-        if program and program.plan is plan and all(map(operator.is_, kept, self._states)):
+        if program and program.plan is plan and self._slots.are_the_graphs():
             return program
         return self._load_state()
 
     def _load_state(self) -> StepProgram:
         """Copy the graph's updater state. The copy replaces the graph's at the next commit."""
         plan, program, self._program = self._plan, self._program, None
-        self._states = [LazyArrayDict(state_for(x, self._config)) for x in plan.weights]
-        layout = layout_of(self._states)
+        states = [LazyArrayDict(state_for(x, self._config)) for x in plan.weights]
+        layout = layout_of(states)
         if program is None or program.plan is not plan or program.layout != layout:
             program = self._new_program(plan, layout)
-        # Every array that a step replaces is an entry of a dict, even a tensor's attribute.
-        slots = [(vars(x), "array") for x in program.tensors]
-        for state, (keys, _) in zip(self._states, layout, strict=True):
-            slots += [(state.held, key) for key in keys]
-        self._holders, self._keys = [x for x, _ in slots], [key for _, key in slots]
-        # The graph's count of assignments after our last commit.
-        self._assignments: int | None = None
-        self._program, self._recycler = program, Recycler()
+        self._slots = Slots(plan, states, layout)
+        self._program = program
         return program
 
     def _new_program(self, plan: Plan, layout: StateLayout) -> StepProgram:
@@ -284,33 +272,27 @@ class TrainStep:
         iteration, epoch = progress.get("iteration", 0), progress.get("epoch", 0)
         summed = progress.get("accumulated", 0) + 1 if self._config.accumulate > 1 else 1
         is_due = summed >= self._config.accumulate
-        scalars = program.scalars(updates_made(progress), epoch, summed, is_due=is_due)
-        before = self._read_state(program)
+        scalars = program.rule.scalars(updates_made(progress), epoch, summed, is_due=is_due)
+        before = self._slots.read(program.function.readable)
         try:
             given = self._ordered_feeds(feeds), before.arrays, scalars
             try:
-                results = program.run(*given, self._recycler.take(len(self._keys)))
+                results = program.run(*given)
             except NonFiniteStepError:
                 graph.random_state.rewind(calls)
                 raise self._non_finite_error(*program.faults(*given), iteration) from None
             if not all(map(math.isfinite, results.losses)):
                 raise self._non_finite_error(results.losses, [], iteration)
             changes = self._next_progress(iteration, epoch, summed)
-            self._commit(before, results.state, {**changes, **extra(results)} if extra else changes)
+            if extra:
+                changes |= extra(results)
+            self._slots.commit(before, results.writes, changes)
+            program.function.ignore_last_assignment()
         except BaseException:
             if progress.get("iteration", 0) == iteration:
                 graph.random_state.rewind(calls)
             raise
         return results
-
-    def _read_state(self, program: StepProgram) -> _StateRead:
-        with self._graph.lock:
-            assignments = self._graph.assignments
-            arrays = versions = list(map(operator.getitem, self._holders, self._keys))
-        if assignments != self._assignments:
-            # An array may be held only in packed form, or on another back end's device.
-            arrays = program.function.readable(versions)
-        return _StateRead(program, assignments, versions, arrays)
 
     def _ordered_feeds(self, feeds: Mapping[Any, Any] | None) -> tuple[Any, ...]:
         fed, inputs = fed_tensors(self._graph, feeds), self._plan.inputs
@@ -349,27 +331,3 @@ class TrainStep:
         elif "accumulated" in progress:
             changes["accumulated"] = 0
         return changes
-
-    def _commit(
-        self, before: _StateRead, results: Sequence[Array], progress: Mapping[str, Any]
-    ) -> None:
-        graph, weights, state = self._graph, self._plan.weights, self._recycler.lend(results)
-        with graph.lock:
-            if graph.assignments != before.assignments:
-                # An assignment that came during the step counts as made after it.
-                now = map(operator.getitem, self._holders, self._keys)
-                triples = zip(now, before.versions, state, strict=True)
-                state = [new if held is old else held for held, old, new in triples]
-            if self._assignments is None:
-                for weight in weights:
-                    weight.is_trained = True
-            assignments = graph.assignments + 1
-            holders: list[Any] = [vars(graph), *self._holders]
-            holders += [graph.updater_state] * len(weights)
-            holders += [graph.training_progress] * len(progress)
-            keys = ("assignments", *self._keys, *weights, *progress)
-            values = (assignments, *state, *self._states, *progress.values())
-            # One call that runs no bytecode, so Ctrl-C cannot split the commit.
-            collections.deque(map(operator.setitem, holders, keys, values), maxlen=0)
-        before.program.function.ignore_last_assignment()
-        self._assignments = assignments

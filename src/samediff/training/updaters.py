@@ -152,6 +152,30 @@ class Adam(_WithRate):
         return state["M"], state["V"]
 
 
+@dataclass(frozen=True)
+class LazyAdam(Adam):
+    """Adam that updates only the rows of a table that were looked up, like PyTorch's SparseAdam.
+
+    The other rows keep their values and their moments. A weight with a dense gradient gets plain
+    Adam, and regularisers and `accumulate` make every gradient dense.
+
+    Args:
+        learning_rate: The step size: a number or a `Schedule`.
+        beta1: The decay of the moving average of gradients, from 0 to below 1.
+        beta2: The decay of the moving average of squared gradients, from 0 to below 1.
+        epsilon: Added to the denominator, to avoid dividing by zero.
+
+    Examples:
+        >>> sd = samediff.SameDiff()
+        >>> table = sd.var("table", [[1.0], [1.0], [1.0]])
+        >>> rows = table[sd.placeholder("ids", "int64", (None,))]
+        >>> step = sd.train_step(loss=rows.sum(), updater=samediff.training.LazyAdam(0.1))
+        >>> losses = step({"ids": [0]}), step({"ids": [1]})
+        >>> table.value.round(2).tolist()
+        [[0.9], [0.93], [1.0]]
+    """
+
+
 @dataclass(frozen=True, kw_only=True)
 class AdamW(Adam):
     """Adam with decoupled weight decay (Loshchilov and Hutter, 2019), as PyTorch computes it.

@@ -21,9 +21,10 @@ from samediff.shapes.sizes import Size, Symbol
 from samediff.training.config import TrainingConfig
 from samediff.training.distributed.collectives import Communicator
 from samediff.training.plan import Plan
-from samediff.training.program import StepProgram
+from samediff.training.program import Gradient, Passes, StepProgram
 from samediff.training.state import StateLayout
 from samediff.training.step import TrainStep
+from samediff.training.updaters import LazyAdam
 from samediff.transforms.sharding.all_reduce import bucket_all_reduces
 from samediff.transforms.sharding.partitioner import DistributedValue, Partitioner
 from samediff.transforms.sharding.rules import LocalBatch, RowSharding
@@ -171,11 +172,23 @@ class ShardedStep(TrainStep):
 class _ShardedProgram(StepProgram):
     sharding: BatchSharding
 
-    def _forward_and_backward(
-        self, stored: Mapping[Tensor, Value], leaf: Leaf
-    ) -> list[list[Value]]:
-        build = super()._forward_and_backward
-        return self.sharding.split(lambda unsharded: build(stored, unsharded), leaf)
+    def _forward_and_backward(self, stored: Mapping[Tensor, Value], leaf: Leaf) -> Passes:
+        """Gradients are summed as dense arrays, so a lazy updater gets a mask of the rows."""
+        passes, is_lazy = super()._forward_and_backward, isinstance(self._config.updater, LazyAdam)
+
+        def build(unsharded: Leaf) -> list[list[Value]]:
+            losses, statistics, grads, outputs = passes(stored, unsharded)
+            groups = [
+                [x.dense, x.lookups.counts()] if x.lookups and is_lazy else [x.dense] for x in grads
+            ]
+            return [losses, statistics, *groups, outputs]
+
+        losses, statistics, *groups, outputs = self.sharding.split(build, leaf)
+        grads = [
+            Gradient(dense, None, *(p.reshape(x > 0, (x.size, 1)) for x in counts))
+            for dense, *counts in groups
+        ]
+        return Passes(losses, statistics, grads, outputs)
 
 
 class ShardedFunction(Function):

@@ -1,0 +1,116 @@
+"""What a step that has passed its checks writes, and the program that updates weights in place.
+
+A slot is one array of the training state. They are numbered in the order in which they are fed:
+each weight with its updater state, and then the running statistics.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from samediff import primitives as p
+from samediff.backends.executable import Run
+from samediff.core.dtypes import BOOL, Array
+from samediff.graph.graph import Graph, Tensor
+from samediff.primitives import Value
+from samediff.runtime.stateful import StatefulFunction
+from samediff.runtime.variant import Feed
+from samediff.training.update_rule import UpdateRule
+
+# What the step's first program gives for a weight: its new arrays; or the ids that were looked up
+# and the new rows of each array; or its gradient and clipping scales, for the second program.
+FRESH, ROWS, IN_PLACE = range(3)
+
+# Takes a buffer for each of `Writes.overwritten`, and a flag that it sets once they are updated.
+Overwrite = Callable[[Sequence[Array], Array], object]
+
+
+class Writes(NamedTuple):
+    # Slots, with their new arrays.
+    fresh: list[tuple[int, Array]]
+    # Slots, with the ids of some rows and a matrix of their new values.
+    rows: list[tuple[int, Array, Array]]
+    overwritten: Sequence[int] = ()
+    overwrite: Overwrite | None = None
+
+
+class Writer:
+    """Turns the first program's results into `Writes`, given the form of each weight."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        rule: UpdateRule,
+        feeds: Sequence[Feed],
+        slots: Sequence[range],
+        forms: Sequence[int],
+    ) -> None:
+        """`feeds` are the state and then the scalars, and `slots` are those of each weight."""
+        self._rule, self._slots = rule, slots
+        self._forms = [(feeds[own[0]].name, form) for own, form in zip(slots, forms, strict=True)]
+        self._fresh: list[tuple[int, int]] = []
+        self._rows: list[tuple[int, int, int]] = []
+        self._numbers: list[int] = []
+        self._given: list[int] = []
+        gradients: list[Feed] = []
+        positions = itertools.count()
+        for number, (own, form) in enumerate(zip(slots, forms, strict=True)):
+            if form == FRESH:
+                self._fresh += zip(own, positions, strict=False)
+            elif form == ROWS:
+                ids = next(positions)
+                self._rows += [(slot, ids, next(positions)) for slot in own]
+            else:
+                self._numbers.append(number)
+                self._given += itertools.islice(positions, 1 + rule.scale_count)
+                gradients += [feeds[own[0]], *[Feed("a clipping scale", ())] * rule.scale_count]
+        self._fresh += zip(range(slots[-1].stop, len(feeds) - 1), positions, strict=False)
+        self._overwritten = [slot for number in self._numbers for slot in slots[number]]
+        donated = [replace(feeds[slot], donated=True) for slot in self._overwritten]
+        fed = [*donated, *gradients, feeds[-1]]
+        self.function = (
+            StatefulFunction(graph, [], [], "cpu", fed, self._build) if donated else None
+        )
+
+    def writes(self, results: Sequence[Array], state: Sequence[Array], scalars: Array) -> Writes:
+        fresh = [(slot, results[i]) for slot, i in self._fresh]
+        rows = [(slot, results[ids], results[i]) for slot, ids, i in self._rows]
+        if self.function is None:
+            return Writes(fresh, rows)
+        given = (*[results[i] for i in self._given], scalars)
+        # Compiled now, since the graph's lock is held when it runs.
+        run = self.function.bound((*[state[slot] for slot in self._overwritten], *given))
+        return Writes(fresh, rows, self._overwritten, functools.partial(_overwrite, run, given))
+
+    def describe(self) -> list[str]:
+        """Lines for `explain`."""
+        lines = []
+        for heading, wanted in ("updated by rows", ROWS), ("updated in place", IN_PLACE):
+            if names := [name for name, form in self._forms if form == wanted]:
+                lines.append(f"{heading}: {', '.join(names)}")
+        if self.function and self.function.compilations:
+            lines += [f"  {x}" for x in self.function.explain().splitlines()[3:]]
+        return lines
+
+    def _build(self, fed: Sequence[Value], leaf: Callable[[Tensor], Value]) -> list[Value]:
+        """It cannot fail, and each result comes back in the feed that it replaces."""
+        rule, state, given = self._rule, iter(fed), iter(fed[len(self._overwritten) :])
+        with rule.blame.active():
+            scalars, results = rule.unpacked(fed[-1]), []
+            for number in self._numbers:
+                arrays = take(state, len(self._slots[number]))
+                gradient, *scales = take(given, 1 + rule.scale_count)
+                results += rule.updated(number, arrays, gradient, scales, scalars)
+            return [*results, p.constant(True, BOOL)]
+
+
+def _overwrite(run: Run, given: Sequence[Array], buffers: Sequence[Array], is_done: Array) -> None:
+    run((*buffers, *given), (*[None] * len(buffers), is_done))
+
+
+def take(values: Iterator[Value], count: int) -> list[Value]:
+    return list(itertools.islice(values, count))
