@@ -23,7 +23,7 @@ def draw(ratios, marks):
     from matplotlib import pyplot
 
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "samediff"})
-    figure, axes = pyplot.subplots(figsize=(9, 5), layout="constrained")
+    figure, axes = pyplot.subplots(figsize=(9, 6.5), layout="constrained")
     axes.barh(list(ratios), [x - 1 for x in ratios.values()], left=1, color="#3b75af")
     for (name, ratio), mark in zip(ratios.items(), marks, strict=True):
         axes.text(1.02 * max(ratio, mark), name, f"{ratio:.2f}", va="center")
@@ -57,6 +57,8 @@ def main(patterns):
         share = f"{workload.flops / ours / flops:.0%} of FMA"
         if workload.bytes:
             share = f"{workload.bytes / ours / bandwidth:.0%} of memory"
+        elif not workload.flops:
+            share = "not counted"
         cells = name, milliseconds(ours), listed, f"{ratios[name]:.2f}", f"{workload.mark:g}", share
         print(f"| {' | '.join(cells)} |", flush=True)
     if not patterns and DEVICE == "cpu" and not PEERS:

@@ -1,12 +1,18 @@
-"""How the time to build, differentiate, compile and run grows with the number of ops."""
+"""How the time to build, differentiate, compile and run grows with the ops, and with the turns."""
 
+import sys
 import time
 
 import numpy as np
+from racing import take_turn
+from workloads import in_place
+from workloads.base import graph_function
 
-from samediff import SameDiff, math
+from samediff import SameDiff, TensorArray, concat, math
 
 SIZES = (10_000, 100_000)
+# Ten times the turns may take this many times as long.
+MAX_GROWTH = 12
 
 
 def measure(ops):
@@ -25,7 +31,50 @@ def measure(ops):
     return np.diff(marks)
 
 
-def main():
+def appending_to_a_tensor(x):
+    def build(sd, fed):
+        def step(i, rows):
+            return i + 1, concat([rows, (rows[-1] * 0.5 + fed[i])[None]])
+
+        return [sd.while_loop(lambda i, _: i < len(x), step, (1, fed[:1]))[1]]
+
+    return graph_function([x], build)
+
+
+def appending_to_a_list(x):
+    def build(sd, fed):
+        def step(i, rows):
+            return i + 1, rows.append(fed[i] * 0.5)
+
+        empty = TensorArray.empty(x.shape[1:], x.dtype)
+        return [sd.while_loop(lambda i, _: i < len(x), step, (0, empty))[1].stack()]
+
+    return graph_function([x], build)
+
+
+# For each loop: the call, its inputs for a number of turns, and the smaller number.
+LOOPS = {
+    "writing rows": (in_place.row_writing_samediff, in_place.row_inputs, 2000),
+    "gradient of reading rows": (in_place.row_reading_samediff, in_place.row_inputs, 2000),
+    "tridiagonal sweep and its gradients": (
+        in_place.tridiagonal_samediff,
+        in_place.tridiagonal_inputs,
+        20_000,
+    ),
+    "appending to a tensor": (appending_to_a_tensor, in_place.row_inputs, 2000),
+    "appending to a list": (appending_to_a_list, in_place.row_inputs, 2000),
+}
+
+
+def report_turns():
+    print("| Loop | Turns | ms | Ten times the turns, ms | Ratio | At most |\n" + "|---" * 6 + "|")
+    for name, (make, inputs, turns) in LOOPS.items():
+        short, long = (1e3 * np.median(take_turn(make(*inputs(n)))) for n in (turns, 10 * turns))
+        cells = f"{turns:,} | {short:.2f} | {long:.2f} | {long / short:.1f} | {MAX_GROWTH}"
+        print(f"| {name} | {cells} |", flush=True)
+
+
+def report_ops():
     measure(1000)  # so that both sizes find the same kernels loaded
     print("| Ops | Build, s | Differentiate and compile, s | Run, ms |\n|---|---|---|---|")
     for ops in SIZES:
@@ -34,4 +83,7 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    # `scaling.py turns` or `scaling.py ops` gives one table.
+    for table in sys.argv[1:] or ("ops", "turns"):
+        {"ops": report_ops, "turns": report_turns}[table]()
+        print()

@@ -164,4 +164,10 @@ WORKLOADS = {
     ),
     "ResNet-50 inference, batch 1": _resnet50(1),
     "ResNet-50 inference, batch 8": _resnet50(8),
+    "Piper, a sentence of 59 phonemes": Workload(
+        lambda: (models.piper_path(), *models.piper_inputs()),
+        _against_onnxruntime(one_shape),
+        1,
+        1e-3,
+    ),
 }

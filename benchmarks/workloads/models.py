@@ -44,6 +44,20 @@ def resnet50_inputs(batch):
     return (np.random.default_rng(0).standard_normal((batch, 3, 224, 224), np.float32),)
 
 
+def piper_path():
+    from huggingface_hub import hf_hub_download
+
+    voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    return hf_hub_download("rhasspy/piper-voices", voice)
+
+
+def piper_inputs():
+    """A sentence's phonemes with pads between them. Both noise scales are 0, so results compare."""
+    ids = np.zeros((1, 121), np.int64)
+    ids[0, ::2] = [1, *np.random.default_rng(0).integers(14, 64, 59), 2]
+    return ids, np.array([ids.size]), np.array([0, 1, 0], np.float32)
+
+
 def _exported(name, export):
     path = _EXPORTS / name / "model.onnx"
     if not path.exists():
