@@ -23,6 +23,7 @@ from samediff.formats.onnx.node import OnnxNode
 from samediff.formats.onnx.operators import Operators
 from samediff.formats.onnx.tensors import code_of, declared_type
 from samediff.formats.reading import reading
+from samediff.formats.sequences import PackedSequence, unpack
 from samediff.graph.graph import Graph, Tensor
 from samediff.graph_api.structures import leaves, unflatten
 from samediff.graph_api.variable import variable_of
@@ -145,7 +146,8 @@ class BackendRep(base.BackendRep):
         layouts = tuple(_layout(feed, specialises) for feed in feeds)
         function, structure = self._imported(layouts)
         fed = [x for x, (kind, *_) in zip(feeds, layouts, strict=True) if kind != "fixed"]
-        return self._results(*unflatten(structure, function(*leaves(fed))))
+        results = unflatten(structure, function(*leaves(fed)))
+        return self._results(*(unpack(*x) if isinstance(x, tuple) else x for x in results))
 
     def _import(self, layouts: tuple[tuple[Any, ...], ...]) -> tuple[Function, list[Any]]:
         graph = Graph()
@@ -172,6 +174,7 @@ class BackendRep(base.BackendRep):
         with reading(_FILE):
             limits.current_usage().file_sizes[None] = self._model.ByteSize()
             results = reader.read_model(self._model, graph, _FILE, given)
+        results = [(x.elements, x.table) if isinstance(x, PackedSequence) else x for x in results]
         return Function(graph, inputs, [x.tensor for x in leaves(results)], None), results
 
 

@@ -180,14 +180,10 @@ def test_loops_are_native_and_errors_in_them_are_raised():
         (lambda x: cond(x > 0, lambda: x, lambda: x), r"one element, got shape \(3,\)"),
         (lambda x: cond(x[0] > 0, lambda: x, lambda: x > 0), "give float32 and bool"),
         (lambda x: cond(x[0] > 0, lambda: x, lambda: (x, x)), "give 1 and 2 results"),
-        (lambda x: while_loop(lambda y: y[0] > 0, lambda y: y[1:], x), r"from \(3,\) to \(2,\)"),
+        (lambda x: while_loop(lambda y: y[0] > 0, lambda y: y[None], x), r"\(3,\) to \(1, 3\)"),
         (lambda x: while_loop(lambda y: y[0] > 0, lambda y: y > 0, x), "float32 to bool"),
         (lambda x: scan(lambda c, y: c, x, x), r"must return \(carry, y\)"),
         (lambda x: scan(lambda c, y: (c, y), x, x, length=2), r"cannot scan \(3,\) for 2"),
-        (
-            lambda x: scan(lambda c, y: (c, x[: y.astype("int8")].sum()), x, x)[1].eval(),
-            "cannot depend on the variables of a loop",
-        ),
     ],
 )
 def test_mistakes(mistake, message):

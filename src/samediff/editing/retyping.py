@@ -58,7 +58,7 @@ def _retype_bodies(node: Node, inputs: Sequence[Tensor], setting: DType | None) 
     for _, body, captures in bodies_of(node, inputs):
         changes = Changes()
         for parameter, first in zip(body.parameters, initial, strict=False):
-            # An unrolled loop's first parameter is its counter, and its first value a condition.
+            # A while loop with rows has a counter as first parameter, and a bool as first value.
             if first.type.dtype in FLOATS or parameter.type.dtype in FLOATS:
                 _set_dtype(parameter, first.type.dtype, changes)
         for capture, outer in captures.items():

@@ -1,8 +1,8 @@
 """`cond`, `while_loop` and `scan`: one node each, holding sub-graphs.
 
-Each calls its Python functions once, on Variables, to record what they compute. Those functions may
-use Variables from the enclosing scope, and may contain further control flow. Given only arrays, the
-branch or loop is compiled and run at once.
+Each calls its Python functions on Variables, to record what they compute: once, unless a carry
+changes shape (`carries.py`). Those functions may use Variables from the enclosing scope, and may
+contain further control flow. Given only arrays, the branch or loop is compiled and run at once.
 """
 
 from __future__ import annotations
@@ -10,118 +10,22 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from samediff import primitives as p
 from samediff.core.contexts import scoped_value
 from samediff.core.dtypes import INT64
 from samediff.core.errors import ArgumentError, ShapeError, UnsupportedError
 from samediff.core.origin import current_origin
-from samediff.graph.graph import Definition, Graph, StaticType, Tensor
+from samediff.graph.graph import Graph, StaticType
+from samediff.graph_api import control_ops
 from samediff.graph_api.arity import check_signature
+from samediff.graph_api.carries import Recording, record_loop
 from samediff.graph_api.op import Op, recording, unnamed_constant
-from samediff.graph_api.settings import Sizes, read_shape, read_size
 from samediff.graph_api.structures import leaves, unflatten
 from samediff.graph_api.subgraphs import Recorder, Subgraph
 from samediff.graph_api.variable import Variable, variable_of
-from samediff.primitives import Value, control_flow, loops
+from samediff.primitives import Value
 from samediff.runtime.arrays import as_array, convert, frozen
 from samediff.runtime.eager import EAGER_GRAPH
 from samediff.runtime.function import evaluate
-from samediff.shapes import guards, shape_env
-
-
-def _control_op(function: Callable[..., Sequence[Value]]) -> Op[Any]:
-    """An unregistered op. Its `marked` lists the captures by which a body differentiates."""
-    return Op(Definition(function.__name__.lstrip("_"), function, differentiates_by="marked"))
-
-
-def _open_axes(parameters: Sequence[Tensor], init: Sequence[Value]) -> set[tuple[int, int]]:
-    """The axes of a loop's variables that may change: those whose sizes its body did not know."""
-    return {
-        (number, axis)
-        for number, (parameter, x) in enumerate(zip(parameters, init, strict=False))
-        for axis, size in enumerate(parameter.type.shape or [None] * x.ndim)
-        if not isinstance(size, int)
-    }
-
-
-@_control_op
-def _cond(
-    test: Value,
-    then: Subgraph,
-    otherwise: Subgraph,
-    outer: Sequence[Value],
-    marked: Sequence[Value],
-) -> list[Value]:
-    return control_flow.cond(test, lambda: then((), outer), lambda: otherwise((), outer))
-
-
-@_control_op
-def _while_loop(
-    init: Sequence[Value],
-    test: Subgraph,
-    body: Subgraph,
-    outer: Sequence[Value],
-    marked: Sequence[Value],
-) -> list[Value]:
-    return loops.while_loop(
-        lambda x: test(x, outer)[0],
-        lambda x: body(x, outer),
-        init,
-        open_axes=_open_axes(body.parameters, init),
-    )
-
-
-@_control_op
-def _scan(
-    init: Sequence[Value],
-    xs: Sequence[Value],
-    length: Sizes | None,
-    reverse: bool,
-    body: Subgraph,
-    outer: Sequence[Value],
-    marked: Sequence[Value],
-) -> list[Value]:
-    def step(carries: list[Value], slices: list[Value]) -> tuple[list[Value], list[Value]]:
-        results = body([*carries, *slices], outer)
-        return results[: len(carries)], results[len(carries) :]
-
-    steps = None if length is None else read_shape([read_size(length, "the length")])[0]
-    try:
-        finals, ys = loops.scan(
-            step,
-            init,
-            xs,
-            length=steps,
-            reverse=reverse,
-            open_axes=_open_axes(body.parameters, init),
-        )
-    except control_flow.SIZE_ERRORS:
-        counts = [*(x.shape[0] for x in xs if x.ndim), *([] if steps is None else [steps])]
-        is_compiling = shape_env.current().hints is not None
-        if not (is_compiling and counts and all(guards.at_most(n, 0) for n in counts)):
-            raise
-        # The body does not fit these sizes, as with x[0] of an empty x, but it never runs.
-        shapes = [*(x.shape for x in init), *(x.shape[1:] for x in xs)]
-        rows = body.result_shapes(shapes, [x.shape for x in outer])[len(init) :]
-        pairs = zip(rows, body.results[len(init) :], strict=True)
-        return [*init, *(p.full((0, *shape), 0, y.type.dtype) for shape, y in pairs)]
-    return [*finals, *ys]
-
-
-@_control_op
-def _unrolled_loop(
-    init: Sequence[Value], body: Subgraph, outer: Sequence[Value], marked: Sequence[Value]
-) -> list[Value]:
-    """A while loop with rows. `init` starts with a condition, and `body` takes a counter first."""
-
-    def step(state: Sequence[Value]) -> list[Value]:
-        index, _, *variables = state
-        keep_going, *rest = body([index, *variables], outer)
-        return [index + 1, p.reshape(keep_going, ()), *rest]
-
-    start = [p.constant(0, INT64), p.reshape(init[0], ()), *init[1:]]
-    axes = {(number + 2, axis) for number, axis in _open_axes(body.parameters[1:], init[1:])}
-    return loops.while_loop(lambda x: x[1], step, start, open_axes=axes, with_rows=True)[2:]
 
 
 class _Builder:
@@ -162,6 +66,24 @@ class _Builder:
         with scoped_value(recording, self._graph):
             return self._recorder.record(types, function)
 
+    def record_loop(
+        self,
+        init: Sequence[Variable],
+        types: Sequence[StaticType] | None,
+        record: Callable[[Sequence[StaticType]], tuple[Sequence[Subgraph], Any]],
+    ) -> Recording:
+        """Record a loop with these types for its carries, or else with the ones that it needs."""
+
+        def attempt(carries: Sequence[StaticType]) -> Recording:
+            self._recorder = Recorder(self._graph)
+            return Recording(self._recorder, *record(carries))
+
+        if types is not None:
+            return attempt(types)
+        found = record_loop(self._graph, carry_types(init), attempt)
+        self._recorder = found.recorder
+        return found
+
     def finish(
         self, op: Op[Any], *arguments: Any, name: str | Sequence[str] | None
     ) -> Sequence[Any]:
@@ -174,7 +96,7 @@ class _Builder:
         )
 
 
-def _carry_types(variables: Sequence[Variable]) -> list[StaticType]:
+def carry_types(variables: Sequence[Variable]) -> list[StaticType]:
     return [StaticType(x.dtype, x.tensor.type.shape) for x in variables]
 
 
@@ -230,7 +152,7 @@ def add_cond(
     (test,) = builder.variables(
         predicate if isinstance(predicate, Variable) else as_array(predicate, "the predicate")
     )
-    results = builder.finish(_cond, test, record(true_fn), record(false_fn), name=name)
+    results = builder.finish(control_ops.cond, test, record(true_fn), record(false_fn), name=name)
     return unflatten(structures[0], results)
 
 
@@ -248,7 +170,7 @@ def while_loop(
     Args:
         cond: A function of the loop variables, which returns one bool.
         body: A function of the loop variables, which returns their next values, with the same
-            dtypes and shapes.
+            dtypes and ranks. If a size changes, both are called again, and see that size as None.
         loop_vars: The initial values: one tensor, or a list or tuple with an item for each argument
             of `cond` and `body`. An item may be a nested structure or a `TensorArray`.
         name: The name of the result, or a name for each result.
@@ -269,6 +191,7 @@ def add_while_loop(
     body: Callable[..., Any],
     loop_vars: Any,
     name: Any,
+    types: Sequence[StaticType] | None = None,
 ) -> Any:
     builder = _Builder(graph, loop_vars)
     init = builder.variables(loop_vars)
@@ -288,16 +211,19 @@ def add_while_loop(
     def step(carries: list[Variable]) -> list[Variable]:
         return builder.variables(body(*unflatten(packed, carries)), init)
 
-    subgraphs = [builder.record(_carry_types(init), function) for function in (test, step)]
-    return unflatten(loop_vars, builder.finish(_while_loop, init, *subgraphs, name=name))
+    def record(carries: Sequence[StaticType]) -> tuple[list[Subgraph], None]:
+        return [builder.record(carries, function) for function in (test, step)], None
+
+    bodies = builder.record_loop(init, types, record).bodies
+    return unflatten(loop_vars, builder.finish(control_ops.while_loop, init, *bodies, name=name))
 
 
-def add_unrolled_loop(
+def add_while_loop_with_rows(
     init: Sequence[Variable],
     types: Sequence[StaticType],
     body: Callable[[list[Variable]], Sequence[Variable]],
 ) -> Sequence[Variable]:
-    """Add a loop whose variables may change shape within `types`. It is compiled per trip count.
+    """Add a while loop that stacks outputs. Its variables may change shape within `types`.
 
     `init` holds the initial condition and then the variables. From the iteration number and the
     variables, `body` returns the next condition, the variables, and any outputs to be stacked. The
@@ -305,7 +231,7 @@ def add_unrolled_loop(
     """
     builder = _Builder(None, init)
     subgraph = builder.record([StaticType(INT64, ()), *types], body)
-    return builder.finish(_unrolled_loop, init, subgraph, name=None)
+    return builder.finish(control_ops.while_loop_with_rows, init, subgraph, name=None)
 
 
 def scan(
@@ -322,7 +248,8 @@ def scan(
     The carry, x and y may each be a tensor, None, or a tuple, list or dict of tensors.
 
     Args:
-        body: A function of `(carry, x)`, which returns the next carry and an output y.
+        body: A function of `(carry, x)`, which returns the next carry and an output y. If a size of
+            the carry changes, it is called again, and sees that size as None.
         init: The initial carry.
         xs: The tensors to loop over, which have the same first size.
         length: The number of iterations. It is needed only without `xs`.
@@ -348,6 +275,7 @@ def add_scan(
     length: Any,
     reverse: bool,
     name: Any,
+    types: Sequence[StaticType] | None = None,
 ) -> tuple[Any, Any]:
     check_signature(body, "scan: body", "(carry, x)", 2)
     builder = _Builder(graph, (init, xs, length))
@@ -372,6 +300,10 @@ def add_scan(
         ys.append(returned[1])
         return builder.variables(returned, first)
 
-    subgraph = builder.record([*_carry_types(first), *slices], step)
-    results = builder.finish(_scan, first, scanned, length, bool(reverse), subgraph, name=name)
-    return unflatten(init, results), unflatten(ys[0], results[len(first) :])
+    def record(carries: Sequence[StaticType]) -> tuple[list[Subgraph], Any]:
+        return [builder.record([*carries, *slices], step)], ys.pop()
+
+    found = builder.record_loop(first, types, record)
+    arguments = first, scanned, length, bool(reverse), *found.bodies
+    results = builder.finish(control_ops.scan, *arguments, name=name)
+    return unflatten(init, results), unflatten(found.returned, results[len(first) :])

@@ -8,7 +8,7 @@ from samediff.graph_api.registry import execute
 
 
 class TensorArray:
-    """A fixed number of tensors of one type. It is immutable: a write returns a new array.
+    """A list of tensors of one dtype and shape. It is immutable: a write returns a new array.
 
     It is a view of one stacked tensor, through which gradients pass, and can be a loop variable.
 
@@ -37,6 +37,40 @@ class TensorArray:
             The new array.
         """
         return cls(execute("fill", [size, element_shape], 0, dtype))
+
+    @classmethod
+    def empty(cls, element_shape: Any = (), dtype: Any = "float32") -> TensorArray:
+        """Make an array of no tensors, to `append` to.
+
+        Args:
+            element_shape: The shape of each tensor. Sizes may be Variables.
+            dtype: Their dtype.
+
+        Returns:
+            The new array.
+
+        Examples:
+            >>> samediff.TensorArray.empty((2,)).stack().shape
+            (0, 2)
+        """
+        return cls.zeros(0, element_shape, dtype)
+
+    def append(self, value: Any) -> TensorArray:
+        """Add one tensor at the end. In a loop, that takes amortised constant time.
+
+        Args:
+            value: The new tensor, which is broadcast to the shape of the others.
+
+        Returns:
+            A new array; this one is unchanged.
+
+        Examples:
+            >>> samediff.TensorArray.empty().append(5.0).append(7.0).stack()
+            array([5., 7.], dtype=float32)
+        """
+        sizes = execute("shape", self._stacked)[1:]
+        row = execute("fill", [1, sizes], value, self._stacked.dtype)
+        return TensorArray(execute("concat", [self._stacked, row]))
 
     def size(self) -> Any:
         """Count the tensors.

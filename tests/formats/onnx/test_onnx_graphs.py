@@ -137,7 +137,7 @@ GROWING = """g (int64 n, float[1] x) => (float[?] y) {{
     y = ConcatFromSequence<axis = 0>(items) }}"""
 
 
-def test_a_loop_over_a_sequence_is_unrolled_stacked_or_refused(load):
+def test_a_loop_fills_a_sequence(load):
     sd = load(GROWING.format("three"))
     assert sd.output({"x": [2]})["y"].tolist() == [0, 2, 4]
     assert sd.calculate_gradients({"x": [2]}, ["x"])["x"] == 3
@@ -147,8 +147,6 @@ def test_a_loop_over_a_sequence_is_unrolled_stacked_or_refused(load):
 
     prepending = GROWING.format("n").replace("t = Seq", "at = Sub(i, i) t = Seq")
     prepending = prepending.replace("(s, item)", "(s, item, at)")
-    with pytest.raises(samediff.UnsupportedError, match=r"sequence .* trip count"):
-        load(prepending)
     prepared = onnx_backend.prepare(parse(prepending))
     assert [prepared.run([n, [2]])["y"].tolist() for n in (2, 4)] == [[2, 0], [6, 4, 2, 0]]
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -14,19 +13,12 @@ from samediff.core.dtypes import Array
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.node import MISSING, ConverterTable, SourceNode
 from samediff.formats.onnx.external import TensorReader
+from samediff.formats.sequences import PackedSequence
 from samediff.graph.graph import Graph
 from samediff.graph_api.variable import Variable
 
-
-@dataclass(frozen=True)
-class Stacked:
-    """A sequence of dynamic length, held as one tensor with a row for each element."""
-
-    rows: Variable
-
-
 # One output of a converter. A list is a sequence, and None is an empty optional.
-_Output: TypeAlias = Variable | Array | np.generic | list[Variable] | Stacked | None
+_Output: TypeAlias = Variable | Array | np.generic | list[Variable] | PackedSequence | None
 Converted: TypeAlias = _Output | tuple[_Output, ...]
 
 
@@ -46,7 +38,6 @@ class ConversionContext(Protocol):
     def handles_nan(self) -> bool: ...
     def constant(self, value: Array | np.generic) -> Variable: ...
     def file_constant(self, array: Array, name: str) -> Variable: ...
-    def operators_in(self, proto: onnx.GraphProto) -> list[str]: ...
     def run_subgraph(self, proto: onnx.GraphProto, arguments: Sequence[Any]) -> list[Any]: ...
 
 
@@ -106,7 +97,7 @@ class OnnxNode(SourceNode):
             FormatError: The input is a sequence.
         """
         found = self.values[position] if position < len(self.values) else None
-        if isinstance(found, list | Stacked):
+        if isinstance(found, list | PackedSequence):
             raise FormatError(f"input {position} is a sequence, where a tensor is needed")
         return found
 
@@ -124,7 +115,7 @@ class OnnxNode(SourceNode):
             UnsupportedError: The sequence's length is known only at run time.
         """
         found = self.values[position] if position < len(self.values) else None
-        if isinstance(found, Stacked):
+        if isinstance(found, PackedSequence):
             raise UnsupportedError("the length of the sequence must be fixed")
         if not isinstance(found, list):
             raise FormatError(f"input {position} must be a sequence")

@@ -15,7 +15,6 @@ from samediff.core.origin import ImportedNode
 from samediff.formats.onnx.external import TensorReader
 from samediff.formats.onnx.lazy_initializers import parse_without_weights
 from samediff.formats.onnx.metadata import read_metadata
-from samediff.formats.onnx.node import Stacked
 from samediff.formats.onnx.pytorch import separate_merged
 from samediff.formats.onnx.scope import Scope
 from samediff.formats.onnx.tensors import declared_type
@@ -66,9 +65,6 @@ def read_model(
     for tensor in set(graph.tensors.values()) - scope.from_file:
         if tensor.kind == "constant" and tensor.type.dtype in FLOATS:
             tensor.is_parameter = False
-    for info in model.graph.output:
-        if isinstance(scope.find(info.name), Stacked):
-            raise UnsupportedError(f"the output {info.name!r} is a sequence of open length")
     return [scope.find(info.name) for info in model.graph.output]
 
 

@@ -30,7 +30,7 @@ from samediff.formats.onnx.functions import (
     schema_with_body,
     standard_body,
 )
-from samediff.formats.onnx.node import OnnxNode, Stacked
+from samediff.formats.onnx.node import OnnxNode
 from samediff.formats.onnx.operators import (
     Operators,
     check_microsoft_attributes,
@@ -39,6 +39,7 @@ from samediff.formats.onnx.operators import (
 )
 from samediff.formats.onnx.parameters import ParameterEvidence
 from samediff.formats.reading import converting
+from samediff.formats.sequences import PackedSequence
 from samediff.graph.graph import Graph, Tensor
 from samediff.graph_api.variable import Variable, variable_of
 from samediff.ops import shapes
@@ -46,7 +47,7 @@ from samediff.ops import shapes
 
 def _half_type(inputs: Sequence[Any]) -> DType | None:
     """The type of all the floating inputs, if that is one half type."""
-    if any(isinstance(x, list) for x in inputs):
+    if any(isinstance(x, list | PackedSequence) for x in inputs):
         return None
     found = {x.dtype for x in inputs if x is not None and x.dtype in FLOATS}
     return found.pop() if [dtype.itemsize for dtype in found] == [2] else None
@@ -91,10 +92,6 @@ class Scope:
     def handles_nan(self) -> bool:
         """Whether the model tests for NaN anywhere, or this is a function body of the standard."""
         return self.operators.has_nan_test or self.caller is not None
-
-    def operators_in(self, proto: onnx.GraphProto) -> list[str]:
-        """The operators that a sub-graph uses, including those in the functions that it calls."""
-        return [operator for operator, _ in self.operators.leaves(proto.node, self.opsets, set())]
 
     def find(self, name: str) -> Any:
         if name not in self.values:
@@ -224,7 +221,7 @@ class Scope:
     def _named(self, result: Any, name: str) -> Any:
         if isinstance(result, np.ndarray | np.generic):
             result = self.constant(result)
-        if isinstance(result, Stacked):
+        if isinstance(result, PackedSequence):
             return result
         items = result if isinstance(result, list) else [] if result is None else [result]
         if not all(isinstance(x, Variable) and x.tensor.graph is self.graph for x in items):

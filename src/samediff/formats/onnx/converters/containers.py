@@ -1,6 +1,7 @@
-"""Sequences and optionals, which exist only while importing.
+"""Sequences and optionals.
 
-A sequence is a list of Variables, or `Stacked`. An optional is its element, or None.
+A sequence is a list of Variables while its length is fixed, and otherwise a `PackedSequence`. An
+optional is its element, or None.
 """
 
 from __future__ import annotations
@@ -8,16 +9,28 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import onnx
 
 from samediff.core import limits
+from samediff.core.dtypes import INT64
 from samediff.core.errors import ExecutionError, FormatError, OutOfRangeError, UnsupportedError
-from samediff.formats.constants import known_value, present_value
+from samediff.formats.constants import known_value, present_value, source_of
+from samediff.formats.onnx.converters.carried import (
+    EmptySequence,
+    is_sequence,
+    packed,
+    tensors_only,
+)
 from samediff.formats.onnx.converters.control_flow import moved_axis
-from samediff.formats.onnx.converters.operands import axis_of, sizes_in
-from samediff.formats.onnx.node import Converted, OnnxNode, Stacked, converts
-from samediff.formats.operands import rank_of
-from samediff.graph_api.variable import Variable
-from samediff.ops import indexing, shapes
+from samediff.formats.onnx.converters.native_loops import Iteration, NativeLoop
+from samediff.formats.onnx.converters.operands import axis_of, is_made_by
+from samediff.formats.onnx.node import Converted, OnnxNode, converts
+from samediff.formats.onnx.tensors import dtype_of
+from samediff.formats.operands import in_dtype, iota, rank_of
+from samediff.formats.sequences import PackedSequence, PartType
+from samediff.graph_api.variable import Variable, variable_of
+from samediff.ops import arithmetic, shapes
+from samediff.ops.checks import checked
 
 
 def _position(x: Variable, length: int, *, may_append: bool = False) -> int:
@@ -30,15 +43,24 @@ def _position(x: Variable, length: int, *, may_append: bool = False) -> int:
     return position + length * (position < 0)
 
 
-def _rows(node: OnnxNode) -> Variable | None:
-    """The stacked elements of the first input, if it is a sequence of dynamic length."""
-    return node.values[0].rows if node.values and isinstance(node.values[0], Stacked) else None
+def _if_packed(node: OnnxNode, position: Variable | None = None) -> PackedSequence | None:
+    """The first input in packed form, unless its length and the position are both fixed."""
+    if node.values and isinstance(node.values[0], PackedSequence):
+        return node.values[0]
+    if position is None or present_value(position) is not None:
+        return None
+    return packed(node.graph, node.sequence(0))
+
+
+def _scalar(position: Variable | None) -> Any:
+    return position if position is None or position.shape == () else position.reshape(())
 
 
 @converts("SequenceEmpty")
 def _empty(node: OnnxNode) -> list[Variable]:
-    node.take("dtype", None)
-    return []
+    empty = EmptySequence()
+    empty.dtype = dtype_of(node.take("dtype", onnx.TensorProto.FLOAT))
+    return empty
 
 
 @converts("SequenceConstruct")
@@ -48,31 +70,35 @@ def _construct(node: OnnxNode) -> list[Variable]:
 
 @converts("SequenceLength")
 def _length(node: OnnxNode) -> Converted:
-    rows = _rows(node)
-    return np.int64(len(node.sequence(0))) if rows is None else shapes.size_at(rows, 0)
+    sequence = _if_packed(node)
+    return np.int64(len(node.sequence(0))) if sequence is None else sequence.length()
 
 
 @converts("SequenceAt")
 def _at(node: OnnxNode) -> Converted:
-    if (rows := _rows(node)) is not None:
-        return indexing.gather(rows, node.input(1).reshape(()))
-    items, position = node.sequence(0), node.input(1)
-    kinds = {x.tensor.type.shape for x in items}
-    if present_value(position) is None and len(kinds) == 1 and None not in kinds:
-        return indexing.gather(shapes.stack(items), position.reshape(()))
+    position = node.input(1)
+    if (sequence := _if_packed(node, position)) is not None:
+        return sequence.at(_scalar(position))
+    items = node.sequence(0)
     return items[_position(position, len(items))]
 
 
 @converts("SequenceInsert")
-def _insert(node: OnnxNode) -> list[Variable]:
-    items, given = node.sequence(0), node.optional(2)
+def _insert(node: OnnxNode) -> Converted:
+    given = node.optional(2)
+    if (sequence := _if_packed(node, given)) is not None:
+        return sequence.inserted(node.input(1), _scalar(given))
+    items = node.sequence(0)
     at = len(items) if given is None else _position(given, len(items), may_append=True)
     return [*items[:at], node.input(1), *items[at:]]
 
 
 @converts("SequenceErase")
-def _erase(node: OnnxNode) -> list[Variable]:
-    items, given = node.sequence(0), node.optional(1)
+def _erase(node: OnnxNode) -> Converted:
+    given = node.optional(1)
+    if (sequence := _if_packed(node, given)) is not None:
+        return sequence.erased(_scalar(given))
+    items = node.sequence(0)
     if not items:
         raise OutOfRangeError("the sequence is empty")
     at = len(items) - 1 if given is None else _position(given, len(items))
@@ -81,25 +107,19 @@ def _erase(node: OnnxNode) -> list[Variable]:
 
 @converts("ConcatFromSequence")
 def _join(node: OnnxNode) -> Converted:
-    axis, is_new, rows = node.take("axis"), node.take("new_axis", 0), _rows(node)
-    if rows is None:
+    axis, is_new = node.take("axis"), node.take("new_axis", 0)
+    if (sequence := _if_packed(node)) is None:
         return (shapes.stack if is_new else shapes.concat)(node.sequence(0), axis)
-    if is_new:
-        return moved_axis(rows, 0, axis)
-    if not 1 - rank_of(rows) <= axis < rank_of(rows) - 1:
-        raise FormatError(f"axis {axis} is out of range for rank {rank_of(rows) - 1}")
-    (count, *shape), axis = sizes_in(rows), axis % (rank_of(rows) - 1)
-    shape[axis] = shape[axis] * count
-    return moved_axis(rows, 0, axis).reshape(shape)
+    return moved_axis(sequence.stacked(), 0, axis) if is_new else sequence.joined(axis)
 
 
 @converts("SplitToSequence")
-def _split(node: OnnxNode) -> list[Variable] | Stacked:
+def _split(node: OnnxNode) -> Converted:
     x, split = node.input(0), node.optional(1)
     axis, keeps_axis = node.take("axis", 0), node.take("keepdims", 1)
     lengths = np.int64(1) if split is None else known_value(split)
     if lengths is None:
-        raise UnsupportedError("the lengths of the parts must be constants")
+        return _split_as_computed(x, in_dtype(node.input(1), INT64), axis_of(x, axis))
     size = None if x.shape is None else x.shape[axis_of(x, axis)]
     if lengths.ndim:
         if (lengths < 0).any() or (isinstance(size, int) and lengths.sum() != size):
@@ -107,15 +127,16 @@ def _split(node: OnnxNode) -> list[Variable] | Stacked:
         ends = np.cumsum(lengths).tolist()
         return list(shapes.split(x, ends, axis)[:-1])
     step = int(lengths)
+    if step < 1:
+        raise FormatError(f"the parts cannot have a length of {step}")
     # The standard ignores keepdims if there is a split, but PyTorch writes `unbind` with both.
     drops_axis = step == 1 and not keeps_axis
     if not isinstance(size, int):
         if step != 1:
-            raise UnsupportedError("an axis whose size is open can be split only into parts of 1")
+            return _split_as_computed(x, in_dtype(node.input(1), INT64), axis_of(x, axis))
         rows = moved_axis(x, axis, 0)
-        return Stacked(rows if drops_axis else shapes.expand_dims(rows, axis_of(x, axis) + 1))
-    if step < 1:
-        raise FormatError(f"the parts cannot have a length of {step}")
+        kept = rows if drops_axis else shapes.expand_dims(rows, axis_of(x, axis) + 1)
+        return PackedSequence.of_rows(kept)
     if not size:
         return []
     limits.check_parts(size // step)
@@ -124,14 +145,47 @@ def _split(node: OnnxNode) -> list[Variable] | Stacked:
     return list(shapes.split(x, list(range(step, size, step)), axis))
 
 
+def _split_as_computed(x: Variable, split: Variable, axis: int) -> PackedSequence:
+    """`split` is the length of each part, or one length for all but the last."""
+    if not rank_of(split):
+        size = shapes.size_at(x, axis)
+        step = checked(split, split > 0, "the length of the parts must be positive")
+        split = arithmetic.minimum(step, size - iota(x, -(-size // step)) * step)
+    parts, source = PackedSequence.of_split(x, split, axis), source_of(split.tensor)
+    if source.producer and is_made_by(source, "fill"):
+        # PyTorch's repeat_interleave splits by a vector of ones, and uses the parts as sizes.
+        each = known_value(variable_of(source.producer.inputs[-1]))
+        if each is not None and each.shape == () and each >= 0:
+            shape = [int(each) if i == axis else n for i, n in enumerate(parts.part.shape or ())]
+            return parts.as_type(PartType(x.dtype, tuple(shape)))
+    return parts
+
+
 @converts("SequenceMap")
-def _map(node: OnnxNode) -> tuple[list[Variable], ...]:
-    body, length = node.take("body"), len(node.sequence(0))
+def _map(node: OnnxNode) -> tuple[Any, ...]:
+    body = node.take("body")
+    if any(isinstance(x, PackedSequence) for x in node.values):
+        return tuple(_map_in_a_loop(node, body))
+    length = len(node.sequence(0))
     columns = [x if isinstance(x, list) else [x] * length for x in node.values]
     if any(len(column) != length for column in columns):
         raise ExecutionError("the sequences differ in length")
     rows = [node.scope.run_subgraph(body, row) for row in zip(*columns, strict=True)]
     return tuple([row[i] for row in rows] for i in range(len(body.output)))
+
+
+def _map_in_a_loop(node: OnnxNode, body: Any) -> list[Any]:
+    inputs: list[Any] = [packed(node.graph, x) if is_sequence(x) else x for x in node.values]
+    count, *others = (x.length() for x in inputs if is_sequence(x))
+    for other in others:
+        count = checked(count, other == count, "the sequences differ in length")
+
+    def step(index: Variable, test: Variable, outputs: list[Any]) -> Iteration:
+        arguments = [x.at(index) if is_sequence(x) else x for x in inputs]
+        parts = tensors_only(node.scope.run_subgraph(body, arguments))
+        return Iteration(test, [a.inserted(x) for a, x in zip(outputs, parts, strict=True)], [])
+
+    return NativeLoop(node.graph, [[] for _ in body.output], step).counted(count)
 
 
 def _element(node: OnnxNode) -> Any:

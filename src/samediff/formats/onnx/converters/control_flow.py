@@ -10,8 +10,11 @@ import onnx
 
 from samediff.core.errors import FormatError, ShapeError, UnsupportedError
 from samediff.formats.constants import known_value
-from samediff.formats.onnx.node import OnnxNode, Stacked, converts
+from samediff.formats.onnx.converters import carried
+from samediff.formats.onnx.node import OnnxNode, converts
+from samediff.formats.sequences import PackedSequence, PartType, sizes_in_scope
 from samediff.graph_api import control
+from samediff.graph_api.carries import Checkpoint
 from samediff.graph_api.variable import Variable
 from samediff.ops import rearranging, shapes
 
@@ -22,25 +25,51 @@ def _if(node: OnnxNode) -> tuple[Any, ...]:
     known = known_value(test)
     if known is not None and known.size == 1:
         return tuple(node.scope.run_subgraph(branches[not known.item()], []))
-    layouts: list[list[object]] = []
+    start, sides = Checkpoint(node.graph), []
 
-    def side(branch: onnx.GraphProto) -> list[Any]:
+    def side(branch: onnx.GraphProto, parts: Sequence[PartType | None] | None) -> list[Any]:
         results = node.scope.run_subgraph(branch, [])
-        layouts.append([(len(x),) if isinstance(x, list) else x is None for x in results])
-        if layouts[0] != layouts[-1] or any(isinstance(x, Stacked) for x in results):
-            raise UnsupportedError(
-                "the length of a sequence, or whether an optional is empty, cannot depend on data"
-            )
+        if parts is not None:
+            return carried.flattened(node.graph, results, parts)
+        sides.append(results)
+        if len(sides) == 1:
+            return carried.flattened(node.graph, results, list(map(_packed_type, results)))
+        if any(found := _parts_to_pack(*sides)):
+            raise _NeedsPackingError(found)
         return results
 
-    then, otherwise = (functools.partial(side, branch) for branch in branches)
-    return tuple(control.add_cond(node.graph, test, then, otherwise, None))
+    def add(parts: Sequence[PartType | None] | None) -> Any:
+        then, otherwise = (functools.partial(side, branch, parts) for branch in branches)
+        return control.add_cond(node.graph, test, then, otherwise, None)
+
+    try:
+        return tuple(add(None))
+    except _NeedsPackingError as error:
+        start.restore()
+        outer = sizes_in_scope(node.graph)
+        parts = [part and part.within(outer) for part in error.args[0]]
+    return tuple(carried.restored(add(parts), parts))
 
 
-def tensors_only(values: Sequence[Any]) -> list[Variable]:
-    if not all(isinstance(x, Variable) for x in values):
-        raise UnsupportedError("a sequence or an empty optional cannot be carried through a loop")
-    return list(values)
+class _NeedsPackingError(Exception):
+    """The length of a sequence depends on the branch, so both sides must be converted again."""
+
+
+def _packed_type(value: Any) -> PartType | None:
+    return value.part if isinstance(value, PackedSequence) else None
+
+
+def _parts_to_pack(first: Sequence[Any], second: Sequence[Any]) -> list[PartType | None]:
+    """For each result, the type of its parts if it is a sequence of open length."""
+    if len(first) != len(second):
+        raise FormatError(f"the branches give {len(first)} and {len(second)} results")
+    found = []
+    for a, b in zip(first, second, strict=True):
+        carried.check_same_kind(a, b)
+        is_fixed = isinstance(a, list) and isinstance(b, list) and len(a) == len(b)
+        is_open = carried.is_sequence(a) and not is_fixed
+        found.append(carried.part_type(a) | carried.part_type(b) if is_open else None)
+    return found
 
 
 def moved_axis(x: Variable, source: int, target: int) -> Variable:
@@ -74,10 +103,10 @@ def _scan(node: OnnxNode) -> tuple[Variable, ...]:
     if batched and node.optional(0) is not None:
         raise UnsupportedError("sequence_lens is not supported")
     inputs = [node.input(i) for i in range(batched, len(node.values))]
-    carried = len(inputs) - scanned
-    if not 0 <= carried < len(inputs) or len(body.output) < carried:
+    states = len(inputs) - scanned
+    if not 0 <= states < len(inputs) or len(body.output) < states:
         raise FormatError(f"num_scan_inputs cannot be {scanned}")
-    stacked = len(body.output) - carried
+    stacked = len(body.output) - states
     axes = _list_attribute(node, "scan_input_axes", scanned)
     directions_name = "directions" if batched else "scan_input_directions"
     directions = _list_attribute(node, directions_name, scanned)
@@ -85,13 +114,13 @@ def _scan(node: OnnxNode) -> tuple[Variable, ...]:
     output_directions = _list_attribute(node, "scan_output_directions", stacked)
 
     def step(carries: list[Variable], slices: list[Variable]) -> tuple[Any, Any]:
-        results = tensors_only(node.scope.run_subgraph(body, [*carries, *slices]))
-        return results[:carried], results[carried:]
+        results = carried.tensors_only(node.scope.run_subgraph(body, [*carries, *slices]))
+        return results[:states], results[states:]
 
     def run(values: list[Variable]) -> list[Variable]:
-        along = zip(values[carried:], axes, directions, strict=True)
+        along = zip(values[states:], axes, directions, strict=True)
         xs = [_reverse_if(moved_axis(x, axis, 0), back) for x, axis, back in along]
-        finals, ys = control.add_scan(graph, step, values[:carried], xs, None, False, None)
+        finals, ys = control.add_scan(graph, step, values[:states], xs, None, False, None)
         along = zip(ys, output_axes, output_directions, strict=True)
         return [*finals, *(moved_axis(_reverse_if(y, back), 0, axis) for y, axis, back in along)]
 

@@ -12,6 +12,7 @@ from samediff.core.dtypes import INT64, Array
 from samediff.core.errors import FormatError
 from samediff.formats.constants import present_value
 from samediff.formats.onnx.converters.operands import axis_of, known
+from samediff.formats.onnx.converters.slice_bounds import with_fixed_length
 from samediff.formats.onnx.node import CONVERTERS, Converted, OnnxNode, converts
 from samediff.formats.operands import choice, in_dtype, iota
 from samediff.graph_api.registry import get_op
@@ -53,6 +54,7 @@ def _squeeze(node: OnnxNode) -> Variable:
 def _slice(node: OnnxNode) -> Variable:
     x, starts, ends = node.input(0), node.moved("starts", 1, 10), node.moved("ends", 2, 10)
     axes, strides = node.moved("axes", 3, 10, None), node.optional(4)
+    starts, ends = with_fixed_length(starts), with_fixed_length(ends)
     if strides is not None and _may_hold(strides, lambda stride: stride < 0):
         starts, ends = _backward_bounds(x, starts, ends, axes, strides)
     return indexing.strided_slice(x, starts, ends, strides, axes=axes)

@@ -10,7 +10,7 @@ from samediff.formats.onnx.node import Converted, OnnxNode, converts
 from samediff.formats.operands import in_dtype
 from samediff.graph_api.registry import execute, get_op
 from samediff.graph_api.variable import Variable
-from samediff.ops import lookups, products, rearranging, shapes
+from samediff.ops import logic, lookups, products, rearranging, shapes
 
 
 @converts("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd")
@@ -31,6 +31,9 @@ def _reduce(node: OnnxNode) -> Variable:
     result = reduce(x, chosen, keepdims=bool(node.take("keepdims", 1)))
     if op_type == "ReduceLogSum":
         result = execute("log", result)
+    if op_type == "ReduceMean" and not node.scope.is_main and None in (x.shape or ()):
+        # The standard leaves a mean of nothing open. An EmbeddingBag's loop needs 0 for it.
+        result = logic.where(shapes.size_of(x) > 0, result, 0)
     return in_dtype(result, node.input(0).dtype)
 
 
