@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from samediff.core.dtypes import BOOL
-from samediff.core.errors import FormatError, SameDiffError
+from samediff.core.errors import FormatError, SameDiffError, UnsupportedError
 from samediff.formats.constants import add_constant, present_value
 from samediff.formats.dataflow.flatten import (
     check_same_kind,
     flatten_value,
     is_tainted,
     packed,
+    same_layout,
     unflatten_value,
 )
 from samediff.formats.dataflow.lists import TensorList
 from samediff.formats.dataflow.records import Outcome, all_of
 from samediff.formats.dataflow.stubs import SecondaryError, Stubs
+from samediff.formats.sequences import PartType
 from samediff.graph_api import control
 from samediff.graph_api.variable import Variable
 from samediff.ops.checks import checked
@@ -27,8 +30,8 @@ from samediff.ops.checks import checked
 BranchBody = Callable[[], Outcome]
 
 
-class _UnwrittenError(Exception):
-    """Only one side of a branch writes to a list, so the other lacks the element shape."""
+class _LayoutError(UnsupportedError):
+    """The sides of a branch hold a list in different ways, as when only one writes to it."""
 
 
 def branch(stubs: Stubs, test: Variable, then: BranchBody, otherwise: BranchBody) -> Outcome:
@@ -78,14 +81,17 @@ def choose(stubs: Stubs, index: Variable, sides: Sequence[BranchBody], first: in
 def _cond_with_list_shapes(test: Variable, then: BranchBody, otherwise: BranchBody) -> Outcome:
     try:
         return _cond(test, then, otherwise, {})
-    except _UnwrittenError:
+    except _LayoutError:
         # Convert both sides outside the branch to learn the element shapes. That code never runs.
-        sizes = {
-            position: x.element_sizes()
-            for side in (then, otherwise)
-            for position, x in enumerate(side().values)
-            if isinstance(x, TensorList) and x.is_written
-        }
+        sizes: dict[int, Any] = {}
+        for position, x in (
+            each for side in (then, otherwise) for each in enumerate(side().values)
+        ):
+            if isinstance(x, TensorList) and x.is_written:
+                own, other = x.element_sizes(), sizes.get(position)
+                if isinstance(other, PartType):
+                    own = other | own if isinstance(own, PartType) else other
+                sizes[position] = own
         return _cond(test, then, otherwise, sizes)
 
 
@@ -102,8 +108,8 @@ def _cond(
             raise FormatError(f"the branches give {len(sides[0])} and {len(sides[-1])} results")
         for a, b in zip(sides[0], sides[-1], strict=True):
             check_same_kind(a, b)
-            if len(flatten_value(a)) != len(flatten_value(b)):
-                raise _UnwrittenError
+            if not same_layout(a, b):
+                raise _LayoutError("its branches give lists whose elements differ in shape")
         check = all_of(outcome.checks or [add_constant(graph, np.True_)])
         return [*(x for value in sides[-1] for x in flatten_value(value)), check]
 
@@ -113,4 +119,10 @@ def _cond(
     first, second = ([x for value in side for x in flatten_value(value)] for side in sides)
     # An outer tensor that both sides return is used directly, which keeps its static type.
     chosen = iter([a if a is b else x for a, b, x in zip(first, second, made, strict=True)])
-    return Outcome([unflatten_value(x, chosen) for x in sides[0]], [check] * any(has_checks))
+    values = [
+        replace(a, written=(*a.written, *b.written))
+        if isinstance(a, TensorList) and a is not b
+        else a
+        for a, b in zip(*sides, strict=True)
+    ]
+    return Outcome([unflatten_value(x, chosen) for x in values], [check] * any(has_checks))

@@ -16,6 +16,8 @@ from samediff.graph_api.variable import Variable
 def flatten_value(value: Any) -> list[Any]:
     """The tensors that a value consists of. An `Opaque` has none."""
     if isinstance(value, TensorList):
+        if value.parts is not None:
+            return [value.size, value.parts.elements, value.parts.table]
         return [value.size] if value.rows is None else [value.size, value.rows]
     return [value] if isinstance(value, Variable) else []
 
@@ -24,15 +26,24 @@ def unflatten_value(value: Any, tensors: Iterator[Variable]) -> Any:
     """The inverse of `flatten_value`: a value like this one, made of the next `tensors`."""
     if isinstance(value, TensorList):
         size = next(tensors)
+        if value.parts is not None:
+            parts = replace(value.parts, elements=next(tensors), table=next(tensors))
+            return replace(value, size=size, parts=parts)
         return replace(value, size=size, rows=None if value.rows is None else next(tensors))
     return next(tensors) if isinstance(value, Variable) else value
 
 
 def packed(value: Any, sizes: Any = None) -> Any:
-    """A tensor list in its dense form, if its element shape is known. Other values pass through."""
+    """A tensor list in packed form, if its element shape is known. Other values pass through."""
     if isinstance(value, TensorList) and (value.is_written or sizes is not None):
         return value.packed(sizes)
     return value
+
+
+def same_layout(a: Any, b: Any) -> bool:
+    """Whether the tensors of one value can stand for those of the other."""
+    parts = [x.parts.part if getattr(x, "parts", None) else None for x in (a, b)]
+    return len(flatten_value(a)) == len(flatten_value(b)) and parts[0] == parts[1]
 
 
 def check_same_kind(a: Any, b: Any) -> None:

@@ -15,16 +15,19 @@ from samediff.formats.dataflow.flatten import (
     flatten_value,
     is_tainted,
     packed,
+    same_layout,
     unflatten_value,
 )
 from samediff.formats.dataflow.lists import TensorList
 from samediff.formats.dataflow.records import Outcome, all_of, with_checks
 from samediff.formats.dataflow.stubs import SecondaryError, Stubs
+from samediff.formats.dataflow.trials import Trial, carry_type, try_iteration
 from samediff.formats.dataflow.trip_count import TripCount, find_trip_count, single_write
+from samediff.graph.graph import StaticType
 from samediff.graph_api import control
 from samediff.graph_api.variable import Variable
-from samediff.ops import arithmetic, scatters, shapes
-from samediff.shapes.sizes import bounds
+from samediff.ops import scatters
+from samediff.shapes.sizes import unknown
 
 Step = Callable[[list[Any]], Outcome]
 
@@ -37,14 +40,20 @@ class _Carry:
 
     first: Any
     changes: Sequence[bool]
+    # The types with which the body sees those tensors.
+    types: Sequence[StaticType]
 
     def changing(self, value: Any) -> list[Variable]:
         old = flatten_value(self.first)
-        new = flatten_value(packed(value) if any(self.changes) else value)
+        if any(self.changes):
+            parts = getattr(self.first, "parts", None)
+            value = packed(value, parts and parts.part)
+        new = flatten_value(value)
         if len(new) < len(old):
             raise UnsupportedError("a loop cannot replace a list with one that is unwritten")
-        # A size-only list carries just its size, whatever replaces it.
-        triples = list(zip(old, new, self.changes, strict=False))
+        if not same_layout(self.first, value):
+            raise UnsupportedError("the shapes in a list change only after the first iteration")
+        triples = list(zip(old, new, self.changes, strict=True))
         if any(a is not b and not changes for a, b, changes in triples):
             raise UnsupportedError("a variable of the loop changes only after the first iteration")
         return [x for _, x, changes in triples if changes]
@@ -57,40 +66,22 @@ class _Carry:
 
 
 def loop(stubs: Stubs, test: Step, body: Step, init: Sequence[Any]) -> Outcome:
-    """Add `while test(values): values = body(values)`. Each function is converted several times.
-
-    One trial iteration is first converted outside the loop. The trial shows which variables change
-    and the shape of what is written to lists. It never runs.
-    """
-    before = list(map(_fresh_copy, init))
-    trial = body(before)
-    if len(trial.values) != len(init):
-        raise FormatError(f"the loop has {len(init)} variables, but got {len(trial.values)} back")
-    if any(map(_changes_shape, before, trial.values)) and (unrolled := _unrolled(test, body, init)):
+    """Add `while test(values): values = body(values)`. Each function is converted several times."""
+    trial = try_iteration(body, init)
+    if trial.changes_a_rank and (unrolled := _unrolled(test, body, init)):
         return unrolled
-    if not is_tainted(stubs, trial):
-        return _rolled_loop(test, body, init, before, trial)
+    if not is_tainted(stubs, trial.outcome):
+        return _rolled_loop(test, body, init, trial)
     try:
-        outcome = _rolled_loop(test, body, init, before, trial)
+        outcome = _rolled_loop(test, body, init, trial)
     except SameDiffError as error:
         raise SecondaryError(error.cause) from None
     stubs.taint([*outcome.values, *outcome.checks])
     return outcome
 
 
-def _changes_shape(old: Any, new: Any) -> bool:
-    """Whether the rank changes, or a size provably grows or shrinks."""
-    if not (isinstance(old, Variable) and isinstance(new, Variable)):
-        return False
-    first, second = old.tensor.type.shape, new.tensor.type.shape
-    if first is None or second is None:
-        return False
-    gaps = [bounds(a - b) for a, b in zip(first, second, strict=False) if a != b]
-    return len(first) != len(second) or any(low >= 0 or high <= 0 for low, high in gaps)
-
-
 def _unrolled(test: Step, body: Step, init: Sequence[Any]) -> Outcome | None:
-    """Unroll the loop, if constants decide its trip count and that is small enough."""
+    """Unroll a loop that changes a rank, if constants decide on few enough iterations."""
     outcome = Outcome(init)
     for _ in range(_MAX_UNROLLED + 1):
         keep_going = known_value(_condition(test(list(outcome.values))))
@@ -109,42 +100,27 @@ def _condition(outcome: Outcome) -> Variable:
     return with_checks(outcome.values[0], outcome.checks)
 
 
-def _rolled_loop(
-    test: Step, body: Step, init: Sequence[Any], before: Sequence[Any], trial: Outcome
-) -> Outcome:
-    tensors = [x for x in init if isinstance(x, Variable)]
-    carries, growing = [], {}
-    for position, (first, old, new) in enumerate(zip(init, before, trial.values, strict=True)):
+def _rolled_loop(test: Step, body: Step, init: Sequence[Any], trial: Trial) -> Outcome:
+    tensors, after = [x for x in init if isinstance(x, Variable)], trial.outcome.values
+    carries = []
+    for first, old, new in zip(init, trial.before, after, strict=True):
         check_same_kind(old, new)
-        if new is old or not isinstance(first, TensorList):
-            carries.append(_Carry(first, [new is not old] * len(flatten_value(first))))
-            continue
-        sizes = new.element_sizes(tensors) if new.is_written else None
-        resizes = new.size is not old.size
-        if resizes and not (first.is_preallocated or first.is_size_only):
-            growing[position] = sizes
-            first = TensorList(first.dtype, first.size, is_size_only=True)
+        if new is old:
+            carries.append(_Carry(first, [False] * len(flatten_value(first)), []))
+        elif isinstance(first, TensorList):
+            sizes = trial.element_sizes(new, tensors)
+            carries.append(_list_carry(packed(first, sizes), new.size is not old.size))
         else:
-            first = packed(first, sizes)
-        carries.append(_Carry(first, [resizes, True][: len(flatten_value(first))]))
-    count = find_trip_count(_condition(test(list(before))), before, trial.values)
-    outcome = _Loop(test, body, carries, bool(trial.checks)).add(count)
-    if not growing:
-        return outcome
-    # The first loop has found the final sizes of the growing lists. A second one fills them.
-    for position, sizes in growing.items():
-        capacity = arithmetic.maximum(init[position].size, outcome.values[position].size)
-        carries[position] = _Carry(init[position].with_capacity(capacity, sizes), [True, True])
-    outcome = _Loop(test, body, carries, bool(trial.checks)).add(count)
-    values = [x.trimmed() if i in growing else x for i, x in enumerate(outcome.values)]
-    return Outcome(values, outcome.checks)
+            carries.append(_Carry(first, [True], [carry_type(old, new)]))
+    count = find_trip_count(_condition(test(list(trial.before))), trial.before, after)
+    return _Loop(test, body, carries, bool(trial.outcome.checks)).add(count)
 
 
-def _fresh_copy(value: Any) -> Any:
-    """A copy with its own identity, so that `is` shows whether the body passes it on unchanged."""
-    if isinstance(value, TensorList):
-        return replace(value, size=shapes.identity(value.size))
-    return shapes.identity(value) if isinstance(value, Variable) else value
+def _list_carry(first: TensorList, resizes: bool) -> _Carry:
+    size, *contents = control.carry_types(flatten_value(first))
+    if resizes or first.parts is not None:
+        contents = [replace(x, shape=x.shape and (unknown(), *x.shape[1:])) for x in contents]
+    return _Carry(first, [resizes] + [True] * len(contents), [size] * resizes + contents)
 
 
 @dataclass(frozen=True)
@@ -165,6 +141,8 @@ class _Loop:
             raise UnsupportedError("no variable of the loop changes")
         graph = start[0].tensor.graph
         start += [add_constant(graph, np.True_)] if self.has_checks else []
+        types = [x for carry in self.carries for x in carry.types]
+        types += control.carry_types(start[len(types) :])
         if count is None:
             finals = control.add_while_loop(
                 graph,
@@ -172,9 +150,10 @@ class _Loop:
                 lambda *tensors: self._step(self._values(tensors), tensors[-1]),
                 start,
                 None,
+                types,
             )
         else:
-            finals = self._scan(start, count)
+            finals = self._scan(start, types, count)
         return Outcome(self._values(finals), finals[-1:] if self.has_checks else ())
 
     def _values(self, tensors: Sequence[Variable]) -> list[Any]:
@@ -195,7 +174,9 @@ class _Loop:
         counted = [outcome.values[position] > 0 for position in counters]
         return [*self._flat(outcome.values), all_of([check, *outcome.checks, *counted]).all()]
 
-    def _scan(self, start: list[Variable], count: TripCount) -> list[Variable]:
+    def _scan(
+        self, start: list[Variable], types: list[StaticType], count: TripCount
+    ) -> list[Variable]:
         """Add the loop as a scan. Lists are still carried, and dropped later if unread."""
         scanned = {
             position: rows[: count.steps]
@@ -214,7 +195,9 @@ class _Loop:
             return next_values, list(map(single_write, tensors, next_values))
 
         graph = count.steps.tensor.graph
-        finals, writes = control.add_scan(graph, step, start, scanned, count.steps, False, None)
+        finals, writes = control.add_scan(
+            graph, step, start, scanned, count.steps, False, None, types
+        )
         return [
             scatters.scatter_update(first, *write) if write else final
             for first, final, write in zip(start, finals, writes, strict=True)

@@ -1,7 +1,6 @@
 """Recognises `while i < n: i += 1`, so that the loop can become a scan.
 
-A scan slices its inputs and stacks its outputs, where a while loop would copy a whole tensor list
-in every iteration.
+A scan knows its length before it starts, so it can slice its inputs and stack its outputs.
 """
 
 from __future__ import annotations

@@ -12,7 +12,7 @@ from samediff.core import limits
 from samediff.core.dtypes import FLOATS
 from samediff.core.errors import LimitError, SameDiffError, UnsupportedError
 from samediff.formats.dataflow import FlowNode, Outcome, Structure, Stubs, TensorList
-from samediff.formats.dataflow.flatten import flatten_value, is_tainted, packed
+from samediff.formats.dataflow.flatten import flatten_value, is_tainted, packed, unflatten_value
 from samediff.formats.dataflow.records import with_checks
 from samediff.formats.host_ops.gradients import custom_gradient, unread_gradient
 from samediff.formats.tensorflow import wrappers
@@ -171,7 +171,8 @@ def _refusing(inputs: Sequence[Any], outputs: Sequence[Any], reason: str) -> lis
 
     def marked(x: Any) -> Any:
         if isinstance(x, TensorList) and x.is_written:
-            return replace(packed(x), rows=marked(packed(x).rows), scan_slices={})
+            whole = replace(packed(x), scan_slices={})
+            return unflatten_value(whole, map(marked, flatten_value(whole)))
         if not _is_float(x):
             return x
         return unread_gradient(x, [each for each in sources if each is not x], reason)

@@ -130,14 +130,13 @@ def _set_item(node: TensorFlowNode) -> TensorList:
 
 @converts("TensorListPushBack")
 def _push(node: TensorFlowNode) -> TensorList:
-    return _list(node, 0).write(_list(node, 0).size, node.input(1), grow=True)
+    return _list(node, 0).appended(node.input(1))
 
 
 @converts("TensorListPopBack")
 def _pop(node: TensorFlowNode) -> tuple[Any, ...]:
     items = _shaped(node, 1)
-    last = items.size - 1
-    return items.resized(last), items.read(last)
+    return items.popped(), items.read(items.size - 1)
 
 
 @converts("TensorListConcat", "TensorListConcatV2")
