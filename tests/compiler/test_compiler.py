@@ -58,11 +58,12 @@ def test_shapes_and_axes_from_feeds_are_guarded_by_value(backend):
         want = np.reshape(values, (np.count_nonzero(values), -1)).sum(along)
         assert function(values, along)[0].tolist() == want.tolist()
     assert function.compilations == 2  # one for each axis, since a computed size is a symbol
-    assert "guards: " in function.explain()
-    assert "; axis is 0" in function.explain()
+    assert "guards: axis == 0" in function.explain()
     by_sign = sd.function([x], [x.reshape(2, 3).sum(rows - 3)])
     assert by_sign([1, 1, 0, 0, 0, 0])[0].tolist() == [2, 0]
-    assert "a computed value is -1" in by_sign.explain()
+    assert by_sign([1, 1, 1, 0, 0, 0])[0].tolist() == [1, 1, 1]
+    assert by_sign([0, 1, 0, 0, 0, 1])[0].tolist() == [1, 1]
+    assert by_sign.compilations == 2
 
 
 @pytest.mark.parametrize(

@@ -101,6 +101,11 @@ def repeated(m):
     return m.head(samediff.while_loop(lambda i, h: i < 3, step, (0, m.logits))[1], 3)
 
 
+def shrunk(m):
+    step = lambda h: nn.tanh(h) * 0.5  # noqa: E731
+    return m.head(samediff.while_loop(lambda h: abs(h).max() > 0.1, step, m.logits), 3)
+
+
 def time_major(m):
     flat = nn.tanh(m.x.transpose(1, 0, 2).reshape(-1, 6) @ m.w + m.weight(3))
     return m.entropy(nn.dropout(flat, 0.3).reshape(4, -1, 3).sum(axis=0)).mean()
@@ -131,6 +136,7 @@ LOSSES = {
     "lstm": (lstm, 1),
     "loss in a loop": (loss_in_a_loop, 1),
     "while": (repeated, 1),
+    "while the batch is large": (shrunk, 2),
     "branch": (
         lambda m: samediff.cond(m.w[0, 0] > 0, lambda: m.losses * 2, lambda: m.mask).mean(),
         1,
@@ -178,7 +184,7 @@ def test_losses(name, monkeypatch):
     m, (make, rounds) = Model(), LOSSES[name]
     workers, report = compare(m, [make(m)])
     assert len(workers.rounds) == rounds
-    assert bool(report.unsharded_ops) == (name == "over the batch")
+    assert bool(report.unsharded_ops) == (name in ("over the batch", "while the batch is large"))
 
 
 @pytest.mark.parametrize("name", ["attention", "lstm", "batch norm"])

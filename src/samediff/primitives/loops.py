@@ -263,7 +263,8 @@ def labelled_scan(
     step: Body, inputs: Labelled, length: Size, reverse: bool, open_axes: Collection[CarryAxis] = ()
 ) -> Labelled:
     """A scan over labelled carries and slices. `step` returns the next carries, and any rows."""
-    loop, labels = _LoopTracer(inputs, open_axes), []
+    loop = _LoopTracer(inputs, open_axes)
+    labels: list[Label] = []
 
     def recorded_step(parameters: Labelled) -> Labelled:
         results = step(parameters)

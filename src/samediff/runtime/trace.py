@@ -39,6 +39,7 @@ class Trace:
 
     def __init__(
         self,
+        names: Sequence[str],
         parameters: tuple[Value, ...],
         arrays: tuple[Array, ...],
         size_hints: dict[Symbol, int],
@@ -47,7 +48,7 @@ class Trace:
         speculates: bool,
     ) -> None:
         self._parameters, self._arrays, self._compiler = parameters, arrays, compiler
-        self._snapshot = snapshot
+        self._names, self._snapshot = names, snapshot
         self._stored: dict[Value, Tensor] = {}
         self.size_hints = size_hints
         # A reference cycle would keep the call's arrays until the collector runs.
@@ -120,7 +121,7 @@ class Trace:
             return None
         if value not in self.fed_sizes and value.size == 1 and value.dtype in (INT32, INT64):
             position = self._parameters.index(value)
-            symbol = Symbol(f"feed{position}", is_signed=True)
+            symbol = Symbol(self._names[position], is_signed=True)
             self.size_hints[symbol] = np.asarray(self._arrays[position]).item()
             self.fed_sizes[value] = FedSize(position, symbol)
         if (fed := self.fed_sizes.get(value)) and isinstance(fed.outcome, Symbol):

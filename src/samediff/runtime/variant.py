@@ -54,6 +54,7 @@ class Variant:
         size_hints = self._read_sizes(arrays)
         assert size_hints is not None
         donated = tuple(position for position, feed in enumerate(feeds) if feed.donated)
+        names = [feed.name for feed in feeds]
         # When an op needs two sizes to be equal, trace again with one symbol for both.
         equal: dict[Symbol, Size] = {}
         while True:
@@ -61,7 +62,8 @@ class Variant:
                 p.parameter(array.dtype, tuple(_size(n, equal) for n in shape), weak=feed.weak)
                 for feed, shape, array in zip(feeds, self._pattern, arrays, strict=True)
             )
-            trace = Trace(parameters, arrays, dict(size_hints), snapshot, compiler, speculates)
+            hints = dict(size_hints)
+            trace = Trace(names, parameters, arrays, hints, snapshot, compiler, speculates)
             with trace.env.active():
                 try:
                     with in_call(trace.random_key, trace.call_number):

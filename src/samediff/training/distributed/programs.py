@@ -13,7 +13,10 @@ from samediff.core.dtypes import INT64, Array
 from samediff.core.errors import UnsupportedError
 from samediff.core.origin import user_line
 from samediff.graph.graph import Graph, StaticType, Tensor
+from samediff.ir.regions import RESULT
+from samediff.ir.size_statements import needed_statements
 from samediff.ir.value import Value, toposort
+from samediff.primitives.control_flow import COUNT
 from samediff.runtime.function import Function, required_placeholders
 from samediff.shapes import guards, shape_env, sizes
 from samediff.shapes.shape_env import CompileEnv, Guard, OnFailure
@@ -86,21 +89,29 @@ class BatchSharding:
         assert env is not None
         env.evaluator = evaluator = _BatchFreeEvaluator(env, unsharded.values())
         *groups, outputs = build(lambda x: unsharded[x] if x in unsharded else leaf(x))
-        evaluator.check()
+        # A while loop's trip count is the same on all workers.
+        evaluator.check(*(x for x in env.statements if not _binds_trip_count(x)))
 
         share = LocalBatch(symbol, start, count, rank, self._exchange.workers)
         fed = {x: p.reshape(y, (count, *y.shape[1:])) for x, y in local.items()}
         splitter = Partitioner(
             share, {unsharded[x]: DistributedValue.of(fed[x], RowSharding(0)) for x in local}
         )
-        splitter.propagate(itertools.chain(*groups, outputs))
+        statements = needed_statements(env.statements, [*itertools.chain(*groups, outputs)])
+        splitter.propagate(itertools.chain(*groups, outputs, statements))
         groups = [list(map(splitter.replicated, group)) for group in groups]
         groups.append([_output_part(x, splitter, share) for x in outputs])
+        groups.append(list(map(splitter.replicated, statements)))
         self.unsharded_ops |= splitter.repeated
         results = iter(
             bucket_all_reduces([*itertools.chain(*groups)], self._exchange.all_reduce, anchor)
         )
-        return [list(itertools.islice(results, len(group))) for group in groups]
+        *groups, env.statements[:] = [list(itertools.islice(results, len(x))) for x in groups]
+        return groups
+
+
+def _binds_trip_count(statement: Value) -> bool:
+    return any(x.primitive is RESULT and x.attributes["label"] == COUNT for x in statement.inputs)
 
 
 def _output_part(x: Value, splitter: Partitioner, share: LocalBatch) -> Value:
@@ -139,15 +150,15 @@ class _BatchFreeEvaluator:
         return self._evaluator.read_feed(value)
 
     def hint(self, symbol: Symbol) -> int:
-        self.check()
+        self.check(*self._statements)
         return self._evaluator.hint(symbol)
 
     def require(self, guard: Guard, on_failure: OnFailure) -> None:
         self._evaluator.require(guard, on_failure)
 
     def check(self, *values: Value) -> None:
-        """Raise if these values, or a size that has been bound so far, depend on the batch."""
-        if not self._rows.isdisjoint(toposort([*values, *self._statements])):
+        """Raise if these values depend on the batch."""
+        if not self._rows.isdisjoint(toposort(values)):
             raise UnsupportedError(
                 "workers cannot share a batch whose contents decide a shape; "
                 "weigh the rows by a mask instead of dropping them"

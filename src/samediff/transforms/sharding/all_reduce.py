@@ -7,13 +7,14 @@ Each bucket is one exchange between the workers, of one flat vector for each dty
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from samediff import primitives as p
 from samediff.core.dtypes import FLOATS, INT64, STORAGE_ONLY, Array, DType, name_of, working_type
 from samediff.core.errors import UnsupportedError
-from samediff.ir.value import UnregisteredPrimitive, Value, toposort
+from samediff.ir.size_statements import phases
+from samediff.ir.value import UnregisteredPrimitive, Value
 
 # Takes a bucket's number and this worker's vectors, and gives their sums over all workers.
 AllReduce = Callable[[int, Sequence[Array]], Sequence[Array]]
@@ -45,11 +46,10 @@ def bucket_all_reduces(
         return communicate(number, vectors)[part]
 
     exchange = UnregisteredPrimitive("all_reduce", "other", run, None)
-    order = toposort(outputs)
-    buckets = _bucket_numbers(order, set(outputs))
+    buckets = _bucket_numbers(outputs)
     rebuilt: dict[Value, Value] = {}
     for number in range(max(buckets.values(), default=0) + 1):
-        ready = [x for x in order if buckets[x] == number]
+        ready = [x for x in buckets if buckets[x] == number]
         groups: dict[DType, list[Value]] = {}
         for x in (x for x in ready if x.primitive is _ALL_REDUCE):
             groups.setdefault(working_type(x.dtype) if x.dtype in FLOATS else INT64, []).append(x)
@@ -67,12 +67,16 @@ def bucket_all_reduces(
     return [rebuilt[x] for x in outputs]
 
 
-def _bucket_numbers(order: Sequence[Value], outputs: Collection[Value]) -> dict[Value, int]:
+def _bucket_numbers(outputs: Sequence[Value]) -> dict[Value, int]:
     """How many buckets each value waits for. An all-reduce that is only returned joins the last."""
     buckets: dict[Value, int] = {}
-    for x in order:
-        awaited = max((buckets[each] for each in x.inputs), default=0)
-        buckets[x] = awaited + (x.primitive is _ALL_REDUCE)
-    read = {each for x in order for each in x.inputs}
+    # What follows a size statement may rely on it, so it cannot join a bucket that this awaits.
+    earliest = 0
+    for phase in phases(outputs):
+        for x in phase:
+            awaited = max((buckets[each] for each in x.inputs), default=0)
+            buckets[x] = max(awaited, earliest) + 1 if x.primitive is _ALL_REDUCE else awaited
+        earliest = max([earliest, *(buckets[x] for x in phase[-1:])])
+    read = {each for x in buckets for each in x.inputs}
     final = [x for x in outputs if x.primitive is _ALL_REDUCE and x not in read]
     return buckets | dict.fromkeys(final, max(buckets.values(), default=0))

@@ -22,7 +22,7 @@ from samediff.core.dtypes import FLOATS
 from samediff.ir.regions import RESULT, inputs_of, of_kind
 from samediff.ir.size_statements import STATEMENT
 from samediff.ir.value import Label, Labelled, Region, Value, toposort
-from samediff.primitives.control_flow import SCAN
+from samediff.primitives.control_flow import COND
 from samediff.shapes.sizes import Shape
 from samediff.transforms.sharding.all_reduce import all_reduce
 from samediff.transforms.sharding.rules import LocalBatch, RowSharding, linear_inputs, sharded_axes
@@ -210,7 +210,7 @@ class Partitioner:
     def _place_control(self, value: Value) -> DistributedValue | None:
         """Partitions a branch or loop, unless its regions would need to communicate."""
         outer, regions = inputs_of(value), value.regions
-        # Sizes that are bound inside, or a trip count that sizes its rows, are the whole batch's.
+        # Sizes that are bound inside are the whole batch's.
         if "resized" in value.attributes or any(of_kind(STATEMENT, x.results) for x in regions):
             return None
         of_inputs: dict[Label, Placement] = {
@@ -263,7 +263,7 @@ class Partitioner:
         control, label = self.distributed[value.inputs[0]], value.attributes["label"]
         assert control.local is not None
         placement = control.results.get(label, "replicate")
-        is_stacked = control.local.primitive is SCAN and label[0] != "carry"
+        is_stacked = control.local.primitive is not COND and label[0] != "carry"
         if is_stacked and isinstance(placement, RowSharding):
             placement = placement._replace(axis=placement.axis + 1)
         local = _with_inputs(value, [control.local], self._shape(value, placement))
