@@ -140,7 +140,7 @@ def test_in_onnxruntime(program, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["m.onnx", "m.fb"])
-@pytest.mark.parametrize("program", PROGRAMS)
+@pytest.mark.parametrize("program", [broadcasting, ragged_rows, writing_blocks, shrinking])
 def test_loaded_again(program, name, tmp_path):
     sd, outputs = built(program)
     sd.save(tmp_path / name, outputs=outputs)

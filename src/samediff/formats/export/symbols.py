@@ -16,8 +16,10 @@ _LOWEST_BOUND = -(2**62)
 def bound_element(binding: Value, shape: Shape) -> Value:
     """The number that a `bind_size` statement gives its symbol, with the shape () or (1,)."""
     (x,) = binding.inputs
-    if x.size != 1:
-        x = p.narrow(p.reshape(x, (x.size,)), 0, binding.attributes["position"], 1)
+    if x.ndim:
+        # Unlike a slice, a gather has a fixed shape even where a reader cannot infer that of x.
+        position = p.reshape(p.from_sizes(binding.attributes["position"]), shape)
+        x = p.gather(p.reshape(x, (x.size,)), position, 0)
     x = p.reshape(x, shape)
     return p.maximum(x, _LOWEST_BOUND) if binding.attributes["symbol"].bounds[0] < 0 else x
 

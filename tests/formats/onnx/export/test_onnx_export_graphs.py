@@ -154,8 +154,7 @@ def test_control_flow_to_the_second_derivative(build, tmp_path):
     dx, dw = sd.grad(y * y, [x, w])
     feeds = [{"x": normal(rows, 3), "n": steps} for rows, steps in [(4, 3), (1, 1), (2, 0), (0, 2)]]
     outputs = [y, dx, dw, *sd.grad(dw * dw, [x])]
-    # Loaded, the length of an inner loop's residuals would depend on an outer loop.
-    assert_exports(sd, outputs, tmp_path, *feeds, tolerance=1e-4, loads=build is not nesting)
+    assert_exports(sd, outputs, tmp_path, *feeds, tolerance=1e-4)
 
 
 def test_jvp_jacobian_and_hessian(tmp_path):
