@@ -54,7 +54,7 @@ class GuardedBlocks(Blocks):
     def take(cls):
         return cls()
 
-    def give_back(self):
+    def give_back(self, used_bytes):
         pass
 
     def words(self, count):

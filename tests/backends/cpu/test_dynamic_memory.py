@@ -8,6 +8,7 @@ from processes import forked
 import samediff
 from samediff import AllocationError, SameDiff
 from samediff.backends.cpu.runtime import blocks
+from samediff.core import memory
 
 X = np.random.default_rng(0).normal(size=(5, 6))
 
@@ -52,13 +53,19 @@ def test_only_the_branch_that_is_taken_needs_memory(costly):
         function(np.ones(2**20))
 
 
-def test_blocks_are_kept_up_to_a_bound(monkeypatch):
+def test_large_blocks_are_kept_only_while_calls_use_them(monkeypatch):
     monkeypatch.setattr(blocks, "_idle", [])
-    monkeypatch.setattr(blocks, "_MAX_KEPT_BYTES", 1 << 20)
+    monkeypatch.setattr(blocks, "_ALWAYS_KEPT_BYTES", 1 << 20)
     function = function_of(lambda x: outer_sum(x[x > 0]), (None,))
-    for length, least in ((100, 80_000), (1000, 0)):
+
+    def kept_after(length):
         assert function(np.ones(length))[0] == length**2
-        assert least <= sum(map(len, blocks._idle[0]._arrays)) <= 1 << 20
+        return sum(map(len, blocks._idle[0]._arrays))
+
+    assert kept_after(1000) >= 8_000_000
+    assert kept_after(100) <= 1 << 20
+    monkeypatch.setattr(memory, "capacity", lambda: 32_000_000)
+    assert kept_after(1000) <= 4_000_000
 
 
 def test_a_late_result_outlasts_the_next_call():

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from samediff.backends.cpu.runtime import allocation
 from samediff.compiler.loop_ir.expr import Buffer
+from samediff.core import memory
 from samediff.core.dtypes import Array
 from samediff.core.errors import AllocationError
 
-# What is kept for the next call, at most. The largest blocks are dropped first.
-_MAX_KEPT_BYTES = 1 << 28
+# This much is always kept for the next call. More is kept only while each call makes use of it, and
+# never more than a part of the machine's memory.
+_ALWAYS_KEPT_BYTES, _MAX_KEPT_PER_USED, _MEMORY_PARTS = 1 << 28, 4, 8
 _MIN_BYTES = 1 << 12
 _EMPTY = allocation.aligned_bytes(0)
 
@@ -31,10 +35,12 @@ class Blocks:
         except IndexError:
             return cls()
 
-    def give_back(self) -> None:
-        if self._bytes > _MAX_KEPT_BYTES:
+    def give_back(self, used_bytes: Callable[[], int]) -> None:
+        """End a run, which made use of about `used_bytes()`. The largest blocks go first."""
+        if self._bytes > _ALWAYS_KEPT_BYTES:
+            useful = min(_MAX_KEPT_PER_USED * used_bytes(), memory.capacity() // _MEMORY_PARTS)
             for number in np.argsort(-self._words[:, 1]).tolist():
-                if self._bytes > _MAX_KEPT_BYTES:
+                if self._bytes > max(useful, _ALWAYS_KEPT_BYTES):
                     self._set(number, _EMPTY)
         _idle.append(self)
 

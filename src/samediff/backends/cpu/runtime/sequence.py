@@ -165,7 +165,7 @@ class _Run:
                     return self._late_results()
                 resume = self._handle_stop(position)
         finally:
-            self._blocks.give_back()
+            self._blocks.give_back(self._reserved_bytes)
             if self._stopwatch:
                 self._stopwatch.report()
 
@@ -210,6 +210,18 @@ class _Run:
                 self._words[position] = STOP
                 # A native loop would not stop, so each is jumped over.
                 self._words[list(self._table.loop_at)] = JUMP
+
+    def _reserved_bytes(self) -> int:
+        """The sum over the blocks of the most that a step asks of each, at the latest sizes."""
+        most: dict[int, int] = {}
+        for step, words in self._records.sizes_of.items():
+            if isinstance(step, Reserve):
+                block = self._layout.memory_plan.block_of[step.buffer]
+                count = self._size_words.item(words[0])
+                # A step that was never reached may ask for more than there is.
+                if count <= self._frame.item(self._layout.entry(step.buffer) + 1):
+                    most[block] = max(most.get(block, 0), count)
+        return sum(most.values())
 
     def _symbols(self) -> dict[Symbol, int]:
         return {**self._given, **self._layout.sizes.late_values(self._size_words)}
