@@ -71,6 +71,18 @@ def test_old_elements_are_read_before_the_update():
     assert array_copies(function) == []
 
 
+def test_two_carries_may_be_updated_from_each_other():
+    def body(i, a, b):
+        return a.at[i].set(b[i - 1]), b.at[i].set(a[i] + 1)
+
+    function = compiled(lambda x: for_each_row(body, x * 2, x * 3), X)
+    a, b = X * 2, X * 3
+    for i in range(6):
+        a[i], b[i] = b[i - 1], a[i] + 1
+    np.testing.assert_array_equal(function(X), [a, b])
+    assert array_copies(function) == []
+
+
 def test_other_readers_go_before_the_writer():
     def build(x):
         doubled = x * 2

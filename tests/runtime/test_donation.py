@@ -60,7 +60,12 @@ def test_arrays_that_must_not_change_are_copied():
     read_only = memory.view()
     read_only.flags.writeable = False
     other = np.zeros(1)
-    for x, y in [(read_only, other), (memory, memory[:1]), (memoryview(memory), other)]:
+    for x, y in [
+        (read_only, other),
+        (memory, memory[:1]),
+        (memory, memory[::2]),
+        (memoryview(memory), other),
+    ]:
         assert function(x, y)[0].tolist() == [-1, 1, 2, 3]
         assert memory.tolist() == [0, 1, 2, 3]
     assert function(memory[:3], memory[3:])[0].tolist() == [-1, 4, 2]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from samediff.core.dtypes import Array
 from samediff.core.errors import ArgumentError
@@ -34,7 +35,8 @@ def safe_to_overwrite(
     """
     safe = list(arrays)
     on_host = {position: x for position, x in enumerate(arrays) if isinstance(x, np.ndarray)}
-    shared = _overlapping(on_host)
+    fed = {position: x for position, x in enumerate(feeds) if isinstance(x, np.ndarray)}
+    shared = _overlapping(on_host | fed)
     for position in donated:
         if (array := on_host.get(position)) is None:
             continue
@@ -46,13 +48,13 @@ def safe_to_overwrite(
 
 
 def _overlapping(arrays: dict[int, Array]) -> set[int]:
-    """The positions of the dense arrays that share memory with another."""
+    """The positions of the arrays whose span of memory meets another's."""
     found: set[int] = set()
     furthest, owner = 0, 0
-    spans = ((x.ctypes.data, x.nbytes, position) for position, x in arrays.items() if x.size)
-    for start, length, position in sorted(spans):
+    spans = ((*byte_bounds(x), position) for position, x in arrays.items() if x.size)
+    for start, end, position in sorted(spans):
         if start < furthest:
             found |= {position, owner}
-        if start + length > furthest:
-            furthest, owner = start + length, position
+        if end > furthest:
+            furthest, owner = end, position
     return found

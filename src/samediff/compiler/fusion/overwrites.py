@@ -56,7 +56,7 @@ def _overwritten_operands(value: Value) -> list[Value]:
 
 def add_early_reads(order: Sequence[Value], roots: set[Value], overwrites: Overwrites) -> None:
     """Add as roots the values that, inlined, would read an array once it is being overwritten."""
-    # Sets of writers, as bits: those that overwrite a value, those that it comes from, and those
+    # Sets of writers, as bits: those that overwrite a value, those that it runs after, and those
     # whose array it reads if inlined.
     own = {writer: 1 << number for number, writer in enumerate(overwrites)}
     writers: defaultdict[Value, int] = defaultdict(int)
@@ -66,7 +66,8 @@ def add_early_reads(order: Sequence[Value], roots: set[Value], overwrites: Overw
     after: defaultdict[Value, int] = defaultdict(int)
     reads: defaultdict[Value, int] = defaultdict(int)
     for value in order:
-        after[value] = own.get(value, 0)
+        # Writers count as running in order, or two that read each other's array would both wait.
+        after[value] = 2 * own[value] - 1 if value in own else 0
         for x in value.inputs:
             after[value] |= after[x]
         for x in value.inputs:

@@ -111,7 +111,7 @@ def is_append(value: Value) -> bool:
 
 
 def is_prefix(value: Value) -> bool:
-    """Whether a view is all of its input, or the start in memory of one that a loop resizes."""
+    """Whether a view is all of its input, or its start in memory, where a loop resizes both."""
     if value.primitive is not p.STRIDED_SLICE:
         return value.primitive is p.RESHAPE
     whole, starts, steps = value.inputs[0].shape, *map(value.attributes.get, ("starts", "steps"))
@@ -119,7 +119,7 @@ def is_prefix(value: Value) -> bool:
     return (
         (starts, steps) == ((0,) * value.ndim, (1,) * value.ndim)
         and (*whole[:axis], value.shape[axis], *whole[axis + 1 :]) == value.shape
-        and sizes.when_known(whole[axis]) == "per iteration"
+        and {sizes.when_known(x[axis]) for x in (whole, value.shape)} == {"per iteration"}
     )
 
 
