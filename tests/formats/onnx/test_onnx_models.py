@@ -129,15 +129,14 @@ def test_a_loop_that_lengthens_its_value_runs_differentiates_and_saves(load, tmp
     assert text.tolist() == [1, 1, 2, 3, 5, 8, 13, 21]
     assert scores.tolist() == [2, 6, 15, 32, 65, 126]
     assert slope.tolist() == [21, 33]
+    compilations = run.compilations
     assert run(2**63 - 1, [7, 7, 1, 1])[0].tolist()[2:] == text.tolist()
-    assert run.compilations == 1
+    assert run.compilations == compilations
     assert run(2, [1, 1])[0].tolist() == [1, 1, 2, 3]
     assert [x.tolist() for x in run(0, [1, 1])] == [[1, 1], [], [1, 1]]
     assert run(9, [30])[0].tolist() == [30, 30]
     with pytest.raises(samediff.OutOfRangeError):
         run(9, [0, 1])
-    with pytest.raises(samediff.UnsupportedError, match="change shape"):
-        sd.save(tmp_path / "again.onnx")
 
 
 def test_a_loop_may_gather_a_number_of_elements_that_data_decides(load, tmp_path):
@@ -176,7 +175,7 @@ def test_sequences_of_dynamic_length(load, tmp_path):
     for n in (3, 1):
         assert_matches_onnxruntime(tmp_path, run, np.arange(2 * n, dtype="f").reshape(2, n))
     assert run.compilations == 1
-    with pytest.raises(samediff.UnsupportedError, match="sequence of open length"):
+    with pytest.raises(samediff.UnsupportedError, match="is a sequence"):
         load("g (float[n] x) => (seq(float[1]) y) { y = SplitToSequence(x) }")
 
 

@@ -10,13 +10,13 @@ import numpy as np
 
 from samediff.core.dtypes import INT64, Array
 from samediff.core.errors import FormatError
-from samediff.formats.constants import present_value
-from samediff.formats.onnx.converters.operands import axis_of, known
+from samediff.formats.constants import depends_on_data, present_value, source_of
+from samediff.formats.onnx.converters.operands import axis_of, is_made_by, known
 from samediff.formats.onnx.converters.slice_bounds import with_fixed_length
 from samediff.formats.onnx.node import CONVERTERS, Converted, OnnxNode, converts
 from samediff.formats.operands import choice, in_dtype, iota
 from samediff.graph_api.registry import get_op
-from samediff.graph_api.variable import Variable
+from samediff.graph_api.variable import Variable, variable_of
 from samediff.ops import arithmetic, indexing, logic, sequences, shapes
 from samediff.ops.linalg import triangles
 from samediff.ops.padding import pad
@@ -29,10 +29,20 @@ CONVERTERS.update(
     Concat=lambda node: shapes.concat(node.inputs, node.take("axis")),
     Expand=lambda node: shapes.broadcast_to(*node.inputs, both_ways=True),
     Flatten=lambda node: shapes.flatten_2d(node.input(0), node.take("axis", 1)),
-    Reshape=lambda node: shapes.reshape(*node.inputs, copy_zeros=not node.take("allowzero", 0)),
     Transpose=lambda node: shapes.transpose(node.input(0), node.take("perm", None)),
     Unsqueeze=lambda node: shapes.expand_dims(node.input(0), node.moved("axes", 1, 13)),
 )
+
+
+@converts("Reshape")
+def _reshape(node: OnnxNode) -> Variable:
+    shape: Any = node.input(1)
+    source = source_of(shape.tensor)
+    if source.producer and is_made_by(source, "concat") and depends_on_data(shape):
+        # Type inference knows all of a vector or none, so pass the pieces to keep the fixed sizes.
+        pieces = list(map(variable_of, source.producer.inputs))
+        shape = pieces if all(x.ndim == 1 for x in pieces) else shape
+    return shapes.reshape(node.input(0), shape, copy_zeros=not node.take("allowzero", 0))
 
 
 @converts("Shape")
