@@ -52,26 +52,29 @@ def appending_to_a_list(x):
     return graph_function([x], build)
 
 
-# For each loop: the call, its inputs for a number of turns, and the smaller number.
+# For each loop: the call, its inputs for a number of turns, and the fewest turns.
 LOOPS = {
-    "writing rows": (in_place.row_writing_samediff, in_place.row_inputs, 2000),
-    "gradient of reading rows": (in_place.row_reading_samediff, in_place.row_inputs, 2000),
+    "writing rows": (in_place.row_writing_samediff, in_place.row_inputs, 200),
+    "gradient of reading rows": (in_place.row_reading_samediff, in_place.row_inputs, 200),
     "tridiagonal sweep and its gradients": (
         in_place.tridiagonal_samediff,
         in_place.tridiagonal_inputs,
-        20_000,
+        2000,
     ),
-    "appending to a tensor": (appending_to_a_tensor, in_place.row_inputs, 2000),
-    "appending to a list": (appending_to_a_list, in_place.row_inputs, 2000),
+    "appending to a tensor": (appending_to_a_tensor, in_place.row_inputs, 200),
+    "appending to a list": (appending_to_a_list, in_place.row_inputs, 200),
 }
 
 
 def report_turns():
-    print("| Loop | Turns | ms | Ten times the turns, ms | Ratio | At most |\n" + "|---" * 6 + "|")
-    for name, (make, inputs, turns) in LOOPS.items():
-        short, long = (1e3 * np.median(take_turn(make(*inputs(n)))) for n in (turns, 10 * turns))
-        cells = f"{turns:,} | {short:.2f} | {long:.2f} | {long / short:.1f} | {MAX_GROWTH}"
-        print(f"| {name} | {cells} |", flush=True)
+    """Three steps of ten, since the one in which the arrays outgrow a cache costs more."""
+    print(f"| Loop | Turns | ms | Ratios, of at most {MAX_GROWTH} |\n" + "|---" * 4 + "|")
+    for name, (make, inputs, fewest) in LOOPS.items():
+        turns = [fewest * 10**power for power in range(4)]
+        times = np.array([1e3 * np.median(take_turn(make(*inputs(n)))) for n in turns])
+        columns = (turns, ","), (times, ".3g"), (times[1:] / times[:-1], ".1f")
+        cells = ("; ".join(format(x, style) for x in numbers) for numbers, style in columns)
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
 def report_ops():

@@ -23,7 +23,6 @@ def main():
     sd.random.seed(0)
     x = sd.placeholder("x", "float32", ("batch", 128))
     labels = sd.placeholder("labels", "int64", ("batch",))
-    # The first weight is large enough for its memory to be recycled, and the second is not.
     hidden = sd.batch_norm(x @ sd.var("w1", random.normal(0, 0.1, (128, 256)), "float32"))
     logits = nn.dropout(nn.relu(hidden), 0.1) @ sd.var("w2", np.zeros((256, 10)), "float32")
     step = sd.train_step(

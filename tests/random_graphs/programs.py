@@ -107,7 +107,7 @@ class ProgramWriter:
     def _pick(self, scope, kind):
         names = [x for x in scope if x[0] == kind]
         if not names:
-            return self._fill(scope, self._random.choice(["R[R > 0.137]", "R[:I]", "R[I:]"]))
+            return self._fill(scope, self._random.choice(["R[R > 0.137]", "R[:I]", "R[:2]"]))
         name = names[-1] if self._random.random() < 0.6 else self._random.choice(names)
         self._unread.discard(name)
         return name
