@@ -143,7 +143,7 @@ def onnx_loops_within_loops(folder):
 @refused("expands to")
 def onnx_loops_that_unroll(folder):
     return onnx_loops(
-        folder, 2, " ".join(f"u{i} = Neg(x)" for i in range(16)) + " w0 = Concat<axis=0>(v0, x)"
+        folder, 2, " ".join(f"u{i} = Neg(x)" for i in range(16)) + " w0 = Flatten(v0)"
     )
 
 

@@ -22,14 +22,13 @@ class Checkpoint:
     def __init__(self, graph: Graph) -> None:
         self._graph, self._tensors = graph, list(graph.tensors.values())
         self._suffixes, self._streams = dict(graph._next_suffix), graph.streams
-        self._draws = graph.random_state.draws
+        self._calls = graph.random_state.draws.calls
 
     def restore(self) -> None:
         graph = self._graph
         graph.tensors = {x.name: x for x in self._tensors}
         graph._next_suffix, graph.streams = dict(self._suffixes), self._streams
-        if graph.random_state.draws != self._draws:
-            graph.random_state.draws = self._draws
+        graph.random_state.rewind(self._calls)
 
 
 def moves_one_way(old: Size, new: Size) -> bool:
