@@ -37,16 +37,15 @@ def assert_same(results, expected, tolerance):
             np.testing.assert_array_equal(got, want, strict=True)
 
 
-def assert_exports(sd, outputs, folder, *feeds, tolerance=1e-5, loads=True, **options):
+def assert_exports(sd, outputs, folder, *feeds, tolerance=1e-5, **options):
     """One file gives, for each of the feeds, what the reference back end does."""
     run = exported(sd, outputs, folder, **options)
-    back = samediff.load(folder / "m.onnx", backend="reference") if loads else None
+    back = samediff.load(folder / "m.onnx", backend="reference")
     for each in feeds:
         expected = list(sd.output(each, outputs, backend="reference").values())
         assert_same(run(each), expected, tolerance)
-        if loads:
-            again = back.output({name: each[name] for name in back.inputs})
-            assert_same(again.values(), expected, tolerance)
+        again = back.output({name: each[name] for name in back.inputs})
+        assert_same(again.values(), expected, tolerance)
 
 
 def other_sizes(feeds):
