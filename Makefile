@@ -60,7 +60,7 @@ format: $(VENV)/.group-lint
 
 # Holds random graphs against the reference, with guard pages. SEEDS=start:stop picks others.
 fuzz-graphs: $(VENV)/.group-test
-	$(BIN)/python tests/fuzz_graphs.py $(or $(SEEDS),0:20000)
+	$(BIN)/python tests/fuzz_graphs.py $(or $(SEEDS),0:20000) $(KIND)
 
 # Damages the files that the tests make, and loads and runs them.
 fuzz: $(VENV)/.group-test $(VENV)/.extra-plot

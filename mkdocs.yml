@@ -78,6 +78,7 @@ nav:
           - Using ops: using-ops.md
           - Gradients: gradients.md
           - Control flow: control-flow.md
+          - Updating in place: in-place.md
           - Your own ops: custom-ops.md
           - Editing graphs: editing.md
       - Train:
