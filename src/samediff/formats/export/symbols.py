@@ -45,7 +45,7 @@ class Broadcasts:
         if sizes.when_known(*members) != "before":
             # A symbol would hide these from the passes that rename and drop size statements.
             largest = functools.reduce(sizes.maximum, members)
-            return largest * functools.reduce(sizes.minimum, members, 1)
+            return largest * functools.reduce(sizes.minimum, (1, *members))
         symbol = Symbol()
         self.symbols[symbol] = members
         return symbol.size
