@@ -34,7 +34,9 @@ def run_seeds(kind, seeds, current, failures):
     import agreement
 
     faulthandler.enable()
+    # Compiling makes many small objects, and frequent collections would take a quarter of the time.
     gc.freeze()
+    gc.set_threshold(100_000)
     for seed in seeds:
         current.value = seed
         faulthandler.dump_traceback_later(MAX_SECONDS, exit=True)
