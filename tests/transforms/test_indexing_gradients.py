@@ -1,5 +1,7 @@
 """Gradients of indexing and of updates in loops cost what is read, not whole arrays."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -42,6 +44,27 @@ def either(test, then, otherwise):
     return then() if test else otherwise()
 
 
+def across(step, c, *, scanned=False):
+    """c = step(j, c) for each column j."""
+    if not isinstance(c, samediff.Variable):
+        return functools.reduce(lambda c, j: step(j, c), np.arange(COLUMNS), c)
+    if scanned:
+        return samediff.scan(lambda c, j: (step(j, c), ()), c, np.arange(COLUMNS))[0]
+    return samediff.while_loop(lambda j, c: j < COLUMNS, lambda j, c: (j + 1, step(j, c)), (0, c))[
+        1
+    ]
+
+
+def cell(i, j, c, x):
+    """A step of dynamic time warping, with a soft minimum."""
+    nearest = -np.log(np.exp(-c[i - 1, j]) + np.exp(-c[i, j - 1]) + np.exp(-c[i - 1, j - 1]))
+    return put(c, (i, j), x[i, j] ** 2 + nearest)
+
+
+def sometimes(i, j, c, x):
+    return either(c[i, j] > 0, lambda: cell(i, j, c, x), lambda: c)
+
+
 PAIR = np.array([0, 0, -1])
 # Each gives the next c, from the counter, c and a captured x.
 STEPS = {
@@ -61,6 +84,20 @@ STEPS = {
     "inner loop": lambda i, c, x: put(c, i, np.sin(c[i - 1] + x[i - 1]) * sum_of_row(x, i) * x[i]),
     "branch": lambda i, c, x: put(
         c, i, np.sin(c[i - 1]) * either(i % 3 > 0, lambda: x[i] ** 2, lambda: np.ones(COLUMNS))
+    ),
+    "update in a branch": lambda i, c, x: sometimes(i, 1, c, x),
+    "updates in both branches": lambda i, c, x: either(
+        c[i, 0] > 0, lambda: put(c, i, np.sin(c[i - 1]) * c[i]), lambda: sometimes(i, 2, c, x)
+    ),
+    "read in a branch": lambda i, c, x: put(
+        c, i, np.sin(either(i % 3 > 0, lambda: c[i - 1] ** 2, lambda: c[i + 1] * x[i]))
+    ),
+    "read in an inner loop": lambda i, c, x: put(c, i, c[i] * sum_of_row(c, i - 1)),
+    "table": lambda i, c, x: across(lambda j, d: cell(i, j, d, x), c),
+    "scanned table": lambda i, c, x: across(lambda j, d: cell(i, j, d, x), c, scanned=True),
+    "branch in an inner loop": lambda i, c, x: across(lambda j, d: sometimes(i, j, d, x), c),
+    "inner loop in a branch": lambda i, c, x: either(
+        i % 3 > 0, lambda: across(lambda j, d: cell(i, j, d, x), c, scanned=True), lambda: c
     ),
     "ragged": lambda i, c, x: put(c, i, np.sin(c[i - 1 : i + 9] ** 2).sum(0) / 9),
 }
@@ -118,7 +155,7 @@ def test_a_loop_of_updates_keeps_and_touches_only_rows(name, programs):
     assert costly_in_loops(programs[-1]) == []
 
 
-@pytest.mark.parametrize("name", ["captured", "window", "repeats"])
+@pytest.mark.parametrize("name", ["captured", "window", "repeats", "update in a branch", "table"])
 def test_second_derivatives(name, programs):
     at, direction = np.random.default_rng(0).normal(size=(2, ROWS, COLUMNS)) / 2
     sd = SameDiff(backend="cpu" if name == "window" else "reference")

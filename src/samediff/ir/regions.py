@@ -96,6 +96,21 @@ class Tracer:
         return Region(parameters, replay(results, inside, replaced))
 
 
+def with_results(region: Region, build: Callable[[], Labelled]) -> Region:
+    """The region with other results, which `build` makes from its parameters.
+
+    They may include size statements, which are followed by any that `build` adds.
+    """
+
+    def outputs() -> Labelled:
+        statements = shape_env.current().statements
+        first, results = len(statements), build()
+        statements[first:first] = of_kind(STATEMENT, results).values()
+        return without_statements(results)
+
+    return Region(region.parameters, _with_statements(outputs, region.parameters, 0))
+
+
 def _with_statements(build: Callable[[], Labelled], parameters: Labelled, start: int) -> Labelled:
     """The results of a region, and the size statements that belong to it."""
     env = shape_env.current()

@@ -2,7 +2,7 @@
 
 | Primitive | Inputs, besides the captured "outer" | Regions | Results |
 |---|---|---|---|
-| cond | test | then, else | value, extent |
+| cond | test | then, else | value, extent, saved |
 | while | carry | test, step | carry, count, row, residual, saved |
 | scan | count, carry, slice | step | carry, row, residual, saved |
 
@@ -52,6 +52,13 @@ def as_predicate(x: Value) -> Value:
     if not guards.equal(x.size, 1, assume=True):
         raise ShapeError(f"a condition must have one element, got shape {show_shape(x.shape)}")
     return p.reshape(x, ())
+
+
+def iteration_count(loop: Value) -> Size:
+    if loop.primitive is WHILE:
+        return sizes_from_data(result(loop, COUNT, INT64, ()))[0]
+    length: Size = loop.attributes["length"]
+    return length
 
 
 def may_differ(a: Size, b: Size) -> bool:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from samediff import primitives as p
 from samediff.ir.regions import RESULT, inputs_of, of_kind, values_between
-from samediff.ir.value import Label, Region, Value
-from samediff.primitives.control_flow import SCAN, WHILE
+from samediff.ir.value import Label, Region, Value, toposort
+from samediff.primitives.control_flow import COND, SCAN, WHILE
 from samediff.shapes import sizes
 
 _LONG_AXIS = 2**20
@@ -58,24 +60,43 @@ def _extends_or_updates(x: Value) -> bool:
     return is_update(x) or x.primitive is p.CONCAT
 
 
-def parts_read(step: Region, label: Label) -> list[Value]:
-    """The gathers and slices that a step reads from a carry, if it only updates or extends that."""
-    carry = step.parameters[label]
-    # The carry in each of its versions, and the parts that are taken from them.
-    wholes, parts = {carry}, set[Value]()
+def versions(region: Region, labels: Collection[Label]) -> dict[Value, bool]:
+    """These parameters and the arrays that they become, each with whether it has been updated."""
+    found = {x: False for label, x in region.parameters.items() if label in labels}
+    given: dict[Value, dict[Label, bool]] = {}
+    for value in values_between(list(found), region.results.values()):
+        source = next(iter(value.inputs), value)
+        if value.regions:
+            given[value] = _versions_given(value, found)
+        elif value.primitive is RESULT and value.attributes["label"] in given[source]:
+            found[value] = given[source][value.attributes["label"]]
+        elif source in found and (value.primitive in _WHOLE_VIEWS or _extends_or_updates(value)):
+            found[value] = found[source] or _extends_or_updates(value)
+    return found
+
+
+def _versions_given(control: Value, outside: dict[Value, bool]) -> dict[Label, bool]:
+    """As `versions`, for the results of a branch and the final carries of a loop."""
+    taken = {label: outside[x] for label, x in inputs_of(control).items() if x in outside}
+    found: dict[Label, bool] = {}
+    for region in control.regions if taken else ():
+        inside = versions(region, taken)
+        for label, x in region.results.items():
+            if x in inside and (control.primitive is COND or label in taken):
+                found[label] = found.get(label, False) or inside[x] or any(taken.values())
+    return found
+
+
+def parts_read(region: Region, wholes: Collection[Value]) -> list[Value]:
+    """The gathers and slices that a region itself reads from these arrays."""
+    parts = set[Value]()
     used: dict[Value, None] = {}
-    for value in values_between([carry], step.results.values()):
+    for value in toposort(region.results.values()):
         source, primitive = next(iter(value.inputs), None), value.primitive
-        if source in wholes and (primitive in _WHOLE_VIEWS or _extends_or_updates(value)):
-            wholes.add(value)
-        elif (source in wholes and primitive in _READS) or (
+        if (source in wholes and primitive in _READS) or (
             source in parts and primitive in (*_READS, p.RESHAPE, p.TRANSPOSE)
         ):
             parts.add(value)
         is_narrowed = value in parts
         used |= {x: None for x in value.inputs[is_narrowed:] if x in parts}
-    return (
-        list(used)
-        if step.results[label] in wholes and any(map(_extends_or_updates, wholes))
-        else []
-    )
+    return list(used)

@@ -6,7 +6,6 @@ that the regions bind to a symbol, and the loop lists the carry as `resized`.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -14,15 +13,7 @@ from typing import Any, TypeAlias
 from samediff import primitives as p
 from samediff.core.dtypes import INT64, UINT64
 from samediff.core.errors import ArgumentError, DTypeError, ShapeError
-from samediff.ir.regions import (
-    Tracer,
-    control,
-    inputs_of,
-    labelled,
-    of_kind,
-    result,
-    values_between,
-)
+from samediff.ir.regions import Tracer, control, inputs_of, labelled, of_kind, result
 from samediff.ir.value import Label, Labelled, Primitive, Region, Value
 from samediff.primitives.control_flow import (
     COUNT,
@@ -33,14 +24,15 @@ from samediff.primitives.control_flow import (
     WHILE,
     Values,
     as_predicate,
+    iteration_count,
     may_differ,
     specialise_predicate,
 )
-from samediff.primitives.in_place import estimated_size, parts_read, unchanged_carries
 from samediff.primitives.randomness import in_iteration, reserve_key
+from samediff.primitives.saved_values import with_saved_values
 from samediff.primitives.shape_values import sizes_from_data
-from samediff.primitives.stacking import Stack, local_axes, with_ragged_shapes
-from samediff.shapes import guards, shape_env
+from samediff.primitives.stacking import Stack, with_ragged_shapes
+from samediff.shapes import guards
 from samediff.shapes.guards import show_shape
 from samediff.shapes.sizes import Size
 
@@ -94,8 +86,7 @@ class _LoopTracer:
             except _ResizedError:
                 self.tracer = Tracer()
             else:
-                saved = labelled("saved", _saved_values(region))
-                return Region(region.parameters, region.results | saved)
+                return with_saved_values(region)
 
     def control(self, primitive: Primitive, regions: Sequence[Region], **attributes: Any) -> Value:
         step, ragged = with_ragged_shapes(regions[-1])
@@ -142,45 +133,6 @@ class _LoopTracer:
         return self._with_extents(respelled)
 
 
-def _saved_values(region: Region) -> list[Value]:
-    """What the backward pass reads from a stack, rather than compute again."""
-    return [*_saved_matmuls(region), *_saved_parts(region)]
-
-
-def _saved_parts(region: Region) -> list[Value]:
-    """The parts that are read of carries that are updated in place, where those are smaller.
-
-    The backward pass then needs no copy of the whole carry for each iteration.
-    """
-    found: list[Value] = []
-    for label, carry in of_kind("carry", region.parameters).items():
-        parts = parts_read(region, label)
-        # A file format may not be able to stack rows of different shapes.
-        if shape_env.current().is_export and any(local_axes(x, region) for x in parts):
-            continue
-        if local_axes(carry, region) or sum(map(estimated_size, parts)) < estimated_size(carry):
-            found += parts
-    return list(dict.fromkeys(found))
-
-
-def _saved_matmuls(region: Region) -> list[Value]:
-    """The matmuls that vary by iteration, each with any bias added to it."""
-    fixed = {*of_kind("outer", region.parameters), *unchanged_carries(region)}
-    varying = [x for label, x in region.parameters.items() if label not in fixed]
-    values = values_between(varying, region.results.values())
-    reads = Counter(x for value in values for x in value.inputs)
-    found: dict[Value, None] = {}
-    for value in values:
-        terms = [x for x in value.inputs if x in found and reads[x] == 1]
-        if value.primitive is p.MATMUL:
-            # Attention's scores are computed again, since keeping them takes quadratic memory.
-            if value.inputs[1].ndim == 2 or not all(x in values for x in value.inputs):
-                found[value] = None
-        elif value.primitive is p.add.primitive and terms:
-            found = {x: None for x in (*found, value) if x not in terms}
-    return [x for x in found if not local_axes(x, region)]
-
-
 def residual_label(carry: Label) -> Label:
     return "residual", carry[1]
 
@@ -195,13 +147,6 @@ def final_carry(loop: Value, label: Label) -> Value:
     for axis in (axis for each, axis in extents if each == label):
         (shape[axis],) = sizes_from_data(result(loop, extents[label, axis], INT64, ()))
     return result(loop, label, first.dtype, tuple(shape))
-
-
-def iteration_count(loop: Value) -> Size:
-    if loop.primitive is WHILE:
-        return sizes_from_data(result(loop, COUNT, INT64, ()))[0]
-    length: Size = loop.attributes["length"]
-    return length
 
 
 def _results(loop: Value, labels: Collection[Label]) -> Labelled:

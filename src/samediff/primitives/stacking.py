@@ -67,7 +67,8 @@ class Stack:
     def _counts(self) -> Value:
         return p.reshape(p.reduce("prod", self._shapes(), [1]), (self.length,))
 
-    def _contents(self) -> Value:
+    def contents(self) -> Value:
+        """The result as the loop gives it, which is flat if it is ragged."""
         x = self._element
         if not self._local_axes:
             return result(self.loop, self.label, x.dtype, (self.length, *x.shape))
@@ -82,11 +83,11 @@ class Stack:
     def rows(self) -> Value:
         """With a row for each iteration. The shapes of a ragged result must turn out equal."""
         if not self._local_axes:
-            return self._contents()
+            return self.contents()
         shapes = self._shapes()
         largest = p.maximum(p.reduce("max", shapes, [0]), 0)
         common = p.checked(largest, largest <= p.reduce("min", shapes, [0]), _UNEQUAL)
-        rows = p.respell(self._contents(), (self.length, *self._shape_with(common)))
+        rows = p.respell(self.contents(), (self.length, *self._shape_with(common)))
         if self.loop.attributes.get("reverse"):
             return p.narrow(rows, 0, self.length - 1, self.length, -1)
         return rows
@@ -98,7 +99,7 @@ class Stack:
 
         `contents`, such as a cotangent, is laid out like the result and is read in its place.
         """
-        flat = self._contents() if contents is None else contents
+        flat = self.contents() if contents is None else contents
         if not self._local_axes:
             return [flat], next
 

@@ -6,11 +6,12 @@ A rule's `totals` are the cotangents so far of some captured values, and its res
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 
 from samediff import primitives as p
 from samediff.core.dtypes import FLOATS, working_type
 from samediff.ir.regions import (
+    RESULT,
     inputs_of,
     instantiate,
     labelled,
@@ -19,16 +20,11 @@ from samediff.ir.regions import (
     values_between,
 )
 from samediff.ir.size_statements import STATEMENT, symbols_of
-from samediff.ir.value import Label, Labelled, Primitive, Region, Value
-from samediff.primitives.control_flow import COND, INDEX, SCAN, TEST, WHILE, branch
+from samediff.ir.value import Label, Labelled, Primitive, Region, Value, next_serial, toposort
+from samediff.primitives.control_flow import COND, INDEX, SCAN, TEST, WHILE, branch, iteration_count
 from samediff.primitives.in_place import unchanged_carries
-from samediff.primitives.loops import (
-    final_carry,
-    iteration_count,
-    labelled_scan,
-    residual_label,
-    resized_axes,
-)
+from samediff.primitives.loops import final_carry, labelled_scan, residual_label, resized_axes
+from samediff.primitives.saved_values import saved_by_branch
 from samediff.primitives.stacking import Stack
 from samediff.shapes import shape_env
 from samediff.shapes.sizes import Symbol, symbols_in
@@ -50,7 +46,7 @@ def _pull_back(
 ) -> Labelled:
     """The cotangents of a region's `wanted` arguments. `saved` results are not recomputed."""
     statements = shape_env.current().statements
-    first = len(statements)
+    first, start = len(statements), next_serial()
     marked = arguments | {label: p.identity(arguments[label]) for label in wanted}
     results = instantiate(region, marked)
     pairs = [(marked[label], total) for label, total in totals.items()]
@@ -60,10 +56,17 @@ def _pull_back(
         return found
     # A size statement that still read the recomputed value would keep all of its operands alive.
     own = labelled(STATEMENT, statements[first:])
-    replaced = {results[label]: p.respell(x, results[label].shape) for label, x in saved.items()}
+    known = {_identity(results[label]): x for label, x in saved.items()}
+    values = toposort((found | own).values(), since=start)
+    replaced = {x: p.respell(known[key], x.shape) for x in values if (key := _identity(x)) in known}
     found = substitute(found | own, replaced)
     statements[first:] = [found.pop(label) for label in own]
     return found
+
+
+def _identity(x: Value) -> Hashable:
+    """The same for all the values that read one result of a branch or loop."""
+    return (x.inputs[0], x.attributes["label"]) if x.primitive is RESULT else x
 
 
 def _cond_vjp(
@@ -73,10 +76,10 @@ def _cond_vjp(
     wanted: Collection[Label],
     totals: Labelled,
 ) -> Labelled:
-    inputs = inputs_of(op)
+    inputs, saved = inputs_of(op), saved_by_branch(op)
 
     def side(region: Region) -> Callable[[], Labelled]:
-        return lambda: _pull_back(gradients, region, inputs, cotangents, wanted, totals, {})
+        return lambda: _pull_back(gradients, region, inputs, cotangents, wanted, totals, saved)
 
     then, otherwise = map(side, op.regions)
     return branch(inputs[TEST], then, otherwise)
