@@ -13,6 +13,7 @@ from samediff.ir.traversal import walk
 from samediff.ir.value import toposort
 from samediff.primitives.in_place import is_update
 from samediff.runtime import trace as tracing
+from samediff.transforms.autodiff.reads_of_views import under_views
 
 ROWS, COLUMNS = 37, 3
 
@@ -99,6 +100,10 @@ STEPS = {
     "inner loop in a branch": lambda i, c, x: either(
         i % 3 > 0, lambda: across(lambda j, d: cell(i, j, d, x), c, scanned=True), lambda: c
     ),
+    "transposed": lambda i, c, x: put(c, i, np.sin(c.T[:, i - 1] * x.T[:, i] + x.T[1, i])),
+    "sliced": lambda i, c, x: put(c, i, np.sin(c[i - 1] * x[1:][i] + x[::-1, 1:][i, 0])),
+    "window of views": lambda i, c, x: put(c, i, np.sin(x[1:].T.reshape(-1)[i : i + 3] * c[i - 1])),
+    "view in an inner loop": lambda i, c, x: across(lambda j, d: put(d, (i, j), x.T[j, i] ** 2), c),
     "ragged": lambda i, c, x: put(c, i, np.sin(c[i - 1 : i + 9] ** 2).sum(0) / 9),
 }
 
@@ -136,7 +141,9 @@ def costly_in_loops(program):
         found += [x for label, x in step.results.items() if label[0] in ("residual", "saved")]
         free = (p.RESHAPE, p.PARAMETER, p.UNDEFINED)
         values = toposort(step.results.values())
-        found += [x for x in values if x.primitive not in free and not is_update(x)]
+        # A view of a parameter is read where it is indexed.
+        made = (x for x in values if under_views(x)[-1].primitive not in free)
+        found += [x for x in made if x.primitive not in free and not is_update(x)]
     return [x for x in found if x.size == ROWS * COLUMNS and x.primitive.name != "result"]
 
 
@@ -155,7 +162,9 @@ def test_a_loop_of_updates_keeps_and_touches_only_rows(name, programs):
     assert costly_in_loops(programs[-1]) == []
 
 
-@pytest.mark.parametrize("name", ["captured", "window", "repeats", "update in a branch", "table"])
+@pytest.mark.parametrize(
+    "name", ["captured", "window", "repeats", "update in a branch", "table", "sliced"]
+)
 def test_second_derivatives(name, programs):
     at, direction = np.random.default_rng(0).normal(size=(2, ROWS, COLUMNS)) / 2
     sd = SameDiff(backend="cpu" if name == "window" else "reference")

@@ -14,7 +14,7 @@ from samediff import primitives as p
 from samediff.core.dtypes import INT64, UINT64
 from samediff.core.errors import ArgumentError, DTypeError, ShapeError
 from samediff.ir.regions import Tracer, control, inputs_of, labelled, of_kind, result
-from samediff.ir.value import Label, Labelled, Primitive, Region, Value
+from samediff.ir.value import Label, Labelled, Primitive, Region, Value, toposort
 from samediff.primitives.control_flow import (
     COUNT,
     INDEX,
@@ -96,6 +96,11 @@ class _LoopTracer:
             attributes["resized"] = tuple(dict.fromkeys(label for label, _ in self.extents))
             attributes["extents"] = tuple(self.extents.items())
         inputs = self._with_extents(self.inputs) | self.tracer.outer
+        # An unread slice, such as a stack of whole carries, must not attract a gradient.
+        read = set(toposort(step.results.values()))
+        unread = {label for label, x in of_kind("slice", step.parameters).items() if x not in read}
+        inputs = {label: x for label, x in inputs.items() if label not in unread}
+        step = Region({k: x for k, x in step.parameters.items() if k not in unread}, step.results)
         if "length" in attributes:
             inputs = {COUNT: p.from_sizes(attributes["length"])} | inputs
         return control(primitive, inputs, [*regions[:-1], step], **attributes)

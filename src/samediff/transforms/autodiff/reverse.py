@@ -9,10 +9,11 @@ from samediff import primitives as p
 from samediff.core.dtypes import FLOATS, DType
 from samediff.core.errors import GradientError
 from samediff.ir.regions import RESULT, inputs_of
-from samediff.ir.value import Labelled, Value, toposort
+from samediff.ir.value import Gradients, Labelled, Value, toposort
 from samediff.shapes import shape_env
 from samediff.transforms.autodiff.accumulation import accumulate, indexed_captures
 from samediff.transforms.autodiff.control_flow import CONTROL_VJPS
+from samediff.transforms.autodiff.reads_of_views import as_direct_read
 
 
 def gradients(
@@ -40,6 +41,7 @@ def gradients(
         _accumulate(cotangents, output, cotangent)
     # The cotangents of each branch's or loop's results, which are pulled back together.
     result_cotangents: dict[Value, Labelled] = {}
+    stops = set(wrt)
     for value in reversed(path):
         with value.blame.backward.active() if value.blame else nullcontext():
             if value in result_cotangents:
@@ -53,7 +55,7 @@ def gradients(
                     )
                 by_label[label] = cotangent
             elif value in cotangents:
-                _pull_back(value, cotangents, active)
+                _pull_back(value, cotangents, active, stops)
     return [cotangents[x] if x in cotangents else p.zeros_like(x) for x in wrt]
 
 
@@ -71,12 +73,21 @@ def _pull_back_control(
         _accumulate(cotangents, inputs[label], cotangent)
 
 
-def _pull_back(value: Value, cotangents: dict[Value, Value], active: set[Value]) -> None:
+def _input_cotangents(value: Value, cotangent: Value) -> Gradients:
     rule = value.primitive.vjp
     if rule is None:
         raise GradientError(f"{value.primitive.name} has no derivative")
-    input_cotangents = rule(cotangents[value], value, *value.inputs, **value.attributes)
-    for x, cotangent in zip(value.inputs, input_cotangents, strict=True):
+    return rule(cotangent, value, *value.inputs, **value.attributes)
+
+
+def _pull_back(
+    value: Value, cotangents: dict[Value, Value], active: set[Value], wrt: set[Value]
+) -> None:
+    operands, grad = value.inputs, cotangents[value]
+    if shape_env.current().loop_variables and (direct := as_direct_read(value, wrt)):
+        base, value = direct
+        operands = base, value.inputs[1]
+    for x, cotangent in zip(operands, _input_cotangents(value, grad), strict=True):
         if cotangent is not None and x in active:
             _accumulate(cotangents, x, cotangent)
 
