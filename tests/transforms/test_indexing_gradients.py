@@ -98,7 +98,7 @@ STEPS = {
     "scanned table": lambda i, c, x: across(lambda j, d: cell(i, j, d, x), c, scanned=True),
     "branch in an inner loop": lambda i, c, x: across(lambda j, d: sometimes(i, j, d, x), c),
     "inner loop in a branch": lambda i, c, x: either(
-        i % 3 > 0, lambda: across(lambda j, d: cell(i, j, d, x), c, scanned=True), lambda: c
+        i % 3 > 0, lambda: across(lambda j, d: cell(i, j, d, x), c), lambda: c
     ),
     "transposed": lambda i, c, x: put(c, i, np.sin(c.T[:, i - 1] * x.T[:, i] + x.T[1, i])),
     "sliced": lambda i, c, x: put(c, i, np.sin(c[i - 1] * x[1:][i] + x[::-1, 1:][i, 0])),

@@ -19,6 +19,7 @@ from samediff.ir.size_statements import STATEMENT, without_statements
 from samediff.ir.value import Label, Labelled, Region, Value, toposort
 from samediff.primitives.control_flow import COND, COUNT, WHILE, iteration_count
 from samediff.primitives.in_place import estimated_size, parts_read, unchanged_carries, versions
+from samediff.primitives.shape_values import sizes_from_data
 from samediff.primitives.stacking import Stack, local_axes, with_ragged_shapes
 from samediff.shapes import shape_env
 
@@ -62,6 +63,7 @@ def _with_saved_parts(region: Region, labels: Collection[Label], limit: float) -
                 given.append(copy)
         parts[:] = [*(copies[x] for x in parts), *(x for x in given if estimated_size(x) < limit)]
         results = {label: copies[x] for label, x in region.results.items()}
+        # As results for now, so that the sizes which they use stay bound.
         return results | {("part", number): x for number, x in enumerate(parts)}
 
     if readers:
@@ -76,33 +78,50 @@ def _with_saved_parts(region: Region, labels: Collection[Label], limit: float) -
 
 def _giving_parts(control: Value, labels: Collection[Label], limit: float) -> Value:
     """The branch or loop, with "saved" results for what it reads of these inputs."""
-    if control.primitive is not COND:
-        step, ragged = with_ragged_shapes(_with_saved_parts(control.regions[-1], labels, limit))
-        loop = control.with_regions([*control.regions[:-1], step])
-        loop.attributes = {**loop.attributes, **({"ragged": ragged} if ragged else {})}
-        return loop
+    if control.primitive is COND:
+        return _branch_giving_parts(control, labels, limit)
+    step, ragged = with_ragged_shapes(_with_saved_parts(control.regions[-1], labels, limit))
+    loop = control.with_regions([*control.regions[:-1], step])
+    loop.attributes = {**loop.attributes, **({"ragged": ragged} if ragged else {})}
+    return loop
+
+
+def _branch_giving_parts(control: Value, labels: Collection[Label], limit: float) -> Value:
     sides = [_with_saved_parts(side, labels, limit) for side in control.regions]
     known = of_kind("saved", control.regions[0].results)
-    # Both sides must have the same results, so each gives zeros for the other's.
-    new = [
+    results = [
+        {k: x for k, x in side.results.items() if k[0] != "saved" or k in known} for side in sides
+    ]
+    resized = list(control.attributes.get("resized", ()))
+    new = (
         (side, x)
         for side in sides
-        for label, x in of_kind("saved", side.results).items()
-        if label not in known and not local_axes(x, side)
-    ]
-
-    def matched(side: Region) -> Region:
-        old = {k: x for k, x in side.results.items() if k[0] != "saved" or k in known}
-        values = (x if owner is side else p.zeros_like(x) for owner, x in new)
-        return _saving(Region(side.parameters, old), values)
-
-    return control.with_regions(map(matched, sides))
+        for k, x in of_kind("saved", side.results).items()
+        if k not in known
+    )
+    for number, (owner, x) in enumerate(new, len(known)):
+        # Both sides must have the same results, so the other gives zeros.
+        axes = local_axes(x, owner)
+        zeros = p.full([0 if axis in axes else n for axis, n in enumerate(x.shape)], 0, x.dtype)
+        resized += [("saved", number)] * bool(axes)
+        for side, own in zip(sides, results, strict=True):
+            given = own["saved", number] = x if side is owner else zeros
+            if axes:
+                own["saved_shape", number] = p.from_sizes(list(given.shape))
+    branch = control.with_regions(
+        Region(side.parameters, without_statements(own) | of_kind(STATEMENT, side.results))
+        for side, own in zip(sides, results, strict=True)
+    )
+    branch.attributes = {**branch.attributes, **({"resized": tuple(resized)} if resized else {})}
+    return branch
 
 
 def _tape(control: Value) -> list[Value]:
     """The results that exist for the backward pass of a branch or loop."""
     if control.primitive is COND:
-        return list(saved_by_branch(control).values())
+        shapes = of_kind("saved_shape", control.regions[0].results).items()
+        found = [result(control, label, INT64, x.shape) for label, x in shapes]
+        return [*found, *saved_by_branch(control).values()]
     kinds = "residual", "saved", "residual_shape", "saved_shape", "row_shape"
     labels = [label for label in control.regions[-1].results if label[0] in kinds]
     length = iteration_count(control)
@@ -111,8 +130,17 @@ def _tape(control: Value) -> list[Value]:
 
 
 def saved_by_branch(branch: Value) -> Labelled:
-    saved = of_kind("saved", branch.regions[0].results)
-    return {label: result(branch, label, x.dtype, x.shape) for label, x in saved.items()}
+    """A branch's "saved" results. Where its sides differ in a size, it gives the shape too."""
+    then, otherwise = (side.results for side in branch.regions)
+    found = {}
+    for label, x in of_kind("saved", then).items():
+        shape = x.shape
+        if (of_shape := ("saved_shape", label[1])) in then:
+            given = sizes_from_data(result(branch, of_shape, INT64, (x.ndim,)))
+            each = zip(shape, otherwise[label].shape, given, strict=True)
+            shape = tuple(a if a == b else size for a, b, size in each)
+        found[label] = result(branch, label, x.dtype, shape)
+    return found
 
 
 def _saved_matmuls(region: Region) -> list[Value]:

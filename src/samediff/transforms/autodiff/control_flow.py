@@ -52,13 +52,13 @@ def _pull_back(
     pairs = [(marked[label], total) for label, total in totals.items()]
     pairs += [(results[label], cotangent) for label, cotangent in cotangents.items()]
     found = dict(zip(wanted, gradients(pairs, [marked[label] for label in wanted]), strict=True))
-    if not saved:
-        return found
     # A size statement that still read the recomputed value would keep all of its operands alive.
     own = labelled(STATEMENT, statements[first:])
     known = {_identity(results[label]): x for label, x in saved.items()}
     values = toposort((found | own).values(), since=start)
     replaced = {x: p.respell(known[key], x.shape) for x in values if (key := _identity(x)) in known}
+    # Without the marks, a second derivative sees which captured values are indexed.
+    replaced |= {marked[label]: arguments[label] for label in wanted}
     found = substitute(found | own, replaced)
     statements[first:] = [found.pop(label) for label in own]
     return found
