@@ -131,7 +131,8 @@ def test_ctrl_c_at_any_line_of_a_commit_leaves_a_whole_number_of_steps():
         def trace(frame, event, argument, line=line, lines=lines, inside=inside):
             if frame.f_code.co_name == "commit":
                 inside.append(True)
-            if inside and event != "call" and next(lines) == line:
+            is_ours = frame.f_globals["__name__"].startswith("samediff")
+            if inside and is_ours and event != "call" and next(lines) == line:
                 raise KeyboardInterrupt
             return trace
 
@@ -147,6 +148,30 @@ def test_ctrl_c_at_any_line_of_a_commit_leaves_a_whole_number_of_steps():
             twin_step(BATCH)
         assert contents(sd) == contents(twin)
     assert outcomes == {0, 1}
+
+
+def test_a_signal_handler_sees_whole_steps():
+    sd = SameDiff(backend="cpu")
+    dense, small = sd.var("dense", np.zeros(START.shape)), sd.var("small", 0.0)
+    step, seen = sd.train_step(loss=-dense.sum() - small, updater=Sgd(1.0)), []
+    step()
+
+    def trace(frame, event, argument):
+        # A handler may run between any two lines of the main thread.
+        if "training" in frame.f_code.co_filename:
+            twin = sd.copy()
+            ends = twin["dense"].value.flat[[0, -1]]
+            seen.append({twin.iteration, *ends, float(twin["small"].value)})
+            return trace
+        return None
+
+    tracer = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        step()
+    finally:
+        sys.settrace(tracer)
+    assert set(map(frozenset, seen)) == {frozenset([1]), frozenset([2])}
 
 
 def test_an_assignment_during_a_step_counts_as_made_after_it():

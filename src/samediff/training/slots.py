@@ -10,12 +10,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from samediff.core.dtypes import BOOL, Array
+from samediff.backends.llvm.stacks import in_own_thread
+from samediff.core.dtypes import Array
 from samediff.graph.lazy_arrays import LazyArrayDict, materialise
 from samediff.graph.leases import Lease, Locks, writable_copy
 from samediff.training.plan import Plan
 from samediff.training.state import StateLayout
-from samediff.training.writes import Overwrite, Writes
+from samediff.training.writes import Writes
 
 # A dict or an array, a key or an index, and what to put there.
 Entry: TypeAlias = tuple[Any, Any, Any]
@@ -60,6 +61,26 @@ class Slots:
 
     def commit(self, before: StateRead, writes: Writes, progress: Mapping[str, Any]) -> None:
         """Make all the writes, or else none if this raises before it has."""
+        if writes.overwrite is None:
+            self._commit(before, writes, progress)
+            return
+        # Overwriting takes a while. In another thread, no signal handler can split it, and one that
+        # reads the graph waits for the lock.
+        is_abandoned = False
+
+        def commit_unless_abandoned() -> None:
+            with self._graph.lock:
+                if not is_abandoned:
+                    self._commit(before, writes, progress)
+
+        try:
+            in_own_thread(commit_unless_abandoned)
+        except BaseException:
+            with self._graph.lock:
+                is_abandoned = True
+            raise
+
+    def _commit(self, before: StateRead, writes: Writes, progress: Mapping[str, Any]) -> None:
         graph = self._graph
         with graph.lock:
             writing: Locks = [graph.lock]
@@ -89,44 +110,17 @@ class Slots:
             ]
             assignments = graph.assignments + 1
             entries.append((vars(graph), "assignments", assignments))
-            records: list[Entry] = [(graph.training_progress, *x) for x in progress.items()]
+            entries += [(graph.training_progress, *x) for x in progress.items()]
             if self._assignments is None:
                 for weight, state in zip(self._weights, self._states, strict=True):
                     weight.is_trained = True
-                    records.append((graph.updater_state, weight, state))
+                    entries.append((graph.updater_state, weight, state))
 
-            if writes.overwrite is None:
-                _set_all(entries + records)
-            else:
-                self._set_and_overwrite(entries, records, writes.overwrite, buffers)
+            if writes.overwrite is not None:
+                writes.overwrite(buffers)
+            _set_all(entries)
             writing.clear()
         self._assignments = assignments
-
-    def _set_and_overwrite(
-        self,
-        entries: Sequence[Entry],
-        records: Sequence[Entry],
-        overwrite: Overwrite,
-        buffers: Sequence[Array],
-    ) -> None:
-        """Native code runs to its end, so Ctrl-C comes either before it or after a whole step.
-
-        It runs last, so that a signal handler that has waited for it sees a whole step too.
-        """
-        old_entries = [(holder, key, holder[key]) for holder, key, _ in entries]
-        changed: list[dict[Any, Any]] = [self._graph.training_progress, self._graph.updater_state]
-        old_records = [(x, dict(x)) for x in changed]
-        is_done = np.zeros((), BOOL)
-        try:
-            _set_all([*entries, *records])
-            overwrite(buffers, is_done)
-        except BaseException:
-            if not is_done:
-                _set_all(old_entries)
-                for record, old in old_records:
-                    record.clear()
-                    record.update(old)
-            raise
 
     def _claim(self, slot: int, writing: Locks) -> Array:
         """The slot's buffer, to overwrite. If others can see it, the slot gets a copy first.

@@ -6,15 +6,12 @@ each weight with its updater state, and then the running statistics.
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from samediff import primitives as p
-from samediff.backends.executable import Run
-from samediff.core.dtypes import BOOL, Array
+from samediff.core.dtypes import Array
 from samediff.graph.graph import Graph, Tensor
 from samediff.primitives import Value
 from samediff.runtime.stateful import StatefulFunction
@@ -25,9 +22,6 @@ from samediff.training.update_rule import UpdateRule
 # and the new rows of each array; or its gradient and clipping scales, for the second program.
 FRESH, ROWS, IN_PLACE = range(3)
 
-# Takes a buffer for each of `Writes.overwritten`, and a flag that it sets once they are updated.
-Overwrite = Callable[[Sequence[Array], Array], object]
-
 
 class Writes(NamedTuple):
     # Slots, with their new arrays.
@@ -35,7 +29,8 @@ class Writes(NamedTuple):
     # Slots, with the ids of some rows and a matrix of their new values.
     rows: list[tuple[int, Array, Array]]
     overwritten: Sequence[int] = ()
-    overwrite: Overwrite | None = None
+    # Takes a buffer for each of those slots, and updates it.
+    overwrite: Callable[[Sequence[Array]], object] | None = None
 
 
 class Writer:
@@ -84,7 +79,7 @@ class Writer:
         given = (*[results[i] for i in self._given], scalars)
         # Compiled now, since the graph's lock is held when it runs.
         run = self.function.bound((*[state[slot] for slot in self._overwritten], *given))
-        return Writes(fresh, rows, self._overwritten, functools.partial(_overwrite, run, given))
+        return Writes(fresh, rows, self._overwritten, lambda buffers: run((*buffers, *given)))
 
     def describe(self) -> list[str]:
         """Lines for `explain`."""
@@ -105,11 +100,7 @@ class Writer:
                 arrays = take(state, len(self._slots[number]))
                 gradient, *scales = take(given, 1 + rule.scale_count)
                 results += rule.updated(number, arrays, gradient, scales, scalars)
-            return [*results, p.constant(True, BOOL)]
-
-
-def _overwrite(run: Run, given: Sequence[Array], buffers: Sequence[Array], is_done: Array) -> None:
-    run((*buffers, *given), (*[None] * len(buffers), is_done))
+            return results
 
 
 def take(values: Iterator[Value], count: int) -> list[Value]:
