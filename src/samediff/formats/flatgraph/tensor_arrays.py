@@ -76,7 +76,7 @@ def use(call: Call) -> tuple[Any, ...]:
     if action == "scatter" and position == -1:
         operands[0], known = call.add("range", call.add("size_at", operands[1], 0)), None
     if action in WRITES:
-        # A list of fixed size lets its loop become a scan, so one created with a size stays fixed.
+        # A list that was created with a size stays fixed, so that its carry keeps one shape.
         grow = starts_empty or known is not None or action == "scatter"
         return (getattr(array, action)(*operands, grow=grow),)
     if action == "size":
