@@ -1,3 +1,4 @@
+import gc
 import os
 import random
 import signal
@@ -82,3 +83,9 @@ def cuda_by_default(request):
             request.getfixturevalue("gpu")
             patch.setenv("SAMEDIFF_BACKEND", "cuda")
         yield
+
+
+def pytest_collection_finish():
+    """The collected tests live to the end, and compiling makes many objects that form no cycle."""
+    gc.freeze()
+    gc.set_threshold(20_000)

@@ -12,6 +12,6 @@ def test_cpu_agrees_with_reference_on_any_number_of_threads(seed):
     check_against_reference(seed)
 
 
-@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 10])
+@pytest.mark.parametrize("seed", [*SEEDS[: len(SEEDS) // 10], 5733])
 def test_aliasing_changes_no_bit_of_updates_and_loops(seed):
     check_aliasing(seed)

@@ -182,3 +182,25 @@ def test_a_computed_bound_may_be_negative(backend):
     y = samediff.strided_slice(sd.constant("x", VECTOR), [1], end, [-1])
     assert y.shape == (None,)
     assert y.eval({end: [-8]}).tolist() == VECTOR[1:-8:-1].tolist()
+
+
+def test_a_guard_outlives_the_loop_that_it_makes_idle(backend):
+    sd = SameDiff(backend=backend)
+    x, n = sd.placeholder("x", "float64", (None,)), sd.placeholder("n", "int64", ())
+    y = counted(sd, lambda c, i: sd.cond(n > 1, lambda: x[i:], lambda: c), np.zeros(2), n)
+    value, gradient = (sd.function([x, n], [each]) for each in (y, sd.grad(y.sum(), x)))
+    assert [value([4, 5, 6], k)[0].tolist() for k in (1, 3)] == [[0, 0], [6]]
+    assert [gradient([4, 5, 6], k)[0].tolist() for k in (1, 3)] == [[0, 0, 0], [0, 0, 1]]
+
+
+def test_a_speculation_is_checked_though_it_leaves_a_carry_unchanged(backend):
+    sd = SameDiff(backend=backend)
+    x, n = sd.placeholder("x", "float64", (None,)), sd.placeholder("n", "int64", ())
+
+    def add_if_short(total, i):
+        return sd.cond(samediff.size_at(x[i : i + 2], 0) < 2, lambda: total + x[0], lambda: total)
+
+    y = counted(sd, add_if_short, 0.0, n)
+    value, gradient = (sd.function([x, n], [each]) for each in (y, sd.grad(y, x)))
+    assert [value([4, 5, 6], k)[0] for k in (2, 5)] == [0, 12]
+    assert [gradient([4, 5, 6], k)[0].tolist() for k in (2, 5)] == [[0, 0, 0], [3, 0, 0]]

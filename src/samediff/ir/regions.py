@@ -121,7 +121,8 @@ def _with_statements(build: Callable[[], Labelled], parameters: Labelled, start:
         results = build()
     finally:
         env.loop_variables, env.shape_values = variables, known
-        own = [x for x in env.statements[first:] if not _binds_outer_value(x, start)]
+        own = [x for x in env.statements[first:] if x not in env.outermost]
+        own = [x for x in own if not _binds_outer_value(x, start)]
         env.statements[first:] = [x for x in env.statements[first:] if x not in own]
     return results | labelled(STATEMENT, needed_statements(own, list(results.values())))
 

@@ -67,6 +67,15 @@ def failure_of(check: Value) -> Exception:
     return error
 
 
+def has_guards(control: Value) -> bool:
+    """Whether a branch or loop has a check, at any depth, whose failure picks another variant."""
+    values = (x for region in control.regions for x in toposort(region.results.values()))
+    return any(
+        x.attributes["on_failure"] != "raise" if x.primitive is CHECK_SIZES else has_guards(x)
+        for x in values
+    )
+
+
 def bound_symbols(values: Iterable[Value]) -> set[Symbol]:
     return {x.attributes["symbol"] for x in values if x.primitive is BIND_SIZE}
 

@@ -83,7 +83,10 @@ def branch(
 def cond(test: Value, then: Callable[[], Values], otherwise: Callable[[], Values]) -> list[Value]:
     """Only the side that `test` chooses is computed."""
     test = as_predicate(test)
-    if test.known_value is not None and not shape_env.current().is_inferring:
+    # A test that only a speculation decides keeps both sides, or a gradient might skip the check.
+    env = shape_env.compiling_env()
+    is_certain = not (env and env.has_speculated and env.loop_variables)
+    if test.known_value is not None and is_certain and not shape_env.current().is_inferring:
         return list(then() if test.known_value else otherwise())
     try:
         return _native_cond(test, then, otherwise)

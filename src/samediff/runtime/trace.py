@@ -139,6 +139,10 @@ class Trace:
         is_same = p.equal(now, fixed)
         if value.dtype in FLOATS:
             is_same = is_same | ~(p.equal(now, now) | p.equal(fixed, fixed))
+        first = len(self.env.statements)
         count = p.size_from_data(p.reduce("sum", p.cast(~is_same, INT64), range(found.ndim)))
         self.require(Guard(count, "==", 0), "recompile")
+        # What we make of the value may leave no use for the branch or loop that asked for it.
+        if all(symbol.known == "before" for symbol in symbols_of(toposort([value]))):
+            self.env.outermost.update(self.env.statements[first:])
         return found

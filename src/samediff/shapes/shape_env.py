@@ -99,6 +99,8 @@ class ShapeEnv:
         self.likely_axis = likely_axis
         # The size statements of the program and of the regions that are being traced.
         self.statements: list[Any] = []
+        # Those of them that belong to the program, whichever region was being traced.
+        self.outermost: set[Any] = set()
         # The parameters of those regions that change in each iteration.
         self.loop_variables: list[Any] = []
         # The memo of shape-value propagation: each value's elements as sizes, or None.
