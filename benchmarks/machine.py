@@ -24,11 +24,12 @@ TURNS = 20_000_000
 def describe():
     peers = ", ".join(
         f"{x} {version(x)}"
-        for x in ("jax", "numpy", "onnxruntime", "scipy", "torch")
+        for x in ("jax", "numpy", "onnxruntime", "openvino", "scipy", "torch")
         if find_spec(x)
     )
     machine = f"{samediff.get_num_threads()} threads on {host().cpu} ({platform.machine()})"
-    return f"{machine}, Python {platform.python_version()}, {peers}"
+    vectors = f"{8 * host().vector_bytes}-bit vectors"
+    return f"{machine}, {vectors}, Python {platform.python_version()}, {peers}"
 
 
 def _multiply_adds():

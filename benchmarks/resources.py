@@ -12,6 +12,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from instruction_set import hold_to_avx2
 from racing import take_turn, timed
 from workloads import all_workloads, inference, models
 
@@ -78,11 +79,17 @@ def cost(function, arrays):
 
 
 def growth():
-    minilm, resnet = map(inference.model_samediff, (models.minilm_path(), models.resnet50_path()))
+    minilm, resnet = map(
+        inference.model_samediff, (models.minilm_path(), models.network_path("resnet50"))
+    )
     for label, function, small, large in [
         ("MiniLM's batch, from 4 x 128", minilm, *(models.minilm_inputs(n, 128) for n in (4, 40))),
         ("MiniLM's length, from 1 x 51", minilm, *(models.minilm_inputs(1, n) for n in (51, 510))),
-        ("ResNet-50's batch, from 2", resnet, *map(models.resnet50_inputs, (2, 20))),
+        (
+            "ResNet-50's batch, from 2",
+            resnet,
+            *(models.network_inputs("resnet50", n) for n in (2, 20)),
+        ),
     ]:
         slower, larger = cost(function, large) / cost(function, small)
         print(f"ten times {label}: {slower:.1f} times the time, {larger:.1f} the working memory")
@@ -108,7 +115,8 @@ def sharing():
 
 
 if __name__ == "__main__":
-    models.resnet50_path()
+    hold_to_avx2()
+    models.network_path("resnet50")
     for measure in (start_up, peak_memory, growth, sharing):
         if measure.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             measure()

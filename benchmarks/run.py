@@ -8,6 +8,7 @@ import importlib
 import sys
 from pathlib import Path
 
+from instruction_set import hold_to_avx2
 from racing import chosen, race
 from workloads import all_workloads
 from workloads.base import DEVICE, PEERS
@@ -66,4 +67,6 @@ def main(patterns):
 
 
 if __name__ == "__main__":
+    if DEVICE == "cpu" and not PEERS:
+        hold_to_avx2()
     main(sys.argv[1:])

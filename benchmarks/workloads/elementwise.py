@@ -103,6 +103,6 @@ WORKLOADS = {
         lambda: zeta_inputs("f4"), ZETA, 4, 1e-4, by_scale=False, bytes=3 * 4e6
     ),
     "zeta, a million points, float64": Workload(
-        lambda: zeta_inputs("f8"), ZETA, 2, 1e-12, by_scale=False, bytes=3 * 8e6
+        lambda: zeta_inputs("f8"), ZETA, 2.5, 1e-12, by_scale=False, bytes=3 * 8e6
     ),
 }

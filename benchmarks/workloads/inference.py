@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import sys
 
 import numpy as np
 
@@ -9,7 +10,6 @@ from workloads import models
 from workloads.base import Workload, graph_function, jax_call
 
 SMALL_MLP = (32, 64, 64, 8)
-RESNET50_FLOPS = 8.2e9
 SHAPES_PER_CALL = 100
 
 
@@ -86,7 +86,17 @@ def model_onnxruntime(path):
     return lambda *arrays: session.run(None, dict(zip(names, arrays, strict=True)))
 
 
-LOADERS = {"samediff": model_samediff, "onnxruntime": model_onnxruntime}
+def model_openvino(path):
+    # Importing its converter would send a usage report.
+    sys.modules["openvino.tools.ovc"] = None
+    import openvino
+
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
+    request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+    return lambda *arrays: request.infer(arrays, share_inputs=True, share_outputs=True).to_tuple()
+
+
+LOADERS = {"samediff": model_samediff, "onnxruntime": model_onnxruntime, "OpenVINO": model_openvino}
 
 
 def one_shape(load, path, *arrays):
@@ -110,33 +120,33 @@ def new_shapes(load, path):
         function(*batches[0])
 
     def call():
-        return [function(*batch)[0] for batch in batches[1:]]
+        return [function(*batch)[0][:, 0].copy() for batch in batches[1:]]
 
     call.prepare = prepare
     return call
 
 
-def _against_onnxruntime(run):
+def _each_runtime(run):
     return {name: functools.partial(run, load) for name, load in LOADERS.items()}
 
 
 def _minilm(batch, length):
     return Workload(
         lambda: (models.minilm_path(), *models.minilm_inputs(batch, length)),
-        _against_onnxruntime(one_shape),
-        1.1,
+        _each_runtime(one_shape),
+        1.15,
         1e-4,
         flops=models.minilm_flops(batch, length),
     )
 
 
-def _resnet50(batch):
+def _network(name, multiply_adds, mark=1.1, batch=1):
     return Workload(
-        lambda: (models.resnet50_path(), *models.resnet50_inputs(batch)),
-        _against_onnxruntime(one_shape),
-        1.1,
+        lambda: (models.network_path(name), *models.network_inputs(name, batch)),
+        _each_runtime(one_shape),
+        mark,
         1e-4,
-        flops=batch * RESNET50_FLOPS,
+        flops=2 * batch * multiply_adds,
     )
 
 
@@ -157,16 +167,22 @@ WORKLOADS = {
     "MiniLM inference, 8 x 128": _minilm(8, 128),
     "MiniLM over 100 shapes not seen before": Workload(
         lambda: (models.minilm_path(),),
-        _against_onnxruntime(new_shapes),
-        1.0,
+        _each_runtime(new_shapes),
+        1.15,
         1e-4,
         flops=sum(models.minilm_flops(*x) for x in unseen_shapes()[1 : SHAPES_PER_CALL + 1]),
     ),
-    "ResNet-50 inference, batch 1": _resnet50(1),
-    "ResNet-50 inference, batch 8": _resnet50(8),
+    "ViT-B/16 inference, 197 positions": _network("vit", 17.56e9),
+    "Whisper tiny's encoder, 1,500 positions": _network("whisper", 18.47e9),
+    "ResNet-50 inference, batch 1": _network("resnet50", 4.09e9),
+    "ResNet-50 inference, batch 8": _network("resnet50", 4.09e9, batch=8),
+    "MobileNetV2 inference": _network("mobilenet_v2", 0.301e9, 1.2),
+    "MobileNetV3-Large inference": _network("mobilenet_v3", 0.217e9, 1.2),
+    "ConvNeXt-Tiny inference": _network("convnext", 4.46e9),
+    "a YOLO-like detector, 640 x 640": _network("detector", 0, 1),
     "Piper, a sentence of 59 phonemes": Workload(
         lambda: (models.piper_path(), *models.piper_inputs()),
-        _against_onnxruntime(one_shape),
+        _each_runtime(one_shape),
         1,
         1e-3,
     ),

@@ -1,11 +1,18 @@
 """The pretrained models' ONNX files, which are downloaded or exported on first use."""
 
+import functools
 import multiprocessing
 from pathlib import Path
 
 import numpy as np
 
 MINILM_CHECKPOINT = "sentence-transformers/all-MiniLM-L6-v2"
+# The functions of `networks.py`, and the shape of one example of each.
+NETWORKS = {
+    **dict.fromkeys(["resnet50", "vit", "mobilenet_v2", "mobilenet_v3", "convnext"], (3, 224, 224)),
+    "whisper": (80, 3000),
+    "detector": (3, 640, 640),
+}
 _EXPORTS = Path(__file__).parents[2] / "build" / "models"
 
 
@@ -36,12 +43,12 @@ def minilm_flops(batch, length):
     return 2 * 6 * batch * length * (4 * 384 * 384 + 2 * 384 * 1536 + 2 * length * 384)
 
 
-def resnet50_path():
-    return _exported("resnet50", _export_resnet50)
+def network_path(name):
+    return _exported(name, functools.partial(_export_network, name))
 
 
-def resnet50_inputs(batch):
-    return (np.random.default_rng(0).standard_normal((batch, 3, 224, 224), np.float32),)
+def network_inputs(name, batch=1):
+    return (np.random.default_rng(0).standard_normal((batch, *NETWORKS[name]), np.float32),)
 
 
 def piper_path():
@@ -87,8 +94,10 @@ def _export_seeded_minilm(path):
     checks.make_file("seeded", path, checks.Positional(model, names).eval(), feeds)
 
 
-def _export_resnet50(path):
+def _export_network(name, path):
     import check_onnx_models as checks
 
-    original = checks.Positional(checks.resnet50(), ["pixel_values"]).eval()
-    checks.make_file("resnet50", path, original, {"pixel_values": resnet50_inputs(2)[0]})
+    from workloads import networks
+
+    original = getattr(networks, name)().eval()
+    checks.make_file(name, path, original, {"pixel_values": network_inputs(name, 2)[0]})

@@ -233,8 +233,8 @@ def _workload(model, mark, without=None):
 
 
 WORKLOADS = {
-    "Adam step, 784-512-256-10 MLP, batch 128": _workload(Mlp(), 1.25),
-    "Adam step, LeNet, batch 64": _workload(LeNet(), 2.5),
+    "Adam step, 784-512-256-10 MLP, batch 128": _workload(Mlp(), 1.5),
+    "Adam step, LeNet, batch 64": _workload(LeNet(), 3),
     # torch.compile leaves an LSTM to the eager layer.
     "Adam step, LSTM of 128 units, 50 steps, batch 32": _workload(Lstm(), 1.4, "torch.compile"),
 }
