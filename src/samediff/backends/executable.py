@@ -36,8 +36,8 @@ class StoredArray(Protocol):
     def version(self) -> object:
         """The array, or the `LazyArray` that replaces it, such as its copy on a GPU."""
 
-    def release(self, array: Array, rebuild: Callable[[], Array]) -> None:
-        """Let the graph drop `array`, since the back end can `rebuild` it from its packed form."""
+    def release(self, rebuild: Callable[[], Array]) -> None:
+        """Let the graph drop the array, since `rebuild` gives its elements from its packed form."""
 
 
 def arrays_of(weights: Sequence[StoredArray]) -> list[Array]:

@@ -146,7 +146,7 @@ class _EncodedWeight:
     array: Array
     version: object
 
-    def release(self, array: Array, rebuild: Callable[[], Array]) -> None:
+    def release(self, rebuild: Callable[[], Array]) -> None:
         pass
 
 
@@ -169,8 +169,10 @@ class _Legalised:
         )
 
     def _encoded(self, weight: StoredArray) -> _EncodedWeight:
-        legal = self._table.encode(*arrays_of([weight]))
-        return _EncodedWeight(legal, legal)
+        (array,) = arrays_of([weight])
+        legal = self._table.encode(array)
+        # Only the codes of strings differ between programs.
+        return _EncodedWeight(legal, legal if array.dtype == STRING else array)
 
     def at(self, sizes: Mapping[Symbol, int]) -> Launch:
         run_legalised = self._legalised.at(sizes)

@@ -17,7 +17,7 @@ from samediff.core.errors import ArgumentError, GraphError, ShapeError, UnknownN
 from samediff.core.locks import GRAPH_STATE, held_during_fork
 from samediff.core.origin import ImportedNode, Origin
 from samediff.core.text import printable
-from samediff.graph.lazy_arrays import ArrayField, LazyArray, PrepackedArray
+from samediff.graph.lazy_arrays import ArrayField, LazyArray, PrepackedArray, identity_of
 from samediff.graph.random_state import RandomState
 from samediff.shapes import sizes
 from samediff.shapes.sizes import Shape, Size, Symbol
@@ -122,16 +122,24 @@ class Tensor:
                 "such as which branch was kept; change it in the model's file, and load that again"
             )
 
-    def release(self, array: Array, rebuild: Callable[[], Array]) -> Array | PrepackedArray:
-        """Replace a constant's array by a lazy one that `rebuild` restores, and return the latter.
+    def release(
+        self, version: Array | LazyArray, rebuild: Callable[[], Array]
+    ) -> Array | LazyArray:
+        """Replace a constant's array by a lazy one whose elements `rebuild` gives, and return that.
 
-        If the tensor is not a fixed constant, or no longer holds `array`, this returns `array`.
+        If the tensor is not a fixed constant, or no longer holds `version`, this returns `version`.
         """
-        is_fixed = self.kind == "constant" and self not in self.graph.step_updates
+        if self.kind != "constant" or self in self.graph.step_updates:
+            return version
         with self.graph.lock:
-            if not is_fixed or self.version is not array:
-                return array
-            lazy = vars(self)["array"] = PrepackedArray(array, rebuild)
+            held = self.version
+            if isinstance(held, PrepackedArray) and held.identity is identity_of(version):
+                # The form that it had may be one that no function reads any more.
+                held.rebuild = rebuild
+                return held
+            if held is not version or isinstance(held, LazyArray):
+                return version
+            lazy = vars(self)["array"] = PrepackedArray(held, rebuild)
         return lazy
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
@@ -24,7 +25,8 @@ class PrepackedArray(LazyArray):
     """An array that is rebuilt from its packed form. A weak reference caches the latest copy."""
 
     def __init__(self, array: Array, rebuild: Callable[[], Array]) -> None:
-        self._latest, self._rebuild = weakref.ref(array), rebuild
+        self._latest, self._shape, self.rebuild = weakref.ref(array), array.shape, rebuild
+        self.identity = identity_of(array)
 
     def represents(self, array: object) -> bool:
         return self._latest() is array
@@ -32,10 +34,29 @@ class PrepackedArray(LazyArray):
     def array(self) -> Array:
         array = self._latest()
         if array is None:
-            array = self._rebuild()
-            array.flags.writeable = False
+            elements = self.rebuild()
+            elements.flags.writeable = False
+            array = elements.reshape(self._shape)
+            _identify(array, self.identity)
             self._latest = weakref.ref(array)
         return array
+
+
+# By id, for as long as the version lives. No bytecode runs when one ends.
+_identities: dict[int, tuple[object, weakref.ref[Any]]] = {}
+
+
+def identity_of(version: object) -> object:
+    """A token for the elements of a stored array, which neither keeps them alive nor is reused."""
+    if isinstance(version, PrepackedArray):
+        return version.identity
+    known = _identities.get(id(version))
+    return _identify(version, object()) if known is None else known[0]
+
+
+def _identify(version: object, identity: object) -> object:
+    forget = functools.partial(_identities.pop, id(version))
+    return _identities.setdefault(id(version), (identity, weakref.ref(version, forget)))[0]
 
 
 def materialise(stored: Array | LazyArray) -> Array:

@@ -19,9 +19,9 @@ class WeightVersion:
     def array(self) -> Array | None:
         return None if self.version is None else materialise(self.version)
 
-    def release(self, array: Array, rebuild: Callable[[], Array]) -> None:
-        if self.version is array:
-            self.version = self._tensor.release(array, rebuild)
+    def release(self, rebuild: Callable[[], Array]) -> None:
+        if self.version is not None:
+            self.version = self._tensor.release(self.version, rebuild)
 
     def is_same(self, other: WeightVersion) -> bool:
         mine, theirs = self.version, other.version

@@ -14,7 +14,7 @@ from processes import forked
 
 import samediff
 from samediff import AllocationError, SameDiff, math
-from samediff.backends.cpu.runtime import allocation, weights
+from samediff.backends.cpu.runtime import allocation
 from samediff.backends.llvm import jit
 from samediff.core import memory
 from samediff.training import Adam, initializers
@@ -132,23 +132,6 @@ def test_calls_from_before_an_assignment_do_not_keep_the_old_weight():
     w.value = np.zeros(100)
     assert not function(np.ones(2))[0].any()
     assert old() is None
-
-
-def test_each_constant_is_freed_before_the_next_is_packed(monkeypatch):
-    sd = SameDiff(backend="cpu")
-    y = x = sd.placeholder("x", "float64", (None, 128))
-    for layer in range(3):
-        y = y @ sd.constant(f"w{layer}", np.eye(128))
-    originals = [weakref.ref(sd[f"w{layer}"].tensor.array) for layer in range(3)]
-    allocate, alive = weights._allocate, []
-
-    def counting(buffer):
-        alive.append(sum(each() is not None for each in originals))
-        return allocate(buffer)
-
-    monkeypatch.setattr(weights, "_allocate", counting)
-    sd.function([x], [y])(np.ones((8, 128)))
-    assert alive == [3, 2, 1]
 
 
 def test_results_of_ever_new_sizes_are_not_all_kept(monkeypatch):

@@ -1,4 +1,4 @@
-"""Memory for arenas and results.
+"""Memory for arenas, results and packed weights.
 
 Page faults on fresh memory can cost more than the arithmetic, so arenas are kept between calls
 and a large result's memory is used again once the user has dropped every view of it.
@@ -7,10 +7,11 @@ and a large result's memory is used again once the user has dropped every view o
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import weakref
-from collections import defaultdict
-from collections.abc import Callable
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -26,13 +27,15 @@ _TRIMMED_EVERY = 1 << 24
 # same offset in another page. NumPy's large arrays start 16 bytes into a page, so a result that
 # started at 64 would be stored just ahead of each load.
 _PAGE_BYTES = 4096
+# NumPy asks for huge pages for an array of 4 MiB or more.
+_MIN_SLAB_BYTES, _SLAB_BYTES, _HUGE_PAGE_BYTES = 1 << 22, 1 << 24, 1 << 21
 
 _idle_arenas: list[Array] = []
 
 
-def aligned_bytes(count: int) -> Array:
+def aligned_bytes(count: int, alignment: int = 0) -> Array:
     memory.require(count)
-    alignment = _PAGE_BYTES if count >= _MIN_POOLED_BYTES else ALIGNMENT
+    alignment = alignment or (_PAGE_BYTES if count >= _MIN_POOLED_BYTES else ALIGNMENT)
     try:
         raw = np.empty(count + alignment, np.uint8)
     except MemoryError:
@@ -42,6 +45,30 @@ def aligned_bytes(count: int) -> Array:
             raw = np.empty(count + alignment, np.uint8)
     start = -raw.ctypes.data % alignment
     return raw[start : start + count]
+
+
+class Slabs:
+    """Cuts long-lived arrays of these sizes, taken in this order, out of huge pages.
+
+    Those cost far fewer page faults and TLB misses. A slab is freed with its last array, so slabs
+    are small.
+    """
+
+    def __init__(self, counts: Iterable[int]) -> None:
+        self._coming = deque(counts)
+        self._rest: Array = np.empty(0, np.uint8)
+
+    def take(self) -> Array:
+        if len(self._rest) < (count := self._coming[0]):
+            ends = itertools.accumulate(map(_padded, self._coming))
+            size = max(itertools.takewhile(_SLAB_BYTES.__ge__, ends), default=count)
+            self._rest = aligned_bytes(size, _HUGE_PAGE_BYTES * (size >= _MIN_SLAB_BYTES))
+        array, self._rest = self._rest[:count], self._rest[_padded(self._coming.popleft()) :]
+        return array
+
+
+def _padded(count: int) -> int:
+    return count + -count % ALIGNMENT
 
 
 def take_arena(count: int) -> Array:

@@ -3,72 +3,165 @@
 from __future__ import annotations
 
 import functools
-from collections import Counter
-from collections.abc import Mapping, Sequence
+import hashlib
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from samediff.backends.cpu.kernels.gemm.packing import PackKernel, is_reversible, unpacked
-from samediff.backends.cpu.runtime import allocation
+from samediff.backends.cpu.kernels.gemm.packing import (
+    PackedLayout,
+    PackKernel,
+    reversible_layout,
+    with_symbolic_sizes,
+)
+from samediff.backends.cpu.runtime import weight_store
+from samediff.backends.cpu.runtime.allocation import Slabs, aligned_bytes
+from samediff.backends.cpu.runtime.loader import load_kernels
 from samediff.backends.cpu.runtime.prepacking import Phases
-from samediff.backends.cpu.runtime.sequence import StepSequence
-from samediff.backends.executable import StoredArray
-from samediff.backends.llvm.target import host
+from samediff.backends.cpu.runtime.sequence import Launch, StepSequence
+from samediff.backends.cpu.runtime.setup_jobs import Job, setup_jobs
+from samediff.backends.executable import StoredArray, arrays_of
+from samediff.backends.llvm.signature import Signature
 from samediff.compiler.loop_ir.expr import Buffer
+from samediff.compiler.loop_ir.steps import Step
 from samediff.core.dtypes import Array
-from samediff.shapes.sizes import evaluate
+from samediff.graph.lazy_arrays import identity_of
+from samediff.shapes.sizes import Symbol, evaluate
 
 _MIN_FREED_BYTES = 1 << 16
 _UNREAD = np.empty(0)
 
 
-class Weights:
-    """Builds the resident arrays.
+class _Recipe(NamedTuple):
+    sequence: StepSequence
+    sizes: dict[Symbol, int]
 
-    A matrix that is read only in packed form is freed once packed.
+
+# Below, a source is a position among the stored arrays and then the constants, and a result is a
+# position among the kept arrays.
+class _Kept(NamedTuple):
+    digest: bytes
+    sources: list[int]
+    size: int
+
+
+class _Job(NamedTuple):
+    recipe: int
+    sources: list[int]
+    results: range
+    # The sources that no later step reads, each with a result that it can be unpacked from.
+    freed: list[tuple[int, int, PackedLayout]]
+
+
+class Weights:
+    """Builds a program's resident arrays. It holds none of them, only how to compute them.
+
+    An array that the weight store has is not computed again. A matrix that the main steps read only
+    in packed form is freed once packed.
     """
 
     def __init__(
         self, phases: Phases, stored: Sequence[Buffer], constants: Mapping[Buffer, Array]
     ) -> None:
-        self._stored, self._kept = stored, phases.kept
-        self._constants = {x: np.ascontiguousarray(array) for x, array in constants.items()}
+        jobs = setup_jobs(phases.setup, set(phases.kept))
+        kept = {buffer: derivation for job in jobs for buffer, derivation in job.results.items()}
         # The resident buffers of the main steps, in order.
-        self.buffers = [*stored, *constants, *phases.kept]
-        self.kept_bytes = sum(evaluate(buffer.bytes, {}) for buffer in phases.kept)
-        steps = [*phases.setup, *phases.main]
-        uses = Counter(x for step in steps for x in {access.buffer for access in step.accesses()})
-        sole_use = {x for x in stored if uses[x] == 1 and evaluate(x.bytes, {}) >= _MIN_FREED_BYTES}
-        kept = set(phases.kept)
-        packs = [x for x in phases.setup if isinstance(x, PackKernel) and x.packed.buffer in kept]
-        self._packers = {
-            x.source.buffer: (x, StepSequence([x], [], [x.packed.buffer], [x.source.buffer]))
-            for x in packs
-            if x.source.buffer in sole_use and is_reversible(x)
+        self.buffers = [*stored, *constants, *kept]
+        source = {x: number for number, x in enumerate([*stored, *constants])}
+        result = {x: number for number, x in enumerate(kept)}
+        self._kept = [
+            _Kept(digest, [source[x] for x in sources], evaluate(buffer.bytes, {}))
+            for buffer, (digest, sources) in kept.items()
+        ]
+        self.kept_bytes = sum({(x.digest, *x.sources): x.size for x in self._kept}.values())
+
+        last_reader = {x: number for number, job in enumerate(jobs) for x in job.sources}
+        self._constants = [np.ascontiguousarray(x) for x in constants.values()]
+        self._constant_identities = [
+            hashlib.sha256(array.tobytes()).digest() if buffer in last_reader else None
+            for buffer, array in zip(constants, self._constants, strict=True)
+        ]
+        read = {access.buffer for step in phases.main for access in step.accesses()}
+        self._is_read = [x in read for x in stored]
+
+        recipes = [job.recipe for job in jobs]
+        examples = dict(zip(recipes, jobs, strict=True))
+        self._recipes = _load(examples.values())
+        numbers = {recipe: number for number, recipe in enumerate(examples)}
+        self._jobs = []
+        for job, recipe in zip(jobs, recipes, strict=True):
+            first, sources = result[next(iter(job.results))], [source[x] for x in job.sources]
+            results = range(first, first + len(job.results))
+            self._jobs.append(_Job(numbers[recipe], sources, results, []))
+
+        freeable = {
+            x for x in stored if x not in read and evaluate(x.bytes, {}) >= _MIN_FREED_BYTES
         }
-        done = {pack for pack, _ in self._packers.values()}
-        self._rest = StepSequence([x for x in phases.setup if x not in done], [], [], self.buffers)
+        for pack in (x for x in phases.setup if isinstance(x, PackKernel)):
+            matrix, packed = pack.source.buffer, pack.packed.buffer
+            if matrix in freeable and packed in kept and (layout := reversible_layout(pack)):
+                freeable.remove(matrix)
+                freed = source[matrix], result[packed], layout
+                self._jobs[last_reader[matrix]].freed.append(freed)
 
     def prepare(self, weights: Sequence[StoredArray]) -> tuple[Array, ...]:
         """An array for each of `buffers`."""
-        arrays = dict(self._constants)
-        for buffer, weight in zip(self._stored, weights, strict=True):
-            array = weight.array
-            assert array is not None
-            arrays[buffer] = _UNREAD if buffer in self._packers else array
-            if buffer in self._packers:
-                pack, packer = self._packers[buffer]
-                packed = arrays[pack.packed.buffer] = _allocate(pack.packed.buffer)
-                packer.at({})((), (packed,), (array,))
-                weight.release(
-                    array, functools.partial(unpacked, pack, packed, array.shape, host())
-                )
-        arrays |= {x: _allocate(x) for x in self._kept if x not in arrays}
-        resident = tuple(arrays[x] for x in self.buffers)
-        if self._rest.steps:
-            self._rest.at({})((), (), resident)
-        return resident
+        identities = [*[identity_of(x.version) for x in weights], *self._constant_identities]
+        keys: list[Hashable] = [(x.digest, *[identities[i] for i in x.sources]) for x in self._kept]
+        arrays = {key: array for key in keys if (array := weight_store.find(key)) is not None}
+        missing: dict[Hashable, int] = {
+            key: x.size for key, x in zip(keys, self._kept, strict=True) if key not in arrays
+        }
+        slabs = Slabs(missing.values())
+        launches: dict[int, Launch] = {}
+
+        def source(number: int) -> Array:
+            if number < len(weights):
+                return arrays_of([weights[number]])[0]
+            return self._constants[number - len(weights)]
+
+        def run(job: _Job) -> None:
+            if job.recipe not in launches:
+                sequence, sizes = self._recipes[job.recipe]
+                launches[job.recipe] = sequence.at(sizes)
+            new, results = dict[Hashable, Array](), []
+            for number in job.results:
+                if (key := keys[number]) in missing and key not in new:
+                    results.append(new.setdefault(key, slabs.take()))
+                else:  # calls may be reading the one that exists
+                    results.append(aligned_bytes(self._kept[number].size))
+            launches[job.recipe]((), tuple(results), tuple(map(source, job.sources)))
+            for key, array in new.items():
+                weight_store.add(key, array)
+                arrays[key] = array
+                del missing[key]
+
+        for job in self._jobs:
+            if missing and any(keys[i] in missing for i in job.results):
+                run(job)
+            for number, result, layout in job.freed:
+                weights[number].release(functools.partial(layout.unpack, arrays[keys[result]]))
+        stored = [source(i) if is_read else _UNREAD for i, is_read in enumerate(self._is_read)]
+        return (*stored, *self._constants, *[arrays[key] for key in keys])
 
 
-def _allocate(buffer: Buffer) -> Array:
-    return allocation.aligned_bytes(evaluate(buffer.bytes, {}))
+def _load(jobs: Iterable[Job]) -> list[_Recipe]:
+    """Packing takes its sizes as arguments, so that a few kernels serve matrices of all shapes."""
+    examples: dict[object, tuple[Sequence[Step], Job, list[Symbol]]] = {}
+    recipes = []
+    for job in jobs:
+        key: object = len(recipes)
+        steps, sizes = job.steps, dict[Symbol, int]()
+        if len(steps) == 1 and isinstance(steps[0], PackKernel):
+            pack, sizes = with_symbolic_sizes(steps[0])
+            steps, key = [pack], Signature(pack).name
+        symbols = examples.setdefault(key, (steps, job, list(sizes)))[2]
+        recipes.append((key, dict(zip(symbols, sizes.values(), strict=True))))
+    # Compiling and linking all the kernels at once is faster.
+    _linked = load_kernels({x: Signature(x) for steps, _, _ in examples.values() for x in steps})
+    sequences = {
+        key: StepSequence(steps, [], list(job.results), job.sources)
+        for key, (steps, job, _) in examples.items()
+    }
+    return [_Recipe(sequences[key], sizes) for key, sizes in recipes]

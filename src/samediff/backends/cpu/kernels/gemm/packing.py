@@ -12,6 +12,7 @@ from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from samediff.backends.cpu.kernels.elements import KernelCode, define_kernel
 from samediff.backends.cpu.kernels.gemm.matmul import (
@@ -33,7 +34,7 @@ from samediff.compiler.loop_ir.indexing import flatten
 from samediff.compiler.loop_ir.sizing import BindSize
 from samediff.compiler.loop_ir.steps import Axis, MatmulKernel, Step
 from samediff.compiler.lowering.control_flow import Jump, JumpTarget, LoopStart
-from samediff.core.dtypes import Array
+from samediff.core.dtypes import Array, DType
 from samediff.shapes import sizes
 from samediff.shapes.sizes import Size, Symbol
 
@@ -45,7 +46,7 @@ _MANY_ROWS = 256
 class PackKernel(Step):
     """packed[batch, panel, k, j] = source[batch, k, panel * width + j].
 
-    The last panel is only as wide as its microkernel.
+    The last panel is only as wide as its microkernel, which is a multiple of `padding`.
     """
 
     batch: Sequence[Axis]
@@ -53,6 +54,12 @@ class PackKernel(Step):
     columns: Axis
     source: Access
     packed: Access
+    width: int
+    padding: int
+
+    @property
+    def axes(self) -> list[Axis]:
+        return [*self.batch, *self.depth, self.columns]
 
     def accesses(self) -> list[Access]:
         return [self.source, self.packed]
@@ -61,15 +68,14 @@ class PackKernel(Step):
         return [self.packed.buffer]
 
     def describe(self) -> str:
-        extents = ", ".join(str(axis.size) for axis in (*self.batch, *self.depth, self.columns))
-        return f"pack [{extents}]"
+        return f"pack [{', '.join(str(axis.size) for axis in self.axes)}]"
 
 
 def with_packing(steps: Sequence[Step], constant: Container[Buffer], target: Target) -> list[Step]:
     """Insert packing steps where they pay. The `constant` buffers are the same in every call."""
     packs_before: defaultdict[Step, list[Step]] = defaultdict(list)
     rewritten: dict[Step, Step] = {}
-    packed: defaultdict[Buffer, dict[object, Access]] = defaultdict(dict)
+    packed: defaultdict[Buffer, dict[object, Buffer]] = defaultdict(dict)
     # The loops around a step, each with the symbols that have been bound within it.
     loops: dict[Step, set[Symbol]] = {}
     for step in steps:
@@ -83,16 +89,17 @@ def with_packing(steps: Sequence[Step], constant: Container[Buffer], target: Tar
         if isinstance(step, JumpTarget | Jump):
             packed.clear()  # a copy from before may be stale, or never have been made
         elif isinstance(step, MatmulKernel):
-            pack = _pack_step(step, target)
+            pack, packed_b = _pack_step(step, target)
             outermost = next((x for x in loops if _is_invariant(pack, x, loops[x])), step)
             is_prepacked = step.b.buffer in constant and Signature(pack).is_static
             if is_prepacked or outermost is not step or _is_better_packed(step, pack, target):
-                key = (step.b, *pack.batch, *step.b_k_axes, step.columns)
+                key = (pack.source, len(pack.batch), *pack.axes, pack.width)
                 copies = packed[step.b.buffer]
                 if key not in copies:
                     packs_before[outermost].append(pack)
-                    copies[key] = pack.packed
-                rewritten[step] = replace(step, b=copies[key], b_k_axes=[], is_packed=True)
+                    copies[key] = pack.packed.buffer
+                b = Access(copies[key], packed_b)
+                rewritten[step] = replace(step, b=b, b_k_axes=[], is_packed=True)
         for buffer in step.written():
             packed.pop(buffer, None)
     return [x for step in steps for x in (*packs_before[step], rewritten.get(step, step))]
@@ -111,43 +118,103 @@ def _is_better_packed(matmul: MatmulKernel, pack: PackKernel, target: Target) ->
     return has_wide_blocks or packer_of(pack, target).contiguous == "neither"
 
 
-def _pack_step(matmul: MatmulKernel, target: Target) -> PackKernel:
-    dtype, columns = matmul.b.buffer.dtype, matmul.columns
-    batch = [axis for axis in matmul.batch if matmul.b.index.stride(axis.number) != 0]
-    unit, depth = (
-        panel_padding(dtype, columns.size, target),
-        (axis.size for axis in matmul.b_k_axes),
-    )
-    matrix_size = sizes.ceil_div(columns.size, unit) * unit * sizes.product(depth)
+def _pack_step(matmul: MatmulKernel, target: Target) -> tuple[PackKernel, Index]:
+    """The step, and the matmul's index into its result.
+
+    The step numbers its axes from 0, so that it is the same for every matmul that reads B alike.
+    """
+    dtype, columns, index = matmul.b.buffer.dtype, matmul.columns, matmul.b.index
+    batch = [axis for axis in matmul.batch if index.stride(axis.number) != 0]
+    walked = [*batch, *matmul.b_k_axes, columns]
+    axes = [Axis(number, axis.size) for number, axis in enumerate(walked)]
+    strides = ((number, index.stride(axis.number)) for number, axis in enumerate(walked))
+    source = replace(index, strides=frozenset(x for x in strides if x[1] != 0))
+    width, padding = panel_width(dtype, target), panel_padding(dtype, columns.size, target)
+    depth = sizes.product(axis.size for axis in matmul.b_k_axes)
+    matrix_size = sizes.ceil_div(columns.size, padding) * padding * depth
     shape = tuple(axis.size for axis in batch)
-    index = flatten(tuple(Index.along(axis.number) for axis in batch), shape) * matrix_size
-    packed = Access(Buffer(dtype, sizes.product(shape) * matrix_size), index)
-    heaviest = max(matmul.ops, key=matmul.ops.__getitem__)
-    return PackKernel({heaviest: 1}, batch, matmul.b_k_axes, columns, matmul.b, packed)
+
+    def matrix_at(numbered: Sequence[Axis]) -> Index:
+        return flatten(tuple(Index.along(axis.number) for axis in numbered), shape) * matrix_size
+
+    pack = PackKernel(
+        {max(matmul.ops, key=matmul.ops.__getitem__): 1},
+        axes[: len(batch)],
+        axes[len(batch) : -1],
+        axes[-1],
+        Access(matmul.b.buffer, source),
+        Access(Buffer(dtype, sizes.product(shape) * matrix_size), matrix_at(axes[: len(batch)])),
+        width,
+        padding,
+    )
+    return pack, matrix_at(batch)
 
 
-def is_reversible(pack: PackKernel) -> bool:
-    """Whether the step copies every element of its source exactly once."""
-    index, axes = pack.source.index, [*pack.batch, *pack.depth, pack.columns]
+def with_symbolic_sizes(pack: PackKernel) -> tuple[PackKernel, dict[Symbol, int]]:
+    """A step of fixed sizes as one that takes them as arguments, and their values."""
+    values: dict[Symbol, int] = {}
+
+    def symbolic(size: Size) -> Size:
+        values[symbol := Symbol()] = sizes.evaluate(size, {})
+        return symbol.size
+
+    def axes(fixed: Sequence[Axis]) -> list[Axis]:
+        return [Axis(axis.number, symbolic(axis.size)) for axis in fixed]
+
+    def access(fixed: Access) -> Access:
+        strides = [(n, x if x == 1 else symbolic(x)) for n, x in sorted(fixed.index.strides)]
+        return Access(fixed.buffer, Index(symbolic(fixed.index.offset), frozenset(strides)))
+
+    general = replace(
+        pack,
+        batch=axes(pack.batch),
+        depth=axes(pack.depth),
+        columns=axes([pack.columns])[0],
+        source=access(pack.source),
+        packed=access(pack.packed),
+    )
+    return general, values
+
+
+@dataclass(frozen=True)
+class PackedLayout:
+    """Where a packing step put each element of its source."""
+
+    dtype: DType
+    # Of the batch, depth and column axes. The strides are the source's, in elements.
+    extents: tuple[int, ...]
+    strides: tuple[int, ...]
+    batch_axes: int
+    width: int
+
+    def unpack(self, packed: Array) -> Array:
+        """The source's elements, from the packed bytes."""
+        (*leading, columns), width = self.extents, self.width
+        source = np.empty(math.prod(self.extents), self.dtype)
+        *steps, across = (stride * self.dtype.itemsize for stride in self.strides)
+        batch, depth = leading[: self.batch_axes], leading[self.batch_axes :]
+        matrices = packed.view(self.dtype).reshape(math.prod(batch), -1)
+        whole, end = columns // width, columns // width * width * math.prod(depth)
+        steps_of_panels = [*steps[: len(batch)], across * width, *steps[len(batch) :], across]
+        panels = as_strided(source, [*batch, whole, *depth, width], steps_of_panels)
+        panels[...] = matrices[:, :end].reshape(panels.shape)
+        if rest := columns % width:
+            last = as_strided(source, self.extents, [*steps, across])[..., -rest:]
+            last[...] = matrices[:, end:].reshape(*leading, -1)[..., :rest]
+        return source
+
+
+def reversible_layout(pack: PackKernel) -> PackedLayout | None:
+    """The layout, if the step copies every element of its source exactly once."""
+    source = pack.source
+    extents = _static(axis.size for axis in pack.axes)
+    strides = _static(source.index.stride(axis.number) for axis in pack.axes)
     covered = 1
-    for stride, size in sorted(_static((index.stride(x.number), x.size)) for x in axes):
+    for stride, size in sorted(zip(strides, extents, strict=True)):
         covered = covered * size if stride == covered else 0
-    return covered == pack.source.buffer.count and index.offset == 0
-
-
-def unpacked(pack: PackKernel, packed: Array, shape: tuple[int, ...], target: Target) -> Array:
-    """Rebuild the source of a reversible packing step from its packed bytes."""
-    dtype, axes = pack.source.buffer.dtype, [*pack.batch, *pack.depth, pack.columns]
-    source = np.empty(shape, dtype)
-    *leading, columns = extents = _static(x.size for x in axes)
-    strides = _static(pack.source.index.stride(x.number) * dtype.itemsize for x in axes)
-    view = np.lib.stride_tricks.as_strided(source, extents, strides)
-    full, depth = panel_width(dtype, target), math.prod(leading[len(pack.batch) :])
-    matrices = packed.view(dtype).reshape(math.prod(leading) // depth, -1)
-    for first in range(0, columns, full):
-        panel = matrices[:, first * depth : (first + full) * depth].reshape(*leading, -1)
-        view[..., first : first + full] = panel[..., : columns - first]
-    return source
+    if covered != source.buffer.count or source.index.offset != 0:
+        return None
+    return PackedLayout(source.buffer.dtype, extents, strides, len(pack.batch), pack.width)
 
 
 def _static(values: Iterable[Size]) -> tuple[int, ...]:
@@ -161,7 +228,7 @@ def packer_of(kernel: PackKernel, target: Target) -> Packer:
 
 def pack_module(name: str, kernel: PackKernel, signature: Signature, target: Target) -> Module:
     dtype, index = kernel.source.buffer.dtype, kernel.source.index
-    full, unit = panel_width(dtype, target), panel_padding(dtype, kernel.columns.size, target)
+    full, unit = kernel.width, kernel.padding
 
     def k_size_of(context: KernelCode) -> Int:
         return product(context.code, [context.size(axis.size) for axis in kernel.depth])
