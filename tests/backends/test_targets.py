@@ -15,7 +15,7 @@ from samediff.backends.cpu.kernels.tiled_regions import TiledRegionKernel
 from samediff.backends.cpu.python.entry import driver_imports, driver_module
 from samediff.backends.cpu.python.fast_call import fast_call_module
 from samediff.backends.cpu.runtime import loader, timing
-from samediff.backends.llvm import jit
+from samediff.backends.llvm.codegen import compile_module
 from samediff.backends.llvm.signature import Signature
 from samediff.backends.llvm.target import Target
 from samediff.backends.observers import pre_run_hook
@@ -95,7 +95,7 @@ def test_each_system_has_the_symbols_that_the_code_needs(program, arithmetic, sy
     modules = [driver_module(target), fast_call_module()]
     for _, kernels, routines in (modules_of(x, target) for x in (program, arithmetic)):
         modules += [*kernels, *(routine.module() for routine in routines)]
-    objects = [jit.compile_module(module, target, "unit") for module in modules]
+    objects = [compile_module(module, target, "unit") for module in modules]
     needed = set().union(*map(undefined_symbols, objects))
     assert set(driver_imports()) <= needed
     # Symbols with our prefixes come from our other modules, or are given to the linker by address.
@@ -117,9 +117,9 @@ def test_cross_compiling(program, name, tmp_path, monkeypatch):
     modules += [driver_module(target), fast_call_module()]
     # The machine field of an ELF header: 62 is x86-64, and 183 AArch64.
     machine = 62 if target.is_x86 else 183
-    assert {jit.compile_module(module, target, "unit")[18] for module in modules} == {machine}
+    assert {compile_module(module, target, "unit")[18] for module in modules} == {machine}
     monkeypatch.setenv("SAMEDIFF_DUMP_DIR", str(tmp_path))
     for routine in routines:
-        jit.compile_module(routine.module(), target, routine.name)
+        compile_module(routine.module(), target, routine.name)
     microkernels = [path.read_text() for path in tmp_path.glob("samediff_tile_*.s")]
     assert any(re.search(multiply_add, text) for text in microkernels)

@@ -18,7 +18,7 @@ from samediff.compiler.passes.concat_elimination import eliminate_concats
 from samediff.compiler.passes.contractions import form_contractions
 from samediff.compiler.passes.dead_code import eliminate_dead_results
 from samediff.compiler.passes.simplify import simplify
-from samediff.core import settings
+from samediff.core import progress, settings
 from samediff.ir.printer import format_program
 from samediff.ir.program import Program
 from samediff.ir.traversal import GraphPass
@@ -51,10 +51,12 @@ def compile_program(
     """The steps that compute a program, for a back end with these capabilities."""
     dumps = dumps or Dumps()
     _inspect(program, program, "traced", dumps)
-    for each in PASSES:
+    for done, each in enumerate(PASSES):
+        progress.report("optimising", done, len(PASSES) + 1)
         if each.is_supported(capabilities):
             before, program = program, replace(program, outputs=tuple(each.run(program.outputs)))
             _inspect(program, before, each.name, dumps)
+    progress.report("optimising", len(PASSES), len(PASSES) + 1)
     scheduled = schedule(program, capabilities, dumps)
     if settings.aliases_buffers():
         scheduled = alias_buffers(scheduled, program.donated)

@@ -9,6 +9,8 @@ import numpy as np
 
 from samediff import backends
 from samediff.backends.executable import FastCall, compiling
+from samediff.core import progress
+from samediff.core.collector import rare_collections
 from samediff.core.dtypes import UINT64, Array, DType
 from samediff.core.errors import ExecutionError
 from samediff.graph.graph import Graph
@@ -133,7 +135,7 @@ class Dispatcher:
         searched = self._variants
         if call := self._search([x for x in searched if x not in failed], arrays):
             return call
-        with compiling:
+        with compiling, rare_collections(), progress.showing():
             # Another thread may have compiled it meanwhile.
             newer = [variant for variant in self._variants if variant not in searched]
             if call := self._search(newer, arrays):

@@ -14,7 +14,7 @@ from processes import forked
 from samediff import SameDiff, UnsupportedError
 from samediff.backends.cpu.python import fast_call, objects
 from samediff.backends.cpu.python.entry import driver
-from samediff.backends.llvm import cpython, jit
+from samediff.backends.llvm import codegen, cpython
 from samediff.backends.llvm.builder import Module
 from samediff.backends.llvm.target import host
 
@@ -30,23 +30,25 @@ def assert_repeated_calls_are_right():
 def test_the_installed_versions_pass_every_self_test():
     objects.require_driver_layouts()
     assert fast_call._binder() is not None
-    assert jit._pass_manager_class() is not llvm.ModulePassManager
+    assert codegen._pass_manager_class() is not llvm.ModulePassManager
+    name = "LLVMPY_TargetMachineEmitToMemory"
+    assert codegen._without_lock(name) is not getattr(llvm.ffi.lib, name)
 
 
 def test_llvmlite_without_its_lock_is_an_error_that_names_the_version(monkeypatch):
-    monkeypatch.setattr(jit, "llvm", SimpleNamespace(ffi=SimpleNamespace(lib=object())))
+    monkeypatch.setattr(codegen, "llvm", SimpleNamespace(ffi=SimpleNamespace(lib=object())))
     with pytest.raises(UnsupportedError, match=re.escape(f"llvmlite {llvmlite.__version__}")):
-        jit._llvmlite_lock()
+        codegen._llvmlite_lock()
 
 
 @forked
 def test_llvmlite_without_dispose_still_compiles(monkeypatch):
     monkeypatch.delattr(llvm.newpassmanagers.NewPassManager, "_dispose")
-    jit._pass_manager_class.cache_clear()
+    codegen._pass_manager_class.cache_clear()
     module = Module()
     module.function("empty", "")
-    assert jit.compile_module(module, host(), "empty")
-    assert jit._pass_manager_class() is llvm.ModulePassManager
+    assert codegen.compile_module(module, host(), "empty")
+    assert codegen._pass_manager_class() is llvm.ModulePassManager
 
 
 def test_a_missing_c_api_function_is_an_error_that_names_the_version(monkeypatch):

@@ -1,42 +1,25 @@
-"""From LLVM text to object code, and from object code to addresses in this process."""
+"""From compilation units to object code, and from object code to addresses in this process."""
 
 from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import llvmlite
 import llvmlite.binding as llvm
 
 from samediff.backends.executable import compiling
 from samediff.backends.llvm import object_cache
 from samediff.backends.llvm.builder import Module
-from samediff.backends.llvm.stacks import in_own_thread
+from samediff.backends.llvm.codegen import MAX_THREADS, compile_module, new_machine
+from samediff.backends.llvm.stacks import in_own_thread, in_own_threads
 from samediff.backends.llvm.target import Target, host
-from samediff.core import settings
-from samediff.core.errors import UnsupportedError
-from samediff.core.locks import INNERMOST, held_during_fork
+from samediff.core import progress, settings
 
 # A JIT instance leaks a little for each library that it links, so it is replaced after this many.
 _LIBRARIES_PER_JIT = 64
-
-
-def _llvmlite_lock() -> Any:
-    """The private lock that llvmlite holds during each call into LLVM."""
-    try:
-        return llvm.ffi.lib._lock
-    except AttributeError:
-        raise UnsupportedError(
-            f"llvmlite {llvmlite.__version__} lacks the lock that makes forking safe; "
-            "install llvmlite 0.50, or use backend='reference'"
-        ) from None
-
-
-# Any thread may be inside LLVM at a fork, since dropping a function unloads its code.
-held_during_fork(_llvmlite_lock(), INNERMOST)
 
 
 @dataclass(frozen=True)
@@ -64,80 +47,25 @@ class Library:
         self._tracker = None
 
 
-def compile_module(module: Module, target: Target, name: str) -> bytes:
-    """Object code for a CPU target, or PTX text for a GPU."""
-    # A Ctrl-C between two calls of llvmlite could free its objects in the wrong order, and crash.
-    return in_own_thread(lambda: _compile(module, target, name))
-
-
-def _compile(module: Module, target: Target, name: str) -> bytes:
-    machine = _machine(target)
-    # A context keeps every constant that it has seen, so each module has its own.
-    with llvm.create_context() as context, llvm.parse_assembly(str(module), context) as parsed:
-        parsed.triple, parsed.data_layout = target.triple, str(machine.target_data)
-        parsed.verify()
-        _optimise(parsed, machine)
-        if directory := settings.dump_directory():
-            directory.mkdir(parents=True, exist_ok=True)
-            (directory / f"{name}.ll").write_text(str(parsed), encoding="utf-8")
-            with parsed.clone() as copy:
-                (directory / f"{name}.s").write_text(machine.emit_assembly(copy), encoding="utf-8")
-        if target.triple.startswith("nvptx"):  # a GPU's driver takes text
-            return str(machine.emit_assembly(parsed)).encode()
-        return bytes(machine.emit_object(parsed))
-
-
-@functools.cache
-def _pass_manager_class() -> Any:
-    """A module pass manager that frees its passes, or else llvmlite's own, which may leak them."""
-    try:
-        dispose = llvm.newpassmanagers.NewPassManager._dispose
-    except AttributeError:
-        return llvm.ModulePassManager
-    # In llvmlite 0.50, an inherited empty method hides this one.
-    return type("PassManager", (llvm.ModulePassManager,), {"_dispose": dispose})
-
-
-def _optimise(parsed: Any, machine: Any) -> None:
-    """The code is written already vectorised and hoisted, so a few cheap passes suffice."""
-    options = llvm.create_pipeline_tuning_options()
-    with llvm.create_pass_builder(machine, options) as builder, _pass_manager_class()() as passes:
-        passes.add_sroa_pass()
-        passes.add_simplify_cfg_pass()
-        passes.add_instruction_combine_pass()
-        passes.add_loop_rotate_pass()
-        passes.add_simplify_cfg_pass()
-        passes.run(parsed, builder)
-
-
-@functools.cache
-def _machine(target: Target) -> Any:
-    if target.triple == llvm.get_process_triple():
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-    else:
-        llvm.initialize_all_targets()
-        llvm.initialize_all_asmprinters()
-    described = llvm.Target.from_triple(target.triple)
-    return described.create_target_machine(target.cpu, target.features, opt=2, jit=True)
-
-
 _library_numbers = itertools.count()
 
 
 @functools.lru_cache(maxsize=1)
 def _engine(generation: int) -> Any:
-    return llvm.create_lljit_compiler(_machine(host()))
+    return llvm.create_lljit_compiler(new_machine(host()))
 
 
-def link(units: Sequence[Unit], imports: Mapping[str, int]) -> Library:
-    """Compile the units, or fetch them from the cache, and load them into this process."""
+def link(
+    units: Sequence[Unit], imports: Mapping[str, int], codes: Mapping[str, bytes] | None = None
+) -> Library:
+    """Load the units into this process. `codes` may give what `codes_of` has returned for them."""
     builder = llvm.JITLibraryBuilder().add_current_process()
     for symbol, address in imports.items():
         builder.import_symbol(symbol, address)
     with compiling:
+        codes = codes or codes_of(units, host())
         for unit in units:
-            builder.add_object_img(code_of(unit, host()))
+            builder.add_object_img(codes[unit.name])
             for symbol in unit.exports:
                 builder.export_symbol(symbol)
         return in_own_thread(lambda: _link(builder))
@@ -150,9 +78,24 @@ def _link(builder: Any) -> Library:
 
 
 def code_of(unit: Unit, target: Target) -> bytes:
-    """A unit's object code, from the disk cache if possible."""
-    code = None if settings.dump_directory() else object_cache.fetch(unit.name, target)
-    if code is None:
-        code = compile_module(unit.write(), target, unit.name)
-        object_cache.keep(unit.name, target, code)
-    return code
+    return codes_of([unit], target)[unit.name]
+
+
+def codes_of(units: Iterable[Unit], target: Target) -> dict[str, bytes]:
+    """Each unit's object code by name: from the disk cache, or else compiled, on all cores."""
+    codes: dict[str, bytes] = {}
+    missing: list[Unit] = []
+    for unit in {x.name: x for x in units}.values():
+        code = None if settings.dump_directory() else object_cache.fetch(unit.name, target)
+        if code is None:
+            missing.append(unit)
+        else:
+            codes[unit.name] = code
+    # Lazy, so that each text is written while those before it compile.
+    jobs = (functools.partial(compile_module, x.write(), target, x.name) for x in missing)
+    threads = min(settings.get_num_threads(), MAX_THREADS)
+    for done, (number, code) in enumerate(in_own_threads(jobs, threads), 1):
+        codes[missing[number].name] = code
+        object_cache.keep(missing[number].name, target, code)
+        progress.report("generating code", done, len(missing))
+    return codes

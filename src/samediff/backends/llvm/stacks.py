@@ -7,11 +7,12 @@ can read. The driver refuses to run in an unchecked thread.
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
 import sys
 import threading
-from collections.abc import Callable
-from concurrent.futures import Future
+from collections.abc import Callable, Iterable, Iterator
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from samediff.backends.llvm.builder import Code, Int
@@ -59,36 +60,58 @@ def in_own_thread(action: Callable[[], T]) -> T:
 
     If the caller is interrupted while waiting, the thread still finishes.
     """
-    outcome: Future[T] = Future()
+    ((_, result),) = in_own_threads([action], 1)
+    return result
 
-    def run() -> None:
+
+def in_own_threads(actions: Iterable[Callable[[], T]], at_once: int) -> Iterator[tuple[int, T]]:
+    """`in_own_thread` for several actions. Yields each one's position and result when it ends.
+
+    After an error or an interruption, the threads that are running finish, and no more start.
+    """
+    ended: SimpleQueue[tuple[int, Any, BaseException | None]] = SimpleQueue()
+    running: dict[int, threading.Thread | None] = {}
+
+    def run(number: int, action: Callable[[], T]) -> None:
         try:
-            outcome.set_result(action())
+            ended.put((number, action(), None))
         except BaseException as error:
-            outcome.set_exception(error)
+            ended.put((number, None, error))
 
-    if (thread := start_with_large_stack(run, "samediff-call")) is None:
-        return action()
-    # Python 3.11 does not wait at exit for a thread whose `join` was interrupted.
-    outcome.exception()
-    thread.join()
-    return outcome.result()
+    def wait() -> tuple[int, T]:
+        # Python 3.11 does not wait at exit for a thread whose `join` was interrupted.
+        number, result, error = ended.get()
+        if thread := running.pop(number):
+            thread.join()
+        if error is not None:
+            raise error
+        return number, result
+
+    for number, action in enumerate(actions):
+        finished = [wait()] if len(running) == at_once else []
+        job = functools.partial(run, number, action)
+        running[number] = start_with_large_stack(job, "samediff-call")
+        if running[number] is None:
+            job()
+        yield from finished
+    while running:
+        yield wait()
 
 
 def start_with_large_stack(
     action: Callable[[], object], name: str, *, daemon: bool | None = None
 ) -> threading.Thread | None:
     """Start a thread with a large stack. None if the system refuses, or Python is exiting."""
-    is_large: Future[bool] = Future()
+    answers: SimpleQueue[bool] = SimpleQueue()
 
     def run_if_large() -> None:
-        is_large.set_result(_stack_bytes() >= _GIVEN_STACK // 2)
-        if is_large.result():
+        answers.put(is_large := _stack_bytes() >= _GIVEN_STACK // 2)
+        if is_large:
             action()
 
     try:
         (thread := threading.Thread(target=run_if_large, name=name, daemon=daemon)).start()
-        if is_large.result():
+        if answers.get():
             return thread
         # Python's stack size is a process-wide setting, so changing it is the last resort.
         with _stack_size_lock:

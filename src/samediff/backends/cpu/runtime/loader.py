@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
+from typing import TypeAlias
 
 from samediff.backends.cpu import abi
 from samediff.backends.cpu.kernels.gemm.matmul import Routine, matmul_module, matmul_routines
@@ -20,7 +21,12 @@ from samediff.backends.llvm.signature import Signature
 from samediff.backends.llvm.target import Target, host
 from samediff.compiler.loop_ir.steps import LoopKernel, MatmulKernel, ScanKernel, Step
 
+# Kernels by name.
+_Kernels: TypeAlias = dict[str, tuple[Step, Signature]]
+
 _loaded: weakref.WeakValueDictionary[str, jit.Library] = weakref.WeakValueDictionary()
+# There are few of these, and they are never unloaded.
+_routines: dict[Routine, jit.Library] = {}
 
 
 def kernel_module(kernel: Step, signature: Signature, target: Target) -> Module:
@@ -39,33 +45,47 @@ def kernel_module(kernel: Step, signature: Signature, target: Target) -> Module:
 
 def load_kernels(kernels: Mapping[Step, Signature]) -> dict[Step, tuple[int, jit.Library]]:
     """Each kernel's address, with the library that must stay alive while the kernel is in use."""
-    names = {kernel: signature.name for kernel, signature in kernels.items()}
-    libraries = {name: library for name in names.values() if (library := _loaded.get(name))}
-    missing = {name: kernel for kernel, name in names.items() if name not in libraries}
-    if missing:
-        units = [
-            jit.Unit(
-                name, functools.partial(kernel_module, kernel, kernels[kernel], host()), [name]
-            )
-            for name, kernel in missing.items()
-        ]
-        regions = [x for x in missing.values() if isinstance(x, TiledRegionKernel)]
-        nested = {step: signature for region in regions for step, signature in region.inner.items()}
-        inner = load_kernels(nested)
-        imports = {nested[step].name: address for step, (address, _) in inner.items()}
-        defined = {unit.name for unit in units}
-        imports = {name: address for name, address in imports.items() if name not in defined}
-        library = jit.link(units, imports | _imports(list(missing.values())))
-        library.callees += [callee for _, callee in inner.values()]
-        libraries |= dict.fromkeys(missing, library)
+    libraries = _load({signature.name: (x, signature) for x, signature in kernels.items()})
+    return {x: (libraries[s.name][s.name], libraries[s.name]) for x, s in kernels.items()}
+
+
+def _load(kernels: _Kernels, codes: Mapping[str, bytes] | None = None) -> dict[str, jit.Library]:
+    libraries = {name: library for name in kernels if (library := _loaded.get(name))}
+    missing = {name: x for name, x in kernels.items() if name not in libraries}
+    if not missing:
+        return libraries
+    regions = [x for x, _ in missing.values() if isinstance(x, TiledRegionKernel)]
+    nested = {s.name: (x, s) for region in regions for x, s in region.inner.items()}
+    held = {name: library for name in nested if (library := _loaded.get(name))}
+    codes = codes or _compile({n: x for n, x in (missing | nested).items() if n not in held})
+    inner = _load(nested, codes)
+    imports = {name: library[name] for name, library in inner.items()}
+    libraries |= inner
+    if own := {name: x for name, x in missing.items() if name not in inner}:
+        library = jit.link(_units(own), imports | _imports(_called_by(own), codes), codes)
+        library.callees += inner.values()
+        libraries |= dict.fromkeys(own, library)
         _loaded.update(libraries)
-    return {kernel: (libraries[name][name], libraries[name]) for kernel, name in names.items()}
+    return libraries
+
+
+def _compile(kernels: _Kernels) -> dict[str, bytes]:
+    """The object code of the kernels, and of those of their routines that are not loaded."""
+    routines = [_routine_unit(x) for x in _called_by(kernels) if x not in _routines]
+    return jit.codes_of([*routines, *_units(kernels)], host())
+
+
+def _units(kernels: _Kernels) -> list[jit.Unit]:
+    return [
+        jit.Unit(name, functools.partial(kernel_module, kernel, signature, host()), [name])
+        for name, (kernel, signature) in kernels.items()
+    ]
 
 
 def load_loop(loop: NativeLoop) -> jit.Library:
     if (library := _loaded.get(loop.name)) is None:
         unit = jit.Unit(loop.name, functools.partial(loop.module, host()), [loop.name])
-        library = _loaded[loop.name] = jit.link([unit], _imports([]))
+        library = _loaded[loop.name] = jit.link([unit], _imports([], {}))
     return library
 
 
@@ -76,12 +96,17 @@ def routines_of(kernel: Step, target: Target) -> list[Routine]:
     return matmul_routines(kernel, target) if isinstance(kernel, MatmulKernel) else []
 
 
-def _imports(kernels: Sequence[Step]) -> dict[str, int]:
-    routines = {routine for kernel in kernels for routine in routines_of(kernel, host())}
-    addresses = {routine.name: _library_of(routine)[routine.name] for routine in routines}
+def _called_by(kernels: _Kernels) -> set[Routine]:
+    return {routine for x, _ in kernels.values() for routine in routines_of(x, host())}
+
+
+def _routine_unit(routine: Routine) -> jit.Unit:
+    return jit.Unit(routine.name, routine.module, [routine.name])
+
+
+def _imports(routines: Collection[Routine], codes: Mapping[str, bytes]) -> dict[str, int]:
+    for routine in routines:
+        if routine not in _routines:
+            _routines.setdefault(routine, jit.link([_routine_unit(routine)], {}, codes))
+    addresses = {x.name: _routines[x][x.name] for x in routines}
     return addresses | {x: driver().library[x] for x in (abi.PARALLEL_FOR, abi.POLL)}
-
-
-@functools.cache
-def _library_of(routine: Routine) -> jit.Library:
-    return jit.link([jit.Unit(routine.name, routine.module, [routine.name])], {})
