@@ -1,13 +1,15 @@
 """Write `compiler/lowering/maths/coefficients.py`: `python tools/fit_polynomials.py`. Needs mpmath.
 
-Each polynomial is the Chebyshev fit of the lowest degree that meets its tolerance.
+Each polynomial is the fit of the lowest degree that meets its tolerance: a Chebyshev fit, or a
+minimax fit where the error is weighted.
 """
 
 from pathlib import Path
 
 import mpmath as mp
+import numpy as np
 
-TARGET = Path(__file__).parents[1] / "src/samediff/compiler/maths/coefficients.py"
+TARGET = Path(__file__).parents[1] / "src/samediff/compiler/lowering/maths/coefficients.py"
 mp.mp.dps = 60
 
 
@@ -16,9 +18,19 @@ def erf_ratio(square):
     return mp.erf(mp.sqrt(square)) / mp.sqrt(square) - 1
 
 
-def log_erfc(shifted):
-    """log erfc(x), in x - 1, for x from 1 to 4."""
-    return mp.log(mp.erfc(shifted + 1))
+def exp_rest(r):
+    """(exp(r) - 1 - r) / r**2, for |r| up to log(2) / 2."""
+    return mp.hyp1f1(1, 3, r) / 2
+
+
+def erfc_root(x):
+    """2 (1 - sqrt(erfc(x))) / x - 1, for x up to 4."""
+    return 2 * (1 - mp.sqrt(mp.erfc(x))) / x - 1
+
+
+def erfc_root_weight(x):
+    """The relative error of erf for a unit error of `erfc_root`."""
+    return x * mp.sqrt(mp.erfc(x)) / mp.erf(x)
 
 
 def scaled_erfc(t):
@@ -47,9 +59,10 @@ def digamma_ratio(shifted):
 
 DIGAMMA_ROOT = mp.findroot(mp.digamma, 1.46)
 FITS = {
+    "EXP_32": (exp_rest, (-0.3466, 0.3466), 1e-7),
+    "EXP_64": (exp_rest, (-0.3466, 0.3466), 1e-17),
     "ERF_32": (erf_ratio, (0, 1), 1e-8),
     "ERF_64": (erf_ratio, (0, 1), 2e-17),
-    "LOG_ERFC_32": (log_erfc, (0, 3), 2e-7),
     "ERFC_32": (scaled_erfc, (-0.72, 0.56), 2e-8),
     "ERFC_64": (scaled_erfc, (-0.72, 0.81), 3e-17),
     "ATAN_32": (atan_rest, (0, 0.25), 4e-8),
@@ -67,6 +80,29 @@ def fit(function, interval, tolerance):
     raise ValueError(f"no polynomial fits {function.__name__}")
 
 
+def weighted_fit(function, weight, top, tolerance):
+    """A float32 polynomial on (0, top] with a small weighted error, by Lawson's algorithm.
+
+    The coefficients are rounded one at a time, and the later ones make up for that.
+    """
+    x = top * (1 - np.cos(np.linspace(0, np.pi, 1500)[1:])) / 2
+    y, weights = (np.array([float(f(mp.mpf(at))) for at in x]) for f in (function, weight))
+    for count in range(2, 20):
+        coefficients, rest = [], y
+        for first in range(count):
+            basis = (x[:, None] / top) ** np.arange(first, count) * weights[:, None]
+            emphasis = np.ones_like(x)
+            for _ in range(40):
+                found = np.linalg.lstsq(basis * emphasis[:, None], rest * weights * emphasis)[0]
+                errors = abs(basis @ found - rest * weights)
+                emphasis *= np.sqrt(errors / errors.max())
+            coefficients.append(float(np.float32(found[0] / top**first)))
+            rest = rest - coefficients[-1] * x**first
+        if abs(rest * weights).max() < tolerance:
+            return coefficients
+    raise ValueError(f"no polynomial fits {function.__name__}")
+
+
 def parts(number, count):
     """Floats whose sum is the number, the largest first."""
     return [float(number), *parts(number - float(number), count - 1)] if count else []
@@ -80,6 +116,7 @@ def words_of_two_over_pi(count):
 def tables():
     for name, (function, interval, tolerance) in FITS.items():
         yield name, function.__doc__, fit(function, interval, tolerance)
+    yield "ERFC_ROOT_32", erfc_root.__doc__, weighted_fit(erfc_root, erfc_root_weight, 4, 1e-8)
     yield "HALF_PI_PARTS", "pi / 2, as a sum.", parts(mp.pi / 2, 3)
     yield "DIGAMMA_ROOT_PARTS", "The positive root of digamma, as a sum.", parts(DIGAMMA_ROOT, 2)
     yield "TWO_OVER_PI_WORDS", "2 / pi in base 2**64.", words_of_two_over_pi(20)

@@ -247,3 +247,31 @@ def test_saturating_slopes_keep_their_relative_accuracy(function, slope):
     sd = SameDiff()
     x = sd.var("x", points, "float32")
     np.testing.assert_allclose(sd.grad(function(x), x).eval(), slope(points), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("op", "exact", "limit"),
+    [("exp", np.exp, 1.5), ("tanh", np.tanh, 3), ("erf", scipy.special.erf, 2)],
+)
+def test_float32_activations_on_a_dense_grid(op, exact, limit):
+    first, last = np.float32([2**-12, 88]).view("int32")
+    x = np.arange(first, last, 1009, "int32").view("float32")
+    x = np.concatenate([x, -x])
+    want = exact(x.astype("float64"))
+    errors = abs(samediff.execute(op, x) - want) / np.spacing(abs(want).astype("float32"))
+    assert errors.max() <= limit
+
+
+def test_erf_saturates_at_exactly_one():
+    x = np.linspace(3, 5, 1001, dtype="float32")
+    got = math.erf(x)
+    assert got.max() == 1
+    assert (got[x >= 4] == 1).all()
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_exp_is_the_same_where_its_argument_cannot_be_positive(dtype):
+    x = np.array([*spread(0, 2000, dtype), *np.linspace(80, 760, 999), 0, np.inf, np.nan], dtype)
+    sd = SameDiff()
+    fed = sd.placeholder("x", dtype, x.shape)
+    np.testing.assert_array_equal(sd.function([fed], math.exp(-abs(fed)))(x)[0], math.exp(-x))

@@ -13,6 +13,7 @@ from samediff.backends.llvm.vectors import Vectors, scalar_type
 from samediff.compiler.loop_ir.expr import Access, Buffer, Expr, Index
 from samediff.compiler.loop_ir.steps import Axis, Store, store_expressions
 from samediff.core.dtypes import BOOL, INT64, DType
+from samediff.shapes import sizes
 from samediff.shapes.sizes import Size
 
 # Work is counted in simple operations on elements. A task should take a few microseconds at least.
@@ -27,6 +28,8 @@ _WORK_PER_POLL, _MAX_POLLS = 1 << 24, 1 << 20
 # What a load or a store is taken to cost, in simple operations, when sizing tasks.
 ACCESS_COST = 2
 _SHORT_BODY = 16
+# Bounds the code of an interleaved loop, and so its spills and its compile time.
+_MAX_INTERLEAVED_COST = 224
 
 
 def lanes_for(size: Size, target: Target) -> int:
@@ -157,39 +160,68 @@ def vector_loop(
     stores: Sequence[Store] = (),
     values: Sequence[Expr] = (),
     supplied: Sequence[Expr] = (),
+    *,
+    interleave: bool = False,
 ) -> None:
     """Emit a vectorised loop over a span of the axis, calling `body` for each strip.
 
     The span must start at a multiple of `lanes`. `body` may evaluate `stores` and `values`, whose
-    loop-invariant parts are hoisted. `body` itself provides the `supplied` expressions.
+    loop-invariant parts are hoisted. `body` itself provides the `supplied` expressions. With
+    `interleave`, a strip may have several times `lanes` lanes.
     """
     code = point.code
     point = point.moved([], [])
+    assert isinstance(point.kernel, KernelCode)
+    target = point.kernel.target
     roots = [*values, *store_expressions(stores)]
     changes = varying(roots, [axis.number], supplied)
     changing = [expr for expr in changes if changes[expr] and expr not in supplied]
-    vec = Vectors(code, lanes)
-    for expr in (*roots, *(arg for each in changing for arg in each.args)):
-        if not changes.get(expr) and expr not in vec.known:
-            vec.known[expr] = vec.splat(point.value(expr), scalar_type(expr.dtype))
+    used = dict.fromkeys((*roots, *(arg for each in changing for arg in each.args)))
+    invariants = {expr: point.value(expr) for expr in used if not changes.get(expr)}
     for index in (*(store.access.index for store in stores), *map(index_of, changing)):
         if index is not None:
             point.offset(index)
+
+    def loop(start: Int, stop: Int, width: int, *, is_masked: bool) -> None:
+        if isinstance(start.value, int) and start.value == stop.value:
+            return
+        vec = Vectors(code, width)
+        known = {x: vec.splat(value, scalar_type(x.dtype)) for x, value in invariants.items()}
+        with code.range(start, stop, width) as at:
+            mask = vec.first_lanes(stop - at) if is_masked else None
+            body(Strip(point, axis.number, at, width, mask, known))
 
     start, stop = span
     is_exact = lanes == 1 or (isinstance(axis.size, int) and axis.size % lanes == 0)
     # For a short body, a separate masked tail loop is cheaper than a mask on every strip.
     is_short = isinstance(axis.size, int) and len(changing) <= _SHORT_BODY
     strided = any(x.op == "load" and _is_strided(x.detail.index, axis.number) for x in changing)
-    assert isinstance(point.kernel, KernelCode)
-    if not is_exact and (is_short or strided or not point.kernel.target.has_mask_registers):
-        tail_start = stop // lanes * lanes
-        with code.range(start, tail_start, lanes) as at:
-            body(Strip(point, axis.number, at, lanes, None, vec.known))
+    width = lanes
+    if interleave and lanes > 1 and not strided:
+        width *= _interleaving(changing, bool(values) and not supplied, target)
+    while width > max(lanes, sizes.bounds(axis.size)[1]):
+        width //= 2
+    if width > lanes or (not is_exact and (is_short or strided or not target.has_mask_registers)):
+        tail_start = start + (stop - start) // width * width
+        loop(start, tail_start, width, is_masked=False)
         start = tail_start
-    with code.range(start, stop, lanes) as at:
-        mask = None if is_exact else vec.first_lanes(stop - at)
-        body(Strip(point, axis.number, at, lanes, mask, vec.known))
+    loop(start, stop, lanes, is_masked=not is_exact)
+
+
+def _interleaving(body: Sequence[Expr], accumulates: bool, target: Target) -> int:
+    """How many vectors to compute side by side.
+
+    A routine or an accumulation is one long chain of dependent instructions, and a processor looks
+    too few instructions ahead to overlap enough of those by itself.
+    """
+    routines = [x.detail.cost for x in body if x.op == "call"]
+    indices = [index for index in map(index_of, body) if index is not None]
+    if not (routines or accumulates) or any(set(x.positions) & set(body) for x in indices):
+        return 1
+    widest = max((x.dtype.itemsize for x in body), default=4)
+    cost = (sum(routines) + len(body)) * max(widest // 4, 1)
+    most = 2 if target.has_mask_registers else 4
+    return next((n for n in (most, 2) if n * cost <= _MAX_INTERLEAVED_COST), 1)
 
 
 def _is_strided(index: Index, axis: int) -> bool:

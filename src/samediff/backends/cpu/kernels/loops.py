@@ -153,6 +153,8 @@ class _LoopEmitter:
             yield position
 
     def span(self, chunk: Int) -> tuple[Int, Int]:
+        if self.chunks.value == 1:
+            return self.code.int(0), self.length
         return chunk * self.chunk, (chunk * self.chunk + self.chunk).minimum(self.length)
 
 
@@ -176,7 +178,8 @@ class _OuterReduction(_LoopEmitter):
         }
         with self.code.range(*self._span, self.lanes) as at:
             for reduction, array in accumulators.items():
-                self._set(array, at, reduction, _neutral(self.vec, reduction))
+                empty = _neutral(self.vec, reduction)
+                self.vec.store(empty, self._slot(array, at, reduction), reduction.dtype)
         with self.reduced_positions(point, self.code.int(1)) as (inside, _):
             self._sweep(inside, stage.stores, accumulators)
         self._accumulators |= accumulators
@@ -184,26 +187,20 @@ class _OuterReduction(_LoopEmitter):
     def _sweep(self, point: Point, stores: Sequence[Store], accumulators: dict[Expr, str]) -> None:
         def body(strip: Strip) -> None:
             for reduction, array in self._accumulators.items():
-                strip.known[reduction] = self._get(array, strip.start, reduction)
+                slot = self._slot(array, strip.start, reduction)
+                strip.known[reduction] = strip.load(slot, reduction.dtype)
             for reduction, array in accumulators.items():
-                total = self._get(array, strip.start, reduction)
-                total = _combine(strip, reduction, total, strip.value(reduction.args[0]))
-                self._set(array, strip.start, reduction, total)
+                slot, part = self._slot(array, strip.start, reduction), reduction.args[0]
+                total = strip.load(slot, reduction.dtype)
+                total = _combine(strip, reduction, total, strip.value(part))
+                strip.store(total, slot, reduction.dtype)
             strip.run(stores)
 
-        bodies = [reduction.args[0] for reduction in accumulators]
-        vector_loop(
-            point, self.axis, self._span, self.lanes, body, stores, bodies, list(self._accumulators)
-        )
+        roots = stores, [x.args[0] for x in accumulators], list(self._accumulators)
+        vector_loop(point, self.axis, self._span, self.lanes, body, *roots, interleave=True)
 
     def _slot(self, array: str, at: Int, reduction: Expr) -> str:
         return self.code.at(scalar_type(memory_type(reduction.dtype)), array, at - self._span[0])
-
-    def _get(self, array: str, at: Int, reduction: Expr) -> str:
-        return self.vec.load(self._slot(array, at, reduction), reduction.dtype)
-
-    def _set(self, array: str, at: Int, reduction: Expr, value: str) -> None:
-        self.vec.store(value, self._slot(array, at, reduction), reduction.dtype)
 
 
 class _InnerReduction(_LoopEmitter):
@@ -229,6 +226,7 @@ class _InnerReduction(_LoopEmitter):
                 if strip.mask is not None:
                     empty = _neutral(vec, reduction)
                     part = vec.select(strip.mask, part, empty, reduction.dtype)
+                part = _fold_lanes(strip, reduction, part, vec.lanes)
                 variable.set(_combine(vec, reduction, variable.get(), part))
             strip.run(stage.stores)
 
@@ -236,18 +234,19 @@ class _InnerReduction(_LoopEmitter):
         overall = accumulators()
         with self.reduced_positions(point, self.chunks) as (inside, chunk):
             per_chunk = accumulators()
-            bodies = [reduction.args[0] for reduction in stage.reductions]
-            vector_loop(inside, self.axis, self.span(chunk), self.lanes, body, stage.stores, bodies)
+            span, roots = self.span(chunk), (stage.stores, [x.args[0] for x in stage.reductions])
+            vector_loop(inside, self.axis, span, self.lanes, body, *roots, interleave=True)
             for reduction, variable in overall.items():
                 total = _combine(vec, reduction, variable.get(), per_chunk[reduction].get())
                 variable.set(total)
         for reduction, variable in overall.items():
-            point.known[reduction] = _fold_lanes(vec, reduction, variable.get())
+            point.known[reduction] = _fold_lanes(vec, reduction, variable.get(), 1)
 
 
-def _fold_lanes(vec: Vectors, reduction: Expr, value: str) -> str:
+def _fold_lanes(vec: Vectors, reduction: Expr, value: str, wanted: int) -> str:
+    """Combine the halves of a vector until it has this many lanes."""
     lanes, kind = vec.lanes, vec.type(reduction.dtype)
-    if lanes == 1:
+    if lanes == wanted:
         return value
     if lanes == 2:
         halves = [vec.code.let(f"extractelement {kind} {value}, i32 {i}") for i in (0, 1)]
@@ -255,7 +254,7 @@ def _fold_lanes(vec: Vectors, reduction: Expr, value: str) -> str:
         lane_ranges = range(lanes // 2), range(lanes // 2, lanes)
         halves = [vec.shuffle(kind, value, "poison", half) for half in lane_ranges]
     narrower = Vectors(vec.code, lanes // 2)
-    return _fold_lanes(narrower, reduction, _combine(narrower, reduction, *halves))
+    return _fold_lanes(narrower, reduction, _combine(narrower, reduction, *halves), wanted)
 
 
 def _neutral(vec: Vectors, reduction: Expr) -> str:

@@ -123,11 +123,29 @@ def element(value: Value, args: Sequence[Expr]) -> Expr:
     if dtype in dtypes.SIGNED and primitive is p.power.primitive:
         args = args[0], ir.check(args[1], args[1] >= 0, NEGATIVE_POWER, value.blame)
     widened = [cast(x, dtype, dtypes.working_type(dtype)) for x in args]
-    result = _FUNCTIONS[primitive.name](*widened, **value.attributes)
+    function = _FUNCTIONS[primitive.name]
+    if primitive is p.exp.primitive and _is_nonpositive(value.inputs[0]):
+        function = _routine(exponential.exp_of_nonpositive)
+    result = function(*widened, **value.attributes)
     return cast(result, result.dtype, value.dtype)
+
+
+def _is_nonpositive(value: Value) -> bool:
+    """Whether the value is -|x|, as in a sigmoid, or x - max(x), as in a softmax."""
+    if value.primitive is p.neg.primitive:
+        return value.inputs[0].primitive is p.absolute.primitive
+    if value.primitive is not p.sub.primitive:
+        return False
+    x, bound = value.inputs
+    if bound.primitive is p.BROADCAST:
+        (bound,) = bound.inputs
+    return (
+        bound.primitive is p.REDUCE and bound.attributes["kind"] == "max" and bound.inputs[0] is x
+    )
 
 
 def combine(kind: str, total: Expr, x: Expr) -> Expr:
     """One step of a reduction."""
-    names = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
-    return _FUNCTIONS[names[kind]](total, x)
+    if kind in ("max", "min"):
+        return arithmetic.running_extremum(total, x, operator.gt if kind == "max" else operator.lt)
+    return total + x if kind == "sum" else total * x

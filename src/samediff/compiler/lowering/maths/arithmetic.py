@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import operator
+from collections.abc import Callable
 
 from samediff.compiler.loop_ir.expr import (
     Expr,
@@ -31,12 +33,31 @@ def sign(x: Expr) -> Expr:
 
 def maximum(x: Expr, y: Expr) -> Expr:
     """NaN if either is."""
-    return select((x > y) | x.is_nan() if x.dtype in FLOATS else x > y, x, y)
+    return _extremum(x, y, operator.gt)
 
 
 def minimum(x: Expr, y: Expr) -> Expr:
     """NaN if either is."""
-    return select((x < y) | x.is_nan() if x.dtype in FLOATS else x < y, x, y)
+    return _extremum(x, y, operator.lt)
+
+
+def _extremum(x: Expr, y: Expr, beats: Callable[[Expr, Expr], Expr]) -> Expr:
+    # Each `select` on a comparison of its own operands is one instruction on x86.
+    if x.dtype in FLOATS and y.op == "literal" and abs(y.detail) > 0:
+        return select(beats(y, x), y, x)
+    chosen = select(beats(x, y), x, y)
+    if x.dtype not in FLOATS or (x.op == "literal" and not math.isnan(x.detail)):
+        return chosen
+    return select(x.is_nan(), x, chosen)
+
+
+def running_extremum(total: Expr, x: Expr, beats: Callable[[Expr, Expr], Expr]) -> Expr:
+    """A step of a reduction. A NaN sets every bit, which is quicker than choosing that NaN."""
+    chosen = select(beats(x, total), x, total)
+    if x.dtype not in FLOATS:
+        return chosen
+    bits = FORMATS[x.dtype].bits
+    return (chosen.bits_as(bits) | -x.is_nan().to(bits)).bits_as(x.dtype)
 
 
 def _safe_divisor(y: Expr) -> Expr:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from samediff.compiler.loop_ir.expr import Expr, copysign, fma, mad, select
 from samediff.compiler.lowering.maths import coefficients
-from samediff.compiler.lowering.maths.exponential import exp, exp_in_range
-from samediff.compiler.lowering.maths.floats import at_most, polynomial
+from samediff.compiler.lowering.maths.exponential import exp_of_nonpositive
+from samediff.compiler.lowering.maths.floats import at_most, polynomial, with_sign_of
 from samediff.core.dtypes import FLOAT32
 
 
@@ -22,16 +22,19 @@ def _erfc_of_positive(x: Expr) -> Expr:
     scaled = polynomial((x - 3) / (x + 3), table) / mad(x, 2, 1)
     square = x * x
     rounding_error = fma(x, x, -square)
-    return mad(-scaled, rounding_error, scaled) * exp(-square)
+    return mad(-scaled, rounding_error, scaled) * exp_of_nonpositive(-square)
 
 
 def erf(x: Expr) -> Expr:
     abs_x = abs(x)
-    if x.dtype == FLOAT32:
-        complement = exp_in_range(polynomial(at_most(abs_x, 4) - 1, coefficients.LOG_ERFC_32), 6)
-    else:
+    if x.dtype != FLOAT32:
         complement = _erfc_of_positive(at_most(abs_x, 6))
-    return select(abs_x < 1, _erf_below_one(x), copysign(1 - complement, x))
+        return select(abs_x < 1, _erf_below_one(x), copysign(1 - complement, x))
+    # erf = 1 - (1 - t / 2)**2. Near 0 this keeps t's relative accuracy, and near 1 it squares t's
+    # error, so one polynomial serves for every x.
+    clamped = at_most(abs_x, 4)
+    t = mad(clamped, polynomial(clamped, coefficients.ERFC_ROOT_32), clamped)
+    return with_sign_of(x, mad(t * -0.25, t, t))
 
 
 def erfc(x: Expr) -> Expr:

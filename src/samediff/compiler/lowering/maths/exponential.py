@@ -1,4 +1,4 @@
-"""exp, log and their relatives, by range reduction and Taylor series."""
+"""exp, log and their relatives, by range reduction and polynomials."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import math
 
 import numpy as np
 
-from samediff.compiler.loop_ir.expr import Expr, copysign, mad, select
+from samediff.compiler.loop_ir.expr import Expr, mad, select
+from samediff.compiler.lowering.maths import coefficients
 from samediff.compiler.lowering.maths.floats import (
     FORMATS,
     at_least,
@@ -14,6 +15,7 @@ from samediff.compiler.lowering.maths.floats import (
     polynomial,
     power_of_two,
     scale,
+    with_sign_of,
 )
 from samediff.core.dtypes import FLOAT32, FLOAT64, INT32
 
@@ -22,65 +24,84 @@ LOG2_PARTS = {
     FLOAT32: (0.693145751953125, 1.4286068203094173e-06),
     FLOAT64: (0.6931471803691238, 1.9082149292705877e-10),
 }
-_EXP_DEGREE = {FLOAT32: 7, FLOAT64: 13}
+_EXP_REST = {FLOAT32: coefficients.EXP_32, FLOAT64: coefficients.EXP_64}
+# A subnormal number times 2 to this power is normal.
+_HEADROOM = 64
 _LOG_TERMS = {FLOAT32: 4, FLOAT64: 10}
 # Beyond these, exp is 0 or infinite.
 EXP_RANGE = {FLOAT32: (-104.0, 89.0), FLOAT64: (-746.0, 710.0)}
 
 
-def multiple_of_log2(x: Expr) -> tuple[Expr, Expr]:
-    """round(x / log 2), as a float and as an integer."""
+def multiple_of_log2(x: Expr, offset: int) -> tuple[Expr, Expr]:
+    """k = round(x / log 2) as a float, and an integer whose low bits are k + offset."""
     layout = FORMATS[x.dtype]
     # Adding this constant rounds to an integer, which ends up in the low bits of the sum.
-    shift = np.array(1.5 * 2.0**layout.fraction_bits, x.dtype)
-    shifted = mad(x, 1 / math.log(2), float(shift))
-    return shifted - float(shift), shifted.bits_as(layout.bits) - int(shift.view(layout.bits))
+    shift = 1.5 * 2.0**layout.fraction_bits + offset
+    shifted = mad(x, 1 / math.log(2), shift)
+    return shifted - shift, shifted.bits_as(layout.bits)
 
 
-def exp_series(r: Expr, first: int, degree: int) -> Expr:
-    """The terms of exp(r) from r**first on, divided by r**first."""
-    return polynomial(r, [1 / math.factorial(n) for n in range(first, degree + 1)])
-
-
-def _reduce_exp(x: Expr) -> tuple[Expr, Expr]:
-    """r and k with x = r + k log 2 and |r| at most log(2) / 2."""
+def _reduce_exp(x: Expr, offset: int) -> tuple[Expr, Expr]:
+    """r and k + offset, with x = r + k log 2 and |r| at most log(2) / 2."""
     high, low = LOG2_PARTS[x.dtype]
-    multiple, exponent = multiple_of_log2(x)
+    multiple, exponent = multiple_of_log2(x, offset)
     return mad(multiple, -low, mad(multiple, -high, x)), exponent
 
 
+def exp_rest(r: Expr) -> Expr:
+    """(exp(r) - 1 - r) / r**2 for a reduced argument."""
+    return polynomial(r, _EXP_REST[r.dtype])
+
+
+def _exp_of_reduced(r: Expr, factor: float = 1) -> Expr:
+    return polynomial(r, [factor * c for c in (1, 1, *_EXP_REST[r.dtype])])
+
+
 def exp(x: Expr) -> Expr:
-    lowest, highest = EXP_RANGE[x.dtype]
-    # Masked logits are common, and some CPUs are very slow to underflow, so that is bypassed.
-    vanishes = x < lowest
-    r, exponent = _reduce_exp(select(vanishes, 0, at_most(x, highest)))
-    return select(vanishes, 0, scale(exp_series(r, 0, _EXP_DEGREE[x.dtype]), exponent))
+    # Masked logits are common, and some CPUs are very slow to underflow. At this lower limit the
+    # scale is exactly 0.
+    offset = 2 * FORMATS[x.dtype].bias
+    clamped = at_least(at_most(x, EXP_RANGE[x.dtype][1]), -offset * math.log(2))
+    r, exponent = _reduce_exp(clamped, offset)
+    return scale(_exp_of_reduced(r), exponent)
+
+
+def exp_of_nonpositive(x: Expr) -> Expr:
+    """exp's result for x <= 0 or NaN. It cannot overflow, so one factor can scale it."""
+    offset = FORMATS[x.dtype].bias + _HEADROOM
+    r, exponent = _reduce_exp(at_least(x, -offset * math.log(2)), offset)
+    return _exp_of_reduced(r, 2.0**-_HEADROOM) * power_of_two(exponent, x.dtype)
 
 
 def half_exp(x: Expr) -> Expr:
     """exp(x) / 2 for x >= 0, which overflows later than exp does."""
-    r, exponent = _reduce_exp(at_most(x, EXP_RANGE[x.dtype][1] + 1))
-    return scale(exp_series(r, 0, _EXP_DEGREE[x.dtype]), exponent - 1)
+    clamped = at_most(x, EXP_RANGE[x.dtype][1] + 1)
+    r, exponent = _reduce_exp(clamped, 2 * FORMATS[x.dtype].bias - 1)
+    return scale(_exp_of_reduced(r), exponent)
 
 
-def exp_in_range(x: Expr, degree: int | None = None) -> Expr:
-    """exp for an argument whose result is known to be a normal number."""
-    r, exponent = _reduce_exp(x)
-    return exp_series(r, 0, degree or _EXP_DEGREE[x.dtype]) * power_of_two(exponent, x.dtype)
+def short_exp(x: Expr, degree: int) -> Expr:
+    """exp by a Taylor series, for an argument whose result is known to be a normal number."""
+    r, exponent = _reduce_exp(x, FORMATS[x.dtype].bias)
+    terms = [1 / math.factorial(n) for n in range(degree + 1)]
+    return polynomial(r, terms) * power_of_two(exponent, x.dtype)
 
 
 def expm1(x: Expr) -> Expr:
-    r, exponent = _reduce_exp(at_least(at_most(x, EXP_RANGE[x.dtype][1]), -40))
-    small = mad(r * r, exp_series(r, 2, _EXP_DEGREE[x.dtype] + 1), r)
+    clamped = at_least(at_most(x, EXP_RANGE[x.dtype][1]), -40)
+    r, exponent = _reduce_exp(clamped, FORMATS[x.dtype].bias - 1)
+    small = mad(r * r, exp_rest(r), r)
     # 2**k (1 + small) - 1, at half scale so that 2**k itself cannot overflow.
-    half = power_of_two(exponent - 1, x.dtype)
-    result = select(exponent.equals(0), small, mad(half, small, half - 0.5) * 2)
+    half = power_of_two(exponent, x.dtype)
+    result = select(half.equals(0.5), small, mad(half, small, half - 0.5) * 2)
     return select(x.equals(0), x, result)
 
 
 def tanh(x: Expr) -> Expr:
-    grown = expm1(at_most(abs(x), 20) * 2)
-    return copysign(grown / (grown + 2), x)
+    r, exponent = _reduce_exp(at_most(abs(x), 20) * 2, FORMATS[x.dtype].bias)
+    power = power_of_two(exponent, x.dtype)
+    grown = mad(power, mad(r * r, exp_rest(r), r), power - 1)
+    return with_sign_of(x, grown / (grown + 2))
 
 
 def split_normal(x: Expr) -> tuple[Expr, Expr]:

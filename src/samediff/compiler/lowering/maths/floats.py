@@ -45,13 +45,21 @@ def at_least(x: Expr, limit: float) -> Expr:
     return select(x < limit, limit, x)
 
 
-def power_of_two(exponent: Expr, dtype: DType) -> Expr:
-    """2**exponent for an integer exponent in the normal range."""
-    layout = FORMATS[dtype]
-    return ((exponent + layout.bias) << layout.fraction_bits).bits_as(dtype)
+def with_sign_of(x: Expr, magnitude: Expr) -> Expr:
+    """`copysign` for a magnitude whose sign bit is clear, in one instruction less."""
+    bits = FORMATS[x.dtype].bits
+    sign = x.bits_as(bits) & (-1 << (8 * bits.itemsize - 1))
+    return (magnitude.bits_as(bits) | sign).bits_as(x.dtype)
 
 
-def scale(x: Expr, exponent: Expr) -> Expr:
-    """x * 2**exponent, in two steps so that it may overflow or underflow gradually."""
-    half = exponent >> 1
-    return x * power_of_two(half, x.dtype) * power_of_two(exponent - half, x.dtype)
+def power_of_two(biased: Expr, dtype: DType) -> Expr:
+    """2**(biased - bias), or 0 if `biased` is 0. Only the low bits of `biased` count."""
+    return (biased << FORMATS[dtype].fraction_bits).bits_as(dtype)
+
+
+def scale(x: Expr, twice_biased: Expr) -> Expr:
+    """x * 2**(twice_biased - 2 bias), in two steps so that it may overflow or underflow."""
+    layout = FORMATS[x.dtype]
+    first = (twice_biased >> 1) << layout.fraction_bits
+    second = (twice_biased << layout.fraction_bits) - first
+    return x * first.bits_as(x.dtype) * second.bits_as(x.dtype)

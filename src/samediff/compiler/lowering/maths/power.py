@@ -10,13 +10,13 @@ from samediff.compiler.lowering.maths.exponential import (
     EXP_RANGE,
     LOG2_PARTS,
     atanh_series,
-    exp_in_range,
-    exp_series,
+    exp_rest,
     multiple_of_log2,
+    short_exp,
     split_normal,
     split_positive,
 )
-from samediff.compiler.lowering.maths.floats import at_least, at_most, scale
+from samediff.compiler.lowering.maths.floats import FORMATS, at_least, at_most, scale
 from samediff.compiler.lowering.maths.pairs import Pair
 from samediff.core.dtypes import FLOAT32, FLOAT64, INTEGERS
 
@@ -28,7 +28,7 @@ def short_power(base: Expr, exponent: Expr) -> Expr:
     f, binary_exponent = split_normal(base)
     s = f / (f + 2)
     logarithm = mad(binary_exponent, math.log(2), s * atanh_series(s * s, 0, 5))
-    return exp_in_range(at_least(at_most(exponent * logarithm, 200), -400), degree=8)
+    return short_exp(at_least(at_most(exponent * logarithm, 200), -400), degree=8)
 
 
 def precise_log(x: Pair) -> Pair:
@@ -53,13 +53,13 @@ def precise_exp(x: Pair) -> Pair:
     lowest, highest = EXP_RANGE[FLOAT64]
     inside = (x.high > lowest) & (x.high < highest)
     clamped = at_least(at_most(x.high, highest), lowest)
-    multiple, exponent = multiple_of_log2(clamped)
+    multiple, exponent = multiple_of_log2(clamped, 2 * FORMATS[FLOAT64].bias)
     high, low = LOG2_PARTS[FLOAT64]
     r = pairs.exact_sum(
         mad(multiple, -high, clamped), mad(multiple, -low, select(inside, x.low, 0))
     )
     head = pairs.exact_ordered_sum(literal(1, FLOAT64), r.high)
-    rest = mad(r.high * r.high, exp_series(r.high, 2, 14), mad(r.low, head.high, head.low))
+    rest = mad(r.high * r.high, exp_rest(r.high), mad(r.low, head.high, head.low))
     result = pairs.exact_ordered_sum(head.high, rest)
     scaled = scale(result.high, exponent)
     return Pair(scaled, select(scaled < math.inf, scale(result.low, exponent), 0))

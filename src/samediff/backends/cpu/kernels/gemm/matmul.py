@@ -323,6 +323,9 @@ class _MatmulEmitter:
                 strip.known[kernel.product] = strip.load(address, self.dtype, strip.mask)
                 strip.run(kernel.stores)
 
-            at_row, supplied = point.moved(kernel.rows, position), [kernel.product]
-            vector_loop(at_row, kernel.columns, columns, lanes, body, kernel.stores, (), supplied)
+            at_row, roots = (
+                point.moved(kernel.rows, position),
+                (kernel.stores, (), [kernel.product]),
+            )
+            vector_loop(at_row, kernel.columns, columns, lanes, body, *roots, interleave=True)
             row_start.set(start + self.block_n)
