@@ -10,12 +10,11 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from samediff.core import cgroups
 from samediff.core.errors import AllocationError
 
 # Allocations up to this many bytes are not checked.
 UNCHECKED_BYTES = 1 << 26
-# A container's limit under cgroup v2, and under v1.
-_CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 
 
 def require(count: int) -> None:
@@ -56,13 +55,10 @@ def capacity() -> int:
     try:
         lines = Path("/proc/meminfo").read_text(encoding="ascii").splitlines()
         kibibytes = {name: int(amount) for name, amount, *_ in map(str.split, lines)}
-        limits, swap = [1024 * kibibytes["MemTotal:"]], 1024 * kibibytes["SwapTotal:"]
+        total, swap = 1024 * kibibytes["MemTotal:"], 1024 * kibibytes["SwapTotal:"]
     except (OSError, ValueError, KeyError):
         # Windows does not overcommit. macOS compresses memory, and adds swap as it goes.
         if not hasattr(os, "sysconf"):
             return sys.maxsize // 2
         return 4 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    for path in _CONTAINER_LIMITS:
-        with contextlib.suppress(OSError, ValueError):  # no such file, or the limit is "max"
-            limits.append(int(Path(path).read_text(encoding="ascii")))
-    return min(limits) + swap
+    return min(total, cgroups.memory_limit() or total) + swap

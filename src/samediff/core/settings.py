@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-import math
 import os
 from numbers import Integral
 from pathlib import Path
 
+from samediff.core.cpus import usable_cores
 from samediff.core.errors import ArgumentError
 
 MAX_THREADS = 256
@@ -41,7 +41,7 @@ def get_num_threads() -> int:
 
     Returns:
         The count given to `set_num_threads`. The default is `SAMEDIFF_NUM_THREADS` if that is set,
-        or else the number of CPUs that the process may use.
+        or else the number of physical cores that the process may use, within its container's quota.
     """
     return _num_threads or _default_threads()
 
@@ -99,14 +99,4 @@ def _checked_threads(count: object, what: str) -> int:
 def _default_threads() -> int:
     if chosen := os.environ.get("SAMEDIFF_NUM_THREADS"):
         return _checked_threads(int(chosen) if chosen.isdigit() else chosen, "SAMEDIFF_NUM_THREADS")
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(allowed or 1, _container_quota() or MAX_THREADS, MAX_THREADS)
-
-
-def _container_quota() -> int | None:
-    """The CPUs that a cgroup v2 quota allows. Spinning on more gets the process throttled."""
-    try:
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text(encoding="ascii").split()
-        return math.ceil(int(quota) / int(period))
-    except (OSError, ValueError):  # no such file, or the quota is "max"
-        return None
+    return min(usable_cores(), MAX_THREADS)
