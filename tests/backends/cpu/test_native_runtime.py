@@ -1,10 +1,11 @@
 """Start-up, the number of threads and other processors."""
 
 import os
+import time
 
 import numpy as np
 import pytest
-from processes import run_python
+from processes import forked, run_python
 
 import samediff
 from samediff import SameDiff, math
@@ -76,3 +77,16 @@ def test_results_do_not_depend_on_the_number_of_threads(network):
         assert samediff.get_num_threads() == threads
         results.add(b"".join(each.tobytes() for each in function(x)))
     assert len(results) == 1
+
+
+@forked
+def test_many_threads_run_each_task_once_whether_they_were_asleep_or_not():
+    sd = SameDiff(backend="cpu")
+    y = x = sd.placeholder("x", "int64", (None,))
+    for _ in range(6):
+        y = samediff.identity(y.at[:].add(y[::-1]))
+    function = sd.function([x], [y])
+    for turn, length in enumerate([400_000, 9_000, 90_000, 400_000, 30_000] * 2):
+        samediff.set_num_threads([70, 9, 17, 2][turn % 4])
+        time.sleep(0.02 * (turn % 3 == 0))
+        assert (function(np.arange(length))[0] == 32 * (length - 1)).all()

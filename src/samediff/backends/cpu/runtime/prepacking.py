@@ -20,7 +20,7 @@ from samediff.compiler.lowering.control_flow import Jump, JumpTarget
 from samediff.shapes import sizes
 
 # Setup results are kept if they are packed matrices or at most this large. Others are recomputed.
-_MAX_KEPT_BYTES = 1 << 16
+_MAX_KEPT_BYTES = 1 << 19
 
 
 @dataclass(frozen=True)
