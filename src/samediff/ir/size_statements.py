@@ -11,14 +11,14 @@ each as early as its operand allows, and so before anything that was traced afte
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
 from samediff.core.dtypes import BOOL
 from samediff.core.errors import ShapeError
-from samediff.ir.value import Label, Primitive, Value, toposort
+from samediff.ir.value import Label, Primitive, Value, ancestors, toposort
 from samediff.shapes import shape_env, sizes
 from samediff.shapes.shape_env import Guard, GuardError, OnFailure
 from samediff.shapes.sizes import Size, Symbol, SymbolicSize
@@ -105,11 +105,14 @@ def needed_statements(statements: Sequence[Value], outputs: Sequence[Value]) -> 
         checks.setdefault(check.attributes["guard"], check)
     needed = set(checks.values())
     if bound_symbols(statements):
-        used = symbols_of(toposort([*outputs, *needed]))
+        seen = set(toposort([*outputs, *needed]))
+        used = symbols_of(seen)
         for binding in reversed(statements):
             if binding.primitive is BIND_SIZE and binding.attributes["symbol"] in used:
                 needed.add(binding)
-                used |= symbols_of(toposort(binding.inputs))
+                new = ancestors(binding.inputs, seen.__contains__)
+                seen.update(new)
+                used |= symbols_of(new)
     return [x for x in dict.fromkeys(statements) if x in needed]
 
 
@@ -118,22 +121,25 @@ def symbols_of(values: Iterable[Value]) -> set[Symbol]:
     found: set[Symbol] = set()
     spelled: set[SymbolicSize] = set()
     for value in values:
-        spelled.update(_sizes_in((value.shape, *value.attributes.values())))
+        _add_sizes((*value.shape, *value.attributes.values()), spelled)
         for region in value.regions:
             inner = list(region.results.values())
             found |= symbols_of(toposort(inner)) - bound_symbols(inner)
     return found.union(*map(sizes.symbols_in, spelled))
 
 
-def _sizes_in(item: Any) -> Iterator[SymbolicSize]:
-    if isinstance(item, SymbolicSize):
-        yield item
-    elif isinstance(item, Guard):
-        yield from _sizes_in((item.left, item.right))
-    elif isinstance(item, tuple):
-        yield from (size for each in item for size in _sizes_in(each))
-    elif isinstance(item, np.ndarray) and item.dtype == object:
-        yield from _sizes_in(tuple(item.flat))
+def _add_sizes(items: Iterable[Any], found: set[SymbolicSize]) -> None:
+    for item in items:
+        if isinstance(item, int):
+            continue
+        if isinstance(item, SymbolicSize):
+            found.add(item)
+        elif isinstance(item, tuple):
+            _add_sizes(item, found)
+        elif isinstance(item, Guard):
+            _add_sizes((item.left, item.right), found)
+        elif isinstance(item, np.ndarray) and item.dtype == object:
+            _add_sizes(item.flat, found)
 
 
 def substituted(item: Any, values: Mapping[Symbol, Size]) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
@@ -128,6 +129,7 @@ class Blame:
 
 _blame: ContextVar[Blame | None] = ContextVar("blame", default=None)
 _serials = itertools.count()
+_serial_of = operator.attrgetter("serial")
 
 
 class Value:
@@ -345,7 +347,19 @@ def toposort(outputs: Iterable[Value], *, since: int = 0) -> list[Value]:
         if value not in found and value.serial >= since:
             found.add(value)
             pending.extend(value.inputs)
-    return sorted(found, key=lambda value: value.serial)
+    return sorted(found, key=_serial_of)
+
+
+def ancestors(values: Iterable[Value], is_end: Callable[[Value], bool]) -> list[Value]:
+    """Like `toposort`, but it does not go on to the inputs of a value that `is_end`."""
+    found: set[Value] = set()
+    pending = list(values)
+    while pending:
+        if (value := pending.pop()) not in found:
+            found.add(value)
+            if not is_end(value):
+                pending += value.inputs
+    return sorted(found, key=_serial_of)
 
 
 def replay(results: Labelled, order: Sequence[Value], replaced: dict[Value, Value]) -> Labelled:

@@ -16,11 +16,13 @@ from samediff.core.errors import UnsupportedError
 from samediff.graph.graph import Tensor
 from samediff.ir.program import Program
 from samediff.ir.size_statements import BIND_SIZE, check_sizes, needed_statements, symbols_of
-from samediff.ir.value import Value, is_foldable, toposort
+from samediff.ir.value import Value, ancestors, is_foldable, toposort
+from samediff.runtime import hint_programs
 from samediff.runtime.loaded import LoadedProgram
 from samediff.runtime.snapshot import Snapshot, WeightVersion
 from samediff.shapes.shape_env import CompileEnv, Guard, OnFailure
 from samediff.shapes.sizes import Size, Symbol
+from samediff.tracing.decompose import live_values
 
 
 class FedSize(NamedTuple):
@@ -56,6 +58,7 @@ class Trace:
         self.inlined: dict[Tensor, WeightVersion] = {}
         self.fed_sizes: dict[Value, FedSize] = {}
         self._computed: dict[Value, Array] = {}
+        self._kept: dict[Value, Array] = {}
         self.uses_random_key = False
 
     def read(self, tensor: Tensor) -> Value:
@@ -84,12 +87,18 @@ class Trace:
         """Compile the program that computes `results`."""
         return self._load([*results, *needed_statements(self.env.statements, results)], donated)
 
-    def _load(self, outputs: Sequence[Value], donated: tuple[int, ...] = ()) -> LoadedProgram:
+    def _load(
+        self,
+        outputs: Sequence[Value],
+        donated: tuple[int, ...] = (),
+        more_feeds: Sequence[Value] = (),
+    ) -> LoadedProgram:
+        feeds = (*more_feeds, *self._parameters)
         read = [x for x in toposort(outputs) if x.primitive is p.PARAMETER]
-        if not set(read) <= {*self._stored, *self._parameters}:
+        if not set(read) <= {*self._stored, *feeds}:
             raise UnsupportedError("a shape or axis cannot depend on the variables of a loop")
         used = tuple(x for x in read if x in self._stored)
-        program = Program(self._parameters, used, tuple(outputs), donated)
+        program = Program(feeds, used, tuple(outputs), donated)
         self.env.is_optimising = True
         try:
             return LoadedProgram(self._compiler(program), program, [self._stored[x] for x in used])
@@ -98,13 +107,31 @@ class Trace:
 
     def _compute(self, value: Value) -> Array:
         """The value in this call. The sizes that it needs are given to its program, as hints."""
-        if value not in self._computed:
-            for symbol in sorted(symbols_of(toposort([value])), key=lambda x: x.key):
-                self.env.value_of(symbol.size)
-            loaded = self._load([value])
-            run = loaded.at(self.size_hints, loaded.resident(self._snapshot))
-            self._computed[value] = run(self._arrays)[0]
+        while value not in self._computed:
+            order = ancestors([value], self._kept.__contains__)
+            if unknown := symbols_of(order) - self.size_hints.keys():
+                # Its program may keep values that this one can start from.
+                self.env.value_of(min(unknown, key=lambda x: x.key).size)
+            else:
+                self._computed[value] = self._run(order)
         return self._computed[value]
+
+    def _run(self, order: Sequence[Value]) -> Array:
+        """Computes the last of these values, and keeps what later programs may start from."""
+        value, known = order[-1], self._kept
+        if value in known:
+            return known[value]
+        sources = (x for each in self.env.statements for x in each.inputs)
+        needed = [*live_values(), *(x for x in sources if x not in self._computed)]
+        kept = hint_programs.worth_keeping({*order, *known}, needed, self.size_hints)
+        outputs = [value, *(x for x in kept if x not in known and x is not value)]
+        copies, fed = hint_programs.fed_with(order, known), [x for x in order if x in known]
+        loaded = self._load([copies[x] for x in outputs], more_feeds=[copies[x] for x in fed])
+        run = loaded.at(self.size_hints, loaded.resident(self._snapshot))
+        results = run((*(known[x] for x in fed), *self._arrays))
+        arrays = known | dict(zip(outputs, results, strict=True))
+        self._kept = {x: arrays[x] for x in kept}
+        return arrays[value]
 
     def hint(self, symbol: Symbol) -> int:
         for statement in self.env.statements:

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from samediff import primitives as p
-from samediff.core import limits
+from samediff.core import limits, progress
 from samediff.core.contexts import scoped_value
 from samediff.core.dtypes import name_of
 from samediff.core.error_translation import find_bad_argument, translate_error
@@ -26,6 +26,7 @@ Results = Value | tuple[Value, ...]
 Decomposer = Callable[[Node, Sequence[Value]], Results]
 
 _within_op: ContextVar[bool] = ContextVar("within_op", default=False)
+_live: ContextVar[Callable[[], list[Value]]] = ContextVar("live")
 
 
 def within_op() -> AbstractContextManager[None]:
@@ -135,13 +136,26 @@ def decompose(
             define(tensor, leaf(tensor))
         return values[tensor]
 
-    for node in nodes:
-        inputs = [value_of(tensor) for tensor in node.inputs]
-        with keyed_by(functools.partial(node_key, node)):
-            results = _decomposer.get()(node, inputs)
-        for tensor, value in zip(node.outputs, as_tuple(results), strict=True):
-            define(tensor, value)
+    def live() -> list[Value]:
+        read = (*(x for node in nodes[done:] for x in node.inputs), *outputs)
+        return [*(outer() if outer else ()), *(values[x] for x in read if x in values)]
+
+    outer, decomposer = _live.get(None), _decomposer.get()
+    with scoped_value(_live, live):
+        for done, node in enumerate(nodes):
+            if outer is None:
+                progress.report("tracing", done, len(nodes))
+            inputs = [value_of(tensor) for tensor in node.inputs]
+            with keyed_by(functools.partial(node_key, node)):
+                results = decomposer(node, inputs)
+            for tensor, value in zip(node.outputs, as_tuple(results), strict=True):
+                define(tensor, value)
     return [value_of(tensor) for tensor in outputs]
+
+
+def live_values() -> list[Value]:
+    """The values that the node being decomposed, those after it or the outputs will read."""
+    return _live.get(list)()
 
 
 def differentiated_tensors(nodes: Iterable[Node]) -> set[Tensor]:
