@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from samediff.backends.cpu import abi
 from samediff.backends.cpu.kernels.gemm.matmul import Routine, matmul_module, matmul_routines
+from samediff.backends.cpu.kernels.gemm.offsets import Offsets
 from samediff.backends.cpu.kernels.gemm.packing import PackKernel, pack_module, packer_of
 from samediff.backends.cpu.kernels.loops import loop_module
 from samediff.backends.cpu.kernels.scans import scan_module
@@ -92,7 +93,7 @@ def load_loop(loop: NativeLoop) -> jit.Library:
 def routines_of(kernel: Step, target: Target) -> list[Routine]:
     """The shared routines that a kernel calls."""
     if isinstance(kernel, PackKernel):
-        return [packer_of(kernel, target)]
+        return [packer_of(kernel, target), Offsets(target)]
     return matmul_routines(kernel, target) if isinstance(kernel, MatmulKernel) else []
 
 

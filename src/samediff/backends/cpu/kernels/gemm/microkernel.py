@@ -9,46 +9,63 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from samediff.backends.cpu.kernels.gemm.prefetching import K_PER_PREFETCH, prefetcher
-from samediff.backends.llvm.builder import Code, Int, Module
+from samediff.backends.cpu.kernels.gemm.prefetching import prefetcher
+from samediff.backends.llvm.builder import Code, Int, IntLike, Module
 from samediff.backends.llvm.target import Target
 from samediff.backends.llvm.vectors import Vectors, scalar_type
 from samediff.core.dtypes import DType
 from samediff.shapes.sizes import Size
 
 TILE_M = 6
+# Most tiles have one of these heights, whose loops are unrolled. Lower ones wait on their sums.
+_FULL_HEIGHTS, _LOW_HEIGHTS = (TILE_M, TILE_M - 1), (4, 2, 1)
+# A can be read with one look-up for this many steps of K, if it is contiguous in such runs.
+RUN_K = 8
 
 
 @dataclass(frozen=True)
 class Microkernel:
     """c = a @ b, or c += a @ b, for one packed panel `b` of this width.
 
-    While it computes, the microkernel prefetches `prefetch_bytes` at each address in a
-    `PrefetchQueue`. That is the length of a row of the widest panel.
+    While it computes, the microkernel prefetches `prefetch_bytes` at each address in two
+    `PrefetchQueue`s. That is the length of a row of the widest panel. If `is_cold`, it also
+    prefetches the next tile's rows of A.
     """
 
     dtype: DType
     lanes: int
     width: int
     prefetch_bytes: int
+    # Whether A is contiguous along K, in runs of `RUN_K`.
+    has_runs: bool
 
     @property
     def name(self) -> str:
-        return f"samediff_tile_{self.dtype.name}_{self.lanes}_{self.width}"
+        return f"samediff_tile_{self.dtype.name}_{self.lanes}_{self.width}{'_runs' * self.has_runs}"
+
+    @property
+    def _unroll(self) -> int:
+        """Enough steps of K to make the loop's own instructions negligible."""
+        return RUN_K if self.width == 2 * self.lanes else RUN_K // 2
 
     def module(self) -> Module:
         module = Module()
         code = module.function(
             self.name,
             "ptr %a, ptr %row_offsets, ptr %depth_offsets, i64 %rows, i64 %depth, ptr %c, "
-            "i64 %c_row, i1 %adds, ptr %b, ptr %queue, i64 %queued",
+            "i64 %c_row, i1 %adds, ptr %b, i1 %is_cold, i64 %first, i64 %first_end, "
+            "i64 %second, i64 %second_end",
         )
         m, done = code.int("%rows"), code.variable("i64", 0)
-        calls = m.ceil_div(TILE_M) * code.int("%depth").ceil_div(K_PER_PREFETCH)
-        prefetch = prefetcher(code, "%queue", code.int("%queued"), self.prefetch_bytes, calls)
-        for height in (TILE_M, 4, 2, 1):
-            with code.loop(lambda height=height: m - code.int(done.get()) > height - 1):  # type: ignore[misc]
-                first = code.int(done.get())
+        calls = m.ceil_div(TILE_M) * (code.int("%depth") // self._unroll)
+        queues = "%first", "%first_end", "%second", "%second_end"
+        prefetch = prefetcher(code, queues, self.prefetch_bytes, calls)
+        # End with a few tiles of one row less, rather than with a low one: 32 = 6 + 6 + 4 * 5.
+        shorter_rows = (m.ceil_div(TILE_M) * TILE_M - m) * (TILE_M - 1)
+        full_end = code.choose(shorter_rows > m, m, m - shorter_rows)
+        for height in (*_FULL_HEIGHTS, *_LOW_HEIGHTS):
+            last = (full_end if height == TILE_M else m) - height
+            with code.range(code.int(done.get()), last + 1, height) as first:
                 self._multiply_rows(code, first, height, prefetch)
                 done.set(first + height)
         return module
@@ -69,23 +86,39 @@ class Microkernel:
             code.at(kind, "%a", code.word("%row_offsets", first + i)) for i in range(height)
         ]
 
-        def step(k: Int) -> None:
+        def step(k: Int, k_offset: Int) -> None:
             b = {
                 at: part.load(code.at(kind, "%b", k * self.width + at), dtype)
                 for at, part in parts.items()
             }
-            k_offset = code.word("%depth_offsets", k)
             for a_row, row_sums in zip(a_starts, sums, strict=True):
                 a = code.let(f"load {kind}, ptr {code.at(kind, a_row, k_offset)}")
                 for at, part in parts.items():
                     total = row_sums[at]
                     total.set(part.multiply_add(dtype, part.splat(a, kind), b[at], total.get()))
 
-        k_size = code.int("%depth")
-        with code.range(0, k_size, K_PER_PREFETCH) as start:
-            prefetch()
-            with code.range(start, (start + K_PER_PREFETCH).minimum(k_size)) as k:
-                step(k)
+        def steps(start: IntLike, stop: Int) -> None:
+            with code.range(start, stop) as k:
+                step(k, code.word("%depth_offsets", k))
+
+        k_size, unroll = code.int("%depth"), self._unroll
+        if height in _FULL_HEIGHTS:
+            following = (first + height).minimum(code.int("%rows") - 1)
+            ahead = code.word("%row_offsets", following) - code.word("%row_offsets", first)
+            with code.range(0, k_size - (unroll - 1), unroll) as k:
+                prefetch()
+                run = code.word("%depth_offsets", k)
+                if self.has_runs:
+                    with code.when("%is_cold"):
+                        for a_row in a_starts:
+                            code.prefetch(code.at(kind, a_row, run + ahead))
+                for i in range(unroll):
+                    step(k + i, run + i if self.has_runs else code.word("%depth_offsets", k + i))
+            steps(k_size // unroll * unroll, k_size)
+        else:
+            with code.range(0, k_size, unroll) as k:
+                prefetch()
+                steps(k, (k + unroll).minimum(k_size))
 
         outputs = [
             (parts[at], total, code.at(kind, "%c", (first + row) * code.int("%c_row") + at))
@@ -114,13 +147,15 @@ def panel_padding(dtype: DType, columns: Size, target: Target) -> int:
     return lanes // 2 if isinstance(columns, int) and target.has_mask_registers else lanes
 
 
-def microkernels_for(dtype: DType, columns: Size, target: Target) -> list[Microkernel]:
+def microkernels_for(
+    dtype: DType, columns: Size, has_runs: bool, target: Target
+) -> list[Microkernel]:
     """A microkernel for each panel width that a matrix with this many columns can have."""
     full, unit = panel_width(dtype, target), panel_padding(dtype, columns, target)
     widths = set(range(unit, full + 1, unit))
     if isinstance(columns, int):
         widths &= {full * (columns >= full), -(-(columns % full) // unit) * unit}
     return [
-        Microkernel(dtype, lanes_of(dtype, target), x, full * dtype.itemsize)
+        Microkernel(dtype, lanes_of(dtype, target), x, full * dtype.itemsize, has_runs)
         for x in sorted(widths)
     ]

@@ -15,14 +15,10 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from samediff.backends.cpu.kernels.elements import KernelCode, define_kernel
-from samediff.backends.cpu.kernels.gemm.matmul import (
-    BLOCK_K,
-    contiguous_axis,
-    fill_offsets,
-    has_memory_bound_epilogue,
-    offset_table,
-)
+from samediff.backends.cpu.kernels.gemm.blocking import BLOCK_K
+from samediff.backends.cpu.kernels.gemm.matmul import contiguous_axis, has_memory_bound_epilogue
 from samediff.backends.cpu.kernels.gemm.microkernel import panel_padding, panel_width
+from samediff.backends.cpu.kernels.gemm.offsets import fill_offsets, offset_table
 from samediff.backends.cpu.kernels.gemm.panels import Packer
 from samediff.backends.llvm.builder import Int, Module, product
 from samediff.backends.llvm.points import Point

@@ -6,45 +6,72 @@ stall on the next panel and the epilogue operands, after leaving memory idle whi
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from samediff.backends.llvm.builder import Code, Int
+from samediff.backends.cpu.kernels.gemm.offsets import Layout, fill_table
+from samediff.backends.llvm.builder import Code, Int, IntLike
+from samediff.backends.llvm.target import Target
 
 _CACHE_LINE = 64
-# The microkernel prefetches once in this many steps of K, and at most this many cache lines, since
-# only a couple of dozen can be in flight.
-K_PER_PREFETCH, _MAX_LINES_PER_PREFETCH = 16, 16
+# Only a couple of dozen cache lines can be in flight.
+_MAX_LINES_PER_PREFETCH = 16
 
 
 class PrefetchQueue:
     """The start addresses of byte ranges to prefetch, which all have one length."""
 
-    def __init__(self, code: Code, capacity: int) -> None:
-        self._code, self.address = code, code.stack("ptr", capacity)
-        self._count = code.variable("i64", 0)
+    def __init__(self, code: Code, target: Target, capacity: int) -> None:
+        self._code, self._table = code, code.stack("i64", capacity + target.lanes)
+        self._end = code.variable("i64", 0)
 
-    @property
-    def count(self) -> Int:
-        return self._code.int(self._count.get())
+    def add(
+        self,
+        address: str,
+        layout: Layout,
+        span: tuple[IntLike, IntLike],
+        copies: tuple[IntLike, IntLike] = (1, 0),
+    ) -> None:
+        """Queue the positions in a span of a layout. See `fill_table`."""
+        code, end = self._code, self._code.int(self._end.get())
+        entry = code.at("i64", self._table, end)
+        fill_table(code, entry, layout, span, self._integer(address), copies)
+        self._end.set(end + (code.int(span[1]) - span[0]) * copies[0])
 
-    def add(self, address: str) -> None:
-        count = self.count
-        self._code.do(f"store ptr {address}, ptr {self._code.at('ptr', self.address, count)}")
-        self._count.set(count + 1)
+    def bounds(self) -> list[tuple[str, Int]]:
+        """The addresses of the queue's start and end, as arguments of a call."""
+        start = self._integer(self._table)
+        return [("i64", start), ("i64", start + self._code.int(self._end.get()) * 8)]
+
+    def _integer(self, address: str) -> Int:
+        return self._code.int(self._code.let(f"ptrtoint ptr {address} to i64"))
 
 
-def prefetcher(code: Code, queue: str, count: Int, length: int, calls: Int) -> Callable[[], None]:
-    """A function that emits a prefetch of the next few ranges, paced to finish in `calls` runs."""
+def prefetcher(code: Code, bounds: Sequence[str], length: int, calls: Int) -> Callable[[], None]:
+    """A function that emits a prefetch of the next few ranges, paced to finish in `calls` runs.
+
+    It works through two queues in turn, whose `bounds` it is given.
+    """
     lines = range(min(_CACHE_LINE, length) - 1, length, _CACHE_LINE)
-    per_call = count.ceil_div(calls.maximum(1)).minimum(_MAX_LINES_PER_PREFETCH // len(lines))
-    done = code.variable("i64", 0)
+    start, end, next_start, next_end = map(code.int, bounds)
+    count = (end - start + next_end - next_start) >> 3
+    # A queue's last run may be a short one.
+    per_call = count.ceil_div((calls - 1).maximum(1)).minimum(_MAX_LINES_PER_PREFETCH // len(lines))
+    is_first_empty = start.equals(end)
+    head = code.variable("i64", code.choose(is_first_empty, next_start, start))
+    stop = code.variable("i64", code.choose(is_first_empty, next_end, end))
 
     def prefetch() -> None:
-        start = code.int(done.get())
-        done.set((start + per_call).minimum(count))
-        with code.range(start, code.int(done.get())) as number:
-            # Use each line's last byte: an unaligned range shares its first line with another.
-            for offset in lines:
-                code.prefetch(code.at("i8", code.pointer(queue, number), offset))
+        first, limit = code.int(head.get()), code.int(stop.get())
+        with code.when(first < limit):
+            last = (first + per_call * 8).minimum(limit)
+            with code.range(first, last, 8) as entry:
+                address = code.pointer(code.let(f"inttoptr i64 {entry} to ptr"), 0)
+                # Use each line's last byte: an unaligned range shares its first line with another.
+                for offset in lines:
+                    code.prefetch(code.at("i8", address, offset))
+            head.set(last)
+            with code.when(last.equals(end), is_rare=True):
+                head.set(next_start)
+                stop.set(next_end)
 
     return prefetch
