@@ -31,6 +31,18 @@ def test_dynamic_sizes(dtype, transpose_a, transpose_b):
         np.testing.assert_array_equal(got, a @ b, strict=True)
 
 
+@pytest.mark.parametrize("transpose_a", [False, True])
+@pytest.mark.parametrize(("depth", "columns"), [(7, 40), (43, 300), (401, 300)])
+def test_every_height_of_a_last_tile_and_block(transpose_a, depth, columns):
+    sd, b = SameDiff(), small_integers((depth, columns), "float32")
+    a = sd.placeholder("a", "float32", (depth, None) if transpose_a else (None, depth))
+    function = sd.function([a], [(a.T if transpose_a else a) @ sd.constant("b", b)])
+    for rows, threads in zip([*range(38), 97, 145, 700], itertools.cycle([1, 2, 5]), strict=False):
+        samediff.set_num_threads(threads)
+        x = small_integers((rows, depth), "float32")
+        np.testing.assert_array_equal(function(x.T.copy() if transpose_a else x)[0], x @ b)
+
+
 @pytest.mark.parametrize("columns", [2, 8, 20, 41, 64, 120])
 @pytest.mark.parametrize("view", [lambda b: b[:530], lambda b: b.T, lambda b: b[::2, ::-1]])
 def test_fixed_widths_of_weights_and_feeds(columns, view):

@@ -65,7 +65,8 @@ class Blocking:
         with code.when(m * n * k * batch > _MAX_UNDIVIDED_WORK):
             m_blocks = self._row_blocks(code, threads, batch, m, n, k)
             unit = self.transposed_rows or 2
-            code.set_word("%shape", 0, (m.ceil_div(m_blocks * unit) * unit).maximum(2 * TILE_M))
+            height = (m.ceil_div(m_blocks * unit) * unit).minimum(self.max_rows)
+            code.set_word("%shape", 0, height.maximum(2 * TILE_M))
             # Blocks side by side would each transpose the same rows.
             per_thread = _BLOCKS_PER_THREAD // (2 if self.transposed_rows else 1)
             wanted = code.choose(threads > 1, threads * per_thread, 1)
