@@ -11,6 +11,8 @@ class Capabilities:
     matmul_epilogues: bool = True
     # It can run several kernels in turn on each tile of their arrays, as for attention.
     tiled_regions: bool = True
+    # It has a kernel that reduces sliding windows, for depthwise convolution and pooling.
+    window_kernels: bool = True
     # Overlapping windows may be added into their result one after another. Otherwise each element
     # gathers its own terms, so that threads never write the same place.
     ordered_stores: bool = True

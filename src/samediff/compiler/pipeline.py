@@ -18,6 +18,7 @@ from samediff.compiler.passes.concat_elimination import eliminate_concats
 from samediff.compiler.passes.contractions import form_contractions
 from samediff.compiler.passes.dead_code import eliminate_dead_results
 from samediff.compiler.passes.simplify import simplify
+from samediff.compiler.passes.window_reductions import form_window_reductions
 from samediff.core import progress, settings
 from samediff.ir.printer import format_program
 from samediff.ir.program import Program
@@ -39,6 +40,7 @@ PASSES = (
     Pass("dead-results-again", eliminate_dead_results),
     # Attention is matched on plain matmuls, so it comes before they become contractions.
     Pass("attention", fuse_attention, lambda capabilities: capabilities.tiled_regions),
+    Pass("window-reductions", form_window_reductions, lambda able: able.window_kernels),
     Pass("contractions", form_contractions),
     # Last, since no rewrite knows the primitives that it makes.
     Pass("concat-elimination", eliminate_concats),

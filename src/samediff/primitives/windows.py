@@ -1,7 +1,8 @@
-"""Sliding windows as a view, and its transpose, which adds the windows up where they overlap."""
+"""Sliding windows: the view, its transpose, which adds up overlaps, and the reduction of each."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -9,9 +10,10 @@ import numpy as np
 
 from samediff import primitives as p
 from samediff.core import dtypes
-from samediff.core.dtypes import BOOL, Array
+from samediff.core.dtypes import BOOL, Array, DType, Scalar
 from samediff.core.errors import DTypeError
 from samediff.ir.value import Primitive, Value
+from samediff.primitives.reductions import REDUCE, Reduction
 from samediff.shapes import sizes
 from samediff.shapes.sizes import Shape, Size
 
@@ -77,3 +79,27 @@ def may_overlap(window_spec: WindowSpec, shape: Shape) -> bool:
             return True
         reach[axis] = reach.get(axis, 0) + (size - 1) * step
     return False
+
+
+def _reduce_windows_reference(
+    x: Array,
+    *weights: Array,
+    kind: Reduction,
+    window_spec: WindowSpec,
+    extents: Sequence[int],
+    kept: int,
+    starts: Sequence[int],
+    padded: Sequence[int],
+    fill: Scalar,
+    dtype: DType,
+) -> Any:
+    whole = np.full(padded, fill, x.dtype)
+    whole[tuple(slice(at, at + size) for at, size in zip(starts, x.shape, strict=True))] = x
+    terms = np.broadcast_to(whole[_numpy_index(window_spec, extents, x.ndim)], extents)
+    terms = math.prod(weights, start=terms.astype(dtype))
+    return REDUCE.reference(terms, kind, tuple(range(kept, len(extents)))).reshape(extents[:kept])
+
+
+# Pads x with `fill`, views its windows, multiplies them by any weights, and reduces all but the
+# first `kept` axes, with no padded copy. A step of 0 repeats elements. Only the compiler makes it.
+REDUCE_WINDOWS = Primitive("reduce_windows", "other", _reduce_windows_reference, None)

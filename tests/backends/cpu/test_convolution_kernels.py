@@ -76,7 +76,7 @@ def test_a_residual_network_copies_no_patches_and_transposes_nothing():
     second = nn.relu(layer(first, "b") + first[:, :, 1:-1, 1:-1])
     text = sd.function([x], [layer(cnn.max_pooling2d(second, 2), "c").sum()]).explain()
     steps = re.findall(r"\d+  (\w+) ", text)
-    assert steps[:5] == ["loop", "matmul", "matmul", "loop", "matmul"]
+    assert steps[:4] == ["matmul", "matmul", "loop", "matmul"]
 
 
 @pytest.mark.parametrize("padding", ["same", "causal", 1, 3])

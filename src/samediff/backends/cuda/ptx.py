@@ -22,7 +22,9 @@ from samediff.ir.program import Program
 # The driver compiles this for any later GPU. From sm_70 on, a thread may exit before a barrier
 # that its warp reaches; from PTX 8.1 (CUDA 12.1), a kernel may take more than 512 parameters.
 TARGET = Target("nvptx64-nvidia-cuda", "sm_70", "+ptx81")
-_CAPABILITIES = Capabilities(matmul_epilogues=False, tiled_regions=False, ordered_stores=False)
+_CAPABILITIES = Capabilities(
+    matmul_epilogues=False, tiled_regions=False, window_kernels=False, ordered_stores=False
+)
 
 
 def gpu_schedule(program: Program) -> Schedule:

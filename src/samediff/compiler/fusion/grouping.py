@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from samediff import primitives as p
 from samediff.compiler.fusion.overwrites import Overwrites
@@ -34,8 +34,10 @@ from samediff.compiler.loop_ir.indexing import (
     under_prefixes,
 )
 from samediff.compiler.lowering.elements import Lowering
+from samediff.ir.value import Primitive
 from samediff.primitives import Value
 from samediff.primitives.compiler_only import CONTRACT
+from samediff.primitives.windows import REDUCE_WINDOWS
 from samediff.shapes import sizes
 from samediff.shapes.sizes import Shape, Size
 
@@ -44,6 +46,9 @@ _MAX_OPERATIONS = 192
 _MAX_REDUCTIONS = 8
 # Readers of up to this many slices of one array, such as an LSTM's gates, may fuse as siblings.
 _MAX_SLICES = 4
+
+Kind: TypeAlias = Literal["loop", "matmul", "window", "alone"]
+_WITH_EPILOGUE: dict[Primitive, Kind] = {CONTRACT: "matmul", REDUCE_WINDOWS: "window"}
 
 
 @dataclass(eq=False)
@@ -67,11 +72,11 @@ class Group:
     """The fusion roots of one kernel, whose loops have the sizes in `domain`.
 
     A "loop" group has elementwise ops and reductions. A "matmul" group has a matmul and its
-    epilogue. An "alone" group has one root that fuses with nothing: a custom lowering, control flow
-    or a host step.
+    epilogue, and a "window" group a window reduction and its epilogue. An "alone" group has one
+    root that fuses with nothing: a custom lowering, control flow or a host step.
     """
 
-    kind: Literal["loop", "matmul", "alone"]
+    kind: Kind
     domain: Shape
     statements: list[Statement] = field(default_factory=list)
     reduced: tuple[int, ...] = ()
@@ -127,7 +132,7 @@ class _Fuser:
     def add_root(self, root: Value) -> None:
         is_loop = is_inlinable(root) or is_looped_reduction(root) or is_padding(root)
         if not is_loop or is_plain_copy(root):
-            kind: Literal["matmul", "alone"] = "matmul" if root.primitive is CONTRACT else "alone"
+            kind = _WITH_EPILOGUE.get(root.primitive, "alone")
             self._add(self._new_group(kind, loop_sizes(root.shape)), self._opaque_statement(root))
             return
         domain = loop_sizes(_iterated_value(root).shape)
@@ -215,7 +220,7 @@ class _Fuser:
         for statement in statements:
             self._add(group, statement)
 
-    def _new_group(self, kind: Literal["loop", "matmul", "alone"], domain: Shape) -> Group:
+    def _new_group(self, kind: Kind, domain: Shape) -> Group:
         self.groups.append(Group(kind, domain))
         return self.groups[-1]
 

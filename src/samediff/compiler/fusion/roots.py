@@ -8,7 +8,7 @@ In `e = exp(x * 2); y = e / sum(e)`, the roots are `e` (read twice), the sum (no
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from samediff import primitives as p
 from samediff.compiler.fusion.overwrites import Overwrites, add_early_reads
@@ -22,7 +22,7 @@ from samediff.compiler.lowering import maths
 from samediff.core.dtypes import FLOATS
 from samediff.ir.value import Value, toposort
 from samediff.primitives.compiler_only import CONCAT_PART, CONTRACT
-from samediff.primitives.windows import WINDOWS
+from samediff.primitives.windows import REDUCE_WINDOWS, WINDOWS
 from samediff.shapes import sizes
 
 # Bounds the size of one expression, and with it the depth of the recursion that builds it.
@@ -31,6 +31,8 @@ _MAX_UNROLLED_INLINED = 320
 # Arithmetic this short on scalars and indices is cheaper to repeat than to load.
 _MAX_RECOMPUTED = 8
 _MAX_UNROLLED = 25
+# The cache lines of this many strided elements stay in the L1 cache from one row to the next.
+_MAX_SHALLOW_K = 160
 _ARITHMETIC = [f.primitive for f in (p.add, p.sub, p.mul, p.div)]
 
 
@@ -76,7 +78,7 @@ def unrolled_terms(reduction: Value) -> int:
 
 def runs_on_host(value: Value) -> bool:
     """Whether the primitive has no kernel, so that its NumPy reference runs as a host step."""
-    if value.primitive in (p.REDUCE, p.MATMUL, CONTRACT):
+    if value.primitive in (p.REDUCE, p.MATMUL, CONTRACT, REDUCE_WINDOWS):
         return False
     return value.primitive.role not in ("custom_lowering", "control") and not is_inlinable(value)
 
@@ -103,7 +105,7 @@ def _needed_in_memory(value: Value) -> Sequence[Value]:
         return value.inputs
     if value.primitive is p.RESHAPE and not is_affine(value):
         return value.inputs
-    if value.primitive is CONTRACT:
+    if value.primitive in (CONTRACT, REDUCE_WINDOWS):
         return [_under_views(x) for x in value.inputs]
     return [_under_views(value.inputs[0])] if value.primitive is p.GATHER else ()
 
@@ -118,16 +120,33 @@ def _add_reused(order: Sequence[Value], roots: set[Value]) -> None:
     """Add the values whose elements inlining would compute more than once."""
     cheap = _cheap_to_recompute(order)
     reads: Counter[Value] = Counter()
+    in_place = {x for value in order if value.primitive is CONTRACT for x in _shallow_views(value)}
     for value in reversed(order):
         is_free = value.primitive.role == "view" or value.primitive is p.UNDEFINED
         if reads[value] > 1 and not is_free and value not in cheap:
             roots.add(value)
         # Strided loads are slow, so transpose once rather than in every window.
-        if value.primitive is WINDOWS and changes_minor_axis(value.inputs[0]):
+        if (
+            value.primitive is WINDOWS
+            and value not in in_place
+            and changes_minor_axis(value.inputs[0])
+        ):
             roots.add(value.inputs[0])
         times = 1 if value in roots else reads[value]
         for x in set(value.inputs):
             reads[x] += times + _is_read_repeatedly(x, value)
+
+
+def _shallow_views(contraction: Value) -> Iterator[Value]:
+    """The views in the left operand, if K is so short that their layout does not matter.
+
+    The kernel loads that operand one element at a time, as in a first convolution of an image.
+    """
+    x = contraction.inputs[0]
+    depth = sizes.product(x.shape[-contraction.attributes["depth"] :])
+    while x.primitive.role == "view" and sizes.bounds(depth)[1] <= _MAX_SHALLOW_K:
+        yield x
+        (x,) = x.inputs
 
 
 def _drop_cheap_roots(order: Sequence[Value], roots: set[Value], required: set[Value]) -> None:

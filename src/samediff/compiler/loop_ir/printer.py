@@ -20,6 +20,7 @@ from samediff.compiler.loop_ir.steps import (
     Schedule,
     Step,
     Store,
+    WindowKernel,
 )
 
 
@@ -68,6 +69,8 @@ class _StepPrinter:
             yield from self._loop([*step.outer, step.across, step.along], self._scan_body(step))
         elif isinstance(step, MatmulKernel):
             yield from self._loop([*step.batch, *step.rows, step.columns], self._matmul_body(step))
+        elif isinstance(step, WindowKernel):
+            yield from self._loop(step.kept, self._window_body(step))
         else:
             written = step.written()
             read = dict.fromkeys(x.buffer for x in step.accesses() if x.buffer not in written)
@@ -106,6 +109,17 @@ class _StepPrinter:
         )
         terms = f"{self._access(kernel.a)} * {self._access(kernel.b)}"
         yield f"product = sum of {terms} with M: {m}; K: {k}"
+        yield from self._statements(kernel.stores)
+
+    def _window_body(self, kernel: WindowKernel) -> Iterator[str]:
+        self._axes.update(x.number for x in kernel.taps)
+        self._names[kernel.total] = "total"
+        terms = " * ".join(self._access(x) for x in (kernel.source, kernel.weights) if x)
+        taps = ", ".join(f"{_axis_name(x.number)} < {x.size}" for x in kernel.taps)
+        yield f"total = {kernel.total.detail} of {terms} for {taps}"
+        for x in kernel.bounds:
+            inside = f"0 <= {self._index(x.position)} - {_factor(x.before)} < {x.length}"
+            yield f"  with {kernel.fill} unless {inside}"
         yield from self._statements(kernel.stores)
 
     def _statements(self, stores: Sequence[Store], others: Sequence[Expr] = ()) -> Iterator[str]:

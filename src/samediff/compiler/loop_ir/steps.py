@@ -1,4 +1,4 @@
-"""The steps that a program is scheduled into: loop, scan and matmul kernels, and host steps."""
+"""The steps that a program is scheduled into: loop, scan, matmul, window and host steps."""
 
 from __future__ import annotations
 
@@ -183,6 +183,44 @@ class MatmulKernel(Step):
         return f"matmul {_extents([*batch, *self.rows, self.columns])} over {depth}{parts}"
 
 
+@dataclass(frozen=True)
+class Bound:
+    """One axis of a padded array: an element exists if 0 <= position - before < length."""
+
+    position: Index
+    before: Size
+    length: Size
+
+
+@dataclass(frozen=True, eq=False)
+class WindowKernel(Step):
+    """A window reduction with an epilogue, as for depthwise convolution and pooling.
+
+    `total` reduces `source`, times any `weights`, over the taps, and `stores` use it. Outside any
+    of its `bounds` the source is not read, and counts as `fill`.
+    """
+
+    kept: Sequence[Axis]
+    taps: Sequence[Axis]
+    source: Access
+    bounds: Sequence[Bound]
+    fill: Scalar
+    weights: Access | None
+    total: Expr
+    stores: Sequence[Store]
+
+    def accesses(self) -> list[Access]:
+        operands = filter(None, (self.source, self.weights))
+        written = (store.access for store in self.stores)
+        return [*operands, *loads(store_expressions(self.stores)), *written]
+
+    def written(self) -> list[Buffer]:
+        return _buffers_of(self.stores)
+
+    def describe(self) -> str:
+        return f"window {_extents(self.kept)} over {_extents(self.taps)}"
+
+
 @dataclass(frozen=True, eq=False)
 class HostStep(Step):
     """A primitive without a kernel: its NumPy reference runs on the buffers."""
@@ -258,7 +296,7 @@ def provenance_of(values: Iterable[Value]) -> Provenance:
     """The user's ops that these values came from, in program order."""
     weights: Counter[Blame | None] = Counter()
     for value in sorted(values, key=lambda x: x.serial):
-        if value.primitive.name == "contract":
+        if value.primitive.name in ("contract", "reduce_windows"):
             weights[value.blame] += _MATMUL_WEIGHT
         elif value.primitive.role not in ("source", "view"):
             weights[value.blame] += 1

@@ -35,9 +35,11 @@ from samediff.compiler.loop_ir.steps import (
 from samediff.compiler.lowering import maths
 from samediff.compiler.lowering.buffers import Storage
 from samediff.compiler.lowering.elements import Lowering
+from samediff.compiler.lowering.windows import window_kernel, window_total
 from samediff.primitives import Value
 from samediff.primitives.compiler_only import CONTRACT
 from samediff.primitives.reductions import accumulator_type
+from samediff.primitives.windows import REDUCE_WINDOWS
 from samediff.shapes.sizes import Shape
 
 # A value that costs more than this is spilled for later passes. A cheaper one is recomputed.
@@ -79,6 +81,9 @@ class GroupBuilder:
         ops = provenance_of([*inlined, *self._statements])
         if self._group.kind == "matmul":
             return self._matmul_kernels(ops)
+        if self._group.kind == "window":
+            root, stores = self._group.statements[0].root, self._stores(lambda _: True)
+            return [window_kernel(ops, root, self._total, stores, self._operand)]
         if not self._group.reduced:
             return [map_kernel(ops, self._axes, self._stores(lambda _: True))]
         return self._reduction_kernels(ops)
@@ -87,6 +92,9 @@ class GroupBuilder:
         root = statement.root
         if root.primitive is CONTRACT:
             return self._multiply(statement)
+        if root.primitive is REDUCE_WINDOWS:
+            self._total = window_total(root)
+            return self._total.to(root.dtype)
         if is_looped_reduction(root):
             return self._reduce(statement)
         lowering = self._lowering(statement.stage)
@@ -243,5 +251,5 @@ class GroupBuilder:
 
     def _operand(self, value: Value, position: Position) -> Access:
         source, index = self._lowering(0).locate(value, position)
-        assert isinstance(index, Index), "the operands of a matmul are in memory"
+        assert isinstance(index, Index), "the operands of such a kernel are in memory"
         return Access(self._storage.buffer(source), index)

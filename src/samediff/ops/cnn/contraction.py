@@ -44,17 +44,29 @@ def _dense(x: Value, weights: Value, window: Window) -> Value:
 
     def rule(grad: Value, out: Value, x: Value, weights: Value) -> tuple[Value, Value]:
         assert backward is not None
-        rank = len(window.kernel)
-        starts, steps = [taps - 1 for taps in window.kernel] + [0, 0], [-1] * rank + [1, 1]
-        flipped = p.swap_last_axes(p.strided_slice(weights, starts, steps, weights.shape))
+        flipped = p.swap_last_axes(_flipped(weights))
         weight_grad = p.matmul(p.swap_last_axes(_as_matrix(patches(x))), _as_matrix(grad))
         return _dense(grad, flipped, backward), p.reshape(weight_grad, weights.shape)
 
-    result, backward = p.matmul(patches(x), _as_matrix(weights)), window.mirrored()
+    if weights.shape[-1] == 1:
+        # One column would leave a matmul's lanes idle, so they run along the window instead.
+        products = window.view(x, 1, taps_last=True) * p.reshape(weights, weights.shape[:-1])
+        total = p.reduce("sum", products, range(x.ndim - 1, products.ndim))
+        result = p.reshape(total, (x.shape[0], *window.counts, 1))
+    else:
+        result = p.matmul(patches(x), _as_matrix(weights))
+    backward = window.mirrored()
     # Without the custom rule, the gradient for x is one product for each tap, added up.
     if backward is None or sizes.bounds(x.shape[-1])[1] < _FEW_CHANNELS:
         return result
     return p.custom_vjp(result, [x, weights], rule)
+
+
+def _flipped(weights: Value) -> Value:
+    """The weights, reversed along each spatial axis."""
+    kernel = weights.shape[:-2]
+    starts, steps = [taps - 1 for taps in kernel] + [0, 0], [-1] * len(kernel) + [1, 1]
+    return p.strided_slice(weights, starts, steps, weights.shape)
 
 
 def _as_matrix(x: Value) -> Value:
@@ -65,13 +77,27 @@ def depthwise(x: Value, weights: Value, window: Window) -> Value:
     """Depthwise convolution: each input channel gives `outputs` channels of its own."""
     *kernel, channels, multiplier = weights.shape
     require_channels(x, channels)
-    # The multiplier goes first, which leaves the channels to fill the vector lanes.
-    factors = p.transpose(weights, (weights.ndim - 1, *range(weights.ndim - 1)))
-    factors = p.reshape(factors, (multiplier, 1, *kernel, *[1] * len(kernel), x.shape[-1]))
-    products = window.view(x, 1) * factors
-    total = window.drop_taps(p.reduce("sum", products, window.tap_axes(2)), 2)
-    total = p.transpose(total, (*range(1, total.ndim), 0))
-    return p.reshape(total, (*total.shape[:-2], channels * multiplier))
+
+    def rule(grad: Value, out: Value, x: Value, weights: Value) -> tuple[Value, Value]:
+        assert backward is not None
+        products = window.view(x, 1) * p.reshape(grad, (x.shape[0], *ones, *grad.shape[1:]))
+        weight_grad = p.reduce("sum", products, [0, *window.tap_axes(1 + len(kernel))])
+        return depthwise(grad, _flipped(weights), backward), p.reshape(weight_grad, weights.shape)
+
+    ones, taps, backward = [1] * len(kernel), window.view(x, 1), window.mirrored()
+    if sizes.bounds(multiplier)[0] >= _FEW_CHANNELS:
+        factors = p.reshape(weights, (*kernel, *ones, x.shape[-1], multiplier))
+        total = p.reduce("sum", p.reshape(taps, (*taps.shape, 1)) * factors, window.tap_axes(1))
+    else:
+        # A small multiplier goes first, which leaves the channels to fill the vector lanes.
+        factors = p.transpose(weights, (weights.ndim - 1, *range(weights.ndim - 1)))
+        factors = p.reshape(factors, (multiplier, 1, *kernel, *ones, x.shape[-1]))
+        total = window.drop_taps(p.reduce("sum", taps * factors, window.tap_axes(2)), 2)
+        total = p.transpose(total, (*range(1, total.ndim), 0))
+    result = p.reshape(total, (x.shape[0], *window.counts, channels * multiplier))
+    if backward is None or multiplier != 1:
+        return result
+    return p.custom_vjp(result, [x, weights], rule)
 
 
 def transposed(x: Value, weights: Value, window: Window, groups: int) -> Value:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from samediff import primitives as p
-from samediff.core.dtypes import Scalar
+from samediff.core.dtypes import BOOL, Scalar
 from samediff.core.errors import ArgumentError, ShapeError
 from samediff.graph_api.settings import Sizes, read_size, read_sizes
 from samediff.primitives import Value
@@ -238,11 +238,9 @@ class Window:
         padded = p.pad(x, self._corner(start, x.ndim), [1] * x.ndim, shape)
         if fill == 0:
             return padded
-        for axis, slide in enumerate(self.slides, start):
-            at = p.positions_along(slide.padded, axis, x.ndim)
-            at = at - p.from_sizes(slide.before)
-            padded = p.select((at >= 0) & (at < p.from_sizes(slide.length)), padded, fill)
-        return padded
+        ones = (1,) * (x.ndim - start - len(self.slides))
+        inside = self.pad(p.full((*self.image, *ones), True, BOOL), 0)
+        return p.select(inside, padded, fill)
 
     def view(self, x: Value, start: int, *, fill: Scalar = 0, taps_last: bool = False) -> Value:
         """The windows of x."""

@@ -14,13 +14,14 @@ from samediff.backends.cpu.kernels.gemm.packing import PackKernel, pack_module, 
 from samediff.backends.cpu.kernels.loops import loop_module
 from samediff.backends.cpu.kernels.scans import scan_module
 from samediff.backends.cpu.kernels.tiled_regions import TiledRegionKernel, tiled_region_module
+from samediff.backends.cpu.kernels.windows import window_module
 from samediff.backends.cpu.python.entry import driver
 from samediff.backends.cpu.runtime.native_loops import NativeLoop
 from samediff.backends.llvm import jit
 from samediff.backends.llvm.builder import Module
 from samediff.backends.llvm.signature import Signature
 from samediff.backends.llvm.target import Target, host
-from samediff.compiler.loop_ir.steps import LoopKernel, MatmulKernel, ScanKernel, Step
+from samediff.compiler.loop_ir.steps import LoopKernel, MatmulKernel, ScanKernel, Step, WindowKernel
 
 # Kernels by name.
 _Kernels: TypeAlias = dict[str, tuple[Step, Signature]]
@@ -40,6 +41,8 @@ def kernel_module(kernel: Step, signature: Signature, target: Target) -> Module:
         return pack_module(name, kernel, signature, target)
     if isinstance(kernel, ScanKernel):
         return scan_module(name, kernel, signature, target)
+    if isinstance(kernel, WindowKernel):
+        return window_module(name, kernel, signature, target)
     assert isinstance(kernel, LoopKernel)
     return loop_module(name, kernel, signature, target)
 

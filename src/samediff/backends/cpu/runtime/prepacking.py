@@ -15,7 +15,7 @@ from samediff.backends.cpu.kernels.gemm.packing import PackKernel, with_packing
 from samediff.backends.llvm.signature import Signature
 from samediff.backends.llvm.target import Target
 from samediff.compiler.loop_ir.expr import Buffer
-from samediff.compiler.loop_ir.steps import LoopKernel, MatmulKernel, ScanKernel, Step
+from samediff.compiler.loop_ir.steps import LoopKernel, MatmulKernel, ScanKernel, Step, WindowKernel
 from samediff.compiler.lowering.control_flow import Jump, JumpTarget
 from samediff.shapes import sizes
 
@@ -65,7 +65,7 @@ def _constant_steps(
         read |= _touched(step).difference(step.written())
 
     def is_constant(step: Step) -> bool:
-        if not isinstance(step, LoopKernel | MatmulKernel | ScanKernel | PackKernel):
+        if not isinstance(step, LoopKernel | MatmulKernel | ScanKernel | WindowKernel | PackKernel):
             return False
         if not known.issuperset(_touched(step).difference(step.written())):
             return False
