@@ -4,7 +4,16 @@ On a CPU we take and return NumPy arrays in every call. Peers keep their own arr
 best settings. Each imports its library itself, so that no process loads another's.
 """
 
-from workloads import against_nd4j, elementwise, finetuning, in_place, inference, on_gpu, training
+from workloads import (
+    against_nd4j,
+    elementwise,
+    finetuning,
+    in_place,
+    inference,
+    layers,
+    on_gpu,
+    training,
+)
 from workloads.base import DEVICE, PEERS
 
 
@@ -13,5 +22,5 @@ def all_workloads():
         return on_gpu.WORKLOADS
     if PEERS == "nd4j":
         return against_nd4j.WORKLOADS
-    groups = elementwise, inference, training, finetuning, in_place
+    groups = elementwise, layers, inference, training, finetuning, in_place
     return {name: each for group in groups for name, each in group.WORKLOADS.items()}

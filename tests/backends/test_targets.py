@@ -71,7 +71,9 @@ def program():
     x = sd.placeholder("x", "float32", ("batch", 12, 12, 32))
     kernel = sd.var("kernel", np.ones((3, 3, 32, 32), "float32"))
     image = cnn.conv2d(x, kernel, padding="same", data_format="NHWC")
-    rows = cnn.max_pooling2d(nn.gelu(image), 2, data_format="NHWC").reshape(-1, 36, 32)
+    rows = cnn.max_pooling2d(nn.gelu(image), 3, stride=2, padding=1, data_format="NHWC").reshape(
+        -1, 36, 32
+    )
     attended = nn.dot_product_attention(rows, rows, rows)
     total = samediff.cumsum(samediff.gather(attended, [3, 1], 1), 2).astype("bfloat16").sum(0)
     return scheduled(sd, [total, attended[:, 0] @ x[0, 0].T], np.ones((1, 12, 12, 32)))
@@ -113,7 +115,14 @@ def test_the_clock_of_windows_is_one_that_its_runtime_exports(monkeypatch):
 def test_cross_compiling(program, name, tmp_path, monkeypatch):
     target, multiply_add = TARGETS[name]
     kinds, modules, routines = modules_of(program, target)
-    assert kinds == {"LoopKernel", "MatmulKernel", "TiledRegionKernel", "PackKernel", "ScanKernel"}
+    assert kinds == {
+        "LoopKernel",
+        "MatmulKernel",
+        "TiledRegionKernel",
+        "PackKernel",
+        "ScanKernel",
+        "WindowKernel",
+    }
     modules += [driver_module(target), fast_call_module()]
     # The machine field of an ELF header: 62 is x86-64, and 183 AArch64.
     machine = 62 if target.is_x86 else 183

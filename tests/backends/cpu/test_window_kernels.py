@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from guard_pages import SIDES, guard_pages
 from numpy.lib.stride_tricks import sliding_window_view
 
 from samediff import SameDiff, cnn
-from guard_pages import SIDES, guard_pages
 
 
 def taps_of(x, kernel, stride, dilation, padding, fill):

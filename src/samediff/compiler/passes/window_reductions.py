@@ -213,7 +213,7 @@ def _borders(padded: Value, position: Position) -> set[Any]:
 
 
 def _laid_out(weights: Value, order: Sequence[int], minor: int) -> Value:
-    """The weights with their axes in this order, and contiguous along `minor` if they vary there."""
+    """The weights with their axes in this order, and a stride of 0 or 1 along `minor`."""
     strides = _strides(weights)
     others = [axis for axis in range(weights.ndim) if axis not in order]
     shape = tuple(weights.shape[axis] for axis in order)
