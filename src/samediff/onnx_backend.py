@@ -16,6 +16,7 @@ from samediff.core import limits
 from samediff.core.dtypes import BOOL, INTEGERS, Array, as_dtype
 from samediff.core.errors import ArgumentError, FeedError, UnsupportedError
 from samediff.core.origin import ImportedNode
+from samediff.formats import graph_cache
 from samediff.formats.onnx import reader
 from samediff.formats.onnx.converters import CONVERTERS
 from samediff.formats.onnx.functions import operator_name
@@ -83,6 +84,7 @@ def register_converter(
     name = operator_name(domain, op_type)
     if name in CONVERTERS and not replace:
         raise ArgumentError(f"{name} has a converter already; pass replace=True to replace it")
+    graph_cache.disable()
     return CONVERTERS.register(name)
 
 

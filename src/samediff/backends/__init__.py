@@ -11,7 +11,7 @@ from samediff.core import settings
 from samediff.core.errors import UnknownNameError
 from samediff.ir.program import Program
 
-__all__ = ["Executable", "compiler_for", "gpus_needed", "open_device", "resolve"]
+__all__ = ["Executable", "cache_key", "compiler_for", "gpus_needed", "open_device", "resolve"]
 
 _NAMES = ("cpu", "cuda", "reference")
 
@@ -39,6 +39,15 @@ def open_device(name: str) -> Device | None:
 
         return CudaDevice()
     return None
+
+
+def cache_key(name: str) -> str | None:
+    """What the back end compiles for, or None if its executables cannot be cached on disk."""
+    if name != "cpu":
+        return None
+    from samediff.backends.llvm.target import host
+
+    return str(host())
 
 
 def compiler_for(name: str) -> Callable[[Program], Executable]:

@@ -66,3 +66,8 @@ class cached_property(Generic[T]):  # noqa: N801
             return self  # type: ignore[return-value]
         value: T = vars(owner).setdefault(self._compute.__name__, self._compute(owner))
         return value
+
+
+def state_without(owner: object, *names: str) -> dict[str, object]:
+    """An object's state for pickling, without cached properties that only this process can use."""
+    return {name: value for name, value in vars(owner).items() if name not in names}

@@ -84,6 +84,13 @@ def aliases_buffers() -> bool:
     return os.environ.get("SAMEDIFF_ALIASING") != "0"
 
 
+def compiler_variables() -> list[tuple[str, str]]:
+    """The environment variables that may change a compiled program: all but a few of ours."""
+    others = ("SAMEDIFF_CACHE_", "SAMEDIFF_NUM_THREADS", "SAMEDIFF_BACKEND")
+    names = (x for x in os.environ if x.startswith("SAMEDIFF_") and not x.startswith(others))
+    return [(name, os.environ[name]) for name in sorted(names)]
+
+
 def disabled_cpu_features() -> list[str]:
     """Prefixes of LLVM's feature names, such as `avx512`, that generated code must not use."""
     return os.environ.get("SAMEDIFF_DISABLE_CPU_FEATURES", "").replace(",", " ").split()

@@ -1,4 +1,7 @@
-"""Loads and saves model files. `registry.py` lists the formats."""
+"""Loads and saves model files. `registry.py` lists the formats.
+
+The readers and writers are imported on first use, since a load from the cache needs none of them.
+"""
 
 from __future__ import annotations
 
@@ -13,13 +16,11 @@ from typing import Any
 import numpy as np
 
 from samediff.core import limits
+from samediff.core.collector import rare_collections
 from samediff.core.dtypes import UINT8
 from samediff.core.errors import ArgumentError, FormatError, ModelNotFoundError, SameDiffError
-from samediff.editing import snapshot
-from samediff.formats import native, sniffing
-from samediff.formats.dataflow import refuse_stubs
+from samediff.formats import graph_cache, sniffing
 from samediff.formats.reading import reading
-from samediff.formats.registry import FORMATS, Loader, Source
 from samediff.graph.graph import Graph
 
 __all__ = ["read_bytes_into", "read_into", "read_progress", "to_bytes", "write"]
@@ -35,36 +36,23 @@ def read_into(
 ) -> None:
     """Add the model in a file or a folder to an empty graph."""
     file = _as_path(path)
-    with reading(file), nullcontext() if os.path.isdir(file) else _opened(file) as stream:
-        source = Source(file, stream, verify, signature, mapped)
-        load = _recognise(source)
+    opened = nullcontext() if os.path.isdir(file) else _opened(file)
+    with rare_collections(), reading(file), opened as stream:
+        if signature is None and not mapped and graph_cache.restore(graph, file):
+            return
+        from samediff.formats.registry import Source, recognise
+
+        status = os.stat(file if stream is None else stream.fileno())
+        source = Source(file, stream, status, verify, signature, mapped)
+        load = recognise(source)
         source.cached_content = None
         load(graph)
 
 
-def _recognise(source: Source) -> Loader:
-    """The reader of the first format that recognises the source."""
-    file = source.path
-    # What is impossible unless the file is in the format that owns the option.
-    needs = {"mapped": "cannot be mapped"} if source.mapped else {}
-    needs |= {} if source.signature is None else {"signature": "has no signatures"}
-    load = None
-    for each in FORMATS:
-        if load is None and (load := each.recognise(source)):
-            continue
-        if each.option in needs:
-            raise ArgumentError(f"{file} is not {each.name}, so it {needs[each.option]}")
-    if load is not None:
-        return load
-    if file.suffix.lower() == native.EXTENSION and len(source.content()) <= 8:
-        # Too short to recognise, but the native reader can say how it is truncated.
-        content = np.frombuffer(source.content(), UINT8)
-        return lambda graph: native.read_into(graph, content, str(file), verify=source.verify)
-    raise FormatError(f"{file} is {sniffing.unrecognised(file, source.content())}")
-
-
 def read_progress(file: Path) -> Mapping[str, Any]:
     """The training progress that a `.samediff` file holds."""
+    from samediff.formats import native
+
     with reading(file), _opened(file) as stream:
         return native.read_progress(native.FileContent(stream), str(file))
 
@@ -87,6 +75,8 @@ def read_bytes_into(
     graph: Graph, data: bytes | bytearray | memoryview, *, verify: bool = True
 ) -> None:
     """Add the model in the content of a `.samediff` file to an empty graph."""
+    from samediff.formats import native
+
     if not isinstance(data, bytes | bytearray | memoryview):
         raise ArgumentError(f"expected the bytes of a .samediff file, got {type(data).__name__}")
     # The weights are views, so what the caller could change is copied.
@@ -106,6 +96,10 @@ def write(
     for_inference: bool = False,
 ) -> None:
     """Save a graph in the format that the extension names."""
+    from samediff.editing import snapshot
+    from samediff.formats.dataflow import refuse_stubs
+    from samediff.formats.registry import FORMATS
+
     file, graph = _as_path(path), snapshot(graph)
     extension = file.suffix.lower()
     refuse_stubs(graph)
@@ -122,6 +116,10 @@ def write(
 
 def to_bytes(graph: Graph, *, for_inference: bool = False) -> bytes:
     """The content of a `.samediff` file for the graph."""
+    from samediff.editing import snapshot
+    from samediff.formats import native
+    from samediff.formats.dataflow import refuse_stubs
+
     refuse_stubs(graph)
     return b"".join(native.pieces(snapshot(graph), for_inference=for_inference))
 

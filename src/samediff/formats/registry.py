@@ -7,6 +7,7 @@ reader or writer on first use, because onnx and protobuf are slow to import.
 from __future__ import annotations
 
 import mmap
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -18,8 +19,8 @@ import numpy as np
 
 from samediff.core import limits
 from samediff.core.dtypes import UINT8
-from samediff.core.errors import FormatError, UnsupportedError
-from samediff.formats import native, sniffing
+from samediff.core.errors import ArgumentError, FormatError, UnsupportedError
+from samediff.formats import graph_cache, native, sniffing
 from samediff.formats.atomic import write_atomically
 from samediff.formats.tensorflow import is_saved_model
 from samediff.graph.graph import Graph
@@ -37,6 +38,8 @@ class Source:
     path: Path
     # None for a folder.
     stream: BufferedReader | None
+    # From before anything was read.
+    status: os.stat_result
     verify: bool
     signature: str | None
     mapped: bool
@@ -118,8 +121,14 @@ def _write_flatgraph(graph: Graph, file: Path, opset: int | None, for_inference:
 def _recognise_onnx(source: Source) -> Loader | None:
     from samediff.formats.onnx import reader
 
-    model = reader.parse(source.content(), source.path)
-    return None if model is None else partial(reader.import_model, model, file=source.path)
+    if (model := reader.parse(source.content(), source.path)) is None:
+        return None
+
+    def load(graph: Graph) -> None:
+        with graph_cache.keeping(graph, source.path, source.status):
+            reader.import_model(model, graph, source.path)
+
+    return load
 
 
 def _write_onnx(graph: Graph, file: Path, opset: int | None, for_inference: bool) -> None:
@@ -133,6 +142,27 @@ def _recognise_graph_def(source: Source) -> Loader | None:
 
     proto = reader.parse(source.content(), source.path)
     return None if proto is None else partial(reader.import_graph, proto, file=source.path)
+
+
+def recognise(source: Source) -> Loader:
+    """The reader of the first format that recognises the source."""
+    file = source.path
+    # What is impossible unless the file is in the format that owns the option.
+    needs = {"mapped": "cannot be mapped"} if source.mapped else {}
+    needs |= {} if source.signature is None else {"signature": "has no signatures"}
+    load = None
+    for each in FORMATS:
+        if load is None and (load := each.recognise(source)):
+            continue
+        if each.option in needs:
+            raise ArgumentError(f"{file} is not {each.name}, so it {needs[each.option]}")
+    if load is not None:
+        return load
+    if file.suffix.lower() == native.EXTENSION and len(source.content()) <= 8:
+        # Too short to recognise, but the native reader can say how it is truncated.
+        content = np.frombuffer(source.content(), UINT8)
+        return lambda graph: native.read_into(graph, content, str(file), verify=source.verify)
+    raise FormatError(f"{file} is {sniffing.unrecognised(file, source.content())}")
 
 
 # `load` tries these in order. The first two need no parsing, and only the second takes folders.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -14,9 +13,11 @@ from samediff.core.collector import rare_collections
 from samediff.core.dtypes import UINT64, Array, DType
 from samediff.core.errors import ExecutionError
 from samediff.graph.graph import Graph
+from samediff.ir.value import next_serial
 from samediff.runtime.cache import Cache
+from samediff.runtime.program_cache import SLOTS, StoredVariants
 from samediff.runtime.snapshot import Snapshot
-from samediff.runtime.variant import Build, Feed, Variant
+from samediff.runtime.variant import Build, Feed, Variant, compile_variant
 from samediff.shapes.shape_env import GuardError
 from samediff.shapes.sizes import Symbol, evaluate
 
@@ -45,7 +46,7 @@ class Call:
     def fast_call(self, threads: int) -> FastCall | None:
         """The back end's native entry point for this call, built on the call's second run."""
         variant, is_repeated, self._has_run = self.variant, self._has_run, True
-        if not is_repeated or variant.fed_sizes or variant.uses_random_key:
+        if not is_repeated or variant.guards.fed_sizes or variant.uses_random_key:
             return None
         if threads not in self._fast_calls:
             self._fast_calls[threads] = variant.loaded.executable.bind_fast_call(
@@ -63,6 +64,7 @@ class Dispatcher:
     """Holds the variants of one computation, and picks one for each call's feeds.
 
     `check` is given the feeds whenever a call is not in the cache, and may raise to reject them.
+    Given a `key`, which is all that `build` depends on, variants are also cached on disk.
     """
 
     def __init__(
@@ -72,9 +74,10 @@ class Dispatcher:
         backend: str,
         graph: Graph,
         check: Callable[[tuple[Array, ...]], None] = lambda arrays: None,
+        key: object | None = None,
     ) -> None:
         self.device = backends.open_device(backend)
-        self._build, self._graph, self._check = build, graph, check
+        self._build, self._graph, self._check, self._key = build, graph, check, key
         self._feeds = [*feeds, Feed("the random key", (2,))]
         self._uses_random_key = False
         self._speculates = True
@@ -106,7 +109,7 @@ class Dispatcher:
         # Calls from before an assignment would keep the old weights alive.
         if self.latest and self.latest.assignments != call.assignments:
             self._by_shapes.clear()
-        if not call.variant.fed_sizes:
+        if not call.variant.guards.fed_sizes:
             self._by_shapes.put(tuple([array.shape for array in feeds]), call)
         self.latest = call
         return call, (*feeds, key)
@@ -117,7 +120,7 @@ class Dispatcher:
         """Run a call. If a guard on its data fails, run a variant whose guards hold."""
         failed: list[Variant] = []
         # Each variant may be tried, and then a few that are compiled for this very call.
-        for _ in range(len(self._variants) + _MAX_RECOMPILES):
+        for _ in range(len(self._variants) + SLOTS + _MAX_RECOMPILES):
             try:
                 return call.run(arrays, out)
             except GuardError as error:
@@ -140,27 +143,41 @@ class Dispatcher:
             newer = [variant for variant in self._variants if variant not in searched]
             if call := self._search(newer, arrays):
                 return call
-            compiler = backends.compiler_for(self.backend)
             snapshot = Snapshot(self._graph, list(self._graph.tensors.values()))
             try:
-                make = functools.partial(Variant, self._build, self._feeds, arrays, snapshot)
                 try:
-                    variant = make(compiler, self._speculates)
+                    variant = self._new_variant(arrays, snapshot, failed)
                 except GuardError:
                     self._speculates = False
-                    variant = make(compiler, False)
+                    variant = self._new_variant(arrays, snapshot, failed)
                 self.compilations += 1
                 self._variants = [variant, *self._variants[: _MAX_VARIANTS - 1]]
-                return Call(variant, variant.first_sizes, snapshot, self.ignored_versions)
+                sizes = variant.guards.sizes_for(arrays)
+                assert sizes is not None
+                return Call(variant, sizes, snapshot, self.ignored_versions)
             finally:
                 # The trace is in a reference cycle, and would keep old weights until the next GC.
                 snapshot.clear()
+
+    def _new_variant(
+        self, arrays: tuple[Array, ...], snapshot: Snapshot, failed: Sequence[Variant]
+    ) -> Variant:
+        """A variant from the disk cache, or else a newly compiled one."""
+        subject = None if self._key is None else (self._key, self._feeds, self._speculates)
+        stored = StoredVariants(subject, self.backend, arrays, snapshot)
+        if (variant := stored.find(failed)) is None:
+            compiler, first = backends.compiler_for(self.backend), next_serial()
+            variant = compile_variant(
+                self._build, self._feeds, arrays, snapshot, compiler, self._speculates
+            )
+            stored.keep(variant, values=next_serial() - first)
+        return variant
 
     def _search(self, variants: Sequence[Variant], arrays: tuple[Array, ...]) -> Call | None:
         for variant in variants:
             snapshot = Snapshot(self._graph, variant.tensors)
             if variant.is_outdated(snapshot):
                 self._variants = [each for each in self._variants if each is not variant]
-            elif (sizes := variant.sizes_for(arrays)) is not None:
+            elif (sizes := variant.guards.sizes_for(arrays)) is not None:
                 return Call(variant, sizes, snapshot, self.ignored_versions)
         return None

@@ -71,12 +71,16 @@ class Function:
         _check_inputs(self._inputs, self._outputs)
         self._dtypes = [x.type.dtype for x in self._inputs]
         self._dispatcher = Dispatcher(
-            self._build, self._feeds(), self._backend, self._graph, self._check_shapes
+            self._build, self._feeds(), self._backend, self._graph, self._check_shapes, self._key()
         )
         self._device, self._edits = self._dispatcher.device, self._graph.edits
         # The state in which the last call was made, and a native entry point that repeats that
         # call. The entry point is valid only while the state is the same.
         self._fast_call = _NO_FAST_CALL
+
+    def _key(self) -> object | None:
+        """All that `_build` depends on, for the disk cache."""
+        return self._inputs, self._outputs, self._training
 
     def _feeds(self) -> list[Feed]:
         return [

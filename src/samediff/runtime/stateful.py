@@ -22,7 +22,8 @@ class StatefulFunction(Function):
     """A function whose state is fed like a placeholder.
 
     A stored array would be packed again after every change. The function is compiled in training
-    mode, and its owner replaces it after an edit of the graph.
+    mode, and its owner replaces it after an edit of the graph. It is cached on disk only given a
+    `key`: all else that `build` depends on, in the terms of `Fingerprint`.
     """
 
     def __init__(
@@ -33,8 +34,9 @@ class StatefulFunction(Function):
         backend: str | None,
         state: Sequence[Feed],
         build: BuildResults,
+        key: object | None = None,
     ) -> None:
-        self._state, self._build_results = state, build
+        self._state, self._build_results, self._build_key = state, build, key
         super().__init__(graph, inputs, outputs, backend, training=True)
 
     def run(
@@ -73,6 +75,9 @@ class StatefulFunction(Function):
     def ignore_last_assignment(self) -> None:
         """The graph's last assignment changed only state, so keep the cached calls."""
         self._dispatcher.ignored_versions += 1
+
+    def _key(self) -> object | None:
+        return None if self._build_key is None else (super()._key(), self._build_key)
 
     def _feeds(self) -> list[Feed]:
         return [*super()._feeds(), *self._state]

@@ -32,6 +32,12 @@ class FedSize(NamedTuple):
     outcome: Symbol | Array
 
 
+def is_inlined(tensor: Tensor) -> bool:
+    """Whether a tensor's value becomes part of the code: it does if it is a small constant."""
+    is_fixed = tensor.kind == "constant" and tensor not in tensor.graph.step_updates
+    return is_fixed and is_foldable(tensor.type.shape or ())
+
+
 class Trace:
     """One trace of a computation into primitives, for the arrays of one call.
 
@@ -62,11 +68,10 @@ class Trace:
         self.uses_random_key = False
 
     def read(self, tensor: Tensor) -> Value:
-        """A stored tensor's value: inlined if it is a small constant, and otherwise a parameter."""
+        """A stored tensor's value: a constant or a parameter."""
         dtype, shape = tensor.type.dtype, tensor.type.shape
         assert shape is not None
-        is_fixed = tensor.kind == "constant" and tensor not in tensor.graph.step_updates
-        if is_fixed and is_foldable(shape):
+        if is_inlined(tensor):
             self.inlined[tensor] = self._snapshot[tensor]
             return p.constant(arrays_of([self.inlined[tensor]])[0])
         value = p.parameter(dtype, shape)

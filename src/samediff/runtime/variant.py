@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +16,9 @@ from samediff.graph.graph import DeclaredShape, Tensor
 from samediff.ir.program import Program
 from samediff.ir.value import Value
 from samediff.primitives.randomness import in_call
-from samediff.runtime.snapshot import Snapshot
-from samediff.runtime.trace import Trace
+from samediff.runtime.loaded import LoadedProgram
+from samediff.runtime.snapshot import Snapshot, WeightVersion
+from samediff.runtime.trace import FedSize, Trace
 from samediff.shapes import sizes
 from samediff.shapes.shape_env import Guard, GuardError
 from samediff.shapes.sizes import Size, Symbol
@@ -34,59 +36,19 @@ class Feed:
     donated: bool = False
 
 
-class Variant:
-    """A computation, traced and compiled for all calls that satisfy its guards.
+class Guards(NamedTuple):
+    """What the feeds must satisfy, as far as that can be checked before a call."""
 
-    The last feed is the key for random ops: see `RandomState.next_key`.
-    """
-
-    def __init__(
-        self,
-        build: Build,
-        feeds: Sequence[Feed],
-        arrays: tuple[Array, ...],
-        snapshot: Snapshot,
-        compiler: Callable[[Program], Executable],
-        speculates: bool,
-    ) -> None:
-        self._feeds = feeds
-        self._pattern = _symbolic_shapes(feeds, arrays)
-        size_hints = self._read_sizes(arrays)
-        assert size_hints is not None
-        donated = tuple(position for position, feed in enumerate(feeds) if feed.donated)
-        names = [feed.name for feed in feeds]
-        # When an op needs two sizes to be equal, trace again with one symbol for both.
-        equal: dict[Symbol, Size] = {}
-        while True:
-            parameters = tuple(
-                p.parameter(array.dtype, tuple(_size(n, equal) for n in shape), weak=feed.weak)
-                for feed, shape, array in zip(feeds, self._pattern, arrays, strict=True)
-            )
-            hints = dict(size_hints)
-            trace = Trace(names, parameters, arrays, hints, snapshot, compiler, speculates)
-            with trace.env.active():
-                try:
-                    with in_call(trace.random_key, trace.call_number):
-                        outputs = build(parameters[:-1], trace.read)
-                except SameDiffError:
-                    if trace.env.has_speculated:
-                        raise GuardError(is_speculation=True) from None
-                    raise
-                if not _unify_sizes(list(trace.env.guards), equal, set(size_hints)):
-                    self.loaded = trace.load(outputs, donated)
-                    break
-        self._equalities = [Guard(x.size, "==", size) for x, size in equal.items()]
-        self._guards = list(trace.env.guards)
-        self.fed_sizes, self._inlined = list(trace.fed_sizes.values()), trace.inlined
-        self.uses_random_key = trace.uses_random_key
-        self.first_sizes = {x: n for x, n in trace.size_hints.items() if x.known == "before"}
-        # Every stored tensor that a call depends on.
-        self.tensors = {*self._inlined, *self.loaded.tensors}
+    names: Sequence[str]
+    pattern: Sequence[Sequence[int | Symbol]]
+    equalities: Sequence[Guard]
+    fed_sizes: Sequence[FedSize]
+    others: Sequence[Guard]
 
     def sizes_for(self, arrays: tuple[Array, ...]) -> dict[Symbol, int] | None:
         """The values of the symbols that are known before a call, or None if it breaks a guard."""
-        values = self._read_sizes(arrays)
-        if values is None or not all(guard.holds(values) for guard in self._equalities):
+        values = _read_sizes(self.pattern, arrays)
+        if values is None or not all(guard.holds(values) for guard in self.equalities):
             return None
         for position, outcome in self.fed_sizes:
             found = np.asarray(arrays[position])  # it may be on a GPU
@@ -94,34 +56,99 @@ class Variant:
                 values[outcome] = found.item()
             elif found.tobytes() != outcome.tobytes():
                 return None
-        return values if all(guard.holds(values) for guard in self._guards) else None
+        return values if all(guard.holds(values) for guard in self.others) else None
 
-    def _read_sizes(self, arrays: Sequence[Array]) -> dict[Symbol, int] | None:
-        values: dict[Symbol, int] = {}
-        for pattern, array in zip(self._pattern, arrays, strict=True):
-            if len(pattern) != array.ndim:
-                return None
-            for wanted, size in zip(pattern, array.shape, strict=True):
-                if size != (wanted if isinstance(wanted, int) else values.setdefault(wanted, size)):
-                    return None
-        return values
-
-    def is_outdated(self, snapshot: Snapshot) -> bool:
-        """Whether a constant that is part of the code has been assigned to."""
-        return not all(weight.is_same(snapshot[x]) for x, weight in self._inlined.items())
-
-    def describe(self, values: Mapping[Symbol, int]) -> list[str]:
-        guards = [str(x) for x in (*self._equalities, *self._guards) if not x.is_overflow_check]
+    def __str__(self) -> str:
+        guards = [str(x) for x in (*self.equalities, *self.others) if not x.is_overflow_check]
         guards += [
-            f"{self._feeds[position].name} is {outcome.tolist()}"
+            f"{self.names[position]} is {outcome.tolist()}"
             for position, outcome in self.fed_sizes
             if not isinstance(outcome, Symbol)
         ]
+        return "; ".join(guards) or "none"
+
+
+class Variant:
+    """A computation, compiled for all calls that satisfy its guards.
+
+    The last feed is the key for random ops: see `RandomState.next_key`.
+    """
+
+    def __init__(
+        self,
+        guards: Guards,
+        loaded: LoadedProgram,
+        inlined: Mapping[Tensor, WeightVersion],
+        uses_random_key: bool,
+    ) -> None:
+        self.guards, self.loaded, self.inlined = guards, loaded, inlined
+        self.uses_random_key = uses_random_key
+        # Every stored tensor that a call depends on.
+        self.tensors = {*inlined, *loaded.tensors}
+        # The hash of its entry in the disk cache, if it has one.
+        self.entry: int | None = None
+
+    def is_outdated(self, snapshot: Snapshot) -> bool:
+        """Whether a constant that is part of the code has been assigned to."""
+        return not all(weight.is_same(snapshot[x]) for x, weight in self.inlined.items())
+
+    def describe(self, values: Mapping[Symbol, int]) -> list[str]:
         return [
             f"sizes: {', '.join(f'{symbol} = {n}' for symbol, n in values.items()) or 'all fixed'}",
-            f"guards: {'; '.join(guards) or 'none'}",
+            f"guards: {self.guards}",
             *self.loaded.executable.describe(values),
         ]
+
+
+def compile_variant(
+    build: Build,
+    feeds: Sequence[Feed],
+    arrays: tuple[Array, ...],
+    snapshot: Snapshot,
+    compiler: Callable[[Program], Executable],
+    speculates: bool,
+) -> Variant:
+    """Trace and compile the variant that fits these arrays."""
+    pattern = _symbolic_shapes(feeds, arrays)
+    size_hints = _read_sizes(pattern, arrays)
+    assert size_hints is not None
+    donated = tuple(position for position, feed in enumerate(feeds) if feed.donated)
+    names = [feed.name for feed in feeds]
+    # When an op needs two sizes to be equal, trace again with one symbol for both.
+    equal: dict[Symbol, Size] = {}
+    while True:
+        parameters = tuple(
+            p.parameter(array.dtype, tuple(_size(n, equal) for n in shape), weak=feed.weak)
+            for feed, shape, array in zip(feeds, pattern, arrays, strict=True)
+        )
+        trace = Trace(names, parameters, arrays, dict(size_hints), snapshot, compiler, speculates)
+        with trace.env.active():
+            try:
+                with in_call(trace.random_key, trace.call_number):
+                    outputs = build(parameters[:-1], trace.read)
+            except SameDiffError:
+                if trace.env.has_speculated:
+                    raise GuardError(is_speculation=True) from None
+                raise
+            if not _unify_sizes(list(trace.env.guards), equal, set(size_hints)):
+                loaded = trace.load(outputs, donated)
+                break
+    equalities = [Guard(x.size, "==", size) for x, size in equal.items()]
+    guards = Guards(names, pattern, equalities, [*trace.fed_sizes.values()], [*trace.env.guards])
+    return Variant(guards, loaded, trace.inlined, trace.uses_random_key)
+
+
+def _read_sizes(
+    patterns: Sequence[Sequence[int | Symbol]], arrays: Sequence[Array]
+) -> dict[Symbol, int] | None:
+    values: dict[Symbol, int] = {}
+    for pattern, array in zip(patterns, arrays, strict=True):
+        if len(pattern) != array.ndim:
+            return None
+        for wanted, size in zip(pattern, array.shape, strict=True):
+            if size != (wanted if isinstance(wanted, int) else values.setdefault(wanted, size)):
+                return None
+    return values
 
 
 def _symbolic_shapes(feeds: Sequence[Feed], arrays: Sequence[Array]) -> list[list[int | Symbol]]:

@@ -88,10 +88,11 @@ class StepProgram:
         owners = [x for x, own in zip(plan.weights, self._slots, strict=True) for _ in own]
         state = [Feed(x.name, x.type.declared_shape) for x in (*owners, *plan.statistics)]
         feeds = self._feeds = [*state, Feed("the step's scalars", (self.rule.scalar_count,))]
-        self.function, self._diagnosis = (
-            StatefulFunction(plan.graph, plan.inputs, plan.computed, backend, feeds, build)
-            for build in (self._build, functools.partial(self._build, diagnose=True))
-        )
+        # All else that `_build` reads, for the disk cache. A subclass may read more.
+        key = plan.losses, plan.outputs, plan.weights, plan.statistics, config, layout
+        make = functools.partial(StatefulFunction, plan.graph, plan.inputs, plan.computed, backend)
+        self.function = make(feeds, self._build, key if type(self) is StepProgram else None)
+        self._diagnosis = make(feeds, functools.partial(self._build, diagnose=True))
         self._flush = StatefulFunction(plan.graph, [], [], backend, feeds, self._build_flush)
         # Only there is the state in this process's memory, and an update sure not to fail.
         self._overwrites = backends.resolve(backend or plan.graph.backend) == "cpu"

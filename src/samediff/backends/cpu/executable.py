@@ -70,6 +70,7 @@ class CpuExecutable:
         self._main = StepSequence(
             phases.main, scheduled.feeds, early, self._weights.buffers, list(late.values())
         )
+        self._main.link()
         slots = self._main.frame.memory_plan.slot_of
         dumps.write("memory", lambda: format_slots(scheduled, slots))
         self.can_fail = self._main.can_fail

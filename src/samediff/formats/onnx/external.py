@@ -13,6 +13,7 @@ import onnx
 from samediff.core import limits
 from samediff.core.dtypes import NUMBERS, Array
 from samediff.core.errors import FormatError
+from samediff.formats import graph_cache
 from samediff.formats.constants import read_only
 from samediff.formats.onnx.tensors import array_of, code_of, dtype_of
 from samediff.formats.reading import companion
@@ -43,9 +44,13 @@ class TensorReader:
         if tensor.data_location != onnx.TensorProto.EXTERNAL:
             return array_of(tensor)
         try:
-            content = self._content({entry.key: entry.value for entry in tensor.external_data})
+            entries = {entry.key: entry.value for entry in tensor.external_data}
+            location, start = str(entries.get("location", "")), int(entries.get("offset", 0))
+            content = self._content(location, start, entries.get("length"))
             if tensor.data_type in _PLAIN:
-                return _viewed(content, tensor)
+                array = _viewed(content, tensor)
+                graph_cache.note_array(location, start, array)
+                return array
         except (OSError, ValueError, RuntimeError) as error:
             cause = getattr(error, "cause", error)
             raise FormatError(f"cannot read the tensor {tensor.name!r}: {cause}") from None
@@ -54,10 +59,10 @@ class TensorReader:
         )
         return array_of(inline)
 
-    def _content(self, entries: dict[str, str]) -> bytes:
-        file = self._located(str(entries.get("location", "")))
-        size, start = file.stat().st_size, int(entries.get("offset", 0))
-        length = int(entries.get("length", size - start))
+    def _content(self, location: str, start: int, stated_length: str | None) -> bytes:
+        file = self._located(location)
+        size = file.stat().st_size
+        length = size - start if stated_length is None else int(stated_length)
         if not 0 <= start <= start + length <= size:
             raise ValueError(
                 f"{file} is cut short: it has {size} bytes, so not {length} from byte {start} on"
@@ -70,6 +75,7 @@ class TensorReader:
         version = status.st_ino, status.st_size, status.st_mtime_ns
         if self._versions.setdefault(file, version) != version:
             raise ValueError(f"{file} changed while it was being read")
+        graph_cache.note_file(location, file, status)
         return content
 
 

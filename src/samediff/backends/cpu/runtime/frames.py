@@ -29,7 +29,7 @@ from samediff.compiler.loop_ir.steps import Step
 from samediff.compiler.memory.planning import ALIGNMENT, MemoryPlan, plan_memory
 from samediff.core import memory
 from samediff.core.dtypes import Array
-from samediff.core.locks import cached_property
+from samediff.core.locks import cached_property, state_without
 from samediff.shapes.sizes import Size, Symbol
 
 
@@ -76,10 +76,17 @@ class FrameLayout:
         return -(-8 * (self.first_size + len(self.sizes)) // ALIGNMENT) * ALIGNMENT
 
     @cached_property
-    def _evaluators(self) -> tuple[Evaluator, Evaluator, Array]:
+    def _offsets(self) -> tuple[SizeTable, Array]:
         # The offsets have a table of their own, so that a run does not copy their partial results.
         table = SizeTable()
-        offsets = np.array(_slot_offsets(self.memory_plan, table, self.bytes))
+        return table, np.array(_slot_offsets(self.memory_plan, table, self.bytes))
+
+    def __getstate__(self) -> dict[str, object]:
+        return state_without(self, "_evaluators") | {"_offsets": self._offsets}
+
+    @cached_property
+    def _evaluators(self) -> tuple[Evaluator, Evaluator, Array]:
+        table, offsets = self._offsets
         return self.sizes.evaluator(driver().evaluate), table.evaluator(driver().evaluate), offsets
 
     def plan(self, sizes: Mapping[Symbol, int]) -> Plan:

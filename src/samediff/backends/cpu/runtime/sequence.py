@@ -29,7 +29,7 @@ from samediff.compiler.lowering.control_flow import Jump, JumpTarget, RowPointer
 from samediff.compiler.memory.reservations import dynamic_buffers, with_reservations
 from samediff.core import memory, settings
 from samediff.core.dtypes import Array
-from samediff.core.locks import cached_property
+from samediff.core.locks import cached_property, state_without
 from samediff.primitives import Value
 from samediff.shapes.sizes import Symbol, evaluate
 
@@ -62,7 +62,6 @@ class StepSequence:
         self.steps = steps = with_reservations(steps, dynamic)
         self.frame = FrameLayout(steps, (feeds, results, resident), rows, dynamic)
         self.records = Records(steps, self.frame)
-        self._table = StepTable(self.records, timed=False)
         # A fast call starts again on the normal path if the driver stops.
         self._has_fast_call = not (
             dynamic
@@ -74,6 +73,17 @@ class StepSequence:
         self.can_fail = any(x.checks for x in self.records.signatures.values()) or any(
             isinstance(x, HostStep | Jump | BindSize | CheckSizes | Reserve) for x in steps
         )
+
+    def link(self) -> None:
+        """Load the kernels now, rather than when they are first needed."""
+        _ = self._table
+
+    def __getstate__(self) -> dict[str, object]:
+        return state_without(self, "_table", "_timed_table")
+
+    @cached_property
+    def _table(self) -> StepTable:
+        return StepTable(self.records, timed=False)
 
     @cached_property
     def _timed_table(self) -> StepTable:
@@ -101,6 +111,7 @@ class StepSequence:
         return make_fast_call(self._table.words, plan.words, resident, feeds, results, owner=self)
 
     def at(self, sizes: Mapping[Symbol, int]) -> Launch:
+        self.link()
         run, pool = driver().run, driver().pool
         planned = {settings.get_num_threads(): self.plan(sizes)}
         is_simple = not (self.can_fail or self.late_results or self.frame.memory_plan.block_count)

@@ -13,11 +13,13 @@ from samediff.backends.cpu.runtime.frames import FrameLayout
 from samediff.backends.cpu.runtime.loader import load_kernels, load_loop
 from samediff.backends.cpu.runtime.native_loops import NativeLoop, tiny_loops
 from samediff.backends.cpu.runtime.timing import STAMP
+from samediff.backends.llvm.jit import Library
 from samediff.backends.llvm.signature import Signature
 from samediff.compiler.loop_ir.expr import Buffer
 from samediff.compiler.loop_ir.sizing import BindSize, CheckSizes, Reserve
 from samediff.compiler.loop_ir.steps import HostStep, LoopKernel, MatmulKernel, Step
 from samediff.compiler.lowering.control_flow import Jump, JumpTarget, RowPointer
+from samediff.core.locks import cached_property, state_without
 from samediff.shapes.sizes import Size, product
 
 _NOT_KERNELS = HostStep, JumpTarget, Jump, RowPointer, BindSize, CheckSizes, Reserve
@@ -29,14 +31,24 @@ class Records:
     def __init__(self, steps: Sequence[Step], frame: FrameLayout) -> None:
         self.steps, self._frame = steps, frame
         self.signatures = {x: Signature(x) for x in steps if not isinstance(x, _NOT_KERNELS)}
-        self.kernels = load_kernels(self.signatures)
         # The words of the size table that must not have overflowed when a step runs.
         self.sizes_of = {x: list(map(frame.sizes.word, self._sizes(x))) for x in steps}
         self._conditions = {
             x: frame.sizes.condition(x.guard) for x in steps if isinstance(x, CheckSizes)
         }
         loops = (NativeLoop(x, self.signatures, frame) for x in tiny_loops(steps))
-        self.native_loops = {x.steps[0]: (x, load_loop(x)) for x in loops}
+        self.native_loops = {x.steps[0]: x for x in loops}
+
+    @cached_property
+    def kernels(self) -> dict[Step, tuple[int, Library]]:
+        return load_kernels(self.signatures)
+
+    @cached_property
+    def loop_libraries(self) -> dict[NativeLoop, Library]:
+        return {x: load_loop(x) for x in self.native_loops.values()}
+
+    def __getstate__(self) -> dict[str, object]:
+        return state_without(self, "kernels", "loop_libraries")
 
     def _sizes(self, step: Step) -> Iterator[Size]:
         if step in self.signatures:
@@ -95,7 +107,8 @@ class StepTable:
         for number, step in enumerate(records.steps):
             positions[step] = len(words)
             if step in records.native_loops and not timed:
-                loop, library = records.native_loops[step]
+                loop = records.native_loops[step]
+                library = records.loop_libraries[loop]
                 self.loop_at[len(words)] = loop
                 arguments = [0, library[loop.name], *[0] * len(loop.steps), *loop.entries]
                 words += [opcodes.NATIVE_LOOP, len(arguments), *arguments]
