@@ -93,17 +93,18 @@ def test_nested_loops_and_branches(sd):
 @pytest.mark.parametrize("reverse", [False, True])
 def test_scan_is_the_unrolled_loop(sd, reverse):
     w, u = (sd.var(name, numbers.normal(size=(5, 5)) / 2) for name in "wu")
+    bias = sd.var("bias", np.linspace(-1, 1, 5))
     xs, start = (
         sd.placeholder("xs", "float64", (None, "batch", 5)),
         sd.placeholder("h", "float64", ("batch", 5)),
     )
 
     def cell(h, x):
-        h = math.tanh(x @ u + h @ w)
+        h = math.tanh(x @ u + h @ w + bias)
         return h, (h @ h.T).sum(1)
 
     def outputs(last, ys):
-        first = sd.grad([last, ys * ys], [w, u, xs, start])
+        first = sd.grad([last, ys * ys], [w, u, bias, xs, start])
         return [last, ys, *first, *sd.grad([g * g for g in first], [w, xs])]
 
     looped = sd.function([xs, start], outputs(*scan(cell, start, xs, reverse=reverse)))

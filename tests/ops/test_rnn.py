@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from op_cases import recurrent as plain
@@ -61,6 +63,22 @@ def test_lstm_activations_with_parameters():
 
 def test_gru_with_the_reset_gate_after_the_product():
     assert_all_close(rnn.gru(X, H, *GRU, reset_after=True), plain.gru(X, H, *GRU, reset_after=True))
+
+
+def test_a_gru_and_its_gradient_take_two_kernels_a_turn():
+    sd = SameDiff(backend="cpu")
+    h, *weights = (sd.var(f"w{i}", each) for i, each in enumerate((H, *GRU)))
+    total = (rnn.gru(X, h, *weights, reset_after=True)[0] ** 2).sum()
+    function = sd.function([], sd.grad(total, [h, *weights]))
+    for number, found in enumerate(function()):
+        direction = np.random.default_rng(number).normal(size=found.shape)
+        ends = [[H, *GRU], [H, *GRU]]
+        for end, step in zip(ends, (1e-6, -1e-6), strict=True):
+            end[number] = end[number] + step * direction
+        above, below = ((rnn.gru(X, *x, reset_after=True)[0] ** 2).sum() for x in ends)
+        assert (found * direction).sum() == pytest.approx((above - below) / 2e-6, rel=1e-6)
+    loops = re.findall(r"while: .*?repeat: ", function.explain(), re.DOTALL)
+    assert [len(re.findall(r"\[\d", steps)) for steps in loops] == [2, 2]
 
 
 def test_cells_return_their_states_alone_by_default():

@@ -10,13 +10,14 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
 
 from samediff import primitives as p
 from samediff.core.dtypes import INT64
 from samediff.ir.regions import RESULT, inputs_of, of_kind, result, values_between, with_results
 from samediff.ir.size_statements import STATEMENT, without_statements
-from samediff.ir.value import Label, Labelled, Region, Value, toposort
+from samediff.ir.value import Gradients, Label, Labelled, Region, Value, toposort
 from samediff.primitives.control_flow import COND, COUNT, WHILE, iteration_count
 from samediff.primitives.in_place import estimated_size, parts_read, unchanged_carries, versions
 from samediff.primitives.shape_values import sizes_from_data
@@ -24,12 +25,25 @@ from samediff.primitives.stacking import Stack, local_axes, with_ragged_shapes
 from samediff.shapes import shape_env
 
 
+@dataclass(frozen=True)
+class _RuleOfResult:
+    pull_back: Callable[[Value, Value], Value]
+
+    def __call__(self, grad: Value, out: Value, x: Value) -> Gradients:
+        return (self.pull_back(grad, out),)
+
+
+def saved_result(result: Value, x: Value, pull_back: Callable[[Value, Value], Value]) -> Value:
+    """`result`, which gives x the cotangent `pull_back(grad, result)`, and which a loop saves."""
+    return p.custom_vjp(result, [x], _RuleOfResult(pull_back))
+
+
 def with_saved_values(step: Region) -> Region:
     for label, carry in of_kind("carry", step.parameters).items():
         if versions(step, [label]).get(step.results[label]):
             limit = math.inf if local_axes(carry, step) else estimated_size(carry)
             step = _with_saved_parts(step, [label], limit)
-    return _saving(step, _saved_matmuls(step))
+    return _saving(step, _costly_values(step))
 
 
 def _saving(region: Region, values: Iterable[Value]) -> Region:
@@ -143,8 +157,8 @@ def saved_by_branch(branch: Value) -> Labelled:
     return found
 
 
-def _saved_matmuls(region: Region) -> list[Value]:
-    """The matmuls that vary by iteration, each with any bias added to it."""
+def _costly_values(region: Region) -> list[Value]:
+    """The matmuls that vary by iteration, each with any bias added to it, and `saved_result`s."""
     fixed = {*of_kind("outer", region.parameters), *unchanged_carries(region)}
     varying = [x for label, x in region.parameters.items() if label not in fixed]
     values = values_between(varying, region.results.values())
@@ -158,4 +172,6 @@ def _saved_matmuls(region: Region) -> list[Value]:
                 found[value] = None
         elif value.primitive is p.add.primitive and terms:
             found = {x: None for x in (*found, value) if x not in terms}
+        elif isinstance(value.attributes.get("rule"), _RuleOfResult):
+            found[value] = None
     return [x for x in found if not local_axes(x, region)]

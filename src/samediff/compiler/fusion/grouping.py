@@ -143,7 +143,7 @@ class _Fuser:
         self._add(self._new_group("loop", domain), statement)
 
     def _candidates(self, statement: Statement) -> list[Group]:
-        """The groups to try: the statement's latest producers, then readers of the same arrays."""
+        """The groups to try: the statement's latest producers, then users of the same arrays."""
         producers = sorted(self._needs(statement), key=lambda group: -group.level)
         latest = [group for group in producers if group.level == producers[0].level]
         iterated = statement.iterated
@@ -152,6 +152,10 @@ class _Fuser:
             for value, _ in statement.reads
             if value in self._last_reader and _is_multiple(value.size, iterated.size)
         ]
+        match statement.reads:
+            # As when a loop saves a carry: each thread then copies what it wrote the turn before.
+            case [(value, index)] if index == statement.index and value in self._writer:
+                siblings.append(self._writer[value])
         return [group for group in dict.fromkeys(latest + siblings) if group.statements]
 
     def _join(self, group: Group, statement: Statement, domain: Shape) -> bool:

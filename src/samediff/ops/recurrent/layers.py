@@ -31,7 +31,16 @@ from samediff.ops.recurrent.sequences import (
     masked_scan,
     without_padding,
 )
-from samediff.ops.recurrent.steps import Activation, BlockLstm, Lstm, Sru, gru_step
+from samediff.ops.recurrent.steps import (
+    Activation,
+    BlockLstm,
+    Lstm,
+    Sru,
+    gru_step,
+    gru_step_reset_after,
+    sigmoid,
+    tanh,
+)
 from samediff.primitives import Value
 
 _ACTIVATIONS: dict[str, Activation] = {
@@ -40,10 +49,10 @@ _ACTIVATIONS: dict[str, Activation] = {
     "identity": lambda x: x,
     "leaky_relu": activations.leaky_relu,
     "relu": activations.relu,
-    "sigmoid": activations.sigmoid,
+    "sigmoid": sigmoid,
     "softplus": activations.softplus,
     "softsign": activations.softsign,
-    "tanh": p.tanh,
+    "tanh": tanh,
 }
 
 
@@ -229,13 +238,22 @@ def gru(
     x = without_padding(x, live)
 
     def layer(select: Callable[[Value], Value], reverse: bool) -> tuple[Values, Values]:
-        gate_bias, inner_bias = columns(select(recurrent_bias), units, 2, 1)
-        gates, candidate = columns(matmul(x, select(wx)) + select(bias), units, 2, 1)
-        sums = [gates + gate_bias, candidate if reset_after else candidate + inner_bias]
-        recurrent = columns(select(wh), units, 2, 1)
+        for_x, for_h, x_bias, h_bias = map(select, (wx, wh, bias, recurrent_bias))
+        if reset_after:
+            sums, recurrent = [matmul(x, for_x) + x_bias], [for_h]
+        else:
+            # Parts of one product would be copied before the loop, and joined again after it.
+            weights, biases, recurrent = (
+                columns(each, units, 2, 1) for each in (for_x, x_bias + h_bias, for_h)
+            )
+            sums = [matmul(x, w) + b for w, b in zip(weights, biases, strict=True)]
 
         def step(states: Values, slices: Values) -> tuple[Values, Values]:
-            *_, h = gru_step(slices, states[0], recurrent, inner_bias if reset_after else None)
+            (h,) = states
+            if reset_after:
+                h = gru_step_reset_after(slices[0], matmul(h, recurrent[0]) + h_bias, h)
+            else:
+                h = gru_step(slices, h, recurrent)[-1]
             return [h], [h]
 
         return masked_scan(step, [select(initial)], sums, live, reverse=reverse)

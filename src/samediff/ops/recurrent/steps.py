@@ -1,4 +1,8 @@
-"""The arithmetic of one time step, given the input's projection for each gate."""
+"""The arithmetic of one time step, given the input's projection for each gate.
+
+A gate's derivative is taken from its value, which the loop saves. The backward pass thus evaluates
+no exponential, at the price of a slope that is 0 once a gate rounds to 1.
+"""
 
 from __future__ import annotations
 
@@ -7,22 +11,31 @@ from dataclasses import dataclass
 
 from samediff import primitives as p
 from samediff.core.errors import ArgumentError
-from samediff.ops.activations import sigmoid
+from samediff.ops import activations
 from samediff.ops.arithmetic import clip_by_value
 from samediff.ops.products import matmul
 from samediff.ops.recurrent.operands import Operands, columns, matrix_shape
 from samediff.primitives import Value
 from samediff.primitives.linalg.matrices import split_rows
+from samediff.primitives.saved_values import saved_result
 
 Activation = Callable[[Value], Value]
+
+
+def sigmoid(x: Value) -> Value:
+    return saved_result(activations.sigmoid(x), x, lambda grad, y: grad * (y * (1 - y)))
+
+
+def tanh(x: Value) -> Value:
+    return saved_result(p.tanh(x), x, lambda grad, y: grad * ((1 - y) * (1 + y)))
 
 
 @dataclass(frozen=True)
 class Lstm:
     cell_clip: float | None
     gate: Activation = sigmoid
-    candidate: Activation = p.tanh
-    output: Activation = p.tanh
+    candidate: Activation = tanh
+    output: Activation = tanh
 
     def __post_init__(self) -> None:
         if self.cell_clip is not None and not self.cell_clip > 0:
@@ -71,17 +84,20 @@ class BlockLstm:
         return self._lstm.step([i, f + self._forget_bias, g, o], c, self._peepholes)
 
 
-def gru_step(
-    sums: Sequence[Value], h: Value, wh: Sequence[Value], inner_bias: Value | None = None
-) -> list[Value]:
-    """(r, u, candidate, h). `sums` and `wh` have one part for r and u, and one for the candidate.
-
-    Given `inner_bias`, r scales h @ wh + inner_bias and not h.
-    """
+def gru_step(sums: Sequence[Value], h: Value, wh: Sequence[Value]) -> list[Value]:
+    """(r, u, candidate, h). `sums` and `wh` have a part for r and u, and one for the candidate."""
     r, u = map(sigmoid, columns(sums[0] + matmul(h, wh[0]), h.shape[-1], 1, 1))
-    kept = matmul(r * h, wh[1]) if inner_bias is None else r * (matmul(h, wh[1]) + inner_bias)
-    candidate = p.tanh(sums[1] + kept)
+    candidate = tanh(sums[1] + matmul(r * h, wh[1]))
     return [r, u, candidate, u * h + (1 - u) * candidate]
+
+
+def gru_step_reset_after(of_x: Value, of_h: Value, h: Value) -> Value:
+    """The next h, from the projections of x and of h, which have parts for r, u and c."""
+    (xr, xu, xc), (hr, hu, hc) = (columns(x, h.shape[-1], 1, 1, 1) for x in (of_x, of_h))
+    r, u = sigmoid(xr + hr), sigmoid(xu + hu)
+    # Saved alone, since the backward pass needs no other part of the product.
+    hc = saved_result(hc, hc, lambda grad, _: grad)
+    return u * h + (1 - u) * tanh(xc + r * hc)
 
 
 class Sru:
@@ -94,9 +110,9 @@ class Sru:
         weights = operands.weights(weights, (units, 3 * units), "the weights")
         candidate, f, r = columns(matmul(x, weights), units, 1, 1, 1)
         f_bias, r_bias = columns(operands.bias(bias, 2 * units, "the bias"), units, 1, 1)
-        self._x, self._r = x, sigmoid(r + r_bias)
+        self._x, self._r = x, activations.sigmoid(r + r_bias)
         # The next c is c * forget + fresh.
-        self.forget = sigmoid(f + f_bias)
+        self.forget = activations.sigmoid(f + f_bias)
         self.fresh = (1 - self.forget) * candidate
 
     def output(self, c: Value) -> Value:

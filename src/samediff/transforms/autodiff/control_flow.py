@@ -29,7 +29,11 @@ from samediff.primitives.stacking import Stack
 from samediff.shapes import shape_env
 from samediff.shapes.sizes import Symbol, symbols_in
 from samediff.transforms.autodiff.accumulation import add_to_running_sum, indexed_further_in
-from samediff.transforms.autodiff.weight_gradients import split_products, summed_over_iterations
+from samediff.transforms.autodiff.weight_gradients import (
+    split_products,
+    summed_factor,
+    summed_over_iterations,
+)
 
 # The type of `reverse.gradients`, which is passed in so that the rules can recurse.
 GradientFunction = Callable[[Sequence[tuple[Value, Value]], Sequence[Value]], list[Value]]
@@ -151,9 +155,11 @@ def _loop_vjp(
     continued = [x for x in active if x in captured and region.parameters.get(x) in tables]
     # The captured value that each pair of stacked factors belongs to.
     owners: list[Label] = []
+    biases: list[Label] = []
 
     def step(parameters: Labelled) -> Labelled:
         owners.clear()
+        biases.clear()
         rows = (parameters[label] for label in slices)
         step_primals, saved, step_cotangents = (
             {label: read(rows) for label, (_, read) in group.items()} for group in groups
@@ -167,12 +173,17 @@ def _loop_vjp(
         sources = list(parameters.values())
         between = values_between(sources, input_cotangents.values())
         varying = {x for x in between if _keeps_its_shape(x, outer_symbols)}
+        split = {x: split_products(input_cotangents[x], varying) for x in active if x in captured}
+        products = [product for _, hoisted in split.values() for product in hoisted]
         results = {}
         for x, cotangent in input_cotangents.items():
             if x not in captured:
                 results[carry_labels.get(x, ("row", x[1]))] = cotangent
                 continue
-            terms, hoisted = split_products(cotangent, varying)
+            terms, hoisted = split[x]
+            if x not in continued and (factor := summed_factor(cotangent, products)) is not None:
+                terms, results["bias", len(biases)] = [], factor
+                biases.append(x)
             total = terms.pop() if x in continued else parameters[carry_labels[x]]
             results[carry_labels[x]] = functools.reduce(add_to_running_sum, terms, total)
             for left, right in hoisted:
@@ -190,6 +201,9 @@ def _loop_vjp(
     for number, x in enumerate(owners):
         left, right = outputs["left", number], outputs["right", number]
         outputs[carry_labels[x]] += summed_over_iterations(left, right)
+    for number, x in enumerate(biases):
+        total = p.reduce("sum", outputs["bias", number], [0, 1])
+        outputs[carry_labels[x]] += p.respell(total, outputs[carry_labels[x]].shape)
     return {
         x: p.cast(outputs[carry_labels.get(x, ("row", x[1]))], inputs[x].dtype)
         for x in active

@@ -2,16 +2,19 @@
 
     for t in steps: dw += x[t].T @ dy[t]    becomes    dw = concat(x).T @ concat(dy)
 
-One large matmul of the stacked factors is far faster than a small one in each iteration.
+One large matmul of the stacked factors is far faster than a small one in each iteration. A bias's
+gradient is likewise one sum over the stacked dy. In the loop, it would fuse with the kernel that
+computes dy, and keep threads from sharing that kernel's rows.
 """
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 
 from samediff import primitives as p
 from samediff.primitives import Value
 from samediff.shapes import sizes
+from samediff.transforms.autodiff.reads_of_views import under_views
 
 # The matrices (left, right), with the same rows, of transpose(left) @ right.
 Product = tuple[Value, Value]
@@ -34,6 +37,15 @@ def split_products(total: Value, varying: Container[Value]) -> tuple[list[Value]
         else:
             others.append(p.swap_last_axes(term) if is_transposed else term)
     return (others, products) if products else ([total], [])
+
+
+def summed_factor(total: Value, products: Iterable[Product]) -> Value | None:
+    """The matrix whose rows `total` is the sum of, if it is stacked for one of these products."""
+    total = total.inputs[0] if total.primitive is p.RESHAPE else total
+    if total.primitive is not p.REDUCE or total.attributes != {"kind": "sum", "axes": (0,)}:
+        return None
+    (rows,), factors = total.inputs, (x for product in products for x in product)
+    return rows if any(rows in under_views(x) for x in factors) else None
 
 
 def summed_over_iterations(left: Value, right: Value) -> Value:
