@@ -12,6 +12,7 @@ Returns:
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT64, DType
@@ -176,6 +177,17 @@ def batch_norm(
     return _affine(_normalise(centred, variance, epsilon), gamma, beta, dtype)
 
 
+def _batch_norm_rule(
+    axes: Sequence[int], grad: Value, out: Value, *operands: Value
+) -> list[Value | None]:
+    """The sums for the scale and the offset give x's gradient too, so one pass computes all."""
+    x, scale, _, normal, inverse_deviation = operands
+    of_scale, of_offset = (p.reduce("sum", each, axes) for each in (grad * normal, grad))
+    count = p.cast(count_along(x, axes), x.dtype)
+    of_x = (grad - of_offset / count - normal * (of_scale / count)) * (scale * inverse_deviation)
+    return [of_x, of_scale, of_offset, None, None]
+
+
 @op("fused_batch_norm", tensorflow=("FusedBatchNormV2", "FusedBatchNormV3"))
 def fused_batch_norm(
     x: Value,
@@ -224,11 +236,15 @@ def fused_batch_norm(
     centre = average(wide, others)
     centred = wide - centre
     batch_variance = _mean_square(centred, others)
-    scale = _along(scale, x, channels, "the scale")
-    offset = _along(offset, x, channels, "the offset")
+    scale = widen_as(_along(scale, x, channels, "the scale"), dtype)
+    offset = widen_as(_along(offset, x, channels, "the offset"), dtype)
     count = count_along(x, others)
+    inverse_deviation = p.cast(1 / p.sqrt(batch_variance + epsilon), wide.dtype)
+    normal = centred * inverse_deviation
+    operands = wide, scale, offset, normal, inverse_deviation
+    result = p.custom_vjp(normal * scale + offset, operands, partial(_batch_norm_rule, others))
     return (
-        _affine(_normalise(centred, batch_variance, epsilon), scale, offset, dtype),
+        p.cast(result, dtype),
         reported(centre, mean, "the mean"),
         reported(batch_variance * (count / p.maximum(count - 1, 1)), variance, "the variance"),
     )
