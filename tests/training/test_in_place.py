@@ -11,7 +11,7 @@ import pytest
 
 import samediff
 from samediff import SameDiff
-from samediff.training import L2, Adam, AMSGrad, Nesterovs, NonFiniteError, Sgd, program
+from samediff.training import L2, Adam, AMSGrad, Nesterovs, NonFiniteError, Sgd, finiteness, program
 
 ROWS, WIDTH = 600, 64
 START = np.random.default_rng(0).normal(size=(ROWS, WIDTH))
@@ -118,6 +118,36 @@ def test_a_failed_step_changes_nothing():
     with pytest.raises(samediff.OutOfRangeError):
         step(BATCH | {"ids": [1, ROWS]})
     assert contents(sd) == before
+
+
+def test_an_update_is_tried_out_only_while_the_state_is_unknown(monkeypatch):
+    trials, try_out = [], finiteness.InPlaceCheck._try_out
+    sd = model()
+    step = sd.train_step(updater=Adam())
+    monkeypatch.setattr(
+        finiteness.InPlaceCheck, "_try_out", lambda *x: trials.append(sd.iteration) or try_out(*x)
+    )
+    for iteration in range(8):
+        if iteration == 5:
+            sd["dense"].value = START
+        step(BATCH)
+    assert trials == [0, 5]
+    # The loss and the gradient are finite, but the gradient's square is not.
+    with pytest.raises(NonFiniteError, match="the update of 'dense'"):
+        step(BATCH | {"scale": 1e25})
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_a_weight_that_creeps_up_is_stopped_at_the_last_finite_value(dtype):
+    sd, stride = SameDiff(backend="cpu"), float(np.finfo(dtype).max) / 6.5
+    w = sd.var("w", np.zeros(START.shape), dtype)
+    step = sd.train_step(loss=-(w[5, 7] * 0.5), updater=Sgd(stride * 2))
+    for _ in range(6):
+        step()
+    with pytest.raises(NonFiniteError, match="the update of 'w'"):
+        step()
+    assert float(w.value[5, 7]) == pytest.approx(6 * stride, rel=1e-3)
+    assert "updated in place: w" in step.explain()
 
 
 def test_ctrl_c_at_any_line_of_a_commit_leaves_a_whole_number_of_steps():

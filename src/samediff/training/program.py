@@ -11,7 +11,6 @@ import numpy as np
 
 from samediff import backends, primitives as p
 from samediff.core.dtypes import INT32, Array
-from samediff.core.errors import ExecutionError, Failure
 from samediff.graph.graph import Tensor
 from samediff.graph_api.promotion import widen
 from samediff.ops.reductions import grand_total
@@ -22,10 +21,12 @@ from samediff.runtime.variant import Feed
 from samediff.shapes import shape_env, sizes
 from samediff.tracing.decompose import decompose
 from samediff.training.config import TrainingConfig
+from samediff.training.finiteness import checked, fault_codes, greatest
 from samediff.training.plan import Plan
 from samediff.training.row_gradients import Lookups, RowGradient, lookups_in
+from samediff.training.slots import StateRead
 from samediff.training.state import StateLayout
-from samediff.training.update_rule import UpdateRule, fault_codes, sum_of
+from samediff.training.update_rule import UpdateRule, sum_of
 from samediff.training.updaters import LazyAdam, NoOp, Sgd
 from samediff.training.writes import FRESH, IN_PLACE, ROWS, Writer, Writes, take
 from samediff.transforms.autodiff import gradients
@@ -35,13 +36,6 @@ MIN_OVERWRITTEN_BYTES = 1 << 16
 # To check an update before making it is to compute it twice. That makes an MLP's Adam step on 6 to
 # 97 MiB of state 10 to 25% slower, and MiniLM's, on 260 MiB, no slower.
 MIN_IN_PLACE_STATE_BYTES = 1 << 27
-
-
-class NonFiniteStepError(ExecutionError):
-    """A gradient or an update is not finite. `StepProgram.faults` tells which."""
-
-
-_NON_FINITE = Failure(NonFiniteStepError, "a gradient or an update is not finite")
 
 
 class Results(NamedTuple):
@@ -103,24 +97,26 @@ class StepProgram:
         ends = itertools.accumulate(counts, initial=-self._other_results)
         self._reported = list(itertools.starmap(slice, itertools.pairwise(ends)))
 
-    def run(self, feeds: tuple[object, ...], state: Sequence[Array], scalars: Array) -> Results:
-        results = self.function.run(feeds, (*state, scalars), len(state), self._other_results)
+    def run(self, feeds: tuple[object, ...], state: StateRead, scalars: Array) -> Results:
+        fed = *state.arrays, scalars
+        results = self.function.run(feeds, fed, len(state.arrays), self._other_results)
         losses, penalties, outputs = self._reported
         writes = self._writes(results, state, scalars)
         return Results(writes, results[losses], results[penalties], results[outputs])
 
-    def flush(self, state: Sequence[Array], scalars: Array) -> Writes:
+    def flush(self, state: StateRead, scalars: Array) -> Writes:
         """An update from the accumulated gradients alone."""
-        return self._writes(self._flush.run((), (*state, scalars), len(state), 1), state, scalars)
+        results = self._flush.run((), (*state.arrays, scalars), len(state.arrays), 1)
+        return self._writes(results, state, scalars)
 
     def faults(
-        self, feeds: tuple[object, ...], state: Sequence[Array], scalars: Array
+        self, feeds: tuple[object, ...], state: StateRead, scalars: Array
     ) -> tuple[Sequence[Array], Sequence[Array]]:
         """The losses, and each weight's fault code. `run` only raises at the first fault."""
-        found, count = self._diagnosis.run(feeds, (*state, scalars)), len(self.plan.losses)
+        found, count = self._diagnosis.run(feeds, (*state.arrays, scalars)), len(self.plan.losses)
         return found[:count], found[count:]
 
-    def _writes(self, results: Sequence[Array], state: Sequence[Array], scalars: Array) -> Writes:
+    def _writes(self, results: Sequence[Array], state: StateRead, scalars: Array) -> Writes:
         # The forms are a result, since each compiled variant chooses its own.
         forms = results[-1].tobytes()
         if (writer := self._writers.get(forms)) is None:
@@ -129,7 +125,7 @@ class StepProgram:
             )
             self._writers[forms] = writer
         self.writer = writer
-        return writer.writes(results, state, scalars)
+        return writer.writes(results, state.arrays, scalars, state.bounds)
 
     def _build(
         self, fed: Sequence[Value], leaf: Callable[[Tensor], Value], *, diagnose: bool = False
@@ -142,7 +138,7 @@ class StepProgram:
         with self.rule.blame.active():
             updates = self._updates(fed, grads)
             if diagnose:
-                return [*losses, *(_worst(x.faults) for x in updates)]
+                return [*losses, *(p.maximum(greatest(x.faults), 0) for x in updates)]
             penalties = [
                 sum_of(grand_total(each.penalty(widen(w))) for w in weights)
                 for each in self._config.regularizers
@@ -208,9 +204,11 @@ class StepProgram:
                 new = [_where_rows(mask, x, y) for x, y in zip(new, old, strict=True)]
             faults = fault_codes(gradient.dense, old[0], new)
             if in_place and self._is_large(old[0]) and mask is None:
-                updates.append(_Update(IN_PLACE, [gradient.dense, *scales[number]], faults))
+                magnitude = greatest(p.absolute(widen(gradient.dense)))
+                results = [gradient.dense, *scales[number], magnitude]
+                updates.append(_Update(IN_PLACE, results, faults))
             else:
-                updates.append(_Update(FRESH, [_checked(new[0], faults), *new[1:]], faults))
+                updates.append(_Update(FRESH, [checked(new[0], faults), *new[1:]], faults))
         return updates
 
     def _row_update(
@@ -225,7 +223,7 @@ class StepProgram:
         gradient = p.gather(rows.sums, rows.slots, 0)
         new = update(old, gradient)
         faults = fault_codes(gradient, old[0], new)
-        new[0] = _checked(new[0], faults)
+        new[0] = checked(new[0], faults)
         if self._is_large(tables[0]):
             return _Update(ROWS, [rows.ids, *new], faults)
         whole = [
@@ -236,20 +234,9 @@ class StepProgram:
 
 
 def _results(updates: Sequence[_Update], others: Sequence[Value]) -> list[Value]:
-    """Each weight's results, the others, and the forms, which carry the remaining checks."""
+    """Each weight's results, the others, and the forms."""
     forms = p.constant(np.array([x.form for x in updates], INT32))
-    if unchecked := [_worst(x.faults) for x in updates if x.form == IN_PLACE]:
-        forms = _checked(forms, functools.reduce(p.maximum, unchecked))
     return [*(y for x in updates for y in x.results), *others, forms]
-
-
-def _checked(x: Value, fault: Value) -> Value:
-    """x, with a check that `fault` is 0. It fuses into the loop that computes x."""
-    return p.select(p.equal(p.checked(fault, p.equal(fault, 0), _NON_FINITE), 0), x, 0)
-
-
-def _worst(fault: Value) -> Value:
-    return p.maximum(p.reshape(p.reduce("max", fault, range(fault.ndim)), ()), 0)
 
 
 def _where_rows(mask: Value, new: Value, old: Value) -> Value:

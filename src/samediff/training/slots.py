@@ -14,6 +14,7 @@ from samediff.backends.llvm.stacks import in_own_thread
 from samediff.core.dtypes import Array
 from samediff.graph.lazy_arrays import LazyArrayDict, materialise
 from samediff.graph.leases import Lease, Locks, writable_copy
+from samediff.training.finiteness import Bounds
 from samediff.training.plan import Plan
 from samediff.training.state import StateLayout
 from samediff.training.writes import Writes
@@ -29,6 +30,7 @@ class StateRead(NamedTuple):
     # What the graph held, and the same arrays in the form that the program takes.
     versions: list[Any]
     arrays: list[Array]
+    bounds: Bounds
 
 
 class Slots:
@@ -44,6 +46,7 @@ class Slots:
         self._holders, self._keys = [x for x, _ in places], [key for _, key in places]
         # The graph's count of assignments after our last commit.
         self._assignments: int | None = None
+        self._bounds: Bounds = {}
 
     def are_the_graphs(self) -> bool:
         kept = map(self._graph.updater_state.get, self._weights)
@@ -54,10 +57,10 @@ class Slots:
             assignments = self._graph.assignments
             versions = list(map(operator.getitem, self._holders, self._keys))
         arrays = [x.buffer if type(x) is Lease else x for x in versions]
-        if assignments != self._assignments:
-            # An array may be held only in packed form, or on another back end's device.
-            arrays = readable(arrays)
-        return StateRead(assignments, versions, arrays)
+        if assignments == self._assignments:
+            return StateRead(assignments, versions, arrays, self._bounds)
+        # An array may be held only in packed form, or on another back end's device.
+        return StateRead(assignments, versions, readable(arrays), {})
 
     def commit(self, before: StateRead, writes: Writes, progress: Mapping[str, Any]) -> None:
         """Make all the writes, or else none if this raises before it has."""
@@ -120,6 +123,7 @@ class Slots:
                 writes.overwrite(buffers)
             _set_all(entries)
             writing.clear()
+        self._bounds = {} if assigned else writes.bounds or {}
         self._assignments = assignments
 
     def _claim(self, slot: int, writing: Locks) -> Array:

@@ -13,12 +13,12 @@ from samediff.graph.graph import Graph, Tensor
 from samediff.graph.lazy_arrays import LazyArrayDict
 from samediff.graph_api.variable import fed_tensors
 from samediff.training.config import TrainingConfig
+from samediff.training.finiteness import BAD_GRADIENT, NonFiniteStepError
 from samediff.training.plan import Plan
-from samediff.training.program import NonFiniteStepError, Results, StepProgram
+from samediff.training.program import Results, StepProgram
 from samediff.training.schedules import value_of
 from samediff.training.slots import Slots
 from samediff.training.state import StateLayout, layout_of, state_for, updates_made
-from samediff.training.update_rule import BAD_GRADIENT
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,7 @@ class TrainStep:
             scalars = program.rule.scalars(updates, epoch, summed, is_due=True)
             before = self._slots.read(program.function.readable)
             try:
-                writes = program.flush(before.arrays, scalars)
+                writes = program.flush(before, scalars)
             except NonFiniteStepError:
                 raise self._non_finite_error([], [], progress["iteration"]) from None
             changes = {"accumulated": 0, "deferred": progress["deferred"] - 1}
@@ -275,7 +275,7 @@ class TrainStep:
         scalars = program.rule.scalars(updates_made(progress), epoch, summed, is_due=is_due)
         before = self._slots.read(program.function.readable)
         try:
-            given = self._ordered_feeds(feeds), before.arrays, scalars
+            given = self._ordered_feeds(feeds), before, scalars
             try:
                 results = program.run(*given)
             except NonFiniteStepError:

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import functools
 import itertools
-import math
-import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from samediff import primitives as p
-from samediff.core.dtypes import FLOAT64, INT32, Array
+from samediff.core.dtypes import FLOAT64, Array
 from samediff.graph_api.promotion import widen
 from samediff.ir.value import Blame
 from samediff.ops.reductions import grand_total
@@ -21,9 +19,6 @@ from samediff.training.config import TrainingConfig
 from samediff.training.schedules import value_of
 from samediff.training.state import ACCUMULATED, MASTER_WEIGHT, StateLayout
 from samediff.training.updaters import State
-
-# Fault codes of a weight. 0 means that its gradient and its update are finite.
-BAD_UPDATE, BAD_GRADIENT = 1, 2
 
 
 class Scalars(NamedTuple):
@@ -40,7 +35,7 @@ class UpdateRule:
     """Traces updates. A weight's `arrays` are the weight, and then its state in layout order."""
 
     def __init__(self, config: TrainingConfig, layout: StateLayout) -> None:
-        self._config, self._layout, self._regularizers = config, layout, config.regularizers
+        self._config, self.layout, self._regularizers = config, layout, config.regularizers
         self.blame = Blame(type(config.updater).__name__, None)
         self._starts = sorted({since for _, since in layout})
         self._factor_count = len(config.updater.factors(0, 0, 1))
@@ -64,7 +59,9 @@ class UpdateRule:
         return np.array(scalars, FLOAT64)
 
     def unpacked(self, scalars: Value) -> Scalars:
-        items = (p.reshape(p.narrow(scalars, 0, i, 1), ()) for i in itertools.count())
+        return self.named(p.reshape(p.narrow(scalars, 0, i, 1), ()) for i in itertools.count())
+
+    def named(self, items: Iterator[Value]) -> Scalars:
         is_due, mean_scale = next(items) > 0, next(items)
         strengths = [next(items) for _ in self._regularizers]
         factors = {x: [next(items) for _ in range(self._factor_count)] for x in self._starts}
@@ -97,7 +94,7 @@ class UpdateRule:
         """The next arrays of the weight that has this number. It all works element by element."""
         state = self._state(number, arrays)
         total, g = self._mean(gradient, state, scalars)
-        factors = scalars.factors[self._layout[number][1]]
+        factors = scalars.factors[self.layout[number][1]]
         weight = self._weight(arrays[0], _scaled(g, scales), state, scalars.strengths, factors)
         if ACCUMULATED not in state:
             return [weight, *state.values()]
@@ -107,7 +104,7 @@ class UpdateRule:
         return [p.select(scalars.is_due, x, y) for x, y in pairs]
 
     def _state(self, number: int, arrays: Sequence[Value]) -> State:
-        return dict(zip(self._layout[number][0], arrays[1:], strict=True))
+        return dict(zip(self.layout[number][0], arrays[1:], strict=True))
 
     def _mean(self, gradient: Value, state: State, scalars: Scalars) -> tuple[Value, Value]:
         """The sum of the gradients since the last update, and their mean, clipped by value."""
@@ -140,14 +137,6 @@ class UpdateRule:
         return p.cast(w, weight.dtype)
 
 
-def fault_codes(gradient: Value, old_weight: Value, new_arrays: Sequence[Value]) -> Value:
-    """A fault code for each element."""
-    # A weight that is infinite to begin with, such as a mask, is no fault.
-    is_finite = functools.reduce(operator.and_, map(_is_finite, new_arrays))
-    bad_update = p.cast(~is_finite & _is_finite(old_weight), INT32) * BAD_UPDATE
-    return p.select(_is_finite(gradient), bad_update, BAD_GRADIENT)
-
-
 def sum_of(values: Iterable[Value]) -> Value:
     return functools.reduce(p.add, values)
 
@@ -160,7 +149,3 @@ def _scale_to_norm(grads: list[Value], limit: float) -> Value:
 
 def _scaled(g: Value, scales: Sequence[Value]) -> Value:
     return functools.reduce(lambda x, scale: x * p.cast(scale, x.dtype), scales, g)
-
-
-def _is_finite(x: Value) -> Value:
-    return p.absolute(widen(x)) < math.inf

@@ -16,10 +16,12 @@ from samediff.graph.graph import Graph, Tensor
 from samediff.primitives import Value
 from samediff.runtime.stateful import StatefulFunction
 from samediff.runtime.variant import Feed
+from samediff.training.finiteness import Bounds, InPlaceCheck, PendingUpdate
 from samediff.training.update_rule import UpdateRule
 
 # What the step's first program gives for a weight: its new arrays; or the ids that were looked up
-# and the new rows of each array; or its gradient and clipping scales, for the second program.
+# and the new rows of each array; or its gradient and clipping scales, for the second program, and
+# the gradient's greatest magnitude.
 FRESH, ROWS, IN_PLACE = range(3)
 
 
@@ -31,6 +33,8 @@ class Writes(NamedTuple):
     overwritten: Sequence[int] = ()
     # Takes a buffer for each of those slots, and updates it.
     overwrite: Callable[[Sequence[Array]], object] | None = None
+    # What is known of the overwritten slots afterwards.
+    bounds: Bounds | None = None
 
 
 class Writer:
@@ -45,12 +49,13 @@ class Writer:
         forms: Sequence[int],
     ) -> None:
         """`feeds` are the state and then the scalars, and `slots` are those of each weight."""
-        self._rule, self._slots = rule, slots
+        self._graph, self._rule, self._slots = graph, rule, slots
         self._forms = [(feeds[own[0]].name, form) for own, form in zip(slots, forms, strict=True)]
         self._fresh: list[tuple[int, int]] = []
         self._rows: list[tuple[int, int, int]] = []
-        self._numbers: list[int] = []
-        self._given: list[int] = []
+        # For the number of each weight that is updated in place: the positions of its results.
+        self._in_place: dict[int, list[int]] = {}
+        self.check: InPlaceCheck | None = None
         gradients: list[Feed] = []
         positions = itertools.count()
         for number, (own, form) in enumerate(zip(slots, forms, strict=True)):
@@ -60,26 +65,35 @@ class Writer:
                 ids = next(positions)
                 self._rows += [(slot, ids, next(positions)) for slot in own]
             else:
-                self._numbers.append(number)
-                self._given += itertools.islice(positions, 1 + rule.scale_count)
+                self._in_place[number] = list(itertools.islice(positions, 2 + rule.scale_count))
                 gradients += [feeds[own[0]], *[Feed("a clipping scale", ())] * rule.scale_count]
         self._fresh += zip(range(slots[-1].stop, len(feeds) - 1), positions, strict=False)
-        self._overwritten = [slot for number in self._numbers for slot in slots[number]]
+        self._overwritten = [slot for number in self._in_place for slot in slots[number]]
         donated = [replace(feeds[slot], donated=True) for slot in self._overwritten]
         fed = [*donated, *gradients, feeds[-1]]
         self.function = (
             StatefulFunction(graph, [], [], "cpu", fed, self._build) if donated else None
         )
 
-    def writes(self, results: Sequence[Array], state: Sequence[Array], scalars: Array) -> Writes:
+    def writes(
+        self, results: Sequence[Array], state: Sequence[Array], scalars: Array, bounds: Bounds
+    ) -> Writes:
+        """Raises NonFiniteStepError if an update in place would not be finite."""
         fresh = [(slot, results[i]) for slot, i in self._fresh]
         rows = [(slot, results[ids], results[i]) for slot, ids, i in self._rows]
         if self.function is None:
             return Writes(fresh, rows)
-        given = (*[results[i] for i in self._given], scalars)
+        updates = {}
+        for number, positions in self._in_place.items():
+            gradient, *scales, magnitude = (results[i] for i in positions)
+            arrays = [state[slot] for slot in self._slots[number]]
+            updates[number] = PendingUpdate(arrays, gradient, scales, magnitude)
+        self.check = self.check or InPlaceCheck(self._graph, self._rule, updates)
+        after = self.check(updates, scalars, bounds)
+        given = (*[y for x in updates.values() for y in (x.gradient, *x.scales)], scalars)
         # Compiled now, since the graph's lock is held when it runs.
         run = self.function.bound((*[state[slot] for slot in self._overwritten], *given))
-        return Writes(fresh, rows, self._overwritten, lambda buffers: run((*buffers, *given)))
+        return Writes(fresh, rows, self._overwritten, lambda x: run((*x, *given)), after)
 
     def describe(self) -> list[str]:
         """Lines for `explain`."""
@@ -96,7 +110,7 @@ class Writer:
         rule, state, given = self._rule, iter(fed), iter(fed[len(self._overwritten) :])
         with rule.blame.active():
             scalars, results = rule.unpacked(fed[-1]), []
-            for number in self._numbers:
+            for number in self._in_place:
                 arrays = take(state, len(self._slots[number]))
                 gradient, *scales = take(given, 1 + rule.scale_count)
                 results += rule.updated(number, arrays, gradient, scales, scalars)
