@@ -223,8 +223,12 @@ class Value:
 
     def folded(self) -> Value:
         """This value as a constant or a tensor of sizes, if its inputs are known; else itself."""
-        known = [x.known_value for x in self.inputs if x.known_value is not None]
-        if not known or len(known) < len(self.inputs) or not is_foldable(self.shape):
+        known = []
+        for x in self.inputs:
+            if (contents := x.attributes.get("known_value")) is None:
+                return self
+            known.append(contents)
+        if not known or not is_foldable(self.shape):
             return self
         if self.primitive.role == "control" or any(map(_has_symbols, self.attributes.values())):
             return self

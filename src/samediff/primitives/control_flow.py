@@ -101,6 +101,7 @@ def specialise_predicate(test: Callable[[], Value], error: SameDiffError) -> boo
     if (env := shape_env.compiling_env()) is None or changes_in_a_loop(predicate := test()):
         raise error
     try:
+        env.element_reads += 1
         found = symbolic_value(predicate) if _is_known_before(predicate) else None
         return bool(env.evaluator.specialise(predicate) if found is None else found)
     except UnsupportedError:

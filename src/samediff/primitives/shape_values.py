@@ -82,6 +82,7 @@ def read_sizes(x: Value) -> list[Size]:
 def _bind(x: Value, *, is_signed: bool = True) -> list[Size]:
     """A new symbol for each element, which the program binds as soon as it has computed x."""
     env = shape_env.current()
+    env.element_reads += 1
     if x not in env.bound:
         known: Known = "per iteration" if changes_in_a_loop(x) else "once"
         # No size reaches 2**63, so larger numbers need not differ.
@@ -107,7 +108,9 @@ def changes_in_a_loop(x: Value) -> bool:
 
 def symbolic_value(x: Value) -> Array | None:
     """The elements as symbolic sizes, or None if that is impossible. Only valid while compiling."""
-    memo = shape_env.current().shape_values
+    env = shape_env.current()
+    env.element_reads += 1
+    memo = env.shape_values
     if x not in memo:
         found = x.known_value
         if found is None and is_foldable(x.shape):

@@ -107,6 +107,8 @@ class ShapeEnv:
         self.shape_values: dict[Any, Array | None] = {}
         # Those of the values that a statement binds.
         self.bound: dict[Any, list[Size]] = {}
+        # Counts the questions about a value's elements, whose answers its type does not decide.
+        self.element_reads = 0
 
     @property
     def is_inferring(self) -> bool:

@@ -16,6 +16,7 @@ from samediff.core import limits
 
 # Expressions up to this length are not checked against the limits.
 _UNCHECKED_LENGTH = 1000
+_REMEMBERED = 1024
 _serials = itertools.count()
 
 Known: TypeAlias = Literal["before", "once", "per iteration"]
@@ -93,23 +94,19 @@ class SymbolicSize:
         self._hash = hash(self.key)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, SymbolicSize) and self.key == other.key
+        return type(other) is SymbolicSize and self._hash == other._hash and self.key == other.key
 
     def __hash__(self) -> int:
         return self._hash
 
     def __add__(self, other: Size) -> Size:
-        return self if other == 0 else _collect(self.terms + terms_of(other))
+        return self if other == 0 else _sum(self, other)
 
     def __mul__(self, other: Size) -> Size:
         if other == 1:
             return self
         _check_length(len(self.terms) * len(terms_of(other)))
-        return _collect(
-            (tuple(sorted(a + b, key=lambda atom: atom.key)), m * n)
-            for a, m in self.terms
-            for b, n in terms_of(other)
-        )
+        return _multiple(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -145,6 +142,21 @@ class SymbolicSize:
 
 Size: TypeAlias = int | SymbolicSize
 Shape: TypeAlias = tuple[Size, ...]
+
+
+# A model has few distinct sizes, and the compiler combines the same ones for every layer.
+@functools.lru_cache(maxsize=_REMEMBERED, typed=True)
+def _sum(a: SymbolicSize, b: Size) -> Size:
+    return _collect(a.terms + terms_of(b))
+
+
+@functools.lru_cache(maxsize=_REMEMBERED, typed=True)
+def _multiple(a: SymbolicSize, b: Size) -> Size:
+    return _collect(
+        (tuple(sorted(x + y, key=lambda atom: atom.key)), m * n)
+        for x, m in a.terms
+        for y, n in terms_of(b)
+    )
 
 
 def _check_length(length: int) -> None:
@@ -187,7 +199,7 @@ def product(sizes: Iterable[Size]) -> Size:
     return _product(tuple(sizes))
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=_REMEMBERED)
 def _product(sizes: Shape) -> Size:
     return math.prod(sizes)
 

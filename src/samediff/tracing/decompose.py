@@ -21,6 +21,7 @@ from samediff.primitives.randomness import current_key, keyed_by, random_bits
 from samediff.shapes import guards, shape_env
 from samediff.shapes.shape_env import GuardError
 from samediff.shapes.sizes import Size, Symbol, evaluate
+from samediff.tracing.repeats import Repeats
 
 Results = Value | tuple[Value, ...]
 Decomposer = Callable[[Node, Sequence[Value]], Results]
@@ -141,6 +142,8 @@ def decompose(
         return [*(outer() if outer else ()), *(values[x] for x in read if x in values)]
 
     outer, decomposer = _live.get(None), _decomposer.get()
+    if decomposer is decompose_node and (env := shape_env.compiling_env()) and not _within_op.get():
+        decomposer = Repeats(env, decompose_node)
     with scoped_value(_live, live):
         for done, node in enumerate(nodes):
             if outer is None:

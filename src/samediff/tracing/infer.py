@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,16 +12,20 @@ import numpy as np
 from samediff import primitives as p
 from samediff.core.dtypes import BOOL, INTEGERS
 from samediff.core.errors import SameDiffError, ShapeError
+from samediff.core.limits import get_limits
 from samediff.core.origin import Origin
 from samediff.graph.graph import Definition, StaticType, Tensor, toposort_nodes
 from samediff.ir.value import Value, is_foldable
 from samediff.shapes import sizes
 from samediff.shapes.shape_env import ShapeEnv
+from samediff.shapes.sizes import Size, Symbol, SymbolicSize
+from samediff.tracing.call_keys import call_key, contents_key
 from samediff.tracing.decompose import Results, as_tuple, run_definition
 from samediff.transforms.autodiff import underivable_primitive
 
 _HIGHEST_TRIAL_RANK = 6
 _MAX_TRIALS = 6**4
+_MAX_REMEMBERED = 4096
 _DISCRETE = INTEGERS | {BOOL}
 
 
@@ -32,10 +36,81 @@ class Inferred:
     underivable: str | None
 
 
+# What was inferred for each key, and the symbols of those inputs, in the key's order.
+_remembered: dict[Hashable, tuple[Inferred, tuple[Symbol, ...]]] = {}
+
+
 def infer(
     definition: Definition, arguments: Mapping[str, Any], inputs: Sequence[Tensor], origin: Origin
 ) -> Inferred:
     """Check the inputs of an op as far as they are known, and give its result types."""
+    if (call := call_key(definition, arguments, origin)) is None:
+        return _infer(definition, arguments, inputs, origin)
+    numbers: dict[Symbol, int] = {}
+    unranked = {x: number for number, x in enumerate(inputs) if x.type.shape is None}
+    key = call, get_limits(), *[(_type_key(x, numbers), unranked.get(x)) for x in inputs]
+    if remembered := _remembered.get(key):
+        return _renamed(remembered[0], dict(zip(remembered[1], numbers, strict=True)))
+    inferred = _infer(definition, arguments, inputs, origin)
+    if len(_remembered) >= _MAX_REMEMBERED:
+        _remembered.clear()
+    _remembered[key] = inferred, tuple(numbers)
+    return inferred
+
+
+def _type_key(tensor: Tensor, numbers: dict[Symbol, int]) -> Hashable:
+    """What `_abstract_value` reads. Symbols are numbered, since each layer may have its own."""
+    static = tensor.type
+    if static.shape is None:
+        return (static.dtype,)
+    if tensor.kind == "constant" and is_foldable(static.shape) and tensor.array is not None:
+        return static.dtype, static.shape, contents_key(tensor.array), "constant"
+    shape, known = static.shape, static.known_value
+    return static.dtype, _sizes_key(shape, numbers), known and _sizes_key(known, numbers)
+
+
+def _sizes_key(listed: Sequence[Size], numbers: dict[Symbol, int]) -> Hashable:
+    def atom_key(atom: sizes.Atom) -> Hashable:
+        if isinstance(atom, Symbol):
+            return numbers.setdefault(atom, len(numbers)), atom.known, atom.bounds
+        return atom.kind, _sizes_key((atom.left, atom.right), numbers)
+
+    return tuple(
+        [
+            tuple([(factor, *map(atom_key, atoms)) for atoms, factor in size.terms])
+            if isinstance(size, SymbolicSize)
+            else size
+            for size in listed
+        ]
+    )
+
+
+def _renamed(inferred: Inferred, names: dict[Symbol, Symbol]) -> Inferred:
+    """The types over other symbols. An unknown size that the op brought in is a new one."""
+
+    def rename(size: Size) -> Size:
+        if not isinstance(size, SymbolicSize):
+            return size
+        used = sizes.symbols_in(size)
+        for symbol in sorted(used - names.keys(), key=lambda x: x.key):
+            names[symbol] = symbol.fresh_copy()
+        changed = {x: names[x].size for x in used if names[x] is not x}
+        return sizes.substitute(size, changed) if changed else size
+
+    types = [
+        StaticType(
+            x.dtype,
+            x.shape and tuple(map(rename, x.shape)),
+            x.known_value and tuple(map(rename, x.known_value)),
+        )
+        for x in inferred.types
+    ]
+    return Inferred(tuple(types), inferred.returns_tuple, inferred.underivable)
+
+
+def _infer(
+    definition: Definition, arguments: Mapping[str, Any], inputs: Sequence[Tensor], origin: Origin
+) -> Inferred:
     unranked = list(dict.fromkeys(x for x in inputs if x.type.shape is None))
     errors: list[SameDiffError] = []
 
@@ -120,7 +195,7 @@ def _abstract_value(tensor: Tensor, rank: int) -> Value:
     static = tensor.type
     if static.shape is None:
         return p.parameter(static.dtype, tuple(sizes.unknown() for _ in range(rank)))
-    if tensor.kind == "constant" and tensor.array is not None and is_foldable(static.shape):
+    if tensor.kind == "constant" and is_foldable(static.shape) and tensor.array is not None:
         return p.constant(tensor.array)
     if static.known_value is not None:
         shape = [sizes.evaluate(size, {}) for size in static.shape]

@@ -55,17 +55,17 @@ class _Driver:
 
     def visit(self, value: Value) -> Value:
         """It recurses only into what a rewrite has just made, so never deeply."""
+        if (result := self._rewritten.get(value)) is not None:
+            return result
         if value.primitive is p.PARAMETER:
             return value
-        if value not in self._rewritten:
-            inputs = [self.visit(x) for x in value.inputs]
-            rebuilt = with_bodies_rewritten(value, inputs, self._rewrite_body)
-            key = _expression_key(rebuilt)
-            if key not in self._by_expression:
-                self._by_expression[key] = self._rewrite(rebuilt)
-            result = self._rewritten[value] = self._by_expression[key]
-            self._rewritten[result] = result
-        return self._rewritten[value]
+        inputs = [self.visit(x) for x in value.inputs]
+        rebuilt = with_bodies_rewritten(value, inputs, self._rewrite_body)
+        key = _expression_key(rebuilt)
+        if (result := self._by_expression.get(key)) is None:
+            result = self._by_expression[key] = self._rewrite(rebuilt)
+        self._rewritten[value] = self._rewritten[result] = result
+        return result
 
     def _rewrite_body(self, results: Sequence[Value]) -> list[Value]:
         return apply_rewrites(results, *self._sets)
