@@ -10,8 +10,10 @@ import time
 
 import numpy as np
 
-ROUNDS = 7
-SECONDS_PER_TURN = 0.7
+# Many short turns, since a shared host changes its speed from one second to the next.
+ROUNDS, SECONDS_PER_TURN = 13, 0.25
+# A slow workload stops early, after this many rounds and seconds.
+FEWEST_ROUNDS, MOST_SECONDS = 5, 45
 # Long enough for the last contender's spinning threads to go to sleep.
 SECONDS_BETWEEN_TURNS = 0.3
 # A training step's third loss shows whether the first two updates were right.
@@ -88,7 +90,10 @@ def race(workloads, name, rounds=ROUNDS):
         results[contender] = pipes[contender].recv()
         check_agreement(workload, contender, results[contender], results["samediff"])
     times = {contender: [] for contender in pipes}
-    for _ in range(rounds):
+    end = time.perf_counter() + MOST_SECONDS
+    for number in range(rounds):
+        if number >= FEWEST_ROUNDS and time.perf_counter() > end:
+            break
         for contender, pipe in pipes.items():
             time.sleep(SECONDS_BETWEEN_TURNS)
             pipe.send(True)

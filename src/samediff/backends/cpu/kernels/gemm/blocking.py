@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from samediff.backends.cpu.kernels.gemm.gemv import GEMV_M, GEMV_N
 from samediff.backends.cpu.kernels.gemm.microkernel import TILE_M
-from samediff.backends.llvm.builder import Code, Int, Module
+from samediff.backends.llvm.builder import Code, Int, Module, product
 
 # The longest slice of K, which keeps the chains of additions short.
 BLOCK_K = 512
@@ -27,7 +27,7 @@ _MAX_UNDIVIDED_WORK = 1 << 14
 
 @dataclass(frozen=True)
 class Blocking:
-    """Writes a block's rows and columns to `shape`. They never affect the result."""
+    """The routine that chooses a block's shape, which never affects the result."""
 
     itemsize: int
     panel: int
@@ -51,34 +51,38 @@ class Blocking:
         row_bytes = (_WIDE_BLOCK if self.is_wide else _TALL_BLOCK)[1]
         return max(row_bytes // max(self.itemsize, 4), self.panel)
 
+    def shape(self, code: Code, threads: Int, batch: Int, m: Int, n: Int, k: Int) -> list[Int]:
+        """Emit the choice of a block's rows and columns. A small product needs no call."""
+        shape, counts = code.stack("i64", 2), [x.maximum(1) for x in (batch, m, n, k)]
+        width = counts[2].ceil_div(self.panel) * self.panel
+        sides = [
+            code.variable("i64", x)
+            for x in (counts[1].minimum(self.max_rows), width.minimum(self.max_columns))
+        ]
+        with code.when(product(code, counts) > _MAX_UNDIVIDED_WORK):
+            code.call("void", self.name, ("ptr", shape), *(("i64", x) for x in (threads, *counts)))
+            for number, side in enumerate(sides):
+                side.set(code.word(shape, number))
+        return [code.int(side.get()) for side in sides]
+
     def module(self) -> Module:
-        module = Module()
-        code = module.function(
-            self.name, "ptr %shape, i64 %threads, i64 %batch, i64 %m, i64 %n, i64 %k"
-        )
-        threads, batch, m, n, k = (
-            code.int(f"%{x}").maximum(1) for x in ("threads", "batch", "m", "n", "k")
-        )
-        panels = n.ceil_div(self.panel)
-        code.set_word("%shape", 0, m.minimum(self.max_rows))
-        code.set_word("%shape", 1, (panels * self.panel).minimum(self.max_columns))
-        with code.when(m * n * k * batch > _MAX_UNDIVIDED_WORK):
-            m_blocks = self._row_blocks(code, threads, batch, m, n, k)
-            unit = self.transposed_rows or 2
-            height = (m.ceil_div(m_blocks * unit) * unit).minimum(self.max_rows)
-            code.set_word("%shape", 0, height.maximum(2 * TILE_M))
-            # Blocks side by side would each transpose the same rows.
-            per_thread = _BLOCKS_PER_THREAD // (2 if self.transposed_rows else 1)
-            wanted = code.choose(threads > 1, threads * per_thread, 1)
-            width = (panels // wanted.ceil_div(batch * m_blocks)).maximum(1) * self.panel
-            code.set_word("%shape", 1, width.minimum(self.max_columns))
-            if self.has_gemv:
-                with code.when(m < GEMV_M + 1):
-                    pieces = code.choose(
-                        batch > 1, 1, n.ceil_div(GEMV_N).ceil_div(threads) * threads
-                    )
-                    width = n.ceil_div(pieces * self.panel) * self.panel
-                    code.set_word("%shape", 1, width.minimum(GEMV_N))
+        module, names = Module(), ("%threads", "%batch", "%m", "%n", "%k")
+        code = module.function(self.name, ", i64 ".join(["ptr %shape", *names]))
+        threads, batch, m, n, k = map(code.int, names)
+        m_blocks = self._row_blocks(code, threads, batch, m, n, k)
+        unit = self.transposed_rows or 2
+        height = (m.ceil_div(m_blocks * unit) * unit).minimum(self.max_rows)
+        code.set_word("%shape", 0, height.maximum(2 * TILE_M))
+        # Blocks side by side would each transpose the same rows.
+        per_thread = _BLOCKS_PER_THREAD // (2 if self.transposed_rows else 1)
+        wanted = code.choose(threads > 1, threads * per_thread, 1).ceil_div(batch * m_blocks)
+        width = (n.ceil_div(self.panel) // wanted).maximum(1) * self.panel
+        code.set_word("%shape", 1, width.minimum(self.max_columns))
+        if self.has_gemv:
+            with code.when(m < GEMV_M + 1):
+                pieces = code.choose(batch > 1, 1, n.ceil_div(threads * GEMV_N) * threads)
+                width = n.ceil_div(pieces * self.panel) * self.panel
+                code.set_word("%shape", 1, width.minimum(GEMV_N))
         return module
 
     def _row_blocks(self, code: Code, threads: Int, batch: Int, m: Int, n: Int, k: Int) -> Int:

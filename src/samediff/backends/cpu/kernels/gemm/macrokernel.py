@@ -54,7 +54,9 @@ class Macrokernel:
         full, n, top = panel_width(self.dtype, self.target), code.int("%columns"), code.int("%top")
         across, down = code.int("%column_stride"), code.int("%depth_stride")
         first, end = code.int("%operands"), code.int("%operands_end")
-        share = ((end - first) >> 3).ceil_div(n.ceil_div(full)) * 8
+        share = code.variable("i64", 0)
+        with code.when(first < end):
+            share.set(((end - first) >> 3).ceil_div(n.ceil_div(full)) * 8)
         with code.range(0, n, full) as column:
             count = (n - column).minimum(full)
             width = (count + code.int("%padding") - 1) & (code.int("%padding") * -1)
@@ -72,7 +74,8 @@ class Macrokernel:
                 address = code.let(f"select i1 {column + full < n}, ptr {beside}, ptr %following")
                 layout = self._panel_layout(code, full)
                 queue.add(address, layout, (0, product(code, [code.int(x) for x, _ in layout])))
-            operands = (first + column // full * share).minimum(end)
+            part = code.int(share.get())
+            operands = (first + column // full * part).minimum(end)
             code.call(
                 "void",
                 code.let(f"select i1 {width.equals(full)}, ptr %full, ptr %last"),
@@ -84,7 +87,7 @@ class Macrokernel:
                 ("ptr", panel),
                 ("i1", code.let(f"and i1 %is_cold, {column.equals(0)}")),
                 *queue.bounds(),
-                *(("i64", x) for x in (operands, (operands + share).minimum(end))),
+                *(("i64", x) for x in (operands, (operands + part).minimum(end))),
             )
         return module
 

@@ -152,11 +152,10 @@ class _MatmulEmitter:
         self.m = product(self.code, self._extents(kernel.rows))
         self.k = product(self.code, self._extents(kernel.a_k_axes))
         self.n = context.size(kernel.columns.size)
-        shape, threads = self.code.stack("i64", 2), self.code.word("%frame", abi.THREADS)
-        counts = threads, product(self.code, self.batch), self.m, self.n, self.k
-        arguments = ("ptr", shape), *(("i64", x) for x in counts)
-        self.code.call("void", self.routines.blocking.name, *arguments)
-        self.block_m, self.block_n = (self.code.word(shape, x) for x in range(2))
+        threads, batch = self.code.word("%frame", abi.THREADS), product(self.code, self.batch)
+        self.block_m, self.block_n = self.routines.blocking.shape(
+            self.code, threads, batch, self.m, self.n, self.k
+        )
         self.extents = [*self.batch, self.m.ceil_div(self.block_m), self.n.ceil_div(self.block_n)]
 
     def _extents(self, axes: Sequence[Axis]) -> list[Int]:

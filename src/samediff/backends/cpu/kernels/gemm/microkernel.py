@@ -19,6 +19,7 @@ from samediff.shapes.sizes import Size
 TILE_M = 6
 # Most tiles have one of these heights, whose loops are unrolled. Lower ones wait on their sums.
 _FULL_HEIGHTS, _LOW_HEIGHTS = (TILE_M, TILE_M - 1), (4, 2, 1)
+_LOW_K_PER_PREFETCH = 16
 # A can be read with one look-up for this many steps of K, if it is contiguous in such runs.
 RUN_K = 8
 
@@ -57,7 +58,9 @@ class Microkernel:
             "i64 %second, i64 %second_end",
         )
         m, done = code.int("%rows"), code.variable("i64", 0)
-        calls = m.ceil_div(TILE_M) * (code.int("%depth") // self._unroll)
+        depth = code.int("%depth")
+        unrolled_calls = m.ceil_div(TILE_M) * (depth // self._unroll)
+        calls = code.choose(m < min(_FULL_HEIGHTS), depth // _LOW_K_PER_PREFETCH, unrolled_calls)
         queues = "%first", "%first_end", "%second", "%second_end"
         prefetch = prefetcher(code, queues, self.prefetch_bytes, calls)
         # End with a few tiles of one row less, rather than with a low one: 32 = 6 + 6 + 4 * 5.
@@ -116,9 +119,9 @@ class Microkernel:
                     step(k + i, run + i if self.has_runs else code.word("%depth_offsets", k + i))
             steps(k_size // unroll * unroll, k_size)
         else:
-            with code.range(0, k_size, unroll) as k:
+            with code.range(0, k_size, _LOW_K_PER_PREFETCH) as k:
                 prefetch()
-                steps(k, (k + unroll).minimum(k_size))
+                steps(k, (k + _LOW_K_PER_PREFETCH).minimum(k_size))
 
         outputs = [
             (parts[at], total, code.at(kind, "%c", (first + row) * code.int("%c_row") + at))

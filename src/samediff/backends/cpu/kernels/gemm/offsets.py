@@ -43,7 +43,6 @@ class Offsets:
         )
         vec = Vectors(code, self.target.vector_bytes // 8)
         start, stop, stride = code.int("%start"), code.int("%stop"), code.word("%layout", 1)
-        ramp = vec.operation("mul", INT64, vec.lane_numbers("i64"), vec.splat(stride, "i64"))
         done = code.variable("i64", start)
         with code.loop(lambda: code.int(done.get()) < stop):
             first = code.int(done.get())
@@ -58,15 +57,9 @@ class Offsets:
                 total.set(code.int(total.get()) + at * code.word("%layout", axis * 2 + 1))
                 rest.set(number // extent)
             outermost = code.int(rest.get()) * code.word("%layout", last * 2 + 1)
-            base = code.int(total.get()) + outermost
             done.set(end.get())
-            offsets = code.variable(
-                vec.type(INT64), vec.operation("add", INT64, ramp, vec.splat(base, "i64"))
-            )
-            step = vec.splat(stride * vec.lanes, "i64")
-            with code.range(first - start, code.int(end.get()) - start, vec.lanes) as slot:
-                vec.store(offsets.get(), code.at("i64", "%table", slot), INT64)
-                offsets.set(vec.operation("add", INT64, offsets.get(), step))
+            run = code.at("i64", "%table", first - start)
+            _ramp(vec, run, code.int(end.get()) - first, code.int(total.get()) + outermost, stride)
         with code.range(1, code.int("%copies")) as copy:
             shift = vec.splat(copy * code.int("%shift"), "i64")
             target = code.at("i64", "%table", copy * (stop - start))
@@ -74,6 +67,18 @@ class Offsets:
                 original = vec.load(code.at("i64", "%table", slot), INT64)
                 moved = vec.operation("add", INT64, original, shift)
                 vec.store(moved, code.at("i64", target, slot), INT64)
+
+
+def _ramp(vec: Vectors, table: str, count: Int, first: Int, stride: Int) -> None:
+    code = vec.code
+    ramp = vec.operation("mul", INT64, vec.lane_numbers("i64"), vec.splat(stride, "i64"))
+    offsets = code.variable(
+        vec.type(INT64), vec.operation("add", INT64, ramp, vec.splat(first, "i64"))
+    )
+    step = vec.splat(stride * vec.lanes, "i64")
+    with code.range(0, count, vec.lanes) as slot:
+        vec.store(offsets.get(), code.at("i64", table, slot), INT64)
+        offsets.set(vec.operation("add", INT64, offsets.get(), step))
 
 
 def offset_table(context: KernelCode, count: int) -> str:
@@ -89,7 +94,14 @@ def fill_offsets(
     context: KernelCode, table: str, index: Index, axes: Sequence[Axis], span: Span
 ) -> None:
     """Fill `table` with the offset of `index` at each row-major position in a span of the axes."""
-    fill_table(context.code, table, layout_of(context, index, axes), span)
+    code, layout = context.code, layout_of(context, index, axes)
+    if len(layout) > 1:
+        fill_table(code, table, layout, span)
+        return
+    # In line, since a call would show in the time of a small product.
+    stride = code.int(layout[0][1] if layout else 0)
+    vec = Vectors(code, context.target.vector_bytes // 8)
+    _ramp(vec, table, span[1] - span[0], span[0] * stride, stride)
 
 
 def fill_table(

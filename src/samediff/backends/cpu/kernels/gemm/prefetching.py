@@ -54,8 +54,11 @@ def prefetcher(code: Code, bounds: Sequence[str], length: int, calls: Int) -> Ca
     lines = range(min(_CACHE_LINE, length) - 1, length, _CACHE_LINE)
     start, end, next_start, next_end = map(code.int, bounds)
     count = (end - start + next_end - next_start) >> 3
-    # A queue's last run may be a short one.
-    per_call = count.ceil_div((calls - 1).maximum(1)).minimum(_MAX_LINES_PER_PREFETCH // len(lines))
+    per_call = code.variable("i64", 0)
+    with code.when(count > 0):
+        # The first queue's last run may be a short one.
+        needed = count.ceil_div((calls - 1).maximum(1))
+        per_call.set(needed.minimum(_MAX_LINES_PER_PREFETCH // len(lines)))
     is_first_empty = start.equals(end)
     head = code.variable("i64", code.choose(is_first_empty, next_start, start))
     stop = code.variable("i64", code.choose(is_first_empty, next_end, end))
@@ -63,7 +66,7 @@ def prefetcher(code: Code, bounds: Sequence[str], length: int, calls: Int) -> Ca
     def prefetch() -> None:
         first, limit = code.int(head.get()), code.int(stop.get())
         with code.when(first < limit):
-            last = (first + per_call * 8).minimum(limit)
+            last = (first + code.int(per_call.get()) * 8).minimum(limit)
             with code.range(first, last, 8) as entry:
                 address = code.pointer(code.let(f"inttoptr i64 {entry} to ptr"), 0)
                 # Use each line's last byte: an unaligned range shares its first line with another.
