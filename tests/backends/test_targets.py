@@ -122,6 +122,7 @@ def test_cross_compiling(program, name, tmp_path, monkeypatch):
         "PackKernel",
         "ScanKernel",
         "WindowKernel",
+        "OnlineSoftmaxKernel",
     }
     modules += [driver_module(target), fast_call_module()]
     # The machine field of an ELF header: 62 is x86-64, and 183 AArch64.

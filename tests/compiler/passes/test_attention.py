@@ -2,7 +2,7 @@ from ir_text import assert_becomes, assert_unchanged, tensor
 
 from samediff import primitives as p
 from samediff.compiler.passes.attention import fuse_attention
-from samediff.compiler.passes.attention_batches import unmerge_batch_axes
+from samediff.compiler.passes.attention_batches import restore_batch_axes
 
 
 def softmax_of_product(q, k):
@@ -55,9 +55,9 @@ def test_a_reshape_that_merges_batch_axes_sinks():
         %2: float32[6, 4, 5] = reshape %1
         return %2
     """
-    assert_becomes(unmerge_batch_axes, p.exp(p.reshape(tensor(2, 3, 4, 5), (6, 4, 5))), expected)
+    assert_becomes(restore_batch_axes, p.exp(p.reshape(tensor(2, 3, 4, 5), (6, 4, 5))), expected)
 
 
 def test_the_reshape_under_a_splat_stays():
     splat = p.broadcast_to(p.reshape(tensor(1, 1, 1, 1), (1, 1, 1)), (1, 7, 18))
-    assert_unchanged(unmerge_batch_axes, splat)
+    assert_unchanged(restore_batch_axes, splat)

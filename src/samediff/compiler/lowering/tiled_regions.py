@@ -5,28 +5,22 @@ The inner kernels are ordinary ones, whose sizes and offsets use the symbols of 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from samediff.compiler.loop_ir import expr as ir
 from samediff.compiler.loop_ir.expr import Access, Buffer, Index
-from samediff.compiler.loop_ir.indexing import flatten, position_in, strided_position
-from samediff.compiler.loop_ir.steps import (
-    Provenance,
-    Step,
-    Store,
-    current,
-    map_kernel,
-    provenance_of,
-)
+from samediff.compiler.loop_ir.indexing import Position, flatten, position_in, strided_position
+from samediff.compiler.loop_ir.steps import Step, Store, current, map_kernel, provenance_of
 from samediff.compiler.lowering.control_flow import ScheduleValues
 from samediff.compiler.lowering.copies import with_copy_kernels
 from samediff.compiler.lowering.custom.store_builder import loop_axes
+from samediff.compiler.lowering.online_softmax import OnlineSoftmaxKernel, online_softmax_kernel
 from samediff.compiler.lowering.outputs import with_own_buffers
 from samediff.ir.regions import inputs_of
 from samediff.ir.value import Label, Value, toposort
 from samediff.primitives.compiler_only import OutputTile, Tiling
-from samediff.shapes.sizes import Shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +32,8 @@ class TiledRegion(Step):
     # Whether the outputs are sums over row tiles. One thread must then run all the tiles of a
     # matrix in order, and at least one.
     in_order: bool
+    # One kernel that does the work of all the steps, for a tile with enough rows.
+    online: OnlineSoftmaxKernel | None
 
     def accesses(self) -> list[Access]:
         return [Access(buffer, Index()) for buffer in (*self.inputs, *self.outputs)]
@@ -47,7 +43,8 @@ class TiledRegion(Step):
 
     def describe(self) -> str:
         extents = ", ".join(map(str, self.tiling.extents))
-        return f"attention [{extents}] in {len(self.steps)} parts"
+        how = "by online softmax" if self.online else f"in {len(self.steps)} parts"
+        return f"attention [{extents}] {how}"
 
 
 def tiled_region_steps(
@@ -60,23 +57,30 @@ def tiled_region_steps(
     ops = provenance_of(toposort(parts))
     steps, buffers = schedule(with_own_buffers(parts), given, {})
     steps = with_copy_kernels(steps)
-    for (label, whole), part, source in zip(results.items(), parts, buffers, strict=True):
-        steps.append(_write_back(ops, part.shape, source, whole, tiles[label], tiling))
+    places = [functools.partial(_place, whole, tiles[label]) for label, whole in results.items()]
+    for label, part, source, place in zip(results, parts, buffers, places, strict=True):
+        position = position_in(part.shape, range(part.ndim))
+        value = ir.load(Access(source, flatten(position, part.shape)))
+        store = Store(place(position), value)
+        if tiles[label].is_partial_sum:
+            store = _added(store, tiling)
+        steps.append(map_kernel(ops, loop_axes(part.shape), [store]))
     written = {buffer for step in steps for buffer in step.written()}
     read = {x.buffer: None for step in steps for x in step.accesses() if x.buffer not in written}
     in_order = any(tiles[label].is_partial_sum for label in results)
-    return [TiledRegion(ops, tiling, steps, list(read), list(results.values()), in_order)]
+    destinations = list(zip(parts, places, strict=True))
+    online = None if in_order else online_softmax_kernel(ops, tiling, given, destinations)
+    return [TiledRegion(ops, tiling, steps, list(read), list(results.values()), in_order, online)]
 
 
-def _write_back(
-    ops: Provenance, shape: Shape, part: Buffer, whole: Buffer, tile: OutputTile, tiling: Tiling
-) -> Step:
-    """The kernel that copies one tile's result into the full output, or adds it there."""
-    position = position_in(shape, range(len(shape)))
-    placed = strided_position(position, tile.starts, [1] * len(shape))
-    access = Access(whole, flatten(tuple(placed[axis] for axis in tile.order), tile.shape))
-    value = ir.load(Access(part, flatten(position, shape)))
-    if tile.is_partial_sum:
-        is_first = ir.index_value(Index(tiling.positions[-1].size)).equals(0)
-        value = ir.select(is_first, value, current(access) + value)
-    return map_kernel(ops, loop_axes(shape), [Store(access, value, in_order=tile.is_partial_sum)])
+def _place(whole: Buffer, tile: OutputTile, position: Position) -> Access:
+    """Where an element of one tile's result goes in the full output."""
+    placed = strided_position(position, tile.starts, [1] * len(position))
+    return Access(whole, flatten(tuple(placed[axis] for axis in tile.order), tile.shape))
+
+
+def _added(store: Store, tiling: Tiling) -> Store:
+    """A store that adds to those of the matrix's earlier tiles."""
+    is_first = ir.index_value(Index(tiling.positions[-1].size)).equals(0)
+    total = ir.select(is_first, store.value, current(store.access) + store.value)
+    return Store(store.access, total, in_order=True)

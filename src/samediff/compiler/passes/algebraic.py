@@ -40,7 +40,7 @@ def broadcast_view(x: Value, shape: Shape) -> Value:
     return x if x.shape == shape else Value(p.BROADCAST, (x,), x.dtype, shape, {"shape": shape})
 
 
-def _splat_constant(value: Value) -> Any:
+def splat_constant(value: Value) -> Any:
     """The number that every element is known to be, or None."""
     source = _splat_source(value)
     if source is None or source.primitive is not p.CONSTANT:
@@ -51,7 +51,7 @@ def _splat_constant(value: Value) -> Any:
 @ALGEBRAIC.on()
 def drop_empty(value: Value) -> Value | None:
     """f(x) = zeros, where the result has no elements."""
-    if value.inputs and 0 in value.shape and _splat_constant(value) is None:
+    if value.inputs and 0 in value.shape and splat_constant(value) is None:
         return p.zeros_like(value)
     return None
 
@@ -139,7 +139,7 @@ def _parts_plus_zero(x: Value, axis: int) -> list[Value]:
 
 
 def _is_plus_zero(x: Value) -> bool:
-    number = _splat_constant(x)
+    number = splat_constant(x)
     return number == 0 and math.copysign(1, number) > 0
 
 
@@ -163,17 +163,17 @@ def drop_neutral_operand(value: Value) -> Value | None:
         return None
     x, y = value.inputs
     neutral = 0 if additive else 1
-    if _splat_constant(y) == neutral:
+    if splat_constant(y) == neutral:
         return x
     commutes = value.primitive in (p.add.primitive, p.mul.primitive)
-    return y if commutes and _splat_constant(x) == neutral else None
+    return y if commutes and splat_constant(x) == neutral else None
 
 
 @ALGEBRAIC.on(p.div.primitive)
 def divide_by_power_of_two(value: Value) -> Value | None:
     """x / 2**k = x * 2**-k, exactly."""
     x, y = value.inputs
-    divisor = _splat_constant(y)
+    divisor = splat_constant(y)
     if divisor is None or not 2.0**-14 <= abs(divisor) <= 2.0**14:
         return None
     return x * (1 / divisor) if abs(math.frexp(divisor)[0]) == 0.5 else None
@@ -183,7 +183,7 @@ def divide_by_power_of_two(value: Value) -> Value | None:
 def expand_small_power(value: Value) -> Value | None:
     """x**n as products for n from 0 to 3, and x**-1 = 1 / x."""
     x, y = value.inputs
-    exponent = _splat_constant(y)
+    exponent = splat_constant(y)
     if exponent == 0:
         return p.full(value.shape, 1, value.dtype)
     if exponent == 1:
@@ -201,7 +201,7 @@ def decide_logic(value: Value) -> Value | None:
     if value.dtype != BOOL:
         return None
     for known, other in (value.inputs, value.inputs[::-1]):
-        if (truth := _splat_constant(known)) is not None:
+        if (truth := splat_constant(known)) is not None:
             return other if truth == (value.primitive is p.bit_and.primitive) else known
     return None
 
@@ -210,7 +210,7 @@ def decide_logic(value: Value) -> Value | None:
 def decide_select(value: Value) -> Value | None:
     """select(true, x, y) = x, select(false, x, y) = y and select(c, x, x) = x."""
     condition, x, y = value.inputs
-    truth = True if x is y else _splat_constant(condition)
+    truth = True if x is y else splat_constant(condition)
     return None if truth is None else x if truth else y
 
 

@@ -37,7 +37,7 @@ def leave_if_stopped(code: Code) -> None:
 
 @contextmanager
 def poll_chunks(
-    code: Code, start: IntLike, stop: IntLike, length: int
+    code: Code, start: IntLike, stop: IntLike, length: IntLike
 ) -> Iterator[tuple[Int, Int]]:
     """Split a range into chunks with a poll between them, so that the inner loop has no calls."""
     with code.range(start, stop, length) as first:

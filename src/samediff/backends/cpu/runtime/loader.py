@@ -12,6 +12,7 @@ from samediff.backends.cpu.kernels.gemm.matmul import Routine, matmul_module, ma
 from samediff.backends.cpu.kernels.gemm.offsets import Offsets
 from samediff.backends.cpu.kernels.gemm.packing import PackKernel, pack_module, packer_of
 from samediff.backends.cpu.kernels.loops import loop_module
+from samediff.backends.cpu.kernels.online_softmax import online_softmax_module
 from samediff.backends.cpu.kernels.scans import scan_module
 from samediff.backends.cpu.kernels.tiled_regions import TiledRegionKernel, tiled_region_module
 from samediff.backends.cpu.kernels.windows import window_module
@@ -22,6 +23,7 @@ from samediff.backends.llvm.builder import Module
 from samediff.backends.llvm.signature import Signature
 from samediff.backends.llvm.target import Target, host
 from samediff.compiler.loop_ir.steps import LoopKernel, MatmulKernel, ScanKernel, Step, WindowKernel
+from samediff.compiler.lowering.online_softmax import OnlineSoftmaxKernel
 
 # Kernels by name.
 _Kernels: TypeAlias = dict[str, tuple[Step, Signature]]
@@ -37,6 +39,8 @@ def kernel_module(kernel: Step, signature: Signature, target: Target) -> Module:
         return tiled_region_module(name, kernel, signature, target)
     if isinstance(kernel, MatmulKernel):
         return matmul_module(name, kernel, signature, target)
+    if isinstance(kernel, OnlineSoftmaxKernel):
+        return online_softmax_module(name, kernel, signature, target)
     if isinstance(kernel, PackKernel):
         return pack_module(name, kernel, signature, target)
     if isinstance(kernel, ScanKernel):

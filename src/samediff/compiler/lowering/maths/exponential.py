@@ -73,6 +73,13 @@ def exp_of_nonpositive(x: Expr) -> Expr:
     return _exp_of_reduced(r, 2.0**-_HEADROOM) * power_of_two(exponent, x.dtype)
 
 
+def flushed_exp(x: Expr) -> Expr:
+    """`exp_of_nonpositive`, but 0 for nearly all subnormal results, which are slow to multiply."""
+    offset = FORMATS[x.dtype].bias
+    r, exponent = _reduce_exp(at_least(x, -offset * math.log(2)), offset)
+    return _exp_of_reduced(r) * power_of_two(exponent, x.dtype)
+
+
 def half_exp(x: Expr) -> Expr:
     """exp(x) / 2 for x >= 0, which overflows later than exp does."""
     clamped = at_most(x, EXP_RANGE[x.dtype][1] + 1)

@@ -216,17 +216,18 @@ def _group_query_attention(node: OnnxNode) -> tuple[Any, ...]:
     # The heads of a group are rows of one product with its keys.
     rows, places = count // groups * length, size_at(keys, 2)
     scores = _scores(node, queries.reshape([batch, groups, rows, size]), keys)
-    scores = scores.reshape([batch, count, length, places])
     if cap := node.take("softcap", 0.0):
         scores = execute("tanh", scores / cap) * cap
     if (bias := node.optional(10)) is not None:
         # A cache may have room for more keys than the bias covers.
-        scores = scores + pad(bias, [(0, places - size_at(bias, -1))], axes=-1)
-    distances = query_positions[:, None, :, None] - iota(keys, places)
+        bias = pad(bias, [(0, places - size_at(bias, -1))], axes=-1)
+        by_head = scores.reshape([batch, count, length, places])
+        scores = (by_head + bias).reshape([batch, groups, rows, places])
+    row_positions = starts + iota(queries, rows) % arithmetic.maximum(length, 1)
+    distances = row_positions[:, None, :, None] - iota(keys, places)
     is_visible = (distances >= 0) & (iota(keys, places) < ends[:, None, None])
     if (window := node.take("local_window_size", -1)) >= 0:
         is_visible = is_visible & (distances < window)
     scores = logic.where(is_visible, scores, -math.inf)
-    scores = scores.reshape([batch, groups, rows, places])
     attended = _weighted(scores, values, may_mask_rows=True)
     return _merge_heads(attended.reshape([batch, count, length, size])), keys, values
