@@ -180,7 +180,7 @@ class _WindowEmitter:
             strip.run(stores)
 
         lanes = lanes_for(axis.size, self.context.target)
-        vector_loop(point, axis, span, lanes, body, stores, (), [total])
+        vector_loop(point, axis, span, lanes, body, stores, (), [total], interleave=True)
 
     def _totals(self, point: Point) -> list[str]:
         """The reduction of each window of the tile that starts at this point."""
