@@ -5,6 +5,7 @@ import pytest
 
 import samediff
 from samediff import SameDiff
+from samediff.ir.value import toposort
 
 numbers = np.random.default_rng(0)
 MATRIX, VECTOR = numbers.normal(size=(6, 3)), numbers.normal(size=7)
@@ -204,3 +205,23 @@ def test_a_speculation_is_checked_though_it_leaves_a_carry_unchanged(backend):
     value, gradient = (sd.function([x, n], [each]) for each in (y, sd.grad(y, x)))
     assert [value([4, 5, 6], k)[0] for k in (2, 5)] == [0, 12]
     assert [gradient([4, 5, 6], k)[0].tolist() for k in (2, 5)] == [[0, 0, 0], [3, 0, 0]]
+
+
+def test_each_hint_is_computed_from_where_the_last_one_stopped(backend, monkeypatch):
+    compiled, compiler_for = [], samediff.backends.compiler_for
+
+    def spy(program):
+        compiled.append(sum(x.primitive.name == "cos" for x in toposort(program.outputs)))
+        return compiler_for(backend)(program)
+
+    def layers(x):
+        for _ in range(4):
+            x = np.cos(x * 3)
+            x = x[x > -0.9] + x[-x < 0.9]
+        return x
+
+    monkeypatch.setattr(samediff.backends, "compiler_for", lambda name: spy)
+    sd = SameDiff(backend=backend)
+    x = sd.placeholder("x", "float64", (None,))
+    np.testing.assert_allclose(sd.function([x], [layers(x)])(VECTOR)[0], layers(VECTOR), rtol=1e-11)
+    assert (sum(compiled[:-1]), compiled[-1]) == (4, 4)

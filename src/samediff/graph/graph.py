@@ -177,6 +177,8 @@ class Graph:
         self.random_state = RandomState()
         # The runtime's compiled functions, which live as long as the graph.
         self.compiled: dict[Hashable, Any] = {}
+        # The memo of type inference.
+        self.inferred: dict[Hashable, Any] = {}
         self.tensors: dict[str, Tensor] = {}
         self.declared_outputs: list[Tensor] = []
         self.losses: list[Tensor] = []

@@ -36,25 +36,23 @@ class Inferred:
     underivable: str | None
 
 
-# What was inferred for each key, and the symbols of those inputs, in the key's order.
-_remembered: dict[Hashable, tuple[Inferred, tuple[Symbol, ...]]] = {}
-
-
 def infer(
     definition: Definition, arguments: Mapping[str, Any], inputs: Sequence[Tensor], origin: Origin
 ) -> Inferred:
     """Check the inputs of an op as far as they are known, and give its result types."""
-    if (call := call_key(definition, arguments, origin)) is None:
+    if not inputs or (call := call_key(definition, arguments, origin)) is None:
         return _infer(definition, arguments, inputs, origin)
     numbers: dict[Symbol, int] = {}
     unranked = {x: number for number, x in enumerate(inputs) if x.type.shape is None}
     key = call, get_limits(), *[(_type_key(x, numbers), unranked.get(x)) for x in inputs]
-    if remembered := _remembered.get(key):
+    # Each entry also has the symbols of its own inputs, in the key's order.
+    memo: dict[Hashable, tuple[Inferred, tuple[Symbol, ...]]] = inputs[0].graph.inferred
+    if remembered := memo.get(key):
         return _renamed(remembered[0], dict(zip(remembered[1], numbers, strict=True)))
     inferred = _infer(definition, arguments, inputs, origin)
-    if len(_remembered) >= _MAX_REMEMBERED:
-        _remembered.clear()
-    _remembered[key] = inferred, tuple(numbers)
+    if len(memo) >= _MAX_REMEMBERED:
+        memo.clear()
+    memo[key] = inferred, tuple(numbers)
     return inferred
 
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import builtins
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
 
@@ -44,8 +44,13 @@ class Module:
         self._declarations[f"{name} = internal {where} global [{count} x {kind}] undef"] = None
         return name
 
+    def text(self, lines_of: Callable[[Code], Iterable[str]]) -> str:
+        """The module's text, with these lines as the body of each function."""
+        functions = (code.text(lines_of(code)) for code in self._functions)
+        return "\n".join([*self._declarations, *functions, ""])
+
     def __str__(self) -> str:
-        return "\n".join([*self._declarations, *map(str, self._functions), ""])
+        return self.text(lambda code: code.lines)
 
 
 class Code:
@@ -54,12 +59,14 @@ class Code:
     def __init__(self, module: Module, header: str) -> None:
         self.module, self.header = module, header
         self._slots: list[str] = []
-        self._lines: list[str] = []
+        self.lines: list[str] = []
+        # The numbers of each loop's lines. An inner loop comes before the one around it.
+        self.loops: list[builtins.range] = []
         self._numbers = itertools.count()
 
     def do(self, instruction: str) -> None:
         """Emit an instruction that has no result."""
-        self._lines.append("  " + instruction)
+        self.lines.append("  " + instruction)
 
     def let(self, instruction: str) -> str:
         """Emit an instruction, and return the name of its result."""
@@ -161,11 +168,13 @@ class Code:
     def loop(self, condition: Callable[[], str]) -> Iterator[None]:
         head = self.new_label()
         self.do(f"br label %{head}")
+        first = len(self.lines)
         self._start(head)
         with self.when(condition()):
             yield
             self.do(f"br label %{head}")
             self._start(self.new_label())
+        self.loops.append(range(first, len(self.lines)))
 
     @contextmanager
     def range(self, start: IntLike, stop: IntLike, step: IntLike = 1) -> Iterator[Int]:
@@ -204,11 +213,11 @@ class Code:
         return f"b{next(self._numbers)}"
 
     def _start(self, label: str) -> None:
-        self._lines.append(f"{label}:")
+        self.lines.append(f"{label}:")
 
-    def __str__(self) -> str:
+    def text(self, lines: Iterable[str]) -> str:
         last = "  ret void" if " void @" in self.header else "  unreachable"
-        return "\n".join([self.header + " {", "entry:", *self._slots, *self._lines, last, "}"])
+        return "\n".join([self.header + " {", "entry:", *self._slots, *lines, last, "}"])
 
 
 class Variable:

@@ -43,7 +43,7 @@ held_during_fork(_llvmlite_lock(), INNERMOST)
 _machine_locks = [held_during_fork(threading.Lock()) for _ in range(MAX_THREADS)]
 
 
-def compile_module(module: Module, target: Target, name: str) -> bytes:
+def compile_module(module: Module | str, target: Target, name: str) -> bytes:
     """Object code for a CPU target, or PTX text for a GPU.
 
     Call it in a thread with a large stack and no signals: a Ctrl-C between two calls of llvmlite

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,8 +14,10 @@ from samediff.backends.executable import compiling
 from samediff.backends.llvm import object_cache
 from samediff.backends.llvm.builder import Module
 from samediff.backends.llvm.codegen import MAX_THREADS, compile_module, new_machine
+from samediff.backends.llvm.signature import KERNEL_PREFIX
 from samediff.backends.llvm.stacks import in_own_thread, in_own_threads
 from samediff.backends.llvm.target import Target, host
+from samediff.backends.llvm.templates import Template, templates_of
 from samediff.core import progress, settings
 
 # A JIT instance leaks a little for each library that it links, so it is replaced after this many.
@@ -91,11 +93,30 @@ def codes_of(units: Iterable[Unit], target: Target) -> dict[str, bytes]:
             missing.append(unit)
         else:
             codes[unit.name] = code
-    # Lazy, so that each text is written while those before it compile.
-    jobs = (functools.partial(compile_module, x.write(), target, x.name) for x in missing)
-    threads = min(settings.get_num_threads(), MAX_THREADS)
-    for done, (number, code) in enumerate(in_own_threads(jobs, threads), 1):
-        codes[missing[number].name] = code
-        object_cache.keep(missing[number].name, target, code)
-        progress.report("generating code", done, len(missing))
+    templates: list[Template] = []
+
+    def jobs() -> Iterator[Callable[[], bytes]]:
+        for template in _templates(missing):
+            templates.append(template)
+            yield functools.partial(compile_module, template.text, target, template.name)
+
+    threads, cached = min(settings.get_num_threads(), MAX_THREADS), len(codes)
+    for number, compiled in in_own_threads(jobs(), threads):
+        for name, code in templates[number].instances(compiled).items():
+            codes[name] = code
+            object_cache.keep(name, target, code)
+        progress.report("generating code", len(codes) - cached, len(missing))
     return codes
+
+
+def _templates(units: Sequence[Unit]) -> Iterator[Template]:
+    """Lazy, so that the kernels are written while the other units compile."""
+    kernels = {x.name: x for x in units if x.name.startswith(KERNEL_PREFIX)}
+    if len(kernels) < 2 or settings.dump_directory():
+        kernels = {}
+    for unit in units:
+        if unit.name not in kernels:
+            yield Template(str(unit.write()), {unit.name: b""})
+    modules = {name: x.write() for name, x in kernels.items()}
+    # The longest first, so that the threads finish together.
+    yield from sorted(templates_of(modules), key=lambda x: -len(x.text))

@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import hashlib
 from typing import Any
 
 from samediff.compiler.loop_ir.expr import Buffer, Check, Expr, Index, Routine, postorder
 from samediff.compiler.loop_ir.steps import BLOCK_AXIS, Axis, Step
-from samediff.shapes.sizes import Size, SymbolicSize
+from samediff.shapes.sizes import Size, SymbolicSize, bounds
+
+KERNEL_PREFIX = "kernel_"
+_LONG = 8
 
 
 def _affects_code(field: dataclasses.Field[Any]) -> bool:
     return field.compare and field.name != "ops"
+
+
+@functools.cache
+def _field_names(kind: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(kind)]
 
 
 class Signature:
@@ -29,12 +38,13 @@ class Signature:
         self._parts: list[str] = []
         fields = [getattr(kernel, f.name) for f in dataclasses.fields(kernel) if _affects_code(f)]
         flat = [x for field in fields for x in (field if isinstance(field, list) else [field])]
-        self._axes = {x.number for x in flat if isinstance(x, Axis)}
+        axes = {x.number for x in flat if isinstance(x, Axis)}
         if getattr(kernel, "blocks", None) is not None:
-            self._axes.add(BLOCK_AXIS)
+            axes.add(BLOCK_AXIS)
+        self._axes = sorted(axes)
         self._parts.append(type(kernel).__name__ + self._serialise(fields))
         # Naming by hash also keeps the user's text out of generated code.
-        self.name = "kernel_" + hashlib.sha256("\n".join(self._parts).encode()).hexdigest()[:32]
+        self.name = KERNEL_PREFIX + hashlib.sha256("\n".join(self._parts).encode()).hexdigest()[:32]
 
     @property
     def is_static(self) -> bool:
@@ -46,25 +56,30 @@ class Signature:
 
     def _serialise(self, item: Any) -> str:
         match item:
+            case None | int() | float() | str():
+                return repr(item)
+            case list() | tuple():
+                return f"({' '.join(map(self._serialise, item))})"
             case Expr():
                 return self._expression(item)
             case Index():
                 offset = "0" if item.offset == 0 else self._argument(item.offset)
-                strides = [(axis, item.stride(axis)) for axis in sorted(self._axes)]
-                return offset + self._serialise([strides, item.computed])
+                given = dict(item.strides)
+                strides = [self._serialise(given.get(axis, 0)) for axis in self._axes]
+                return f"{offset}({' '.join(strides)}){self._serialise(item.computed)}"
             case Buffer():
                 return f"{self._argument(item)}:{item.dtype.str}"
             case SymbolicSize():
                 return self._argument(item)
+            case Axis(size=SymbolicSize()):
+                # Code is left out for lengths that cannot occur, such as under five rows.
+                low, high = bounds(item.size)
+                return f"({item.number} {self._argument(item.size)} {min(low, _LONG)} {high})"
             case Check():
                 return f"check {self.checks.setdefault(item, len(self.checks))}"
             case Routine():
                 return item.name
-            case list() | tuple():
-                return f"({' '.join(map(self._serialise, item))})"
-            case None | int() | float() | str():
-                return repr(item)
-        return self._serialise([getattr(item, field.name) for field in dataclasses.fields(item)])
+        return self._serialise([getattr(item, name) for name in _field_names(type(item))])
 
     def _expression(self, root: Expr) -> str:
         for expr in postorder([root], self._expressions.__contains__):
