@@ -1,5 +1,6 @@
 """Operations on the bits of integers and bools."""
 
+from samediff.graph_api import hints as _hints
 from samediff.ops.bits import (
     bit_rotl,
     bit_rotl as left_shift_cyclic,
@@ -35,3 +36,5 @@ __all__ = [
     "toggle_bits",
     "xor",
 ]
+
+_hints.add_to_namespace(__name__)

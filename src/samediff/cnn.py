@@ -3,6 +3,7 @@
 Ops that take a `data_format` have channels first by default.
 """
 
+from samediff.graph_api import hints as _hints
 from samediff.ops.cnn.blocks import (
     batch_to_space,
     depth_to_space,
@@ -62,3 +63,5 @@ __all__ = [
     "upsampling2d",
     "upsampling3d",
 ]
+
+_hints.add_to_namespace(__name__)

@@ -1,5 +1,6 @@
 """Image operations, with TensorFlow's meaning. Channels come last."""
 
+from samediff.graph_api import hints as _hints
 from samediff.ops.cnn.patches import extract_image_patches
 from samediff.ops.images.boxes import (
     draw_bounding_boxes,
@@ -40,3 +41,5 @@ __all__ = [
     "yiq_to_rgb",
     "yuv_to_rgb",
 ]
+
+_hints.add_to_namespace(__name__)

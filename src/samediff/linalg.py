@@ -4,6 +4,7 @@ Solvers and factorisations run LAPACK in float64, and give float64 for integers.
 not finite gives NaN, and leaves the rest of its batch alone.
 """
 
+from samediff.graph_api import hints as _hints
 from samediff.ops.diagonals import diag, diag_part
 from samediff.ops.linalg.factorisations import cholesky, eigh, eigvalsh, lu, qr, svd
 from samediff.ops.linalg.systems import (
@@ -49,3 +50,5 @@ __all__ = [
     "triu",
     "triu_bp",
 ]
+
+_hints.add_to_namespace(__name__)

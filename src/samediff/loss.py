@@ -12,6 +12,7 @@ even if the inputs there are infinite or NaN. `reduction` then gives:
 A mean whose divisor is 0 is 0. Labels must have the shape of the predictions, or be a scalar.
 """
 
+from samediff.graph_api import hints as _hints
 from samediff.ops.ctc import ctc_loss
 from samediff.ops.losses import (
     absolute_difference,
@@ -45,3 +46,5 @@ __all__ = [
     "sparse_softmax_cross_entropy",
     "weighted_cross_entropy_with_logits",
 ]
+
+_hints.add_to_namespace(__name__)

@@ -1,5 +1,6 @@
 """Elementwise mathematics, statistics and distances. Pairwise ops broadcast and promote."""
 
+from samediff.graph_api import hints as _hints
 from samediff.ops.arithmetic import (
     absolute as abs,
     add,
@@ -271,3 +272,5 @@ __all__ = [
     "zero_fraction",
     "zeta",
 ]
+
+_hints.add_to_namespace(__name__)

@@ -1,5 +1,6 @@
 """Activations and layers."""
 
+from samediff.graph_api import hints as _hints
 from samediff.ops.activations import (
     crelu,
     elu,
@@ -78,3 +79,5 @@ __all__ = [
     "swish",
     "tanh",
 ]
+
+_hints.add_to_namespace(__name__)

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from samediff.graph.graph import Graph
+from samediff.graph_api import hints as _hints
 from samediff.graph_api.op import Op
 from samediff.graph_api.variable import Variable
 from samediff.ops.sampling.continuous import (
@@ -79,3 +80,6 @@ class GraphRandom:
             value: The seed. None makes the draws unpredictable.
         """
         self._graph.random_state.reseed(value)
+
+
+_hints.add_to_namespace(__name__)

@@ -12,7 +12,10 @@ For the layers:
   the two outputs: "concat" along the units, "sum", or "stack" along an axis before the units.
 """
 
+from samediff.graph_api import hints as _hints
 from samediff.ops.recurrent.cells import gru_cell, lstm_cell, sru_cell
 from samediff.ops.recurrent.layers import gru, lstm_block, lstm_layer, sru
 
 __all__ = ["gru", "gru_cell", "lstm_block", "lstm_cell", "lstm_layer", "sru", "sru_cell"]
+
+_hints.add_to_namespace(__name__)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from samediff.facade.base import GraphFacade
-from samediff.graph_api import control
 
 
 class ControlFlow(GraphFacade):
@@ -29,6 +28,8 @@ class ControlFlow(GraphFacade):
         Returns:
             The selected branch's results, in the same structure.
         """
+        from samediff.graph_api import control
+
         return control.add_cond(self._graph, predicate, true_fn, false_fn, name)
 
     def while_loop(
@@ -51,6 +52,8 @@ class ControlFlow(GraphFacade):
         Returns:
             The final values of the loop variables.
         """
+        from samediff.graph_api import control
+
         return control.add_while_loop(self._graph, cond, body, loop_vars, name)
 
     def scan(
@@ -76,4 +79,6 @@ class ControlFlow(GraphFacade):
         Returns:
             The final carry, and the ys stacked along a new first axis.
         """
+        from samediff.graph_api import control
+
         return control.add_scan(self._graph, body, init, xs, length, reverse, name)

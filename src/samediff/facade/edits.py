@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from samediff import editing
 from samediff.core.errors import ArgumentError
-from samediff.editing import Match, Pattern
 from samediff.facade.base import GraphFacade, Named
 from samediff.graph_api.variable import Variable, tensor_of, variable_of
+
+if TYPE_CHECKING:
+    from samediff.editing import Match, Pattern
 
 
 class Editing(GraphFacade):
@@ -19,6 +20,8 @@ class Editing(GraphFacade):
         Returns:
             An independent graph with the same names, values, training state and random state.
         """
+        from samediff import editing
+
         clone = type(self)()
         editing.copy_into(clone._graph, self._graph)
         return clone
@@ -51,6 +54,8 @@ class Editing(GraphFacade):
             >>> head.inputs
             ['hidden']
         """
+        from samediff import editing
+
         wanted = self._outputs(outputs)
         part = type(self)()
         editing.cut_into(part._graph, self._graph, self._tensors(inputs), wanted)
@@ -78,6 +83,8 @@ class Editing(GraphFacade):
             DTypeError: A connected Variable has another dtype than its placeholder.
             ShapeError: A connected Variable does not fit its placeholder's shape.
         """
+        from samediff import editing
+
         if not isinstance(other, GraphFacade) or not isinstance(connections, Mapping | None):
             raise ArgumentError("join takes a SameDiff, and a mapping from its placeholders")
         links = {
@@ -101,6 +108,8 @@ class Editing(GraphFacade):
         Raises:
             GraphError: The edit would make a cycle.
         """
+        from samediff import editing
+
         return variable_of(editing.replace(self._graph, tensor_of(self._graph, old), new))
 
     def find_matches(self, pattern: Pattern) -> list[Match]:
@@ -112,6 +121,8 @@ class Editing(GraphFacade):
         Returns:
             The matches, in dependency order.
         """
+        from samediff import editing
+
         return editing.find_matches(self._graph, pattern)
 
     def replace_matches(
@@ -136,6 +147,8 @@ class Editing(GraphFacade):
             >>> sd.output({"x": [2.0]})
             {'y': array([-2.], dtype=float32)}
         """
+        from samediff import editing
+
         return editing.replace_matches(self._graph, pattern, replacement)
 
     def convert_dtypes(self, dtypes: Any) -> None:
@@ -148,6 +161,8 @@ class Editing(GraphFacade):
         Raises:
             DTypeError: A stored value or an op's numeric argument does not fit the new dtype.
         """
+        from samediff import editing
+
         editing.convert_dtypes(self._graph, dtypes)
 
     def convert_to_variables(self, which: Named | Sequence[Named] | None = None) -> list[Variable]:
@@ -160,6 +175,8 @@ class Editing(GraphFacade):
         Returns:
             The selected Variables.
         """
+        from samediff import editing
+
         return list(map(variable_of, editing.convert_kind(self._graph, "variable", which)))
 
     def convert_to_constants(self, which: Named | Sequence[Named] | None = None) -> list[Variable]:
@@ -171,6 +188,8 @@ class Editing(GraphFacade):
         Returns:
             The selected Variables.
         """
+        from samediff import editing
+
         return list(map(variable_of, editing.convert_kind(self._graph, "constant", which)))
 
     def add_lora(
@@ -208,6 +227,8 @@ class Editing(GraphFacade):
             >>> [weight.name for weight in sd.merge_lora()]
             ['w']
         """
+        from samediff import editing
+
         return list(map(variable_of, editing.add_lora(self._graph, targets, rank, alpha, seed)))
 
     def merge_lora(self) -> list[Variable]:
@@ -221,4 +242,6 @@ class Editing(GraphFacade):
         Raises:
             GraphError: The graph has no adapters, or other ops depend on a part of one.
         """
+        from samediff import editing
+
         return list(map(variable_of, editing.merge_lora(self._graph)))

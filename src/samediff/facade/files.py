@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from os import PathLike
 from typing import Any, Self
 
-from samediff import editing
 from samediff.core.errors import ArgumentError
 from samediff.facade.base import GraphFacade, Named
 from samediff.graph.graph import Graph
@@ -94,6 +93,8 @@ class Files(GraphFacade):
         return sd
 
     def _graph_to_save(self, outputs: Named | Sequence[Named] | None) -> Graph:
+        from samediff import editing
+
         _check_metadata(self._graph)
         if outputs is None:
             return self._graph

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import importlib
 from os import PathLike
+from types import ModuleType
+from typing import TYPE_CHECKING
 
-from samediff import bitwise, cnn, fft, image, linalg, loss, math, nn, rnn
 from samediff.facade.control import ControlFlow
 from samediff.facade.derivatives import Derivatives
 from samediff.facade.edits import Editing
@@ -12,7 +14,20 @@ from samediff.facade.files import Files
 from samediff.facade.fitting import Fitting
 from samediff.facade.inspection import Inspection
 from samediff.facade.steps import TrainingSteps
-from samediff.random import GraphRandom
+
+if TYPE_CHECKING:
+    from samediff import bitwise, cnn, fft, image, linalg, loss, math, nn, rnn
+    from samediff.random import GraphRandom
+
+
+class _Namespace:
+    """A class attribute that is the op namespace of the same name, imported on first use."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._module = f"samediff.{name}"
+
+    def __get__(self, instance: object, owner: type) -> ModuleType:
+        return importlib.import_module(self._module)
 
 
 class SameDiff(Derivatives, ControlFlow, Editing, TrainingSteps, Fitting, Files, Inspection):
@@ -34,12 +49,17 @@ class SameDiff(Derivatives, ControlFlow, Editing, TrainingSteps, Fitting, Files,
         {'y': array([[2.]], dtype=float32)}
     """
 
-    bitwise, linalg, loss, math, nn = bitwise, linalg, loss, math, nn
-    cnn, fft, image, rnn = cnn, fft, image, rnn
+    if TYPE_CHECKING:
+        bitwise, linalg, loss, math, nn = bitwise, linalg, loss, math, nn
+        cnn, fft, image, rnn = cnn, fft, image, rnn
+    else:
+        bitwise, cnn, fft, image, linalg, loss, math, nn, rnn = (_Namespace() for _ in range(9))
 
     @property
     def random(self) -> GraphRandom:
         """The random ops, bound to this graph and its seed."""
+        from samediff.random import GraphRandom
+
         return GraphRandom(self._graph)
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import math
 import os
 import weakref
 from collections.abc import Iterator, Sequence
@@ -32,8 +33,6 @@ from samediff.runtime.program_cache import environment
 _LEAST_TENSORS = 64
 # The most that is stored, or hashed, beside the large arrays.
 _MOST_BYTES = 1 << 24
-# An array is summed in pieces, each while it is still in the processor's cache.
-_PIECE_BYTES = 1 << 18
 _PLAIN = dict, list, set, int, str, type(None)
 
 
@@ -82,10 +81,10 @@ def restore(graph: Graph, file: Path) -> bool:
         reader = pickling.Reader(entry, [graph])
         locations, spans, digest = reader.read()
         files = {x: companion(file, x) for x in locations}
-        arrays = [np.empty(x.shape, x.dtype) for x in spans]
-        if _digest(files, spans, arrays, fill=True) != digest:
+        arrays: dict[int, Array] = {}
+        if _digest(files, spans, arrays) != digest:
             return False
-        reader.given += arrays
+        reader.given += (arrays[number] for number in range(len(spans)))
         state = reader.read()
     except Exception:  # if the model is at fault, converting it will say how
         return False
@@ -114,7 +113,8 @@ def _entry(graph: Graph, reads: _Reads, most_bytes: int) -> bytes | None:
         (span, array) for span, reference in reads.arrays if (array := reference()) is not None
     ]
     spans, arrays = [span for span, _ in alive], [array for _, array in alive]
-    digest = _digest({x: file for x, (file, _) in reads.files.items()}, spans, arrays, fill=False)
+    files = {location: file for location, (file, _) in reads.files.items()}
+    digest = _digest(files, spans, dict(enumerate(arrays)))
     if any(_version(os.stat(file)) != _version(status) for file, status in reads.files.values()):
         return None
     empty = vars(Graph(graph.backend))
@@ -135,39 +135,29 @@ def _key(file: Path) -> str | None:
     return f"{file.name!r} {os.path.realpath(file)!r} {libraries} {environment()}"
 
 
-def _digest(
-    files: dict[str, Path], spans: Sequence[_Span], arrays: Sequence[Array], *, fill: bool
-) -> bytes:
-    """A hash of the files, of which `arrays` are parts. With `fill`, those are read as well."""
+def _digest(files: dict[str, Path], spans: Sequence[_Span], arrays: dict[int, Array]) -> bytes:
+    """A hash of the files. `arrays` holds the spans' arrays by position, and gains the rest."""
     digest, room = hashlib.sha256(), _MOST_BYTES
-    in_order = sorted(zip(spans, arrays, strict=True), key=lambda pair: pair[0].start)
+    in_order = sorted(enumerate(spans), key=lambda pair: pair[1].start)
     for location, file in files.items():
-        with file.open("rb", buffering=0) as stream:
-            size, covered = os.fstat(stream.fileno()).st_size, 0
+        with file.open("rb") as stream:
+            covered, gaps = 0, []
+            for number, span in (x for x in in_order if x[1].location == location):
+                if number not in arrays:
+                    stream.seek(span.start)
+                    content = stream.read(math.prod(span.shape) * span.dtype.itemsize)
+                    arrays[number] = np.frombuffer(content, span.dtype).reshape(span.shape)
+                digest.update(google_crc32c.value(arrays[number].ravel().view(UINT8)).to_bytes(4))
+                gaps.append(range(covered, span.start))
+                covered = max(covered, span.start + arrays[number].nbytes)
+            size = stream.seek(0, os.SEEK_END)
             digest.update(size.to_bytes(8))
-            own = [(span.start, array) for span, array in in_order if span.location == location]
-            for start, array in [*own, (size, np.empty(0))]:
-                if (gap := start - covered) > 0:
-                    if (room := room - gap) < 0:
-                        raise ValueError("too much of the file is not arrays")
-                    stream.seek(covered)
-                    digest.update(stream.read(gap))
-                stream.seek(start)
-                digest.update(_checksum(array, stream if fill else None).to_bytes(4))
-                covered = max(covered, start + array.nbytes)
+            for gap in (*gaps, range(covered, size)):
+                if (room := room - len(gap)) < 0:
+                    raise ValueError("too much of the file is not arrays")
+                stream.seek(gap.start)
+                digest.update(stream.read(len(gap)))
     return digest.digest()
-
-
-def _checksum(array: Array, source: Any) -> int:
-    """The array's CRC-32C. Given a `source`, it is first read from there, and made read-only."""
-    content, checksum = array.reshape(-1).view(UINT8), 0
-    for start in range(0, len(content), _PIECE_BYTES):
-        piece = content[start : start + _PIECE_BYTES]
-        if source is not None and source.readinto(piece) != len(piece):
-            raise ValueError("the file is cut short")
-        checksum = google_crc32c.extend(checksum, piece)
-    array.flags.writeable = False
-    return checksum
 
 
 class _Writer(pickling.Writer):

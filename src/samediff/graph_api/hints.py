@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import sys
 from collections.abc import Collection, Iterable
-from types import ModuleType
 from typing import NoReturn
 
 from samediff.core.errors import suggestion
@@ -62,18 +62,15 @@ def missing_from_module(module: str, name: str) -> NoReturn:
     _raise_missing(f"module {module!r}", name, _MODULE_HINTS)
 
 
-def add_to_namespaces() -> None:
-    """Give each namespace module a `__getattr__` that says where a missing op is."""
-    for module in _namespaces():
-        vars(module)["__getattr__"] = functools.partial(missing_from_module, module.__name__)
-
-
-def _namespaces() -> list[ModuleType]:
-    return [sys.modules[f"samediff.{name}"] for name in _NAMESPACES.split()]
+def add_to_namespace(module: str) -> None:
+    """Give a namespace module a `__getattr__` that says where a missing op is."""
+    vars(sys.modules[module])["__getattr__"] = functools.partial(missing_from_module, module)
 
 
 def _raise_missing(owner: str, name: str, hints: dict[str, str]) -> NoReturn:
-    modules = [sys.modules["samediff"], *_namespaces()]
+    # Python probes for private names, which must not cost an import.
+    namespaces = [] if name.startswith("_") else _NAMESPACES.split()
+    modules = map(importlib.import_module, ["samediff", *(f"samediff.{x}" for x in namespaces)])
     homes = (f"use {x.__name__}.{name}" for x in modules if name in x.__all__)
     hint = hints.get(name) or next(homes, "")
     raise AttributeError(f"{owner} has no attribute {name!r}{'; ' * bool(hint)}{hint}")

@@ -12,6 +12,7 @@ from samediff.graph.graph import Definition
 from samediff.graph_api.custom.definition import user_definition
 from samediff.graph_api.docstrings import complete_docstring
 from samediff.graph_api.op import Op
+from samediff.graph_api.variable import dispatch
 
 Result = TypeVar("Result")
 
@@ -66,9 +67,11 @@ def op(
         builtin = inspect.isfunction(function) and str(function.__module__).startswith("samediff.")
         if builtin and function.__doc__:
             function.__doc__ = complete_docstring(function)
+        if not builtin:
+            dispatch.import_catalogue()
         body = function if builtin else user_definition(name, function, gradient, result_type)
         entry: Op[Result] = Op(Definition(name, body), aliases, _listed(tensorflow), _listed(onnx))
-        _register(entry)
+        _register(entry, builtin)
         if not builtin:
             options = {"tensorflow": tensorflow, "onnx": onnx}
             rules = {"gradient": gradient, "result_type": result_type}
@@ -89,15 +92,17 @@ def _names(entry: Op[Any]) -> list[tuple[dict[str, Op[Any]], str]]:
     return [(table, name) for table, names in tables for name in names]
 
 
-def _register(entry: Op[Any]) -> None:
+def _register(entry: Op[Any], builtin: bool) -> None:
     """Add an op. It replaces a user's op of the same name, so a notebook's cell can run again."""
     earlier = _BY_SOURCE["samediff"].get(entry.name)
-    replaced = earlier if earlier in USERS and earlier.name == entry.name else None
+    # A module of the catalogue also runs again, if Ctrl-C stopped its import.
+    is_again = earlier in USERS or (builtin and earlier and earlier.__module__ == entry.__module__)
+    replaced = earlier if is_again and earlier and earlier.name == entry.name else None
     for table, name in _names(entry):
         if name in table and table[name] is not replaced:
             raise GraphError(f"duplicate op name {name!r}: it belongs to {table[name]!r}")
     if replaced is not None:
-        del USERS[replaced]
+        USERS.pop(replaced, None)
         for table, name in _names(replaced):
             table.pop(name, None)
     for table, name in _names(entry):
@@ -134,6 +139,8 @@ def get_op(
     if len(asked) != 1 or not isinstance(asked[0][1], str):
         raise ArgumentError("give exactly one name: the op's own, tensorflow= or onnx=")
     ((source, wanted),) = asked
+    if wanted not in _BY_SOURCE[source]:
+        dispatch.import_catalogue()
     if wanted in _BY_SOURCE[source]:
         return _BY_SOURCE[source][wanted]
     hint = suggestion(wanted, list(_BY_SOURCE[source]))
@@ -150,6 +157,7 @@ def list_ops() -> list[Op[Any]]:
     Returns:
         Each op once, sorted by name.
     """
+    dispatch.import_catalogue()
     return sorted(set(_BY_SOURCE["samediff"].values()) - set(USERS), key=lambda each: each.name)
 
 

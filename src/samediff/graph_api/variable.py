@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -34,13 +35,21 @@ _SIZE_HINT = "samediff.size_at(x, axis) gives a size that is not fixed"
 class _Dispatch:
     """The functions through which a Variable reaches the ops, which are built on this module.
 
-    `samediff.ops` sets them once it has registered the catalogue.
+    `ops/catalogue.py` sets them once it has registered every op.
     """
 
     execute: Callable[..., Any]
     get_op: Callable[[str], Any]
     call_ufunc: Callable[[np.ufunc, str, Sequence[Any], Mapping[str, Any]], Any]
     call_function: Callable[[Any, Sequence[Any], Mapping[str, Any]], Any]
+
+    def import_catalogue(self) -> None:
+        """It is left until it is needed, since a model from the disk cache needs few of the ops."""
+        importlib.import_module("samediff.ops.catalogue")
+
+    def __getattr__(self, name: str) -> Any:
+        self.import_catalogue()
+        return object.__getattribute__(self, name)
 
 
 dispatch = _Dispatch()

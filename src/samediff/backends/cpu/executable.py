@@ -16,13 +16,9 @@ from samediff.backends.executable import FastCall, Launch, StoredArray, arrays_o
 from samediff.backends.explaining import describe_steps
 from samediff.backends.llvm.target import Target, host
 from samediff.backends.observers import pre_run_hook
-from samediff.compiler.capabilities import Capabilities
-from samediff.compiler.dumps import Dumps
-from samediff.compiler.loop_ir.printer import format_slots
 from samediff.compiler.loop_ir.steps import Schedule
 from samediff.compiler.lowering.tiled_regions import TiledRegion
 from samediff.compiler.memory.reservations import late_symbols
-from samediff.compiler.pipeline import compile_program
 from samediff.core import memory
 from samediff.core.dtypes import Array
 from samediff.ir.program import Program
@@ -47,6 +43,12 @@ class _Resident(NamedTuple):
 
 class CpuExecutable:
     def __init__(self, program: Program) -> None:
+        # An executable from the disk cache needs none of the compiler's passes.
+        from samediff.compiler.capabilities import Capabilities
+        from samediff.compiler.dumps import Dumps
+        from samediff.compiler.loop_ir.printer import format_slots
+        from samediff.compiler.pipeline import compile_program
+
         self._program = program
         dumps = Dumps()
         scheduled = compile_program(program, Capabilities(), dumps)
