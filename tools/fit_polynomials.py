@@ -23,6 +23,11 @@ def exp_rest(r):
     return mp.hyp1f1(1, 3, r) / 2
 
 
+def atanh_rest(square):
+    """(2 atanh(s) - 2 s) / s**3, in s**2, for s up to 0.21."""
+    return 2 * mp.hyp2f1(1, 1.5, 2.5, square) / 3
+
+
 def erfc_root(x):
     """2 (1 - sqrt(erfc(x))) / x - 1, for x up to 4."""
     return 2 * (1 - mp.sqrt(mp.erfc(x))) / x - 1
@@ -67,6 +72,7 @@ FITS = {
     "ERFC_64": (scaled_erfc, (-0.72, 0.81), 3e-17),
     "ATAN_32": (atan_rest, (0, 0.25), 4e-8),
     "ATAN_64": (atan_rest, (0, 0.25), 6e-17),
+    "ATANH_64": (atanh_rest, (0, 0.0441), 3e-16),
     "LGAMMA": (lgamma_ratio, (-0.5, 0.5), 1e-17),
     "DIGAMMA": (digamma_ratio, (-0.5, 0.5), 3e-17),
 }

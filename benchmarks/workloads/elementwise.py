@@ -86,6 +86,36 @@ def zeta_jax(x, q):
     return jax_call(lambda x, q: [jax.scipy.special.zeta(x, q)], (x, q), donate=True)
 
 
+def n_body_inputs():
+    numbers = np.random.default_rng(0)
+    return numbers.standard_normal((2048, 3), np.float32), numbers.random(2048, np.float32)
+
+
+def accelerations(sqrt, positions, masses):
+    offsets = positions[None] - positions[:, None]
+    squares = (offsets * offsets).sum(-1) + 0.01
+    pulls = masses / (squares * sqrt(squares))
+    return [(offsets * pulls[..., None]).sum(1)]
+
+
+def n_body_samediff(*arrays):
+    return graph_function(arrays, lambda sd, *inputs: accelerations(sd.math.sqrt, *inputs))
+
+
+def n_body_jax(*arrays):
+    import jax
+
+    return jax_call(functools.partial(accelerations, jax.numpy.sqrt), arrays)
+
+
+def n_body_torch(*arrays):
+    import torch
+
+    function = torch.compile(functools.partial(accelerations, torch.sqrt))
+    return torch_call(function, *for_torch(arrays))
+
+
+N_BODY = {"samediff": n_body_samediff, "jax.jit": n_body_jax, "torch.compile": n_body_torch}
 DIVISION = {
     "samediff": division_samediff,
     "jax.jit": division_jax,
@@ -105,4 +135,5 @@ WORKLOADS = {
     "zeta, a million points, float64": Workload(
         lambda: zeta_inputs("f8"), ZETA, 2.5, 1e-12, by_scale=False, bytes=3 * 8e6
     ),
+    "N-body forces, 2048 bodies": Workload(n_body_inputs, N_BODY, 1, 1e-5),
 }

@@ -19,7 +19,7 @@ def _torch_contenders(steps):
     }
 
 
-_DIVISION, _ZETA, _ = elementwise.WORKLOADS
+_DIVISION, _ZETA, *_ = elementwise.WORKLOADS
 _MLP, *_ = training.WORKLOADS
 (_FINETUNING,) = finetuning.WORKLOADS
 

@@ -90,11 +90,15 @@ class Point(Vectors):
         """Compute all the values, and only then store them."""
         for expr in store_expressions(stores):
             self.value(expr)
-        for store in stores:
-            value, dtype = self.known[store.value], store.value.dtype
-            if dtype == BOOL:
-                value = self._convert("convert", value, BOOL, UINT8)
-            self._write(store.access, value)
+        values = [self.known[store.value] for store in stores]
+        for number, store in enumerate(stores):
+            if store.value.dtype == BOOL:
+                values[number] = self._convert("convert", values[number], BOOL, UINT8)
+        self._write_all([store.access for store in stores], values)
+
+    def _write_all(self, accesses: Sequence[Access], values: Sequence[str]) -> None:
+        for access, value in zip(accesses, values, strict=True):
+            self._write(access, value)
 
     def _read(self, access: Access) -> str:
         return self.load(self.address(access), memory_type(access.buffer.dtype))

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
+from pathlib import Path
 
 import llvmlite.binding as llvm
 
 from samediff.core import settings
+
+_USUAL_CACHE_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -16,6 +19,8 @@ class Target:
     cpu: str
     # LLVM's list, such as "+avx2,-avx512f".
     features: str
+    # The size of the last-level cache.
+    cache_bytes: int = _USUAL_CACHE_BYTES
 
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
@@ -54,4 +59,12 @@ def host() -> Target:
     # Disabled features come last, since enabling one also enables those that it implies.
     ordered = sorted(enabled, key=lambda name: (not enabled[name], name))
     features = ",".join(("+" if enabled[name] else "-") + name for name in ordered)
-    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features, _cache_bytes())
+
+
+def _cache_bytes() -> int:
+    try:
+        size = Path("/sys/devices/system/cpu/cpu0/cache/index3/size").read_text(encoding="ascii")
+        return int(size.strip().removesuffix("K")) << 10 or _USUAL_CACHE_BYTES
+    except (OSError, ValueError):  # only Linux has the file
+        return _USUAL_CACHE_BYTES

@@ -91,6 +91,17 @@ class Vectors:
             f"shufflevector {vector} {a}, {vector} {b}, <{len(order)} x i32> <{listed}>"
         )
 
+    def picked(self, vectors: Sequence[str], picks: Sequence[tuple[int, int]], dtype: DType) -> str:
+        """A vector whose every lane is given as (which of the vectors, which of its lanes)."""
+        result = "poison"
+        for number in dict.fromkeys(which for which, _ in picks):
+            order = [
+                self.lanes + source if which == number else lane
+                for lane, (which, source) in enumerate(picks)
+            ]
+            result = self.shuffle(self.type(dtype), result, vectors[number], order)
+        return result
+
     def lane_numbers(self, kind: str) -> str:
         return f"<{', '.join(f'{kind} {lane}' for lane in range(self.lanes))}>"
 
@@ -155,6 +166,11 @@ class Vectors:
             where = ("ptr", f"align {dtype.itemsize} {address}")
             self.code.call("void", name, (kind, value), where, (self.of("i1"), mask))
 
+    def stream(self, value: str, address: str, dtype: DType, alignment: int) -> None:
+        """A non-temporal store, which bypasses the caches."""
+        where = f"ptr {address}, align {alignment}"
+        self.code.do(f"store {self.type(dtype)} {value}, {where}, !nontemporal !{{i32 1}}")
+
     def gather(self, addresses: str, dtype: DType, mask: str | None) -> str:
         name, kind = f"llvm.masked.gather.{self.suffix(dtype)}.v{self.lanes}p0", self.type(dtype)
         where = (self.of("ptr"), f"align {dtype.itemsize} {addresses}")
@@ -163,10 +179,14 @@ class Vectors:
 
     def strided_load(self, address: str, stride: Int, dtype: DType) -> str:
         """Load evenly spaced elements one by one, which beats most processors' gathers."""
+        places = [self.code.at(scalar_type(dtype), address, stride * i) for i in range(self.lanes)]
+        return self.load_each(places, dtype)
+
+    def load_each(self, addresses: Sequence[str], dtype: DType) -> str:
+        """Load each lane from an address of its own."""
         kind, vector = scalar_type(dtype), "poison"
-        for lane in range(self.lanes):
-            element_address = self.code.at(kind, address, stride * lane)
-            element = Vectors(self.code, 1).load(element_address, dtype)
+        for lane, address in enumerate(addresses):
+            element = Vectors(self.code, 1).load(address, dtype)
             vector = self.code.let(
                 f"insertelement {self.type(dtype)} {vector}, {kind} {element}, i32 {lane}"
             )

@@ -150,12 +150,16 @@ def _shallow_views(contraction: Value) -> Iterator[Value]:
 
 
 def _drop_cheap_roots(order: Sequence[Value], roots: set[Value], required: set[Value]) -> None:
-    """Inline optional roots that are a single arithmetic instruction on another root."""
+    """Inline optional roots that are a single arithmetic instruction on another root.
+
+    So too on small arrays that are broadcast, as in the differences between all pairs of points.
+    """
     for value in order:
         is_optional = value in roots and value not in required
         if is_optional and value.primitive in _ARITHMETIC and value.dtype in FLOATS:
             arrays = [x for x in value.inputs if _under_views(x).size != 1]
-            if len(arrays) == 1 and arrays[0] in roots:
+            is_outer = len(arrays) == 2 and all(x.primitive is p.BROADCAST for x in arrays)
+            if is_outer or (len(arrays) == 1 and arrays[0] in roots):
                 roots.remove(value)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from samediff.backends.cpu import abi
 from samediff.backends.llvm.builder import Code, Int, Module
@@ -28,6 +28,7 @@ _WORK_PER_POLL, _MAX_POLLS = 1 << 24, 1 << 20
 # What a load or a store is taken to cost, in simple operations, when sizing tasks.
 ACCESS_COST = 2
 _SHORT_BODY = 16
+_MAX_SHUFFLED_STRIDE = 4
 # Bounds the code of an interleaved loop, and so its spills and its compile time.
 _MAX_INTERLEAVED_COST = 224
 
@@ -40,6 +41,9 @@ def lanes_for(size: Size, target: Target) -> int:
 
 class KernelCode(Arguments):
     """One function of a CPU kernel, with the kernel's arguments loaded from the frame."""
+
+    # A vector is streamed to one of these buffers if these bits of its address are all 0.
+    streamed: Mapping[Buffer, Int] = {}
 
     def __init__(self, code: Code, signature: Signature, target: Target) -> None:
         super().__init__(code, signature)
@@ -100,6 +104,8 @@ class Strip(Point):
         known: dict[Expr, str],
     ) -> None:
         super().__init__(point.kernel, point.positions, known, lanes)
+        assert isinstance(point.kernel, KernelCode)
+        self.context = point.kernel
         self.point, self.axis, self.start, self.mask = point, axis, start, mask
 
     def _stride(self, index: Index) -> Int:
@@ -118,37 +124,137 @@ class Strip(Point):
             total = self.operation("add", INT64, total, step)
         return total
 
-    def _addresses(self, access: Access) -> tuple[str, bool]:
-        """(address, True) if the lanes are contiguous, or else (vector of addresses, False)."""
-        if access.index.stride(self.axis) == 1 and not self._varying(access.index):
-            return self.point.address(access, self.start), True
-        kind, base = (
-            scalar_type(memory_type(access.buffer.dtype)),
-            self.kernel.addresses[access.buffer],
-        )
-        offsets = f"{self.type(INT64)} {self._index(access.index)}"
-        return self.code.let(f"getelementptr {kind}, ptr {base}, {offsets}"), self.lanes == 1
+    def _is_dense(self, index: Index) -> bool:
+        return index.stride(self.axis) == 1 and not self._varying(index)
+
+    def _address(self, access: Access, lane: int = 0) -> str:
+        """Where a lane's element is, leaving out the computed positions that vary."""
+        return self.point.address(access, (self.start + lane) * self._stride(access.index))
+
+    def _addresses(self, access: Access, offsets: str) -> str:
+        kind = scalar_type(memory_type(access.buffer.dtype))
+        base = self.kernel.addresses[access.buffer]
+        return self.code.let(f"getelementptr {kind}, ptr {base}, {self.type(INT64)} {offsets}")
 
     def _read(self, access: Access) -> str:
         dtype, index = memory_type(access.buffer.dtype), access.index
-        if self.lanes > 1 and index.stride(self.axis) == -1 and not self._varying(index):
-            # A gather is several times slower than a load and a shuffle.
-            lowest = self.point.address(access, self.start * -1 - (self.lanes - 1))
+        stride, looked_up = index.stride(self.axis), self._varying(index)
+        if self._is_dense(index):
+            return self.load(self._address(access), dtype, self.mask)
+        if self.lanes == 1:
+            return self.load(self._addresses(access, self._index(index)), dtype)
+        # A gather is several times slower than loads and shuffles.
+        if stride == -1 and not looked_up:
             mask = self.mask and self._reversed(self.mask, BOOL)
+            lowest = self._address(access, self.lanes - 1)
             return self._reversed(self.load(lowest, dtype, mask), dtype)
-        if self.lanes > 1 and self.mask is None and _is_strided(index, self.axis):
-            stride = self._stride(index)
-            return self.strided_load(self.point.address(access, self.start * stride), stride, dtype)
-        addresses, is_dense = self._addresses(access)
-        return (self.load if is_dense else self.gather)(addresses, dtype, self.mask)
+        if isinstance(stride, int) and 1 < stride <= _MAX_SHUFFLED_STRIDE and not looked_up:
+            return self._read_every(stride, access)
+        if self.mask is None and all(self._is_in_memory(at) for at, _ in looked_up):
+            return self.load_each([self._looked_up(access, i) for i in range(self.lanes)], dtype)
+        return self._gather(access)
 
     def _reversed(self, vector: str, dtype: DType) -> str:
         return self.shuffle(self.type(dtype), vector, "poison", range(self.lanes)[::-1])
 
+    def _read_every(self, stride: int, access: Access) -> str:
+        """Load all from the first lane's element to the last one's, and drop what lies between."""
+        dtype, lanes, first = memory_type(access.buffer.dtype), self.lanes, self._address(access)
+        starts = [min(n * lanes, (lanes - 1) * (stride - 1)) for n in range(stride)]
+        vectors = [
+            self.load(self.code.at(scalar_type(dtype), first, at), dtype, self._spread(at, stride))
+            for at in starts
+        ]
+        wanted = range(0, lanes * stride, stride)
+        return self.picked(
+            vectors, [(at // lanes, at - starts[at // lanes]) for at in wanted], dtype
+        )
+
+    def _spread(self, start: int, stride: int, *, rounds_up: bool = True) -> str | None:
+        """The mask for memory from `start` on, in which the lanes lie `stride` apart."""
+        if self.mask is None:
+            return None
+        owners = [(start + i + (stride - 1) * rounds_up) // stride for i in range(self.lanes)]
+        return self.shuffle(self.type(BOOL), self.mask, "zeroinitializer", owners)
+
+    def _is_in_memory(self, position: Expr) -> bool:
+        return position.op == "load" and not self._varying(position.detail.index)
+
+    def _looked_up(self, access: Access, lane: int) -> str:
+        """A lane's address. Loading its positions again is quicker than extracting them."""
+        offset = (self.start + lane) * self._stride(access.index)
+        for at, stride in self._varying(access.index):
+            position = self.point.load(self._address(at.detail, lane), INT64)
+            offset = offset + self.code.int(position) * self.kernel.size(stride)
+        return self.point.address(access, offset)
+
+    def _gather(self, access: Access) -> str:
+        dtype, offsets = memory_type(access.buffer.dtype), self._index(access.index)
+        if self.context.target.has_mask_registers:
+            return self.gather(self._addresses(access, offsets), dtype, self.mask)
+
+        def extract(vector: str, kind: str, lane: int) -> str:
+            return self.code.let(f"extractelement {self.of(kind)} {vector}, i32 {lane}")
+
+        if self.mask is not None:
+            # The first lane is never masked, so the idle ones can load its element, with no branch.
+            first = self.splat(extract(offsets, "i64", 0), "i64")
+            offsets = self.select(self.mask, offsets, first, INT64)
+        kind, base = scalar_type(dtype), self.kernel.addresses[access.buffer]
+        each = (self.code.int(extract(offsets, "i64", lane)) for lane in range(self.lanes))
+        return self.load_each([self.code.at(kind, base, offset) for offset in each], dtype)
+
+    def _write_all(self, accesses: Sequence[Access], values: Sequence[str]) -> None:
+        """Stores that together fill a stretch of memory, as x, y and z do, become dense ones."""
+        groups: dict[Access, dict[int, tuple[Access, str]]] = {}
+        for access, value in zip(accesses, values, strict=True):
+            rest, constant = _split_constant(access.index)
+            groups.setdefault(Access(access.buffer, rest), {})[constant] = access, value
+        for rest, group in groups.items():
+            count = len(group)
+            fills = rest.index.stride(self.axis) == count and group.keys() == set(range(count))
+            if count == 1 or self.lanes == 1 or not fills or self._varying(rest.index):
+                for access, value in group.values():
+                    self._write(access, value)
+                continue
+            dtype, first = memory_type(rest.buffer.dtype), self._address(group[0][0])
+            vectors = [group[number][1] for number in range(count)]
+            for start in range(0, count * self.lanes, self.lanes):
+                picks = [(at % count, at // count) for at in range(start, start + self.lanes)]
+                address = self.code.at(scalar_type(dtype), first, start)
+                mask = self._spread(start, count, rounds_up=False)
+                self._store(self.picked(vectors, picks, dtype), address, rest.buffer, mask)
+
     def _write(self, access: Access, value: str) -> None:
-        addresses, is_dense = self._addresses(access)
-        write = self.store if is_dense else self.scatter
+        if self._is_dense(access.index):
+            self._store(value, self._address(access), access.buffer, self.mask)
+            return
+        write = self.store if self.lanes == 1 else self.scatter
+        addresses = self._addresses(access, self._index(access.index))
         write(value, addresses, memory_type(access.buffer.dtype), self.mask)
+
+    def _store(self, value: str, address: str, buffer: Buffer, mask: str | None) -> None:
+        code, dtype = self.code, memory_type(buffer.dtype)
+        bits, width = self.context.streamed.get(buffer), self.context.target.vector_bytes
+        if bits is None or mask is not None or self.lanes * dtype.itemsize < width:
+            self.store(value, address, dtype, mask)
+            return
+        code.switch(
+            code.int(code.let(f"ptrtoint ptr {address} to i64")) & bits,
+            {0: lambda: self.stream(value, address, dtype, width)},
+            lambda: self.store(value, address, dtype),
+        )
+
+
+def _split_constant(index: Index) -> tuple[Index, int]:
+    """An index without the positions of its unrolled axes, and what those add to it."""
+    rest, constant = [], 0
+    for position, stride in index.computed:
+        if position.op == "literal" and isinstance(stride, int):
+            constant += position.detail * stride
+        else:
+            rest.append((position, stride))
+    return Index(index.offset, index.strides, tuple(rest)), constant
 
 
 def vector_loop(
@@ -162,12 +268,13 @@ def vector_loop(
     supplied: Sequence[Expr] = (),
     *,
     interleave: bool = False,
+    unroll: bool = False,
 ) -> None:
     """Emit a vectorised loop over a span of the axis, calling `body` for each strip.
 
     The span must start at a multiple of `lanes`. `body` may evaluate `stores` and `values`, whose
     loop-invariant parts are hoisted. `body` itself provides the `supplied` expressions. With
-    `interleave`, a strip may have several times `lanes` lanes.
+    `interleave`, a strip may have several times `lanes` lanes. `unroll` is as in `steps`.
     """
     code = point.code
     point = point.moved([], [])
@@ -183,11 +290,9 @@ def vector_loop(
             point.offset(index)
 
     def loop(start: Int, stop: Int, width: int, *, is_masked: bool) -> None:
-        if isinstance(start.value, int) and start.value == stop.value:
-            return
         vec = Vectors(code, width)
         known = {x: vec.splat(value, scalar_type(x.dtype)) for x, value in invariants.items()}
-        with code.range(start, stop, width) as at:
+        for at in steps(start, stop, width, unroll=unroll):
             mask = vec.first_lanes(stop - at) if is_masked else None
             body(Strip(point, axis.number, at, width, mask, known))
 
@@ -195,7 +300,10 @@ def vector_loop(
     is_exact = lanes == 1 or (isinstance(axis.size, int) and axis.size % lanes == 0)
     # For a short body, a separate masked tail loop is cheaper than a mask on every strip.
     is_short = isinstance(axis.size, int) and len(changing) <= _SHORT_BODY
-    strided = any(x.op == "load" and _is_strided(x.detail.index, axis.number) for x in changing)
+    strided = any(
+        index.stride(axis.number) not in (-1, 0, 1) or any(map(changes.get, index.positions))
+        for index in (x.detail.index for x in changing if x.op == "load")
+    )
     width = lanes
     if interleave and lanes > 1 and not strided:
         width *= _interleaving(changing, bool(values) and not supplied, target)
@@ -208,6 +316,17 @@ def vector_loop(
     loop(start, stop, lanes, is_masked=not is_exact)
 
 
+def steps(start: Int, stop: Int, step: int, *, unroll: bool) -> Iterator[Int]:
+    """The positions of a loop. With `unroll`, one with constant bounds is written out."""
+    if isinstance(start.value, int) and isinstance(stop.value, int):
+        positions = range(start.value, stop.value, step)
+        if len(positions) <= 1 or unroll:
+            yield from map(start.code.int, positions)
+            return
+    with start.code.range(start, stop, step) as at:
+        yield at
+
+
 def _interleaving(body: Sequence[Expr], accumulates: bool, target: Target) -> int:
     """How many vectors to compute side by side.
 
@@ -215,14 +334,9 @@ def _interleaving(body: Sequence[Expr], accumulates: bool, target: Target) -> in
     too few instructions ahead to overlap enough of those by itself.
     """
     routines = [x.detail.cost for x in body if x.op == "call"]
-    indices = [index for index in map(index_of, body) if index is not None]
-    if not (routines or accumulates) or any(set(x.positions) & set(body) for x in indices):
+    if not (routines or accumulates):
         return 1
     widest = max((x.dtype.itemsize for x in body), default=4)
     cost = (sum(routines) + len(body)) * max(widest // 4, 1)
     most = 2 if target.has_mask_registers else 4
     return next((n for n in (most, 2) if n * cost <= _MAX_INTERLEAVED_COST), 1)
-
-
-def _is_strided(index: Index, axis: int) -> bool:
-    return index.stride(axis) not in (-1, 0, 1) and not index.computed

@@ -10,14 +10,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
+from samediff.backends.cpu import abi
 from samediff.backends.cpu.kernels.elements import (
     ACCESS_COST,
     KernelCode,
     Strip,
     define_kernel,
     lanes_for,
+    steps,
     vector_loop,
 )
+from samediff.backends.cpu.kernels.short_axes import unroll_short_axes
+from samediff.backends.cpu.kernels.streaming import streaming_stores
 from samediff.backends.cpu.python.interrupts import poll_chunks
 from samediff.backends.llvm.accumulators import emit_combine, emit_neutral
 from samediff.backends.llvm.builder import Int, Module, Variable, product
@@ -40,19 +44,27 @@ from samediff.shapes import sizes
 
 # Small enough for a chunk of accumulators to stay in the L1 cache.
 _CHUNK = 1024
+_MIN_CHUNK = 64
+_UNROLLED_COST = 48
 # A transpose touches one cache line per element of a chunk, and reuses those lines for later rows.
 _TRANSPOSED_CHUNK = 32
 _CHUNKS_PER_POLL = 1024
 
 
 def loop_module(name: str, kernel: LoopKernel, signature: Signature, target: Target) -> Module:
+    kernel = unroll_short_axes(kernel)
     emitter = _InnerReduction if kernel.along_reduced else _OuterReduction
+
+    def task(code: KernelCode) -> None:
+        with streaming_stores(kernel, code):
+            emitter(kernel, code).run()
+
     return define_kernel(
         name,
         signature,
         target,
         estimate=lambda code: emitter(kernel, code).estimate(),
-        task=lambda code: emitter(kernel, code).run(),
+        task=task,
     )
 
 
@@ -83,7 +95,10 @@ class _LoopEmitter:
             and any(x.index.stride(axis.number) == 1 for axis in self.outer)
             for x in kernel.accesses()
         )
-        self.chunk = _TRANSPOSED_CHUNK if self.transposes else _CHUNK
+        bodies = [reduction.args[0] for stage in kernel.stages for reduction in stage.reductions]
+        self.cost = ir.cost([*bodies, *store_expressions(kernel.stores)])
+        self.cost += ACCESS_COST * (len(kernel.accesses()) + len(bodies))
+        self.chunk = self._choose_chunk()
         self.chunks = self.length.ceil_div(self.chunk)
 
     def _choose_lanes(self) -> int:
@@ -92,6 +107,20 @@ class _LoopEmitter:
             if indices_vary or index.stride(self.axis.number) == 0:
                 return 1  # two lanes could store to one address
         return lanes_for(self.axis.size, self.context.target)
+
+    def _choose_chunk(self) -> Int:
+        kernel, code = self.kernel, self.code
+        if (
+            kernel.along_reduced
+            or not kernel.stages
+            or sizes.bounds(self.axis.size)[1] <= _MIN_CHUNK
+        ):
+            return code.int(_TRANSPOSED_CHUNK if self.transposes else _CHUNK)
+        # Each lane has its own result, so the chunks may suit the number of threads.
+        others = product(code, [self.blocks, *self.extents(self.outer)]).maximum(1)
+        wanted = code.word("%frame", abi.THREADS).ceil_div(others)
+        multiple = self.length.ceil_div(wanted * _MIN_CHUNK).maximum(1)
+        return (multiple * _MIN_CHUNK).minimum(_CHUNK)
 
     def extents(self, axes: Sequence[Axis]) -> list[Int]:
         return [self.context.size(axis.size) for axis in axes]
@@ -102,11 +131,8 @@ class _LoopEmitter:
 
     def estimate(self) -> tuple[Int, Int]:
         kernel = self.kernel
-        bodies = [reduction.args[0] for stage in kernel.stages for reduction in stage.reductions]
-        cost = ir.cost([*bodies, *store_expressions(kernel.stores)])
-        cost += ACCESS_COST * (len(kernel.accesses()) + len(bodies))
         elements = product(self.code, self.extents([*kernel.kept, *kernel.reduced]))
-        return self._parallel_units(), elements * cost
+        return self._parallel_units(), elements * self.cost
 
     def _parallel_units(self) -> Int:
         """How many groups of units may run in any order."""
@@ -164,6 +190,15 @@ class _OuterReduction(_LoopEmitter):
     Each lane has its own result, kept on the stack.
     """
 
+    @property
+    def _in_registers(self) -> bool:
+        """Whether to unroll the sweeps, so that LLVM can keep the accumulators in registers."""
+        kernel, length = self.kernel, self.axis.size
+        if not kernel.stages or not isinstance(length, int) or length > _MIN_CHUNK:
+            return False
+        vectors = -(-length // self.lanes) * sum(len(stage.reductions) for stage in kernel.stages)
+        return vectors <= self.context.target.vector_registers // 2 and self.cost <= _UNROLLED_COST
+
     def run(self) -> None:
         with self.units() as (point, chunk):
             self._span = self.span(chunk)
@@ -176,7 +211,7 @@ class _OuterReduction(_LoopEmitter):
         accumulators = {
             x: self.code.stack(scalar_type(memory_type(x.dtype)), _CHUNK) for x in stage.reductions
         }
-        with self.code.range(*self._span, self.lanes) as at:
+        for at in steps(*self._span, self.lanes, unroll=self._in_registers):
             for reduction, array in accumulators.items():
                 empty = _neutral(self.vec, reduction)
                 self.vec.store(empty, self._slot(array, at, reduction), reduction.dtype)
@@ -197,7 +232,8 @@ class _OuterReduction(_LoopEmitter):
             strip.run(stores)
 
         roots = stores, [x.args[0] for x in accumulators], list(self._accumulators)
-        vector_loop(point, self.axis, self._span, self.lanes, body, *roots, interleave=True)
+        loop = point, self.axis, self._span, self.lanes
+        vector_loop(*loop, body, *roots, interleave=True, unroll=self._in_registers)
 
     def _slot(self, array: str, at: Int, reduction: Expr) -> str:
         return self.code.at(scalar_type(memory_type(reduction.dtype)), array, at - self._span[0])

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from samediff.compiler.loop_ir.expr import Expr, copysign, floor, iterate, literal, mad, select
-from samediff.compiler.lowering.maths import pairs
+from samediff.compiler.loop_ir.expr import Expr, copysign, floor, fma, iterate, literal, mad, select
+from samediff.compiler.lowering.maths import coefficients, pairs
 from samediff.compiler.lowering.maths.exponential import (
     EXP_RANGE,
     LOG2_PARTS,
@@ -16,11 +16,19 @@ from samediff.compiler.lowering.maths.exponential import (
     split_normal,
     split_positive,
 )
-from samediff.compiler.lowering.maths.floats import FORMATS, at_least, at_most, scale
+from samediff.compiler.lowering.maths.floats import (
+    FORMATS,
+    at_least,
+    at_most,
+    polynomial,
+    power_of_two,
+    scale,
+)
 from samediff.compiler.lowering.maths.pairs import Pair
 from samediff.core.dtypes import FLOAT32, FLOAT64, INTEGERS
 
 _TWO_THIRDS = (2 / 3, 2.0**-53 / 3)
+_NEGLIGIBLE_LOG = -100
 
 
 def short_power(base: Expr, exponent: Expr) -> Expr:
@@ -63,6 +71,32 @@ def precise_exp(x: Pair) -> Pair:
     result = pairs.exact_ordered_sum(head.high, rest)
     scaled = scale(result.high, exponent)
     return Pair(scaled, select(scaled < math.inf, scale(result.low, exponent), 0))
+
+
+def ratio_power(q: Expr, k: Expr, x: Expr) -> Expr:
+    """(q / (q + k))**x in float64, for x, k >= 0 and q from 1e-300 to 1e300.
+
+    The relative error grows with the result's logarithm, so only the absolute error is small.
+    """
+    layout = FORMATS[FLOAT64]
+    # The bits of a float are nearly its logarithm, so q + k is within 1.51 times of q 2**exponent.
+    gap = (q + k).bits_as(layout.bits) - q.bits_as(layout.bits)
+    steps = (gap + (1 << (layout.fraction_bits - 1))) & ~layout.fraction_mask
+    near = (q.bits_as(layout.bits) + steps).bits_as(FLOAT64)
+    whole = literal(2.0**layout.fraction_bits, FLOAT64)
+    exponent = ((steps >> layout.fraction_bits) & 0x7FF | whole.bits_as(layout.bits)).bits_as(
+        FLOAT64
+    ) - whole
+    s = ((q - near) + k) / ((q + near) + k)
+    high, low = LOG2_PARTS[FLOAT64]
+    head = pairs.exact_ordered_sum(exponent * high, s + s)
+    square = s * s
+    rest = mad(s * square, polynomial(square, coefficients.ATANH_64), mad(exponent, low, head.low))
+    estimate = -x * (head.high + rest)
+    multiple, biased = multiple_of_log2(estimate, layout.bias)
+    r = fma(-x, head.high, multiple * -high) + mad(-x, rest, multiple * -low)
+    scaled = power_of_two(biased, FLOAT64)
+    return select(estimate < _NEGLIGIBLE_LOG, 0, mad(scaled, mad(r * r, exp_rest(r), r), scaled))
 
 
 def power(x: Expr, y: Expr) -> Expr:

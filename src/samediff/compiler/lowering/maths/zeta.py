@@ -17,12 +17,19 @@ from collections.abc import Callable
 
 from samediff.compiler.loop_ir.expr import Expr, floor, iterate, literal, mad, select, when
 from samediff.compiler.lowering.maths import pairs
+from samediff.compiler.lowering.maths.floats import at_least, at_most
 from samediff.compiler.lowering.maths.pairs import Pair
-from samediff.compiler.lowering.maths.power import precise_exp, precise_log, short_power
+from samediff.compiler.lowering.maths.power import (
+    precise_exp,
+    precise_log,
+    ratio_power,
+    short_power,
+)
 from samediff.core.dtypes import FLOAT32, FLOAT64
 from samediff.primitives.special import euler_maclaurin_weights
 
 _SHORT_TERMS, _SHORT_CORRECTIONS = 4, 6
+_RELATIVE_TERMS, _RELATIVE_CORRECTIONS = 7, 14
 _PRECISE_TERMS, _PRECISE_CORRECTIONS = 8, 12
 
 
@@ -31,6 +38,8 @@ def zeta(x: Expr, q: Expr, order: int) -> Expr:
     x, q = x.to(FLOAT64), q.to(FLOAT64)
     if order == 0 and dtype == FLOAT32:
         result = _short_series(x, q)
+    elif order == 0:
+        result = _relative_series(x, q)
     else:
         result = _rounded(_precise_series(x, pairs.pair(q), order))
     return _whole_domain(result, x, q, order).to(dtype)
@@ -61,8 +70,10 @@ def _whole_domain(
 def _corrections(x: Expr, inverse: Expr, count: int, order: int) -> list[Expr]:
     """The Taylor coefficients in x, up to `order`, of the corrections; `inverse` is 1 / a."""
 
+    ratio = x * inverse
+
     def times_linear(series: list[Expr], shift: int) -> list[Expr]:
-        factor = (x + shift) * inverse
+        factor = mad(inverse, shift, ratio)
         result = [series[0] * factor]
         result += [mad(c, factor, d * inverse) for d, c in itertools.pairwise(series)]
         return [*result, series[-1] * inverse][: order + 1]
@@ -88,6 +99,27 @@ def _short_series(x: Expr, q: Expr) -> Expr:
     (corrections,) = _corrections(x, 1 / a, _SHORT_CORRECTIONS, 0)
     # Where a**(1 - x) is nothing in float32, the corrections may have overflowed.
     return total + select(magnitude < 1e-100, 0, magnitude * (1 / (x - 1) + corrections))
+
+
+def _relative_series(x: Expr, q: Expr) -> Expr:
+    """For float64 arguments. Only the first term and the tail need a precise logarithm.
+
+    The other terms are fractions of the first. The less accurate one is, the smaller it is.
+    """
+    x = at_most(x, 1e300)
+    first = precise_exp(pairs.times(precise_log(pairs.pair(q)), -x))
+    moderate = at_least(at_most(q, 1e300), 1e-300)
+    fractions = pairs.pair(1)
+    for k in range(1, _RELATIVE_TERMS):
+        fraction = ratio_power(moderate, literal(k, FLOAT64), x)
+        high, low = pairs.exact_ordered_sum(fractions.high, fraction)
+        fractions = Pair(high, fractions.low + low)
+    total = pairs.multiply(first, fractions)
+    a = pairs.exact_sum(q, literal(_RELATIVE_TERMS, FLOAT64))
+    magnitude = precise_exp(pairs.times(precise_log(a), 1 - x))
+    (corrections,) = _corrections(x, 1 / a.high, _RELATIVE_CORRECTIONS, 0)
+    pole = pairs.divide(literal(1, FLOAT64), pairs.pair(x - 1))
+    return _rounded(_with_tail(total, magnitude, pairs.add(pole, pairs.pair(corrections))))
 
 
 def _precise_series(x: Expr, q: Pair, order: int, log_scale: Pair | None = None) -> Pair:
@@ -119,6 +151,10 @@ def _precise_series(x: Expr, q: Pair, order: int, log_scale: Pair | None = None)
         coefficient = pairs.add(pole, pairs.pair(corrections[m])) if m < len(corrections) else pole
         weighted = pairs.times(coefficient, literal(float(math.perm(order, m)), FLOAT64))
         bracket = pairs.add(pairs.multiply(bracket, minus_log), weighted)
+    return _with_tail(total, magnitude, bracket)
+
+
+def _with_tail(total: Pair, magnitude: Pair, bracket: Pair) -> Pair:
     tail = pairs.multiply(magnitude, bracket)
     negligible = magnitude.high.equals(0) | abs(total.high).equals(math.inf)
     return pairs.add(total, Pair(*(select(negligible, 0, part) for part in tail)))
