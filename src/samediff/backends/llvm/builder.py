@@ -178,6 +178,11 @@ class Code:
 
     @contextmanager
     def range(self, start: IntLike, stop: IntLike, step: IntLike = 1) -> Iterator[Int]:
+        match [self.int(x).value for x in (start, stop, step)]:
+            # LLVM would keep a loop of one iteration, and with it the stack slots that it indexes.
+            case [int(first), int(end), int(stride)] if first < end <= first + stride:
+                yield self.int(first)
+                return
         counter = self.variable("i64", start)
         with self.loop(lambda: self.int(counter.get()) < stop):
             position = self.int(counter.get())

@@ -21,6 +21,9 @@ _MATMUL_WEIGHT = 100
 # Loop axes are numbered from 0. Negative numbers are for axes that are in no result's shape. A
 # matmul's operands number their own axes from K_AXIS down.
 BLOCK_AXIS, ABSENT_AXIS, K_AXIS = -1, -2, -3
+# Threads share a scatter of rows this long by columns. Skipping part of a shorter row saves
+# nothing, since the processor prefetches it anyway.
+WIDE_ROW = 128
 
 
 @dataclass(frozen=True)
@@ -88,8 +91,9 @@ class LoopKernel(Step):
     # If set, the reduction is split: its positions are divided, in any way, among this many
     # positions of BLOCK_AXIS.
     blocks: Size | None = None
-    # With in-order stores: how many leading kept axes never repeat an address, and so are parallel.
-    independent: int = 0
+    # With in-order stores: positions at which this differs never store to the same address, and so
+    # are parallel. Its strides are not negative.
+    partition: Index = Index()  # noqa: RUF009
     # How many of the stores are copies that aliasing could not remove.
     copies: int = field(default=0, compare=False)
 

@@ -20,12 +20,13 @@ from samediff.backends.cpu.kernels.elements import (
     steps,
     vector_loop,
 )
+from samediff.backends.cpu.kernels.scatters import ScatterEmitter
 from samediff.backends.cpu.kernels.short_axes import unroll_short_axes
 from samediff.backends.cpu.kernels.streaming import streaming_stores
 from samediff.backends.cpu.python.interrupts import poll_chunks
 from samediff.backends.llvm.accumulators import emit_combine, emit_neutral
 from samediff.backends.llvm.builder import Int, Module, Variable, product
-from samediff.backends.llvm.points import Point, memory_type, varying
+from samediff.backends.llvm.points import Point, memory_type
 from samediff.backends.llvm.signature import Signature
 from samediff.backends.llvm.target import Target
 from samediff.backends.llvm.vectors import Vectors, scalar_type
@@ -53,17 +54,16 @@ _CHUNKS_PER_POLL = 1024
 
 def loop_module(name: str, kernel: LoopKernel, signature: Signature, target: Target) -> Module:
     kernel = unroll_short_axes(kernel)
-    emitter = _InnerReduction if kernel.along_reduced else _OuterReduction
 
     def task(code: KernelCode) -> None:
         with streaming_stores(kernel, code):
-            emitter(kernel, code).run()
+            _emitter(kernel, code).run()
 
     return define_kernel(
         name,
         signature,
         target,
-        estimate=lambda code: emitter(kernel, code).estimate(),
+        estimate=lambda code: _emitter(kernel, code).estimate(),
         task=task,
     )
 
@@ -74,9 +74,17 @@ def emit_in_line(kernel: LoopKernel, code: KernelCode, check_work: Callable[[Int
         # With no loop, LLVM sees constant addresses, and can keep a scalar in a register.
         Point(code, {}).run(kernel.results)
         return
-    emitter = (_InnerReduction if kernel.along_reduced else _OuterReduction)(kernel, code)
+    emitter = _emitter(kernel, code)
     check_work(emitter.estimate()[1])
     emitter.run()
+
+
+def _emitter(
+    kernel: LoopKernel, code: KernelCode
+) -> ScatterEmitter | _InnerReduction | _OuterReduction:
+    if any(store.in_order for store in kernel.results):
+        return ScatterEmitter(kernel, code)
+    return (_InnerReduction if kernel.along_reduced else _OuterReduction)(kernel, code)
 
 
 class _LoopEmitter:
@@ -87,10 +95,9 @@ class _LoopEmitter:
         self.axis = contiguous.pop() if contiguous else NO_AXIS
         self.length = code.size(self.axis.size)
         self.blocks = code.size(1 if kernel.blocks is None else kernel.blocks)
-        self.in_order = any(store.in_order for store in kernel.stores)
-        self.lanes = self._choose_lanes()
+        self.lanes = lanes_for(self.axis.size, code.target)
         self.vec = Vectors(self.code, self.lanes)
-        self.transposes = not (kernel.stages or self.in_order) and any(
+        self.transposes = not kernel.stages and any(
             x.index.stride(self.axis.number) not in (-1, 0, 1)
             and any(x.index.stride(axis.number) == 1 for axis in self.outer)
             for x in kernel.accesses()
@@ -100,13 +107,6 @@ class _LoopEmitter:
         self.cost += ACCESS_COST * (len(kernel.accesses()) + len(bodies))
         self.chunk = self._choose_chunk()
         self.chunks = self.length.ceil_div(self.chunk)
-
-    def _choose_lanes(self) -> int:
-        for index in (store.access.index for store in self.kernel.stores if store.in_order):
-            indices_vary = any(varying(index.positions, [self.axis.number]).values())
-            if indices_vary or index.stride(self.axis.number) == 0:
-                return 1  # two lanes could store to one address
-        return lanes_for(self.axis.size, self.context.target)
 
     def _choose_chunk(self) -> Int:
         kernel, code = self.kernel, self.code
@@ -132,24 +132,14 @@ class _LoopEmitter:
     def estimate(self) -> tuple[Int, Int]:
         kernel = self.kernel
         elements = product(self.code, self.extents([*kernel.kept, *kernel.reduced]))
-        return self._parallel_units(), elements * self.cost
-
-    def _parallel_units(self) -> Int:
-        """How many groups of units may run in any order."""
-        axes = self.outer[: self.kernel.independent]
-        return product(self.code, self.extents(axes) if self.in_order else self.unit_extents())
+        return product(self.code, self.unit_extents()), elements * self.cost
 
     @contextmanager
     def units(self) -> Iterator[tuple[Point, Int]]:
         extents = self.unit_extents()
-        start, stop = self.context.task_range(self._parallel_units())
-        if self.in_order:
-            per_group = product(
-                self.code, extents[1 + len(self.outer[: self.kernel.independent]) :]
-            )
-            start, stop = start * per_group, stop * per_group
+        start, stop = self.context.task_range(product(self.code, extents))
         order = extents[-1:] + extents[:-1] if self.transposes else extents
-        with self._grid(order, start, stop, is_long=self.in_order) as position:
+        with self.code.grid(order, start, stop) as position:
             block, *outer, chunk = position[1:] + position[:1] if self.transposes else position
             blocks = {} if self.kernel.blocks is None else {BLOCK_AXIS: block}
             yield Point(self.context, blocks).moved(self.outer, outer), chunk

@@ -7,6 +7,7 @@ lane.
 
 from __future__ import annotations
 
+from samediff.backends.cpu import abi
 from samediff.backends.cpu.kernels.elements import (
     ACCESS_COST,
     KernelCode,
@@ -23,9 +24,10 @@ from samediff.backends.llvm.target import Target
 from samediff.backends.llvm.vectors import Vectors, scalar_type
 from samediff.compiler.loop_ir import expr as ir
 from samediff.compiler.loop_ir.steps import ScanKernel
+from samediff.shapes import sizes
 
 # Shorter than a loop kernel's chunk, since the scanned axis cannot be shared among threads.
-_CHUNK = 256
+_MIN_CHUNK, _CHUNK = 32, 256
 _STEPS_PER_POLL = 1 << 16
 
 
@@ -39,9 +41,19 @@ def scan_module(name: str, kernel: ScanKernel, signature: Signature, target: Tar
     )
 
 
+def _chunk(kernel: ScanKernel, context: KernelCode) -> Int:
+    """A narrower chunk, where that gives each thread one."""
+    code, across = context.code, context.size(kernel.across.size)
+    if sizes.bounds(kernel.across.size)[1] <= _MIN_CHUNK:
+        return code.int(_MIN_CHUNK)
+    outer = product(code, [context.size(axis.size) for axis in kernel.outer])
+    pieces = code.word("%frame", abi.THREADS).ceil_div(outer.maximum(1))
+    return ((across // pieces // _MIN_CHUNK).maximum(1) * _MIN_CHUNK).minimum(_CHUNK)
+
+
 def _unit_extents(kernel: ScanKernel, context: KernelCode) -> list[Int]:
     outer = [context.size(axis.size) for axis in kernel.outer]
-    return [*outer, context.size(kernel.across.size).ceil_div(_CHUNK)]
+    return [*outer, context.size(kernel.across.size).ceil_div(_chunk(kernel, context))]
 
 
 def _measure(kernel: ScanKernel, context: KernelCode) -> tuple[Int, Int]:
@@ -52,10 +64,11 @@ def _measure(kernel: ScanKernel, context: KernelCode) -> tuple[Int, Int]:
 
 
 def _run(kernel: ScanKernel, context: KernelCode) -> None:
-    code, extents = context.code, _unit_extents(kernel, context)
+    code, extents, width = context.code, _unit_extents(kernel, context), _chunk(kernel, context)
     with code.grid(extents, *context.task_range(product(code, extents))) as (*outer, chunk):
-        start = chunk * _CHUNK
-        stop = (start + _CHUNK).minimum(context.size(kernel.across.size))
+        # With a constant span, LLVM keeps the states in registers.
+        start = code.int(0) if extents[-1].value == 1 else chunk * width
+        stop = (start + width).minimum(context.size(kernel.across.size))
         point = Point(context, {}).moved(kernel.outer, outer)
         _scan_chunk(kernel, point, (start, stop), lanes_for(kernel.across.size, context.target))
 

@@ -20,7 +20,9 @@ from samediff.core.settings import MAX_THREADS
 WORKER = "samediff_worker"
 
 # Words of the shared state. Those that different threads write lie in different cache lines.
-_BUSY, _DONE = 0, 16
+_BUSY = 0
+# How many tasks the pool has ever finished.
+DONE = 16
 # The job. `_END` is the number after its last task, or 0 while the other words change.
 _END, _COUNT, _RANGES, _TASK, _FRAME, _ARGUMENTS, _POLLS = range(32, 39)
 # Each thread has a record: the next task of its range, and the lock that it sleeps on. The first
@@ -126,7 +128,7 @@ def _define_work(state: _PoolState) -> None:
                 state.put(word, 0)
                 total.set(tasks)
         with code.when(code.int(total.get()) > 0):
-            state.update("add", _DONE, code.int(total.get()))
+            state.update("add", DONE, code.int(total.get()))
 
     with code.range(own * _FAN + 1, (own * _FAN + _FAN + 1).minimum(ranges)) as child:
         asleep = state.record(child, _ASLEEP)
@@ -138,7 +140,7 @@ def _define_work(state: _PoolState) -> None:
         finished = drain(thread)
         with code.when(finished > 0):
             report(thread, finished)
-        with code.when(state.get(_DONE) > end - 1):
+        with code.when(state.get(DONE) > end - 1):
             code.leave()
 
 
@@ -166,7 +168,7 @@ def _define_parallel_for(state: _PoolState) -> None:
     ranges = code.word("%frame", abi.THREADS).minimum(count)
     # While another call has the pool, this one works alone.
     with code.when(ranges > 1), code.when(state.update("xchg", _BUSY, 1).equals(0)):
-        end = state.get(_DONE) + count
+        end = state.get(DONE) + count
         state.put(_END, 0)
         for word, pointer in ((_TASK, "%task"), (_FRAME, "%frame"), (_ARGUMENTS, "%arguments")):
             code.do(f"store ptr {pointer}, ptr {code.at('i64', state.pool, word)}")
@@ -175,7 +177,7 @@ def _define_parallel_for(state: _PoolState) -> None:
         state.update("xchg", _END, end)
         state.work(0, end, count, ranges)
         spins = code.variable("i64", 0)
-        with code.loop(lambda: state.get(_DONE) < end):
+        with code.loop(lambda: state.get(DONE) < end):
             state.spin_once(code.int(spins.get()))
             spins.set(code.int(spins.get()) + 1)
             with code.when(polled > 0):
@@ -212,7 +214,7 @@ def _define_worker(state: _PoolState) -> None:
         state.spin_once(spun)
         spins.set(spun)
         with code.when((spun % (_SPINS // 4)).equals(0)):
-            with code.when(state.get(_DONE) < code.int(last_end.get())):
+            with code.when(state.get(DONE) < code.int(last_end.get())):
                 patience.set((spun + _SPINS).minimum(_SPINS_AT_BARRIER))
             with code.when(spun > code.int(patience.get()) - 1):
                 spins.set(0)

@@ -7,9 +7,15 @@ import operator
 from samediff import primitives as p
 from samediff.compiler.loop_ir import expr as ir
 from samediff.compiler.loop_ir.expr import Expr, Index
-from samediff.compiler.loop_ir.indexing import position_in, window_source_position
+from samediff.compiler.loop_ir.indexing import flatten, position_in, window_source_position
 from samediff.compiler.loop_ir.steps import Axis, LoopKernel, Stage, Step, Store
-from samediff.compiler.lowering.custom.store_builder import CustomLowering, StoreBuilder, loop_axes
+from samediff.compiler.lowering.custom.store_builder import (
+    CustomLowering,
+    StoreBuilder,
+    combining,
+    loop_axes,
+    ordered_kernel,
+)
 from samediff.core.dtypes import BOOL
 from samediff.ir.value import Primitive, Value
 from samediff.primitives.windows import OVERLAP_ADD, may_overlap
@@ -22,14 +28,21 @@ def _as_scatter(root: Value, builder: StoreBuilder) -> list[Step]:
     Lanes run along one axis, whose step is positive, so no two lanes share an address.
     """
     (parts,), window_spec = root.inputs, root.attributes["window_spec"]
-    combine = operator.add if may_overlap(window_spec, parts.shape) else None
-    walked_axes = [axis for axis, _ in window_spec]
-    parallel = next((i for i, x in enumerate(walked_axes) if walked_axes.count(x) > 1), parts.ndim)
-    stores = builder.store_part(
-        parts, lambda _, at: window_source_position(at, window_spec, root.ndim), combine, parallel
-    )
-    covered = combine is None and parts.size == root.size
-    return [stores] if covered else [builder.fill(p.zeros_like(root)), stores]
+    zeros = builder.fill(p.zeros_like(root))
+    if not may_overlap(window_spec, parts.shape):
+        stores = builder.store_part(
+            parts, lambda at: window_source_position(at, window_spec, root.ndim)
+        )
+        return [stores] if parts.size == root.size else [zeros, stores]
+    lowering, position = builder.lowering(), position_in(parts.shape, range(parts.ndim))
+    target = window_source_position(position, window_spec, root.ndim)
+    store = combining(builder.access(target), operator.add, lowering.element(parts, position))
+    # Threads share the rows of an image, so that the inner loops keep their fixed lengths, and the
+    # elements of a signal.
+    overlapped = [axis for axis, index in enumerate(target) if len(index.strides) > 1]
+    end = overlapped[0] + 1 if len(overlapped) > 1 else root.ndim
+    partition = flatten(target[:end], root.shape[:end])
+    return [zeros, ordered_kernel(builder.ops(lowering), parts.shape, [store], partition)]
 
 
 def _as_gather(root: Value, builder: StoreBuilder) -> list[Step]:

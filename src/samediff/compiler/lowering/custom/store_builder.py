@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from samediff import primitives as p
 from samediff.compiler.fusion.roots import is_program_input
-from samediff.compiler.loop_ir.expr import Access, Expr
+from samediff.compiler.loop_ir.expr import Access, Expr, Index
 from samediff.compiler.loop_ir.indexing import (
     Position,
     flatten,
@@ -31,14 +31,43 @@ from samediff.compiler.lowering.buffers import Storage
 from samediff.compiler.lowering.copies import Copy
 from samediff.compiler.lowering.elements import Lowering
 from samediff.primitives import Value
-from samediff.shapes.sizes import Shape
+from samediff.shapes import sizes
+from samediff.shapes.sizes import Shape, Size
 
 # Computes an element's new value from its current value and an update.
 Combine = Callable[[Expr, Expr], Expr]
 
+_MIN_BLOCK, _MAX_BLOCKS = 1 << 15, 128
+
 
 def loop_axes(shape: Shape) -> list[Axis]:
     return [Axis(number, size) for number, size in enumerate(loop_sizes(shape))]
+
+
+def moved(position: Position, axis: int, distance: Index) -> Position:
+    return (*position[:axis], position[axis] + distance, *position[axis + 1 :])
+
+
+def combining(access: Access, combine: Combine, update: Expr) -> Store:
+    return Store(access, combine(current(access), update), in_order=True)
+
+
+def ordered_kernel(ops: Provenance, loops: Shape, stores: list[Store], partition: Index) -> Step:
+    """A kernel whose stores may repeat an address, but only at one value of `partition`."""
+    axes = merge_axes(loop_axes(loops), [*indices(stores), partition])
+    return LoopKernel(ops, axes, (), (), stores, partition=partition)
+
+
+def block_count(length: Size, elements: Size, least: Size = 0) -> Size:
+    """How many blocks, of at least `least` elements, to cut an axis into: none, or an even number.
+
+    This depends on the shape alone, so results do not depend on the number of threads.
+    """
+    if sizes.when_known(elements, least) == "per iteration":
+        return 0
+    worthwhile = sizes.minimum(elements // sizes.maximum(least, _MIN_BLOCK), length)
+    count = sizes.minimum(worthwhile, _MAX_BLOCKS) // 2 * 2
+    return count if sizes.bounds(count)[1] else 0
 
 
 class StoreBuilder:
@@ -54,31 +83,11 @@ class StoreBuilder:
     def ops(self, lowering: Lowering) -> Provenance:
         return provenance_of([*lowering.inlined, self.root])
 
-    def store_part(
-        self,
-        part: Value,
-        where: Callable[[Lowering, Position], Position],
-        combine: Combine | None = None,
-        independent: int = 0,
-    ) -> Step:
-        """Write each element of `part` at the position in the root that `where` gives.
-
-        With `combine`, positions may repeat, and are written in row-major order. They do not
-        repeat along the first `independent` axes, so threads can share those.
-        """
-        lowering = self.lowering()
-        position = position_in(part.shape, range(part.ndim))
-        access = self.access(where(lowering, position))
-        value = lowering.element(part, position)
-        if combine is None:
-            store = Store(access, value)
-        else:
-            store = Store(access, combine(current(access), value), in_order=True)
-        axes, split = loop_axes(part.shape), len(loop_sizes(part.shape[:independent]))
-        if combine is None or not split:
-            return map_kernel(self.ops(lowering), axes, [store])
-        outer, rest = (merge_axes(x, indices([store])) for x in (axes[:split], axes[split:]))
-        return LoopKernel(self.ops(lowering), outer + rest, (), (), [store], independent=len(outer))
+    def store_part(self, part: Value, where: Callable[[Position], Position]) -> Step:
+        """Write each element of `part` at the position in the root that `where` gives."""
+        lowering, position = self.lowering(), position_in(part.shape, range(part.ndim))
+        store = Store(self.access(where(position)), lowering.element(part, position))
+        return map_kernel(self.ops(lowering), loop_axes(part.shape), [store])
 
     def store_parts(self, parts: Sequence[tuple[Value, Shape]], steps: Sequence[int]) -> Step:
         """Write parts of one shape, each from its own start."""
@@ -94,7 +103,7 @@ class StoreBuilder:
         return map_kernel(self.ops(lowering), loop_axes(shape), stores)
 
     def fill(self, whole: Value) -> Step:
-        return self.store_part(whole, lambda _, position: position)
+        return self.store_part(whole, lambda position: position)
 
     def start_from(self, base: Value) -> list[Step]:
         """Put `base` at the root's start: if it is in memory, by a copy that aliasing may drop."""
