@@ -32,7 +32,19 @@ BIND_SIZE = 5  # symbol, array, position in the array, first size; and operation
 CHECK_SIZES = 6  # condition
 RESERVE = 7  # bytes, capacity
 NATIVE_LOOP = 8  # position of the next record, the function's address; and its own arguments
+# Positions of the next record and of the loop's end; rows, bytes of weights, and the number of
+# words in a task's private frame. For each word: its base, its factors of the task's first row and
+# of its number of rows, and 1 if it points to a private scalar. And then the table that tasks walk.
+SPLIT_LOOP = 9
 RECORD_HEADER_WORDS = 2
+_END_OF_LOOP, _ROWS, _WEIGHT_BYTES, _PRIVATE_WORDS, _FIRST_WORD = range(1, 6)
+MAX_PRIVATE_WORDS = 256
+# With fewer rows, a matmul waits for its weights.
+MIN_OWN_ROWS = 4
+# Every thread reads all the weights. They must stay in its cache, or else serve many rows.
+_MAX_CACHED_WEIGHT_BYTES, _ROWS_THAT_HIDE_WEIGHTS = 1 << 19, 48
+# Up to this product of rows and weight bytes, a turn is so short that idle threads are no loss.
+_SHORT_TURN = 1 << 20
 _BIND_ARGUMENTS, LOOP_ARGUMENTS = 4, 2
 # A kernel polls by itself unless it is tiny, so only a loop of tiny steps needs this.
 _STEPS_PER_POLL, _STEPS_IN_NATIVE_LOOP = 1024, 64
@@ -47,7 +59,9 @@ def make_plan(array_counts: Sequence[int], first_slot: int, offsets: Array, size
 def define_driver(module: Module) -> None:
     define_evaluate(module)
     _define_fill(module.function(FILL, "ptr %plan, ptr %frame, i64 %pool"))
-    _define_walk(module.function(WALK, "ptr %table, ptr %frame, i64 %resume", returns="i64"))
+    walk = module.function(WALK, "ptr %table, ptr %frame, i64 %resume", returns="i64")
+    _define_own_rows(module.function("own_rows", abi.TASK_PARAMETERS, export=False))
+    _define_walk(walk)
 
 
 def _define_walk(code: Code) -> None:
@@ -76,6 +90,21 @@ def _define_walk(code: Code) -> None:
         steps.set(code.int(steps.get()) + _STEPS_IN_NATIVE_LOOP)
         with code.when(code.word(frame, abi.FAILURE).differs(0)):
             code.leave(f"i64 {cursor.get()}")
+
+    def run_split_loop() -> None:
+        """If threads would not gain by rows of their own, the loop's usual records follow."""
+        rows, weights, threads = entry(_ROWS), entry(_WEIGHT_BYTES), code.word(frame, abi.THREADS)
+        parts = (rows // MIN_OWN_ROWS).minimum(threads).maximum(1)
+        each = rows // parts
+        least = code.choose(weights > _MAX_CACHED_WEIGHT_BYTES, _ROWS_THAT_HIDE_WEIGHTS, 0)
+        fewest = code.choose(weights > code.int(_SHORT_TURN) // each.maximum(1), threads // 2, 0)
+        with code.when(parts > fewest.maximum(1)), code.when(each > least - 1):
+            job = ("ptr", frame), ("ptr", arguments), ("ptr", "@own_rows")
+            tasks = parts * (each // _ROWS_THAT_HIDE_WEIGHTS).maximum(1)
+            code.call("void", abi.PARALLEL_FOR, *job, ("i64", tasks), ("i64", 1))
+            stop_if(code.word(frame, abi.FAILURE).differs(0))
+            cursor.set(argument(_END_OF_LOOP))
+            steps.set(code.int(steps.get()) + _STEPS_IN_NATIVE_LOOP)
 
     def jump() -> None:
         cursor.set(argument(0))
@@ -115,8 +144,32 @@ def _define_walk(code: Code) -> None:
             CHECK_SIZES: lambda: stop_if(entry(0).equals(0)),
             RESERVE: lambda: stop_if(entry(0) > entry(1)),
             NATIVE_LOOP: run_native_loop,
+            SPLIT_LOOP: run_split_loop,
         }
         code.switch(kind, cases, run_kernel)
+
+
+def _define_own_rows(code: Code) -> None:
+    """Define the task of a split loop: it fills in a private frame, and walks the loop's table."""
+    frame, scalars = (code.stack("i64", MAX_PRIVATE_WORDS) for _ in range(2))
+    for word in (abi.POOL, abi.ROOT_FRAME):
+        code.set_word(frame, word, code.word("%frame", word))
+    code.set_word(frame, abi.FAILURE, 0)
+    code.set_word(frame, abi.THREADS, 1)
+    rows, task = code.word("%frame", code.word("%arguments", _ROWS)), code.int("%number")
+    first, end = (rows * x // code.int("%count") for x in (task, task + 1))
+    count = code.word("%arguments", _PRIVATE_WORDS)
+    with code.range(0, count) as number:
+        terms = code.at("i64", "%arguments", number * 4 + _FIRST_WORD)
+        base, pitch, length = (code.word("%frame", code.word(terms, x)) for x in range(3))
+        word = code.at("i64", frame, number + abi.HEADER_WORDS)
+        code.set_word(word, 0, base + first * pitch + (end - first) * length)
+        with code.when(code.word(terms, 3) > 0):
+            # It lies in the arena, whose slots are padded to more than a word.
+            code.set_word(scalars, number, code.word(code.pointer(word, 0), 0))
+            code.do(f"store ptr {code.at('i64', scalars, number)}, ptr {word}")
+    table = code.at("i64", "%arguments", count * 4 + _FIRST_WORD)
+    code.call("i64", WALK, ("ptr", table), ("ptr", frame), ("i64", 0))
 
 
 def _define_fill(code: Code) -> None:

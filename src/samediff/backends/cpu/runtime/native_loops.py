@@ -35,18 +35,23 @@ _MAX_KERNELS, _MAX_ELEMENTS = 32, 1024
 _ITERATIONS_PER_POLL = 256
 
 
-def tiny_loops(steps: Sequence[Step]) -> Iterator[Sequence[Step]]:
-    """Each innermost loop whose kernels may all be tiny, from its start to the label at its end."""
+def innermost_loops(steps: Sequence[Step]) -> Iterator[Sequence[Step]]:
+    """Each, from its start to the label at its end."""
     start = None
     for number, step in enumerate(steps):
         if isinstance(step, LoopStart):
             start = number
-        elif start is not None and not _may_be_tiny(step):
-            start = None
         elif start is not None and isinstance(step, Jump) and step.target is steps[start]:
-            loop, start = steps[start : number + 2], None
-            if sum(isinstance(x, LoopKernel) for x in loop) <= _MAX_KERNELS:
-                yield loop
+            yield steps[start : number + 2]
+            start = None
+
+
+def tiny_loops(steps: Sequence[Step]) -> Iterator[Sequence[Step]]:
+    """The innermost loops whose kernels may all be tiny."""
+    for loop in innermost_loops(steps):
+        is_short = sum(isinstance(x, LoopKernel) for x in loop) <= _MAX_KERNELS
+        if is_short and all(map(_may_be_tiny, loop)):
+            yield loop
 
 
 def _may_be_tiny(step: Step) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from samediff.backends.cpu.runtime.driver import RECORD_HEADER_WORDS
 from samediff.backends.cpu.runtime.frames import FrameLayout
 from samediff.backends.cpu.runtime.loader import load_kernels, load_loop
 from samediff.backends.cpu.runtime.native_loops import NativeLoop, tiny_loops
+from samediff.backends.cpu.runtime.split_loops import SplitLoop, split_loops
 from samediff.backends.cpu.runtime.timing import STAMP
 from samediff.backends.llvm.jit import Library
 from samediff.backends.llvm.signature import Signature
@@ -36,6 +37,7 @@ class Records:
         self._conditions = {
             x: frame.sizes.condition(x.guard) for x in steps if isinstance(x, CheckSizes)
         }
+        self.split_loops = {x.steps[0]: x for x in split_loops(steps, frame)}
         loops = (NativeLoop(x, self.signatures, frame) for x in tiny_loops(steps))
         self.native_loops = {x.steps[0]: x for x in loops}
 
@@ -47,8 +49,13 @@ class Records:
     def loop_libraries(self) -> dict[NativeLoop, Library]:
         return {x: load_loop(x) for x in self.native_loops.values()}
 
+    @cached_property
+    def _split_kernels(self) -> dict[Step, tuple[int, Library]]:
+        loops = self.split_loops.values()
+        return load_kernels({step: y for x in loops for step, y in x.signatures.items()})
+
     def __getstate__(self) -> dict[str, object]:
-        return state_without(self, "kernels", "loop_libraries")
+        return state_without(self, "kernels", "loop_libraries", "_split_kernels")
 
     def _sizes(self, step: Step) -> Iterator[Size]:
         if step in self.signatures:
@@ -69,11 +76,8 @@ class Records:
         match step:
             case HostStep():
                 return opcodes.STOP, []
-            case RowPointer(row=row):
-                taken = row, step.whole, step.index, row.bytes
-                return opcodes.ROW_POINTER, [entry(x) for x in taken]
-            case Jump(unless=flag):
-                return (opcodes.JUMP_UNLESS, [0, entry(flag)]) if flag else (opcodes.JUMP, [0])
+            case RowPointer() | Jump():
+                return _control_record(step, entry)
             case BindSize(symbol=symbol):
                 arguments = entry(symbol.size), entry(step.source), step.position, frame.first_size
                 return opcodes.BIND_SIZE, [*arguments, *frame.sizes.operations_after(symbol)]
@@ -83,19 +87,45 @@ class Records:
                 return opcodes.RESERVE, [entry(reserved_bytes(step)), entry(step.buffer) + 1]
         return self.kernels[step][0], [entry(x) for x in self.signatures[step].arguments]
 
+    def private_table(self, loop: SplitLoop) -> list[int]:
+        """The table that each thread walks in a split loop."""
+        words, positions, entry = [0], {}, loop.entries.__getitem__
+        for step in loop.steps:
+            positions[step] = len(words)
+            if isinstance(step, RowPointer | Jump):
+                address, arguments = _control_record(step, entry)
+            elif step in loop.signatures:
+                address = self._split_kernels[step][0]
+                arguments = list(map(entry, loop.signatures[step].arguments))
+            else:
+                continue
+            words += [address, len(arguments), *arguments]
+        for jump in (x for x in loop.steps if isinstance(x, Jump)):
+            words[positions[jump] + RECORD_HEADER_WORDS] = positions[jump.target]
+        return [*words, opcodes.END, 0]
+
+
+def _control_record(
+    step: RowPointer | Jump, entry: Callable[[Buffer | Size], int]
+) -> tuple[int, list[int]]:
+    if isinstance(step, RowPointer):
+        taken = step.row, step.whole, step.index, step.row.bytes
+        return opcodes.ROW_POINTER, [entry(x) for x in taken]
+    return (opcodes.JUMP_UNLESS, [0, entry(step.unless)]) if step.unless else (opcodes.JUMP, [0])
+
 
 def reserved_bytes(step: Reserve) -> Size:
     return step.count * step.buffer.dtype.itemsize
 
 
 class StepTable:
-    """If `timed`, the clock is read before each step and after the last, so no loop is native."""
+    """If `timed`, the clock is read before each step and after the last, so loops are plain."""
 
     def __init__(self, records: Records, *, timed: bool) -> None:
         words = [0]  # so that no record is at 0
         positions: dict[Step, int] = {}
         step_at: dict[int, Step] = {}
-        self.loop_at: dict[int, NativeLoop] = {}
+        self.loop_at: dict[int, NativeLoop | SplitLoop] = {}
         # The words that must hold the address of the timing log, which each launch fills in.
         self.log_positions: list[int] = []
 
@@ -105,6 +135,11 @@ class StepTable:
                 words.extend([driver().library[STAMP], 2, 0, number])
 
         for number, step in enumerate(records.steps):
+            if step in records.split_loops and not timed:
+                # Before the label, since it is tried only once.
+                split = self.loop_at[len(words)] = records.split_loops[step]
+                arguments = [0, 0, *split.arguments, *records.private_table(split)]
+                words += [opcodes.SPLIT_LOOP, len(arguments), *arguments]
             positions[step] = len(words)
             if step in records.native_loops and not timed:
                 loop = records.native_loops[step]
@@ -121,10 +156,13 @@ class StepTable:
         for position, step in step_at.items():
             if isinstance(step, Jump):
                 words[position + RECORD_HEADER_WORDS] = positions[step.target]
-        for position, loop in self.loop_at.items():
+        for position, each in self.loop_at.items():
             first = position + RECORD_HEADER_WORDS
             words[first] = first + words[position + 1]
-            for at, step in enumerate(loop.steps, first + opcodes.LOOP_ARGUMENTS):
+            if isinstance(each, SplitLoop):
+                words[first + 1] = positions[each.steps[-1]]
+                continue
+            for at, step in enumerate(each.steps, first + opcodes.LOOP_ARGUMENTS):
                 words[at] = positions[step]
         self.words = np.array([*words, opcodes.END, 0], np.int64)
         self.step_at: Mapping[int, Step] = step_at
