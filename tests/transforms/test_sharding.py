@@ -147,7 +147,7 @@ LOSSES = {
     "root": (lambda m: math.sqrt(m.losses.mean()), 2),
     "worst row": (lambda m: m.losses.max(), 3),
     "custom gradient": (lambda m: unit_gradient(m.losses).sum(), 1),
-    "batch norm": (lambda m: m.head(m.sd.batch_norm(m.logits), 3), 5),
+    "batch norm": (lambda m: m.head(m.sd.batch_norm(m.logits), 3), 4),
     "picked": (lambda m: samediff.take_along_axis(m.logits**2, m.labels[:, None]).mean(), 2),
     "contrastive": (lambda m: nn.log_softmax(m.logits @ m.logits.transpose()).mean(), 3),
     "neighbours": (lambda m: m.entropy(m.pairs @ m.logits).mean(), 3),

@@ -119,6 +119,7 @@ def _entry(graph: Graph, reads: _Reads, most_bytes: int) -> bytes | None:
         return None
     empty = vars(Graph(graph.backend))
     changed = {x: y for x, y in vars(graph).items() if isinstance(y, _PLAIN) and y != empty[x]}
+    changed.pop("inferred", None)
     writer = _Writer([graph, *arrays], most_bytes)
     writer.write((list(reads.files), spans, digest))
     return writer.write(changed)

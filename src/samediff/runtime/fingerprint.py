@@ -124,8 +124,9 @@ class Fingerprint:
         # The limits on files apply to an imported node.
         details = node.stream, len(node.outputs), isinstance(node.origin, ImportedNode)
         self._lines.append(f"{self._definition(node.definition)} {inputs} {details} {arguments}")
-        for part in (node, *node.outputs):
-            numbers[part] = len(numbers)
+        numbers[node] = len(numbers)
+        for output in node.outputs:
+            numbers[output] = len(numbers)
 
 
 def _is_frozen_dataclass(kind: type) -> bool:

@@ -132,8 +132,8 @@ class CpuExecutable:
             memory += f", {blocks} block{'s' * (blocks > 1)} reserved while running"
         addresses = [address for address, _ in main.records.kernels.values()]
         first, *rest = describe_steps(main.steps, len(addresses), len(set(addresses)), memory)
-        loops = {"native": main.records.native_loops, "split": main.records.split_loops}
-        return [first, *(f"{kind} loops: {len(x)}" for kind, x in loops.items() if x), *rest]
+        loops = {"native": len(main.records.native_loops), "split": len(main.records.split_loops)}
+        return [first, *(f"{kind} loops: {count}" for kind, count in loops.items() if count), *rest]
 
 
 def _types(values: Sequence[Value], sizes: Mapping[Symbol, int]) -> list[ArrayType]:

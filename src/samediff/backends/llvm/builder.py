@@ -181,7 +181,9 @@ class Code:
         match [self.int(x).value for x in (start, stop, step)]:
             # LLVM would keep a loop of one iteration, and with it the stack slots that it indexes.
             case [int(first), int(end), int(stride)] if first < end <= first + stride:
+                line = len(self.lines)
                 yield self.int(first)
+                self.loops.append(range(line, len(self.lines)))
                 return
         counter = self.variable("i64", start)
         with self.loop(lambda: self.int(counter.get()) < stop):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import hashlib
 from typing import Any
 
@@ -12,16 +11,12 @@ from samediff.compiler.loop_ir.steps import BLOCK_AXIS, Axis, Step
 from samediff.shapes.sizes import Size, SymbolicSize, bounds
 
 KERNEL_PREFIX = "kernel_"
+# No kernel has code of its own for a lower bound above this.
 _LONG = 8
 
 
 def _affects_code(field: dataclasses.Field[Any]) -> bool:
     return field.compare and field.name != "ops"
-
-
-@functools.cache
-def _field_names(kind: Any) -> list[str]:
-    return [field.name for field in dataclasses.fields(kind)]
 
 
 class Signature:
@@ -79,7 +74,7 @@ class Signature:
                 return f"check {self.checks.setdefault(item, len(self.checks))}"
             case Routine():
                 return item.name
-        return self._serialise([getattr(item, name) for name in _field_names(type(item))])
+        return self._serialise([getattr(item, name) for name in item.__dataclass_fields__])
 
     def _expression(self, root: Expr) -> str:
         for expr in postorder([root], self._expressions.__contains__):

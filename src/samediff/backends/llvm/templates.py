@@ -30,7 +30,9 @@ _TAKES_REGISTERS = re.compile(
 # 0, 1 and -1 stay, since LLVM simplifies much with them.
 _LITERAL = re.compile(r"(?:(?<=i64 )|(?<=, ))(?!-?[01]\b)(-?\d+)\b")
 # A load or store of elements, rather than of an index, a pointer or a variable.
-_MOVES = re.compile(r"(?:load|store) (?!i64|ptr).*, align |@llvm\.masked")
+_MOVES = re.compile(r"(?:load|store(?! <\d+ x i64>)) (?!i64|ptr).*, align |@llvm\.masked")
+# A call of a shared routine, or a store to a table of offsets.
+_PREPARES = re.compile(r"call void @samediff|store <\d+ x i64>")
 _HOLE, _NAME = "\0", "\1"
 
 
@@ -90,7 +92,7 @@ def _hot_lines(code: Code) -> set[int]:
     for loop in code.loops:
         own = set(loop) - seen
         text = "\n".join([code.lines[number] for number in own])
-        if (len(own) == len(loop) and "call void @samediff" not in text) or _MOVES.search(text):
+        if (len(own) == len(loop) and not _PREPARES.search(text)) or _MOVES.search(text):
             hot |= own
         seen |= own
     return hot

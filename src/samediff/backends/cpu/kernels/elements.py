@@ -208,8 +208,8 @@ class Strip(Point):
         """Stores that together fill a stretch of memory, as x, y and z do, become dense ones."""
         groups: dict[Access, dict[int, tuple[Access, str]]] = {}
         for access, value in zip(accesses, values, strict=True):
-            rest, constant = _split_constant(access.index)
-            groups.setdefault(Access(access.buffer, rest), {})[constant] = access, value
+            index, constant = _split_constant(access.index)
+            groups.setdefault(Access(access.buffer, index), {})[constant] = access, value
         for rest, group in groups.items():
             count = len(group)
             fills = rest.index.stride(self.axis) == count and group.keys() == set(range(count))
@@ -320,7 +320,7 @@ def steps(start: Int, stop: Int, step: int, *, unroll: bool) -> Iterator[Int]:
     """The positions of a loop. With `unroll`, one with constant bounds is written out."""
     if isinstance(start.value, int) and isinstance(stop.value, int):
         positions = range(start.value, stop.value, step)
-        if len(positions) <= 1 or unroll:
+        if not positions or unroll:
             yield from map(start.code.int, positions)
             return
     with start.code.range(start, stop, step) as at:

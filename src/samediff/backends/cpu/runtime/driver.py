@@ -152,8 +152,8 @@ def _define_walk(code: Code) -> None:
 def _define_own_rows(code: Code) -> None:
     """Define the task of a split loop: it fills in a private frame, and walks the loop's table."""
     frame, scalars = (code.stack("i64", MAX_PRIVATE_WORDS) for _ in range(2))
-    for word in (abi.POOL, abi.ROOT_FRAME):
-        code.set_word(frame, word, code.word("%frame", word))
+    for shared in (abi.POOL, abi.ROOT_FRAME):
+        code.set_word(frame, shared, code.word("%frame", shared))
     code.set_word(frame, abi.FAILURE, 0)
     code.set_word(frame, abi.THREADS, 1)
     rows, task = code.word("%frame", code.word("%arguments", _ROWS)), code.int("%number")

@@ -149,7 +149,7 @@ class Weights:
 def _load(jobs: Iterable[Job]) -> list[_Recipe]:
     """Packing takes its sizes as arguments, so that a few kernels serve matrices of all shapes."""
     examples: dict[object, tuple[Sequence[Step], Job, list[Symbol]]] = {}
-    recipes = []
+    recipes: list[tuple[object, dict[Symbol, int]]] = []
     for job in jobs:
         key: object = len(recipes)
         steps, sizes = job.steps, dict[Symbol, int]()

@@ -94,7 +94,7 @@ class _Routines:
 
 def matmul_routines(kernel: MatmulKernel, target: Target) -> list[Routine]:
     x = _Routines(kernel, target)
-    optional = x.gemv, x.macrokernel, x.a_packer, x.b_packer
+    optional: list[Routine | None] = [x.gemv, x.macrokernel, x.a_packer, x.b_packer]
     return [x.offsets, x.blocking, *x.microkernels, *filter(None, optional)]
 
 
