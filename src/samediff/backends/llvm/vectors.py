@@ -166,6 +166,12 @@ class Vectors:
             where = ("ptr", f"align {dtype.itemsize} {address}")
             self.code.call("void", name, (kind, value), where, (self.of("i1"), mask))
 
+    def store_first(self, value: str, address: str, dtype: DType, count: int) -> None:
+        """Store the first lanes without a mask. LLVM divides them into powers of two."""
+        part = self.shuffle(self.type(dtype), value, "poison", range(count))
+        kind = f"<{count} x {scalar_type(dtype)}>"
+        self.code.do(f"store {kind} {part}, ptr {address}, align {dtype.itemsize}")
+
     def stream(self, value: str, address: str, dtype: DType, alignment: int) -> None:
         """A non-temporal store, which bypasses the caches."""
         where = f"ptr {address}, align {alignment}"

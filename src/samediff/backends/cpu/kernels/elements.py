@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from samediff.backends.cpu import abi
@@ -93,6 +94,9 @@ def define_kernel(
 
 class Strip(Point):
     """Emits vector code for `lanes` consecutive positions of one axis, at `point` in the others."""
+
+    # If a masked strip can have only these numbers of lanes: the number, and the possible ones.
+    lengths: tuple[Int, Sequence[int]] | None = None
 
     def __init__(
         self,
@@ -236,6 +240,12 @@ class Strip(Point):
     def _store(self, value: str, address: str, buffer: Buffer, mask: str | None) -> None:
         code, dtype = self.code, memory_type(buffer.dtype)
         bits, width = self.context.streamed.get(buffer), self.context.target.vector_bytes
+        if mask is not None and mask == self.mask and self.lengths:
+            length, (usual, *others) = self.lengths
+            store = functools.partial(self.store_first, value, address, dtype)
+            cases = {count: functools.partial(store, count) for count in others}
+            code.switch(length, cases, functools.partial(store, usual))
+            return
         if bits is None or mask is not None or self.lanes * dtype.itemsize < width:
             self.store(value, address, dtype, mask)
             return
@@ -272,9 +282,10 @@ def vector_loop(
 ) -> None:
     """Emit a vectorised loop over a span of the axis, calling `body` for each strip.
 
-    The span must start at a multiple of `lanes`. `body` may evaluate `stores` and `values`, whose
-    loop-invariant parts are hoisted. `body` itself provides the `supplied` expressions. With
-    `interleave`, a strip may have several times `lanes` lanes. `unroll` is as in `steps`.
+    Each end of the span must be a multiple of `lanes`, or the end of the axis. `body` may evaluate
+    `stores` and `values`, whose loop-invariant parts are hoisted. `body` itself provides the
+    `supplied` expressions. With `interleave`, a strip may have several times `lanes` lanes.
+    `unroll` is as in `steps`.
     """
     code = point.code
     point = point.moved([], [])
@@ -294,7 +305,12 @@ def vector_loop(
         known = {x: vec.splat(value, scalar_type(x.dtype)) for x, value in invariants.items()}
         for at in steps(start, stop, width, unroll=unroll):
             mask = vec.first_lanes(stop - at) if is_masked else None
-            body(Strip(point, axis.number, at, width, mask, known))
+            strip = Strip(point, axis.number, at, width, mask, known)
+            # AVX2's masked stores take a dozen cycles on AMD's processors.
+            if is_masked and isinstance(axis.size, int) and not target.has_mask_registers:
+                lengths = [axis.size % width, *[width] * is_interleaved]
+                strip.lengths = (stop - at).minimum(width), lengths
+            body(strip)
 
     start, stop = span
     is_exact = lanes == 1 or (isinstance(axis.size, int) and axis.size % lanes == 0)
@@ -309,7 +325,8 @@ def vector_loop(
         width *= _interleaving(changing, bool(values) and not supplied, target)
     while width > max(lanes, sizes.bounds(axis.size)[1]):
         width //= 2
-    if width > lanes or (not is_exact and (is_short or strided or not target.has_mask_registers)):
+    is_interleaved = width > lanes
+    if is_interleaved or (not is_exact and (is_short or strided or not target.has_mask_registers)):
         tail_start = start + (stop - start) // width * width
         loop(start, tail_start, width, is_masked=False)
         start = tail_start
