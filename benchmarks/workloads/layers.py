@@ -38,13 +38,13 @@ def _normal(*shape):
     return np.random.default_rng(0).standard_normal(shape, np.float32)
 
 
-def _layer(operator, arrays, **attributes):
+def _layer(operator, arrays, tolerance=1e-5, **attributes):
     """`arrays` gives the list of feeds and the list of constants."""
     contenders = {
         name: functools.partial(layer_call, load, operator, attributes)
         for name, load in LOADERS.items()
     }
-    return Workload(arrays, contenders, 1, 1e-5)
+    return Workload(arrays, contenders, 1, tolerance)
 
 
 def _pool(operator, shape, size, stride):
@@ -61,4 +61,13 @@ WORKLOADS = {
     ),
     "a 13 x 13 max pool, 512 x 20 x 20": _pool("MaxPool", (1, 512, 20, 20), 13, 1),
     "a 3 x 3 average pool, 192 x 35 x 35": _pool("AveragePool", (1, 192, 35, 35), 3, 1),
+    "bilinear resizing by 2, 64 x 80 x 80": _layer(
+        "Resize",
+        lambda: ([_normal(1, 64, 80, 80)], [None, np.array([1, 1, 2, 2], np.float32)]),
+        mode="linear",
+    ),
+    # In float32 a position near 80 is rounded by 1e-5 of a pixel, which each runtime does its way.
+    "grid_sample, 32 x 80 x 80": _layer(
+        "GridSample", lambda: ([_normal(1, 32, 80, 80), np.tanh(_normal(1, 80, 80, 2))], []), 1e-4
+    ),
 }

@@ -75,8 +75,9 @@ def test_shapes_and_axes_from_feeds_are_guarded_by_value(backend):
         (lambda x, w: nn.layer_norm(x, w[0], w[1]), 1),
         (lambda x, w: nn.gelu(x @ w + w[0]) + x, 1),
         (lambda x, w: math.exp(x).argmax(1), 1),
+        (lambda x, w: x @ w * (x[0] @ w @ w), 3),
     ],
-    ids=["shared through a view", "views", "softmax", "layer norm", "matmul epilogue", "argmax"],
+    ids=["shared view", "views", "softmax", "layer norm", "epilogue", "argmax", "late operand"],
 )
 def test_fusion(build, kernels):
     sd = SameDiff()

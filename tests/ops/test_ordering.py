@@ -26,6 +26,19 @@ def test_top_k_prefers_earlier_ties(k, largest):
     np.testing.assert_array_equal(values, np.take_along_axis(x, order, 0), strict=True)
 
 
+@pytest.mark.parametrize("largest", [True, False])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int16"])
+@pytest.mark.parametrize("spread", [2, 200])
+def test_top_k_of_long_rows(largest, dtype, spread):
+    x = np.random.default_rng(0).integers(-spread, spread, (2, 3001, 3)).astype(dtype)
+    x[0, -1], x[1, -2] = 250, -250
+    if dtype != "int16":
+        x[0, 7::1000, 0], x[1, ::3, 1] = np.nan, np.nan
+    keys = np.nan_to_num(x.astype(float), nan=np.inf) * (-1 if largest else 1)
+    positions = execute("top_k", x, 11, 1, largest=largest)[1]
+    np.testing.assert_array_equal(positions, np.argsort(keys, 1, kind="stable")[:, :11])
+
+
 @pytest.mark.parametrize("k", [-1, 4])
 def test_top_k_refuses_a_count_that_does_not_exist(k):
     with pytest.raises(samediff.ShapeError, match=f"from 0 to the axis's size, 3, got {k}"):

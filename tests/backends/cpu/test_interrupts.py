@@ -44,6 +44,12 @@ def filtered(x):
     return cnn.conv1d(x[None, None], samediff.stack([x[::2], x[1::2]], 1)[:, None])
 
 
+def recurrence(x):
+    weights = np.eye(40)
+    start = samediff.broadcast_to(x[:40_000, None], (samediff.size_at(x[:40_000], 0), 40))
+    return samediff.scan(lambda h, each: (math.sin(h @ weights + each), each), start, x)[0]
+
+
 # Each takes a vector. For a long one, each would run for seconds at least, and most for hours.
 LONG = {
     "while loop": lambda x: samediff.while_loop(lambda y: y > 100, math.abs, x.sum()),
@@ -55,11 +61,12 @@ LONG = {
     "convolution": filtered,
     # On all of x, a virtual machine can take seconds just to map the first tile's memory.
     "attention": lambda x: nn.dot_product_attention(*[x[:400_000].reshape(2, -1, 2)] * 3),
+    "split loop": recurrence,
 }
 
 
 @pytest.mark.parametrize(
-    ("name", "threads"), list(zip(LONG, [1, 2, 1, 2, 1, 2, 1, 2], strict=True))
+    ("name", "threads"), list(zip(LONG, [1, 2, 1, 2, 1, 2, 1, 2, 2], strict=True))
 )
 @forked
 def test_long_work_stops_and_the_function_stays_usable(name, threads):

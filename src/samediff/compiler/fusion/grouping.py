@@ -146,6 +146,8 @@ class _Fuser:
         """The groups to try: the statement's latest producers, then users of the same arrays."""
         producers = sorted(self._needs(statement), key=lambda group: -group.level)
         latest = [group for group in producers if group.level == producers[0].level]
+        # An epilogue that nothing reads yet can wait for the later producers.
+        unread = [x for x in producers if x.kind in _WITH_EPILOGUE.values() and not x.needed_by]
         iterated = statement.iterated
         siblings = [
             self._last_reader[value]
@@ -156,7 +158,7 @@ class _Fuser:
             # As when a loop saves a carry: each thread then copies what it wrote the turn before.
             case [(value, index)] if index == statement.index and value in self._writer:
                 siblings.append(self._writer[value])
-        return [group for group in dict.fromkeys(latest + siblings) if group.statements]
+        return [group for group in dict.fromkeys(latest + unread + siblings) if group.statements]
 
     def _join(self, group: Group, statement: Statement, domain: Shape) -> bool:
         root = statement.root
