@@ -12,6 +12,7 @@ _SETTINGS = {
     "ONEDNN_MAX_CPU_ISA": "AVX2",
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
     "ATEN_CPU_CAPABILITY": "avx2",
+    "OPENBLAS_CORETYPE": "Haswell",
     "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
 }
 
@@ -26,11 +27,18 @@ def hold_to_avx2():
     if "cpuid_fault" in flags:
         _LIBRARY.parent.mkdir(exist_ok=True)
         subprocess.run(["cc", "-O2", "-shared", "-fPIC", "-o", _LIBRARY, _SOURCE], check=True)
-        os.environ["LD_PRELOAD"] = str(_LIBRARY)
+        os.environ["BENCHMARK_PRELOAD"] = str(_LIBRARY)
     else:
         print("onnxruntime cannot be held to AVX2 on this processor, and will use AVX-512")
     sys.stdout.flush()
     os.execv(sys.executable, sys.orig_argv)
+
+
+def environment_for(contender):
+    """What a contender's process needs besides, since onnxruntime has no such setting."""
+    library = os.environ.get("BENCHMARK_PRELOAD")
+    is_needed = library and contender.startswith(("onnxruntime", "OpenVINO"))
+    return {"LD_PRELOAD": library} if is_needed else {}
 
 
 def _processor_flags():

@@ -9,6 +9,7 @@ import sys
 import time
 
 import numpy as np
+from instruction_set import hold_to_avx2
 from racing import SECONDS_BETWEEN_TURNS, chosen, timed
 
 import samediff
@@ -69,4 +70,5 @@ def main(patterns):
 
 
 if __name__ == "__main__":
+    hold_to_avx2()
     main(sys.argv[1:])

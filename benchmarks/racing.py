@@ -5,10 +5,13 @@ warmed up, and then they take turns. A figure is the median of all of a contende
 """
 
 import multiprocessing
+import os
 import statistics
 import time
+from unittest import mock
 
 import numpy as np
+from instruction_set import environment_for
 
 # Many short turns, since a shared host changes its speed from one second to the next.
 ROUNDS, SECONDS_PER_TURN = 13, 0.25
@@ -85,7 +88,8 @@ def race(workloads, name, rounds=ROUNDS):
         pipes[contender], remote = context.Pipe()
         arguments = workloads, name, contender, remote
         processes.append(context.Process(target=serve, args=arguments, daemon=True))
-        processes[-1].start()
+        with mock.patch.dict(os.environ, environment_for(contender)):
+            processes[-1].start()
         remote.close()
         results[contender] = pipes[contender].recv()
         check_agreement(workload, contender, results[contender], results["samediff"])

@@ -12,7 +12,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from instruction_set import hold_to_avx2
+from instruction_set import environment_for, hold_to_avx2
 from racing import take_turn, timed
 from workloads import all_workloads, inference, models
 
@@ -22,11 +22,26 @@ start = perf_counter()
 import samediff
 print(perf_counter() - start)
 """
-FIRST_RESULT = """
-import sys, numpy, samediff
-sd = samediff.load(sys.argv[1])
-ids = numpy.arange(1000, 1128)[None]
-sd.function(sd.inputs, sd.outputs)(ids, ids * 0 + 1, ids * 0)
+FIRST_RESULTS = {
+    "samediff": """
+import samediff
+sd = samediff.load(path)
+sd.function(sd.inputs, sd.outputs)(*feeds)
+""",
+    "onnxruntime": """
+import onnxruntime
+session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+session.run(None, {x.name: feed for x, feed in zip(session.get_inputs(), feeds)})
+""",
+    "OpenVINO": """
+sys.modules["openvino.tools.ovc"] = None
+import openvino
+openvino.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(feeds)
+""",
+}
+READ_FEEDS = """
+import sys, numpy
+path, *feeds = sys.argv[1], *map(numpy.load, sys.argv[2:])
 """
 MEASURED_FOR_MEMORY = ("MiniLM inference", "ResNet-50", "fine-tuning")
 
@@ -37,23 +52,44 @@ def apart(function, *arguments, copies=1):
         return [x.result() for x in [pool.submit(function, *arguments) for _ in range(copies)]]
 
 
-def run_python(code, *arguments, cache):
+def run_python(code, *arguments, cache, contender="samediff"):
     """The seconds that a process takes, and what it prints. It has bytecode, as if installed."""
-    environment = os.environ | {"SAMEDIFF_CACHE_DIR": cache, "PYTHONDONTWRITEBYTECODE": ""}
+    settings = {"SAMEDIFF_CACHE_DIR": cache, "PYTHONDONTWRITEBYTECODE": ""}
+    environment = os.environ | settings | environment_for(contender)
     start, command = time.perf_counter(), [sys.executable, "-c", code, *arguments]
     printed = subprocess.check_output(command, env=environment)
     return time.perf_counter() - start, printed
 
 
+def first_results(path, feeds):
+    """The seconds of a process with an empty cache, and then of each contender's."""
+    with tempfile.TemporaryDirectory() as folder:
+        files = [f"{folder}/{number}.npy" for number in range(len(feeds))]
+        for file, feed in zip(files, feeds, strict=True):
+            np.save(file, feed)
+        return [
+            run_python(READ_FEEDS + FIRST_RESULTS[x], path, *files, cache=folder, contender=x)[0]
+            for x in ("samediff", *FIRST_RESULTS)
+        ]
+
+
 def start_up():
-    runs, path = [], models.minilm_path()
-    for _ in range(7):
-        with tempfile.TemporaryDirectory() as cache:
-            first_results = [run_python(FIRST_RESULT, path, cache=cache)[0] for _ in range(2)]
-            runs.append([float(run_python(IMPORT, cache=cache)[1]), *first_results])
-    importing, cold, warm = np.median(runs, axis=0)
-    print(f"import samediff, with NumPy: {importing:.2f} s")
-    print(f"a process that runs MiniLM once: {cold:.2f} s with an empty cache, {warm:.2f} s warm")
+    importing = statistics.median(float(run_python(IMPORT, cache="")[1]) for _ in range(7))
+    print(f"import samediff, with NumPy: {importing:.2f} s\n")
+    print(
+        "| A process that runs | Empty cache, s | Warm, s | Peers, s | Ratio |\n" + "|---" * 5 + "|"
+    )
+    for name, model in {
+        "MiniLM": (models.minilm_path(), models.minilm_inputs(1, 128)),
+        "MobileNetV2": (models.network_path("mobilenet_v2"), models.network_inputs("mobilenet_v2")),
+        "the detector": (models.network_path("detector"), models.network_inputs("detector")),
+        "Piper": (models.piper_path(), models.piper_inputs()),
+    }.items():
+        cold, warm, *peers = np.median([first_results(*model) for _ in range(5)], axis=0)
+        listed = "; ".join(f"{x} {y:.2f}" for x, y in zip([*FIRST_RESULTS][1:], peers, strict=True))
+        print(
+            f"| {name} | {cold:.2f} | {warm:.2f} | {listed} | {min(peers) / warm:.2f} |", flush=True
+        )
 
 
 def peak_megabytes(name, contender):

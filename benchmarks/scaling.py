@@ -4,6 +4,7 @@ import sys
 import time
 
 import numpy as np
+from instruction_set import hold_to_avx2
 from racing import take_turn
 from workloads import in_place
 from workloads.base import graph_function
@@ -86,6 +87,7 @@ def report_ops():
 
 
 if __name__ == "__main__":
+    hold_to_avx2()
     # `scaling.py turns` or `scaling.py ops` gives one table.
     for table in sys.argv[1:] or ("ops", "turns"):
         {"ops": report_ops, "turns": report_turns}[table]()

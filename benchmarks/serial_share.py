@@ -14,6 +14,7 @@ from collections import Counter
 from unittest import mock
 
 import numpy as np
+from instruction_set import hold_to_avx2
 from racing import chosen
 from workloads import all_workloads
 
@@ -61,7 +62,9 @@ def observe(call, threads, seconds=0.0):
     # A training step may commit in another thread, which would not see that setting.
     with mock.patch.object(sequence, "step_timer", contextvars.ContextVar("timer", default=keep)):
         while not calls or spent < seconds * 1e9:
+            known = len(reports)
             getattr(call, "prepare", int)()
+            del reports[known:]
             start = time.perf_counter_ns()
             call()
             calls, spent = calls + 1, spent + time.perf_counter_ns() - start
@@ -70,8 +73,10 @@ def observe(call, threads, seconds=0.0):
     for steps, numbers, clock in reports:
         sums, counts = np.bincount(numbers, np.diff(clock)), np.bincount(numbers)
         for number in np.flatnonzero(counts):
-            totals[steps[number]] += sums[number]
-            runs[steps[number]] += counts[number]
+            # Not the step itself, since a workload may load its model again for each call.
+            key = len(steps), number, steps[number].describe()
+            totals[key] += sums[number]
+            runs[key] += counts[number]
     return totals, runs, spent
 
 
@@ -92,7 +97,7 @@ def report(name, call):
         serial = Counter()
         for step, share in shares.items():
             if (count := tasks.get(step, 1)) < threads:
-                serial[f"{step.describe()}, tasks: {count:.0f}"] += share
+                serial[f"{step[-1]}, tasks: {count:.0f}"] += share
         least = python + sum(x / min(tasks.get(step, 1), threads) for step, x in shares.items())
         cells.append(f"{serial.total():.1%} | {1 / least:.1f}")
     print(f"| {name} | {python:.1%} | {' | '.join(cells)} |", flush=True)
@@ -116,4 +121,5 @@ def main(patterns):
 
 
 if __name__ == "__main__":
+    hold_to_avx2()
     main(sys.argv[1:])
