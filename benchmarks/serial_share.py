@@ -107,7 +107,8 @@ def report(name, call):
 
 def main(patterns):
     clock = switchable_clock()
-    with mock.patch.object(timing, "symbols", lambda: {"samediff_time": clock["clock_or_counter"]}):
+    symbols = {"samediff_time": clock["clock_or_counter"]}
+    with mock.patch.object(timing, "symbols", return_value=symbols):
         driver()
     workloads, steps = all_workloads(), []
     print(f"Run on {os.cpu_count()} CPUs. The bounds are not measured speed-ups.\n")
