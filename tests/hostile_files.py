@@ -173,7 +173,7 @@ def onnx_shape_of_a_billion_sizes(folder):
     return onnx_file(folder, "y = Reshape(x, n)", f"float[2] x, int64[{10**9}] n")
 
 
-@refused("'b' is used in m.onnx before anything defines it")
+@refused("'y' is needed to compute itself")
 def onnx_cycle(folder):
     return onnx_file(folder, "y = Neg(b) b = Neg(y)")
 

@@ -20,8 +20,9 @@ from samediff.formats import graph_cache
 from samediff.formats.onnx import reader
 from samediff.formats.onnx.converters import CONVERTERS
 from samediff.formats.onnx.functions import operator_name
-from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.onnx.node import CUSTOM_OPERATORS, OnnxNode
 from samediff.formats.onnx.operators import Operators
+from samediff.formats.onnx.scope import Scope
 from samediff.formats.onnx.tensors import code_of, declared_type
 from samediff.formats.reading import reading
 from samediff.formats.sequences import PackedSequence, unpack
@@ -85,6 +86,7 @@ def register_converter(
     if name in CONVERTERS and not replace:
         raise ArgumentError(f"{name} has a converter already; pass replace=True to replace it")
     graph_cache.disable()
+    CUSTOM_OPERATORS.add(name)
     return CONVERTERS.register(name)
 
 
@@ -175,7 +177,9 @@ class BackendRep(base.BackendRep):
         inputs: list[Tensor] = [x for x in graph.tensors.values() if x.kind == "placeholder"]
         with reading(_FILE):
             limits.current_usage().file_sizes[None] = self._model.ByteSize()
-            results = reader.read_model(self._model, graph, _FILE, given)
+            results = reader.read_model(
+                self._model, Scope.of_model(self._model, graph, _FILE), given
+            )
         results = [(x.elements, x.table) if isinstance(x, PackedSequence) else x for x in results]
         return Function(graph, inputs, [x.tensor for x in leaves(results)], None), results
 

@@ -12,6 +12,7 @@ from samediff.compiler.fusion.roots import runs_on_host
 from samediff.graph.graph import Definition
 from samediff.ir.value import PRIMITIVES, Primitive
 from samediff.primitives import Value
+from samediff.primitives.catalogue import every_primitive
 
 numbers = np.random.default_rng(0)
 
@@ -118,7 +119,8 @@ def test_large_reductions_along_every_axis(axis, fixed):
 
 
 def test_only_the_listed_primitives_lack_a_kernel():
-    lacking = [name for name, x in PRIMITIVES.items() if runs_on_host(Value(x, (), None, (), {}))]
+    primitives = every_primitive().items()
+    lacking = [name for name, x in primitives if runs_on_host(Value(x, (), None, (), {}))]
     erased = "custom_vjp stop_gradient"
     ordering = "argsort is_in non_max_suppression row_order soft_non_max_suppression"
     lapack = "cholesky cofactors determinant eigenvalues eigh inverse log_determinant lu"

@@ -56,7 +56,7 @@ def test_a_seed_survives_saving(tmp_path):
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = 1  # a forked test would wait for ever for a pool's threads
     sessions = [onnxruntime.InferenceSession(tmp_path / "out.onnx", settings) for _ in range(2)]
-    first, second = ([x.run(["a"], {})[0].tobytes() for _ in range(2)] for x in sessions)
+    first, second = ([x.run(["a"], HALVES)[0].tobytes() for _ in range(2)] for x in sessions)
     assert first == second
     assert first[0] != first[1]
     sd.save(tmp_path / "out.fb")

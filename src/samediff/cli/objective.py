@@ -128,7 +128,7 @@ def compared_values(sd: SameDiff, losses: Sequence[str]) -> tuple[str, str, str]
     """If there is one standard loss without weights: its name, its prediction and its labels."""
     nodes = toposort_nodes(sd[name].tensor for name in losses)
     found = [node for node in nodes if node.definition.name in _KINDS]
-    if len(found) != 1 or len(found[0].inputs) != 2:
+    if len(found) != 1 or len(found[0].inputs) != 2 or "ignore_index" in found[0].arguments:
         return None
     (node,) = found
     if _KINDS[node.definition.name] == "cross-entropy" and node.arguments.get("axis", -1) != -1:
@@ -141,7 +141,7 @@ def class_metrics(sd: SameDiff, losses: Sequence[str]) -> list[Metric]:
     """Classification metrics, if the loss is that of one classifier without a mask."""
     nodes = toposort_nodes(sd[name].tensor for name in losses)
     found = [x for x in nodes if x.definition.name == loss.sparse_softmax_cross_entropy.name]
-    if len(found) != 1 or len(found[0].inputs) != 2:
+    if len(found) != 1 or len(found[0].inputs) != 2 or "ignore_index" in found[0].arguments:
         return []
     logits, labels = (sd[x.name] for x in found[0].inputs)
     match logits.shape:

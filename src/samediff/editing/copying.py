@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import functools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -110,9 +111,15 @@ def _copy(
             version: Any = tensor.version
             copies[tensor] = dataclasses.replace(tensor, graph=graph, array=version, handle=None)
             graph.register([copies[tensor]], tensor.name)
+            if new_streams:
+                copies[tensor].alias = None
+    # A graph may be joined twice, and the two copies of an operator must be told apart.
+    operator_of = functools.cache(dataclasses.replace) if new_streams else None
     for node in nodes:
         inputs = tuple(copies[x] for x in node.inputs)
         clone = dataclasses.replace(node, inputs=inputs, stream=first + node.stream)
+        if operator_of and node.source:
+            clone.source = node.source._replace(operator=operator_of(node.source.operator))
         outputs = (unused_like(graph, x) if x in given else copies[x] for x in node.outputs)
         clone.outputs = tuple(outputs)
         clone.move_to_end()
@@ -140,6 +147,7 @@ def unused_like(graph: Graph, tensor: Tensor) -> Tensor:
 def _copy_state(graph: Graph, source: Graph, copies: Mapping[Tensor, Tensor]) -> None:
     graph.backend = source.backend
     graph.checks_feed_shapes = source.checks_feed_shapes
+    graph.checks_size_names = source.checks_size_names
     graph.metadata = dict(source.metadata)
     graph.losses = [copies[x] for x in source.losses if x in copies]
     graph.random_state.draws = source.random_state.draws

@@ -200,14 +200,14 @@ class Editing(GraphFacade):
         alpha: float | None = None,
         seed: int = 0,
     ) -> list[Variable]:
-        """Freeze weight matrices, and add trainable low-rank adapters (LoRA) to them.
+        """Freeze weights, and add trainable low-rank adapters (LoRA) to them.
 
         Each weight W then acts as `W + alpha / rank * A @ B`. B starts at zero, so the model's
         results are unchanged until it is trained.
 
         Args:
-            targets: Variables, names or glob patterns. A weight selects every matmul that reads it,
-                and the result of a matmul selects only that one.
+            targets: Variables, names or glob patterns. A weight selects every matmul, convolution
+                and einsum that reads it, and the result of such an op selects only that one.
             rank: The inner size of `A @ B`.
             alpha: Scales the update. By default `rank`, which gives a scale of 1.
             seed: Seeds the initial values of A.
@@ -216,7 +216,7 @@ class Editing(GraphFacade):
             A and then B, for each weight.
 
         Raises:
-            GraphError: A selected matmul already has an adapter.
+            GraphError: A selected op already has an adapter.
 
         Examples:
             >>> sd = samediff.SameDiff()
@@ -234,7 +234,7 @@ class Editing(GraphFacade):
     def merge_lora(self) -> list[Variable]:
         """Fold all adapters into their weights, and remove the adapters.
 
-        If other ops read a weight too, the adapted matmuls get an updated copy, `name/merged`.
+        If other ops read a weight too, the adapted ops get an updated copy, `name/merged`.
 
         Returns:
             The updated weights.

@@ -10,6 +10,7 @@ from typing import Any, Self
 from samediff.core.errors import ArgumentError
 from samediff.facade.base import GraphFacade, Named
 from samediff.graph.graph import Graph
+from samediff.graph_api.variable import Variable, variable_of
 
 
 class Files(GraphFacade):
@@ -91,6 +92,47 @@ class Files(GraphFacade):
         sd = cls(backend=backend)
         formats.read_bytes_into(sd._graph, data, verify=verify)
         return sd
+
+    def save_lora(self, folder: str | PathLike[str]) -> None:
+        """Write the adapters alone, in the format of Hugging Face's PEFT.
+
+        Args:
+            folder: Where to put `adapter_config.json` and `adapter_model.safetensors`.
+
+        Raises:
+            GraphError: The graph has no adapters.
+            SaveError: The files cannot be written.
+
+        Examples:
+            >>> import tempfile
+            >>> sd = samediff.SameDiff()
+            >>> y = sd.placeholder("x", "float32", (None, 8)) @ sd.var("w", np.ones((8, 4), "f4"))
+            >>> base, factors = sd.copy(), sd.add_lora("w", rank=2)
+            >>> with tempfile.TemporaryDirectory() as folder:
+            ...     sd.save_lora(folder)
+            ...     [factor.name for factor in base.load_lora(folder)]
+            ['w/lora_a', 'w/lora_b']
+        """
+        from samediff import formats
+
+        formats.write_adapters(self._graph, folder)
+
+    def load_lora(self, folder: str | PathLike[str]) -> list[Variable]:
+        """Add the adapters of a folder from `save_lora` or from PEFT. If that fails, none is added.
+
+        Args:
+            folder: It has `adapter_config.json` and `adapter_model.safetensors`.
+
+        Returns:
+            A and then B, for each module. If a module had an adapter, that gets the new values.
+
+        Raises:
+            UnknownNameError: The graph has no weight for one of the modules.
+            ShapeError: The factors do not fit a weight, or the adapter that it has.
+        """
+        from samediff import formats
+
+        return list(map(variable_of, formats.read_adapters_into(self._graph, folder)))
 
     def _graph_to_save(self, outputs: Named | Sequence[Named] | None) -> Graph:
         from samediff import editing

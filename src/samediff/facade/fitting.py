@@ -48,7 +48,7 @@ class Fitting(GraphFacade):
         Args:
             data: A dict of arrays keyed by placeholder, an iterable of such dicts that are each a
                 batch, a Ray Dataset, or a function from the epoch's number to such an iterable or
-                Dataset.
+                Dataset. A list of sequences of unequal length is padded at the end, in each batch.
             loss: The Variables or names whose sum is minimised. By default the marked losses, or
                 else the graph's only output.
             updater: The optimiser, such as `Adam(1e-3)`. By default that of the configuration.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from os import PathLike
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 from samediff.facade.control import ControlFlow
 from samediff.facade.derivatives import Derivatives
@@ -16,6 +16,8 @@ from samediff.facade.inspection import Inspection
 from samediff.facade.steps import TrainingSteps
 
 if TYPE_CHECKING:
+    from onnx import ModelProto
+
     from samediff import bitwise, cnn, fft, image, linalg, loss, math, nn, rnn
     from samediff.random import GraphRandom
 
@@ -64,12 +66,13 @@ class SameDiff(Derivatives, ControlFlow, Editing, TrainingSteps, Fitting, Files,
 
 
 def load(
-    path: str | PathLike[str],
+    path: str | PathLike[str] | bytes | BinaryIO | ModelProto,
     *,
     verify: bool = True,
     backend: str | None = None,
     signature: str | None = None,
     mmap: bool = False,
+    follow_training_mode: bool = False,
 ) -> SameDiff:
     """Read a model: a `.samediff`, ONNX, TensorFlow or SameDiff `.fb` file, or a SavedModel.
 
@@ -78,13 +81,16 @@ def load(
     keeps its variables and its training state.
 
     Args:
-        path: The model file, or a SavedModel's folder.
+        path: The model file, or a SavedModel's folder. Or else the file's bytes, a file object that
+            is open for reading them, or an `onnx.ModelProto`.
         verify: Whether to check the checksums.
         backend: The graph's default back end: "cpu", "cuda" or "reference".
         signature: For a SavedModel, the signature to read. By default `serving_default`, or the
             only one.
         mmap: For a `.samediff` file, map the weights into memory instead of reading them. Only then
             does the graph depend on the file afterwards.
+        follow_training_mode: For an ONNX file, let its batch norms and dropouts act as PyTorch's do
+            in training, and as for inference otherwise. By default they keep the file's mode.
 
     Returns:
         The graph.
@@ -106,5 +112,12 @@ def load(
     from samediff import formats
 
     sd = SameDiff(backend=backend)
-    formats.read_into(sd._graph, path, verify=verify, signature=signature, mapped=mmap)
+    formats.read_into(
+        sd._graph,
+        path,
+        verify=verify,
+        signature=signature,
+        mapped=mmap,
+        follows_mode=follow_training_mode,
+    )
     return sd

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
-from io import BufferedReader
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from io import BufferedReader, BytesIO, TextIOBase
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -20,33 +20,76 @@ from samediff.core.collector import rare_collections
 from samediff.core.dtypes import UINT8
 from samediff.core.errors import ArgumentError, FormatError, ModelNotFoundError, SameDiffError
 from samediff.formats import graph_cache, sniffing
-from samediff.formats.reading import reading
-from samediff.graph.graph import Graph
+from samediff.formats.reading import IN_MEMORY, reading, translating
+from samediff.graph.graph import Graph, Tensor
 
-__all__ = ["read_bytes_into", "read_into", "read_progress", "to_bytes", "write"]
+__all__ = [
+    "read_adapters_into",
+    "read_bytes_into",
+    "read_into",
+    "read_progress",
+    "to_bytes",
+    "write",
+    "write_adapters",
+]
 
 
 def read_into(
     graph: Graph,
-    path: str | PathLike[str],
+    model: Any,
     *,
     verify: bool = True,
     signature: str | None = None,
     mapped: bool = False,
+    follows_mode: bool = False,
 ) -> None:
-    """Add the model in a file or a folder to an empty graph."""
-    file = _as_path(path)
-    opened = nullcontext() if os.path.isdir(file) else _opened(file)
+    """Add a model to an empty graph. It is a path, or anything else that `samediff.load` takes."""
+    is_path = isinstance(model, str | PathLike)
+    file = _as_path(model) if is_path else IN_MEMORY
+    opened: AbstractContextManager[Any]
+    if is_path:
+        opened = nullcontext() if os.path.isdir(file) else _opened(file)
+    elif mapped:
+        raise ArgumentError("only a file that is given by its path can be mapped")
+    else:
+        opened = BufferedReader(BytesIO(_content_of(model)))
     with rare_collections(), reading(file), opened as stream:
-        if signature is None and not mapped and graph_cache.restore(graph, file):
+        is_plain = is_path and signature is None and not mapped and not follows_mode
+        if is_plain and graph_cache.restore(graph, file):
             return
         from samediff.formats.registry import Source, recognise
 
-        status = os.stat(file if stream is None else stream.fileno())
-        source = Source(file, stream, status, verify, signature, mapped)
+        status = os.stat(file if stream is None else stream.fileno()) if is_path else None
+        source = Source(file, stream, status, verify, signature, mapped, follows_mode)
         load = recognise(source)
         source.cached_content = None
         load(graph)
+
+
+def _content_of(model: Any) -> bytes:
+    with translating(FormatError, "cannot read the model"):
+        if isinstance(model, TextIOBase):
+            raise ArgumentError("a model's file must be opened in binary mode, with 'rb'")
+        for method in "SerializeToString", "read":
+            model = getattr(model, method)() if hasattr(model, method) else model
+    if not isinstance(model, bytes | bytearray | memoryview):
+        expected = "the path of a file, its bytes, a binary file object or a ModelProto"
+        raise ArgumentError(f"expected {expected}, got {type(model).__name__}")
+    return bytes(model)
+
+
+def write_adapters(graph: Graph, folder: str | PathLike[str]) -> None:
+    from samediff.editing.lora.modules import factors_by_module
+    from samediff.formats import peft
+
+    peft.write(factors_by_module(graph), _as_path(folder))
+
+
+def read_adapters_into(graph: Graph, folder: str | PathLike[str]) -> list[Tensor]:
+    from samediff.editing.lora.modules import set_factors
+    from samediff.formats import peft
+
+    return set_factors(graph, peft.read(_as_path(folder)))
 
 
 def read_progress(file: Path) -> Mapping[str, Any]:
@@ -105,7 +148,7 @@ def write(
     refuse_stubs(graph)
     writable = {suffix: each for each in FORMATS if each.write for suffix in each.suffixes}
     chosen = writable.get(extension)
-    if opset is not None and (chosen is None or chosen.option != "opset"):
+    if opset is not None and (chosen is None or "opset" not in chosen.options):
         raise ArgumentError(f"cannot save {file}: opset= is for .onnx files")
     if chosen is None or chosen.write is None:
         found = f"no format has the extension {extension}" if extension else "it has no extension"

@@ -84,6 +84,17 @@ class SourceNode(ABC):
             raise FormatError(f"the attribute {name!r} is missing")
         return default if found is MISSING else found
 
+    def has(self, name: str) -> bool:
+        """Tell whether the node has an attribute that has not been taken.
+
+        Args:
+            name: The attribute's name in the file.
+
+        Returns:
+            Whether `take` would find it.
+        """
+        return name in self._unread
+
     def ignore(self, *names: str) -> None:
         """Mark attributes that cannot change the result as understood."""
         for name in names:

@@ -11,9 +11,13 @@ from samediff.graph_api.variable import Variable
 from samediff.ops import creation, shapes
 
 
+class UnknownRankError(UnsupportedError):
+    """A converter needs a rank that only a call tells."""
+
+
 def rank_of(x: Variable) -> int:
     if x.ndim is None:
-        raise UnsupportedError(f"the rank of {x.name!r} must be known")
+        raise UnknownRankError(f"the rank of {x.name!r} must be known")
     return x.ndim
 
 

@@ -13,6 +13,9 @@ from samediff.core.errors import AllocationError, FormatError, LimitError, SameD
 from samediff.core.origin import ImportedNode, importing
 from samediff.formats.sniffing import START, failed_download
 
+# What errors call a model that was not given by its path.
+IN_MEMORY = Path("<model>")
+
 
 @contextmanager
 def translating(kind: type[SameDiffError], lead: str) -> Iterator[None]:
@@ -52,6 +55,8 @@ def converting(origin: ImportedNode, op_type: str) -> Iterator[None]:
 
 def companion(model_file: Path, location: str) -> Path:
     """The path of a data file that a model names: a regular file in the model's folder."""
+    if model_file is IN_MEMORY:
+        raise FormatError(f"its data is in the file {location!r}, so load the model by its path")
     folder, relative = model_file.parent, Path(location)
     outside = FormatError(f"its data, {location!r}, is outside the model's folder")
     if "\0" in location or relative.is_absolute() or ".." in relative.parts:

@@ -28,7 +28,7 @@ from samediff.graph.graph import Graph
 # Adds a recognised model to an empty graph.
 Loader = Callable[[Graph], None]
 # An argument of `load` or `save` that only one format accepts.
-Option = Literal["mapped", "signature", "opset"]
+Option = Literal["mapped", "signature", "opset", "follows_mode"]
 
 
 @dataclass
@@ -38,11 +38,12 @@ class Source:
     path: Path
     # None for a folder.
     stream: BufferedReader | None
-    # From before anything was read.
-    status: os.stat_result
+    # From before anything was read. None for a model in memory.
+    status: os.stat_result | None
     verify: bool
     signature: str | None
     mapped: bool
+    follows_mode: bool
     # The result of `content`. It is released before the graph is built.
     cached_content: bytes | None = None
 
@@ -56,7 +57,8 @@ class Source:
             if found := sniffing.other_format(file, start):
                 raise UnsupportedError(f"{file} is {found}")
             # Reading on from the peeked bytes would hold the file in memory twice.
-            self.cached_content = file.read_bytes() if stream.seekable() else stream.read()
+            is_on_disk = self.status is not None and stream.seekable()
+            self.cached_content = file.read_bytes() if is_on_disk else stream.read()
             if not self.cached_content:
                 raise FormatError(f"{file} is empty")
             limits.current_usage().file_sizes[file.resolve()] = len(self.cached_content)
@@ -72,7 +74,7 @@ class Format:
     recognise: Callable[[Source], Loader | None]
     # Called as `write(graph, file, opset, for_inference)`. None for a read-only format.
     write: Callable[[Graph, Path, int | None, bool], None] | None = None
-    option: Option | None = None
+    options: tuple[Option, ...] = ()
 
 
 def _recognise_native(source: Source) -> Loader | None:
@@ -81,7 +83,7 @@ def _recognise_native(source: Source) -> Loader | None:
     content: native.Content
     if source.mapped:
         content = np.frombuffer(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ), UINT8)
-    elif stream.seekable():
+    elif source.status is not None and stream.seekable():
         content = native.FileContent(stream)
     else:
         content = np.frombuffer(stream.read(), UINT8)
@@ -121,12 +123,15 @@ def _write_flatgraph(graph: Graph, file: Path, opset: int | None, for_inference:
 def _recognise_onnx(source: Source) -> Loader | None:
     from samediff.formats.onnx import reader
 
-    if (model := reader.parse(source.content(), source.path)) is None:
+    file, status = source.path, source.status
+    if (model := reader.parse(source.content(), file, is_on_disk=status is not None)) is None:
         return None
+    if status is None or source.follows_mode:
+        return lambda graph: reader.import_model(model, graph, file, source.follows_mode)
 
     def load(graph: Graph) -> None:
-        with graph_cache.keeping(graph, source.path, source.status):
-            reader.import_model(model, graph, source.path)
+        with graph_cache.keeping(graph, file, status):
+            reader.import_model(model, graph, file)
 
     return load
 
@@ -150,12 +155,13 @@ def recognise(source: Source) -> Loader:
     # What is impossible unless the file is in the format that owns the option.
     needs = {"mapped": "cannot be mapped"} if source.mapped else {}
     needs |= {} if source.signature is None else {"signature": "has no signatures"}
+    needs |= {"follows_mode": "keeps the modes that it has"} if source.follows_mode else {}
     load = None
     for each in FORMATS:
         if load is None and (load := each.recognise(source)):
             continue
-        if each.option in needs:
-            raise ArgumentError(f"{file} is not {each.name}, so it {needs[each.option]}")
+        if option := next((x for x in each.options if x in needs), None):
+            raise ArgumentError(f"{file} is not {each.name}, so it {needs[option]}")
     if load is not None:
         return load
     if file.suffix.lower() == native.EXTENSION and len(source.content()) <= 8:
@@ -167,9 +173,9 @@ def recognise(source: Source) -> Loader:
 
 # `load` tries these in order. The first two need no parsing, and only the second takes folders.
 FORMATS = (
-    Format("a .samediff file", (native.EXTENSION,), _recognise_native, _write_native, "mapped"),
-    Format("a SavedModel", (), _recognise_saved_model, option="signature"),
+    Format("a .samediff file", (native.EXTENSION,), _recognise_native, _write_native, ("mapped",)),
+    Format("a SavedModel", (), _recognise_saved_model, options=("signature",)),
     Format("a SameDiff .fb file", (".fb",), _recognise_flatgraph, _write_flatgraph),
-    Format("an ONNX model", (".onnx",), _recognise_onnx, _write_onnx, "opset"),
+    Format("an ONNX model", (".onnx",), _recognise_onnx, _write_onnx, ("opset", "follows_mode")),
     Format("a TensorFlow graph", (".pb", ".pbtxt"), _recognise_graph_def),
 )

@@ -19,6 +19,7 @@ from samediff.core.origin import ImportedNode, Origin
 from samediff.core.text import printable
 from samediff.graph.lazy_arrays import ArrayField, LazyArray, PrepackedArray, identity_of
 from samediff.graph.random_state import RandomState
+from samediff.graph.sources import NodeSource
 from samediff.shapes import sizes
 from samediff.shapes.sizes import Shape, Size, Symbol
 
@@ -105,6 +106,10 @@ class Tensor:
     is_trained: bool = False
     # The importer chose what to convert by this constant's value, so the value is fixed.
     is_folded: bool = False
+    # The file lists it among its inputs, so a feed may take the place of its value.
+    is_default: bool = False
+    # Its name in the file, if the importer gave it a more telling one. It is found by both.
+    alias: str | None = None
 
     @property
     def version(self) -> Array | LazyArray | None:
@@ -156,6 +161,7 @@ class Node:
     underivable: str | None = None
     # The node's random stream: a number, unique in the graph, that is mixed into its random key.
     stream: int = 0
+    source: NodeSource | None = None
     serial: int = field(default_factory=lambda: next(_serials))
 
     def move_to_end(self) -> None:
@@ -184,6 +190,8 @@ class Graph:
         self.losses: list[Tensor] = []
         # ND4J never checks feeds against declared shapes, and its models rely on that.
         self.checks_feed_shapes = True
+        # In an ONNX file, sizes of one name need not be equal.
+        self.checks_size_names = True
         self.metadata: dict[str, str] = {}
         # Counts assignments to stored arrays, so a compiled function can cheaply detect a change.
         self.assignments = 0
@@ -291,10 +299,12 @@ class Graph:
         if _checked_name(name) != tensor.name:
             self._require_free(name)
             self.tensors[name] = self.tensors.pop(tensor.name)
-            tensor.name = name
+            tensor.name, tensor.alias = name, None
 
     def find(self, name: str) -> Tensor:
         if name not in self.tensors:
+            if known := [x for x in self.tensors.values() if x.alias == name]:
+                return known[0]
             hint = suggestion(name, list(self.tensors))
             raise UnknownNameError(f"the graph has no variable named {name!r}{hint}")
         return self.tensors[name]

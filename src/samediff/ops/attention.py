@@ -12,6 +12,7 @@ Args:
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 
 from samediff import primitives as p
 from samediff.core.dtypes import BOOL, FLOAT64
@@ -89,11 +90,18 @@ def multi_head_dot_product_attention(
         w.ndim != 3 or not guards.same_shape(w.shape[:1], wq.shape[:1]) for w in (wq, wk, wv, wo)
     ):
         raise ShapeError("wq, wk, wv and wo must have shapes (heads, inputs, outputs)")
-    inputs = promote_to_float(queries, keys, values, wq, wk, wv, wo)
+    return in_heads(dot_product_attention, (queries, keys, values, wq, wk, wv, wo), mask, scaled)
+
+
+def in_heads(
+    attend: Callable[..., Value], tensors: Sequence[Value], mask: Value | None, scaled: bool
+) -> Value:
+    """Multi-head attention of the queries, keys, values and four projections."""
+    inputs = promote_to_float(*tensors)
     queries, keys, values, wq, wk, wv, wo = map(widen, inputs)
     if mask is not None and mask.ndim > 2:
         mask = p.reshape(mask, (*mask.shape[:-2], 1, *mask.shape[-2:]))
-    attended = dot_product_attention(
+    attended = attend(
         _projected(queries, wq), _projected(keys, wk), _projected(values, wv), mask, scaled=scaled
     )
     *batch, heads, length, size = attended.shape

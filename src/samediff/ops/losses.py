@@ -16,6 +16,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from numbers import Integral
 
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT64, INT64, require_integers
@@ -329,7 +330,12 @@ def softmax_cross_entropy(
     tensorflow="SparseSoftmaxCrossEntropyWithLogits",
 )
 def sparse_softmax_cross_entropy(
-    logits: Value, labels: Value, weights: Value | None = None, *, reduction: LossReduction = "none"
+    logits: Value,
+    labels: Value,
+    weights: Value | None = None,
+    *,
+    reduction: LossReduction = "none",
+    ignore_index: int | None = None,
 ) -> Value:
     """-log_softmax(logits)[label] for each example. By default nothing is reduced.
 
@@ -337,6 +343,8 @@ def sparse_softmax_cross_entropy(
         logits: Scores, with the classes along the last axis.
         labels: Integer classes, in the shape of the logits without their last axis. One that is not
             a class raises, unless its weight is 0.
+        ignore_index: A label that gives its example a weight of 0, such as -100 for padding. With
+            `reduction="mean"` those examples do not count, as in PyTorch.
 
     Examples:
         >>> samediff.loss.sparse_softmax_cross_entropy(np.zeros((1, 2)), np.array([1])).round(4)
@@ -349,6 +357,11 @@ def sparse_softmax_cross_entropy(
     dtype = float_type(logits, weights)
     logits, wanted = (widen_as(logits, dtype), p.reshape(p.cast(labels, INT64), (*examples, 1)))
     valid = (wanted >= 0) & (wanted < p.from_sizes(classes))
+    if ignore_index is not None:
+        if isinstance(ignore_index, bool) or not isinstance(ignore_index, Integral):
+            raise ArgumentError(f"ignore_index must be an integer, got {ignore_index!r}")
+        is_ignored = p.reshape(p.equal(wanted, int(ignore_index)), examples)
+        weights = p.select(is_ignored, 0, p.constant(1, dtype) if weights is None else weights)
     if weights is not None:
         factors = p.reshape(p.broadcast_to(weights, examples), wanted.shape)
         logits, valid = (mask_unused(logits, factors), valid | p.equal(factors, 0))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -88,6 +89,15 @@ class Dispatcher:
         self.latest: Call | None = None
         self._variants: list[Variant] = []
         self._by_shapes: Cache[tuple[tuple[int, ...], ...], Call] = Cache(_MAX_SHAPES)
+
+    def forget_size_names(self) -> None:
+        """Let later variants have a symbol for each open size, even where two have one name."""
+
+        def unnamed(feed: Feed) -> Feed:
+            shape = feed.shape and tuple(n if isinstance(n, int) else None for n in feed.shape)
+            return dataclasses.replace(feed, shape=shape)
+
+        self._feeds = list(map(unnamed, self._feeds))
 
     def find(self, feeds: tuple[Array, ...]) -> tuple[Call, tuple[Array, ...]]:
         """The call for these feeds, and the arrays to run it on: the feeds and the random key."""

@@ -222,7 +222,9 @@ class Function:
                     raise ShapeError(mismatch)
                 if isinstance(wanted, str):
                     first, owner = named.setdefault(wanted, (size, tensor.name))
-                    if size != first:
+                    if size != first and not self._graph.checks_size_names:
+                        self._dispatcher.forget_size_names()
+                    elif size != first:
                         raise ShapeError(f"{mismatch}, while {wanted!r} is {first} in {owner!r}")
 
     def _example_feeds(self) -> tuple[Array, ...]:
@@ -252,7 +254,7 @@ def evaluate(
         functions = graph.compiled.setdefault(Function, Cache(_MAX_CACHED_FUNCTIONS))
     if (cached := functions[key]) is None:
         _check_inputs(list(feeds), outputs)
-        inputs = required_placeholders(outputs)
+        inputs = [*required_placeholders(outputs), *(x for x in feeds if x.is_default)]
         cached = Function(graph, inputs, outputs, backend_name, training=training), inputs
         functions.put(key, cached)
     function, inputs = cached
@@ -268,7 +270,9 @@ def required_placeholders(outputs: Sequence[Tensor]) -> list[Tensor]:
 
 def _check_inputs(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
     for tensor in inputs:
-        if tensor.kind != "placeholder":
+        if tensor.is_default:
+            tensor.require_changeable()
+        elif tensor.kind != "placeholder":
             cut = f"sd.cut(inputs=[{tensor.name!r}]) gives a graph that starts from it"
             hint = cut if tensor.array is None else "assign to its value instead"
             raise FeedError(f"{tensor.name!r} is not a placeholder, so it cannot be fed; {hint}")

@@ -23,6 +23,7 @@ from samediff.compiler.loop_ir.expr import Expr
 from samediff.core.dtypes import STRING, Array, DType, as_dtype, name_of
 from samediff.graph.graph import Definition, Graph, Node, Tensor
 from samediff.ir.value import PRIMITIVES, Primitive, Value, next_serial
+from samediff.primitives.catalogue import primitive_named
 from samediff.shapes.sizes import Opaque, Symbol, SymbolicSize
 
 # These form chains that are too long for pickle's recursion. Each is first made empty, and filled
@@ -113,7 +114,7 @@ class Writer(pickle.Pickler):
             dtype = None if item.dtype == object else item.dtype
             return _array, (content, dtype, item.shape, item.flags.writeable)
         elif isinstance(item, Primitive) and PRIMITIVES.get(item.name) is item:
-            return _primitive, (item.name,)
+            return primitive_named, (item.name,)
         elif isinstance(item, Definition) and (owner := owner_of(item)) not in (
             None,
             item.function,
@@ -211,10 +212,6 @@ def _array(
         array = np.frombuffer(content, dtype).reshape(shape).copy()
     array.flags.writeable = is_writable
     return array
-
-
-def _primitive(name: str) -> Primitive:
-    return PRIMITIVES[name]
 
 
 def _definition(op: Any) -> object:

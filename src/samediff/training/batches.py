@@ -12,7 +12,9 @@ import numpy as np
 
 from samediff.core.dtypes import Array
 from samediff.core.errors import ArgumentError, FeedError, ShapeError
+from samediff.graph.graph import Graph
 from samediff.runtime.arrays import as_array
+from samediff.training.padding import Fills, Ragged, fills_of, is_ragged, name_of, padded
 
 Batch: TypeAlias = Mapping[Any, Any]
 Data: TypeAlias = Batch | Iterable[Batch] | Callable[[int], Iterable[Batch]]
@@ -28,10 +30,22 @@ class CountedBatch(Mapping[Any, Any]):
 class ArrayBatches:
     """Slices arrays along their first axis. Only the rows of one batch are read at a time."""
 
-    def __init__(self, data: Batch, batch_size: int | None, seed: int | None, what: str) -> None:
+    def __init__(
+        self,
+        data: Batch,
+        batch_size: int | None,
+        seed: int | None,
+        what: str,
+        fills: Fills = lambda name: 0,
+    ) -> None:
         """`seed` shuffles the rows, unless it is None. `what` names the data in errors."""
-        self._arrays = {key: as_array(x, f"{what} {_name(key)!r}") for key, x in data.items()}
-        lengths = {_name(key): len(x) for key, x in self._arrays.items() if x.ndim}
+
+        def column(name: str, x: Any) -> Any:
+            label = f"{what} {name!r}"
+            return Ragged(x, fills(name), label) if is_ragged(x) else as_array(x, label)
+
+        self._arrays = {key: column(name_of(key), x) for key, x in data.items()}
+        lengths = {name_of(key): len(x) for key, x in self._arrays.items() if x.ndim}
         if len(set(lengths.values())) > 1:
             raise ShapeError(f"the arrays of {what} differ in their number of rows: {lengths}")
         self.examples = next(iter(lengths.values()), 0)
@@ -54,7 +68,7 @@ class IterableBatches:
     `prepare` is applied to each epoch's source first, and batches it if it is a Ray Dataset.
     """
 
-    def __init__(self, data: Any, passes: int, what: str, prepare: Prepare) -> None:
+    def __init__(self, data: Any, passes: int, what: str, prepare: Prepare, fills: Fills) -> None:
         if isinstance(data, str | bytes | np.ndarray) or not (_iterable(data) or callable(data)):
             raise ArgumentError(
                 f"{what} must be a dict of arrays, an iterable of such dicts, or a function from "
@@ -69,7 +83,7 @@ class IterableBatches:
                 f"{what} is a {type(data).__name__}, which can be read only once, but is needed "
                 f"{passes} times; pass a list, or a function such as `lambda epoch: batches()`"
             )
-        self._data, self._what, self._prepare = data, what, prepare
+        self._data, self._what, self._prepare, self._fills = data, what, prepare, fills
         self.examples = None
         self.count = None if is_dataset(data) else _length(data)
 
@@ -88,7 +102,7 @@ class IterableBatches:
                     f"got {type(batch).__name__}"
                 )
             seen += 1
-            yield batch
+            yield padded(batch, self._fills)
         if not seen:
             raise FeedError(f"{self._what} gave no batches in epoch {number}")
 
@@ -97,11 +111,18 @@ Batches: TypeAlias = ArrayBatches | IterableBatches
 
 
 def batched(
-    data: Data, size: int | None, seed: int | None, passes: int, what: str, prepare: Prepare
+    graph: Graph,
+    data: Data,
+    size: int | None,
+    seed: int | None,
+    passes: int,
+    what: str,
+    prepare: Prepare,
 ) -> Batches:
+    fills = fills_of(graph)
     if isinstance(data, Mapping):
-        return ArrayBatches(data, size, seed, what)
-    return IterableBatches(data, passes, what, prepare)
+        return ArrayBatches(data, size, seed, what, fills)
+    return IterableBatches(data, passes, what, prepare, fills)
 
 
 def rows_in(batch: Batch) -> int:
@@ -136,7 +157,3 @@ def _length(data: object) -> int | None:
         return len(data) if isinstance(data, Sized) else None
     except TypeError:  # a loader whose data set is a stream
         return None
-
-
-def _name(key: Any) -> str:
-    return str(getattr(key, "name", key))

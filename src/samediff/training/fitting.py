@@ -75,7 +75,7 @@ def fit(
         raise ArgumentError(_UNUSED_SIZE)
     size, shuffling_seed = order["batch_size"], order["seed"] if order["shuffle"] else None
     prepare = functools.partial(_prepared, graph, size, workers or 1, size_unused)
-    batches = batched(data, size, shuffling_seed, remaining, "data", prepare)
+    batches = batched(graph, data, size, shuffling_seed, remaining, "data", prepare)
     order["examples"] = batches.examples
     position = Position(epochs=epochs, order=order, finished=[], current=empty_sums())
     if stored:
@@ -93,7 +93,7 @@ def fit(
     outputs = list(dict.fromkeys([*losses, *wanted]))
     if validation_data is not None:
         passes = epochs // frequency - (epochs - remaining) // frequency
-        held_out = batched(validation_data, size, None, passes, "validation_data", prepare)
+        held_out = batched(graph, validation_data, size, None, passes, "validation_data", prepare)
         if isinstance(validation_data, Mapping):
             # Reports a missing feed now, rather than after an epoch. It compiles nothing.
             Function(graph, list(fed_tensors(graph, validation_data)), outputs, "reference")

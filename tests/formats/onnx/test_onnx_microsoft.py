@@ -291,6 +291,7 @@ CASES = [
         GROUPS | {"do_rotary": 1},
     ),
     ("GroupQueryAttention", grouped(3, 0, [3, 1], 3), "yyy", GROUPS),
+    ("GroupQueryAttention", grouped(1, 2, [3, 3], 3, *[None] * 4, floats(4)), "yyy", GROUPS),
     ("GroupQueryAttention", grouped(3, 0, [3, 1], 3), "yyy", GROUPS | {"local_window_size": 1}),
     (
         "GroupQueryAttention",
@@ -343,11 +344,6 @@ def test_an_operator_matches_onnxruntime(case, tmp_path):
 @pytest.mark.parametrize(
     ("case", "message"),
     [
-        (
-            ("GroupQueryAttention", grouped(1, 2, [3, 3], 3, *[None] * 4, floats(4)), "y", GROUPS),
-            "head_sink",
-        ),
-        (("GroupQueryAttention", grouped(1, 2, [3, 3], 3), "y", GROUPS | {"causal": 0}), "causal"),
         (
             (
                 "MatMulNBits",

@@ -96,6 +96,9 @@ class Point(Vectors):
                 values[number] = self._convert("convert", values[number], BOOL, UINT8)
         self._write_all([store.access for store in stores], values)
 
+    def _nested(self) -> Vectors:
+        return Point(self.kernel, self.positions, self.known, self.lanes)
+
     def _write_all(self, accesses: Sequence[Access], values: Sequence[str]) -> None:
         for access, value in zip(accesses, values, strict=True):
             self._write(access, value)

@@ -258,8 +258,12 @@ class Vectors:
             result.set(self.select(condition, value, otherwise, wanted.dtype))
         return result.get()
 
+    def _nested(self) -> Vectors:
+        """An emitter for a nested block, whose values are not known outside it."""
+        return Vectors(self.code, self.lanes, self.known)
+
     def _loop(self, loop: Loop, initial: Sequence[str]) -> list[str]:
-        inside = Vectors(self.code, self.lanes, self.known)
+        inside = self._nested()
         state = {
             x: self.code.variable(self.type(x.dtype), value)
             for x, value in zip(loop.state, initial, strict=True)

@@ -22,6 +22,7 @@ from samediff.compiler.lowering import maths
 from samediff.core.dtypes import FLOATS
 from samediff.ir.value import Value, toposort
 from samediff.primitives.compiler_only import CONCAT_PART, CONTRACT
+from samediff.primitives.trees import DESCEND
 from samediff.primitives.windows import REDUCE_WINDOWS, WINDOWS
 from samediff.shapes import sizes
 
@@ -55,7 +56,8 @@ def is_inlinable(value: Value) -> bool:
     primitive = value.primitive
     if primitive is p.REDUCE:
         return unrolled_terms(value) > 0
-    return primitive.role in ("source", "view") or primitive is p.GATHER or maths.covers(primitive)
+    looks_up = primitive in (p.GATHER, DESCEND)
+    return primitive.role in ("source", "view") or looks_up or maths.covers(primitive)
 
 
 def is_plain_copy(root: Value) -> bool:
@@ -107,6 +109,8 @@ def _needed_in_memory(value: Value) -> Sequence[Value]:
         return value.inputs
     if value.primitive in (CONTRACT, REDUCE_WINDOWS):
         return [_under_views(x) for x in value.inputs]
+    if value.primitive is DESCEND:
+        return [_under_views(x) for x in value.inputs[2:]]
     return [_under_views(value.inputs[0])] if value.primitive is p.GATHER else ()
 
 

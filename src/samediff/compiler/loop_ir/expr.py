@@ -174,7 +174,10 @@ class Loop:
 def iterate(
     initial: Sequence[Expr], condition: Callable[..., Expr], step: Callable[..., Sequence[Expr]]
 ) -> list[Expr]:
-    """`while condition(*state): state = step(*state)`, in each lane. It must end on any input."""
+    """`while condition(*state): state = step(*state)`, in each lane. It must end on any input.
+
+    Both functions may use only the state. `step` may load from positions that it computes.
+    """
     state = tuple(Expr("argument", x.dtype) for x in initial)
     loop = Expr("loop", BOOL, initial, Loop(state, condition(*state), tuple(step(*state))))
     return [Expr("loop_result", x.dtype, (loop,), i) for i, x in enumerate(initial)]
@@ -182,7 +185,7 @@ def iterate(
 
 @dataclass(frozen=True, eq=False)
 class Routine:
-    """A function of the maths library. `when` and `iterate` may appear only inside one."""
+    """A function of the maths library. `when` may appear only inside one."""
 
     name: str
     arguments: tuple[Expr, ...]

@@ -265,7 +265,13 @@ def store_expressions(stores: Sequence[Store]) -> list[Expr]:
 
 
 def loads(expressions: Sequence[Expr]) -> list[Access]:
-    return [expr.detail for expr in postorder(expressions) if expr.op == "load"]
+    found = []
+    for expr in postorder(expressions):
+        if expr.op == "load":
+            found.append(expr.detail)
+        elif expr.op == "loop":
+            found += loads(expr.detail.next_state)
+    return found
 
 
 def indices(stores: Sequence[Store], others: Sequence[Expr] = ()) -> list[Index]:

@@ -12,9 +12,11 @@ from samediff.compiler.loop_ir import expr as ir
 from samediff.compiler.loop_ir.expr import Expr, Index
 from samediff.compiler.loop_ir.indexing import Position, flatten, source_position
 from samediff.compiler.lowering import maths
+from samediff.compiler.lowering.trees import leaf_reached
 from samediff.core.dtypes import FLOAT32, UINT32, working_type
 from samediff.primitives import Value
 from samediff.primitives.reductions import accumulator_type
+from samediff.primitives.trees import DESCEND
 from samediff.primitives.windows import WINDOWS
 from samediff.shapes.sizes import evaluate
 
@@ -60,6 +62,8 @@ class Lowering:
         if primitive is p.GATHER:
             table, indices = value.inputs
             return self.element(table, self.indexed(value, indices, position))
+        if primitive is DESCEND:
+            return leaf_reached(value, position, self.element)
         if primitive is p.REDUCE:
             return self._unrolled(value, position)
         return maths.element(value, [self.element(x, position) for x in value.inputs])

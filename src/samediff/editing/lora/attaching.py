@@ -4,29 +4,32 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from numbers import Integral, Real
 
 import numpy as np
 
-from samediff.core.dtypes import Array
+from samediff.core.dtypes import Array, DType
 from samediff.core.errors import ArgumentError, DTypeError, GraphError
 from samediff.core.origin import current_origin
 from samediff.editing.conversion import Selection, select
 from samediff.editing.lora.structure import WeightMatmul, find_adapters, weight_matmuls
+from samediff.editing.lora.weight_updates import WeightRead, find_updates, weight_reads
 from samediff.editing.transaction import all_nodes, transaction
 from samediff.editing.weights import find_weights
-from samediff.graph.graph import Graph, Node, Tensor
+from samediff.graph.graph import Graph, Tensor
 from samediff.graph_api.op import unnamed_constant
 from samediff.graph_api.variable import Variable, variable_of
 from samediff.ops.arithmetic import add
 from samediff.ops.products import matmul
 
+WeightUse = WeightMatmul | WeightRead
+
 
 def add_lora(
     graph: Graph, targets: Selection, rank: int, alpha: float | None, seed: int
 ) -> list[Tensor]:
-    """Attach adapters and return their factors. The selected matmuls of one weight share a pair."""
+    """Attach adapters and return their factors. The selected ops of one weight share a pair."""
     for name, value, least in ("rank", rank, 1), ("seed", seed, 0):
         if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
             raise ArgumentError(f"{name} must be an integer of at least {least}, got {value!r}")
@@ -36,60 +39,96 @@ def add_lora(
     generator = np.random.default_rng(seed)
     factors: list[Tensor] = []
     with transaction(graph) as changes:
-        for weight, products in _chosen(graph, targets).items():
-            first = products[0]
-            inputs, outputs = first.matrix.shape
-            random = generator.uniform(-1, 1, (inputs, rank)) / math.sqrt(max(inputs, 1))
-            a = _factor(first, "lora_a", random)
-            b = _factor(first, "lora_b", np.zeros((rank, outputs)))
-            for product in products:
-                # A matmul that reads the weight transposed needs the transpose of A @ B.
-                mirrored = product.flipped != first.flipped
-                changes.nodes.add(_attach(product, (b, a) if mirrored else (a, b), mirrored, scale))
+        for uses in _chosen(graph, targets):
+            if products := [x for x in uses if isinstance(x, WeightMatmul)]:
+                factors += _adapt_products(products, rank, scale, generator)
+            else:
+                reads = [x for x in uses if isinstance(x, WeightRead)]
+                factors += _adapt_weight(reads, rank, scale, generator)
+            weight = uses[0].weight
             weight.kind = "constant"
             graph.updater_state.pop(weight, None)
             changes.tensors.add(weight)
-            factors += [a.tensor, b.tensor]
+            changes.nodes.update(x.node for x in uses)
     return factors
 
 
-def _chosen(graph: Graph, targets: Selection) -> dict[Tensor, list[WeightMatmul]]:
-    adapters = find_adapters(graph)
-    added = {node for adapter in adapters for node in adapter.nodes}
-    adapted = {adapter.base.node: adapter.total.outputs[0] for adapter in adapters}
-    named_by: dict[Tensor, list[WeightMatmul]] = {}
+def _adapt_products(
+    products: Sequence[WeightMatmul], rank: int, scale: float, generator: np.random.Generator
+) -> list[Tensor]:
+    first = products[0]
+    (inputs, outputs), dtype = first.matrix.shape, first.node.outputs[0].type.dtype
+    random = generator.uniform(-1, 1, (inputs, rank)) / math.sqrt(max(inputs, 1))
+    a, b = _factors(first.weight, dtype, random, np.zeros((rank, outputs)))
+    for product in products:
+        # A matmul that reads the weight transposed needs the transpose of A @ B.
+        mirrored = product.flipped != first.flipped
+        _attach(product, (b, a) if mirrored else (a, b), mirrored, scale)
+    return [a.tensor, b.tensor]
+
+
+def _adapt_weight(
+    reads: Sequence[WeightRead], rank: int, scale: float, generator: np.random.Generator
+) -> list[Tensor]:
+    first = reads[0]
+    a, b = _factors(first.weight, first.weight.type.dtype, *first.initial_factors(rank, generator))
+    adapted = first.adapted(a, b, scale)
+    for read in reads:
+        inputs = read.node.inputs
+        read.node.inputs = (*inputs[: read.position], adapted, *inputs[read.position + 1 :])
+    return [a.tensor, b.tensor]
+
+
+def candidates(graph: Graph) -> dict[Tensor, list[WeightUse]]:
+    """The ops that can take an adapter or have one, under their weights and under their results."""
+    adapters, updates = find_adapters(graph), find_updates(graph)
+    added = {node for each in adapters for node in each.nodes}
+    added.update(node for each in updates for node in each.nodes)
+    totals = {adapter.base.node: adapter.total.outputs[0] for adapter in adapters}
+    named_by: dict[Tensor, list[WeightUse]] = {}
     for node in all_nodes(graph):
-        if node not in added:
-            for product in weight_matmuls(node):
-                named_by.setdefault(product.weight, []).append(product)
-                named_by.setdefault(adapted.get(node, node.outputs[0]), [product])
-    what = "a matmul with a stored floating matrix, or such a matrix"
+        uses: list[WeightUse] = [*weight_matmuls(node), *weight_reads(node, updates)]
+        for use in uses if node not in added else ():
+            named_by.setdefault(use.weight, []).append(use)
+            named_by.setdefault(totals.get(node, node.outputs[0]), [use])
+    return named_by
+
+
+def _chosen(graph: Graph, targets: Selection) -> list[list[WeightUse]]:
+    """The selected ops, in groups that share an adapter."""
+    named_by = candidates(graph)
+    what = "a matmul, convolution or einsum with a stored floating weight, or such a weight"
     # A glob pattern skips fixed matrices, such as a filter bank.
     weights = {*find_weights(graph), *(x for x in graph.tensors.values() if x.kind == "variable")}
-    fixed = {x for x, products in named_by.items() if products[0].weight not in weights}
+    fixed = {x for x, uses in named_by.items() if uses[0].weight not in weights}
     selected = select(graph, targets, named_by.__contains__, what, only_by_name=fixed)
-    chosen = {x.node: x for y in selected for x in named_by[y]}
+    listed = (x for y in selected for x in named_by[y])
+    # A matmul of two weights takes one adapter.
+    chosen = {(x.node, isinstance(x, WeightRead) and x.position): x for x in listed}
     if not chosen:
         raise ArgumentError("add_lora needs at least one target")
-    by_weight: dict[Tensor, list[WeightMatmul]] = {}
-    for node in sorted(chosen, key=lambda node: node.serial):
-        if node in adapted:
-            raise GraphError(f"{adapted[node].name!r} already has an adapter; merge it first")
-        by_weight.setdefault(chosen[node].weight, []).append(chosen[node])
-    return by_weight
+    adapted = {adapter.base.node: adapter.total.outputs[0] for adapter in find_adapters(graph)}
+    groups: dict[object, list[WeightUse]] = {}
+    for use in sorted(chosen.values(), key=lambda x: x.node.serial):
+        node, is_read = use.node, isinstance(use, WeightRead)
+        if node in adapted or (is_read and node.inputs[use.position] is not use.weight):
+            result = adapted.get(node, node.outputs[0])
+            raise GraphError(f"{result.name!r} already has an adapter; merge it first")
+        groups.setdefault((use.weight, is_read), []).append(use)
+    return list(groups.values())
 
 
-def _factor(product: WeightMatmul, name: str, values: Array) -> Variable:
-    graph, dtype = product.weight.graph, product.node.outputs[0].type.dtype
-    tensor = unnamed_constant(graph, values.astype(dtype), current_origin())
-    tensor.kind = "variable"
-    graph.register([tensor], None, f"{product.weight.name}/{name}")
-    return variable_of(tensor)
+def _factors(weight: Tensor, dtype: DType, *values: Array) -> Iterator[Variable]:
+    for name, array in zip(("lora_a", "lora_b"), values, strict=True):
+        tensor = unnamed_constant(weight.graph, array.astype(dtype), current_origin())
+        tensor.kind = "variable"
+        weight.graph.register([tensor], None, f"{weight.name}/{name}")
+        yield variable_of(tensor)
 
 
 def _attach(
     product: WeightMatmul, factors: Sequence[Variable], mirrored: bool, scale: float
-) -> Node:
+) -> None:
     """Add the adapter's output to the matmul's, in a node that takes over the matmul's result."""
     (result,) = product.node.outputs
     graph, (down, up) = result.graph, factors
@@ -116,4 +155,3 @@ def _attach(
     del graph.tensors[total.name]
     assert total.producer is not None
     result.producer, total.producer.outputs = total.producer, (result,)
-    return total.producer

@@ -11,6 +11,7 @@ from samediff.core.dtypes import Array, DType
 from samediff.core.errors import GraphError
 from samediff.editing.downcasting import converted
 from samediff.editing.lora.structure import Adapter, find_adapters, view_transposes
+from samediff.editing.lora.weight_updates import WeightUpdate, find_updates
 from samediff.editing.transaction import Changes, all_nodes, transaction
 from samediff.graph.graph import Graph, Node, Tensor, toposort_nodes
 from samediff.graph_api.derivatives import targets_and_sources
@@ -21,8 +22,8 @@ from samediff.tracing.decompose import differentiated_tensors
 def merge_lora(graph: Graph) -> list[Tensor]:
     """Merge all adapters, and return the weights that now hold their updates."""
     with transaction(graph) as changes:
-        adapters = find_adapters(graph)
-        if not adapters:
+        adapters, updates = find_adapters(graph), find_updates(graph)
+        if not adapters and not updates:
             raise GraphError("the graph has no adapters to merge")
         # Adapters with the same factors in the same orientation make the same update.
         groups: dict[object, list[Adapter]] = defaultdict(list)
@@ -30,13 +31,30 @@ def merge_lora(graph: Graph) -> list[Tensor]:
             factors = [(x.weight, x.flipped ^ each.base.flipped) for x in (each.down, each.up)]
             order = -1 if each.base.flipped else 1
             groups[each.base.weight, each.scale, *factors[::order]].append(each)
-        _remove(graph, adapters, changes)
+        merged = [_fold_update(graph, each, changes) for each in updates]
+        results = (node.outputs[0] for each in updates for node in each.nodes)
+        _remove(graph, adapters, {*results, *(x for y in updates for x in (y.a, y.b))}, changes)
         folder = _Folder(graph)
-        return [weight for group in groups.values() for weight in folder.fold(group)]
+        return merged + [weight for group in groups.values() for weight in folder.fold(group)]
 
 
-def _remove(graph: Graph, adapters: Sequence[Adapter], changes: Changes) -> None:
-    gone: set[Tensor] = set()
+def _fold_update(graph: Graph, update: WeightUpdate, changes: Changes) -> Tensor:
+    """Update the weight in place if nothing else reads it, and otherwise a copy."""
+    weight, nodes = update.weight, all_nodes(graph)
+    array = converted(update.merged(), weight.type.dtype, repr(weight.name))
+    others = (x for x in nodes if x is not update.nodes[-1])
+    if weight in graph.outputs() or any(weight in x.inputs for x in others):
+        weight = unnamed_constant(graph, array, weight.origin)
+        graph.register([weight], None, f"{update.weight.name}/merged")
+    graph.assign(weight, array)
+    weight.is_parameter = weight.is_trained = True
+    for node in (x for x in nodes if update.total in x.inputs):
+        node.inputs = tuple(weight if x is update.total else x for x in node.inputs)
+        changes.nodes.add(node)
+    return weight
+
+
+def _remove(graph: Graph, adapters: Sequence[Adapter], gone: set[Tensor], changes: Changes) -> None:
     for adapter in adapters:
         base, (result,) = adapter.base.node, adapter.total.outputs
         gone.update(base.outputs, adapter.scaling.outputs)

@@ -15,7 +15,7 @@ _SIDES = {
     "matmul": [("b", "a", False), ("a", "b", True)],
     "xw_plus_b": [("weights", "x", False)],
 }
-_FACTOR_NAME = re.compile(r"(?:^|/)lora_[ab](?:_\d+)?$")
+FACTOR_NAME = re.compile(r"(?:^|/)lora_[ab](?:_\d+)?$")
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ def _adapter_ending_in(total: Node) -> Adapter | None:
     scaling = up.data.producer
     if scaling is None or scaling.definition.name != "multiply" or up.data_transposed:
         return None
-    scale, down = _scalar(scaling, "y"), _factor(scaling.inputs[0])
+    scale, down = scalar_operand(scaling, "y"), _factor(scaling.inputs[0])
     if scale is None or down is None or down.on_left != up.on_left:
         return None
     for base in weight_matmuls(total.inputs[0].producer):
@@ -117,11 +117,11 @@ def _adapter_ending_in(total: Node) -> Adapter | None:
 def _factor(result: Tensor) -> WeightMatmul | None:
     if result.producer is None or result.producer.definition.name != "matmul":
         return None
-    named = (x for x in weight_matmuls(result.producer) if _FACTOR_NAME.search(x.weight.name))
+    named = (x for x in weight_matmuls(result.producer) if FACTOR_NAME.search(x.weight.name))
     return next(named, None)
 
 
-def _scalar(node: Node, parameter: str) -> float | None:
+def scalar_operand(node: Node, parameter: str) -> float | None:
     """A Python number, or the constant that another file format has turned it into."""
     argument, tensor = node.arguments[parameter], operand(node, parameter)
     if isinstance(argument, Number):

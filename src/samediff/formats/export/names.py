@@ -13,6 +13,9 @@ class Names:
         self._taken = set(taken)
         self._counts: Counter[str] = Counter()
 
+    def reserve(self, names: Iterable[str]) -> None:
+        self._taken.update(names)
+
     def fresh(self, stem: str) -> str:
         name = stem
         while name in self._taken:

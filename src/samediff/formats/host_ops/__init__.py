@@ -1,6 +1,6 @@
 """Ops that only imported models use. They are outside the catalogue; most run in Python."""
 
-from samediff.formats.host_ops import gradients, images, indices, seeds, text
+from samediff.formats.host_ops import gradients, images, indices, seeds, text, trees
 
 DEFINITIONS = tuple(
     op.definition
@@ -16,5 +16,6 @@ DEFINITIONS = tuple(
         text.string_concat,
         text.string_normalize,
         text.string_split,
+        trees.tree_leaves,
     )
 )

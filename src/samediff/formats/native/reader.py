@@ -18,6 +18,7 @@ from samediff.formats.native.arrays import GRAPH, read_array
 from samediff.formats.native.literals import pick, read_count, read_data, read_dtype, read_literal
 from samediff.formats.native.migrations import migrate
 from samediff.formats.native.operations import builtin_definitions, defaults_of
+from samediff.formats.native.sources import read_sources
 from samediff.formats.native.writer import FLAGS, write_default
 from samediff.graph.graph import Definition, Graph, Input, Node, Number, StaticType, Tensor
 from samediff.graph.random_state import RandomSnapshot
@@ -109,12 +110,15 @@ class _Reader:
         for name, saved in document["defaults"].items():
             self._compare_defaults(name, saved)
         values = [self._named_value(record) for record in document["values"]]
-        self._add_nodes(document["nodes"], values)
+        nodes = self._add_nodes(document["nodes"], values)
+        if "sources" in document:
+            read_sources(document["sources"], nodes, self._entries)
         graph.declared_outputs = _pick_all(values, document["outputs"])
         graph.superseded = set(_pick_all(values, document["superseded"]))
         for loss in _pick_all(values, document["losses"]):
             variable_of(loss).mark_as_loss()
         graph.checks_feed_shapes = bool(document.get("checks_feed_shapes", True))
+        graph.checks_size_names = bool(document.get("checks_size_names", True))
         random = document["random"]
         graph.random_state.draws = _draws(random)
         graph.streams = read_count(random["streams"])
@@ -189,6 +193,8 @@ class _Reader:
             tensor.kind, tensor.array = kind, read_array(self._entries, record)
             if "is_parameter" in record:
                 tensor.is_parameter = bool(record["is_parameter"])
+            if isinstance(record.get("alias"), str):
+                tensor.alias = record["alias"]
             for flag in FLAGS:
                 setattr(tensor, flag, bool(record.get(flag)))
         return tensor
@@ -200,8 +206,9 @@ class _Reader:
 
     def _add_nodes(
         self, records: Sequence[_Record], values: Sequence[Tensor], given: Sequence[Tensor] = ()
-    ) -> None:
+    ) -> list[Node]:
         limits.current_usage().expect_nodes(len(records))
+        nodes = []
         pending = {x for x in values if x.kind == "array"}.difference(given)
         for record in records:
             limits.current_usage().add_node()
@@ -209,7 +216,7 @@ class _Reader:
             for tensor in inputs:
                 if tensor in pending:
                     raise FormatError(f"{tensor.name!r} is used before anything defines it")
-            node = self._node(record, inputs, outputs)
+            nodes.append(node := self._node(record, inputs, outputs))
             for tensor in outputs:
                 if tensor not in pending:
                     raise FormatError(f"{tensor.name!r} is defined twice")
@@ -220,6 +227,7 @@ class _Reader:
                 _infer_types(node)
         if pending:
             raise FormatError(f"nothing defines {min(x.name for x in pending)!r}")
+        return nodes
 
     def _node(self, record: _Record, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Node:
         arguments = {key: self._argument(x, inputs) for key, x in record["arguments"].items()}

@@ -14,6 +14,7 @@ from samediff.formats.native import container, user_ops
 from samediff.formats.native.arrays import ArrayWriter
 from samediff.formats.native.literals import write_data, write_literal
 from samediff.formats.native.operations import builtin_definitions, defaults_of
+from samediff.formats.native.sources import write_sources
 from samediff.graph.graph import Graph, Input, Node, Number, Tensor, toposort_nodes
 from samediff.graph_api.subgraphs import Subgraph
 from samediff.runtime.arrays import as_array, dense
@@ -23,7 +24,7 @@ _Record = dict[str, Any]
 # Constants of up to this many bytes are too numerous to be listed in the header, so are packed.
 _SMALL_BYTES = 64
 # Fields of a stored tensor that are written where they are true.
-FLAGS = "is_trained", "is_folded"
+FLAGS = "is_trained", "is_folded", "is_default"
 
 
 def pieces(graph: Graph, *, for_inference: bool = False) -> Iterator[bytes | memoryview]:
@@ -46,10 +47,11 @@ class _Writer:
 
     def document(self, graph: Graph, for_inference: bool) -> _Record:
         ids = _positions(graph.tensors.values())
+        nodes = all_nodes(graph)
         seed, calls, is_seeded = graph.random_state.draws
         return {
             "values": [self._value(x, nested=False) for x in ids],
-            "nodes": [self._node(node, ids, types_valid=True) for node in all_nodes(graph)],
+            "nodes": [self._node(node, ids, types_valid=True) for node in nodes],
             "defaults": self._defaults,
             "outputs": [ids[x] for x in graph.declared_outputs],
             "losses": [ids[x] for x in graph.losses],
@@ -62,7 +64,9 @@ class _Writer:
             },
             "training": self._training(graph, ids),
             **({} if graph.checks_feed_shapes else {"checks_feed_shapes": False}),
+            **({} if graph.checks_size_names else {"checks_size_names": False}),
             "metadata": graph.metadata,
+            **({"sources": x} if (x := write_sources(nodes, self.arrays)) else {}),
         }
 
     def _training(self, graph: Graph, ids: Mapping[Tensor, int]) -> _Record:
@@ -109,6 +113,8 @@ class _Writer:
             record |= self.arrays.add(tensor.array, tensor.name if listed else None)
         if tensor.is_parameter is not None:
             record["is_parameter"] = tensor.is_parameter
+        if tensor.alias is not None:
+            record["alias"] = tensor.alias
         record |= {flag: True for flag in FLAGS if getattr(tensor, flag)}
         return record
 

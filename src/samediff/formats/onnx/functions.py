@@ -51,6 +51,45 @@ def nested_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
             yield from nested_nodes(graph.node)
 
 
+def names_read(node: onnx.NodeProto) -> list[str]:
+    """A node's inputs, and the outer values that its sub-graphs use."""
+    names = [x for x in node.input if x]
+    for graph in subgraphs(node):
+        own = {*given_names(graph), *(x for inner in graph.node for x in inner.output)}
+        used = (
+            *(x for inner in graph.node for x in names_read(inner)),
+            *(x.name for x in graph.output),
+        )
+        names += [x for x in used if x not in own]
+    return names
+
+
+def in_dependency_order(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
+    """The nodes in their own order, except that each follows those whose results it reads."""
+    producers = {x: number for number, node in enumerate(nodes) for x in node.output if x}
+    done: dict[int, None] = {}
+    for first in range(len(nodes)):
+        path = {} if first in done else {first: iter(names_read(nodes[first]))}
+        while path:
+            last = next(reversed(path))
+            if (name := next(path[last], None)) is None:
+                done[path.popitem()[0]] = None
+            elif (producer := producers.get(name)) in path:
+                raise FormatError(f"{name!r} is needed to compute itself")
+            elif producer is not None and producer not in done:
+                path[producer] = iter(names_read(nodes[producer]))
+    return [nodes[number] for number in done]
+
+
+def has_external_data(nodes: Iterable[onnx.NodeProto]) -> bool:
+    for node in nested_nodes(nodes):
+        tensors = [x for each in node.attribute for x in (each.t, *each.tensors)]
+        tensors += [x for graph in subgraphs(node) for x in graph.initializer]
+        if any(x.data_location == onnx.TensorProto.EXTERNAL for x in tensors):
+            return True
+    return False
+
+
 def schema_with_body(node: onnx.NodeProto, opsets: Opsets) -> Any:
     """The operator's schema, or None unless it has a function body."""
     domain = plain_domain(node.domain)

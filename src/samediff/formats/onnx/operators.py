@@ -28,13 +28,15 @@ from samediff.formats.onnx.functions import (
 
 # Operators that were replaced before this opset had other rules, as for broadcasting.
 _OLDEST_OPSET = 7
+# onnxruntime runs these in every opset, and the standard has them from this one on.
+_RUN_EARLY = {"LayerNormalization": 17, "ThresholdedRelu": 10}
 # The onnx package has no schemas for onnxruntime's operators.
 _MICROSOFT_NAMES = {
     "INT": """K N axis bits block_size ceil_mode channels_last count_include_pad do_rotary group
         hidden_size input_forget interleaved kv_num_heads local_window_size num_heads opset
         rotary_embedding_dim rotary_interleaved transA transB transBatchA transBatchB
-        unidirectional""",
-    "FLOAT": "alpha beta clip epsilon mask_filter_value scale softcap",
+        unidirectional causal gather_axis quant_type quantize_axis smooth_softmax""",
+    "FLOAT": "alpha beta clip activation_gamma epsilon mask_filter_value scale softcap",
     "INTS": "dilations kernel_shape pads qkv_hidden_sizes strides",
     "FLOATS": "activation_params",
     "STRING": "activation auto_pad direction",
@@ -51,7 +53,9 @@ def check_schema(node: onnx.NodeProto, opset: int) -> None:
     """Check the version of a standard operator, and the types of its attributes."""
     op_type = node.op_type
     if not onnx.defs.has(op_type):
-        return  # a user's own
+        return  # a user's own, or onnxruntime's
+    if op_type in _RUN_EARLY and not onnx.defs.has(op_type, opset):
+        opset = _RUN_EARLY[op_type]
     if not onnx.defs.has(op_type, opset):
         raise FormatError(f"opset {opset} has no such operator")
     if opset < _OLDEST_OPSET and onnx.defs.get_schema(op_type, _OLDEST_OPSET).since_version > opset:
@@ -87,12 +91,16 @@ class Operators:
         return self._functions.get((plain_domain(node.domain), node.op_type, node.overload))
 
     def check_model(self, model: onnx.ModelProto) -> None:
-        """Run every check that needs no conversion: names, size limits and unknown operators."""
+        """Run every check that needs no conversion."""
+        self.check_structure(model)
+        self.check(model.graph.node, opsets_of(model))
+
+    def check_structure(self, model: onnx.ModelProto) -> None:
+        """Check the names, and the limits on size."""
         for opsets in (model.opset_import, *(x.opset_import for x in model.functions)):
             self._require_text(x.domain for x in opsets)
         self._require_text(given_names(model.graph))
         NodeCounter(self._bodies, self._recursive).count(Body(model.graph.node))
-        self.check(model.graph.node, opsets_of(model))
 
     def _bodies(self, node: onnx.NodeProto) -> Iterator[Body]:
         self._require_text((node.op_type, node.domain, node.overload, *node.output))

@@ -17,11 +17,15 @@ import onnx
 from samediff.core.dtypes import FLOATS, Array
 from samediff.editing import tables
 from samediff.formats.onnx.annotations import NOT_A_PARAMETER
+from samediff.graph.graph import Graph
 
 # Metadata of the dynamo exporter. Tools that rewrite a file may drop it.
 _SIGNATURE = "pkg.torch.export.ExportedProgram.graph_signature"
 _FOLDED_FROM = "pkg.onnxscript.optimizer.folded_from"
 _FX_NODE = "pkg.torch.onnx.fx_node"
+_NAME_SCOPES = "pkg.torch.onnx.name_scopes"
+# What that exporter calls a constant that it has folded, such as a transposed weight.
+_FOLDED_NAME = re.compile(r"(val|t|transpose|permute)(_\d+)?(/copy_\d+)?")
 _SIGNATURE_LINE = re.compile(r"^(\w+): (PARAMETER|BUFFER|CONSTANT_TENSOR) target='(.+?)'", re.M)
 
 # Names that the TorchScript exporter gives: to an entry of the state dict, and to the result of
@@ -105,6 +109,28 @@ def separate_merged(model: onnx.ModelProto, read: Callable[[onnx.TensorProto], A
 
     _replace_identities(graph, stored, is_uniform)
     _split_by_reader(graph, PyTorchExport(model), stored, is_uniform)
+
+
+def name_by_module(model: onnx.ModelProto, graph: Graph) -> None:
+    """Put the path of its module before the name of each weight that the dynamo exporter folded."""
+    paths: dict[str, list[str]] = {}
+    for node in model.graph.node:
+        # The paths of the modules around the node, and last its own name.
+        if scopes := re.findall(r"'([^']*)'", _metadata(node, _NAME_SCOPES))[:-1]:
+            for name in filter(_FOLDED_NAME.fullmatch, node.input):
+                paths[name] = [x for x in paths.get(name, scopes) if x in scopes]
+    for name, shared in paths.items():
+        tensor = graph.tensors.get(name)
+        if tensor is None or tensor.kind != "constant" or not (shared and shared[-1]):
+            continue
+        is_weight = tensor.is_parameter or (tensor.is_parameter is None and tensor.type.shape)
+        if (
+            is_weight
+            and tensor.type.dtype in FLOATS
+            and f"{shared[-1]}.{name}" not in graph.tensors
+        ):
+            graph.rename(tensor, f"{shared[-1]}.{name}")
+            tensor.alias = name
 
 
 def _add_copy(graph: onnx.GraphProto, source: onnx.TensorProto, name: str) -> onnx.TensorProto:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +16,22 @@ from samediff.core.origin import ImportedNode
 from samediff.formats.onnx.external import TensorReader
 from samediff.formats.onnx.lazy_initializers import parse_without_weights
 from samediff.formats.onnx.metadata import read_metadata
-from samediff.formats.onnx.pytorch import separate_merged
+from samediff.formats.onnx.pytorch import name_by_module, separate_merged
+from samediff.formats.onnx.recording import record_sources
+from samediff.formats.onnx.refusals import convert_or_refuse
 from samediff.formats.onnx.scope import Scope
 from samediff.formats.onnx.tensors import declared_type
 from samediff.graph.graph import Graph
 from samediff.graph_api.variable import Variable, variable_of
 
+_IR_WITH_DEFAULTS = 4
 
-def parse(content: bytes, file: Path) -> onnx.ModelProto | None:
+
+def parse(content: bytes, file: Path, *, is_on_disk: bool) -> onnx.ModelProto | None:
     """The model, or None if these bytes are not one."""
     try:
         # Lazy weights need a file that can be read again (not a pipe) and has a UTF-8 name.
-        if file.is_file() and file.name.isprintable():
+        if is_on_disk and file.is_file() and file.name.isprintable():
             model = parse_without_weights(content, file.name)
         else:
             model = onnx.ModelProto.FromString(content)
@@ -37,9 +42,12 @@ def parse(content: bytes, file: Path) -> onnx.ModelProto | None:
     return model if model.HasField("graph") and model.opset_import else None
 
 
-def import_model(model: onnx.ModelProto, graph: Graph, file: Path) -> None:
+def import_model(
+    model: onnx.ModelProto, graph: Graph, file: Path, follows_mode: bool = False
+) -> None:
     separate_merged(model, TensorReader(file).array)
-    results = read_model(model, graph, file, {})
+    scope = replace(Scope.of_model(model, graph, file), follows_mode=follows_mode)
+    results = read_model(model, scope, {})
     for info, result in zip(model.graph.output, results, strict=True):
         if not isinstance(result, Variable):
             raise UnsupportedError(
@@ -48,20 +56,24 @@ def import_model(model: onnx.ModelProto, graph: Graph, file: Path) -> None:
             )
     graph.declared_outputs = [result.tensor for result in results]
     graph.metadata = read_metadata(model)
+    record_sources(model, scope)
+    name_by_module(model, graph)
 
 
-def read_model(
-    model: onnx.ModelProto, graph: Graph, file: Path, given: Mapping[str, Any]
-) -> list[Any]:
+def read_model(model: onnx.ModelProto, scope: Scope, given: Mapping[str, Any]) -> list[Any]:
     """The model's outputs. Each input that is not `given` becomes a placeholder."""
-    scope = Scope.of_model(model, graph, file)
+    graph = scope.graph
+    graph.checks_size_names = False
     scope.add_weights(model.graph)
-    for info in model_inputs(model):
+    for info in model.graph.input:
         if info.name in given:
             scope.values[info.name] = given[info.name]
+        elif (stored := graph.tensors.get(info.name)) and stored.kind == "constant":
+            # Older files list all their weights among the inputs.
+            stored.is_default = model.ir_version >= _IR_WITH_DEFAULTS
         else:
-            scope.values[info.name] = add_input(graph, file, info.name, info.type)
-    scope.convert_all(model.graph.node)
+            scope.values[info.name] = add_input(graph, scope.file, info.name, info.type)
+    convert_or_refuse(model, scope)
     for tensor in set(graph.tensors.values()) - scope.from_file:
         if tensor.kind == "constant" and tensor.type.dtype in FLOATS:
             tensor.is_parameter = False
@@ -69,7 +81,7 @@ def read_model(
 
 
 def model_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
-    # Old files list their weights among the inputs too.
+    """Those that have no initializer."""
     weights = {tensor.name for tensor in model.graph.initializer}
     return [info for info in model.graph.input if info.name not in weights]
 

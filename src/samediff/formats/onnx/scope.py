@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections import ChainMap
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -18,19 +18,23 @@ from samediff.core.errors import ArgumentError, FormatError, UnsupportedError
 from samediff.core.origin import ImportedNode, importing
 from samediff.formats.constants import add_constant
 from samediff.formats.onnx.annotated import ANNOTATED
+from samediff.formats.onnx.annotations import FOLLOWS_MODE
 from samediff.formats.onnx.converters import CONVERTERS
 from samediff.formats.onnx.external import TensorReader
 from samediff.formats.onnx.functions import (
     Opsets,
     bound_nodes,
     given_names,
+    in_dependency_order,
+    nested_nodes,
     operator_name,
     opsets_of,
     plain_domain,
     schema_with_body,
     standard_body,
 )
-from samediff.formats.onnx.node import OnnxNode
+from samediff.formats.onnx.node import CUSTOM_OPERATORS, OnnxNode
+from samediff.formats.onnx.open_ranks import for_any_rank
 from samediff.formats.onnx.operators import (
     Operators,
     check_microsoft_attributes,
@@ -75,11 +79,17 @@ class Scope:
     inner_weights: dict[bytes, Tensor] = field(default_factory=dict)
     # The tensors that the file holds. Any other constant was added by a converter.
     from_file: set[Tensor] = field(default_factory=set)
+    # The initializers and Constant nodes of sub-graphs, each with a tensor that it became.
+    inner_constants: list[tuple[Any, Tensor]] = field(default_factory=list)
+    # The parameters that were attributes of the main graph's nodes, and those attributes' names.
+    attributes: dict[Tensor, str] = field(default_factory=dict)
+    # Whether all batch norms and dropouts follow the training mode, and not only those we wrote.
+    follows_mode: bool = False
 
     @classmethod
     def of_model(cls, model: onnx.ModelProto, graph: Graph, file: Path) -> Scope:
         operators, opsets, main = Operators(model, file), opsets_of(model), model.graph
-        operators.check_model(model)
+        operators.check_structure(model)
         names = {name for node in main.node for name in node.output}
         names.update(given_names(main))
         prefix = "onnx"
@@ -101,6 +111,27 @@ class Scope:
     def constant(self, value: Array | np.generic, stem: str = "constant") -> Variable:
         return add_constant(self.graph, value, stem)
 
+    def parameter(self, array: Array, attribute: str) -> Variable:
+        """Add the learned values that the attribute of this name holds, as a vector."""
+        constant = self.constant(array, attribute)
+        if self.is_main:
+            self.attributes[constant.tensor] = attribute
+        constant.tensor.is_parameter = True
+        self.from_file.add(constant.tensor)
+        return constant
+
+    def is_written_back(self, protos: Sequence[onnx.NodeProto]) -> bool:
+        """Whether our graph computes what other runtimes make of these nodes, in training too."""
+        if any(map(self._annotated, nested_nodes(protos))):
+            return False
+        leaves = self.operators.leaves(protos, self.opsets, set()) if CUSTOM_OPERATORS else ()
+        return CUSTOM_OPERATORS.isdisjoint(operator for operator, _ in leaves)
+
+    def _annotated(self, proto: onnx.NodeProto) -> Callable[[OnnxNode], Any] | None:
+        operator = operator_name(proto.domain, proto.op_type)
+        asked = ANNOTATED.get((operator, FOLLOWS_MODE)) if self.follows_mode else None
+        return asked or ANNOTATED.get((operator, proto.doc_string))
+
     def file_constant(self, array: Array, name: str) -> Variable:
         """Add the value of a Constant node. One in a standard function body is never a weight."""
         constant = self.constant(array)
@@ -120,6 +151,7 @@ class Scope:
             else:
                 with importing(origin):
                     tensor = self._inner_weight(weight)
+                self.inner_constants.append((weight, tensor))
             assert tensor.array is not None
             tensor.is_parameter = self.evidence.of_initializer(weight, tensor.array)
             self.from_file.add(tensor)
@@ -147,17 +179,19 @@ class Scope:
         inner.convert_all(proto.node)
         return [inner.find(info.name) for info in proto.output]
 
-    def convert_all(self, nodes: Iterable[onnx.NodeProto]) -> None:
-        for proto in nodes:
-            origin = self.caller or ImportedNode(self.file.name, proto.op_type, node_name(proto))
-            with converting(origin, proto.op_type):
-                self._convert(proto, origin)
+    def convert_all(self, nodes: Sequence[onnx.NodeProto]) -> None:
+        for proto in in_dependency_order(nodes):
+            self.convert(proto)
+
+    def convert(self, proto: onnx.NodeProto) -> None:
+        origin = self.caller or ImportedNode(self.file.name, proto.op_type, node_name(proto))
+        with converting(origin, proto.op_type):
+            self._convert(proto, origin)
 
     def _convert(self, proto: onnx.NodeProto, origin: ImportedNode) -> None:
         inputs = [self.find(name) if name else None for name in proto.input]
         with self.graph.scope(self.prefix) if self.is_main else nullcontext():
-            made = self._outputs(proto, inputs, origin)
-            results = made if isinstance(made, tuple) else (made,)
+            results = self._outputs(proto, inputs, origin)
             if any(proto.output[len(results) :]):
                 raise FormatError(f"{len(proto.output)} outputs are too many")
             for name, result in zip(proto.output, results, strict=False):
@@ -165,8 +199,16 @@ class Scope:
                     raise FormatError(f"{name!r} is defined twice")
                 if name:
                     self.values[name] = self._named(result, name)
+            if (
+                proto.op_type == "Constant"
+                and not self.is_main
+                and isinstance(results[0], Variable)
+            ):
+                self.inner_constants.append((proto, results[0].tensor))
 
-    def _outputs(self, proto: onnx.NodeProto, inputs: list[Any], origin: ImportedNode) -> Any:
+    def _outputs(
+        self, proto: onnx.NodeProto, inputs: list[Any], origin: ImportedNode
+    ) -> tuple[Any, ...]:
         domain, operator = plain_domain(proto.domain), operator_name(proto.domain, proto.op_type)
         if operator not in CONVERTERS:
             if operator == "Attention" and _half_type(inputs) is not None:
@@ -176,14 +218,18 @@ class Scope:
             check_schema(proto, self.opsets.get("", 0))
         if domain == "com.microsoft" or operator == "SimplifiedLayerNormalization":
             check_microsoft_attributes(proto)
-        annotated = ANNOTATED.get((operator, proto.doc_string))
+        annotated = self._annotated(proto)
         # Identity takes sequences and optionals too. Naming its result adds a node where needed.
         if operator == "Identity" and len(inputs) == 1 and not proto.attribute and not annotated:
-            return inputs[0]
-        node = OnnxNode(proto, inputs, self.opsets.get(domain, 1), self)
-        made = (annotated or CONVERTERS[operator])(node)
-        node.check_all_read()
-        return made
+            return (inputs[0],)
+
+        def convert(values: list[Any]) -> tuple[Any, ...]:
+            node = OnnxNode(proto, values, self.opsets.get(domain, 1), self)
+            made = (annotated or CONVERTERS[operator])(node)
+            node.check_all_read()
+            return made if isinstance(made, tuple) else (made,)
+
+        return for_any_rank(convert, inputs)
 
     def _inline_in_float32(
         self, call: onnx.NodeProto, inputs: list[Any], origin: ImportedNode

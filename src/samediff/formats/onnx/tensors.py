@@ -69,5 +69,5 @@ def declared_type(name: str, proto: onnx.TypeProto) -> tuple[DType, list[int | s
 def _size(size: onnx.TensorShapeProto.Dimension) -> int | str | None:
     if size.HasField("dim_value"):
         return size.dim_value if size.dim_value >= 0 else None
-    # Some exporters write a question mark for every dynamic size, whether equal or not.
-    return size.dim_param if size.dim_param not in ("", "?") else None
+    # Some exporters write "?" or "None" for every dynamic size, whether equal or not.
+    return size.dim_param if size.dim_param not in ("", "?", "None") else None

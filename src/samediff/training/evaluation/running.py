@@ -43,7 +43,7 @@ def fill_evaluations(
     if batch_size is not None and not isinstance(data, Mapping):
         raise ArgumentError("batch_size is for a dict of arrays; other data comes in batches")
     size = None if batch_size is None else checked_count(batch_size, "batch_size")
-    for batch in batched(data, size, None, 1, "data", lambda source: source).epoch(0):
+    for batch in batched(graph, data, size, None, 1, "data", lambda source: source).epoch(0):
         extra = {k: x for k, x in batch.items() if isinstance(k, str) and k in keys}
         if missing := [key for key in keys if key not in extra]:
             raise FeedError(f"{missing[0]!r} is neither in the graph nor in the data")

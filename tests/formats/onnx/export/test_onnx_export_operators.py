@@ -122,7 +122,7 @@ ROWS = [
     row("LayerNormalization", nn.layer_norm, with_nan(CUBE), floats(6), floats(6)),
     row("LayerNormalization", nn.layer_norm, CUBE, None, floats(6), (1, 2), epsilon=0.1),
     row("InstanceNormalization", nn.layer_norm, NCHW, floats(8, 1, 1), None, (2, 3)),
-    row("ReduceMean", nn.rms_norm, CUBE, floats(6)),
+    row("RMSNormalization", nn.rms_norm, CUBE, floats(6)),
     row("BatchNormalization", nn.batch_norm, NCHW, *STATISTICS, axis=1, epsilon=0.1),
     row("BatchNormalization", nn.batch_norm, NHWC, *STATISTICS[:2]),
     row(

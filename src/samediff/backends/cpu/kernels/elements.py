@@ -112,6 +112,10 @@ class Strip(Point):
         self.context = point.kernel
         self.point, self.axis, self.start, self.mask = point, axis, start, mask
 
+    def _nested(self) -> Vectors:
+        point = self.point.moved([], [])
+        return Strip(point, self.axis, self.start, self.lanes, self.mask, self.known)
+
     def _stride(self, index: Index) -> Int:
         return self.kernel.size(index.stride(self.axis))
 

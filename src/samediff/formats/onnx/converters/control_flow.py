@@ -12,6 +12,7 @@ from samediff.core.errors import FormatError, ShapeError, UnsupportedError
 from samediff.formats.constants import known_value
 from samediff.formats.onnx.converters import carried
 from samediff.formats.onnx.node import OnnxNode, converts
+from samediff.formats.operands import UnknownRankError
 from samediff.formats.sequences import PackedSequence, PartType, sizes_in_scope
 from samediff.graph_api import control
 from samediff.graph_api.carries import Checkpoint
@@ -76,7 +77,7 @@ def moved_axis(x: Variable, source: int, target: int) -> Variable:
     if source == target:
         return x
     if x.ndim is None:
-        raise UnsupportedError("any axis but the first needs a known rank")
+        raise UnknownRankError("any axis but the first needs a known rank")
     if not all(-x.ndim <= axis < x.ndim for axis in (source, target)):
         raise ShapeError(f"axis {source or target} is out of range for rank {x.ndim}")
     order = list(range(x.ndim))

@@ -10,7 +10,7 @@ from samediff.formats.onnx.converters.operands import widened
 from samediff.formats.onnx.converters.recurrent import activation_named
 from samediff.formats.onnx.converters.windows import convolve
 from samediff.formats.onnx.node import CONVERTERS, Converted, OnnxNode, converts
-from samediff.formats.operands import in_dtype, rank_of
+from samediff.formats.operands import choice, in_dtype, rank_of
 from samediff.graph_api.variable import Variable
 from samediff.ops import activations, arithmetic, creation, indexing, layers, products, shapes
 
@@ -78,7 +78,7 @@ def _embed_layer_normalization(node: OnnxNode) -> tuple[Any, ...]:
     return in_dtype(result, words.dtype), lengths, in_dtype(total, words.dtype)
 
 
-@converts("com.microsoft.FusedMatMul")
+@converts("com.microsoft.FusedMatMul", "com.microsoft.TransposeMatMul")
 def _fused_matmul(node: OnnxNode) -> Variable:
     def operand(x: Variable, letter: str) -> Variable:
         if node.take(f"transBatch{letter}", 0):
@@ -107,9 +107,28 @@ def _fused_conv(node: OnnxNode) -> Variable:
 
 
 @converts("com.microsoft.FusedGemm")
-def _fused_gemm(node: OnnxNode) -> Variable:
+def _fused_gemm(node: OnnxNode) -> Converted:
+    if (name := node.take("activation", "")) == "Selu":
+        alpha, gamma = (
+            node.take("activation_alpha", 1.6732632),
+            node.take("activation_gamma", 1.050701),
+        )
+        return activations.elu(CONVERTERS["Gemm"](node), alpha) * gamma
     given = [node.take(f"activation_{name}", None) for name in ("alpha", "beta")]
     if given[0] is None and given[1] is not None:
         raise UnsupportedError("activation_beta needs activation_alpha")
     parameters = [each for each in given if each is not None]
-    return _activated(node, CONVERTERS["Gemm"](node), node.take("activation", ""), parameters)
+    return _activated(node, CONVERTERS["Gemm"](node), name, parameters)
+
+
+@converts("com.microsoft.CDist")
+def _distances(node: OnnxNode) -> Converted:
+    metric = choice(node, "metric", "sqeuclidean", "euclidean")
+    gaps = node.input(0)[:, :, None] - node.input(1).T
+    squares = (gaps * gaps).sum(1)
+    return arithmetic.sqrt(squares) if metric == "euclidean" else squares
+
+
+@converts("com.microsoft.Trilu", "com.microsoft.GridSample", "com.microsoft.GatherND")
+def _later_standardised(node: OnnxNode) -> Converted:
+    return CONVERTERS[node.op_type](node.recast(node.op_type, node.values, 16))

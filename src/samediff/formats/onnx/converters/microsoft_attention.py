@@ -63,8 +63,10 @@ def _weighted(scores: Variable, values: Variable, *, may_mask_rows: bool) -> Var
 def _visible_keys(mask: Variable, batch: Variable, keys: Variable) -> Variable:
     """Bools that broadcast to (batch, heads, queries, keys)."""
     if mask.ndim == 1:
-        # Where each row's keys end and then, in a mask of twice the length, where they start.
-        bounds = shapes.reshape(mask, [-1, batch, 1, 1, 1])
+        # Where each row's keys end and then, in a mask of twice the length, where they start. In
+        # one of 3 * batch + 2, offsets into packed batches follow instead.
+        count = logic.where(size_at(mask, 0) == batch * 3 + 2, batch, size_at(mask, 0))
+        bounds = shapes.reshape(mask[:count], [-1, batch, 1, 1, 1])
         ends = shapes.broadcast_to(bounds, [2, batch, 1, 1, 1])[0]
         return (keys < ends) & (keys >= bounds[1:].sum(0))
     if mask.ndim not in (2, 3):
@@ -182,11 +184,10 @@ def _update_cache(past: Variable | None, new: Variable, starts: Any, total: Any)
 
 @converts("com.microsoft.GroupQueryAttention")
 def _group_query_attention(node: OnnxNode) -> tuple[Any, ...]:
-    _refuse_flags(node, "smooth_softmax", "qk_output", "sliding_window_cache")
+    _refuse_flags(node, "qk_output", "sliding_window_cache")
     refuse_inputs(
-        node, head_sink=11, k_scale=12, v_scale=13, q_norm_weight=14, k_norm_weight=15,
-        query_seqlens=16,
-    )  # fmt: skip
+        node, k_scale=12, v_scale=13, q_norm_weight=14, k_norm_weight=15, query_seqlens=16
+    )
     count, groups = _head_count(node), _head_count(node, "kv_num_heads")
     if count % groups:
         raise FormatError(f"{count} heads cannot be in {groups} groups")
@@ -225,9 +226,17 @@ def _group_query_attention(node: OnnxNode) -> tuple[Any, ...]:
         scores = (by_head + bias).reshape([batch, groups, rows, places])
     row_positions = starts + iota(queries, rows) % arithmetic.maximum(length, 1)
     distances = row_positions[:, None, :, None] - iota(keys, places)
-    is_visible = (distances >= 0) & (iota(keys, places) < ends[:, None, None])
+    is_visible = iota(keys, places) < ends[:, None, None]
+    if node.take("causal", 1):
+        is_visible = is_visible & (distances >= 0)
     if (window := node.take("local_window_size", -1)) >= 0:
         is_visible = is_visible & (distances < window)
     scores = logic.where(is_visible, scores, -math.inf)
     attended = _weighted(scores, values, may_mask_rows=True)
+    if node.take("smooth_softmax", 0) > 0 or node.optional(11) is not None:
+        # A sink is one more score for each head, whose value is 0. Smoothing is a sink of 0.
+        sinks = 0 if node.optional(11) is None else node.input(11).reshape(count, 1, 1)
+        total = execute("log_sum_exp", scores, -1, keepdims=True).reshape([batch, count, length, 1])
+        share = in_dtype(activations.sigmoid(total - sinks), attended.dtype)
+        attended = attended.reshape([batch, count, length, size]) * share
     return _merge_heads(attended.reshape([batch, count, length, size])), keys, values

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 
-from samediff.core.dtypes import FLOAT32, INT32, UINT8
-from samediff.core.errors import FormatError, UnsupportedError
-from samediff.formats.onnx.converters.microsoft import add_optional, refuse_inputs
+from samediff.core.dtypes import FLOAT32
+from samediff.formats.onnx.converters.microsoft import add_optional
 from samediff.formats.onnx.converters.operands import axes_from
 from samediff.formats.onnx.converters.recurrent import recurrent_layer
 from samediff.formats.onnx.converters.windows import average_pool
 from samediff.formats.onnx.node import CONVERTERS, Converted, OnnxNode, converts
 from samediff.formats.operands import in_dtype, rank_of
 from samediff.graph_api.variable import Variable
-from samediff.ops import activations, bits, products
+from samediff.ops import activations
 
 
 def _standard(node: OnnxNode, op_type: str, *inputs: Variable | None) -> Any:
@@ -139,32 +139,28 @@ def _embed_layer_normalization(node: OnnxNode) -> Converted:
     return CONVERTERS[f"com.microsoft.{op_type}"](node.recast(op_type, inputs))
 
 
-def _unpacked(packed: Variable, width: int, rows: int) -> Variable:
-    """Unpack the `width`-bit numbers in each byte, lowest first, into a matrix."""
-    shifts = np.arange(0, 8, width, dtype=UINT8)
-    numbers = bits.right_shift(packed.reshape(rows, -1, 1), shifts) & np.uint8(2**width - 1)
-    return numbers.reshape(rows, -1)
+def _with_channels_last(op_type: str, node: OnnxNode) -> Any:
+    x, rank = node.input(0), rank_of(node.input(0))
+    inputs = x.transpose(0, -1, *range(1, rank - 1)), *node.values[1:]
+    result = CONVERTERS[op_type](node.recast(op_type, inputs))
+    return result.transpose(0, *range(2, rank), 1)
 
 
-@converts("com.microsoft.MatMulNBits")
-def _matmul_n_bits(node: OnnxNode) -> Converted:
-    refuse_inputs(node, g_idx=4)
-    # This attribute permits rounding the input, which we never do.
-    node.take("accuracy_level", None)
-    depth, columns, block = map(node.take, ("K", "N", "block_size"))
-    width, x, zeros = node.take("bits", 4), node.input(0), node.optional(3)
-    if width not in (2, 4, 8) or node.take("weight_prepacked", 0):
-        raise UnsupportedError("weights must have 2, 4 or 8 bits, and not be packed for a device")
-    if min(depth, columns, block) < 1 or node.input(1).dtype != UINT8:
-        raise FormatError("K, N and block_size must be positive, and the weights uint8")
-    blocks = -(-depth // block)
-    levels = _unpacked(node.input(1), width, columns).reshape(columns, blocks, block)
-    if zeros is None:
-        centred = in_dtype(levels, INT32) - 2 ** (width - 1)
-    else:
-        if zeros.dtype == UINT8:
-            zeros = _unpacked(zeros, width, columns)[:, :blocks]
-        centred = in_dtype(levels, FLOAT32) - in_dtype(zeros, FLOAT32).reshape(columns, blocks, 1)
-    weights = in_dtype(centred, FLOAT32) * node.input(2).reshape(columns, blocks, 1)
-    weights = in_dtype(weights, x.dtype).reshape(columns, -1)[:, :depth]
-    return add_optional(products.matmul(x, weights.T), node.optional(5))
+def _as_standard(op_type: str, node: OnnxNode) -> Any:
+    """These only take more dtypes or layouts than the standard's operators."""
+    if op_type == "QLinearConv" and node.take("channels_last", 0):
+        return _with_channels_last(op_type, node)
+    return CONVERTERS[op_type](node.recast(op_type, node.values))
+
+
+CONVERTERS.update(
+    {
+        f"com.microsoft.{name}": functools.partial(_as_standard, name)
+        for name in ("QuantizeLinear", "DequantizeLinear", "QLinearConv")
+    }
+)
+
+
+@converts("com.microsoft.NhwcMaxPool")
+def _nhwc_max_pool(node: OnnxNode) -> Converted:
+    return _with_channels_last("MaxPool", node)

@@ -8,7 +8,7 @@ import numpy as np
 
 from samediff.core.dtypes import Array, DType, working_type
 from samediff.core.errors import FormatError, UnsupportedError
-from samediff.formats.operands import in_dtype, iota, rank_of
+from samediff.formats.operands import UnknownRankError, in_dtype, iota, rank_of
 from samediff.graph.graph import Tensor
 from samediff.graph_api.registry import get_op
 from samediff.graph_api.variable import Variable
@@ -26,7 +26,7 @@ def axis_of(x: Variable, axis: int) -> int:
 def axes_from(axis: int, x: Variable) -> list[int]:
     """`axis` and all the axes after it."""
     if axis >= 0 and x.ndim is None:
-        raise UnsupportedError("the input's rank must be known, or the axis counted from the end")
+        raise UnknownRankError("the input's rank must be known, or the axis counted from the end")
     return list(range(axis, 0 if axis < 0 else max(x.ndim or 0, axis + 1)))
 
 
@@ -49,6 +49,7 @@ def widened(x: Variable) -> Variable:
 def known(x: Any) -> Array | None:
     """The value of an attribute or a constant, or None for what is fed or computed."""
     if isinstance(x, Variable):
+        x.tensor.is_folded |= x.tensor.is_default
         return x.value if x.kind == "constant" else None
     return np.asarray(x)
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from samediff.core.errors import UnsupportedError
 from samediff.formats.onnx.export.files import write_model
-from samediff.formats.onnx.export.model import to_model
+from samediff.formats.onnx.export.model import check_opset, to_model
+from samediff.formats.onnx.export.round_trip import write_back
 from samediff.formats.onnx.export.training import tensors_read
 from samediff.graph.graph import Graph
 
@@ -14,15 +15,17 @@ __all__ = ["write"]
 
 
 def write(graph: Graph, path: Path, opset: int | None, *, for_inference: bool = False) -> None:
-    """Writes the graph to `path`. An `opset` of None takes the default, or a newer one if needed.
+    """Writes the graph to `path`. An `opset` of None takes its file's, or else the default.
 
     Unless `for_inference`, a graph is refused if the file would lose trained weights or training
     behaviour.
     """
+    check_opset(opset)
     try:
         if not for_inference:
             _refuse_dropped_weights(graph)
-        model, weights = to_model(graph, opset, for_inference)
+        kept = write_back(graph, opset, for_inference)
+        model, weights = kept or to_model(graph, opset, for_inference)
     except UnsupportedError as error:
         error.cause = f"cannot save {path}: {error.cause}"
         raise

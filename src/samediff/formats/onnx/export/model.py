@@ -17,28 +17,41 @@ from samediff.formats.onnx.export.emitter import Emitter
 from samediff.formats.onnx.export.protos import GraphWriter
 from samediff.formats.onnx.export.training import TrainingBehaviour, tensors_read
 from samediff.formats.onnx.metadata import write_metadata
-from samediff.graph.graph import DeclaredShape, Graph, StaticType, Tensor
+from samediff.graph.graph import DeclaredShape, Graph, StaticType, Tensor, toposort_nodes
 from samediff.ir.value import Blame, Value
 from samediff.shapes import sizes
 
 # Before 14, Reshape cannot make a size of 0.
 OLDEST_OPSET = 14
 DEFAULT_OPSET = 21
+# Ops whose operators came after that, and the opset that has them.
+_LATER_OPERATORS = dict.fromkeys(
+    ("dot_product_attention", "multi_head_dot_product_attention", "rms_norm"), 23
+)
+
+
+class OldOpsetError(UnsupportedError):
+    """Nothing but the opset stands in the way."""
+
+
+def check_opset(opset: int | None) -> None:
+    newest = onnx.defs.onnx_opset_version()
+    if opset is not None and not (isinstance(opset, Integral) and OLDEST_OPSET <= opset <= newest):
+        raise ArgumentError(f"opset must be from {OLDEST_OPSET} to {newest}, got {opset!r}")
 
 
 def to_model(
     graph: Graph, opset: int | None, for_inference: bool
 ) -> tuple[onnx.ModelProto, dict[str, Ref]]:
     """The model without its initializers, and the initializers by name."""
-    newest = onnx.defs.onnx_opset_version()
-    if opset is not None and not (isinstance(opset, Integral) and OLDEST_OPSET <= opset <= newest):
-        raise ArgumentError(f"opset must be from {OLDEST_OPSET} to {newest}, got {opset!r}")
-    chosen = DEFAULT_OPSET if opset is None else int(opset)
+    chosen = _default_opset(graph) if opset is None else int(opset)
     main, refusals = _build(graph, chosen, for_inference)
     if opset is None and (needed := [x.opset for x in refusals if x.opset]):
         chosen = max(needed)
         main, refusals = _build(graph, chosen, for_inference)
     if refusals:
+        if all(x.opset for x in refusals):
+            raise OldOpsetError(_refusal_message(refusals))
         raise UnsupportedError(_refusal_message(refusals))
 
     writer = GraphWriter(main)
@@ -52,6 +65,11 @@ def to_model(
     )
     write_metadata(graph.metadata, model)
     return model, writer.stored
+
+
+def _default_opset(graph: Graph) -> int:
+    names = (node.definition.name for node in toposort_nodes(graph.outputs()))
+    return max([DEFAULT_OPSET, *(_LATER_OPERATORS.get(name, 0) for name in names)])
 
 
 def _build(graph: Graph, opset: int, for_inference: bool) -> tuple[Builder, list[Refusal]]:
@@ -80,16 +98,19 @@ def _build(graph: Graph, opset: int, for_inference: bool) -> tuple[Builder, list
             return main, decomposition.refusals
         for tensor, value in decomposition.leaves.items():
             if tensor.array is not None:
-                is_trained = tensor.kind == "variable" and tensor not in graph.step_updates
-                emitter.refs[value] = Ref(
-                    value.dtype, None, tensor.array, tensor.name, is_trained or tensor.is_parameter
-                )
+                emitter.refs[value] = stored_ref(tensor)
         # The random key comes first, so that all sub-graphs share it. If unused, it is dropped.
         emitter.emit([decomposition.key])
         for tensor, value, ref in zip(outputs, values, emitter.emit(values), strict=True):
             main.add_output(ref, _output_shape(tensor, value, inputs), tensor.name)
     main.eliminate_dead_code(set())
     return main, decomposition.refusals + [x.refusal for x in main.all_operations() if x.refusal]
+
+
+def stored_ref(tensor: Tensor) -> Ref:
+    is_trained = tensor.kind == "variable" and tensor not in tensor.graph.step_updates
+    is_parameter = is_trained or tensor.is_parameter
+    return Ref(tensor.type.dtype, None, tensor.array, tensor.name, is_parameter)
 
 
 def _output_shape(tensor: Tensor, value: Value, inputs: Sequence[Tensor]) -> DeclaredShape:

@@ -11,7 +11,7 @@ from samediff.formats.onnx.export.calls import operator
 from samediff.ops.cnn.layout import Layout, reorder
 from samediff.primitives import Value
 from samediff.shapes import sizes
-from samediff.shapes.sizes import Size
+from samediff.shapes.sizes import Shape, Size
 
 # onnxruntime has most layers in float32 alone, and attributes are no wider than that.
 UP_TO_FLOAT32 = FLOATS - {FLOAT64}
@@ -36,6 +36,10 @@ def fixed(items: Iterable[Size]) -> list[int] | None:
 
 def may_be_zero(size: Size) -> bool:
     return sizes.bounds(size)[0] <= 0
+
+
+def zero_padded(x: Value, shape: Shape) -> Value:
+    return x if shape == x.shape else p.pad(x, [0] * x.ndim, [1] * x.ndim, shape)
 
 
 def on_images(

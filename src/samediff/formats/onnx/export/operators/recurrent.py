@@ -15,7 +15,7 @@ import numpy as np
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT32, INT32, INT64
 from samediff.formats.onnx.export.calls import operator_results
-from samediff.formats.onnx.export.operators.operands import UP_TO_FLOAT32, may_be_zero
+from samediff.formats.onnx.export.operators.operands import UP_TO_FLOAT32, may_be_zero, zero_padded
 from samediff.formats.onnx.export.operators.registry import writes
 from samediff.ops.recurrent import layers
 from samediff.primitives import Value
@@ -72,10 +72,10 @@ class _Layer:
         if lengths is not None:
             taken = p.reshape(p.cast(lengths, INT64), (lengths.size, 1))
             taken = p.broadcast_to(taken * p.from_sizes(sizes.minimum(time, 1)), (batch, 1))
-            counts = _zero_padded(p.reshape(p.cast(taken, INT32), (batch,)), (rows,))
+            counts = zero_padded(p.reshape(p.cast(taken, INT32), (batch,)), (rows,))
         initial = [None if state is None else _broadcast_state(state, shape) for state in states]
-        starts = [None if state is None else _zero_padded(state, filled) for state in initial]
-        inputs = [_zero_padded(x, (steps, rows, features)), *weights, counts, *starts, *more]
+        starts = [None if state is None else zero_padded(state, filled) for state in initial]
+        inputs = [zero_padded(x, (steps, rows, features)), *weights, counts, *starts, *more]
         types = [(FLOAT32, (steps, *filled)), *[(FLOAT32, filled)] * len(states)]
         attributes |= {"hidden_size": self.units, "direction": self.direction}
         outputs, *last = operator_results(name, inputs, types, **attributes)
@@ -101,10 +101,6 @@ class _Layer:
 
 def _broadcast_state(state: Value, shape: Shape) -> Value:
     return p.broadcast_to(p.reshape(p.cast(state, FLOAT32), state.shape[-3:]), shape)
-
-
-def _zero_padded(x: Value, shape: Shape) -> Value:
-    return x if shape == x.shape else p.pad(x, [0] * x.ndim, [1] * x.ndim, shape)
 
 
 def _layer(result: Value, wh: Value, **layout: Any) -> _Layer | None:

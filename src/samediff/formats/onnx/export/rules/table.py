@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from samediff import primitives as p
-from samediff.ir.value import PRIMITIVES, Primitive, Value
+from samediff.ir.value import Primitive, Value
+from samediff.primitives.catalogue import primitive_named
 
 Rule = TypeVar("Rule", bound=Callable[..., Value])
 
@@ -17,7 +18,7 @@ def rule(*names: str) -> Callable[[Rule], Rule]:
     """Registers `rule(out, *inputs, **attributes)`, which gives a value equal to `out`."""
 
     def register(function: Rule) -> Rule:
-        RULES.update({PRIMITIVES[name]: function for name in names})
+        RULES.update({primitive_named(name): function for name in names})
         return function
 
     return register

@@ -12,7 +12,8 @@ from typing import Any
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT64, DType, working_type
 from samediff.formats.onnx.export.series import elementary, gamma, incomplete, zeta
-from samediff.ir.value import PRIMITIVES, Primitive, Value
+from samediff.ir.value import Primitive, Value
+from samediff.primitives.catalogue import primitive_named
 
 Series = Callable[..., Value]
 
@@ -31,7 +32,7 @@ def _computed_in(dtype: DType | None, *functions: Series) -> dict[Primitive, Ser
 
         return series
 
-    return {PRIMITIVES[function.__name__]: widened(function) for function in functions}
+    return {primitive_named(function.__name__): widened(function) for function in functions}
 
 
 # Each is called with a value's inputs and attributes, and uses no primitive that is in this table.
