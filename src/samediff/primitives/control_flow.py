@@ -92,7 +92,11 @@ def cond(test: Value, then: Callable[[], Values], otherwise: Callable[[], Values
         return _native_cond(test, then, otherwise)
     except SameDiffError as error:
         # The sides differ in shape, or one is invalid for these sizes: compile only the taken one.
-        taken = specialise_predicate(lambda: test, error)
+        if test.known_value is not None and shape_env.current().is_inferring:
+            # Other ranks may decide the test the other way, so the results' ranks stay open.
+            taken, shape_env.current().guessed = bool(test.known_value), True
+        else:
+            taken = specialise_predicate(lambda: test, error)
     return list(then() if taken else otherwise())
 
 
@@ -128,6 +132,8 @@ def _native_cond(test: Value, *sides: Callable[[], Values]) -> list[Value]:
         if a.dtype != b.dtype:
             raise DTypeError(f"the branches give {a.dtype} and {b.dtype}")
         if env.hints is None:
+            if a.ndim != b.ndim and test.known_value is not None:
+                raise ShapeError(f"the branches give ranks {a.ndim} and {b.ndim}")
             env.guessed |= a.ndim != b.ndim
             axes = [i for i, (m, n) in enumerate(zip(a.shape, b.shape, strict=False)) if m != n]
         else:

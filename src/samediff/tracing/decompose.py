@@ -68,10 +68,10 @@ def run_definition(
             call = _call_imported if isinstance(origin, ImportedNode) else call_definition
             return call(definition, arguments, inputs)
     except SameDiffError as error:
-        types = ", ".join(
-            f"{name_of(x.dtype)}[{', '.join(map(guards.show, x.shape))}]" for x in inputs
-        )
-        error.blame(f"{definition.name}({types})", origin)
+        types = [f"{name_of(x.dtype)}[{', '.join(map(guards.show, x.shape))}]" for x in inputs]
+        # A branch or a loop may capture hundreds.
+        listed = ", ".join(types if len(types) <= 12 else [*types[:12], "..."])
+        error.blame(f"{definition.name}({listed})", origin)
         raise
 
 

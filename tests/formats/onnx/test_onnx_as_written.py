@@ -197,3 +197,22 @@ NODES = [
 @pytest.mark.parametrize(("operator", "inputs", "attributes"), NODES, ids=[x[0] for x in NODES])
 def test_operators_that_only_onnxruntime_has(operator, inputs, attributes):
     check_node(operator, inputs, **attributes)
+
+
+def test_a_branch_that_fits_only_another_rank():
+    """TorchScript writes `squeeze(2)` and an LSTMCell's test for a batch axis as branches."""
+    text = """g (float[b, 3, t] x, bool c) => (y) {
+        y = If(c) <else_branch = e () => (r) { r = ReduceSum<keepdims=0>(x, two) },
+                   then_branch = t () => (r) {
+            length = Shape<start=2>(x)
+            single = Equal(length, one)
+            h = If(single) <then_branch = a () => (s) { s = Squeeze(x, two) },
+                            else_branch = b () => (s) { s = Identity(x) }>
+            shape = Shape(h)
+            rank = Size(shape)
+            lacks_batch = Less(rank, two)
+            rows = If(lacks_batch) <then_branch = c () => (u) { u = Unsqueeze(h, one) },
+                                    else_branch = d () => (u) { u = Identity(h) }>
+            r = Concat<axis=0>(rows, w) }> }"""
+    model = parsed(text, one=[1], two=[2], w=normal(3, 3))
+    check_runs(model, x=normal(4, 3, 1), c=np.array(True))
