@@ -70,12 +70,15 @@ fuzz: $(VENV)/.group-test $(VENV)/.extra-plot
 		tensorflow/test_tensorflow_graphs.py tensorflow/test_saved_models.py)
 	PYTHONPATH=tests $(BIN)/python -m fuzzing $(or $(SEEDS),0:100000) --samples build/fuzz.pickle
 
-# Downloads four models, and holds their outputs, gradients and training against onnxruntime and PyTorch.
-check-models: $(VENV)/.group-peers
+# Downloads and exports real models, and holds their outputs, gradients, training and saved files
+# against onnxruntime and PyTorch.
+check-models: $(VENV)/.group-exporters
 	$(BIN)/python benchmarks/check_minilm.py
 	$(BIN)/python benchmarks/check_finetuning.py
 	$(BIN)/python benchmarks/check_onnx_models.py build/models
 	$(BIN)/python benchmarks/check_kokoro.py
+	$(BIN)/python benchmarks/check_round_trips.py build/round-trips
+	$(BIN)/python benchmarks/check_adapters.py build/round-trips
 
 # Holds .fb files, ops and training against ND4J itself. It needs a JDK (17 or later) and Maven.
 check-nd4j: $(VENV)/.group-test $(VENV)/.group-examples
@@ -86,7 +89,7 @@ record-nd4j:
 	$(MAKE) check-nd4j FLAGS=--record
 
 # Times us beside the peers. ONLY=zeta picks workloads by name.
-bench: $(VENV)/.group-peers $(VENV)/.extra-plot $(VENV)/.extra-ray
+bench: $(VENV)/.group-exporters $(VENV)/.extra-plot $(VENV)/.extra-ray
 	$(BIN)/python benchmarks/run.py $(ONLY)
 	$(if $(ONLY),,for each in matmul_shapes resources scaling serial_share workers; do $(BIN)/python benchmarks/$$each.py || exit; done)
 

@@ -13,6 +13,7 @@ from workloads import (
     layers,
     on_gpu,
     training,
+    trees,
 )
 from workloads.base import DEVICE, PEERS
 
@@ -22,5 +23,5 @@ def all_workloads():
         return on_gpu.WORKLOADS
     if PEERS == "nd4j":
         return against_nd4j.WORKLOADS
-    groups = elementwise, layers, inference, training, finetuning, in_place
+    groups = elementwise, layers, inference, training, finetuning, in_place, trees
     return {name: each for group in groups for name, each in group.WORKLOADS.items()}

@@ -29,7 +29,7 @@ def minilm_files():
 
 def seeded_minilm_files():
     """The same for MiniLM's architecture with random weights, which needs no download."""
-    path = _exported("seeded-minilm", _export_seeded_minilm)
+    path = exported("seeded-minilm", _export_seeded_minilm)
     return path, str(Path(path).parent)
 
 
@@ -44,7 +44,7 @@ def minilm_flops(batch, length):
 
 
 def network_path(name):
-    return _exported(name, functools.partial(_export_network, name))
+    return exported(name, functools.partial(_export_network, name))
 
 
 def network_inputs(name, batch=1):
@@ -65,7 +65,7 @@ def piper_inputs():
     return ids, np.array([ids.size]), np.array([0, 1, 0], np.float32)
 
 
-def _exported(name, export):
+def exported(name, export):
     path = _EXPORTS / name / "model.onnx"
     if not path.exists():
         # In a process of its own, so that no contender has PyTorch loaded.
