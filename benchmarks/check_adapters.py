@@ -11,6 +11,7 @@ import numpy as np
 import peft
 import torch
 import transformers
+from check_onnx_models import Positional
 from onnx_files import TEXT, normal, sentences
 from workloads.models import MINILM_CHECKPOINT
 
@@ -36,11 +37,13 @@ def check(path):
     with tempfile.TemporaryDirectory() as folder:
         sd.save_lora(folder)
         base = transformers.AutoModel.from_pretrained(MINILM_CHECKPOINT)
-        model = peft.PeftModel.from_pretrained(base, folder)
+        # Adapters have the paths of the module that was exported, here with its wrapper.
+        exported = Positional(base, TEXT) if "dynamo" in str(path) else base
+        model = peft.PeftModel.from_pretrained(exported, folder)
     with tempfile.TemporaryDirectory() as folder:
         model.save_pretrained(folder)
         (again := samediff.load(path)).load_lora(folder)
-    expected = theirs(model)
+    expected = theirs(base)
     effect, there, back = (abs(x - expected).max() for x in (before, ours(sd), ours(again)))
     print(f"{path}: adapters move it by {effect:.2f}; to PEFT {there:.0e}, back {back:.0e}")
     return np.max([there, back]) < TOLERANCE < effect / 100
