@@ -12,6 +12,7 @@ from workloads import (
     inference,
     layers,
     on_gpu,
+    quantised,
     training,
     trees,
 )
@@ -23,5 +24,5 @@ def all_workloads():
         return on_gpu.WORKLOADS
     if PEERS == "nd4j":
         return against_nd4j.WORKLOADS
-    groups = elementwise, layers, inference, training, finetuning, in_place, trees
+    groups = elementwise, layers, inference, training, finetuning, in_place, trees, quantised
     return {name: each for group in groups for name, each in group.WORKLOADS.items()}

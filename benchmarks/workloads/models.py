@@ -22,6 +22,12 @@ def minilm_path():
     return hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
 
 
+def quantised_minilm_path():
+    from huggingface_hub import hf_hub_download
+
+    return hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
+
+
 def minilm_files():
     """The ONNX file, and PyTorch's checkpoint."""
     return minilm_path(), MINILM_CHECKPOINT

@@ -39,14 +39,25 @@ from samediff.ops.layers import (
 )
 from samediff.ops.padding import pad
 from samediff.ops.quantization import fake_quant_with_min_max_vars_per_channel
+from samediff.ops.quantized import (
+    dequantize_blocks,
+    dequantize_linear,
+    dequantize_n_bits,
+    dynamic_quantize_linear,
+    quantize_linear,
+)
 from samediff.ops.special import tanh
 
 __all__ = [
     "batch_norm",
     "bias_add",
     "crelu",
+    "dequantize_blocks",
+    "dequantize_linear",
+    "dequantize_n_bits",
     "dot_product_attention",
     "dropout",
+    "dynamic_quantize_linear",
     "elu",
     "fake_quant_with_min_max_vars_per_channel",
     "fused_batch_norm",
@@ -64,6 +75,7 @@ __all__ = [
     "pad",
     "precise_gelu",
     "prelu",
+    "quantize_linear",
     "relu",
     "relu6",
     "relu_layer",

@@ -13,6 +13,8 @@ class Capabilities:
     tiled_regions: bool = True
     # It has a kernel that reduces sliding windows, for depthwise convolution and pooling.
     window_kernels: bool = True
+    # Its matmul and window kernels read bytes, half floats and blocks of codes as they are stored.
+    narrow_operands: bool = True
     # Overlapping windows may be added into their result one after another. Otherwise each element
     # gathers its own terms, so that threads never write the same place.
     ordered_stores: bool = True

@@ -14,9 +14,11 @@ from samediff.compiler.lowering.copies import with_copy_kernels
 from samediff.compiler.lowering.schedule import schedule
 from samediff.compiler.memory.aliasing import alias_buffers
 from samediff.compiler.passes.attention import fuse_attention
+from samediff.compiler.passes.block_products import expand_blocks, form_block_products
 from samediff.compiler.passes.concat_elimination import eliminate_concats
 from samediff.compiler.passes.contractions import form_contractions
 from samediff.compiler.passes.dead_code import eliminate_dead_results
+from samediff.compiler.passes.quantised_products import form_narrow_products
 from samediff.compiler.passes.simplify import simplify
 from samediff.compiler.passes.window_reductions import form_window_reductions
 from samediff.core import progress, settings
@@ -38,6 +40,9 @@ PASSES = (
     Pass("dead-results", eliminate_dead_results),
     Pass("simplify", simplify),
     Pass("dead-results-again", eliminate_dead_results),
+    Pass("quantised-products", form_narrow_products, lambda able: able.narrow_operands),
+    Pass("block-products", form_block_products, lambda able: able.narrow_operands),
+    Pass("block-expansion", expand_blocks),
     # Attention is matched on plain matmuls, so it comes before they become contractions.
     Pass("attention", fuse_attention, lambda capabilities: capabilities.tiled_regions),
     Pass("window-reductions", form_window_reductions, lambda able: able.window_kernels),

@@ -17,7 +17,7 @@ def op_names(names: str) -> frozenset[str]:
 VIEWS = op_names(
     "identity cast reshape flatten flatten_2d transpose expand_dims squeeze broadcast_to tile "
     "slice strided_slice get_item split unstack concat stack reverse roll pad "
-    "resize resize_bilinear resize_bicubic unread_gradient"
+    "resize resize_bilinear resize_bicubic unread_gradient quantize_linear dequantize_linear"
 )
 LOOKUPS = op_names("gather gather_nd take_along_axis embedding_lookup")
 PRODUCTS = op_names("matmul batched_gemm einsum tensordot dot")

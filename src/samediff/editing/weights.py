@@ -74,7 +74,9 @@ def _is_weight(constant: Tensor, uses: Uses) -> bool:
         path = pending.pop()
         found |= not uses[path.tensor] and (path.looked_up or path.computed)
         for use in uses[path.tensor]:
-            results = [x for x in use.node.outputs if x.type.dtype in FLOATS]
+            results = [
+                x for x in use.node.outputs if x.type.dtype in FLOATS or use.op == "quantize_linear"
+            ]
             if not results or use.node.definition.differentiates_by or use.op == "stop_gradient":
                 continue
             if use.op == "multiply" and (tables.is_binary(array) or _dequantises(use, uses)):

@@ -153,6 +153,8 @@ def _is_result(value: Value, control: Value) -> bool:
 _RULES: dict[str, Callable[..., bool]] = {
     "select": _is_select,
     "checked": _is_checked,
+    "quantize": lambda value, *operands: _all_of_shape(value, operands),
+    "dequantize": lambda value, *operands: _all_of_shape(value, operands),
     "reshape": lambda value, x: _same_shape([x.size], (value.size,)),
     "broadcast": _is_broadcast,
     "transpose": _is_transpose,

@@ -7,23 +7,67 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from samediff.core.dtypes import Array
+from samediff.core.dtypes import INT32, UINT8, Array
 from samediff.ir.regions import control_primitive
 from samediff.ir.value import Primitive
+from samediff.primitives.blocks import DECODE, BlockFormat
+from samediff.primitives.blocks.interleaving import uninterleave, units_of
 from samediff.primitives.reductions import MATMUL
 from samediff.primitives.slicing import PAD
 from samediff.shapes.sizes import Shape, Symbol
 
+BYTE_OFFSET = 128
 
-def _contract_reference(a: Array, b: Array, batch: int, depth: int, shape: Sequence[int]) -> Array:
+
+@dataclass(frozen=True)
+class BlockMatrix:
+    """A right operand in interleaved planes. K runs along its rows, unless it `is_transposed`."""
+
+    format: BlockFormat
+    rows: int
+    columns: int
+    is_transposed: bool
+
+    @property
+    def blocks(self) -> int:
+        return -(-self.columns // self.format.length)
+
+    def decoded(self, *interleaved: Array) -> Array:
+        planes = [
+            uninterleave(x, (self.rows, self.blocks, sum(units)), units)
+            for x, units in ((x, units_of(self.format, i)) for i, x in enumerate(interleaved))
+        ]
+        matrix: Array = DECODE.reference(*planes, format=self.format, columns=self.columns)
+        return matrix if self.is_transposed else matrix.T
+
+
+def _contract_reference(
+    a: Array,
+    b: Array,
+    *planes: Array,
+    batch: int,
+    depth: int,
+    shape: Sequence[int],
+    blocks: BlockMatrix | None = None,
+    in_bytes: bool = False,
+) -> Array:
+    if blocks:
+        b = blocks.decoded(b, *planes)
+    elif in_bytes:
+        a, b = a.astype(INT32), b.astype(INT32) - (BYTE_OFFSET if b.dtype == UINT8 else 0)
     leading, length = b.shape[:batch], int(np.prod(b.shape[batch:-1]))
     rows = int(np.prod(a.shape[batch:-depth]))
     matrices = a.reshape(*leading, rows, length), b.reshape(*leading, length, b.shape[-1])
     return np.reshape(MATMUL.reference(*matrices), shape)
 
 
-# (batch..., M..., K...) times (batch..., K..., N). The result may reshape the M axes.
+# (batch..., M..., K...) times (batch..., K..., N). The result may reshape the M axes. Beside a
+# float32 left operand, the right one may be narrower, or `blocks`. With `in_bytes`, the left one is
+# uint8, the right one is int8 or else counts from `BYTE_OFFSET`, and the result is int32.
 CONTRACT = Primitive("contract", "other", _contract_reference, None)
+
+# total * scale + offset, where the total is an exact sum of products of integers.
+RESCALE = Primitive("rescale", "elementwise", lambda x, scale, offset: x * scale + offset, None)
 
 # Pads like PAD, but leaves the rest of its buffer to the other operands of one CONCAT_IN_PLACE.
 CONCAT_PART = Primitive("concat_part", "custom_lowering", PAD.reference, None)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from samediff.core.dtypes import FLOATS
+from samediff.core.dtypes import FLOATS, INTEGERS
 from samediff.core.errors import ArgumentError, GraphError
 from samediff.graph.graph import Graph, Tensor, toposort_nodes
 from samediff.graph_api.derivatives import check_differentiable
 from samediff.ops.derivatives import stop_gradient
+from samediff.ops.quantized import QUANTISERS
 from samediff.runtime.function import required_placeholders
 
 
@@ -48,10 +49,13 @@ class Plan:
 
 
 def _reached_by_gradient(losses: Sequence[Tensor]) -> set[Tensor]:
-    reached = set(losses)
-    for node in reversed(toposort_nodes(losses)):
+    reached, nodes, quantised = set(losses), toposort_nodes(losses), set[Tensor]()
+    for node in nodes:
+        if node.definition.name in QUANTISERS or not quantised.isdisjoint(node.inputs):
+            quantised.update(x for x in node.outputs if x.type.dtype in INTEGERS)
+    for node in reversed(nodes):
         if node.definition is not stop_gradient.definition and not reached.isdisjoint(node.outputs):
-            reached.update(x for x in node.inputs if x.type.dtype in FLOATS)
+            reached.update(x for x in node.inputs if x.type.dtype in FLOATS or x in quantised)
     return reached
 
 

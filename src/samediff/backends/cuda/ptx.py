@@ -23,7 +23,11 @@ from samediff.ir.program import Program
 # that its warp reaches; from PTX 8.1 (CUDA 12.1), a kernel may take more than 512 parameters.
 TARGET = Target("nvptx64-nvidia-cuda", "sm_70", "+ptx81")
 _CAPABILITIES = Capabilities(
-    matmul_epilogues=False, tiled_regions=False, window_kernels=False, ordered_stores=False
+    matmul_epilogues=False,
+    tiled_regions=False,
+    window_kernels=False,
+    narrow_operands=False,
+    ordered_stores=False,
 )
 
 

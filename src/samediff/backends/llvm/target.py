@@ -29,6 +29,10 @@ class Target:
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 
+    @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
     @functools.cached_property
     def has_mask_registers(self) -> bool:
         """Whether a partial vector costs no more than a whole one."""

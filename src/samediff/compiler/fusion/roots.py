@@ -17,10 +17,12 @@ from samediff.compiler.loop_ir.indexing import (
     is_affine,
     is_append,
     under_prefixes,
+    under_views,
 )
 from samediff.compiler.lowering import maths
 from samediff.core.dtypes import FLOATS
 from samediff.ir.value import Value, toposort
+from samediff.primitives.blocks.interleaving import INTERLEAVE
 from samediff.primitives.compiler_only import CONCAT_PART, CONTRACT
 from samediff.primitives.trees import DESCEND
 from samediff.primitives.windows import REDUCE_WINDOWS, WINDOWS
@@ -103,21 +105,15 @@ def choose_fusion_roots(outputs: Sequence[Value], overwrites: Overwrites) -> lis
 
 
 def _needed_in_memory(value: Value) -> Sequence[Value]:
-    if runs_on_host(value) or value.primitive.role == "control":
+    if runs_on_host(value) or value.primitive.role == "control" or value.primitive is INTERLEAVE:
         return value.inputs
     if value.primitive is p.RESHAPE and not is_affine(value):
         return value.inputs
     if value.primitive in (CONTRACT, REDUCE_WINDOWS):
-        return [_under_views(x) for x in value.inputs]
+        return [under_views(x) for x in value.inputs]
     if value.primitive is DESCEND:
-        return [_under_views(x) for x in value.inputs[2:]]
-    return [_under_views(value.inputs[0])] if value.primitive is p.GATHER else ()
-
-
-def _under_views(value: Value) -> Value:
-    while value.primitive.role == "view":
-        (value,) = value.inputs
-    return value
+        return [under_views(x) for x in value.inputs[2:]]
+    return [under_views(value.inputs[0])] if value.primitive is p.GATHER else ()
 
 
 def _add_reused(order: Sequence[Value], roots: set[Value]) -> None:
@@ -161,7 +157,7 @@ def _drop_cheap_roots(order: Sequence[Value], roots: set[Value], required: set[V
     for value in order:
         is_optional = value in roots and value not in required
         if is_optional and value.primitive in _ARITHMETIC and value.dtype in FLOATS:
-            arrays = [x for x in value.inputs if _under_views(x).size != 1]
+            arrays = [x for x in value.inputs if under_views(x).size != 1]
             is_outer = len(arrays) == 2 and all(x.primitive is p.BROADCAST for x in arrays)
             if is_outer or (len(arrays) == 1 and arrays[0] in roots):
                 roots.remove(value)

@@ -11,8 +11,9 @@ _SMALL_RESULT = 1 << 15
 
 def split_k_parts(contraction: Value) -> Size:
     """The number of parts, which is 1 where splitting would not pay."""
-    (_, b), count = contraction.inputs, contraction.size
-    if contraction.attributes["batch"] or not isinstance(count, int) or count > _SMALL_RESULT:
+    b, count = contraction.inputs[1], contraction.size
+    is_plain = b.dtype == contraction.dtype and not contraction.attributes["batch"]
+    if not is_plain or not isinstance(count, int) or count > _SMALL_RESULT:
         return 1
     n, k = contraction.shape[-1], sizes.product(b.shape[:-1])
     # The parts' results must stay small beside the operands.

@@ -10,6 +10,8 @@ from typing import TypeAlias
 from samediff.compiler.loop_ir.expr import Access, Buffer, Expr, Index, postorder, storage_type
 from samediff.core.dtypes import Array, Scalar
 from samediff.ir.value import Blame, Value
+from samediff.primitives.blocks.interleaving import Units
+from samediff.primitives.compiler_only import BlockMatrix
 from samediff.primitives.reductions import Reduction
 from samediff.shapes import sizes
 from samediff.shapes.sizes import Size
@@ -173,10 +175,18 @@ class MatmulKernel(Step):
     is_split_k: bool = False
     # Whether a back end has packed b into a layout of its own.
     is_packed: bool = False
+    # If b is the first plane of a matrix in blocks: that matrix, and its other planes.
+    blocks: BlockMatrix | None = None
+    planes: Sequence[Access] = ()
+
+    @property
+    def is_in_bytes(self) -> bool:
+        """Whether it sums products of bytes in int32. See `CONTRACT`."""
+        return self.a.buffer.dtype != self.product.dtype
 
     def accesses(self) -> list[Access]:
         written = (store.access for store in self.stores)
-        return [self.a, self.b, *loads(store_expressions(self.stores)), *written]
+        return [self.a, self.b, *self.planes, *loads(store_expressions(self.stores)), *written]
 
     def written(self) -> list[Buffer]:
         return _buffers_of(self.stores)
@@ -184,7 +194,32 @@ class MatmulKernel(Step):
     def describe(self) -> str:
         depth = sizes.product(axis.size for axis in self.a_k_axes)
         batch, parts = ([], " in parts") if self.is_split_k else (self.batch, "")
-        return f"matmul {_extents([*batch, *self.rows, self.columns])} over {depth}{parts}"
+        text = f"matmul {_extents([*batch, *self.rows, self.columns])} over {depth}{parts}"
+        if self.is_in_bytes:
+            return f"{text} in integers"
+        is_narrow = self.b.buffer.dtype != self.product.dtype
+        stored = self.blocks.format if self.blocks else self.b.buffer.dtype
+        return f"{text} by {stored}" if is_narrow else text
+
+
+@dataclass(frozen=True, eq=False)
+class InterleaveKernel(Step):
+    """Reorders a plane of blocks for the kernels. See `primitives/blocks/interleaving.py`."""
+
+    source: Access
+    packed: Access
+    rows: int
+    blocks: int
+    units: Units
+
+    def accesses(self) -> list[Access]:
+        return [self.source, self.packed]
+
+    def written(self) -> list[Buffer]:
+        return [self.packed.buffer]
+
+    def describe(self) -> str:
+        return f"pack [{self.rows}, {self.blocks}] blocks"
 
 
 @dataclass(frozen=True)

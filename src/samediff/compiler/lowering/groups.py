@@ -221,7 +221,8 @@ class GroupBuilder:
 
     def _matmul(self, ops: Provenance, product: Expr, stores: list[Store]) -> MatmulKernel:
         statement = self._group.statements[0]
-        a, b = statement.root.inputs
+        a, b, *planes = statement.root.inputs
+        blocks = statement.root.attributes.get("blocks")
         batch, k_rank = (statement.root.attributes[name] for name in ("batch", "depth"))
         leading, column = statement.position[:batch], statement.position[-1]
         # The operands have axes of their own, which the result lacks or has merged.
@@ -229,7 +230,11 @@ class GroupBuilder:
         k_axes, k_position = _own_axes(a.shape[-k_rank:], numbers)
         a_m_axes, m_position = _own_axes(a.shape[batch:-k_rank], numbers)
         left = self._operand(a, (*leading, *m_position, *k_position))
-        right = self._operand(b, (*leading, *k_position, column))
+        right, *others = (
+            [Access(self._storage.buffer(x), Index()) for x in (b, *planes)]
+            if blocks
+            else [self._operand(b, (*leading, *k_position, column))]
+        )
         split = len(loop_sizes(a.shape[:batch]))
         outer, rows, columns = self._axes[:split], self._axes[split:-1], self._axes[-1]
         while outer and right.index.stride(outer[-1].number) == 0:
@@ -247,6 +252,9 @@ class GroupBuilder:
             right,
             product,
             stores,
+            is_packed=blocks is not None,
+            blocks=blocks,
+            planes=others,
         )
 
     def _operand(self, value: Value, position: Position) -> Access:

@@ -19,9 +19,15 @@ from samediff.compiler.fusion.roots import (
     is_program_input,
     runs_on_host,
 )
-from samediff.compiler.loop_ir.expr import Buffer
+from samediff.compiler.loop_ir.expr import Access, Buffer, Index
 from samediff.compiler.loop_ir.sizing import BindSize, CheckSizes
-from samediff.compiler.loop_ir.steps import HostStep, Schedule, Step, provenance_of
+from samediff.compiler.loop_ir.steps import (
+    HostStep,
+    InterleaveKernel,
+    Schedule,
+    Step,
+    provenance_of,
+)
 from samediff.compiler.lowering.buffers import Storage
 from samediff.compiler.lowering.control_flow import control_steps, result_buffer
 from samediff.compiler.lowering.copies import Copy, parallel_copies
@@ -36,6 +42,7 @@ from samediff.ir.regions import RESULT
 from samediff.ir.size_statements import BIND_SIZE, failure_of, is_statement, phases
 from samediff.ir.value import Label, toposort
 from samediff.primitives import Value
+from samediff.primitives.blocks.interleaving import INTERLEAVE
 from samediff.primitives.compiler_only import CONCAT_IN_PLACE, TILED_REGION
 
 
@@ -152,6 +159,10 @@ def _read_across(groups: Sequence[Group]) -> Iterator[Value]:
 def _lone_steps(root: Value, storage: Storage, capabilities: Capabilities) -> list[Step]:
     if is_plain_copy(root):
         return StoreBuilder(root, storage).start_from(root)
+    if root.primitive is INTERLEAVE:
+        source, packed = (Access(storage.buffer(x), Index()) for x in (*root.inputs, root))
+        (rows, blocks, _), units = root.attributes["plane"], root.attributes["units"]
+        return [InterleaveKernel(provenance_of([root]), source, packed, rows, blocks, units)]
     if runs_on_host(root):
         inputs = [storage.buffer(x) for x in root.inputs]
         return [HostStep(provenance_of([root]), root, inputs, storage.buffer(root))]

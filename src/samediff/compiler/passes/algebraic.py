@@ -20,13 +20,14 @@ from samediff.core.dtypes import BOOL, FLOATS, HALVES, INTEGERS
 from samediff.ir.regions import RESULT, inputs_of, of_kind, result
 from samediff.ir.value import Value
 from samediff.primitives.control_flow import SCAN
+from samediff.primitives.quantization import DEQUANTIZE
 from samediff.primitives.reductions import neutral_element
 from samediff.shapes.sizes import Shape
 
 ALGEBRAIC = RewriteSet()
 
 
-def _splat_source(value: Value) -> Value | None:
+def splat_source(value: Value) -> Value | None:
     """The one-element value that `value` repeats, if it is such a splat."""
     # Once simplified, such a value is at most a broadcast of a reshape, under one new view.
     for _ in range(3):
@@ -42,7 +43,7 @@ def broadcast_view(x: Value, shape: Shape) -> Value:
 
 def splat_constant(value: Value) -> Any:
     """The number that every element is known to be, or None."""
-    source = _splat_source(value)
+    source = splat_source(value)
     if source is None or source.primitive is not p.CONSTANT:
         return None
     return source.attributes["known_value"].item()
@@ -59,7 +60,10 @@ def drop_empty(value: Value) -> Value | None:
 @ALGEBRAIC.on()
 def fold_constants(value: Value) -> Value | None:
     """f(constants) = constant, for a small result that is not a splat."""
-    if value.primitive.role == "view" and value.size != 1 and _splat_source(value) is not None:
+    if value.primitive.role == "view" and value.size != 1 and splat_source(value) is not None:
+        return None
+    # Products are yet to be computed from its integers.
+    if value.primitive is DEQUANTIZE:
         return None
     folded = value.folded()
     return None if folded is value else folded
@@ -74,7 +78,7 @@ def erase_marker(value: Value) -> Value:
 @ALGEBRAIC.on(p.RESHAPE, p.TRANSPOSE, p.STRIDED_SLICE)
 def view_of_splat(value: Value) -> Value | None:
     """view(splat(x)) = splat(x)."""
-    source = _splat_source(value)
+    source = splat_source(value)
     if source is None or source is value.inputs[0]:
         return None
     return broadcast_view(p.reshape(source, (1,) * value.ndim), value.shape)

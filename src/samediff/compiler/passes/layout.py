@@ -23,10 +23,9 @@ from samediff.compiler.loop_ir.indexing import (
 )
 from samediff.compiler.passes.algebraic import broadcast_view
 from samediff.compiler.passes.rewriting import RewriteSet
+from samediff.compiler.passes.views import matching_runs
 from samediff.primitives import Value
 from samediff.primitives.windows import OVERLAP_ADD, WINDOWS, overlap_add, windows
-from samediff.shapes import sizes
-from samediff.shapes.sizes import Shape
 
 LAYOUT = RewriteSet()
 
@@ -171,25 +170,8 @@ def reshape_before_transposing(value: Value) -> Value | None:
         return None
     axes = [axis for axis, size in zip(x.attributes["axes"], x.shape, strict=True) if size != 1]
     places = [sorted(axes).index(axis) for axis in axes]
-    runs = _matching_runs(tuple(size for size in x.shape if size != 1), value.shape)
+    runs = matching_runs(tuple(size for size in x.shape if size != 1), value.shape)
     if runs is None or any(b != a + 1 for i, _ in runs for a, b in itertools.pairwise(places[i])):
         return None
     order = [axis for i, made in sorted(runs, key=lambda run: places[run[0]]) for axis in made]
     return p.transpose(p.reshape(x.inputs[0], _permuted(value.shape, order)), _inverse(order))
-
-
-def _matching_runs(source: Shape, target: Shape) -> list[tuple[slice, range]] | None:
-    """The shortest runs of the two shapes that have equal products. The source has no 1."""
-    runs = []
-    i = j = 0
-    while i < len(source):
-        ends = itertools.product(range(i + 1, len(source) + 1), range(j + 1, len(target) + 1))
-        found = [
-            (m, n) for m, n in ends if sizes.product(source[i:m]) == sizes.product(target[j:n])
-        ]
-        if not found:
-            return None
-        m, n = found[0]
-        runs.append((slice(i, m), range(j, len(target) if m == len(source) else n)))
-        i, j = m, n
-    return runs

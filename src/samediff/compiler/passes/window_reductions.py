@@ -10,26 +10,19 @@ The result keeps the layout that its source has in memory, so neither is padded 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from samediff import primitives as p
 from samediff.compiler.fusion.roots import unrolled_terms
-from samediff.compiler.loop_ir.expr import Index
-from samediff.compiler.loop_ir.indexing import (
-    COPY,
-    Position,
-    flatten,
-    is_affine,
-    loop_sizes,
-    source_position,
-)
+from samediff.compiler.loop_ir.indexing import COPY, Position, loop_sizes
 from samediff.compiler.passes.algebraic import broadcast_view
 from samediff.compiler.passes.rewriting import RewriteSet
 from samediff.compiler.passes.simplify import simplify
-from samediff.core.dtypes import FLOAT32, FLOAT64, Scalar
+from samediff.compiler.passes.views import own_position, strides_of, viewed
+from samediff.core.dtypes import FLOAT32, FLOAT64, INT8, UINT8, Scalar
 from samediff.ir.traversal import walk
 from samediff.ir.value import Value
 from samediff.primitives.windows import REDUCE_WINDOWS, WINDOWS, WindowSpec, may_overlap
@@ -99,15 +92,13 @@ def _operands(reduction: Value) -> list[Value]:
     if terms.primitive is p.CAST and terms.inputs[0].dtype == FLOAT32:
         choices = [[*terms.inputs]]
     elif terms.primitive is p.mul.primitive and kind == "sum":
-        choices = [[*terms.inputs], [*terms.inputs[::-1]]]
+        x, y = terms.inputs
+        is_in_bytes = x.primitive is p.CAST and x.inputs[0].dtype in (INT8, UINT8)
+        choices = [[x.inputs[0] if is_in_bytes else x, y], [y, x]]
     for view, *weights in choices:
         if _has_windows(view) and all(_is_shared(x, reduction) for x in weights):
             return [view, *weights]
     return []
-
-
-def _is_linear_view(x: Value) -> bool:
-    return x.primitive.role == "view" and (x.primitive is not p.RESHAPE or is_affine(x))
 
 
 def _has_windows(x: Value) -> bool:
@@ -123,32 +114,15 @@ def _is_rearranged(x: Value) -> bool:
     return x.primitive in (p.TRANSPOSE, p.BROADCAST, WINDOWS)
 
 
-def _own_position(x: Value) -> Position:
-    return tuple(Index() if size == 1 else Index.along(axis) for axis, size in enumerate(x.shape))
-
-
-def _viewed(x: Value, through: Callable[[Value], bool] = _is_linear_view) -> tuple[Value, Position]:
-    """What x views, and the position in that, in terms of x's axes."""
-    position = _own_position(x)
-    while through(x):
-        x, position = x.inputs[0], source_position(x, position)
-    return x, position
-
-
-def _strides(x: Value) -> list[Any]:
-    source, position = _viewed(x)
-    return [flatten(position, source.shape).stride(axis) for axis in range(x.ndim)]
-
-
 def _is_shared(weights: Value, reduction: Value) -> bool:
     """Whether several windows have the same weights."""
-    pairs = zip(_strides(weights), reduction.shape, strict=True)
+    pairs = zip(strides_of(weights), reduction.shape, strict=True)
     return any(stride == 0 and size != 1 for stride, size in pairs)
 
 
 def _as_windows(view: Value) -> tuple[Value, WindowSpec]:
     """A chain of views as the windows of one array. An axis that repeats has a step of 0."""
-    source, position = _viewed(view, _is_rearranged)
+    source, position = viewed(view, _is_rearranged)
     window_spec = [(0, 0)] * view.ndim
     for axis, at in enumerate(position):
         for own, step in at.strides:
@@ -190,7 +164,7 @@ def _is_padded(x: Value) -> bool:
 
 
 def _splat(x: Value) -> Scalar | None:
-    source, _ = _viewed(x)
+    source, _ = viewed(x)
     if source.primitive is not p.CONSTANT or source.size != 1:
         return None
     number: Scalar = source.attributes["known_value"].item()
@@ -199,9 +173,9 @@ def _splat(x: Value) -> Scalar | None:
 
 def _marks_inside(mask: Value, padded: Value) -> bool:
     """Whether the mask is true just where `padded` has the elements of its input."""
-    source, position = _viewed(mask)
+    source, position = viewed(mask)
     if _is_padded(source) and _splat(source.inputs[0]) is True:
-        return _borders(source, position) == _borders(padded, _own_position(padded))
+        return _borders(source, position) == _borders(padded, own_position(padded))
     return False
 
 
@@ -214,7 +188,7 @@ def _borders(padded: Value, position: Position) -> set[Any]:
 
 def _laid_out(weights: Value, order: Sequence[int], minor: int) -> Value:
     """The weights with their axes in this order, and a stride of 0 or 1 along `minor`."""
-    strides = _strides(weights)
+    strides = strides_of(weights)
     others = [axis for axis in range(weights.ndim) if axis not in order]
     shape = tuple(weights.shape[axis] for axis in order)
     if strides[minor] not in (0, 1):

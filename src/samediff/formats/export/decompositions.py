@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from samediff import primitives as p
 from samediff.core.dtypes import BOOL, FLOATS, INT8, INT64
-from samediff.primitives import Value
+from samediff.primitives import Value, blocks, quantization
 from samediff.primitives.loops import scan
 from samediff.primitives.ordering import sorted_positions
 from samediff.primitives.scatters import SCATTERS, scatter
@@ -21,6 +21,12 @@ from samediff.shapes.sizes import Shape, Size
 
 # What the body of a scan gives: the next carries, and one row of each stacked output.
 ScanResults = tuple[list[Value], list[Value]]
+
+OF_QUANTISATION: dict[str, Callable[..., Value]] = {
+    "quantize": quantization.expanded_quantize,
+    "dequantize": quantization.expanded_dequantize,
+    "decode_blocks": blocks.expanded,
+}
 
 
 def is_nan(x: Value) -> Value:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 
 from samediff import primitives as p
-from samediff.core.dtypes import FLOATS, DType
+from samediff.core.dtypes import FLOAT32, FLOATS, INTEGERS, DType
 from samediff.core.errors import GradientError
 from samediff.ir.regions import RESULT, inputs_of
 from samediff.ir.value import Gradients, Labelled, Value, toposort
@@ -14,6 +14,7 @@ from samediff.shapes import shape_env
 from samediff.transforms.autodiff.accumulation import accumulate, indexed_captures
 from samediff.transforms.autodiff.control_flow import CONTROL_VJPS
 from samediff.transforms.autodiff.reads_of_views import as_direct_read
+from samediff.transforms.autodiff.straight_through import in_floats, is_quantised
 
 
 def gradients(
@@ -32,7 +33,9 @@ def gradients(
     path = []
     earliest = min((x.serial for x in wrt), default=0)
     for value in toposort((output for output, _ in seeds), since=earliest):
-        if value.dtype in through and any(x in active for x in value.inputs):
+        if is_quantised(value, active) or (
+            value.dtype in through and any(x in active for x in value.inputs)
+        ):
             active.add(value)
             path.append(value)
 
@@ -63,6 +66,10 @@ def _pull_back_control(
     value: Value, of_results: Labelled, cotangents: dict[Value, Value], active: set[Value]
 ) -> None:
     inputs = inputs_of(value)
+    if any(x in active and x.dtype in INTEGERS for x in inputs.values()):
+        raise GradientError(
+            "quantised integers enter a branch or a loop; dequantise them before it"
+        )
     wanted = [label for label, x in inputs.items() if x in active and x.dtype in FLOATS]
     totals: Labelled = {}
     for label in indexed_captures(value) if shape_env.current().loop_variables else ():
@@ -84,12 +91,15 @@ def _pull_back(
     value: Value, cotangents: dict[Value, Value], active: set[Value], wrt: set[Value]
 ) -> None:
     operands, grad = value.inputs, cotangents[value]
-    if shape_env.current().loop_variables and (direct := as_direct_read(value, wrt)):
+    if any(x.dtype in INTEGERS and x in active for x in operands):
+        value = in_floats(value)
+    elif shape_env.current().loop_variables and (direct := as_direct_read(value, wrt)):
         base, value = direct
         operands = base, value.inputs[1]
     for x, cotangent in zip(operands, _input_cotangents(value, grad), strict=True):
         if cotangent is not None and x in active:
-            _accumulate(cotangents, x, cotangent)
+            is_float = x.dtype not in INTEGERS
+            _accumulate(cotangents, x, cotangent if is_float else p.cast(cotangent, FLOAT32))
 
 
 def _accumulate(cotangents: dict[Value, Value], x: Value, cotangent: Value) -> None:

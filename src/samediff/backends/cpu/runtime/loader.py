@@ -8,9 +8,11 @@ from collections.abc import Collection, Mapping
 from typing import TypeAlias
 
 from samediff.backends.cpu import abi
-from samediff.backends.cpu.kernels.gemm.matmul import Routine, matmul_module, matmul_routines
+from samediff.backends.cpu.kernels.gemm.blocks.interleaving import interleave_module
+from samediff.backends.cpu.kernels.gemm.matmul import matmul_module, matmul_routines
 from samediff.backends.cpu.kernels.gemm.offsets import Offsets
 from samediff.backends.cpu.kernels.gemm.packing import PackKernel, pack_module, packer_of
+from samediff.backends.cpu.kernels.gemm.product import Routine
 from samediff.backends.cpu.kernels.loops import loop_module
 from samediff.backends.cpu.kernels.online_softmax import online_softmax_module
 from samediff.backends.cpu.kernels.scans import scan_module
@@ -22,7 +24,14 @@ from samediff.backends.llvm import jit
 from samediff.backends.llvm.builder import Module
 from samediff.backends.llvm.signature import Signature
 from samediff.backends.llvm.target import Target, host
-from samediff.compiler.loop_ir.steps import LoopKernel, MatmulKernel, ScanKernel, Step, WindowKernel
+from samediff.compiler.loop_ir.steps import (
+    InterleaveKernel,
+    LoopKernel,
+    MatmulKernel,
+    ScanKernel,
+    Step,
+    WindowKernel,
+)
 from samediff.compiler.lowering.online_softmax import OnlineSoftmaxKernel
 
 # Kernels by name.
@@ -43,6 +52,8 @@ def kernel_module(kernel: Step, signature: Signature, target: Target) -> Module:
         return online_softmax_module(name, kernel, signature, target)
     if isinstance(kernel, PackKernel):
         return pack_module(name, kernel, signature, target)
+    if isinstance(kernel, InterleaveKernel):
+        return interleave_module(name, kernel, signature, target)
     if isinstance(kernel, ScanKernel):
         return scan_module(name, kernel, signature, target)
     if isinstance(kernel, WindowKernel):

@@ -10,17 +10,27 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from samediff.backends.cpu.kernels.gemm.packing import PackKernel, with_packing
 from samediff.backends.llvm.signature import Signature
 from samediff.backends.llvm.target import Target
 from samediff.compiler.loop_ir.expr import Buffer
-from samediff.compiler.loop_ir.steps import LoopKernel, MatmulKernel, ScanKernel, Step, WindowKernel
+from samediff.compiler.loop_ir.steps import (
+    InterleaveKernel,
+    LoopKernel,
+    MatmulKernel,
+    ScanKernel,
+    Step,
+    WindowKernel,
+)
 from samediff.compiler.lowering.control_flow import Jump, JumpTarget
 from samediff.shapes import sizes
 
 # Setup results are kept if they are packed matrices or at most this large. Others are recomputed.
 _MAX_KEPT_BYTES = 1 << 19
+
+Packing: TypeAlias = PackKernel | InterleaveKernel
 
 
 @dataclass(frozen=True)
@@ -65,7 +75,7 @@ def _constant_steps(
         read |= _touched(step).difference(step.written())
 
     def is_constant(step: Step) -> bool:
-        if not isinstance(step, LoopKernel | MatmulKernel | ScanKernel | WindowKernel | PackKernel):
+        if not isinstance(step, LoopKernel | MatmulKernel | ScanKernel | WindowKernel | Packing):
             return False
         if not known.issuperset(_touched(step).difference(step.written())):
             return False
@@ -90,7 +100,7 @@ def _constant_steps(
 
 def _is_worth_keeping(step: Step) -> bool:
     is_small = all(sizes.bounds(x.bytes)[1] <= _MAX_KEPT_BYTES for x in step.written())
-    return is_small or isinstance(step, PackKernel)
+    return is_small or isinstance(step, Packing)
 
 
 def _without_dead_steps(

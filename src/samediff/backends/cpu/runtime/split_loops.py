@@ -127,7 +127,7 @@ class SplitLoop:
                 self._follow(step, step.accesses(), [*step.kept, *step.reduced])
                 return replace(step, kept=[self._shortened(first), *rest])
             case MatmulKernel(
-                batch=[], rows=[first, *rest], a_m_axes=[of_a, *more], is_packed=True
+                batch=[], rows=[first, *rest], a_m_axes=[of_a, *more], is_packed=True, planes=[]
             ):
                 self._require_same_in_all_threads([step.b.buffer])
                 self._follow(step, [step.a], [*step.a_m_axes, *step.a_k_axes])

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import functools
 import hashlib
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from samediff.backends.cpu.kernels.gemm.packing import (
-    PackedLayout,
     PackKernel,
     reversible_layout,
     with_symbolic_sizes,
@@ -18,19 +17,22 @@ from samediff.backends.cpu.kernels.gemm.packing import (
 from samediff.backends.cpu.runtime import weight_store
 from samediff.backends.cpu.runtime.allocation import Slabs, aligned_bytes
 from samediff.backends.cpu.runtime.loader import load_kernels
-from samediff.backends.cpu.runtime.prepacking import Phases
+from samediff.backends.cpu.runtime.prepacking import Packing, Phases
 from samediff.backends.cpu.runtime.sequence import Launch, StepSequence
 from samediff.backends.cpu.runtime.setup_jobs import Job, setup_jobs
 from samediff.backends.executable import StoredArray, arrays_of
 from samediff.backends.llvm.signature import Signature
 from samediff.compiler.loop_ir.expr import Buffer
 from samediff.compiler.loop_ir.steps import Step
-from samediff.core.dtypes import Array
+from samediff.core.dtypes import Array, DType
 from samediff.graph.lazy_arrays import identity_of
+from samediff.primitives.blocks.interleaving import Units, uninterleave
 from samediff.shapes.sizes import Symbol, evaluate
 
 _MIN_FREED_BYTES = 1 << 16
 _UNREAD = np.empty(0)
+
+_Unpack: TypeAlias = Callable[[Array], Array]
 
 
 class _Recipe(NamedTuple):
@@ -51,7 +53,7 @@ class _Job(NamedTuple):
     sources: list[int]
     results: range
     # The sources that no later step reads, each with a result that it can be unpacked from.
-    freed: list[tuple[int, int, PackedLayout]]
+    freed: list[tuple[int, int, _Unpack]]
 
 
 class Weights:
@@ -98,11 +100,11 @@ class Weights:
         freeable = {
             x for x in stored if x not in read and evaluate(x.bytes, {}) >= _MIN_FREED_BYTES
         }
-        for pack in (x for x in phases.setup if isinstance(x, PackKernel)):
+        for pack in (x for x in phases.setup if isinstance(x, Packing)):
             matrix, packed = pack.source.buffer, pack.packed.buffer
-            if matrix in freeable and packed in kept and (layout := reversible_layout(pack)):
+            if matrix in freeable and packed in kept and (unpack := _inverse_of(pack)):
                 freeable.remove(matrix)
-                freed = source[matrix], result[packed], layout
+                freed = source[matrix], result[packed], unpack
                 self._jobs[last_reader[matrix]].freed.append(freed)
 
     def prepare(self, weights: Sequence[StoredArray]) -> tuple[Array, ...]:
@@ -140,10 +142,23 @@ class Weights:
         for job in self._jobs:
             if missing and any(keys[i] in missing for i in job.results):
                 run(job)
-            for number, result, layout in job.freed:
-                weights[number].release(functools.partial(layout.unpack, arrays[keys[result]]))
+            for number, result, unpack in job.freed:
+                weights[number].release(functools.partial(unpack, arrays[keys[result]]))
         stored = [source(i) if is_read else _UNREAD for i, is_read in enumerate(self._is_read)]
         return (*stored, *self._constants, *[arrays[key] for key in keys])
+
+
+def _inverse_of(pack: Packing) -> _Unpack | None:
+    """What gives the source's elements from the packed bytes, if those hold all of them."""
+    if isinstance(pack, PackKernel):
+        layout = reversible_layout(pack)
+        return layout and layout.unpack
+    plane = pack.rows, pack.blocks, sum(pack.units)
+    return functools.partial(_uninterleaved, pack.source.buffer.dtype, plane, pack.units)
+
+
+def _uninterleaved(dtype: DType, plane: Sequence[int], units: Units, packed: Array) -> Array:
+    return uninterleave(packed.view(dtype), plane, units).ravel()
 
 
 def _load(jobs: Iterable[Job]) -> list[_Recipe]:

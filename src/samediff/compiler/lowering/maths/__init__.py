@@ -12,6 +12,7 @@ from samediff.compiler.loop_ir.expr import Expr
 from samediff.compiler.loop_ir.indexing import COPY
 from samediff.compiler.lowering.maths import (
     arithmetic,
+    conversion,
     error_function,
     exponential,
     gamma,
@@ -89,6 +90,9 @@ _FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "erf": _routine(error_function.erf),
     "erfc": _routine(error_function.erfc),
     "zeta": _routine(zeta.zeta),
+    "quantize": conversion.quantize,
+    "dequantize": conversion.dequantize,
+    "rescale": ir.mad,
     "random_bits": _routine(threefry.random_bits),
     **_DIVISIONS,
 }
@@ -116,6 +120,8 @@ def element(value: Value, args: Sequence[Expr]) -> Expr:
         return cast(args[0], dtype, value.dtype)
     if primitive is BITCAST:
         return args[0].bits_as(ir.storage_type(value.dtype))
+    if primitive.name in ("quantize", "dequantize"):
+        return _FUNCTIONS[primitive.name](*args, **value.attributes)
     if primitive is p.CHECKED:
         return ir.check(args[0], args[1], value.attributes["failure"], value.blame)
     if dtype in dtypes.INTEGERS and primitive.name in _DIVISIONS:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from samediff.compiler.loop_ir.expr import Expr, call, select
+from samediff.compiler.loop_ir.expr import Expr, call, literal, rint, select
 from samediff.core import dtypes
 from samediff.core.dtypes import (
     BFLOAT16,
@@ -13,6 +13,7 @@ from samediff.core.dtypes import (
     FLOAT64,
     FLOATS,
     HALVES,
+    INT32,
     INTEGERS,
     UINT16,
     UINT32,
@@ -47,6 +48,23 @@ def _saturate(x: Expr, target: DType) -> Expr:
     return select(too_high, high, inside.to(target))
 
 
+def quantize(x: Expr, scale: Expr, zero: Expr, dtype: DType) -> Expr:
+    # Limiting it first keeps the conversion in range. Each select is one instruction on x86.
+    low, high = (literal(each, INT32) - zero for each in dtypes.extremes(dtype))
+    steps, low, high = x / scale, low.to(x.dtype), high.to(x.dtype)
+    steps = select(steps > low, steps, low)
+    return call(_narrowed, rint(select(steps < high, steps, high)).to(INT32) + zero, dtype=dtype)
+
+
+def _narrowed(x: Expr, dtype: DType) -> Expr:
+    """As a routine, it makes a loop take several vectors at once, which then pack into one."""
+    return x.to(dtype)
+
+
+def dequantize(q: Expr, scale: Expr, zero: Expr) -> Expr:
+    return (q.to(INT32) - zero).to(scale.dtype) * scale
+
+
 def _round_to_odd(x: Expr) -> Expr:
     """float64 to float32 such that rounding again to a half float is as if rounding once."""
     nearest = x.to(FLOAT32)
@@ -69,7 +87,7 @@ def _from_float16(x: Expr) -> Expr:
     bits = x.to(UINT32)
     abs_x = bits & 0x7FFF
     normal = (abs_x << 13) + ((127 - 15) << 23)
-    subnormal = (abs_x.to(dtypes.INT32).to(FLOAT32) * 2.0**-24).bits_as(UINT32)
+    subnormal = (abs_x.to(INT32).to(FLOAT32) * 2.0**-24).bits_as(UINT32)
     result = select(abs_x < 0x0400, subnormal, select(abs_x < 0x7C00, normal, normal | _INFINITY))
     return (result | ((bits & 0x8000) << 16)).bits_as(FLOAT32)
 

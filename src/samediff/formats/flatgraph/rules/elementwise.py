@@ -28,6 +28,7 @@ DECOMPOSITIONS.update(
         "maximum": lambda x, y: x | y if x.dtype == BOOL else None,
         "minimum": lambda x, y: x & y if x.dtype == BOOL else None,
         "is_in": decompositions.is_in,
+        **decompositions.OF_QUANTISATION,
     }
 )
 

@@ -104,7 +104,7 @@ def _attention(node: OnnxNode) -> tuple[Any, ...]:
     x, weights = node.input(0), node.input(1)
     if node.op_type == "QAttention":
         zeros = node.optional(6), node.optional(7)
-        packed = scaled_product(node, x, weights, node.input(3), node.input(4), *zeros)
+        packed = scaled_product(x, weights, node.input(3), node.input(4), *zeros)
         mask, past, bias = node.optional(5), node.optional(8), None
     else:
         packed = products.matmul(x, weights)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from samediff.core.dtypes import FLOAT32, INT32, INT64, UINT8
+from samediff.core.dtypes import FLOAT32, INT64, UINT8
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.onnx.converters.microsoft import add_optional, refuse_inputs
 from samediff.formats.onnx.converters.operands import axis_of, fixed_size, sizes_in
@@ -12,6 +12,7 @@ from samediff.formats.onnx.node import Converted, OnnxNode, converts
 from samediff.formats.operands import in_dtype, iota, rank_of
 from samediff.graph_api.variable import Variable
 from samediff.ops import bits, indexing, products
+from samediff.ops.quantized import dequantize_n_bits
 
 # The values of bitsandbytes' codes, by `quant_type`: FP4, and the NF4 of Dettmers et al. (2023).
 _FP4 = np.array([0, 1 / 16, 8, 12, 4, 6, 2, 3]) / 12
@@ -43,17 +44,13 @@ def _matmul_n_bits(node: OnnxNode) -> Converted:
         raise UnsupportedError("weights must have 2, 4 or 8 bits, and not be packed for a device")
     if min(depth, columns, block) < 1 or node.input(1).dtype != UINT8:
         raise FormatError("K, N and block_size must be positive, and the weights uint8")
-    blocks = -(-depth // block)
-    levels = _unpacked(node.input(1).reshape(columns, -1), width).reshape(columns, blocks, block)
-    if zeros is None:
-        centred = in_dtype(levels, INT32) - 2 ** (width - 1)
-    else:
-        if zeros.dtype == UINT8:
-            zeros = _unpacked(zeros.reshape(columns, -1), width)[:, :blocks]
-        centred = in_dtype(levels, FLOAT32) - in_dtype(zeros, FLOAT32).reshape(columns, blocks, 1)
-    weights = in_dtype(centred, FLOAT32) * node.input(2).reshape(columns, blocks, 1)
-    weights = in_dtype(weights, x.dtype).reshape(columns, -1)[:, :depth]
-    return add_optional(products.matmul(x, weights.T), node.optional(5))
+    codes = node.input(1)
+    codes = codes if (codes.shape or (0,))[0] == columns else codes.reshape(columns, -1)
+    weights = dequantize_n_bits(
+        codes, node.input(2), zeros, columns=depth, bits=width, block_size=block
+    )
+    product = products.matmul(in_dtype(x, FLOAT32), weights, transpose_b=True)
+    return add_optional(in_dtype(product, x.dtype), node.optional(5))
 
 
 @converts("com.microsoft.MatMulBnb4")
@@ -83,6 +80,9 @@ def _gather_block_quantized(node: OnnxNode) -> Converted:
         raise UnsupportedError("it must have 2, 4 or 8 bits, packed along the quantised axis")
     length = fixed_size(data, along) * (8 // width)
     block = node.take("block_size", 128) or length
+    if (data.dtype, data.ndim, axis, along, length % block) == (UINT8, 2, 0, 1, 0):
+        table = dequantize_n_bits(data, scales, zeros, columns=length, bits=width, block_size=block)
+        return in_dtype(indexing.gather(table, indices, 0), scales.dtype)
 
     def rows(table: Variable, positions: Variable) -> Variable:
         picked = indexing.gather(table, positions, axis)

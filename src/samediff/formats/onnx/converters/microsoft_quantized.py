@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from samediff.core.dtypes import FLOAT32
 from samediff.formats.onnx.converters.microsoft import add_optional
 from samediff.formats.onnx.converters.operands import axes_from
+from samediff.formats.onnx.converters.quantization import dequantized, dequantized_bias
 from samediff.formats.onnx.converters.recurrent import recurrent_layer
 from samediff.formats.onnx.converters.windows import average_pool
 from samediff.formats.onnx.node import CONVERTERS, Converted, OnnxNode, converts
 from samediff.formats.operands import in_dtype, rank_of
 from samediff.graph_api.variable import Variable
-from samediff.ops import activations
+from samediff.ops import activations, products, shapes
 
 
 def _standard(node: OnnxNode, op_type: str, *inputs: Variable | None) -> Any:
@@ -82,23 +82,23 @@ def _where(node: OnnxNode) -> Converted:
 
 
 def scaled_product(
-    node: OnnxNode, a: Variable, b: Variable, a_scale: Any, b_scale: Any, *zeros: Variable | None
+    a: Variable, b: Variable, a_scale: Any, b_scale: Any, a_zero: Any, b_zero: Any
 ) -> Variable:
-    """The exact product of integers, as floats. b may have a scale and zero for each column."""
-    total = in_dtype(_standard(node, "MatMulInteger", a, b, *zeros), FLOAT32)
-    return in_dtype(total * (a_scale * b_scale), b_scale.dtype)
+    """The product of integers, as floats. b may have a scale and zero for each column."""
+    total = products.matmul(dequantized(a, a_scale, a_zero), dequantized(b, b_scale, b_zero))
+    return in_dtype(total, b_scale.dtype)
 
 
 def _dynamic_product(node: OnnxNode, a: Variable, b: Variable, scale: Any, zero: Any) -> Variable:
     integers, a_scale, a_zero = _standard(node, "DynamicQuantizeLinear", a)
-    return scaled_product(node, integers, b, a_scale, scale, a_zero, zero)
+    return scaled_product(integers, b, a_scale, scale, a_zero, zero)
 
 
 @converts("com.microsoft.MatMulIntegerToFloat")
 def _matmul_to_float(node: OnnxNode) -> Converted:
     a, b, a_scale, b_scale = map(node.input, range(4))
     zeros = node.optional(4), node.optional(5)
-    return add_optional(scaled_product(node, a, b, a_scale, b_scale, *zeros), node.optional(6))
+    return add_optional(scaled_product(a, b, a_scale, b_scale, *zeros), node.optional(6))
 
 
 @converts("com.microsoft.DynamicQuantizeMatMul")
@@ -122,9 +122,14 @@ def _dynamic_lstm(node: OnnxNode) -> Converted:
 @converts("com.microsoft.QGemm")
 def _gemm(node: OnnxNode) -> Converted:
     a, a_scale, a_zero, b, b_scale, b_zero = map(node.input, range(6))
-    a, b = a.T if node.take("transA", 0) else a, b.T if node.take("transB", 0) else b
-    total = add_optional(_standard(node, "MatMulInteger", a, b, a_zero, b_zero), node.optional(6))
-    result = in_dtype(total, FLOAT32) * (a_scale * b_scale * node.take("alpha", 1.0))
+    flips = {f"transpose_{x}": bool(node.take(f"trans{x.upper()}", 0)) for x in "ab"}
+    weights = dequantized(b, b_scale, b_zero, 0 if flips["transpose_b"] else 1)
+    result = products.matmul(dequantized(a, a_scale, a_zero), weights, **flips)
+    bias = node.optional(6)
+    if bias is not None and bias.shape != b_scale.shape != ():
+        bias = shapes.broadcast_to(bias, shapes.shape_of(result))
+    result = add_optional(result, dequantized_bias(bias, a_scale, b_scale))
+    result = result if (alpha := node.take("alpha", 1.0)) == 1 else result * alpha
     return result if node.optional(7) is None else _quantized(node, result, 7, a)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from samediff.core.dtypes import (
@@ -10,12 +9,14 @@ from samediff.core.dtypes import (
     FLOAT64,
     FLOATS,
     INT32,
+    INTEGERS,
     LOW_BIT_FLOATS,
     UINT8,
     DType,
     working_type,
 )
 from samediff.core.errors import FormatError
+from samediff.formats.constants import known_value, present_value
 from samediff.formats.onnx.converters.casts import within_range
 from samediff.formats.onnx.converters.operands import axis_of
 from samediff.formats.onnx.converters.windows import convolve
@@ -23,25 +24,30 @@ from samediff.formats.onnx.node import Converted, OnnxNode, converts
 from samediff.formats.onnx.tensors import dtype_of
 from samediff.formats.operands import in_dtype, iota, rank_of
 from samediff.graph_api.variable import Variable
-from samediff.ops import arithmetic, indexing, logic, products, shapes
+from samediff.ir.value import is_foldable
+from samediff.ops import arithmetic, indexing, products, shapes
+from samediff.ops.quantized import dequantize_linear, dynamic_quantize_linear, quantize_linear
 
 
-def _along(parameter: Variable, x: Variable, axis: int, block: int = 0) -> Variable:
-    """A per-tensor, per-axis or per-block scale or zero point, shaped to broadcast to x."""
-    if block:
-        return indexing.gather(parameter, iota(x, shapes.size_at(x, axis)) // block, axis)
-    # A vector has no axis 1, the default, so then the parameter can only be a single number.
-    if parameter.shape in ((), (1,)) or x.ndim == axis == 1:
+def _along(parameter: Variable, x: Variable, axis: int) -> Variable:
+    """A per-tensor or per-axis scale or zero point, shaped to broadcast to x."""
+    if parameter.shape in ((), (1,)):
         return parameter.reshape(())
     later = -axis - 1 if axis < 0 else rank_of(x) - axis_of(x, axis) - 1
     return parameter.reshape([-1, *[1] * later])
 
 
-def _parameters(node: OnnxNode) -> tuple[Any, Any]:
-    """The scale and the zero point or None, shaped to broadcast to the first input."""
-    layout = node.input(0), node.take("axis", 1), node.take("block_size", 0)
-    zero = node.optional(2)
-    return _along(node.input(1), *layout), None if zero is None else _along(zero, *layout)
+def _parameters(node: OnnxNode) -> tuple[Any, Any, int | None]:
+    """The scale, the zero point or None, and the axis, as the ops take them."""
+    x, scale, zero = node.input(0), node.input(1), node.optional(2)
+    axis, block = node.take("axis", 1), node.take("block_size", 0)
+    if block:
+        blocks = iota(x, shapes.size_at(x, axis)) // block
+        return *(
+            each if each is None else indexing.gather(each, blocks, axis) for each in (scale, zero)
+        ), None
+    # A vector has no axis 1, the default, so then the parameter can only be a single number.
+    return scale, zero, None if x.ndim == axis == 1 else axis
 
 
 def _dtype_or(node: OnnxNode, name: str, default: DType) -> DType:
@@ -49,16 +55,13 @@ def _dtype_or(node: OnnxNode, name: str, default: DType) -> DType:
     return dtype_of(code) if code else default
 
 
-def _quantized(
-    scaled: Variable, zero: Variable | None, dtype: DType, *, saturate: bool = True
-) -> Variable:
-    """Round, add the zero point and cast, in float32 or wider. A cast to integers saturates."""
-    wide = in_dtype(scaled, working_type(scaled.dtype))
-    if dtype not in LOW_BIT_FLOATS:
-        wide = arithmetic.rint(wide)
-    if zero is not None:
-        wide = wide + in_dtype(zero, wide.dtype)
-    return in_dtype(within_range(wide, dtype) if saturate else wide, dtype)
+def _unless_zeros(zero: Variable | None) -> Variable | None:
+    """None for a stored vector of zeros, which would cost a product the sums of its rows."""
+    array = None if zero is None else present_value(zero)
+    if zero is None or array is None or is_foldable(array.shape) or array.any():
+        return zero
+    known_value(zero)
+    return None
 
 
 def _centred(x: Variable, zero: Variable | None) -> Variable:
@@ -66,33 +69,65 @@ def _centred(x: Variable, zero: Variable | None) -> Variable:
     return in_dtype(x, dtype) if zero is None else in_dtype(x, dtype) - in_dtype(zero, dtype)
 
 
+def dequantized(
+    x: Variable, scale: Variable, zero: Variable | None, axis: int | None = None
+) -> Any:
+    """x as float32."""
+    if x.dtype in LOW_BIT_FLOATS:
+        scale, zero = (
+            y if y is None or axis is None else _along(y, x, axis) for y in (scale, zero)
+        )
+        return _centred(x, zero) * in_dtype(scale, FLOAT32)
+    return dequantize_linear(x, in_dtype(scale, FLOAT32), _unless_zeros(zero), axis=axis)
+
+
+def _quantized(
+    x: Variable,
+    scale: Any,
+    zero: Any,
+    dtype: DType,
+    axis: int | None = None,
+    *,
+    saturate: bool = True,
+) -> Variable:
+    if dtype in INTEGERS and dtype.itemsize <= 2:
+        result: Variable = quantize_linear(x, scale, zero, axis=axis, dtype=dtype)
+        return result
+    scale, zero = (y if y is None or axis is None else _along(y, x, axis) for y in (scale, zero))
+    wide = in_dtype(x / scale, working_type(x.dtype))
+    if dtype not in LOW_BIT_FLOATS:
+        wide = arithmetic.rint(wide)
+    if zero is not None:
+        wide = wide + in_dtype(zero, wide.dtype)
+    # A cast to integers saturates.
+    return in_dtype(within_range(wide, dtype) if saturate else wide, dtype)
+
+
+def requantized(x: Variable, scale: Variable, zero: Variable) -> Variable:
+    return _quantized(x, in_dtype(scale, FLOAT32), zero, zero.dtype)
+
+
 @converts("QuantizeLinear")
 def _quantize(node: OnnxNode) -> Variable:
-    saturate = node.take("saturate", 1)
-    scale, zero = _parameters(node)
+    saturate, (scale, zero, axis) = node.take("saturate", 1), _parameters(node)
     dtype = _dtype_or(node, "output_dtype", UINT8 if zero is None else zero.dtype)
     precision = _dtype_or(node, "precision", scale.dtype if scale.dtype in FLOATS else FLOAT64)
-    scaled = in_dtype(node.input(0), precision) / in_dtype(scale, precision)
-    return _quantized(scaled, zero, dtype, saturate=saturate)
+    x, scale = (in_dtype(each, precision) for each in (node.input(0), scale))
+    return _quantized(x, scale, zero, dtype, axis, saturate=saturate)
 
 
 @converts("DequantizeLinear")
 def _dequantize(node: OnnxNode) -> Variable:
-    scale, zero = _parameters(node)
+    scale, zero, axis = _parameters(node)
     dtype = _dtype_or(node, "output_dtype", scale.dtype)
     if dtype not in FLOATS:
         raise FormatError(f"its result cannot be {dtype}; give it an output_dtype")
-    return in_dtype(_centred(node.input(0), zero) * in_dtype(scale, working_type(dtype)), dtype)
+    return in_dtype(dequantized(node.input(0), scale, zero, axis), dtype)
 
 
 @converts("DynamicQuantizeLinear")
 def _dynamic_quantize(node: OnnxNode) -> Converted:
-    # The standard's function body divides 0 by 0 for an input of zeros.
-    x = node.input(0)
-    low, high = arithmetic.minimum(x.min(), 0), arithmetic.maximum(x.max(), 0)
-    scale = logic.where(high == low, 1, (high - low) / 255)
-    zero = _quantized(-low / scale, None, UINT8)
-    return _quantized(x / scale, zero, UINT8), scale, zero
+    return dynamic_quantize_linear(node.input(0))
 
 
 def _per_row(parameter: Variable | None) -> Any:
@@ -102,42 +137,39 @@ def _per_row(parameter: Variable | None) -> Any:
     return parameter.reshape(() if parameter.shape == (1,) else (-1, 1))
 
 
-def _matmul(a: Variable, a_zero: Variable | None, b: Variable, b_zero: Variable | None) -> Variable:
-    return products.matmul(_centred(a, _per_row(a_zero)), _centred(b, b_zero))
-
-
-def _centred_filters(weights: Variable, zero: Variable | None) -> Variable:
-    return _centred(weights, None if zero is None else _along(zero, weights, 0))
-
-
-def _requantized(
-    total: Variable, scales: Sequence[Variable], scale: Variable, zero: Variable
-) -> Variable:
-    first, second, last = (in_dtype(each, FLOAT32) for each in (*scales, scale))
-    return _quantized(in_dtype(total, FLOAT64) * (first * second / last), zero, zero.dtype)
-
-
 @converts("MatMulInteger")
 def _matmul_integer(node: OnnxNode) -> Variable:
-    return _matmul(node.input(0), node.optional(2), node.input(1), node.optional(3))
-
-
-@converts("QLinearMatMul")
-def _qlinear_matmul(node: OnnxNode) -> Variable:
-    a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = map(node.input, range(8))
-    total = _matmul(a, a_zero, b, b_zero)
-    return _requantized(total, [_per_row(a_scale), b_scale], _per_row(scale), _per_row(zero))
+    a = _centred(node.input(0), _per_row(node.optional(2)))
+    return products.matmul(a, _centred(node.input(1), _unless_zeros(node.optional(3))))
 
 
 @converts("ConvInteger")
 def _conv_integer(node: OnnxNode) -> Converted:
-    x = _centred(node.input(0), node.optional(2))
-    return convolve(node, x, _centred_filters(node.input(1), node.optional(3)), None)
+    x, weights = _centred(node.input(0), node.optional(2)), node.input(1)
+    zero = _unless_zeros(node.optional(3))
+    return convolve(
+        node, x, _centred(weights, None if zero is None else _along(zero, weights, 0)), None
+    )
+
+
+# The compiler computes these products of dequantised operands in integers.
+@converts("QLinearMatMul")
+def _qlinear_matmul(node: OnnxNode) -> Variable:
+    a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = map(node.input, range(8))
+    left = dequantized(a, _per_row(a_scale), _per_row(a_zero))
+    total = products.matmul(left, dequantized(b, b_scale, b_zero))
+    return requantized(total, _per_row(scale), _per_row(zero))
+
+
+def dequantized_bias(bias: Variable | None, x_scale: Variable, w_scale: Variable) -> Any:
+    if bias is None:
+        return None
+    return dequantized(bias, in_dtype(x_scale, FLOAT32) * in_dtype(w_scale, FLOAT32), None)
 
 
 @converts("QLinearConv")
 def _qlinear_conv(node: OnnxNode) -> Variable:
     x, x_scale, x_zero, weights, w_scale, w_zero, scale, zero = map(node.input, range(8))
-    filters = _centred_filters(weights, w_zero)
-    total = convolve(node, _centred(x, x_zero), filters, node.optional(8))
-    return _requantized(total, [x_scale, _along(w_scale, total, 1)], scale, zero)
+    operands = dequantized(x, x_scale, x_zero), dequantized(weights, w_scale, w_zero, 0)
+    total = convolve(node, *operands, dequantized_bias(node.optional(8), x_scale, w_scale))
+    return requantized(total, scale, zero)

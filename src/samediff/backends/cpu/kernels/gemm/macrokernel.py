@@ -32,16 +32,18 @@ class Macrokernel:
     """
 
     dtype: DType
+    # B's own, which is narrower only if B is packed already.
+    stored: DType
     # None if B is packed already.
     contiguous: ContiguousAxis | None
     target: Target
 
     @property
     def name(self) -> str:
-        return f"samediff_panels_{self.dtype.name}_{self.contiguous or 'packed'}"
+        return f"samediff_panels_{self.dtype.name}_{self.stored.name}_{self.contiguous or 'packed'}"
 
     def module(self) -> Module:
-        module, kind = Module(), scalar_type(self.dtype)
+        module, kind = Module(), scalar_type(self.stored)
         Offsets(self.target).define(module, export=False)
         code = module.function(
             self.name,
@@ -81,7 +83,7 @@ class Macrokernel:
                 code.let(f"select i1 {width.equals(full)}, ptr %full, ptr %last"),
                 *(("ptr", x) for x in ("%a", "%row_offsets", "%depth_offsets")),
                 *(("i64", x) for x in ("%rows", "%depth")),
-                ("ptr", code.at(kind, "%c", column)),
+                ("ptr", code.at(scalar_type(self.dtype), "%c", column)),
                 ("i64", "%c_row"),
                 ("i1", "%adds"),
                 ("ptr", panel),
@@ -93,7 +95,7 @@ class Macrokernel:
 
     def _panel_layout(self, code: Code, full: int) -> Layout:
         """Where the ranges of `full` elements lie that make up a panel, in bytes."""
-        depth, size = code.int("%depth"), self.dtype.itemsize
+        depth, size = code.int("%depth"), self.stored.itemsize
         if self.contiguous == "depth":
             return [(full, code.int("%column_stride") * size), (depth.ceil_div(full), full * size)]
         return [(depth, code.int("%depth_stride") * size)]

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from samediff.backends.cpu.kernels.gemm.prefetching import prefetcher
+from samediff.backends.cpu.kernels.gemm.widening import load_as_float
 from samediff.backends.llvm.builder import Code, Int, IntLike, Module
 from samediff.backends.llvm.target import Target
 from samediff.backends.llvm.vectors import Vectors, scalar_type
@@ -34,15 +35,19 @@ class Microkernel:
     """
 
     dtype: DType
+    # B's own. A narrower one is widened in registers.
+    stored: DType
     lanes: int
     width: int
     prefetch_bytes: int
     # Whether A is contiguous along K, in runs of `RUN_K`.
     has_runs: bool
+    target: Target
 
     @property
     def name(self) -> str:
-        return f"samediff_tile_{self.dtype.name}_{self.lanes}_{self.width}{'_runs' * self.has_runs}"
+        types = f"{self.dtype.name}_{self.stored.name}"
+        return f"samediff_tile_{types}_{self.lanes}_{self.width}{'_runs' * self.has_runs}"
 
     @property
     def _unroll(self) -> int:
@@ -73,6 +78,11 @@ class Microkernel:
                 done.set(first + height)
         return module
 
+    def _load(self, vec: Vectors, address: str) -> str:
+        if self.stored == self.dtype:
+            return vec.load(address, self.dtype)
+        return load_as_float(vec, address, self.stored, self.target)
+
     def _multiply_rows(
         self, code: Code, first: Int, height: int, prefetch: Callable[[], None]
     ) -> None:
@@ -91,7 +101,7 @@ class Microkernel:
 
         def step(k: Int, k_offset: Int) -> None:
             b = {
-                at: part.load(code.at(kind, "%b", k * self.width + at), dtype)
+                at: self._load(part, code.at(scalar_type(self.stored), "%b", k * self.width + at))
                 for at, part in parts.items()
             }
             for a_row, row_sums in zip(a_starts, sums, strict=True):
@@ -151,7 +161,7 @@ def panel_padding(dtype: DType, columns: Size, target: Target) -> int:
 
 
 def microkernels_for(
-    dtype: DType, columns: Size, has_runs: bool, target: Target
+    dtype: DType, stored: DType, columns: Size, has_runs: bool, target: Target
 ) -> list[Microkernel]:
     """A microkernel for each panel width that a matrix with this many columns can have."""
     full, unit = panel_width(dtype, target), panel_padding(dtype, columns, target)
@@ -159,6 +169,8 @@ def microkernels_for(
     if isinstance(columns, int):
         widths &= {full * (columns >= full), -(-(columns % full) // unit) * unit}
     return [
-        Microkernel(dtype, lanes_of(dtype, target), x, full * dtype.itemsize, has_runs)
+        Microkernel(
+            dtype, stored, lanes_of(dtype, target), x, full * dtype.itemsize, has_runs, target
+        )
         for x in sorted(widths)
     ]

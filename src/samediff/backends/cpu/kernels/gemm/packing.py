@@ -16,16 +16,18 @@ from numpy.lib.stride_tricks import as_strided
 
 from samediff.backends.cpu.kernels.elements import KernelCode, define_kernel
 from samediff.backends.cpu.kernels.gemm.blocking import BLOCK_K
-from samediff.backends.cpu.kernels.gemm.matmul import contiguous_axis, has_memory_bound_epilogue
+from samediff.backends.cpu.kernels.gemm.integers import quads
+from samediff.backends.cpu.kernels.gemm.integers.instructions import dot_product_for
 from samediff.backends.cpu.kernels.gemm.microkernel import panel_padding, panel_width
 from samediff.backends.cpu.kernels.gemm.offsets import fill_offsets, offset_table
 from samediff.backends.cpu.kernels.gemm.panels import Packer
+from samediff.backends.cpu.kernels.gemm.plain import contiguous_axis, has_memory_bound_epilogue
 from samediff.backends.llvm.builder import Int, Module, product
 from samediff.backends.llvm.points import Point
 from samediff.backends.llvm.signature import Signature
 from samediff.backends.llvm.target import Target
 from samediff.backends.llvm.vectors import scalar_type
-from samediff.compiler.loop_ir.expr import Access, Buffer, Index
+from samediff.compiler.loop_ir.expr import Access, Buffer, Index, storage_type
 from samediff.compiler.loop_ir.indexing import flatten
 from samediff.compiler.loop_ir.sizing import BindSize
 from samediff.compiler.loop_ir.steps import Axis, MatmulKernel, Step
@@ -52,6 +54,8 @@ class PackKernel(Step):
     packed: Access
     width: int
     padding: int
+    # Whether it has the layout of `integers/quads.py` instead.
+    in_quads: bool = False
 
     @property
     def axes(self) -> list[Axis]:
@@ -84,12 +88,12 @@ def with_packing(steps: Sequence[Step], constant: Container[Buffer], target: Tar
                 bound.add(step.symbol)
         if isinstance(step, JumpTarget | Jump):
             packed.clear()  # a copy from before may be stale, or never have been made
-        elif isinstance(step, MatmulKernel):
+        elif isinstance(step, MatmulKernel) and not step.is_packed:
             pack, packed_b = _pack_step(step, target)
             outermost = next((x for x in loops if _is_invariant(pack, x, loops[x])), step)
             is_prepacked = step.b.buffer in constant and Signature(pack).is_static
             if is_prepacked or outermost is not step or _is_better_packed(step, pack, target):
-                key = (pack.source, len(pack.batch), *pack.axes, pack.width)
+                key = (pack.source, len(pack.batch), *pack.axes, pack.width, pack.in_quads)
                 copies = packed[step.b.buffer]
                 if key not in copies:
                     packs_before[outermost].append(pack)
@@ -111,7 +115,8 @@ def _is_invariant(pack: PackKernel, loop: Step, bound: set[Symbol]) -> bool:
 def _is_better_packed(matmul: MatmulKernel, pack: PackKernel, target: Target) -> bool:
     rows = sizes.bounds(sizes.product(axis.size for axis in matmul.rows))[0]
     has_wide_blocks = has_memory_bound_epilogue(matmul) and rows >= _MANY_ROWS
-    return has_wide_blocks or packer_of(pack, target).contiguous == "neither"
+    is_narrow = matmul.b.buffer.dtype != matmul.product.dtype
+    return is_narrow or has_wide_blocks or packer_of(pack, target).contiguous == "neither"
 
 
 def _pack_step(matmul: MatmulKernel, target: Target) -> tuple[PackKernel, Index]:
@@ -128,6 +133,9 @@ def _pack_step(matmul: MatmulKernel, target: Target) -> tuple[PackKernel, Index]
     width, padding = panel_width(dtype, target), panel_padding(dtype, columns.size, target)
     depth = sizes.product(axis.size for axis in matmul.b_k_axes)
     matrix_size = sizes.ceil_div(columns.size, padding) * padding * depth
+    if matmul.is_in_bytes:
+        width = padding = dot_product_for(target).panel_width(target)
+        matrix_size = sizes.ceil_div(columns.size, width) * quads.panel_bytes(depth, width)
     shape = tuple(axis.size for axis in batch)
 
     def matrix_at(numbered: Sequence[Axis]) -> Index:
@@ -142,6 +150,7 @@ def _pack_step(matmul: MatmulKernel, target: Target) -> tuple[PackKernel, Index]
         Access(Buffer(dtype, sizes.product(shape) * matrix_size), matrix_at(axes[: len(batch)])),
         width,
         padding,
+        matmul.is_in_bytes,
     )
     return pack, matrix_at(batch)
 
@@ -182,14 +191,17 @@ class PackedLayout:
     strides: tuple[int, ...]
     batch_axes: int
     width: int
+    in_quads: bool
 
     def unpack(self, packed: Array) -> Array:
         """The source's elements, from the packed bytes."""
         (*leading, columns), width = self.extents, self.width
-        source = np.empty(math.prod(self.extents), self.dtype)
+        source = np.empty(math.prod(self.extents), storage_type(self.dtype))
         *steps, across = (stride * self.dtype.itemsize for stride in self.strides)
         batch, depth = leading[: self.batch_axes], leading[self.batch_axes :]
-        matrices = packed.view(self.dtype).reshape(math.prod(batch), -1)
+        if self.in_quads:
+            packed = quads.as_panels(packed, math.prod(depth), width, self.dtype)
+        matrices = packed.view(source.dtype).reshape(math.prod(batch), -1)
         whole, end = columns // width, columns // width * width * math.prod(depth)
         steps_of_panels = [*steps[: len(batch)], across * width, *steps[len(batch) :], across]
         panels = as_strided(source, [*batch, whole, *depth, width], steps_of_panels)
@@ -197,7 +209,7 @@ class PackedLayout:
         if rest := columns % width:
             last = as_strided(source, self.extents, [*steps, across])[..., -rest:]
             last[...] = matrices[:, end:].reshape(*leading, -1)[..., :rest]
-        return source
+        return source.view(self.dtype)
 
 
 def reversible_layout(pack: PackKernel) -> PackedLayout | None:
@@ -210,7 +222,9 @@ def reversible_layout(pack: PackKernel) -> PackedLayout | None:
         covered = covered * size if stride == covered else 0
     if covered != source.buffer.count or source.index.offset != 0:
         return None
-    return PackedLayout(source.buffer.dtype, extents, strides, len(pack.batch), pack.width)
+    return PackedLayout(
+        source.buffer.dtype, extents, strides, len(pack.batch), pack.width, pack.in_quads
+    )
 
 
 def _static(values: Iterable[Size]) -> tuple[int, ...]:
@@ -219,12 +233,13 @@ def _static(values: Iterable[Size]) -> tuple[int, ...]:
 
 def packer_of(kernel: PackKernel, target: Target) -> Packer:
     contiguous = contiguous_axis(kernel.source.index, kernel.depth, kernel.columns)
-    return Packer(kernel.source.buffer.dtype, contiguous, target)
+    return Packer(storage_type(kernel.source.buffer.dtype), contiguous, target)
 
 
 def pack_module(name: str, kernel: PackKernel, signature: Signature, target: Target) -> Module:
     dtype, index = kernel.source.buffer.dtype, kernel.source.index
     full, unit = kernel.width, kernel.padding
+    longest = quads.SLICE_K if kernel.in_quads else BLOCK_K
 
     def k_size_of(context: KernelCode) -> Int:
         return product(context.code, [context.size(axis.size) for axis in kernel.depth])
@@ -232,34 +247,43 @@ def pack_module(name: str, kernel: PackKernel, signature: Signature, target: Tar
     def extents(context: KernelCode) -> list[Int]:
         panels = context.size(kernel.columns.size).ceil_div(full)
         batch = (context.size(axis.size) for axis in kernel.batch)
-        return [*batch, panels, k_size_of(context).ceil_div(BLOCK_K)]
+        return [*batch, panels, k_size_of(context).ceil_div(longest)]
 
     def estimate(context: KernelCode) -> tuple[Int, Int]:
         units = product(context.code, extents(context))
-        return units, units * k_size_of(context).minimum(BLOCK_K) * full * _COST_PER_ELEMENT
+        return units, units * k_size_of(context).minimum(longest) * full * _COST_PER_ELEMENT
 
     def task(context: KernelCode) -> None:
         code, grid, depth = context.code, extents(context), k_size_of(context)
-        offsets = offset_table(context, BLOCK_K)
+        offsets = offset_table(context, longest)
         stride = context.size(index.stride(kernel.columns.number))
         with code.grid(grid, *context.task_range(product(code, grid))) as (*batch, panel, part):
             point, first, k = (
                 Point(context, {}).moved(kernel.batch, batch),
                 panel * full,
-                part * BLOCK_K,
+                part * longest,
             )
-            end = (k + BLOCK_K).minimum(depth)
+            end = (k + longest).minimum(depth)
             count = (context.size(kernel.columns.size) - first).minimum(full)
             width = count.ceil_div(unit) * unit
             fill_offsets(context, offsets, index, kernel.depth, (k, end))
             source = code.at(scalar_type(dtype), point.address(kernel.source), first * stride)
-            code.call(
-                "void",
-                packer_of(kernel, target).name,
-                *(("ptr", x) for x in (source, offsets)),
-                *(("i64", x) for x in (stride, count, end - k)),
-                ("ptr", point.address(kernel.packed, first * depth + k * width)),
-                ("i64", width),
-            )
+
+            def fill(panel: str) -> None:
+                code.call(
+                    "void",
+                    packer_of(kernel, target).name,
+                    *(("ptr", x) for x in (source, offsets)),
+                    *(("i64", x) for x in (stride, count, end - k)),
+                    ("ptr", panel),
+                    ("i64", width),
+                )
+
+            if kernel.in_quads:
+                layout = quads.Layout(depth, full)
+                address = point.address(kernel.packed, layout.offset(panel, part))
+                layout.pack(fill, end - k, dtype, address)
+            else:
+                fill(point.address(kernel.packed, first * depth + k * width))
 
     return define_kernel(name, signature, target, estimate, task)

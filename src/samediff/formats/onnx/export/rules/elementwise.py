@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from samediff import primitives as p
 from samediff.core import dtypes
 from samediff.core.dtypes import BOOL, FLOATS, INT32, INTEGERS, SIGNED, UINT32, UINT64, DType
 from samediff.core.errors import UnsupportedError
-from samediff.formats.export.decompositions import is_nan
+from samediff.formats.export.decompositions import OF_QUANTISATION, is_nan
 from samediff.formats.onnx.export.calls import converted, like
 from samediff.formats.onnx.export.rules.table import rule, splat_value
 from samediff.formats.onnx.tensors import code_of
@@ -181,3 +182,8 @@ def _random_bits(out: Value, key: Value, counter: Value) -> Value:
 
     low, high = (p.cast(x.value, UINT64) for x in threefry_rounds(words(key), words(counter)))
     return low | shift_left(high, 32)
+
+
+@rule(*OF_QUANTISATION)
+def _expanded(out: Value, *inputs: Value, **attributes: Any) -> Value:
+    return OF_QUANTISATION[out.primitive.name](*inputs, **attributes)

@@ -1,0 +1,1 @@
+"""Products of floats and a matrix in blocks of low-bit codes."""
