@@ -92,7 +92,11 @@ def race(workloads, name, rounds=ROUNDS):
             processes[-1].start()
         remote.close()
         results[contender] = pipes[contender].recv()
-        check_agreement(workload, contender, results[contender], results["samediff"])
+        if workload.oracle is None:
+            check_agreement(workload, contender, results[contender], results["samediff"])
+    if workload.oracle:
+        expected = workload.oracle(*workload.inputs())()
+        check_agreement(workload, "the oracle", expected, results["samediff"])
     times = {contender: [] for contender in pipes}
     end = time.perf_counter() + MOST_SECONDS
     for number in range(rounds):

@@ -32,6 +32,8 @@ class Workload:
     # The least work in one call: the arithmetic of its products, or else its memory traffic.
     flops: float = 0
     bytes: float = 0
+    # If set, a contender that is not timed, and the only one that our results are compared with.
+    oracle: Callable | None = None
 
 
 def for_samediff(arrays):

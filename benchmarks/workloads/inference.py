@@ -65,11 +65,13 @@ def small_mlp_onnxruntime(x, layers, *, bound=False):
     return lambda: session.run_with_iobinding(binding) or results
 
 
-def open_session(model):
+def open_session(model, *, exact=False):
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    if exact:
+        options.add_session_config_entry("session.x64quantprecision", "1")
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
@@ -80,8 +82,8 @@ def model_samediff(path):
     return sd.function(sd.inputs, sd.outputs)
 
 
-def model_onnxruntime(path):
-    session = open_session(path)
+def model_onnxruntime(path, **options):
+    session = open_session(path, **options)
     names = [x.name for x in session.get_inputs()]
     return lambda *arrays: session.run(None, dict(zip(names, arrays, strict=True)))
 

@@ -1,7 +1,8 @@
 """Quantised files as onnxruntime's tools write them, and a product with 4-bit weights.
 
-Peers are timed with their default kernels, which saturate on AVX2. A rounding that goes the other
-way changes all that follows, so results agree only as closely as quantisation itself allows.
+Peers are timed with their default kernels, which saturate on AVX2. Results are compared with
+onnxruntime's exact mode. One rounding that goes the other way changes all that follows, so they may
+differ by as much as quantisation itself does.
 """
 
 import functools
@@ -12,7 +13,7 @@ from workloads import models
 from workloads.base import Workload
 from workloads.inference import LOADERS, model_onnxruntime, model_samediff, one_shape
 
-_TOLERANCE = 0.15
+_TOLERANCE = 0.1
 # 336 MB of codes and scales, which no cache holds.
 _ROWS, _DEPTH, _BLOCK = 1 << 17, 4096, 32
 
@@ -58,7 +59,8 @@ def _write_four_bits(path):
 
 def _model(path, inputs, loaders=LOADERS, mark=1.1, tolerance=_TOLERANCE, **work):
     contenders = {name: functools.partial(one_shape, load) for name, load in loaders.items()}
-    return Workload(lambda: (path(), *inputs()), contenders, mark, tolerance, **work)
+    oracle = functools.partial(one_shape, functools.partial(model_onnxruntime, exact=True))
+    return Workload(lambda: (path(), *inputs()), contenders, mark, tolerance, oracle=oracle, **work)
 
 
 def _network(name, per_channel):

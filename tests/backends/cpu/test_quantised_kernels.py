@@ -26,7 +26,8 @@ def integers(dtype, *shape, kind="any"):
     limits, random = np.iinfo(dtype), np.random.default_rng(shape)
     if kind == "extreme":
         return random.choice([limits.min, limits.max], shape).astype(dtype)
-    spread = 30 if kind == "bell" else 999
+    # Along the first axis it goes from small weights to large ones, which need other kernels.
+    spread = np.linspace(5, 70, shape[0])[:, None] if kind == "bell" else 999
     middle = (limits.min + limits.max + 1) // 2
     return random.normal(middle, spread, shape).astype(int).astype(dtype)
 
@@ -67,7 +68,8 @@ def test_integer_sums_are_exact(depth, columns, a_type, b_type, kind):
     centred = right - sd.constant("zeros", zeros).astype("int32")
     function = sd.function([a, zero], [left @ right, (left - zero.astype("int32")) @ centred])
     for rows in ROWS:
-        x = integers(a_type, rows, depth, kind="extreme" if kind == "extreme" else "any")
+        x = integers(a_type, rows, depth, kind="any" if kind == "any" else "extreme")
+        x[-1] = np.iinfo(a_type).max
         plain, shifted = guarded(function, x, x[0, 0])
         assert_array_equal(plain, x.astype(int) @ b)
         assert_array_equal(shifted, (x.astype(int) - x[0, 0]) @ (b.astype(int) - zeros))

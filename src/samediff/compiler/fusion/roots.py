@@ -24,6 +24,7 @@ from samediff.core.dtypes import FLOATS
 from samediff.ir.value import Value, toposort
 from samediff.primitives.blocks.interleaving import INTERLEAVE
 from samediff.primitives.compiler_only import CONCAT_PART, CONTRACT
+from samediff.primitives.quantization import QUANTIZE
 from samediff.primitives.trees import DESCEND
 from samediff.primitives.windows import REDUCE_WINDOWS, WINDOWS
 from samediff.shapes import sizes
@@ -92,7 +93,8 @@ def choose_fusion_roots(outputs: Sequence[Value], overwrites: Overwrites) -> lis
     order = [value for value in toposort(outputs) if not is_program_input(value)]
     roots = set(outputs)
     for value in order:
-        if not is_inlinable(value):
+        # Bytes are cheaper to store than the wider numbers that they come from.
+        if not is_inlinable(value) or value.primitive is QUANTIZE:
             roots.add(value)
         roots.update(_needed_in_memory(value))
     required = set(roots)
@@ -144,7 +146,8 @@ def _shallow_views(contraction: Value) -> Iterator[Value]:
     """
     x = contraction.inputs[0]
     depth = sizes.product(x.shape[-contraction.attributes["depth"] :])
-    while x.primitive.role == "view" and sizes.bounds(depth)[1] <= _MAX_SHALLOW_K:
+    is_shallow = sizes.bounds(depth)[1] <= _MAX_SHALLOW_K and x.dtype == contraction.dtype
+    while x.primitive.role == "view" and is_shallow:
         yield x
         (x,) = x.inputs
 

@@ -239,3 +239,18 @@ def requantize(value: Value) -> Value | None:
     total, scale, offset = found
     ones = p.full(value.shape, 1, FLOAT32)
     return value.with_inputs([_rescale(total, scale / step, offset / step), ones, zero])
+
+
+@_PRODUCTS.on(QUANTIZE)
+def requantize_sum(value: Value) -> Value | None:
+    """(a * sa + b * sb) / sy = a * (sa / sy) + b * (sb / sy), for dequantised terms."""
+    total, divisor, zero = value.inputs
+    if total.primitive is not p.add.primitive or splat_constant(divisor) == 1:
+        return None
+    if any(x.primitive is not DEQUANTIZE for x in total.inputs):
+        return None
+    if any(under_views(x).size != 1 for x in (divisor, *(y.inputs[1] for y in total.inputs))):
+        return None
+    ones = p.full(value.shape, 1, total.dtype)
+    a, b = (x.with_inputs([x.inputs[0], x.inputs[1] / divisor, x.inputs[2]]) for x in total.inputs)
+    return value.with_inputs([a + b, ones, zero])

@@ -10,8 +10,7 @@ from typing import TypeAlias
 from samediff.backends.cpu import abi
 from samediff.backends.cpu.kernels.gemm.blocks.interleaving import interleave_module
 from samediff.backends.cpu.kernels.gemm.matmul import matmul_module, matmul_routines
-from samediff.backends.cpu.kernels.gemm.offsets import Offsets
-from samediff.backends.cpu.kernels.gemm.packing import PackKernel, pack_module, packer_of
+from samediff.backends.cpu.kernels.gemm.packing import PackKernel, pack_module, pack_routines
 from samediff.backends.cpu.kernels.gemm.product import Routine
 from samediff.backends.cpu.kernels.loops import loop_module
 from samediff.backends.cpu.kernels.online_softmax import online_softmax_module
@@ -111,7 +110,7 @@ def load_loop(loop: NativeLoop) -> jit.Library:
 def routines_of(kernel: Step, target: Target) -> list[Routine]:
     """The shared routines that a kernel calls."""
     if isinstance(kernel, PackKernel):
-        return [packer_of(kernel, target), Offsets(target)]
+        return pack_routines(kernel, target)
     return matmul_routines(kernel, target) if isinstance(kernel, MatmulKernel) else []
 
 

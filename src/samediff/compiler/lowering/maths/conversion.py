@@ -49,20 +49,25 @@ def _saturate(x: Expr, target: DType) -> Expr:
 
 
 def quantize(x: Expr, scale: Expr, zero: Expr, dtype: DType) -> Expr:
-    # Limiting it first keeps the conversion in range. Each select is one instruction on x86.
+    # Limiting it first keeps the conversion in range. Each select is then one instruction on x86,
+    # unless its bound is 0.
     low, high = (literal(each, INT32) - zero for each in dtypes.extremes(dtype))
-    steps, low, high = x / scale, low.to(x.dtype), high.to(x.dtype)
+    steps, low, high = x / scale, low.to(x.dtype) - 0.25, high.to(x.dtype)
     steps = select(steps > low, steps, low)
     return call(_narrowed, rint(select(steps < high, steps, high)).to(INT32) + zero, dtype=dtype)
 
 
 def _narrowed(x: Expr, dtype: DType) -> Expr:
     """As a routine, it makes a loop take several vectors at once, which then pack into one."""
-    return x.to(dtype)
+    # x is in range already, but LLVM must see that to choose the saturating packs.
+    low, high = dtypes.extremes(dtype)
+    x = select(x > low, x, low)
+    return select(x < high, x, high).to(dtype)
 
 
 def dequantize(q: Expr, scale: Expr, zero: Expr) -> Expr:
-    return (q.to(INT32) - zero).to(scale.dtype) * scale
+    is_just_made = q.op == "call" and q.detail.name.startswith(f"{__name__}.{_narrowed.__name__}")
+    return ((q.args[0] if is_just_made else q.to(INT32)) - zero).to(scale.dtype) * scale
 
 
 def _round_to_odd(x: Expr) -> Expr:

@@ -37,6 +37,8 @@ class Blocking:
     has_gemv: bool
     # If each block transposes its part of A, the rows that it does at once. Otherwise 0.
     transposed_rows: int
+    # A block's height is a multiple of this, where it can be.
+    height_unit: int = 2
 
     @property
     def name(self) -> str:
@@ -70,7 +72,7 @@ class Blocking:
         code = module.function(self.name, ", i64 ".join(["ptr %shape", *names]))
         threads, batch, m, n, k = map(code.int, names)
         m_blocks = self._row_blocks(code, threads, batch, m, n, k)
-        unit = self.transposed_rows or 2
+        unit = self.transposed_rows or self.height_unit
         height = (m.ceil_div(m_blocks * unit) * unit).minimum(self.max_rows)
         code.set_word("%shape", 0, height.maximum(2 * TILE_M))
         # Blocks side by side would each transpose the same rows.
@@ -99,7 +101,7 @@ class Blocking:
         for is_worth_it in (b_bytes < _SMALL_B_BYTES, m > even * _ROWS_THAT_HIDE_B):
             count.set(code.choose(is_worth_it, even, code.int(count.get())))
         with code.when(b_bytes < TINY_B_BYTES + 1):
-            row_bytes = n.minimum(self.max_columns) * max(self.itemsize, 4)
+            row_bytes = n.minimum(self.max_columns) * max(self.itemsize, 2)
             tiles = (code.int(_L1_BLOCK_BYTES // TILE_M) // row_bytes).maximum(4)
             count.set(m.ceil_div(tiles * TILE_M).maximum(code.int(count.get())))
         return code.int(count.get())

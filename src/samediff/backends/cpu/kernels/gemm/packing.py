@@ -19,9 +19,10 @@ from samediff.backends.cpu.kernels.gemm.blocking import BLOCK_K
 from samediff.backends.cpu.kernels.gemm.integers import quads
 from samediff.backends.cpu.kernels.gemm.integers.instructions import dot_product_for
 from samediff.backends.cpu.kernels.gemm.microkernel import panel_padding, panel_width
-from samediff.backends.cpu.kernels.gemm.offsets import fill_offsets, offset_table
+from samediff.backends.cpu.kernels.gemm.offsets import Offsets, fill_offsets, offset_table
 from samediff.backends.cpu.kernels.gemm.panels import Packer
 from samediff.backends.cpu.kernels.gemm.plain import contiguous_axis, has_memory_bound_epilogue
+from samediff.backends.cpu.kernels.gemm.product import Routine
 from samediff.backends.llvm.builder import Int, Module, product
 from samediff.backends.llvm.points import Point
 from samediff.backends.llvm.signature import Signature
@@ -32,7 +33,8 @@ from samediff.compiler.loop_ir.indexing import flatten
 from samediff.compiler.loop_ir.sizing import BindSize
 from samediff.compiler.loop_ir.steps import Axis, MatmulKernel, Step
 from samediff.compiler.lowering.control_flow import Jump, JumpTarget, LoopStart
-from samediff.core.dtypes import Array, DType
+from samediff.core.dtypes import UINT8, Array, DType
+from samediff.primitives.compiler_only import BYTE_OFFSET
 from samediff.shapes import sizes
 from samediff.shapes.sizes import Size, Symbol
 
@@ -236,6 +238,16 @@ def packer_of(kernel: PackKernel, target: Target) -> Packer:
     return Packer(storage_type(kernel.source.buffer.dtype), contiguous, target)
 
 
+def _quad_packer(kernel: PackKernel, target: Target) -> quads.QuadPacker:
+    offset = BYTE_OFFSET * (kernel.source.buffer.dtype == UINT8)
+    return quads.QuadPacker(kernel.width, offset, dot_product_for(target).saturates)
+
+
+def pack_routines(kernel: PackKernel, target: Target) -> list[Routine]:
+    shared: list[Routine] = [packer_of(kernel, target), Offsets(target)]
+    return [*shared, _quad_packer(kernel, target)] if kernel.in_quads else shared
+
+
 def pack_module(name: str, kernel: PackKernel, signature: Signature, target: Target) -> Module:
     dtype, index = kernel.source.buffer.dtype, kernel.source.index
     full, unit = kernel.width, kernel.padding
@@ -282,7 +294,9 @@ def pack_module(name: str, kernel: PackKernel, signature: Signature, target: Tar
             if kernel.in_quads:
                 layout = quads.Layout(depth, full)
                 address = point.address(kernel.packed, layout.offset(panel, part))
-                layout.pack(fill, end - k, dtype, address)
+                fill(plain := code.stack("i8", longest * full))
+                places = ("ptr", plain), ("i64", end - k), ("ptr", address), ("i64", layout.header)
+                code.call("void", _quad_packer(kernel, target).name, *places)
             else:
                 fill(point.address(kernel.packed, first * depth + k * width))
 

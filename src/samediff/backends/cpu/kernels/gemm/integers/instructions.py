@@ -13,12 +13,17 @@ from samediff.core.dtypes import INT8, INT16, INT32, UINT32
 @dataclass(frozen=True)
 class DotProduct:
     name: str
-    # emit(vec, totals, a, b). All are vectors of int32, and each lane of a and b holds four bytes.
+    # emit(vec, totals, a, b). Totals are int32, and each 32-bit lane of a and b holds four bytes.
     emit: Callable[[Vectors, str, str, str], str]
-    # Whether two neighbouring products are first added in int16, with saturation.
-    saturates: bool = False
+    # If set, `emit` instead adds two products to each int16 lane, with saturation. This then adds
+    # such totals to those in int32.
+    widen: Callable[[Vectors, str, str], str] | None = None
     # Whether the bytes of a are taken as signed. Those of b always are.
     is_signed: bool = False
+
+    @property
+    def saturates(self) -> bool:
+        return self.widen is not None
 
     def panel_width(self, target: Target) -> int:
         return max(2 * target.lanes, 16)
@@ -41,16 +46,26 @@ def _vnni(vec: Vectors, totals: str, a: str, b: str) -> str:
 
 
 def _pairs(vec: Vectors, totals: str, a: str, b: str) -> str:
-    names = {
-        8: ("avx2.pmadd.ub.sw", "avx2.pmadd.wd"),
-        16: ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512"),
-    }
-    of_bytes, of_pairs = (f"llvm.x86.{name}" for name in names[vec.lanes])
+    name = "avx2.pmadd.ub.sw" if vec.lanes == 8 else "avx512.pmaddubs.w.512"
     shorts = Vectors(vec.code, 2 * vec.lanes)
-    kind = shorts.type(INT16)
-    pairs = vec.code.call(kind, of_bytes, _bytes(vec, a), _bytes(vec, b))
-    sums = vec.code.call(vec.type(INT32), of_pairs, (kind, pairs), (kind, shorts.literal(1, INT16)))
+    pairs = vec.code.call(shorts.type(INT16), f"llvm.x86.{name}", _bytes(vec, a), _bytes(vec, b))
+    return shorts.operation("add", INT16, totals, pairs)
+
+
+def _widen_pairs(vec: Vectors, totals: str, pairs: str) -> str:
+    name = "avx2.pmadd.wd" if vec.lanes == 8 else "avx512.pmaddw.d.512"
+    shorts = Vectors(vec.code, 2 * vec.lanes)
+    factors = ((shorts.type(INT16), x) for x in (pairs, shorts.literal(1, INT16)))
+    sums = vec.code.call(vec.type(INT32), f"llvm.x86.{name}", *factors)
     return vec.operation("add", INT32, totals, sums)
+
+
+def shuffle_bytes(vec: Vectors, x: str, order: str) -> str:
+    """Where the instruction saturates: picks bytes of x. A negative position gives 0."""
+    name = "avx2.pshuf.b" if vec.lanes == 8 else "avx512.pshuf.b.512"
+    kind, _ = operand = _bytes(vec, x)
+    picked = vec.code.call(kind, f"llvm.x86.{name}", operand, _bytes(vec, order))
+    return vec.code.let(f"bitcast {kind} {picked} to {vec.type(INT32)}")
 
 
 def _sdot(vec: Vectors, totals: str, a: str, b: str) -> str:
@@ -70,9 +85,7 @@ def _portable(vec: Vectors, totals: str, a: str, b: str) -> str:
 def dot_product_for(target: Target) -> DotProduct:
     has_vnni = target.has("avx512vnni" if target.has_mask_registers else "avxvnni")
     if target.is_x86 and target.lanes >= 8:
-        return (
-            DotProduct("vnni", _vnni) if has_vnni else DotProduct("pairs", _pairs, saturates=True)
-        )
+        return DotProduct("vnni", _vnni) if has_vnni else DotProduct("pairs", _pairs, _widen_pairs)
     if target.is_arm and target.has("dotprod"):
         return DotProduct("sdot", _sdot, is_signed=True)
     return DotProduct("portable", _portable)

@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from samediff.backends.cpu.kernels.gemm.integers.instructions import dot_product_for
-from samediff.backends.cpu.kernels.gemm.integers.quads import COUNT_BYTES, QUAD, SLICE_QUADS
+from samediff.backends.cpu.kernels.gemm.integers.instructions import dot_product_for, shuffle_bytes
+from samediff.backends.cpu.kernels.gemm.integers.quads import (
+    ENDS_BYTES,
+    IN_ORDER,
+    QUAD,
+    SECTIONS,
+    SLICE_QUADS,
+)
 from samediff.backends.llvm.builder import Code, Int, Module
 from samediff.backends.llvm.target import Target
 from samediff.backends.llvm.vectors import Vectors
-from samediff.core.dtypes import INT32
+from samediff.core.dtypes import INT8, INT32
 
-_UNROLL = 2
-_EVEN_BYTES, _SIGN_BITS = 0x00FF00FF, 0x80808080
+_MIN_CHAINED_ROWS = 4
+_SIGN_BITS = 0x80808080
+# A single product cannot saturate, so a quad that fits no order is taken in these two halves.
+_HALVES = (0, None, 2, None), (None, 1, None, 3)
+_STEP_WORDS = 3
 
 
 @dataclass(frozen=True)
@@ -24,10 +34,12 @@ class IntegerMicrokernel:
     """
 
     target: Target
+    # Whether it adds several quads in int16. For a short K, the further loops cost more.
+    has_chains: bool
 
     @property
     def name(self) -> str:
-        return f"samediff_dot_{dot_product_for(self.target).name}"
+        return f"samediff_dot_{dot_product_for(self.target).name}{'_chains' * self.has_chains}"
 
     def module(self) -> Module:
         module, dot = Module(), dot_product_for(self.target)
@@ -36,57 +48,125 @@ class IntegerMicrokernel:
             "ptr %a, ptr %row_offsets, ptr %quad_offsets, i64 %rows, i64 %quads, ptr %c, "
             "i64 %c_row, i1 %adds, ptr %b, i64 %header, i64 %panel_bytes, i64 %columns",
         )
-        width, offsets = dot.panel_width(self.target), code.stack("i64", SLICE_QUADS)
         rows, tallest = code.int("%rows"), dot.tile_rows(self.target)
+        width, orders = dot.panel_width(self.target), _Orders(code, self.target)
         with code.range(0, code.int("%columns").ceil_div(width)) as number:
-            panel = code.at("i8", "%b", number * code.int("%panel_bytes"))
-            with code.range(0, code.int("%quads")) as place:
-                position = code.let(f"load i8, ptr {code.at('i8', panel, place + COUNT_BYTES)}")
-                original = code.int(code.let(f"zext i8 {position} to i64"))
-                code.set_word(offsets, place, code.word("%quad_offsets", original))
-            done = code.variable("i64", 0)
+            panel, done = _Panel(code, self.target, number, orders), code.variable("i64", 0)
             for height in dict.fromkeys([tallest, min(tallest, 4), 2, 1]):
+                # Low tiles are rare, and so get less code.
+                has_chains = self.has_chains and height >= _MIN_CHAINED_ROWS
                 with code.range(code.int(done.get()), rows - height + 1, height) as first:
-                    _Tile(code, self.target, first, height, panel, offsets).multiply(number * width)
+                    _Tile(panel, first, height).multiply(number * width, has_chains)
                     done.set(first + height)
         return module
 
 
-class _Tile:
-    def __init__(
-        self, code: Code, target: Target, first: Int, height: int, panel: str, offsets: str
-    ) -> None:
-        self.code, self.first, self.panel, self.offsets = code, first, panel, offsets
-        self.dot, self.vec = dot_product_for(target), Vectors(code, target.lanes)
+class _Orders(dict[Sequence[int | None], str]):
+    """Where the shuffle is that puts A's bytes in each order. None gives a 0."""
+
+    def __init__(self, code: Code, target: Target) -> None:
+        vec = Vectors(code, target.vector_bytes)
+        orders = [*(x.order for x in SECTIONS if x.order != IN_ORDER), *_HALVES]
+        for order in orders if dot_product_for(target).saturates else ():
+            self[order] = code.stack("i8", vec.lanes)
+            picks = ", ".join(f"i8 {-128 if k is None else k}" for k in [*order] * target.lanes)
+            vec.store(f"<{picks}>", self[order], INT8)
+
+
+class _Panel:
+    """A slice of a panel, with the tables that all its tiles share."""
+
+    def __init__(self, code: Code, target: Target, number: Int, orders: _Orders) -> None:
+        self.code, self.target, self.dot = code, target, dot_product_for(target)
         self.width = self.dot.panel_width(target)
-        self.starts = range(0, self.width, target.lanes)
-        self.rows = [
-            code.at("i8", "%a", code.word("%row_offsets", first + i)) for i in range(height)
-        ]
+        self._start = code.at("i8", "%b", number * code.int("%panel_bytes"))
+        # For the sections that are in order: each one's end by its chain, and the offsets in A.
+        self.ends, self.offsets = {1: code.int("%quads")}, code.stack("i64", SLICE_QUADS)
+        # For the others, a list of steps: an offset in A, a quad's address and that of a shuffle.
+        self.steps, count = (
+            code.stack("i64", 2 * SLICE_QUADS * _STEP_WORDS),
+            code.variable("i64", 0),
+        )
+        start = code.int(0)
+        for position, (chain, order) in enumerate(SECTIONS if self.dot.saturates else ()):
+            end = code.let(f"load i16, ptr {code.at('i16', self._start, position)}")
+            # A matrix with no quads has no header either.
+            stop = code.int(code.let(f"zext i16 {end} to i64")).minimum(code.int("%quads"))
+            if chain and order == IN_ORDER:
+                self.ends[chain] = stop
+            else:
+                with code.range(start, stop) as place:
+                    for each in [order] if chain else _HALVES:
+                        self._add_step(code.int(count.get()), place, orders[each])
+                        count.set(code.int(count.get()) + _STEP_WORDS)
+            start = stop
+        self.step_words = code.int(count.get())
+        with code.range(0, self.ends[1]) as place:
+            code.set_word(self.offsets, place, self._offset_in_a(place))
+
+    def quad(self, place: Int) -> str:
+        return self.code.at("i8", self._start, self.code.int("%header") + place * QUAD * self.width)
+
+    def _offset_in_a(self, place: Int) -> Int:
+        code = self.code
+        position = code.let(f"load i8, ptr {code.at('i8', self._start, place + ENDS_BYTES)}")
+        return code.word("%quad_offsets", code.int(code.let(f"zext i8 {position} to i64")))
+
+    def _add_step(self, at: Int, place: Int, order: str) -> None:
+        self.code.set_word(self.steps, at, self._offset_in_a(place))
+        for word, address in enumerate((self.quad(place), order), 1):
+            self.code.do(f"store ptr {address}, ptr {self.code.at('i64', self.steps, at + word)}")
+
+
+class _Tile:
+    def __init__(self, panel: _Panel, first: Int, height: int) -> None:
+        self.panel, self.first, self.dot = panel, first, panel.dot
+        self.code = code = panel.code
+        self.vec = Vectors(code, panel.target.lanes)
+        self.starts = range(0, panel.width, self.vec.lanes)
+        offsets = (code.word("%row_offsets", first + i) for i in range(height))
+        self.rows = [code.at("i8", "%a", offset) for offset in offsets]
         # A signed instruction gets a - 128. A last row of -128 then gives what that left out.
         self.sums = [
             [code.variable(self.vec.type(INT32), "zeroinitializer") for _ in self.starts]
             for _ in range(height + self.dot.is_signed)
         ]
 
-    def multiply(self, column: Int) -> None:
-        code, vec, quads = self.code, self.vec, self.code.int("%quads")
-        safe = quads
+    def multiply(self, column: Int, has_chains: bool) -> None:
+        code, panel, start = self.code, self.panel, self.code.int(0)
+        for chain in sorted(panel.ends, reverse=True) if has_chains else [1]:
+            with code.range(start, panel.ends[chain], chain) as first:
+                places = [first + step for step in range(chain)]
+                self._add([(code.word(panel.offsets, x), panel.quad(x)) for x in places])
+            start = panel.ends[chain]
         if self.dot.saturates:
-            count = code.int(code.let(f"zext i32 {code.let(f'load i32, ptr {self.panel}')} to i64"))
-            # A matrix with no quads has no header either.
-            safe = count.minimum(quads)
-        with code.range(0, safe - (_UNROLL - 1), _UNROLL) as place:
-            for step in range(_UNROLL):
-                self._add_quad(place + step)
-        with code.range(safe // _UNROLL * _UNROLL, safe) as place:
-            self._add_quad(place)
-        if self.dot.saturates:
-            # One weight of each pair at a time, since a single product cannot saturate.
-            for mask in _EVEN_BYTES, ~_EVEN_BYTES:
-                with code.range(safe, quads) as place:
-                    self._add_quad(place, vec.literal(mask, INT32))
-        outputs = []
+            with code.range(0, panel.step_words, _STEP_WORDS) as at:
+                quad, order = (code.pointer(panel.steps, at + word) for word in (1, 2))
+                self._add([(code.word(panel.steps, at), quad)], self.vec.load(order, INT32))
+        self._store(column)
+
+    def _add(self, chain: Sequence[tuple[Int, str]], order: str | None = None) -> None:
+        """Add these quads, each given by its offset in A and its address."""
+        code, vec, dot = self.code, self.vec, self.dot
+        quads = [[vec.load(code.at("i32", x, at), INT32) for at in self.starts] for _, x in chain]
+        for number, totals in enumerate(self.sums):
+            sums = ["zeroinitializer" if dot.widen else x.get() for x in totals]
+            for (offset, _), b in zip(chain, quads, strict=True):
+                a = self._bytes_of_a(number, offset)
+                a = shuffle_bytes(vec, a, order) if order else a
+                sums = [dot.emit(vec, x, a, y) for x, y in zip(sums, b, strict=True)]
+            for total, x in zip(totals, sums, strict=True):
+                total.set(dot.widen(vec, total.get(), x) if dot.widen else x)
+
+    def _bytes_of_a(self, row: int, offset: Int) -> str:
+        code, vec, a = self.code, self.vec, self.vec.literal(0, INT32)
+        if row < len(self.rows):
+            address = code.at("i8", self.rows[row], offset)
+            a = vec.splat(code.let(f"load i32, ptr {address}, align 1"), "i32")
+        return vec.operation("xor", INT32, a, vec.literal(_SIGN_BITS * self.dot.is_signed, INT32))
+
+    def _store(self, column: Int) -> None:
+        code, vec, outputs = self.code, self.vec, []
         for row, totals in enumerate(self.sums[: len(self.rows)]):
             for start, total, last in zip(self.starts, totals, self.sums[-1], strict=True):
                 if self.dot.is_signed:
@@ -98,18 +178,3 @@ class _Tile:
                 total.set(vec.operation("add", INT32, total.get(), vec.load(address, INT32)))
         for total, address in outputs:
             vec.store(total.get(), address, INT32)
-
-    def _add_quad(self, place: Int, mask: str | None = None) -> None:
-        code, vec, offset = self.code, self.vec, self.code.word(self.offsets, place)
-        quad = code.at("i8", self.panel, code.int("%header") + place * QUAD * self.width)
-        b = [vec.load(code.at("i32", quad, start), INT32) for start in self.starts]
-        b = [vec.operation("and", INT32, x, mask) for x in b] if mask else b
-        for number, totals in enumerate(self.sums):
-            a = vec.literal(0, INT32)
-            if number < len(self.rows):
-                address = code.at("i8", self.rows[number], offset)
-                a = vec.splat(code.let(f"load i32, ptr {address}, align 1"), "i32")
-            if self.dot.is_signed:
-                a = vec.operation("xor", INT32, a, vec.literal(_SIGN_BITS, INT32))
-            for total, x in zip(totals, b, strict=True):
-                total.set(self.dot.emit(vec, total.get(), a, x))

@@ -22,21 +22,24 @@ from samediff.backends.llvm.builder import Int, Module
 from samediff.backends.llvm.points import Point
 from samediff.backends.llvm.target import Target
 from samediff.backends.llvm.vectors import Vectors
-from samediff.compiler.loop_ir.steps import MatmulKernel
+from samediff.compiler.loop_ir.steps import NO_AXIS, MatmulKernel
 from samediff.core.dtypes import UINT8
+from samediff.shapes import sizes
 
 _COPIED_BYTES = 16
+_MAX_SHORT_K = 48
 
 
 @dataclass(frozen=True)
 class RowCopier:
     """copy[i * width + k] = a[row_offsets[i] + depth_offsets[k]]."""
 
-    is_contiguous: bool
+    # A is contiguous in runs of this length.
+    run: int
 
     @property
     def name(self) -> str:
-        return f"samediff_copy_rows_{int(self.is_contiguous)}"
+        return f"samediff_copy_rows_{self.run}"
 
     def module(self) -> Module:
         module = Module()
@@ -45,37 +48,42 @@ class RowCopier:
             "ptr %a, ptr %row_offsets, ptr %depth_offsets, i64 %rows, i64 %depth, ptr %copy, "
             "i64 %width",
         )
-        depth, lanes = code.int("%depth"), _COPIED_BYTES if self.is_contiguous else QUAD
-        vec, end = Vectors(code, lanes), depth // lanes * lanes
+        depth = code.int("%depth")
+        end = depth // self.run * self.run
         with code.range(0, code.int("%rows")) as i:
             row = code.at("i8", "%a", code.word("%row_offsets", i))
             copy = code.at("i8", "%copy", i * code.int("%width"))
-
-            def copy_run(k: Int, count: int, length: int) -> None:
-                for step in range(count):
-                    source = code.at("i8", row, code.word("%depth_offsets", k + step))
-                    part = Vectors(code, length)
-                    part.store(part.load(source, UINT8), code.at("i8", copy, k + step), UINT8)
-
-            with code.range(0, end, vec.lanes) as k:
-                copy_run(k, *((1, lanes) if self.is_contiguous else (lanes, 1)))
-            with code.range(end, depth) as k:
-                copy_run(k, 1, 1)
+            for start, stop, length in (code.int(0), end, self.run), (end, depth, 1):
+                with code.range(start, stop, length) as k:
+                    vec, source = (
+                        Vectors(code, length),
+                        code.at("i8", row, code.word("%depth_offsets", k)),
+                    )
+                    vec.store(vec.load(source, UINT8), code.at("i8", copy, k), UINT8)
         return module
 
 
 def _copier(kernel: MatmulKernel) -> RowCopier | None:
-    if not kernel.a_k_axes:
-        return RowCopier(False)
-    last = kernel.a_k_axes[-1]
-    is_dense = kernel.a.index.stride(last.number) == 1
-    if is_dense and last.size % QUAD == 0:
+    *outer, last = kernel.a_k_axes or [NO_AXIS]
+    if kernel.a.index.stride(last.number) != 1:
+        return RowCopier(1)
+    if last.size % QUAD == 0:
         return None
-    return RowCopier(is_dense and len(kernel.a_k_axes) == 1)
+    if not outer:
+        return RowCopier(_COPIED_BYTES)
+    # As in the first convolution of an image. In a later slice, the runs would not be aligned.
+    is_short = sizes.bounds(sizes.product(x.size for x in kernel.a_k_axes))[1] <= SLICE_K
+    return RowCopier(last.size if is_short and isinstance(last.size, int) else 1)
+
+
+def _microkernel(kernel: MatmulKernel, target: Target) -> IntegerMicrokernel:
+    is_long = sizes.bounds(sizes.product(x.size for x in kernel.a_k_axes))[1] > _MAX_SHORT_K
+    return IntegerMicrokernel(target, is_long and dot_product_for(target).saturates)
 
 
 def _blocking(target: Target) -> Blocking:
-    return Blocking(1, dot_product_for(target).panel_width(target), True, False, False, 0)
+    dot = dot_product_for(target)
+    return Blocking(1, dot.panel_width(target), True, False, False, 0, dot.tile_rows(target))
 
 
 class IntegerProduct(Product):
@@ -85,7 +93,7 @@ class IntegerProduct(Product):
 
     @staticmethod
     def routines_of(kernel: MatmulKernel, target: Target) -> list[Routine]:
-        shared: list[Routine] = [Offsets(target), _blocking(target), IntegerMicrokernel(target)]
+        shared: list[Routine] = [Offsets(target), _blocking(target), _microkernel(kernel, target)]
         return [*shared, *filter(None, [_copier(kernel)])]
 
     def _multiply(self, point: Point, rows: Span, columns: Span) -> None:
@@ -111,7 +119,7 @@ class IntegerProduct(Product):
             b = point.address(kernel.b, layout.offset(columns[0] // layout.width, part))
             code.call(
                 "void",
-                IntegerMicrokernel(context.target).name,
+                _microkernel(kernel, context.target).name,
                 *(("ptr", x) for x in (a, row_offsets, quad_offsets)),
                 *(("i64", x) for x in (height, count)),
                 *(("ptr", self.block), ("i64", self.block_n), ("i1", part > 0)),
