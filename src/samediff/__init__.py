@@ -54,7 +54,7 @@ if _typing.TYPE_CHECKING:
         testing,
         training,
     )
-    from samediff.editing import Match, Pattern
+    from samediff.editing import Match, Pattern, QuantizationReport
     from samediff.general import *
 else:
 
@@ -65,7 +65,7 @@ else:
             return import_module(f"samediff.{name}")
         if name not in __all__:
             import_module("samediff.graph_api.hints").missing_from_module("samediff", name)
-        home = "editing" if name in ("Match", "Pattern") else "general"
+        home = "editing" if name in ("Match", "Pattern", "QuantizationReport") else "general"
         return globals().setdefault(name, getattr(import_module(f"samediff.{home}"), name))
 
     def __dir__() -> list[str]:
@@ -93,6 +93,7 @@ __all__ = [
     "Op",
     "OutOfRangeError",
     "Pattern",
+    "QuantizationReport",
     "SameDiff",
     "SameDiffError",
     "SaveError",

@@ -121,7 +121,7 @@ def test_large_reductions_along_every_axis(axis, fixed):
 def test_only_the_listed_primitives_lack_a_kernel():
     primitives = every_primitive().items()
     lacking = [name for name, x in primitives if runs_on_host(Value(x, (), None, (), {}))]
-    erased = "custom_vjp stop_gradient"
+    erased = "custom_vjp decode_blocks stop_gradient"
     ordering = "argsort is_in non_max_suppression row_order soft_non_max_suppression"
     lapack = "cholesky cofactors determinant eigenvalues eigh inverse log_determinant lu"
     lapack += " pseudo_inverse qr singular_values solve svd triangular_solve"

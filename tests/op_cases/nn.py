@@ -72,6 +72,34 @@ CASES = [
         lambda x, padding, _, constant: np.pad(x, padding, constant_values=constant),
     ),
     Case("pad", (*X, ((0, 0), (2, 7)), "reflect"), np.pad),
+    Case(
+        "quantize_linear",
+        (np.float32([[-9, 0.25], [0.75, 0.3], [99, 1]]), np.float32([0.5, 0.1]), np.uint8([3, 0])),
+        lambda x, scale, zero: np.clip(np.rint(x / scale) + zero, 0, 255).astype("uint8"),
+    ),
+    Case(
+        "dequantize_linear",
+        (np.int8([[-128, 5], [127, 0], [3, 3]]), np.array([0.5, 0.1]), np.int8([3, -1])),
+        lambda x, scale, zero: (x.astype(int) - zero) * scale,
+    ),
+    Case(
+        "dynamic_quantize_linear",
+        (np.float32([[-16, 111.5], [0.75, 3], [7, 2]]),),
+        lambda x: (np.uint8(np.rint(x * 2) + 32), np.float32(0.5), np.uint8(32)),
+    ),
+    Case(
+        "dequantize_blocks",
+        (np.uint8([[0, 0x38, *range(k, k + 32)] for k in (0, 110, 220)]), "q8_0"),
+        lambda x, _: x[:, 2:].view("int8") * np.float32(0.5),
+    ),
+    Case(
+        "dequantize_n_bits",
+        (np.uint8([[0x80, 0x1F], [0x77, 0x09], [0, 1]]), np.float32([[2], [-1], [3]])),
+        lambda x, scales, **_: (
+            (np.stack([x % 16, x // 16], -1).reshape(-1, 4)[:, :3] - np.float32(8)) * scales
+        ),
+        {"columns": 3, "block_size": 4},
+    ),
     # In float32, as differences cannot check a straight-through gradient: test_nn.py does.
     Case(
         "fake_quant_with_min_max_vars_per_channel",

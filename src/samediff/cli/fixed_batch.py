@@ -101,6 +101,12 @@ def outputs_in_batches(
     return {name: results[name] for name in wanted}
 
 
+def in_batches(sd: SameDiff, feeds: Mapping[str, Array]) -> list[Mapping[str, Array]]:
+    """The feeds, as batches that the model takes."""
+    fixed = FixedBatch.find(sd, feeds)
+    return [feeds] if fixed is None else list(map(fixed.batch, range(0, fixed.rows, fixed.size)))
+
+
 def training_batch_size(
     sd: SameDiff, asked: int | None, data: Mapping[str, Array], held_out: Mapping[str, Array] | None
 ) -> int:

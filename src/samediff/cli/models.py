@@ -2,19 +2,36 @@
 
 from __future__ import annotations
 
+import dataclasses
+import math
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 from typer import Argument, Option
 
 import samediff
 from samediff import Variable
 from samediff.cli.array_files import check_target
+from samediff.cli.csv_rows import Dialect
+from samediff.cli.feeds import FeedReader
+from samediff.cli.fixed_batch import in_batches, outputs_in_batches
 from samediff.cli.names import KEY, Names
-from samediff.cli.options import Force, Json, Model, Outputs, Signature
+from samediff.cli.options import (
+    Decimal,
+    Force,
+    Header,
+    Inputs,
+    Json,
+    Model,
+    Outputs,
+    Separator,
+    Signature,
+)
 from samediff.cli.reporting import listed, print_json, print_table
-from samediff.core.dtypes import name_of
+from samediff.cli.sources import parse_sources
+from samediff.core.dtypes import FLOATS, Array, name_of
 from samediff.core.errors import ArgumentError
 from samediff.core.text import printable
 from samediff.graph.graph import toposort_nodes
@@ -73,10 +90,17 @@ def convert(
     target: Annotated[
         Path, Argument(metavar="TARGET", help="The file to write, in the format of its suffix.")
     ],
+    inputs: Inputs = None,
     outputs: Outputs = None,
     dtype: Annotated[
         str | None, Option(metavar="NAME", help="Convert all floats, as to float16.")
     ] = None,
+    quantize: Annotated[
+        str | None, Option(metavar="FORMAT", help="Quantise the weights: q4_0, q8_0 or int8.")
+    ] = None,
+    calibrate: Annotated[
+        bool, Option("--calibrate", help="int8: fix the ranges of activations by the inputs.")
+    ] = False,
     opset: Annotated[
         int | None, Option(metavar="N", help="The version of ONNX's operators to write.")
     ] = None,
@@ -86,9 +110,20 @@ def convert(
     signature: Signature = None,
     as_json: Json = False,
     force: Force = False,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    header: Header = None,
 ) -> None:
-    """Save a model, or a part of it, in another format."""
-    check_target(target, [model], force=force)
+    """Save a model, or a part of it, in another format.
+
+    Given sample inputs, it prints how far the new model's results are from the old one's.
+
+    Example: samediff convert model.onnx small.onnx rows.csv --quantize int8
+    """
+    sources = parse_sources(inputs)
+    check_target(target, [model, *(source.path for source in sources)], force=force)
+    if calibrate and not (sources and quantize):
+        raise ArgumentError("--calibrate needs --quantize int8, and sample inputs")
     sd = samediff.load(model, signature=signature)
     if drop_names:
         sd.metadata.pop(KEY, None)
@@ -97,10 +132,35 @@ def convert(
             f"{target} cannot keep the model's names of columns and classes; write .samediff or "
             ".onnx, or pass --drop-names to have columns read by position and classes numbered"
         )
+    wanted = list(dict.fromkeys(outputs or sd.outputs)) if sources else []
+    feeds = FeedReader(sd, Dialect(separator, decimal, header)).read(sources, wanted)
+    before = outputs_in_batches(sd, feeds, wanted) if sources else {}
     if dtype is not None:
         sd.convert_dtypes(dtype)
+    details: dict[str, Any] = {}
+    if quantize is not None:
+        report = sd.quantize(quantize, calibration=in_batches(sd, feeds) if calibrate else None)
+        details |= dataclasses.asdict(report)
+    if sources:
+        after = outputs_in_batches(sd, feeds, wanted)
+        details["errors"] = {name: _error(after[name], x) for name, x in before.items()}
     sd.save(target, outputs=outputs or None, opset=opset)
-    _report_file(target, as_json)
+    if not as_json:
+        for line in str(report).splitlines() if quantize is not None else ():
+            print(printable(line))
+        for name, error in details.get("errors", {}).items():
+            print(printable(f"relative error of {name}: {error:.2g}"))
+    _report_file(target, as_json, **details)
+
+
+def _error(found: Array, expected: Array) -> float:
+    """The difference's norm over the old result's. For labels, the share that have changed."""
+    if found.shape != expected.shape:
+        return math.inf
+    if expected.dtype not in FLOATS:
+        return float((found != expected).mean()) if expected.size else 0.0
+    old = expected.astype(float)
+    return float(np.linalg.norm(found.astype(float) - old) / (np.linalg.norm(old) or 1))
 
 
 def draw(
@@ -125,9 +185,9 @@ def draw(
         print(picture)
 
 
-def _report_file(path: Path, as_json: bool) -> None:
+def _report_file(path: Path, as_json: bool, **details: Any) -> None:
     size = path.stat().st_size
     if as_json:
-        print_json({"file": str(path), "bytes": size})
+        print_json({"file": str(path), "bytes": size, **details})
     else:
         print(printable(f"wrote {path} ({size:,} bytes)"))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from samediff.core.errors import ArgumentError
@@ -10,7 +10,7 @@ from samediff.facade.base import GraphFacade, Named
 from samediff.graph_api.variable import Variable, tensor_of, variable_of
 
 if TYPE_CHECKING:
-    from samediff.editing import Match, Pattern
+    from samediff.editing import Match, Pattern, QuantizationReport
 
 
 class Editing(GraphFacade):
@@ -234,7 +234,8 @@ class Editing(GraphFacade):
     def merge_lora(self) -> list[Variable]:
         """Fold all adapters into their weights, and remove the adapters.
 
-        If other ops read a weight too, the adapted ops get an updated copy, `name/merged`.
+        If other ops read a weight too, the adapted ops get an updated copy, `name/merged`. A
+        quantised weight is quantised again.
 
         Returns:
             The updated weights.
@@ -245,3 +246,51 @@ class Editing(GraphFacade):
         from samediff import editing
 
         return list(map(variable_of, editing.merge_lora(self._graph)))
+
+    def quantize(
+        self,
+        format: str,
+        which: Named | Sequence[Named] | None = None,
+        *,
+        calibration: Mapping[Any, Any] | Iterable[Mapping[Any, Any]] | None = None,
+    ) -> QuantizationReport:
+        """Store the weights of matmuls, convolutions and look-ups in fewer bits, and freeze them.
+
+        Args:
+            format: "q4_0" or "q8_0", for blocks of 32 weights of 4 or 8 bits, or "int8", which also
+                rounds the layers' inputs, and multiplies in integers.
+            which: Variables, names or glob patterns. By default all such weights.
+            calibration: For "int8": a dict of feeds or several, which fix the ranges of the
+                activations. Without it, each call finds its own.
+
+        Returns:
+            Which weights are quantised, and why any other stays in floats.
+
+        Raises:
+            GraphError: No weight can be quantised.
+
+        Examples:
+            >>> sd = samediff.SameDiff()
+            >>> x = sd.placeholder("x", "float32", (None, 64))
+            >>> y = x @ sd.var("w", np.ones((64, 4)), "float32")
+            >>> print(sd.quantize("q4_0"))
+            quantised 1 weight, from 1,024 bytes to 144
+        """
+        from samediff import editing
+
+        return editing.quantize(self._graph, format, which, calibration)
+
+    def dequantize(self) -> list[Variable]:
+        """Store quantised weights as floats, and stop rounding activations.
+
+        An activation with a fixed range is still limited to it.
+
+        Returns:
+            The weights, as constants.
+
+        Raises:
+            GraphError: Nothing is quantised.
+        """
+        from samediff import editing
+
+        return list(map(variable_of, editing.dequantize(self._graph)))

@@ -141,6 +141,10 @@ def gather(x: Value, indices: Value, axis: Sizes = 0) -> Value:
     return p.gather(x, p.valid_indices(indices, x.shape[along]), along)
 
 
+# The key of `x[indices]`.
+ROWS = (("array", 0, None),)
+
+
 @op("get_item")
 def get_item(x: Value, key: Sequence[Any], arrays: Sequence[Value] = ()) -> Value:
     """The op behind `x[...]`, which follows NumPy.

@@ -54,9 +54,9 @@ def as_unsigned_activations(value: Value) -> Value | None:
 
 @_PRODUCTS.on(p.MATMUL)
 def as_narrow_product(matmul: Value) -> Value | None:
-    if narrow_form(matmul.inputs[1]) is None:
+    if narrow_form(matmul.inputs[1]) is None or (contraction := as_contraction(matmul)) is None:
         return None
-    product = _Product(as_contraction(matmul))
+    product = _Product(contraction)
     a, b = map(narrow_form, product.contraction.inputs)
     if b is None:
         return None
@@ -254,3 +254,20 @@ def requantize_sum(value: Value) -> Value | None:
     ones = p.full(value.shape, 1, total.dtype)
     a, b = (x.with_inputs([x.inputs[0], x.inputs[1] / divisor, x.inputs[2]]) for x in total.inputs)
     return value.with_inputs([a + b, ones, zero])
+
+
+@_PRODUCTS.on(p.GATHER)
+def look_up_before_widening(value: Value) -> Value | None:
+    """gather(f(table)) = f(gather(table)), for a dequantisation or a cast from fewer bits."""
+    table, indices = value.inputs
+    is_cast = table.primitive is p.CAST and table.inputs[0].dtype.itemsize < table.dtype.itemsize
+    if not is_cast and table.primitive is not DEQUANTIZE:
+        return None
+
+    def rows(x: Value) -> Value:
+        if (source := under_views(x)).size == 1:
+            return p.broadcast_to(p.reshape(source, ()), value.shape)
+        return p.gather(x, indices, value.attributes["axis"])
+
+    inputs = tuple(map(rows, table.inputs))
+    return Value(table.primitive, inputs, value.dtype, value.shape, table.attributes)

@@ -12,10 +12,13 @@ from samediff.core.errors import GraphError
 from samediff.editing.downcasting import converted
 from samediff.editing.lora.structure import Adapter, find_adapters, view_transposes
 from samediff.editing.lora.weight_updates import WeightUpdate, find_updates
+from samediff.editing.quantisation.stored import codes_of, named_weight, requantise, value_of
+from samediff.editing.quantisation.surgery import redirect
 from samediff.editing.transaction import Changes, all_nodes, transaction
 from samediff.graph.graph import Graph, Node, Tensor, toposort_nodes
 from samediff.graph_api.derivatives import targets_and_sources
-from samediff.graph_api.op import unnamed_constant
+from samediff.graph_api.op import make_node, unnamed_constant
+from samediff.graph_api.variable import variable_of
 from samediff.tracing.decompose import differentiated_tensors
 
 
@@ -30,27 +33,42 @@ def merge_lora(graph: Graph) -> list[Tensor]:
         for each in adapters:
             factors = [(x.weight, x.flipped ^ each.base.flipped) for x in (each.down, each.up)]
             order = -1 if each.base.flipped else 1
-            groups[each.base.weight, each.scale, *factors[::order]].append(each)
+            groups[each.base.source, each.scale, *factors[::order]].append(each)
         merged = [_fold_update(graph, each, changes) for each in updates]
         results = (node.outputs[0] for each in updates for node in each.nodes)
         _remove(graph, adapters, {*results, *(x for y in updates for x in (y.a, y.b))}, changes)
-        folder = _Folder(graph)
+        folder = _Folder(graph, changes)
         return merged + [weight for group in groups.values() for weight in folder.fold(group)]
 
 
 def _fold_update(graph: Graph, update: WeightUpdate, changes: Changes) -> Tensor:
     """Update the weight in place if nothing else reads it, and otherwise a copy."""
-    weight, nodes = update.weight, all_nodes(graph)
-    array = converted(update.merged(), weight.type.dtype, repr(weight.name))
+    weight, nodes, merged = update.source, all_nodes(graph), update.merged()
     others = (x for x in nodes if x is not update.nodes[-1])
     if weight in graph.outputs() or any(weight in x.inputs for x in others):
-        weight = unnamed_constant(graph, array, weight.origin)
-        graph.register([weight], None, f"{update.weight.name}/merged")
-    graph.assign(weight, array)
+        weight = _copy_of(weight)
+    redirect((x for x in nodes if update.total in x.inputs), update.total, weight, changes)
+    return _assign(weight, merged, changes)
+
+
+def _copy_of(weight: Tensor) -> Tensor:
+    graph, node = weight.graph, weight.producer
+    if node is None:
+        copy = unnamed_constant(graph, value_of(weight), weight.origin)
+    else:
+        (copy,) = make_node(graph, node.definition, node.arguments, node.inputs, node.origin)[
+            0
+        ].outputs
+    graph.register([copy], None, f"{named_weight(weight).name}/merged")
+    return copy
+
+
+def _assign(weight: Tensor, values: Array, changes: Changes) -> Tensor:
+    if codes_of(weight):
+        requantise(weight, values, changes)
+        return named_weight(weight)
+    weight.graph.assign(weight, converted(values, weight.type.dtype, repr(weight.name)))
     weight.is_parameter = weight.is_trained = True
-    for node in (x for x in nodes if update.total in x.inputs):
-        node.inputs = tuple(weight if x is update.total else x for x in node.inputs)
-        changes.nodes.add(node)
     return weight
 
 
@@ -81,8 +99,8 @@ def _remove(graph: Graph, adapters: Sequence[Adapter], gone: set[Tensor], change
 class _Folder:
     """Updates a weight in place if only the adapted products read it, and otherwise a copy."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+    def __init__(self, graph: Graph, changes: Changes) -> None:
+        self._graph, self._changes = graph, changes
         nodes = all_nodes(graph)
         self._differentiated = differentiated_tensors(nodes)
         self._consumers: dict[Tensor, set[tuple[Node, int]]] = defaultdict(set)
@@ -96,17 +114,25 @@ class _Folder:
 
     def fold(self, group: Sequence[Adapter]) -> list[Tensor]:
         first = group[0]
-        weight = first.base.weight
+        weight = first.base.source
         down, up = (x.matrix.astype(np.float64) for x in (first.down, first.up))
         update = first.scale * down @ up
-        merged = first.base.array.astype(np.float64) + (update.T if first.base.flipped else update)
+        merged = value_of(weight).astype(np.float64) + (update.T if first.base.flipped else update)
         for base in (adapter.base for adapter in group):
             self._consumers[base.node.inputs[base.position]].discard((base.node, base.position))
-        if self._is_read(weight):
+        if not self._is_read(weight):
+            return [_assign(weight, merged, self._changes)]
+        if not codes_of(weight):
             return self._copies(group, merged)
-        self._graph.assign(weight, converted(merged, weight.type.dtype, repr(weight.name)))
-        weight.is_parameter = weight.is_trained = True
-        return [weight]
+        copy = _copy_of(weight)
+        for base in (adapter.base for adapter in group):
+            read, own = base.node.inputs[base.position], variable_of(copy)
+            redirect(
+                [base.node], read, (own.T if base.read_transposed else own).tensor, self._changes
+            )
+            if read is not weight and not self._is_read(read):
+                self._graph.superseded.add(read)
+        return [_assign(copy, merged, self._changes)]
 
     def _is_read(self, tensor: Tensor) -> bool:
         return tensor in self._results or any(

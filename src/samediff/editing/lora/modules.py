@@ -19,6 +19,8 @@ from samediff.graph.graph import Graph, Tensor
 
 # What PyTorch's TorchScript exporter calls a weight that it has folded.
 _ANONYMOUS = re.compile(r"onnx::\w+")
+# Quantisers add to the name of a weight.
+_WEIGHT_SUFFIX = re.compile(r"(\.weight(_\w+)?)?(/codes)?$")
 
 
 class Factors(NamedTuple):
@@ -42,7 +44,7 @@ def _module_of(weight: Tensor, result: Tensor) -> str:
     if weight.alias:
         return weight.name.removesuffix(f".{weight.alias}")
     if not (_ANONYMOUS.fullmatch(weight.name) and result.name.startswith("/")):
-        return weight.name.removesuffix(".weight")
+        return _WEIGHT_SUFFIX.sub("", weight.name)
     # In "/layers/layers.0/fc/MatMul_output_0", a container's name is repeated by its items.
     path: list[str] = []
     for part in result.name.split("/")[1:-1]:
@@ -93,7 +95,7 @@ def set_factors(graph: Graph, factors: Mapping[str, Factors]) -> list[Tensor]:
     """Give the modules these adapters. One that a module has already gets the new values."""
     weights: defaultdict[str, dict[Tensor, None]] = defaultdict(dict)
     for result, uses in candidates(graph).items():
-        if result.producer is not None:
+        if result.producer is not None and result is not uses[0].weight:
             weights[_module_of(uses[0].weight, result)][uses[0].weight] = None
     modules = {name: _find_module(name, weights) for name in factors}
     with transaction(graph):

@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 
 from samediff.core.dtypes import FLOATS, Array
+from samediff.editing.quantisation.stored import codes_of, named_weight, shape_of, value_of
 from samediff.editing.transaction import all_nodes
 from samediff.editing.uses import operand
 from samediff.graph.graph import Graph, Node, Number, Tensor
@@ -20,11 +21,10 @@ FACTOR_NAME = re.compile(r"(?:^|/)lora_[ab](?:_\d+)?$")
 
 @dataclass(frozen=True)
 class WeightMatmul:
-    """A node that multiplies data by a stored matrix."""
+    """A node that multiplies data by a stored or a quantised matrix, which is `source`."""
 
     node: Node
-    weight: Tensor
-    array: Array
+    source: Tensor
     # Which of the node's inputs holds the weight, and whether that input is its transpose.
     position: int
     read_transposed: bool
@@ -35,9 +35,18 @@ class WeightMatmul:
     data_transposed: bool
 
     @property
+    def weight(self) -> Tensor:
+        return named_weight(self.source)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """(inputs, outputs)."""
+        return (shape_of(self.source) or ())[:: -1 if self.flipped else 1]
+
+    @property
     def matrix(self) -> Array:
-        """The weight as (inputs, outputs)."""
-        return self.array.T if self.flipped else self.array
+        """The weight in that shape."""
+        return value_of(self.source).T if self.flipped else value_of(self.source)
 
 
 @dataclass(frozen=True)
@@ -65,19 +74,17 @@ def weight_matmuls(node: Node | None) -> list[WeightMatmul]:
     for own, other, on_left in _SIDES.get(node.definition.name, []):
         weight, data = operand(node, own), operand(node, other)
         transposed = False
-        while weight is not None and weight.producer is not None:
+        while weight is not None and weight.producer is not None and not codes_of(weight):
             swaps = view_transposes(weight.producer)
             weight = None if swaps is None else operand(weight.producer, "x")
             transposed ^= bool(swaps)
-        if weight is None or data is None or weight.array is None:
+        if weight is None or data is None:
             continue
-        if weight.array.ndim == 2 and weight.type.dtype in FLOATS:
+        if len(shape_of(weight) or ()) == 2 and weight.type.dtype in FLOATS:
             flag, data_flag = (bool(node.arguments.get(f"transpose_{x}")) for x in (own, other))
             where = node.arguments[own].position, transposed
             flipped = transposed ^ flag ^ on_left
-            found.append(
-                WeightMatmul(node, weight, weight.array, *where, flipped, on_left, data, data_flag)
-            )
+            found.append(WeightMatmul(node, weight, *where, flipped, on_left, data, data_flag))
     return found
 
 
@@ -108,7 +115,7 @@ def _adapter_ending_in(total: Node) -> Adapter | None:
         return None
     for base in weight_matmuls(total.inputs[0].producer):
         same_data = base.data is down.data and base.data_transposed == down.data_transposed
-        fits = base.matrix.shape == (down.matrix.shape[0], up.matrix.shape[1])
+        fits = base.shape == (down.shape[0], up.shape[1])
         if same_data and fits and base.on_left == down.on_left:
             return Adapter(total, base, down, scaling, up, scale)
     return None

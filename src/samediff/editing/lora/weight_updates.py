@@ -14,6 +14,7 @@ import numpy as np
 
 from samediff.core.dtypes import FLOATS, Array
 from samediff.editing.lora.structure import FACTOR_NAME, scalar_operand
+from samediff.editing.quantisation.stored import named_weight, shape_of, value_of
 from samediff.editing.transaction import all_nodes
 from samediff.editing.uses import operand
 from samediff.graph.graph import Graph, Node, Tensor
@@ -35,18 +36,21 @@ _RANK = "z"
 
 @dataclass(frozen=True)
 class WeightRead:
-    """A convolution or an einsum that reads a stored weight as its input `position`."""
+    """A convolution or an einsum that reads a stored or quantised weight as input `position`."""
 
     node: Node
     position: int
-    weight: Tensor
+    source: Tensor
     # The weight's axes. A convolution's inputs are its channels and then its window.
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
 
+    @property
+    def weight(self) -> Tensor:
+        return named_weight(self.source)
+
     def sizes(self, axes: Sequence[int]) -> list[int]:
-        assert self.weight.array is not None
-        return [self.weight.array.shape[axis] for axis in axes]
+        return [(shape_of(self.source) or ())[axis] for axis in axes]
 
     def initial_factors(self, rank: int, generator: np.random.Generator) -> tuple[Array, Array]:
         inputs = self.sizes(self.inputs)
@@ -59,7 +63,7 @@ class WeightRead:
         )
         equation = f"{inputs}{_RANK},{_RANK}{outputs}->{''.join(sorted(inputs + outputs))}"
         with self.weight.graph.scope(f"{self.weight.name}/lora"):
-            total: Variable = variable_of(self.weight) + einsum(equation, a, b) * scale
+            total: Variable = variable_of(self.source) + einsum(equation, a, b) * scale
         return total.tensor
 
 
@@ -68,17 +72,21 @@ class WeightUpdate:
     """An adapter of this kind. `nodes` are the einsum, the scaling and the sum."""
 
     nodes: tuple[Node, Node, Node]
-    weight: Tensor
+    source: Tensor
     a: Tensor
     b: Tensor
     scale: float
+
+    @property
+    def weight(self) -> Tensor:
+        return named_weight(self.source)
 
     @property
     def total(self) -> Tensor:
         return self.nodes[-1].outputs[0]
 
     def merged(self) -> Array:
-        weight, a, b = (np.asarray(x.array, np.float64) for x in (self.weight, self.a, self.b))
+        weight, a, b = (value_of(x).astype(np.float64) for x in (self.source, self.a, self.b))
         update: Array = np.einsum(self.nodes[0].arguments["equation"], a, b, optimize=True)
         return weight + self.scale * update
 
@@ -87,10 +95,10 @@ def weight_reads(node: Node, updates: Sequence[WeightUpdate] = ()) -> list[Weigh
     """The stored floating weights that a node reads, directly or with one of these updates."""
     name, found = node.definition.name, []
     for position, x in enumerate(node.inputs if name == "einsum" or name in _CONVOLUTIONS else ()):
-        weight = next((each.weight for each in updates if each.total is x), x)
-        if weight.array is not None and weight.type.dtype in FLOATS and weight.array.ndim < 26:
+        weight = next((each.source for each in updates if each.total is x), x)
+        if 0 < (rank := len(shape_of(weight) or ())) < 26 and weight.type.dtype in FLOATS:
             axes = _einsum_axes(node, position) if name == "einsum" else _window_axes(node, x)
-            if axes and all(axes) and sum(map(len, axes)) == weight.array.ndim:
+            if axes and all(axes) and sum(map(len, axes)) == rank:
                 found.append(WeightRead(node, position, weight, *axes))
     return found
 
@@ -123,7 +131,7 @@ def find_updates(graph: Graph) -> list[WeightUpdate]:
     found = []
     for total in (x for x in all_nodes(graph) if x.definition.name == "add" and len(x.inputs) == 2):
         weight, scaling = total.inputs[0], total.inputs[1].producer
-        if weight.array is None or scaling is None or scaling.definition.name != "multiply":
+        if shape_of(weight) is None or scaling is None or scaling.definition.name != "multiply":
             continue
         product, scale = scaling.inputs[0].producer, scalar_operand(scaling, "y")
         if product is None or product.definition.name != "einsum" or scale is None:

@@ -15,6 +15,7 @@ from samediff import primitives as p
 from samediff.core.dtypes import INT64, Array
 from samediff.ir.value import Primitive, Value
 from samediff.primitives.blocks import N_BITS, BlockFormat
+from samediff.shapes import sizes
 from samediff.shapes.sizes import Shape
 
 PANEL_ROWS = 16
@@ -83,7 +84,7 @@ def interleave(x: Value, units: Units) -> Value:
 
 def rows_of(interleaved: Value, rows: Value) -> Value:
     """The plane's rows at a vector of valid positions."""
-    _, blocks, size = interleaved.shape
+    _, blocks, size = (sizes.evaluate(each, {}) for each in interleaved.shape)
     places = p.gather(
         p.constant(_places(interleaved.attributes["units"])), p.floor_mod(rows, PANEL_ROWS), 0
     )

@@ -9,7 +9,7 @@ import functools
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 
 from samediff import primitives as p
-from samediff.core.dtypes import FLOATS, working_type
+from samediff.core.dtypes import FLOATS, INTEGERS, working_type
 from samediff.ir.regions import (
     RESULT,
     inputs_of,
@@ -24,6 +24,7 @@ from samediff.ir.value import Label, Labelled, Primitive, Region, Value, next_se
 from samediff.primitives.control_flow import COND, INDEX, SCAN, TEST, WHILE, branch, iteration_count
 from samediff.primitives.in_place import unchanged_carries
 from samediff.primitives.loops import final_carry, labelled_scan, residual_label, resized_axes
+from samediff.primitives.quantization import QUANTIZE
 from samediff.primitives.saved_values import saved_by_branch
 from samediff.primitives.stacking import Stack
 from samediff.shapes import shape_env
@@ -92,13 +93,15 @@ def _cond_vjp(
 def _float_sources(region: Region) -> dict[Label, set[Label]]:
     """For each result, the parameters that a gradient of it may reach."""
     labels = {x: label for label, x in region.parameters.items()}
+    has_quantised = any(x.primitive is QUANTIZE for x in toposort(region.results.values()))
+    through = FLOATS | INTEGERS if has_quantised else FLOATS
     sources = {}
     for label, value in region.results.items():
         seen: set[Value] = set()
         pending = [value]
         while pending:
             x = pending.pop()
-            if x not in seen and x.dtype in FLOATS and x.primitive is not p.STOP_GRADIENT:
+            if x not in seen and x.dtype in through and x.primitive is not p.STOP_GRADIENT:
                 seen.add(x)
                 pending.extend(x.inputs)
         sources[label] = {labels[x] for x in seen if x in labels}

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 
 from samediff import primitives as p
-from samediff.core.dtypes import FLOAT32, FLOATS, INTEGERS, DType
+from samediff.core.dtypes import FLOAT32, FLOATS, DType
 from samediff.core.errors import GradientError
 from samediff.ir.regions import RESULT, inputs_of
 from samediff.ir.value import Gradients, Labelled, Value, toposort
@@ -14,7 +14,11 @@ from samediff.shapes import shape_env
 from samediff.transforms.autodiff.accumulation import accumulate, indexed_captures
 from samediff.transforms.autodiff.control_flow import CONTROL_VJPS
 from samediff.transforms.autodiff.reads_of_views import as_direct_read
-from samediff.transforms.autodiff.straight_through import in_floats, is_quantised
+from samediff.transforms.autodiff.straight_through import (
+    in_floats,
+    is_quantised,
+    refuse_in_control_flow,
+)
 
 
 def gradients(
@@ -29,12 +33,14 @@ def gradients(
     output * cotangent, with the cotangents held fixed. Gradients flow only through values whose
     dtype is in `through`.
     """
-    active = set(wrt)
+    active, quantised = set(wrt), set[Value]()
     path = []
     earliest = min((x.serial for x in wrt), default=0)
     for value in toposort((output for output, _ in seeds), since=earliest):
-        if is_quantised(value, active) or (
-            value.dtype in through and any(x in active for x in value.inputs)
+        if value.dtype not in through and is_quantised(value, active, quantised):
+            quantised.add(value)
+        if (value.dtype in through or value in quantised) and any(
+            x in active for x in value.inputs
         ):
             active.add(value)
             path.append(value)
@@ -48,6 +54,7 @@ def gradients(
     for value in reversed(path):
         with value.blame.backward.active() if value.blame else nullcontext():
             if value in result_cotangents:
+                refuse_in_control_flow(value, quantised)
                 _pull_back_control(value, result_cotangents[value], cotangents, active)
             elif value in cotangents and value.primitive is RESULT:
                 by_label = result_cotangents.setdefault(value.inputs[0], {})
@@ -58,7 +65,7 @@ def gradients(
                     )
                 by_label[label] = cotangent
             elif value in cotangents:
-                _pull_back(value, cotangents, active, stops)
+                _pull_back(value, cotangents, active, stops, quantised)
     return [cotangents[x] if x in cotangents else p.zeros_like(x) for x in wrt]
 
 
@@ -66,10 +73,6 @@ def _pull_back_control(
     value: Value, of_results: Labelled, cotangents: dict[Value, Value], active: set[Value]
 ) -> None:
     inputs = inputs_of(value)
-    if any(x in active and x.dtype in INTEGERS for x in inputs.values()):
-        raise GradientError(
-            "quantised integers enter a branch or a loop; dequantise them before it"
-        )
     wanted = [label for label, x in inputs.items() if x in active and x.dtype in FLOATS]
     totals: Labelled = {}
     for label in indexed_captures(value) if shape_env.current().loop_variables else ():
@@ -88,18 +91,21 @@ def _input_cotangents(value: Value, cotangent: Value) -> Gradients:
 
 
 def _pull_back(
-    value: Value, cotangents: dict[Value, Value], active: set[Value], wrt: set[Value]
+    value: Value,
+    cotangents: dict[Value, Value],
+    active: set[Value],
+    wrt: set[Value],
+    quantised: set[Value],
 ) -> None:
     operands, grad = value.inputs, cotangents[value]
-    if any(x.dtype in INTEGERS and x in active for x in operands):
+    if not quantised.isdisjoint(operands):
         value = in_floats(value)
     elif shape_env.current().loop_variables and (direct := as_direct_read(value, wrt)):
         base, value = direct
         operands = base, value.inputs[1]
     for x, cotangent in zip(operands, _input_cotangents(value, grad), strict=True):
         if cotangent is not None and x in active:
-            is_float = x.dtype not in INTEGERS
-            _accumulate(cotangents, x, cotangent if is_float else p.cast(cotangent, FLOAT32))
+            _accumulate(cotangents, x, p.cast(cotangent, FLOAT32) if x in quantised else cotangent)
 
 
 def _accumulate(cotangents: dict[Value, Value], x: Value, cotangent: Value) -> None:

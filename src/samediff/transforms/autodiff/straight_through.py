@@ -10,6 +10,7 @@ from collections.abc import Container
 
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT32, INTEGERS
+from samediff.core.errors import GradientError
 from samediff.ir.value import Value
 from samediff.primitives.quantization import QUANTIZE
 
@@ -25,14 +26,21 @@ def _data_positions(value: Value) -> list[int]:
     return [i for i in integers if i != value.primitive.indexed_by]
 
 
-def is_quantised(value: Value, active: Container[Value]) -> bool:
+def is_quantised(value: Value, active: Container[Value], quantised: Container[Value]) -> bool:
     """Whether the value is an integer that the gradient of an active value passes through."""
     if value.dtype not in INTEGERS:
         return False
     if value.primitive is QUANTIZE:
         return any(x in active for x in value.inputs)
     passes = value.primitive in _PASSING or value.primitive.role == "view"
-    return passes and any(value.inputs[i] in active for i in _data_positions(value))
+    return passes and any(value.inputs[i] in quantised for i in _data_positions(value))
+
+
+def refuse_in_control_flow(control: Value, quantised: Container[Value]) -> None:
+    if any(x in quantised for x in control.inputs):
+        raise GradientError(
+            "quantised integers enter a branch or a loop; dequantise them before it"
+        )
 
 
 def in_floats(value: Value) -> Value:

@@ -152,7 +152,7 @@ def _inverse_of(pack: Packing) -> _Unpack | None:
     """What gives the source's elements from the packed bytes, if those hold all of them."""
     if isinstance(pack, PackKernel):
         layout = reversible_layout(pack)
-        return layout and layout.unpack
+        return layout.unpack if layout else None
     plane = pack.rows, pack.blocks, sum(pack.units)
     return functools.partial(_uninterleaved, pack.source.buffer.dtype, plane, pack.units)
 

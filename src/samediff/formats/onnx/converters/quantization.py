@@ -43,9 +43,8 @@ def _parameters(node: OnnxNode) -> tuple[Any, Any, int | None]:
     axis, block = node.take("axis", 1), node.take("block_size", 0)
     if block:
         blocks = iota(x, shapes.size_at(x, axis)) // block
-        return *(
-            each if each is None else indexing.gather(each, blocks, axis) for each in (scale, zero)
-        ), None
+        zeros = None if zero is None else indexing.gather(zero, blocks, axis)
+        return indexing.gather(scale, blocks, axis), zeros, None
     # A vector has no axis 1, the default, so then the parameter can only be a single number.
     return scale, zero, None if x.ndim == axis == 1 else axis
 
@@ -69,9 +68,7 @@ def _centred(x: Variable, zero: Variable | None) -> Variable:
     return in_dtype(x, dtype) if zero is None else in_dtype(x, dtype) - in_dtype(zero, dtype)
 
 
-def dequantized(
-    x: Variable, scale: Variable, zero: Variable | None, axis: int | None = None
-) -> Any:
+def dequantized(x: Variable, scale: Any, zero: Variable | None, axis: int | None = None) -> Any:
     """x as float32."""
     if x.dtype in LOW_BIT_FLOATS:
         scale, zero = (

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from samediff.core.dtypes import BOOL, INT64, STRING, Array, DType, name_of
-from samediff.formats.onnx.export.calls import opset
+from samediff.formats.onnx.export.calls import MICROSOFT, opset
 from samediff.formats.onnx.export.dtype_legalisation import legal_types
 from samediff.formats.onnx.tensors import code_of
 from samediff.graph.graph import DeclaredShape
@@ -104,6 +104,10 @@ class Builder:
         self, name: str, inputs: Sequence[Ref | None], dtypes: Sequence[DType], /, **attributes: Any
     ) -> list[Ref]:
         """The results of an operator, computed in a wider dtype where onnxruntime needs that."""
+        if name.startswith(MICROSOFT):
+            return self._append(
+                Operation(name, inputs, attributes, current_blame()), dtypes
+            ).outputs
         given = tuple(None if x is None else x.dtype for x in inputs)
         settings = frozenset(attributes) - {"doc_string"}
         found = legal_types(name, given, tuple(dtypes), settings, opset())

@@ -25,6 +25,10 @@ OPERATOR = UnregisteredPrimitive("operator", "control", _never_run, None)
 EXTRA_RESULT = UnregisteredPrimitive("extra_result", "control", _never_run, None)
 
 _opset: ContextVar[int] = ContextVar("opset")
+_is_portable = ContextVar("is_portable", default=False)
+
+# The start of the name of one of onnxruntime's own operators.
+MICROSOFT = "com.microsoft"
 
 
 def opset() -> int:
@@ -36,7 +40,14 @@ def writing_opset(version: int) -> AbstractContextManager[None]:
     return scoped_value(_opset, version)
 
 
+def writing_portably(is_portable: bool) -> AbstractContextManager[None]:
+    """A block in which, if `is_portable`, only the standard's operators are written."""
+    return scoped_value(_is_portable, is_portable)
+
+
 def has_operator(name: str) -> bool:
+    if name.startswith(MICROSOFT):
+        return not _is_portable.get()
     return bool(onnx.defs.has(name, opset()))
 
 

@@ -49,12 +49,13 @@ class GraphWriter:
         return helper.make_tensor_value_info(self._name(ref, "carried"), code, shape)
 
     def _node(self, op: Operation) -> onnx.NodeProto:
-        stem = f"{op.blame.name}/{op.operator}" if op.blame else op.operator
+        domain, _, op_type = op.operator.rpartition(".")
+        stem = f"{op.blame.name}/{op_type}" if op.blame else op_type
         name = self._node_names.fresh(stem)
         inputs = [self._name(x, "constant") for x in op.inputs]
         outputs = [self._name(x, name) for x in op.outputs]
         attributes = {key: self._attribute(key, item) for key, item in op.attributes.items()}
-        return helper.make_node(op.operator, inputs, outputs, name, **attributes)
+        return helper.make_node(op_type, inputs, outputs, name, domain=domain or None, **attributes)
 
     def _attribute(self, name: str, item: Any) -> Any:
         if isinstance(item, Builder):

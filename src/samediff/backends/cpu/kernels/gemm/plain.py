@@ -232,10 +232,11 @@ class PlainProduct(Product):
     def _address(self, routine: Routine | None) -> str:
         if routine is None:
             return "null"
+        name = routine.name
         # The packer of A is called directly, and so is declared already.
         if routine != self.routines.a_packer:
-            self.code.module.declare("void", routine.name, [])
-        return f"@{routine.name}"
+            self.code.module.declare("void", name, [])
+        return f"@{name}"
 
     def _is_a_cold(self) -> str:
         if self.routines.a_packer:

@@ -6,13 +6,13 @@ from dataclasses import replace
 from typing import Any
 
 from samediff import primitives as p
+from samediff.formats.onnx.export.operators.integer_operands import as_uint8
 from samediff.formats.onnx.export.operators.operands import (
     UP_TO_FLOAT32,
     cast_like,
     fixed,
     on_images,
 )
-from samediff.formats.onnx.export.operators.quantized import as_uint8
 from samediff.formats.onnx.export.operators.registry import writes
 from samediff.graph_api.settings import Sizes, read_size
 from samediff.ops.cnn import convolution

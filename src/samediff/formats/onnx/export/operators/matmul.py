@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from samediff import primitives as p
 from samediff.core.dtypes import FLOATS
 from samediff.formats.onnx.export.calls import OPERATOR, like
+from samediff.formats.onnx.export.operators.integer_operands import as_uint8
 from samediff.formats.onnx.export.operators.operands import cast_like, fixed, may_be_zero
-from samediff.formats.onnx.export.operators.quantized import as_uint8
+from samediff.formats.onnx.export.operators.quantization import quantized_product
 from samediff.formats.onnx.export.operators.registry import writes
 from samediff.graph.graph import Tensor
 from samediff.graph_api.settings import Sizes, read_axis
@@ -24,6 +25,8 @@ def _matmul(
 ) -> Value | None:
     if result.dtype not in FLOATS:
         return None if transpose_a or transpose_b else _integer_product(result, a, b)
+    if not transpose_a and (product := quantized_product(result, a, b, transpose_b)) is not None:
+        return product
     a, b = cast_like(result, a, b)
     if a.ndim == b.ndim == 2 and (transpose_a or transpose_b):
         return like(result, "Gemm", a, b, transA=int(transpose_a), transB=int(transpose_b))
@@ -49,9 +52,11 @@ def _is_row(bias: Value, product: Value) -> bool:
 def _linear(result: Value, x: Value, weights: Value, bias: Value | None) -> Value | None:
     if result.dtype not in FLOATS or not x.dtype == weights.dtype == result.dtype:
         return None
-    if bias is not None and x.ndim == weights.ndim == 2 and _is_row(bias, result):
-        return like(result, "Gemm", x, weights, bias)
-    product = like(products.matmul(x, weights), "MatMul", x, weights)
+    plain = products.matmul(x, weights)
+    if (product := quantized_product(plain, x, weights, False)) is None:
+        if bias is not None and x.ndim == weights.ndim == 2 and _is_row(bias, result):
+            return like(result, "Gemm", x, weights, bias)
+        product = like(plain, "MatMul", x, weights)
     return product if bias is None else arithmetic.add(product, bias)
 
 

@@ -16,6 +16,7 @@ from samediff.formats.onnx.export.operators.operands import (
     may_be_zero,
     on_images,
 )
+from samediff.formats.onnx.export.operators.quantization import looked_up
 from samediff.formats.onnx.export.operators.registry import writes
 from samediff.graph_api.promotion import convert
 from samediff.graph_api.settings import Axes, Sizes, read_axes, read_axis, read_size, read_sizes
@@ -73,6 +74,8 @@ def _strided_slice(
 @writes(indexing.get_item)
 def _get_item(result: Value, x: Value, key: Sequence[Any], arrays: Sequence[Value]) -> Value | None:
     """Only for a key that holds nothing but slices."""
+    if tuple(key) == indexing.ROWS and (rows := looked_up(result, x, arrays[0])) is not None:
+        return rows
     cuts, axis = [], 0
     for item in key:
         if item == "...":

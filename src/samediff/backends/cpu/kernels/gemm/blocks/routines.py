@@ -114,7 +114,7 @@ def _bits_of(field: CodeField, place: int) -> Expr:
         top = (field.word << 32 - field.shift - field.bits).bits_as(INT32)
         return (top >> 32 - field.bits).to(FLOAT32)
     moved = field.word >> field.shift - place
-    return (moved & (2**field.bits - 1) << place).bits_as(INT32).to(FLOAT32)
+    return (moved & ((1 << field.bits) - 1) << place).bits_as(INT32).to(FLOAT32)
 
 
 @dataclass(frozen=True)

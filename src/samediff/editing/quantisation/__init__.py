@@ -1,0 +1,1 @@
+"""Turns weights into integers and back, and changes those that are quantised."""
