@@ -79,6 +79,7 @@ check-models: $(VENV)/.group-exporters
 	$(BIN)/python benchmarks/check_kokoro.py
 	$(BIN)/python benchmarks/check_round_trips.py build/round-trips
 	$(BIN)/python benchmarks/check_adapters.py build/round-trips
+	$(BIN)/python benchmarks/check_quantised.py build/round-trips
 
 # Holds .fb files, ops and training against ND4J itself. It needs a JDK (17 or later) and Maven.
 check-nd4j: $(VENV)/.group-test $(VENV)/.group-examples

@@ -1,14 +1,15 @@
 """Gives MiniLM's ONNX file a new head, and fine-tunes all of it to tell three topics apart.
 
     pip install . --group examples
-    python examples/minilm_finetune.py [OUTPUT.onnx]
+    python examples/minilm_finetune.py [--int8] [OUTPUT.onnx]
 
+With --int8 it starts from the quantised file, trains adapters, and merges them into its integers.
 It ends by exporting the classifier, and running that in onnxruntime.
 The model, about 90 MB, is downloaded from Hugging Face on the first run. The sentences are
 model-written and model-labelled, and far too few to measure anything by.
 """
 
-import sys
+import argparse
 import tempfile
 from pathlib import Path
 
@@ -56,7 +57,7 @@ UNSEEN = [
     "Simmer the lentils for half an hour.",
     "We missed the last tram to the station.",
 ]
-LEARNING_RATE = 5e-5
+LEARNING_RATE, ADAPTERS_RATE = 5e-5, 1e-3
 
 
 def batches(epoch, size=6):
@@ -84,12 +85,21 @@ def add_head(sd):
     return sd.loss.sparse_softmax_cross_entropy(logits, labels).mean()
 
 
-def main(path=None):
-    sd = samediff.load(model_path())
-    sd.convert_to_variables()
-    loss = add_head(sd)
-    sd.fit(batches, loss=loss, updater=Adam(LEARNING_RATE), epochs=5, verbose=True)
+def tuned(in_int8, verbose=False):
+    sd = samediff.load(model_path("model_quantized" if in_int8 else "model"))
+    if in_int8:
+        sd.add_lora("onnx::MatMul_*", rank=8)
+    else:
+        sd.convert_to_variables()
+    updater = Adam(ADAPTERS_RATE if in_int8 else LEARNING_RATE)
+    sd.fit(batches, loss=add_head(sd), updater=updater, epochs=5, verbose=verbose)
+    if in_int8:
+        sd.merge_lora()
+    return sd
 
+
+def main(path=None, in_int8=False):
+    sd = tuned(in_int8, verbose=True)
     probabilities = sd.nn.softmax(sd["logits"], name="probabilities").eval(feeds_for(UNSEEN))
     for text, row in zip(UNSEEN, probabilities, strict=True):
         print(f"{list(SENTENCES)[row.argmax()]:8} {row.max():.2f}  {text}")
@@ -102,4 +112,7 @@ def main(path=None):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:2])
+    parser = argparse.ArgumentParser()
+    parser.add_argument("path", nargs="?")
+    parser.add_argument("--int8", dest="in_int8", action="store_true")
+    main(**vars(parser.parse_args()))

@@ -26,8 +26,8 @@ SENTENCES = [
 ]
 
 
-def model_path():
-    return hf_hub_download(REPOSITORY, "onnx/model.onnx")
+def model_path(name="model"):
+    return hf_hub_download(REPOSITORY, f"onnx/{name}.onnx")
 
 
 def tokenize(sentences):

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from object_files import undefined_symbols
+from processes import run_python
 
 import samediff
 from samediff import SameDiff, cnn, nn
@@ -17,7 +18,7 @@ from samediff.backends.cpu.python.fast_call import fast_call_module
 from samediff.backends.cpu.runtime import loader, timing
 from samediff.backends.llvm.codegen import compile_module
 from samediff.backends.llvm.signature import Signature
-from samediff.backends.llvm.target import Target
+from samediff.backends.llvm.target import Target, host
 from samediff.backends.observers import pre_run_hook
 from samediff.compiler.capabilities import Capabilities
 from samediff.compiler.pipeline import compile_program
@@ -133,3 +134,51 @@ def test_cross_compiling(program, name, tmp_path, monkeypatch):
         compile_module(routine.module(), target, routine.name)
     microkernels = [path.read_text() for path in tmp_path.glob("samediff_tile_*.s")]
     assert any(re.search(multiply_add, text) for text in microkernels)
+
+
+WIDE = "+avx2,+f16c,+avx512bw,+avx512vl"
+DOT_PRODUCTS = {
+    "AVX2": (Target(X86, "haswell", "+avx2,+f16c"), r"vpmaddubsw.*%ymm"),
+    "AVX-VNNI": (Target(X86, "alderlake", "+avx2,+f16c,+avxvnni"), r"vpdpbusd.*%ymm"),
+    "AVX-512": (Target(X86, "skylake-avx512", WIDE), r"vpmaddubsw.*%zmm"),
+    "AVX-512 VNNI": (Target(X86, "znver5", f"{WIDE},+avx512vnni"), r"vpdpbusd.*%zmm"),
+    "NEON": (Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon,+dotprod"), r"sdot\s+v"),
+    "SSE2": (Target(X86, "x86-64", ""), r"pmul|pmadd"),
+}
+
+
+@pytest.fixture(scope="module")
+def quantised():
+    sd = SameDiff(backend="reference")
+    x = sd.placeholder("x", "float32", ("rows", 128))
+    weights = sd.constant("w", np.ones((128, 40), "int8"))
+    rounded = nn.dequantize_linear(*nn.dynamic_quantize_linear(x))
+    blocks = nn.dequantize_blocks(sd.constant("blocks", np.ones((9, 72), "uint8")), "iq4_nl")
+    outputs = [rounded @ nn.dequantize_linear(weights, 0.5), x @ blocks.T @ blocks]
+    halves = sd.constant("halves", np.ones((128, 16), "float16"))
+    return scheduled(sd, [*outputs, x @ halves.astype("float32")], np.ones((2, 128)))
+
+
+@pytest.mark.parametrize("name", DOT_PRODUCTS)
+def test_each_processor_gets_its_dot_product(quantised, name, tmp_path, monkeypatch):
+    target, instruction = DOT_PRODUCTS[name]
+    _, kernels, routines = modules_of(quantised, target)
+    monkeypatch.setenv("SAMEDIFF_DUMP_DIR", str(tmp_path))
+    objects = [compile_module(x.module(), target, x.name) for x in routines]
+    objects += [compile_module(x, target, "unit") for x in kernels]
+    needed = set().union(*map(undefined_symbols, objects))
+    assert {x for x in needed if not x.startswith("samediff_")} <= LIBC
+    (microkernel,) = tmp_path.glob("samediff_dot_*.s")
+    assert re.search(instruction, microkernel.read_text())
+
+
+@pytest.mark.skipif(not host().has("avx2"), reason="the emulation uses AVX2")
+@pytest.mark.parametrize(
+    ("claimed", "disabled"),
+    [("", ""), ("avxvnni", ""), ("avx512bw,avx512vl", ""), ("", "avx,fma,f16c")],
+)
+def test_quantised_kernels_for_other_x86_processors(claimed, disabled):
+    chosen = "sums_are_exact and (2052 or 27-) or float16 and narrow and not bfloat or iq4_nl"
+    arguments = "-q", "-p", "wide_vectors", "backends/cpu/test_quantised_kernels.py", "-k", chosen
+    code = f"import sys, pytest; sys.exit(pytest.main({list(arguments)}))"
+    run_python(code, CLAIMED_FEATURES=claimed, SAMEDIFF_DISABLE_CPU_FEATURES=disabled)

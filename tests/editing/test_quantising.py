@@ -181,7 +181,9 @@ def test_gradients_are_near_those_of_the_float_model(calibration):
         sd = network()
         if is_quantised:
             sd.quantize("int8", calibration=calibration)
-        gradients.append(sd.grad((sd["y"] * normal(4, 10)).sum(), sd["x"]).eval(IMAGES))
+        function = sd.function(["x"], [sd.grad(np.square(sd["y"]).sum(), sd["x"])])
+        gradients += function(IMAGES["x"])
+    assert function.explain().count("by int8") == 3
     assert cosine(*gradients) > 0.95
 
 
@@ -259,6 +261,7 @@ def test_adapters_on_every_quantised_product(operator, tmp_path):
     step = sd.train_step(loss=np.square(sd["y"] - target).mean(), updater=Adam(0.02))
     for _ in range(80):
         step.run(feeds)
+    assert step.frozen_parameters >= 64 * 24
     sd = sd.cut(outputs=["y"])
     tuned = sd["y"].eval(feeds)
     assert error(tuned - start, target - start) < 0.2
@@ -320,7 +323,7 @@ def test_the_command(tmp_path):
     network().save(tmp_path / "in.onnx")
     np.save(tmp_path / "x.npy", IMAGES["x"])
     files = [str(tmp_path / x) for x in ("in.onnx", "out.onnx", "x.npy")]
-    code = "import sys; from samediff.cli import main; sys.argv[1:] = {}; main()"
+    code = "import sys; from samediff.cli import main; sys.exit(main({}))"
     report = json.loads(
         run_python(code.format(["convert", *files, "--quantize", "int8", "--calibrate", "--json"]))
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import math
 import os
@@ -62,3 +63,9 @@ def capacity() -> int:
             return sys.maxsize // 2
         return 4 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return min(total, cgroups.memory_limit() or total) + swap
+
+
+def return_freed_memory() -> None:
+    """glibc keeps freed blocks of up to 32 MB for later use. This hands them to the system."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 
 from samediff.core.dtypes import FLOATS, INTEGERS
 from samediff.core.errors import ArgumentError, GraphError
+from samediff.editing.quantisation.stored import codes_of, shape_of
 from samediff.graph.graph import Graph, Tensor, toposort_nodes
 from samediff.graph_api.derivatives import check_differentiable
 from samediff.ops.derivatives import stop_gradient
@@ -38,9 +40,13 @@ class Plan:
         self.trained = _elements(self.weights)
         # Scalar constants are mostly an epsilon or a scale, and not weights.
         self.frozen = _elements(x for x in read if x.type.dtype in FLOATS and x.type.shape != ())
+        quantised = sum(math.prod(shape_of(x) or ()) for x in read if codes_of(x))
+        self.frozen += quantised
         if not self.trained:
             names = ", ".join(repr(x.name) for x in self.losses)
             cause = f"{self.frozen:,} parameters are frozen; convert_to_variables() unfreezes them"
+            if quantised:
+                cause += ", and quantised ones take add_lora()"
             if any(x.kind == "variable" and x not in reached for x in read):
                 cause = "none passes through integers, comparisons or stop_gradient"
             raise GraphError(

@@ -54,7 +54,8 @@ _library_numbers = itertools.count()
 
 @functools.lru_cache(maxsize=1)
 def _engine(generation: int) -> Any:
-    return llvm.create_lljit_compiler(new_machine(host()))
+    # The older linker may put a library's sections further apart than AArch64 can address.
+    return llvm.create_lljit_compiler(new_machine(host()), use_jit_link=host().is_arm)
 
 
 def link(

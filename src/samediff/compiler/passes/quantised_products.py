@@ -26,6 +26,7 @@ from samediff.ir.traversal import walk
 from samediff.ir.value import Value
 from samediff.primitives.compiler_only import BYTE_OFFSET, CONTRACT, RESCALE
 from samediff.primitives.quantization import DEQUANTIZE, QUANTIZE
+from samediff.primitives.windows import WINDOWS
 from samediff.shapes import sizes
 
 # A sum of this many products of bytes, and a bias below the second, fit in int32.
@@ -112,10 +113,13 @@ class _Product:
                 total = total - sums * self._columns(p.cast(zero, FLOAT32))
             return total * self._columns(scale)
         # As in a gradient, each step of K has a scale of its own, which goes to the left operand.
-        if len(self.b_axes) > 1 or not _is_uniform(b, [1]):
+        others = [*self.b_axes[:-1], self.b_axes[-1] + 1]
+        if not _is_uniform(b, others):
             return None
-        zero, scale = (p.reshape(x, (x.size,)) for x in (_zero_along(b, [1]), _scale_along(b, [1])))
-        total = self.contraction.with_inputs([a := a * scale, b.stored])
+        zero, scale = (
+            p.reshape(x, (x.size,)) for x in (_zero_along(b, others), _scale_along(b, others))
+        )
+        total = self.contraction.with_inputs([a := _scaled(a, scale), b.stored])
         if is_zero(zero):
             return total
         return total - self._rows(p.reduce("sum", a * p.cast(zero, FLOAT32), self.a_axes))
@@ -129,6 +133,16 @@ class _Product:
     def _columns(self, x: Value) -> Value:
         ones = (1,) * (self.contraction.ndim - self.batch - 1)
         return p.reshape(x, (*x.shape[: self.batch], *ones, x.shape[-1]))
+
+
+def _scaled(x: Value, scale: Value) -> Value:
+    """x * scale along the last axis. The windows of a convolution stay a view."""
+    keeps_last_axis = (
+        x.primitive in (WINDOWS, p.RESHAPE, p.PAD) and x.inputs[0].shape[-1:] == x.shape[-1:]
+    )
+    if x.primitive is WINDOWS:
+        keeps_last_axis &= x.attributes["window_spec"][-1] == (x.inputs[0].ndim - 1, 1)
+    return x.with_inputs([_scaled(x.inputs[0], scale)]) if keeps_last_axis else x * scale
 
 
 def _is_uniform(x: Narrow, axes: Sequence[int], *, any_dtype: bool = False) -> bool:

@@ -225,3 +225,12 @@ def test_a_new_process_can_save_before_it_has_used_any_op(tmp_path):
     code = "import os, samediff; os.chdir(os.environ['FOLDER'])\n"
     run_python(code + "samediff.load('in.onnx').save('out.onnx')", FOLDER=tmp_path)
     assert operators(onnx.load(tmp_path / "out.onnx")) == operators(encoder())
+
+
+def test_a_softmax_is_kept_when_a_head_needs_a_newer_opset(saved):
+    sd = samediff.load(encoder())
+    sd.outputs = [sd["y"].sum(0).rename("total")]
+    model = saved(sd)
+    assert operators(model).count("Softmax") == 1
+    assert "Where" not in operators(model)
+    check_agrees(sd, model, FEEDS)

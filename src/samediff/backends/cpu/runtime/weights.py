@@ -24,12 +24,15 @@ from samediff.backends.executable import StoredArray, arrays_of
 from samediff.backends.llvm.signature import Signature
 from samediff.compiler.loop_ir.expr import Buffer
 from samediff.compiler.loop_ir.steps import Step
+from samediff.core import memory
 from samediff.core.dtypes import Array, DType
 from samediff.graph.lazy_arrays import identity_of
 from samediff.primitives.blocks.interleaving import Units, uninterleave
 from samediff.shapes.sizes import Symbol, evaluate
 
 _MIN_FREED_BYTES = 1 << 16
+# Freed weights go back to the system in about this amount.
+_RETURNED_BYTES = 1 << 22
 _UNREAD = np.empty(0)
 
 _Unpack: TypeAlias = Callable[[Array], Array]
@@ -139,11 +142,16 @@ class Weights:
                 arrays[key] = array
                 del missing[key]
 
+        freed = 0
         for job in self._jobs:
             if missing and any(keys[i] in missing for i in job.results):
                 run(job)
+                freed += sum(self._kept[result].size for _, result, _ in job.freed)
             for number, result, unpack in job.freed:
                 weights[number].release(functools.partial(unpack, arrays[keys[result]]))
+            if freed > _RETURNED_BYTES:
+                memory.return_freed_memory()
+                freed = 0
         stored = [source(i) if is_read else _UNREAD for i, is_read in enumerate(self._is_read)]
         return (*stored, *self._constants, *[arrays[key] for key in keys])
 

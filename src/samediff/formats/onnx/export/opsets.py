@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import onnx
@@ -28,6 +28,14 @@ def mean_the_same(nodes: Iterable[onnx.NodeProto], old: Opsets, new: Opsets) -> 
         if versions[0] != versions[1] and not _fits_both(node, domain, *versions):
             return False
     return True
+
+
+def is_along_last_axis(nodes: Sequence[onnx.NodeProto], rank: int) -> bool:
+    """Whether this is a softmax that opset 13 left alone. Before, it took in all later axes too."""
+    if len(nodes) != 1 or nodes[0].op_type not in ("Softmax", "LogSoftmax", "Hardmax") or not rank:
+        return False
+    axes = [x.i for x in nodes[0].attribute if x.name == "axis"]
+    return not plain_domain(nodes[0].domain) and axes in ([-1], [rank - 1])
 
 
 def _fits_both(node: onnx.NodeProto, domain: str, old: int, new: int) -> bool:

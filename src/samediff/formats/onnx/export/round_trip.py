@@ -21,7 +21,7 @@ from samediff.editing.transaction import all_nodes
 from samediff.formats.onnx.export.assembly import Assembly
 from samediff.formats.onnx.export.builder import Ref
 from samediff.formats.onnx.export.model import OLDEST_OPSET, OldOpsetError, stored_ref, to_model
-from samediff.formats.onnx.export.opsets import mean_the_same
+from samediff.formats.onnx.export.opsets import is_along_last_axis, mean_the_same
 from samediff.formats.onnx.functions import (
     has_external_data,
     in_dependency_order,
@@ -100,6 +100,9 @@ class _Writer:
             return False
         if any((x.domain, x.name) in used for x in header.functions):
             return header is self._header and opsets.get("") == self._opsets[""]
+        shape = operator.inputs[0].type.shape if operator.inputs else None
+        if is_along_last_axis(nodes, len(shape or ())):
+            return True
         return mean_the_same(nodes, opsets, self._opsets) and not has_external_data(nodes)
 
     def _attributes(self, operator: Unedited) -> Iterator[tuple[onnx.AttributeProto, Tensor]]:

@@ -110,13 +110,7 @@ def quantized_product(result: Value, a: Value, b: Value, transpose_b: bool) -> V
             result, name, a, b.inputs[0], _scales(b), K=b.shape[1], N=b.shape[0], **settings
         )
     left, right = (_written(x, "DequantizeLinear") for x in (a, b))
-    # It finds the products of statically quantised operands by itself.
-    if (
-        left is None
-        or right is None
-        or left.inputs[1].size != 1
-        or left.inputs[1].known_value is not None
-    ):
+    if left is None or right is None or left.inputs[1].size != 1:
         return None
     (x, x_scale, *x_zero), (w, w_scale, *w_zero) = left.inputs, right.inputs
     is_by_column = w_scale.size == 1 or right.attributes["settings"]["axis"] != is_transposed
