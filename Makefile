@@ -92,7 +92,7 @@ record-nd4j:
 # Times us beside the peers. ONLY=zeta picks workloads by name.
 bench: $(VENV)/.group-exporters $(VENV)/.extra-plot $(VENV)/.extra-ray
 	$(BIN)/python benchmarks/run.py $(ONLY)
-	$(if $(ONLY),,for each in matmul_shapes resources scaling serial_share workers; do $(BIN)/python benchmarks/$$each.py || exit; done)
+	$(if $(ONLY),,for each in matmul_shapes block_formats resources scaling serial_share workers; do $(BIN)/python benchmarks/$$each.py || exit; done)
 
 bench-nd4j: $(VENV)/.group-examples
 	BENCHMARK_PEERS=nd4j SAMEDIFF_DISABLE_CPU_FEATURES=avx512 PYTHONPATH=tools $(BIN)/python benchmarks/run.py $(ONLY)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from samediff.compiler.loop_ir.expr import Expr, Term
+from samediff.compiler.loop_ir.expr import Expr
 from samediff.core.dtypes import FLOAT16, FLOAT32, INT32, UINT32, DType
 from samediff.primitives.blocks import N_BITS, BlockFormat
 
@@ -30,7 +30,7 @@ class Run(NamedTuple):
 
     codes: list[Code]
     scale: Expr
-    zero: Term | None = None
+    zero: Expr | int | None = None
     minimum: Expr | None = None
 
 
@@ -120,8 +120,13 @@ def _moved(word: Expr, source: int, target: int) -> Expr:
     return word >> source - target if source > target else word << target - source
 
 
-def _signed_bytes(words: Iterable[Expr]) -> list[Run]:
-    return [Run([code._replace(is_signed=True) for code in _fields(words, 0)], _number(0))]
+def _iq4_nl() -> list[Run]:
+    levels = (Expr("levels", UINT32, [quad]) for quad in _quads(2))
+    return [Run(_fields(levels, 0), _number(0), 128)]
+
+
+def _q8_0() -> list[Run]:
+    return [Run([code._replace(is_signed=True) for code in _fields(_words(2, 8), 0)], _number(0))]
 
 
 _GGML: dict[str, Callable[[], Iterable[Run]]] = {
@@ -129,8 +134,8 @@ _GGML: dict[str, Callable[[], Iterable[Run]]] = {
     "q4_1": lambda: [Run(_four_bits(4), _number(0), None, _number(2))],
     "q5_0": lambda: [Run(_five_bits(2), _number(0), 16)],
     "q5_1": lambda: [Run(_five_bits(4), _number(0), None, _number(2))],
-    "q8_0": lambda: _signed_bytes(_words(2, 8)),
-    "iq4_nl": lambda: _signed_bytes(Expr("levels", UINT32, [quad]) for quad in _quads(2)),
+    "q8_0": _q8_0,
+    "iq4_nl": _iq4_nl,
     "q4_k": lambda: map(_q4_k, range(8)),
     "q5_k": lambda: map(_q5_k, range(8)),
     "q6_k": lambda: map(_q6_k, range(16)),

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from samediff.backends.cpu.kernels.gemm.blocks.formats import Code as CodeField, Run, runs_of
 from samediff.backends.cpu.kernels.gemm.widening import load_as_float
-from samediff.backends.llvm.builder import Code, Int, Module
+from samediff.backends.llvm.builder import Code, Int, IntLike, Module
 from samediff.backends.llvm.target import Target
 from samediff.backends.llvm.vectors import Vectors
 from samediff.compiler.loop_ir import expr as ir
@@ -50,16 +50,23 @@ class Planes:
     def runs(self) -> list[Run]:
         return runs_of(self.format, self.others)
 
-    def walk(self, code: Code) -> Iterator[tuple[Int, list[str]]]:
-        """Emit the loop over the blocks, and yield a block's number and addresses."""
+    def walk(self, code: Code) -> Iterator[tuple[Int, int, _Rows]]:
+        """Emit the loop over the blocks. Yields each run's block, its number and its evaluator."""
         with code.range(0, code.int("%blocks")) as block:
-            addresses = []
-            for plane, size in zip(PLANES, self.block_bytes, strict=False):
-                addresses.append(code.at("i8", plane, block * size))
-                later = code.at("i8", addresses[-1], code.int("%ahead") * size)
-                for line in range(0, size, _CACHE_LINE):
-                    code.prefetch(code.at("i8", later, line))
-            yield block, addresses
+            planes = zip(PLANES, self.block_bytes, strict=False)
+            addresses = [code.at("i8", plane, block * size) for plane, size in planes]
+            later = [
+                code.at("i8", address, code.int("%ahead") * size + line)
+                for address, size in zip(addresses, self.block_bytes, strict=True)
+                for line in range(0, size, _CACHE_LINE)
+            ]
+            share = -(-len(later) // len(self.runs))
+            for number in range(len(self.runs)):
+                for address in later[number * share : (number + 1) * share]:
+                    code.prefetch(address)
+                yield block, number, _Rows(code, addresses, self.target)
+                # Or LLVM would keep one run's loads for the next, and spill.
+                code.do('fence syncscope("singlethread") seq_cst')
 
 
 class _Rows(Vectors):
@@ -68,6 +75,12 @@ class _Rows(Vectors):
     def __init__(self, code: Code, addresses: list[str], target: Target) -> None:
         super().__init__(code, PANEL_ROWS)
         self._addresses, self._target = addresses, target
+
+    def number_at(self, numbers: str, position: IntLike) -> Expr:
+        """A float in memory, for all the rows."""
+        loaded = Vectors(self.code, 1).load(self.code.at("float", numbers, position), FLOAT32)
+        self.known[number := Expr("argument", FLOAT32)] = self.splat(loaded, "float")
+        return number
 
     def _emit(self, expr: Expr, args: list[str]) -> str:
         if expr.op == "levels":
@@ -81,12 +94,12 @@ class _Rows(Vectors):
         return load_as_float(self, address, dtype, self._target)
 
     def _levels(self, words: str) -> str:
-        """IQ4_NL's level for each byte."""
+        """IQ4_NL's level for each byte, plus 128."""
         code, whole = self.code, Vectors(self.code, 4 * self.lanes)
         indices = code.let(f"bitcast {self.type(UINT32)} {words} to {whole.type(UINT8)}")
         part = Vectors(code, 32 if self._target.has("avx2") else 16)
         kind, levels = part.type(UINT8), [int(x) for x in IQ4_LEVELS] * (part.lanes // 16)
-        table = f"<{', '.join(f'i8 {x}' for x in levels)}>"
+        table = f"<{', '.join(f'i8 {x + 128 - 256 * (x >= 0)}' for x in levels)}>"
         found = code.stack("i8", whole.lanes)
         for start in range(0, whole.lanes, part.lanes):
             own = whole.shuffle(
@@ -131,15 +144,17 @@ class Decoder:
     def module(self) -> Module:
         module, length = Module(), self.planes.format.length
         code = module.function(self.name, f"{_SHARED_PARAMETERS}, ptr noalias %out")
-        for block, addresses in self.planes.walk(code):
-            rows = _Rows(code, addresses, self.planes.target)
-            out = code.at("float", "%out", block * length * self.stride)
-            for run in self.planes.runs:
-                for field in run.codes:
-                    x = _bits_of(field, 0) if run.zero is None else _bits_of(field, 0) - run.zero
-                    x = x * run.scale if run.minimum is None else ir.mad(x, run.scale, run.minimum)
-                    address = code.at("float", out, field.position * self.stride)
-                    rows.store(rows.value(x), address, FLOAT32)
+        for block, number, rows in self.planes.walk(code):
+            run, out = (
+                self.planes.runs[number],
+                code.at("float", "%out", block * length * self.stride),
+            )
+            for field in run.codes:
+                x = _bits_of(field, 0) if run.zero is None else _bits_of(field, 0) - run.zero
+                x = x * run.scale if run.minimum is None else ir.mad(x, run.scale, run.minimum)
+                rows.store(
+                    rows.value(x), code.at("float", out, field.position * self.stride), FLOAT32
+                )
         return module
 
 
@@ -150,7 +165,10 @@ def _place(field: CodeField) -> int:
 
 @dataclass(frozen=True)
 class RowPreparer:
-    """Writes a row of A as `RowProduct` reads it: scaled by place, and with the sum of each run."""
+    """Writes a row of A as `RowProduct` reads it: scaled by place, and with the sum of each run.
+
+    Where the zero point is fixed, a sum comes multiplied by its negative.
+    """
 
     planes: Planes
 
@@ -163,6 +181,8 @@ class RowPreparer:
         code = module.function(self.name, "ptr %a, i64 %depth, ptr %factors, ptr %sums")
         vec, depth = Vectors(code, len(runs[0].codes)), code.int("%depth")
 
+        one = Vectors(code, 1)
+
         def prepare(block: Int, *, is_whole: bool) -> None:
             for number, run in enumerate(runs):
                 k = block * self.planes.format.length + number * vec.lanes
@@ -171,11 +191,14 @@ class RowPreparer:
                 powers = (
                     2.0 ** -_place(field) for field in sorted(run.codes, key=lambda f: f.position)
                 )
-                listed = (f"float {Vectors(code, 1).literal(each, FLOAT32)}" for each in powers)
+                listed = (f"float {one.literal(each, FLOAT32)}" for each in powers)
                 scaled = vec.operation("mul", FLOAT32, x, f"<{', '.join(listed)}>")
                 vec.store(scaled, code.at("float", "%factors", k), FLOAT32)
                 total = code.at("float", "%sums", block * len(runs) + number)
-                Vectors(code, 1).store(_sum_of_lanes(vec, x), total, FLOAT32)
+                factor = one.literal(-run.zero if isinstance(run.zero, int) else 1, FLOAT32)
+                one.store(
+                    one.operation("mul", FLOAT32, _sum_of_lanes(vec, x), factor), total, FLOAT32
+                )
 
         whole = depth // self.planes.format.length
         with code.range(0, whole) as block:
@@ -216,31 +239,29 @@ class RowProduct:
         code = module.function(self.name, parameters)
         vec = Vectors(code, PANEL_ROWS)
         total = code.variable(vec.type(FLOAT32), "zeroinitializer")
+        spare = code.stack("float", PANEL_ROWS)
         # Four chains of multiply-adds hide their latency.
         chains = max(4 * target.lanes // PANEL_ROWS, 1)
-        for block, addresses in self.planes.walk(code):
-            rows = _Rows(code, addresses, target)
-            factors = code.at("float", "%factors", block * self.planes.format.length)
-
-            def number_at(address: str, rows: _Rows = rows) -> Expr:
-                loaded = Vectors(code, 1).load(address, FLOAT32)
-                rows.known[x := Expr("argument", FLOAT32)] = rows.splat(loaded, "float")
-                return x
-
-            for number, run in enumerate(runs):
-                parts: list[Expr] = []
-                for field in run.codes:
-                    a = number_at(code.at("float", factors, field.position))
-                    x = _bits_of(field, _place(field))
-                    parts.append(a * x if len(parts) < chains else ir.mad(a, x, parts.pop(0)))
-                    rows.value(parts[-1])
-                dot = functools.reduce(Expr.__add__, parts)
-                a_sum = number_at(code.at("float", "%sums", block * len(runs) + number))
-                dot = dot if run.zero is None else ir.mad(a_sum, -run.zero, dot)
-                rows.known[so_far := Expr("argument", FLOAT32)] = total.get()
-                if run.minimum is not None:
-                    so_far = ir.mad(a_sum, run.minimum, so_far)
-                total.set(rows.value(ir.mad(dot, run.scale, so_far)))
+        for block, number, rows in self.planes.walk(code):
+            run, factors = (
+                runs[number],
+                code.at("float", "%factors", block * self.planes.format.length),
+            )
+            a_sum = rows.number_at("%sums", block * len(runs) + number)
+            parts = [a_sum] if isinstance(run.zero, int) else []
+            for field in run.codes:
+                a, x = rows.number_at(factors, field.position), _bits_of(field, _place(field))
+                parts.append(a * x if len(parts) < chains else ir.mad(a, x, parts.pop(0)))
+                rows.value(parts[-1])
+            dot = functools.reduce(Expr.__add__, parts)
+            dot = ir.mad(a_sum, -run.zero, dot) if isinstance(run.zero, Expr) else dot
+            rows.known[so_far := Expr("argument", FLOAT32)] = total.get()
+            if run.minimum is not None:
+                so_far = ir.mad(a_sum, run.minimum, so_far)
+            total.set(rows.value(ir.mad(dot, run.scale, so_far)))
+            if len(runs) > 1:
+                # This keeps a run's arithmetic on its own side of the fence.
+                code.do(f"store volatile {vec.type(FLOAT32)} {total.get()}, ptr {spare}")
         with code.when("%adds"):
             total.set(vec.operation("add", FLOAT32, total.get(), vec.load("%c", FLOAT32)))
         vec.store(total.get(), "%c", FLOAT32)
