@@ -88,6 +88,7 @@ nav:
           - Evaluation: evaluation.md
       - Load and export:
           - Loading ONNX: onnx.md
+          - Quantised models: quantisation.md
           - Exporting to ONNX: onnx-export.md
           - Loading TensorFlow: tensorflow.md
           - SameDiff's .fb files: samediff-files.md

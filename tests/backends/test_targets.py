@@ -178,7 +178,9 @@ def test_each_processor_gets_its_dot_product(quantised, name, tmp_path, monkeypa
     [("", ""), ("avxvnni", ""), ("avx512bw,avx512vl", ""), ("", "avx,fma,f16c")],
 )
 def test_quantised_kernels_for_other_x86_processors(claimed, disabled):
-    chosen = "sums_are_exact and (2052 or 27-) or float16 and narrow and not bfloat or iq4_nl"
+    chosen = (
+        "sums_are_exact and (2052 or 27-) or float16 and narrow and not bfloat or iq4_nl or q4_k"
+    )
     arguments = "-q", "-p", "wide_vectors", "backends/cpu/test_quantised_kernels.py", "-k", chosen
     code = f"import sys, pytest; sys.exit(pytest.main({list(arguments)}))"
     run_python(code, CLAIMED_FEATURES=claimed, SAMEDIFF_DISABLE_CPU_FEATURES=disabled)

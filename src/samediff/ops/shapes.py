@@ -57,7 +57,8 @@ def cast_to(x: Value, dtype: Any) -> Value:
         dtype: The new dtype.
 
     Returns:
-        A tensor in the shape of x. The gradient passes between floating dtypes.
+        A tensor in the shape of x. The gradient passes between floating dtypes, and from
+        the integers that `quantize_linear` gave.
 
     Examples:
         >>> samediff.cast_to(np.array([-1.9, 2.5, 300.0]), "int8")

@@ -16,7 +16,10 @@ _NIBBLES = 0x0F0F0F0F
 
 
 class Code(NamedTuple):
-    """The value at `position` in its block is coded in `bits` bits of a word, from `shift` up."""
+    """The value at `position` in its block is coded in `bits` bits of a word, from `shift` up.
+
+    A code of 5 to 7 bits has a byte to itself.
+    """
 
     position: int
     word: Expr
@@ -26,7 +29,7 @@ class Code(NamedTuple):
 
 
 class Run(NamedTuple):
-    """Consecutive values, each (code - zero) * scale + minimum. A block's runs are equally long."""
+    """Consecutive values, each (code - zero) * scale + minimum. A block's runs are all alike."""
 
     codes: list[Code]
     scale: Expr
@@ -78,7 +81,7 @@ def _five_bits(offset: int) -> list[Code]:
     # The product moves bit i of a nibble to bit 4 of byte i.
     high = _word(offset)
     fifths = ((((high >> 4 * number) & 15) * 0x02040810) & 0x10101010 for number in range(8))
-    return _fields(map(Expr.__or__, _quads(offset + 4), fifths), 0)
+    return _fields(map(Expr.__or__, _quads(offset + 4), fifths), 0, bits=5)
 
 
 def _six_bit_scales(group: int, codes: list[Code]) -> Run:
@@ -92,8 +95,8 @@ def _six_bit_scales(group: int, codes: list[Code]) -> Run:
 
 
 def _q4_k(group: int) -> Run:
-    words = _words(16 + 32 * (group // 2), 8)
-    return _six_bit_scales(group, _fields(words, 32 * group, 4 * (group % 2), 4))
+    words = (x >> 4 * (group % 2) for x in _words(16 + 32 * (group // 2), 8))
+    return _six_bit_scales(group, _fields(words, 32 * group, bits=4))
 
 
 def _q5_k(group: int) -> Run:
@@ -102,7 +105,7 @@ def _q5_k(group: int) -> Run:
         (low >> 4 * (group % 2)) & _NIBBLES | _moved(high, group, 4) & 0x10101010
         for low, high in pairs
     )
-    return _six_bit_scales(group, _fields(quads, 32 * group))
+    return _six_bit_scales(group, _fields(quads, 32 * group, bits=5))
 
 
 def _q6_k(group: int) -> Run:
@@ -113,7 +116,7 @@ def _q6_k(group: int) -> Run:
         for low, high in zip(lows, _words(128 + 32 * half + start, 4), strict=True)
     )
     scale = (_word(192 + group // 4 * 4) << 24 - 8 * (group % 4)).bits_as(INT32) >> 24
-    return Run(_fields(quads, 16 * group), _number(208) * scale.to(FLOAT32), 32)
+    return Run(_fields(quads, 16 * group, bits=6), _number(208) * scale.to(FLOAT32), 32)
 
 
 def _moved(word: Expr, source: int, target: int) -> Expr:

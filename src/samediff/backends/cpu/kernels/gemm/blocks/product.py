@@ -10,13 +10,8 @@ from collections.abc import Iterator
 
 from samediff.backends.cpu.kernels.elements import KernelCode
 from samediff.backends.cpu.kernels.gemm.blocking import Blocking
-from samediff.backends.cpu.kernels.gemm.blocks.routines import (
-    PLANES,
-    Decoder,
-    Planes,
-    RowPreparer,
-    RowProduct,
-)
+from samediff.backends.cpu.kernels.gemm.blocks.decoding import PLANES, Decoder, Planes
+from samediff.backends.cpu.kernels.gemm.blocks.rows import RowPreparer, RowProduct
 from samediff.backends.cpu.kernels.gemm.microkernel import Microkernel, panel_width
 from samediff.backends.cpu.kernels.gemm.offsets import Offsets, Span, fill_table, offset_table
 from samediff.backends.cpu.kernels.gemm.panels import Packer
@@ -35,7 +30,7 @@ _FEW_ROWS = 3
 _ROW_K, _PANEL_K, _TRANSPOSED_K = 4096, MAX_BLOCK_LENGTH, 8 * PANEL_ROWS
 # Not a power of two, whose stores would evict one another.
 _TRANSPOSED_STRIDE = _TRANSPOSED_K + PANEL_ROWS
-_PREFETCHED_BYTES = 2048
+_PREFETCHED_BYTES = 4096
 
 
 class _Routines:

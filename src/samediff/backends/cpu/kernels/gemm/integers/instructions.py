@@ -16,8 +16,8 @@ class DotProduct:
     # emit(vec, totals, a, b). Totals are int32, and each 32-bit lane of a and b holds four bytes.
     emit: Callable[[Vectors, str, str, str], str]
     # If set, `emit` instead adds two products to each int16 lane, with saturation. This then adds
-    # such totals to those in int32.
-    widen: Callable[[Vectors, str, str], str] | None = None
+    # such totals, times a factor, to those in int32.
+    widen: Callable[[Vectors, str, str, int], str] | None = None
     # Whether the bytes of a are taken as signed. Those of b always are.
     is_signed: bool = False
 
@@ -52,10 +52,10 @@ def _pairs(vec: Vectors, totals: str, a: str, b: str) -> str:
     return shorts.operation("add", INT16, totals, pairs)
 
 
-def _widen_pairs(vec: Vectors, totals: str, pairs: str) -> str:
+def _widen_pairs(vec: Vectors, totals: str, pairs: str, factor: int) -> str:
     name = "avx2.pmadd.wd" if vec.lanes == 8 else "avx512.pmaddw.d.512"
     shorts = Vectors(vec.code, 2 * vec.lanes)
-    factors = ((shorts.type(INT16), x) for x in (pairs, shorts.literal(1, INT16)))
+    factors = ((shorts.type(INT16), x) for x in (pairs, shorts.literal(factor, INT16)))
     sums = vec.code.call(vec.type(INT32), f"llvm.x86.{name}", *factors)
     return vec.operation("add", INT32, totals, sums)
 
@@ -82,10 +82,13 @@ def _portable(vec: Vectors, totals: str, a: str, b: str) -> str:
     return totals
 
 
+PORTABLE = DotProduct("portable", _portable)
+
+
 def dot_product_for(target: Target) -> DotProduct:
     has_vnni = target.has("avx512vnni" if target.has_mask_registers else "avxvnni")
     if target.is_x86 and target.lanes >= 8:
         return DotProduct("vnni", _vnni) if has_vnni else DotProduct("pairs", _pairs, _widen_pairs)
     if target.is_arm and target.has("dotprod"):
         return DotProduct("sdot", _sdot, is_signed=True)
-    return DotProduct("portable", _portable)
+    return PORTABLE

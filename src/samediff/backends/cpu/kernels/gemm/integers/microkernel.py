@@ -156,7 +156,7 @@ class _Tile:
                 a = shuffle_bytes(vec, a, order) if order else a
                 sums = [dot.emit(vec, x, a, y) for x, y in zip(sums, b, strict=True)]
             for total, x in zip(totals, sums, strict=True):
-                total.set(dot.widen(vec, total.get(), x) if dot.widen else x)
+                total.set(dot.widen(vec, total.get(), x, 1) if dot.widen else x)
 
     def _bytes_of_a(self, row: int, offset: Int) -> str:
         code, vec, a = self.code, self.vec, self.vec.literal(0, INT32)
