@@ -38,6 +38,14 @@ X = (uniform(3, 5),)
 HEADS = (small(3, 2, 3), small(3, 4, 2), small(3, 4, 1))
 HEADS += (small(2, 3, 2), small(2, 2, 2), small(2, 1, 3), small(2, 3, 2), uniform(3, 1, 4) > -1)
 
+
+def dynamically_quantized(x):
+    low, high = x.min(initial=0), x.max(initial=0)
+    scale = np.float32((high - low) / 255 or 1)
+    zero = np.rint(-low / scale)
+    return np.uint8(np.rint(x / scale) + zero), scale, np.uint8(zero)
+
+
 CASES = [
     Case("relu6", (X[0] * 5, -1), lambda x, _: np.clip(x, -1, 6)),
     Case("crelu", X, lambda x: np.maximum(np.hstack([x, -x]), 0)),
@@ -85,7 +93,7 @@ CASES = [
     Case(
         "dynamic_quantize_linear",
         (np.float32([[-16, 111.5], [0.75, 3], [7, 2]]),),
-        lambda x: (np.uint8(np.rint(x * 2) + 32), np.float32(0.5), np.uint8(32)),
+        dynamically_quantized,
     ),
     Case(
         "dequantize_blocks",
