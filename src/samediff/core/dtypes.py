@@ -38,6 +38,8 @@ HALVES = frozenset({FLOAT16, BFLOAT16})
 FLOATS = HALVES | {FLOAT32, FLOAT64}
 NUMBERS = INTEGERS | FLOATS
 ALL = NUMBERS | {BOOL}
+# The dtypes that have derivatives.
+DIFFERENTIABLE = FLOATS
 
 # Storage-only dtypes, from model files. They can be moved and cast, but not computed on.
 STRING: DType = np.dtype(np.dtypes.StringDType())

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from samediff import primitives as p
-from samediff.core.dtypes import FLOATS
+from samediff.core.dtypes import DIFFERENTIABLE
 from samediff.core.errors import ArgumentError, GradientError, ShapeError
 from samediff.core.origin import current_origin
 from samediff.graph.graph import Definition, Graph, Input, Node, Tensor, toposort_nodes
@@ -148,7 +148,7 @@ def targets_and_sources(node: Node) -> tuple[list[Tensor], list[Tensor]]:
 def check_differentiable(targets: Sequence[Tensor], wrt: Sequence[Tensor]) -> None:
     """Raise now, rather than at the first run, if the derivative cannot be computed."""
     for tensor in (*targets, *wrt):
-        if tensor.type.dtype not in FLOATS:
+        if tensor.type.dtype not in DIFFERENTIABLE:
             raise GradientError(
                 f"gradients are of, and with respect to, floating values, "
                 f"but {tensor.name!r} is {tensor.type.dtype}"
@@ -163,7 +163,7 @@ def check_differentiable(targets: Sequence[Tensor], wrt: Sequence[Tensor]) -> No
         reached = [blocked[x] for x in node.inputs if x in blocked]
         if reached and node.definition is not stop_gradient:
             blocker = next(filter(None, reached), node if node.underivable else None)
-            blocked |= {x: blocker for x in node.outputs if x.type.dtype in FLOATS}
+            blocked |= {x: blocker for x in node.outputs if x.type.dtype in DIFFERENTIABLE}
     for target in targets:
         if blocker := blocked.get(target):
             error = GradientError(f"{blocker.underivable} has no derivative")

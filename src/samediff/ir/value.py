@@ -36,6 +36,7 @@ from samediff.core.locks import cached_property
 from samediff.core.memory import require_addressable
 from samediff.core.origin import Origin
 from samediff.graph.graph import Node, Tensor
+from samediff.ir.batching import ELEMENTWISE, BatchRule
 from samediff.shapes import guards, sizes
 from samediff.shapes.sizes import Shape, Size, SymbolicSize
 
@@ -58,6 +59,10 @@ class Primitive:
     **attributes)` takes the cotangent of `out`, and returns one for each input, or None for zero.
     `symbolic_eval` is like `reference` for object arrays of symbolic sizes, and returns None if
     the result cannot be determined.
+
+    `jvp(tangents, out, *inputs, **attributes)` takes a tangent or None for each input, and returns
+    that of `out`. It is "linear" if the primitive itself does that. Left out, it follows from
+    `vjp`, which is its transpose (`transforms/autodiff/forward.py`).
     """
 
     name: str
@@ -71,9 +76,16 @@ class Primitive:
     accepts_storage_only: bool = False
     # The position of the input that the result starts as, and whose memory it may therefore take.
     overwrites: int | None = None
+    jvp: Callable[..., Value] | Literal["linear"] | None = None
+    # Without one, `vmap` runs the primitive in a loop.
+    batching: BatchRule | None = None
 
     def __post_init__(self) -> None:
         PRIMITIVES[self.name] = self
+        if self.role == "view":
+            self.jvp = "linear"
+        if self.role == "elementwise":
+            self.batching = ELEMENTWISE
 
     def apply(
         self, inputs: Sequence[Value], dtype: DType, shape: Shape, /, **attributes: Any

@@ -8,6 +8,7 @@ import numpy as np
 
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT64, Array
+from samediff.ir.batching import ALONG_AXES
 from samediff.ir.value import Gradients, Primitive, Value
 from samediff.primitives.recurrence import recurrence
 from samediff.primitives.reductions import (
@@ -46,7 +47,9 @@ def _cumulate_vjp(
     return (p.cast(before * after, x.dtype),)
 
 
-CUMULATE = Primitive("cumulate", "custom_lowering", _cumulate_reference, _cumulate_vjp)
+CUMULATE = Primitive(
+    "cumulate", "custom_lowering", _cumulate_reference, _cumulate_vjp, batching=ALONG_AXES
+)
 
 
 def cumulate(

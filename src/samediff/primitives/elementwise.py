@@ -183,6 +183,7 @@ SELECT = Primitive(
     np.where,
     lambda g, out, condition, x, y: (None, select(condition, g, 0), select(condition, 0, g)),
     symbolic_eval=np.where,
+    jvp="linear",
 )
 
 
@@ -210,6 +211,7 @@ CAST = Primitive(
     _cast_reference,
     lambda grad, out, x, dtype: (cast(grad, x.dtype),),
     symbolic_eval=lambda x, dtype: x if dtype in (INT32, INT64) else None,
+    jvp="linear",
 )
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal, TypeAlias
 
 import numpy as np
 
 from samediff import primitives as p
 from samediff.core.dtypes import Array
+from samediff.ir.batching import BatchAxis, BatchRule
 from samediff.ir.value import Gradients, Primitive, Value
 from samediff.shapes.sizes import Size
 
@@ -53,7 +54,14 @@ def _dft_vjp(
     return (result * _multiplicity(result, axes[-1], lengths[-1]) if kind == "irfft" else result,)
 
 
-DFT = Primitive("dft", "other", _dft_reference, _dft_vjp)
+def _signal_batch_axes(value: Value) -> Iterator[BatchAxis]:
+    rank = value.inputs[0].ndim - (value.attributes["kind"] != "rfft")
+    return (BatchAxis((i,), i) for i in range(rank) if i not in value.attributes["axes"])
+
+
+DFT = Primitive(
+    "dft", "other", _dft_reference, _dft_vjp, jvp="linear", batching=BatchRule(_signal_batch_axes)
+)
 
 
 def dft(x: Value, kind: Kind, axes: Sequence[int], lengths: Sequence[Size], norm: str) -> Value:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-from samediff.core.dtypes import FLOATS
+from samediff.core.dtypes import DIFFERENTIABLE
 from samediff.ir.value import Gradients, Primitive, Value
 
 IDENTITY = Primitive("identity", "elementwise", lambda x: x, lambda grad, out, x: (grad,))
@@ -23,7 +24,17 @@ def identity(x: Value) -> Value:
 
 
 def stop_gradient(x: Value) -> Value:
-    return STOP_GRADIENT.apply((x,), x.dtype, x.shape) if x.dtype in FLOATS else x
+    return STOP_GRADIENT.apply((x,), x.dtype, x.shape) if x.dtype in DIFFERENTIABLE else x
+
+
+@dataclass(frozen=True)
+class UsersRule:
+    """A VJP rule from outside the package, which need not be linear: it may clip, for one."""
+
+    rule: Callable[..., Gradients]
+
+    def __call__(self, *values: Value) -> Gradients:
+        return self.rule(*values)
 
 
 def custom_vjp(result: Value, inputs: Sequence[Value], rule: Callable[..., Gradients]) -> Value:

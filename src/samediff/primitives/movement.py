@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,13 @@ import numpy as np
 from samediff.core import dtypes
 from samediff.core.dtypes import INT64, UINT64, Array, require_integers
 from samediff.core.errors import DTypeError, Failure, OutOfRangeError, ShapeError
+from samediff.ir.batching import ALONG_AXES, BatchAxis, BatchRule, with_batch_axis
 from samediff.ir.value import Gradients, Primitive, Value, from_sizes
 from samediff.primitives.elementwise import cast, checked, select
 from samediff.primitives.slicing import split
-from samediff.primitives.views import broadcast_to, full
-from samediff.shapes import guards
+from samediff.primitives.sources import iota
+from samediff.primitives.views import broadcast_to, full, move_axis, repeated, respell
+from samediff.shapes import guards, sizes
 from samediff.shapes.guards import show_shape
 from samediff.shapes.sizes import Size, SymbolicSize
 
@@ -42,8 +44,43 @@ def _gather_vjp(grad: Value, out: Value, x: Value, indices: Value, axis: int) ->
     return cast(total, x.dtype), None
 
 
+def _gather_batch_axes(value: Value) -> Iterator[BatchAxis]:
+    (x, indices), along = value.inputs[:2], value.attributes["axis"]
+    for axis in (axis for axis in range(x.ndim) if axis != along):
+        yield BatchAxis((axis, None), axis + (axis > along) * (indices.ndim - 1))
+    yield from (BatchAxis((None, axis), along + axis) for axis in range(indices.ndim))
+
+
+def _as_one_table(x: Value, indices: Value, axis: int) -> tuple[Value, Value]:
+    """The examples' arrays as one table of rows, and each example's indices into that."""
+    before, length, after = x.shape[: axis + 1], x.shape[axis + 1], x.shape[axis + 2 :]
+    (count, *picks), tables = indices.shape, sizes.product(before)
+    starts = respell(iota(tables) * from_sizes(length), (*before, *[1] * len(picks)))
+    rows = starts + respell(indices, (count, *[1] * axis, *picks))
+    return respell(x, (tables * length, *after)), rows
+
+
+def _vectorise_gather(
+    value: Value, count: Size, mapped: Sequence[bool], x: Value, indices: Value
+) -> Value:
+    axis = value.attributes["axis"]
+    if not mapped[1]:
+        return with_batch_axis(value, count, x, indices)
+    if not mapped[0]:
+        return move_axis(gather(x, indices, axis), axis, 0)
+    return gather(*_as_one_table(x, indices, axis), 0)
+
+
 GATHER = Primitive(
-    "gather", "other", np.take, _gather_vjp, _gather_sizes, indexed_by=1, accepts_storage_only=True
+    "gather",
+    "other",
+    np.take,
+    _gather_vjp,
+    _gather_sizes,
+    indexed_by=1,
+    accepts_storage_only=True,
+    jvp="linear",
+    batching=BatchRule(_gather_batch_axes, _vectorise_gather),
 )
 
 
@@ -63,6 +100,27 @@ def scatter_reference(ufunc: np.ufunc) -> Callable[..., Array]:
     return reference
 
 
+def _scatter_batch_axes(value: Value) -> Iterator[BatchAxis]:
+    for (of_x, of_indices), of_updates in _gather_batch_axes(value):
+        # Updates from different positions may meet in one element, so only a sum can be split.
+        if of_indices is None or value.primitive is SCATTER_ADD:
+            yield BatchAxis((of_x, of_indices, of_updates), of_x)
+
+
+def _vectorise_scatter(
+    value: Value, count: Size, mapped: Sequence[bool], *operands: Value
+) -> Value:
+    x, updates = (operands[i] if mapped[i] else repeated(operands[i], count) for i in (0, 2))
+    if not mapped[1]:
+        return with_batch_axis(value, count, x, operands[1], updates)
+    table, rows = _as_one_table(x, operands[1], value.attributes["axis"])
+    updated = value.primitive.apply((table, rows, updates), x.dtype, table.shape, axis=0)
+    return respell(updated, x.shape)
+
+
+SCATTER_BATCHING = BatchRule(_scatter_batch_axes, _vectorise_scatter)
+
+
 SCATTER_ADD = Primitive(
     "scatter_add",
     "custom_lowering",
@@ -70,6 +128,8 @@ SCATTER_ADD = Primitive(
     lambda grad, out, x, indices, updates, axis: (grad, None, gather(grad, indices, axis)),
     indexed_by=1,
     overwrites=0,
+    jvp="linear",
+    batching=SCATTER_BATCHING,
 )
 
 
@@ -94,6 +154,8 @@ CONCAT = Primitive(
     _concat_vjp,
     _concat_reference,
     accepts_storage_only=True,
+    jvp="linear",
+    batching=ALONG_AXES,
 )
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from samediff.core import dtypes
 from samediff.core.dtypes import BOOL, FLOATS, INT64, NUMBERS, Array
+from samediff.ir.batching import ALONG_AXES, LOOK_UPS
 from samediff.ir.value import Primitive, Value
 from samediff.shapes.sizes import Size
 
@@ -75,7 +76,7 @@ def _argsort_reference(x: Array, axis: int, descending: bool, count: int) -> Arr
     return np.moveaxis(np.argsort(keys, kind="stable")[..., :count], -1, axis)
 
 
-ARGSORT = Primitive("argsort", "other", _argsort_reference, None)
+ARGSORT = Primitive("argsort", "other", _argsort_reference, None, batching=ALONG_AXES)
 
 
 def sorted_positions(
@@ -104,7 +105,7 @@ def _is_in_reference(x: Array, candidates: Array) -> Array:
     return np.isin(x.astype(working, copy=False), candidates.astype(working, copy=False))
 
 
-IS_IN = Primitive("is_in", "other", _is_in_reference, None)
+IS_IN = Primitive("is_in", "other", _is_in_reference, None, batching=LOOK_UPS)
 
 
 def is_in(x: Value, candidates: Value) -> Value:

@@ -5,13 +5,15 @@ It gives the partial derivatives of a product without dividing by a factor, whic
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from samediff.core.dtypes import Array
+from samediff.ir.batching import BatchAxis, BatchRule, other_axes, with_batch_axis
 from samediff.ir.value import Gradients, Operand, Primitive, Value, constant
-from samediff.primitives.views import broadcast_to
+from samediff.primitives.views import broadcast_to, repeated
 from samediff.shapes.sizes import Size
 
 
@@ -50,7 +52,25 @@ def _recurrence_vjp(
     return adjoint * out, adjoint, *[None] * len(keys)
 
 
-RECURRENCE = Primitive("recurrence", "custom_lowering", _recurrence_reference, _recurrence_vjp)
+def _batch_axes(value: Value) -> Iterator[BatchAxis]:
+    keys = (None,) * (len(value.inputs) - 2)
+    return (BatchAxis((*x.inputs[:2], *keys), x.result) for x in other_axes(value))
+
+
+def _vectorise(value: Value, count: Size, mapped: Sequence[bool], *operands: Value) -> Value | None:
+    if any(mapped[2:]):
+        return None
+    terms = (x if own else repeated(x, count) for x, own in zip(operands[:2], mapped, strict=False))
+    return with_batch_axis(value, count, *terms, *operands[2:])
+
+
+RECURRENCE = Primitive(
+    "recurrence",
+    "custom_lowering",
+    _recurrence_reference,
+    _recurrence_vjp,
+    batching=BatchRule(_batch_axes, _vectorise),
+)
 
 
 def recurrence(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from samediff.core import dtypes
 from samediff.core.dtypes import BOOL, FLOAT64, FLOATS, Array, DType, Scalar
 from samediff.core.errors import DTypeError, ShapeError
+from samediff.ir.batching import BatchAxis, BatchRule
 from samediff.ir.value import Gradients, Primitive, Value
 from samediff.primitives.elementwise import cast, equal, maximum, select
 from samediff.primitives.recurrence import product_of_others
@@ -18,7 +19,9 @@ from samediff.primitives.views import (
     RESHAPE,
     TRANSPOSE,
     broadcast_to,
+    repeated,
     reshape,
+    respell,
     swap_last_axes,
 )
 from samediff.shapes import guards, shape_env, sizes
@@ -78,7 +81,19 @@ def _reduce_sizes(x: Array, kind: Reduction, axes: tuple[int, ...]) -> Any:
     return UFUNCS[kind].reduce(x, axes, keepdims=True) if kind in ("sum", "prod") else None
 
 
-REDUCE = Primitive("reduce", "other", _reduce_reference, _reduce_vjp, symbolic_eval=_reduce_sizes)
+def _reduce_batch_axes(value: Value) -> Iterator[BatchAxis]:
+    reduced = value.attributes["axes"]
+    return (BatchAxis((axis,), None if axis in reduced else axis) for axis in range(value.ndim))
+
+
+REDUCE = Primitive(
+    "reduce",
+    "other",
+    _reduce_reference,
+    _reduce_vjp,
+    symbolic_eval=_reduce_sizes,
+    batching=BatchRule(_reduce_batch_axes),
+)
 
 
 def reduce(kind: Reduction, x: Value, axes: Iterable[int]) -> Value:
@@ -136,7 +151,46 @@ def _laid_out_like(x: Value, a: Value, b: Value) -> Value:
     return matmul(a, b)
 
 
-MATMUL = Primitive("matmul", "other", _matmul_reference, _matmul_vjp)
+def _matmul_jvp(tangents: Gradients, out: Value, a: Value, b: Value) -> Value:
+    da, db = tangents
+    terms = [matmul(x, y) for x, y in ((da, b), (a, db)) if x is not None and y is not None]
+    return sum(terms[1:], terms[0])
+
+
+def _matmul_batch_axes(value: Value) -> Iterator[BatchAxis]:
+    a, b = (x.ndim for x in value.inputs)
+    yield from (BatchAxis((axis, axis if a == b else None), axis) for axis in range(a - 2))
+    yield BatchAxis((a - 2, None), a - 2)
+    yield BatchAxis((None, b - 1), a - 1)
+    yield BatchAxis((a - 1, b - 2), None)
+
+
+def _vectorise_matmul(
+    value: Value, count: Size, mapped: Sequence[bool], a: Value, b: Value
+) -> Value:
+    """An operand that all examples share becomes the right one, which is packed only once."""
+    left, right = value.inputs
+    if right.ndim > 2:
+        a, b = (x if own else repeated(x, count) for x, own in zip((a, b), mapped, strict=True))
+        return matmul(a, b)
+    if not mapped[1]:
+        return matmul(a, b)
+    rows = sizes.product(left.shape[:-1]), left.shape[-1]
+    if mapped[0]:
+        product = matmul(respell(a, (count, *rows)), b)
+    else:
+        product = swap_last_axes(matmul(swap_last_axes(b), swap_last_axes(respell(a, rows))))
+    return respell(product, (count, *value.shape))
+
+
+MATMUL = Primitive(
+    "matmul",
+    "other",
+    _matmul_reference,
+    _matmul_vjp,
+    jvp=_matmul_jvp,
+    batching=BatchRule(_matmul_batch_axes, _vectorise_matmul),
+)
 
 
 def matmul(a: Value, b: Value) -> Value:

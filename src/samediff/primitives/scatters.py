@@ -13,7 +13,7 @@ from samediff.core import dtypes
 from samediff.core.dtypes import FLOAT64, FLOATS, INT64, Array
 from samediff.core.errors import DTypeError
 from samediff.ir.value import Gradients, Primitive, Value
-from samediff.primitives.movement import SCATTER_ADD, scatter_reference
+from samediff.primitives.movement import SCATTER_ADD, SCATTER_BATCHING, scatter_reference
 from samediff.primitives.recurrence import Keys, product_of_others
 from samediff.primitives.reductions import Reduction, check_reducible, neutral_element
 from samediff.shapes.sizes import Size
@@ -81,7 +81,13 @@ def _extremum_vjp(
 
 def _combining(name: str, ufunc: np.ufunc, vjp: Callable[..., Gradients]) -> Primitive:
     return Primitive(
-        name, "custom_lowering", scatter_reference(ufunc), vjp, indexed_by=1, overwrites=0
+        name,
+        "custom_lowering",
+        scatter_reference(ufunc),
+        vjp,
+        indexed_by=1,
+        overwrites=0,
+        batching=SCATTER_BATCHING,
     )
 
 
@@ -95,6 +101,8 @@ SCATTERS: dict[Combiner, Primitive] = {
         indexed_by=1,
         overwrites=0,
         accepts_storage_only=True,
+        jvp="linear",
+        batching=SCATTER_BATCHING,
     ),
     "prod": _combining("scatter_mul", np.multiply, _product_vjp),
     "div": _combining("scatter_div", np.divide, _quotient_vjp),

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from samediff.core.dtypes import Array
+from samediff.ir.batching import SLICING
 from samediff.ir.value import Gradients, Primitive, Value
 from samediff.primitives.views import zeros_like
 from samediff.shapes.sizes import Size
@@ -35,6 +36,7 @@ STRIDED_SLICE = Primitive(
     _strided_slice_reference,
     lambda grad, out, x, starts, steps, shape: (pad(grad, starts, steps, x.shape),),
     symbolic_eval=_strided_slice_reference,
+    batching=SLICING,
 )
 
 
@@ -79,6 +81,8 @@ PAD = Primitive(
     lambda grad, out, x, starts, steps, shape: (strided_slice(grad, starts, steps, x.shape),),
     symbolic_eval=_pad_reference,
     accepts_storage_only=True,
+    jvp="linear",
+    batching=SLICING,
 )
 
 
@@ -114,6 +118,8 @@ UPDATE_SLICE = Primitive(
     symbolic_eval=_update_slice_reference,
     overwrites=0,
     accepts_storage_only=True,
+    jvp="linear",
+    batching=SLICING,
 )
 
 

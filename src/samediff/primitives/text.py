@@ -11,12 +11,13 @@ import numpy as np
 from samediff.core import dtypes
 from samediff.core.dtypes import FLOATS, INT64, INTEGERS, STRING, Array, DType
 from samediff.core.errors import DTypeError, ExecutionError
+from samediff.ir.batching import ELEMENTWISE, LOOK_UPS, BatchRule
 from samediff.ir.value import Primitive, Value
 
 
-def host_primitive(name: str, reference: Callable[..., Any]) -> Primitive:
+def host_primitive(name: str, reference: Callable[..., Any], batching: BatchRule) -> Primitive:
     """A host step without a derivative, which may take and give strings."""
-    return Primitive(name, "other", reference, None, accepts_storage_only=True)
+    return Primitive(name, "other", reference, None, accepts_storage_only=True, batching=batching)
 
 
 def shaped(items: Iterable[Any], dtype: DType, shape: tuple[int, ...]) -> Array:
@@ -35,7 +36,7 @@ def _format_reference(x: Array) -> Array:
     return shaped(texts, STRING, x.shape)
 
 
-FORMAT = host_primitive("format_numbers", _format_reference)
+FORMAT = host_primitive("format_numbers", _format_reference, ELEMENTWISE)
 
 
 def format_numbers(x: Value) -> Value:
@@ -60,7 +61,7 @@ def _parse_reference(x: Array, dtype: DType) -> Array:
     return shaped((_number(text, dtype) for text in x.flat), dtype, x.shape)
 
 
-PARSE = host_primitive("parse_numbers", _parse_reference)
+PARSE = host_primitive("parse_numbers", _parse_reference, ELEMENTWISE)
 
 
 def parse_numbers(x: Value, dtype: DType) -> Value:
@@ -75,7 +76,7 @@ def _look_up_reference(x: Array, keys: Array) -> Array:
     return shaped((positions.get(item, -1) for item in hashable(x)), INT64, x.shape)
 
 
-LOOK_UP = host_primitive("look_up", _look_up_reference)
+LOOK_UP = host_primitive("look_up", _look_up_reference, LOOK_UPS)
 
 
 def look_up(x: Value, keys: Value) -> Value:

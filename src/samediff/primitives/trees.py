@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 
+from samediff import primitives as p
 from samediff.core.dtypes import INT32, Array
+from samediff.ir.batching import BatchAxis, BatchRule, with_batch_axis
 from samediff.ir.value import Primitive, Value
+from samediff.shapes.sizes import Size
 
 
 def _descend_reference(roots: Array, rows: Array, x: Array, nodes: Array, splits: Array) -> Array:
@@ -20,7 +25,24 @@ def _descend_reference(roots: Array, rows: Array, x: Array, nodes: Array, splits
     return at
 
 
-DESCEND = Primitive("descend", "other", _descend_reference, None)
+def _batch_axes(value: Value) -> Iterator[BatchAxis]:
+    return (BatchAxis((axis, axis, None, None, None), axis) for axis in range(value.ndim))
+
+
+def _vectorise(value: Value, count: Size, mapped: Sequence[bool], *operands: Value) -> Value | None:
+    if any(mapped[3:]):
+        return None
+    roots, rows, x, nodes, splits = operands
+    if mapped[2]:
+        rows = rows + p.positions_along(count, 0, value.ndim + 1) * p.from_sizes(x.shape[1])
+        x = p.respell(x, (count * x.shape[1], x.shape[2]))
+    walks = (p.broadcast_to(each, (count, *value.shape)) for each in (roots, rows))
+    return with_batch_axis(value, count, *walks, x, nodes, splits)
+
+
+DESCEND = Primitive(
+    "descend", "other", _descend_reference, None, batching=BatchRule(_batch_axes, _vectorise)
+)
 
 
 def descend(roots: Value, rows: Value, x: Value, nodes: Value, splits: Value) -> Value:

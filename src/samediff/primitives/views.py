@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from samediff.core.dtypes import Array, DType, Scalar
 from samediff.core.errors import ShapeError
+from samediff.ir.batching import ELEMENTWISE, BatchAxis, BatchRule
 from samediff.ir.value import PRIMITIVES, Primitive, Value, constant, from_sizes
 from samediff.primitives.sources import iota
 from samediff.shapes import guards, shape_env, sizes
@@ -19,12 +20,14 @@ def _reshape_reference(x: Array, shape: tuple[int, ...]) -> Array:
     return x.reshape(shape)
 
 
+# A reshape may merge a batch axis with others, which `transforms/batching/axes.py` follows.
 RESHAPE = Primitive(
     "reshape",
     "view",
     _reshape_reference,
     lambda grad, out, x, shape: (respell(grad, x.shape),),
     symbolic_eval=_reshape_reference,
+    batching=BatchRule(lambda value: ()),
 )
 
 
@@ -43,12 +46,21 @@ def respell(x: Value, shape: Sequence[Size]) -> Value:
     return x if shape == x.shape else RESHAPE.apply((x,), x.dtype, shape, shape=shape)
 
 
+def _transposed_axes(value: Value) -> Iterator[BatchAxis]:
+    return (BatchAxis((source,), axis) for axis, source in enumerate(value.attributes["axes"]))
+
+
+def _vectorise_transpose(value: Value, count: Size, mapped: Sequence[bool], x: Value) -> Value:
+    return transpose(x, [0, *(axis + 1 for axis in value.attributes["axes"])])
+
+
 TRANSPOSE = Primitive(
     "transpose",
     "view",
     np.transpose,
     lambda grad, out, x, axes: (transpose(grad, np.argsort(axes).tolist()),),
     symbolic_eval=np.transpose,
+    batching=BatchRule(_transposed_axes, _vectorise_transpose),
 )
 
 
@@ -61,6 +73,12 @@ def transpose(x: Value, axes: Sequence[int]) -> Value:
     return TRANSPOSE.apply((x,), x.dtype, tuple(x.shape[i] for i in axes), axes=tuple(axes))
 
 
+def move_axis(x: Value, source: int, destination: int) -> Value:
+    order = [axis for axis in range(x.ndim) if axis != source]
+    order.insert(destination, source)
+    return transpose(x, order)
+
+
 def swap_last_axes(x: Value) -> Value:
     return transpose(x, (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
 
@@ -68,7 +86,9 @@ def swap_last_axes(x: Value) -> Value:
 # Only a literal 1 is broadcast, so a symbolic size that turns out to be 1 needs a guard. An export
 # has no guards, and may broadcast any size that differs from the result's.
 # The VJP rule is a sum, so `reductions.py` attaches it.
-BROADCAST = Primitive("broadcast", "view", np.broadcast_to, None, np.broadcast_to)
+BROADCAST = Primitive(
+    "broadcast", "view", np.broadcast_to, None, np.broadcast_to, batching=ELEMENTWISE
+)
 
 
 def broadcast_to(x: Value, shape: Sequence[Size]) -> Value:
@@ -104,9 +124,9 @@ def _repeated_if_one(x: Value, shape: Sequence[Size]) -> Value:
                 f"cannot broadcast {show_shape(x.shape)} to {show_shape(tuple(shape))}"
             )
         indices = iota(wanted) * from_sizes(sizes.one_if_at_most(2, own))
-        repeated = (*x.shape[:axis], wanted, *x.shape[axis + 1 :])
+        spread = (*x.shape[:axis], wanted, *x.shape[axis + 1 :])
         # By name, since `movement` imports this module.
-        x = PRIMITIVES["gather"].apply((x, indices), x.dtype, repeated, axis=axis)
+        x = PRIMITIVES["gather"].apply((x, indices), x.dtype, spread, axis=axis)
     return x
 
 
@@ -125,6 +145,11 @@ def _source_size(have: Size, want: Size) -> Size | None:
 def broadcast(*values: Value) -> list[Value]:
     shape = guards.broadcast_shapes(*(x.shape for x in values))
     return [broadcast_to(x, shape) for x in values]
+
+
+def repeated(x: Value, count: Size) -> Value:
+    """`count` copies of x, along a new first axis."""
+    return broadcast_to(respell(x, (1, *x.shape)), (count, *x.shape))
 
 
 def full(shape: Sequence[Size], value: Scalar, dtype: DType) -> Value:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +12,7 @@ from samediff import primitives as p
 from samediff.core import dtypes
 from samediff.core.dtypes import BOOL, Array, DType, Scalar
 from samediff.core.errors import DTypeError
+from samediff.ir.batching import BatchAxis, BatchRule
 from samediff.ir.value import Primitive, Value
 from samediff.primitives.reductions import REDUCE, Reduction
 from samediff.shapes import sizes
@@ -28,11 +29,29 @@ def _numpy_index(window_spec: WindowSpec, shape: Sequence[int], rank: int) -> An
     return tuple(index)
 
 
+def _unwindowed_axes(window_spec: WindowSpec, shape: Shape) -> Iterator[tuple[int, int]]:
+    """Each axis of the windows that alone indexes an axis of the source, and with a stride of 1."""
+    long = [(axis, *each) for axis, each in enumerate(window_spec) if shape[axis] != 1]
+    sources = [source for _, source, _ in long]
+    return ((axis, source) for axis, source, step in long if step == sources.count(source) == 1)
+
+
+def _window_batch_axes(value: Value) -> Iterator[BatchAxis]:
+    pairs = _unwindowed_axes(value.attributes["window_spec"], value.shape)
+    return (BatchAxis((source,), axis) for axis, source in pairs)
+
+
+def _overlap_batch_axes(value: Value) -> Iterator[BatchAxis]:
+    pairs = _unwindowed_axes(value.attributes["window_spec"], value.inputs[0].shape)
+    return (BatchAxis((axis,), source) for axis, source in pairs)
+
+
 WINDOWS = Primitive(
     "windows",
     "view",
     lambda x, window_spec, shape: x[_numpy_index(window_spec, shape, x.ndim)],
     lambda grad, out, x, window_spec, shape: (overlap_add(grad, window_spec, x.shape),),
+    batching=BatchRule(_window_batch_axes),
 )
 
 
@@ -56,6 +75,8 @@ OVERLAP_ADD = Primitive(
     "custom_lowering",
     _overlap_add_reference,
     lambda grad, out, x, window_spec, shape: (windows(grad, window_spec, x.shape),),
+    jvp="linear",
+    batching=BatchRule(_overlap_batch_axes),
 )
 
 

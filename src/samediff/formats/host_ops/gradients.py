@@ -10,6 +10,7 @@ from samediff.core.errors import GradientError
 from samediff.formats.host_ops.steps import unlisted_op
 from samediff.graph_api.subgraphs import Subgraph
 from samediff.ir.value import Gradients, Value
+from samediff.primitives.markers import UsersRule
 from samediff.shapes import guards
 from samediff.shapes.sizes import Size
 
@@ -29,13 +30,14 @@ def custom_gradient(
         return [*gradients, *[None] * len(outer)]
 
     if len(results) == 1:
-        return [p.custom_vjp(results[0], [*inputs, *outer], lambda g, _, *x: pull_back([g], x))]
+        single = UsersRule(lambda g, _, *x: pull_back([g], x))
+        return [p.custom_vjp(results[0], [*inputs, *outer], single)]
 
     # A rule need not be linear (it may clip by a global norm), so it must see all the cotangents at
     # once. They are concatenated into one vector, whose forward value is never computed.
     joined = p.concat([p.reshape(p.cast(x, FLOAT64), (x.size,)) for x in results], 0)
     joined = p.custom_vjp(
-        joined, [*inputs, *outer], lambda g, _, *x: pull_back(_split_like(g, results), x)
+        joined, [*inputs, *outer], UsersRule(lambda g, _, *x: pull_back(_split_like(g, results), x))
     )
     pairs = zip(results, _split_like(joined, results), strict=True)
     return [p.custom_vjp(x, [part], lambda g, *_: [g]) for x, part in pairs]

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from samediff import primitives as p
-from samediff.core.dtypes import FLOATS
+from samediff.core.dtypes import DIFFERENTIABLE
 from samediff.core.errors import ArgumentError, GradientError, ShapeError
 from samediff.core.nesting import leaves
 from samediff.graph_api.arity import check_signature
@@ -17,6 +17,7 @@ from samediff.graph_api.custom.callback import Callback, with_tensors
 from samediff.graph_api.custom.tracing import trace
 from samediff.graph_api.promotion import common_type, convert
 from samediff.ir.value import Gradients, Value
+from samediff.primitives.markers import UsersRule
 from samediff.shapes.guards import show_shape
 from samediff.tracing.decompose import Results, as_tuple
 from samediff.transforms.autodiff import gradients
@@ -105,7 +106,7 @@ def _catalogue_annotation(op: str, parameter: inspect.Parameter) -> Any:
 
 def _promoted_dtype(number: Value, inputs: Sequence[Value]) -> Any:
     """The dtype of a Python number: promoted with the floating inputs if any, or else with all."""
-    floats = [x for x in inputs if x.dtype in FLOATS]
+    floats = [x for x in inputs if x.dtype in DIFFERENTIABLE]
     return common_type([number, *(floats or inputs)])
 
 
@@ -129,9 +130,9 @@ def _with_custom_vjp(forward: _Forward, backward: _Function, inputs: Sequence[Va
         return _checked_cotangents(backward(grads, tuple(outs), values), values)
 
     def attach(position: int | None, result: Value) -> Value:
-        if result.dtype not in FLOATS:
+        if result.dtype not in DIFFERENTIABLE:
             return result
-        return p.custom_vjp(result, inputs, functools.partial(rule, position))
+        return p.custom_vjp(result, inputs, UsersRule(functools.partial(rule, position)))
 
     results = forward(inputs)
     if isinstance(results, Value):
@@ -148,7 +149,7 @@ def _checked_cotangents(returned: Any, inputs: Sequence[Value]) -> Gradients:
         )
     return [
         None
-        if cotangent is None or x.dtype not in FLOATS
+        if cotangent is None or x.dtype not in DIFFERENTIABLE
         else _unbroadcast(p.cast(cotangent, x.dtype), x)
         for cotangent, x in zip(cotangents, inputs, strict=True)
     ]

@@ -10,6 +10,7 @@ import numpy as np
 from samediff import primitives as p
 from samediff.core.dtypes import Array
 from samediff.core.errors import ExecutionError
+from samediff.ir.batching import MATRICES
 from samediff.ir.value import Gradients, Primitive, Value
 from samediff.primitives.linalg.host import DIVERGED, SINGULAR, on_stacks, unpacked
 from samediff.primitives.linalg.matrices import per_matrix
@@ -20,6 +21,7 @@ DETERMINANT = Primitive(
     "other",
     on_stacks(np.linalg.det, SINGULAR),
     lambda grad, out, a: (per_matrix(grad) * _cofactors(a),),
+    batching=MATRICES,
 )
 
 
@@ -36,7 +38,7 @@ def _log_determinant_stack(a: Array, positive: bool) -> tuple[Array, Array]:
 
 
 LOG_DETERMINANT = Primitive(
-    "log_determinant", "other", on_stacks(_log_determinant_stack, SINGULAR), None
+    "log_determinant", "other", on_stacks(_log_determinant_stack, SINGULAR), None, batching=MATRICES
 )
 
 
@@ -111,7 +113,9 @@ def _cofactors_vjp(grad: Value, out: Value, a: Value, *directions: Value) -> Gra
     return [_cofactors(a, *kept, grad) for kept in (directions, *others)]
 
 
-COFACTORS = Primitive("cofactors", "other", on_stacks(_cofactors_stack, DIVERGED), _cofactors_vjp)
+COFACTORS = Primitive(
+    "cofactors", "other", on_stacks(_cofactors_stack, DIVERGED), _cofactors_vjp, batching=MATRICES
+)
 
 
 def _cofactors(a: Value, *directions: Value) -> Value:

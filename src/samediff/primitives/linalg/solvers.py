@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from samediff.core.dtypes import Array
+from samediff.ir.batching import MATRICES
 from samediff.ir.value import Gradients, Primitive, Value
 from samediff.primitives import matmul, swap_last_axes as transposed
 from samediff.primitives.linalg.host import DIVERGED, SINGULAR, on_stacks
@@ -22,7 +23,9 @@ def _solve_vjp(grad: Value, out: Value, a: Value, b: Value) -> Gradients:
     return -matmul(db, transposed(out)), db
 
 
-SOLVE = Primitive("solve", "other", on_stacks(_solve_stack, SINGULAR), _solve_vjp)
+SOLVE = Primitive(
+    "solve", "other", on_stacks(_solve_stack, SINGULAR), _solve_vjp, batching=MATRICES
+)
 
 
 def solve(a: Value, b: Value) -> Value:
@@ -45,7 +48,11 @@ def _substitute_vjp(grad: Value, out: Value, a: Value, b: Value, lower: bool) ->
 
 
 TRIANGULAR_SOLVE = Primitive(
-    "triangular_solve", "other", on_stacks(_substitute_stack, SINGULAR), _substitute_vjp
+    "triangular_solve",
+    "other",
+    on_stacks(_substitute_stack, SINGULAR),
+    _substitute_vjp,
+    batching=MATRICES,
 )
 
 
@@ -64,7 +71,9 @@ def _inverse_vjp(grad: Value, out: Value, a: Value) -> Gradients:
     return (-matmul(matmul(transposed(out), grad), transposed(out)),)
 
 
-INVERSE = Primitive("inverse", "other", on_stacks(np.linalg.inv, SINGULAR), _inverse_vjp)
+INVERSE = Primitive(
+    "inverse", "other", on_stacks(np.linalg.inv, SINGULAR), _inverse_vjp, batching=MATRICES
+)
 
 
 def inverse(a: Value) -> Value:
@@ -90,7 +99,11 @@ def _pseudo_inverse_vjp(grad: Value, out: Value, a: Value, **cutoff: float | Non
 
 
 PSEUDO_INVERSE = Primitive(
-    "pseudo_inverse", "other", on_stacks(_pseudo_inverse_stack, DIVERGED), _pseudo_inverse_vjp
+    "pseudo_inverse",
+    "other",
+    on_stacks(_pseudo_inverse_stack, DIVERGED),
+    _pseudo_inverse_vjp,
+    batching=MATRICES,
 )
 
 

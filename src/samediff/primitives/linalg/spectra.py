@@ -12,6 +12,7 @@ import numpy as np
 
 from samediff import primitives as p
 from samediff.core.dtypes import Array
+from samediff.ir.batching import MATRICES
 from samediff.ir.value import Gradients, Primitive, Value
 from samediff.primitives import matmul, swap_last_axes as transposed
 from samediff.primitives.linalg.host import DIVERGED, on_stacks, unpacked
@@ -74,9 +75,13 @@ def _eigenvectors_vjp(grad: Value, out: Value, a: Value, strict: bool) -> Gradie
     return (matmul(matmul(out, rotation * 0.5), transposed(out)),)
 
 
-EIGH = Primitive("eigh", "other", on_stacks(_eigh_stack, DIVERGED), None)
+EIGH = Primitive("eigh", "other", on_stacks(_eigh_stack, DIVERGED), None, batching=MATRICES)
 EIGENVALUES = Primitive(
-    "eigenvalues", "other", on_stacks(np.linalg.eigvalsh, DIVERGED), _eigenvalues_vjp
+    "eigenvalues",
+    "other",
+    on_stacks(np.linalg.eigvalsh, DIVERGED),
+    _eigenvalues_vjp,
+    batching=MATRICES,
 )
 
 
@@ -128,12 +133,13 @@ def _values_vjp(grad: Value, out: Value, a: Value, full: bool = False) -> Gradie
     return (matmul(u * as_row(grad), transposed(v)),)
 
 
-SVD = Primitive("svd", "other", on_stacks(_svd_stack, DIVERGED), None)
+SVD = Primitive("svd", "other", on_stacks(_svd_stack, DIVERGED), None, batching=MATRICES)
 SINGULAR_VALUES = Primitive(
     "singular_values",
     "other",
     on_stacks(functools.partial(np.linalg.svd, compute_uv=False), DIVERGED),
     _values_vjp,
+    batching=MATRICES,
 )
 
 

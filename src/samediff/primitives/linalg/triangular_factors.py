@@ -7,6 +7,7 @@ import numpy as np
 from samediff import primitives as p
 from samediff.core.dtypes import INT64, Array
 from samediff.core.errors import GradientError
+from samediff.ir.batching import MATRICES
 from samediff.ir.value import Gradients, Primitive, Value
 from samediff.primitives import matmul, swap_last_axes as transposed
 from samediff.primitives.linalg.host import DIVERGED, SINGULAR, on_stacks, unpacked
@@ -35,6 +36,7 @@ CHOLESKY = Primitive(
     "other",
     on_stacks(np.linalg.cholesky, "the matrix is not positive definite"),
     _cholesky_vjp,
+    batching=MATRICES,
 )
 
 
@@ -56,7 +58,7 @@ def _lu_stack(a: Array) -> tuple[Array, Array]:
     return a, order
 
 
-LU = Primitive("lu", "other", on_stacks(_lu_stack, SINGULAR), None)
+LU = Primitive("lu", "other", on_stacks(_lu_stack, SINGULAR), None, batching=MATRICES)
 
 
 def _unpermute_rows(x: Value, order: Value) -> Value:
@@ -122,7 +124,7 @@ def _qr_stack(a: Array, full: bool) -> tuple[Array, Array]:
     return q, np.triu(r[:, :size] * signs[:, :, None])
 
 
-QR = Primitive("qr", "other", on_stacks(_qr_stack, DIVERGED), None)
+QR = Primitive("qr", "other", on_stacks(_qr_stack, DIVERGED), None, batching=MATRICES)
 
 
 def _qr_vjp(grad: Value, out: Value, a: Value) -> Gradients:

@@ -28,9 +28,10 @@ from samediff.training.program import Gradient, Passes, StepProgram
 from samediff.training.state import StateLayout
 from samediff.training.step import TrainStep
 from samediff.training.updaters import LazyAdam
+from samediff.transforms.batching.axes import RowAxis
 from samediff.transforms.sharding.all_reduce import bucket_all_reduces
 from samediff.transforms.sharding.partitioner import DistributedValue, Partitioner
-from samediff.transforms.sharding.rules import LocalBatch, RowSharding
+from samediff.transforms.sharding.rules import LocalBatch
 
 Leaf = Callable[[Tensor], Value]
 
@@ -95,7 +96,7 @@ class BatchSharding:
         share = LocalBatch(symbol, start, count, rank, self._exchange.workers)
         fed = {x: p.reshape(y, (count, *y.shape[1:])) for x, y in local.items()}
         splitter = Partitioner(
-            share, {unsharded[x]: DistributedValue.of(fed[x], RowSharding(0)) for x in local}
+            share, {unsharded[x]: DistributedValue.of(fed[x], RowAxis(0)) for x in local}
         )
         statements = needed_statements(env.statements, [*itertools.chain(*groups, outputs)])
         splitter.propagate(itertools.chain(*groups, outputs, statements))
@@ -121,9 +122,7 @@ def _output_part(x: Value, splitter: Partitioner, share: LocalBatch) -> Value:
     gives the whole output, and the others give nothing.
     """
     placed = splitter.distributed[x]
-    if placed.local is not None and placed.sharding == RowSharding(
-        0, share.per_row(x.shape[0]) or 0
-    ):
+    if placed.local is not None and placed.sharding == RowAxis(0, share.per_row(x.shape[0]) or 0):
         return p.reshape(placed.local, (1, *placed.local.shape))
     replicated = p.reshape(splitter.replicated(x), (1, *x.shape))
     return p.narrow(replicated, 0, 0, sizes.one_if_at_most(share.rank, 0))

@@ -9,7 +9,7 @@ import functools
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 
 from samediff import primitives as p
-from samediff.core.dtypes import FLOATS, INTEGERS, working_type
+from samediff.core.dtypes import DIFFERENTIABLE, INTEGERS, working_type
 from samediff.ir.regions import (
     RESULT,
     inputs_of,
@@ -94,7 +94,7 @@ def _float_sources(region: Region) -> dict[Label, set[Label]]:
     """For each result, the parameters that a gradient of it may reach."""
     labels = {x: label for label, x in region.parameters.items()}
     has_quantised = any(x.primitive is QUANTIZE for x in toposort(region.results.values()))
-    through = FLOATS | INTEGERS if has_quantised else FLOATS
+    through = DIFFERENTIABLE | INTEGERS if has_quantised else DIFFERENTIABLE
     sources = {}
     for label, value in region.results.items():
         seen: set[Value] = set()

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 
 from samediff import primitives as p
-from samediff.core.dtypes import FLOAT32, FLOATS, DType
+from samediff.core.dtypes import DIFFERENTIABLE, FLOAT32, DType
 from samediff.core.errors import GradientError
 from samediff.ir.regions import RESULT, inputs_of
 from samediff.ir.value import Gradients, Labelled, Value, toposort
@@ -25,7 +25,7 @@ def gradients(
     seeds: Sequence[tuple[Value, Value]],
     wrt: Sequence[Value],
     *,
-    through: Collection[DType] = FLOATS,
+    through: Collection[DType] = DIFFERENTIABLE,
 ) -> list[Value]:
     """The vector-Jacobian product: one cotangent for each of `wrt`.
 
@@ -73,7 +73,7 @@ def _pull_back_control(
     value: Value, of_results: Labelled, cotangents: dict[Value, Value], active: set[Value]
 ) -> None:
     inputs = inputs_of(value)
-    wanted = [label for label, x in inputs.items() if x in active and x.dtype in FLOATS]
+    wanted = [label for label, x in inputs.items() if x in active and x.dtype in DIFFERENTIABLE]
     totals: Labelled = {}
     for label in indexed_captures(value) if shape_env.current().loop_variables else ():
         if label in wanted and inputs[label] in cotangents:
@@ -117,10 +117,10 @@ def _accumulate(cotangents: dict[Value, Value], x: Value, cotangent: Value) -> N
 def underivable_primitive(outputs: Sequence[Value]) -> str | None:
     """The name of a primitive with no VJP rule that a gradient of `outputs` would reach, if any."""
     seen = set(outputs)
-    pending = [x for x in outputs if x.dtype in FLOATS]
+    pending = [x for x in outputs if x.dtype in DIFFERENTIABLE]
     while pending:
         value = pending.pop()
-        inputs = [x for x in value.inputs if x.dtype in FLOATS]
+        inputs = [x for x in value.inputs if x.dtype in DIFFERENTIABLE]
         if inputs and value.primitive.vjp is None and value.primitive.role != "control":
             return value.primitive.name
         if value.primitive in (p.STOP_GRADIENT, p.CUSTOM_VJP):

@@ -24,12 +24,13 @@ from samediff.ir.size_statements import STATEMENT
 from samediff.ir.value import Label, Labelled, Region, Value, toposort
 from samediff.primitives.control_flow import COND
 from samediff.shapes.sizes import Shape
+from samediff.transforms.batching.axes import RowAxis, batch_axis
 from samediff.transforms.sharding.all_reduce import all_reduce
-from samediff.transforms.sharding.rules import LocalBatch, RowSharding, linear_inputs, sharded_axes
+from samediff.transforms.sharding.rules import LocalBatch, linear_inputs
 
 _MARKERS = (p.IDENTITY, p.STOP_GRADIENT, p.CUSTOM_VJP)
 
-Placement: TypeAlias = RowSharding | Literal["replicate", "partial"]
+Placement: TypeAlias = RowAxis | Literal["replicate", "partial"]
 
 
 @dataclass
@@ -39,7 +40,7 @@ class DistributedValue:
     replicated: Value | None = None
     # The worker's shard, and how the value is sharded.
     local: Value | None = None
-    sharding: RowSharding | None = None
+    sharding: RowAxis | None = None
     # The worker's term of a sum over all workers.
     partial: Value | None = None
     # For a branch or a loop that is partitioned: the placement of each result.
@@ -47,7 +48,7 @@ class DistributedValue:
 
     @classmethod
     def of(cls, x: Value, placement: Placement) -> DistributedValue:
-        if isinstance(placement, RowSharding):
+        if isinstance(placement, RowAxis):
             return cls(local=x, sharding=placement)
         return cls(partial=x) if placement == "partial" else cls(replicated=x)
 
@@ -89,7 +90,7 @@ class Partitioner:
             self._all_reduced[x] = all_reduce(partial)
         return self._all_reduced[x]
 
-    def _local(self, x: Value, sharding: RowSharding) -> Value:
+    def _local(self, x: Value, sharding: RowAxis) -> Value:
         distributed = self.distributed[x]
         if distributed.local is not None and distributed.sharding == sharding:
             return distributed.local
@@ -169,17 +170,17 @@ class Partitioner:
         return None
 
     def _apply_rule(
-        self, value: Value, position: int, sharding: RowSharding
+        self, value: Value, position: int, sharding: RowAxis
     ) -> DistributedValue | None:
         """Computes the value on shards, given one input's sharding. None if no rule allows it."""
-        result: RowSharding | None
+        result: RowAxis | None
         if value.primitive is p.RESHAPE:
             result = self._batch.reshaped(value.inputs[0].shape, sharding, value.shape)
             if result is None:
                 return None
             inputs = [self._local(value.inputs[0], sharding)]
         else:
-            axes = sharded_axes(value, position, sharding.axis)
+            axes = batch_axis(value, position, sharding.axis)
             if axes is None:
                 return None
             result = None if axes.result is None else sharding._replace(axis=axes.result)
@@ -249,7 +250,7 @@ class Partitioner:
         parameters, distributed = {}, {}
         for label, x in region.parameters.items():
             placement = of_inputs.get(label, "replicate")
-            if label[0] == "slice" and isinstance(placement, RowSharding):
+            if label[0] == "slice" and isinstance(placement, RowAxis):
                 if not placement.axis:
                     raise _NeedsCommunicationError
                 placement = placement._replace(axis=placement.axis - 1)
@@ -264,20 +265,18 @@ class Partitioner:
         assert control.local is not None
         placement = control.results.get(label, "replicate")
         is_stacked = control.local.primitive is not COND and label[0] != "carry"
-        if is_stacked and isinstance(placement, RowSharding):
+        if is_stacked and isinstance(placement, RowAxis):
             placement = placement._replace(axis=placement.axis + 1)
         local = _with_inputs(value, [control.local], self._shape(value, placement))
         return DistributedValue.of(local, placement)
 
     def _redistribute(self, x: Value, placement: Placement) -> Value:
-        if isinstance(placement, RowSharding):
+        if isinstance(placement, RowAxis):
             return self._local(x, placement)
         return self._partial(x) if placement == "partial" else self.replicated(x)
 
     def _shape(self, x: Value, placement: Placement) -> Shape:
-        return (
-            self._batch.shape(x.shape, placement) if isinstance(placement, RowSharding) else x.shape
-        )
+        return self._batch.shape(x.shape, placement) if isinstance(placement, RowAxis) else x.shape
 
 
 def _result_placements(

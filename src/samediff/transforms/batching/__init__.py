@@ -1,0 +1,1 @@
+"""Vectorisation: `vmap`, and the derivatives for many directions or examples at once."""
