@@ -1,12 +1,13 @@
 """Linear algebra on the matrices in the last two axes; the other axes are a batch.
 
-Solvers and factorisations run LAPACK in float64, and give float64 for integers. A matrix that is
-not finite gives NaN, and leaves the rest of its batch alone.
+Solvers and factorisations compute in float64, and give float64 for integers. A matrix that is not
+finite gives NaN, and leaves the rest of its batch alone. One that has no result raises
+`LinAlgError`, which is also NumPy's; the `try_` forms give a flag instead.
 """
 
 from samediff.graph_api import hints as _hints
 from samediff.ops.diagonals import diag, diag_part
-from samediff.ops.linalg.factorisations import cholesky, eigh, eigvalsh, lu, qr, svd
+from samediff.ops.linalg.factorisations import cholesky, eigh, eigvalsh, lu, qr, svd, try_cholesky
 from samediff.ops.linalg.systems import (
     logdet,
     lstsq,
@@ -18,6 +19,8 @@ from samediff.ops.linalg.systems import (
     slogdet,
     solve,
     triangular_solve,
+    try_inv,
+    try_solve,
 )
 from samediff.ops.linalg.triangles import matrix_band_part, tri, tril, triu, triu_bp
 from samediff.ops.products import cross, matmul, matmul as mmul
@@ -49,6 +52,9 @@ __all__ = [
     "tril",
     "triu",
     "triu_bp",
+    "try_cholesky",
+    "try_inv",
+    "try_solve",
 ]
 
 _hints.add_to_namespace(__name__)

@@ -8,7 +8,8 @@ import scipy.special
 
 import samediff
 from samediff import SameDiff, math, nn
-from samediff.compiler.fusion.roots import runs_on_host
+from samediff.compiler.fusion.roots import is_opaque
+from samediff.compiler.lowering.dense import LOWERINGS
 from samediff.graph.graph import Definition
 from samediff.ir.value import PRIMITIVES, Primitive
 from samediff.primitives import Value
@@ -120,11 +121,11 @@ def test_large_reductions_along_every_axis(axis, fixed):
 
 def test_only_the_listed_primitives_lack_a_kernel():
     primitives = every_primitive().items()
-    lacking = [name for name, x in primitives if runs_on_host(Value(x, (), None, (), {}))]
+    opaque = {name: x for name, x in primitives if is_opaque(Value(x, (), None, (), {}))}
+    lacking = [name for name, x in opaque.items() if x not in LOWERINGS]
     erased = "custom_vjp decode_blocks stop_gradient"
     ordering = "argsort is_in non_max_suppression row_order soft_non_max_suppression"
-    lapack = "cholesky cofactors determinant eigenvalues eigh inverse log_determinant lu"
-    lapack += " pseudo_inverse qr singular_values solve svd triangular_solve"
+    lapack = "cofactors eigenvalues eigh pseudo_inverse qr singular_values svd"
     scipys = "betainc dft igamma igamma_inverse igammac"
     text = "format_numbers look_up parse_numbers"
     assert set(lacking) == set(f"{erased} {ordering} {lapack} {scipys} {text}".split())

@@ -40,6 +40,10 @@ def lu(a):
     return factors, orders
 
 
+def succeeded(result):
+    return result, np.ones(result.shape[:-2], bool)
+
+
 def ridge(a, b):
     a_t = a.swapaxes(-1, -2)
     return np.linalg.solve(a_t @ a + 0.5 * np.eye(a.shape[-1]), a_t @ b)
@@ -59,6 +63,9 @@ CASES = [
     Case("triu_bp", (TALL, uniform(4, 3)), lambda x, eps: np.triu(eps + 0 * x)),
     Case("matrix_band_part", (TALL, 1, 0), lambda x, *_: np.triu(np.tril(x), -1)),
     Case("solve", (PIVOTED, SIDES), np.linalg.solve),
+    Case("try_solve", (PIVOTED, SIDES), lambda a, b: succeeded(np.linalg.solve(a, b))),
+    Case("try_inv", (PIVOTED,), lambda a: succeeded(np.linalg.inv(a))),
+    Case("try_cholesky", (DEFINITE,), lambda a: succeeded(np.linalg.cholesky(symmetric(a)))),
     Case("triangular_solve", (DEFINITE, SIDES), lambda a, b: np.linalg.solve(np.tril(a), b)),
     Case("lstsq", (WIDE, SIDES), ridge, {"l2_regularizer": 0.5}),
     Case("pinv", (WIDE,), np.linalg.pinv),

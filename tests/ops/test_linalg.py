@@ -215,8 +215,50 @@ def test_the_pseudo_inverse_is_differentiable_at_constant_rank():
     ],
 )
 def test_a_matrix_without_a_result_raises(name, args, cause, backend):
-    with pytest.raises(samediff.ExecutionError, match=f"{name}.*{cause}"):
+    with pytest.raises(samediff.LinAlgError, match=f"{name}.*{cause}") as caught:
         samediff.execute(name, *args, backend=backend)
+    assert isinstance(caught.value, np.linalg.LinAlgError)
+
+
+@pytest.mark.parametrize(
+    ("attempt", "plain"),
+    [
+        (linalg.try_cholesky, linalg.cholesky),
+        (linalg.try_inv, linalg.inv),
+        (lambda a: linalg.try_solve(a, [1.0, 2.0]), lambda a: linalg.solve(a, [1.0, 2.0])),
+    ],
+    ids=["cholesky", "inv", "solve"],
+)
+def test_a_failed_attempt_is_flagged_and_has_gradient_zero(attempt, plain, backend):
+    good = np.array([[3.0, 1.0], [1.0, 2.0]])
+    sd = SameDiff()
+    x = sd.placeholder("x", "float64", (None, 2, 2))
+    result, ok = attempt(x)
+    first = sd.grad(result, x)
+    run = sd.function([x], [result, ok, first, sd.grad(first, x)], backend=backend)
+    result, ok, *gradients = run(np.stack([SINGULAR, good, good * np.inf]))
+    assert ok.tolist() == [False, True, False]
+    assert np.isnan(result[::2]).all()
+    assert_allclose(result[1], plain(good))
+    for order, got in enumerate(gradients, 1):
+        assert_allclose(got[1], gradient(plain, good, order), atol=1e-14)
+        assert_array_equal(got[::2], 0)
+
+
+def test_a_loop_adds_jitter_until_cholesky_succeeds():
+    sd = SameDiff()
+    a = sd.placeholder("a", "float64", (2, 2))
+
+    def retry(jitter, factor, ok):
+        return jitter * 10, *linalg.try_cholesky(a + jitter * np.eye(2))
+
+    start = np.float64(1e-3), np.zeros((2, 2)), np.False_
+    _, factor, _ = sd.while_loop(lambda jitter, factor, ok: ~ok, retry, start)
+    run = sd.function([a], [factor, sd.grad(2 * np.log(linalg.diag_part(factor)), a)])
+    matrix = np.array([[1.0, 1.05], [1.05, 1.0]])
+    factor, slope = run(matrix)
+    assert_allclose(factor, np.linalg.cholesky(matrix + 0.1 * np.eye(2)))
+    assert_allclose(slope, np.linalg.inv(matrix + 0.1 * np.eye(2)))
 
 
 @pytest.mark.parametrize("name", OF_A_SQUARE)

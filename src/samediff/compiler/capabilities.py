@@ -15,6 +15,8 @@ class Capabilities:
     window_kernels: bool = True
     # Its matmul and window kernels read bytes, half floats and blocks of codes as they are stored.
     narrow_operands: bool = True
+    # It has dense kernels, for small matrices, top-k and Fourier transforms.
+    dense_kernels: bool = True
     # Overlapping windows may be added into their result one after another. Otherwise each element
     # gathers its own terms, so that threads never write the same place.
     ordered_stores: bool = True

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from samediff.core.origin import Origin, user_line
 from samediff.core.text import printable_lines
 
@@ -99,6 +101,10 @@ class OutOfRangeError(ExecutionError, IndexError):
 
 class DivisionByZeroError(ExecutionError, ZeroDivisionError):
     """An integer division by zero."""
+
+
+class LinAlgError(ExecutionError, np.linalg.LinAlgError):
+    """A matrix that is singular or not positive definite, or a factorisation that diverged."""
 
 
 class NonFiniteError(ExecutionError):

@@ -27,6 +27,7 @@ _CAPABILITIES = Capabilities(
     tiled_regions=False,
     window_kernels=False,
     narrow_operands=False,
+    dense_kernels=False,
     ordered_stores=False,
 )
 

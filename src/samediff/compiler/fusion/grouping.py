@@ -73,7 +73,7 @@ class Group:
 
     A "loop" group has elementwise ops and reductions. A "matmul" group has a matmul and its
     epilogue, and a "window" group a window reduction and its epilogue. An "alone" group has one
-    root that fuses with nothing: a custom lowering, control flow or a host step.
+    root that fuses with nothing: a custom lowering, control flow, a dense kernel or a host step.
     """
 
     kind: Kind

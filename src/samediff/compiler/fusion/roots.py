@@ -81,8 +81,8 @@ def unrolled_terms(reduction: Value) -> int:
     return terms if isinstance(terms, int) and terms <= _MAX_UNROLLED and keeps_minor_axis else 0
 
 
-def runs_on_host(value: Value) -> bool:
-    """Whether the primitive has no kernel, so that its NumPy reference runs as a host step."""
+def is_opaque(value: Value) -> bool:
+    """Whether the primitive has no form in the loop IR: it is a dense kernel or a host step."""
     if value.primitive in (p.REDUCE, p.MATMUL, CONTRACT, REDUCE_WINDOWS):
         return False
     return value.primitive.role not in ("custom_lowering", "control") and not is_inlinable(value)
@@ -107,7 +107,7 @@ def choose_fusion_roots(outputs: Sequence[Value], overwrites: Overwrites) -> lis
 
 
 def _needed_in_memory(value: Value) -> Sequence[Value]:
-    if runs_on_host(value) or value.primitive.role == "control" or value.primitive is INTERLEAVE:
+    if is_opaque(value) or value.primitive.role == "control" or value.primitive is INTERLEAVE:
         return value.inputs
     if value.primitive is p.RESHAPE and not is_affine(value):
         return value.inputs

@@ -15,9 +15,9 @@ from samediff.compiler.fusion.overwrites import find_overwrites
 from samediff.compiler.fusion.printer import format_groups
 from samediff.compiler.fusion.roots import (
     choose_fusion_roots,
+    is_opaque,
     is_plain_copy,
     is_program_input,
-    runs_on_host,
 )
 from samediff.compiler.loop_ir.expr import Access, Buffer, Index
 from samediff.compiler.loop_ir.sizing import BindSize, CheckSizes
@@ -33,6 +33,8 @@ from samediff.compiler.lowering.control_flow import control_steps, result_buffer
 from samediff.compiler.lowering.copies import Copy, parallel_copies
 from samediff.compiler.lowering.custom import lower_custom, padding_border_steps
 from samediff.compiler.lowering.custom.store_builder import StoreBuilder
+from samediff.compiler.lowering.dense import lower_dense
+from samediff.compiler.lowering.dense.site import Site
 from samediff.compiler.lowering.groups import GroupBuilder
 from samediff.compiler.lowering.outputs import donation_pairs, with_own_buffers, without_reshapes
 from samediff.compiler.lowering.tiled_regions import tiled_region_steps
@@ -44,6 +46,7 @@ from samediff.ir.value import Label, toposort
 from samediff.primitives import Value
 from samediff.primitives.blocks.interleaving import INTERLEAVE
 from samediff.primitives.compiler_only import CONCAT_IN_PLACE, TILED_REGION
+from samediff.primitives.control_flow import COND
 
 
 def schedule(program: Program, capabilities: Capabilities, dumps: Dumps) -> Schedule:
@@ -80,6 +83,7 @@ class _Scheduler:
         successors: Mapping[Value, Value],
         *,
         in_tiled_region: bool = False,
+        in_loop: bool = False,
     ) -> tuple[list[Step], list[Buffer]]:
         """See `ScheduleValues`."""
         outputs = [x for x in values if not is_statement(x)]
@@ -123,13 +127,15 @@ class _Scheduler:
                 inputs = [storage.buffer(x) for x in root.inputs]
                 build = tiled_region_steps if root.primitive is TILED_REGION else control_steps
                 inner = functools.partial(
-                    self.schedule_values, in_tiled_region=root.primitive is TILED_REGION
+                    self.schedule_values,
+                    in_tiled_region=root.primitive is TILED_REGION,
+                    in_loop=in_loop or root.primitive is not COND,
                 )
                 steps += build(root, inputs, results[root], inner)
             elif is_statement(root):
                 steps.append(_statement_step(root, storage))
             elif root.primitive not in (RESULT, CONCAT_IN_PLACE):
-                steps += _lone_steps(root, storage, self._capabilities)
+                steps += _lone_steps(root, storage, self._capabilities, in_loop)
         buffers = [storage.buffer(x) for x in outputs]
         for x, buffer in storage.buffers.items():
             if x.primitive is p.CONSTANT and is_program_input(x):
@@ -156,14 +162,18 @@ def _read_across(groups: Sequence[Group]) -> Iterator[Value]:
             yield from (value for value, _ in statement.reads if value not in own)
 
 
-def _lone_steps(root: Value, storage: Storage, capabilities: Capabilities) -> list[Step]:
+def _lone_steps(
+    root: Value, storage: Storage, capabilities: Capabilities, in_loop: bool
+) -> list[Step]:
     if is_plain_copy(root):
         return StoreBuilder(root, storage).start_from(root)
     if root.primitive is INTERLEAVE:
         source, packed = (Access(storage.buffer(x), Index()) for x in (*root.inputs, root))
         (rows, blocks, _), units = root.attributes["plane"], root.attributes["units"]
         return [InterleaveKernel(provenance_of([root]), source, packed, rows, blocks, units)]
-    if runs_on_host(root):
-        inputs = [storage.buffer(x) for x in root.inputs]
-        return [HostStep(provenance_of([root]), root, inputs, storage.buffer(root))]
+    if is_opaque(root):
+        inputs, output = [storage.buffer(x) for x in root.inputs], storage.buffer(root)
+        site = Site(root, [Access(x, Index()) for x in inputs], Access(output, Index()), in_loop)
+        native = lower_dense(site) if capabilities.dense_kernels else None
+        return native or [HostStep(provenance_of([root]), root, inputs, output)]
     return lower_custom(root, storage, capabilities)

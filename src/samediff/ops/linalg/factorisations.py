@@ -11,7 +11,7 @@ from samediff import primitives as p
 from samediff.core.dtypes import DType
 from samediff.core.errors import ArgumentError
 from samediff.graph_api.registry import op
-from samediff.ops.linalg.operands import for_lapack, matrices, square
+from samediff.ops.linalg.operands import flagged, for_lapack, matrices, square
 from samediff.primitives import Value
 from samediff.primitives.linalg import spectra, triangular_factors
 from samediff.primitives.linalg.matrices import mirror_lower
@@ -25,13 +25,29 @@ def _symmetric(a: Value, symmetrize: bool) -> tuple[Value, DType]:
 
 @op("cholesky", tensorflow="Cholesky")
 def cholesky(a: Value, *, symmetrize: bool = True) -> Value:
-    """The Cholesky factorisation. A matrix that is not positive definite raises.
+    """The Cholesky factorisation. A matrix that is not positive definite raises `LinAlgError`.
 
     Returns:
         The lower triangular L with a positive diagonal for which L @ transpose(L) = a.
     """
     a, dtype = _symmetric(a, symmetrize)
     return p.cast(triangular_factors.cholesky(a), dtype)
+
+
+@op("try_cholesky")
+def try_cholesky(a: Value, *, symmetrize: bool = True) -> tuple[Value, Value]:
+    """`cholesky` with a flag in place of an error, as for a loop that adds jitter.
+
+    Returns:
+        The factors, and a bool for each that says whether it exists. One that does not is NaN, and
+        its gradient is 0.
+
+    Examples:
+        >>> samediff.linalg.try_cholesky(np.array([[[4.0]], [[-4.0]]]))[1]
+        array([ True, False])
+    """
+    a, dtype = _symmetric(a, symmetrize)
+    return flagged(p.cast(triangular_factors.try_cholesky(a), dtype))
 
 
 @op("lu", tensorflow="Lu")

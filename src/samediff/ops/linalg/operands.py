@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
+
 from samediff import primitives as p
 from samediff.core.dtypes import DType
 from samediff.core.errors import ShapeError
 from samediff.graph_api.promotion import to_float, widen
 from samediff.primitives import Value
+from samediff.primitives.linalg.matrices import all_finite
 from samediff.shapes import guards
 from samediff.shapes.guards import show_shape
 
@@ -30,3 +33,9 @@ def for_lapack(x: Value) -> tuple[Value, DType]:
     """x in float32 or float64, and the dtype of the results."""
     x = to_float(x)
     return widen(x), x.dtype
+
+
+def flagged(x: Value, rank: int = 2) -> tuple[Value, Value]:
+    """x with NaN throughout each matrix, or vector, that is not finite; and which are finite."""
+    ok = all_finite(x, range(-rank, 0))
+    return p.select(ok, x, math.nan), p.reshape(ok, x.shape[:-rank])

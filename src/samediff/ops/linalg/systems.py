@@ -21,7 +21,7 @@ from samediff import primitives as p
 from samediff.core.errors import ArgumentError, ShapeError
 from samediff.graph_api.promotion import promote_to_float, widen
 from samediff.graph_api.registry import op
-from samediff.ops.linalg.operands import for_lapack, matrices, square
+from samediff.ops.linalg.operands import flagged, for_lapack, matrices, square
 from samediff.primitives import Value
 from samediff.primitives.linalg import determinants, solvers
 from samediff.primitives.linalg.matrices import diagonals_of, identity_matrix, pad_rows
@@ -60,7 +60,7 @@ def _solve_broadcast(solver: _Solver, a: Value, b: Value) -> Value:
 
 @op("solve", tensorflow="MatrixSolve")
 def solve(a: Value, b: Value, *, adjoint: bool = False) -> Value:
-    """Solve a @ x = b for a square matrix a. A zero pivot raises.
+    """Solve a @ x = b for a square matrix a. A zero pivot raises `LinAlgError`.
 
     Examples:
         >>> samediff.linalg.solve(np.array([[2.0, 0.0], [0.0, 4.0]]), np.array([2.0, 2.0]))
@@ -68,6 +68,17 @@ def solve(a: Value, b: Value, *, adjoint: bool = False) -> Value:
     """
     a = square(a)
     return _solve_with(solvers.solve, p.swap_last_axes(a) if adjoint else a, b)
+
+
+@op("try_solve")
+def try_solve(a: Value, b: Value) -> tuple[Value, Value]:
+    """`solve` with a flag in place of an error.
+
+    Returns:
+        The solutions, and a bool for each system that says whether it has a finite one. Any other
+        is NaN, and its gradient is 0.
+    """
+    return flagged(_solve_with(solvers.try_solve, square(a), b), min(b.ndim, 2))
 
 
 @op("triangular_solve", tensorflow="MatrixTriangularSolve")
@@ -131,13 +142,25 @@ def pinv(a: Value, *, rcond: float | None = None) -> Value:
 
 @op("matrix_inverse", "inv", tensorflow=("MatrixInverse", "BatchMatrixInverse"))
 def matrix_inverse(a: Value) -> Value:
-    """The inverse of each matrix. A zero pivot raises.
+    """The inverse of each matrix. A zero pivot raises `LinAlgError`.
 
     Returns:
         The inverses, in the shape of a.
     """
     a, dtype = for_lapack(square(a))
     return p.cast(solvers.inverse(a), dtype)
+
+
+@op("try_inv")
+def try_inv(a: Value) -> tuple[Value, Value]:
+    """`inv` with a flag in place of an error.
+
+    Returns:
+        The inverses, and a bool for each that says whether it exists and is finite. Any other is
+        NaN, and its gradient is 0.
+    """
+    a, dtype = for_lapack(square(a))
+    return flagged(p.cast(solvers.try_solve(a, identity_matrix(a.shape[-1], a)), dtype))
 
 
 @op(

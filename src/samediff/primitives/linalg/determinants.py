@@ -9,10 +9,10 @@ import numpy as np
 
 from samediff import primitives as p
 from samediff.core.dtypes import Array
-from samediff.core.errors import ExecutionError
+from samediff.core.errors import LinAlgError
 from samediff.ir.batching import MATRICES
 from samediff.ir.value import Gradients, Primitive, Value
-from samediff.primitives.linalg.host import DIVERGED, SINGULAR, on_stacks, unpacked
+from samediff.primitives.linalg.host import DIVERGED, NEGATIVE, SINGULAR, on_stacks, unpacked
 from samediff.primitives.linalg.matrices import per_matrix
 from samediff.primitives.linalg.solvers import inverse
 
@@ -32,8 +32,7 @@ def determinant(a: Value) -> Value:
 def _log_determinant_stack(a: Array, positive: bool) -> tuple[Array, Array]:
     sign, logarithm = np.linalg.slogdet(a)
     if positive and (sign <= 0).any():
-        negative = "the determinant is negative, so the matrix is not positive definite"
-        raise ExecutionError(negative if sign.all() else SINGULAR)
+        raise LinAlgError(NEGATIVE if sign.all() else SINGULAR)
     return sign, logarithm
 
 

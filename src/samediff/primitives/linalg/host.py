@@ -10,12 +10,14 @@ import numpy as np
 
 from samediff import primitives as p
 from samediff.core.dtypes import Array
-from samediff.core.errors import ExecutionError
+from samediff.core.errors import LinAlgError
 from samediff.ir.value import Primitive, Value
 from samediff.shapes import sizes
 from samediff.shapes.sizes import Shape
 
 SINGULAR = "the matrix is singular"
+INDEFINITE = "the matrix is not positive definite"
+NEGATIVE = "the determinant is negative, so the matrix is not positive definite"
 DIVERGED = "the factorisation did not converge"
 
 
@@ -35,14 +37,31 @@ def on_stacks(routine: Callable[..., Any], failure: str) -> Callable[..., Array]
         stacks[0][non_finite] = np.eye(*a.shape[-2:])
         try:
             result = routine(*stacks, **attributes)
+        except LinAlgError:
+            raise
         except np.linalg.LinAlgError:
-            raise ExecutionError(failure) from None
+            raise LinAlgError(failure) from None
         if isinstance(result, tuple):
             result = np.hstack([x.reshape(count, math.prod(x.shape[1:])) for x in result])
         result[non_finite] = np.nan
         return np.reshape(result, batch + result.shape[1:])
 
     return reference
+
+
+def or_nan(routine: Callable[..., Array]) -> Callable[..., Array]:
+    """A routine on stacks, with NaN where it would raise. The result is like the last operand."""
+
+    def attempt(*stacks: Array) -> Array:
+        try:
+            return routine(*stacks)
+        except np.linalg.LinAlgError:
+            if len(stacks[0]) == 1:
+                return np.full_like(stacks[-1], np.nan)
+        halves = zip(*(np.array_split(x, 2) for x in stacks), strict=True)
+        return np.concatenate([attempt(*half) for half in halves])
+
+    return attempt
 
 
 def unpacked(

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+
 from samediff import primitives as p
+from samediff.core.dtypes import INT64
 from samediff.ir.value import Value
 from samediff.shapes.sizes import Size
 
@@ -56,6 +60,12 @@ def pad_rows(x: Value, rows: Size) -> Value:
 
 def as_row(vectors: Value) -> Value:
     return p.reshape(vectors, (*vectors.shape[:-1], 1, vectors.shape[-1]))
+
+
+def all_finite(x: Value, axes: Sequence[int]) -> Value:
+    """Whether all elements along these last axes are finite. The axes stay, with size 1."""
+    is_bad = ~(p.absolute(x) < math.inf)
+    return p.equal(p.reduce("sum", p.cast(is_bad, INT64), [x.ndim + axis for axis in axes]), 0)
 
 
 def per_matrix(scalars: Value) -> Value:

@@ -9,9 +9,9 @@ import numpy as np
 from samediff.core.dtypes import Array
 from samediff.ir.batching import MATRICES
 from samediff.ir.value import Gradients, Primitive, Value
-from samediff.primitives import matmul, swap_last_axes as transposed
-from samediff.primitives.linalg.host import DIVERGED, SINGULAR, on_stacks
-from samediff.primitives.linalg.matrices import lower_triangle, upper_triangle
+from samediff.primitives import matmul, select, swap_last_axes as transposed
+from samediff.primitives.linalg.host import DIVERGED, SINGULAR, on_stacks, or_nan
+from samediff.primitives.linalg.matrices import all_finite, lower_triangle, upper_triangle
 
 
 def _solve_stack(a: Array, b: Array) -> Array:
@@ -30,6 +30,26 @@ SOLVE = Primitive(
 
 def solve(a: Value, b: Value) -> Value:
     return SOLVE.apply((a, b), b.dtype, b.shape)
+
+
+def _try_solve_vjp(grad: Value, out: Value, a: Value, b: Value) -> Gradients:
+    is_solved = all_finite(out, [-2])
+    db = select(is_solved, try_solve(transposed(a), select(is_solved, grad, 0)), 0)
+    return -matmul(db, transposed(select(is_solved, out, 0))), db
+
+
+TRY_SOLVE = Primitive(
+    "try_solve",
+    "other",
+    on_stacks(or_nan(_solve_stack), SINGULAR),
+    _try_solve_vjp,
+    batching=MATRICES,
+)
+
+
+def try_solve(a: Value, b: Value) -> Value:
+    """`solve`, with NaN for a singular matrix. A column that is not finite has derivative 0."""
+    return TRY_SOLVE.apply((a, b), b.dtype, b.shape)
 
 
 def _substitute_stack(a: Array, b: Array, lower: bool) -> Array:

@@ -10,9 +10,18 @@ from samediff.core.errors import GradientError
 from samediff.ir.batching import MATRICES
 from samediff.ir.value import Gradients, Primitive, Value
 from samediff.primitives import matmul, swap_last_axes as transposed
-from samediff.primitives.linalg.host import DIVERGED, SINGULAR, on_stacks, unpacked
+from samediff.primitives.linalg.host import (
+    DIVERGED,
+    INDEFINITE,
+    SINGULAR,
+    on_stacks,
+    or_nan,
+    unpacked,
+)
 from samediff.primitives.linalg.matrices import (
+    all_finite,
     diagonals_of,
+    identity_matrix,
     lower_triangle,
     mirror_lower,
     pad_rows,
@@ -34,7 +43,7 @@ def _cholesky_vjp(grad: Value, out: Value, a: Value) -> Gradients:
 CHOLESKY = Primitive(
     "cholesky",
     "other",
-    on_stacks(np.linalg.cholesky, "the matrix is not positive definite"),
+    on_stacks(np.linalg.cholesky, INDEFINITE),
     _cholesky_vjp,
     batching=MATRICES,
 )
@@ -43,6 +52,26 @@ CHOLESKY = Primitive(
 def cholesky(a: Value) -> Value:
     """The lower factor. The derivative holds only if a is symmetric by construction."""
     return CHOLESKY.apply((a,), a.dtype, a.shape)
+
+
+def _try_cholesky_vjp(grad: Value, out: Value, a: Value) -> Gradients:
+    exists = all_finite(out, [-2, -1])
+    factor = p.select(exists, out, identity_matrix(out.shape[-1], out))
+    return _cholesky_vjp(p.select(exists, grad, 0), factor, a)
+
+
+TRY_CHOLESKY = Primitive(
+    "try_cholesky",
+    "other",
+    on_stacks(or_nan(np.linalg.cholesky), INDEFINITE),
+    _try_cholesky_vjp,
+    batching=MATRICES,
+)
+
+
+def try_cholesky(a: Value) -> Value:
+    """`cholesky`, with NaN and derivative 0 for a matrix that is not positive definite."""
+    return TRY_CHOLESKY.apply((a,), a.dtype, a.shape)
 
 
 def _lu_stack(a: Array) -> tuple[Array, Array]:

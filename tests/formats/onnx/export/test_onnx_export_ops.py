@@ -14,6 +14,7 @@ import samediff
 REFUSED = {
     *("cholesky", "eigh", "eigvalsh", "lu", "qr", "svd"),
     *("logdet", "lstsq", "matrix_inverse", "pinv", "slogdet", "solve", "triangular_solve"),
+    *("try_cholesky", "try_inv", "try_solve"),
     "random_gamma",
 }
 EXPORTED = [case for case in CASES if case.op not in REFUSED]

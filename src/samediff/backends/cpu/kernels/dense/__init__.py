@@ -1,0 +1,1 @@
+"""Code for dense kernels. See `compiler/loop_ir/dense.py`."""
