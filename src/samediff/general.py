@@ -1,6 +1,8 @@
 """The general ops, and the means to find and declare ops. `samediff` exports all of these."""
 
 from samediff.graph_api.control import cond, scan, while_loop
+from samediff.graph_api.functions.jit import jit
+from samediff.graph_api.functions.transforms import checkpoint, grad, value_and_grad, vmap
 from samediff.graph_api.op import Op
 from samediff.graph_api.registry import execute, get_op, list_ops, op
 from samediff.graph_api.tensor_array import TensorArray
@@ -102,6 +104,7 @@ __all__ = [
     "broadcast_to",
     "cast_to",
     "checked",
+    "checkpoint",
     "concat",
     "cond",
     "cumprod",
@@ -119,11 +122,13 @@ __all__ = [
     "gather",
     "gather_nd",
     "get_op",
+    "grad",
     "gt",
     "gte",
     "identity",
     "invert_permutation",
     "is_numeric_tensor",
+    "jit",
     "linspace",
     "list_ops",
     "lt",
@@ -200,7 +205,9 @@ __all__ = [
     "unsorted_segment_sqrt_n",
     "unsorted_segment_sum",
     "unstack",
+    "value_and_grad",
     "variance",
+    "vmap",
     "where",
     "while_loop",
     "zeros_like",

@@ -15,6 +15,7 @@ from samediff.compiler.lowering.schedule import schedule
 from samediff.compiler.memory.aliasing import alias_buffers
 from samediff.compiler.passes.attention import fuse_attention
 from samediff.compiler.passes.block_products import expand_blocks, form_block_products
+from samediff.compiler.passes.checkpoints import inline_checkpoints
 from samediff.compiler.passes.concat_elimination import eliminate_concats
 from samediff.compiler.passes.contractions import form_contractions
 from samediff.compiler.passes.dead_code import eliminate_dead_results
@@ -36,7 +37,8 @@ class Pass:
 
 
 PASSES = (
-    # First, so that no later pass spends time on a loop's unused histories.
+    Pass("checkpoints", inline_checkpoints),
+    # Early, so that no later pass spends time on a loop's unused histories.
     Pass("dead-results", eliminate_dead_results),
     Pass("simplify", simplify),
     Pass("dead-results-again", eliminate_dead_results),

@@ -1,5 +1,6 @@
 """Copies, cuts, joins and rewrites graphs."""
 
+from samediff.editing.checkpoints import set_checkpoints
 from samediff.editing.conversion import convert_dtypes, convert_kind
 from samediff.editing.copying import copy_into, cut_into, join, snapshot
 from samediff.editing.lora.attaching import add_lora
@@ -25,5 +26,6 @@ __all__ = [
     "quantize",
     "replace",
     "replace_matches",
+    "set_checkpoints",
     "snapshot",
 ]

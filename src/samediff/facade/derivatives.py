@@ -153,6 +153,36 @@ class Derivatives(GraphFacade):
         targets = [tensor_of(self._graph, losses)]
         return self._derivative(derivatives.PER_EXAMPLE, "grads", wrt, targets=targets)
 
+    def checkpoint(self, scopes: str | Sequence[str] | None = None) -> list[str]:
+        """Make gradients and training steps compute parts of the graph again, to save memory.
+
+        Only each part's inputs are kept for the backward pass. This replaces earlier checkpoints,
+        and is saved with the graph.
+
+        Args:
+            scopes: A pattern for name scopes, such as "encoder/layer.*", or a list of them. Each
+                scope that matches is one part. By default, a graph of n ops is divided into about
+                sqrt(n) parts. An empty list removes all checkpoints.
+
+        Returns:
+            The names of the parts.
+
+        Raises:
+            UnknownNameError: No name scope matches a pattern.
+
+        Examples:
+            >>> sd = samediff.SameDiff()
+            >>> x = sd.placeholder("x", "float32", (None,))
+            >>> for name in ("layer0", "layer1"):
+            ...     with sd.name_scope(name):
+            ...         x = np.tanh(x * 2)
+            >>> sd.checkpoint("layer*")
+            ['layer0', 'layer1']
+        """
+        from samediff import editing
+
+        return editing.set_checkpoints(self._graph, scopes)
+
     def _derivative(
         self,
         definition: Definition,

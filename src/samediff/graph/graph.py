@@ -162,6 +162,8 @@ class Node:
     # The node's random stream: a number, unique in the graph, that is mixed into its random key.
     stream: int = 0
     source: NodeSource | None = None
+    # The names of the checkpoints that it is in, the outermost first.
+    checkpoints: tuple[str, ...] = ()
     serial: int = field(default_factory=lambda: next(_serials))
 
     def move_to_end(self) -> None:

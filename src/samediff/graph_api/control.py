@@ -8,6 +8,7 @@ contain further control flow. Given only arrays, the branch or loop is compiled 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from samediff.core.contexts import scoped_value
@@ -21,11 +22,27 @@ from samediff.graph_api.carries import Recording, record_loop
 from samediff.graph_api.op import Op, recording, unnamed_constant
 from samediff.graph_api.structures import leaves, unflatten
 from samediff.graph_api.subgraphs import Recorder, Subgraph
-from samediff.graph_api.variable import Variable, variable_of
+from samediff.graph_api.variable import LazyInt, Variable, variable_of
 from samediff.primitives import Value
 from samediff.runtime.arrays import as_array, convert, frozen
 from samediff.runtime.eager import EAGER_GRAPH
 from samediff.runtime.function import evaluate
+
+
+def as_variable(graph: Graph, item: Any, dtype: Any = None) -> Variable:
+    """The item as a Variable of the graph. A Python number takes `dtype`, if that is given."""
+    if isinstance(item, LazyInt):
+        item = item.variable() if dtype is None or dtype == INT64 else int(item)
+    if isinstance(item, Variable):
+        return item
+    if isinstance(item, Value):
+        raise UnsupportedError("control flow cannot be used inside the definition of an op")
+    what = "an argument or a result"
+    is_number = dtype is not None and type(item) in (bool, int, float)
+    array = frozen(convert(item, dtype, what) if is_number else as_array(item, what))
+    tensor = unnamed_constant(graph, array, current_origin())
+    graph.register([tensor], None, "constant")
+    return variable_of(tensor)
 
 
 class _Builder:
@@ -44,21 +61,9 @@ class _Builder:
         """The leaves as Variables. A Python number takes the dtype of its match in `like`."""
         dtypes = [x.dtype for x in like]
         return [
-            self._variable(x, dtypes[i] if i < len(dtypes) else None)
+            as_variable(self._graph, x, dtypes[i] if i < len(dtypes) else None)
             for i, x in enumerate(leaves(structure))
         ]
-
-    def _variable(self, item: Any, dtype: Any) -> Variable:
-        if isinstance(item, Variable):
-            return item
-        if isinstance(item, Value):
-            raise UnsupportedError("control flow cannot be used inside the definition of an op")
-        what = "a value in control flow"
-        is_number = dtype is not None and type(item) in (bool, int, float)
-        array = frozen(convert(item, dtype, what) if is_number else as_array(item, what))
-        tensor = unnamed_constant(self._graph, array, current_origin())
-        self._graph.register([tensor], None, "constant")
-        return variable_of(tensor)
 
     def record(
         self, types: Sequence[StaticType], function: Callable[[list[Variable]], Sequence[Variable]]
@@ -284,10 +289,7 @@ def add_scan(
         raise ArgumentError("scan needs a carry or something to go along")
     if any(x.ndim == 0 for x in scanned):
         raise ShapeError("scan cannot go along a scalar")
-    shapes = [x.tensor.type.shape for x in scanned]
-    slices = [
-        StaticType(x.dtype, shape and shape[1:]) for x, shape in zip(scanned, shapes, strict=True)
-    ]
+    slices = _row_types(scanned)
     ys: list[Any] = []
 
     def step(parameters: list[Variable]) -> list[Variable]:
@@ -307,3 +309,21 @@ def add_scan(
     arguments = first, scanned, length, bool(reverse), *found.bodies
     results = builder.finish(control_ops.scan, *arguments, name=name)
     return unflatten(init, results), unflatten(found.returned, results[len(first) :])
+
+
+def _row_types(stacks: Sequence[Variable]) -> list[StaticType]:
+    return [replace(x, shape=x.shape and x.shape[1:]) for x in carry_types(stacks)]
+
+
+def add_vmap(graph: Graph, body: Callable[[list[Variable]], Any], xs: Sequence[Variable]) -> Any:
+    """What `body` returns for the rows of `xs`, stacked."""
+    builder, returned = _Builder(graph, xs), []
+
+    def example(rows: list[Variable]) -> list[Variable]:
+        returned.append(body(rows))
+        return builder.variables(returned)
+
+    subgraph = builder.record(_row_types(xs), example)
+    if not subgraph.results:
+        return returned[0]
+    return unflatten(returned[0], builder.finish(control_ops.vmap, xs, subgraph, name=None))

@@ -1,4 +1,4 @@
-"""Branches and loops, as ops of the user's graph. Files hold their names and parameters."""
+"""Branches, loops and `vmap`, as ops of the user's graph. Files hold their names and parameters."""
 
 from __future__ import annotations
 
@@ -7,12 +7,14 @@ from typing import Any
 
 from samediff import primitives as p
 from samediff.core.dtypes import INT64
+from samediff.core.errors import ShapeError
 from samediff.graph.graph import Definition, Tensor
 from samediff.graph_api.op import Op
 from samediff.graph_api.settings import Sizes, read_shape, read_size
 from samediff.graph_api.subgraphs import Subgraph
 from samediff.primitives import Value, control_flow, loops
 from samediff.shapes import guards, shape_env
+from samediff.transforms.batching import mapping
 
 
 def _control_op(function: Callable[..., Sequence[Value]]) -> Op[Any]:
@@ -92,6 +94,19 @@ def scan(
         pairs = zip(rows, body.results[len(init) :], strict=True)
         return [*init, *(p.full((0, *shape), 0, y.type.dtype) for shape, y in pairs)]
     return [*finals, *ys]
+
+
+@_control_op
+def vmap(
+    xs: Sequence[Value], body: Subgraph, outer: Sequence[Value], marked: Sequence[Value]
+) -> list[Value]:
+    if not xs or any(x.ndim == 0 for x in xs):
+        raise ShapeError("there must be arrays with a first axis to map over")
+    counts = [x.shape[0] for x in xs]
+    if not all(guards.equal(count, counts[0], assume=True) for count in counts):
+        listed = " and ".join(dict.fromkeys(map(guards.show, counts)))
+        raise ShapeError(f"the mapped axes must have one size, got {listed}")
+    return mapping.vmap(lambda _, rows: body(rows, outer), xs, counts[0])
 
 
 @_control_op

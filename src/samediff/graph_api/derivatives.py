@@ -14,9 +14,10 @@ from samediff.graph_api.op import make_node, unnamed_constant
 from samediff.graph_api.registry import get_op
 from samediff.graph_api.variable import Variable, tensor_of, variable_of
 from samediff.primitives import Value
-from samediff.primitives.loops import scan
 from samediff.runtime.arrays import convert
 from samediff.transforms.autodiff import gradients
+from samediff.transforms.autodiff.forward import tangents
+from samediff.transforms.jacobians import jacobian, per_example_gradients
 
 
 def _seeded(values: Sequence[Value], seeds: Sequence[Value]) -> list[tuple[Value, Value]]:
@@ -30,18 +31,6 @@ def _sum_grads(targets: Sequence[Value], wrt: Sequence[Value]) -> list[Value]:
     return gradients([(x, p.full(x.shape, 1, x.dtype)) for x in targets], wrt)
 
 
-def _jacobian_rows(target: Value, wrt: Sequence[Value]) -> list[Value]:
-    """The gradient of each element of `target`, by one reverse pass for each loop iteration."""
-    positions = p.iota(target.size)
-
-    def row(carries: Sequence[Value], slices: Sequence[Value]) -> tuple[list[Value], list[Value]]:
-        one_hot = p.cast(p.equal(positions, slices[0]), target.dtype)
-        return [], gradients([(target, p.reshape(one_hot, target.shape))], wrt)
-
-    _, stacked = scan(row, [], [positions])
-    return [p.reshape(rows, target.shape + x.shape) for rows, x in zip(stacked, wrt, strict=True)]
-
-
 def _gradient(
     targets: Sequence[Value], wrt: Sequence[Value], seeds: Sequence[Value] | None = None
 ) -> list[Value]:
@@ -49,29 +38,22 @@ def _gradient(
 
 
 def _jvp(targets: Sequence[Value], wrt: Sequence[Value], seeds: Sequence[Value]) -> list[Value]:
-    # A VJP is linear in its cotangents, so differentiating it with respect to them gives the JVP.
-    dummies = [p.identity(p.zeros_like(x)) for x in targets]
-    cotangents = gradients(list(zip(targets, dummies, strict=True)), wrt)
-    return gradients(_seeded(cotangents, seeds), dummies)
+    return tangents(_seeded(wrt, seeds), targets)
 
 
 def _jacobian(targets: Sequence[Value], wrt: Sequence[Value]) -> list[Value]:
-    return _jacobian_rows(targets[0], wrt)
+    return jacobian(targets[0], wrt)
 
 
 def _hessian(targets: Sequence[Value], wrt: Sequence[Value]) -> list[Value]:
-    return [
-        block for gradient in _sum_grads(targets, wrt) for block in _jacobian_rows(gradient, wrt)
-    ]
+    return [block for gradient in _sum_grads(targets, wrt) for block in jacobian(gradient, wrt)]
 
 
 def _per_example(targets: Sequence[Value], wrt: Sequence[Value]) -> list[Value]:
     (losses,) = targets
     if losses.ndim == 0:
         raise ShapeError("the losses must have an axis of examples, but are a scalar")
-    return _jacobian_rows(
-        p.reshape(p.reduce("sum", losses, range(1, losses.ndim)), losses.shape[:1]), wrt
-    )
+    return per_example_gradients(losses, wrt)
 
 
 GRADIENT = Definition("gradient", _gradient, differentiates_by="wrt")
@@ -81,10 +63,13 @@ HESSIAN = Definition("hessian", _hessian, differentiates_by="wrt")
 PER_EXAMPLE = Definition("per_example_gradients", _per_example, differentiates_by="wrt")
 
 
-def derivative_node(graph: Graph, definition: Definition, **groups: Sequence[Tensor]) -> Node:
+def derivative_node(
+    graph: Graph, definition: Definition, may_be_unused: bool = False, /, **groups: Sequence[Tensor]
+) -> Node:
     """A checked node for one of the definitions above. Its outputs have no names yet."""
     check_differentiable(groups["targets"], groups["wrt"])
-    _check_reached(groups["targets"], groups["wrt"])
+    if not may_be_unused:
+        _check_reached(groups["targets"], groups["wrt"])
     inputs: list[Tensor] = []
     arguments = {}
     for name, group in groups.items():
@@ -107,10 +92,15 @@ def _check_reached(targets: Sequence[Tensor], wrt: Sequence[Tensor]) -> None:
 
 
 def add_derivative(
-    graph: Graph, definition: Definition, names: Sequence[str], **groups: Sequence[Tensor]
+    graph: Graph,
+    definition: Definition,
+    names: Sequence[str],
+    may_be_unused: bool = False,
+    /,
+    **groups: Sequence[Tensor],
 ) -> tuple[Variable, ...]:
     """Add a derivative node. Its results take `names`, or the nearest names that are free."""
-    node = derivative_node(graph, definition, **groups)
+    node = derivative_node(graph, definition, may_be_unused, **groups)
     for result, name in zip(node.outputs, names, strict=True):
         graph.register([result], None, name)
     for tensor in node.inputs:

@@ -10,10 +10,11 @@ from typing import Any, Literal
 import numpy as np
 
 from samediff.core.errors import ArgumentError
+from samediff.core.nesting import leaves
 from samediff.graph.graph import Definition, Input, Number
 from samediff.graph_api import hints
 from samediff.graph_api.settings import Axes, Sizes
-from samediff.graph_api.variable import Variable
+from samediff.graph_api.variable import LazyInt, Variable
 from samediff.primitives import Value
 from samediff.runtime.arrays import as_array
 
@@ -28,6 +29,8 @@ _ROLES: list[tuple[Any, Role]] = [
     (Axes, "sizes"),
     (float, "number"),
 ]
+# The parameters for sizes that decide no rank.
+_EXTENTS = ("shape", "length")
 
 
 class Parameters:
@@ -58,7 +61,24 @@ class Parameters:
             cause = hints.unknown_keyword(kwargs, self.roles) or f"got {got}: {error}"
             raise ArgumentError(f"{self._op}({', '.join(self.roles)}) {cause}") from None
         declared = self._signature.parameters
-        return {k: v for k, v in given.items() if v is not None or declared[k].default is not None}
+        given = {k: v for k, v in given.items() if v is not None or declared[k].default is not None}
+        is_traced = any(isinstance(x, LazyInt) for x in leaves(tuple(given.values())))
+        return self._without_lazy_ints(given) if is_traced else given
+
+    def _without_lazy_ints(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Each becomes a Variable where that leaves the results' dtypes and ranks as they are."""
+        operands = leaves([x for name, x in given.items() if "operand" in self.roles[name]])
+
+        def resolved(name: str, item: Any) -> Any:
+            if isinstance(item, list | tuple):
+                return [resolved(name, each) for each in item]
+            if not isinstance(item, LazyInt):
+                return item
+            if name in _EXTENTS and self.roles[name] == "sizes":
+                return item.variable()
+            return item.operand_beside(operands) if "operand" in self.roles[name] else int(item)
+
+        return {name: resolved(name, item) for name, item in given.items()}
 
     def gathered(self, args: Sequence[Any]) -> Sequence[Any]:
         """Collect tensors passed one by one, if the op's only tensor parameter is a list."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import importlib
 import math
 import operator
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import numpy as np
 
-from samediff.core.dtypes import BOOL, FLOATS, INT64, STRING, Array, DType
+from samediff.core.dtypes import BOOL, DIFFERENTIABLE, FLOATS, INT64, STRING, Array, DType
 from samediff.core.errors import (
     ArgumentError,
     DTypeError,
@@ -85,8 +86,33 @@ def _axis_method(op: str) -> Callable[..., Variable]:
     return method
 
 
-class DefinitionGraph(Graph):
+class SymbolicGraph(Graph):
+    """A graph that a user's function is traced into, where shapes hold sizes to compute with."""
+
+    def size_of(self, x: Variable, axis: int) -> Any:
+        """What stands for a size that is not fixed."""
+        return _call("size_at", x, axis)
+
+
+class DefinitionGraph(SymbolicGraph):
     """The graph that the body of a user's op is traced into."""
+
+
+class LazyInt(abc.ABC):
+    """An int that differs between the calls of a traced function, unless its value is asked for."""
+
+    @abc.abstractmethod
+    def __index__(self) -> int: ...
+
+    @abc.abstractmethod
+    def variable(self) -> Variable:
+        """The int as an int64 scalar."""
+
+    def operand_beside(self, others: Sequence[Any]) -> Variable | int:
+        """A Variable if that promotes as an int would, beside these operands of an op."""
+        dtypes = [x.dtype for x in others if isinstance(x, Variable)]
+        is_alike = dtypes and all(x in DIFFERENTIABLE or x == INT64 for x in dtypes)
+        return self.variable() if is_alike else int(self)
 
 
 class Variable:
@@ -132,13 +158,14 @@ class Variable:
     def shape(self) -> tuple[Any, ...] | None:
         """Each size is an int, a name or None. The shape is None if the rank is unknown.
 
-        In the body of a user's op, a size that is not fixed is an int64 scalar Variable.
+        In the body of a user's op, a size that is not fixed is an int64 scalar Variable. Under
+        `samediff.jit`, it acts as an int.
         """
-        shape = self.tensor.type.declared_shape
-        if shape is None or not isinstance(self.tensor.graph, DefinitionGraph):
+        shape, graph = self.tensor.type.declared_shape, self.tensor.graph
+        if shape is None or not isinstance(graph, SymbolicGraph):
             return shape
         return tuple(
-            n if isinstance(n, int) else _call("size_at", self, i) for i, n in enumerate(shape)
+            n if isinstance(n, int) else graph.size_of(self, i) for i, n in enumerate(shape)
         )
 
     @property
@@ -150,8 +177,8 @@ class Variable:
     @property
     def size(self) -> int | None:
         """The number of elements, or None if it is not fixed. `samediff.size` computes it."""
-        shape: Any = self.tensor.type.declared_shape
-        is_fixed = shape is not None and all(isinstance(n, int) for n in shape)
+        shape: Any = self.shape
+        is_fixed = shape is not None and all(isinstance(n, int | LazyInt) for n in shape)
         return math.prod(shape) if is_fixed else None
 
     @property
@@ -411,12 +438,12 @@ class Variable:
         return (self[position] for position in range(self._length("iterate over")))
 
     def _length(self, use: str) -> int:
-        shape = self.tensor.type.declared_shape
+        shape = self.shape
         if shape == ():
             raise ArgumentError(f"cannot {use} {self!r}: it is a scalar")
-        if shape is None or not isinstance(shape[0], int):
+        if shape is None or not isinstance(shape[0], int | LazyInt):
             raise ArgumentError(f"cannot {use} {self!r}: its first size is dynamic; {_SIZE_HINT}")
-        return shape[0]
+        return int(shape[0])
 
     def __float__(self) -> NoReturn:
         raise ArgumentError(
@@ -427,7 +454,10 @@ class Variable:
     __int__ = __float__
 
     def __bool__(self) -> NoReturn:
-        raise ArgumentError(f"{self!r} has no truth value until it is run; use samediff.where")
+        raise ArgumentError(
+            f"{self!r} has no truth value until it is run; use samediff.where or samediff.cond in "
+            "place of `if`, samediff.while_loop in place of `while`, and & | ~ for and, or, not"
+        )
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise ArgumentError(f"{self!r} is not an array; use eval, or samediff.stack to join some")
@@ -499,7 +529,10 @@ def _encode_key(key: Any) -> tuple[list[Any], list[Any]]:
         if item is None or item is Ellipsis:
             items.append("newaxis" if item is None else "...")
         elif isinstance(item, slice):
-            items.append(("slice", item.start, item.stop, item.step))
+            bounds = (
+                x.variable() if isinstance(x, LazyInt) else x for x in (item.start, item.stop)
+            )
+            items.append(("slice", *bounds, item.step))
         elif isinstance(item, int | np.integer) and not isinstance(item, bool):
             items.append(operator.index(item))
         else:
@@ -514,8 +547,8 @@ def _index_arrays(item: Any) -> list[tuple[Any, int | None]]:
 
     A constant mask is converted to positions now, so that the result has a fixed shape.
     """
-    if isinstance(item, Variable):
-        return [(item, None)]
+    if isinstance(item, Variable | LazyInt):
+        return [(item.variable() if isinstance(item, LazyInt) else item, None)]
     array = as_array(item, "an index")
     if array.dtype != BOOL:
         return [(array.astype(INT64) if array.size == 0 else array, None)]

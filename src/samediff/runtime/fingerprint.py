@@ -122,7 +122,8 @@ class Fingerprint:
         arguments = ",".join([f"{x!r}={self._text(y)}" for x, y in node.arguments.items()])
         inputs = [numbers[x] for x in node.inputs]
         # The limits on files apply to an imported node.
-        details = node.stream, len(node.outputs), isinstance(node.origin, ImportedNode)
+        is_imported = isinstance(node.origin, ImportedNode)
+        details = node.stream, len(node.outputs), is_imported, node.checkpoints
         self._lines.append(f"{self._definition(node.definition)} {inputs} {details} {arguments}")
         numbers[node] = len(numbers)
         for output in node.outputs:

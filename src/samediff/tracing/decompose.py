@@ -21,7 +21,9 @@ from samediff.primitives.randomness import current_key, keyed_by, random_bits
 from samediff.shapes import guards, shape_env
 from samediff.shapes.shape_env import GuardError
 from samediff.shapes.sizes import Size, Symbol, evaluate
+from samediff.tracing.checkpoints import Checkpoints
 from samediff.tracing.repeats import Repeats
+from samediff.tracing.shared_gradients import with_shared_gradients
 
 Results = Value | tuple[Value, ...]
 Decomposer = Callable[[Node, Sequence[Value]], Results]
@@ -118,7 +120,7 @@ def decompose(
     A tensor that is differentiated with respect to gets an `identity` marker, unless it is in
     `marked`, which means that its value already has one.
     """
-    nodes = toposort_nodes(outputs)
+    nodes = with_shared_gradients(toposort_nodes(outputs))
     differentiated = differentiated_tensors(nodes).difference(marked)
     values: dict[Tensor, Value] = {}
     key = current_key()
@@ -126,8 +128,11 @@ def decompose(
     def define(tensor: Tensor, value: Value) -> None:
         if value.tensor is None and not _within_op.get():
             value.tensor = tensor
+        values[tensor] = value
+
+    def mark(tensors: Iterable[Tensor]) -> None:
         # Two tensors may decompose to one value, and yet have different gradients.
-        values[tensor] = p.identity(value) if tensor in differentiated else value
+        values.update((x, p.identity(values[x])) for x in tensors if x in differentiated)
 
     def node_key(node: Node) -> Value:
         return random_bits(key(), node.stream)
@@ -135,6 +140,7 @@ def decompose(
     def value_of(tensor: Tensor) -> Value:
         if tensor not in values:
             define(tensor, leaf(tensor))
+            mark([tensor])
         return values[tensor]
 
     def live() -> list[Value]:
@@ -144,15 +150,21 @@ def decompose(
     outer, decomposer = _live.get(None), _decomposer.get()
     if decomposer is decompose_node and (env := shape_env.compiling_env()) and not _within_op.get():
         decomposer = Repeats(env, decompose_node)
+    checkpoints = Checkpoints(nodes, outputs, differentiated, values)
+    for tensor in checkpoints.leaves:
+        value_of(tensor)
     with scoped_value(_live, live):
         for done, node in enumerate(nodes):
             if outer is None:
                 progress.report("tracing", done, len(nodes))
             inputs = [value_of(tensor) for tensor in node.inputs]
+            checkpoints.before(done)
             with keyed_by(functools.partial(node_key, node)):
                 results = decomposer(node, inputs)
             for tensor, value in zip(node.outputs, as_tuple(results), strict=True):
                 define(tensor, value)
+            checkpoints.after(done)
+            mark(node.outputs)
     return [value_of(tensor) for tensor in outputs]
 
 

@@ -105,6 +105,13 @@ def merge_transposes(value: Value) -> Value | None:
     return p.transpose(inner.inputs[0], [first[axis] for axis in value.attributes["axes"]])
 
 
+@ALGEBRAIC.on(p.GATHER)
+def gather_of_all(value: Value) -> Value | None:
+    """x[0, 1, ..., n - 1] = x."""
+    x, indices = value.inputs
+    return x if indices.primitive is p.IOTA and value.shape == x.shape else None
+
+
 @ALGEBRAIC.on(p.PAD)
 def merge_paddings(value: Value) -> Value | None:
     """pad(pad(x)) = pad(x)."""

@@ -15,6 +15,7 @@ _STRUCTURAL = (
     control_ops.while_loop.definition,
     control_ops.scan.definition,
     control_ops.while_loop_with_rows.definition,
+    control_ops.vmap.definition,
     derivatives.GRADIENT,
     derivatives.JVP,
     derivatives.JACOBIAN,

@@ -33,7 +33,9 @@ _Record = Mapping[str, Any]
 _ARRAY = {"dtype": str, "shape": list}
 _PART = {
     "values": [{"name": str, "kind": str, "dtype": str, "shape": list | None}],
-    "nodes": [{"arguments": dict, "inputs": list, "outputs": list, "stream": int}],
+    "nodes": [
+        {"arguments": dict, "inputs": list, "outputs": list, "stream": int, "checkpoints?": [str]}
+    ],
 }
 _BODY = _PART | {"parameters": list, "captures": [(int, int)], "results": list}
 _DOCUMENT = _PART | {
@@ -247,6 +249,8 @@ class _Reader:
         origin = ImportedNode(self._file, name, pick(outputs, 0).name)
         node = Node(definition, tuple(inputs), arguments, origin, tuple(outputs))
         node.stream = read_count(record["stream"])
+        node.checkpoints = tuple(record.get("checkpoints", ()))
+        limits.check_depth(len(node.checkpoints))
         _check_references(node)
         migrate(node)
         return node

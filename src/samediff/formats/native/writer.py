@@ -129,6 +129,8 @@ class _Writer:
         record["inputs"] = [ids[x] for x in node.inputs]
         record["outputs"] = [ids[x] for x in node.outputs]
         record["stream"] = node.stream
+        if node.checkpoints:
+            record["checkpoints"] = list(node.checkpoints)
         return record
 
     def _operation(self, node: Node, types_valid: bool) -> _Record:

@@ -90,7 +90,7 @@ def _cond_vjp(
     return branch(inputs[TEST], then, otherwise)
 
 
-def _float_sources(region: Region) -> dict[Label, set[Label]]:
+def float_sources(region: Region) -> dict[Label, set[Label]]:
     """For each result, the parameters that a gradient of it may reach."""
     labels = {x: label for label, x in region.parameters.items()}
     has_quantised = any(x.primitive is QUANTIZE for x in toposort(region.results.values()))
@@ -108,14 +108,14 @@ def _float_sources(region: Region) -> dict[Label, set[Label]]:
     return sources
 
 
-def _active_inputs(
+def active_inputs(
     region: Region, differentiated: Collection[Label], wanted: Collection[Label]
 ) -> set[Label]:
     """The inputs on a path, over any iterations, from a wanted input to a differentiated result.
 
     Others must be left out: a zero cotangent times an infinite partial derivative would give NaN.
     """
-    sources = _float_sources(region)
+    sources = float_sources(region)
     active, reaching = set(wanted), set(differentiated)
     while more := {x for x in of_kind("carry", region.results) if sources[x] & active} - active:
         active |= more
@@ -134,7 +134,7 @@ def _loop_vjp(
     """A reversed scan that carries the carries' cotangents, and sums those of captured values."""
     inputs = inputs_of(op)
     region, length = op.regions[-1], iteration_count(op)
-    path = _active_inputs(region, cotangents, wanted)
+    path = active_inputs(region, cotangents, wanted)
     active = [label for label in inputs if label in path]
     # The backward scan carries the cotangents of carries and captured values. Its slices are the
     # forward inputs of each iteration, the saved values, and the cotangents of stacked results.

@@ -1,0 +1,58 @@
+"""Marks parts of a finished graph as checkpoints."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from samediff.core.errors import ArgumentError, UnknownNameError
+from samediff.editing.transaction import all_nodes, transaction
+from samediff.graph.graph import Graph, Node
+
+
+def set_checkpoints(graph: Graph, scopes: str | Sequence[str] | None) -> list[str]:
+    """Replace the graph's checkpoints, and give their names."""
+    nodes = all_nodes(graph)
+    labels = _in_equal_parts(nodes) if scopes is None else _by_scope(nodes, scopes)
+    with transaction(graph):
+        for node in nodes:
+            node.checkpoints = (labels[node],) if node in labels else ()
+    return list(dict.fromkeys(labels.values()))
+
+
+def _in_equal_parts(nodes: Sequence[Node]) -> dict[Node, str]:
+    """Memory holds a value for each part and all the values of one, which is least at the root."""
+    forward = list(itertools.takewhile(lambda x: "targets" not in x.arguments, nodes))
+    length = math.isqrt(len(forward)) + 1
+    return {x: f"part {i // length}" for i, x in enumerate(forward)}
+
+
+def _by_scope(nodes: Sequence[Node], scopes: str | Sequence[str]) -> dict[Node, str]:
+    patterns = [scopes] if isinstance(scopes, str) else scopes
+    if not isinstance(patterns, list | tuple) or not all(isinstance(x, str) for x in patterns):
+        raise ArgumentError(f"scopes must be a pattern or a list of them, got {scopes!r}")
+    labels, scopes_of = {}, {x: _scopes(x) for x in nodes}
+    for pattern in patterns:
+        matches = {
+            node: scope
+            for node in nodes
+            for scope in reversed(scopes_of[node])
+            if fnmatchcase(scope, pattern.strip("/"))
+        }
+        if not matches:
+            known = list(dict.fromkeys(x for each in scopes_of.values() for x in each[:2]))
+            hint = f"it has {', '.join(map(repr, known[:6]))}" if known else "its names have none"
+            raise UnknownNameError(
+                f"no name scope of the graph matches {pattern!r}: {hint}; "
+                "checkpoint() without scopes divides any graph"
+            )
+        labels |= matches
+    return labels
+
+
+def _scopes(node: Node) -> list[str]:
+    """From the outermost on: `a` and `a/b` for a result named `a/b/c`."""
+    parts = [x for x in node.outputs[0].name.split("/")[:-1] if x] if node.outputs else []
+    return list(itertools.accumulate(parts, "{}/{}".format))
