@@ -55,6 +55,7 @@ from samediff.ops.bits import (
     left_shift as bit_shift,
     right_shift as bit_shift_right,
 )
+from samediff.ops.complex_numbers import angle, complex_from_parts as complex, conj, imag, real
 from samediff.ops.conditions import (
     count_non_zero,
     count_zero,
@@ -144,6 +145,7 @@ __all__ = [
     "amean",
     "amin",
     "and_",
+    "angle",
     "asin",
     "asinh",
     "asum",
@@ -162,7 +164,9 @@ __all__ = [
     "clip_by_avg_norm",
     "clip_by_norm",
     "clip_by_value",
+    "complex",
     "confusion_matrix",
+    "conj",
     "cos",
     "cosh",
     "cosine_distance",
@@ -197,6 +201,7 @@ __all__ = [
     "iamin",
     "igamma",
     "igammac",
+    "imag",
     "is_finite",
     "is_infinite",
     "is_max",
@@ -240,6 +245,7 @@ __all__ = [
     "rational_tanh",
     "rdiv",
     "rdiv_bp",
+    "real",
     "reciprocal",
     "rectified_tanh",
     "round",

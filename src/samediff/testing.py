@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from samediff.core.dtypes import FLOAT64, FLOATS, Array, as_dtype
+from samediff.core.dtypes import COMPLEX, DIFFERENTIABLE, Array, as_dtype, double_type
 from samediff.core.errors import ArgumentError, SameDiffError
 from samediff.facade import SameDiff
 from samediff.graph_api.variable import Variable
@@ -37,8 +38,8 @@ def check_gradients(
 
     Args:
         function: Takes one Variable for each input, and returns a Variable or a tuple of them.
-        *inputs: The arrays at which to check. Floating ones are converted to float64, and the
-            others are held fixed.
+        *inputs: The arrays at which to check. Floating ones are converted to float64 and complex
+            ones to complex128, and the others are held fixed.
         order: The highest order of derivative to check.
         step: The step of the differences, scaled by an element's magnitude where that is above 1.
         rtol: The relative tolerance.
@@ -53,10 +54,13 @@ def check_gradients(
         >>> samediff.testing.check_gradients(lambda x: x * samediff.math.tanh(x), [0.5, -1.0])
     """
     arrays = [as_array(x, f"input {i}") for i, x in enumerate(inputs)]
-    floating = [i for i, x in enumerate(arrays) if as_dtype(x.dtype) in FLOATS]
+    floating = [i for i, x in enumerate(arrays) if as_dtype(x.dtype) in DIFFERENTIABLE]
     if not floating or not isinstance(order, int) or order < 1:
         raise ArgumentError("check_gradients needs a floating input, and an order of at least 1")
-    arrays = [np.array(x, FLOAT64) if i in floating else x for i, x in enumerate(arrays)]
+    arrays = [
+        np.array(x, double_type(as_dtype(x.dtype))) if i in floating else x
+        for i, x in enumerate(arrays)
+    ]
     sd = SameDiff(backend=backend)
     variables = [sd.placeholder(f"input{i}", x.dtype, x.shape) for i, x in enumerate(arrays)]
 
@@ -74,7 +78,7 @@ def check_gradients(
     random = np.random.default_rng(seed)
     for level in range(1, order + 1):
         values = compiled(results)
-        weights = [random.uniform(0.5, 1.5, x.shape) for x in values()]
+        weights = [_weights(random, x) for x in values()]
         results = sd.grad(results, [variables[i] for i in floating], output_gradient=weights)
         for position, found in zip(floating, compiled(results)(), strict=True):
             expected = _differences(values, weights, arrays[position], step)
@@ -83,12 +87,17 @@ def check_gradients(
             )
 
 
+def _weights(random: np.random.Generator, like: Array) -> Array:
+    weights = random.uniform(0.5, 1.5, like.shape)
+    return weights + 1j * random.uniform(0.5, 1.5, like.shape) if like.dtype in COMPLEX else weights
+
+
 def _floating_results(returned: Any) -> Sequence[Variable]:
     results = returned if isinstance(returned, list | tuple) else [returned]
     if not all(isinstance(x, Variable) for x in results):
         raise ArgumentError("the function must return a Variable, or a flat tuple of Variables")
-    floats = [x for x in results if x.dtype in FLOATS]
-    if not floats or any(x.dtype != FLOAT64 for x in floats):
+    floats = [x for x in results if x.dtype in DIFFERENTIABLE]
+    if not floats or any(x.dtype != double_type(x.dtype) for x in floats):
         listed = ", ".join(str(x.dtype) for x in results)
         raise ArgumentError(f"finite differences need float64 results, but these are {listed}")
     return floats
@@ -98,18 +107,19 @@ def _differences(
     values: Callable[[], Sequence[Array]], weights: Sequence[Array], x: Array, step: float
 ) -> Array:
     """The numerical gradient of the weighted sum of `values()`, by perturbing `x` in place."""
-    gradient = np.zeros(x.shape)
-    for index in np.ndindex(x.shape):
+    gradient = np.zeros_like(x)
+    directions = (1, 1j) if x.dtype in COMPLEX else (1,)
+    for index, direction in itertools.product(np.ndindex(x.shape), directions):
         centre = x[index]
-        delta = step * max(1.0, abs(float(centre)))
-        x[index] = centre + delta
+        delta = step * max(1.0, abs(centre))
+        x[index] = centre + delta * direction
         above = values()
-        x[index] = centre - delta
+        x[index] = centre - delta * direction
         below = values()
         x[index] = centre
         with np.errstate(all="ignore"):
-            rise = sum(np.sum(w * (a - b)) for w, a, b in zip(weights, above, below, strict=True))
-            gradient[index] = rise / (2 * delta)
+            rise = sum(np.vdot(w, a - b) for w, a, b in zip(weights, above, below, strict=True))
+            gradient[index] += rise.real / (2 * delta) * direction
     return gradient
 
 

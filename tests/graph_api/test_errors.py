@@ -28,7 +28,7 @@ MISTAKES = [
     (lambda sd: sd["x"] & 1, TypeError, "bitwise_and.*not defined for float32"),
     (lambda sd: sd["x"][sd["y"]], TypeError, "indices must be integers, got float32"),
     (lambda sd: math.exp(np.array(["a"])), TypeError, "exp: x: dtype str.* is not supported"),
-    (lambda sd: sd.placeholder("z", "complex64", ()), TypeError, "complex64 is not supported"),
+    (lambda sd: sd.placeholder("z", "datetime64", ()), TypeError, "datetime64 is not supported"),
     (lambda sd: sd.var("z", [1, 2]), TypeError, "variable 'z' must be floating"),
     (lambda sd: sd["ids"].eval({"ids": [0.5]}), TypeError, "'ids' is int32, but got float64"),
     (lambda sd: sd.grad("y", ["ids"]), TypeError, "'ids' is int32"),

@@ -93,7 +93,9 @@ CASES = [
     Case(
         "scatter_nd",
         (VECTORS, uniform(3), (2, 3)),
-        lambda at, updates, shape: scattered_at_vectors("add", np.zeros(shape), at, updates),
+        lambda at, updates, shape: scattered_at_vectors(
+            "add", np.zeros(shape, updates.dtype), at, updates
+        ),
     ),
     segments("segment_sum", uniform(4, 2), np.sum, 0),
     segments("segment_mean", uniform(4, 2), np.mean, 0),

@@ -30,9 +30,11 @@ def test_low_precision_floats(case, dtype, tolerance):
     has_floats = repr(narrow) != repr(wide)
     results = as_tuple(samediff.execute(case.op, *narrow, **case.kwargs))
     for got, want in zip(results, map(np.asarray, as_tuple(case.expected(*wide))), strict=True):
-        assert got.dtype == (dtype if has_floats and want.dtype == float else want.dtype)
-        scale = np.abs(want.astype(float)).max(initial=1)
-        np.testing.assert_allclose(got.astype(float), want, rtol=0, atol=tolerance * scale)
+        narrowed = {"float64": dtype, "complex128": "complex64"} if has_floats else {}
+        assert got.dtype == narrowed.get(want.dtype.name, want.dtype)
+        wider = complex if want.dtype.kind == "c" else float
+        scale = np.abs(want.astype(wider)).max(initial=1)
+        np.testing.assert_allclose(got.astype(wider), want, rtol=0, atol=tolerance * scale)
 
 
 @pytest.mark.parametrize(

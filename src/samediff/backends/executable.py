@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 from samediff.core.dtypes import Array
@@ -38,6 +39,17 @@ class StoredArray(Protocol):
 
     def release(self, rebuild: Callable[[], Array]) -> None:
         """Let the graph drop the array, since `rebuild` gives its elements from its packed form."""
+
+
+@dataclass(frozen=True)
+class EncodedWeight:
+    """A `StoredArray` in a dtype that kernels can read."""
+
+    array: Array
+    version: object
+
+    def release(self, rebuild: Callable[[], Array]) -> None:
+        pass
 
 
 def arrays_of(weights: Sequence[StoredArray]) -> list[Array]:

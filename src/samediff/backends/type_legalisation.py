@@ -2,19 +2,28 @@
 
 A narrow element becomes its uint8 byte. A string becomes its int64 code in a table, so
 `gather(strings, i)` compiles as a gather of int64, and no kernel holds a pointer to a string. Host
-steps and callers still see the original dtypes.
+steps and callers still see the original dtypes. Complex numbers become pairs of floats first
+(`complex_legalisation.py`).
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any
 
 from samediff import primitives as p
-from samediff.backends.executable import Executable, Launch, Resident, StoredArray, arrays_of
+from samediff.backends.complex_legalisation import compile_in_pairs
+from samediff.backends.executable import (
+    EncodedWeight,
+    Executable,
+    Launch,
+    Resident,
+    StoredArray,
+    arrays_of,
+)
 from samediff.core.contexts import scoped_value
 from samediff.core.dtypes import INT64, LOW_BIT, STORAGE_ONLY, STRING, UINT8, Array, DType
 from samediff.ir.program import Program
@@ -26,6 +35,10 @@ from samediff.shapes.sizes import Symbol
 
 def compile_legalised(compiler: Callable[[Program], Executable], program: Program) -> Executable:
     """Compile the program with `compiler`, legalising its types first if it needs that."""
+    return compile_in_pairs(functools.partial(_compile_with_codes, compiler), program)
+
+
+def _compile_with_codes(compiler: Callable[[Program], Executable], program: Program) -> Executable:
     legaliser = _Legaliser()
     feeds, stored, outputs = map(legaliser.values, (program.feeds, program.stored, program.outputs))
     if not legaliser.replaced:
@@ -141,15 +154,6 @@ def _with_decoding(value: Value) -> Primitive:
     return UnregisteredPrimitive(value.primitive.name, "other", reference, None)
 
 
-@dataclass(frozen=True)
-class _EncodedWeight:
-    array: Array
-    version: object
-
-    def release(self, rebuild: Callable[[], Array]) -> None:
-        pass
-
-
 class _Legalised:
     def __init__(self, program: Program, legal: Executable, table: _StringTable) -> None:
         self._legalised, self._table, self.can_fail = legal, table, legal.can_fail
@@ -168,11 +172,11 @@ class _Legalised:
             [self._encoded(x) if dtype in STORAGE_ONLY else x for x, dtype in pairs]
         )
 
-    def _encoded(self, weight: StoredArray) -> _EncodedWeight:
+    def _encoded(self, weight: StoredArray) -> EncodedWeight:
         (array,) = arrays_of([weight])
         legal = self._table.encode(array)
         # Only the codes of strings differ between programs.
-        return _EncodedWeight(legal, legal if array.dtype == STRING else array)
+        return EncodedWeight(legal, legal if array.dtype == STRING else array)
 
     def at(self, sizes: Mapping[Symbol, int]) -> Launch:
         run_legalised = self._legalised.at(sizes)

@@ -30,6 +30,8 @@ FLOAT16: DType = np.dtype("float16")
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 FLOAT32: DType = np.dtype("float32")
 FLOAT64: DType = np.dtype("float64")
+COMPLEX64: DType = np.dtype("complex64")
+COMPLEX128: DType = np.dtype("complex128")
 
 SIGNED = frozenset({INT8, INT16, INT32, INT64})
 UNSIGNED = frozenset({UINT8, UINT16, UINT32, UINT64})
@@ -37,9 +39,11 @@ INTEGERS = SIGNED | UNSIGNED
 HALVES = frozenset({FLOAT16, BFLOAT16})
 FLOATS = HALVES | {FLOAT32, FLOAT64}
 NUMBERS = INTEGERS | FLOATS
+# The dtypes that kernels compute with. Complex arithmetic is done on its real parts.
 ALL = NUMBERS | {BOOL}
+COMPLEX = frozenset({COMPLEX64, COMPLEX128})
 # The dtypes that have derivatives.
-DIFFERENTIABLE = FLOATS
+DIFFERENTIABLE = FLOATS | COMPLEX
 
 # Storage-only dtypes, from model files. They can be moved and cast, but not computed on.
 STRING: DType = np.dtype(np.dtypes.StringDType())
@@ -63,7 +67,7 @@ def name_of(dtype: DType) -> str:
     return "string" if dtype == STRING else dtype.name
 
 
-_CANONICAL = {dtype: dtype for dtype in ALL | STORAGE_ONLY}
+_CANONICAL = {dtype: dtype for dtype in ALL | COMPLEX | STORAGE_ONLY}
 _BY_NAME = {name_of(dtype): dtype for dtype in _CANONICAL}
 
 
@@ -78,7 +82,7 @@ def as_dtype(spec: object) -> DType:
     except (TypeError, ValueError):
         name = spec if isinstance(spec, str) else None
     if name not in _BY_NAME:
-        known = ", ".join(sorted(map(name_of, ALL)))
+        known = ", ".join(sorted(map(name_of, ALL | COMPLEX)))
         raise DTypeError(f"dtype {name or repr(spec)} is not supported; choose from {known}")
     return _BY_NAME[name]
 
@@ -101,6 +105,8 @@ def promote_types(a: DType, b: DType) -> DType:
         return b
     if a in STORAGE_ONLY or b in STORAGE_ONLY:
         raise storage_only_error(a if a in STORAGE_ONLY else b)
+    if a in COMPLEX or b in COMPLEX:
+        return complex_type(promote_types(real_type(a), real_type(b)))
     if (a in FLOATS) != (b in FLOATS):
         return a if a in FLOATS else b
     if a in HALVES and b in HALVES:
@@ -110,6 +116,21 @@ def promote_types(a: DType, b: DType) -> DType:
     if UINT64 in (a, b):
         raise DTypeError(f"no integer type holds both {a} and {b}; cast one of them")
     return np.promote_types(a, b)
+
+
+def real_type(dtype: DType) -> DType:
+    """The dtype of the parts of a complex dtype. Any other is its own."""
+    return {COMPLEX64: FLOAT32, COMPLEX128: FLOAT64}.get(dtype, dtype)
+
+
+def complex_type(dtype: DType) -> DType:
+    """The complex dtype that holds a floating one. Integers take complex128."""
+    return COMPLEX64 if working_type(dtype) in (FLOAT32, COMPLEX64) else COMPLEX128
+
+
+def double_type(dtype: DType) -> DType:
+    """float64, or complex128 for a complex dtype."""
+    return COMPLEX128 if dtype in COMPLEX else FLOAT64
 
 
 def working_type(dtype: DType) -> DType:
@@ -129,6 +150,8 @@ def extremes(dtype: DType) -> tuple[Scalar, Scalar]:
         return -np.inf, np.inf
     if dtype == BOOL:
         return False, True
+    if dtype in COMPLEX:
+        raise DTypeError("complex numbers have no order")
     if dtype == STRING or dtype in LOW_BIT_FLOATS:
         raise storage_only_error(dtype)
     limits = limits_of(dtype)

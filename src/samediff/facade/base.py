@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, TypeAlias, get_args
 
 from samediff import backends
-from samediff.core.dtypes import FLOATS, Array, as_dtype
+from samediff.core.dtypes import DIFFERENTIABLE, Array, as_dtype
 from samediff.core.errors import ArgumentError, DTypeError, GraphError
 from samediff.core.origin import user_line
 from samediff.graph.graph import Graph, Kind, Tensor
@@ -97,7 +97,7 @@ class GraphFacade:
         array = frozen(
             as_array(value, what) if dtype is None else convert(value, as_dtype(dtype), what)
         )
-        if kind == "variable" and array.dtype not in FLOATS:
+        if kind == "variable" and array.dtype not in DIFFERENTIABLE:
             hint = "use constant, or dtype="
             if isinstance(value, tuple):
                 hint = "it takes the initial values, such as np.zeros(shape, 'float32')"

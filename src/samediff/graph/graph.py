@@ -12,7 +12,7 @@ from numbers import Integral
 from typing import Any, Literal, TypeAlias
 
 from samediff.core import limits
-from samediff.core.dtypes import Array, DType, Scalar, name_of
+from samediff.core.dtypes import Array, DType, name_of
 from samediff.core.errors import ArgumentError, GraphError, ShapeError, UnknownNameError, suggestion
 from samediff.core.locks import GRAPH_STATE, held_during_fork
 from samediff.core.origin import ImportedNode, Origin
@@ -37,6 +37,8 @@ class Definition:
     function: Callable[..., Any]
     # The parameter whose tensors the op takes derivatives with respect to.
     differentiates_by: str | None = None
+    # An op of the catalogue takes complex tensors only if it says so.
+    takes_complex: bool = True
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Input:
 class Number:
     """An operand that is a Python number. Being weakly typed, it takes another's dtype."""
 
-    value: Scalar
+    value: complex
 
     # Compared by repr, since 1, 1.0 and True are different operands, and so are 0.0 and -0.0.
     def __eq__(self, other: object) -> bool:

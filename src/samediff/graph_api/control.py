@@ -38,7 +38,7 @@ def as_variable(graph: Graph, item: Any, dtype: Any = None) -> Variable:
     if isinstance(item, Value):
         raise UnsupportedError("control flow cannot be used inside the definition of an op")
     what = "an argument or a result"
-    is_number = dtype is not None and type(item) in (bool, int, float)
+    is_number = dtype is not None and type(item) in (bool, int, float, complex)
     array = frozen(convert(item, dtype, what) if is_number else as_array(item, what))
     tensor = unnamed_constant(graph, array, current_origin())
     graph.register([tensor], None, "constant")

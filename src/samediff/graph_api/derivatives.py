@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from samediff import primitives as p
-from samediff.core.dtypes import DIFFERENTIABLE
+from samediff.core.dtypes import COMPLEX, DIFFERENTIABLE
 from samediff.core.errors import ArgumentError, GradientError, ShapeError
 from samediff.core.origin import current_origin
 from samediff.graph.graph import Definition, Graph, Input, Node, Tensor, toposort_nodes
 from samediff.graph_api.op import make_node, unnamed_constant
+from samediff.graph_api.promotion import widen
 from samediff.graph_api.registry import get_op
 from samediff.graph_api.variable import Variable, tensor_of, variable_of
 from samediff.primitives import Value
@@ -42,7 +43,10 @@ def _jvp(targets: Sequence[Value], wrt: Sequence[Value], seeds: Sequence[Value])
 
 
 def _jacobian(targets: Sequence[Value], wrt: Sequence[Value]) -> list[Value]:
-    return jacobian(targets[0], wrt)
+    if targets[0].dtype not in COMPLEX:
+        return jacobian(targets[0], wrt)
+    pairs = zip(*(jacobian(part, wrt) for part in p.parts(targets[0])), strict=True)
+    return [p.from_parts(widen(x), widen(y)) for x, y in pairs]
 
 
 def _hessian(targets: Sequence[Value], wrt: Sequence[Value]) -> list[Value]:
@@ -70,12 +74,23 @@ def derivative_node(
     check_differentiable(groups["targets"], groups["wrt"])
     if not may_be_unused:
         _check_reached(groups["targets"], groups["wrt"])
+    if "seeds" not in groups and definition is not JACOBIAN:
+        _require_real(groups["targets"], "the target of a gradient", "take its real, imag or abs")
+    if definition in (JACOBIAN, HESSIAN):
+        # No one matrix holds the derivatives by both z and its conjugate.
+        _require_real(groups["wrt"], f"what a {definition.name} is taken by", "use jvp or grad")
     inputs: list[Tensor] = []
     arguments = {}
     for name, group in groups.items():
         arguments[name] = tuple(Input(len(inputs) + i) for i in range(len(group)))
         inputs += group
     return make_node(graph, definition, arguments, inputs, current_origin())[0]
+
+
+def _require_real(tensors: Sequence[Tensor], what: str, advice: str) -> None:
+    for x in tensors:
+        if x.type.dtype in COMPLEX:
+            raise GradientError(f"{what} must be real, but {x.name!r} is {x.type.dtype}; {advice}")
 
 
 def _check_reached(targets: Sequence[Tensor], wrt: Sequence[Tensor]) -> None:

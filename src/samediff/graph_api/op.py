@@ -174,7 +174,7 @@ class Op(Generic[Result]):
         for name, item in arguments.items():
             if not isinstance(item, Number) or item.value in _SIMPLE_NUMBERS:
                 continue
-            if isinstance(item.value, float) or (among_floats and abs(item.value) < 2**63):
+            if not isinstance(item.value, int) or (among_floats and abs(item.value) < 2**63):
                 inputs.append(item.value)
                 arguments[name] = Input(len(inputs) - 1)
         return run_eagerly(self.definition, arguments, inputs, out, backend)

@@ -109,7 +109,7 @@ class Parameters:
             return Input(len(inputs) - 1)
 
         def operand(item: Any, what: str) -> Input | Number:
-            if type(item) in (bool, int, float):
+            if type(item) in (bool, int, float, complex):
                 return Number(item)
             return as_input(item if isinstance(item, Variable | Value) else as_array(item, what))
 

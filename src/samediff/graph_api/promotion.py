@@ -10,8 +10,9 @@ from samediff import primitives as p
 from samediff.core import dtypes
 from samediff.core.dtypes import (
     BOOL,
+    COMPLEX128,
+    DIFFERENTIABLE,
     FLOAT64,
-    FLOATS,
     INT8,
     INT64,
     INTEGERS,
@@ -29,7 +30,9 @@ def common_type(values: Sequence[Value]) -> DType:
     strong = [x.dtype for x in values if not x.weak]
     weak = [x.dtype for x in values if x.weak]
     dtype = functools.reduce(dtypes.promote_types, strong, BOOL)
-    if dtype not in FLOATS and FLOAT64 in weak:
+    if COMPLEX128 in weak and dtype not in dtypes.STORAGE_ONLY:
+        return dtypes.complex_type(dtype)
+    if dtype not in DIFFERENTIABLE and FLOAT64 in weak:
         return FLOAT64
     return functools.reduce(dtypes.promote_types, weak, BOOL) if dtype == BOOL else dtype
 
@@ -54,9 +57,9 @@ def promote_to_number(*values: Value) -> list[Value]:
 
 
 def promote_to_float(*values: Value) -> list[Value]:
-    """As `promote`, but integers and bools alone give float64."""
-    floating = any(x.dtype in FLOATS for x in values)
-    dtype = common_type([x for x in values if x.dtype in FLOATS]) if floating else FLOAT64
+    """As `promote`, but integers and bools alone give float64. Complex numbers stay complex."""
+    floating = [x for x in values if x.dtype in DIFFERENTIABLE]
+    dtype = common_type(floating) if floating else FLOAT64
     return [p.cast(x, dtype) for x in values]
 
 
@@ -66,12 +69,17 @@ def to_float(x: Value) -> Value:
 
 def sum_type(dtype: DType) -> DType:
     """The dtype of a sum: integers and bools take 64 bits."""
-    return dtype if dtype in FLOATS else UINT64 if dtype in UNSIGNED else INT64
+    return dtype if dtype in DIFFERENTIABLE else UINT64 if dtype in UNSIGNED else INT64
 
 
 def to_sum_type(x: Value, dtype: Any) -> Value:
     """x in the dtype of its sum or product: the one given, or else `sum_type`."""
     return p.cast(x, sum_type(x.dtype) if dtype is None else as_dtype(dtype))
+
+
+def to_double(x: Value) -> Value:
+    """x in float64, or in complex128."""
+    return p.cast(x, dtypes.double_type(x.dtype))
 
 
 def widen(x: Value) -> Value:

@@ -15,6 +15,7 @@ from samediff.graph_api.op import Op
 from samediff.graph_api.variable import dispatch
 
 Result = TypeVar("Result")
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 _BY_SOURCE: dict[str, dict[str, Op[Any]]] = {"samediff": {}, "TensorFlow": {}, "ONNX": {}}
 # User-defined ops, each with a function that declares it again in another process.
@@ -70,7 +71,9 @@ def op(
         if not builtin:
             dispatch.import_catalogue()
         body = function if builtin else user_definition(name, function, gradient, result_type)
-        entry: Op[Result] = Op(Definition(name, body), aliases, _listed(tensorflow), _listed(onnx))
+        is_marked = not builtin or hasattr(function, "takes_complex")
+        definition = Definition(name, body, takes_complex=is_marked)
+        entry: Op[Result] = Op(definition, aliases, _listed(tensorflow), _listed(onnx))
         _register(entry, builtin)
         if not builtin:
             options = {"tensorflow": tensorflow, "onnx": onnx}
@@ -79,6 +82,12 @@ def op(
         return entry
 
     return declare
+
+
+def takes_complex(function: Function) -> Function:
+    """Below `@op`, marks a catalogue op as right for complex tensors. Others refuse them."""
+    vars(function)["takes_complex"] = True
+    return function
 
 
 def _declare(function: Callable[..., Any], *names: str, **options: Any) -> Op[Any]:

@@ -79,6 +79,8 @@ class Primitive:
     jvp: Callable[..., Value] | Literal["linear"] | None = None
     # Without one, `vmap` runs the primitive in a loop.
     batching: BatchRule | None = None
+    # Rewrites a value with complex operands on their parts (`primitives/complex_rules/`).
+    complex_rule: Callable[[Value], Value] | None = None
 
     def __post_init__(self) -> None:
         PRIMITIVES[self.name] = self
@@ -99,14 +101,23 @@ class Primitive:
                 if x.dtype in STORAGE_ONLY:
                     raise storage_only_error(x.dtype)
         value = Value(self, tuple(inputs), dtype, shape, attributes)
+        if dtype.kind == "c" or any(x.dtype.kind == "c" for x in inputs):
+            if self.complex_rule is None:
+                raise DTypeError(f"{self.name} is not defined for complex numbers")
+            return self.complex_rule(value)
         return value if dtype in FLOATS else value.folded()
+
+
+def unexpanded(value: Value) -> Value:
+    """The complex rule of a primitive that takes complex arrays whole: a marker or a host step."""
+    return value
 
 
 class UnregisteredPrimitive(Primitive):
     """A primitive that is not registered in `PRIMITIVES`, such as a user's host callback."""
 
     def __post_init__(self) -> None:
-        pass
+        self.complex_rule = unexpanded
 
 
 @dataclass(frozen=True, eq=False)
@@ -312,7 +323,7 @@ def parameter(dtype: DType, shape: Shape, *, weak: bool = False) -> Value:
     return Value(PARAMETER, (), dtype, shape, {}, weak=weak)
 
 
-def constant(elements: Array | Scalar, dtype: DType | None = None) -> Value:
+def constant(elements: Array | complex, dtype: DType | None = None) -> Value:
     """A value whose elements are fixed."""
     if dtype is not None and dtype in STORAGE_ONLY and not isinstance(elements, np.ndarray):
         # Ops use 0 as a fill value. For strings, that means the empty string.

@@ -10,7 +10,7 @@ import functools
 from collections.abc import Callable, Sequence
 
 from samediff import primitives as p
-from samediff.core.dtypes import BOOL, FLOATS
+from samediff.core.dtypes import BOOL, COMPLEX, FLOATS
 from samediff.graph_api.promotion import (
     promote,
     promote_to_float,
@@ -18,12 +18,13 @@ from samediff.graph_api.promotion import (
     to_float,
     widen,
 )
-from samediff.graph_api.registry import op
+from samediff.graph_api.registry import op, takes_complex
 from samediff.ops.shapes import at_least_one
 from samediff.primitives import Value
 
 
 @op("add", "add_scalar", tensorflow=("AddV2", "Add"), onnx="Add")
+@takes_complex
 def add(x: Value, y: Value) -> Value:
     """x + y. For two bools, logical or.
 
@@ -37,18 +38,21 @@ def add(x: Value, y: Value) -> Value:
 
 
 @op("subtract", "sub", "sub_scalar", tensorflow="Sub", onnx="Sub")
+@takes_complex
 def sub(x: Value, y: Value) -> Value:
     """x - y."""
     return p.sub(*promote(x, y))
 
 
 @op("reversesubtract", "rsub", "rsub_scalar")
+@takes_complex
 def rsub(x: Value, y: Value) -> Value:
     """y - x."""
     return sub(y, x)
 
 
 @op("multiply", "mul", "mul_scalar", tensorflow="Mul", onnx="Mul")
+@takes_complex
 def mul(x: Value, y: Value) -> Value:
     """x * y. For two bools, logical and."""
     x, y = promote(x, y)
@@ -56,18 +60,21 @@ def mul(x: Value, y: Value) -> Value:
 
 
 @op("divide", "div", "div_scalar", tensorflow=("Div", "RealDiv", "DivScalar"), onnx="Div")
+@takes_complex
 def div(x: Value, y: Value) -> Value:
     """x / y, which is float64 for integers."""
     return p.div(*promote_to_float(x, y))
 
 
 @op("reversedivide", "rdiv", "rdiv_scalar", tensorflow="RDiv")
+@takes_complex
 def rdiv(x: Value, y: Value) -> Value:
     """y / x."""
     return div(y, x)
 
 
 @op("divide_no_nan", tensorflow="DivNoNan")
+@takes_complex
 def divide_no_nan(x: Value, y: Value) -> Value:
     """x / y, except that where y is 0 the result and every derivative are 0.
 
@@ -108,12 +115,14 @@ def mod(x: Value, y: Value) -> Value:
 
 
 @op("pow", "Pow", "power", tensorflow="Pow", onnx="Pow")
+@takes_complex
 def power(x: Value, y: Value) -> Value:
     """x ** y. An integer to a negative power raises."""
     return p.power(*promote_to_number(x, y))
 
 
 @op("squaredsubtract", "squared_difference", tensorflow="SquaredDifference")
+@takes_complex
 def squared_difference(x: Value, y: Value) -> Value:
     """(x - y) ** 2."""
     return square(sub(x, y))
@@ -153,6 +162,7 @@ def clip_by_value(x: Value, min: Value | None = None, max: Value | None = None) 
 
 
 @op("mergeadd", "merge_add", tensorflow=("AddN", "AccumulateNV2"), onnx="Sum")
+@takes_complex
 def merge_add(inputs: Sequence[Value]) -> Value:
     """The elementwise sum of a list of tensors.
 
@@ -163,48 +173,56 @@ def merge_add(inputs: Sequence[Value]) -> Value:
 
 
 @op("neg", "negative", tensorflow="Neg", onnx="Neg")
+@takes_complex
 def neg(x: Value) -> Value:
     """-x."""
     return -x
 
 
 @op("abs", tensorflow="Abs", onnx="Abs")
+@takes_complex
 def absolute(x: Value) -> Value:
     """|x|. Its gradient at 0 is 0."""
     return x if x.dtype == BOOL else p.absolute(x)
 
 
 @op("sign", tensorflow="Sign", onnx="Sign")
+@takes_complex
 def sign(x: Value) -> Value:
-    """The sign of x: -1, 0 or 1, and NaN for NaN."""
+    """The sign of x: -1, 0 or 1, and NaN for NaN. For a complex x, it is x / |x|."""
     return p.sign(x)
 
 
 @op("square", tensorflow="Square")
+@takes_complex
 def square(x: Value) -> Value:
     """x ** 2."""
     return mul(x, x)
 
 
 @op("cube")
+@takes_complex
 def cube(x: Value) -> Value:
     """x ** 3."""
     return p.cast(mul(square(widen(x)), widen(x)), x.dtype)
 
 
 @op("reciprocal", "Reciprocal", tensorflow=("Reciprocal", "Inv"), onnx="Reciprocal")
+@takes_complex
 def reciprocal(x: Value) -> Value:
     """1 / x."""
     return 1 / to_float(x)
 
 
 @op("sqrt", tensorflow="Sqrt", onnx="Sqrt")
+@takes_complex
 def sqrt(x: Value) -> Value:
     """The square root."""
     return p.sqrt(to_float(x))
 
 
 @op("rsqrt", tensorflow="Rsqrt")
+@takes_complex
 def rsqrt(x: Value) -> Value:
     """1 / sqrt(x)."""
     x = to_float(x)
@@ -228,6 +246,9 @@ def ceil(x: Value) -> Value:
 
 
 @op("round", tensorflow=("Round", "Rint"), onnx="Round")
+@takes_complex
 def rint(x: Value) -> Value:
     """x rounded to the nearest whole number, and to the even one in a tie."""
+    if x.dtype in COMPLEX:
+        return p.from_parts(*map(p.rint, p.parts(x)))
     return _rounded(p.rint, x)

@@ -16,6 +16,8 @@ import numpy as np
 from samediff import primitives as p
 from samediff.core import dtypes
 from samediff.core.dtypes import (
+    BOOL,
+    COMPLEX,
     FLOAT8_E8M0,
     FLOAT32,
     FLOAT64,
@@ -31,6 +33,7 @@ from samediff.core.dtypes import (
     UINT8,
     DType,
 )
+from samediff.core.errors import DTypeError
 from samediff.primitives import Value, text
 from samediff.primitives.bits import bitcast, shift_left, shift_right
 
@@ -42,8 +45,12 @@ def cast_any(x: Value, dtype: DType) -> Value:
     """`p.cast`, for every dtype."""
     if x.dtype == dtype:
         return p.cast(x, dtype)
+    if x.dtype in COMPLEX and dtype not in COMPLEX | {BOOL, STRING}:
+        return cast_any(p.real(x), dtype)
     if x.dtype in LOW_BIT:
         return cast_any(_unpacked(x), dtype)
+    if STRING in (x.dtype, dtype) and COMPLEX & {x.dtype, dtype}:
+        raise DTypeError("complex numbers cannot be converted to or from strings")
     if x.dtype == STRING:
         read_as = dtype if dtype in INTEGERS else INT64 if dtype in LOW_BIT_INTEGERS else FLOAT64
         return cast_any(text.parse_numbers(x, read_as), dtype)

@@ -5,11 +5,12 @@ from __future__ import annotations
 from samediff import primitives as p
 from samediff.core.dtypes import BOOL, INT32
 from samediff.core.errors import DTypeError, ExecutionError, Failure
-from samediff.graph_api.registry import op
+from samediff.graph_api.registry import op, takes_complex
 from samediff.primitives import Value
 
 
 @op("checked")
+@takes_complex
 def checked(x: Value, condition: Value, message: str = "a check failed") -> Value:
     """Pass x through, and check a condition whenever its elements are computed.
 

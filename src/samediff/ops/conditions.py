@@ -17,7 +17,7 @@ from samediff import primitives as p
 from samediff.core.dtypes import BOOL, INT64, SIGNED, UINT64
 from samediff.core.errors import ArgumentError
 from samediff.graph_api.promotion import to_float
-from samediff.graph_api.registry import op
+from samediff.graph_api.registry import op, takes_complex
 from samediff.graph_api.settings import Axes, Sizes, read_axis
 from samediff.ops import logic
 from samediff.ops.arithmetic import absolute
@@ -149,12 +149,14 @@ def last_index(
 
 
 @op("countNonZero", "count_non_zero", "count_nonzero")
+@takes_complex
 def count_non_zero(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
     """The number of elements that are not 0."""
     return reduce_sum(p.cast(x, BOOL), axis, keepdims=keepdims)
 
 
 @op("countZero", "count_zero", tensorflow="count_zero")
+@takes_complex
 def count_zero(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
     """The number of elements that are 0."""
     return reduce_sum(logic.logical_not(x), axis, keepdims=keepdims)

@@ -14,10 +14,10 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from samediff import primitives as p
-from samediff.core.dtypes import FLOAT64, FLOATS, INT64, as_dtype
+from samediff.core.dtypes import DIFFERENTIABLE, FLOAT64, FLOATS, INT64, as_dtype
 from samediff.core.errors import ArgumentError, ExecutionError, Failure, ShapeError
-from samediff.graph_api.promotion import common_type, convert, promote_to_float
-from samediff.graph_api.registry import op
+from samediff.graph_api.promotion import common_type, convert, promote, promote_to_float, to_double
+from samediff.graph_api.registry import op, takes_complex
 from samediff.graph_api.settings import Sizes, read_shape, read_size
 from samediff.ops.shapes import at_least_one
 from samediff.primitives import Value
@@ -30,6 +30,7 @@ _ENDLESS = Failure(ExecutionError, "a range needs finite bounds and a step that 
 
 
 @op("fill", "full", tensorflow="Fill")
+@takes_complex
 def fill(shape: Sizes, value: Value, dtype: Any = None) -> Value:
     """A tensor of the given shape, filled with a value.
 
@@ -46,18 +47,21 @@ def fill(shape: Sizes, value: Value, dtype: Any = None) -> Value:
 
 
 @op("zeroslike", "zeros_like", tensorflow="ZerosLike")
+@takes_complex
 def zeros_like(x: Value, dtype: Any = None) -> Value:
     """Zeros in the shape of x."""
     return p.full(x.shape, 0, x.dtype if dtype is None else as_dtype(dtype))
 
 
 @op("ones_as", "ones_like", tensorflow="OnesLike")
+@takes_complex
 def ones_like(x: Value, dtype: Any = None) -> Value:
     """Ones in the shape of x."""
     return p.full(x.shape, 1, x.dtype if dtype is None else as_dtype(dtype))
 
 
 @op("set_scalar", "scalar_set")
+@takes_complex
 def scalar_set(x: Value, value: Value) -> Value:
     """Copies of a value, in the shape and the dtype of x.
 
@@ -133,6 +137,7 @@ def arange(start: Bound, stop: Bound | None = None, step: Bound = 1, dtype: Any 
 
 
 @op("lin_space", "linspace", tensorflow="LinSpace")
+@takes_complex
 def linspace(
     start: Value, stop: Value, num: Sizes, dtype: Any = None, *, endpoint: bool = True
 ) -> Value:
@@ -150,16 +155,17 @@ def linspace(
         A tensor with a new first axis of size `num`.
     """
     result = promote_to_float(start, stop)[0].dtype if dtype is None else as_dtype(dtype)
-    start, stop = p.broadcast(p.cast(start, FLOAT64), p.cast(stop, FLOAT64))
+    start, stop = p.broadcast(*promote(to_double(start), to_double(stop)))
     (count,) = read_shape(read_size(num, "num"))
     positions = p.positions_along(count, 0, start.ndim + 1)
     gaps = p.maximum(p.from_sizes(count - 1 if endpoint else count), 1)
-    values = start + p.cast(positions, FLOAT64) * ((stop - start) / p.cast(gaps, FLOAT64))
+    values = start + p.cast(positions, start.dtype) * ((stop - start) / p.cast(gaps, start.dtype))
     values = p.select(p.equal(positions, gaps), stop, values)
-    return p.cast(values if result in FLOATS else p.floor(values), result)
+    return p.cast(values if result in DIFFERENTIABLE else p.floor(values), result)
 
 
 @op("meshgrid")
+@takes_complex
 def meshgrid(inputs: Sequence[Value], *, indexing: str = "xy") -> tuple[Value, ...]:
     """Coordinate grids: each vector of a list, broadcast over the grid that they span together.
 

@@ -17,7 +17,7 @@ from typing import Any
 
 from samediff import primitives as p
 from samediff.graph_api.promotion import to_sum_type
-from samediff.graph_api.registry import op
+from samediff.graph_api.registry import op, takes_complex
 from samediff.graph_api.settings import Axes, Sizes, read_axes
 from samediff.ops.ordering import flat_along
 from samediff.ops.reductions import drop_axes
@@ -26,6 +26,7 @@ from samediff.primitives.cumulative import cumulate
 
 
 @op("cumsum", tensorflow="Cumsum", onnx="CumSum")
+@takes_complex
 def cumsum(
     x: Value,
     axis: Sizes | None = None,
@@ -45,6 +46,7 @@ def cumsum(
 
 
 @op("cumprod", tensorflow="Cumprod")
+@takes_complex
 def cumprod(
     x: Value,
     axis: Sizes | None = None,
@@ -59,6 +61,7 @@ def cumprod(
 
 
 @op("reduce_prod", "prod", tensorflow="Prod", onnx="ReduceProd")
+@takes_complex
 def reduce_prod(x: Value, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False) -> Value:
     """The product of the elements. An empty product is 1.
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from samediff import primitives as p
-from samediff.graph_api.registry import op
+from samediff.graph_api.registry import op, takes_complex
 from samediff.primitives import Value
 
 
 @op("stop_gradient", tensorflow="StopGradient")
+@takes_complex
 def stop_gradient(x: Value) -> Value:
     """The identity, through which no gradient passes.
 

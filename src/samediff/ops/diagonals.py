@@ -8,7 +8,7 @@ from samediff import primitives as p
 from samediff.core.dtypes import as_dtype
 from samediff.core.errors import ShapeError
 from samediff.graph_api.promotion import promote
-from samediff.graph_api.registry import op
+from samediff.graph_api.registry import op, takes_complex
 from samediff.graph_api.settings import Sizes, read_shape, read_size
 from samediff.ops.linalg.operands import matrices
 from samediff.ops.reductions import reduce_sum
@@ -38,6 +38,7 @@ def diagonal_matrix(x: Value) -> Value:
 
 
 @op("eye")
+@takes_complex
 def eye(
     rows: Sizes, columns: Sizes | None = None, dtype: Any = "float32", *, batch_shape: Sizes = ()
 ) -> Value:
@@ -59,6 +60,7 @@ def eye(
 
 
 @op("diag", tensorflow="Diag")
+@takes_complex
 def diag(x: Value) -> Value:
     """The matrix whose diagonal is the vector x. A matrix gives out[i, j, i, j] = x[i, j].
 
@@ -69,6 +71,7 @@ def diag(x: Value) -> Value:
 
 
 @op("diag_part", tensorflow="DiagPart")
+@takes_complex
 def diag_part(x: Value) -> Value:
     """The diagonal of a matrix, which need not be square. At other ranks, the inverse of `diag`.
 
@@ -87,6 +90,7 @@ def diag_part(x: Value) -> Value:
 
 
 @op("matrix_set_diag", "set_diag", tensorflow=("MatrixSetDiag", "BatchMatrixSetDiag"))
+@takes_complex
 def set_diag(x: Value, diagonal: Value) -> Value:
     """x with the diagonal of its last two axes replaced.
 
@@ -107,6 +111,7 @@ def set_diag(x: Value, diagonal: Value) -> Value:
 
 
 @op("trace")
+@takes_complex
 def trace(x: Value) -> Value:
     """The sum of the diagonal of the last two axes. Integers are summed in 64 bits.
 

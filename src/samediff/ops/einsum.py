@@ -14,7 +14,7 @@ from samediff import primitives as p
 from samediff.core.dtypes import BOOL, INT64
 from samediff.core.errors import ArgumentError, ShapeError
 from samediff.graph_api.promotion import promote, widen
-from samediff.graph_api.registry import op
+from samediff.graph_api.registry import op, takes_complex
 from samediff.graph_api.settings import Sizes, read_axes, read_size
 from samediff.ops.diagonals import diagonal_of
 from samediff.primitives import Value
@@ -175,6 +175,7 @@ def _variadic(function: Callable[..., Value]) -> Callable[..., Value]:
 
 @op("einsum", tensorflow="Einsum", onnx="Einsum")
 @_variadic
+@takes_complex
 def einsum(equation: str, operands: Sequence[Value] = ()) -> Value:
     """A sum of products in NumPy's Einstein notation.
 
@@ -206,6 +207,7 @@ def _paired_axes(axes: Any, x: Value, y: Value) -> tuple[list[int], list[int]]:
 
 
 @op("tensordot", "tensor_mmul")
+@takes_complex
 def tensor_mmul(x: Value, y: Value, axes: int | tuple[Sizes, Sizes] = 2) -> Value:
     """NumPy's `tensordot`: products of x and y, summed over pairs of axes.
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from samediff import primitives as p
-from samediff.core.dtypes import FLOAT64
+from samediff.core.dtypes import COMPLEX, FLOAT64
 from samediff.ir.value import Gradients
 from samediff.primitives import Value
+from samediff.primitives.complex_parts import to_pairs
 
 # Beyond this magnitude or its inverse, a vector is scaled. A power of two scales exactly.
 _EXTREME = 2.0**400
@@ -34,7 +35,11 @@ def direction(x: Value, axes: Sequence[int]) -> Value:
 
 
 def euclidean_length(x: Value, axes: Sequence[int], divisor: Value | None = None) -> Value:
-    """sqrt(sum(x ** 2) / divisor) in float64, keeping the axes. The divisor gets no gradient."""
+    """sqrt(sum(|x| ** 2) / divisor) in float64, keeping the axes. The divisor gets no gradient."""
+    if x.dtype in COMPLEX:
+        per_pair = None if divisor is None else p.respell(divisor, (*divisor.shape, 1))
+        length = euclidean_length(to_pairs(x), [*axes, x.ndim], per_pair)
+        return p.respell(length, length.shape[:-1])
     scaled, factor = _scaled(x, axes)
     count = p.constant(1, FLOAT64) if divisor is None else divisor
     length = p.sqrt(p.reduce("sum", scaled * scaled, axes) / count) / factor

@@ -8,7 +8,7 @@ from typing import Any
 from samediff import primitives as p
 from samediff.core.dtypes import INT64
 from samediff.core.errors import ArgumentError, OutOfRangeError, ShapeError
-from samediff.graph_api.registry import op
+from samediff.graph_api.registry import op, takes_complex
 from samediff.graph_api.settings import (
     Axes,
     Sizes,
@@ -29,6 +29,7 @@ def slice_axis(x: Value, axis: int, start: Size | None, stop: Size | None, step:
 
 
 @op("slice", tensorflow="Slice")
+@takes_complex
 def slice_block(x: Value, begin: Sizes, size: Sizes) -> Value:
     """Take a block of x, which must lie inside it.
 
@@ -60,6 +61,7 @@ def slice_block(x: Value, begin: Sizes, size: Sizes) -> Value:
 
 
 @op("strided_slice", tensorflow="StridedSlice", onnx="Slice")
+@takes_complex
 def strided_slice(
     x: Value,
     begin: Sizes,
@@ -120,6 +122,7 @@ def strided_slice(
 
 
 @op("gather", "take", tensorflow=("GatherV2", "Gather"), onnx="Gather")
+@takes_complex
 def gather(x: Value, indices: Value, axis: Sizes = 0) -> Value:
     """Take the slices of x at the given indices along an axis, as NumPy's `take` does.
 
@@ -146,6 +149,7 @@ ROWS = (("array", 0, None),)
 
 
 @op("get_item")
+@takes_complex
 def get_item(x: Value, key: Sequence[Any], arrays: Sequence[Value] = ()) -> Value:
     """The op behind `x[...]`, which follows NumPy.
 

@@ -10,9 +10,9 @@ import math
 
 from samediff import primitives as p
 from samediff.core import dtypes
-from samediff.core.dtypes import BOOL, FLOATS, INT64, INTEGERS
+from samediff.core.dtypes import BOOL, COMPLEX, FLOATS, INT64, INTEGERS
 from samediff.graph_api.promotion import promote
-from samediff.graph_api.registry import op
+from samediff.graph_api.registry import op, takes_complex
 from samediff.primitives import Value
 
 
@@ -30,12 +30,14 @@ def _comparable(x: Value, y: Value) -> list[Value]:
 
 
 @op("equals", "eq", "equal", "equals_scalar", tensorflow="Equal", onnx="Equal")
+@takes_complex
 def eq(x: Value, y: Value) -> Value:
     """x == y."""
     return p.equal(*_comparable(x, y))
 
 
 @op("not_equals", "neq", "not_equal", "notequals_scalar", tensorflow="NotEqual")
+@takes_complex
 def neq(x: Value, y: Value) -> Value:
     """x != y."""
     return ~eq(x, y)
@@ -72,42 +74,53 @@ def gte(x: Value, y: Value) -> Value:
 
 
 @op("isnan", "is_nan", tensorflow="IsNan", onnx="IsNaN")
+@takes_complex
 def is_nan(x: Value) -> Value:
     """Whether x is NaN."""
     return ~p.equal(x, x)
 
 
 @op("isinf", "is_infinite", tensorflow="IsInf")
+@takes_complex
 def is_infinite(x: Value) -> Value:
-    """Whether x is plus or minus infinity."""
+    """Whether x is plus or minus infinity, or has such a part."""
+    if x.dtype in COMPLEX:
+        return p.bit_or(*map(is_infinite, p.parts(x)))
     return p.equal(p.absolute(x), math.inf) if x.dtype in FLOATS else p.full(x.shape, False, BOOL)
 
 
 @op("isfinite", "is_finite", tensorflow="IsFinite")
+@takes_complex
 def is_finite(x: Value) -> Value:
     """Whether x is neither infinite nor NaN."""
+    if x.dtype in COMPLEX:
+        return p.bit_and(*map(is_finite, p.parts(x)))
     return p.absolute(x) < math.inf if x.dtype in FLOATS else p.full(x.shape, True, BOOL)
 
 
 @op("and", "and_", "logical_and", tensorflow="LogicalAnd", onnx="And")
+@takes_complex
 def logical_and(x: Value, y: Value) -> Value:
     """Whether both are non-zero."""
     return p.cast(x, BOOL) & p.cast(y, BOOL)
 
 
 @op("or", "or_", "logical_or", tensorflow="LogicalOr", onnx="Or")
+@takes_complex
 def logical_or(x: Value, y: Value) -> Value:
     """Whether either is non-zero."""
     return p.cast(x, BOOL) | p.cast(y, BOOL)
 
 
 @op("xor", "logical_xor", onnx="Xor")
+@takes_complex
 def logical_xor(x: Value, y: Value) -> Value:
     """Whether exactly one is non-zero."""
     return p.bit_xor(p.cast(x, BOOL), p.cast(y, BOOL))
 
 
 @op("not", "not_", "logical_not", tensorflow="LogicalNot", onnx="Not")
+@takes_complex
 def logical_not(x: Value) -> Value:
     """Whether x is zero."""
     return ~p.cast(x, BOOL)
@@ -154,6 +167,7 @@ def toggle_bits(x: Value) -> Value:
 
 
 @op("select", "where", tensorflow="SelectV2", onnx="Where")
+@takes_complex
 def where(condition: Value, x: Value, y: Value) -> Value:
     """x where the condition is non-zero, and y elsewhere. The element not chosen gets no gradient.
 

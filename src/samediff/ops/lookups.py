@@ -8,7 +8,7 @@ from samediff import primitives as p
 from samediff.core.dtypes import FLOAT32, INT64, as_dtype, require_integers
 from samediff.core.errors import ShapeError
 from samediff.graph_api.promotion import common_type, convert
-from samediff.graph_api.registry import op
+from samediff.graph_api.registry import op, takes_complex
 from samediff.graph_api.settings import Sizes, read_axis, read_shape, read_size
 from samediff.ops.indexing import drop_axis, gather, pick
 from samediff.primitives import Value
@@ -17,6 +17,7 @@ from samediff.shapes.guards import show_shape
 
 
 @op("gather_nd", tensorflow="GatherNd", onnx="GatherND")
+@takes_complex
 def gather_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
     """x[i, j, ...] for each vector (i, j, ...) in the last axis of `indices`.
 
@@ -48,6 +49,7 @@ def gather_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
 
 
 @op("take_along_axis")
+@takes_complex
 def take_along_axis(x: Value, indices: Value, axis: Sizes | None = -1) -> Value:
     """As in NumPy: out[i, j, k] = x[i, indices[i, j, k], k] for axis 1. Other axes broadcast.
 
@@ -68,6 +70,7 @@ def take_along_axis(x: Value, indices: Value, axis: Sizes | None = -1) -> Value:
 
 
 @op("embedding_lookup")
+@takes_complex
 def embedding_lookup(table: Value, indices: Value) -> Value:
     """The rows of a table at the given indices.
 

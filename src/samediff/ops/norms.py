@@ -7,9 +7,9 @@ Returns:
 from __future__ import annotations
 
 from samediff import primitives as p
-from samediff.core.dtypes import FLOAT64, FLOATS, UINT64
-from samediff.graph_api.promotion import promote_to_float, sum_type, to_float
-from samediff.graph_api.registry import op
+from samediff.core.dtypes import DIFFERENTIABLE, FLOAT64, UINT64, real_type
+from samediff.graph_api.promotion import promote_to_float, sum_type, to_double, to_float
+from samediff.graph_api.registry import op, takes_complex
 from samediff.graph_api.settings import Axes, Sizes, read_axes
 from samediff.ops.euclidean import direction, euclidean_length
 from samediff.ops.reductions import (
@@ -31,18 +31,21 @@ def _magnitude(x: Value) -> Value:
 
 
 @op("asum")
+@takes_complex
 def asum(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
     """sum(|x|), in 64 bits for integers."""
     return reduce_sum(_magnitude(x), axis, keepdims=keepdims)
 
 
 @op("amean")
+@takes_complex
 def amean(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
     """mean(|x|), which is float64 for integers."""
     return reduce_mean(_magnitude(to_float(x)), axis, keepdims=keepdims)
 
 
 @op("amax")
+@takes_complex
 def amax(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
     """max(|x|), in 64 bits for integers, and 0 if empty. Ties split the gradient."""
     largest = reduce_max(_magnitude(x), axis, keepdims=keepdims)
@@ -50,6 +53,7 @@ def amax(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
 
 
 @op("amin")
+@takes_complex
 def amin(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
     """min(|x|), in 64 bits for integers. Ties split the gradient."""
     return reduce_min(_magnitude(x), axis, keepdims=keepdims)
@@ -57,10 +61,11 @@ def amin(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
 
 def _ordered_by_magnitude(x: Value) -> Value:
     # The least int64 is its own absolute value, which is right if it is read as unsigned.
-    return _magnitude(x) if x.dtype in FLOATS else p.cast(_magnitude(x), UINT64)
+    return _magnitude(x) if x.dtype in DIFFERENTIABLE else p.cast(_magnitude(x), UINT64)
 
 
 @op("iamax")
+@takes_complex
 def iamax(x: Value, axis: Sizes | None = None, *, keepdims: bool = False) -> Value:
     """argmax(|x|).
 
@@ -74,6 +79,7 @@ def iamax(x: Value, axis: Sizes | None = None, *, keepdims: bool = False) -> Val
 
 
 @op("iamin")
+@takes_complex
 def iamin(x: Value, axis: Sizes | None = None, *, keepdims: bool = False) -> Value:
     """argmin(|x|).
 
@@ -87,31 +93,35 @@ def iamin(x: Value, axis: Sizes | None = None, *, keepdims: bool = False) -> Val
 
 
 @op("reduce_norm1", "norm1", onnx="ReduceL1")
+@takes_complex
 def norm1(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
     """sum(|x|), which is float64 for integers."""
     return asum(to_float(x), axis, keepdims=keepdims)
 
 
 @op("reduce_norm2", "norm2", tensorflow="EuclideanNorm", onnx="ReduceL2")
+@takes_complex
 def norm2(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
-    """sqrt(sum(x ** 2)), without overflow or underflow. Its gradient at a zero vector is 0."""
+    """sqrt(sum(|x| ** 2)), without overflow or underflow. Its gradient at a zero vector is 0."""
     x = to_float(x)
     axes = read_axes(axis, x.ndim)
-    return drop_axes(p.cast(euclidean_length(x, axes), x.dtype), axes, keepdims)
+    return drop_axes(p.cast(euclidean_length(x, axes), real_type(x.dtype)), axes, keepdims)
 
 
 @op("reduce_normmax", "normmax")
+@takes_complex
 def normmax(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
     """max(|x|), in float64 for integers, and 0 if empty. Ties split the gradient."""
     return amax(to_float(x), axis, keepdims=keepdims)
 
 
 @op("reduce_sqnorm", "squared_norm", onnx="ReduceSumSquare")
+@takes_complex
 def squared_norm(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
-    """sum(x ** 2), which is float64 for integers."""
+    """sum(|x| ** 2), which is float64 for integers."""
     x = to_float(x)
-    wide = p.cast(x, FLOAT64)
-    return p.cast(reduce_sum(wide * wide, axis, keepdims=keepdims), x.dtype)
+    total = reduce_sum(p.squared_magnitude(to_double(x)), axis, keepdims=keepdims)
+    return p.cast(total, real_type(x.dtype))
 
 
 def _clipped(x: Value, limit: Value, axis: Axes, *, per_element: bool) -> Value:

@@ -9,7 +9,7 @@ from samediff import primitives as p
 from samediff.core.dtypes import BOOL, INT64
 from samediff.core.errors import ShapeError
 from samediff.graph_api.promotion import promote
-from samediff.graph_api.registry import op
+from samediff.graph_api.registry import op, takes_complex
 from samediff.graph_api.settings import Sizes, read_axis, read_size
 from samediff.ops.lookups import take_along_axis
 from samediff.primitives import Value
@@ -151,6 +151,7 @@ def unique(
 
 
 @op("nonzero", onnx="NonZero")
+@takes_complex
 def nonzero(x: Value) -> Value:
     """The indices of the elements that are not zero, in row-major order.
 

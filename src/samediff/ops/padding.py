@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 from samediff import primitives as p
 from samediff.core.errors import ShapeError
 from samediff.graph_api.promotion import convert
-from samediff.graph_api.registry import op
+from samediff.graph_api.registry import op, takes_complex
 from samediff.graph_api.settings import Axes, Sizes, read_axes, read_sizes, require_literal
 from samediff.primitives import Value
 from samediff.shapes import guards
@@ -18,6 +18,7 @@ PadMode: TypeAlias = Literal["constant", "reflect", "symmetric", "edge", "wrap"]
 
 
 @op("pad", tensorflow=("Pad", "PadV2", "MirrorPad"), onnx="Pad")
+@takes_complex
 def pad(
     x: Value,
     padding: Sizes | Sequence[Sizes],

@@ -13,7 +13,7 @@ from samediff import primitives as p
 from samediff.core.dtypes import BOOL, INT64, working_type
 from samediff.core.errors import ArgumentError, ShapeError
 from samediff.graph_api.promotion import promote, promote_to_number, sum_type, widen
-from samediff.graph_api.registry import op
+from samediff.graph_api.registry import op, takes_complex
 from samediff.graph_api.settings import Axes, Sizes, read_axis
 from samediff.ops.reductions import reduce_sum
 from samediff.ops.shapes import at_least_one
@@ -22,6 +22,7 @@ from samediff.shapes import guards
 
 
 @op("matmul", "mmul", tensorflow=("MatMul", "BatchMatMul", "BatchMatMulV2"), onnx="MatMul")
+@takes_complex
 def matmul(a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool = False) -> Value:
     """The matrix product a @ b, as in NumPy. Leading axes broadcast.
 
@@ -62,6 +63,7 @@ def matmul(a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool =
 
 
 @op("batched_gemm", "batch_mmul")
+@takes_complex
 def batch_mmul(
     a: Sequence[Value], b: Sequence[Value], *, transpose_a: bool = False, transpose_b: bool = False
 ) -> tuple[Value, ...]:
@@ -83,6 +85,7 @@ def batch_mmul(
 
 
 @op("dot")
+@takes_complex
 def dot(x: Value, y: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
     """sum(x * y) over these axes, by default all. Unlike NumPy's, it is no matrix product.
 
@@ -98,6 +101,7 @@ def dot(x: Value, y: Value, axis: Axes = None, *, keepdims: bool = False) -> Val
 
 
 @op("cross", tensorflow="Cross")
+@takes_complex
 def cross(a: Value, b: Value, axis: Sizes = -1) -> Value:
     """The cross product of the vectors of size 3 along an axis. The other axes broadcast.
 

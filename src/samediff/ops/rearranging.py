@@ -5,7 +5,7 @@ from __future__ import annotations
 from samediff import primitives as p
 from samediff.core.dtypes import INT64, INTEGERS, UINT64
 from samediff.core.errors import DTypeError, ShapeError
-from samediff.graph_api.registry import op
+from samediff.graph_api.registry import op, takes_complex
 from samediff.graph_api.settings import Axes, Sizes, read_axes, read_axis, read_shape, read_sizes
 from samediff.ops.indexing import drop_axis
 from samediff.primitives import Value
@@ -13,6 +13,7 @@ from samediff.shapes import guards, sizes
 
 
 @op("tile", tensorflow="Tile", onnx="Tile")
+@takes_complex
 def tile(x: Value, repeats: Sizes) -> Value:
     """Repeat the whole of x along each axis.
 
@@ -32,6 +33,7 @@ def tile(x: Value, repeats: Sizes) -> Value:
 
 
 @op("reverse", "flip", tensorflow=("ReverseV2", "Reverse"))
+@takes_complex
 def reverse(x: Value, axis: Axes = None) -> Value:
     """Reverse the order of the elements along some axes.
 
@@ -47,6 +49,7 @@ def reverse(x: Value, axis: Axes = None) -> Value:
 
 
 @op("roll", tensorflow="Roll")
+@takes_complex
 def roll(x: Value, shift: Value, axis: Axes = None) -> Value:
     """Shift the elements forward, with the last ones wrapping round to the front.
 

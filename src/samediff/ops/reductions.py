@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from samediff import primitives as p
-from samediff.core.dtypes import BOOL, FLOAT64, as_dtype
+from samediff.core.dtypes import BOOL, FLOAT64, as_dtype, real_type
 from samediff.core.errors import ShapeError
-from samediff.graph_api.promotion import to_float, to_sum_type, widen
-from samediff.graph_api.registry import op
+from samediff.graph_api.promotion import to_double, to_float, to_sum_type, widen
+from samediff.graph_api.registry import op, takes_complex
 from samediff.graph_api.settings import Axes, Sizes, read_axes, read_axis
 from samediff.ops.euclidean import euclidean_length
 from samediff.primitives import Value
@@ -42,8 +42,8 @@ def count_along(x: Value, axes: Sequence[int], ddof: float = 0) -> Value:
 
 def average(x: Value, axes: Sequence[int], ddof: float = 0) -> Value:
     """The sum divided by count - ddof, keeping the axes. Only the quotient has to fit x's dtype."""
-    total = p.reduce("sum", p.cast(x, FLOAT64), axes)
-    return p.cast(total / count_along(x, axes, ddof), x.dtype)
+    total = p.reduce("sum", to_double(x), axes)
+    return p.cast(total / p.cast(count_along(x, axes, ddof), total.dtype), x.dtype)
 
 
 def grand_total(x: Value) -> Value:
@@ -57,6 +57,7 @@ def detached_max(x: Value, axes: Sequence[int]) -> Value:
 
 
 @op("reduce_sum", "sum", tensorflow="Sum", onnx="ReduceSum")
+@takes_complex
 def reduce_sum(x: Value, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False) -> Value:
     """The sum of the elements.
 
@@ -73,6 +74,7 @@ def reduce_sum(x: Value, axis: Axes = None, *, dtype: Any = None, keepdims: bool
 
 
 @op("reduce_mean", "mean", tensorflow="Mean", onnx="ReduceMean")
+@takes_complex
 def reduce_mean(x: Value, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False) -> Value:
     """The mean of the elements, which is NaN if there are none.
 
@@ -102,18 +104,21 @@ def reduce_min(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
 
 
 @op("all", tensorflow="All")
+@takes_complex
 def reduce_all(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
     """Whether every element is non-zero."""
     return _reduce("min", p.cast(x, BOOL), axis, keepdims)
 
 
 @op("any", tensorflow="Any")
+@takes_complex
 def reduce_any(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
     """Whether some element is non-zero."""
     return _reduce("max", p.cast(x, BOOL), axis, keepdims)
 
 
 @op("var", "variance")
+@takes_complex
 def variance(x: Value, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Value:
     """The variance: the squared distances from the mean, summed and divided by count - ddof.
 
@@ -123,10 +128,12 @@ def variance(x: Value, axis: Axes = None, *, ddof: float = 0, keepdims: bool = F
     x = to_float(x)
     axes = read_axes(axis, x.ndim)
     centred = widen(x) - average(widen(x), axes)
-    return drop_axes(p.cast(average(centred * centred, axes, ddof), x.dtype), axes, keepdims)
+    spread = average(p.squared_magnitude(centred), axes, ddof)
+    return drop_axes(p.cast(spread, real_type(x.dtype)), axes, keepdims)
 
 
 @op("std", "standard_deviation")
+@takes_complex
 def standard_deviation(
     x: Value, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False
 ) -> Value:
@@ -138,7 +145,7 @@ def standard_deviation(
     x = to_float(x)
     axes = read_axes(axis, x.ndim)
     spread = euclidean_length(widen(x) - average(widen(x), axes), axes, count_along(x, axes, ddof))
-    return drop_axes(p.cast(spread, x.dtype), axes, keepdims)
+    return drop_axes(p.cast(spread, real_type(x.dtype)), axes, keepdims)
 
 
 @op("reduce_logsumexp", "log_sum_exp", onnx="ReduceLogSumExp")

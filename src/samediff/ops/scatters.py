@@ -23,7 +23,7 @@ from samediff import primitives as p
 from samediff.core.dtypes import FLOAT64, INT64
 from samediff.core.errors import ArgumentError, ShapeError
 from samediff.graph_api.promotion import promote, promote_to_float
-from samediff.graph_api.registry import op
+from samediff.graph_api.registry import op, takes_complex
 from samediff.graph_api.settings import Sizes, read_axis, read_shape
 from samediff.primitives import Value
 from samediff.primitives.recurrence import Keys, recurrence
@@ -81,12 +81,14 @@ def _along(mode: Mode, x: Value, indices: Value, updates: Value, axis: Sizes) ->
 
 
 @op("scatter_upd", "scatter_update", tensorflow="ScatterUpdate")
+@takes_complex
 def scatter_update(x: Value, indices: Value, updates: Value, axis: Sizes = 0) -> Value:
     """A copy of x with x[indices] = updates along an axis. Of repeated indices the last wins."""
     return _along("update", x, indices, updates, axis)
 
 
 @op("scatter_add", tensorflow="ScatterAdd")
+@takes_complex
 def scatter_add(x: Value, indices: Value, updates: Value, axis: Sizes = 0) -> Value:
     """A copy of x with x[indices] += updates along an axis. Repeated indices all count.
 
@@ -98,6 +100,7 @@ def scatter_add(x: Value, indices: Value, updates: Value, axis: Sizes = 0) -> Va
 
 
 @op("scatter_sub", tensorflow="ScatterSub")
+@takes_complex
 def scatter_sub(x: Value, indices: Value, updates: Value, axis: Sizes = 0) -> Value:
     """A copy of x with x[indices] -= updates along an axis. Repeated indices all count."""
     return _along("sub", x, indices, updates, axis)
@@ -128,6 +131,7 @@ def scatter_min(x: Value, indices: Value, updates: Value, axis: Sizes = 0) -> Va
 
 
 @op("scatter_update_along")
+@takes_complex
 def scatter_update_along(
     x: Value, updates: Value, indices: Value, axis: Sizes = 0, *, mode: Mode = "update"
 ) -> Value:
@@ -152,6 +156,7 @@ def _at_vectors(mode: Mode, x: Value, indices: Value, updates: Value) -> Value:
 
 
 @op("scatter_nd_update", tensorflow=("TensorScatterUpdate", "ScatterNdUpdate"), onnx="ScatterND")
+@takes_complex
 def scatter_nd_update(x: Value, indices: Value, updates: Value, *, mode: Mode = "update") -> Value:
     """A copy of x with x[i, j, ...] = update, for each vector in the last axis of `indices`.
 
@@ -164,6 +169,7 @@ def scatter_nd_update(x: Value, indices: Value, updates: Value, *, mode: Mode = 
 
 
 @op("scatter_nd_add", tensorflow=("TensorScatterAdd", "ScatterNdAdd"))
+@takes_complex
 def scatter_nd_add(x: Value, indices: Value, updates: Value) -> Value:
     """A copy of x with x[i, j, ...] += update, for each vector in the last axis of `indices`.
 
@@ -174,6 +180,7 @@ def scatter_nd_add(x: Value, indices: Value, updates: Value) -> Value:
 
 
 @op("scatter_nd", tensorflow="ScatterNd")
+@takes_complex
 def scatter_nd(indices: Value, updates: Value, shape: Sizes) -> Value:
     """`scatter_nd_add` into zeros of this shape.
 

@@ -31,7 +31,7 @@ from samediff.core.errors import (
     ShapeError,
 )
 from samediff.graph_api.promotion import promote, to_float
-from samediff.graph_api.registry import op
+from samediff.graph_api.registry import op, takes_complex
 from samediff.graph_api.settings import Sizes, read_size
 from samediff.primitives import Value
 from samediff.primitives.ordering import sorted_positions
@@ -130,6 +130,7 @@ def _checked_order(ids: Value) -> Value:
 
 
 @op("segment_sum", tensorflow="SegmentSum")
+@takes_complex
 def segment_sum(data: Value, segment_ids: Value, num_segments: Sizes | None = None) -> Value:
     """The sum of each sorted segment, in the dtype of `data`. An empty one gives 0.
 
@@ -165,6 +166,7 @@ def segment_min(data: Value, segment_ids: Value, num_segments: Sizes | None = No
 
 
 @op("unsorted_segment_sum", tensorflow="UnsortedSegmentSum")
+@takes_complex
 def unsorted_segment_sum(
     data: Value, segment_ids: Value, num_segments: Sizes | None = None
 ) -> Value:
@@ -213,6 +215,7 @@ def unsorted_segment_sqrt_n(
 
 
 @op("dynamic_partition", tensorflow="DynamicPartition")
+@takes_complex
 def dynamic_partition(x: Value, partitions: Value, num_partitions: int) -> tuple[Value, ...]:
     """Split the slices of x into groups.
 
@@ -232,6 +235,7 @@ def dynamic_partition(x: Value, partitions: Value, num_partitions: int) -> tuple
 
 
 @op("dynamic_stitch", tensorflow=("DynamicStitch", "ParallelDynamicStitch"))
+@takes_complex
 def dynamic_stitch(indices: Sequence[Value], data: Sequence[Value]) -> Value:
     """Interleave several tensors into one: out[indices[k][i]] = data[k][i].
 

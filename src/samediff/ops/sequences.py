@@ -7,7 +7,7 @@ from typing import Any
 from samediff import primitives as p
 from samediff.core.dtypes import INT64, UINT64, as_dtype, extremes, require_integers
 from samediff.core.errors import Failure, OutOfRangeError, ShapeError
-from samediff.graph_api.registry import op
+from samediff.graph_api.registry import op, takes_complex
 from samediff.graph_api.settings import Sizes, read_axes, read_shape, read_size
 from samediff.ops.lookups import take_along_axis
 from samediff.primitives import Value
@@ -44,6 +44,7 @@ def sequence_mask(lengths: Value, max_length: Sizes | None = None, dtype: Any = 
 
 
 @op("reverse_sequence", tensorflow="ReverseSequence", onnx="ReverseSequence")
+@takes_complex
 def reverse_sequence(x: Value, lengths: Value, seq_axis: Sizes = 1, batch_axis: Sizes = 0) -> Value:
     """x with the first lengths[i] steps of sequence i reversed, and its padding left in place.
 

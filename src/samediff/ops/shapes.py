@@ -19,7 +19,7 @@ from samediff.core import limits
 from samediff.core.dtypes import BOOL, INT32, INT64, INTEGERS, UINT32, as_dtype
 from samediff.core.errors import ArgumentError, DTypeError, ExecutionError, Failure, ShapeError
 from samediff.graph_api.promotion import promote
-from samediff.graph_api.registry import op
+from samediff.graph_api.registry import op, takes_complex
 from samediff.graph_api.settings import (
     Axes,
     Sizes,
@@ -40,6 +40,7 @@ from samediff.shapes.sizes import Size
 
 
 @op("identity", tensorflow=("Identity", "DeepCopy", "CopyHost"), onnx="Identity")
+@takes_complex
 def identity(x: Value) -> Value:
     """x itself, under another name.
 
@@ -50,8 +51,11 @@ def identity(x: Value) -> Value:
 
 
 @op("cast", "cast_to", tensorflow="Cast", onnx="Cast")
+@takes_complex
 def cast_to(x: Value, dtype: Any) -> Value:
     """Convert x to another dtype. Floats become integers by truncating and saturating; NaN gives 0.
+
+    A complex number becomes real by losing its imaginary part.
 
     Args:
         dtype: The new dtype.
@@ -68,6 +72,7 @@ def cast_to(x: Value, dtype: Any) -> Value:
 
 
 @op("shape_of", "shape", tensorflow="Shape", onnx="Shape")
+@takes_complex
 def shape_of(x: Value) -> Value:
     """The shape of x, as a tensor.
 
@@ -78,6 +83,7 @@ def shape_of(x: Value) -> Value:
 
 
 @op("size", tensorflow="Size", onnx="Size")
+@takes_complex
 def size_of(x: Value) -> Value:
     """The number of elements of x.
 
@@ -88,6 +94,7 @@ def size_of(x: Value) -> Value:
 
 
 @op("size_at")
+@takes_complex
 def size_at(x: Value, axis: Sizes) -> Value:
     """The size of one axis of x.
 
@@ -101,6 +108,7 @@ def size_at(x: Value, axis: Sizes) -> Value:
 
 
 @op("rank", tensorflow="Rank")
+@takes_complex
 def rank(x: Value) -> Value:
     """The number of axes of x.
 
@@ -111,6 +119,7 @@ def rank(x: Value) -> Value:
 
 
 @op("is_numeric_tensor")
+@takes_complex
 def is_numeric_tensor(x: Value) -> Value:
     """Whether x holds numbers rather than bools.
 
@@ -148,6 +157,7 @@ def broadcast_dynamic_shape(x: Value, y: Value) -> Value:
 
 
 @op("reshape", tensorflow="Reshape", onnx="Reshape")
+@takes_complex
 def reshape(x: Value, shape: Sizes, *, copy_zeros: bool = False, skip_zeros: bool = False) -> Value:
     """Arrange the elements of x, in row-major order, in another shape.
 
@@ -206,6 +216,7 @@ def _resolved_at_run_time(
 
 
 @op("flatten_2d", onnx="Flatten")
+@takes_complex
 def flatten_2d(x: Value, axis: int = 1) -> Value:
     """Reshape x to a matrix.
 
@@ -217,6 +228,7 @@ def flatten_2d(x: Value, axis: int = 1) -> Value:
 
 
 @op("flatten")
+@takes_complex
 def flatten(inputs: Sequence[Value], order: str = "C") -> Value:
     """Join the elements of a list of tensors into one vector.
 
@@ -233,6 +245,7 @@ def flatten(inputs: Sequence[Value], order: str = "C") -> Value:
 
 
 @op("transpose", "permute", tensorflow="Transpose", onnx="Transpose")
+@takes_complex
 def transpose(x: Value, axes: Axes = None) -> Value:
     """Permute the axes of x.
 
@@ -249,6 +262,7 @@ def transpose(x: Value, axes: Axes = None) -> Value:
 
 
 @op("expand_dims", tensorflow="ExpandDims", onnx="Unsqueeze")
+@takes_complex
 def expand_dims(x: Value, axis: Sizes) -> Value:
     """Insert axes of size 1.
 
@@ -261,6 +275,7 @@ def expand_dims(x: Value, axis: Sizes) -> Value:
 
 
 @op("squeeze", tensorflow="Squeeze", onnx="Squeeze")
+@takes_complex
 def squeeze(x: Value, axis: Axes = None) -> Value:
     """Remove axes of size 1.
 
@@ -277,6 +292,7 @@ def squeeze(x: Value, axis: Axes = None) -> Value:
 
 
 @op("broadcast_to", tensorflow="BroadcastTo", onnx="Expand")
+@takes_complex
 def broadcast_to(x: Value, shape: Sizes, *, both_ways: bool = False) -> Value:
     """Broadcast x to a shape.
 
@@ -298,6 +314,7 @@ def at_least_one(inputs: Sequence[Value]) -> Sequence[Value]:
 
 
 @op("concat", "concatenate", tensorflow=("ConcatV2", "Concat"), onnx="Concat")
+@takes_complex
 def concat(inputs: Sequence[Value], axis: Sizes = 0) -> Value:
     """Join tensors along an existing axis.
 
@@ -316,6 +333,7 @@ def concat(inputs: Sequence[Value], axis: Sizes = 0) -> Value:
 
 
 @op("stack", tensorflow=("Pack", "Stack"))
+@takes_complex
 def stack(inputs: Sequence[Value], axis: Sizes = 0) -> Value:
     """Join tensors of one shape along a new axis.
 
@@ -341,6 +359,7 @@ def stack(inputs: Sequence[Value], axis: Sizes = 0) -> Value:
 
 
 @op("unstack", tensorflow=("Unpack", "Unstack"))
+@takes_complex
 def unstack(x: Value, axis: Sizes = 0, num: int | None = None) -> tuple[Value, ...]:
     """Split x into its slices along an axis: the inverse of `stack`.
 
@@ -363,6 +382,7 @@ def unstack(x: Value, axis: Sizes = 0, num: int | None = None) -> tuple[Value, .
 
 
 @op("split", tensorflow="Split")
+@takes_complex
 def split(x: Value, sections: int | Sequence[int], axis: Sizes = 0) -> tuple[Value, ...]:
     """Split x into parts along an axis, as NumPy's `split` does.
 

@@ -13,23 +13,26 @@ from samediff import primitives as p
 from samediff.core.dtypes import BOOL, FLOATS
 from samediff.core.errors import DTypeError
 from samediff.graph_api.promotion import promote_to_float, to_float, widen
-from samediff.graph_api.registry import op
+from samediff.graph_api.registry import op, takes_complex
 from samediff.primitives import Value
 
 
 @op("exp", tensorflow="Exp", onnx="Exp")
+@takes_complex
 def exp(x: Value) -> Value:
     """e ** x."""
     return p.exp(to_float(x))
 
 
 @op("expm1", tensorflow="Expm1")
+@takes_complex
 def expm1(x: Value) -> Value:
     """e ** x - 1, accurate for small x."""
     return p.expm1(to_float(x))
 
 
 @op("log", "log_x", tensorflow="Log", onnx="Log")
+@takes_complex
 def log(x: Value, base: Value | None = None) -> Value:
     """The logarithm, by default the natural one.
 
@@ -43,6 +46,7 @@ def log(x: Value, base: Value | None = None) -> Value:
 
 
 @op("log1p", tensorflow="Log1p")
+@takes_complex
 def log1p(x: Value) -> Value:
     """log(1 + x), accurate for small x."""
     return p.log1p(to_float(x))
@@ -85,6 +89,7 @@ def xdivy(x: Value, y: Value) -> Value:
 
 
 @op("tanh", tensorflow="Tanh", onnx="Tanh")
+@takes_complex
 def tanh(x: Value) -> Value:
     """The hyperbolic tangent."""
     return p.tanh(to_float(x))

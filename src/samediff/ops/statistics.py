@@ -12,7 +12,7 @@ from collections.abc import Callable
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT64
 from samediff.graph_api.promotion import promote_to_float, to_float, widen
-from samediff.graph_api.registry import op
+from samediff.graph_api.registry import op, takes_complex
 from samediff.graph_api.settings import Axes, read_axes
 from samediff.ops.euclidean import direction
 from samediff.ops.reductions import (
@@ -27,6 +27,7 @@ from samediff.primitives import Value
 
 
 @op("moments")
+@takes_complex
 def moments(x: Value, axis: Axes = None, *, keepdims: bool = False) -> tuple[Value, Value]:
     """The mean and the variance of x.
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 from samediff import primitives as p
-from samediff.core.dtypes import BOOL, FLOATS, HALVES, DType
+from samediff.core.dtypes import BOOL, COMPLEX, DIFFERENTIABLE, FLOATS, HALVES, DType
 from samediff.core.errors import DTypeError
 from samediff.graph_api.promotion import convert
-from samediff.graph_api.registry import op
+from samediff.graph_api.registry import op, takes_complex
 from samediff.graph_api.settings import require_literal
 from samediff.ops.selections import Selection, read_key
 from samediff.primitives import Value
@@ -26,6 +26,7 @@ _ELEMENTWISE = {"sum": p.add, "prod": p.mul, "min": p.minimum, "max": p.maximum}
 
 
 @op("update_item")
+@takes_complex
 def update_item(
     x: Value, values: Value, key: Sequence[Any], arrays: Sequence[Value] = (), *, mode: Mode = "set"
 ) -> Value:
@@ -56,7 +57,7 @@ def update_item(
 
 
 def _rank_of_kind(dtype: DType) -> int:
-    return (dtype != BOOL) + (dtype in FLOATS)
+    return (dtype != BOOL) + (dtype in DIFFERENTIABLE) + (dtype in COMPLEX)
 
 
 def _broadcast(values: Value, shape: Shape) -> Value:

@@ -5,6 +5,17 @@ siblings directly. The others, such as `control_flow` and `linalg`, are built on
 """
 
 from samediff.ir.value import CONSTANT, PARAMETER, SIZES, Value, constant, from_sizes, parameter
+from samediff.primitives.complex_parts import (
+    adjoint,
+    conj,
+    fixed_number,
+    from_parts,
+    imag,
+    parts,
+    real,
+    scaled,
+    squared_magnitude,
+)
 from samediff.primitives.elementwise import (
     CAST,
     CHECKED,

@@ -44,7 +44,8 @@ class Elementwise:
     def __call__(self, *operands: Operand, **attributes: Any) -> Value:
         inputs = broadcast(*_of_one_dtype(operands))
         dtype = inputs[0].dtype
-        if dtype not in self.accepts:
+        is_expanded = dtype in dtypes.COMPLEX and self.primitive.complex_rule
+        if dtype not in self.accepts and not is_expanded:
             if dtype in dtypes.STORAGE_ONLY:
                 raise dtypes.storage_only_error(dtype)
             raise DTypeError(f"{self.primitive.name} is not defined for {dtype}")

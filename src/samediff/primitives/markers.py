@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from samediff.core.dtypes import DIFFERENTIABLE
-from samediff.ir.value import Gradients, Primitive, Value
+from samediff.ir.value import Gradients, Primitive, Value, unexpanded
 
 IDENTITY = Primitive("identity", "elementwise", lambda x: x, lambda grad, out, x: (grad,))
 STOP_GRADIENT = Primitive("stop_gradient", "elementwise", lambda x: x, lambda *_: (None,))
@@ -16,6 +16,7 @@ CUSTOM_VJP = Primitive(
     lambda result, *inputs, rule: result,
     lambda grad, out, result, *inputs, rule: (None, *rule(grad, out, *inputs)),
 )
+IDENTITY.complex_rule = CUSTOM_VJP.complex_rule = unexpanded
 
 
 def identity(x: Value) -> Value:

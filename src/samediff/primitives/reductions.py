@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from samediff.core import dtypes
-from samediff.core.dtypes import BOOL, FLOAT64, FLOATS, Array, DType, Scalar
+from samediff.core.dtypes import BOOL, FLOAT64, Array, DType, Scalar
 from samediff.core.errors import DTypeError, ShapeError
 from samediff.ir.batching import BatchAxis, BatchRule
 from samediff.ir.value import Gradients, Primitive, Value
@@ -39,18 +39,23 @@ UFUNCS: dict[Reduction, np.ufunc] = {
 
 
 def neutral_element(kind: Reduction, dtype: DType) -> Scalar:
+    if kind in ("sum", "prod"):
+        return int(kind == "prod")
     lowest, highest = dtypes.extremes(dtype)
-    return {"sum": 0, "prod": 1, "max": lowest, "min": highest}[kind]
+    return lowest if kind == "max" else highest
 
 
 def accumulator_type(kind: Reduction, dtype: DType) -> DType:
     """Floats are summed and multiplied in float64, so the order of the terms barely matters."""
-    return FLOAT64 if kind in ("sum", "prod") and dtype in FLOATS else dtypes.working_type(dtype)
+    is_widened = kind in ("sum", "prod") and dtype in dtypes.DIFFERENTIABLE
+    return dtypes.double_type(dtype) if is_widened else dtypes.working_type(dtype)
 
 
 def check_reducible(kind: Reduction, dtype: DType) -> None:
     if kind in ("sum", "prod") and dtype == BOOL:
         raise DTypeError(f"{kind} is not defined for bool")
+    if kind in ("max", "min") and dtype in dtypes.COMPLEX:
+        raise DTypeError(f"{kind} is not defined for complex numbers")
 
 
 def _reduce_reference(x: Array, kind: Reduction, axes: tuple[int, ...]) -> Any:

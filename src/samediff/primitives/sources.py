@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from samediff.core.dtypes import BOOL, FLOAT64, INT64, UINT64, DType, Scalar
+from samediff.core.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, UINT64, DType
 from samediff.core.errors import DTypeError
 from samediff.ir.value import Primitive, Value, constant
 from samediff.shapes.sizes import Size
@@ -15,9 +15,9 @@ IOTA = Primitive("iota", "source", lambda length: np.arange(length), None)
 UNDEFINED = Primitive("undefined", "source", np.zeros, None)
 
 
-def number(value: Scalar) -> Value:
+def number(value: complex) -> Value:
     """A Python number, as a weak constant."""
-    dtype = BOOL if isinstance(value, bool) else FLOAT64
+    dtype = BOOL if isinstance(value, bool) else COMPLEX128 if type(value) is complex else FLOAT64
     if type(value) is int and -(2**63) <= value < 2**64:
         dtype = INT64 if value < 2**63 else UINT64
     elif type(value) is int:

@@ -6,7 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from samediff.core.dtypes import FLOAT32, FLOATS, LOW_BIT, STRING, Array, DType, as_dtype, name_of
+from samediff.core.dtypes import (
+    COMPLEX,
+    FLOAT32,
+    FLOATS,
+    LOW_BIT,
+    STRING,
+    Array,
+    DType,
+    as_dtype,
+    name_of,
+    real_type,
+)
 from samediff.core.errors import DTypeError, SameDiffError, ShapeError
 from samediff.core.memory import allocating
 
@@ -71,7 +82,7 @@ def convert(data: Any, dtype: DType, what: str) -> Array:
     """`data` as a dense array of `dtype`. `what` names it in errors.
 
     A cast must be exact, except that a float is rounded to a narrower float if it does not
-    overflow.
+    overflow. Complex numbers are never made real.
     """
     array = as_array(data, what)
     source = as_dtype(array.dtype)
@@ -81,6 +92,14 @@ def convert(data: Any, dtype: DType, what: str) -> Array:
         if array.size:
             raise DTypeError(f"{what} is {name_of(dtype)}, but got {name_of(source)} values")
         return np.zeros(array.shape, dtype)
+    if source in COMPLEX and dtype not in COMPLEX:
+        raise DTypeError(f"{what} is {dtype}, but got {source} values; take their real or abs")
+    if dtype in COMPLEX:
+        result = np.zeros(array.shape, dtype)
+        result.real = convert(array.real, real_type(dtype), what)
+        if source in COMPLEX:
+            result.imag = convert(array.imag, real_type(dtype), what)
+        return result
     with np.errstate(all="ignore"):
         # The narrow types cannot all be cast to one another, but float32 holds each of them.
         array = dense(array, FLOAT32) if source in LOW_BIT else array

@@ -47,7 +47,7 @@ _ops: Cache[Hashable, _EagerOp] = Cache(_MAX_CACHED_OPS)
 def run_eagerly(
     definition: Definition,
     arguments: Mapping[str, Any],
-    inputs: Sequence[Array | float],
+    inputs: Sequence[Array | complex],
     out: Any,
     backend: str | None,
 ) -> Array | tuple[Array, ...]:

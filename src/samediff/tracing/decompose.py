@@ -13,10 +13,12 @@ from samediff.core import limits, progress
 from samediff.core.contexts import scoped_value
 from samediff.core.dtypes import name_of
 from samediff.core.error_translation import find_bad_argument, translate_error
-from samediff.core.errors import ArgumentError, SameDiffError
+from samediff.core.errors import ArgumentError, DTypeError, SameDiffError
+from samediff.core.nesting import leaves
 from samediff.core.origin import ImportedNode, Origin
 from samediff.graph.graph import Definition, Input, Node, Number, Tensor, toposort_nodes
 from samediff.ir.value import Blame, Value, next_serial, toposort
+from samediff.primitives import complex_rules  # noqa: F401  (attaches the rules)
 from samediff.primitives.randomness import current_key, keyed_by, random_bits
 from samediff.shapes import guards, shape_env
 from samediff.shapes.shape_env import GuardError
@@ -53,8 +55,16 @@ def call_definition(
     definition: Definition, arguments: Mapping[str, Any], inputs: Sequence[Value]
 ) -> Results:
     bound = {name: _bind(argument, inputs) for name, argument in arguments.items()}
+    _check_real(definition, bound.values())
     results: Value | Sequence[Value] = definition.function(**bound)
+    _check_real(definition, [results])
     return _strong(results) if isinstance(results, Value) else tuple(map(_strong, results))
+
+
+def _check_real(definition: Definition, items: Iterable[Any]) -> None:
+    for x in () if definition.takes_complex else leaves(list(items)):
+        if isinstance(x, Value) and x.dtype.kind == "c":
+            raise DTypeError(f"{definition.name} is not defined for complex numbers")
 
 
 def run_definition(

@@ -39,6 +39,9 @@ class Repeats:
     def __call__(self, node: Node, inputs: Sequence[Value]) -> Results:
         if (call := call_key(node.definition, node.arguments, node.origin)) is None:
             return self._decompose(node, inputs)
+        # An op reads the parts that a complex input was made from, and not the input itself.
+        if any(x.dtype.kind == "c" for x in inputs):
+            return self._decompose(node, inputs)
         # The positions tell `x * x` from `x * y`.
         positions = {x: number for number, x in enumerate(inputs)}
         key = call, *[(_type_key(x), positions[x]) for x in inputs]

@@ -358,7 +358,7 @@ def round_trip(case, shape_of, path):
 # ND4J has no such op, or one that gives other signs or takes fewer arguments than these rows.
 REFUSED = {
     *("igamma", "igammac", "try_cholesky", "try_inv", "try_solve"),
-    *("fft", "ifft", "rfft", "irfft", "fftn", "ifftn", "rfftn", "irfftn"),
+    *("complex", "fft", "ifft", "rfft", "irfft", "fftn", "ifftn", "rfftn", "irfftn"),
     *("pinv", "slogdet", "lu", "qr", "svd", "eigh", "eigvalsh", "unique", "barnes_symmetrized"),
     *("non_max_suppression", "soft_non_max_suppression", "scatter_update_along", "dropout"),
 }

@@ -156,7 +156,7 @@ def test_arguments_are_exact():
     assert spelled(seen[0]) == spelled(setting)
 
 
-@pytest.mark.parametrize("setting", [{"a": 1}, len, 1j, b"x", enum.IntEnum("Mode", "A").A, complex])
+@pytest.mark.parametrize("setting", [{"a": 1}, len, b"x", enum.IntEnum("Mode", "A").A, object])
 def test_an_argument_that_would_change_is_refused(setting, tmp_path):
     sd = SameDiff()
     declare_probe([])(sd.placeholder("x", "float32", ()), setting, name="y")

@@ -32,6 +32,12 @@ class DeviceArray(LazyArray):
         memory = gpu().allocate(math.prod(shape) * dtype.itemsize)
         return cls(shape, dtype, memory.ptr, memory)
 
+    def viewed(self, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
+        """The same memory as another type. The view may be written, so the host copy is dropped."""
+        view = DeviceArray(shape, dtype, self.address, self.owner)
+        view.is_writable, self.on_host = self.is_writable, None
+        return view
+
     def represents(self, array: object) -> bool:
         return self.on_host is array
 

@@ -10,6 +10,7 @@ from samediff import primitives as p
 from samediff.core.dtypes import Array
 from samediff.ir.regions import RESULT
 from samediff.ir.value import Label, Primitive, Value, is_foldable, toposort
+from samediff.primitives.complex_parts import part_under_markers
 from samediff.shapes import shape_env
 
 
@@ -65,10 +66,12 @@ class Lowering(ABC, Generic[Ref]):
         """The values that must be written before this one."""
         if value.primitive is RESULT:
             return value.inputs[0].inputs
+        if (part := part_under_markers(value)) is not None:
+            return [part]
         return value.inputs[:1] if value.primitive in self.pass_through else value.inputs
 
     def _write(self, value: Value, operands: Sequence[Ref]) -> Ref:
-        if value.primitive in self.pass_through:
+        if value.primitive in self.pass_through or part_under_markers(value) is not None:
             return operands[0]
         if value.primitive is RESULT:
             control, label = value.inputs[0], value.attributes["label"]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from samediff.core.dtypes import BOOL, INT64
+from samediff.core.dtypes import BOOL, COMPLEX, INT64
 from samediff.core.errors import GraphError, SameDiffError, UnsupportedError
 from samediff.formats.atomic import write_atomically
 from samediff.formats.flatgraph.arrays import code_of
@@ -144,6 +144,8 @@ class _Writer:
                 refs |= {x: self._typed(Ref(x.type.dtype), x) for x in node.outputs}
 
     def _results(self, node: Node, refs: dict[Tensor, Ref]) -> Sequence[Ref]:
+        if any(x.type.dtype in COMPLEX for x in (*node.inputs, *node.outputs)):
+            raise UnsupportedError("upstream has no complex numbers")
         name = node.definition.name
         writer = self._structural.get(name) or WRITERS.get(name)
         bodies = (x for x in node.arguments.values() if isinstance(x, Subgraph))

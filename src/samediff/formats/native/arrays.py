@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from samediff.core import limits
-from samediff.core.dtypes import BOOL, INT64, LOW_BIT, STRING, UINT8, Array
+from samediff.core.dtypes import BOOL, COMPLEX, INT64, LOW_BIT, STRING, UINT8, Array, real_type
 from samediff.core.errors import FormatError
 from samediff.formats.native.container import METADATA, RESERVED, Entry
 from samediff.formats.native.literals import read_count, read_dtype
@@ -40,6 +40,8 @@ class ArrayWriter:
             array, name = _string_bytes(array), None
         elif array.dtype in LOW_BIT:
             array = array.view(UINT8)  # safetensors has names for few of them
+        elif array.dtype in COMPLEX:
+            array = array[..., None].view(real_type(array.dtype))  # nor has it one for complex128
         if name is not None and self._can_name(name):
             self._entries[name] = Entry(array.dtype, array.shape, [array])
             return {"entry": name, "offset": 0}

@@ -26,6 +26,8 @@ def write_literal(item: Any) -> Any:
         return {"int": hex(item)}
     if type(item) is float and not math.isfinite(item):
         return {"float": struct.pack(">d", item).hex()}
+    if type(item) is complex:
+        return {"complex": [write_literal(item.real), write_literal(item.imag)]}
     if item is None or type(item) in (bool, int, float, str):
         return item
     if isinstance(item, np.dtype | type):
@@ -44,6 +46,8 @@ def read_literal(record: Any) -> Any:
             return int(digits, 16)
         case {"float": str(bits)} if re.fullmatch(r"[0-9a-f]{16}", bits):
             return struct.unpack(">d", bytes.fromhex(bits))[0]
+        case {"complex": [x, y]} if type(read_literal(x)) is type(read_literal(y)) is float:
+            return complex(read_literal(x), read_literal(y))
         case {"dtype": name}:
             return read_dtype(name)
     raise FormatError(f"{reprlib.repr(record)} is not a value")

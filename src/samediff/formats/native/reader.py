@@ -9,7 +9,7 @@ from pathlib import PurePath
 from typing import Any
 
 from samediff.core import limits
-from samediff.core.dtypes import FLOATS, Array
+from samediff.core.dtypes import DIFFERENTIABLE, Array
 from samediff.core.errors import AllocationError, FormatError, LimitError, SameDiffError
 from samediff.core.origin import ImportedNode
 from samediff.formats.layouts import check_layout
@@ -185,7 +185,7 @@ class _Reader:
         name, kind, dtype = record["name"], record["kind"], read_dtype(record["dtype"])
         if not isinstance(name, str) or kind not in kinds:
             raise FormatError(f"a value has the name {name!r} and the kind {kind!r}")
-        if kind == "variable" and dtype not in FLOATS:
+        if kind == "variable" and dtype not in DIFFERENTIABLE:
             raise FormatError(f"variable {name!r} is {dtype}, and not floating")
         shape = None if record["shape"] is None else tuple(map(self._size, record["shape"]))
         limits.check_tensor(shape or (), dtype.itemsize, repr(name))
@@ -262,7 +262,7 @@ class _Reader:
             case {"input": position}:
                 pick(inputs, position)
                 return Input(position)
-            case {"number": literal} if type(read_literal(literal)) in (bool, int, float):
+            case {"number": literal} if type(read_literal(literal)) in (bool, int, float, complex):
                 return Number(read_literal(literal))
             case {"graph": body}:
                 return self._subgraph(body)

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from samediff.core.dtypes import STRING, Array, DType, as_dtype
+from samediff.core.dtypes import COMPLEX, STRING, Array, DType, as_dtype
 from samediff.core.errors import DTypeError, FormatError, UnsupportedError
 from samediff.graph_api.variable import Variable
 from samediff.runtime.arrays import dense
@@ -18,7 +18,10 @@ def dtype_of(code: int) -> DType:
     try:
         if code == onnx.TensorProto.STRING:
             return STRING
-        return as_dtype(helper.tensor_dtype_to_np_dtype(code))
+        dtype = as_dtype(helper.tensor_dtype_to_np_dtype(code))
+        if dtype in COMPLEX:
+            raise DTypeError("no operator of ONNX computes with it")
+        return dtype
     except KeyError:
         raise FormatError(f"{code} is not an ONNX element type") from None
     except DTypeError:

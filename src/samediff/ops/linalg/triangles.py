@@ -15,7 +15,7 @@ from samediff import primitives as p
 from samediff.core.dtypes import BOOL, as_dtype
 from samediff.core.errors import DTypeError
 from samediff.graph_api.promotion import convert
-from samediff.graph_api.registry import op
+from samediff.graph_api.registry import op, takes_complex
 from samediff.graph_api.settings import Sizes, read_shape, read_size
 from samediff.ops.linalg.operands import matrices
 from samediff.primitives import Value
@@ -28,6 +28,7 @@ from samediff.primitives.linalg.matrices import (
 
 
 @op("tri")
+@takes_complex
 def tri(rows: Sizes, columns: Sizes | None = None, k: Sizes = 0, dtype: Any = "float32") -> Value:
     """A matrix with ones on and below diagonal k, and zeros above.
 
@@ -46,12 +47,14 @@ def tri(rows: Sizes, columns: Sizes | None = None, k: Sizes = 0, dtype: Any = "f
 
 
 @op("tril")
+@takes_complex
 def tril(x: Value, k: Sizes = 0) -> Value:
     """The lower triangle: x with zeros above diagonal k."""
     return lower_triangle(matrices(x), read_size(k, "k"))
 
 
 @op("triu")
+@takes_complex
 def triu(x: Value, k: Sizes = 0) -> Value:
     """The upper triangle: x with zeros below diagonal k."""
     return upper_triangle(matrices(x), read_size(k, "k"))
@@ -70,6 +73,7 @@ def triu_bp(x: Value, eps: Value, k: Sizes = 0) -> Value:
 
 
 @op("matrix_band_part", tensorflow="MatrixBandPart")
+@takes_complex
 def matrix_band_part(x: Value, lower: Sizes, upper: Sizes) -> Value:
     """x with zeros outside a band around the main diagonal.
 

@@ -16,6 +16,8 @@ REFUSED = {
     *("logdet", "lstsq", "matrix_inverse", "pinv", "slogdet", "solve", "triangular_solve"),
     *("try_cholesky", "try_inv", "try_solve"),
     "random_gamma",
+    # These give or take complex tensors, which may only be intermediates.
+    "complex",
 }
 EXPORTED = [case for case in CASES if case.op not in REFUSED]
 # The last size of their indices decides a rank, so it must be fixed.

@@ -11,7 +11,7 @@ from typing import Any
 
 from samediff import primitives as p
 from samediff.compiler.passes.dead_code import eliminate_dead_results
-from samediff.core.dtypes import INT64
+from samediff.core.dtypes import COMPLEX, INT64
 from samediff.core.errors import UnsupportedError
 from samediff.formats.export.symbols import Broadcasts
 from samediff.formats.native.operations import defaults_of
@@ -70,6 +70,8 @@ class Decomposition:
     def leaf(self, tensor: Tensor) -> Value:
         """The value of a placeholder, a weight or a constant."""
         is_fixed = tensor.kind == "constant" and tensor not in tensor.graph.step_updates
+        if tensor.array is not None and tensor.type.dtype in COMPLEX:
+            return p.from_parts(*p.parts(p.constant(tensor.array)))
         if tensor.array is not None and is_fixed and is_foldable(tensor.array.shape):
             self.leaves[tensor] = p.constant(tensor.array)
         if tensor not in self.leaves:
@@ -81,7 +83,7 @@ class Decomposition:
     def _record_size_sources(self, value: Value) -> None:
         for axis, size in enumerate(value.shape):
             if isinstance(symbol := sizes.as_atom(size), Symbol):
-                self.axes.setdefault(symbol, (value, axis))
+                self.axes.setdefault(symbol, (p.real(value), axis))
 
     def _decompose_node(self, node: Node, inputs: Sequence[Value]) -> Results:
         start, training = next_serial(), self._training

@@ -9,6 +9,7 @@ from numbers import Integral
 import onnx
 from onnx import helper
 
+from samediff.core.dtypes import COMPLEX
 from samediff.core.errors import ArgumentError, GraphError, SameDiffError, UnsupportedError
 from samediff.formats.onnx.export.builder import Builder, Ref, Refusal
 from samediff.formats.onnx.export.calls import writing_opset
@@ -83,7 +84,11 @@ def _build(graph: Graph, opset: int, for_inference: bool) -> tuple[Builder, list
     unranked = [x for x in inputs if x.type.shape is None]
     if unranked:
         reason = "an input of an ONNX model needs a rank"
-        return main, [Refusal(reason, Blame(f"placeholder {x.name!r}", x.origin)) for x in unranked]
+        return main, [Refusal(reason, _blame_for(x)) for x in unranked]
+    stored = [x for x in graph.tensors.values() if x.kind == "variable" and x in read]
+    if ends := [x for x in (*inputs, *stored, *outputs) if x.type.dtype in COMPLEX]:
+        reason = "ONNX's operators take no complex inputs, weights or outputs"
+        return main, [Refusal(reason, _blame_for(x)) for x in ends]
 
     with writing_opset(opset), decomposition.env.active():
         for tensor in inputs:
@@ -105,6 +110,12 @@ def _build(graph: Graph, opset: int, for_inference: bool) -> tuple[Builder, list
             main.add_output(ref, _output_shape(tensor, value, inputs), tensor.name)
     main.eliminate_dead_code(set())
     return main, decomposition.refusals + [x.refusal for x in main.all_operations() if x.refusal]
+
+
+def _blame_for(tensor: Tensor) -> Blame:
+    if (node := tensor.producer) is None:
+        return Blame(f"{tensor.kind} {tensor.name!r}", tensor.origin)
+    return Blame(node.definition.name, node.origin, node)
 
 
 def stored_ref(tensor: Tensor) -> Ref:
