@@ -88,13 +88,28 @@ def primitives_lacking(has_rule):
     return {name for name, x in listed if x.role not in ("source", "control") and not has_rule(x)}
 
 
-MADE_BY_THE_COMPILER = {"contract", "concat_in_place", "concat_part", "reduce_windows"}
+MADE_BY_THE_COMPILER = {
+    "contract",
+    "concat_in_place",
+    "concat_part",
+    "copy",
+    "interleave",
+    "reduce_windows",
+    "rescale",
+}
+# Each choice of these depends on the ones before.
+SEQUENTIAL = {"non_max_suppression", "soft_non_max_suppression", "row_order"}
 
 
 def test_only_the_listed_primitives_lack_a_batching_rule():
-    """`vmap` runs these in a loop."""
-    assert primitives_lacking(lambda x: x.batching) - MADE_BY_THE_COMPILER == set()
+    """`vmap` loops over the sequential ones, and vectorises a custom VJP's own rule."""
+    lacking = primitives_lacking(lambda x: x.batching)
+    assert lacking - MADE_BY_THE_COMPILER == {*SEQUENTIAL, "custom_vjp"}
 
 
 def test_only_the_listed_primitives_lack_a_forward_rule():
-    assert primitives_lacking(lambda x: x.jvp or x.vjp) - MADE_BY_THE_COMPILER == set()
+    """Their results are discrete, or else are factors that each get a custom VJP."""
+    discrete = {"argsort", "descend", "format_numbers", "is_in", "look_up", "parse_numbers"}
+    factorisations = {"eigh", "log_determinant", "lu", "qr", "svd"}
+    lacking = primitives_lacking(lambda x: x.jvp or x.vjp) - MADE_BY_THE_COMPILER
+    assert lacking == SEQUENTIAL | discrete | factorisations

@@ -36,10 +36,8 @@ class Captures:
 def _underlying(item: Any) -> Any:
     """The function within a partial, a method or another transform."""
     while callable(item):
-        inner = (
-            item.func if isinstance(item, functools.partial) else getattr(item, "__func__", None)
-        )
-        if (inner := inner or getattr(item, "__dict__", {}).get("__wrapped__")) is None:
+        inner = getattr(item, "__dict__", {}).get("__wrapped__") or getattr(item, "__func__", None)
+        if (inner := inner or (item.func if isinstance(item, functools.partial) else None)) is None:
             break
         item = inner
     return item

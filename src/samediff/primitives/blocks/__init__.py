@@ -13,6 +13,7 @@ import numpy as np
 
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT32, UINT8, Array
+from samediff.ir.batching import BatchAxis, BatchRule
 from samediff.ir.value import Gradients, Primitive, Value, toposort
 from samediff.primitives.bits import shift_right
 from samediff.primitives.blocks import ggml
@@ -95,7 +96,24 @@ def _decode_vjp(
     return None, *(p.cast(x, y.dtype) for x, y in zip((of_scales, of_zeros), others, strict=False))
 
 
-DECODE = Primitive("decode_blocks", "other", _decode_reference, _decode_vjp)
+def _decode_batch_axes(value: Value) -> list[BatchAxis]:
+    return [BatchAxis((0,) * len(value.inputs), 0)]
+
+
+def _vectorise_decode(value: Value, count: Size, mapped: Sequence[bool], *planes: Value) -> Value:
+    """The examples' matrices are decoded as one, with more rows."""
+    stacks = (x if own else p.repeated(x, count) for x, own in zip(planes, mapped, strict=True))
+    rows = [p.respell(x, (count * x.shape[1], *x.shape[2:])) for x in stacks]
+    return p.respell(decode(rows, **value.attributes), (count, *value.shape))
+
+
+DECODE = Primitive(
+    "decode_blocks",
+    "other",
+    _decode_reference,
+    _decode_vjp,
+    batching=BatchRule(_decode_batch_axes, _vectorise_decode),
+)
 
 
 def decode(planes: Sequence[Value], format: BlockFormat, columns: Size) -> Value:

@@ -13,7 +13,7 @@ from samediff import primitives as p
 from samediff.core.dtypes import DIFFERENTIABLE
 from samediff.core.errors import GradientError
 from samediff.ir.regions import RESULT, inputs_of, instantiate, of_kind, values_between
-from samediff.ir.value import Gradients, Label, Labelled, Region, Value
+from samediff.ir.value import Gradients, Label, Labelled, Region, Value, toposort
 from samediff.primitives.control_flow import COND, INDEX, TEST, branch, iteration_count
 from samediff.primitives.loops import labelled_scan
 from samediff.primitives.quantization import QUANTIZE
@@ -32,6 +32,7 @@ def tangents(seeds: Seeds, outputs: Sequence[Value]) -> list[Value]:
         return gradients([(x, t) for x, (_, t) in zip(cotangents, seeds, strict=True)], dummies)
 
     found: dict[Value, Value] = {}
+    missing: dict[Value, GradientError] = {}
 
     def add(x: Value, tangent: Value | None) -> None:
         if tangent is not None:
@@ -53,8 +54,17 @@ def tangents(seeds: Seeds, outputs: Sequence[Value]) -> list[Value]:
                 for x in results[value]:
                     add(x, of_results.get(x.attributes["label"]))
             else:
-                add(value, _tangent(value, given))
-    return [found[x] if x in found else p.zeros_like(x) for x in outputs]
+                try:
+                    add(value, _tangent(value, given))
+                except GradientError as error:
+                    # It matters only if it is read, as it is not under a custom VJP.
+                    found[value] = p.identity(p.zeros_like(value))
+                    missing[found[value]] = error
+    wanted = [found[x] if x in found else p.zeros_like(x) for x in outputs]
+    for x in toposort(wanted) if missing else ():
+        if x in missing:
+            raise missing[x]
+    return wanted
 
 
 def _needs_reverse_mode(value: Value) -> bool:

@@ -21,6 +21,7 @@ from samediff.formats.onnx.export.operators import WRITERS
 from samediff.formats.onnx.export.operators.seeds import random_key
 from samediff.formats.onnx.export.training import TrainingBehaviour
 from samediff.graph.graph import Definition, Node, Tensor
+from samediff.graph_api import control_ops
 from samediff.ir.value import Blame, Gradients, Value, is_foldable, next_serial
 from samediff.primitives.randomness import keyed_by
 from samediff.shapes import sizes
@@ -57,6 +58,8 @@ class Decomposition:
         self.key = random_key()
         # For a size symbol, a value and an axis from which it can be read.
         self.axes: dict[Symbol, tuple[Value, int]] = {}
+        # Operators have no batching rules, so the body of a `vmap` is written as primitives.
+        self._is_in_vmap = False
 
     def decompose_outputs(self, outputs: Sequence[Tensor]) -> list[Value]:
         """The values of these tensors. `env` must be active."""
@@ -92,6 +95,8 @@ class Decomposition:
         blame, writer = Blame(node.definition.name, node.origin, node), training.writer(node)
         results = decompose_node(node, inputs) if writer else self._for_inference(node, inputs)
         try:
+            if writer and self._is_in_vmap:
+                raise UnsupportedError("within vmap, what it does in training would be lost")
             if writer:
                 with blame.active():
                     results = _annotated(writer, node, inputs, results)
@@ -103,9 +108,12 @@ class Decomposition:
     def _for_inference(self, node: Node, inputs: Sequence[Value]) -> Results:
         blame, start = Blame(node.definition.name, node.origin, node), next_serial()
         outer, self.env.guessed = self.env.guessed, False
+        was_in_vmap = self._is_in_vmap
+        self._is_in_vmap |= node.definition is control_ops.vmap.definition
         try:
             results = decompose_node(node, inputs)
         finally:
+            self._is_in_vmap = was_in_vmap
             guessed, self.env.guessed = self.env.guessed, outer
             if guessed:
                 self.refusals.append(Refusal(_GUESSED, blame))
@@ -113,7 +121,7 @@ class Decomposition:
             self._record_size_sources(value)
         writer = WRITERS.get(node.definition)
         computed = {x for x in as_tuple(results) if x.serial > start and x.known_value is None}
-        if writer is None or guessed or not computed:
+        if writer is None or guessed or not computed or was_in_vmap:
             return results
         with blame.active():
             try:

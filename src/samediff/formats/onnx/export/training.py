@@ -16,6 +16,7 @@ from samediff.formats.onnx.export.calls import like
 from samediff.formats.onnx.export.operators import WRITERS
 from samediff.formats.onnx.export.operators.operands import are_numbers, cast_like
 from samediff.graph.graph import Graph, Node, Tensor, toposort_nodes
+from samediff.graph_api import control_ops
 from samediff.graph_api.derivatives import targets_and_sources
 from samediff.graph_api.registry import list_ops
 from samediff.graph_api.settings import read_axes
@@ -48,7 +49,7 @@ class TrainingBehaviour:
         # A catalogue op's gradient rule is the derivative of what is written, so nothing is lost.
         # Fake quantisation, with its straight-through gradient, is the exception.
         self._catalogue = {x.definition for x in list_ops() if not is_user_op(x.definition)}
-        self._catalogue.update(WRITERS)
+        self._catalogue.update([*WRITERS, control_ops.vmap.definition])
         self._catalogue.remove(fake_quant_with_min_max_vars_per_channel.definition)
         self._harmless_markers: set[Value] = set()
         self._depends_on_mode = False
