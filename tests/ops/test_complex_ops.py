@@ -32,8 +32,8 @@ def has_complex_input(case):
     return any(found)
 
 
-# `test_complex.py` has the two conversions between real and complex.
-ROWS = [with_complex_inputs(x) for x in CASES if x.op not in ("complex", "cast")]
+# These need real inputs, or drop a part. Other modules test them.
+ROWS = [with_complex_inputs(x) for x in CASES if x.op not in ("complex", "cast", "rfft", "rfftn")]
 ROWS = list(filter(has_complex_input, ROWS))
 DEFINED = [x for x in ROWS if samediff.get_op(x.op).definition.takes_complex]
 

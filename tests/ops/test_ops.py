@@ -31,6 +31,8 @@ def test_low_precision_floats(case, dtype, tolerance):
     results = as_tuple(samediff.execute(case.op, *narrow, **case.kwargs))
     for got, want in zip(results, map(np.asarray, as_tuple(case.expected(*wide))), strict=True):
         narrowed = {"float64": dtype, "complex128": "complex64"} if has_floats else {}
+        if case.op.startswith("irfft"):  # its input becomes complex64
+            narrowed["float64"] = "float32"
         assert got.dtype == narrowed.get(want.dtype.name, want.dtype)
         wider = complex if want.dtype.kind == "c" else float
         scale = np.abs(want.astype(wider)).max(initial=1)

@@ -44,7 +44,7 @@ def header_of(data):
 
 def test_the_safetensors_library_reads_it(path):
     with safetensors.safe_open(path, "numpy") as file:
-        assert file.metadata() == {"samediff_version": "1"}
+        assert file.metadata() == {"samediff_version": "2"}
         assert file.get_tensor("w").tolist() == [[1, 2], [3, 4]]
         assert json.loads(file.get_tensor(GRAPH).tobytes())["nodes"][0]["op"] == "matmul"
 
@@ -200,14 +200,14 @@ def test_a_damaged_weight_is_named_unless_the_caller_opts_out(path):
 
 
 def test_a_newer_version_is_called_that():
-    data = model().to_bytes().replace(b'"samediff_version":"1"', b'"samediff_version":"2"')
-    with pytest.raises(FormatError, match=r"newer release: it has version 2 .* upgrade"):
+    data = model().to_bytes().replace(b'"samediff_version":"2"', b'"samediff_version":"3"')
+    with pytest.raises(FormatError, match=r"newer release: it has version 3 .* upgrade"):
         SameDiff.from_bytes(data)
 
 
 def load_with_graph(data, text):
     tensors = safetensors.numpy.load(data) | {GRAPH: np.frombuffer(text.encode(), "uint8")}
-    changed = safetensors.numpy.save(tensors, {"samediff_version": "1"})
+    changed = safetensors.numpy.save(tensors, {"samediff_version": "2"})
     return SameDiff.from_bytes(changed, verify=False, backend="reference")
 
 

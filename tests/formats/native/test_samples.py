@@ -16,8 +16,13 @@ VERSION_1 = SAMPLES / "version-1.samediff"
 FEEDS = {"x": [[1.0, 2.0], [3.0, -1.0]]}
 
 
-def test_version_1_has_not_been_written_again():
-    assert hashlib.sha256(VERSION_1.read_bytes()).hexdigest()[:16] == "d5f483c88d224737"
+@pytest.mark.parametrize(
+    ("name", "digest"),
+    [("1", "d5f483c88d224737"), ("1-fourier", "a8e9aaf62c2bd25f"), ("2", "9ad45eba31ea2d5a")],
+)
+def test_a_sample_has_not_been_written_again(name, digest):
+    content = (SAMPLES / f"version-{name}.samediff").read_bytes()
+    assert hashlib.sha256(content).hexdigest()[:16] == digest
 
 
 def test_version_1_computes(backend):
@@ -72,3 +77,34 @@ def test_every_op_of_version_1_takes_the_arguments_that_it_took():
         assert parameters >= set(saved), f"{name} has lost a parameter"
         added = parameters.difference(saved)
         assert added <= set(defaults_of(definitions[name])), f"{name} needs a default"
+
+
+def test_the_transforms_of_version_1_still_take_and_give_pairs():
+    x = np.arange(16.0).reshape(2, 4, 2) ** 2 / 8
+    z = x @ [1, 1j]
+    spectra = {
+        "fft": np.fft.fft(z),
+        "rfft": np.fft.rfft(x, axis=1),
+        "fftn": np.fft.fftn(z),
+        "ifftn": np.fft.ifft(z, 5),
+        "rfftn": np.fft.rfftn(x, axes=(0, 1)),
+        "total": np.fft.fft(z).sum(0),
+        "ifft": np.fft.ifft(z, 3, 0, "ortho"),
+    }
+    expected = {name: np.stack([y.real, y.imag], -1) for name, y in spectra.items()}
+    expected |= {"irfft": np.fft.irfft(z), "irfftn": x, "slope": 8 * x}
+    sd = samediff.load(SAMPLES / "version-1-fourier.samediff", backend="reference")
+    for graph in (sd, samediff.SameDiff.from_bytes(sd.to_bytes())):
+        results = graph.output({"x": x, "axis": 1}, list(expected), backend="reference")
+        for name, result in results.items():
+            dtype, tolerance = ("float16", 1e-3) if name == "ifft" else ("float64", 1e-12)
+            assert result.dtype == dtype
+            np.testing.assert_allclose(result, expected[name], tolerance, 1e-12, err_msg=name)
+
+
+def test_version_2_computes():
+    sd, z = samediff.load(SAMPLES / "version-2.samediff"), np.complex64([0, 2 - 1j])
+    results = sd.output({"z": z}, ["spectrum", "turned", "slope"])
+    np.testing.assert_allclose(results["spectrum"], np.fft.fft(z * [1 + 2j, -3j] + 1 - 1j))
+    assert results["turned"].tobytes() == np.complex64([complex(np.inf, -0.0), 2 + 4j]).tobytes()
+    np.testing.assert_allclose(results["slope"], [2 + 4j, -6j])

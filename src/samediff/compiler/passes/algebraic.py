@@ -22,7 +22,7 @@ from samediff.ir.value import Value
 from samediff.primitives.control_flow import SCAN
 from samediff.primitives.quantization import DEQUANTIZE
 from samediff.primitives.reductions import neutral_element
-from samediff.shapes.sizes import Shape
+from samediff.shapes.sizes import Shape, Size
 
 ALGEBRAIC = RewriteSet()
 
@@ -152,6 +152,21 @@ def _parts_plus_zero(x: Value, axis: int) -> list[Value]:
 def _is_plus_zero(x: Value) -> bool:
     number = splat_constant(x)
     return number == 0 and math.copysign(1, number) > 0
+
+
+@ALGEBRAIC.on(p.CONCAT)
+def join_slices(value: Value) -> Value | None:
+    """concat(x[:k], x[k:]) = x, as when the parts of complex numbers are paired again."""
+    if any(x.primitive is not p.STRIDED_SLICE for x in value.inputs):
+        return None
+    (whole,), axis = value.inputs[0].inputs, value.attributes["axis"]
+    starts: list[Size] = [0] * value.ndim
+    for x in value.inputs:
+        is_next = x.attributes["starts"] == tuple(starts) and set(x.attributes["steps"]) == {1}
+        if x.inputs[0] is not whole or not is_next:
+            return None
+        starts[axis] = starts[axis] + x.shape[axis]
+    return whole if whole.shape == value.shape else None
 
 
 @ALGEBRAIC.on(p.CAST)

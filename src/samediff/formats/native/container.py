@@ -21,7 +21,7 @@ from samediff.core import dtypes, memory
 from samediff.core.dtypes import UINT8, Array, DType
 from samediff.core.errors import FormatError
 
-VERSION = 1
+VERSION = 2
 # Entries whose names start with this are the format's own.
 RESERVED = "__samediff__."
 METADATA = "__metadata__"
@@ -166,7 +166,11 @@ def _read_header(content: Content, label: str) -> tuple[dict[str, Any], int]:
     return fields, end
 
 
-def _check_version(fields: Mapping[str, Any], label: str) -> None:
+def version_of(whole: Content, label: str) -> int:
+    return _check_version(_read_header(whole, label)[0], label)
+
+
+def _check_version(fields: Mapping[str, Any], label: str) -> int:
     metadata = fields.get(METADATA)
     version = metadata.get(_VERSION_KEY) if isinstance(metadata, dict) else None
     if version is None and _CHECKSUMS not in fields:
@@ -180,6 +184,7 @@ def _check_version(fields: Mapping[str, Any], label: str) -> None:
             f"{label} is from a newer release: it has version {number} of the format, and this "
             f"release reads up to version {VERSION}; upgrade samediff"
         )
+    return number
 
 
 def _spans(fields: Mapping[str, Any]) -> dict[str, tuple[int, int]]:

@@ -5,10 +5,29 @@ from __future__ import annotations
 from samediff.formats.constants import source_of
 from samediff.formats.host_ops.gradients import unread_gradient
 from samediff.graph.graph import Node, Tensor
+from samediff.ops import fourier
 from samediff.ops.shapes import identity
 
+_ALONG_ONE_AXIS = "fft", "ifft", "rfft", "irfft"
+_TRANSFORMS = {getattr(fourier, x + n).definition: x for x in _ALONG_ONE_AXIS for n in ("", "n")}
 
-def migrate(node: Node) -> None:
+
+def migrate(node: Node, version: int) -> None:
+    """Updates, in place, a node from a file of this version."""
+    if version < 2 and node.definition in _TRANSFORMS:
+        _keep_pairs(node)
+    _unmark_silu(node)
+
+
+def _keep_pairs(node: Node) -> None:
+    """In version 1, the Fourier transforms held complex numbers as pairs on a last axis."""
+    arguments = {**node.arguments, "kind": _TRANSFORMS[node.definition]}
+    if node.definition.name in _ALONG_ONE_AXIS:
+        arguments["s"], arguments["axes"] = arguments.pop("n", None), arguments.pop("axis", -1)
+    node.definition, node.arguments = fourier.transform_pairs.definition, arguments
+
+
+def _unmark_silu(node: Node) -> None:
     """Removes the unreadable-gradient marker that the first release put on TensorFlow's silu.
 
     That marker now refuses gradients, but silu's rule is its plain derivative.

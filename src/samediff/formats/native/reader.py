@@ -60,8 +60,9 @@ class _TooNewError(FormatError):
 def read_into(graph: Graph, content: container.Content, label: str, *, verify: bool) -> None:
     """Fill an empty graph. `label` names the content in errors."""
     entries = container.open_entries(content, label, verify=verify)
+    version = container.version_of(content, label)
     try:
-        _Reader(graph, entries, PurePath(label).name).read(_document(entries))
+        _Reader(graph, entries, PurePath(label).name, version).read(_document(entries))
     except (LimitError, AllocationError):
         raise
     except _TooNewError as error:
@@ -99,8 +100,8 @@ def _document(entries: Mapping[str, Array]) -> _Record:
 
 
 class _Reader:
-    def __init__(self, graph: Graph, entries: Mapping[str, Array], file: str) -> None:
-        self._graph, self._entries, self._file = graph, entries, file
+    def __init__(self, graph: Graph, entries: Mapping[str, Array], file: str, version: int) -> None:
+        self._graph, self._entries, self._file, self._version = graph, entries, file, version
         self._builtin = builtin_definitions()
         self._named_sizes: dict[str, Size] = {}
         self._old_defaults: dict[str, dict[str, Any]] = {}
@@ -252,7 +253,7 @@ class _Reader:
         node.checkpoints = tuple(record.get("checkpoints", ()))
         limits.check_depth(len(node.checkpoints))
         _check_references(node)
-        migrate(node)
+        migrate(node, self._version)
         return node
 
     def _argument(self, record: Any, inputs: Sequence[Tensor]) -> Any:

@@ -260,14 +260,18 @@ def test_random_graph(seed, tmp_path):
 def test_fourier_transforms_keep_float64(norm, tmp_path):
     sd, a = SameDiff(), normal(3, 7).astype(float)
     spectrum = sd.fft.rfftn(sd.placeholder("x", "float64", (None, None)), norm=norm)
-    outputs = [spectrum, sd.fft.irfftn(spectrum, (3, 7), norm=norm)]
-    expected = np.fft.rfftn(a, norm=norm)[..., None].view(float)
-    assert_same(exported(sd, outputs, tmp_path)({"x": a}), [expected, a], 1e-13)
+    outputs = [
+        sd.math.real(spectrum),
+        sd.math.imag(spectrum),
+        sd.fft.irfftn(spectrum, (3, 7), norm=norm),
+    ]
+    expected = np.fft.rfftn(a, norm=norm)
+    assert_same(exported(sd, outputs, tmp_path)({"x": a}), [expected.real, expected.imag, a], 1e-13)
 
 
 def test_a_transform_along_an_axis_that_is_fed_is_refused(tmp_path):
     sd = SameDiff()
     x, axis = sd.placeholder("x", "float32", (None, None, 2)), sd.placeholder("axis", "int64", ())
-    samediff.fft.fft(x, axis=axis) * 2
+    abs(samediff.fft.fft(x, axis=axis))
     with pytest.raises(samediff.UnsupportedError, match="an axis"):
         sd.save(tmp_path / "m.onnx")

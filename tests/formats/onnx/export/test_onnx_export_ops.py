@@ -17,7 +17,7 @@ REFUSED = {
     *("try_cholesky", "try_inv", "try_solve"),
     "random_gamma",
     # These give or take complex tensors, which may only be intermediates.
-    "complex",
+    *("complex", "fft", "ifft", "rfft", "fftn", "ifftn", "rfftn"),
 }
 EXPORTED = [case for case in CASES if case.op not in REFUSED]
 # The last size of their indices decides a rank, so it must be fixed.

@@ -12,7 +12,8 @@ from samediff.formats.onnx.tensors import dtype_of
 from samediff.formats.operands import in_dtype, iota, rank_of, with_last_size
 from samediff.graph_api.registry import execute
 from samediff.graph_api.variable import Variable
-from samediff.ops import arithmetic, fourier, indexing, logic, shapes
+from samediff.ops import arithmetic, indexing, logic, shapes
+from samediff.ops.fourier import transform_pairs
 from samediff.ops.padding import pad
 
 
@@ -30,13 +31,13 @@ def _transform(x: Variable, length: Any, axis: Any, *, inverse: bool, onesided: 
     if onesided and is_real == inverse:
         raise FormatError("a one-sided transform goes from real to complex, and its inverse back")
     if onesided and inverse:
-        return fourier.irfft(x, length, axis)[..., None]
+        return transform_pairs(x, "irfft", length, axis)[..., None]
     if onesided:
-        return fourier.rfft(x[..., 0], length, axis)
-    transform = fourier.ifft if inverse else fourier.fft
+        return transform_pairs(x[..., 0], "rfft", length, axis)
+    kind = "ifft" if inverse else "fft"
     if not is_real:
-        return transform(x, length, axis)
-    spectrum = transform(pad(x, [(0, 1)], axes=-1), length, axis)
+        return transform_pairs(x, kind, length, axis)
+    spectrum = transform_pairs(pad(x, [(0, 1)], axes=-1), kind, length, axis)
     return _with_real_ends(spectrum, rank_of(x), axis)
 
 
