@@ -124,9 +124,9 @@ def test_only_the_listed_primitives_lack_a_kernel():
     opaque = {name: x for name, x in primitives if is_opaque(Value(x, (), None, (), {}))}
     lacking = [name for name, x in opaque.items() if x not in LOWERINGS]
     erased = "custom_vjp decode_blocks stop_gradient"
-    ordering = "argsort is_in non_max_suppression row_order soft_non_max_suppression"
+    ordering = "is_in non_max_suppression row_order soft_non_max_suppression"
     lapack = "cofactors eigenvalues eigh pseudo_inverse qr singular_values svd"
-    scipys = "betainc dft igamma igamma_inverse igammac"
+    scipys = "betainc igamma igamma_inverse igammac"
     text = "format_numbers look_up parse_numbers"
     assert set(lacking) == set(f"{erased} {ordering} {lapack} {scipys} {text}".split())
 

@@ -108,8 +108,8 @@ def test_only_the_listed_primitives_lack_a_batching_rule():
 
 
 def test_only_the_listed_primitives_lack_a_forward_rule():
-    """Their results are discrete, or else are factors that each get a custom VJP."""
+    """Their results are discrete, or else each get a custom VJP."""
     discrete = {"argsort", "descend", "format_numbers", "is_in", "look_up", "parse_numbers"}
-    factorisations = {"eigh", "log_determinant", "lu", "qr", "svd"}
+    wrapped = {"eigh", "log_determinant", "lu", "qr", "sort", "svd"}
     lacking = primitives_lacking(lambda x: x.jvp or x.vjp) - MADE_BY_THE_COMPILER
-    assert lacking == SEQUENTIAL | discrete | factorisations
+    assert lacking == SEQUENTIAL | discrete | wrapped

@@ -16,3 +16,10 @@ def _can_guard(size: Size) -> bool:
 
 def is_at_most(size: Size, limit: int) -> bool:
     return guards.at_most(size, limit) if _can_guard(size) else sizes.bounds(size)[1] <= limit
+
+
+def specialised(size: Size) -> int | None:
+    """The size as a number, for which alone the program is then valid."""
+    if isinstance(size, int):
+        return size
+    return guards.concrete(size, guess=0) if _can_guard(size) else None

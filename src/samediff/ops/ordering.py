@@ -6,15 +6,16 @@ Sorts are stable. NaN counts as greater than every number.
 from __future__ import annotations
 
 from samediff import primitives as p
-from samediff.core.dtypes import BOOL, INT64
+from samediff.core.dtypes import BOOL, FLOATS, INT64
 from samediff.core.errors import ShapeError
 from samediff.graph_api.promotion import promote
 from samediff.graph_api.registry import op, takes_complex
 from samediff.graph_api.settings import Sizes, read_axis, read_size
+from samediff.ir.value import Gradients
 from samediff.ops.lookups import take_along_axis
 from samediff.primitives import Value
 from samediff.primitives.cumulative import cumulate
-from samediff.primitives.ordering import is_in, row_order, sorted_positions
+from samediff.primitives.ordering import is_in, row_order, sorted_positions, sorted_values
 from samediff.primitives.scatters import scatter
 from samediff.shapes import guards, sizes
 from samediff.shapes.guards import show_shape
@@ -50,6 +51,14 @@ def argsort(x: Value, axis: Sizes | None = -1, *, descending: bool = False) -> V
     return sorted_positions(*flat_along(x, axis), descending=descending)
 
 
+def gathered_in_order(x: Value, axis: int, descending: bool) -> Value:
+    return take_along_axis(x, sorted_positions(x, axis, descending=descending), axis)
+
+
+def _through_gather(grad: Value, out: Value, gathered: Value) -> Gradients:
+    return (grad,)
+
+
 @op("sort")
 def sort(x: Value, axis: Sizes | None = -1, *, descending: bool = False) -> Value:
     """Sort x along an axis. NaN counts as the greatest.
@@ -62,7 +71,11 @@ def sort(x: Value, axis: Sizes | None = -1, *, descending: bool = False) -> Valu
         A tensor in the shape of x, or a vector if `axis` is None.
     """
     x, along = flat_along(x, axis)
-    return take_along_axis(x, sorted_positions(x, along, descending=descending), along)
+    result = sorted_values(x, along, descending=descending)
+    if x.dtype not in FLOATS:
+        return result
+    # The positions are computed only if a derivative needs them.
+    return p.custom_vjp(result, [gathered_in_order(x, along, descending)], _through_gather)
 
 
 @op("top_k", tensorflow=("TopKV2", "TopK"), onnx="TopK")

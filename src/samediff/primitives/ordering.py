@@ -1,24 +1,20 @@
-"""Sorting and searching, on the host. The results are indices; a gather gives the values.
+"""Sorting and searching. None of these has a derivative: that comes from a gather.
 
 NaN counts as greater than every number, and the two zeros as equal.
 """
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from samediff.core import dtypes
-from samediff.core.dtypes import BOOL, FLOATS, INT64, NUMBERS, Array
+from samediff.core.dtypes import BOOL, FLOATS, INT64, Array
 from samediff.ir.batching import ALONG_AXES, LOOK_UPS
 from samediff.ir.value import Primitive, Value
 from samediff.shapes.sizes import Size
 
 # Selecting the top k before sorting is faster when k is at most this fraction of a row.
 _PARTITION_FRACTION = 1 / 8
-# In a row of this many times k, a bound on the top k rules out most elements.
-_LONG_ROW = 64
 
 
 def _sort_keys(x: Array, descending: bool = False) -> Array:
@@ -27,10 +23,12 @@ def _sort_keys(x: Array, descending: bool = False) -> Array:
         return ~_sort_keys(x)
     if x.dtype not in FLOATS:
         return x
-    x = x.astype(dtypes.working_type(x.dtype)) + 0  # -0.0 + 0 is 0.0
-    bits = x.view(f"i{x.itemsize}")
-    highest = np.iinfo(bits.dtype).max
-    return np.where(np.isnan(x), highest, np.where(bits < 0, bits ^ highest, bits))
+    x = x.astype(dtypes.working_type(x.dtype), copy=False) + 0  # -0.0 + 0 is 0.0
+    x[np.isnan(x)] = np.nan
+    keys = x.view(f"i{x.itemsize}")
+    # The bits of negative numbers are in the opposite order.
+    keys ^= (keys >> (8 * x.itemsize - 1)) & np.iinfo(keys.dtype).max
+    return keys
 
 
 def _least_positions(keys: Array, count: int) -> Array:
@@ -41,39 +39,34 @@ def _least_positions(keys: Array, count: int) -> Array:
     return np.nonzero(chosen)[-1].reshape(*keys.shape[:-1], count)
 
 
-def _first_of_long_rows(rows: Array, descending: bool, count: int) -> Array | None:
-    """Sorts only what reaches a bound, or gives None if too much does, as with many ties.
-
-    A row is folded into columns. If `count` of their extremes reach a bound, so does the result.
-    """
-    length = rows.shape[1]
-    width = max(4 * count, 2 * math.isqrt(length))
-    folded = rows[:, : length // width * width].reshape(len(rows), -1, width)
-    extremes, rank = (folded.max(1), width - count) if descending else (folded.min(1), count - 1)
-    bound = np.partition(extremes, rank)[:, rank, None]
-    # Negated, so that NaN passes.
-    found = np.flatnonzero(~(rows < bound if descending else rows > bound))
-    if len(found) > rows.size * _PARTITION_FRACTION:
-        return None
-    row, column = np.divmod(found, length)
-    order = np.lexsort((_sort_keys(rows[row, column], descending), row))
-    starts = np.searchsorted(row, np.arange(len(rows)))
-    first: Array = column[order[starts[:, None] + np.arange(count)]]
-    return first
+def _stable_order(keys: Array) -> Array:
+    """A stable argsort of each row, by NumPy's far faster sort of keys with positions appended."""
+    if keys.itemsize <= 2 or not keys.size:
+        return np.argsort(keys, kind="stable")  # a radix sort
+    least, position_bits = keys.min(), (keys.shape[-1] - 1).bit_length()
+    dropped = max((int(keys.max()) - int(least)).bit_length() + position_bits - 64, 0)
+    packed = np.subtract(keys, least, dtype=np.uint64, casting="unsafe", order="C")
+    packed >>= dropped
+    packed <<= position_bits
+    packed |= np.arange(keys.shape[-1], dtype=np.uint64)
+    packed.sort()
+    packed &= (1 << position_bits) - 1
+    order: Array = packed.view(np.int64)
+    if dropped:
+        # Keys that differ only in the dropped bits may be out of order. A merge sort mends that.
+        ordered = np.take_along_axis(keys, order, -1)
+        if (ordered[..., 1:] < ordered[..., :-1]).any():
+            return np.take_along_axis(order, np.argsort(ordered, kind="stable"), -1)
+    return order
 
 
 def _argsort_reference(x: Array, axis: int, descending: bool, count: int) -> Array:
-    x = np.moveaxis(x, axis, -1)
-    if x.size and x.dtype in NUMBERS and 0 < count * _LONG_ROW <= x.shape[-1]:
-        rows = x.reshape(-1, x.shape[-1]).astype(dtypes.working_type(x.dtype), copy=False)
-        if (first := _first_of_long_rows(rows, descending, count)) is not None:
-            return np.moveaxis(first.reshape(*x.shape[:-1], count), -1, axis)
-    keys = _sort_keys(x, descending)
+    keys = _sort_keys(np.moveaxis(x, axis, -1), descending)
     if 0 < count <= keys.shape[-1] * _PARTITION_FRACTION:
         chosen = _least_positions(keys, count)
-        order = np.argsort(np.take_along_axis(keys, chosen, -1), kind="stable")
+        order = _stable_order(np.take_along_axis(keys, chosen, -1))
         return np.moveaxis(np.take_along_axis(chosen, order, -1), -1, axis)
-    return np.moveaxis(np.argsort(keys, kind="stable")[..., :count], -1, axis)
+    return np.moveaxis(_stable_order(keys)[..., :count], -1, axis)
 
 
 ARGSORT = Primitive("argsort", "other", _argsort_reference, None, batching=ALONG_AXES)
@@ -86,6 +79,25 @@ def sorted_positions(
     count = x.shape[axis] if count is None else count
     shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
     return ARGSORT.apply((x,), INT64, shape, axis=axis, descending=descending, count=count)
+
+
+def _sort_reference(x: Array, axis: int, descending: bool) -> Array:
+    rows = np.moveaxis(x, axis, -1).astype(dtypes.working_type(x.dtype), copy=False)
+    # For narrow integers, the stable sort is a radix sort.
+    result = np.sort(rows, kind="stable" if rows.itemsize <= 2 else None)
+    result = result[..., ::-1] if descending else result
+    # Only the two zeros can show that a sort is not stable.
+    if x.dtype in FLOATS and (is_zero := rows == 0).any():
+        result[result == 0] = rows[is_zero]
+    return np.moveaxis(result, -1, axis)
+
+
+SORT = Primitive("sort", "other", _sort_reference, None, batching=ALONG_AXES)
+
+
+def sorted_values(x: Value, axis: int, *, descending: bool = False) -> Value:
+    """The elements at `sorted_positions`, at a fraction of the cost of finding those."""
+    return SORT.apply((x,), x.dtype, x.shape, axis=axis, descending=descending)
 
 
 def _row_order_reference(rows: Array) -> Array:

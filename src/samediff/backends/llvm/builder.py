@@ -44,6 +44,13 @@ class Module:
         self._declarations[f"{name} = internal {where} global [{count} x {kind}] undef"] = None
         return name
 
+    def constant(self, contents: bytes) -> str:
+        """Declare read-only data, and return its name."""
+        name, escaped = f"@g{len(self._declarations)}", contents.hex("\\")
+        kind = f"[{len(contents)} x i8]"
+        self._declarations[f'{name} = internal constant {kind} c"\\{escaped}", align 64'] = None
+        return name
+
     def text(self, lines_of: Callable[[Code], Iterable[str]]) -> str:
         """The module's text, with these lines as the body of each function."""
         functions = (code.text(lines_of(code)) for code in self._functions)

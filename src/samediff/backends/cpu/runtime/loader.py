@@ -8,7 +8,9 @@ from collections.abc import Collection, Mapping
 from typing import TypeAlias
 
 from samediff.backends.cpu import abi
+from samediff.backends.cpu.kernels.dense.fourier import fourier_module
 from samediff.backends.cpu.kernels.dense.matrices import matrix_module
+from samediff.backends.cpu.kernels.dense.selection import selection_module
 from samediff.backends.cpu.kernels.gemm.blocks.interleaving import interleave_module
 from samediff.backends.cpu.kernels.gemm.matmul import matmul_module, matmul_routines
 from samediff.backends.cpu.kernels.gemm.packing import PackKernel, pack_module, pack_routines
@@ -24,7 +26,7 @@ from samediff.backends.llvm import jit
 from samediff.backends.llvm.builder import Module
 from samediff.backends.llvm.signature import Signature
 from samediff.backends.llvm.target import Target, host
-from samediff.compiler.loop_ir.dense import MatrixKernel
+from samediff.compiler.loop_ir.dense import FourierKernel, MatrixKernel, SelectionKernel
 from samediff.compiler.loop_ir.steps import (
     InterleaveKernel,
     LoopKernel,
@@ -61,6 +63,10 @@ def kernel_module(kernel: Step, signature: Signature, target: Target) -> Module:
         return window_module(name, kernel, signature, target)
     if isinstance(kernel, MatrixKernel):
         return matrix_module(name, kernel, signature, target)
+    if isinstance(kernel, SelectionKernel):
+        return selection_module(name, kernel, signature, target)
+    if isinstance(kernel, FourierKernel):
+        return fourier_module(name, kernel, signature, target)
     assert isinstance(kernel, LoopKernel)
     return loop_module(name, kernel, signature, target)
 

@@ -14,6 +14,7 @@ from samediff.formats.flatgraph.operations.reductions import extreme, reduction
 from samediff.formats.flatgraph.rules.table import DECOMPOSITIONS, rule
 from samediff.graph_api.registry import get_op
 from samediff.ops.logic import where
+from samediff.ops.ordering import gathered_in_order
 from samediff.primitives import Value
 from samediff.primitives.views import positions_along
 from samediff.shapes.sizes import Size
@@ -45,7 +46,7 @@ def _argsort_otherwise(x: Value, axis: int, descending: bool, count: Size) -> Va
     return p.concat(found, axis)
 
 
-DECOMPOSITIONS["argsort"] = _argsort_otherwise
+DECOMPOSITIONS.update(argsort=_argsort_otherwise, sort=gathered_in_order)
 
 
 def _cumulate_forwards(

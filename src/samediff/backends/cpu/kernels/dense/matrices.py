@@ -135,7 +135,7 @@ class _Unit:
 
         def identity(i: Int, j: Int, mask: str) -> Expr:
             lanes = vector.holding(vector.lane_numbers("i64"), INT64)
-            return lanes.equals(vector.repeat(str(i - j), INT64))
+            return lanes.equals(vector.integer(i - j))
 
         def given(i: Int, j: Int, mask: str) -> Expr:
             sides = self._block(self.kernel.inputs[1], self.rows * self.all_sides)
@@ -167,7 +167,7 @@ class _Unit:
                 self._put(start + j, scalar.read(multipliers + (source * self.columns + j)))
             with code.range(i, self.columns) as j:
                 self._put(start + j, scalar.read(tableau.row(i) + j))
-            self._put(self.rows * self.columns + i, scalar.holding(str(source), INT64))
+            self._put(self.rows * self.columns + i, scalar.integer(source))
 
     def _determinant(self) -> None:
         code, scalar = self.code, self.scalar

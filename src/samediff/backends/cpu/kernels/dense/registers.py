@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from samediff.backends.llvm.builder import Code, IntLike
+from collections.abc import Sequence
+
+from samediff.backends.llvm.builder import Code, Int, IntLike
 from samediff.backends.llvm.vectors import Vectors, scalar_type
 from samediff.compiler.loop_ir.expr import Expr
-from samediff.core.dtypes import DType
+from samediff.core.dtypes import INT64, DType
 
 
 class Memory:
@@ -35,6 +37,10 @@ class Registers(Vectors):
         self.known[expr] = register
         return expr
 
+    def integer(self, number: Int) -> Expr:
+        """An int64 in every lane."""
+        return self.repeat(str(number), INT64)
+
     def computed(self, expr: Expr) -> Expr:
         return self.holding(self.value(expr), expr.dtype)
 
@@ -47,6 +53,35 @@ class Registers(Vectors):
     def repeat(self, scalar: str, dtype: DType) -> Expr:
         """A scalar register in every lane."""
         return self.holding(self.splat(scalar, scalar_type(dtype)), dtype)
+
+    def reversed(self, expr: Expr) -> Expr:
+        if self.lanes == 1:
+            return expr
+        kind, order = self.type(expr.dtype), range(self.lanes)[::-1]
+        return self.holding(self.shuffle(kind, self.value(expr), "poison", order), expr.dtype)
+
+    def read_pairs(self, memory: Memory, present: Int | None) -> list[Expr]:
+        """The first and the second elements of pairs: one in each lane, or only `present`."""
+        if self.lanes == 1:
+            return [self.read(memory), self.read(memory + 1)]
+        wide, dtype = Vectors(self.code, 2 * self.lanes), memory.dtype
+        pairs = wide.load(memory.address, dtype, present and wide.first_lanes(present * 2))
+        orders = (range(part, wide.lanes, 2) for part in range(2))
+        return [
+            self.holding(self.shuffle(wide.type(dtype), pairs, "poison", x), dtype) for x in orders
+        ]
+
+    def write_interleaved(
+        self, memory: Memory, parts: Sequence[Expr], run: int, present: Int | None = None
+    ) -> None:
+        """Store `run` lanes of each part in turn, until all lanes, or the `present` ones, are."""
+        vectors, lanes, count = list(map(self.value, parts)), self.lanes, len(parts)
+        for start in range(0, count * lanes, lanes):
+            places = (divmod(at, run) for at in range(start, start + lanes))
+            picks = [(turn % count, turn // count * run + at) for turn, at in places]
+            mixed = self.picked(vectors, picks, memory.dtype) if lanes > 1 else vectors[start]
+            mask = present and self.first_lanes((present * count - start).maximum(0))
+            self.store(mixed, (memory + start).address, memory.dtype, mask)
 
 
 class Cell:

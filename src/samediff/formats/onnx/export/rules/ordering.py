@@ -11,6 +11,7 @@ from samediff.formats.onnx.export.calls import like, operator_results
 from samediff.formats.onnx.export.rules.reductions import in_signed_order
 from samediff.formats.onnx.export.rules.table import rule
 from samediff.ir.value import Value
+from samediff.ops.ordering import gathered_in_order
 from samediff.primitives.cumulative import cumulate
 from samediff.primitives.loops import scan
 from samediff.primitives.ordering import sorted_positions
@@ -35,6 +36,11 @@ def _argsort(out: Value, x: Value, axis: int, descending: bool, count: Size) -> 
     order = first(p.select(is_nan(x), 0, keys), x.shape[axis])
     missing = is_nan(like(x, "GatherElements", x, order, axis=axis))
     return like(out, "GatherElements", order, first(missing, count), axis=axis)
+
+
+@rule("sort")
+def _sort(out: Value, x: Value, axis: int, descending: bool) -> Value:
+    return gathered_in_order(x, axis, descending)
 
 
 @rule("row_order")
