@@ -14,6 +14,7 @@ from workloads import (
     on_gpu,
     quantised,
     training,
+    transforms,
     trees,
 )
 from workloads.base import DEVICE, PEERS
@@ -24,5 +25,15 @@ def all_workloads():
         return on_gpu.WORKLOADS
     if PEERS == "nd4j":
         return against_nd4j.WORKLOADS
-    groups = elementwise, layers, inference, training, finetuning, in_place, trees, quantised
+    groups = (
+        elementwise,
+        layers,
+        inference,
+        training,
+        finetuning,
+        in_place,
+        trees,
+        quantised,
+        transforms,
+    )
     return {name: each for group in groups for name, each in group.WORKLOADS.items()}

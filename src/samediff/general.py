@@ -1,8 +1,10 @@
 """The general ops, and the means to find and declare ops. `samediff` exports all of these."""
 
 from samediff.graph_api.control import cond, scan, while_loop
+from samediff.graph_api.functions.checkpoints import checkpoint
+from samediff.graph_api.functions.derivatives import grad, hessian, jacobian, jvp, value_and_grad
 from samediff.graph_api.functions.jit import jit
-from samediff.graph_api.functions.transforms import checkpoint, grad, value_and_grad, vmap
+from samediff.graph_api.functions.mapping import vmap
 from samediff.graph_api.op import Op
 from samediff.graph_api.registry import execute, get_op, list_ops, op
 from samediff.graph_api.tensor_array import TensorArray
@@ -125,10 +127,13 @@ __all__ = [
     "grad",
     "gt",
     "gte",
+    "hessian",
     "identity",
     "invert_permutation",
     "is_numeric_tensor",
+    "jacobian",
     "jit",
+    "jvp",
     "linspace",
     "list_ops",
     "lt",

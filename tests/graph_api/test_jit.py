@@ -110,6 +110,16 @@ def test_gradients_have_the_structure_of_their_arguments():
     close(grad(loss, 1, has_aux=True)(parameters, x, None)[0], [[7, 14]])
 
 
+def test_jacobians_hessians_and_forward_mode():
+    x, y = np.array([1.0, 2.0]), np.array([3.0, 4.0, 5.0])
+    blocks = samediff.jacobian(lambda x, y: {"outer": np.outer(x, y), "sum": y.sum()}, (0, 1))(x, y)
+    close(blocks["outer"][0], np.einsum("ik,j->ijk", np.eye(2), y))
+    close(blocks["outer"][1], np.einsum("i,jk->ijk", x, np.eye(3)))
+    close(np.concatenate(blocks["sum"]), [0, 0, 1, 1, 1])
+    close(samediff.hessian(lambda x: x[0] ** 2 * x[1])(x), [[4, 2], [2, 0]])
+    close(samediff.jvp(grad(lambda x: (x**3).sum()), (x,), (y[:2],)), [[3, 12], [18, 48]])
+
+
 def test_nested_gradients_keep_their_arguments_apart():
     close(grad(grad(grad(np.sin)))(1.0), -np.cos(1))
     assert grad(lambda x: x * grad(lambda y: x + y)(x))(3.0) == 1

@@ -33,7 +33,8 @@ def _by_scope(nodes: Sequence[Node], scopes: str | Sequence[str]) -> dict[Node, 
     patterns = [scopes] if isinstance(scopes, str) else scopes
     if not isinstance(patterns, list | tuple) or not all(isinstance(x, str) for x in patterns):
         raise ArgumentError(f"scopes must be a pattern or a list of them, got {scopes!r}")
-    labels, scopes_of = {}, {x: _scopes(x) for x in nodes}
+    labels: dict[Node, str] = {}
+    scopes_of = {x: _scopes(x) for x in nodes}
     for pattern in patterns:
         matches = {
             node: scope

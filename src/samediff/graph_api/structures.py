@@ -36,7 +36,8 @@ def per_leaf(settings: Any, structure: Any, what: str) -> list[Any]:
     """A setting for each leaf, from settings that are nested like the top of the structure."""
     if isinstance(settings, dict) and isinstance(structure, dict):
         if settings.keys() == structure.keys():
-            return per_leaf(*([x[key] for key in sorted(x)] for x in (settings, structure)), what)
+            keys = sorted(structure)
+            return per_leaf([settings[x] for x in keys], [structure[x] for x in keys], what)
     elif not isinstance(settings, dict | list | tuple):
         return [settings] * len(leaves(structure))
     elif (

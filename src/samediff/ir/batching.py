@@ -6,14 +6,15 @@ rules here serve whole families of primitives. The others are beside their primi
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from samediff.shapes.sizes import Size
 
 # A `Value`, which is defined in terms of this module.
 _Value: TypeAlias = Any
+_Same = TypeVar("_Same")
 
 
 class BatchAxis(NamedTuple):
@@ -37,27 +38,25 @@ _SHIFTS: dict[str, Callable[[Any, Size], Any]] = {
 }
 
 
-def shifted(attributes: Mapping[str, Any], count: Size) -> dict[str, Any]:
-    return {k: _SHIFTS[k](x, count) if k in _SHIFTS else x for k, x in attributes.items()}
-
-
 @dataclass(frozen=True)
 class BatchRule:
     """`axes(value)` lists the batch axes that a value has, and `vectorise` gives it a new one.
 
     `vectorise(value, count, mapped, *operands)` gets operands that have a new first axis of `count`
     where `mapped` is true. It returns the result with that axis, or None if that takes a loop.
-    Without it, all operands are broadcast along the new axis, and the attributes are `shifted`.
+    Without it, all operands are broadcast along the new axis, and `with_batch_axis` applies.
     """
 
     axes: Callable[[_Value], Iterable[BatchAxis]]
     vectorise: Callable[..., _Value | None] | None = None
 
 
-def with_batch_axis(value: _Value, count: Size, *operands: _Value) -> _Value:
+def with_batch_axis(value: _Same, count: Size, *operands: _Same) -> _Same:
     """The same operation, on operands that give its result a new first axis."""
-    shape, attributes = (count, *value.shape), shifted(value.attributes, count)
-    return value.primitive.apply(operands, value.dtype, shape, **attributes)
+    old: _Value = value
+    attributes = {k: _SHIFTS[k](x, count) if k in _SHIFTS else x for k, x in old.attributes.items()}
+    new: _Same = old.primitive.apply(operands, old.dtype, (count, *old.shape), **attributes)
+    return new
 
 
 def _in_all(value: _Value, axes: Iterable[int]) -> Iterator[BatchAxis]:

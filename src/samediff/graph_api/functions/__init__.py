@@ -1,1 +1,1 @@
-"""Transforms of plain functions: `jit`, `grad`, `value_and_grad`, `vmap` and `checkpoint`."""
+"""Transforms of plain functions, such as `jit`, `grad` and `vmap`."""

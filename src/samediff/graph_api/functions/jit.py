@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import types
 from collections.abc import Callable, Hashable, Sequence
@@ -57,7 +58,7 @@ def jit(function: Callable[..., Any]) -> Jitted:
 
 
 class Jitted:
-    """A function that `jit`, `grad`, `value_and_grad`, `vmap` or `checkpoint` returns."""
+    """A function that `jit` or another transform returns."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         if not callable(function):
@@ -101,23 +102,36 @@ class Jitted:
         for trace in traces:
             if trace.fits(items):
                 return trace
-        try:
-            trace = _Trace(self._function, arguments, is_static=False)
-        except Exception:
-            trace = None
+        new = None
+        with contextlib.suppress(Exception):
+            new = _Trace(self._function, arguments, is_static=False)
         # What cannot work on symbolic sizes may on fixed ones. If not, its error shows those.
-        trace = trace or _Trace(self._function, arguments, is_static=True)
-        self._traces.put(key, [trace, *traces[: _MAX_TRACES - 1]])
-        return trace
+        new = new or _Trace(self._function, arguments, is_static=True)
+        self._traces.put(key, [new, *traces[: _MAX_TRACES - 1]])
+        return new
+
+
+def transformed(function: Callable[..., Any], transform: Callable[..., Any]) -> Jitted:
+    """`transform(graph, function, args, kwargs)` runs only where a graph is being built."""
+    if not callable(function):
+        raise ArgumentError(f"expected a function, got {type(function).__name__}")
+    call = functools.partial(_in_graph, transform, function)
+    return Jitted(functools.update_wrapper(call, function, updated=()))
+
+
+def _in_graph(
+    transform: Callable[..., Any], function: Callable[..., Any], /, *args: Any, **kwargs: Any
+) -> Any:
+    return transform(recording.get(), function, args, kwargs)
 
 
 def _is_array(item: Any) -> bool:
     return hasattr(item, "__array__") or hasattr(item, "__dlpack__")
 
 
-def _kind(item: Any) -> Hashable:
+def _kind(item: Any) -> Any:
     """What a trace depends on of an argument, besides its guards."""
-    kind = type(item)
+    kind: Any = type(item)
     if kind is np.ndarray:
         return item.dtype, item.ndim
     if kind in _NUMBERS:

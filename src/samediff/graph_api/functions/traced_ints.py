@@ -85,8 +85,10 @@ def _on_sizes(
     function: Callable[[Any, Any], Any], symbolic: Callable[[TracedGraph, Size, Size], Any]
 ) -> Callable[[TracedInt, Any], Any]:
     def method(self: TracedInt, other: Any) -> Any:
-        if type(other) is int or (isinstance(other, TracedInt) and other.graph is self.graph):
-            return symbolic(self.graph, self.size, getattr(other, "size", other))
+        if type(other) is int:
+            return symbolic(self.graph, self.size, other)
+        if isinstance(other, TracedInt) and other.graph is self.graph:
+            return symbolic(self.graph, self.size, other.size)
         return _on_numbers(function)(self, other)
 
     return method
@@ -165,12 +167,12 @@ class TracedInt(LazyInt):
     __mul__ = __rmul__ = _arithmetic(operator.mul)
     __sub__, __rsub__ = _arithmetic(operator.sub), _arithmetic(_swapped(operator.sub))
     __floordiv__, __mod__ = _division(operator.floordiv), _division(operator.mod)
-    __eq__ = _comparison(operator.eq, lambda a, b: Guard(a, "==", b))  # type: ignore[assignment]
+    __eq__ = _comparison(operator.eq, lambda a, b: Guard(a, "==", b))
     __lt__ = _comparison(operator.lt, lambda a, b: Guard(b, ">", a))
     __le__ = _comparison(operator.le, lambda a, b: Guard(a, "<=", b))
     __gt__ = _comparison(operator.gt, lambda a, b: Guard(a, ">", b))
     __ge__ = _comparison(operator.ge, lambda a, b: Guard(b, "<=", a))
-    __ne__ = _on_sizes(operator.ne, lambda graph, a, b: not graph.holds(Guard(a, "==", b)))  # type: ignore[assignment]
+    __ne__ = _on_sizes(operator.ne, lambda graph, a, b: not graph.holds(Guard(a, "==", b)))
 
 
 for _name in ("floordiv", "mod", "truediv", "pow", "lshift", "rshift", "and", "or", "xor"):
