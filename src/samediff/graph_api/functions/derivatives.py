@@ -78,7 +78,7 @@ def _value_and_grad(
 
 
 def _with_copies(graph: Graph, args: Sequence[Any], argnums: Any) -> tuple[list[Any], Any]:
-    """The arguments, and the chosen ones. Those are copies, so that a capture of one is distinct."""
+    """The arguments, and the chosen ones, which are copied to tell them from any capture."""
     listed, args = argnums if isinstance(argnums, tuple | list) else [argnums], list(args)
     if not all(type(n) is int and -len(args) <= n < len(args) for n in listed):
         raise ArgumentError(
