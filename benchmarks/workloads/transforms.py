@@ -122,7 +122,8 @@ def burgers_adjoint(lib, start):
 
 
 def top_ten(lib, x):
-    return list(lib.top_k(x, 10))
+    values, positions = lib.top_k(x, 10)
+    return [values, positions.astype(np.int32)]
 
 
 def _workload(write, inputs, tolerance=1e-9, modes=("jacfwd",), **work):
