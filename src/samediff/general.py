@@ -52,6 +52,7 @@ from samediff.ops.scatters import (
     scatter_update,
     scatter_update_along,
 )
+from samediff.ops.searching import repeat, searchsorted
 from samediff.ops.segments import (
     dynamic_partition,
     dynamic_stitch,
@@ -157,6 +158,7 @@ __all__ = [
     "prod",
     "range",
     "rank",
+    "repeat",
     "replace_where",
     "reshape",
     "reverse",
@@ -178,6 +180,7 @@ __all__ = [
     "scatter_sub",
     "scatter_update",
     "scatter_update_along",
+    "searchsorted",
     "segment_max",
     "segment_mean",
     "segment_min",

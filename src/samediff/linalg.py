@@ -7,6 +7,7 @@ finite gives NaN, and leaves the rest of its batch alone. One that has no result
 
 from samediff.graph_api import hints as _hints
 from samediff.ops.diagonals import diag, diag_part
+from samediff.ops.linalg.exponential import expm
 from samediff.ops.linalg.factorisations import cholesky, eigh, eigvalsh, lu, qr, svd, try_cholesky
 from samediff.ops.linalg.systems import (
     logdet,
@@ -33,6 +34,7 @@ __all__ = [
     "diag_part",
     "eigh",
     "eigvalsh",
+    "expm",
     "inv",
     "logdet",
     "lstsq",

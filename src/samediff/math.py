@@ -49,6 +49,8 @@ from samediff.ops.backprop import (
     squared_difference_bp,
     sub_bp,
 )
+from samediff.ops.bessel import bessel_i, bessel_j, bessel_k, bessel_y
+from samediff.ops.beta import betaln
 from samediff.ops.bits import (
     bit_rotl as bit_shift_rotl,
     bit_rotr as bit_shift_rotr,
@@ -79,7 +81,8 @@ from samediff.ops.distances import (
     manhattan_distance,
     sp_tree_cell,
 )
-from samediff.ops.gamma import betainc, digamma, igamma, igammac, lgamma, polygamma
+from samediff.ops.distribution_functions import erfcx, erfinv, log_ndtr, logit, ndtr, ndtri
+from samediff.ops.gamma import betainc, digamma, igamma, igammac, lgamma, polygamma, tgamma as gamma
 from samediff.ops.linalg.systems import matrix_determinant, matrix_inverse
 from samediff.ops.logic import (
     is_finite,
@@ -94,8 +97,11 @@ from samediff.ops.lookups import embedding_lookup
 from samediff.ops.merging import merge_avg, merge_max, merge_max_index
 from samediff.ops.norms import amax, amean, amin, asum, clip_by_avg_norm, clip_by_norm, iamax, iamin
 from samediff.ops.ordering import list_diff
+from samediff.ops.polynomials import convolve, polyval
 from samediff.ops.products import cross
+from samediff.ops.quantiles import quantile
 from samediff.ops.reductions import log_sum_exp
+from samediff.ops.searching import interp
 from samediff.ops.segments import confusion_matrix
 from samediff.ops.special import (
     erf,
@@ -155,7 +161,12 @@ __all__ = [
     "barnes_edge_forces",
     "barnes_hut_gains",
     "barnes_hut_symmetrize",
+    "bessel_i",
+    "bessel_j",
+    "bessel_k",
+    "bessel_y",
     "betainc",
+    "betaln",
     "bit_shift",
     "bit_shift_right",
     "bit_shift_rotl",
@@ -167,6 +178,7 @@ __all__ = [
     "complex",
     "confusion_matrix",
     "conj",
+    "convolve",
     "cos",
     "cosh",
     "cosine_distance",
@@ -186,6 +198,8 @@ __all__ = [
     "entropy",
     "erf",
     "erfc",
+    "erfcx",
+    "erfinv",
     "euclidean_distance",
     "exp",
     "expm1",
@@ -196,12 +210,14 @@ __all__ = [
     "floor_div_bp",
     "floor_mod",
     "floor_mod_bp",
+    "gamma",
     "hamming_distance",
     "iamax",
     "iamin",
     "igamma",
     "igammac",
     "imag",
+    "interp",
     "is_finite",
     "is_infinite",
     "is_max",
@@ -216,7 +232,9 @@ __all__ = [
     "log",
     "log1p",
     "log_entropy",
+    "log_ndtr",
     "log_sum_exp",
+    "logit",
     "manhattan_distance",
     "matrix_determinant",
     "matrix_inverse",
@@ -236,12 +254,16 @@ __all__ = [
     "mul",
     "mul_bp",
     "multiply",
+    "ndtr",
+    "ndtri",
     "neg",
     "normalize_moments",
     "not_",
     "or_",
     "polygamma",
+    "polyval",
     "pow",
+    "quantile",
     "rational_tanh",
     "rdiv",
     "rdiv_bp",

@@ -14,6 +14,7 @@ from samediff.graph.graph import Graph
 from samediff.graph_api import hints as _hints
 from samediff.graph_api.op import Op
 from samediff.graph_api.variable import Variable
+from samediff.ops.sampling.choices import categorical, permutation
 from samediff.ops.sampling.continuous import (
     exponential,
     gamma,
@@ -28,11 +29,13 @@ from samediff.runtime.eager import EAGER_GRAPH
 __all__ = [
     "bernoulli",
     "binomial",
+    "categorical",
     "exponential",
     "gamma",
     "log_normal",
     "normal",
     "normal_truncated",
+    "permutation",
     "poisson",
     "seed",
     "uniform",
@@ -65,11 +68,13 @@ class GraphRandom:
         self._graph = graph
         self.bernoulli = bound(bernoulli)
         self.binomial = bound(binomial)
+        self.categorical = bound(categorical)
         self.exponential = bound(exponential)
         self.gamma = bound(gamma)
         self.log_normal = bound(log_normal)
         self.normal = bound(normal)
         self.normal_truncated = bound(normal_truncated)
+        self.permutation = bound(permutation)
         self.poisson = bound(poisson)
         self.uniform = bound(uniform)
 

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 from op_cases.case import Case, positive, uniform
 
@@ -47,6 +47,11 @@ def normal(mean, stddev):
 
 def truncated(mean, stddev):
     return mean + stddev * stats.truncnorm.ppf(unit(mean, stddev, odd=1), -2, 2)
+
+
+def categorical(logits):
+    totals = np.cumsum(special.softmax(logits, -1), -1)
+    return np.sum(totals <= unit(logits[..., 0])[..., None], -1)
 
 
 MOMENTS = (uniform(2, 1), uniform(3, low=0.3, high=1))
@@ -93,5 +98,12 @@ CASES = [
         (uniform(3, 4), 0.4),
         lambda x, r: x * (unit(x) >= r) / (1 - r),
         {**SEEDED, "training": True},
+    ),
+    Case("random_categorical", (uniform(6, 5),), categorical, SEEDED),
+    Case(
+        "random_permutation",
+        (uniform(6, 2),),
+        lambda x: x[np.argsort(np.uint64(bits(len(x))))],
+        SEEDED,
     ),
 ]

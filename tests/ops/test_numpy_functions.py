@@ -1,129 +1,162 @@
-"""NumPy's own functions give the same on Variables as on arrays."""
+"""NumPy's and SciPy's own functions give the same on Variables as on arrays."""
+
+import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
-import scipy.special
+import scipy.linalg
+import scipy.stats
+from op_cases.case import positive, uniform
+from scipy import special
 
 import samediff
 from samediff import SameDiff
-from samediff.graph_api.numpy_functions import COMPOSED_UFUNCS, FUNCTIONS, SPECIAL, UFUNCS
+from samediff.graph_api.numpy_functions.calls import FUNCTIONS
+from samediff.graph_api.numpy_functions.special import SPECIAL
+from samediff.graph_api.numpy_functions.ufuncs import UFUNCS
 
-X = np.array([[0.9, -0.2, 0.3], [0.1, 0.8, -0.75], [0.25, 0.0, 0.6]])
-CUBE = np.arange(27.0).reshape(3, 3, 3)
-REDUCTIONS = "sum prod mean var std max amax min amin all any argmax argmin count_nonzero"
-
-# The arguments after the array.
-CALLS = [
-    *((getattr(np, name), (1,), {"keepdims": True}) for name in REDUCTIONS.split()),
-    *((f, (), {}) for f in (np.cumsum, np.cumprod, np.sort, np.argsort, np.round, np.ravel)),
-    *((f, (), {}) for f in (np.zeros_like, np.ones_like, np.transpose, np.squeeze, np.flip)),
-    *((f, (), {}) for f in (np.linalg.inv, np.linalg.det, np.linalg.slogdet, np.linalg.cholesky)),
-    *((f, (X.T,), {}) for f in (np.dot, np.outer, np.tensordot, np.cross, np.linalg.solve)),
-    *((f, (1,), {}) for f in (np.expand_dims, np.roll, np.triu, np.tril, np.dot, np.take)),
-    (np.sum, (), {"dtype": "float32", "out": None}),
-    (np.std, (), {"axis": (0, 1), "ddof": 1}),
-    (np.sort, (), {"axis": None}),
-    (np.where, (X, 2.0), {}),
-    (np.clip, (0, None), {}),
-    (np.astype, ("float32",), {}),
-    (np.reshape, ((1, -1),), {}),
-    (np.swapaxes, (0, -1), {}),
-    (np.moveaxis, (0, -1), {}),
-    (np.broadcast_to, ((2, 3, 3),), {}),
-    (np.split, ([1],), {"axis": 1}),
-    (np.tile, ((2, 1),), {}),
-    (np.take, ([2, 0],), {"axis": 1}),
-    (np.take_along_axis, (np.array([[2], [0], [1]]), 1), {}),
-    (np.dot, (CUBE,), {}),
-    (np.diff, (2, 0), {}),
-    (np.pad, (1,), {"constant_values": 3}),
-    (np.pad, (((1, 2), (0, 1)), "reflect"), {}),
-    (np.linalg.norm, (), {"axis": 0}),
-    (np.linalg.svd, (), {"compute_uv": False}),
-]
-# Factors are unique only up to their signs.
-OTHERS = {
-    np.concatenate: lambda x: (np.concatenate([x, X], axis=1), np.concatenate((X, x), None)),
-    np.stack: lambda x: np.stack([X, x], -1),
-    np.einsum: lambda x: np.einsum("ij,jk->ki", x, X, optimize=True),
-    np.linalg.eigh: lambda x: [abs(each) for each in np.linalg.eigh(x)],
-    np.linalg.qr: lambda x: [abs(each) for each in np.linalg.qr(x)],
-    np.shape: lambda x: x.reshape(np.shape(x)[0], -1, 1),
-    np.ndim: lambda x: x * np.ndim(x),
-    np.size: lambda x: x * np.size(x),
-    np.vstack: lambda x: (np.vstack([x, X[0]]), np.vstack([x[0, 0], 2.0])),
-    np.hstack: lambda x: (np.hstack([x, X]), np.hstack([x[0], x[0, 0]])),
-    np.diag: lambda x: (np.diag(x[:2]), np.diag(x[0])),
-    np.trace: lambda x: (np.trace(x[:2]), np.trace(x * CUBE)),
-    np.diff: lambda x: (np.diff(x), np.diff(x > 0)),
+INPUTS = {
+    "s": np.array(0.73),
+    "v": uniform(4),
+    "w": uniform(5),
+    "p": positive(4),
+    "u": uniform(4, low=0.1, high=0.9),
+    "a": uniform(3, 4),
+    "b": uniform(3, 4),
+    "t": uniform(2, 3, 4),
+    "m": uniform(3, 3) / 2 + 3 * np.eye(3),
+    "k": np.array([3, 0, 1, 3, 1]),
+    "grid": np.array([-1.5, -0.7, 0.2, 0.4, 1.3]),
+    "gaps": uniform(3, 4)
+    + np.array([[0, np.nan, 0, np.nan], [0, 0, 0, np.nan], [0, 0, 0, np.nan]]),
+    "z": uniform(3, 4) + 1j * uniform(3, 4),
+    "single": np.float32([1, 2]),
 }
+LINES = Path(__file__).with_name("numpy_expressions.txt").read_text("utf-8").splitlines()
+EXPRESSIONS = [x for line in LINES if line and line[0] != "#" for x in line.split("; ")]
+# What needs fixed sizes.
+FIXED = [
+    "a.reshape(np.shape(a)[0], -1, 1)",
+    "a * np.size(a) / np.size(a, 1) / len(a)",
+    "np.unstack(a)",
+]
 
 
-def assert_same(function, *arrays):
+def call_of(name, ufunc):
+    """A call with operands in the domain of most ufuncs."""
+    is_floating = any(types.startswith("d" * ufunc.nin) for types in ufunc.types)
+    operands = ("u", "p", "u / 2") if is_floating else ("k", "k[::-1]")
+    return f"{name}({', '.join(operands[: ufunc.nin])})"
+
+
+EXPRESSIONS += [
+    call_of(f"np.{x.__name__}", x) for x in UFUNCS if not x.signature and x is not np.arccosh
+]
+EXPRESSIONS += [
+    call_of(f"special.{name}", getattr(special, name))
+    for name in SPECIAL
+    if name[0] != "_" and name not in ("kn", "yn") and not name.endswith(("v", "ve"))
+]
+
+
+def evaluate(text, inputs):
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        results = eval(text, {"np": np, "special": special, **inputs})
+    return list(results) if isinstance(results, tuple | list) else [results]
+
+
+def inputs_of(text):
+    code = compile(text, "", "eval")
+    names = {*code.co_names, *(n for x in code.co_consts for n in getattr(x, "co_names", ()))}
+    return {name: x[()] for name, x in INPUTS.items() if name in names}
+
+
+def assert_same(text, arrays, shape_of=np.shape):
+    """Gives the graph, its placeholders and its results."""
     sd = SameDiff(backend="reference")
-    with np.errstate(all="ignore"):
-        expected = function(*arrays)
-    found = function(*(sd.constant(f"x{i}", x) for i, x in enumerate(arrays)))
-    if not isinstance(expected, tuple | list):
-        found, expected = [found], [expected]
-    for variable, array in zip(found, expected, strict=True):
-        rtol = 1e-6 if array.dtype == "float32" else 1e-12
-        np.testing.assert_allclose(variable.eval(), array, rtol, 1e-14, strict=True)
+    inputs = {name: sd.placeholder(name, x.dtype, shape_of(x)) for name, x in arrays.items()}
+    outputs = evaluate(text, inputs)
+    found = sd.function(list(inputs.values()), outputs)(*arrays.values())
+    for variable, got, want in zip(outputs, found, evaluate(text, arrays), strict=True):
+        rtol = 1e-6 if got.dtype == "float32" else 1e-12
+        np.testing.assert_allclose(got, want, rtol, 1e-14, strict=True)
+        assert variable.ndim == got.ndim
+    return sd, inputs, outputs
 
 
-ALL_UFUNCS = [*UFUNCS, *COMPOSED_UFUNCS, *(getattr(scipy.special, name) for name in SPECIAL)]
+@pytest.mark.parametrize("text", EXPRESSIONS)
+def test_dynamic_sizes(text):
+    assert_same(text, inputs_of(text), lambda x: (None,) * x.ndim)
 
 
-@pytest.mark.parametrize("ufunc", ALL_UFUNCS, ids=lambda ufunc: ufunc.__name__)
-def test_ufuncs(ufunc):
-    floating = any(types.startswith("d") for types in ufunc.types)
-    arrays = (X, X.T + 0.3) if floating else (np.array([5, -6, 0]), np.array([3, 1, 2]))
-    assert_same(ufunc, *arrays[: ufunc.nin])
+@pytest.mark.parametrize("text", EXPRESSIONS + FIXED)
+def test_fixed_sizes_and_gradient(text):
+    arrays = inputs_of(text)
+    sd, inputs, outputs = assert_same(text, arrays)
+    moving = [name for name, x in arrays.items() if x.dtype in (float, complex)]
+    directions = {name: np.cos(np.nan_to_num(arrays[name]) + 1) for name in moving}
+    floating = [i for i, y in enumerate(outputs) if y.dtype in (float, complex)]
+    if not moving or not floating:
+        return
+
+    def total(results):
+        parts = [part(results[i]) for i in floating for part in (np.real, np.imag)]
+        return sum(np.sin(np.where(np.isnan(x), 0, x)).sum() for x in parts)
+
+    def at(step):
+        moved = {name: arrays[name] + step * directions[name] for name in moving}
+        return total(evaluate(text, arrays | moved))
+
+    grads = sd.grad(total(outputs), [inputs[name] for name in directions])
+    found = sd.function(list(inputs.values()), grads)(*arrays.values())
+    slope = sum(np.vdot(d, g).real for g, d in zip(found, directions.values(), strict=True))
+    np.testing.assert_allclose(slope, (at(1e-7) - at(-1e-7)) / 2e-7, rtol=1e-5, atol=1e-6)
 
 
-@pytest.mark.parametrize("ufunc", COMPOSED_UFUNCS, ids=lambda ufunc: ufunc.__name__)
-def test_composed_ufuncs_at_the_ends_of_the_range(ufunc):
-    ends = np.array([-np.inf, -1e300, -2.5, 0, 1e-300, 1000, 1e300, np.inf])
-    assert_same(ufunc, *(ends[:, None], ends)[: ufunc.nin])
-    assert_same(lambda x: ufunc(*(x, 2)[: ufunc.nin]), np.float32([0.5, 3]))
+def test_every_function_is_in_the_table():
+    text = " ".join(EXPRESSIONS + FIXED)
+    names = [f"{x.__module__.replace('numpy', 'np')}.{x.__name__}(" for x in FUNCTIONS]
+    assert [name for name in names if name not in text] == []
 
 
-def test_methods():
-    assert_same(lambda x: (x.mT, x.swapaxes(0, 1), x.ravel(), x.dot(X), (x / 2).round()), CUBE)
-    assert_same(lambda x: x[:2] * x[:2].size / len(x[:2]), CUBE)
+COMPOSED = "np.exp2 np.log2 np.log10 np.hypot np.logaddexp np.logaddexp2 np.trunc np.cbrt np.modf"
+COMPOSED += " np.copysign np.heaviside np.fmax np.fmin special.entr special.logit special.ndtr"
+COMPOSED += " special.log_ndtr special.exprel"
 
 
-@pytest.mark.parametrize(("function", "args", "kwargs"), CALLS)
-def test_functions(function, args, kwargs):
-    assert_same(lambda x: function(x, *args, **kwargs), X)
-
-
-@pytest.mark.parametrize("function", OTHERS)
-def test_other_functions(function):
-    assert_same(OTHERS[function], X)
-
-
-def test_every_function_is_tested():
-    assert set(FUNCTIONS) == {call[0] for call in CALLS} | set(OTHERS)
-
-
-def test_an_array_on_the_left_of_an_operator():
-    assert_same(lambda x: (X - x * 2, X @ x, np.float64(2) ** x, x > X.T, x == X.T), X)
+@pytest.mark.parametrize("name", COMPOSED.split())
+def test_composed_ufuncs_at_the_ends_of_the_range(name):
+    ends = np.array([-np.inf, -1e300, -2.5, 0, 1e-300, 1000, 1e300, np.inf, np.nan])
+    is_binary = evaluate(name, {})[0].nin == 2
+    assert_same(f"{name}(x[:, None], x)" if is_binary else f"{name}(x)", {"x": ends})
+    assert_same(f"{name}(x, 2)" if is_binary else f"{name}(x)", {"x": np.float32([0.5, 3])})
 
 
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (np.median, "numpy.median does not take Variables"),
-        (np.spacing, "ufunc spacing does not take Variables"),
-        (np.add.reduce, "ufunc add.reduce does not"),
-        (lambda x: np.exp(x, where=X > 0), "numpy.exp on Variables takes no where="),
-        (lambda x: X.copy().__iadd__(x), "cannot be updated in place"),
-        (lambda x: np.sum(x, initial=1), "numpy.sum on Variables .* 'initial'"),
-        (lambda x: np.reshape(x, -1, order="F"), "'order'"),
-        (lambda x: np.linalg.norm(x, 1), "numpy.linalg.norm on Variables takes only"),
+        (np.roots, "numpy.roots does not take Variables; use np.linalg.eigvals"),
+        (np.spacing, "numpy.spacing does not take Variables; .*samediff.op with result_type"),
+        (special.erfi, "see samediff.math.erf"),
+        (lambda x: np.add.at(x, 0, 1), r"use x = x.at\[index\].add"),
+        (lambda x: np.fill_diagonal(x, 0), "use x = samediff.math.set_diag"),
+        (lambda x: np.exp(x, where=x > 0), "numpy.exp on Variables takes no where=; use np.where"),
+        (lambda x: np.ones(3).__iadd__(x), "cannot be updated in place"),
+        (lambda x: np.sum(x, 0, None, np.ones(3)), r"numpy.sum on Variables takes only \(a, axis"),
+        (lambda x: np.histogram(x, "auto"), "give a count or the edges"),
+        (special.logsumexp, "scipy.special.logsumexp converts .* samediff.math.log_sum_exp"),
+        (special.softmax, "use samediff.nn.softmax"),
+        (lambda x: special.polygamma(1, x), "use samediff.math.polygamma"),
+        (scipy.linalg.expm, "use samediff.linalg.expm"),
+        (scipy.linalg.inv, "use numpy.linalg.inv"),
+        (lambda x: scipy.linalg.solve_triangular(x, x), "use samediff.linalg.triangular_solve"),
+        (scipy.stats.norm.cdf, "use scipy.special.ndtr"),
+        (lambda x: np.full(3, x), "use samediff.fill"),
+        (lambda x: np.array([x, x]), "use np.stack"),
     ],
 )
-def test_an_unsupported_function_is_named_in_the_error(call, message):
-    with pytest.raises(samediff.UnsupportedError, match=message):
-        call(SameDiff().constant("x", X))
+def test_a_refusal_names_what_to_use(call, message):
+    with pytest.raises(samediff.SameDiffError, match=message):
+        call(SameDiff().constant("x", np.eye(3)))

@@ -20,6 +20,9 @@ _VARIABLE_HINTS = {
     "grad": "use sd.grad(loss, [w]), or sd.calculate_gradients for arrays",
     "detach": "use samediff.stop_gradient(x)",
     "view": "use reshape",
+    "flat": "use ravel()",
+    "sort": "a Variable never changes, so use np.sort(x)",
+    "fill": "a Variable never changes, so use np.full_like(x, value)",
     "unsqueeze": "use samediff.expand_dims(x, axis)",
     "to": "use astype",
     "float": 'use astype("float32")',
@@ -67,10 +70,32 @@ def add_to_namespace(module: str) -> None:
     vars(sys.modules[module])["__getattr__"] = functools.partial(missing_from_module, module)
 
 
-def _raise_missing(owner: str, name: str, hints: dict[str, str]) -> NoReturn:
+def _public_names() -> dict[str, str]:
+    """The full name of each public name, from the first namespace that has it."""
+    modules = ["samediff", *(f"samediff.{x}" for x in _NAMESPACES.split())]
+    return {
+        name: f"{module}.{name}"
+        for module in reversed(modules)
+        for name in importlib.import_module(module).__all__
+    }
+
+
+def home_of(name: str) -> str:
+    """A clause that says which namespace has a name, or an empty string."""
     # Python probes for private names, which must not cost an import.
-    namespaces = [] if name.startswith("_") else _NAMESPACES.split()
-    modules = map(importlib.import_module, ["samediff", *(f"samediff.{x}" for x in namespaces)])
-    homes = (f"use {x.__name__}.{name}" for x in modules if name in x.__all__)
-    hint = hints.get(name) or next(homes, "")
+    found = None if name.startswith("_") else _public_names().get(name)
+    return f"use {found}" if found else ""
+
+
+def nearest_ops(name: str) -> str:
+    """A clause with the public names that are spelled most like this one, or an empty string."""
+    import difflib
+
+    known = _public_names()
+    close = difflib.get_close_matches(name, known, n=2, cutoff=0.75)
+    return f"see {' or '.join(known[x] for x in close)}, or else " if close else ""
+
+
+def _raise_missing(owner: str, name: str, hints: dict[str, str]) -> NoReturn:
+    hint = hints.get(name) or home_of(name)
     raise AttributeError(f"{owner} has no attribute {name!r}{'; ' * bool(hint)}{hint}")

@@ -23,7 +23,7 @@ from samediff.core.errors import (
 )
 from samediff.graph.graph import Graph, Kind, Tensor
 from samediff.graph.lazy_arrays import materialise
-from samediff.graph_api import hints
+from samediff.graph_api import hints, numpy_hints
 from samediff.runtime.arrays import as_array, convert, frozen
 from samediff.runtime.function import evaluate
 from samediff.tracing.infer import reinfer_consumers
@@ -61,6 +61,11 @@ def _call(op: str, *args: Any, **kwargs: Any) -> Variable:
     return result
 
 
+def _named(result: Any, name: str | None) -> Variable:
+    variable: Variable = result
+    return variable if name is None else variable.rename(name)
+
+
 def _operator(op: str, *, reflected: bool = False) -> Callable[[Variable, Any], Variable]:
     def method(self: Variable, other: Any) -> Variable:
         if isinstance(other, str) and self.dtype != STRING:
@@ -82,6 +87,22 @@ def _axis_method(op: str) -> Callable[..., Variable]:
 
     Returns:
         A new Variable.
+    """
+    return method
+
+
+def _numpy_method(name: str) -> Callable[..., Any]:
+    def method(self: Variable, *args: Any, **options: Any) -> Any:
+        return getattr(np, name)(self, *args, **options)
+
+    method.__doc__ = f"""`np.{name}` of this variable.
+
+    Args:
+        *args: The other positional arguments of `np.{name}`.
+        **options: Its keyword arguments.
+
+    Returns:
+        What `np.{name}` gives, as Variables.
     """
     return method
 
@@ -258,17 +279,21 @@ class Variable:
         """
         return _call("cast", self, dtype, name=name)
 
-    def reshape(self, *shape: Any, name: str | None = None) -> Variable:
-        """Arrange the elements, in row-major order, in another shape.
+    def reshape(self, *shape: Any, order: str = "C", name: str | None = None) -> Variable:
+        """Arrange the elements in another shape.
 
         Args:
             *shape: The sizes, one by one or as one list. One of them may be -1.
+            order: "C" for row-major order, or "F" for column-major.
             name: The name of the result.
 
         Returns:
             A new Variable with the same elements.
         """
-        return _call("reshape", self, shape[0] if len(shape) == 1 else shape, name=name)
+        sizes = shape[0] if len(shape) == 1 else shape
+        if order == "C":
+            return _call("reshape", self, sizes, name=name)
+        return _named(np.reshape(self, sizes, cast(Any, order)), name)
 
     def transpose(self, *axes: Any, name: str | None = None) -> Variable:
         """Permute the axes.
@@ -292,6 +317,16 @@ class Variable:
         """The transpose of each matrix in the last two axes."""
         return self.swapaxes(-1, -2)
 
+    @property
+    def real(self) -> Variable:
+        """The real part."""
+        return _call("real", self)
+
+    @property
+    def imag(self) -> Variable:
+        """The imaginary part, which is 0 for a real variable."""
+        return _call("imag", self)
+
     def swapaxes(self, axis1: int, axis2: int) -> Variable:
         """Exchange two axes. The rank must be known.
 
@@ -304,16 +339,17 @@ class Variable:
         """
         return cast(Variable, np.swapaxes(self, axis1, axis2))
 
-    def flatten(self, *, name: str | None = None) -> Variable:
-        """Reshape to a vector, in row-major order.
+    def flatten(self, order: str = "C", *, name: str | None = None) -> Variable:
+        """Reshape to a vector.
 
         Args:
+            order: "C" for row-major order, or "F" for column-major.
             name: The name of the result.
 
         Returns:
             A new Variable of rank 1.
         """
-        return self.reshape(-1, name=name)
+        return self.reshape(-1, order=order, name=name)
 
     ravel = flatten
 
@@ -328,16 +364,19 @@ class Variable:
         """
         return cast(Variable, np.dot(self, other))
 
-    def round(self, *, name: str | None = None) -> Variable:
-        """Round to the nearest whole number, and to the even one in a tie.
+    def round(self, decimals: int = 0, *, name: str | None = None) -> Variable:
+        """Round to the nearest number with so many decimals, and to the even one in a tie.
 
         Args:
+            decimals: The number of decimal places. -1 rounds to tens.
             name: The name of the result.
 
         Returns:
             A new Variable of the same shape and dtype.
         """
-        return _call("round", self, name=name)
+        return (
+            _named(np.round(self, decimals), name) if decimals else _call("round", self, name=name)
+        )
 
     def clip(self, min: Any = None, max: Any = None, *, name: str | None = None) -> Variable:
         """Limit the elements to a range.
@@ -366,6 +405,16 @@ class Variable:
     argmax = _axis_method("argmax")
     argmin = _axis_method("argmin")
     squeeze = _axis_method("squeeze")
+
+    argsort = _numpy_method("argsort")
+    conj = conjugate = _numpy_method("conj")
+    copy = _numpy_method("copy")
+    diagonal = _numpy_method("diagonal")
+    nonzero = _numpy_method("nonzero")
+    repeat = _numpy_method("repeat")
+    searchsorted = _numpy_method("searchsorted")
+    take = _numpy_method("take")
+    trace = _numpy_method("trace")
 
     __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
@@ -402,6 +451,15 @@ class Variable:
 
     def __abs__(self) -> Variable:
         return _call("abs", self)
+
+    def __round__(self, ndigits: int = 0) -> Variable:
+        return self.round(ndigits)
+
+    def __divmod__(self, other: Any) -> tuple[Variable, Variable]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Variable, Variable]:
+        return other // self, other % self
 
     def __invert__(self) -> Variable:
         return _call("toggle_bits", self)
@@ -460,7 +518,7 @@ class Variable:
         )
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise ArgumentError(f"{self!r} is not an array; use eval, or samediff.stack to join some")
+        raise ArgumentError(f"{self!r} is not an array; {numpy_hints.instead_of_conversion()}")
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         return dispatch.call_ufunc(ufunc, method, inputs, options)

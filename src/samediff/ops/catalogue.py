@@ -4,7 +4,7 @@ import importlib
 import pkgutil
 
 from samediff import ops
-from samediff.graph_api.numpy_functions import call_function, call_ufunc
+from samediff.graph_api.numpy_functions.calls import call_function, call_ufunc
 from samediff.graph_api.registry import execute, get_op
 from samediff.graph_api.variable import dispatch
 

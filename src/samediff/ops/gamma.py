@@ -16,6 +16,12 @@ from samediff.graph_api.registry import op
 from samediff.primitives import Value, gamma, incomplete
 
 
+@op("tgamma", "math.gamma")
+def tgamma(x: Value) -> Value:
+    """The gamma function, which is NaN at the negative integers. It runs as a host step."""
+    return gamma.tgamma(to_float(x))
+
+
 @op("lgamma", tensorflow="Lgamma")
 def lgamma(x: Value) -> Value:
     """log |gamma(x)|, which is infinite at 0 and the negative integers.

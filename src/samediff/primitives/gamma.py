@@ -1,4 +1,4 @@
-"""The logarithm of the gamma function, and its derivatives."""
+"""The gamma function, its logarithm, and their derivatives."""
 
 from __future__ import annotations
 
@@ -48,6 +48,9 @@ def log_gamma_weight_reference(a: Array, x: Array) -> Array:
     return np.where(a < 0, np.nan, np.where(a < STIRLING_FROM, near, far))
 
 
+tgamma = Elementwise(
+    "tgamma", FLOATS, from_scipy("gamma"), lambda g, out, x: (g * out * digamma(x),)
+)
 lgamma = Elementwise("lgamma", FLOATS, _lgamma_reference, lambda g, out, x: (g * digamma(x),))
 digamma: Elementwise = Elementwise(
     "digamma", FLOATS, from_scipy("digamma"), lambda g, out, x: (g * polygamma(1, x),)

@@ -10,12 +10,13 @@ from op_cases.running import as_tuple, build, is_differentiable, map_inputs
 
 import samediff
 
-# Matrix factorisations and what is built on them, and a distribution that ONNX lacks.
+# Matrix factorisations and what is built on them, and functions that ONNX lacks.
 REFUSED = {
     *("cholesky", "eigh", "eigvalsh", "lu", "qr", "svd"),
     *("logdet", "lstsq", "matrix_inverse", "pinv", "slogdet", "solve", "triangular_solve"),
     *("try_cholesky", "try_inv", "try_solve"),
     "random_gamma",
+    *("bessel_i", "bessel_j", "bessel_k", "bessel_y", "erfcx", "erfinv", "ndtri", "tgamma"),
     # These give or take complex tensors, which may only be intermediates.
     *("complex", "fft", "ifft", "rfft", "fftn", "ifftn", "rfftn"),
 }
