@@ -21,6 +21,7 @@ from samediff.compiler.passes.contractions import form_contractions
 from samediff.compiler.passes.dead_code import eliminate_dead_results
 from samediff.compiler.passes.quantised_products import form_narrow_products
 from samediff.compiler.passes.simplify import simplify
+from samediff.compiler.passes.small_products import expand_small_products
 from samediff.compiler.passes.window_reductions import form_window_reductions
 from samediff.core import progress, settings
 from samediff.ir.printer import format_program
@@ -48,6 +49,7 @@ PASSES = (
     # Attention is matched on plain matmuls, so it comes before they become contractions.
     Pass("attention", fuse_attention, lambda capabilities: capabilities.tiled_regions),
     Pass("window-reductions", form_window_reductions, lambda able: able.window_kernels),
+    Pass("small-products", expand_small_products),
     Pass("contractions", form_contractions),
     # Last, since no rewrite knows the primitives that it makes.
     Pass("concat-elimination", eliminate_concats),
