@@ -92,6 +92,23 @@ def arithmetic():
     return scheduled(sd, outputs, np.ones(3))
 
 
+@pytest.fixture(scope="module")
+def dense():
+    sd = SameDiff(backend="cpu")
+    x = sd.placeholder("x", "float32", ("n", 12, 12))
+    outputs = [samediff.linalg.det(x), samediff.top_k(x, 2)[1], samediff.fft.rfftn(x, axes=[1, 2])]
+    return scheduled(sd, outputs, np.ones((1, 12, 12)))
+
+
+@pytest.mark.parametrize("system", ["Windows without SSE4", "AArch64 Linux"])
+def test_dense_kernels_need_no_other_symbols(dense, system):
+    target, own = SYSTEMS[system]
+    kinds, modules, _ = modules_of(dense, target)
+    assert {"MatrixKernel", "SelectionKernel", "FourierKernel"} <= kinds
+    needed = set().union(*(undefined_symbols(compile_module(x, target, "unit")) for x in modules))
+    assert {x for x in needed if not x.startswith("samediff_")} <= LIBC | own
+
+
 @pytest.mark.parametrize("system", SYSTEMS)
 def test_each_system_has_the_symbols_that_the_code_needs(program, arithmetic, system):
     target, own = SYSTEMS[system]

@@ -74,6 +74,20 @@ def test_a_determinant_survives_partial_products_that_are_out_of_range():
     assert_allclose(got, [-1e100, 1e-100, 0, -42], rtol=1e-13)
 
 
+def test_cofactors_at_any_rank():
+    function = compiled(lambda a: [samediff.grad(linalg.det)(a)], "float64", (5, 5))
+    matrices = [
+        numbers.integers(-3, 4, (5, n)) @ numbers.integers(-3, 4, (n, 5)) for n in (3, 4, 5)
+    ]
+    for a in *matrices, np.eye(5, k=1), np.diag([2.0, 0, 3, 4, 5])[::-1], np.zeros((5, 5)):
+        expected = [
+            (-1) ** (i + j) * np.linalg.det(np.delete(np.delete(a, i, 0), j, 1))
+            for i, j in np.ndindex(5, 5)
+        ]
+        assert_allclose(function(a.astype(float))[0].ravel(), expected, rtol=1e-12, atol=1e-10)
+    assert "host steps: none" in function.explain()
+
+
 def test_threads_share_a_batch_and_report_a_failure():
     function = compiled(lambda a: [linalg.inv(a)], "float64", (None, 3, 3))
     a, results = numbers.normal(size=(5000, 3, 3)), []

@@ -20,7 +20,16 @@ MAX_SELECTED = 4096
 MAX_FOURIER_BYTES = 1 << 17
 
 MatrixTask: TypeAlias = Literal[
-    "solve", "lower solve", "upper solve", "inverse", "cholesky", "lu", "det", "slogdet", "logdet"
+    "solve",
+    "lower solve",
+    "upper solve",
+    "inverse",
+    "cholesky",
+    "lu",
+    "det",
+    "slogdet",
+    "logdet",
+    "cofactors",
 ]
 
 

@@ -25,6 +25,7 @@ TASKS: dict[Primitive, tuple[MatrixTask, str | None]] = {
     triangular_factors.LU: ("lu", None),
     determinants.DETERMINANT: ("det", None),
     determinants.LOG_DETERMINANT: ("slogdet", None),
+    determinants.COFACTORS: ("cofactors", None),
 }
 
 
@@ -32,6 +33,9 @@ def matrix_steps(site: Site) -> list[Step] | None:
     value = site.value
     *batch, rows, columns = value.inputs[0].shape
     if any(x.dtype not in (FLOAT32, FLOAT64) for x in value.inputs):
+        return None
+    # Cofactors with directions are the determinant's higher derivatives.
+    if value.primitive is determinants.COFACTORS and len(value.inputs) > 1:
         return None
     if not (is_at_most(rows, MAX_MATRIX_SIZE) and is_at_most(columns, MAX_MATRIX_SIZE)):
         return None
@@ -44,7 +48,7 @@ def matrix_steps(site: Site) -> list[Step] | None:
     def check(cause: str | None) -> Check | None:
         return Check(Failure(LinAlgError, cause), value.blame) if cause else None
 
-    sides = value.shape[-1] if len(value.inputs) == 2 or task == "inverse" else 0
+    sides = value.shape[-1] if len(value.inputs) == 2 or task in ("inverse", "cofactors") else 0
     operands = provenance_of([value]), site.inputs, site.output
     extents = sizes.product(batch), rows, columns, sides
     return [MatrixKernel(*operands, task, *extents, check(bad_pivot), check(bad_sign))]

@@ -8,6 +8,7 @@ A multiplier is a quotient, and is not fused with its subtraction. Equal rows th
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 
 from samediff.backends.cpu.kernels.dense.registers import Cell, Memory, Registers
@@ -19,6 +20,7 @@ from samediff.core.dtypes import BOOL, FLOAT64
 
 LANES = 4
 MAX_SIDES = 64
+_LEAST_DIVISOR = 1e-200
 # Emits what happens if a condition says that a pivot is unusable.
 Reject = Callable[[Expr], None]
 
@@ -91,8 +93,29 @@ class Tableau:
             pivot = scalar.read(solved + k)
             if reject:
                 reject(pivot.equals(0))
-            self._divide(solved, pivot, self.split)
+            self._apply(operator.truediv, solved, pivot, self.split)
             with code.range(k + 1, self.rows) if lower else code.range(0, k) as i:
+                row = self.row(i)
+                self._subtract(row, scalar.read(row + k), solved, self.split)
+
+    def substitute_without_failing(self) -> None:
+        """Replace B by inverse(U) @ B times those pivots that are too small to divide by.
+
+        That has a limit at a singular U: the other rows are multiplied by such a pivot. The pivot
+        is then replaced by 1.
+        """
+        code, scalar = self.code, self.scalar
+        with code.range(0, self.rows) as step:
+            solved = self.row(k := self.rows - 1 - step)
+            pivot = scalar.read(solved + k)
+            is_tiny = abs(pivot) < _LEAST_DIVISOR
+            divisor = scalar.computed(ir.select(is_tiny, 1, pivot))
+            scalar.write(solved + k, divisor)
+            self._apply(operator.truediv, solved, divisor, self.split)
+            scaled_rows = code.choose(scalar.value(is_tiny), self.rows, 0)
+            with code.range(0, scaled_rows) as i, code.when(i.differs(k)):
+                self._apply(operator.mul, self.row(i), pivot, self.split)
+            with code.range(0, k) as i:
                 row = self.row(i)
                 self._subtract(row, scalar.read(row + k), solved, self.split)
 
@@ -106,7 +129,7 @@ class Tableau:
             pivot = scalar.read(top + k)
             reject(~(pivot > 0))
             root = scalar.computed(ir.sqrt(pivot))
-            self._divide(top, root, k + 1)
+            self._apply(operator.truediv, top, root, k + 1)
             with code.range(k + 1, self.rows) as i:
                 self._subtract(self.row(i), scalar.read(top + i), top, i)
             scalar.write(top + k, root)
@@ -128,8 +151,10 @@ class Tableau:
         with self.code.range(start & -LANES, self._pitch, LANES) as j:
             vector.write(row + j, vector.read(row + j) - factors * vector.read(other + j))
 
-    def _divide(self, row: Memory, divisor: Expr, start: Int) -> None:
+    def _apply(
+        self, operation: Callable[[Expr, Expr], Expr], row: Memory, number: Expr, start: Int
+    ) -> None:
         vector = self.vector
-        divisors = vector.repeat(self.scalar.value(divisor), FLOAT64)
+        numbers = vector.repeat(self.scalar.value(number), FLOAT64)
         with self.code.range(start & -LANES, self._pitch, LANES) as j:
-            vector.write(row + j, vector.read(row + j) / divisors)
+            vector.write(row + j, operation(vector.read(row + j), numbers))

@@ -91,6 +91,8 @@ class _Unit:
                 self._lu()
             case "det":
                 self._determinant()
+            case "cofactors":
+                self._cofactors()
             case "slogdet" | "logdet":
                 self._log_determinant()
             case _:
@@ -130,18 +132,18 @@ class _Unit:
     def _put(self, position: IntLike, element: Expr) -> None:
         self.scalar.write(self.result + position, element)
 
+    def _identity(self, i: Int, j: Int, mask: str) -> Expr:
+        lanes = self.vector.holding(self.vector.lane_numbers("i64"), INT64)
+        return lanes.equals(self.vector.integer(i - j))
+
     def _solve(self) -> None:
         task, tableau, vector = self.kernel.task, self.tableau, self.vector
-
-        def identity(i: Int, j: Int, mask: str) -> Expr:
-            lanes = vector.holding(vector.lane_numbers("i64"), INT64)
-            return lanes.equals(vector.integer(i - j))
 
         def given(i: Int, j: Int, mask: str) -> Expr:
             sides = self._block(self.kernel.inputs[1], self.rows * self.all_sides)
             return vector.read(sides + (i * self.all_sides + self.first_side + j), mask)
 
-        tableau.fill(tableau.split, self.sides, identity if task == "inverse" else given)
+        tableau.fill(tableau.split, self.sides, self._identity if task == "inverse" else given)
         if task in ("solve", "inverse"):
             tableau.eliminate(self._reject)
             tableau.substitute(None, lower=False)
@@ -169,19 +171,34 @@ class _Unit:
                 self._put(start + j, scalar.read(tableau.row(i) + j))
             self._put(self.rows * self.columns + i, scalar.integer(source))
 
-    def _determinant(self) -> None:
+    def _times_pivots(self, parity: Expr) -> Callable[[Expr], Expr]:
+        """Multiplies by the signed product of the pivots, even if that itself is out of range."""
         code, scalar = self.code, self.scalar
-        parity = self.tableau.eliminate(None)
-        product, is_normal = Cell(scalar, parity), Cell(scalar, ir.literal(True, BOOL))
+        first, second = Cell(scalar, parity), Cell(scalar, ir.literal(1.0, FLOAT64))
+        is_normal = Cell(scalar, ir.literal(True, BOOL))
         with code.range(0, self.rows) as k:
-            product.set(so_far := product.get() * scalar.read(self.tableau.row(k) + k))
+            first.set(so_far := first.get() * scalar.read(self.tableau.row(k) + k))
             size = abs(so_far)
             is_normal.set(is_normal.get() & (size >= sys.float_info.min) & (size < math.inf))
-        # A partial product may be out of range although the determinant is not.
         with code.when(scalar.value(~is_normal.get()), is_rare=True):
             sign, logarithm = self._sign_and_logarithm(parity)
-            product.set(sign * ir.call(exp, logarithm))
-        self._put(0, product.get())
+            root = ir.call(exp, logarithm * 0.5)
+            root = ir.select(root > sys.float_info.max, sys.float_info.max, root)
+            first.set(sign * root)
+            second.set(root)
+        return lambda x: x * first.get() * second.get()
+
+    def _determinant(self) -> None:
+        self._put(0, self._times_pivots(self.tableau.eliminate(None))(ir.literal(1.0, FLOAT64)))
+
+    def _cofactors(self) -> None:
+        """The determinant times the transposed inverse, in which small pivots cancel."""
+        tableau = self.tableau
+        tableau.fill(tableau.split, self.sides, self._identity)
+        parity = tableau.eliminate(None)
+        tableau.substitute_without_failing()
+        scaled = self._times_pivots(parity)
+        self._store(lambda i, j: scaled(self.scalar.read(tableau.row(j) + (tableau.split + i))))
 
     def _log_determinant(self) -> None:
         is_strict = self.kernel.task == "logdet"
