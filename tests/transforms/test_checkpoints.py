@@ -6,7 +6,7 @@ import pytest
 import samediff
 from samediff import SameDiff, checkpoint, grad, vmap
 from samediff.training import Sgd
-from transforms.test_jacobians import arena_bytes
+from transforms.test_jacobians import working_bytes
 
 RANDOM = np.random.default_rng(0)
 X, UP, DOWN = (RANDOM.normal(size=x) / 8 for x in [(64, 8), (8, 64), (64, 8)])
@@ -34,7 +34,7 @@ def scanned(wrap):
 def test_a_gradient_needs_less_memory(model):
     plain, saving = (grad(model(wrap)) for wrap in (lambda f: f, checkpoint))
     np.testing.assert_allclose(saving(UP, X), plain(UP, X), rtol=1e-10)
-    assert arena_bytes(saving, UP, X) < arena_bytes(plain, UP, X) / 2
+    assert working_bytes(saving, UP, X) < working_bytes(plain, UP, X) / 2
 
 
 def test_without_a_gradient_nothing_changes():
@@ -84,7 +84,7 @@ def test_scopes_of_a_saved_model(scopes, tmp_path):
     functions = [sd.function([sd["x"]], sd.grad("loss", by)) for sd in models]
     for got, want in zip(*(f(feeds["x"]) for f in functions), strict=True):
         np.testing.assert_allclose(got, want, rtol=1e-8, atol=1e-14)
-    whole, small = (arena_bytes(f, feeds["x"]) for f in functions)
+    whole, small = (working_bytes(f, feeds["x"]) for f in functions)
     assert small < whole / 2
 
 

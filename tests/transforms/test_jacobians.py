@@ -1,12 +1,14 @@
 """Jacobians, Hessians and per-example gradients, which are batched."""
 
 import re
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import samediff
 from samediff import SameDiff
+from samediff.backends.cpu.runtime import blocks
 from samediff.transforms.batching import mapping
 
 RANDOM = np.random.default_rng(0)
@@ -99,8 +101,12 @@ def test_an_elementwise_jacobian_has_zeros_beside_an_infinity():
     assert sd.jacobian(np.sqrt(x), x).eval().tolist() == [[np.inf, 0], [0, 0.25]]
 
 
-def arena_bytes(function, *feeds):
-    return int(re.search(r"([\d,]+) bytes of arena", function.explain(*feeds))[1].replace(",", ""))
+def working_bytes(function, *feeds):
+    """The arena, and the blocks that a call reserves as it goes."""
+    with mock.patch.object(blocks, "_idle", []) as used:
+        function(*feeds)
+    arena = re.search(r"([\d,]+) bytes of arena", function.explain(*feeds))[1]
+    return int(arena.replace(",", "")) + sum(x._bytes for x in used)
 
 
 def test_chunks_bound_the_memory():
@@ -108,7 +114,7 @@ def test_chunks_bound_the_memory():
     x = sd.placeholder("x", "float64", (n,))
     y = np.sin(np.cumsum(np.outer(x, np.arange(100.0)), 0)).sum(1)
     function = sd.function([x], [sd.jacobian(y, x)])
-    assert arena_bytes(function) < 3 * mapping.CHUNK_BYTES < 8 * n * n * 100 / 10
+    assert working_bytes(function, np.ones(n)) < 3 * mapping.CHUNK_BYTES < 8 * n * n * 100 / 10
 
 
 def test_forward_mode_stores_nothing_of_a_loop():
@@ -117,7 +123,7 @@ def test_forward_mode_stores_nothing_of_a_loop():
     last, _ = sd.scan(lambda x, _: (x * (1 + rate), ()), np.ones(100), length=10_000)
     function = sd.function([rate], [sd.jacobian(last, rate)])
     np.testing.assert_allclose(function(1e-4)[0], 10_000 * 1.0001**9999)
-    assert arena_bytes(function) < 10_000
+    assert working_bytes(function, 1e-4) < 10_000
 
 
 def test_a_rule_that_clips_is_applied_in_reverse_mode():
