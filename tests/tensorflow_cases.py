@@ -300,6 +300,43 @@ case("ResizeNearestNeighborGrad", strip(1, 2, 3, 4), [1, 2], gives=strip(3, 7))
 case("BroadcastGradientArgs", i([2, 1, 3]), i([4, 1]), gives=(i([1]), i([0, 2])))
 case("ConcatOffset", 1, i([2, 3]), i([2, 5]), gives=(i([0, 0]), i([0, 3])))
 
+# Complex numbers
+Z, W = X + 1j * Y, Y[::-1] + 1j * X
+HERMITIAN = SQUARE + SQUARE.T + 1j * (SQUARE - SQUARE.T)
+GENERAL = SQUARE + 1j * SQUARE.T[::-1]
+case("Complex", f(X), f(Y), Tout=np.dtype("complex64"), gives=np.complex64(Z))
+case("Real", Z, gives=X)
+case("Imag", Z, gives=Y)
+case("Conj", Z, gives=Z.conj())
+case("Angle", Z, gives=np.angle(Z))
+case("ComplexAbs", np.complex64(Z), gives=f(abs(Z)))
+case("ConjugateTranspose", Z, [2, 0, 1], gives=Z.transpose(2, 0, 1).conj())
+case("Cast", Z, DstT=F32, gives=f(X))
+case("Cast", f(X), DstT=np.dtype("complex128"), gives=f(X).astype(complex))
+case("RealDiv", Z, W, gives=Z / W)
+case("Pow", Z, W, gives=Z**W)
+case("SquaredDifference", Z, W, gives=abs(Z - W) ** 2 + 0j)
+case("TanhGrad", Z, W, gives=W * (1 - Z * Z).conj())
+case("Mean", Z, [1], gives=Z.mean(1))
+case("MatMul", Z[0], W[0], transpose_a=True, gives=Z[0].T @ W[0])
+case("BatchMatMulV2", Z, W, adj_x=True, gives=Z.conj().swapaxes(1, 2) @ W)
+case("BatchMatMulV2", Z, W, adj_y=True, gives=Z @ W.conj().swapaxes(1, 2))
+case("MatrixInverse", GENERAL, adjoint=True, gives=np.linalg.inv(GENERAL.conj().T))
+case("MatrixSolve", GENERAL, Z[0], adjoint=True, gives=np.linalg.solve(GENERAL.conj().T, Z[0]))
+case("LogMatrixDeterminant", GENERAL, gives=tuple(x + 0j for x in np.linalg.slogdet(GENERAL)))
+case("SelfAdjointEigV2", HERMITIAN, gives=np.linalg.eigvalsh(HERMITIAN) + 0j)
+case("Svd", GENERAL, gives=np.linalg.svd(GENERAL)[1] + 0j)
+case("Eig", SQUARE, compute_v=False, gives=np.linalg.eigvals(SQUARE) + 0j)
+case("FFT", Z, gives=np.fft.fft(Z))
+case("IFFT2D", Z, gives=np.fft.ifft2(Z))
+case("FFT3D", Z, gives=np.fft.fftn(Z))
+case("RFFT", f(X), i([6]), gives=np.fft.rfft(f(X), 6))
+case("RFFT2D", X, [2, 3], gives=np.fft.rfft2(X, (2, 3)))
+case("IRFFT", Z, [5], gives=np.fft.irfft(Z, 5))
+case("IRFFT3D", Z, [2, 3, 6], gives=np.fft.irfftn(Z))
+case("FFTND", Z, [3, 4], [0, 2], gives=np.fft.fftn(Z, (3, 4), (0, 2)))
+case("IRFFTND", Z, [4], [1], gives=np.fft.irfft(Z, 4, 1))
+
 
 def single_node(folder, op, inputs, attributes, *, open_sizes=False, backend="reference"):
     model, feeds = Model(), {}

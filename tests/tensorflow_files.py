@@ -9,6 +9,7 @@ from samediff.formats.tensorflow.messages import BundleEntry, GraphDef, SavedMod
 
 CODES = {"float32": 1, "float64": 2, "int32": 3, "int64": 9, "bool": 10}
 CODES |= {"uint8": 4, "bfloat16": 14, "float16": 19, "uint32": 22, "uint64": 23}
+CODES |= {"complex64": 8, "complex128": 18}
 F32, F64, I32, BOOL = map(np.dtype, ("float32", "float64", "int32", "bool"))
 
 

@@ -1,14 +1,24 @@
 """Linear algebra on the matrices in the last two axes; the other axes are a batch.
 
-Solvers and factorisations compute in float64, and give float64 for integers. A matrix that is not
-finite gives NaN, and leaves the rest of its batch alone. One that has no result raises
+Solvers and factorisations compute in double precision, and give float64 for integers. A matrix that
+is not finite gives NaN, and leaves the rest of its batch alone. One that has no result raises
 `LinAlgError`, which is also NumPy's; the `try_` forms give a flag instead.
 """
 
 from samediff.graph_api import hints as _hints
 from samediff.ops.diagonals import diag, diag_part
 from samediff.ops.linalg.exponential import expm
-from samediff.ops.linalg.factorisations import cholesky, eigh, eigvalsh, lu, qr, svd, try_cholesky
+from samediff.ops.linalg.factorisations import (
+    cholesky,
+    eig,
+    eigh,
+    eigvals,
+    eigvalsh,
+    lu,
+    qr,
+    svd,
+    try_cholesky,
+)
 from samediff.ops.linalg.systems import (
     logdet,
     lstsq,
@@ -32,7 +42,9 @@ __all__ = [
     "det",
     "diag",
     "diag_part",
+    "eig",
     "eigh",
+    "eigvals",
     "eigvalsh",
     "expm",
     "inv",

@@ -6,13 +6,17 @@ import scipy.linalg
 from op_cases.case import Case, uniform
 
 
+def adjoint(a):
+    return a.swapaxes(-1, -2).conj()
+
+
 def symmetric(a):
-    return (a + a.swapaxes(-1, -2)) / 2
+    return (a + adjoint(a)) / 2
 
 
 def leading_signs(vectors):
     largest = abs(vectors).argmax(-2, keepdims=True)
-    return np.sign(np.take_along_axis(vectors, largest, -2))
+    return np.sign(np.take_along_axis(vectors, largest, -2)).conj()
 
 
 def eigh(a):
@@ -20,10 +24,15 @@ def eigh(a):
     return values, vectors * leading_signs(vectors)
 
 
+def eig(a):
+    values, vectors = np.linalg.eig(a)
+    return values + 0j, vectors * leading_signs(vectors) + 0j
+
+
 def svd(a):
     u, s, vh = np.linalg.svd(a, full_matrices=False)
     signs = leading_signs(u)
-    return u * signs, s, vh * signs.swapaxes(-1, -2)
+    return u * signs, s, vh * adjoint(signs)
 
 
 def qr(a):
@@ -45,8 +54,7 @@ def succeeded(result):
 
 
 def ridge(a, b):
-    a_t = a.swapaxes(-1, -2)
-    return np.linalg.solve(a_t @ a + 0.5 * np.eye(a.shape[-1]), a_t @ b)
+    return np.linalg.solve(adjoint(a) @ a + 0.5 * np.eye(a.shape[-1]), adjoint(a) @ b)
 
 
 # Well conditioned, and with spectra that are spread out.
@@ -79,4 +87,6 @@ CASES = [
     Case("svd", (TALL,), svd, {"full_matrices": False}),
     Case("eigh", (DEFINITE,), eigh),
     Case("eigvalsh", (DEFINITE,), lambda a: np.linalg.eigvalsh(symmetric(a))),
+    Case("eig", (DEFINITE,), eig),
+    Case("eigvals", (DEFINITE,), lambda a: eig(a)[0]),
 ]

@@ -304,3 +304,37 @@ def test_a_negative_band_keeps_its_triangle():
 def test_bad_arguments(call, error, cause):
     with pytest.raises(error, match=cause):
         call()
+
+
+def complex_matrix(rows, columns):
+    parts = np.random.default_rng(rows * columns).normal(size=(2, rows, columns))
+    return parts[0] + 1j * parts[1]
+
+
+@pytest.mark.parametrize("shape", [(2, 2), (3, 2), (2, 3)])
+@pytest.mark.parametrize("name", ["qr", "svd", "pinv", "lu"])
+def test_complex_factors_of_every_shape_have_exact_gradients(name, shape):
+    options = {"full_matrices": False} if name == "svd" else {}
+    samediff.testing.check_gradients(
+        lambda a: samediff.execute(name, a, **options), complex_matrix(*shape), backend="reference"
+    )
+
+
+def test_full_complex_factors_give_the_matrix_back():
+    for a in complex_matrix(4, 2), complex_matrix(2, 4):
+        u, s, vh = samediff.linalg.svd(a)
+        np.testing.assert_allclose(u[:, :2] * s @ vh[:2], a, atol=1e-14)
+        np.testing.assert_allclose(np.matmul(*samediff.linalg.qr(a, "complete")), a, atol=1e-14)
+
+
+def test_a_singular_complex_determinant_has_derivatives():
+    a = complex_matrix(3, 2) @ complex_matrix(2, 3)
+    samediff.testing.check_gradients(samediff.linalg.det, a, backend="reference")
+
+
+def test_a_real_matrix_has_conjugate_eigenvalues_and_real_gradients():
+    a = np.array([[0.1, -2.0, 0.3], [1.0, 0.4, 0.2], [0.5, -0.1, 3.0]])
+    values, vectors = samediff.linalg.eig(a)
+    np.testing.assert_allclose(a @ vectors, vectors * values, atol=1e-14)
+    assert sorted(np.sign(values.imag)) == [-1, 0, 1]
+    samediff.testing.check_gradients(samediff.linalg.eig, a, backend="reference")

@@ -110,6 +110,6 @@ def test_only_the_listed_primitives_lack_a_batching_rule():
 def test_only_the_listed_primitives_lack_a_forward_rule():
     """Their results are discrete, or else each get a custom VJP."""
     discrete = {"argsort", "descend", "format_numbers", "is_in", "look_up", "parse_numbers"}
-    wrapped = {"eigh", "log_determinant", "lu", "qr", "sort", "svd"}
+    wrapped = {"eig", "eigh", "log_determinant", "lu", "qr", "sort", "svd"}
     lacking = primitives_lacking(lambda x: x.jvp or x.vjp) - MADE_BY_THE_COMPILER
     assert lacking == SEQUENTIAL | discrete | wrapped

@@ -359,7 +359,7 @@ def round_trip(case, shape_of, path):
 REFUSED = {
     *("igamma", "igammac", "try_cholesky", "try_inv", "try_solve"),
     *("complex", "fft", "ifft", "rfft", "irfft", "fftn", "ifftn", "rfftn", "irfftn"),
-    "transform_pairs",
+    *("transform_pairs", "eig", "eigvals"),
     *("bessel_i", "bessel_j", "bessel_k", "bessel_y", "erfcx", "erfinv", "ndtri", "tgamma"),
     *("pinv", "slogdet", "lu", "qr", "svd", "eigh", "eigvalsh", "unique", "barnes_symmetrized"),
     *("non_max_suppression", "soft_non_max_suppression", "scatter_update_along", "dropout"),

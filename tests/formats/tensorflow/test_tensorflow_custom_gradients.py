@@ -137,7 +137,7 @@ def test_a_rule_in_a_branch(tmp_path, backend):
 @pytest.mark.parametrize(
     ("rule", "captures", "cause"),
     [
-        (lambda f, g, _: [f("FFT", g)], [], r"not supported: FFT \(1"),
+        (lambda f, g, _: [f("DecodeJpeg", g)], [], r"not supported: DecodeJpeg \(1"),
         (lambda f, g, _: [g, g], [], "do not fit its signature"),
         (by_capture, [("forward", "wrap:0")], "'wrap:0', which cannot be computed first"),
         (by_capture, [("lost", "kept:0")], "'kept:0', which cannot be computed first"),

@@ -110,3 +110,14 @@ def test_refusals(op, inputs, attributes, error, message, tmp_path):
 
     with pytest.raises(error, match=message):
         run()
+
+
+@pytest.mark.parametrize(("dtype", "field"), [("complex64", "s"), ("complex128", "d")])
+def test_a_complex_constant_lists_its_parts_and_repeats_the_last(dtype, field, tmp_path):
+    listed = " ".join(f"{field}complex_val: {x}" for x in (1, 2, 3, -4))
+    tensor = f"dtype: DT_{dtype.upper()} tensor_shape {{ dim {{ size: 3 }} }} {listed}"
+    (tmp_path / "m.pbtxt").write_text(
+        f'node {{name: "c" op: "Const" attr {{key: "value" value {{tensor {{{tensor}}}}}}}}}'
+    )
+    found = samediff.load(tmp_path / "m.pbtxt")["c"].value
+    assert_array_equal(found, np.array([1 + 2j, 3 - 4j, 3 - 4j], dtype), strict=True)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from samediff.core.dtypes import FLOAT64, FLOATS, INT64
+from samediff.core.dtypes import DIFFERENTIABLE, FLOAT64, INT64
 from samediff.core.errors import FormatError
 from samediff.formats.constants import depends_on_data
 from samediff.formats.dataflow.lists import TensorList
@@ -87,7 +87,7 @@ def _symbols(sizes: Sequence[Size]) -> set[Symbol]:
 
 def _may_size_by_data(node: Node) -> bool:
     """Broadcasting two unknown sizes makes a new one too, but reads no mask, bound or count."""
-    inputs = (variable_of(x) for x in node.inputs if x.type.dtype not in FLOATS)
+    inputs = (variable_of(x) for x in node.inputs if x.type.dtype not in DIFFERENTIABLE)
     is_search = node.definition.name.startswith(("unique", "nonzero", "where", "non_max", "range"))
     return is_search or any(map(depends_on_data, inputs))
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, TypeGuard
 
 from samediff.core import limits
-from samediff.core.dtypes import FLOATS
+from samediff.core.dtypes import DIFFERENTIABLE
 from samediff.core.errors import LimitError, SameDiffError, UnsupportedError
 from samediff.formats.dataflow import FlowNode, Outcome, Structure, Stubs, TensorList
 from samediff.formats.dataflow.flatten import flatten_value, is_tainted, packed, unflatten_value
@@ -154,7 +154,7 @@ def _stored(x: Any) -> Any:
 
 
 def _is_float(x: Any) -> TypeGuard[Variable]:
-    return isinstance(x, Variable) and x.dtype in FLOATS
+    return isinstance(x, Variable) and x.dtype in DIFFERENTIABLE
 
 
 def _zeros(x: Any) -> Any:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from samediff.core import limits
-from samediff.core.dtypes import FLOAT32, FLOATS, DType
+from samediff.core.dtypes import DIFFERENTIABLE, FLOAT32, DType
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.dataflow import FlowNode, Port, Role, Structure, reachable
 from samediff.formats.node_counts import LOOP_PASSES, Body, NodeCounter
@@ -89,7 +89,7 @@ def _output_types(proto: Any) -> list[DType]:
 
 def _role(proto: Any) -> Role | None:
     is_marked = proto.op == "Identity" and rule_name(proto)
-    if is_marked and set(_output_types(proto)) <= FLOATS:
+    if is_marked and set(_output_types(proto)) <= DIFFERENTIABLE:
         return None
     return _ROLES.get(proto.op.removeprefix("Ref"))
 

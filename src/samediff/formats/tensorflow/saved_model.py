@@ -12,7 +12,7 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
 from samediff.core import limits
-from samediff.core.dtypes import FLOATS
+from samediff.core.dtypes import DIFFERENTIABLE
 from samediff.core.errors import FormatError, UnknownNameError, UnsupportedError
 from samediff.core.origin import ImportedNode, importing
 from samediff.formats import sniffing
@@ -47,7 +47,7 @@ def import_folder(folder: Path, graph: Graph, signature: str | None, *, verify: 
 
     def add(saved: SavedVariable) -> Variable:
         weight = add_constant(graph, checkpoint().read(saved.key, saved.part))
-        weight.tensor.is_parameter = weight.dtype in FLOATS and saved.is_trainable
+        weight.tensor.is_parameter = weight.dtype in DIFFERENTIABLE and saved.is_trainable
         if weight.tensor.is_parameter:
             weight.tensor.kind = "variable"
         return weight

@@ -8,7 +8,17 @@ from typing import Any
 import numpy as np
 
 from samediff.core import limits
-from samediff.core.dtypes import BOOL, HALVES, UINT8, UINT16, Array, DType, as_dtype
+from samediff.core.dtypes import (
+    BOOL,
+    COMPLEX,
+    HALVES,
+    UINT8,
+    UINT16,
+    Array,
+    DType,
+    as_dtype,
+    real_type,
+)
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.constants import read_only
 from samediff.formats.tensorflow.messages import REFERENCE, TYPE_NAMES
@@ -19,6 +29,8 @@ _TYPES = {
     "DOUBLE": ("float64", "double_val"),
     "HALF": ("float16", "half_val"),
     "BFLOAT16": ("bfloat16", "half_val"),
+    "COMPLEX64": ("complex64", "scomplex_val"),
+    "COMPLEX128": ("complex128", "dcomplex_val"),
     "BOOL": ("bool", "bool_val"),
     "INT8": ("int8", "int_val"),
     "INT16": ("int16", "int_val"),
@@ -74,6 +86,10 @@ def array_of(tensor: Any) -> Array:
     if tensor.tensor_content:
         return from_content(tensor.tensor_content, dtype, shape)
     listed = np.array(getattr(tensor, _TYPES[type_name(tensor.dtype)][1]))
+    if dtype in COMPLEX:
+        if len(listed) % 2:
+            raise FormatError(f"a {dtype} tensor lists a real part without its imaginary part")
+        listed = listed.astype(real_type(dtype)).view(dtype)
     values = listed.astype(UINT16).view(dtype) if dtype in HALVES else listed.astype(dtype)
     if dtype.name == "uint64":
         values = np.array(list(tensor.uint64_val), dtype)

@@ -1,4 +1,4 @@
-"""Matrix factorisations.
+"""Matrix factorisations. For complex matrices, a transpose is conjugated too.
 
 Args:
     symmetrize: Whether a is averaged with its transpose, which makes the gradient symmetric.
@@ -8,22 +8,23 @@ Args:
 from __future__ import annotations
 
 from samediff import primitives as p
-from samediff.core.dtypes import DType
+from samediff.core.dtypes import DType, real_type
 from samediff.core.errors import ArgumentError
-from samediff.graph_api.registry import op
+from samediff.graph_api.registry import op, takes_complex
 from samediff.ops.linalg.operands import flagged, for_lapack, matrices, square
 from samediff.primitives import Value
-from samediff.primitives.linalg import spectra, triangular_factors
+from samediff.primitives.linalg import general_spectra, spectra, triangular_factors
 from samediff.primitives.linalg.matrices import mirror_lower
 
 
 def _symmetric(a: Value, symmetrize: bool) -> tuple[Value, DType]:
     a, dtype = for_lapack(square(a))
     # This form of the mean leaves a symmetric matrix as it is, at any scale.
-    return a + (p.swap_last_axes(a) - a) * 0.5 if symmetrize else mirror_lower(a), dtype
+    return a + (p.adjoint(a) - a) * 0.5 if symmetrize else mirror_lower(a), dtype
 
 
 @op("cholesky", tensorflow="Cholesky")
+@takes_complex
 def cholesky(a: Value, *, symmetrize: bool = True) -> Value:
     """The Cholesky factorisation. A matrix that is not positive definite raises `LinAlgError`.
 
@@ -35,6 +36,7 @@ def cholesky(a: Value, *, symmetrize: bool = True) -> Value:
 
 
 @op("try_cholesky")
+@takes_complex
 def try_cholesky(a: Value, *, symmetrize: bool = True) -> tuple[Value, Value]:
     """`cholesky` with a flag in place of an error, as for a loop that adds jitter.
 
@@ -51,6 +53,7 @@ def try_cholesky(a: Value, *, symmetrize: bool = True) -> tuple[Value, Value]:
 
 
 @op("lu", tensorflow="Lu")
+@takes_complex
 def lu(a: Value) -> tuple[Value, Value]:
     """The LU factorisation with row pivoting: a[order] = L @ U.
 
@@ -66,6 +69,7 @@ def lu(a: Value) -> tuple[Value, Value]:
 
 
 @op("qr", tensorflow="Qr")
+@takes_complex
 def qr(a: Value, mode: str = "reduced") -> tuple[Value, Value]:
     """The QR factorisation: a = Q @ R.
 
@@ -86,6 +90,7 @@ def qr(a: Value, mode: str = "reduced") -> tuple[Value, Value]:
 
 
 @op("svd", tensorflow="Svd")
+@takes_complex
 def svd(
     a: Value, *, full_matrices: bool = True, compute_uv: bool = True
 ) -> Value | tuple[Value, Value, Value]:
@@ -104,14 +109,15 @@ def svd(
     """
     a, dtype = for_lapack(matrices(a))
     if not compute_uv:
-        return p.cast(spectra.singular_values(a), dtype)
+        return p.cast(spectra.singular_values(a), real_type(dtype))
     u, s, v = spectra.svd(a, full=bool(full_matrices))
-    return p.cast(u, dtype), p.cast(s, dtype), p.cast(p.swap_last_axes(v), dtype)
+    return p.cast(u, dtype), p.cast(s, real_type(dtype)), p.cast(p.adjoint(v), dtype)
 
 
 @op("eigh", tensorflow="SelfAdjointEigV2")
+@takes_complex
 def eigh(a: Value, *, symmetrize: bool = True) -> tuple[Value, Value]:
-    """The eigendecomposition of a symmetric matrix.
+    """The eigendecomposition of a symmetric or Hermitian matrix.
 
     Where an eigenvalue repeats, the eigenvalues and the other eigenvalues' vectors still have
     gradients. The remaining gradients, and all second derivatives, are not finite there, and lose
@@ -123,15 +129,45 @@ def eigh(a: Value, *, symmetrize: bool = True) -> tuple[Value, Value]:
     """
     a, dtype = _symmetric(a, symmetrize)
     values, vectors = spectra.eigh(a)
-    return p.cast(values, dtype), p.cast(vectors, dtype)
+    return p.cast(values, real_type(dtype)), p.cast(vectors, dtype)
 
 
 @op("eigvalsh")
+@takes_complex
 def eigvalsh(a: Value, *, symmetrize: bool = True) -> Value:
-    """The eigenvalues of a symmetric matrix, without the cost of `eigh`'s vectors.
+    """The eigenvalues of a symmetric or Hermitian matrix, without the cost of `eigh`'s vectors.
 
     Returns:
         The eigenvalues, ascending.
     """
     a, dtype = _symmetric(a, symmetrize)
-    return p.cast(spectra.eigenvalues(a), dtype)
+    return p.cast(spectra.eigenvalues(a), real_type(dtype))
+
+
+@op("eig", tensorflow="Eig")
+@takes_complex
+def eig(a: Value) -> tuple[Value, Value]:
+    """The eigendecomposition of any square matrix: a @ vectors = vectors * values.
+
+    The gradient needs independent vectors. See `eigh` for that at repeated values.
+
+    Returns:
+        The eigenvalues, in no particular order, and the eigenvectors as columns. Both are always
+        complex. Each vector has length 1, and its largest element is positive.
+    """
+    return general_spectra.eig(for_lapack(square(a))[0])
+
+
+@op("eigvals")
+@takes_complex
+def eigvals(a: Value) -> Value:
+    """The eigenvalues of any square matrix.
+
+    Returns:
+        The eigenvalues that `eig` gives, which are always complex.
+
+    Examples:
+        >>> samediff.linalg.eigvals(np.array([[0.0, -1.0], [1.0, 0.0]])).imag
+        array([ 1., -1.])
+    """
+    return eig(a)[0]

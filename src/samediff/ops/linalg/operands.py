@@ -30,7 +30,7 @@ def square(x: Value) -> Value:
 
 
 def for_lapack(x: Value) -> tuple[Value, DType]:
-    """x in float32 or float64, and the dtype of the results."""
+    """x with half floats widened, and the dtype of the results."""
     x = to_float(x)
     return widen(x), x.dtype
 

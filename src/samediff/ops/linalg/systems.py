@@ -3,7 +3,7 @@
 Args:
     b: The right-hand sides, as columns; a vector only if its rank is 1. Its leading axes broadcast
         with those of a.
-    adjoint: Whether to solve with the transpose of a.
+    adjoint: Whether to solve with the conjugate transpose of a.
     rcond: Singular values up to this times the largest count as zero; by default, those that
         rounding could explain.
 
@@ -18,9 +18,10 @@ import math
 from collections.abc import Callable
 
 from samediff import primitives as p
+from samediff.core.dtypes import real_type
 from samediff.core.errors import ArgumentError, ShapeError
 from samediff.graph_api.promotion import promote_to_float, widen
-from samediff.graph_api.registry import op
+from samediff.graph_api.registry import op, takes_complex
 from samediff.ops.linalg.operands import flagged, for_lapack, matrices, square
 from samediff.primitives import Value
 from samediff.primitives.linalg import determinants, solvers
@@ -59,6 +60,7 @@ def _solve_broadcast(solver: _Solver, a: Value, b: Value) -> Value:
 
 
 @op("solve", tensorflow="MatrixSolve")
+@takes_complex
 def solve(a: Value, b: Value, *, adjoint: bool = False) -> Value:
     """Solve a @ x = b for a square matrix a. A zero pivot raises `LinAlgError`.
 
@@ -67,10 +69,11 @@ def solve(a: Value, b: Value, *, adjoint: bool = False) -> Value:
         array([1. , 0.5])
     """
     a = square(a)
-    return _solve_with(solvers.solve, p.swap_last_axes(a) if adjoint else a, b)
+    return _solve_with(solvers.solve, p.adjoint(a) if adjoint else a, b)
 
 
 @op("try_solve")
+@takes_complex
 def try_solve(a: Value, b: Value) -> tuple[Value, Value]:
     """`solve` with a flag in place of an error.
 
@@ -82,6 +85,7 @@ def try_solve(a: Value, b: Value) -> tuple[Value, Value]:
 
 
 @op("triangular_solve", tensorflow="MatrixTriangularSolve")
+@takes_complex
 def triangular_solve(
     a: Value, b: Value, *, lower: bool = True, adjoint: bool = False, unit_diagonal: bool = False
 ) -> Value:
@@ -95,7 +99,7 @@ def triangular_solve(
     if unit_diagonal:
         a = p.select(p.equal(diagonals_of(a), 0), 1, a)
     solver = functools.partial(solvers.triangular_solve, lower=bool(lower) != bool(adjoint))
-    return _solve_with(solver, p.swap_last_axes(a) if adjoint else a, b)
+    return _solve_with(solver, p.adjoint(a) if adjoint else a, b)
 
 
 def _non_negative(number: float, what: str) -> float:
@@ -109,6 +113,7 @@ def _pseudo_inverse(a: Value, rcond: float | None) -> Value:
 
 
 @op("lstsq")
+@takes_complex
 def lstsq(a: Value, b: Value, *, l2_regularizer: float = 0.0, rcond: float | None = None) -> Value:
     """Least squares: the shortest x that minimises |a @ x - b|**2 + l2_regularizer * |x|**2.
 
@@ -130,6 +135,7 @@ def lstsq(a: Value, b: Value, *, l2_regularizer: float = 0.0, rcond: float | Non
 
 
 @op("pinv")
+@takes_complex
 def pinv(a: Value, *, rcond: float | None = None) -> Value:
     """The Moore-Penrose inverse. Its gradient is that among matrices of the same rank.
 
@@ -141,6 +147,7 @@ def pinv(a: Value, *, rcond: float | None = None) -> Value:
 
 
 @op("matrix_inverse", "inv", tensorflow=("MatrixInverse", "BatchMatrixInverse"))
+@takes_complex
 def matrix_inverse(a: Value) -> Value:
     """The inverse of each matrix. A zero pivot raises `LinAlgError`.
 
@@ -152,6 +159,7 @@ def matrix_inverse(a: Value) -> Value:
 
 
 @op("try_inv")
+@takes_complex
 def try_inv(a: Value) -> tuple[Value, Value]:
     """`inv` with a flag in place of an error.
 
@@ -169,6 +177,7 @@ def try_inv(a: Value) -> tuple[Value, Value]:
     tensorflow=("MatrixDeterminant", "BatchMatrixDeterminant"),
     onnx="Det",
 )
+@takes_complex
 def matrix_determinant(a: Value) -> Value:
     """The determinant of each matrix. Its derivatives hold for singular matrices too.
 
@@ -180,17 +189,18 @@ def matrix_determinant(a: Value) -> Value:
 
 
 @op("slogdet", tensorflow="LogMatrixDeterminant")
+@takes_complex
 def slogdet(a: Value) -> tuple[Value, Value]:
     """The sign of the determinant and the log of its absolute value.
 
-    A singular matrix gives 0 and -inf, and its gradient raises.
+    A singular matrix gives 0 and -inf, and its gradient raises. A complex sign has length 1.
 
     Returns:
         The signs and the logarithms, with one of each for each matrix.
     """
     a, dtype = for_lapack(square(a))
     sign, logarithm = determinants.log_determinant(a, positive=False)
-    return p.cast(sign, dtype), p.cast(logarithm, dtype)
+    return p.cast(sign, dtype), p.cast(logarithm, real_type(dtype))
 
 
 @op("logdet")

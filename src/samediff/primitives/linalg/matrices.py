@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from samediff import primitives as p
-from samediff.core.dtypes import INT64
+from samediff.core.dtypes import COMPLEX, INT64
 from samediff.ir.value import Value
 from samediff.shapes.sizes import Size
 
@@ -35,7 +35,10 @@ def upper_triangle(x: Value, k: Size = 0) -> Value:
 
 
 def mirror_lower(x: Value) -> Value:
-    """The symmetric matrix with the lower triangle of x."""
+    """The symmetric or Hermitian matrix with the lower triangle of x."""
+    if x.dtype in COMPLEX:
+        below = lower_triangle(p.imag(x), -1)
+        return p.from_parts(mirror_lower(p.real(x)), below - p.swap_last_axes(below))
     return p.select(diagonals_of(x) <= 0, x, p.swap_last_axes(x))
 
 

@@ -7,10 +7,9 @@ import math
 import numpy as np
 
 from samediff.core.dtypes import Array
-from samediff.ir.batching import MATRICES
-from samediff.ir.value import Gradients, Primitive, Value
-from samediff.primitives import matmul, select, swap_last_axes as transposed
-from samediff.primitives.linalg.host import DIVERGED, SINGULAR, on_stacks, or_nan
+from samediff.ir.value import Gradients, Value
+from samediff.primitives import adjoint, matmul, select
+from samediff.primitives.linalg.host import DIVERGED, SINGULAR, on_matrices, on_stacks, or_nan
 from samediff.primitives.linalg.matrices import all_finite, lower_triangle, upper_triangle
 
 
@@ -19,13 +18,11 @@ def _solve_stack(a: Array, b: Array) -> Array:
 
 
 def _solve_vjp(grad: Value, out: Value, a: Value, b: Value) -> Gradients:
-    db = solve(transposed(a), grad)
-    return -matmul(db, transposed(out)), db
+    db = solve(adjoint(a), grad)
+    return -matmul(db, adjoint(out)), db
 
 
-SOLVE = Primitive(
-    "solve", "other", on_stacks(_solve_stack, SINGULAR), _solve_vjp, batching=MATRICES
-)
+SOLVE = on_matrices("solve", on_stacks(_solve_stack, SINGULAR), _solve_vjp)
 
 
 def solve(a: Value, b: Value) -> Value:
@@ -34,17 +31,11 @@ def solve(a: Value, b: Value) -> Value:
 
 def _try_solve_vjp(grad: Value, out: Value, a: Value, b: Value) -> Gradients:
     is_solved = all_finite(out, [-2])
-    db = select(is_solved, try_solve(transposed(a), select(is_solved, grad, 0)), 0)
-    return -matmul(db, transposed(select(is_solved, out, 0))), db
+    db = select(is_solved, try_solve(adjoint(a), select(is_solved, grad, 0)), 0)
+    return -matmul(db, adjoint(select(is_solved, out, 0))), db
 
 
-TRY_SOLVE = Primitive(
-    "try_solve",
-    "other",
-    on_stacks(or_nan(_solve_stack), SINGULAR),
-    _try_solve_vjp,
-    batching=MATRICES,
-)
+TRY_SOLVE = on_matrices("try_solve", on_stacks(or_nan(_solve_stack), SINGULAR), _try_solve_vjp)
 
 
 def try_solve(a: Value, b: Value) -> Value:
@@ -53,26 +44,23 @@ def try_solve(a: Value, b: Value) -> Value:
 
 
 def _substitute_stack(a: Array, b: Array, lower: bool) -> Array:
-    from scipy.linalg.lapack import dtrtrs
+    from scipy.linalg.lapack import dtrtrs, ztrtrs
 
+    substitute = ztrtrs if np.iscomplexobj(a) else dtrtrs
     for i in range(len(b) if b.size else 0):
-        b[i], zero_pivot = dtrtrs(a[i], b[i], lower=lower)
+        b[i], zero_pivot = substitute(a[i], b[i], lower=lower)
         if zero_pivot:
             raise np.linalg.LinAlgError
     return b
 
 
 def _substitute_vjp(grad: Value, out: Value, a: Value, b: Value, lower: bool) -> Gradients:
-    db = triangular_solve(transposed(a), grad, lower=not lower)
-    return -matmul(db, transposed(out)), db
+    db = triangular_solve(adjoint(a), grad, lower=not lower)
+    return -matmul(db, adjoint(out)), db
 
 
-TRIANGULAR_SOLVE = Primitive(
-    "triangular_solve",
-    "other",
-    on_stacks(_substitute_stack, SINGULAR),
-    _substitute_vjp,
-    batching=MATRICES,
+TRIANGULAR_SOLVE = on_matrices(
+    "triangular_solve", on_stacks(_substitute_stack, SINGULAR), _substitute_vjp
 )
 
 
@@ -82,18 +70,16 @@ def triangular_solve(a: Value, b: Value, *, lower: bool) -> Value:
     return TRIANGULAR_SOLVE.apply((triangle, b), b.dtype, b.shape, lower=lower)
 
 
-def divide_by_transpose(b: Value, upper: Value) -> Value:
-    """b @ inverse(transpose(upper)), reading the upper triangle."""
-    return transposed(triangular_solve(upper, transposed(b), lower=False))
+def divide_by_adjoint(b: Value, upper: Value) -> Value:
+    """b @ inverse(adjoint(upper)), reading the upper triangle."""
+    return adjoint(triangular_solve(upper, adjoint(b), lower=False))
 
 
 def _inverse_vjp(grad: Value, out: Value, a: Value) -> Gradients:
-    return (-matmul(matmul(transposed(out), grad), transposed(out)),)
+    return (-matmul(matmul(adjoint(out), grad), adjoint(out)),)
 
 
-INVERSE = Primitive(
-    "inverse", "other", on_stacks(np.linalg.inv, SINGULAR), _inverse_vjp, batching=MATRICES
-)
+INVERSE = on_matrices("inverse", on_stacks(np.linalg.inv, SINGULAR), _inverse_vjp)
 
 
 def inverse(a: Value) -> Value:
@@ -110,20 +96,16 @@ def _pseudo_inverse_stack(a: Array, rcond: float | None, epsilon: float) -> Arra
 
 def _pseudo_inverse_vjp(grad: Value, out: Value, a: Value, **cutoff: float | None) -> Gradients:
     # Golub and Pereyra (1973), for constant rank. The products are ordered for tall matrices.
-    out_t, grad_t = transposed(out), transposed(grad)
-    columns = matmul(grad_t, matmul(out, out_t))
-    rows = matmul(out_t, matmul(out, grad_t))
+    out_h, grad_h = adjoint(out), adjoint(grad)
+    columns = matmul(grad_h, matmul(out, out_h))
+    rows = matmul(out_h, matmul(out, grad_h))
     off_range = columns - matmul(a, matmul(out, columns))
     off_row_space = rows - matmul(rows, matmul(out, a))
-    return (off_range + off_row_space - matmul(out_t, matmul(grad, out_t)),)
+    return (off_range + off_row_space - matmul(out_h, matmul(grad, out_h)),)
 
 
-PSEUDO_INVERSE = Primitive(
-    "pseudo_inverse",
-    "other",
-    on_stacks(_pseudo_inverse_stack, DIVERGED),
-    _pseudo_inverse_vjp,
-    batching=MATRICES,
+PSEUDO_INVERSE = on_matrices(
+    "pseudo_inverse", on_stacks(_pseudo_inverse_stack, DIVERGED), _pseudo_inverse_vjp
 )
 
 

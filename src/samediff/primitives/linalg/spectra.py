@@ -1,4 +1,4 @@
-"""Eigenvalues of symmetric matrices, and singular values.
+"""Eigenvalues of symmetric or Hermitian matrices, and singular values.
 
 Each factor has a rule of its own, so a gradient that needs only the values never divides by the
 gaps between them. A rule requests the factorisation again, and CSE merges the two.
@@ -11,37 +11,14 @@ import functools
 import numpy as np
 
 from samediff import primitives as p
-from samediff.core.dtypes import Array
-from samediff.ir.batching import MATRICES
-from samediff.ir.value import Gradients, Primitive, Value
-from samediff.primitives import matmul, swap_last_axes as transposed
-from samediff.primitives.linalg.host import DIVERGED, on_stacks, unpacked
+from samediff.core.dtypes import COMPLEX, Array, real_type
+from samediff.ir.value import Gradients, Value
+from samediff.primitives import adjoint, matmul
+from samediff.primitives.linalg.eigenvectors import leading_signs, phase_correction, unused_vectors
+from samediff.primitives.linalg.host import DIVERGED, on_matrices, on_stacks, unpacked
 from samediff.primitives.linalg.matrices import as_row, diagonals_of, split_columns
 from samediff.primitives.linalg.triangular_factors import full_factor
 from samediff.shapes import guards
-
-# Elements this close to the largest tie with it, so that rounding does not choose a sign.
-_TIE_RATIO = 1 - 1e-6
-
-
-def _leading_signs(vectors: Array) -> Array:
-    """For each column, the sign of the first of its largest elements."""
-    if not vectors.size:
-        return np.ones((len(vectors), 1, vectors.shape[2]))
-    magnitude = np.abs(vectors)
-    first = np.argmax(magnitude >= _TIE_RATIO * magnitude.max(1, keepdims=True), 1, keepdims=True)
-    signs: Array = np.sign(np.take_along_axis(vectors, first, 1))
-    return signs
-
-
-def _unused(grad: Value, strict: bool) -> Value:
-    """A row that tells which vectors have no gradient. If `strict`, every vector counts as used.
-
-    The rules of the values are strict: their gradient may be zero at a tie while its derivative
-    is not, and leaving those vectors out would give a finite but wrong second derivative.
-    """
-    is_zero = p.reduce("max", p.absolute(grad), [grad.ndim - 2]) <= 0
-    return p.zeros_like(is_zero) if strict else is_zero
 
 
 def _rotation_cotangent(
@@ -52,58 +29,58 @@ def _rotation_cotangent(
     Also returns a mask of the pairs to ignore: a vector with itself, and two unused vectors with
     equal values. At any other tie the vectors have no derivative, and the quotient is not finite.
     """
-    overlaps = matmul(transposed(vectors), grad)
-    gaps = values - transposed(values)
-    ignored = p.equal(diagonals_of(gaps), 0) | (p.equal(gaps, 0) & unused & transposed(unused))
-    return p.select(
-        ignored, 0, (overlaps - transposed(overlaps)) / p.select(ignored, 1, gaps)
-    ), ignored
+    overlaps = matmul(adjoint(vectors), grad)
+    gaps = values - adjoint(values)
+    ignored = p.equal(diagonals_of(gaps), 0) | (
+        p.equal(gaps, 0) & unused & p.swap_last_axes(unused)
+    )
+    divisor = p.cast(p.select(ignored, 1, gaps), grad.dtype)
+    return p.select(ignored, 0, (overlaps - adjoint(overlaps)) / divisor), ignored
 
 
 def _eigh_stack(a: Array) -> tuple[Array, Array]:
     values, vectors = np.linalg.eigh(a)
-    return values, vectors * _leading_signs(vectors)
+    return values, vectors * leading_signs(vectors).conj()
 
 
 def _eigenvalues_vjp(grad: Value, out: Value, a: Value) -> Gradients:
-    vectors = eigh(a, strict=True)[1]
-    return (matmul(vectors * as_row(grad), transposed(vectors)),)
+    vectors = _eigh(a, strict=True)[1]
+    return (matmul(p.scaled(vectors, as_row(grad)), adjoint(vectors)),)
 
 
 def _eigenvectors_vjp(grad: Value, out: Value, a: Value, strict: bool) -> Gradients:
-    rotation, _ = _rotation_cotangent(grad, out, as_row(eigh(a)[0]), _unused(grad, strict))
-    return (matmul(matmul(out, rotation * 0.5), transposed(out)),)
+    rotation, _ = _rotation_cotangent(grad, out, as_row(_eigh(a)[0]), unused_vectors(grad, strict))
+    return (matmul(matmul(out, rotation * 0.5), adjoint(out)),)
 
 
-EIGH = Primitive("eigh", "other", on_stacks(_eigh_stack, DIVERGED), None, batching=MATRICES)
-EIGENVALUES = Primitive(
-    "eigenvalues",
-    "other",
-    on_stacks(np.linalg.eigvalsh, DIVERGED),
-    _eigenvalues_vjp,
-    batching=MATRICES,
-)
+EIGH = on_matrices("eigh", on_stacks(_eigh_stack, DIVERGED), None)
+EIGENVALUES = on_matrices("eigenvalues", on_stacks(np.linalg.eigvalsh, DIVERGED), _eigenvalues_vjp)
 
 
-def eigh(a: Value, *, strict: bool = False) -> tuple[Value, Value]:
-    """Values and vectors. The derivatives hold only if a is symmetric by construction."""
+def _eigh(a: Value, *, strict: bool = False) -> tuple[Value, Value]:
     values, vectors = unpacked(EIGH, a, [a.shape[-1:], a.shape[-2:]])
     return (
-        p.custom_vjp(values, [a], _eigenvalues_vjp),
+        p.custom_vjp(p.real(values), [a], _eigenvalues_vjp),
         p.custom_vjp(vectors, [a], functools.partial(_eigenvectors_vjp, strict=strict)),
     )
 
 
+def eigh(a: Value) -> tuple[Value, Value]:
+    """Values and vectors. The derivatives hold only if a is Hermitian by construction."""
+    values, vectors = _eigh(a)
+    return values, vectors * phase_correction(vectors) if a.dtype in COMPLEX else vectors
+
+
 def eigenvalues(a: Value) -> Value:
-    return EIGENVALUES.apply((a,), a.dtype, a.shape[:-1])
+    return EIGENVALUES.apply((a,), real_type(a.dtype), a.shape[:-1])
 
 
 def _svd_stack(a: Array, full: bool) -> tuple[Array, Array, Array]:
     u, values, vh = np.linalg.svd(a, full_matrices=full)
-    v, size = vh.swapaxes(1, 2), values.shape[1]
-    left_signs, right_signs = _leading_signs(u), _leading_signs(v)
+    v, size = vh.swapaxes(1, 2).conj(), values.shape[1]
+    left_signs, right_signs = leading_signs(u), leading_signs(v)
     right_signs[:, :, :size] = left_signs[:, :, :size]
-    return u * left_signs, values, v * right_signs
+    return u * left_signs.conj(), values, v * right_signs.conj()
 
 
 def _left_vectors_gradient(
@@ -111,13 +88,15 @@ def _left_vectors_gradient(
 ) -> Value:
     # Townsend, "Differentiating the singular value decomposition" (2016), without the squares
     # of the values, which could overflow.
-    values, unused = as_row(values), _unused(grad, strict)
+    values, unused = as_row(values), unused_vectors(grad, strict)
     rotation, ignored = _rotation_cotangent(grad, u, values, unused)
-    result = matmul(u, rotation * (values / p.select(ignored, 1, values + transposed(values))))
+    result = matmul(u, p.scaled(rotation, values / p.select(ignored, 1, values + adjoint(values))))
     if not guards.equal(*u.shape[-2:], assume=False):
-        outside = grad - matmul(u, matmul(transposed(u), grad))
-        result = result + outside / p.select(p.equal(values, 0) & unused, 1, values)
-    return matmul(result, transposed(v))
+        outside = grad - matmul(u, matmul(adjoint(u), grad))
+        result = result + outside / p.cast(
+            p.select(p.equal(values, 0) & unused, 1, values), u.dtype
+        )
+    return matmul(result, adjoint(v))
 
 
 def _left_vjp(grad: Value, out: Value, a: Value, full: bool, strict: bool) -> Gradients:
@@ -125,21 +104,26 @@ def _left_vjp(grad: Value, out: Value, a: Value, full: bool, strict: bool) -> Gr
 
 
 def _right_vjp(grad: Value, out: Value, a: Value, full: bool, strict: bool) -> Gradients:
-    return (transposed(_left_vectors_gradient(grad, *_reduced_svd(a, full)[::-1], strict=strict)),)
+    u, values, v = _reduced_svd(a, full)
+    result = adjoint(_left_vectors_gradient(grad, v, values, u, strict=strict))
+    if a.dtype not in COMPLEX:
+        return (result,)
+    # Only the phase of u is free. That of v follows, so that the values stay real.
+    turns = p.imag(p.reduce("sum", v * p.conj(grad), [v.ndim - 2]))
+    turns = turns / p.select(p.equal(as_row(values), 0) & p.equal(turns, 0), 1, as_row(values))
+    return (result + matmul(u * p.from_parts(p.zeros_like(turns), turns), adjoint(v)),)
 
 
 def _values_vjp(grad: Value, out: Value, a: Value, full: bool = False) -> Gradients:
     u, _, v = _reduced_svd(a, full, strict=True)
-    return (matmul(u * as_row(grad), transposed(v)),)
+    return (matmul(p.scaled(u, as_row(grad)), adjoint(v)),)
 
 
-SVD = Primitive("svd", "other", on_stacks(_svd_stack, DIVERGED), None, batching=MATRICES)
-SINGULAR_VALUES = Primitive(
+SVD = on_matrices("svd", on_stacks(_svd_stack, DIVERGED), None)
+SINGULAR_VALUES = on_matrices(
     "singular_values",
-    "other",
     on_stacks(functools.partial(np.linalg.svd, compute_uv=False), DIVERGED),
     _values_vjp,
-    batching=MATRICES,
 )
 
 
@@ -158,14 +142,17 @@ def _reduced_svd(a: Value, full: bool, *, strict: bool = False) -> list[Value]:
     right = functools.partial(_right_vjp, full=full, strict=strict)
     return [
         p.custom_vjp(split_columns(u, size)[0], [a], left),
-        p.custom_vjp(values, [a], functools.partial(_values_vjp, full=full)),
+        p.custom_vjp(p.real(values), [a], functools.partial(_values_vjp, full=full)),
         p.custom_vjp(split_columns(v, size)[0], [a], right),
     ]
 
 
 def svd(a: Value, *, full: bool) -> tuple[Value, Value, Value]:
-    """u, s and v, for which a = u @ diag(s) @ transpose(v)."""
+    """u, s and v, for which a = u @ diag(s) @ adjoint(v)."""
     u, values, v = _reduced_svd(a, full)
+    if a.dtype in COMPLEX:
+        correction = phase_correction(u)
+        u, v = u * correction, v * correction
     if not full:
         return u, values, v
     whole_u, _, whole_v = _svd_without_vjp(a, full)
@@ -173,4 +160,6 @@ def svd(a: Value, *, full: bool) -> tuple[Value, Value, Value]:
 
 
 def singular_values(a: Value) -> Value:
-    return SINGULAR_VALUES.apply((a,), a.dtype, (*a.shape[:-2], guards.smaller(*a.shape[-2:])))
+    return SINGULAR_VALUES.apply(
+        (a,), real_type(a.dtype), (*a.shape[:-2], guards.smaller(*a.shape[-2:]))
+    )

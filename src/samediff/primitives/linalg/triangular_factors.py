@@ -7,13 +7,13 @@ import numpy as np
 from samediff import primitives as p
 from samediff.core.dtypes import INT64, Array
 from samediff.core.errors import GradientError
-from samediff.ir.batching import MATRICES
-from samediff.ir.value import Gradients, Primitive, Value
-from samediff.primitives import matmul, swap_last_axes as transposed
+from samediff.ir.value import Gradients, Value
+from samediff.primitives import adjoint, matmul
 from samediff.primitives.linalg.host import (
     DIVERGED,
     INDEFINITE,
     SINGULAR,
+    on_matrices,
     on_stacks,
     or_nan,
     unpacked,
@@ -29,28 +29,22 @@ from samediff.primitives.linalg.matrices import (
     split_rows,
     upper_triangle,
 )
-from samediff.primitives.linalg.solvers import divide_by_transpose, triangular_solve
+from samediff.primitives.linalg.solvers import divide_by_adjoint, triangular_solve
 from samediff.shapes import guards, sizes
 
 
 def _cholesky_vjp(grad: Value, out: Value, a: Value) -> Gradients:
     # Murray, "Differentiation of the Cholesky decomposition" (2016).
-    upper = transposed(out)
+    upper = adjoint(out)
     half = triangular_solve(upper, mirror_lower(matmul(upper, grad)) * 0.5, lower=False)
-    return (divide_by_transpose(half, upper),)
+    return (divide_by_adjoint(half, upper),)
 
 
-CHOLESKY = Primitive(
-    "cholesky",
-    "other",
-    on_stacks(np.linalg.cholesky, INDEFINITE),
-    _cholesky_vjp,
-    batching=MATRICES,
-)
+CHOLESKY = on_matrices("cholesky", on_stacks(np.linalg.cholesky, INDEFINITE), _cholesky_vjp)
 
 
 def cholesky(a: Value) -> Value:
-    """The lower factor. The derivative holds only if a is symmetric by construction."""
+    """The lower factor. The derivative holds only if a is Hermitian by construction."""
     return CHOLESKY.apply((a,), a.dtype, a.shape)
 
 
@@ -60,12 +54,8 @@ def _try_cholesky_vjp(grad: Value, out: Value, a: Value) -> Gradients:
     return _cholesky_vjp(p.select(exists, grad, 0), factor, a)
 
 
-TRY_CHOLESKY = Primitive(
-    "try_cholesky",
-    "other",
-    on_stacks(or_nan(np.linalg.cholesky), INDEFINITE),
-    _try_cholesky_vjp,
-    batching=MATRICES,
+TRY_CHOLESKY = on_matrices(
+    "try_cholesky", on_stacks(or_nan(np.linalg.cholesky), INDEFINITE), _try_cholesky_vjp
 )
 
 
@@ -75,19 +65,20 @@ def try_cholesky(a: Value) -> Value:
 
 
 def _lu_stack(a: Array) -> tuple[Array, Array]:
-    from scipy.linalg.lapack import dgetrf
+    from scipy.linalg.lapack import dgetrf, zgetrf
 
+    factorise = zgetrf if np.iscomplexobj(a) else dgetrf
     count, rows, columns = a.shape
     swaps = np.zeros((count, min(rows, columns)), np.int64)
     for i in range(count if a.size else 0):
-        a[i], swaps[i], _ = dgetrf(a[i])
+        a[i], swaps[i], _ = factorise(a[i])
     order, each = np.tile(np.arange(rows), (count, 1)), np.arange(count)
     for row, other in enumerate(swaps.T):
         order[each, row], order[each, other] = order[each, other], order[each, row]
     return a, order
 
 
-LU = Primitive("lu", "other", on_stacks(_lu_stack, SINGULAR), None, batching=MATRICES)
+LU = on_matrices("lu", on_stacks(_lu_stack, SINGULAR), None)
 
 
 def _unpermute_rows(x: Value, order: Value) -> Value:
@@ -108,17 +99,17 @@ def _lu_vjp(grad: Value, out: Value, a: Value, order: Value) -> Gradients:
         return *split_columns(top, size), split_columns(bottom, size)[0]
 
     (square, beside, below), (d_square, d_beside, d_below) = blocks(out), blocks(grad)
-    lower_t = transposed(p.select(p.equal(diagonals_of(square), 0), 1, lower_triangle(square)))
+    lower_h = adjoint(p.select(p.equal(diagonals_of(square), 0), 1, lower_triangle(square)))
     upper = upper_triangle(square)
     # The rest of U is inverse(L) @ the rest of a, and the rest of L is that of a @ inverse(U).
-    d_beside = triangular_solve(lower_t, d_beside, lower=False)
-    d_below = divide_by_transpose(d_below, upper)
-    d_lower = matmul(lower_t, d_square - matmul(d_beside, transposed(beside)))
-    d_upper = matmul(d_square - matmul(transposed(below), d_below), transposed(upper))
+    d_beside = triangular_solve(lower_h, d_beside, lower=False)
+    d_below = divide_by_adjoint(d_below, upper)
+    d_lower = matmul(lower_h, d_square - matmul(d_beside, adjoint(beside)))
+    d_upper = matmul(d_square - matmul(adjoint(below), d_below), adjoint(upper))
     inner = p.select(diagonals_of(square) < 0, d_lower, d_upper)
-    d_square = divide_by_transpose(triangular_solve(lower_t, inner, lower=False), upper)
+    d_square = divide_by_adjoint(triangular_solve(lower_h, inner, lower=False), upper)
     top = p.concat([d_square, d_beside], a.ndim - 1)
-    permuted = p.concat([top, transposed(pad_rows(transposed(d_below), a.shape[-1]))], a.ndim - 2)
+    permuted = p.concat([top, adjoint(pad_rows(adjoint(d_below), a.shape[-1]))], a.ndim - 2)
     return _unpermute_rows(permuted, order), None
 
 
@@ -126,6 +117,7 @@ def lu(a: Value) -> tuple[Value, Value]:
     """L below the diagonal and U from it on, and the order of rows for which a[order] = L @ U."""
     rows = a.shape[-2]
     factors, order = unpacked(LU, a, [a.shape[-2:], (rows,)])
+    order = p.real(order)
     # A matrix that is not finite gives NaN, which must still become a permutation.
     order = p.select(p.equal(order, order), p.cast(order, INT64), p.iota(rows))
     return p.custom_vjp(factors, [a, order], _lu_vjp), order
@@ -148,25 +140,25 @@ def full_factor(full: Value, reduced: Value, a: Value) -> Value:
 def _qr_stack(a: Array, full: bool) -> tuple[Array, Array]:
     q, r = np.linalg.qr(a, "complete" if full else "reduced")
     size = min(a.shape[1:])
-    signs = np.where(np.diagonal(r, 0, 1, 2) < 0, -1, 1)
+    signs = np.where(np.diagonal(r, 0, 1, 2).real < 0, -1, 1)
     q[:, :, :size] *= signs[:, None]
     return q, np.triu(r[:, :size] * signs[:, :, None])
 
 
-QR = Primitive("qr", "other", on_stacks(_qr_stack, DIVERGED), None, batching=MATRICES)
+QR = on_matrices("qr", on_stacks(_qr_stack, DIVERGED), None)
 
 
 def _qr_vjp(grad: Value, out: Value, a: Value) -> Gradients:
-    # Seeger et al., "Auto-differentiating linear algebra" (2017). `out` is Q above transpose(R).
+    # Seeger et al., "Auto-differentiating linear algebra" (2017). `out` is Q above adjoint(R).
     rows, size = a.shape[-2], out.shape[-1]
-    (q, r_t), (dq, dr_t) = split_rows(out, rows), split_rows(grad, rows)
-    square = split_columns(transposed(r_t), size)[0]
-    d_square_t, d_beside_t = split_rows(dr_t, size)
-    # In a wide matrix, the rest of R is transpose(Q) @ the rest of a.
-    dq = dq + matmul(split_columns(a, size)[1], d_beside_t)
-    inner = mirror_lower(matmul(square, d_square_t) - matmul(transposed(dq), q))
-    leading = divide_by_transpose(dq + matmul(q, inner), square)
-    return (p.concat([leading, matmul(q, transposed(d_beside_t))], a.ndim - 1),)
+    (q, r_h), (dq, dr_h) = split_rows(out, rows), split_rows(grad, rows)
+    square = split_columns(adjoint(r_h), size)[0]
+    d_square_h, d_beside_h = split_rows(dr_h, size)
+    # In a wide matrix, the rest of R is adjoint(Q) @ the rest of a.
+    dq = dq + matmul(split_columns(a, size)[1], d_beside_h)
+    inner = mirror_lower(matmul(square, d_square_h) - matmul(adjoint(dq), q))
+    leading = divide_by_adjoint(dq + matmul(q, inner), square)
+    return (p.concat([leading, matmul(q, adjoint(d_beside_h))], a.ndim - 1),)
 
 
 def qr(a: Value, *, full: bool) -> tuple[Value, Value]:
@@ -175,8 +167,8 @@ def qr(a: Value, *, full: bool) -> tuple[Value, Value]:
     size = guards.smaller(rows, columns)
     whole, r = unpacked(QR, a, [(rows, rows if full else size), (size, columns)], full=full)
     # The factors are joined so that one rule, with one solve, serves both.
-    joined = p.concat([split_columns(whole, size)[0], transposed(r)], a.ndim - 2)
-    q, r_t = split_rows(p.custom_vjp(joined, [a], _qr_vjp), rows)
+    joined = p.concat([split_columns(whole, size)[0], adjoint(r)], a.ndim - 2)
+    q, r_h = split_rows(p.custom_vjp(joined, [a], _qr_vjp), rows)
     if full:
-        return full_factor(whole, q, a), pad_rows(transposed(r_t), rows)
-    return q, transposed(r_t)
+        return full_factor(whole, q, a), pad_rows(adjoint(r_h), rows)
+    return q, adjoint(r_h)

@@ -12,7 +12,7 @@ import samediff
 
 # Matrix factorisations and what is built on them, and functions that ONNX lacks.
 REFUSED = {
-    *("cholesky", "eigh", "eigvalsh", "lu", "qr", "svd"),
+    *("cholesky", "eig", "eigvals", "eigh", "eigvalsh", "lu", "qr", "svd"),
     *("logdet", "lstsq", "matrix_inverse", "pinv", "slogdet", "solve", "triangular_solve"),
     *("try_cholesky", "try_inv", "try_solve"),
     "random_gamma",

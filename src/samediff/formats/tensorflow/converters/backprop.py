@@ -10,7 +10,12 @@ import numpy as np
 
 from samediff.formats.backward import linear_transpose, vjp
 from samediff.formats.operands import in_dtype, iota
-from samediff.formats.tensorflow.converters.operands import channel_axis, elements, length_of
+from samediff.formats.tensorflow.converters.operands import (
+    channel_axis,
+    conjugated,
+    elements,
+    length_of,
+)
 from samediff.formats.tensorflow.converters.resizing import resize
 from samediff.formats.tensorflow.converters.slicing import strided_slice
 from samediff.formats.tensorflow.converters.windows import convolve, pool
@@ -42,7 +47,7 @@ _ACTIVATION_GRADIENTS: dict[str, Callable[[Any, Any], Any]] = {
 
 @converts(*_DERIVATIVES)
 def _elementwise_gradient(node: TensorFlowNode) -> Converted:
-    return node.input(1) * _DERIVATIVES[node.op_type](node.input(0))
+    return node.input(1) * _DERIVATIVES[node.op_type](conjugated(node.input(0)))
 
 
 @converts(*_ACTIVATION_GRADIENTS)

@@ -6,10 +6,11 @@ import math
 
 import numpy as np
 
-from samediff.core.dtypes import FLOAT32, FLOAT64, FLOATS, INT32, limits_of
-from samediff.core.errors import ShapeError
+from samediff.core.dtypes import COMPLEX, DIFFERENTIABLE, FLOAT32, FLOAT64, FLOATS, INT32, limits_of
+from samediff.core.errors import ShapeError, UnsupportedError
 from samediff.formats.constants import present_value
 from samediff.formats.tensorflow.converters.direct import converts_directly, direct
+from samediff.formats.tensorflow.converters.operands import conjugated
 from samediff.formats.tensorflow.node import CONVERTERS, Converted, TensorFlowNode, converts
 from samediff.graph_api.registry import get_op
 from samediff.graph_api.variable import Variable
@@ -22,7 +23,7 @@ converts_directly("""
     Greater GreaterEqual Invert IsFinite IsInf IsNan Less LessEqual Lgamma Log
     Log1p LogSoftmax LogicalAnd LogicalNot LogicalOr Mod Mul Neg Polygamma Relu Relu6 Rint
     Round Rsqrt SelectV2 Sigmoid Sign Sin Sinh Softmax Softplus Softsign Sqrt Square
-    SquaredDifference StopGradient Sub Tan Tanh TruncateMod Xdivy Xlog1py Xlogy Zeta
+    StopGradient Sub Tan Tanh TruncateMod Xdivy Xlog1py Xlogy Zeta
 """)
 
 
@@ -41,7 +42,7 @@ def _sum(node: TensorFlowNode) -> Converted:
 
 @converts("Div", "RealDiv", "Reciprocal", "Inv")
 def _divide(node: TensorFlowNode) -> Converted:
-    if node.input(0).dtype in FLOATS:
+    if node.input(0).dtype in DIFFERENTIABLE:
         return direct(node)
     return arithmetic.truncate_div(node.input(0) if "Div" in node.op_type else 1, node.input(-1))
 
@@ -55,6 +56,12 @@ def _whole_quotient(node: TensorFlowNode) -> Converted:
     if node.op_type == "FloorDiv":
         return arithmetic.floor(quotient)
     return logic.where(quotient < 0, arithmetic.ceil(quotient), arithmetic.floor(quotient))
+
+
+@converts("SquaredDifference")
+def _squared_difference(node: TensorFlowNode) -> Converted:
+    x, y = node.exactly(2)
+    return conjugated(x - y) * (x - y) if x.dtype in COMPLEX else direct(node)
 
 
 @converts("Pow")
@@ -119,7 +126,10 @@ def _shift(node: TensorFlowNode) -> Converted:
 @converts("Cast")
 def _cast(node: TensorFlowNode) -> Variable:
     x, dtype = node.input(0), node.take("DstT")
-    if node.take("Truncate", False) and {x.dtype, dtype} <= FLOATS:
+    truncates = node.take("Truncate", False)
+    if truncates and x.dtype != dtype and COMPLEX & {x.dtype, dtype}:
+        raise UnsupportedError("Truncate is not supported for complex numbers")
+    if truncates and {x.dtype, dtype} <= FLOATS:
         dropped = int(limits_of(x.dtype).nmant - limits_of(dtype).nmant)
         if dropped > 0:
             pattern = bits.bitcast(x, f"int{8 * x.dtype.itemsize}") & -(2**dropped)

@@ -7,14 +7,14 @@ import numpy as np
 from samediff.core.dtypes import INT32
 from samediff.formats.operands import in_dtype
 from samediff.formats.tensorflow.converters.direct import converts_directly, direct
-from samediff.formats.tensorflow.converters.operands import fixed, transposed
+from samediff.formats.tensorflow.converters.operands import conjugated, fixed, transposed
 from samediff.formats.tensorflow.node import CONVERTERS, Converted, TensorFlowNode, converts
 from samediff.graph_api.variable import Variable
 from samediff.ops import products
 from samediff.ops.einsum import einsum
 from samediff.ops.linalg import factorisations, systems
 
-converts_directly("Cross LogMatrixDeterminant MatrixDeterminant")
+converts_directly("Cross MatrixDeterminant")
 
 
 CONVERTERS.update(
@@ -34,14 +34,21 @@ def _matmul(node: TensorFlowNode) -> Variable:
 def _batch_matmul(node: TensorFlowNode) -> Variable:
     node.ignore("grad_x", "grad_y")
     dtype = node.take("Tout", node.input(0).dtype)
-    operands = [in_dtype(x, dtype) for x in node.inputs]
+    a, b = (in_dtype(x, dtype) for x in node.exactly(2))
     adjoint_a, adjoint_b = node.take("adj_x", False), node.take("adj_y", False)
-    return products.matmul(*operands, transpose_a=adjoint_a, transpose_b=adjoint_b)
+    a, b = conjugated(a) if adjoint_a else a, conjugated(b) if adjoint_b else b
+    return products.matmul(a, b, transpose_a=adjoint_a, transpose_b=adjoint_b)
+
+
+@converts("LogMatrixDeterminant")
+def _log_determinant(node: TensorFlowNode) -> Converted:
+    sign, logarithm = direct(node)
+    return sign, in_dtype(logarithm, sign.dtype)
 
 
 @converts("MatrixInverse")
 def _inverse(node: TensorFlowNode) -> Converted:
-    return transposed(direct(node)) if node.take("adjoint", False) else direct(node)
+    return conjugated(transposed(direct(node))) if node.take("adjoint", False) else direct(node)
 
 
 @converts("MatrixTriangularSolve")
@@ -72,14 +79,24 @@ def _qr(node: TensorFlowNode) -> Converted:
 def _svd(node: TensorFlowNode) -> Converted:
     x, full = node.input(0), node.take("full_matrices", False)
     if not node.take("compute_uv", True):
-        return factorisations.svd(x, compute_uv=False), np.zeros((), x.dtype), np.zeros((), x.dtype)
+        values = in_dtype(factorisations.svd(x, compute_uv=False), x.dtype)
+        return values, np.zeros((), x.dtype), np.zeros((), x.dtype)
     u, values, vh = factorisations.svd(x, full_matrices=full)
-    return values, u, transposed(vh)
+    return in_dtype(values, x.dtype), u, conjugated(transposed(vh))
 
 
 @converts("SelfAdjointEigV2")
 def _eigh(node: TensorFlowNode) -> Converted:
     x = node.input(0)
     if node.take("compute_v", True):
-        return factorisations.eigh(x, symmetrize=False)
-    return factorisations.eigvalsh(x, symmetrize=False), np.zeros((), x.dtype)
+        values, vectors = factorisations.eigh(x, symmetrize=False)
+        return in_dtype(values, x.dtype), vectors
+    return in_dtype(factorisations.eigvalsh(x, symmetrize=False), x.dtype), np.zeros((), x.dtype)
+
+
+@converts("Eig")
+def _eig(node: TensorFlowNode) -> Converted:
+    if node.take("compute_v", True):
+        return factorisations.eig(node.input(0))
+    values = factorisations.eigvals(node.input(0))
+    return values, np.zeros((), values.dtype)

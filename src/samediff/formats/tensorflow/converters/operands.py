@@ -5,12 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from samediff.core import limits
+from samediff.core.dtypes import COMPLEX
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.constants import known_value
 from samediff.formats.operands import choice
 from samediff.formats.tensorflow.node import TensorFlowNode
 from samediff.graph_api.variable import Variable, variable_of
 from samediff.ops import arithmetic, derivatives, logic, shapes
+from samediff.ops.complex_numbers import conj
 from samediff.ops.einsum import einsum
 
 # An int if it is known while the graph is built, and otherwise an integer scalar Variable.
@@ -71,6 +73,11 @@ def transposed(matrices: Variable) -> Any:
     if rank is None or rank < 2:
         return einsum("...ij->...ji", matrices)
     return matrices.transpose([*range(rank - 2), rank - 1, rank - 2])
+
+
+def conjugated(x: Variable) -> Any:
+    """The conjugate, which adds no node for a real x."""
+    return conj(x) if x.dtype in COMPLEX else x
 
 
 def with_gradient_of(value: Any, surrogate: Variable) -> Any:
