@@ -268,3 +268,15 @@ def test_strings_and_narrow_types_are_written_without_pickling():
         "small": [1, -2],
     }
     assert main(["run", "s.samediff", "words.npy", "-o", "out.safetensors"]) == 1
+
+
+def test_complex_results_keep_both_parts(report, text, capsys):
+    sd = samediff.SameDiff()
+    (sd.placeholder("z", "complex64", (None,)) * 1j).rename("y")
+    sd.save("turn.samediff")
+    np.save("z.npy", np.array([1 + 2j]))
+    assert report("run turn.samediff z.npy")["y"]["values"] == [[-2, 1]]
+    text("run turn.samediff z.npy -o turned.npy")
+    assert np.load("turned.npy").tolist() == [-2 + 1j]
+    assert main(["run", "turn.samediff", "z.npy", "-o", "turned.csv"]) != 0
+    assert "cannot hold complex numbers" in capsys.readouterr().err

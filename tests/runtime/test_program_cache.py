@@ -332,3 +332,11 @@ def test_a_training_step_is_restored_only_for_its_own_configuration(compiles):
             weights, count = trained(updater, **settings)
             assert_allclose(weights, expected, rtol=1e-5)
             assert count == misses
+
+
+def test_a_program_on_complex_arrays_is_restored(compiles):
+    z = (X + 1j).astype("complex64")
+    for traced in (1, 0):
+        (found,) = function(lambda sd, x: x / sd.var("w", z[0]), "complex64")(z)
+        assert_allclose(found, z / z[0], rtol=1e-6)
+        assert compiles.take() == traced

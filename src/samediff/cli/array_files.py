@@ -16,7 +16,7 @@ import numpy as np
 from samediff.cli.csv_output import write_csv
 from samediff.cli.reporting import widened
 from samediff.core import limits
-from samediff.core.dtypes import BFLOAT16, LOW_BIT, STRING, Array
+from samediff.core.dtypes import BFLOAT16, COMPLEX, LOW_BIT, STRING, Array
 from samediff.core.errors import ArgumentError, FeedError, SameDiffError
 from samediff.formats.atomic import write_atomically
 from samediff.formats.reading import reading
@@ -113,6 +113,8 @@ def write_arrays(target: Path, arrays: Mapping[str, Array]) -> None:
     import safetensors.numpy
 
     suffix, content = target.suffix.lower(), io.BytesIO()
+    if suffix in (".csv", ".safetensors") and any(x.dtype in COMPLEX for x in arrays.values()):
+        raise ArgumentError(f"{target} cannot hold complex numbers; use .npy or .npz")
     if suffix == ".csv":
         write_csv(target, list(arrays.values()))
         return

@@ -10,7 +10,7 @@ from samediff.cli.csv_headers import normalised
 from samediff.cli.csv_tables import Table
 from samediff.cli.reporting import listed, note
 from samediff.cli.sources import Source
-from samediff.core.dtypes import STORAGE_ONLY, Array
+from samediff.core.dtypes import COMPLEX, STORAGE_ONLY, Array
 from samediff.core.errors import FeedError
 from samediff.graph.graph import Tensor
 
@@ -78,7 +78,7 @@ def read_columns(
 ) -> Array:
     """Read columns as a feed. Each row is an example, whose cells fill the other axes in order."""
     shape, described = placeholder.type.declared_shape, f"{placeholder.name!r} ({placeholder.type})"
-    if placeholder.type.dtype in STORAGE_ONLY:
+    if placeholder.type.dtype in STORAGE_ONLY | COMPLEX:
         raise FeedError(f"{placeholder.name!r} is {placeholder.type}; feed it from .npy, not CSV")
     sizes = [size if isinstance(size, int) else -1 for size in (shape or ())[1:]]
     if sizes.count(-1) > 1:

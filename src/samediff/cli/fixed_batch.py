@@ -9,7 +9,7 @@ import numpy as np
 
 from samediff import SameDiff
 from samediff.cli.reporting import note, widened
-from samediff.core.dtypes import FLOATS, Array
+from samediff.core.dtypes import DIFFERENTIABLE, Array
 from samediff.core.errors import ArgumentError, FeedError
 from samediff.runtime.function import required_placeholders
 from samediff.training.batches import ArrayBatches
@@ -143,7 +143,7 @@ def _fixed_sizes(sd: SameDiff, feeds: Mapping[str, Array]) -> dict[str, int]:
 
 
 def _agree(a: Array, b: Array) -> bool:
-    if a.dtype not in FLOATS:
+    if a.dtype not in DIFFERENTIABLE:
         return bool(np.array_equal(widened(a), widened(b)))
     a, b = widened(a), widened(b)
     axes = tuple(range(1, a.ndim))

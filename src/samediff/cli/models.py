@@ -31,7 +31,7 @@ from samediff.cli.options import (
 )
 from samediff.cli.reporting import listed, print_json, print_table
 from samediff.cli.sources import parse_sources
-from samediff.core.dtypes import FLOATS, Array, name_of
+from samediff.core.dtypes import DIFFERENTIABLE, Array, double_type, name_of
 from samediff.core.errors import ArgumentError
 from samediff.core.text import printable
 from samediff.graph.graph import toposort_nodes
@@ -157,10 +157,10 @@ def _error(found: Array, expected: Array) -> float:
     """The difference's norm over the old result's. For labels, the share that have changed."""
     if found.shape != expected.shape:
         return math.inf
-    if expected.dtype not in FLOATS:
+    if expected.dtype not in DIFFERENTIABLE:
         return float((found != expected).mean()) if expected.size else 0.0
-    old = expected.astype(float)
-    return float(np.linalg.norm(found.astype(float) - old) / (np.linalg.norm(old) or 1))
+    old = expected.astype(double_type(expected.dtype))
+    return float(np.linalg.norm(found.astype(old.dtype) - old) / (np.linalg.norm(old) or 1))
 
 
 def draw(

@@ -36,6 +36,8 @@ def _plain(item: Any) -> Any:
         return [_plain(each) for each in item]
     if isinstance(item, np.ndarray | np.generic):
         return _plain(item.tolist())
+    if isinstance(item, complex):
+        return _plain([item.real, item.imag])
     if isinstance(item, float) and not math.isfinite(item):
         return json.dumps(item)
     return item

@@ -21,7 +21,7 @@ from samediff.cli.fixed_batch import FixedBatch, outputs_in_batches
 from samediff.cli.names import Classes
 from samediff.cli.reporting import listed, note, print_arrays, print_json
 from samediff.cli.sources import Source, parse_sources
-from samediff.core.dtypes import FLOATS, Array
+from samediff.core.dtypes import DIFFERENTIABLE, Array
 from samediff.core.errors import ArgumentError
 from samediff.runtime.function import required_placeholders
 
@@ -109,7 +109,7 @@ def grad(
 
 def _default_sources(sd: SameDiff, summed: Sequence[str]) -> list[str]:
     placeholders = required_placeholders([sd[name].tensor for name in summed])
-    names = [x.name for x in placeholders if x.type.dtype in FLOATS]
+    names = [x.name for x in placeholders if x.type.dtype in DIFFERENTIABLE]
     if not names:
         raise ArgumentError("no input is floating; pass --wrt with a name from inspect --all")
     return names

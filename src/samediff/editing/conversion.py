@@ -6,10 +6,10 @@ from collections.abc import Callable, Container, Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import Any, Literal, TypeAlias
 
-from samediff.core.dtypes import FLOATS, DType, as_dtype
+from samediff.core.dtypes import DIFFERENTIABLE, FLOATS, DType, as_dtype
 from samediff.core.errors import ArgumentError, DTypeError, UnknownNameError
 from samediff.editing.downcasting import converted, without_underflow
-from samediff.editing.retyping import retype
+from samediff.editing.retyping import retype, with_precision
 from samediff.editing.transaction import all_nodes, transaction
 from samediff.editing.uses import Uses
 from samediff.editing.weights import find_weights
@@ -25,7 +25,7 @@ def convert_kind(
     """Make the selected tensors variables or constants, and return them."""
 
     def is_eligible(x: Tensor) -> bool:
-        return x.array is not None and (kind == "constant" or x.type.dtype in FLOATS)
+        return x.array is not None and (kind == "constant" or x.type.dtype in DIFFERENTIABLE)
 
     if selection is not None:
         what = "a variable or constant" if kind == "constant" else "a floating constant or variable"
@@ -57,7 +57,11 @@ def convert_dtypes(graph: Graph, dtypes: Any) -> None:
             if setting not in FLOATS:
                 raise DTypeError(f"a dtype for the whole graph must be floating, got {setting}")
             sources = (x for x in graph.tensors.values() if x.producer is None)
-            wanted = {x: setting for x in sources if x.type.dtype in FLOATS}
+            wanted = {
+                x: with_precision(x.type.dtype, setting)
+                for x in sources
+                if x.type.dtype in DIFFERENTIABLE
+            }
         _convert_sources(graph, wanted)
         changes.tensors.update(wanted)
         retype(all_nodes(graph), changes, setting, {})
@@ -66,7 +70,7 @@ def convert_dtypes(graph: Graph, dtypes: Any) -> None:
 def _convert_sources(graph: Graph, wanted: Mapping[Tensor, DType]) -> None:
     uses, weights = Uses(graph), set(find_weights(graph))
     for tensor, dtype in wanted.items():
-        if tensor.kind == "variable" and dtype not in FLOATS:
+        if tensor.kind == "variable" and dtype not in DIFFERENTIABLE:
             raise DTypeError(f"variable {tensor.name!r} must be floating, not {dtype}")
         if (array := tensor.array) is not None:
             what = f"{tensor.kind} {tensor.name!r}"

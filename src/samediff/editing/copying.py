@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
-from samediff.core.dtypes import FLOATS
+from samediff.core.dtypes import DIFFERENTIABLE
 from samediff.core.errors import ArgumentError, DTypeError, GraphError, ShapeError
 from samediff.editing.transaction import Changes, all_nodes, transaction
 from samediff.graph.graph import Graph, Node, Tensor, toposort_nodes
@@ -190,7 +190,7 @@ def _check_derivatives(nodes: Sequence[Node], inputs: Collection[Tensor]) -> Non
         reached = set(sources)
         for node in ancestors:
             if any(x in reached for x in node.inputs):
-                results = [x for x in node.outputs if x.type.dtype in FLOATS and x in read]
+                results = [x for x in node.outputs if x.type.dtype in DIFFERENTIABLE and x in read]
                 if crossed := [x for x in results if x in inputs]:
                     raise GraphError(
                         f"cannot cut at {crossed[0].name!r}: the derivative "

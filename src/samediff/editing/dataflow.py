@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
-from samediff.core.dtypes import FLOATS
+from samediff.core.dtypes import DIFFERENTIABLE
 from samediff.editing.uses import Use, Uses, operand
 from samediff.graph.graph import Node, Tensor
 
@@ -74,7 +74,7 @@ def _float_ancestors(tensor: Tensor, through: Collection[str] | None = None) -> 
             seen.add(node)
             yield node
             if through is None or node.definition.name in through:
-                pending += [x for x in node.inputs if x.type.dtype in FLOATS]
+                pending += [x for x in node.inputs if x.type.dtype in DIFFERENTIABLE]
 
 
 def is_activation(tensor: Tensor, uses: Uses) -> bool:
@@ -101,7 +101,7 @@ def is_quantised(tensor: Tensor, uses: Uses) -> bool:
     tensor = origin(tensor)
     if tensor.producer is not None and tensor.producer.definition.name == "subtract":
         tensor = origin(tensor.producer.inputs[0])
-    if tensor.type.dtype in FLOATS or tensor.type.dtype.kind == "b":
+    if tensor.type.dtype in DIFFERENTIABLE or tensor.type.dtype.kind == "b":
         return False
     name = producer_op(tensor)
     is_unpacked = not uses.varies(tensor) and name not in ("range", "fill")

@@ -5,13 +5,18 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping, Sequence
 
-from samediff.core.dtypes import FLOATS, DType, as_dtype
+from samediff.core.dtypes import COMPLEX, DIFFERENTIABLE, DType, as_dtype, complex_type
 from samediff.editing.downcasting import arguments_in_range, checking_user_op_numbers
 from samediff.editing.transaction import Changes
 from samediff.editing.uses import bodies_of
 from samediff.graph.graph import Node, Tensor, toposort_nodes
 from samediff.graph_api.subgraphs import Subgraph
 from samediff.tracing.infer import infer
+
+
+def with_precision(dtype: DType, setting: DType) -> DType:
+    """What a floating or complex dtype becomes when a whole graph is converted to `setting`."""
+    return complex_type(setting) if dtype in COMPLEX else setting
 
 
 def retype(
@@ -24,8 +29,8 @@ def retype(
     for node in nodes:
         before = node.arguments
         own = node.arguments.get("dtype")
-        if setting is not None and own is not None and as_dtype(own) in FLOATS:
-            node.arguments = {**node.arguments, "dtype": setting}
+        if setting is not None and own is not None and as_dtype(own) in DIFFERENTIABLE:
+            node.arguments = {**node.arguments, "dtype": with_precision(as_dtype(own), setting)}
         inputs = [stored.get(x, x) for x in node.inputs]
         # A user's op that was saved decomposed has a body too, but it cannot be retyped.
         has_bodies = "outer" in node.arguments
@@ -59,7 +64,7 @@ def _retype_bodies(node: Node, inputs: Sequence[Tensor], setting: DType | None) 
         changes = Changes()
         for parameter, first in zip(body.parameters, initial, strict=False):
             # A while loop with rows has a counter as first parameter, and a bool as first value.
-            if first.type.dtype in FLOATS or parameter.type.dtype in FLOATS:
+            if first.type.dtype in DIFFERENTIABLE or parameter.type.dtype in DIFFERENTIABLE:
                 _set_dtype(parameter, first.type.dtype, changes)
         for capture, outer in captures.items():
             _set_dtype(capture, outer.type.dtype, changes)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from samediff.core.dtypes import FLOATS, Array
+from samediff.core.dtypes import DIFFERENTIABLE, FLOATS, Array
 from samediff.editing import dataflow, tables
 from samediff.editing.dataflow import (
     ARITHMETIC,
@@ -75,7 +75,9 @@ def _is_weight(constant: Tensor, uses: Uses) -> bool:
         found |= not uses[path.tensor] and (path.looked_up or path.computed)
         for use in uses[path.tensor]:
             results = [
-                x for x in use.node.outputs if x.type.dtype in FLOATS or use.op == "quantize_linear"
+                x
+                for x in use.node.outputs
+                if x.type.dtype in DIFFERENTIABLE or use.op == "quantize_linear"
             ]
             if not results or use.node.definition.differentiates_by or use.op == "stop_gradient":
                 continue

@@ -8,13 +8,13 @@ from typing import Literal
 
 import numpy as np
 
-from samediff.core.dtypes import HALVES, LOW_BIT, STRING, Array
+from samediff.core.dtypes import COMPLEX, HALVES, LOW_BIT, STRING, Array
 from samediff.core.errors import SameDiffError
 
 
 @dataclass(frozen=True)
 class ValueRange:
-    """A summary of an array's values.
+    """A summary of an array's values. Each part of a complex number counts as an element.
 
     Attributes:
         name: The name of the Variable, or a description of an unnamed value.
@@ -39,6 +39,8 @@ class ValueRange:
         if array.dtype == STRING:
             return cls(name, "string", array.shape, None, None, 0, 0)
         numbers = array.astype(np.float32) if array.dtype in HALVES | LOW_BIT else array
+        if array.dtype in COMPLEX:
+            numbers = np.stack([array.real, array.imag])
         nans = infinities = 0
         low, high = _extremes(numbers)
         if not (math.isfinite(low or 0) and math.isfinite(high or 0)):

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 
-from samediff.core.dtypes import FLOATS, INTEGERS
-from samediff.core.errors import ArgumentError, GraphError
+from samediff.core.dtypes import COMPLEX, DIFFERENTIABLE, FLOATS, INTEGERS
+from samediff.core.errors import ArgumentError, DTypeError, GraphError
 from samediff.editing.quantisation.stored import codes_of, shape_of
 from samediff.graph.graph import Graph, Tensor, toposort_nodes
 from samediff.graph_api.derivatives import check_differentiable
@@ -30,6 +30,7 @@ class Plan:
             if x.kind == "variable" and x in reached and x not in graph.step_updates
         ]
         check_differentiable(self.losses, self.weights)
+        _check_real([*self.losses, *self.weights])
         nodes = set(toposort_nodes(self.losses))
         # The running statistics of a layer that the losses do not use are not updated.
         self.statistics = {x: new for x, new in graph.step_updates.items() if new.producer in nodes}
@@ -54,6 +55,15 @@ class Plan:
             )
 
 
+def _check_real(tensors: Iterable[Tensor]) -> None:
+    for x in tensors:
+        if x.type.dtype in COMPLEX:
+            raise DTypeError(
+                f"training needs real losses and weights, but {x.name!r} is {x.type.dtype}; "
+                "make a complex weight from two real variables, with samediff.math.complex"
+            )
+
+
 def _reached_by_gradient(losses: Sequence[Tensor]) -> set[Tensor]:
     reached, nodes, quantised = set(losses), toposort_nodes(losses), set[Tensor]()
     for node in nodes:
@@ -61,7 +71,9 @@ def _reached_by_gradient(losses: Sequence[Tensor]) -> set[Tensor]:
             quantised.update(x for x in node.outputs if x.type.dtype in INTEGERS)
     for node in reversed(nodes):
         if node.definition is not stop_gradient.definition and not reached.isdisjoint(node.outputs):
-            reached.update(x for x in node.inputs if x.type.dtype in FLOATS or x in quantised)
+            reached.update(
+                x for x in node.inputs if x.type.dtype in DIFFERENTIABLE or x in quantised
+            )
     return reached
 
 

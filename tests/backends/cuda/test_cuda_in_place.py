@@ -122,3 +122,13 @@ def test_random_updates(seed, gpu):
     is_guarded = gpu and seed % 3
     guarded = functools.partial(temporaries_apart, gpu) if is_guarded else contextlib.nullcontext
     check_aliasing(seed, "cuda", guarded)
+
+
+def test_complex_arrays_stay_on_the_gpu_and_are_donated(cupy):
+    sd, z = SameDiff(backend="cuda"), TABLE + 1j * TABLE[::-1]
+    x = sd.placeholder("x", "complex128", (None, 3))
+    function = sd.function([x], [x * sd.var("w", z[0]), abs(x)], donate=[x])
+    on_gpu = [each.get() for each in function(cupy.asarray(z))]
+    for product, magnitude in (on_gpu, function(z.copy())):
+        np.testing.assert_allclose(product, z * z[0], strict=True)
+        np.testing.assert_allclose(magnitude, abs(z), strict=True)

@@ -106,3 +106,13 @@ def test_a_transpose_of_unit_axes_becomes_a_reshape():
         return %1
     """
     assert_becomes(simplify, p.swap_last_axes(tensor(1, 3)), expected)
+
+
+def test_columns_that_are_joined_in_order_are_their_array():
+    x = tensor(3, 2)
+    first, second = p.split(x, 1, [1, 1])
+    assert_becomes(
+        simplify, p.concat([first, second], 1), "%0: float32[3, 2] = parameter\nreturn %0"
+    )
+    assert_unchanged(simplify, p.concat([first, first], 1))
+    assert_unchanged(simplify, p.concat([first, second], 0))

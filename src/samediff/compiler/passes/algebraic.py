@@ -20,9 +20,10 @@ from samediff.core.dtypes import BOOL, FLOATS, HALVES, INTEGERS
 from samediff.ir.regions import RESULT, inputs_of, of_kind, result
 from samediff.ir.value import Value
 from samediff.primitives.control_flow import SCAN
+from samediff.primitives.in_place import under_reshapes
 from samediff.primitives.quantization import DEQUANTIZE
 from samediff.primitives.reductions import neutral_element
-from samediff.shapes.sizes import Shape, Size
+from samediff.shapes.sizes import Shape
 
 ALGEBRAIC = RewriteSet()
 
@@ -155,18 +156,20 @@ def _is_plus_zero(x: Value) -> bool:
 
 
 @ALGEBRAIC.on(p.CONCAT)
-def join_slices(value: Value) -> Value | None:
-    """concat(x[:k], x[k:]) = x, as when the parts of complex numbers are paired again."""
-    if any(x.primitive is not p.STRIDED_SLICE for x in value.inputs):
+def join_columns(value: Value) -> Value | None:
+    """concat(x[..., :1], x[..., 1:]) = x, as when the parts of complex numbers are paired again."""
+    columns = list(map(under_reshapes, value.inputs))
+    if any(x.primitive is not p.STRIDED_SLICE for x in columns):
         return None
-    (whole,), axis = value.inputs[0].inputs, value.attributes["axis"]
-    starts: list[Size] = [0] * value.ndim
-    for x in value.inputs:
-        is_next = x.attributes["starts"] == tuple(starts) and set(x.attributes["steps"]) == {1}
-        if x.inputs[0] is not whole or not is_next:
+    (whole,) = columns[0].inputs
+    if value.attributes["axis"] != value.ndim - 1 or whole.shape[-1] != len(columns):
+        return None
+    for number, (part, x) in enumerate(zip(value.inputs, columns, strict=True)):
+        place = {"starts": (0,) * (x.ndim - 1) + (number,), "steps": (1,) * x.ndim}
+        is_column = x.attributes == place | {"shape": (*whole.shape[:-1], 1)}
+        if x.inputs[0] is not whole or not is_column or part.shape[-1] != 1:
             return None
-        starts[axis] = starts[axis] + x.shape[axis]
-    return whole if whole.shape == value.shape else None
+    return p.respell(whole, value.shape)
 
 
 @ALGEBRAIC.on(p.CAST)

@@ -10,13 +10,13 @@ from typing import Any
 
 from samediff.core.errors import UnsupportedError
 from samediff.formats.host_ops import gradients
-from samediff.graph_api.custom import definition
 from samediff.ir.traversal import walk
 from samediff.ir.value import Value
 from samediff.ops import quantization
+from samediff.primitives.markers import UsersRule
 
 # Rules from these modules differ from the true derivative. Our others only compute it better.
-_CUSTOM_GRADIENT_MODULES = {x.__name__ for x in (definition, gradients, quantization)}
+_CUSTOM_GRADIENT_MODULES = {x.__name__ for x in (gradients, quantization)}
 
 
 class TrainingOnlyError(UnsupportedError):
@@ -25,7 +25,11 @@ class TrainingOnlyError(UnsupportedError):
 
 def refuse_custom_gradient(rule: Any) -> None:
     module = str(getattr(getattr(rule, "func", rule), "__module__", ""))
-    if module in _CUSTOM_GRADIENT_MODULES or not module.startswith("samediff."):
+    if (
+        isinstance(rule, UsersRule)
+        or module in _CUSTOM_GRADIENT_MODULES
+        or not module.startswith("samediff.")
+    ):
         raise TrainingOnlyError("its custom gradient")
 
 

@@ -9,6 +9,7 @@ from samediff import primitives as p
 from samediff.core.dtypes import BOOL, COMPLEX, COMPLEX128, DType, real_type
 from samediff.core.errors import DTypeError
 from samediff.ir.value import Value
+from samediff.primitives.complex_parts import from_pairs, to_pairs
 from samediff.primitives.complex_rules.formulas import expands
 from samediff.primitives.cumulative import CUMULATE
 from samediff.primitives.loops import scan
@@ -30,11 +31,24 @@ def on_each_part(value: Value) -> Value:
 
 for _primitive in (
     *(p.RESHAPE, p.TRANSPOSE, p.BROADCAST, p.STRIDED_SLICE, WINDOWS),
-    *(p.GATHER, p.CONCAT, p.PAD, p.UPDATE_SLICE, p.SELECT, SCATTERS["update"]),
-    *(p.add.primitive, p.sub.primitive, p.neg.primitive, p.SCATTER_ADD, OVERLAP_ADD),
+    *(p.GATHER, p.CONCAT, p.PAD, p.SELECT),
+    *(p.add.primitive, p.sub.primitive, p.neg.primitive, OVERLAP_ADD),
     p.STOP_GRADIENT,
 ):
     _primitive.complex_rule = on_each_part
+
+
+def _on_pairs(value: Value) -> Value:
+    """An update of both parts at once, so that it can be made in the array's own memory."""
+    inputs = [to_pairs(x) if x.dtype in COMPLEX else x for x in value.inputs]
+    attributes = dict(value.attributes)
+    if value.primitive is p.UPDATE_SLICE:
+        attributes = {"starts": (*attributes["starts"], 0), "steps": (*attributes["steps"], 1)}
+    return from_pairs(value.primitive.apply(inputs, inputs[0].dtype, inputs[0].shape, **attributes))
+
+
+for _primitive in p.UPDATE_SLICE, p.SCATTER_ADD, SCATTERS["update"]:
+    _primitive.complex_rule = _on_pairs
 
 
 @expands(p.UNDEFINED)

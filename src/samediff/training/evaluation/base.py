@@ -215,6 +215,8 @@ def _numbers(value: Any, what: str) -> Array:
     array = as_array(value, what)
     if array.dtype == STRING:
         raise DTypeError(f"{what} must be numbers, but got strings")
+    if array.dtype.kind == "c":
+        raise DTypeError(f"{what} must be real, but got {array.dtype}")
     if array.ndim == 0:
         raise ShapeError(f"{what} must have an axis of examples, but got a scalar")
     return array.astype(np.int64 if array.dtype.kind in "biu" else np.float64)

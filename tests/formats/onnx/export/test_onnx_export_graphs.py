@@ -275,3 +275,15 @@ def test_a_transform_along_an_axis_that_is_fed_is_refused(tmp_path):
     abs(samediff.fft.fft(x, axis=axis))
     with pytest.raises(samediff.UnsupportedError, match="an axis"):
         sd.save(tmp_path / "m.onnx")
+
+
+def test_complex_intermediates_and_their_gradients(tmp_path):
+    sd, a = SameDiff(), normal(3, 80).astype(float)
+    x, gains = sd.placeholder("x", "float64", (None, 80)), np.exp(1j * np.arange(80))
+    y = abs(sd.fft.fft(x * gains) / (x + 2j))
+    outputs = [y, sd.grad(y, x)]
+    expected = [abs(np.fft.fft(a * gains) / (a + 2j)), outputs[1].eval({x: a}, backend="reference")]
+    assert_same(exported(sd, outputs, tmp_path)({"x": a}), expected, 1e-11)
+    looped = abs(sd.scan(lambda z, _: (z * z, ()), x * 1j, length=2)[0])
+    with pytest.raises(samediff.UnsupportedError, match="no operator for complex"):
+        sd.save(tmp_path / "loop.onnx", outputs=[looped])
