@@ -16,6 +16,7 @@ CASES = [
     Case("quantile", (uniform(2, 5), np.array([0.125, 0.625, 0.875]), 1), np.quantile),
     Case("polyval", (uniform(4), uniform(2, 3)), np.polyval),
     Case("convolve", (uniform(5), uniform(2), "same"), np.convolve),
+    Case("convolve", (uniform(3), uniform(5), "valid"), np.convolve),
     Case("expm", (uniform(2, 3, 3),), scipy.linalg.expm),
     Case("ndtr", (uniform(5),), special.ndtr),
     Case("log_ndtr", (np.array([-13, -3, 0, 0.5, 4]),), special.log_ndtr),

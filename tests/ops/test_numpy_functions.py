@@ -115,6 +115,17 @@ def test_fixed_sizes_and_gradient(text):
     np.testing.assert_allclose(slope, (at(1e-7) - at(-1e-7)) / 2e-7, rtol=1e-5, atol=1e-6)
 
 
+def test_sizes_as_arguments_under_jit():
+    def function(x):
+        n = x.shape[1]
+        return np.cov(x), np.squeeze(x).T, np.power(x, n), np.repeat(x, n), np.roll(x, n // 2)
+
+    compiled = samediff.jit(function)
+    for x in (INPUTS["a"], INPUTS["a"][:1], INPUTS["m"]):
+        for got, want in zip(compiled(x), function(x), strict=True):
+            np.testing.assert_allclose(got, want, 1e-12, strict=True)
+
+
 def test_every_function_is_in_the_table():
     text = " ".join(EXPRESSIONS + FIXED)
     names = [f"{x.__module__.replace('numpy', 'np')}.{x.__name__}(" for x in FUNCTIONS]
@@ -154,6 +165,7 @@ def test_composed_ufuncs_at_the_ends_of_the_range(name):
         (lambda x: scipy.linalg.solve_triangular(x, x), "use samediff.linalg.triangular_solve"),
         (scipy.stats.norm.cdf, "use scipy.special.ndtr"),
         (lambda x: np.full(3, x), "use samediff.fill"),
+        (lambda x: np.sum([x, x]), "join a list of Variables with np.stack"),
         (lambda x: np.array([x, x]), "use np.stack"),
     ],
 )

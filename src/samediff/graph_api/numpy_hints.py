@@ -15,13 +15,15 @@ _UPDATE = "x = x.at[index].set(values)"
 # By the end of the function's name.
 _REPLACEMENTS = {
     "apply_along_axis": "samediff.vmap",
+    "binom": "scipy.special.gammaln",
     "block_diag": "np.block",
     "cdist": "np.linalg.norm(a[:, None] - b, axis=-1)",
     "cho_factor": "np.linalg.cholesky",
     "cho_solve": "samediff.linalg.triangular_solve twice, the second time with adjoint=True",
     "choice": "samediff.random.categorical or samediff.random.permutation",
+    "comb": "scipy.special.gammaln",
     "convolve2d": "samediff.cnn.conv2d",
-    "copyto": f"np.full_like, samediff.fill or {_UPDATE}",
+    "copyto": f"samediff.fill or {_UPDATE}",
     "correlate2d": "samediff.cnn.conv2d",
     "cumulative_trapezoid": "np.cumsum of the trapezoids",
     "factorial": "scipy.special.gamma(n + 1)",
@@ -40,12 +42,12 @@ _REPLACEMENTS = {
     "put": _UPDATE,
     "put_along_axis": "samediff.scatter_update_along",
     "putmask": "np.where",
+    "rgamma": "1 / scipy.special.gamma(x)",
     "resize": "np.tile and np.reshape",
     "roots": "np.linalg.eigvals of the companion matrix",
     "solve_ivp": "a fixed-step method in samediff.scan",
     "solve_triangular": "samediff.linalg.triangular_solve",
-    "tril_indices_from": "np.tril_indices(n)",
-    "triu_indices_from": "np.triu_indices(n)",
+    "take": "samediff.gather",
     "vectorize": "samediff.vmap",
     "stats.cdf": "scipy.special.ndtr, gammainc or betainc",
     "stats.logcdf": "scipy.special.log_ndtr for a normal distribution",
@@ -88,10 +90,13 @@ def instead_of_conversion() -> str:
     caller = _library_caller()
     if caller is None:
         return (
-            "use np.stack for np.array([x, y]), x.astype for np.asarray(x, dtype), "
-            "samediff.gather(array, x) for array[x], and eval for its value"
+            "use np.stack for np.array([x, y]), np.hstack for np.r_, x.astype for "
+            "np.asarray(x, dtype), samediff.gather(array, x) for array[x], and eval for its value"
         )
-    return f"{caller} converts its arguments, so {_in_numpy(caller) or instead_of(caller)}"
+    hint = _in_numpy(caller) or instead_of(caller)
+    if caller.startswith("numpy."):
+        return f"{caller} converts it here; join a list of Variables with np.stack, or else {hint}"
+    return f"{caller} converts its arguments; {hint}"
 
 
 def _library_caller() -> str | None:

@@ -75,15 +75,19 @@ def _operator(op: str, *, reflected: bool = False) -> Callable[[Variable, Any], 
     return method
 
 
-def _axis_method(op: str) -> Callable[..., Variable]:
+def _axis_method(op: str, in_numpy: str | None = None) -> Callable[..., Variable]:
     def method(self: Variable, axis: Axes = None, **options: Any) -> Variable:
+        if options.keys() & {"initial", "where"}:
+            name = options.pop("name", None)
+            return _named(getattr(np, in_numpy or op)(self, axis, **options), name)
         return _call(op, self, axis, **options)
 
     method.__doc__ = f"""`samediff.{op}` of this variable.
 
     Args:
         axis: The axis or axes, as for `samediff.{op}`.
-        **options: The other keyword arguments of `samediff.{op}`, and `name`.
+        **options: The other keyword arguments of `samediff.{op}`, `name`, and NumPy's `where` and
+            `initial` if its function has them.
 
     Returns:
         A new Variable.
@@ -267,11 +271,12 @@ class Variable:
         graph = self.tensor.graph
         return evaluate(graph, fed_tensors(graph, feeds), [self.tensor], backend)[0]
 
-    def astype(self, dtype: Any, *, name: str | None = None) -> Variable:
+    def astype(self, dtype: Any, *, copy: bool = True, name: str | None = None) -> Variable:
         """Convert the elements to another dtype, as `samediff.cast_to` does.
 
         Args:
             dtype: The new dtype.
+            copy: It has no effect, since a Variable never changes.
             name: The name of the result.
 
         Returns:
@@ -398,14 +403,15 @@ class Variable:
     mean = _axis_method("mean")
     max = _axis_method("max")
     min = _axis_method("min")
-    var = _axis_method("variance")
-    std = _axis_method("standard_deviation")
+    var = _axis_method("variance", "var")
+    std = _axis_method("standard_deviation", "std")
     all = _axis_method("all")
     any = _axis_method("any")
     argmax = _axis_method("argmax")
     argmin = _axis_method("argmin")
     squeeze = _axis_method("squeeze")
 
+    argpartition = _numpy_method("argpartition")
     argsort = _numpy_method("argsort")
     conj = conjugate = _numpy_method("conj")
     copy = _numpy_method("copy")

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Literal, TypeAlias
 
 from samediff import primitives as p
-from samediff.core.dtypes import BOOL
+from samediff.core.dtypes import BOOL, COMPLEX, FLOATS, INT64, working_type
 from samediff.core.errors import ShapeError
 from samediff.graph_api.promotion import promote, promote_to_number, widen
 from samediff.graph_api.registry import op, takes_complex
 from samediff.graph_api.settings import require_literal
+from samediff.ir.value import Gradients
 from samediff.ops.indexing import drop_axis
 from samediff.ops.searching import vector
 from samediff.primitives import Value
 from samediff.primitives.loops import scan
 from samediff.primitives.windows import windows
 from samediff.shapes import guards, shape_env, sizes
+from samediff.shapes.sizes import Size
 
 Mode: TypeAlias = Literal["full", "same", "valid"]
 
@@ -57,6 +60,32 @@ def polyval(coefficients: Value, x: Value) -> Value:
     return p.cast(total, dtype)
 
 
+def _reversed(x: Value) -> Value:
+    return p.narrow(x, 0, x.size - 1, x.size, -1)
+
+
+def _sums(x: Value, y: Value, skipped: Size, count: Size) -> Value:
+    """`count` elements of the full convolution, after the first `skipped`."""
+    taps = y.size
+
+    def windows_of(signal: Value) -> Value:
+        padded = p.pad(signal, [taps - 1], [1], (x.size + 2 * (taps - 1),))
+        used = p.narrow(padded, 0, skipped, count + taps - 1)
+        return windows(used, ((0, 1), (0, 1)), (count, taps))
+
+    def rule(grad: Value, out: Value, x: Value, y: Value) -> Gradients:
+        # Each gradient is a convolution too. The windows' own rule would store all the terms.
+        return [
+            _sums(grad, _reversed(b), b.size - 1 - skipped, a.size) for a, b in ((x, y), (y, x))
+        ]
+
+    # A tap that is not finite must not meet the padding.
+    is_inside = windows_of(p.full(x.shape, True, BOOL))
+    terms = p.select(is_inside, windows_of(x) * _reversed(y), 0)
+    total = p.reshape(p.reduce("sum", terms, [1]), (count,))
+    return p.custom_vjp(total, (x, y), rule) if x.dtype in FLOATS else total
+
+
 @op("convolve")
 @takes_complex
 def convolve(x: Value, y: Value, mode: Mode = "full") -> Value:
@@ -80,20 +109,12 @@ def convolve(x: Value, y: Value, mode: Mode = "full") -> Value:
     # Either order gives the same sums, but the shorter vector makes the cheaper kernel.
     if not guards.at_most(y.size, x.size, assume=True):
         x, y = y, x
-    shorter, taps = guards.smaller(x.size, y.size), y.size
+    shorter = guards.smaller(x.size, y.size)
     skipped = {"full": 0, "same": (shorter - 1) // 2, "valid": shorter - 1}[mode]
     dropped = {"full": 0, "same": shorter - 1, "valid": 2 * (shorter - 1)}[mode]
-    count = x.size + taps - 1 - dropped
-
-    def windows_of(signal: Value) -> Value:
-        padded = p.pad(signal, [taps - 1], [1], (x.size + 2 * (taps - 1),))
-        used = p.narrow(padded, 0, skipped, count + taps - 1)
-        return windows(used, ((0, 1), (0, 1)), (count, taps))
-
-    kernel = p.narrow(y, 0, taps - 1, taps, -1)
-    if x.dtype == BOOL:
-        return p.reshape(p.reduce("max", windows_of(x) & kernel, [1]), (count,))
-    # A tap that is not finite must not meet the padding.
-    is_inside = windows_of(p.full(x.shape, True, BOOL))
-    terms = p.select(is_inside, windows_of(widen(x)) * widen(kernel), 0)
-    return p.cast(p.reshape(p.reduce("sum", terms, [1]), (count,)), x.dtype)
+    sums = functools.partial(_sums, skipped=skipped, count=x.size + y.size - 1 - dropped)
+    if x.dtype in COMPLEX:
+        (a, b), (c, d) = p.parts(x), p.parts(y)
+        return p.from_parts(sums(a, c) - sums(b, d), sums(a, d) + sums(b, c))
+    working = INT64 if x.dtype == BOOL else working_type(x.dtype)
+    return p.cast(sums(p.cast(x, working), p.cast(y, working)), x.dtype)

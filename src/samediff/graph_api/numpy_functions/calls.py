@@ -90,11 +90,13 @@ def _call(
     try:
         signature.bind(*args, **options)
     except TypeError as error:
-        takes = str(signature.replace(return_annotation=signature.empty)).replace(": 'Any'", "")
+        bare = [x.replace(annotation=x.empty) for x in taken.values()]
+        takes = inspect.Signature(bare)
         raise UnsupportedError(f"{name} on Variables takes only {takes}: {error}") from None
     return function(*args, **options)
 
 
 def _has_no_effect(keyword: str, value: Any) -> bool:
-    is_default = {"order": isinstance(value, str) and value == "C", "where": value is True}
-    return value is None or keyword in _IMMATERIAL or is_default.get(keyword, False)
+    if keyword == "order":
+        return value in (None, "C", "K", "A")
+    return value is None or keyword in _IMMATERIAL or (keyword == "where" and value is True)

@@ -51,21 +51,27 @@ def _linspace(
 
 
 def _logspace(
-    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: Any = 10.0, dtype: Any = None
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: bool = True,
+    base: Any = 10.0,
+    dtype: Any = None,
+    axis: int = 0,
 ) -> Any:
     if rank(base):
         start, stop, base = np.broadcast_arrays(start, stop, base)
-    return with_dtype(base ** _linspace(start, stop, num, endpoint), dtype)
+    return with_dtype(np.moveaxis(base ** _linspace(start, stop, num, endpoint), 0, axis), dtype)
 
 
 def _geomspace(
-    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, dtype: Any = None
+    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
 ) -> Any:
     start, stop = (with_dtype(x, common_float(start, stop)) for x in (start, stop))
-    fraction = _linspace(np.zeros_like(start * stop), 1, num, endpoint)
+    fraction, sign = _linspace(np.zeros_like(start * stop), 1, num, endpoint), np.sign(start)
     # This form gives both ends exactly.
-    sign = np.sign(start)
-    return with_dtype(sign * (sign * start) ** (1 - fraction) * (sign * stop) ** fraction, dtype)
+    values = sign * (start / sign) ** (1 - fraction) * (stop / sign) ** fraction
+    return with_dtype(np.moveaxis(values, 0, axis), dtype)
 
 
 def _meshgrid(

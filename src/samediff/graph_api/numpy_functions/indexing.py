@@ -56,6 +56,11 @@ def _unravel_index(indices: Any, shape: Any) -> tuple[Any, ...]:
     return tuple(execute("checked", x, rest == 0, message) for x in reversed(positions))
 
 
+def _grid_of_indices(*args: Any) -> tuple[Any, ...]:
+    vectors = [np.flatnonzero(x) if x.dtype == bool else x for x in map(tensor, args)]
+    return tuple(np.meshgrid(*vectors, indexing="ij", sparse=True))
+
+
 def _diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     a = np.moveaxis(a, (axis1, axis2), (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :]
     positions = arange(np.minimum(size(a, -2), size(a, -1)))
@@ -88,8 +93,11 @@ FUNCTIONS: Table = {
     np.extract: lambda condition, arr: _compress(condition, arr),
     np.choose: _choose,
     np.unravel_index: _unravel_index,
+    np.ix_: _grid_of_indices,
     np.triu: forward_to("triu", "m k?"),
     np.tril: forward_to("tril", "m k?"),
+    np.triu_indices_from: lambda arr, k=0: _nonzero(np.triu(np.ones_like(arr, bool), k)),
+    np.tril_indices_from: lambda arr, k=0: _nonzero(np.tril(np.ones_like(arr, bool), k)),
     np.diag: _diag,
     np.diagflat: lambda v, k=0: _diag(np.ravel(v), k),
     np.diagonal: _diagonal,

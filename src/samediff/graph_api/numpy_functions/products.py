@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import string
 from collections.abc import Sequence
 from typing import Any
 
@@ -37,6 +38,20 @@ def _inner(a: Any, b: Any, /) -> Any:
 
 def _outer(a: Any, b: Any) -> Any:
     return execute("tensordot", np.ravel(tensor(a)), np.ravel(tensor(b)), 0)
+
+
+def _einsum(*operands: Any) -> Any:
+    if isinstance(operands[0], str):
+        return execute("einsum", operands[0], *map(operand, operands[1:]))
+
+    def letters(labels: Any) -> str:
+        alphabet = string.ascii_uppercase + string.ascii_lowercase
+        return "".join("..." if x is Ellipsis else alphabet[x] for x in labels)
+
+    # Each operand is followed by the numbers of its axes, and those of the result may come last.
+    paired = len(operands) // 2 * 2
+    result = "".join(f"->{letters(x)}" for x in operands[paired:])
+    return _einsum(",".join(map(letters, operands[1::2])) + result, *operands[:paired:2])
 
 
 def _kron(a: Any, b: Any) -> Any:
@@ -83,7 +98,7 @@ FUNCTIONS: Table = {
     np.kron: _kron,
     np.cross: _cross,
     np.tensordot: forward_to("tensordot", "a b axes?"),
-    np.einsum: lambda equation, /, *operands: execute("einsum", equation, *map(operand, operands)),
+    np.einsum: _einsum,
     np.linalg.matmul: forward_to("matmul", "x1 x2"),
     np.linalg.outer: _outer,
     np.linalg.cross: lambda x1, x2, /, *, axis=-1: _cross(x1, x2, axis=axis),

@@ -15,6 +15,7 @@ from samediff.graph_api.numpy_functions.operands import (
     conjugate,
     floating,
     is_inexact,
+    is_number,
     operand,
     rank,
     size,
@@ -88,7 +89,9 @@ def _variables(m: Any, y: Any, rowvar: bool, dtype: Any) -> Any:
 
 
 def _scalar_if_single(matrix: Any) -> Any:
-    return matrix[0, 0] if matrix.tensor.type.shape == (1, 1) else matrix
+    """NumPy squeezes the result. A dynamic size cannot decide a rank, except under `jit`."""
+    count = matrix.shape[0]
+    return matrix[0, 0] if is_number(count) and count == 1 else matrix
 
 
 def _cov(
