@@ -125,7 +125,7 @@ def test_only_the_listed_primitives_lack_a_kernel():
     lacking = [name for name, x in opaque.items() if x not in LOWERINGS]
     erased = "complex custom_vjp decode_blocks imag real stop_gradient"
     ordering = "is_in non_max_suppression row_order soft_non_max_suppression"
-    lapack = "eig eigenvalues eigh pseudo_inverse qr singular_values svd"
+    lapack = "eig eigenvalues eigh least_squares pseudo_inverse qr singular_values svd"
     scipys = "bessel betainc erfcx erfinv igamma igamma_inverse igammac ndtri tgamma"
     text = "format_numbers look_up parse_numbers"
     assert set(lacking) == set(f"{erased} {ordering} {lapack} {scipys} {text}".split())

@@ -199,6 +199,19 @@ def test_lstsq_gives_the_shortest_solution_at_any_rank(dtype):
     assert_allclose(linalg.pinv(np.diag([2.0, 0.1]), rcond=0.1), np.diag([0.5, 0]))
 
 
+def test_lstsq_leaves_a_small_residual_for_a_nearly_singular_matrix():
+    a = np.vander(np.linspace(0, 1, 40), 16)
+    b = np.stack([a.sum(1), np.full(40, np.nan)], 1)
+    x = linalg.lstsq(a, b)
+    assert_allclose(a @ x, b, rtol=1e-13)
+
+
+def test_lstsq_is_differentiable_at_constant_rank():
+    assert_two_orders_match_differences(
+        lambda x: linalg.lstsq(x[:4] @ x[4:].T, x[3:]), random(7, 2)
+    )
+
+
 def test_the_pseudo_inverse_is_differentiable_at_constant_rank():
     assert_two_orders_match_differences(lambda x: linalg.pinv(x[:4] @ x[4:].T), random(7, 2))
 

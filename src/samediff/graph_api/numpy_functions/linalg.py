@@ -21,6 +21,11 @@ from samediff.graph_api.registry import execute
 from samediff.graph_api.settings import read_axes
 
 
+class EigResult(NamedTuple):
+    eigenvalues: Any
+    eigenvectors: Any
+
+
 class EighResult(NamedTuple):
     eigenvalues: Any
     eigenvectors: Any
@@ -160,6 +165,8 @@ FUNCTIONS: Table = {
     np.linalg.det: forward_to("matrix_determinant", "a"),
     np.linalg.slogdet: lambda a: SlogdetResult(*execute("slogdet", a)),
     np.linalg.cholesky: _cholesky,
+    np.linalg.eig: lambda a: EigResult(*execute("eig", a)),
+    np.linalg.eigvals: forward_to("eigvals", "a"),
     np.linalg.eigh: lambda a, UPLO="L": EighResult(*_of_triangle("eigh", a, UPLO)),  # noqa: N803
     np.linalg.eigvalsh: lambda a, UPLO="L": _of_triangle("eigvalsh", a, UPLO),  # noqa: N803
     np.linalg.qr: _qr,

@@ -108,8 +108,8 @@ def _non_negative(number: float, what: str) -> float:
     return number
 
 
-def _pseudo_inverse(a: Value, rcond: float | None) -> Value:
-    return solvers.pseudo_inverse(a, None if rcond is None else _non_negative(rcond, "rcond"))
+def _cutoff(rcond: float | None) -> float | None:
+    return None if rcond is None else _non_negative(rcond, "rcond")
 
 
 @op("lstsq")
@@ -129,7 +129,7 @@ def lstsq(a: Value, b: Value, *, l2_regularizer: float = 0.0, rcond: float | Non
             # The penalty as more equations, which avoids squaring the condition number.
             a = p.concat([a, identity_matrix(a.shape[-1], a) * damping], a.ndim - 2)
             b = pad_rows(b, a.shape[-2])
-        return p.matmul(_pseudo_inverse(a, rcond), b)
+        return solvers.least_squares(a, b, _cutoff(rcond))
 
     return _solve_with(solver, matrices(a), b)
 
@@ -143,7 +143,7 @@ def pinv(a: Value, *, rcond: float | None = None) -> Value:
         A matrix in the shape of the transpose of each matrix.
     """
     a, dtype = for_lapack(matrices(a))
-    return p.cast(_pseudo_inverse(a, rcond), dtype)
+    return p.cast(solvers.pseudo_inverse(a, _cutoff(rcond)), dtype)
 
 
 @op("matrix_inverse", "inv", tensorflow=("MatrixInverse", "BatchMatrixInverse"))

@@ -1,4 +1,4 @@
-"""Linear systems, inverses and pseudo-inverses."""
+"""Linear systems, inverses, pseudo-inverses and least squares."""
 
 from __future__ import annotations
 
@@ -86,12 +86,15 @@ def inverse(a: Value) -> Value:
     return INVERSE.apply((a,), a.dtype, a.shape)
 
 
+def _cutoff(a: Array, rcond: float | None, epsilon: float) -> float:
+    """`rcond`, or the largest value that rounding, in LAPACK or the input, can turn a 0 into."""
+    shape = a.shape[1:]
+    default = max(math.ulp(1.0) * max(shape), epsilon * math.sqrt(min(shape)))
+    return default if rcond is None else rcond
+
+
 def _pseudo_inverse_stack(a: Array, rcond: float | None, epsilon: float) -> Array:
-    if rcond is None:
-        # The largest value that rounding, in LAPACK or in the input, can turn a zero into.
-        shape = a.shape[1:]
-        rcond = max(math.ulp(1.0) * max(shape), epsilon * math.sqrt(min(shape)))
-    return np.linalg.pinv(a, rcond)
+    return np.linalg.pinv(a, _cutoff(a, rcond, epsilon))
 
 
 def _pseudo_inverse_vjp(grad: Value, out: Value, a: Value, **cutoff: float | None) -> Gradients:
@@ -114,3 +117,36 @@ def pseudo_inverse(a: Value, rcond: float | None) -> Value:
     shape = (*a.shape[:-2], a.shape[-1], a.shape[-2])
     epsilon = float(np.finfo(a.dtype).eps)
     return PSEUDO_INVERSE.apply((a,), a.dtype, shape, rcond=rcond, epsilon=epsilon)
+
+
+def _least_squares_stack(a: Array, b: Array, rcond: float | None, epsilon: float) -> Array:
+    # LAPACK takes a cutoff outside (0, 1) for its own default, and scales all columns together.
+    cutoff = max(_cutoff(a, rcond, epsilon), math.ulp(0.0))
+    is_finite = np.isfinite(b).all(1, keepdims=True)
+    b, x = np.where(is_finite, b, 0), np.zeros((len(a), a.shape[2], b.shape[2]), b.dtype)
+    for i in range(len(a) if cutoff < 1 else 0):
+        x[i] = np.linalg.lstsq(a[i], b[i], cutoff)[0]
+    return np.where(is_finite, x, np.nan)
+
+
+def _least_squares_vjp(
+    grad: Value, out: Value, a: Value, b: Value, rcond: float | None, epsilon: float
+) -> Gradients:
+    # The rule of the pseudo-inverse, for its product with b.
+    inverse = pseudo_inverse(a, rcond)
+    db = matmul(adjoint(inverse), grad)
+    off_range = matmul(b - matmul(a, out), adjoint(matmul(inverse, db)))
+    off_row_space = matmul(matmul(adjoint(inverse), out), adjoint(grad - matmul(adjoint(a), db)))
+    return off_range + off_row_space - matmul(db, adjoint(out)), db
+
+
+LEAST_SQUARES = on_matrices(
+    "least_squares", on_stacks(_least_squares_stack, DIVERGED), _least_squares_vjp
+)
+
+
+def least_squares(a: Value, b: Value, rcond: float | None) -> Value:
+    """pseudo_inverse(a, rcond) @ b, but with a small residual even if a is nearly singular."""
+    shape = (*a.shape[:-2], a.shape[-1], b.shape[-1])
+    epsilon = float(np.finfo(a.dtype).eps)
+    return LEAST_SQUARES.apply((a, b), b.dtype, shape, rcond=rcond, epsilon=epsilon)
