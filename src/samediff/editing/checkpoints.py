@@ -7,26 +7,51 @@ import math
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
+from samediff.core.dtypes import DIFFERENTIABLE
 from samediff.core.errors import ArgumentError, UnknownNameError
 from samediff.editing.transaction import all_nodes, transaction
 from samediff.graph.graph import Graph, Node
+
+# Stands for a size that is not fixed.
+_USUAL_SIZE = 256
 
 
 def set_checkpoints(graph: Graph, scopes: str | Sequence[str] | None) -> list[str]:
     """Replace the graph's checkpoints, and give their names."""
     nodes = all_nodes(graph)
-    labels = _in_equal_parts(nodes) if scopes is None else _by_scope(nodes, scopes)
+    labels = _in_parts(nodes) if scopes is None else _by_scope(nodes, scopes)
     with transaction(graph):
         for node in nodes:
             node.checkpoints = (labels[node],) if node in labels else ()
     return list(dict.fromkeys(labels.values()))
 
 
-def _in_equal_parts(nodes: Sequence[Node]) -> dict[Node, str]:
-    """Memory holds a value for each part and all the values of one, which is least at the root."""
+def _in_parts(nodes: Sequence[Node]) -> dict[Node, str]:
+    """Memory holds each part's inputs and one part's values, which is least for sqrt(n) parts.
+
+    A part ends where little passes to the next, as between two layers.
+    """
     forward = list(itertools.takewhile(lambda x: "targets" not in x.arguments, nodes))
-    length = math.isqrt(len(forward)) + 1
-    return {x: f"part {i // length}" for i, x in enumerate(forward)}
+    passing, length = _passing_elements(forward), math.isqrt(len(forward)) + 1
+    ends = [0]
+    while ends[-1] < len(forward):
+        candidates = range(ends[-1] + length, min(ends[-1] + 2 * length, len(forward)))
+        ends.append(min(candidates, key=passing.__getitem__, default=len(forward)))
+    parts = (forward[start:end] for start, end in itertools.pairwise(ends))
+    return {node: f"part {number}" for number, part in enumerate(parts) for node in part}
+
+
+def _passing_elements(nodes: Sequence[Node]) -> list[int]:
+    """For each position, about how many floats the nodes before it compute for the others."""
+    last_read = {x: position for position, node in enumerate(nodes) for x in node.inputs}
+    changes = [0] * (len(nodes) + 1)
+    for position, node in enumerate(nodes):
+        for x in (x for x in node.outputs if x in last_read and x.type.dtype in DIFFERENTIABLE):
+            shape = (None,) * 3 if x.type.shape is None else x.type.shape
+            count = math.prod(n if isinstance(n, int) else _USUAL_SIZE for n in shape)
+            changes[position + 1] += count
+            changes[last_read[x] + 1] -= count
+    return list(itertools.accumulate(changes))
 
 
 def _by_scope(nodes: Sequence[Node], scopes: str | Sequence[str]) -> dict[Node, str]:
