@@ -79,6 +79,7 @@ nav:
           - Gradients: gradients.md
           - Control flow: control-flow.md
           - Updating in place: in-place.md
+          - Complex numbers: complex-numbers.md
           - Your own ops: custom-ops.md
           - Editing graphs: editing.md
       - Train:

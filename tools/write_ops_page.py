@@ -23,9 +23,10 @@ INTRODUCTION = """# Ops
 
 Written by `tools/write_ops_page.py`. [Using ops](using-ops.md) has the rules that they share, and
 `help(op)` the details of each. The gradient is "yes" if it exists to any order, and "-" if the op
-has no floating input or no floating result. Java names are those of ND4J's SameDiff.
+has no floating input or no floating result. "Complex" marks the ops that take or give
+[complex numbers](complex-numbers.md). Java names are those of ND4J's SameDiff.
 """
-HEADER = "| Op | Does | Also | Java | TensorFlow | ONNX | Gradient |\n|---|---|---|---|---|---|---|"
+HEADER = "| Op | Does | Also | Java | TensorFlow | ONNX | Gradient | Complex |\n" + "|---" * 8 + "|"
 
 
 def java_names():
@@ -39,10 +40,10 @@ def gradient_of(op):
     answers = set()
     for case in (case for case in CASES if case.op == op.name):
         sd, feeds, outputs = build(case, lambda x: x.shape)
-        inputs, targets = ([x for x in each if x.dtype.kind == "f"] for each in (feeds, outputs))
+        inputs, targets = ([x for x in each if x.dtype.kind in "fc"] for each in (feeds, outputs))
         if inputs and targets:
             try:
-                sd.grad(targets, inputs)
+                sd.grad(list(map(abs, targets)), inputs)
                 answers.add("yes")
             except samediff.GradientError:
                 answers.add("no")
@@ -66,6 +67,7 @@ def section(module, java):
             ", ".join(op.tensorflow_names),
             ", ".join(op.onnx_names),
             gradient_of(op),
+            "yes" if op.definition.takes_complex else "",
         ]
         lines.append("| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |")
     return "\n".join(lines) + "\n"

@@ -111,7 +111,7 @@ def _differences(
     directions = (1, 1j) if x.dtype in COMPLEX else (1,)
     for index, direction in itertools.product(np.ndindex(x.shape), directions):
         centre = x[index]
-        delta = step * max(1.0, abs(centre))
+        delta = step * max(1.0, float(abs(centre)))
         x[index] = centre + delta * direction
         above = values()
         x[index] = centre - delta * direction

@@ -143,8 +143,9 @@ def _numbers(node: Node) -> Iterator[tuple[str, int | None, float]]:
     for key, argument in {**defaults, **node.arguments}.items():
         items = enumerate(argument) if isinstance(argument, tuple) else [(None, argument)]
         for position, item in items:
-            if isinstance(item, Number | float):
-                yield key, position, item.value if isinstance(item, Number) else item
+            number = item.value if isinstance(item, Number) else item
+            if isinstance(item, Number | float) and isinstance(number, int | float):
+                yield key, position, number
 
 
 def _with_number(

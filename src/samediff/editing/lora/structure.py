@@ -132,7 +132,7 @@ def scalar_operand(node: Node, parameter: str) -> float | None:
     """A Python number, or the constant that another file format has turned it into."""
     argument, tensor = node.arguments[parameter], operand(node, parameter)
     if isinstance(argument, Number):
-        return float(argument.value)
+        return float(argument.value) if isinstance(argument.value, int | float) else None
     if tensor is None or tensor.kind != "constant" or tensor.array is None or tensor.array.ndim:
         return None
-    return float(tensor.array)
+    return None if tensor.array.dtype.kind == "c" else float(tensor.array)

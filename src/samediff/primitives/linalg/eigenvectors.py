@@ -20,7 +20,7 @@ _TIE_RATIO = 1 - 1e-6
 def leading_signs(vectors: Array) -> Array:
     """For each column, the sign of the first of its largest elements."""
     if not vectors.size:
-        return np.ones((len(vectors), 1, vectors.shape[2]))
+        return np.ones((len(vectors), 1, vectors.shape[2]), vectors.dtype)
     magnitude = np.abs(vectors)
     first = np.argmax(magnitude >= _TIE_RATIO * magnitude.max(1, keepdims=True), 1, keepdims=True)
     signs: Array = np.sign(np.take_along_axis(vectors, first, 1))
