@@ -31,12 +31,14 @@ def _dft_reference(
     return result if kind == "irfft" else result[..., None].view(result.real.dtype)
 
 
-def _multiplicity(spectrum: Value, axis: int, length: Size) -> Value:
-    """How often each term of a real signal's half spectrum occurs in the full spectrum: 1 or 2."""
+def _paired_terms_times(factor: float, spectrum: Value, axis: int, length: Size) -> Value:
+    """Scales the terms of a real signal's half spectrum that occur twice in the full spectrum."""
     count = spectrum.shape[axis]
-    terms = p.positions_along(count, axis, spectrum.ndim)
-    is_unpaired = p.equal(terms, 0) | p.equal(terms * 2, p.from_sizes(length))
-    return 2 - p.cast(is_unpaired, spectrum.dtype)
+    # Real and imaginary parts are numbered together, so that a kernel walks them as one axis.
+    parts = p.iota(2 * count)
+    is_paired = (parts >= 2) & (parts < p.from_sizes((length + 1) // 2 * 2))
+    factors = p.select(is_paired, factor, p.constant(1, spectrum.dtype))
+    return spectrum * p.reshape(factors, (count, *[1] * (spectrum.ndim - axis - 2), 2))
 
 
 def _dft_vjp(
@@ -49,9 +51,9 @@ def _dft_vjp(
     norm: str,
 ) -> Gradients:
     if kind == "rfft":
-        grad = grad / _multiplicity(grad, axes[-1], lengths[-1])
+        grad = _paired_terms_times(0.5, grad, axes[-1], lengths[-1])
     result = dft(grad, _OPPOSITE[kind], axes, lengths, OPPOSITE_NORM[norm])
-    return (result * _multiplicity(result, axes[-1], lengths[-1]) if kind == "irfft" else result,)
+    return (_paired_terms_times(2, result, axes[-1], lengths[-1]) if kind == "irfft" else result,)
 
 
 def _signal_batch_axes(value: Value) -> Iterator[BatchAxis]:

@@ -24,6 +24,8 @@ from samediff.primitives.shape_values import sizes_from_data
 from samediff.primitives.stacking import Stack, local_axes, with_ragged_shapes
 from samediff.shapes import shape_env
 
+_COSTLY = {"cholesky", "dft", "inverse", "solve", "triangular_solve"}
+
 
 @dataclass(frozen=True)
 class _RuleOfResult:
@@ -158,7 +160,7 @@ def saved_by_branch(branch: Value) -> Labelled:
 
 
 def _costly_values(region: Region) -> list[Value]:
-    """The matmuls that vary by iteration, each with any bias added to it, and `saved_result`s."""
+    """Those that vary by iteration: matmuls with any bias, solves, FFTs and `saved_result`s."""
     fixed = {*of_kind("outer", region.parameters), *unchanged_carries(region)}
     varying = [x for label, x in region.parameters.items() if label not in fixed]
     values = values_between(varying, region.results.values())
@@ -172,6 +174,8 @@ def _costly_values(region: Region) -> list[Value]:
                 found[value] = None
         elif value.primitive is p.add.primitive and terms:
             found = {x: None for x in (*found, value) if x not in terms}
-        elif isinstance(value.attributes.get("rule"), _RuleOfResult):
+        elif value.primitive.name in _COSTLY or isinstance(
+            value.attributes.get("rule"), _RuleOfResult
+        ):
             found[value] = None
     return [x for x in found if not local_axes(x, region)]
