@@ -25,7 +25,7 @@ def _sort_keys(x: Array, descending: bool = False) -> Array:
         return x
     x = x.astype(dtypes.working_type(x.dtype), copy=False) + 0  # -0.0 + 0 is 0.0
     x[np.isnan(x)] = np.nan
-    keys = x.view(f"i{x.itemsize}")
+    keys: Array = x.view(f"i{x.itemsize}")
     # The bits of negative numbers are in the opposite order.
     keys ^= (keys >> (8 * x.itemsize - 1)) & np.iinfo(keys.dtype).max
     return keys

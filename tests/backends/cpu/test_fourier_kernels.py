@@ -108,3 +108,16 @@ def test_a_loop_specialises_on_a_symbolic_length():
         assert_allclose(plain(pairs(z))[0], pairs(np.fft.fft(z)), atol=1e-14)
     assert "host steps: none" in looped.explain()
     assert (looped.compilations, plain.compilations) == (2, 1)
+
+
+def test_a_loops_gradient_does_not_transform_its_state_again():
+    def step(u, _):
+        return samediff.fft.irfft(samediff.fft.rfft(u) ** 2), ()
+
+    sd = SameDiff(backend="cpu")
+    x = sd.placeholder("x", "float64", (8,))
+    function = sd.function([x], [sd.grad(sd.scan(step, x, length=2)[0], x)])
+    u = numbers.normal(size=8)
+    # Each step squares the sum.
+    assert_allclose(function(u)[0], np.full(8, 4 * u.sum() ** 3))
+    assert function.explain().count("fft of 8") == 4

@@ -108,13 +108,13 @@ def test_a_scans_weight_gradient_is_computed_outside_the_loop(reverse):
 
         return samediff.scan(step, start, xs, reverse=reverse)
 
-    arrays = [numbers.normal(size=shape) for shape in [(2, 3), (4, 2, 3), (3, 3)]]
+    arrays = [numbers.normal(size=shape) for shape in [(2, 9), (4, 2, 9), (9, 9)]]
     samediff.testing.check_gradients(recur, *arrays)
     sd = SameDiff()
     inputs = [sd.placeholder(f"input{i}", "float64", x.shape) for i, x in enumerate(arrays)]
     text = sd.function(inputs, sd.grad(recur(*inputs)[0], inputs[2:])).explain()
-    assert text.count("matmul [2, 3] over 3") == 4
-    assert text.count("matmul [3, 3] over 8") == 2
+    assert text.count("matmul [2, 9] over 9") == 4
+    assert text.count("matmul [9, 9] over 8") == 2
 
 
 @pytest.mark.parametrize(

@@ -42,18 +42,20 @@ from samediff.core.dtypes import Array
 from samediff.ir.program import Program
 from samediff.ir.regions import RESULT
 from samediff.ir.size_statements import BIND_SIZE, failure_of, is_statement, phases
-from samediff.ir.value import Label, toposort
+from samediff.ir.traversal import walk
+from samediff.ir.value import Label, Primitive, toposort
 from samediff.primitives import Value
 from samediff.primitives.blocks.interleaving import INTERLEAVE
 from samediff.primitives.compiler_only import CONCAT_IN_PLACE, TILED_REGION
-from samediff.primitives.control_flow import COND
+from samediff.primitives.control_flow import SCAN, WHILE
 
 
 def schedule(program: Program, capabilities: Capabilities, dumps: Dumps) -> Schedule:
     """The steps of a program before aliasing: each value has its own buffer, and copies remain."""
     given = {x: Buffer(x.dtype, x.size) for x in (*program.feeds, *program.stored)}
     donated = {program.feeds[position] for position in program.donated}
-    scheduler = _Scheduler(capabilities, dumps, {given[x] for x in given if x not in donated})
+    read_only = {given[x] for x in given if x not in donated}
+    scheduler = _Scheduler(capabilities, dumps, read_only, _values_in_loops(program))
     pairs = donation_pairs(program)
     results = list(map(without_reshapes, program.results))
     successors = {results[position]: feed for position, feed in pairs.items()}
@@ -71,8 +73,23 @@ def schedule(program: Program, capabilities: Capabilities, dumps: Dumps) -> Sche
     return Schedule(feeds, stored, scheduler.constants, outputs, steps)
 
 
+def _values_in_loops(program: Program) -> Mapping[Primitive, list[Value]]:
+    found = defaultdict(list)
+    loops = (x for x in walk(program.outputs) if x.primitive in (SCAN, WHILE))
+    for value in walk(y for x in loops for region in x.regions for y in region.results.values()):
+        found[value.primitive].append(value)
+    return found
+
+
 class _Scheduler:
-    def __init__(self, capabilities: Capabilities, dumps: Dumps, read_only: set[Buffer]) -> None:
+    def __init__(
+        self,
+        capabilities: Capabilities,
+        dumps: Dumps,
+        read_only: set[Buffer],
+        looped: Mapping[Primitive, list[Value]],
+    ) -> None:
+        self._looped = looped
         self._capabilities, self._dumps, self._read_only = capabilities, dumps, read_only
         self.constants: dict[Buffer, Array] = {}
 
@@ -83,7 +100,6 @@ class _Scheduler:
         successors: Mapping[Value, Value],
         *,
         in_tiled_region: bool = False,
-        in_loop: bool = False,
     ) -> tuple[list[Step], list[Buffer]]:
         """See `ScheduleValues`."""
         outputs = [x for x in values if not is_statement(x)]
@@ -127,15 +143,13 @@ class _Scheduler:
                 inputs = [storage.buffer(x) for x in root.inputs]
                 build = tiled_region_steps if root.primitive is TILED_REGION else control_steps
                 inner = functools.partial(
-                    self.schedule_values,
-                    in_tiled_region=root.primitive is TILED_REGION,
-                    in_loop=in_loop or root.primitive is not COND,
+                    self.schedule_values, in_tiled_region=root.primitive is TILED_REGION
                 )
                 steps += build(root, inputs, results[root], inner)
             elif is_statement(root):
                 steps.append(_statement_step(root, storage))
             elif root.primitive not in (RESULT, CONCAT_IN_PLACE):
-                steps += _lone_steps(root, storage, self._capabilities, in_loop)
+                steps += _lone_steps(root, storage, self._capabilities, self._looped)
         buffers = [storage.buffer(x) for x in outputs]
         for x, buffer in storage.buffers.items():
             if x.primitive is p.CONSTANT and is_program_input(x):
@@ -163,7 +177,10 @@ def _read_across(groups: Sequence[Group]) -> Iterator[Value]:
 
 
 def _lone_steps(
-    root: Value, storage: Storage, capabilities: Capabilities, in_loop: bool
+    root: Value,
+    storage: Storage,
+    capabilities: Capabilities,
+    looped: Mapping[Primitive, list[Value]],
 ) -> list[Step]:
     if is_plain_copy(root):
         return StoreBuilder(root, storage).start_from(root)
@@ -173,7 +190,8 @@ def _lone_steps(
         return [InterleaveKernel(provenance_of([root]), source, packed, rows, blocks, units)]
     if is_opaque(root):
         inputs, output = [storage.buffer(x) for x in root.inputs], storage.buffer(root)
-        site = Site(root, [Access(x, Index()) for x in inputs], Access(output, Index()), in_loop)
+        *operands, result = (Access(x, Index()) for x in (*inputs, output))
+        site = Site(root, operands, result, looped.get(root.primitive, ()))
         native = lower_dense(site) if capabilities.dense_kernels else None
         return native or [HostStep(provenance_of([root]), root, inputs, output)]
     return lower_custom(root, storage, capabilities)

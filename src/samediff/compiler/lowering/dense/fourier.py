@@ -1,7 +1,8 @@
 """Fourier transforms, as one kernel for each axis. A kernel is written for one length.
 
-So a symbolic length stays with SciPy, on the host, unless a loop makes it worth a guard. Long
-transforms and large prime factors stay there too.
+So a symbolic length stays with SciPy, on the host, unless a loop has transforms that depend on the
+same sizes, which makes a guard worth its recompiles. Long transforms and large prime factors stay
+on the host too.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from samediff.compiler.lowering.dense.site import Site
 from samediff.compiler.specialising import is_at_most, specialised
 from samediff.primitives.fourier import Kind
 from samediff.shapes import sizes
-from samediff.shapes.sizes import Size
+from samediff.shapes.sizes import Size, symbols_in
 
 
 def fourier_steps(site: Site) -> list[Step] | None:
@@ -47,7 +48,11 @@ def fourier_steps(site: Site) -> list[Step] | None:
 def _fixed(length: Size, limit: int, site: Site) -> int | None:
     if isinstance(length, int):
         return length
-    return specialised(length) if site.is_in_loop and is_at_most(length, limit) else None
+    in_loops = {
+        x for each in site.looped for n in each.attributes["lengths"] for x in symbols_in(n)
+    }
+    is_worth_a_guard = symbols_in(length) <= in_loops and is_at_most(length, limit)
+    return specialised(length) if is_worth_a_guard else None
 
 
 def _scale(length: int, norm: str, is_inverse: bool) -> float:

@@ -19,7 +19,7 @@ def selection_steps(site: Site) -> list[Step] | None:
     value, axis = site.value, site.value.attributes["axis"]
     (x,), count, gives_values = value.inputs, value.shape[axis], value.primitive is SORT
     length = x.shape[axis]
-    if x.dtype not in (*NUMBERS, BOOL) or (gives_values and not site.is_in_loop):
+    if x.dtype not in (*NUMBERS, BOOL) or (gives_values and not site.looped):
         return None
     if not is_at_most(count, _FEW):
         if count == length or not is_at_most(count, MAX_SELECTED):

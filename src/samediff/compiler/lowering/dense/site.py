@@ -15,5 +15,5 @@ class Site(NamedTuple):
     value: Value
     inputs: Sequence[Access]
     output: Access
-    # In a loop, a return to Python is paid for in every iteration.
-    is_in_loop: bool
+    # The uses of its primitive in the program's loops, where a host step costs the most.
+    looped: Sequence[Value]

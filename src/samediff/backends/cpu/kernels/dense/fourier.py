@@ -165,7 +165,7 @@ class _Terms:
     def __init__(self, unit: _Unit, vector: Registers, present: Int | None) -> None:
         self._unit, self._vector, self._present = unit, vector, present
         self._is_along = unit.kernel.inner == 1
-        self._mask = present and vector.first_lanes(present)
+        self._mask = None if present is None else vector.first_lanes(present)
 
     def get(self, planes: Planes, k: IntLike) -> Complex:
         return (planes + k * self._unit.width).read(self._vector)

@@ -65,7 +65,8 @@ class Registers(Vectors):
         if self.lanes == 1:
             return [self.read(memory), self.read(memory + 1)]
         wide, dtype = Vectors(self.code, 2 * self.lanes), memory.dtype
-        pairs = wide.load(memory.address, dtype, present and wide.first_lanes(present * 2))
+        mask = None if present is None else wide.first_lanes(present * 2)
+        pairs = wide.load(memory.address, dtype, mask)
         orders = (range(part, wide.lanes, 2) for part in range(2))
         return [
             self.holding(self.shuffle(wide.type(dtype), pairs, "poison", x), dtype) for x in orders
@@ -80,7 +81,8 @@ class Registers(Vectors):
             places = (divmod(at, run) for at in range(start, start + lanes))
             picks = [(turn % count, turn // count * run + at) for turn, at in places]
             mixed = self.picked(vectors, picks, memory.dtype) if lanes > 1 else vectors[start]
-            mask = present and self.first_lanes((present * count - start).maximum(0))
+            left = None if present is None else (present * count - start).maximum(0)
+            mask = None if left is None else self.first_lanes(left)
             self.store(mixed, (memory + start).address, memory.dtype, mask)
 
 
