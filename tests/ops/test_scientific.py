@@ -88,6 +88,16 @@ def test_derivatives_where_the_plain_formula_fails(function, exact, points):
         np.testing.assert_allclose(found, expected, 1e-9, 1e-16)
 
 
+@pytest.mark.parametrize("order", [0, 1, 2.5])
+def test_bessel_functions_far_from_0(order):
+    for op, exact in ((math.bessel_j, mpmath.besselj), (math.bessel_y, mpmath.bessely)):
+        for x in (26.0, 1e3, 1e6, 1e18):
+            error = run(op, order, x) - float(exact(order, x))
+            assert abs(error) < 16 * np.spacing(np.sqrt(2 / np.pi / x))
+    found = run(math.bessel_i, order, 712.0)
+    np.testing.assert_allclose(found, float(mpmath.besseli(order, 712)), 1e-14)
+
+
 def test_scaled_bessel_functions_of_a_large_argument():
     x = mpmath.mpf(1e12)
     scaled_i, scaled_k = mpmath.besseli(3, x) / mpmath.exp(x), mpmath.besselk(3, x) * mpmath.exp(x)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+from typing import Any
+
 import numpy as np
 
 from samediff import primitives as p
@@ -12,34 +15,42 @@ from samediff.primitives.special import from_scipy
 
 # The derivative at order n is these multiples of the orders n - 1 and n + 1 (DLMF 10.6.1, 10.29.1).
 _NEIGHBOURS = {"j": (0.5, -0.5), "y": (0.5, -0.5), "i": (0.5, 0.5), "k": (-0.5, -0.5)}
-# From here on SciPy gives NaN for the scaled functions of a general order.
-_LARGE = 1e9
+# Beyond this argument, SciPy's routines lose the phase of J and Y, overflow too early for I, and
+# give NaN for a scaled function. The asymptotic series takes over, with this many terms.
+_FAR, _FAR_IF_SCALED, _TERMS = {"j": 20, "y": 20, "i": 700, "k": math.inf}, 1e9, 30
 
 
-def _large_argument(order: Array, x: Array, kind: str) -> Array:
-    """The asymptotic series of the scaled functions (DLMF 10.40.1 and 10.40.2)."""
-    step = 8 * abs(x) * (-1 if kind == "i" else 1)
-    total = np.ones_like(x)
-    for k in range(8, 0, -1):
-        total = 1 + total * (4 * order**2 - (2 * k - 1) ** 2) / (k * step)
+def _asymptotic(order: Array, x: Array, kind: str, scaled: bool) -> Any:
+    """The series for a large positive x (DLMF 10.17.5, 10.40.1 and 10.40.2)."""
+    step = {"i": -1, "k": 1}.get(kind, 1j) / x / 8
+    total: Any = 1
+    for k in range(_TERMS, 0, -1):
+        total = 1 + total * step * ((4 * order**2 - (2 * k - 1) ** 2) / k)
+    total = total / np.sqrt(x) * math.sqrt(2 / math.pi)
     if kind == "k":
-        return np.asarray(total * np.sqrt(np.pi / 2 / x))
-    return np.asarray(total * np.sign(x) ** order / np.sqrt(2 * np.pi) / np.sqrt(abs(x)))
+        return total * (math.pi / 2)
+    if kind == "i":
+        return total / 2 if scaled else total / 2 * np.exp(x / 2) * np.exp(x / 2)
+    # Two rotations, since subtracting the phase from x would round it.
+    hankel = total * np.exp(1j * x) * np.exp(-0.5j * math.pi * ((order + 0.5) % 4))
+    return hankel.real if kind == "j" else hankel.imag
 
 
 def _reference(order: Array, x: Array, kind: str, scaled: bool) -> Array:
     order, x, suffix = order.astype(np.float64), x.astype(np.float64), "e" * scaled
-    result, is_general = np.empty(x.shape), np.ones(x.shape, bool)
+    result = np.empty(x.shape)
+    # J and I of a whole order are even or odd, and the rest are not real below 0.
+    distance = np.where((order % 1 == 0) & (kind in "ji"), abs(x), x)
+    threshold = np.maximum(_FAR_IF_SCALED if scaled else _FAR[kind], 4 * order**2)
+    is_done = (distance > threshold) & np.isfinite(x)
+    far = _asymptotic(order[is_done], distance[is_done], kind, scaled)
+    result[is_done] = far * np.sign(x[is_done]) ** order[is_done]
     # The orders 0 and 1 have routines of their own, which are many times as fast.
     for n in (-1, 0, 1):
-        chosen, sign = order == n, -1 if n < 0 and kind in "jy" else 1
+        chosen, sign = (order == n) & ~is_done, -1 if n < 0 and kind in "jy" else 1
         result[chosen] = sign * from_scipy(f"{kind}{abs(n)}{suffix}")(x[chosen])
-        is_general &= ~chosen
-    if scaled:
-        chosen = is_general & (abs(x) > _LARGE) & (100 * order**2 < abs(x))
-        result[chosen] = _large_argument(order[chosen], x[chosen], kind)
-        is_general &= ~chosen
-    result[is_general] = from_scipy(f"{kind}v{suffix}")(order[is_general], x[is_general])
+        is_done = is_done | chosen
+    result[~is_done] = from_scipy(f"{kind}v{suffix}")(order[~is_done], x[~is_done])
     return result
 
 
