@@ -65,6 +65,11 @@ def test_arithmetic_keeps_numpys_side_of_the_cut():
         assert_array_equal(math.sqrt(negative(x)).eval({x: z}), np.sqrt(negative(z)))
 
 
+def test_float_power_keeps_both_parts():
+    z = SameDiff(backend="reference").constant("z", Z, "complex64")
+    assert_allclose(np.float_power(z, 1.5j).eval(), Z**1.5j, strict=True)
+
+
 def test_quotients_and_powers_at_the_edges():
     large, small = np.array([1e300 + 2e300j]), np.array([3e-300 - 1e-300j])
     assert_allclose(math.div(large, large * 2j, backend="reference"), -0.5j)
@@ -115,6 +120,7 @@ def test_conversions_are_explicit():
         (lambda sd, z, x: x.at[0].set(1j), DTypeError, "would drop the imaginary part"),
         (lambda sd, z, x: z.at[0].max(1), DTypeError, "not defined for complex"),
         (lambda sd, z, x: z.sum(dtype="float64"), DTypeError, "would drop the imaginary part"),
+        (lambda sd, z, x: np.add(z, 1, dtype=float), DTypeError, "would drop the imaginary part"),
         (lambda sd, z, x: math.complex(z, x), DTypeError, "the parts must be real"),
         (lambda sd, z, x: z.astype("string"), DTypeError, "strings"),
         (lambda sd, z, x: sd.grad(z * z, z), GradientError, "target of a gradient must be real"),

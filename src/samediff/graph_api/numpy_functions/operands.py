@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from samediff.core.dtypes import DIFFERENTIABLE, FLOAT64, DType
-from samediff.core.errors import UnsupportedError
+from samediff.core.dtypes import DIFFERENTIABLE, FLOAT64, DType, as_dtype
+from samediff.core.errors import DTypeError, UnsupportedError
 from samediff.core.nesting import leaves
 from samediff.graph_api.registry import execute, get_op
 from samediff.graph_api.settings import read_axis
@@ -82,6 +82,10 @@ def with_dtype(x: Any, dtype: Any) -> Any:
     if dtype is None:
         return operand(x)
     x = tensor(x)
+    if x.dtype.kind == "c" and as_dtype(dtype).kind not in "bc":
+        raise DTypeError(
+            f"dtype={as_dtype(dtype)} would drop the imaginary part; take np.real first"
+        )
     return x if x.dtype == dtype else x.astype(dtype)
 
 

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from samediff.core.dtypes import FLOAT64
+from samediff.core.dtypes import double_type
 from samediff.graph_api.numpy_functions.operands import (
     Table,
     conjugate,
     floating,
     is_inexact,
     is_number,
+    tensor,
     with_dtype,
 )
 from samediff.graph_api.registry import execute
@@ -42,6 +43,10 @@ _OPS = {
 def elementwise(op: str, *leading: Any, **settings: Any) -> Callable[..., Any]:
     """A function that passes its operands to an op, after `leading`."""
     return lambda *operands: execute(op, *leading, *operands, **settings)
+
+
+def _in_double(x: Any) -> Any:
+    return with_dtype(x, double_type(tensor(x).dtype))
 
 
 def _hypot(x: Any, y: Any) -> Any:
@@ -107,7 +112,7 @@ UFUNCS: Table = {
     np.divmod: lambda x, y: (x // y, x % y),
     np.exp2: elementwise("pow", 2.0),
     np.fabs: lambda x: abs(floating(x)),
-    np.float_power: lambda x, y: with_dtype(x, FLOAT64) ** with_dtype(y, FLOAT64),
+    np.float_power: lambda x, y: _in_double(x) ** _in_double(y),
     np.fmax: lambda x, y: np.where((x >= y) | np.isnan(y), x, y),
     np.fmin: lambda x, y: np.where((x <= y) | np.isnan(y), x, y),
     np.heaviside: _heaviside,

@@ -216,17 +216,17 @@ class Strip(Point):
         """Stores that together fill a stretch of memory, as x, y and z do, become dense ones."""
         groups: dict[Access, dict[int, tuple[Access, str]]] = {}
         for access, value in zip(accesses, values, strict=True):
-            index, constant = _split_constant(access.index)
+            index, constant = _split_constant(access.index, self.axis)
             groups.setdefault(Access(access.buffer, index), {})[constant] = access, value
         for rest, group in groups.items():
-            count = len(group)
-            fills = rest.index.stride(self.axis) == count and group.keys() == set(range(count))
+            count, low = len(group), min(group)
+            fills = rest.index.stride(self.axis) == count and max(group) - low == count - 1
             if count == 1 or self.lanes == 1 or not fills or self._varying(rest.index):
                 for access, value in group.values():
                     self._write(access, value)
                 continue
-            dtype, first = memory_type(rest.buffer.dtype), self._address(group[0][0])
-            vectors = [group[number][1] for number in range(count)]
+            dtype, first = memory_type(rest.buffer.dtype), self._address(group[low][0])
+            vectors = [group[number][1] for number in sorted(group)]
             for start in range(0, count * self.lanes, self.lanes):
                 picks = [(at % count, at // count) for at in range(start, start + self.lanes)]
                 address = self.code.at(scalar_type(dtype), first, start)
@@ -260,15 +260,17 @@ class Strip(Point):
         )
 
 
-def _split_constant(index: Index) -> tuple[Index, int]:
-    """An index without the positions of its unrolled axes, and what those add to it."""
-    rest, constant = [], 0
+def _split_constant(index: Index, axis: int) -> tuple[Index, int]:
+    """An index less its unrolled axes and its place within a step of `axis`, and what those add."""
+    offset, step = index.offset, index.stride(axis)
+    within = offset % step if isinstance(offset, int) and isinstance(step, int) and step > 1 else 0
+    rest, constant = [], within
     for position, stride in index.computed:
         if position.op == "literal" and isinstance(stride, int):
             constant += position.detail * stride
         else:
             rest.append((position, stride))
-    return Index(index.offset, index.strides, tuple(rest)), constant
+    return Index(offset - within, index.strides, tuple(rest)), constant
 
 
 def vector_loop(
