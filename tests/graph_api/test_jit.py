@@ -47,7 +47,9 @@ def test_new_sizes_and_numbers_are_neither_traced_nor_compiled_again(function):
         x = np.random.default_rng(k).normal(size=shape).astype("float32")
         close(compiled(x, k), function(x, k), rtol=1e-5, strict=True)
     assert len(traces) == 1
+    traces.clear()
     assert "compilations: 1" in compiled.explain(x, k)
+    assert not traces
 
 
 @pytest.mark.parametrize(
@@ -80,6 +82,13 @@ def test_a_python_float_is_fed_and_widens_nothing():
     assert len(traces) == 1
     assert compiled(np.arange(2), 0.1).tolist() == [0, 0.1]
 
+    def mixed(half, single, double, t):
+        return half * (t * 1e8), np.where(single > 0, -t, single), double * t, single * (1j * t)
+
+    arrays = [np.ones(2, x) for x in ("float16", "float32", "float64")]
+    for got, want in zip(jit(mixed)(*arrays, 1e-8), mixed(*arrays, 1e-8), strict=True):
+        close(got, want, rtol=0, strict=True)
+
 
 SCALE = 2.0
 
@@ -96,6 +105,27 @@ def test_a_new_value_of_a_global_or_enclosing_variable_is_seen(monkeypatch):
     close(slope(np.zeros(2)), [2, 6])
     monkeypatch.setitem(globals(), "SCALE", 5.0)
     close(slope(np.zeros(2)), [5, 15])
+
+
+def test_a_new_attribute_or_item_is_seen():
+    class Layer:
+        def __init__(self):
+            self.weights = {"scale": [1.0]}
+
+        def scale(self):
+            return self.weights["scale"][0]
+
+        @jit
+        def __call__(self, x):
+            return x * self.scale()
+
+    layer = Layer()
+    outer = jit(lambda x: layer(x) + 1)
+    assert (layer(1.0), outer(1.0)) == (1, 2)
+    layer.weights["scale"][0] = 2.0
+    assert (layer(1.0), outer(1.0)) == (2, 3)
+    layer.weights = {"scale": [3.0]}
+    assert (layer(1.0), outer(1.0)) == (3, 4)
 
 
 def test_gradients_have_the_structure_of_their_arguments():

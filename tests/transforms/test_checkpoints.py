@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+from working_memory import working_bytes
 
 import samediff
 from samediff import SameDiff, checkpoint, grad, vmap
 from samediff.training import Sgd
-from transforms.test_jacobians import working_bytes
 
 RANDOM = np.random.default_rng(0)
 X, UP, DOWN = (RANDOM.normal(size=x) / 8 for x in [(64, 8), (8, 64), (64, 8)])

@@ -1,14 +1,11 @@
 """Jacobians, Hessians and per-example gradients, which are batched."""
 
-import re
-from unittest import mock
-
 import numpy as np
 import pytest
+from working_memory import working_bytes
 
 import samediff
 from samediff import SameDiff
-from samediff.backends.cpu.runtime import blocks
 from samediff.transforms.batching import mapping
 
 RANDOM = np.random.default_rng(0)
@@ -99,14 +96,6 @@ def test_an_elementwise_jacobian_has_zeros_beside_an_infinity():
     sd = SameDiff()
     x = sd.constant("x", [0.0, 4.0])
     assert sd.jacobian(np.sqrt(x), x).eval().tolist() == [[np.inf, 0], [0, 0.25]]
-
-
-def working_bytes(function, *feeds):
-    """The arena, and the blocks that a call reserves as it goes."""
-    with mock.patch.object(blocks, "_idle", []) as used:
-        function(*feeds)
-    arena = re.search(r"([\d,]+) bytes of arena", function.explain(*feeds))[1]
-    return int(arena.replace(",", "")) + sum(x._bytes for x in used)
 
 
 def test_chunks_bound_the_memory():

@@ -11,8 +11,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from samediff.core.contexts import scoped_value
-from samediff.core.dtypes import INT64
+from samediff.core.dtypes import DIFFERENTIABLE, INT64
 from samediff.core.errors import ArgumentError, ShapeError, UnsupportedError
 from samediff.core.origin import current_origin
 from samediff.graph.graph import Graph, StaticType
@@ -23,6 +25,7 @@ from samediff.graph_api.op import Op, recording, unnamed_constant
 from samediff.graph_api.structures import leaves, unflatten
 from samediff.graph_api.subgraphs import Recorder, Subgraph
 from samediff.graph_api.variable import LazyInt, Variable, variable_of
+from samediff.graph_api.weak_variables import WeakVariable
 from samediff.primitives import Value
 from samediff.runtime.arrays import as_array, convert, frozen
 from samediff.runtime.eager import EAGER_GRAPH
@@ -33,8 +36,10 @@ def as_variable(graph: Graph, item: Any, dtype: Any = None) -> Variable:
     """The item as a Variable of the graph. A Python number takes `dtype`, if that is given."""
     if isinstance(item, LazyInt):
         item = item.variable() if dtype is None or dtype == INT64 else int(item)
+    if isinstance(item, WeakVariable) and dtype in DIFFERENTIABLE:
+        return item.operand_beside([np.zeros((), dtype)])
     if isinstance(item, Variable):
-        return item
+        return variable_of(item.tensor)
     if isinstance(item, Value):
         raise UnsupportedError("control flow cannot be used inside the definition of an op")
     what = "an argument or a result"

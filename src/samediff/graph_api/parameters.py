@@ -15,6 +15,7 @@ from samediff.graph.graph import Definition, Input, Number
 from samediff.graph_api import hints
 from samediff.graph_api.settings import Axes, Sizes
 from samediff.graph_api.variable import LazyInt, Variable
+from samediff.graph_api.weak_variables import WeakVariable
 from samediff.primitives import Value
 from samediff.runtime.arrays import as_array
 
@@ -62,16 +63,20 @@ class Parameters:
             raise ArgumentError(f"{self._op}({', '.join(self.roles)}) {cause}") from None
         declared = self._signature.parameters
         given = {k: v for k, v in given.items() if v is not None or declared[k].default is not None}
-        is_traced = any(isinstance(x, LazyInt) for x in leaves(tuple(given.values())))
-        return self._without_lazy_ints(given) if is_traced else given
+        is_traced = any(
+            isinstance(x, LazyInt | WeakVariable) for x in leaves(tuple(given.values()))
+        )
+        return self._with_traced_numbers(given) if is_traced else given
 
-    def _without_lazy_ints(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Each becomes a Variable where that leaves the results' dtypes and ranks as they are."""
+    def _with_traced_numbers(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Each becomes what gives the results the dtypes and ranks that a Python number would."""
         operands = leaves([x for name, x in given.items() if "operand" in self.roles[name]])
 
         def resolved(name: str, item: Any) -> Any:
             if isinstance(item, list | tuple):
                 return [resolved(name, each) for each in item]
+            if isinstance(item, WeakVariable) and "operand" in self.roles[name]:
+                return item.operand_beside(operands)
             if not isinstance(item, LazyInt):
                 return item
             if name in _EXTENTS and self.roles[name] == "sizes":

@@ -15,6 +15,7 @@ from samediff.graph_api.op import recording
 from samediff.graph_api.registry import execute
 from samediff.graph_api.structures import leaves, unflatten
 from samediff.graph_api.variable import Variable
+from samediff.graph_api.weak_variables import WeakVariable
 
 Function = Callable[..., Any]
 
@@ -85,9 +86,14 @@ def _with_copies(graph: Graph, args: Sequence[Any], argnums: Any) -> tuple[list[
             f"argnums is {argnums!r}, but the call has {len(args)} positional arguments"
         )
     for n in {n % len(args) for n in listed}:
-        copies = [execute("identity", as_variable(graph, x)) for x in leaves(args[n])]
-        args[n] = unflatten(args[n], copies)
+        args[n] = unflatten(args[n], [_copy(graph, x) for x in leaves(args[n])])
     return args, tuple(args[n] for n in listed) if listed is argnums else args[argnums]
+
+
+def _copy(graph: Graph, item: Any) -> Variable:
+    copy: Variable = execute("identity", as_variable(graph, item))
+    is_weak = type(item) in (float, complex, WeakVariable)
+    return WeakVariable(copy.tensor) if is_weak else copy
 
 
 def _add(

@@ -13,7 +13,7 @@ import numpy as np
 
 from samediff import backends
 from samediff.core.contexts import scoped_value
-from samediff.core.dtypes import DIFFERENTIABLE, FLOAT64, INT64, DType, as_dtype
+from samediff.core.dtypes import INT64, DType, as_dtype
 from samediff.core.errors import ArgumentError
 from samediff.core.origin import current_origin
 from samediff.graph.graph import StaticType, Tensor
@@ -23,6 +23,7 @@ from samediff.graph_api.functions.traced_ints import TracedGraph, TracedInt
 from samediff.graph_api.op import recording
 from samediff.graph_api.structures import leaves, outline, unflatten
 from samediff.graph_api.variable import Variable, dispatch, variable_of
+from samediff.graph_api.weak_variables import WeakVariable
 from samediff.runtime.arrays import as_array
 from samediff.runtime.cache import Cache
 from samediff.runtime.eager import EAGER_GRAPH
@@ -70,7 +71,7 @@ class Jitted:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         arguments, items = (args, kwargs), list[Any]()
         layout = outline(arguments, items)
-        graphs = [x.tensor.graph for x in items if type(x) is Variable]
+        graphs = [x.tensor.graph for x in items if isinstance(x, Variable)]
         if graph := graphs[0] if graphs else recording.get():
             with scoped_value(recording, graph):
                 return self._function(*args, **kwargs)
@@ -126,7 +127,7 @@ def _in_graph(
 
 
 def _is_array(item: Any) -> bool:
-    return hasattr(item, "__array__") or hasattr(item, "__dlpack__")
+    return hasattr(type(item), "__array__") or hasattr(type(item), "__dlpack__")
 
 
 def _kind(item: Any) -> Any:
@@ -141,17 +142,6 @@ def _kind(item: Any) -> Any:
     return kind, item
 
 
-def _dtype_of(number: Any, arrays: Sequence[Any]) -> DType:
-    """A Python float takes the widest float dtype of the arrays, so that it widens none of them."""
-    floats = [as_dtype(x.real.dtype) for x in arrays if as_dtype(x.dtype) in DIFFERENTIABLE]
-    widest = max(floats, key=lambda x: x.itemsize, default=FLOAT64)
-    return (
-        widest
-        if type(number) is float
-        else np.result_type(np.float32 if widest.itemsize < 8 else widest, 1j)
-    )
-
-
 class _Trace:
     """A graph for the calls that satisfy its guards."""
 
@@ -162,16 +152,16 @@ class _Trace:
         self._places: dict[Symbol, tuple[int, int | None]] = {}
         self._inputs: dict[int, Tensor] = {}
         items = [as_array(x, "an argument") if _is_array(x) else x for x in leaves(arguments)]
-        arrays = [x for x in items if isinstance(x, np.ndarray)]
-        traced = [self._traced(position, x, arrays) for position, x in enumerate(items)]
+        traced = [self._traced(position, x) for position, x in enumerate(items)]
         args, kwargs = unflatten(arguments, traced)
+        self._captures = Captures([function, *(x for x in items if not _is_array(x))])
         with scoped_value(recording, graph):
             self._returned = function(*args, **kwargs)
             self._results = [
                 as_variable(graph, x) if type(x) in _NUMBERS or _is_array(x) else x
                 for x in leaves(self._returned)
             ]
-        self._captures = Captures(function)
+        self._captures.ignore_changed()
         self._guards = list(graph.guards)
         self._fix_guarded_sizes()
         outputs = [x.tensor for x in self._results if isinstance(x, Variable)]
@@ -182,18 +172,16 @@ class _Trace:
         self.function = Function(graph, list(self._inputs.values()), outputs, None)
         self._has_settings = len(outputs) < len(self._results)
 
-    def _traced(self, position: int, item: Any, arrays: Sequence[Any]) -> Any:
+    def _traced(self, position: int, item: Any) -> Any:
         if isinstance(item, np.ndarray):
             return self._placeholder(position, as_dtype(item.dtype), item.shape)
         if type(item) is int:
             fed = self._placeholder(position, INT64, ())
             size = self._size(position, None, item, lambda: fed)
             return size if isinstance(size, int) else TracedInt(self._graph, size)
-        return (
-            self._placeholder(position, _dtype_of(item, arrays), ())
-            if type(item) in _NUMBERS
-            else item
-        )
+        if type(item) in _NUMBERS:
+            return WeakVariable(self._placeholder(position, as_dtype(type(item)), ()).tensor)
+        return item
 
     def _placeholder(self, position: int, dtype: DType, shape: Sequence[int]) -> Variable:
         def size(axis: int, hint: int) -> Size:
