@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo docs test test-quick test-lowest check-package test-gpu test-simulated-gpu bench-gpu lint format fuzz fuzz-graphs check-models check-nd4j record-nd4j bench bench-nd4j clean
+.PHONY: demo docs test test-quick test-lowest check-package test-gpu test-simulated-gpu bench-gpu lint format fuzz fuzz-graphs check-transforms check-models check-nd4j record-nd4j bench bench-nd4j clean
 .SECONDARY:
 
 demo: $(VENV)/.extra-demo
@@ -81,6 +81,10 @@ check-models: $(VENV)/.group-exporters
 	$(BIN)/python benchmarks/check_adapters.py build/round-trips
 	$(BIN)/python benchmarks/check_quantised.py build/round-trips
 
+# Holds random compositions of jit, grad, vmap and the rest against JAX. SEEDS=start:stop picks others.
+check-transforms: $(VENV)/.group-exporters
+	$(BIN)/python benchmarks/check_transforms.py $(SEEDS)
+
 # Holds .fb files, ops and training against ND4J itself. It needs a JDK (17 or later) and Maven.
 check-nd4j: $(VENV)/.group-test $(VENV)/.group-examples
 	$(BIN)/python -m pytest -q tools/nd4j $(FLAGS)
@@ -92,7 +96,7 @@ record-nd4j:
 # Times us beside the peers. ONLY=zeta picks workloads by name.
 bench: $(VENV)/.group-exporters $(VENV)/.extra-plot $(VENV)/.extra-ray
 	$(BIN)/python benchmarks/run.py $(ONLY)
-	$(if $(ONLY),,for each in matmul_shapes block_formats resources scaling serial_share workers; do $(BIN)/python benchmarks/$$each.py || exit; done)
+	$(if $(ONLY),,for each in matmul_shapes block_formats checkpoints resources scaling serial_share workers; do $(BIN)/python benchmarks/$$each.py || exit; done)
 
 bench-nd4j: $(VENV)/.group-examples
 	BENCHMARK_PEERS=nd4j SAMEDIFF_DISABLE_CPU_FEATURES=avx512 PYTHONPATH=tools $(BIN)/python benchmarks/run.py $(ONLY)

@@ -77,6 +77,7 @@ nav:
           - Graphs: graphs.md
           - Using ops: using-ops.md
           - Gradients: gradients.md
+          - Coming from JAX or PyTorch: from-jax.md
           - Control flow: control-flow.md
           - Updating in place: in-place.md
           - Complex numbers: complex-numbers.md
@@ -113,6 +114,7 @@ nav:
   - Internals:
       - Architecture: architecture.md
       - The compiler: compiler.md
+      - Transforms: transforms.md
       - The runtime and back ends: back-ends.md
       - Importers and exporters: importers.md
       - Extending the compiler: extending.md
