@@ -65,7 +65,9 @@ def test_gru_with_the_reset_gate_after_the_product():
     assert_all_close(rnn.gru(X, H, *GRU, reset_after=True), plain.gru(X, H, *GRU, reset_after=True))
 
 
-def test_a_gru_and_its_gradient_take_two_kernels_a_turn():
+def test_a_gru_and_its_gradient_take_two_kernels_a_turn(monkeypatch):
+    # These tiny weights stand for those of a real layer, which take matmul kernels.
+    monkeypatch.setattr("samediff.compiler.passes.small_products._MAX_TERMS", 0)
     sd = SameDiff(backend="cpu")
     h, *weights = (sd.var(f"w{i}", each) for i, each in enumerate((H, *GRU)))
     total = (rnn.gru(X, h, *weights, reset_after=True)[0] ** 2).sum()

@@ -21,7 +21,7 @@ from samediff.ir.value import Value, toposort
 from samediff.primitives.compiler_only import TILED_REGION
 from samediff.primitives.control_flow import COND
 
-_MAX_DEPTH, _MAX_TERMS = 8, 512
+_MAX_DEPTH, _MAX_TERMS = 8, 256
 
 
 def expand_small_products(outputs: Sequence[Value]) -> list[Value]:
