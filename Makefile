@@ -82,7 +82,7 @@ check-models: $(VENV)/.group-exporters
 	$(BIN)/python benchmarks/check_quantised.py build/round-trips
 
 # Holds random compositions of jit, grad, vmap and the rest against JAX. SEEDS=start:stop picks others.
-check-transforms: $(VENV)/.group-exporters
+check-transforms: $(VENV)/.group-peers
 	$(BIN)/python benchmarks/check_transforms.py $(SEEDS)
 
 # Holds .fb files, ops and training against ND4J itself. It needs a JDK (17 or later) and Maven.
