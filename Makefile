@@ -2,14 +2,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo docs test test-quick test-lowest check-package test-gpu test-simulated-gpu bench-gpu lint format fuzz fuzz-graphs check-transforms check-models check-nd4j record-nd4j bench bench-nd4j clean
+.PHONY: demo docs test test-rest test-quick test-lowest check-package test-gpu test-simulated-gpu bench-gpu lint format fuzz fuzz-graphs check-transforms check-models check-nd4j record-nd4j bench bench-nd4j clean
 .SECONDARY:
 
 demo: $(VENV)/.extra-demo
 	$(BIN)/samediff demo
 
 test: $(VENV)/.group-test $(VENV)/.extra-plot $(VENV)/.extra-ray
-	$(BIN)/python -m pytest -q --numprocesses 2 --dist loadgroup
+	$(BIN)/python -m pytest -q --numprocesses 2 --dist loadgroup --part sample
+
+# What `make test` leaves out to stay under ten minutes: more dtypes and seeds, and slow tests of Ray.
+test-rest: $(VENV)/.group-test $(VENV)/.extra-plot $(VENV)/.extra-ray
+	$(BIN)/python -m pytest -q --numprocesses 2 --dist loadgroup --part rest
 
 QUICK_TESTS := tests/shapes tests/ir tests/compiler/passes tests/compiler/test_lowering.py \
 	tests/graph_api/test_graph.py tests/graph_api/test_control_flow.py tests/ops/test_ops.py::test_eager

@@ -2,6 +2,7 @@ import gc
 import os
 import random
 import signal
+import zlib
 from contextlib import nullcontext
 from types import SimpleNamespace
 
@@ -55,6 +56,27 @@ def pytest_addoption(parser):
     parser.addoption(
         "--cuda", choices=["real", "simulated"], help="make cuda the default, on this kind of GPU"
     )
+    parser.addoption(
+        "--part",
+        choices=["sample", "rest"],
+        help="run only this part of the tests marked `sampled`",
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    """The sample is all other tests, and a fixed one in n of each `sampled(n)` test's cases."""
+
+    def is_in_sample(item):
+        marker = item.get_closest_marker("sampled")
+        return marker is None or (
+            marker.args[0] > 0 and zlib.crc32(item.name.encode()) % marker.args[0] == 0
+        )
+
+    if part := config.getoption("part"):
+        config.hook.pytest_deselected(
+            items=[x for x in items if is_in_sample(x) != (part == "sample")]
+        )
+        items[:] = [x for x in items if is_in_sample(x) == (part == "sample")]
 
 
 def pytest_generate_tests(metafunc):

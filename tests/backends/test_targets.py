@@ -194,6 +194,7 @@ def test_each_processor_gets_its_dot_product(quantised, name, tmp_path, monkeypa
     ("claimed", "disabled"),
     [("", ""), ("avxvnni", ""), ("avx512bw,avx512vl", ""), ("", "avx,fma,f16c")],
 )
+@pytest.mark.sampled(0)
 def test_quantised_kernels_for_other_x86_processors(claimed, disabled):
     chosen = (
         "sums_are_exact and (2052 or 27-) or float16 and narrow and not bfloat or iq4_nl or q4_k"

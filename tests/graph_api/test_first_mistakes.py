@@ -25,7 +25,7 @@ def sd():
         (lambda sd: samediff.relu, "use samediff.nn.relu"),
         (lambda sd: samediff.nn.conv2d, "use samediff.cnn.conv2d"),
         (lambda sd: samediff.math.concat, "use samediff.concat"),
-        (lambda sd: samediff.grad, "sd.grad"),
+        (lambda sd: samediff.jacrev, "samediff.jacobian"),
         (lambda sd: sd.run, "use output"),
         (lambda sd: samediff.optim, "samediff.training"),
         (lambda sd: sd.eval, "inference mode"),

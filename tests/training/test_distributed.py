@@ -140,6 +140,7 @@ def die_in_the_next_all_reduce(actor):
     ray.get(actor.__ray_call__.remote(arm))
 
 
+@pytest.mark.sampled(0)
 def test_lost_workers_are_replaced(baseline, groups):
     sd = model()
     actions = {
@@ -241,6 +242,7 @@ class Traffic(Listener):
 
 
 @pytest.mark.parametrize("workers", [2, 3])
+@pytest.mark.sampled(0)
 def test_a_dataset_trains_without_passing_through_the_driver(workers, monkeypatch):
     data, sd, expected = examples(1300, 400), model(400), model(400)
     options = OPTIONS | {"epochs": 1, "batch_size": 81, "updater": Adam(1e-3, epsilon=1e-4)}

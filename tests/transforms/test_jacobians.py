@@ -67,6 +67,7 @@ def by_differences(function, x, w):
 
 @pytest.mark.parametrize(("batch", "chunk_bytes"), [(5, 2**24), (None, 300)])
 @pytest.mark.parametrize("name", SEPARATE | INTERACTING)
+@pytest.mark.sampled(2)
 def test_against_differences(name, batch, chunk_bytes, monkeypatch):
     monkeypatch.setattr(mapping, "CHUNK_BYTES", chunk_bytes)
     sd, x, w, y = built((SEPARATE | INTERACTING)[name], batch)

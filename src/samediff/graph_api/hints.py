@@ -37,7 +37,9 @@ _GRAPH_HINTS = {
     "eval": "use output(feeds, names), which runs in inference mode",
 }
 _MODULE_HINTS = {
-    "grad": "gradients are made by a graph: sd.grad(y, x)",
+    **dict.fromkeys(["jacfwd", "jacrev"], "use samediff.jacobian, which picks the mode"),
+    "vjp": "take samediff.grad of (f(x) * cotangent).sum()",
+    "remat": "use samediff.checkpoint",
     "jit": "functions are made by a graph: sd.function(inputs, outputs)",
     "cross_entropy": "use samediff.loss.sparse_softmax_cross_entropy(logits, labels)",
     "optim": "the updaters, such as Adam, are in samediff.training",

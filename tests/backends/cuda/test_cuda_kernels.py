@@ -124,10 +124,10 @@ MATMULS = {
     "plain": (lambda a, b: a @ b, (5, 7), (7, 3), 0),
     "transposed": (lambda a, b: a.T @ b.T, (7, 5), (3, 7), 0),
     "parts of rows": (lambda a, b: a[1:, 2:9] @ b[:7, 1:4], (6, 11), (9, 5), 0),
-    "batch": (lambda a, b: a @ b, (4, 5, 7), (4, 7, 3), 0),
-    "one left for a batch": (lambda a, b: a @ b, (5, 7), (4, 7, 3), 0),
+    "batch": (lambda a, b: a @ b, (4, 5, 9), (4, 9, 3), 0),
+    "one left for a batch": (lambda a, b: a @ b, (5, 9), (4, 9, 3), 0),
     "reversed": (lambda a, b: a[::-1] @ b[:, ::2], (5, 7), (7, 6), 2),
-    "heads": (lambda a, b: samediff.einsum("bqhd,bkhd->bhqk", a, b), (2, 5, 3, 4), (2, 6, 3, 4), 2),
+    "heads": (lambda a, b: samediff.einsum("bqhd,bkhd->bhqk", a, b), (2, 5, 3, 9), (2, 6, 3, 9), 2),
 }
 
 
