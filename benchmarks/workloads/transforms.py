@@ -1,7 +1,7 @@
 """Scientific work under `jit`, `grad` and `vmap`. Each function is written once, for us and JAX.
 
 Our sizes are symbolic, as `samediff.jit` leaves them. JAX compiles for the exact shapes, and runs
-each of its ways to take a derivative.
+each of its ways to take a derivative, with and without writing over its last results.
 """
 
 import functools
@@ -25,7 +25,7 @@ def ours(write, *arrays):
     return functools.partial(samediff.jit(functools.partial(write, library)), *arrays)
 
 
-def theirs(write, mode, *arrays):
+def theirs(write, mode, donate, *arrays):
     import jax
 
     library = SimpleNamespace(
@@ -37,7 +37,7 @@ def theirs(write, mode, *arrays):
         vmap=jax.vmap,
         jacobian=getattr(jax, mode),
     )
-    return jax_call(functools.partial(write, library), arrays, donate=True)
+    return jax_call(functools.partial(write, library), arrays, donate=donate)
 
 
 def normal(*shapes, dtype=np.float64):
@@ -128,8 +128,11 @@ def top_ten(lib, x):
 
 def _workload(write, inputs, tolerance=1e-9, modes=("jacfwd",), **work):
     peers = {
-        "jax.jit" + f", {mode}" * (len(modes) > 1): functools.partial(theirs, write, mode)
+        "jax.jit" + f", {mode}" * (len(modes) > 1) + ", donating" * donate: functools.partial(
+            theirs, write, mode, donate
+        )
         for mode in modes
+        for donate in (False, True)
     }
     return Workload(
         inputs, {"samediff": functools.partial(ours, write), **peers}, 1, tolerance, **work

@@ -12,6 +12,7 @@ from samediff.ir.traversal import walk
 from samediff.ir.value import Value
 from samediff.primitives.markers import UsersRule
 from samediff.shapes import guards, shape_env, sizes
+from samediff.shapes.sizes import Size
 from samediff.transforms.autodiff import gradients
 from samediff.transforms.autodiff.forward import tangents
 from samediff.transforms.batching.examples import example_terms
@@ -19,6 +20,8 @@ from samediff.transforms.batching.mapping import vmap
 
 # A VJP or a JVP, as a function of its seed.
 LinearMap: TypeAlias = Callable[[Value], list[Value]]
+
+_MANY_ROWS, _FEW_COLUMNS = 1024, 16
 
 
 def per_example_gradients(losses: Value, wrt: Sequence[Value]) -> list[Value]:
@@ -33,6 +36,7 @@ def jacobian(target: Value, wrt: Sequence[Value]) -> list[Value]:
         return _for_each_element(lambda seed: gradients([(target, seed)], wrt), target)
 
     def by_columns(x: Value) -> Value:
+        _specialise_if_narrow(target.size, x.size)
         (columns,) = _for_each_element(lambda seed: tangents([(x, seed)], [target]), x)
         return p.transpose(columns, [*range(x.ndim, columns.ndim), *range(x.ndim)])
 
@@ -50,6 +54,18 @@ def _is_tall(target: Value, wrt: Sequence[Value]) -> bool:
     if any(isinstance(x.attributes.get("rule"), UsersRule) for x in (*path, *inside)):
         return False
     return guards.at_most(1, excess)
+
+
+def _specialise_if_narrow(rows: Size, columns: Size) -> None:
+    """Rows of a few elements are written twice as fast by a kernel that knows their length."""
+    can_guard = shape_env.compiling_env() and sizes.when_known(rows, columns) == "before"
+    if (
+        can_guard
+        and not isinstance(columns, int)
+        and guards.at_most(_MANY_ROWS, rows)
+        and guards.at_most(columns, _FEW_COLUMNS)
+    ):
+        guards.concrete(columns, guess=0)
 
 
 def _for_each_row(derivative: LinearMap, seed: Value) -> list[Value]:
