@@ -26,7 +26,12 @@ from samediff.ops.activations import (
     softsign_derivative,
     swish,
 )
-from samediff.ops.attention import dot_product_attention, multi_head_dot_product_attention
+from samediff.ops.attention import (
+    causal_attention,
+    dot_product_attention,
+    multi_head_dot_product_attention,
+    rotary_embedding,
+)
 from samediff.ops.dropout import dropout
 from samediff.ops.layers import (
     batch_norm,
@@ -51,6 +56,7 @@ from samediff.ops.special import tanh
 __all__ = [
     "batch_norm",
     "bias_add",
+    "causal_attention",
     "crelu",
     "dequantize_blocks",
     "dequantize_linear",
@@ -80,6 +86,7 @@ __all__ = [
     "relu6",
     "relu_layer",
     "rms_norm",
+    "rotary_embedding",
     "selu",
     "sigmoid",
     "sigmoid_derivative",

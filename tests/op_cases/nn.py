@@ -17,6 +17,28 @@ def softmax_derivative(x, eps):
     return np.einsum("bi,bij->bj", eps, jacobian)
 
 
+def rotated(x, cos, sin, interleaved=False):
+    """Each pair is a complex number."""
+    n, result = cos.shape[-1], x.copy()
+    a, b = (
+        (np.s_[0 : 2 * n : 2], np.s_[1 : 2 * n : 2])
+        if interleaved
+        else (np.s_[:n], np.s_[n : 2 * n])
+    )
+    z = (x[..., a] + 1j * x[..., b]) * (cos + 1j * sin)
+    result[..., a], result[..., b] = z.real, z.imag
+    return result
+
+
+def causal(q, k, v, scale=None, window=None, cap=None):
+    k, v = (np.repeat(x, q.shape[-3] // x.shape[-3], -3) for x in (k, v))
+    scores = q @ k.swapaxes(-1, -2) * (scale or q.shape[-1] ** -0.5)
+    scores = cap * np.tanh(scores / cap) if cap else scores
+    n, m = scores.shape[-2:]
+    visible = np.tri(n, m, m - n, bool) & ~np.tri(n, m, m - n - (window or m), bool)
+    return special.softmax(np.where(visible, scores, -np.inf), -1) @ v
+
+
 def batch_norm(x, mean, variance, gamma, beta):
     return (x - mean) / np.sqrt(variance + 1e-5) * gamma + beta
 
@@ -74,6 +96,20 @@ CASES = [
     Case("batchnorm", (*X, uniform(5), positive(5), uniform(5), uniform(5)), batch_norm),
     Case("fused_batch_norm", (uniform(4, 3), uniform(3), uniform(3)), fused_batch_norm),
     Case("multi_head_dot_product_attention", HEADS, multi_head),
+    Case("rotary_embedding", (uniform(2, 3, 4), uniform(3, 2), uniform(3, 2)), rotated),
+    Case(
+        "rotary_embedding",
+        (uniform(2, 5), uniform(2), uniform(2)),
+        lambda *args: rotated(*args, interleaved=True),
+        {"interleaved": True},
+    ),
+    Case("causal_attention", (uniform(4, 3, 2), uniform(2, 3, 2), uniform(2, 3, 3)), causal),
+    Case(
+        "causal_attention",
+        (uniform(2, 2, 2, 3), uniform(2, 1, 5, 3), uniform(2, 1, 5, 2)),
+        lambda *args: causal(*args, scale=0.7, window=3, cap=0.5),
+        {"scale": 0.7, "window": 3, "cap": 0.5},
+    ),
     Case(
         "pad",
         (*X, ((1, 0), (2, 3)), "constant", uniform()),

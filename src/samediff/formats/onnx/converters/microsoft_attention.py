@@ -18,6 +18,7 @@ from samediff.formats.operands import in_dtype, iota, rank_of, with_last_size
 from samediff.graph_api.registry import execute
 from samediff.graph_api.variable import Variable
 from samediff.ops import activations, arithmetic, indexing, logic, products, shapes
+from samediff.ops.attention import rotary_embedding
 from samediff.ops.padding import pad
 from samediff.ops.shapes import size_at
 
@@ -140,12 +141,8 @@ def _multi_head_attention(node: OnnxNode) -> tuple[Any, ...]:
 
 def _rotate(x: Variable, positions: Any, cos: Variable, sin: Variable, interleaved: int) -> Any:
     """Rotary embedding: rotate each head's leading pairs by `positions` (batch or 1, length)."""
-    half = size_at(cos, 1)
-    rotary, rest = shapes.split(x, [half * 2], -1)
     cos, sin = (indexing.gather(table, positions)[:, None] for table in (cos, sin))
-    a, b = (rotary[..., ::2], rotary[..., 1::2]) if interleaved else shapes.split(rotary, 2, -1)
-    rotated = shapes.stack([a * cos - b * sin, a * sin + b * cos], -1 if interleaved else -2)
-    return shapes.concat([rotated.reshape([*sizes_in(x)[:3], half * 2]), rest], -1)
+    return rotary_embedding(x, cos, sin, interleaved=bool(interleaved))
 
 
 @converts("com.microsoft.RotaryEmbedding")

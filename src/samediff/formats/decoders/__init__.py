@@ -1,0 +1,1 @@
+"""Language models: each reader gives a `Decoder`, from which one builder makes the graph."""

@@ -1,0 +1,123 @@
+"""The compiled step that reads further tokens of a sequence, given its KV cache.
+
+It is derived from the model's own graph, so it shares its weights and follows its edits.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from samediff import primitives as p
+from samediff.core.dtypes import FLOAT32, INT64, Array
+from samediff.core.errors import GraphError
+from samediff.core.origin import current_origin
+from samediff.formats.decoders.builder import HIDDEN, INPUT, LENGTH, LOGITS, POSITIONS
+from samediff.formats.decoders.description import DecoderConfig
+from samediff.graph.graph import Definition, Graph, Input, Node, StaticType, Tensor, toposort_nodes
+from samediff.ops.attention import causal_attention
+from samediff.primitives import Value
+from samediff.runtime.function import Function
+from samediff.shapes import sizes
+
+
+def _positions(ids: Value, start: Value) -> Value:
+    return p.iota(ids.shape[1]) + start
+
+
+def _last_position(x: Value) -> Value:
+    return p.narrow(x, 1, x.shape[1] - 1, 1)
+
+
+def _append(cache: Value, new: Value, start: Value, slot: int) -> tuple[Value, Value]:
+    """The cache with new keys or values from `start` on, and all that the slot then holds."""
+    (first,), (_, groups, count, size) = p.read_sizes(start), new.shape
+    cache = p.update_slice(cache, new, [slot, 0, first, 0], [1] * 4)
+    return cache, p.strided_slice(cache, [slot, 0, 0, 0], [1] * 4, (1, groups, first + count, size))
+
+
+_POSITIONS, _LAST = Definition("positions", _positions), Definition("last_position", _last_position)
+_APPEND = Definition("append_to_cache", _append)
+
+
+class DecodingStep:
+    def __init__(self, graph: Graph, config: DecoderConfig) -> None:
+        self._graph = graph
+        nodes = toposort_nodes([graph.find(LOGITS)])
+        slots = 2 * sum(x.definition is causal_attention.definition for x in nodes)
+        if not slots:
+            raise GraphError("the model's graph has no causal_attention, so it cannot generate")
+        self._shape = slots, config.kv_heads, config.head_size
+        ids = self._feed(INPUT, StaticType(INT64, (1, sizes.unknown())))
+        start, total = (self._feed(name, StaticType(INT64, ())) for name in ("start", LENGTH))
+        shape = slots, config.kv_heads, sizes.unknown(), config.head_size
+        cache = self._feed("cache", StaticType(FLOAT32, shape))
+        outputs = self._rewritten(nodes, ids, start, total, cache)
+        self.function = Function(graph, [ids, start, total, cache], outputs, None, donate=[cache])
+
+    @classmethod
+    def of(cls, graph: Graph, config: DecoderConfig) -> DecodingStep:
+        """The graph's step, which an edit of the graph drops."""
+        if cls not in graph.compiled:
+            graph.compiled.setdefault(cls, cls(graph, config))
+        step: DecodingStep = graph.compiled[cls]
+        return step
+
+    def new_cache(self, capacity: int) -> Array:
+        """Keys and values of shape (2 * layers, groups, capacity, head size)."""
+        slots, groups, size = self._shape
+        return np.empty((slots, groups, capacity, size), FLOAT32)
+
+    def __call__(self, ids: Array, start: int, total: int, cache: Array) -> tuple[Array, Array]:
+        """The last token's logits, and the cache, which must have room from `start` on."""
+        assert 0 <= start < start + len(ids) <= cache.shape[2]
+        logits, cache = self.function(ids[None], np.array(start), np.array(total), cache)
+        return logits[0, 0], cache
+
+    def _feed(self, name: str, static: StaticType) -> Tensor:
+        return Tensor(self._graph, name, "placeholder", static, current_origin())
+
+    def _add(
+        self, definition: Definition, slot: int | None = None, **inputs: Tensor
+    ) -> Sequence[Tensor]:
+        arguments = {name: Input(i) for i, name in enumerate(inputs)} | (
+            {} if slot is None else {"slot": slot}
+        )
+        node = Node(definition, tuple(inputs.values()), arguments, current_origin())
+        count = 2 if definition is _APPEND else 1
+        unknown = StaticType(INT64 if definition is _POSITIONS else FLOAT32, None)
+        node.outputs = tuple(
+            Tensor(self._graph, definition.name, "array", unknown, node.origin, node)
+            for _ in range(count)
+        )
+        return node.outputs
+
+    def _rewritten(
+        self, nodes: Sequence[Node], ids: Tensor, start: Tensor, total: Tensor, cache: Tensor
+    ) -> list[Tensor]:
+        """The logits and the new cache, from copies of the nodes that are not part of the graph."""
+        find, slot = self._graph.find, 0
+        (positions,) = self._add(_POSITIONS, ids=ids, start=start)
+        copies = {find(INPUT): ids, find(LENGTH): total, find(POSITIONS): positions}
+        for node in nodes:
+            if copies.keys().isdisjoint(node.inputs) or not copies.keys().isdisjoint(node.outputs):
+                continue
+            inputs = [copies.get(x, x) for x in node.inputs]
+            for name in (
+                ("keys", "values") if node.definition is causal_attention.definition else ()
+            ):
+                at = node.arguments[name].position
+                cache, inputs[at] = self._add(
+                    _APPEND, slot, cache=cache, new=inputs[at], start=start
+                )
+                slot += 1
+            copy = dataclasses.replace(node, inputs=tuple(inputs), checkpoints=())
+            copy.move_to_end()
+            copy.outputs = tuple(
+                dataclasses.replace(x, producer=copy, handle=None) for x in node.outputs
+            )
+            for old, new in zip(node.outputs, copy.outputs, strict=True):
+                copies[old] = self._add(_LAST, x=new)[0] if old.name == HIDDEN else new
+        return [copies[find(LOGITS)], cache]
