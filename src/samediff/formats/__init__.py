@@ -6,8 +6,8 @@ The readers and writers are imported on first use, since a load from the cache n
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from io import BufferedReader, BytesIO, TextIOBase
 from os import PathLike
 from pathlib import Path
@@ -18,9 +18,9 @@ import numpy as np
 from samediff.core import limits
 from samediff.core.collector import rare_collections
 from samediff.core.dtypes import UINT8
-from samediff.core.errors import ArgumentError, FormatError, ModelNotFoundError, SameDiffError
+from samediff.core.errors import ArgumentError, FormatError
 from samediff.formats import graph_cache, sniffing
-from samediff.formats.reading import IN_MEMORY, reading, translating
+from samediff.formats.reading import IN_MEMORY, as_path, opened, reading, translating
 from samediff.graph.graph import Graph, Tensor
 
 __all__ = [
@@ -45,15 +45,15 @@ def read_into(
 ) -> None:
     """Add a model to an empty graph. It is a path, or anything else that `samediff.load` takes."""
     is_path = isinstance(model, str | PathLike)
-    file = _as_path(model) if is_path else IN_MEMORY
-    opened: AbstractContextManager[Any]
+    file = as_path(model) if is_path else IN_MEMORY
+    source_file: AbstractContextManager[Any]
     if is_path:
-        opened = nullcontext() if os.path.isdir(file) else _opened(file)
+        source_file = nullcontext() if os.path.isdir(file) else opened(file)
     elif mapped:
         raise ArgumentError("only a file that is given by its path can be mapped")
     else:
-        opened = BufferedReader(BytesIO(_content_of(model)))
-    with rare_collections(), reading(file), opened as stream:
+        source_file = BufferedReader(BytesIO(_content_of(model)))
+    with rare_collections(), reading(file), source_file as stream:
         is_plain = is_path and signature is None and not mapped and not follows_mode
         if is_plain and graph_cache.restore(graph, file):
             return
@@ -82,36 +82,22 @@ def write_adapters(graph: Graph, folder: str | PathLike[str]) -> None:
     from samediff.editing.lora.modules import factors_by_module
     from samediff.formats import peft
 
-    peft.write(factors_by_module(graph), _as_path(folder))
+    peft.write(factors_by_module(graph), as_path(folder))
 
 
 def read_adapters_into(graph: Graph, folder: str | PathLike[str]) -> list[Tensor]:
     from samediff.editing.lora.modules import set_factors
     from samediff.formats import peft
 
-    return set_factors(graph, peft.read(_as_path(folder)))
+    return set_factors(graph, peft.read(as_path(folder)))
 
 
 def read_progress(file: Path) -> Mapping[str, Any]:
     """The training progress that a `.samediff` file holds."""
     from samediff.formats import native
 
-    with reading(file), _opened(file) as stream:
+    with reading(file), opened(file) as stream:
         return native.read_progress(native.FileContent(stream), str(file))
-
-
-@contextmanager
-def _opened(file: Path) -> Iterator[BufferedReader]:
-    try:
-        with file.open("rb") as stream:
-            yield stream
-    except SameDiffError:
-        raise
-    except FileNotFoundError:
-        link = f": it links to {os.readlink(file)}, which is missing" if file.is_symlink() else ""
-        raise ModelNotFoundError(f"there is no file {file}{link}") from None
-    except OSError as error:
-        raise FormatError(f"cannot read {file}: {error.strerror}") from None
 
 
 def read_bytes_into(
@@ -143,7 +129,7 @@ def write(
     from samediff.formats.dataflow import refuse_stubs
     from samediff.formats.registry import FORMATS
 
-    file, graph = _as_path(path), snapshot(graph)
+    file, graph = as_path(path), snapshot(graph)
     extension = file.suffix.lower()
     refuse_stubs(graph)
     writable = {suffix: each for each in FORMATS if each.write for suffix in each.suffixes}
@@ -165,11 +151,3 @@ def to_bytes(graph: Graph, *, for_inference: bool = False) -> bytes:
 
     refuse_stubs(graph)
     return b"".join(native.pieces(snapshot(graph), for_inference=for_inference))
-
-
-def _as_path(path: str | PathLike[str]) -> Path:
-    if not isinstance(path, str | PathLike):
-        raise ArgumentError(f"expected the path of a file, got {type(path).__name__}")
-    if "\0" in str(file := Path(os.fsdecode(path))):
-        raise ArgumentError(f"a path cannot hold a NUL, got {path!r}")
-    return file

@@ -5,11 +5,19 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import BufferedReader
 from pathlib import Path
 
 from samediff.core import limits
 from samediff.core.error_translation import translate_error
-from samediff.core.errors import AllocationError, FormatError, LimitError, SameDiffError
+from samediff.core.errors import (
+    AllocationError,
+    ArgumentError,
+    FormatError,
+    LimitError,
+    ModelNotFoundError,
+    SameDiffError,
+)
 from samediff.core.origin import ImportedNode, importing
 from samediff.formats.sniffing import START, failed_download
 
@@ -51,6 +59,28 @@ def converting(origin: ImportedNode, op_type: str) -> Iterator[None]:
         inner = error.origin if isinstance(error.origin, ImportedNode) else origin
         error.blame(error.op or op_type, inner)
         raise
+
+
+def as_path(path: str | os.PathLike[str]) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentError(f"expected the path of a file, got {type(path).__name__}")
+    if "\0" in str(file := Path(os.fsdecode(path))):
+        raise ArgumentError(f"a path cannot hold a NUL, got {path!r}")
+    return file
+
+
+@contextmanager
+def opened(file: Path) -> Iterator[BufferedReader]:
+    try:
+        with file.open("rb") as stream:
+            yield stream
+    except SameDiffError:
+        raise
+    except FileNotFoundError:
+        link = f": it links to {os.readlink(file)}, which is missing" if file.is_symlink() else ""
+        raise ModelNotFoundError(f"there is no file {file}{link}") from None
+    except OSError as error:
+        raise FormatError(f"cannot read {file}: {error.strerror}") from None
 
 
 def companion(model_file: Path, location: str) -> Path:
