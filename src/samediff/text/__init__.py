@@ -2,5 +2,6 @@
 
 from samediff.text.model import LanguageModel
 from samediff.text.session import Session
+from samediff.text.tokenizer import Tokenizer
 
-__all__ = ["LanguageModel", "Session"]
+__all__ = ["LanguageModel", "Session", "Tokenizer"]

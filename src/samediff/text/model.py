@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from os import PathLike
+from typing import Any
 
 from samediff.core.collector import rare_collections
 from samediff.facade import SameDiff
@@ -10,7 +13,15 @@ from samediff.formats.decoders import read_decoder
 from samediff.formats.decoders.builder import build_decoder
 from samediff.formats.decoders.description import Decoder
 from samediff.formats.reading import as_path, reading
+from samediff.text.chat import ChatEncoder
+from samediff.text.folder_vocabulary import folder_vocabulary
+from samediff.text.generation import Request, TextGenerator
+from samediff.text.gguf_vocabulary import gguf_vocabulary
+from samediff.text.messages import checked_messages
+from samediff.text.sampling import Sampler, check_count
 from samediff.text.session import Session
+from samediff.text.stopping import checked_stops
+from samediff.text.tokenizer import Tokenizer, is_token_ids
 
 
 class LanguageModel:
@@ -24,6 +35,8 @@ class LanguageModel:
         self.graph = SameDiff(backend=backend)
         self._decoder = decoder
         build_decoder(self.graph._graph, decoder)
+        self._folder = decoder.path.absolute() if decoder.path.is_dir() else None
+        self._generator = TextGenerator(self.graph._graph, decoder.config)
 
     @classmethod
     def load(cls, path: str | PathLike[str], *, backend: str | None = None) -> LanguageModel:
@@ -43,6 +56,113 @@ class LanguageModel:
         """
         with rare_collections(), reading(as_path(path)):
             return cls(read_decoder(path), backend)
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        """The model's tokenizer, which is read on first use."""
+        if self._folder is not None:
+            return Tokenizer(folder_vocabulary(self._folder))
+        with rare_collections():
+            return Tokenizer(gguf_vocabulary(self._decoder.fields, self._decoder.path))
+
+    @cached_property
+    def _chat(self) -> ChatEncoder:
+        return ChatEncoder(self.tokenizer)
+
+    def generate(
+        self,
+        prompt: str | Sequence[Mapping[str, Any]] | Sequence[int],
+        *,
+        max_new_tokens: int = 256,
+        temperature: float = 0.7,
+        top_k: int | None = None,
+        top_p: float = 1.0,
+        repetition_penalty: float = 1.0,
+        seed: int | None = None,
+        stop: str | Sequence[str] | None = None,
+    ) -> str:
+        """Continue a text or answer a chat, until an end token, a stop string or the most tokens.
+
+        Args:
+            prompt: A text to continue, a chat to answer, or token ids. A chat is a list of messages
+                such as `{"role": "user", "content": "Hello"}`. Text never becomes a control token.
+            max_new_tokens: The most tokens to generate.
+            temperature: What the logits are divided by. At 0, the likeliest token is taken.
+            top_k: Draw from only this many of the likeliest tokens.
+            top_p: Draw from the fewest likeliest tokens whose probabilities add up to this.
+            repetition_penalty: Above 1, makes the tokens of the prompt and of the text so far
+                less likely.
+            seed: Makes the draws repeatable.
+            stop: One or more strings. The text ends before the first that occurs in it.
+
+        Returns:
+            The new text, without the prompt.
+
+        Raises:
+            OutOfRangeError: The prompt, or the text as it grows, passes the context length.
+            UnsupportedError: The model has no tokenizer, or no template for a chat.
+        """
+        pieces = self.stream(
+            prompt,
+            max_new_tokens=max_new_tokens,
+            temperature=temperature,
+            top_k=top_k,
+            top_p=top_p,
+            repetition_penalty=repetition_penalty,
+            seed=seed,
+            stop=stop,
+        )
+        return "".join(pieces)
+
+    def stream(
+        self,
+        prompt: str | Sequence[Mapping[str, Any]] | Sequence[int],
+        *,
+        max_new_tokens: int = 256,
+        temperature: float = 0.7,
+        top_k: int | None = None,
+        top_p: float = 1.0,
+        repetition_penalty: float = 1.0,
+        seed: int | None = None,
+        stop: str | Sequence[str] | None = None,
+    ) -> Iterator[str]:
+        """Give the text of `generate` piece by piece, as it is generated.
+
+        Args:
+            prompt: A text to continue, a chat to answer, or token ids. A chat is a list of messages
+                such as `{"role": "user", "content": "Hello"}`. Text never becomes a control token.
+            max_new_tokens: The most tokens to generate.
+            temperature: What the logits are divided by. At 0, the likeliest token is taken.
+            top_k: Draw from only this many of the likeliest tokens.
+            top_p: Draw from the fewest likeliest tokens whose probabilities add up to this.
+            repetition_penalty: Above 1, makes the tokens of the prompt and of the text so far
+                less likely.
+            seed: Makes the draws repeatable.
+            stop: One or more strings. The text ends before the first that occurs in it.
+
+        Returns:
+            The pieces. None holds part of a character or of a stop string.
+
+        Raises:
+            OutOfRangeError: The prompt, or the text as it grows, passes the context length.
+            UnsupportedError: The model has no tokenizer, or no template for a chat.
+        """
+        check_count("max_new_tokens", max_new_tokens, 0)
+        sampler = Sampler(temperature, top_k, top_p, repetition_penalty, seed)
+        stops = checked_stops(stop)
+        ids, is_chat = self._prompt_ids(prompt)
+        request = Request(ids, is_chat, max_new_tokens, sampler, stops)
+        return self._generator.stream(request, self.tokenizer)
+
+    def _prompt_ids(self, prompt: Any) -> tuple[list[int], bool]:
+        """The ids, and whether they are those of a chat."""
+        context_length = self._decoder.config.context_length
+        if isinstance(prompt, str):
+            return self.tokenizer._prompt(prompt, context_length), False
+        if is_token_ids(prompt):
+            return [int(x) for x in prompt], False
+        messages = checked_messages(prompt)
+        return self._chat.prompt(messages, context_length), True
 
     def session(self) -> Session:
         """Start an empty sequence, to read tokens into and get logits from.
