@@ -7,7 +7,6 @@ token is replaced by a stand-in. The control tokens that remain are the template
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -15,7 +14,7 @@ from typing import Any
 from samediff.core.errors import FormatError, SameDiffError, UnsupportedError
 from samediff.core.extras import extra_module
 from samediff.text.messages import Message, checked_messages
-from samediff.text.tokenizer import Token, Tokenizer
+from samediff.text.tokenizer import Token, Tokenizer, shared_length
 
 # The stand-ins and the marker are lone surrogates, which no message may have.
 _STAND_INS, _MARKER = range(0xD800, 0xDFFF), "\udfff"
@@ -111,8 +110,8 @@ class ChatEncoder:
             before, marker, after = self._render(marked, False).partition(_MARKER)
             if not marker:
                 continue
-            start = _shared_length(before, text)
-            end = max(start, len(text) - _shared_length(after[::-1], text[::-1]))
+            start = shared_length(before, text)
+            end = max(start, len(text) - shared_length(after[::-1], text[::-1]))
             # A template may open a turn with text that its prompt lacks, as Qwen3's "<think>".
             prompt = self._prompt_text(messages[:i])
             if prompt and before.startswith(prompt):
@@ -131,7 +130,3 @@ class ChatEncoder:
     def _closes(self, control: int) -> bool:
         tokenizer = self._tokenizer
         return control in tokenizer.end_tokens or control not in tokenizer._vocabulary.start_tokens
-
-
-def _shared_length(first: str, second: str) -> int:
-    return len(os.path.commonprefix([first, second]))

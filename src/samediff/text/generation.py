@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from itertools import takewhile
 
 from samediff.core.dtypes import Array
 from samediff.core.errors import ArgumentError, OutOfRangeError
@@ -15,7 +14,7 @@ from samediff.graph.graph import Graph
 from samediff.text.sampling import Sampler
 from samediff.text.session import Session
 from samediff.text.stopping import until_stop
-from samediff.text.tokenizer import Tokenizer
+from samediff.text.tokenizer import Tokenizer, shared_length
 
 
 @dataclass
@@ -89,8 +88,7 @@ class TextGenerator:
         if reader.logits is not None and key == reader.key:
             session.truncate(len(prompt))
             return reader.logits
-        pairs = zip(session.tokens, prompt[:-1], strict=False)
-        shared = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+        shared = shared_length(session.tokens, prompt[:-1])
         session.truncate(shared)
         reader.key, reader.logits = key, session.extend(prompt[shared:])
         return reader.logits

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import codecs
+import itertools
+import operator
 import re
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
@@ -39,6 +41,12 @@ def is_token_ids(value: object) -> bool:
     if not isinstance(value, list | tuple | np.ndarray) or not np.iterable(value):
         return False
     return len(value) > 0 and all(isinstance(x, Integral) for x in value)
+
+
+def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
+    """The length of the longest common prefix of two texts, or of two lists of ids."""
+    differences = itertools.compress(itertools.count(), map(operator.ne, first, second))
+    return next(differences, min(len(first), len(second)))
 
 
 class Tokenizer:
