@@ -105,7 +105,6 @@ def test_the_extension_does_not_matter(tmp_path, true):
         (pickle.dumps(0x1950A86A20F9469CFC6C, 2), "PyTorch.*torch.onnx.export"),
         (pickle.dumps({"weights": [1]}), "pickle"),
         (b"\x1c\0\0\0TFL3" + bytes(40), "TensorFlow Lite.*tf2onnx"),
-        (b"GGUF\3\0\0\0", "GGUF"),
         (zipped("x.npy"), "NumPy"),
         (zipped("model.onnx"), "unpack it"),
         (zipped("model.onnx")[:40], "zip archive that is damaged"),
@@ -126,7 +125,8 @@ def test_another_format_is_named_whatever_its_extension(tmp_path, content, advic
         ([], "is empty"),
         (["notes.txt"], "no other model"),
         (["a.onnx", "1/saved_model.pb"], "name a model within it: '1', 'a.onnx'"),
-        (["config.json", "model.safetensors"], "weights without a graph"),
+        (["model.safetensors"], "weights without a graph"),
+        (["config.json", "model.onnx"], "name a model within it: 'model.onnx'"),
         (["ckpt-1.index"], "a TensorFlow checkpoint"),
     ],
 )

@@ -78,11 +78,12 @@ def load(
 
     The format is recognised by the content. The weights of an ONNX file or a frozen TensorFlow
     graph become constants; `convert_to_variables` makes them trainable. A `.samediff` or `.fb` file
-    keeps its variables and its training state.
+    keeps its variables and its training state. A language model, as a GGUF file or a folder of
+    transformers or onnxruntime-genai, gives its graph from "input_ids" to "logits".
 
     Args:
-        path: The model file, or a SavedModel's folder. Or else the file's bytes, a file object that
-            is open for reading them, or an `onnx.ModelProto`.
+        path: The model's file or folder. Or else the file's bytes, a file object that is
+            open for reading them, or an `onnx.ModelProto`.
         verify: Whether to check the checksums.
         backend: The graph's default back end: "cpu", "cuda" or "reference".
         signature: For a SavedModel, the signature to read. By default `serving_default`, or the

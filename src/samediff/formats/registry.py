@@ -22,6 +22,7 @@ from samediff.core.dtypes import UINT8
 from samediff.core.errors import ArgumentError, FormatError, UnsupportedError
 from samediff.formats import graph_cache, native, sniffing
 from samediff.formats.atomic import write_atomically
+from samediff.formats.decoders import find_reader
 from samediff.formats.tensorflow import is_saved_model
 from samediff.graph.graph import Graph
 
@@ -93,6 +94,22 @@ def _recognise_native(source: Source) -> Loader | None:
 
 def _write_native(graph: Graph, file: Path, opset: int | None, for_inference: bool) -> None:
     write_atomically(file, native.pieces(graph, for_inference=for_inference))
+
+
+def _recognise_language_model(source: Source) -> Loader | None:
+    path, stream = source.path, source.stream
+    if stream is None:
+        # Exporters to other formats copy config.json too.
+        has_weights = any(path.glob("*.safetensors")) or os.path.isfile(path / "genai_config.json")
+        if not has_weights or os.path.isfile(path / "saved_model.pb"):
+            return None
+    elif source.status is None or not stream.seekable():
+        return None
+    if (read := find_reader(path, None if stream is None else stream.peek())) is None:
+        return None
+    from samediff.formats.decoders.builder import build_decoder
+
+    return lambda graph: build_decoder(graph, read())
 
 
 def _recognise_saved_model(source: Source) -> Loader | None:
@@ -171,9 +188,10 @@ def recognise(source: Source) -> Loader:
     raise FormatError(f"{file} is {sniffing.unrecognised(file, source.content())}")
 
 
-# `load` tries these in order. The first two need no parsing, and only the second takes folders.
+# `load` tries these in order. The first three need no parsing, and the others take no folders.
 FORMATS = (
     Format("a .samediff file", (native.EXTENSION,), _recognise_native, _write_native, ("mapped",)),
+    Format("a language model", (), _recognise_language_model),
     Format("a SavedModel", (), _recognise_saved_model, options=("signature",)),
     Format("a SameDiff .fb file", (".fb",), _recognise_flatgraph, _write_flatgraph),
     Format("an ONNX model", (".onnx",), _recognise_onnx, _write_onnx, ("opset", "follows_mode")),

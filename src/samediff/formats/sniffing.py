@@ -11,6 +11,7 @@ from pathlib import Path
 
 # The number of leading bytes that sniffing looks at.
 START = 512
+GGUF_MAGIC = b"GGUF"
 
 _KERAS = (
     "a Keras model, which is not read; load it in Keras, and write a SavedModel with "
@@ -43,7 +44,7 @@ _FORMATS = {
     ),
     rb"..\0\0ORTM": "in onnxruntime's own format; use the .onnx file that it was made from",
     rb"..\0\0ET\d\d": f"an ExecuTorch program, {_PYTORCH}",
-    rb"GGUF": "a GGUF file, which holds weights but no graph; use an ONNX export of the model",
+    GGUF_MAGIC: "a GGUF file, which is read only from a file on disk; load it by its path",
     rb"SDNB": _JAVA.format(".sdnb"),
     rb"\x80\x02\x8a\x0al\xfc\x9cF": _PYTORCH,
     rb"\x80[\x02-\x05][^\0]": (
@@ -70,7 +71,7 @@ _NAMES = {
     r".*\.(pt|pth)|pytorch_model.*\.bin": _PYTORCH,
     r".*\.ml(model|package)": "a Core ML model, which is not read; export its source to ONNX",
 }
-_MODEL_NAME = r".*\.(samediff|onnx|fb|pb|pbtxt)"
+_MODEL_NAME = r".*\.(samediff|onnx|fb|pb|pbtxt|gguf)"
 
 
 def _by_start(table: dict[bytes, str], start: bytes) -> str | None:
@@ -149,7 +150,7 @@ def folder_without_model(folder: Path) -> str:
     ]
     if models:
         return f"{lead}; name a model within it: {', '.join(map(repr, models[:5]))}"
-    weights = {r".*\.safetensors": "weights without a graph; export the model to ONNX"}
+    weights = {r".*\.safetensors": "weights without a graph or a config.json"}
     if held := _by_name(_NAMES | weights, names):
         return f"{lead}. It holds {held}"
     return f"{lead}, and no other model" if names else f"{lead}, and is empty"

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from samediff.core.errors import FormatError, ModelNotFoundError, UnsupportedError
+from samediff.core.errors import FormatError, ModelNotFoundError
 from samediff.formats import sniffing
 from samediff.formats.decoders.description import Decoder
 from samediff.formats.reading import as_path, opened
 
-__all__ = ["GGUF_MAGIC", "folder_reader", "read_decoder"]
+__all__ = ["find_reader", "read_decoder"]
 
-GGUF_MAGIC = b"GGUF"
-# The files that stand for their folder.
-_PARTS = ".json", ".safetensors", ".onnx"
+_CONFIG, _GENAI = "config.json", "genai_config.json"
+_SAFETENSORS = re.compile(r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?")
 _KINDS = "a GGUF file, a transformers folder or an onnxruntime-genai folder"
 
 
@@ -24,36 +24,40 @@ def read_decoder(path: str | os.PathLike[str]) -> Decoder:
     """The language model in a GGUF file, a transformers folder or an onnxruntime-genai folder."""
     file = as_path(path)
     if os.path.isdir(file):
-        if read := folder_reader(file):
+        if read := find_reader(file, None):
             return read()
-        raise _no_model_in(file)
+        if names := sorted(x.name for x in file.glob("*.gguf")):
+            raise FormatError(f"{file} is a folder; name a file within it: {', '.join(names[:5])}")
+        raise ModelNotFoundError(f"{file} has neither a config.json nor a genai_config.json")
     with opened(file) as stream:
         start = stream.read(sniffing.START)
-    if start and GGUF_MAGIC.startswith(start[:4]):
-        from samediff.formats.decoders.gguf_model import read_gguf
-
-        return read_gguf(file)
     if found := sniffing.failed_download(start) if start else "empty":
         raise FormatError(f"{file} is {found}")
-    if file.suffix in _PARTS and (read := folder_reader(file.parent)):
+    # `samediff.load` imports model.onnx as any ONNX file, but here it stands for its folder.
+    if read := find_reader(file.with_name(_GENAI) if file.name == "model.onnx" else file, start):
         return read()
     if file.suffix.lower() == ".gguf":
         raise FormatError(f"{file} is not a GGUF file, or it is damaged: it starts {start[:8]!r}")
-    if found := sniffing.other_format(file, start):
-        raise UnsupportedError(f"{file} is {found}")
     raise FormatError(f"{file} is not a language model, which is {_KINDS}")
 
 
-def folder_reader(folder: Path) -> Callable[[], Decoder] | None:
-    """What reads the language model in a folder, if it has the configuration of one."""
-    if os.path.isfile(folder / "config.json"):
-        from samediff.formats.decoders.transformers_folder import read_folder
+def find_reader(path: Path, start: bytes | None) -> Callable[[], Decoder] | None:
+    """What reads the language model at a path, given a file's first bytes, or None for a folder.
 
-        return partial(read_folder, folder)
+    The configuration and the weights in a folder stand for that folder.
+    """
+    if start is not None and start.startswith(sniffing.GGUF_MAGIC):
+        from samediff.formats.decoders import gguf_model
+
+        return partial(gguf_model.read_gguf, path)
+    folder, name = (path, None) if start is None else (path.parent, path.name)
+    if name in (None, _GENAI, _CONFIG) and os.path.isfile(folder / _GENAI):
+        from samediff.formats.decoders import genai_folder
+
+        return partial(genai_folder.read_folder, folder)
+    is_part = name is None or name == _CONFIG or _SAFETENSORS.fullmatch(name)
+    if is_part and os.path.isfile(folder / _CONFIG):
+        from samediff.formats.decoders import transformers_folder
+
+        return partial(transformers_folder.read_folder, folder)
     return None
-
-
-def _no_model_in(folder: Path) -> Exception:
-    if names := sorted(x.name for x in folder.glob("*.gguf")):
-        return FormatError(f"{folder} is a folder; name a file within it: {', '.join(names[:5])}")
-    return ModelNotFoundError(f"{folder} has neither a config.json nor a genai_config.json")

@@ -8,6 +8,7 @@ from typing import Any
 
 from samediff.core.errors import FormatError
 from samediff.formats.decoders.description import Decoder
+from samediff.formats.decoders.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,13 @@ ARCHITECTURES = {
         ),
     )
 }
-MODEL_TYPES = {name: each for each in ARCHITECTURES.values() for name in each.model_types}
+_MODEL_TYPES = {name: each for each in ARCHITECTURES.values() for name in each.model_types}
+
+
+def of_model_type(settings: Settings, key: str) -> Architecture:
+    if (name := settings.text(key)) not in _MODEL_TYPES:
+        raise settings.unsupported(key, f"we read the language models {', '.join(_MODEL_TYPES)}")
+    return _MODEL_TYPES[name]
 
 
 def windowed_layers(count: int, period: int) -> list[bool]:

@@ -18,7 +18,6 @@ from samediff.core.dtypes import UINT8
 from samediff.core.errors import FormatError, ModelNotFoundError, UnsupportedError
 from samediff.core.extras import extra_module
 from samediff.formats import sniffing
-from samediff.formats.decoders import GGUF_MAGIC
 from samediff.formats.decoders.settings import Settings
 from samediff.formats.decoders.stored_array import StoredArray, cut_short
 from samediff.formats.reading import opened
@@ -100,7 +99,7 @@ def _open_part(file: Path) -> GgufFile:
 
 
 def _check_start(file: Path, start: bytes) -> None:
-    if not GGUF_MAGIC.startswith(start[:4]):
+    if not sniffing.GGUF_MAGIC.startswith(start[:4]):
         raise FormatError(f"{file} is {sniffing.failed_download(start) or 'not a GGUF file'}")
     if len(start) < _START.size:
         raise cut_short(file, len(start), _START.size)

@@ -6,7 +6,7 @@ import math
 from typing import Literal
 
 from samediff.formats.decoders import rotary
-from samediff.formats.decoders.architectures import MODEL_TYPES, Architecture, windowed_layers
+from samediff.formats.decoders.architectures import Architecture, of_model_type, windowed_layers
 from samediff.formats.decoders.description import DecoderConfig, Layer, Rotary
 from samediff.formats.decoders.settings import MAX_HEAD_SIZE, MAX_LAYERS, Settings
 
@@ -25,8 +25,7 @@ _ORIGINAL_LENGTH = "original_max_position_embeddings"
 
 def text_settings(settings: Settings) -> tuple[Architecture, Settings]:
     """The architecture, and the settings of its language model with their defaults."""
-    if (architecture := MODEL_TYPES.get(model_type := settings.text("model_type"))) is None:
-        raise settings.unsupported("model_type", f"we read {', '.join(MODEL_TYPES)}")
+    architecture, model_type = of_model_type(settings, "model_type"), settings.text("model_type")
     for key in "quantization_config", "quantization":
         if key in settings:
             raise settings.unsupported(key, "use the original weights, or a GGUF file")
@@ -81,7 +80,7 @@ def _activation(
 
 def _layers(architecture: Architecture, settings: Settings, head_size: int) -> tuple[Layer, ...]:
     count = settings.count("num_hidden_layers", most=MAX_LAYERS)
-    defaults = architecture.model_types.get(settings.get("model_type"), {})
+    defaults = architecture.model_types.get(settings.text("model_type", ""), {})
     # Llama and the first Gemma ignore the setting.
     can_slide = architecture.name not in ("llama", "gemma") or "sliding_window" in defaults
     has_window = can_slide and settings.get("use_sliding_window", True)

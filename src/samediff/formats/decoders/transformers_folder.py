@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import numpy as np
 import safetensors
 
 from samediff.core import limits
-from samediff.core.dtypes import FLOAT32
+from samediff.core.dtypes import FLOAT32, UINT8
 from samediff.core.errors import FormatError, ModelNotFoundError, UnsupportedError
 from samediff.formats import sniffing
 from samediff.formats.decoders.architectures import checked
@@ -24,7 +25,7 @@ from samediff.formats.decoders.transformers_config import read_config, text_sett
 from samediff.formats.reading import companion, opened
 
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
-_HEAD = "lm_head.weight"
+_EMBEDDING, _HEAD = "model.embed_tokens.weight", "lm_head.weight"
 # Gemma 3's vision model, which text does not pass through, and tables that old versions saved.
 _UNUSED = re.compile(r"(model\.)?(vision_tower|multi_modal_projector)\..*|.*\.rotary_emb\.inv_freq")
 # Where a multimodal model keeps its language model, in transformers 4 and 5.
@@ -41,10 +42,20 @@ def read_folder(folder: Path) -> Decoder:
             lacks_one = architecture.is_gemma and name.endswith("norm.weight")
             weights[name] = partial(_read, array, lacks_one)
     if settings.get("tie_word_embeddings"):
-        weights.pop(_HEAD, None)
+        _tie(weights)
     elif _HEAD not in weights:
         raise FormatError(f"{folder} lacks the weight {_HEAD!r}, and its embeddings are not tied")
     return checked(Decoder(config, weights, folder))
+
+
+def _tie(weights: dict[str, Callable[[], StoredWeight]]) -> None:
+    """Either of the two may be stored. If both are, and differ, transformers keeps both."""
+    if _HEAD in weights:
+        head, table = weights[_HEAD], weights.setdefault(_EMBEDDING, weights[_HEAD])
+        if head is table or np.array_equal(
+            *(x().values.ravel().view(UINT8) for x in (head, table))
+        ):
+            del weights[_HEAD]
 
 
 def _own_name(key: str) -> str:
