@@ -192,7 +192,13 @@ def test_each_processor_gets_its_dot_product(quantised, name, tmp_path, monkeypa
 @pytest.mark.skipif(not host().has("avx2"), reason="the emulation uses AVX2")
 @pytest.mark.parametrize(
     ("claimed", "disabled"),
-    [("", ""), ("avxvnni", ""), ("avx512bw,avx512vl", ""), ("", "avx,fma,f16c")],
+    [
+        ("", ""),
+        ("avxvnni", ""),
+        ("avx512bw,avx512vl", ""),
+        ("avx512bw,avx512vl,avx512vnni", ""),
+        ("", "avx,fma,f16c"),
+    ],
 )
 @pytest.mark.sampled(0)
 def test_quantised_kernels_for_other_x86_processors(claimed, disabled):

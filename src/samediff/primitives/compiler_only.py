@@ -27,6 +27,8 @@ class BlockMatrix:
     rows: int
     columns: int
     is_transposed: bool
+    # Whether the left operand may be rounded to 16 bits. See `blocks.with_rounded_products`.
+    rounds: bool = False
 
     @property
     def blocks(self) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 from collections.abc import Callable, Sequence
 
@@ -34,15 +35,20 @@ class Call:
     def __init__(
         self, variant: Variant, sizes: dict[Symbol, int], snapshot: Snapshot, ignored_versions: int
     ) -> None:
-        self.variant, self.sizes, self.assignments = (
-            variant,
-            sizes,
-            snapshot.assignments - ignored_versions,
-        )
+        self.variant, self.assignments = variant, snapshot.assignments - ignored_versions
         self._resident = variant.loaded.resident(snapshot)
-        self.run = variant.loaded.at(sizes, self._resident)
+        self._bind(sizes)
+
+    def _bind(self, sizes: dict[Symbol, int]) -> None:
+        self.sizes, self.run = sizes, self.variant.loaded.at(sizes, self._resident)
         self._has_run = False
         self._fast_calls: dict[int, FastCall | None] = {}
+
+    def resized(self, sizes: dict[Symbol, int]) -> Call:
+        """The call at other sizes, without the work of reading each weight's version again."""
+        call = copy.copy(self)
+        call._bind(sizes)
+        return call
 
     def fast_call(self, threads: int) -> FastCall | None:
         """The back end's native entry point for this call, built on the call's second run."""
@@ -184,7 +190,12 @@ class Dispatcher:
         return variant
 
     def _search(self, variants: Sequence[Variant], arrays: tuple[Array, ...]) -> Call | None:
+        latest, assignments = self.latest, self._graph.assignments - self.ignored_versions
         for variant in variants:
+            if latest and latest.variant is variant and latest.assignments == assignments:
+                if (sizes := variant.guards.sizes_for(arrays)) is not None:
+                    return latest.resized(sizes)
+                continue
             snapshot = Snapshot(self._graph, variant.tensors)
             if variant.is_outdated(snapshot):
                 self._variants = [each for each in self._variants if each is not variant]

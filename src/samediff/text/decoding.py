@@ -18,7 +18,9 @@ from samediff.formats.decoders.builder import HIDDEN, INPUT, LENGTH, LOGITS, POS
 from samediff.formats.decoders.description import DecoderConfig
 from samediff.graph.graph import Definition, Graph, Input, Node, StaticType, Tensor, toposort_nodes
 from samediff.ops.attention import causal_attention
+from samediff.ops.quantized import dequantize_blocks, dequantize_n_bits
 from samediff.primitives import Value
+from samediff.primitives.blocks import with_rounded_products
 from samediff.runtime.function import Function
 from samediff.shapes import sizes
 
@@ -31,14 +33,19 @@ def _last_position(x: Value) -> Value:
     return p.narrow(x, 1, x.shape[1] - 1, 1)
 
 
-def _append(cache: Value, new: Value, start: Value, slot: int) -> tuple[Value, Value]:
-    """The cache with new keys or values from `start` on, and all that the slot then holds."""
-    (first,), (_, groups, count, size) = p.read_sizes(start), new.shape
-    cache = p.update_slice(cache, new, [slot, 0, first, 0], [1] * 4)
-    return cache, p.strided_slice(cache, [slot, 0, 0, 0], [1] * 4, (1, groups, first + count, size))
+def _append(cache: Value, keys: Value, values: Value, start: Value, slot: int) -> list[Value]:
+    """The cache with new keys and values from `start` on, and all that their two slots hold."""
+    (first,), (_, groups, count, size) = p.read_sizes(start), keys.shape
+    # Both are written before either is read, or the older cache would have to be kept.
+    for number, new in enumerate((keys, values), slot):
+        cache = p.update_slice(cache, new, [number, 0, first, 0], [1] * 4)
+    shape = 1, groups, first + count, size
+    return [cache, *(p.strided_slice(cache, [slot + i, 0, 0, 0], [1] * 4, shape) for i in (0, 1))]
 
 
 _POSITIONS, _LAST = Definition("positions", _positions), Definition("last_position", _last_position)
+_ROUNDING = Definition("with_rounded_products", with_rounded_products)
+_DEQUANTISERS = dequantize_blocks.definition, dequantize_n_bits.definition
 _APPEND = Definition("append_to_cache", _append)
 
 
@@ -86,7 +93,7 @@ class DecodingStep:
             {} if slot is None else {"slot": slot}
         )
         node = Node(definition, tuple(inputs.values()), arguments, current_origin())
-        count = 2 if definition is _APPEND else 1
+        count = 3 if definition is _APPEND else 1
         unknown = StaticType(INT64 if definition is _POSITIONS else FLOAT32, None)
         node.outputs = tuple(
             Tensor(self._graph, definition.name, "array", unknown, node.origin, node)
@@ -102,17 +109,17 @@ class DecodingStep:
         (positions,) = self._add(_POSITIONS, ids=ids, start=start)
         copies = {find(INPUT): ids, find(LENGTH): total, find(POSITIONS): positions}
         for node in nodes:
+            if node.definition in _DEQUANTISERS:
+                (copies[node.outputs[0]],) = self._add(_ROUNDING, matrix=node.outputs[0])
             if copies.keys().isdisjoint(node.inputs) or not copies.keys().isdisjoint(node.outputs):
                 continue
             inputs = [copies.get(x, x) for x in node.inputs]
-            for name in (
-                ("keys", "values") if node.definition is causal_attention.definition else ()
-            ):
-                at = node.arguments[name].position
-                cache, inputs[at] = self._add(
-                    _APPEND, slot, cache=cache, new=inputs[at], start=start
+            if node.definition is causal_attention.definition:
+                k, v = (node.arguments[name].position for name in ("keys", "values"))
+                cache, inputs[k], inputs[v] = self._add(
+                    _APPEND, slot, cache=cache, keys=inputs[k], values=inputs[v], start=start
                 )
-                slot += 1
+                slot += 2
             copy = dataclasses.replace(node, inputs=tuple(inputs), checkpoints=())
             copy.move_to_end()
             copy.outputs = tuple(

@@ -12,6 +12,9 @@ from numpy.testing import assert_array_equal
 
 import samediff
 from samediff import SameDiff, nn
+from samediff.graph.graph import Definition
+from samediff.graph_api.op import Op
+from samediff.primitives.blocks import with_rounded_products
 
 WITH_KERNELS = ["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "iq4_nl", "q4_k", "q5_k", "q6_k"]
 # One row, the most that go one by one, a low tile, and more than a block.
@@ -177,6 +180,29 @@ def check_block_matrix(sd, matrix, expected, name):
     # The kernels' decoding is exact.
     identity = np.eye(columns, dtype="float32")[:300]
     assert_array_equal(function(identity, normal(len(identity), rows), [0])[0], expected.T[:300])
+    check_rounded_products(sd, x, matrix, expected)
+
+
+def check_rounded_products(sd, x, matrix, expected):
+    """As a language model's decoding step multiplies. No run is longer than 256 values."""
+    rounding = Op(Definition("rounding", with_rounded_products))
+    function = sd.function([x], [x @ rounding(matrix).T])
+    columns = expected.shape[1]
+    for count in ROWS:
+        # Each run of a row has its own step, so the small ones at the end keep their digits.
+        sizes = np.where(np.arange(columns) < 256, 1, 1e-6) * (1 if count > 1 else 1e30 / 65504)
+        a = (np.clip(normal(count, columns), -2, 2) * sizes).astype("float32")
+        a[0, : 256 * (columns > 256)] = 0
+        a[-1] = -2 * sizes
+        (result,) = guarded(function, a)
+        steps = np.where(a == 0, 0, 2 * sizes / 0x7F00)
+        rounded = steps / 2 @ abs(expected.T) + 2e-6 * abs(a).sum(1)[:, None] * abs(expected).max(1)
+        assert (abs(result - a.astype(float) @ expected.T) <= rounded).all()
+        for stray in np.nan, np.inf:
+            a[-1, 5] = stray
+            spoilt = function(a)[0]
+            assert not np.isfinite(spoilt[-1]).any()
+            assert_array_equal(spoilt[:-1], result[:-1])
 
 
 @pytest.mark.parametrize("name", WITH_KERNELS)

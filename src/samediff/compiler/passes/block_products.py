@@ -89,7 +89,7 @@ def as_block_product(matmul: Value) -> Value | None:
     format = matrix.attributes["format"]
     planes = (interleave(x, units_of(format, i)) for i, x in enumerate(matrix.inputs))
     rows, columns = (sizes.evaluate(size, {}) for size in matrix.shape)
-    operand = BlockMatrix(format, rows, columns, matrix is b)
+    operand = BlockMatrix(format, rows, columns, matrix is b, matrix.attributes["rounds"])
     attributes = {"batch": 0, "depth": 1, "shape": matmul.shape, "blocks": operand}
     return Value(CONTRACT, (a, *planes), matmul.dtype, matmul.shape, attributes)
 

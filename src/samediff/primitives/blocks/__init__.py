@@ -58,7 +58,7 @@ def unpack_codes(packed: Value, bits: int) -> Value:
     return p.reshape(codes, (*packed.shape[:-1], packed.shape[-1] * (8 // bits)))
 
 
-def expanded(data: Value, *others: Value, format: BlockFormat, columns: Size) -> Value:
+def expanded(data: Value, *others: Value, format: BlockFormat, columns: Size, **_: bool) -> Value:
     """`decode` in simpler primitives."""
     rows, blocks, size = data.shape
     if format.name == N_BITS:
@@ -70,7 +70,7 @@ def expanded(data: Value, *others: Value, format: BlockFormat, columns: Size) ->
     return p.narrow(p.reshape(values, (rows, blocks * format.length)), 1, 0, columns)
 
 
-def _decode_reference(*planes: Array, format: BlockFormat, columns: int) -> Any:
+def _decode_reference(*planes: Array, format: BlockFormat, columns: int, **_: bool) -> Any:
     arrays = {p.parameter(x.dtype, x.shape): x for x in planes}
     result = expanded(*arrays, format=format, columns=columns)
     for x in toposort([result]):
@@ -80,7 +80,13 @@ def _decode_reference(*planes: Array, format: BlockFormat, columns: int) -> Any:
 
 
 def _decode_vjp(
-    grad: Value, out: Value, data: Value, *others: Value, format: BlockFormat, columns: Size
+    grad: Value,
+    out: Value,
+    data: Value,
+    *others: Value,
+    format: BlockFormat,
+    columns: Size,
+    **_: bool,
 ) -> Gradients:
     if not others:
         return (None,)
@@ -116,7 +122,19 @@ DECODE = Primitive(
 )
 
 
-def decode(planes: Sequence[Value], format: BlockFormat, columns: Size) -> Value:
+def decode(
+    planes: Sequence[Value], format: BlockFormat, columns: Size, rounds: bool = False
+) -> Value:
     """The float32 matrix. The last block of a row may hold more than its `columns`."""
     shape = planes[0].shape[0], columns
-    return DECODE.apply(planes, FLOAT32, shape, format=format, columns=columns)
+    return DECODE.apply(planes, FLOAT32, shape, format=format, columns=columns, rounds=rounds)
+
+
+def with_rounded_products(matrix: Value) -> Value:
+    """The same matrix. If it is in blocks, its products may round the other operand to 16 bits.
+
+    Each run of values that share a scale is rounded by itself, to 1 / 65,000 of its largest.
+    """
+    if matrix.primitive is not DECODE:
+        return matrix
+    return decode(matrix.inputs, **{**matrix.attributes, "rounds": True})

@@ -1,7 +1,7 @@
 """The product of a block, for a B in interleaved blocks.
 
 A few rows are multiplied one by one, straight from the codes. For more, a slice of one panel at a
-time is decoded into the L1 cache, for the float microkernel.
+time is decoded into the L1 cache, for the float microkernel, or else for that of `pairs`.
 """
 
 from __future__ import annotations
@@ -11,14 +11,21 @@ from collections.abc import Iterator
 from samediff.backends.cpu.kernels.elements import KernelCode
 from samediff.backends.cpu.kernels.gemm.blocking import Blocking
 from samediff.backends.cpu.kernels.gemm.blocks.decoding import PLANES, Decoder, Planes
-from samediff.backends.cpu.kernels.gemm.blocks.rows import RowPreparer, RowProduct
-from samediff.backends.cpu.kernels.gemm.microkernel import Microkernel, panel_width
+from samediff.backends.cpu.kernels.gemm.blocks.factors import Pairs, RowPreparer, form_for_rows
+from samediff.backends.cpu.kernels.gemm.blocks.pairs import (
+    PairMicrokernel,
+    PairUnpacker,
+    gains_from_pairs,
+)
+from samediff.backends.cpu.kernels.gemm.blocks.rows import RowProduct
+from samediff.backends.cpu.kernels.gemm.microkernel import TILE_M, Microkernel, panel_width
 from samediff.backends.cpu.kernels.gemm.offsets import Offsets, Span, fill_table, offset_table
 from samediff.backends.cpu.kernels.gemm.panels import Packer
 from samediff.backends.cpu.kernels.gemm.product import Product, Routine
 from samediff.backends.llvm.builder import Int
 from samediff.backends.llvm.points import Point
 from samediff.backends.llvm.target import Target
+from samediff.backends.llvm.vectors import Vectors
 from samediff.compiler.loop_ir.steps import MatmulKernel
 from samediff.core.dtypes import FLOAT32
 from samediff.primitives.blocks.interleaving import MAX_BLOCK_LENGTH, PANEL_ROWS
@@ -30,6 +37,8 @@ _FEW_ROWS = 3
 _ROW_K, _PANEL_K, _TRANSPOSED_K = 4096, MAX_BLOCK_LENGTH, 8 * PANEL_ROWS
 # Not a power of two, whose stores would evict one another.
 _TRANSPOSED_STRIDE = _TRANSPOSED_K + PANEL_ROWS
+# A slice of a row's factors, and then the sums of its runs, which have 16 values or more.
+_PREPARED_ROW = _PANEL_K + _PANEL_K // 16
 _PREFETCHED_BYTES = 4096
 
 
@@ -45,7 +54,17 @@ class _Routines:
         self.has_rows = fewest <= _FEW_ROWS and not is_transposed
         self.has_tiles = most > _FEW_ROWS or is_transposed
         unit = max(self.width, self.matrix.format.length * is_transposed)
-        self.blocking = Blocking(4, unit, False, False, self.has_rows, 0)
+        rounds = self.matrix.rounds and not is_transposed
+        self.has_pairs = self.has_tiles and rounds and gains_from_pairs(target)
+        # Rounding a block's rows, like transposing them, is repeated by the blocks beside it.
+        self.blocking = Blocking(4, unit, False, False, self.has_rows, TILE_M * self.has_pairs)
+        form = form_for_rows(self.planes, rounds)
+        self.for_rows = RowPreparer(self.planes, form), RowProduct(self.planes, form)
+        self.for_pairs = (
+            RowPreparer(self.planes, Pairs(target)),
+            PairUnpacker(self.planes, self.width),
+            PairMicrokernel.of(self.planes, _PREPARED_ROW),
+        )
         self.decoder = Decoder(self.planes, _TRANSPOSED_STRIDE if is_transposed else self.width)
         self.packer = Packer(FLOAT32, "depth", target)
         row_bytes = 4 * panel_width(FLOAT32, target)
@@ -64,8 +83,8 @@ class BlockProduct(Product):
     def routines_of(kernel: MatmulKernel, target: Target) -> list[Routine]:
         x = _Routines(kernel, target)
         found: list[Routine] = [Offsets(target), x.blocking]
-        found += [RowPreparer(x.planes), RowProduct(x.planes)] if x.has_rows else []
-        found += [x.decoder, x.microkernel] if x.has_tiles else []
+        found += x.for_rows if x.has_rows else []
+        found += x.for_pairs if x.has_pairs else [x.decoder, x.microkernel] * x.has_tiles
         return found + [x.packer] * x.matrix.is_transposed
 
     def _multiply(self, point: Point, rows: Span, columns: Span) -> None:
@@ -78,7 +97,8 @@ class BlockProduct(Product):
                 self._multiply_rows(point, height, columns)
         if self.routines.has_tiles:
             with code.when(self.m > _FEW_ROWS):
-                self._multiply_panels(point, height, columns)
+                tiles = self._multiply_pairs if self.routines.has_pairs else self._multiply_panels
+                tiles(point, height, columns)
 
     def _call(
         self,
@@ -106,7 +126,7 @@ class BlockProduct(Product):
             yield k, (k + longest).minimum(self.k)
 
     def _multiply_rows(self, point: Point, height: Int, columns: Span) -> None:
-        code, planes = self.code, self.routines.planes
+        code, planes, (preparer, product) = self.code, self.routines.planes, self.routines.for_rows
         sums = _ROW_K // len(planes.runs[0].codes)
         scratch = code.stack("float", _FEW_ROWS * (_ROW_K + sums))
         ahead = -(-_PREFETCHED_BYTES // planes.block_bytes[0])
@@ -119,11 +139,11 @@ class BlockProduct(Product):
             with code.range(0, height) as row:
                 a = point.address(self.kernel.a, code.word(self.row_offsets, row) + span[0])
                 depth = "i64", span[1] - span[0]
-                code.call("void", RowPreparer(planes).name, ("ptr", a), depth, *prepared(row))
+                code.call("void", preparer.name, ("ptr", a), depth, *prepared(row))
             with code.range(*columns, PANEL_ROWS) as column, code.range(0, height) as row:
                 c = code.at("float", self.block, row * self.block_n + column - columns[0])
                 rest = *prepared(row), ("ptr", c), ("i1", span[0] > 0)
-                self._call(RowProduct(planes), point, column, span, ahead, *rest)
+                self._call(product, point, column, span, ahead, *rest)
 
     def _multiply_panels(self, point: Point, height: Int, columns: Span) -> None:
         code, width = self.code, self.routines.width
@@ -135,6 +155,39 @@ class BlockProduct(Product):
                     out = "ptr", code.at("float", panel, lane)
                     self._call(self.routines.decoder, point, column + lane, span, ahead, out)
                 self._add_tiles(point, height, span, offsets, panel, column - columns[0])
+
+    def _multiply_pairs(self, point: Point, height: Int, columns: Span) -> None:
+        code, width, (preparer, unpacker, microkernel) = (
+            self.code,
+            self.routines.width,
+            self.routines.for_pairs,
+        )
+        factors = code.stack("float", self.blocking.max_rows * _PREPARED_ROW)
+        prepared = factors, code.at("float", factors, _PANEL_K)
+        panel, ahead = code.stack("i32", _PANEL_K * width), self.matrix.blocks * width // PANEL_ROWS
+        with code.range(0, height * self.block_n, width) as at:
+            Vectors(code, width).store("zeroinitializer", code.at("float", self.block, at), FLOAT32)
+        for span in self._slices(_PANEL_K):
+            depth = span[1] - span[0]
+            with code.range(0, height) as row:
+                a = point.address(self.kernel.a, code.word(self.row_offsets, row) + span[0])
+                own = (("ptr", code.at("float", x, row * _PREPARED_ROW)) for x in prepared)
+                code.call("void", preparer.name, ("ptr", a), ("i64", depth), *own)
+            with code.range(*columns, width) as column:
+                with code.range(0, width, PANEL_ROWS) as lane:
+                    out = "ptr", code.at("i32", panel, lane)
+                    self._call(unpacker, point, column + lane, span, ahead, out)
+                code.call(
+                    "void",
+                    microkernel.name,
+                    *(("ptr", x) for x in prepared),
+                    *(("i64", x) for x in (height, depth.ceil_div(microkernel.length))),
+                    *(
+                        ("ptr", x)
+                        for x in (panel, code.at("float", self.block, column - columns[0]))
+                    ),
+                    ("i64", self.block_n),
+                )
 
     def _multiply_transposed(self, point: Point, height: Int, columns: Span) -> None:
         code, width = self.code, self.routines.width

@@ -53,10 +53,21 @@ def _pairs(vec: Vectors, totals: str, a: str, b: str) -> str:
 
 
 def _widen_pairs(vec: Vectors, totals: str, pairs: str, factor: int) -> str:
+    return _add_shorts(vec, totals, pairs, Vectors(vec.code, 2 * vec.lanes).literal(factor, INT16))
+
+
+def add_pairs(vec: Vectors, totals: str, words: str, shorts: str) -> str:
+    """On x86: adds two products of int16 to each total. With VNNI, it is one instruction."""
+    kind = Vectors(vec.code, 2 * vec.lanes).type(INT16)
+    return _add_shorts(
+        vec, totals, vec.code.let(f"bitcast {vec.type(INT32)} {words} to {kind}"), shorts
+    )
+
+
+def _add_shorts(vec: Vectors, totals: str, a: str, b: str) -> str:
     name = "avx2.pmadd.wd" if vec.lanes == 8 else "avx512.pmaddw.d.512"
-    shorts = Vectors(vec.code, 2 * vec.lanes)
-    factors = ((shorts.type(INT16), x) for x in (pairs, shorts.literal(factor, INT16)))
-    sums = vec.code.call(vec.type(INT32), f"llvm.x86.{name}", *factors)
+    kind = Vectors(vec.code, 2 * vec.lanes).type(INT16)
+    sums = vec.code.call(vec.type(INT32), f"llvm.x86.{name}", (kind, a), (kind, b))
     return vec.operation("add", INT32, totals, sums)
 
 
