@@ -84,6 +84,7 @@ check-models: $(VENV)/.group-exporters
 	$(BIN)/python benchmarks/check_round_trips.py build/round-trips
 	$(BIN)/python benchmarks/check_adapters.py build/round-trips
 	$(BIN)/python benchmarks/check_quantised.py build/round-trips
+	$(BIN)/python benchmarks/check_tokenizers.py
 
 # Holds random compositions of jit, grad, vmap and the rest against JAX. SEEDS=start:stop picks others.
 check-transforms: $(VENV)/.group-peers

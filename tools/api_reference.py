@@ -24,6 +24,7 @@ from samediff.cli.app import app
 RETURNED_ONLY = {
     *("BackendRep", "Function", "Match", "OnnxNode", "Op", "Run", "TrainStep", "Variable"),
     *("Epoch", "History", "StepResult"),
+    *("LanguageModel", "Session", "Tokenizer"),
     *("NanFinding", "OpTime", "OpTypeTime", "Profile", "ValueRange"),
 }
 # Members that the package's layers call on one another: "member", or "Class.member".

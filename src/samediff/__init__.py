@@ -53,6 +53,7 @@ if _typing.TYPE_CHECKING:
         random,
         rnn,
         testing,
+        text,
         training,
     )
     from samediff.editing import Match, Pattern, QuantizationReport
@@ -227,6 +228,7 @@ __all__ = [
     "take_along_axis",
     "tensor_mmul",
     "testing",
+    "text",
     "tile",
     "top_k",
     "training",

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import samediff
-from samediff.cli import demo, evaluating, models, running, training
+from samediff.cli import demo, evaluating, generating, models, running, training
 
 app = typer.Typer(
     add_completion=False,
@@ -39,6 +39,7 @@ for _command in (
     running.grad,
     training.train,
     evaluating.evaluate,
+    generating.generate,
     models.convert,
     running.profile,
     models.draw,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -133,17 +134,18 @@ def _sentencepiece(tokens: Sequence[str], types: Sequence[int], keys: Mapping[st
     """SentencePiece joins the neighbours that give the token of the highest score, like BPE."""
     library = tokenizers_module()
     ids, scores = _token_ids(tokens), keys.get("scores", [0.0] * len(tokens))
-    ranked = [
-        (-scores[token], -cut, ids[text[:cut]], ids[text[cut:]])
-        for token, text in enumerate(tokens)
-        if types[token] not in (_UNKNOWN, _CONTROL)
-        for cut in range(1, len(text))
-        if text[:cut] in ids and text[cut:] in ids
-    ]
-    # Among equal scores the leftmost pair wins, so in a run of spaces the first token grows.
-    ranked.sort()
-    pairs = [(tokens[left], tokens[right]) for _, _, left, right in ranked]
-    del ranked
+    merged = [i for i in range(len(tokens)) if types[i] not in (_UNKNOWN, _CONTROL)]
+    merged.sort(key=scores.__getitem__, reverse=True)
+    pairs = []
+    for _, tied in itertools.groupby(merged, scores.__getitem__):
+        splits = [
+            (tokens[ids[text[:cut]]], tokens[ids[text[cut:]]])
+            for text in map(tokens.__getitem__, tied)
+            for cut in range(1, len(text))
+            if text[:cut] in ids and text[cut:] in ids
+        ]
+        # Among equal scores the leftmost pair wins, so in a run of spaces the first token grows.
+        pairs += sorted(splits, key=lambda pair: -len(pair[0]))
     unknown = tokens[keys["unknown_token_id"]]
     model = library.models.BPE(ids, pairs, unk_token=unknown, byte_fallback=True)
     backend = library.Tokenizer(model)

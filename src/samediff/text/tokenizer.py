@@ -54,11 +54,12 @@ class Tokenizer:
 
     Attributes:
         end_tokens: The ids of the tokens that end a text or an assistant's turn.
+        chat_template: The source of the model's chat template, or None.
     """
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary, self._backend = vocabulary, vocabulary.backend
-        self.end_tokens = vocabulary.end_tokens
+        self.end_tokens, self.chat_template = vocabulary.end_tokens, vocabulary.chat_template
         self._control_ids = frozenset(x.id for x in vocabulary.controls.values())
         longest_first = sorted(vocabulary.controls, key=len, reverse=True)
         self._control_pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
