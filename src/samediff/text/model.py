@@ -8,6 +8,7 @@ from os import PathLike
 from typing import Any
 
 from samediff.core.collector import rare_collections
+from samediff.core.errors import ArgumentError
 from samediff.facade import SameDiff
 from samediff.formats.decoders import read_decoder
 from samediff.formats.decoders.builder import build_decoder
@@ -161,6 +162,11 @@ class LanguageModel:
             return self.tokenizer._prompt(prompt, context_length), False
         if is_token_ids(prompt):
             return [int(x) for x in prompt], False
+        if not isinstance(prompt, list | tuple):
+            kind = type(prompt).__name__
+            raise ArgumentError(
+                f"the prompt must be a str, or a list of messages or ids, got {kind}"
+            )
         messages = checked_messages(prompt)
         return self._chat.prompt(messages, context_length), True
 
