@@ -95,6 +95,8 @@ nav:
           - Loading TensorFlow: tensorflow.md
           - SameDiff's .fb files: samediff-files.md
           - Coming from Java: from-java.md
+      - Language models:
+          - Generating text: language-models.md
       - Debug and deploy:
           - Profiling, debugging and drawing: inspecting.md
           - In production: production.md

@@ -10,6 +10,7 @@ from unittest import mock
 import numpy as np
 import onnx
 import pytest
+from text.tiny_models import write_gguf
 
 import samediff
 from samediff.formats.onnx.converters import CONVERTERS
@@ -40,6 +41,8 @@ def test_samples_run(page, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     if page == "README.md":
         write_the_readmes_files()
+    if "language-model" in page:
+        write_gguf("model.gguf")
     # A sample's converter is registered for this test alone.
     with mock.patch.dict(CONVERTERS):
         exec("\n".join(re.findall(r"```python\n(.*?)```", read(page), re.DOTALL)), {})

@@ -106,8 +106,7 @@ class ChatEncoder:
         for i, message in enumerate(messages):
             if message["role"] != "assistant":
                 continue
-            marked = [*messages[:i], {"role": "assistant", "content": _MARKER}, *messages[i + 1 :]]
-            before, marker, after = self._render(marked, False).partition(_MARKER)
+            before, marker, after = self._marked_text(messages, i).partition(_MARKER)
             if not marker:
                 continue
             start = shared_length(before, text)
@@ -120,6 +119,16 @@ class ChatEncoder:
             if closing and not text[end : closing.start].strip() and self._closes(closing.id):
                 end = closing.end
             yield start, end
+
+    def _marked_text(self, messages: list[Message], i: int) -> str:
+        """The text with the marker in place of an answer, and of its reasoning and tool calls."""
+        earlier, later = messages[:i], messages[i + 1 :]
+        try:
+            return self._render(
+                [*earlier, {"role": "assistant", "content": _MARKER}, *later], False
+            )
+        except SameDiffError:  # The template needs the message's other keys.
+            return self._render([*earlier, {**messages[i], "content": _MARKER}, *later], False)
 
     def _prompt_text(self, messages: Sequence[Message]) -> str:
         try:

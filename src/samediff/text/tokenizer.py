@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from samediff.core.errors import ArgumentError, OutOfRangeError
+from samediff.core.memory import return_freed_memory
 from samediff.text.vocabulary import BYTE_LEVEL, Vocabulary
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
@@ -69,6 +70,8 @@ class Tokenizer:
         # SentencePiece treats the space at the very start differently.
         self._anchor = f"<{secrets.token_hex(16)}>"
         self._anchor_id = vocabulary.add_token(self._anchor)
+        # Building a large vocabulary takes about twice the memory that it keeps.
+        return_freed_memory()
 
     def encode(self, text: str, *, control_tokens: bool = False) -> list[int]:
         """Tokenise a text.
