@@ -66,12 +66,13 @@ class PairMicrokernel:
     length: int
     has_offsets: bool
     lanes: int
+    width: int
     a_row: int
 
     @classmethod
-    def of(cls, planes: Planes, a_row: int) -> PairMicrokernel:
+    def of(cls, planes: Planes, width: int, a_row: int) -> PairMicrokernel:
         run = planes.runs[0]
-        return cls(len(run.codes), _offset_of(run) is not None, planes.target.lanes, a_row)
+        return cls(len(run.codes), _offset_of(run) is not None, planes.target.lanes, width, a_row)
 
     @property
     def name(self) -> str:
@@ -92,16 +93,16 @@ class PairMicrokernel:
 
     def _add_run(self, code: Code, rows: list[Int], run: Int) -> None:
         vec, shorts = Vectors(code, self.lanes), Vectors(code, 2 * self.lanes)
-        pairs, starts = self.length // 2, (0, self.lanes)
+        pairs, starts = self.length // 2, range(0, self.width, self.lanes)
         factors = [code.at("i32", "%factors", x * self.a_row + run * self.length) for x in rows]
-        unpacked = code.at("i32", "%b", run * (pairs + 2) * 2 * self.lanes)
+        unpacked = code.at("i32", "%b", run * (pairs + 2) * self.width)
 
         def spread(numbers: str, position: Int | int, dtype: DType) -> str:
             number = Vectors(code, 1).load(code.at("i32", numbers, position), dtype)
             return vec.splat(number, "i32" if dtype == INT32 else "float")
 
         def of_b(row: Int | int, start: int) -> str:
-            return code.at("i32", unpacked, row * 2 * self.lanes + start)
+            return code.at("i32", unpacked, row * self.width + start)
 
         sums = [[code.variable(vec.type(INT32), "zeroinitializer") for _ in starts] for _ in rows]
         with code.range(0, pairs) as pair:

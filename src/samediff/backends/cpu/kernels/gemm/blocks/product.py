@@ -63,7 +63,7 @@ class _Routines:
         self.for_pairs = (
             RowPreparer(self.planes, Pairs(target)),
             PairUnpacker(self.planes, self.width),
-            PairMicrokernel.of(self.planes, _PREPARED_ROW),
+            PairMicrokernel.of(self.planes, self.width, _PREPARED_ROW),
         )
         self.decoder = Decoder(self.planes, _TRANSPOSED_STRIDE if is_transposed else self.width)
         self.packer = Packer(FLOAT32, "depth", target)
