@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import samediff
-from samediff.cli import demo, evaluating, generating, models, running, training
+from samediff.cli import demo, evaluating, generating, models, running, training, tuning
 
 app = typer.Typer(
     add_completion=False,
@@ -40,6 +40,7 @@ for _command in (
     training.train,
     evaluating.evaluate,
     generating.generate,
+    tuning.finetune,
     models.convert,
     running.profile,
     models.draw,

@@ -22,7 +22,7 @@ from samediff.cli.reporting import note, print_json
 from samediff.cli.sources import parse_sources
 from samediff.core.errors import ArgumentError
 from samediff.formats.native import EXTENSION
-from samediff.training import updaters
+from samediff.training import History, updaters
 from samediff.training.records import TYPES
 
 _UPDATERS: dict[str, Any] = {
@@ -131,13 +131,17 @@ def train(
     sd.save(target)
     note(f"wrote {target}")
     if as_json:
-        report = {
-            "file": str(target),
-            "trained_parameters": history.trained_parameters,
-            "frozen_parameters": history.frozen_parameters,
-            "epochs": [{"epoch": x.number, **x.scores} for x in history.epochs],
-        }
-        print_json(report)
+        print_history(target, history)
+
+
+def print_history(target: Path, history: History) -> None:
+    report = {
+        "file": str(target),
+        "trained_parameters": history.trained_parameters,
+        "frozen_parameters": history.frozen_parameters,
+        "epochs": [{"epoch": x.number, **x.scores} for x in history.epochs],
+    }
+    print_json(report)
 
 
 def _choose_weights(sd: SameDiff, patterns: Sequence[str] | None) -> None:

@@ -29,11 +29,12 @@ _DTYPES = {"F16": np.float16, "BF16": ml_dtypes.bfloat16, "F32": np.float32, "F6
 _VARIANTS = "use_dora", "use_qalora", "alora_invocation_tokens", "layer_replication"
 
 
-def write(factors: Mapping[str, Factors], folder: Path) -> None:
+def write(factors: Mapping[str, Factors], folder: Path, task: str | None = None) -> None:
     settings = {name: (len(x.a), x.scale * len(x.a)) for name, x in factors.items()}
     ((rank, alpha), _), *_ = Counter(settings.values()).most_common()
     config = {
         "peft_type": "LORA",
+        "task_type": task,
         "r": rank,
         "lora_alpha": alpha,
         "target_modules": list(factors),

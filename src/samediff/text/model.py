@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from samediff.core.collector import rare_collections
 from samediff.core.errors import ArgumentError
@@ -23,6 +23,9 @@ from samediff.text.sampling import Sampler, check_count
 from samediff.text.session import Session
 from samediff.text.stopping import checked_stops
 from samediff.text.tokenizer import Tokenizer, is_token_ids
+
+if TYPE_CHECKING:
+    from samediff.training import History, Listener
 
 
 class LanguageModel:
@@ -177,3 +180,116 @@ class LanguageModel:
             A session with a KV cache of its own.
         """
         return Session(self.graph._graph, self._decoder.config)
+
+    def finetune(
+        self,
+        examples: Iterable[Any],
+        *,
+        rank: int | None = None,
+        alpha: float | None = None,
+        targets: str | Sequence[str] | None = None,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        validation_data: Iterable[Any] | None = None,
+        listeners: Listener | Iterable[Listener] = (),
+        resume: bool | str | PathLike[str] = False,
+        recompute: bool | None = None,
+        seed: int | None = None,
+        **options: Any,
+    ) -> History:
+        """Train low-rank adapters on the weights as they are stored, or go on with the model's own.
+
+        Args:
+            examples: Each is a text, a chat, or a dict with "text", with "messages", or with
+                "prompt" and "completion". Of a chat, only the assistant's turns are learned.
+            rank: The rank of new adapters, by default 8.
+            alpha: Their updates are scaled by alpha / rank. By default it is twice the rank.
+            targets: The matrices to adapt, by the ends of their paths in transformers, such as
+                `["q_proj", "v_proj"]` or "layers.3.mlp.*". By default all those of the layers.
+            epochs: The passes over the examples, by default 3. With `resume`, the run's total.
+            batch_size: The examples in each step, by default 1.
+            learning_rate: Adam's. By default from 1.5e-3 for a few batches to 2e-4 for many.
+            validation_data: Examples to score after each epoch.
+            listeners: One or more `Listener`s, such as `Checkpoints` or `EarlyStopping`.
+            resume: A checkpoint to continue from, or a folder of them. True continues the model's
+                latest run, or else the one that a `Checkpoints` listener's folder holds.
+            recompute: Whether the backward pass computes each layer again, to save memory. By
+                default it does if the longest batch would otherwise need about 2 GiB or more.
+            seed: Seeds the new adapters and the shuffling.
+            **options: Further arguments of `SameDiff.fit`, such as `verbose` or `updater`.
+
+        Returns:
+            The `History` of the run. Its losses are cross-entropies per learned token.
+
+        Raises:
+            ArgumentError: An example is malformed, or has nothing to learn from.
+            OutOfRangeError: An example is longer than the model's context.
+        """
+        from samediff.text.examples import ExampleEncoder
+        from samediff.text.tuning import finetune
+
+        encoder = ExampleEncoder(self.tokenizer, self._decoder.config)
+        data = encoder.feeds(examples, "examples")
+        if validation_data is not None:
+            options["validation_data"] = encoder.feeds(validation_data, "validation_data")
+        return finetune(
+            self.graph,
+            self._decoder,
+            data,
+            rank=rank,
+            alpha=alpha,
+            targets=targets,
+            epochs=epochs,
+            batch_size=batch_size,
+            learning_rate=learning_rate,
+            recompute=recompute,
+            resume=resume,
+            seed=seed,
+            listeners=listeners,
+            **options,
+        )
+
+    def save(self, path: str | PathLike[str], *, tensor_type: str | None = None) -> None:
+        """Write a GGUF file with the adapters merged in. The model itself stays as it is.
+
+        Args:
+            path: A `.gguf` file, which may be the one that the model came from.
+            tensor_type: That of the adapted matrices: "q8_0", "f16" or "f32". By default quantised
+                ones become "q8_0", and 16-bit ones "f16". All other tensors are written unchanged.
+
+        Raises:
+            SaveError: The file cannot be written. An old one is then kept.
+            UnsupportedError: The model came from a folder.
+        """
+        from samediff.text.saving import save_merged
+
+        save_merged(self.graph._graph, self._decoder, as_path(path), tensor_type)
+
+    def save_lora(self, path: str | PathLike[str]) -> None:
+        """Write the adapters alone.
+
+        Args:
+            path: A `.gguf` file for llama.cpp, or else a folder for PEFT.
+
+        Raises:
+            GraphError: The model has no adapters.
+            SaveError: The files cannot be written.
+        """
+        from samediff.text.saving import save_adapters
+
+        save_adapters(self.graph._graph, self._decoder, as_path(path))
+
+    def load_lora(self, path: str | PathLike[str]) -> None:
+        """Add saved adapters. If that fails, none is added.
+
+        Args:
+            path: A GGUF adapter or a PEFT folder. A matrix that has an adapter gets the new values.
+
+        Raises:
+            UnknownNameError: The model lacks one of the matrices.
+            ShapeError: The factors do not fit a matrix, or the adapter that it has.
+        """
+        from samediff.text.saving import load_adapters
+
+        load_adapters(self.graph._graph, self._decoder, as_path(path))

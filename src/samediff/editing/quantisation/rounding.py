@@ -75,3 +75,11 @@ def keeping_updates(steps: Array, before: Array) -> Array:
         return np.rint(steps)
     rounded: Array = np.floor(steps + np.random.default_rng(0).uniform(0.001, 0.999, steps.shape))
     return rounded
+
+
+def updated_q8_0(rows: Array, before: Array) -> Array:
+    """The bytes of a matrix in ggml's Q8_0, rounded so as to keep its change from `before`."""
+    scales = (abs(in_blocks(rows)).max(-1, keepdims=True) / 127).astype(FLOAT16)
+    steps = (divided(in_blocks(x), scales.astype(float)) for x in (rows, before))
+    codes = np.clip(keeping_updates(*steps), -127, 127).astype(INT8)
+    return np.concatenate([scales.view(UINT8), codes.view(UINT8)], -1).reshape(len(rows), -1)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from samediff.core.dtypes import FLOAT16, FLOAT32, INT8, INT32, UINT8, Array, extremes
+from samediff.core.dtypes import FLOAT32, INT8, INT32, UINT8, Array, extremes
 from samediff.core.errors import NonFiniteError
 from samediff.editing.quantisation import rounding
 from samediff.editing.quantisation.surgery import compute_as, new_constant, remove_unread
@@ -185,11 +185,7 @@ def _encode_blocks(node: Node, values: Array, changes: Changes) -> None:
     weight, old = node.outputs[0], operand(node, "x")
     assert old is not None
     rows = values.reshape(-1, values.shape[-1]).astype(FLOAT32)
-    scales = (abs(rounding.in_blocks(rows)).max(-1, keepdims=True) / 127).astype(FLOAT16)
-    before = value_of(weight).reshape(rows.shape)
-    steps = (rounding.divided(rounding.in_blocks(x), scales.astype(float)) for x in (rows, before))
-    codes = np.clip(rounding.keeping_updates(*steps), -127, 127).astype(INT8)
-    data = np.concatenate([scales.view(UINT8), codes.view(UINT8)], -1)
+    data = rounding.updated_q8_0(rows, value_of(weight).reshape(rows.shape))
     stored = new_constant(weight.graph, f"{old.name}/merged", data.reshape(*values.shape[:-1], -1))
     compute_as(weight, dequantize_blocks(stored, "q8_0"), changes)
 

@@ -77,3 +77,6 @@ class Decoder:
     path: Path
     # A GGUF file's metadata, as Python values. Empty for a folder.
     fields: Mapping[str, Any] = field(default_factory=dict)
+    # The rest of what writing that file again needs: the fields' types, and its rotary factors.
+    field_types: Mapping[str, list[Any]] = field(default_factory=dict)
+    other_tensors: Mapping[str, Array] = field(default_factory=dict)

@@ -63,6 +63,15 @@ def weight_name(architecture: str, tensor: str) -> str | None:
     return found and f"model.layers.{layer}.{found}.{kind}"
 
 
+def tensor_name(architecture: str, weight: str) -> str | None:
+    """The inverse of `weight_name`."""
+    path, _, kind = weight.rpartition(".")
+    modules, prefix = _OUTER_MODULES, ""
+    if parts := re.fullmatch(r"model\.layers\.(\d+)\.(.+)", path):
+        modules, prefix, path = layer_modules(architecture), f"blk.{parts[1]}.", parts[2]
+    return next((f"{prefix}{key}.{kind}" for key, x in modules.items() if x == path), None)
+
+
 def has_paired_rows(architecture: str, weight: str) -> bool:
     """Whether GGUF has the rows that turn together side by side, not half a head apart."""
     return architecture == "llama" and weight.split(".")[-2] in ("q_proj", "k_proj")
@@ -94,7 +103,8 @@ def read_gguf(path: Path) -> Decoder:
             )
         is_paired = has_paired_rows(architecture.name, name)
         weights[name] = partial(_read, tensor, config.head_size, turning if is_paired else 0)
-    return checked(Decoder(config, weights, file.path, file.fields))
+    factors = {key: x.array.read() for key, x in file.tensors.items() if key in ROTARY_FACTORS}
+    return checked(Decoder(config, weights, file.path, file.fields, file.field_types, factors))
 
 
 def _read(tensor: GgufTensor, head_size: int, paired: int) -> StoredWeight:
