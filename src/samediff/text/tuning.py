@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -23,7 +24,7 @@ from samediff.text.loss import next_token_loss
 from samediff.text.resuming import restore_run
 from samediff.training import Adam, Checkpoints, History, Listener
 from samediff.training.batches import checked_count
-from samediff.training.config import Settings, resolve_config
+from samediff.training.config import resolve_config
 
 Feeds = Mapping[str, Sequence[Array]]
 
@@ -98,7 +99,8 @@ def _choose_update(
         options["updater"] = Adam(usual if rate is None else rate, beta1=0.7)
     if not is_resumed and not options.get("config"):
         options.setdefault("clip_global_norm", 1.0)
-    settings = {key: x for key, x in options.items() if key in Settings.__annotations__}
+    own = inspect.signature(SameDiff.fit).parameters
+    settings = {key: x for key, x in options.items() if key not in own}
     resolve_config(graph, options.get("config"), options.get("updater"), settings)
 
 

@@ -50,7 +50,7 @@ class _Builder:
         rotaries = dict.fromkeys(layer.rotary for layer in config.layers)
         tables = {each: self._rotations(each, positions, total) for each in rotaries}
         table = self._weight(f"{EMBEDDING}.weight", config.vocabulary, config.width)
-        x = execute("gather", table, self._ids)
+        x = execute("gather", table, self._ids, name="token_vectors")
         x = x if config.embedding_scale == 1 else x * config.embedding_scale
         for number, layer in enumerate(config.layers):
             with self._graph.scope(f"layers.{number}"):
