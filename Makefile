@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo docs test test-rest test-quick test-lowest check-package test-gpu test-simulated-gpu bench-gpu lint format fuzz fuzz-graphs check-transforms check-models check-nd4j record-nd4j bench bench-nd4j clean
+.PHONY: demo docs test test-rest test-quick test-lowest check-package test-gpu test-simulated-gpu bench-gpu lint format fuzz fuzz-graphs check-transforms check-models check-tuning check-nd4j record-nd4j bench bench-tuning bench-nd4j clean
 .SECONDARY:
 
 demo: $(VENV)/.extra-demo
@@ -86,6 +86,10 @@ check-models: $(VENV)/.group-exporters
 	$(BIN)/python benchmarks/check_quantised.py build/round-trips
 	$(BIN)/python benchmarks/check_tokenizers.py
 
+# Tunes the language model in the folder MODEL, and has llama.cpp and PEFT load the results.
+check-tuning: $(VENV)/.group-language-peers
+	$(BIN)/python benchmarks/check_tuning.py $(MODEL)
+
 # Holds random compositions of jit, grad, vmap and the rest against JAX. SEEDS=start:stop picks others.
 check-transforms: $(VENV)/.group-peers
 	$(BIN)/python benchmarks/check_transforms.py $(SEEDS)
@@ -102,6 +106,9 @@ record-nd4j:
 bench: $(VENV)/.group-exporters $(VENV)/.extra-plot $(VENV)/.extra-ray
 	$(BIN)/python benchmarks/run.py $(ONLY)
 	$(if $(ONLY),,for each in matmul_shapes block_formats checkpoints resources scaling serial_share workers; do $(BIN)/python benchmarks/$$each.py || exit; done)
+
+bench-tuning: $(VENV)/.group-language-peers
+	$(BIN)/python benchmarks/lora_step.py $(MODEL)
 
 bench-nd4j: $(VENV)/.group-examples
 	BENCHMARK_PEERS=nd4j SAMEDIFF_DISABLE_CPU_FEATURES=avx512 PYTHONPATH=tools $(BIN)/python benchmarks/run.py $(ONLY)

@@ -97,6 +97,7 @@ nav:
           - Coming from Java: from-java.md
       - Language models:
           - Generating text: language-models.md
+          - Tuning: tuning-language-models.md
       - Debug and deploy:
           - Profiling, debugging and drawing: inspecting.md
           - In production: production.md

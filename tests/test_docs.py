@@ -43,6 +43,8 @@ def test_samples_run(page, tmp_path, monkeypatch, request):
         write_the_readmes_files()
     if "language-model" in page:
         write_gguf("model.gguf")
+    if page == "docs/tuning-language-models.md":
+        monkeypatch.setenv("SAMEDIFF_BACKEND", "reference")  # saves three compilations
     # A sample's converter is registered for this test alone.
     with mock.patch.dict(CONVERTERS):
         exec("\n".join(re.findall(r"```python\n(.*?)```", read(page), re.DOTALL)), {})

@@ -34,7 +34,7 @@ def llama_logits(config, weights, ids, vectors=None):
         y = norm(x, f"{path}.post_attention_layernorm")
         gate, up = (linear(y, f"{path}.mlp.{z}_proj") for z in ("gate", "up"))
         x = x + linear(gate * expit(gate) * up, f"{path}.mlp.down_proj")
-    head = "model.embed_tokens" if config["tie_word_embeddings"] else "lm_head"
+    head = "lm_head" if "lm_head.weight" in weights else "model.embed_tokens"
     return linear(norm(x, "model.norm"), head)
 
 

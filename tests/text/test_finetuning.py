@@ -54,8 +54,12 @@ def test_the_loss_and_its_gradient_are_numpys(load, monkeypatch, recompute, head
 
     def expected(values):
         weights = tiny_models.weights_of(config)
-        for name in (x for x in weights if f"{x}/lora_a" in values):
-            weights[name] = weights[name] + 2 * (values[f"{name}/lora_a"] @ values[f"{name}/lora_b"]).T
+        weights.setdefault("lm_head.weight", weights["model.embed_tokens.weight"])
+        for name in (x.removesuffix("/lora_a") for x in values if x.endswith("/lora_a")):
+            # An adapter of a tied matrix changes the logits, and not the look-up.
+            own = name.replace("model.embed_tokens", "lm_head")
+            update = values[f"{name}/lora_a"] @ values[f"{name}/lora_b"]
+            weights[own] = weights[own] + 2 * update.T
         sequences = [[*model.tokenizer.encode(x), 2] for x in TEXTS]
         each = [surprises(llama_logits(config, weights, x[:-1]), x[1:]) for x in sequences]
         return np.concatenate(each).mean()
@@ -181,14 +185,18 @@ def test_one_compiled_step_keeps_the_output_matrix_packed_and_few_logits(load):
     assert not [x for x in wide if "length" in x]
 
 
-def test_the_saliency_example_gives_numpys_gradient(tmp_path, capsys):
+def test_the_saliency_example_gives_numpys_gradient(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("SAMEDIFF_BACKEND", "reference")
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples/answer_saliency.py"))
     path = tiny_models.write_gguf(tmp_path / "model.gguf", num_hidden_layers=1)
     example["main"](path, "Hello world")
     found = [float(x) for x in re.findall(r"' +(\d+\.\d+)", capsys.readouterr().out)]
 
     config = tiny_models.config_of(num_hidden_layers=1)
-    weights, ids = tiny_models.weights_of(config), [*map(tiny_models.TOKENS.index, ["Hello", "Ġworld"])]
+    weights, ids = (
+        tiny_models.weights_of(config),
+        [*map(tiny_models.TOKENS.index, ["Hello", "Ġworld"])],
+    )
     for _ in range(2):
         ids.append(llama_logits(config, weights, ids)[-1].argmax())
     vectors = weights["model.embed_tokens.weight"][ids[:-1]].astype(float)

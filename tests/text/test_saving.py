@@ -153,7 +153,9 @@ def test_adapters_follow_llama_cpp_and_peft(tmp_path):
     config = json.loads((tmp_path / "peft/adapter_config.json").read_text())
     assert (config["r"], config["lora_alpha"], config["task_type"]) == (2, 6, "CAUSAL_LM")
     saved = safetensors.numpy.load_file("peft/adapter_model.safetensors")
-    a, b = (saved[f"base_model.model.model.layers.0.self_attn.q_proj.lora_{x}.weight"] for x in "AB")
+    a, b = (
+        saved[f"base_model.model.model.layers.0.self_attn.q_proj.lora_{x}.weight"] for x in "AB"
+    )
     np.testing.assert_allclose(3 * b @ a, update_of(model, "self_attn.q_proj"), atol=1e-6)
     with pytest.raises(samediff.UnsupportedError, match="call save_lora"):
         model.save("tuned.gguf")
