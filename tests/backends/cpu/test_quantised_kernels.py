@@ -129,22 +129,23 @@ def test_convolutions(dtype, channels, outputs, groups, size, stride, zero):
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.int8, np.uint8])
-def test_narrow_weights_are_widened_in_the_kernel(dtype):
+@pytest.mark.parametrize("columns", [131, 128])
+def test_narrow_weights_are_widened_in_the_kernel(dtype, columns):
     is_float = np.dtype(dtype).kind not in "iu"
-    w = normal(515, 131).astype(dtype) if is_float else integers(dtype, 515, 131)
+    w = normal(515, columns).astype(dtype) if is_float else integers(dtype, 515, columns)
     if is_float:
         limits = ml_dtypes.finfo(np.float16)
         w[0, :3] = limits.max, limits.smallest_subnormal, -0.0
     sd = SameDiff()
     x, stored = sd.placeholder("x", "float32", (None, 515)), sd.constant("w", w)
-    scales = np.ones(131, "float32") if is_float else 2 ** np.rint(normal(131))
+    scales = np.ones(columns, "float32") if is_float else 2 ** np.rint(normal(columns))
     y = x @ (stored.astype("float32") if is_float else nn.dequantize_linear(stored, scales))
-    seed = sd.placeholder("seed", "float32", (None, 131))
+    seed = sd.placeholder("seed", "float32", (None, columns))
     function, matrix = sd.function([x, seed], [y, sd.grad((y * seed).sum(), x)]), w * scales
     for rows in ROWS:
-        result, gradient = guarded(function, normal(rows, 515), normal(rows, 131))
+        result, gradient = guarded(function, normal(rows, 515), normal(rows, columns))
         assert_product(result, normal(rows, 515), matrix)
-        assert_product(gradient, normal(rows, 131), matrix.T)
+        assert_product(gradient, normal(rows, columns), matrix.T)
     assert function.explain().count(f"by {np.dtype(dtype).name}") == 2
     assert stored.value.tobytes() == w.tobytes()
 

@@ -1,5 +1,7 @@
 """GEMV: a matmul with so few rows (M) that packing B would not pay, so B is read in place.
 
+A narrow B is packed already. It is then read as one stream, since memory bounds the speed.
+
 A is addressed as in `microkernel`, and B as in `panels`.
 """
 
@@ -8,9 +10,10 @@ from __future__ import annotations
 import functools
 from dataclasses import dataclass
 
-from samediff.backends.cpu.kernels.gemm.microkernel import lanes_of
+from samediff.backends.cpu.kernels.gemm.microkernel import lanes_of, panel_width
 from samediff.backends.cpu.kernels.gemm.panels import ContiguousAxis
-from samediff.backends.llvm.builder import Code, Int, Module
+from samediff.backends.cpu.kernels.gemm.widening import load_as_float
+from samediff.backends.llvm.builder import Code, Int, Module, Variable
 from samediff.backends.llvm.target import Target
 from samediff.backends.llvm.vectors import Vectors, scalar_type
 from samediff.core.dtypes import DType
@@ -20,6 +23,8 @@ GEMV_M = 4
 GEMV_N = GEMV_K = 2048
 # How many rows, or columns, of B are read side by side.
 _UNROLL = 8
+# For a packed B: the chains of additions that hide their latency, and how far ahead it is fetched.
+_CHAINS, _PREFETCHED_BYTES, _CACHE_LINE = 4, 2048, 64
 
 
 @dataclass(frozen=True)
@@ -27,12 +32,14 @@ class Gemv:
     """c = a @ b, or c += a @ b. Rows of c are padded to whole vectors."""
 
     dtype: DType
-    contiguous: ContiguousAxis
+    # B's own. If it is narrower, B is in whole panels, `column_stride` deep, and `b` is at its row.
+    stored: DType
+    contiguous: ContiguousAxis | None
     target: Target
 
     @property
     def name(self) -> str:
-        return f"samediff_thin_{self.dtype.name}_{self.contiguous}"
+        return f"samediff_thin_{self.dtype.name}_{self.contiguous or self.stored.name}"
 
     def module(self) -> Module:
         module = Module()
@@ -42,7 +49,10 @@ class Gemv:
             "i64 %c_row, i1 %adds, ptr %b, ptr %b_offsets, i64 %column_stride, i64 %columns",
         )
         emitter = _GemvEmitter(code, self.dtype, lanes_of(self.dtype, self.target))
-        (emitter.dot_products if self.contiguous == "depth" else emitter.sums_of_rows)()
+        if self.contiguous is None:
+            emitter.panels(self.stored, self.target)
+        else:
+            (emitter.dot_products if self.contiguous == "depth" else emitter.sums_of_rows)()
         return module
 
 
@@ -87,10 +97,7 @@ class _GemvEmitter:
     def dot_products(self) -> None:
         """Take dot products with the columns of B, for a B that is contiguous along K."""
         code, vec, dtype = self.code, self.vec, self.dtype
-        scratch = code.stack(self.kind, GEMV_M * GEMV_K)
-        with code.range(0, self.m) as row, code.range(0, self.k) as k:
-            address = code.at(self.kind, scratch, row * GEMV_K + k)
-            self.scalars.store(self._a(row, k), address, dtype)
+        scratch = self._copy_of_a()
         top, count = (code.at(self.kind, "%b", code.word("%b_offsets", 0)), min(_UNROLL, vec.lanes))
         with code.range(0, self.n, count) as first, code.range(0, self.m) as row:
             columns = [(first + j).minimum(self.n - 1) for j in range(count)]
@@ -103,6 +110,42 @@ class _GemvEmitter:
                     total.set(vec.multiply_add(dtype, a, b, total.get()))
             part = self._lane_sums([total.get() for total in sums])
             self._add_to(Vectors(code, count), self._c(row, first), part, "%adds")
+
+    def panels(self, stored: DType, target: Target) -> None:
+        code, dtype, kind = self.code, self.dtype, scalar_type(stored)
+        scratch, width = self._copy_of_a(), panel_width(dtype, target)
+        wide = Vectors(code, width)
+        with code.range(0, self.n, width) as column, code.range(0, self.m) as row:
+            panel = code.at(kind, "%b", column * code.int("%column_stride"))
+            sums = [code.variable(wide.type(dtype), "zeroinitializer") for _ in range(_CHAINS)]
+
+            def add(k: Int, total: Variable) -> None:
+                a = self.scalars.load(code.at(self.kind, scratch, row * GEMV_K + k), dtype)
+                b = load_as_float(wide, code.at(kind, panel, k * width), stored, target)
+                total.set(wide.multiply_add(dtype, wide.splat(a, self.kind), b, total.get()))
+
+            unrolled_k = self.k // _CHAINS * _CHAINS
+            with code.range(0, unrolled_k, _CHAINS) as k:
+                for line in range(0, _CHAINS * width * stored.itemsize, _CACHE_LINE):
+                    code.prefetch(
+                        code.at("i8", code.at(kind, panel, k * width), _PREFETCHED_BYTES + line)
+                    )
+                for i, total in enumerate(sums):
+                    add(k + i, total)
+            with code.range(unrolled_k, self.k) as k:
+                add(k, sums[0])
+            part = functools.reduce(
+                functools.partial(wide.operation, "add", dtype), (x.get() for x in sums)
+            )
+            self._add_to(wide, self._c(row, column), part, "%adds")
+
+    def _copy_of_a(self) -> str:
+        code, scratch = self.code, self.code.stack(self.kind, GEMV_M * GEMV_K)
+        with code.range(0, self.m) as row, code.range(0, self.k) as k:
+            self.scalars.store(
+                self._a(row, k), code.at(self.kind, scratch, row * GEMV_K + k), self.dtype
+            )
+        return scratch
 
     def _lane_sums(self, parts: list[str]) -> str:
         """A vector of each part's horizontal sum, made by adding neighbouring lanes."""

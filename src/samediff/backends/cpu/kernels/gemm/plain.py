@@ -65,7 +65,10 @@ class _Routines:
         self.has_narrow_panels = panel * dtype.itemsize <= _CACHE_LINE
         transposes = is_tiled and self.has_narrow_panels and _is_worth_transposing(kernel)
         self.offsets, stored = Offsets(target), kernel.b.buffer.dtype
-        self.gemv = Gemv(dtype, b, target) if b and fewest <= GEMV_M else None
+        columns = kernel.columns.size
+        streams = stored != dtype and isinstance(columns, int) and columns % panel == 0
+        has_gemv = (b or streams) and fewest <= GEMV_M
+        self.gemv = Gemv(dtype, stored, b, target) if has_gemv else None
         self.macrokernel = Macrokernel(dtype, stored, b, target) if is_tiled else None
         self.a_packer = Packer(dtype, "depth", target) if transposes else None
         self.b_packer = Packer(dtype, b, target) if b and is_tiled else None
@@ -163,25 +166,28 @@ class PlainProduct(Product):
                         self.context, self.b_offsets, kernel.b.index, kernel.b_k_axes, span
                     )
             left: Arguments = [("ptr", x) for x in (a, self.row_offsets, self.a_offsets)]
-            right: Arguments = [
+            result: Arguments = [
                 *(("i64", x[1] - x[0]) for x in (rows, span)),
                 *(("ptr", self.block), ("i64", self.block_n), ("i1", k > first)),
-                *(
-                    ("ptr", x)
-                    for x in (code.at(self.b_kind, b, columns[0] * across), self.b_offsets)
-                ),
+            ]
+            left_edge = code.at(self.b_kind, b, columns[0] * across)
+            layout: Arguments = [
+                ("ptr", self.b_offsets),
                 *(("i64", x) for x in (across, columns[1] - columns[0])),
             ]
             if gemv:
                 with code.when(is_gemv):
-                    code.call("void", gemv.name, *left, *right)
+                    top = code.at(self.b_kind, left_edge, k * (self.panel * kernel.is_packed))
+                    code.call("void", gemv.name, *left, *result, ("ptr", top), *layout)
             if macrokernel := self.routines.macrokernel:
                 with code.when(code.let(f"xor i1 {is_gemv}, true")):
                     code.call(
                         "void",
                         macrokernel.name,
                         *self._transposed(a, rows, span) or left,
-                        *right,
+                        *result,
+                        ("ptr", left_edge),
+                        *layout,
                         *self._next_panel(b, across, span, columns),
                         *self._callees(),
                         ("i1", self._is_a_cold()),
