@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo docs test test-rest test-quick test-lowest check-package test-gpu test-simulated-gpu bench-gpu lint format fuzz fuzz-graphs check-transforms check-models check-tuning check-nd4j record-nd4j bench bench-tuning bench-nd4j clean
+.PHONY: demo docs test test-rest test-quick test-lowest check-package test-gpu test-simulated-gpu bench-gpu lint format fuzz fuzz-graphs check-transforms check-models check-tuning check-nd4j record-nd4j bench bench-language bench-tuning bench-nd4j clean
 .SECONDARY:
 
 demo: $(VENV)/.extra-demo
@@ -106,6 +106,9 @@ record-nd4j:
 bench: $(VENV)/.group-exporters $(VENV)/.extra-plot $(VENV)/.extra-ray
 	$(BIN)/python benchmarks/run.py $(ONLY)
 	$(if $(ONLY),,for each in matmul_shapes block_formats checkpoints resources scaling serial_share workers; do $(BIN)/python benchmarks/$$each.py || exit; done)
+
+bench-language: $(VENV)/.group-language-peers
+	$(BIN)/python benchmarks/language_models.py $(MODEL) $(ONLY)
 
 bench-tuning: $(VENV)/.group-language-peers
 	$(BIN)/python benchmarks/lora_step.py $(MODEL)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import llama_cpp
 import numpy as np
-from resources import apart
+from processes import apart
 from scipy.special import log_softmax
 
 from samediff.text import LanguageModel

@@ -7,7 +7,6 @@ layers' matrices at rank 8, and take the loss of every token of one batch, clip,
 Adam. Each runs in a process of its own. Peak memory needs Linux's /proc.
 """
 
-import re
 import statistics
 import sys
 import time
@@ -15,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 from instruction_set import hold_to_avx2
-from resources import apart
+from processes import apart, peak_mebibytes
 
 RANK, ALPHA, RATE = 8, 16, 1e-4
 ROUNDS, WARM_UP, STEPS = 2, 2, 5
@@ -24,8 +23,7 @@ TEXT = (Path(__file__).parents[1] / "docs" / "tutorial.md").read_text(encoding="
 
 def report(starts, first_loss):
     """The seconds of each step once warm, the peak MiB, and the loss before any update."""
-    peak = int(re.search(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
-    return np.diff(starts)[WARM_UP:].tolist(), peak, first_loss
+    return np.diff(starts)[WARM_UP:].tolist(), peak_mebibytes(), first_loss
 
 
 def ours(folder, rows, length):

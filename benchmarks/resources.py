@@ -1,6 +1,5 @@
 """Start-up time, peak memory, growth with size, and sharing the cores. It needs Linux's /proc."""
 
-import multiprocessing
 import os
 import re
 import statistics
@@ -8,11 +7,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 from instruction_set import environment_for, hold_to_avx2
+from processes import apart
 from racing import take_turn, timed
 from workloads import all_workloads, inference, models
 
@@ -44,12 +43,6 @@ import sys, numpy
 path, *feeds = sys.argv[1], *map(numpy.load, sys.argv[2:])
 """
 MEASURED_FOR_MEMORY = ("MiniLM inference", "ResNet-50", "fine-tuning")
-
-
-def apart(function, *arguments, copies=1):
-    """The results of calls that run at the same time, each in a new process."""
-    with ProcessPoolExecutor(copies, multiprocessing.get_context("spawn")) as pool:
-        return [x.result() for x in [pool.submit(function, *arguments) for _ in range(copies)]]
 
 
 def run_python(code, *arguments, cache, contender="samediff"):
