@@ -15,7 +15,20 @@ from samediff.primitives.blocks import BlockFormat
 
 ROWS, DEPTH, MANY = 1 << 16, 4096, 128
 HALVES = {"float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
-BLOCKS = "q4_0", "q4_1", "iq4_nl", "q4_k", "q5_0", "q5_1", "q5_k", "q6_k", "q8_0"
+BLOCKS = [
+    "q2_k",
+    "q3_k",
+    "q4_0",
+    "q4_1",
+    "iq4_nl",
+    "iq4_xs",
+    "q4_k",
+    "q5_0",
+    "q5_1",
+    "q5_k",
+    "q6_k",
+    "q8_0",
+]
 
 
 def weights_in(sd, name):

@@ -7,11 +7,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
 from instruction_set import environment_for, hold_to_avx2
-from processes import apart
+from processes import apart, peak_mebibytes
 from racing import take_turn, timed
 from workloads import all_workloads, inference, models
 
@@ -90,7 +89,7 @@ def peak_megabytes(name, contender):
     call = workload.contenders[contender](*workload.inputs())
     for _ in range(5):
         call()
-    return int(re.search(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+    return peak_mebibytes()
 
 
 def peak_memory():

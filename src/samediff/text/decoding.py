@@ -33,14 +33,20 @@ def _last_position(x: Value) -> Value:
     return p.narrow(x, 1, x.shape[1] - 1, 1)
 
 
-def _append(cache: Value, keys: Value, values: Value, start: Value, slot: int) -> list[Value]:
-    """The cache with new keys and values from `start` on, and all that their two slots hold."""
+def _append(
+    cache: Value, keys: Value, values: Value, start: Value, slot: int, window: int | None
+) -> list[Value]:
+    """The cache with new keys and values from `start` on, and those that the new queries see."""
     (first,), (_, groups, count, size) = p.read_sizes(start), keys.shape
     # Both are written before either is read, or the older cache would have to be kept.
     for number, new in enumerate((keys, values), slot):
         cache = p.update_slice(cache, new, [number, 0, first, 0], [1] * 4)
-    shape = 1, groups, first + count, size
-    return [cache, *(p.strided_slice(cache, [slot + i, 0, 0, 0], [1] * 4, shape) for i in (0, 1))]
+    earlier = first if window is None else sizes.minimum(first, window - 1)
+    shape = 1, groups, earlier + count, size
+    seen = (
+        p.strided_slice(cache, [slot + i, 0, first - earlier, 0], [1] * 4, shape) for i in (0, 1)
+    )
+    return [cache, *seen]
 
 
 _POSITIONS, _LAST = Definition("positions", _positions), Definition("last_position", _last_position)
@@ -86,12 +92,9 @@ class DecodingStep:
     def _feed(self, name: str, static: StaticType) -> Tensor:
         return Tensor(self._graph, name, "placeholder", static, current_origin())
 
-    def _add(
-        self, definition: Definition, slot: int | None = None, **inputs: Tensor
-    ) -> Sequence[Tensor]:
-        arguments = {name: Input(i) for i, name in enumerate(inputs)} | (
-            {} if slot is None else {"slot": slot}
-        )
+    def _add(self, definition: Definition, **given: Tensor | int | None) -> Sequence[Tensor]:
+        inputs = {name: x for name, x in given.items() if isinstance(x, Tensor)}
+        arguments = given | {name: Input(i) for i, name in enumerate(inputs)}
         node = Node(definition, tuple(inputs.values()), arguments, current_origin())
         count = 3 if definition is _APPEND else 1
         unknown = StaticType(INT64 if definition is _POSITIONS else FLOAT32, None)
@@ -117,7 +120,13 @@ class DecodingStep:
             if node.definition is causal_attention.definition:
                 k, v = (node.arguments[name].position for name in ("keys", "values"))
                 cache, inputs[k], inputs[v] = self._add(
-                    _APPEND, slot, cache=cache, keys=inputs[k], values=inputs[v], start=start
+                    _APPEND,
+                    cache=cache,
+                    keys=inputs[k],
+                    values=inputs[v],
+                    start=start,
+                    slot=slot,
+                    window=node.arguments.get("window"),
                 )
                 slot += 2
             copy = dataclasses.replace(node, inputs=tuple(inputs), checkpoints=())

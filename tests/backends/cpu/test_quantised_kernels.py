@@ -17,6 +17,7 @@ from samediff.graph_api.op import Op
 from samediff.primitives.blocks import with_rounded_products
 
 WITH_KERNELS = ["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "iq4_nl", "q4_k", "q5_k", "q6_k"]
+WITH_KERNELS += ["q2_k", "q3_k", "iq4_xs"]
 # One row, the most that go one by one, a low tile, and more than a block.
 ROWS = 1, 3, 4, 11, 150
 
@@ -156,7 +157,7 @@ def random_blocks(name, rows, blocks):
     data = integers("uint8", rows, blocks, gguf.GGML_QUANT_SIZES[kind][1])
     data[0], data[1] = 0, 255
     fields = {"q6_k": [208], "q4_1": [0, 2], "q5_1": [0, 2], "q4_k": [0, 2], "q5_k": [0, 2]}
-    for at in fields.get(name, [0]):
+    for at in (fields | {"q2_k": [80, 82], "q3_k": [108]}).get(name, [0]):
         scales = (normal(rows, blocks + at)[:, :blocks] / 50).astype("float16")
         scales[2, 0], scales[3, 0], scales[4, 0] = 65504, 6e-8, 0
         data[:, :, at : at + 2] = scales[..., None].view("uint8")
@@ -208,7 +209,7 @@ def check_rounded_products(sd, x, matrix, expected):
 
 @pytest.mark.parametrize("name", WITH_KERNELS)
 def test_ggml_formats(name):
-    data, expected = random_blocks(name, 37, 2 if name.endswith("k") else 9)
+    data, expected = random_blocks(name, 37, 2 if name.endswith(("k", "xs")) else 9)
     sd = SameDiff()
     check_block_matrix(sd, nn.dequantize_blocks(sd.constant("w", data), name), expected, name)
     assert_array_equal(sd["w"].value, data, strict=True)

@@ -1,6 +1,6 @@
 """The layout in which kernels read a plane: rows are interleaved, so that each lane has one.
 
-The bytes are only reordered. A block is cut into *units*: its float16 fields, and 32-bit words. In
+The bytes are only reordered. A block is cut into *units*: its 16-bit fields, and 32-bit words. In
 a *panel* of `PANEL_ROWS` rows, each unit of the first row is followed by that of the other rows.
 """
 
@@ -23,10 +23,12 @@ MAX_BLOCK_LENGTH = 256
 # The length of each unit of a block, in the plane's elements.
 Units: TypeAlias = tuple[int, ...]
 
-# For each of ggml's formats that has kernels, the offsets of its float16 fields.
+# For each of ggml's formats that has kernels, the offsets of its 16-bit fields.
 _HALF_FIELDS = {
     **dict.fromkeys(["q4_0", "q5_0", "q8_0", "iq4_nl"], (0,)),
-    **dict.fromkeys(["q4_1", "q5_1", "q4_k", "q5_k"], (0, 2)),
+    **dict.fromkeys(["q4_1", "q5_1", "q4_k", "q5_k", "iq4_xs"], (0, 2)),
+    "q2_k": (80, 82),
+    "q3_k": (108,),
     "q6_k": (208,),
 }
 

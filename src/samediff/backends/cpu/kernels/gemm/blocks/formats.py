@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from samediff.compiler.loop_ir.expr import Expr
-from samediff.core.dtypes import FLOAT16, FLOAT32, INT32, UINT32, DType
+from samediff.core.dtypes import FLOAT16, FLOAT32, INT32, UINT16, UINT32, DType
 from samediff.primitives.blocks import N_BITS, BlockFormat
 
 _NIBBLES = 0x0F0F0F0F
@@ -94,6 +94,33 @@ def _six_bit_scales(group: int, codes: list[Code]) -> Run:
     return Run(codes, _number(0) * unpacked(4, 0), None, -(_number(2) * unpacked(8, 1)))
 
 
+def _two_bits(offset: int, group: int) -> list[Expr]:
+    """The words whose bytes have a group's 16 codes in their lowest two bits."""
+    words = _words(offset + 32 * (group // 8) + 16 * (group % 2), 4)
+    return [x >> 2 * (group // 2 % 4) for x in words]
+
+
+def _byte(offset: int) -> Expr:
+    """A word that starts with this byte."""
+    return _word(offset // 4 * 4) >> 8 * (offset % 4)
+
+
+def _q2_k(group: int) -> Run:
+    scale, minimum = (_floats((_byte(group) >> shift) & 15) for shift in (0, 4))
+    codes = _fields(_two_bits(16, group), 16 * group, bits=2)
+    return Run(codes, _number(80) * scale, None, -(_number(82) * minimum))
+
+
+def _q3_k(group: int) -> Run:
+    quads = (
+        low & 0x03030303 | _moved(high, group // 2, 2) & 0x04040404
+        for low, high in zip(_two_bits(32, group), _words(16 * (group % 2), 4), strict=True)
+    )
+    low, high = _byte(96 + group % 8) >> 4 * (group // 8), _byte(104 + group % 4) >> group // 4 * 2
+    scale = _floats(low & 15 | (high & 3) << 4) - 32
+    return Run(_fields(quads, 16 * group, bits=3), _number(108) * scale, 4)
+
+
 def _q4_k(group: int) -> Run:
     words = (x >> 4 * (group % 2) for x in _words(16 + 32 * (group // 2), 8))
     return _six_bit_scales(group, _fields(words, 32 * group, bits=4))
@@ -123,9 +150,14 @@ def _moved(word: Expr, source: int, target: int) -> Expr:
     return word >> source - target if source > target else word << target - source
 
 
-def _iq4_nl() -> list[Run]:
-    levels = (Expr("levels", UINT32, [quad]) for quad in _quads(2))
-    return [Run(_fields(levels, 0), _number(0), 128)]
+def _levels(offset: int, first: int, scale: Expr) -> Run:
+    return Run(_fields((Expr("levels", UINT32, [x]) for x in _quads(offset)), first), scale, 128)
+
+
+def _iq4_xs(group: int) -> Run:
+    high = _number(2, UINT16).to(INT32).bits_as(UINT32) >> 2 * group
+    scale = _floats((_word(4) >> 4 * group) & 15 | (high & 3) << 4) - 32
+    return _levels(8 + 16 * group, 32 * group, _number(0) * scale)
 
 
 def _q8_0() -> list[Run]:
@@ -138,7 +170,10 @@ _GGML: dict[str, Callable[[], Iterable[Run]]] = {
     "q5_0": lambda: [Run(_five_bits(2), _number(0), 16)],
     "q5_1": lambda: [Run(_five_bits(4), _number(0), None, _number(2))],
     "q8_0": _q8_0,
-    "iq4_nl": _iq4_nl,
+    "iq4_nl": lambda: [_levels(2, 0, _number(0))],
+    "iq4_xs": lambda: map(_iq4_xs, range(8)),
+    "q2_k": lambda: map(_q2_k, range(16)),
+    "q3_k": lambda: map(_q3_k, range(16)),
     "q4_k": lambda: map(_q4_k, range(8)),
     "q5_k": lambda: map(_q5_k, range(8)),
     "q6_k": lambda: map(_q6_k, range(16)),
