@@ -40,6 +40,11 @@ def test_extreme_settings_take_the_likeliest_token(settings):
     assert Sampler(*settings, 1, None).choose(LOGITS) == LOGITS.argmax()
 
 
+def test_top_p_keeps_only_as_many_equal_tokens_as_it_needs():
+    sampler = Sampler(1, None, 0.3, 1, 0)
+    assert len({sampler.choose(np.zeros(8, "float32")) for _ in range(99)}) == 3
+
+
 def test_logits_that_are_not_finite_are_an_error():
     with pytest.raises(samediff.ExecutionError, match="not finite"):
         Sampler(0, None, 1, 1, None).choose(np.array([1, np.nan], "float32"))

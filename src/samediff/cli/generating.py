@@ -92,8 +92,9 @@ def generate(
 def _piped_prompt() -> str:
     try:
         text = sys.stdin.read()
-    except UnicodeDecodeError as error:
-        raise ArgumentError(f"stdin is not text in {error.encoding}") from error
+        text.encode()  # In some locales, bad bytes are read as surrogates.
+    except UnicodeError as error:
+        raise ArgumentError(f"stdin is not text in {sys.stdin.encoding}") from error
     if not text.strip():
         raise ArgumentError("there is no prompt: give one as an argument, or on stdin")
     return text.removesuffix("\n")

@@ -1,4 +1,4 @@
-"""Chooses the next token from its logits, without sorting the vocabulary."""
+"""Chooses the next token from its logits, mostly without sorting the vocabulary."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from samediff.core.errors import ArgumentError, ExecutionError
 
 # exp of anything less is near float32's subnormal numbers, which are slow.
 _LEAST_EXPONENT = -80.0
-_BLOCK, _SAMPLE_STRIDE = 256, 16
+_BLOCK, _SAMPLE_STRIDE, _LARGE_WEIGHT = 256, 16, 1e-4
 
 
 def check_count(name: str, value: object, least: int) -> None:
@@ -22,7 +22,7 @@ def check_count(name: str, value: object, least: int) -> None:
 
 
 def _number(name: str, value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not abs(value) < math.inf:
+    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
         raise ArgumentError(f"{name} must be a finite number, got {value!r}")
     return float(value)
 
@@ -73,8 +73,7 @@ class Sampler:
             weights *= FLOAT32.type(min(max(1 / self._temperature, 1e-30), 1e30))
         np.exp(np.maximum(weights, _LEAST_EXPONENT, out=weights), out=weights)
         if self._top_p < 1:
-            kept = _nucleus(weights, self._top_p)
-            ids, weights = kept if ids is None else ids[kept], weights[kept]
+            _keep_nucleus(weights, self._top_p)
         drawn = self._draw(weights)
         return int(drawn if ids is None else ids[drawn])
 
@@ -107,12 +106,16 @@ def _largest(logits: Array, count: int) -> Array | None:
     return np.sort(ids[np.argpartition(logits[ids], -count)[-count:]])
 
 
-def _nucleus(weights: Array, share: float) -> Array:
-    """The indices of the fewest largest weights that have `share` of the sum. The largest is 1."""
-    needed = share * float(weights.sum())
-    for least in 1e-2, 1e-4, 1e-6, 0:
-        ids = np.flatnonzero(weights >= least)
-        if weights[ids].sum() >= needed:
-            break
-    ids = ids[np.argsort(-weights[ids])]
-    return ids[: weights[ids].cumsum(dtype=FLOAT64).searchsorted(needed) + 1]
+def _keep_nucleus(weights: Array, share: float) -> None:
+    """Zero all but the fewest largest weights that have `share` of the sum. The largest is 1."""
+    needed, candidates = share * float(weights.sum()), weights
+    # Mostly a few weights have that share, and only they are sorted.
+    is_large = weights >= _LARGE_WEIGHT
+    is_peaked = np.count_nonzero(is_large) < len(weights) // 8
+    if is_peaked and (large := weights[is_large]).sum() >= needed:
+        candidates = large
+    falling = np.sort(candidates)[::-1]
+    last = falling[:-1].cumsum(dtype=FLOAT64).searchsorted(needed)
+    tied = np.flatnonzero(weights == falling[last])
+    weights *= weights >= falling[last]
+    weights[tied[np.count_nonzero(falling[: last + 1] == falling[last]) :]] = 0

@@ -120,8 +120,8 @@ class Tokenizer:
             return b"".join(BYTE_LEVEL.get(c) or c.encode() for c in text)
         if byte := _BYTE_TOKEN.fullmatch(text):
             return bytes.fromhex(byte[1])
-        text = self._backend.decode([token] if at_start else [self._anchor_id, token])
-        return text.removeprefix(self._anchor).encode()
+        piece: str = self._backend.decode([token] if at_start else [self._anchor_id, token])
+        return piece.removeprefix(self._anchor).encode()
 
     def _find_controls(self, text: str) -> list[Token]:
         controls = self._vocabulary.controls
