@@ -73,10 +73,8 @@ class DecodingStep:
     @classmethod
     def of(cls, graph: Graph, config: DecoderConfig) -> DecodingStep:
         """The graph's step, which an edit of the graph drops."""
-        if cls not in graph.compiled:
-            graph.compiled.setdefault(cls, cls(graph, config))
-        step: DecodingStep = graph.compiled[cls]
-        return step
+        step: DecodingStep | None = graph.compiled.get(__name__)
+        return step or graph.compiled.setdefault(__name__, cls(graph, config))
 
     def new_cache(self, capacity: int) -> Array:
         """Keys and values of shape (2 * layers, groups, capacity, head size)."""

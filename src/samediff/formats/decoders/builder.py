@@ -34,6 +34,11 @@ def build_decoder(graph: Graph, decoder: Decoder) -> None:
     _Builder(graph, decoder).build()
 
 
+def _width(x: Any) -> int:
+    width: int = x.shape[-1]
+    return width
+
+
 class _Builder:
     def __init__(self, graph: Graph, decoder: Decoder) -> None:
         self._graph, self._config, self._weights = graph, decoder.config, decoder.weights
@@ -119,7 +124,7 @@ class _Builder:
             gate, up = execute("split", self._linear(x, f"{path}.gate_up_proj", None), 2, -1)
         else:
             gate = self._linear(x, f"{path}.gate_proj", None)
-            up = self._linear(x, f"{path}.up_proj", gate.shape[-1])
+            up = self._linear(x, f"{path}.up_proj", _width(gate))
         gated = _ACTIVATIONS[self._config.activation](gate) * up
         return self._linear(gated, f"{path}.down_proj", self._config.width)
 
@@ -128,11 +133,11 @@ class _Builder:
         normalised: Variable = execute("rms_norm", x, gain, epsilon=self._config.epsilon)
         return normalised
 
-    def _linear(self, x: Any, module: str, outputs: int | None) -> Any:
-        weight = self._weight(f"{module}.weight", outputs, x.shape[-1])
-        y = execute("matmul", x, weight, transpose_b=True)
+    def _linear(self, x: Variable, module: str, outputs: int | None) -> Variable:
+        weight = self._weight(f"{module}.weight", outputs, _width(x))
+        y: Variable = execute("matmul", x, weight, transpose_b=True)
         return (
-            y + self._weight(f"{module}.bias", y.shape[-1])
+            y + self._weight(f"{module}.bias", _width(y))
             if f"{module}.bias" in self._weights
             else y
         )

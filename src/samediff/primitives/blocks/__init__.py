@@ -86,7 +86,7 @@ def _decode_vjp(
     *others: Value,
     format: BlockFormat,
     columns: Size,
-    **_: bool,
+    rounds: bool,
 ) -> Gradients:
     if not others:
         return (None,)
