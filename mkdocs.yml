@@ -97,6 +97,7 @@ nav:
           - Coming from Java: from-java.md
       - Language models:
           - Generating text: language-models.md
+          - Model files: language-model-files.md
           - Tuning: tuning-language-models.md
       - Debug and deploy:
           - Profiling, debugging and drawing: inspecting.md

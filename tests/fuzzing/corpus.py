@@ -14,6 +14,8 @@ import tensorflow_files
 from op_cases.running import build
 from tensorflow_cases import single_node
 from tensorflow_files import F64, Model
+from text.tiny_genai import write_genai
+from text.tiny_models import write_folder, write_gguf
 
 import samediff
 from samediff import SameDiff
@@ -53,7 +55,7 @@ def made(step=1):
         folder = Path(name)
         graphs = [*_structured(), *_single_ops(step)]
         samples = [x for sd, feeds in graphs for x in _saved(sd, feeds, folder)]
-        return [*samples, *_tensorflow(folder, step), *_data_files()]
+        return [*samples, *_tensorflow(folder, step), *_language_models(folder), *_data_files()]
 
 
 def _saved(sd, feeds, folder):
@@ -110,6 +112,23 @@ def _tensorflow(folder, step):
     weights = {"kernel": np.ones((5, 12), "f"), "bias": np.ones(12, "f")}
     tensorflow_files.write_lstm(folder / "lstm", weights)
     yield Sample.of(folder / "lstm", {})
+
+
+def _language_models(folder):
+    feeds = {"input_ids": np.array([[1, 7, 3]])}
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "vocab_size": 8}
+    yarn = {"rope_type": "yarn", "factor": 2.0, "original_max_position_embeddings": 256}
+    few_tokens = {f"tokenizer.ggml.{x}": ["a", "b c"] for x in ("tokens", "merges")}
+    few_tokens["tokenizer.ggml.token_type"] = [3, 1]
+    for name, more in ("llama", {}), ("qwen3", {"rope_scaling": yarn}), ("gemma2", {}):
+        file = write_gguf(folder / "m.gguf", name, "Q4_0", fields=few_tokens, **sizes, **more)
+        yield Sample("gguf", {file.name: file.read_bytes()}, feeds)
+        place = write_folder(folder / name, name, "bfloat16", **sizes, **more)
+        files = "config.json", "model.safetensors"
+        yield Sample("transformers", {x: (place / x).read_bytes() for x in files}, feeds)
+        place = write_genai(folder / f"{name}-genai", name, 4, **sizes)
+        files = "genai_config.json", "model.onnx", "model.onnx.data"
+        yield Sample("genai", {x: (place / x).read_bytes() for x in files}, feeds)
 
 
 def _data_files():

@@ -31,7 +31,10 @@ def damaged(sample, donor, rng):
     elif _INDEX in files and rng.random() < 0.4:
         files[_INDEX] = _index(files[_INDEX], rng)
     else:
-        files[name] = _EDITORS[sample.format](files[name], next(iter(donor.files.values())), rng)
+        is_genai = sample.format == "genai"
+        name = "model.onnx" if is_genai else name
+        parts = donor.files[name] if is_genai else next(iter(donor.files.values()))
+        files[name] = _EDITORS[sample.format](files[name], parts, rng)
     return files
 
 
@@ -107,6 +110,16 @@ def native_file(entries):
     return b"".join(container.pieces(parts))
 
 
+def _gguf(content, donor, rng):
+    """Damages the header, which ends soon after the name of the last tensor."""
+    end = content.rindex(b".weight") + 40
+    return edited_bytes(content[:end], rng) + content[end:]
+
+
+def _json(content, donor, rng):
+    return json.dumps(_edited(json.loads(content), _parts(json.loads, donor), rng)).encode()
+
+
 def _index(content, rng):
     entries = read_table(content)
     key, other = rng.choices(list(entries), k=2)
@@ -122,5 +135,8 @@ _EDITORS = {
     "fb": _flat,
     "onnx": _binary(onnx.ModelProto),
     "graphdef": _graph_def,
+    "gguf": _gguf,
+    "transformers": _json,
+    "genai": _binary(onnx.ModelProto),
     "savedmodel": _binary(SavedModel),
 }

@@ -23,6 +23,7 @@ from samediff.graph_api.subgraphs import Subgraph
 
 # How often each format is drawn.
 SHARES = {"samediff": 5, "fb": 5, "onnx": 7, "graphdef": 6, "savedmodel": 2, "csv": 2, "arrays": 1}
+SHARES |= {"gguf": 2, "transformers": 1, "genai": 1}
 # "catch-all" is a SameDiffError too, but from the last line of defence, not from a check.
 SOUND = ("result", "refused", "catch-all", "endless loop")
 # In seconds of CPU time.

@@ -190,8 +190,8 @@ def recognise(source: Source) -> Loader:
 
 # `load` tries these in order. The first three need no parsing, and the others take no folders.
 FORMATS = (
-    Format("a .samediff file", (native.EXTENSION,), _recognise_native, _write_native, ("mapped",)),
     Format("a language model", (), _recognise_language_model),
+    Format("a .samediff file", (native.EXTENSION,), _recognise_native, _write_native, ("mapped",)),
     Format("a SavedModel", (), _recognise_saved_model, options=("signature",)),
     Format("a SameDiff .fb file", (".fb",), _recognise_flatgraph, _write_flatgraph),
     Format("an ONNX model", (".onnx",), _recognise_onnx, _write_onnx, ("opset", "follows_mode")),

@@ -72,6 +72,10 @@ def _layers(
     whole = Layer(_rotary(file, settings, turning, head_size))
     if (window := settings.optional_count(_WINDOW)) is None:
         return (whole,) * count
+    # Qwen's configurations name a window even where no layer has one.
+    is_unplaced = architecture.name.startswith("qwen") and _PATTERN not in settings
+    if is_unplaced and window < settings.count("context_length"):
+        raise settings.unsupported(_WINDOW, "it does not say which layers have the window")
     local = Layer(whole.rotary, window)
     if architecture.name == "gemma3":
         base = settings.number("rope.freq_base_swa")
