@@ -26,7 +26,7 @@ _OPERATORS: dict[str, tuple[int, dict[str, Any]]] = {
     "MatMul": (2, {}),
     "ReduceSum": (2, {"keepdims": _ANY}),
     "Reshape": (2, {"allowzero": 0}),
-    "Split": (2, {"axis": _ANY}),
+    "Split": (2, {"axis": _ANY, "num_outputs": _ANY}),
     "Transpose": (1, {"perm": [1, 0]}),
     "SimplifiedLayerNormalization": (2, {"epsilon": _ANY, "axis": -1, "stash_type": 1}),
     "SkipSimplifiedLayerNormalization": (3, {"epsilon": _ANY}),

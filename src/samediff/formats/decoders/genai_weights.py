@@ -100,7 +100,12 @@ def projection(flow: Dataflow, value: str) -> Projection:
     if flow.type_of(value) != "Split":
         return _whole_projection(flow, value)
     split = flow.producer(value, "Split", output=None)
-    whole, sizes = _whole_projection(flow, split.inputs[0]), flow.numbers(split.inputs[1])
+    whole = _whole_projection(flow, split.inputs[0])
+    if split.inputs[1]:
+        sizes = flow.numbers(split.inputs[1])
+    else:
+        count = split.attributes.count("num_outputs", most=3)
+        sizes = [len(whole.rows) // count] * count
     is_valid = all(type(x) is int and x > 0 for x in sizes) and sum(sizes) == len(whole.rows)
     is_valid &= split.attributes.get("axis") in (-1, 2) and split.output < len(sizes)
     flow.require(is_valid, f"{value!r} is not a part of a projection's outputs")

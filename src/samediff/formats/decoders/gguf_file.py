@@ -56,7 +56,7 @@ def open_gguf(file: Path) -> GgufFile:
         raise FormatError(
             f"{file} is one of {count} parts, so its name must end like -00001-of-{count:05}.gguf"
         )
-    parts, tensors = [], {}
+    parts = []
     for number in range(count):
         path = file.with_name(f"{name[1]}-{number + 1:05}-of-{count:05}{name[2]}")
         if not os.path.isfile(path):
@@ -66,7 +66,7 @@ def open_gguf(file: Path) -> GgufFile:
         parts.append(part := named if path == file else _open_part(path))
         if (part.fields.get("split.no"), part.fields.get("split.count")) != (number, count):
             raise FormatError(f"{path} is not part {number + 1} of {count}, as its name says")
-        tensors |= part.tensors
+    tensors = {key: x for part in parts for key, x in part.tensors.items()}
     first, found = parts[0], sum(len(x.tensors) for x in parts)
     if not found == len(tensors) == first.fields.get("split.tensors.count", found):
         raise FormatError(f"the parts of {first.path} do not belong together: their tensors differ")

@@ -13,7 +13,7 @@ import numpy as np
 import safetensors
 
 from samediff.core import limits
-from samediff.core.dtypes import FLOAT32, UINT8
+from samediff.core.dtypes import FLOAT32, UINT8, Array
 from samediff.core.errors import FormatError, ModelNotFoundError, UnsupportedError
 from samediff.formats import sniffing
 from samediff.formats.decoders.architectures import checked
@@ -34,7 +34,8 @@ _PREFIXES = {"language_model.": "", "model.language_model.": "model."}
 
 def read_folder(folder: Path) -> Decoder:
     architecture, settings = text_settings(Settings.of_json(folder / "config.json"))
-    config, weights = read_config(architecture, settings), {}
+    config = read_config(architecture, settings)
+    weights: dict[str, Callable[[], StoredWeight]] = {}
     for file in _weight_files(folder):
         for key, array in _arrays_in(file).items():
             if (name := _own_name(key)) in weights:
@@ -52,10 +53,12 @@ def _tie(weights: dict[str, Callable[[], StoredWeight]]) -> None:
     """Either of the two may be stored. If both are, and differ, transformers keeps both."""
     if _HEAD in weights:
         head, table = weights[_HEAD], weights.setdefault(_EMBEDDING, weights[_HEAD])
-        if head is table or np.array_equal(
-            *(x().values.ravel().view(UINT8) for x in (head, table))
-        ):
+        if head is table or np.array_equal(_bytes(head()), _bytes(table())):
             del weights[_HEAD]
+
+
+def _bytes(weight: StoredWeight) -> Array:
+    return weight.values.ravel().view(UINT8)
 
 
 def _own_name(key: str) -> str:
@@ -92,7 +95,7 @@ def _arrays_in(file: Path) -> dict[str, StoredArray]:
             raise FormatError(f"{file} is {found}")
         try:
             # The library checks the header against the file, but does not give the offsets.
-            safetensors.safe_open(file, "numpy")  # type: ignore[no-untyped-call]
+            safetensors.safe_open(file, "numpy")
         except safetensors.SafetensorError as error:
             raise FormatError(f"{file} is cut short or damaged: {error}") from None
         stream.seek(8)
