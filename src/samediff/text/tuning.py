@@ -16,7 +16,7 @@ from samediff.editing.lora.modules import factors_by_module
 from samediff.editing.lora.structure import find_adapters
 from samediff.editing.transaction import all_nodes
 from samediff.facade import SameDiff
-from samediff.formats.decoders.builder import EMBEDDING, INPUT
+from samediff.formats.decoders.builder import EMBEDDING, GATING, INPUT
 from samediff.formats.decoders.description import Decoder, DecoderConfig
 from samediff.formats.decoders.graph_weights import weight_named
 from samediff.graph.graph import Graph
@@ -30,7 +30,7 @@ Feeds = Mapping[str, Sequence[Array]]
 
 RANK = 8
 # A layer keeps about this many bytes for the backward pass, for each token and unit of width.
-_KEPT_BYTES = 150
+_KEPT_BYTES = 90
 _MOST_KEPT_BYTES = 2 << 30
 
 
@@ -73,7 +73,9 @@ def finetune(
     if recompute is None:
         tokens = min(batch_size, len(data[INPUT])) * max(map(len, data[INPUT]))
         recompute = _kept_bytes(decoder.config, tokens) > _MOST_KEPT_BYTES
-    with _layer_checkpoints(sd, recompute), next_token_loss(graph) as loss:
+    # The activation's derivative would keep more than all the rest of a layer, and is cheap.
+    recomputed = "layers.*" if recompute else f"layers.*/{GATING}"
+    with _checkpoints(sd, recomputed), next_token_loss(graph) as loss:
         return sd.fit(
             data,
             loss=loss,
@@ -149,9 +151,9 @@ def _kept_bytes(config: DecoderConfig, tokens: int) -> int:
 
 
 @contextmanager
-def _layer_checkpoints(sd: SameDiff, wanted: bool) -> Iterator[None]:
-    """Within the context each layer is a checkpoint, unless the graph has checkpoints already."""
-    if not wanted or any(x.checkpoints for x in all_nodes(sd._graph)):
+def _checkpoints(sd: SameDiff, pattern: str) -> Iterator[None]:
+    """Within the context these name scopes are checkpoints, unless the graph has its own."""
+    if any(x.checkpoints for x in all_nodes(sd._graph)):
         yield
         return
 
@@ -160,7 +162,7 @@ def _layer_checkpoints(sd: SameDiff, wanted: bool) -> Iterator[None]:
         sd.checkpoint(scopes)
         sd._graph.kept_weights = kept
 
-    mark(["layers.*"])
+    mark([pattern])
     try:
         yield
     finally:

@@ -21,6 +21,8 @@ INPUT, LOGITS = "input_ids", "logits"
 # Each token's position, the length of the whole sequence, and what the output matrix multiplies.
 POSITIONS, LENGTH, HIDDEN = "positions", "sequence_length", "hidden_states"
 EMBEDDING, HEAD = "model.embed_tokens", "lm_head"
+# The name scope, within a layer's, of the MLP's activation and its product.
+GATING = "gating"
 
 _ACTIVATIONS = {
     "silu": functools.partial(execute, "swish"),
@@ -125,7 +127,8 @@ class _Builder:
         else:
             gate = self._linear(x, f"{path}.gate_proj", None)
             up = self._linear(x, f"{path}.up_proj", _width(gate))
-        gated = _ACTIVATIONS[self._config.activation](gate) * up
+        with self._graph.scope(GATING):
+            gated = _ACTIVATIONS[self._config.activation](gate) * up
         return self._linear(gated, f"{path}.down_proj", self._config.width)
 
     def _norm(self, x: Variable, module: str, size: int) -> Variable:
