@@ -6,10 +6,11 @@ import gguf
 import numpy as np
 import pytest
 import safetensors.numpy
-from text import tiny_models
+from text import tiny_genai, tiny_models
 
 import samediff
 from samediff.text import LanguageModel
+from samediff.training import Checkpoints
 
 IDS = {"input_ids": [[5, 80, 200, 17, 9]]}
 LLAMA_3 = {
@@ -109,6 +110,20 @@ def test_each_form_gives_the_tuned_logits_back(model_type):
         model.save_lora(name)
         (again := load(source)).load_lora(name)
         np.testing.assert_allclose(logits(again), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["bfloat16", "int4"])
+def test_a_folders_model_is_tuned_and_resumed_and_its_adapters_fit_the_gguf_file(kind):
+    if kind == "int4":
+        folder = tiny_genai.write_genai("model", bits=4, num_hidden_layers=1)
+    else:
+        folder = tiny_models.write_folder("model", dtype=kind, num_hidden_layers=1)
+    load(folder).finetune(["the cat sat"], epochs=1, listeners=Checkpoints("run"))
+    first, second = (model := load(folder)).finetune(["the cat sat"], epochs=2, resume="run").losses
+    assert second < first
+    model.save_lora("adapter.gguf")
+    (other := load(write())).load_lora("adapter.gguf")
+    np.testing.assert_equal(*(update_of(x, "self_attn.k_proj") for x in (model, other)))
 
 
 def test_saving_over_a_split_source_twice_and_after_merge_lora():

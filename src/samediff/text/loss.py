@@ -52,8 +52,8 @@ def _loss(graph: Graph) -> Variable:
     )
     hidden, logits = graph.find(HIDDEN), graph.find(LOGITS)
     positions, weights = _chunks(is_learned.reshape(-1))
-    states = variable_of(hidden)
-    states = execute("gather", states.reshape(-1, states.shape[-1]), positions)
+    rows = variable_of(hidden).reshape(-1, (hidden.type.declared_shape or ())[-1])
+    states = execute("gather", rows, positions)
     trained = list(dict.fromkeys(_variables_after(hidden, logits)))
 
     def chunk_loss(sources: list[Variable], labels: Variable, shares: Variable) -> Any:

@@ -10,6 +10,7 @@ from samediff import formats
 from samediff.core.errors import ArgumentError, ModelNotFoundError
 from samediff.editing.lora.modules import factors_by_module, set_factors
 from samediff.editing.lora.structure import find_adapters
+from samediff.editing.quantisation.stored import value_of
 from samediff.formats.reading import as_path
 from samediff.graph.graph import Graph, Tensor
 from samediff.text.loss import TARGETS
@@ -55,6 +56,6 @@ def _has_same_weights(saved: Graph, graph: Graph) -> bool:
     for name, x in saved.tensors.items():
         if x.is_parameter and x.kind == "constant":
             own = graph.tensors.get(name)
-            if own is None or own.array is None or not np.array_equal(own.array, x.array):
+            if own is None or not np.array_equal(value_of(own), value_of(x)):
                 return False
     return True

@@ -12,7 +12,7 @@ from samediff.formats.decoders import gguf_adapter
 from samediff.formats.decoders.description import Decoder
 from samediff.formats.decoders.gguf_file import open_gguf
 from samediff.formats.decoders.gguf_merged import write_merged
-from samediff.formats.decoders.graph_weights import adapters_of
+from samediff.formats.decoders.graph_weights import adapters_to_save
 from samediff.formats.reading import reading
 from samediff.graph.graph import Graph
 
@@ -37,7 +37,7 @@ def check_adapter_path(path: Path) -> None:
 
 
 def save_adapters(graph: Graph, decoder: Decoder, path: Path) -> None:
-    factors = adapters_of(graph)
+    factors = adapters_to_save(graph)
     if is_gguf_name(path):
         check_adapter_path(path)
         gguf_adapter.write(factors, decoder.config, path)

@@ -12,13 +12,12 @@ from typing import Any
 
 from samediff.core.dtypes import Array
 from samediff.core.errors import ArgumentError, UnknownNameError
-from samediff.editing.lora.modules import factors_by_module
 from samediff.editing.lora.structure import find_adapters
 from samediff.editing.transaction import all_nodes
 from samediff.facade import SameDiff
 from samediff.formats.decoders.builder import EMBEDDING, GATING, INPUT
 from samediff.formats.decoders.description import Decoder, DecoderConfig
-from samediff.formats.decoders.graph_weights import weight_named
+from samediff.formats.decoders.graph_weights import adapters_of, weight_named
 from samediff.graph.graph import Graph
 from samediff.text.loss import next_token_loss
 from samediff.text.resuming import restore_run
@@ -121,7 +120,7 @@ def _attach_adapters(
         weights = [weight_named(sd._graph, f"{x}.weight").name for x in modules]
         sd.add_lora(weights, rank=rank, alpha=2 * rank if alpha is None else alpha, seed=seed)
         return
-    present = factors_by_module(sd._graph)
+    present = adapters_of(sd._graph)
     advice = "leave that out to go on with them, or load the model again"
     for each in present.values():
         for name, asked, own in ("rank", rank, 1), ("alpha", alpha, each.scale):

@@ -27,7 +27,7 @@ from samediff.formats.decoders.gguf_writing import (
     planned,
     write_gguf,
 )
-from samediff.formats.decoders.graph_weights import adapters_of, weight_named
+from samediff.formats.decoders.graph_weights import adapters_to_save, weight_named
 from samediff.graph.graph import Graph, Tensor
 
 _MERGED_TYPES = "q8_0", "f16", "f32"
@@ -53,7 +53,7 @@ def write_merged(graph: Graph, decoder: Decoder, path: Path, tensor_type: str | 
         )
     config = decoder.config
     with graph.frozen_state():
-        adapters = adapters_of(graph) if find_adapters(graph) else {}
+        adapters = adapters_to_save(graph) if find_adapters(graph) else {}
         factors = {f"{module}.weight": x for module, x in adapters.items()}
         decoded = {codes_of(x): x for x in graph.tensors.values()}
         tensors = {name: planned(x) for name, x in decoder.other_tensors.items()}

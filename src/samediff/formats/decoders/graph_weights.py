@@ -25,7 +25,10 @@ def weight_named(graph: Graph, name: str) -> Tensor:
 
 def adapters_of(graph: Graph) -> dict[str, Factors]:
     """The adapters, by the path of their module in transformers."""
-    found = {x.partition(".weight")[0]: y for x, y in factors_by_module(graph).items()}
-    if EMBEDDING in found:
+    return {x.partition(".weight")[0]: y for x, y in factors_by_module(graph).items()}
+
+
+def adapters_to_save(graph: Graph) -> dict[str, Factors]:
+    if EMBEDDING in (found := adapters_of(graph)):
         raise UnsupportedError(_TIED)
     return found
