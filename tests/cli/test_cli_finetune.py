@@ -32,7 +32,7 @@ def test_it_writes_each_form_and_resumes(capsys):
         assert main(line.split()) == 0
         return json.loads(capsys.readouterr().out)["epochs"]
 
-    first = epochs("-o tuned.gguf --epochs 1 --validation d.jsonl")
+    first = epochs("-o tuned.gguf --epochs 1 --learning-rate 0.005 --validation d.jsonl")
     assert first[0]["validation_loss"] < first[0]["loss"]
     types = {x.name: x.tensor_type.name for x in gguf.GGUFReader("tuned.gguf").tensors}
     assert (types["blk.0.attn_v.weight"], types["blk.0.attn_q.weight"]) == ("Q8_0", "Q4_0")

@@ -91,12 +91,13 @@ def test_a_merged_file_differs_only_by_the_updates(stored, asked, merged, file_t
     np.testing.assert_equal(new, old)
 
 
-def test_an_update_below_a_step_is_not_rounded_away():
+@pytest.mark.parametrize(("asked", "error"), [(None, 0.01), ("q8_0", 0.2)])
+def test_an_update_below_a_step_is_not_rounded_away(asked, error):
     model = adapted(source := write("llama", "Q8_0"), "*up_proj.weight", size=0.006)
-    model.save("tuned.gguf")
+    model.save("tuned.gguf", tensor_type=asked)
     before, after = (floats(contents(x)[1]["blk.0.ffn_up.weight"]) for x in (source, "tuned.gguf"))
     update = update_of(model, "mlp.up_proj")
-    assert ((after - before) * update).sum() / (update**2).sum() == pytest.approx(1, abs=0.2)
+    assert ((after - before) * update).sum() / (update**2).sum() == pytest.approx(1, abs=error)
 
 
 @pytest.mark.parametrize("model_type", ["llama", "qwen2", "qwen3", "gemma2", "gemma3_text", "phi3"])

@@ -255,8 +255,8 @@ class LanguageModel:
 
         Args:
             path: A `.gguf` file, which may be the one that the model came from.
-            tensor_type: That of the adapted matrices: "q8_0", "f16" or "f32". By default quantised
-                ones become "q8_0", and 16-bit ones "f16". All other tensors are written unchanged.
+            tensor_type: That of the adapted matrices: "q8_0", "f16" or "f32". By default each gets
+                one that is fine enough for its update. All other tensors are written unchanged.
 
         Raises:
             SaveError: The file cannot be written. An old one is then kept.

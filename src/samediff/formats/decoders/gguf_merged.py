@@ -76,14 +76,13 @@ def _as_stored(weight: Tensor, decoded: Tensor) -> PlannedTensor:
 
 
 def _merged(base: PlannedTensor, factors: Factors, kind: str | None, name: str) -> PlannedTensor:
-    """The steps of 4 to 6 bits, and of bfloat16, are longer than most updates."""
-    chosen = kind or {"f32": "f32", "f16": "f16", "bf16": "f16"}.get(base.type, "q8_0")
+    chosen = kind or _type_that_holds(base, factors)
     if chosen == "q8_0" and base.shape[1] % rounding.BLOCK:
         chosen = "f16"
 
     def data() -> Array:
         before = _floats(base)
-        values = before + (factors.b * factors.scale) @ factors.a
+        values = before + _update(factors)
         if not abs(values).max() <= np.finfo(FLOAT_TYPES.get(chosen, np.float16)).max:
             raise NonFiniteError(f"{name!r} would have values that are not finite in {chosen}")
         if chosen == "q8_0":
@@ -91,6 +90,19 @@ def _merged(base: PlannedTensor, factors: Factors, kind: str | None, name: str) 
         return np.asarray(values, FLOAT_TYPES[chosen])
 
     return PlannedTensor(chosen, base.shape, data)
+
+
+def _type_that_holds(base: PlannedTensor, factors: Factors) -> str:
+    """Q8_0 if the update is about half of its step or more. Below that, rounding would drown it."""
+    if base.type in FLOAT_TYPES:
+        return "f32" if base.type == "f32" else "f16"
+    steps = abs(rounding.in_blocks(_floats(base))).max(-1) / 127
+    return "q8_0" if np.square(_update(factors)).mean() > np.square(steps / 2).mean() else "f16"
+
+
+def _update(factors: Factors) -> Array:
+    update: Array = (factors.b * factors.scale) @ factors.a
+    return update
 
 
 def _floats(tensor: PlannedTensor) -> Array:
