@@ -85,6 +85,7 @@ def check(models, out):
     tuned, merged = logits_of(model, ids), logits_of(LanguageModel.load(out / "merged.gguf"), ids)
     learned, lost = divergence(tuned, before), divergence(tuned, merged)
     print(f"KL divergence from the tuned model: untuned {learned:.3f}, merged {lost:.5f}")
+    print(f"merged file: {(out / 'merged.gguf').stat().st_size / 2**20:.0f} MiB")
     (unquantised := LanguageModel.load(models / "hf")).load_lora(out / "adapter.gguf")
     (expected,) = apart(peft_logits, models / "hf", out / "peft", ids)
     error = abs(logits_of(unquantised, ids) - expected).max()

@@ -14,7 +14,7 @@ import numpy as np
 import samediff
 from samediff.text import LanguageModel
 
-PROMPT = "Anna keeps bees in Lisbon, and Tom repairs clocks in Oslo. The city where Tom works is"
+PROMPT = "Yesterday we climbed the Eiffel Tower, and had a long walk through the streets of"
 ANSWER_TOKENS = 2
 
 
