@@ -4,8 +4,9 @@
 
 FOLDER holds one model as Q4_0.gguf, Q4_K_M.gguf, Q8_0.gguf, hf (as transformers saves it), and
 onnx-int4 and onnx-fp32 (from genai's model builder). Each side reads the same tokens, in a process
-of its own, and gives the logits of each decoded one. Ours starts with an empty compile cache. The
-divergence is from transformers in float32. Peak memory needs Linux's /proc.
+of its own, and gives the logits of each decoded one. The divergence is from transformers in
+float32. Peak memory, in MiB, is that of a first process, which compiles, and of later ones, which
+find their code on disk. It needs Linux's /proc.
 """
 
 import json
@@ -22,7 +23,7 @@ from instruction_set import environment_for, hold_to_avx2
 from lora_step import TEXT
 from processes import apart, peak_mebibytes
 
-PROMPT, DECODED, ROUNDS, REPEATS = 256, 128, 3, 3
+PROMPT, DECODED, ROUNDS, REPEATS = 256, 128, 2, 3
 THREADS = len(os.sched_getaffinity(0))
 
 
@@ -84,20 +85,18 @@ RACES = {
 
 def measure(load, path, texts):
     """Tokens a second for each prompt and its decoding, the peak MiB, and the logits."""
-    with tempfile.TemporaryDirectory() as cache:
-        os.environ["SAMEDIFF_CACHE_DIR"] = cache
-        start, speeds = load(path), []
-        start()(texts[0][:PROMPT])
-        for ids in texts:
-            extend, began = start(), time.perf_counter()
-            extend(ids[:PROMPT])
-            read = time.perf_counter()
-            for token in ids[PROMPT:]:
-                extend([token])
-            speeds.append((PROMPT / (read - began), DECODED / (time.perf_counter() - read)))
-        peak, extend = peak_mebibytes(), start()
+    start, speeds = load(path), []
+    start()(texts[0][:PROMPT])
+    for ids in texts:
+        extend, began = start(), time.perf_counter()
         extend(ids[:PROMPT])
-        return speeds, peak, np.stack([extend([token]) for token in ids[PROMPT:]])
+        read = time.perf_counter()
+        for token in ids[PROMPT:]:
+            extend([token])
+        speeds.append((PROMPT / (read - began), DECODED / (time.perf_counter() - read)))
+    peak, extend = peak_mebibytes(), start()
+    extend(ids[:PROMPT])
+    return speeds, peak, np.stack([extend([token]) for token in ids[PROMPT:]])
 
 
 def measure_apart(load, path, texts):
@@ -111,7 +110,7 @@ def reference(folder):
     import transformers
 
     transformers.logging.disable_progress_bar()
-    ids = transformers.AutoTokenizer.from_pretrained(folder / "hf").encode(TEXT)
+    ids = transformers.PreTrainedTokenizerFast.from_pretrained(folder / "hf").encode(TEXT)
     texts = np.resize(ids, (ROUNDS, REPEATS, PROMPT + DECODED))
     model = transformers.AutoModelForCausalLM.from_pretrained(folder / "hf", dtype=torch.float32)
     with torch.no_grad():
@@ -127,21 +126,32 @@ def divergence(expected, found):
 
 def main(folder, names):
     ((texts, expected),) = apart(reference, folder)
-    print("| File | Prompt, tokens/s | Ratio | Decoding, tokens/s | Ratio | KL | Peak MiB |")
-    print("|---" * 7 + "|")
+    print(
+        "| File | Prompt, tokens/s | Ratio | Decoding, tokens/s | Ratio | KL | First peak | Later |"
+    )
+    print("|---" * 8 + "|")
     for name in names or RACES:
         (peer, file), figures = RACES[name], []
         sides = (ours, folder / name), (peer, folder / file)
-        rounds = [[measure_apart(*side, each) for side in sides] for each in texts]
+        with tempfile.TemporaryDirectory() as os.environ["SAMEDIFF_CACHE_DIR"]:
+            rounds = [[measure_apart(*side, each) for side in sides] for each in texts]
         for results in zip(*rounds, strict=True):
             speeds, peaks, logits = zip(*results, strict=True)
             medians = np.median(np.reshape(speeds, (-1, 2)), 0)
             figures.append(
-                (*medians, statistics.mean(map(divergence, expected, logits)), max(peaks))
+                (
+                    *medians,
+                    statistics.mean(map(divergence, expected, logits)),
+                    peaks[0],
+                    max(peaks[1:]),
+                )
             )
-        prompt, decoding, kl, peak = zip(*figures, strict=True)
+        prompt, decoding, kl, first, later = zip(*figures, strict=True)
         cells = [f"{a:.0f}, {b:.0f} | {a / b:.2f}" for a, b in (prompt, decoding)]
-        cells += ["{:.2g}, {:.2g}".format(*kl), "{:.0f}, {:.0f}".format(*peak)]
+        cells += [
+            "{:.2g}, {:.2g}".format(*kl),
+            *("{:.0f}, {:.0f}".format(*x) for x in (first, later)),
+        ]
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 

@@ -16,7 +16,8 @@ from samediff.text.decoding import DecodingStep
 
 # A longer prompt is read in chunks, which bounds the working memory.
 CHUNK = 256
-_FIRST_CAPACITY = 256
+# The room for further tokens that a new cache has.
+_SPARE = 128
 
 
 class Session:
@@ -106,7 +107,7 @@ class Session:
         old = self._cache if self._cached else None
         if old is None or old.shape[2] < length:
             # Half as much again, so that growing takes constant time for each token.
-            capacity = max(length + _FIRST_CAPACITY, 0 if old is None else old.shape[2] * 3 // 2)
+            capacity = max(length + _SPARE, 0 if old is None else old.shape[2] * 3 // 2)
             self._cache = step.new_cache(min(capacity, self._config.context_length))
             if old is not None:
                 self._cache[:, :, : self._cached] = old[:, :, : self._cached]

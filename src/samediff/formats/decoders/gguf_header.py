@@ -33,7 +33,7 @@ class Header(gguf.GGUFReader):
         super().__init__(file)
 
     def values(self) -> dict[str, Any]:
-        """The metadata, as Python values."""
+        """The metadata, as Python values, but for arrays of strings, which are NumPy's."""
         return {key: _value_of(field) for key, field in self.fields.items() if key[:5] != "GGUF."}
 
     def _damaged(self, problem: str) -> FormatError:
@@ -134,5 +134,7 @@ def _value_of(field: gguf.ReaderField) -> Any:
     if field.types[0] == gguf.GGUFValueType.STRING:
         return str(content.data, "utf-8", "replace")
     if field.types[0] == gguf.GGUFValueType.ARRAY:
-        return content if isinstance(content, list) else content.tolist()
+        # A vocabulary is kept for saving, and takes a quarter of the memory in this form.
+        is_text = isinstance(content, list)
+        return np.array(content, np.dtypes.StringDType()) if is_text else content.tolist()
     return content.item()

@@ -124,9 +124,9 @@ def _fields(
     gguf, counts = gguf_module(), Counter[str]()
     # The library cannot write an empty array, which says no more than a missing key.
     fields = {
-        key: (value, decoder.field_types[key])
+        key: (value.tolist() if isinstance(value, np.ndarray) else value, decoder.field_types[key])
         for key, value in decoder.fields.items()
-        if not key.startswith(_DROPPED_KEYS) and value != []
+        if not key.startswith(_DROPPED_KEYS) and np.size(value)
     }
     for name, tensor in tensors.items():
         counts[tensor.type] += math.prod(tensor.shape) * name.startswith("blk.")
