@@ -38,7 +38,7 @@ def test_weights_stay_as_stored_in_the_row_order_of_transformers(tmp_path, kind)
 def test_the_metadata_is_what_the_library_reads(file):
     fields = gguf.GGUFReader(file).fields
     expected = {key: x.contents() for key, x in fields.items() if not key.startswith("GGUF.")}
-    assert read_decoder(file).fields == expected
+    np.testing.assert_equal(read_decoder(file).fields, expected)
     assert expected["tokenizer.ggml.tokens"] == TOKENS
 
 

@@ -129,12 +129,14 @@ def dynamic_quantize_linear(x: Value) -> tuple[Value, Value, Value]:
 
 
 @op("dequantize_blocks")
-def dequantize_blocks(x: Value, format: str) -> Value:
+def dequantize_blocks(x: Value, format: str, *, rounds: bool = False) -> Value:
     """The values of bytes in one of the block formats of GGUF files.
 
     Args:
         x: uint8, with whole blocks along the last axis.
         format: Such as "q4_0" or "q6_k".
+        rounds: Whether a matmul by the result may round to 16-bit integers, which is faster. That
+            adds an error of about 1e-5 of the largest terms, and of 1e-4 to its gradient.
 
     Returns:
         A float32 tensor, whose last axis has the values of those blocks.
@@ -149,7 +151,7 @@ def dequantize_blocks(x: Value, format: str) -> Value:
         )
     leading, count = x.shape[:-1], x.shape[-1] // layout.size
     plane = p.reshape(x, (sizes.product(leading), count, layout.size))
-    matrix = blocks.decode([plane], layout, count * layout.length)
+    matrix = blocks.decode([plane], layout, count * layout.length, bool(rounds))
     return p.reshape(matrix, (*leading, matrix.shape[1]))
 
 
@@ -162,6 +164,7 @@ def dequantize_n_bits(
     columns: int,
     bits: int = 4,
     block_size: int = 32,
+    rounds: bool = False,
 ) -> Value:
     """The matrix (code - zero_point) * scale, as onnxruntime's MatMulNBits stores it.
 
@@ -174,6 +177,7 @@ def dequantize_n_bits(
         columns: The length of a row of the result.
         bits: The bits of a code: 2, 4 or 8.
         block_size: The codes in a block.
+        rounds: As for `dequantize_blocks`.
 
     Returns:
         A float32 matrix.
@@ -198,7 +202,7 @@ def dequantize_n_bits(
     elif zero_points is not None:
         zero_points = _stored(zero_points)
     planes += [] if zero_points is None else [plane(zero_points, "zero points", count, 1)]
-    return blocks.decode(planes, layout, columns)
+    return blocks.decode(planes, layout, columns, bool(rounds))
 
 
 def _stored(x: Value) -> Value:

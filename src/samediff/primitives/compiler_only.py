@@ -27,7 +27,7 @@ class BlockMatrix:
     rows: int
     columns: int
     is_transposed: bool
-    # Whether the left operand may be rounded to 16 bits. See `blocks.with_rounded_products`.
+    # Whether the operands may be rounded to int16.
     rounds: bool = False
 
     @property

@@ -18,11 +18,10 @@ from samediff.formats.decoders.builder import HIDDEN, INPUT, LENGTH, LOGITS, POS
 from samediff.formats.decoders.description import DecoderConfig
 from samediff.graph.graph import Definition, Graph, Input, Node, StaticType, Tensor, toposort_nodes
 from samediff.ops.attention import causal_attention
-from samediff.ops.quantized import dequantize_blocks, dequantize_n_bits
 from samediff.primitives import Value
-from samediff.primitives.blocks import with_rounded_products
 from samediff.runtime.function import Function
 from samediff.shapes import sizes
+from samediff.text.rounding import has_blocks, with_rounding
 
 
 def _positions(ids: Value, start: Value) -> Value:
@@ -50,8 +49,6 @@ def _append(
 
 
 _POSITIONS, _LAST = Definition("positions", _positions), Definition("last_position", _last_position)
-_ROUNDING = Definition("with_rounded_products", with_rounded_products)
-_DEQUANTISERS = dequantize_blocks.definition, dequantize_n_bits.definition
 _APPEND = Definition("append_to_cache", _append)
 
 
@@ -110,9 +107,8 @@ class DecodingStep:
         (positions,) = self._add(_POSITIONS, ids=ids, start=start)
         copies = {find(INPUT): ids, find(LENGTH): total, find(POSITIONS): positions}
         for node in nodes:
-            if node.definition in _DEQUANTISERS:
-                (copies[node.outputs[0]],) = self._add(_ROUNDING, matrix=node.outputs[0])
-            if copies.keys().isdisjoint(node.inputs) or not copies.keys().isdisjoint(node.outputs):
+            is_changed = has_blocks(node) or not copies.keys().isdisjoint(node.inputs)
+            if not is_changed or not copies.keys().isdisjoint(node.outputs):
                 continue
             inputs = [copies.get(x, x) for x in node.inputs]
             if node.definition is causal_attention.definition:
@@ -127,7 +123,9 @@ class DecodingStep:
                     window=node.arguments.get("window"),
                 )
                 slot += 2
-            copy = dataclasses.replace(node, inputs=tuple(inputs), checkpoints=())
+            copy = dataclasses.replace(
+                node, inputs=tuple(inputs), arguments=with_rounding(node), checkpoints=()
+            )
             copy.move_to_end()
             copy.outputs = tuple(
                 dataclasses.replace(x, producer=copy, handle=None) for x in node.outputs

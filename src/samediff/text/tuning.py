@@ -21,6 +21,7 @@ from samediff.formats.decoders.graph_weights import adapters_of, weight_named
 from samediff.graph.graph import Graph
 from samediff.text.loss import next_token_loss
 from samediff.text.resuming import restore_run
+from samediff.text.rounding import rounded_products
 from samediff.training import Adam, Checkpoints, History, Listener
 from samediff.training.batches import checked_count
 from samediff.training.config import resolve_config
@@ -74,7 +75,7 @@ def finetune(
         recompute = _kept_bytes(decoder.config, tokens) > _MOST_KEPT_BYTES
     # The activation's derivative would keep more than all the rest of a layer, and is cheap.
     recomputed = "layers.*" if recompute else f"layers.*/{GATING}"
-    with _checkpoints(sd, recomputed), next_token_loss(graph) as loss:
+    with rounded_products(graph), _checkpoints(sd, recomputed), next_token_loss(graph) as loss:
         return sd.fit(
             data,
             loss=loss,

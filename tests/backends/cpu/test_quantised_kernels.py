@@ -12,9 +12,6 @@ from numpy.testing import assert_array_equal
 
 import samediff
 from samediff import SameDiff, nn
-from samediff.graph.graph import Definition
-from samediff.graph_api.op import Op
-from samediff.primitives.blocks import with_rounded_products
 
 WITH_KERNELS = ["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "iq4_nl", "q4_k", "q5_k", "q6_k"]
 WITH_KERNELS += ["q2_k", "q3_k", "iq4_xs"]
@@ -182,13 +179,26 @@ def check_block_matrix(sd, matrix, expected, name):
     # The kernels' decoding is exact.
     identity = np.eye(columns, dtype="float32")[:300]
     assert_array_equal(function(identity, normal(len(identity), rows), [0])[0], expected.T[:300])
-    check_rounded_products(sd, x, matrix, expected)
 
 
-def check_rounded_products(sd, x, matrix, expected):
-    """As a language model's decoding step multiplies. No run is longer than 256 values."""
-    rounding = Op(Definition("rounding", with_rounded_products))
-    function = sd.function([x], [x @ rounding(matrix).T])
+def check_rounded_products(sd, matrix, expected):
+    """No run is longer than 256 values."""
+    x, seed = sd["x"], sd["g"]
+    y = x @ matrix.T
+    function, backward = (
+        sd.function([x], [y]),
+        sd.function([x, seed], [sd.grad((y * seed).sum(), x)]),
+    )
+    for count in ROWS:
+        # Both operands are rounded, to steps of at most 1 / 4096 of their largest values.
+        g = normal(count, len(expected))
+        g[0] = 1
+        (gradient,) = guarded(backward, normal(count, expected.shape[1]), g)
+        of_g, of_w = (
+            abs(g).max(1)[:, None] * abs(expected).sum(0),
+            abs(g).sum(1)[:, None] * abs(expected).max(0),
+        )
+        assert (abs(gradient - g.astype(float) @ expected) <= (of_g + of_w) / 2**13).all()
     columns = expected.shape[1]
     for count in ROWS:
         # Each run of a row has its own step, so the small ones at the end keep their digits.
@@ -212,6 +222,7 @@ def test_ggml_formats(name):
     data, expected = random_blocks(name, 37, 2 if name.endswith(("k", "xs")) else 9)
     sd = SameDiff()
     check_block_matrix(sd, nn.dequantize_blocks(sd.constant("w", data), name), expected, name)
+    check_rounded_products(sd, nn.dequantize_blocks(sd["w"], name, rounds=True), expected)
     assert_array_equal(sd["w"].value, data, strict=True)
     decoded = sd.output({}, nn.dequantize_blocks(sd["w"], name, name="all"), backend="reference")
     assert_array_equal(decoded["all"], expected, strict=True)
@@ -246,8 +257,13 @@ def test_n_bit_formats(bits, block, rows, columns, scale_type, zero_type):
     expected = ((codes - middle) * scales).reshape(rows, -1)[:, :columns]
     sd = SameDiff()
     planes = sd.constant("w", packed(codes)), sd.constant("scales", scales.ravel())
-    matrix = nn.dequantize_n_bits(*planes, given, columns=columns, bits=bits, block_size=block)
-    check_block_matrix(sd, matrix, expected, f"{bits}-bit")
+    settings = {"columns": columns, "bits": bits, "block_size": block}
+    check_block_matrix(
+        sd, nn.dequantize_n_bits(*planes, given, **settings), expected, f"{bits}-bit"
+    )
+    check_rounded_products(
+        sd, nn.dequantize_n_bits(*planes, given, **settings, rounds=True), expected
+    )
     assert_array_equal(sd["w"].value, packed(codes), strict=True)
 
 

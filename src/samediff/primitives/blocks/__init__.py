@@ -125,16 +125,9 @@ DECODE = Primitive(
 def decode(
     planes: Sequence[Value], format: BlockFormat, columns: Size, rounds: bool = False
 ) -> Value:
-    """The float32 matrix. The last block of a row may hold more than its `columns`."""
+    """The float32 matrix. The last block of a row may hold more than its `columns`.
+
+    With `rounds`, a product with it may round its operands to int16, a run of values at a time.
+    """
     shape = planes[0].shape[0], columns
     return DECODE.apply(planes, FLOAT32, shape, format=format, columns=columns, rounds=rounds)
-
-
-def with_rounded_products(matrix: Value) -> Value:
-    """The same matrix. If it is in blocks, its products may round the other operand to 16 bits.
-
-    Each run of values that share a scale is rounded by itself, to 1 / 65,000 of its largest.
-    """
-    if matrix.primitive is not DECODE:
-        return matrix
-    return decode(matrix.inputs, **{**matrix.attributes, "rounds": True})

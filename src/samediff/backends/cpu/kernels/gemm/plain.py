@@ -126,8 +126,8 @@ class PlainProduct(Product):
         self.max_block_k = _L1_BLOCK_K if self.routines.has_narrow_panels else BLOCK_K
         self.b_kind = scalar_type(kernel.b.buffer.dtype)
 
-    @staticmethod
-    def routines_of(kernel: MatmulKernel, target: Target) -> list[Routine]:
+    @classmethod
+    def routines_of(cls, kernel: MatmulKernel, target: Target) -> list[Routine]:
         x = _Routines(kernel, target)
         optional: list[Routine | None] = [x.gemv, x.macrokernel, x.a_packer, x.b_packer]
         return [x.offsets, x.blocking, *x.microkernels, *filter(None, optional)]

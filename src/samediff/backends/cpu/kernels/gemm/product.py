@@ -53,8 +53,8 @@ class Product:
         )
         self.extents = [*self.batch, self.m.ceil_div(self.block_m), self.n.ceil_div(self.block_n)]
 
-    @staticmethod
-    def routines_of(kernel: MatmulKernel, target: Target) -> list[Routine]:
+    @classmethod
+    def routines_of(cls, kernel: MatmulKernel, target: Target) -> list[Routine]:
         raise NotImplementedError
 
     def _prepare(self) -> None:

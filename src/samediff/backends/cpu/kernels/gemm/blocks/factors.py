@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -25,7 +26,9 @@ from samediff.primitives.blocks.interleaving import PANEL_ROWS
 
 # The reciprocal of a smaller step might overflow.
 _LEAST_STEP = 1e-37
+# With it, 256 products with codes of 8 bits fit an int32.
 _LARGEST_SHORT = 0x7F00
+_PREPARER_PARAMETERS = "ptr %a, i64 %depth, i64 %end, ptr %factors, ptr %sums"
 
 
 def _across_lanes(vec: Vectors, x: str, combine: Callable[[Expr, Expr], Expr]) -> str:
@@ -48,18 +51,20 @@ def _as_multiples(
 
     If a number is not finite, the step and the sum are NaN, and the multiples may be anything.
     """
-    one, greatest, count = Vectors(vec.code, 1), *(Expr("argument", FLOAT32) for _ in range(2))
-    sizes = vec.operation("abs", FLOAT32, x)
-    one.known[greatest] = _across_lanes(vec, sizes, lambda a, b: ir.select(a > b, a, b))
+    code, one = vec.code, Vectors(vec.code, 1)
+    ordered, inverse, greatest, count = (Expr("argument", FLOAT32) for _ in range(4))
+    vec.known[ordered] = vec.shuffle(vec.type(FLOAT32), x, "poison", order)
+    # As bits, NaN is larger than all.
+    sizes = vec.type(INT32), vec.value(abs(ordered).bits_as(INT32))
+    bits = code.call("i32", f"llvm.vector.reduce.smax.{vec.suffix(INT32)}", sizes)
+    one.known[greatest] = code.let(f"bitcast i32 {bits} to float")
     step = greatest * (1 / largest)
     step = ir.select(step > _LEAST_STEP, step, _LEAST_STEP)
-    ordered, inverse, whole = (Expr("argument", each) for each in (FLOAT32, FLOAT32, INT32))
-    vec.known[ordered] = vec.shuffle(vec.type(FLOAT32), x, "poison", order)
+    one.store(one.value(ir.mad(greatest, 0, step)), step_address, FLOAT32)
     vec.known[inverse] = vec.splat(one.value(1 / step), "float")
-    multiples = ir.rint(ordered * inverse)
-    vec.known[whole] = vec.code.let(f"freeze {vec.type(INT32)} {vec.value(multiples.to(INT32))}")
+    multiples, whole = ir.rint(ordered * inverse), Expr("argument", INT32)
+    vec.known[whole] = code.let(f"freeze {vec.type(INT32)} {vec.value(multiples.to(INT32))}")
     one.known[count] = _across_lanes(vec, vec.value(multiples), Expr.__add__)
-    one.store(one.value(step + count * 0), step_address, FLOAT32)
     return whole, one.value(count * step)
 
 
@@ -218,29 +223,63 @@ def form_for_rows(planes: Planes, rounds: bool) -> Form:
 
 @dataclass(frozen=True)
 class RowPreparer:
-    """Writes a row's factors, a float's room for each number, and the sum of each run."""
+    """Writes a row's factors, a float's room for each number, and the sum of each run.
+
+    The row has `depth` numbers, and is padded with zeros up to `end`.
+    """
 
     planes: Planes
     form: Form
+    has_sums: bool = True
 
     @property
     def name(self) -> str:
-        return f"samediff_prepare_{self.planes.name}_{self.form.name}"
+        return f"samediff_prepare_{self.planes.name}_{self.form.name}{'_sums' * self.has_sums}"
 
     def module(self) -> Module:
-        module, runs, length = Module(), self.planes.runs, self.planes.format.length
-        code = module.function(self.name, "ptr %a, i64 %depth, ptr %factors, ptr %sums")
+        module, runs = Module(), self.planes.runs
+        code = module.function(self.name, _PREPARER_PARAMETERS)
         vec, depth = Vectors(code, len(runs[0].codes)), code.int("%depth")
 
         def prepare(k: Int, mask: str | None) -> None:
             x = vec.load(code.at("float", "%a", k), FLOAT32, mask)
             # All of a block's runs have their codes in the same order.
             total = self.form.write(vec, runs[0], x, code.at("float", "%factors", k))
-            Vectors(code, 1).store(total, code.at("float", "%sums", k // vec.lanes), FLOAT32)
+            if self.has_sums:
+                Vectors(code, 1).store(total, code.at("float", "%sums", k // vec.lanes), FLOAT32)
 
         whole = depth // vec.lanes * vec.lanes
         with code.range(0, whole, vec.lanes) as k:
             prepare(k, None)
-        with code.range(whole, depth.ceil_div(length) * length, vec.lanes) as k:
+        with code.range(whole, code.int("%end"), vec.lanes) as k:
             prepare(k, vec.first_lanes((depth - k).maximum(0)))
+        return module
+
+
+@dataclass(frozen=True)
+class SliceRounder:
+    """Writes up to `length` numbers as one run of `Pairs`, for a product with another such run.
+
+    Its parameters are those of `RowPreparer`.
+    """
+
+    length: int
+
+    @property
+    def name(self) -> str:
+        return f"samediff_round_{self.length}"
+
+    def module(self) -> Module:
+        module = Module()
+        code = module.function(self.name, _PREPARER_PARAMETERS)
+        vec, depth = Vectors(code, self.length), code.int("%depth")
+        largest, step = (
+            math.isqrt(2**31 // self.length) - 1,
+            code.at("i16", "%factors", self.length),
+        )
+        for is_whole in True, False:
+            with code.when(depth.equals(self.length) if is_whole else depth < self.length):
+                x = vec.load("%a", FLOAT32, None if is_whole else vec.first_lanes(depth))
+                whole, _ = _as_multiples(vec, x, range(self.length), largest, step)
+                vec.store(vec.value(whole.to(INT16)), "%factors", INT16)
         return module

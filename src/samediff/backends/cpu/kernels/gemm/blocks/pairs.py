@@ -25,7 +25,7 @@ def gains_from_pairs(target: Target) -> bool:
     return target.is_x86 and (target.lanes == 8 or (target.lanes > 8 and target.has("avx512vnni")))
 
 
-def _offset_of(run: Run) -> Expr | None:
+def offset_of(run: Run) -> Expr | None:
     """What the run adds to each scaled code, once a constant zero has been taken from those."""
     return -(run.zero * run.scale) if isinstance(run.zero, Expr) else run.minimum
 
@@ -52,7 +52,7 @@ class PairUnpacker:
             for row, codes in enumerate(Pairs.codes(rows, run)):
                 centred = shorts.operation("sub", INT16, codes, zero)
                 shorts.store(centred, code.at("i32", out, row * self.stride), INT16)
-            for row, x in enumerate((run.scale, _offset_of(run)), pairs):
+            for row, x in enumerate((run.scale, offset_of(run)), pairs):
                 if x is not None:
                     rows.store(rows.value(x), code.at("i32", out, row * self.stride), FLOAT32)
         return module
@@ -68,11 +68,6 @@ class PairMicrokernel:
     lanes: int
     width: int
     a_row: int
-
-    @classmethod
-    def of(cls, planes: Planes, width: int, a_row: int) -> PairMicrokernel:
-        run = planes.runs[0]
-        return cls(len(run.codes), _offset_of(run) is not None, planes.target.lanes, width, a_row)
 
     @property
     def name(self) -> str:

@@ -1,7 +1,7 @@
 """The product of a block, for a B in interleaved blocks.
 
 A few rows are multiplied one by one, straight from the codes. For more, a slice of one panel at a
-time is decoded into the L1 cache, for the float microkernel, or else for that of `pairs`.
+time is decoded into the L1 cache, for the float microkernel.
 """
 
 from __future__ import annotations
@@ -11,21 +11,15 @@ from collections.abc import Iterator
 from samediff.backends.cpu.kernels.elements import KernelCode
 from samediff.backends.cpu.kernels.gemm.blocking import Blocking
 from samediff.backends.cpu.kernels.gemm.blocks.decoding import PLANES, Decoder, Planes
-from samediff.backends.cpu.kernels.gemm.blocks.factors import Pairs, RowPreparer, form_for_rows
-from samediff.backends.cpu.kernels.gemm.blocks.pairs import (
-    PairMicrokernel,
-    PairUnpacker,
-    gains_from_pairs,
-)
+from samediff.backends.cpu.kernels.gemm.blocks.factors import RowPreparer, form_for_rows
 from samediff.backends.cpu.kernels.gemm.blocks.rows import RowProduct
-from samediff.backends.cpu.kernels.gemm.microkernel import TILE_M, Microkernel, panel_width
+from samediff.backends.cpu.kernels.gemm.microkernel import Microkernel, panel_width
 from samediff.backends.cpu.kernels.gemm.offsets import Offsets, Span, fill_table, offset_table
 from samediff.backends.cpu.kernels.gemm.panels import Packer
 from samediff.backends.cpu.kernels.gemm.product import Product, Routine
-from samediff.backends.llvm.builder import Int
+from samediff.backends.llvm.builder import Int, IntLike
 from samediff.backends.llvm.points import Point
 from samediff.backends.llvm.target import Target
-from samediff.backends.llvm.vectors import Vectors
 from samediff.compiler.loop_ir.steps import MatmulKernel
 from samediff.core.dtypes import FLOAT32
 from samediff.primitives.blocks.interleaving import MAX_BLOCK_LENGTH, PANEL_ROWS
@@ -34,15 +28,16 @@ from samediff.shapes import sizes
 # With more rows, decoding once is cheaper.
 _FEW_ROWS = 3
 # The slices of K: for one row, for a decoded panel, and for a transposed matrix.
-_ROW_K, _PANEL_K, _TRANSPOSED_K = 4096, MAX_BLOCK_LENGTH, 8 * PANEL_ROWS
+_ROW_K, PANEL_K, TRANSPOSED_K = 4096, MAX_BLOCK_LENGTH, 8 * PANEL_ROWS
 # Not a power of two, whose stores would evict one another.
-_TRANSPOSED_STRIDE = _TRANSPOSED_K + PANEL_ROWS
-# A slice of a row's factors, and then the sums of its runs, which have 16 values or more.
-_PREPARED_ROW = _PANEL_K + _PANEL_K // 16
+TRANSPOSED_STRIDE = TRANSPOSED_K + PANEL_ROWS
 _PREFETCHED_BYTES = 4096
 
 
-class _Routines:
+class BlockRoutines:
+    # See `Blocking.transposed_rows`.
+    copied_rows = 0
+
     def __init__(self, kernel: MatmulKernel, target: Target) -> None:
         assert kernel.blocks is not None
         self.matrix, is_transposed = kernel.blocks, kernel.blocks.is_transposed
@@ -54,37 +49,34 @@ class _Routines:
         self.has_rows = fewest <= _FEW_ROWS and not is_transposed
         self.has_tiles = most > _FEW_ROWS or is_transposed
         unit = max(self.width, self.matrix.format.length * is_transposed)
-        rounds = self.matrix.rounds and not is_transposed
-        self.has_pairs = self.has_tiles and rounds and gains_from_pairs(target)
-        # Rounding a block's rows, like transposing them, is repeated by the blocks beside it.
-        self.blocking = Blocking(4, unit, False, False, self.has_rows, TILE_M * self.has_pairs)
-        form = form_for_rows(self.planes, rounds)
+        self.blocking = Blocking(4, unit, False, False, self.has_rows, self.copied_rows)
+        form = form_for_rows(self.planes, self.matrix.rounds)
         self.for_rows = RowPreparer(self.planes, form), RowProduct(self.planes, form)
-        self.for_pairs = (
-            RowPreparer(self.planes, Pairs(target)),
-            PairUnpacker(self.planes, self.width),
-            PairMicrokernel.of(self.planes, self.width, _PREPARED_ROW),
-        )
-        self.decoder = Decoder(self.planes, _TRANSPOSED_STRIDE if is_transposed else self.width)
+        self.decoder = Decoder(self.planes, TRANSPOSED_STRIDE if is_transposed else self.width)
         self.packer = Packer(FLOAT32, "depth", target)
         row_bytes = 4 * panel_width(FLOAT32, target)
         self.microkernel = Microkernel(
             FLOAT32, FLOAT32, target.lanes, self.width, row_bytes, True, target
         )
 
+    def for_tiles(self) -> list[Routine]:
+        return [self.decoder, self.microkernel]
+
 
 class BlockProduct(Product):
+    routines_class = BlockRoutines
+
     def __init__(self, kernel: MatmulKernel, context: KernelCode) -> None:
-        self.routines = _Routines(kernel, context.target)
+        self.routines = self.routines_class(kernel, context.target)
         super().__init__(kernel, context, self.routines.blocking)
         self.matrix, self.length = self.routines.matrix, self.routines.matrix.format.length
 
-    @staticmethod
-    def routines_of(kernel: MatmulKernel, target: Target) -> list[Routine]:
-        x = _Routines(kernel, target)
+    @classmethod
+    def routines_of(cls, kernel: MatmulKernel, target: Target) -> list[Routine]:
+        x = cls.routines_class(kernel, target)
         found: list[Routine] = [Offsets(target), x.blocking]
         found += x.for_rows if x.has_rows else []
-        found += x.for_pairs if x.has_pairs else [x.decoder, x.microkernel] * x.has_tiles
+        found += x.for_tiles() if x.has_tiles else []
         return found + [x.packer] * x.matrix.is_transposed
 
     def _multiply(self, point: Point, rows: Span, columns: Span) -> None:
@@ -97,8 +89,7 @@ class BlockProduct(Product):
                 self._multiply_rows(point, height, columns)
         if self.routines.has_tiles:
             with code.when(self.m > _FEW_ROWS):
-                tiles = self._multiply_pairs if self.routines.has_pairs else self._multiply_panels
-                tiles(point, height, columns)
+                self._multiply_panels(point, height, columns)
 
     def _call(
         self,
@@ -138,8 +129,9 @@ class BlockProduct(Product):
         for span in self._slices(_ROW_K):
             with code.range(0, height) as row:
                 a = point.address(self.kernel.a, code.word(self.row_offsets, row) + span[0])
-                depth = "i64", span[1] - span[0]
-                code.call("void", preparer.name, ("ptr", a), depth, *prepared(row))
+                depth = span[1] - span[0]
+                lengths = ("i64", depth), ("i64", depth.ceil_div(self.length) * self.length)
+                code.call("void", preparer.name, ("ptr", a), *lengths, *prepared(row))
             with code.range(*columns, PANEL_ROWS) as column, code.range(0, height) as row:
                 c = code.at("float", self.block, row * self.block_n + column - columns[0])
                 rest = *prepared(row), ("ptr", c), ("i1", span[0] > 0)
@@ -147,67 +139,45 @@ class BlockProduct(Product):
 
     def _multiply_panels(self, point: Point, height: Int, columns: Span) -> None:
         code, width = self.code, self.routines.width
-        panel, offsets = code.stack("float", _PANEL_K * width), self._ramp(_PANEL_K)
+        panel, offsets = code.stack("float", PANEL_K * width), self._ramp(PANEL_K)
         ahead = self.matrix.blocks * width // PANEL_ROWS
-        for span in self._slices(_PANEL_K):
+        for span in self._slices(PANEL_K):
             with code.range(*columns, width) as column:
                 with code.range(0, width, PANEL_ROWS) as lane:
                     out = "ptr", code.at("float", panel, lane)
                     self._call(self.routines.decoder, point, column + lane, span, ahead, out)
                 self._add_tiles(point, height, span, offsets, panel, column - columns[0])
 
-    def _multiply_pairs(self, point: Point, height: Int, columns: Span) -> None:
-        code, width, (preparer, unpacker, microkernel) = (
-            self.code,
-            self.routines.width,
-            self.routines.for_pairs,
-        )
-        factors = code.stack("float", self.blocking.max_rows * _PREPARED_ROW)
-        prepared = factors, code.at("float", factors, _PANEL_K)
-        panel, ahead = code.stack("i32", _PANEL_K * width), self.matrix.blocks * width // PANEL_ROWS
-        with code.range(0, height * self.block_n, width) as at:
-            Vectors(code, width).store("zeroinitializer", code.at("float", self.block, at), FLOAT32)
-        for span in self._slices(_PANEL_K):
-            depth = span[1] - span[0]
-            with code.range(0, height) as row:
-                a = point.address(self.kernel.a, code.word(self.row_offsets, row) + span[0])
-                own = (("ptr", code.at("float", x, row * _PREPARED_ROW)) for x in prepared)
-                code.call("void", preparer.name, ("ptr", a), ("i64", depth), *own)
-            with code.range(*columns, width) as column:
-                with code.range(0, width, PANEL_ROWS) as lane:
-                    out = "ptr", code.at("i32", panel, lane)
-                    self._call(unpacker, point, column + lane, span, ahead, out)
-                code.call(
-                    "void",
-                    microkernel.name,
-                    *(("ptr", x) for x in prepared),
-                    *(("i64", x) for x in (height, depth.ceil_div(microkernel.length))),
-                    *(
-                        ("ptr", x)
-                        for x in (panel, code.at("float", self.block, column - columns[0]))
-                    ),
-                    ("i64", self.block_n),
-                )
-
     def _multiply_transposed(self, point: Point, height: Int, columns: Span) -> None:
         code, width = self.code, self.routines.width
-        decoded = code.stack("float", self.blocking.max_columns * _TRANSPOSED_STRIDE)
-        panel, offsets = code.stack("float", _TRANSPOSED_K * width), self._ramp(_TRANSPOSED_K)
-        for span in self._slices(_TRANSPOSED_K):
+        panel, offsets = code.stack("float", TRANSPOSED_K * width), self._ramp(TRANSPOSED_K)
+        for span, decoded in self._decoded_slices(point, columns):
+            with code.range(0, columns[1] - columns[0], width) as column:
+                count = (columns[1] - columns[0] - column).minimum(width)
+                source = code.at("float", decoded, column * TRANSPOSED_STRIDE)
+                self._pack(source, offsets, TRANSPOSED_STRIDE, count, span[1] - span[0], panel)
+                self._add_tiles(point, height, span, offsets, panel, column)
+
+    def _decoded_slices(self, point: Point, columns: Span) -> Iterator[tuple[Span, str]]:
+        """Each slice of the matrix's rows, and their values, with a column after the other."""
+        code = self.code
+        decoded = code.stack("float", self.blocking.max_columns * TRANSPOSED_STRIDE)
+        for span in self._slices(TRANSPOSED_K):
             with code.range(*span, PANEL_ROWS) as row:
                 out = "ptr", code.at("float", decoded, row - span[0])
                 self._call(self.routines.decoder, point, row, columns, self.matrix.blocks, out)
-            with code.range(0, columns[1] - columns[0], width) as column:
-                count = (columns[1] - columns[0] - column).minimum(width)
-                code.call(
-                    "void",
-                    self.routines.packer.name,
-                    ("ptr", code.at("float", decoded, column * _TRANSPOSED_STRIDE)),
-                    ("ptr", offsets),
-                    *(("i64", x) for x in (_TRANSPOSED_STRIDE, count, span[1] - span[0])),
-                    *(("ptr", panel), ("i64", width)),
-                )
-                self._add_tiles(point, height, span, offsets, panel, column)
+            yield span, decoded
+
+    def _pack(
+        self, source: str, offsets: str, stride: int, count: Int, depth: IntLike, panel: str
+    ) -> None:
+        self.code.call(
+            "void",
+            self.routines.packer.name,
+            *(("ptr", x) for x in (source, offsets)),
+            *(("i64", x) for x in (stride, count, depth)),
+            *(("ptr", panel), ("i64", self.routines.width)),
+        )
 
     def _ramp(self, count: int) -> str:
         table = offset_table(self.context, count)

@@ -91,8 +91,8 @@ class IntegerProduct(Product):
         super().__init__(kernel, context, _blocking(context.target))
         self.copier = _copier(kernel)
 
-    @staticmethod
-    def routines_of(kernel: MatmulKernel, target: Target) -> list[Routine]:
+    @classmethod
+    def routines_of(cls, kernel: MatmulKernel, target: Target) -> list[Routine]:
         shared: list[Routine] = [Offsets(target), _blocking(target), _microkernel(kernel, target)]
         return [*shared, *filter(None, [_copier(kernel)])]
 
