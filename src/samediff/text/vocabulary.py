@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from samediff.core.errors import UnsupportedError
 from samediff.core.extras import extra_module
 
 # GPT-2 writes each byte as a character: a visible one as itself, the others from U+0100 on.
@@ -38,7 +39,12 @@ def looks_like_control(added_token: str) -> bool:
 
 
 def tokenizers_module() -> Any:
-    return extra_module("tokenizers", "tokenising text", "text")
+    library = extra_module("tokenizers", "tokenising text", "text")
+    if not library.__version__.startswith("0."):
+        raise UnsupportedError(
+            f"tokenizers {library.__version__} is not supported: pip install 'samediff[text]'"
+        )
+    return library
 
 
 @dataclass(frozen=True)
