@@ -39,6 +39,8 @@ class Blocking:
     transposed_rows: int
     # A block's height is a multiple of this, where it can be.
     height_unit: int = 2
+    # Whether each block rounds its rows of A, which the blocks beside it would do again.
+    rounds_rows: bool = False
 
     @property
     def name(self) -> str:
@@ -79,6 +81,11 @@ class Blocking:
         per_thread = _BLOCKS_PER_THREAD // (2 if self.transposed_rows else 1)
         wanted = code.choose(threads > 1, threads * per_thread, 1).ceil_div(batch * m_blocks)
         width = (n.ceil_div(self.panel) // wanted).maximum(1) * self.panel
+        if self.rounds_rows:
+            # As few blocks across as give each thread the same number.
+            fewest = n.ceil_div(self.max_columns)
+            across = (batch * m_blocks * fewest).ceil_div(threads) * threads
+            width = n.ceil_div(across.ceil_div(batch * m_blocks) * self.panel) * self.panel
         code.set_word("%shape", 1, width.minimum(self.max_columns))
         if self.has_gemv:
             with code.when(m < GEMV_M + 1):

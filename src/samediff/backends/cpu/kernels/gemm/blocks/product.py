@@ -13,7 +13,7 @@ from samediff.backends.cpu.kernels.gemm.blocking import Blocking
 from samediff.backends.cpu.kernels.gemm.blocks.decoding import PLANES, Decoder, Planes
 from samediff.backends.cpu.kernels.gemm.blocks.factors import RowPreparer, form_for_rows
 from samediff.backends.cpu.kernels.gemm.blocks.rows import RowProduct
-from samediff.backends.cpu.kernels.gemm.microkernel import Microkernel, panel_width
+from samediff.backends.cpu.kernels.gemm.microkernel import TILE_M, Microkernel, panel_width
 from samediff.backends.cpu.kernels.gemm.offsets import Offsets, Span, fill_table, offset_table
 from samediff.backends.cpu.kernels.gemm.panels import Packer
 from samediff.backends.cpu.kernels.gemm.product import Product, Routine
@@ -35,8 +35,7 @@ _PREFETCHED_BYTES = 4096
 
 
 class BlockRoutines:
-    # See `Blocking.transposed_rows`.
-    copied_rows = 0
+    rounds_rows = False
 
     def __init__(self, kernel: MatmulKernel, target: Target) -> None:
         assert kernel.blocks is not None
@@ -49,7 +48,16 @@ class BlockRoutines:
         self.has_rows = fewest <= _FEW_ROWS and not is_transposed
         self.has_tiles = most > _FEW_ROWS or is_transposed
         unit = max(self.width, self.matrix.format.length * is_transposed)
-        self.blocking = Blocking(4, unit, False, False, self.has_rows, self.copied_rows)
+        self.blocking = Blocking(
+            4,
+            unit,
+            False,
+            False,
+            self.has_rows,
+            0,
+            TILE_M if self.rounds_rows else 2,
+            self.rounds_rows,
+        )
         form = form_for_rows(self.planes, self.matrix.rounds)
         self.for_rows = RowPreparer(self.planes, form), RowProduct(self.planes, form)
         self.decoder = Decoder(self.planes, TRANSPOSED_STRIDE if is_transposed else self.width)

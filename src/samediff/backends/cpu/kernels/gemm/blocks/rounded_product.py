@@ -11,7 +11,6 @@ from samediff.backends.cpu.kernels.gemm.blocks.product import (
     BlockProduct,
     BlockRoutines,
 )
-from samediff.backends.cpu.kernels.gemm.microkernel import TILE_M
 from samediff.backends.cpu.kernels.gemm.offsets import Span
 from samediff.backends.cpu.kernels.gemm.product import Routine
 from samediff.backends.llvm.builder import Int
@@ -27,8 +26,7 @@ _PREPARED_ROW = PANEL_K + PANEL_K // 16
 
 
 class _Routines(BlockRoutines):
-    # Rounding a block's rows, like transposing them, is repeated by the blocks beside it.
-    copied_rows = TILE_M
+    rounds_rows = True
 
     def __init__(self, kernel: MatmulKernel, target: Target) -> None:
         super().__init__(kernel, target)
