@@ -48,6 +48,14 @@ def transaction(graph: Graph) -> Iterator[Changes]:
         graph.edits += 1
 
 
+@contextmanager
+def sparing_kept_weights(graph: Graph) -> Iterator[None]:
+    """Wraps edits that change no weight, so that the sets kept by training outlive them."""
+    kept = graph.kept_weights
+    yield
+    graph.kept_weights = kept
+
+
 def all_nodes(graph: Graph) -> list[Node]:
     return toposort_nodes(graph.tensors.values())
 

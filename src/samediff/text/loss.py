@@ -8,7 +8,7 @@ from typing import Any
 
 from samediff.core.dtypes import BOOL, INT64
 from samediff.core.origin import current_origin
-from samediff.editing.transaction import transaction
+from samediff.editing.transaction import sparing_kept_weights, transaction
 from samediff.formats.decoders.builder import HIDDEN, LOGITS
 from samediff.graph.graph import Graph, Tensor
 from samediff.graph_api.control import scan
@@ -34,12 +34,10 @@ def next_token_loss(graph: Graph) -> Iterator[Variable]:
             loss = _loss(graph)
         yield loss
     finally:
-        kept = graph.kept_weights
-        with transaction(graph):
+        with sparing_kept_weights(graph), transaction(graph):
             for name in graph.tensors.keys() - names:
                 del graph.tensors[name]
             graph.losses = losses
-        graph.kept_weights = kept
 
 
 def _loss(graph: Graph) -> Variable:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from samediff.editing.transaction import all_nodes, transaction
+from samediff.editing.transaction import all_nodes, sparing_kept_weights, transaction
 from samediff.graph.graph import Graph, Node
 from samediff.ops.quantized import dequantize_blocks, dequantize_n_bits
 
@@ -23,11 +23,9 @@ def with_rounding(node: Node) -> Mapping[str, Any]:
 @contextmanager
 def rounded_products(graph: Graph) -> Iterator[None]:
     def assign(arguments: Mapping[Node, Mapping[str, Any]]) -> None:
-        kept = graph.kept_weights
-        with transaction(graph):
+        with sparing_kept_weights(graph), transaction(graph):
             for node, each in arguments.items():
                 node.arguments = each
-        graph.kept_weights = kept
 
     exact = {x: x.arguments for x in all_nodes(graph) if has_blocks(x)}
     assign({x: with_rounding(x) for x in exact})

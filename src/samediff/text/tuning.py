@@ -13,7 +13,7 @@ from typing import Any
 from samediff.core.dtypes import Array
 from samediff.core.errors import ArgumentError, UnknownNameError
 from samediff.editing.lora.structure import find_adapters
-from samediff.editing.transaction import all_nodes
+from samediff.editing.transaction import all_nodes, sparing_kept_weights
 from samediff.facade import SameDiff
 from samediff.formats.decoders.builder import EMBEDDING, GATING, INPUT
 from samediff.formats.decoders.description import Decoder, DecoderConfig
@@ -158,9 +158,8 @@ def _checkpoints(sd: SameDiff, pattern: str) -> Iterator[None]:
         return
 
     def mark(scopes: list[str]) -> None:
-        kept = sd._graph.kept_weights
-        sd.checkpoint(scopes)
-        sd._graph.kept_weights = kept
+        with sparing_kept_weights(sd._graph):
+            sd.checkpoint(scopes)
 
     mark([pattern])
     try:
