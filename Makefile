@@ -51,7 +51,7 @@ test-gpu: $(VENV)/.group-test $(VENV)/.extra-plot $(VENV)/.extra-$(or $(CUDA),cu
 test-simulated-gpu: $(VENV)/.group-test $(VENV)/.extra-plot
 	$(GPU_SEEDS) $(BIN)/python -m pytest -q --numprocesses 2 --cuda=simulated $(GPU_TESTS)
 
-lint: $(VENV)/.group-lint $(VENV)/.extra-plot $(VENV)/.extra-ray
+lint: $(VENV)/.group-lint $(VENV)/.extra-all
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
