@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import importlib
+from collections.abc import Callable, Mapping
 from os import PathLike
 from types import ModuleType
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from samediff.facade.control import ControlFlow
 from samediff.facade.derivatives import Derivatives
@@ -73,25 +74,30 @@ def load(
     signature: str | None = None,
     mmap: bool = False,
     follow_training_mode: bool = False,
+    converters: Mapping[str, Callable[[Any], Any]] | None = None,
 ) -> SameDiff:
-    """Read a model: a `.samediff`, ONNX, TensorFlow or SameDiff `.fb` file, or a SavedModel.
+    """Read a model from its file or folder, whose format is recognised by the content.
 
-    The format is recognised by the content. The weights of an ONNX file or a frozen TensorFlow
-    graph become constants; `convert_to_variables` makes them trainable. A `.samediff` or `.fb` file
-    keeps its variables and its training state. A language model, as a GGUF file or a folder of
-    transformers or onnxruntime-genai, gives its graph from "input_ids" to "logits".
+    The weights of an ONNX file, a frozen TensorFlow graph or a TensorFlow Lite file become
+    constants; `convert_to_variables` makes them trainable. A SavedModel keeps its variables. A
+    `.samediff`, SameDiff `.fb`, Keras or Deeplearning4j file keeps its training state as well. A
+    language model, as a GGUF file or a folder of transformers or onnxruntime-genai, gives its graph
+    from "input_ids" to "logits".
 
     Args:
         path: The model's file or folder. Or else the file's bytes, a file object that is
             open for reading them, or an `onnx.ModelProto`.
         verify: Whether to check the checksums.
         backend: The graph's default back end: "cpu", "cuda" or "reference".
-        signature: For a SavedModel, the signature to read. By default `serving_default`, or the
-            only one.
+        signature: For a SavedModel or a TensorFlow Lite file, the signature to read. By default
+            `serving_default`, or the only one.
         mmap: For a `.samediff` file, map the weights into memory instead of reading them. Only then
             does the graph depend on the file afterwards.
         follow_training_mode: For an ONNX file, let its batch norms and dropouts act as PyTorch's do
             in training, and as for inference otherwise. By default they keep the file's mode.
+        converters: For a Keras, Deeplearning4j or TensorFlow Lite file, functions that build its
+            custom layers or ops, by their class or their own name. Each gets the node, and returns
+            its result.
 
     Returns:
         The graph.
@@ -120,5 +126,6 @@ def load(
         signature=signature,
         mapped=mmap,
         follows_mode=follow_training_mode,
+        converters=converters,
     )
     return sd

@@ -20,6 +20,7 @@ from samediff.core.collector import rare_collections
 from samediff.core.dtypes import UINT8
 from samediff.core.errors import ArgumentError, FormatError
 from samediff.formats import graph_cache, sniffing
+from samediff.formats.node import UserConverters, checked_converters
 from samediff.formats.reading import IN_MEMORY, as_path, opened, reading, translating
 from samediff.graph.graph import Graph, Tensor
 
@@ -42,8 +43,10 @@ def read_into(
     signature: str | None = None,
     mapped: bool = False,
     follows_mode: bool = False,
+    converters: UserConverters | None = None,
 ) -> None:
     """Add a model to an empty graph. It is a path, or anything else that `samediff.load` takes."""
+    converters = checked_converters(converters)
     is_path = isinstance(model, str | PathLike)
     file = as_path(model) if is_path else IN_MEMORY
     source_file: AbstractContextManager[Any]
@@ -54,13 +57,13 @@ def read_into(
     else:
         source_file = BufferedReader(BytesIO(_content_of(model)))
     with rare_collections(), reading(file), source_file as stream:
-        is_plain = is_path and signature is None and not mapped and not follows_mode
+        is_plain = is_path and signature is None and not (mapped or follows_mode or converters)
         if is_plain and graph_cache.restore(graph, file):
             return
         from samediff.formats.registry import Source, recognise
 
         status = os.stat(file if stream is None else stream.fileno()) if is_path else None
-        source = Source(file, stream, status, verify, signature, mapped, follows_mode)
+        source = Source(file, stream, status, verify, signature, mapped, follows_mode, converters)
         load = recognise(source)
         source.cached_content = None
         load(graph)

@@ -12,10 +12,10 @@ Where a module has several such one-line converters, they are the rows of a `CON
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias, TypeVar
 
-from samediff.core.errors import FormatError, UnsupportedError
+from samediff.core.errors import ArgumentError, FormatError, UnsupportedError
 from samediff.graph.graph import Graph
 from samediff.graph_api.variable import Variable
 
@@ -121,3 +121,34 @@ class ConverterTable(dict[str, Callable[[_Node], Any]]):
             return converter
 
         return decorate
+
+
+# What `samediff.load` takes as `converters=`: functions of a node, by its op type or its own name.
+UserConverters: TypeAlias = Mapping[str, Callable[[Any], Any]]
+
+
+def checked_converters(given: object) -> UserConverters:
+    if given is None:
+        return {}
+    if isinstance(given, Mapping) and all(
+        isinstance(key, str) and callable(each) for key, each in given.items()
+    ):
+        return given
+    raise ArgumentError(f"converters must be a dict of functions by name, got {given!r}")
+
+
+def listed_by_type(nodes: Iterable[tuple[str, str]]) -> str:
+    """Pairs of an op type and a node's name, as "Erf (2, such as 'a'), Tan (1, such as 'b')"."""
+    names: dict[str, list[str]] = {}
+    for op_type, name in nodes:
+        names.setdefault(op_type, []).append(name)
+    return ", ".join(f"{op} ({len(x)}, such as {x[0]!r})" for op, x in sorted(names.items()))
+
+
+def require_converters(file: object, kind: str, missing: Iterable[tuple[str, str]]) -> None:
+    """Refuse, in one message, the layers or ops (`kind`) of a file that have no converter."""
+    if listed := listed_by_type(missing):
+        raise UnsupportedError(
+            f"{file} has {kind} that are not supported: {listed}. A file's own code is never run; "
+            "give a function for each with samediff.load(path, converters={name: function})"
+        )

@@ -11,7 +11,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from io import BufferedReader
+from io import BufferedReader, BytesIO
 from pathlib import Path
 from typing import Literal
 
@@ -21,15 +21,17 @@ from samediff.core import limits
 from samediff.core.dtypes import UINT8
 from samediff.core.errors import ArgumentError, FormatError, UnsupportedError
 from samediff.formats import graph_cache, native, sniffing
+from samediff.formats.archives import ZIP_MAGIC, Archive
 from samediff.formats.atomic import write_atomically
 from samediff.formats.decoders import find_reader
+from samediff.formats.node import UserConverters
 from samediff.formats.tensorflow import is_saved_model
 from samediff.graph.graph import Graph
 
 # Adds a recognised model to an empty graph.
 Loader = Callable[[Graph], None]
-# An argument of `load` or `save` that only one format accepts.
-Option = Literal["mapped", "signature", "opset", "follows_mode"]
+# An argument of `load` or `save` that only some formats accept.
+Option = Literal["converters", "mapped", "signature", "opset", "follows_mode"]
 
 
 @dataclass
@@ -45,8 +47,27 @@ class Source:
     signature: str | None
     mapped: bool
     follows_mode: bool
+    converters: UserConverters
     # The result of `content`. It is released before the graph is built.
     cached_content: bytes | None = None
+
+    def seekable(self) -> BufferedReader:
+        """The file from its start, for a reader that moves about in it."""
+        assert self.stream is not None
+        if not self.stream.seekable():
+            self.stream = BufferedReader(BytesIO(self.stream.read()))
+        limits.current_usage().file_sizes[self.path.resolve()] = self.stream.seek(0, os.SEEK_END)
+        self.stream.seek(0)
+        return self.stream
+
+    def archive(self) -> Archive | None:
+        """The file as a zip archive, or None if it is not an intact one."""
+        if self.stream is None or not self.stream.peek().startswith(ZIP_MAGIC):
+            return None
+        try:
+            return Archive.open(self.seekable())
+        finally:
+            self.stream.seek(0)
 
     def content(self) -> bytes:
         """All the file's bytes. Raises early if its first bytes show that it is not a model."""
@@ -166,19 +187,25 @@ def _recognise_graph_def(source: Source) -> Loader | None:
     return None if proto is None else partial(reader.import_graph, proto, file=source.path)
 
 
+def _check_options(source: Source, chosen: Format | None) -> None:
+    given: list[tuple[Option, bool, str]] = [
+        ("mapped", source.mapped, "cannot be mapped"),
+        ("signature", source.signature is not None, "has no signatures"),
+        ("follows_mode", source.follows_mode, "keeps the modes that it has"),
+        ("converters", bool(source.converters), "takes no converters"),
+    ]
+    for option, is_given, consequence in given:
+        if is_given and (chosen is None or option not in chosen.options):
+            owners = " or ".join(each.name for each in FORMATS if option in each.options)
+            raise ArgumentError(f"{source.path} is not {owners}, so it {consequence}")
+
+
 def recognise(source: Source) -> Loader:
     """The reader of the first format that recognises the source."""
     file = source.path
-    # What is impossible unless the file is in the format that owns the option.
-    needs = {"mapped": "cannot be mapped"} if source.mapped else {}
-    needs |= {} if source.signature is None else {"signature": "has no signatures"}
-    needs |= {"follows_mode": "keeps the modes that it has"} if source.follows_mode else {}
-    load = None
-    for each in FORMATS:
-        if load is None and (load := each.recognise(source)):
-            continue
-        if option := next((x for x in each.options if x in needs), None):
-            raise ArgumentError(f"{file} is not {each.name}, so it {needs[option]}")
+    found = ((each, load) for each in FORMATS if (load := each.recognise(source)))
+    chosen, load = next(found, (None, None))
+    _check_options(source, chosen)
     if load is not None:
         return load
     if file.suffix.lower() == native.EXTENSION and len(source.content()) <= 8:
@@ -188,7 +215,7 @@ def recognise(source: Source) -> Loader:
     raise FormatError(f"{file} is {sniffing.unrecognised(file, source.content())}")
 
 
-# `load` tries these in order. The first three need no parsing, and the others take no folders.
+# `load` tries these in order. Those after the SavedModel parse the file, and take no folders.
 FORMATS = (
     Format("a language model", (), _recognise_language_model),
     Format("a .samediff file", (native.EXTENSION,), _recognise_native, _write_native, ("mapped",)),

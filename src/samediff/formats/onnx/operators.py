@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import onnx
 
 from samediff.core.errors import FormatError, UnsupportedError
+from samediff.formats.node import listed_by_type
 from samediff.formats.node_counts import LOOP_PASSES, Body, NodeCounter
 from samediff.formats.onnx.converters import CONVERTERS
 from samediff.formats.onnx.functions import (
@@ -122,17 +122,10 @@ class Operators:
                 raise FormatError(f"{self._file} has a name that is not UTF-8: {name[:80]!r}")
 
     def check(self, nodes: Iterable[onnx.NodeProto], opsets: Opsets) -> None:
-        missing: defaultdict[str, list[str]] = defaultdict(list)
-        for operator, name in self.leaves(nodes, opsets, set()):
-            if operator not in CONVERTERS:
-                missing[operator].append(name)
-        if missing:
-            listed = (
-                f"{op} ({len(names)}, such as {names[0]!r})"
-                for op, names in sorted(missing.items())
-            )
+        leaves = self.leaves(nodes, opsets, set())
+        if listed := listed_by_type(x for x in leaves if x[0] not in CONVERTERS):
             raise UnsupportedError(
-                f"{self._file} has ONNX operators that are not supported: {', '.join(listed)}"
+                f"{self._file} has ONNX operators that are not supported: {listed}"
             )
 
     def _body(self, schema: Any, node: onnx.NodeProto, opsets: Opsets) -> onnx.FunctionProto | None:

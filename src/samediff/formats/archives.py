@@ -1,0 +1,43 @@
+"""Reads the members of a zip archive, within the limits. Nothing is unpacked to disk."""
+
+from __future__ import annotations
+
+import zipfile
+from typing import BinaryIO, Self
+
+from samediff.core import limits
+from samediff.core.errors import FormatError, UnsupportedError
+from samediff.formats.reading import translating
+
+ZIP_MAGIC = b"PK\3\4"
+# zipfile bounds what one read inflates for these two methods alone.
+_BOUNDED_METHODS = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED
+
+
+class Archive:
+    def __init__(self, zipped: zipfile.ZipFile) -> None:
+        self._zipped = zipped
+
+    @classmethod
+    def open(cls, stream: BinaryIO) -> Self | None:
+        """The archive, or None if its directory cannot be read."""
+        try:
+            return cls(zipfile.ZipFile(stream))
+        except Exception:  # a damaged archive has many ways to fail
+            return None
+
+    @property
+    def names(self) -> list[str]:
+        return self._zipped.namelist()
+
+    def read(self, name: str, length: int | None = None) -> bytes:
+        """A member's bytes, or only the first `length` of them."""
+        if name not in self.names:
+            raise FormatError(f"the archive has no {name}")
+        member = self._zipped.getinfo(name)
+        if member.compress_type not in _BOUNDED_METHODS:
+            raise UnsupportedError(f"{name} is compressed by another method than deflate")
+        length = member.file_size if length is None else length
+        limits.current_usage().add_bytes(length)
+        with translating(FormatError, f"{name} is damaged"), self._zipped.open(member) as stream:
+            return stream.read(length)
