@@ -32,7 +32,7 @@ from samediff.ops.attention import (
     multi_head_dot_product_attention,
     rotary_embedding,
 )
-from samediff.ops.dropout import dropout
+from samediff.ops.dropout import dropout, in_train_phase
 from samediff.ops.layers import (
     batch_norm,
     bias_add,
@@ -71,6 +71,7 @@ __all__ = [
     "hard_sigmoid",
     "hard_tanh",
     "hard_tanh_derivative",
+    "in_train_phase",
     "layer_norm",
     "leaky_relu",
     "leaky_relu_derivative",

@@ -47,6 +47,11 @@ def fused_batch_norm(x, scale, offset):
     return batch_norm(x, x.mean(0), x.var(0), scale, offset), x.mean(0), x.var(0, ddof=1)
 
 
+def masked_batch_norm(x, scale, offset):
+    mean, variance = x[[0, 2, 3]].mean(0), x[[0, 2, 3]].var(0)
+    return batch_norm(x, mean, variance, scale, offset), mean, variance
+
+
 def multi_head(q, k, v, wq, wk, wv, wo, mask):
     heads = zip(wq, wk, wv, wo, strict=True)
     return sum(attention(q @ a, k @ b, v @ c, mask) @ d for a, b, c, d in heads)
@@ -95,6 +100,12 @@ CASES = [
     ),
     Case("batchnorm", (*X, uniform(5), positive(5), uniform(5), uniform(5)), batch_norm),
     Case("fused_batch_norm", (uniform(4, 3), uniform(3), uniform(3)), fused_batch_norm),
+    Case(
+        "fused_batch_norm",
+        (uniform(4, 3), uniform(3), uniform(3)),
+        masked_batch_norm,
+        {"unbiased": False, "mask": np.array([[True], [False], [True], [True]])},
+    ),
     Case("multi_head_dot_product_attention", HEADS, multi_head),
     Case("rotary_embedding", (uniform(2, 3, 4), uniform(3, 2), uniform(3, 2)), rotated),
     Case(

@@ -99,6 +99,7 @@ CASES = [
         lambda x, r: x * (unit(x) >= r) / (1 - r),
         {**SEEDED, "training": True},
     ),
+    Case("in_train_phase", (uniform(3, 4), uniform(4)), lambda x, y: np.broadcast_to(y, x.shape)),
     Case("random_categorical", (uniform(6, 5),), categorical, SEEDED),
     Case(
         "random_permutation",

@@ -1,11 +1,11 @@
-"""Dropout."""
+"""Dropout, and other values that only training uses."""
 
 from __future__ import annotations
 
 from samediff import primitives as p
 from samediff.core.dtypes import BOOL, FLOAT64
 from samediff.core.errors import ArgumentError
-from samediff.graph_api.promotion import to_float, widen
+from samediff.graph_api.promotion import promote, to_float, widen
 from samediff.graph_api.registry import op
 from samediff.ops.sampling.draws import draw_unit, key_for, positions, result_shape, with_check
 from samediff.primitives import Value
@@ -49,3 +49,24 @@ def dropout(
     unit = draw_unit(key, positions(result_shape(x.shape, chance)), wide.dtype)
     scale = p.cast(1 / p.select(chance < 1, 1 - chance, 1), wide.dtype)
     return p.cast(p.select(unit < p.cast(chance, wide.dtype), 0, wide) * scale, x.dtype)
+
+
+@op("in_train_phase")
+def in_train_phase(x: Value, otherwise: Value) -> Value:
+    """x in training mode, and `otherwise` in inference. Only the one that is chosen is computed.
+
+    Args:
+        otherwise: The value outside training, which broadcasts with x.
+
+    Returns:
+        A tensor in the broadcast shape.
+
+    Examples:
+        >>> sd = samediff.SameDiff()
+        >>> x = sd.constant("x", 1.0)
+        >>> y = samediff.nn.in_train_phase(x + 0.5, x, name="y")
+        >>> float(sd.output()["y"]), float(sd.output(training=True)["y"])
+        (1.0, 1.5)
+    """
+    x, otherwise = p.broadcast(*promote(x, otherwise))
+    return x if is_training() else otherwise

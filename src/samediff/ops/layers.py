@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from samediff import primitives as p
-from samediff.core.dtypes import FLOAT64, DType
+from samediff.core.dtypes import BOOL, FLOAT64, DType
 from samediff.core.errors import ArgumentError, ShapeError
 from samediff.graph_api.promotion import promote_to_float, widen
 from samediff.graph_api.registry import op
@@ -188,6 +188,18 @@ def _batch_norm_rule(
     return [of_x, of_scale, of_offset, None, None]
 
 
+def _batch_moments(x: Value, axes: Sequence[int], mask: Value | None) -> tuple[Value, Value, Value]:
+    """The mean, the variance and the number of the elements that are not masked."""
+    if mask is None:
+        mean = average(x, axes)
+        return mean, _mean_square(x - mean, axes), count_along(x, axes)
+    kept = p.broadcast_to(p.cast(mask, BOOL), x.shape)
+    count = p.maximum(p.reduce("sum", p.cast(kept, FLOAT64), axes), 1)
+    scale = count_along(x, axes) / count
+    mean = average(p.select(kept, x, 0), axes) * p.cast(scale, x.dtype)
+    return mean, _mean_square(p.select(kept, x - mean, 0), axes) * scale, count
+
+
 @op("fused_batch_norm", tensorflow=("FusedBatchNormV2", "FusedBatchNormV3"))
 def fused_batch_norm(
     x: Value,
@@ -200,6 +212,8 @@ def fused_batch_norm(
     training: bool | None = True,
     momentum: float = 0.1,
     epsilon: float = 1e-5,
+    unbiased: bool = True,
+    mask: Value | None = None,
 ) -> tuple[Value, Value, Value]:
     """Batch normalisation that, in training, uses and returns the batch's own statistics.
 
@@ -212,11 +226,13 @@ def fused_batch_norm(
         training: Whether to normalise by the batch's statistics, rather than by the running ones.
             None takes the mode of the program.
         momentum: The fraction by which the running statistics move towards the batch's.
+        unbiased: Whether the variance that is returned has Bessel's correction.
+        mask: False at the elements, such as padding, that the batch's statistics leave out. It
+            broadcasts to x.
 
     Returns:
-        (result, mean, variance). In training, the statistics are the batch's, the variance with
-        Bessel's correction, or the updated running ones if those were given. Outside training they
-        are the running ones, unchanged.
+        (result, mean, variance). In training, the statistics are the batch's, or the updated
+        running ones if those were given. Outside training they are the running ones, unchanged.
     """
     training = is_training() if training is None else training
     if (mean is None) != (variance is None) or (mean is None and not training):
@@ -233,18 +249,19 @@ def fused_batch_norm(
         return p.reshape(p.cast(batch, dtype), [x.shape[each] for each in sorted(channels)])
 
     others, wide = [i for i in range(x.ndim) if i not in channels], widen_as(x, dtype)
-    centre = average(wide, others)
-    centred = wide - centre
-    batch_variance = _mean_square(centred, others)
+    centre, batch_variance, count = _batch_moments(wide, others, mask)
     scale = widen_as(_along(scale, x, channels, "the scale"), dtype)
     offset = widen_as(_along(offset, x, channels, "the offset"), dtype)
-    count = count_along(x, others)
     inverse_deviation = p.cast(1 / p.sqrt(batch_variance + epsilon), wide.dtype)
-    normal = centred * inverse_deviation
-    operands = wide, scale, offset, normal, inverse_deviation
-    result = p.custom_vjp(normal * scale + offset, operands, partial(_batch_norm_rule, others))
+    normal = (wide - centre) * inverse_deviation
+    result = normal * scale + offset
+    if mask is None:
+        operands = wide, scale, offset, normal, inverse_deviation
+        result = p.custom_vjp(result, operands, partial(_batch_norm_rule, others))
+    if unbiased:
+        batch_variance = batch_variance * (count / p.maximum(count - 1, 1))
     return (
         p.cast(result, dtype),
         reported(centre, mean, "the mean"),
-        reported(batch_variance * (count / p.maximum(count - 1, 1)), variance, "the variance"),
+        reported(batch_variance, variance, "the variance"),
     )

@@ -345,7 +345,7 @@ def test_a_disputed_op_of_nd4j_is_refused(op, inputs, fields, cause, tmp_path):
         computed(op, inputs, fields, ["float64"], tmp_path)
 
 
-FOLLOW_THE_MODE = {"dropout", "fused_batch_norm"}
+FOLLOW_THE_MODE = {"dropout", "fused_batch_norm", "in_train_phase"}
 
 
 def round_trip(case, shape_of, path):

@@ -7,7 +7,7 @@ from typing import Any
 
 from samediff.core.dtypes import BOOL
 from samediff.core.errors import UnsupportedError
-from samediff.formats.onnx.annotations import FOLLOWS_MODE, STOP_GRADIENT
+from samediff.formats.onnx.annotations import FOLLOWS_MODE, FOLLOWS_MODE_BIASED, STOP_GRADIENT
 from samediff.formats.onnx.node import Converted, OnnxNode
 from samediff.formats.operands import in_dtype
 from samediff.ops import creation
@@ -24,7 +24,7 @@ def _dropout(node: OnnxNode) -> Converted:
     return x * factors, in_dtype(factors != 0, BOOL if node.opset >= 10 else x.dtype)
 
 
-def _batch_norm(node: OnnxNode) -> Any:
+def _batch_norm(node: OnnxNode, unbiased: bool = True) -> Any:
     inputs = [node.input(position) for position in range(5)]
     # The graph's mode takes the place of the file's.
     node.ignore("training_mode")
@@ -33,7 +33,7 @@ def _batch_norm(node: OnnxNode) -> Any:
     # ONNX's momentum weights the old statistics, and ours weights the batch's.
     momentum, epsilon = 1 - node.take("momentum", 0.9), node.take("epsilon", 1e-5)
     result, *updated = fused_batch_norm(
-        *inputs, axis=1, training=None, momentum=momentum, epsilon=epsilon
+        *inputs, axis=1, training=None, momentum=momentum, epsilon=epsilon, unbiased=unbiased
     )
     for running, new in zip(inputs[3:], updated, strict=True):
         if node.scope.is_main and running.kind == "constant":
@@ -46,4 +46,5 @@ ANNOTATED: dict[tuple[str, str], Callable[[OnnxNode], Any]] = {
     ("Identity", STOP_GRADIENT): lambda node: stop_gradient(node.input(0)),
     ("Dropout", FOLLOWS_MODE): _dropout,
     ("BatchNormalization", FOLLOWS_MODE): _batch_norm,
+    ("BatchNormalization", FOLLOWS_MODE_BIASED): lambda node: _batch_norm(node, unbiased=False),
 }

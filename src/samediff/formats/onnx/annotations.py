@@ -12,3 +12,5 @@ NOT_A_PARAMETER = "samediff: not a parameter"
 STOP_GRADIENT = "samediff: stops gradients"
 # On Dropout and BatchNormalization.
 FOLLOWS_MODE = "samediff: follows the training mode"
+# On a BatchNormalization whose running variance has no Bessel's correction, as in Keras 3.
+FOLLOWS_MODE_BIASED = f"{FOLLOWS_MODE}, with a biased variance"

@@ -11,7 +11,7 @@ from samediff.core.errors import UnsupportedError
 from samediff.editing.uses import operand
 from samediff.formats.export.decompositions import inverse_order
 from samediff.formats.native.user_ops import is_user_op
-from samediff.formats.onnx.annotations import FOLLOWS_MODE, STOP_GRADIENT
+from samediff.formats.onnx.annotations import FOLLOWS_MODE, FOLLOWS_MODE_BIASED, STOP_GRADIENT
 from samediff.formats.onnx.export.calls import like
 from samediff.formats.onnx.export.operators import WRITERS
 from samediff.formats.onnx.export.operators.operands import are_numbers, cast_like
@@ -22,7 +22,7 @@ from samediff.graph_api.registry import list_ops
 from samediff.graph_api.settings import read_axes
 from samediff.ir.value import Value, toposort
 from samediff.ops.derivatives import stop_gradient
-from samediff.ops.dropout import dropout
+from samediff.ops.dropout import dropout, in_train_phase
 from samediff.ops.layers import fused_batch_norm
 from samediff.ops.quantization import fake_quant_with_min_max_vars_per_channel
 from samediff.tracing.decompose import Results, as_tuple
@@ -69,6 +69,8 @@ class TrainingBehaviour:
 
     def check(self, node: Node, results: Results, since: int) -> None:
         """Raises if the node's values, from serial number `since` on, lose training behaviour."""
+        if node.definition is in_train_phase.definition:
+            raise _refusal("what it computes in training would be lost")
         is_derivative = bool(targets_and_sources(node)[0])
         markers = {
             x
@@ -122,18 +124,23 @@ def _batch_norm(
     training: None,
     momentum: float,
     epsilon: float,
+    unbiased: bool,
+    mask: Value | None,
 ) -> Value:
     result, channels = results[0], read_axes(axis, x.ndim)
     if x.ndim < 2 or len(channels) != 1 or not are_numbers(momentum, epsilon):
         raise _refusal(
             "ONNX's BatchNormalization takes a batch, one channel axis and fixed settings"
         )
+    if mask is not None:
+        raise _refusal("ONNX's BatchNormalization takes no mask")
     # A Cast would hide the initializers that hold the statistics from the importer.
     if result.dtype == BFLOAT16 or {mean.dtype, variance.dtype} != {result.dtype}:
         raise _refusal("its running statistics cannot be kept in these dtypes")
     order = [each for each in range(x.ndim) if each not in channels]
     order.insert(1, channels[0])
     x, scale, offset = cast_like(result, p.transpose(x, order), scale, offset)
-    settings = {"epsilon": float(epsilon), "momentum": 1.0 - momentum, "doc_string": FOLLOWS_MODE}
+    annotation = FOLLOWS_MODE if unbiased else FOLLOWS_MODE_BIASED
+    settings = {"epsilon": float(epsilon), "momentum": 1.0 - momentum, "doc_string": annotation}
     normalized = like(x, "BatchNormalization", x, scale, offset, mean, variance, **settings)
     return p.transpose(normalized, inverse_order(order))

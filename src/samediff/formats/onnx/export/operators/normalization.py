@@ -108,7 +108,12 @@ def _batch_norm(
 
 @writes(layers.fused_batch_norm)
 def _fused_batch_norm(
-    results: tuple[Value, ...], training: bool | None, momentum: float, **arguments: Any
+    results: tuple[Value, ...],
+    training: bool | None,
+    momentum: float,
+    unbiased: bool,
+    mask: Value | None,
+    **arguments: Any,
 ) -> tuple[Value, ...] | None:
     mean, variance = arguments["mean"], arguments["variance"]
     if (is_training() if training is None else training) or mean is None or variance is None:
