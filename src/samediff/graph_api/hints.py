@@ -12,6 +12,8 @@ from samediff.core.errors import suggestion
 
 _NAMESPACES = "math nn cnn rnn loss image linalg bitwise random fft"
 
+SIZE_HINT = "samediff.size_at(x, axis) gives a size that is not fixed"
+
 _VARIABLE_HINTS = {
     "numpy": "eval(feeds) computes it, and value is the array that it stores",
     "item": "use eval(feeds).item()",
@@ -40,7 +42,6 @@ _MODULE_HINTS = {
     **dict.fromkeys(["jacfwd", "jacrev"], "use samediff.jacobian, which picks the mode"),
     "vjp": "take samediff.grad of (f(x) * cotangent).sum()",
     "remat": "use samediff.checkpoint",
-    "jit": "functions are made by a graph: sd.function(inputs, outputs)",
     "cross_entropy": "use samediff.loss.sparse_softmax_cross_entropy(logits, labels)",
     "optim": "the updaters, such as Adam, are in samediff.training",
 }

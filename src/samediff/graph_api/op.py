@@ -16,8 +16,9 @@ from samediff.core.locks import cached_property
 from samediff.core.nesting import leaves
 from samediff.core.origin import Origin, current_origin
 from samediff.graph.graph import Definition, Graph, Input, Node, Number, StaticType, Tensor
+from samediff.graph_api.dispatch import dispatch
 from samediff.graph_api.parameters import Parameters
-from samediff.graph_api.variable import DefinitionGraph, Variable, dispatch, variable_of
+from samediff.graph_api.variable import DefinitionGraph, Variable, variable_of
 from samediff.primitives import Value
 from samediff.runtime.arrays import frozen
 from samediff.runtime.eager import run_eagerly

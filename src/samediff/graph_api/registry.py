@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 from samediff.core.errors import ArgumentError, GraphError, UnknownNameError, suggestion
 from samediff.graph.graph import Definition
 from samediff.graph_api.custom.definition import user_definition
+from samediff.graph_api.dispatch import dispatch
 from samediff.graph_api.docstrings import complete_docstring
 from samediff.graph_api.op import Op
-from samediff.graph_api.variable import dispatch
 
 Result = TypeVar("Result")
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import abc
-import importlib
 import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NoReturn, cast
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from samediff.core.dtypes import BOOL, DIFFERENTIABLE, FLOATS, INT64, STRING, Array, DType
+from samediff.core.dtypes import BOOL, DIFFERENTIABLE, FLOATS, INT64, Array, DType
 from samediff.core.errors import (
     ArgumentError,
     DTypeError,
@@ -24,91 +23,12 @@ from samediff.core.errors import (
 from samediff.graph.graph import Graph, Kind, Tensor
 from samediff.graph.lazy_arrays import materialise
 from samediff.graph_api import hints, numpy_hints
+from samediff.graph_api.dispatch import call_op, dispatch
+from samediff.graph_api.hints import SIZE_HINT
+from samediff.graph_api.operators import Operators
 from samediff.runtime.arrays import as_array, convert, frozen
 from samediff.runtime.function import evaluate
 from samediff.tracing.infer import reinfer_consumers
-
-Axes = int | Sequence[int] | None
-
-_SIZE_HINT = "samediff.size_at(x, axis) gives a size that is not fixed"
-
-
-class _Dispatch:
-    """The functions through which a Variable reaches the ops, which are built on this module.
-
-    `ops/catalogue.py` sets them once it has registered every op.
-    """
-
-    execute: Callable[..., Any]
-    get_op: Callable[[str], Any]
-    call_ufunc: Callable[[np.ufunc, str, Sequence[Any], Mapping[str, Any]], Any]
-    call_function: Callable[[Any, Sequence[Any], Mapping[str, Any]], Any]
-
-    def import_catalogue(self) -> None:
-        """It is left until it is needed, since a model from the disk cache needs few of the ops."""
-        importlib.import_module("samediff.ops.catalogue")
-
-    def __getattr__(self, name: str) -> Any:
-        self.import_catalogue()
-        return object.__getattribute__(self, name)
-
-
-dispatch = _Dispatch()
-
-
-def _call(op: str, *args: Any, **kwargs: Any) -> Variable:
-    result: Variable = dispatch.execute(op, *args, **kwargs)
-    return result
-
-
-def _named(result: Any, name: str | None) -> Variable:
-    variable: Variable = result
-    return variable if name is None else variable.rename(name)
-
-
-def _operator(op: str, *, reflected: bool = False) -> Callable[[Variable, Any], Variable]:
-    def method(self: Variable, other: Any) -> Variable:
-        if isinstance(other, str) and self.dtype != STRING:
-            raise DTypeError(f"{op}: {other!r} is a string, not a number; {_SIZE_HINT}")
-        return _call(op, other, self) if reflected else _call(op, self, other)
-
-    return method
-
-
-def _axis_method(op: str, in_numpy: str | None = None) -> Callable[..., Variable]:
-    def method(self: Variable, axis: Axes = None, **options: Any) -> Variable:
-        if options.keys() & {"initial", "where"}:
-            name = options.pop("name", None)
-            return _named(getattr(np, in_numpy or op)(self, axis, **options), name)
-        return _call(op, self, axis, **options)
-
-    method.__doc__ = f"""`samediff.{op}` of this variable.
-
-    Args:
-        axis: The axis or axes, as for `samediff.{op}`.
-        **options: The other keyword arguments of `samediff.{op}`, `name`, and NumPy's `where` and
-            `initial` if its function has them.
-
-    Returns:
-        A new Variable.
-    """
-    return method
-
-
-def _numpy_method(name: str) -> Callable[..., Any]:
-    def method(self: Variable, *args: Any, **options: Any) -> Any:
-        return getattr(np, name)(self, *args, **options)
-
-    method.__doc__ = f"""`np.{name}` of this variable.
-
-    Args:
-        *args: The other positional arguments of `np.{name}`.
-        **options: Its keyword arguments.
-
-    Returns:
-        What `np.{name}` gives, as Variables.
-    """
-    return method
 
 
 class SymbolicGraph(Graph):
@@ -116,7 +36,7 @@ class SymbolicGraph(Graph):
 
     def size_of(self, x: Variable, axis: int) -> Any:
         """What stands for a size that is not fixed."""
-        return _call("size_at", x, axis)
+        return call_op(x, "size_at", axis)
 
 
 class DefinitionGraph(SymbolicGraph):
@@ -140,7 +60,7 @@ class LazyInt(abc.ABC):
         return self.variable() if is_alike else int(self)
 
 
-class Variable:
+class Variable(Operators):
     """A placeholder, trainable variable, constant or op result in a graph.
 
     Operators, indexing and NumPy's common functions follow NumPy, and add nodes to the graph.
@@ -271,207 +191,8 @@ class Variable:
         graph = self.tensor.graph
         return evaluate(graph, fed_tensors(graph, feeds), [self.tensor], backend)[0]
 
-    def astype(self, dtype: Any, *, copy: bool = True, name: str | None = None) -> Variable:
-        """Convert the elements to another dtype, as `samediff.cast_to` does.
-
-        Args:
-            dtype: The new dtype.
-            copy: It has no effect, since a Variable never changes.
-            name: The name of the result.
-
-        Returns:
-            A new Variable of the same shape.
-        """
-        return _call("cast", self, dtype, name=name)
-
-    def reshape(self, *shape: Any, order: str = "C", name: str | None = None) -> Variable:
-        """Arrange the elements in another shape.
-
-        Args:
-            *shape: The sizes, one by one or as one list. One of them may be -1.
-            order: "C" for row-major order, or "F" for column-major.
-            name: The name of the result.
-
-        Returns:
-            A new Variable with the same elements.
-        """
-        sizes = shape[0] if len(shape) == 1 else shape
-        if order == "C":
-            return _call("reshape", self, sizes, name=name)
-        return _named(np.reshape(self, sizes, cast(Any, order)), name)
-
-    def transpose(self, *axes: Any, name: str | None = None) -> Variable:
-        """Permute the axes.
-
-        Args:
-            *axes: The new order of the axes, one by one or as one list; by default reversed.
-            name: The name of the result.
-
-        Returns:
-            A new Variable, whose axis i is axis `axes[i]` of this one.
-        """
-        return _call("transpose", self, axes[0] if len(axes) == 1 else axes or None, name=name)
-
-    @property
-    def T(self) -> Variable:  # noqa: N802
-        """This variable with its axes reversed."""
-        return self.transpose()
-
-    @property
-    def mT(self) -> Variable:  # noqa: N802
-        """The transpose of each matrix in the last two axes."""
-        return self.swapaxes(-1, -2)
-
-    @property
-    def real(self) -> Variable:
-        """The real part."""
-        return _call("real", self)
-
-    @property
-    def imag(self) -> Variable:
-        """The imaginary part, which is 0 for a real variable."""
-        return _call("imag", self)
-
-    def swapaxes(self, axis1: int, axis2: int) -> Variable:
-        """Exchange two axes. The rank must be known.
-
-        Args:
-            axis1: One axis.
-            axis2: The other axis.
-
-        Returns:
-            A new Variable with the same elements.
-        """
-        return cast(Variable, np.swapaxes(self, axis1, axis2))
-
-    def flatten(self, order: str = "C", *, name: str | None = None) -> Variable:
-        """Reshape to a vector.
-
-        Args:
-            order: "C" for row-major order, or "F" for column-major.
-            name: The name of the result.
-
-        Returns:
-            A new Variable of rank 1.
-        """
-        return self.reshape(-1, order=order, name=name)
-
-    ravel = flatten
-
-    def dot(self, other: Any) -> Variable:
-        """NumPy's `dot`, which for two matrices is the matrix product.
-
-        Args:
-            other: The right operand, a Variable or an array.
-
-        Returns:
-            A new Variable.
-        """
-        return cast(Variable, np.dot(self, other))
-
-    def round(self, decimals: int = 0, *, name: str | None = None) -> Variable:
-        """Round to the nearest number with so many decimals, and to the even one in a tie.
-
-        Args:
-            decimals: The number of decimal places. -1 rounds to tens.
-            name: The name of the result.
-
-        Returns:
-            A new Variable of the same shape and dtype.
-        """
-        return (
-            _named(np.round(self, decimals), name) if decimals else _call("round", self, name=name)
-        )
-
-    def clip(self, min: Any = None, max: Any = None, *, name: str | None = None) -> Variable:
-        """Limit the elements to a range.
-
-        Args:
-            min: The lower bound, or None for none.
-            max: The upper bound, or None for none.
-            name: The name of the result.
-
-        Returns:
-            A new Variable, in the broadcast shape of this one and the bounds.
-        """
-        return _call("clip_by_value", self, min, max, name=name)
-
-    sum = _axis_method("sum")
-    prod = _axis_method("prod")
-    cumsum = _axis_method("cumsum")
-    cumprod = _axis_method("cumprod")
-    mean = _axis_method("mean")
-    max = _axis_method("max")
-    min = _axis_method("min")
-    var = _axis_method("variance", "var")
-    std = _axis_method("standard_deviation", "std")
-    all = _axis_method("all")
-    any = _axis_method("any")
-    argmax = _axis_method("argmax")
-    argmin = _axis_method("argmin")
-    squeeze = _axis_method("squeeze")
-
-    argpartition = _numpy_method("argpartition")
-    argsort = _numpy_method("argsort")
-    conj = conjugate = _numpy_method("conj")
-    copy = _numpy_method("copy")
-    diagonal = _numpy_method("diagonal")
-    nonzero = _numpy_method("nonzero")
-    repeat = _numpy_method("repeat")
-    searchsorted = _numpy_method("searchsorted")
-    take = _numpy_method("take")
-    trace = _numpy_method("trace")
-
-    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
-    __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
-    __mul__, __rmul__ = _operator("mul"), _operator("mul", reflected=True)
-    __truediv__, __rtruediv__ = _operator("div"), _operator("div", reflected=True)
-    __floordiv__, __rfloordiv__ = _operator("floor_div"), _operator("floor_div", reflected=True)
-    __mod__, __rmod__ = _operator("floor_mod"), _operator("floor_mod", reflected=True)
-    __pow__, __rpow__ = _operator("pow"), _operator("pow", reflected=True)
-    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", reflected=True)
-    __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", reflected=True)
-    __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", reflected=True)
-    __xor__, __rxor__ = _operator("bitwise_xor"), _operator("bitwise_xor", reflected=True)
-    __lshift__, __rlshift__ = _operator("left_shift"), _operator("left_shift", reflected=True)
-    __rshift__, __rrshift__ = _operator("right_shift"), _operator("right_shift", reflected=True)
-    __lt__, __le__ = _operator("lt"), _operator("lte")
-    __gt__, __ge__ = _operator("gt"), _operator("gte")
-
-    def _is_incomparable(self, other: object) -> bool:
-        return other is None or (isinstance(other, str) and self.dtype != STRING)
-
-    def __eq__(self, other: object) -> Variable:  # type: ignore[override]
-        return NotImplemented if self._is_incomparable(other) else _call("eq", self, other)
-
-    def __ne__(self, other: object) -> Variable:  # type: ignore[override]
-        return NotImplemented if self._is_incomparable(other) else _call("neq", self, other)
-
-    __hash__ = object.__hash__
-
-    def __neg__(self) -> Variable:
-        return _call("neg", self)
-
-    def __pos__(self) -> Variable:
-        return self
-
-    def __abs__(self) -> Variable:
-        return _call("abs", self)
-
-    def __round__(self, ndigits: int = 0) -> Variable:
-        return self.round(ndigits)
-
-    def __divmod__(self, other: Any) -> tuple[Variable, Variable]:
-        return self // other, self % other
-
-    def __rdivmod__(self, other: Any) -> tuple[Variable, Variable]:
-        return other // self, other % self
-
-    def __invert__(self) -> Variable:
-        return _call("toggle_bits", self)
-
     def __getitem__(self, key: Any) -> Variable:
-        return _call("get_item", self, *_encode_key(key))
+        return call_op(self, "get_item", *_encode_key(key))
 
     @property
     def at(self) -> Indexer:
@@ -506,7 +227,7 @@ class Variable:
         if shape == ():
             raise ArgumentError(f"cannot {use} {self!r}: it is a scalar")
         if shape is None or not isinstance(shape[0], int | LazyInt):
-            raise ArgumentError(f"cannot {use} {self!r}: its first size is dynamic; {_SIZE_HINT}")
+            raise ArgumentError(f"cannot {use} {self!r}: its first size is dynamic; {SIZE_HINT}")
         return int(shape[0])
 
     def __float__(self) -> NoReturn:
@@ -556,7 +277,7 @@ class Indexer:
 
 def _update_method(mode: str, summary: str) -> Callable[..., Variable]:
     def method(self: Updates, values: Any, *, name: str | None = None) -> Variable:
-        return _call("update_item", self.x, values, self.key, self.arrays, mode=mode, name=name)
+        return call_op(self.x, "update_item", values, self.key, self.arrays, mode=mode, name=name)
 
     method.__doc__ = f"""{summary}
 

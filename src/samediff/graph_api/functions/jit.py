@@ -18,11 +18,12 @@ from samediff.core.errors import ArgumentError
 from samediff.core.origin import current_origin
 from samediff.graph.graph import StaticType, Tensor
 from samediff.graph_api.control import as_variable
+from samediff.graph_api.dispatch import dispatch
 from samediff.graph_api.functions.captures import Captures
 from samediff.graph_api.functions.traced_ints import TracedGraph, TracedInt
 from samediff.graph_api.op import recording
 from samediff.graph_api.structures import leaves, outline, unflatten
-from samediff.graph_api.variable import Variable, dispatch, variable_of
+from samediff.graph_api.variable import Variable, variable_of
 from samediff.graph_api.weak_variables import WeakVariable
 from samediff.runtime.arrays import as_array
 from samediff.runtime.cache import Cache

@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from samediff.core.dtypes import Array
-from samediff.graph_api.variable import LazyInt, SymbolicGraph, Variable, dispatch
+from samediff.graph_api.dispatch import dispatch
+from samediff.graph_api.variable import LazyInt, SymbolicGraph, Variable
 from samediff.shapes import sizes
 from samediff.shapes.shape_env import Guard
 from samediff.shapes.sizes import Atom, Size, Symbol
