@@ -10,15 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from samediff.backends.executable import (
-    ON_DEVICE,
-    EncodedWeight,
-    Executable,
-    Launch,
-    Resident,
-    StoredArray,
-    arrays_of,
-)
+from samediff.backends.executable import ON_DEVICE, EncodedWeight, Executable, Launch, Resident
+from samediff.backends.retyped import Retyped
 from samediff.compiler.passes.complex_pairs import PairRewriter, viewed_as_complex, viewed_as_pairs
 from samediff.core.dtypes import COMPLEX, Array, DType, real_type
 from samediff.ir.program import Program
@@ -35,7 +28,7 @@ def compile_in_pairs(compiler: Callable[[Program], Executable], program: Program
     feeds, stored, outputs = parts
     executable = compiler(Program(feeds, stored, outputs, program.donated))
     is_visible = any(x.dtype in COMPLEX for x in boundary)
-    return _InPairs(program, executable) if is_visible else executable
+    return _InPairs(program, executable, COMPLEX) if is_visible else executable
 
 
 def _as_pairs(array: Any) -> Any:
@@ -52,28 +45,12 @@ def _as_complex(pairs: Any, dtype: DType) -> Any:
     return pairs.viewed(pairs.shape[:-1], dtype)
 
 
-class _InPairs:
-    def __init__(self, program: Program, real: Executable) -> None:
-        self._real, self.can_fail = real, real.can_fail
-        self._dtypes = [x.dtype for x in program.results]
-        self._stored_dtypes = [x.dtype for x in program.stored]
-
-    def describe(self, sizes: Mapping[Symbol, int]) -> list[str]:
-        return self._real.describe(sizes)
-
-    def bind_fast_call(self, resident: Resident, sizes: Mapping[Symbol, int]) -> None:
-        return None
-
-    def prepare(self, weights: Sequence[StoredArray]) -> Resident:
-        def encoded(weight: StoredArray) -> EncodedWeight:
-            (array,) = arrays_of([weight])
-            return EncodedWeight(viewed_as_pairs(array), array)
-
-        pairs = zip(weights, self._stored_dtypes, strict=True)
-        return self._real.prepare([encoded(x) if dtype in COMPLEX else x for x, dtype in pairs])
+class _InPairs(Retyped):
+    def encode_weight(self, array: Array) -> EncodedWeight:
+        return EncodedWeight(viewed_as_pairs(array), array)
 
     def at(self, sizes: Mapping[Symbol, int]) -> Launch:
-        run_real = self._real.at(sizes)
+        run_real = self.legal.at(sizes)
 
         def run(
             resident: Resident, feeds: tuple[Array, ...], into: Sequence[Array | None] = ()
@@ -89,6 +66,6 @@ class _InPairs:
                 return _as_complex(result, dtype) if dtype in COMPLEX else result
 
             results = run_real(resident, views[: len(feeds)], views[len(feeds) :])
-            return tuple(map(restored, results, self._dtypes))
+            return tuple(map(restored, results, self.result_dtypes))
 
         return run

@@ -16,14 +16,8 @@ from typing import Any
 
 from samediff import primitives as p
 from samediff.backends.complex_legalisation import compile_in_pairs
-from samediff.backends.executable import (
-    EncodedWeight,
-    Executable,
-    Launch,
-    Resident,
-    StoredArray,
-    arrays_of,
-)
+from samediff.backends.executable import EncodedWeight, Executable, Launch, Resident
+from samediff.backends.retyped import Retyped
 from samediff.core.contexts import scoped_value
 from samediff.core.dtypes import INT64, LOW_BIT, STORAGE_ONLY, STRING, UINT8, Array, DType
 from samediff.ir.program import Program
@@ -46,7 +40,7 @@ def _compile_with_codes(compiler: Callable[[Program], Executable], program: Prog
     # Strings that constant folding makes go into the program's own table.
     with legaliser.table.active():
         legal = Program(feeds, stored, outputs, program.donated)
-        return _Legalised(program, compiler(legal), legaliser.table)
+        return _InCodes(program, compiler(legal), legaliser.table)
 
 
 class _StringTable:
@@ -154,42 +148,27 @@ def _with_decoding(value: Value) -> Primitive:
     return UnregisteredPrimitive(value.primitive.name, "other", reference, None)
 
 
-class _Legalised:
+class _InCodes(Retyped):
     def __init__(self, program: Program, legal: Executable, table: _StringTable) -> None:
-        self._legalised, self._table, self.can_fail = legal, table, legal.can_fail
-        self._dtypes = [x.dtype for x in program.results]
-        self._stored_dtypes = [x.dtype for x in program.stored]
+        super().__init__(program, legal, STORAGE_ONLY)
+        self._table = table
 
-    def describe(self, sizes: Mapping[Symbol, int]) -> list[str]:
-        return self._legalised.describe(sizes)
-
-    def bind_fast_call(self, resident: Resident, sizes: Mapping[Symbol, int]) -> None:
-        return None
-
-    def prepare(self, weights: Sequence[StoredArray]) -> Resident:
-        pairs = zip(weights, self._stored_dtypes, strict=True)
-        return self._legalised.prepare(
-            [self._encoded(x) if dtype in STORAGE_ONLY else x for x, dtype in pairs]
-        )
-
-    def _encoded(self, weight: StoredArray) -> EncodedWeight:
-        (array,) = arrays_of([weight])
+    def encode_weight(self, array: Array) -> EncodedWeight:
         legal = self._table.encode(array)
         # Only the codes of strings differ between programs.
         return EncodedWeight(legal, legal if array.dtype == STRING else array)
 
     def at(self, sizes: Mapping[Symbol, int]) -> Launch:
-        run_legalised = self._legalised.at(sizes)
+        run_legalised = self.legal.at(sizes)
 
         def run(
             resident: Resident, feeds: tuple[Array, ...], into: Sequence[Array | None] = ()
         ) -> tuple[Array, ...]:
             table = _StringTable(self._table)
-            outs = [
-                None if x in STORAGE_ONLY else y for x, y in zip(self._dtypes, into, strict=False)
-            ]
+            pairs = zip(self.result_dtypes, into, strict=False)
+            outs = [None if dtype in STORAGE_ONLY else out for dtype, out in pairs]
             with table.active():
                 results = run_legalised(resident, tuple(map(table.encode, feeds)), outs)
-            return tuple(map(table.decode, results, self._dtypes))
+            return tuple(map(table.decode, results, self.result_dtypes))
 
         return run
