@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Collection, Mapping
-from typing import TypeAlias
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, TypeAlias
 
 from samediff.backends.cpu import abi
 from samediff.backends.cpu.kernels.dense.fourier import fourier_module
@@ -44,31 +44,23 @@ _loaded: weakref.WeakValueDictionary[str, jit.Library] = weakref.WeakValueDictio
 # There are few of these, and they are never unloaded.
 _routines: dict[Routine, jit.Library] = {}
 
+_EMITTERS: dict[type[Step], Callable[[str, Any, Signature, Target], Module]] = {
+    TiledRegionKernel: tiled_region_module,
+    MatmulKernel: matmul_module,
+    OnlineSoftmaxKernel: online_softmax_module,
+    PackKernel: pack_module,
+    InterleaveKernel: interleave_module,
+    ScanKernel: scan_module,
+    WindowKernel: window_module,
+    MatrixKernel: matrix_module,
+    SelectionKernel: selection_module,
+    FourierKernel: fourier_module,
+    LoopKernel: loop_module,
+}
+
 
 def kernel_module(kernel: Step, signature: Signature, target: Target) -> Module:
-    name = signature.name
-    if isinstance(kernel, TiledRegionKernel):
-        return tiled_region_module(name, kernel, signature, target)
-    if isinstance(kernel, MatmulKernel):
-        return matmul_module(name, kernel, signature, target)
-    if isinstance(kernel, OnlineSoftmaxKernel):
-        return online_softmax_module(name, kernel, signature, target)
-    if isinstance(kernel, PackKernel):
-        return pack_module(name, kernel, signature, target)
-    if isinstance(kernel, InterleaveKernel):
-        return interleave_module(name, kernel, signature, target)
-    if isinstance(kernel, ScanKernel):
-        return scan_module(name, kernel, signature, target)
-    if isinstance(kernel, WindowKernel):
-        return window_module(name, kernel, signature, target)
-    if isinstance(kernel, MatrixKernel):
-        return matrix_module(name, kernel, signature, target)
-    if isinstance(kernel, SelectionKernel):
-        return selection_module(name, kernel, signature, target)
-    if isinstance(kernel, FourierKernel):
-        return fourier_module(name, kernel, signature, target)
-    assert isinstance(kernel, LoopKernel)
-    return loop_module(name, kernel, signature, target)
+    return _EMITTERS[type(kernel)](signature.name, kernel, signature, target)
 
 
 def load_kernels(kernels: Mapping[Step, Signature]) -> dict[Step, tuple[int, jit.Library]]:
