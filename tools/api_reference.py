@@ -32,7 +32,7 @@ INTERNAL = {
     *("add_to", "blame", "tensor", "tensors", "of", "parameters", "run_with_progress"),
     *("factor", "is_decoupled", "penalty", "slope", "regularizers"),
     *("factors", "initial_state", "state_keys", "state_meaning", "Updater.update", "Updater.rate"),
-    *("check_all_read", "moved", "plain", "recast", "OnnxNode.sequence"),
+    *("check_all_read", "moved", "plain", "recast"),
     *("OnnxNode.ignore", "OnnxNode.value"),
     *("Match.labelled", "Schedule.at"),
 }
