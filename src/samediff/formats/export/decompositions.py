@@ -6,14 +6,12 @@ Each decomposition takes the primitive's inputs and attributes.
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 
 from samediff import primitives as p
-from samediff.core.dtypes import BOOL, FLOATS, INT8, INT64
+from samediff.core.dtypes import INT64
 from samediff.primitives import Value, blocks, quantization
 from samediff.primitives.loops import scan
-from samediff.primitives.ordering import sorted_positions
 from samediff.primitives.scatters import SCATTERS, scatter
 from samediff.primitives.windows import WindowSpec
 from samediff.shapes import sizes
@@ -75,13 +73,6 @@ def matmul_by_rows(a: Value, b: Value) -> Value:
     """A batch of matrices times one matrix, as a single 2-D product."""
     rows = p.reshape(a, (sizes.product(a.shape[:-1]), a.shape[-1]))
     return p.reshape(p.matmul(rows, b), (*a.shape[:-1], b.shape[-1]))
-
-
-def ascending_argsort(x: Value, axis: int, count: Size) -> Value:
-    """As a descending sort of keys in the opposite order. NaN stays last."""
-    x = p.cast(x, INT8) if x.dtype == BOOL else x
-    keys = p.select(p.equal(x, x), -x, -math.inf) if x.dtype in FLOATS else ~x
-    return sorted_positions(keys, axis, descending=True, count=count)
 
 
 def is_in(x: Value, pool: Value) -> Value:
