@@ -1,4 +1,4 @@
-"""How many processor cores this process can keep busy."""
+"""How many processor cores this process can keep busy, and the size of their cache lines."""
 
 from __future__ import annotations
 
@@ -11,6 +11,9 @@ from collections.abc import Collection
 from pathlib import Path
 
 from samediff.core import cgroups
+
+# In bytes.
+CACHE_LINE = 64
 
 
 def usable_cores() -> int:

@@ -8,12 +8,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from samediff.core.cpus import CACHE_LINE
 from samediff.core.dtypes import Array
 from samediff.core.memory import allocating
 from samediff.graph.lazy_arrays import LazyArray
 
 Locks: TypeAlias = list[AbstractContextManager[Any]]
-_CACHE_LINE = 64
 
 
 class Lease(LazyArray):
@@ -69,8 +69,8 @@ class Lease(LazyArray):
 def writable_copy(array: Array) -> Array:
     """A copy that starts on a cache line, so that vectors and short rows do not straddle two."""
     with allocating(array.shape, array.itemsize):
-        raw = np.empty(array.nbytes + _CACHE_LINE, np.uint8)
-    start = -raw.ctypes.data % _CACHE_LINE
+        raw = np.empty(array.nbytes + CACHE_LINE, np.uint8)
+    start = -raw.ctypes.data % CACHE_LINE
     copy = raw[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy

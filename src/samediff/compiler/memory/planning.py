@@ -13,12 +13,13 @@ from dataclasses import dataclass, field
 from samediff.compiler.loop_ir.expr import Buffer
 from samediff.compiler.loop_ir.steps import Step
 from samediff.compiler.lowering.control_flow import Jump, LoopStart
+from samediff.core.cpus import CACHE_LINE
 from samediff.core.locks import cached_property
 from samediff.shapes import sizes
 from samediff.shapes.sizes import Size
 
-# A cache line, so that no two buffers share one and vectors do not straddle two.
-ALIGNMENT = 64
+# No two buffers share a cache line, and no vector straddles two.
+ALIGNMENT = CACHE_LINE
 # How many of the slots freed last are considered, which keeps planning linear.
 _WINDOW = 32
 # A smaller buffer never spans several slots.

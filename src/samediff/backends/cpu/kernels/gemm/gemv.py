@@ -16,6 +16,7 @@ from samediff.backends.cpu.kernels.gemm.widening import load_as_float
 from samediff.backends.llvm.builder import Code, Int, Module, Variable
 from samediff.backends.llvm.target import Target
 from samediff.backends.llvm.vectors import Vectors, scalar_type
+from samediff.core.cpus import CACHE_LINE
 from samediff.core.dtypes import DType
 
 GEMV_M = 4
@@ -24,7 +25,7 @@ GEMV_N = GEMV_K = 2048
 # How many rows, or columns, of B are read side by side.
 _UNROLL = 8
 # For a packed B: the chains of additions that hide their latency, and how far ahead it is fetched.
-_CHAINS, _PREFETCHED_BYTES, _CACHE_LINE = 4, 2048, 64
+_CHAINS, _PREFETCHED_BYTES = 4, 2048
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,7 @@ class _GemvEmitter:
 
             unrolled_k = self.k // _CHAINS * _CHAINS
             with code.range(0, unrolled_k, _CHAINS) as k:
-                for line in range(0, _CHAINS * width * stored.itemsize, _CACHE_LINE):
+                for line in range(0, _CHAINS * width * stored.itemsize, CACHE_LINE):
                     code.prefetch(
                         code.at("i8", code.at(kind, panel, k * width), _PREFETCHED_BYTES + line)
                     )

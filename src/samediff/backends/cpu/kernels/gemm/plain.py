@@ -33,12 +33,13 @@ from samediff.backends.llvm.target import Target
 from samediff.backends.llvm.vectors import scalar_type
 from samediff.compiler.loop_ir.expr import Access, Index
 from samediff.compiler.loop_ir.steps import BLOCK_AXIS, Axis, MatmulKernel, loads, store_expressions
+from samediff.core.cpus import CACHE_LINE
 from samediff.shapes import sizes
 
 Arguments: TypeAlias = list[tuple[str, object]]
 
 # A slice of a panel that is one cache line wide then stays in an L1 cache of 32 KiB.
-_L1_BLOCK_K, _CACHE_LINE = 384, 64
+_L1_BLOCK_K = 384
 # With fewer columns, a copy of a transposed A costs more than it saves.
 _MIN_COLUMNS_TO_TRANSPOSE = 256
 _MAX_PREFETCHED_OPERANDS = 8
@@ -62,7 +63,7 @@ class _Routines:
         b = None if packed else contiguous_axis(kernel.b.index, kernel.b_k_axes, kernel.columns)
         fewest, most = sizes.bounds(sizes.product(axis.size for axis in kernel.rows))
         is_tiled, panel = packed or most > GEMV_M, panel_width(dtype, target)
-        self.has_narrow_panels = panel * dtype.itemsize <= _CACHE_LINE
+        self.has_narrow_panels = panel * dtype.itemsize <= CACHE_LINE
         transposes = is_tiled and self.has_narrow_panels and _is_worth_transposing(kernel)
         self.offsets, stored = Offsets(target), kernel.b.buffer.dtype
         columns = kernel.columns.size

@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 from samediff.backends.cpu.kernels.gemm.offsets import Layout, fill_table
 from samediff.backends.llvm.builder import Code, Int, IntLike
 from samediff.backends.llvm.target import Target
+from samediff.core.cpus import CACHE_LINE
 
-_CACHE_LINE = 64
 # Only a couple of dozen cache lines can be in flight.
 _MAX_LINES_PER_PREFETCH = 16
 
@@ -51,7 +51,7 @@ def prefetcher(code: Code, bounds: Sequence[str], length: int, calls: Int) -> Ca
 
     It works through two queues in turn, whose `bounds` it is given.
     """
-    lines = range(min(_CACHE_LINE, length) - 1, length, _CACHE_LINE)
+    lines = range(min(CACHE_LINE, length) - 1, length, CACHE_LINE)
     start, end, next_start, next_end = map(code.int, bounds)
     count = (end - start + next_end - next_start) >> 3
     per_call = code.variable("i64", 0)

@@ -17,6 +17,7 @@ from samediff.backends.llvm.target import Target
 from samediff.backends.llvm.vectors import Vectors, scalar_type
 from samediff.compiler.loop_ir import expr as ir
 from samediff.compiler.loop_ir.expr import Expr
+from samediff.core.cpus import CACHE_LINE
 from samediff.core.dtypes import FLOAT32, INT32, UINT8, UINT32, DType
 from samediff.primitives.blocks import BlockFormat
 from samediff.primitives.blocks.ggml import IQ4_LEVELS
@@ -24,7 +25,6 @@ from samediff.primitives.blocks.interleaving import PANEL_ROWS
 
 PLANES = "%codes", "%scales", "%zeros"
 PARAMETERS = ", ".join([*(f"ptr {x}" for x in PLANES), "i64 %blocks", "i64 %ahead"])
-_CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Planes:
             later = [
                 code.at("i8", address, code.int("%ahead") * size + line)
                 for address, size in zip(addresses, self.block_bytes, strict=True)
-                for line in range(0, size, _CACHE_LINE)
+                for line in range(0, size, CACHE_LINE)
             ]
             share = -(-len(later) // len(self.runs))
             for number in range(len(self.runs)):

@@ -21,6 +21,7 @@ import numpy as np
 from samediff.backends.llvm.builder import Code, Int, Module
 from samediff.backends.llvm.vectors import Vectors
 from samediff.compiler.loop_ir.expr import Expr, select
+from samediff.core.cpus import CACHE_LINE
 from samediff.core.dtypes import INT8, INT16, UINT8, UINT16, Array, DType
 from samediff.primitives.compiler_only import BYTE_OFFSET
 from samediff.shapes import sizes
@@ -28,7 +29,6 @@ from samediff.shapes.sizes import Size
 
 QUAD, SLICE_QUADS = 4, 256
 SLICE_K = QUAD * SLICE_QUADS
-_CACHE_LINE = 64
 IN_ORDER = 0, 1, 2, 3
 
 
@@ -52,7 +52,7 @@ ENDS_BYTES = 2 * len(SECTIONS)
 
 
 def _header_bytes(quads: Size) -> Size:
-    return sizes.ceil_div(sizes.minimum(quads, SLICE_QUADS) + ENDS_BYTES, _CACHE_LINE) * _CACHE_LINE
+    return sizes.ceil_div(sizes.minimum(quads, SLICE_QUADS) + ENDS_BYTES, CACHE_LINE) * CACHE_LINE
 
 
 def panel_bytes(depth: Size, width: int) -> Size:
@@ -66,7 +66,7 @@ class Layout:
     def __init__(self, depth: Int, width: int) -> None:
         self.code, self.width, self.quads = depth.code, width, depth.ceil_div(QUAD)
         longest = self.quads.minimum(SLICE_QUADS)
-        self.header = (longest + ENDS_BYTES).ceil_div(_CACHE_LINE) * _CACHE_LINE
+        self.header = (longest + ENDS_BYTES).ceil_div(CACHE_LINE) * CACHE_LINE
         self.panel = self.quads * QUAD * width + self.quads.ceil_div(SLICE_QUADS) * self.header
 
     def offset(self, panel: Int, part: Int) -> Int:
