@@ -64,13 +64,16 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    """The sample is all other tests, and a fixed one in n of each `sampled(n)` test's cases."""
+    """The sample is all other tests, and a fixed one in n of each `sampled(n)` test's cases.
+
+    `sampled(n, backend="cpu")` thins out only the cases with that parameter.
+    """
 
     def is_in_sample(item):
         marker = item.get_closest_marker("sampled")
-        return marker is None or (
-            marker.args[0] > 0 and zlib.crc32(item.name.encode()) % marker.args[0] == 0
-        )
+        if marker is None or any(item.callspec.params[k] != x for k, x in marker.kwargs.items()):
+            return True
+        return marker.args[0] > 0 and zlib.crc32(item.name.encode()) % marker.args[0] == 0
 
     if part := config.getoption("part"):
         config.hook.pytest_deselected(

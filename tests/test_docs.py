@@ -35,6 +35,7 @@ def write_the_readmes_files():
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if "```python" in read(page)])
+@pytest.mark.sampled(0, page="docs/distributed.md")  # it starts Ray
 def test_samples_run(page, tmp_path, monkeypatch, request):
     if page == "docs/gpu.md":
         request.getfixturevalue("gpu")

@@ -8,7 +8,7 @@ RARE_SEEDS = [8017]
 
 
 @pytest.mark.parametrize("seed", sorted({*SEEDS, *RARE_SEEDS}))
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 def test_cpu_agrees_with_reference_on_any_number_of_threads(seed):
     check_against_reference(seed)
 

@@ -24,7 +24,7 @@ def test_eager(case, backend):
     ("dtype", "tolerance"), [("float32", 4e-6), ("float16", 4e-3), ("bfloat16", 3e-2)]
 )
 @pytest.mark.parametrize("case", CASES, ids=str)
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 def test_low_precision_floats(case, dtype, tolerance):
     narrow = map_inputs(case.args, lambda x: x.astype(dtype) if x.dtype == float else x)
     wide = map_inputs(narrow, lambda x: x.astype(float) if x.dtype == dtype else x)
@@ -46,7 +46,7 @@ def test_low_precision_floats(case, dtype, tolerance):
     ids=["fixed", "dynamic sizes", "unknown rank"],
 )
 @pytest.mark.parametrize("case", CASES, ids=str)
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(3)
 def test_graph_and_inferred_type(case, shape_of):
     sd, feeds, outputs = build(case, shape_of)
     results = sd.function(list(feeds), outputs)(*feeds.values())
@@ -78,7 +78,7 @@ def assert_back_ends_agree(case, args):
 
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int16", "int64"])
 @pytest.mark.parametrize("case", CASES, ids=str)
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(8)
 def test_discrete_dtypes_are_computed_alike_or_refused_alike(case, dtype):
     def discrete(x):
         return np.nan_to_num(np.ceil(abs(x)), posinf=9).astype(dtype) if x.dtype == float else x
@@ -105,6 +105,7 @@ def test_empty_input(case):
 
 
 @pytest.mark.parametrize("case", list(filter(is_differentiable, CASES)), ids=str)
+@pytest.mark.sampled(4, backend="cpu")
 def test_derivatives_to_third_order(case, backend):
     """Each order is checked along a random direction against differences of the one before."""
     numbers = np.random.default_rng(1)

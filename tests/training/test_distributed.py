@@ -154,6 +154,7 @@ def test_lost_workers_are_replaced(baseline, groups):
     assert_same_state(sd, baseline[0][0], tolerance=0)
 
 
+@pytest.mark.sampled(0)
 def test_workers_that_keep_dying_leave_a_run_that_resumes(baseline, groups, monkeypatch, tmp_path):
     fuse, driver_id = tmp_path / "fuse", os.getpid()
 
@@ -180,6 +181,7 @@ def test_workers_that_keep_dying_leave_a_run_that_resumes(baseline, groups, monk
     ("name", "value", "error"),
     [("x", np.inf, samediff.NonFiniteError), ("y", 3, samediff.OutOfRangeError)],
 )
+@pytest.mark.sampled(0)
 def test_a_step_that_fails_in_one_shard_changes_nothing(name, value, error):
     batches = [examples(6), examples(7), examples(8)]
     batches[-1][name][-1] = value
@@ -266,6 +268,7 @@ def test_one_process_reads_a_dataset_of_lists():
     assert history.validation_losses == wanted.validation_losses
 
 
+@pytest.mark.sampled(0)
 def test_inference_streams_and_compiles_once(monkeypatch, tmp_path):
     class Counting(predictor.Predictor):
         def __call__(self, batch):
@@ -313,6 +316,7 @@ def test_ray_listens_on_loopback_only_and_reports_nothing():
     assert os.environ["RAY_USAGE_STATS_ENABLED"] == "0"
 
 
+@pytest.mark.sampled(0)
 def test_the_command_line_joins_a_cluster(tmp_path):
     data, source, target = examples(), tmp_path / "m.samediff", tmp_path / "trained.samediff"
     model().save(source)

@@ -35,6 +35,7 @@ def examples_of(x):
 
 
 @pytest.mark.parametrize("case", list(filter(inputs_of, CASES)), ids=str)
+@pytest.mark.sampled(2)
 def test_vmap_equals_a_loop(case):
     """All inputs are mapped, and then each alone. The loop is a scan, which draws alike."""
     function, arrays = as_function(case), inputs_of(case)
@@ -60,6 +61,7 @@ def test_vmap_equals_a_loop(case):
 
 
 @pytest.mark.parametrize("case", list(filter(is_differentiable, CASES)), ids=str)
+@pytest.mark.sampled(2)
 def test_forward_mode_and_batched_derivatives_agree_with_reverse_mode(case):
     """u . (J v) is the same from a JVP, a VJP, the Jacobian, and a VJP through `vmap`."""
     numbers = np.random.default_rng(1)

@@ -135,6 +135,7 @@ def random_network(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.sampled(3)
 def test_random_networks_agree_with_the_reference(seed):
     sd, outputs, feed = random_network(seed)
     ours, theirs = (sd.function(["x"], outputs, backend=x)(feed) for x in ("cpu", "reference"))

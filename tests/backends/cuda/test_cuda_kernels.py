@@ -50,6 +50,7 @@ def agrees_with_reference(function, *arrays, fixed=False):
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
+@pytest.mark.sampled(3)
 def test_every_row_of_the_op_suite(case):
     sd, feeds, outputs = build(case, lambda x: (None,) * x.ndim)
     results = sd.function(list(feeds), outputs, backend="cuda")(*feeds.values())
@@ -57,6 +58,7 @@ def test_every_row_of_the_op_suite(case):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.sampled(2)
 def test_random_graphs(seed, gpu):
     graph = RandomGraph(seed)
     wanted = [*graph.outputs, *graph.gradients]

@@ -15,6 +15,7 @@ pack = functools.cache(read_pack)
 
 
 @pytest.mark.parametrize("part", range(PARTS))
+@pytest.mark.sampled(2)
 def test_recordings(part, tmp_path):
     recordings = pack()["recordings"][part::PARTS]
     assert len(recordings) > 100

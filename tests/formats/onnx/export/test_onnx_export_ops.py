@@ -53,6 +53,7 @@ def test_refusal(case, tmp_path):
 
 
 @pytest.mark.parametrize("case", EXPORTED, ids=str)
+@pytest.mark.sampled(2)
 def test_fixed_sizes_and_loading_back(case, tmp_path):
     case = with_floats_as("float32", case)
     sd, feeds, outputs = build(case, np.shape)
@@ -74,6 +75,7 @@ def test_dynamic_sizes(case, tmp_path):
     [x for x in EXPORTED if is_differentiable(x) and x.op != "matrix_determinant"],
     ids=str,
 )
+@pytest.mark.sampled(2)
 def test_gradients_at_dynamic_sizes(case, tmp_path):
     sd, feeds, outputs = with_dynamic_sizes(with_floats_as("float32", case))
     total = sum(samediff.math.sin(y).sum() for y in outputs if y.dtype.kind == "f")
