@@ -25,7 +25,7 @@ def read_examples(
         if labels is not None:
             raise ArgumentError(
                 f"the loss reads no placeholder {LABELS!r}; in place of {option}, pass NAME=FILE "
-                f"for one of {', '.join(sd.inputs)}"
+                f"for one of {', '.join([*sd.inputs, *sd.labels])}"
             )
         return reader.read(sources, reader.losses)
     given = None if labels is None else Source.parse(labels)

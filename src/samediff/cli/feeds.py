@@ -84,7 +84,7 @@ class FeedReader:
             )
         elif missing:
             raise FeedError(f"no data for {_described(missing)}; pass {missing[0].name}=FILE")
-        return {name: feeds[name] for name in needed}
+        return {x: feeds[x] for x in (*needed, *self.sd.optional_inputs) if x in feeds}
 
     def open(self, path: Path) -> Array | dict[str, Array] | Table:
         if path not in self._files:
@@ -102,7 +102,7 @@ class FeedReader:
 
     def _by_name(self, source: Source, others: Sequence[Source]) -> dict[str, Array]:
         """The feeds whose placeholders are named by the user, or by an archive."""
-        inputs = self.sd.inputs
+        inputs = [*self.sd.inputs, *self.sd.labels, *self.sd.optional_inputs]
         if source.name is not None:
             if source.name not in inputs:
                 hint = suggestion(source.name, inputs) or f"; it has {', '.join(inputs) or 'none'}"

@@ -45,7 +45,8 @@ def inspect(
 ) -> None:
     """Show a model's inputs, outputs, weights and ops."""
     sd = samediff.load(model, signature=signature)
-    roles = {"input": sd.inputs, "output": sd.outputs, "loss": sd.losses}
+    roles = {"input": sd.inputs, "optional": sd.optional_inputs, "output": sd.outputs}
+    roles |= {"labels": sd.labels, "loss": sd.losses}
     nodes = toposort_nodes(x.tensor for x in sd.variables())
     ops = dict(Counter(node.definition.name for node in nodes).most_common())
     trainable, constant = (
@@ -64,6 +65,9 @@ def inspect(
             "columns": names.columns,
             "classes": classes,
         }
+        for key, some in ("optional_inputs", sd.optional_inputs), ("labels", sd.labels):
+            if some:
+                report[key] = [_description(sd[name]) for name in some]
         if everything:
             report["values"] = list(map(_description, sd.variables()))
         print_json(report)

@@ -57,7 +57,8 @@ def labels_placeholder(sd: SameDiff, losses: Sequence[str]) -> str | None:
     """The placeholder that `--labels` feeds: the one added with the loss, or the model's own."""
     names = [x.name for x in required_placeholders([sd[name].tensor for name in losses])]
     candidates = (*(f"{each.rpartition('/')[0]}/{LABELS}" for each in losses), LABELS)
-    return next((name for name in candidates if name in names), None)
+    own = [name for name in sd.labels if name in names]
+    return next((x for x in candidates if x in names), own[0] if len(own) == 1 else None)
 
 
 @dataclass(frozen=True)

@@ -109,7 +109,7 @@ def grad(
 
 def _default_sources(sd: SameDiff, summed: Sequence[str]) -> list[str]:
     placeholders = required_placeholders([sd[name].tensor for name in summed])
-    names = [x.name for x in placeholders if x.type.dtype in DIFFERENTIABLE]
+    names = [x.name for x in placeholders if x.type.dtype in DIFFERENTIABLE and not x.is_label]
     if not names:
         raise ArgumentError("no input is floating; pass --wrt with a name from inspect --all")
     return names

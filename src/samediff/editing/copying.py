@@ -40,6 +40,7 @@ def _copy_whole(graph: Graph, source: Graph, changes: Changes) -> None:
         copies = _copy(graph, source, tensors, nodes, {}, changes)
         graph.declared_outputs = [copies[x] for x in source.declared_outputs]
         _copy_state(graph, source, copies)
+        graph.missing_loss = source.missing_loss
         graph.kept_weights = {
             label: {copies[x]: array for x, array in kept.items() if x in copies}
             for label, kept in source.kept_weights.items()
@@ -106,6 +107,7 @@ def _copy(
     for tensor in tensors:
         if tensor.kind == "placeholder":
             copies[tensor] = _placeholder_like(graph, tensor)
+            copies[tensor].is_label = tensor.is_label
         else:
             # Copy `version`, not `array`, so that a prepacked weight is not unpacked.
             version: Any = tensor.version
@@ -138,7 +140,7 @@ def _placeholder_like(graph: Graph, tensor: Tensor) -> Tensor:
 
 def unused_like(graph: Graph, tensor: Tensor) -> Tensor:
     """A dummy output for a node whose result `tensor` is now fed, or computed by another node."""
-    unused = dataclasses.replace(tensor, graph=graph, handle=None)
+    unused = dataclasses.replace(tensor, graph=graph, handle=None, is_default=False)
     graph.register([unused], None, f"{tensor.name}-replaced")
     graph.superseded.add(unused)
     return unused

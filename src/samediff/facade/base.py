@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, get_args
 
 from samediff import backends
 from samediff.core.dtypes import DIFFERENTIABLE, Array, as_dtype
-from samediff.core.errors import ArgumentError, DTypeError, GraphError
+from samediff.core.errors import ArgumentError, DTypeError, GraphError, UnsupportedError
 from samediff.core.origin import user_line
 from samediff.graph.graph import Graph, Kind, Tensor
 from samediff.graph.summary import outline, summarise
@@ -164,8 +164,18 @@ class GraphFacade:
 
     @property
     def inputs(self) -> list[str]:
-        """The names of the placeholders."""
-        return [x.name for x in self.variables(kind="placeholder")]
+        """The names of the placeholders, but for those in `labels`."""
+        return [x.name for x in self._graph.inputs()]
+
+    @property
+    def labels(self) -> list[str]:
+        """The names of the placeholders that only a loaded model's losses read."""
+        return [name for name, x in self._graph.tensors.items() if x.is_label]
+
+    @property
+    def optional_inputs(self) -> list[str]:
+        """The names of a loaded model's values that may be fed, and otherwise have a default."""
+        return [name for name, x in self._graph.tensors.items() if x.is_default]
 
     @property
     def outputs(self) -> list[str]:
@@ -284,6 +294,8 @@ class GraphFacade:
             return self._tensors(loss)
         if self._graph.losses:
             return self._graph.losses
+        if self._graph.missing_loss:
+            raise UnsupportedError(f"{self._graph.missing_loss}; pass loss=")
         outputs = self._graph.outputs()
         if len(outputs) != 1:
             raise GraphError(f"the graph has {len(outputs)} outputs and no loss; pass loss=")

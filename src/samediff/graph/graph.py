@@ -108,8 +108,10 @@ class Tensor:
     is_trained: bool = False
     # The importer chose what to convert by this constant's value, so the value is fixed.
     is_folded: bool = False
-    # The file lists it among its inputs, so a feed may take the place of its value.
+    # An optional input: a feed may take the place of its value, which is stored or computed.
     is_default: bool = False
+    # A placeholder that only losses read.
+    is_label: bool = False
     # Its name in the file, if the importer gave it a more telling one. It is found by both.
     alias: str | None = None
 
@@ -192,6 +194,8 @@ class Graph:
         self.tensors: dict[str, Tensor] = {}
         self.declared_outputs: list[Tensor] = []
         self.losses: list[Tensor] = []
+        # Why the graph lacks the loss that its file has, such as that it was the user's own code.
+        self.missing_loss: str | None = None
         # ND4J never checks feeds against declared shapes, and its models rely on that.
         self.checks_feed_shapes = True
         # In an ONNX file, sizes of one name need not be equal.
@@ -336,6 +340,14 @@ class Graph:
                 self.fetch_state()
             with self.lock:
                 yield
+
+    def inputs(self) -> list[Tensor]:
+        """The placeholders, but for labels."""
+        return [x for x in self.tensors.values() if x.kind == "placeholder" and not x.is_label]
+
+    def feedable(self) -> list[str]:
+        """The names of the placeholders and the optional inputs."""
+        return [name for name, x in self.tensors.items() if x.kind == "placeholder" or x.is_default]
 
     def outputs(self) -> list[Tensor]:
         """The outputs that a file declared, or else the results that nothing uses."""

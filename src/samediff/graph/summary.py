@@ -24,8 +24,7 @@ def summarise(graph: Graph) -> str:
 
 def outline(graph: Graph) -> str:
     tensors = list(graph.tensors.values())
-    inputs = [x for x in tensors if x.kind == "placeholder"]
-    return f"({_first_few(inputs)}) -> ({_first_few(graph.outputs())}); {_totals(tensors)}"
+    return f"({_first_few(graph.inputs())}) -> ({_first_few(graph.outputs())}); {_totals(tensors)}"
 
 
 def _first_few(tensors: list[Tensor]) -> str:

@@ -369,7 +369,7 @@ def fed_tensors(graph: Graph, feeds: Mapping[Any, Any] | None) -> dict[Tensor, A
         raise ArgumentError(f"feeds must map placeholders to arrays, got {type(feeds).__name__}")
     for key in feeds:
         if isinstance(key, str) and key not in graph.tensors:
-            known = [name for name, x in graph.tensors.items() if x.kind == "placeholder"]
+            known = graph.feedable()
             hint = suggestion(key, known) or f"; the placeholders are {known}"
             raise FeedError(f"unknown feed {key!r}{hint}")
     fed = {tensor_of(graph, key): data for key, data in feeds.items()}

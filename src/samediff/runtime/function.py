@@ -15,7 +15,7 @@ from samediff.core.dtypes import STORAGE_ONLY, Array
 from samediff.core.errors import ArgumentError, FeedError, ShapeError
 from samediff.core.origin import warn
 from samediff.core.settings import get_num_threads
-from samediff.graph.graph import Graph, Tensor, toposort_nodes
+from samediff.graph.graph import DeclaredShape, Graph, Tensor, toposort_nodes
 from samediff.primitives import Value
 from samediff.runtime.arrays import convert
 from samediff.runtime.cache import Cache
@@ -70,6 +70,7 @@ class Function:
         """Drop all that was compiled, and read the graph as it is now."""
         _check_inputs(self._inputs, self._outputs)
         self._dtypes = [x.type.dtype for x in self._inputs]
+        self._has_labels = any(x.is_label for x in self._inputs)
         self._dispatcher = Dispatcher(
             self._build, self._feeds(), self._backend, self._graph, self._check_shapes, self._key()
         )
@@ -84,7 +85,7 @@ class Function:
 
     def _feeds(self) -> list[Feed]:
         return [
-            Feed(x.name, x.type.declared_shape, donated=position in self._donated)
+            Feed(x.name, _required_shape(x), donated=position in self._donated)
             for position, x in enumerate(self._inputs)
         ]
 
@@ -174,6 +175,8 @@ class Function:
                 f"the function takes {count} feed{'s' * (count != 1)} "
                 f"({_names(self._inputs)}), but got {len(feeds)}"
             )
+        if self._has_labels:
+            return tuple(map(_with_rank, map(self._convert, feeds, self._inputs), self._inputs))
         for feed, dtype in zip(feeds, self._dtypes, strict=False):
             if (
                 type(feed) is not np.ndarray
@@ -195,7 +198,7 @@ class Function:
     def _build(self, feeds: Sequence[Value], read: Callable[[Tensor], Value]) -> list[Value]:
         fed = dict(zip(self._inputs, feeds, strict=True))
         with training_mode(self._training):
-            return decompose(self._outputs, lambda x: fed[x] if x in fed else read(x))
+            return decompose(self._outputs, lambda x: fed[x] if x in fed else read(x), fed=fed)
 
     def _check_shapes(self, arrays: tuple[Array, ...]) -> None:
         try:
@@ -211,7 +214,7 @@ class Function:
     def _require_declared_shapes(self, arrays: tuple[Array, ...]) -> None:
         named: dict[str, tuple[int, str]] = {}
         for tensor, array in zip(self._inputs, arrays, strict=True):
-            declared = tensor.type.declared_shape
+            declared = _required_shape(tensor)
             if declared is None:
                 continue
             mismatch = f"placeholder {tensor.name!r} has shape {declared}, but got {array.shape}"
@@ -254,7 +257,7 @@ def evaluate(
         functions = graph.compiled.setdefault(Function, Cache(_MAX_CACHED_FUNCTIONS))
     if (cached := functions[key]) is None:
         _check_inputs(list(feeds), outputs)
-        inputs = [*required_placeholders(outputs), *(x for x in feeds if x.is_default)]
+        inputs = inputs_among(feeds, outputs)
         cached = Function(graph, inputs, outputs, backend_name, training=training), inputs
         functions.put(key, cached)
     function, inputs = cached
@@ -266,6 +269,26 @@ def required_placeholders(outputs: Sequence[Tensor]) -> list[Tensor]:
     """The placeholders that `outputs` depend on."""
     read = (tensor for node in toposort_nodes(outputs) for tensor in node.inputs)
     return list(dict.fromkeys(x for x in (*read, *outputs) if x.kind == "placeholder"))
+
+
+def inputs_among(fed: Iterable[Tensor], outputs: Sequence[Tensor]) -> list[Tensor]:
+    """The placeholders that `outputs` depend on, and the optional inputs that are `fed`."""
+    return [*required_placeholders(outputs), *(x for x in fed if x.is_default)]
+
+
+def _required_shape(tensor: Tensor) -> DeclaredShape | None:
+    """The feed of a computed optional input is compared with its default, while tracing."""
+    return None if tensor.producer else tensor.type.declared_shape
+
+
+def _with_rank(feed: Any, placeholder: Tensor) -> Any:
+    """One label for each example may come as a vector or as a column."""
+    declared = placeholder.type.declared_shape
+    if not placeholder.is_label or declared is None or not isinstance(feed, np.ndarray):
+        return feed
+    if feed.shape[len(declared) :] == (1,):
+        return feed[..., 0]
+    return feed[..., None] if declared[feed.ndim :] == (1,) else feed
 
 
 def _check_inputs(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:

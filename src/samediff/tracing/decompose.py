@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import Any
@@ -13,7 +13,7 @@ from samediff.core import limits, progress
 from samediff.core.contexts import scoped_value
 from samediff.core.dtypes import name_of
 from samediff.core.error_translation import find_bad_argument, translate_error
-from samediff.core.errors import ArgumentError, DTypeError, SameDiffError
+from samediff.core.errors import ArgumentError, DTypeError, SameDiffError, ShapeError
 from samediff.core.nesting import leaves
 from samediff.core.origin import ImportedNode, Origin
 from samediff.graph.graph import Definition, Input, Node, Number, Tensor, toposort_nodes
@@ -123,12 +123,16 @@ def as_tuple(results: Results) -> tuple[Value, ...]:
 
 
 def decompose(
-    outputs: Sequence[Tensor], leaf: Callable[[Tensor], Value], marked: Iterable[Tensor] = ()
+    outputs: Sequence[Tensor],
+    leaf: Callable[[Tensor], Value],
+    marked: Iterable[Tensor] = (),
+    fed: Collection[Tensor] = (),
 ) -> list[Value]:
     """The primitive values for `outputs`. `leaf` gives the value of each tensor with no producer.
 
     A tensor that is differentiated with respect to gets an `identity` marker, unless it is in
-    `marked`, which means that its value already has one.
+    `marked`, which means that its value already has one. `leaf` also gives the results that are
+    `fed`, which are optional inputs.
     """
     nodes = with_shared_gradients(toposort_nodes(outputs))
     differentiated = differentiated_tensors(nodes).difference(marked)
@@ -172,10 +176,24 @@ def decompose(
             with keyed_by(functools.partial(node_key, node)):
                 results = decomposer(node, inputs)
             for tensor, value in zip(node.outputs, as_tuple(results), strict=True):
-                define(tensor, value)
+                define(
+                    tensor, _in_place_of(value, leaf(tensor), tensor) if tensor in fed else value
+                )
             checkpoints.after(done)
             mark(node.outputs)
     return [value_of(tensor) for tensor in outputs]
+
+
+def _in_place_of(default: Value, feed: Value, optional: Tensor) -> Value:
+    """An optional input's feed, repeated along any last axes of the default that it lacks."""
+    shape, leading = default.shape, feed.shape
+    while len(leading) > len(shape) or not guards.same_shape(leading, shape[: len(leading)]):
+        if not guards.equal(leading[-1], 1):
+            wanted, found = map(guards.show_shape, (shape, feed.shape))
+            raise ShapeError(f"{optional.name!r} has shape {wanted} in this call, but got {found}")
+        leading = leading[:-1]
+    padded = (*shape[: len(leading)], *[1] * (len(shape) - len(leading)))
+    return p.broadcast_to(p.reshape(feed, padded), shape)
 
 
 def live_values() -> list[Value]:

@@ -172,8 +172,7 @@ def _prepared(graph: Graph, size: int | None, workers: int, size_unused: bool, s
     start_ray()
     from samediff.training.distributed.datasets import batches_of
 
-    names = [name for name, x in graph.tensors.items() if x.kind == "placeholder"]
-    return batches_of(source, names, size, workers)
+    return batches_of(source, graph.feedable(), size, workers)
 
 
 def _as_list(given: Any, kind: type[Item], what: str) -> list[Item]:

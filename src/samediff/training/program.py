@@ -84,9 +84,9 @@ class StepProgram:
         feeds = self._feeds = [*state, Feed("the step's scalars", (self.rule.scalar_count,))]
         # All else that `_build` reads, for the disk cache. A subclass may read more.
         key = plan.losses, plan.outputs, plan.weights, plan.statistics, config, layout
-        make = functools.partial(StatefulFunction, plan.graph, plan.inputs, plan.computed, backend)
-        self.function = make(feeds, self._build, key if type(self) is StepProgram else None)
-        self._diagnosis = make(feeds, functools.partial(self._build, diagnose=True))
+        self._key, self._backend = key if type(self) is StepProgram else None, backend
+        self._functions: dict[tuple[Tensor, ...], tuple[StatefulFunction, StatefulFunction]] = {}
+        self.select(())
         self._flush = StatefulFunction(plan.graph, [], [], backend, feeds, self._build_flush)
         # Only there is the state in this process's memory, and an update sure not to fail.
         self._overwrites = backends.resolve(backend or plan.graph.backend) == "cpu"
@@ -96,6 +96,18 @@ class StepProgram:
         self._other_results = sum(counts) + 1
         ends = itertools.accumulate(counts, initial=-self._other_results)
         self._reported = list(itertools.starmap(slice, itertools.pairwise(ends)))
+
+    def select(self, optional: tuple[Tensor, ...]) -> None:
+        """Use the program that is fed these optional inputs, after the plan's placeholders."""
+        if optional not in self._functions:
+            plan, build = self.plan, functools.partial(self._build, optional)
+            inputs = [*plan.inputs, *optional]
+            make = functools.partial(
+                StatefulFunction, plan.graph, inputs, plan.computed, self._backend, self._feeds
+            )
+            diagnosis = make(functools.partial(build, diagnose=True))
+            self._functions[optional] = make(build, self._key), diagnosis
+        self.function, self._diagnosis = self._functions[optional]
 
     def run(self, feeds: tuple[object, ...], state: StateRead, scalars: Array) -> Results:
         fed = *state.arrays, scalars
@@ -128,13 +140,18 @@ class StepProgram:
         return writer.writes(results, state.arrays, scalars, state.bounds)
 
     def _build(
-        self, fed: Sequence[Value], leaf: Callable[[Tensor], Value], *, diagnose: bool = False
+        self,
+        optional: Sequence[Tensor],
+        fed: Sequence[Value],
+        leaf: Callable[[Tensor], Value],
+        *,
+        diagnose: bool = False,
     ) -> list[Value]:
         plan = self.plan
         weights = [fed[own[0]] for own in self._slots]
         stored = dict(zip(plan.weights, weights, strict=True))
         stored |= zip(plan.statistics, fed[self._slots[-1].stop : -1], strict=True)
-        losses, statistics, grads, outputs = self._forward_and_backward(stored, leaf)
+        losses, statistics, grads, outputs = self._forward_and_backward(stored, leaf, optional)
         with self.rule.blame.active():
             updates = self._updates(fed, grads)
             if diagnose:
@@ -151,10 +168,15 @@ class StepProgram:
             return _results(self._updates(fed, zeros), fed[self._slots[-1].stop : -1])
 
     def _forward_and_backward(
-        self, stored: Mapping[Tensor, Value], leaf: Callable[[Tensor], Value]
+        self,
+        stored: Mapping[Tensor, Value],
+        leaf: Callable[[Tensor], Value],
+        optional: Sequence[Tensor],
     ) -> Passes:
         plan = self.plan
-        values = iter(decompose(plan.computed, lambda x: stored[x] if x in stored else leaf(x)))
+        values = iter(
+            decompose(plan.computed, lambda x: stored[x] if x in stored else leaf(x), fed=optional)
+        )
         losses, outputs = take(values, len(plan.losses)), take(values, len(plan.outputs))
         statistics = [
             p.reshape(p.cast(next(values), stored[x].dtype), stored[x].shape)

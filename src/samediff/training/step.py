@@ -275,7 +275,7 @@ class TrainStep:
         scalars = program.rule.scalars(updates_made(progress), epoch, summed, is_due=is_due)
         before = self._slots.read(program.function.readable)
         try:
-            given = self._ordered_feeds(feeds), before, scalars
+            given = self._ordered_feeds(program, feeds), before, scalars
             try:
                 results = program.run(*given)
             except NonFiniteStepError:
@@ -294,13 +294,18 @@ class TrainStep:
             raise
         return results
 
-    def _ordered_feeds(self, feeds: Mapping[Any, Any] | None) -> tuple[Any, ...]:
+    def _ordered_feeds(
+        self, program: StepProgram, feeds: Mapping[Any, Any] | None
+    ) -> tuple[Any, ...]:
+        """The feeds in the program's order. It is told which optional inputs are among them."""
         fed, inputs = fed_tensors(self._graph, feeds), self._plan.inputs
-        for tensor in fed:
-            if tensor.kind != "placeholder":
-                raise FeedError(f"{tensor.name!r} is not a placeholder, so it cannot be fed")
+        optional = tuple([x for x in fed if x.kind != "placeholder"])
+        for x in optional:
+            if not x.is_default or x.kind == "variable" or x in self._plan.statistics:
+                raise FeedError(f"{x.name!r} is not a placeholder, so it cannot be fed")
+        program.select(optional)
         try:
-            return tuple([fed[x] for x in inputs])
+            return tuple([fed[x] for x in (*inputs, *optional)])
         except KeyError:
             listed = ", ".join(f"{x.name!r} ({x.type})" for x in inputs if x not in fed)
             raise FeedError(f"missing feed for placeholder {listed}, needed to train") from None

@@ -11,7 +11,9 @@ import numpy as np
 
 from samediff.core.dtypes import BOOL, COMPLEX, INT64
 from samediff.core.errors import GraphError, SameDiffError, UnsupportedError
+from samediff.editing import cut_into
 from samediff.formats.atomic import write_atomically
+from samediff.formats.export.weights import refuse_dropped_weights
 from samediff.formats.flatgraph.arrays import code_of
 from samediff.formats.flatgraph.assembly import assemble
 from samediff.formats.flatgraph.bound_node import BoundNode, require
@@ -38,10 +40,12 @@ def write(graph: Graph, file: Path, *, for_inference: bool = False) -> None:
     """Writes the graph to `file`.
 
     `for_inference` leaves out what only training needs. Otherwise that is kept, or the graph is
-    refused.
+    refused. But the format has no labels, so a graph that has some is written without its losses.
     """
     if graph.body_tensors is not None:
         raise GraphError("a graph cannot be saved from the body of a branch or loop")
+    if not for_inference and any(x.is_label for x in graph.tensors.values()):
+        graph = _without_objective(graph)
     writer = _Writer(for_inference)
     refs = {x: writer.source(x) for x in graph.tensors.values() if x.producer is None}
     writer.add_nodes(toposort_nodes(graph.tensors.values()), refs, named=True)
@@ -57,6 +61,15 @@ def write(graph: Graph, file: Path, *, for_inference: bool = False) -> None:
     flat.losses = [x.name for x in graph.losses]
     flat.training_config, flat.updater_state = trained.training_config, trained.updater_state
     write_atomically(file, [encode(flat)])
+
+
+def _without_objective(graph: Graph) -> Graph:
+    """What the outputs need. It keeps the updates of running statistics, which are refused."""
+    refuse_dropped_weights(graph)
+    part = Graph()
+    cut_into(part, graph, [], graph.outputs())
+    part.training_config, part.updater_state = None, {}
+    return part
 
 
 def _refusal_line(what: str, cause: str, names: Sequence[str]) -> str:

@@ -47,6 +47,7 @@ _DOCUMENT = _PART | {
         "progress": object,
         "updater_state": [(int, {str: _ARRAY})],
         "step_updates": [(int, int)],
+        "missing_loss?": str,
         "kept_weights?": {str: [(int, dict | None)]},
     },
     "metadata?": dict,
@@ -136,6 +137,7 @@ class _Reader:
         if not isinstance(config, dict | None) or not isinstance(progress, dict):
             raise FormatError("the training configuration and progress must be maps")
         graph.training_config, graph.training_progress = config, progress
+        graph.missing_loss = record.get("missing_loss")
         for owner, slots in record["updater_state"]:
             state = {slot: read_array(self._entries, each) for slot, each in slots.items()}
             graph.updater_state[pick(values, owner)] = state
@@ -177,9 +179,11 @@ class _Reader:
             tensor = self._graph.add_placeholder(name, dtype, record["shape"], origin)
             declared = zip(record["shape"] or (), tensor.type.shape or (), strict=True)
             self._named_sizes |= {key: size for key, size in declared if isinstance(key, str)}
-            return tensor
-        tensor = self._value(record, ("variable", "constant", "result"))
-        self._graph.register([tensor], tensor.name)
+        else:
+            tensor = self._value(record, ("variable", "constant", "result"))
+            self._graph.register([tensor], tensor.name)
+        for flag in FLAGS[record["kind"]]:
+            setattr(tensor, flag, bool(record.get(flag)))
         return tensor
 
     def _value(self, record: _Record, kinds: Sequence[str]) -> Tensor:
@@ -198,8 +202,6 @@ class _Reader:
                 tensor.is_parameter = bool(record["is_parameter"])
             if isinstance(record.get("alias"), str):
                 tensor.alias = record["alias"]
-            for flag in FLAGS:
-                setattr(tensor, flag, bool(record.get(flag)))
         return tensor
 
     def _size(self, record: Any) -> Size:

@@ -23,8 +23,12 @@ _Record = dict[str, Any]
 
 # Constants of up to this many bytes are too numerous to be listed in the header, so are packed.
 _SMALL_BYTES = 64
-# Fields of a stored tensor that are written where they are true.
-FLAGS = "is_trained", "is_folded", "is_default"
+# The fields that are written where they are true, for each kind of value.
+FLAGS = {
+    **dict.fromkeys(("variable", "constant"), ("is_trained", "is_folded", "is_default")),
+    "placeholder": ("is_label",),
+    "result": ("is_default",),
+}
 
 
 def pieces(graph: Graph, *, for_inference: bool = False) -> Iterator[bytes | memoryview]:
@@ -89,6 +93,7 @@ class _Writer:
                 for label, kept in graph.kept_weights.items()
             },
             "step_updates": [[ids[x], ids[new]] for x, new in graph.step_updates.items()],
+            **({"missing_loss": graph.missing_loss} if graph.missing_loss else {}),
         }
 
     def _kept(self, owner: Tensor, array: Array) -> _Record | None:
@@ -115,7 +120,7 @@ class _Writer:
             record["is_parameter"] = tensor.is_parameter
         if tensor.alias is not None:
             record["alias"] = tensor.alias
-        record |= {flag: True for flag in FLAGS if getattr(tensor, flag)}
+        record |= {flag: True for flag in FLAGS.get(kind, ()) if getattr(tensor, flag)}
         return record
 
     def _node(self, node: Node, ids: Mapping[Tensor, int], *, types_valid: bool) -> _Record:

@@ -8,7 +8,8 @@ from samediff.core.dtypes import Array
 from samediff.core.errors import FeedError, ShapeError
 from samediff.core.settings import set_num_threads
 from samediff.graph.graph import Graph
-from samediff.runtime.function import Function, required_placeholders
+from samediff.graph_api.variable import fed_tensors
+from samediff.runtime.function import evaluate, required_placeholders
 from samediff.training.distributed.datasets import arrays_of
 from samediff.training.distributed.payload import Payload
 
@@ -21,17 +22,23 @@ class Predictor:
         graph: Graph = payload.unpickle()
         # Otherwise every worker would make the same random draws.
         graph.random_state.reseed(None)
-        outputs = graph.outputs()
-        inputs = required_placeholders(outputs)
-        self._inputs, self._outputs = [x.name for x in inputs], [x.name for x in outputs]
-        self._function, self._keep = Function(graph, inputs, outputs, backend), keep
+        self._graph, self._outputs, self._keep, self._backend = (
+            graph,
+            graph.outputs(),
+            keep,
+            backend,
+        )
+        self._inputs = [x.name for x in required_placeholders(self._outputs)]
 
     def __call__(self, batch: Mapping[str, Array]) -> dict[str, Array]:
         if missing := [name for name in (*self._inputs, *self._keep) if name not in batch]:
             raise FeedError(f"the Dataset has no column {missing[0]!r}, only {list(batch)}")
         rows = len(next(iter(batch.values())))
-        found = self._function(*arrays_of(batch, self._inputs).values())
-        results = dict(zip(self._outputs, found, strict=True))
+        columns = arrays_of(batch, [name for name in self._graph.feedable() if name in batch])
+        found = evaluate(
+            self._graph, fed_tensors(self._graph, columns), self._outputs, self._backend
+        )
+        results = {x.name: y for x, y in zip(self._outputs, found, strict=True)}
         for name, x in results.items():
             if x.shape[:1] != (rows,):
                 raise ShapeError(

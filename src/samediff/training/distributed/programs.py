@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +17,7 @@ from samediff.ir.regions import RESULT
 from samediff.ir.size_statements import needed_statements
 from samediff.ir.value import Value, toposort
 from samediff.primitives.control_flow import COUNT
-from samediff.runtime.function import Function, required_placeholders
+from samediff.runtime.function import Function, inputs_among
 from samediff.shapes import guards, shape_env, sizes
 from samediff.shapes.shape_env import CompileEnv, Guard, OnFailure
 from samediff.shapes.sizes import Size, Symbol
@@ -182,12 +182,14 @@ class ShardedStep(TrainStep):
 class _ShardedProgram(StepProgram):
     sharding: BatchSharding
 
-    def _forward_and_backward(self, stored: Mapping[Tensor, Value], leaf: Leaf) -> Passes:
+    def _forward_and_backward(
+        self, stored: Mapping[Tensor, Value], leaf: Leaf, optional: Sequence[Tensor]
+    ) -> Passes:
         """Gradients are summed as dense arrays, so a lazy updater gets a mask of the rows."""
         passes, is_lazy = super()._forward_and_backward, isinstance(self._config.updater, LazyAdam)
 
         def build(unsharded: Leaf) -> list[list[Value]]:
-            losses, statistics, grads, outputs = passes(stored, unsharded)
+            losses, statistics, grads, outputs = passes(stored, unsharded, optional)
             groups = [
                 [x.dense, x.lookups.counts()] if x.lookups and is_lazy else [x.dense] for x in grads
             ]
@@ -202,9 +204,12 @@ class _ShardedProgram(StepProgram):
 
 
 class ShardedFunction(Function):
-    def __init__(self, job: Job, names: Sequence[str], sharding: BatchSharding) -> None:
+    def __init__(
+        self, job: Job, fed: Iterable[str], names: Sequence[str], sharding: BatchSharding
+    ) -> None:
         outputs = list(map(job.graph.find, names))
-        self._sharding, self.inputs = sharding, [*required_placeholders(outputs), *sharding.inputs]
+        inputs = inputs_among(map(job.graph.find, fed), outputs)
+        self._sharding, self.inputs = sharding, [*inputs, *sharding.inputs]
         super().__init__(job.graph, self.inputs, outputs, job.backend)
 
     def _build(self, feeds: Sequence[Value], read: Leaf) -> list[Value]:

@@ -90,7 +90,7 @@ class Replica:
         graph = self._graph
         graph.training_progress = dict(request.counters)
         graph.random_state.draws = request.draws
-        sharding, program = self._program(request.outputs, shard.sharded)
+        sharding, program = self._program(request.outputs, shard.sharded, tuple(feeds))
         feeds = feeds | sharding.feeds(shard.batch, shard.start)
         self._exchange.begin(call_id)
         if isinstance(program, ShardedStep) and request.flushes:
@@ -106,15 +106,17 @@ class Replica:
         return WorkerReport(result, StepRequest.of(graph), sharding.unsharded_ops)
 
     def _program(
-        self, outputs: tuple[str, ...] | None, sharded: frozenset[str]
+        self, outputs: tuple[str, ...] | None, sharded: frozenset[str], fed: tuple[str, ...]
     ) -> tuple[BatchSharding, ShardedStep | ShardedFunction]:
-        if (outputs, sharded) not in self._programs:
+        # A step itself tells apart the optional inputs that it is fed.
+        key = outputs, sharded, outputs and fed
+        if key not in self._programs:
             job, tensors = self._job, list(map(self._graph.find, sorted(sharded)))
             sharding = BatchSharding(job.graph, tensors, self._exchange)
             program: ShardedStep | ShardedFunction
             if outputs is None:
                 program = ShardedStep(job, sharding)
             else:
-                program = ShardedFunction(job, outputs, sharding)
-            self._programs[outputs, sharded] = sharding, program
-        return self._programs[outputs, sharded]
+                program = ShardedFunction(job, fed, outputs, sharding)
+            self._programs[key] = sharding, program
+        return self._programs[key]

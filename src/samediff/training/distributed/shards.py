@@ -12,7 +12,7 @@ import numpy as np
 from samediff.core.dtypes import Array
 from samediff.core.errors import ShapeError, UnsupportedError
 from samediff.graph.graph import Graph, Tensor
-from samediff.runtime.function import Function, required_placeholders
+from samediff.runtime.function import Function, inputs_among
 
 
 class Piece(NamedTuple):
@@ -38,7 +38,7 @@ class FeedChecker(Function):
 
     def __init__(self, graph: Graph, fed: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         Function(graph, fed, outputs, "reference")  # reports a feed that is missing
-        self.inputs = required_placeholders(outputs)
+        self.inputs = inputs_among(fed, outputs)
         super().__init__(graph, self.inputs, outputs, "reference")
 
     def arrays(self, feeds: Mapping[Tensor, Any]) -> dict[Tensor, Array]:

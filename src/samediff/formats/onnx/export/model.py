@@ -11,12 +11,13 @@ from onnx import helper
 
 from samediff.core.dtypes import COMPLEX
 from samediff.core.errors import ArgumentError, GraphError, SameDiffError, UnsupportedError
+from samediff.formats.export.weights import tensors_read
 from samediff.formats.onnx.export.builder import Builder, Ref, Refusal
 from samediff.formats.onnx.export.calls import writing_opset
 from samediff.formats.onnx.export.decomposition import Decomposition
 from samediff.formats.onnx.export.emitter import Emitter
 from samediff.formats.onnx.export.protos import GraphWriter
-from samediff.formats.onnx.export.training import TrainingBehaviour, tensors_read
+from samediff.formats.onnx.export.training import TrainingBehaviour
 from samediff.formats.onnx.metadata import write_metadata
 from samediff.graph.graph import DeclaredShape, Graph, StaticType, Tensor, toposort_nodes
 from samediff.ir.value import Blame, Value

@@ -10,12 +10,13 @@ from samediff.core.dtypes import BFLOAT16, FLOAT64, FLOATS
 from samediff.core.errors import UnsupportedError
 from samediff.editing.uses import operand
 from samediff.formats.export.decompositions import inverse_order
+from samediff.formats.export.weights import tensors_read
 from samediff.formats.native.user_ops import is_user_op
 from samediff.formats.onnx.annotations import FOLLOWS_MODE, FOLLOWS_MODE_BIASED, STOP_GRADIENT
 from samediff.formats.onnx.export.calls import like
 from samediff.formats.onnx.export.operators import WRITERS
 from samediff.formats.onnx.export.operators.operands import are_numbers, cast_like
-from samediff.graph.graph import Graph, Node, Tensor, toposort_nodes
+from samediff.graph.graph import Graph, Node
 from samediff.graph_api import control_ops
 from samediff.graph_api.derivatives import targets_and_sources
 from samediff.graph_api.registry import list_ops
@@ -32,12 +33,6 @@ _ADVICE = "pass outputs= to save for inference only, or save as .samediff"
 
 def _refusal(what: str) -> UnsupportedError:
     return UnsupportedError(f"{what}; {_ADVICE}")
-
-
-def tensors_read(graph: Graph) -> set[Tensor]:
-    """The graph's outputs, and every tensor that is read to compute them."""
-    outputs = graph.outputs()
-    return {*outputs, *(x for node in toposort_nodes(outputs) for x in node.inputs)}
 
 
 class TrainingBehaviour:
