@@ -104,7 +104,6 @@ def test_the_extension_does_not_matter(tmp_path, true):
         (zipped("archive/data.pkl", "archive/data/0"), "PyTorch.*torch.onnx.export"),
         (pickle.dumps(0x1950A86A20F9469CFC6C, 2), "PyTorch.*torch.onnx.export"),
         (pickle.dumps({"weights": [1]}), "pickle"),
-        (b"\x1c\0\0\0TFL3" + bytes(40), "TensorFlow Lite.*tf2onnx"),
         (zipped("x.npy"), "NumPy"),
         (zipped("model.onnx"), "unpack it"),
         (zipped("model.onnx")[:40], "zip archive that is damaged"),

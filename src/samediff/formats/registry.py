@@ -26,6 +26,7 @@ from samediff.formats.atomic import write_atomically
 from samediff.formats.decoders import find_reader
 from samediff.formats.node import UserConverters
 from samediff.formats.tensorflow import is_saved_model
+from samediff.formats.tflite import is_tflite
 from samediff.graph.graph import Graph
 
 # Adds a recognised model to an empty graph.
@@ -142,6 +143,15 @@ def _recognise_saved_model(source: Source) -> Loader | None:
     return partial(import_folder, folder, signature=source.signature, verify=source.verify)
 
 
+def _recognise_tflite(source: Source) -> Loader | None:
+    if not is_tflite(content := source.content()):
+        return None
+    from samediff.formats.tflite.reader import import_model
+
+    options = {"signature": source.signature, "converters": source.converters}
+    return partial(import_model, content, path=source.path, **options)
+
+
 def _recognise_flatgraph(source: Source) -> Loader | None:
     from samediff.formats.flatgraph.codec import decode
 
@@ -220,6 +230,7 @@ FORMATS = (
     Format("a language model", (), _recognise_language_model),
     Format("a .samediff file", (native.EXTENSION,), _recognise_native, _write_native, ("mapped",)),
     Format("a SavedModel", (), _recognise_saved_model, options=("signature",)),
+    Format("a TensorFlow Lite model", (), _recognise_tflite, options=("signature", "converters")),
     Format("a SameDiff .fb file", (".fb",), _recognise_flatgraph, _write_flatgraph),
     Format("an ONNX model", (".onnx",), _recognise_onnx, _write_onnx, ("opset", "follows_mode")),
     Format("a TensorFlow graph", (".pb", ".pbtxt"), _recognise_graph_def),

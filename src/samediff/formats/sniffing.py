@@ -38,10 +38,6 @@ _DOWNLOADS = {
 }
 _FORMATS = {
     rb"\x89HDF\r\n": f"an HDF5 file, such as {_KERAS}",
-    rb"..\0\0TFL3": (
-        "a TensorFlow Lite model, which is not read; use the SavedModel that it was made from, or "
-        "convert it with `python -m tf2onnx.convert --tflite FILE --output model.onnx`"
-    ),
     rb"..\0\0ORTM": "in onnxruntime's own format; use the .onnx file that it was made from",
     rb"..\0\0ET\d\d": f"an ExecuTorch program, {_PYTORCH}",
     GGUF_MAGIC: "a GGUF file, which is read only from a file on disk; load it by its path",
@@ -71,7 +67,7 @@ _NAMES = {
     r".*\.(pt|pth)|pytorch_model.*\.bin": _PYTORCH,
     r".*\.ml(model|package)": "a Core ML model, which is not read; export its source to ONNX",
 }
-_MODEL_NAME = r".*\.(samediff|onnx|fb|pb|pbtxt|gguf)"
+_MODEL_NAME = r".*\.(samediff|onnx|fb|pb|pbtxt|tflite|gguf)"
 
 
 def _by_start(table: dict[bytes, str], start: bytes) -> str | None:

@@ -29,7 +29,7 @@ from samediff.core.dtypes import (
 from samediff.core.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from samediff.graph_api.promotion import promote_to_float, to_float, widen
 from samediff.graph_api.registry import op
-from samediff.graph_api.settings import read_axis
+from samediff.graph_api.settings import Axes, read_axes, read_axis
 from samediff.ops.casting import cast_any
 from samediff.primitives import Value, blocks, quantization
 from samediff.primitives.blocks import BlockFormat
@@ -110,21 +110,32 @@ def dequantize_linear(
 
 
 @op("dynamic_quantize_linear", onnx="DynamicQuantizeLinear")
-def dynamic_quantize_linear(x: Value) -> tuple[Value, Value, Value]:
-    """Quantise x to uint8, over the range of all its elements and 0.
+def dynamic_quantize_linear(
+    x: Value, axis: Axes = None, *, symmetric: bool = False
+) -> tuple[Value, Value, Value]:
+    """Quantise x to uint8, over the range of its elements and 0.
+
+    Args:
+        axis: The axes along which one range holds, such as -1 for a range for each row. By default
+            all elements share one.
+        symmetric: Whether the range is as wide on both sides of 0, which then becomes 128.
 
     Returns:
-        The integers, the float32 scale and the zero point. Gradients take the last two as fixed.
+        The integers, the float32 scale and the zero point. The last two broadcast to x, and
+        gradients take them as fixed.
     """
     x = p.cast(to_float(x), FLOAT32)
-    ends = (p.reduce(kind, p.stop_gradient(x), range(x.ndim)) for kind in ("min", "max"))
-    low, high = (
-        p.reshape(limit(end, 0), ())
-        for limit, end in zip((p.minimum, p.maximum), ends, strict=True)
-    )
+    ends = (p.reduce(kind, p.stop_gradient(x), read_axes(axis, x.ndim)) for kind in ("min", "max"))
+    low, high = (limit(end, 0) for limit, end in zip((p.minimum, p.maximum), ends, strict=True))
+    if axis is None:
+        low, high = p.reshape(low, ()), p.reshape(high, ())
+    step = p.maximum(-low, high) / 127 if symmetric else (high - low) / 255
     # The standard's function body divides 0 by 0 for an input of zeros.
-    scale = p.select(p.equal(high, low), 1, (high - low) / 255)
-    zero = quantization.quantize(-low, scale, p.constant(0, INT32), UINT8)
+    scale = p.select(p.equal(high, low), 1, step)
+    if symmetric:
+        zero = p.constant(128, UINT8)
+    else:
+        zero = quantization.quantize(-low, scale, p.constant(0, INT32), UINT8)
     return quantization.quantize(x, scale, p.cast(zero, INT32), UINT8), scale, zero
 
 

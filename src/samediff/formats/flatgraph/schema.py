@@ -4,13 +4,13 @@
 # ruff: noqa: RUF009
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any
 
 import numpy as np
 
 from samediff.core.dtypes import Array
+from samediff.formats.flat_tables import many, one
 
 
 class VarType(IntEnum):
@@ -39,107 +39,97 @@ class OpType(IntEnum):
     LOGIC = 119
 
 
-def _one(kind: Any, default: Any = 0) -> Any:
-    """`kind` is a NumPy scalar type, `str`, `bytes` or a table."""
-    return field(default=default, metadata={"kind": kind, "many": False})
-
-
-def _many(kind: Any, *, optional: bool = False) -> Any:
-    metadata = {"kind": kind, "many": True}
-    return field(default_factory=(lambda: None) if optional else list, metadata=metadata)
-
-
 @dataclass(frozen=True)
 class IntPair:
-    first: int = _one(np.int32)
-    second: int = _one(np.int32)
+    first: int = one(np.int32)
+    second: int = one(np.int32)
 
 
 @dataclass
 class FlatArray:
-    shape_info: list[int] = _many(np.int64)
-    buffer: Array | None = _one(bytes, None)
-    dtype: int = _one(np.int8)
-    byte_order: int = _one(np.int8)
+    shape_info: list[int] = many(np.int64)
+    buffer: Array | None = one(bytes, None)
+    dtype: int = one(np.int8)
+    byte_order: int = one(np.int8)
 
 
 @dataclass
 class FlatProperty:
-    name: str = _one(str, "")
-    ints: list[int] = _many(np.int32)
-    longs: list[int] = _many(np.int64)
-    doubles: list[float] = _many(np.float64)
-    arrays: list[FlatArray] = _many(FlatArray)
-    bools: list[bool] = _many(np.bool_)
-    strings: list[str] = _many(str)
-    shape: list[int] = _many(np.int32)
+    name: str = one(str, "")
+    ints: list[int] = many(np.int32)
+    longs: list[int] = many(np.int64)
+    doubles: list[float] = many(np.float64)
+    arrays: list[FlatArray] = many(FlatArray)
+    bools: list[bool] = many(np.bool_)
+    strings: list[str] = many(str)
+    shape: list[int] = many(np.int32)
 
 
 @dataclass
 class FlatVariable:
-    id: IntPair = _one(IntPair, IntPair())
-    name: str = _one(str, "")
-    dtype: int = _one(np.int8)
-    shape: list[int] | None = _many(np.int64, optional=True)
-    array: FlatArray | None = _one(FlatArray, None)
-    device: int = _one(np.int32)
-    kind: int = _one(np.int8)
-    control_deps: list[str] = _many(str)
-    control_deps_for_op: list[str] = _many(str)
-    control_deps_for_var: list[str] = _many(str)
+    id: IntPair = one(IntPair, IntPair())
+    name: str = one(str, "")
+    dtype: int = one(np.int8)
+    shape: list[int] | None = many(np.int64, optional=True)
+    array: FlatArray | None = one(FlatArray, None)
+    device: int = one(np.int32)
+    kind: int = one(np.int8)
+    control_deps: list[str] = many(str)
+    control_deps_for_op: list[str] = many(str)
+    control_deps_for_var: list[str] = many(str)
 
 
 @dataclass
 class FlatNode:
-    id: int = _one(np.int32)
-    name: str = _one(str, "")
-    op_type: int = _one(np.int8)
-    op_num: int = _one(np.int64)
-    properties: list[FlatProperty] = _many(FlatProperty)
-    input_ids: list[int] = _many(np.int32)
-    inputs: list[IntPair] = _many(IntPair)
-    outputs: list[int] = _many(np.int32)
-    floats: list[float] = _many(np.float64)
-    ints: list[int] = _many(np.int64)
-    bools: list[bool] = _many(np.bool_)
-    dimensions: list[int] = _many(np.int32)
-    device: int = _one(np.int32)
-    scope_id: int = _one(np.int32)
-    scope_name: str = _one(str, "")
-    output_names: list[str] = _many(str)
-    op_name: str = _one(str, "")
-    output_types: list[int] = _many(np.int8)
-    scalar: FlatArray | None = _one(FlatArray, None)
-    control_deps: list[str] = _many(str)
-    var_control_deps: list[str] = _many(str)
-    control_dep_for: list[str] = _many(str)
-    types: list[int] = _many(np.int8)
+    id: int = one(np.int32)
+    name: str = one(str, "")
+    op_type: int = one(np.int8)
+    op_num: int = one(np.int64)
+    properties: list[FlatProperty] = many(FlatProperty)
+    input_ids: list[int] = many(np.int32)
+    inputs: list[IntPair] = many(IntPair)
+    outputs: list[int] = many(np.int32)
+    floats: list[float] = many(np.float64)
+    ints: list[int] = many(np.int64)
+    bools: list[bool] = many(np.bool_)
+    dimensions: list[int] = many(np.int32)
+    device: int = one(np.int32)
+    scope_id: int = one(np.int32)
+    scope_name: str = one(str, "")
+    output_names: list[str] = many(str)
+    op_name: str = one(str, "")
+    output_types: list[int] = many(np.int8)
+    scalar: FlatArray | None = one(FlatArray, None)
+    control_deps: list[str] = many(str)
+    var_control_deps: list[str] = many(str)
+    control_dep_for: list[str] = many(str)
+    types: list[int] = many(np.int8)
 
 
 @dataclass
 class UpdaterState:
-    name: str = _one(str, "")
-    keys: list[str] = _many(str)
-    values: list[FlatArray] = _many(FlatArray)
+    name: str = one(str, "")
+    keys: list[str] = many(str)
+    values: list[FlatArray] = many(FlatArray)
 
 
 @dataclass
 class FlatConfiguration:
-    id: int = _one(np.int64)
-    execution_mode: int = _one(np.int8)
-    profiling_mode: int = _one(np.int8)
-    output_mode: int = _one(np.int8)
-    timestats: bool = _one(np.bool_, False)
+    id: int = one(np.int64)
+    execution_mode: int = one(np.int8)
+    profiling_mode: int = one(np.int8)
+    output_mode: int = one(np.int8)
+    timestats: bool = one(np.bool_, False)
 
 
 @dataclass
 class FlatGraph:
-    id: int = _one(np.int64)
-    variables: list[FlatVariable] = _many(FlatVariable)
-    nodes: list[FlatNode] = _many(FlatNode)
-    outputs: list[IntPair] = _many(IntPair)
-    configuration: FlatConfiguration | None = _one(FlatConfiguration, None)
-    placeholders: list[str] = _many(str)
-    losses: list[str] = _many(str)
-    training_config: str | None = _one(str, None)
-    updater_state: list[UpdaterState] = _many(UpdaterState)
+    id: int = one(np.int64)
+    variables: list[FlatVariable] = many(FlatVariable)
+    nodes: list[FlatNode] = many(FlatNode)
+    outputs: list[IntPair] = many(IntPair)
+    configuration: FlatConfiguration | None = one(FlatConfiguration, None)
+    placeholders: list[str] = many(str)
+    losses: list[str] = many(str)
+    training_config: str | None = one(str, None)
+    updater_state: list[UpdaterState] = many(UpdaterState)

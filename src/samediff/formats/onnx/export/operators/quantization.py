@@ -17,7 +17,7 @@ from samediff.formats.onnx.export.calls import (
     opset,
 )
 from samediff.formats.onnx.export.operators.registry import writes
-from samediff.graph_api.settings import Sizes
+from samediff.graph_api.settings import Axes, Sizes
 from samediff.ops import indexing, lookups, quantized
 from samediff.primitives import Value
 from samediff.primitives.blocks import DECODE, N_BITS
@@ -60,7 +60,11 @@ def _dequantize(
 
 
 @writes(quantized.dynamic_quantize_linear)
-def _dynamic_quantize(results: tuple[Value, ...], x: Value) -> tuple[Value, ...] | None:
+def _dynamic_quantize(
+    results: tuple[Value, ...], x: Value, axis: Axes, symmetric: bool
+) -> tuple[Value, ...] | None:
+    if axis is not None or symmetric:
+        return None
     types = [(each.dtype, each.shape) for each in results]
     return operator_results("DynamicQuantizeLinear", [x], types) if x.dtype == FLOAT32 else None
 

@@ -1,0 +1,34 @@
+"""The options of a custom operator, which by convention are a FlexBuffers map."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from flatbuffers import flexbuffers
+
+from samediff.formats.flat_tables import DAMAGE
+
+_MAX_DEPTH = 16
+
+
+def as_attributes(data: bytes) -> dict[str, Any]:
+    """The map that these bytes hold. It is empty if they are in another format."""
+    # Offsets may lead to one place many times, so the work is bounded by the length.
+    budget = 4 * len(data)
+
+    def value(item: Any, depth: int) -> Any:
+        nonlocal budget
+        is_list = item.IsVector or item.IsTypedVector or item.IsFixedTypedVector
+        budget -= 1 + (len(item) if is_list or item.IsString or item.IsBlob else 0)
+        if budget < 0 or depth > _MAX_DEPTH:
+            raise ValueError("the options hold more than their bytes can")
+        if item.IsMap:
+            pairs = zip(item.AsMap.Keys, item.AsMap.Values, strict=True)
+            return {key.AsKey: value(x, depth + 1) for key, x in pairs}
+        return [value(x, depth + 1) for x in item.AsVector] if item.IsVector else item.Value
+
+    try:
+        root = flexbuffers.GetRoot(data)
+        return value(root, 0) if root.IsMap else {}
+    except (*DAMAGE, KeyError, OverflowError):
+        return {}

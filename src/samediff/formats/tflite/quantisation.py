@@ -1,0 +1,88 @@
+"""Quantised tensors, which the importer holds as the floats that their integers stand for.
+
+An operator is thus converted once for all types, and its result is rounded if the file says so. The
+compiler turns products of such values back into products of integers.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from samediff.core.dtypes import FLOAT32, INTEGERS, DType, extremes
+from samediff.core.errors import FormatError, UnsupportedError
+from samediff.formats.constants import add_constant
+from samediff.formats.tflite import schema
+from samediff.formats.tflite.model_file import dtype_of, type_name
+from samediff.graph_api.variable import Variable
+from samediff.ops.quantized import dequantize_linear, quantize_linear
+
+
+@dataclass(frozen=True)
+class Quantisation:
+    """The integer q stands for (q - zero) * scale. With an `axis`, each slice has its own two."""
+
+    dtype: DType
+    scales: tuple[float, ...]
+    zeros: tuple[int, ...]
+    axis: int | None = None
+    # The range of an integer that has fewer bits than its `dtype`.
+    narrow_range: tuple[int, int] | None = None
+
+    def _operands(self, x: Variable) -> tuple[Variable, Any]:
+        graph, is_single = x.tensor.graph, self.axis is None
+        scales = np.array(self.scales[0] if is_single else self.scales, FLOAT32)
+        zeros = np.array(self.zeros[0] if is_single else self.zeros, self.dtype)
+        zero = add_constant(graph, zeros, "zero_point") if is_single or zeros.any() else None
+        return add_constant(graph, scales, "scale"), zero
+
+    def floats(self, codes: Variable) -> Variable:
+        return dequantize_linear(codes, *self._operands(codes), axis=self.axis)
+
+    def codes(self, x: Variable) -> Variable:
+        x = x if self.narrow_range is None else x.clip(*self.limits)
+        return quantize_linear(x, *self._operands(x), axis=self.axis, dtype=self.dtype)
+
+    def rounded(self, x: Variable) -> Variable:
+        return self.floats(self.codes(x))
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The least and the greatest number that can be held."""
+        ends = np.array(self.narrow_range or extremes(self.dtype))[:, None]
+        numbers = (ends - self.zeros) * self.scales
+        return float(numbers.min()), float(numbers.max())
+
+    def saturates_within(self, low: float, high: float) -> bool:
+        """Whether rounding alone gives what clipping to this range and then rounding would."""
+        margin, (least, greatest) = 0.49 * min(self.scales), self.limits
+        return low <= least + margin and greatest - margin <= high
+
+
+def quantisation_of(tensor: schema.Tensor) -> Quantisation | None:
+    """None for a tensor whose elements stand for themselves.
+
+    Integers of 32 bits or more have a scale only as a bias, and there it is implied.
+    """
+    stated = tensor.quantization
+    if stated is None or type_name(tensor) == "resource":
+        return None
+    if stated.details is not None and not isinstance(stated.details, schema.Blockwise):
+        raise UnsupportedError(f"the quantisation of {tensor.name!r} is of an unknown kind")
+    dtype, count = dtype_of(tensor), len(stated.scale)
+    if dtype not in INTEGERS or dtype.itemsize > 2 or not any(stated.scale):
+        return None
+    zeros = (stated.zero_point or [0]) * (count if len(stated.zero_point) < 2 else 1)
+    # Some converters leave a vector with the axis of the kernel that it belongs to.
+    axis = None if count == 1 else 0 if len(tensor.shape) == 1 else stated.axis
+    fits = axis is None or (axis >= 0 and tensor.shape[axis : axis + 1] == [count])
+    low, high = extremes(dtype)
+    if not fits or len(zeros) != count or not low <= min(zeros) <= max(zeros) <= high:
+        raise FormatError(f"the scales and zero points of {tensor.name!r} do not fit it")
+    narrow_range = _NARROW_RANGES.get(type_name(tensor))
+    return Quantisation(dtype, tuple(stated.scale), tuple(zeros), axis, narrow_range)
+
+
+_NARROW_RANGES = {"int4": (-8, 7), "uint4": (0, 15), "int2": (-2, 1)}

@@ -1,0 +1,112 @@
+"""Adds a file's stored tensors to the graph, each once, and gives out the file's names."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from samediff.core.dtypes import FLOAT32, FLOATS, INT8, UINT8, Array
+from samediff.core.errors import FormatError, UnsupportedError
+from samediff.formats.constants import add_constant, read_only
+from samediff.formats.tflite import schema
+from samediff.formats.tflite.model_file import ModelFile, type_name
+from samediff.formats.tflite.quantisation import quantisation_of
+from samediff.graph.graph import Graph, Tensor
+from samediff.graph_api.variable import Variable
+from samediff.ops.quantized import dequantize_n_bits
+
+
+class Names:
+    """Gives tensors the names that they have in the file, where several may have the same."""
+
+    def __init__(self, graph: Graph, reserved: Iterable[str]) -> None:
+        self._graph, self._reserved = graph, frozenset(reserved)
+        self._counts: dict[str, int] = {}
+        self.named: set[Tensor] = set()
+
+    def give(self, x: Variable, wanted: str) -> Variable:
+        """Rename x, unless it has one of the file's names already."""
+        if not wanted or x.tensor in self.named:
+            return x
+        name = wanted
+        while name in self._graph.tensors or name in self._reserved:
+            self._counts[wanted] = self._counts.get(wanted, 0) + 1
+            name = f"{wanted}_{self._counts[wanted]}"
+        return self.give_exactly(x, name)
+
+    def give_exactly(self, x: Variable, name: str) -> Variable:
+        self.named.add(x.tensor)
+        return x.rename(name)
+
+
+class Weights:
+    def __init__(self, graph: Graph, file: ModelFile, names: Names) -> None:
+        self._graph, self._file, self._names = graph, file, names
+        self._constants: dict[tuple[int, str], Variable] = {}
+        # The floats that the file stores, which `convert_to_variables` chooses from.
+        self.candidates: set[Tensor] = set()
+
+    def is_stored(self, tensor: schema.Tensor) -> bool:
+        is_empty = 0 in tensor.shape or tensor.sparsity is not None
+        return tensor.is_variable or is_empty or len(self._file.data(tensor)) > 0
+
+    def constant(self, tensor: schema.Tensor, form: str = "plain") -> Variable:
+        """A stored tensor, in one of the `_FORMS`."""
+        if (key := (id(tensor), form)) not in self._constants:
+            array = _FORMS[form](self._file.array(tensor))
+            x = self._names.give(add_constant(self._graph, read_only(array)), tensor.name)
+            if array.dtype in FLOATS and not tensor.is_variable:
+                self.candidates.add(x.tensor)
+            self._constants[key] = x
+        return self._constants[key]
+
+    def value(self, tensor: schema.Tensor, subgraph: schema.Subgraph) -> Variable:
+        """A stored tensor as operators read it."""
+        quantisation = quantisation_of(tensor)
+        if tensor.quantization and tensor.quantization.details:
+            return self._blockwise(tensor, tensor.quantization.details, subgraph)
+        if quantisation is None:
+            return self.constant(tensor)
+        if tensor.is_variable and not len(self._file.data(tensor)):
+            return self.constant(tensor, "float")
+        return quantisation.floats(self.constant(tensor))
+
+    def signed(self, tensor: schema.Tensor) -> Variable:
+        """Weights of the first dynamic-range files, which declared their int8 as uint8."""
+        quantisation = quantisation_of(tensor)
+        assert quantisation is not None
+        zeros = (0,) * len(quantisation.zeros)
+        return replace(quantisation, dtype=INT8, zeros=zeros).floats(
+            self.constant(tensor, "signed")
+        )
+
+    def _blockwise(
+        self, tensor: schema.Tensor, blocks: schema.Blockwise, subgraph: schema.Subgraph
+    ) -> Variable:
+        is_matrix = type_name(tensor) == "int4" and len(tensor.shape) == 2
+        if not is_matrix or blocks.zero_points >= 0 or blocks.undeclared:
+            raise UnsupportedError("blocks are read only along the rows of symmetric int4 matrices")
+        self._file.require("tensor", [blocks.scales], len(subgraph.tensors))
+        columns, length = tensor.shape[1], blocks.block_size
+        if length < 1 or length % 2 or columns % length:
+            raise FormatError(f"rows of {columns} cannot be cut into blocks of {length}")
+        scales = self.constant(subgraph.tensors[blocks.scales])
+        self.candidates.discard(scales.tensor)
+        codes = self.constant(tensor, "packed")
+        return dequantize_n_bits(codes, scales, columns=columns, block_size=length)
+
+
+def _packed(codes: Array) -> Array:
+    """Rows of int4 as `dequantize_n_bits` takes them: raised by 8, and two to a byte."""
+    raised = (codes + 8).view(UINT8)
+    return raised[:, ::2] | raised[:, 1::2] << np.uint8(4)
+
+
+_FORMS = {
+    "plain": lambda array: array,
+    "float": lambda array: array.astype(FLOAT32),
+    "signed": lambda array: array.view(INT8),
+    "packed": _packed,
+}
