@@ -32,6 +32,8 @@ INTERNAL = {
     *("add_to", "blame", "tensor", "tensors", "of", "parameters", "run_with_progress"),
     *("factor", "is_decoupled", "penalty", "slope", "regularizers"),
     *("factors", "initial_state", "state_keys", "state_meaning", "Updater.update", "Updater.rate"),
+    *("decays_first", "is_elementwise", "Constraint.project"),
+    *("WeightGroup.members", "WeightGroup.names", "with_weights"),
     *("check_all_read", "moved", "plain", "recast"),
     *("OnnxNode.ignore", "OnnxNode.value"),
     *("Match.labelled", "Schedule.at"),

@@ -20,7 +20,7 @@ from samediff.cli.fixed_batch import training_batch_size
 from samediff.cli.objective import LOSSES, choose_loss, class_metrics
 from samediff.cli.reporting import note, print_json
 from samediff.cli.sources import parse_sources
-from samediff.core.errors import ArgumentError
+from samediff.core.errors import ArgumentError, UnsupportedError
 from samediff.formats.native import EXTENSION
 from samediff.training import History, updaters
 from samediff.training.records import TYPES
@@ -152,10 +152,18 @@ def _choose_weights(sd: SameDiff, patterns: Sequence[str] | None) -> None:
         sd.convert_to_variables()
 
 
-def _choose_updater(sd: SameDiff, name: str | None, rate: float | None) -> updaters.Updater:
+def _choose_updater(sd: SameDiff, name: str | None, rate: float | None) -> updaters.Updater | None:
+    """None keeps the stored updater, and those of its groups."""
     if name is not None and name.lower() not in _UPDATERS:
         raise ArgumentError(f"there is no updater {name!r}; choose from {', '.join(_UPDATERS)}")
-    config = sd.training_config
+    try:
+        config = sd.training_config
+    except UnsupportedError:
+        if name is None:
+            raise
+        config = None
+    if config and name is None and rate is None:
+        return None
     chosen: Any = updaters.Adam() if config is None else config.updater
     if name is not None and type(chosen) is not _UPDATERS[name.lower()]:
         chosen = _UPDATERS[name.lower()]()

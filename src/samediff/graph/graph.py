@@ -307,7 +307,21 @@ class Graph:
         if _checked_name(name) != tensor.name:
             self._require_free(name)
             self.tensors[name] = self.tensors.pop(tensor.name)
+            self._rename_in_groups(tensor.name, name)
             tensor.name, tensor.alias = name, None
+
+    def _rename_in_groups(self, old: str, new: str) -> None:
+        """The training configuration's groups list their weights by name."""
+
+        def renamed(group: Any) -> Any:
+            match group:
+                case {"weights": [*names]} if old in names:
+                    return {**group, "weights": [new if x == old else x for x in names]}
+            return group
+
+        match self.training_config:
+            case {"groups": [*groups]}:
+                self.training_config["groups"] = list(map(renamed, groups))
 
     def find(self, name: str) -> Tensor:
         if name not in self.tensors:

@@ -4,8 +4,10 @@ from samediff.core.errors import NonFiniteError
 from samediff.training import evaluation, initializers
 from samediff.training.checkpoints import Checkpoints
 from samediff.training.config import TrainingConfig
+from samediff.training.constraints import Constraint, NonNegative, NormConstraint
 from samediff.training.distributed.cluster import start_ray
 from samediff.training.early_stopping import EarlyStopping
+from samediff.training.groups import WeightGroup
 from samediff.training.history import Epoch, History
 from samediff.training.listener import Listener, Run
 from samediff.training.metrics import Metric
@@ -53,6 +55,7 @@ __all__ = [
     "Adam",
     "AdamW",
     "Checkpoints",
+    "Constraint",
     "CosineSchedule",
     "CycleSchedule",
     "EarlyStopping",
@@ -69,6 +72,8 @@ __all__ = [
     "Nesterovs",
     "NoOp",
     "NonFiniteError",
+    "NonNegative",
+    "NormConstraint",
     "PolySchedule",
     "ProgressBar",
     "RampSchedule",
@@ -86,6 +91,7 @@ __all__ = [
     "TrainingConfig",
     "Updater",
     "WeightDecay",
+    "WeightGroup",
     "evaluation",
     "initializers",
     "start_ray",

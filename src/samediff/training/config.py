@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypedDict
 
-from samediff.core.errors import ArgumentError, suggestion
+from samediff.core.errors import ArgumentError, UnsupportedError, suggestion
 from samediff.graph.graph import Graph
+from samediff.training.groups import OVERRIDES, WeightGroup, can_be_trained
 from samediff.training.records import Record
 from samediff.training.regularizers import Regularizer
-from samediff.training.updaters import Updater
+from samediff.training.updaters import NoOp, Updater
 
 
 class Settings(TypedDict, total=False):
@@ -23,6 +24,7 @@ class Settings(TypedDict, total=False):
     clip_norm: float | None
     clip_global_norm: float | None
     accumulate: int
+    groups: Sequence[WeightGroup] | None
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class TrainingConfig(Record):
         clip_norm: The limit on the Euclidean norm of each weight's gradient.
         clip_global_norm: The limit on the Euclidean norm of all gradients together.
         accumulate: The number of steps whose gradients are averaged for one update.
+        groups: Any number of `WeightGroup`s, whose weights have settings of their own.
 
     Examples:
         >>> from samediff.training import Adam, TrainingConfig
@@ -56,20 +59,16 @@ class TrainingConfig(Record):
     clip_norm: float | None = None
     clip_global_norm: float | None = None
     accumulate: int = 1
+    groups: Sequence[WeightGroup] | None = ()
 
     def __post_init__(self) -> None:
         if not isinstance(self.updater, Updater):
             raise self._refusal("updater", "an updater, such as samediff.training.Adam(1e-3)")
-        if not all(isinstance(each, Regularizer) for each in self.regularizers):
-            raise self._refusal("regularization", "L1, L2 or WeightDecay objects")
-        self._set("regularization", self.regularizers)
+        self._require_tuple("regularization", Regularizer, "L1, L2 or WeightDecay objects")
+        self._require_tuple("groups", WeightGroup, "WeightGroup objects")
         if not isinstance(self.maximize, bool):
             raise self._refusal("maximize", "True or False")
-        for limit in ("clip_value", "clip_norm", "clip_global_norm"):
-            if getattr(self, limit) is not None:
-                self._require_numbers(limit)
-                if not getattr(self, limit):
-                    raise self._refusal(limit, "positive, or None for no clipping")
+        self._require_limits("clip_value", "clip_norm", "clip_global_norm")
         self._require_counts("accumulate")
 
     @property
@@ -79,13 +78,34 @@ class TrainingConfig(Record):
         return tuple(given) if isinstance(given, Sequence) else (given,)
 
 
-def stored_config(graph: Graph) -> TrainingConfig | None:
-    data = graph.training_config
+# A stored setting that is `{UNSUPPORTED: cause}` stops training until another is given.
+UNSUPPORTED = "unsupported"
+
+
+def stored_config(graph: Graph, given: Mapping[str, Any] | None = None) -> TrainingConfig | None:
+    """The graph's configuration, or None if neither it nor the `given` settings have an updater.
+
+    Those settings are not applied: they only stand in for what is missing or unsupported.
+    """
+    data, given = dict(graph.training_config or {}), given or {}
+    for name, setting in list(data.items()):
+        if isinstance(setting, Mapping) and UNSUPPORTED in setting:
+            if name not in given:
+                raise UnsupportedError(f"{setting[UNSUPPORTED]}; pass {name}= or config=")
+            del data[name]
+    if "updater" not in data:
+        if "updater" not in given:
+            return None
+        data["updater"] = NoOp()
     try:
-        return None if data is None else TrainingConfig.from_json(data)
+        config = TrainingConfig.from_json(data)
     except ArgumentError as error:
         error.cause += "; pass config= in place of the graph's stored configuration"
         raise
+    # A cut or an edit may have removed some of a group's weights.
+    found = [(x, filter(None, map(graph.tensors.get, x.names))) for x in config.groups or ()]
+    groups = [x.with_weights(filter(can_be_trained, tensors)) for x, tensors in found]
+    return dataclasses.replace(config, groups=[x for x in groups if x.names])
 
 
 # Keywords that other frameworks use, and what to pass here instead.
@@ -108,12 +128,15 @@ def resolve_config(
             raise ArgumentError(f"there is no training setting {name!r}{hint}")
     if not isinstance(config, TrainingConfig | None):
         raise ArgumentError(f"config must be a TrainingConfig, got {config!r}")
-    base = config or stored_config(graph)
-    if base is not None:
-        chosen = base.updater if updater is None else updater
-        return dataclasses.replace(base, updater=chosen, **given)
-    if updater is None:
+    given = {**given} if updater is None else {**given, "updater": updater}
+    base = config or stored_config(graph, given)
+    if base is None:
         raise ArgumentError(
             "the graph has no training configuration; pass updater=, such as Adam(1e-3)"
         )
-    return TrainingConfig(updater, **given)
+    # A setting that is given holds for all weights, unless groups are given with it.
+    dropped: dict[str, Any] = dict.fromkeys(given.keys() & OVERRIDES)
+    kept = [dataclasses.replace(x, **dropped) for x in base.groups or ()]
+    config = dataclasses.replace(base, **{"groups": kept, **given})
+    groups = [x.with_weights(x.members(graph)) for x in config.groups or ()]
+    return dataclasses.replace(config, groups=[x for x in groups if x != WeightGroup(x.names)])

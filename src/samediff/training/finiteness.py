@@ -80,7 +80,7 @@ class InPlaceCheck:
         self._rule = rule
         alike = defaultdict(list)
         for number, update in like.items():
-            alike[update.gradient.dtype, rule.layout[number]].append(number)
+            alike[update.gradient.dtype, rule.layout[number], rule.kind_of[number]].append(number)
         self._traces = {tuple(x): self._trace(x[0], like[x[0]]) for x in alike.values()}
         self._lengths = {number: len(_operands(update)) for number, update in like.items()}
         arrays = (x for update in like.values() for x in _operands(update))

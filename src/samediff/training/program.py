@@ -23,10 +23,11 @@ from samediff.tracing.decompose import decompose
 from samediff.training.config import TrainingConfig
 from samediff.training.finiteness import checked, fault_codes, greatest
 from samediff.training.plan import Plan
+from samediff.training.recipes import Recipe
 from samediff.training.row_gradients import Lookups, RowGradient, lookups_in
 from samediff.training.slots import StateRead
 from samediff.training.state import StateLayout
-from samediff.training.update_rule import UpdateRule, sum_of
+from samediff.training.update_rule import UpdateRule
 from samediff.training.updaters import LazyAdam, NoOp, Sgd
 from samediff.training.writes import FRESH, IN_PLACE, ROWS, Writer, Writes, take
 from samediff.transforms.autodiff import gradients
@@ -76,14 +77,15 @@ class StepProgram:
         self, plan: Plan, config: TrainingConfig, layout: StateLayout, backend: str | None
     ) -> None:
         self.plan, self.layout, self._config = plan, layout, config
-        self.rule = UpdateRule(config, layout)
+        rule = self.rule = UpdateRule(config, [x.name for x in plan.weights], layout)
         ends = itertools.accumulate((1 + len(keys) for keys, _ in layout), initial=0)
         self._slots = list(itertools.starmap(range, itertools.pairwise(ends)))
         owners = [x for x, own in zip(plan.weights, self._slots, strict=True) for _ in own]
         state = [Feed(x.name, x.type.declared_shape) for x in (*owners, *plan.statistics)]
         feeds = self._feeds = [*state, Feed("the step's scalars", (self.rule.scalar_count,))]
         # All else that `_build` reads, for the disk cache. A subclass may read more.
-        key = plan.losses, plan.outputs, plan.weights, plan.statistics, config, layout
+        settings = config, rule.recipes, rule.norm_limits
+        key = plan.losses, plan.outputs, plan.weights, plan.statistics, settings, layout
         self._key, self._backend = key if type(self) is StepProgram else None, backend
         self._functions: dict[tuple[Tensor, ...], tuple[StatefulFunction, StatefulFunction]] = {}
         self.select(())
@@ -92,7 +94,7 @@ class StepProgram:
         self._overwrites = backends.resolve(backend or plan.graph.backend) == "cpu"
         self._writers: dict[bytes, Writer] = {}
         self.writer: Writer | None = None
-        counts = len(plan.losses), len(config.regularizers), len(plan.outputs)
+        counts = len(plan.losses), len(rule.regularizers), len(plan.outputs)
         self._other_results = sum(counts) + 1
         ends = itertools.accumulate(counts, initial=-self._other_results)
         self._reported = list(itertools.starmap(slice, itertools.pairwise(ends)))
@@ -156,10 +158,7 @@ class StepProgram:
             updates = self._updates(fed, grads)
             if diagnose:
                 return [*losses, *(p.maximum(greatest(x.faults), 0) for x in updates)]
-            penalties = [
-                sum_of(grand_total(each.penalty(widen(w))) for w in weights)
-                for each in self._config.regularizers
-            ]
+            penalties = self.rule.penalties(weights)
             return _results(updates, [*statistics, *losses, *penalties, *outputs])
 
     def _build_flush(self, fed: Sequence[Value], leaf: Callable[[Tensor], Value]) -> list[Value]:
@@ -187,17 +186,17 @@ class StepProgram:
         grads = gradients([(x, p.full(x.shape, direction, x.dtype)) for x in losses], weights)
         with self.rule.blame.active():
             totals = list(map(grand_total, losses))
-        return Passes(totals, statistics, [Gradient(g, self._lookups(g)) for g in grads], outputs)
+        lookups = map(self._lookups, grads, self.rule.recipes)
+        return Passes(totals, statistics, list(map(Gradient, grads, lookups)), outputs)
 
-    def _lookups(self, gradient: Value) -> Lookups | None:
+    def _lookups(self, gradient: Value, recipe: Recipe) -> Lookups | None:
         """The look-ups that a gradient comes from, if only their rows are to be updated."""
-        config = self._config
-        if config.regularizers or config.accumulate > 1:
+        if recipe.regularizers or not recipe.is_elementwise or self._config.accumulate > 1:
             return None
-        if isinstance(config.updater, LazyAdam):
+        if isinstance(recipe.updater, LazyAdam):
             return lookups_in(gradient)
         # These leave a row alone if its gradient is zero, so the choice is only one of speed.
-        if type(config.updater) in (Sgd, NoOp) and self._is_large(gradient):
+        if type(recipe.updater) in (Sgd, NoOp) and self._is_large(gradient):
             lookups, env = lookups_in(gradient), shape_env.compiling_env()
             if lookups and env and env.value_of(lookups.length) < lookups.shape[0]:
                 return lookups
@@ -225,7 +224,8 @@ class StepProgram:
             if (mask := gradient.is_looked_up) is not None:
                 new = [_where_rows(mask, x, y) for x, y in zip(new, old, strict=True)]
             faults = fault_codes(gradient.dense, old[0], new)
-            if in_place and self._is_large(old[0]) and mask is None:
+            is_elementwise = rule.recipes[number].is_elementwise
+            if in_place and is_elementwise and self._is_large(old[0]) and mask is None:
                 magnitude = greatest(p.absolute(widen(gradient.dense)))
                 results = [gradient.dense, *scales[number], magnitude]
                 updates.append(_Update(IN_PLACE, results, faults))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -72,6 +72,21 @@ class Record:
                 upper = f" and below {below}" if below < math.inf else ""
                 raise self._refusal(field, f"a finite number{lower}{upper}")
             self._set(field, float(value))
+
+    def _require_limits(self, *fields: str) -> None:
+        for field in fields:
+            if getattr(self, field) is not None:
+                self._require_numbers(field)
+                if not getattr(self, field):
+                    raise self._refusal(field, "positive, or None for no clipping")
+
+    def _require_tuple(self, field: str, kind: Any, wanted: str) -> None:
+        """One item, or None for none, becomes a tuple too."""
+        given = () if getattr(self, field) is None else getattr(self, field)
+        items = given if isinstance(given, Sequence) and not isinstance(given, str) else [given]
+        if not all(isinstance(each, kind) for each in items):
+            raise self._refusal(field, wanted)
+        self._set(field, tuple(items))
 
     def _require_counts(self, *fields: str, least: int = 1) -> None:
         for field in fields:

@@ -21,13 +21,18 @@ ACCUMULATED = "accumulated"
 MASTER_WEIGHT = "precise"
 # The number of updates made before this state began, if any. Bias corrections count from there.
 SINCE = "since"
+# The name of a group's updater, in bytes, if its state means something other than the main one's.
+KEPT_BY = "kept_by"
 
 # For each weight: the keys of its state, and the update at which that state began.
 StateLayout: TypeAlias = list[tuple[tuple[str, ...], int]]
 
 
 def layout_of(states: Iterable[Mapping[str, Array]]) -> StateLayout:
-    return [(tuple(key for key in x if key != SINCE), int(x.get(SINCE, 0))) for x in states]
+    return [
+        (tuple(key for key in x if key not in (SINCE, KEPT_BY)), int(x.get(SINCE, 0)))
+        for x in states
+    ]
 
 
 def updates_made(progress: Mapping[str, Any]) -> int:
@@ -35,17 +40,22 @@ def updates_made(progress: Mapping[str, Any]) -> int:
     return max(int(progress.get("iteration", 0) - progress.get("deferred", 0)), 0)
 
 
-def state_for(weight: Tensor, config: TrainingConfig) -> dict[str, Array]:
-    """A new dict of a weight's state: the graph's if it suits the updater, or else a fresh one."""
-    graph, updater = weight.graph, config.updater
+def state_for(weight: Tensor, config: TrainingConfig, updater: Updater) -> dict[str, Array]:
+    """A new dict of a weight's state: the graph's if it suits its updater, or else a fresh one."""
+    graph = weight.graph
     assert weight.array is not None
     shape, dtype = weight.array.shape, working_type(weight.array.dtype)
     stored = graph.updater_state.get(weight, {})
     usable = {
-        key: dense(x, dtype) for key, x in stored.items() if key != SINCE and x.shape == shape
+        key: dense(x, dtype)
+        for key, x in stored.items()
+        if key not in (SINCE, KEPT_BY) and x.shape == shape
     }
     fits = set(usable) - {ACCUMULATED, MASTER_WEIGHT} == set(updater.state_keys)
-    if fits and not _has_other_meaning(updater, graph.training_progress.get("updater")):
+    previous = graph.training_progress.get("updater")
+    if KEPT_BY in stored:
+        previous = np.asarray(stored[KEPT_BY]).tobytes().decode(errors="replace")
+    if fits and not _has_other_meaning(updater, previous):
         state = {key: usable[key] for key in updater.state_keys}
         since = int(stored.get(SINCE, 0))
     else:
@@ -61,7 +71,13 @@ def state_for(weight: Tensor, config: TrainingConfig) -> dict[str, Array]:
         )
     if since and updater.state_keys:
         state[SINCE] = np.array(since, np.int64)
-    return state
+    return state | kept_by(updater, config)
+
+
+def kept_by(updater: Updater, config: TrainingConfig) -> dict[str, Array]:
+    if updater.state_meaning == config.updater.state_meaning:
+        return {}
+    return {KEPT_BY: np.array(bytearray(type(updater).__name__.encode()), np.uint8)}
 
 
 def _has_other_meaning(updater: Updater, previous: str | None) -> bool:
@@ -70,6 +86,5 @@ def _has_other_meaning(updater: Updater, previous: str | None) -> bool:
     return (
         other is not None
         and issubclass(other, Updater)
-        and other.state_keys == updater.state_keys
         and other.state_meaning != updater.state_meaning
     )

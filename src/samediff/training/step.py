@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from samediff.core.dtypes import Array
@@ -16,6 +16,7 @@ from samediff.training.config import TrainingConfig
 from samediff.training.finiteness import BAD_GRADIENT, NonFiniteStepError
 from samediff.training.plan import Plan
 from samediff.training.program import Results, StepProgram
+from samediff.training.recipes import recipes_for
 from samediff.training.schedules import value_of
 from samediff.training.slots import Slots
 from samediff.training.state import StateLayout, layout_of, state_for, updates_made
@@ -30,7 +31,7 @@ class StepResult:
         losses: The sum of each loss, by name.
         scores: The penalty of each kind of regulariser, such as "L2". It is not part of `loss`.
         outputs: The extra outputs that the step was made with, by name.
-        learning_rate: The updater's learning rate at this step.
+        learning_rate: The updater's learning rate at this step. A group may have another.
     """
 
     loss: float
@@ -71,9 +72,10 @@ class TrainStep:
     ) -> None:
         self._graph, self._config, self._backend = graph, config, backend
         self._plan = Plan(graph, losses, outputs)
+        self._groups = [(x, x.members(graph)) for x in config.groups or ()]
         self._program: StepProgram | None = None
         self._load_state()
-        self._stored_config = config.to_json()
+        self._stored_config = self.config.to_json()
         with graph.lock:
             graph.losses, graph.training_config = list(self._plan.losses), self._stored_config
 
@@ -160,7 +162,8 @@ class TrainStep:
         counters = updates_made(progress), progress.get("epoch", 0)
         losses = {x.name: float(y) for x, y in zip(plan.losses, results.losses, strict=True)}
         scores: dict[str, float] = {}
-        for each, penalty in zip(self._config.regularizers, results.penalties, strict=True):
+        assert self._program is not None
+        for each, penalty in zip(self._program.rule.regularizers, results.penalties, strict=True):
             name, coefficient = type(each).__name__, value_of(each.coefficient, *counters)
             scores[name] = scores.get(name, 0.0) + coefficient * float(penalty)
         outputs = {x.name: y for x, y in zip(plan.outputs, results.outputs, strict=True)}
@@ -170,7 +173,9 @@ class TrainStep:
     @property
     def config(self) -> TrainingConfig:
         """The updater, regularisers and other settings of the step."""
-        return self._config
+        # A group's weights may have been renamed.
+        groups = [x.with_weights(own) for x, own in self._groups]
+        return replace(self._config, groups=groups) if groups else self._config
 
     @property
     def inputs(self) -> list[str]:
@@ -251,7 +256,11 @@ class TrainStep:
     def _load_state(self) -> StepProgram:
         """Copy the graph's updater state. The copy replaces the graph's at the next commit."""
         plan, program, self._program = self._plan, self._program, None
-        states = [LazyArrayDict(state_for(x, self._config)) for x in plan.weights]
+        recipes = recipes_for(self.config, [x.name for x in plan.weights])
+        states = [
+            LazyArrayDict(state_for(x, self._config, recipe.updater))
+            for x, recipe in zip(plan.weights, recipes, strict=True)
+        ]
         layout = layout_of(states)
         if program is None or program.plan is not plan or program.layout != layout:
             program = self._new_program(plan, layout)
@@ -260,7 +269,7 @@ class TrainStep:
         return program
 
     def _new_program(self, plan: Plan, layout: StateLayout) -> StepProgram:
-        return StepProgram(plan, self._config, layout, self._backend)
+        return StepProgram(plan, self.config, layout, self._backend)
 
     def _step(
         self,

@@ -26,6 +26,10 @@ class Updater(HasSchedules):
     state_keys: ClassVar[tuple[str, ...]] = ()
     # Distinguishes updaters that store different quantities under the same keys.
     state_meaning: ClassVar[str] = ""
+    # Whether an element's update depends on no other element.
+    is_elementwise: ClassVar[bool] = True
+    # Whether `update` is given the weight after `WeightDecay`, as in Keras, and not before it.
+    decays_first: ClassVar[bool] = False
 
     def rate(self, iteration: int, epoch: int) -> float:
         """Evaluate the learning rate and its schedule.

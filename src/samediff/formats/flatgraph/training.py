@@ -191,7 +191,10 @@ def write_training(graph: Graph, flat: FlatGraph) -> None:
         return
     # Java expects state for every weight, if for any.
     weights = [x for x in graph.tensors.values() if x.kind == "variable"]
-    states, keys = {x: state_for(x, config) for x in weights}, list(config.updater.state_keys)
+    states, keys = (
+        {x: state_for(x, config, config.updater) for x in weights},
+        list(config.updater.state_keys),
+    )
     for x in filter(graph.updater_state.__contains__, weights):
         if SINCE in states[x]:
             raise UnsupportedError(f"the updater's state for {x.name!r} began after the first step")

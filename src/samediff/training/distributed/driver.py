@@ -189,7 +189,7 @@ class DistributedStep(TrainStep):
     def _pack(self) -> None:
         graph, plan = self._graph, self._current_plan()
         losses, outputs = ([x.name for x in each] for each in (plan.losses, plan.outputs))
-        self._payload = Payload(Job(graph, losses, outputs, self._config, self._worker_backend))
+        self._payload = Payload(Job(graph, losses, outputs, self.config, self._worker_backend))
         self._edits, self._names = graph.edits, list(graph.tensors)
         self._checkers: dict[object, FeedChecker] = {}
         self._packed = {x: x.version for x in graph.tensors.values()}

@@ -174,7 +174,7 @@ class ShardedStep(TrainStep):
 
     def _new_program(self, plan: Plan, layout: StateLayout) -> StepProgram:
         plan.inputs = list(dict.fromkeys([*plan.inputs, *self._sharding.inputs]))
-        program = _ShardedProgram(plan, self._config, layout, self._backend)
+        program = _ShardedProgram(plan, self.config, layout, self._backend)
         program.sharding = self._sharding
         return program
 
@@ -186,12 +186,14 @@ class _ShardedProgram(StepProgram):
         self, stored: Mapping[Tensor, Value], leaf: Leaf, optional: Sequence[Tensor]
     ) -> Passes:
         """Gradients are summed as dense arrays, so a lazy updater gets a mask of the rows."""
-        passes, is_lazy = super()._forward_and_backward, isinstance(self._config.updater, LazyAdam)
+        passes = super()._forward_and_backward
+        lazy = [isinstance(x.updater, LazyAdam) for x in self.rule.recipes]
 
         def build(unsharded: Leaf) -> list[list[Value]]:
             losses, statistics, grads, outputs = passes(stored, unsharded, optional)
             groups = [
-                [x.dense, x.lookups.counts()] if x.lookups and is_lazy else [x.dense] for x in grads
+                [x.dense, x.lookups.counts()] if x.lookups and is_lazy else [x.dense]
+                for x, is_lazy in zip(grads, lazy, strict=True)
             ]
             return [losses, statistics, *groups, outputs]
 
