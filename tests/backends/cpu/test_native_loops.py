@@ -41,3 +41,20 @@ def test_a_failed_check_names_its_own_value():
         function([1, 77, 2])
     assert function([1, 4, 2])[0] == 7
     assert "native loops: 1" in function.explain()
+
+
+@pytest.mark.parametrize("loop", ["scan", "while_loop"])
+def test_a_random_walk_of_scalars_compiles(loop):
+    """With the loop's counter in a register, LLVM takes minutes."""
+    sd = SameDiff()
+    x = sd.placeholder("x", "float64", ())
+    if loop == "scan":
+        end, _ = sd.scan(lambda y, _: (y + sd.random.normal(shape=()), ()), x, length=50)
+    else:
+        end = sd.while_loop(lambda y: y < 25, lambda y: y + sd.random.uniform(shape=()), x)
+    native, reference = (sd.function([x], [end], backend=name) for name in ("cpu", "reference"))
+    sd.random.seed(0)
+    found = native(0.0)
+    sd.random.seed(0)
+    np.testing.assert_allclose(found, reference(0.0), rtol=1e-12)
+    assert "native loops: 1" in native.explain()

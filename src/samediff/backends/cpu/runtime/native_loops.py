@@ -23,10 +23,12 @@ from samediff.backends.llvm.points import Arguments, memory_type
 from samediff.backends.llvm.signature import Signature
 from samediff.backends.llvm.target import Target
 from samediff.backends.llvm.vectors import scalar_type
-from samediff.compiler.loop_ir.expr import Buffer
+from samediff.compiler.loop_ir.expr import Buffer, postorder
 from samediff.compiler.loop_ir.sizing import BindSize, CheckSizes, Reserve
 from samediff.compiler.loop_ir.steps import LoopKernel, Step
 from samediff.compiler.lowering.control_flow import Jump, JumpTarget, LoopStart, RowPointer
+from samediff.compiler.lowering.maths.threefry import is_random_bits
+from samediff.core.dtypes import INTEGERS
 from samediff.shapes import sizes
 from samediff.shapes.sizes import Size
 
@@ -62,6 +64,10 @@ def _may_be_tiny(step: Step) -> bool:
     return sizes.evaluate(elements, nominal) <= _MAX_ELEMENTS
 
 
+def _draws(step: Step) -> bool:
+    return isinstance(step, LoopKernel) and any(map(is_random_bits, postorder(step.expressions())))
+
+
 class NativeLoop:
     """A loop's steps, with the frame words that they use numbered in order of first use."""
 
@@ -74,12 +80,16 @@ class NativeLoop:
         self.operands = [self._operands(step) for step in steps]
         self.entries = [frame.entry(x) if isinstance(x, Buffer) else x for x in self._numbers]
         pointed = {y for x in steps if isinstance(x, RowPointer) for y in (x.row, x.whole)}
+        # What a random draw counts by stays in memory. LLVM's loop strength reduction would take
+        # minutes to follow it from a register through Threefry's rounds.
+        drawn_with = {y.buffer for x in steps if _draws(x) for y in x.accesses()}
+        in_memory = pointed | {x for x in drawn_with if x.dtype in INTEGERS}
         self.scalars = {
             number: scalar_type(memory_type(x.dtype))
             for x, number in self._numbers.items()
             if isinstance(x, Buffer)
             and x.count == 1
-            and x not in pointed
+            and x not in in_memory
             and x not in frame.memory_plan.block_of
         }
         kinds = [signatures[x].name if x in signatures else type(x).__name__ for x in steps]

@@ -13,3 +13,7 @@ def random_bits(key: Expr, counter: Expr) -> Expr:
 
     low, high = threefry_rounds(words(key), words(counter))
     return low.to(UINT64) | (high.to(UINT64) << 32)
+
+
+def is_random_bits(x: Expr) -> bool:
+    return x.op == "call" and x.detail.name.startswith(f"{__name__}.")
