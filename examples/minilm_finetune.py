@@ -112,7 +112,7 @@ def main(path=None, in_int8=False):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser()
-    parser.add_argument("path", nargs="?")
-    parser.add_argument("--int8", dest="in_int8", action="store_true")
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("path", nargs="?", help="the ONNX file to write")
+    parser.add_argument("--int8", dest="in_int8", action="store_true", help="tune in int8")
     main(**vars(parser.parse_args()))

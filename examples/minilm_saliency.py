@@ -68,4 +68,6 @@ def main(sentences):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] if len(sys.argv) > 2 else SENTENCES)
+    if len(sys.argv) == 2:  # a query alone, or --help
+        sys.exit(__doc__)
+    main(sys.argv[1:] or SENTENCES)

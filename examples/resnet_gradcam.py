@@ -4,6 +4,10 @@
     python examples/resnet_gradcam.py MODEL.onnx IMAGE [--out gradcam.png] [--label N]
 
 Any ImageNet classifier will do that takes NCHW images, ends in logits, and has a feature map.
+With torchvision, this writes one:
+
+    model = torchvision.models.resnet50(weights="DEFAULT").eval()
+    torch.onnx.export(model, (torch.zeros(1, 3, 224, 224),), "resnet50.onnx")
 """
 
 import argparse

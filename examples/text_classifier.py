@@ -16,7 +16,7 @@ from tokenizers import Tokenizer
 import samediff
 from samediff.training import Adam
 
-source, target = sys.argv[1:]
+source, target = sys.argv[1:] if len(sys.argv) == 3 else sys.exit(__doc__)
 table = pandas.read_csv(
     source, sep=None, engine="python", encoding="utf-8-sig", dtype=str, keep_default_na=False
 ).rename(columns=lambda name: name.strip().lower())
