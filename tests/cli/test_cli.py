@@ -120,6 +120,8 @@ def test_the_gradient_of_a_whole_softmax_gets_a_note(capsys):
         ("inspect x.csv", "x.csv"),
         ("run m.onnx", "no data for 'x' (float32[batch, 3])"),
         ("run m.onnx x=absent.npy", "there is no file absent.npy"),
+        ("train m.onnx x.npy --labels kind -o t.samediff", "for a column, write FILE:kind"),
+        ("grad m.onnx x.npy --index 9", "--index 9 is not on the last axis of"),
         ("run m.onnx z=x.npy", "no placeholder 'z'"),
         ("run m.onnx x=x.npy both.npz", "'x' is given twice"),
         ("run m.onnx x.npy y.npy", "more files than placeholders"),

@@ -27,7 +27,7 @@ def demo(
     ),
     as_json: Json = False,
 ) -> None:
-    """Train a CNN on digits, save and reload it, and draw its saliency."""
+    """Train a CNN on digits, and draw its saliency."""
     started = time.perf_counter()
     folder.mkdir(parents=True, exist_ok=True)
     model, picture = folder / "digits.samediff", folder / "saliency.png"

@@ -10,7 +10,7 @@ from typing import Annotated
 from typer import Option
 
 import samediff
-from samediff import SameDiff, nn
+from samediff import SameDiff, Variable, nn
 from samediff.cli import options
 from samediff.cli.array_files import ARRAY_SUFFIXES, check_format, check_target, write_arrays
 from samediff.cli.classes import predicted_classes, score_names
@@ -93,7 +93,7 @@ def grad(
     if target is not None:
         check_format(target, len(by))
     feeds = FeedReader(sd, Dialect(separator, decimal, header)).read(sources, [*summed, *by])
-    targets = [sd[name] if index is None else sd[name][..., index] for name in summed]
+    targets = [sd[name] if index is None else _at_index(sd[name], index) for name in summed]
 
     def compute(batch: Mapping[str, Array]) -> dict[str, Array]:
         return sd.calculate_gradients(batch, by, loss=targets)
@@ -105,6 +105,15 @@ def grad(
             f"data of exactly that many rows, not {fixed.rows}"
         )
     _deliver(fixed.run(compute) if fixed else compute(feeds), target, as_json, {})
+
+
+def _at_index(x: Variable, index: int) -> Variable:
+    try:
+        return x[..., index]
+    except IndexError:
+        raise ArgumentError(
+            f"--index {index} is not on the last axis of {x.name!r}, which is {x.tensor.type}"
+        ) from None
 
 
 def _default_sources(sd: SameDiff, summed: Sequence[str]) -> list[str]:
@@ -165,7 +174,7 @@ def _deliver(
         if predicted is not None and f"{name}.class" not in arrays:
             results[f"{name}.class"] = predicted
             columns = score_names(classes[name], arrays[name].shape[-1] if predicted.ndim else 0)
-            note(f"{name} scores, in this order, {listed(columns)}")
+            note(f"the scores in {name} are, in this order, of {listed(columns)}")
             header = ["class", *columns] if predicted.ndim == 1 else []
     if target is not None:
         suffix = target.suffix.lower()

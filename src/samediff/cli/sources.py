@@ -33,9 +33,13 @@ class Source:
                 if os.path.isfile(path):
                     name = text[: start - 1] if start else None
                     return cls(name, Path(path), text[end + 1 :] or None)
-        if os.path.isdir(text[starts[-1] :]):
-            raise FeedError(f"{text[starts[-1] :]} is a folder; name a file of data in it")
-        raise FeedError(f"there is no file {text[starts[-1] :]}")
+        missing = text[starts[-1] :]
+        if os.path.isdir(missing):
+            raise FeedError(f"{missing} is a folder; name a file of data in it")
+        hint = (
+            f"; for a column of that name, write FILE:{missing}" if missing.isidentifier() else ""
+        )
+        raise FeedError(f"there is no file {missing}{hint}")
 
     def spelled(self, part: str | None) -> str:
         """The command-line text that selects another part of the same file, for hints."""
