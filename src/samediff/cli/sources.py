@@ -36,9 +36,7 @@ class Source:
         missing = text[starts[-1] :]
         if os.path.isdir(missing):
             raise FeedError(f"{missing} is a folder; name a file of data in it")
-        hint = (
-            f"; for a column of that name, write FILE:{missing}" if missing.isidentifier() else ""
-        )
+        hint = f"; for a column, write FILE:{missing}" if missing.isidentifier() else ""
         raise FeedError(f"there is no file {missing}{hint}")
 
     def spelled(self, part: str | None) -> str:
