@@ -7,7 +7,8 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
-    f"docs/{x}.md" for x in ("architecture", "compiler", "back-ends", "importers", "extending")
+    f"docs/{x}.md"
+    for x in ("architecture", "compiler", "transforms", "back-ends", "importers", "extending")
 ]
 
 
