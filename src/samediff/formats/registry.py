@@ -20,11 +20,12 @@ import numpy as np
 from samediff.core import limits
 from samediff.core.dtypes import UINT8
 from samediff.core.errors import ArgumentError, FormatError, UnsupportedError
-from samediff.formats import graph_cache, native, sniffing
+from samediff.formats import graph_cache, keras, native, sniffing
 from samediff.formats.archives import ZIP_MAGIC, Archive
 from samediff.formats.atomic import write_atomically
 from samediff.formats.decoders import find_reader
 from samediff.formats.node import UserConverters
+from samediff.formats.reading import companion
 from samediff.formats.tensorflow import is_saved_model
 from samediff.formats.tflite import is_tflite
 from samediff.graph.graph import Graph
@@ -52,6 +53,10 @@ class Source:
     # The result of `content`. It is released before the graph is built.
     cached_content: bytes | None = None
 
+    def start(self) -> bytes:
+        """The file's first bytes, or none for a folder."""
+        return b"" if self.stream is None else self.stream.peek()
+
     def seekable(self) -> BufferedReader:
         """The file from its start, for a reader that moves about in it."""
         assert self.stream is not None
@@ -63,7 +68,7 @@ class Source:
 
     def archive(self) -> Archive | None:
         """The file as a zip archive, or None if it is not an intact one."""
-        if self.stream is None or not self.stream.peek().startswith(ZIP_MAGIC):
+        if self.stream is None or not self.start().startswith(ZIP_MAGIC):
             return None
         try:
             return Archive.open(self.seekable())
@@ -132,6 +137,28 @@ def _recognise_language_model(source: Source) -> Loader | None:
     from samediff.formats.decoders.builder import build_decoder
 
     return lambda graph: build_decoder(graph, read())
+
+
+def _recognise_keras(source: Source) -> Loader | None:
+    path, stream = source.path, source.stream
+    read_member: Callable[[str], bytes] | None = None
+    if stream is None and os.path.isfile(path / keras.WEIGHTS):
+        read_member = partial(_member_of_folder, path)
+    elif (archive := source.archive()) and keras.has_keras_members(archive.names):
+        read_member = archive.read
+    elif not source.start().startswith(keras.HDF5_MAGIC):
+        return None
+    from samediff.formats.keras import files, reader
+
+    if read_member is None:
+        file = files.open_h5(source.seekable().read(), path)
+    else:
+        file = files.open_archive(read_member, path)
+    return partial(reader.import_model, file, converters=source.converters)
+
+
+def _member_of_folder(folder: Path, name: str) -> bytes:
+    return companion(folder / keras.CONFIG, name).read_bytes()
 
 
 def _recognise_saved_model(source: Source) -> Loader | None:
@@ -229,6 +256,7 @@ def recognise(source: Source) -> Loader:
 FORMATS = (
     Format("a language model", (), _recognise_language_model),
     Format("a .samediff file", (native.EXTENSION,), _recognise_native, _write_native, ("mapped",)),
+    Format("a Keras model", (), _recognise_keras, options=("converters",)),
     Format("a SavedModel", (), _recognise_saved_model, options=("signature",)),
     Format("a TensorFlow Lite model", (), _recognise_tflite, options=("signature", "converters")),
     Format("a SameDiff .fb file", (".fb",), _recognise_flatgraph, _write_flatgraph),

@@ -13,10 +13,6 @@ from pathlib import Path
 START = 512
 GGUF_MAGIC = b"GGUF"
 
-_KERAS = (
-    "a Keras model, which is not read; load it in Keras, and write a SavedModel with "
-    "model.export(folder) or an ONNX file with model.export(path, format='onnx')"
-)
 _PYTORCH = "a PyTorch file, which is not read; export the model with torch.onnx.export"
 _ARCHIVE = "an archive or a compressed file; unpack it first"
 _JAVA = (
@@ -37,7 +33,6 @@ _DOWNLOADS = {
     rb"(<\?xml[^>]*>\s*)?<Error>": "a server's error message in XML; download the file again",
 }
 _FORMATS = {
-    rb"\x89HDF\r\n": f"an HDF5 file, such as {_KERAS}",
     rb"..\0\0ORTM": "in onnxruntime's own format; use the .onnx file that it was made from",
     rb"..\0\0ET\d\d": f"an ExecuTorch program, {_PYTORCH}",
     GGUF_MAGIC: "a GGUF file, which is read only from a file on disk; load it by its path",
@@ -53,7 +48,6 @@ _FORMATS = {
 }
 # By the name of a member of a zip file.
 _MEMBERS = {
-    r"model\.weights\.(h5|npz)": _KERAS,
     r"(.*/)?(data\.pkl|archive_format|serialized_exported_program\.json)": _PYTORCH,
     r"coefficients\.bin": "a Deeplearning4j network, not a SameDiff graph, and is not read",
     r".*\.npy": "an archive of NumPy arrays, not a model",
@@ -63,11 +57,10 @@ _NAMES = {
     r".*\.(index|data-\d+-of-\d+)|checkpoint": f"part of {_CHECKPOINT}",
     r".*\.meta": "a TensorFlow 1 MetaGraph; freeze the graph, or save it as a SavedModel",
     r".*\.onnx[._]data": "the external data of an ONNX model; load the .onnx file beside it",
-    r".*\.(keras|h5)": _KERAS,
     r".*\.(pt|pth)|pytorch_model.*\.bin": _PYTORCH,
     r".*\.ml(model|package)": "a Core ML model, which is not read; export its source to ONNX",
 }
-_MODEL_NAME = r".*\.(samediff|onnx|fb|pb|pbtxt|tflite|gguf)"
+_MODEL_NAME = r".*\.(samediff|onnx|fb|pb|pbtxt|tflite|gguf|keras|h5|hdf5)"
 
 
 def _by_start(table: dict[bytes, str], start: bytes) -> str | None:
@@ -125,7 +118,7 @@ def unrecognised(file: Path, content: bytes) -> str:
         return f"{kind} that is cut short or damaged: it has {length}"
     if content.startswith(b"\x08\x01\x12"):
         return "a SavedModel's main file, which must be named saved_model.pb and lie in its folder"
-    known = "an ONNX model, a TensorFlow graph, a SameDiff .fb file or a .samediff file"
+    known = "a model in any format that is read"
     text = content[:80].decode(errors="replace")
     if len(text) > 2 and all(c.isprintable() or c.isspace() for c in text) and "\ufffd" not in text:
         return f"not {known}, but text that starts {text!r}"

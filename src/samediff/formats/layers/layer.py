@@ -18,7 +18,8 @@ class Layer(SourceNode):
     """A layer of a Keras or Deeplearning4j model. Its attributes are the keys of its configuration.
 
     A mask is a bool tensor that is false at the padding of a sequence. `masks` has one, or None,
-    for each input. `output_mask` goes on with the results, and starts as the first input's.
+    for each input. `output_mask` goes on with the results, and starts as the first input's. It
+    may be a list, with an entry for each result.
     """
 
     def __init__(
@@ -34,7 +35,7 @@ class Layer(SourceNode):
     ) -> None:
         super().__init__(graph, name, op_type, values, config)
         self.config, self.masks, self.is_trainable = config, list(masks), is_trainable
-        self.output_mask = self.mask
+        self.output_mask: Any = self.mask
 
     @property
     def mask(self) -> Variable | None:

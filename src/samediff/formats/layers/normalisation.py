@@ -53,4 +53,4 @@ def batch_norm(
 
 def unit_length(x: Variable, axis: int | Sequence[int], least_square: float) -> Variable:
     """x / sqrt(max(sum(x ** 2), least_square))."""
-    return x * arithmetic.maximum((x * x).sum(axis, keepdims=True), least_square) ** -0.5
+    return x * arithmetic.rsqrt(arithmetic.maximum((x * x).sum(axis, keepdims=True), least_square))
