@@ -37,7 +37,7 @@ def _dense(layer: KerasLayer) -> Variable:
 def _einsum_dense(layer: KerasLayer) -> Variable:
     require_plain_weights(layer)
     layer.ignore("output_shape")  # the kernel's shape gives it
-    y = einsum.einsum(layer.take("equation"), [layer.x, layer.weight("kernel")])
+    y = einsum.einsum(layer.take("equation"), layer.x, layer.weight("kernel"))
     if layer.take("bias_axes", None) is not None:
         y = y + layer.weight("bias")
     return activation(layer)(y)

@@ -92,5 +92,5 @@ def _dot(layer: KerasLayer) -> Variable:
         own = ("b" if k == summed else next(letters) for k in range(1, rank_of(x)))
         subscripts.append("".join(own))
     kept = "".join(subscripts).replace("b", "")
-    y = einsum.einsum(f"a{subscripts[0]},a{subscripts[1]}->a{kept}", operands)
+    y = einsum.einsum(f"a{subscripts[0]},a{subscripts[1]}->a{kept}", *operands)
     return y if kept else y[:, None]

@@ -108,7 +108,7 @@ def _locally_connected(layer: KerasLayer) -> Variable:
     patches = patches.swapaxes(-1, -2) if window.channels_first else patches
     rows = patches.reshape([batch, math.prod(positions), taps * channels])
     kernel = layer.weight("kernel", (*(rows.shape or ())[1:], filters))
-    y = einsum.einsum("bpi,pio->bpo", [rows, kernel]).reshape([batch, *positions, filters])
+    y = einsum.einsum("bpi,pio->bpo", rows, kernel).reshape([batch, *positions, filters])
     y = move_axis(y, -1, 1) if window.channels_first else y
     if (bias := layer.weight_if("use_bias", "bias", None)) is not None:
         # With channels first, Keras reshapes the bias where it should transpose it.
