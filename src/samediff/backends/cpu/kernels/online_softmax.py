@@ -19,8 +19,9 @@ from dataclasses import replace
 
 from samediff.backends.cpu import abi
 from samediff.backends.cpu.kernels.elements import KernelCode, Strip, vector_loop
+from samediff.backends.cpu.kernels.panels import LOW_TILE, PanelCode, apply_ir, panel_width
 from samediff.backends.cpu.python.interrupts import poll_chunks
-from samediff.backends.llvm.builder import Int, IntLike, Module
+from samediff.backends.llvm.builder import Int, Module
 from samediff.backends.llvm.points import Point, varying
 from samediff.backends.llvm.signature import Signature
 from samediff.backends.llvm.target import Target
@@ -31,21 +32,18 @@ from samediff.compiler.loop_ir.steps import Axis, store_expressions
 from samediff.compiler.lowering.maths.exponential import flushed_exp
 from samediff.compiler.lowering.maths.floats import FORMATS
 from samediff.compiler.lowering.online_softmax import OnlineSoftmaxKernel
-from samediff.core.dtypes import DType
 from samediff.shapes import sizes
 
 # The scores of a panel, with a block of keys or of values, fit in the L1 cache.
 _BLOCK_KEYS = 96
 _BLOCKS_PER_POLL = 64
-# The fewest rows that a product computes at once. It may so overrun its operand and its result.
-_LOW_TILE = 4
 # What a panel keeps for each query, besides its features and its weighted sums.
 _PEAK, _TOTAL, _FLOOR, _BOUND, _STATISTICS = range(5)
 
 
 def queries_per_panel(kernel: OnlineSoftmaxKernel, target: Target) -> int:
     """Two vectors. The kernel needs at least this many rows."""
-    return 2 * target.vector_bytes // kernel.score.dtype.itemsize
+    return panel_width(kernel.score.dtype, target)
 
 
 def with_scratch(kernel: OnlineSoftmaxKernel, target: Target) -> OnlineSoftmaxKernel:
@@ -53,7 +51,7 @@ def with_scratch(kernel: OnlineSoftmaxKernel, target: Target) -> OnlineSoftmaxKe
     # An upper bound on the padded features and outputs together: see `_Emitter`.
     padded = kernel.features.size + kernel.outputs.size + 4 * width
     rows = sizes.ceil_div(kernel.rows.size, width) * width
-    count = rows * (padded + _STATISTICS) + (_BLOCK_KEYS + _LOW_TILE + 1) * padded
+    count = rows * (padded + _STATISTICS) + (_BLOCK_KEYS + LOW_TILE + 1) * padded
     return replace(kernel, scratch=Buffer(kernel.score.dtype, count))
 
 
@@ -84,14 +82,10 @@ def _is_hidden(score: Expr, floor: Expr) -> Expr:
     return (score - floor < underflow) | score.equals(-math.inf)
 
 
-class _Emitter:
+class _Emitter(PanelCode):
     def __init__(self, kernel: OnlineSoftmaxKernel, context: KernelCode) -> None:
-        self.kernel, self.context, self.code = kernel, context, context.code
-        self.dtype, self.kind = kernel.score.dtype, scalar_type(kernel.score.dtype)
-        self.width = queries_per_panel(kernel, context.target)
-        self.lanes = self.width // 2
-        self.vec, self.wide = Vectors(self.code, self.lanes), Vectors(self.code, self.width)
-        self.scalars, self.origin = Vectors(self.code, 1), Point(context, {})
+        super().__init__(context, kernel.score.dtype)
+        self.kernel = kernel
         self.rows, self.keys, self.features, self.outputs = (
             context.size(x.size)
             for x in (kernel.rows, kernel.keys, kernel.features, kernel.outputs)
@@ -102,10 +96,10 @@ class _Emitter:
         )
         assert kernel.scratch is not None
         self.key_block = context.addresses[kernel.scratch]
-        self.value_block = self._at(self.key_block, self.key_stride * (_BLOCK_KEYS + _LOW_TILE))
-        self.zeros = self._at(self.value_block, self.value_stride * (_BLOCK_KEYS + _LOW_TILE))
-        self.panels = self._at(self.zeros, self.value_stride)
-        self.scores = self.code.stack(self.kind, (_BLOCK_KEYS + _LOW_TILE) * self.width)
+        self.value_block = self.at(self.key_block, self.key_stride * (_BLOCK_KEYS + LOW_TILE))
+        self.zeros = self.at(self.value_block, self.value_stride * (_BLOCK_KEYS + LOW_TILE))
+        self.panels = self.at(self.zeros, self.value_stride)
+        self.scores = self.code.stack(self.kind, (_BLOCK_KEYS + LOW_TILE) * self.width)
 
     def run(self) -> None:
         code, kernel = self.code, self.kernel
@@ -129,22 +123,20 @@ class _Emitter:
         length = self.key_stride + self.value_stride + _STATISTICS
         with self.code.range(0, self.rows, self.width) as row:
             self.row = row.minimum(self.rows - self.width)
-            self.statistics = self._at(self.panels, row * length)
-            self.queries = self._at(self.statistics, _STATISTICS * self.width)
-            self.weighted = self._at(self.queries, self.key_stride * self.width)
+            self.statistics = self.at(self.panels, row * length)
+            self.queries = self.at(self.statistics, _STATISTICS * self.width)
+            self.weighted = self.at(self.queries, self.key_stride * self.width)
             yield
 
     def _start_panel(self, key_bound: str | None) -> None:
         kernel, code, wide = self.kernel, self.code, self.wide
         rows = self.row, self.row + self.width
-        self._copy(
-            kernel.query, kernel.rows, rows, kernel.features, self.key_block, self.key_stride
-        )
-        self._transpose(
+        self.copy(kernel.query, kernel.rows, rows, kernel.features, self.key_block, self.key_stride)
+        self.transpose(
             self.key_block, self.key_stride, self.queries, self.width, (self.width, self.features)
         )
         with code.range(0, self.value_stride) as output:
-            wide.store("zeroinitializer", self._row(self.weighted, output), self.dtype)
+            wide.store("zeroinitializer", self.row_of(self.weighted, output), self.dtype)
         self._set(_PEAK, wide.literal(-math.inf, self.dtype))
         self._set(_TOTAL, "zeroinitializer")
         if key_bound is not None:
@@ -162,59 +154,57 @@ class _Emitter:
                         (kernel.key, kernel.features, self.key_block, self.key_stride),
                         (kernel.value, kernel.outputs, self.value_block, self.value_stride),
                     ):
-                        self._copy(x, kernel.keys, (first, end), columns, block, stride)
+                        self.copy(x, kernel.keys, (first, end), columns, block, stride)
                 self._attend(start - first, start, stop)
 
     def _attend(self, skipped: Int, start: Int, stop: Int) -> None:
         """Take these keys into the panel's peak, total and weighted sums."""
         kernel, code, wide, dtype = self.kernel, self.code, self.wide, self.dtype
-        keys, count = self._at(self.key_block, skipped * self.key_stride), stop - start
-        self._multiply(
-            keys, (self.key_stride, 1), (count, self.features), self.queries, self.scores
-        )
+        keys, count = self.at(self.key_block, skipped * self.key_stride), stop - start
+        self.multiply(keys, (self.key_stride, 1), (count, self.features), self.queries, self.scores)
 
         before = self._get(_PEAK)
         peak = code.variable(wide.type(dtype), before)
         at_key = self._evaluator(kernel.score, kernel.product)
         with code.range(start, stop) as key:
-            address = self._row(self.scores, key - start)
+            address = self.row_of(self.scores, key - start)
             (score,) = at_key(key, wide.load(address, dtype))
             if kernel.score is not kernel.product:
                 wide.store(score, address, dtype)
-            peak.set(self._apply(_larger, score, peak.get()))
+            peak.set(self.apply(_larger, score, peak.get()))
         self._set(_PEAK, peak.get())
 
-        shift = self._apply(_shift, peak.get())
-        total, decay = self._exponentiate(count, shift), self._apply(_power, before, shift)
+        shift = self.apply(_shift, peak.get())
+        total, decay = self._exponentiate(count, shift), self.apply(_power, before, shift)
         self._set(_TOTAL, wide.multiply_add(dtype, self._get(_TOTAL), decay, total))
         if kernel.weight is not kernel.power:
             at_key = self._evaluator(kernel.weight, kernel.power)
             with code.range(start, stop) as key:
-                address = self._row(self.scores, key - start)
+                address = self.row_of(self.scores, key - start)
                 wide.store(at_key(key, wide.load(address, dtype))[0], address, dtype)
 
-        values = self._at(self.value_block, skipped * self.value_stride)
+        values = self.at(self.value_block, skipped * self.value_stride)
         shape = self.outputs, count
-        self._multiply(values, (1, self.value_stride), shape, self.scores, self.weighted, decay)
+        self.multiply(values, (1, self.value_stride), shape, self.scores, self.weighted, decay)
 
     def _exponentiate(self, count: Int, shift: str) -> str:
         """Turn the scores into powers, and sum them. Two keys at a time hide the latency."""
         code, wide, dtype, width = self.code, self.wide, self.dtype, self.width
-        wide.store(wide.literal(-math.inf, dtype), self._row(self.scores, count), dtype)
+        wide.store(wide.literal(-math.inf, dtype), self.row_of(self.scores, count), dtype)
         pairs, halves = Vectors(code, 2 * width), (range(width), range(width, 2 * width))
         shifts = wide.shuffle(wide.type(dtype), shift, shift, range(2 * width))
         total = code.variable(wide.type(dtype), "zeroinitializer")
         with code.range(0, count, 2) as key:
-            address = self._row(self.scores, key)
-            powers = _apply(pairs, dtype, _power, pairs.load(address, dtype), shifts)
+            address = self.row_of(self.scores, key)
+            powers = apply_ir(pairs, dtype, _power, pairs.load(address, dtype), shifts)
             pairs.store(powers, address, dtype)
             parts = (pairs.shuffle(pairs.type(dtype), powers, "poison", x) for x in halves)
-            total.set(self._apply(lambda x, a, b: x + (a + b), total.get(), *parts))
+            total.set(self.apply(lambda x, a, b: x + (a + b), total.get(), *parts))
         return total.get()
 
     def _finish_panel(self) -> None:
         kernel, code = self.kernel, self.code
-        self._transpose(
+        self.transpose(
             self.weighted,
             self.width,
             self.value_block,
@@ -224,17 +214,17 @@ class _Emitter:
         with code.range(0, self.width) as lane:
             point = self.origin.moved([kernel.rows], [self.row + lane])
             for x, number in ((kernel.peak, _PEAK), (kernel.total, _TOTAL)):
-                address = self._at(self._row(self.statistics, number), lane)
+                address = self.at(self.row_of(self.statistics, number), lane)
                 point.known[x] = point.load(address, self.dtype)
             point.run(kernel.row_stores)
             arrays = {
-                kernel.weighted: self._at(self.value_block, lane * self.value_stride),
+                kernel.weighted: self.at(self.value_block, lane * self.value_stride),
                 kernel.zero: self.zeros,
             }
 
             def body(strip: Strip) -> None:
                 for x, array in arrays.items():
-                    strip.known[x] = strip.load(self._at(array, strip.start), self.dtype)
+                    strip.known[x] = strip.load(self.at(array, strip.start), self.dtype)
                 strip.run(kernel.stores)
 
             span = code.int(0), self.outputs
@@ -244,15 +234,15 @@ class _Emitter:
         """What weights of 0 give: NaN for an output whose values are not all finite."""
         kernel = self.kernel
         with self.code.range(0, self.outputs, self.lanes) as output:
-            self.vec.store("zeroinitializer", self._at(self.zeros, output), self.dtype)
+            self.vec.store("zeroinitializer", self.at(self.zeros, output), self.dtype)
 
         def add(_: Int, strip: Strip, value: str) -> None:
-            address = self._at(self.zeros, strip.start)
+            address = self.at(self.zeros, strip.start)
             known = strip.load(address, self.dtype)
             total = strip.multiply_add(self.dtype, value, "zeroinitializer", known)
             strip.store(total, address, self.dtype)
 
-        self._sweep(kernel.value, kernel.keys, (0, self.keys), kernel.outputs, add)
+        self.sweep(kernel.value, kernel.keys, (0, self.keys), kernel.outputs, add)
 
     # A key is skipped if its weight is sure to be 0. No product exceeds a bound, and the score is
     # monotone, so the scores of the bound and of its negative enclose the true one. The bound is
@@ -262,9 +252,9 @@ class _Emitter:
         """Twice the largest key, which leaves room for rounding."""
         kernel, scalars = self.kernel, self.scalars
         largest = self._largest(kernel.value, kernel.outputs)
-        self.has_finite_values = _apply(scalars, self.dtype, lambda x: x < math.inf, largest)
+        self.has_finite_values = apply_ir(scalars, self.dtype, lambda x: x < math.inf, largest)
         largest = self._largest(kernel.key, kernel.features)
-        return _apply(scalars, self.dtype, lambda x: x * 2, largest)
+        return apply_ir(scalars, self.dtype, lambda x: x * 2, largest)
 
     def _largest(self, x: Expr, columns: Axis) -> str:
         """The largest magnitude in the keys or the values. As bits, NaN is larger than all."""
@@ -272,12 +262,12 @@ class _Emitter:
         known = self.code.variable(vec.type(bits), "zeroinitializer")
 
         def add(_: Int, strip: Strip, value: str) -> None:
-            size = _apply(vec, self.dtype, lambda y: abs(y).bits_as(bits), value)
+            size = apply_ir(vec, self.dtype, lambda y: abs(y).bits_as(bits), value)
             if strip.mask is not None:
                 size = vec.select(strip.mask, size, "zeroinitializer", bits)
-            known.set(_apply(vec, bits, _larger, size, known.get()))
+            known.set(apply_ir(vec, bits, _larger, size, known.get()))
 
-        self._sweep(x, self.kernel.keys, (0, self.keys), columns, add)
+        self.sweep(x, self.kernel.keys, (0, self.keys), columns, add)
         name, kind = f"llvm.vector.reduce.smax.{vec.suffix(bits)}", scalar_type(bits)
         most = self.code.call(kind, name, (vec.type(bits), known.get()))
         return self.code.let(f"bitcast {kind} {most} to {self.kind}")
@@ -287,16 +277,16 @@ class _Emitter:
         kernel, code, wide, dtype = self.kernel, self.code, self.wide, self.dtype
         norm = code.variable(wide.type(dtype), "zeroinitializer")
         with code.range(0, self.features) as feature:
-            query = wide.load(self._row(self.queries, feature), dtype)
-            norm.set(self._apply(lambda x, y: x + abs(y), norm.get(), query))
+            query = wide.load(self.row_of(self.queries, feature), dtype)
+            norm.set(self.apply(lambda x, y: x + abs(y), norm.get(), query))
         bound = wide.operation("mul", dtype, norm.get(), wide.splat(key_bound, self.kind))
-        self._set(_BOUND, self._apply(lambda x: x + x * 0, bound))
+        self._set(_BOUND, self.apply(lambda x: x + x * 0, bound))
         floor = code.variable(wide.type(dtype), wide.literal(-math.inf, dtype))
         enclose, diagonal = self._encloser(), self.context.size(kernel.diagonal) + self.row
         with code.when(self.keys > 0), code.range(-1, self.width) as lane:
             key = code.choose(lane < 0, 0, (diagonal + lane).maximum(0))
-            lower = self._apply(lambda x, y: ir.select(x < y, x, y), *enclose(key))
-            floor.set(self._apply(_larger, lower, floor.get()))
+            lower = self.apply(lambda x, y: ir.select(x < y, x, y), *enclose(key))
+            floor.set(self.apply(_larger, lower, floor.get()))
         self._set(_FLOOR, floor.get())
 
     def _encloser(self) -> Callable[[Int], list[str]]:
@@ -307,7 +297,7 @@ class _Emitter:
     def _visible(self, first: Int, end: Int) -> tuple[Int, Int]:
         """The block, less the keys at each end that are hidden from the whole panel."""
         code, enclose = self.code, self._encloser()
-        floor = self._apply(_larger, self._get(_PEAK), self._get(_FLOOR))
+        floor = self.apply(_larger, self._get(_PEAK), self._get(_FLOOR))
         start, stop = code.variable("i64", first), code.variable("i64", end)
         for edge, inside, step in ((stop, -1, -1), (start, 0, 1)):
             # Even a weight of 0 passes on a value that is not finite.
@@ -318,7 +308,7 @@ class _Emitter:
                 )
             ):
                 at = code.int(edge.get())
-                is_seen = self._apply(
+                is_seen = self.apply(
                     lambda x, y, floor: ~(_is_hidden(x, floor) & _is_hidden(y, floor)),
                     *enclose(at + inside),
                     floor,
@@ -357,111 +347,8 @@ class _Emitter:
 
         return at_key
 
-    def _multiply(
-        self,
-        a: str,
-        strides: tuple[IntLike, IntLike],
-        shape: tuple[Int, Int],
-        b: str,
-        c: str,
-        decay: str | None = None,
-    ) -> None:
-        """c = a @ b, or c * decay + a @ b. `shape` and `strides` are a's; b and c are panels."""
-        code, wide, dtype = self.code, self.wide, self.dtype
-        (rows, depth), done = shape, code.variable("i64", 0)
-        tall = 6 if self.context.target.vector_registers == 16 else 12
-
-        def tile(height: int) -> None:
-            first = code.int(done.get())
-            sums = [code.variable(wide.type(dtype), "zeroinitializer") for _ in range(height)]
-            top = self._at(a, first * strides[0])
-
-            def step(k: Int) -> None:
-                right, left = wide.load(self._row(b, k), dtype), self._at(top, k * strides[1])
-                for row, total in enumerate(sums):
-                    x = self.scalars.load(self._at(left, code.int(row) * strides[0]), dtype)
-                    total.set(
-                        wide.multiply_add(dtype, wide.splat(x, self.kind), right, total.get())
-                    )
-
-            even = depth // 2 * 2
-            with code.range(0, even, 2) as k:
-                step(k)
-                step(k + 1)
-            with code.when(even < depth):
-                step(even)
-            for row, total in enumerate(sums):
-                address, result = self._row(c, first + row), total.get()
-                if decay is not None:
-                    result = wide.multiply_add(dtype, wide.load(address, dtype), decay, result)
-                wide.store(result, address, dtype)
-            done.set(first + height)
-
-        def fits_tall() -> str:
-            left = rows - code.int(done.get())
-            # Two low tiles are better than a tall one and a remainder of two rows.
-            return code.let(f"and i1 {left > tall - 2}, {left.differs(2 * _LOW_TILE)}")
-
-        with code.loop(fits_tall):
-            tile(tall)
-        with code.loop(lambda: code.int(done.get()) < rows):
-            tile(_LOW_TILE)
-
-    def _sweep(
-        self,
-        x: Expr,
-        rows: Axis,
-        span: tuple[IntLike, IntLike],
-        columns: Axis,
-        use: Callable[[Int, Strip, str], None],
-    ) -> None:
-        """Call `use` with each vector of these rows of an operand."""
-        whole = self.code.int(0), self.context.size(columns.size)
-        with self.code.range(*span) as row:
-
-            def body(strip: Strip) -> None:
-                use(row, strip, strip.value(x))
-
-            vector_loop(self.origin.moved([rows], [row]), columns, whole, self.lanes, body, (), [x])
-
-    def _copy(
-        self, x: Expr, rows: Axis, span: tuple[Int, Int], columns: Axis, block: str, stride: Int
-    ) -> None:
-        def store(row: Int, strip: Strip, value: str) -> None:
-            strip.store(value, self._at(block, (row - span[0]) * stride + strip.start), self.dtype)
-
-        self._sweep(x, rows, span, columns, store)
-
-    def _transpose(
-        self, source: str, down: IntLike, to: str, across: IntLike, shape: tuple[IntLike, IntLike]
-    ) -> None:
-        """Transpose a matrix that is padded to whole vectors. `down` and `across` are strides."""
-        code, vec, lanes = self.code, self.vec, self.lanes
-        with code.range(0, shape[0], lanes) as i, code.range(0, shape[1], lanes) as j:
-            corner, target = self._at(source, i * down + j), self._at(to, j * across + i)
-            square = [
-                vec.load(self._at(corner, code.int(n) * down), self.dtype) for n in range(lanes)
-            ]
-            for n, row in enumerate(vec.transposed(square, self.dtype)):
-                vec.store(row, self._at(target, code.int(n) * across), self.dtype)
-
-    def _apply(self, function: Callable[..., Expr], *values: str) -> str:
-        return _apply(self.wide, self.dtype, function, *values)
-
-    def _at(self, array: str, offset: IntLike) -> str:
-        return self.code.at(self.kind, array, offset)
-
-    def _row(self, panel: str, row: IntLike) -> str:
-        return self._at(panel, self.code.int(row) * self.width)
-
     def _get(self, statistic: int) -> str:
-        return self.wide.load(self._row(self.statistics, statistic), self.dtype)
+        return self.wide.load(self.row_of(self.statistics, statistic), self.dtype)
 
     def _set(self, statistic: int, value: str) -> None:
-        self.wide.store(value, self._row(self.statistics, statistic), self.dtype)
-
-
-def _apply(vec: Vectors, dtype: DType, function: Callable[..., Expr], *values: str) -> str:
-    """Emit a function of the loop IR on LLVM values."""
-    known = {Expr("argument", dtype): x for x in values}
-    return Vectors(vec.code, vec.lanes, known).value(function(*known))
+        self.wide.store(value, self.row_of(self.statistics, statistic), self.dtype)
