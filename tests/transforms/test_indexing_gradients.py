@@ -13,7 +13,7 @@ from samediff.ir.traversal import walk
 from samediff.ir.value import toposort
 from samediff.primitives.in_place import is_update
 from samediff.runtime import trace as tracing
-from samediff.transforms.autodiff.reads_of_views import under_views
+from samediff.transforms.autodiff.reads_of_views import chain_of_views
 
 ROWS, COLUMNS = 37, 3
 
@@ -142,7 +142,7 @@ def costly_in_loops(program):
         free = (p.RESHAPE, p.PARAMETER, p.UNDEFINED)
         values = toposort(step.results.values())
         # A view of a parameter is read where it is indexed.
-        made = (x for x in values if under_views(x)[-1].primitive not in free)
+        made = (x for x in values if chain_of_views(x)[-1].primitive not in free)
         found += [x for x in made if x.primitive not in free and not is_update(x)]
     return [x for x in found if x.size == ROWS * COLUMNS and x.primitive.name != "result"]
 

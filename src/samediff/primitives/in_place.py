@@ -16,12 +16,6 @@ _WHOLE_VIEWS = (p.RESHAPE, p.TRANSPOSE, p.CAST, p.IDENTITY, p.STOP_GRADIENT)
 _READS = (p.GATHER, p.STRIDED_SLICE)
 
 
-def under_reshapes(x: Value) -> Value:
-    while x.primitive is p.RESHAPE:
-        (x,) = x.inputs
-    return x
-
-
 def is_update(x: Value) -> bool:
     """Whether x is its first operand with some elements changed: a scatter or a slice update."""
     return x.primitive.overwrites == 0

@@ -58,7 +58,7 @@ TRANSPOSE = Primitive(
     "transpose",
     "view",
     np.transpose,
-    lambda grad, out, x, axes: (transpose(grad, np.argsort(axes).tolist()),),
+    lambda grad, out, x, axes: (transpose(grad, inverse_order(axes)),),
     symbolic_eval=np.transpose,
     batching=BatchRule(_transposed_axes, _vectorise_transpose),
 )
@@ -71,6 +71,11 @@ def transpose(x: Value, axes: Sequence[int]) -> Value:
     if list(axes) == sorted(axes):
         return x
     return TRANSPOSE.apply((x,), x.dtype, tuple(x.shape[i] for i in axes), axes=tuple(axes))
+
+
+def inverse_order(axes: Sequence[int]) -> list[int]:
+    """The transposition that undoes this one."""
+    return sorted(range(len(axes)), key=axes.__getitem__)
 
 
 def move_axis(x: Value, source: int, destination: int) -> Value:
@@ -163,3 +168,16 @@ def positions_along(length: Size, axis: int, rank: int) -> Value:
 
 def zeros_like(x: Value) -> Value:
     return full(x.shape, 0, x.dtype)
+
+
+def under_views(x: Value) -> Value:
+    """The value that x is a view of, or x itself."""
+    while x.primitive.role == "view":
+        (x,) = x.inputs
+    return x
+
+
+def under_reshapes(x: Value) -> Value:
+    while x.primitive is RESHAPE:
+        (x,) = x.inputs
+    return x

@@ -14,11 +14,10 @@ from typing import Any
 from samediff.core.errors import FormatError, SameDiffError, UnsupportedError
 from samediff.core.extras import extra_module
 from samediff.text.messages import Message, checked_messages
-from samediff.text.tokenizer import Token, Tokenizer, shared_length
+from samediff.text.tokenizer import SURROGATE, Token, Tokenizer, shared_length
 
 # The stand-ins and the marker are lone surrogates, which no message may have.
 _STAND_INS, _MARKER = range(0xD800, 0xDFFF), "\udfff"
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class ChatEncoder:
@@ -63,7 +62,7 @@ class ChatEncoder:
     ) -> tuple[list[Message], str, list[Token]]:
         """The messages as they were rendered, which may be masked, their text and its tokens."""
         tokenizer, text = self._tokenizer, self._render(messages, prompting)
-        if _SURROGATE.search(text):
+        if SURROGATE.search(text):
             raise FormatError("the model's chat template gives text that is not valid Unicode")
         if context_length is not None:
             tokenizer._check_fits(text, context_length)

@@ -18,7 +18,7 @@ from samediff.core.memory import return_freed_memory
 from samediff.text.vocabulary import BYTE_LEVEL, Vocabulary
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
-_SURROGATE = re.compile("[\ud800-\udfff]")
+SURROGATE = re.compile("[\ud800-\udfff]")
 # A long text is counted in chunks of this many characters. Each cut may add a few tokens.
 _CHUNK, _TOKENS_PER_CUT = 32_768, 16
 
@@ -34,7 +34,7 @@ class Token(NamedTuple):
 def check_text(text: object, what: str) -> None:
     if not isinstance(text, str):
         raise ArgumentError(f"{what} must be a str, got {type(text).__name__}")
-    if not text.isascii() and (found := _SURROGATE.search(text)):
+    if not text.isascii() and (found := SURROGATE.search(text)):
         raise ArgumentError(f"{what} is not valid Unicode: it has the surrogate {found[0]!a}")
 
 

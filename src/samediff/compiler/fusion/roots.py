@@ -17,7 +17,6 @@ from samediff.compiler.loop_ir.indexing import (
     is_affine,
     is_append,
     under_prefixes,
-    under_views,
 )
 from samediff.compiler.lowering import maths
 from samediff.core.dtypes import FLOATS
@@ -26,6 +25,7 @@ from samediff.primitives.blocks.interleaving import INTERLEAVE
 from samediff.primitives.compiler_only import CONCAT_PART, CONTRACT
 from samediff.primitives.quantization import QUANTIZE
 from samediff.primitives.trees import DESCEND
+from samediff.primitives.views import under_views
 from samediff.primitives.windows import REDUCE_WINDOWS, WINDOWS
 from samediff.shapes import sizes
 

@@ -83,12 +83,6 @@ def changes_minor_axis(value: Value) -> bool:
     )
 
 
-def under_views(x: Value) -> Value:
-    while x.primitive.role == "view":
-        (x,) = x.inputs
-    return x
-
-
 def is_affine(reshape: Value) -> bool:
     """Whether a reshape only splits axes, or adds or drops axes of size 1."""
     return split_axes(reshape.inputs[0].shape, reshape.shape) is not None

@@ -15,13 +15,14 @@ from samediff.compiler.loop_ir.expr import Access, Buffer, Index
 from samediff.compiler.loop_ir.sizing import BindSize, Reserve
 from samediff.compiler.loop_ir.steps import Axis, Step, Store, map_kernel, provenance_of
 from samediff.compiler.lowering.copies import Copy, parallel_copies
-from samediff.compiler.lowering.outputs import with_own_buffers, without_reshapes
+from samediff.compiler.lowering.outputs import with_own_buffers
 from samediff.core.dtypes import INT64
 from samediff.ir.regions import inputs_of, of_kind, with_own_symbols
 from samediff.ir.size_statements import without_statements
 from samediff.ir.value import Label, Labelled, Region
 from samediff.primitives import Value
 from samediff.primitives.control_flow import COND, COUNT, INDEX, TEST, WHILE
+from samediff.primitives.views import under_reshapes
 from samediff.shapes.sizes import Size, Symbol
 
 # Schedules values, given the buffers of their parameters, and the parameter whose memory each of
@@ -115,7 +116,7 @@ def control_steps(
 
 def _as_row(value: Value) -> Value:
     """A row's buffer points into its stack, so it cannot be one that the step sizes."""
-    return value if without_reshapes(value).size == value.size else p.identity(value)
+    return value if under_reshapes(value).size == value.size else p.identity(value)
 
 
 class _ControlFlowBuilder:
@@ -253,7 +254,7 @@ class _ControlFlowBuilder:
         self, values: Labelled, replaced: Labelled | None = None
     ) -> tuple[list[Step], dict[Label, Buffer]]:
         """`replaced` has the parameters that the values of the same labels succeed."""
-        values = {label: without_reshapes(x) for label, x in values.items()}
+        values = {label: under_reshapes(x) for label, x in values.items()}
         successors = {values[label]: x for label, x in (replaced or {}).items()}
         steps, buffers = self._schedule(list(values.values()), self._buffers, successors)
         return steps, dict(zip(without_statements(values), buffers, strict=True))

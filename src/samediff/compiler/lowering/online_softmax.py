@@ -22,12 +22,12 @@ from samediff.compiler.loop_ir.expr import Access, Buffer, Expr, Index
 from samediff.compiler.loop_ir.indexing import Position, is_affine, loop_sizes, position_in
 from samediff.compiler.loop_ir.steps import Axis, Provenance, Step, Store, loads, store_expressions
 from samediff.compiler.lowering.elements import Lowering
-from samediff.compiler.lowering.outputs import without_reshapes
 from samediff.compiler.passes.algebraic import splat_constant
 from samediff.core.dtypes import FLOAT32, FLOAT64, FLOATS
 from samediff.ir.regions import values_between
 from samediff.ir.value import Value, toposort
 from samediff.primitives.compiler_only import CONTRACT, Tiling
+from samediff.primitives.views import under_reshapes
 from samediff.shapes import sizes
 from samediff.shapes.sizes import Size
 
@@ -206,7 +206,7 @@ class _KernelBuilder:
             (key, self._features, keys),
             (value, keys, self._outputs),
         )
-        parts = self._weight_and_result(without_reshapes(weights))
+        parts = self._weight_and_result(under_reshapes(weights))
         if parts is None or not all(
             _has_loops(*x) and x[0] not in self._of_scores for x in operands
         ):

@@ -10,19 +10,14 @@ from samediff.compiler.fusion.roots import is_program_input
 from samediff.ir.program import Program
 from samediff.ir.regions import RESULT, inputs_of
 from samediff.ir.value import Value
-
-
-def without_reshapes(value: Value) -> Value:
-    while value.primitive is p.RESHAPE:
-        (value,) = value.inputs
-    return value
+from samediff.primitives.views import under_reshapes
 
 
 def with_own_buffers(outputs: Iterable[Value], others: Iterable[Value] = ()) -> list[Value]:
     """Values with the outputs' elements: none is given, repeated or among the `others`."""
     results: list[Value] = []
-    taken = {_identity(without_reshapes(x)) for x in others}
-    for value in map(without_reshapes, outputs):
+    taken = {_identity(under_reshapes(x)) for x in others}
+    for value in map(under_reshapes, outputs):
         is_shared = is_program_input(value) or _identity(value) in taken
         results.append(p.identity(value) if is_shared else value)
         taken.add(_identity(value))
@@ -58,11 +53,11 @@ def _updated(value: Value) -> Value | None:
     """The start of the chain of updates and loops that ends in this value, if there is one."""
     start = None
     while True:
-        value = without_reshapes(value)
+        value = under_reshapes(value)
         if value.primitive.overwrites is not None:
             value = value.inputs[value.primitive.overwrites]
         elif value.primitive is RESULT and value.attributes["label"][0] == "carry":
             value = inputs_of(value.inputs[0])[value.attributes["label"]]
         else:
             return start
-        start = without_reshapes(value)
+        start = under_reshapes(value)

@@ -36,7 +36,7 @@ from samediff.compiler.lowering.custom.store_builder import StoreBuilder
 from samediff.compiler.lowering.dense import lower_dense
 from samediff.compiler.lowering.dense.site import Site
 from samediff.compiler.lowering.groups import GroupBuilder
-from samediff.compiler.lowering.outputs import donation_pairs, with_own_buffers, without_reshapes
+from samediff.compiler.lowering.outputs import donation_pairs, with_own_buffers
 from samediff.compiler.lowering.tiled_regions import tiled_region_steps
 from samediff.core.dtypes import Array
 from samediff.ir.program import Program
@@ -48,6 +48,7 @@ from samediff.primitives import Value
 from samediff.primitives.blocks.interleaving import INTERLEAVE
 from samediff.primitives.compiler_only import CONCAT_IN_PLACE, TILED_REGION
 from samediff.primitives.control_flow import SCAN, WHILE
+from samediff.primitives.views import under_reshapes
 
 
 def schedule(program: Program, capabilities: Capabilities, dumps: Dumps) -> Schedule:
@@ -57,7 +58,7 @@ def schedule(program: Program, capabilities: Capabilities, dumps: Dumps) -> Sche
     read_only = {given[x] for x in given if x not in donated}
     scheduler = _Scheduler(capabilities, dumps, read_only, _values_in_loops(program))
     pairs = donation_pairs(program)
-    results = list(map(without_reshapes, program.results))
+    results = list(map(under_reshapes, program.results))
     successors = {results[position]: feed for position, feed in pairs.items()}
     others = [position for position in range(len(results)) if position not in pairs]
     own = with_own_buffers((results[position] for position in others), successors)

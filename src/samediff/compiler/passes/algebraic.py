@@ -20,9 +20,9 @@ from samediff.core.dtypes import BOOL, FLOATS, HALVES, INTEGERS
 from samediff.ir.regions import RESULT, inputs_of, of_kind, result
 from samediff.ir.value import Value
 from samediff.primitives.control_flow import SCAN
-from samediff.primitives.in_place import under_reshapes
 from samediff.primitives.quantization import DEQUANTIZE
 from samediff.primitives.reductions import neutral_element
+from samediff.primitives.views import under_reshapes
 from samediff.shapes.sizes import Shape
 
 ALGEBRAIC = RewriteSet()

@@ -25,13 +25,10 @@ from samediff.compiler.passes.algebraic import broadcast_view
 from samediff.compiler.passes.rewriting import RewriteSet
 from samediff.compiler.passes.views import matching_runs
 from samediff.primitives import Value
+from samediff.primitives.views import inverse_order
 from samediff.primitives.windows import OVERLAP_ADD, WINDOWS, overlap_add, windows
 
 LAYOUT = RewriteSet()
-
-
-def _inverse(axes: Sequence[int]) -> list[int]:
-    return sorted(range(len(axes)), key=axes.__getitem__)
 
 
 def _permuted(items: Sequence[Any], axes: Sequence[int]) -> tuple[Any, ...]:
@@ -60,7 +57,9 @@ def broadcast_before_transposing(value: Value) -> Value | None:
     if not changes_minor_axis(x):
         return None
     axes = x.attributes["axes"]
-    return p.transpose(broadcast_view(x.inputs[0], _permuted(value.shape, _inverse(axes))), axes)
+    return p.transpose(
+        broadcast_view(x.inputs[0], _permuted(value.shape, inverse_order(axes))), axes
+    )
 
 
 @LAYOUT.on()
@@ -75,7 +74,7 @@ def compute_before_transposing(value: Value) -> Value | None:
     if not moved or len(moved) < len(whole):
         return None
     axes = moved[0].attributes["axes"]
-    back = _inverse(axes)
+    back = inverse_order(axes)
     if any(_reorders_after(x, back) for x in whole or value.inputs):
         return None
     inputs = tuple(p.transpose(x, back) for x in value.inputs)
@@ -117,7 +116,7 @@ def slice_before_transposing(value: Value) -> Value | None:
     (x,) = value.inputs
     if not changes_minor_axis(x):
         return None
-    back = _inverse(x.attributes["axes"])
+    back = inverse_order(x.attributes["axes"])
     attributes = {name: _permuted(each, back) for name, each in value.attributes.items()}
     inner = Value(value.primitive, x.inputs, value.dtype, attributes["shape"], attributes)
     return p.transpose(inner, x.attributes["axes"])
@@ -145,7 +144,7 @@ def windows_before_transposing(value: Value) -> Value | None:
     moved = [(x.attributes["axes"][axis], step) for axis, step in window_spec]
     order = sorted(range(value.ndim), key=lambda i: moved[i][0] == x.ndim - 1)
     inner = windows(x.inputs[0], _permuted(moved, order), _permuted(value.shape, order))
-    return p.transpose(inner, _inverse(order))
+    return p.transpose(inner, inverse_order(order))
 
 
 @LAYOUT.on(OVERLAP_ADD)
@@ -154,11 +153,11 @@ def overlap_add_before_transposing(value: Value) -> Value | None:
     (x,) = value.inputs
     if not changes_minor_axis(x):
         return None
-    window_spec = _permuted(value.attributes["window_spec"], _inverse(x.attributes["axes"]))
+    window_spec = _permuted(value.attributes["window_spec"], inverse_order(x.attributes["axes"]))
     order = sorted(range(value.ndim), key=lambda axis: axis == window_spec[-1][0])
     moved = tuple((order.index(axis), step) for axis, step in window_spec)
     return p.transpose(
-        overlap_add(x.inputs[0], moved, _permuted(value.shape, order)), _inverse(order)
+        overlap_add(x.inputs[0], moved, _permuted(value.shape, order)), inverse_order(order)
     )
 
 
@@ -174,4 +173,4 @@ def reshape_before_transposing(value: Value) -> Value | None:
     if runs is None or any(b != a + 1 for i, _ in runs for a, b in itertools.pairwise(places[i])):
         return None
     order = [axis for i, made in sorted(runs, key=lambda run: places[run[0]]) for axis in made]
-    return p.transpose(p.reshape(x.inputs[0], _permuted(value.shape, order)), _inverse(order))
+    return p.transpose(p.reshape(x.inputs[0], _permuted(value.shape, order)), inverse_order(order))

@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from samediff import primitives as p
-from samediff.compiler.loop_ir.indexing import is_affine, loop_sizes, under_views
+from samediff.compiler.loop_ir.indexing import is_affine, loop_sizes
 from samediff.compiler.passes.views import first_along, is_constant_along, matching_runs
 from samediff.core.dtypes import BOOL, FLOAT32, HALVES, INT8, INT32, UINT8, extremes
 from samediff.ir.value import Value
 from samediff.primitives.bits import bitcast
 from samediff.primitives.compiler_only import BYTE_OFFSET
 from samediff.primitives.quantization import DEQUANTIZE, QUANTIZE
+from samediff.primitives.views import under_views
 
 BYTES = INT8, UINT8
 

@@ -14,7 +14,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from samediff import primitives as p
-from samediff.compiler.loop_ir.indexing import under_views
 from samediff.compiler.passes.algebraic import splat_constant
 from samediff.compiler.passes.contractions import as_contraction
 from samediff.compiler.passes.narrow_operands import BYTES, Narrow, is_zero, narrow_form, unsigned
@@ -26,6 +25,7 @@ from samediff.ir.traversal import walk
 from samediff.ir.value import Value
 from samediff.primitives.compiler_only import BYTE_OFFSET, CONTRACT, RESCALE
 from samediff.primitives.quantization import DEQUANTIZE, QUANTIZE
+from samediff.primitives.views import under_views
 from samediff.primitives.windows import WINDOWS
 from samediff.shapes import sizes
 

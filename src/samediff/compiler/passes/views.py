@@ -8,14 +8,9 @@ from typing import Any
 
 from samediff import primitives as p
 from samediff.compiler.loop_ir.expr import Index
-from samediff.compiler.loop_ir.indexing import (
-    Position,
-    flatten,
-    is_affine,
-    source_position,
-    under_views,
-)
+from samediff.compiler.loop_ir.indexing import Position, flatten, is_affine, source_position
 from samediff.ir.value import Value
+from samediff.primitives.views import under_views
 from samediff.shapes import sizes
 from samediff.shapes.sizes import Shape
 

@@ -13,6 +13,7 @@ from samediff.core.dtypes import INT64
 from samediff.primitives import Value, blocks, quantization
 from samediff.primitives.loops import scan
 from samediff.primitives.scatters import SCATTERS, scatter
+from samediff.primitives.views import inverse_order, move_axis
 from samediff.primitives.windows import WindowSpec
 from samediff.shapes import sizes
 from samediff.shapes.sizes import Shape, Size
@@ -29,15 +30,6 @@ OF_QUANTISATION: dict[str, Callable[..., Value]] = {
 
 def is_nan(x: Value) -> Value:
     return ~p.equal(x, x)
-
-
-def move_axis(x: Value, source: int, destination: int) -> Value:
-    order = [axis for axis in range(x.ndim) if axis != source]
-    return p.transpose(x, [*order[:destination], source, *order[destination:]])
-
-
-def inverse_order(order: Sequence[int]) -> list[int]:
-    return sorted(range(len(order)), key=order.__getitem__)
 
 
 def truncate_mod(x: Value, y: Value) -> Value:

@@ -15,10 +15,11 @@ from samediff import primitives as p
 from samediff.core.dtypes import HALVES, DType, working_type
 from samediff.ir.regions import inputs_of, of_kind
 from samediff.ir.value import Label, Region, Value, toposort
-from samediff.primitives.in_place import estimated_size, is_update, under_reshapes
+from samediff.primitives.in_place import estimated_size, is_update
 from samediff.primitives.scatters import sparse_scatter
+from samediff.primitives.views import under_reshapes
 from samediff.shapes import shape_env, sizes
-from samediff.transforms.autodiff.reads_of_views import under_views
+from samediff.transforms.autodiff.reads_of_views import chain_of_views
 
 # A slice is small if its array is at least this many times as large.
 _SMALL = 8
@@ -79,7 +80,7 @@ def indexed_captures(control: Value) -> list[Label]:
     for region in control.regions:
         values = toposort(region.results.values())
         read = {x.inputs[0] for x in values if x.primitive in (p.GATHER, p.STRIDED_SLICE)}
-        tables = {under_views(x)[-1] for x in read} | indexed_further_in(region)
+        tables = {chain_of_views(x)[-1] for x in read} | indexed_further_in(region)
         captured = of_kind("outer", region.parameters).items()
         found += [label for label, x in captured if x in tables and x.dtype not in HALVES]
     return found

@@ -22,7 +22,7 @@ _VIEWS = (*_IN_ORDER, p.TRANSPOSE, p.STRIDED_SLICE)
 _SMALL = 8
 
 
-def under_views(x: Value, stops: Container[Value] = ()) -> list[Value]:
+def chain_of_views(x: Value, stops: Container[Value] = ()) -> list[Value]:
     """x and the arrays that it is a view of, in turn, but none beyond one of `stops`."""
     chain = [x]
     while chain[-1].primitive in _VIEWS and chain[-1] not in stops:
@@ -38,7 +38,7 @@ def as_direct_read(read: Value, stops: Container[Value]) -> tuple[Value, Value] 
         is_computed = sizes.when_known(*read.attributes["starts"]) != "before"
     else:
         return None
-    *views, base = under_views(read.inputs[0], stops)
+    *views, base = chain_of_views(read.inputs[0], stops)
     if not is_computed or all(x.primitive in _IN_ORDER for x in views) or read.size == 0:
         return None
     if estimated_size(read) * _SMALL > estimated_size(read.inputs[0]):

@@ -14,7 +14,7 @@ from collections.abc import Container, Iterable
 from samediff import primitives as p
 from samediff.primitives import Value
 from samediff.shapes import sizes
-from samediff.transforms.autodiff.reads_of_views import under_views
+from samediff.transforms.autodiff.reads_of_views import chain_of_views
 
 # The matrices (left, right), with the same rows, of transpose(left) @ right.
 Product = tuple[Value, Value]
@@ -45,7 +45,7 @@ def summed_factor(total: Value, products: Iterable[Product]) -> Value | None:
     if total.primitive is not p.REDUCE or total.attributes != {"kind": "sum", "axes": (0,)}:
         return None
     (rows,), factors = total.inputs, (x for product in products for x in product)
-    return rows if any(rows in under_views(x) for x in factors) else None
+    return rows if any(rows in chain_of_views(x) for x in factors) else None
 
 
 def summed_over_iterations(left: Value, right: Value) -> Value:

@@ -16,6 +16,7 @@ from samediff.primitives.control_flow import INDEX
 from samediff.primitives.loops import labelled_scan
 from samediff.primitives.markers import UsersRule
 from samediff.primitives.randomness import in_iteration, reserve_key
+from samediff.primitives.views import under_views
 from samediff.shapes import guards, shape_env, sizes
 from samediff.shapes.sizes import Size, Symbol
 from samediff.transforms.batching.vectorising import SizesDifferError, Vectoriser
@@ -67,7 +68,7 @@ def _chunk_length(region: Region, count: Size) -> Size | None:
     # Only the mapped values have this symbol in their shapes.
     examples = Symbol("examples")
     results = list(_vectorised(region, examples.size).results.values())
-    kept = set(map(_under_views, results))
+    kept = set(map(under_views, results))
     temporaries = {
         x.size * x.dtype.itemsize
         for x in walk(results)
@@ -88,12 +89,6 @@ def _chunk_length(region: Region, count: Size) -> Size | None:
     # Chunks of equal length, so that the last repeats few examples.
     most = sizes.maximum(CHUNK_BYTES // sizes.maximum(largest, 1), 1)
     return sizes.maximum(sizes.ceil_div(count, sizes.maximum(sizes.ceil_div(count, most), 1)), 1)
-
-
-def _under_views(x: Value) -> Value:
-    while x.primitive.role == "view":
-        (x,) = x.inputs
-    return x
 
 
 def _in_chunks(

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from samediff.formats.export.decompositions import inverse_order
 from samediff.formats.flatgraph import workarounds
 from samediff.formats.flatgraph.emitter import Emitter, Ref
 from samediff.formats.flatgraph.operations.reductions import reduction
 from samediff.ops import activations
 from samediff.primitives import Value
+from samediff.primitives.views import inverse_order
 from samediff.shapes import sizes
 
 _ACTIVATIONS: dict[Any, str] = {

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from samediff.core.dtypes import BOOL, FLOATS, INT8, INT64
 from samediff.formats.export import decompositions
-from samediff.formats.export.decompositions import inverse_order
 from samediff.formats.flatgraph.arrays import code_of
 from samediff.formats.flatgraph.emitter import Emitter, Ref
 from samediff.formats.flatgraph.rules.table import DECOMPOSITIONS, RULES, rule
 from samediff.primitives import Value, full
 from samediff.primitives.scatters import SCATTERS
+from samediff.primitives.views import inverse_order
 from samediff.shapes import sizes
 from samediff.shapes.sizes import Shape, Size
 

@@ -8,7 +8,6 @@ from typing import Any
 from samediff import primitives as p
 from samediff.core.dtypes import BOOL, FLOAT64, INT8, INT64, extremes
 from samediff.formats.export import decompositions
-from samediff.formats.export.decompositions import inverse_order
 from samediff.formats.flatgraph.emitter import Emitter, Ref
 from samediff.formats.flatgraph.operations.reductions import extreme, reduction
 from samediff.formats.flatgraph.rules.table import DECOMPOSITIONS, rule
@@ -16,7 +15,7 @@ from samediff.graph_api.registry import get_op
 from samediff.ops.logic import where
 from samediff.ops.ordering import gathered_in_order
 from samediff.primitives import Value
-from samediff.primitives.views import positions_along
+from samediff.primitives.views import inverse_order, positions_along
 from samediff.shapes.sizes import Size
 
 # Up to this many positions are found one by one, where more need all pairs compared.

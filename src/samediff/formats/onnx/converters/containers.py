@@ -23,7 +23,7 @@ from samediff.formats.onnx.converters.carried import (
 )
 from samediff.formats.onnx.converters.control_flow import moved_axis
 from samediff.formats.onnx.converters.native_loops import Iteration, NativeLoop
-from samediff.formats.onnx.converters.operands import axis_of, is_made_by
+from samediff.formats.onnx.converters.operands import as_scalar, axis_of, is_made_by
 from samediff.formats.onnx.node import Converted, OnnxNode, converts
 from samediff.formats.onnx.tensors import dtype_of
 from samediff.formats.operands import in_dtype, iota, rank_of
@@ -52,10 +52,6 @@ def _if_packed(node: OnnxNode, position: Variable | None = None) -> PackedSequen
     return packed(node.graph, node.sequence(0))
 
 
-def _scalar(position: Variable | None) -> Any:
-    return position if position is None or position.shape == () else position.reshape(())
-
-
 @converts("SequenceEmpty")
 def _empty(node: OnnxNode) -> list[Variable]:
     empty = EmptySequence()
@@ -78,7 +74,7 @@ def _length(node: OnnxNode) -> Converted:
 def _at(node: OnnxNode) -> Converted:
     position = node.input(1)
     if (sequence := _if_packed(node, position)) is not None:
-        return sequence.at(_scalar(position))
+        return sequence.at(as_scalar(position))
     items = node.sequence(0)
     return items[_position(position, len(items))]
 
@@ -87,7 +83,7 @@ def _at(node: OnnxNode) -> Converted:
 def _insert(node: OnnxNode) -> Converted:
     given = node.optional(2)
     if (sequence := _if_packed(node, given)) is not None:
-        return sequence.inserted(node.input(1), _scalar(given))
+        return sequence.inserted(node.input(1), as_scalar(given))
     items = node.sequence(0)
     at = len(items) if given is None else _position(given, len(items), may_append=True)
     return [*items[:at], node.input(1), *items[at:]]
@@ -97,7 +93,7 @@ def _insert(node: OnnxNode) -> Converted:
 def _erase(node: OnnxNode) -> Converted:
     given = node.optional(1)
     if (sequence := _if_packed(node, given)) is not None:
-        return sequence.erased(_scalar(given))
+        return sequence.erased(as_scalar(given))
     items = node.sequence(0)
     if not items:
         raise OutOfRangeError("the sequence is empty")

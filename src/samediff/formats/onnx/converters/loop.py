@@ -11,6 +11,7 @@ from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.constants import known_value, present_value
 from samediff.formats.onnx.converters.carried import tensors_only
 from samediff.formats.onnx.converters.native_loops import Iteration, NativeLoop
+from samediff.formats.onnx.converters.operands import as_scalar
 from samediff.formats.onnx.node import OnnxNode, converts
 from samediff.graph_api.variable import Variable
 from samediff.ops import arithmetic, logic, shapes
@@ -23,10 +24,6 @@ def _known(x: Variable | None) -> Any:
     return None if found is None else found.item()
 
 
-def _scalar(x: Variable | None) -> Any:
-    return x if x is None or x.shape == () else x.reshape(())
-
-
 @converts("Loop")
 def _loop(node: OnnxNode) -> tuple[Any, ...]:
     return tuple(_Loop(node).convert())
@@ -35,7 +32,7 @@ def _loop(node: OnnxNode) -> tuple[Any, ...]:
 class _Loop:
     def __init__(self, node: OnnxNode) -> None:
         self._scope, self._graph, self._body = node.scope, node.graph, node.take("body")
-        self._limit, test = _scalar(node.optional(0)), _scalar(node.optional(1))
+        self._limit, test = as_scalar(node.optional(0)), as_scalar(node.optional(1))
         # Without a condition, the standard ignores the body's too. But that is how onnxscript
         # writes `for ... break`, and onnxruntime stops there.
         self._has_bound = self._limit is not None or test is not None
@@ -76,7 +73,7 @@ class _Loop:
         ranks = (len(x.type.tensor_type.shape.dim) for x in self._body.input)
         first = [x.reshape(1) if rank else x for x, rank in zip((index, test), ranks, strict=False)]
         keep_going, *rest = self._scope.run_subgraph(self._body, [*first, *carries])
-        keep_going = test if keep_going is first[1] else _scalar(tensors_only([keep_going])[0])
+        keep_going = test if keep_going is first[1] else as_scalar(tensors_only([keep_going])[0])
         return Iteration(keep_going, rest[: len(carries)], rest[len(carries) :])
 
     def _unrolled(self) -> list[Any]:

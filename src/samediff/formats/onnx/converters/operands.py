@@ -69,3 +69,7 @@ def positions(x: Variable, axis: int) -> Variable:
     """The positions along one axis of x, shaped to broadcast to it."""
     later = rank_of(x) - 1 - axis_of(x, axis)
     return iota(x, shapes.size_at(x, axis))[(slice(None), *[None] * later)]
+
+
+def as_scalar(x: Variable | None) -> Any:
+    return x if x is None or x.shape == () else x.reshape(())

@@ -9,7 +9,6 @@ from samediff import primitives as p
 from samediff.core.dtypes import BFLOAT16, FLOAT64, FLOATS
 from samediff.core.errors import UnsupportedError
 from samediff.editing.uses import operand
-from samediff.formats.export.decompositions import inverse_order
 from samediff.formats.export.weights import tensors_read
 from samediff.formats.native.user_ops import is_user_op
 from samediff.formats.onnx.annotations import FOLLOWS_MODE, FOLLOWS_MODE_BIASED, STOP_GRADIENT
@@ -26,6 +25,7 @@ from samediff.ops.derivatives import stop_gradient
 from samediff.ops.dropout import dropout, in_train_phase
 from samediff.ops.layers import fused_batch_norm
 from samediff.ops.quantization import fake_quant_with_min_max_vars_per_channel
+from samediff.primitives.views import inverse_order
 from samediff.tracing.decompose import Results, as_tuple
 
 _ADVICE = "pass outputs= to save for inference only, or save as .samediff"

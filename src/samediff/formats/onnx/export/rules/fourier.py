@@ -8,10 +8,10 @@ import numpy as np
 
 from samediff import primitives as p
 from samediff.core.dtypes import FLOAT64, INT64
-from samediff.formats.export.decompositions import move_axis
 from samediff.formats.onnx.export.calls import like, opset
 from samediff.formats.onnx.export.rules.table import rule
 from samediff.ir.value import Value
+from samediff.primitives.views import move_axis
 from samediff.shapes import sizes
 from samediff.shapes.sizes import Shape, Size
 

@@ -10,13 +10,14 @@ import numpy as np
 
 from samediff import primitives as p
 from samediff.core.dtypes import BOOL, FLOATS, INT32, INT64, INTEGERS, UINT64, working_type
-from samediff.formats.export.decompositions import ScanResults, is_nan, move_axis, recurrence
+from samediff.formats.export.decompositions import ScanResults, is_nan, recurrence
 from samediff.formats.onnx.export.calls import like, opset
 from samediff.formats.onnx.export.rules.table import rule
 from samediff.ir.value import Value
 from samediff.primitives.cumulative import Cumulation, cumulate
 from samediff.primitives.loops import scan
 from samediff.primitives.reductions import Reduction, accumulator_type, neutral_element
+from samediff.primitives.views import move_axis
 
 _SMALL = {BOOL, *(dtype for dtype in INTEGERS if dtype.itemsize <= 2)}
 # Up to this many integers, such as the sizes of a shape, are combined one by one.
