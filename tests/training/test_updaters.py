@@ -91,6 +91,52 @@ def adadelta(s, g, w, t):
     return u
 
 
+def momentum(s, g, w, t):
+    s["V"] = 0.9 * s["V"] - 0.01 * g
+    return -s["V"]
+
+
+def centered_rmsprop(s, g, w, t):
+    s["G"], s["M"] = 0.9 * s["G"] + 0.1 * g**2, 0.9 * s["M"] + 0.1 * g
+    s["velocity"] = 0.5 * s["velocity"] + 1e-3 * g / np.sqrt(s["G"] - s["M"] ** 2 + 1e-7)
+    return s["velocity"]
+
+
+def keras_adagrad(s, g, w, t):
+    s["grad"] = s["grad"] + g**2
+    return 1e-3 * g / np.sqrt(s["grad"] + 1e-7)
+
+
+def keras_adamax(s, g, w, t):
+    s["M"], s["V"] = 0.9 * s["M"] + 0.1 * g, np.maximum(0.999 * s["V"], abs(g))
+    return 1e-3 * s["M"] / ((1 - 0.9**t) * (s["V"] + 1e-7))
+
+
+def keras_nadam(s, g, w, t):
+    moments(s, g)
+    mu = 0.9 * (1 - 0.96 ** np.arange(1, t + 2) / 2)
+    mean = mu[-1] * s["M"] / (1 - mu.prod()) + (1 - mu[-2]) * g / (1 - mu[:-1].prod())
+    return 1e-3 * mean / (np.sqrt(s["V"] / (1 - 0.999**t)) + 1e-7)
+
+
+def lion(s, g, w, t):
+    old, s["M"] = s["M"], 0.99 * s["M"] + 0.01 * g
+    return 1e-3 * np.sign(0.9 * old + 0.1 * g)
+
+
+def lamb(s, g, w, t):
+    moments(s, g)
+    u = s["M"] / (1 - 0.9**t) / (np.sqrt(s["V"] / (1 - 0.999**t)) + 1e-7)
+    return 1e-3 * u * np.linalg.norm(w) / np.linalg.norm(u)
+
+
+def ftrl(s, g, w, t):
+    old, s["grad"] = s["grad"], s["grad"] + g**2
+    s["linear"] = s["linear"] + g - (np.sqrt(s["grad"]) - np.sqrt(old)) * w
+    z = s["linear"]
+    return w + np.sign(z) * np.maximum(abs(z) - 0.5, 0) / (np.sqrt(s["grad"]) + 0.2)
+
+
 def by_formula(formula, state, w=START, targets=TARGETS):
     for t, target in enumerate(targets, 1):
         w = w - formula(state, w - target, w, t)
@@ -114,6 +160,19 @@ UPDATERS = [
     (tr.AdaGrad(), adagrad, {"grad": 1e-6}),
     (tr.RmsProp(), rmsprop, {"G": 1e-8}),
     (tr.AdaDelta(), adadelta, {"msg": 0, "msdx": 0}),
+    (tr.Momentum(), momentum, {"V": 0}),
+    (
+        tr.KerasRmsProp(momentum=0.5, centered=True),
+        centered_rmsprop,
+        {"G": 0, "M": 0, "velocity": 0},
+    ),
+    (tr.KerasAdaGrad(), keras_adagrad, {"grad": 0.1}),
+    (tr.KerasAdaDelta(0.5, epsilon=1e-6), lambda *x: adadelta(*x) / 2, {"msg": 0, "msdx": 0}),
+    (tr.KerasAdaMax(), keras_adamax, {"M": 0, "V": 0}),
+    (tr.KerasNadam(), keras_nadam, {"M": 0, "V": 0}),
+    (tr.Lion(), lion, {"M": 0}),
+    (tr.Lamb(), lamb, {"M": 0, "V": 0}),
+    (tr.Ftrl(1.0, l1=0.5, l2=0.1), ftrl, {"grad": 0.1, "linear": 0}),
 ]
 
 
@@ -129,7 +188,34 @@ def test_an_updater_follows_its_formula(updater, formula, first, backend):
     assert sd.training_config.updater == updater
 
 
+def test_adafactor_keeps_averages_of_rows_and_of_columns():
+    sd, w, rows, columns = SameDiff(backend="reference"), TARGETS, 0, 0
+    step = sd.train_step(loss=sd.var("w", w) ** 4 / 4, updater=tr.Adafactor(0.6))
+    for t in 1, 2, 3:
+        step()
+        share, g = t**-0.8, w**3
+        rows = (1 - share) * rows + share * (g**2).mean(1)
+        columns = (1 - share) * columns + share * (g**2).mean(0)
+        u = g / np.sqrt(np.outer(rows, columns) / rows.mean())
+        w = w - min(0.6, t**-0.5) * np.sqrt(np.mean(w**2)) * u / max(1, np.sqrt(np.mean(u**2)))
+    assert_close(sd["w"].value, w)
+
+
+def keras(name, accumulate=1, **arguments):
+    return tr.KerasSchedule(name, {"initial_learning_rate": 2, **arguments}, accumulate=accumulate)
+
+
 SCHEDULES = [
+    (keras("ExponentialDecay", decay_steps=4, decay_rate=0.25), {0: 2, 2: 1, 4: 0.5}),
+    (keras("ExponentialDecay", 2, decay_steps=1, decay_rate=0.5), {0: 1, 1: 0.25}),
+    (keras("InverseTimeDecay", decay_steps=2, decay_rate=1, staircase=True), {1: 2, 3: 1}),
+    (keras("PolynomialDecay", decay_steps=2, end_learning_rate=1, cycle=True), {2: 1, 3: 1.25}),
+    (keras("CosineDecay", decay_steps=2, warmup_target=4, warmup_steps=2), {1: 3, 3: 2, 9: 0}),
+    (keras("CosineDecayRestarts", first_decay_steps=2, m_mul=0.5), {1: 1, 2: 1, 4: 0.5, 6: 0.5}),
+    (
+        tr.KerasSchedule("PiecewiseConstantDecay", {"boundaries": (1,), "values": (3, 2)}),
+        {1: 3, 2: 2},
+    ),
     (tr.FixedSchedule(3), {0: 3, 9: 3}),
     (tr.ExponentialSchedule(2, 0.5), {0: 2, 3: 0.25}),
     (tr.InverseSchedule(2, 0.5, 2), {0: 2, 2: 0.5}),

@@ -28,7 +28,7 @@ from samediff.training.records import TYPES
 _UPDATERS: dict[str, Any] = {
     name.lower(): kind
     for name, kind in TYPES.items()
-    if issubclass(kind, updaters.Updater) and kind is not updaters.Updater and name[0] != "_"
+    if issubclass(kind, updaters.Updater) and kind not in (updaters.Updater, updaters.WithRate)
 }
 
 

@@ -9,8 +9,18 @@ from samediff.training.distributed.cluster import start_ray
 from samediff.training.early_stopping import EarlyStopping
 from samediff.training.groups import WeightGroup
 from samediff.training.history import Epoch, History
+from samediff.training.keras_schedules import KerasSchedule
+from samediff.training.keras_updaters import (
+    KerasAdaDelta,
+    KerasAdaGrad,
+    KerasAdaMax,
+    KerasNadam,
+    KerasRmsProp,
+    Momentum,
+)
 from samediff.training.listener import Listener, Run
 from samediff.training.metrics import Metric
+from samediff.training.other_updaters import Adafactor, Ftrl, Lamb, Lion
 from samediff.training.regularizers import L1, L2, Regularizer, WeightDecay
 from samediff.training.schedules import (
     CosineSchedule,
@@ -52,6 +62,7 @@ __all__ = [
     "AdaDelta",
     "AdaGrad",
     "AdaMax",
+    "Adafactor",
     "Adam",
     "AdamW",
     "Checkpoints",
@@ -62,12 +73,22 @@ __all__ = [
     "Epoch",
     "ExponentialSchedule",
     "FixedSchedule",
+    "Ftrl",
     "History",
     "InverseSchedule",
+    "KerasAdaDelta",
+    "KerasAdaGrad",
+    "KerasAdaMax",
+    "KerasNadam",
+    "KerasRmsProp",
+    "KerasSchedule",
+    "Lamb",
     "LazyAdam",
+    "Lion",
     "Listener",
     "MapSchedule",
     "Metric",
+    "Momentum",
     "Nadam",
     "Nesterovs",
     "NoOp",

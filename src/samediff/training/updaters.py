@@ -55,7 +55,7 @@ class Updater(HasSchedules):
         return factors[0] * g
 
 
-def _average(old: Value, new: Value, decay: float) -> Value:
+def average(old: Value, new: Value, decay: float) -> Value:
     return decay * old + (1 - decay) * new
 
 
@@ -65,7 +65,7 @@ class NoOp(Updater):
 
 
 @dataclass(frozen=True)
-class _WithRate(Updater):
+class WithRate(Updater):
     learning_rate: Scheduled = 1e-3
 
     def __post_init__(self) -> None:
@@ -76,7 +76,7 @@ class _WithRate(Updater):
 
 
 @dataclass(frozen=True)
-class Sgd(_WithRate):
+class Sgd(WithRate):
     """Stochastic gradient descent: subtracts the gradient times the learning rate.
 
     Args:
@@ -85,7 +85,7 @@ class Sgd(_WithRate):
 
 
 @dataclass(frozen=True)
-class Nesterovs(_WithRate):
+class Nesterovs(WithRate):
     """Gradient descent with Nesterov momentum.
 
     Args:
@@ -112,7 +112,7 @@ class Nesterovs(_WithRate):
 
 
 @dataclass(frozen=True)
-class Adam(_WithRate):
+class Adam(WithRate):
     """Adam (Kingma and Ba, 2015). Unlike PyTorch's, it adds epsilon before the bias correction.
 
     Args:
@@ -151,8 +151,8 @@ class Adam(_WithRate):
         return self.rate(iteration, epoch) / (1 - self.beta1**t)
 
     def _moments(self, g: Value, state: State) -> tuple[Value, Value]:
-        state["M"] = _average(state["M"], g, self.beta1)
-        state["V"] = _average(state["V"], g * g, self.beta2)
+        state["M"] = average(state["M"], g, self.beta1)
+        state["V"] = average(state["V"], g * g, self.beta2)
         return state["M"], state["V"]
 
 
@@ -246,7 +246,7 @@ class AdaMax(Adam):
         return (self._corrected_rate(iteration, epoch, t),)
 
     def update(self, g: Value, w: Value, state: State, factors: Sequence[Value]) -> Value:
-        state["M"] = _average(state["M"], g, self.beta1)
+        state["M"] = average(state["M"], g, self.beta1)
         state["V"] = p.maximum(self.beta2 * state["V"], p.absolute(g)) + 1e-32
         return factors[0] * state["M"] / state["V"]
 
@@ -267,7 +267,7 @@ class Nadam(Adam):
 
     def update(self, g: Value, w: Value, state: State, factors: Sequence[Value]) -> Value:
         m, v = self._moments(g, state)
-        return factors[0] * _average(m, g, self.beta1) / (p.sqrt(v) + self.epsilon)
+        return factors[0] * average(m, g, self.beta1) / (p.sqrt(v) + self.epsilon)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -285,14 +285,14 @@ class AdaBelief(Adam):
     state_keys = ("M", "S")
 
     def update(self, g: Value, w: Value, state: State, factors: Sequence[Value]) -> Value:
-        state["M"] = _average(state["M"], g, self.beta1)
+        state["M"] = average(state["M"], g, self.beta1)
         deviation = g - state["M"]
-        state["S"] = _average(state["S"], deviation * deviation, self.beta2) + self.epsilon
+        state["S"] = average(state["S"], deviation * deviation, self.beta2) + self.epsilon
         return factors[0] * state["M"] / (p.sqrt(state["S"]) + self.epsilon)
 
 
 @dataclass(frozen=True)
-class AdaGrad(_WithRate):
+class AdaGrad(WithRate):
     """Divides by the square root of the sum of all squared gradients (Duchi et al., 2011).
 
     Args:
@@ -318,7 +318,7 @@ class AdaGrad(_WithRate):
 
 
 @dataclass(frozen=True)
-class RmsProp(_WithRate):
+class RmsProp(WithRate):
     """Divides by the square root of a moving average of squared gradients.
 
     Args:
@@ -342,7 +342,7 @@ class RmsProp(_WithRate):
         return {"G": self.epsilon}
 
     def update(self, g: Value, w: Value, state: State, factors: Sequence[Value]) -> Value:
-        state["G"] = _average(state["G"], g * g, self.rms_decay)
+        state["G"] = average(state["G"], g * g, self.rms_decay)
         return factors[0] * g / (p.sqrt(state["G"]) + self.epsilon)
 
 
@@ -364,7 +364,7 @@ class AdaDelta(Updater):
         self._require_numbers("epsilon")
 
     def update(self, g: Value, w: Value, state: State, factors: Sequence[Value]) -> Value:
-        state["msg"] = _average(state["msg"], g * g, self.rho)
+        state["msg"] = average(state["msg"], g * g, self.rho)
         change = g * p.sqrt(state["msdx"] + self.epsilon) / p.sqrt(state["msg"] + self.epsilon)
-        state["msdx"] = _average(state["msdx"], change * change, self.rho)
+        state["msdx"] = average(state["msdx"], change * change, self.rho)
         return change
