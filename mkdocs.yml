@@ -77,24 +77,24 @@ nav:
           - Graphs: graphs.md
           - Using ops: using-ops.md
           - Gradients: gradients.md
-          - Coming from JAX or PyTorch: from-jax.md
           - Control flow: control-flow.md
           - Updating in place: in-place.md
           - Complex numbers: complex-numbers.md
           - Your own ops: custom-ops.md
           - Editing graphs: editing.md
+          - Coming from JAX or PyTorch: from-jax.md
       - Train:
           - Fitting: fitting.md
           - Training steps: training.md
           - Fine-tuning: fine-tuning.md
           - Evaluation: evaluation.md
       - Load and export:
-          - Loading ONNX: onnx.md
-          - Quantised models: quantisation.md
-          - Exporting to ONNX: onnx-export.md
-          - Loading TensorFlow: tensorflow.md
+          - ONNX files: onnx.md
+          - TensorFlow files: tensorflow.md
           - SameDiff's .fb files: samediff-files.md
           - Coming from Java: from-java.md
+          - Quantised models: quantisation.md
+          - Exporting to ONNX: onnx-export.md
       - Language models:
           - Generating text: language-models.md
           - Model files: language-model-files.md
