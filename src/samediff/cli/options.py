@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 Model = Annotated[
     Path,
-    Argument(metavar="MODEL", help="A model file, or a SavedModel folder.", show_default=False),
+    Argument(metavar="MODEL", help="A model's file or folder.", show_default=False),
 ]
 Inputs = Annotated[
     list[str] | None,
@@ -38,7 +38,9 @@ Header = Annotated[
     bool | None,
     Option("--header/--no-header", help="CSV: whether the first row holds names of columns."),
 ]
-Signature = Annotated[str | None, Option(metavar="NAME", help="SavedModel: the signature to read.")]
+Signature = Annotated[
+    str | None, Option(metavar="NAME", help="SavedModel or TensorFlow Lite: the signature to read.")
+]
 Labels = Annotated[
     str | None,
     Option(metavar="FILE[:PART]", help="Class names, class numbers from 0, or values to predict."),
