@@ -11,6 +11,8 @@ from samediff.core.dtypes import Array
 # The kind of a sequential or functional model.
 MODEL = "Model"
 INPUT = "InputLayer"
+# Its kind goes on with the type of its op.
+NODE_LAYER = "TensorFlowOpLayer"
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class LayerSpec:
 
     @property
     def is_op(self) -> bool:
-        return self.kind.startswith(("ops.", "tf.", "TensorFlowOpLayer"))
+        return self.kind.startswith(("ops.", "tf.", NODE_LAYER))
 
     @property
     def is_trainable(self) -> bool:

@@ -11,7 +11,7 @@ from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.keras import older
 from samediff.formats.keras.converters.activations import ACTIVATIONS
 from samediff.formats.keras.files import KerasFile
-from samediff.formats.keras.specs import INPUT, MODEL, Call, LayerSpec, Ref, Wiring
+from samediff.formats.keras.specs import INPUT, MODEL, NODE_LAYER, Call, LayerSpec, Ref, Wiring
 from samediff.formats.keras.wiring import chain, functional_wiring
 from samediff.formats.layouts import check_layout
 
@@ -80,6 +80,9 @@ class _Reader:
             return f"{module or '__main__'}.{kind}"
         if kind in _TF_OPS:
             return f"tf.{config.get('function')}"
+        if kind == NODE_LAYER:
+            check_layout(config, {"node_def": {"op": str}}, f"a {kind}")
+            return f"{kind} {config['node_def']['op']}"
         # Some of Keras 3's ops are named like layers, but only a layer can be trainable.
         is_op = self._major >= 3 and "trainable" not in config and "inbound_nodes" in entry
         return f"ops.{kind}" if is_op and kind != INPUT and "layers" not in config else kind

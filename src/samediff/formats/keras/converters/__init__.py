@@ -7,6 +7,7 @@ from samediff.formats.keras.converters import (  # noqa: F401
     merging,
     noise,
     normalisation,
+    ops,
     recurrent,
     reshaping,
     windows,
