@@ -273,7 +273,9 @@ def test_inference_streams_and_compiles_once(monkeypatch, tmp_path):
     class Counting(predictor.Predictor):
         def __call__(self, batch):
             results = super().__call__(batch)
-            stats = os.getpid(), self._function.compilations, samediff.get_num_threads()
+            cached = self._graph.compiled[samediff.Function]._entries.values()
+            compilations = sum(function.compilations for function, _ in cached)
+            stats = os.getpid(), compilations, samediff.get_num_threads()
             return results | {"stats": np.tile(stats, (len(batch["id"]), 1))}
 
     def rows(batch):
