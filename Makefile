@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo docs test test-rest test-quick test-lowest check-package test-gpu test-simulated-gpu bench-gpu lint format fuzz fuzz-graphs check-transforms check-decoders check-models check-tuning check-nd4j record-nd4j bench bench-language bench-tuning bench-nd4j clean
+.PHONY: demo docs test test-rest test-quick test-lowest check-package test-gpu test-simulated-gpu bench-gpu lint format fuzz fuzz-graphs check-transforms check-decoders check-keras check-models check-tuning check-nd4j record-nd4j bench bench-language bench-tuning bench-nd4j clean
 .SECONDARY:
 
 demo: $(VENV)/.extra-demo
@@ -97,6 +97,10 @@ check-transforms: $(VENV)/.group-peers
 # Holds each architecture of language model against transformers, llama.cpp and onnxruntime.
 check-decoders: $(VENV)/.group-test $(VENV)/.group-language-peers
 	PYTHONPATH=tests $(BIN)/python benchmarks/check_decoders.py $(FLAGS)
+
+# Holds Keras's losses, optimisers and five of its architectures against Keras 3 and tf-keras.
+check-keras: $(VENV)/.group-keras-peers
+	$(BIN)/python benchmarks/check_keras_training.py
 
 # Holds .fb files, ops and training against ND4J itself. It needs a JDK (17 or later) and Maven.
 check-nd4j: $(VENV)/.group-test $(VENV)/.group-examples

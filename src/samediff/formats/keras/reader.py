@@ -17,4 +17,4 @@ def import_model(file: KerasFile, graph: Graph, converters: UserConverters) -> N
     importer.check(model)
     assign_weights(model, file)
     importer.convert(model)
-    add_training(importer, model)
+    add_training(importer, model, converters)
