@@ -5,6 +5,7 @@ Each of five `keras.applications` must match in outputs, also through ONNX, in g
 three steps. The words pick the checks whose names have one of them.
 """
 
+import logging
 import os
 import sys
 import tempfile
@@ -165,7 +166,7 @@ def checks():
 
 def main(words):
     warnings.simplefilter("ignore")
-    tf.get_logger().setLevel("ERROR")
+    logging.disable(logging.WARNING)
     failures = 0
     for name, check in checks():
         if words and not any(word in name for word in words):

@@ -319,9 +319,9 @@ class Graph:
                     return {**group, "weights": [new if x == old else x for x in names]}
             return group
 
-        match self.training_config:
-            case {"groups": [*groups]}:
-                self.training_config["groups"] = list(map(renamed, groups))
+        config = self.training_config or {}
+        if isinstance(config.get("groups"), list):
+            config["groups"] = list(map(renamed, config["groups"]))
 
     def find(self, name: str) -> Tensor:
         if name not in self.tensors:

@@ -295,6 +295,8 @@ def test_gradients_that_were_accumulated_count(load):
         ({"loss": "my_loss"}, "the loss 'my_loss' is not supported.*pass loss="),
         ({"loss": {**made("Huber"), "module": "mine"}}, "the loss 'Huber' is not supported"),
         ({"loss": made("Huber", slope=2)}, "'Huber': the attribute 'slope'"),
+        ({"loss": "dice", "version": "2.15.0"}, "the loss 'dice' is not supported"),
+        ({"optimizer": made("AdamW", lr=0.1), "version": "2.3.1"}, "the optimiser 'AdamW'"),
         ({"loss": ["mse", "mae"]}, "do not match the outputs"),
         ({"config": {"bias_regularizer": made("Mine")}}, "the regulariser 'Mine'"),
         ({"config": {"bias_constraint": made("Mine")}}, "the constraint 'Mine'.*pass groups="),

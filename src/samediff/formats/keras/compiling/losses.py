@@ -47,6 +47,24 @@ class Loss(KerasObject):
 
 LOSSES: ConverterTable[Loss] = ConverterTable()
 converts = LOSSES.register
+# In a file from before its version, such a name is that of the user's own function.
+_SINCE = {
+    **dict.fromkeys(("bce", "BCE", "huber", "huber_loss", "log_cosh"), (2, 3)),
+    **dict.fromkeys(("BinaryFocalCrossentropy", "binary_focal_crossentropy"), (2, 8)),
+    **dict.fromkeys(("CategoricalFocalCrossentropy", "categorical_focal_crossentropy"), (2, 13)),
+    **dict.fromkeys(
+        ("Circle", "CTC", "Dice", "Tversky", "circle", "ctc", "dice", "tversky"), (3, 0)
+    ),
+    "SparseCategoricalFocalCrossentropy": (3, 0),
+    "sparse_categorical_focal_crossentropy": (3, 0),
+}
+
+
+def is_built_in(loss: Loss) -> bool:
+    # The tf.keras that calls itself 2.2.4-tf has the losses of 2.3.
+    version = loss.dialect.version
+    version = version if loss.dialect.has_older_losses else max(version, (2, 3))
+    return loss.op_type in LOSSES and version >= _SINCE.get(loss.op_type, ())
 
 
 def _mean_of(formula: Callable[[Variable, Variable], Variable]) -> Callable[[Loss], Variable]:

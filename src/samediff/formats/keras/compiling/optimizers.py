@@ -20,6 +20,8 @@ from samediff.training.schedules import Scheduled
 # They change no result, or matter only with `use_ema`.
 _IGNORED = "jit_compile", "is_legacy_optimizer", "loss_scale_factor"
 _OF_EMA = "ema_momentum", "ema_overwrite_frequency"
+# Before the latest generation, these were classes of other packages, with other formulas.
+_ONLY_LATEST = "Adafactor", "AdamW", "Lamb", "Lion"
 # Where Keras's defaults are not those of our updaters, or a learning rate of 0.001.
 _DEFAULTS = {
     "Adagrad": {"initial_accumulator_value": 0.1},
@@ -74,7 +76,8 @@ def _with_defaults(name: str, file: KerasFile) -> dict[str, Any]:
 
 
 def read_config(optimizer: Optimizer) -> tr.TrainingConfig:
-    if optimizer.op_type not in _UPDATERS:
+    is_foreign = optimizer.op_type in _ONLY_LATEST and not optimizer.is_latest
+    if optimizer.op_type not in _UPDATERS or is_foreign:
         raise UnsupportedError(f"the optimiser {optimizer.name!r} is not supported")
     if optimizer.take("use_ema", False):
         raise UnsupportedError("the optimiser's use_ema, a moving average, is not supported")

@@ -9,7 +9,7 @@ from samediff.core.dtypes import FLOATS
 from samediff.core.errors import FormatError, SameDiffError, UnsupportedError
 from samediff.formats.keras.compiling import cross_entropies  # noqa: F401  (registers its losses)
 from samediff.formats.keras.compiling.dialects import Dialect, is_object
-from samediff.formats.keras.compiling.losses import LOSSES, Loss
+from samediff.formats.keras.compiling.losses import LOSSES, Loss, is_built_in
 from samediff.formats.keras.importer import Importer
 from samediff.formats.keras.specs import LayerSpec, leaves
 from samediff.formats.layers.axes import aligned
@@ -81,7 +81,7 @@ def _values(loss: Loss, converters: UserConverters) -> Variable:
         if not isinstance(values := own(loss), Variable):
             raise UnsupportedError(f"the converter of {loss.name!r} must return a Variable")
         return values
-    if loss.op_type not in LOSSES:
+    if not is_built_in(loss):
         raise UnsupportedError(
             f"the loss {loss.name!r} is not supported, unless load's converters= has a function "
             "for it"
