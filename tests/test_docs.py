@@ -10,6 +10,7 @@ from unittest import mock
 import numpy as np
 import onnx
 import pytest
+from formats.keras import keras_files
 from text.tiny_models import write_gguf
 
 import samediff
@@ -34,6 +35,17 @@ def write_the_readmes_files():
     sd.save("model.onnx", outputs=[x @ sd.var("w", random.normal(size=(4, 3)), "float32")])
 
 
+def write_keras_files():
+    def write(name, *layers):
+        keras_files.write(Path(name), keras_files.functional({"x": (4,)}, *layers))
+
+    layer, tensor, weights = keras_files.layer, keras_files.tensor, [np.ones((4, 2)), np.ones(2)]
+    dense = layer("Dense", "dense", tensor("x"), units=2, weights=list(map(np.float32, weights)))
+    write("model.keras", dense, layer("Softmax", "scores", tensor("dense")))
+    scale = layer("Scale", "scale", tensor("x"), weights=[2])
+    write("custom.keras", scale, layer("Lambda", "halve", tensor("scale")))
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if "```python" in read(page)])
 @pytest.mark.sampled(0, page="docs/distributed.md")  # it starts Ray
 def test_samples_run(page, tmp_path, monkeypatch, request):
@@ -42,6 +54,8 @@ def test_samples_run(page, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     if page == "README.md":
         write_the_readmes_files()
+    if page == "docs/keras.md":
+        write_keras_files()
     if "language-model" in page:
         write_gguf("model.gguf")
     if page == "docs/tuning-language-models.md":

@@ -99,8 +99,6 @@ def test_the_extension_does_not_matter(tmp_path, true):
 @pytest.mark.parametrize(
     ("content", "advice"),
     [
-        (zipped("metadata.json", "config.json", "model.weights.h5"), "Keras.*model.export"),
-        (b"\x89HDF\r\n\x1a\n" + bytes(40), "Keras.*model.export"),
         (zipped("archive/data.pkl", "archive/data/0"), "PyTorch.*torch.onnx.export"),
         (pickle.dumps(0x1950A86A20F9469CFC6C, 2), "PyTorch.*torch.onnx.export"),
         (pickle.dumps({"weights": [1]}), "pickle"),
