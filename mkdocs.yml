@@ -91,6 +91,7 @@ nav:
       - Load and export:
           - ONNX files: onnx.md
           - TensorFlow files: tensorflow.md
+          - Keras files: keras.md
           - SameDiff's .fb files: samediff-files.md
           - Coming from Java: from-java.md
           - Quantised models: quantisation.md

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zipfile
+from collections.abc import Iterator
 from typing import BinaryIO, Self
 
 from samediff.core import limits
@@ -29,6 +30,13 @@ class Archive:
     @property
     def names(self) -> list[str]:
         return self._zipped.namelist()
+
+    def starts(self, length: int) -> Iterator[bytes]:
+        """The first bytes of the first few members."""
+        members = self._zipped.infolist()[:8]
+        return (
+            self.read(x.filename, length) for x in members if x.compress_type in _BOUNDED_METHODS
+        )
 
     def read(self, name: str, length: int | None = None) -> bytes:
         """A member's bytes, or only the first `length` of them."""

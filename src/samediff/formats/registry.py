@@ -82,7 +82,11 @@ class Source:
             assert stream is not None
             if found := sniffing.failed_download(start := stream.peek()):
                 raise FormatError(f"{file} is {found}")
-            if found := sniffing.other_format(file, start):
+            if start.startswith(ZIP_MAGIC):
+                if (archive := self.archive()) is None:
+                    raise FormatError(f"{file} is a zip archive that is damaged or cut short")
+                found = sniffing.other_archive(archive.names, archive.starts(4))
+            if found := found or sniffing.other_format(start):
                 raise UnsupportedError(f"{file} is {found}")
             # Reading on from the peeked bytes would hold the file in memory twice.
             is_on_disk = self.status is not None and stream.seekable()

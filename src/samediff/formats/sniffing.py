@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 # The number of leading bytes that sniffing looks at.
@@ -77,30 +78,16 @@ def failed_download(start: bytes) -> str | None:
     return _by_start(_DOWNLOADS, start[:START])
 
 
-def other_format(file: Path, start: bytes) -> str | None:
+def other_format(start: bytes) -> str | None:
     """Describe a file whose first bytes prove that it is in a format that we do not read."""
-    if start.startswith(b"PK\3\4"):
-        return _zip_file(file)
     return failed_download(start) or _by_start(_FORMATS, start[:START])
 
 
-def _zip_file(file: Path) -> str:
-    """Describe a zip file. Only the first bytes of a few members are unpacked."""
-    import zipfile
-
-    if not file.is_file():
-        return _ARCHIVE
-    try:
-        with zipfile.ZipFile(file) as archive:
-            if found := _by_name(_MEMBERS, archive.namelist()):
-                return found
-            # zipfile bounds what one read inflates for these two methods alone.
-            plain = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
-            members = [x for x in archive.infolist()[:8] if x.compress_type in plain]
-            starts = (archive.open(x).read(4) for x in members)
-            return _JAVA.format(".sdz") if b"SDNB" in starts else _ARCHIVE
-    except Exception:  # a damaged archive has many ways to fail
-        return "a zip archive that is damaged or cut short, and no model that we read is one"
+def other_archive(names: list[str], starts: Iterable[bytes]) -> str:
+    """Describe a zip file by its members' names, or else by the first bytes of some."""
+    if found := _by_name(_MEMBERS, names):
+        return found
+    return _JAVA.format(".sdz") if b"SDNB" in starts else _ARCHIVE
 
 
 def unrecognised(file: Path, content: bytes) -> str:

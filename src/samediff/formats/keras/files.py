@@ -45,6 +45,11 @@ class KerasFile:
         return Version(int(found[1]), int(found[2]))
 
     @property
+    def is_standalone(self) -> bool:
+        """Whether it is from Keras 2.3 or earlier, and not from TensorFlow's copy of that."""
+        return self.version < (2, 4) and "tf" not in self.version_text
+
+    @property
     def is_theano(self) -> bool:
         """Keras 1 does not name its back end, but TensorFlow's names of weights end in ":0"."""
         backend = self.store.text("", "backend") or self.store.text(WEIGHTS_GROUP, "backend")

@@ -70,12 +70,17 @@ def _counts(spec: LayerSpec) -> tuple[int, int]:
 
 
 def _assign_lists(model: LayerSpec, file: KerasFile) -> None:
+    known = {spec.name for spec in model.walk()}
+    unclaimed = (x for x in file.store.names(WEIGHTS_GROUP, "layer_names") if x not in known)
     for name, spec in model.children.items():
         group = f"{WEIGHTS_GROUP}/{name}"
         if group not in file.store.attributes and spec.wiring is not None:
-            # Keras 1 lists the layers of a nested sequence among the outer model's.
-            _assign_lists(spec, file)
-            continue
+            if any(f"{WEIGHTS_GROUP}/{x.name}" in file.store.attributes for x in spec.walk()):
+                # Keras 1 lists the layers of a nested sequence among the outer model's.
+                _assign_lists(spec, file)
+                continue
+            # Before Keras 2.2.3, a sequence within a sequence has no name in the configuration.
+            group = f"{WEIGHTS_GROUP}/{next(unclaimed, name)}"
         stored = [StoredWeight(*each) for each in file.store.listed_arrays(group)]
         if not spec.children:
             spec.weights = stored

@@ -27,7 +27,7 @@ def _spread(weight: Variable | None, x: Variable, axes: list[int]) -> Any:
 
 
 def _is_variance_unbiased(layer: KerasLayer, axes: list[int]) -> bool:
-    if layer.version < (2, 4) and "tf" not in layer.conversion.file.version_text:
+    if layer.conversion.file.is_standalone:
         return layer.version >= (2, 2)
     # tf.keras corrects the variance only where it uses TensorFlow's fused kernel.
     rank = rank_of(layer.x)

@@ -82,7 +82,7 @@ def _up_sampling(layer: KerasLayer) -> Variable:
         return windows.upsample(layer.input(0), factors, channels_first)
     x = move_axis(layer.x, 1, -1) if channels_first else layer.x
     size = [old * factor for old, factor in zip(extents(x, (1, 2)), factors, strict=True)]
-    # Standalone Keras 2 has TensorFlow 1's resizing, whose samples start at a pixel's corner.
-    is_older = layer.version < (2, 4) and "tf" not in layer.conversion.file.version_text
-    y = image_resize(x, size, method, coordinates="asymmetric" if is_older else "half_pixel")
+    # Standalone Keras has TensorFlow 1's resizing, whose samples start at a pixel's corner.
+    coordinates = "asymmetric" if layer.conversion.file.is_standalone else "half_pixel"
+    y = image_resize(x, size, method=method, coordinates=coordinates)
     return move_axis(y, -1, 1) if channels_first else y
