@@ -104,7 +104,6 @@ def test_the_extension_does_not_matter(tmp_path, true):
         (pickle.dumps({"weights": [1]}), "pickle"),
         (zipped("x.npy"), "NumPy"),
         (zipped("model.onnx"), "unpack it"),
-        (zipped("model.onnx")[:40], "zip archive that is damaged"),
         (gzip.compress(b"model"), "unpack it"),
     ],
     ids=lambda x: x if isinstance(x, str) else "",
@@ -114,6 +113,11 @@ def test_another_format_is_named_whatever_its_extension(tmp_path, content, advic
         (path := tmp_path / f"m{suffix}").write_bytes(content)
         with pytest.raises(UnsupportedError, match=advice):
             samediff.load(path)
+
+
+def test_a_zip_that_is_cut_short_is_named_so():
+    with pytest.raises(FormatError, match="zip archive that is damaged or cut short"):
+        samediff.load(zipped("model.onnx")[:40])
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from typing import Any
 from samediff.core import limits
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.keras import older
+from samediff.formats.keras.converters import CONVERTERS
 from samediff.formats.keras.converters.activations import ACTIVATIONS
 from samediff.formats.keras.files import KerasFile
 from samediff.formats.keras.specs import INPUT, MODEL, NODE_LAYER, Call, LayerSpec, Ref, Wiring
@@ -83,9 +84,10 @@ class _Reader:
         if kind == NODE_LAYER:
             check_layout(config, {"node_def": {"op": str}}, f"a {kind}")
             return f"{kind} {config['node_def']['op']}"
-        # Some of Keras 3's ops are named like layers, but only a layer can be trainable.
+        # Some of Keras 3's ops are named like layers, which say whether they are trainable.
         is_op = self._major >= 3 and "trainable" not in config and "inbound_nodes" in entry
-        return f"ops.{kind}" if is_op and kind != INPUT and "layers" not in config else kind
+        is_layer = kind == INPUT or "layers" in config or kind in CONVERTERS
+        return f"ops.{kind}" if is_op and (f"ops.{kind}" in CONVERTERS or not is_layer) else kind
 
     def _add_children(self, spec: LayerSpec, entry: Mapping[str, Any], depth: int) -> None:
         config = spec.config

@@ -56,7 +56,7 @@ def alpha_dropout(x: Variable, rate: float, training: bool | None = None) -> Var
 
 
 def _normal(x: Variable, mean: float, stddev: float) -> Variable:
-    return continuous.normal(mean, stddev, shapes.shape_of(x), x.dtype)
+    return continuous.normal(mean, stddev, shape=shapes.shape_of(x), dtype=x.dtype)
 
 
 def _in_training(noisy: Variable, x: Variable, training: bool | None) -> Variable:

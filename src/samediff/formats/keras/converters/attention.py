@@ -101,6 +101,7 @@ def _attention_mask(layer: KerasLayer, *sequences: Variable) -> Variable | None:
 @converts("MultiHeadAttention", "GroupedQueryAttention")
 def _multi_head_attention(layer: KerasLayer) -> Any:
     layer.ignore("query_shape", "key_shape", "value_shape", "flash_attention")
+    layer.ignore("softmax_robust_masking")
     if len(layer.args) > 3:
         raise UnsupportedError("only the query, value and key may be given by position")
     query, value = layer.argument(0, "query"), layer.argument(1, "value")

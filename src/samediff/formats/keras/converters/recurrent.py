@@ -92,6 +92,11 @@ def _stacked_cells(layer: KerasLayer) -> list[Cell]:
     return [cell for role in layer.spec.children for cell in leaves(layer.call(role))]
 
 
+def _passed_mask(layer: KerasLayer) -> Variable | None:
+    """From Keras 3.16, recurrent layers and their wrappers use a mask, but do not pass it on."""
+    return layer.mask if layer.version < (3, 16) else None
+
+
 def _given_states(layer: KerasLayer) -> list[Variable]:
     """Keras 2 lists them after the sequence, and Keras 3 has an argument for them."""
     given = layer.argument(None, "initial_state", None)
@@ -139,7 +144,7 @@ def _recurrent(layer: KerasLayer) -> Any:
         # The outputs stay in the order in which they were computed, and the mask in the input's.
         result = rearranging.reverse(x, 1) if reverse else x
         result = move_axis(result, 1, 0) if is_time_major else result
-        layer.keep_mask()
+        layer.output_mask = _passed_mask(layer)
     return [result, *final] if layer.take("return_state", False) else result
 
 
@@ -157,7 +162,9 @@ def _bidirectional(layer: KerasLayer) -> Any:
         backward = rearranging.reverse(backward, 0 if inner.get("time_major") else 1)
     mode = layer.take("merge_mode", "concat")
     results = [forward, backward] if mode is None else [merge([forward, backward], _MERGES[mode])]
-    layer.output_mask = [layer.mask if inner.get("return_sequences") else None] * len(results)
+    layer.output_mask = [_passed_mask(layer) if inner.get("return_sequences") else None] * len(
+        results
+    )
     return [*results, *final, *more]
 
 
@@ -167,7 +174,7 @@ def _time_distributed(layer: KerasLayer) -> Any:
     if layer.mask is not None and (layer.mask.ndim or 0) > 2:
         inner_mask = fold_time(layer.mask)
     found = leaves(layer.call("layer", map_leaves(fold_time, layer.args[0]), mask=inner_mask))
-    layer.keep_mask()
+    layer.output_mask = _passed_mask(layer)
     if layer.version.major < 3 and (mask := layer.mask_of(found[0])) is not None:
         layer.output_mask = unfold_time(mask, sequence)
     elif layer.version.major < 3 and layer.mask is not None and inner_mask is not None:
