@@ -215,7 +215,9 @@ def stateful(k):
 @case
 def layers_as_activations(k):
     n = k.layers
-    first, second = n.Dense(4, n.LeakyReLU(0.1)), n.Dense(2, n.PReLU())
+    # Keras 3 does not save the weights of an activation.
+    last = n.PReLU() if k.__name__ == "tf_keras" else n.ReLU(0.5)
+    first, second = n.Dense(4, n.LeakyReLU(0.1)), n.Dense(2, last)
     return k.Sequential([k.Input((3,)), first, second])
 
 
@@ -261,4 +263,5 @@ def shared_with_a_nested_model(k):
 def mode_fixed_by_the_call(k):
     x = k.Input((4,))
     base = k.Sequential([k.Input((4,)), k.layers.Dense(3), k.layers.BatchNormalization()])
-    return k.Model(x, k.layers.BatchNormalization()(base(x, training=False), training=True))
+    always = k.layers.BatchNormalization(momentum=1.0)
+    return k.Model(x, always(base(x, training=False), training=True))

@@ -101,7 +101,7 @@ def test_a_cudnn_gru_has_each_matrix_as_units_by_inputs(tmp_path):
     np.testing.assert_allclose(computed(write(tmp_path / "m.h5", model, "2.2.4"), x), h, atol=1e-5)
 
 
-@pytest.mark.parametrize(("version", "expected"), [("3.3.3", 12), ("3.5.0", 16 / 3)])
+@pytest.mark.parametrize(("version", "expected"), [("3.3.3", 12), ("3.4.0", 16 / 3)])
 def test_a_sum_is_masked_where_any_input_is_and_later_where_all_are(version, expected, tmp_path):
     model = functional(
         {"a": (3, 1), "b": (3, 1)},

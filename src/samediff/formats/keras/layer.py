@@ -92,8 +92,8 @@ class KerasLayer(Layer):
         self.ignore(*_GENERAL, *(key for key in spec.config if key.endswith(_SUFFIXES)))
         self.output_mask = None
         self.path = context.prefix + spec.name
-        # Keras 3 overrides the mode of a call by that of the whole model.
-        given = kwargs.get("training") if self.version.major < 3 else None
+        # These versions override the mode of a call by that of the whole model.
+        given = None if (3, 0) <= self.version < (3, 16) else kwargs.get("training")
         self.training = context.training if given is None else bool(given)
         self._unread_arguments = dict.fromkeys(kwargs.keys() - {"mask", "training"})
         self._taken: set[int] = set()

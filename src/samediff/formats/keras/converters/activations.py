@@ -90,7 +90,7 @@ def masked_softmax(
 
 
 def softmax_zeroes_masked(layer: KerasLayer) -> bool:
-    return layer.version >= (3, 11)
+    return layer.version >= (3, 10)
 
 
 @converts("Activation")

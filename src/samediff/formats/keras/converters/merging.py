@@ -1,6 +1,6 @@
 """Layers that join several inputs.
 
-Before Keras 3.5, a merged step is masked if any input's is. From then on it is masked only if all
+Before Keras 3.4, a merged step is masked if any input's is. From then on it is masked only if all
 are, and Multiply, Maximum and Minimum leave masked inputs out.
 """
 
@@ -31,7 +31,7 @@ _NEUTRAL = {"multiply": 1, "maximum": -math.inf, "minimum": math.inf}
 
 
 def _needs_all_masks(layer: KerasLayer) -> bool:
-    return layer.version < (3, 5)
+    return layer.version < (3, 4)
 
 
 def _merged_mask(layer: KerasLayer, masks: Sequence[Variable | None]) -> Variable | None:
