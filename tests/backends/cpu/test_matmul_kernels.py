@@ -143,3 +143,16 @@ def test_a_packed_constant_is_not_held_twice_and_can_still_be_read_and_trained(s
     sd.convert_to_variables([w])
     sd.train_step(loss=w.sum(), updater=Sgd(1))()
     np.testing.assert_array_equal(first(rows[:2])[0], use(rows[:2], array - 1))
+
+
+@pytest.mark.parametrize(("depth", "columns"), [(27, 64), (14, 24), (5, 8)])
+def test_many_rows_by_a_small_weight_with_the_epilogue_in_registers(depth, columns):
+    sd, b, bias = SameDiff(), *(small_integers(x, "float32") for x in ((depth, columns), columns))
+    a = sd.placeholder("a", "float32", (None, 131, depth))
+    skip = sd.placeholder("skip", "float32", (None, 131, columns))
+    result = samediff.nn.relu(a @ sd.constant("b", b) + sd.constant("bias", bias)) + skip
+    function = sd.function([a, skip], [result], donate=[skip])
+    for count, threads in (0, 1), (1, 1), (2, 5), (3, 2):
+        samediff.set_num_threads(threads)
+        x, y = (small_integers((count, 131, n), "float32") for n in (depth, columns))
+        np.testing.assert_array_equal(function(x, y.copy())[0], (x @ b + bias).clip(0) + y)

@@ -28,6 +28,8 @@ _MAX_TASKS = 1024
 _WORK_PER_POLL, _MAX_POLLS = 1 << 24, 1 << 20
 # What a load or a store is taken to cost, in simple operations, when sizing tasks.
 ACCESS_COST = 2
+# An epilogue of up to this cost may be written out for each vector of a register tile.
+MAX_REPEATED_COST = 12
 _SHORT_BODY = 16
 _MAX_SHUFFLED_STRIDE = 4
 # Bounds the code of an interleaved loop, and so its spills and its compile time.

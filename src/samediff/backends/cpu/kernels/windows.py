@@ -3,7 +3,8 @@
 Lanes run along the last kept axis: the channels, or else the width. A register tile holds one
 vector for each of several neighbouring windows along another axis, and the taps of that axis are
 unrolled, so that overlapping windows share their loads. A unit of work is one tile and one chunk of
-the lanes' axis. Its totals go to a block on the stack, and from there through the epilogue.
+the lanes' axis. Its totals go to a block on the stack, and from there through the epilogue. A
+cheap epilogue takes them straight from the registers.
 
 Nothing is padded. A load that would fall outside the source reads the fill value instead.
 """
@@ -17,6 +18,7 @@ from typing import TypeAlias
 
 from samediff.backends.cpu.kernels.elements import (
     ACCESS_COST,
+    MAX_REPEATED_COST,
     KernelCode,
     Strip,
     define_kernel,
@@ -153,6 +155,7 @@ class _WindowEmitter:
         self.fills = code.stack(scalar_type(self.source_type), 2 * tile.lanes)
         wide = Vectors(code, 2 * tile.lanes)
         wide.store(wide.literal(self.kernel.fill, self.source_type), self.fills, self.source_type)
+        is_direct = self._has_cheap_epilogue()
         task = self.context.task_range(product(code, self.extents))
         with code.grid(self.extents, *task) as (*outer, number, chunk):
             point = Point(self.context, {}).moved(tile.outer, outer)
@@ -162,10 +165,28 @@ class _WindowEmitter:
             span = chunk * _CHUNK, (chunk * _CHUNK + _CHUNK).minimum(self.length)
             with code.range(*span, tile.lanes) as at:
                 totals = self._totals(point.moved([tile.axis, tile.lane_axis], [first, at]))
-                for window, total in enumerate(totals):
-                    self.vec.store(total, self._slot(window, at - span[0]), self.dtype)
-            with code.range(own, (own + tile.windows).minimum(self.count)) as at:
-                self._epilogue(point.moved([tile.axis], [at]), at - first, span)
+                if is_direct:
+                    self._store_from_registers(point, first, at, totals)
+                else:
+                    for window, total in enumerate(totals):
+                        self.vec.store(total, self._slot(window, at - span[0]), self.dtype)
+            if not is_direct:
+                with code.range(own, (own + tile.windows).minimum(self.count)) as at:
+                    self._epilogue(point.moved([tile.axis], [at]), at - first, span)
+
+    def _has_cheap_epilogue(self) -> bool:
+        """Whether all tiles are whole, and the epilogue is short enough to repeat."""
+        tile, roots = self.tile, store_expressions(self.kernel.stores)
+        pairs = (tile.axis.size, tile.windows), (tile.lane_axis.size, tile.lanes)
+        is_whole = all(isinstance(size, int) and size % step == 0 for size, step in pairs)
+        return is_whole and ir.cost(roots) <= MAX_REPEATED_COST
+
+    def _store_from_registers(self, point: Point, first: Int, lane: Int, totals: list[str]) -> None:
+        tile, kernel = self.tile, self.kernel
+        for window, total in enumerate(totals):
+            here = point.moved([tile.axis], [first + window])
+            known = {kernel.total: total}
+            Strip(here, tile.lane_axis.number, lane, tile.lanes, None, known).run(kernel.stores)
 
     def _slot(self, window: IntLike, lane: Int) -> str:
         offset = self.code.int(window) * _CHUNK + lane

@@ -6,6 +6,7 @@ from samediff.backends.cpu.kernels.elements import define_kernel
 from samediff.backends.cpu.kernels.gemm.blocks.pairs import gains_from_pairs
 from samediff.backends.cpu.kernels.gemm.blocks.product import BlockProduct
 from samediff.backends.cpu.kernels.gemm.blocks.rounded_product import RoundedBlockProduct
+from samediff.backends.cpu.kernels.gemm.direct import DirectProduct, suits_direct_product
 from samediff.backends.cpu.kernels.gemm.integers.product import IntegerProduct
 from samediff.backends.cpu.kernels.gemm.plain import PlainProduct
 from samediff.backends.cpu.kernels.gemm.product import Routine
@@ -17,13 +18,15 @@ from samediff.compiler.loop_ir.steps import MatmulKernel
 
 def _product_for(
     kernel: MatmulKernel, target: Target
-) -> type[BlockProduct | IntegerProduct | PlainProduct]:
+) -> type[BlockProduct | DirectProduct | IntegerProduct | PlainProduct]:
     if kernel.blocks:
         return (
             RoundedBlockProduct
             if kernel.blocks.rounds and gains_from_pairs(target)
             else BlockProduct
         )
+    if suits_direct_product(kernel, target):
+        return DirectProduct
     return IntegerProduct if kernel.is_in_bytes else PlainProduct
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from samediff.backends.llvm.target import Target
 from samediff.backends.llvm.vectors import Vectors
-from samediff.core.dtypes import INT8, INT16, INT32, UINT32
+from samediff.core.dtypes import INT8, INT16, INT32, UINT32, DType
 
 
 @dataclass(frozen=True)
@@ -53,26 +53,38 @@ def _pairs(vec: Vectors, totals: str, a: str, b: str) -> str:
 
 
 def _widen_pairs(vec: Vectors, totals: str, pairs: str, factor: int) -> str:
-    return _add_shorts(vec, totals, pairs, Vectors(vec.code, 2 * vec.lanes).literal(factor, INT16))
+    return add_shorts(vec, totals, pairs, Vectors(vec.code, 2 * vec.lanes).literal(factor, INT16))
 
 
 def add_pairs(vec: Vectors, totals: str, words: str, shorts: str) -> str:
     """On x86: adds two products of int16 to each total. With VNNI, it is one instruction."""
     kind = Vectors(vec.code, 2 * vec.lanes).type(INT16)
-    return _add_shorts(
+    return add_shorts(
         vec, totals, vec.code.let(f"bitcast {vec.type(INT32)} {words} to {kind}"), shorts
     )
 
 
-def _add_shorts(vec: Vectors, totals: str, a: str, b: str) -> str:
+def add_shorts(vec: Vectors, totals: str, a: str, b: str) -> str:
     name = "avx2.pmadd.wd" if vec.lanes == 8 else "avx512.pmaddw.d.512"
     kind = Vectors(vec.code, 2 * vec.lanes).type(INT16)
     sums = vec.code.call(vec.type(INT32), f"llvm.x86.{name}", (kind, a), (kind, b))
     return vec.operation("add", INT32, totals, sums)
 
 
+def alternate_bytes(vec: Vectors, x: str, dtype: DType, *, is_odd: bool) -> str:
+    """The even or the odd bytes of x, widened to int16 or uint16."""
+    shorts = Vectors(vec.code, 2 * vec.lanes)
+    x, eight = (
+        vec.code.let(f"bitcast {vec.type(INT32)} {x} to {shorts.type(dtype)}"),
+        shorts.literal(8, dtype),
+    )
+    return shorts.operation(
+        "shr", dtype, x if is_odd else shorts.operation("shl", dtype, x, eight), eight
+    )
+
+
 def shuffle_bytes(vec: Vectors, x: str, order: str) -> str:
-    """Where the instruction saturates: picks bytes of x. A negative position gives 0."""
+    """Where the instruction saturates: picks bytes of x."""
     name = "avx2.pshuf.b" if vec.lanes == 8 else "avx512.pshuf.b.512"
     kind, _ = operand = _bytes(vec, x)
     picked = vec.code.call(kind, f"llvm.x86.{name}", operand, _bytes(vec, order))

@@ -5,7 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from samediff.backends.cpu.kernels.gemm.integers.instructions import dot_product_for, shuffle_bytes
+from samediff.backends.cpu.kernels.gemm.integers.instructions import (
+    add_shorts,
+    alternate_bytes,
+    dot_product_for,
+    shuffle_bytes,
+)
 from samediff.backends.cpu.kernels.gemm.integers.quads import (
     ENDS_BYTES,
     IN_ORDER,
@@ -16,12 +21,10 @@ from samediff.backends.cpu.kernels.gemm.integers.quads import (
 from samediff.backends.llvm.builder import Code, Int, Module
 from samediff.backends.llvm.target import Target
 from samediff.backends.llvm.vectors import Vectors
-from samediff.core.dtypes import INT8, INT32
+from samediff.core.dtypes import INT8, INT16, INT32, UINT16
 
 _MIN_CHAINED_ROWS = 4
 _SIGN_BITS = 0x80808080
-# A single product cannot saturate, so a quad that fits no order is taken in these two halves.
-_HALVES = (0, None, 2, None), (None, 1, None, 3)
 _STEP_WORDS = 3
 
 
@@ -61,15 +64,15 @@ class IntegerMicrokernel:
         return module
 
 
-class _Orders(dict[Sequence[int | None], str]):
-    """Where the shuffle is that puts A's bytes in each order. None gives a 0."""
+class _Orders(dict[Sequence[int], str]):
+    """Where the shuffle is that puts A's bytes in each order."""
 
     def __init__(self, code: Code, target: Target) -> None:
         vec = Vectors(code, target.vector_bytes)
-        orders = [*(x.order for x in SECTIONS if x.order != IN_ORDER), *_HALVES]
+        orders = [x.order for x in SECTIONS if x.order != IN_ORDER]
         for order in orders if dot_product_for(target).saturates else ():
             self[order] = code.stack("i8", vec.lanes)
-            picks = ", ".join(f"i8 {-128 if k is None else k}" for k in [*order] * target.lanes)
+            picks = ", ".join(f"i8 {k}" for k in [*order] * target.lanes)
             vec.store(f"<{picks}>", self[order], INT8)
 
 
@@ -84,7 +87,7 @@ class _Panel:
         self.ends, self.offsets = {1: code.int("%quads")}, code.stack("i64", SLICE_QUADS)
         # For the others, a list of steps: an offset in A, a quad's address and that of a shuffle.
         self.steps, count = (
-            code.stack("i64", 2 * SLICE_QUADS * _STEP_WORDS),
+            code.stack("i64", SLICE_QUADS * _STEP_WORDS),
             code.variable("i64", 0),
         )
         start = code.int(0)
@@ -94,14 +97,16 @@ class _Panel:
             stop = code.int(code.let(f"zext i16 {end} to i64")).minimum(code.int("%quads"))
             if chain and order == IN_ORDER:
                 self.ends[chain] = stop
-            else:
+            elif chain:
                 with code.range(start, stop) as place:
-                    for each in [order] if chain else _HALVES:
-                        self._add_step(code.int(count.get()), place, orders[each])
-                        count.set(code.int(count.get()) + _STEP_WORDS)
+                    self._add_step(code.int(count.get()), place, orders[order])
+                    count.set(code.int(count.get()) + _STEP_WORDS)
+            else:
+                # These quads fit no order, so they are widened to int16 first.
+                self.widened = start, stop
             start = stop
         self.step_words = code.int(count.get())
-        with code.range(0, self.ends[1]) as place:
+        with code.range(0, code.int("%quads")) as place:
             code.set_word(self.offsets, place, self._offset_in_a(place))
 
     def quad(self, place: Int) -> str:
@@ -143,7 +148,22 @@ class _Tile:
             with code.range(0, panel.step_words, _STEP_WORDS) as at:
                 quad, order = (code.pointer(panel.steps, at + word) for word in (1, 2))
                 self._add([(code.word(panel.steps, at), quad)], self.vec.load(order, INT32))
+            with code.range(*panel.widened) as place:
+                self._add_widened(code.word(panel.offsets, place), panel.quad(place))
         self._store(column)
+
+    def _add_widened(self, offset: Int, quad: str) -> None:
+        """Add a quad's even bytes and then its odd ones, as products of int16."""
+        code, vec = self.code, self.vec
+        for is_odd in False, True:
+            loaded = (vec.load(code.at("i32", quad, at), INT32) for at in self.starts)
+            b = [alternate_bytes(vec, x, INT16, is_odd=is_odd) for x in loaded]
+            for number, totals in enumerate(self.sums):
+                a = alternate_bytes(vec, self._bytes_of_a(number, offset), UINT16, is_odd=is_odd)
+                for total, factor in zip(totals, b, strict=True):
+                    total.set(add_shorts(vec, total.get(), a, factor))
+            # Otherwise LLVM keeps what both halves load in registers, and spills the totals.
+            code.do('fence syncscope("singlethread") seq_cst')
 
     def _add(self, chain: Sequence[tuple[Int, str]], order: str | None = None) -> None:
         """Add these quads, each given by its offset in A and its address."""
