@@ -24,7 +24,7 @@ TURNS = 20_000_000
 def describe():
     peers = ", ".join(
         f"{x} {version(x)}"
-        for x in ("jax", "numpy", "onnxruntime", "openvino", "scipy", "torch")
+        for x in ("ai_edge_litert", "jax", "numpy", "onnxruntime", "openvino", "scipy", "torch")
         if find_spec(x)
     )
     machine = f"{samediff.get_num_threads()} threads on {host().cpu} ({platform.machine()})"

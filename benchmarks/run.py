@@ -1,6 +1,6 @@
 """Times us beside the peers: `python benchmarks/run.py [PART OF A WORKLOAD'S NAME ...]`.
 
-With BENCHMARK_DEVICE=cuda they all run on the GPU. With BENCHMARK_PEERS=nd4j the peer is ND4J.
+With BENCHMARK_DEVICE=cuda they all run on the GPU. BENCHMARK_PEERS=nd4j or litert picks that peer.
 Otherwise, a run of all the workloads also draws build/performance.svg.
 """
 

@@ -5,6 +5,7 @@ best settings. Each imports its library itself, so that no process loads another
 """
 
 from workloads import (
+    against_litert,
     against_nd4j,
     elementwise,
     finetuning,
@@ -23,6 +24,8 @@ from workloads.base import DEVICE, PEERS
 def all_workloads():
     if DEVICE == "cuda":
         return on_gpu.WORKLOADS
+    if PEERS == "litert":
+        return against_litert.WORKLOADS
     if PEERS == "nd4j":
         return against_nd4j.WORKLOADS
     groups = (

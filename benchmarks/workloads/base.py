@@ -9,7 +9,7 @@ import numpy as np
 
 # "cpu" or "cuda": where every contender computes.
 DEVICE = os.environ.get("BENCHMARK_DEVICE", "cpu")
-# "nd4j" replaces the usual peers, since it needs Java.
+# "nd4j" or "litert" replaces the usual peers, since they need Java or TensorFlow.
 PEERS = os.environ.get("BENCHMARK_PEERS")
 os.environ.setdefault("JAX_PLATFORMS", DEVICE)
 if DEVICE == "cuda":

@@ -8,7 +8,8 @@ from flatbuffers import flexbuffers
 
 from samediff.formats.flat_tables import DAMAGE
 
-_MAX_DEPTH = 16
+# Longer options hold data, and the library takes quadratic time to find the ends of keys.
+_MAX_DEPTH, _MAX_BYTES = 16, 1 << 16
 
 
 def as_attributes(data: bytes) -> dict[str, Any]:
@@ -18,15 +19,21 @@ def as_attributes(data: bytes) -> dict[str, Any]:
 
     def value(item: Any, depth: int) -> Any:
         nonlocal budget
-        is_list = item.IsVector or item.IsTypedVector or item.IsFixedTypedVector
-        budget -= 1 + (len(item) if is_list or item.IsString or item.IsBlob else 0)
+        budget -= 1
         if budget < 0 or depth > _MAX_DEPTH:
             raise ValueError("the options hold more than their bytes can")
         if item.IsMap:
             pairs = zip(item.AsMap.Keys, item.AsMap.Values, strict=True)
             return {key.AsKey: value(x, depth + 1) for key, x in pairs}
-        return [value(x, depth + 1) for x in item.AsVector] if item.IsVector else item.Value
+        if item.IsVector:
+            return [value(x, depth + 1) for x in item.AsVector]
+        budget -= len(item.AsTypedVector) if item.IsTypedVector else 0
+        found = item.Value if budget >= 0 else None
+        budget -= len(found) if isinstance(found, str | bytes | bytearray) else 0
+        return found
 
+    if len(data) > _MAX_BYTES:
+        return {}
     try:
         root = flexbuffers.GetRoot(data)
         return value(root, 0) if root.IsMap else {}

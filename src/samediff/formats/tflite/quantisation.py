@@ -6,12 +6,12 @@ compiler turns products of such values back into products of integers.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from samediff.core.dtypes import FLOAT32, INTEGERS, DType, extremes
+from samediff.core.dtypes import FLOAT32, INT8, INTEGERS, UINT8, DType, extremes
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.constants import add_constant
 from samediff.formats.tflite import schema
@@ -35,18 +35,27 @@ class Quantisation:
         graph, is_single = x.tensor.graph, self.axis is None
         scales = np.array(self.scales[0] if is_single else self.scales, FLOAT32)
         zeros = np.array(self.zeros[0] if is_single else self.zeros, self.dtype)
-        zero = add_constant(graph, zeros, "zero_point") if is_single or zeros.any() else None
+        # A stored vector of zeros would cost a product the sums of its rows.
+        zero = add_constant(graph, zeros, "zero_point") if is_single or zeros.any() else 0
         return add_constant(graph, scales, "scale"), zero
 
     def floats(self, codes: Variable) -> Variable:
         return dequantize_linear(codes, *self._operands(codes), axis=self.axis)
 
     def codes(self, x: Variable) -> Variable:
-        x = x if self.narrow_range is None else x.clip(*self.limits)
         return quantize_linear(x, *self._operands(x), axis=self.axis, dtype=self.dtype)
 
     def rounded(self, x: Variable) -> Variable:
-        return self.floats(self.codes(x))
+        """x on the nearest step. int8 goes through uint8, which is what processors multiply."""
+        if self.dtype == INT8 and self.narrow_range is None:
+            return replace(self, dtype=UINT8, zeros=tuple(n + 128 for n in self.zeros)).rounded(x)
+        x, operands = x if self.narrow_range is None else x.clip(*self.limits), self._operands(x)
+        codes = quantize_linear(x, *operands, axis=self.axis, dtype=self.dtype)
+        return dequantize_linear(codes, *operands, axis=self.axis)
+
+    def fed(self, codes: Variable) -> Variable:
+        """The floats of a model's input. onnxruntime cannot optimise a transpose of int8 ones."""
+        return self.rounded(self.floats(codes)) if self.dtype == INT8 else self.floats(codes)
 
     @property
     def limits(self) -> tuple[float, float]:

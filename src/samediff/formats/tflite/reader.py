@@ -52,7 +52,7 @@ def import_model(
                     names.give_exactly(variable_of(x), name),
                     quantisation_of(tensor),
                 )
-                inputs[number] = quantisation.floats(fed) if quantisation else fed
+                inputs[number] = quantisation.fed(fed) if quantisation else fed
         frame = Frame(importer, subgraph, inputs, keeps_names=True)
         frame.run()
         outputs = []
