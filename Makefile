@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo docs test test-rest test-quick test-lowest check-package test-gpu test-simulated-gpu bench-gpu lint format fuzz fuzz-graphs check-transforms check-decoders check-keras check-models check-tuning check-nd4j record-nd4j bench bench-language bench-tuning bench-nd4j clean
+.PHONY: demo docs test test-rest test-quick test-lowest check-package test-gpu test-simulated-gpu bench-gpu lint format fuzz fuzz-graphs check-transforms check-decoders check-keras check-models check-tuning check-tflite check-nd4j record-nd4j bench bench-language bench-tuning bench-nd4j bench-tflite clean
 .SECONDARY:
 
 demo: $(VENV)/.extra-demo
@@ -102,6 +102,10 @@ check-decoders: $(VENV)/.group-test $(VENV)/.group-language-peers
 check-keras: $(VENV)/.group-keras-peers
 	$(BIN)/python benchmarks/check_keras_training.py
 
+# Holds TensorFlow Lite files of each quantisation against LiteRT. ONLY=int8: picks cases by name.
+check-tflite: $(VENV)/.group-keras-peers
+	PYTHONPATH=tests $(BIN)/python benchmarks/check_tflite.py $(ONLY)
+
 # Holds .fb files, ops and training against ND4J itself. It needs a JDK (17 or later) and Maven.
 check-nd4j: $(VENV)/.group-test $(VENV)/.group-examples
 	$(BIN)/python -m pytest -q tools/nd4j $(FLAGS)
@@ -123,6 +127,9 @@ bench-tuning: $(VENV)/.group-language-peers
 
 bench-nd4j: $(VENV)/.group-examples
 	BENCHMARK_PEERS=nd4j SAMEDIFF_DISABLE_CPU_FEATURES=avx512 PYTHONPATH=tools $(BIN)/python benchmarks/run.py $(ONLY)
+
+bench-tflite: $(VENV)/.group-keras-peers
+	BENCHMARK_PEERS=litert $(BIN)/python benchmarks/run.py $(ONLY)
 
 bench-gpu: $(VENV)/.group-gpu-peers $(VENV)/.extra-cuda
 	BENCHMARK_DEVICE=cuda $(BIN)/python benchmarks/run.py $(ONLY)

@@ -92,6 +92,7 @@ nav:
           - ONNX files: onnx.md
           - TensorFlow files: tensorflow.md
           - Keras files: keras.md
+          - TensorFlow Lite files: tflite.md
           - SameDiff's .fb files: samediff-files.md
           - Coming from Java: from-java.md
           - Quantised models: quantisation.md

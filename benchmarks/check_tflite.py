@@ -116,8 +116,12 @@ def check(content, runs):
 
 def reference_runs(content, batches):
     for inputs in batches:
-        lite = interpreter(content, is_reference=True)
-        yield inputs, runner(lite, inputs)(), lite
+        try:
+            expected = runner(lite := interpreter(content, is_reference=True), inputs)()
+        except RuntimeError:
+            # Weights in blocks and MediaPipe's operator have no reference kernel.
+            expected = runner(lite := interpreter(content), inputs)()
+        yield inputs, expected, lite
 
 
 def main(patterns):

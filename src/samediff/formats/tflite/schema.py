@@ -27,6 +27,8 @@ class Blockwise(Strict):
     scales: int = one(np.int32)
     zero_points: int = one(np.int32)
     block_size: int = one(np.int32)
+    # If it is given, it overrules `block_size`, which is along the last axis.
+    block_shape: list[int] = many(np.int32)
 
 
 @dataclass

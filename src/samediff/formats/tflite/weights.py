@@ -86,10 +86,11 @@ class Weights:
         self, tensor: schema.Tensor, blocks: schema.Blockwise, subgraph: schema.Subgraph
     ) -> Variable:
         is_matrix = type_name(tensor) == "int4" and len(tensor.shape) == 2
-        if not is_matrix or blocks.zero_points >= 0 or blocks.undeclared:
+        *others, length = blocks.block_shape or [1, blocks.block_size]
+        if not is_matrix or others != [1] or blocks.zero_points >= 0 or blocks.undeclared:
             raise UnsupportedError("blocks are read only along the rows of symmetric int4 matrices")
         self._file.require("tensor", [blocks.scales], len(subgraph.tensors))
-        columns, length = tensor.shape[1], blocks.block_size
+        columns = tensor.shape[1]
         if length < 1 or length % 2 or columns % length:
             raise FormatError(f"rows of {columns} cannot be cut into blocks of {length}")
         scales = self.constant(subgraph.tensors[blocks.scales])
