@@ -16,7 +16,9 @@ def weights(*shape):
 
 
 def integers(x, count):
-    return tf.cast(tf.abs(x) * 7, tf.int32) % count
+    """They come straight from x, since a step's difference before a cast could change them."""
+    places = np.arange(x.shape.num_elements(), dtype="int32").reshape(x.shape)
+    return (tf.cast(x, tf.int32) * 37 + places) % count
 
 
 def branch(x):
@@ -201,7 +203,7 @@ def transformer(x, is_causal=True):
     x = layers.LayerNormalization()(
         x + layers.MultiHeadAttention(2, 16)(x, x, use_causal_mask=is_causal)
     )
-    return layers.GlobalAveragePooling1D(2)(layers.Dense(64, "gelu")(x))
+    return layers.GlobalAveragePooling1D()(layers.Dense(64, "gelu")(x))
 
 
 # Each has a function of a Keras tensor, and its input's shape, in which None is open.

@@ -179,8 +179,7 @@ def _recognise_tflite(source: Source) -> Loader | None:
         return None
     from samediff.formats.tflite.reader import import_model
 
-    options = {"signature": source.signature, "converters": source.converters}
-    return partial(import_model, content, path=source.path, **options)
+    return partial(import_model, content, source.path, source.signature, source.converters)
 
 
 def _recognise_flatgraph(source: Source) -> Loader | None:

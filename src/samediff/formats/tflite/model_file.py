@@ -134,7 +134,8 @@ def _elements(data: Array, tensor: schema.Tensor, count: int) -> Array:
         return data[:needed] != 0 if dtype == BOOL else data[:needed].copy().view(dtype)
     # The first element is in a byte's lowest bits. Shifting it to the top and back keeps its sign.
     tops = data[:needed, None] << np.arange(8 - bits, -1, -bits, dtype=UINT8)
-    return (tops.view(dtype) >> (8 - bits)).ravel()[:count]
+    elements: Array = (tops.view(dtype) >> (8 - bits)).ravel()
+    return elements[:count]
 
 
 def _strings(data: Array, count: int) -> Array:

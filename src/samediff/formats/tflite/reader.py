@@ -24,7 +24,7 @@ _SCOPE = "tflite"
 
 
 def import_model(
-    content: bytes, graph: Graph, path: Path, signature: str | None, converters: UserConverters
+    content: bytes, path: Path, signature: str | None, converters: UserConverters, graph: Graph
 ) -> None:
     file = ModelFile(content, path)
     chosen = _signature(file, signature)

@@ -18,7 +18,7 @@ def supplied_converter(
     supplied: UserConverters, file: ModelFile, operator: schema.Operator, subgraph: schema.Subgraph
 ) -> Callable[[Any], Any] | None:
     """The user's function for an operator, by its name, its composite's name or its type."""
-    keys = name_of(operator, subgraph), options_of(operator).get("name"), file.op_type(operator)
+    keys = name_of(operator, subgraph), options_of(operator).get("name", ""), file.op_type(operator)
     return next((supplied[key] for key in keys if key in supplied), None)
 
 

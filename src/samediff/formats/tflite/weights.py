@@ -102,7 +102,7 @@ class Weights:
 def _packed(codes: Array) -> Array:
     """Rows of int4 as `dequantize_n_bits` takes them: raised by 8, and two to a byte."""
     raised = (codes + 8).view(UINT8)
-    return raised[:, ::2] | raised[:, 1::2] << np.uint8(4)
+    return np.asarray(raised[:, ::2] | raised[:, 1::2] << np.uint8(4), UINT8)
 
 
 _FORMS = {

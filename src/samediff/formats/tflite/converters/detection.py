@@ -22,7 +22,8 @@ def _corners(node: LiteNode) -> Variable:
     offsets = offsets[:, :4] / scales
     centres = offsets[:, :2] * anchors[:, 2:] + anchors[:, :2]
     halves = 0.5 * execute("exp", offsets[:, 2:]) * anchors[:, 2:]
-    return shapes.concat([centres - halves, centres + halves], 1)
+    corners: Variable = shapes.concat([centres - halves, centres + halves], 1)
+    return corners
 
 
 def _survivors(node: LiteNode, boxes: Variable, scores: Variable, count: int) -> Variable:

@@ -39,4 +39,6 @@ def activated(node: LiteNode, x: Variable) -> Variable:
 
 def rounded_to_bytes(x: Variable, axis: int | Sequence[int], *, asymmetric: bool) -> Variable:
     """Float data as a dynamic-range operator rounds it, with a range for each row or image."""
-    return dequantize_linear(*dynamic_quantize_linear(x, axis, symmetric=not asymmetric))
+    codes, scale, zero = dynamic_quantize_linear(x, axis, symmetric=not asymmetric)
+    rounded: Variable = dequantize_linear(codes, scale, zero)
+    return rounded
