@@ -94,6 +94,7 @@ nav:
           - Keras files: keras.md
           - TensorFlow Lite files: tflite.md
           - SameDiff's .fb files: samediff-files.md
+          - Deeplearning4j files: deeplearning4j.md
           - Coming from Java: from-java.md
           - Quantised models: quantisation.md
           - Exporting to ONNX: onnx-export.md

@@ -20,7 +20,7 @@ import numpy as np
 from samediff.core import limits
 from samediff.core.dtypes import UINT8
 from samediff.core.errors import ArgumentError, FormatError, UnsupportedError
-from samediff.formats import graph_cache, keras, native, sniffing
+from samediff.formats import dl4j, graph_cache, keras, native, sniffing
 from samediff.formats.archives import ZIP_MAGIC, Archive
 from samediff.formats.atomic import write_atomically
 from samediff.formats.decoders import find_reader
@@ -161,6 +161,14 @@ def _recognise_keras(source: Source) -> Loader | None:
     return partial(reader.import_model, file, converters=source.converters)
 
 
+def _recognise_dl4j(source: Source) -> Loader | None:
+    if (archive := source.archive()) is None or dl4j.COEFFICIENTS not in archive.names:
+        return None
+    from samediff.formats.dl4j.reader import import_network
+
+    return partial(import_network, archive, source.path, source.converters)
+
+
 def _member_of_folder(folder: Path, name: str) -> bytes:
     return companion(folder / keras.CONFIG, name).read_bytes()
 
@@ -260,6 +268,7 @@ FORMATS = (
     Format("a language model", (), _recognise_language_model),
     Format("a .samediff file", (native.EXTENSION,), _recognise_native, _write_native, ("mapped",)),
     Format("a Keras model", (), _recognise_keras, options=("converters",)),
+    Format("a Deeplearning4j network", (), _recognise_dl4j, options=("converters",)),
     Format("a SavedModel", (), _recognise_saved_model, options=("signature",)),
     Format("a TensorFlow Lite model", (), _recognise_tflite, options=("signature", "converters")),
     Format("a SameDiff .fb file", (".fb",), _recognise_flatgraph, _write_flatgraph),

@@ -50,7 +50,6 @@ _FORMATS = {
 # By the name of a member of a zip file.
 _MEMBERS = {
     r"(.*/)?(data\.pkl|archive_format|serialized_exported_program\.json)": _PYTORCH,
-    r"coefficients\.bin": "a Deeplearning4j network, not a SameDiff graph, and is not read",
     r".*\.npy": "an archive of NumPy arrays, not a model",
 }
 # By a file's own name, where its content says nothing.

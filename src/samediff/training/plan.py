@@ -32,12 +32,17 @@ class Plan:
         check_differentiable(self.losses, self.weights)
         _check_real([*self.losses, *self.weights])
         nodes = set(toposort_nodes(self.losses))
+        read = {x for node in nodes for x in node.inputs}
         # The running statistics of a layer that the losses do not use are not updated.
-        self.statistics = {x: new for x, new in graph.step_updates.items() if new.producer in nodes}
+        self.statistics = {
+            x: new
+            for x, new in graph.step_updates.items()
+            if new.producer in nodes or (x in read and read >= set(required_placeholders([new])))
+        }
         self.computed = [*self.losses, *self.outputs, *self.statistics.values()]
         self.inputs = required_placeholders(self.computed)
 
-        read = {x for node in nodes for x in node.inputs}.difference(self.weights, self.statistics)
+        read = read.difference(self.weights, self.statistics)
         self.trained = _elements(self.weights)
         # Scalar constants are mostly an epsilon or a scale, and not weights.
         self.frozen = _elements(x for x in read if x.type.dtype in FLOATS and x.type.shape != ())

@@ -55,15 +55,15 @@ def _java_key(kind: str, field: str) -> str:
     return _COEFFICIENTS[kind] if field == "coefficient" else _IRREGULAR.get(field, regular)
 
 
-class _UnknownClassError(Exception):
+class UnknownClassError(Exception):
     """A Java class that ND4J does not have. The argument is its name."""
 
 
 def _read_config(data: Mapping[str, Any]) -> dict[str, Any]:
     try:
-        updater: Updater = _read_record(data["updater"])
-        regularizers = [_read_record(each) for each in data.get("regularization") or ()]
-    except _UnknownClassError as error:
+        updater: Updater = read_record(data["updater"])
+        regularizers = [read_record(each) for each in data.get("regularization") or ()]
+    except UnknownClassError as error:
         # The model still runs. Training raises an error that names the class until it is given a
         # whole new configuration: a new updater alone would lose the rest of this one.
         return {"updater": {"type": str(error)}}
@@ -71,16 +71,17 @@ def _read_config(data: Mapping[str, Any]) -> dict[str, Any]:
     return TrainingConfig(updater, regularization=regularizers, maximize=maximize).to_json()
 
 
-def _read_record(data: Mapping[str, Any]) -> Any:
+def read_record(data: Mapping[str, Any]) -> Any:
+    """An updater, a schedule or a regulariser, from ND4J's JSON for it."""
     name = _OUR_NAMES.get(str(data["@class"]))
     if name is None:
-        raise _UnknownClassError(data["@class"])
+        raise UnknownClassError(data["@class"])
     found = {}
     for field in dataclasses.fields(TYPES[name]):
         key = _java_key(name, field.name)
         value = data.get(_SCHEDULE_KEYS.get(key, key)) or data.get(key)
         if isinstance(value, Mapping) and "@class" in value:
-            value = _read_record(value)
+            value = read_record(value)
             value = value.value if isinstance(value, FixedSchedule) else value
         if value is not None:
             found[field.name] = str(value).lower() if field.name == "per" else value

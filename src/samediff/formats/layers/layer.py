@@ -58,7 +58,8 @@ class Layer(SourceNode):
             trainable: False for a statistic, which is a constant. So is a frozen layer's weight.
 
         Returns:
-            The weight, which is named "LAYER/NAME". Every call of a shared layer gets the same one.
+            The weight. Keras's is named "LAYER/NAME", and every call of a shared layer gets the
+            same one. Deeplearning4j's is "LAYER_NAME", with the layer's index in a sequence.
         """
 
 

@@ -41,6 +41,8 @@ class TrainingBehaviour:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._read = tensors_read(graph)
+        # Such a graph is written without its objective, so the file does not train as it does.
+        self._has_labels = any(x.is_label for x in graph.tensors.values())
         # A catalogue op's gradient rule is the derivative of what is written, so nothing is lost.
         # Fake quantisation, with its straight-through gradient, is the exception.
         self._catalogue = {x.definition for x in list_ops() if not is_user_op(x.definition)}
@@ -58,6 +60,9 @@ class TrainingBehaviour:
             return _dropout
         is_batch_norm = node.definition is fused_batch_norm.definition
         if is_batch_norm and node.arguments.get("training", True) is None:
+            # Deeplearning4j stores the variance's logarithm, which ONNX's operator cannot update.
+            if self._has_labels and (variance := operand(node, "variance")) and variance.producer:
+                return None
             self._depends_on_mode = True
             return _batch_norm
         return None
