@@ -92,6 +92,7 @@ nav:
           - ONNX files: onnx.md
           - TensorFlow files: tensorflow.md
           - Keras files: keras.md
+          - Training a Keras model: keras-training.md
           - TensorFlow Lite files: tflite.md
           - SameDiff's .fb files: samediff-files.md
           - Deeplearning4j files: deeplearning4j.md

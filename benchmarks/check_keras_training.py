@@ -70,8 +70,12 @@ def training_error(sd, batches, losses, trained):
     for inputs, labels, weights in batches:
         names = [*sd.inputs, *sd.labels, *sd.optional_inputs[: len(weights)]]
         found.append(step(dict(zip(names, [*inputs, *labels, *weights], strict=True))))
-    ours, theirs = ([after[x] - before[x] for x in before] for after in (weights_of(sd), trained))
-    return np.max([error(ours, theirs), error(found, losses) if losses else 0])
+    after, errors = weights_of(sd), [error(found, losses)] if losses else []
+    # Apart, since running statistics may change by far more than the weights.
+    for kind in "variable", "constant":
+        if names := [x for x in before if sd[x].kind == kind]:
+            errors.append(error(*([y[x] - before[x] for x in names] for y in (after, trained))))
+    return np.max(errors)
 
 
 def check_case(peer, build, folder):
@@ -114,7 +118,7 @@ def application(name, dtype, images):
     model(images, training=True)
     for layer, momentum in zip(norms, momenta, strict=True):
         layer.momentum = momentum
-    optimizer = keras.optimizers.SGD(2**-14, momentum=0.875)
+    optimizer = keras.optimizers.SGD(momentum=0.875)
     model.compile(optimizer, "sparse_categorical_crossentropy", run_eagerly=True)
     return model
 
@@ -136,16 +140,20 @@ def check_application(name, folder):
     model = application(name, "float64", images)
     labels = random.integers(CLASSES, size=(3, IMAGES[0]))
     batches = [([x], [y], []) for x, y in zip(images.reshape(-1, *IMAGES), labels, strict=False)]
-    model.save(folder / "double.keras")
-    sd, start = samediff.load(folder / "double.keras"), model.get_weights()
+    start = model.get_weights()
     with tf.GradientTape() as tape:
         loss = model.compute_loss(x, labels[0], model(x, training=True))
     gradients = tape.gradient(loss, model.trainable_weights)
+    # A rate at which a step lowers the loss by about a tenth. Float32 holds a power of 2 exactly.
+    squared_norm = sum(np.square(each).sum() for each in gradients)
+    model.optimizer.learning_rate = 2 ** np.floor(np.log2(0.1 / squared_norm))
     # Read as weights, Keras's gradients get our names.
     for weight, gradient in zip(model.trainable_weights, gradients, strict=True):
         weight.assign(gradient)
     model.save(folder / "gradients.keras")
     model.set_weights(start)
+    model.save(folder / "double.keras")
+    sd = samediff.load(folder / "double.keras")
     named = weights_of(samediff.load(folder / "gradients.keras"))
     ours = sd.calculate_gradients({sd.inputs[0]: x, "labels": labels[0]}, training=True)
     errors["gradients"] = error(ours.values(), map(named.get, ours)), TOLERANCES["float64"]

@@ -42,13 +42,12 @@ def dense(
     return Case(model, batch)
 
 
-def sequences(peer, loss, activation, labels, weighted=False, masked=True):
+def sequences(peer, loss, activation, labels, weighted=False, masked=True, recurrent=True):
     ids = peer.Input((STEPS,), dtype="int32")
     x = peer.layers.Embedding(9, 4, mask_zero=masked, embeddings_regularizer="l2")(ids)
     inner = peer.layers.GRU(3, return_sequences=True, recurrent_regularizer="l1")
-    model = peer.Model(
-        ids, peer.layers.Dense(CLASSES, activation)(peer.layers.Bidirectional(inner)(x))
-    )
+    x = peer.layers.Bidirectional(inner)(x) if recurrent else x
+    model = peer.Model(ids, peer.layers.Dense(CLASSES, activation)(x))
     model.compile(peer.optimizers.Adam(0.01, epsilon=1e-3), loss, run_eagerly=True)
 
     def batch(random):
@@ -215,9 +214,12 @@ def cases(peer):
         yield f"layer {key} {type(setting).__name__}", partial(dense, peer, **{key: setting})
 
     ignoring = peer.losses.SparseCategoricalCrossentropy(ignore_class=1)
-    yield "masked", partial(sequences, peer, "categorical_crossentropy", "softmax", "one-hot")
-    yield "masked and weighted", partial(sequences, peer, ignoring, "softmax", "classes", True)
-    yield "masked sum", partial(sequences, peer, peer.losses.Huber(reduction="sum"), None, "real")
+    yield "masked GRU", partial(sequences, peer, "categorical_crossentropy", "softmax", "one-hot")
+    # In Keras 3.16, a mask does not get past a recurrent layer.
+    masked = partial(sequences, peer, recurrent=False)
+    yield "masked mean", partial(masked, "categorical_crossentropy", "softmax", "one-hot")
+    yield "masked and weighted", partial(masked, ignoring, "softmax", "classes", weighted=True)
+    yield "masked sum", partial(masked, peer.losses.Huber(reduction="sum"), None, "real")
     if hasattr(peer.losses, "CTC"):
         yield "loss CTC", partial(sequences, peer, "ctc", None, "text", masked=False)
     yield "outputs in a list", partial(heads, peer, by_name=False)
