@@ -101,6 +101,7 @@ check-decoders: $(VENV)/.group-test $(VENV)/.group-language-peers
 # Holds Keras's losses, optimisers and five of its architectures against Keras 3 and tf-keras.
 check-keras: $(VENV)/.group-keras-peers
 	$(BIN)/python benchmarks/check_keras_training.py
+	$(BIN)/python benchmarks/check_keras_ops.py
 
 # Holds TensorFlow Lite files of each quantisation against LiteRT. ONLY=int8: picks cases by name.
 check-tflite: $(VENV)/.group-keras-peers

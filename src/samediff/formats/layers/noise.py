@@ -39,12 +39,12 @@ def dropout(
 
 
 def gaussian_noise(x: Variable, stddev: float, training: bool | None = None) -> Variable:
-    return _in_training(x + _normal(x, 0, stddev), x, training)
+    return in_training(x + _normal(x, 0, stddev), x, training)
 
 
 def gaussian_dropout(x: Variable, rate: float, training: bool | None = None) -> Variable:
     """Multiply by noise with the mean and variance of dropout's factors."""
-    return _in_training(x * _normal(x, 1, math.sqrt(rate / (1 - rate))), x, training)
+    return in_training(x * _normal(x, 1, math.sqrt(rate / (1 - rate))), x, training)
 
 
 def alpha_dropout(x: Variable, rate: float, training: bool | None = None) -> Variable:
@@ -52,12 +52,12 @@ def alpha_dropout(x: Variable, rate: float, training: bool | None = None) -> Var
     is_kept = continuous.uniform(shape=shapes.shape_of(x)) >= rate
     scale = ((1 - rate) * (1 + rate * _SELU_FLOOR**2)) ** -0.5
     dropped = scale * (logic.where(is_kept, x, _SELU_FLOOR) - _SELU_FLOOR * rate)
-    return _in_training(dropped, x, training)
+    return in_training(dropped, x, training)
 
 
 def _normal(x: Variable, mean: float, stddev: float) -> Variable:
     return continuous.normal(mean, stddev, shape=shapes.shape_of(x), dtype=x.dtype)
 
 
-def _in_training(noisy: Variable, x: Variable, training: bool | None) -> Variable:
+def in_training(noisy: Variable, x: Variable, training: bool | None) -> Variable:
     return in_train_phase(noisy, x) if training is None else noisy if training else x

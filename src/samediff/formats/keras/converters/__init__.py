@@ -8,8 +8,10 @@ from samediff.formats.keras.converters import (  # noqa: F401
     noise,
     normalisation,
     ops,
+    preprocessing,
     recurrent,
     reshaping,
+    single_nodes,
     windows,
 )
 from samediff.formats.keras.layer import CONVERTERS

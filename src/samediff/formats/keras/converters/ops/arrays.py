@@ -60,7 +60,7 @@ def to_float(x: Variable) -> Variable:
     return x.astype(FLOAT32) if x.dtype in INTEGERS or x.dtype == BOOL else x
 
 
-def cast(x: Variable, dtype: Any = None) -> Variable:
+def cast(x: Any, dtype: Any = None) -> Variable:
     return x if dtype is None else in_dtype(x, as_dtype(dtype))
 
 
