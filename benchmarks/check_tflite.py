@@ -9,6 +9,7 @@ and as ONNX. An integer result's error is counted in steps, and a float's agains
 
 import collections
 import functools
+import itertools
 import sys
 import tempfile
 from pathlib import Path
@@ -19,7 +20,7 @@ import tensorflow as tf
 import tflite_cases
 import tflite_models
 from racing import chosen
-from tflite_conversion import QUANTISATIONS, as_fed, converted, interpreter, runner
+from tflite_conversion import CALIBRATED, QUANTISATIONS, as_fed, converted, interpreter, runner
 
 import samediff
 
@@ -27,6 +28,9 @@ FLOAT_ERROR = 2e-5
 # A tie that is rounded the other way moves a value by a step, which later operators pass on.
 ROUNDED_ERROR, MOST_STEPS = 0.03, 3
 OPEN_SIZES = 4, 6
+# TensorFlow's calibrator crashes on the loops of Keras 3's recurrent layers, and its converter
+# gives MATRIX_DIAG an int16 input and a float result.
+BROKEN = {*itertools.product(CALIBRATED, ["lstm", "gru", "simple rnn"]), ("int16x8", "diagonals")}
 
 
 def from_function(name):
@@ -63,6 +67,7 @@ def all_cases():
         f"{kind}: {name}": functools.partial(converted_case, *source, kind)
         for name, source in sources.items()
         for kind in QUANTISATIONS
+        if (kind, name) not in BROKEN
     }
     for name, make in tflite_cases.CASES.items():
         cases[f"built: {name}"] = lambda make=make: ((case := make()).content, [case.inputs])
@@ -86,14 +91,24 @@ def errors(found, expected, outputs):
     return steps, relative
 
 
+def exact_session(path):
+    """A session whose integer sums do not saturate. The default settings must take the file too."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    default = onnxruntime.InferenceSession(path, options)
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    try:
+        return onnxruntime.InferenceSession(path, options)
+    except Exception:
+        # That option fails on an int8 constant that a loop reads in two places.
+        return default
+
+
 def saved_results(sd, feeds):
     with tempfile.TemporaryDirectory() as folder:
         sd.save(native := Path(folder, "model.samediff"))
         sd.save(exported := Path(folder, "model.onnx"))
-        options = onnxruntime.SessionOptions()
-        options.add_session_config_entry("session.x64quantprecision", "1")
-        options.log_severity_level, options.intra_op_num_threads = 3, 1
-        session = onnxruntime.InferenceSession(exported, options)
+        session = exact_session(exported)
         yield ".samediff", list(samediff.load(native).output(feeds).values())
         yield ".onnx", session.run(None, {x.name: feeds[x.name] for x in session.get_inputs()})
 
@@ -103,7 +118,8 @@ def check(content, runs):
     sd, worst = samediff.load(content), (0, 0)
     for inputs, expected, lite in runs:
         feeds = dict(zip(sd.inputs, inputs, strict=True))
-        rounds = any(x["quantization_parameters"]["scales"].size for x in lite.get_tensor_details())
+        tensors = (x for n in range(lite.num_subgraphs()) for x in lite.get_tensor_details(n))
+        rounds = any(x["quantization_parameters"]["scales"].size for x in tensors)
         for form, found in [("loaded", list(sd.output(feeds).values())), *saved_results(sd, feeds)]:
             steps, relative = errors(found, expected, lite.get_output_details())
             is_close = steps <= MOST_STEPS and relative <= (
@@ -114,10 +130,12 @@ def check(content, runs):
     return worst
 
 
-def reference_runs(content, batches):
+def reference_runs(name, content, batches):
+    # LRN's reference kernel disagrees with TensorFlow, and with LiteRT's usual kernel.
+    is_reference = not name.endswith("lrn")
     for inputs in batches:
         try:
-            expected = runner(lite := interpreter(content, is_reference=True), inputs)()
+            expected = runner(lite := interpreter(content, is_reference=is_reference), inputs)()
         except RuntimeError:
             # Weights in blocks and MediaPipe's operator have no reference kernel.
             expected = runner(lite := interpreter(content), inputs)()
@@ -129,7 +147,7 @@ def main(patterns):
     for name in chosen(cases, patterns):
         try:
             content, batches = cases[name]()
-            runs = [] if content in seen else list(reference_runs(content, batches))
+            runs = [] if content in seen else list(reference_runs(name, content, batches))
         except Exception as error:
             print(f"{name}: not converted or run by the peer: {str(error).strip()[:100]!r}")
             continue

@@ -8,7 +8,8 @@ import numpy as np
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
-QUANTISATIONS = "float32", "float16", "dynamic", "int8", "uint8-io", "int16x8"
+CALIBRATED = "int8", "uint8-io", "int16x8"
+QUANTISATIONS = "float32", "float16", "dynamic", *CALIBRATED
 
 
 def converted(converter, quantisation, batches):
@@ -20,7 +21,7 @@ def converted(converter, quantisation, batches):
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
     if quantisation == "float16":
         target.supported_types = [tf.float16]
-    if quantisation in ("int8", "uint8-io", "int16x8"):
+    if quantisation in CALIBRATED:
         converter.representative_dataset = lambda: iter(batches)
     if quantisation in ("int8", "uint8-io"):
         ends = tf.int8 if quantisation == "int8" else tf.uint8

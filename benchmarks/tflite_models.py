@@ -26,7 +26,7 @@ def branch(x):
 
 
 def loop(x):
-    keep_going, step = lambda i, y: tf.reduce_sum(tf.abs(y)) < 500, lambda i, y: (i + 1, y * 1.5)
+    keep_going, step = lambda i, y: tf.reduce_mean(tf.abs(y)) < 3, lambda i, y: (i + 1, y * 1.37)
     return tf.while_loop(keep_going, step, (0, x))
 
 
@@ -237,4 +237,4 @@ def fused_lstm():
     tf_keras.utils.set_random_seed(0)
     x = tf_keras.Input(batch_shape=(2, 5, 32))
     y = tf_keras.layers.Bidirectional(tf_keras.layers.LSTM(32, return_sequences=True))(x)
-    return tf_keras.Model(x, tf_keras.layers.LSTM(32)(y))
+    return tf_keras.Model(x, tf_keras.layers.LSTM(32, bias_initializer="ones")(y))

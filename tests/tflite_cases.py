@@ -141,6 +141,17 @@ def casts_and_reshapes_ignore_scales(f, a):
     return [x], [x.ravel(), x.astype("float32")]
 
 
+@case()
+def moved_integers_ignore_scales(f, a):
+    x = a.integers("int8", 3)
+    fed, other = f.input(x, quantised(0.5, 7)), quantised(0.25, -3)
+    f.returns(
+        f.add("REVERSE_V2", [fed, f.constant([0])], f.tensor([3], "int8", other)),
+        f.add("MATRIX_DIAG", [fed], f.tensor((3, 3), "int8", quantised(0.5, 7))),
+    )
+    return [x], [x[::-1], np.diag(x)]
+
+
 @case("symmetric", "asymmetric", "declared_unsigned", "int4", "blockwise")
 def dynamic_range_product(f, a, kind):
     x, b = a.floats(3, 64), a.floats(4)
@@ -167,6 +178,21 @@ def dynamic_range_product(f, a, kind):
         f.add("FULLY_CONNECTED", [f.input(x), weights, f.constant(b)], f.tensor((3, 4)), table)
     )
     return [x], [rounded_rows(x, asymmetric=asymmetric) @ (w * scales.astype("float32")).T + b]
+
+
+@case()
+def dynamic_range_convolution(f, a):
+    x, w, scales = a.floats(2, 5, 5, 4), a.integers("int8", 6, 3, 3, 4), a.scales(6)
+    rounded = rounded_rows(x.reshape(2, -1), asymmetric=True).reshape(x.shape)
+    y = (
+        np.einsum("nhwcij,oijc->nhwo", windows(np.pad(rounded, [[0], [1], [1], [0]]), 3), w)
+        * scales
+    )
+    operands = [f.input(x), f.constant(w, quantised(scales)), f.constant(np.zeros(6, "float32"))]
+    f.returns(
+        f.add("CONV_2D", operands, f.tensor(y.shape), options("Conv2D", stride_w=1, stride_h=1))
+    )
+    return [x], [y]
 
 
 @case()

@@ -73,6 +73,11 @@ def dynamically_quantized(x):
     return np.uint8(np.rint(x / scale) + zero), scale, np.uint8(zero)
 
 
+def symmetrically_quantized(x, axis):
+    scale = abs(x).max(axis, keepdims=True) / np.float32(127)
+    return np.uint8(np.rint(x / scale) + 128), scale, np.uint8(128)
+
+
 CASES = [
     Case("relu6", (X[0] * 5, -1), lambda x, _: np.clip(x, -1, 6)),
     Case("crelu", X, lambda x: np.maximum(np.hstack([x, -x]), 0)),
@@ -141,6 +146,12 @@ CASES = [
         "dynamic_quantize_linear",
         (np.float32([[-16, 111.5], [0.75, 3], [7, 2]]),),
         dynamically_quantized,
+    ),
+    Case(
+        "dynamic_quantize_linear",
+        (np.float32([[-16, 111.5], [0.75, 3], [7, 2]]), -1),
+        symmetrically_quantized,
+        {"symmetric": True},
     ),
     Case(
         "dequantize_blocks",

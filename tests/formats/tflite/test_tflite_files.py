@@ -78,7 +78,7 @@ def test_weights_keep_their_names_and_train():
 
 def test_float16_weights_train_as_float32():
     sd = samediff.load(CASES["float16_weights"]().content)
-    assert [v.dtype for v in sd.convert_to_variables()] == ["float32"]
+    assert [(v.name, v.dtype) for v in sd.convert_to_variables()] == [("kernel", "float32")]
 
 
 def test_gradients_pass_through_a_loop():

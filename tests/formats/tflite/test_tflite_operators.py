@@ -46,7 +46,12 @@ def test_results_when_compiled_and_saved(name, tmp_path):
 
 @pytest.mark.parametrize(
     "name",
-    ["integer_convolution-int8", "integer_convolution-uint8", "dynamic_range_product-asymmetric"],
+    [
+        "integer_convolution-int8",
+        "integer_convolution-uint8",
+        "dynamic_range_product-asymmetric",
+        "dynamic_range_convolution",
+    ],
 )
 def test_quantised_products_reach_the_integer_kernels(name):
     sd, feeds, expected = loaded(name)

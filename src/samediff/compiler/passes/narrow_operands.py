@@ -79,17 +79,21 @@ def _viewed_like(view: Value, x: Value) -> Value:
 
 def _padded(inner: Narrow, padding: Value) -> Narrow | None:
     """The padding holds the zero point."""
-    if any(x is not None and under_views(x).size != 1 for x in inner[1:]):
+    pairs = list(zip(inner.stored.shape, padding.shape, strict=True))
+    axes = [axis for axis, (m, n) in enumerate(pairs) if m != n]
+    if any(x is not None and not is_constant_along(x, axes) for x in inner[1:]):
         return None
     stored = _like(padding, inner.stored)
     if inner.zero is not None and not is_zero(inner.zero):
-        pairs = list(zip(inner.stored.shape, padding.shape, strict=True))
         own, whole = ([1 if m == n else (m, n)[i] for m, n in pairs] for i in range(2))
         starts, steps = padding.attributes["starts"], padding.attributes["steps"]
         inside = p.pad(p.full(own, True, BOOL), starts, steps, whole)
-        fill = p.cast(first_along(inner.zero, ()), stored.dtype)
+        fill = p.cast(first_along(inner.zero, axes), stored.dtype)
         stored = p.select(inside, stored, fill)
-    return Narrow(stored, *(None if x is None else _viewed_like(padding, x) for x in inner[1:]))
+    parameters = (
+        x if x is None else p.broadcast_to(first_along(x, axes), padding.shape) for x in inner[1:]
+    )
+    return Narrow(stored, *parameters)
 
 
 def is_zero(x: Value) -> bool:

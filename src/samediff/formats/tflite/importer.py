@@ -13,21 +13,17 @@ from samediff.formats.dataflow import Opaque, Stubs
 from samediff.formats.node import UserConverters
 from samediff.formats.operands import in_dtype
 from samediff.formats.reading import converting
-from samediff.formats.tflite import schema
+from samediff.formats.tflite import scales, schema
 from samediff.formats.tflite.converters import CONVERTERS
 from samediff.formats.tflite.model_file import ModelFile, dtype_of
+from samediff.formats.tflite.names import Names
 from samediff.formats.tflite.node import LiteNode, name_of
 from samediff.formats.tflite.quantisation import quantisation_of
 from samediff.formats.tflite.resources import Resources
 from samediff.formats.tflite.survey import supplied_converter
-from samediff.formats.tflite.weights import Names, Weights
+from samediff.formats.tflite.weights import Weights
 from samediff.graph.graph import Graph
 from samediff.graph_api.variable import Variable
-
-# The results of these need no rounding, and a product reads the integers through them.
-_VIEWS = frozenset({"RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "PAD", "DENSIFY"})
-# These work on their first input's integers as they are, whatever the scales.
-_SCALE_BLIND = _VIEWS - {"PAD"} | {"BITCAST", "CAST", "GATHER", "SLICE", "STRIDED_SLICE", "TILE"}
 
 
 class Importer:
@@ -37,7 +33,7 @@ class Importer:
         self, graph: Graph, file: ModelFile, names: Names, supplied: UserConverters
     ) -> None:
         self.graph, self.file, self.names, self.supplied = graph, file, names, supplied
-        self.weights, self.resources = Weights(graph, file, names), Resources()
+        self.weights, self.resources = Weights(graph, file), Resources()
         self.stubs = Stubs(graph, file.path)
 
     def call(self, number: int, arguments: Sequence[Any]) -> list[Any]:
@@ -86,7 +82,7 @@ class Frame:
         node = LiteNode(operator, subgraph, values, importer)
         supplied = supplied_converter(importer.supplied, importer.file, operator, subgraph)
         made = supplied(node) if supplied else _built_in(node)
-        is_exact = not supplied and node.op_type in _VIEWS and _keeps_scale(node)
+        is_exact = not supplied and scales.is_exact_view(node)
         results = made if isinstance(made, tuple | list) else [made]
         if len(results) != len(operator.outputs):
             raise FormatError(f"it gives {len(results)} results, not {len(operator.outputs)}")
@@ -105,18 +101,8 @@ class Frame:
         self._values[number] = x
 
 
-def _keeps_scale(node: LiteNode) -> bool:
-    return node.quantisation(0) is not None and node.quantisation(0) == quantisation_of(
-        node.result()
-    )
-
-
 def _built_in(node: LiteNode) -> Any:
-    if node.op_type in _SCALE_BLIND and (source := node.quantisation(0)):
-        # A gather may also be the look-up of a dynamic-range model, which gives floats.
-        is_lookup = node.op_type == "GATHER" and node.result_type() == FLOAT32
-        if not is_lookup and not _keeps_scale(node):
-            node.values[0] = source.codes(node.input(0))
+    scales.pass_integers_if_needed(node)
     made = CONVERTERS[node.op_type](node)
     node.check_all_read()
     return made

@@ -80,6 +80,8 @@ class LiteNode(SourceNode):
             [subgraph.tensors[x] if x >= 0 else None for x in numbers]
             for numbers in (operator.inputs, operator.outputs)
         )
+        context.file.require("tensor", operator.intermediates, len(subgraph.tensors))
+        self.intermediates = [subgraph.tensors[x] for x in operator.intermediates]
         # The new values of the variable tensors among the inputs, by position.
         self.updates: dict[int, Variable] = {}
 

@@ -11,9 +11,9 @@ from samediff.formats.node import UserConverters
 from samediff.formats.tflite import schema
 from samediff.formats.tflite.importer import Frame, Importer
 from samediff.formats.tflite.model_file import ModelFile, dtype_of
+from samediff.formats.tflite.names import Names
 from samediff.formats.tflite.quantisation import quantisation_of
 from samediff.formats.tflite.survey import check_operators, fixes_the_batch
-from samediff.formats.tflite.weights import Names
 from samediff.graph.graph import Graph
 from samediff.graph_api.variable import Variable, variable_of
 from samediff.ops import shapes
@@ -36,24 +36,11 @@ def import_model(
     input_names = _port_names(subgraph, subgraph.inputs, chosen.inputs, "input", taken)
     output_names = _port_names(subgraph, subgraph.outputs, chosen.outputs, "output", taken)
     names = Names(graph, taken)
-    importer, opens_batch = (
-        Importer(graph, file, names, converters),
-        not fixes_the_batch(file, subgraph),
-    )
-    has_ranks = any(x.has_rank for x in subgraph.tensors)
+    importer = Importer(graph, file, names, converters)
     with graph.scope(_SCOPE):
-        inputs = {}
-        for number, name in zip(subgraph.inputs, input_names, strict=True):
-            tensor = subgraph.tensors[number]
-            with importing(ImportedNode(path.name, "input", name)):
-                shape = _input_shape(tensor, opens_batch=opens_batch, has_ranks=has_ranks)
-                x = graph.add_placeholder("input", dtype_of(tensor), shape, current_origin())
-                fed, quantisation = (
-                    names.give_exactly(variable_of(x), name),
-                    quantisation_of(tensor),
-                )
-                inputs[number] = quantisation.fed(fed) if quantisation else fed
-        frame = Frame(importer, subgraph, inputs, keeps_names=True)
+        frame = Frame(
+            importer, subgraph, _inputs(importer, subgraph, input_names), keeps_names=True
+        )
         frame.run()
         outputs = []
         for number, name in zip(subgraph.outputs, output_names, strict=True):
@@ -61,7 +48,8 @@ def import_model(
                 result = _output(frame.value(number), subgraph.tensors[number])
                 outputs.append(names.give_exactly(result, name).tensor)
     graph.declared_outputs = outputs
-    drop_unused(graph, [x for x in names.named if x.kind != "constant"])
+    drop_unused(graph, names.named)
+    importer.weights.give_names(names)
     mark_non_parameters(graph, but=importer.weights.candidates)
 
 
@@ -96,6 +84,21 @@ def _port_names(
         taken.add(name)
         names.append(name)
     return names
+
+
+def _inputs(importer: Importer, subgraph: schema.Subgraph, names: list[str]) -> dict[int, Variable]:
+    """Add a placeholder for each input, and return what operators read by the tensors' numbers."""
+    opens_batch = not fixes_the_batch(importer.file, subgraph)
+    has_ranks, inputs = any(x.has_rank for x in subgraph.tensors), {}
+    for number, name in zip(subgraph.inputs, names, strict=True):
+        tensor = subgraph.tensors[number]
+        with importing(ImportedNode(importer.file.path.name, "input", name)):
+            shape = _input_shape(tensor, opens_batch=opens_batch, has_ranks=has_ranks)
+            x = importer.graph.add_placeholder("input", dtype_of(tensor), shape, current_origin())
+            fed = importer.names.give_exactly(variable_of(x), name)
+            quantisation = quantisation_of(tensor)
+            inputs[number] = quantisation.fed(fed) if quantisation else fed
+    return inputs
 
 
 def _input_shape(

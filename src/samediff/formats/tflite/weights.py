@@ -1,8 +1,7 @@
-"""Adds a file's stored tensors to the graph, each once, and gives out the file's names."""
+"""Adds a file's stored tensors to the graph, each once."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -12,39 +11,18 @@ from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.constants import add_constant, read_only
 from samediff.formats.tflite import schema
 from samediff.formats.tflite.model_file import ModelFile, type_name
+from samediff.formats.tflite.names import Names
 from samediff.formats.tflite.quantisation import quantisation_of
 from samediff.graph.graph import Graph, Tensor
 from samediff.graph_api.variable import Variable
 from samediff.ops.quantized import dequantize_n_bits
 
 
-class Names:
-    """Gives tensors the names that they have in the file, where several may have the same."""
-
-    def __init__(self, graph: Graph, reserved: Iterable[str]) -> None:
-        self._graph, self._reserved = graph, frozenset(reserved)
-        self._counts: dict[str, int] = {}
-        self.named: set[Tensor] = set()
-
-    def give(self, x: Variable, wanted: str) -> Variable:
-        """Rename x, unless it has one of the file's names already."""
-        if not wanted or x.tensor in self.named:
-            return x
-        name = wanted
-        while name in self._graph.tensors or name in self._reserved:
-            self._counts[wanted] = self._counts.get(wanted, 0) + 1
-            name = f"{wanted}_{self._counts[wanted]}"
-        return self.give_exactly(x, name)
-
-    def give_exactly(self, x: Variable, name: str) -> Variable:
-        self.named.add(x.tensor)
-        return x.rename(name)
-
-
 class Weights:
-    def __init__(self, graph: Graph, file: ModelFile, names: Names) -> None:
-        self._graph, self._file, self._names = graph, file, names
-        self._constants: dict[tuple[int, str], Variable] = {}
+    def __init__(self, graph: Graph, file: ModelFile) -> None:
+        self._graph, self._file = graph, file
+        # By the tensor's identity and the form, with the tensor's name.
+        self._constants: dict[tuple[int, str], tuple[Variable, str]] = {}
         # The floats that the file stores, which `convert_to_variables` chooses from.
         self.candidates: set[Tensor] = set()
 
@@ -56,11 +34,17 @@ class Weights:
         """A stored tensor, in one of the `_FORMS`."""
         if (key := (id(tensor), form)) not in self._constants:
             array = _FORMS[form](self._file.array(tensor))
-            x = self._names.give(add_constant(self._graph, read_only(array)), tensor.name)
+            x = add_constant(self._graph, read_only(array))
             if array.dtype in FLOATS and not tensor.is_variable:
                 self.candidates.add(x.tensor)
-            self._constants[key] = x
-        return self._constants[key]
+            self._constants[key] = x, tensor.name
+        return self._constants[key][0]
+
+    def give_names(self, names: Names) -> None:
+        """Name the constants that are left once the forms that nothing reads have been dropped."""
+        for x, name in self._constants.values():
+            if x.name in self._graph.tensors:
+                names.give(x, name)
 
     def value(self, tensor: schema.Tensor, subgraph: schema.Subgraph) -> Variable:
         """A stored tensor as operators read it."""

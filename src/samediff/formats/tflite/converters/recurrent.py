@@ -10,6 +10,7 @@ from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.tensorflow.converters.operands import length_of
 from samediff.formats.tflite.converters.fused import activation_of, rounded_to_bytes
 from samediff.formats.tflite.node import LiteNode, converts
+from samediff.formats.tflite.quantisation import quantisation_of
 from samediff.graph_api import control
 from samediff.graph_api.variable import Variable
 from samediff.ops import activations, layers, products, shapes
@@ -22,6 +23,8 @@ _INPUT_WEIGHTS, _RECURRENT_WEIGHTS, _BIASES, _GAINS = 1, 5, 12, 20
 _PEEPHOLES, _PROJECTION, _STATES = {0: 9, 1: 10, 3: 11}, 16, (18, 19)
 # In a bidirectional LSTM, how much later the backward weights come, and where the states are.
 _BACKWARD_LSTM, _BIDIRECTIONAL_STATES = 17, ((35, 36), (37, 38))
+# Which of an integer LSTM's intermediate tensors is h before its projection.
+_HIDDEN = 4
 _NORM_EPSILON = 1e-8
 
 
@@ -49,6 +52,12 @@ def _as_stored(node: LiteNode, x: Variable, position: int) -> Variable:
     return quantisation.rounded(x) if quantisation else x
 
 
+def _as_output(node: LiteNode, x: Variable, position: int) -> Variable:
+    """A state's integers are copied to the result, even if its scale is another."""
+    state = node.quantisation(position)
+    return state.codes(x) if state and state != quantisation_of(node.result()) else x
+
+
 def _clipped(x: Variable, limit: float) -> Variable:
     return x.clip(-limit, limit) if limit > 0 else x
 
@@ -62,6 +71,8 @@ def _lstm(
     # Without weights, the input gate is one minus the forget gate.
     gates = range(node.optional(_INPUT_WEIGHTS + shift) is None, 4)
     has_gains = tuple(states) == _STATES and node.optional(_GAINS + 1) is not None
+    is_integer = len(node.intermediates) == _HIDDEN + 1 and node.quantisation(0)
+    hidden = quantisation_of(node.intermediates[_HIDDEN]) if is_integer else None
 
     def gate(k: int, total: Variable, c: Variable) -> Variable:
         if k in _PEEPHOLES and node.optional(_PEEPHOLES[k] + shift) is not None:
@@ -83,8 +94,13 @@ def _lstm(
         c = _clipped(forget * c + admit * gate(2, totals[2], c), cell_clip)
         c = _as_stored(node, c, states[1])
         h = gate(3, totals[3], c) * activation(c)
-        if node.optional(_PROJECTION + shift) is not None:
-            (h,) = _products(node, h, [_PROJECTION + shift])
+        if node.optional(_PROJECTION + shift) is None:
+            state = node.quantisation(states[0])
+            # The integers are copied to the state, even if its scale is another.
+            if hidden and state and hidden != state:
+                return [state.floats(hidden.codes(h)), c]
+        else:
+            (h,) = _products(node, hidden.rounded(h) if hidden else h, [_PROJECTION + shift])
             h = _clipped(_plus_bias(node, h, _PROJECTION + 1 + shift), projection_clip)
         return [_as_stored(node, h, states[0]), c]
 
@@ -124,8 +140,7 @@ def _run(
     first = _initial(node, states, length_of(x, 1))
     last, outputs = control.add_scan(node.graph, body, first, projected, None, shift > 0, None)
     node.updates.update(zip(states, last, strict=True))
-    result: Variable = outputs if time_major else outputs.transpose(1, 0, 2)
-    return result
+    return _as_output(node, outputs if time_major else outputs.transpose(1, 0, 2), states[0])
 
 
 @converts("LSTM", "RNN")
@@ -135,7 +150,7 @@ def _one_step(node: LiteNode) -> Variable:
     projected, step = cell(node, node.input(0), states)
     new = step(_initial(node, states, length_of(node.input(0), 0)), projected)
     node.updates.update(zip(states, new, strict=True))
-    return new[0]
+    return _as_output(node, new[0], states[0])
 
 
 @converts("UNIDIRECTIONAL_SEQUENCE_LSTM")

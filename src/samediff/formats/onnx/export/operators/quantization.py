@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from samediff import primitives as p
 from samediff.compiler.passes.narrow_operands import is_zero
 from samediff.core.dtypes import FLOAT32, INT8, INT32, INT64, UINT8, as_dtype
@@ -30,8 +32,9 @@ _PER_AXIS = 13
 
 def _linear(result: Value, name: str, inputs: list[Value], axis: int | None) -> Value | None:
     x, scale, *zeros = inputs
-    zeros = [p.broadcast_to(zero, scale.shape) if zero.ndim == 0 else zero for zero in zeros]
-    inputs = [x, scale, *zeros]
+    if zeros and scale.ndim == 1 and isinstance(scale.size, int) and is_zero(zeros[0]):
+        zeros = [p.constant(np.zeros(scale.size, zeros[0].dtype))]
+        inputs = [x, scale, *zeros]
     if scale.dtype != FLOAT32 or any(zero.size != scale.size for zero in zeros):
         return None
     if scale.size == 1:
