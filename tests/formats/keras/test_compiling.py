@@ -273,6 +273,12 @@ def test_training_resumes_from_the_saved_state(load, version, optimizer, state):
     assert sd.iteration == 8
 
 
+def test_legacy_ftrl_has_each_weights_state_together(load):
+    optimizer = made("Ftrl", name="Ftrl", learning_rate=0.1)
+    sd = load("mse", optimizer, version="2.8.0", state=[1, V[0], M[0], V[1], M[1]])
+    np.testing.assert_equal(sd.updater_state("dense/bias"), {"grad": V[1], "linear": M[1]})
+
+
 def test_early_keras_2_has_its_state_in_the_order_of_names(load):
     renamed = {**dense(), "_weights": {"dense/kernel:0": KERNEL, "dense/bias:0": BIAS}}
     model = functional({"x": (2,)}, renamed)

@@ -107,6 +107,9 @@ def _distributed(
 def _key_groups(optimizer: Optimizer, config: TrainingConfig) -> list[Sequence[str]]:
     """The keys in the order of the file. Within a group, one weight's arrays are together."""
     keys = config.updater.state_keys
-    together = 2 if optimizer.is_latest and optimizer.op_type != "RMSprop" else 0
+    is_paired = (
+        optimizer.op_type != "RMSprop" if optimizer.is_latest else optimizer.op_type == "Ftrl"
+    )
+    together = 2 * is_paired
     groups = [(ACCUMULATED,)] * (config.accumulate > 1)
     return [x for x in (*groups, keys[:together], *zip(keys[together:])) if x]
