@@ -66,13 +66,14 @@ format: $(VENV)/.group-lint
 fuzz-graphs: $(VENV)/.group-test
 	$(BIN)/python tests/fuzz_graphs.py $(or $(SEEDS),0:20000) $(KIND)
 
-# Damages the files that the tests make, and loads and runs them.
+# Damages the files that the tests make, and loads and runs them. FORMATS="h5 tflite" picks some.
 fuzz: $(VENV)/.group-test $(VENV)/.extra-plot
 	mkdir -p build
 	PYTHONPATH=tests $(BIN)/python -m pytest -q -p fuzzing.harvest --harvest build/fuzz.pickle -k "not cpu" \
 		$(addprefix tests/formats/,onnx/test_onnx.py onnx/test_onnx_[gmt]*.py flatgraph \
-		tensorflow/test_tensorflow_graphs.py tensorflow/test_saved_models.py)
-	PYTHONPATH=tests $(BIN)/python -m fuzzing $(or $(SEEDS),0:100000) --samples build/fuzz.pickle
+		tensorflow/test_tensorflow_graphs.py tensorflow/test_saved_models.py keras/test_[co]*.py)
+	PYTHONPATH=tests $(BIN)/python -m fuzzing $(or $(SEEDS),0:100000) --samples build/fuzz.pickle \
+		$(if $(FORMATS),--formats $(FORMATS))
 
 # Downloads and exports real models, and holds their outputs, gradients, training and saved files
 # against onnxruntime and PyTorch.

@@ -7,6 +7,7 @@ is also exported to ONNX and run by onnxruntime. `--record` writes what the test
 import argparse
 import io
 import logging
+import lzma
 import os
 import sys
 import tempfile
@@ -27,7 +28,7 @@ from keras_cases import CASES
 
 import samediff
 
-RECORDED = Path(__file__).parents[1] / "tests" / "formats" / "keras" / "recorded.zip"
+RECORDED = Path(__file__).parents[1] / "tests" / "samples" / "keras.zip.xz"
 IDS = np.int32([[1, 2, 3, 0, 0], [0, 0, 2, 1, 3], [3, 0, 1, 0, 2]])
 
 
@@ -123,10 +124,8 @@ def check(name, package, folder, recording):
         # One of its files, so that all four kinds are there in equal numbers.
         path = paths[list(CASES).index(name) % len(paths)]
         np.savez(arrays := io.BytesIO(), *feeds, *expected["outputs"])
-        recording.writestr(zipfile.ZipInfo(path.name), path.read_bytes(), zipfile.ZIP_DEFLATED)
-        recording.writestr(
-            zipfile.ZipInfo(f"{path.name}.npz"), arrays.getvalue(), zipfile.ZIP_DEFLATED
-        )
+        recording.writestr(zipfile.ZipInfo(path.name), path.read_bytes())
+        recording.writestr(zipfile.ZipInfo(f"{path.name}.npz"), arrays.getvalue())
     return failures
 
 
@@ -138,7 +137,7 @@ def main():
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     names = [x for x in CASES if not options.only or any(part in x for part in options.only)]
-    recording = zipfile.ZipFile(RECORDED, "w") if options.record else None
+    recording = zipfile.ZipFile(archive := io.BytesIO(), "w") if options.record else None
     passed = failed = 0
     with tempfile.TemporaryDirectory() as folder:
         for name in names:
@@ -149,6 +148,7 @@ def main():
             print(*failures, sep="\n", end="\n" * bool(failures), flush=True)
     if recording:
         recording.close()
+        RECORDED.write_bytes(lzma.compress(archive.getvalue()))
     print(f"{passed} models passed in both kinds of file; {failed} files failed")
     return failed > 0
 

@@ -209,7 +209,7 @@ def own_backward_layer(k):
 
 @case
 def stateful(k):
-    return k.Sequential([k.Input(SEQUENCE, batch_size=3), k.layers.LSTM(2, stateful=True)])
+    return k.Sequential([k.Input((None, 3), batch_size=3), k.layers.LSTM(2, stateful=True)])
 
 
 @case

@@ -40,8 +40,7 @@ def test_the_fuzzer_sees_a_fault(place, kind, tmp_path, monkeypatch):
     sd = samediff.SameDiff()
     sd.constant("c", 1.0) + 1
     sample = corpus.Sample("samediff", {"m.samediff": sd.to_bytes()})
-    monkeypatch.setattr("fuzzing.trial.SHARES", {"samediff": 1})
-    trials = Trials([sample], tmp_path / "case", 0)
+    trials = Trials([sample], tmp_path / "case", 0, ["samediff"])
     monkeypatch.setattr(f"samediff.{place}", lambda *_, **__: 1 / 0)
     assert kind in {trials.run(seed).kind for seed in range(40)}
 

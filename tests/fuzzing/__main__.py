@@ -15,7 +15,7 @@ from pathlib import Path
 
 import samediff
 from fuzzing import corpus
-from fuzzing.trial import PATIENCE, SOUND, Outcome, Trials
+from fuzzing.trial import PATIENCE, SHARES, SOUND, Outcome, Trials
 
 _CASES_PER_WORKER = 5000
 _MEMORY = 3 * 2**30
@@ -72,6 +72,7 @@ def main():
     parser.add_argument("seeds", nargs="+", help="each a seed, or a range such as 0:100000")
     parser.add_argument("--step", type=int, default=1, help="use every n-th op of the suites")
     parser.add_argument("--samples", type=Path, nargs="*", help="from fuzzing.harvest")
+    parser.add_argument("--formats", nargs="+", choices=SHARES, help="by default all")
     parser.add_argument("--compiled", type=float, default=0.1, help="the share on the cpu")
     parser.add_argument("--log", type=Path, help="gets a line of JSON for each case")
     parser.add_argument("--keep", type=Path, help="a folder for the last case's files")
@@ -82,7 +83,8 @@ def main():
     found = []
     with tempfile.TemporaryDirectory() as scratch:
         folder = (options.keep or Path(scratch)) / "case"
-        trials = Trials(samples or corpus.made(options.step), folder, options.compiled)
+        samples = samples or corpus.made(options.step)
+        trials = Trials(samples, folder, options.compiled, options.formats)
         with (options.log or Path(scratch, "log")).open("a", buffering=1) as log:
             for outcome in outcomes(trials, seeds):
                 found.append(outcome)

@@ -6,11 +6,15 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import dl4j_files
+import dl4j_pack
 import numpy as np
 import op_cases
 import safetensors.numpy
 import tensorflow_cases
 import tensorflow_files
+import tflite_cases
+from formats.keras import keras_files
 from op_cases.running import build
 from tensorflow_cases import single_node
 from tensorflow_files import F64, Model
@@ -22,7 +26,7 @@ from samediff import SameDiff
 from samediff.training import Adam
 
 FORMATS = {".samediff": "samediff", ".fb": "fb", ".onnx": "onnx", ".pb": "graphdef"}
-FORMATS[".bin"] = "onnx"
+FORMATS |= {".bin": "onnx", ".h5": "h5", ".keras": "keras", ".tflite": "tflite"}
 TABLES = [
     "a,b,c\n1,2.5,-3e2\n4,5,6\n",
     'sep=;\r\nTitle;;\r\n;"x y";z\r\n0;1,5;1.234,5\r\n1;-2,25;nan\r\n',
@@ -55,7 +59,8 @@ def made(step=1):
         folder = Path(name)
         graphs = [*_structured(), *_single_ops(step)]
         samples = [x for sd, feeds in graphs for x in _saved(sd, feeds, folder)]
-        return [*samples, *_tensorflow(folder, step), *_language_models(folder), *_data_files()]
+        samples += [*_tensorflow(folder, step), *_language_models(folder), *_data_files()]
+        return [*samples, *_keras(step), *_deeplearning4j(step), *_tflite(step)]
 
 
 def _saved(sd, feeds, folder):
@@ -112,6 +117,21 @@ def _tensorflow(folder, step):
     weights = {"kernel": np.ones((5, 12), "f"), "bias": np.ones(12, "f")}
     tensorflow_files.write_lstm(folder / "lstm", weights)
     yield Sample.of(folder / "lstm", {})
+
+
+def _keras(step):
+    for name in keras_files.recorded_names()[::step]:
+        yield Sample(FORMATS[Path(name).suffix], {name: keras_files.recorded_file(name)[0]})
+
+
+def _deeplearning4j(step):
+    for recording in list(dl4j_pack.read_pack().values())[::step]:
+        yield Sample("dl4j", {"model.zip": dl4j_files.zipped(recording.members)})
+
+
+def _tflite(step):
+    for make in list(tflite_cases.CASES.values())[::step]:
+        yield Sample("tflite", {"model.tflite": make().content})
 
 
 def _language_models(folder):

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import json
-import pickle
 import struct
 
 import numpy as np
@@ -11,12 +10,15 @@ import onnx
 import tensorflow_files
 from google.protobuf import text_format
 
-from fuzzing.edits import by_kind, edit, edited_bytes, edited_elements
+from fuzzing import containers
+from fuzzing.edits import by_kind, edited, edited_bytes, edited_elements, edited_json
+from samediff.formats import flat_tables, tflite
 from samediff.formats.flatgraph.codec import decode, encode
 from samediff.formats.native import container
 from samediff.formats.native.arrays import GRAPH
 from samediff.formats.tensorflow.messages import BundleEntry, GraphDef, SavedModel
 from samediff.formats.tensorflow.sorted_table import read_table
+from samediff.formats.tflite import schema as tflite_schema
 
 _INDEX = "variables/variables.index"
 
@@ -38,25 +40,13 @@ def damaged(sample, donor, rng):
     return files
 
 
-def _edited(tree, donor, rng):
-    for _ in range(rng.choice((1, 1, 1, 2, 3))):
-        edit(tree, donor, rng)
-    return tree
-
-
 @functools.lru_cache(8)
 def _parts(parse, content):
     return by_kind(parse(content))
 
 
-@functools.lru_cache(8)
-def _pickled_flat(content):
-    """Unpickling is much quicker than decoding."""
-    return pickle.dumps(decode(content))
-
-
 def _message(kind, content, donor, rng):
-    return _edited(kind.FromString(content), _parts(kind.FromString, donor), rng)
+    return edited(kind.FromString(content), _parts(kind.FromString, donor), rng)
 
 
 def _binary(kind):
@@ -69,12 +59,19 @@ def _graph_def(content, donor, rng):
     return _binary(GraphDef)(content, donor, rng)
 
 
-def _flat(content, donor, rng):
+def _flat(parse, write, content, donor, rng):
     while True:
         # A number may not fit its field.
         with contextlib.suppress(TypeError, OverflowError, AttributeError, struct.error):
-            flat = pickle.loads(_pickled_flat(content))
-            return bytes(encode(_edited(flat, _parts(decode, donor), rng)))
+            return bytes(write(edited(parse(content), _parts(parse, donor), rng)))
+
+
+def _parse_tflite(content):
+    return flat_tables.decode(tflite_schema.Model, content)
+
+
+def _write_tflite(model):
+    return flat_tables.encode(model, tflite.IDENTIFIER)
 
 
 def _native(content, donor, rng):
@@ -96,7 +93,7 @@ def _native(content, donor, rng):
         document, other = json.loads(entries[GRAPH]), json.loads(others[GRAPH])
         part = rng.choice(("nodes", "nodes", "nodes", "values", None))
         own, given = ({part: x[part]} if part else x for x in (document, other))
-        _edited(own, by_kind(given), rng)
+        edited(own, by_kind(given), rng)
         entries[GRAPH] = json.dumps(document).encode()
     return native_file(entries)
 
@@ -116,10 +113,6 @@ def _gguf(content, donor, rng):
     return edited_bytes(content[:end], rng) + content[end:]
 
 
-def _json(content, donor, rng):
-    return json.dumps(_edited(json.loads(content), _parts(json.loads, donor), rng)).encode()
-
-
 def _index(content, rng):
     entries = read_table(content)
     key, other = rng.choices(list(entries), k=2)
@@ -132,11 +125,15 @@ def _index(content, rng):
 
 _EDITORS = {
     "samediff": _native,
-    "fb": _flat,
+    "fb": functools.partial(_flat, decode, encode),
+    "tflite": functools.partial(_flat, _parse_tflite, _write_tflite),
+    "h5": containers.hdf5,
+    "keras": containers.archive,
+    "dl4j": containers.archive,
     "onnx": _binary(onnx.ModelProto),
     "graphdef": _graph_def,
     "gguf": _gguf,
-    "transformers": _json,
+    "transformers": edited_json,
     "genai": _binary(onnx.ModelProto),
     "savedmodel": _binary(SavedModel),
 }

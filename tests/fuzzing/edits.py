@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import json
 import math
 import re
 from collections import defaultdict
@@ -94,6 +95,16 @@ def edit(tree, donor, rng):
             _replace(parent, key, None if rng.random() < 0.1 else _changed(value, other, rng))
     except (TypeError, ValueError, AttributeError):
         pass  # the field cannot hold that
+
+
+def edited(tree, donor, rng):
+    for _ in range(rng.choice((1, 1, 1, 2, 3))):
+        edit(tree, donor, rng)
+    return tree
+
+
+def edited_json(text, donor, rng):
+    return json.dumps(edited(json.loads(text), by_kind(json.loads(donor)), rng)).encode()
 
 
 def _edit_within(value, other, rng):

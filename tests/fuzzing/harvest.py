@@ -36,6 +36,8 @@ def _watched(monkeypatch):
 
     def reading(graph, path, **options):
         read_into(graph, path, **options)
+        if not isinstance(path, str | Path) or options["converters"]:
+            return
         path = Path(path)
         is_saved_model = (path / "saved_model.pb").is_file() and not options["signature"]
         if is_saved_model or (path.is_file() and path.suffix in FORMATS and _is_binary(path)):

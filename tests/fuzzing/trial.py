@@ -24,6 +24,7 @@ from samediff.graph_api.subgraphs import Subgraph
 # How often each format is drawn.
 SHARES = {"samediff": 5, "fb": 5, "onnx": 7, "graphdef": 6, "savedmodel": 2, "csv": 2, "arrays": 1}
 SHARES |= {"gguf": 2, "transformers": 1, "genai": 1}
+SHARES |= {"h5": 1, "keras": 1, "dl4j": 2, "tflite": 2}
 # "catch-all" is a SameDiffError too, but from the last line of defence, not from a check.
 SOUND = ("result", "refused", "catch-all", "endless loop")
 # In seconds of CPU time.
@@ -47,8 +48,9 @@ class _Interrupt(KeyboardInterrupt):
 class Trials(logging.Handler):
     """Runs cases in this process. A seed decides the sample, the damage and the back end."""
 
-    def __init__(self, samples, folder, compiled_share):
+    def __init__(self, samples, folder, compiled_share, formats=None):
         super().__init__()
+        self._shares = {key: SHARES[key] for key in formats or SHARES}
         self._samples = {key: [x for x in samples if x.format == key] for key in SHARES}
         self._folder, self._compiled_share = folder, compiled_share
         self._caught = []
@@ -62,7 +64,7 @@ class Trials(logging.Handler):
         A few seeds in a row share these, which spares parsing and compiling.
         """
         rng = random.Random(f"sample {seed // _RUN}")
-        (chosen,) = rng.choices(list(SHARES), list(SHARES.values()))
+        (chosen,) = rng.choices(list(self._shares), list(self._shares.values()))
         backend = "cpu" if rng.random() < self._compiled_share else "reference"
         samples = self._samples[chosen]
         # The smaller of two, since in a large file most damage is of the same kind.
@@ -142,6 +144,9 @@ class Trials(logging.Handler):
             self._is_looping = True
             signal.setitimer(signal.ITIMER_PROF, LOOP_PATIENCE)
         function(*feeds)
+        if sd.labels and rng.random() < 0.3:
+            batch = dict(zip(sd.inputs, feeds, strict=True))
+            sd.train_step()(batch | {name: _feed(sd[name], None) for name in sd.labels})
 
 
 def _has_loop(tensors):

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import zipfile
+import zlib
 from collections.abc import Iterator
 from typing import BinaryIO, Self
 
 from samediff.core import limits
 from samediff.core.errors import FormatError, UnsupportedError
-from samediff.formats.reading import translating
 
 ZIP_MAGIC = b"PK\3\4"
 # zipfile bounds what one read inflates for these two methods alone.
 _BOUNDED_METHODS = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED
+# RuntimeError is for a password, and for a feature that zipfile lacks.
+_DAMAGE = zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError
 
 
 class Archive:
@@ -24,7 +26,7 @@ class Archive:
         """The archive, or None if its directory cannot be read."""
         try:
             return cls(zipfile.ZipFile(stream))
-        except Exception:  # a damaged archive has many ways to fail
+        except _DAMAGE:
             return None
 
     @property
@@ -47,5 +49,8 @@ class Archive:
             raise UnsupportedError(f"{name} is compressed by another method than deflate")
         length = member.file_size if length is None else length
         limits.current_usage().add_bytes(length)
-        with translating(FormatError, f"{name} is damaged"), self._zipped.open(member) as stream:
-            return stream.read(length)
+        try:
+            with self._zipped.open(member) as stream:
+                return stream.read(length)
+        except _DAMAGE as error:
+            raise FormatError(f"{name} in the archive is damaged: {error}") from None

@@ -1,20 +1,40 @@
-"""Writes small Keras files, laid out as Keras writes them, without Keras.
+"""Writes small Keras files, laid out as Keras writes them, without Keras, and reads recorded ones.
 
 dense = layer("Dense", "dense", tensor("x"), units=2, use_bias=False, weights=[kernel])
 double = op("Multiply", "double", tensor("dense"), 2)
 sd = samediff.load(write(folder / "m.keras", functional({"x": (3,)}, dense, double)))
 """
 
+import functools
 import io
 import json
+import lzma
 import re
 import zipfile
 from collections import Counter
+from pathlib import Path
 
 import h5py
 import numpy as np
 
 _WEIGHTS = "_weights"
+
+
+@functools.cache
+def _recorded():
+    content = lzma.decompress((Path(__file__).parents[2] / "samples" / "keras.zip.xz").read_bytes())
+    return zipfile.ZipFile(io.BytesIO(content))
+
+
+def recorded_names():
+    """The files that Keras itself wrote."""
+    return [name for name in _recorded().namelist() if not name.endswith(".npz")]
+
+
+def recorded_file(name):
+    """Its content, and its inputs followed by its outputs."""
+    arrays = np.load(io.BytesIO(_recorded().read(f"{name}.npz")))
+    return _recorded().read(name), list(arrays.values())
 
 
 def tensor(name, call=0, position=0):

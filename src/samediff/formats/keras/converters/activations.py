@@ -13,9 +13,6 @@ from samediff.formats.operands import iota
 from samediff.graph_api.variable import Variable
 from samediff.ops import activations, arithmetic, logic, ordering, reductions, shapes, special
 
-# What a masked score becomes before a softmax.
-MASKED_SCORE = -1e9
-
 
 def _glu(x: Variable) -> Variable:
     value, gate = shapes.split(x, 2, -1)
@@ -76,11 +73,16 @@ def activation(layer: KerasLayer, key: str = "activation", default: str = "linea
 
 
 def masked_softmax(
-    x: Variable, axis: int | Sequence[int], mask: Variable | None, *, zeroes: bool
+    layer: KerasLayer, x: Variable, axis: int | Sequence[int], mask: Variable | None, zeroes: bool
 ) -> Variable:
     """With `zeroes`, a row that is all masked gives zeros. Otherwise it gives equal weights."""
-    if mask is not None:
-        x = logic.where(mask, x, -3e4 if x.dtype == "float16" else MASKED_SCORE)
+    lowest = -3e4 if x.dtype == "float16" else -1e9
+    is_robust = any(layer.take(key, False) for key in ("robust_masking", "softmax_robust_masking"))
+    if mask is not None and layer.version.major < 3 and not is_robust:
+        # Keras 2 adds, so a gradient still passes through such a row.
+        x = x + (~mask).astype(x.dtype) * lowest
+    elif mask is not None:
+        x = logic.where(mask, x, lowest)
     axes = [axis] if isinstance(axis, int) else list(axis)
     if len(axes) == 1:
         y = activations.softmax(x, axes[0])
@@ -102,12 +104,11 @@ def _activation(layer: KerasLayer) -> Variable:
 @converts("Softmax")
 def _softmax(layer: KerasLayer) -> Variable:
     layer.keep_mask()
-    layer.ignore("robust_masking")
     mask = layer.argument(1, "mask", None)
     mask = layer.mask if mask is None else mask
     mask = mask if mask is None or mask.dtype == bool else mask > 0.5
     axis = layer.take("axis", -1)
-    return masked_softmax(layer.x, axis, mask, zeroes=softmax_zeroes_masked(layer))
+    return masked_softmax(layer, layer.x, axis, mask, softmax_zeroes_masked(layer))
 
 
 @converts("ReLU")

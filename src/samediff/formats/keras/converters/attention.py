@@ -51,7 +51,7 @@ def _attention(layer: KerasLayer) -> Any:
     is_causal = layer.take("causal", False) | layer.argument(None, "use_causal_mask", False)
     causal = _distances(query, value) >= 0 if is_causal else None
     mask = _all_of([None if value_mask is None else value_mask[..., None, :], causal])
-    weights = masked_softmax(_scores(layer, query, key), -1, mask, zeroes=layer.version >= (3, 16))
+    weights = masked_softmax(layer, _scores(layer, query, key), -1, mask, layer.version >= (3, 16))
     weights = noise.dropout(weights, layer.take("dropout", 0), training=layer.training)
     result = weights @ value
     if query_mask is not None:
@@ -101,7 +101,6 @@ def _attention_mask(layer: KerasLayer, *sequences: Variable) -> Variable | None:
 @converts("MultiHeadAttention", "GroupedQueryAttention")
 def _multi_head_attention(layer: KerasLayer) -> Any:
     layer.ignore("query_shape", "key_shape", "value_shape", "flash_attention")
-    layer.ignore("softmax_robust_masking")
     if len(layer.args) > 3:
         raise UnsupportedError("only the query, value and key may be given by position")
     query, value = layer.argument(0, "query"), layer.argument(1, "value")
@@ -152,7 +151,7 @@ def _attend(
     # Keras takes a fused kernel where it can, which gives a masked query equal weights.
     is_fused = rank == 4 and not rate and not layer.argument(None, "return_attention_scores", False)
     zeroes = softmax_zeroes_masked(layer) and not is_fused
-    weights = masked_softmax(scores, range(-len(axes), 0), mask, zeroes=zeroes)
+    weights = masked_softmax(layer, scores, range(-len(axes), 0), mask, zeroes)
     dropped = noise.dropout(weights, rate, training=layer.training)
     if len(axes) == 1:
         result = dropped @ as_matrices(values)
