@@ -93,7 +93,7 @@ def edit(tree, donor, rng):
             parent[key] = copy.deepcopy(rng.choice(_ANY))
         elif rng.random() < 0.1 or not _edit_within(value, other, rng):
             _replace(parent, key, None if rng.random() < 0.1 else _changed(value, other, rng))
-    except (TypeError, ValueError, AttributeError):
+    except (TypeError, ValueError, AttributeError, KeyError):
         pass  # the field cannot hold that
 
 

@@ -1,6 +1,7 @@
 """Containers, custom layers, and files that are damaged or that point elsewhere."""
 
 import json
+import sys
 import zipfile
 
 import h5py
@@ -166,6 +167,17 @@ def test_a_file_that_is_cut_short_is_named_so(suffix, tmp_path):
     path = write(tmp_path / f"m{suffix}", model_of(dense()))
     with pytest.raises(samediff.SameDiffError, match="cut short"):
         loaded(path.read_bytes()[:-200])
+
+
+@pytest.mark.sampled(0)
+@pytest.mark.skipif(sys.platform == "win32", reason="it cannot cap a process's time")
+def test_a_file_on_which_the_hdf5_library_never_returns_is_refused(tmp_path):
+    content = bytearray(write(tmp_path / "m.h5", model_of(dense())).read_bytes())
+    # The first object of the heap of strings gets the size 0.
+    start = content.index(b"GCOL") + 16
+    content[start : start + 16] = bytes(16)
+    with pytest.raises(samediff.FormatError, match="HDF5 file that is damaged"):
+        loaded(bytes(content))
 
 
 def test_weights_alone_are_named_so(tmp_path):

@@ -22,6 +22,7 @@ from samediff.core import limits
 from samediff.core.dtypes import BFLOAT16, UINT8, Array
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.core.extras import extra_module
+from samediff.formats.layouts import check_layout
 
 _CHILD = Path(__file__).with_name("hdf5_child.py")
 
@@ -40,10 +41,10 @@ class Hdf5:
     def names(self, path: str, name: str) -> list[str]:
         """A list of strings. Keras cuts a long one into the attributes NAME0, NAME1 and so on."""
         attributes = self.attributes.get(path, {})
-        found = list(attributes.get(name) or [])
-        for number in range(0 if found else len(attributes)):
-            found += attributes.get(f"{name}{number}") or []
-        return list(map(str, found))
+        keys = [name] if name in attributes else [f"{name}{n}" for n in range(len(attributes))]
+        parts = [attributes.get(key) or [] for key in keys]
+        check_layout(parts, [[str]], name)
+        return [each for part in parts for each in part]
 
     def listed_arrays(self, group: str) -> list[tuple[str, Array]]:
         """The arrays that a group lists as its `weight_names`, in that order."""

@@ -224,8 +224,9 @@ def _input_shape(spec: LayerSpec) -> Sequence[int | None]:
             f"the shape of the input {spec.name!r} is not in the file; build the model, or give it "
             "an Input, before saving it"
         )
-    check_layout(list(shape), [int | None], f"a size of the input {spec.name!r}")
-    return list(shape)
+    sizes: list[int | None] = list(shape) if isinstance(shape, tuple) else shape
+    check_layout(sizes, [int | None], f"the shape of the input {spec.name!r}")
+    return sizes
 
 
 def _model_inputs(layer: KerasLayer) -> list[Variable]:

@@ -35,7 +35,7 @@ class Optimizer(KerasObject):
     def __init__(self, graph: Graph, entry: Any, file: KerasFile) -> None:
         entry = _with_defaults(entry, file) if isinstance(entry, str) else entry
         # Loss scaling only keeps half floats from underflowing, and such layers are float32 here.
-        self.is_wrapped = is_object(entry) and "inner_optimizer" in entry["config"]
+        self.is_wrapped = "inner_optimizer" in KerasObject(graph, entry).config
         super().__init__(graph, entry["config"]["inner_optimizer"] if self.is_wrapped else entry)
         self.dialect, self.is_latest = Dialect.of(file), "use_ema" in self.config
         # tf.keras registers its own as it does a user's.

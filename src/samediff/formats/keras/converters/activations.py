@@ -9,6 +9,7 @@ from samediff.formats.keras.layer import KerasLayer, converts
 from samediff.formats.layers import activations as shared
 from samediff.formats.layers.activations import Activation
 from samediff.formats.layers.axes import extent
+from samediff.formats.layouts import check_layout
 from samediff.formats.operands import iota
 from samediff.graph_api.variable import Variable
 from samediff.ops import activations, arithmetic, logic, ordering, reductions, shapes, special
@@ -67,6 +68,7 @@ def activation(layer: KerasLayer, key: str = "activation", default: str = "linea
     if key in layer.spec.children:
         return partial(layer.call, key)
     name = layer.take(key, default) or "linear"
+    check_layout(name, str, key)
     # Its slope is 0.2 before Keras 3, and 1/6 from then on.
     is_older = name == "hard_sigmoid" and layer.version.major < 3
     return activations.hard_sigmoid if is_older else ACTIVATIONS[name]
