@@ -37,7 +37,7 @@ test-lowest: $(VENV)/.group-release
 	$(LOWEST)/bin/python -m pytest -q --numprocesses 2 --dist loadgroup
 
 # Installs the package in each way that a user can, and runs it outside the checkout.
-check-package: $(VENV)/.group-release
+check-package: $(VENV)/.group-release $(VENV)/.extra-keras
 	$(BIN)/python tools/check_package.py
 
 GPU_TESTS := tests/backends/cuda tests/backends/test_storage_only_dtypes.py tests/ops/test_ops.py \
@@ -101,6 +101,7 @@ check-decoders: $(VENV)/.group-test $(VENV)/.group-language-peers
 
 # Holds Keras's losses, optimisers and five of its architectures against Keras 3 and tf-keras.
 check-keras: $(VENV)/.group-keras-peers
+	$(BIN)/python benchmarks/check_keras_layers.py
 	$(BIN)/python benchmarks/check_keras_training.py
 	$(BIN)/python benchmarks/check_keras_ops.py
 

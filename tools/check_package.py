@@ -24,17 +24,22 @@ import samediff
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
 
+import dl4j_files  # noqa: E402
 import tensorflow_files  # noqa: E402
+import tflite_files  # noqa: E402
+from formats.keras import keras_files  # noqa: E402
 
 ROWS = np.float32([[1, 2, 3], [-1, 0, 0.5]])
 WEIGHTS = np.float32([[0.5, -1], [0.25, 0], [-0.5, 0.125]])
-MODELS = ["m.samediff", "m.fb", "m.onnx", "m.pb", "saved_model"]
+MODELS = ["m.samediff", "m.fb", "m.onnx", "m.pb", "saved_model", "m.tflite", "m.zip"]
+# These need the extra `keras`.
+KERAS_MODELS = ["m.keras", "m.h5"]
 
 RUN_MODELS = """
 import json, sys, numpy, samediff
 assert samediff.__file__.startswith(sys.prefix), samediff.__file__
-feeds = {"x": numpy.load("rows.npy")}
-print(json.dumps([samediff.load(path).output(feeds)["y"].tolist() for path in sys.argv[1:]]))
+models, rows = map(samediff.load, sys.argv[1:]), numpy.load("rows.npy")
+print(json.dumps([sd.output({sd.inputs[0]: rows})[sd.outputs[0]].tolist() for sd in models]))
 """
 
 
@@ -109,6 +114,20 @@ def write_models(folder):
         {"w": WEIGHTS},
     )
 
+    lite = tflite_files.LiteFile()
+    operands = [lite.input(ROWS), lite.constant(np.ascontiguousarray(WEIGHTS.T)), None]
+    product = lite.add("FULLY_CONNECTED", operands, lite.tensor((2, 2)))
+    lite.returns(lite.add("TANH", [product], lite.tensor((2, 2))))
+    (folder / "m.tflite").write_bytes(lite.content())
+
+    output = dl4j_files.output(3, 2, activationFn=dl4j_files.TANH, hasBias=False)
+    (folder / "m.zip").write_bytes(dl4j_files.sequence([output], WEIGHTS.T.reshape(1, -1)))
+
+    settings = {"units": 2, "use_bias": False, "activation": "tanh", "weights": [WEIGHTS]}
+    dense = keras_files.layer("Dense", "y", keras_files.tensor("x"), **settings)
+    for name in KERAS_MODELS:
+        keras_files.write(folder / name, keras_files.functional({"x": (3,)}, dense))
+
 
 class User:
     """A new environment. Its PATH holds only its own programs and git."""
@@ -131,10 +150,20 @@ class User:
         self.run("pip", "uninstall", "--yes", "samediff")
         self.run("pip", "install", "--no-compile", what)
 
-    def check_models(self):
-        found = json.loads(self.run("python", "-c", RUN_MODELS, *MODELS).stdout)
-        for name, result in zip(MODELS, found, strict=True):
+    def check_models(self, names):
+        found = json.loads(self.run("python", "-c", RUN_MODELS, *names).stdout)
+        for name, result in zip(names, found, strict=True):
             require(np.allclose(result, np.tanh(ROWS @ WEIGHTS)), f"{name} gave {result}")
+
+    def check_keras(self):
+        """The base install names the extra, which is then all that is needed."""
+        command = "samediff", "inspect", KERAS_MODELS[0]
+        done = subprocess.run(
+            command, capture_output=True, text=True, cwd=self.folder, env=self.environment
+        )
+        require("samediff[keras]" in done.stderr, f"without h5py, the error is {done.stderr}")
+        self.run("pip", "install", "samediff[keras]")
+        self.check_models(KERAS_MODELS)
 
     def check_demo(self):
         """Gives the command that the demo suggests."""
@@ -165,9 +194,10 @@ def main(folder):
     ways = {"a wheel": direct, "the sdist's wheel": from_sdist, "git": f"git+{ROOT.as_uri()}"}
     for way, what in ways.items():
         user.install(what)
-        user.check_models()
+        user.check_models(MODELS)
         hint = user.check_demo()
         print(f"from {way}: the demo and {len(MODELS)} formats run", flush=True)
+    user.check_keras()
     user.check_hint(hint)
     print(f"{shlex.join(hint)} adds the extra; {time.perf_counter() - started:.0f} s in all")
 

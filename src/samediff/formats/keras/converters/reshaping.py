@@ -6,10 +6,11 @@ import math
 from typing import Any
 
 from samediff.core.errors import FormatError
+from samediff.formats.keras.converters import imaging
 from samediff.formats.keras.layer import KerasLayer, converts
 from samediff.formats.layers import windows
 from samediff.formats.layers.axes import extent, extents, move_axis
-from samediff.formats.operands import rank_of
+from samediff.formats.operands import in_dtype, rank_of
 from samediff.graph_api.variable import Variable
 from samediff.ops import shapes
 from samediff.ops.images.resize import image_resize
@@ -82,7 +83,9 @@ def _up_sampling(layer: KerasLayer) -> Variable:
         return windows.upsample(layer.input(0), factors, channels_first)
     x = move_axis(layer.x, 1, -1) if channels_first else layer.x
     size = [old * factor for old, factor in zip(extents(x, (1, 2)), factors, strict=True)]
-    # Standalone Keras has TensorFlow 1's resizing, whose samples start at a pixel's corner.
-    coordinates = "asymmetric" if layer.conversion.file.is_standalone else "half_pixel"
-    y = image_resize(x, size, method=method, coordinates=coordinates)
+    if layer.conversion.file.is_standalone:
+        # TensorFlow 1's resizing, whose samples start at a pixel's corner.
+        y = image_resize(x, size, method=method, coordinates="asymmetric")
+    else:
+        y = in_dtype(imaging.resize(x, size, method), x.dtype)
     return move_axis(y, -1, 1) if channels_first else y
