@@ -86,6 +86,15 @@ def test_the_spelling_of_the_first_release():
     np.testing.assert_allclose([*sd["0_W"].value[:, 0], *sd["0_b"].value], expected)
 
 
+def test_fields_that_only_old_releases_write():
+    inner = layer("AutoEncoder", nin=4, nout=1, preTrainIterations=1)
+    last = layer("LossLayer", lossFn={"MSE": {"configProperties": False, "numOutputs": 1}})
+    layers = [layer("recurrent.TimeDistributed", underlying=inner, timeAxis=1), last]
+    sd, w = load(sequence(layers, numbers(9))), numbers(9)
+    np.testing.assert_allclose(result(sd, STEPS)[..., 0], STEPS @ w[:4] + w[4])
+    assert sd.losses == ["loss"]
+
+
 def _convolution(parameters, **fields):
     window = {"kernelSize": [2, 1], "stride": [1, 1], "padding": [0, 0], "hasBias": False}
     return sequence([layer("Convolution1DLayer", nin=3, nout=2, **window, **fields)], parameters)

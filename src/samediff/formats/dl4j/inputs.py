@@ -91,7 +91,7 @@ def _taken(operation: JavaObject, given: InputType | None, depth: int = 0) -> In
     if name in _WEIGHTED:
         return InputType(fields.get("nin"), [None] * _WEIGHTED[name], has_channels_first(fields))
     if name in _RESIZING:
-        channels = given.channels if given and name != "TimeDistributed" else None
+        channels = given.channels if given else None
         if name == "TimeDistributed":
             channels = java_object(fields.get("underlying")).fields.get("nin")
         return InputType(channels, [None] * _RESIZING[name], has_channels_first(fields))
@@ -106,7 +106,7 @@ def _special(name: str, fields: Mapping[str, Any]) -> InputType | None:
     sizes = [fields[x] for x in ("inputDepth", "inputHeight", "inputWidth") if x in fields]
     # A preprocessor with sizes of 0 takes any.
     sizes, channels = [x or None for x in sizes], fields.get("numChannels") or None
-    product = (channels and all(sizes) and math.prod([channels, *sizes])) or None
+    product = math.prod([channels, *sizes]) if channels and all(sizes) else None
     match name:
         case "CnnToFeedForwardPreProcessor" | "Cnn3DToFeedForwardPreProcessor":
             return InputType(channels, sizes, has_channels_first(fields))

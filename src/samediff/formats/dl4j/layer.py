@@ -29,7 +29,8 @@ converts = CONVERTERS.register
 
 # The fields that `training` and `noise` read, and those that cannot change a result.
 _COMMON_FIELDS = """
-    layerName nin nout activationFn timeDistributedFormat configProperties pretrain
+    layerName nin nout activationFn timeDistributedFormat configProperties numOutputs pretrain
+    preTrainIterations legacyBatchScaledL2
     iupdater updater biasUpdater regularization regularizationBias constraints idropout dropOut
     weightNoise gradientNormalization gradientNormalizationThreshold l1 l2 l1Bias l2Bias biasL1
     biasL2 learningRate biasLearningRate learningRateSchedule momentum momentumSchedule rho epsilon

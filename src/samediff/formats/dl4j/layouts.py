@@ -17,15 +17,10 @@ from samediff.graph_api.variable import Variable
 from samediff.ops import logic, shapes
 
 # A layer's format is under the first of these that it has. It may inherit the later ones.
-_FORMAT_FIELDS = [
-    "dataFormat",
-    "rnnDataFormat",
-    "rnndataFormat",
-    "outputFormat",
-    "format",
-    "cnn2DFormat",
-    "cnn2dDataFormat",
-]
+_FORMAT_FIELDS = (
+    *("dataFormat", "rnnDataFormat", "rnndataFormat", "outputFormat", "format"),
+    *("cnn2DFormat", "cnn2dDataFormat"),
+)
 _FIRST, _LAST = ("NCW", "NCHW", "NCDHW"), ("NWC", "NHWC", "NDHWC")
 
 
@@ -33,12 +28,12 @@ def has_channels_first(fields: Mapping[str, Any]) -> bool:
     found = next((fields[x] for x in _FORMAT_FIELDS if x in fields), "NCW")
     if found not in _FIRST + _LAST:
         raise UnsupportedError(f"the data format {found!r} is not supported")
-    return found in _FIRST and fields.get("ncdhw", True)
+    return found in _FIRST and fields.get("ncdhw", True) and fields.get("timeAxis") != 1
 
 
 def channels_first(layer: Dl4jLayer) -> bool:
     """Take the layer's data format."""
-    layer.ignore(*_FORMAT_FIELDS, "ncdhw")
+    layer.ignore(*_FORMAT_FIELDS, "ncdhw", "timeAxis")
     return has_channels_first(layer.config)
 
 
