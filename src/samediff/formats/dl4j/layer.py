@@ -131,7 +131,7 @@ class Dl4jLayer(Layer):
             if not isinstance(result := converter(self), Variable):
                 raise ArgumentError(f"its converter must return a Variable, got {result!r}")
             mask = self.output_mask
-            if mask is not None and mask is self.mask and not _has_sizes_of(result, mask):
+            if mask is self.mask and mask is not None and not _has_sizes_of(result, mask):
                 self.output_mask = None
             return result
         return self._built_in()
