@@ -91,24 +91,11 @@ def errors(found, expected, outputs):
     return steps, relative
 
 
-def exact_session(path):
-    """A session whose integer sums do not saturate. The default settings must take the file too."""
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 4, 1
-    default = onnxruntime.InferenceSession(path, options)
-    options.add_session_config_entry("session.x64quantprecision", "1")
-    try:
-        return onnxruntime.InferenceSession(path, options)
-    except Exception:
-        # That option fails on an int8 constant that a loop reads in two places.
-        return default
-
-
 def saved_results(sd, feeds):
     with tempfile.TemporaryDirectory() as folder:
         sd.save(native := Path(folder, "model.samediff"))
         sd.save(exported := Path(folder, "model.onnx"))
-        session = exact_session(exported)
+        session = onnxruntime.InferenceSession(exported)
         yield ".samediff", list(samediff.load(native).output(feeds).values())
         yield ".onnx", session.run(None, {x.name: feeds[x.name] for x in session.get_inputs()})
 

@@ -493,7 +493,11 @@ def detections(f, a, kind):
     anchors = np.float32([[0.5, 0.5, 1, 1], [0.5, 0.6, 1, 1], [5, 5, 2, 1], [9, 9, 1, 1]])
     offsets = np.float32([[[0, 0, 0, 0], [0, 0, 0, 0], [10, -10, 0, 5 * np.log(2)], [0, 0, 0, 0]]])
     scores = np.float32([[[1, 0.9, 0.1], [0, 0.5, 0.8], [0, 0.2, 0.25], [1, 0.1, 0.2]]])
-    settings = {"max_detections": 3, "max_classes_per_detection": 1, "num_classes": 2}
+    settings = {
+        "max_detections": 4 if kind == "regular" else 2,
+        "max_classes_per_detection": 1,
+        "num_classes": 2,
+    }
     settings |= {
         "nms_score_threshold": 0.25,
         "nms_iou_threshold": 0.5,
@@ -501,7 +505,7 @@ def detections(f, a, kind):
     }
     settings |= {"y_scale": 10.0, "x_scale": 10.0, "h_scale": 5.0, "w_scale": 5.0}
     rows = [[0, 0, 1, 1, 0, 0.9], [0, 0.1, 1, 1.1, 1, 0.8], [6, 3, 8, 5, 1, 0.25]]
-    rows = np.float32([rows if kind == "regular" else [rows[0], rows[2], [0] * 6]])
+    rows = np.float32([[*rows, [0] * 6] if kind == "regular" else rows[::2]])
     expected = [rows[..., :4], rows[..., 4], rows[..., 5], np.float32([2 + (kind == "regular")])]
     operands, results = (
         [f.input(offsets), f.input(scores), f.constant(anchors)],

@@ -38,9 +38,7 @@ def test_results_when_compiled_and_saved(name, tmp_path):
         list(samediff.load(tmp_path / "model.samediff").output(feeds).values()), expected
     )
     sd.save(tmp_path / "model.onnx")
-    settings = onnxruntime.SessionOptions()
-    settings.add_session_config_entry("session.x64quantprecision", "1")
-    session = onnxruntime.InferenceSession(tmp_path / "model.onnx", settings)
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     assert_results(session.run(None, feeds), expected)
 
 

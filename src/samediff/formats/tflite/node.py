@@ -8,14 +8,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from samediff.core.dtypes import FLOAT32, INT32, INT64, UINT8, DType
+from samediff.core.dtypes import FLOAT32, INT32, INT64, DType
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.constants import add_constant
 from samediff.formats.dataflow import Stubs
 from samediff.formats.node import MISSING, ConverterTable, SourceNode
 from samediff.formats.tflite import schema
 from samediff.formats.tflite.custom_options import as_attributes
-from samediff.formats.tflite.model_file import ModelFile, dtype_of
+from samediff.formats.tflite.model_file import ModelFile, dtype_of, type_name
 from samediff.formats.tflite.quantisation import Quantisation, quantisation_of
 from samediff.formats.tflite.resources import Resources
 from samediff.formats.tflite.weights import Weights
@@ -128,10 +128,15 @@ class LiteNode(SourceNode):
 
     def weights(self, position: int, data: int = 0) -> Variable:
         """The input that the one at position `data` is multiplied by."""
-        tensor, quantisation = self.source(position), self.quantisation(position)
-        is_old = self.is_hybrid(position, data) and quantisation and quantisation.dtype == UINT8
-        if is_old and self.context.weights.is_stored(tensor):
-            return self.context.weights.signed(tensor)
+        tensor, weights, is_hybrid = (
+            self.source(position),
+            self.context.weights,
+            self.is_hybrid(position, data),
+        )
+        is_signed = type_name(tensor) == "int8" or (type_name(tensor) == "uint8" and is_hybrid)
+        meets_bytes = is_hybrid or dtype_of(self.source(data)).itemsize == 1
+        if is_signed and meets_bytes and self.quantisation(position) and weights.is_stored(tensor):
+            return weights.unsigned(tensor)
         return self.input(position)
 
     def bias(self, position: int, data: int = 0, weights: int = 1) -> Variable | None:

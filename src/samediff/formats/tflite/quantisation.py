@@ -32,12 +32,20 @@ class Quantisation:
     narrow_range: tuple[int, int] | None = None
 
     def _operands(self, x: Variable) -> tuple[Variable, Any]:
-        graph, is_single = x.tensor.graph, self.axis is None
-        scales = np.array(self.scales[0] if is_single else self.scales, FLOAT32)
-        zeros = np.array(self.zeros[0] if is_single else self.zeros, self.dtype)
-        # A stored vector of zeros would cost a product the sums of its rows.
-        zero = add_constant(graph, zeros, "zero_point") if is_single or zeros.any() else 0
+        """The scale and the zero point. A product drops a zero point that it sees to be 0."""
+        graph, is_shared = x.tensor.graph, len(set(self.zeros)) == 1
+        scales = np.array(self.scales[0] if self.axis is None else self.scales, FLOAT32)
+        zero = (
+            self.zeros[0] or None
+            if is_shared
+            else add_constant(graph, np.array(self.zeros, self.dtype))
+        )
         return add_constant(graph, scales, "scale"), zero
+
+    @property
+    def unsigned(self) -> Quantisation:
+        """For the same numbers, with each int8 raised by 128."""
+        return replace(self, dtype=UINT8, zeros=tuple(n + 128 for n in self.zeros))
 
     def floats(self, codes: Variable) -> Variable:
         return dequantize_linear(codes, *self._operands(codes), axis=self.axis)
@@ -48,7 +56,7 @@ class Quantisation:
     def rounded(self, x: Variable) -> Variable:
         """x on the nearest step. int8 goes through uint8, which is what processors multiply."""
         if self.dtype == INT8 and self.narrow_range is None:
-            return replace(self, dtype=UINT8, zeros=tuple(n + 128 for n in self.zeros)).rounded(x)
+            return self.unsigned.rounded(x)
         x, operands = x if self.narrow_range is None else x.clip(*self.limits), self._operands(x)
         codes = quantize_linear(x, *operands, axis=self.axis, dtype=self.dtype)
         return dequantize_linear(codes, *operands, axis=self.axis)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from samediff.core.dtypes import FLOAT32, FLOATS, INT8, UINT8, Array
+from samediff.core.dtypes import FLOAT32, FLOATS, UINT8, Array
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.constants import add_constant, read_only
 from samediff.formats.tflite import schema
@@ -57,14 +57,14 @@ class Weights:
             return self.constant(tensor, "float")
         return quantisation.floats(self.constant(tensor))
 
-    def signed(self, tensor: schema.Tensor) -> Variable:
-        """Weights of the first dynamic-range files, which declared their int8 as uint8."""
+    def unsigned(self, tensor: schema.Tensor) -> Variable:
+        """int8 weights, held as uint8. So exported, onnxruntime's sums cannot saturate on AVX2."""
         quantisation = quantisation_of(tensor)
         assert quantisation is not None
-        zeros = (0,) * len(quantisation.zeros)
-        return replace(quantisation, dtype=INT8, zeros=zeros).floats(
-            self.constant(tensor, "signed")
-        )
+        if quantisation.dtype == UINT8:
+            # The first dynamic-range files declared their symmetric int8 as uint8.
+            quantisation = replace(quantisation, zeros=(0,) * len(quantisation.zeros))
+        return quantisation.unsigned.floats(self.constant(tensor, "unsigned"))
 
     def _blockwise(
         self, tensor: schema.Tensor, blocks: schema.Blockwise, subgraph: schema.Subgraph
@@ -92,6 +92,6 @@ def _packed(codes: Array) -> Array:
 _FORMS = {
     "plain": lambda array: array,
     "float": lambda array: array.astype(FLOAT32),
-    "signed": lambda array: array.view(INT8),
+    "unsigned": lambda array: array.view(UINT8) ^ np.uint8(128),
     "packed": _packed,
 }

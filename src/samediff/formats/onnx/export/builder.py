@@ -122,7 +122,7 @@ class Builder:
         inputs = [x and self.cast(x, wide) for x, wide in zip(inputs, found.inputs, strict=True)]
         key = (name, *inputs, *found.outputs, *map(_hashable, attributes.items()))
         if key not in self._cse or name.startswith(_RANDOM_OPERATORS):
-            operation = Operation(name, _with_own_zeros(name, inputs), attributes, current_blame())
+            operation = Operation(name, inputs, attributes, current_blame())
             self._cse[key] = self._append(operation, found.outputs)
         return list(map(self.cast, self._cse[key].outputs, dtypes))
 
@@ -161,11 +161,3 @@ def _hashable(attribute: tuple[str, Any]) -> Hashable:
     if isinstance(item, np.ndarray):
         return name, item.dtype, item.shape, item.tobytes()
     return name, item if isinstance(item, Builder) else repr(item)
-
-
-def _with_own_zeros(name: str, inputs: Sequence[Ref | None]) -> Sequence[Ref | None]:
-    """onnxruntime's exact integer kernels fail to load weights that share their zero points."""
-    zeros = inputs[2] if name == "DequantizeLinear" and len(inputs) > 2 else None
-    if zeros is None or zeros.array is None or zeros.name is not None:
-        return inputs
-    return [*inputs[:2], Ref(zeros.dtype, array=zeros.array)]

@@ -65,7 +65,7 @@ def _batch_matmul(node: LiteNode) -> Variable:
     if node.is_hybrid(1):
         x = rounded_to_bytes(x, -2 if transposes else -1, asymmetric=asymmetric)
     flags = {"transpose_a": transposes, "transpose_b": node.take("adj_y", False)}
-    return products.matmul(x, node.input(1), **flags)
+    return products.matmul(x, node.weights(1), **flags)
 
 
 @converts("CONV_2D", "DEPTHWISE_CONV_2D")

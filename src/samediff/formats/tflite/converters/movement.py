@@ -71,7 +71,7 @@ def _embedding_lookup(node: LiteNode) -> Variable:
     table, quantisation, weights = node.input(1), node.quantisation(1), node.context.weights
     is_hybrid = quantisation and quantisation.dtype == UINT8 != node.result_type()
     if is_hybrid and weights.is_stored(node.source(1)):
-        table = weights.signed(node.source(1))
+        table = weights.unsigned(node.source(1))
     return indexing.gather(table, nonnegative(node.input(0)))
 
 

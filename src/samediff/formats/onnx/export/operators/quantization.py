@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from samediff import primitives as p
-from samediff.compiler.passes.narrow_operands import is_zero
 from samediff.core.dtypes import FLOAT32, INT8, INT32, INT64, UINT8, as_dtype
 from samediff.formats.onnx.export.calls import (
     MICROSOFT,
@@ -32,9 +29,8 @@ _PER_AXIS = 13
 
 def _linear(result: Value, name: str, inputs: list[Value], axis: int | None) -> Value | None:
     x, scale, *zeros = inputs
-    if zeros and scale.ndim == 1 and isinstance(scale.size, int) and is_zero(zeros[0]):
-        zeros = [p.constant(np.zeros(scale.size, zeros[0].dtype))]
-        inputs = [x, scale, *zeros]
+    zeros = [p.broadcast_to(zero, scale.shape) if zero.ndim == 0 else zero for zero in zeros]
+    inputs = [x, scale, *zeros]
     if scale.dtype != FLOAT32 or any(zero.size != scale.size for zero in zeros):
         return None
     if scale.size == 1:
@@ -143,11 +139,9 @@ def looked_up(result: Value, table: Value, indices: Value) -> Value | None:
         codes = p.reshape(table.inputs[0], (table.shape[0], table.shape[1] * settings["bits"] // 8))
         return like(result, name, codes, indices, _scales(table), quantize_axis=1, **settings)
     call = _written(table, "DequantizeLinear")
-    if call is None or call.attributes["settings"].get("axis") != 0:
+    if call is None or len(call.inputs) > 2 or call.attributes["settings"].get("axis") != 0:
         return None
-    codes, scales, *zeros = call.inputs
-    if not all(map(is_zero, zeros)):
-        return None
+    codes, scales = call.inputs
     rows = operator("Gather", [codes, indices], codes.dtype, result.shape)
     own = operator("Gather", [scales, indices], FLOAT32, indices.shape)
     return converted(rows, FLOAT32) * p.reshape(own, (*indices.shape, 1))
