@@ -97,9 +97,12 @@ def set_fields(fields: Mapping[Any, Any]) -> dict[str, Any]:
 
 def json_array(data: Any) -> Array:
     """An array within a configuration: a list, its shape and elements, or Base64."""
-    if isinstance(data, Mapping) and "data" in data:
-        return np.array(data["data"], np.float64).reshape(data["shape"])
-    if isinstance(data, Mapping) and "array" in data:
-        stream = JavaStream(base64.b64decode(data["array"]), "the configuration")
-        return stream.array().astype(np.float64)
-    return np.array(data, np.float64)
+    try:
+        if isinstance(data, Mapping) and "data" in data:
+            return np.array(data["data"], np.float64).reshape(data["shape"])
+        if isinstance(data, Mapping) and "array" in data:
+            stream = JavaStream(base64.b64decode(data["array"]), "the configuration")
+            return stream.array().astype(np.float64)
+        return np.array(data, np.float64)
+    except (KeyError, TypeError, ValueError):
+        raise FormatError(f"{reprlib.repr(data)} is not an array") from None

@@ -12,6 +12,7 @@ from samediff.core.errors import UnsupportedError
 from samediff.formats.dl4j.objects import java_object, set_fields
 from samediff.formats.dl4j.parameters import Parameter
 from samediff.formats.flatgraph.training import UnknownClassError, read_record
+from samediff.formats.layouts import check_layout
 from samediff.training.constraints import Constraint, NonNegative, NormConstraint
 from samediff.training.regularizers import L1, Regularizer, WeightDecay
 from samediff.training.updaters import NoOp, Updater
@@ -40,6 +41,7 @@ def updater_data(parameter: Parameter) -> Mapping[str, Any] | None:
 
 
 def _record(data: Any, kind: type) -> Any:
+    check_layout(data, {"@class": str}, f"a layer's {kind.__name__}")
     try:
         found = read_record(set_fields(data))
     except UnknownClassError as error:
@@ -63,14 +65,16 @@ def regularizers_of(parameter: Parameter, settings: Mapping[str, Any]) -> list[R
     fields, suffix = parameter.fields, "Bias" if parameter.role == "bias" else ""
     if parameter.role not in ("weight", "bias") or not settings.get("useRegularization", True):
         return []
-    if f"regularization{suffix}" in fields:
-        return [_record(each, Regularizer) for each in fields[f"regularization{suffix}"]]
+    if (key := f"regularization{suffix}") in fields:
+        check_layout(fields[key], list, key)
+        return [_record(each, Regularizer) for each in fields[key]]
     l1, l2 = (fields.get(f"l{k}{suffix}", suffix and fields.get(f"biasL{k}")) for k in (1, 2))
     found: list[Regularizer] = [L1(l1)] if l1 else []
     return [*found, WeightDecay(l2, apply_learning_rate=False)] if l2 else found
 
 
 def constraints_of(parameter: Parameter) -> list[Constraint]:
+    check_layout(parameter.fields.get("constraints", []), list, "constraints")
     listed = map(java_object, parameter.fields.get("constraints", ()))
     return [
         each
@@ -109,6 +113,6 @@ def clipping_of(fields: Mapping[str, Any]) -> dict[str, Any]:
         "RenormalizeL2PerLayer": {"normalize": "group"},
         "RenormalizeL2PerParamType": {"normalize": "weight"},
     }
-    if (kind := fields.get("gradientNormalization", "None")) not in kinds:
+    if (kind := str(fields.get("gradientNormalization", "None"))) not in kinds:
         raise UnsupportedError(f"the gradient normalisation {kind}")
     return kinds[kind]
