@@ -24,11 +24,18 @@ os.environ.update(KERAS_BACKEND="tensorflow", TF_CPP_MIN_LOG_LEVEL="3", TF_ENABL
 import keras
 import tensorflow as tf
 import tf_keras
-from keras_op_cases import GROUPS
+from keras_layer_cases import KERAS_LAYERS, TF_LAYERS
+from keras_op_cases import KERAS_OPS, TF_FUNCTIONS
 
 import samediff
 from samediff.formats.keras.converters import CONVERTERS
 
+GROUPS = {
+    "ops": KERAS_OPS,
+    "layers": KERAS_LAYERS,
+    "tf_functions": TF_FUNCTIONS,
+    "tf_layers": TF_LAYERS,
+}
 OP_MODULES = "core", "einops", "image", "linalg", "math", "nn", "numpy"
 
 

@@ -59,6 +59,19 @@ def _on_last_axis(name: str, x: Variable, axis: int = -1) -> Variable:
     return ACTIVATIONS[name](x.swapaxes(axis, -1)).swapaxes(axis, -1)
 
 
+def _threshold(
+    x: Variable,
+    threshold: Any = None,
+    default_value: Any = None,
+    threshold_value: Any = None,
+    value: Any = None,
+) -> Variable:
+    """The last two are the names of the settings before Keras 3.11."""
+    if threshold is None:
+        threshold, default_value = threshold_value, value
+    return logic.where(x > threshold, x, default_value)
+
+
 def _normalize(x: Variable, axis: Any = -1, order: int = 2, epsilon: float | None = None) -> Any:
     x, least = to_float(x), EPSILON if epsilon is None else epsilon
     if order == 2:
@@ -216,8 +229,6 @@ converts_keras_ops(
         "SpaceToDepth": functools.partial(_move_blocks, blocks.space_to_depth),
         "Sparsemax": functools.partial(_on_last_axis, "sparsemax"),
         "Squareplus": lambda x, b=4: (x + arithmetic.sqrt(x * x + b)) / 2,
-        "Threshold": lambda x, threshold, default_value: logic.where(
-            x > threshold, x, default_value
-        ),
+        "Threshold": _threshold,
     }
 )

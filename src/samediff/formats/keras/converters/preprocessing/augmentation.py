@@ -72,6 +72,7 @@ def _float_sizes(x: Variable) -> list[Any]:
 
 
 def _rotate(layer: KerasLayer, x: Variable) -> Variable:
+    layer.ignore("value_range")  # early versions of Keras 3 save it, and do not use it
     angle = _draw(x, *_bounds(layer, "factor")) * (2 * math.pi)
     sin, cos = trigonometry.sin(angle), trigonometry.cos(angle)
     return _warped(
@@ -130,6 +131,8 @@ def _only_in_inference(layer: KerasLayer, reason: str) -> None:
 
 @converts(*_INFERENCE_ONLY.split())
 def _unchanged(layer: KerasLayer) -> Variable:
+    if layer.op_type == "Solarization" and layer.version < (3, 8):
+        raise UnsupportedError("before Keras 3.8 it acts in inference too, which is not supported")
     _only_in_inference(layer, "augments images in a way that is not implemented")
     result = on_images(layer, lambda x: x)
     layer.ignore(*layer.config)  # they act only in training
