@@ -65,8 +65,8 @@ def _saved_arrays(file: KerasFile, optimizer: Optimizer) -> list[Array]:
     arrays = file.store.arrays
     if file.read_member is None:
         listed = [x for _, x in file.store.listed_arrays("optimizer_weights")]
-        # A `LossScaleOptimizer` has four scalars of its own first.
-        return listed[4 * optimizer.is_wrapped :]
+        # Keras 3's `LossScaleOptimizer` has four scalars of its own first.
+        return listed[4:] if optimizer.is_wrapped and optimizer.dialect.is_keras_3 else listed
     group = "optimizer/inner_optimizer" if optimizer.is_wrapped else "optimizer"
     paths = (f"{group}/vars/{number}" for number in itertools.count())
     return [arrays[x] for x in itertools.takewhile(arrays.__contains__, paths)]
