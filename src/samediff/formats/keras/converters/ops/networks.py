@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from samediff.core.dtypes import BOOL, FLOAT32, INT64, limits_of
-from samediff.formats.keras.converters.activations import ACTIVATIONS, masked_softmax
+from samediff.formats.keras.converters.activations import ACTIVATIONS
 from samediff.formats.keras.converters.imaging import on_batch
 from samediff.formats.keras.converters.ops.arrays import cast, to_float
 from samediff.formats.keras.converters.ops.calls import converts_keras_ops
@@ -53,6 +53,12 @@ def _log_softmax(x: Variable, axis: Any = -1) -> Variable:
     if isinstance(axis, int):
         return activations.log_softmax(x, axis)
     return x - reductions.log_sum_exp(x, axis, keepdims=True)
+
+
+def _softmax(x: Variable, axis: Any = -1) -> Variable:
+    if isinstance(axis, int):
+        return activations.softmax(x, axis)
+    return special.exp(_log_softmax(x, axis))
 
 
 def _on_last_axis(name: str, x: Variable, axis: int = -1) -> Variable:
@@ -225,7 +231,7 @@ converts_keras_ops(
         "RMSNorm": _rms_norm,
         "SeparableConv": functools.partial(_convolve, True),
         "SoftShrink": lambda x, threshold=0.5: x - x.clip(-threshold, threshold),
-        "Softmax": lambda x, axis=-1: masked_softmax(x, _axes(x, axis), None, zeroes=False),
+        "Softmax": _softmax,
         "SpaceToDepth": functools.partial(_move_blocks, blocks.space_to_depth),
         "Sparsemax": functools.partial(_on_last_axis, "sparsemax"),
         "Squareplus": lambda x, b=4: (x + arithmetic.sqrt(x * x + b)) / 2,
