@@ -91,23 +91,30 @@ def errors(found, expected, outputs):
     return steps, relative
 
 
-def saved_results(sd, feeds):
+def saved_results(name, sd, feeds):
     with tempfile.TemporaryDirectory() as folder:
         sd.save(native := Path(folder, "model.samediff"))
         sd.save(exported := Path(folder, "model.onnx"))
-        session = onnxruntime.InferenceSession(exported)
+        options = onnxruntime.SessionOptions()
+        if name.endswith("conv3d"):
+            # It is a float operator behind DEQUANTIZE, which onnxruntime makes one that saturates.
+            options.add_session_config_entry("session.x64quantprecision", "1")
+        session = onnxruntime.InferenceSession(exported, options)
         yield ".samediff", list(samediff.load(native).output(feeds).values())
         yield ".onnx", session.run(None, {x.name: feeds[x.name] for x in session.get_inputs()})
 
 
-def check(content, runs):
+def check(name, content, runs):
     """The loaded graph's errors. It raises if they, or those of a saved copy, are too large."""
     sd, worst = samediff.load(content), (0, 0)
     for inputs, expected, lite in runs:
         feeds = dict(zip(sd.inputs, inputs, strict=True))
         tensors = (x for n in range(lite.num_subgraphs()) for x in lite.get_tensor_details(n))
         rounds = any(x["quantization_parameters"]["scales"].size for x in tensors)
-        for form, found in [("loaded", list(sd.output(feeds).values())), *saved_results(sd, feeds)]:
+        for form, found in [
+            ("loaded", list(sd.output(feeds).values())),
+            *saved_results(name, sd, feeds),
+        ]:
             steps, relative = errors(found, expected, lite.get_output_details())
             is_close = steps <= MOST_STEPS and relative <= (
                 ROUNDED_ERROR if rounds else FLOAT_ERROR
@@ -141,7 +148,7 @@ def main(patterns):
         seen.add(content)
         try:
             if runs:
-                found[name.partition(":")[0]].append(worst := check(content, runs))
+                found[name.partition(":")[0]].append(worst := check(name, content, runs))
                 print(f"{name}: {worst[0]:g} steps, {worst[1]:.1e}", flush=True)
         except Exception as error:
             failures += 1

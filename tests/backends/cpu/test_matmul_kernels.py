@@ -156,3 +156,16 @@ def test_many_rows_by_a_small_weight_with_the_epilogue_in_registers(depth, colum
         samediff.set_num_threads(threads)
         x, y = (small_integers((count, 131, n), "float32") for n in (depth, columns))
         np.testing.assert_array_equal(function(x, y.copy())[0], (x @ b + bias).clip(0) + y)
+
+
+def test_an_epilogue_in_registers_reads_rows_scalars_and_tables():
+    sd, ids = SameDiff(), numbers.integers(0, 5, 130)
+    x, b, gains, table = (
+        small_integers(n, "float32") for n in ((130, 8), (8, 32), (130, 1), (5, 32))
+    )
+    arrays = x, gains, ids, np.array(3, "float32")
+    fed = [sd.placeholder(f"x{i}", each.dtype, each.shape) for i, each in enumerate(arrays)]
+    first, second = (fed[0] @ sd.constant(name, b) for name in "bc")
+    results = [first * fed[1] + fed[3], second + sd.constant("table", table)[fed[2]]]
+    expected = [x @ b * gains + 3, x @ b + table[ids]]
+    np.testing.assert_array_equal(sd.function(fed, results)(*arrays), expected)

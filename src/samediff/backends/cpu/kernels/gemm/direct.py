@@ -1,7 +1,7 @@
 """The product of many rows and a small packed B, as in the 1 x 1 convolutions of a mobile network.
 
 With so short a K, calling the shared microkernel and passing its block to the epilogue would take a
-third of the time. So the kernel has a microkernel of its own, and runs the epilogue on the tile in
+fifth of the time. So the kernel has a microkernel of its own, and runs the epilogue on the tile in
 registers. Each sum is in the same order as in `plain.py`.
 """
 
@@ -84,11 +84,8 @@ class DirectProduct:
         code, kernel, point = self.code, self.kernel, Point(self.context, {})
         start, stop = self.context.task_range(self.m.ceil_div(self.height))
         end, step = (stop * self.height).minimum(self.m), _TILES_PER_TABLE * self.height
-        table, a, b = (
-            offset_table(self.context, step),
-            point.address(kernel.a),
-            point.address(kernel.b),
-        )
+        table = offset_table(self.context, step)
+        a, b = point.address(kernel.a), point.address(kernel.b)
         with code.range(start * self.height, end, step) as top:
             count = (end - top).minimum(step)
             fill_offsets(self.context, table, kernel.a.index, kernel.a_m_axes, (top, top + count))
@@ -123,13 +120,10 @@ class DirectProduct:
             for i in range(unroll):
                 factors = [b_vector(k + i, at) for at in starts]
                 for row, totals in zip(rows, sums, strict=True):
-                    a = code.let(
-                        f"load float, ptr {code.at('float', row, offset + strides[-1] * i)}"
-                    )
+                    address = code.at("float", row, offset + strides[-1] * i)
+                    a = vec.splat(code.let(f"load float, ptr {address}"), "float")
                     for total, factor in zip(totals, factors, strict=True):
-                        total.set(
-                            vec.multiply_add(FLOAT32, vec.splat(a, "float"), factor, total.get())
-                        )
+                        total.set(vec.multiply_add(FLOAT32, a, factor, total.get()))
         return sums
 
     def _epilogue(self, row: Int, column: Int, totals: list[Variable]) -> None:
@@ -138,9 +132,8 @@ class DirectProduct:
         for number, total in enumerate(totals):
             start, known = column + number * lanes, {kernel.product: total.get()}
             if number * lanes * FLOAT32.itemsize % CACHE_LINE == 0:
-                self._prefetch_results(
-                    point.moved([*kernel.rows, kernel.columns], [row + self.height, start])
-                )
+                below = point.moved([*kernel.rows, kernel.columns], [row + self.height, start])
+                self._prefetch_results(below)
             Strip(point, kernel.columns.number, start, lanes, None, known).run(kernel.stores)
 
     def _prefetch_results(self, point: Point) -> None:
