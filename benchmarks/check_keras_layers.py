@@ -48,7 +48,7 @@ def randomise(model, random):
 
 def results_of(model, feeds, name):
     """Keras's outputs, and the gradients in training mode of the sum of their sines."""
-    structure = model.input if isinstance(getattr(model, "input", None), dict) else None
+    structure = model.input if len(feeds) > 1 and isinstance(model.input, dict) else None
     inputs = [tf.constant(x) for x in feeds]
     given = tf.nest.pack_sequence_as(structure, inputs) if structure else inputs
     given = given[0] if len(inputs) == 1 else given

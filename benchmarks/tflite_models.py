@@ -237,4 +237,6 @@ def fused_lstm():
     tf_keras.utils.set_random_seed(0)
     x = tf_keras.Input(batch_shape=(2, 5, 32))
     y = tf_keras.layers.Bidirectional(tf_keras.layers.LSTM(32, return_sequences=True))(x)
+    # Without this bias, the int8 cell's scale is 2**-16. LiteRT is then further from the float
+    # model than we are: 256 steps against 102.
     return tf_keras.Model(x, tf_keras.layers.LSTM(32, bias_initializer="ones")(y))

@@ -101,15 +101,15 @@ def test_a_cudnn_gru_has_each_matrix_as_units_by_inputs(tmp_path):
     np.testing.assert_allclose(computed(write(tmp_path / "m.h5", model, "2.2.4"), x), h, atol=1e-5)
 
 
-@pytest.mark.parametrize(("version", "expected"), [("3.3.3", 12), ("3.4.0", 16 / 3)])
-def test_a_sum_is_masked_where_any_input_is_and_later_where_all_are(version, expected, tmp_path):
+@pytest.mark.parametrize(("version", "expected"), [("2.15.0", 12), ("3.3.3", 4), ("3.4.0", 16 / 3)])
+def test_the_mask_of_a_sum_follows_the_version(version, expected, tmp_path):
     model = functional(
-        {"a": (3, 1), "b": (3, 1)},
+        {"a": (4, 1), "b": (4, 1)},
         *(layer("Masking", f"masked_{x}", tensor(x)) for x in "ab"),
         layer("Add", "sum", [tensor("masked_a"), tensor("masked_b")]),
         layer("GlobalAveragePooling1D", "mean", tensor("sum")),
     )
     found = computed(
-        write(tmp_path / "m.keras", model, version), [[[1], [0], [5]]], [[[0], [3], [7]]]
+        write(tmp_path / "m.keras", model, version), [[[1], [0], [5], [0]]], [[[0], [3], [7], [0]]]
     )
     assert found.item() == pytest.approx(expected)

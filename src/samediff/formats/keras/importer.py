@@ -157,7 +157,9 @@ class Importer:
             raise UnsupportedError(f"its converter must return Variables, got {found!r}")
         if not results:
             return found
-        masks = leaves(layer.output_mask)
+        # These versions lose the mask in a layer that takes a list, such as Add.
+        is_lost = (3, 0) <= layer.version < (3, 4) and any(type(x) is list for x in layer.args[:1])
+        masks = [] if is_lost else leaves(layer.output_mask)
         masks += [None] * (len(results) - len(masks))
         renamed = []
         for position, (x, mask) in enumerate(zip(results, masks, strict=False)):

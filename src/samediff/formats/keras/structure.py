@@ -17,6 +17,8 @@ from samediff.formats.keras.wiring import chain, functional_wiring
 from samediff.formats.layouts import check_layout
 
 _OWN_MODULE = re.compile(r"(tf_)?keras(\..*)?")
+# An archive may have the name under which Keras exports a class.
+_CLASS_OF_ALIAS = {"GroupQueryAttention": "GroupedQueryAttention"}
 _TF_OPS = "TFOpLambda", "SlicingOpLambda"
 _WRAPPERS = "SpectralNormalization", "TimeDistributed"
 _RECURRENT = "ConvLSTM1D", "ConvLSTM2D", "ConvLSTM3D", "GRU", "LSTM", "SimpleRNN"
@@ -56,12 +58,15 @@ class _Reader:
         check_layout(entry, {**layout, "module?": str, "name?": str}, "a layer")
         if (identity := entry.get("shared_object_id")) in self._shared:
             return self._shared[identity]
-        kind, config = entry["class_name"], entry["config"]
+        kind, config = (
+            _CLASS_OF_ALIAS.get(entry["class_name"], entry["class_name"]),
+            entry["config"],
+        )
         # Before Keras 2.2.3, a sequential model's configuration is the list of its layers.
         config = {"layers": config} if isinstance(config, list) else dict(config)
         name = str(config.get("name") or entry.get("name") or default_name)
         spec = LayerSpec(
-            self._kind(entry, config), entry.get("name") or name, config, class_name=kind
+            self._kind(kind, entry, config), entry.get("name") or name, config, class_name=kind
         )
         spec.is_custom = bool(depth) and any(
             x in self._custom for x in (kind, spec.kind, spec.name)
@@ -73,8 +78,7 @@ class _Reader:
             self._shared[identity] = spec
         return spec
 
-    def _kind(self, entry: Mapping[str, Any], config: Mapping[str, Any]) -> str:
-        kind: str = entry["class_name"]
+    def _kind(self, kind: str, entry: Mapping[str, Any], config: Mapping[str, Any]) -> str:
         module = entry.get("module", "keras")
         if module is None or not _OWN_MODULE.fullmatch(module):
             # Qualified, so that a user's class is never taken for Keras's of the same name.

@@ -75,13 +75,18 @@ def activation(layer: KerasLayer, key: str = "activation", default: str = "linea
 
 
 def masked_softmax(
-    layer: KerasLayer, x: Variable, axis: int | Sequence[int], mask: Variable | None, zeroes: bool
+    layer: KerasLayer,
+    x: Variable,
+    axis: int | Sequence[int],
+    mask: Variable | None,
+    zeroes: bool,
+    is_fused: bool = False,
 ) -> Variable:
     """With `zeroes`, a row that is all masked gives zeros. Otherwise it gives equal weights."""
     lowest = -3e4 if x.dtype == "float16" else -1e9
     is_robust = any(layer.take(key, False) for key in ("robust_masking", "softmax_robust_masking"))
-    if mask is not None and layer.version.major < 3 and not is_robust:
-        # Keras 2 adds, so a gradient still passes through such a row.
+    if mask is not None and layer.version < (3, 13) and not (is_robust or is_fused):
+        # These versions add, so a gradient still passes through such a row.
         x = x + (~mask).astype(x.dtype) * lowest
     elif mask is not None:
         x = logic.where(mask, x, lowest)

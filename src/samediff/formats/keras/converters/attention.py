@@ -149,9 +149,10 @@ def _attend(
         mask = shapes.expand_dims(mask, -2 * len(axes) - 1)
     rate = layer.take("dropout", 0)
     # Keras takes a fused kernel where it can, which gives a masked query equal weights.
-    is_fused = rank == 4 and not rate and not layer.argument(None, "return_attention_scores", False)
+    has_scores = layer.argument(None, "return_attention_scores", False)
+    is_fused = layer.version >= (3, 7) and rank == 4 and not (rate or has_scores)
     zeroes = softmax_zeroes_masked(layer) and not is_fused
-    weights = masked_softmax(layer, scores, range(-len(axes), 0), mask, zeroes)
+    weights = masked_softmax(layer, scores, range(-len(axes), 0), mask, zeroes, is_fused)
     dropped = noise.dropout(weights, rate, training=layer.training)
     if len(axes) == 1:
         result = dropped @ as_matrices(values)

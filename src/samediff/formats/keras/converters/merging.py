@@ -1,6 +1,6 @@
 """Layers that join several inputs.
 
-Before Keras 3.4, a merged step is masked if any input's is. From then on it is masked only if all
+In Keras 2, a merged step is masked if any input's is. From Keras 3.4 it is masked only if all
 are, and Multiply, Maximum and Minimum leave masked inputs out.
 """
 
