@@ -99,7 +99,7 @@ check-transforms: $(VENV)/.group-peers
 check-decoders: $(VENV)/.group-test $(VENV)/.group-language-peers
 	PYTHONPATH=tests $(BIN)/python benchmarks/check_decoders.py $(FLAGS)
 
-# Holds Keras's losses, optimisers and five of its architectures against Keras 3 and tf-keras.
+# Holds Keras's layers, ops, training and five of its architectures against Keras 3 and tf-keras.
 check-keras: $(VENV)/.group-keras-peers
 	$(BIN)/python benchmarks/check_keras_layers.py
 	$(BIN)/python benchmarks/check_keras_training.py
@@ -118,7 +118,7 @@ record-nd4j:
 	$(MAKE) check-nd4j FLAGS=--record
 
 # Times us beside the peers. ONLY=zeta picks workloads by name.
-bench: $(VENV)/.group-exporters $(VENV)/.extra-plot $(VENV)/.extra-ray
+bench: $(VENV)/.group-exporters $(VENV)/.extra-ray
 	$(BIN)/python benchmarks/run.py $(ONLY)
 	$(if $(ONLY),,for each in matmul_shapes block_formats checkpoints resources scaling serial_share workers; do $(BIN)/python benchmarks/$$each.py || exit; done)
 
