@@ -40,6 +40,11 @@ def test_a_weight_is_found_by_its_name_in_the_file_too(tmp_path):
     assert sd["sequential/dense/kernel"].name == "dense/kernel"
 
 
+def test_a_sequential_models_weight_is_found_by_its_path_in_keras(tmp_path):
+    sd = loaded(write(tmp_path / "m.keras", sequential(input_layer("x", (2,)), dense())))
+    assert sd["model/dense/kernel"].name == "dense/kernel"
+
+
 def with_code():
     # A marshalled function, as Keras writes a Lambda's. It is never decoded.
     code = {"class_name": "__lambda__", "config": {"code": "4wEAAAAAAAAA", "defaults": None}}

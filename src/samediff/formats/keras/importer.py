@@ -107,6 +107,11 @@ class Importer:
             self._named.add(weight.tensor)
             if self.file.read_member is None:
                 self._aliases[weight.tensor] = stored.removesuffix(":0")
+            elif self.file.model["class_name"] == "Sequential":
+                # Its path in Keras 3.
+                self._aliases[weight.tensor] = (
+                    f"{self.file.model['config'].get('name')}/{full_name}"
+                )
         return self._by_number[key]
 
     def free_name(self, name: str) -> str:
