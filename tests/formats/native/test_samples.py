@@ -4,6 +4,7 @@ import hashlib
 import inspect
 from pathlib import Path
 
+import dl4j_pack
 import numpy as np
 import pytest
 
@@ -18,7 +19,13 @@ FEEDS = {"x": [[1.0, 2.0], [3.0, -1.0]]}
 
 @pytest.mark.parametrize(
     ("name", "digest"),
-    [("1", "d5f483c88d224737"), ("1-fourier", "a8e9aaf62c2bd25f"), ("2", "9ad45eba31ea2d5a")],
+    [
+        ("1", "d5f483c88d224737"),
+        ("1-fourier", "a8e9aaf62c2bd25f"),
+        ("2", "9ad45eba31ea2d5a"),
+        ("2-groups", "c27ee30d6a79c900"),
+        ("2-masks", "40ab4494299be15a"),
+    ],
 )
 def test_a_sample_has_not_been_written_again(name, digest):
     content = (SAMPLES / f"version-{name}.samediff").read_bytes()
@@ -69,9 +76,10 @@ def test_version_1_resumes_training():
     np.testing.assert_allclose(sd["w"].value, [0.5, 1.5] - 0.25 * m / np.sqrt(v), rtol=1e-12)
 
 
-def test_every_op_of_version_1_takes_the_arguments_that_it_took():
+@pytest.mark.parametrize("version", [1, 2])
+def test_every_op_of_a_version_takes_the_arguments_that_it_took(version):
     definitions = builtin_definitions()
-    for line in (SAMPLES / "version-1-ops.txt").read_text().splitlines():
+    for line in (SAMPLES / f"version-{version}-ops.txt").read_text().splitlines():
         name, *saved = line.split()
         parameters = set(inspect.signature(definitions[name].function).parameters)
         assert parameters >= set(saved), f"{name} has lost a parameter"
@@ -108,3 +116,12 @@ def test_version_2_computes():
     np.testing.assert_allclose(results["spectrum"], np.fft.fft(z * [1 + 2j, -3j] + 1 - 1j))
     assert results["turned"].tobytes() == np.complex64([complex(np.inf, -0.0), 2 + 4j]).tobytes()
     np.testing.assert_allclose(results["slope"], [2 + 4j, -6j])
+
+
+@pytest.mark.parametrize(
+    ("name", "network"),
+    [("groups", "updates/ClipL2PerLayer"), ("masks", "sequences/last step after padding")],
+)
+def test_version_2_goes_on_training_as_deeplearning4j_does(name, network):
+    sd = samediff.load(SAMPLES / f"version-2-{name}.samediff", backend="reference")
+    dl4j_pack.read_pack()[network].check(sd)
