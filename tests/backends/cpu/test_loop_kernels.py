@@ -12,6 +12,7 @@ from samediff import SameDiff, math, nn
 from samediff.backends.cpu.kernels.loops import loop_module
 from samediff.backends.cpu.runtime import loader
 from samediff.backends.llvm.target import host
+from samediff.compiler.loop_ir.steps import LoopKernel
 
 
 def same(function):
@@ -70,7 +71,7 @@ def test_streamed_results_with_rows_of_any_alignment(monkeypatch):
         return module
 
     texts = []
-    monkeypatch.setattr(loader, "loop_module", with_a_small_cache)
+    monkeypatch.setitem(loader._EMITTERS, LoopKernel, with_a_small_cache)
     monkeypatch.setenv("SAMEDIFF_CACHE_DIR", "")
     sd = SameDiff(backend="cpu")
     x, y = sd.placeholder("x", "float32", ("m", "n")), sd.placeholder("y", "float32", ("n",))
