@@ -18,6 +18,7 @@ from samediff.cli.reporting import widened
 from samediff.core import limits
 from samediff.core.dtypes import BFLOAT16, COMPLEX, LOW_BIT, STRING, Array
 from samediff.core.errors import ArgumentError, FeedError, SameDiffError
+from samediff.formats.archives import BOUNDED_METHODS
 from samediff.formats.atomic import write_atomically
 from samediff.formats.reading import reading
 from samediff.formats.sniffing import START, failed_download
@@ -77,9 +78,9 @@ def _read_archive(path: Path) -> dict[str, Array]:
     limits.current_usage().file_sizes[path] = path.stat().st_size
     with zipfile.ZipFile(path) as archive:
         members = archive.infolist()
-        # The other methods, which NumPy never writes, can inflate past a member's stated size.
-        methods = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
-        if not all(x.filename.endswith(".npy") and x.compress_type in methods for x in members):
+        if not all(
+            x.filename.endswith(".npy") and x.compress_type in BOUNDED_METHODS for x in members
+        ):
             raise FeedError(
                 f"cannot read {path}: it is a workbook or another archive; save it as CSV or .npz"
             )

@@ -12,7 +12,7 @@ from samediff.core.errors import FormatError, UnsupportedError
 
 ZIP_MAGIC = b"PK\3\4"
 # zipfile bounds what one read inflates for these two methods alone.
-_BOUNDED_METHODS = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED
+BOUNDED_METHODS = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED
 # RuntimeError is for a password, and for a feature that zipfile lacks.
 _DAMAGE = zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError
 
@@ -37,7 +37,7 @@ class Archive:
         """The first bytes of the first few members."""
         members = self._zipped.infolist()[:8]
         return (
-            self.read(x.filename, length) for x in members if x.compress_type in _BOUNDED_METHODS
+            self.read(x.filename, length) for x in members if x.compress_type in BOUNDED_METHODS
         )
 
     def read(self, name: str, length: int | None = None) -> bytes:
@@ -45,7 +45,7 @@ class Archive:
         if name not in self.names:
             raise FormatError(f"the archive has no {name}")
         member = self._zipped.getinfo(name)
-        if member.compress_type not in _BOUNDED_METHODS:
+        if member.compress_type not in BOUNDED_METHODS:
             raise UnsupportedError(f"{name} is compressed by another method than deflate")
         length = member.file_size if length is None else length
         limits.current_usage().add_bytes(length)

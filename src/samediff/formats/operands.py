@@ -21,6 +21,13 @@ def rank_of(x: Variable) -> int:
     return x.ndim
 
 
+def length_of(x: Variable, axis: int) -> Any:
+    """The size of an axis: an int if it is fixed, and otherwise a scalar Variable."""
+    shape = x.shape or ()
+    size = shape[axis] if -len(shape) <= axis < len(shape) else None
+    return size if isinstance(size, int) else shapes.size_at(x, axis)
+
+
 def iota(owner: Variable | SourceNode, count: Any, dtype: DType = INT64) -> Variable:
     """The vector 0, 1, ..., count - 1, in the graph of `owner`."""
     graph = owner.tensor.graph if isinstance(owner, Variable) else owner.graph

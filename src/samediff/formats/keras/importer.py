@@ -10,7 +10,6 @@ from samediff.core import limits
 from samediff.core.dtypes import FLOAT32, FLOATS, as_dtype
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.core.origin import ImportedNode, current_origin
-from samediff.formats.dataflow import mark_non_parameters
 from samediff.formats.keras.converters import CONVERTERS
 from samediff.formats.keras.files import KerasFile
 from samediff.formats.keras.layer import Context, KerasLayer, dtype_of_policy
@@ -77,7 +76,7 @@ class Importer:
         found = self._run(model, given, Context(is_trainable=model.is_trainable))
         self._reserved = set()
         self._declare_outputs(found)
-        self._finish()
+        self._set_aliases()
 
     def call(
         self, spec: LayerSpec, args: Sequence[Any], kwargs: Mapping[str, Any], context: Context
@@ -195,8 +194,7 @@ class Importer:
             declared[x.tensor] = None
         self.graph.declared_outputs = list(declared)
 
-    def _finish(self) -> None:
-        mark_non_parameters(self.graph)
+    def _set_aliases(self) -> None:
         counts = Counter(self._aliases.values())
         for tensor, alias in self._aliases.items():
             if alias and counts[alias] == 1 and alias not in self.graph.tensors:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from samediff.core.errors import ShapeError
-from samediff.formats.operands import rank_of
+from samediff.formats.operands import length_of, rank_of
 from samediff.graph_api.variable import Variable
 from samediff.ops import shapes
 
@@ -22,8 +22,7 @@ def axis_of(x: Variable, axis: int) -> int:
 
 
 def extent(x: Variable, axis: int) -> Extent:
-    size = (x.shape or ())[axis_of(x, axis)]
-    return size if isinstance(size, int) else shapes.size_at(x, axis)
+    return length_of(x, axis_of(x, axis))
 
 
 def extents(x: Variable, axes: Sequence[int] | None = None) -> list[Extent]:

@@ -9,13 +9,8 @@ from typing import Any
 import numpy as np
 
 from samediff.formats.backward import linear_transpose, vjp
-from samediff.formats.operands import in_dtype, iota
-from samediff.formats.tensorflow.converters.operands import (
-    channel_axis,
-    conjugated,
-    elements,
-    length_of,
-)
+from samediff.formats.operands import in_dtype, iota, length_of
+from samediff.formats.tensorflow.converters.operands import channel_axis, conjugated, elements
 from samediff.formats.tensorflow.converters.resizing import resize
 from samediff.formats.tensorflow.converters.slicing import strided_slice
 from samediff.formats.tensorflow.converters.windows import convolve, pool

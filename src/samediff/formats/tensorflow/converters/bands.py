@@ -8,16 +8,9 @@ import numpy as np
 
 from samediff.core import limits
 from samediff.core.errors import FormatError
-from samediff.formats.operands import choice, iota
+from samediff.formats.operands import choice, iota, length_of
 from samediff.formats.tensorflow.converters.direct import converts_directly
-from samediff.formats.tensorflow.converters.operands import (
-    Extent,
-    elements,
-    fixed,
-    larger,
-    length_of,
-    smaller,
-)
+from samediff.formats.tensorflow.converters.operands import Extent, elements, fixed, larger, smaller
 from samediff.formats.tensorflow.node import Converted, TensorFlowNode, converts
 from samediff.graph_api.variable import Variable
 from samediff.ops import logic

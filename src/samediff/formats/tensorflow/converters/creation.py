@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from samediff.core.dtypes import FLOATS, INT64
-from samediff.formats.operands import in_dtype, iota
+from samediff.formats.operands import in_dtype, iota, length_of
 from samediff.formats.tensorflow.converters.direct import converts_directly, direct
-from samediff.formats.tensorflow.converters.operands import length_of
 from samediff.formats.tensorflow.node import Converted, TensorFlowNode, converts
 from samediff.graph_api.variable import Variable
 from samediff.ops import arithmetic, creation, lookups, segments, shapes

@@ -6,13 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from samediff.formats.operands import in_dtype
+from samediff.formats.operands import in_dtype, length_of
 from samediff.formats.tensorflow.converters.direct import converts_directly
-from samediff.formats.tensorflow.converters.operands import (
-    channel_axis,
-    length_of,
-    with_gradient_of,
-)
+from samediff.formats.tensorflow.converters.operands import channel_axis, with_gradient_of
 from samediff.formats.tensorflow.node import Converted, TensorFlowNode, converts
 from samediff.graph_api.variable import Variable
 from samediff.ops import activations, layers, logic, lookups, losses, shapes

@@ -10,9 +10,9 @@ from samediff.core.dtypes import INT32
 from samediff.core.errors import ShapeError
 from samediff.formats.constants import present_value
 from samediff.formats.host_ops.indices import nonnegative
-from samediff.formats.operands import choice, in_dtype
+from samediff.formats.operands import choice, in_dtype, length_of
 from samediff.formats.tensorflow.converters.direct import converts_directly, direct
-from samediff.formats.tensorflow.converters.operands import elements, fixed, length_of
+from samediff.formats.tensorflow.converters.operands import elements, fixed
 from samediff.formats.tensorflow.node import CONVERTERS, Converted, TensorFlowNode, converts
 from samediff.graph_api.variable import Variable
 from samediff.ops import logic, rearranging, sequences, shapes

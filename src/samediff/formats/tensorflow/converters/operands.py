@@ -8,7 +8,7 @@ from samediff.core import limits
 from samediff.core.dtypes import COMPLEX
 from samediff.core.errors import FormatError, UnsupportedError
 from samediff.formats.constants import known_value
-from samediff.formats.operands import choice
+from samediff.formats.operands import choice, length_of
 from samediff.formats.tensorflow.node import TensorFlowNode
 from samediff.graph_api.variable import Variable, variable_of
 from samediff.ops import arithmetic, derivatives, logic, shapes
@@ -29,12 +29,6 @@ def fixed(node: TensorFlowNode, position: int) -> Any:
     if value is None:
         raise UnsupportedError(f"input {position} must be a constant")
     return value.tolist()
-
-
-def length_of(x: Variable, axis: int) -> Extent:
-    shape = x.shape or ()
-    size = shape[axis] if -len(shape) <= axis < len(shape) else None
-    return size if isinstance(size, int) else shapes.size_at(x, axis)
 
 
 def elements(vector: Variable, count: int | None = None) -> list[Extent]:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from samediff.core.dtypes import INT32, INT64
 from samediff.formats import order_statistics
 from samediff.formats.host_ops.indices import nonnegative
-from samediff.formats.operands import in_dtype, iota
+from samediff.formats.operands import in_dtype, iota, length_of
 from samediff.formats.tensorflow.converters.direct import direct
-from samediff.formats.tensorflow.converters.operands import elements, length_of, smaller
+from samediff.formats.tensorflow.converters.operands import elements, smaller
 from samediff.formats.tensorflow.node import Converted, TensorFlowNode, converts
 from samediff.graph_api.registry import get_op
 from samediff.graph_api.variable import Variable

@@ -9,14 +9,8 @@ import numpy as np
 
 from samediff.core.dtypes import FLOAT32, FLOAT64, INT64
 from samediff.core.errors import FormatError
-from samediff.formats.operands import choice, in_dtype, iota
-from samediff.formats.tensorflow.converters.operands import (
-    Extent,
-    elements,
-    larger,
-    length_of,
-    smaller,
-)
+from samediff.formats.operands import choice, in_dtype, iota, length_of
+from samediff.formats.tensorflow.converters.operands import Extent, elements, larger, smaller
 from samediff.formats.tensorflow.node import TensorFlowNode, converts
 from samediff.graph_api.variable import Variable
 from samediff.ops import arithmetic, derivatives, indexing, logic

@@ -5,9 +5,9 @@ from __future__ import annotations
 from samediff.core.dtypes import FLOAT64, FLOATS, INT32
 from samediff.formats import order_statistics
 from samediff.formats.host_ops.indices import nonnegative
-from samediff.formats.operands import choice, in_dtype, index_vectors, iota
+from samediff.formats.operands import choice, in_dtype, index_vectors, iota, length_of
 from samediff.formats.tensorflow.converters.direct import direct
-from samediff.formats.tensorflow.converters.operands import Extent, elements, length_of
+from samediff.formats.tensorflow.converters.operands import Extent, elements
 from samediff.formats.tensorflow.node import Converted, TensorFlowNode, converts
 from samediff.graph_api.variable import Variable
 from samediff.ops import creation, indexing, logic, lookups, ordering, scatters, segments, shapes

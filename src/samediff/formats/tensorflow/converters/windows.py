@@ -7,15 +7,9 @@ from typing import Any
 
 from samediff.core.dtypes import INT64
 from samediff.core.errors import FormatError, UnsupportedError
-from samediff.formats.operands import choice, in_dtype
+from samediff.formats.operands import choice, in_dtype, length_of
 from samediff.formats.tensorflow.converters.direct import converts_directly
-from samediff.formats.tensorflow.converters.operands import (
-    Extent,
-    elements,
-    fixed,
-    larger,
-    length_of,
-)
+from samediff.formats.tensorflow.converters.operands import Extent, elements, fixed, larger
 from samediff.formats.tensorflow.node import Converted, TensorFlowNode, converts
 from samediff.graph_api.registry import get_op
 from samediff.graph_api.variable import Variable

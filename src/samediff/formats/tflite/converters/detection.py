@@ -5,8 +5,7 @@ from __future__ import annotations
 from samediff.core import limits
 from samediff.core.dtypes import FLOAT32
 from samediff.core.errors import FormatError
-from samediff.formats.operands import iota
-from samediff.formats.tensorflow.converters.operands import length_of
+from samediff.formats.operands import iota, length_of
 from samediff.formats.tflite.node import LiteNode, converts
 from samediff.graph_api.registry import execute
 from samediff.graph_api.variable import Variable

@@ -7,8 +7,7 @@ from typing import Any
 
 from samediff.core.dtypes import INT32
 from samediff.core.errors import FormatError, UnsupportedError
-from samediff.formats.operands import rank_of
-from samediff.formats.tensorflow.converters.operands import length_of
+from samediff.formats.operands import length_of, rank_of
 from samediff.formats.tflite.converters.borrowed import as_tensorflow
 from samediff.formats.tflite.converters.fused import activated, rounded_to_bytes
 from samediff.formats.tflite.node import LiteNode, converts

@@ -6,8 +6,8 @@ from typing import Any
 
 from samediff.core.dtypes import INT32, UINT8
 from samediff.formats.host_ops.indices import nonnegative
-from samediff.formats.operands import rank_of
-from samediff.formats.tensorflow.converters.operands import elements, length_of
+from samediff.formats.operands import length_of, rank_of
+from samediff.formats.tensorflow.converters.operands import elements
 from samediff.formats.tflite.converters.borrowed import as_tensorflow
 from samediff.formats.tflite.converters.fused import activated
 from samediff.formats.tflite.node import LiteNode, converts

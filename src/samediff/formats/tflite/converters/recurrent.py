@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from samediff.core.dtypes import FLOAT32, INT32
 from samediff.core.errors import FormatError, UnsupportedError
-from samediff.formats.tensorflow.converters.operands import length_of
+from samediff.formats.operands import length_of
 from samediff.formats.tflite.converters.fused import activation_of, rounded_to_bytes
 from samediff.formats.tflite.node import LiteNode, converts
 from samediff.formats.tflite.quantisation import quantisation_of

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from samediff.core.errors import FormatError
-from samediff.formats.operands import iota, rank_of
-from samediff.formats.tensorflow.converters.operands import length_of
+from samediff.formats.operands import iota, length_of, rank_of
 from samediff.formats.tflite.node import CONVERTERS, LiteNode, converts
 from samediff.graph_api.variable import Variable
 from samediff.ops import creation, shapes
